@@ -1,5 +1,7 @@
 #include "core/builder.h"
 
+#include "core/sizes.h"
+
 ged_builder_t ged_builder(ged_graph_t *graph) {
   return (ged_builder_t){.graph = graph, .block = &graph->root, .origin = ""};
 }
@@ -52,12 +54,15 @@ ged_value_t *ged_emit(ged_builder_t *b, ged_opcode_t op, ged_value_t *const *inp
     types[i] = &inputs[i]->type;
   }
   ged_type_t results[GED_MAX_RESULTS];
-  ged_call_t call = {op, types, input_count, attrs, &b->graph->dims};
-  if (!ged_builder_accept(b, ged_op_infer(&call, results))) return NULL;
+  ged_call_t call = {op, types, input_count, attrs, b->graph->dims};
+  ged_builder_accept(b, ged_op_infer(&call, results));
+  ged_emit_pending(b);
+  if (b->status) return NULL;
 
   ged_node_t *node = add_node(b, op, input_count, attrs);
   for (size_t i = 0; i < input_count; i++) ged_use_set(&node->inputs[i], inputs[i]);
   for (uint32_t i = 0; i < node->output_count; i++) node->outputs[i].type = results[i];
+  ged_follow_sizes(b->graph, node);
   return node->outputs;
 }
 
@@ -203,8 +208,8 @@ ged_value_t *ged_emit_reshape(ged_builder_t *b, ged_value_t *x, const ged_dim_t 
   return ged_emit_with(b, GED_OP_RESHAPE, x, GED_INTS(dims, rank));
 }
 
-ged_value_t *ged_emit_slice(ged_builder_t *b, ged_value_t *x, int axis, int64_t start, int64_t step,
-                            ged_dim_t count) {
+ged_value_t *ged_emit_slice(ged_builder_t *b, ged_value_t *x, int axis, ged_dim_t start,
+                            ged_dim_t step, ged_dim_t count) {
   if (!x) return ged_emit_unary(b, GED_OP_SLICE, x);
   ged_type_t result = x->type;
   int64_t starts[GED_MAX_RANK] = {0}, steps[GED_MAX_RANK];

@@ -68,5 +68,5 @@ ged_value_t *ged_emit_cast(ged_builder_t *b, ged_value_t *x, ged_dtype_t dtype);
 ged_value_t *ged_emit_reshape(ged_builder_t *b, ged_value_t *x, const ged_dim_t *dims, size_t rank);
 
 /* `count` elements of one axis, from `start`, `step` apart. */
-ged_value_t *ged_emit_slice(ged_builder_t *b, ged_value_t *x, int axis, int64_t start, int64_t step,
-                            ged_dim_t count);
+ged_value_t *ged_emit_slice(ged_builder_t *b, ged_value_t *x, int axis, ged_dim_t start,
+                            ged_dim_t step, ged_dim_t count);

@@ -5,9 +5,10 @@ static const double max_work = 1e9;
 
 static double work_of(ged_graph_t *graph, const ged_node_t *node) {
   /* The rules for cost look at the first two inputs at most. */
-  const ged_type_t *types[] = {&ged_input(node, 0)->type,
-                               &ged_input(node, node->input_count > 1)->type};
-  ged_call_t call = {node->op, types, node->input_count > 1 ? 2 : 1, node->attrs, &graph->dims};
+  const ged_type_t *types[] = {NULL, NULL};
+  ged_call_t call = {node->op, types, 0, node->attrs, graph->dims};
+  for (; call.input_count < node->input_count && call.input_count < 2; call.input_count++)
+    types[call.input_count] = &ged_input(node, call.input_count)->type;
   double work = ged_op_flops(&call, &node->outputs->type);
   for (uint32_t i = 0; i < node->output_count; i++)
     work += (double)ged_type_bytes(&node->outputs[i].type);
@@ -93,7 +94,8 @@ ged_status_t ged_fold_value(ged_graph_t *graph, ged_value_t *value,
     size_t height = stack.size;
     ged_value_t *top = stack.data[height - 1];
     ged_node_t *node = top->producer;
-    if (!top->data && ged_op_is(node->op, GED_BOUNDARY | GED_RANDOM | GED_COLLECTIVE)) {
+    if (!top->data &&
+        (ged_op_is(node->op, GED_BOUNDARY | GED_RANDOM | GED_COLLECTIVE) || ged_node_open(node))) {
       *out_blocker = top;
       break;
     }

@@ -7,14 +7,25 @@ ged_graph_t *ged_graph_create(const ged_graph_env_t *env) {
   ged_graph_t *graph = GED_NEW(&arena, ged_graph_t, 1);
   graph->arena = arena;
   graph->env = *env;
-  graph->dims.arena = &graph->arena;
+  graph->dims = GED_NEW(&graph->arena, ged_dim_table_t, 1);
+  graph->dims->arena = &graph->arena;
   return graph;
 }
 
 void ged_graph_destroy(ged_graph_t *graph) {
-  if (!graph) return;
-  ged_arena_t arena = graph->arena; /* The graph lies in it. */
-  ged_arena_clear(&arena);
+  while (graph) {
+    ged_arena_t arena = graph->arena; /* The graph lies in it. */
+    graph = graph->next;
+    ged_arena_clear(&arena);
+  }
+}
+
+void ged_graph_adopt(ged_graph_t *parent, ged_graph_t *graph) {
+  ged_graph_t *last = graph;
+  while (last->next) last = last->next;
+  graph->parent = parent;
+  last->next = parent->next;
+  parent->next = graph;
 }
 
 ged_status_t ged_graph_poll(const ged_graph_t *graph) {
@@ -118,7 +129,18 @@ void ged_replace_uses(ged_value_t *old, ged_value_t *replacement) {
 ged_call_t ged_node_call(ged_graph_t *graph, const ged_node_t *node, ged_arena_t *scratch) {
   const ged_type_t **types = GED_NEW(scratch, const ged_type_t *, node->input_count);
   for (uint32_t i = 0; i < node->input_count; i++) types[i] = &ged_input(node, i)->type;
-  return (ged_call_t){node->op, types, node->input_count, node->attrs, &graph->dims};
+  return (ged_call_t){node->op, types, node->input_count, node->attrs, graph->dims};
+}
+
+bool ged_node_open(const ged_node_t *node) {
+  bool known = true;
+  for (uint32_t i = 0; i < node->input_count; i++)
+    known &= ged_type_known(&ged_input(node, i)->type);
+  for (uint32_t i = 0; i < node->output_count; i++) known &= ged_type_known(&node->outputs[i].type);
+  for (int attr = 0; attr < ged_op_attr_count(node->op); attr++)
+    for (int i = 0; i < node->attrs[attr].count; i++)
+      known &= ged_dim_known(node->attrs[attr].ints[i]);
+  return !known;
 }
 
 bool ged_node_pinned(const ged_node_t *node) { return node->control_count || node->stream_label; }

@@ -9,6 +9,7 @@
 
 typedef struct ged_node ged_node_t;
 typedef struct ged_value ged_value_t;
+typedef struct ged_graph ged_graph_t;
 
 /* An edge, on its value's list of uses. */
 typedef struct ged_use {
@@ -29,13 +30,14 @@ struct ged_value {
   uint32_t use_count;
   ged_use_t *uses;
   ged_node_t *producer;
-  const char *name; /* The user's, or NULL. */
-  const void *data; /* Row-major elements, if they are known. Always set for Const. */
+  const char *name;       /* The user's, or NULL. */
+  const void *data;       /* Row-major elements, if they are known. Always set for Const. */
+  const ged_dim_t *sizes; /* Row-major elements, if they are expressions; see sizes.h. */
   ged_place_t *place;
 };
 
-/* Nodes in an order in which they can run. A subgraph takes its owner's inputs through Input nodes
- * and gives its results through Output nodes, as the root does. */
+/* Nodes in an order in which they can run. A fusion group's body takes its inputs through Input
+ * nodes and gives its results through Output nodes, as the root does. */
 typedef struct {
   ged_node_t *first, *last;
   uint32_t size;
@@ -70,8 +72,9 @@ struct ged_node {
   const ged_attr_t *attrs;
   ged_origin_t origin; /* For a boundary node, the name of the tensor. */
   const char *stream_label;
-  ged_block_t *body;
-  ged_block_t *block; /* NULL once erased. */
+  ged_block_t *body;       /* A fusion group's. */
+  ged_graph_t **subgraphs; /* Of Case or While, ending with NULL. */
+  ged_block_t *block;      /* NULL once erased. */
   ged_node_t *previous, *next;
 };
 
@@ -82,17 +85,20 @@ typedef struct {
   ged_evaluate_fn evaluate; /* Without it, nothing folds. */
 } ged_graph_env_t;
 
-typedef struct {
+struct ged_graph {
   ged_arena_t arena;
   ged_graph_env_t env;
   ged_block_t root;
-  ged_dim_table_t dims;
+  ged_dim_table_t *dims;
+  uint32_t first_symbol;      /* Those below it are its owner's. */
+  ged_graph_t *parent, *next; /* From the root on, `next` lists all that are destroyed with it. */
+  ged_map_t requirements;     /* To the node that states each. */
   ged_map_t names;
   ged_map_t variables, assigns, queues;             /* By name, to the node that declares it. */
   uint32_t node_ids, value_ids;                     /* Above every id given so far. */
   uint32_t input_count, weight_count, output_count; /* Of the root's boundary nodes. */
   double folded_work;                               /* What folding has spent of its budget. */
-} ged_graph_t;
+};
 
 /* The body may erase the current node, and add nodes before it. */
 #define GED_EACH_NODE(block, node)                                                                 \
@@ -106,7 +112,10 @@ typedef struct {
 #define GED_EACH_USE(value, use) for (ged_use_t * (use) = (value)->uses; (use); (use) = (use)->next)
 
 ged_graph_t *ged_graph_create(const ged_graph_env_t *env);
-void ged_graph_destroy(ged_graph_t *graph); /* Accepts NULL. */
+void ged_graph_destroy(ged_graph_t *graph); /* Takes a root, or NULL. */
+
+/* Has a root, and all that it has adopted, destroyed with the root of `parent`. */
+void ged_graph_adopt(ged_graph_t *parent, ged_graph_t *graph);
 
 /* Fails if the work is cancelled or over its memory budget. Long loops call it now and then. */
 GED_MUST_USE ged_status_t ged_graph_poll(const ged_graph_t *graph);
@@ -160,6 +169,9 @@ static inline bool ged_is_kernel(const ged_node_t *node) {
 
 /* Once they have places: whether a kernel's result may share the storage of one of its inputs. */
 bool ged_can_overwrite(const ged_value_t *storage, const ged_value_t *result);
+
+/* Whether one of its operands or attributes has a size that only a run knows. */
+bool ged_node_open(const ged_node_t *node);
 
 /* Whether control edges or a stream label tie the node to its place, so that it must stay. */
 bool ged_node_pinned(const ged_node_t *node);

@@ -46,7 +46,9 @@ static ged_status_t check_node(checker_t *c, const ged_node_t *node) {
   if (ged_op_is(node->op, GED_BOUNDARY)) return GED_OK;
   ged_type_t results[GED_MAX_RESULTS];
   ged_call_t call = ged_node_call(c->graph, node, &c->scratch);
-  GED_TRY(ged_op_infer(&call, results));
+  ged_status_t status = ged_op_infer(&call, results);
+  if (call.dims->pending.size) call.dims->pending.size = 0; /* They were stated when it was made. */
+  GED_TRY(status);
   for (uint32_t i = 0; i < node->output_count; i++)
     if (!ged_same_type(&results[i], &node->outputs[i].type))
       return ged_invalid("output %u should be %s", i, GED_TYPE_TEXT(&results[i]));

@@ -33,6 +33,12 @@ const ged_op_t ged_ops[GED_OP_COUNT] = {
   [GED_OP_STREAM_ACTIVE] = {"StreamActive", 0, 0, GED_BOUNDARY | GED_CONTROL,
                             .attrs = {INTS("targets")}},
   [GED_OP_MODEL_EXIT] = {"ModelExit", 0, 0, GED_BOUNDARY | GED_CONTROL},
+  [GED_OP_CASE] = {"Case", GED_VARIADIC, GED_VARIADIC, GED_BOUNDARY},
+  [GED_OP_WHILE] = {"While", GED_VARIADIC, GED_VARIADIC, GED_BOUNDARY, .attrs = {INT("carried")}},
+  [GED_OP_MEASURE] = {"Measure", 1, 0, GED_BOUNDARY, .attrs = {INTS("symbols")}},
+  [GED_OP_REQUIRE] = {"Require", 0, 0, GED_BOUNDARY, .attrs = {INT("relation"), INTS("sizes")}},
+  [GED_OP_EXTENTS] = {"Extents", 0, 1, .attrs = {INTS("values")}, ged_infer_extents},
+  [GED_OP_IOTA] = {"Iota", 0, 1, .attrs = {INT("count")}, ged_infer_iota},
   [GED_OP_FUSED] = {"Fused", GED_VARIADIC, GED_VARIADIC, .layout = GED_LAYOUT_FOLLOW},
 
   [GED_OP_IDENTITY] = {"Identity", 1, 1, 0, GED_ANY_TYPE, GED_LAYOUT_FOLLOW,
@@ -178,12 +184,12 @@ ged_status_t ged_op_infer(const ged_call_t *call, ged_type_t *results) {
   if (op->input_count == GED_VARIADIC ? call->input_count == 0
                                       : call->input_count != (size_t)op->input_count)
     return ged_invalid("%s cannot take %zu inputs", op->name, call->input_count);
-  if (!ged_dtype_in(call->inputs[0]->dtype, op->dtypes))
+  if (call->input_count && !ged_dtype_in(call->inputs[0]->dtype, op->dtypes))
     return ged_error(GED_UNIMPLEMENTED, "%s does not take %s", op->name,
                      ged_dtype_name(call->inputs[0]->dtype));
   for (int attr = 0; attr < ged_op_attr_count(call->op); attr++)
     if (op->attrs[attr].kind == GED_ATTR_INT) GED_TRY(ged_need_count(call, attr, 1));
-  results[0] = *call->inputs[0];
+  results[0] = call->input_count ? *call->inputs[0] : (ged_type_t){0};
   GED_TRY(op->infer(call, results));
   for (int i = 0; i < op->result_count; i++) GED_TRY(ged_type_check(&results[i]));
   return GED_OK;
@@ -191,21 +197,22 @@ ged_status_t ged_op_infer(const ged_call_t *call, ged_type_t *results) {
 
 double ged_op_flops(const ged_call_t *call, const ged_type_t *result) {
   if (ged_ops[call->op].flops) return ged_ops[call->op].flops(call, result);
-  int64_t read = ged_type_elements(call->inputs[0]), written = ged_type_elements(result);
+  int64_t read = call->input_count ? ged_type_elements(call->inputs[0]) : 0;
+  int64_t written = ged_type_elements(result);
   return (double)(read > written && !ged_ops[call->op].view ? read : written);
 }
 
-bool ged_broadcast(ged_type_t *shape, const ged_type_t *other) {
+bool ged_broadcast(ged_dim_table_t *dims, ged_type_t *shape, const ged_type_t *other) {
   int added = other->rank - shape->rank;
   if (added > 0) {
     memmove(shape->dims + added, shape->dims, (size_t)shape->rank * sizeof(ged_dim_t));
     for (int axis = 0; axis < added; axis++) shape->dims[axis] = 1;
     shape->rank = other->rank;
   }
-  ged_dim_t *dims = shape->dims + shape->rank - other->rank;
-  for (int axis = 0; axis < other->rank; axis++) {
-    if (dims[axis] == 1) dims[axis] = other->dims[axis];
-    if (other->dims[axis] != 1 && other->dims[axis] != dims[axis]) return false;
-  }
+  ged_dim_t *extents = shape->dims + shape->rank - other->rank;
+  for (int axis = 0; axis < other->rank; axis++)
+    if (extents[axis] != other->dims[axis] &&
+        !ged_dim_broadcast(dims, extents[axis], other->dims[axis], &extents[axis]))
+      return false;
   return true;
 }

@@ -2,7 +2,7 @@
  *
  * Axes are never negative, no input is optional, and inputs that hold values share one dtype:
  * importers settle all that. Indices are i32 or i64; a negative one counts from the end, and one
- * out of range fails the run. */
+ * out of range fails the run. Attributes that are extents, places or pads may be symbolic. */
 #pragma once
 #include "core/type.h"
 
@@ -21,6 +21,16 @@ typedef enum {
   GED_OP_STREAM_SWITCH, /* (a, b), targets: the first if a < b, else the second. */
   GED_OP_STREAM_ACTIVE, /* targets: one. */
   GED_OP_MODEL_EXIT,
+
+  /* Control flow; see subgraph.h. */
+  GED_OP_CASE,  /* (index, arguments...). */
+  GED_OP_WHILE, /* (condition, arguments...), carried. */
+
+  /* Sizes that only a run knows; see sizes.h. */
+  GED_OP_MEASURE, /* (x), symbols: gives each symbol the value of an element. */
+  GED_OP_REQUIRE, /* relation: a ged_relation_t, sizes: two. */
+  GED_OP_EXTENTS, /* values: those, as an i64 vector. */
+  GED_OP_IOTA,    /* count: 0, 1, ..., as an i64 vector. */
 
   GED_OP_FUSED, /* A fusion group: its body runs as one kernel. */
 
@@ -236,7 +246,7 @@ typedef struct {
   double (*flops)(const ged_call_t *call, const ged_type_t *result);
 
   /* Scratch bytes, if it needs any. */
-  int64_t (*workspace)(const ged_call_t *call);
+  ged_dim_t (*workspace)(const ged_call_t *call);
 } ged_op_t;
 
 extern const ged_op_t ged_ops[GED_OP_COUNT];
@@ -248,15 +258,16 @@ int ged_op_attr_count(ged_opcode_t op);
 static inline bool ged_op_is(ged_opcode_t op, unsigned flags) { return ged_ops[op].flags & flags; }
 
 /* Checks arity, attributes, dtypes and shapes, and gives the results' types. A call that passes is
- * safe to compute. The op is neither a boundary nor Fused. */
+ * safe to compute, in runs that meet the requirements which it leaves pending in call->dims.
+ * The op is neither a boundary nor Fused. */
 GED_MUST_USE ged_status_t ged_op_infer(const ged_call_t *call, ged_type_t *results);
 
 /* The arithmetic operations of a checked call of known shapes. */
 double ged_op_flops(const ged_call_t *call, const ged_type_t *result);
 
-/* Makes `shape` the broadcast of itself and `other`. False if they do not broadcast. */
-bool ged_broadcast(ged_type_t *shape, const ged_type_t *other);
+/* Makes `shape` the broadcast of itself and `other`. False if they never broadcast. */
+bool ged_broadcast(ged_dim_table_t *dims, ged_type_t *shape, const ged_type_t *other);
 
 /* Into how many runs, at most, Covariance cuts the `count` elements behind one result. Its
  * workspace holds three f64 sums for each run of each result. */
-int64_t ged_covariance_runs(int64_t count);
+ged_dim_t ged_covariance_runs(ged_dim_table_t *dims, ged_dim_t count);

@@ -52,7 +52,7 @@ static const char *parse_name(parser_t *p) {
 
 static int64_t parse_dim(parser_t *p) {
   if (accept(p, "") && isalpha((unsigned char)*p->at))
-    return ged_dim_symbol(&p->b.graph->dims, parse_name(p));
+    return ged_dim_symbol(p->b.graph->dims, parse_name(p));
   char *end;
   int64_t value = strtoll(p->at, &end, 10);
   if (end == p->at) expected(p, "an integer");
@@ -87,7 +87,7 @@ static ged_type_t parse_type(parser_t *p) {
   bool valid = type.dtype != GED_DTYPE_END && dims.count <= GED_MAX_RANK;
   for (; valid && type.rank < dims.count; type.rank++) {
     type.dims[type.rank] = dims.ints[type.rank];
-    valid = ged_dim_valid(&p->b.graph->dims, dims.ints[type.rank]);
+    valid = ged_dim_valid(p->b.graph->dims, dims.ints[type.rank]);
   }
   if (!valid) expected(p, "a type before this");
   return valid ? type : (ged_type_t){.dtype = GED_F32};

@@ -49,8 +49,8 @@ static void print_dims(printer_t *p, const int64_t *dims, int count) {
   fputc('[', p->out);
   for (int i = 0; i < count; i++) {
     if (i) fputc(',', p->out);
-    bool symbolic = ged_dim_valid(&p->graph->dims, dims[i]);
-    ged_dim_print(p->out, symbolic ? &p->graph->dims : NULL, dims[i]);
+    bool symbolic = ged_dim_valid(p->graph->dims, dims[i]);
+    ged_dim_print(p->out, symbolic ? p->graph->dims : NULL, dims[i]);
   }
   fputc(']', p->out);
 }

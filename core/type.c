@@ -46,8 +46,14 @@ bool ged_same_type(const ged_type_t *a, const ged_type_t *b) {
 
 int64_t ged_type_span(const ged_type_t *type, int from_axis, int to_axis) {
   int64_t product = 1;
-  for (int axis = from_axis; axis < to_axis; axis++) product *= type->dims[axis];
-  return product;
+  bool known = true;
+  for (int axis = from_axis; axis < to_axis; axis++) {
+    if (ged_dim_known(type->dims[axis]))
+      product *= type->dims[axis];
+    else
+      known = false;
+  }
+  return known || product == 0 ? product : GED_MAX_TENSOR_BYTES;
 }
 
 int64_t ged_type_elements(const ged_type_t *type) { return ged_type_span(type, 0, type->rank); }
@@ -66,6 +72,15 @@ ged_type_text_t ged_type_text(const ged_dim_table_t *table, const ged_type_t *ty
     ged_dim_print(out, table, type->dims[axis]);
   }
   fputc(']', out);
+  fclose(out);
+  return result;
+}
+
+ged_type_text_t ged_dim_text(const ged_dim_table_t *table, ged_dim_t dim) {
+  ged_type_text_t result = {{0}};
+  FILE *out = fmemopen(result.text, sizeof result.text - 1, "w");
+  if (!out) return result;
+  ged_dim_print(out, table, dim);
   fclose(out);
   return result;
 }

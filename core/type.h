@@ -5,9 +5,6 @@
 
 enum { GED_MAX_RANK = 10 };
 
-/* No tensor is larger, so that sums of sizes and offsets cannot overflow. */
-#define GED_MAX_TENSOR_BYTES ((int64_t)1 << 44)
-
 typedef struct {
   ged_dtype_t dtype;
   int rank;
@@ -32,7 +29,8 @@ bool ged_type_known(const ged_type_t *type); /* No extent is symbolic. */
 bool ged_same_shape(const ged_type_t *a, const ged_type_t *b);
 bool ged_same_type(const ged_type_t *a, const ged_type_t *b);
 
-/* These need a checked type of known shape. */
+/* Of a checked type. An extent that is not known makes the count GED_MAX_TENSOR_BYTES, unless
+ * another is 0; ged_dim_product gives the expression. */
 int64_t ged_type_elements(const ged_type_t *type);
 int64_t ged_type_bytes(const ged_type_t *type);
 int64_t ged_type_span(const ged_type_t *type, int from_axis, int to_axis); /* Product of extents. */
@@ -42,6 +40,7 @@ typedef struct {
   char text[256];
 } ged_type_text_t;
 ged_type_text_t ged_type_text(const ged_dim_table_t *table, const ged_type_t *type);
+ged_type_text_t ged_dim_text(const ged_dim_table_t *table, ged_dim_t dim);
 #define GED_TYPE_TEXT(type) (ged_type_text(NULL, type).text)
 
 /* Dense layouts. `order` lists the axes from outermost to innermost. */

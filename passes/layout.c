@@ -214,7 +214,7 @@ static ged_status_t place_sources(placer_t *p, ged_node_t *node) {
   for (ged_value_t *value = node->outputs; value < node->outputs + node->output_count; value++) {
     if (!ged_type_known(&value->type))
       return ged_error(GED_UNIMPLEMENTED, "its shape, %s, is not known; input_shape gives shapes",
-                       ged_type_text(&p->graph->dims, &value->type).text);
+                       ged_type_text(p->graph->dims, &value->type).text);
     ged_layout_t layout = ged_layout_row_major(&value->type);
     place(p, value, value, &layout);
   }

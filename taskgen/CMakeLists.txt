@@ -14,5 +14,3 @@ add_custom_command(
   DEPENDS ${paths} build_id.cmake
   VERBATIM)
 target_sources(ged_taskgen PRIVATE ${generated})
-
-set_source_files_properties(pack_search.c PROPERTIES COMPILE_OPTIONS -fopenmp-simd)

@@ -2,7 +2,7 @@
  * only where streams and events already order their uses. */
 #include <inttypes.h>
 
-#include "taskgen/pack.h"
+#include "core/pack.h"
 #include "taskgen/schedule.h"
 
 enum { BASE_STEPS = 20000000, STEPS_PER_BUFFER = 2000 }; /* The placement's budget. */

@@ -98,7 +98,8 @@ ged_value_t *onnx_per_index(onnx_node_t *n, const char *what, ged_value_t *vecto
 ged_value_t *onnx_fitting(onnx_node_t *n, const char *what, ged_value_t *part,
                           const ged_value_t *whole) {
   ged_type_t shape = *onnx_type(whole);
-  if (ged_broadcast(&shape, onnx_type(part)) && ged_same_shape(&shape, onnx_type(whole)))
+  if (ged_broadcast(n->b->graph->dims, &shape, onnx_type(part)) &&
+      ged_same_shape(&shape, onnx_type(whole)))
     return part;
   return onnx_fail(n, "%s is %s, which does not broadcast to %s", what,
                    GED_TYPE_TEXT(onnx_type(part)), GED_TYPE_TEXT(onnx_type(whole)));

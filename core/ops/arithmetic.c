@@ -5,7 +5,7 @@
 
 static ged_status_t broadcast_inputs(const ged_call_t *call, ged_type_t *result) {
   for (size_t i = 1; i < call->input_count; i++)
-    if (!ged_broadcast(result, call->inputs[i]))
+    if (!ged_broadcast(call->dims, result, call->inputs[i]))
       return ged_refuse_inputs(call, "the shapes do not broadcast");
   return GED_OK;
 }
@@ -47,22 +47,26 @@ ged_status_t ged_infer_along_axis(const ged_call_t *call, ged_type_t *results) {
 ged_status_t ged_infer_top_k(const ged_call_t *call, ged_type_t *results) {
   GED_TRY(ged_infer_along_axis(call, results));
   ged_dim_t *extent = &results->dims[call->attrs[GED_TOP_K_AXIS].ints[0]];
-  GED_TRY(ged_need_range(call, GED_TOP_K_K, 0, ged_dim_known(*extent) ? *extent : INT32_MAX));
-  *extent = call->attrs[GED_TOP_K_K].ints[0];
+  ged_dim_t k = call->attrs[GED_TOP_K_K].ints[0];
+  if (!ged_dim_valid(call->dims, k) || !ged_need_at_most(call, 0, k) ||
+      !ged_need_at_most(call, k, *extent))
+    return ged_invalid("k has %s, outside 0 to %s", ged_dim_text(call->dims, k).text,
+                       ged_dim_text(call->dims, *extent).text);
+  *extent = k;
   results[1] = results[0];
   results[1].dtype = GED_I64;
   return GED_OK;
 }
 
 /* A heap of k keys and indices. */
-int64_t ged_workspace_top_k(const ged_call_t *call) {
-  return call->attrs[GED_TOP_K_K].ints[0] * 2 * (int64_t)sizeof(int64_t);
+ged_dim_t ged_workspace_top_k(const ged_call_t *call) {
+  return ged_dim_mul(call->dims, call->attrs[GED_TOP_K_K].ints[0], 2 * sizeof(int64_t));
 }
 
 ged_status_t ged_infer_layer_norm(const ged_call_t *call, ged_type_t *results) {
   GED_TRY(ged_need_axis(results, 0));
   ged_type_t row = {results->dtype, 1, {results->dims[results->rank - 1]}};
-  if (!ged_same_type(call->inputs[1], &row) || !ged_same_type(call->inputs[2], &row))
+  if (!ged_need_type(call, call->inputs[1], &row) || !ged_need_type(call, call->inputs[2], &row))
     return ged_refuse_inputs(call, "scale and bias must match the last axis");
   return GED_OK;
 }
@@ -74,9 +78,10 @@ ged_status_t ged_infer_matmul(const ged_call_t *call, ged_type_t *results) {
   if (a->rank < 2 || a->rank != b.rank)
     return ged_refuse_inputs(call, "the ranks must be equal and at least 2");
   int row = a->rank - 2, column = a->rank - 1;
-  if (a->dims[column] != b.dims[row]) return ged_refuse_inputs(call, "the inner extents differ");
+  if (!ged_need_equal(call, a->dims[column], b.dims[row]))
+    return ged_refuse_inputs(call, "the inner extents differ");
   results->dims[column] = b.dims[row] = 1;
-  if (!ged_broadcast(results, &b))
+  if (!ged_broadcast(call->dims, results, &b))
     return ged_refuse_inputs(call, "the leading axes do not broadcast");
   return GED_OK;
 }

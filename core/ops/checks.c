@@ -36,3 +36,41 @@ ged_status_t ged_need_range(const ged_call_t *call, int attr, int64_t least, int
   }
   return GED_OK;
 }
+
+bool ged_need_equal(const ged_call_t *call, ged_dim_t a, ged_dim_t b) {
+  return ged_dim_require(call->dims, GED_EQUALS, a, b);
+}
+
+bool ged_need_at_most(const ged_call_t *call, ged_dim_t a, ged_dim_t b) {
+  return ged_dim_require(call->dims, GED_AT_MOST, a, b);
+}
+
+bool ged_need_type(const ged_call_t *call, const ged_type_t *a, const ged_type_t *b) {
+  bool same = a->dtype == b->dtype && a->rank == b->rank;
+  for (int axis = 0; same && axis < a->rank; axis++)
+    same = ged_need_equal(call, a->dims[axis], b->dims[axis]);
+  return same;
+}
+
+ged_status_t ged_need_extents(const ged_call_t *call, int attr) {
+  for (int i = 0; i < call->attrs[attr].count; i++) {
+    ged_dim_t value = call->attrs[attr].ints[i];
+    if (value >= GED_DIM_OVERFLOW)
+      return ged_invalid("%s overflows", ged_ops[call->op].attrs[attr].name);
+    if (!ged_dim_valid(call->dims, value) || !ged_need_at_most(call, 0, value))
+      return ged_invalid("%s has extent %s", ged_ops[call->op].attrs[attr].name,
+                         ged_dim_text(call->dims, value).text);
+  }
+  return GED_OK;
+}
+
+ged_status_t ged_take_shape(const ged_call_t *call, int attr, ged_type_t *result) {
+  const ged_attr_t *shape = &call->attrs[attr];
+  if (shape->count > GED_MAX_RANK)
+    return ged_error(GED_UNIMPLEMENTED, "rank %d is past the limit of %d", shape->count,
+                     GED_MAX_RANK);
+  GED_TRY(ged_need_extents(call, attr));
+  result->rank = shape->count;
+  for (int axis = 0; axis < shape->count; axis++) result->dims[axis] = shape->ints[axis];
+  return ged_type_check(result);
+}

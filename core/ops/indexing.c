@@ -8,7 +8,7 @@ ged_status_t ged_infer_concat(const ged_call_t *call, ged_type_t *results) {
     ged_type_t part = *call->inputs[i];
     ged_dim_t extent = part.dims[axis];
     part.dims[axis] = results->dims[axis];
-    if (!ged_same_type(&part, results))
+    if (!ged_need_type(call, &part, results))
       return ged_invalid("input %zu, %s, cannot join %s on axis %d", i,
                          ged_type_text(call->dims, call->inputs[i]).text,
                          ged_type_text(call->dims, call->inputs[0]).text, (int)axis);
@@ -22,12 +22,22 @@ ged_status_t ged_infer_pad(const ged_call_t *call, ged_type_t *results) {
   if (call->inputs[1]->rank != 0) return ged_refuse_inputs(call, "the filling must be a scalar");
   for (int attr = GED_PAD_BEFORE; attr <= GED_PAD_AFTER; attr++) {
     GED_TRY(ged_need_count(call, attr, results->rank));
-    GED_TRY(ged_need_range(call, attr, 0, GED_MAX_TENSOR_BYTES));
+    GED_TRY(ged_need_extents(call, attr));
     for (int axis = 0; axis < results->rank; axis++)
       results->dims[axis] =
           ged_dim_add(call->dims, results->dims[axis], call->attrs[attr].ints[axis]);
   }
   return GED_OK;
+}
+
+ged_status_t ged_infer_extents(const ged_call_t *call, ged_type_t *results) {
+  *results = (ged_type_t){GED_I64, 1, {call->attrs[0].count}};
+  return GED_OK;
+}
+
+ged_status_t ged_infer_iota(const ged_call_t *call, ged_type_t *results) {
+  results->dtype = GED_I64;
+  return ged_take_shape(call, 0, results);
 }
 
 static ged_status_t need_indices(const ged_call_t *call) {
@@ -60,7 +70,7 @@ static ged_status_t select_elements(const ged_call_t *call, int64_t axis, ged_ty
   GED_TRY(ged_need_axis(data, axis));
   if (indices->rank != data->rank) return ged_refuse_inputs(call, "the ranks differ");
   for (int i = 0; i < data->rank; i++)
-    if (i != axis && ged_dim_known(data->dims[i]) && indices->dims[i] > data->dims[i])
+    if (i != axis && !ged_need_at_most(call, indices->dims[i], data->dims[i]))
       return ged_refuse_inputs(call, "the indices reach past the data");
   *selected = *indices;
   selected->dtype = data->dtype;
@@ -71,11 +81,13 @@ static ged_status_t select_elements(const ged_call_t *call, int64_t axis, ged_ty
 static ged_status_t select_slices(const ged_call_t *call, int64_t batch, ged_type_t *selected) {
   const ged_type_t *data = call->inputs[0], *indices = call->inputs[1];
   GED_TRY(need_indices(call));
-  if (batch < 0 || batch >= indices->rank || batch > data->rank ||
-      memcmp(data->dims, indices->dims, (size_t)batch * sizeof(ged_dim_t)) != 0)
-    return ged_refuse_inputs(call, "the batch axes do not match");
+  bool matches = batch >= 0 && batch < indices->rank && batch <= data->rank;
+  for (int axis = 0; matches && axis < batch; axis++)
+    matches = ged_need_equal(call, data->dims[axis], indices->dims[axis]);
+  if (!matches) return ged_refuse_inputs(call, "the batch axes do not match");
   ged_dim_t depth = indices->dims[indices->rank - 1];
-  if (depth < 0 || depth > data->rank - batch)
+  if (!ged_dim_known(depth)) return ged_refuse_inputs(call, "the tuples' length must be known");
+  if (depth > data->rank - batch)
     return ged_refuse_inputs(call, "the tuples of indices are longer than the data's rank");
   *selected = *indices;
   selected->dtype = data->dtype;
@@ -93,7 +105,7 @@ ged_status_t ged_infer_gather_nd(const ged_call_t *call, ged_type_t *results) {
 
 static ged_status_t check_updates(const ged_call_t *call, const ged_type_t *selected) {
   GED_TRY(ged_need_range(call, GED_SCATTER_REDUCTION, GED_SCATTER_ASSIGN, GED_SCATTER_MIN));
-  if (ged_same_type(call->inputs[2], selected)) return GED_OK;
+  if (ged_need_type(call, call->inputs[2], selected)) return GED_OK;
   return ged_refuse_inputs(call, "the updates are not what the indices select");
 }
 

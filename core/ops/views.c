@@ -3,20 +3,6 @@
 
 #include "core/ops/rules.h"
 
-static ged_status_t take_shape(const ged_call_t *call, int attr, ged_type_t *result) {
-  const ged_attr_t *shape = &call->attrs[attr];
-  if (shape->count > GED_MAX_RANK)
-    return ged_error(GED_UNIMPLEMENTED, "rank %d is past the limit of %d", shape->count,
-                     GED_MAX_RANK);
-  result->rank = shape->count;
-  for (int axis = 0; axis < shape->count; axis++) {
-    if (!ged_dim_valid(call->dims, shape->ints[axis]))
-      return ged_invalid("axis %d has extent %" PRId64, axis, shape->ints[axis]);
-    result->dims[axis] = shape->ints[axis];
-  }
-  return ged_type_check(result);
-}
-
 static ged_status_t refuse_shape(const ged_call_t *call, const char *verb, const ged_type_t *to) {
   return ged_invalid("cannot %s %s to %s", verb, ged_type_text(call->dims, call->inputs[0]).text,
                      ged_type_text(call->dims, to).text);
@@ -24,9 +10,9 @@ static ged_status_t refuse_shape(const ged_call_t *call, const char *verb, const
 
 ged_status_t ged_infer_reshape(const ged_call_t *call, ged_type_t *results) {
   const ged_type_t *x = call->inputs[0];
-  GED_TRY(take_shape(call, 0, results));
-  if (ged_type_known(x) && ged_type_known(results) &&
-      ged_type_elements(x) != ged_type_elements(results))
+  GED_TRY(ged_take_shape(call, 0, results));
+  if (!ged_need_equal(call, ged_dim_product(call->dims, x->dims, x->rank),
+                      ged_dim_product(call->dims, results->dims, results->rank)))
     return refuse_shape(call, "reshape", results);
   return GED_OK;
 }
@@ -76,22 +62,36 @@ bool ged_view_transpose(const ged_call_t *call, const ged_type_t *result, const 
   return true;
 }
 
+/* Whether each element that a slice takes lies within an axis. */
+static bool lies_within(const ged_call_t *call, int axis, ged_dim_t count) {
+  ged_dim_table_t *t = call->dims;
+  ged_dim_t start = call->attrs[GED_SLICE_STARTS].ints[axis];
+  ged_dim_t step = count == 1 ? 1 : call->attrs[GED_SLICE_STEPS].ints[axis];
+  ged_dim_t extent = call->inputs[0]->dims[axis];
+  if (count == 0 || (start == 0 && step == 1 && count == extent)) return true;
+  if (step == 0 || !(ged_dim_known(start) || ged_dim_entry(t, start)) ||
+      !(ged_dim_known(step) || ged_dim_entry(t, step)))
+    return false;
+  ged_dim_t ends[] = {start, ged_dim_add(t, start, ged_dim_mul(t, ged_dim_sub(t, count, 1), step))};
+  ged_dim_t takes_any = ged_dim_min(t, count, 1);
+  for (int i = 0; i < 2; i++)
+    if (!ged_need_at_most(call, 0, ged_dim_mul(t, ends[i], takes_any)) ||
+        !ged_need_at_most(call, ged_dim_mul(t, ged_dim_add(t, ends[i], 1), takes_any), extent))
+      return false;
+  return true;
+}
+
 ged_status_t ged_infer_slice(const ged_call_t *call, ged_type_t *results) {
   const ged_type_t *x = call->inputs[0];
   for (int attr = 0; attr <= GED_SLICE_SHAPE; attr++) GED_TRY(ged_need_count(call, attr, x->rank));
-  GED_TRY(take_shape(call, GED_SLICE_SHAPE, results));
-  for (int axis = 0; axis < x->rank; axis++) {
-    int64_t start = call->attrs[GED_SLICE_STARTS].ints[axis];
-    int64_t step = call->attrs[GED_SLICE_STEPS].ints[axis];
-    int64_t count = results->dims[axis], extent = x->dims[axis], last;
-    if (count == 0 || !ged_dim_known(count) || !ged_dim_known(extent)) continue;
-    if (step == 0 || __builtin_mul_overflow(count - 1, step, &last) ||
-        __builtin_add_overflow(start, last, &last) || start < 0 || start >= extent || last < 0 ||
-        last >= extent)
-      return ged_invalid("%" PRId64 " elements from %" PRId64 " in steps of %" PRId64
-                         " are not within axis %d of %s",
-                         count, start, step, axis, ged_type_text(call->dims, x).text);
-  }
+  GED_TRY(ged_take_shape(call, GED_SLICE_SHAPE, results));
+  for (int axis = 0; axis < x->rank; axis++)
+    if (!lies_within(call, axis, results->dims[axis]))
+      return ged_invalid("%s elements from %s in steps of %s are not within axis %d of %s",
+                         ged_dim_text(call->dims, results->dims[axis]).text,
+                         ged_dim_text(call->dims, call->attrs[GED_SLICE_STARTS].ints[axis]).text,
+                         ged_dim_text(call->dims, call->attrs[GED_SLICE_STEPS].ints[axis]).text,
+                         axis, ged_type_text(call->dims, x).text);
   return GED_OK;
 }
 
@@ -107,11 +107,13 @@ bool ged_view_slice(const ged_call_t *call, const ged_type_t *result, const ged_
 }
 
 ged_status_t ged_infer_expand(const ged_call_t *call, ged_type_t *results) {
-  GED_TRY(take_shape(call, 0, results));
-  ged_type_t both = *results;
-  if (!ged_broadcast(&both, call->inputs[0]) || !ged_same_shape(&both, results))
-    return refuse_shape(call, "expand", results);
-  return GED_OK;
+  GED_TRY(ged_take_shape(call, 0, results));
+  const ged_type_t *x = call->inputs[0];
+  bool fits = x->rank <= results->rank;
+  for (int axis = 0; fits && axis < x->rank; axis++)
+    fits = ged_dim_require(call->dims, GED_BROADCASTS_TO, x->dims[axis],
+                           results->dims[results->rank - x->rank + axis]);
+  return fits ? GED_OK : refuse_shape(call, "expand", results);
 }
 
 bool ged_view_expand(const ged_call_t *call, const ged_type_t *result, const ged_layout_t *input,

@@ -1,12 +1,23 @@
 /* Convolutions and pools. */
 #include "core/ops/rules.h"
 
+static ged_status_t need_pads(const ged_call_t *call, int attr, int64_t least) {
+  for (int i = 0; i < call->attrs[attr].count; i++) {
+    ged_dim_t pad = call->attrs[attr].ints[i];
+    if (ged_dim_entry(call->dims, pad) ? !ged_need_at_most(call, least, pad)
+                                       : pad < least || pad > INT32_MAX)
+      return ged_need_range(call, attr, least, INT32_MAX);
+  }
+  return GED_OK;
+}
+
 static ged_status_t check_window(const ged_call_t *call, int64_t least_pad) {
   int spatial = call->inputs[0]->rank - 2;
   if (spatial < 1 || spatial > 3) return ged_refuse_inputs(call, "the rank must be 3, 4 or 5");
   for (int attr = GED_WINDOW_STRIDES; attr <= GED_WINDOW_AFTER; attr++) {
     GED_TRY(ged_need_count(call, attr, spatial));
-    GED_TRY(ged_need_range(call, attr, attr < GED_WINDOW_BEFORE ? 1 : least_pad, INT32_MAX));
+    GED_TRY(attr < GED_WINDOW_BEFORE ? ged_need_range(call, attr, 1, INT32_MAX)
+                                     : need_pads(call, attr, least_pad));
   }
   return GED_OK;
 }
@@ -20,16 +31,18 @@ static ged_dim_t reach(const ged_call_t *call, const int64_t *kernel, int axis) 
   return ged_dim_mul(NULL, kernel[axis - 2] - 1, window(call, GED_WINDOW_DILATIONS, axis));
 }
 
-static int64_t padding(const ged_call_t *call, int axis) {
-  return window(call, GED_WINDOW_BEFORE, axis) + window(call, GED_WINDOW_AFTER, axis);
+static ged_dim_t padding(const ged_call_t *call, int axis) {
+  return ged_dim_add(call->dims, window(call, GED_WINDOW_BEFORE, axis),
+                     window(call, GED_WINDOW_AFTER, axis));
 }
 
 static ged_status_t slide(const ged_call_t *call, const int64_t *kernel, ged_type_t *result) {
   for (int axis = 2; axis < result->rank; axis++) {
-    ged_dim_t room = padding(call, axis) - reach(call, kernel, axis) - 1;
-    if (room > -GED_DIM_OVERFLOW / 2) room = ged_dim_add(call->dims, result->dims[axis], room);
-    if (ged_dim_known(room) && room < 0)
+    ged_dim_t padded = ged_dim_add(call->dims, result->dims[axis], padding(call, axis));
+    ged_dim_t span = ged_dim_add(NULL, reach(call, kernel, axis), 1);
+    if (!ged_need_at_most(call, span, padded))
       return ged_refuse_inputs(call, "the window is larger than the padded input");
+    ged_dim_t room = ged_dim_sub(call->dims, padded, span);
     ged_dim_t moves = ged_dim_div(call->dims, room, window(call, GED_WINDOW_STRIDES, axis));
     result->dims[axis] = ged_dim_add(call->dims, moves, 1);
   }
@@ -51,7 +64,8 @@ static ged_status_t check_filter(const ged_call_t *call, int64_t least_pad) {
 ged_status_t ged_infer_conv(const ged_call_t *call, ged_type_t *results) {
   const ged_type_t *w = call->inputs[1];
   GED_TRY(check_filter(call, 0));
-  if (results->dims[1] != ged_dim_mul(NULL, w->dims[1], call->attrs[GED_WINDOW_GROUPS].ints[0]))
+  if (!ged_need_equal(call, results->dims[1],
+                      ged_dim_mul(NULL, w->dims[1], call->attrs[GED_WINDOW_GROUPS].ints[0])))
     return ged_refuse_inputs(call, "the input's channels are not the filter's times the groups");
   results->dims[1] = w->dims[0];
   return slide(call, w->dims + 2, results);
@@ -60,14 +74,15 @@ ged_status_t ged_infer_conv(const ged_call_t *call, ged_type_t *results) {
 ged_status_t ged_infer_conv_transpose(const ged_call_t *call, ged_type_t *results) {
   const ged_type_t *w = call->inputs[1];
   GED_TRY(check_filter(call, -INT32_MAX));
-  if (results->dims[1] != w->dims[0])
+  if (!ged_need_equal(call, results->dims[1], w->dims[0]))
     return ged_refuse_inputs(call, "the input's channels are not the filter's");
   results->dims[1] = ged_dim_mul(NULL, w->dims[1], call->attrs[GED_WINDOW_GROUPS].ints[0]);
   for (int axis = 2; axis < results->rank; axis++) {
     ged_dim_t last = ged_dim_mul(call->dims, ged_dim_add(call->dims, results->dims[axis], -1),
                                  window(call, GED_WINDOW_STRIDES, axis));
     last = ged_dim_add(call->dims, last, reach(call, w->dims + 2, axis));
-    results->dims[axis] = ged_dim_add(call->dims, last, 1 - padding(call, axis));
+    results->dims[axis] =
+        ged_dim_sub(call->dims, ged_dim_add(call->dims, last, 1), padding(call, axis));
   }
   return GED_OK;
 }

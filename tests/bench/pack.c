@@ -11,7 +11,7 @@
 #include <strings.h>
 
 #include "core/file.h"
-#include "taskgen/pack.h"
+#include "core/pack.h"
 
 enum { LOWER, UPPER, SIZE, COLUMNS };
 static const char *const column_names[COLUMNS] = {"lower", "upper", "size"};

@@ -28,8 +28,8 @@ Test(graph, shape_rules_carry_symbols) {
       graph, "%x = Input f32[n,3,h,8]\n%w = Weight f32[5,3,3,3]\n"
              "%y = Conv %x %w strides=[2,1] dilations=[1,1] before=[1,1] after=[1,1] groups=1\n"
              "%z = Concat %y %y axis=0"));
-  cr_expect_str_eq(ged_type_text(&graph->dims, &graph->root.last->outputs->type).text,
-                   "f32[(n+n),5,(((h+-1)/2)+1),8]");
+  cr_expect_str_eq(ged_type_text(graph->dims, &graph->root.last->outputs->type).text,
+                   "f32[(n*2),5,((h+1)/2),8]");
 }
 
 Test(graph, shape_rules_refuse_with_the_figures) {

@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "taskgen/pack.h"
+#include "core/pack.h"
 #include "tests/support/harness.h"
 
 #define X "%x = Input f32[512,512]\n"

@@ -73,7 +73,7 @@ static ged_value_t *lower_expand(onnx_node_t *n) {
   ged_type_t shape;
   if (!ged_builder_accept(n->b, ged_type_make(dtype_of(x), dims.data, dims.count, &shape)))
     return NULL;
-  if (ged_broadcast(&shape, &x->type)) return onnx_expand(n, x, &shape);
+  if (ged_broadcast(n->b->graph->dims, &shape, &x->type)) return onnx_expand(n, x, &shape);
   return onnx_fail(n, "%s does not broadcast with %s", GED_TYPE_TEXT(&x->type),
                    onnx_ints_text(n, dims));
 }

@@ -127,7 +127,7 @@ ged_status_t ged_prepare_covariance(ged_recipe_t *recipe) {
   c->reduced_rows = ged_nest_outer(recipe->arena, &c->reduced, 1);
   bool strips = c->dtype == GED_F32 && c->kept.strides[A][0] == 1 && c->kept.strides[B][0] == 1;
   if (c->count > 0) {
-    c->runs = strips ? ged_covariance_runs(c->count) : 1;
+    c->runs = strips ? ged_covariance_runs(NULL, c->count) : 1;
     ged_add_stage(recipe, strips ? sum_strips : sum_rows, c, c->count * c->results, 0);
   }
   ged_add_stage(recipe, finish, c, 16 * c->results, 0);

@@ -49,6 +49,7 @@ ged_prepare_fn ged_prepare_pool_gradient;                              /* pool_g
 ged_prepare_fn ged_prepare_covariance;                                 /* covariance.c */
 ged_prepare_fn ged_prepare_cross_entropy;                              /* cross_entropy.c */
 ged_prepare_fn ged_prepare_random;                                     /* random.c */
+ged_prepare_fn ged_prepare_sizes;                                      /* sizes.c */
 
 /* Convolutions and their gradients. It adds no stage where it would not pay. */
 ged_prepare_fn ged_prepare_winograd;

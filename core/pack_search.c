@@ -7,7 +7,7 @@
  * can be pushed down into one of those that this reaches, so with enough steps the search is exact.
  * It prunes where a section's blocks cannot fit above their lows, solves parts that no block joins
  * one by one, and restarts with other preferences, turning first to the sections that failed. */
-#include "taskgen/pack_search.h"
+#include "core/pack_search.h"
 
 #include <stdlib.h>
 

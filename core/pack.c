@@ -1,11 +1,11 @@
 /* A near-linear sweep always gives a placement. While the budget lasts and the bound is not met,
  * greedy placements in several orders try to lower it, and then an exact search. */
-#include "taskgen/pack.h"
+#include "core/pack.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "taskgen/pack_search.h"
+#include "core/pack_search.h"
 
 enum {
   MAX_GAPS = 64,   /* That the sweep tracks. It forgets the smallest beyond these. */

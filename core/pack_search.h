@@ -1,6 +1,6 @@
 /* The exact search behind ged_pack. */
 #pragma once
-#include "taskgen/pack.h"
+#include "core/pack.h"
 
 /* Looks for offsets within `capacity`, and sets them only if it finds some. It gives up after
  * `budget` steps, each about a nanosecond's work. */

@@ -1,0 +1,30 @@
+/* Between tensors and dimensions. Shape arithmetic is followed as it is emitted, so that a size
+ * which a graph computes from other sizes is an expression, and needs nothing from a run. */
+#pragma once
+#include "core/builder.h"
+
+/* The most elements of a tensor that stands for dimensions. */
+enum { GED_MAX_SIZES = 1024 };
+
+/* i64[count] of these values. */
+ged_value_t *ged_emit_extents(ged_builder_t *b, const ged_dim_t *dims, size_t count);
+
+/* i64[count] of 0, 1, ... */
+ged_value_t *ged_emit_iota(ged_builder_t *b, ged_dim_t count);
+
+/* The elements of a small integer or bool tensor of known shape, as dimensions: constants or
+ * expressions if they can be, and else new symbols, which a run reads from the tensor. That cuts
+ * the graph in two. A run fails if a new symbol is below `least`, which is 0 or -GED_DIM_LIMIT.
+ * NULL after an error. */
+const ged_dim_t *ged_emit_measure(ged_builder_t *b, ged_value_t *x, int64_t least);
+
+/* False if the relation holds in no run, which is for the caller to report. Otherwise a run in
+ * which it does not hold fails, naming the builder's origin. */
+bool ged_emit_require(ged_builder_t *b, ged_relation_t relation, ged_dim_t left, ged_dim_t right);
+
+/* Makes a node of each requirement that is pending in the graph's table. ged_emit does so too. */
+void ged_emit_pending(ged_builder_t *b);
+
+/* For ged_emit: sets `sizes` on a node's result if they follow from those of its inputs, and
+ * `data` if they are all constants. */
+void ged_follow_sizes(ged_graph_t *graph, ged_node_t *node);
