@@ -2,10 +2,12 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <strings.h>
 
 typedef GED_VEC(char *) items_t;
+typedef GED_VEC(int64_t) numbers_t;
 
 static char *trim(char *text) {
   while (isspace((unsigned char)*text)) text++;
@@ -51,7 +53,7 @@ static ged_status_t parse_shape(ged_arena_t *arena, char *item, ged_input_shape_
     return ged_invalid("\"%s\" has rank %zu, past the limit of %d", item, dims.size, GED_MAX_RANK);
   *shape = (ged_input_shape_t){.name = item, .rank = (int)dims.size};
   for (size_t axis = 0; axis < dims.size; axis++)
-    GED_TRY(ged_status_wrap(parse_number(dims.data[axis], 0, &shape->dims[axis]),
+    GED_TRY(ged_status_wrap(parse_number(dims.data[axis], -1, &shape->dims[axis]),
                             "axis %zu of \"%s\"", axis, item));
   return GED_OK;
 }
@@ -60,17 +62,109 @@ static int compare_shapes(const void *a, const void *b) {
   return strcmp(((const ged_input_shape_t *)a)->name, ((const ged_input_shape_t *)b)->name);
 }
 
-static ged_status_t parse_input_shapes(ged_arena_t *arena, const char *text, ged_options_t *out) {
-  items_t items = split(arena, text, ";");
+/* Gives each -1 of a shape its column of the gear table, and makes the table that wide. */
+static ged_status_t assign_columns(ged_input_shape_t *shape, ged_gear_table_t *gears) {
+  enum { BATCH = 0x1, NCHW = 0xc, NHWC = 0x6 };
+  unsigned open = 0;
+  for (int axis = 0; axis < shape->rank; axis++) {
+    if (shape->dims[axis] >= 0) continue;
+    if (!open && gears->kind != GED_GEARS_DIMS) gears->width = 0; /* Inputs share the columns. */
+    open |= 1U << axis;
+    shape->columns[axis] = gears->width++;
+  }
+  if (open && gears->kind == GED_GEARS_BATCH && open != BATCH)
+    return ged_invalid("\"%s\" may have -1 only on axis 0; dynamic_dims fills any axis",
+                       shape->name);
+  if (open && gears->kind == GED_GEARS_IMAGE &&
+      (shape->rank != 4 || (open != NCHW && open != NHWC)))
+    return ged_invalid("\"%s\" must be like N,C,-1,-1 or N,-1,-1,C; dynamic_dims fills any axis",
+                       shape->name);
+  return GED_OK;
+}
+
+static ged_status_t parse_gear(ged_arena_t *arena, const char *text, const ged_gear_table_t *gears,
+                               numbers_t *values) {
+  items_t items = split(arena, text, ",");
+  for (size_t i = 0; i < items.size; i++) {
+    int64_t value;
+    GED_TRY(parse_number(items.data[i], 1, &value));
+    GED_PUSH(arena, values, value);
+  }
+  if (items.size != gears->width)
+    return ged_invalid("its length is %zu, and must be %zu: %s", items.size, gears->width,
+                       gears->kind == GED_GEARS_IMAGE ? "a height and a width"
+                                                      : "a value for each -1 in input_shape");
+  const int64_t *row = values->data + values->size - gears->width;
+  for (const int64_t *other = values->data; other < row; other += gears->width)
+    if (memcmp(other, row, gears->width * sizeof *row) == 0)
+      return ged_invalid("it is a duplicate of an earlier gear");
+  return GED_OK;
+}
+
+/* `shapes` are in the order in which they were typed. */
+static ged_status_t parse_gear_table(ged_arena_t *arena, const char *text,
+                                     ged_input_shape_t *shapes, size_t shape_count,
+                                     ged_gear_table_t *gears) {
+  for (size_t i = 0; i < shape_count; i++) GED_TRY(assign_columns(&shapes[i], gears));
+  if (!gears->width)
+    return ged_invalid("input_shape has no -1 to fill; mark the extents that change, as in \"%s\"",
+                       gears->kind == GED_GEARS_IMAGE ? "x:1,3,-1,-1" : "x:-1,128");
+  items_t items = split(arena, text, gears->kind == GED_GEARS_BATCH ? "," : ";");
+  numbers_t values = {0};
+  for (size_t i = 0; i < items.size && i < GED_MAX_GEARS; i++)
+    GED_TRY(ged_status_wrap(parse_gear(arena, items.data[i], gears, &values), "gear \"%s\"",
+                            items.data[i]));
+  if (items.size < GED_MIN_GEARS || items.size > GED_MAX_GEARS)
+    return ged_invalid("it must list %d to %d gears, and lists %zu", GED_MIN_GEARS, GED_MAX_GEARS,
+                       items.size);
+  gears->count = items.size;
+  gears->values = values.data;
+  return GED_OK;
+}
+
+static ged_status_t parse_gears(const Ged__V1__BuildOptions *message, ged_arena_t *arena,
+                                ged_input_shape_t *shapes, size_t shape_count,
+                                ged_gear_table_t *gears) {
+  const struct {
+    const char *name, *text;
+  } kinds[] = {
+      [GED_GEARS_BATCH] = {"dynamic_batch_size", message->dynamic_batch_size},
+      [GED_GEARS_IMAGE] = {"dynamic_image_size", message->dynamic_image_size},
+      [GED_GEARS_DIMS] = {"dynamic_dims", message->dynamic_dims},
+  };
+  for (ged_gear_kind_t kind = GED_GEARS_BATCH; kind <= GED_GEARS_DIMS; kind++) {
+    if (!*trim(ged_arena_strdup(arena, kinds[kind].text))) continue;
+    if (gears->kind)
+      return ged_invalid("%s and %s exclude each other: give only one kind of gears",
+                         kinds[gears->kind].name, kinds[kind].name);
+    gears->kind = kind;
+  }
+  if (!gears->kind) return GED_OK;
+  return ged_status_wrap(
+      parse_gear_table(arena, kinds[gears->kind].text, shapes, shape_count, gears), "%s",
+      kinds[gears->kind].name);
+}
+
+static ged_status_t parse_shapes(const Ged__V1__BuildOptions *message, ged_arena_t *arena,
+                                 ged_options_t *out) {
+  items_t items = split(arena, message->input_shape, ";");
   ged_input_shape_t *shapes = GED_NEW(arena, ged_input_shape_t, items.size);
-  for (size_t i = 0; i < items.size; i++) GED_TRY(parse_shape(arena, items.data[i], &shapes[i]));
+  for (size_t i = 0; i < items.size; i++)
+    GED_TRY(ged_status_wrap(parse_shape(arena, items.data[i], &shapes[i]), "input_shape"));
+  GED_TRY(parse_gears(message, arena, shapes, items.size, &out->gears));
   qsort(shapes, items.size, sizeof *shapes, compare_shapes);
   for (size_t i = 1; i < items.size; i++)
     if (compare_shapes(&shapes[i - 1], &shapes[i]) == 0)
-      return ged_invalid("\"%s\" is given twice", shapes[i].name);
+      return ged_invalid("input_shape: \"%s\" is given twice", shapes[i].name);
   out->input_shapes = shapes;
   out->input_shape_count = items.size;
   return GED_OK;
+}
+
+static ged_status_t parse_placement(const char *text, ged_options_t *out) {
+  out->on_host = strcasecmp(text, "host") == 0;
+  if (out->on_host || !*text || strcasecmp(text, "device") == 0) return GED_OK;
+  return ged_invalid("placement is \"%s\", and may be device or host", text);
 }
 
 static ged_status_t parse_engine(char *item, uint32_t *counts) {
@@ -115,7 +209,8 @@ ged_status_t ged_options_parse(const Ged__V1__BuildOptions *message, ged_arena_t
   static const Ged__V1__BuildOptions defaults = GED__V1__BUILD_OPTIONS__INIT;
   if (!message) message = &defaults;
   *out = (ged_options_t){.reuse_memory = !message->disable_reuse_memory};
-  GED_TRY(ged_status_wrap(parse_input_shapes(arena, message->input_shape, out), "input_shape"));
+  GED_TRY(parse_shapes(message, arena, out));
+  GED_TRY(parse_placement(trim(ged_arena_strdup(arena, message->placement)), out));
   items_t out_nodes = split(arena, message->out_nodes, ";");
   out->out_nodes = (const char *const *)out_nodes.data;
   out->out_node_count = out_nodes.size;
@@ -134,4 +229,26 @@ const ged_input_shape_t *ged_options_input_shape(const ged_options_t *options, c
   if (options->input_shape_count == 0) return NULL;
   return bsearch(&(ged_input_shape_t){.name = name}, options->input_shapes,
                  options->input_shape_count, sizeof *options->input_shapes, compare_shapes);
+}
+
+ged_options_t ged_options_of_gear(const ged_options_t *options, size_t gear, ged_arena_t *arena) {
+  size_t count = options->input_shape_count;
+  const int64_t *row = options->gears.values + gear * options->gears.width;
+  ged_input_shape_t *shapes = ged_arena_copy(arena, options->input_shapes, count * sizeof *shapes);
+  for (ged_input_shape_t *shape = shapes; shape < shapes + count; shape++)
+    for (int axis = 0; axis < shape->rank; axis++)
+      if (shape->dims[axis] < 0) shape->dims[axis] = row[shape->columns[axis]];
+  ged_options_t filled = *options;
+  filled.input_shapes = shapes;
+  filled.gears = (ged_gear_table_t){0};
+  return filled;
+}
+
+const char *ged_gear_text(const ged_gear_table_t *gears, size_t gear, ged_arena_t *arena) {
+  enum { SHOWN = 16 };
+  const char *text = "";
+  for (size_t i = 0; i < gears->width && i < SHOWN; i++)
+    text = ged_arena_printf(arena, "%s%s%" PRId64, text, i ? "," : "",
+                            gears->values[gear * gears->width + i]);
+  return gears->width > SHOWN ? ged_arena_printf(arena, "%s,...", text) : text;
 }

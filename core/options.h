@@ -3,18 +3,32 @@
 #include "core/target.h"
 #include "ged/v1/options.pb-c.h"
 
+enum { GED_MIN_GEARS = 2, GED_MAX_GEARS = 100 };
+
 typedef struct {
   const char *name;
   int rank;
-  int64_t dims[GED_MAX_RANK];
+  int64_t dims[GED_MAX_RANK];   /* -1 where a gear or a run gives the extent. */
+  size_t columns[GED_MAX_RANK]; /* With gears: which of a gear's values fills each -1. */
 } ged_input_shape_t;
+
+/* The numbers are those of GE's mbatch_dynamic_type. */
+typedef enum { GED_GEARS_NONE, GED_GEARS_BATCH, GED_GEARS_IMAGE, GED_GEARS_DIMS } ged_gear_kind_t;
+
+typedef struct {
+  ged_gear_kind_t kind;
+  size_t count, width;
+  const int64_t *values; /* A row of `width` for each gear. */
+} ged_gear_table_t;
 
 typedef struct {
   const ged_input_shape_t *input_shapes; /* Sorted by name, each name once. */
   size_t input_shape_count;
+  ged_gear_table_t gears;
   const char *const *out_nodes; /* As typed: "node:0", or a tensor's name. */
   size_t out_node_count;
   const ged_target_t *target;
+  bool on_host;          /* placement=host. */
   uint64_t memory_limit; /* The lesser of the option and the target's memory. */
   uint32_t max_streams;  /* At least 1. */
   uint32_t engine_streams[GED_ENGINE_COUNT];
@@ -30,3 +44,9 @@ GED_MUST_USE ged_status_t ged_options_parse(const Ged__V1__BuildOptions *message
 
 /* NULL if input_shape does not name that input. */
 const ged_input_shape_t *ged_options_input_shape(const ged_options_t *options, const char *name);
+
+/* The options for importing one gear: its values stand for each -1, and there are no gears. */
+ged_options_t ged_options_of_gear(const ged_options_t *options, size_t gear, ged_arena_t *arena);
+
+/* A gear as its option lists it: "1,128". */
+const char *ged_gear_text(const ged_gear_table_t *gears, size_t gear, ged_arena_t *arena);

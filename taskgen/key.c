@@ -13,6 +13,14 @@ static void add_text(EVP_MD_CTX *hash, const char *text) {
   EVP_DigestUpdate(hash, text, strlen(text) + 1);
 }
 
+static void add_gears(EVP_MD_CTX *hash, const ged_gear_table_t *gears) {
+  add_number(hash, gears->kind);
+  add_number(hash, gears->count);
+  add_number(hash, gears->width);
+  for (size_t i = 0; i < gears->count * gears->width; i++)
+    add_number(hash, (uint64_t)gears->values[i]);
+}
+
 ged_digest_t ged_compile_key(const ged_digest_t *graph, const ged_options_t *options) {
   EVP_MD_CTX *hash = EVP_MD_CTX_new();
   if (!hash || !EVP_DigestInit(hash, EVP_sha256())) abort(); /* A wrong key would be worse. */
@@ -23,8 +31,13 @@ ged_digest_t ged_compile_key(const ged_digest_t *graph, const ged_options_t *opt
     const ged_input_shape_t *shape = &options->input_shapes[i];
     add_text(hash, shape->name);
     add_number(hash, (uint64_t)shape->rank);
-    for (int axis = 0; axis < shape->rank; axis++) add_number(hash, (uint64_t)shape->dims[axis]);
+    for (int axis = 0; axis < shape->rank; axis++) {
+      add_number(hash, (uint64_t)shape->dims[axis]);
+      add_number(hash, shape->columns[axis]);
+    }
   }
+  add_gears(hash, &options->gears);
+  add_number(hash, options->on_host);
   add_number(hash, options->out_node_count);
   for (size_t i = 0; i < options->out_node_count; i++) add_text(hash, options->out_nodes[i]);
   add_text(hash, options->target->name);

@@ -27,16 +27,22 @@ void expect_pass(ged_pass_fn *pass, const char *before, const char *after) {
   ged_graph_destroy(graph);
 }
 
-ged_status_t try_compile(const char *text, const Ged__V1__BuildOptions *given, ged_plan_t **out) {
+ged_status_t parse_options(const Ged__V1__BuildOptions *given, ged_arena_t *arena,
+                           ged_options_t *out) {
   Ged__V1__BuildOptions message = given ? *given : (Ged__V1__BuildOptions){0};
-  char **texts[] = {&message.input_shape, &message.out_nodes,
-                    &message.soc_version, &message.stream_max_parallel_num,
-                    &message.fp_point,    &message.bp_point};
-  for (size_t i = 0; i < GED_COUNT(texts); i++)
-    if (!*texts[i]) *texts[i] = "";
+  const ProtobufCMessageDescriptor *descriptor = &ged__v1__build_options__descriptor;
+  for (unsigned i = 0; i < descriptor->n_fields; i++) {
+    if (descriptor->fields[i].type != PROTOBUF_C_TYPE_STRING) continue;
+    char **text = (char **)((char *)&message + descriptor->fields[i].offset);
+    if (!*text) *text = "";
+  }
+  return ged_options_parse(&message, arena, out);
+}
+
+ged_status_t try_compile(const char *text, const Ged__V1__BuildOptions *given, ged_plan_t **out) {
   ged_graph_t *graph = parse_graph(text);
   ged_options_t options;
-  ASSERT_OK(ged_options_parse(&message, &graph->arena, &options));
+  ASSERT_OK(parse_options(given, &graph->arena, &options));
   ged_digest_t digest = ged_digest(text, strlen(text));
   ged_status_t status = ged_compile_graph(graph, &digest, &options, &hooks, out);
   ged_graph_destroy(graph);

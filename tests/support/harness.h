@@ -8,6 +8,8 @@
 /* Build options from designated fields, such as OPTIONS(.max_streams = 2). */
 #define OPTIONS(...) (&(Ged__V1__BuildOptions){__VA_ARGS__})
 
+ged_status_t parse_options(const Ged__V1__BuildOptions *given, ged_arena_t *arena,
+                           ged_options_t *out);
 ged_graph_t *parse_graph(const char *text);
 
 /* Runs a pass and then removes dead code, checks the graph, and compares its text. */

@@ -133,33 +133,14 @@ Test(tasks, an_unknown_shape_is_refused) {
                "node \"x\": its shape, f32[n], is not known");
 }
 
-Test(key, each_option_changes_it_and_a_repeat_gives_the_same_bytes) {
-  const Ged__V1__BuildOptions *variants[] = {
-      NULL,
-      OPTIONS(.input_shape = "x:512,512"),
-      OPTIONS(.out_nodes = "y:0"),
-      OPTIONS(.soc_version = "Ascend910B1"),
-      OPTIONS(.memory_limit = 1 << 30),
-      OPTIONS(.max_streams = 1),
-      OPTIONS(.enable_single_stream = true),
-      OPTIONS(.stream_max_parallel_num = "DNN_VM_HOST_CPU:2"),
-      OPTIONS(.disable_reuse_memory = true),
-      OPTIONS(.profiling = true),
-      OPTIONS(.fp_point = "a"),
-      OPTIONS(.bp_point = "a")};
-  cr_assert_eq(GED_COUNT(variants), ged__v1__build_options__descriptor.n_fields + 1);
-  ged_plan_t *plans[GED_COUNT(variants)];
-  for (size_t i = 0; i < GED_COUNT(variants); i++) {
-    plans[i] = compile_text(diamond, variants[i]);
-    for (size_t j = 0; j < i; j++)
-      cr_expect_str_neq(ged_plan_message(plans[i])->key, ged_plan_message(plans[j])->key);
-  }
+Test(key, a_repeat_gives_the_same_bytes) {
+  ged_plan_t *plan = compile_text(diamond, OPTIONS(.input_shape = "x:512,512"));
   ged_plan_t *again = compile_text(diamond, OPTIONS(.input_shape = " x : 512, 512; "));
   size_t size, other_size;
-  const uint8_t *file = ged_plan_file(again, &size), *other = ged_plan_file(plans[1], &other_size);
+  const uint8_t *file = ged_plan_file(again, &size), *other = ged_plan_file(plan, &other_size);
   cr_expect(size == other_size && memcmp(file, other, size) == 0);
   ged_plan_release(again);
-  for (size_t i = 0; i < GED_COUNT(variants); i++) ged_plan_release(plans[i]);
+  ged_plan_release(plan);
 }
 
 Test(pack, blocks_alive_at_once_never_overlap) {

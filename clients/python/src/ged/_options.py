@@ -2,10 +2,13 @@
 
 import json
 import os
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ged._errors import InvalidArgumentError
 from ged.v1 import options_pb2
+
+_SEPARATORS = {"dynamic_batch_size": ",", "dynamic_image_size": ";,", "dynamic_dims": ";,"}
 
 
 def _from_environment() -> dict[str, Any]:
@@ -31,13 +34,28 @@ def _from_environment() -> dict[str, Any]:
     return {"profiling": True, "fp_point": given["fp_point"], "bp_point": given["bp_point"]}
 
 
+def _listed(value: Any, separators: str) -> str:
+    """Nested lists as text, with a separator for each level, the outermost first."""
+    if isinstance(value, str) or not isinstance(value, Iterable) or not separators:
+        return str(value)
+    return separators[0].join(_listed(item, separators[1:]) for item in value)
+
+
+def _as_text(name: str, value: Any) -> Any:
+    """The options that are lists may also be given as such."""
+    if name == "input_shape" and isinstance(value, Mapping):
+        return ";".join(f"{key}:{_listed(shape, ',')}" for key, shape in value.items())
+    return _listed(value, _SEPARATORS[name]) if name in _SEPARATORS else value
+
+
 def build_options(keywords: dict[str, Any]) -> options_pb2.BuildOptions:
     """A keyword that is not None or empty wins over the environment."""
     known = options_pb2.BuildOptions.DESCRIPTOR.fields_by_name
     for name in keywords:
         if name not in known:
             raise InvalidArgumentError(f"{name} is no build option; they are {', '.join(known)}")
-    given = {name: value for name, value in keywords.items() if value not in (None, "")}
+    texts = {name: _as_text(name, value) for name, value in keywords.items() if value is not None}
+    given = {name: value for name, value in texts.items() if value != ""}
     options = options_pb2.BuildOptions()
     defaults = _from_environment() if given.get("profiling", True) else {}
     for name, value in (defaults | given).items():

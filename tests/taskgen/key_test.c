@@ -1,0 +1,49 @@
+#include "tests/support/harness.h"
+
+static ged_digest_t key_of(const Ged__V1__BuildOptions *given) {
+  ged_arena_t arena = {0};
+  ged_options_t options;
+  ASSERT_OK(parse_options(given, &arena, &options));
+  ged_digest_t key = ged_compile_key(&(ged_digest_t){0}, &options);
+  ged_arena_clear(&arena);
+  return key;
+}
+
+static bool same_key(const Ged__V1__BuildOptions *a, const Ged__V1__BuildOptions *b) {
+  return memcmp(key_of(a).bytes, key_of(b).bytes, sizeof(ged_digest_t)) == 0;
+}
+
+Test(key, each_option_changes_it) {
+  const Ged__V1__BuildOptions *variants[] = {
+      NULL,
+      OPTIONS(.input_shape = "x:-1,512"),
+      OPTIONS(.out_nodes = "y:0"),
+      OPTIONS(.soc_version = "Ascend910B1"),
+      OPTIONS(.memory_limit = 1 << 30),
+      OPTIONS(.max_streams = 1),
+      OPTIONS(.enable_single_stream = true),
+      OPTIONS(.stream_max_parallel_num = "DNN_VM_HOST_CPU:2"),
+      OPTIONS(.disable_reuse_memory = true),
+      OPTIONS(.profiling = true),
+      OPTIONS(.fp_point = "a"),
+      OPTIONS(.bp_point = "a"),
+      OPTIONS(.input_shape = "x:-1,512", .dynamic_batch_size = "1,2"),
+      OPTIONS(.input_shape = "x:1,3,-1,-1", .dynamic_image_size = "1,2;3,4"),
+      OPTIONS(.input_shape = "x:-1,512", .dynamic_dims = "1;3"),
+      OPTIONS(.placement = "host"),
+  };
+  cr_assert_eq(GED_COUNT(variants), ged__v1__build_options__descriptor.n_fields + 1);
+  for (size_t i = 0; i < GED_COUNT(variants); i++)
+    for (size_t j = 0; j < i; j++) cr_expect_not(same_key(variants[i], variants[j]));
+}
+
+Test(key, gears_count_by_their_meaning) {
+  const Ged__V1__BuildOptions *dims =
+      OPTIONS(.input_shape = "a:-1;b:-1", .dynamic_dims = "1,2;3,4");
+  cr_expect(same_key(dims, OPTIONS(.input_shape = "a: -1; b:-1;", .dynamic_dims = " 1, 2 ;3,4,; ",
+                                   .dynamic_batch_size = " ", .placement = " Device")));
+  cr_expect_not(same_key(dims, OPTIONS(.input_shape = "b:-1;a:-1", .dynamic_dims = "1,2;3,4")));
+  cr_expect_not(same_key(dims, OPTIONS(.input_shape = "a:-1;b:-1", .dynamic_dims = "1,2;3,5")));
+  cr_expect(same_key(OPTIONS(.input_shape = "a:-1;b:-1", .dynamic_batch_size = "1,2"),
+                     OPTIONS(.input_shape = "b:-1;a:-1", .dynamic_batch_size = "1, 2,")));
+}
