@@ -64,8 +64,9 @@ struct ged_node {
   uint32_t input_count;
   uint32_t control_count; /* Edges after the inputs, which only order the node after a producer. */
   uint32_t output_count;
-  bool at_load;   /* It depends on no input, and runs in the load program. */
-  bool is_update; /* It is an assignment, or elementwise work that only leads to them. */
+  bool at_load;        /* It depends on no input, and runs in the load program. */
+  bool is_update;      /* It is an assignment, or elementwise work that only leads to them. */
+  uint8_t batch_label; /* 1 + i for "Batch_i": only gear i runs it. 0 if every gear does. */
   ged_branch_t branch;
   ged_use_t *inputs;
   ged_value_t *outputs;

@@ -7,6 +7,7 @@
 #define INTS(name) {name, GED_ATTR_INTS}
 #define LEADER (GED_ACCUMULATES | GED_TAKES_EPILOGUE)
 #define WINDOW INTS("strides"), INTS("dilations"), INTS("before"), INTS("after")
+#define GEARS INT("type"), INTS("order"), INTS("values"), INTS("combined")
 
 #define VIEW(name, rule, ...) \
   {name, 1, 1, 0, GED_ANY_TYPE, GED_LAYOUT_FOLLOW, {__VA_ARGS__}, ged_infer_##rule, ged_view_##rule}
@@ -35,6 +36,10 @@ const ged_op_t ged_ops[GED_OP_COUNT] = {
   [GED_OP_MODEL_EXIT] = {"ModelExit", 0, 0, GED_BOUNDARY | GED_CONTROL},
   [GED_OP_CASE] = {"Case", GED_VARIADIC, GED_VARIADIC, GED_BOUNDARY},
   [GED_OP_WHILE] = {"While", GED_VARIADIC, GED_VARIADIC, GED_BOUNDARY, .attrs = {INT("carried")}},
+  [GED_OP_GEAR_VALUES] = {"GearValues", 0, 1, GED_BOUNDARY},
+  [GED_OP_SWITCH_N] = {"SwitchN", GED_VARIADIC, GED_VARIADIC, GED_BOUNDARY, .attrs = {GEARS}},
+  [GED_OP_STREAM_SWITCH_N] = {"StreamSwitchN", 1, 1, GED_BOUNDARY, .attrs = {GEARS}},
+  [GED_OP_MERGE] = {"Merge", GED_VARIADIC, 1, GED_BOUNDARY},
   [GED_OP_MEASURE] = {"Measure", 1, 0, GED_BOUNDARY, .attrs = {INTS("symbols")}},
   [GED_OP_REQUIRE] = {"Require", 0, 0, GED_BOUNDARY, .attrs = {INT("relation"), INTS("sizes")}},
   [GED_OP_EXTENTS] = {"Extents", 0, 1, .attrs = {INTS("values")}, ged_infer_extents},

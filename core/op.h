@@ -26,6 +26,12 @@ typedef enum {
   GED_OP_CASE,  /* (index, arguments...). */
   GED_OP_WHILE, /* (condition, arguments...), carried. */
 
+  /* Gears; see gears.h. Attributes of both switches: GED_SWITCH_*. */
+  GED_OP_GEAR_VALUES,     /* The selector: the values of the run's gear, as an i64 vector. */
+  GED_OP_SWITCH_N,        /* (data, selector): result i is the data, in gear i alone. */
+  GED_OP_STREAM_SWITCH_N, /* (selector): the number of the run's gear, a scalar i32. */
+  GED_OP_MERGE,           /* Whichever of its inputs the run's gear computes. */
+
   /* Sizes that only a run knows; see sizes.h. */
   GED_OP_MEASURE, /* (x), symbols: gives each symbol the value of an element. */
   GED_OP_REQUIRE, /* relation: a ged_relation_t, sizes: two. */
