@@ -8,7 +8,7 @@
 /* Entries lie far apart, so that C's arithmetic on one by mistake gives no other. */
 enum { INDEX_SHIFT = 24, TAG = 0x5A5A5A };
 
-enum { GUESSED_EXTENT = 32, PRINTED_DEPTH = 12, MAX_BROADCAST_MEMBERS = 8 };
+enum { GUESSED_EXTENT = 256, PRINTED_DEPTH = 12, MAX_BROADCAST_MEMBERS = 8 };
 
 size_t ged_dim_index(ged_dim_t dim) { return ((uint64_t)dim - (uint64_t)INT64_MIN) >> INDEX_SHIFT; }
 

@@ -38,7 +38,7 @@ static ged_status_t evaluate(ged_graph_t *graph, ged_node_t *node, const ged_cal
   for (uint32_t i = 0; i < count; i++) {
     bool input = i < node->input_count;
     const ged_value_t *value = input ? ged_input(node, i) : &node->outputs[i - node->input_count];
-    ged_layout_t layout = ged_layout_row_major(&value->type);
+    ged_layout_t layout = ged_layout_row_major(NULL, &value->type);
     operands[i] = ged_tensor(&value->type, &layout);
     addresses[i] = (void *)value->data;
     numbers[i] = i;

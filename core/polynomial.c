@@ -135,6 +135,7 @@ static ged_dim_t multiply(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b) {
 }
 
 ged_dim_t ged_dim_mul(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b) {
+  if ((uint64_t)(a | b) <= INT32_MAX) return a * b; /* Most strides. */
   if (a == 0 || b == 0) return 0;
   if (ged_dim_known(a) && ged_dim_known(b)) return ged_dim_compute(GED_DIM_PRODUCT, a, b);
   return a == 1 ? b : b == 1 ? a : multiply(table, a, b);

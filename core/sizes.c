@@ -139,7 +139,7 @@ static ged_dim_t follow_elementwise(ged_graph_t *graph, const ged_node_t *node,
   ged_dim_t x[3] = {0};
   for (uint32_t i = 0; i < node->input_count; i++) {
     const ged_type_t *type = &ged_input(node, i)->type;
-    ged_layout_t layout = ged_layout_row_major(type);
+    ged_layout_t layout = ged_layout_row_major(NULL, type);
     layout = ged_layout_broadcast(type, &layout, result->rank);
     x[i] = inputs[i][locate(result, &layout, element)];
   }
@@ -148,7 +148,7 @@ static ged_dim_t follow_elementwise(ged_graph_t *graph, const ged_node_t *node,
 
 static ged_dim_t follow_view(const ged_node_t *node, const ged_dim_t *input, int64_t element) {
   const ged_type_t *type = &ged_input(node, 0)->type;
-  ged_layout_t dense = ged_layout_row_major(type), view;
+  ged_layout_t dense = ged_layout_row_major(NULL, type), view;
   ged_ops[node->op].view(&(ged_call_t){node->op, &type, 1, node->attrs}, &node->outputs->type,
                          &dense, &view);
   return input[locate(&node->outputs->type, &view, element)];

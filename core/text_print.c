@@ -92,7 +92,8 @@ static void print_details(printer_t *p, const ged_node_t *node) {
   for (uint32_t i = 0; i < node->output_count; i++) {
     const ged_value_t *value = &node->outputs[i];
     print_type(p, &value->type);
-    if (!value->place || ged_is_row_major(&value->type, &value->place->layout)) continue;
+    if (!value->place || ged_is_row_major(p->graph->dims, &value->type, &value->place->layout))
+      continue;
     fputs(" strides", p->out);
     print_dims(p, value->place->layout.strides, value->type.rank);
   }

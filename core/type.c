@@ -62,6 +62,15 @@ int64_t ged_type_bytes(const ged_type_t *type) {
   return ged_type_elements(type) * (int64_t)ged_dtype_size(type->dtype);
 }
 
+ged_dim_t ged_type_count(ged_dim_table_t *dims, const ged_type_t *type) {
+  return ged_dim_product(dims, type->dims, type->rank);
+}
+
+int64_t ged_type_guess(ged_dim_table_t *dims, const ged_type_t *type) {
+  int64_t guess = llabs(ged_dim_guess(dims, ged_type_count(dims, type)));
+  return guess < GED_MAX_TENSOR_BYTES ? guess : GED_MAX_TENSOR_BYTES;
+}
+
 ged_type_text_t ged_type_text(const ged_dim_table_t *table, const ged_type_t *type) {
   ged_type_text_t result = {{0}};
   FILE *out = fmemopen(result.text, sizeof result.text - 1, "w");
@@ -85,52 +94,55 @@ ged_type_text_t ged_dim_text(const ged_dim_table_t *table, ged_dim_t dim) {
   return result;
 }
 
-ged_layout_t ged_layout_ordered(const ged_type_t *type, const int *order) {
+ged_layout_t ged_layout_ordered(ged_dim_table_t *dims, const ged_type_t *type, const int *order) {
   ged_layout_t layout = {0};
-  int64_t stride = 1;
+  ged_dim_t stride = 1;
   for (int i = type->rank - 1; i >= 0; i--) {
     layout.strides[order[i]] = stride;
-    if (type->dims[order[i]] > 1) stride *= type->dims[order[i]];
+    if (i > 0 && ged_may_exceed_one(type->dims[order[i]]))
+      stride = ged_dim_mul(dims, stride, type->dims[order[i]]);
   }
   return layout;
 }
 
-ged_layout_t ged_layout_row_major(const ged_type_t *type) {
+ged_layout_t ged_layout_row_major(ged_dim_table_t *dims, const ged_type_t *type) {
   int order[GED_MAX_RANK];
   for (int i = 0; i < GED_MAX_RANK; i++) order[i] = i;
-  return ged_layout_ordered(type, order);
+  return ged_layout_ordered(dims, type, order);
 }
 
-ged_layout_t ged_layout_channels_last(const ged_type_t *type) {
+ged_layout_t ged_layout_channels_last(ged_dim_table_t *dims, const ged_type_t *type) {
   int order[GED_MAX_RANK] = {0};
   for (int i = 1; i < type->rank; i++) order[i] = i + 1 < type->rank ? i + 1 : 1;
-  return ged_layout_ordered(type, order);
+  return ged_layout_ordered(dims, type, order);
 }
 
-void ged_layout_order(const ged_type_t *type, const ged_layout_t *layout, int *order) {
+void ged_layout_order(ged_dim_table_t *dims, const ged_type_t *type, const ged_layout_t *layout,
+                      int *order) {
+  int64_t steps[GED_MAX_RANK];
   for (int axis = 0; axis < type->rank; axis++) {
+    steps[axis] = llabs(ged_dim_guess(dims, layout->strides[axis]));
     int at = axis;
-    for (; at > 0 && llabs(layout->strides[order[at - 1]]) < llabs(layout->strides[axis]); at--)
-      order[at] = order[at - 1];
+    for (; at > 0 && steps[order[at - 1]] < steps[axis]; at--) order[at] = order[at - 1];
     order[at] = axis;
   }
 }
 
 bool ged_same_strides(const ged_type_t *type, const ged_layout_t *a, const ged_layout_t *b) {
   for (int axis = 0; axis < type->rank; axis++)
-    if (type->dims[axis] > 1 && a->strides[axis] != b->strides[axis]) return false;
+    if (ged_may_exceed_one(type->dims[axis]) && a->strides[axis] != b->strides[axis]) return false;
   return true;
 }
 
-bool ged_is_row_major(const ged_type_t *type, const ged_layout_t *layout) {
-  ged_layout_t row_major = ged_layout_row_major(type);
+bool ged_is_row_major(ged_dim_table_t *dims, const ged_type_t *type, const ged_layout_t *layout) {
+  ged_layout_t row_major = ged_layout_row_major(dims, type);
   return ged_same_strides(type, layout, &row_major);
 }
 
-bool ged_is_dense(const ged_type_t *type, const ged_layout_t *layout) {
+bool ged_is_dense(ged_dim_table_t *dims, const ged_type_t *type, const ged_layout_t *layout) {
   int order[GED_MAX_RANK];
-  ged_layout_order(type, layout, order);
-  ged_layout_t dense = ged_layout_ordered(type, order);
+  ged_layout_order(dims, type, layout, order);
+  ged_layout_t dense = ged_layout_ordered(dims, type, order);
   return ged_same_strides(type, layout, &dense);
 }
 

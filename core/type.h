@@ -13,8 +13,8 @@ typedef struct {
 
 /* Element (i, j, ...) lies at offset + i * strides[0] + j * strides[1] + ..., in elements. */
 typedef struct {
-  int64_t offset;
-  int64_t strides[GED_MAX_RANK];
+  ged_dim_t offset;
+  ged_dim_t strides[GED_MAX_RANK];
 } ged_layout_t;
 
 /* A type from outside data. Refuses an unknown dtype, a rank or size past the limits, and a
@@ -30,10 +30,16 @@ bool ged_same_shape(const ged_type_t *a, const ged_type_t *b);
 bool ged_same_type(const ged_type_t *a, const ged_type_t *b);
 
 /* Of a checked type. An extent that is not known makes the count GED_MAX_TENSOR_BYTES, unless
- * another is 0; ged_dim_product gives the expression. */
+ * another is 0; ged_type_count gives the expression. */
 int64_t ged_type_elements(const ged_type_t *type);
 int64_t ged_type_bytes(const ged_type_t *type);
 int64_t ged_type_span(const ged_type_t *type, int from_axis, int to_axis); /* Product of extents. */
+
+/* The number of elements as an expression, and a likely value of it. */
+ged_dim_t ged_type_count(ged_dim_table_t *dims, const ged_type_t *type);
+int64_t ged_type_guess(ged_dim_table_t *dims, const ged_type_t *type);
+
+static inline bool ged_may_exceed_one(ged_dim_t extent) { return extent != 0 && extent != 1; }
 
 /* "f32[2,3]", by value, for use within one expression. The table may be NULL. */
 typedef struct {
@@ -43,20 +49,23 @@ ged_type_text_t ged_type_text(const ged_dim_table_t *table, const ged_type_t *ty
 ged_type_text_t ged_dim_text(const ged_dim_table_t *table, ged_dim_t dim);
 #define GED_TYPE_TEXT(type) (ged_type_text(NULL, type).text)
 
-/* Dense layouts. `order` lists the axes from outermost to innermost. */
-ged_layout_t ged_layout_row_major(const ged_type_t *type);
-ged_layout_t ged_layout_channels_last(const ged_type_t *type);
-ged_layout_t ged_layout_ordered(const ged_type_t *type, const int *order);
+/* Below, the table may be NULL if all is known, and a test is true only if it holds in every run.
+ *
+ * Dense layouts. `order` lists the axes from outermost to innermost. */
+ged_layout_t ged_layout_row_major(ged_dim_table_t *dims, const ged_type_t *type);
+ged_layout_t ged_layout_channels_last(ged_dim_table_t *dims, const ged_type_t *type);
+ged_layout_t ged_layout_ordered(ged_dim_table_t *dims, const ged_type_t *type, const int *order);
 
-/* The axes by falling stride. */
-void ged_layout_order(const ged_type_t *type, const ged_layout_t *layout, int *order);
+/* The axes by falling stride, as far as that can be guessed. */
+void ged_layout_order(ged_dim_table_t *dims, const ged_type_t *type, const ged_layout_t *layout,
+                      int *order);
 
-/* Whether the strides agree on every axis longer than 1. Offsets are not compared. */
+/* Whether the strides agree on every axis that may be longer than 1. Offsets are not compared. */
 bool ged_same_strides(const ged_type_t *type, const ged_layout_t *a, const ged_layout_t *b);
-bool ged_is_row_major(const ged_type_t *type, const ged_layout_t *layout);
+bool ged_is_row_major(ged_dim_table_t *dims, const ged_type_t *type, const ged_layout_t *layout);
 
 /* Whether the elements fill a range of memory exactly once, in some order of the axes. */
-bool ged_is_dense(const ged_type_t *type, const ged_layout_t *layout);
+bool ged_is_dense(ged_dim_table_t *dims, const ged_type_t *type, const ged_layout_t *layout);
 
 /* The layout of a tensor when it is broadcast to `rank` axes. */
 ged_layout_t ged_layout_broadcast(const ged_type_t *type, const ged_layout_t *layout, int rank);

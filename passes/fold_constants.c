@@ -8,13 +8,13 @@ static bool worth_folding(const ged_node_t *node) {
   if (ged_op_is(node->op, GED_BOUNDARY | GED_RANDOM | GED_COLLECTIVE) || ged_node_pinned(node) ||
       node->body)
     return false;
-  int64_t read = 0;
+  int64_t read = 0, written = ged_type_bytes(&node->outputs->type);
+  if (node->outputs->data && written <= SMALL_BYTES) return true; /* Perhaps from a shape. */
   for (uint32_t i = 0; i < node->input_count; i++) {
     if (ged_input(node, i)->producer->op != GED_OP_CONST) return false;
     read += ged_type_bytes(&ged_input(node, i)->type);
   }
-  int64_t written = ged_type_bytes(&node->outputs->type);
-  return written <= SMALL_BYTES || written <= read;
+  return (written <= SMALL_BYTES || written <= read) && !ged_node_open(node);
 }
 
 static void replace_by_constants(ged_graph_t *graph, ged_node_t *node) {

@@ -49,7 +49,7 @@ ged_pass_fn ged_pass_fuse;
 ged_pass_fn ged_pass_flow_control;
 
 /* Gives every value a place. Views share their input's storage; a copy is added where a view, a
- * kernel or an output needs another layout. Shapes must be known. */
+ * kernel or an output needs another layout. */
 ged_pass_fn ged_pass_layout;
 
 /* An assigned value is computed straight into its variable. Where that would spoil a read of the

@@ -6,6 +6,7 @@ void ged_mark_at_load(ged_node_t *node) {
       !(ged_op_is(node->op, GED_BOUNDARY | GED_RANDOM | GED_COLLECTIVE) || ged_node_pinned(node));
   for (uint32_t i = 0; i < node->input_count; i++)
     node->at_load &= ged_input(node, i)->producer->at_load;
+  if (node->at_load && ged_node_open(node)) node->at_load = false;
 }
 
 /* Erases a node, and those of its producers that only it kept alive, so that use counts stay true
@@ -32,7 +33,9 @@ ged_status_t ged_rewrite(ged_graph_t *graph, ged_rule_fn *rule) {
     ged_builder_t b = ged_builder_before(graph, node);
     ged_value_t *replacement = rule(&b, node);
     GED_TRY(ged_status_wrap(ged_builder_finish(&b), "node \"%s\"", node->origin.name));
-    for (ged_node_t *made = before->next; made != node; made = made->next) ged_mark_at_load(made);
+    for (ged_node_t *made = before ? before->next : graph->root.first; made != node;
+         made = made->next)
+      ged_mark_at_load(made);
     if (!replacement) continue;
     ged_replace_uses(node->outputs, replacement);
     erase_with_producers(node);

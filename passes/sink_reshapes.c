@@ -3,9 +3,9 @@
 
 /* The type that `operand` needs in order to broadcast to `to` as it now does to `from`. That is
  * possible if it is whole, or if it only spans last axes which the two shapes share. */
-static bool retarget(const ged_type_t *operand, const ged_type_t *from, const ged_type_t *to,
-                     ged_type_t *out) {
-  if (ged_type_elements(operand) == ged_type_elements(from)) {
+static bool retarget(ged_dim_table_t *dims, const ged_type_t *operand, const ged_type_t *from,
+                     const ged_type_t *to, ged_type_t *out) {
+  if (ged_type_count(dims, operand) == ged_type_count(dims, from)) {
     *out = *to;
     return true;
   }
@@ -41,13 +41,12 @@ static const ged_type_t *fusable_shape(const ged_node_t *node) {
 
 static ged_value_t *sink(ged_builder_t *b, ged_node_t *node) {
   const ged_type_t *from = &node->outputs->type;
-  if (!ged_op_is(node->op, GED_ELEMENTWISE) || !ged_type_known(from)) return NULL;
+  if (!ged_op_is(node->op, GED_ELEMENTWISE)) return NULL;
   const ged_type_t *to = fusable_shape(node);
-  if (!to || ged_same_shape(to, from) || !ged_type_known(to) || ged_type_elements(to) <= 1)
-    return NULL;
+  if (!to || ged_same_shape(to, from) || ged_type_elements(to) <= 1) return NULL;
   ged_type_t types[3];
   for (uint32_t i = 0; i < node->input_count; i++)
-    if (!retarget(&ged_input(node, i)->type, from, to, &types[i]) ||
+    if (!retarget(b->graph->dims, &ged_input(node, i)->type, from, to, &types[i]) ||
         !reshapes_freely(ged_input(node, i)))
       return NULL;
   ged_value_t *inputs[3];

@@ -21,18 +21,21 @@ static bool has_one_use(const ged_value_t *value) {
 }
 
 /* Whether a value's kernel could write it at `offset` in `whole`, and takes the strides if so. */
-static bool fit_part(const ged_target_t *target, ged_value_t *part, const ged_value_t *whole,
-                     int64_t offset) {
+static bool fit_part(const ged_build_t *build, ged_value_t *part, const ged_value_t *whole,
+                     ged_dim_t offset) {
+  const ged_target_t *target = build->options->target;
+  ged_dim_table_t *dims = build->graph->dims;
   const ged_value_t *storage = part->place->storage;
   const ged_node_t *writer = storage->producer;
-  int64_t start = offset * (int64_t)ged_dtype_size(part->type.dtype);
+  ged_dim_t count = ged_type_count(dims, &part->type), granules;
+  int64_t granule = target->granule / (int64_t)ged_dtype_size(part->type.dtype);
   if (writer->output_count != 1 || writer->op == GED_OP_CONCAT || !has_one_use(part) ||
-      ged_type_elements(&part->type) == 0 ||
-      ged_type_elements(&part->type) != ged_type_elements(&storage->type))
+      count == 0 || count != ged_type_count(dims, &storage->type))
     return false;
-  if (ged_is_dense(&part->type, &part->place->layout) &&
+  if (ged_is_dense(dims, &part->type, &part->place->layout) &&
       ged_same_strides(&part->type, &part->place->layout, &whole->place->layout))
-    return !target->guard || (start | ged_type_bytes(&part->type)) % target->granule == 0;
+    return !target->guard || (ged_dim_divides(dims, offset, granule, &granules) &&
+                              ged_dim_divides(dims, count, granule, &granules));
   if (target->guard || part != storage || !ged_op_is(ged_node_leader(writer)->op, GED_ELEMENTWISE))
     return false;
   part->place->layout = whole->place->layout;
@@ -52,19 +55,21 @@ static void write_parts_directly(ged_build_t *build, const ged_schedule_t *progr
   ged_buffer_t *whole = ged_buffer_of(program, node->outputs);
   if (whole->reused || whole->space == GED__V1__SPACE__SPACE_WEIGHT) return;
   bool patient = !ged_in_arena(whole) || feeds_collective(whole);
-  int64_t axis = ged_attr_int(node, 0), offset = 0;
+  ged_dim_table_t *dims = build->graph->dims;
+  int64_t axis = ged_attr_int(node, 0);
+  ged_dim_t offset = 0, stride = node->outputs->place->layout.strides[axis];
   GED_VEC(ged_job_t *) writers = {0};
   for (uint32_t i = 0; i < node->input_count; i++) {
     ged_value_t *part = ged_input(node, i);
     ged_buffer_t *buffer = ged_buffer_of(program, part);
     if (ged_in_arena(buffer) &&
         (patient || job->position - buffer->writer->position <= HEAD_START * node->input_count) &&
-        fit_part(build->options->target, part, node->outputs, offset)) {
+        fit_part(build, part, node->outputs, offset)) {
       buffer->reused = whole;
       buffer->shift = offset;
       GED_PUSH(scratch, &writers, buffer->writer);
     }
-    offset += part->type.dims[axis] * node->outputs->place->layout.strides[axis];
+    offset = ged_dim_add(dims, offset, ged_dim_mul(dims, part->type.dims[axis], stride));
   }
   if (writers.size > 1) qsort(writers.data, writers.size, sizeof *writers.data, by_position);
   for (size_t i = 1; i < writers.size; i++)

@@ -113,7 +113,7 @@ ged_status_t ged_build_events(ged_build_t *build, ged_schedule_t *program, ged_a
   for (size_t i = 0; i < count; i++) add_waits(&t, program->jobs.data[i], &build->graph->arena);
   find_settled(&t);
   const ged_target_t *target = build->options->target;
-  if (!build->options->single_stream)
+  if (!build->options->single_stream && !program->pooled)
     split_streams(&t, target->max_stream_tasks, &build->graph->arena, scratch);
   if (program->stream_count > target->max_streams)
     return ged_error(

@@ -16,6 +16,10 @@ static void list_programs(ged_build_t *build) {
   build->program_count = 1;
   GED_EACH_NODE (&build->graph->root, node) {
     if (node->branch >= build->program_count) build->program_count = node->branch + 1;
+    if (build->graph->dims->symbol_count && ged_node_open(node))
+      build->programs[node->branch].pooled = true;
+    if (node->op == GED_OP_REQUIRE)
+      GED_PUSH(&build->graph->arena, &build->programs[node->branch].requirements, node);
     if (ged_op_is(node->op, GED_CONTROL)) build->programs[node->branch].control = node;
   }
   for (ged_branch_t branch = 0; branch < build->program_count; branch++) {
@@ -56,11 +60,13 @@ typedef struct {
 } collector_t;
 
 static ged_buffer_t *add_buffer(collector_t *c, const char *name, Ged__V1__Space space,
-                                int64_t bytes) {
+                                ged_dim_t size) {
+  int64_t bytes = ged_type_guess(c->build->graph->dims, &(ged_type_t){GED_U8, 1, {size}});
   bool padded = space == GED__V1__SPACE__SPACE_ARENA || space == GED__V1__SPACE__SPACE_WEIGHT;
   ged_buffer_t *buffer = GED_NEW(c->arena, ged_buffer_t, 1);
   buffer->name = name;
   buffer->space = space;
+  buffer->size = size;
   buffer->bytes = padded ? ged_target_padded(c->build->options->target, bytes) : bytes;
   GED_PUSH(c->arena, &c->program->buffers, buffer);
   return buffer;
@@ -68,7 +74,10 @@ static ged_buffer_t *add_buffer(collector_t *c, const char *name, Ged__V1__Space
 
 static ged_buffer_t *add_storage(collector_t *c, const ged_value_t *storage, Ged__V1__Space space) {
   const char *name = storage->name ? storage->name : storage->producer->origin.name;
-  ged_buffer_t *buffer = add_buffer(c, name, space, ged_type_bytes(&storage->type));
+  ged_dim_table_t *dims = c->build->graph->dims;
+  ged_buffer_t *buffer = add_buffer(c, name, space,
+                                    ged_dim_mul(dims, ged_type_count(dims, &storage->type),
+                                                (ged_dim_t)ged_dtype_size(storage->type.dtype)));
   buffer->storage = storage;
   return c->program->buffer_of[storage->id] = buffer;
 }
@@ -104,14 +113,19 @@ static void add_boundary(collector_t *c, const ged_node_t *node) {
       [GED_OP_VARIABLE] = GED__V1__SPACE__SPACE_VARIABLE,
       [GED_OP_GET_NEXT] = GED__V1__SPACE__SPACE_QUEUE,
       [GED_OP_COUNTER] = GED__V1__SPACE__SPACE_COUNTER};
-  for (uint32_t i = 0; i < node->output_count && spaces[node->op]; i++)
-    add_storage(c, &node->outputs[i], spaces[node->op])->index =
+  for (uint32_t i = 0; i < node->output_count && spaces[node->op]; i++) {
+    ged_buffer_t *buffer = add_storage(c, &node->outputs[i], spaces[node->op]);
+    buffer->index =
         node->op == GED_OP_COUNTER ? (uint32_t)ged_attr_int(node, 0) : c->counts[node->op]++;
+    if (node->op == GED_OP_INPUT || node->op == GED_OP_GET_NEXT)
+      buffer->port = &node->outputs[i].type;
+  }
   if (node->op == GED_OP_OUTPUT) {
     ged_buffer_t *buffer =
         add_storage(c, ged_input(node, 0)->place->storage, GED__V1__SPACE__SPACE_OUTPUT);
     buffer->index = c->counts[node->op]++;
     buffer->name = node->origin.name;
+    buffer->port = &ged_input(node, 0)->type;
   }
   if (node->op == GED_OP_ASSIGN) {
     ged_buffer_t *variable = ged_buffer_of(c->program, ged_input(node, 0));

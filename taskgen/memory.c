@@ -74,7 +74,7 @@ static ged_status_t check_limit(const ged_build_t *build, const ged_schedule_t *
   for (size_t i = 0; i < program->buffers.size && program->role == GED__V1__ROLE__ROLE_STEP; i++) {
     const ged_buffer_t *buffer = program->buffers.data[i];
     if (!ged_in_arena(buffer) && !buffer->reused && buffer->space != GED__V1__SPACE__SPACE_WEIGHT &&
-        callers < INT64_MAX / 4)
+        ged_dim_known(buffer->size) && callers < INT64_MAX / 4)
       callers += (uint64_t)buffer->bytes;
   }
   uint64_t total = (uint64_t)build->weight_bytes + (uint64_t)program->arena_bytes + callers;
@@ -92,7 +92,8 @@ static ged_status_t check_limit(const ged_build_t *build, const ged_schedule_t *
 }
 
 ged_status_t ged_build_memory(ged_build_t *build, ged_schedule_t *program, ged_arena_t *scratch) {
-  tenants_t tenants;
+  tenants_t tenants = {0};
+  if (program->pooled) return check_limit(build, program, &tenants, scratch);
   GED_TRY(find_tenants(build, program, scratch, &tenants));
   /* The load program's arena is soon freed, so only the step's is worth a search. */
   int64_t budget = program->role == GED__V1__ROLE__ROLE_STEP

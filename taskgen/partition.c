@@ -54,7 +54,7 @@ ged_status_t ged_build_partition(ged_build_t *build, ged_schedule_t *program,
   for (size_t i = 0; i < program->jobs.size; i++) {
     ged_job_t *job = program->jobs.data[i], *before = only_predecessor(job);
     job->engine = choose_engine(build->options->target, job->node);
-    job->seconds = model_seconds(build, job, scratch);
+    job->seconds = ged_node_open(job->node) ? 0 : model_seconds(build, job, scratch);
     bool continues = before && successors[before->position] == job->after.size &&
                      before->engine == job->engine &&
                      before->node->stream_label == job->node->stream_label;

@@ -1,4 +1,4 @@
-/* The GraphBuilder for known shapes: the steps from a laid-out graph to a plan, and what they
+/* The GraphBuilder: the steps from a laid-out graph to a plan, and what they
  * hand each other. All of it lies in the graph's arena. */
 #pragma once
 #include "core/graph.h"
@@ -10,11 +10,13 @@ typedef struct ged_job ged_job_t;
 typedef struct ged_buffer {
   const char *name;
   Ged__V1__Space space;
-  uint32_t index; /* Of the input, output, variable, queue tensor or counter. */
-  int64_t bytes, offset;
+  uint32_t index;             /* Of the input, output, variable, queue tensor or counter. */
+  ged_dim_t size;             /* Of its elements, in bytes. */
+  int64_t bytes, offset;      /* With padding. A guess if the size is open. */
   const ged_value_t *storage; /* NULL for a workspace. */
+  const ged_type_t *port;     /* For an input, output or queue tensor: what the caller sees. */
   struct ged_buffer *reused;  /* The buffer that it lies in, if it has no memory of its own... */
-  int64_t shift;              /* ...and from which element on. */
+  ged_dim_t shift;            /* ...and from which element on. */
   ged_job_t *writer;
   GED_VEC(ged_job_t *) readers; /* Each once. */
   uint32_t number;              /* In its program's list. */
@@ -44,6 +46,8 @@ struct ged_job {
 typedef struct {
   Ged__V1__Role role;
   ged_branch_t branch;
+  bool pooled; /* It gets the unknown-shape build: one stream, and offsets only at run time. */
+  GED_VEC(const ged_node_t *) requirements;
   const ged_node_t *control; /* What ends it, or NULL. */
   GED_VEC(ged_job_t *) jobs;
   GED_VEC(ged_buffer_t *) buffers; /* Those in the weight region first, by offset. */

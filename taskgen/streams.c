@@ -174,6 +174,8 @@ static void release_memory(const scheduler_t *s, ged_schedule_t *program, ged_ar
 }
 
 ged_status_t ged_build_streams(ged_build_t *build, ged_schedule_t *program, ged_arena_t *scratch) {
+  program->stream_count = 1;
+  if (program->pooled) return GED_OK;
   scheduler_t s = {build->options, GED_NEW(scratch, stream_t, build->options->max_streams + 1),
                    .ends = GED_NEW(scratch, double, program->jobs.size)};
   s.urgencies = GED_NEW(scratch, double, program->jobs.size);
@@ -186,7 +188,7 @@ ged_status_t ged_build_streams(ged_build_t *build, ged_schedule_t *program, ged_
     s.ends[i] = s.streams[job->stream].free_at = start_time(&s, job, job->stream) + job->seconds;
     s.streams[job->stream].heir = s.heirs[i];
   }
-  program->stream_count = s.count ? s.count : 1;
+  if (s.count) program->stream_count = s.count;
   if (s.count > 1 && build->options->reuse_memory)
     release_memory(&s, program, &build->graph->arena, scratch);
   return GED_OK;

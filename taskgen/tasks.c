@@ -1,5 +1,6 @@
 /* The TaskGenerator: from jobs to the plan's message. */
 #include "taskgen/schedule.h"
+#include "taskgen/sizes.h"
 
 typedef struct {
   const ged_build_t *build;
@@ -9,6 +10,7 @@ typedef struct {
   ged_map_t named;   /* A user's node to the last task that named it. */
 
   const ged_schedule_t *program;
+  ged_size_writer_t sizes;
   uint32_t *listed; /* By buffer: the id + 1 of the last node that listed it. */
 } generator_t;
 
@@ -21,19 +23,24 @@ static void *new_message(generator_t *g, const ProtobufCMessageDescriptor *descr
   return message;
 }
 
-static int64_t *copy_ints(generator_t *g, const int64_t *ints, size_t count) {
-  return ged_arena_copy(g->arena, ints, count * sizeof *ints);
-}
+/* Sets a message's list of dimensions, and its open_* field with it. */
+#define SET_DIMS(g, message, field, dims, count)                                                   \
+  ((message)->n_##field = (size_t)(count),                                                         \
+   (message)->field = ged_write_dims(&(g)->sizes, dims, (size_t)(count), &(message)->open_##field, \
+                                     &(message)->n_open_##field))
 
 static Ged__V1__Operand *make_operand(generator_t *g, ged_buffer_t *buffer, const ged_type_t *type,
                                       const ged_layout_t *layout) {
   Ged__V1__Operand *operand = MESSAGE(g, Operand, operand);
   operand->buffer = ged_real_buffer(buffer)->number;
-  operand->offset = ged_type_elements(type) ? buffer->shift + layout->offset : 0;
+  ged_dim_t offset = ged_dim_add(g->build->graph->dims, buffer->shift, layout->offset);
+  if (!ged_dim_known(offset))
+    operand->open_offset = ged_write_size(&g->sizes, offset);
+  else if (ged_type_elements(type))
+    operand->offset = offset;
   operand->dtype = (Ged__V1__DataType)type->dtype;
-  operand->n_dims = operand->n_strides = (size_t)type->rank;
-  operand->dims = copy_ints(g, type->dims, operand->n_dims);
-  operand->strides = copy_ints(g, layout->strides, operand->n_strides);
+  SET_DIMS(g, operand, dims, type->dims, type->rank);
+  SET_DIMS(g, operand, strides, layout->strides, type->rank);
   return operand;
 }
 
@@ -73,8 +80,7 @@ static void add_outputs(generator_t *g, const ged_job_t *job, Ged__V1__Task *tas
     task->writes[task->n_writes++] = task->outputs[i]->buffer;
   }
   if (!job->workspace) return;
-  ged_call_t call = ged_node_call(g->build->graph, node, &g->scratch);
-  ged_type_t bytes = {GED_U8, 1, {ged_ops[node->op].workspace(&call)}};
+  ged_type_t bytes = {GED_U8, 1, {job->workspace->size}};
   task->workspace = make_operand(g, job->workspace, &bytes, &(ged_layout_t){.strides = {1}});
   task->writes[task->n_writes++] = task->workspace->buffer;
 }
@@ -91,8 +97,7 @@ static Ged__V1__Step *make_step(generator_t *g, const ged_node_t *node) {
   for (size_t i = 0; i < step->n_attributes; i++) {
     Ged__V1__StepAttribute *attr = step->attributes[i] = MESSAGE(g, StepAttribute, step_attribute);
     attr->name = (char *)op->attrs[i].name;
-    attr->n_ints = (size_t)node->attrs[i].count;
-    attr->ints = copy_ints(g, node->attrs[i].ints, attr->n_ints);
+    SET_DIMS(g, attr, ints, node->attrs[i].ints, node->attrs[i].count);
     attr->real = node->attrs[i].real;
   }
   return step;
@@ -211,9 +216,14 @@ static void add_buffers(generator_t *g, Ged__V1__Program *program) {
     buffer->number = (uint32_t)program->n_buffers;
     Ged__V1__Buffer *message = program->buffers[program->n_buffers++] = MESSAGE(g, Buffer, buffer);
     message->name = ged_arena_strdup(g->arena, buffer->name);
-    message->space = buffer->space;
+    message->space =
+        g->program->pooled && ged_in_arena(buffer) ? GED__V1__SPACE__SPACE_POOL : buffer->space;
     message->offset = (uint64_t)buffer->offset;
-    message->bytes = (uint64_t)buffer->bytes;
+    if (ged_dim_known(buffer->size))
+      message->bytes = (uint64_t)buffer->bytes;
+    else
+      message->open_bytes = ged_write_size(&g->sizes, buffer->size);
+    if (buffer->port) SET_DIMS(g, message, dims, buffer->port->dims, buffer->port->rank);
     message->index = buffer->index;
     bool clients =
         buffer->space == GED__V1__SPACE__SPACE_INPUT && program->role == GED__V1__ROLE__ROLE_LOAD;
@@ -222,9 +232,30 @@ static void add_buffers(generator_t *g, Ged__V1__Program *program) {
   }
 }
 
+/* What a run needs in order to resolve an unknown-shape program. */
+static void add_sizes(generator_t *g, Ged__V1__Program *program) {
+  const ged_options_t *options = g->build->options;
+  program->n_requirements = g->program->requirements.size;
+  program->requirements = GED_NEW(g->arena, Ged__V1__Requirement *, program->n_requirements);
+  for (size_t i = 0; i < program->n_requirements; i++) {
+    const ged_node_t *node = g->program->requirements.data[i];
+    Ged__V1__Requirement *needed = program->requirements[i] = MESSAGE(g, Requirement, requirement);
+    needed->relation = (Ged__V1__Relation)ged_attr_int(node, 0);
+    needed->left = ged_write_size(&g->sizes, node->attrs[1].ints[0]);
+    needed->right = ged_write_size(&g->sizes, node->attrs[1].ints[1]);
+    needed->node = ged_arena_strdup(g->arena, node->origin.name);
+  }
+  program->sizes = g->sizes.sizes.data;
+  program->n_sizes = g->sizes.sizes.size;
+  if (options->memory_limit < options->target->memory_bytes)
+    program->memory_limit = options->memory_limit;
+  program->disable_reuse_memory = !options->reuse_memory;
+}
+
 static Ged__V1__Program *make_program(generator_t *g, const ged_schedule_t *schedule) {
   static char *const names[GED_BRANCH_COUNT] = {"step", "repeat", "finish", "exit"};
   g->program = schedule;
+  g->sizes = (ged_size_writer_t){g->build->graph->dims, g->arena, &g->scratch};
   g->listed = GED_NEW(&g->scratch, uint32_t, schedule->buffers.size);
   Ged__V1__Program *program = MESSAGE(g, Program, program);
   program->name = schedule->role == GED__V1__ROLE__ROLE_LOAD ? "load" : names[schedule->branch];
@@ -248,6 +279,7 @@ static Ged__V1__Program *make_program(generator_t *g, const ged_schedule_t *sche
     *before = task;
   }
   if (schedule->control) add_control(g, program, schedule->control);
+  if (schedule->pooled) add_sizes(g, program);
   return program;
 }
 
@@ -256,7 +288,9 @@ static Ged__V1__TensorInfo *make_info(generator_t *g, const char *name, const ge
   info->name = ged_arena_strdup(g->arena, name ? name : "");
   info->dtype = (Ged__V1__DataType)type->dtype;
   info->n_dims = (size_t)type->rank;
-  info->dims = copy_ints(g, type->dims, info->n_dims);
+  info->dims = GED_NEW(g->arena, int64_t, info->n_dims);
+  for (int axis = 0; axis < type->rank; axis++)
+    info->dims[axis] = ged_dim_known(type->dims[axis]) ? type->dims[axis] : -1;
   return info;
 }
 

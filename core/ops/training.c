@@ -21,8 +21,8 @@ ged_dim_t ged_workspace_covariance(const ged_call_t *call) {
     count = ged_dim_mul(call->dims, count, kept.dims[call->attrs[0].ints[i]]);
     kept.dims[call->attrs[0].ints[i]] = 1;
   }
-  ged_dim_t factors[] = {ged_dim_product(call->dims, kept.dims, kept.rank),
-                         ged_covariance_runs(call->dims, count), 3 * sizeof(double)};
+  ged_dim_t factors[] = {ged_type_count(call->dims, &kept), ged_covariance_runs(call->dims, count),
+                         3 * sizeof(double)};
   return ged_dim_product(call->dims, factors, GED_COUNT(factors));
 }
 

@@ -11,33 +11,39 @@ static ged_status_t refuse_shape(const ged_call_t *call, const char *verb, const
 ged_status_t ged_infer_reshape(const ged_call_t *call, ged_type_t *results) {
   const ged_type_t *x = call->inputs[0];
   GED_TRY(ged_take_shape(call, 0, results));
-  if (!ged_need_equal(call, ged_dim_product(call->dims, x->dims, x->rank),
-                      ged_dim_product(call->dims, results->dims, results->rank)))
+  if (!ged_need_equal(call, ged_type_count(call->dims, x), ged_type_count(call->dims, results)))
     return refuse_shape(call, "reshape", results);
   return GED_OK;
 }
 
 /* Walks both shapes from the innermost axis. The input is consumed in runs of evenly spaced
  * elements, and each new axis must fall within one run. */
+static bool regroup_axes(ged_dim_table_t *t, const ged_type_t *x, const ged_layout_t *input,
+                         const ged_type_t *result, ged_dim_t *strides) {
+  ged_dim_t run = 1, stride = 1, rest;
+  for (int axis = result->rank - 1, from = x->rank - 1; axis >= 0; axis--, run = rest) {
+    for (; !ged_dim_divides(t, run, result->dims[axis], &rest); from--) {
+      if (from < 0) return false;
+      if (x->dims[from] == 1) continue;
+      if (run == 1) stride = input->strides[from];
+      if (input->strides[from] != ged_dim_mul(t, stride, run)) return false;
+      run = ged_dim_mul(t, run, x->dims[from]);
+    }
+    strides[axis] = stride;
+    stride = ged_dim_mul(t, stride, result->dims[axis]);
+  }
+  return true;
+}
+
 bool ged_view_reshape(const ged_call_t *call, const ged_type_t *result, const ged_layout_t *input,
                       ged_layout_t *out) {
   const ged_type_t *x = call->inputs[0];
-  *out = ged_layout_row_major(result);
+  bool empty = ged_type_elements(x) == 0 || ged_type_elements(result) == 0;
+  *out = (ged_layout_t){input->offset};
+  if (!empty && regroup_axes(call->dims, x, input, result, out->strides)) return true;
+  *out = ged_layout_row_major(call->dims, result);
   out->offset = input->offset;
-  if (ged_type_elements(x) == 0) return true;
-  int64_t run = 1, stride = 1;
-  for (int axis = result->rank - 1, from = x->rank - 1; axis >= 0; axis--) {
-    for (; run % result->dims[axis] != 0; from--) {
-      if (x->dims[from] == 1) continue;
-      if (run == 1) stride = input->strides[from];
-      if (input->strides[from] != stride * run) return false;
-      run *= x->dims[from];
-    }
-    out->strides[axis] = stride;
-    stride *= result->dims[axis];
-    run /= result->dims[axis];
-  }
-  return true;
+  return empty || ged_is_row_major(call->dims, x, input);
 }
 
 ged_status_t ged_infer_transpose(const ged_call_t *call, ged_type_t *results) {
@@ -100,8 +106,10 @@ bool ged_view_slice(const ged_call_t *call, const ged_type_t *result, const ged_
   *out = *input;
   if (ged_type_elements(result) == 0) return true;
   for (int axis = 0; axis < result->rank; axis++) {
-    out->offset += call->attrs[GED_SLICE_STARTS].ints[axis] * input->strides[axis];
-    if (result->dims[axis] > 1) out->strides[axis] *= call->attrs[GED_SLICE_STEPS].ints[axis];
+    ged_dim_t start = call->attrs[GED_SLICE_STARTS].ints[axis], stride = input->strides[axis];
+    out->offset = ged_dim_add(call->dims, out->offset, ged_dim_mul(call->dims, start, stride));
+    if (result->dims[axis] != 1)
+      out->strides[axis] = ged_dim_mul(call->dims, stride, call->attrs[GED_SLICE_STEPS].ints[axis]);
   }
   return true;
 }
@@ -118,6 +126,11 @@ ged_status_t ged_infer_expand(const ged_call_t *call, ged_type_t *results) {
 
 bool ged_view_expand(const ged_call_t *call, const ged_type_t *result, const ged_layout_t *input,
                      ged_layout_t *out) {
-  *out = ged_layout_broadcast(call->inputs[0], input, result->rank);
+  const ged_type_t *x = call->inputs[0];
+  *out = ged_layout_broadcast(x, input, result->rank);
+  for (int axis = result->rank - x->rank, from = 0; from < x->rank; axis++, from++)
+    if (x->dims[from] != result->dims[axis]) /* It repeats in the runs where its extent is 1. */
+      out->strides[axis] =
+          ged_dim_mul(call->dims, out->strides[axis], ged_dim_less(call->dims, 1, x->dims[from]));
   return true;
 }

@@ -39,7 +39,7 @@ static part_t describe_part(uint32_t buffer, const ged_tensor_t *tensor, int64_t
                             int64_t high) {
   part_t part = {buffer, low, high, (int64_t)ged_dtype_size(tensor->type.dtype)};
   ged_layout_t layout = ged_tensor_layout(tensor);
-  if (ged_is_dense(&tensor->type, &layout)) return part;
+  if (ged_is_dense(NULL, &tensor->type, &layout)) return part;
   memcpy(part.dims, tensor->type.dims, (size_t)tensor->type.rank * sizeof(int64_t));
   memcpy(part.strides, tensor->strides, (size_t)tensor->type.rank * sizeof(int64_t));
   return part;
@@ -49,7 +49,7 @@ static part_t describe_part(uint32_t buffer, const ged_tensor_t *tensor, int64_t
 static bool overlaps_itself(const ged_tensor_t *tensor) {
   ged_layout_t layout = ged_tensor_layout(tensor);
   int order[GED_MAX_RANK];
-  ged_layout_order(&tensor->type, &layout, order);
+  ged_layout_order(NULL, &tensor->type, &layout, order);
   int64_t reach = 0;
   for (int i = tensor->type.rank - 1; i >= 0; i--) {
     int64_t steps = tensor->type.dims[order[i]] - 1, stride = tensor->strides[order[i]];
@@ -83,7 +83,7 @@ static ged_status_t check_operand(ged_verifier_t *v, const Ged__V1__Operand *ope
     return ged_invalid("it writes \"%s\", which is read-only", buffer->name);
   if (high == 0) return GED_OK;
   ged_layout_t layout = ged_tensor_layout(tensor);
-  if (ged_is_dense(&tensor->type, &layout) && (uint64_t)low <= *valid) {
+  if (ged_is_dense(NULL, &tensor->type, &layout) && (uint64_t)low <= *valid) {
     if ((uint64_t)high > *valid) *valid = (uint64_t)high;
     return GED_OK;
   }
@@ -121,7 +121,7 @@ static ged_status_t check_in_place(const Ged__V1__Task *task, const ged_kernel_t
   for (size_t i = 0; i < task->n_inputs; i++) {
     const ged_tensor_t *from = &kernel->operands[i];
     bool joins = op == GED_OP_CONCAT && output == task->n_inputs;
-    if (task->inputs[i]->buffer == written->buffer) {
+    if (task->inputs[i]->buffer == written->buffer && ged_type_elements(&from->type)) {
       ged_layout_t a = ged_tensor_layout(from), b = ged_tensor_layout(to);
       bool allowed = ged_op_is(op, GED_ELEMENTWISE) || (ged_op_is(op, GED_REF) && i == 0);
       if (!(joins || (allowed && ged_same_type(&from->type, &to->type))) ||

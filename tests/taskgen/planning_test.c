@@ -127,12 +127,6 @@ Test(tasks, a_fusion_group_is_one_task_with_all_its_names) {
   ged_plan_release(plan);
 }
 
-Test(tasks, an_unknown_shape_is_refused) {
-  ged_plan_t *plan;
-  EXPECT_ERROR(try_compile("%x = Input f32[n]\n%y = Neg %x\nOutput \"y\" %y", NULL, &plan),
-               "node \"x\": its shape, f32[n], is not known");
-}
-
 Test(key, a_repeat_gives_the_same_bytes) {
   ged_plan_t *plan = compile_text(diamond, OPTIONS(.input_shape = "x:512,512"));
   ged_plan_t *again = compile_text(diamond, OPTIONS(.input_shape = " x : 512, 512; "));

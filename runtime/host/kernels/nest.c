@@ -18,7 +18,7 @@ static ged_nest_t nest_along(const ged_layout_t *guide, ged_arena_t *arena, cons
                              const ged_layout_t *tensors, int tensor_count) {
   ged_nest_t nest = empty_nest(arena, tensor_count);
   int order[GED_MAX_RANK];
-  ged_layout_order(space, guide, order);
+  ged_layout_order(NULL, space, guide, order);
   for (int i = space->rank - 1; i >= 0; i--) {
     int axis = order[i];
     if (space->dims[axis] == 1) continue;
@@ -38,7 +38,7 @@ ged_nest_t ged_nest(ged_arena_t *arena, const ged_type_t *space, const ged_layou
 
 ged_nest_t ged_nest_row_major(ged_arena_t *arena, const ged_type_t *space,
                               const ged_layout_t *tensors, int tensor_count) {
-  ged_layout_t row_major = ged_layout_row_major(space);
+  ged_layout_t row_major = ged_layout_row_major(NULL, space);
   return nest_along(&row_major, arena, space, tensors, tensor_count);
 }
 

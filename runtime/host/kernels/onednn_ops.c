@@ -21,11 +21,11 @@ static bool lies_as(const ged_tensor_t *tensor, ged_layout_t layout) {
 }
 
 static bool is_image(const ged_tensor_t *tensor) {
-  return lies_as(tensor, ged_layout_channels_last(&tensor->type));
+  return lies_as(tensor, ged_layout_channels_last(NULL, &tensor->type));
 }
 
 static bool is_row_major(const ged_tensor_t *tensor) {
-  return lies_as(tensor, ged_layout_row_major(&tensor->type));
+  return lies_as(tensor, ged_layout_row_major(NULL, &tensor->type));
 }
 
 /* NULL strides leave the layout to oneDNN. A description that it refuses is left zeroed, and is
@@ -45,11 +45,11 @@ static dnnl_memory_desc_t describe(const ged_type_t *type, const int64_t *stride
 }
 
 static dnnl_memory_desc_t describe_image(const ged_type_t *type) {
-  return describe(type, ged_layout_channels_last(type).strides);
+  return describe(type, ged_layout_channels_last(NULL, type).strides);
 }
 
 static dnnl_memory_desc_t describe_rows(const ged_type_t *type) {
-  return describe(type, ged_layout_row_major(type).strides);
+  return describe(type, ged_layout_row_major(NULL, type).strides);
 }
 
 static const dnnl_memory_desc_t *add_argument(ged_primitive_t *primitive, int id, size_t operand,
@@ -235,7 +235,7 @@ static ged_tensor_t as_matrices(const ged_tensor_t *tensor, const ged_type_t *re
 
 static bool is_factor(const ged_tensor_t *tensor, bool mixed) {
   ged_layout_t layout = ged_tensor_layout(tensor);
-  return mixed ? usable_as(tensor, GED_BF16) && ged_is_dense(&tensor->type, &layout)
+  return mixed ? usable_as(tensor, GED_BF16) && ged_is_dense(NULL, &tensor->type, &layout)
                : usable(tensor);
 }
 
@@ -257,7 +257,7 @@ ged_status_t ged_onednn_matmul(ged_recipe_t *recipe) {
   int last = result->rank - 1;
   ged_layout_t left = ged_tensor_layout(operands[0]);
   bool flatten = ged_type_span(&operands[1]->type, 0, last - 1) == 1 &&
-                 ged_is_row_major(&operands[0]->type, &left);
+                 ged_is_row_major(NULL, &operands[0]->type, &left);
   if (flatten && !mixed && recipe->constants[1]) return add_dense_layer(recipe);
 
   dnnl_matmul_desc_t descriptor;
