@@ -230,3 +230,14 @@ ged_status_t ged_plan_verify(const Ged__V1__Plan *plan, ged_budget_t *budget) {
   ged_arena_clear(&v.scratch);
   return status;
 }
+
+ged_status_t ged_plan_verify_instance(const Ged__V1__Plan *plan, size_t number,
+                                      const Ged__V1__Program *instance, ged_budget_t *budget) {
+  Ged__V1__Plan whole = *plan;
+  ged_arena_t scratch = {.budget = budget};
+  whole.programs = ged_arena_copy(&scratch, plan->programs, plan->n_programs * sizeof(void *));
+  whole.programs[number] = (Ged__V1__Program *)instance;
+  ged_status_t status = ged_plan_verify(&whole, budget);
+  ged_arena_clear(&scratch);
+  return status;
+}
