@@ -6,15 +6,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "core/alloc.h"
+#include "core/pages.h"
 
 enum {
   ALIGNMENT = 8,
   MIN_BLOCK = 4 << 10,
-  OWN_BLOCK = 256 << 10, /* More than this gets a block to itself. */
-  HUGE_PAGE = 2 << 20,   /* A large compile would spend its time on faults and TLB misses. */
+  LARGE = 256 << 10, /* A stated size past this is reserved, and gets a block to itself. */
 };
 
 /* Under AddressSanitizer, poisoned gaps make an overrun within a block visible. */
@@ -34,8 +33,8 @@ void ged_arena_clear(ged_arena_t *arena) {
   for (struct ged_arena_block *block = arena->blocks, *next; block; block = next) {
     next = block->next;
     ASAN_UNPOISON_MEMORY_REGION(block, block->size);
-    if (block->size >= HUGE_PAGE)
-      munmap(block, block->size);
+    if (block->size >= GED_HUGE_PAGE)
+      ged_pages_give(block, block->size);
     else
       free(block);
   }
@@ -50,17 +49,10 @@ ged_status_t ged_arena_check(const ged_arena_t *arena) {
                    arena->bytes, arena->budget->limit);
 }
 
-static void *map_huge(size_t size) {
-  void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) return NULL;
-  madvise(memory, size, MADV_HUGEPAGE);
-  return memory;
-}
-
 static char *add_block(ged_arena_t *arena, size_t bytes) {
   if (bytes > PTRDIFF_MAX / 2) return NULL;
   size_t size = sizeof(struct ged_arena_block) + bytes;
-  struct ged_arena_block *block = size >= HUGE_PAGE ? map_huge(size) : calloc(1, size);
+  struct ged_arena_block *block = size >= GED_HUGE_PAGE ? ged_pages_take(size) : calloc(1, size);
   if (!block) return NULL;
   block->size = size;
   block->next = arena->blocks;
@@ -69,31 +61,56 @@ static char *add_block(ged_arena_t *arena, size_t bytes) {
   return block->data;
 }
 
-static char *add_charged_block(ged_arena_t *arena, size_t bytes) {
+/* Blocks double until they are whole huge pages. */
+static size_t next_block_bytes(const ged_arena_t *arena, size_t taken) {
+  if (taken <= LARGE && arena->bytes < GED_HUGE_PAGE / 2) return taken + MIN_BLOCK + arena->bytes;
+  size_t header = sizeof(struct ged_arena_block);
+  return (header + taken + GED_HUGE_PAGE - 1) / GED_HUGE_PAGE * GED_HUGE_PAGE - header;
+}
+
+/* The arena goes on in whichever block has more room left. */
+static char *take_from_new_block(ged_arena_t *arena, size_t taken) {
+  size_t bytes = next_block_bytes(arena, taken);
   char *data = ged_allocated(add_block(arena, bytes));
   if (!ged_budget_charge(arena->budget, bytes)) arena->overdrawn = true;
+  ASAN_POISON_MEMORY_REGION(data, bytes);
+  if (bytes - taken >= arena->room) {
+    arena->next = data + taken;
+    arena->room = bytes - taken;
+  }
   return data;
 }
 
 void *ged_arena_alloc(ged_arena_t *arena, size_t bytes) {
-  if (bytes > OWN_BLOCK) return add_charged_block(arena, bytes);
+  if (bytes > PTRDIFF_MAX / 2) return ged_allocated(NULL);
   size_t taken = (bytes + GAP + ALIGNMENT - 1) & ~(size_t)(ALIGNMENT - 1);
-  if (!arena->next || taken > (size_t)(arena->end - arena->next)) {
-    size_t size = arena->bytes < HUGE_PAGE / 2 ? taken + MIN_BLOCK + arena->bytes
-                                               : HUGE_PAGE - sizeof(struct ged_arena_block);
-    arena->next = add_charged_block(arena, size);
-    arena->end = arena->next + size;
-    ASAN_POISON_MEMORY_REGION(arena->next, size);
-  }
   char *data = arena->next;
-  arena->next += taken;
+  if (data && taken <= arena->room) {
+    arena->next += taken;
+    arena->room -= taken;
+  } else {
+    data = take_from_new_block(arena, taken);
+  }
   ASAN_UNPOISON_MEMORY_REGION(data, bytes);
   return data;
 }
 
+void ged_arena_rewind(ged_arena_t *arena) {
+  struct ged_arena_block *block = arena->blocks;
+  if (!block || block->next || !arena->next) {
+    ged_arena_clear(arena);
+    return;
+  }
+  size_t used = (size_t)(arena->next - block->data);
+  ASAN_UNPOISON_MEMORY_REGION(block->data, used);
+  arena->next = memset(block->data, 0, used);
+  arena->room += used;
+  ASAN_POISON_MEMORY_REGION(block->data, used);
+}
+
 ged_status_t ged_arena_try_alloc(ged_arena_t *arena, size_t bytes, const char *what, void **out) {
   *out = NULL;
-  if (bytes <= OWN_BLOCK) {
+  if (bytes <= LARGE) {
     GED_TRY(ged_arena_check(arena));
     *out = ged_arena_alloc(arena, bytes);
     return GED_OK;
@@ -133,7 +150,7 @@ char *ged_arena_printf(ged_arena_t *arena, const char *format, ...) {
 
 void *ged_arena_grow(ged_arena_t *arena, const void *data, size_t *capacity, size_t item_bytes) {
   size_t bytes = *capacity * item_bytes;
-  *capacity = *capacity ? 2 * *capacity : 4;
+  *capacity = *capacity ? 2 * *capacity : 2;
   void *grown = ged_arena_alloc(arena, *capacity * item_bytes);
   return bytes ? memcpy(grown, data, bytes) : grown;
 }

@@ -14,13 +14,18 @@
 typedef struct {
   ged_budget_t *budget;
   struct ged_arena_block *blocks;
-  char *next, *end;
+  char *next;
+  size_t room;  /* After `next`. */
   size_t bytes; /* Held in all blocks. */
   bool overdrawn;
 } ged_arena_t;
 
 /* Frees everything; the arena may then be used again. */
 void ged_arena_clear(ged_arena_t *arena);
+
+/* The same, but it may keep a block: for scratch that is used many times, and cleared at the end.
+ */
+void ged_arena_rewind(ged_arena_t *arena);
 
 /* GED_RESOURCE_EXHAUSTED once the arena has overdrawn its budget. */
 GED_MUST_USE ged_status_t ged_arena_check(const ged_arena_t *arena);

@@ -1,9 +1,10 @@
 #include "core/map.h"
 
+#include <assert.h>
+
 struct ged_map_entry {
   const void *key; /* NULL in a free entry. */
-  size_t key_bytes;
-  uint64_t hash;
+  uint32_t key_bytes, hash;
   void *value;
 };
 
@@ -25,7 +26,7 @@ uint64_t ged_hash(uint64_t seed, const void *data, size_t bytes) {
 
 /* The key's entry, or the free one where it belongs. */
 static struct ged_map_entry *probe(const ged_map_t *map, const void *key, size_t key_bytes,
-                                   uint64_t hash) {
+                                   uint32_t hash) {
   for (size_t i = hash;; i++) {
     struct ged_map_entry *entry = &map->entries[i & (map->capacity - 1)];
     if (!entry->key) return entry;
@@ -35,9 +36,15 @@ static struct ged_map_entry *probe(const ged_map_t *map, const void *key, size_t
   }
 }
 
-static void grow(ged_map_t *map, ged_arena_t *arena) {
+static uint32_t hash_of(const void *key, size_t key_bytes) {
+  return (uint32_t)ged_hash(0, key, key_bytes);
+}
+
+void ged_map_reserve(ged_map_t *map, ged_arena_t *arena, size_t more) {
   ged_map_t old = *map;
-  map->capacity = old.capacity ? 2 * old.capacity : 8;
+  while (4 * (map->size + more) > 3 * map->capacity)
+    map->capacity = map->capacity ? 2 * map->capacity : 8;
+  if (map->capacity == old.capacity) return;
   map->entries = GED_NEW(arena, struct ged_map_entry, map->capacity);
   for (size_t i = 0; i < old.capacity; i++) {
     const struct ged_map_entry *entry = &old.entries[i];
@@ -45,16 +52,22 @@ static void grow(ged_map_t *map, ged_arena_t *arena) {
   }
 }
 
+void ged_map_prefetch(const ged_map_t *map, const char *name) {
+  if (map->capacity)
+    __builtin_prefetch(&map->entries[hash_of(name, strlen(name)) & (map->capacity - 1)]);
+}
+
 void *ged_map_find(const ged_map_t *map, const void *key, size_t key_bytes) {
-  return map->size ? probe(map, key, key_bytes, ged_hash(0, key, key_bytes))->value : NULL;
+  return map->size ? probe(map, key, key_bytes, hash_of(key, key_bytes))->value : NULL;
 }
 
 void **ged_map_slot(ged_map_t *map, ged_arena_t *arena, const void *key, size_t key_bytes) {
-  if (4 * map->size >= 3 * map->capacity) grow(map, arena);
-  uint64_t hash = ged_hash(0, key, key_bytes);
+  assert(key_bytes <= UINT32_MAX);
+  ged_map_reserve(map, arena, 1);
+  uint32_t hash = hash_of(key, key_bytes);
   struct ged_map_entry *entry = probe(map, key, key_bytes, hash);
   if (!entry->key) {
-    *entry = (struct ged_map_entry){key, key_bytes, hash, NULL};
+    *entry = (struct ged_map_entry){key, (uint32_t)key_bytes, hash, NULL};
     map->size++;
   }
   return &entry->value;

@@ -13,6 +13,12 @@ typedef struct {
 
 uint64_t ged_hash(uint64_t seed, const void *data, size_t bytes);
 
+/* Makes room for that many more keys, which saves growing step by step. */
+void ged_map_reserve(ged_map_t *map, ged_arena_t *arena, size_t more);
+
+/* Starts to fetch a name's entry, for a look-up that will come soon. */
+void ged_map_prefetch(const ged_map_t *map, const char *name);
+
 /* NULL if the key is absent. */
 void *ged_map_find(const ged_map_t *map, const void *key, size_t key_bytes);
 

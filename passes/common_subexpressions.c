@@ -32,23 +32,50 @@ static bool same_elements(const ged_node_t *a, const ged_node_t *b) {
          memcmp(a->outputs->data, b->outputs->data, (size_t)ged_type_bytes(&a->outputs->type)) == 0;
 }
 
+typedef struct {
+  ged_arena_t *scratch;
+  ged_map_t seen;
+  key_words_t key;
+  struct reader {
+    ged_node_t *node;
+    bool hashed;
+  } * first_readers; /* By value id: the first node whose newest input it is. */
+} merger_t;
+
+/* The first node that was hashed with this one's key, which may be itself. */
+static ged_node_t *hash_node(merger_t *m, ged_node_t *node) {
+  describe(node, m->scratch, &m->key);
+  size_t bytes = m->key.size * sizeof *m->key.data;
+  void **slot =
+      ged_map_slot(&m->seen, m->scratch, ged_arena_copy(m->scratch, m->key.data, bytes), bytes);
+  if (!*slot) *slot = node;
+  return *slot;
+}
+
+/* Equal nodes have the same newest input, so none is hashed until it shares that with another. */
+static ged_node_t *find_first(merger_t *m, ged_node_t *node) {
+  if (node->input_count == 0) return hash_node(m, node);
+  uint32_t newest = 0;
+  for (uint32_t i = 0; i < node->input_count; i++)
+    if (ged_input(node, i)->id > newest) newest = ged_input(node, i)->id;
+  struct reader *first = &m->first_readers[newest];
+  if (!first->node) return first->node = node;
+  if (!first->hashed) hash_node(m, first->node);
+  first->hashed = true;
+  return hash_node(m, node);
+}
+
 ged_status_t ged_pass_common_subexpressions(ged_graph_t *graph, ged_arena_t *scratch) {
-  ged_map_t seen = {0};
-  key_words_t key = {0};
+  merger_t m = {scratch, .first_readers = GED_NEW(scratch, struct reader, graph->value_ids)};
   GED_EACH_NODE (&graph->root, node) {
     bool boundary = ged_op_is(node->op, GED_BOUNDARY);
     if ((boundary && node->op != GED_OP_CONST) || node->body || ged_node_pinned(node)) continue;
-    describe(node, scratch, &key);
-    size_t bytes = key.size * sizeof *key.data;
-    ged_node_t *earlier = ged_map_find(&seen, key.data, bytes);
-    if (!earlier) {
-      *ged_map_slot(&seen, scratch, ged_arena_copy(scratch, key.data, bytes), bytes) = node;
-    } else if (same_elements(node, earlier)) {
-      for (uint32_t i = 0; i < node->output_count; i++)
-        ged_replace_uses(&node->outputs[i], &earlier->outputs[i]);
-      if (!boundary) ged_node_add_origins(graph, earlier, node);
-      ged_node_erase(node);
-    }
+    ged_node_t *first = find_first(&m, node);
+    if (first == node || !same_elements(node, first)) continue;
+    for (uint32_t i = 0; i < node->output_count; i++)
+      ged_replace_uses(&node->outputs[i], &first->outputs[i]);
+    if (!boundary) ged_node_add_origins(graph, first, node);
+    ged_node_erase(node);
   }
   return GED_OK;
 }

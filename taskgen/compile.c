@@ -5,6 +5,7 @@
 
 #include "core/clock.h"
 #include "core/onnx/onnx.h"
+#include "core/pages.h"
 #include "core/text.h"
 #include "passes/passes.h"
 #include "taskgen/schedule.h"
@@ -134,9 +135,11 @@ ged_status_t ged_compile(const void *skeleton, size_t size, const ged_options_t 
   *out = NULL;
   pipeline_t p = {ged_graph_create(&hooks->env), options, hooks, .started = ged_now_ns()};
   ged_digest_t digest = ged_digest(skeleton, size);
+  ged_pages_keep();
   ged_status_t status =
       finish_pass(&p, "import", true, ged_onnx_import(skeleton, size, options, p.graph));
   if (!status) status = compile(&p, &digest, out);
+  ged_pages_stop_keeping();
   ged_graph_destroy(p.graph);
   return status;
 }

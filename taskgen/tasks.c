@@ -7,7 +7,7 @@ typedef struct {
   ged_arena_t *arena; /* The plan's. */
   ged_arena_t scratch;
   uint32_t *numbers; /* By value id: its number within its kernel. */
-  ged_map_t named;   /* A user's node to the last task that named it. */
+  ged_arena_t brief; /* For one task. */
 
   const ged_schedule_t *program;
   ged_size_writer_t sizes;
@@ -141,13 +141,16 @@ static void add_names(generator_t *g, const ged_node_t *node, Ged__V1__Task *tas
   for (const ged_origin_t *origin = node->origin.next; origin; origin = origin->next) count++;
   if (count == 0) return;
   task->fused_nodes = GED_NEW(g->arena, char *, count) + count;
+  ged_map_t named = {0};
+  ged_map_put(&named, &g->brief, node->origin.name, task);
   for (const ged_origin_t *origin = node->origin.next; origin; origin = origin->next) {
-    void **last = ged_map_slot(&g->named, &g->scratch, origin->name, strlen(origin->name));
-    if (*last == task || origin->name == node->origin.name) continue;
-    *last = task;
+    void **seen = ged_map_slot(&named, &g->brief, origin->name, strlen(origin->name));
+    if (*seen) continue;
+    *seen = task;
     *--task->fused_nodes = ged_arena_strdup(g->arena, origin->name);
     task->n_fused_nodes++;
   }
+  ged_arena_rewind(&g->brief);
 }
 
 static Ged__V1__Task *add_task(generator_t *g, Ged__V1__Program *program, Ged__V1__TaskKind kind,
@@ -356,5 +359,6 @@ ged_status_t ged_generate_plan(ged_build_t *build, ged_arena_t *arena, Ged__V1__
     if (build->programs[i].role != GED__V1__ROLE__ROLE_LOAD || build->programs[i].jobs.size)
       plan->programs[plan->n_programs++] = make_program(&g, &build->programs[i]);
   ged_arena_clear(&g.scratch);
+  ged_arena_clear(&g.brief);
   return merge_constants(build, arena, &plan->constants);
 }

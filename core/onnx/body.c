@@ -60,15 +60,25 @@ static ged_status_t define_outputs(onnx_body_t *body, onnx_step_t *step, ged_are
   return GED_OK;
 }
 
+/* Most inputs were defined just before, and are found while their entries are still in the cache.
+ */
+static void link_known_inputs(onnx_body_t *body, onnx_step_t *step, ged_arena_t *arena) {
+  step->inputs = GED_NEW(arena, onnx_symbol_t *, step->proto->n_input);
+  for (size_t i = 0; i < step->proto->n_input; i++) {
+    if (*step->proto->input[i])
+      step->inputs[i] = ged_map_get(&body->symbols, step->proto->input[i]);
+    if (step->inputs[i]) step->inputs[i]->used = true;
+  }
+}
+
 static ged_status_t link_subgraph(const Onnx__GraphProto *graph, int depth, ged_arena_t *arena,
                                   onnx_body_t *body);
 
 static ged_status_t link_inputs(onnx_body_t *body, onnx_step_t *step, int depth,
                                 ged_arena_t *arena) {
   const Onnx__NodeProto *node = step->proto;
-  step->inputs = GED_NEW(arena, onnx_symbol_t *, node->n_input);
   for (size_t i = 0; i < node->n_input; i++) {
-    if (!*node->input[i]) continue;
+    if (step->inputs[i] || !*node->input[i]) continue;
     step->inputs[i] = look_up(body, node->input[i], arena);
     if (!step->inputs[i]) return ged_invalid("input \"%s\" has no producer", node->input[i]);
   }
@@ -84,10 +94,14 @@ static ged_status_t link_inputs(onnx_body_t *body, onnx_step_t *step, int depth,
 
 static ged_status_t link_nodes(onnx_body_t *body, Onnx__NodeProto *const *nodes, size_t count,
                                int depth, ged_arena_t *arena) {
+  enum { AHEAD = 8 };
   body->steps = GED_NEW(arena, onnx_step_t, count);
   body->step_count = count;
   for (size_t i = 0; i < count; i++) {
+    if (i + AHEAD < count && nodes[i + AHEAD]->n_output)
+      ged_map_prefetch(&body->symbols, *nodes[i + AHEAD]->output);
     body->steps[i].proto = nodes[i];
+    link_known_inputs(body, &body->steps[i], arena);
     GED_TRY(onnx_blame(define_outputs(body, &body->steps[i], arena), nodes[i], arena));
   }
   for (size_t i = 0; i < count; i++)
@@ -97,6 +111,7 @@ static ged_status_t link_nodes(onnx_body_t *body, Onnx__NodeProto *const *nodes,
 
 static ged_status_t link_graph(const Onnx__GraphProto *graph, int depth, ged_arena_t *arena,
                                onnx_body_t *body) {
+  ged_map_reserve(&body->symbols, arena, graph->n_initializer + graph->n_input + graph->n_node);
   for (size_t i = 0; i < graph->n_initializer; i++) {
     onnx_symbol_t *symbol = NULL;
     GED_TRY(define(body, graph->initializer[i]->name, arena, &symbol));

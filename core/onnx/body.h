@@ -32,7 +32,7 @@ typedef struct onnx_step {
   struct onnx_body **subgraphs;      /* By attribute; NULL if it has no subgraph. */
   const onnx_operator_t *op;         /* This or `callee` is set by onnx_resolve_operators. */
   struct onnx_body *callee;
-  const char *origin; /* Its interned name, once it has been lowered. */
+  const char *origin; /* Its name in the graph's arena, once it has been lowered. */
   enum { ONNX_UNSORTED, ONNX_SORTING, ONNX_SORTED } state;
   bool needed;
 } onnx_step_t;

@@ -16,7 +16,8 @@ ged_value_t *onnx_emit_tensor(onnx_importer_t *importer, const Onnx__TensorProto
 
 static void name_value(onnx_importer_t *importer, const onnx_symbol_t *symbol) {
   ged_value_t *value = symbol->item.tensor;
-  if (value && !value->name) value->name = ged_intern(importer->builder.graph, symbol->name);
+  if (value && !value->name)
+    value->name = ged_arena_strdup(&importer->builder.graph->arena, symbol->name);
 }
 
 onnx_item_t onnx_symbol_item(onnx_importer_t *importer, onnx_symbol_t *symbol) {
@@ -124,7 +125,7 @@ static void lower_step(onnx_importer_t *importer, const onnx_body_t *body, onnx_
   const Onnx__NodeProto *proto = step->proto;
   if (!importer->call) { /* A function's nodes go by the name of the call. */
     if (!step->origin)
-      step->origin = ged_intern(b->graph, onnx_node_name(proto, importer->scratch));
+      step->origin = ged_arena_strdup(&b->graph->arena, onnx_node_name(proto, importer->scratch));
     b->origin = step->origin;
   }
   onnx_node_t n = {importer,       b,           step,           step->op,

@@ -1,0 +1,16 @@
+/* Large blocks of zeroed memory, in huge pages. A large compile would otherwise spend its time on
+ * page faults and TLB misses. */
+#pragma once
+#include <stddef.h>
+
+enum { GED_HUGE_PAGE = 2 << 20 };
+
+/* NULL if the system refuses. Any thread may give a block back. */
+void *ged_pages_take(size_t size);
+void ged_pages_give(void *memory, size_t size);
+
+/* Between these two, which nest, the whole huge pages that this thread gives back are kept for its
+ * next takes, since clearing a page costs far less than a fault. Nothing is mapped while as much is
+ * kept, so keeping never raises the peak. */
+void ged_pages_keep(void);
+void ged_pages_stop_keeping(void);
