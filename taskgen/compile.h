@@ -19,6 +19,9 @@ typedef struct {
   ged_graph_env_t env;
   bool dump;
   void (*on_pass)(void *context, const ged_pass_report_t *report); /* May be NULL. */
+  /* Calls run(data, i) for each i below `count`, on any threads, and returns once all have. NULL
+   * takes them in turn. on_pass is only ever called from the compile's own thread. */
+  void (*parallel)(void *context, size_t count, void (*run)(void *data, size_t index), void *data);
   void *context;
 } ged_compile_hooks_t;
 
