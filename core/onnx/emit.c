@@ -14,10 +14,9 @@ ged_value_t *onnx_widen(onnx_node_t *n, ged_value_t *x) {
   return dtype_of(x) == GED_F16 || dtype_of(x) == GED_BF16 ? cast(n, x, GED_F32) : x;
 }
 
-ged_value_t *onnx_reshape(onnx_node_t *n, ged_value_t *x, const int64_t *dims, size_t rank) {
+ged_value_t *onnx_reshape(onnx_node_t *n, ged_value_t *x, const ged_dim_t *dims, size_t rank) {
   ged_type_t type;
-  if (!onnx_ok(n) || !ged_builder_accept(n->b, ged_type_make(dtype_of(x), dims, rank, &type)))
-    return NULL;
+  if (!onnx_make_type(n, dtype_of(x), dims, rank, &type)) return NULL;
   return ged_emit_reshape(n->b, x, dims, rank);
 }
 
@@ -32,16 +31,16 @@ ged_value_t *onnx_expand(onnx_node_t *n, ged_value_t *x, const ged_type_t *shape
   return ged_emit_with(n->b, GED_OP_EXPAND, x, GED_INTS(shape->dims, shape->rank));
 }
 
-ged_value_t *onnx_slice(onnx_node_t *n, ged_value_t *x, int axis, int64_t start, int64_t step,
-                        int64_t count) {
-  if (count <= 1) step = 1;
+ged_value_t *onnx_slice(onnx_node_t *n, ged_value_t *x, int axis, ged_dim_t start, ged_dim_t step,
+                        ged_dim_t count) {
+  if (count == 0 || count == 1) step = 1;
   if (count == 0) start = 0;
   if (start == 0 && step == 1 && count == extent(x, axis)) return x;
   return ged_emit_slice(n->b, x, axis, start, step, count);
 }
 
 ged_value_t *onnx_reverse(onnx_node_t *n, ged_value_t *x, int axis) {
-  return onnx_slice(n, x, axis, extent(x, axis) - 1, -1, extent(x, axis));
+  return onnx_slice(n, x, axis, dim_sub(n, extent(x, axis), 1), -1, extent(x, axis));
 }
 
 ged_value_t *onnx_move_axis(onnx_node_t *n, ged_value_t *x, int from, int to) {
@@ -58,74 +57,81 @@ ged_value_t *onnx_squeeze(onnx_node_t *n, ged_value_t *x, onnx_axes_t axes) {
   for (int axis = 0; axis < rank_of(x); axis++) {
     if (!(axes >> axis & 1))
       shape.dims[shape.rank++] = extent(x, axis);
-    else if (extent(x, axis) != 1)
-      return onnx_fail(n, "axis %d of %s does not have extent 1", axis, GED_TYPE_TEXT(&x->type));
+    else if (!need_equal(n, extent(x, axis), 1))
+      return onnx_fail(n, "axis %d of %s does not have extent 1", axis, TYPE_TEXT(n, x));
   }
   return reshape_as(n, x, &shape);
 }
 
 ged_value_t *onnx_unsqueeze(onnx_node_t *n, ged_value_t *x, int axis) {
-  int64_t dims[GED_MAX_RANK + 1];
+  ged_dim_t dims[GED_MAX_RANK + 1];
   for (int i = 0; i <= rank_of(x); i++) dims[i] = i == axis ? 1 : extent(x, i - (i > axis));
   return onnx_reshape(n, x, dims, (size_t)rank_of(x) + 1);
 }
 
-ged_value_t *onnx_pick(onnx_node_t *n, ged_value_t *x, int axis, int64_t index) {
+ged_value_t *onnx_pick(onnx_node_t *n, ged_value_t *x, int axis, ged_dim_t index) {
   return onnx_squeeze(n, onnx_slice(n, x, axis, index, 1, 1), 1U << axis);
 }
 
 ged_value_t *onnx_as_scalar(onnx_node_t *n, ged_value_t *x) {
-  if (elements(x) == 1) return onnx_squeeze(n, x, ~0U);
+  if (elements(x) == 1 || is_open(x)) return onnx_squeeze(n, x, ~0U);
   return onnx_fail(n, "\"%s\" is %s, and must have one element", x->name ? x->name : "an operand",
-                   GED_TYPE_TEXT(&x->type));
+                   TYPE_TEXT(n, x));
 }
 
 ged_value_t *onnx_along(onnx_node_t *n, ged_value_t *x, int axis, int rank) {
-  int64_t dims[GED_MAX_RANK + 1];
-  for (int i = 0; i < rank; i++) dims[i] = i == axis ? elements(x) : 1;
+  ged_dim_t dims[GED_MAX_RANK + 1];
+  for (int i = 0; i < rank; i++) dims[i] = i == axis ? dim_count(n, x) : 1;
   return onnx_reshape(n, x, dims, (size_t)rank);
 }
 
 ged_value_t *onnx_per_index(onnx_node_t *n, const char *what, ged_value_t *vector,
                             const ged_value_t *whole, int axis) {
-  if (rank_of(vector) == 1 && elements(vector) == extent(whole, axis))
-    return onnx_along(n, vector, axis, rank_of(whole));
-  return onnx_fail(n, "%s is %s, and needs shape [%" PRId64 "] for axis %d of %s", what,
-                   GED_TYPE_TEXT(onnx_type(vector)), extent(whole, axis), axis,
-                   GED_TYPE_TEXT(onnx_type(whole)));
+  if (rank_of(vector) == 1 && need_equal(n, extent(vector, 0), extent(whole, axis)))
+    return onnx_along(n, RESHAPE(n, vector, extent(whole, axis)), axis, rank_of(whole));
+  return onnx_fail(n, "%s is %s, and needs shape [%s] for axis %d of %s", what,
+                   TYPE_TEXT(n, vector), DIM_TEXT(n, extent(whole, axis)), axis,
+                   TYPE_TEXT(n, whole));
 }
 
 ged_value_t *onnx_fitting(onnx_node_t *n, const char *what, ged_value_t *part,
                           const ged_value_t *whole) {
-  ged_type_t shape = *onnx_type(whole);
-  if (ged_broadcast(n->b->graph->dims, &shape, onnx_type(part)) &&
-      ged_same_shape(&shape, onnx_type(whole)))
-    return part;
-  return onnx_fail(n, "%s is %s, which does not broadcast to %s", what,
-                   GED_TYPE_TEXT(onnx_type(part)), GED_TYPE_TEXT(onnx_type(whole)));
+  ged_type_t shape = *onnx_type(part);
+  int added = rank_of(whole) - shape.rank;
+  bool fits = added >= 0;
+  for (int axis = 0; fits && axis < shape.rank; axis++) {
+    ged_dim_t wanted = extent(whole, added + axis);
+    fits = ged_emit_require(n->b, GED_BROADCASTS_TO, shape.dims[axis], wanted);
+    if (!ged_dim_known(shape.dims[axis])) shape.dims[axis] = wanted;
+  }
+  if (fits) return onnx_expand(n, part, &shape);
+  return onnx_fail(n, "%s is %s, which does not broadcast to %s", what, TYPE_TEXT(n, part),
+                   TYPE_TEXT(n, whole));
 }
 
 ged_value_t *onnx_shaped_as(onnx_node_t *n, const char *what, ged_value_t *value,
                             const ged_value_t *model) {
-  if (ged_same_shape(onnx_type(value), onnx_type(model))) return value;
-  return onnx_fail(n, "%s is %s, and needs the shape of %s", what, GED_TYPE_TEXT(onnx_type(value)),
-                   GED_TYPE_TEXT(onnx_type(model)));
+  if (need_shape(n, onnx_type(value), onnx_type(model)))
+    return reshape_as(n, value, onnx_type(model));
+  return onnx_fail(n, "%s is %s, and needs the shape of %s", what, TYPE_TEXT(n, value),
+                   TYPE_TEXT(n, model));
 }
 
 /* Gives each repeated axis a neighbour to expand. What the rank has no room for waits a round. */
-ged_value_t *onnx_repeat(onnx_node_t *n, ged_value_t *x, const int64_t *times, bool each_element) {
+ged_value_t *onnx_repeat(onnx_node_t *n, ged_value_t *x, const ged_dim_t *times,
+                         bool each_element) {
   ged_type_t thin = {0}, wide = {0}, result = *onnx_type(x);
-  int64_t later[GED_MAX_RANK];
+  ged_dim_t later[GED_MAX_RANK];
   bool again = false;
   for (int axis = 0; axis < result.rank; axis++) {
-    int64_t size = result.dims[axis], count = times[axis];
+    ged_dim_t size = result.dims[axis], count = times[axis];
     bool pair = count != 1 && size != 1, room = thin.rank + result.rank - axis < GED_MAX_RANK;
     if (pair && !room && result.rank == GED_MAX_RANK)
       return onnx_unsupported(n, "repeating an axis needs a rank below %d", GED_MAX_RANK);
     later[axis] = pair && !room ? count : 1;
     again |= later[axis] != 1;
     if (later[axis] != 1) count = 1, pair = false;
-    result.dims[axis] = ged_dim_mul(NULL, size, count);
+    result.dims[axis] = dim_mul(n, size, count);
     int own = thin.rank + (pair && !each_element), copies = thin.rank + (pair && each_element);
     thin.dims[copies] = 1;
     wide.dims[copies] = count;
@@ -143,50 +149,52 @@ ged_value_t *onnx_concat(onnx_node_t *n, ged_value_t *const *parts, size_t count
 ged_value_t *onnx_stack(onnx_node_t *n, ged_value_t *const *parts, size_t count, int axis) {
   ged_value_t **raised = GED_NEW(n->importer->scratch, ged_value_t *, count);
   for (size_t i = 0; i < count; i++) {
-    if (!ged_same_type(onnx_type(parts[i]), onnx_type(*parts)))
-      return onnx_fail(n, "%s and %s cannot be stacked", GED_TYPE_TEXT(onnx_type(*parts)),
-                       GED_TYPE_TEXT(onnx_type(parts[i])));
+    if (dtype_of(parts[i]) != dtype_of(*parts) ||
+        !need_shape(n, onnx_type(parts[i]), onnx_type(*parts)))
+      return onnx_fail(n, "%s and %s cannot be stacked", TYPE_TEXT(n, *parts),
+                       TYPE_TEXT(n, parts[i]));
     raised[i] = onnx_unsqueeze(n, parts[i], axis);
   }
   return onnx_concat(n, raised, count, axis);
 }
 
-ged_value_t *onnx_pad_axis(onnx_node_t *n, ged_value_t *x, int axis, int64_t before, int64_t after,
-                           double value) {
+ged_value_t *onnx_pad_axis(onnx_node_t *n, ged_value_t *x, int axis, ged_dim_t before,
+                           ged_dim_t after, double value) {
   if (before == 0 && after == 0) return x;
-  int64_t befores[GED_MAX_RANK] = {0}, afters[GED_MAX_RANK] = {0};
+  ged_dim_t befores[GED_MAX_RANK] = {0}, afters[GED_MAX_RANK] = {0};
   befores[axis] = before;
   afters[axis] = after;
   ged_attr_t attrs[] = {GED_INTS(befores, rank_of(x)), GED_INTS(afters, rank_of(x))};
   return ged_emit(n->b, GED_OP_PAD, (ged_value_t *[]){x, like(n, x, value)}, 2, attrs);
 }
 
-/* Whether known indices are in range and evenly spaced. Others are left to the run, which may not
- * need them. */
-static bool is_progression(const ged_value_t *indices, int64_t size, int64_t *start,
-                           int64_t *step) {
+/* Whether known indices are evenly spaced, and not surely out of range. Others are left to the run,
+ * which may not need them. */
+static bool is_progression(onnx_node_t *n, const ged_value_t *indices, ged_dim_t size,
+                           ged_dim_t *start, ged_dim_t *step) {
+  int64_t most = smaller(ged_dim_most(dim_table(n), size), ONNX_MAX_EXTENT);
   *start = 0;
   *step = 1;
   for (int64_t i = 0, count = elements(indices); i < count; i++) {
-    int64_t index = ged_get_int(indices->type.dtype, indices->data, i);
-    if (index < -size || index >= size) return false;
-    if (index < 0) index += size;
+    int64_t given = ged_get_int(indices->type.dtype, indices->data, i);
+    if (given < -most || given >= most) return false;
+    ged_dim_t index = given < 0 ? dim_add(n, given, size) : given;
     if (i == 0) *start = index;
-    if (i == 1) *step = index - *start;
-    if (index != *start + i * *step) return false;
+    if (i == 1) *step = dim_sub(n, index, *start);
+    if (!ged_dim_known(*step) || index != dim_add(n, *start, dim_mul(n, i, *step))) return false;
   }
   return true;
 }
 
 ged_value_t *onnx_gather(onnx_node_t *n, ged_value_t *x, ged_value_t *indices, int axis) {
-  int64_t count = elements(indices), start, step;
+  ged_dim_t count = elements(indices), start, step;
   bool integral = dtype_of(indices) == GED_I64 || dtype_of(indices) == GED_I32;
   if (!integral || count > MAX_INSPECTED_INDICES || !onnx_try_fold(n, indices) ||
-      !is_progression(indices, extent(x, axis), &start, &step))
+      !is_progression(n, indices, extent(x, axis), &start, &step))
     return ged_emit(n->b, GED_OP_GATHER, (ged_value_t *[]){x, indices}, 2, &GED_INT(axis));
   ged_type_t taken = *onnx_type(x);
   taken.dims[axis] = count;
-  int64_t dims[2 * GED_MAX_RANK];
+  ged_dim_t dims[2 * GED_MAX_RANK];
   size_t rank = 0;
   for (int i = 0; i < taken.rank; i++) {
     if (i != axis) dims[rank++] = taken.dims[i];
@@ -231,6 +239,7 @@ ged_value_t *onnx_matmul(onnx_node_t *n, ged_value_t *x, ged_value_t *y) {
 
 ged_value_t *onnx_table(onnx_node_t *n, ged_dtype_t dtype, int64_t count, void **out_data) {
   *out_data = NULL;
+  if (!onnx_check_fixed(n, "the length of its table", count)) return NULL;
   if (count > MAX_TABLE)
     return onnx_refuse(n, GED_RESOURCE_EXHAUSTED,
                        "it needs a table of %" PRId64 " elements, past the limit of %d", count,
@@ -238,7 +247,8 @@ ged_value_t *onnx_table(onnx_node_t *n, ged_dtype_t dtype, int64_t count, void *
   return ged_emit_blank(n->b, &(ged_type_t){dtype, 1, {count}}, out_data);
 }
 
-ged_value_t *onnx_iota(onnx_node_t *n, int64_t count, int axis, int rank) {
+ged_value_t *onnx_iota(onnx_node_t *n, ged_dim_t count, int axis, int rank) {
+  if (!ged_dim_known(count)) return onnx_along(n, ged_emit_iota(n->b, count), axis, rank);
   void *data;
   ged_value_t *table = onnx_table(n, GED_I64, count, &data);
   for (int64_t i = 0; data && i < count; i++) ((int64_t *)data)[i] = i;

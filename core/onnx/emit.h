@@ -1,14 +1,19 @@
-/* The vocabulary of lowerings. As with the builder, every function accepts NULL after an error. */
+/* The vocabulary of lowerings. As with the builder, every function accepts NULL after an error.
+ * Extents, counts, places and pads may be symbolic, and what is open is checked by each run. */
 #pragma once
-#include "core/onnx/node.h"
+#include "core/onnx/dims.h"
 
 /* A scalar's, for NULL. */
 const ged_type_t *onnx_type(const ged_value_t *x);
 
 static inline int rank_of(const ged_value_t *x) { return onnx_type(x)->rank; }
 static inline ged_dtype_t dtype_of(const ged_value_t *x) { return onnx_type(x)->dtype; }
-static inline int64_t extent(const ged_value_t *x, int axis) { return onnx_type(x)->dims[axis]; }
+static inline ged_dim_t extent(const ged_value_t *x, int axis) { return onnx_type(x)->dims[axis]; }
+static inline bool is_open(const ged_value_t *x) { return !ged_type_known(onnx_type(x)); }
+
+/* Huge for an open shape, unless it is surely empty; dim_count gives the expression. */
 static inline int64_t elements(const ged_value_t *x) { return ged_type_elements(onnx_type(x)); }
+
 static inline bool is_float(const ged_value_t *x) { return ged_dtype_in(dtype_of(x), GED_FLOATS); }
 
 static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -72,17 +77,17 @@ static inline ged_value_t *clip(onnx_node_t *n, ged_value_t *x, double low, doub
 ged_value_t *onnx_widen(onnx_node_t *n, ged_value_t *x);
 
 /* Views. Each returns x itself where it would change nothing. */
-ged_value_t *onnx_reshape(onnx_node_t *n, ged_value_t *x, const int64_t *dims, size_t rank);
+ged_value_t *onnx_reshape(onnx_node_t *n, ged_value_t *x, const ged_dim_t *dims, size_t rank);
 ged_value_t *onnx_transpose(onnx_node_t *n, ged_value_t *x, const int64_t *perm, size_t rank);
 ged_value_t *onnx_expand(onnx_node_t *n, ged_value_t *x, const ged_type_t *shape);
-ged_value_t *onnx_slice(onnx_node_t *n, ged_value_t *x, int axis, int64_t start, int64_t step,
-                        int64_t count);
+ged_value_t *onnx_slice(onnx_node_t *n, ged_value_t *x, int axis, ged_dim_t start, ged_dim_t step,
+                        ged_dim_t count);
 ged_value_t *onnx_reverse(onnx_node_t *n, ged_value_t *x, int axis);
 ged_value_t *onnx_move_axis(onnx_node_t *n, ged_value_t *x, int from, int to);
 ged_value_t *onnx_squeeze(onnx_node_t *n, ged_value_t *x, onnx_axes_t axes);
 ged_value_t *onnx_unsqueeze(onnx_node_t *n, ged_value_t *x, int axis);
 ged_value_t *onnx_pick(onnx_node_t *n, ged_value_t *x, int axis,
-                       int64_t index); /* Drops the axis. */
+                       ged_dim_t index); /* Drops the axis. */
 
 #define ONNX_LIST(...) (const int64_t[]){__VA_ARGS__}, GED_COUNT(((const int64_t[]){__VA_ARGS__}))
 #define RESHAPE(n, x, ...) onnx_reshape(n, x, ONNX_LIST(__VA_ARGS__))
@@ -111,12 +116,12 @@ ged_value_t *onnx_shaped_as(onnx_node_t *n, const char *what, ged_value_t *value
                             const ged_value_t *model);
 
 /* Repeats each axis: as a whole (abab), or element by element (aabb). */
-ged_value_t *onnx_repeat(onnx_node_t *n, ged_value_t *x, const int64_t *times, bool each_element);
+ged_value_t *onnx_repeat(onnx_node_t *n, ged_value_t *x, const ged_dim_t *times, bool each_element);
 
 ged_value_t *onnx_concat(onnx_node_t *n, ged_value_t *const *parts, size_t count, int axis);
 ged_value_t *onnx_stack(onnx_node_t *n, ged_value_t *const *parts, size_t count, int axis);
-ged_value_t *onnx_pad_axis(onnx_node_t *n, ged_value_t *x, int axis, int64_t before, int64_t after,
-                           double value);
+ged_value_t *onnx_pad_axis(onnx_node_t *n, ged_value_t *x, int axis, ged_dim_t before,
+                           ged_dim_t after, double value);
 
 /* A view where the indices are known and evenly spaced. */
 ged_value_t *onnx_gather(onnx_node_t *n, ged_value_t *x, ged_value_t *indices, int axis);
@@ -134,11 +139,11 @@ onnx_covariance_t onnx_covariance(onnx_node_t *n, ged_value_t *a, ged_value_t *b
 /* As NumPy's, for ranks of at least 2. */
 ged_value_t *onnx_matmul(onnx_node_t *n, ged_value_t *x, ged_value_t *y);
 
-/* A constant vector for the caller to fill; *out_data is NULL after an error. */
+/* A constant vector of known length for the caller to fill; *out_data is NULL after an error. */
 ged_value_t *onnx_table(onnx_node_t *n, ged_dtype_t dtype, int64_t count, void **out_data);
 
 /* i64 0, 1, ..., along one axis of a tensor of `rank`. */
-ged_value_t *onnx_iota(onnx_node_t *n, int64_t count, int axis, int rank);
+ged_value_t *onnx_iota(onnx_node_t *n, ged_dim_t count, int axis, int rank);
 
 /* A tensor of one value. */
 ged_value_t *onnx_full(onnx_node_t *n, const ged_type_t *type, double value);

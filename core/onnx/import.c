@@ -26,6 +26,12 @@ static const char *declared_text(const input_t *input, ged_arena_t *arena) {
   return ged_arena_printf(arena, "[%s]", text);
 }
 
+/* The name that ties an axis to others, or "". */
+static const char *axis_name(const input_t *input, int axis) {
+  const char *name = input->shape ? input->shape->dim[axis]->dim_param : "";
+  return strcmp(name, "?") == 0 ? "" : name;
+}
+
 /* Checks a given shape against the declared one, and records the sizes of its symbols. */
 static ged_status_t bind_symbols(const input_t *input, ged_map_t *symbols, ged_arena_t *arena) {
   const ged_input_shape_t *given = input->given;
@@ -35,32 +41,42 @@ static ged_status_t bind_symbols(const input_t *input, ged_map_t *symbols, ged_a
                        declared_text(input, arena));
   for (int axis = 0; axis < given->rank; axis++) {
     const int64_t *extent = &given->dims[axis];
+    if (*extent < 0) continue;
     if (input->declared.dims[axis] >= 0 && input->declared.dims[axis] != *extent)
       return ged_invalid("input_shape gives axis %d extent %" PRId64 ", and the model declares %s",
                          axis, *extent, declared_text(input, arena));
-    const char *symbol = input->shape->dim[axis]->dim_param;
-    if (!*symbol || strcmp(symbol, "?") == 0) continue;
+    const char *symbol = axis_name(input, axis);
+    if (!*symbol) continue;
     const int64_t *bound = ged_map_get(symbols, symbol);
     ged_map_put(symbols, arena, symbol, (void *)(bound && *bound != *extent ? &ambiguous : extent));
   }
   return GED_OK;
 }
 
-static ged_status_t settle_type(input_t *input, const ged_map_t *symbols, ged_arena_t *arena,
-                                ged_type_t *out) {
-  ged_onnx_input_t settled = input->declared;
-  if (input->given)
-    return ged_type_make(settled.dtype, input->given->dims, (size_t)input->given->rank, out);
-  bool open = !input->shape;
-  for (int axis = 0; axis < settled.rank; axis++) {
-    const int64_t *bound = ged_map_get(symbols, input->shape->dim[axis]->dim_param);
-    if (settled.dims[axis] < 0 && bound) settled.dims[axis] = *bound;
-    open |= settled.dims[axis] < 0;
-  }
-  if (open)
-    return ged_invalid("its shape is open (%s): give it with input_shape, as \"%s:D0,D1,...\"",
-                       declared_text(input, arena), settled.name);
-  return ged_type_make(settled.dtype, settled.dims, (size_t)settled.rank, out);
+static ged_dim_t settle_extent(onnx_importer_t *importer, const input_t *input, int axis,
+                               const ged_map_t *symbols) {
+  int64_t stated = input->given ? input->given->dims[axis] : input->declared.dims[axis];
+  if (stated >= 0) return stated;
+  const char *name = axis_name(input, axis);
+  const int64_t *bound = ged_map_get(symbols, name);
+  if (bound && bound != &ambiguous && !input->given) return *bound;
+  ged_dim_table_t *dims = importer->builder.graph->dims;
+  if (*name && bound != &ambiguous) return ged_dim_symbol(dims, name);
+  return ged_dim_fresh(
+      dims, ged_arena_printf(importer->scratch, "%s[%d]", input->declared.name, axis), 0);
+}
+
+static ged_status_t settle_type(onnx_importer_t *importer, const input_t *input,
+                                const ged_map_t *symbols, ged_type_t *out) {
+  if (!input->shape && !input->given)
+    return ged_invalid(
+        "its shape is open (of any rank): give it with input_shape, as \"%s:D0,D1,...\"",
+        input->declared.name);
+  *out =
+      (ged_type_t){input->declared.dtype, input->given ? input->given->rank : input->declared.rank};
+  for (int axis = 0; axis < out->rank; axis++)
+    out->dims[axis] = settle_extent(importer, input, axis, symbols);
+  return ged_type_check(out);
 }
 
 static ged_status_t check_names(const onnx_body_t *main, const ged_options_t *options) {
@@ -91,7 +107,7 @@ static ged_status_t emit_inputs(onnx_importer_t *importer, const Onnx__GraphProt
   for (size_t i = 0; i < main->inputs.size; i++) {
     onnx_symbol_t *symbol = main->inputs.data[i];
     ged_type_t type;
-    GED_TRY(ged_status_wrap(settle_type(&inputs[i], &symbols, arena, &type), "input \"%s\"",
+    GED_TRY(ged_status_wrap(settle_type(importer, &inputs[i], &symbols, &type), "input \"%s\"",
                             symbol->name));
     symbol->item.tensor = ged_emit_input(&importer->builder, symbol->name, &type);
   }

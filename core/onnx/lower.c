@@ -70,6 +70,16 @@ static void inline_call(onnx_node_t *n, onnx_body_t *callee) {
   for (size_t i = 0; i < n->output_count; i++) onnx_set_item(n, i, callee->outputs.data[i]->item);
 }
 
+static void refuse_open_inputs(onnx_node_t *n) {
+  for (size_t i = 0; i < n->input_count; i++) {
+    const ged_value_t *x = onnx_item(n, i).tensor;
+    if (is_open(x))
+      onnx_unsupported(
+          n, "input \"%s\" is %s, and this operator needs a shape that is known at compile time",
+          n->step->inputs[i]->name, TYPE_TEXT(n, x));
+  }
+}
+
 static void gather_inputs(onnx_node_t *n) {
   const onnx_operator_t *op = n->op;
   if (n->input_count < (size_t)op->min_inputs)
@@ -78,13 +88,14 @@ static void gather_inputs(onnx_node_t *n) {
     if (n->step->inputs[i])
       onnx_fail(n, "it has %zu inputs, and at most %d are supported", n->input_count,
                 op->max_inputs);
+  if (!(op->flags & ONNX_OPEN_SHAPES)) refuse_open_inputs(n);
   if (op->flags & ONNX_TAKES_ITEMS) return;
   for (size_t i = 0; i < n->input_count && i < ONNX_FIXED_INPUTS; i++) {
     n->in[i] = i < (size_t)op->min_inputs ? onnx_tensor(n, i) : onnx_optional_tensor(n, i);
     if (op->flags & ONNX_WIDENS) n->in[i] = onnx_widen(n, n->in[i]);
   }
   if (onnx_ok(n) && (op->flags & ONNX_FLOATS_ONLY) && !is_float(n->in[0]))
-    onnx_fail(n, "its input is %s, and must be of a float type", GED_TYPE_TEXT(&n->in[0]->type));
+    onnx_fail(n, "its input is %s, and must be of a float type", TYPE_TEXT(n, n->in[0]));
 }
 
 /* Results go back to the first input's type. */

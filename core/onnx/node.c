@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "core/fold.h"
+#include "core/onnx/emit.h"
 
 /* The longest list of extents, axes or scales that an operand may hold. */
 enum { MAX_LIST = 1 << 20 };
@@ -45,15 +46,17 @@ void onnx_set(onnx_node_t *n, size_t index, ged_value_t *value) {
 }
 
 /* What messages call the result of an op that only a run can compute; NULL for other ops. */
-static const char *source_kind(ged_opcode_t op) {
-  switch (op) {
+static const char *source_kind(const ged_node_t *node) {
+  switch (node->op) {
   case GED_OP_INPUT: return "run-time input";
   case GED_OP_WEIGHT: return "weight";
   case GED_OP_VARIABLE: return "variable";
   case GED_OP_GET_NEXT: return "queue";
   case GED_OP_RANDOM: return "random numbers of";
   case GED_OP_ALL_REDUCE: return "all-reduce";
-  default: return NULL;
+  case GED_OP_CASE:
+  case GED_OP_WHILE: return "control flow of";
+  default: return ged_node_open(node) ? "open shape at" : NULL;
   }
 }
 
@@ -62,16 +65,21 @@ static const ged_value_t *runtime_source(onnx_importer_t *importer, const ged_va
   while (importer->sources.size <= value->id) {
     const ged_node_t *node =
         importer->traced ? importer->traced->next : importer->builder.block->first;
-    const ged_value_t *source = source_kind(node->op) ? node->outputs : NULL;
+    const ged_value_t *source = source_kind(node) ? node->outputs : NULL;
     for (uint32_t i = 0; i < node->input_count; i++) {
       const ged_value_t *other = importer->sources.data[ged_input(node, i)->id];
       if (other && (!source || other->producer->op != GED_OP_WEIGHT)) source = other;
     }
     for (uint32_t i = 0; i < node->output_count; i++)
-      GED_PUSH(importer->scratch, &importer->sources, source);
+      GED_PUSH(importer->scratch, &importer->sources, node->outputs[i].data ? NULL : source);
     importer->traced = node;
   }
   return importer->sources.data[value->id];
+}
+
+bool onnx_needs_run(onnx_node_t *n, const ged_value_t *value) {
+  return value && onnx_ok(n) && ged_type_elements(&value->type) != 0 &&
+         runtime_source(n->importer, value);
 }
 
 bool onnx_try_fold(onnx_node_t *n, ged_value_t *value) {
@@ -92,7 +100,7 @@ const void *onnx_known(onnx_node_t *n, ged_value_t *value) {
   const ged_node_t *origin = source->producer;
   return onnx_unsupported(
       n, "\"%s\" must be known at compile time, and it depends on the %s \"%s\"%s",
-      value->name ? value->name : value->producer->origin.name, source_kind(origin->op),
+      value->name ? value->name : value->producer->origin.name, source_kind(origin),
       origin->origin.name,
       origin->op == GED_OP_WEIGHT ? ", which is too large or whose file is missing" : "");
 }
@@ -101,14 +109,14 @@ const void *onnx_known(onnx_node_t *n, ged_value_t *value) {
 static const void *known_list(onnx_node_t *n, ged_value_t *value, size_t *out_count) {
   if (!value) return NULL;
   *out_count = (size_t)ged_type_elements(&value->type);
-  if (*out_count <= MAX_LIST) return onnx_known(n, value);
-  return onnx_fail(n, "an operand of %s is too long to be a list", GED_TYPE_TEXT(&value->type));
+  if (*out_count <= MAX_LIST || !ged_type_known(&value->type)) return onnx_known(n, value);
+  return onnx_fail(n, "an operand of %s is too long to be a list", TYPE_TEXT(n, value));
 }
 
 onnx_ints_t onnx_known_ints(onnx_node_t *n, ged_value_t *value) {
   if (value && ged_dtype_in(value->type.dtype, GED_FLOATS))
     onnx_fail(n, "\"%s\" is %s, and must hold integers", value->name ? value->name : "an operand",
-              GED_TYPE_TEXT(&value->type));
+              TYPE_TEXT(n, value));
   size_t count;
   const void *data = known_list(n, value, &count);
   if (!data) return (onnx_ints_t){0};
@@ -130,7 +138,7 @@ onnx_reals_t onnx_known_reals(onnx_node_t *n, ged_value_t *value) {
 int64_t onnx_known_int(onnx_node_t *n, ged_value_t *value, int64_t fallback) {
   if (value && ged_type_elements(&value->type) != 1)
     onnx_fail(n, "\"%s\" is %s, and must have one element",
-              value->name ? value->name : "an operand", GED_TYPE_TEXT(&value->type));
+              value->name ? value->name : "an operand", TYPE_TEXT(n, value));
   const void *data = onnx_known(n, value);
   return data ? ged_get_int(value->type.dtype, data, 0) : fallback;
 }
@@ -156,10 +164,9 @@ bool onnx_check_rank(onnx_node_t *n, const char *what, const ged_value_t *value,
   if (!onnx_ok(n)) return false;
   if (value->type.rank >= least && value->type.rank <= most) return true;
   if (least == most)
-    onnx_fail(n, "%s is %s, and needs rank %d", what, GED_TYPE_TEXT(&value->type), least);
+    onnx_fail(n, "%s is %s, and needs rank %d", what, TYPE_TEXT(n, value), least);
   else
-    onnx_fail(n, "%s is %s, and needs rank %d to %d", what, GED_TYPE_TEXT(&value->type), least,
-              most);
+    onnx_fail(n, "%s is %s, and needs rank %d to %d", what, TYPE_TEXT(n, value), least, most);
   return false;
 }
 

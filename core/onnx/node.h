@@ -68,6 +68,9 @@ onnx_ints_t onnx_known_ints(onnx_node_t *n, ged_value_t *value);
 onnx_reals_t onnx_known_reals(onnx_node_t *n, ged_value_t *value);
 int64_t onnx_known_int(onnx_node_t *n, ged_value_t *value, int64_t fallback); /* One element. */
 
+/* Whether only a run can compute a value. False for NULL, and after an error. */
+bool onnx_needs_run(onnx_node_t *n, const ged_value_t *value);
+
 /* Whether a value's data could be computed. Never an error: the work is then left to the run. */
 bool onnx_try_fold(onnx_node_t *n, ged_value_t *value);
 

@@ -17,6 +17,7 @@ enum {
   ONNX_FLOATS_ONLY = 1 << 1,  /* Its first input is of a float type. */
   ONNX_TAKES_ITEMS = 1 << 2,  /* Inputs may be sequences or empty; it checks them itself. */
   ONNX_LAST_IS_TYPE = 1 << 3, /* Of its last input it reads the type or shape, not the values. */
+  ONNX_OPEN_SHAPES = 1 << 4,  /* Its inputs may have extents that only a run knows; see dims.h. */
   ONNX_REAL = ONNX_WIDENS | ONNX_FLOATS_ONLY,
 };
 
@@ -29,7 +30,7 @@ typedef struct {
   int since; /* The oldest opset whose definition the lowering implements. */
   int min_inputs, max_inputs;
   unsigned flags;
-  unsigned known;    /* ONNX_INPUT of each input whose value must be known at compile time. */
+  unsigned known; /* ONNX_INPUT of each input whose value is read at compile time, if it can be. */
   ged_opcode_t core; /* For a lowering that serves several operators. */
 } onnx_operator_t;
 

@@ -49,8 +49,8 @@ static ged_value_t *lower_gemm(onnx_node_t *n) {
 }
 
 const onnx_operator_t onnx_matrix_ops[] = {
-    {"Gemm", lower_gemm, 6, 2, 3},
-    {"MatMul", lower_matmul, 1, 2, 2},
-    {"MatMulInteger", lower_matmul_integer, 10, 2, 4},
+    {"Gemm", lower_gemm, 6, 2, 3, ONNX_OPEN_SHAPES},
+    {"MatMul", lower_matmul, 1, 2, 2, ONNX_OPEN_SHAPES},
+    {"MatMulInteger", lower_matmul_integer, 10, 2, 4, ONNX_OPEN_SHAPES},
     {0},
 };
