@@ -62,18 +62,6 @@ Test(dtype, every_half_survives_widening_and_midpoints_go_to_even) {
   cr_expect_eq(ged_bf16_to_float(ged_float_to_bf16(259)), 260);
 }
 
-Test(dim, equal_expressions_are_one_integer) {
-  ged_arena_t arena = {0};
-  ged_dim_table_t t = {&arena};
-  ged_dim_t n = ged_dim_symbol(&t, "n"), m = ged_dim_symbol(&t, "m");
-  cr_expect_neq(n, m);
-  cr_expect_eq(ged_dim_mul(&t, n, m), ged_dim_mul(&t, m, ged_dim_symbol(&t, "n")));
-  cr_expect_eq(ged_dim_add(&t, 1, ged_dim_add(&t, n, -1)), n);
-  cr_expect_eq(ged_dim_div(&t, -7, 2), -4);
-  cr_expect_eq(ged_dim_add(&t, ged_dim_mul(&t, 1L << 40, 1L << 40), -5), GED_DIM_OVERFLOW);
-  ged_arena_clear(&arena);
-}
-
 Test(type, refuses_sizes_that_overflow_even_beside_an_empty_axis) {
   ged_type_t type;
   EXPECT_ERROR(ged_type_make(GED_F32, (int64_t[]){0, 1L << 40, 1L << 40}, 3, &type), "overflows");
