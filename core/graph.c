@@ -41,9 +41,20 @@ const char *ged_intern(ged_graph_t *graph, const char *name) {
   return copy;
 }
 
+/* Nodes lie side by side, so that the processor fetches ahead of a walk along their list. */
+static ged_node_t *take_node(ged_graph_t *graph) {
+  enum { MOST = 1024 };
+  if (graph->spare_node_count == 0) {
+    graph->spare_node_count = graph->node_ids < MOST ? graph->node_ids + 1 : MOST;
+    graph->spare_nodes = GED_NEW(&graph->arena, ged_node_t, graph->spare_node_count);
+  }
+  graph->spare_node_count--;
+  return graph->spare_nodes++;
+}
+
 ged_node_t *ged_node_create(ged_graph_t *graph, ged_opcode_t op, size_t input_count,
                             size_t output_count) {
-  ged_node_t *node = GED_NEW(&graph->arena, ged_node_t, 1);
+  ged_node_t *node = take_node(graph);
   *node = (ged_node_t){.op = op,
                        .id = graph->node_ids++,
                        .input_count = (uint32_t)input_count,

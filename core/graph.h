@@ -24,8 +24,8 @@ typedef struct {
   ged_layout_t layout;
 } ged_place_t;
 
+/* Here and in a node, what most passes read comes first, so that it shares a cache line. */
 struct ged_value {
-  ged_type_t type;
   uint32_t id;
   uint32_t use_count;
   ged_use_t *uses;
@@ -34,6 +34,7 @@ struct ged_value {
   const void *data;       /* Row-major elements, if they are known. Always set for Const. */
   const ged_dim_t *sizes; /* Row-major elements, if they are expressions; see sizes.h. */
   ged_place_t *place;
+  ged_type_t type;
 };
 
 /* Nodes in an order in which they can run. A fusion group's body takes its inputs through Input
@@ -68,6 +69,7 @@ struct ged_node {
   bool is_update;      /* It is an assignment, or elementwise work that only leads to them. */
   uint8_t batch_label; /* 1 + i for "Batch_i": only gear i runs it. 0 if every gear does. */
   ged_branch_t branch;
+  ged_node_t *previous, *next;
   ged_use_t *inputs;
   ged_value_t *outputs;
   const ged_attr_t *attrs;
@@ -76,7 +78,6 @@ struct ged_node {
   ged_block_t *body;       /* A fusion group's. */
   ged_graph_t **subgraphs; /* Of Case or While, ending with NULL. */
   ged_block_t *block;      /* NULL once erased. */
-  ged_node_t *previous, *next;
 };
 
 /* What a graph borrows from whoever compiles it. Each may be NULL. */
@@ -98,7 +99,9 @@ struct ged_graph {
   ged_map_t variables, assigns, queues;             /* By name, to the node that declares it. */
   uint32_t node_ids, value_ids;                     /* Above every id given so far. */
   uint32_t input_count, weight_count, output_count; /* Of the root's boundary nodes. */
-  double folded_work;                               /* What folding has spent of its budget. */
+  ged_node_t *spare_nodes;
+  uint32_t spare_node_count;
+  double folded_work; /* What folding has spent of its budget. */
 };
 
 /* The body may erase the current node, and add nodes before it. */
