@@ -42,6 +42,11 @@ void expect_reference(const char *text, const Ged__V1__BuildOptions *options, in
 /* A seeded graph of every kind of op, on which expect_reference holds. The caller frees it. */
 char *random_graph(uint64_t seed, int size);
 
+/* The same graph with many of its sizes made symbols. It has one more input for each, of that many
+ * bytes, whose values are put in *out_sizes. They last as long as the graph. */
+typedef GED_VEC(int64_t) hidden_sizes_t;
+ged_graph_t *open_graph(const ged_graph_t *known, uint64_t seed, hidden_sizes_t *out_sizes);
+
 /* How many random graphs a test tries. GED_TEST_SEEDS raises it for a longer hunt. */
 uint64_t seed_count(void);
 
