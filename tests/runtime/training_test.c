@@ -145,3 +145,10 @@ Test(mixed_matmul, widens_them_where_the_cpu_cannot) {
   cr_assert_eq(setenv("ONEDNN_MAX_CPU_ISA", "AVX2", 1), 0);
   expect_mixed_products();
 }
+
+Test(filter_gradient, a_strided_pointwise_one_of_few_channels_stays_within_its_scratch) {
+  expect_reference("%dy = Input f32[1,1,131072]\n%x = Input f32[1,1,262144]\n"
+                   "%dw = ConvFilterGradient %dy %x strides=[2] dilations=[1] before=[0] after=[0] "
+                   "filter=[1,1,1]\nOutput \"dw\" %dw",
+                   NULL, 1);
+}

@@ -175,12 +175,21 @@ ged_status_t ged_onednn_conv(ged_recipe_t *recipe) {
   return add_conv(recipe, &conv);
 }
 
+/* For a strided 1x1 filter, oneDNN 2.6 packs the image into scratch as if each pixel had at least a
+ * vector of channels, and sizes the scratch by those that it has. */
+static bool overruns_scratch(const ged_type_t *filter, const window_t *w) {
+  enum { VECTOR = 16 };
+  bool strided = w->strides[0] > 1 || w->strides[1] > 1 || w->strides[2] > 1;
+  return strided && ged_type_span(filter, 2, filter->rank) == 1 && filter->dims[1] < VECTOR;
+}
+
 ged_status_t ged_onednn_filter_gradient(ged_recipe_t *recipe) {
   const ged_tensor_t *operands = recipe->kernel->operands;
   const ged_tensor_t *dy = &operands[0], *x = &operands[1], *dw = &operands[2];
   window_t w;
   if (!is_image(dy) || !is_image(x) || !usable(dw) ||
-      !read_window(recipe->kernel->steps->attrs, dw->type.dims + 2, &w))
+      !read_window(recipe->kernel->steps->attrs, dw->type.dims + 2, &w) ||
+      overruns_scratch(&dw->type, &w))
     return GED_OK;
   ged_tensor_t filter = as_filter(dw, x->type.dims[1] / dw->type.dims[1], false);
   dnnl_convolution_desc_t descriptor;
