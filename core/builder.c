@@ -24,15 +24,18 @@ bool ged_builder_accept(ged_builder_t *b, ged_status_t status) {
   return !b->status;
 }
 
+const ged_attr_t *ged_copy_attrs(ged_graph_t *graph, ged_opcode_t op, const ged_attr_t *attrs) {
+  int count = ged_op_attr_count(op);
+  ged_attr_t *copies = ged_arena_copy(&graph->arena, attrs, count * sizeof *attrs);
+  for (int i = 0; i < count; i++)
+    copies[i].ints = ged_arena_copy(&graph->arena, attrs[i].ints, attrs[i].count * sizeof(int64_t));
+  return copies;
+}
+
 static ged_node_t *add_node(ged_builder_t *b, ged_opcode_t op, size_t input_count,
                             const ged_attr_t *attrs) {
-  ged_arena_t *arena = &b->graph->arena;
   ged_node_t *node = ged_node_create(b->graph, op, input_count, ged_ops[op].result_count);
-  int attr_count = ged_op_attr_count(op);
-  ged_attr_t *copies = ged_arena_copy(arena, attrs, attr_count * sizeof *attrs);
-  for (int i = 0; i < attr_count; i++)
-    copies[i].ints = ged_arena_copy(arena, attrs[i].ints, attrs[i].count * sizeof(int64_t));
-  node->attrs = copies;
+  node->attrs = ged_copy_attrs(b->graph, op, attrs);
   node->origin.name = b->origin;
   node->branch = b->branch;
   ged_node_move(node, b->block, b->before);

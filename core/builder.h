@@ -49,6 +49,9 @@ ged_value_t *ged_emit_get_next(ged_builder_t *b, const char *queue, const ged_ty
 ged_node_t *ged_emit_boundary(ged_builder_t *b, ged_opcode_t op, ged_value_t *const *inputs,
                               const ged_attr_t *attrs);
 
+/* All of an op's attributes, in the graph's arena. */
+const ged_attr_t *ged_copy_attrs(ged_graph_t *graph, ged_opcode_t op, const ged_attr_t *attrs);
+
 /* A constant whose zeroed, row-major elements the caller fills through *out_data. */
 ged_value_t *ged_emit_blank(ged_builder_t *b, const ged_type_t *type, void **out_data);
 ged_value_t *ged_emit_const(ged_builder_t *b, const ged_type_t *type, const void *data);

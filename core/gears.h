@@ -22,3 +22,36 @@ enum {
   GED_SWITCH_VALUES,   /* What the selector holds in that gear. */
   GED_SWITCH_COMBINED, /* The extents that the gear gives those inputs. */
 };
+
+static inline bool ged_is_gear_op(ged_opcode_t op) {
+  return op >= GED_OP_GEAR_VALUES && op <= GED_OP_MERGE;
+}
+
+/* A node of such an op, in a root, with the given results. Returns the first. Whether the nodes of
+ * a graph agree is for ged_pass_multi_batch to check. */
+ged_value_t *ged_emit_gear_op(ged_builder_t *b, ged_opcode_t op, ged_value_t *const *inputs,
+                              size_t input_count, const ged_type_t *results, size_t result_count,
+                              const ged_attr_t *attrs);
+
+typedef GED_VEC(ged_value_t *) ged_values_t;
+
+/* What a run feeds, as GED_SWITCH_ORDER numbers it: the inputs, then the tensors of all queues. */
+ged_values_t ged_gear_ports(const ged_graph_t *graph, ged_arena_t *arena);
+
+/* The first StreamSwitchN of a root, or NULL. */
+ged_node_t *ged_gear_switch(const ged_graph_t *graph);
+
+/* What a StreamSwitchN chooses from. */
+ged_gear_table_t ged_gear_table(const ged_node_t *gear_switch);
+
+static inline bool ged_is_gear_index(const ged_value_t *value) {
+  return value->producer->op == GED_OP_STREAM_SWITCH_N;
+}
+
+static inline bool ged_is_gear_case(const ged_node_t *node) {
+  return node->op == GED_OP_CASE && ged_is_gear_index(ged_input(node, 0));
+}
+
+/* Puts the gear's values before an error's message. */
+GED_MUST_USE ged_status_t ged_blame_gear(ged_status_t status, const ged_gear_table_t *gears,
+                                         size_t gear);

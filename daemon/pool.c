@@ -139,7 +139,7 @@ static ged_status_t add_worker(ged_pool_t *pool, ged_device_t *device) {
 ged_status_t ged_pool_create(uv_loop_t *loop, ged_device_t *device, size_t workers,
                              ged_pool_t **out) {
   ged_pool_t *pool = ged_allocated(calloc(1, sizeof *pool + workers * sizeof(worker_t)));
-  pool->executor = (ged_executor_t){post, submit};
+  pool->executor = (ged_executor_t){post, submit, workers};
   pthread_mutex_init(&pool->mail_lock, NULL);
   pthread_mutex_init(&pool->lock, NULL);
   STAILQ_INIT(&pool->mail);

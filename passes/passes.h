@@ -5,6 +5,18 @@
 
 typedef ged_status_t ged_pass_fn(ged_graph_t *graph, ged_arena_t *scratch);
 
+/* GE's MultiBatchPass, on a root; one without gears is unchanged. It gives the nodes of each gear
+ * their batch label. If there are SwitchN nodes it checks that they agree, gives each gear a stream
+ * label too, and replaces them by one StreamSwitchN, which takes over their control edges. */
+ged_pass_fn ged_pass_multi_batch;
+
+/* The same checks and labels, and no change to nodes or edges. */
+ged_pass_fn ged_pass_multi_batch_labels;
+
+/* After ged_pass_multi_batch: fills an empty graph with what one gear runs, which is all that has
+ * its batch label or none. Any number of these may read one root at once. */
+GED_MUST_USE ged_status_t ged_take_gear(const ged_graph_t *root, size_t gear, ged_graph_t *out);
+
 /* Removes nodes on which no output or assignment depends. Inputs and queues stay: they are the
  * graph's interface. */
 ged_pass_fn ged_pass_dead_code;

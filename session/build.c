@@ -1,6 +1,7 @@
 #include "session/build.h"
 
 #include "core/alloc.h"
+#include "session/share.h"
 #include "taskgen/compile.h"
 
 /* A finished pass, on its way from the worker and then kept for builds that join later. */
@@ -54,6 +55,12 @@ static void post_pass(void *context, const ged_pass_report_t *report) {
   service->executor->post(service->executor, &pass->event);
 }
 
+static void share_work(void *context, size_t count, void (*run)(void *data, size_t index),
+                       void *data) {
+  compile_t *compile = context;
+  ged_share(compile->graph->service->executor, count, run, data);
+}
+
 static bool compile_work(void *data, ged_context_t *context) {
   (void)context;
   compile_t *compile = data;
@@ -62,6 +69,7 @@ static bool compile_work(void *data, ged_context_t *context) {
       .env = {compile->graph->service->budget, &compile->cancel, ged_host_evaluate},
       .dump = compile->dump,
       .on_pass = post_pass,
+      .parallel = share_work,
       .context = compile,
   };
   ged_status_t status = ged_cancel_check(&compile->cancel);

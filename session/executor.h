@@ -13,7 +13,7 @@ typedef struct ged_event {
   STAILQ_ENTRY(ged_event) link;
 } ged_event_t;
 
-/* A function for a worker to call. It never waits for another job or for a client. */
+/* A function for a worker to call. It never waits for a queued job or for a client. */
 typedef struct ged_job {
   /* Gets done.data. True asks to be called again, which may be later and on another worker. */
   bool (*work)(void *data, ged_context_t *context);
@@ -26,6 +26,7 @@ typedef struct ged_job {
 typedef struct ged_executor {
   void (*post)(struct ged_executor *executor, ged_event_t *event); /* From any thread. */
   void (*submit)(struct ged_executor *executor, ged_job_t *job);   /* From the loop. */
+  size_t workers;
 } ged_executor_t;
 
 /* Frees an object on a worker, because returning gigabytes to the system takes a while. */

@@ -1,0 +1,16 @@
+/* From a model or a graph with gears to a whole graph for each gear; see core/gears.h. Both steps
+ * take the gears side by side, and an error is that of the first gear that fails. */
+#pragma once
+#include "taskgen/compile.h"
+
+/* Imports a skeleton once for each of the options' gears, as the branches of a Case in `root`,
+ * which must be empty. */
+GED_MUST_USE ged_status_t ged_expand_gears(const void *skeleton, size_t size,
+                                           const ged_options_t *options,
+                                           const ged_compile_hooks_t *hooks, ged_graph_t *root);
+
+/* After ged_pass_multi_batch. Gives a graph for each gear of *out_gears, or just the root if it has
+ * none. They have known and different shapes for the same inputs and queues, the same outputs, and
+ * dimension tables of their own, and are destroyed with the root. */
+GED_MUST_USE ged_status_t ged_take_gears(ged_graph_t *root, const ged_compile_hooks_t *hooks,
+                                         ged_gear_table_t *out_gears, ged_graph_t ***out_graphs);
