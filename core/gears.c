@@ -1,7 +1,6 @@
 #include "core/gears.h"
 
-/* Whether two types can be the same in some run. */
-static bool may_match(const ged_type_t *a, const ged_type_t *b) {
+bool ged_types_may_match(const ged_type_t *a, const ged_type_t *b) {
   bool match = a->dtype == b->dtype && a->rank == b->rank;
   for (int axis = 0; match && axis < a->rank; axis++)
     match = a->dims[axis] == b->dims[axis] || !ged_dim_known(a->dims[axis]) ||
@@ -15,7 +14,7 @@ static ged_status_t check_passed_on(const ged_graph_t *graph, const ged_node_t *
   for (uint32_t i = 0; i < (merges ? node->input_count : node->output_count); i++) {
     const ged_type_t *from = &ged_input(node, merges ? i : 0)->type;
     const ged_type_t *to = &node->outputs[merges ? 0 : i].type;
-    if (!may_match(from, to))
+    if (!ged_types_may_match(from, to))
       return ged_invalid("gear %u: %s cannot become %s", i, ged_type_text(graph->dims, from).text,
                          ged_type_text(graph->dims, to).text);
   }

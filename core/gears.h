@@ -27,6 +27,9 @@ static inline bool ged_is_gear_op(ged_opcode_t op) {
   return op >= GED_OP_GEAR_VALUES && op <= GED_OP_MERGE;
 }
 
+/* Whether two types are the same but for open extents, which a gear may fix. */
+bool ged_types_may_match(const ged_type_t *a, const ged_type_t *b);
+
 /* A node of such an op, in a root, with the given results. Returns the first. Whether the nodes of
  * a graph agree is for ged_pass_multi_batch to check. */
 ged_value_t *ged_emit_gear_op(ged_builder_t *b, ged_opcode_t op, ged_value_t *const *inputs,

@@ -240,7 +240,7 @@ ged_options_t ged_options_of_gear(const ged_options_t *options, size_t gear, ged
       if (shape->dims[axis] < 0) shape->dims[axis] = row[shape->columns[axis]];
   ged_options_t filled = *options;
   filled.input_shapes = shapes;
-  filled.gears = (ged_gear_table_t){0};
+  filled.gear = gear;
   return filled;
 }
 

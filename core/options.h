@@ -25,6 +25,7 @@ typedef struct {
   const ged_input_shape_t *input_shapes; /* Sorted by name, each name once. */
   size_t input_shape_count;
   ged_gear_table_t gears;
+  size_t gear;                  /* The one that ged_options_of_gear filled in. */
   const char *const *out_nodes; /* As typed: "node:0", or a tensor's name. */
   size_t out_node_count;
   const ged_target_t *target;
@@ -45,7 +46,7 @@ GED_MUST_USE ged_status_t ged_options_parse(const Ged__V1__BuildOptions *message
 /* NULL if input_shape does not name that input. */
 const ged_input_shape_t *ged_options_input_shape(const ged_options_t *options, const char *name);
 
-/* The options for importing one gear: its values stand for each -1, and there are no gears. */
+/* The options for importing one gear: its values stand for each -1. */
 ged_options_t ged_options_of_gear(const ged_options_t *options, size_t gear, ged_arena_t *arena);
 
 /* A gear as its option lists it: "1,128". */

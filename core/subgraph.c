@@ -1,5 +1,7 @@
 #include "core/subgraph.h"
 
+#include "core/gears.h"
+
 ged_graph_t *ged_subgraph_create(ged_graph_t *parent) {
   ged_graph_t *graph = ged_graph_create(&parent->env);
   graph->dims = parent->dims;
@@ -42,16 +44,17 @@ static bool admits(const ged_graph_t *graph, const ged_type_t *declared, const g
   return fits;
 }
 
-static ged_status_t check_subgraph(ged_builder_t *b, const ged_graph_t *graph,
+static ged_status_t check_subgraph(ged_builder_t *b, const ged_graph_t *graph, bool is_gear,
                                    ged_value_t *const *arguments, size_t count) {
-  if (graph->assigns.size || graph->queues.size)
+  if (!is_gear && (graph->assigns.size || graph->queues.size))
     return ged_error(GED_UNIMPLEMENTED, "a subgraph cannot assign to a variable or read a queue");
   if (graph->input_count != count)
     return ged_invalid("a subgraph takes %u arguments, and is given %zu", graph->input_count,
                        count);
   const ged_type_t **inputs = ports(b, graph, GED_OP_INPUT);
   for (size_t i = 0; i < count; i++)
-    if (!admits(graph, inputs[i], &arguments[i]->type))
+    if (is_gear ? !ged_types_may_match(inputs[i], &arguments[i]->type)
+                : !admits(graph, inputs[i], &arguments[i]->type))
       return ged_invalid("argument %zu is %s, and a subgraph takes %s", i,
                          ged_type_text(b->graph->dims, &arguments[i]->type).text,
                          ged_type_text(graph->dims, inputs[i]).text);
@@ -105,7 +108,8 @@ ged_node_t *ged_emit_case(ged_builder_t *b, ged_value_t *index, ged_value_t *con
     ged_builder_accept(b, ged_invalid("the index must be a scalar of i32 or i64"));
   if (branch_count == 0) ged_builder_accept(b, ged_invalid("there is no branch"));
   for (size_t i = 0; i < branch_count; i++)
-    ged_builder_accept(b, check_subgraph(b, branches[i], arguments, argument_count));
+    ged_builder_accept(
+        b, check_subgraph(b, branches[i], ged_is_gear_index(index), arguments, argument_count));
   if (b->status) return NULL;
   ged_node_t *node =
       add_owner(b, GED_OP_CASE, index, arguments, argument_count, (*branches)->output_count);
@@ -145,7 +149,8 @@ ged_node_t *ged_emit_while(ged_builder_t *b, ged_value_t *condition, ged_value_t
   if (b->status) return NULL;
   if (carried > argument_count || body->output_count < 1 + carried)
     ged_builder_accept(b, ged_invalid("the body cannot carry %zu values", carried));
-  if (!ged_builder_accept(b, check_subgraph(b, body, arguments, argument_count))) return NULL;
+  if (!ged_builder_accept(b, check_subgraph(b, body, false, arguments, argument_count)))
+    return NULL;
   ged_node_t *node =
       add_owner(b, GED_OP_WHILE, condition, arguments, argument_count, body->output_count - 1);
   int64_t *count = ged_arena_copy(&b->graph->arena, &(int64_t){(int64_t)carried}, sizeof *count);

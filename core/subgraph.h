@@ -2,7 +2,8 @@
  *
  * A subgraph is closed. It takes its owner's arguments through its Input nodes and gives results
  * through its Output nodes, in order; it may also name weights and variables itself. It assigns to
- * no variable and reads no queue. The symbols of its owner's graph mean the same within it. */
+ * no variable and reads no queue. The symbols of its owner's graph mean the same within it. The
+ * branches of a Case of gears have rules of their own; see gears.h. */
 #pragma once
 #include "core/builder.h"
 

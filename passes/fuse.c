@@ -68,6 +68,7 @@ static void try_merge(fuser_t *f, group_t *group, group_t *other) {
   if (other->closed || count > GED_MAX_STEPS || (led && is_led(other->members.data)) ||
       other->last->at_load != group->last->at_load ||
       other->last->is_update != group->last->is_update ||
+      other->last->stream_label != group->last->stream_label ||
       !ged_same_shape(&other->last->outputs->type, &group->last->outputs->type))
     return;
   ged_node_t *members[GED_MAX_STEPS];
@@ -109,7 +110,7 @@ static void grow_groups(fuser_t *f) {
   uint32_t position = 0;
   GED_EACH_NODE (&f->graph->root, node) {
     group_t *group = NULL;
-    if (ged_op_is(node->op, GED_ELEMENTWISE | GED_TAKES_EPILOGUE) && !ged_node_pinned(node)) {
+    if (ged_op_is(node->op, GED_ELEMENTWISE | GED_TAKES_EPILOGUE) && !node->control_count) {
       group = f->groups[node->id] = GED_NEW(f->scratch, group_t, 1);
       *group = (group_t){.last = node, .position = position++};
       GED_PUSH(f->scratch, &group->members, node);
@@ -159,6 +160,7 @@ static ged_node_t *collapse(fuser_t *f, const group_t *group) {
   fused->origin.name = group->members.data[0]->origin.name;
   fused->at_load = group->last->at_load;
   fused->is_update = group->last->is_update;
+  fused->stream_label = group->last->stream_label;
   ged_node_move(fused, &f->graph->root, group->last);
   for (size_t i = 0; i < boundary.input_count; i++)
     ged_use_set(&fused->inputs[i], boundary.inputs[i]);

@@ -28,7 +28,8 @@ static ged_status_t make_all(maker_t *maker, const ged_compile_hooks_t *hooks) {
   size_t count = maker->gears.count;
   maker->graphs = GED_NEW(&maker->root->arena, ged_graph_t *, count);
   maker->statuses = GED_NEW(&maker->root->arena, ged_status_t, count);
-  ged_compile_each(hooks, count, make_one, maker);
+  if (hooks->parallel) hooks->parallel(hooks->context, count, make_one, maker);
+  for (size_t gear = 0; gear < count && !hooks->parallel; gear++) make_one(maker, gear);
   ged_status_t status = GED_OK;
   for (size_t gear = 0; gear < count; gear++) {
     ged_graph_adopt(maker->root, maker->graphs[gear]);
@@ -107,7 +108,8 @@ static ged_value_t *emit_switch(ged_builder_t *b, const ged_gear_table_t *gears,
   b->origin = ged_intern(b->graph, "gears");
   ged_type_t row = {GED_I64, 1, {(int64_t)gears->width}};
   ged_value_t *selector = ged_emit_gear_op(b, GED_OP_GEAR_VALUES, NULL, 0, &row, 1, NULL);
-  return ged_emit_gear_op(b, GED_OP_STREAM_SWITCH_N, &selector, 1, &(ged_type_t){GED_I32}, 1, attrs);
+  return ged_emit_gear_op(b, GED_OP_STREAM_SWITCH_N, &selector, 1, &(ged_type_t){GED_I32}, 1,
+                          attrs);
 }
 
 static ged_value_t *emit_input(ged_builder_t *b, const ged_values_t *ports, size_t gear_count,
@@ -116,8 +118,8 @@ static ged_value_t *emit_input(ged_builder_t *b, const ged_values_t *ports, size
   ged_type_t type = ports->data[port]->type;
   for (int axis = 0; axis < type.rank; axis++)
     if (varies(ports, gear_count, port, axis))
-      type.dims[axis] = ged_dim_fresh(
-          b->graph->dims, ged_arena_printf(&b->graph->arena, "%s[%d]", name, axis), 0);
+      type.dims[axis] = ged_dim_fresh(b->graph->dims,
+                                      ged_arena_printf(&b->graph->arena, "%s[%d]", name, axis), 0);
   return ged_emit_input(b, name, &type);
 }
 
@@ -165,7 +167,8 @@ ged_status_t ged_take_gears(ged_graph_t *root, const ged_compile_hooks_t *hooks,
                             ged_gear_table_t *out_gears, ged_graph_t ***out_graphs) {
   const ged_node_t *gear_switch = ged_gear_switch(root);
   *out_gears = gear_switch ? ged_gear_table(gear_switch) : (ged_gear_table_t){0};
-  *out_graphs = gear_switch ? whole_branches(root) : ged_arena_copy(&root->arena, &root, sizeof root);
+  *out_graphs =
+      gear_switch ? whole_branches(root) : ged_arena_copy(&root->arena, &root, sizeof root);
   if (*out_graphs) return GED_OK;
   maker_t maker = {root, *out_gears, copy_gear};
   GED_TRY(make_all(&maker, hooks));

@@ -4,6 +4,7 @@
  * a body is under way at most, and each name holds its current value itself. */
 #pragma once
 #include "core/onnx/operator.h"
+#include "core/options.h"
 
 /* Subgraphs and function calls within one another. */
 enum { ONNX_MAX_NESTING = 30 };
@@ -21,6 +22,7 @@ typedef struct {
   const char *name;
   struct onnx_step *producer;
   const Onnx__TensorProto *initializer; /* Emitted when it is first read. */
+  const ged_input_shape_t *given;       /* By input_shape, to an input or a tensor of a queue. */
   bool used;
   onnx_item_t item;
 } onnx_symbol_t;

@@ -1,6 +1,7 @@
 /* A model's boundary: the shapes of its inputs, and its outputs. */
 #include <inttypes.h>
 
+#include "core/onnx/batch_label.h"
 #include "core/onnx/lower.h"
 #include "core/onnx/tensor.h"
 
@@ -79,19 +80,21 @@ static ged_status_t settle_type(onnx_importer_t *importer, const input_t *input,
   return ged_type_check(out);
 }
 
-static ged_status_t check_names(const onnx_body_t *main, const ged_options_t *options) {
+static ged_status_t give_shapes(const onnx_body_t *main, const ged_options_t *options) {
   for (size_t i = 0; i < options->input_shape_count; i++) {
     const char *name = options->input_shapes[i].name;
-    const onnx_symbol_t *symbol = ged_map_get(&main->symbols, name);
-    if (!symbol || symbol->producer || symbol->initializer)
+    onnx_symbol_t *symbol = ged_map_get(&main->symbols, name);
+    if (!symbol || symbol->initializer ||
+        (symbol->producer && !onnx_is_training_op(symbol->producer->proto, "GetNext")))
       return ged_invalid("input_shape names \"%s\", which is not an input of the model", name);
+    symbol->given = &options->input_shapes[i];
   }
   return GED_OK;
 }
 
 static ged_status_t emit_inputs(onnx_importer_t *importer, const Onnx__GraphProto *graph,
                                 const onnx_body_t *main, const ged_options_t *options) {
-  GED_TRY(check_names(main, options));
+  GED_TRY(give_shapes(main, options));
   ged_arena_t *arena = importer->scratch;
   input_t *inputs = GED_NEW(arena, input_t, main->inputs.size), *input = inputs;
   ged_map_t symbols = {0};
@@ -101,7 +104,7 @@ static ged_status_t emit_inputs(onnx_importer_t *importer, const Onnx__GraphProt
     if (symbol->initializer) continue;
     GED_TRY(onnx_read_input(info, &input->declared));
     input->shape = info->type->tensor_type->shape;
-    input->given = ged_options_input_shape(options, info->name);
+    input->given = symbol->given;
     GED_TRY(ged_status_wrap(bind_symbols(input++, &symbols, arena), "input \"%s\"", info->name));
   }
   for (size_t i = 0; i < main->inputs.size; i++) {
@@ -135,6 +138,7 @@ static ged_status_t import(onnx_importer_t *importer, const void *skeleton, size
   onnx_body_t main;
   GED_TRY(onnx_parse_model(skeleton, size, scratch, &model));
   GED_TRY(ged_graph_poll(importer->builder.graph));
+  GED_TRY(onnx_select_gear(model->graph, options, scratch));
   GED_TRY(onnx_link_model(model, options->out_nodes, options->out_node_count, scratch, &main));
   GED_TRY(onnx_resolve_operators(model, &main, scratch));
   GED_TRY(emit_inputs(importer, model->graph, &main, options));

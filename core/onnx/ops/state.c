@@ -30,6 +30,29 @@ static ged_value_t *lower_assign(onnx_node_t *n) {
   return NULL;
 }
 
+/* An extent of -1 is the one that input_shape gives the tensor, or else a new symbol. */
+static ged_type_t queued_type(onnx_node_t *n, size_t index, int64_t dtype, const int64_t *declared,
+                              int rank) {
+  const onnx_symbol_t *symbol = n->step->outputs[index];
+  const ged_input_shape_t *given = symbol ? symbol->given : NULL;
+  bool agrees = !given || given->rank == rank;
+  ged_type_t type = {GED_F32, rank};
+  if (ged_builder_accept(n->b, onnx_check_dtype(dtype))) type.dtype = (ged_dtype_t)dtype;
+  for (int axis = 0; axis < rank && agrees; axis++) {
+    onnx_check_range(n, "an extent", declared[axis], -1, ONNX_MAX_EXTENT);
+    type.dims[axis] = given ? given->dims[axis] : declared[axis];
+    agrees = declared[axis] < 0 || type.dims[axis] < 0 || type.dims[axis] == declared[axis];
+    if (type.dims[axis] >= 0) continue;
+    const char *name = symbol ? symbol->name : n->b->origin;
+    type.dims[axis] = ged_dim_fresh(
+        n->b->graph->dims, ged_arena_printf(n->importer->scratch, "%s[%d]", name, axis), 0);
+  }
+  if (!agrees)
+    onnx_fail(n, "input_shape contradicts %s, the shape that it declares for \"%s\"",
+              onnx_ints_text(n, (onnx_ints_t){declared, (size_t)rank}), symbol->name);
+  return type;
+}
+
 /* The types that the attributes dtypes, ranks and dims give, one per output. */
 static const ged_type_t *batch_types(onnx_node_t *n) {
   onnx_ints_t dtypes = onnx_ints(n, "dtypes"), ranks = onnx_ints(n, "ranks"),
@@ -43,8 +66,8 @@ static const ged_type_t *batch_types(onnx_node_t *n) {
   if (!onnx_check_count(n, "dims", dims.count, axes)) return NULL;
   ged_type_t *types = GED_NEW(n->importer->scratch, ged_type_t, n->output_count);
   for (size_t i = 0, at = 0; i < n->output_count; at += (size_t)ranks.data[i++])
-    ged_builder_accept(n->b, ged_type_make(dtypes.data[i], at ? dims.data + at : dims.data,
-                                           (size_t)ranks.data[i], &types[i]));
+    types[i] =
+        queued_type(n, i, dtypes.data[i], at ? dims.data + at : dims.data, (int)ranks.data[i]);
   return types;
 }
 
