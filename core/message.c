@@ -1,6 +1,5 @@
 #include "core/message.h"
 
-#include <assert.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -13,18 +12,6 @@ void *ged_message_new(ged_arena_t *arena, const ProtobufCMessageDescriptor *desc
 ProtobufCBinaryData ged_message_pack(ged_arena_t *arena, const ProtobufCMessage *message) {
   uint8_t *data = ged_arena_alloc(arena, protobuf_c_message_get_packed_size(message));
   return (ProtobufCBinaryData){protobuf_c_message_pack(message, data), data};
-}
-
-ged_type_t ged_tensor_info_type(const Ged__V1__TensorInfo *info) {
-  assert(info->n_dims <= GED_MAX_RANK);
-  ged_type_t type = {(ged_dtype_t)info->dtype, (int)info->n_dims};
-  for (int axis = 0; axis < type.rank; axis++) type.dims[axis] = info->dims[axis];
-  return type;
-}
-
-size_t ged_tensor_info_bytes(const Ged__V1__TensorInfo *info) {
-  ged_type_t type = ged_tensor_info_type(info);
-  return (size_t)ged_type_bytes(&type);
 }
 
 Ged__V1__Tensor *ged_tensor_new(ged_arena_t *arena, const char *name, const ged_type_t *type) {
@@ -136,44 +123,6 @@ ged_chunker_t ged_take_values(Ged__V1__Tensor *const *tensors, size_t count, ged
     tensors[i]->data = (ProtobufCBinaryData){0};
   }
   return chunker;
-}
-
-/* Every plan with profiling points marks the end of its step, close to the end of a program. */
-static bool has_traces(const Ged__V1__Plan *plan) {
-  for (size_t i = 0; i < plan->n_programs; i++)
-    for (size_t j = plan->programs[i]->n_tasks, left = 4; j && left; j--, left--)
-      if (plan->programs[i]->tasks[j - 1]->kind == GED__V1__TASK_KIND__TASK_KIND_PROFILER_TRACE)
-        return true;
-  return false;
-}
-
-Ged__V1__PlanSummary ged_plan_summary(const ged_plan_t *plan) {
-  const Ged__V1__Plan *message = ged_plan_message(plan);
-  const Ged__V1__Program *step = ged_plan_program(plan, GED__V1__ROLE__ROLE_STEP);
-  size_t file_bytes;
-  ged_plan_file(plan, &file_bytes);
-  return (Ged__V1__PlanSummary){
-      PROTOBUF_C_MESSAGE_INIT(&ged__v1__plan_summary__descriptor),
-      .key = message->key,
-      .target = message->target,
-      .arena_bytes = step->arena_bytes,
-      .weight_bytes = message->weight_bytes,
-      .file_bytes = file_bytes,
-      .task_count = (uint32_t)step->n_tasks,
-      .stream_count = step->stream_count,
-      .event_count = step->event_count,
-      .n_inputs = message->n_inputs,
-      .inputs = message->inputs,
-      .n_outputs = message->n_outputs,
-      .outputs = message->outputs,
-      .n_weights = message->n_weights,
-      .weights = message->weights,
-      .n_variables = message->n_variables,
-      .variables = message->variables,
-      .n_queues = message->n_queues,
-      .queues = message->queues,
-      .profiling = has_traces(message),
-  };
 }
 
 ged_status_t ged_digest_read(const char *text, ged_digest_t *out) {

@@ -3,7 +3,7 @@
 #include "core/digest.h"
 #include "core/onnx/onnx.h"
 #include "core/plan.h"
-#include "core/type.h"
+#include "core/tensor_info.h"
 #include "ged/v1/service.pb-c.h"
 
 enum { GED_MAX_MESSAGE_BYTES = 16 << 20, GED_CHUNK_BYTES = 1 << 20 };
@@ -20,10 +20,6 @@ void *ged_message_new(ged_arena_t *arena, const ProtobufCMessageDescriptor *desc
 
 /* A message's wire bytes. */
 ProtobufCBinaryData ged_message_pack(ged_arena_t *arena, const ProtobufCMessage *message);
-
-/* The type of a tensor of a verified plan. */
-ged_type_t ged_tensor_info_type(const Ged__V1__TensorInfo *info);
-size_t ged_tensor_info_bytes(const Ged__V1__TensorInfo *info);
 
 /* A tensor without values. It borrows the name. */
 Ged__V1__Tensor *ged_tensor_new(ged_arena_t *arena, const char *name, const ged_type_t *type);
@@ -55,9 +51,6 @@ ged_chunker_t ged_take_values(Ged__V1__Tensor *const *tensors, size_t count, ged
 
 /* False once nothing is left. */
 bool ged_next_chunk(ged_chunker_t *chunker, Ged__V1__TensorChunk *out);
-
-/* Takes constant time, and borrows from the plan. */
-Ged__V1__PlanSummary ged_plan_summary(const ged_plan_t *plan);
 
 /* ged_digest_parse, with an error that quotes the text. */
 GED_MUST_USE ged_status_t ged_digest_read(const char *text, ged_digest_t *out);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/digest.h"
+#include "core/summary.h"
 #include "core/verify/verify.h"
 #include "core/wire.h"
 
@@ -25,12 +26,14 @@ struct ged_plan {
   const Ged__V1__Plan *message;
   const uint8_t *file;
   size_t file_size;
+  Ged__V1__PlanSummary summary;
 };
 
 static ged_plan_t *adopt(ged_arena_t *arena, const Ged__V1__Plan *message, const void *file,
                          size_t file_size) {
   ged_plan_t *plan = GED_NEW(arena, ged_plan_t, 1);
-  *plan = (ged_plan_t){1, *arena, message, file, file_size};
+  Ged__V1__PlanSummary summary = ged_summarize(message, file_size, arena);
+  *plan = (ged_plan_t){1, *arena, message, file, file_size, summary};
   *arena = (ged_arena_t){.budget = arena->budget};
   return plan;
 }
@@ -105,6 +108,8 @@ const uint8_t *ged_plan_file(const ged_plan_t *plan, size_t *out_size) {
   *out_size = plan->file_size;
   return plan->file;
 }
+
+Ged__V1__PlanSummary ged_plan_summary(const ged_plan_t *plan) { return plan->summary; }
 
 const Ged__V1__Program *ged_plan_program(const ged_plan_t *plan, Ged__V1__Role role) {
   for (size_t i = 0; i < plan->message->n_programs; i++)

@@ -1,7 +1,7 @@
 /* A verified plan and its file. Immutable and reference-counted, so threads share it freely. */
 #pragma once
 #include "core/arena.h"
-#include "ged/v1/plan.pb-c.h"
+#include "ged/v1/service.pb-c.h"
 
 typedef struct ged_plan ged_plan_t;
 
@@ -19,6 +19,9 @@ void ged_plan_release(ged_plan_t *plan); /* Accepts NULL. */
 /* These live as long as the plan. */
 const Ged__V1__Plan *ged_plan_message(const ged_plan_t *plan);
 const uint8_t *ged_plan_file(const ged_plan_t *plan, size_t *out_size);
+
+/* Takes constant time, and borrows from the plan. */
+Ged__V1__PlanSummary ged_plan_summary(const ged_plan_t *plan);
 
 /* The first program of a role. Every plan has a step; the load program may be NULL. */
 const Ged__V1__Program *ged_plan_program(const ged_plan_t *plan, Ged__V1__Role role);

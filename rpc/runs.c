@@ -69,7 +69,9 @@ static ged_status_t answer(ged_rpc_t *rpc) {
   running_t *state = rpc->state;
   ged_steps_response(state->steps)->cache = state->build.outcome;
   if (state->streams) return send_result(rpc);
-  return ged_rpc_offload(rpc, ged_steps_output_bytes(state->steps), prepare_reply, reply);
+  size_t bytes = ged_steps_output_bytes(state->steps);
+  GED_TRY(check_size(bytes));
+  return ged_rpc_offload(rpc, bytes, prepare_reply, reply);
 }
 
 static void run_ended(void *context, ged_status_t status) {

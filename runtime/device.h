@@ -4,11 +4,22 @@
 #include "runtime/runtime.h"
 
 ged_device_t *ged_context_device(const ged_context_t *context);
+ged_budget_t *ged_device_budget(const ged_device_t *device);
+
+/* Copies the first bytes of one region into another. */
+void ged_region_copy(ged_region_t *to, size_t offset, const ged_region_t *from, size_t bytes);
 
 /* Hints: that all of a region is about to be written, and that some bytes will never be read again.
  */
 void ged_region_commit(const ged_device_t *device, ged_region_t *region);
 void ged_region_discard(ged_region_t *region, size_t offset, size_t bytes);
+
+/* Constants in forms of the device's own. Each is made once for all the kernel sets that share this,
+ * which it must outlive. */
+typedef struct ged_packed ged_packed_t;
+
+ged_packed_t *ged_packed_create(ged_device_t *device);
+void ged_packed_destroy(ged_packed_t *packed);
 
 /* The prepared kernels of one program, which last until the set is destroyed. */
 typedef struct ged_kernel_set ged_kernel_set_t;
@@ -20,9 +31,12 @@ typedef struct {
 } ged_prepared_t;
 
 /* `stream_count` is how many of its kernels may run at once. `narrow` keeps each to one core. */
-GED_MUST_USE ged_status_t ged_kernel_set_create(ged_device_t *device, uint32_t stream_count,
-                                                bool narrow, ged_kernel_set_t **out);
+ged_kernel_set_t *ged_kernel_set_create(ged_device_t *device, ged_packed_t *packed,
+                                        uint32_t stream_count, bool narrow);
 void ged_kernel_set_destroy(ged_kernel_set_t *set); /* Accepts NULL. */
+
+/* The host memory that it has charged to the device's budget. */
+size_t ged_kernel_set_footprint(const ged_kernel_set_t *set);
 
 /* `constants` has, per input, its address if it will never change and otherwise NULL. `kernel`, and
  * `node` for error messages, must outlive the set. */
@@ -32,7 +46,7 @@ GED_MUST_USE ged_status_t ged_kernel_prepare(ged_kernel_set_t *set, const ged_ke
 
 /* Streams and events are the context's, named by number. This makes room for them, and for the most
  * tasks that will be submitted at once, so that running allocates nothing. */
-GED_MUST_USE ged_status_t ged_context_reserve(ged_context_t *context, uint32_t stream_count,
+void ged_context_reserve(ged_context_t *context, uint32_t stream_count,
                                               uint32_t event_count, size_t task_count);
 
 /* Submits work. It is called again, on one of the device's threads, whenever all that it has

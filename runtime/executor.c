@@ -1,174 +1,189 @@
-/* Loads plans onto a device, and runs their programs one after another as control tasks direct. */
-#include <stdlib.h>
+/* Runs a model's programs one after another, as their control tasks direct.
+ *
+ * The device's thread that finishes a program starts the next. If that needs a new instance or more
+ * memory, it hands the start to the thread that called, so that other contexts' streams go on. */
+#include "core/tensor_info.h"
+#include "runtime/model.h"
 
-#include "runtime/program.h"
+/* Room for the spans of programs that run again within a step. More would not fit in a trace. */
+enum { REPEATED_SPANS = 100 * 1000 };
 
-struct ged_model {
-  ged_plan_t *plan;
-  ged_device_t *device;
-  ged_arena_t memory;
-  ged_region_t weights, counters;
-  ged_program_t *programs; /* The step and its branches. */
-  size_t program_count;
-  const void **feeds;
-  ged_span_t *spans;
-  bool assigns;
-};
-
-/* A run in progress. */
 typedef struct {
   ged_model_t *model;
   ged_context_t *context;
   const ged_loop_t *loop;
-  ged_bindings_t bindings;
-  ged_program_t *program; /* The one that was issued last, or NULL. */
-  size_t span_count;
+  const ged_cancel_t *task_cancel; /* NULL if a step must not be left half done. */
+  ged_routine_t *routine;          /* The one that is starting or was issued last, or NULL. */
+  bool starting, went_back;
+  size_t moves_made;
+  ged_program_t *program; /* The routine's, once it has started. */
+  size_t span_count, repeated_spans;
   uint64_t steps;
 } run_t;
 
-static ged_status_t reserve(ged_context_t *context, const ged_program_t *programs, size_t count) {
-  uint32_t streams = 0, events = 0;
-  size_t tasks = 0;
-  for (size_t i = 0; i < count; i++) {
-    const Ged__V1__Program *message = programs[i].message;
-    if (message->stream_count > streams) streams = message->stream_count;
-    if (message->event_count > events) events = message->event_count;
-    if (message->n_tasks > tasks) tasks = message->n_tasks;
-  }
-  return ged_context_reserve(context, streams, events, tasks);
-}
-
-static ged_status_t issue_once(void *data, bool *out_done) {
-  run_t *run = data;
-  *out_done = !run->program;
-  if (run->program) ged_program_issue(run->program, run->context, &run->bindings, NULL);
-  run->program = NULL;
+/* After GED_WOULD_BLOCK, another call goes on where this one stopped. */
+static ged_status_t start(run_t *run) {
+  ged_frame_t *frame = &run->model->frame;
+  const Ged__V1__Program *message = run->routine->message;
+  for (; run->moves_made < message->n_moves; run->moves_made++)
+    GED_TRY(ged_frame_move(frame, message->moves[run->moves_made]));
+  for (size_t i = 0; i < message->n_bindings; i++)
+    GED_TRY(ged_frame_bind(frame, message->bindings[i]));
+  ged_program_t *program = &run->routine->prepared;
+  if (run->routine->template)
+    GED_TRY(ged_instances_find(&run->model->instances, run->routine->template, run->task_cancel,
+                               &program));
+  GED_TRY(ged_program_admit(program, frame));
+  run->program = program;
   return GED_OK;
-}
-
-static ged_status_t fill_weights(ged_model_t *model, ged_context_t *context,
-                                 const void *const *weights, const ged_cancel_t *cancel) {
-  const Ged__V1__Plan *plan = ged_plan_message(model->plan);
-  GED_TRY(ged_region_alloc(model->device, plan->weight_bytes, "the weights", &model->weights));
-  ged_region_write(&model->weights, 0, plan->constants.data, plan->constants.len);
-  ged_program_t load = {ged_plan_program(model->plan, GED__V1__ROLE__ROLE_LOAD), model->device};
-  if (!load.message) return GED_OK;
-  run_t run = {model, context, .bindings = {weights, .weights = &model->weights}, &load};
-  ged_status_t status = ged_program_prepare(&load, &model->weights, cancel);
-  if (!status) status = reserve(context, &load, 1);
-  if (!status) status = ged_context_run(context, issue_once, &run, cancel);
-  ged_program_destroy(&load);
-  return status;
-}
-
-static ged_status_t prepare_programs(ged_model_t *model, const ged_cancel_t *cancel) {
-  const Ged__V1__Plan *plan = ged_plan_message(model->plan);
-  size_t tasks = 0, feeds = 0;
-  model->programs = GED_NEW(&model->memory, ged_program_t, plan->n_programs);
-  for (size_t i = 0; i < plan->n_programs; i++) {
-    if (plan->programs[i]->role == GED__V1__ROLE__ROLE_LOAD) continue;
-    ged_program_t *program = &model->programs[model->program_count++];
-    *program = (ged_program_t){plan->programs[i], model->device};
-    GED_TRY(ged_program_prepare(program, &model->weights, cancel));
-    tasks += program->message->n_tasks;
-  }
-  for (size_t i = 0; i < plan->n_queues; i++) feeds += plan->queues[i]->n_tensors;
-  for (size_t i = 0; i < plan->n_variables; i++) model->assigns |= plan->variables[i]->assigned;
-  model->spans = GED_NEW(&model->memory, ged_span_t, tasks);
-  model->feeds = GED_NEW(&model->memory, const void *, feeds);
-  return ged_region_alloc(model->device, GED_COUNTER_COUNT * sizeof(int64_t), "the loop's counters",
-                          &model->counters);
-}
-
-ged_status_t ged_model_load(ged_context_t *context, ged_plan_t *plan, const void *const *weights,
-                            const ged_cancel_t *cancel, ged_model_t **out) {
-  *out = NULL;
-  ged_model_t *model = calloc(1, sizeof *model);
-  if (!model) return ged_error(GED_RESOURCE_EXHAUSTED, "out of memory");
-  model->plan = ged_plan_retain(plan);
-  model->device = ged_context_device(context);
-  ged_status_t status = fill_weights(model, context, weights, cancel);
-  if (!status) status = prepare_programs(model, cancel);
-  if (status)
-    ged_model_destroy(model);
-  else
-    *out = model;
-  return status;
-}
-
-void ged_model_destroy(ged_model_t *model) {
-  if (!model) return;
-  for (size_t i = 0; i < model->program_count; i++) ged_program_destroy(&model->programs[i]);
-  ged_region_free(model->device, &model->weights);
-  ged_region_free(model->device, &model->counters);
-  ged_arena_clear(&model->memory);
-  ged_plan_release(model->plan);
-  free(model);
 }
 
 static int64_t read_counter(const run_t *run, const Ged__V1__Operand *operand) {
   int64_t value;
-  size_t index = run->program->message->buffers[operand->buffer]->index;
-  ged_region_read(&run->model->counters, index * sizeof value, &value, sizeof value);
+  size_t index = run->routine->message->buffers[operand->buffer]->index;
+  ged_region_read(&run->model->frame.counters, index * sizeof value, &value, sizeof value);
   return value;
 }
 
-/* The program that follows the one that has finished, or NULL. A plan that has no loop of its own
- * is simply run again. */
-static ged_program_t *next_program(const run_t *run) {
-  ged_program_t *step = run->model->programs;
-  if (!run->program) return step;
-  if (!ged_program_control(step)) return run->steps + 1 < run->loop->iterations ? step : NULL;
-  const Ged__V1__Task *control = ged_program_control(run->program);
-  if (!control || control->n_targets == 0) return NULL;
-  bool second = control->kind == GED__V1__TASK_KIND__TASK_KIND_STREAM_SWITCH &&
-                read_counter(run, control->inputs[0]) >= read_counter(run, control->inputs[1]);
-  return &run->model->programs[control->targets[second]];
+static ged_status_t read_label(const run_t *run, const Ged__V1__Task *control, size_t *out) {
+  const ged_frame_t *frame = &run->model->frame;
+  const Ged__V1__Buffer *buffer = run->routine->message->buffers[control->inputs[0]->buffer];
+  int64_t label;
+  GED_TRY(ged_frame_read(frame, ged_frame_place(frame, buffer->space, buffer->index),
+                         control->inputs[0]->offset, &label));
+  *out = (uint64_t)label < control->n_targets ? (size_t)label : control->n_targets - 1;
+  return GED_OK;
+}
+
+/* The routine that the control task of the finished one starts, or NULL. */
+static ged_status_t follow_control(const run_t *run, ged_routine_t **out) {
+  const Ged__V1__Task *control = run->routine->control;
+  *out = NULL;
+  if (!control || control->n_targets == 0) return GED_OK;
+  size_t choice = 0;
+  switch (control->kind) {
+  case GED__V1__TASK_KIND__TASK_KIND_STREAM_SWITCH:
+    choice = read_counter(run, control->inputs[0]) >= read_counter(run, control->inputs[1]);
+    break;
+  case GED__V1__TASK_KIND__TASK_KIND_STREAM_SWITCH_N: choice = run->model->gear; break;
+  case GED__V1__TASK_KIND__TASK_KIND_LABEL_SWITCH: GED_TRY(read_label(run, control, &choice)); break;
+  default: break;
+  }
+  *out = &run->model->routines[control->targets[choice]];
+  return GED_OK;
+}
+
+static ged_status_t end_step(run_t *run) {
+  const ged_frame_t *frame = &run->model->frame;
+  for (const ged_place_t *output = frame->outputs; output < frame->slots; output++)
+    GED_TRY(ged_frame_check(frame, output));
+  run->steps++;
+  if (run->loop->after_step)
+    run->loop->after_step(run->loop->data, run->model->spans, run->span_count);
+  run->span_count = run->repeated_spans = 0;
+  return GED_OK;
+}
+
+/* Leaves the run without a routine if there is to be no further step. */
+static ged_status_t begin_step(run_t *run) {
+  const ged_loop_t *loop = run->loop;
+  ged_model_t *model = run->model;
+  run->routine = NULL;
+  if (run->steps == loop->iterations) return GED_OK;
+  GED_TRY(ged_cancel_check(loop->cancel));
+  if (loop->before_step && !loop->before_step(loop->data, model->feeds)) return GED_OK;
+  GED_TRY(ged_frame_begin_step(&model->frame, loop, model->feeds));
+  if (model->frame.plan->n_gears) GED_TRY(ged_gear_of(model->frame.plan, loop->types, &model->gear));
+  run->routine = model->routines;
+  return GED_OK;
+}
+
+/* A step ends where the programs do, or where one starts the first again. */
+static ged_status_t choose_routine(run_t *run) {
+  if (!run->routine) return begin_step(run);
+  ged_routine_t *next;
+  GED_TRY(follow_control(run, &next));
+  if (!next || next == run->model->routines) {
+    GED_TRY(end_step(run));
+    return begin_step(run);
+  }
+  run->went_back = next <= run->routine;
+  run->routine = next;
+  return run->went_back ? ged_cancel_check(run->loop->cancel) : GED_OK; /* A While may be endless. */
+}
+
+/* A routine's first spans in a step always have room, so that no profiling point is lost. */
+static ged_span_t *take_spans(run_t *run) {
+  ged_routine_t *routine = run->routine;
+  if (!run->loop->timed) return NULL;
+  if (routine->timed_in == run->model->frame.step) {
+    if (run->repeated_spans >= REPEATED_SPANS) return NULL;
+    run->repeated_spans += routine->span_count;
+  }
+  routine->timed_in = run->model->frame.step;
+  run->span_count += routine->span_count;
+  return run->model->spans + run->span_count - routine->span_count;
 }
 
 static ged_status_t issue_next(void *data, bool *out_done) {
   run_t *run = data;
-  const ged_loop_t *loop = run->loop;
-  ged_model_t *model = run->model;
-  ged_program_t *next = next_program(run);
-  if (run->program && (!next || next == model->programs)) {
-    run->steps++;
-    if (loop->after_step) loop->after_step(loop->data, model->spans, run->span_count);
-    run->span_count = 0;
+  if (!run->starting) {
+    run->moves_made = 0;
+    run->program = NULL;
+    GED_TRY(choose_routine(run));
+    run->starting = run->routine;
   }
-  if (next == model->programs) {
-    if (run->steps == loop->iterations) return ged_invalid("the plan's loop does not end in time");
-    GED_TRY(ged_cancel_check(loop->cancel));
-    if (loop->before_step && !loop->before_step(loop->data, model->feeds)) next = NULL;
-  }
-  run->program = next;
-  *out_done = !next;
-  if (next)
-    run->span_count += ged_program_issue(next, run->context, &run->bindings,
-                                         loop->timed ? model->spans + run->span_count : NULL);
+  *out_done = !run->routine;
+  if (!run->routine) return GED_OK;
+  if (!run->program) GED_TRY(start(run));
+  ged_program_issue(run->program, run->context, &run->model->frame, take_spans(run));
+  /* So that even a While without kernels lets other contexts have their turns. */
+  if (run->went_back) ged_stream_stamp(run->context, 0, NULL);
+  run->starting = run->went_back = false;
   return GED_OK;
+}
+
+static ged_status_t run_steps(run_t *run) {
+  ged_frame_t *frame = &run->model->frame;
+  for (;;) {
+    frame->may_block = false;
+    ged_status_t status = ged_context_run(run->context, issue_next, run, run->task_cancel);
+    if (ged_status_code(status) != GED_WOULD_BLOCK) return status;
+    ged_status_free(status);
+    frame->may_block = true;
+    GED_TRY(start(run));
+  }
+}
+
+static void allocate_spans(ged_model_t *model) {
+  size_t count = model->iterates ? REPEATED_SPANS + model->task_count : 0;
+  for (size_t i = 0; i < model->routine_count; i++) count += model->routines[i].span_count;
+  model->spans = GED_NEW(&model->memory, ged_span_t, count);
 }
 
 ged_status_t ged_model_loop(ged_model_t *model, ged_context_t *context, const ged_loop_t *loop,
                             uint64_t *out_steps) {
   *out_steps = 0;
-  const Ged__V1__Plan *plan = ged_plan_message(model->plan);
-  if ((plan->n_variables && !loop->variables) || (plan->n_queues && !loop->before_step))
+  ged_frame_t *frame = &model->frame;
+  if ((frame->plan->n_variables && !loop->variables) ||
+      (frame->plan->n_queues && !loop->before_step))
     return ged_error(GED_FAILED_PRECONDITION, "the plan needs a session's variables or queues");
+  if (frame->plan->n_gears && !loop->types) return ged_invalid("a plan with gears needs shapes");
   if (loop->iterations == 0) return GED_OK;
   int64_t counters[GED_COUNTER_COUNT] = {[GED_COUNTER_LAST] = loop->iterations > INT64_MAX
                                                                   ? INT64_MAX
                                                                   : (int64_t)loop->iterations - 1};
-  ged_region_write(&model->counters, 0, counters, sizeof counters);
-  run_t run = {model,
-               context,
-               loop,
-               {loop->inputs, loop->outputs, loop->variables, model->feeds, &model->weights,
-                &model->counters}};
-  GED_TRY(reserve(context, model->programs, model->program_count));
-  ged_status_t status =
-      ged_context_run(context, issue_next, &run, model->assigns ? NULL : loop->cancel);
+  ged_region_write(&frame->counters, 0, counters, sizeof counters);
+  frame->variables = loop->variables;
+  if (loop->timed && !model->spans) allocate_spans(model);
+  ged_context_reserve(context, model->stream_count, model->event_count, model->task_count + 1);
+  run_t run = {model, context, loop, model->assigns ? NULL : loop->cancel};
+  ged_status_t status = run_steps(&run);
   *out_steps = run.steps;
+  /* A run that was stopped, or that used up the budget, may have collected a great deal. */
+  if (status) ged_frame_drop_tensors(frame);
+  if (ged_status_code(status) == GED_RESOURCE_EXHAUSTED)
+    ged_instances_drop_spares(&model->instances);
   return status;
 }
 

@@ -1,9 +1,13 @@
 #include "runtime/program.h"
 
+#include <inttypes.h>
+
+#include "core/target.h"
 #include "core/task.h"
+#include "core/tensor_info.h"
 
 /* What an element of an operand costs, and a step as short as its feeding, both in flops. */
-enum { ELEMENT_COST = 16, BRIEF_COST = 25000000 };
+enum { ELEMENT_COST = 16, BRIEF_COST = 25000000, SCRATCH_ALIGNMENT = 4096 };
 
 struct ged_launch {
   ged_kernel_t decoded;
@@ -11,44 +15,63 @@ struct ged_launch {
   void **addresses;
 };
 
-static void *address_of(const ged_program_t *program, const ged_bindings_t *bindings,
+/* An input, a queue's tensor, an output or a slot, with the type that the program gives it. */
+struct ged_use {
+  ged_place_t *place;
+  ged_type_t type;
+  const Ged__V1__Buffer *listed;
+  bool writes;
+};
+
+static void *address_of(const ged_program_t *program, const ged_frame_t *frame,
                         const Ged__V1__Operand *operand) {
   const Ged__V1__Buffer *buffer = program->message->buffers[operand->buffer];
   char *base;
   switch (buffer->space) {
-  case GED__V1__SPACE__SPACE_INPUT: base = (char *)bindings->inputs[buffer->index]; break;
-  case GED__V1__SPACE__SPACE_OUTPUT: base = bindings->outputs[buffer->index]; break;
-  case GED__V1__SPACE__SPACE_QUEUE: base = (char *)bindings->feeds[buffer->index]; break;
-  case GED__V1__SPACE__SPACE_VARIABLE: base = bindings->variables[buffer->index]->base; break;
-  case GED__V1__SPACE__SPACE_WEIGHT: base = bindings->weights->base; break;
+  case GED__V1__SPACE__SPACE_ARENA: base = frame->arena.base; break;
+  case GED__V1__SPACE__SPACE_WEIGHT: base = frame->weights.base; break;
+  case GED__V1__SPACE__SPACE_VARIABLE: base = frame->variables[buffer->index]->base; break;
   case GED__V1__SPACE__SPACE_COUNTER:
-    base = bindings->counters->base + buffer->index * sizeof(int64_t);
+    base = frame->counters.base + buffer->index * sizeof(int64_t);
     break;
-  default: base = program->arena.base;
+  default: base = ged_frame_place(frame, buffer->space, buffer->index)->tensor.memory.base;
   }
   size_t offset = buffer->offset + operand->offset * ged_dtype_size((ged_dtype_t)operand->dtype);
   return offset ? base + offset : base; /* An empty tensor of the caller's may be at NULL. */
 }
 
-/* Frees the bytes of each weight once every task that reads it has a copy in a form of its own. */
-static void discard_absorbed(const ged_program_t *program, ged_region_t *weights,
-                             const Ged__V1__Task *task, uint32_t absorbed, size_t *readers) {
-  for (size_t i = 0; absorbed; i++, absorbed >>= 1) {
-    uint32_t index = task->inputs[i]->buffer;
-    const Ged__V1__Buffer *buffer = program->message->buffers[index];
-    if ((absorbed & 1) && --readers[index] == 0)
-      ged_region_discard(weights, buffer->offset, buffer->bytes);
+void ged_weights_count_readers(ged_preparer_t *preparer, const Ged__V1__Program *program,
+                               ged_arena_t *arena) {
+  for (size_t i = 0; i < program->n_tasks; i++) {
+    const Ged__V1__Task *task = program->tasks[i];
+    for (size_t j = 0; task->kind == GED__V1__TASK_KIND__TASK_KIND_KERNEL && j < task->n_inputs; j++) {
+      if (task->inputs[j]->buffer >= program->n_buffers) continue; /* No instance will pass. */
+      const Ged__V1__Buffer *buffer = program->buffers[task->inputs[j]->buffer];
+      if (buffer->space != GED__V1__SPACE__SPACE_WEIGHT) continue;
+      void **count = ged_map_slot(&preparer->readers, arena, &buffer->offset, sizeof buffer->offset);
+      if (!*count) *count = GED_NEW(arena, size_t, 1);
+      ++*(size_t *)*count;
+    }
   }
 }
 
-static ged_status_t prepare_task(ged_program_t *program, ged_region_t *weights,
+static void discard_absorbed(const ged_program_t *program, ged_preparer_t *preparer,
+                             const Ged__V1__Task *task, uint32_t absorbed) {
+  for (size_t i = 0; absorbed; i++, absorbed >>= 1) {
+    const Ged__V1__Buffer *buffer = program->message->buffers[task->inputs[i]->buffer];
+    size_t *readers = ged_map_find(&preparer->readers, &buffer->offset, sizeof buffer->offset);
+    if ((absorbed & 1) && readers && --*readers == 0)
+      ged_region_discard(&preparer->frame->weights, buffer->offset, buffer->bytes);
+  }
+}
+
+static ged_status_t prepare_task(ged_program_t *program, const ged_frame_t *frame,
                                  const Ged__V1__Task *task, struct ged_launch *launch) {
   ged_arena_t *memory = &program->memory;
   launch->addresses = GED_NEW(memory, void *, task->n_inputs + task->n_outputs + 1);
   for (size_t i = 0; i < task->n_inputs; i++)
     if (task->inputs[i]->kind == GED__V1__OPERAND_KIND__OPERAND_KIND_CONSTANT)
-      launch->addresses[i] =
-          address_of(program, &(ged_bindings_t){.weights = weights}, task->inputs[i]);
+      launch->addresses[i] = address_of(program, frame, task->inputs[i]);
   GED_TRY(ged_kernel_prepare(program->kernels, &launch->decoded,
                              (const void *const *)launch->addresses, task->node, &launch->kernel));
   return ged_arena_check(memory);
@@ -67,7 +90,7 @@ static double cost_of(const ged_kernel_t *kernel) {
 
 /* A brief step that a queue feeds gets one core. A team would save it little, and would spin on the
  * cores that its next batches need. */
-static ged_status_t open_kernels(ged_program_t *program) {
+static ged_status_t open_kernels(ged_program_t *program, const ged_preparer_t *preparer) {
   const Ged__V1__Program *message = program->message;
   double cost = 0;
   for (size_t i = 0; i < message->n_tasks; i++) {
@@ -78,77 +101,143 @@ static ged_status_t open_kernels(ged_program_t *program) {
   bool fed = false;
   for (size_t i = 0; i < message->n_buffers; i++)
     fed |= message->buffers[i]->space == GED__V1__SPACE__SPACE_QUEUE;
-  return ged_kernel_set_create(program->device, message->stream_count, fed && cost < BRIEF_COST,
-                               &program->kernels);
+  program->kernels = ged_kernel_set_create(preparer->frame->device, preparer->packed,
+                                           message->stream_count, fed && cost < BRIEF_COST);
+  return GED_OK;
 }
 
 /* Kernels on one stream never overlap, so they share the scratch of the hungriest. */
-static ged_status_t allocate_scratch(ged_program_t *program) {
+static void place_scratch(ged_program_t *program) {
   const Ged__V1__Program *message = program->message;
   size_t *offsets = GED_NEW(&program->memory, size_t, message->stream_count + 1);
   for (size_t i = 0; i < message->n_tasks; i++) {
     size_t *most = &offsets[message->tasks[i]->stream + 1];
     size_t bytes = program->launches[i].kernel.scratch_bytes;
-    if (bytes > *most) *most = (bytes + 4095) & ~(size_t)4095;
+    if (bytes > *most) *most = (size_t)ged_round_up((int64_t)bytes, SCRATCH_ALIGNMENT);
   }
   for (uint32_t stream = 0; stream < message->stream_count; stream++)
     offsets[stream + 1] += offsets[stream];
   program->scratch_offsets = offsets;
-  return ged_region_alloc(program->device, offsets[message->stream_count], "the kernels' scratch",
-                          &program->scratch);
 }
 
-ged_status_t ged_program_prepare(ged_program_t *program, ged_region_t *weights,
+enum { READ = 1, WRITTEN = 2 };
+
+static uint8_t *find_accesses(ged_program_t *program) {
+  const Ged__V1__Program *message = program->message;
+  uint8_t *accesses = GED_NEW(&program->memory, uint8_t, message->n_buffers);
+  for (size_t i = 0; i < message->n_tasks; i++) {
+    const Ged__V1__Task *task = message->tasks[i];
+    if (task->kind != GED__V1__TASK_KIND__TASK_KIND_KERNEL) continue;
+    for (size_t j = 0; ged_task_operand(task, j); j++)
+      accesses[ged_task_operand(task, j)->buffer] |= j < task->n_inputs ? READ : WRITTEN;
+  }
+  return accesses;
+}
+
+/* An empty result needs no kernel, so an empty buffer that nothing reads counts as written. */
+static ged_status_t list_uses(ged_program_t *program, const ged_frame_t *frame) {
+  const uint8_t *accesses = find_accesses(program);
+  for (size_t i = 0; i < program->message->n_buffers; i++) {
+    const Ged__V1__Buffer *buffer = program->message->buffers[i];
+    struct ged_use use = {ged_frame_place(frame, buffer->space, buffer->index),
+                          .listed = program->listed->buffers[i]};
+    bool given = buffer->space == GED__V1__SPACE__SPACE_INPUT ||
+                 buffer->space == GED__V1__SPACE__SPACE_QUEUE;
+    if (!use.place || (!given && !accesses[i] && buffer->bytes)) continue;
+    use.writes = !given && accesses[i] != READ;
+    const Ged__V1__TensorInfo *info = use.place->info;
+    GED_TRY(ged_type_make(info->dtype, buffer->n_dims == info->n_dims ? buffer->dims : info->dims, info->n_dims, &use.type));
+    GED_PUSH(&program->memory, &program->uses, use);
+  }
+  return GED_OK;
+}
+
+ged_status_t ged_program_prepare(ged_program_t *program, ged_preparer_t *preparer,
                                  const ged_cancel_t *cancel) {
   const Ged__V1__Program *message = program->message;
-  GED_TRY(ged_region_alloc(program->device, message->arena_bytes, "the arena", &program->arena));
   program->launches = GED_NEW(&program->memory, struct ged_launch, message->n_tasks);
-  GED_TRY(open_kernels(program));
-  size_t *readers = GED_NEW(&program->memory, size_t, message->n_buffers);
-  for (size_t i = 0; i < message->n_tasks; i++)
-    if (message->tasks[i]->kind == GED__V1__TASK_KIND__TASK_KIND_KERNEL)
-      for (size_t j = 0; j < message->tasks[i]->n_inputs; j++)
-        readers[message->tasks[i]->inputs[j]->buffer]++;
+  GED_TRY(open_kernels(program, preparer));
   for (size_t i = 0; i < message->n_tasks; i++) {
     const Ged__V1__Task *task = message->tasks[i];
     if (task->kind != GED__V1__TASK_KIND__TASK_KIND_KERNEL) continue;
     GED_TRY(ged_cancel_check(cancel));
-    GED_TRY(ged_status_wrap(prepare_task(program, weights, task, &program->launches[i]),
+    GED_TRY(ged_status_wrap(prepare_task(program, preparer->frame, task, &program->launches[i]),
                             "node \"%s\"", task->node));
-    discard_absorbed(program, weights, task, program->launches[i].kernel.absorbed, readers);
+    if (message == program->listed)
+      discard_absorbed(program, preparer, task, program->launches[i].kernel.absorbed);
   }
-  GED_TRY(allocate_scratch(program));
-  ged_region_commit(program->device, &program->arena);
-  ged_region_commit(program->device, &program->scratch);
-  return GED_OK;
+  place_scratch(program);
+  return list_uses(program, preparer->frame);
 }
 
 void ged_program_destroy(ged_program_t *program) {
   ged_kernel_set_destroy(program->kernels);
-  ged_region_free(program->device, &program->arena);
-  ged_region_free(program->device, &program->scratch);
   ged_arena_clear(&program->memory);
 }
 
-size_t ged_program_issue(ged_program_t *program, ged_context_t *context,
-                         const ged_bindings_t *bindings, ged_span_t *spans) {
-  size_t count = 0;
+size_t ged_program_footprint(const ged_program_t *program) {
+  return program->memory.bytes + ged_kernel_set_footprint(program->kernels);
+}
+
+/* The binding that gave an axis of a use its extent, if that is simply another tensor's. */
+static const Ged__V1__Binding *origin_of(const ged_program_t *program, const ged_frame_t *frame,
+                                         const struct ged_use *use, size_t axis) {
+  if (axis >= use->listed->n_open_dims || !use->listed->open_dims[axis]) return NULL;
+  const Ged__V1__Size *size = program->listed->sizes[use->listed->open_dims[axis] - 1];
+  if (size->kind != GED__V1__SIZE_KIND__SIZE_KIND_SYMBOL) return NULL;
+  const Ged__V1__Binding *binding = frame->bindings[size->value];
+  return binding && !binding->element ? binding : NULL;
+}
+
+static ged_status_t wrong_shape(const ged_program_t *program, const ged_frame_t *frame,
+                                const struct ged_use *use) {
+  const ged_place_t *place = use->place;
+  const ged_type_t *given = &place->tensor.type;
+  for (int axis = 0; axis < given->rank; axis++) {
+    const Ged__V1__Binding *binding = origin_of(program, frame, use, (size_t)axis);
+    if (!binding || given->dims[axis] == use->type.dims[axis]) continue;
+    const ged_place_t *other = ged_frame_place(frame, binding->space, binding->index);
+    return ged_invalid("the size \"%s\" is %" PRId64 " on axis %d of %s \"%s\", and %" PRId64
+                       " on axis %u of %s \"%s\"",
+                       frame->plan->symbols[binding->symbol]->name, given->dims[axis], axis,
+                       place->kind, place->info->name, use->type.dims[axis], binding->position,
+                       other->kind, other->info->name);
+  }
+  return ged_invalid("%s \"%s\": %s is given, and the plan takes %s", place->kind,
+                     place->info->name, GED_TYPE_TEXT(given), GED_TYPE_TEXT(&use->type));
+}
+
+ged_status_t ged_program_admit(const ged_program_t *program, ged_frame_t *frame) {
+  const struct ged_use *uses = program->uses.data;
+  for (size_t i = 0; i < program->uses.size; i++)
+    if (uses[i].writes) GED_TRY(ged_frame_claim(frame, uses[i].place, &uses[i].type));
+  for (size_t i = 0; i < program->uses.size; i++) {
+    GED_TRY(ged_frame_check(frame, uses[i].place));
+    if (!ged_same_type(&uses[i].place->tensor.type, &uses[i].type))
+      return wrong_shape(program, frame, &uses[i]);
+  }
+  return ged_frame_fit_program(frame, program->message->arena_bytes,
+                               ged_program_scratch_bytes(program));
+}
+
+void ged_program_issue(ged_program_t *program, ged_context_t *context, const ged_frame_t *frame,
+                       ged_span_t *spans) {
   for (size_t i = 0; i < program->message->n_tasks; i++) {
     const Ged__V1__Task *task = program->message->tasks[i];
     struct ged_launch *launch = &program->launches[i];
     switch (task->kind) {
     case GED__V1__TASK_KIND__TASK_KIND_KERNEL:
       for (size_t j = 0; ged_task_operand(task, j); j++)
-        launch->addresses[j] = address_of(program, bindings, ged_task_operand(task, j));
+        launch->addresses[j] = address_of(program, frame, ged_task_operand(task, j));
       ged_stream_launch(context, task->stream, &launch->kernel, launch->addresses,
-                        program->scratch.base + program->scratch_offsets[task->stream],
-                        spans ? &spans[count] : NULL);
-      if (spans) spans[count++].task = task;
+                        frame->scratch.base + program->scratch_offsets[task->stream],
+                        spans);
+      if (spans) spans++->task = program->listed->tasks[i];
       break;
     case GED__V1__TASK_KIND__TASK_KIND_PROFILER_TRACE:
       if (!spans) break;
-      ged_stream_stamp(context, task->stream, &spans[count]);
-      spans[count++].task = task;
+      ged_stream_stamp(context, task->stream, spans);
+      spans++->task = program->listed->tasks[i];
       break;
     case GED__V1__TASK_KIND__TASK_KIND_EVENT_RECORD:
       ged_stream_record(context, task->stream, task->event);
@@ -159,11 +248,4 @@ size_t ged_program_issue(ged_program_t *program, ged_context_t *context,
     default: break;
     }
   }
-  return count;
-}
-
-const Ged__V1__Task *ged_program_control(const ged_program_t *program) {
-  const Ged__V1__Program *message = program->message;
-  const Ged__V1__Task *last = message->n_tasks ? message->tasks[message->n_tasks - 1] : NULL;
-  return last && ged_task_is_control(last) ? last : NULL;
 }

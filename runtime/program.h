@@ -1,36 +1,47 @@
-/* One program of a plan, made ready to be issued to a device. */
+/* A program of known shapes, made ready to be issued to a device. */
 #pragma once
-#include "runtime/device.h"
+#include "core/map.h"
+#include "runtime/frame.h"
 
-/* Where the buffers outside a program's arena are. */
+/* What the programs of one model share as they are prepared. */
 typedef struct {
-  const void *const *inputs;
-  void *const *outputs;
-  ged_region_t *const *variables;
-  const void *const *feeds;
-  ged_region_t *weights, *counters;
-} ged_bindings_t;
+  ged_frame_t *frame;
+  ged_packed_t *packed;
+  /* By a weight's offset: how many operands have yet to copy it. See ged_weights_count_readers. */
+  ged_map_t readers;
+} ged_preparer_t;
 
+/* Zero-initialise it, and set the two messages and its memory's budget. */
 typedef struct {
-  const Ged__V1__Program *message;
-  ged_device_t *device;
+  const Ged__V1__Program *listed;  /* As the plan has it. */
+  const Ged__V1__Program *message; /* The same, or resolved. */
   ged_arena_t memory;
   ged_kernel_set_t *kernels;
-  ged_region_t arena, scratch;
-  size_t *scratch_offsets;     /* By stream. */
+  size_t *scratch_offsets;     /* By stream, and then the size of the whole. */
   struct ged_launch *launches; /* By task. */
+  GED_VEC(struct ged_use) uses;
 } ged_program_t;
 
-/* Prepares a program whose message and device are set. The weights that its kernels have all copied
- * are discarded. */
-GED_MUST_USE ged_status_t ged_program_prepare(ged_program_t *program, ged_region_t *weights,
+/* Notes the weights that a program reads. One is discarded once all its readers have been prepared,
+ * and each has made a copy in a form of its own. An open program is never done with its weights. */
+void ged_weights_count_readers(ged_preparer_t *preparer, const Ged__V1__Program *program,
+                               ged_arena_t *arena);
+
+GED_MUST_USE ged_status_t ged_program_prepare(ged_program_t *program, ged_preparer_t *preparer,
                                               const ged_cancel_t *cancel);
 void ged_program_destroy(ged_program_t *program); /* Accepts one that is zeroed or half made. */
 
-/* Submits all but its control task. Unless `spans` is NULL, each kernel and trace takes the next of
- * them; the count is returned. */
-size_t ged_program_issue(ged_program_t *program, ged_context_t *context,
-                         const ged_bindings_t *bindings, ged_span_t *spans);
+/* The host memory that it holds. */
+size_t ged_program_footprint(const ged_program_t *program);
 
-/* NULL if it has none. */
-const Ged__V1__Task *ged_program_control(const ged_program_t *program);
+static inline size_t ged_program_scratch_bytes(const ged_program_t *program) {
+  return program->scratch_offsets[program->message->stream_count];
+}
+
+/* Checks the shapes of what it reads, and makes room for what it writes. It may be repeated. */
+GED_MUST_USE ged_status_t ged_program_admit(const ged_program_t *program, ged_frame_t *frame);
+
+/* Submits all but the control task of a program that has been admitted. Unless `spans` is NULL,
+ * each kernel and trace takes the next of them. */
+void ged_program_issue(ged_program_t *program, ged_context_t *context, const ged_frame_t *frame,
+                       ged_span_t *spans);

@@ -38,10 +38,9 @@ GED_MUST_USE ged_status_t ged_model_load(ged_context_t *context, ged_plan_t *pla
                                          ged_model_t **out);
 void ged_model_destroy(ged_model_t *model); /* From any thread. Accepts NULL. */
 
-/* One step of a plan without variables or queues, over the caller's row-major tensors, in the
- * plan's order and of the plan's sizes.
- * Cancelling stops it between tasks. After a failure the outputs are undefined, and the model and
- * the context are still usable. */
+/* One step of a plan without variables, queues or open extents in its inputs, over tensors as in
+ * ged_loop_t. Cancelling stops it between tasks. After a failure the outputs are undefined, and the
+ * model and the context are still usable. */
 GED_MUST_USE ged_status_t ged_model_run(ged_model_t *model, ged_context_t *context,
                                         const void *const *inputs, void *const *outputs,
                                         const ged_cancel_t *cancel);
@@ -59,6 +58,12 @@ void ged_region_free(ged_device_t *device, ged_region_t *region); /* Accepts a z
 void ged_region_write(ged_region_t *region, size_t offset, const void *data, size_t bytes);
 void ged_region_read(const ged_region_t *region, size_t offset, void *data, size_t bytes);
 
+/* A row-major tensor at the start of some device memory. */
+typedef struct {
+  ged_type_t type;
+  ged_region_t memory;
+} ged_device_tensor_t;
+
 /* When a kernel or a trace task ran, by CLOCK_MONOTONIC. The task lies in the plan. */
 typedef struct {
   const Ged__V1__Task *task;
@@ -68,22 +73,28 @@ typedef struct {
 /* Steps that follow one another on the device. The callbacks come from one of its threads, one at
  * a time and between steps. They must not block, and either may be NULL. */
 typedef struct {
-  const void *const *inputs;      /* The same for every step. */
-  void *const *outputs;           /* Each step overwrites them. */
+  const void *const *inputs; /* Row-major, in the plan's order, and the same for every step. */
+  /* Each step overwrites them. One with an open extent is not used: see ged_model_output. */
+  void *const *outputs;
   ged_region_t *const *variables; /* In the plan's order, and of at least its sizes. */
   uint64_t iterations;            /* At least 1. */
   bool timed;                     /* Whether after_step gets spans. */
 
-  /* A plan that assigns to variables is cancelled only between steps. */
+  /* A plan that assigns to variables is cancelled only between steps, or a While's iterations. */
   const ged_cancel_t *cancel;
 
   /* Points `feeds` at the row-major tensors of one batch from each queue, numbered through all
    * queues, to stay valid until after_step or the end of the run. False ends the run here. */
   bool (*before_step)(void *data, const void **feeds);
 
-  /* A step has finished: its batches are used up and its outputs are ready. */
+  /* A step has finished: its batches are used up and its outputs are ready. Of a long While, only
+   * the first iterations have spans. */
   void (*after_step)(void *data, const ged_span_t *spans, size_t span_count);
   void *data;
+
+  /* Of the inputs and then the feeds, whose types before_step may change. It may be NULL if none has
+   * an open extent. */
+  const ged_type_t *types;
 } ged_loop_t;
 
 /* Runs any plan for that many steps, or until before_step declines; *out_steps says how many
@@ -91,6 +102,14 @@ typedef struct {
  * may have changed some variables. */
 GED_MUST_USE ged_status_t ged_model_loop(ged_model_t *model, ged_context_t *context,
                                          const ged_loop_t *loop, uint64_t *out_steps);
+
+/* What the latest step gave, if it succeeded, until the model runs again: an output, and the number
+ * of its gear if the plan has gears. */
+const ged_device_tensor_t *ged_model_output(const ged_model_t *model, size_t index);
+uint32_t ged_model_gear(const ged_model_t *model);
+
+/* How often, since the last call, a program has been prepared for sizes that were new to it. */
+uint64_t ged_model_take_resolved(ged_model_t *model);
 
 /* The portable host kernels, as the ged_evaluate_fn that constant folding needs. */
 GED_MUST_USE ged_status_t ged_host_evaluate(const ged_kernel_t *kernel, void *const *addresses);

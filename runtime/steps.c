@@ -24,6 +24,7 @@ struct ged_steps {
   size_t input_count;
   GED_VEC(ged_blob_t *) blobs;
   const void **input_data;
+  ged_type_t *types; /* Of the inputs and the feeds. */
   void **output_data; /* NULL until the first step. */
   size_t repeat;
   uint64_t iterations, done; /* In each repeat, and so far in this one. */
@@ -41,12 +42,11 @@ static ged_status_t add_blob(ged_steps_t *steps, const ged_type_t *type, ged_blo
 
 static ged_status_t take_input(ged_steps_t *steps, input_t *input, const Ged__V1__Tensor *tensor) {
   if (input->blob) return ged_invalid("it is given twice");
-  ged_type_t type = ged_tensor_info_type(input->info), given;
+  ged_type_t type;
   GED_TRY(ged_type_make(tensor->dtype ? tensor->dtype : input->info->dtype, tensor->dims,
-                        tensor->n_dims, &given));
-  if (!ged_same_type(&type, &given))
-    return ged_invalid("%s is given, and the plan takes %s", GED_TYPE_TEXT(&given),
-                       GED_TYPE_TEXT(&type));
+                        tensor->n_dims, &type));
+  GED_TRY(ged_tensor_info_accept(input->info, &type));
+  steps->types[input - steps->inputs] = type;
   GED_TRY(add_blob(steps, &type, &input->blob));
   steps->input_data[input - steps->inputs] = input->blob->data;
   if (!ged_tensor_value_bytes(tensor)) return GED_OK;
@@ -77,17 +77,11 @@ static ged_status_t take_inputs(ged_steps_t *steps, const Ged__V1__RunGraphReque
   return GED_OK;
 }
 
-static size_t batch_tensors(const Ged__V1__Plan *plan) {
-  size_t count = 0;
-  for (size_t i = 0; i < plan->n_queues; i++) count += plan->queues[i]->n_tensors;
-  return count;
-}
-
 static ged_status_t take_batch(ged_steps_t *steps, const Ged__V1__RunGraphRequest *request) {
   const Ged__V1__Plan *plan = steps->message;
-  if (request->n_batch != batch_tensors(plan))
+  if (request->n_batch != ged_feed_count(plan))
     return ged_invalid("the batch has %zu tensors, and the plan's queues take %zu",
-                       request->n_batch, batch_tensors(plan));
+                       request->n_batch, ged_feed_count(plan));
   for (size_t i = 0, given = 0; i < plan->n_queues; i++) {
     for (size_t j = 0; j < plan->queues[i]->n_tensors; j++, steps->input_count++) {
       input_t *input = steps->listed[steps->input_count] = &steps->inputs[steps->input_count];
@@ -116,6 +110,16 @@ static ged_status_t take_options(ged_steps_t *steps, const Ged__V1__RunOptions *
   return ged_profiler_create(steps->message, options->trace, &steps->arena, &steps->profiler);
 }
 
+static ged_status_t choose_gear(ged_steps_t *steps) {
+  if (!steps->message->n_gears) return GED_OK;
+  Ged__V1__ChosenGear *gear = ged_message_new(&steps->arena, &ged__v1__chosen_gear__descriptor);
+  GED_TRY(ged_gear_of(steps->message, steps->types, &gear->index));
+  gear->n_values = steps->message->gears[gear->index]->n_values;
+  gear->values = steps->message->gears[gear->index]->values;
+  steps->response.gear = gear;
+  return GED_OK;
+}
+
 static ged_status_t create(ged_plan_t *plan, const Ged__V1__RunGraphRequest *request, bool is_loop,
                            ged_budget_t *budget, ged_steps_t **out) {
   static const Ged__V1__RunOptions defaults = GED__V1__RUN_OPTIONS__INIT;
@@ -124,13 +128,15 @@ static ged_status_t create(ged_plan_t *plan, const Ged__V1__RunGraphRequest *req
                          .plan = ged_plan_retain(plan),
                          .message = ged_plan_message(plan),
                          .response = GED__V1__RUN_GRAPH_RESPONSE__INIT};
-  size_t most = steps->message->n_inputs + batch_tensors(steps->message);
+  size_t most = steps->message->n_inputs + ged_feed_count(steps->message);
   steps->inputs = GED_NEW(&steps->arena, input_t, most);
   steps->listed = GED_NEW(&steps->arena, input_t *, most);
   steps->input_data = GED_NEW(&steps->arena, const void *, most);
+  steps->types = GED_NEW(&steps->arena, ged_type_t, most);
   ged_status_t status = take_options(steps, request->options ? request->options : &defaults);
   if (!status) status = take_inputs(steps, request);
   if (!status && !is_loop) status = take_batch(steps, request);
+  if (!status && steps->input_count == most) status = choose_gear(steps);
   if (!status) status = ged_arena_check(&steps->arena);
   if (status) ged_steps_destroy(steps);
   *out = status ? NULL : steps;
@@ -163,10 +169,9 @@ void ged_steps_destroy(ged_steps_t *steps) {
   free(steps);
 }
 
-static ged_status_t wrong_size(const input_t *input, size_t given) {
-  ged_type_t type = ged_tensor_info_type(input->info);
+static ged_status_t wrong_size(const ged_steps_t *steps, const input_t *input, size_t given) {
   return ged_invalid("input \"%s\": %zu bytes are given, and %s needs %zu", input->info->name,
-                     given, GED_TYPE_TEXT(&type), input->blob->size);
+                     given, GED_TYPE_TEXT(&steps->types[input - steps->inputs]), input->blob->size);
 }
 
 ged_status_t ged_steps_append(ged_steps_t *steps, const Ged__V1__TensorChunk *chunk) {
@@ -175,7 +180,7 @@ ged_status_t ged_steps_append(ged_steps_t *steps, const Ged__V1__TensorChunk *ch
                        steps->input_count);
   input_t *input = steps->listed[chunk->index];
   if (chunk->data.len > input->blob->size - input->filled)
-    return wrong_size(input, input->filled + chunk->data.len);
+    return wrong_size(steps, input, input->filled + chunk->data.len);
   if (chunk->data.len) memcpy(input->blob->data + input->filled, chunk->data.data, chunk->data.len);
   input->filled += chunk->data.len;
   return GED_OK;
@@ -184,7 +189,7 @@ ged_status_t ged_steps_append(ged_steps_t *steps, const Ged__V1__TensorChunk *ch
 ged_status_t ged_steps_check_inputs(const ged_steps_t *steps) {
   for (size_t i = 0; i < steps->input_count; i++) {
     const input_t *input = &steps->inputs[i];
-    if (input->filled < input->blob->size) return wrong_size(input, input->filled);
+    if (input->filled < input->blob->size) return wrong_size(steps, input, input->filled);
   }
   return GED_OK;
 }
@@ -214,21 +219,42 @@ ged_status_t ged_steps_load(const ged_steps_t *steps, ged_context_t *context,
   return status;
 }
 
-static ged_status_t add_outputs(ged_steps_t *steps, const ged_cancel_t *cancel) {
-  size_t count = steps->response.n_outputs = steps->message->n_outputs;
+static ged_status_t add_output(ged_steps_t *steps, size_t index, const ged_type_t *type,
+                               ProtobufCBinaryData *out) {
+  const char *name = steps->message->outputs[index]->name;
+  ged_blob_t *blob;
+  GED_TRY(ged_status_wrap(add_blob(steps, type, &blob), "output \"%s\"", name));
+  steps->response.outputs[index] = ged_tensor_new(&steps->arena, name, type);
+  *out = steps->response.outputs[index]->data = (ProtobufCBinaryData){blob->size, blob->data};
+  return GED_OK;
+}
+
+/* Steps write straight into the response where the plan gives an output's shape. */
+static ged_status_t add_known_outputs(ged_steps_t *steps, const ged_cancel_t *cancel) {
+  size_t count = steps->message->n_outputs;
   steps->response.outputs = GED_NEW(&steps->arena, Ged__V1__Tensor *, count);
   void **data = GED_NEW(&steps->arena, void *, count);
   for (size_t i = 0; i < count; i++) {
     GED_TRY(ged_cancel_check(cancel));
-    const Ged__V1__TensorInfo *info = steps->message->outputs[i];
-    ged_type_t type = ged_tensor_info_type(info);
-    ged_blob_t *blob;
-    GED_TRY(ged_status_wrap(add_blob(steps, &type, &blob), "output \"%s\"", info->name));
-    data[i] = memset(blob->data, 0, blob->size); /* Page faults are no part of a step's time. */
-    steps->response.outputs[i] = ged_tensor_new(&steps->arena, info->name, &type);
-    steps->response.outputs[i]->data = (ProtobufCBinaryData){blob->size, blob->data};
+    if (ged_tensor_info_open(steps->message->outputs[i])) continue;
+    ged_type_t type = ged_tensor_info_type(steps->message->outputs[i]);
+    ProtobufCBinaryData bytes;
+    GED_TRY(add_output(steps, i, &type, &bytes));
+    data[i] = memset(bytes.data, 0, bytes.len); /* Page faults are no part of a step's time. */
   }
   steps->output_data = data;
+  return GED_OK;
+}
+
+static ged_status_t add_open_outputs(ged_steps_t *steps, const ged_model_t *model) {
+  for (size_t i = 0; i < steps->message->n_outputs; i++) {
+    if (steps->response.outputs[i]) continue;
+    const ged_device_tensor_t *output = ged_model_output(model, i);
+    ProtobufCBinaryData bytes;
+    GED_TRY(add_output(steps, i, &output->type, &bytes));
+    ged_region_read(&output->memory, 0, bytes.data, bytes.len);
+  }
+  steps->response.n_outputs = steps->message->n_outputs;
   return GED_OK;
 }
 
@@ -236,8 +262,10 @@ static ged_status_t add_outputs(ged_steps_t *steps, const ged_cancel_t *cancel) 
 typedef struct {
   ged_steps_t *steps;
   const ged_step_hooks_t *hooks;
+  const ged_model_t *model;
   int64_t deadline_ns; /* Set by its first step. */
   bool declined;
+  ged_status_t failure; /* A hook's. */
 } slice_t;
 
 static bool before_step(void *data, const void **feeds) {
@@ -247,8 +275,9 @@ static bool before_step(void *data, const void **feeds) {
     *feeds++ = steps->input_data[i];
   int64_t now = ged_now_ns();
   if (!slice->deadline_ns) slice->deadline_ns = now + SLICE_NS;
-  slice->declined = now > slice->deadline_ns ||
-                    (slice->hooks && !slice->hooks->before_step(slice->hooks->data, feeds));
+  ged_type_t *types = steps->types + steps->message->n_inputs;
+  slice->declined = slice->failure || now > slice->deadline_ns ||
+                    (slice->hooks && !slice->hooks->before_step(slice->hooks->data, feeds, types));
   return !slice->declined;
 }
 
@@ -261,12 +290,12 @@ static void keep_profile(ged_steps_t *steps, const Ged__V1__StepProfile *profile
 }
 
 static void after_step(void *data, const ged_span_t *spans, size_t span_count) {
-  const slice_t *slice = data;
+  slice_t *slice = data;
   ged_steps_t *steps = slice->steps;
   const Ged__V1__StepProfile *profile =
       steps->profiler ? ged_profiler_add(steps->profiler, spans, span_count) : NULL;
   if (slice->hooks)
-    slice->hooks->after_step(slice->hooks->data, steps->output_data,
+    slice->failure = slice->hooks->after_step(slice->hooks->data, slice->model,
                              steps->profiled ? profile : NULL);
   else if (steps->profiled)
     keep_profile(steps, profile);
@@ -287,20 +316,21 @@ ged_status_t ged_steps_next(ged_steps_t *steps, ged_model_t *model, ged_context_
                             ged_region_t *const *variables, const ged_step_hooks_t *hooks,
                             const ged_cancel_t *cancel) {
   GED_TRY(ged_cancel_check(cancel));
-  if (!steps->output_data) GED_TRY(add_outputs(steps, cancel));
-  slice_t slice = {steps, hooks};
+  if (!steps->output_data) GED_TRY(add_known_outputs(steps, cancel));
+  slice_t slice = {steps, hooks, model};
   ged_loop_t loop = {steps->input_data,        steps->output_data, variables,
                      .timed = steps->profiler, .cancel = cancel,   .before_step = before_step,
-                     .after_step = after_step, .data = &slice};
+                     .after_step = after_step, .data = &slice, .types = steps->types};
   while (!slice.declined && !ged_steps_finished(steps)) {
     loop.iterations = steps->iterations - steps->done;
     uint64_t count;
     int64_t start = ged_now_ns();
-    GED_TRY(ged_model_loop(model, context, &loop, &count));
-    if (!count && !slice.declined) return ged_invalid("the plan's loop makes no step");
+    ged_status_t status = ged_model_loop(model, context, &loop, &count);
+    if (slice.failure) ged_status_free(status);
+    GED_TRY(slice.failure ? slice.failure : status);
     account(steps, count, ged_now_ns() - start);
   }
-  return GED_OK;
+  return !hooks && ged_steps_finished(steps) ? add_open_outputs(steps, model) : GED_OK;
 }
 
 ged_status_t ged_steps_render_trace(ged_steps_t *steps) {
@@ -316,6 +346,7 @@ Ged__V1__RunGraphResponse *ged_steps_response(ged_steps_t *steps) { return &step
 size_t ged_steps_output_bytes(const ged_steps_t *steps) {
   size_t bytes = 0;
   for (size_t i = 0; i < steps->message->n_outputs; i++)
-    bytes += ged_tensor_info_bytes(steps->message->outputs[i]);
+    bytes += steps->response.n_outputs ? steps->response.outputs[i]->data.len
+                                       : ged_tensor_info_bytes(steps->message->outputs[i]);
   return bytes;
 }

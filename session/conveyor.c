@@ -3,94 +3,58 @@
 #include <inttypes.h>
 
 #include "core/alloc.h"
-#include "core/blob.h"
 #include "core/map.h"
+#include "session/queue.h"
 
-enum { RING_BYTES = 4 << 20, MIN_SLOTS = 2, MAX_SLOTS = 256, MAX_CAPACITY = 65536 };
-
-/* Where a tensor lies in a slot. */
-typedef struct {
-  size_t offset, bytes;
-} field_t;
-
-/* Batch n lies in slot n modulo the capacity, until step n has finished. */
-typedef struct {
-  const Ged__V1__PlanQueue *info;
-  field_t *fields;
-  size_t batch_bytes; /* As it travels. */
-  size_t slot_bytes;  /* With each tensor aligned. */
-  ged_blob_t *slots;
-  bool declared;
-  _Atomic uint64_t arrived;   /* Whole batches. */
-  size_t filled, field, into; /* Of the next batch: in all, and in which field how far. */
-} queue_t;
+enum { MAX_CAPACITY = 65536 };
 
 struct ged_conveyor {
   ged_arena_t arena;
-  queue_t *queues;
+  const Ged__V1__Plan *plan;
+  ged_queue_t *queues;
   size_t queue_count, capacity;
   ged_map_t queues_by_name;
   atomic_bool data_ended, stopped;
   _Atomic uint64_t steps;
 
-  size_t output_count, *output_bytes;
-  size_t result_bytes, result_slots;
-  ged_blob_t *results;
-  Ged__V1__StepProfile **profiles; /* One for each slot, or NULL. */
+  ged_ring_t results; /* As they travel. */
+  /* These three are by slot. */
+  size_t *result_bytes;
+  uint32_t *gears;
+  Ged__V1__StepProfile **profiles; /* NULL unless they were asked for. */
+  ged_blob_t *outbox;              /* Small results, end to end. */
   _Atomic uint64_t consumed;       /* Whole results. */
   size_t consumed_bytes;           /* Of the next. */
 };
 
-/* How many things of a size to hold: enough to ride out the client's pauses if they are small, and
- * to load one while another is in use if they are large. */
-static size_t slots_for(size_t bytes) {
-  size_t slots = RING_BYTES / (bytes ? bytes : 1);
-  return slots < MIN_SLOTS ? MIN_SLOTS : slots > MAX_SLOTS ? MAX_SLOTS : slots;
+/* The size of some tensors, or SIZE_MAX if an extent is open. */
+static size_t bytes_of(Ged__V1__TensorInfo *const *infos, size_t count) {
+  size_t bytes = 0;
+  for (size_t i = 0; i < count; i++) bytes += ged_tensor_info_bytes(infos[i]);
+  return ged_tensor_infos_open(infos, count) ? SIZE_MAX : bytes;
 }
 
-static size_t at_most(size_t slots, uint64_t iterations) {
-  return iterations && iterations < slots ? iterations : slots;
+static size_t larger(size_t a, size_t b) { return a > b ? a : b; }
+
+/* These two give SIZE_MAX if there is no bound. */
+static size_t largest_batches(const Ged__V1__Plan *plan) {
+  size_t bytes = 0;
+  for (size_t i = 0; i < plan->n_gears; i++)
+    bytes = larger(bytes, bytes_of(plan->gears[i]->inputs + plan->n_inputs, ged_feed_count(plan)));
+  for (size_t i = 0; i < plan->n_queues && !plan->n_gears; i++)
+    if (__builtin_add_overflow(bytes, bytes_of(plan->queues[i]->tensors, plan->queues[i]->n_tensors), &bytes))
+      return SIZE_MAX;
+  return bytes;
 }
 
-static ged_status_t create_ring(ged_conveyor_t *conveyor, size_t slots, size_t slot_bytes,
-                                const char *what, ged_blob_t **out) {
-  size_t bytes;
-  if (__builtin_mul_overflow(slots, slot_bytes, &bytes))
-    return ged_error(GED_RESOURCE_EXHAUSTED, "%s needs more bytes than there are addresses", what);
-  return ged_blob_create(bytes, conveyor->arena.budget, what, out);
+static size_t largest_outputs(const Ged__V1__Plan *plan) {
+  size_t bytes = plan->n_gears ? 0 : bytes_of(plan->outputs, plan->n_outputs);
+  for (size_t i = 0; i < plan->n_gears; i++)
+    bytes = larger(bytes, bytes_of(plan->gears[i]->outputs, plan->gears[i]->n_outputs));
+  return bytes;
 }
 
-static void lay_out(queue_t *queue, ged_arena_t *arena) {
-  queue->fields = GED_NEW(arena, field_t, queue->info->n_tensors + 1);
-  for (size_t i = 0; i < queue->info->n_tensors; i++) {
-    size_t bytes = ged_tensor_info_bytes(queue->info->tensors[i]);
-    queue->fields[i] = (field_t){queue->slot_bytes, bytes};
-    queue->batch_bytes += bytes;
-    queue->slot_bytes += (bytes + GED_TENSOR_ALIGNMENT - 1) & ~(size_t)(GED_TENSOR_ALIGNMENT - 1);
-  }
-  if (queue->batch_bytes) return;
-  queue->fields[queue->info->n_tensors].bytes = queue->batch_bytes = 1; /* So that it counts. */
-  queue->slot_bytes = GED_TENSOR_ALIGNMENT;
-}
-
-static ged_status_t check_declaration(queue_t *queue, const Ged__V1__PlanQueue *declared) {
-  if (queue->declared) return ged_invalid("it is listed twice");
-  queue->declared = true;
-  if (declared->n_tensors != queue->info->n_tensors)
-    return ged_invalid("%zu tensors are given, and the plan takes %zu", declared->n_tensors,
-                       queue->info->n_tensors);
-  for (size_t i = 0; i < declared->n_tensors; i++) {
-    const Ged__V1__TensorInfo *info = declared->tensors[i];
-    ged_type_t type = ged_tensor_info_type(queue->info->tensors[i]), given;
-    GED_TRY(ged_type_make(info->dtype, info->dims, info->n_dims, &given));
-    if (!ged_same_type(&type, &given))
-      return ged_invalid("tensor %zu: %s is given, and the plan takes %s", i, GED_TYPE_TEXT(&given),
-                         GED_TYPE_TEXT(&type));
-  }
-  return GED_OK;
-}
-
-static ged_status_t find_queue(const ged_conveyor_t *conveyor, const char *name, queue_t **out) {
+static ged_status_t find_queue(const ged_conveyor_t *conveyor, const char *name, ged_queue_t **out) {
   *out = ged_map_get(&conveyor->queues_by_name, name);
   return *out ? GED_OK : ged_invalid("the plan has no queue \"%s\"", name);
 }
@@ -100,26 +64,25 @@ static ged_status_t create_queues(ged_conveyor_t *conveyor, const Ged__V1__Plan 
   if (start->queue_capacity > MAX_CAPACITY)
     return ged_invalid("queue_capacity is %" PRIu32 ", and the limit is %d", start->queue_capacity,
                        MAX_CAPACITY);
-  conveyor->queues = GED_NEW(&conveyor->arena, queue_t, plan->n_queues);
-  size_t step_bytes = 0;
+  ged_arena_t *arena = &conveyor->arena;
+  conveyor->queues = GED_NEW(arena, ged_queue_t, plan->n_queues);
   for (size_t i = 0; i < plan->n_queues; i++) {
-    queue_t *queue = &conveyor->queues[conveyor->queue_count++];
+    ged_queue_t *queue = &conveyor->queues[conveyor->queue_count++];
     queue->info = plan->queues[i];
-    lay_out(queue, &conveyor->arena);
-    step_bytes += queue->slot_bytes;
-    ged_map_put(&conveyor->queues_by_name, &conveyor->arena, queue->info->name, queue);
+    ged_map_put(&conveyor->queues_by_name, arena, queue->info->name, queue);
   }
   for (size_t i = 0; i < start->n_queues; i++) {
-    queue_t *queue;
+    ged_queue_t *queue;
     GED_TRY(find_queue(conveyor, start->queues[i]->name, &queue));
-    GED_TRY(ged_status_wrap(check_declaration(queue, start->queues[i]), "queue \"%s\"",
+    GED_TRY(ged_status_wrap(ged_queue_declare(queue, start->queues[i], arena), "queue \"%s\"",
                             queue->info->name));
   }
-  conveyor->capacity = start->queue_capacity ? start->queue_capacity
-                                             : at_most(slots_for(step_bytes), start->iterations);
-  for (queue_t *queue = conveyor->queues; queue < conveyor->queues + plan->n_queues; queue++) {
+  conveyor->capacity = start->queue_capacity
+                           ? start->queue_capacity
+                           : ged_ring_count_for(largest_batches(plan), start->iterations);
+  for (ged_queue_t *queue = conveyor->queues; queue < conveyor->queues + plan->n_queues; queue++) {
     if (!queue->declared) return ged_invalid("queue \"%s\" is missing", queue->info->name);
-    GED_TRY(create_ring(conveyor, conveyor->capacity, queue->slot_bytes, "a queue", &queue->slots));
+    GED_TRY(ged_queue_open(queue, conveyor->capacity, arena->budget));
   }
   return GED_OK;
 }
@@ -127,30 +90,31 @@ static ged_status_t create_queues(ged_conveyor_t *conveyor, const Ged__V1__Plan 
 static ged_status_t create_results(ged_conveyor_t *conveyor, const Ged__V1__Plan *plan,
                                    const Ged__V1__LoopStart *start) {
   ged_arena_t *arena = &conveyor->arena;
-  conveyor->output_count = plan->n_outputs;
-  conveyor->output_bytes = GED_NEW(arena, size_t, plan->n_outputs);
-  for (size_t i = 0; i < plan->n_outputs; i++) {
-    conveyor->output_bytes[i] = ged_tensor_info_bytes(plan->outputs[i]);
-    conveyor->result_bytes += conveyor->output_bytes[i];
-  }
-  size_t reduces = start->profile ? ged_count_all_reduces(plan) : 0;
-  size_t slots = conveyor->result_slots = /* Breakdowns weigh more, as they are never chunked. */
-      at_most(slots_for(conveyor->result_bytes + 4 * reduces * sizeof(float)), start->iterations);
+  size_t reduces = start->profile ? ged_count_all_reduces(plan) : 0, bytes = largest_outputs(plan);
+  bool bounded = bytes != SIZE_MAX;
+  if (bounded) bytes += ged_tensor_infos_open(plan->outputs, plan->n_outputs) * sizeof(int64_t);
+  size_t slots = /* Breakdowns weigh more, as they are never chunked. */
+      ged_ring_count_for(bounded ? bytes + 4 * reduces * sizeof(float) : bytes, start->iterations);
+  conveyor->result_bytes = GED_NEW(arena, size_t, slots);
+  conveyor->gears = GED_NEW(arena, uint32_t, slots);
   if (start->profile) conveyor->profiles = GED_NEW(arena, Ged__V1__StepProfile *, slots);
   for (size_t i = 0; i < slots && start->profile; i++) {
     conveyor->profiles[i] = GED_NEW(arena, Ged__V1__StepProfile, 1);
     conveyor->profiles[i]->all_reduce_ms = GED_NEW(arena, float, reduces);
   }
-  return create_ring(conveyor, slots, conveyor->result_bytes, "the queue of results",
-                     &conveyor->results);
+  static const char what[] = "the queue of results";
+  GED_TRY(ged_ring_create(&conveyor->results, slots, bounded ? bytes : 0, arena->budget, what));
+  return ged_blob_create(bytes < GED_CHUNK_BYTES / slots ? bytes * slots : GED_CHUNK_BYTES,
+                         arena->budget, what, &conveyor->outbox);
 }
 
 ged_status_t ged_conveyor_create(const ged_plan_t *plan, const Ged__V1__LoopStart *start,
                                  ged_budget_t *budget, ged_conveyor_t **out) {
   ged_conveyor_t *conveyor = GED_CALLOC(ged_conveyor_t);
   conveyor->arena.budget = budget;
-  ged_status_t status = create_queues(conveyor, ged_plan_message(plan), start);
-  if (!status) status = create_results(conveyor, ged_plan_message(plan), start);
+  conveyor->plan = ged_plan_message(plan);
+  ged_status_t status = create_queues(conveyor, conveyor->plan, start);
+  if (!status) status = create_results(conveyor, conveyor->plan, start);
   if (!status) status = ged_arena_check(&conveyor->arena);
   if (status) ged_conveyor_destroy(conveyor);
   *out = status ? NULL : conveyor;
@@ -159,45 +123,26 @@ ged_status_t ged_conveyor_create(const ged_plan_t *plan, const Ged__V1__LoopStar
 
 void ged_conveyor_destroy(ged_conveyor_t *conveyor) {
   if (!conveyor) return;
-  for (size_t i = 0; i < conveyor->queue_count; i++) ged_blob_release(conveyor->queues[i].slots);
-  ged_blob_release(conveyor->results);
+  for (size_t i = 0; i < conveyor->queue_count; i++) ged_ring_destroy(&conveyor->queues[i].ring);
+  ged_ring_destroy(&conveyor->results);
+  ged_blob_release(conveyor->outbox);
   ged_arena_clear(&conveyor->arena);
   free(conveyor);
 }
 
 size_t ged_conveyor_capacity(const ged_conveyor_t *conveyor) { return conveyor->capacity; }
 
-static uint8_t *slot_of(const ged_conveyor_t *conveyor, const queue_t *queue, uint64_t batch) {
-  return queue->slots->data + batch % conveyor->capacity * queue->slot_bytes;
-}
-
-/* Moves bytes into the field that is being filled. */
-static void fill_field(const ged_conveyor_t *conveyor, queue_t *queue, ProtobufCBinaryData *data) {
-  const field_t *field = &queue->fields[queue->field];
-  size_t bytes = field->bytes - queue->into < data->len ? field->bytes - queue->into : data->len;
-  memcpy(slot_of(conveyor, queue, queue->arrived) + field->offset + queue->into, data->data, bytes);
-  *data = (ProtobufCBinaryData){data->len - bytes, data->data + bytes};
-  queue->into += bytes;
-  queue->filled += bytes;
-  if (queue->into < field->bytes) return;
-  queue->field++;
-  queue->into = 0;
-  if (queue->filled < queue->batch_bytes) return;
-  queue->filled = queue->field = 0;
-  queue->arrived++;
-}
-
 ged_status_t ged_conveyor_feed(ged_conveyor_t *conveyor, Ged__V1__QueueChunk *chunk) {
-  queue_t *queue;
+  ged_queue_t *queue;
   GED_TRY(find_queue(conveyor, chunk->queue, &queue));
   if (conveyor->data_ended)
     return ged_invalid("queue \"%s\" is given data after its end", chunk->queue);
   while (chunk->data.len && queue->arrived - conveyor->steps < conveyor->capacity)
-    fill_field(conveyor, queue, &chunk->data);
+    GED_TRY(ged_queue_fill(queue, &chunk->data));
   return GED_OK;
 }
 
-static const queue_t *find_empty(const ged_conveyor_t *conveyor, uint64_t steps) {
+static const ged_queue_t *find_empty(const ged_conveyor_t *conveyor, uint64_t steps) {
   for (size_t i = 0; i < conveyor->queue_count; i++)
     if (conveyor->queues[i].arrived == steps) return &conveyor->queues[i];
   return NULL;
@@ -205,11 +150,11 @@ static const queue_t *find_empty(const ged_conveyor_t *conveyor, uint64_t steps)
 
 ged_status_t ged_conveyor_has_room(const ged_conveyor_t *conveyor, const Ged__V1__QueueChunk *chunk,
                                    bool *out) {
-  queue_t *queue;
+  ged_queue_t *queue;
   GED_TRY(find_queue(conveyor, chunk->queue, &queue));
   uint64_t steps = conveyor->steps;
   *out = queue->arrived - steps < conveyor->capacity;
-  const queue_t *empty = *out ? NULL : find_empty(conveyor, steps);
+  const ged_queue_t *empty = *out ? NULL : find_empty(conveyor, steps);
   if (!empty) return GED_OK;
   return ged_error(
       GED_FAILED_PRECONDITION,
@@ -221,27 +166,42 @@ ged_status_t ged_conveyor_has_room(const ged_conveyor_t *conveyor, const Ged__V1
 ged_status_t ged_conveyor_end_data(ged_conveyor_t *conveyor) {
   conveyor->data_ended = true;
   for (size_t i = 0; i < conveyor->queue_count; i++) {
-    const queue_t *queue = &conveyor->queues[i];
+    const ged_queue_t *queue = &conveyor->queues[i];
+    if (queue->filled && queue->open && !queue->field)
+      return ged_invalid("queue \"%s\" ends within a batch's extents", queue->info->name);
     if (queue->filled)
       return ged_invalid("queue \"%s\" ends %zu bytes into a batch of %zu", queue->info->name,
-                         queue->filled, queue->batch_bytes);
+                         queue->filled, queue->bytes);
   }
   return GED_OK;
 }
 
 void ged_conveyor_stop(ged_conveyor_t *conveyor) { conveyor->stopped = true; }
 
+/* Puts as many whole results in the outbox as it holds, up to the ring's end. */
+static void gather(ged_conveyor_t *conveyor, size_t slot, size_t ready, Ged__V1__StepResults *out) {
+  out->data.data = conveyor->outbox->data;
+  for (; out->steps < ready && slot < conveyor->results.count; out->steps++, slot++) {
+    size_t bytes = conveyor->result_bytes[slot];
+    if (bytes > conveyor->outbox->size - out->data.len) return;
+    memcpy(out->data.data + out->data.len, ged_ring_at(&conveyor->results, slot), bytes);
+    out->data.len += bytes;
+  }
+}
+
 bool ged_conveyor_peek(ged_conveyor_t *conveyor, Ged__V1__StepResults *out) {
-  size_t count = conveyor->steps - conveyor->consumed, bytes = conveyor->result_bytes;
-  size_t slot = conveyor->consumed % conveyor->result_slots;
-  if (!count) return false;
-  if (count > conveyor->result_slots - slot) count = conveyor->result_slots - slot;
-  if (count * bytes > GED_CHUNK_BYTES)
-    count = bytes < GED_CHUNK_BYTES ? GED_CHUNK_BYTES / bytes : 1;
+  size_t ready = conveyor->steps - conveyor->consumed;
+  size_t slot = conveyor->consumed % conveyor->results.count;
+  if (!ready) return false;
   ged__v1__step_results__init(out);
-  out->data =
-      ged_chunk(conveyor->results->data + slot * bytes, count * bytes, conveyor->consumed_bytes);
-  out->steps = conveyor->consumed_bytes + out->data.len == count * bytes ? (uint32_t)count : 0;
+  gather(conveyor, slot, ready, out);
+  if (!out->steps) {
+    size_t bytes = conveyor->result_bytes[slot];
+    out->data = ged_chunk(ged_ring_at(&conveyor->results, slot), bytes, conveyor->consumed_bytes);
+    out->steps = conveyor->consumed_bytes + out->data.len == bytes;
+  }
+  out->gears = conveyor->gears + slot;
+  out->n_gears = conveyor->plan->n_gears ? out->steps : 0;
   if (!conveyor->profiles) return true;
   out->profiles = conveyor->profiles + slot;
   out->n_profiles = out->steps;
@@ -260,26 +220,44 @@ ged_conveyor_state_t ged_conveyor_state(const ged_conveyor_t *conveyor) {
   bool data_ended = conveyor->data_ended; /* Before the queues, or a last batch could be missed. */
   uint64_t steps = conveyor->steps;
   if (find_empty(conveyor, steps)) return data_ended ? GED_CONVEYOR_OVER : GED_CONVEYOR_WAITING;
-  return steps - conveyor->consumed < conveyor->result_slots ? GED_CONVEYOR_READY
+  return steps - conveyor->consumed < conveyor->results.count ? GED_CONVEYOR_READY
                                                              : GED_CONVEYOR_WAITING;
 }
 
-bool ged_conveyor_begin_step(ged_conveyor_t *conveyor, const void **feeds) {
+bool ged_conveyor_begin_step(ged_conveyor_t *conveyor, const void **feeds, ged_type_t *types) {
   if (ged_conveyor_state(conveyor) != GED_CONVEYOR_READY) return false;
-  for (size_t i = 0; i < conveyor->queue_count; i++) {
-    const queue_t *queue = &conveyor->queues[i];
-    const uint8_t *slot = slot_of(conveyor, queue, conveyor->steps);
-    for (size_t j = 0; j < queue->info->n_tensors; j++) *feeds++ = slot + queue->fields[j].offset;
+  for (size_t i = 0, first = 0; i < conveyor->queue_count; i++) {
+    ged_queue_batch(&conveyor->queues[i], conveyor->steps, feeds + first, types + first);
+    first += conveyor->queues[i].info->n_tensors;
   }
   return true;
 }
 
-void ged_conveyor_end_step(ged_conveyor_t *conveyor, void *const *outputs,
-                           const Ged__V1__StepProfile *profile) {
-  size_t slot = conveyor->steps % conveyor->result_slots;
-  uint8_t *result = conveyor->results->data + slot * conveyor->result_bytes;
-  for (size_t i = 0; i < conveyor->output_count; i++)
-    result = mempcpy(result, outputs[i], conveyor->output_bytes[i]);
+static ged_status_t write_result(ged_conveyor_t *conveyor, const ged_model_t *model, size_t slot) {
+  const Ged__V1__Plan *plan = conveyor->plan;
+  size_t header = ged_tensor_infos_open(plan->outputs, plan->n_outputs) * sizeof(int64_t);
+  size_t bytes = header;
+  for (size_t i = 0; i < plan->n_outputs; i++)
+    bytes += (size_t)ged_type_bytes(&ged_model_output(model, i)->type);
+  GED_TRY(ged_ring_fit(&conveyor->results, slot, bytes));
+  conveyor->result_bytes[slot] = bytes;
+  uint8_t *extents = ged_ring_at(&conveyor->results, slot), *values = extents + header;
+  for (size_t i = 0; i < plan->n_outputs; i++, values += bytes) {
+    const ged_device_tensor_t *output = ged_model_output(model, i);
+    for (int axis = 0; axis < output->type.rank; axis++)
+      if (plan->outputs[i]->dims[axis] < 0)
+        extents = mempcpy(extents, &output->type.dims[axis], sizeof(int64_t));
+    bytes = (size_t)ged_type_bytes(&output->type);
+    ged_region_read(&output->memory, 0, values, bytes);
+  }
+  return GED_OK;
+}
+
+ged_status_t ged_conveyor_end_step(ged_conveyor_t *conveyor, const ged_model_t *model,
+                                   const Ged__V1__StepProfile *profile) {
+  size_t slot = conveyor->steps % conveyor->results.count;
+  GED_TRY(write_result(conveyor, model, slot));
+  conveyor->gears[slot] = ged_model_gear(model);
   if (profile) {
     Ged__V1__StepProfile *kept = conveyor->profiles[slot];
     float *times = kept->all_reduce_ms;
@@ -288,4 +266,5 @@ void ged_conveyor_end_step(ged_conveyor_t *conveyor, void *const *outputs,
         memcpy(times, profile->all_reduce_ms, profile->n_all_reduce_ms * sizeof *times);
   }
   conveyor->steps++;
+  return GED_OK;
 }

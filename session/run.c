@@ -71,16 +71,17 @@ static void end(ged_run_t *run, ged_status_t status) {
   dispose(run);
 }
 
-static bool before_step(void *data, const void **feeds) {
-  return ged_conveyor_begin_step(((ged_run_t *)data)->conveyor, feeds);
+static bool before_step(void *data, const void **feeds, ged_type_t *types) {
+  return ged_conveyor_begin_step(((ged_run_t *)data)->conveyor, feeds, types);
 }
 
-static void after_step(void *data, void *const *outputs, const Ged__V1__StepProfile *profile) {
+static ged_status_t after_step(void *data, const ged_model_t *model, const Ged__V1__StepProfile *profile) {
   ged_run_t *run = data;
   ged_executor_t *executor = run->graph->service->executor;
-  ged_conveyor_end_step(run->conveyor, outputs, profile);
+  GED_TRY(ged_conveyor_end_step(run->conveyor, model, profile));
   if (atomic_compare_exchange_strong(&run->watch, &(int){WATCHED}, POSTED))
     executor->post(executor, &run->stepped);
+  return GED_OK;
 }
 
 static void step_arrived(void *data) {
@@ -163,6 +164,7 @@ static void slice_done(void *data) {
   ged_run_t *run = data;
   ged_held_graph_t *graph = run->graph;
   if (run->model && !graph->model) adopt_model(graph, run->model);
+  if (run->model) graph->service->stats.shapes_resolved += ged_model_take_resolved(run->model);
   if (!run->status && !run->finished) run->status = ged_cancel_check(&run->cancel);
   if (run->status && graph->removed) {
     ged_status_free(run->status);

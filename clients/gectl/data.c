@@ -44,11 +44,25 @@ static bool is_open(const ged_onnx_input_t *input) {
   return input->rank < 0;
 }
 
+static bool leaves_open(const ged_input_shape_t *shape) {
+  for (int axis = 0; axis < shape->rank; axis++)
+    if (shape->dims[axis] < 0) return true;
+  return false;
+}
+
+/* Whether the options ask for a plan that takes more than one shape. */
+static bool wants_many_shapes(const ged_options_t *options) {
+  for (size_t i = 0; i < options->input_shape_count; i++)
+    if (leaves_open(&options->input_shapes[i])) return true;
+  return options->gears.count;
+}
+
 /* A shape that the model fixes is not repeated, so that the key is that of a plain compile. */
 static ged_status_t add_shapes(const ged_model_file_t *model, Ged__V1__Tensor *const *inputs) {
   ged_invocation_t *invocation = model->invocation;
   ged_options_t given;
   GED_TRY(ged_options_parse(&invocation->options, &invocation->arena, &given));
+  if (wants_many_shapes(&given)) return GED_OK;
   char *text;
   size_t size;
   FILE *out = ged_allocated(open_memstream(&text, &size));
@@ -79,7 +93,7 @@ ged_status_t ged_data_read(const ged_model_file_t *model, Ged__V1__RunGraphReque
   request->inputs = GED_NEW(&invocation->arena, Ged__V1__Tensor *, count);
   for (size_t i = 0; i < count; i++)
     GED_TRY(read_input(invocation, i, model->onnx.inputs[i].name, &request->inputs[i]));
-  return add_shapes(model, request->inputs);
+  return invocation->plan ? GED_OK : add_shapes(model, request->inputs);
 }
 
 static void fill_randomly(const ged_type_t *type, void *data, unsigned short state[3]) {
@@ -101,25 +115,55 @@ static ged_status_t invent(const Ged__V1__TensorInfo *info, unsigned short state
   return GED_OK;
 }
 
-ged_status_t ged_data_invent(const Ged__V1__PlanSummary *plan, ged_arena_t *arena,
-                             Ged__V1__RunGraphRequest *request) {
-  unsigned short state[3] = {1, 2, 3};
-  request->n_inputs = plan->n_inputs;
-  request->inputs = GED_NEW(arena, Ged__V1__Tensor *, plan->n_inputs);
-  for (size_t i = 0; i < plan->n_inputs; i++)
-    GED_TRY(invent(plan->inputs[i], state, arena, &request->inputs[i]));
+/* A tensor that is to be invented takes its shape from input_shape, or else from the first gear.
+ * `position` counts through the inputs and then the queues' tensors. */
+static ged_status_t choose_shape(ged_invocation_t *invocation, const Ged__V1__PlanSummary *plan,
+                                 size_t position, Ged__V1__TensorInfo *info) {
+  if (!ged_tensor_info_open(info)) return GED_OK;
+  ged_options_t options;
+  GED_TRY(ged_options_parse(&invocation->options, &invocation->arena, &options));
+  const ged_input_shape_t *shape = ged_options_input_shape(&options, info->name);
+  if (shape && !leaves_open(shape)) {
+    info->dims = (int64_t *)shape->dims;
+    info->n_dims = (size_t)shape->rank;
+  } else if (plan->n_gears && position < plan->gears[0]->n_inputs) {
+    info->dims = plan->gears[0]->inputs[position]->dims;
+    info->n_dims = plan->gears[0]->inputs[position]->n_dims;
+  } else {
+    return ged_invalid("the shape of \"%s\" is open, and a run needs one: give %s--input_shape "
+                       "without -1",
+                       info->name, position < plan->n_inputs ? "--data, or " : "");
+  }
   return GED_OK;
 }
 
-ged_status_t ged_data_invent_batch(const Ged__V1__PlanSummary *plan, ged_arena_t *arena,
+static ged_status_t invent_input(ged_invocation_t *invocation, const Ged__V1__PlanSummary *plan,
+                                 size_t position, Ged__V1__TensorInfo info, unsigned short state[3],
+                                 Ged__V1__Tensor **out) {
+  GED_TRY(choose_shape(invocation, plan, position, &info));
+  return invent(&info, state, &invocation->arena, out);
+}
+
+ged_status_t ged_data_invent(ged_invocation_t *invocation, const Ged__V1__PlanSummary *plan,
+                             Ged__V1__RunGraphRequest *request) {
+  unsigned short state[3] = {1, 2, 3};
+  request->n_inputs = plan->n_inputs;
+  request->inputs = GED_NEW(&invocation->arena, Ged__V1__Tensor *, plan->n_inputs);
+  for (size_t i = 0; i < plan->n_inputs; i++)
+    GED_TRY(invent_input(invocation, plan, i, *plan->inputs[i], state, &request->inputs[i]));
+  return GED_OK;
+}
+
+ged_status_t ged_data_invent_batch(ged_invocation_t *invocation, const Ged__V1__PlanSummary *plan,
                                    Ged__V1__RunGraphRequest *request) {
   unsigned short state[3] = {4, 5, 6};
   GED_VEC(Ged__V1__Tensor *) batch = {0};
   for (size_t i = 0; i < plan->n_queues; i++) {
     for (size_t j = 0; j < plan->queues[i]->n_tensors; j++) {
       Ged__V1__Tensor *tensor;
-      GED_TRY(invent(plan->queues[i]->tensors[j], state, arena, &tensor));
-      GED_PUSH(arena, &batch, tensor);
+      GED_TRY(invent_input(invocation, plan, plan->n_inputs + batch.size,
+                           *plan->queues[i]->tensors[j], state, &tensor));
+      GED_PUSH(&invocation->arena, &batch, tensor);
     }
   }
   request->n_batch = batch.size;

@@ -1,5 +1,7 @@
 #include "clients/gectl/local.h"
 
+#include <unistd.h>
+
 #include "clients/gectl/data.h"
 #include "core/options.h"
 
@@ -11,19 +13,25 @@ ged_status_t ged_local_open_plan(const char *path, ged_plan_t **out) {
   return ged_status_wrap(status, "%s", path);
 }
 
+static ged_status_t check_shapes_of(Ged__V1__TensorInfo *const *infos, size_t count,
+                                    const ged_options_t *options, size_t *matched) {
+  for (size_t i = 0; i < count; i++) {
+    const ged_input_shape_t *shape = ged_options_input_shape(options, infos[i]->name);
+    if (!shape) continue;
+    ++*matched;
+    ged_type_t given = {(ged_dtype_t)infos[i]->dtype, shape->rank};
+    memcpy(given.dims, shape->dims, sizeof given.dims);
+    GED_TRY(ged_status_wrap(ged_tensor_info_accept(infos[i], &given), "input \"%s\"", shape->name));
+  }
+  return GED_OK;
+}
+
 static ged_status_t check_shapes(const Ged__V1__Plan *plan, const ged_options_t *options) {
   size_t matched = 0;
-  for (size_t i = 0; i < plan->n_inputs; i++) {
-    const ged_input_shape_t *shape = ged_options_input_shape(options, plan->inputs[i]->name);
-    if (!shape) continue;
-    matched++;
-    ged_type_t built = ged_tensor_info_type(plan->inputs[i]), given;
-    GED_TRY(ged_type_make(built.dtype, shape->dims, (size_t)shape->rank, &given));
-    if (!ged_same_shape(&built, &given))
-      return ged_invalid("input \"%s\": %s is given, and the plan takes %s", shape->name,
-                         GED_TYPE_TEXT(&given), GED_TYPE_TEXT(&built));
-  }
-  if (matched == options->input_shape_count) return GED_OK;
+  GED_TRY(check_shapes_of(plan->inputs, plan->n_inputs, options, &matched));
+  for (size_t i = 0; i < plan->n_queues; i++)
+    GED_TRY(check_shapes_of(plan->queues[i]->tensors, plan->queues[i]->n_tensors, options, &matched));
+  if (matched >= options->input_shape_count) return GED_OK;
   return ged_invalid("input_shape names an input that the plan does not have");
 }
 
@@ -68,11 +76,13 @@ ged_status_t ged_local_run(ged_invocation_t *invocation, const ged_plan_t *plan,
   size_t count = ged_plan_message(plan)->n_weights;
   const void **weight_data = GED_NEW(&invocation->arena, const void *, count);
   for (size_t i = 0; i < count; i++) weight_data[i] = weights[i].data;
+  /* As in a daemon, so that a loop that collects for ever ends in an error. */
+  ged_budget_t budget = {(size_t)sysconf(_SC_PHYS_PAGES) / 5 * 4 * (size_t)sysconf(_SC_PAGESIZE)};
   ged_device_t *device = NULL;
   ged_context_t *context = NULL;
   ged_model_t *model = NULL;
   ged_status_t status =
-      ged_device_open(&(ged_device_options_t){"host", (int)invocation->threads}, &device);
+      ged_device_open(&(ged_device_options_t){"host", (int)invocation->threads, &budget}, &device);
   if (!status) status = ged_context_create(device, &context);
   if (!status) status = ged_steps_load(steps, context, weight_data, NULL, &model);
   if (!status) status = run_steps(plan, steps, model, device, context, &invocation->arena);

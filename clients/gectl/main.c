@@ -50,8 +50,8 @@ static ged_status_t gather(ged_model_file_t *model, const Ged__V1__PlanSummary *
   GED_TRY(ged_model_file_weights(model, plan, out_weights));
   ged_invocation_t *invocation = model->invocation;
   request->options->profile = plan->profiling;
-  GED_TRY(ged_data_invent_batch(plan, &invocation->arena, request));
-  return invocation->data ? GED_OK : ged_data_invent(plan, &invocation->arena, request);
+  GED_TRY(ged_data_invent_batch(invocation, plan, request));
+  return invocation->data ? GED_OK : ged_data_invent(invocation, plan, request);
 }
 
 static ged_status_t present(ged_invocation_t *invocation, const Ged__V1__BuildGraphResponse *build,

@@ -8,8 +8,9 @@
 #include "clients/gectl/terminal.h"
 #include "core/alloc.h"
 #include "core/json.h"
+#include "core/resolve.h"
 
-enum { SHOWN_TENSORS = 4, SHOWN_VALUES = 4, SHOWN_OPS = 8 };
+enum { SHOWN_TENSORS = 4, SHOWN_VALUES = 4, SHOWN_OPS = 8, SHOWN_NODES = 8 };
 
 #define SIZE(bytes) (ged_size_text(bytes).text)
 
@@ -41,6 +42,15 @@ static const char *cache_word(Ged__V1__CacheOutcome outcome) {
                                                                    : "miss";
 }
 
+static const char *build_word(Ged__V1__BuildKind build) {
+  switch (build) {
+  case GED__V1__BUILD_KIND__BUILD_KIND_UNKNOWN_SHAPE: return "unknown-shape";
+  case GED__V1__BUILD_KIND__BUILD_KIND_DYNAMIC_SHAPE: return "dynamic-shape";
+  case GED__V1__BUILD_KIND__BUILD_KIND_HOST_CPU: return "host-cpu";
+  default: return "known-shape";
+  }
+}
+
 static json_t *to_json(const ProtobufCMessage *message) {
   char *text;
   size_t size;
@@ -52,15 +62,16 @@ static json_t *to_json(const ProtobufCMessage *message) {
   return value;
 }
 
-/* The plan's summary, with the build's and the run's figures beside its own. */
-static void print_build_json(const Ged__V1__BuildGraphResponse *build,
-                             const Ged__V1__RunGraphResponse *run) {
-  json_t *root = to_json(&build->plan->base), *passes = json_array();
-  json_object_set_new(root, "cache", json_string(cache_word(build->cache)));
-  for (size_t i = 0; i < build->n_passes; i++)
-    json_array_append_new(passes, to_json(&build->passes[i]->base));
-  json_object_set_new(root, "passes", passes);
-  if (run) {
+static void add_run_json(json_t *root, const Ged__V1__RunGraphResponse *run) {
+    json_object_set_new(root, "gear", run->gear ? to_json(&run->gear->base) : json_null());
+    json_t *shapes = json_array();
+    for (size_t i = 0; i < run->n_outputs; i++) {
+      json_t *dims = json_array();
+      for (size_t axis = 0; axis < run->outputs[i]->n_dims; axis++)
+        json_array_append_new(dims, json_integer(run->outputs[i]->dims[axis]));
+      json_array_append_new(shapes, dims);
+    }
+    json_object_set_new(root, "output_shapes", shapes);
     json_t *times = json_array();
     for (size_t i = 0; i < run->n_step_ms; i++)
       json_array_append_new(times, json_real(run->step_ms[i]));
@@ -70,6 +81,17 @@ static void print_build_json(const Ged__V1__BuildGraphResponse *build,
       json_array_append_new(profiles, to_json(&run->profiles[i]->base));
     json_object_set_new(root, "profiles", profiles);
   }
+
+/* The plan's summary, with the build's and the run's figures beside its own. */
+static void print_build_json(const Ged__V1__BuildGraphResponse *build,
+                             const Ged__V1__RunGraphResponse *run) {
+  json_t *root = to_json(&build->plan->base), *passes = json_array();
+  json_object_set_new(root, "cache", json_string(cache_word(build->cache)));
+  json_object_set_new(root, "build", json_string(build_word(build->plan->build)));
+  for (size_t i = 0; i < build->n_passes; i++)
+    json_array_append_new(passes, to_json(&build->passes[i]->base));
+  json_object_set_new(root, "passes", passes);
+  if (run) add_run_json(root, run);
   json_dumpf(root, stdout, JSON_COMPACT | JSON_REAL_PRECISION(6));
   putchar('\n');
   json_decref(root);
@@ -89,18 +111,32 @@ static void print_values(const ged_type_t *type, const void *data) {
   if (count > SHOWN_VALUES) fputs(", ...", stdout);
 }
 
+static void print_result(const Ged__V1__Tensor *tensor) {
+  ged_type_t type;
+  ged_status_t status = ged_type_make(tensor->dtype, tensor->dims, tensor->n_dims, &type);
+  if (!status) printf(" %s", GED_TYPE_TEXT(&type));
+  if (!status && tensor->data.len == (size_t)ged_type_bytes(&type))
+    print_values(&type, tensor->data.data);
+  ged_status_free(status);
+}
+
+static void print_type(const Ged__V1__TensorInfo *info) {
+  ged_type_t type;
+  ged_status_t status = ged_tensor_info_read(info, &type);
+  if (!status) printf(" %s", GED_TYPE_TEXT(&type));
+  ged_status_free(status);
+}
+
 /* `values` may be NULL. */
 static void print_tensors(const char *title, Ged__V1__TensorInfo *const *infos, size_t count,
                           Ged__V1__Tensor *const *values) {
   for (size_t i = 0; i < count && i < SHOWN_TENSORS; i++) {
     label(i ? "" : title);
     ged_print_text(stdout, infos[i]->name);
-    ged_type_t type;
-    ged_status_t status = ged_type_make(infos[i]->dtype, infos[i]->dims, infos[i]->n_dims, &type);
-    if (!status) printf(" %s", GED_TYPE_TEXT(&type));
-    if (!status && values && values[i]->data.len == (size_t)ged_type_bytes(&type))
-      print_values(&type, values[i]->data.data);
-    ged_status_free(status);
+    if (values)
+      print_result(values[i]);
+    else
+      print_type(infos[i]);
     putchar('\n');
   }
   if (count > SHOWN_TENSORS) row("", "and %zu more", count - SHOWN_TENSORS);
@@ -122,12 +158,38 @@ static void print_variables(const Ged__V1__PlanSummary *plan) {
       assigned);
 }
 
+static void print_gears(const Ged__V1__PlanSummary *plan, const Ged__V1__RunGraphResponse *run) {
+  label("gears");
+  for (size_t i = 0; i < plan->n_gears; i++) {
+    if (i) fputs("; ", stdout);
+    ged_gear_print(stdout, plan->gears[i]->values, plan->gears[i]->n_values);
+  }
+  putchar('\n');
+  if (!run || !run->gear) return;
+  label("gear");
+  ged_gear_print(stdout, run->gear->values, run->gear->n_values);
+  putchar('\n');
+}
+
+static void print_host_nodes(const Ged__V1__PlanSummary *plan) {
+  row("on host", "%u node%s that the device lacks", plan->host_node_count,
+      plural(plan->host_node_count));
+  for (size_t i = 0; i < plan->n_host_nodes && i < SHOWN_NODES; i++)
+    text_row("", plan->host_nodes[i]);
+  if (plan->host_node_count > SHOWN_NODES) row("", "and %u more", plan->host_node_count - SHOWN_NODES);
+}
+
 static void print_summary(const Ged__V1__PlanSummary *plan, const Ged__V1__RunGraphResponse *run) {
   text_row("key", plan->key);
   text_row("target", plan->target);
+  row("build", "%s, in %u program%s", build_word(plan->build), plan->program_count,
+      plural(plan->program_count));
+  if (plan->n_gears) print_gears(plan, run);
+  if (plan->host_node_count) print_host_nodes(plan);
   row("tasks", "%u on %u stream%s, with %u event%s", plan->task_count, plan->stream_count,
       plural(plan->stream_count), plan->event_count, plural(plan->event_count));
-  row("arena", "%s", SIZE(plan->arena_bytes));
+  row("arena", "%s%s", SIZE(plan->arena_bytes),
+      plan->build > GED__V1__BUILD_KIND__BUILD_KIND_KNOWN_SHAPE ? ", or what a run's shapes need" : "");
   row("weights", "%s on the device, from %zu tensor%s", SIZE(plan->weight_bytes), plan->n_weights,
       plural(plan->n_weights));
   if (plan->n_variables) print_variables(plan);
@@ -240,10 +302,24 @@ static void print_kernels(const Ged__V1__Program *program) {
   if (tallies.size) qsort(tallies.data, tallies.size, sizeof *tallies.data, compare_tallies);
   row("", "%zu kernel%s, %zu of them fusion groups; %zu buffer%s; arena %s", kernels,
       plural(kernels), groups, program->n_buffers, plural(program->n_buffers),
-      SIZE(program->arena_bytes));
+      ged_program_open(program) ? "sized by each run" : SIZE(program->arena_bytes));
   for (size_t i = 0; i < tallies.size && i < SHOWN_OPS; i++)
     row("", "%8zu  %s", tallies.data[i]->count, tallies.data[i]->name);
   ged_arena_clear(&arena);
+}
+
+/* Its name and gear, and the programs that may follow it. */
+static void print_heading(const Ged__V1__Plan *plan, size_t number) {
+  const Ged__V1__Program *program = plan->programs[number];
+  label("program");
+  ged_print_text(stdout, program->name);
+  printf(" (%zu)", number);
+  if (*program->batch_label) fputs(" of ", stdout);
+  ged_print_text(stdout, program->batch_label);
+  const Ged__V1__Task *last = program->n_tasks ? program->tasks[program->n_tasks - 1] : NULL;
+  for (size_t i = 0; last && i < last->n_targets; i++)
+    printf("%s%u", i ? " or " : ", then ", last->targets[i]);
+  putchar('\n');
 }
 
 void ged_report_plan(const ged_plan_t *plan, bool as_json) {
@@ -256,7 +332,7 @@ void ged_report_plan(const ged_plan_t *plan, bool as_json) {
   Ged__V1__PlanSummary summary = ged_plan_summary(plan);
   print_summary(&summary, NULL);
   for (size_t i = 0; i < message->n_programs; i++) {
-    text_row("program", message->programs[i]->name);
+    print_heading(message, i);
     print_kernels(message->programs[i]);
   }
 }
@@ -302,5 +378,6 @@ void ged_report_stats(const Ged__V1__Stats *stats, bool as_json) {
       stats->compiles, stats->compiles_active, stats->compiles_cancelled, stats->compiles_failed);
   row("runs", "%" PRIu64 "; %u active, %" PRIu64 " cancelled, %" PRIu64 " failed", stats->runs,
       stats->runs_active, stats->runs_cancelled, stats->runs_failed);
+  row("shapes", "%" PRIu64 " resolved", stats->shapes_resolved);
   row("uploaded", "%s", SIZE(stats->uploaded_bytes));
 }

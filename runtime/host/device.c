@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "core/alloc.h"
 #include "runtime/host/kernels/onednn.h"
 
 enum { MAX_THREADS = 1024 };
@@ -18,8 +19,7 @@ ged_status_t ged_device_open(const ged_device_options_t *options, ged_device_t *
                      options->backend);
   if (options->threads < 0 || options->threads > MAX_THREADS)
     return ged_invalid("threads is %d, outside 0 to %d", options->threads, MAX_THREADS);
-  ged_device_t *device = calloc(1, sizeof *device);
-  if (!device) return ged_error(GED_RESOURCE_EXHAUSTED, "out of memory");
+  ged_device_t *device = GED_CALLOC(ged_device_t);
   device->threads = options->threads ? options->threads : omp_get_num_procs();
   device->budget = options->budget;
   device->stress_seed = options->stress_seed;
@@ -44,6 +44,8 @@ void ged_device_close(ged_device_t *device) {
 }
 
 const char *ged_device_description(const ged_device_t *device) { return device->description; }
+
+ged_budget_t *ged_device_budget(const ged_device_t *device) { return device->budget; }
 
 ged_status_t ged_region_alloc(ged_device_t *device, size_t bytes, const char *what,
                               ged_region_t *out) {
@@ -74,6 +76,10 @@ void ged_region_write(ged_region_t *region, size_t offset, const void *data, siz
 
 void ged_region_read(const ged_region_t *region, size_t offset, void *data, size_t bytes) {
   if (bytes) memcpy(data, region->base + offset, bytes);
+}
+
+void ged_region_copy(ged_region_t *to, size_t offset, const ged_region_t *from, size_t bytes) {
+  ged_region_write(to, offset, from->base, bytes);
 }
 
 void ged_region_commit(const ged_device_t *device, ged_region_t *region) {

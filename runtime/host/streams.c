@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <sys/queue.h>
 
+#include "core/alloc.h"
 #include "core/clock.h"
 #include "runtime/host/device.h"
 
@@ -167,8 +168,7 @@ static void *lane_main(void *argument) {
 }
 
 ged_status_t ged_lanes_start(int count, struct ged_lanes **out) {
-  struct ged_lanes *lanes = *out = calloc(1, sizeof *lanes + (size_t)count * sizeof(lane_t));
-  if (!lanes) return ged_error(GED_RESOURCE_EXHAUSTED, "out of memory");
+  struct ged_lanes *lanes = *out = ged_allocated(calloc(1, sizeof *lanes + (size_t)count * sizeof(lane_t)));
   pthread_mutex_init(&lanes->mutex, NULL);
   pthread_cond_init(&lanes->work, NULL);
   TAILQ_INIT(&lanes->contexts);
@@ -197,8 +197,7 @@ void ged_lanes_stop(struct ged_lanes *lanes) {
 }
 
 ged_status_t ged_context_create(ged_device_t *device, ged_context_t **out) {
-  ged_context_t *context = *out = calloc(1, sizeof *context);
-  if (!context) return ged_error(GED_RESOURCE_EXHAUSTED, "out of memory");
+  ged_context_t *context = *out = GED_CALLOC(ged_context_t);
   context->device = device;
   pthread_cond_init(&context->ended, NULL);
   return GED_OK;
@@ -219,27 +218,22 @@ ged_device_t *ged_context_device(const ged_context_t *context) { return context-
 static void *reserve(void *array, size_t *capacity, size_t count, size_t item_bytes) {
   if (count <= *capacity) return array;
   free(array);
-  array = calloc(count, item_bytes);
-  *capacity = array ? count : 0;
-  return array;
+  *capacity = count;
+  return ged_allocated(calloc(count, item_bytes));
 }
 
-ged_status_t ged_context_reserve(ged_context_t *context, uint32_t stream_count,
+void ged_context_reserve(ged_context_t *context, uint32_t stream_count,
                                  uint32_t event_count, size_t task_count) {
   context->streams =
       reserve(context->streams, &context->stream_capacity, stream_count, sizeof(stream_t));
   context->events = reserve(context->events, &context->event_capacity, event_count, sizeof(mark_t));
   context->commands =
       reserve(context->commands, &context->command_capacity, task_count, sizeof(command_t));
-  if (context->stream_capacity < stream_count || context->event_capacity < event_count ||
-      context->command_capacity < task_count)
-    return ged_error(GED_RESOURCE_EXHAUSTED, "out of memory");
   context->stream_count = stream_count;
   for (uint32_t i = 0; i < stream_count; i++) {
     context->streams[i] = (stream_t){0};
     STAILQ_INIT(&context->streams[i].commands);
   }
-  return GED_OK;
 }
 
 ged_status_t ged_context_run(ged_context_t *context, ged_issue_fn issue, void *data,

@@ -243,7 +243,7 @@ def test_a_model_and_its_weights_may_both_be_links(gectl):
         (["compile", "absent.onnx"], "absent.onnx: No such file"),
         (["compile", "data"], "not a regular file"),
         (["compile", "data/input_0.npy"], "input_0.npy: "),
-        (["compile", "m.onnx"], "input_shape"),
+        (["run", "m.onnx"], "give --data, or --input_shape"),
         (["compile", "m.onnx", "--input_shape=x:4,6", "-o", "absent/p"], "absent/p"),
         (["compile", "m.onnx", "--input_shape=x:4,6", "-o", "/dev/full"], "No space"),
         (["compile", "m.onnx", "--input_shape=x:4,6", "--memory_limit=1"], "memory"),

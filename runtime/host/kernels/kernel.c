@@ -3,8 +3,8 @@
 
 #include <assert.h>
 #include <omp.h>
-#include <stdlib.h>
 
+#include "core/alloc.h"
 #include "runtime/host/kernels/map.h"
 #include "runtime/host/kernels/onednn.h"
 #include "runtime/host/kernels/tiles.h"
@@ -157,15 +157,19 @@ ged_status_t ged_kernel_run(const struct ged_device_kernel *kernel, void *const 
 
 int ged_kernel_width(const struct ged_device_kernel *kernel) { return kernel->width; }
 
-ged_status_t ged_kernel_set_create(ged_device_t *device, uint32_t stream_count, bool narrow,
-                                   ged_kernel_set_t **out) {
-  ged_kernel_set_t *set = *out = calloc(1, sizeof *set);
-  if (!set) return ged_error(GED_RESOURCE_EXHAUSTED, "out of memory");
+ged_kernel_set_t *ged_kernel_set_create(ged_device_t *device, ged_packed_t *packed,
+                                        uint32_t stream_count, bool narrow) {
+  ged_kernel_set_t *set = GED_CALLOC(ged_kernel_set_t);
   set->device = device;
   set->width = device->threads / (int)ged_min(stream_count ? stream_count : 1, device->threads);
   if (narrow) set->width = 1;
   set->arena.budget = device->budget;
-  return ged_onednn_create(device, &set->arena, &set->onednn);
+  set->onednn = ged_onednn_create(device, packed, &set->arena);
+  return set;
+}
+
+size_t ged_kernel_set_footprint(const ged_kernel_set_t *set) {
+  return set->arena.bytes + ged_onednn_footprint(set->onednn);
 }
 
 void ged_kernel_set_destroy(ged_kernel_set_t *set) {

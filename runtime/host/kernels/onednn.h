@@ -5,10 +5,12 @@
 GED_MUST_USE ged_status_t ged_onednn_open(struct dnnl_engine **out);
 void ged_onednn_close(struct dnnl_engine *engine); /* Accepts NULL. */
 
-/* What the kernels of one set hold: primitives and packed weights. It lies in `arena`. */
-GED_MUST_USE ged_status_t ged_onednn_create(ged_device_t *device, ged_arena_t *arena,
-                                            struct ged_onednn **out);
-void ged_onednn_destroy(struct ged_onednn *onednn); /* Accepts NULL. */
+/* The primitives of one set of kernels. It lies in `arena`. */
+struct ged_onednn *ged_onednn_create(ged_device_t *device, ged_packed_t *packed, ged_arena_t *arena);
+void ged_onednn_destroy(struct ged_onednn *onednn);
+
+/* An estimate of what oneDNN holds for them, which is charged to the device's budget. */
+size_t ged_onednn_footprint(const struct ged_onednn *onednn);
 
 /* Each adds no stage if oneDNN cannot take the dtype, the layout or the attributes. */
 ged_prepare_fn ged_onednn_matmul, ged_onednn_conv, ged_onednn_pool, ged_onednn_layer_norm;

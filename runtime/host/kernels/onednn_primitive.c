@@ -3,27 +3,23 @@
 #include <dnnl_debug.h>
 #include <omp.h>
 
+#include "core/target.h"
+#include "runtime/host/kernels/onednn_packed.h"
+
 enum {
   PAGE = 4096,
-  POOL_BYTES = 64 << 20, /* Packed weights share large regions, for the huge pages. */
-  TEAM_FLOPS = 100000,   /* Less takes less time than a team's barrier. */
+  PRIMITIVE_BYTES = 32 << 10, /* About what one takes, with its generated code. */
+  TEAM_FLOPS = 100000,        /* Less takes less time than a team's barrier. */
 };
 
 struct ged_onednn {
   ged_device_t *device;
+  ged_packed_t *packed;
   ged_arena_t *arena;
   GED_VEC(dnnl_primitive_t) primitives;
   GED_VEC(dnnl_memory_t) memories;
   GED_VEC(dnnl_stream_t) streams;
-  GED_VEC(ged_region_t) pools;
-  size_t pool_used;
-  ged_map_t packed; /* By packing_t, so that tasks which share a weight share its packed form. */
 };
-
-typedef struct {
-  const void *source;
-  dnnl_memory_desc_t from, to;
-} packing_t;
 
 /* Where an argument is at each run. */
 typedef struct {
@@ -68,37 +64,17 @@ ged_status_t ged_onednn_open(struct dnnl_engine **out) {
 
 void ged_onednn_close(struct dnnl_engine *engine) { dnnl_engine_destroy(engine); }
 
-ged_status_t ged_onednn_create(ged_device_t *device, ged_arena_t *arena, struct ged_onednn **out) {
-  *out = GED_NEW(arena, struct ged_onednn, 1);
-  **out = (struct ged_onednn){.device = device, .arena = arena};
-  return GED_OK;
+struct ged_onednn *ged_onednn_create(ged_device_t *device, ged_packed_t *packed, ged_arena_t *arena) {
+  return ged_arena_copy(arena, &(struct ged_onednn){device, packed, arena}, sizeof(struct ged_onednn));
 }
 
+size_t ged_onednn_footprint(const struct ged_onednn *o) { return o->primitives.size * PRIMITIVE_BYTES; }
+
 void ged_onednn_destroy(struct ged_onednn *o) {
-  if (!o) return;
   for (size_t i = 0; i < o->primitives.size; i++) dnnl_primitive_destroy(o->primitives.data[i]);
   for (size_t i = 0; i < o->memories.size; i++) dnnl_memory_destroy(o->memories.data[i]);
   for (size_t i = 0; i < o->streams.size; i++) dnnl_stream_destroy(o->streams.data[i]);
-  for (size_t i = 0; i < o->pools.size; i++) ged_region_free(o->device, &o->pools.data[i]);
-}
-
-static size_t rounded(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
-
-static ged_status_t allocate_packed(struct ged_onednn *o, size_t bytes, void **out) {
-  bytes = rounded(bytes, GED_TENSOR_ALIGNMENT);
-  const ged_region_t *last = o->pools.size ? &o->pools.data[o->pools.size - 1] : NULL;
-  if (!last || o->pool_used + bytes + PAGE > last->bytes) {
-    /* Pools double up to their full size. A page is spare, as kernels prefetch past the end. */
-    size_t room = last ? (size_t)ged_min(2 * (int64_t)last->bytes, POOL_BYTES) : 0;
-    ged_region_t pool;
-    GED_TRY(ged_region_alloc(o->device, (bytes > room ? bytes : room) + PAGE, "the packed weights",
-                             &pool));
-    GED_PUSH(o->arena, &o->pools, pool);
-    o->pool_used = 0;
-  }
-  *out = o->pools.data[o->pools.size - 1].base + o->pool_used;
-  o->pool_used += bytes;
-  return GED_OK;
+  ged_budget_release(o->device->budget, ged_onednn_footprint(o));
 }
 
 static ged_status_t bind(struct ged_onednn *o, call_t *call, int id,
@@ -113,7 +89,7 @@ static ged_status_t bind(struct ged_onednn *o, call_t *call, int id,
 
 static source_t take_scratch(stage_t *stage, const dnnl_memory_desc_t *layout) {
   source_t source = {SCRATCH, stage->scratch_bytes};
-  stage->scratch_bytes += rounded(dnnl_memory_desc_get_size(layout), PAGE);
+  stage->scratch_bytes += (size_t)ged_round_up((int64_t)dnnl_memory_desc_get_size(layout), PAGE);
   return source;
 }
 
@@ -121,10 +97,11 @@ static ged_status_t instantiate(struct ged_onednn *o, const_dnnl_primitive_desc_
                                 call_t *call) {
   GED_TRY(checked(dnnl_primitive_create(&call->primitive, chosen)));
   GED_PUSH(o->arena, &o->primitives, call->primitive);
+  ged_budget_charge(o->device->budget, PRIMITIVE_BYTES);
   return GED_OK;
 }
 
-static ged_status_t make_reorder(struct ged_onednn *o, const packing_t *packing, call_t *call) {
+static ged_status_t make_reorder(struct ged_onednn *o, const ged_packing_t *packing, call_t *call) {
   dnnl_engine_t engine = o->device->engine;
   dnnl_primitive_desc_t chosen;
   GED_TRY(checked(dnnl_reorder_primitive_desc_create(&chosen, &packing->from, engine, &packing->to,
@@ -140,19 +117,18 @@ static ged_status_t execute(const call_t *call, dnnl_stream_t stream) {
 }
 
 /* Packs on one thread: a team here, on a worker, would slow the lanes' team for good. */
-static ged_status_t pack_now(struct ged_onednn *o, const stage_t *stage, const packing_t *packing,
+static ged_status_t pack_now(struct ged_onednn *o, const stage_t *stage, const ged_packing_t *packing,
                              void **out) {
-  *out = ged_map_find(&o->packed, packing, sizeof *packing);
+  *out = ged_packed_find(o->packed, packing);
   if (*out) return GED_OK;
-  GED_TRY(allocate_packed(o, dnnl_memory_desc_get_size(&packing->to), out));
+  GED_TRY(ged_packed_allocate(o->packed, packing, out));
   omp_set_num_threads(1);
   call_t reorder = {0};
   GED_TRY(make_reorder(o, packing, &reorder));
   GED_TRY(bind(o, &reorder, DNNL_ARG_FROM, &packing->from, (source_t){FIXED}, packing->source));
   GED_TRY(bind(o, &reorder, DNNL_ARG_TO, &packing->to, (source_t){FIXED}, *out));
   GED_TRY(execute(&reorder, stage->stream));
-  const packing_t *key = ged_arena_copy(o->arena, packing, sizeof *packing);
-  *ged_map_slot(&o->packed, o->arena, key, sizeof *key) = *out;
+  ged_packed_add(o->packed, packing, *out);
   return GED_OK;
 }
 
@@ -163,7 +139,7 @@ static ged_status_t bind_reordered(struct ged_onednn *o, stage_t *stage,
   bool written = argument->id == DNNL_ARG_DIFF_WEIGHTS;
   call_t *reorder = &stage->calls[written ? UNPACK : PACK];
   source_t operand = {OPERAND, argument->operand}, scratch = take_scratch(stage, wanted);
-  packing_t packing = {NULL, written ? *wanted : argument->layout,
+  ged_packing_t packing = {NULL, written ? *wanted : argument->layout,
                        written ? argument->layout : *wanted};
   GED_TRY(make_reorder(o, &packing, reorder));
   GED_TRY(bind(o, reorder, DNNL_ARG_FROM, &packing.from, written ? scratch : operand, NULL));
@@ -187,7 +163,7 @@ static ged_status_t bind_argument(ged_recipe_t *recipe, stage_t *stage,
     return bind(o, call, id, &argument->layout, (source_t){OPERAND, argument->operand}, NULL);
   if (id != DNNL_ARG_WEIGHTS || !recipe->constants[argument->operand])
     return bind_reordered(o, stage, argument, wanted);
-  packing_t packing = {recipe->constants[argument->operand], argument->layout, *wanted};
+  ged_packing_t packing = {recipe->constants[argument->operand], argument->layout, *wanted};
   void *packed;
   GED_TRY(pack_now(o, stage, &packing, &packed));
   recipe->absorbed |= 1U << argument->operand;
@@ -229,7 +205,7 @@ static const widening_t *add_widening(ged_recipe_t *recipe) {
   for (int i = 0; i < 2; i++) {
     w->counts[i] = ged_type_elements(&recipe->kernel->operands[i].type);
     w->offsets[i] = bytes;
-    bytes += rounded((size_t)w->counts[i] * sizeof(float), PAGE);
+    bytes += (size_t)ged_round_up(w->counts[i] * (int64_t)sizeof(float), PAGE);
   }
   ged_set_common_scratch(recipe, bytes);
   ged_add_stage(recipe, run_widening, w, w->counts[0] + w->counts[1], 0);

@@ -16,7 +16,7 @@ from ged._errors import (
     UnimplementedError,
 )
 from ged._graph import Graph
-from ged._run import Run, Step
+from ged._run import Outputs, Run, Step
 from ged._session import Session
 
 __all__ = [
@@ -30,6 +30,7 @@ __all__ = [
     "InvalidArgumentError",
     "NotFoundError",
     "OutOfRangeError",
+    "Outputs",
     "ResourceExhaustedError",
     "Run",
     "Session",

@@ -1,5 +1,6 @@
 """NumPy arrays as the service's tensors."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -27,6 +28,14 @@ _NUMBERS = {dtype: number for number, dtype in _DTYPES.items()}
 
 def dtype_of(tensor: Described) -> np.dtype[Any]:
     return _DTYPES[tensor.dtype]
+
+
+def size_of(tensors: Iterable[Described]) -> float:
+    """Their bytes, which an open extent makes infinite."""
+    return sum(
+        math.inf if -1 in each.dims else math.prod(each.dims) * dtype_of(each).itemsize
+        for each in tensors
+    )
 
 
 def type_text(dtype: np.dtype[Any], shape: Iterable[int]) -> str:

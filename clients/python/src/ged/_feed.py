@@ -1,6 +1,7 @@
 """Draws a loop's batches, and remembers them until their steps have finished."""
 
 import math
+import struct
 import time
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,55 +9,87 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import numpy.typing as npt
 
-from ged._arrays import CHUNK_BYTES, dtype_of, to_array, type_text
+from ged._arrays import CHUNK_BYTES, dtype_of, size_of, to_array, type_text
 from ged._errors import InvalidArgumentError
-from ged.v1 import plan_pb2
+from ged.v1 import plan_pb2, service_pb2
 
 Batch = Sequence[npt.ArrayLike]
 
 # A queue holds this much: enough small batches to ride out a pause, or a large one in reserve.
 _QUEUE_BYTES, _MIN_CAPACITY, _MAX_CAPACITY = 4 << 20, 2, 256
+# It holds this many batches whose size has no bound.
+_UNBOUNDED_CAPACITY = 8
 # Drawing yields to sending, and to the caller, after this long.
 _DRAW_SECONDS = 0.002
+
+
+_Drawn = list[tuple[tuple[int, ...], bytes]]
+
+
+def _fits(shape: tuple[int, ...], dims: tuple[int, ...]) -> bool:
+    return len(shape) == len(dims) and all(
+        dim in (-1, extent) for extent, dim in zip(shape, dims, strict=True)
+    )
 
 
 class _Feed:
     def __init__(self, queue: plan_pb2.PlanQueue, batches: Iterable[Batch]) -> None:
         self.name = queue.name
         self.types = [(dtype_of(tensor), tuple(tensor.dims)) for tensor in queue.tensors]
-        self.batch_bytes = sum(math.prod(shape) * dtype.itemsize for dtype, shape in self.types)
+        self.open = [
+            (index, axis)
+            for index, (_, dims) in enumerate(self.types)
+            for axis, dim in enumerate(dims)
+            if dim < 0
+        ]
         self.batches = iter(batches)
-        self.drawn: deque[tuple[Batch, list[bytes]]] = deque()
+        self.drawn: deque[tuple[Batch, _Drawn]] = deque()
         self.unsent: list[bytes] = []
 
     def draw(self) -> list[bytes]:
-        """The bytes of the next batch's tensors."""
+        """The next batch as it travels: its open extents, and its tensors' bytes."""
         batch = next(self.batches)
-        parts: list[bytes] = []
+        parts: _Drawn = []
         self.drawn.append((batch, parts))
         if isinstance(batch, np.ndarray | Mapping) or len(batch) != len(self.types):
             raise InvalidArgumentError(
                 f'queue "{self.name}": a batch must be a sequence of {len(self.types)} arrays'
             )
-        for value, (dtype, shape) in zip(batch, self.types, strict=True):
+        for value, (dtype, dims) in zip(batch, self.types, strict=True):
             array = value if type(value) is np.ndarray and value.dtype == dtype else to_array(value)
-            if array.shape != shape or array.dtype != dtype:
+            if array.dtype != dtype or not (array.shape == dims or _fits(array.shape, dims)):
                 raise InvalidArgumentError(
                     f'queue "{self.name}", tensor {len(parts)}: '
                     f"{type_text(array.dtype, array.shape)} is given, "
-                    f"and the plan takes {type_text(dtype, shape)}"
+                    f"and the plan takes {type_text(dtype, dims)}"
                 )
-            parts.append(array.tobytes())
-        return parts if self.batch_bytes else [b"\0"]
+            parts.append((array.shape, array.tobytes()))
+        values = [data for _, data in parts]
+        if not self.open:
+            return values if any(values) else [b"\0"]
+        extents = [parts[index][0][axis] for index, axis in self.open]
+        return [struct.pack(f"<{len(extents)}q", *extents), *values]
 
-    def as_drawn(self, batch: Batch, parts: list[bytes]) -> Batch:
+    def as_drawn(self, batch: Batch, parts: _Drawn) -> Batch:
         """The batch itself or, if its iterable has since reused the arrays, what they held."""
-        if len(parts) < len(self.types) or [to_array(each).tobytes() for each in batch] == parts:
+        if len(parts) < len(self.types):
+            return batch
+        if [(array.shape, array.tobytes()) for array in map(to_array, batch)] == parts:
             return batch
         return [
-            np.frombuffer(part, dtype).reshape(shape).copy()
-            for part, (dtype, shape) in zip(parts, self.types, strict=True)
+            np.frombuffer(data, dtype).reshape(shape).copy()
+            for (shape, data), (dtype, _) in zip(parts, self.types, strict=True)
         ]
+
+
+def _capacity(plan: service_pb2.PlanSummary) -> int:
+    step_bytes = max(
+        (size_of(gear.inputs[len(plan.inputs) :]) for gear in plan.gears),
+        default=sum(size_of(queue.tensors) for queue in plan.queues),
+    )
+    if step_bytes == math.inf:
+        return _UNBOUNDED_CAPACITY
+    return min(max(_QUEUE_BYTES // max(1, int(step_bytes)), _MIN_CAPACITY), _MAX_CAPACITY)
 
 
 class Feeder:
@@ -70,19 +103,17 @@ class Feeder:
 
     def __init__(
         self,
-        queues: Sequence[plan_pb2.PlanQueue],
+        plan: service_pb2.PlanSummary,
         feeds: Mapping[str, Iterable[Batch]],
         iterations: int | None,
     ) -> None:
-        names = [queue.name for queue in queues]
+        names = [queue.name for queue in plan.queues]
         if set(feeds) != set(names):
             raise InvalidArgumentError(f"the feeds are {list(feeds)}, and the queues are {names}")
-        self._feeds = [_Feed(queue, feeds[queue.name]) for queue in queues]
+        self._feeds = [_Feed(queue, feeds[queue.name]) for queue in plan.queues]
         self._left = math.inf if iterations is None else iterations
-        step_bytes = max(1, sum(feed.batch_bytes for feed in self._feeds))
-        capacity = min(max(_QUEUE_BYTES // step_bytes, _MIN_CAPACITY), _MAX_CAPACITY)
+        capacity = _capacity(plan)
         self.capacity = min(capacity, iterations or capacity)
-        self._per_message = max(1, CHUNK_BYTES // step_bytes)
         self.wants_no_step = iterations == 0
         self.ahead = 0
         self.exhausted = not self._feeds or self.wants_no_step
@@ -94,14 +125,18 @@ class Feeder:
             return {}
         deadline = time.perf_counter() + _DRAW_SECONDS
         feeds = self._feeds
+        room = CHUNK_BYTES
         try:
-            for _ in range(min(self.capacity - self.ahead, self._per_message)):
+            for _ in range(self.capacity - self.ahead):
+                step_bytes = 0
                 for feed, parts in [(feed, feed.draw()) for feed in feeds]:
                     feed.unsent += parts
+                    step_bytes += sum(map(len, parts))
+                room -= step_bytes
                 self.ahead += 1
                 self._left -= 1
                 self.exhausted = not self._left
-                if self.exhausted or time.perf_counter() > deadline:
+                if self.exhausted or room < step_bytes or time.perf_counter() > deadline:
                     break
         except StopIteration:
             self.exhausted = True

@@ -2,20 +2,19 @@
 
 import contextlib
 import itertools
-import math
 import threading
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import numpy.typing as npt
 
-from ged._arrays import CHUNK_BYTES, Array, Outgoing, dtype_of, receive
+from ged._arrays import CHUNK_BYTES, Outgoing, receive, size_of
 from ged._blobs import Blobs
 from ged._channel import Channel
 from ged._errors import Error, InvalidArgumentError
 from ged._feed import Batch, Feeder
 from ged._model import Model
-from ged._run import Run
+from ged._run import Outputs, Run
 from ged.v1 import plan_pb2, service_pb2
 
 _PLAN_HEADER_BYTES = 56
@@ -23,11 +22,20 @@ _BINDINGS_PER_CALL = 4096  # So that their names and digests fit in a message.
 _TIDY_SECONDS = 10
 
 
+def _outputs(
+    result: service_pb2.RunGraphResponse, chunks: Iterable[service_pb2.TensorChunk] = ()
+) -> Outputs:
+    outputs = Outputs(receive(result.outputs, chunks))
+    if result.HasField("gear"):
+        outputs.gear = tuple(result.gear.values)
+    return outputs
+
+
 class Graph:
     """Made by Session.build. Threads may share it.
 
     Attributes:
-        summary: The plan's key, sizes, inputs, outputs, variables and queues.
+        summary: The plan's key, sizes, inputs, outputs, variables, queues and gears.
         cache: Where the plan came from: "miss", "hit" or "joined".
     """
 
@@ -46,8 +54,9 @@ class Graph:
             raise
         self.summary: service_pb2.PlanSummary = built.plan
         self.cache: str = service_pb2.CacheOutcome.Name(built.cache).rpartition("_")[2].lower()
-        sizes = (math.prod(each.dims) * dtype_of(each).itemsize for each in self.summary.outputs)
-        self._outputs_are_small = sum(sizes) <= CHUNK_BYTES
+        by_gear = (size_of(gear.outputs) for gear in self.summary.gears)
+        largest = max(by_gear, default=size_of(self.summary.outputs))
+        self._outputs_are_small = largest <= CHUNK_BYTES
 
     def plan_file(self) -> bytes:
         """The plan as `gectl inspect` and `gectl run --plan` read it."""
@@ -74,7 +83,7 @@ class Graph:
                 request.weights.add(name=name, digest=digest)
             self._channel.call("BindWeights", request)
 
-    def run(self, inputs: Mapping[str, npt.ArrayLike] | None = None) -> dict[str, Array]:
+    def run(self, inputs: Mapping[str, npt.ArrayLike] | None = None) -> Outputs:
         """Runs one step, and gives its outputs by name. A graph with queues needs `loop`."""
         if self.summary.queues:
             name = self.summary.queues[0].name
@@ -85,12 +94,12 @@ class Graph:
             **self._ids, inputs=outgoing.tensors, options=service_pb2.RunOptions(raw_outputs=True)
         )
         if outgoing.whole and self._outputs_are_small:
-            return receive(self._channel.call("RunGraph", start).outputs)
+            return _outputs(self._channel.call("RunGraph", start))
         request = service_pb2.StreamRunRequest
         chunks = (request(chunk=chunk) for chunk in outgoing.chunks())
         parts = self._channel.stream("StreamRun", itertools.chain([request(start=start)], chunks))
-        tensors = next(part.result for part in parts if part.HasField("result")).outputs
-        return receive(tensors, (part.chunk for part in parts if part.HasField("chunk")))
+        result = next(part.result for part in parts if part.HasField("result"))
+        return _outputs(result, (part.chunk for part in parts if part.HasField("chunk")))
 
     def loop(
         self,
@@ -103,14 +112,15 @@ class Graph:
 
         Args:
             iterations: How many steps, at most. None runs until a feed ends or the run is closed.
-            feeds: For each of the graph's queues, its batches, each a sequence of arrays.
+            feeds: For each of the graph's queues, its batches, each a sequence of arrays. Their
+                shapes may change from step to step where the plan leaves them open.
             inputs: The graph's inputs, which are the same for every step.
             profile: Gives each step its breakdown, and keeps a trace. The graph must have been
                 built with profiling.
         """
         if iterations is not None and iterations < 0:
             raise InvalidArgumentError(f"iterations is {iterations}, and cannot be negative")
-        feeder = Feeder(self.summary.queues, feeds or {}, iterations)
+        feeder = Feeder(self.summary, feeds or {}, iterations)
         outgoing = Outgoing((inputs or {}).items())
         self._send_weights()
         start = service_pb2.LoopStart(
@@ -123,7 +133,7 @@ class Graph:
             profile=profile,
             trace=profile,
         )
-        return Run(self._channel, start, outgoing, feeder, self.summary.outputs)
+        return Run(self._channel, start, outgoing, feeder, self.summary)
 
     def close(self) -> None:
         """Frees the graph, and ends its runs. It raises nothing, even if the daemon has gone."""

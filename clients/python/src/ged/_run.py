@@ -3,10 +3,11 @@
 import itertools
 import math
 import os
+import struct
 import time
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, NamedTuple, Self
@@ -18,31 +19,37 @@ from ged._arrays import CHUNK_BYTES, Array, Outgoing, dtype_of, pieces
 from ged._channel import Channel
 from ged._errors import FailedPreconditionError, UnavailableError, translate
 from ged._feed import Batch, Feeder
-from ged.v1 import service_pb2, tensor_pb2
+from ged.v1 import service_pb2
 
 _Request = service_pb2.RunLoopRequest
 
 _LINGER_SECONDS = 0.004
 
 
+class Outputs(dict[str, Array]):
+    """A step's outputs by name.
+
+    Attributes:
+        gear: The values of the gear that it ran in, or None if the plan has no gears.
+    """
+
+    gear: tuple[int, ...] | None = None
+
+
 class Step(NamedTuple):
     """A finished step: its outputs by name and, in a profiled run, where its time went."""
 
-    outputs: dict[str, Array]
+    outputs: Outputs
     profile: service_pb2.StepProfile | None = None
 
 
 class _Results:
     """Cuts the stream of results into steps."""
 
-    def __init__(self, outputs: Sequence[tensor_pb2.TensorInfo]) -> None:
-        self._fields = []
-        self._step_bytes = 0
-        for output in outputs:
-            dtype, shape = dtype_of(output), tuple(output.dims)
-            start = self._step_bytes
-            self._step_bytes += math.prod(shape) * dtype.itemsize
-            self._fields.append((output.name, slice(start, self._step_bytes), dtype, shape))
+    def __init__(self, plan: service_pb2.PlanSummary) -> None:
+        self._types = [(each.name, dtype_of(each), tuple(each.dims)) for each in plan.outputs]
+        self._open = sum(dims.count(-1) for _, _, dims in self._types)
+        self._gears = [tuple(gear.values) for gear in plan.gears]
         self._pieces: list[bytes] = []
 
     def take(self, results: service_pb2.StepResults) -> list[Step]:
@@ -50,17 +57,37 @@ class _Results:
         count = results.steps
         if not count:
             return []
-        rows = np.frombuffer(b"".join(self._pieces), np.uint8).reshape(count, self._step_bytes)
+        data = b"".join(self._pieces)
         self._pieces.clear()
-        columns = [
-            (name, rows[:, part].copy().view(dtype).reshape(count, *shape))
-            for name, part, dtype, shape in self._fields
-        ]
+        outputs = list((self._cut_each if self._open else self._cut_rows)(data, count))
+        for each, gear in zip(outputs, results.gears, strict=False):
+            each.gear = self._gears[gear]
         profiles: Sequence[Any] = results.profiles or [None] * count
-        return [
-            Step({name: column[index, ...] for name, column in columns}, profile)
-            for index, profile in enumerate(profiles)
-        ]
+        return list(map(Step, outputs, profiles))
+
+    def _cut_rows(self, data: bytes, count: int) -> Iterator[Outputs]:
+        """Results of one size, with one copy for each output."""
+        rows = np.frombuffer(data, np.uint8).reshape(count, len(data) // count)
+        columns, end = [], 0
+        for name, dtype, shape in self._types:
+            start, end = end, end + math.prod(shape) * dtype.itemsize
+            columns.append((name, rows[:, start:end].copy().view(dtype).reshape(count, *shape)))
+        for index in range(count):
+            yield Outputs({name: column[index, ...] for name, column in columns})
+
+    def _cut_each(self, data: bytes, count: int) -> Iterator[Outputs]:
+        """Results that start with their open extents."""
+        header, offset = struct.Struct(f"<{self._open}q"), 0
+        for _ in range(count):
+            extents = iter(header.unpack_from(data, offset))
+            offset += header.size
+            outputs = Outputs()
+            for name, dtype, dims in self._types:
+                shape = [next(extents) if dim < 0 else dim for dim in dims]
+                array = np.frombuffer(data, dtype, math.prod(shape), offset)
+                outputs[name] = array.reshape(shape).copy()
+                offset += array.nbytes
+            yield outputs
 
 
 def _hang_up(owner: int, call: Any, requests: SimpleQueue[_Request | None]) -> None:
@@ -84,13 +111,13 @@ class Run:
         start: service_pb2.LoopStart,
         inputs: Outgoing,
         feeder: Feeder,
-        outputs: Sequence[tensor_pb2.TensorInfo],
+        plan: service_pb2.PlanSummary,
     ) -> None:
         self.steps = 0
         self.unused: dict[str, list[Batch]] = {queue.name: [] for queue in start.queues}
         self._address = channel.address
         self._feeder = feeder
-        self._results = _Results(outputs)
+        self._results = _Results(plan)
         self._ready: deque[Step] = deque()
         self._trace: list[bytes] = []
         self._last_exchange = (time.perf_counter(), 0)  # When, and after how many steps.

@@ -1,0 +1,87 @@
+#include "core/summary.h"
+
+#include "core/resolve.h"
+#include "core/target.h"
+
+enum { MAX_HOST_NODES = 100 };
+
+typedef struct {
+  Ged__V1__PlanSummary *summary;
+  ged_arena_t scratch;
+  ged_map_t host_nodes; /* Gears repeat them. */
+  bool accelerator, known_kernels, open_programs;
+} survey_t;
+
+static void add_host_node(survey_t *survey, char *name) {
+  Ged__V1__PlanSummary *summary = survey->summary;
+  if (ged_map_get(&survey->host_nodes, name)) return;
+  ged_map_put(&survey->host_nodes, &survey->scratch, name, name);
+  if (summary->host_node_count++ < MAX_HOST_NODES) summary->host_nodes[summary->n_host_nodes++] = name;
+}
+
+/* A loop's own kernels touch only its counters. */
+static bool computes(const Ged__V1__Program *program) {
+  for (size_t i = 0; i < program->n_buffers; i++)
+    if (program->buffers[i]->space != GED__V1__SPACE__SPACE_COUNTER &&
+        program->buffers[i]->space != GED__V1__SPACE__SPACE_WEIGHT)
+      return true;
+  return false;
+}
+
+static void add_program(survey_t *survey, const Ged__V1__Program *program) {
+  Ged__V1__PlanSummary *summary = survey->summary;
+  summary->program_count++;
+  summary->task_count += (uint32_t)program->n_tasks;
+  if (program->arena_bytes > summary->arena_bytes) summary->arena_bytes = program->arena_bytes;
+  if (program->stream_count > summary->stream_count) summary->stream_count = program->stream_count;
+  if (program->event_count > summary->event_count) summary->event_count = program->event_count;
+  bool has_kernels = false, open = ged_program_open(program);
+  for (size_t i = 0; i < program->n_tasks; i++) {
+    const Ged__V1__Task *task = program->tasks[i];
+    summary->profiling |= task->kind == GED__V1__TASK_KIND__TASK_KIND_PROFILER_TRACE;
+    if (task->kind != GED__V1__TASK_KIND__TASK_KIND_KERNEL) continue;
+    has_kernels = true;
+    if (survey->accelerator && strcmp(task->engine, ged_engine_names[GED_ENGINE_HOST]) == 0)
+      add_host_node(survey, task->node);
+  }
+  survey->open_programs |= open;
+  survey->known_kernels |= !open && has_kernels && computes(program);
+}
+
+static Ged__V1__BuildKind build_kind(const survey_t *survey) {
+  return !survey->open_programs  ? GED__V1__BUILD_KIND__BUILD_KIND_KNOWN_SHAPE
+         : survey->known_kernels ? GED__V1__BUILD_KIND__BUILD_KIND_DYNAMIC_SHAPE
+                                 : GED__V1__BUILD_KIND__BUILD_KIND_UNKNOWN_SHAPE;
+}
+
+Ged__V1__PlanSummary ged_summarize(const Ged__V1__Plan *plan, size_t file_bytes,
+                                   ged_arena_t *arena) {
+  Ged__V1__PlanSummary summary = {
+      PROTOBUF_C_MESSAGE_INIT(&ged__v1__plan_summary__descriptor),
+      .key = plan->key,
+      .target = plan->target,
+      .weight_bytes = plan->weight_bytes,
+      .file_bytes = file_bytes,
+      .n_inputs = plan->n_inputs,
+      .inputs = plan->inputs,
+      .n_outputs = plan->n_outputs,
+      .outputs = plan->outputs,
+      .n_weights = plan->n_weights,
+      .weights = plan->weights,
+      .n_variables = plan->n_variables,
+      .variables = plan->variables,
+      .n_queues = plan->n_queues,
+      .queues = plan->queues,
+      .n_gears = plan->n_gears,
+      .gears = plan->gears,
+      .host_nodes = GED_NEW(arena, char *, MAX_HOST_NODES),
+  };
+  const ged_target_t *target = NULL;
+  ged_status_free(ged_target_find(plan->target, &target));
+  survey_t survey = {&summary, .accelerator = target && target->accelerator};
+  for (size_t i = 0; i < plan->n_programs; i++)
+    if (plan->programs[i]->role != GED__V1__ROLE__ROLE_LOAD) add_program(&survey, plan->programs[i]);
+  summary.build = build_kind(&survey);
+  ged_arena_clear(&survey.scratch);
+  return summary;
+}

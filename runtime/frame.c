@@ -1,0 +1,207 @@
+#include "runtime/frame.h"
+
+#include <inttypes.h>
+
+#include "core/tensor_info.h"
+
+static ged_place_t *add_places(ged_place_t *place, const char *kind,
+                               Ged__V1__TensorInfo *const *infos, size_t count) {
+  for (size_t i = 0; i < count; i++)
+    *place++ = (ged_place_t){{ged_tensor_info_type(infos[i])}, infos[i], kind};
+  return place;
+}
+
+void ged_frame_init(ged_frame_t *frame, const Ged__V1__Plan *plan, ged_device_t *device,
+                    ged_arena_t *arena) {
+  *frame = (ged_frame_t){plan, device, .may_block = true};
+  frame->symbols = GED_NEW(arena, int64_t, plan->n_symbols);
+  frame->bindings = GED_NEW(arena, const Ged__V1__Binding *, plan->n_symbols);
+  frame->inputs = GED_NEW(arena, ged_place_t,
+                          plan->n_inputs + ged_feed_count(plan) + plan->n_outputs + plan->n_slots);
+  frame->outputs = frame->feeds = add_places(frame->inputs, "input", plan->inputs, plan->n_inputs);
+  for (size_t i = 0; i < plan->n_queues; i++)
+    frame->outputs = add_places(frame->outputs, "queue tensor", plan->queues[i]->tensors,
+                                plan->queues[i]->n_tensors);
+  frame->slots = add_places(frame->outputs, "output", plan->outputs, plan->n_outputs);
+  add_places(frame->slots, "value", plan->slots, plan->n_slots);
+  for (ged_place_t *place = frame->outputs; place < frame->slots + plan->n_slots; place++)
+    place->pooled = place >= frame->slots || ged_tensor_info_open(place->info);
+}
+
+void ged_frame_drop_tensors(ged_frame_t *frame) {
+  for (ged_place_t *place = frame->outputs; place < frame->slots + frame->plan->n_slots; place++)
+    if (place->pooled) ged_region_free(frame->device, &place->tensor.memory);
+}
+
+void ged_frame_destroy(ged_frame_t *frame) {
+  ged_frame_drop_tensors(frame);
+  ged_region_t *regions[] = {&frame->weights, &frame->counters, &frame->arena, &frame->scratch};
+  for (size_t i = 0; i < GED_COUNT(regions); i++) ged_region_free(frame->device, regions[i]);
+}
+
+ged_place_t *ged_frame_place(const ged_frame_t *frame, Ged__V1__Space space, uint32_t index) {
+  switch (space) {
+  case GED__V1__SPACE__SPACE_INPUT:
+    return frame->weight_inputs ? &frame->weight_inputs[index] : &frame->inputs[index];
+  case GED__V1__SPACE__SPACE_QUEUE: return &frame->feeds[index];
+  case GED__V1__SPACE__SPACE_OUTPUT: return &frame->outputs[index];
+  case GED__V1__SPACE__SPACE_SLOT: return &frame->slots[index];
+  default: return NULL;
+  }
+}
+
+static ged_status_t about(const ged_place_t *place, ged_status_t status) {
+  return ged_status_wrap(status, "%s \"%s\"", place->kind, place->info->name);
+}
+
+static size_t bytes_of(const ged_type_t *type) { return (size_t)ged_type_bytes(type); }
+
+ged_status_t ged_frame_begin_step(ged_frame_t *frame, const ged_loop_t *loop,
+                                  const void *const *feeds) {
+  frame->step++;
+  for (ged_place_t *place = frame->inputs; place < frame->outputs; place++) {
+    ged_type_t *type = &place->tensor.type;
+    *type = loop->types ? loop->types[place - frame->inputs] : ged_tensor_info_type(place->info);
+    GED_TRY(about(place, ged_type_check(type)));
+    GED_TRY(about(place, ged_tensor_info_accept(place->info, type)));
+    const void *data =
+        place < frame->feeds ? loop->inputs[place - frame->inputs] : feeds[place - frame->feeds];
+    place->tensor.memory = (ged_region_t){(char *)data, bytes_of(type)};
+    place->step = frame->step;
+  }
+  for (ged_place_t *place = frame->outputs; place < frame->slots; place++) {
+    if (place->pooled) continue;
+    size_t bytes = bytes_of(&place->tensor.type);
+    place->tensor.memory = (ged_region_t){loop->outputs[place - frame->outputs], bytes};
+    if (!bytes) place->step = frame->step;
+  }
+  return GED_OK;
+}
+
+ged_status_t ged_frame_check(const ged_frame_t *frame, const ged_place_t *place) {
+  return place->step == frame->step ? GED_OK
+                                    : about(place, ged_invalid("no program has written it"));
+}
+
+/* By half at least, if that fits, so that a need which creeps up costs few allocations. */
+static ged_status_t allocate_larger(const ged_frame_t *frame, size_t old_bytes, size_t bytes,
+                                    const char *what, ged_region_t *out) {
+  size_t ample = old_bytes + old_bytes / 2;
+  *out = (ged_region_t){0};
+  if (ample > bytes) ged_status_free(ged_region_alloc(frame->device, ample, what, out));
+  if (!out->base) GED_TRY(ged_region_alloc(frame->device, bytes, what, out));
+  ged_region_commit(frame->device, out);
+  return GED_OK;
+}
+
+/* The contents are lost if it has to grow. */
+static ged_status_t fit(ged_frame_t *frame, ged_region_t *region, size_t bytes,
+                           const char *what) {
+  if (region->base && bytes <= region->bytes) return GED_OK;
+  GED_TRY(ged_frame_block(frame));
+  size_t old_bytes = region->bytes;
+  ged_region_free(frame->device, region);
+  return allocate_larger(frame, old_bytes, bytes, what, region);
+}
+
+ged_status_t ged_frame_fit_program(ged_frame_t *frame, size_t arena_bytes, size_t scratch_bytes) {
+  GED_TRY(fit(frame, &frame->arena, arena_bytes, "the arena"));
+  return fit(frame, &frame->scratch, scratch_bytes, "the kernels' scratch");
+}
+
+ged_status_t ged_frame_claim(ged_frame_t *frame, ged_place_t *place, const ged_type_t *type) {
+  GED_TRY(about(place, ged_tensor_info_accept(place->info, type)));
+  if (place->pooled)
+    GED_TRY(about(place, fit(frame, &place->tensor.memory, bytes_of(type), "it")));
+  place->tensor.type = *type;
+  place->step = frame->step;
+  return GED_OK;
+}
+
+/* The source gets the target's memory, so a loop alternates between two regions. */
+static ged_status_t take(ged_place_t *target, ged_place_t *source) {
+  GED_TRY(ged_tensor_info_accept(target->info, &source->tensor.type));
+  ged_device_tensor_t taken = source->tensor;
+  uint64_t step = source->step;
+  source->tensor.memory = target->tensor.memory;
+  source->step = 0;
+  target->tensor = taken;
+  target->step = step;
+  return GED_OK;
+}
+
+static ged_status_t clear(ged_frame_t *frame, ged_place_t *target) {
+  ged_type_t type = ged_tensor_info_type(target->info);
+  for (int axis = 0; axis < type.rank; axis++)
+    if (axis == 0 || type.dims[axis] < 0) type.dims[axis] = 0;
+  return ged_frame_claim(frame, target, &type);
+}
+
+/* The type of a list that has one more entry. */
+static ged_status_t lengthen(const ged_type_t *list, const ged_type_t *entry, ged_type_t *out) {
+  int64_t dims[GED_MAX_RANK + 1] = {list->dims[0] + 1};
+  memcpy(dims + 1, entry->dims, sizeof entry->dims);
+  if (list->dims[0] && (list->rank != entry->rank + 1 ||
+                        memcmp(list->dims + 1, dims + 1, (size_t)entry->rank * sizeof *dims) != 0))
+    return ged_invalid("iteration %" PRId64 " gives %s, which does not stack on %s", list->dims[0],
+                       GED_TYPE_TEXT(entry), GED_TYPE_TEXT(list));
+  return ged_type_make(entry->dtype, dims, (size_t)entry->rank + 1, out);
+}
+
+/* It doubles or fails. Smaller steps near the budget's end would each copy everything. */
+static ged_status_t grow_list(ged_frame_t *frame, ged_region_t *list, size_t kept, size_t bytes) {
+  GED_TRY(ged_frame_block(frame));
+  ged_region_t larger;
+  GED_TRY(ged_region_alloc(frame->device, bytes > 2 * kept ? bytes : 2 * kept,
+                           "what the loop collects", &larger));
+  ged_region_copy(&larger, 0, list, kept);
+  ged_region_free(frame->device, list);
+  *list = larger;
+  return GED_OK;
+}
+
+static ged_status_t append(ged_frame_t *frame, ged_place_t *list, const ged_place_t *entry) {
+  ged_region_t *memory = &list->tensor.memory;
+  ged_type_t type;
+  GED_TRY(lengthen(&list->tensor.type, &entry->tensor.type, &type));
+  GED_TRY(ged_tensor_info_accept(list->info, &type));
+  size_t bytes = bytes_of(&type), added = bytes_of(&entry->tensor.type);
+  if (bytes > memory->bytes) GED_TRY(grow_list(frame, memory, bytes - added, bytes));
+  ged_region_copy(memory, bytes - added, &entry->tensor.memory, added);
+  list->tensor.type = type;
+  return GED_OK;
+}
+
+ged_status_t ged_frame_move(ged_frame_t *frame, const Ged__V1__Move *move) {
+  ged_place_t *target = &frame->slots[move->target];
+  if (move->kind == GED__V1__MOVE_KIND__MOVE_KIND_CLEAR) return clear(frame, target);
+  ged_place_t *source = &frame->slots[move->source];
+  GED_TRY(ged_frame_check(frame, source));
+  if (move->kind == GED__V1__MOVE_KIND__MOVE_KIND_TAKE) return about(target, take(target, source));
+  GED_TRY(ged_frame_check(frame, target));
+  return about(target, append(frame, target, source));
+}
+
+ged_status_t ged_frame_read(const ged_frame_t *frame, const ged_place_t *place, int64_t position,
+                            int64_t *out) {
+  GED_TRY(ged_frame_check(frame, place));
+  const ged_type_t *type = &place->tensor.type;
+  if (position < 0 || position >= ged_type_elements(type))
+    return about(place, ged_invalid("%s has no element %" PRId64, GED_TYPE_TEXT(type), position));
+  uint64_t element;
+  size_t bytes = ged_dtype_size(type->dtype);
+  ged_region_read(&place->tensor.memory, (size_t)position * bytes, &element, bytes);
+  int64_t value = ged_get_int(type->dtype, &element, 0);
+  *out = type->dtype == GED_U64 && value < 0 ? GED_DIM_LIMIT : ged_dim_clamped(value);
+  return GED_OK;
+}
+
+ged_status_t ged_frame_bind(ged_frame_t *frame, const Ged__V1__Binding *binding) {
+  const ged_place_t *place = ged_frame_place(frame, binding->space, binding->index);
+  int64_t *value = &frame->symbols[binding->symbol];
+  frame->bindings[binding->symbol] = binding;
+  if (binding->element) return ged_frame_read(frame, place, binding->position, value);
+  GED_TRY(ged_frame_check(frame, place));
+  *value = place->tensor.type.dims[binding->position];
+  return GED_OK;
+}

@@ -1,0 +1,67 @@
+/* What the programs of a model work in: its device memory, the tensors that they hand to one
+ * another, and the values of its symbols. One program runs at a time, so all share one arena. */
+#pragma once
+#include "runtime/device.h"
+
+/* An input, a queue's tensor, an output or a slot. */
+typedef struct {
+  ged_device_tensor_t tensor;
+  const Ged__V1__TensorInfo *info;
+  const char *kind; /* For messages. */
+  uint64_t step;    /* The one in which it got its value, or 0. */
+  bool pooled;      /* Its memory is the frame's, and may be larger than it. */
+} ged_place_t;
+
+typedef struct {
+  const Ged__V1__Plan *plan;
+  ged_device_t *device;
+  ged_region_t weights, counters, arena, scratch;
+  ged_region_t *const *variables;
+  ged_place_t *inputs, *feeds, *outputs, *slots; /* One array, in this order. */
+  ged_place_t *weight_inputs;                    /* The load program's, while it runs. */
+  int64_t *symbols;
+  const Ged__V1__Binding **bindings; /* By symbol: its latest. */
+  uint64_t step;                     /* Counts from 1, through all runs. */
+  bool may_block;                    /* False on a device's thread. */
+} ged_frame_t;
+
+/* Whatever would take long while the frame may not block fails with this code, and has changed
+ * nothing. It is then to be called again from a thread that may. */
+#define GED_WOULD_BLOCK GED_UNAVAILABLE
+
+static inline ged_status_t ged_frame_block(const ged_frame_t *frame) {
+  return frame->may_block ? GED_OK : ged_error(GED_WOULD_BLOCK, "a device's thread cannot wait");
+}
+
+/* It goes on using `arena`. */
+void ged_frame_init(ged_frame_t *frame, const Ged__V1__Plan *plan, ged_device_t *device,
+                    ged_arena_t *arena);
+void ged_frame_destroy(ged_frame_t *frame);
+
+/* Frees the memory of the slots and the outputs. */
+void ged_frame_drop_tensors(ged_frame_t *frame);
+
+/* NULL for a space that has no places. */
+ged_place_t *ged_frame_place(const ged_frame_t *frame, Ged__V1__Space space, uint32_t index);
+
+/* Gives the places the caller's tensors, and leaves the outputs and the slots without values. */
+GED_MUST_USE ged_status_t ged_frame_begin_step(ged_frame_t *frame, const ged_loop_t *loop,
+                                               const void *const *feeds);
+
+/* Refuses a place that has no value. */
+GED_MUST_USE ged_status_t ged_frame_check(const ged_frame_t *frame, const ged_place_t *place);
+
+/* Makes the arena and the kernels' scratch that large at least. */
+GED_MUST_USE ged_status_t ged_frame_fit_program(ged_frame_t *frame, size_t arena_bytes,
+                                                size_t scratch_bytes);
+
+/* Makes an output or a slot ready to be written with a type. */
+GED_MUST_USE ged_status_t ged_frame_claim(ged_frame_t *frame, ged_place_t *place,
+                                          const ged_type_t *type);
+
+GED_MUST_USE ged_status_t ged_frame_move(ged_frame_t *frame, const Ged__V1__Move *move);
+GED_MUST_USE ged_status_t ged_frame_bind(ged_frame_t *frame, const Ged__V1__Binding *binding);
+
+/* An element of a place of integers, clamped as a size is. */
+GED_MUST_USE ged_status_t ged_frame_read(const ged_frame_t *frame, const ged_place_t *place,
+                                         int64_t position, int64_t *out);

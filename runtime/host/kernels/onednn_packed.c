@@ -1,0 +1,72 @@
+#include "runtime/host/kernels/onednn_packed.h"
+
+#include "core/alloc.h"
+#include "core/map.h"
+#include "core/target.h"
+
+enum {
+  PAGE = 4096,
+  POOL_BYTES = 64 << 20, /* Packed weights share large regions, for the huge pages. */
+};
+
+typedef struct form {
+  ged_packing_t packing;
+  void *data;
+  struct form *next; /* Of the same source. */
+} form_t;
+
+struct ged_packed {
+  ged_device_t *device;
+  ged_arena_t arena;
+  ged_map_t forms; /* By source. */
+  GED_VEC(ged_region_t) pools;
+  size_t pool_used;
+};
+
+ged_packed_t *ged_packed_create(ged_device_t *device) {
+  ged_packed_t *packed = GED_CALLOC(ged_packed_t);
+  *packed = (ged_packed_t){device, .arena.budget = ged_device_budget(device)};
+  return packed;
+}
+
+void ged_packed_destroy(ged_packed_t *packed) {
+  for (size_t i = 0; i < packed->pools.size; i++)
+    ged_region_free(packed->device, &packed->pools.data[i]);
+  ged_arena_clear(&packed->arena);
+  free(packed);
+}
+
+void *ged_packed_find(const ged_packed_t *packed, const ged_packing_t *packing) {
+  const form_t *form = ged_map_find(&packed->forms, &packing->source, sizeof packing->source);
+  for (; form; form = form->next)
+    if (dnnl_memory_desc_equal(&form->packing.to, &packing->to) &&
+        dnnl_memory_desc_equal(&form->packing.from, &packing->from))
+      return form->data;
+  return NULL;
+}
+
+ged_status_t ged_packed_allocate(ged_packed_t *packed, const ged_packing_t *packing, void **out) {
+  size_t bytes =
+      (size_t)ged_round_up((int64_t)dnnl_memory_desc_get_size(&packing->to), GED_TENSOR_ALIGNMENT);
+  size_t last = packed->pools.size ? packed->pools.data[packed->pools.size - 1].bytes : 0;
+  if (packed->pool_used + bytes + PAGE > last) {
+    /* Pools double up to their full size. A page is spare, as kernels prefetch past the end. */
+    size_t room = 2 * last < POOL_BYTES ? 2 * last : POOL_BYTES;
+    ged_region_t pool;
+    GED_TRY(ged_region_alloc(packed->device, (bytes > room ? bytes : room) + PAGE,
+                             "the packed weights", &pool));
+    GED_PUSH(&packed->arena, &packed->pools, pool);
+    packed->pool_used = 0;
+  }
+  *out = packed->pools.data[packed->pools.size - 1].base + packed->pool_used;
+  packed->pool_used += bytes;
+  return GED_OK;
+}
+
+void ged_packed_add(ged_packed_t *packed, const ged_packing_t *packing, void *data) {
+  form_t *form = ged_arena_copy(&packed->arena, &(form_t){*packing, data}, sizeof *form);
+  void **first =
+      ged_map_slot(&packed->forms, &packed->arena, &form->packing.source, sizeof packing->source);
+  form->next = *first;
+  *first = form;
+}

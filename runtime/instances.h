@@ -1,0 +1,36 @@
+/* The instances of a model's open programs: each is resolved, verified and prepared for one set of
+ * values of the symbols that its program uses. A program keeps its latest, and the model keeps a
+ * bounded number of others, of which the one unused for longest goes first. */
+#pragma once
+#include <sys/queue.h>
+
+#include "runtime/program.h"
+
+/* One open program. */
+typedef struct {
+  uint32_t number; /* In the plan. */
+  GED_VEC(uint32_t) symbols;
+  LIST_HEAD(, ged_instance) instances; /* The latest is first. */
+} ged_template_t;
+
+typedef struct {
+  ged_preparer_t *preparer;
+  ged_budget_t *budget;
+  TAILQ_HEAD(, ged_instance) spares; /* Those that are no program's latest, oldest first. */
+  size_t spare_count, spare_bytes;
+  uint64_t made;
+} ged_instances_t;
+
+void ged_instances_init(ged_instances_t *cache, ged_preparer_t *preparer, ged_budget_t *budget);
+
+/* Frees all but the latest of each program. */
+void ged_instances_drop_spares(ged_instances_t *cache);
+
+ged_template_t *ged_template_create(const Ged__V1__Plan *plan, uint32_t number, ged_arena_t *arena);
+
+/* After the spares have been dropped. Accepts NULL. */
+void ged_template_destroy(ged_template_t *template);
+
+/* The instance for the frame's symbols, which lasts until the next call. Only making one blocks. */
+GED_MUST_USE ged_status_t ged_instances_find(ged_instances_t *cache, ged_template_t *template,
+                                             const ged_cancel_t *cancel, ged_program_t **out);
