@@ -67,6 +67,7 @@ struct ged_node {
   uint32_t output_count;
   bool at_load;        /* It depends on no input, and runs in the load program. */
   bool is_update;      /* It is an assignment, or elementwise work that only leads to them. */
+  bool on_host;        /* On an accelerator: its results are in the host's memory. */
   uint8_t batch_label; /* 1 + i for "Batch_i": only gear i runs it. 0 if every gear does. */
   ged_branch_t branch;
   ged_node_t *previous, *next;

@@ -45,6 +45,8 @@ const ged_op_t ged_ops[GED_OP_COUNT] = {
   [GED_OP_EXTENTS] = {"Extents", 0, 1, .attrs = {INTS("values")}, ged_infer_extents},
   [GED_OP_IOTA] = {"Iota", 0, 1, .attrs = {INT("count")}, ged_infer_iota},
   [GED_OP_FUSED] = {"Fused", GED_VARIADIC, GED_VARIADIC, .layout = GED_LAYOUT_FOLLOW},
+  [GED_OP_TRANSFER] = {"Transfer", 1, 1, 0, GED_ANY_TYPE, GED_LAYOUT_ROW_MAJOR,
+                       .infer = ged_infer_elementwise},
 
   [GED_OP_IDENTITY] = {"Identity", 1, 1, 0, GED_ANY_TYPE, GED_LAYOUT_FOLLOW,
                        .infer = ged_infer_elementwise, .view = ged_view_expand},

@@ -38,7 +38,8 @@ typedef enum {
   GED_OP_EXTENTS, /* values: those, as an i64 vector. */
   GED_OP_IOTA,    /* count: 0, 1, ..., as an i64 vector. */
 
-  GED_OP_FUSED, /* A fusion group: its body runs as one kernel. */
+  GED_OP_FUSED,    /* A fusion group: its body runs as one kernel. */
+  GED_OP_TRANSFER, /* A copy between an accelerator's memory and the host's. */
 
   /* Views of their input. */
   GED_OP_IDENTITY,

@@ -172,7 +172,7 @@ static ged_status_t parse_engine(char *item, uint32_t *counts) {
   int64_t count;
   GED_TRY(cut_name(item, "AIcoreEngine:2", &value));
   GED_TRY(parse_number(value, 1, &count));
-  for (int engine = 0; engine < GED_ENGINE_COUNT; engine++) {
+  for (int engine = 0; engine < GED_ENGINE_TRANSFER; engine++) {
     if (strcasecmp(item, ged_engine_names[engine]) != 0) continue;
     if (counts[engine]) return ged_invalid("\"%s\" is given twice", item);
     counts[engine] = count < UINT16_MAX ? (uint32_t)count : UINT16_MAX;
@@ -216,13 +216,15 @@ ged_status_t ged_options_parse(const Ged__V1__BuildOptions *message, ged_arena_t
   out->out_node_count = out_nodes.size;
   const char *soc = trim(ged_arena_strdup(arena, message->soc_version));
   GED_TRY(ged_status_wrap(ged_target_find(soc, &out->target), "soc_version"));
+  GED_TRY(parse_streams(message, arena, out));
+  if (out->on_host) GED_TRY(ged_target_find("host", &out->target));
   out->fp_point = trim(ged_arena_strdup(arena, message->fp_point));
   out->bp_point = trim(ged_arena_strdup(arena, message->bp_point));
   out->profiling = message->profiling || *out->fp_point || *out->bp_point;
   out->memory_limit = out->target->memory_bytes;
   if (message->memory_limit && message->memory_limit < out->memory_limit)
     out->memory_limit = message->memory_limit;
-  return parse_streams(message, arena, out);
+  return GED_OK;
 }
 
 const ged_input_shape_t *ged_options_input_shape(const ged_options_t *options, const char *name) {

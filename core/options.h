@@ -29,7 +29,7 @@ typedef struct {
   const char *const *out_nodes; /* As typed: "node:0", or a tensor's name. */
   size_t out_node_count;
   const ged_target_t *target;
-  bool on_host;          /* placement=host. */
+  bool on_host;          /* placement=host. The target is then the host, whatever soc_version is. */
   uint64_t memory_limit; /* The lesser of the option and the target's memory. */
   uint32_t max_streams;  /* At least 1. */
   uint32_t engine_streams[GED_ENGINE_COUNT];

@@ -49,22 +49,15 @@ static rank_t *sorted(const block_t *blocks, size_t count, rank_fn *rank, ged_ar
 }
 
 static int64_t find_bound(const block_t *blocks, size_t count, const rank_t *births,
-                          const rank_t *deaths, uint32_t *out_time) {
+                          const rank_t *deaths) {
   int64_t alive = 0, peak = 0;
-  *out_time = 0;
   for (size_t born = 0, dead = 0; born < count; born++) {
     const block_t *block = &blocks[births[born].block];
     for (; deaths[dead].key <= block->birth; dead++) alive -= blocks[deaths[dead].block].size;
     alive += block->size;
-    if (alive > peak) peak = alive, *out_time = block->birth;
+    if (alive > peak) peak = alive;
   }
   return peak;
-}
-
-int64_t ged_pack_bound(const block_t *blocks, size_t count, ged_arena_t *scratch,
-                       uint32_t *out_time) {
-  return find_bound(blocks, count, sorted(blocks, count, by_birth, scratch),
-                    sorted(blocks, count, by_death, scratch), out_time);
 }
 
 /* Free memory below `top`, as gaps that do not touch each other or the top. */
@@ -212,9 +205,8 @@ int64_t ged_pack(block_t *blocks, size_t count, int64_t enough, int64_t budget,
   const rank_t *births = sorted(blocks, count, by_birth, scratch);
   const rank_t *deaths = sorted(blocks, count, by_death, scratch);
   size_t pairs;
-  uint32_t peak_time;
   int64_t height = sweep(blocks, count, births, deaths, &pairs);
-  int64_t bound = find_bound(blocks, count, births, deaths, &peak_time);
+  int64_t bound = find_bound(blocks, count, births, deaths);
   if (enough < bound) enough = bound + bound / 1024; /* A thousandth is not worth any effort. */
   if (height > enough && pairs <= (size_t)(budget / PAIR_STEPS))
     height = improve_greedily(blocks, count, births, height, enough, scratch);

@@ -15,7 +15,3 @@ typedef struct {
  * The result depends only on the arguments. */
 int64_t ged_pack(ged_block_life_t *blocks, size_t count, int64_t enough, int64_t budget,
                  ged_arena_t *scratch);
-
-/* The most bytes alive at once, which no placement can beat, and the first time that they are. */
-int64_t ged_pack_bound(const ged_block_life_t *blocks, size_t count, ged_arena_t *scratch,
-                       uint32_t *out_time);

@@ -157,29 +157,41 @@ static void touch(ged_block_life_t *lives, size_t count, const uint32_t *buffers
 }
 
 /* There is one stream, so a buffer lives from the first task that touches it to the last. */
-static ged_status_t place_pool(resolver_t *r, ged_arena_t *scratch) {
-  Ged__V1__Program *program = r->program;
-  size_t count = program->n_buffers, pooled = 0;
+static const ged_block_life_t *find_lives(const Ged__V1__Program *program, ged_arena_t *scratch) {
+  size_t count = program->n_buffers;
   ged_block_life_t *lives = GED_NEW(scratch, ged_block_life_t, count);
   for (uint32_t i = 0; i < program->n_tasks; i++) {
     const Ged__V1__Task *task = program->tasks[i];
     touch(lives, count, task->reads, task->n_reads, program->disable_reuse_memory ? 0 : i);
     touch(lives, count, task->writes, task->n_writes, program->disable_reuse_memory ? 0 : i);
   }
+  return lives;
+}
+
+/* Places the pool's buffers in the target's own memory, or the others, above those placed. */
+static ged_status_t place_pool(resolver_t *r, const ged_block_life_t *lives, bool own,
+                               ged_arena_t *scratch) {
+  Ged__V1__Program *program = r->program;
+  ged_block_life_t *blocks = GED_NEW(scratch, ged_block_life_t, program->n_buffers);
+  GED_VEC(Ged__V1__Buffer *) pooled = {0};
   int64_t total = 0;
-  for (size_t i = 0; i < count; i++) {
-    if (program->buffers[i]->space != GED__V1__SPACE__SPACE_POOL) continue;
-    lives[pooled] =
-        (ged_block_life_t){lives[i].birth, lives[i].death ? lives[i].death : 1,
-                           ged_round_up((int64_t)program->buffers[i]->bytes, r->target->alignment)};
-    total += lives[pooled++].size;
+  for (size_t i = 0; i < program->n_buffers; i++) {
+    Ged__V1__Buffer *buffer = program->buffers[i];
+    bool on_host = buffer->memory_type == GED__V1__MEMORY_TYPE__MEMORY_TYPE_HOST;
+    if (buffer->space != GED__V1__SPACE__SPACE_POOL || (own && on_host && r->target->accelerator))
+      continue;
+    int64_t size = ged_round_up((int64_t)buffer->bytes, r->target->alignment);
+    blocks[pooled.size] =
+        (ged_block_life_t){lives[i].birth, lives[i].death ? lives[i].death : 1, size};
+    GED_PUSH(scratch, &pooled, buffer);
+    total += size;
     if (total > INT64_MAX / 4) return ged_invalid("the sum of the tensors' sizes overflows");
   }
-  if (pooled) program->arena_bytes = (uint64_t)ged_pack(lives, pooled, 0, PLACEMENT_STEPS, scratch);
-  for (size_t i = 0; i < count; i++) {
-    if (program->buffers[i]->space != GED__V1__SPACE__SPACE_POOL) continue;
-    program->buffers[i]->space = GED__V1__SPACE__SPACE_ARENA;
-    program->buffers[i]->offset = (uint64_t)lives++->offset;
+  uint64_t base = program->arena_bytes;
+  program->arena_bytes += (uint64_t)ged_pack(blocks, pooled.size, 0, PLACEMENT_STEPS, scratch);
+  for (size_t i = 0; i < pooled.size; i++) {
+    pooled.data[i]->space = GED__V1__SPACE__SPACE_ARENA;
+    pooled.data[i]->offset = base + (uint64_t)blocks[i].offset;
   }
   return GED_OK;
 }
@@ -214,8 +226,10 @@ static ged_status_t resolve(resolver_t *r, const int64_t *symbols, ged_arena_t *
   program->tasks = CLONE_LIST(r, program->tasks, program->n_tasks);
   for (size_t i = 0; i < program->n_tasks; i++)
     program->tasks[i] = resolve_task(r, program->tasks[i]);
-  GED_TRY(place_pool(r, scratch));
+  const ged_block_life_t *lives = find_lives(program, scratch);
+  GED_TRY(place_pool(r, lives, true, scratch));
   GED_TRY(check_limit(r));
+  if (r->target->accelerator) GED_TRY(place_pool(r, lives, false, scratch));
   return ged_arena_check(r->arena);
 }
 

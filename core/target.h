@@ -7,6 +7,7 @@ typedef enum {
   GED_ENGINE_HOST,
   GED_ENGINE_AI_CORE,
   GED_ENGINE_AI_CPU,
+  GED_ENGINE_TRANSFER, /* Copies between the two memories, on the host engine's streams. */
   GED_ENGINE_COUNT
 } ged_engine_t;
 
@@ -23,17 +24,25 @@ typedef struct {
   uint32_t max_streams, max_events;
   uint32_t max_stream_tasks; /* Unless the program has only one stream. */
 
+  /* What an accelerator computes itself. The host engine takes the rest. */
+  const uint32_t *result_dtypes; /* By op: a bit for each ged_dtype_t. */
+  int max_rank;
   ged_engine_t vector_engine; /* Takes every op that the scalar engine need not. */
   ged_engine_t scalar_engine; /* Takes irregular ops, and dtypes outside vector_dtypes. */
-  uint32_t vector_dtypes;     /* A bit for each ged_dtype_t. */
+  uint32_t vector_dtypes;
 
   /* The cost model, in seconds and per second. */
-  double launch_time, event_time, bandwidth;
-  double flops[GED_ENGINE_COUNT];
+  double event_time;
+  struct ged_engine_costs {
+    double launch_time, bandwidth, flops;
+  } engines[GED_ENGINE_COUNT];
 } ged_target_t;
 
 /* An empty name is the host. Case is ignored. The error lists the targets. */
 GED_MUST_USE ged_status_t ged_target_find(const char *name, const ged_target_t **out);
+
+/* Whether an accelerator has a kernel of the op for a result of that type. */
+bool ged_target_computes(const ged_target_t *target, ged_opcode_t op, const ged_type_t *result);
 
 /* The bytes that a buffer owns when its elements take `bytes`. */
 int64_t ged_target_padded(const ged_target_t *target, int64_t bytes);

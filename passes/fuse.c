@@ -159,6 +159,7 @@ static ged_node_t *collapse(fuser_t *f, const group_t *group) {
   fused->body = GED_NEW(&f->graph->arena, ged_block_t, 1);
   fused->origin.name = group->members.data[0]->origin.name;
   fused->at_load = group->last->at_load;
+  fused->on_host = group->last->on_host;
   fused->is_update = group->last->is_update;
   fused->stream_label = group->last->stream_label;
   ged_node_move(fused, &f->graph->root, group->last);

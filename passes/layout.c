@@ -62,6 +62,7 @@ static ged_status_t add_copy(placer_t *p, ged_use_t *use, const ged_layout_t *la
   if (!copy) return ged_builder_finish(&b);
   copy->name = use->value->name;
   copy->producer->at_load = at_load;
+  copy->producer->on_host = use->value->producer->on_host;
   copy->producer->is_update = use->node->is_update;
   place(p, copy, copy, layout);
   ged_use_set(use, copy);

@@ -2,6 +2,7 @@
  * made unused for ged_pass_dead_code. `scratch` is cleared by the caller afterwards. */
 #pragma once
 #include "core/graph.h"
+#include "core/target.h"
 
 typedef ged_status_t ged_pass_fn(ged_graph_t *graph, ged_arena_t *scratch);
 
@@ -51,6 +52,11 @@ ged_pass_fn ged_pass_recompute;
 /* Marks assignments and the elementwise work that only leads to them as updates, and moves them
  * behind all else, so that they follow every other read of the variables. */
 ged_pass_fn ged_pass_defer_updates;
+
+/* Leaves to the host what an accelerator lacks, with a Transfer wherever a value changes memory. No
+ * fusion group reaches across one. */
+GED_MUST_USE ged_status_t ged_pass_place(ged_graph_t *graph, const ged_target_t *target,
+                                         ged_arena_t *scratch);
 
 /* Makes fusion groups: chains of elementwise ops, each perhaps led by a matmul, a convolution or a
  * softmax. */

@@ -2,6 +2,7 @@
  * are alive, as an activation waits for the backward pass, is computed again when it is next
  * needed, provided that a few elementwise ops give it from values that are kept anyway. */
 #include "core/builder.h"
+#include "core/usage.h"
 #include "passes/passes.h"
 
 enum {
@@ -62,23 +63,18 @@ static uint32_t gather_facts(planner_t *p) {
 }
 
 static int64_t find_peak(planner_t *p, uint32_t length, ged_arena_t *scratch) {
-  double *changes = GED_NEW(scratch, double, length + 2), alive = 0, most = 0;
-  for (const fact_t *fact = p->facts; fact < p->facts + p->graph->value_ids; fact++) {
-    if (fact->kept || fact->last_read == 0) continue;
-    changes[fact->born] += (double)ged_type_bytes(&fact->storage->type);
-    changes[fact->last_read + 1] -= (double)ged_type_bytes(&fact->storage->type);
-  }
-  for (uint32_t position = 0; position <= length; position++) {
-    alive += changes[position];
-    if (alive > most) most = alive, p->peak = position;
-  }
+  ged_usage_t usage = ged_usage(length + 1, scratch);
+  for (const fact_t *fact = p->facts; fact < p->facts + p->graph->value_ids; fact++)
+    if (!fact->kept && fact->last_read)
+      ged_usage_add(&usage, fact->born, fact->last_read + 1, ged_type_bytes(&fact->storage->type));
+  ged_peak_t peak = ged_usage_peak(&usage);
+  p->peak = peak.time;
   uint32_t position = length;
-  GED_EACH_NODE_REVERSED (&p->graph->root, node) {
-    for (uint32_t i = 0; i < node->input_count && position > p->peak && ged_is_kernel(node); i++)
+  for (ged_node_t *node = p->graph->root.last; position > p->peak;
+       node = node->previous, position--)
+    for (uint32_t i = 0; i < node->input_count && ged_is_kernel(node); i++)
       storage_of(p, ged_input(node, i))->next_read = position;
-    position--;
-  }
-  return most < 0x1p62 ? (int64_t)most : INT64_MAX;
+  return peak.bytes < 0x1p62 ? (int64_t)peak.bytes : INT64_MAX;
 }
 
 /* Whether `source` is at hand when `goal` is next read, at little or no cost in memory. */
@@ -137,15 +133,16 @@ static ged_status_t redirect_late_reads(planner_t *p, ged_arena_t *scratch) {
 }
 
 ged_status_t ged_pass_recompute(ged_graph_t *graph, ged_arena_t *scratch) {
-  GED_EACH_NODE (&graph->root, node)
+  for (ged_node_t *node = graph->root.first; node && graph->dims->symbol_count; node = node->next)
     if (node->output_count && !ged_type_known(&node->outputs->type)) return GED_OK;
   planner_t p = {graph, GED_NEW(scratch, fact_t, graph->value_ids)};
   int64_t peak_bytes = find_peak(&p, gather_facts(&p), scratch), saved = 0;
   GED_EACH_NODE (&graph->root, node) {
     if (!ged_op_is(node->op, GED_ELEMENTWISE)) continue;
     fact_t *fact = fact_of(&p, node->outputs);
+    if (fact->born >= p.peak) break;
     /* What is read soon after the peak would be back before memory had fallen. */
-    bool waits = fact->born < p.peak && fact->next_read > p.peak + MIN_WAIT;
+    bool waits = fact->next_read > p.peak + MIN_WAIT;
     fact->dropped = !fact->kept && waits && cost_of(&p, fact, fact, 0) <= MAX_OPS;
     if (fact->dropped && saved < peak_bytes) saved += ged_type_bytes(&node->outputs->type);
   }

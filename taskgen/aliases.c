@@ -1,7 +1,5 @@
 /* Results that need no buffer of their own: those written straight into a concatenation, and those
  * computed in place of an input that dies. */
-#include <stdlib.h>
-
 #include "taskgen/schedule.h"
 
 /* A concatenation's memory is taken from its first part on, so a part may come only this many jobs
@@ -42,11 +40,6 @@ static bool fit_part(const ged_build_t *build, ged_value_t *part, const ged_valu
   return true;
 }
 
-static int by_position(const void *a, const void *b) {
-  uint32_t x = (*(ged_job_t *const *)a)->position, y = (*(ged_job_t *const *)b)->position;
-  return (x > y) - (x < y);
-}
-
 /* The concatenation's own task stays, and copies the other parts. Writers of one buffer take turns.
  */
 static void write_parts_directly(ged_build_t *build, const ged_schedule_t *program,
@@ -71,7 +64,7 @@ static void write_parts_directly(ged_build_t *build, const ged_schedule_t *progr
     }
     offset = ged_dim_add(dims, offset, ged_dim_mul(dims, part->type.dims[axis], stride));
   }
-  if (writers.size > 1) qsort(writers.data, writers.size, sizeof *writers.data, by_position);
+  ged_sort_jobs(writers.data, writers.size);
   for (size_t i = 1; i < writers.size; i++)
     GED_PUSH(&build->graph->arena, &writers.data[i]->after, writers.data[i - 1]);
 }

@@ -14,6 +14,7 @@ static const struct {
   const char *name;
   ged_pass_fn *run;
   bool host_only;
+  ged_status_t (*run_for)(ged_graph_t *graph, const ged_target_t *target, ged_arena_t *scratch);
 } passes[] = {
     {"dead code", ged_pass_dead_code},
     {"fold constants", ged_pass_fold_constants},
@@ -27,6 +28,7 @@ static const struct {
     {"split load", ged_pass_split_load},
     {"recompute", ged_pass_recompute},
     {"defer updates", ged_pass_defer_updates},
+    {"place", .run_for = ged_pass_place},
     {"fuse", ged_pass_fuse},
     {"flow control", ged_pass_flow_control},
     {"layout", ged_pass_layout},
@@ -37,10 +39,11 @@ static const struct {
   const char *name;
   ged_build_fn *run;
 } planners[] = {
-    {"buffers", ged_build_jobs},    {"order", ged_build_order},
-    {"aliases", ged_build_aliases}, {"partition", ged_build_partition},
-    {"streams", ged_build_streams}, {"profiling", ged_build_profiling},
-    {"events", ged_build_events},   {"memory", ged_build_memory},
+    {"buffers", ged_build_jobs},        {"order", ged_build_order},
+    {"aliases", ged_build_aliases},     {"partition", ged_build_partition},
+    {"streams", ged_build_streams},     {"profiling", ged_build_profiling},
+    {"lifetimes", ged_build_lifetimes}, {"memory", ged_build_memory},
+    {"events", ged_build_events},
 };
 
 /* Besides those: import, tasks and verify. */
@@ -75,8 +78,12 @@ static ged_status_t finish_pass(pipeline_t *p, const char *name, bool changed_gr
 static ged_status_t run_passes(pipeline_t *p) {
   for (size_t i = 0; i < GED_COUNT(passes); i++) {
     ged_arena_t scratch = {.budget = p->graph->env.budget};
-    bool applies = !passes[i].host_only || !p->options->target->accelerator;
-    ged_status_t status = applies ? passes[i].run(p->graph, &scratch) : GED_OK;
+    const ged_target_t *target = p->options->target;
+    ged_status_t status = GED_OK;
+    if (passes[i].run_for)
+      status = passes[i].run_for(p->graph, target, &scratch);
+    else if (!passes[i].host_only || !target->accelerator)
+      status = passes[i].run(p->graph, &scratch);
     ged_arena_clear(&scratch);
     GED_TRY(finish_pass(p, passes[i].name, true, status));
   }

@@ -1,7 +1,5 @@
 /* Events, by vector clocks. A job's clock has, for each stream, how many positions of the program
  * are known to hold no unfinished job of that stream once the job itself has finished. */
-#include <stdlib.h>
-
 #include "taskgen/schedule.h"
 
 typedef struct {
@@ -16,28 +14,31 @@ static uint32_t *clock_of(const timeline_t *t, uint32_t position) {
   return t->clocks + position * t->streams;
 }
 
-static int latest_first(const void *a, const void *b) {
-  uint32_t x = (*(ged_job_t *const *)a)->position, y = (*(ged_job_t *const *)b)->position;
-  return (x < y) - (x > y);
+static ged_status_t start_timeline(ged_schedule_t *program, ged_arena_t *scratch, timeline_t *out) {
+  size_t count = program->jobs.size, streams = program->stream_count;
+  void *clocks;
+  GED_TRY(ged_arena_try_alloc(scratch, count * streams * sizeof(uint32_t), "planning", &clocks));
+  *out = (timeline_t){program, streams, clocks, GED_NEW(scratch, uint32_t, count),
+                      GED_NEW(scratch, uint32_t, streams)};
+  return GED_OK;
 }
 
-/* A later job may imply an earlier one but never the reverse, so the latest is waited for first. */
-static void add_waits(timeline_t *t, ged_job_t *job, ged_arena_t *arena) {
+/* Puts a job next on its stream. */
+static void append(timeline_t *t, const ged_job_t *job) {
   uint32_t *clock = clock_of(t, job->position), previous = t->last[job->stream];
   if (previous) memcpy(clock, clock_of(t, previous - 1), t->streams * sizeof *clock);
-  if (t->streams > 1 && job->after.size > 1)
-    qsort(job->after.data, job->after.size, sizeof *job->after.data, latest_first);
-  for (size_t i = 0; i < job->after.size; i++) {
-    ged_job_t *before = job->after.data[i];
-    if (clock[before->stream] > before->position) continue;
-    GED_PUSH(arena, &job->waits, before);
-    before->waiters++;
-    const uint32_t *known = clock_of(t, before->position);
-    for (size_t stream = 0; stream < t->streams; stream++)
-      if (known[stream] > clock[stream]) clock[stream] = known[stream];
-  }
   t->previous[job->position] = previous;
   t->last[job->stream] = clock[job->stream] = job->position + 1;
+}
+
+/* Has a job follow another. False if it did already. */
+static bool follow(timeline_t *t, const ged_job_t *job, const ged_job_t *before) {
+  uint32_t *clock = clock_of(t, job->position);
+  if (clock[before->stream] > before->position) return false;
+  const uint32_t *known = clock_of(t, before->position);
+  for (size_t stream = 0; stream < t->streams; stream++)
+    if (known[stream] > clock[stream]) clock[stream] = known[stream];
+  return true;
 }
 
 /* For each pair of streams, walks both backwards to the last job of one that may overlap each job
@@ -53,6 +54,56 @@ static void find_settled(const timeline_t *t) {
         if (settled > jobs[at - 1]->settled) jobs[at - 1]->settled = settled;
       }
     }
+  }
+}
+
+ged_status_t ged_build_lifetimes(ged_build_t *build, ged_schedule_t *program,
+                                 ged_arena_t *scratch) {
+  (void)build;
+  if (program->stream_count == 1) {
+    for (uint32_t i = 0; i < program->jobs.size; i++) program->jobs.data[i]->settled = i + 1;
+    return GED_OK;
+  }
+  timeline_t t;
+  GED_TRY(start_timeline(program, scratch, &t));
+  for (size_t i = 0; i < program->jobs.size; i++) {
+    ged_job_t *job = program->jobs.data[i];
+    append(&t, job);
+    for (size_t j = 0; j < job->after.size; j++) follow(&t, job, job->after.data[j]);
+    while (job->waits.size) follow(&t, job, job->waits.data[--job->waits.size]);
+  }
+  find_settled(&t);
+  return GED_OK;
+}
+
+/* A later job may imply an earlier one but never the reverse, so the latest is waited for first. */
+static void add_waits(timeline_t *t, ged_job_t *job, ged_arena_t *arena) {
+  ged_sort_jobs(job->after.data, job->after.size);
+  for (size_t i = job->after.size; i-- > 0;)
+    if (follow(t, job, job->after.data[i])) GED_PUSH(arena, &job->waits, job->after.data[i]);
+}
+
+/* A job's only wait may as well be for the latest job of that stream which has settled. That costs
+ * no time, and saves the waits that the next reuses of memory would need. `settled` has that job
+ * for each stream. */
+static void wait_for_more(timeline_t *t, ged_job_t *job, ged_job_t *const *settled) {
+  ged_job_t *latest = job->waits.size == 1 ? settled[job->waits.data[0]->stream] : NULL;
+  if (latest && follow(t, job, latest)) job->waits.data[0] = latest;
+}
+
+static void add_all_waits(timeline_t *t, ged_arena_t *arena, ged_arena_t *scratch) {
+  ged_job_t **jobs = t->program->jobs.data, **settled = GED_NEW(scratch, ged_job_t *, t->streams);
+  size_t count = t->program->jobs.size;
+  GED_VEC(ged_job_t *) *settling = ged_arena_alloc(scratch, (count + 1) * sizeof *settling);
+  for (size_t i = 0; i < count; i++) {
+    ged_job_t *job = jobs[i];
+    for (size_t j = 0; j < settling[i].size; j++)
+      settled[settling[i].data[j]->stream] = settling[i].data[j];
+    GED_PUSH(scratch, &settling[job->settled], job);
+    append(t, job);
+    add_waits(t, job, arena);
+    wait_for_more(t, job, settled);
+    for (size_t j = 0; j < job->waits.size; j++) job->waits.data[j]->waiters++;
   }
 }
 
@@ -105,16 +156,16 @@ static void number_events(ged_schedule_t *program, ged_arena_t *scratch) {
 }
 
 ged_status_t ged_build_events(ged_build_t *build, ged_schedule_t *program, ged_arena_t *scratch) {
-  size_t count = program->jobs.size, streams = program->stream_count;
-  void *clocks;
-  GED_TRY(ged_arena_try_alloc(scratch, count * streams * sizeof(uint32_t), "planning", &clocks));
-  timeline_t t = {program, streams, clocks, GED_NEW(scratch, uint32_t, count),
-                  GED_NEW(scratch, uint32_t, streams)};
-  for (size_t i = 0; i < count; i++) add_waits(&t, program->jobs.data[i], &build->graph->arena);
-  find_settled(&t);
   const ged_target_t *target = build->options->target;
-  if (!build->options->single_stream && !program->pooled)
-    split_streams(&t, target->max_stream_tasks, &build->graph->arena, scratch);
+  ged_arena_t *arena = &build->graph->arena;
+  bool splits =
+      target->max_stream_tasks < UINT32_MAX && !build->options->single_stream && !program->pooled;
+  if (program->stream_count == 1 && !splits) return GED_OK;
+  if (program->offers_waits) ged_follow_tenants(program, arena, scratch);
+  timeline_t t;
+  GED_TRY(start_timeline(program, scratch, &t));
+  add_all_waits(&t, arena, scratch);
+  if (splits) split_streams(&t, target->max_stream_tasks, arena, scratch);
   if (program->stream_count > target->max_streams)
     return ged_error(
         GED_RESOURCE_EXHAUSTED,

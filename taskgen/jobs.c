@@ -12,44 +12,62 @@ static void add_resident(ged_build_t *build, const ged_value_t *storage) {
   GED_PUSH(&build->graph->arena, &build->residents, storage);
 }
 
+static void list_boundary(ged_build_t *build, ged_schedule_t *program, const ged_node_t *node) {
+  ged_arena_t *arena = &build->graph->arena;
+  if (node->op == GED_OP_INPUT) GED_PUSH(arena, &build->inputs, node);
+  if (node->op == GED_OP_OUTPUT) GED_PUSH(arena, &build->outputs, node);
+  if (node->op == GED_OP_WEIGHT) GED_PUSH(arena, &build->weights, node);
+  if (node->op == GED_OP_VARIABLE) GED_PUSH(arena, &build->variables, node);
+  if (node->op == GED_OP_GET_NEXT) GED_PUSH(arena, &build->queues, node);
+  if (node->op == GED_OP_REQUIRE) GED_PUSH(arena, &program->requirements, node);
+  if (node->op == GED_OP_CONST) add_resident(build, node->outputs);
+  if (ged_op_is(node->op, GED_CONTROL)) program->control = node;
+}
+
+/* The one walk of the graph. Later steps read the programs' arrays, which is faster. */
 static void list_programs(ged_build_t *build) {
+  ged_graph_t *graph = build->graph;
+  ged_schedule_t load = {.role = GED__V1__ROLE__ROLE_LOAD};
   build->program_count = 1;
-  GED_EACH_NODE (&build->graph->root, node) {
+  GED_EACH_NODE (&graph->root, node) {
+    ged_schedule_t *branch = &build->programs[node->branch],
+                   *program = node->at_load ? &load : branch;
     if (node->branch >= build->program_count) build->program_count = node->branch + 1;
-    if (build->graph->dims->symbol_count && ged_node_open(node))
-      build->programs[node->branch].pooled = true;
-    if (node->op == GED_OP_REQUIRE)
-      GED_PUSH(&build->graph->arena, &build->programs[node->branch].requirements, node);
-    if (ged_op_is(node->op, GED_CONTROL)) build->programs[node->branch].control = node;
+    if (graph->dims->symbol_count && ged_node_open(node)) branch->pooled = true;
+    if (ged_is_kernel(node)) GED_PUSH(&graph->arena, &program->kernels, node);
+    if (!ged_op_is(node->op, GED_BOUNDARY)) continue;
+    GED_PUSH(&graph->arena, &program->boundaries, node);
+    list_boundary(build, branch, node);
   }
   for (ged_branch_t branch = 0; branch < build->program_count; branch++) {
     build->programs[branch].branch = branch;
     build->programs[branch].role = branch ? GED__V1__ROLE__ROLE_BRANCH : GED__V1__ROLE__ROLE_STEP;
   }
-  build->programs[build->program_count++].role = GED__V1__ROLE__ROLE_LOAD;
+  build->programs->pooled |= build->options->on_host;
+  build->programs[build->program_count++] = load;
 }
 
-void ged_survey_graph(ged_build_t *build) {
-  list_programs(build);
-  ged_graph_t *graph = build->graph;
-  ged_arena_t *arena = &graph->arena;
-  build->resident_offsets = GED_NEW(arena, int64_t, graph->value_ids);
-  memset(build->resident_offsets, -1, graph->value_ids * sizeof(int64_t));
-  GED_EACH_NODE (&graph->root, node) {
-    if (node->op == GED_OP_INPUT) GED_PUSH(arena, &build->inputs, node);
-    if (node->op == GED_OP_OUTPUT) GED_PUSH(arena, &build->outputs, node);
-    if (node->op == GED_OP_WEIGHT) GED_PUSH(arena, &build->weights, node);
-    if (node->op == GED_OP_VARIABLE) GED_PUSH(arena, &build->variables, node);
-    if (node->op == GED_OP_GET_NEXT) GED_PUSH(arena, &build->queues, node);
-    if (node->op == GED_OP_CONST) add_resident(build, node->outputs);
-  }
-  build->constant_bytes = build->weight_bytes;
-  GED_EACH_NODE (&graph->root, node) {
-    for (uint32_t i = 0; i < node->input_count && ged_is_kernel(node) && !node->at_load; i++) {
-      const ged_value_t *storage = ged_input(node, i)->place->storage;
+/* What the load program computes for this one. */
+static void add_loaded(ged_build_t *build, const ged_schedule_t *program) {
+  for (size_t i = 0; i < program->kernels.size; i++) {
+    const ged_node_t *node = program->kernels.data[i];
+    for (uint32_t j = 0; j < node->input_count; j++) {
+      const ged_value_t *storage = ged_input(node, j)->place->storage;
       if (storage->producer->at_load) add_resident(build, storage);
     }
   }
+}
+
+void ged_survey_graph(ged_build_t *build) {
+  ged_graph_t *graph = build->graph;
+  build->resident_offsets = GED_NEW(&graph->arena, int64_t, graph->value_ids);
+  memset(build->resident_offsets, -1, graph->value_ids * sizeof(int64_t));
+  list_programs(build);
+  build->constant_bytes = build->weight_bytes;
+  const ged_schedule_t *load = &build->programs[build->program_count - 1];
+  for (const ged_schedule_t *program = build->programs; program < load && load->kernels.size;
+       program++)
+    add_loaded(build, program);
 }
 
 typedef struct {
@@ -67,6 +85,7 @@ static ged_buffer_t *add_buffer(collector_t *c, const char *name, Ged__V1__Space
   buffer->name = name;
   buffer->space = space;
   buffer->size = size;
+  buffer->number = (uint32_t)c->program->buffers.size;
   buffer->bytes = padded ? ged_target_padded(c->build->options->target, bytes) : bytes;
   GED_PUSH(c->arena, &c->program->buffers, buffer);
   return buffer;
@@ -79,20 +98,17 @@ static ged_buffer_t *add_storage(collector_t *c, const ged_value_t *storage, Ged
                                     ged_dim_mul(dims, ged_type_count(dims, &storage->type),
                                                 (ged_dim_t)ged_dtype_size(storage->type.dtype)));
   buffer->storage = storage;
+  buffer->on_host = storage->producer->on_host;
   return c->program->buffer_of[storage->id] = buffer;
-}
-
-static bool belongs(const ged_schedule_t *program, const ged_node_t *node) {
-  if (program->role == GED__V1__ROLE__ROLE_LOAD) return node->at_load;
-  return !node->at_load && node->branch == program->branch;
 }
 
 /* Of the weight region, only what the program touches. */
 static void add_weight_buffers(collector_t *c, ged_arena_t *scratch) {
   const ged_build_t *build = c->build;
+  if (build->residents.size == 0) return;
   bool *touched = GED_NEW(scratch, bool, build->graph->value_ids);
-  GED_EACH_NODE (&build->graph->root, node) {
-    if (!belongs(c->program, node) || !ged_is_kernel(node)) continue;
+  for (size_t k = 0; k < c->program->kernels.size; k++) {
+    const ged_node_t *node = c->program->kernels.data[k];
     for (uint32_t i = 0; i < node->input_count; i++)
       touched[ged_input(node, i)->place->storage->id] = true;
     for (uint32_t i = 0; i < node->output_count; i++) touched[node->outputs[i].id] = true;
@@ -169,16 +185,16 @@ static void add_job(collector_t *c, ged_node_t *node, ged_arena_t *scratch) {
   job->workspace = add_buffer(c, node->origin.name, GED__V1__SPACE__SPACE_ARENA,
                               ged_ops[node->op].workspace(&call));
   job->workspace->writer = job;
+  job->workspace->on_host = node->on_host;
 }
 
 ged_status_t ged_build_jobs(ged_build_t *build, ged_schedule_t *program, ged_arena_t *scratch) {
   collector_t c = {build, program, &build->graph->arena};
+  if (program->kernels.size + program->boundaries.size == 0) return GED_OK;
   program->buffer_of = GED_NEW(c.arena, ged_buffer_t *, build->graph->value_ids);
   add_weight_buffers(&c, scratch);
-  GED_EACH_NODE (&build->graph->root, node)
-    if (belongs(program, node)) add_boundary(&c, node);
-  GED_EACH_NODE (&build->graph->root, node)
-    if (belongs(program, node) && ged_is_kernel(node)) add_job(&c, node, scratch);
-  for (size_t i = 0; i < program->buffers.size; i++) program->buffers.data[i]->number = (uint32_t)i;
+  for (size_t i = 0; i < program->boundaries.size; i++)
+    add_boundary(&c, program->boundaries.data[i]);
+  for (size_t i = 0; i < program->kernels.size; i++) add_job(&c, program->kernels.data[i], scratch);
   return GED_OK;
 }

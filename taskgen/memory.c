@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "core/pack.h"
+#include "core/usage.h"
 #include "taskgen/schedule.h"
 
 enum { BASE_STEPS = 20000000, STEPS_PER_BUFFER = 2000 }; /* The placement's budget. */
@@ -18,14 +19,14 @@ static void outlive(ged_block_life_t *block, const ged_job_t *job) {
 }
 
 static ged_status_t find_tenants(const ged_build_t *build, const ged_schedule_t *program,
-                                 ged_arena_t *scratch, tenants_t *t) {
+                                 bool on_host, ged_arena_t *scratch, tenants_t *t) {
   size_t count = program->buffers.size, *block_of = GED_NEW(scratch, size_t, count);
   *t = (tenants_t){GED_NEW(scratch, ged_block_life_t, count),
                    GED_NEW(scratch, ged_buffer_t *, count)};
   int64_t total = 0;
   for (size_t i = 0; i < count; i++) {
     ged_buffer_t *buffer = program->buffers.data[i];
-    if (!ged_in_arena(buffer) || buffer->reused) continue;
+    if (!ged_in_arena(buffer) || buffer->reused || buffer->on_host != on_host) continue;
     int64_t size = ged_round_up(buffer->bytes, build->options->target->alignment);
     total += size;
     if (total > INT64_MAX / 4) return ged_invalid("the sum of the tensors' sizes overflows");
@@ -35,7 +36,7 @@ static ged_status_t find_tenants(const ged_build_t *build, const ged_schedule_t 
   }
   for (size_t i = 0; i < count; i++) {
     ged_buffer_t *buffer = program->buffers.data[i];
-    if (!ged_in_arena(ged_real_buffer(buffer))) continue;
+    if (!ged_in_arena(ged_real_buffer(buffer)) || buffer->on_host != on_host) continue;
     ged_block_life_t *block = &t->blocks[block_of[ged_real_buffer(buffer)->number]];
     if (buffer->writer->position < block->birth) block->birth = buffer->writer->position;
     outlive(block, buffer->writer);
@@ -46,10 +47,13 @@ static ged_status_t find_tenants(const ged_build_t *build, const ged_schedule_t 
 }
 
 /* Names the largest tensors that are alive when the most bytes are. */
-static const char *describe_peak(tenants_t *t, ged_arena_t *scratch) {
+static const char *describe_peak(const ged_schedule_t *program, tenants_t *t,
+                                 ged_arena_t *scratch) {
   enum { SHOWN = 5 };
-  uint32_t time;
-  ged_pack_bound(t->blocks, t->count, scratch, &time);
+  ged_usage_t usage = ged_usage(program->jobs.size, scratch);
+  for (const ged_block_life_t *block = t->blocks; block < t->blocks + t->count; block++)
+    ged_usage_add(&usage, block->birth, block->death, block->size);
+  uint32_t time = ged_usage_peak(&usage).time;
   const char *text = "";
   for (int shown = 0; shown < SHOWN; shown++) {
     ged_block_life_t *largest = NULL;
@@ -86,20 +90,31 @@ static ged_status_t check_limit(const ged_build_t *build, const ged_schedule_t *
       " of inputs, outputs and variables%s; a smaller input_shape%s%s would help",
       total, total - options->memory_limit,
       options->memory_limit < options->target->memory_bytes ? "memory_limit" : "the target has",
-      build->weight_bytes, program->arena_bytes, callers, describe_peak(tenants, scratch),
+      build->weight_bytes, program->arena_bytes, callers, describe_peak(program, tenants, scratch),
       program->stream_count > 1 ? " or enable_single_stream" : "",
       options->reuse_memory ? "" : " or dropping disable_reuse_memory");
 }
 
+/* Places the buffers of one memory above all that have been placed. */
+static ged_status_t place(const ged_build_t *build, ged_schedule_t *program, bool on_host,
+                          ged_arena_t *scratch, tenants_t *t) {
+  GED_TRY(find_tenants(build, program, on_host, scratch, t));
+  /* The load program's arena is soon freed, so only the step's is worth a search. */
+  int64_t budget = program->role == GED__V1__ROLE__ROLE_STEP
+                       ? BASE_STEPS + STEPS_PER_BUFFER * (int64_t)t->count
+                       : 0;
+  int64_t base = program->arena_bytes;
+  program->arena_bytes += ged_pack(t->blocks, t->count, 0, budget, scratch);
+  for (size_t i = 0; i < t->count; i++) t->buffers[i]->offset = base + t->blocks[i].offset;
+  return GED_OK;
+}
+
+/* The limit is the target's, so what an accelerator leaves to the host does not count. */
 ged_status_t ged_build_memory(ged_build_t *build, ged_schedule_t *program, ged_arena_t *scratch) {
   tenants_t tenants = {0};
   if (program->pooled) return check_limit(build, program, &tenants, scratch);
-  GED_TRY(find_tenants(build, program, scratch, &tenants));
-  /* The load program's arena is soon freed, so only the step's is worth a search. */
-  int64_t budget = program->role == GED__V1__ROLE__ROLE_STEP
-                       ? BASE_STEPS + STEPS_PER_BUFFER * (int64_t)tenants.count
-                       : 0;
-  program->arena_bytes = ged_pack(tenants.blocks, tenants.count, 0, budget, scratch);
-  for (size_t i = 0; i < tenants.count; i++) tenants.buffers[i]->offset = tenants.blocks[i].offset;
-  return check_limit(build, program, &tenants, scratch);
+  GED_TRY(place(build, program, false, scratch, &tenants));
+  GED_TRY(check_limit(build, program, &tenants, scratch));
+  return build->options->target->accelerator ? place(build, program, true, scratch, &tenants)
+                                             : GED_OK;
 }

@@ -1,5 +1,7 @@
 /* The graph's own order is kept, except that a job which frees as much as it takes runs as soon as
  * it can. In a training step, that applies each update as soon as its gradient exists. */
+#include <stdlib.h>
+
 #include "taskgen/schedule.h"
 
 typedef GED_VEC(ged_job_t *) jobs_t;
@@ -75,4 +77,13 @@ ged_status_t ged_build_order(ged_build_t *build, ged_schedule_t *program, ged_ar
     o.listed.data[i]->position = i;
   }
   return GED_OK;
+}
+
+static int by_position(const void *a, const void *b) {
+  uint32_t x = (*(ged_job_t *const *)a)->position, y = (*(ged_job_t *const *)b)->position;
+  return (x > y) - (x < y);
+}
+
+void ged_sort_jobs(ged_job_t **jobs, size_t count) {
+  if (count > 1) qsort(jobs, count, sizeof *jobs, by_position);
 }

@@ -4,6 +4,8 @@
 #include "taskgen/schedule.h"
 
 static ged_engine_t choose_engine(const ged_target_t *target, const ged_node_t *node) {
+  if (node->op == GED_OP_TRANSFER) return GED_ENGINE_TRANSFER;
+  if (node->on_host || !target->accelerator) return GED_ENGINE_HOST;
   bool vector = !ged_op_is(ged_node_leader(node)->op, GED_IRREGULAR);
   for (uint32_t i = 0; i < node->input_count; i++)
     vector &= target->vector_dtypes >> ged_input(node, i)->type.dtype & 1;
@@ -25,7 +27,7 @@ static double count_flops(ged_graph_t *graph, const ged_node_t *node, ged_arena_
 
 /* A launch, then arithmetic or memory traffic, whichever takes longer. */
 static double model_seconds(const ged_build_t *build, const ged_job_t *job, ged_arena_t *scratch) {
-  const ged_target_t *target = build->options->target;
+  const struct ged_engine_costs *costs = &build->options->target->engines[job->engine];
   const ged_node_t *node = job->node;
   double bytes = 0;
   for (uint32_t i = 0; i < node->input_count; i++)
@@ -33,7 +35,7 @@ static double model_seconds(const ged_build_t *build, const ged_job_t *job, ged_
   for (uint32_t i = 0; i < node->output_count; i++)
     bytes += (double)ged_type_bytes(&node->outputs[i].type);
   double flops = count_flops(build->graph, node, scratch);
-  return target->launch_time + fmax(flops / target->flops[job->engine], bytes / target->bandwidth);
+  return costs->launch_time + fmax(flops / costs->flops, bytes / costs->bandwidth);
 }
 
 /* The one job that a job follows, or NULL if there are none or several. */
@@ -47,6 +49,7 @@ static ged_job_t *only_predecessor(const ged_job_t *job) {
  * clusters form no cycle, and no stream could run part of one sooner. */
 ged_status_t ged_build_partition(ged_build_t *build, ged_schedule_t *program,
                                  ged_arena_t *scratch) {
+  ged_arena_t brief = {0};
   uint32_t *successors = GED_NEW(scratch, uint32_t, program->jobs.size);
   for (size_t i = 0; i < program->jobs.size; i++)
     for (size_t j = 0; j < program->jobs.data[i]->after.size; j++)
@@ -54,11 +57,14 @@ ged_status_t ged_build_partition(ged_build_t *build, ged_schedule_t *program,
   for (size_t i = 0; i < program->jobs.size; i++) {
     ged_job_t *job = program->jobs.data[i], *before = only_predecessor(job);
     job->engine = choose_engine(build->options->target, job->node);
-    job->seconds = ged_node_open(job->node) ? 0 : model_seconds(build, job, scratch);
+    job->seconds =
+        program->pooled && ged_node_open(job->node) ? 0 : model_seconds(build, job, &brief);
+    ged_arena_rewind(&brief);
     bool continues = before && successors[before->position] == job->after.size &&
                      before->engine == job->engine &&
                      before->node->stream_label == job->node->stream_label;
     job->cluster = continues ? before->cluster : job;
   }
+  ged_arena_clear(&brief);
   return GED_OK;
 }

@@ -20,6 +20,7 @@ typedef struct ged_buffer {
   ged_job_t *writer;
   GED_VEC(ged_job_t *) readers; /* Each once. */
   uint32_t number;              /* In its program's list. */
+  bool on_host;                 /* On an accelerator: it is in the host's memory. */
 } ged_buffer_t;
 
 /* A kernel task in the making. */
@@ -36,8 +37,9 @@ struct ged_job {
   uint32_t stream;
   GED_VEC(uint64_t) traces_before, traces_after; /* Log ids. */
 
-  GED_VEC(ged_job_t *) waits; /* The jobs whose events it waits for. */
-  uint32_t waiters;           /* How many wait for its own. */
+  /* The jobs whose events it waits for; until then, those that it offers to, to free memory. */
+  GED_VEC(ged_job_t *) waits;
+  uint32_t waiters; /* How many wait for its own. */
   uint32_t event;
   uint32_t settled; /* The first position from which every job starts after it has finished. */
 };
@@ -47,6 +49,8 @@ typedef struct {
   Ged__V1__Role role;
   ged_branch_t branch;
   bool pooled; /* It gets the unknown-shape build: one stream, and offsets only at run time. */
+  bool offers_waits; /* Some job does. */
+  GED_VEC(ged_node_t *) kernels, boundaries;
   GED_VEC(const ged_node_t *) requirements;
   const ged_node_t *control; /* What ends it, or NULL. */
   GED_VEC(ged_job_t *) jobs;
@@ -94,11 +98,15 @@ ged_build_fn ged_build_streams;
 /* Marks the profiling points, if the options ask for them. */
 ged_build_fn ged_build_profiling;
 
-/* Orders streams by events, none of which the others imply, and splits those that are too long. */
-ged_build_fn ged_build_events;
+/* Finds when each job has settled, if all waits are made that are offered. */
+ged_build_fn ged_build_lifetimes;
 
 /* Gives each buffer in the arena its offset, and checks the memory limit. */
 ged_build_fn ged_build_memory;
+
+/* Orders streams by events, each of which data or reused memory needs, and splits the streams that
+ * are too long. */
+ged_build_fn ged_build_events;
 
 /* The TaskGenerator. The message lies in `arena`, and borrows nothing from the build. */
 GED_MUST_USE ged_status_t ged_generate_plan(ged_build_t *build, ged_arena_t *arena,
@@ -106,6 +114,12 @@ GED_MUST_USE ged_status_t ged_generate_plan(ged_build_t *build, ged_arena_t *are
 
 /* Orders a job that overwrites a buffer after its other readers. */
 void ged_follow_readers(ged_job_t *job, const ged_buffer_t *buffer, ged_arena_t *arena);
+
+/* Orders each job that writes a buffer first after the users of what lay there before. */
+void ged_follow_tenants(const ged_schedule_t *program, ged_arena_t *arena, ged_arena_t *scratch);
+
+/* By position. */
+void ged_sort_jobs(ged_job_t **jobs, size_t count);
 
 /* Its waits, traces, kernel and record. */
 static inline size_t ged_task_count(const ged_job_t *job) {

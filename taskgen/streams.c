@@ -1,6 +1,7 @@
 /* List scheduling by the cost model. */
 #include <math.h>
 
+#include "core/usage.h"
 #include "taskgen/schedule.h"
 
 typedef struct {
@@ -56,10 +57,15 @@ static void find_urgencies(scheduler_t *s, const ged_schedule_t *program) {
   }
 }
 
+/* A transfer keeps to the stream of the host's kernels, between which and it no event is needed. */
+static ged_engine_t lane_of(const ged_job_t *job) {
+  return job->engine == GED_ENGINE_TRANSFER ? GED_ENGINE_HOST : job->engine;
+}
+
 static uint32_t open_stream(scheduler_t *s, const ged_job_t *job) {
-  s->streams[s->count] = (stream_t){job->engine, job->node->stream_label};
+  s->streams[s->count] = (stream_t){lane_of(job), job->node->stream_label};
   if (!job->node->stream_label) {
-    s->per_engine[job->engine]++;
+    s->per_engine[lane_of(job)]++;
     s->spare--;
   }
   return s->count++;
@@ -68,17 +74,17 @@ static uint32_t open_stream(scheduler_t *s, const ged_job_t *job) {
 /* A job takes a stream of its own engine. It shares another's only if it can have none. */
 static uint32_t choose_stream(scheduler_t *s, const ged_job_t *job) {
   const char *label = job->node->stream_label;
-  bool own = s->per_engine[job->engine] > 0;
+  bool own = s->per_engine[lane_of(job)] > 0;
   if (!label && !own && s->spare) return open_stream(s, job);
   uint32_t best = s->count;
   for (uint32_t i = 0; i < s->count; i++) {
-    if (s->streams[i].label != label || (!label && own && s->streams[i].engine != job->engine))
+    if (s->streams[i].label != label || (!label && own && s->streams[i].engine != lane_of(job)))
       continue;
     if (best == s->count || cost_on(s, job, i) < cost_on(s, job, best)) best = i;
   }
   if (best == s->count) return open_stream(s, job);
   bool may_open =
-      !label && s->spare && s->per_engine[job->engine] < s->options->engine_streams[job->engine];
+      !label && s->spare && s->per_engine[lane_of(job)] < s->options->engine_streams[lane_of(job)];
   /* A new stream must win by more than the event that will join it again. */
   if (may_open &&
       start_time(s, job, s->count) + s->options->target->event_time < cost_on(s, job, best))
@@ -108,18 +114,16 @@ static ged_status_t count_spare(const ged_build_t *build, const ged_schedule_t *
 }
 
 static double peak_bytes(const ged_schedule_t *program, ged_arena_t *scratch) {
-  double *changes = GED_NEW(scratch, double, program->jobs.size + 1), alive = 0, peak = 0;
+  ged_usage_t usage = ged_usage(program->jobs.size, scratch);
   for (size_t i = 0; i < program->buffers.size; i++) {
     const ged_buffer_t *buffer = program->buffers.data[i];
     if (!ged_in_arena(buffer)) continue;
     uint32_t last = buffer->writer->position;
     for (size_t j = 0; j < buffer->readers.size; j++)
       if (buffer->readers.data[j]->position > last) last = buffer->readers.data[j]->position;
-    changes[buffer->writer->position] += (double)buffer->bytes;
-    changes[last + 1] -= (double)buffer->bytes;
+    ged_usage_add(&usage, buffer->writer->position, last + 1, buffer->bytes);
   }
-  for (size_t i = 0; i < program->jobs.size; i++) peak = fmax(peak, alive += changes[i]);
-  return peak;
+  return ged_usage_peak(&usage).bytes;
 }
 
 /* A job, and the arena bytes that its stream has read up to and including it. */
@@ -138,7 +142,7 @@ static const progress_t *finished_by(const scheduler_t *s, const progress_t *lat
 
 /* Memory that a stream has read is free only once the others have waited for it, which data alone
  * may never make them do: nothing waits for a weight's gradient. So once enough is held up, a job
- * also waits for one that by the model has finished already, or, if it is running ahead of the
+ * offers to wait for one that by the model has finished already, or, if it is running ahead of the
  * program's order with time to spare, before it is needed. */
 static void release_memory(const scheduler_t *s, ged_schedule_t *program, ged_arena_t *arena,
                            ged_arena_t *scratch) {
@@ -162,7 +166,8 @@ static void release_memory(const scheduler_t *s, ged_schedule_t *program, ged_ar
     for (uint32_t other = 0; other < s->count; other++) {
       const progress_t *done = finished_by(s, latest[other], time);
       if (other == job->stream || !done || done->bytes - known[other] <= enough) continue;
-      GED_PUSH(arena, &job->after, done->job);
+      GED_PUSH(arena, &job->waits, done->job);
+      program->offers_waits = true;
       known[other] = done->bytes;
     }
     const progress_t *previous = latest[job->stream];

@@ -230,8 +230,9 @@ static void add_buffers(generator_t *g, Ged__V1__Program *program) {
     message->index = buffer->index;
     bool clients =
         buffer->space == GED__V1__SPACE__SPACE_INPUT && program->role == GED__V1__ROLE__ROLE_LOAD;
-    message->memory_type = accelerator && !clients ? GED__V1__MEMORY_TYPE__MEMORY_TYPE_DEVICE
-                                                   : GED__V1__MEMORY_TYPE__MEMORY_TYPE_HOST;
+    message->memory_type = accelerator && !clients && !buffer->on_host
+                               ? GED__V1__MEMORY_TYPE__MEMORY_TYPE_DEVICE
+                               : GED__V1__MEMORY_TYPE__MEMORY_TYPE_HOST;
   }
 }
 

@@ -7,6 +7,7 @@
 #include "core/task.h"
 #include "core/verify/kernels.h"
 #include "core/verify/races.h"
+#include "core/verify/reach.h"
 
 static ged_status_t check_ports(Ged__V1__TensorInfo *const *ports, size_t count) {
   ged_type_t type;
@@ -221,7 +222,7 @@ static ged_status_t check_plan(ged_verifier_t *v) {
     GED_TRY(check_program(v, --count, GED__V1__ROLE__ROLE_LOAD));
   for (size_t i = 0; i < count; i++)
     GED_TRY(check_program(v, i, i ? GED__V1__ROLE__ROLE_BRANCH : GED__V1__ROLE__ROLE_STEP));
-  return GED_OK;
+  return ged_verify_reach(plan, v->target, &v->scratch);
 }
 
 ged_status_t ged_plan_verify(const Ged__V1__Plan *plan, ged_budget_t *budget) {

@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "core/pack.h"
+#include "core/usage.h"
 #include "tests/support/harness.h"
 
 #define X "%x = Input f32[512,512]\n"
@@ -41,8 +42,9 @@ Test(streams, one_stream_reuses_memory_and_two_cannot) {
 }
 
 Test(streams, engines_marks_padding_and_memory_types_on_ascend) {
-  const char *text = "%x = Input f32[33]\n%w = Weight f32[33]\n%a = Mul %x %w\n"
-                     "%v, %i = TopK %a axis=0 k=1 largest=1\n%y = Neg %v\nOutput \"y\" %y";
+  const char *text =
+      "%x = Input f32[33]\n%w = Weight f32[33]\n%i = Input i64[33]\n%a = Mul %x %w\n"
+      "%v = ScatterElements %x %i %a reduction=0 axis=0\n%y = Neg %v\nOutput \"y\" %y";
   ged_plan_t *plan = compile_text(text, OPTIONS(.soc_version = "Ascend910B3"));
   const Ged__V1__Task *a = task_of(plan, "a"), *v = task_of(plan, "v"), *y = task_of(plan, "y");
   cr_expect_str_eq(a->engine, "AIcoreEngine");
@@ -55,8 +57,7 @@ Test(streams, engines_marks_padding_and_memory_types_on_ascend) {
   Ged__V1__Buffer **buffers = step_of(plan)->buffers;
   cr_expect_eq(buffers[a->writes[0]]->bytes, 192);
   cr_expect_eq(buffers[a->writes[0]]->memory_type, GED__V1__MEMORY_TYPE__MEMORY_TYPE_DEVICE);
-  cr_expect_eq(buffers[v->workspace->buffer]->bytes, 64);
-  cr_expect_eq(step_of(plan)->arena_bytes, 4 * 512);
+  cr_expect_eq(step_of(plan)->arena_bytes, 2 * 512);
   ged_plan_release(plan);
 
   plan = compile_text(text, OPTIONS(.soc_version = "Ascend910B3", .enable_single_stream = true));
@@ -148,9 +149,11 @@ Test(pack, blocks_alive_at_once_never_overlap) {
       b->size = (int64_t)(next_random(&state) % 50) * 8;
     }
     ged_arena_t scratch = {0};
-    uint32_t time;
+    ged_usage_t usage = ged_usage(300 + longest, &scratch);
+    for (const ged_block_life_t *b = blocks; b < blocks + COUNT; b++)
+      ged_usage_add(&usage, b->birth, b->death, b->size);
     int64_t height = ged_pack(blocks, COUNT, 0, 20000000, &scratch);
-    cr_expect_leq(height, ged_pack_bound(blocks, COUNT, &scratch, &time) * 5 / 4);
+    cr_expect_leq(height, (int64_t)ged_usage_peak(&usage).bytes * 5 / 4);
     size_t faults = 0;
     for (const ged_block_life_t *a = blocks; a < blocks + COUNT; a++) {
       faults += a->offset < 0 || a->offset + a->size > height;

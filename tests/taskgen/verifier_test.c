@@ -55,6 +55,40 @@ Test(verifier, names_each_kind_of_damage) {
   ged__v1__plan__free_unpacked(plan, NULL);
 }
 
+/* Expects the plan to be refused without any one of its waits, and counts them. */
+static size_t drop_each_wait(Ged__V1__Plan *plan) {
+  Ged__V1__Program *step = plan->programs[0];
+  size_t dropped = 0;
+  for (size_t i = 0; i < step->n_tasks; i++) {
+    Ged__V1__Task *task = step->tasks[i];
+    if (task->kind != GED__V1__TASK_KIND__TASK_KIND_EVENT_WAIT) continue;
+    memmove(step->tasks + i, step->tasks + i + 1, (--step->n_tasks - i) * sizeof task);
+    EXPECT_ERROR(ged_plan_verify(plan, NULL), "program \"step\"");
+    memmove(step->tasks + i + 1, step->tasks + i, (step->n_tasks++ - i) * sizeof task);
+    step->tasks[i] = task;
+    dropped++;
+  }
+  return dropped;
+}
+
+/* Tensors this large make streams wait for each other only to free memory. */
+Test(verifier, misses_no_dropped_wait_that_was_made_for_memory) {
+  size_t dropped = 0;
+  for (uint64_t seed = 0, state = 0; seed < 40; seed++) {
+    char graph[8192], *at = graph + sprintf(graph, "%%x0 = Input f32[1024,1024]\n");
+    for (unsigned i = 1; i < 40; i++) {
+      unsigned a = i - 1 - next_random(&state) % (i < 4 ? i : 4), b = next_random(&state) % i;
+      at += next_random(&state) % 3 ? sprintf(at, "%%x%u = MatMul %%x%u %%x%u\n", i, a, b)
+                                    : sprintf(at, "%%x%u = Softmax %%x%u axis=1\n", i, a);
+      at += sprintf(at, "%%m%u = ReduceMax %%x%u axes=[1]\nOutput \"%u\" %%m%u\n", i, i, i, i);
+    }
+    Ged__V1__Plan *plan = editable(compile_text(graph, OPTIONS(.max_streams = 2 + seed % 3)));
+    dropped += drop_each_wait(plan);
+    ged__v1__plan__free_unpacked(plan, NULL);
+  }
+  cr_expect_gt(dropped, 200);
+}
+
 Test(verifier, misses_no_dropped_wait_and_no_output_moved_onto_an_input) {
   size_t dropped = 0, moved = 0;
   for (uint64_t seed = 0; seed < 30; seed++) {
@@ -62,15 +96,9 @@ Test(verifier, misses_no_dropped_wait_and_no_output_moved_onto_an_input) {
     Ged__V1__Plan *plan =
         editable(compile_text(graph, OPTIONS(.soc_version = "Ascend910B3", .max_streams = 4)));
     Ged__V1__Program *step = plan->programs[0];
+    dropped += drop_each_wait(plan);
     for (size_t i = 0; i < step->n_tasks; i++) {
       Ged__V1__Task *task = step->tasks[i];
-      if (task->kind == GED__V1__TASK_KIND__TASK_KIND_EVENT_WAIT) {
-        memmove(step->tasks + i, step->tasks + i + 1, (--step->n_tasks - i) * sizeof task);
-        EXPECT_ERROR(ged_plan_verify(plan, NULL), "program \"step\"");
-        memmove(step->tasks + i + 1, step->tasks + i, (step->n_tasks++ - i) * sizeof task);
-        step->tasks[i] = task;
-        dropped++;
-      }
       if (task->n_reads == 0) continue;
       Ged__V1__Buffer *in = step->buffers[task->reads[0]], *out = step->buffers[task->writes[0]];
       if (in == out || in->space != out->space || in->space != GED__V1__SPACE__SPACE_ARENA)
@@ -82,6 +110,30 @@ Test(verifier, misses_no_dropped_wait_and_no_output_moved_onto_an_input) {
     free(graph);
   }
   cr_expect(dropped > 50 && moved > 50, "only %zu and %zu", dropped, moved);
+}
+
+Test(verifier, keeps_each_engine_to_its_memory) {
+  const Ged__V1__MemoryType host = GED__V1__MEMORY_TYPE__MEMORY_TYPE_HOST;
+  const Ged__V1__MemoryType device = GED__V1__MEMORY_TYPE__MEMORY_TYPE_DEVICE;
+  const char *mixed =
+      "%x = Input f32[4]\n%w = Weight f32[4]\n%a = Neg %x\n%b = Fmod %a %w\nOutput \"y\" %b";
+  Ged__V1__Plan *plan =
+      editable(compile_text(mixed, OPTIONS(.soc_version = "Ascend910B3", .max_streams = 1)));
+  Ged__V1__Program *step = plan->programs[0];
+  Ged__V1__Task *a = step->tasks[0], *down = step->tasks[1], *b = step->tasks[2];
+  Ged__V1__Buffer **buffers = step->buffers;
+  EXPECT_REFUSED(a->engine, b->engine, "DNN_VM_HOST_CPU cannot reach \"x\"");
+  EXPECT_REFUSED(b->engine, a->engine, "AIcoreEngine cannot reach \"a\", which is in the host's");
+  EXPECT_REFUSED(down->engine, a->engine, "AIcoreEngine cannot reach");
+  EXPECT_REFUSED(a->engine, down->engine, "only makes transfers");
+  EXPECT_REFUSED(a->engine, "GPU", "has no engine \"GPU\"");
+  EXPECT_REFUSED(buffers[down->writes[0]]->memory_type, device, "within one memory");
+  EXPECT_REFUSED(buffers[a->reads[0]]->memory_type, host, "must be in the device's memory");
+  EXPECT_REFUSED(buffers[a->writes[0]]->memory_type, 0, "in no memory");
+  uint64_t top = step->arena_bytes;
+  step->arena_bytes += 512;
+  EXPECT_REFUSED(buffers[a->writes[0]]->offset, top, "must lie above");
+  ged__v1__plan__free_unpacked(plan, NULL);
 }
 
 Test(plan_file, opens_whole_or_says_why_not) {

@@ -38,8 +38,8 @@ struct ged_kernel_set {
   struct ged_onednn *onednn;
 };
 
-/* A sum over one rank. */
-static ged_status_t prepare_lone_rank(ged_recipe_t *recipe) {
+/* A sum over one rank, or a transfer where there is one memory. */
+static ged_status_t prepare_unchanged(ged_recipe_t *recipe) {
   ged_add_whole_copy(recipe, 0);
   return GED_OK;
 }
@@ -66,7 +66,8 @@ static const struct {
     [GED_OP_CONV_TRANSPOSE] = {ged_prepare_conv, ged_onednn_conv, ged_prepare_winograd},
     [GED_OP_MAX_POOL] = {ged_prepare_pool, ged_onednn_pool},
     [GED_OP_AVG_POOL] = {ged_prepare_pool, ged_onednn_pool},
-    [GED_OP_ALL_REDUCE] = {prepare_lone_rank},
+    [GED_OP_TRANSFER] = {prepare_unchanged},
+    [GED_OP_ALL_REDUCE] = {prepare_unchanged},
     [GED_OP_CONV_FILTER_GRADIENT] = {ged_prepare_filter_gradient, ged_onednn_filter_gradient,
                                      ged_prepare_winograd},
     [GED_OP_MAX_POOL_GRADIENT] = {ged_prepare_pool_gradient},

@@ -1,0 +1,68 @@
+/* The host-CPU build, and the host as an accelerator's fallback. */
+#include "tests/support/harness.h"
+
+#define ASCEND(...) OPTIONS(.soc_version = "Ascend910B3", __VA_ARGS__)
+
+/* The kernels in order, with a bar for each transfer. */
+static void expect_kernels(const Ged__V1__Program *program, const char *expected) {
+  char text[512] = "", *at = text;
+  for (size_t i = 0; i < program->n_tasks; i++) {
+    const Ged__V1__Task *task = program->tasks[i];
+    if (task->n_steps == 0) continue;
+    bool transfers = strcmp(task->engine, ged_engine_names[GED_ENGINE_TRANSFER]) == 0;
+    bool on_host = strcmp(task->engine, ged_engine_names[GED_ENGINE_HOST]) == 0;
+    at += sprintf(at, "%s%s", at == text ? "" : " ", transfers ? "|" : on_host ? "host:" : "");
+    for (size_t j = 0; j < task->n_steps && !transfers; j++)
+      at += sprintf(at, "%s%s", j ? "+" : "", task->steps[j]->op);
+  }
+  cr_expect_str_eq(text, expected);
+}
+
+static void expect_step(const char *text, const char *expected) {
+  ged_plan_t *plan = compile_text(text, ASCEND(.max_streams = 1));
+  expect_kernels(step_of(plan), expected);
+  ged_plan_release(plan);
+  expect_reference(text, ASCEND(.max_streams = 3), 2);
+}
+
+Test(fallback, no_fusion_group_mixes_the_two) {
+  expect_step("%x = Input f32[8]\n%a = Neg %x\n%b = Abs %a\n%c = Floor %b\n%d = Ceil %c\n"
+              "%e = Mul %d %x\n%y = Relu %e\nOutput \"y\" %y",
+              "Neg+Abs | host:Floor+Ceil | Mul+Relu");
+}
+
+Test(fallback, neighbours_share_their_transfers) {
+  expect_step("%x = Input f32[4,4]\n%a = CumSum %x axis=1\n%b = Floor %x\n"
+              "%t = Transpose %b perm=[1,0]\n%v = Reshape %t shape=[16]\n%c = CumSum %v axis=0\n"
+              "%m = ReduceMax %a axes=[1]\n%n = ReduceMin %a axes=[0]\n"
+              "Output \"m\" %m\nOutput \"n\" %n\nOutput \"c\" %c",
+              "| host:CumSum | ReduceMax ReduceMin host:Floor host:CumSum |");
+}
+
+Test(fallback, goes_by_dtype_and_rank) {
+  expect_step("%x = Input i32[4,4]\n%y = MatMul %x %x\nOutput \"y\" %y", "| host:MatMul |");
+  expect_step("%x = Input f16[4,4]\n%y = MatMul %x %x\nOutput \"y\" %y", "MatMul");
+  expect_step("%x = Input f32[1,1,1,1,1,1,1,2,2]\n%y = Neg %x\nOutput \"y\" %y", "| host:Neg |");
+}
+
+Test(fallback, a_weight_is_transferred_at_load) {
+  const char *text =
+      "%x = Input i32[4,4]\n%w = Weight i32[4,4]\n%y = MatMul %x %w\nOutput \"y\" %y";
+  expect_step(text, "| host:MatMul |");
+  ged_plan_t *plan = compile_text(text, ASCEND(.max_streams = 1));
+  expect_kernels(ged_plan_program(plan, GED__V1__ROLE__ROLE_LOAD), "Copy |");
+  ged_plan_release(plan);
+}
+
+Test(fallback, transfers_take_time_and_the_hosts_memory_is_not_the_devices) {
+  enum { BYTES = 4 << 20 };
+  const char *text = "%x = Input f32[1024,1024]\n%y = CumSum %x axis=1\nOutput \"y\" %y";
+  ged_plan_t *plan = compile_text(text, ASCEND(.memory_limit = 2 * BYTES));
+  const Ged__V1__Program *step = step_of(plan);
+  cr_expect_gt(step->arena_bytes, 2 * BYTES);
+  cr_expect_eq(step->stream_count, 1);
+  cr_expect_gt(step->tasks[0]->modelled_ns, BYTES / 32, "at most 32 GB/s");
+  cr_expect_eq(step->buffers[step->tasks[0]->writes[0]]->memory_type,
+               GED__V1__MEMORY_TYPE__MEMORY_TYPE_HOST);
+  ged_plan_release(plan);
+}
