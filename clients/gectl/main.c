@@ -7,6 +7,7 @@
 #include "clients/gectl/remote.h"
 #include "clients/gectl/report.h"
 #include "clients/gectl/terminal.h"
+#include "clients/gectl/times.h"
 
 enum { EXIT_REFUSED = 1, EXIT_USAGE = 2 };
 
@@ -39,6 +40,8 @@ static ged_status_t compile(ged_invocation_t *invocation) {
     status = ged_remote_fetch_plan(&remote, build->plan, &plan);
   ged_remote_close(&remote);
   if (!status && invocation->plan_out) status = write_file(invocation->plan_out, plan);
+  if (!status && invocation->plan_out)
+    ged_times_save(invocation->plan_out, build, &invocation->arena);
   if (!status && invocation->html) status = write_page(invocation->html, plan, build);
   if (!status) ged_report_build(build, NULL, invocation->json);
   return status;
@@ -118,7 +121,10 @@ static ged_status_t run(ged_invocation_t *invocation) {
 static ged_status_t inspect(ged_invocation_t *invocation) {
   ged_plan_t *plan;
   GED_TRY(ged_local_open_plan(invocation->path, &plan));
-  ged_status_t status = invocation->html ? ged_page_write(invocation->html, plan, NULL) : GED_OK;
+  ged_status_t status = GED_OK;
+  if (invocation->html)
+    status = ged_page_write(invocation->html, plan,
+                            ged_times_load(invocation->path, plan, &invocation->arena));
   if (!status) ged_report_plan(plan, invocation->json);
   ged_plan_release(plan);
   return status;

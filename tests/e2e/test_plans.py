@@ -52,7 +52,16 @@ def test_the_page_shows_names_as_text_and_the_passes(gectl, tmp_path):
     assert "<td>verify</td>" in shown
 
     gectl("inspect", plan, "--html", page)
-    assert "<dt>Kernels</dt><dd>2</dd>" in rendered(page, tmp_path)
+    shown = rendered(page, tmp_path)
+    assert "<dt>Kernels</dt><dd>2</dd>" in shown
+    assert "<td>verify</td>" in shown
+
+    times = (tmp_path / "m.plan.times").read_bytes()
+    gectl("compile", model, "-o", plan, "--disable_reuse_memory")
+    for unusable in (times, b"\xff"):
+        (tmp_path / "m.plan.times").write_bytes(unusable)
+        gectl("inspect", plan, "--html", page)
+        assert '"passes":[]' in page.read_text()
 
 
 def pack(tmp_path, table, capacity):
