@@ -95,6 +95,21 @@ static ged_value_t *simplify_pow(ged_builder_t *b, ged_node_t *node) {
   return exponent == 2 ? square : ged_emit_binary(b, GED_OP_MUL, square, x);
 }
 
+/* x - log(sum(exp(x))) for an x less its maximum, as ONNX spells out LogSoftmax. Within that op,
+ * results near 0 keep their digits. */
+static ged_value_t *simplify_sub(ged_builder_t *b, ged_node_t *node) {
+  ged_value_t *x = ged_input(node, 0);
+  ged_node_t *log = ged_produced_by(ged_input(node, 1), GED_OP_LOG);
+  ged_node_t *sum = log ? ged_produced_by(ged_input(log, 0), GED_OP_REDUCE_SUM) : NULL;
+  ged_node_t *exp = sum ? ged_produced_by(ged_input(sum, 0), GED_OP_EXP) : NULL;
+  ged_node_t *shift = ged_produced_by(x, GED_OP_SUB);
+  ged_node_t *most = shift ? ged_produced_by(ged_input(shift, 1), GED_OP_REDUCE_MAX) : NULL;
+  if (!exp || !most || ged_input(exp, 0) != x || ged_input(most, 0) != ged_input(shift, 0) ||
+      sum->attrs[0].count != 1 || !ged_same_type(&sum->outputs->type, &most->outputs->type))
+    return NULL;
+  return ged_emit_with(b, GED_OP_LOG_SOFTMAX, ged_input(shift, 0), sum->attrs[0]);
+}
+
 static ged_rule_fn *const rules[GED_OP_COUNT] = {
     [GED_OP_IDENTITY] = unless_type_changes,
     [GED_OP_CAST] = unless_type_changes,
@@ -109,6 +124,7 @@ static ged_rule_fn *const rules[GED_OP_COUNT] = {
     [GED_OP_TRANSPOSE] = simplify_transpose,
     [GED_OP_SLICE] = simplify_slice,
     [GED_OP_CONCAT] = simplify_concat,
+    [GED_OP_SUB] = simplify_sub,
     [GED_OP_MUL] = simplify_mul,
     [GED_OP_DIV] = simplify_div,
     [GED_OP_POW] = simplify_pow,

@@ -22,8 +22,9 @@ static ged_status_t parse_tensor(ged_file_t file, bool is_npy, ged_arena_t *aren
                 : ged_onnx_read_tensor(file.data, file.size, arena, out);
 }
 
-static ged_status_t read_input(ged_invocation_t *invocation, size_t index, const char *name,
-                               Ged__V1__Tensor **out) {
+static ged_status_t read_input(ged_invocation_t *invocation, size_t index,
+                               const ged_onnx_input_t *input, Ged__V1__Tensor **out) {
+  const char *name = input->name;
   const char *pb = input_path(invocation, index, "pb"), *npy = input_path(invocation, index, "npy");
   if (!pb == !npy)
     return ged_invalid("%s has %s input_%zu.pb %s input_%zu.npy for input \"%s\"", invocation->data,
@@ -33,6 +34,8 @@ static ged_status_t read_input(ged_invocation_t *invocation, size_t index, const
   GED_TRY(ged_invocation_map(invocation, pb ? pb : npy, &file));
   GED_TRY(
       ged_status_wrap(parse_tensor(file, npy, &invocation->arena, &tensor), "%s", pb ? pb : npy));
+  /* NumPy has no bfloat16, so it and older ONNX releases store the bits as uint16. */
+  if (input->dtype == GED_BF16 && tensor.type.dtype == GED_U16) tensor.type.dtype = GED_BF16;
   *out = ged_tensor_new(&invocation->arena, name, &tensor.type);
   (*out)->data = (ProtobufCBinaryData){(size_t)ged_type_bytes(&tensor.type), (void *)tensor.data};
   return GED_OK;
@@ -92,7 +95,7 @@ ged_status_t ged_data_read(const ged_model_file_t *model, Ged__V1__RunGraphReque
                        invocation->data, count, count);
   request->inputs = GED_NEW(&invocation->arena, Ged__V1__Tensor *, count);
   for (size_t i = 0; i < count; i++)
-    GED_TRY(read_input(invocation, i, model->onnx.inputs[i].name, &request->inputs[i]));
+    GED_TRY(read_input(invocation, i, &model->onnx.inputs[i], &request->inputs[i]));
   return invocation->plan ? GED_OK : add_shapes(model, request->inputs);
 }
 

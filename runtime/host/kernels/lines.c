@@ -74,13 +74,17 @@ static void softmax_line(const line_t *line) {
                                                                 line->at[0]);
     return;
   }
-  double most = -INFINITY, total = 0;
+  double most = -INFINITY, others = 0; /* Summed apart from the largest, they keep their digits. */
+  int64_t largest = 0;
   for (int64_t i = 0; i < line->length; i++) most = fmax(most, real_at(line, 0, i));
-  for (int64_t i = 0; i < line->length; i++) total += exp(real_at(line, 0, i) - most);
+  for (int64_t i = 0; i < line->length; i++) {
+    double shifted = real_at(line, 0, i) - most;
+    if (shifted != 0 || largest++) others += exp(shifted);
+  }
   for (int64_t i = 0; i < line->length; i++) {
     double shifted = real_at(line, 0, i) - most;
     ged_set_real(line->dtype, line->at[1], i * line->strides[1],
-                 logarithm ? shifted - log(total) : exp(shifted) / total);
+                 logarithm ? shifted - log1p(others) : exp(shifted) / (1 + others));
   }
 }
 

@@ -117,8 +117,15 @@ static void softmax(int64_t n, float *out, const float *x) {
   for (int64_t i = 0; i < n; i++) out[i] *= scale;
 }
 
+/* Where one term dominates, the total has lost the others' digits, so they are summed apart. */
+static float log_total(int64_t n, float *terms, double total) {
+  if (!(total < 1 + 0x1p-6)) return logf((float)total);
+  for (int64_t i = 0; i < n; i++) terms[i] = terms[i] < 0.5F ? terms[i] : 0;
+  return log1pf((float)sum(n, terms));
+}
+
 static void log_softmax(int64_t n, float *out, const float *x) {
-  float most = largest(n, x), shift = logf((float)exponentials(n, out, x, most));
+  float most = largest(n, x), shift = log_total(n, out, exponentials(n, out, x, most));
   for (int64_t i = 0; i < n; i++) out[i] = x[i] - most - shift;
 }
 
