@@ -6,7 +6,7 @@ export CMAKE_GENERATOR ?= Ninja
 
 C_FILES = $(shell find clients core daemon passes rpc runtime session taskgen tests -name '*.[ch]')
 
-.PHONY: all configure demo test lint format bench clean
+.PHONY: all configure demo test docs lint format bench clean
 .NOTPARALLEL:
 
 all: configure
@@ -25,6 +25,10 @@ test: needs-test configure
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
 	GED_BUILD=$(BUILD) .venv/bin/python -m pytest $(PYTEST_FLAGS)
+
+docs: configure
+	cmake --build $(BUILD) --target op_table
+	$(BUILD)/bin/op_table > docs/operators.md
 
 # clang-tidy needs the generated headers, so this builds first.
 lint: needs-lint all

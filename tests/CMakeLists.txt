@@ -23,3 +23,6 @@ ged_suite(daemon ged_daemon)
 
 add_executable(bench_pack bench/pack.c)
 target_link_libraries(bench_pack PRIVATE ged_taskgen)
+
+add_executable(op_table tools/op_table.c)
+target_link_libraries(op_table PRIVATE ged_core)

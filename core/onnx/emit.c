@@ -237,6 +237,18 @@ ged_value_t *onnx_matmul(onnx_node_t *n, ged_value_t *x, ged_value_t *y) {
   return binary(n, GED_OP_MATMUL, x, raise_rank(n, y, rank));
 }
 
+ged_value_t *onnx_product(onnx_node_t *n, ged_value_t *a, ged_value_t *b) {
+  if (!onnx_check_rank(n, "A", a, 1, GED_MAX_RANK) || !onnx_check_rank(n, "B", b, 1, GED_MAX_RANK))
+    return NULL;
+  bool row = rank_of(a) == 1, column = rank_of(b) == 1;
+  if (row) a = onnx_unsqueeze(n, a, 0);
+  if (column) b = onnx_unsqueeze(n, b, 1);
+  ged_value_t *y = onnx_matmul(n, a, b);
+  if (!y) return NULL;
+  return onnx_squeeze(n, y,
+                      (unsigned)row << (rank_of(y) - 2) | (unsigned)column << (rank_of(y) - 1));
+}
+
 ged_value_t *onnx_table(onnx_node_t *n, ged_dtype_t dtype, int64_t count, void **out_data) {
   *out_data = NULL;
   if (!onnx_check_fixed(n, "the length of its table", count)) return NULL;

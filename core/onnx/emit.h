@@ -136,8 +136,20 @@ typedef struct {
 /* In one pass over two tensors of one type. The axes stay, with extent 1. */
 onnx_covariance_t onnx_covariance(onnx_node_t *n, ged_value_t *a, ged_value_t *b, onnx_axes_t axes);
 
+/* sqrt(variance + epsilon), with the node's epsilon. */
+static inline ged_value_t *deviation(onnx_node_t *n, ged_value_t *variance) {
+  return unary(n, GED_OP_SQRT, with(n, GED_OP_ADD, variance, onnx_real(n, "epsilon", 1e-5F)));
+}
+static inline ged_value_t *inverse_deviation(onnx_node_t *n, ged_value_t *variance) {
+  ged_value_t *root = deviation(n, variance);
+  return divide(n, like(n, root, 1), root);
+}
+
 /* As NumPy's, for ranks of at least 2. */
 ged_value_t *onnx_matmul(onnx_node_t *n, ged_value_t *x, ged_value_t *y);
+
+/* The same for any ranks: a vector counts as a row on the left and as a column on the right. */
+ged_value_t *onnx_product(onnx_node_t *n, ged_value_t *a, ged_value_t *b);
 
 /* A constant vector of known length for the caller to fill; *out_data is NULL after an error. */
 ged_value_t *onnx_table(onnx_node_t *n, ged_dtype_t dtype, int64_t count, void **out_data);

@@ -1,27 +1,29 @@
 #include "core/onnx/operator.h"
 
-static const onnx_operator_t *const families[] = {
-    onnx_activation_ops,  onnx_attention_ops, onnx_constant_ops, onnx_control_ops, onnx_einsum_ops,
-    onnx_elementwise_ops, onnx_index_ops,     onnx_loss_ops,     onnx_matrix_ops,  onnx_norm_ops,
-    onnx_quantize_ops,    onnx_recurrent_ops, onnx_reduce_ops,   onnx_resize_ops,  onnx_sample_ops,
-    onnx_sequence_ops,    onnx_shape_ops,     onnx_signal_ops,   onnx_slice_ops,   onnx_window_ops};
+const onnx_operator_t *const onnx_families[] = {
+    onnx_activation_ops, onnx_attention_ops,   onnx_constant_ops, onnx_control_ops,
+    onnx_einsum_ops,     onnx_elementwise_ops, onnx_index_ops,    onnx_loss_ops,
+    onnx_matrix_ops,     onnx_norm_ops,        onnx_quantize_ops, onnx_recurrent_ops,
+    onnx_reduce_ops,     onnx_resize_ops,      onnx_sample_ops,   onnx_sequence_ops,
+    onnx_shape_ops,      onnx_signal_ops,      onnx_slice_ops,    onnx_window_ops,
+    onnx_detection_ops,  onnx_determinant_ops, onnx_unique_ops,   NULL};
 
-static const onnx_operator_t *const training_families[] = {
-    onnx_state_ops, onnx_optimizer_ops, onnx_gradient_ops, onnx_window_gradient_ops,
-    onnx_random_ops};
+const onnx_operator_t *const onnx_training_families[] = {
+    onnx_state_ops,           onnx_optimizer_ops, onnx_gradient_ops,
+    onnx_window_gradient_ops, onnx_random_ops,    NULL};
 
 ged_map_t onnx_index_operators(ged_arena_t *arena) {
   ged_map_t index = {0};
-  for (size_t i = 0; i < GED_COUNT(families); i++)
-    for (const onnx_operator_t *op = families[i]; op->name; op++)
+  for (size_t i = 0; onnx_families[i]; i++)
+    for (const onnx_operator_t *op = onnx_families[i]; op->name; op++)
       ged_map_put(&index, arena, op->name, (void *)op);
   return index;
 }
 
 const onnx_operator_t *onnx_find_operator(const ged_map_t *index, const Onnx__NodeProto *node) {
   if (onnx_is_standard_domain(node->domain)) return ged_map_get(index, node->op_type);
-  for (size_t i = 0; i < GED_COUNT(training_families); i++)
-    for (const onnx_operator_t *op = training_families[i]; op->name; op++)
+  for (size_t i = 0; onnx_training_families[i]; i++)
+    for (const onnx_operator_t *op = onnx_training_families[i]; op->name; op++)
       if (onnx_is_training_op(node, op->name)) return op;
   return NULL;
 }

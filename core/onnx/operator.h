@@ -39,12 +39,16 @@ extern const onnx_operator_t onnx_activation_ops[], onnx_attention_ops[], onnx_c
     onnx_control_ops[], onnx_einsum_ops[], onnx_elementwise_ops[], onnx_index_ops[],
     onnx_loss_ops[], onnx_matrix_ops[], onnx_norm_ops[], onnx_quantize_ops[], onnx_recurrent_ops[],
     onnx_reduce_ops[], onnx_resize_ops[], onnx_sample_ops[], onnx_sequence_ops[], onnx_shape_ops[],
-    onnx_signal_ops[], onnx_slice_ops[], onnx_window_ops[];
+    onnx_signal_ops[], onnx_slice_ops[], onnx_window_ops[], onnx_detection_ops[],
+    onnx_determinant_ops[], onnx_unique_ops[];
 
 /* The same for the domain of docs/training-ops.md, which has no versions. */
 #define ONNX_TRAINING_DOMAIN "ged"
 extern const onnx_operator_t onnx_gradient_ops[], onnx_optimizer_ops[], onnx_random_ops[],
     onnx_state_ops[], onnx_window_gradient_ops[];
+
+/* The tables of each domain, ending with NULL. */
+extern const onnx_operator_t *const onnx_families[], *const onnx_training_families[];
 
 /* All rows by name, and the row for a node in that index or NULL. */
 ged_map_t onnx_index_operators(ged_arena_t *arena);

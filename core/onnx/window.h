@@ -10,9 +10,9 @@ typedef enum { PAD_EXPLICIT, PAD_VALID, PAD_SAME_UPPER, PAD_SAME_LOWER } auto_pa
 typedef struct {
   int count; /* Of spatial axes. */
   auto_pad_t auto_pad;
-  const int64_t *input;
+  const ged_dim_t *input;
   int64_t kernel[MAX_SPATIAL], strides[MAX_SPATIAL], dilations[MAX_SPATIAL];
-  int64_t before[MAX_SPATIAL], after[MAX_SPATIAL];
+  ged_dim_t before[MAX_SPATIAL], after[MAX_SPATIAL];
 } window_t;
 
 /* Reads a list of `count` values, each `least` if it is not given. */
@@ -28,16 +28,23 @@ bool window_read(onnx_node_t *n, const ged_value_t *x, const ged_value_t *weight
 /* The elements from a window's first to its last. */
 int64_t window_reach(const window_t *w, int i);
 
-void window_share_padding(window_t *w, int i, int64_t total);
+void window_share_padding(onnx_node_t *n, window_t *w, int i, ged_dim_t total);
 
-void window_auto_pad(window_t *w);
+void window_auto_pad(onnx_node_t *n, window_t *w);
 
 ged_value_t *window_emit(onnx_node_t *n, ged_opcode_t op, ged_value_t *const *inputs,
                          const window_t *w, ged_attr_t last);
+
+int64_t window_groups(onnx_node_t *n);
+
+/* The convolution that the node's attributes describe. `bias` may be NULL. */
+ged_value_t *window_convolve(onnx_node_t *n, ged_value_t *x, ged_value_t *weights,
+                             ged_value_t *bias);
 
 /* With ceil_mode, pads the end so that a last, partial window counts if it starts before the end
  * of the input. */
 window_t window_round_up(onnx_node_t *n, window_t w);
 
-/* How many elements of the window at `output` lie from `low` up to `high`, along axis i. */
-int64_t window_taps_within(const window_t *w, int i, int64_t output, int64_t low, int64_t high);
+/* How many elements of each window of a pool's result `y` lie within the input, or also within its
+ * padding. It broadcasts to y, and has its dtype. */
+ged_value_t *window_counts(onnx_node_t *n, const window_t *w, const ged_value_t *y, bool padded);

@@ -1,86 +1,155 @@
-"""ONNX's own node tests, from Debian's libonnx-testdata. Each matches, or is refused for a reason
-that docs/onnx.md gives."""
+"""ONNX's own tests, through the daemon, as they are. One of listed operators on ged's types passes,
+and any other is refused by name. The tables below hold every exception."""
 
 import re
-from pathlib import Path
+import subprocess
 
 import numpy as np
-import onnx
 import pytest
-from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
 
-from onnx_models import Runner, assert_same
+import ged
+import onnx_models
+from node_cases import BFLOAT16, DATA, generated_cases, nodes_of, stored_case
+from programs import BIN, ROOT
 
-DATA = Path("/usr/share/libonnx-testdata/data")
 SUITES = ["node", "pytorch-converted", "pytorch-operator", "simple"]
-CASES = [path.parent for suite in SUITES for path in sorted(DATA.glob(f"{suite}/*/model.onnx"))]
+FOLDERS = [path.parent for suite in SUITES for path in sorted(DATA.glob(f"{suite}/*/model.onnx"))]
+TABLE = (ROOT / "docs/operators.md").read_text()
+OPSETS = {
+    name: range(int(first), int(last) + 1)
+    for name, first, last in re.findall(r"^\| (\w+) \| (\d+) to (\d+) \|", TABLE, re.MULTILINE)
+}
 
-UNSUPPORTED_OPERATORS = (
-    r"ai\.onnx\.\S+|Bernoulli|ConvInteger|Det|MelWeightMatrix"
-    r"|NonMaxSuppression|QLinear\w+|Random\w+|RoiAlign|StringNormalizer|TfIdfVectorizer|Unique"
-    r"|\w+ at opset [1-8], outside \d+ to \d+"
-)
-LIMITS = [
-    rf"unsupported operators: (({UNSUPPORTED_OPERATORS}) \(node [^)]*\)(; |$))+$",
-    r"only tensors are supported as (in|out)puts",
-    r"element type string is not supported",
-    r"\(Dropout\): training_mode is not supported",
-    r"\(MaxPool\): storage_order 1 is not supported",
-    r"\((Add|Mul)\): .*attribute (axis|broadcast) is not supported",
-]
-
-# Cases whose data is at fault. test_onnx_ops.py covers their subjects.
-DISPUTED = [
-    r"resize_downsample_scales_\w+_align_corners",  # ONNX Runtime disagrees with these two.
-    r"maxunpool_export_with_output_shape",
-    r"cast\w+BFLOAT16",  # They store bfloat16 as uint16, and truncate where ONNX now rounds.
-]
-SOUND_CASES = [case for case in CASES if not re.search("|".join(DISPUTED), case.name)]
+OTHER_TYPES = r"element type \w+ is not supported|only tensors are supported as (in|out)puts"
+REFUSED = {
+    # These expect NumPy's own random numbers.
+    r"training_dropout(_default)?(_mask)?": r"Dropout.*training",
+    # Opset 6 broadcasts by attributes.
+    r"operator_(add_\w*broadcast|addconstant)": r"attribute (axis|broadcast) is not supported",
+}
 
 
-def load_tensors(folder, prefix):
-    count = len(list(folder.glob(f"{prefix}_*.pb")))
-    return [onnx.load_tensor(folder / f"{prefix}_{index}.pb") for index in range(count)]
+def onnx_runtime(case):
+    return onnx_models.reference(case.model, case.inputs)
 
 
-def make_constant(model, inputs, name):
-    tensor = inputs.pop(name)
-    tensor.name = name
-    model.graph.initializer.append(tensor)
+def onnx_reference(case):
+    return ReferenceEvaluator(case.model).run(None, case.inputs)
 
 
-def run_or_refuse(runner, model, folder):
-    """The outputs, or the reason. An input that must be known at compile time becomes constant."""
-    constants = {tensor.name for tensor in model.graph.initializer}
-    values = [value for value in model.graph.input if value.name not in constants]
-    if not all(value.type.HasField("tensor_type") for value in values):
-        return runner.refusal(model)
-    inputs = dict(zip([value.name for value in values], load_tensors(folder, "input"), strict=True))
-    while True:
-        path = runner.save(model)
-        for index, tensor in enumerate(inputs.values()):
-            onnx.save_tensor(tensor, path.parent / f"input_{index}.pb")
-        try:
-            return runner.run_file(path)
-        except AssertionError as failure:
-            reason = str(failure)
-        assert reason.startswith("exit status 1\n"), reason
-        blocker = re.search(r'depends on the run-time input "(.*)"', reason)
-        if not blocker:
-            return reason
-        make_constant(model, inputs, blocker[1])
+def inverse_dft_in_double(case):
+    signal = case.inputs["x"].astype(np.float64) @ [1, 1j]
+    exact = np.fft.ifft(signal, axis=1)
+    return [np.stack([exact.real, exact.imag], -1).astype(np.float32)]
+
+
+# Cases whose expected values are at fault, each with a judge that they fail and that ged matches.
+STORED_FAULTS = {
+    # Later ONNX releases correct these three.
+    r"resize_downsample_scales_\w+_align_corners": onnx_reference,
+    r"maxunpool_export_with_output_shape": onnx_reference,
+}
+GENERATED_FAULTS = {
+    # It counts the overhang of ceil_mode as padding, which ONNX's other pool tests do not.
+    r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": onnx_runtime,
+    # They expect a float FFT's rounding errors where the result is 0.
+    r"dft_inverse(_opset19)?": inverse_dft_in_double,
+}
+
+
+def look_up(table, case):
+    return next((v for name, v in table.items() if re.fullmatch(f"test_({name})", case.name)), None)
+
+
+def unlisted_operators(model):
+    opset = next((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), 0)
+    local = {(function.domain, function.name) for function in model.functions}
+    return {
+        node.op_type
+        for owner in (model.graph, *model.functions)
+        for node in nodes_of(owner)
+        if (node.domain, node.op_type) not in local
+        and (node.domain or opset not in OPSETS.get(node.op_type, ()))
+    }
+
+
+def compare(case, actual, expected):
+    """With the tolerances of ONNX's own runner."""
+    actual = [a.view(BFLOAT16) if a.dtype == ged.bfloat16 else a for a in actual]
+    assert [(a.dtype, a.shape) for a in actual] == [(e.dtype, e.shape) for e in expected]
+    for got, wanted in zip(actual, expected, strict=True):
+        if wanted.dtype == BFLOAT16:
+            np.testing.assert_allclose(got.astype("f"), wanted.astype("f"), 2**-6, case.atol)
+        elif wanted.dtype.kind == "f":
+            np.testing.assert_allclose(got, wanted, case.rtol, case.atol)
+        else:
+            np.testing.assert_array_equal(got, wanted)
+
+
+def run(session, case):
+    with session.build(case.model.SerializeToString()) as graph:
+        return list(graph.run(case.inputs).values())
+
+
+def check(session, case, faults):
+    reasons = [rf"unsupported operators: .*\b{name}\b" for name in unlisted_operators(case.model)]
+    reasons += [OTHER_TYPES] if case.inputs is None else []
+    reasons += filter(None, [look_up(REFUSED, case)])
+    if reasons:
+        with pytest.raises(ged.Error, match="|".join(reasons)):
+            run(session, case)
+    elif judge := look_up(faults, case):
+        compare(case, run(session, case), judge(case))
+        with pytest.raises(AssertionError):
+            compare(case, case.outputs, judge(case))
+    else:
+        compare(case, run(session, case), case.outputs)
+
+
+@pytest.fixture(scope="module")
+def one_session(daemon):
+    with ged.connect(daemon.address) as connection, connection.session() as opened:
+        yield opened
+
+
+def test_the_table_of_operators_is_current():
+    written = subprocess.run([BIN / "op_table"], capture_output=True, text=True, check=True).stdout
+    assert written == TABLE, "run `make docs`"
 
 
 def test_the_cases_are_installed():
-    assert len(CASES) > 900
+    assert sum(folder.parent.name == "node" for folder in FOLDERS) >= 932
 
 
-@pytest.mark.parametrize("case", SOUND_CASES, ids=lambda case: case.name)
-def test_case(gectl, tmp_path, case):
-    folder = case / "test_data_set_0"
-    outcome = run_or_refuse(Runner(gectl, tmp_path), onnx.load(case / "model.onnx"), folder)
-    if isinstance(outcome, str):
-        assert any(re.search(limit, outcome, re.MULTILINE) for limit in LIMITS), outcome
-    else:
-        expected = [np.asarray(numpy_helper.to_array(t)) for t in load_tensors(folder, "output")]
-        assert_same(outcome, expected)
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_stored_case(one_session, folder):
+    case = stored_case(folder)
+    if re.match("test_castlike.*BFLOAT16", case.name):
+        # Their second input, which gives only a type, lacks the shape that the model declares.
+        with pytest.raises(ged.InvalidArgumentError, match='input "like"'):
+            run(one_session, case)
+        case.inputs["like"] = np.resize(case.inputs["like"], case.inputs["input"].shape)
+    check(one_session, case, STORED_FAULTS)
+
+
+@pytest.mark.unsanitized
+def test_generated_cases(one_session):
+    cases, failures = generated_cases(), {}
+    for case in cases:
+        try:
+            check(one_session, case, GENERATED_FAULTS)
+        except (AssertionError, ged.Error, pytest.fail.Exception) as failure:
+            failures[case.name] = " ".join(str(failure).split())[:300]
+    assert len(cases) > 2000
+    assert not failures, "\n".join(f"{name}: {why}" for name, why in failures.items())
+
+
+@pytest.mark.parametrize(
+    "name", ["cast_BFLOAT16_to_FLOAT", "resize_upsample_sizes_cubic", "unique_sorted_with_axis"]
+)
+def test_gectl_runs_a_stored_case(gectl, tmp_path, name):
+    folder = DATA / f"node/test_{name}"
+    gectl("run", folder / "model.onnx", "--data", folder / "test_data_set_0", "--out", tmp_path)
+    case = stored_case(folder)
+    compare(case, [np.load(path) for path in sorted(tmp_path.glob("*.npy"))], case.outputs)

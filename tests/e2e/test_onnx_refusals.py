@@ -113,13 +113,13 @@ def test_bad_graph(runner, name):
 
 
 def test_unsupported_operators_are_listed_at_once(runner):
-    branches = "then_branch = a () => (t) { t = Unique(c) }, else_branch = b () => (x) {}"
-    body = f"a = Det(x) b = Det(a) c = local.Mine(b) d = Mish(c) y = If(d) <{branches}>"
+    branches = "then_branch = a () => (t) { t = Bernoulli(c) }, else_branch = b () => (x) {}"
+    body = f"a = Col(x) b = Col(a) c = local.Mine(b) d = Mish(c) y = If(d) <{branches}>"
     assert_mentions(
         runner.refusal(parse(over_x(body), opset=17)),
-        'Det (node "Det_a" and 1 more)',
+        'Col (node "Col_a" and 1 more)',
         'local.Mine (node "Mine_c")',
-        'Unique (node "Unique_t")',
+        'Bernoulli (node "Bernoulli_t")',
         "Mish at opset 17",
     )
 

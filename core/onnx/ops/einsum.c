@@ -1,9 +1,7 @@
 /* Einsum, as a chain of matrix products.
  *
- * Axes of extent 1 are dropped at the start and put back at the end, which settles broadcasting:
- * in between, a label has one extent. */
-#include <inttypes.h>
-
+ * Axes of extent 1 are dropped at the start and put back at the end, and open ones are expanded,
+ * which settles broadcasting: in between, a label has one extent. */
 #include "core/onnx/emit.h"
 
 /* The axes of an ellipsis come first, so that labels sort as an implicit output's do. */
@@ -19,7 +17,7 @@ typedef struct {
 
 typedef struct {
   onnx_node_t *n;
-  int64_t extents[LABELS];
+  ged_dim_t extents[LABELS];
   int ellipsis_rank; /* The longest so far. */
 } einsum_t;
 
@@ -97,13 +95,13 @@ static int axis_of(const term_t *term, int label) {
 }
 
 /* Appends those of a term's labels that are in `set`, and returns the product of their extents. */
-static int64_t take(const einsum_t *e, term_t *to, const term_t *from, labels_t set) {
-  int64_t product = 1;
+static ged_dim_t take(const einsum_t *e, term_t *to, const term_t *from, labels_t set) {
+  ged_dim_t product = 1;
   for (int axis = 0; axis < from->rank; axis++) {
     if (!(set & bit(from->labels[axis]))) continue;
     if (!add_label(to, from->labels[axis]))
       onnx_unsupported(e->n, "a product's rank is past the limit of %d", GED_MAX_RANK);
-    product = ged_dim_mul(NULL, product, e->extents[from->labels[axis]]);
+    product = dim_mul(e->n, product, e->extents[from->labels[axis]]);
   }
   return product;
 }
@@ -119,7 +117,7 @@ static ged_value_t *arranged(const einsum_t *e, const term_t *term, const term_t
 
 /* Reshapes a value to the extents of a term's labels. */
 static ged_value_t *shaped(const einsum_t *e, ged_value_t *value, const term_t *term) {
-  int64_t dims[GED_MAX_RANK];
+  ged_dim_t dims[GED_MAX_RANK];
   for (int axis = 0; axis < term->rank; axis++) dims[axis] = e->extents[term->labels[axis]];
   return onnx_reshape(e->n, value, dims, (size_t)term->rank);
 }
@@ -129,28 +127,33 @@ static ged_value_t *diagonal(onnx_node_t *n, ged_value_t *x, int kept, int dropp
   x = onnx_move_axis(n, x, dropped, kept + 1);
   if (!x) return NULL;
   ged_type_t merged = x->type;
-  int64_t size = merged.dims[kept];
-  merged.dims[kept] *= size;
+  ged_dim_t size = merged.dims[kept];
+  merged.dims[kept] = dim_mul(n, size, size);
   merged.dims[kept + 1] = 1;
-  x = onnx_slice(n, reshape_as(n, x, &merged), kept, 0, size + 1, size);
+  x = onnx_slice(n, reshape_as(n, x, &merged), kept, 0, dim_add(n, size, 1), size);
   return onnx_squeeze(n, x, 1U << (kept + 1));
 }
 
-/* Records a term's extents, drops its axes of extent 1, and takes its diagonals. */
-static term_t simplify(einsum_t *e, const term_t *term) {
-  term_t result = {term->value};
+static void record_extents(einsum_t *e, const term_t *term) {
+  for (int axis = 0; axis < term->rank; axis++) {
+    ged_dim_t *all = &e->extents[term->labels[axis]], own = extent(term->value, axis);
+    if (*all != own && !ged_dim_broadcast(dim_table(e->n), *all, own, all))
+      onnx_fail(e->n, "one label has extents %s and %s", DIM_TEXT(e->n, *all), DIM_TEXT(e->n, own));
+  }
+  ged_emit_pending(e->n->b);
+}
+
+/* Gives a term's axes their labels' extents or drops them, and takes its diagonals. */
+static term_t simplify(const einsum_t *e, const term_t *term) {
+  ged_type_t shape = *onnx_type(term->value);
+  for (int axis = 0; axis < term->rank; axis++)
+    if (shape.dims[axis] != 1) shape.dims[axis] = e->extents[term->labels[axis]];
+  term_t result = {onnx_expand(e->n, term->value, &shape)};
   for (int axis = 0; axis < term->rank && result.value; axis++) {
     int label = term->labels[axis], earlier = axis_of(&result, label);
-    int64_t size = extent(term->value, axis);
-    if (size == 1) {
+    if (shape.dims[axis] == 1)
       result.value = onnx_squeeze(e->n, result.value, 1U << result.rank);
-      continue;
-    }
-    if (e->extents[label] != 1 && e->extents[label] != size)
-      result.value = onnx_fail(e->n, "one label has extents %" PRId64 " and %" PRId64,
-                               e->extents[label], size);
-    e->extents[label] = size;
-    if (earlier < result.rank)
+    else if (earlier < result.rank)
       result.value = diagonal(e->n, result.value, earlier, result.rank);
     else
       add_label(&result, label);
@@ -175,11 +178,11 @@ static term_t contract(const einsum_t *e, term_t a, term_t b, labels_t kept) {
   b = sum_out(e, &b, kept | labels_of(&a));
   labels_t shared = labels_of(&a) & labels_of(&b);
   term_t left = {0}, right = {0}, result = {0};
-  int64_t batch = take(e, &left, &a, shared & kept), rows = take(e, &left, &a, ~shared);
+  ged_dim_t batch = take(e, &left, &a, shared & kept), rows = take(e, &left, &a, ~shared);
   result = left;
-  int64_t inner = take(e, &left, &a, shared & ~kept);
+  ged_dim_t inner = take(e, &left, &a, shared & ~kept);
   take(e, &right, &left, shared);
-  int64_t columns = take(e, &right, &b, ~shared);
+  ged_dim_t columns = take(e, &right, &b, ~shared);
   take(e, &result, &b, ~shared);
   ged_value_t *x = RESHAPE(e->n, arranged(e, &a, &left), batch, rows, inner);
   ged_value_t *y = RESHAPE(e->n, arranged(e, &b, &right), batch, inner, columns);
@@ -201,6 +204,7 @@ static ged_value_t *lower_einsum(onnx_node_t *n) {
 
   labels_t *later = GED_NEW(n->importer->scratch, labels_t, count); /* Used after each term. */
   later[count - 1] = labels_of(&output);
+  for (size_t i = 0; i < count; i++) record_extents(&e, &terms[i]);
   for (size_t i = 0; i < count; i++) terms[i] = simplify(&e, &terms[i]);
   for (size_t i = count - 1; i > 0; i--) later[i - 1] = later[i] | labels_of(&terms[i]);
   term_t result = sum_out(&e, terms, *later);
@@ -210,6 +214,6 @@ static ged_value_t *lower_einsum(onnx_node_t *n) {
 }
 
 const onnx_operator_t onnx_einsum_ops[] = {
-    {"Einsum", lower_einsum, 12, 1, ONNX_VARIADIC},
+    {"Einsum", lower_einsum, 12, 1, ONNX_VARIADIC, ONNX_OPEN_SHAPES},
     {0},
 };

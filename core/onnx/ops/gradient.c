@@ -6,7 +6,8 @@
 
 /* The forward operator's input or result, which dy must match. */
 static ged_value_t *saved(onnx_node_t *n) {
-  onnx_shaped_as(n, "dy", n->in[0], n->in[1]);
+  ged_value_t *dy = onnx_shaped_as(n, "dy", n->in[0], n->in[1]);
+  if (dy) n->in[0] = dy;
   return n->in[1];
 }
 
@@ -55,7 +56,8 @@ static ged_value_t *gelu_slope(onnx_node_t *n, ged_value_t *x) {
 static ged_value_t *lower_gelu(onnx_node_t *n) {
   static const char *const forms[] = {"none", "tanh"};
   bool approximate = ONNX_CHOOSE(n, "approximate", forms);
-  return mul(n, n->in[0], (approximate ? gelu_tanh_slope : gelu_slope)(n, saved(n)));
+  ged_value_t *slope = (approximate ? gelu_tanh_slope : gelu_slope)(n, saved(n));
+  return mul(n, n->in[0], slope);
 }
 
 static int axis_of(onnx_node_t *n) {
@@ -67,14 +69,9 @@ static ged_value_t *lower_softmax(onnx_node_t *n) {
 }
 
 static ged_value_t *lower_log_softmax(onnx_node_t *n) {
-  ged_value_t *dy = n->in[0], *total = onnx_reduce(n, GED_OP_REDUCE_SUM, dy, 1U << axis_of(n));
-  return sub(n, dy, mul(n, unary(n, GED_OP_EXP, saved(n)), total));
-}
-
-static ged_value_t *inverse_deviation(onnx_node_t *n, ged_value_t *variance) {
-  ged_value_t *root =
-      unary(n, GED_OP_SQRT, with(n, GED_OP_ADD, variance, onnx_real(n, "epsilon", 1e-5F)));
-  return divide(n, like(n, root, 1), root);
+  ged_value_t *y = saved(n), *dy = n->in[0];
+  ged_value_t *total = onnx_reduce(n, GED_OP_REDUCE_SUM, dy, 1U << axis_of(n));
+  return sub(n, dy, mul(n, unary(n, GED_OP_EXP, y), total));
 }
 
 static ged_value_t *per_channel(onnx_node_t *n, const char *what, size_t index,
@@ -105,17 +102,18 @@ static ged_value_t *lower_batch_norm_training(onnx_node_t *n) {
 
 static ged_value_t *lower_batch_norm(onnx_node_t *n) {
   enum { DY, X, SCALE, MEAN, VARIANCE };
-  ged_value_t *dy = onnx_widen(n, n->in[DY]), *x = onnx_widen(n, saved(n));
+  ged_value_t *x = onnx_widen(n, saved(n)), *dy = onnx_widen(n, n->in[DY]);
   if (!onnx_check_rank(n, "x", x, 2, GED_MAX_RANK)) return NULL;
-  double count = (double)(extent(x, 0) * ged_type_span(&x->type, 2, x->type.rank));
+  ged_dim_t per_mean = dim_mul(n, extent(x, 0), dim_span(n, x, 2, rank_of(x)));
+  ged_value_t *count = onnx_dim_value(n, per_mean, dtype_of(x));
   ged_value_t *mean = per_channel(n, "the mean", MEAN, x);
   onnx_covariance_t batch = onnx_covariance(n, dy, x, all_but_channels(x));
   ged_value_t *inverse = inverse_deviation(n, per_channel(n, "the variance", VARIANCE, x));
   ged_value_t *about_mean =
       add(n, batch.covariance, mul(n, batch.mean_a, sub(n, batch.mean_b, mean)));
   ged_value_t *projection = mul(n, about_mean, inverse); /* The mean of dy times normalised x. */
-  onnx_set(n, 1, like_input(n, scaled(n, projection, count), SCALE));
-  onnx_set(n, 2, like_input(n, scaled(n, batch.mean_a, count), SCALE));
+  onnx_set(n, 1, like_input(n, mul(n, projection, count), SCALE));
+  onnx_set(n, 2, like_input(n, mul(n, batch.mean_a, count), SCALE));
   ged_value_t *slope = mul(n, projection, inverse);
   ged_value_t *gain = mul(n, per_channel(n, "the scale", SCALE, x), inverse);
   ged_value_t *fitted = mul(n, sub(n, x, mean), slope);
@@ -124,16 +122,16 @@ static ged_value_t *lower_batch_norm(onnx_node_t *n) {
 
 static ged_value_t *lower_layer_norm(onnx_node_t *n) {
   enum { DY, X, SCALE };
-  ged_value_t *dy = onnx_widen(n, n->in[DY]), *x = onnx_widen(n, saved(n));
+  ged_value_t *x = onnx_widen(n, saved(n)), *dy = onnx_widen(n, n->in[DY]);
   int rank = rank_of(x), axis = axis_of(n);
   if (!onnx_ok(n)) return NULL;
   ged_type_t row = {dtype_of(n->in[SCALE]), rank - axis};
   memcpy(row.dims, x->type.dims + axis, (size_t)row.rank * sizeof *row.dims);
-  if (!ged_same_shape(&n->in[SCALE]->type, &row))
-    return onnx_fail(n, "the scale is %s, and must be %s", GED_TYPE_TEXT(&n->in[SCALE]->type),
-                     GED_TYPE_TEXT(&row));
+  if (!need_shape(n, &n->in[SCALE]->type, &row))
+    return onnx_fail(n, "the scale is %s, and must be %s", TYPE_TEXT(n, n->in[SCALE]),
+                     ged_type_text(dim_table(n), &row).text);
   onnx_axes_t inner = axis_range(axis, rank), outer = axis_range(0, axis);
-  ged_value_t *g = mul(n, dy, cast(n, n->in[SCALE], dtype_of(x)));
+  ged_value_t *g = mul(n, dy, cast(n, reshape_as(n, n->in[SCALE], &row), dtype_of(x)));
   onnx_covariance_t own = onnx_covariance(n, x, x, inner), mixed = onnx_covariance(n, g, x, inner);
   ged_value_t *inverse = inverse_deviation(n, own.covariance);
   ged_value_t *projection = mul(n, mixed.covariance, inverse);
@@ -159,12 +157,11 @@ static ged_value_t *lower_embedding(onnx_node_t *n) {
       !onnx_check_rank(n, "dy", dy, rank_of(indices) + 1, rank_of(indices) + 1))
     return NULL;
   ged_type_t words = dy->type;
-  int64_t width = words.dims[--words.rank];
-  if (!ged_same_shape(&words, &indices->type))
-    return onnx_fail(n, "the indices, %s, do not fit %s", GED_TYPE_TEXT(&indices->type),
-                     GED_TYPE_TEXT(&dy->type));
-  indices = RESHAPE(n, indices, elements(indices), 1);
-  dy = RESHAPE(n, dy, elements(indices), width);
+  ged_dim_t width = words.dims[--words.rank];
+  if (!need_shape(n, &words, &indices->type))
+    return onnx_fail(n, "the indices, %s, do not fit %s", TYPE_TEXT(n, indices), TYPE_TEXT(n, dy));
+  indices = onnx_along(n, indices, 0, 2);
+  dy = RESHAPE(n, dy, extent(indices, 0), width);
   if (padding >= 0) {
     ged_value_t *padded = is_index(n, indices, padding);
     dy = where(n, padded, like(n, dy, 0), dy);
@@ -184,8 +181,8 @@ static ged_value_t *lower_cross_entropy(onnx_node_t *n) {
 }
 
 /* Classes are compared as floats, which vector units take, wherever those are exact. */
-static ged_value_t *one_hot(onnx_node_t *n, ged_value_t *labels, int64_t classes) {
-  ged_dtype_t dtype = classes < 1 << 24 ? GED_F32 : GED_I64;
+static ged_value_t *one_hot(onnx_node_t *n, ged_value_t *labels, ged_dim_t classes) {
+  ged_dtype_t dtype = ged_dim_most(dim_table(n), classes) < 1 << 24 ? GED_F32 : GED_I64;
   ged_value_t *each = cast(n, onnx_iota(n, classes, 1, 2), dtype);
   return equal(n, each, cast(n, labels, dtype));
 }
@@ -208,18 +205,19 @@ static ged_value_t *lower_cross_entropy_backward(onnx_node_t *n) {
 }
 
 const onnx_operator_t onnx_gradient_ops[] = {
-    {"BatchNormBackward", lower_batch_norm, 0, 5, 5, ONNX_FLOATS_ONLY},
-    {"BatchNormTraining", lower_batch_norm_training, 0, 3, 3, ONNX_FLOATS_ONLY},
-    {"CrossEntropy", lower_cross_entropy, 0, 2, 2, ONNX_FLOATS_ONLY},
-    {"CrossEntropyBackward", lower_cross_entropy_backward, 0, 4, 4, ONNX_FLOATS_ONLY},
-    {"EmbeddingBackward", lower_embedding, 0, 2, 2, ONNX_REAL},
-    {"GeluBackward", lower_gelu, 0, 2, 2, ONNX_REAL},
-    {"LayerNormBackward", lower_layer_norm, 0, 3, 3, ONNX_FLOATS_ONLY},
-    {"LogSoftmaxBackward", lower_log_softmax, 0, 2, 2, ONNX_REAL},
-    {"ReluBackward", lower_relu, 0, 2, 2, ONNX_REAL},
-    {"SigmoidBackward", lower_sigmoid, 0, 2, 2, ONNX_REAL},
-    {"SiluBackward", lower_silu, 0, 2, 2, ONNX_REAL},
-    {"SoftmaxBackward", lower_softmax, 0, 2, 2, ONNX_REAL},
-    {"TanhBackward", lower_tanh, 0, 2, 2, ONNX_REAL},
+    {"BatchNormBackward", lower_batch_norm, 0, 5, 5, ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
+    {"BatchNormTraining", lower_batch_norm_training, 0, 3, 3, ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
+    {"CrossEntropy", lower_cross_entropy, 0, 2, 2, ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
+    {"CrossEntropyBackward", lower_cross_entropy_backward, 0, 4, 4,
+     ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
+    {"EmbeddingBackward", lower_embedding, 0, 2, 2, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"GeluBackward", lower_gelu, 0, 2, 2, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"LayerNormBackward", lower_layer_norm, 0, 3, 3, ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
+    {"LogSoftmaxBackward", lower_log_softmax, 0, 2, 2, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"ReluBackward", lower_relu, 0, 2, 2, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"SigmoidBackward", lower_sigmoid, 0, 2, 2, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"SiluBackward", lower_silu, 0, 2, 2, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"SoftmaxBackward", lower_softmax, 0, 2, 2, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"TanhBackward", lower_tanh, 0, 2, 2, ONNX_REAL | ONNX_OPEN_SHAPES},
     {0},
 };

@@ -1,5 +1,5 @@
 /* Classification losses, over scores[N, classes, ...] and labels[N, ...]. */
-#include "core/onnx/emit.h"
+#include "core/onnx/indexing.h"
 
 static ged_value_t *total(onnx_node_t *n, ged_value_t *x) {
   onnx_axes_t all = axis_range(0, rank_of(x));
@@ -25,16 +25,16 @@ static ged_value_t *likelihood_loss(onnx_node_t *n, ged_value_t *logs) {
   ged_type_t shape = logs->type;
   shape.dims[1] = 1;
   ged_value_t *labels = rank_of(n->in[1]) ? onnx_unsqueeze(n, n->in[1], 1) : n->in[1];
-  if (!ged_same_shape(onnx_type(labels), &shape))
-    return onnx_fail(n, "the labels, %s, do not fit %s", GED_TYPE_TEXT(&n->in[1]->type),
-                     GED_TYPE_TEXT(&logs->type));
+  if (!need_shape(n, onnx_type(labels), &shape))
+    return onnx_fail(n, "the labels, %s, do not fit %s", TYPE_TEXT(n, n->in[1]),
+                     TYPE_TEXT(n, logs));
+  labels = reshape_as(n, labels, &shape);
   ged_value_t *ignored = ignored_labels(n, labels);
   labels = zero_where(n, ignored, labels);
   ged_value_t *weights = onnx_full(n, &shape, 1);
   if (n->in[2] && onnx_per_index(n, "the weight", n->in[2], logs, 1))
     weights = onnx_gather(n, n->in[2], labels, 0);
-  ged_value_t *chosen =
-      ged_emit(n->b, GED_OP_GATHER_ELEMENTS, (ged_value_t *[]){logs, labels}, 2, &GED_INT(1));
+  ged_value_t *chosen = onnx_gather_elements(n, logs, labels, 1);
   ged_value_t *losses = zero_where(n, ignored, mul(n, unary(n, GED_OP_NEG, chosen), weights));
   if (reduction == NONE) return onnx_squeeze(n, losses, 1U << 1);
   ged_value_t *sum = total(n, losses);
@@ -50,7 +50,7 @@ static ged_value_t *lower_cross_entropy(onnx_node_t *n) {
 }
 
 const onnx_operator_t onnx_loss_ops[] = {
-    {"NegativeLogLikelihoodLoss", lower_likelihood, 12, 2, 3, ONNX_REAL},
-    {"SoftmaxCrossEntropyLoss", lower_cross_entropy, 12, 2, 3, ONNX_REAL},
+    {"NegativeLogLikelihoodLoss", lower_likelihood, 12, 2, 3, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"SoftmaxCrossEntropyLoss", lower_cross_entropy, 12, 2, 3, ONNX_REAL | ONNX_OPEN_SHAPES},
     {0},
 };

@@ -11,16 +11,6 @@ static ged_value_t *mean_square(onnx_node_t *n, ged_value_t *x, onnx_axes_t axes
   return mean(n, mul(n, x, x), axes);
 }
 
-/* sqrt(variance + epsilon). */
-static ged_value_t *deviation(onnx_node_t *n, ged_value_t *variance) {
-  return unary(n, GED_OP_SQRT, with(n, GED_OP_ADD, variance, onnx_real(n, "epsilon", 1e-5F)));
-}
-
-static ged_value_t *inverse_deviation(onnx_node_t *n, ged_value_t *variance) {
-  ged_value_t *root = deviation(n, variance);
-  return divide(n, like(n, root, 1), root);
-}
-
 typedef struct {
   ged_value_t *mean, *centered, *variance;
 } moments_t;

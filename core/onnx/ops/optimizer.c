@@ -66,7 +66,7 @@ static ged_value_t *lower_adam(onnx_node_t *n) {
 }
 
 const onnx_operator_t onnx_optimizer_ops[] = {
-    {"ApplyAdam", lower_adam, 0, 10, 10, ONNX_FLOATS_ONLY},
-    {"ApplyMomentum", lower_momentum, 0, 7, 7, ONNX_FLOATS_ONLY},
+    {"ApplyAdam", lower_adam, 0, 10, 10, ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
+    {"ApplyMomentum", lower_momentum, 0, 7, 7, ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
     {0},
 };

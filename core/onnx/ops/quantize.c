@@ -1,7 +1,7 @@
-/* Linear quantisation to 8 and 16-bit integers. */
+/* Linear quantisation to 8 and 16-bit integers, and convolutions and products of its results. */
 #include <inttypes.h>
 
-#include "core/onnx/emit.h"
+#include "core/onnx/window.h"
 
 /* A scale or zero point, shaped to broadcast over x: one in all, per index of an axis, or per block
  * of indices. */
@@ -14,9 +14,9 @@ static ged_value_t *parameter(onnx_node_t *n, const char *what, ged_value_t *val
   if (!onnx_check_range(n, "block_size", block, 1, ONNX_MAX_EXTENT) ||
       !onnx_check_rank(n, what, value, rank_of(x), rank_of(x)))
     return NULL;
-  if (extent(value, axis) != (extent(x, axis) + block - 1) / block)
+  if (!need_equal(n, extent(value, axis), dim_ceil_div(n, extent(x, axis), block)))
     return onnx_fail(n, "%s, %s, does not have one entry per block of %" PRId64, what,
-                     GED_TYPE_TEXT(&value->type), block);
+                     TYPE_TEXT(n, value), block);
   int64_t times[GED_MAX_RANK];
   for (int i = 0; i < rank_of(x); i++) times[i] = i == axis ? block : 1;
   value = onnx_slice(n, onnx_repeat(n, value, times, true), axis, 0, 1, extent(x, axis));
@@ -66,9 +66,66 @@ static ged_value_t *lower_dynamic_quantize(onnx_node_t *n) {
   return quantized(n, divide(n, n->in[0], scale), zero, GED_U8);
 }
 
+/* A scale or zero point: one in all, or one for each index of an axis of x. */
+static ged_value_t *along(onnx_node_t *n, const char *what, ged_value_t *value, ged_value_t *x,
+                          int axis, ged_dtype_t dtype) {
+  value = cast(n, value, dtype);
+  if (elements(value) == 1) return onnx_as_scalar(n, value);
+  if (rank_of(value) != 1) return onnx_fitting(n, what, value, x);
+  return onnx_per_index(n, what, value, x, onnx_axis(n, axis, rank_of(x)));
+}
+
+static ged_value_t *centered(onnx_node_t *n, ged_value_t *x, ged_value_t *zero, int axis,
+                             ged_dtype_t dtype) {
+  x = cast(n, x, dtype);
+  return zero ? sub(n, x, along(n, "a zero point", zero, x, axis, dtype)) : x;
+}
+
+static ged_value_t *lower_conv_integer(onnx_node_t *n) {
+  ged_value_t *x = centered(n, n->in[0], n->in[2], 1, GED_I32);
+  return window_convolve(n, x, centered(n, n->in[1], n->in[3], 0, GED_I32), NULL);
+}
+
+static ged_value_t *lower_matmul_integer(onnx_node_t *n) {
+  ged_value_t *a = centered(n, n->in[0], n->in[2], -2, GED_I32);
+  return onnx_product(n, a, centered(n, n->in[1], n->in[3], -1, GED_I32));
+}
+
+/* The QLinear operators sum in f32, whose kernels are the fast ones. What that loses, past 2^24, is
+ * far below a step of their 8-bit results. */
+enum { A, A_SCALE, A_ZERO, B, B_SCALE, B_ZERO, Y_SCALE, Y_ZERO, BIAS };
+
+/* The axes are those of `sums` along which the operands' scales may vary. */
+static ged_value_t *requantized(onnx_node_t *n, ged_value_t *sums, int a_axis, int b_axis) {
+  ged_value_t *scale = along(n, "a scale", n->in[A_SCALE], sums, a_axis, GED_F32);
+  scale = mul(n, scale, along(n, "a scale", n->in[B_SCALE], sums, b_axis, GED_F32));
+  scale = divide(n, scale, along(n, "a scale", n->in[Y_SCALE], sums, a_axis, GED_F32));
+  ged_value_t *zero = along(n, "a zero point", n->in[Y_ZERO], sums, a_axis, GED_F32);
+  return quantized(n, mul(n, sums, scale), zero, dtype_of(n->in[Y_ZERO]));
+}
+
+static ged_value_t *lower_linear_conv(onnx_node_t *n) {
+  ged_value_t *x = centered(n, n->in[A], onnx_as_scalar(n, n->in[A_ZERO]), 0, GED_F32);
+  ged_value_t *w = centered(n, n->in[B], n->in[B_ZERO], 0, GED_F32);
+  ged_value_t *bias = onnx_optional_tensor(n, BIAS);
+  onnx_as_scalar(n, n->in[A_SCALE]);
+  return requantized(n, window_convolve(n, x, w, bias ? cast(n, bias, GED_F32) : NULL), 1, 1);
+}
+
+static ged_value_t *lower_linear_matmul(onnx_node_t *n) {
+  ged_value_t *a = centered(n, n->in[A], n->in[A_ZERO], -2, GED_F32);
+  ged_value_t *b = centered(n, n->in[B], n->in[B_ZERO], -1, GED_F32);
+  return requantized(n, onnx_product(n, a, b), rank_of(b) == 1 ? -1 : -2, -1);
+}
+
 const onnx_operator_t onnx_quantize_ops[] = {
-    {"DequantizeLinear", lower_dequantize, 10, 2, 3},
-    {"DynamicQuantizeLinear", lower_dynamic_quantize, 11, 1, 1, ONNX_FLOATS_ONLY},
-    {"QuantizeLinear", lower_quantize, 10, 2, 3},
+    {"ConvInteger", lower_conv_integer, 10, 2, 4, ONNX_OPEN_SHAPES},
+    {"DequantizeLinear", lower_dequantize, 10, 2, 3, ONNX_OPEN_SHAPES},
+    {"DynamicQuantizeLinear", lower_dynamic_quantize, 11, 1, 1,
+     ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
+    {"MatMulInteger", lower_matmul_integer, 10, 2, 4, ONNX_OPEN_SHAPES},
+    {"QLinearConv", lower_linear_conv, 10, 8, 9, ONNX_OPEN_SHAPES},
+    {"QLinearMatMul", lower_linear_matmul, 10, 8, 8, ONNX_OPEN_SHAPES},
+    {"QuantizeLinear", lower_quantize, 10, 2, 3, ONNX_OPEN_SHAPES},
     {0},
 };

@@ -37,7 +37,7 @@ static ged_value_t *lower_dropout(onnx_node_t *n) {
 }
 
 const onnx_operator_t onnx_random_ops[] = {
-    {"Dropout", lower_dropout, 0, 2, 2, ONNX_REAL},
+    {"Dropout", lower_dropout, 0, 2, 2, ONNX_REAL | ONNX_OPEN_SHAPES},
     {"RandomNormal", lower_normal, 0, 1, 1},
     {"RandomUniform", lower_uniform, 0, 1, 1},
     {0},

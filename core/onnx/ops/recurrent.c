@@ -1,10 +1,10 @@
-/* RNN, GRU and LSTM, unrolled over the sequence. */
+/* RNN, GRU and LSTM, unrolled over a sequence of known length. */
 #include <strings.h>
 
-#include "core/onnx/emit.h"
+#include "core/onnx/iterate.h"
 
 enum { INPUT, WEIGHTS, RECURRENCE, BIASES, LENGTHS, FIRST_HIDDEN, FIRST_CELL, PEEPHOLES };
-enum { MAX_ACTIVATIONS = 3, STEPS_PER_CELL = 16 };
+enum { MAX_ACTIVATIONS = 3 };
 
 typedef struct {
   ged_value_t *hidden, *cell;
@@ -16,11 +16,12 @@ typedef struct {
   int64_t width;
   ged_value_t *recurrence;                 /* [width, gates * width]. */
   ged_value_t *recurrent_bias, *peepholes; /* Either may be NULL. */
-  ged_opcode_t activations[MAX_ACTIVATIONS];
+  const ged_opcode_t *activations;
 } layer_t;
 
 typedef struct {
   int gates;
+  size_t states;
   const char *activations[MAX_ACTIVATIONS];
   size_t activation_count;
   /* `x` is the step's input, already through the weights and their bias. */
@@ -94,67 +95,94 @@ static ged_value_t *part(onnx_node_t *n, size_t input, int direction) {
 }
 
 /* `fresh` for the rows whose sequence has this step, and `otherwise` for the rest. */
-static ged_value_t *while_running(onnx_node_t *n, int64_t step, ged_value_t *fresh,
-                                  ged_value_t *otherwise) {
-  if (!n->in[LENGTHS] || !fresh) return fresh;
-  ged_value_t *lengths = onnx_along(n, n->in[LENGTHS], 0, 2);
-  return where(n, less(n, like(n, lengths, (double)step), lengths), fresh, otherwise);
+static ged_value_t *while_running(onnx_node_t *n, ged_value_t *lengths, ged_value_t *step,
+                                  ged_value_t *fresh, ged_value_t *otherwise) {
+  return lengths && fresh ? where(n, less(n, step, lengths), fresh, otherwise) : fresh;
+}
+
+/* What the steps of a direction share. Its loop's fixed values are numbered as the inputs are. */
+typedef struct {
+  const cell_t *cell;
+  ged_opcode_t activations[MAX_ACTIVATIONS];
+} direction_t;
+
+enum { HIDDEN, CELL };
+
+static void take_step(onnx_node_t *n, onnx_loop_t *loop, ged_value_t *step) {
+  const direction_t *d = loop->context;
+  ged_value_t *const *fixed = loop->fixed, **state = loop->carried, *lengths = fixed[LENGTHS];
+  layer_t l = {n,
+               extent(fixed[RECURRENCE], 0),
+               fixed[RECURRENCE],
+               fixed[BIASES],
+               fixed[PEEPHOLES],
+               d->activations};
+  state_t next = d->cell->step(&l, onnx_gather(n, fixed[INPUT], step, 0),
+                               (state_t){state[HIDDEN], state[CELL]});
+  loop->collected = while_running(n, lengths, step, next.hidden, like(n, next.hidden, 0));
+  state[HIDDEN] = while_running(n, lengths, step, next.hidden, state[HIDDEN]);
+  state[CELL] = while_running(n, lengths, step, next.cell, state[CELL]);
 }
 
 /* Sets the direction's Y, last hidden state and last cell. */
 static void run_direction(onnx_node_t *n, const cell_t *cell, int direction, bool backwards,
                           ged_value_t *results[3][2]) {
-  layer_t l = {n, extent(n->in[RECURRENCE], 2), TRANSPOSE(n, part(n, RECURRENCE, direction), 1, 0)};
-  ged_value_t *biases = part(n, BIASES, direction);
-  l.recurrent_bias = gates(&l, biases, cell->gates, cell->gates);
-  l.peepholes = part(n, PEEPHOLES, direction);
+  direction_t d = {cell};
   for (size_t i = 0; i < cell->activation_count; i++)
-    l.activations[i] =
+    d.activations[i] =
         activation(n, (size_t)direction * cell->activation_count + i, cell->activations[i]);
+  layer_t l = {n, extent(n->in[RECURRENCE], 2)};
+  onnx_loop_t loop = {.backwards = backwards, .context = &d};
+  ged_value_t *biases = part(n, BIASES, direction), **fixed = loop.fixed;
   ged_value_t *x = onnx_matmul(n, n->in[INPUT], TRANSPOSE(n, part(n, WEIGHTS, direction), 1, 0));
-  if (biases) x = add(n, x, gates(&l, biases, 0, cell->gates));
-
-  int64_t steps = extent(n->in[INPUT], 0);
+  fixed[INPUT] = biases ? add(n, x, gates(&l, biases, 0, cell->gates)) : x;
+  fixed[RECURRENCE] = TRANSPOSE(n, part(n, RECURRENCE, direction), 1, 0);
+  fixed[BIASES] = gates(&l, biases, cell->gates, cell->gates);
+  fixed[PEEPHOLES] = part(n, PEEPHOLES, direction);
+  if (n->in[LENGTHS]) fixed[LENGTHS] = cast(n, onnx_along(n, n->in[LENGTHS], 0, 2), GED_I64);
   ged_value_t *zeros = onnx_full(n, &(ged_type_t){dtype_of(x), 2, {extent(x, 1), l.width}}, 0);
-  state_t state = {part(n, FIRST_HIDDEN, direction), part(n, FIRST_CELL, direction)};
-  state = (state_t){state.hidden ? state.hidden : zeros, state.cell ? state.cell : zeros};
-  ged_value_t **outputs = GED_NEW(n->importer->scratch, ged_value_t *, steps);
-  for (int64_t i = 0; i < steps && onnx_ok(n); i++) {
-    int64_t step = backwards ? steps - 1 - i : i;
-    state_t next = cell->step(&l, onnx_pick(n, x, 0, step), state);
-    outputs[step] = while_running(n, step, next.hidden, zeros);
-    state.hidden = while_running(n, step, next.hidden, state.hidden);
-    state.cell = while_running(n, step, next.cell, state.cell);
-  }
-  results[0][direction] = onnx_stack(n, outputs, (size_t)steps, 0);
-  results[1][direction] = while_running(n, 0, state.hidden, zeros);
-  results[2][direction] = while_running(n, 0, state.cell, zeros);
+  for (size_t i = 0; i < cell->states; i++)
+    loop.carried[i] = n->in[FIRST_HIDDEN + i] ? part(n, FIRST_HIDDEN + i, direction) : zeros;
+  onnx_iterate(n, extent(x, 0), take_step, &loop);
+  results[0][direction] = loop.collected;
+  for (size_t i = 0; i < cell->states; i++)
+    results[1 + i][direction] =
+        while_running(n, fixed[LENGTHS], onnx_dim_value(n, 0, GED_I64), loop.carried[i], zeros);
 }
 
-static void check_shape(onnx_node_t *n, const char *what, size_t input, const int64_t *dims,
+/* Gives an input the extents that it must have. */
+static void check_shape(onnx_node_t *n, const char *what, size_t input, const ged_dim_t *dims,
                         size_t rank) {
-  const ged_value_t *x = n->in[input];
-  if (x && ((size_t)rank_of(x) != rank || memcmp(x->type.dims, dims, rank * sizeof *dims) != 0))
-    onnx_fail(n, "%s is %s, and needs shape %s", what, GED_TYPE_TEXT(&x->type),
-              onnx_ints_text(n, (onnx_ints_t){dims, rank}));
+  ged_value_t *x = n->in[input];
+  ged_type_t type;
+  if (!x || !onnx_make_type(n, dtype_of(x), dims, rank, &type)) return;
+  if (!need_shape(n, &x->type, &type))
+    onnx_fail(n, "%s is %s, and needs shape %s", what, TYPE_TEXT(n, x),
+              onnx_dims_text(n, (onnx_dims_t){dims, rank}));
+  n->in[input] = reshape_as(n, x, &type);
 }
 
 static bool check_shapes(onnx_node_t *n, const cell_t *cell, int directions) {
-  if (!onnx_check_rank(n, "R", n->in[RECURRENCE], 3, 3)) return false;
-  int64_t width = extent(n->in[RECURRENCE], 2), batch = extent(n->in[INPUT], 1);
+  ged_dim_t width = extent(n->in[RECURRENCE], 2), batch = extent(n->in[INPUT], 1);
+  if (!onnx_check_rank(n, "R", n->in[RECURRENCE], 3, 3) ||
+      !onnx_check_fixed(n, "the hidden size", width))
+    return false;
   int64_t all = cell->gates * width;
   onnx_check_range(n, "hidden_size", onnx_int(n, "hidden_size", width), width, width);
-  check_shape(n, "W", WEIGHTS, ONNX_LIST(directions, all, extent(n->in[INPUT], 2)));
+  ged_dim_t features = extent(n->in[INPUT], 2);
+  check_shape(
+      n, "W", WEIGHTS,
+      ONNX_LIST(directions, all, ged_dim_known(features) ? features : extent(n->in[WEIGHTS], 2)));
   check_shape(n, "R", RECURRENCE, ONNX_LIST(directions, all, width));
   check_shape(n, "B", BIASES, ONNX_LIST(directions, 2 * all));
   check_shape(n, "sequence_lens", LENGTHS, ONNX_LIST(batch));
   check_shape(n, "initial_h", FIRST_HIDDEN, ONNX_LIST(directions, batch, width));
   check_shape(n, "initial_c", FIRST_CELL, ONNX_LIST(directions, batch, width));
   check_shape(n, "P", PEEPHOLES, ONNX_LIST(directions, 3 * width));
-  return onnx_check_range(n, "the sequence's length", extent(n->in[INPUT], 0), 1, ONNX_MAX_EXTENT);
+  return onnx_check_dim(n, "the sequence's length", extent(n->in[INPUT], 0), 1, ONNX_MAX_EXTENT);
 }
 
-static ged_value_t *lower_layer(onnx_node_t *n, const cell_t *cell, size_t result_count) {
+static ged_value_t *lower_layer(onnx_node_t *n, const cell_t *cell) {
   enum { FORWARD, REVERSE, BIDIRECTIONAL };
   static const char *const ways[] = {"forward", "reverse", "bidirectional"};
   static const size_t batched[] = {INPUT, FIRST_HIDDEN, FIRST_CELL};
@@ -163,12 +191,10 @@ static ged_value_t *lower_layer(onnx_node_t *n, const cell_t *cell, size_t resul
   if (!onnx_check_rank(n, "X", n->in[INPUT], 3, 3)) return NULL;
   for (size_t i = 0; i < GED_COUNT(batched) && batch_first; i++)
     if (n->in[batched[i]]) n->in[batched[i]] = TRANSPOSE(n, n->in[batched[i]], 1, 0, 2);
-  if (!check_shapes(n, cell, directions) ||
-      !onnx_unroll(n, extent(n->in[INPUT], 0) * directions * STEPS_PER_CELL))
-    return NULL;
+  if (!check_shapes(n, cell, directions)) return NULL;
   ged_value_t *results[3][2];
   for (int i = 0; i < directions; i++) run_direction(n, cell, i, i == 1 || way == REVERSE, results);
-  for (size_t i = 0; i < result_count; i++) {
+  for (size_t i = 0; i <= cell->states; i++) {
     int axis = i == 0; /* Of the directions; the batch follows it. */
     ged_value_t *y = onnx_stack(n, results[i], (size_t)directions, axis);
     onnx_set(n, i, batch_first ? onnx_move_axis(n, y, axis + 1, 0) : y);
@@ -177,20 +203,20 @@ static ged_value_t *lower_layer(onnx_node_t *n, const cell_t *cell, size_t resul
 }
 
 static ged_value_t *lower_rnn(onnx_node_t *n) {
-  return lower_layer(n, &(cell_t){1, {"Tanh"}, 1, rnn_step}, 2);
+  return lower_layer(n, &(cell_t){1, 1, {"Tanh"}, 1, rnn_step});
 }
 
 static ged_value_t *lower_gru(onnx_node_t *n) {
-  return lower_layer(n, &(cell_t){3, {"Sigmoid", "Tanh"}, 2, gru_step}, 2);
+  return lower_layer(n, &(cell_t){3, 1, {"Sigmoid", "Tanh"}, 2, gru_step});
 }
 
 static ged_value_t *lower_lstm(onnx_node_t *n) {
-  return lower_layer(n, &(cell_t){4, {"Sigmoid", "Tanh", "Tanh"}, 3, lstm_step}, 3);
+  return lower_layer(n, &(cell_t){4, 2, {"Sigmoid", "Tanh", "Tanh"}, 3, lstm_step});
 }
 
 const onnx_operator_t onnx_recurrent_ops[] = {
-    {"GRU", lower_gru, 7, 3, 6, ONNX_REAL},
-    {"LSTM", lower_lstm, 7, 3, 8, ONNX_REAL},
-    {"RNN", lower_rnn, 7, 3, 6, ONNX_REAL},
+    {"GRU", lower_gru, 7, 3, 6, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"LSTM", lower_lstm, 7, 3, 8, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"RNN", lower_rnn, 7, 3, 6, ONNX_REAL | ONNX_OPEN_SHAPES},
     {0},
 };

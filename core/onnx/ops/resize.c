@@ -1,9 +1,9 @@
-/* Resize and Upsample, one axis at a time, as gathers by constant tables.
+/* Resize and Upsample, one axis at a time, as gathers by tables, which fold if all is known.
  *
  * Coordinates are computed in float, as ONNX Runtime does, so that ties round the same way. */
 #include <math.h>
 
-#include "core/onnx/emit.h"
+#include "core/onnx/sampler.h"
 
 typedef enum { NEAREST, LINEAR, CUBIC } method_t;
 typedef enum { PREFER_FLOOR, PREFER_CEIL, FLOOR, CEIL, BEFORE_OPSET_11 } rounding_t;
@@ -19,8 +19,9 @@ typedef enum {
 
 typedef struct {
   int axis;
-  int64_t from, to;
-  float scale, crop_start, crop_end;
+  ged_dim_t from, to;
+  ged_value_t *scale, *crop_start, *crop_end; /* Scalars of f32. */
+  ged_value_t *untouched;                     /* A scalar of bool, or NULL if it never is. */
 } axis_t;
 
 typedef struct {
@@ -33,97 +34,150 @@ typedef struct {
   size_t axis_count;
 } resize_t;
 
-/* Where in the input an output element lies. */
-static float coordinate(const resize_t *r, const axis_t *a, int64_t index) {
-  float x = (float)index, from = (float)a->from, to = (float)a->to;
-  float centered = (x + 0.5F) / a->scale;
-  switch (r->transform) {
-  case HALF_PIXEL: return centered - 0.5F;
-  case HALF_PIXEL_SYMMETRIC: return from / 2 * (1 - to / (a->scale * from)) + centered - 0.5F;
-  case PYTORCH_HALF_PIXEL: return a->to > 1 ? centered - 0.5F : 0;
-  case HALF_PIXEL_FOR_NN: return centered;
-  case ALIGN_CORNERS: return a->to > 1 ? x * (from - 1) / (to - 1) : 0;
-  case ASYMMETRIC: return x / a->scale;
-  case CROP_AND_RESIZE: break;
+/* NaN if only a run knows it. */
+static double number(onnx_node_t *n, ged_value_t *scalar) {
+  return onnx_try_fold(n, scalar) ? ged_get_real(dtype_of(scalar), scalar->data, 0) : NAN;
+}
+
+static ged_value_t *real(onnx_node_t *n, ged_dim_t dim) { return onnx_dim_value(n, dim, GED_F32); }
+
+/* `usual`, or `single` if the axis has one output. */
+static ged_value_t *unless_single(onnx_node_t *n, const axis_t *a, ged_value_t *usual,
+                                  ged_value_t *single) {
+  return where(n, with(n, GED_OP_EQUAL, real(n, a->to), 1), single, usual);
+}
+
+static ged_value_t *cropped(onnx_node_t *n, const axis_t *a, ged_value_t *x) {
+  ged_value_t *last = real(n, dim_sub(n, a->from, 1));
+  ged_value_t *middle = mul(n, scaled(n, add(n, a->crop_start, a->crop_end), 0.5), last);
+  x = mul(n, mul(n, x, sub(n, a->crop_end, a->crop_start)), last);
+  x = divide(n, x, real(n, dim_sub(n, a->to, 1)));
+  return unless_single(n, a, add(n, mul(n, a->crop_start, last), x), middle);
+}
+
+static ged_value_t *symmetric_shift(onnx_node_t *n, const axis_t *a) {
+  ged_value_t *from = real(n, a->from), *kept = divide(n, real(n, a->to), mul(n, a->scale, from));
+  return mul(n, scaled(n, from, 0.5), sub(n, like(n, kept, 1), kept));
+}
+
+static ged_value_t *transformed(onnx_node_t *n, const resize_t *r, const axis_t *a,
+                                ged_value_t *x) {
+  if (r->transform == CROP_AND_RESIZE) return cropped(n, a, x);
+  if (r->transform == ASYMMETRIC) return divide(n, x, a->scale);
+  if (r->transform == ALIGN_CORNERS) {
+    x = mul(n, x, real(n, dim_sub(n, a->from, 1)));
+    return divide(n, x, real(n, dim_max(n, dim_sub(n, a->to, 1), 1)));
   }
-  if (a->to == 1) return (a->crop_start + a->crop_end) / 2 * (from - 1);
-  return a->crop_start * (from - 1) + x * (a->crop_end - a->crop_start) * (from - 1) / (to - 1);
+  x = divide(n, with(n, GED_OP_ADD, x, 0.5), a->scale);
+  if (r->transform == HALF_PIXEL_SYMMETRIC) x = add(n, symmetric_shift(n, a), x);
+  if (r->transform != HALF_PIXEL_FOR_NN) x = with(n, GED_OP_SUB, x, 0.5);
+  return r->transform == PYTORCH_HALF_PIXEL ? unless_single(n, a, x, like(n, x, 0)) : x;
 }
 
-static int64_t within(const axis_t *a, double position) {
-  return (int64_t)fmin(fmax(position, 0), (double)a->from - 1);
+/* Where in the input each output element lies, as f64. */
+static ged_value_t *coordinates(onnx_node_t *n, const resize_t *r, const axis_t *a) {
+  ged_value_t *own = cast(n, onnx_iota(n, a->to, 0, 1), GED_F32), *x = transformed(n, r, a, own);
+  return cast(n, a->untouched ? where(n, a->untouched, own, x) : x, GED_F64);
 }
 
-static int64_t nearest(const resize_t *r, const axis_t *a, int64_t index) {
-  double x = coordinate(r, a, index);
+static ged_value_t *within(onnx_node_t *n, const axis_t *a, ged_value_t *positions) {
+  ged_value_t *last = onnx_dim_value(n, dim_sub(n, a->from, 1), GED_F64);
+  return binary(n, GED_OP_MIN, with(n, GED_OP_MAX, positions, 0), last);
+}
+
+static ged_value_t *rounded(onnx_node_t *n, const resize_t *r, const axis_t *a, ged_value_t *x) {
   switch (r->rounding) {
-  case PREFER_FLOOR: return within(a, ceil(x - 0.5));
-  case PREFER_CEIL: return within(a, floor(x + 0.5));
-  case FLOOR: return within(a, floor(x));
-  case CEIL: return within(a, ceil(x));
+  case PREFER_FLOOR: return unary(n, GED_OP_CEIL, with(n, GED_OP_SUB, x, 0.5));
+  case PREFER_CEIL: return unary(n, GED_OP_FLOOR, with(n, GED_OP_ADD, x, 0.5));
+  case FLOOR: return unary(n, GED_OP_FLOOR, x);
+  case CEIL: return unary(n, GED_OP_CEIL, x);
   case BEFORE_OPSET_11: break;
   }
-  return within(a, a->scale < 1 ? ceil(x) : floor(x));
+  ged_value_t *up = unary(n, GED_OP_CEIL, x), *down = unary(n, GED_OP_FLOOR, x);
+  return where(n, with(n, GED_OP_LESS, a->scale, 1), up, down);
 }
 
-/* Gathers, or leaves in *out_times how often each element merely repeats. */
-static ged_value_t *resize_nearest(onnx_node_t *n, const resize_t *r, const axis_t *a,
-                                   ged_value_t *x, int64_t *out_times) {
-  void *data;
-  ged_value_t *table = onnx_table(n, GED_I64, a->to, &data);
-  int64_t *indices = data, times = a->to / a->from;
-  bool repeats = a->to % a->from == 0;
-  for (int64_t i = 0; indices && i < a->to; i++) {
-    indices[i] = nearest(r, a, i);
-    repeats = repeats && indices[i] == i / times;
+static ged_value_t *nearest(onnx_node_t *n, const resize_t *r, const axis_t *a) {
+  return cast(n, within(n, a, rounded(n, r, a, coordinates(n, r, a))), GED_I64);
+}
+
+/* How often each element repeats, if that is all that happens to an axis, or 0. Where coordinates
+ * depend on a whole scale alone, a short axis stands for an open one. */
+static int64_t repeats(onnx_node_t *n, const resize_t *r, axis_t a) {
+  enum { SHORT = 3 };
+  ged_dim_t times;
+  if (!ged_dim_divides(dim_table(n), a.to, a.from, &times) || !ged_dim_known(times)) return 0;
+  if (!ged_dim_known(a.from)) {
+    if (r->transform == ALIGN_CORNERS || r->transform == CROP_AND_RESIZE ||
+        number(n, a.scale) != (double)times)
+      return 0;
+    a = (axis_t){a.axis, SHORT, dim_mul(n, SHORT, times), a.scale};
   }
-  if (!repeats) return onnx_gather(n, x, table, a->axis);
-  *out_times = times;
-  return x;
+  ged_value_t *indices = nearest(n, r, &a);
+  if (!onnx_try_fold(n, indices)) return 0;
+  for (int64_t i = 0; i < a.to; i++)
+    if (ged_get_int(GED_I64, indices->data, i) != i / times) return 0;
+  return times;
 }
 
-static double filter(const resize_t *r, double distance) {
-  double d = fabs(distance), a = r->cubic_a;
-  if (r->method == LINEAR) return fmax(1 - d, 0);
-  if (d <= 1) return ((a + 2) * d - (a + 3)) * d * d + 1;
-  return d < 2 ? ((d - 5) * d + 8) * d * a - 4 * a : 0;
+static ged_value_t *filter(onnx_node_t *n, const resize_t *r, ged_value_t *distance) {
+  distance = unary(n, GED_OP_ABS, distance);
+  if (r->method == CUBIC) return onnx_cubic_weight(n, distance, r->cubic_a);
+  return with(n, GED_OP_MAX, sub(n, like(n, distance, 1), distance), 0);
 }
 
-/* Fills [taps, to] tables of the input elements that make each output element, and their weights.
- */
-static void fill_taps(const resize_t *r, const axis_t *a, double stretch, int64_t taps,
-                      int64_t *indices, ged_dtype_t dtype, void *weights) {
-  for (int64_t i = 0; i < a->to; i++) {
-    double x = coordinate(r, a, i), first = floor(x) + 1 - (double)taps / 2, total = 0;
-    for (int64_t tap = 0; tap < taps; tap++) {
-      double position = first + (double)tap;
-      int64_t index = indices[tap * a->to + i] = within(a, position);
-      bool excluded = r->exclude_outside && position != (double)index;
-      double weight = excluded ? 0 : filter(r, (position - x) / stretch);
-      ged_set_real(dtype, weights, tap * a->to + i, weight);
-      total += weight;
-    }
-    for (int64_t at = i; at < taps * a->to && total != 0; at += a->to)
-      ged_set_real(dtype, weights, at, ged_get_real(dtype, weights, at) / total);
-  }
+/* How many input elements lie under each half of the filter, at most. */
+static ged_dim_t filter_radius(onnx_node_t *n, const resize_t *r, const axis_t *a) {
+  int radius = r->method == CUBIC ? 2 : 1;
+  double scale = r->antialias ? number(n, a->scale) : 1;
+  if (!isnan(scale)) return (int64_t)fmin(ceil(radius / fmin(scale, 1)), ONNX_MAX_UNROLLED);
+  ged_dim_t halves =
+      dim_max(n, dim_sub(n, dim_mul(n, 2, a->to), 1), 1); /* `to` may be rounded up. */
+  return dim_mul(n, radius, dim_max(n, dim_ceil_div(n, dim_mul(n, 2, a->from), halves), 1));
 }
 
+/* [taps, to] tables of the input elements that make each output element, and their weights. */
+typedef struct {
+  ged_value_t *indices, *weights;
+} taps_t;
+
+static taps_t find_taps(onnx_node_t *n, const resize_t *r, const axis_t *a) {
+  ged_dim_t radius = filter_radius(n, r, a);
+  ged_value_t *x = coordinates(n, r, a), *steps = onnx_iota(n, dim_mul(n, 2, radius), 0, 2);
+  steps = cast(n, sub(n, steps, onnx_dim_value(n, dim_sub(n, radius, 1), GED_I64)), GED_F64);
+  ged_value_t *positions = add(n, steps, unary(n, GED_OP_FLOOR, x));
+  ged_value_t *indices = within(n, a, positions), *distance = sub(n, positions, x);
+  if (r->antialias) distance = mul(n, distance, cast(n, with(n, GED_OP_MIN, a->scale, 1), GED_F64));
+  ged_value_t *weights = filter(n, r, distance), *zero = like(n, x, 0);
+  if (r->exclude_outside) weights = where(n, equal(n, positions, indices), weights, zero);
+  ged_value_t *total = onnx_reduce(n, GED_OP_REDUCE_SUM, weights, 1);
+  weights = where(n, equal(n, total, zero), weights, divide(n, weights, total));
+  return (taps_t){cast(n, indices, GED_I64), weights};
+}
+
+/* An infinity must not spread, by a weight of 0, over images or channels that stay as they are. */
+static ged_value_t *weighted(onnx_node_t *n, const axis_t *a, ged_value_t *x,
+                             ged_value_t *weights) {
+  ged_value_t *y = mul(n, x, weights);
+  if (!a->untouched || a->axis > 1) return y;
+  return where(n, with(n, GED_OP_EQUAL, weights, 0), like(n, y, 0), y);
+}
+
+/* Taps that can be counted are added one by one, which fuses; others are an axis to sum over. */
 static ged_value_t *resize_filtered(onnx_node_t *n, const resize_t *r, const axis_t *a,
                                     ged_value_t *x) {
-  double stretch = r->antialias && a->scale < 1 ? 1.0 / a->scale : 1;
-  int64_t taps = 2 * (int64_t)fmin(ceil(stretch * (r->method == CUBIC ? 2 : 1)), ONNX_MAX_UNROLLED);
-  if (!onnx_unroll(n, taps)) return NULL;
-  void *index_data, *weight_data;
-  int64_t size = ged_dim_mul(NULL, taps, a->to);
-  ged_value_t *indices = onnx_table(n, GED_I64, size, &index_data);
-  ged_value_t *weights = onnx_table(n, dtype_of(x), size, &weight_data), *sum = NULL;
-  if (!weights) return NULL;
-  fill_taps(r, a, stretch, taps, index_data, dtype_of(x), weight_data);
-  for (int64_t tap = 0; tap < taps; tap++) {
-    ged_value_t *term =
-        onnx_gather(n, x, onnx_slice(n, indices, 0, tap * a->to, 1, a->to), a->axis);
-    ged_value_t *weight = onnx_slice(n, weights, 0, tap * a->to, 1, a->to);
-    term = mul(n, term, onnx_along(n, weight, a->axis, rank_of(x)));
+  taps_t taps = find_taps(n, r, a);
+  ged_value_t *weights = cast(n, taps.weights, dtype_of(x)), *sum = NULL;
+  ged_dim_t count = extent(weights, 0);
+  if (!ged_dim_known(count)) {
+    for (int axis = a->axis + 1; axis < rank_of(x); axis++) weights = onnx_unsqueeze(n, weights, 2);
+    x = weighted(n, a, onnx_gather(n, x, taps.indices, a->axis), weights);
+    return onnx_squeeze(n, onnx_reduce(n, GED_OP_REDUCE_SUM, x, 1U << a->axis), 1U << a->axis);
+  }
+  if (!onnx_unroll(n, count)) return NULL;
+  for (int64_t tap = 0; tap < count; tap++) {
+    ged_value_t *term = onnx_gather(n, x, onnx_pick(n, taps.indices, 0, tap), a->axis);
+    term = weighted(n, a, term, onnx_along(n, onnx_pick(n, weights, 0, tap), a->axis, rank_of(x)));
     sum = sum ? add(n, sum, term) : term;
   }
   return sum;
@@ -132,34 +186,58 @@ static ged_value_t *resize_filtered(onnx_node_t *n, const resize_t *r, const axi
 /* Puts the extrapolation value wherever a crop reaches outside the input. */
 static ged_value_t *extrapolate(onnx_node_t *n, const resize_t *r, const axis_t *a,
                                 ged_value_t *y) {
-  void *data;
-  ged_value_t *inside = onnx_table(n, GED_BOOL, a->to, &data);
-  for (int64_t i = 0; data && i < a->to; i++) {
-    float x = coordinate(r, a, i);
-    ((uint8_t *)data)[i] = x >= 0 && x <= (float)(a->from - 1);
-  }
+  ged_value_t *x = coordinates(n, r, a), *inside = equal(n, within(n, a, x), x);
   return where(n, onnx_along(n, inside, a->axis, rank_of(y)), y, like(n, y, r->extrapolation));
 }
 
-static ged_value_t *resize(onnx_node_t *n, const resize_t *r) {
+static ged_value_t *both(onnx_node_t *n, ged_value_t *a, ged_value_t *b) {
+  return binary(n, GED_OP_AND, a, b);
+}
+
+/* As in ONNX Runtime, an axis that keeps its extent is left alone if its scale is 1, if the filter
+ * is antialiased, or if all axes keep theirs (`all_kept`). */
+static ged_value_t *find_untouched(onnx_node_t *n, const resize_t *r, const axis_t *a,
+                                   ged_dim_t all_kept) {
+  ged_dim_t kept = dim_equal(n, a->from, a->to);
+  double scale = number(n, a->scale);
+  if (kept == 0 || (kept != 1 && (scale < 1 || scale >= 2))) return NULL;
+  bool crops = r->transform == CROP_AND_RESIZE;
+  ged_value_t *untouched = onnx_dim_value(n, kept, GED_BOOL);
+  if (!r->antialias && scale != 1) {
+    ged_value_t *whole = onnx_dim_value(n, crops ? 0 : all_kept, GED_BOOL);
+    untouched = both(n, untouched, binary(n, GED_OP_OR, with(n, GED_OP_EQUAL, a->scale, 1), whole));
+  }
+  if (!crops) return untouched;
+  untouched = both(n, untouched, with(n, GED_OP_EQUAL, a->crop_start, 0));
+  return both(n, untouched, with(n, GED_OP_EQUAL, a->crop_end, 1));
+}
+
+static ged_value_t *resize(onnx_node_t *n, resize_t *r) {
   ged_value_t *x = r->method == NEAREST ? n->in[0] : onnx_widen(n, n->in[0]);
   if (r->method != NEAREST && !is_float(x))
     return onnx_unsupported(n, "only mode \"nearest\" is supported for integers");
   ged_type_t type = n->in[0]->type;
-  for (size_t i = 0; i < r->axis_count; i++) type.dims[r->axes[i].axis] = r->axes[i].to;
+  ged_dim_t times[GED_MAX_RANK], all_kept = 1;
+  for (int axis = 0; axis < type.rank; axis++) times[axis] = 1;
+  for (axis_t *a = r->axes; a < r->axes + r->axis_count; a++) {
+    type.dims[a->axis] = a->to;
+    all_kept = dim_min(n, all_kept, dim_equal(n, a->from, a->to));
+  }
   if (!ged_builder_accept(n->b, ged_type_check(&type))) return NULL;
   if (ged_type_elements(&type) == 0) return onnx_full(n, &type, 0);
-  if (ged_same_shape(&type, &n->in[0]->type) && r->transform != CROP_AND_RESIZE) return n->in[0];
   if (elements(x) == 0) return onnx_fail(n, "an empty input cannot grow");
 
-  int64_t times[GED_MAX_RANK];
-  for (int axis = 0; axis < type.rank; axis++) times[axis] = 1;
   for (size_t i = r->axis_count; i-- > 0;) { /* Inner axes first, while the tensor is small. */
-    const axis_t *a = &r->axes[i];
-    bool whole = a->crop_start == 0 && a->crop_end == 1;
-    if (whole && a->from == a->to && (a->scale == 1 || r->antialias)) continue;
-    x = r->method == NEAREST ? resize_nearest(n, r, a, x, &times[a->axis])
-                             : resize_filtered(n, r, a, x);
+    axis_t *a = &r->axes[i];
+    a->untouched = find_untouched(n, r, a, all_kept);
+    if (number(n, a->untouched) == 1) continue;
+    int64_t count = r->method == NEAREST ? repeats(n, r, *a) : 0;
+    if (count)
+      times[a->axis] = count;
+    else if (r->method == NEAREST)
+      x = onnx_gather(n, x, nearest(n, r, a), a->axis);
+    else
+      x = resize_filtered(n, r, a, x);
   }
   x = onnx_repeat(n, x, times, true);
   for (size_t i = 0; i < r->axis_count && r->transform == CROP_AND_RESIZE; i++)
@@ -171,50 +249,79 @@ static bool choose_axes(onnx_node_t *n, resize_t *r, onnx_ints_t list) {
   int axes[GED_MAX_RANK], rank = rank_of(n->in[0]);
   size_t count = list.given ? list.count : (size_t)rank;
   if (!onnx_axis_list(n, list, count, rank, axes)) return false;
-  for (size_t i = 0; i < count; i++)
-    r->axes[i] = (axis_t){axes[i], extent(n->in[0], axes[i]), .crop_end = 1};
+  for (size_t i = 0; i < count; i++) r->axes[i] = (axis_t){axes[i], extent(n->in[0], axes[i])};
   r->axis_count = count;
   return true;
 }
 
-static void set_scale(onnx_node_t *n, axis_t *a, float scale, float (*to_integer)(float)) {
-  float size = to_integer(scale * (float)a->from);
-  if (!(scale > 0 && size <= (float)ONNX_MAX_EXTENT)) {
-    onnx_fail(n, "scale %g is out of range", scale);
-    return;
-  }
+/* A scale of a few binary places gives an expression. Any other is rounded in float. */
+static void set_scale(onnx_node_t *n, axis_t *a, ged_value_t *scale, bool rounds) {
+  enum { DENOMINATOR = 16, MOST_SCALE = 1 << 20 };
   a->scale = scale;
-  a->to = scale == 1 ? a->from : (int64_t)size;
+  double known = number(n, scale), numerator = known * DENOMINATOR;
+  if (known <= 0 || known * (double)ged_dim_least(dim_table(n), a->from) > ONNX_MAX_EXTENT ||
+      (isnan(known) && onnx_try_fold(n, scale))) {
+    onnx_fail(n, "scale %g is out of range", known);
+  } else if (!rounds && known <= MOST_SCALE && known == floor(known)) {
+    a->to = dim_mul(n, a->from, (int64_t)known);
+  } else if (!rounds && known <= MOST_SCALE && numerator == floor(numerator)) {
+    a->to = dim_div(n, dim_mul(n, a->from, (int64_t)numerator), DENOMINATOR);
+  } else {
+    ged_value_t *size = cast(n, mul(n, scale, real(n, a->from)), GED_F64);
+    a->to = onnx_dim(n, cast(n, rounds ? with(n, GED_OP_ADD, size, 0.5) : size, GED_I64), 0, 0);
+  }
 }
 
-static void apply_scales(onnx_node_t *n, resize_t *r, onnx_reals_t scales) {
-  onnx_check_count(n, "scales", scales.count, r->axis_count);
+/* An operand as `count` floats. */
+static ged_value_t *floats(onnx_node_t *n, const char *what, ged_value_t *list, size_t count) {
+  ged_dim_t given = list ? dim_count(n, list) : 0;
+  if (need_equal(n, given, (ged_dim_t)count) && list)
+    return cast(n, RESHAPE(n, list, count), GED_F32);
+  return onnx_fail(n, "%s has %s entries, and needs %zu", what, DIM_TEXT(n, given), count);
+}
+
+static void apply_scales(onnx_node_t *n, resize_t *r, ged_value_t *scales) {
+  scales = floats(n, "scales", scales, r->axis_count);
   for (size_t i = 0; i < r->axis_count && onnx_ok(n); i++)
-    set_scale(n, &r->axes[i], (float)scales.data[i], floorf);
+    set_scale(n, &r->axes[i], onnx_pick(n, scales, 0, (int64_t)i), false);
 }
 
-static void apply_sizes(onnx_node_t *n, resize_t *r, onnx_ints_t sizes) {
+static ged_value_t *ratio(onnx_node_t *n, const axis_t *a) {
+  ged_dim_t whole;
+  if (ged_dim_divides(dim_table(n), a->to, a->from, &whole) && ged_dim_known(whole))
+    return real(n, whole);
+  return divide(n, real(n, a->to), real(n, dim_max(n, a->from, 1)));
+}
+
+static void apply_sizes(onnx_node_t *n, resize_t *r, onnx_dims_t sizes) {
   enum { STRETCH, NOT_LARGER, NOT_SMALLER };
   static const char *const policies[] = {"stretch", "not_larger", "not_smaller"};
   int policy = ONNX_CHOOSE(n, "keep_aspect_ratio_policy", policies);
   onnx_check_count(n, "sizes", sizes.count, r->axis_count);
-  float common = NAN;
+  ged_value_t *common = NULL;
   for (size_t i = 0; i < r->axis_count && onnx_ok(n); i++) {
     axis_t *a = &r->axes[i];
-    onnx_check_range(n, "a size", a->to = sizes.data[i], 0, ONNX_MAX_EXTENT);
-    a->scale = a->from ? (float)a->to / (float)a->from : 1;
-    common = policy == NOT_LARGER ? fminf(common, a->scale) : fmaxf(common, a->scale);
+    if (!onnx_check_dim(n, "a size", a->to = sizes.data[i], 0, ONNX_MAX_EXTENT)) return;
+    a->scale = ratio(n, a);
+    common =
+        i ? binary(n, policy == NOT_LARGER ? GED_OP_MIN : GED_OP_MAX, common, a->scale) : a->scale;
   }
-  for (size_t i = 0; i < r->axis_count && policy != STRETCH; i++)
-    set_scale(n, &r->axes[i], common, roundf);
+  for (size_t i = 0; i < r->axis_count && policy != STRETCH && onnx_ok(n); i++)
+    set_scale(n, &r->axes[i], common, true);
 }
 
-static void apply_crop(onnx_node_t *n, resize_t *r, onnx_reals_t roi) {
-  onnx_check_count(n, "roi", roi.count, 2 * r->axis_count);
-  for (size_t i = 0; i < r->axis_count && onnx_ok(n); i++) {
-    r->axes[i].crop_start = (float)roi.data[i];
-    r->axes[i].crop_end = (float)roi.data[r->axis_count + i];
+static void apply_crop(onnx_node_t *n, resize_t *r, ged_value_t *roi) {
+  roi = floats(n, "roi", roi, 2 * r->axis_count);
+  for (size_t i = 0; i < r->axis_count; i++) {
+    r->axes[i].crop_start = onnx_pick(n, roi, 0, (int64_t)i);
+    r->axes[i].crop_end = onnx_pick(n, roi, 0, (int64_t)(r->axis_count + i));
   }
+}
+
+static ged_value_t *scales_attribute(onnx_node_t *n) {
+  onnx_reals_t list = onnx_reals(n, "scales");
+  return ged_emit_const(n->b, &(ged_type_t){GED_F64, 1, {(int64_t)list.count}},
+                        list.data ? list.data : (const void *)"");
 }
 
 static const char *const methods[] = {"nearest", "linear", "cubic"};
@@ -222,7 +329,7 @@ static const char *const methods[] = {"nearest", "linear", "cubic"};
 static ged_value_t *lower_upsample(onnx_node_t *n) {
   resize_t r = {(method_t)onnx_choose(n, "mode", methods, CUBIC), BEFORE_OPSET_11, ASYMMETRIC};
   if (!choose_axes(n, &r, (onnx_ints_t){0})) return NULL;
-  apply_scales(n, &r, n->in[1] ? onnx_known_reals(n, n->in[1]) : onnx_reals(n, "scales"));
+  apply_scales(n, &r, n->in[1] ? n->in[1] : scales_attribute(n));
   return onnx_ok(n) ? resize(n, &r) : NULL;
 }
 
@@ -244,16 +351,16 @@ static ged_value_t *lower_resize(onnx_node_t *n) {
   bool by_scales = n->in[2] && elements(n->in[2]), by_sizes = n->in[3] && elements(n->in[3]);
   if (by_scales == by_sizes) return onnx_fail(n, "it needs either scales or sizes");
   if (!choose_axes(n, &r, onnx_ints(n, "axes"))) return NULL;
-  if (r.transform == CROP_AND_RESIZE) apply_crop(n, &r, onnx_known_reals(n, n->in[1]));
+  if (r.transform == CROP_AND_RESIZE) apply_crop(n, &r, n->in[1]);
   if (by_scales)
-    apply_scales(n, &r, onnx_known_reals(n, n->in[2]));
+    apply_scales(n, &r, n->in[2]);
   else
-    apply_sizes(n, &r, onnx_known_ints(n, n->in[3]));
+    apply_sizes(n, &r, onnx_dims(n, n->in[3], 0));
   return onnx_ok(n) ? resize(n, &r) : NULL;
 }
 
 const onnx_operator_t onnx_resize_ops[] = {
-    {"Resize", lower_resize, 10, 1, 4, .known = ~ONNX_INPUT(0)},
-    {"Upsample", lower_upsample, 7, 1, 2, .known = ONNX_INPUT(1)},
+    {"Resize", lower_resize, 10, 1, 4, ONNX_OPEN_SHAPES, ~ONNX_INPUT(0)},
+    {"Upsample", lower_upsample, 7, 1, 2, ONNX_OPEN_SHAPES, ONNX_INPUT(1)},
     {0},
 };

@@ -1,28 +1,22 @@
 /* Convolutions and pools. */
-#include <inttypes.h>
-
 #include "core/onnx/window.h"
+#include "core/onnx/indexing.h"
 
 /* About how many nodes finding the indices takes for each place of the kernel. */
 enum { STEPS_PER_TAP = 8 };
 
-static ged_value_t *convolve(onnx_node_t *n, ged_opcode_t op, const window_t *w) {
-  int64_t groups = onnx_int(n, "group", 1);
-  onnx_check_range(n, "group", groups, 1, INT32_MAX);
-  ged_value_t *y = window_emit(n, op, n->in, w, GED_INT(groups));
-  return n->in[2] ? add(n, y, onnx_per_index(n, "the bias", n->in[2], y, 1)) : y;
+static ged_value_t *lower_conv(onnx_node_t *n) {
+  return window_convolve(n, n->in[0], n->in[1], n->in[2]);
 }
 
-static ged_value_t *lower_conv(onnx_node_t *n) {
-  window_t w;
-  if (!window_read(n, n->in[0], n->in[1], &w)) return NULL;
-  window_auto_pad(&w);
-  return convolve(n, GED_OP_CONV, &w);
+/* The extent that the windows at all of an axis's elements cover. */
+static ged_dim_t covered(onnx_node_t *n, ged_dim_t input, int64_t stride, int64_t reach) {
+  return dim_add(n, dim_mul(n, dim_sub(n, input, 1), stride), reach);
 }
 
 static ged_value_t *lower_conv_transpose(onnx_node_t *n) {
   window_t w;
-  int64_t extra[MAX_SPATIAL];
+  ged_dim_t extra[MAX_SPATIAL];
   if (!window_read(n, n->in[0], n->in[1], &w)) return NULL;
   window_read_list(n, "output_padding", w.count, 0, INT32_MAX, extra);
   onnx_ints_t shape = onnx_ints(n, "output_shape");
@@ -30,55 +24,95 @@ static ged_value_t *lower_conv_transpose(onnx_node_t *n) {
   if (shape.count && !onnx_check_count(n, "output_shape", shape.count, (size_t)w.count))
     return NULL;
   for (int i = 0; i < w.count; i++) {
+    if (shape.count && !onnx_check_range(n, "output_shape", shape.data[i], 0, ONNX_MAX_EXTENT))
+      return NULL;
     if (shape.count || w.auto_pad >= PAD_SAME_UPPER) {
-      int64_t full = (w.input[i] - 1) * w.strides[i] + window_reach(&w, i) + extra[i];
-      int64_t wanted = shape.count ? shape.data[i] : smaller(w.input[i] * w.strides[i], full);
-      if (!onnx_check_range(n, "output_shape", wanted, 0, ONNX_MAX_EXTENT)) return NULL;
-      window_share_padding(&w, i, larger(full - wanted, 0));
-      extra[i] += larger(wanted - full, 0);
+      ged_dim_t full = covered(n, w.input[i], w.strides[i], window_reach(&w, i) + extra[i]);
+      ged_dim_t wanted = shape.count ? shape.data[i] : dim_mul(n, w.input[i], w.strides[i]);
+      window_share_padding(n, &w, i, dim_max(n, dim_sub(n, full, wanted), 0));
+      if (shape.count) extra[i] = dim_add(n, extra[i], dim_max(n, dim_sub(n, wanted, full), 0));
     }
-    w.after[i] -= extra[i];
+    w.after[i] = dim_sub(n, w.after[i], extra[i]);
   }
-  return convolve(n, GED_OP_CONV_TRANSPOSE, &w);
+  ged_value_t *y = window_emit(n, GED_OP_CONV_TRANSPOSE, n->in, &w, GED_INT(window_groups(n)));
+  return n->in[2] ? add(n, y, onnx_per_index(n, "the bias", n->in[2], y, 1)) : y;
 }
 
-/* A transposed convolution of each channel, whose filter puts each column's entry in its place. */
+/* Col2Im's columns are [images, places in a block, blocks]. */
+typedef struct {
+  window_t w;
+  ged_dim_t images, taps;
+  ged_dim_t grid[MAX_SPATIAL], spare[MAX_SPATIAL]; /* Blocks, and what the last leaves over. */
+} columns_t;
+
+/* A transposed convolution of each image, whose filter puts each column's entry in its place. */
+static ged_value_t *spread_columns(onnx_node_t *n, columns_t c) {
+  ged_type_t grid = {0, 2 + c.w.count, {c.images, c.taps}}, filter = {0, grid.rank, {c.taps, 1}};
+  for (int i = 0; i < c.w.count; i++) {
+    grid.dims[2 + i] = c.grid[i];
+    filter.dims[2 + i] = c.w.kernel[i];
+    c.w.after[i] = dim_sub(n, c.w.after[i], c.spare[i]);
+  }
+  ged_value_t *rows = onnx_iota(n, c.taps, 0, 2);
+  ged_value_t *identity = cast(n, equal(n, rows, onnx_along(n, rows, 1, 2)), dtype_of(n->in[0]));
+  ged_value_t *inputs[2] = {reshape_as(n, n->in[0], &grid)};
+  inputs[1] = reshape_as(n, identity, &filter);
+  return window_emit(n, GED_OP_CONV_TRANSPOSE, inputs, &c.w, GED_INT(1));
+}
+
+/* The same for what no filter can do: each entry is added to its place in the padded image. */
+static ged_value_t *scatter_columns(onnx_node_t *n, const columns_t *c) {
+  const window_t *w = &c->w;
+  ged_type_t padded = {dtype_of(n->in[0]), 1 + w->count, {c->images}};
+  ged_value_t *places = ged_emit_scalar(n->b, GED_I64, 0);
+  for (int i = 0; i < w->count; i++) {
+    padded.dims[1 + i] = dim_add(n, w->input[i], w->before[i] + w->after[i]);
+    ged_value_t *tap = onnx_iota(n, w->kernel[i], i, 2 * w->count);
+    ged_value_t *block = onnx_iota(n, c->grid[i], w->count + i, 2 * w->count);
+    places = mul(n, places, onnx_dim_value(n, padded.dims[1 + i], GED_I64));
+    places = add(n, places, scaled(n, tap, (double)w->dilations[i]));
+    places = add(n, places, scaled(n, block, (double)w->strides[i]));
+  }
+  ged_value_t *zeros = onnx_full(n, &padded, 0);
+  ged_value_t *entries = RESHAPE(n, n->in[0], c->images, dim_count(n, places));
+  places = onnx_expand(n, onnx_along(n, places, 1, 2), onnx_type(entries));
+  zeros = RESHAPE(n, zeros, c->images, dim_span(n, zeros, 1, padded.rank));
+  ged_value_t *y =
+      reshape_as(n, onnx_scatter(n, GED_SCATTER_ADD, zeros, places, entries, 1), &padded);
+  for (int i = 0; i < w->count; i++) y = onnx_slice(n, y, 1 + i, w->before[i], 1, w->input[i]);
+  return y;
+}
+
 static ged_value_t *lower_col2im(onnx_node_t *n) {
   ged_value_t *x = n->in[0];
-  onnx_ints_t image = onnx_known_ints(n, n->in[1]), block = onnx_known_ints(n, n->in[2]);
+  onnx_dims_t image = onnx_dims(n, n->in[1], 0), block = onnx_dims(n, n->in[2], 0);
   if (!onnx_check_range(n, "the length of image_shape", (int64_t)image.count, 1, MAX_SPATIAL) ||
       !onnx_check_count(n, "block_shape", block.count, image.count) ||
       !onnx_check_rank(n, "the input", x, 3, 3))
     return NULL;
-  window_t w = {(int)image.count};
-  window_read_spacing(n, &w);
-  ged_type_t grid = {.rank = 2 + w.count}, filter = grid, result = grid;
-  int64_t taps = 1;
-  for (int i = 0; i < w.count; i++) {
-    if (!onnx_check_range(n, "block_shape", block.data[i], 1, MAX_STEP) ||
-        !onnx_check_range(n, "image_shape", image.data[i], 1, INT32_MAX))
+  columns_t c = {{(int)image.count, .input = image.data}, .taps = 1};
+  window_read_spacing(n, &c.w);
+  ged_type_t result = {0, 2 + c.w.count, {extent(x, 0)}};
+  for (int i = 0; i < c.w.count; i++) {
+    if (!onnx_check_dim(n, "block_shape", block.data[i], 1, MAX_STEP) ||
+        !onnx_check_dim(n, "image_shape", image.data[i], 1, INT32_MAX))
       return NULL;
-    taps *= filter.dims[2 + i] = w.kernel[i] = block.data[i];
+    c.taps = dim_mul(n, c.taps, c.w.kernel[i] = block.data[i]);
     result.dims[2 + i] = image.data[i];
-    int64_t room = image.data[i] + w.before[i] + w.after[i] - window_reach(&w, i);
-    if (room < 0) return onnx_fail(n, "the block is larger than the padded image");
-    grid.dims[2 + i] = room / w.strides[i] + 1;
-    w.after[i] -= room % w.strides[i];
+    ged_dim_t padded = dim_add(n, image.data[i], c.w.before[i] + c.w.after[i]);
+    ged_dim_t room = dim_sub(n, padded, covered(n, block.data[i], c.w.dilations[i], 1));
+    if (!need_at_most(n, 0, room)) return onnx_fail(n, "the block is larger than the padded image");
+    c.grid[i] = dim_add(n, dim_div(n, room, c.w.strides[i]), 1);
+    c.spare[i] = dim_sub(n, room, covered(n, c.grid[i], c.w.strides[i], 0));
   }
-  result.dims[0] = extent(x, 0);
-  result.dims[1] = extent(x, 1) / taps;
-  grid.dims[0] = result.dims[0] * result.dims[1];
-  grid.dims[1] = filter.dims[0] = taps;
-  filter.dims[1] = 1;
-  ged_value_t *rows = onnx_iota(n, taps, 0, 2),
-              *identity = equal(n, rows, onnx_along(n, rows, 1, 2));
-  ged_value_t *inputs[2] = {reshape_as(n, x, &grid)};
-  inputs[1] = reshape_as(n, cast(n, identity, dtype_of(x)), &filter);
-  return reshape_as(n, window_emit(n, GED_OP_CONV_TRANSPOSE, inputs, &w, GED_INT(1)), &result);
+  result.dims[1] = dim_div(n, extent(x, 1), c.taps);
+  c.images = dim_mul(n, result.dims[0], result.dims[1]);
+  bool filters = ged_dim_known(c.taps) && is_float(x);
+  return reshape_as(n, filters ? spread_columns(n, c) : scatter_columns(n, &c), &result);
 }
 
 static ged_value_t *pool(onnx_node_t *n, ged_opcode_t op, ged_value_t *x, window_t *w) {
-  window_auto_pad(w);
+  window_auto_pad(n, w);
   window_t rounded = window_round_up(n, *w);
   return window_emit(n, op, &x, &rounded, GED_INTS(w->kernel, w->count));
 }
@@ -92,10 +126,22 @@ static ged_value_t *tap_of(onnx_node_t *n, ged_value_t *x, const window_t *w, in
   return x;
 }
 
+/* Each element's place in the flattened input, whose images may count as column-major. */
+static ged_value_t *number_elements(onnx_node_t *n, const ged_value_t *x, bool by_columns) {
+  ged_type_t stored = x->type;
+  int64_t perm[2 + MAX_SPATIAL];
+  for (int axis = 0; axis < stored.rank; axis++) {
+    perm[axis] = by_columns && axis >= 2 ? stored.rank + 1 - axis : axis;
+    stored.dims[axis] = extent(x, (int)perm[axis]);
+  }
+  ged_value_t *places = reshape_as(n, onnx_iota(n, dim_count(n, x), 0, 1), &stored);
+  return onnx_transpose(n, places, perm, (size_t)stored.rank);
+}
+
 /* Where in the flattened input each window's first maximum is. */
 static ged_value_t *max_indices(onnx_node_t *n, const window_t *w, ged_value_t *y) {
   ged_value_t *x = n->in[0];
-  ged_value_t *places = reshape_as(n, onnx_iota(n, elements(x), 0, 1), &x->type);
+  ged_value_t *places = number_elements(n, x, onnx_flag(n, "storage_order", false));
   int64_t taps = 1;
   for (int i = 0; i < w->count; i++) {
     x = onnx_pad_axis(n, x, 2 + i, w->before[i], w->after[i], 0);
@@ -116,8 +162,7 @@ static ged_value_t *max_indices(onnx_node_t *n, const window_t *w, ged_value_t *
 static ged_value_t *lower_max_pool(onnx_node_t *n) {
   window_t w;
   if (!window_read(n, n->in[0], NULL, &w)) return NULL;
-  if (onnx_flag(n, "storage_order", false) && onnx_wants(n, 1))
-    return onnx_unsupported(n, "storage_order 1 is not supported");
+  onnx_ignore(n, "storage_order"); /* It concerns only the indices. */
   ged_value_t *y = pool(n, GED_OP_MAX_POOL, n->in[0], &w);
   w = window_round_up(n, w);
   if (onnx_wants(n, 1)) onnx_set(n, 1, max_indices(n, &w, y));
@@ -125,44 +170,40 @@ static ged_value_t *lower_max_pool(onnx_node_t *n) {
 }
 
 static ged_value_t *lower_max_unpool(onnx_node_t *n) {
-  window_t w;
-  if (!window_read(n, n->in[0], NULL, &w)) return NULL;
   ged_value_t *x = n->in[0];
-  int64_t dims[2 + MAX_SPATIAL] = {extent(x, 0), extent(x, 1)};
-  for (int i = 0; i < w.count; i++)
-    dims[2 + i] = (w.input[i] - 1) * w.strides[i] + window_reach(&w, i) - w.before[i] - w.after[i];
-  onnx_ints_t shape = onnx_known_ints(n, n->in[2]);
-  if (!shape.given) shape = (onnx_ints_t){dims, (size_t)rank_of(x)};
-  ged_type_t type;
-  if (!ged_builder_accept(n->b, ged_type_make(dtype_of(x), shape.data, shape.count, &type)))
-    return NULL;
-  ged_value_t *inputs[3] = {
-      onnx_full(n, &(ged_type_t){type.dtype, 1, {ged_type_elements(&type)}}, 0)};
-  inputs[1] = RESHAPE(n, n->in[1], elements(n->in[1]));
-  inputs[2] = RESHAPE(n, x, elements(x));
-  ged_attr_t attrs[] = {GED_INT(GED_SCATTER_ASSIGN), GED_INT(0)};
-  return reshape_as(n, ged_emit(n->b, GED_OP_SCATTER_ELEMENTS, inputs, 3, attrs), &type);
+  if (!onnx_check_rank(n, "X", x, 3, GED_MAX_RANK) || !onnx_require(n, "kernel_shape")) return NULL;
+  ged_type_t type = x->type;
+  int spatial = type.rank - 2;
+  int64_t kernel[GED_MAX_RANK], strides[GED_MAX_RANK], pads[2 * GED_MAX_RANK];
+  window_read_list(n, "kernel_shape", spatial, 1, INT32_MAX, kernel);
+  window_read_list(n, "strides", spatial, 1, MAX_STEP, strides);
+  window_read_list(n, "pads", 2 * spatial, 0, INT32_MAX, pads);
+  for (int i = 0; i < spatial; i++)
+    type.dims[2 + i] =
+        covered(n, extent(x, 2 + i), strides[i], kernel[i] - pads[i] - pads[spatial + i]);
+  onnx_dims_t shape = onnx_dims(n, n->in[2], 0);
+  if (shape.given && !onnx_make_type(n, dtype_of(x), shape.data, shape.count, &type)) return NULL;
+  ged_value_t *zeros = onnx_along(n, onnx_full(n, &type, 0), 0, 1);
+  ged_value_t *places = onnx_along(n, n->in[1], 0, 1), *values = onnx_along(n, x, 0, 1);
+  return reshape_as(n, onnx_scatter(n, GED_SCATTER_ASSIGN, zeros, places, values, 0), &type);
 }
 
 /* Turns means over the input's elements into sums or, if `padded_mean`, into means that count the
  * padding. */
 static ged_value_t *reweigh(onnx_node_t *n, ged_value_t *means, const window_t *w,
                             bool padded_mean) {
-  ged_value_t *y = onnx_widen(n, means), *factor = NULL;
-  for (int i = 0; i < w->count && y; i++) {
-    if (padded_mean && !w->before[i] && !w->after[i]) continue;
-    void *data;
-    ged_value_t *table = onnx_table(n, dtype_of(y), extent(y, 2 + i), &data);
-    for (int64_t output = 0; data && output < extent(y, 2 + i); output++) {
-      double inside = (double)window_taps_within(w, i, output, 0, w->input[i]);
-      int64_t padded = window_taps_within(w, i, output, -w->before[i], w->input[i] + w->after[i]);
-      if (inside == 0) return onnx_unsupported(n, "a window lies wholly in the padding");
-      ged_set_real(dtype_of(y), data, output, padded_mean ? inside / (double)padded : inside);
-    }
-    table = onnx_along(n, table, 2 + i, rank_of(y));
-    factor = factor ? mul(n, factor, table) : table;
+  bool pads = false, may_miss = false; /* A window that misses the input has no mean. */
+  for (int i = 0; i < w->count; i++) {
+    int64_t most = ged_dim_most(dim_table(n), dim_max(n, w->before[i], w->after[i]));
+    pads |= most > 0;
+    may_miss |= most >= w->kernel[i];
   }
-  return factor ? cast(n, mul(n, y, factor), dtype_of(means)) : means;
+  if (padded_mean && !pads) return means;
+  ged_value_t *y = onnx_widen(n, means), *factor = window_counts(n, w, y, false);
+  if (padded_mean) factor = divide(n, factor, window_counts(n, w, y, true));
+  y = mul(n, y, factor);
+  if (may_miss) y = where(n, with(n, GED_OP_EQUAL, factor, 0), like(n, y, 0), y);
+  return cast(n, y, dtype_of(means));
 }
 
 static ged_value_t *lower_average_pool(onnx_node_t *n) {
@@ -200,15 +241,16 @@ static ged_value_t *lower_global_lp_pool(onnx_node_t *n) {
 }
 
 const onnx_operator_t onnx_window_ops[] = {
-    {"AveragePool", lower_average_pool, 1, 1, 1},
-    {"Col2Im", lower_col2im, 18, 3, 3, .known = ONNX_INPUT(1) | ONNX_INPUT(2)},
-    {"Conv", lower_conv, 1, 2, 3},
-    {"ConvTranspose", lower_conv_transpose, 1, 2, 3},
-    {"GlobalAveragePool", lower_global_pool, 1, 1, 1, .core = GED_OP_REDUCE_MEAN},
-    {"GlobalLpPool", lower_global_lp_pool, 2, 1, 1, ONNX_REAL, .core = GED_OP_REDUCE_SUM},
-    {"GlobalMaxPool", lower_global_pool, 1, 1, 1, .core = GED_OP_REDUCE_MAX},
-    {"LpPool", lower_lp_pool, 2, 1, 1, ONNX_REAL},
-    {"MaxPool", lower_max_pool, 1, 1, 1},
-    {"MaxUnpool", lower_max_unpool, 9, 2, 3, .known = ONNX_INPUT(2)},
+    {"AveragePool", lower_average_pool, 1, 1, 1, ONNX_OPEN_SHAPES},
+    {"Col2Im", lower_col2im, 18, 3, 3, ONNX_OPEN_SHAPES, ONNX_INPUT(1) | ONNX_INPUT(2)},
+    {"Conv", lower_conv, 1, 2, 3, ONNX_OPEN_SHAPES},
+    {"ConvTranspose", lower_conv_transpose, 1, 2, 3, ONNX_OPEN_SHAPES},
+    {"GlobalAveragePool", lower_global_pool, 1, 1, 1, ONNX_OPEN_SHAPES, .core = GED_OP_REDUCE_MEAN},
+    {"GlobalLpPool", lower_global_lp_pool, 2, 1, 1, ONNX_REAL | ONNX_OPEN_SHAPES,
+     .core = GED_OP_REDUCE_SUM},
+    {"GlobalMaxPool", lower_global_pool, 1, 1, 1, ONNX_OPEN_SHAPES, .core = GED_OP_REDUCE_MAX},
+    {"LpPool", lower_lp_pool, 2, 1, 1, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"MaxPool", lower_max_pool, 1, 1, 1, ONNX_OPEN_SHAPES},
+    {"MaxUnpool", lower_max_unpool, 9, 2, 3, ONNX_OPEN_SHAPES, ONNX_INPUT(2)},
     {0},
 };
