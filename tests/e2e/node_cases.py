@@ -1,5 +1,7 @@
 """ONNX's own test cases: those of Debian's libonnx-testdata, and those that pip's onnx makes."""
 
+import functools
+import re
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,12 +10,19 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from programs import ROOT
+
 DATA = Path("/usr/share/libonnx-testdata/data")
 BFLOAT16 = helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)
 TYPES = {
     getattr(TensorProto, name)
     for name in ("FLOAT", "FLOAT16", "BFLOAT16", "DOUBLE", "BOOL")
     + tuple(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64))
+}
+TABLE = (ROOT / "docs/operators.md").read_text()
+OPSETS = {
+    name: range(int(first), int(last) + 1)
+    for name, first, last in re.findall(r"^\| (\w+) \| (\d+) to (\d+) \|", TABLE, re.MULTILINE)
 }
 
 
@@ -69,8 +78,9 @@ def stored_case(folder):
     return make_case(folder.name, model, lambda: (tensors("input"), tensors("output")))
 
 
+@functools.cache
 def generated_cases():
-    from onnx.backend.test.case.node import collect_testcases  # noqa: PLC0415 - It takes seconds.
+    from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(action="ignore"):
         made = collect_testcases()

@@ -10,16 +10,11 @@ from onnx.reference import ReferenceEvaluator
 
 import ged
 import onnx_models
-from node_cases import BFLOAT16, DATA, generated_cases, nodes_of, stored_case
-from programs import BIN, ROOT
+from node_cases import BFLOAT16, DATA, OPSETS, TABLE, generated_cases, nodes_of, stored_case
+from programs import BIN
 
 SUITES = ["node", "pytorch-converted", "pytorch-operator", "simple"]
 FOLDERS = [path.parent for suite in SUITES for path in sorted(DATA.glob(f"{suite}/*/model.onnx"))]
-TABLE = (ROOT / "docs/operators.md").read_text()
-OPSETS = {
-    name: range(int(first), int(last) + 1)
-    for name, first, last in re.findall(r"^\| (\w+) \| (\d+) to (\d+) \|", TABLE, re.MULTILINE)
-}
 
 OTHER_TYPES = r"element type \w+ is not supported|only tensors are supported as (in|out)puts"
 REFUSED = {

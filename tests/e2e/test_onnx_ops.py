@@ -1,14 +1,15 @@
 """Single operators beside ONNX Runtime: what ONNX's node tests leave out, and the differences
-between opsets."""
+between opsets. Each also runs with open extents, and with its operands given by the run."""
 
+import copy
 import itertools
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
-from onnx_models import Runner, floats, ints, make_model
+from onnx_models import Runner, assert_same, floats, ints, make_model, reference
 
 
 @dataclass
@@ -247,7 +248,57 @@ def signal_cases():
     yield case("HannWindow", 17, scalar(9, np.int64), periodic=0)
 
 
+def detection_cases():
+    boxes, scores = np.abs(floats(2, 150, 4)) + floats(2, 150, 1), floats(2, 3, 150)
+    for most, centers in itertools.product((0, 7, END), (0, 1)):
+        limits = known(most), scales(0.3), scales(0.4)
+        yield case("NonMaxSuppression", 11, boxes, scores, *limits, center_point_box=centers)
+    yield case("NonMaxSuppression", 11, boxes, np.round(scores), known(20))
+    yield case("NonMaxSuppression", 11, boxes, scores, known(20), None, scales(9))
+    regions = np.array([[0, 0, 9, 11], [-7, -5, 4, 3], [3, 2, 3, 2], [5, 1, 30, 25]], np.float32)
+    for opset, ratio, mode in itertools.product((10, 16), (0, 2), ("avg", "max")):
+        how = {"output_height": 3, "output_width": 2, "sampling_ratio": ratio, "mode": mode}
+        yield case("RoiAlign", opset, IMAGE, regions, ints(1, 0, 0, 1), spatial_scale=0.5, **how)
+
+
+def sorting_cases():
+    repeated = np.round(floats(9, 2, 2) / 2)
+    for in_order, how in itertools.product((0, 1), ({}, {"axis": 0}, {"axis": -1})):
+        yield case("Unique", 11, repeated + 0, outputs=4, sorted=in_order, **how)
+    yield case("Det", 11, floats(2, 3, 5, 5))
+    yield case("Det", 11, np.array([[[0, 1], [1, 0]], [[0, 2], [0, 3]], [[1, 2], [2, 4]]], "f"))
+
+
+def quantized_cases():
+    def bytes_of(*shape, dtype=np.uint8):
+        return (floats(*shape) * 40).astype(np.int64).astype(dtype)
+
+    image, zero = bytes_of(2, 4, 7, 6), scalar(120, np.uint8)
+    yield case("ConvInteger", 10, image, Known(bytes_of(6, 2, 3, 2)), zero, zero, group=2)
+    x = image, scalar(0.02), zero
+    w = Known(bytes_of(3, 4, 3, 3, dtype=np.int8)), scales(0.01, 0.02, 0.03), scalar(0, np.int8)
+    y = scalar(0.7), zero
+    yield case("QLinearConv", 10, *x, *w, *y, Known(np.int32([900, -70, 3])), pads=[1, 0, 1, 2])
+    yield case("QLinearMatMul", 10, *x, Known(bytes_of(6, 3)), scalar(0.03), zero, *y)
+
+
+def sampling_cases():
+    offsets, mask = floats(2, 24, 4, 5), floats(2, 12, 4, 5)
+    how = {"group": 2, "offset_group": 2, "strides": [2, 1], "pads": [1, 0, 1, 0]}
+    yield case("DeformConv", 19, IMAGE, weight(6, 2, 3, 2), offsets, weight(6), mask, **how)
+    yield case("MaxPool", 12, IMAGE, outputs=2, kernel_shape=[3, 2], storage_order=1)
+    for mode in ("nearest", "linear"):
+        yield case("Resize", 13, IMAGE, None, scales(1, 1, 3, 2), mode=mode)
+    yield case("DFT", 20, floats(2, 5, 2), None, scalar(1, np.int64), inverse=1, onesided=1)
+    sizes = [scalar(value, np.int64) for value in (20, 256, 16000)]
+    yield case("MelWeightMatrix", 17, *sizes, scalar(30), scalar(7600))
+
+
 FAMILIES = [
+    detection_cases,
+    sorting_cases,
+    quantized_cases,
+    sampling_cases,
     signal_cases,
     version_cases,
     window_cases,
@@ -260,6 +311,34 @@ FAMILIES = [
 ]
 
 
-@pytest.mark.parametrize(("model", "inputs"), [each for family in FAMILIES for each in family()])
+CASES = [each for family in FAMILIES for each in family()]
+
+
+@pytest.mark.parametrize(("model", "inputs"), CASES)
 def test_matches_onnx_runtime(gectl, tmp_path, model, inputs):
     Runner(gectl, tmp_path).check(model, inputs)
+
+
+def with_open_extents(model, inputs):
+    for value in model.graph.input:
+        for dim in value.type.tensor_type.shape.dim:
+            dim.dim_param = "?"
+    return inputs
+
+
+def with_operands_from_the_run(model, inputs):
+    given = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    for tensor in model.graph.initializer:
+        info = helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+        model.graph.input.append(info)
+    model.graph.ClearField("initializer")
+    return inputs | given
+
+
+@pytest.mark.parametrize("change", [with_open_extents, with_operands_from_the_run])
+@pytest.mark.parametrize(("model", "inputs"), CASES)
+def test_matches_with_less_known(package_session, model, inputs, change):
+    expected, model = reference(model, inputs), copy.deepcopy(model)
+    inputs = change(model, inputs)
+    with package_session.build(model.SerializeToString()) as graph:
+        assert_same(list(graph.run(inputs).values()), expected)
