@@ -9,14 +9,24 @@ typedef struct {
   Ged__V1__PlanSummary *summary;
   ged_arena_t scratch;
   ged_map_t host_nodes; /* Gears repeat them. */
-  bool accelerator, known_kernels, open_programs;
+  bool known_kernels, open_programs;
 } survey_t;
 
 static void add_host_node(survey_t *survey, char *name) {
   Ged__V1__PlanSummary *summary = survey->summary;
   if (ged_map_get(&survey->host_nodes, name)) return;
   ged_map_put(&survey->host_nodes, &survey->scratch, name, name);
-  if (summary->host_node_count++ < MAX_HOST_NODES) summary->host_nodes[summary->n_host_nodes++] = name;
+  if (summary->host_node_count++ < MAX_HOST_NODES)
+    summary->host_nodes[summary->n_host_nodes++] = name;
+}
+
+static void add_host_nodes(survey_t *survey, const Ged__V1__Program *program) {
+  for (size_t i = 0; i < program->n_tasks; i++) {
+    const Ged__V1__Task *task = program->tasks[i];
+    if (strcmp(task->engine, ged_engine_names[GED_ENGINE_HOST]) != 0) continue;
+    add_host_node(survey, task->node);
+    for (size_t j = 0; j < task->n_fused_nodes; j++) add_host_node(survey, task->fused_nodes[j]);
+  }
 }
 
 /* A loop's own kernels touch only its counters. */
@@ -41,8 +51,6 @@ static void add_program(survey_t *survey, const Ged__V1__Program *program) {
     summary->profiling |= task->kind == GED__V1__TASK_KIND__TASK_KIND_PROFILER_TRACE;
     if (task->kind != GED__V1__TASK_KIND__TASK_KIND_KERNEL) continue;
     has_kernels = true;
-    if (survey->accelerator && strcmp(task->engine, ged_engine_names[GED_ENGINE_HOST]) == 0)
-      add_host_node(survey, task->node);
   }
   survey->open_programs |= open;
   survey->known_kernels |= !open && has_kernels && computes(program);
@@ -78,9 +86,12 @@ Ged__V1__PlanSummary ged_summarize(const Ged__V1__Plan *plan, size_t file_bytes,
   };
   const ged_target_t *target = NULL;
   ged_status_free(ged_target_find(plan->target, &target));
-  survey_t survey = {&summary, .accelerator = target && target->accelerator};
+  survey_t survey = {&summary};
+  for (size_t i = 0; i < plan->n_programs && target && target->accelerator; i++)
+    add_host_nodes(&survey, plan->programs[i]);
   for (size_t i = 0; i < plan->n_programs; i++)
-    if (plan->programs[i]->role != GED__V1__ROLE__ROLE_LOAD) add_program(&survey, plan->programs[i]);
+    if (plan->programs[i]->role != GED__V1__ROLE__ROLE_LOAD)
+      add_program(&survey, plan->programs[i]);
   summary.build = build_kind(&survey);
   ged_arena_clear(&survey.scratch);
   return summary;

@@ -1,0 +1,46 @@
+"""The host as an accelerator's fallback, and the host-CPU build."""
+
+import numpy as np
+import onnx
+import pytest
+
+from onnx_models import parse
+
+ASCEND = {"soc_version": "Ascend910B3"}
+X = np.arange(12, dtype=np.float32).reshape(3, 4) / 3
+
+
+@pytest.fixture
+def model(tmp_path):
+    built = parse("""g (float[n,4] x) => (float[n,4] y) {
+        w = Constant<value = float[4] {1, 2, 3, 4}>()
+        a = Mul(x, w)
+        s = Sin(a)
+        c = Cos(s)
+        y = Add(c, a)
+    }""")
+    for node in built.graph.node:
+        node.name = f"{node.op_type}_node"
+    onnx.save(built, tmp_path / "m.onnx")
+    return tmp_path / "m.onnx"
+
+
+def expect_right(graph, x):
+    a = x * np.arange(1, 5, dtype=np.float32)
+    np.testing.assert_allclose(graph.run({"x": x})["y"], np.cos(np.sin(a)) + a, rtol=1e-5)
+
+
+def test_the_summary_names_what_the_device_lacks(gectl, model):
+    flags = ["--input_shape", "x:3,4", "--soc_version", "Ascend910B3"]
+    assert gectl.json("compile", model, *flags)["host_nodes"] == ["Sin_node", "Cos_node"]
+    assert "2 nodes that the device lacks" in gectl("compile", model, *flags).stdout
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"input_shape": "x:3,4"},
+    ],
+)
+def test_a_plan_with_transfers_computes_the_same(session, model, options):
+    expect_right(session.build(model, **ASCEND, **options), X)
