@@ -42,5 +42,5 @@ def test_the_summary_names_what_the_device_lacks(gectl, model):
         {"input_shape": "x:3,4"},
     ],
 )
-def test_a_plan_with_transfers_computes_the_same(session, model, options):
-    expect_right(session.build(model, **ASCEND, **options), X)
+def test_a_plan_with_transfers_computes_the_same(package_session, model, options):
+    expect_right(package_session.build(model, **ASCEND, **options), X)
