@@ -70,6 +70,20 @@ ged_node_t *ged_node_create(ged_graph_t *graph, ged_opcode_t op, size_t input_co
   return node;
 }
 
+ged_node_t *ged_node_clone(ged_graph_t *graph, const ged_node_t *node) {
+  ged_node_t *copy = ged_node_create(graph, node->op, node->input_count, node->output_count);
+  copy->attrs = node->attrs;
+  copy->subgraphs = node->subgraphs;
+  copy->origin = (ged_origin_t){ged_intern(graph, node->origin.name), node->origin.next};
+  copy->stream_label = node->stream_label ? ged_intern(graph, node->stream_label) : NULL;
+  for (uint32_t i = 0; i < node->output_count; i++) {
+    copy->outputs[i].type = node->outputs[i].type;
+    copy->outputs[i].name = node->outputs[i].name;
+    copy->outputs[i].data = node->outputs[i].data;
+  }
+  return copy;
+}
+
 static void unlink_node(ged_node_t *node) {
   if (!node->block) return;
   *(node->previous ? &node->previous->next : &node->block->first) = node->next;

@@ -135,6 +135,10 @@ const char *ged_intern(ged_graph_t *graph, const char *name);
 ged_node_t *ged_node_create(ged_graph_t *graph, ged_opcode_t op, size_t input_count,
                             size_t output_count);
 
+/* The same, like a node of another graph that is no fusion group. It borrows that one's attributes,
+ * data and subgraphs. */
+ged_node_t *ged_node_clone(ged_graph_t *graph, const ged_node_t *node);
+
 /* Puts a node before another, or last if that is NULL, taking it from wherever it was. */
 void ged_node_move(ged_node_t *node, ged_block_t *block, ged_node_t *before);
 

@@ -69,7 +69,8 @@ static void add_loop(ged_builder_t *b) {
 ged_status_t ged_pass_flow_control(ged_graph_t *graph, ged_arena_t *scratch) {
   (void)scratch;
   bool iterates = graph->assigns.size || graph->queues.size;
-  if (!iterates || graph->root.last->branch != GED_BRANCH_STEP) return GED_OK;
+  const ged_node_t *last = graph->root.last;
+  if (!iterates || (last && last->branch != GED_BRANCH_STEP)) return GED_OK;
   ged_builder_t b = ged_builder(graph);
   count_steps(&b);
   add_loop(&b);

@@ -20,7 +20,9 @@ typedef GED_VEC(ged_port_t) ged_ports_t;
 typedef struct ged_part {
   uint32_t number;
   const char *name;
-  bool conditional; /* It lies within a Case or a While. */
+  const char *follows; /* The Case or While that has just ended, or NULL. */
+  bool conditional;    /* It lies within one. */
+  bool only_updates;   /* All its work is for assignments. */
 
   /* What it does, in this order. */
   GED_VEC(Ged__V1__Move) moves;
