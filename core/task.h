@@ -19,7 +19,9 @@ static inline const Ged__V1__Operand *ged_task_operand(const Ged__V1__Task *task
 static inline bool ged_task_is_control(const Ged__V1__Task *task) {
   return task->kind == GED__V1__TASK_KIND__TASK_KIND_STREAM_SWITCH ||
          task->kind == GED__V1__TASK_KIND__TASK_KIND_STREAM_ACTIVE ||
-         task->kind == GED__V1__TASK_KIND__TASK_KIND_MODEL_EXIT;
+         task->kind == GED__V1__TASK_KIND__TASK_KIND_MODEL_EXIT ||
+         task->kind == GED__V1__TASK_KIND__TASK_KIND_STREAM_SWITCH_N ||
+         task->kind == GED__V1__TASK_KIND__TASK_KIND_LABEL_SWITCH;
 }
 
 /* The type of one of a plan's inputs, outputs or weights. */

@@ -1,14 +1,17 @@
-/* The pipeline. */
+/* The pipeline. The graph is cut into flat parts, which all finish one pass before any starts the
+ * next, and their plans are linked. A flat graph of known shapes is its own only part. */
 #include "taskgen/compile.h"
 
 #include <stdlib.h>
 
 #include "core/clock.h"
-#include "core/onnx/onnx.h"
+#include "core/message.h"
 #include "core/pages.h"
 #include "core/text.h"
+#include "core/wire.h"
 #include "passes/passes.h"
-#include "taskgen/schedule.h"
+#include "taskgen/gears.h"
+#include "taskgen/units.h"
 
 static const struct {
   const char *name;
@@ -46,73 +49,103 @@ static const struct {
     {"events", ged_build_events},
 };
 
-/* Besides those: import, tasks and verify. */
-enum { PASS_COUNT = GED_COUNT(passes) + GED_COUNT(planners) + 3 };
+/* Besides those: import, multi batch, cut, tasks, link and verify. */
+enum { PASS_COUNT = GED_COUNT(passes) + GED_COUNT(planners) + 6 };
 
 typedef struct {
   ged_graph_t *graph;
-  const ged_options_t *options;
-  const ged_compile_hooks_t *hooks;
+  ged_units_t units; /* Once it has been cut. */
   uint32_t index;
   int64_t started;
 } pipeline_t;
+
+static ged_status_t dump(const pipeline_t *p, char **out) {
+  if (p->units.modules) return ged_units_text(&p->units, out);
+  GED_TRY(ged_graph_check(p->graph));
+  *out = ged_graph_text(p->graph, GED_TEXT_DETAILED);
+  return GED_OK;
+}
+
+static uint32_t count_nodes(const pipeline_t *p) {
+  if (p->units.modules) return ged_units_nodes(&p->units);
+  uint32_t count = 0;
+  for (const ged_graph_t *graph = p->graph; graph; graph = graph->next) count += graph->root.size;
+  return count;
+}
 
 /* Ends a pass: reports it, and says whether the compile may go on. */
 static ged_status_t finish_pass(pipeline_t *p, const char *name, bool changed_graph,
                                 ged_status_t status) {
   if (ged_status_code(status) == GED_CANCELLED) return status;
   GED_TRY(ged_status_wrap(status, "%s", name));
+  const ged_compile_hooks_t *hooks = p->units.hooks;
   double seconds = 1e-9 * (double)(ged_now_ns() - p->started);
   char *text = NULL;
-  if (changed_graph && p->hooks->dump) {
-    GED_TRY(ged_status_wrap(ged_graph_check(p->graph), "%s", name));
-    text = ged_graph_text(p->graph, GED_TEXT_DETAILED);
-  }
-  ged_pass_report_t report = {name, p->index++, PASS_COUNT, seconds, p->graph->root.size, text};
-  if (p->hooks->on_pass) p->hooks->on_pass(p->hooks->context, &report);
+  if (changed_graph && hooks->dump) GED_TRY(ged_status_wrap(dump(p, &text), "%s", name));
+  ged_pass_report_t report = {name, p->index++, PASS_COUNT, seconds, count_nodes(p), text};
+  if (hooks->on_pass) hooks->on_pass(hooks->context, &report);
   free(text);
   p->started = ged_now_ns();
   return ged_graph_poll(p->graph);
 }
 
-static ged_status_t run_passes(pipeline_t *p) {
-  for (size_t i = 0; i < GED_COUNT(passes); i++) {
-    ged_arena_t scratch = {.budget = p->graph->env.budget};
-    const ged_target_t *target = p->options->target;
-    ged_status_t status = GED_OK;
-    if (passes[i].run_for)
-      status = passes[i].run_for(p->graph, target, &scratch);
-    else if (!passes[i].host_only || !target->accelerator)
-      status = passes[i].run(p->graph, &scratch);
-    ged_arena_clear(&scratch);
-    GED_TRY(finish_pass(p, passes[i].name, true, status));
-  }
+static ged_status_t run_pass(ged_unit_t *unit, const void *index, ged_arena_t *scratch) {
+  size_t i = *(const size_t *)index;
+  const ged_target_t *target = unit->options.target;
+  if (passes[i].run_for) return passes[i].run_for(unit->build.graph, target, scratch);
+  if (passes[i].host_only && target->accelerator) return GED_OK;
+  return passes[i].run(unit->build.graph, scratch);
+}
+
+static ged_status_t run_planner(ged_unit_t *unit, const void *index, ged_arena_t *scratch) {
+  size_t i = *(const size_t *)index;
+  if (i == 0) ged_survey_graph(&unit->build);
+  for (size_t j = 0; j < unit->build.program_count; j++)
+    GED_TRY(planners[i].run(&unit->build, &unit->build.programs[j], scratch));
   return GED_OK;
 }
 
-static ged_status_t run_planners(pipeline_t *p, ged_build_t *build) {
-  ged_survey_graph(build);
-  for (size_t i = 0; i < GED_COUNT(planners); i++) {
-    ged_arena_t scratch = {.budget = p->graph->env.budget};
-    ged_status_t status = GED_OK;
-    for (size_t j = 0; j < build->program_count && !status; j++)
-      status = planners[i].run(build, &build->programs[j], &scratch);
-    ged_arena_clear(&scratch);
-    GED_TRY(finish_pass(p, planners[i].name, false, status));
+static ged_status_t write_tasks(ged_unit_t *unit, const void *nothing, ged_arena_t *scratch) {
+  (void)nothing, (void)scratch;
+  return ged_generate_plan(&unit->build, &unit->arena, unit->plan);
+}
+
+static ged_status_t plan_parts(pipeline_t *p, uint64_t trace_id) {
+  ged_arena_t scratch = {.budget = p->graph->env.budget};
+  ged_status_t status = ged_pass_multi_batch(p->graph, &scratch);
+  ged_arena_clear(&scratch);
+  GED_TRY(finish_pass(p, "multi batch", true, status));
+  GED_TRY(finish_pass(p, "cut", true, ged_units_cut(&p->units, p->graph, trace_id)));
+  for (size_t i = 0; i < GED_COUNT(passes); i++)
+    GED_TRY(finish_pass(p, passes[i].name, true, ged_units_run(&p->units, run_pass, &i)));
+  for (size_t i = 0; i < GED_COUNT(planners); i++)
+    GED_TRY(finish_pass(p, planners[i].name, false, ged_units_run(&p->units, run_planner, &i)));
+  return finish_pass(p, "tasks", false, ged_units_run(&p->units, write_tasks, NULL));
+}
+
+/* A linked message is strewn over its parts' memory, and gathered by a trip through its bytes. */
+static ged_status_t link_parts(ged_units_t *units, uint64_t trace_id, ged_arena_t *arena,
+                               Ged__V1__Plan **out) {
+  if (ged_units_plain(units)) {
+    *out = *units->modules->plans;
+    *arena = (*units->all.data)->arena;
+    (*units->all.data)->arena = (ged_arena_t){0};
+    return GED_OK;
   }
-  return GED_OK;
+  GED_TRY(ged_link(units->modules, &units->gears, units->options, trace_id, &units->arena, out));
+  ProtobufCBinaryData bytes = ged_message_pack(&units->arena, &(*out)->base);
+  GED_TRY(ged_arena_check(&units->arena));
+  return ged_wire_unpack(&ged__v1__plan__descriptor, bytes.data, bytes.len, arena, (void **)out);
 }
 
 static ged_status_t make_plan(pipeline_t *p, const ged_digest_t *digest, ged_arena_t *arena,
                               ged_plan_t **out) {
-  ged_digest_t key = ged_compile_key(digest, p->options);
+  ged_digest_t key = ged_compile_key(digest, p->units.options);
   uint64_t trace_id = 1; /* The key's first bytes, above every other log id. */
   for (size_t i = 0; i < 6; i++) trace_id = trace_id << 8 | key.bytes[i];
-  ged_build_t build = {p->graph, p->options, trace_id};
-  GED_TRY(run_passes(p));
-  GED_TRY(run_planners(p, &build));
+  GED_TRY(plan_parts(p, trace_id));
   Ged__V1__Plan *message;
-  GED_TRY(finish_pass(p, "tasks", false, ged_generate_plan(&build, arena, &message)));
+  GED_TRY(finish_pass(p, "link", false, link_parts(&p->units, trace_id, arena, &message)));
   message->key = ged_arena_strdup(arena, ged_digest_hex(&key).text);
   message->graph_digest = ged_arena_strdup(arena, ged_digest_hex(digest).text);
   message->compiler = (char *)ged_compiler_id();
@@ -120,9 +153,10 @@ static ged_status_t make_plan(pipeline_t *p, const ged_digest_t *digest, ged_are
 }
 
 static ged_status_t compile(pipeline_t *p, const ged_digest_t *digest, ged_plan_t **out) {
-  ged_arena_t arena = {.budget = p->graph->env.budget};
+  ged_arena_t arena = p->units.arena = (ged_arena_t){.budget = p->graph->env.budget};
   ged_status_t status = make_plan(p, digest, &arena, out);
   ged_arena_clear(&arena);
+  ged_units_destroy(&p->units);
   if (!status) return GED_OK;
   ged_plan_release(*out);
   *out = NULL;
@@ -133,18 +167,20 @@ ged_status_t ged_compile_graph(ged_graph_t *graph, const ged_digest_t *digest,
                                const ged_options_t *options, const ged_compile_hooks_t *hooks,
                                ged_plan_t **out) {
   *out = NULL;
-  return compile(&(pipeline_t){graph, options, hooks, .index = 1, .started = ged_now_ns()}, digest,
-                 out);
+  return compile(&(pipeline_t){graph, {options, hooks}, .index = 1, .started = ged_now_ns()},
+                 digest, out);
 }
 
 ged_status_t ged_compile(const void *skeleton, size_t size, const ged_options_t *options,
                          const ged_compile_hooks_t *hooks, ged_plan_t **out) {
   *out = NULL;
-  pipeline_t p = {ged_graph_create(&hooks->env), options, hooks, .started = ged_now_ns()};
+  pipeline_t p = {ged_graph_create(&hooks->env), {options, hooks}, .started = ged_now_ns()};
   ged_digest_t digest = ged_digest(skeleton, size);
   ged_pages_keep();
-  ged_status_t status =
-      finish_pass(&p, "import", true, ged_onnx_import(skeleton, size, options, p.graph));
+  ged_status_t status = options->gears.count
+                            ? ged_expand_gears(skeleton, size, options, hooks, p.graph)
+                            : ged_onnx_import(skeleton, size, options, p.graph);
+  status = finish_pass(&p, "import", true, status);
   if (!status) status = compile(&p, &digest, out);
   ged_pages_stop_keeping();
   ged_graph_destroy(p.graph);

@@ -25,6 +25,14 @@ typedef struct {
   void *context;
 } ged_compile_hooks_t;
 
+static inline void ged_side_by_side(const ged_compile_hooks_t *hooks, size_t count,
+                                    void (*run)(void *data, size_t index), void *data) {
+  if (hooks->parallel && count > 1)
+    hooks->parallel(hooks->context, count, run, data);
+  else
+    for (size_t i = 0; i < count; i++) run(data, i);
+}
+
 /* The compiler's version and a digest of its sources. */
 const char *ged_compiler_id(void);
 

@@ -28,8 +28,7 @@ static ged_status_t make_all(maker_t *maker, const ged_compile_hooks_t *hooks) {
   size_t count = maker->gears.count;
   maker->graphs = GED_NEW(&maker->root->arena, ged_graph_t *, count);
   maker->statuses = GED_NEW(&maker->root->arena, ged_status_t, count);
-  if (hooks->parallel) hooks->parallel(hooks->context, count, make_one, maker);
-  for (size_t gear = 0; gear < count && !hooks->parallel; gear++) make_one(maker, gear);
+  ged_side_by_side(hooks, count, make_one, maker);
   ged_status_t status = GED_OK;
   for (size_t gear = 0; gear < count; gear++) {
     ged_graph_adopt(maker->root, maker->graphs[gear]);

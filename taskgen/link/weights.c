@@ -38,15 +38,16 @@ static resident_t *resident_of(const ged_map_t *moved, const Ged__V1__Buffer *bu
 
 /* Says whether the contents are new. The region stops growing past the target's memory. */
 static bool settle(region_t *r, ged_map_t *moved, const Ged__V1__Buffer *buffer,
-                   const ged_digest_t *contents, const uint8_t *data) {
-  resident_t *resident = ged_map_find(&r->by_contents, contents, sizeof *contents);
+                   ged_digest_t contents, const uint8_t *data) {
+  contents.bytes[0] ^= (uint8_t)buffer->memory_type; /* Each memory needs its own copy. */
+  resident_t *resident = ged_map_find(&r->by_contents, &contents, sizeof contents);
   bool is_new = !resident;
   if (is_new) {
     resident = GED_NEW(r->arena, resident_t, 1);
     uint64_t offset = (uint64_t)ged_round_up((int64_t)r->bytes, r->target->alignment);
-    *resident = (resident_t){*contents, offset, buffer->bytes, data};
+    *resident = (resident_t){contents, offset, buffer->bytes, data};
     if (offset <= r->target->memory_bytes) r->bytes = offset + buffer->bytes;
-    *ged_map_slot(&r->by_contents, r->arena, &resident->contents, sizeof *contents) = resident;
+    *ged_map_slot(&r->by_contents, r->arena, &resident->contents, sizeof contents) = resident;
     GED_PUSH(r->arena, &r->residents, resident);
   }
   const uint64_t *key = ged_arena_copy(r->arena, &buffer->offset, sizeof *key);
@@ -60,8 +61,7 @@ static void settle_constants(region_t *r, const Ged__V1__Plan *plan, ged_map_t *
       const Ged__V1__Buffer *buffer = plan->programs[i]->buffers[j];
       if (!is_resident(buffer) || buffer->offset >= plan->constants.len) continue;
       const uint8_t *data = plan->constants.data + buffer->offset;
-      ged_digest_t contents = ged_digest(data, buffer->bytes);
-      settle(r, moved, buffer, &contents, data);
+      settle(r, moved, buffer, ged_digest(data, buffer->bytes), data);
     }
   }
 }
@@ -168,7 +168,7 @@ static bool *settle_results(region_t *r, const Ged__V1__Plan *plan, const Ged__V
     if (task->n_steps) name_results(&recipe, task, contents);
     for (const uint32_t *at = task->writes; at != task->writes + task->n_writes; at++)
       if (is_resident(load->buffers[*at]))
-        wanted[*at] = settle(r, moved, load->buffers[*at], &contents[*at], NULL);
+        wanted[*at] = settle(r, moved, load->buffers[*at], contents[*at], NULL);
   }
   bool *needed = GED_NEW(scratch, bool, load->n_tasks);
   for (size_t i = load->n_tasks; i-- > 0;) {
@@ -272,6 +272,19 @@ static ged_status_t link_plan(region_t *r, const Ged__V1__Plan *plan, ged_map_t 
   return ged_arena_check(r->arena);
 }
 
+/* An accelerator's arena has the host's part above all of the device's. */
+static void lift_host_buffers(Ged__V1__Program *load, const ged_target_t *target) {
+  uint64_t lift = (uint64_t)ged_round_up((int64_t)load->arena_bytes, target->alignment);
+  for (size_t i = 0; i < load->n_buffers && target->accelerator; i++) {
+    Ged__V1__Buffer *buffer = load->buffers[i];
+    if (buffer->space != GED__V1__SPACE__SPACE_ARENA ||
+        buffer->memory_type != GED__V1__MEMORY_TYPE__MEMORY_TYPE_HOST)
+      continue;
+    buffer->offset += lift;
+    load->arena_bytes = 2 * lift;
+  }
+}
+
 static Ged__V1__Program *make_load(region_t *r) {
   Ged__V1__Program *load = GED_MESSAGE(r->arena, Program, program);
   load->name = "load";
@@ -281,6 +294,7 @@ static Ged__V1__Program *make_load(region_t *r) {
   GED_SET_LIST(load, buffers, r->buffers);
   GED_SET_LIST(load, tasks, r->tasks);
   sort_buffers(load, r->arena);
+  lift_host_buffers(load, r->target);
   ged_map_t latest = {0};
   for (size_t i = 0; i < load->n_tasks; i++) {
     Ged__V1__Task *task = load->tasks[i], *before = ged_map_get(&latest, task->engine);

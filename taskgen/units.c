@@ -1,0 +1,134 @@
+#include "taskgen/units.h"
+
+#include <stdlib.h>
+
+#include "core/alloc.h"
+#include "core/gears.h"
+#include "core/text.h"
+#include "taskgen/gears.h"
+
+static ged_status_t blame(const ged_units_t *units, size_t gear, ged_status_t status) {
+  return units->gears.count ? ged_blame_gear(status, &units->gears, gear) : status;
+}
+
+/* Keeps the earlier of two errors. */
+static ged_status_t first_of(ged_status_t earlier, ged_status_t later) {
+  if (earlier) ged_status_free(later);
+  return earlier ? earlier : later;
+}
+
+typedef struct {
+  const ged_units_t *units;
+  ged_status_t *statuses;
+} cutting_t;
+
+static void cut_module(void *data, size_t index) {
+  const cutting_t *cutting = data;
+  const ged_options_t *options = cutting->units->options;
+  ged_module_t *module = &cutting->units->modules[index];
+  ged_status_t status = ged_cut(&module->cut, !options->on_host);
+  if (!status) status = ged_choose_points(&module->cut, options, &module->points);
+  cutting->statuses[index] = blame(cutting->units, index, status);
+}
+
+static void list_units(ged_units_t *units, size_t gear, uint64_t trace_id) {
+  ged_module_t *module = &units->modules[gear];
+  module->plans = GED_NEW(&units->arena, Ged__V1__Plan *, module->cut.parts.size);
+  ged_unit_t *last_open = NULL;
+  for (uint32_t i = 0; i < module->cut.parts.size; i++) {
+    const ged_part_t *part = module->cut.parts.data[i];
+    if (!part->graph) continue;
+    ged_unit_t *unit = GED_NEW(&units->arena, ged_unit_t, 1);
+    *unit = (ged_unit_t){{part->graph, &unit->options, trace_id},
+                         ged_options_of_part(units->options, &module->points, i),
+                         part,
+                         gear,
+                         {.budget = units->arena.budget},
+                         &module->plans[i]};
+    GED_PUSH(&units->arena, &units->all, unit);
+    bool open = part->graph->dims == module->cut.graph->dims;
+    if (open && last_open)
+      last_open->next = unit;
+    else
+      GED_PUSH(&units->arena, &units->leaders, unit);
+    if (open) last_open = unit;
+  }
+}
+
+ged_status_t ged_units_cut(ged_units_t *units, ged_graph_t *root, uint64_t trace_id) {
+  ged_graph_t **graphs;
+  GED_TRY(ged_take_gears(root, units->hooks, &units->gears, &graphs));
+  size_t count = units->module_count = units->gears.count ? units->gears.count : 1;
+  units->modules = GED_NEW(&units->arena, ged_module_t, count);
+  for (size_t i = 0; i < count; i++) units->modules[i].cut.graph = graphs[i];
+  cutting_t cutting = {units, GED_NEW(&units->arena, ged_status_t, count)};
+  ged_side_by_side(units->hooks, count, cut_module, &cutting);
+  ged_status_t status = GED_OK;
+  for (size_t i = 0; i < count; i++) status = first_of(status, cutting.statuses[i]);
+  for (size_t i = 0; i < count && !status; i++) list_units(units, i, trace_id);
+  return status;
+}
+
+bool ged_units_plain(const ged_units_t *units) {
+  return units->gears.count == 0 && ged_cut_is_whole(&units->modules->cut);
+}
+
+typedef struct {
+  ged_units_t *units;
+  ged_unit_fn *step;
+  const void *data;
+} stepping_t;
+
+static void step_units(void *data, size_t leader) {
+  const stepping_t *stepping = data;
+  for (ged_unit_t *unit = stepping->units->leaders.data[leader]; unit; unit = unit->next) {
+    ged_arena_t scratch = {.budget = unit->arena.budget};
+    unit->status = stepping->step(unit, stepping->data, &scratch);
+    ged_arena_clear(&scratch);
+    if (!unit->status) unit->status = ged_graph_poll(unit->build.graph);
+    if (unit->status) return;
+  }
+}
+
+ged_status_t ged_units_run(ged_units_t *units, ged_unit_fn *step, const void *data) {
+  ged_side_by_side(units->hooks, units->leaders.size, step_units,
+                   &(stepping_t){units, step, data});
+  ged_status_t status = GED_OK;
+  for (size_t i = 0; i < units->all.size; i++) {
+    ged_unit_t *unit = units->all.data[i];
+    if (unit->status) status = first_of(status, blame(units, unit->gear, unit->status));
+    unit->status = GED_OK;
+  }
+  return status;
+}
+
+uint32_t ged_units_nodes(const ged_units_t *units) {
+  uint32_t count = 0;
+  for (size_t i = 0; i < units->all.size; i++) count += units->all.data[i]->build.graph->root.size;
+  return count;
+}
+
+ged_status_t ged_units_text(const ged_units_t *units, char **out) {
+  for (size_t i = 0; i < units->all.size; i++)
+    GED_TRY(ged_graph_check(units->all.data[i]->build.graph));
+  size_t size;
+  FILE *stream = ged_allocated(open_memstream(out, &size));
+  for (size_t i = 0; i < units->all.size; i++) {
+    const ged_unit_t *unit = units->all.data[i];
+    if (units->gears.count)
+      fprintf(stream, "# Batch_%zu, part %u\n", unit->gear, unit->part->number);
+    else if (!ged_units_plain(units))
+      fprintf(stream, "# part %u\n", unit->part->number);
+    char *text = ged_allocated(ged_graph_text(unit->build.graph, GED_TEXT_DETAILED));
+    fputs(text, stream);
+    free(text);
+  }
+  fclose(stream);
+  return GED_OK;
+}
+
+void ged_units_destroy(ged_units_t *units) {
+  for (size_t i = 0; i < units->all.size; i++) ged_arena_clear(&units->all.data[i]->arena);
+  for (size_t i = 0; i < units->module_count; i++) ged_cut_destroy(&units->modules[i].cut);
+  ged_arena_clear(&units->arena);
+}
