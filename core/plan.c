@@ -9,7 +9,8 @@
 #include "core/verify/verify.h"
 #include "core/wire.h"
 
-enum { FORMAT_VERSION = 1 };
+/* Version 2 added fields, and means the same by those of version 1. */
+enum { FIRST_VERSION = 1, FORMAT_VERSION = 2 };
 static const char magic[8] = "GEDPLAN\n";
 
 /* Before the message in a plan file. Numbers are little-endian. */
@@ -61,10 +62,10 @@ static ged_status_t check_header(const uint8_t *file, size_t size) {
     return ged_invalid("this is not a plan file");
   if (size < sizeof header) return ged_error(GED_DATA_LOSS, "the plan file is truncated");
   memcpy(&header, file, sizeof header);
-  if (le64toh(header.version) != FORMAT_VERSION)
+  if (le64toh(header.version) < FIRST_VERSION || le64toh(header.version) > FORMAT_VERSION)
     return ged_error(GED_UNIMPLEMENTED,
-                     "the plan file has format version %" PRIu64 ", and this ged reads version %d",
-                     le64toh(header.version), FORMAT_VERSION);
+                     "the plan file has format version %" PRIu64 ", and this ged reads %d to %d",
+                     le64toh(header.version), FIRST_VERSION, FORMAT_VERSION);
   size -= sizeof header;
   if (le64toh(header.message_bytes) != size)
     return ged_error(GED_DATA_LOSS,

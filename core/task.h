@@ -24,7 +24,8 @@ static inline bool ged_task_is_control(const Ged__V1__Task *task) {
          task->kind == GED__V1__TASK_KIND__TASK_KIND_LABEL_SWITCH;
 }
 
-/* The type of one of a plan's inputs, outputs or weights. */
-static inline ged_status_t ged_port_type(const Ged__V1__TensorInfo *port, ged_type_t *out) {
-  return ged_type_make(port->dtype, port->dims, port->n_dims, out);
+/* The control task that ends a program, or NULL. */
+static inline const Ged__V1__Task *ged_program_control(const Ged__V1__Program *program) {
+  const Ged__V1__Task *last = program->n_tasks ? program->tasks[program->n_tasks - 1] : NULL;
+  return last && ged_task_is_control(last) ? last : NULL;
 }

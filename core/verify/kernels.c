@@ -1,4 +1,5 @@
-#include "core/verify/kernels.h"
+/* One kernel: what it computes, and the bytes that it touches. */
+#include "core/verify/verifier.h"
 
 static bool is_read_only(const ged_verifier_t *v, const Ged__V1__Buffer *buffer) {
   switch (buffer->space) {
@@ -61,8 +62,6 @@ static bool overlaps_itself(const ged_tensor_t *tensor) {
 
 static ged_status_t check_operand(ged_verifier_t *v, const Ged__V1__Operand *operand,
                                   const ged_tensor_t *tensor, bool written) {
-  if (operand->buffer >= v->program->n_buffers)
-    return ged_invalid("there is no buffer %u", operand->buffer);
   const Ged__V1__Buffer *buffer = v->program->buffers[operand->buffer];
   bool weight = buffer->space == GED__V1__SPACE__SPACE_WEIGHT;
   bool padded = weight || buffer->space == GED__V1__SPACE__SPACE_ARENA;

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "core/task.h"
-
 Ged__V1__Task *ged_insert_task(Ged__V1__Program *program, size_t position, Ged__V1__TaskKind kind,
                                ged_arena_t *arena) {
   Ged__V1__Task **tasks = GED_NEW(arena, Ged__V1__Task *, program->n_tasks + 1);
@@ -33,9 +31,4 @@ void ged_renumber_buffers(Ged__V1__Task *task, const uint32_t *numbers) {
   for (size_t i = 1; i < task->n_reads; i++)
     if (task->reads[i] != task->reads[kept - 1]) task->reads[kept++] = task->reads[i];
   task->n_reads = kept;
-}
-
-Ged__V1__Task *ged_control_task(const Ged__V1__Program *program) {
-  Ged__V1__Task *last = program->n_tasks ? program->tasks[program->n_tasks - 1] : NULL;
-  return last && ged_task_is_control(last) ? last : NULL;
 }

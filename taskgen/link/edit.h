@@ -1,6 +1,8 @@
 /* Changes to a plan's message, which the linker's steps share. */
 #pragma once
 #include "core/message.h"
+#include "core/task.h"
+#include "core/tensor_info.h"
 
 #define GED_MESSAGE(arena, type, name)                                                             \
   ((Ged__V1__##type *)ged_message_new(arena, &ged__v1__##name##__descriptor))
@@ -15,6 +17,3 @@ Ged__V1__Task *ged_insert_task(Ged__V1__Program *program, size_t position, Ged__
 
 /* Gives each of a task's buffers the number that `numbers` has for it. Reads may merge. */
 void ged_renumber_buffers(Ged__V1__Task *task, const uint32_t *numbers);
-
-/* The control task that ends a program, or NULL. */
-Ged__V1__Task *ged_control_task(const Ged__V1__Program *program);

@@ -4,7 +4,6 @@
 
 #include <inttypes.h>
 
-#include "core/task.h"
 #include "taskgen/link/edit.h"
 #include "taskgen/link/ports.h"
 #include "taskgen/link/weights.h"
@@ -136,7 +135,7 @@ static void link_loop(linker_t *l, const Ged__V1__Plan *plan) {
   for (size_t i = 0; i < plan->n_programs; i++) {
     Ged__V1__Program *program = plan->programs[i];
     if (program->role == GED__V1__ROLE__ROLE_BRANCH) GED_PUSH(l->arena, &l->programs, program);
-    const Ged__V1__Task *control = ged_control_task(program);
+    const Ged__V1__Task *control = ged_program_control(program);
     for (size_t j = 0; control && j < control->n_targets; j++)
       if (control->targets[j]) control->targets[j] += shift;
   }
@@ -200,15 +199,9 @@ static ged_status_t link_module(linker_t *l, const ged_module_t *module) {
                          l->arena);
 }
 
-static uint64_t known_bytes(const Ged__V1__TensorInfo *info) {
-  for (size_t axis = 0; axis < info->n_dims; axis++)
-    if (info->dims[axis] < 0) return 0;
-  return ged_tensor_info_bytes(info);
-}
-
 static uint64_t total_bytes(Ged__V1__TensorInfo *const *infos, size_t count) {
   uint64_t total = 0;
-  for (size_t i = 0; i < count && total < INT64_MAX / 16; i++) total += known_bytes(infos[i]);
+  for (size_t i = 0; i < count && total < INT64_MAX / 16; i++) total += ged_tensor_info_bytes(infos[i]);
   return total;
 }
 
@@ -231,7 +224,7 @@ static uint64_t callers_bytes(const Ged__V1__Plan *plan) {
 static ged_status_t check_limit(const Ged__V1__Plan *plan, const ged_options_t *options) {
   uint64_t others = callers_bytes(plan) + total_bytes(plan->slots, plan->n_slots);
   for (size_t i = 0; i < plan->n_variables && others < INT64_MAX / 2; i++)
-    others += known_bytes(plan->variables[i]->info);
+    others += ged_tensor_info_bytes(plan->variables[i]->info);
   for (size_t i = 0; i < plan->n_programs; i++) {
     const Ged__V1__Program *program = plan->programs[i];
     uint64_t held = program->role == GED__V1__ROLE__ROLE_LOAD ? 0 : others;
@@ -256,7 +249,7 @@ static bool only_jumps(const Ged__V1__Task *task) {
 /* Whether a program does nothing but end the run, or start one other. */
 static bool is_idle(const Ged__V1__Program *program) {
   return program->n_moves + program->n_bindings + program->n_requirements == 0 &&
-         program->n_tasks == only_jumps(ged_control_task(program));
+         program->n_tasks == only_jumps(ged_program_control(program));
 }
 
 /* Leads control past idle programs, and drops them. A jump goes forward or to the step, so those
@@ -265,7 +258,7 @@ static void skip_idle_programs(linker_t *l) {
   Ged__V1__Program **programs = l->programs.data;
   bool *started = GED_NEW(l->arena, bool, l->programs.size);
   for (size_t i = l->programs.size; i-- > 0;) {
-    const Ged__V1__Task *control = ged_control_task(programs[i]);
+    const Ged__V1__Task *control = ged_program_control(programs[i]);
     for (size_t j = 0; control && j < control->n_targets; j++) {
       uint32_t *target = &control->targets[j];
       if (*target > i && is_idle(programs[*target]) && programs[*target]->n_tasks)
@@ -283,7 +276,7 @@ static void skip_idle_programs(linker_t *l) {
   }
   l->programs.size = kept;
   for (size_t i = 0; i < kept; i++) {
-    const Ged__V1__Task *control = ged_control_task(programs[i]);
+    const Ged__V1__Task *control = ged_program_control(programs[i]);
     for (size_t j = 0; control && j < control->n_targets; j++)
       control->targets[j] = numbers[control->targets[j]];
     programs[i]->role = i ? GED__V1__ROLE__ROLE_BRANCH : GED__V1__ROLE__ROLE_STEP;

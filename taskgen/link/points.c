@@ -113,7 +113,7 @@ static void prune(const ged_points_t *points, uint32_t part, bool last, Ged__V1_
 static void ensure(Ged__V1__Program *program, uint64_t log_id, bool at_end, ged_arena_t *arena) {
   for (size_t i = 0; i < program->n_tasks; i++)
     if (program->tasks[i]->log_id == log_id) return;
-  size_t position = at_end ? program->n_tasks - (ged_control_task(program) != NULL) : 0;
+  size_t position = at_end ? program->n_tasks - (ged_program_control(program) != NULL) : 0;
   Ged__V1__Task *task =
       ged_insert_task(program, position, GED__V1__TASK_KIND__TASK_KIND_PROFILER_TRACE, arena);
   task->node = program->name;
@@ -129,7 +129,7 @@ ged_status_t ged_link_points(const ged_points_t *points, uint64_t trace_id,
   ensure(programs[points->start.part], trace_id, true, arena);
   ensure(programs[points->start.part], GED_TRACE_FORWARD_START, true, arena);
   ensure(programs[points->end.part], GED_TRACE_BACKWARD_END, !points->end.at_edge, arena);
-  if (!ged_control_task(programs[count - 1]))
+  if (!ged_program_control(programs[count - 1]))
     ensure(programs[count - 1], GED_TRACE_STEP_END, true, arena);
   return GED_OK;
 }

@@ -5,7 +5,6 @@
 
 #include <stdlib.h>
 
-#include "core/task.h"
 #include "taskgen/link/edit.h"
 
 typedef struct {

@@ -1,0 +1,58 @@
+/* The verifier's state, and its parts. */
+#pragma once
+#include "core/target.h"
+#include "core/task.h"
+
+typedef struct {
+  const Ged__V1__Plan *plan;
+  const ged_target_t *target;
+  ged_arena_t scratch;
+  ged_map_t loaded; /* Offset in the weight region to the count of bytes that loading wrote. */
+  GED_VEC(Ged__V1__TensorInfo *) feeds;
+  bool instance; /* Only one program is checked, and its weights are known to be loaded. */
+
+  /* Of the program at hand. */
+  size_t number;
+  const Ged__V1__Program *program;
+  const Ged__V1__Gear *gear; /* NULL if it belongs to none. */
+  bool loading, open;
+  uint32_t *stream_tasks;
+  ged_map_t handed; /* The space and index of what a run hands in, to the first buffer there. */
+  bool *written;    /* By buffer: whether a kernel writes it. */
+  uint64_t *valid;  /* By buffer: how many of its first bytes hold a value. */
+  ged_map_t parts;  /* What has been written beyond those. */
+  size_t *marks;    /* By buffer: scratch for comparing lists of buffers. */
+  size_t mark;
+} ged_verifier_t;
+
+/* The plan's tensors, variables, queues and gears. */
+GED_MUST_USE ged_status_t ged_verify_interface(ged_verifier_t *v);
+
+/* Fills `feeds`. */
+void ged_list_feeds(ged_verifier_t *v);
+
+/* Sets `gear` from the program's batch label. */
+GED_MUST_USE ged_status_t ged_verify_label(ged_verifier_t *v);
+
+/* What a step's input, queue tensor, output or slot is declared as. NULL if there is none such. */
+const Ged__V1__TensorInfo *ged_declared(const ged_verifier_t *v, Ged__V1__Space space,
+                                        uint32_t index);
+
+/* That every size, symbol and buffer that the program refers to exists. Fills `written`. */
+GED_MUST_USE ged_status_t ged_verify_references(ged_verifier_t *v);
+
+/* That each buffer lies within its space, and has the size of what it stands for. Fills `valid`. */
+GED_MUST_USE ged_status_t ged_verify_buffers(ged_verifier_t *v);
+
+/* Checks that a kernel task is valid, stays in bounds and reads only what was written, and notes
+ * what it writes. Tasks are given in their program's order. */
+GED_MUST_USE ged_status_t ged_verify_kernel(ged_verifier_t *v, const Ged__V1__Task *task,
+                                            ged_arena_t *scratch);
+
+/* A program's moves and bindings, and a control task, each by itself. */
+GED_MUST_USE ged_status_t ged_verify_start(const ged_verifier_t *v);
+GED_MUST_USE ged_status_t ged_verify_control(const ged_verifier_t *v, const Ged__V1__Task *task);
+
+/* Once the first `count` programs have passed by themselves: that on every path through them each
+ * slot and symbol has a value when it is used, and each output when the step ends. */
+GED_MUST_USE ged_status_t ged_verify_paths(ged_verifier_t *v, size_t count);
