@@ -243,24 +243,32 @@ bool ged_dim_broadcast(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b, ged_dim
          ged_dim_require(table, GED_BROADCASTS_TO, b, *out);
 }
 
-static void print(FILE *out, const ged_dim_table_t *table, ged_dim_t dim, int depth) {
+static void print(FILE *out, const ged_dim_table_t *table, ged_dim_t dim,
+                  const ged_dim_namer_t *namer, int depth) {
   static const char *const heads[] = {
       [GED_DIM_MIN] = "min", [GED_DIM_MAX] = "max", [GED_DIM_BROADCAST] = "broadcast"};
   static const char signs[] = {[GED_DIM_SUM] = '+', '*', '/', ',', ',', ','};
   const ged_dim_entry_t *entry = ged_dim_entry(table, dim);
   if (!entry) {
     fprintf(out, ged_dim_known(dim) ? "%" PRId64 : "?", dim);
+  } else if (entry->name && namer) {
+    namer->print(namer->data, entry);
   } else if (entry->name || depth == PRINTED_DEPTH) {
     fputs(entry->name ? entry->name : "...", out);
   } else {
     fprintf(out, "%s(", heads[entry->kind] ? heads[entry->kind] : "");
-    print(out, table, entry->left, depth + 1);
+    print(out, table, entry->left, namer, depth + 1);
     fputc(signs[entry->kind], out);
-    print(out, table, entry->right, depth + 1);
+    print(out, table, entry->right, namer, depth + 1);
     fputc(')', out);
   }
 }
 
 void ged_dim_print(FILE *out, const ged_dim_table_t *table, ged_dim_t dim) {
-  print(out, table, dim, 0);
+  print(out, table, dim, NULL, 0);
+}
+
+void ged_dim_print_named(FILE *out, const ged_dim_table_t *table, ged_dim_t dim,
+                         const ged_dim_namer_t *namer) {
+  print(out, table, dim, namer, 0);
 }

@@ -122,6 +122,14 @@ bool ged_dim_broadcast(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b, ged_dim
 
 void ged_dim_print(FILE *out, const ged_dim_table_t *table, ged_dim_t dim);
 
+/* The same, but the caller prints each symbol. */
+typedef struct {
+  void (*print)(void *data, const ged_dim_entry_t *symbol);
+  void *data;
+} ged_dim_namer_t;
+void ged_dim_print_named(FILE *out, const ged_dim_table_t *table, ged_dim_t dim,
+                         const ged_dim_namer_t *namer);
+
 /* For the normal forms: the entry of a step, as it is. */
 ged_dim_t ged_dim_intern(ged_dim_table_t *table, ged_dim_kind_t kind, ged_dim_t left,
                          ged_dim_t right);

@@ -40,8 +40,53 @@ static ged_status_t check_body(checker_t *c, const ged_node_t *node) {
   return check_block(c, node->body);
 }
 
+static ged_status_t check_graph(ged_graph_t *graph);
+
+/* Extents may differ across the boundary; subgraph.c says where. */
+static bool alike(const ged_value_t *a, const ged_value_t *b, int added_axes) {
+  return a->type.dtype == b->type.dtype && a->type.rank + added_axes == b->type.rank;
+}
+
+static bool port_matches(const ged_node_t *owner, const ged_node_t *port) {
+  size_t index = (size_t)ged_attr_int(port, 0);
+  if (port->op == GED_OP_INPUT)
+    return index + 1 < owner->input_count && alike(port->outputs, ged_input(owner, index + 1), 0);
+  const ged_value_t *result = ged_input(port, 0);
+  if (owner->op == GED_OP_CASE)
+    return index < owner->output_count && alike(result, &owner->outputs[index], 0);
+  if (index == 0) return alike(result, ged_input(owner, 0), 0);
+  return index <= owner->output_count &&
+         alike(result, &owner->outputs[index - 1], index > (size_t)ged_attr_int(owner, 0));
+}
+
+static ged_status_t check_subgraph(const ged_node_t *owner, ged_graph_t *graph) {
+  bool matches = graph->input_count + 1 == owner->input_count &&
+                 graph->output_count == owner->output_count + (owner->op == GED_OP_WHILE);
+  GED_EACH_NODE (&graph->root, node)
+    if (node->op == GED_OP_INPUT || node->op == GED_OP_OUTPUT) matches &= port_matches(owner, node);
+  return matches ? check_graph(graph) : ged_invalid("its boundary does not match its owner");
+}
+
+static ged_status_t check_sizes(const checker_t *c, const ged_node_t *node) {
+  const ged_dim_table_t *dims = c->graph->dims;
+  for (uint32_t i = 0; i < node->output_count; i++)
+    for (int axis = 0; axis < node->outputs[i].type.rank; axis++)
+      if (!ged_dim_valid(dims, node->outputs[i].type.dims[axis]))
+        return ged_invalid("output %u has an extent that is not in the graph's table", i);
+  if (node->op != GED_OP_MEASURE) return GED_OK;
+  bool valid = node->attrs[0].count == ged_type_elements(&ged_input(node, 0)->type);
+  for (int i = 0; valid && i < node->attrs[0].count; i++) {
+    const ged_dim_entry_t *entry = ged_dim_entry(dims, node->attrs[0].ints[i]);
+    valid = entry && entry->kind == GED_DIM_SYMBOL;
+  }
+  return valid ? GED_OK : ged_invalid("it needs a symbol for each element");
+}
+
 static ged_status_t check_node(checker_t *c, const ged_node_t *node) {
   GED_TRY(check_edges(c, node));
+  GED_TRY(check_sizes(c, node));
+  for (size_t i = 0; node->subgraphs && node->subgraphs[i]; i++)
+    GED_TRY(ged_status_wrap(check_subgraph(node, node->subgraphs[i]), "subgraph %zu", i));
   if (node->body) return check_body(c, node);
   if (ged_op_is(node->op, GED_BOUNDARY)) return GED_OK;
   ged_type_t results[GED_MAX_RESULTS];
@@ -62,11 +107,16 @@ static ged_status_t check_block(checker_t *c, const ged_block_t *block) {
   return GED_OK;
 }
 
-ged_status_t ged_graph_check(ged_graph_t *graph) {
+static ged_status_t check_graph(ged_graph_t *graph) {
   checker_t c = {.graph = graph};
   c.defined_in = GED_NEW(&c.scratch, const ged_block_t *, graph->value_ids);
   ged_status_t fault = check_block(&c, &graph->root);
   ged_arena_clear(&c.scratch);
+  return fault;
+}
+
+ged_status_t ged_graph_check(ged_graph_t *graph) {
+  ged_status_t fault = check_graph(graph);
   if (!fault) return GED_OK;
   ged_status_t status = ged_error(GED_INTERNAL, "the IR is broken: %s", ged_status_message(fault));
   ged_status_free(fault);

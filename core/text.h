@@ -9,7 +9,22 @@
  *     Assign %v %a
  *
  * Types after the colon are for the reader. A name with unusual characters is quoted, and a
- * fusion group's body follows it in braces. */
+ * fusion group's body follows it in braces. So do subgraphs, which see none of the values outside:
+ *
+ *     Measure %sizes symbols=[rows,columns]
+ *     Require relation=2 sizes=[(rows*columns),min(batch,8)]
+ *     %r = Case %index %x {
+ *       %x = Input f32[batch,4]
+ *       Output "r" %x
+ *     } {
+ *       ...
+ *     } f32[n,4]
+ *     %last, %all = While %go %x carried=1 {
+ *       ...
+ *     } f32[batch,4] f32[trips,batch,4]
+ *
+ * A new name in an Input, a Measure or the optional types after a brace is a new symbol, until the
+ * end of its graph. `signed` after a Measure allows negative values. # starts a comment line. */
 #pragma once
 #include "core/graph.h"
 
@@ -21,6 +36,6 @@ typedef enum {
 /* The caller frees the text. NULL if memory runs out. */
 char *ged_graph_text(const ged_graph_t *graph, ged_text_style_t style);
 
-/* Adds the brief form's nodes, bodies and loops excepted, to a graph. Each is named after its first
- * value. */
+/* Adds the brief form's nodes to a graph, except fusion groups and those of flow control. Each is
+ * named after its first value. */
 GED_MUST_USE ged_status_t ged_graph_parse(ged_graph_t *graph, const char *text);

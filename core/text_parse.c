@@ -1,8 +1,17 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#include "core/builder.h"
+#include "core/sizes.h"
+#include "core/subgraph.h"
 #include "core/text.h"
+
+enum { MAX_DEPTH = 100 }; /* Of subgraphs and expressions together. */
+
+/* The names of a graph's dimensions. */
+typedef struct sizes {
+  ged_map_t by_name;
+  struct sizes *outer;
+} sizes_t;
 
 /* Errors stick in the builder. After one, nothing is accepted, so every loop ends. */
 typedef struct {
@@ -10,6 +19,8 @@ typedef struct {
   const char *at;
   ged_arena_t scratch;
   ged_map_t values;
+  sizes_t *sizes;
+  int depth;
 } parser_t;
 
 typedef GED_VEC(ged_value_t *) values_t;
@@ -30,12 +41,13 @@ static void expect(parser_t *p, const char *token) {
   if (!accept(p, token)) expected(p, token);
 }
 
-static const char *parse_name(parser_t *p) {
+/* Without quotes, it is made of letters, digits and `plain`. */
+static const char *parse_word(parser_t *p, const char *plain) {
   bool quoted = accept(p, "\"");
   size_t length = 0;
   if (quoted) length = strcspn(p->at, "\"\n");
   while (!quoted && p->at[length] &&
-         (isalnum((unsigned char)p->at[length]) || strchr("_./", p->at[length])))
+         (isalnum((unsigned char)p->at[length]) || strchr(plain, p->at[length])))
     length++;
   char *name = ged_arena_strndup(&p->scratch, p->at, length), *to = name;
   for (const char *from = name; *from; to++) {
@@ -50,9 +62,67 @@ static const char *parse_name(parser_t *p) {
   return name;
 }
 
+static const char *parse_name(parser_t *p) { return parse_word(p, "_./"); }
+
+static bool descend(parser_t *p) {
+  if (++p->depth > MAX_DEPTH) expected(p, "less nesting");
+  return !p->b.status;
+}
+
+static void name_size(parser_t *p, const char *name, ged_dim_t dim) {
+  ged_map_put(&p->sizes->by_name, &p->scratch, name, ged_arena_copy(&p->scratch, &dim, sizeof dim));
+}
+
+static ged_dim_t size_named(parser_t *p, const char *name) {
+  for (const sizes_t *sizes = p->sizes; sizes; sizes = sizes->outer) {
+    const ged_dim_t *dim = ged_map_get(&sizes->by_name, name);
+    if (dim) return *dim;
+  }
+  ged_dim_table_t *table = p->b.graph->dims;
+  ged_dim_t dim = p->sizes->outer ? ged_dim_fresh(table, name, 0) : ged_dim_symbol(table, name);
+  name_size(p, name, dim);
+  return dim;
+}
+
+static ged_dim_t broadcast(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b) {
+  return ged_dim_intern(table, GED_DIM_BROADCAST, a, b);
+}
+
+static int64_t parse_dim(parser_t *p);
+
+/* What follows the parenthesis of `head`, which is empty for a sign. */
+static ged_dim_t parse_expression(parser_t *p, const char *head) {
+  static const struct {
+    const char *head, *sign;
+    ged_dim_t (*make)(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b);
+  } forms[] = {{"", "+", ged_dim_add},       {"", "-", ged_dim_sub},    {"", "*", ged_dim_mul},
+               {"", "/", ged_dim_div},       {"min", ",", ged_dim_min}, {"max", ",", ged_dim_max},
+               {"broadcast", ",", broadcast}};
+  ged_dim_table_t *table = p->b.graph->dims;
+  ged_dim_t left = descend(p) ? parse_dim(p) : 0;
+  for (size_t i = 0; i < GED_COUNT(forms); i++) {
+    if (strcmp(head, forms[i].head) != 0 || !accept(p, forms[i].sign)) continue;
+    ged_dim_t right = parse_dim(p);
+    expect(p, ")");
+    p->depth--;
+    if (!ged_dim_valid(table, left) && !ged_dim_known(left)) break;
+    if (!ged_dim_valid(table, right) && !ged_dim_known(right)) break;
+    return forms[i].make(table, left, right);
+  }
+  expected(p, "an expression of sizes");
+  return 0;
+}
+
+static bool at_word(parser_t *p) {
+  return accept(p, "") && (isalpha((unsigned char)*p->at) || *p->at == '"');
+}
+
 static int64_t parse_dim(parser_t *p) {
-  if (accept(p, "") && isalpha((unsigned char)*p->at))
-    return ged_dim_symbol(p->b.graph->dims, parse_name(p));
+  if (accept(p, "(")) return parse_expression(p, "");
+  if (at_word(p)) {
+    const char *name = parse_word(p, "_.");
+    return accept(p, "(") ? parse_expression(p, name) : size_named(p, name);
+  }
   char *end;
   int64_t value = strtoll(p->at, &end, 10);
   if (end == p->at) expected(p, "an integer");
@@ -149,10 +219,96 @@ static ged_value_t *parse_get_next(parser_t *p, size_t count) {
   return ged_emit_get_next(&p->b, queue, types, count);
 }
 
+/* A list in which each name is given to the dimension at its place. */
+static void parse_new_sizes(parser_t *p, const ged_dim_t *dims, int64_t count) {
+  expect(p, "[");
+  for (int64_t i = 0; i < count && !p->b.status; i++) {
+    if (i) expect(p, ",");
+    const char *start = p->at, *name = at_word(p) ? parse_word(p, "_.") : NULL;
+    if (name && !accept(p, "(")) {
+      name_size(p, name, dims[i]);
+      continue;
+    }
+    p->at = start;
+    if (parse_dim(p) != dims[i]) expected(p, "another extent before this");
+  }
+  expect(p, "]");
+}
+
+static void parse_line(parser_t *p);
+
+/* After its opening brace. */
+static ged_graph_t *parse_subgraph(parser_t *p) {
+  parser_t outer = *p;
+  sizes_t sizes = {.outer = p->sizes};
+  ged_graph_t *graph = ged_subgraph_create(p->b.graph);
+  p->b = ged_builder(graph);
+  p->values = (ged_map_t){0};
+  p->sizes = &sizes;
+  descend(p);
+  while (!p->b.status && !accept(p, "}")) parse_line(p);
+  ged_builder_accept(&outer.b, p->b.status);
+  outer.at = p->at;
+  outer.scratch = p->scratch;
+  *p = outer;
+  return graph;
+}
+
+static ged_value_t *parse_owner(parser_t *p, ged_opcode_t op, size_t count) {
+  values_t inputs = parse_values(p, "%");
+  if (op == GED_OP_WHILE) expect(p, "carried=");
+  size_t carried = op == GED_OP_WHILE ? (size_t)parse_dim(p) : 0;
+  GED_VEC(ged_graph_t *) graphs = {0};
+  while (accept(p, "{")) {
+    ged_graph_t *graph = parse_subgraph(p);
+    GED_PUSH(&p->scratch, &graphs, graph);
+  }
+  if (!inputs.size || !graphs.size || (op == GED_OP_WHILE && graphs.size > 1))
+    expected(p, "inputs and subgraphs");
+  if (p->b.status) return NULL;
+  ged_value_t **x = inputs.data;
+  ged_node_t *node =
+      op == GED_OP_WHILE
+          ? ged_emit_while(&p->b, *x, x + 1, inputs.size - 1, carried, *graphs.data)
+          : ged_emit_case(&p->b, *x, x + 1, inputs.size - 1, graphs.data, graphs.size);
+  if (node && node->output_count != count)
+    ged_builder_accept(&p->b, ged_invalid("it has %u results", node->output_count));
+  for (size_t i = 0; i < count && at_word(p); i++) {
+    expect(p, ged_dtype_name(node->outputs[i].type.dtype));
+    parse_new_sizes(p, node->outputs[i].type.dims, node->outputs[i].type.rank);
+  }
+  return p->b.status ? NULL : node->outputs;
+}
+
+static void parse_measure(parser_t *p) {
+  values_t x = parse_values(p, "%");
+  if (x.size != 1) expected(p, "one value");
+  expect(p, "symbols=");
+  if (p->b.status) return;
+  const char *end = p->at + strcspn(p->at, "\n"), *word = "] signed";
+  bool is_signed = memmem(p->at, (size_t)(end - p->at), word, strlen(word));
+  const ged_dim_t *dims = ged_emit_measure(&p->b, *x.data, is_signed ? -GED_DIM_LIMIT : 0);
+  if (dims) parse_new_sizes(p, dims, ged_type_elements(&(*x.data)->type));
+  accept(p, "signed");
+}
+
+static void parse_require(parser_t *p) {
+  expect(p, "relation=");
+  int64_t relation = parse_dim(p);
+  expect(p, "sizes=");
+  ged_attr_t sizes = parse_dims(p);
+  bool valid = relation >= GED_EQUALS && relation <= GED_BROADCASTS_TO && sizes.count == 2;
+  for (int i = 0; valid && i < 2; i++)
+    valid = ged_dim_known(sizes.ints[i]) || ged_dim_valid(p->b.graph->dims, sizes.ints[i]);
+  if (!valid || !ged_emit_require(&p->b, (ged_relation_t)relation, sizes.ints[0], sizes.ints[1]))
+    expected(p, "a relation that two sizes may have, before this");
+}
+
 static ged_value_t *parse_results(parser_t *p, size_t count) {
   const char *name = parse_name(p);
   ged_opcode_t op = ged_op_find(name);
   if (op == GED_OP_GET_NEXT) return parse_get_next(p, count);
+  if (op == GED_OP_CASE || op == GED_OP_WHILE) return parse_owner(p, op, count);
   if (op == GED_OP_COUNT || ged_ops[op].result_count != (int)count) {
     ged_builder_accept(&p->b, ged_invalid("there is no op %s with %zu results", name, count));
     return NULL;
@@ -181,7 +337,13 @@ static void parse_definition(parser_t *p) {
 
 static void parse_line(parser_t *p) {
   if (accept(p, "\n")) return;
-  if (accept(p, "Output")) {
+  if (accept(p, "#")) {
+    p->at += strcspn(p->at, "\n");
+  } else if (accept(p, "Measure")) {
+    parse_measure(p);
+  } else if (accept(p, "Require")) {
+    parse_require(p);
+  } else if (accept(p, "Output")) {
     const char *name = parse_name(p);
     values_t values = parse_values(p, "%");
     if (values.size == 1)
@@ -201,9 +363,10 @@ static void parse_line(parser_t *p) {
 }
 
 ged_status_t ged_graph_parse(ged_graph_t *graph, const char *text) {
-  parser_t p = {.b = ged_builder(graph), .at = text};
-  int line = 0;
-  for (; *p.at && !p.b.status; line++) parse_line(&p);
+  parser_t p = {.b = ged_builder(graph), .at = text, .sizes = &(sizes_t){.outer = NULL}};
+  while (*p.at && !p.b.status) parse_line(&p);
+  int line = 1;
+  for (const char *at = text; at < p.at; at++) line += *at == '\n';
   ged_arena_clear(&p.scratch);
   return ged_status_wrap(ged_builder_finish(&p.b), "line %d", line);
 }

@@ -4,11 +4,12 @@
 #include "core/verify/verifier.h"
 
 /* Open extents are left to each instance. */
-static ged_status_t check_tensor(const Ged__V1__Buffer *buffer, const Ged__V1__TensorInfo *info) {
+static ged_status_t check_tensor(const ged_verifier_t *v, const Ged__V1__Buffer *buffer,
+                                 const Ged__V1__TensorInfo *info) {
   if (!info) return ged_invalid("there is no tensor %u", buffer->index);
   if (buffer->n_dims ? buffer->n_dims != info->n_dims : ged_tensor_info_open(info) > 0)
     return ged_invalid("it does not give the shape of \"%s\"", info->name);
-  if (buffer->n_open_dims) return GED_OK;
+  if (v->open && buffer->n_open_dims) return GED_OK;
   ged_type_t type;
   GED_TRY(
       ged_type_make(info->dtype, buffer->n_dims ? buffer->dims : info->dims, info->n_dims, &type));
@@ -65,17 +66,17 @@ static ged_status_t check_handed(ged_verifier_t *v, size_t index) {
   const Ged__V1__Buffer *buffer = v->program->buffers[index];
   uint32_t which = buffer->index;
   if (v->loading && buffer->space == GED__V1__SPACE__SPACE_INPUT)
-    return check_tensor(buffer, which < plan->n_weights ? plan->weights[which] : NULL);
+    return check_tensor(v, buffer, which < plan->n_weights ? plan->weights[which] : NULL);
   if (v->loading) return ged_invalid("only the step may use its space");
   switch (buffer->space) {
   case GED__V1__SPACE__SPACE_OUTPUT:
   case GED__V1__SPACE__SPACE_SLOT: GED_TRY(check_unique(v, index)); __attribute__((fallthrough));
   case GED__V1__SPACE__SPACE_INPUT:
   case GED__V1__SPACE__SPACE_QUEUE:
-    return check_tensor(buffer, ged_declared(v, buffer->space, which));
+    return check_tensor(v, buffer, ged_declared(v, buffer->space, which));
   case GED__V1__SPACE__SPACE_VARIABLE:
     GED_TRY(check_unique(v, index));
-    return check_tensor(buffer, which < plan->n_variables ? plan->variables[which]->info : NULL);
+    return check_tensor(v, buffer, which < plan->n_variables ? plan->variables[which]->info : NULL);
   case GED__V1__SPACE__SPACE_COUNTER:
     if (which >= GED_COUNTER_COUNT || buffer->offset || buffer->bytes != sizeof(int64_t))
       return ged_invalid("it is no counter");

@@ -119,6 +119,8 @@ ged_status_t ged_plan_verify_instance(const Ged__V1__Plan *plan, size_t number,
   GED_TRY(ged_target_find(plan->target, &v.target));
   ged_list_feeds(&v);
   ged_status_t status = check_program(&v, number, instance, role_of(number));
+  Ged__V1__Plan alone = {.n_programs = 1, .programs = (Ged__V1__Program **)&instance};
+  if (!status) status = ged_verify_reach(&alone, v.target, &v.scratch);
   ged_arena_clear(&v.scratch);
   return status;
 }

@@ -304,7 +304,7 @@ static bool needs_cut(const ged_graph_t *graph) {
 
 ged_status_t ged_cut(ged_cut_t *cut, bool static_parts) {
   ged_arena_t scratch = {.budget = cut->graph->env.budget};
-  ged_cutter_t c = {cut, .survey.scratch = &scratch, static_parts};
+  ged_cutter_t c = {cut, {&scratch}, static_parts};
   cut->arena.budget = scratch.budget;
   ged_start_part(&c, "step");
   if (needs_cut(cut->graph)) {

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "core/task.h"
+#include "core/tensor_info.h"
 #include "core/verify/verify.h"
 #include "core/wire.h"
 #include "tests/support/harness.h"
@@ -149,8 +150,8 @@ Test(plan_file, opens_whole_or_says_why_not) {
   uint8_t *copy = memcpy(malloc(size), file, size);
   copy[size / 2] ^= 1;
   EXPECT_ERROR(ged_plan_open(copy, size, NULL, &opened), "checksum");
-  copy[8] = 2;
-  EXPECT_ERROR(ged_plan_open(copy, size, NULL, &opened), "format version 2");
+  copy[8] = 3;
+  EXPECT_ERROR(ged_plan_open(copy, size, NULL, &opened), "format version 3");
   free(copy);
   ged_plan_release(plan);
 }
@@ -187,11 +188,8 @@ Test(verifier, follows_the_parts_of_a_concatenation) {
 
 static void **blank_tensors(Ged__V1__TensorInfo *const *ports, size_t count, ged_arena_t *arena) {
   void **tensors = GED_NEW(arena, void *, count);
-  for (size_t i = 0; i < count; i++) {
-    ged_type_t type;
-    ASSERT_OK(ged_port_type(ports[i], &type));
-    tensors[i] = ged_arena_alloc(arena, (size_t)ged_type_bytes(&type));
-  }
+  for (size_t i = 0; i < count; i++)
+    tensors[i] = ged_arena_alloc(arena, ged_tensor_info_bytes(ports[i]));
   return tensors;
 }
 
