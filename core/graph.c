@@ -20,6 +20,13 @@ void ged_graph_destroy(ged_graph_t *graph) {
   }
 }
 
+void ged_graph_clear(ged_graph_t *graph) {
+  GED_EACH_NODE_REVERSED (&graph->root, node) ged_node_erase(node);
+  graph->requirements = graph->variables = graph->assigns = graph->queues = (ged_map_t){0};
+  graph->input_count = graph->weight_count = graph->output_count = 0;
+  graph->folded_work = 0;
+}
+
 void ged_graph_adopt(ged_graph_t *parent, ged_graph_t *graph) {
   ged_graph_t *last = graph;
   while (last->next) last = last->next;

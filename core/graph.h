@@ -119,6 +119,9 @@ struct ged_graph {
 ged_graph_t *ged_graph_create(const ged_graph_env_t *env);
 void ged_graph_destroy(ged_graph_t *graph); /* Takes a root, or NULL. */
 
+/* Erases every node, so that the graph can be built anew. */
+void ged_graph_clear(ged_graph_t *graph);
+
 /* Has a root, and all that it has adopted, destroyed with the root of `parent`. */
 void ged_graph_adopt(ged_graph_t *parent, ged_graph_t *graph);
 

@@ -40,14 +40,20 @@ static onnx_dims_t clamp_all(onnx_node_t *n, onnx_ints_t list) {
   return (onnx_dims_t){dims, list.count, list.given};
 }
 
+/* A list that only a weight holds is refused: the file that would make it a constant is missing. */
+static bool must_measure(onnx_node_t *n, const ged_value_t *value) {
+  return onnx_needs_run(n, value) &&
+         onnx_runtime_source(n->importer->scope, value)->producer->op != GED_OP_WEIGHT;
+}
+
 onnx_dims_t onnx_dims(onnx_node_t *n, ged_value_t *value, int64_t least) {
-  if (is_float(value) || !onnx_needs_run(n, value)) return clamp_all(n, onnx_known_ints(n, value));
+  if (is_float(value) || !must_measure(n, value)) return clamp_all(n, onnx_known_ints(n, value));
   const ged_dim_t *dims = ged_emit_measure(n->b, value, least);
   return dims ? (onnx_dims_t){dims, (size_t)elements(value), true} : (onnx_dims_t){0};
 }
 
 ged_dim_t onnx_dim(onnx_node_t *n, ged_value_t *value, int64_t least, ged_dim_t fallback) {
-  if (!onnx_needs_run(n, value))
+  if (!must_measure(n, value))
     return value ? ged_dim_clamped(onnx_known_int(n, value, 0)) : fallback;
   if (elements(value) != 1 || is_float(value)) value = cast(n, onnx_as_scalar(n, value), GED_I64);
   const ged_dim_t *dim = ged_emit_measure(n->b, value, least);

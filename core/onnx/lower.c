@@ -8,10 +8,7 @@ ged_value_t *onnx_emit_tensor(onnx_importer_t *importer, const Onnx__TensorProto
   if (*tensor->name) status = ged_status_wrap(status, "tensor \"%s\"", tensor->name);
   if (!ged_builder_accept(b, status)) return NULL;
   if (read.data) return ged_emit_const(b, &read.type, read.data);
-  ged_value_t *weight = ged_map_get(&importer->weights, read.name);
-  if (!weight) weight = ged_emit_weight(b, read.name, &read.type);
-  ged_map_put(&importer->weights, importer->scratch, read.name, weight);
-  return weight;
+  return onnx_scope_weight(importer->scope, b, read.name, &read.type);
 }
 
 static void name_value(onnx_importer_t *importer, const onnx_symbol_t *symbol) {
@@ -20,13 +17,34 @@ static void name_value(onnx_importer_t *importer, const onnx_symbol_t *symbol) {
     value->name = ged_arena_strdup(&importer->builder.graph->arena, symbol->name);
 }
 
+/* A sequence's values are all of one scope. */
+static onnx_item_t bring_item(onnx_importer_t *importer, onnx_item_t item) {
+  onnx_scope_t *scope = importer->scope;
+  ged_builder_t *b = &importer->builder;
+  item.tensor = onnx_scope_bring(scope, b, item.tensor);
+  if (item.length == 0 || b->status || onnx_scope_owns(scope, *item.sequence->data)) return item;
+  onnx_values_t *brought = GED_NEW(importer->scratch, onnx_values_t, 1);
+  for (size_t i = 0; i < item.length; i++)
+    GED_PUSH(importer->scratch, brought, onnx_scope_bring(scope, b, item.sequence->data[i]));
+  item.sequence = brought;
+  return item;
+}
+
 onnx_item_t onnx_symbol_item(onnx_importer_t *importer, onnx_symbol_t *symbol) {
   if (!symbol) return (onnx_item_t){0};
-  if (symbol->initializer && !symbol->item.tensor) {
+  const ged_value_t *held = symbol->item.tensor;
+  if (symbol->initializer && !(held && onnx_scope_owns(importer->scope, held))) {
     symbol->item.tensor = onnx_emit_tensor(importer, symbol->initializer);
     name_value(importer, symbol);
   }
-  return symbol->item;
+  return bring_item(importer, symbol->item);
+}
+
+void onnx_build_in(onnx_node_t *n, onnx_scope_t *scope) {
+  ged_emit_pending(n->b);
+  n->importer->scope = scope;
+  n->b->graph = scope->graph;
+  n->b->block = &scope->graph->root;
 }
 
 bool onnx_unroll(onnx_node_t *n, int64_t steps) {
@@ -57,6 +75,12 @@ ged_value_t *onnx_body_tensor(onnx_node_t *n, const onnx_body_t *body, size_t in
   return value ? value : onnx_fail(n, "the body's output \"%s\" must be a tensor", symbol->name);
 }
 
+ged_value_t *onnx_emit_body_output(onnx_node_t *n, const onnx_body_t *body, size_t index) {
+  ged_value_t *value = onnx_body_tensor(n, body, index);
+  ged_emit_output(n->b, body->outputs.data[index]->name, value);
+  return value;
+}
+
 static void inline_call(onnx_node_t *n, onnx_body_t *callee) {
   if (n->input_count > callee->inputs.size || n->output_count > callee->outputs.size) {
     onnx_fail(n, "it has %zu inputs and %zu outputs, and the function has %zu and %zu",
@@ -67,7 +91,7 @@ static void inline_call(onnx_node_t *n, onnx_body_t *callee) {
   n->importer->call = n;
   onnx_lower_nested(n, callee);
   n->importer->call = n->call;
-  for (size_t i = 0; i < n->output_count; i++) onnx_set_item(n, i, callee->outputs.data[i]->item);
+  for (size_t i = 0; i < n->output_count && onnx_ok(n); i++) onnx_set_item(n, i, callee->outputs.data[i]->item);
 }
 
 static void refuse_open_inputs(onnx_node_t *n) {
@@ -145,6 +169,7 @@ static void lower_step(onnx_importer_t *importer, const onnx_body_t *body, onnx_
     inline_call(&n, step->callee);
   else
     apply_operator(&n);
+  ged_emit_pending(b);
   for (size_t i = 0; i < n.output_count && !importer->call; i++)
     if (step->outputs[i]) name_value(importer, step->outputs[i]);
   ged_builder_accept(b, ged_arena_check(importer->scratch));

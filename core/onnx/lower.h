@@ -1,7 +1,6 @@
 /* Lowering linked bodies into the core graph. Errors stick to the builder. */
 #pragma once
-#include "core/builder.h"
-#include "core/onnx/body.h"
+#include "core/onnx/scope.h"
 
 /* The most nodes and iterations that loops, calls and recurrences may unroll to, in all. */
 enum { ONNX_MAX_UNROLLED = 1 << 20 };
@@ -11,13 +10,12 @@ enum { ONNX_MAX_ATTRIBUTES = 64 };
 typedef struct {
   ged_builder_t builder;
   ged_arena_t *scratch;
-  ged_map_t weights; /* Those emitted so far, by name. */
+  onnx_scope_t *scope; /* That in which the builder builds. */
   onnx_node_t *call; /* The innermost function call that is being inlined, or NULL. */
   int depth;
   int64_t unrolled;
-  /* By value id, up to the node `traced`: an input or weight that the value depends on, or NULL. */
-  GED_VEC(const ged_value_t *) sources;
-  const ged_node_t *traced;
+  bool unrolls;    /* Loops stay rolled only if they must. */
+  bool has_rolled; /* Some loop has. */
 } onnx_importer_t;
 
 /* A node that is being lowered. */
@@ -42,10 +40,21 @@ bool onnx_lower_nested(onnx_node_t *n, onnx_body_t *body);
 /* An output of a body that has just been lowered, which must be a tensor. */
 ged_value_t *onnx_body_tensor(onnx_node_t *n, const onnx_body_t *body, size_t index);
 
+/* Makes that output the next result of the subgraph that is being built, and returns it. */
+ged_value_t *onnx_emit_body_output(onnx_node_t *n, const onnx_body_t *body, size_t index);
+
+/* Moves the builder to the end of a scope's graph. */
+void onnx_build_in(onnx_node_t *n, onnx_scope_t *scope);
+
+/* A value of the current scope or of one around it, as the current one's. Accepts NULL. */
+static inline ged_value_t *onnx_bring(onnx_node_t *n, ged_value_t *value) {
+  return onnx_scope_bring(n->importer->scope, n->b, value);
+}
+
 /* Counts against ONNX_MAX_UNROLLED. False after an error. */
 bool onnx_unroll(onnx_node_t *n, int64_t steps);
 
-/* What a symbol holds now. Accepts NULL. */
+/* What a symbol holds now, as values of the current scope. Accepts NULL. */
 onnx_item_t onnx_symbol_item(onnx_importer_t *importer, onnx_symbol_t *symbol);
 
 /* A constant or a weight. */

@@ -45,47 +45,19 @@ void onnx_set(onnx_node_t *n, size_t index, ged_value_t *value) {
   onnx_set_item(n, index, (onnx_item_t){value});
 }
 
-/* What messages call the result of an op that only a run can compute; NULL for other ops. */
-static const char *source_kind(const ged_node_t *node) {
-  switch (node->op) {
-  case GED_OP_INPUT: return "run-time input";
-  case GED_OP_WEIGHT: return "weight";
-  case GED_OP_VARIABLE: return "variable";
-  case GED_OP_GET_NEXT: return "queue";
-  case GED_OP_RANDOM: return "random numbers of";
-  case GED_OP_ALL_REDUCE: return "all-reduce";
-  case GED_OP_CASE:
-  case GED_OP_WHILE: return "control flow of";
-  default: return ged_node_open(node) ? "open shape at" : NULL;
-  }
-}
-
-/* Such a result that a value depends on. Each node is traced once, so asking is cheap. */
-static const ged_value_t *runtime_source(onnx_importer_t *importer, const ged_value_t *value) {
-  while (importer->sources.size <= value->id) {
-    const ged_node_t *node =
-        importer->traced ? importer->traced->next : importer->builder.block->first;
-    const ged_value_t *source = source_kind(node) ? node->outputs : NULL;
-    for (uint32_t i = 0; i < node->input_count; i++) {
-      const ged_value_t *other = importer->sources.data[ged_input(node, i)->id];
-      if (other && (!source || other->producer->op != GED_OP_WEIGHT)) source = other;
-    }
-    for (uint32_t i = 0; i < node->output_count; i++)
-      GED_PUSH(importer->scratch, &importer->sources, node->outputs[i].data ? NULL : source);
-    importer->traced = node;
-  }
-  return importer->sources.data[value->id];
+static const ged_value_t *runtime_source(onnx_node_t *n, const ged_value_t *value) {
+  return onnx_runtime_source(n->importer->scope, value);
 }
 
 bool onnx_needs_run(onnx_node_t *n, const ged_value_t *value) {
   return value && onnx_ok(n) && ged_type_elements(&value->type) != 0 &&
-         runtime_source(n->importer, value);
+         runtime_source(n, value);
 }
 
 bool onnx_try_fold(onnx_node_t *n, ged_value_t *value) {
   if (!value || !onnx_ok(n)) return false;
   const ged_value_t *blocker;
-  if (!value->data && !runtime_source(n->importer, value))
+  if (!value->data && !runtime_source(n, value))
     ged_status_free(ged_fold_value(n->b->graph, value, &blocker));
   return value->data;
 }
@@ -94,13 +66,13 @@ const void *onnx_known(onnx_node_t *n, ged_value_t *value) {
   if (!value || !onnx_ok(n)) return NULL;
   if (value->data) return value->data;
   if (ged_type_elements(&value->type) == 0) return "";
-  const ged_value_t *source = runtime_source(n->importer, value);
+  const ged_value_t *source = runtime_source(n, value);
   if (!source) ged_builder_accept(n->b, ged_fold_value(n->b->graph, value, &source));
   if (!source) return value->data;
   const ged_node_t *origin = source->producer;
   return onnx_unsupported(
       n, "\"%s\" must be known at compile time, and it depends on the %s \"%s\"%s",
-      value->name ? value->name : value->producer->origin.name, source_kind(origin),
+      value->name ? value->name : value->producer->origin.name, onnx_source_kind(origin),
       origin->origin.name,
       origin->op == GED_OP_WEIGHT ? ", which is too large or whose file is missing" : "");
 }

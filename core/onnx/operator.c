@@ -3,7 +3,7 @@
 const onnx_operator_t *const onnx_families[] = {
     onnx_activation_ops, onnx_attention_ops,   onnx_constant_ops, onnx_control_ops,
     onnx_einsum_ops,     onnx_elementwise_ops, onnx_index_ops,    onnx_loss_ops,
-    onnx_matrix_ops,     onnx_norm_ops,        onnx_quantize_ops, onnx_recurrent_ops,
+    onnx_matrix_ops,     onnx_norm_ops, onnx_pad_ops,        onnx_quantize_ops, onnx_recurrent_ops,
     onnx_reduce_ops,     onnx_resize_ops,      onnx_sample_ops,   onnx_sequence_ops,
     onnx_shape_ops,      onnx_signal_ops,      onnx_slice_ops,    onnx_window_ops,
     onnx_detection_ops,  onnx_determinant_ops, onnx_unique_ops,   NULL};

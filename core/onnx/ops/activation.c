@@ -88,7 +88,7 @@ static ged_value_t *softmax_input(onnx_node_t *n, int *out_axis) {
   ged_type_t shape = n->in[0]->type;
   int axis = *out_axis = onnx_axis(n, onnx_int(n, "axis", n->opset < 13 ? 1 : -1), shape.rank);
   if (n->opset >= 13 || !onnx_ok(n)) return n->in[0];
-  shape.dims[axis] = ged_type_span(&shape, axis, shape.rank);
+  shape.dims[axis] = dim_span(n, n->in[0], axis, shape.rank);
   shape.rank = axis + 1;
   return reshape_as(n, n->in[0], &shape);
 }
@@ -103,7 +103,7 @@ static ged_value_t *lower_hardmax(onnx_node_t *n) {
   int axis;
   ged_value_t *x = softmax_input(n, &axis);
   if (elements(x) == 0) return n->in[0];
-  ged_attr_t attrs[] = {GED_INT(axis), GED_INT(1), GED_INT(true)};
+  ged_attr_t attrs[] = {GED_INT(axis), GED_INT(dim_min(n, extent(x, axis), 1)), GED_INT(true)};
   ged_value_t *top = ged_emit(n->b, GED_OP_TOP_K, &x, 1, attrs);
   if (!top) return NULL;
   ged_value_t *chosen = equal(n, top + 1, onnx_iota(n, extent(x, axis), axis, rank_of(x)));
@@ -111,21 +111,21 @@ static ged_value_t *lower_hardmax(onnx_node_t *n) {
 }
 
 const onnx_operator_t onnx_activation_ops[] = {
-    {"Celu", lower_celu, 12, 1, 1, ONNX_REAL},
-    {"Elu", lower_elu, 6, 1, 1, ONNX_REAL},
-    {"Gelu", lower_gelu, 20, 1, 1},
-    {"HardSigmoid", lower_hard_sigmoid, 6, 1, 1, ONNX_REAL},
-    {"HardSwish", lower_hard_swish, 14, 1, 1, ONNX_REAL},
-    {"Hardmax", lower_hardmax, 1, 1, 1},
-    {"LeakyRelu", lower_leaky_relu, 6, 1, 1, ONNX_REAL},
-    {"LogSoftmax", lower_softmax, 1, 1, 1, .core = GED_OP_LOG_SOFTMAX},
-    {"Mish", lower_mish, 18, 1, 1, ONNX_REAL},
-    {"PRelu", lower_prelu, 7, 2, 2},
-    {"Selu", lower_selu, 6, 1, 1, ONNX_REAL},
-    {"Shrink", lower_shrink, 9, 1, 1, ONNX_WIDENS},
-    {"Softmax", lower_softmax, 1, 1, 1, .core = GED_OP_SOFTMAX},
-    {"Softsign", lower_softsign, 1, 1, 1, ONNX_REAL},
-    {"Swish", lower_swish, 24, 1, 1, ONNX_REAL},
-    {"ThresholdedRelu", lower_thresholded_relu, 10, 1, 1, ONNX_REAL},
+    {"Celu", lower_celu, 12, 1, 1, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"Elu", lower_elu, 6, 1, 1, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"Gelu", lower_gelu, 20, 1, 1, ONNX_OPEN_SHAPES},
+    {"HardSigmoid", lower_hard_sigmoid, 6, 1, 1, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"HardSwish", lower_hard_swish, 14, 1, 1, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"Hardmax", lower_hardmax, 1, 1, 1, ONNX_OPEN_SHAPES},
+    {"LeakyRelu", lower_leaky_relu, 6, 1, 1, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"LogSoftmax", lower_softmax, 1, 1, 1, ONNX_OPEN_SHAPES, .core = GED_OP_LOG_SOFTMAX},
+    {"Mish", lower_mish, 18, 1, 1, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"PRelu", lower_prelu, 7, 2, 2, ONNX_OPEN_SHAPES},
+    {"Selu", lower_selu, 6, 1, 1, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"Shrink", lower_shrink, 9, 1, 1, ONNX_WIDENS | ONNX_OPEN_SHAPES},
+    {"Softmax", lower_softmax, 1, 1, 1, ONNX_OPEN_SHAPES, .core = GED_OP_SOFTMAX},
+    {"Softsign", lower_softsign, 1, 1, 1, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"Swish", lower_swish, 24, 1, 1, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"ThresholdedRelu", lower_thresholded_relu, 10, 1, 1, ONNX_REAL | ONNX_OPEN_SHAPES},
     {0},
 };

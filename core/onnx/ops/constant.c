@@ -1,4 +1,5 @@
-/* Operators whose results are known at compile time. */
+/* Operators that make tensors of attributes, shapes and bounds. */
+#include <float.h>
 #include <math.h>
 
 #include "core/onnx/emit.h"
@@ -28,9 +29,9 @@ static ged_value_t *lower_constant_of_shape(onnx_node_t *n) {
   const Onnx__TensorProto *tensor = onnx_tensor_attribute(n, "value");
   ged_value_t *value = tensor ? onnx_as_scalar(n, onnx_emit_tensor(n->importer, tensor))
                               : ged_emit_scalar(n->b, GED_F32, 0);
-  onnx_ints_t dims = onnx_known_ints(n, n->in[0]);
+  onnx_dims_t dims = onnx_dims(n, n->in[0], ONNX_UNSIGNED);
   ged_type_t type;
-  if (!ged_builder_accept(n->b, ged_type_make(dtype_of(value), dims.data, dims.count, &type)))
+  if (!onnx_make_type(n, dtype_of(value), dims.data, dims.count, &type))
     return NULL;
   return onnx_expand(n, value, &type);
 }
@@ -42,10 +43,10 @@ static int64_t shape_bound(onnx_node_t *n, const char *name, int64_t fallback) {
 
 static ged_value_t *lower_shape(onnx_node_t *n) {
   int64_t start = shape_bound(n, "start", 0), end = shape_bound(n, "end", GED_MAX_RANK);
-  return ged_emit_ints(n->b, n->in[0]->type.dims + start, (size_t)larger(end - start, 0));
+  return ged_emit_extents(n->b, n->in[0]->type.dims + start, (size_t)larger(end - start, 0));
 }
 
-static ged_value_t *lower_size(onnx_node_t *n) { return emit_int(n, elements(n->in[0])); }
+static ged_value_t *lower_size(onnx_node_t *n) { return onnx_dim_value(n, dim_count(n, n->in[0]), GED_I64); }
 
 static ged_value_t *integer_range(onnx_node_t *n) {
   int64_t start = onnx_known_int(n, n->in[0], 0), limit = onnx_known_int(n, n->in[1], 0);
@@ -81,9 +82,62 @@ static ged_value_t *real_range(onnx_node_t *n) {
   return table;
 }
 
+/* The sizes that a float of at least 32 bits was cast from, or NULL. */
+static ged_value_t *before_cast(const ged_value_t *value) {
+  if (value->producer->op != GED_OP_CAST || ged_dtype_size(dtype_of(value)) < sizeof(float)) return NULL;
+  return ged_input(value->producer, 0)->sizes ? ged_input(value->producer, 0) : NULL;
+}
+
+/* One of Range's inputs as a dimension. False for a float that need not be a whole number. */
+static bool whole_bound(onnx_node_t *n, ged_value_t *value, ged_dim_t *out) {
+  int64_t exact = is_float(value) ? 1 << FLT_MANT_DIG : GED_DIM_LIMIT - 1;
+  if (is_float(value) && onnx_try_fold(n, value)) {
+    double real = ged_get_real(dtype_of(value), value->data, 0);
+    if (real != trunc(real) || fabs(real) > (double)exact) return false;
+  } else if (is_float(value)) {
+    value = before_cast(value);
+    if (!value) return false;
+  }
+  *out = onnx_dim(n, value, ONNX_SIGNED, 0);
+  return onnx_check_dim(n, "a bound", *out, -exact, exact);
+}
+
+static ged_dim_t whole_count(onnx_node_t *n, ged_dim_t start, ged_dim_t limit, ged_dim_t delta) {
+  if (!need_equal(n, dim_equal(n, delta, 0), 0)) onnx_fail(n, "delta is 0");
+  ged_dim_t sign = dim_select(n, dim_less(n, delta, 0), -1, 1);
+  ged_dim_t span = dim_max(n, dim_mul(n, sign, dim_sub(n, limit, start)), 0);
+  return dim_ceil_div(n, span, dim_max(n, dim_mul(n, sign, delta), 1));
+}
+
+/* A count that is not finite fails the run. */
+static ged_dim_t real_count(onnx_node_t *n, ged_value_t *const *bounds) {
+  ged_value_t *count = unary(n, GED_OP_CEIL, divide(n, sub(n, bounds[1], bounds[0]), bounds[2]));
+  ged_value_t *finite = with(n, GED_OP_LESS, unary(n, GED_OP_ABS, count), (double)GED_DIM_LIMIT);
+  count = where(n, finite, with(n, GED_OP_MAX, count, 0), like(n, count, -1));
+  return onnx_dim(n, count, ONNX_UNSIGNED, 0);
+}
+
+static ged_value_t *open_range(onnx_node_t *n) {
+  ged_dtype_t wide = is_float(n->in[0]) ? GED_F64 : GED_I64;
+  ged_value_t *bounds[3];
+  ged_dim_t whole[3];
+  bool is_whole = true;
+  for (int i = 0; i < 3; i++) {
+    bounds[i] = cast(n, onnx_as_scalar(n, n->in[i]), wide);
+    is_whole = is_whole && onnx_ok(n) && whole_bound(n, n->in[i], &whole[i]);
+  }
+  ged_dim_t count = is_whole ? whole_count(n, whole[0], whole[1], whole[2]) : real_count(n, bounds);
+  ged_value_t *y = cast(n, onnx_iota(n, count, 0, 1), wide);
+  if (!is_whole || whole[2] != 1) y = mul(n, y, bounds[2]);
+  if (!is_whole || whole[0] != 0) y = add(n, y, bounds[0]);
+  return cast(n, y, dtype_of(n->in[0]));
+}
+
 static ged_value_t *lower_range(onnx_node_t *n) {
   if (dtype_of(n->in[1]) != dtype_of(n->in[0]) || dtype_of(n->in[2]) != dtype_of(n->in[0]))
     return onnx_fail(n, "start, limit and delta differ in type");
+  for (int i = 0; i < 3; i++)
+    if (onnx_needs_run(n, n->in[i])) return open_range(n);
   return is_float(n->in[0]) ? real_range(n) : integer_range(n);
 }
 
@@ -96,30 +150,12 @@ static ged_value_t *lower_eye_like(onnx_node_t *n) {
   return cast(n, diagonal, onnx_dtype(n, "dtype", dtype_of(x)));
 }
 
-static ged_value_t *lower_non_zero(onnx_node_t *n) {
-  ged_value_t *x = n->in[0];
-  const void *data = onnx_known(n, x);
-  if (!data) return NULL;
-  int64_t size = elements(x), count = 0, rank = larger(rank_of(x), 1);
-  for (int64_t i = 0; i < size; i++) count += ged_get_real(dtype_of(x), data, i) != 0;
-  void *indices;
-  ged_value_t *table = onnx_table(n, GED_I64, rank * count, &indices);
-  for (int64_t i = 0, found = 0; indices && i < size; i++) {
-    if (ged_get_real(dtype_of(x), data, i) == 0) continue;
-    for (int64_t axis = rank_of(x) - 1, rest = i; axis >= 0; rest /= x->type.dims[axis--])
-      ((int64_t *)indices)[axis * count + found] = rest % x->type.dims[axis];
-    found++;
-  }
-  return RESHAPE(n, table, rank, count);
-}
-
 const onnx_operator_t onnx_constant_ops[] = {
-    {"Constant", lower_constant, 1, 0, 0},
-    {"ConstantOfShape", lower_constant_of_shape, 9, 1, 1, .known = ONNX_INPUT(0)},
-    {"EyeLike", lower_eye_like, 9, 1, 1, ONNX_LAST_IS_TYPE},
-    {"NonZero", lower_non_zero, 9, 1, 1, .known = ONNX_INPUT(0)},
-    {"Range", lower_range, 11, 3, 3, .known = ONNX_INPUT(0) | ONNX_INPUT(1) | ONNX_INPUT(2)},
-    {"Shape", lower_shape, 1, 1, 1, ONNX_LAST_IS_TYPE},
-    {"Size", lower_size, 1, 1, 1, ONNX_LAST_IS_TYPE},
+    {"Constant", lower_constant, 1, 0, 0, ONNX_OPEN_SHAPES},
+    {"ConstantOfShape", lower_constant_of_shape, 9, 1, 1, ONNX_OPEN_SHAPES, .known = ONNX_INPUT(0)},
+    {"EyeLike", lower_eye_like, 9, 1, 1, ONNX_LAST_IS_TYPE | ONNX_OPEN_SHAPES},
+    {"Range", lower_range, 11, 3, 3, ONNX_OPEN_SHAPES, .known = ONNX_INPUT(0) | ONNX_INPUT(1) | ONNX_INPUT(2)},
+    {"Shape", lower_shape, 1, 1, 1, ONNX_LAST_IS_TYPE | ONNX_OPEN_SHAPES},
+    {"Size", lower_size, 1, 1, 1, ONNX_LAST_IS_TYPE | ONNX_OPEN_SHAPES},
     {0},
 };

@@ -92,14 +92,22 @@ static ged_value_t *lower_cast(onnx_node_t *n) {
 
 static ged_value_t *lower_cast_like(onnx_node_t *n) { return cast_to(n, dtype_of(n->in[1])); }
 
+/* Whether Dropout drops anything. Where only a run can tell, it is the run that is refused. */
+static ged_dim_t drops(onnx_node_t *n) {
+  ged_value_t *ratio = n->in[1], *training = n->in[2];
+  if (!onnx_needs_run(n, training) && !onnx_known_int(n, training, false)) return false;
+  training = cast(n, onnx_as_scalar(n, training), GED_BOOL);
+  if (ratio) ratio = cast(n, onnx_as_scalar(n, ratio), GED_BOOL);
+  ged_value_t *both = binary(n, GED_OP_AND, training, ratio ? ratio : training);
+  if (both) both->name = ged_intern(n->b->graph, "Dropout's unsupported training_mode");
+  return onnx_dim(n, both, ONNX_UNSIGNED, false);
+}
+
 static ged_value_t *lower_dropout(onnx_node_t *n) {
   onnx_ignore(n, "ratio");
   onnx_ignore(n, "seed");
-  if (onnx_known_int(n, n->in[2], false)) {
-    onnx_reals_t ratio = onnx_known_reals(n, n->in[1]);
-    if (ratio.count != 1 || ratio.data[0] != 0)
-      return onnx_unsupported(n, "training_mode is not supported, since it is random");
-  }
+  if (!need_equal(n, drops(n), false))
+    return onnx_unsupported(n, "training_mode is not supported, since it is random");
   ged_type_t mask = n->in[0]->type;
   if (n->opset >= 10) mask.dtype = GED_BOOL;
   if (onnx_wants(n, 1)) onnx_set(n, 1, onnx_full(n, &mask, 1));

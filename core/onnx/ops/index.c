@@ -30,26 +30,48 @@ static ged_value_t *lower_scatter(onnx_node_t *n) {
   return ged_emit(n->b, n->op->core, n->in, 3, (ged_attr_t[]){GED_INT(reduction), GED_INT(axis)});
 }
 
+/* The row-major places of the elements that are not zero. Each is sent to the entry that its rank
+ * among them gives, and all the others to a spare first entry. */
+static ged_value_t *nonzero_places(onnx_node_t *n, ged_value_t *x) {
+  ged_dim_t size = dim_count(n, x);
+  ged_value_t *chosen = cast(n, cast(n, RESHAPE(n, x, size), GED_BOOL), GED_I64);
+  ged_value_t *ranks = mul(n, chosen, ged_emit_with(n->b, GED_OP_CUMSUM, chosen, GED_INT(0)));
+  ged_value_t *inputs[] = {onnx_full(n, &(ged_type_t){GED_I64, 1, {dim_add(n, size, 1)}}, 0), ranks, NULL};
+  inputs[2] = onnx_iota(n, size, 0, 1);
+  ged_attr_t attrs[] = {GED_INT(GED_SCATTER_ASSIGN), GED_INT(0)};
+  ged_value_t *places = ged_emit(n->b, GED_OP_SCATTER_ELEMENTS, inputs, 3, attrs);
+  ged_value_t *total = onnx_reduce(n, GED_OP_REDUCE_SUM, chosen, 1);
+  const ged_dim_t *count = ged_emit_measure(n->b, total, ONNX_UNSIGNED);
+  return count ? onnx_slice(n, places, 0, 1, 1, *count) : NULL;
+}
+
+static ged_value_t *lower_non_zero(onnx_node_t *n) {
+  ged_value_t *x = n->in[0], *rest = nonzero_places(n, x), *rows[GED_MAX_RANK];
+  for (int axis = rank_of(x) - 1; axis > 0; axis--) {
+    ged_value_t *size = onnx_dim_value(n, dim_max(n, extent(x, axis), 1), GED_I64);
+    rows[axis] = binary(n, GED_OP_MOD, rest, size);
+    rest = divide(n, rest, size);
+  }
+  rows[0] = rest;
+  return onnx_stack(n, rows, (size_t)larger(rank_of(x), 1), 0);
+}
+
 static ged_value_t *lower_compress(onnx_node_t *n) {
-  ged_value_t *x = n->in[0];
-  if (!onnx_has(n, "axis")) x = RESHAPE(n, x, elements(x));
+  ged_value_t *x = n->in[0], *condition = RESHAPE(n, n->in[1], dim_count(n, n->in[1]));
+  if (!onnx_has(n, "axis")) x = RESHAPE(n, x, dim_count(n, x));
   int axis = onnx_axis(n, onnx_int(n, "axis", 0), rank_of(x));
-  onnx_ints_t condition = onnx_known_ints(n, n->in[1]);
-  int64_t *indices = GED_NEW(n->importer->scratch, int64_t, condition.count);
-  size_t count = 0;
-  for (int64_t i = 0; i < smaller((int64_t)condition.count, extent(x, axis)); i++)
-    if (condition.data[i]) indices[count++] = i;
-  return onnx_gather(n, x, ged_emit_ints(n->b, indices, count), axis);
+  condition = onnx_slice(n, condition, 0, 0, 1, dim_min(n, extent(condition, 0), extent(x, axis)));
+  return onnx_gather(n, x, nonzero_places(n, condition), axis);
 }
 
 static ged_value_t *lower_one_hot(onnx_node_t *n) {
   int rank = rank_of(n->in[0]) + 1, axis = onnx_axis(n, onnx_int(n, "axis", -1), rank);
-  int64_t depth = onnx_known_int(n, n->in[1], 1);
-  onnx_check_range(n, "depth", depth, 1, ONNX_MAX_EXTENT);
-  if (!onnx_check_count(n, "values", (size_t)elements(n->in[2]), 2)) return NULL;
+  ged_dim_t depth = onnx_dim(n, n->in[1], ONNX_UNSIGNED, 1);
+  onnx_check_dim(n, "depth", depth, 1, ONNX_MAX_EXTENT);
+  if (!onnx_check_dim(n, "the number of values", dim_count(n, n->in[2]), 2, 2)) return NULL;
   ged_value_t *indices = onnx_unsqueeze(n, cast(n, n->in[0], GED_I64), axis);
-  indices = where(n, with(n, GED_OP_LESS, indices, 0), with(n, GED_OP_ADD, indices, (double)depth),
-                  indices);
+  ged_value_t *from_end = add(n, indices, onnx_dim_value(n, depth, GED_I64));
+  indices = where(n, with(n, GED_OP_LESS, indices, 0), from_end, indices);
   ged_value_t *hot = equal(n, indices, onnx_iota(n, depth, axis, rank));
   ged_value_t *values = RESHAPE(n, n->in[2], 2);
   return where(n, hot, onnx_pick(n, values, 0, 1), onnx_pick(n, values, 0, 0));
@@ -82,15 +104,16 @@ static ged_value_t *lower_reverse_sequence(onnx_node_t *n) {
 }
 
 const onnx_operator_t onnx_index_ops[] = {
-    {"Compress", lower_compress, 9, 2, 2, .known = ONNX_INPUT(1)},
-    {"Gather", lower_gather, 1, 2, 2},
-    {"GatherElements", lower_gather_elements, 11, 2, 2},
-    {"GatherND", lower_gather_nd, 11, 2, 2},
-    {"OneHot", lower_one_hot, 9, 3, 3, .known = ONNX_INPUT(1)},
-    {"ReverseSequence", lower_reverse_sequence, 10, 2, 2},
-    {"Scatter", lower_scatter, 9, 3, 3, .core = GED_OP_SCATTER_ELEMENTS},
-    {"ScatterElements", lower_scatter, 11, 3, 3, .core = GED_OP_SCATTER_ELEMENTS},
-    {"ScatterND", lower_scatter, 11, 3, 3, .core = GED_OP_SCATTER_ND},
-    {"Trilu", lower_trilu, 14, 1, 2},
+    {"Compress", lower_compress, 9, 2, 2, ONNX_OPEN_SHAPES, .known = ONNX_INPUT(1)},
+    {"Gather", lower_gather, 1, 2, 2, ONNX_OPEN_SHAPES},
+    {"GatherElements", lower_gather_elements, 11, 2, 2, ONNX_OPEN_SHAPES},
+    {"GatherND", lower_gather_nd, 11, 2, 2, ONNX_OPEN_SHAPES},
+    {"NonZero", lower_non_zero, 9, 1, 1, ONNX_OPEN_SHAPES, .known = ONNX_INPUT(0)},
+    {"OneHot", lower_one_hot, 9, 3, 3, ONNX_OPEN_SHAPES, .known = ONNX_INPUT(1)},
+    {"ReverseSequence", lower_reverse_sequence, 10, 2, 2, ONNX_OPEN_SHAPES},
+    {"Scatter", lower_scatter, 9, 3, 3, ONNX_OPEN_SHAPES, .core = GED_OP_SCATTER_ELEMENTS},
+    {"ScatterElements", lower_scatter, 11, 3, 3, ONNX_OPEN_SHAPES, .core = GED_OP_SCATTER_ELEMENTS},
+    {"ScatterND", lower_scatter, 11, 3, 3, ONNX_OPEN_SHAPES, .core = GED_OP_SCATTER_ND},
+    {"Trilu", lower_trilu, 14, 1, 2, ONNX_OPEN_SHAPES},
     {0},
 };

@@ -73,7 +73,7 @@ static ged_value_t *lower_instance_norm(onnx_node_t *n) {
 /* Scale and bias are per group in opset 18, and per channel from 21 on. */
 static ged_value_t *group_parameter(onnx_node_t *n, const char *what, size_t index,
                                     ged_value_t *x) {
-  if (n->opset < 21 && elements(n->in[index]) == extent(x, 1))
+  if (n->opset < 21 && dim_count(n, n->in[index]) == extent(x, 1))
     return per_channel(n, what, index, x);
   return RESHAPE(n, per_channel(n, what, index, n->in[0]), extent(x, 1), extent(x, 2), 1);
 }
@@ -84,11 +84,12 @@ static ged_value_t *lower_group_norm(onnx_node_t *n) {
   onnx_require(n, "num_groups");
   int64_t groups = onnx_int(n, "num_groups", 1);
   if (!onnx_check_rank(n, "X", n->in[0], 2, GED_MAX_RANK)) return NULL;
-  if (groups < 1 || type->dims[1] % groups)
+  ged_dim_t members;
+  if (groups < 1 || groups > ONNX_MAX_EXTENT || !need_multiple(n, type->dims[1], groups, &members))
     return onnx_fail(n, "the channels of %s do not divide into %" PRId64 " groups",
-                     GED_TYPE_TEXT(type), groups);
-  ged_value_t *x = RESHAPE(n, n->in[0], type->dims[0], groups, type->dims[1] / groups,
-                           ged_type_span(type, 2, type->rank));
+                     TYPE_TEXT(n, n->in[0]), groups);
+  ged_value_t *x = RESHAPE(n, n->in[0], type->dims[0], groups, members,
+                           dim_span(n, n->in[0], 2, type->rank));
   moments_t m = moments(n, x, axis_range(2, 4));
   ged_value_t *scale = group_parameter(n, "the scale", 1, x);
   ged_value_t *y = mul(n, m.centered, divide(n, scale, deviation(n, m.variance)));
@@ -100,7 +101,7 @@ static ged_value_t *fused_layer_norm(onnx_node_t *n, int axis, ged_value_t *scal
                                      ged_value_t *bias) {
   ged_type_t rows = n->in[0]->type, row = {.rank = rows.rank - axis};
   memcpy(row.dims, rows.dims + axis, (size_t)row.rank * sizeof *row.dims);
-  int64_t width = rows.dims[axis] = ged_type_elements(&row);
+  ged_dim_t width = rows.dims[axis] = dim_span(n, n->in[0], axis, rows.rank);
   rows.rank = axis + 1;
   ged_value_t *inputs[3] = {reshape_as(n, n->in[0], &rows)};
   inputs[1] = RESHAPE(n, onnx_expand(n, scale, &row), width);
@@ -171,13 +172,13 @@ static ged_value_t *lower_lrn(onnx_node_t *n) {
 }
 
 const onnx_operator_t onnx_norm_ops[] = {
-    {"BatchNormalization", lower_batch_norm, 7, 5, 5, ONNX_FLOATS_ONLY},
-    {"GroupNormalization", lower_group_norm, 18, 3, 3, ONNX_REAL},
-    {"InstanceNormalization", lower_instance_norm, 6, 3, 3, ONNX_REAL},
-    {"LRN", lower_lrn, 1, 1, 1, ONNX_REAL},
-    {"LayerNormalization", lower_layer_norm, 1, 2, 3, ONNX_FLOATS_ONLY},
-    {"LpNormalization", lower_lp_norm, 1, 1, 1, ONNX_REAL},
-    {"MeanVarianceNormalization", lower_mean_variance_norm, 9, 1, 1, ONNX_REAL},
-    {"RMSNormalization", lower_rms_norm, 23, 2, 2, ONNX_FLOATS_ONLY},
+    {"BatchNormalization", lower_batch_norm, 7, 5, 5, ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
+    {"GroupNormalization", lower_group_norm, 18, 3, 3, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"InstanceNormalization", lower_instance_norm, 6, 3, 3, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"LRN", lower_lrn, 1, 1, 1, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"LayerNormalization", lower_layer_norm, 1, 2, 3, ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
+    {"LpNormalization", lower_lp_norm, 1, 1, 1, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"MeanVarianceNormalization", lower_mean_variance_norm, 9, 1, 1, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"RMSNormalization", lower_rms_norm, 23, 2, 2, ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
     {0},
 };

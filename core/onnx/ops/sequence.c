@@ -81,21 +81,23 @@ static ged_value_t *lower_length(onnx_node_t *n) {
 static ged_value_t *lower_split(onnx_node_t *n) {
   ged_value_t *x = n->in[0];
   int axis = onnx_axis(n, onnx_int(n, "axis", 0), rank_of(x));
-  onnx_ints_t sizes = onnx_known_ints(n, n->in[1]);
+  onnx_dims_t sizes = onnx_dims(n, n->in[1], ONNX_UNSIGNED);
   bool drop_axis = !onnx_flag(n, "keepdims", true) && !sizes.given, listed = rank_of(n->in[1]) > 0;
-  int64_t size = extent(x, axis), chunk = sizes.given && !listed ? sizes.data[0] : 1, start = 0;
-  if (!onnx_check_range(n, "split", chunk, 1, INT64_MAX)) return NULL;
+  ged_dim_t size = extent(x, axis), chunk = sizes.given && !listed ? sizes.data[0] : 1, start = 0;
+  if (!onnx_check_dim(n, "split", chunk, 1, GED_DIM_LIMIT)) return NULL;
+  ged_dim_t length = listed ? (ged_dim_t)sizes.count : dim_ceil_div(n, size, chunk);
+  if (!onnx_check_fixed(n, "the sequence's length", length)) return NULL;
   onnx_item_t item = empty_sequence(n);
-  while ((listed ? item.length < sizes.count : start < size) && onnx_unroll(n, 1)) {
-    int64_t count = listed ? sizes.data[item.length] : smaller(chunk, size - start);
-    if (!onnx_check_range(n, "a part of split", count, 0, size - start)) return NULL;
+  while (item.length < (size_t)length && onnx_unroll(n, 1)) {
+    ged_dim_t left = dim_sub(n, size, start);
+    ged_dim_t count = listed ? sizes.data[item.length] : dim_min(n, chunk, left);
+    if (!onnx_check_dim(n, "a part of split", count, 0, left)) return NULL;
     append(n, &item,
            drop_axis ? onnx_pick(n, x, axis, start) : onnx_slice(n, x, axis, start, 1, count));
-    start += count;
+    start = dim_add(n, start, count);
   }
-  if (start == size) return give(n, item);
-  return onnx_fail(n, "split %s does not add up to extent %" PRId64, onnx_ints_text(n, sizes),
-                   size);
+  if (need_equal(n, start, size)) return give(n, item);
+  return onnx_fail(n, "split %s does not add up to extent %s", onnx_dims_text(n, sizes), DIM_TEXT(n, size));
 }
 
 static ged_value_t *lower_concat(onnx_node_t *n) {
@@ -154,18 +156,18 @@ static ged_value_t *lower_get_element(onnx_node_t *n) {
 }
 
 const onnx_operator_t onnx_sequence_ops[] = {
-    {"ConcatFromSequence", lower_concat, 11, 1, 1, ONNX_TAKES_ITEMS},
-    {"Identity", lower_identity, 1, 1, 1, ONNX_TAKES_ITEMS},
-    {"Optional", lower_optional, 15, 0, 1, ONNX_TAKES_ITEMS},
-    {"OptionalGetElement", lower_get_element, 15, 1, 1, ONNX_TAKES_ITEMS},
-    {"OptionalHasElement", lower_has_element, 15, 0, 1, ONNX_TAKES_ITEMS | ONNX_LAST_IS_TYPE},
-    {"SequenceAt", lower_at, 11, 2, 2, ONNX_TAKES_ITEMS, ONNX_INPUT(1)},
-    {"SequenceConstruct", lower_construct, 11, 1, ONNX_VARIADIC},
-    {"SequenceEmpty", lower_empty, 11, 0, 0},
-    {"SequenceErase", lower_erase, 11, 1, 2, ONNX_TAKES_ITEMS, ONNX_INPUT(1)},
-    {"SequenceInsert", lower_insert, 11, 2, 3, ONNX_TAKES_ITEMS, ONNX_INPUT(2)},
-    {"SequenceLength", lower_length, 11, 1, 1, ONNX_TAKES_ITEMS | ONNX_LAST_IS_TYPE},
-    {"SequenceMap", lower_map, 17, 1, ONNX_VARIADIC, ONNX_TAKES_ITEMS},
-    {"SplitToSequence", lower_split, 11, 1, 2, 0, ONNX_INPUT(1)},
+    {"ConcatFromSequence", lower_concat, 11, 1, 1, ONNX_TAKES_ITEMS | ONNX_OPEN_SHAPES},
+    {"Identity", lower_identity, 1, 1, 1, ONNX_TAKES_ITEMS | ONNX_OPEN_SHAPES},
+    {"Optional", lower_optional, 15, 0, 1, ONNX_TAKES_ITEMS | ONNX_OPEN_SHAPES},
+    {"OptionalGetElement", lower_get_element, 15, 1, 1, ONNX_TAKES_ITEMS | ONNX_OPEN_SHAPES},
+    {"OptionalHasElement", lower_has_element, 15, 0, 1, ONNX_TAKES_ITEMS | ONNX_LAST_IS_TYPE | ONNX_OPEN_SHAPES},
+    {"SequenceAt", lower_at, 11, 2, 2, ONNX_TAKES_ITEMS | ONNX_OPEN_SHAPES, ONNX_INPUT(1)},
+    {"SequenceConstruct", lower_construct, 11, 1, ONNX_VARIADIC, ONNX_OPEN_SHAPES},
+    {"SequenceEmpty", lower_empty, 11, 0, 0, ONNX_OPEN_SHAPES},
+    {"SequenceErase", lower_erase, 11, 1, 2, ONNX_TAKES_ITEMS | ONNX_OPEN_SHAPES, ONNX_INPUT(1)},
+    {"SequenceInsert", lower_insert, 11, 2, 3, ONNX_TAKES_ITEMS | ONNX_OPEN_SHAPES, ONNX_INPUT(2)},
+    {"SequenceLength", lower_length, 11, 1, 1, ONNX_TAKES_ITEMS | ONNX_LAST_IS_TYPE | ONNX_OPEN_SHAPES},
+    {"SequenceMap", lower_map, 17, 1, ONNX_VARIADIC, ONNX_TAKES_ITEMS | ONNX_OPEN_SHAPES},
+    {"SplitToSequence", lower_split, 11, 1, 2, ONNX_OPEN_SHAPES, ONNX_INPUT(1)},
     {0},
 };
