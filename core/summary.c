@@ -92,7 +92,7 @@ Ged__V1__PlanSummary ged_summarize(const Ged__V1__Plan *plan, size_t file_bytes,
   for (size_t i = 0; i < plan->n_programs; i++)
     if (plan->programs[i]->role != GED__V1__ROLE__ROLE_LOAD)
       add_program(&survey, plan->programs[i]);
-  summary.build = build_kind(&survey);
+  summary.build = plan->host_build ? GED__V1__BUILD_KIND__BUILD_KIND_HOST_CPU : build_kind(&survey);
   ged_arena_clear(&survey.scratch);
   return summary;
 }

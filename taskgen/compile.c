@@ -55,7 +55,8 @@ enum { PASS_COUNT = GED_COUNT(passes) + GED_COUNT(planners) + 6 };
 typedef struct {
   ged_graph_t *graph;
   ged_units_t units; /* Once it has been cut. */
-  uint32_t index;
+  bool owns_graph;
+  uint32_t index, nodes;
   int64_t started;
 } pipeline_t;
 
@@ -73,19 +74,25 @@ static uint32_t count_nodes(const pipeline_t *p) {
   return count;
 }
 
+static void report_pass(pipeline_t *p, const char *name, int64_t ended, const char *text) {
+  const ged_compile_hooks_t *hooks = p->units.hooks;
+  double seconds = 1e-9 * (double)(ended - p->started);
+  ged_pass_report_t report = {name, p->index++, PASS_COUNT, seconds, p->nodes, text};
+  if (hooks->on_pass) hooks->on_pass(hooks->context, &report);
+  p->started = ged_now_ns();
+}
+
 /* Ends a pass: reports it, and says whether the compile may go on. */
 static ged_status_t finish_pass(pipeline_t *p, const char *name, bool changed_graph,
                                 ged_status_t status) {
   if (ged_status_code(status) == GED_CANCELLED) return status;
   GED_TRY(ged_status_wrap(status, "%s", name));
-  const ged_compile_hooks_t *hooks = p->units.hooks;
-  double seconds = 1e-9 * (double)(ged_now_ns() - p->started);
+  int64_t ended = ged_now_ns();
   char *text = NULL;
-  if (changed_graph && hooks->dump) GED_TRY(ged_status_wrap(dump(p, &text), "%s", name));
-  ged_pass_report_t report = {name, p->index++, PASS_COUNT, seconds, count_nodes(p), text};
-  if (hooks->on_pass) hooks->on_pass(hooks->context, &report);
+  if (changed_graph && p->units.hooks->dump) GED_TRY(ged_status_wrap(dump(p, &text), "%s", name));
+  p->nodes = count_nodes(p);
+  report_pass(p, name, ended, text);
   free(text);
-  p->started = ged_now_ns();
   return ged_graph_poll(p->graph);
 }
 
@@ -138,28 +145,30 @@ static ged_status_t link_parts(ged_units_t *units, uint64_t trace_id, ged_arena_
   return ged_wire_unpack(&ged__v1__plan__descriptor, bytes.data, bytes.len, arena, (void **)out);
 }
 
-static ged_status_t make_plan(pipeline_t *p, const ged_digest_t *digest, ged_arena_t *arena,
-                              ged_plan_t **out) {
+static ged_status_t make_message(pipeline_t *p, const ged_digest_t *digest, ged_arena_t *arena,
+                                 Ged__V1__Plan **out) {
   ged_digest_t key = ged_compile_key(digest, p->units.options);
   uint64_t trace_id = 1; /* The key's first bytes, above every other log id. */
   for (size_t i = 0; i < 6; i++) trace_id = trace_id << 8 | key.bytes[i];
   GED_TRY(plan_parts(p, trace_id));
-  Ged__V1__Plan *message;
-  GED_TRY(finish_pass(p, "link", false, link_parts(&p->units, trace_id, arena, &message)));
-  message->key = ged_arena_strdup(arena, ged_digest_hex(&key).text);
-  message->graph_digest = ged_arena_strdup(arena, ged_digest_hex(digest).text);
-  message->compiler = (char *)ged_compiler_id();
-  return finish_pass(p, "verify", false, ged_plan_create(message, arena, out));
+  GED_TRY(finish_pass(p, "link", false, link_parts(&p->units, trace_id, arena, out)));
+  (*out)->key = ged_arena_strdup(arena, ged_digest_hex(&key).text);
+  (*out)->graph_digest = ged_arena_strdup(arena, ged_digest_hex(digest).text);
+  (*out)->compiler = (char *)ged_compiler_id();
+  (*out)->host_build = p->units.options->on_host;
+  return GED_OK;
 }
 
+/* The graph goes before the last pass, which then needs no new memory. */
 static ged_status_t compile(pipeline_t *p, const ged_digest_t *digest, ged_plan_t **out) {
   ged_arena_t arena = p->units.arena = (ged_arena_t){.budget = p->graph->env.budget};
-  ged_status_t status = make_plan(p, digest, &arena, out);
-  ged_arena_clear(&arena);
+  Ged__V1__Plan *message = NULL;
+  ged_status_t status = make_message(p, digest, &arena, &message);
   ged_units_destroy(&p->units);
-  if (!status) return GED_OK;
-  ged_plan_release(*out);
-  *out = NULL;
+  if (p->owns_graph) ged_graph_destroy(p->graph);
+  if (!status) status = ged_status_wrap(ged_plan_create(message, &arena, out), "verify");
+  if (!status) report_pass(p, "verify", ged_now_ns(), NULL);
+  ged_arena_clear(&arena);
   return status;
 }
 
@@ -174,15 +183,18 @@ ged_status_t ged_compile_graph(ged_graph_t *graph, const ged_digest_t *digest,
 ged_status_t ged_compile(const void *skeleton, size_t size, const ged_options_t *options,
                          const ged_compile_hooks_t *hooks, ged_plan_t **out) {
   *out = NULL;
-  pipeline_t p = {ged_graph_create(&hooks->env), {options, hooks}, .started = ged_now_ns()};
+  pipeline_t p = {
+      ged_graph_create(&hooks->env), {options, hooks}, .owns_graph = true, .started = ged_now_ns()};
   ged_digest_t digest = ged_digest(skeleton, size);
   ged_pages_keep();
   ged_status_t status = options->gears.count
                             ? ged_expand_gears(skeleton, size, options, hooks, p.graph)
                             : ged_onnx_import(skeleton, size, options, p.graph);
   status = finish_pass(&p, "import", true, status);
-  if (!status) status = compile(&p, &digest, out);
+  if (status)
+    ged_graph_destroy(p.graph);
+  else
+    status = compile(&p, &digest, out);
   ged_pages_stop_keeping();
-  ged_graph_destroy(p.graph);
   return status;
 }

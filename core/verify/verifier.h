@@ -7,6 +7,9 @@ typedef struct {
   const Ged__V1__Plan *plan;
   const ged_target_t *target;
   ged_arena_t scratch;
+  ged_arena_t brief; /* For one task. */
+  ged_map_t
+      residents;    /* Offset in the weight region to the first buffer that a kernel used there. */
   ged_map_t loaded; /* Offset in the weight region to the count of bytes that loading wrote. */
   GED_VEC(Ged__V1__TensorInfo *) feeds;
   bool instance; /* Only one program is checked, and its weights are known to be loaded. */
@@ -48,6 +51,12 @@ GED_MUST_USE ged_status_t ged_verify_buffers(ged_verifier_t *v);
  * what it writes. Tasks are given in their program's order. */
 GED_MUST_USE ged_status_t ged_verify_kernel(ged_verifier_t *v, const Ged__V1__Task *task,
                                             ged_arena_t *scratch);
+
+/* That a kernel's buffers are in the memory of its engine, and only a transfer joins the two. */
+GED_MUST_USE ged_status_t ged_verify_reach(ged_verifier_t *v, const Ged__V1__Task *task);
+
+/* That an accelerator's arena is cut in two: the device's part, and above it the host's. */
+GED_MUST_USE ged_status_t ged_verify_arena_parts(const ged_verifier_t *v);
 
 /* A program's moves and bindings, and a control task, each by itself. */
 GED_MUST_USE ged_status_t ged_verify_start(const ged_verifier_t *v);

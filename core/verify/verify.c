@@ -5,15 +5,12 @@
 
 #include "core/resolve.h"
 #include "core/verify/races.h"
-#include "core/verify/reach.h"
 #include "core/verify/verifier.h"
 
 static ged_status_t check_kernel(ged_verifier_t *v, const Ged__V1__Task *task) {
-  if (v->open) return GED_OK;
-  ged_arena_t scratch = {0};
-  ged_status_t status = ged_verify_kernel(v, task, &scratch);
-  ged_arena_clear(&scratch);
-  return status;
+  ged_arena_rewind(&v->brief);
+  if (!v->open) GED_TRY(ged_verify_kernel(v, task, &v->brief));
+  return ged_verify_reach(v, task);
 }
 
 static ged_status_t check_task(ged_verifier_t *v, const Ged__V1__Task *task) {
@@ -63,6 +60,7 @@ static ged_status_t check_program_parts(ged_verifier_t *v) {
                             program->tasks[i]->node));
   if (v->open) return GED_OK;
   GED_TRY(check_results(v));
+  GED_TRY(ged_verify_arena_parts(v));
   return ged_verify_order(program, &v->scratch);
 }
 
@@ -99,8 +97,7 @@ static ged_status_t check_plan(ged_verifier_t *v) {
   const Ged__V1__Task *first = ged_program_control(plan->programs[0]);
   if (plan->n_gears && !(first && first->kind == GED__V1__TASK_KIND__TASK_KIND_STREAM_SWITCH_N))
     return ged_invalid("its step does not choose among its gears");
-  GED_TRY(ged_verify_paths(v, count));
-  return ged_verify_reach(plan, v->target, &v->scratch);
+  return ged_verify_paths(v, count);
 }
 
 ged_status_t ged_plan_verify(const Ged__V1__Plan *plan, ged_budget_t *budget) {
@@ -109,6 +106,7 @@ ged_status_t ged_plan_verify(const Ged__V1__Plan *plan, ged_budget_t *budget) {
   ged_list_feeds(&v);
   ged_status_t status = check_plan(&v);
   ged_arena_clear(&v.scratch);
+  ged_arena_clear(&v.brief);
   return status;
 }
 
@@ -119,8 +117,7 @@ ged_status_t ged_plan_verify_instance(const Ged__V1__Plan *plan, size_t number,
   GED_TRY(ged_target_find(plan->target, &v.target));
   ged_list_feeds(&v);
   ged_status_t status = check_program(&v, number, instance, role_of(number));
-  Ged__V1__Plan alone = {.n_programs = 1, .programs = (Ged__V1__Program **)&instance};
-  if (!status) status = ged_verify_reach(&alone, v.target, &v.scratch);
   ged_arena_clear(&v.scratch);
+  ged_arena_clear(&v.brief);
   return status;
 }

@@ -36,11 +36,18 @@ def test_the_summary_names_what_the_device_lacks(gectl, model):
     assert "2 nodes that the device lacks" in gectl("compile", model, *flags).stdout
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"input_shape": "x:3,4"},
-    ],
-)
-def test_a_plan_with_transfers_computes_the_same(package_session, model, options):
-    expect_right(package_session.build(model, **ASCEND, **options), X)
+def test_a_plan_with_transfers_computes_the_same(package_session, model):
+    expect_right(package_session.build(model, input_shape="x:3,4", **ASCEND), X)
+
+
+@pytest.mark.parametrize("options", [{}, {"dynamic_batch_size": "1,3"}, {"placement": "host"}])
+def test_every_build_serves_other_shapes(package_session, model, options):
+    graph = package_session.build(model, input_shape="x:-1,4", **ASCEND, **options)
+    for rows in (3, 1):
+        expect_right(graph, X[:rows])
+
+
+def test_the_host_build_is_named_and_has_nothing_static(gectl, model):
+    flags = ["--input_shape", "x:3,4", "--soc_version", "Ascend910B3", "--placement", "host"]
+    summary = gectl.json("compile", model, *flags)
+    assert (summary["build"], summary["arena_bytes"]) == ("host-cpu", 0)

@@ -66,3 +66,17 @@ Test(fallback, transfers_take_time_and_the_hosts_memory_is_not_the_devices) {
                GED__V1__MEMORY_TYPE__MEMORY_TYPE_HOST);
   ged_plan_release(plan);
 }
+
+Test(host_build, is_the_unknown_shape_build_on_the_host_engine_for_any_target) {
+  const char *text = "%x = Input f32[4,4]\n%w = Weight f32[4,4]\n%a = MatMul %x %w\n"
+                     "%b = CumSum %a axis=1\n%y = Neg %b\nOutput \"y\" %y";
+  ged_plan_t *plan = compile_text(text, ASCEND(.placement = "host", .max_streams = 100));
+  const Ged__V1__Program *step = step_of(plan);
+  expect_kernels(step, "host:MatMul host:CumSum host:Neg");
+  cr_expect(step->stream_count == 1 && step->arena_bytes == 0);
+  cr_expect_eq(step->buffers[step->tasks[0]->writes[0]]->space, GED__V1__SPACE__SPACE_POOL);
+  for (size_t i = 0; i < step->n_buffers; i++)
+    cr_expect_eq(step->buffers[i]->memory_type, GED__V1__MEMORY_TYPE__MEMORY_TYPE_HOST);
+  ged_plan_release(plan);
+  expect_reference(text, ASCEND(.placement = "host"), 2);
+}
