@@ -149,13 +149,13 @@ BAD_RUNS = {
     "ReduceSum_y": ("float[2,2] a, int64[1] b", "y = ReduceSum(a, b)", floats(2, 2), [2]),
     "Slice_y": ("float[2] a, int64[1] b", "y = Slice(a, b, b, b, b)", floats(2), [0]),
     "TopK_y": ("float[2] a, int64[1] b", "y, i = TopK(a, b)", floats(2), [3]),
-    "ConstantOfShape_y": ("int64[2] a", "y = ConstantOfShape(a)", [2, -1]),
+    "a[1]": ("int64[2] a", "y = ConstantOfShape(a)", [2, -1]),
     "Range_y": ("float a", "y = Range(a, a, a)", np.float32(0)),
 }
 
 
 @pytest.mark.parametrize("node", BAD_RUNS)
-def test_bad_run_names_the_node(package_session, node):
+def test_bad_run_names_the_node_or_operand(package_session, node):
     inputs, body, *run = BAD_RUNS[node]
     assert node in refused(package_session, f"g ({inputs}) => (y) {{ {body} }}", *run)
 

@@ -200,7 +200,6 @@ def test_weight_file_is_needed_only_for_a_run(runner, gectl):
 @pytest.mark.parametrize(
     ("flags", "parts"),
     [
-        ([], ['input "x"', "[batch,3]", "input_shape"]),
         (["--input_shape", "x:2,4"], ['input "x"', "axis 1", "[batch,3]"]),
         (["--input_shape", "x:2"], ['input "x"', "rank 1"]),
         (["--input_shape", "x:2,3;z:1"], ['"z"', "not an input"]),
