@@ -2,6 +2,7 @@
 #include <sched.h>
 
 #include "daemon/pool.h"
+#include "session/share.h"
 
 static uv_loop_t loop;
 static ged_device_t *device;
@@ -78,4 +79,45 @@ Test(pool, closing_waits_for_jobs_that_jobs_submit) {
   executor->submit(executor, &job);
   close_pool();
   cr_expect_eq(jobs_done, 1000);
+}
+
+enum { ITEMS = 50 };
+
+typedef struct {
+  int together; /* So many items must run at once before any ends. */
+  atomic_int started, calls[ITEMS];
+  atomic_bool finished;
+} items_t;
+
+static void run_item(void *data, size_t index) {
+  items_t *items = data;
+  items->started++;
+  while (items->started < items->together) sched_yield();
+  items->calls[index]++;
+}
+
+static bool share_items(void *data, ged_context_t *context) {
+  items_t *items = data;
+  ged_share(executor, ITEMS, run_item, items);
+  for (size_t i = 0; i < ITEMS; i++) cr_expect_eq(items->calls[i], 1);
+  return set_flag(&items->finished, context);
+}
+
+Test(pool, idle_workers_help_with_shared_items) {
+  items_t items = {.together = 3};
+  ged_job_t job = {share_items, {count_done, &items}};
+  open_pool(3);
+  executor->submit(executor, &job);
+  close_pool();
+  cr_expect(items.finished);
+}
+
+Test(pool, a_job_does_its_own_items_if_no_worker_is_idle) {
+  items_t items = {0};
+  ged_job_t jobs[] = {{block_until_flag, {count_done, &items.finished}},
+                      {share_items, {count_done, &items}}};
+  open_pool(2);
+  for (size_t i = 0; i < GED_COUNT(jobs); i++) executor->submit(executor, &jobs[i]);
+  close_pool();
+  cr_expect_eq(jobs_done, 2);
 }

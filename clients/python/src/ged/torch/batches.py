@@ -57,6 +57,12 @@ def _rebuild(tree: Any, tensors: Iterator[Any]) -> Any:
     return record
 
 
+def _zeros(like: Any, shape: tuple[int, ...]) -> Any:
+    if isinstance(like, np.ndarray):
+        return np.zeros(shape, like.dtype)
+    return like.new_zeros(shape, device="cpu")
+
+
 class Batch:
     """A snapshot of a batch, since an iterator may write the next into the same memory."""
 
@@ -75,13 +81,15 @@ class Batch:
         """A batch of zeros. The tensors of `tree` may be on the meta device."""
         leaves: list[Any] = []
         _flatten(tree, leaves)
-        zeros = (
-            np.zeros_like(leaf)
-            if isinstance(leaf, np.ndarray)
-            else torch.zeros_like(leaf, device="cpu")
-            for leaf in leaves
-        )
-        return cls(_rebuild(tree, zeros))
+        return cls(_rebuild(tree, (_zeros(leaf, leaf.shape) for leaf in leaves)))
+
+    def resized(self, size: int) -> "Batch":
+        """Zeros, with this extent on axis 0 of each tensor that is as long as the first."""
+        length = next((array.shape[:1] for array in self.arrays if array.ndim), None)
+        leaves: list[Any] = []
+        _flatten(self._tree, leaves)
+        shapes = [(size, *x.shape[1:]) if x.shape[:1] == length else x.shape for x in self.arrays]
+        return Batch(_rebuild(self._tree, map(_zeros, leaves, shapes)))
 
     def tensors(self) -> list[torch.Tensor]:
         return [to_tensor(array) for array in self.arrays]

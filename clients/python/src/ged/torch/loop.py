@@ -13,7 +13,7 @@ from ged.torch.batches import Batch, Line
 from ged.torch.errors import UnsupportedError
 from ged.torch.interrupts import HeldInterrupt
 from ged.torch.optimizers import Schedule, Settings
-from ged.torch.programs import Programs, Recipe
+from ged.torch.programs import Programs, Recipe, signatures
 from ged.torch.tensors import Array, to_tensor
 from ged.v1 import service_pb2
 
@@ -119,7 +119,7 @@ class Loop:
     def _feed(self, first: list[Batch], ahead: Iterator[Settings]) -> Iterator[list[Array]]:
         """Ends with the data, or before a step that needs another graph than `first` does."""
         update, count = self._recipe.update, len(first)
-        signatures = [batch.signature for batch in first]
+        served = [signatures(group) for group in self._programs.served_with(first)]
         current, fed = self._settings, np.array(self._settings)
         for settings in ahead:
             if update and settings != current:
@@ -127,7 +127,7 @@ class Loop:
                     return
                 current, fed = settings, np.array(settings)
             batches = self._line.peek(count)
-            if batches is None or [batch.signature for batch in batches] != signatures:
+            if batches is None or signatures(batches) not in served:
                 return
             self._line.take(count)
             self._sent.append(batches)

@@ -12,6 +12,7 @@ from ged.torch.builder import Builder, Value
 from ged.torch.cache import GraphCache
 from ged.torch.capture import Capture, StepFunction, capture
 from ged.torch.errors import UnsupportedError
+from ged.torch.gears import Group, grouped, merge
 from ged.torch.lowering import Lowerer
 from ged.torch.optimizers import Settings, Update, clip_norm
 from ged.torch.state import Entry, ModelState
@@ -33,6 +34,10 @@ class Recipe:
 
 def variable_name(entry: Entry) -> str:
     return f"model/{entry.name}"
+
+
+def signatures(batches: Group) -> tuple[Hashable, ...]:
+    return tuple(batch.signature for batch in batches)
 
 
 def _combine(values: list[Value]) -> Value:
@@ -65,7 +70,10 @@ class _Assembly:
     def _declare(self, name: str, like: torch.Tensor) -> Value:
         return self._variables.declare(self._graph, name, like)
 
-    def assemble(self, batches: Sequence[Batch], settings: Settings) -> graph_pb2.Graph:
+    def assemble(
+        self, batches: Group, settings: Settings, captures: dict[Hashable, Capture]
+    ) -> graph_pb2.Graph:
+        """`captures` holds those made so far, by a batch's signature."""
         graph, recipe = self._graph, self._recipe
         types = [(x.dtype, x.shape) for batch in batches for x in batch.tensors()]
         rows = (len(settings), len(settings[0]))
@@ -73,7 +81,6 @@ class _Assembly:
         next_key = torch.tensor([0, 1])
         key = self._declare(RANDOM if recipe.update else EVALUATION_RANDOM, next_key)
         lowerer = Lowerer(graph, key)
-        captures: dict[Hashable, Capture] = {}
         for batch in batches:
             if batch.signature not in captures:
                 captures[batch.signature] = capture(
@@ -143,22 +150,31 @@ class Programs:
     """The graphs of one trainer, each built when it is first needed."""
 
     def __init__(
-        self, session: ged.Session, state: ModelState, variables: Variables, options: dict[str, Any]
+        self,
+        session: ged.Session,
+        state: ModelState,
+        variables: Variables,
+        gears: Sequence[Batch],
+        options: dict[str, Any],
     ) -> None:
         self._session, self._state, self._variables = session, state, variables
-        self._options = options
+        self._gears, self._options = gears, options
         self._cache: GraphCache[ged.Graph] = GraphCache()
         self.queue = variables.prefix
 
-    def find(self, recipe: Recipe, batches: Sequence[Batch], settings: Settings) -> ged.Graph:
+    def served_with(self, batches: Group) -> list[Group]:
+        """The kinds of step that the graph for these batches runs: the gears, or just theirs."""
+        groups = grouped(self._gears, len(batches))
+        return groups if signatures(batches) in map(signatures, groups) else [batches]
+
+    def find(self, recipe: Recipe, batches: Group, settings: Settings) -> ged.Graph:
         """The graph for these batches, with its variables ready."""
-        update = recipe.update
-        signatures = tuple(batch.signature for batch in batches)
+        update, groups = recipe.update, self.served_with(batches)
         structure = (update.structure(), update.momenta(settings)) if update else None
 
         def lookup() -> ged.Graph:
-            key = (recipe, signatures, structure, self._state.flags())
-            return self._cache.get(key, lambda: self._build(recipe, batches, settings))
+            key = (recipe, signatures(groups[0]), structure, self._state.flags())
+            return self._cache.get(key, lambda: self._build(recipe, groups, settings))
 
         if update:
             graph = lookup()
@@ -168,15 +184,18 @@ class Programs:
         self._variables.refresh_captured()
         return graph
 
-    def _build(self, recipe: Recipe, batches: Sequence[Batch], settings: Settings) -> ged.Graph:
-        assembly = _Assembly(self._state, self._variables, recipe)
-        message = assembly.assemble(batches, settings)
-        stored = self._variables.stored
-        self._variables.write({k: x for k, x in assembly.attributes.items() if k not in stored})
-        self._variables.write(
-            {name: torch.zeros_like(x) for name, x in assembly.slots.items() if name not in stored}
-        )
-        options = dict(self._options)
+    def _build(self, recipe: Recipe, groups: list[Group], settings: Settings) -> ged.Graph:
+        captures: dict[Hashable, Capture] = {}
+        graphs, stored = [], self._variables.stored
+        for batches in groups:
+            assembly = _Assembly(self._state, self._variables, recipe)
+            graphs.append(assembly.assemble(batches, settings, captures))
+            self._variables.write({k: x for k, x in assembly.attributes.items() if k not in stored})
+            self._variables.write(
+                {k: torch.zeros_like(x) for k, x in assembly.slots.items() if k not in stored}
+            )
+        message, gear_options = merge(graphs)
+        options = self._options | gear_options
         if not recipe.update:  # These name nodes of the training step.
             options.pop("fp_point", None)
             options.pop("bp_point", None)

@@ -17,6 +17,7 @@ import ged
 from ged.torch.batches import Batch, Line
 from ged.torch.capture import StepFunction
 from ged.torch.errors import UnsupportedError
+from ged.torch.gears import take_gears
 from ged.torch.loop import Loop, Step
 from ged.torch.optimizers import Schedule, Update
 from ged.torch.programs import Programs, Recipe, variable_name
@@ -41,7 +42,7 @@ class Trainer:
     The model and the optimiser are copied to the daemon here, and change again only by `sync`.
 
     Attributes:
-        graph: The step's graph for `example`, with its `summary` and `plan()`.
+        graph: The step's graph for `example` and the gears, with its `summary` and `plan()`.
         global_step: The optimiser steps that have run.
         unseen: The steps that had run ahead when the script last left `iterate` early.
     """
@@ -54,6 +55,7 @@ class Trainer:
         optimizer: Optimizer,
         example: Any,
         *,
+        gears: Iterable[Any] = (),
         devices: int = 1,
         scheduler: LRScheduler | None = None,
         accumulate: int = 1,
@@ -68,13 +70,15 @@ class Trainer:
         Args:
             step: `step(model, batch)` gives the loss, or the loss and a dict of metrics.
             example: A batch, of which only the shapes and types matter.
+            gears: More such batches, of other shapes, which the same graph is to serve.
             scheduler: Stepped after each optimiser step.
             accumulate: The batches whose gradients are averaged for each step.
             max_grad_norm: Clips as `clip_grad_norm_` does, and adds the metric "grad_norm".
             max_grad_value: Clips as `clip_grad_value_` does, before any clipping of the norm.
             autocast: Runs `step` under `torch.autocast` with this type.
             seed: Of dropout and other random ops. By default, `torch.initial_seed()`.
-            options: Build options, such as `soc_version` or `profiling`.
+            options: Build options, such as `soc_version` or `profiling`. `dynamic_batch_size`
+                adds gears that differ from `example` in their length.
         """
         if devices != 1:
             raise UnsupportedError(f"devices is {devices}, but a trainer runs on one device")
@@ -84,6 +88,7 @@ class Trainer:
             raise ValueError("a limit on gradients must be positive; None turns clipping off")
         if autocast is None and torch.is_autocast_enabled("cpu"):
             autocast = torch.get_autocast_dtype("cpu")
+        kinds = take_gears(Batch.shaped_as(example), gears, options)
         self.global_step = 0
         self.unseen: list[Step] = []
         self._optimizer = optimizer
@@ -95,7 +100,7 @@ class Trainer:
         self._variables = Variables(
             session, (torch.initial_seed() if seed is None else seed) % 2**63
         )
-        self._programs = Programs(session, self._state, self._variables, options)
+        self._programs = Programs(session, self._state, self._variables, kinds, options)
         try:
             self._update = Update(optimizer, self._state, self._variables)
             self._recipe = Recipe(
@@ -103,7 +108,7 @@ class Trainer:
             )
             self._upload_model()
             self._update.upload()
-            batches = [Batch.shaped_as(example)] * accumulate
+            batches = kinds[:1] * accumulate
             self.graph = self._programs.find(self._recipe, batches, self._schedule.now())
         except BaseException:
             self.close()
@@ -130,7 +135,7 @@ class Trainer:
     ) -> list[Step]:
         """Trains as `run` does, with a profile in each step. Needs `profiling=True`.
 
-        `trace` receives the Chrome trace of the longest stretch of batches of one shape.
+        `trace` receives the Chrome trace of the longest stretch of batches that share a graph.
         """
         loop = self._training(batches, steps=steps, profile=True)
         results = list(self._drive(loop))
@@ -148,7 +153,7 @@ class Trainer:
 
     @property
     def memory(self) -> Memory:
-        """Of the step for `example`."""
+        """Of the step for `example`, or for the gear that needs most."""
         summary = self.graph.summary
         sizes = {
             each.info.name: math.prod(each.info.dims) * element_bytes(each.info.dtype)
