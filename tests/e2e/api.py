@@ -216,9 +216,9 @@ def make_external(onnx_model, location="weights.bin", gap=0):
 
 
 @functools.cache
-def long_chain(length):
+def long_chain(length, shape=(4, 4)):
     """The bytes of a model with a task for each of its nodes, whose compile takes a while."""
-    result = model([], {"t0": [4, 4]}, [f"t{length}"])
+    result = model([], {"t0": shape}, [f"t{length}"])
     for index in range(length):
         result.graph.node.add(op_type="MatMul", input=[f"t{index}", "t0"], output=[f"t{index + 1}"])
     return result.SerializeToString()

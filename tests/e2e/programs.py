@@ -8,6 +8,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = ROOT / os.environ.get("GED_BUILD", "build") / "bin"
+SHARED = Path(os.environ.get("GED_SHARED", ROOT.parent / "shared"))
 
 
 def wait_until(condition, what, seconds=60):

@@ -127,9 +127,9 @@ def test_plans_have_the_same_bytes_on_any_number_of_workers(start_daemon):
 @pytest.mark.parametrize("workers", [1, 3])
 def test_a_compile_of_many_gears_can_be_cancelled(start_daemon, workers):
     client = Client(start_daemon("--workers", workers).address)
-    session, model = Session(client), long_chain(20_000, dims=["n"])
-    gears = ",".join(map(str, range(1, 101)))
-    session.add(model, options={"input_shape": "x:-1", "dynamic_batch_size": gears})
+    session, model = Session(client), long_chain(20_000, ("n", "n"))
+    gears = ";".join(f"{n},{n}" for n in range(1, 101))
+    session.add(model, options={"input_shape": "t0:-1,-1", "dynamic_dims": gears})
     call = client.StreamBuild(session.ids())
     wait_until(lambda: client.stats().compiles_active, "the compile to start")
     call.cancel()

@@ -3,19 +3,16 @@
 They lie in shared/ beside the checkout, or in the folder that GED_SHARED names.
 """
 
-import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
-from programs import ROOT
+from programs import ROOT, SHARED
 
-SHARED = Path(os.environ.get("GED_SHARED", ROOT.parent / "shared"))
 LARGE = ["densenet121", "resnet50", "vit_b_16", "gpt2", "gpt_train_step_12l", "llama_8l"]
 GRAPHS = [
     *("googlenet", "mobilenet_v2", "bert_base"),
