@@ -71,7 +71,9 @@ def opened(client: ged.Client, name: str) -> Iterator[tuple[ged.Session, Referen
         yield session, Reference(SHARED / "graphs" / "onnx" / f"{name}.onnx", Path(folder))
 
 
-def measure(session: ged.Session, model: Reference, graph: ged.Graph, dims: Dims, pairs: int) -> Row:
+def measure(
+    session: ged.Session, model: Reference, graph: ged.Graph, dims: Dims, pairs: int
+) -> Row:
     """Medians over pairs of steps, in which the two graphs take turns to go first."""
     inputs = model.inputs(**dims)
     first = graph.run(inputs)
@@ -87,7 +89,12 @@ def measure(session: ged.Session, model: Reference, graph: ged.Graph, dims: Dims
 
 
 def measure_all(
-    session: ged.Session, model: Reference, graph: ged.Graph, label: str, shapes: list[Dims], pairs: int
+    session: ged.Session,
+    model: Reference,
+    graph: ged.Graph,
+    label: str,
+    shapes: list[Dims],
+    pairs: int,
 ) -> list[Row]:
     rows = []
     for dims in shapes:

@@ -32,7 +32,9 @@ def layer():
 
 
 def test_each_gear_gives_its_own_result_from_one_copy_of_the_weights(package_session):
-    graph = package_session.build(layer(), input_shape={"x": [-1, 40]}, dynamic_batch_size=[4, 1, 7])
+    graph = package_session.build(
+        layer(), input_shape={"x": [-1, 40]}, dynamic_batch_size=[4, 1, 7]
+    )
     for rows in (7, 1, 4, 7):
         outputs = graph.run({"x": floats(rows, 40)})
         assert outputs.gear == (rows,)
@@ -173,6 +175,8 @@ def test_real_models_match_in_every_gear(package_session, gectl, tmp_path, name)
 
     (tmp_path / "plan").write_bytes(graph.plan_file())
     described = gectl("inspect", tmp_path / "plan", "--json").stdout
-    subprocess.run([sys.executable, SHARED / "check_plan.py"], input=described, text=True, check=True)
+    subprocess.run(
+        [sys.executable, SHARED / "check_plan.py"], input=described, text=True, check=True
+    )
     for file in tmp_path.iterdir():
         file.unlink()

@@ -26,6 +26,7 @@ def _outputs(
     result: service_pb2.RunGraphResponse, chunks: Iterable[service_pb2.TensorChunk] = ()
 ) -> Outputs:
     outputs = Outputs(receive(result.outputs, chunks))
+    outputs.step_ms = result.step_ms[-1]
     if result.HasField("gear"):
         outputs.gear = tuple(result.gear.values)
     return outputs

@@ -31,9 +31,11 @@ class Outputs(dict[str, Array]):
 
     Attributes:
         gear: The values of the gear that it ran in, or None if the plan has no gears.
+        step_ms: From `Graph.run`, its execution time, without transfers, building or loading.
     """
 
     gear: tuple[int, ...] | None = None
+    step_ms: float = math.nan
 
 
 class Step(NamedTuple):
