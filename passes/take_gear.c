@@ -246,8 +246,12 @@ static void copy_order(copy_t *c, const ged_node_t *node, const ged_node_t *befo
 
 static void copy_node(copy_t *c, const ged_node_t *node) {
   ged_value_t **inputs = GED_NEW(c->gear->scratch, ged_value_t *, node->input_count);
-  for (uint32_t i = 0; i < node->input_count; i++)
+  for (uint32_t i = 0; i < node->input_count; i++) {
     inputs[i] = c->images[ged_input(node, i)->id].value;
+    if (inputs[i] || (node->op == GED_OP_MERGE && i != c->gear->gear)) continue;
+    c->b->status = ged_invalid("input %u belongs to another gear", i);
+    return;
+  }
   const ged_node_t *before = c->b->block->last;
   c->b->origin = ged_intern(c->b->graph, node->origin.name);
   if (ged_is_gear_case(node))
