@@ -52,6 +52,7 @@ ged_value_t *ged_emit_gear_op(ged_builder_t *b, ged_opcode_t op, ged_value_t *co
   if (b->status) return NULL;
 
   ged_node_t *node = ged_node_create(b->graph, op, input_count, result_count);
+  b->graph->geared = true;
   node->origin.name = b->origin;
   node->attrs = ged_copy_attrs(b->graph, op, attrs);
   for (size_t i = 0; i < input_count; i++) ged_use_set(&node->inputs[i], inputs[i]);
@@ -71,6 +72,7 @@ ged_values_t ged_gear_ports(const ged_graph_t *graph, ged_arena_t *arena) {
 }
 
 ged_node_t *ged_gear_switch(const ged_graph_t *graph) {
+  if (!graph->geared) return NULL;
   GED_EACH_NODE (&graph->root, node)
     if (node->op == GED_OP_STREAM_SWITCH_N) return node;
   return NULL;

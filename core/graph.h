@@ -102,6 +102,7 @@ struct ged_graph {
   uint32_t input_count, weight_count, output_count; /* Of the root's boundary nodes. */
   ged_node_t *spare_nodes;
   uint32_t spare_node_count;
+  bool geared;        /* It has had a node of gears.h. */
   double folded_work; /* What folding has spent of its budget. */
 };
 

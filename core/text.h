@@ -24,7 +24,14 @@
  *     } f32[batch,4] f32[trips,batch,4]
  *
  * A new name in an Input, a Measure or the optional types after a brace is a new symbol, until the
- * end of its graph. `signed` after a Measure allows negative values. # starts a comment line. */
+ * end of its graph. `signed` after a Measure allows negative values. # starts a comment line.
+ *
+ * The ops of gears.h state their results' types, and `batch` is the number of a node's gear:
+ *
+ *     %s = GearValues i64[1]
+ *     %x0, %x1 = SwitchN %x %s f32[1,4] f32[2,4] type=1 order=[0] values=[1,2] combined=[1,2]
+ *     %y0 = Neg %x0 batch=0
+ *     %y = Merge %y0 %x1 f32[batch,4] */
 #pragma once
 #include "core/graph.h"
 

@@ -1,6 +1,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+#include "core/gears.h"
 #include "core/sizes.h"
 #include "core/subgraph.h"
 #include "core/text.h"
@@ -13,6 +14,13 @@ typedef struct sizes {
   struct sizes *outer;
 } sizes_t;
 
+/* What any line may say of its node. */
+typedef struct {
+  ged_values_t controls;
+  const char *stream_label;
+  uint8_t batch_label;
+} marks_t;
+
 /* Errors stick in the builder. After one, nothing is accepted, so every loop ends. */
 typedef struct {
   ged_builder_t b;
@@ -20,10 +28,9 @@ typedef struct {
   ged_arena_t scratch;
   ged_map_t values;
   sizes_t *sizes;
+  marks_t marks;
   int depth;
 } parser_t;
-
-typedef GED_VEC(ged_value_t *) values_t;
 
 static void expected(parser_t *p, const char *what) {
   int length = (int)strcspn(p->at, "\n");
@@ -180,8 +187,8 @@ static ged_value_t *parse_const(parser_t *p) {
   return value;
 }
 
-static values_t parse_values(parser_t *p, const char *prefix) {
-  values_t values = {0};
+static ged_values_t parse_values(parser_t *p, const char *prefix) {
+  ged_values_t values = {0};
   while (accept(p, prefix)) {
     const char *name = parse_name(p);
     ged_value_t *value = ged_map_get(&p->values, name);
@@ -191,10 +198,35 @@ static values_t parse_values(parser_t *p, const char *prefix) {
   return values;
 }
 
-static ged_value_t *parse_call(parser_t *p, ged_opcode_t op) {
-  values_t inputs = parse_values(p, "%"), controls = parse_values(p, "after %");
-  ged_attr_t attrs[GED_MAX_ATTRS] = {{0}};
-  int64_t ints[GED_MAX_ATTRS];
+/* A node's inputs. Its control edges wait in the parser until it has been made. */
+static ged_values_t parse_edges(parser_t *p) {
+  ged_values_t inputs = parse_values(p, "%");
+  p->marks.controls = parse_values(p, "after %");
+  return inputs;
+}
+
+static void parse_labels(parser_t *p) {
+  if (accept(p, "label=")) p->marks.stream_label = ged_intern(p->b.graph, parse_name(p));
+  if (!accept(p, "batch=")) return;
+  int64_t gear = parse_dim(p);
+  if (gear < 0 || gear >= GED_MAX_GEARS) expected(p, "a gear's number before this");
+  p->marks.batch_label = (uint8_t)(gear + 1);
+}
+
+/* Of the nodes after `before`, the last is the line's own, and the others are its requirements. */
+static void apply_marks(parser_t *p, const ged_node_t *before) {
+  ged_node_t *last = p->b.block->last;
+  if (p->b.status || last == before) return;
+  for (size_t i = 0; i < p->marks.controls.size; i++)
+    ged_node_add_control(p->b.graph, last, p->marks.controls.data[i]);
+  last->stream_label = p->marks.stream_label;
+  for (ged_node_t *node = last; node != before; node = node->previous)
+    node->batch_label = p->marks.batch_label;
+}
+
+static const ged_attr_t *parse_attrs(parser_t *p, ged_opcode_t op) {
+  ged_attr_t *attrs = GED_NEW(&p->scratch, ged_attr_t, ged_op_attr_count(op));
+  int64_t *ints = GED_NEW(&p->scratch, int64_t, ged_op_attr_count(op));
   for (int i = 0; i < ged_op_attr_count(op); i++) {
     expect(p, ged_ops[op].attrs[i].name);
     expect(p, "=");
@@ -204,19 +236,25 @@ static ged_value_t *parse_call(parser_t *p, ged_opcode_t op) {
     case GED_ATTR_REAL: attrs[i].real = parse_real(p); break;
     }
   }
-  ged_value_t *result = ged_emit(&p->b, op, inputs.data, inputs.size, attrs);
-  if (!result) return NULL;
-  for (size_t i = 0; i < controls.size; i++)
-    ged_node_add_control(p->b.graph, result->producer, controls.data[i]);
-  if (accept(p, "label=")) result->producer->stream_label = ged_intern(p->b.graph, parse_name(p));
-  return result;
+  return attrs;
+}
+
+static const ged_type_t *parse_types(parser_t *p, size_t count) {
+  ged_type_t *types = GED_NEW(&p->scratch, ged_type_t, count);
+  for (size_t i = 0; i < count; i++) types[i] = parse_type(p);
+  return types;
+}
+
+static ged_value_t *parse_call(parser_t *p, ged_opcode_t op, size_t count) {
+  ged_values_t inputs = parse_edges(p);
+  if (!ged_is_gear_op(op)) return ged_emit(&p->b, op, inputs.data, inputs.size, parse_attrs(p, op));
+  const ged_type_t *types = parse_types(p, count);
+  return ged_emit_gear_op(&p->b, op, inputs.data, inputs.size, types, count, parse_attrs(p, op));
 }
 
 static ged_value_t *parse_get_next(parser_t *p, size_t count) {
   const char *queue = parse_name(p);
-  ged_type_t *types = GED_NEW(&p->scratch, ged_type_t, count);
-  for (size_t i = 0; i < count; i++) types[i] = parse_type(p);
-  return ged_emit_get_next(&p->b, queue, types, count);
+  return ged_emit_get_next(&p->b, queue, parse_types(p, count), count);
 }
 
 /* A list in which each name is given to the dimension at its place. */
@@ -255,9 +293,10 @@ static ged_graph_t *parse_subgraph(parser_t *p) {
 }
 
 static ged_value_t *parse_owner(parser_t *p, ged_opcode_t op, size_t count) {
-  values_t inputs = parse_values(p, "%");
+  ged_values_t inputs = parse_edges(p);
   if (op == GED_OP_WHILE) expect(p, "carried=");
   size_t carried = op == GED_OP_WHILE ? (size_t)parse_dim(p) : 0;
+  parse_labels(p);
   GED_VEC(ged_graph_t *) graphs = {0};
   while (accept(p, "{")) {
     ged_graph_t *graph = parse_subgraph(p);
@@ -281,7 +320,7 @@ static ged_value_t *parse_owner(parser_t *p, ged_opcode_t op, size_t count) {
 }
 
 static void parse_measure(parser_t *p) {
-  values_t x = parse_values(p, "%");
+  ged_values_t x = parse_edges(p);
   if (x.size != 1) expected(p, "one value");
   expect(p, "symbols=");
   if (p->b.status) return;
@@ -309,12 +348,14 @@ static ged_value_t *parse_results(parser_t *p, size_t count) {
   ged_opcode_t op = ged_op_find(name);
   if (op == GED_OP_GET_NEXT) return parse_get_next(p, count);
   if (op == GED_OP_CASE || op == GED_OP_WHILE) return parse_owner(p, op, count);
+  if (ged_is_gear_op(op)) return parse_call(p, op, count);
   if (op == GED_OP_COUNT || ged_ops[op].result_count != (int)count) {
     ged_builder_accept(&p->b, ged_invalid("there is no op %s with %zu results", name, count));
     return NULL;
   }
   if (op == GED_OP_CONST) return parse_const(p);
-  if (op != GED_OP_INPUT && op != GED_OP_WEIGHT && op != GED_OP_VARIABLE) return parse_call(p, op);
+  if (op != GED_OP_INPUT && op != GED_OP_WEIGHT && op != GED_OP_VARIABLE)
+    return parse_call(p, op, count);
   ged_type_t type = parse_type(p);
   if (op == GED_OP_VARIABLE) return ged_emit_variable(&p->b, p->b.origin, &type);
   return (op == GED_OP_INPUT ? ged_emit_input : ged_emit_weight)(&p->b, p->b.origin, &type);
@@ -337,6 +378,8 @@ static void parse_definition(parser_t *p) {
 
 static void parse_line(parser_t *p) {
   if (accept(p, "\n")) return;
+  const ged_node_t *before = p->b.block->last;
+  p->marks = (marks_t){0};
   if (accept(p, "#")) {
     p->at += strcspn(p->at, "\n");
   } else if (accept(p, "Measure")) {
@@ -345,13 +388,13 @@ static void parse_line(parser_t *p) {
     parse_require(p);
   } else if (accept(p, "Output")) {
     const char *name = parse_name(p);
-    values_t values = parse_values(p, "%");
+    ged_values_t values = parse_edges(p);
     if (values.size == 1)
       ged_emit_output(&p->b, name, values.data[0]);
     else
       expected(p, "one value");
   } else if (accept(p, "Assign")) {
-    values_t values = parse_values(p, "%");
+    ged_values_t values = parse_edges(p);
     if (values.size == 2)
       ged_emit_assign(&p->b, values.data[0], values.data[1]);
     else
@@ -359,6 +402,8 @@ static void parse_line(parser_t *p) {
   } else {
     parse_definition(p);
   }
+  parse_labels(p);
+  apply_marks(p, before);
   if (!accept(p, "\n") && *p->at) expected(p, "the end of the line");
 }
 

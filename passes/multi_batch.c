@@ -93,6 +93,7 @@ static ged_status_t find_heads(pass_t *p, const ged_node_t *switch_n) {
 }
 
 static ged_status_t start(pass_t *p) {
+  if (!p->graph->geared) return GED_OK;
   GED_EACH_NODE (&p->graph->root, node)
     if (node->op == GED_OP_SWITCH_N) GED_PUSH(p->scratch, &p->switches, node);
   GED_TRY(ged_check_switches(p->graph, &p->switches));
