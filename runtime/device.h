@@ -14,8 +14,8 @@ void ged_region_copy(ged_region_t *to, size_t offset, const ged_region_t *from, 
 void ged_region_commit(const ged_device_t *device, ged_region_t *region);
 void ged_region_discard(ged_region_t *region, size_t offset, size_t bytes);
 
-/* Constants in forms of the device's own. Each is made once for all the kernel sets that share this,
- * which it must outlive. */
+/* Constants in forms of the device's own. Each is made once for all the kernel sets that share
+ * this, which it must outlive. */
 typedef struct ged_packed ged_packed_t;
 
 ged_packed_t *ged_packed_create(ged_device_t *device);
@@ -46,8 +46,8 @@ GED_MUST_USE ged_status_t ged_kernel_prepare(ged_kernel_set_t *set, const ged_ke
 
 /* Streams and events are the context's, named by number. This makes room for them, and for the most
  * tasks that will be submitted at once, so that running allocates nothing. */
-void ged_context_reserve(ged_context_t *context, uint32_t stream_count,
-                                              uint32_t event_count, size_t task_count);
+void ged_context_reserve(ged_context_t *context, uint32_t stream_count, uint32_t event_count,
+                         size_t task_count);
 
 /* Submits work. It is called again, on one of the device's threads, whenever all that it has
  * submitted has finished, until it sets *out_done or fails. It must not block. */

@@ -27,8 +27,7 @@ static ged_status_t start(run_t *run) {
   const Ged__V1__Program *message = run->routine->message;
   for (; run->moves_made < message->n_moves; run->moves_made++)
     GED_TRY(ged_frame_move(frame, message->moves[run->moves_made]));
-  for (size_t i = 0; i < message->n_bindings; i++)
-    GED_TRY(ged_frame_bind(frame, message->bindings[i]));
+  for (size_t i = 0; i < message->n_bindings; i++) ged_frame_bind(frame, message->bindings[i]);
   ged_program_t *program = &run->routine->prepared;
   if (run->routine->template)
     GED_TRY(ged_instances_find(&run->model->instances, run->routine->template, run->task_cancel,
@@ -45,43 +44,33 @@ static int64_t read_counter(const run_t *run, const Ged__V1__Operand *operand) {
   return value;
 }
 
-static ged_status_t read_label(const run_t *run, const Ged__V1__Task *control, size_t *out) {
-  const ged_frame_t *frame = &run->model->frame;
-  const Ged__V1__Buffer *buffer = run->routine->message->buffers[control->inputs[0]->buffer];
-  int64_t label;
-  GED_TRY(ged_frame_read(frame, ged_frame_place(frame, buffer->space, buffer->index),
-                         control->inputs[0]->offset, &label));
-  *out = (uint64_t)label < control->n_targets ? (size_t)label : control->n_targets - 1;
-  return GED_OK;
-}
-
-/* The routine that the control task of the finished one starts, or NULL. */
-static ged_status_t follow_control(const run_t *run, ged_routine_t **out) {
-  const Ged__V1__Task *control = run->routine->control;
-  *out = NULL;
-  if (!control || control->n_targets == 0) return GED_OK;
-  size_t choice = 0;
+static size_t choose_target(const run_t *run, const Ged__V1__Task *control) {
   switch (control->kind) {
   case GED__V1__TASK_KIND__TASK_KIND_STREAM_SWITCH:
-    choice = read_counter(run, control->inputs[0]) >= read_counter(run, control->inputs[1]);
-    break;
-  case GED__V1__TASK_KIND__TASK_KIND_STREAM_SWITCH_N: choice = run->model->gear; break;
-  case GED__V1__TASK_KIND__TASK_KIND_LABEL_SWITCH: GED_TRY(read_label(run, control, &choice)); break;
-  default: break;
+    return read_counter(run, control->inputs[0]) >= read_counter(run, control->inputs[1]);
+  case GED__V1__TASK_KIND__TASK_KIND_STREAM_SWITCH_N: return run->model->gear;
+  case GED__V1__TASK_KIND__TASK_KIND_LABEL_SWITCH: {
+    const Ged__V1__Buffer *buffer = run->routine->message->buffers[control->inputs[0]->buffer];
+    size_t label = (size_t)ged_place_element(
+        ged_frame_place(&run->model->frame, buffer->space, buffer->index), 0);
+    return label < control->n_targets ? label : control->n_targets - 1;
   }
-  *out = &run->model->routines[control->targets[choice]];
-  return GED_OK;
+  default: return 0;
+  }
 }
 
-static ged_status_t end_step(run_t *run) {
-  const ged_frame_t *frame = &run->model->frame;
-  for (const ged_place_t *output = frame->outputs; output < frame->slots; output++)
-    GED_TRY(ged_frame_check(frame, output));
+/* The routine that the finished one starts, or NULL. */
+static ged_routine_t *follow_control(const run_t *run) {
+  const Ged__V1__Task *control = run->routine->control;
+  if (!control || control->n_targets == 0) return NULL;
+  return &run->model->routines[control->targets[choose_target(run, control)]];
+}
+
+static void end_step(run_t *run) {
   run->steps++;
   if (run->loop->after_step)
     run->loop->after_step(run->loop->data, run->model->spans, run->span_count);
   run->span_count = run->repeated_spans = 0;
-  return GED_OK;
 }
 
 /* Leaves the run without a routine if there is to be no further step. */
@@ -93,7 +82,9 @@ static ged_status_t begin_step(run_t *run) {
   GED_TRY(ged_cancel_check(loop->cancel));
   if (loop->before_step && !loop->before_step(loop->data, model->feeds)) return GED_OK;
   GED_TRY(ged_frame_begin_step(&model->frame, loop, model->feeds));
-  if (model->frame.plan->n_gears) GED_TRY(ged_gear_of(model->frame.plan, loop->types, &model->gear));
+  if (model->frame.plan->n_gears)
+    GED_TRY(ged_gear_of(model->frame.plan, loop->types, &model->gear));
+  model->step++;
   run->routine = model->routines;
   return GED_OK;
 }
@@ -101,26 +92,26 @@ static ged_status_t begin_step(run_t *run) {
 /* A step ends where the programs do, or where one starts the first again. */
 static ged_status_t choose_routine(run_t *run) {
   if (!run->routine) return begin_step(run);
-  ged_routine_t *next;
-  GED_TRY(follow_control(run, &next));
+  ged_routine_t *next = follow_control(run);
   if (!next || next == run->model->routines) {
-    GED_TRY(end_step(run));
+    end_step(run);
     return begin_step(run);
   }
   run->went_back = next <= run->routine;
   run->routine = next;
-  return run->went_back ? ged_cancel_check(run->loop->cancel) : GED_OK; /* A While may be endless. */
+  return run->went_back ? ged_cancel_check(run->loop->cancel)
+                        : GED_OK; /* A While may be endless. */
 }
 
 /* A routine's first spans in a step always have room, so that no profiling point is lost. */
 static ged_span_t *take_spans(run_t *run) {
   ged_routine_t *routine = run->routine;
   if (!run->loop->timed) return NULL;
-  if (routine->timed_in == run->model->frame.step) {
+  if (routine->timed_in == run->model->step) {
     if (run->repeated_spans >= REPEATED_SPANS) return NULL;
     run->repeated_spans += routine->span_count;
   }
-  routine->timed_in = run->model->frame.step;
+  routine->timed_in = run->model->step;
   run->span_count += routine->span_count;
   return run->model->spans + run->span_count - routine->span_count;
 }

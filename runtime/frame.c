@@ -58,7 +58,6 @@ static size_t bytes_of(const ged_type_t *type) { return (size_t)ged_type_bytes(t
 
 ged_status_t ged_frame_begin_step(ged_frame_t *frame, const ged_loop_t *loop,
                                   const void *const *feeds) {
-  frame->step++;
   for (ged_place_t *place = frame->inputs; place < frame->outputs; place++) {
     ged_type_t *type = &place->tensor.type;
     *type = loop->types ? loop->types[place - frame->inputs] : ged_tensor_info_type(place->info);
@@ -67,20 +66,13 @@ ged_status_t ged_frame_begin_step(ged_frame_t *frame, const ged_loop_t *loop,
     const void *data =
         place < frame->feeds ? loop->inputs[place - frame->inputs] : feeds[place - frame->feeds];
     place->tensor.memory = (ged_region_t){(char *)data, bytes_of(type)};
-    place->step = frame->step;
   }
   for (ged_place_t *place = frame->outputs; place < frame->slots; place++) {
     if (place->pooled) continue;
-    size_t bytes = bytes_of(&place->tensor.type);
-    place->tensor.memory = (ged_region_t){loop->outputs[place - frame->outputs], bytes};
-    if (!bytes) place->step = frame->step;
+    place->tensor.memory =
+        (ged_region_t){loop->outputs[place - frame->outputs], bytes_of(&place->tensor.type)};
   }
   return GED_OK;
-}
-
-ged_status_t ged_frame_check(const ged_frame_t *frame, const ged_place_t *place) {
-  return place->step == frame->step ? GED_OK
-                                    : about(place, ged_invalid("no program has written it"));
 }
 
 /* By half at least, if that fits, so that a need which creeps up costs few allocations. */
@@ -95,8 +87,7 @@ static ged_status_t allocate_larger(const ged_frame_t *frame, size_t old_bytes, 
 }
 
 /* The contents are lost if it has to grow. */
-static ged_status_t fit(ged_frame_t *frame, ged_region_t *region, size_t bytes,
-                           const char *what) {
+static ged_status_t fit(ged_frame_t *frame, ged_region_t *region, size_t bytes, const char *what) {
   if (region->base && bytes <= region->bytes) return GED_OK;
   GED_TRY(ged_frame_block(frame));
   size_t old_bytes = region->bytes;
@@ -110,24 +101,16 @@ ged_status_t ged_frame_fit_program(ged_frame_t *frame, size_t arena_bytes, size_
 }
 
 ged_status_t ged_frame_claim(ged_frame_t *frame, ged_place_t *place, const ged_type_t *type) {
-  GED_TRY(about(place, ged_tensor_info_accept(place->info, type)));
-  if (place->pooled)
-    GED_TRY(about(place, fit(frame, &place->tensor.memory, bytes_of(type), "it")));
+  if (place->pooled) GED_TRY(about(place, fit(frame, &place->tensor.memory, bytes_of(type), "it")));
   place->tensor.type = *type;
-  place->step = frame->step;
   return GED_OK;
 }
 
 /* The source gets the target's memory, so a loop alternates between two regions. */
-static ged_status_t take(ged_place_t *target, ged_place_t *source) {
-  GED_TRY(ged_tensor_info_accept(target->info, &source->tensor.type));
+static void take(ged_place_t *target, ged_place_t *source) {
   ged_device_tensor_t taken = source->tensor;
-  uint64_t step = source->step;
   source->tensor.memory = target->tensor.memory;
-  source->step = 0;
   target->tensor = taken;
-  target->step = step;
-  return GED_OK;
 }
 
 static ged_status_t clear(ged_frame_t *frame, ged_place_t *target) {
@@ -141,8 +124,7 @@ static ged_status_t clear(ged_frame_t *frame, ged_place_t *target) {
 static ged_status_t lengthen(const ged_type_t *list, const ged_type_t *entry, ged_type_t *out) {
   int64_t dims[GED_MAX_RANK + 1] = {list->dims[0] + 1};
   memcpy(dims + 1, entry->dims, sizeof entry->dims);
-  if (list->dims[0] && (list->rank != entry->rank + 1 ||
-                        memcmp(list->dims + 1, dims + 1, (size_t)entry->rank * sizeof *dims) != 0))
+  if (list->dims[0] && memcmp(list->dims + 1, dims + 1, (size_t)entry->rank * sizeof *dims) != 0)
     return ged_invalid("iteration %" PRId64 " gives %s, which does not stack on %s", list->dims[0],
                        GED_TYPE_TEXT(entry), GED_TYPE_TEXT(list));
   return ged_type_make(entry->dtype, dims, (size_t)entry->rank + 1, out);
@@ -164,7 +146,6 @@ static ged_status_t append(ged_frame_t *frame, ged_place_t *list, const ged_plac
   ged_region_t *memory = &list->tensor.memory;
   ged_type_t type;
   GED_TRY(lengthen(&list->tensor.type, &entry->tensor.type, &type));
-  GED_TRY(ged_tensor_info_accept(list->info, &type));
   size_t bytes = bytes_of(&type), added = bytes_of(&entry->tensor.type);
   if (bytes > memory->bytes) GED_TRY(grow_list(frame, memory, bytes - added, bytes));
   ged_region_copy(memory, bytes - added, &entry->tensor.memory, added);
@@ -173,35 +154,26 @@ static ged_status_t append(ged_frame_t *frame, ged_place_t *list, const ged_plac
 }
 
 ged_status_t ged_frame_move(ged_frame_t *frame, const Ged__V1__Move *move) {
-  ged_place_t *target = &frame->slots[move->target];
-  if (move->kind == GED__V1__MOVE_KIND__MOVE_KIND_CLEAR) return clear(frame, target);
-  ged_place_t *source = &frame->slots[move->source];
-  GED_TRY(ged_frame_check(frame, source));
-  if (move->kind == GED__V1__MOVE_KIND__MOVE_KIND_TAKE) return about(target, take(target, source));
-  GED_TRY(ged_frame_check(frame, target));
-  return about(target, append(frame, target, source));
+  ged_place_t *target = &frame->slots[move->target], *source = &frame->slots[move->source];
+  switch (move->kind) {
+  case GED__V1__MOVE_KIND__MOVE_KIND_CLEAR: return clear(frame, target);
+  case GED__V1__MOVE_KIND__MOVE_KIND_APPEND: return about(target, append(frame, target, source));
+  default: take(target, source); return GED_OK;
+  }
 }
 
-ged_status_t ged_frame_read(const ged_frame_t *frame, const ged_place_t *place, int64_t position,
-                            int64_t *out) {
-  GED_TRY(ged_frame_check(frame, place));
-  const ged_type_t *type = &place->tensor.type;
-  if (position < 0 || position >= ged_type_elements(type))
-    return about(place, ged_invalid("%s has no element %" PRId64, GED_TYPE_TEXT(type), position));
+int64_t ged_place_element(const ged_place_t *place, size_t position) {
+  ged_dtype_t dtype = place->tensor.type.dtype;
   uint64_t element;
-  size_t bytes = ged_dtype_size(type->dtype);
-  ged_region_read(&place->tensor.memory, (size_t)position * bytes, &element, bytes);
-  int64_t value = ged_get_int(type->dtype, &element, 0);
-  *out = type->dtype == GED_U64 && value < 0 ? GED_DIM_LIMIT : ged_dim_clamped(value);
-  return GED_OK;
+  size_t bytes = ged_dtype_size(dtype);
+  ged_region_read(&place->tensor.memory, position * bytes, &element, bytes);
+  int64_t value = ged_get_int(dtype, &element, 0);
+  return dtype == GED_U64 && value < 0 ? GED_DIM_LIMIT : ged_dim_clamped(value);
 }
 
-ged_status_t ged_frame_bind(ged_frame_t *frame, const Ged__V1__Binding *binding) {
+void ged_frame_bind(ged_frame_t *frame, const Ged__V1__Binding *binding) {
   const ged_place_t *place = ged_frame_place(frame, binding->space, binding->index);
-  int64_t *value = &frame->symbols[binding->symbol];
   frame->bindings[binding->symbol] = binding;
-  if (binding->element) return ged_frame_read(frame, place, binding->position, value);
-  GED_TRY(ged_frame_check(frame, place));
-  *value = place->tensor.type.dims[binding->position];
-  return GED_OK;
+  frame->symbols[binding->symbol] = binding->element ? ged_place_element(place, binding->position)
+                                                     : place->tensor.type.dims[binding->position];
 }

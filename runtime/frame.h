@@ -1,5 +1,6 @@
 /* What the programs of a model work in: its device memory, the tensors that they hand to one
- * another, and the values of its symbols. One program runs at a time, so all share one arena. */
+ * another, and the values of its symbols. One program runs at a time, so all share one arena.
+ * The verifier has shown that each tensor and symbol gets a value of its type before it is read. */
 #pragma once
 #include "runtime/device.h"
 
@@ -8,7 +9,6 @@ typedef struct {
   ged_device_tensor_t tensor;
   const Ged__V1__TensorInfo *info;
   const char *kind; /* For messages. */
-  uint64_t step;    /* The one in which it got its value, or 0. */
   bool pooled;      /* Its memory is the frame's, and may be larger than it. */
 } ged_place_t;
 
@@ -21,7 +21,6 @@ typedef struct {
   ged_place_t *weight_inputs;                    /* The load program's, while it runs. */
   int64_t *symbols;
   const Ged__V1__Binding **bindings; /* By symbol: its latest. */
-  uint64_t step;                     /* Counts from 1, through all runs. */
   bool may_block;                    /* False on a device's thread. */
 } ged_frame_t;
 
@@ -44,12 +43,9 @@ void ged_frame_drop_tensors(ged_frame_t *frame);
 /* NULL for a space that has no places. */
 ged_place_t *ged_frame_place(const ged_frame_t *frame, Ged__V1__Space space, uint32_t index);
 
-/* Gives the places the caller's tensors, and leaves the outputs and the slots without values. */
+/* Gives the places the caller's tensors, whose types it checks. */
 GED_MUST_USE ged_status_t ged_frame_begin_step(ged_frame_t *frame, const ged_loop_t *loop,
                                                const void *const *feeds);
-
-/* Refuses a place that has no value. */
-GED_MUST_USE ged_status_t ged_frame_check(const ged_frame_t *frame, const ged_place_t *place);
 
 /* Makes the arena and the kernels' scratch that large at least. */
 GED_MUST_USE ged_status_t ged_frame_fit_program(ged_frame_t *frame, size_t arena_bytes,
@@ -60,8 +56,7 @@ GED_MUST_USE ged_status_t ged_frame_claim(ged_frame_t *frame, ged_place_t *place
                                           const ged_type_t *type);
 
 GED_MUST_USE ged_status_t ged_frame_move(ged_frame_t *frame, const Ged__V1__Move *move);
-GED_MUST_USE ged_status_t ged_frame_bind(ged_frame_t *frame, const Ged__V1__Binding *binding);
+void ged_frame_bind(ged_frame_t *frame, const Ged__V1__Binding *binding);
 
 /* An element of a place of integers, clamped as a size is. */
-GED_MUST_USE ged_status_t ged_frame_read(const ged_frame_t *frame, const ged_place_t *place,
-                                         int64_t position, int64_t *out);
+int64_t ged_place_element(const ged_place_t *place, size_t position);

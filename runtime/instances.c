@@ -75,7 +75,8 @@ static ged_status_t instantiate(ged_instances_t *cache, const ged_template_t *te
                                 const ged_cancel_t *cancel, instance_t *instance) {
   const ged_frame_t *frame = cache->preparer->frame;
   ged_program_t *program = &instance->program;
-  *program = (ged_program_t){frame->plan->programs[template->number], .memory.budget = cache->budget};
+  *program =
+      (ged_program_t){frame->plan->programs[template->number], .memory.budget = cache->budget};
   instance->key = GED_NEW(&program->memory, int64_t, template->symbols.size);
   for (size_t i = 0; i < template->symbols.size; i++)
     instance->key[i] = frame->symbols[template->symbols.data[i]];
@@ -104,7 +105,7 @@ static ged_status_t make(ged_instances_t *cache, ged_template_t *template,
 
 static instance_t *look_up(const ged_template_t *template, const int64_t *symbols) {
   instance_t *instance;
-  LIST_FOREACH (instance, &template->instances, sibling) {
+  LIST_FOREACH(instance, &template->instances, sibling) {
     size_t same = 0, count = template->symbols.size;
     while (same < count && instance->key[same] == symbols[template->symbols.data[same]]) same++;
     if (same == count) break;

@@ -27,8 +27,9 @@ static ged_status_t run_errand(errand_t *errand, ged_preparer_t *preparer,
   const Ged__V1__Program *message = errand->program.message;
   GED_TRY(ged_program_prepare(&errand->program, preparer, cancel));
   GED_TRY(ged_frame_fit_program(preparer->frame, message->arena_bytes,
-                     ged_program_scratch_bytes(&errand->program)));
-  ged_context_reserve(errand->context, message->stream_count, message->event_count, message->n_tasks);
+                                ged_program_scratch_bytes(&errand->program)));
+  ged_context_reserve(errand->context, message->stream_count, message->event_count,
+                      message->n_tasks);
   return ged_context_run(errand->context, issue_once, errand, cancel);
 }
 
@@ -59,9 +60,9 @@ static void add_routine(ged_model_t *model, const Ged__V1__Program *message) {
   uint32_t number = (uint32_t)model->routine_count++;
   ged_routine_t *routine = &model->routines[number];
   routine->message = message;
+  routine->control = ged_program_control(message);
   for (size_t i = 0; i < message->n_tasks; i++) {
     const Ged__V1__Task *task = message->tasks[i];
-    if (ged_task_is_control(task)) routine->control = task;
     routine->span_count += task->kind == GED__V1__TASK_KIND__TASK_KIND_KERNEL ||
                            task->kind == GED__V1__TASK_KIND__TASK_KIND_PROFILER_TRACE;
   }

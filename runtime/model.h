@@ -22,6 +22,7 @@ struct ged_model {
   size_t routine_count;
   const void **feeds;
   ged_span_t *spans; /* NULL until a run is timed. */
+  uint64_t step;     /* Counts from 1, through all runs. */
   uint32_t gear;
   bool assigns;
   bool iterates; /* A program may run twice in a step. */

@@ -44,11 +44,12 @@ void ged_weights_count_readers(ged_preparer_t *preparer, const Ged__V1__Program 
                                ged_arena_t *arena) {
   for (size_t i = 0; i < program->n_tasks; i++) {
     const Ged__V1__Task *task = program->tasks[i];
-    for (size_t j = 0; task->kind == GED__V1__TASK_KIND__TASK_KIND_KERNEL && j < task->n_inputs; j++) {
-      if (task->inputs[j]->buffer >= program->n_buffers) continue; /* No instance will pass. */
+    for (size_t j = 0; task->kind == GED__V1__TASK_KIND__TASK_KIND_KERNEL && j < task->n_inputs;
+         j++) {
       const Ged__V1__Buffer *buffer = program->buffers[task->inputs[j]->buffer];
       if (buffer->space != GED__V1__SPACE__SPACE_WEIGHT) continue;
-      void **count = ged_map_slot(&preparer->readers, arena, &buffer->offset, sizeof buffer->offset);
+      void **count =
+          ged_map_slot(&preparer->readers, arena, &buffer->offset, sizeof buffer->offset);
       if (!*count) *count = GED_NEW(arena, size_t, 1);
       ++*(size_t *)*count;
     }
@@ -134,22 +135,18 @@ static uint8_t *find_accesses(ged_program_t *program) {
   return accesses;
 }
 
-/* An empty result needs no kernel, so an empty buffer that nothing reads counts as written. */
-static ged_status_t list_uses(ged_program_t *program, const ged_frame_t *frame) {
+/* A slot that no kernel touches may hold anything. An output is written even so, if it is empty. */
+static void list_uses(ged_program_t *program, const ged_frame_t *frame) {
   const uint8_t *accesses = find_accesses(program);
   for (size_t i = 0; i < program->message->n_buffers; i++) {
     const Ged__V1__Buffer *buffer = program->message->buffers[i];
-    struct ged_use use = {ged_frame_place(frame, buffer->space, buffer->index),
-                          .listed = program->listed->buffers[i]};
-    bool given = buffer->space == GED__V1__SPACE__SPACE_INPUT ||
-                 buffer->space == GED__V1__SPACE__SPACE_QUEUE;
-    if (!use.place || (!given && !accesses[i] && buffer->bytes)) continue;
-    use.writes = !given && accesses[i] != READ;
-    const Ged__V1__TensorInfo *info = use.place->info;
-    GED_TRY(ged_type_make(info->dtype, buffer->n_dims == info->n_dims ? buffer->dims : info->dims, info->n_dims, &use.type));
+    ged_place_t *place = ged_frame_place(frame, buffer->space, buffer->index);
+    if (!place || (buffer->space == GED__V1__SPACE__SPACE_SLOT && !accesses[i])) continue;
+    struct ged_use use = {place, ged_tensor_info_type(place->info), program->listed->buffers[i],
+                          buffer->space == GED__V1__SPACE__SPACE_OUTPUT || accesses[i] & WRITTEN};
+    for (size_t axis = 0; axis < buffer->n_dims; axis++) use.type.dims[axis] = buffer->dims[axis];
     GED_PUSH(&program->memory, &program->uses, use);
   }
-  return GED_OK;
 }
 
 ged_status_t ged_program_prepare(ged_program_t *program, ged_preparer_t *preparer,
@@ -167,7 +164,8 @@ ged_status_t ged_program_prepare(ged_program_t *program, ged_preparer_t *prepare
       discard_absorbed(program, preparer, task, program->launches[i].kernel.absorbed);
   }
   place_scratch(program);
-  return list_uses(program, preparer->frame);
+  list_uses(program, preparer->frame);
+  return GED_OK;
 }
 
 void ged_program_destroy(ged_program_t *program) {
@@ -208,13 +206,12 @@ static ged_status_t wrong_shape(const ged_program_t *program, const ged_frame_t 
 }
 
 ged_status_t ged_program_admit(const ged_program_t *program, ged_frame_t *frame) {
-  const struct ged_use *uses = program->uses.data;
-  for (size_t i = 0; i < program->uses.size; i++)
-    if (uses[i].writes) GED_TRY(ged_frame_claim(frame, uses[i].place, &uses[i].type));
   for (size_t i = 0; i < program->uses.size; i++) {
-    GED_TRY(ged_frame_check(frame, uses[i].place));
-    if (!ged_same_type(&uses[i].place->tensor.type, &uses[i].type))
-      return wrong_shape(program, frame, &uses[i]);
+    const struct ged_use *use = &program->uses.data[i];
+    if (use->writes)
+      GED_TRY(ged_frame_claim(frame, use->place, &use->type));
+    else if (!ged_same_shape(&use->place->tensor.type, &use->type))
+      return wrong_shape(program, frame, use);
   }
   return ged_frame_fit_program(frame, program->message->arena_bytes,
                                ged_program_scratch_bytes(program));
@@ -230,8 +227,7 @@ void ged_program_issue(ged_program_t *program, ged_context_t *context, const ged
       for (size_t j = 0; ged_task_operand(task, j); j++)
         launch->addresses[j] = address_of(program, frame, ged_task_operand(task, j));
       ged_stream_launch(context, task->stream, &launch->kernel, launch->addresses,
-                        frame->scratch.base + program->scratch_offsets[task->stream],
-                        spans);
+                        frame->scratch.base + program->scratch_offsets[task->stream], spans);
       if (spans) spans++->task = program->listed->tasks[i];
       break;
     case GED__V1__TASK_KIND__TASK_KIND_PROFILER_TRACE:

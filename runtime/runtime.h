@@ -92,8 +92,8 @@ typedef struct {
   void (*after_step)(void *data, const ged_span_t *spans, size_t span_count);
   void *data;
 
-  /* Of the inputs and then the feeds, whose types before_step may change. It may be NULL if none has
-   * an open extent. */
+  /* Of the inputs and then the feeds, whose types before_step may change. It may be NULL if none
+   * has an open extent. */
   const ged_type_t *types;
 } ged_loop_t;
 

@@ -24,7 +24,7 @@ struct ged_steps {
   size_t input_count;
   GED_VEC(ged_blob_t *) blobs;
   const void **input_data;
-  ged_type_t *types; /* Of the inputs and the feeds. */
+  ged_type_t *types;  /* Of the inputs and the feeds. */
   void **output_data; /* NULL until the first step. */
   size_t repeat;
   uint64_t iterations, done; /* In each repeat, and so far in this one. */
@@ -296,7 +296,7 @@ static void after_step(void *data, const ged_span_t *spans, size_t span_count) {
       steps->profiler ? ged_profiler_add(steps->profiler, spans, span_count) : NULL;
   if (slice->hooks)
     slice->failure = slice->hooks->after_step(slice->hooks->data, slice->model,
-                             steps->profiled ? profile : NULL);
+                                              steps->profiled ? profile : NULL);
   else if (steps->profiled)
     keep_profile(steps, profile);
 }
@@ -320,7 +320,7 @@ ged_status_t ged_steps_next(ged_steps_t *steps, ged_model_t *model, ged_context_
   slice_t slice = {steps, hooks, model};
   ged_loop_t loop = {steps->input_data,        steps->output_data, variables,
                      .timed = steps->profiler, .cancel = cancel,   .before_step = before_step,
-                     .after_step = after_step, .data = &slice, .types = steps->types};
+                     .after_step = after_step, .data = &slice,     .types = steps->types};
   while (!slice.declined && !ged_steps_finished(steps)) {
     loop.iterations = steps->iterations - steps->done;
     uint64_t count;

@@ -8,7 +8,8 @@ enum { GED_MAX_REPEAT = 1000 * 1000 };
 
 typedef struct ged_steps ged_steps_t;
 
-/* Checks the request's inputs by name, dtype, shape and gear, and copies whatever values they carry. */
+/* Checks the request's inputs by name, dtype, shape and gear, and copies whatever values they
+ * carry. */
 GED_MUST_USE ged_status_t ged_steps_create(ged_plan_t *plan,
                                            const Ged__V1__RunGraphRequest *request,
                                            ged_budget_t *budget, ged_steps_t **out);
@@ -33,7 +34,8 @@ GED_MUST_USE ged_status_t ged_steps_load(const ged_steps_t *steps, ged_context_t
  * the feeds' types. `profile` is NULL unless it was asked for. A failure ends the loop. */
 typedef struct {
   bool (*before_step)(void *data, const void **feeds, ged_type_t *types);
-  ged_status_t (*after_step)(void *data, const ged_model_t *model, const Ged__V1__StepProfile *profile);
+  ged_status_t (*after_step)(void *data, const ged_model_t *model,
+                             const Ged__V1__StepProfile *profile);
   void *data;
 } ged_step_hooks_t;
 
@@ -47,7 +49,8 @@ bool ged_steps_finished(const ged_steps_t *steps);
 /* After the last step: puts the trace, if one was asked for, into the response. Takes time. */
 GED_MUST_USE ged_status_t ged_steps_render_trace(ged_steps_t *steps);
 
-/* Once finished: the times and, unless it is a loop, the outputs as bytes. It lies in `steps`, and may be changed. */
+/* Once finished: the times and, unless it is a loop, the outputs as bytes. It lies in `steps`, and
+ * may be changed. */
 Ged__V1__RunGraphResponse *ged_steps_response(ged_steps_t *steps);
 
 /* The size of the outputs, in all. Those with open extents count once it has finished. */

@@ -42,7 +42,8 @@ static size_t largest_batches(const Ged__V1__Plan *plan) {
   for (size_t i = 0; i < plan->n_gears; i++)
     bytes = larger(bytes, bytes_of(plan->gears[i]->inputs + plan->n_inputs, ged_feed_count(plan)));
   for (size_t i = 0; i < plan->n_queues && !plan->n_gears; i++)
-    if (__builtin_add_overflow(bytes, bytes_of(plan->queues[i]->tensors, plan->queues[i]->n_tensors), &bytes))
+    if (__builtin_add_overflow(
+            bytes, bytes_of(plan->queues[i]->tensors, plan->queues[i]->n_tensors), &bytes))
       return SIZE_MAX;
   return bytes;
 }
@@ -54,7 +55,8 @@ static size_t largest_outputs(const Ged__V1__Plan *plan) {
   return bytes;
 }
 
-static ged_status_t find_queue(const ged_conveyor_t *conveyor, const char *name, ged_queue_t **out) {
+static ged_status_t find_queue(const ged_conveyor_t *conveyor, const char *name,
+                               ged_queue_t **out) {
   *out = ged_map_get(&conveyor->queues_by_name, name);
   return *out ? GED_OK : ged_invalid("the plan has no queue \"%s\"", name);
 }
@@ -221,7 +223,7 @@ ged_conveyor_state_t ged_conveyor_state(const ged_conveyor_t *conveyor) {
   uint64_t steps = conveyor->steps;
   if (find_empty(conveyor, steps)) return data_ended ? GED_CONVEYOR_OVER : GED_CONVEYOR_WAITING;
   return steps - conveyor->consumed < conveyor->results.count ? GED_CONVEYOR_READY
-                                                             : GED_CONVEYOR_WAITING;
+                                                              : GED_CONVEYOR_WAITING;
 }
 
 bool ged_conveyor_begin_step(ged_conveyor_t *conveyor, const void **feeds, ged_type_t *types) {

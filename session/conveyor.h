@@ -48,4 +48,4 @@ ged_conveyor_state_t ged_conveyor_state(const ged_conveyor_t *conveyor);
 /* As ged_step_hooks_t's two functions. */
 bool ged_conveyor_begin_step(ged_conveyor_t *conveyor, const void **feeds, ged_type_t *types);
 GED_MUST_USE ged_status_t ged_conveyor_end_step(ged_conveyor_t *conveyor, const ged_model_t *model,
-                           const Ged__V1__StepProfile *profile);
+                                                const Ged__V1__StepProfile *profile);

@@ -77,7 +77,8 @@ static ged_status_t take_extents(ged_queue_t *queue) {
 ged_status_t ged_queue_fill(ged_queue_t *queue, ProtobufCBinaryData *data) {
   const struct ged_field *field = &queue->fields[queue->field];
   size_t bytes = field->bytes - queue->into < data->len ? field->bytes - queue->into : data->len;
-  memcpy(ged_ring_at(&queue->ring, queue->arrived) + field->offset + queue->into, data->data, bytes);
+  memcpy(ged_ring_at(&queue->ring, queue->arrived) + field->offset + queue->into, data->data,
+         bytes);
   *data = (ProtobufCBinaryData){data->len - bytes, data->data + bytes};
   queue->into += bytes;
   queue->filled += bytes;

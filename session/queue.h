@@ -15,7 +15,7 @@ typedef struct {
   int64_t *extents;
   struct ged_field {
     size_t offset, bytes; /* In its slot. */
-  } *fields;
+  } * fields;
   size_t bytes, filled; /* On the wire, as far as they are known; and how many have come. */
   size_t field, into;   /* The one that is being filled, and how far. */
 } ged_queue_t;

@@ -17,7 +17,8 @@ ged_status_t ged_ring_create(ged_ring_t *ring, size_t count, size_t slot_bytes,
     return ged_error(GED_RESOURCE_EXHAUSTED, "%s needs more bytes than there are addresses", what);
   ged_blob_t *block;
   GED_TRY(ged_blob_create(bytes, budget, what, &block));
-  *ring = (ged_ring_t){count, slot_bytes, block, ged_allocated(calloc(count, sizeof(void *))), what};
+  *ring =
+      (ged_ring_t){count, slot_bytes, block, ged_allocated(calloc(count, sizeof(void *))), what};
   return GED_OK;
 }
 
@@ -36,5 +37,6 @@ ged_status_t ged_ring_fit(ged_ring_t *ring, uint64_t entry, size_t bytes) {
 
 uint8_t *ged_ring_at(const ged_ring_t *ring, uint64_t entry) {
   size_t slot = entry % ring->count;
-  return ring->larger[slot] ? ring->larger[slot]->data : ring->block->data + slot * ring->slot_bytes;
+  return ring->larger[slot] ? ring->larger[slot]->data
+                            : ring->block->data + slot * ring->slot_bytes;
 }

@@ -75,7 +75,8 @@ static bool before_step(void *data, const void **feeds, ged_type_t *types) {
   return ged_conveyor_begin_step(((ged_run_t *)data)->conveyor, feeds, types);
 }
 
-static ged_status_t after_step(void *data, const ged_model_t *model, const Ged__V1__StepProfile *profile) {
+static ged_status_t after_step(void *data, const ged_model_t *model,
+                               const Ged__V1__StepProfile *profile) {
   ged_run_t *run = data;
   ged_executor_t *executor = run->graph->service->executor;
   GED_TRY(ged_conveyor_end_step(run->conveyor, model, profile));

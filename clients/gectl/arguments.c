@@ -86,7 +86,8 @@ static table_t make_table(ged_invocation_t *in) {
       {RUN,
        {"data", GED_FLAG_TEXT, &in->data, "DIR",
         "A folder with input_N.pb or input_N.npy, which also give the shapes that the model "
-        "leaves open. Without it, inputs are seeded random, in the first gear if there are gears."}},
+        "leaves open. Without it, inputs are seeded random, in the first gear if there are "
+        "gears."}},
       {RUN, {"out", GED_FLAG_TEXT, &in->out, "DIR", "Write output_N.npy to this folder."}},
       {RUN, {"repeat", GED_FLAG_COUNT, &in->repeat, "N", "Run and time the step N times."}},
       {RUN,

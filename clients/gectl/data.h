@@ -8,12 +8,15 @@ GED_MUST_USE ged_status_t ged_data_read(const ged_model_file_t *model,
                                         Ged__V1__RunGraphRequest *request);
 
 /* The same values on every machine: reals from 0 up to 0.1, and integers of 0 or 1. They are thus
- * also valid as variances, masks and indices. Open extents come from input_shape or the first gear. */
-GED_MUST_USE ged_status_t ged_data_invent(ged_invocation_t *invocation, const Ged__V1__PlanSummary *plan,
+ * also valid as variances, masks and indices. Open extents come from input_shape or the first gear.
+ */
+GED_MUST_USE ged_status_t ged_data_invent(ged_invocation_t *invocation,
+                                          const Ged__V1__PlanSummary *plan,
                                           Ged__V1__RunGraphRequest *request);
 
 /* The same for the batch that every step takes from the plan's queues. */
-GED_MUST_USE ged_status_t ged_data_invent_batch(ged_invocation_t *invocation, const Ged__V1__PlanSummary *plan,
+GED_MUST_USE ged_status_t ged_data_invent_batch(ged_invocation_t *invocation,
+                                                const Ged__V1__PlanSummary *plan,
                                                 Ged__V1__RunGraphRequest *request);
 
 /* The same for one of the plan's variables. The global step is 0. */

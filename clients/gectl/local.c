@@ -30,7 +30,8 @@ static ged_status_t check_shapes(const Ged__V1__Plan *plan, const ged_options_t 
   size_t matched = 0;
   GED_TRY(check_shapes_of(plan->inputs, plan->n_inputs, options, &matched));
   for (size_t i = 0; i < plan->n_queues; i++)
-    GED_TRY(check_shapes_of(plan->queues[i]->tensors, plan->queues[i]->n_tensors, options, &matched));
+    GED_TRY(
+        check_shapes_of(plan->queues[i]->tensors, plan->queues[i]->n_tensors, options, &matched));
   if (matched >= options->input_shape_count) return GED_OK;
   return ged_invalid("input_shape names an input that the plan does not have");
 }

@@ -4,6 +4,8 @@
 
 #include "core/embed.h"
 #include "core/file.h"
+#include "core/resolve.h"
+#include "core/task.h"
 
 GED_EMBED(ged_page_template, GED_PAGE_TEMPLATE);
 
@@ -35,8 +37,11 @@ static json_t *describe_program(const Ged__V1__Program *program) {
         buffers, json_pack("[sbII]", buffer->name, buffer->space == GED__V1__SPACE__SPACE_ARENA,
                            (json_int_t)buffer->offset, (json_int_t)buffer->bytes));
   }
-  return json_pack("{sssIsisoso}", "name", program->name, "arena", (json_int_t)program->arena_bytes,
-                   "streams", program->stream_count, "tasks", tasks, "buffers", buffers);
+  const Ged__V1__Task *last = ged_program_control(program);
+  return json_pack("{ss ss sb sI si so so so}", "name", program->name, "gear", program->batch_label,
+                   "open", ged_program_open(program), "arena", (json_int_t)program->arena_bytes,
+                   "streams", program->stream_count, "tasks", tasks, "buffers", buffers, "next",
+                   last ? numbers(last->targets, last->n_targets) : json_array());
 }
 
 static json_t *describe(const Ged__V1__Plan *plan, const Ged__V1__BuildGraphResponse *build) {

@@ -9,6 +9,7 @@
 #include "core/alloc.h"
 #include "core/json.h"
 #include "core/resolve.h"
+#include "core/task.h"
 
 enum { SHOWN_TENSORS = 4, SHOWN_VALUES = 4, SHOWN_OPS = 8, SHOWN_NODES = 8 };
 
@@ -63,24 +64,24 @@ static json_t *to_json(const ProtobufCMessage *message) {
 }
 
 static void add_run_json(json_t *root, const Ged__V1__RunGraphResponse *run) {
-    json_object_set_new(root, "gear", run->gear ? to_json(&run->gear->base) : json_null());
-    json_t *shapes = json_array();
-    for (size_t i = 0; i < run->n_outputs; i++) {
-      json_t *dims = json_array();
-      for (size_t axis = 0; axis < run->outputs[i]->n_dims; axis++)
-        json_array_append_new(dims, json_integer(run->outputs[i]->dims[axis]));
-      json_array_append_new(shapes, dims);
-    }
-    json_object_set_new(root, "output_shapes", shapes);
-    json_t *times = json_array();
-    for (size_t i = 0; i < run->n_step_ms; i++)
-      json_array_append_new(times, json_real(run->step_ms[i]));
-    json_object_set_new(root, "step_ms", times);
-    json_t *profiles = json_array();
-    for (size_t i = 0; i < run->n_profiles; i++)
-      json_array_append_new(profiles, to_json(&run->profiles[i]->base));
-    json_object_set_new(root, "profiles", profiles);
+  json_object_set_new(root, "gear", run->gear ? to_json(&run->gear->base) : json_null());
+  json_t *shapes = json_array();
+  for (size_t i = 0; i < run->n_outputs; i++) {
+    json_t *dims = json_array();
+    for (size_t axis = 0; axis < run->outputs[i]->n_dims; axis++)
+      json_array_append_new(dims, json_integer(run->outputs[i]->dims[axis]));
+    json_array_append_new(shapes, dims);
   }
+  json_object_set_new(root, "output_shapes", shapes);
+  json_t *times = json_array();
+  for (size_t i = 0; i < run->n_step_ms; i++)
+    json_array_append_new(times, json_real(run->step_ms[i]));
+  json_object_set_new(root, "step_ms", times);
+  json_t *profiles = json_array();
+  for (size_t i = 0; i < run->n_profiles; i++)
+    json_array_append_new(profiles, to_json(&run->profiles[i]->base));
+  json_object_set_new(root, "profiles", profiles);
+}
 
 /* The plan's summary, with the build's and the run's figures beside its own. */
 static void print_build_json(const Ged__V1__BuildGraphResponse *build,
@@ -176,7 +177,8 @@ static void print_host_nodes(const Ged__V1__PlanSummary *plan) {
       plural(plan->host_node_count));
   for (size_t i = 0; i < plan->n_host_nodes && i < SHOWN_NODES; i++)
     text_row("", plan->host_nodes[i]);
-  if (plan->host_node_count > SHOWN_NODES) row("", "and %u more", plan->host_node_count - SHOWN_NODES);
+  if (plan->host_node_count > SHOWN_NODES)
+    row("", "and %u more", plan->host_node_count - SHOWN_NODES);
 }
 
 static void print_summary(const Ged__V1__PlanSummary *plan, const Ged__V1__RunGraphResponse *run) {
@@ -189,7 +191,8 @@ static void print_summary(const Ged__V1__PlanSummary *plan, const Ged__V1__RunGr
   row("tasks", "%u on %u stream%s, with %u event%s", plan->task_count, plan->stream_count,
       plural(plan->stream_count), plan->event_count, plural(plan->event_count));
   row("arena", "%s%s", SIZE(plan->arena_bytes),
-      plan->build > GED__V1__BUILD_KIND__BUILD_KIND_KNOWN_SHAPE ? ", or what a run's shapes need" : "");
+      plan->build > GED__V1__BUILD_KIND__BUILD_KIND_KNOWN_SHAPE ? ", or what a run's shapes need"
+                                                                : "");
   row("weights", "%s on the device, from %zu tensor%s", SIZE(plan->weight_bytes), plan->n_weights,
       plural(plan->n_weights));
   if (plan->n_variables) print_variables(plan);
@@ -316,7 +319,7 @@ static void print_heading(const Ged__V1__Plan *plan, size_t number) {
   printf(" (%zu)", number);
   if (*program->batch_label) fputs(" of ", stdout);
   ged_print_text(stdout, program->batch_label);
-  const Ged__V1__Task *last = program->n_tasks ? program->tasks[program->n_tasks - 1] : NULL;
+  const Ged__V1__Task *last = ged_program_control(program);
   for (size_t i = 0; last && i < last->n_targets; i++)
     printf("%s%u", i ? " or " : ", then ", last->targets[i]);
   putchar('\n');

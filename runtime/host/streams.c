@@ -168,7 +168,8 @@ static void *lane_main(void *argument) {
 }
 
 ged_status_t ged_lanes_start(int count, struct ged_lanes **out) {
-  struct ged_lanes *lanes = *out = ged_allocated(calloc(1, sizeof *lanes + (size_t)count * sizeof(lane_t)));
+  struct ged_lanes *lanes = *out =
+      ged_allocated(calloc(1, sizeof *lanes + (size_t)count * sizeof(lane_t)));
   pthread_mutex_init(&lanes->mutex, NULL);
   pthread_cond_init(&lanes->work, NULL);
   TAILQ_INIT(&lanes->contexts);
@@ -222,8 +223,8 @@ static void *reserve(void *array, size_t *capacity, size_t count, size_t item_by
   return ged_allocated(calloc(count, item_bytes));
 }
 
-void ged_context_reserve(ged_context_t *context, uint32_t stream_count,
-                                 uint32_t event_count, size_t task_count) {
+void ged_context_reserve(ged_context_t *context, uint32_t stream_count, uint32_t event_count,
+                         size_t task_count) {
   context->streams =
       reserve(context->streams, &context->stream_capacity, stream_count, sizeof(stream_t));
   context->events = reserve(context->events, &context->event_capacity, event_count, sizeof(mark_t));

@@ -121,7 +121,7 @@ typedef struct {
 static ged_status_t add_conv(ged_recipe_t *recipe, conv_t *conv) {
   const ged_tensor_t *filter = &conv->filter;
   dnnl_convolution_desc_t descriptor;
-  ged_primitive_t p = {.descriptor = &descriptor, .steps = 1};
+  ged_primitive_t p = {&descriptor, sizeof descriptor, .steps = 1};
   p.flops = 2.0 * (double)ged_type_elements(&filter->type) * (double)ged_type_elements(&conv->y) /
             (double)conv->y.dims[1];
   const dnnl_memory_desc_t *x = add_argument(&p, DNNL_ARG_SRC, 0, describe_image(&conv->x));
@@ -193,7 +193,7 @@ ged_status_t ged_onednn_filter_gradient(ged_recipe_t *recipe) {
     return GED_OK;
   ged_tensor_t filter = as_filter(dw, x->type.dims[1] / dw->type.dims[1], false);
   dnnl_convolution_desc_t descriptor;
-  ged_primitive_t p = {.descriptor = &descriptor, .steps = 1};
+  ged_primitive_t p = {&descriptor, sizeof descriptor, .steps = 1};
   p.flops = 2.0 * (double)ged_type_elements(&dy->type) *
             (double)ged_type_span(&dw->type, 1, dw->type.rank);
   const dnnl_memory_desc_t *out = add_argument(&p, DNNL_ARG_DIFF_DST, 0, describe_image(&dy->type));
@@ -270,7 +270,7 @@ ged_status_t ged_onednn_matmul(ged_recipe_t *recipe) {
   if (flatten && !mixed && recipe->constants[1]) return add_dense_layer(recipe);
 
   dnnl_matmul_desc_t descriptor;
-  ged_primitive_t p = {.descriptor = &descriptor, .steps = 1};
+  ged_primitive_t p = {&descriptor, sizeof descriptor, .steps = 1};
   p.flops = 2.0 * (double)ged_type_elements(result) * (double)operands[0]->type.dims[last];
   p.widens = mixed && !cpu_multiplies_bf16();
   static const int ids[] = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST};
@@ -298,7 +298,7 @@ ged_status_t ged_onednn_pool(ged_recipe_t *recipe) {
     return GED_OK;
   if (w.gaps[0] || w.gaps[1] || w.gaps[2]) return GED_OK; /* It has only a slow kernel for those. */
   dnnl_pooling_desc_t descriptor;
-  ged_primitive_t p = {&descriptor, .steps = 1,
+  ged_primitive_t p = {&descriptor, sizeof descriptor, .steps = 1,
                        .flops = 16.0 * (double)ged_type_elements(&x->type)};
   const dnnl_memory_desc_t *in = add_argument(&p, DNNL_ARG_SRC, 0, describe_image(&x->type));
   const dnnl_memory_desc_t *out = add_argument(&p, DNNL_ARG_DST, 1, describe_image(&y->type));
@@ -316,7 +316,8 @@ ged_status_t ged_onednn_layer_norm(ged_recipe_t *recipe) {
   int64_t length = operands[1].type.dims[0], elements = ged_type_elements(&operands[0].type);
   ged_type_t rows = {GED_F32, 2, {elements / length, length}};
   dnnl_layer_normalization_desc_t descriptor;
-  ged_primitive_t p = {&descriptor, .steps = 1, .flops = 16.0 * (double)elements};
+  ged_primitive_t p = {&descriptor, sizeof descriptor, .steps = 1,
+                       .flops = 16.0 * (double)elements};
   for (size_t i = 0; i < GED_COUNT(ids); i++) {
     if (!is_row_major(&operands[i])) return GED_OK;
     add_argument(&p, ids[i], i, describe_rows(i == 1 || i == 2 ? &operands[i].type : &rows));

@@ -9,6 +9,7 @@
 enum {
   PAGE = 4096,
   PRIMITIVE_BYTES = 32 << 10, /* About what one takes, with its generated code. */
+  MEMORY_BYTES = 1 << 10,     /* And a memory object. */
   TEAM_FLOPS = 100000,        /* Less takes less time than a team's barrier. */
 };
 
@@ -19,6 +20,7 @@ struct ged_onednn {
   GED_VEC(dnnl_primitive_t) primitives;
   GED_VEC(dnnl_memory_t) memories;
   GED_VEC(dnnl_stream_t) streams;
+  ged_map_t by_descriptor; /* Layers repeat, and choosing a primitive takes long. */
 };
 
 /* Where an argument is at each run. */
@@ -64,11 +66,15 @@ ged_status_t ged_onednn_open(struct dnnl_engine **out) {
 
 void ged_onednn_close(struct dnnl_engine *engine) { dnnl_engine_destroy(engine); }
 
-struct ged_onednn *ged_onednn_create(ged_device_t *device, ged_packed_t *packed, ged_arena_t *arena) {
-  return ged_arena_copy(arena, &(struct ged_onednn){device, packed, arena}, sizeof(struct ged_onednn));
+struct ged_onednn *ged_onednn_create(ged_device_t *device, ged_packed_t *packed,
+                                     ged_arena_t *arena) {
+  return ged_arena_copy(arena, &(struct ged_onednn){device, packed, arena},
+                        sizeof(struct ged_onednn));
 }
 
-size_t ged_onednn_footprint(const struct ged_onednn *o) { return o->primitives.size * PRIMITIVE_BYTES; }
+size_t ged_onednn_footprint(const struct ged_onednn *o) {
+  return o->primitives.size * PRIMITIVE_BYTES + o->memories.size * MEMORY_BYTES;
+}
 
 void ged_onednn_destroy(struct ged_onednn *o) {
   for (size_t i = 0; i < o->primitives.size; i++) dnnl_primitive_destroy(o->primitives.data[i]);
@@ -82,6 +88,7 @@ static ged_status_t bind(struct ged_onednn *o, call_t *call, int id,
   dnnl_memory_t memory;
   GED_TRY(checked(dnnl_memory_create(&memory, layout, o->device->engine, (void *)fixed)));
   GED_PUSH(o->arena, &o->memories, memory);
+  ged_budget_charge(o->device->budget, MEMORY_BYTES);
   call->arguments[call->argument_count] = (dnnl_exec_arg_t){id, memory};
   call->sources[call->argument_count++] = source;
   return GED_OK;
@@ -117,8 +124,8 @@ static ged_status_t execute(const call_t *call, dnnl_stream_t stream) {
 }
 
 /* Packs on one thread: a team here, on a worker, would slow the lanes' team for good. */
-static ged_status_t pack_now(struct ged_onednn *o, const stage_t *stage, const ged_packing_t *packing,
-                             void **out) {
+static ged_status_t pack_now(struct ged_onednn *o, const stage_t *stage,
+                             const ged_packing_t *packing, void **out) {
   *out = ged_packed_find(o->packed, packing);
   if (*out) return GED_OK;
   GED_TRY(ged_packed_allocate(o->packed, packing, out));
@@ -140,7 +147,7 @@ static ged_status_t bind_reordered(struct ged_onednn *o, stage_t *stage,
   call_t *reorder = &stage->calls[written ? UNPACK : PACK];
   source_t operand = {OPERAND, argument->operand}, scratch = take_scratch(stage, wanted);
   ged_packing_t packing = {NULL, written ? *wanted : argument->layout,
-                       written ? argument->layout : *wanted};
+                           written ? argument->layout : *wanted};
   GED_TRY(make_reorder(o, &packing, reorder));
   GED_TRY(bind(o, reorder, DNNL_ARG_FROM, &packing.from, written ? scratch : operand, NULL));
   GED_TRY(bind(o, reorder, DNNL_ARG_TO, &packing.to, written ? operand : scratch, NULL));
@@ -213,12 +220,13 @@ static const widening_t *add_widening(ged_recipe_t *recipe) {
 }
 
 static ged_status_t build_stage(ged_recipe_t *recipe, const ged_primitive_t *primitive,
-                                const_dnnl_primitive_desc_t chosen, stage_t *stage) {
+                                stage_t *stage) {
   struct ged_onednn *o = recipe->onednn;
   GED_TRY(checked(dnnl_stream_create(&stage->stream, o->device->engine, dnnl_stream_in_order)));
   GED_PUSH(o->arena, &o->streams, stage->stream);
   call_t *call = &stage->calls[COMPUTE];
-  GED_TRY(instantiate(o, chosen, call));
+  const_dnnl_primitive_desc_t chosen;
+  GED_TRY(checked(dnnl_primitive_get_primitive_desc(call->primitive, &chosen)));
   if (primitive->widens) stage->widening = add_widening(recipe);
   for (size_t i = 0; i < primitive->argument_count; i++)
     GED_TRY(bind_argument(recipe, stage, &primitive->arguments[i], chosen));
@@ -230,19 +238,32 @@ static ged_status_t build_stage(ged_recipe_t *recipe, const ged_primitive_t *pri
   return GED_OK;
 }
 
-ged_status_t ged_add_primitive(ged_recipe_t *recipe, const ged_primitive_t *primitive) {
-  stage_t *stage = GED_NEW(recipe->arena, stage_t, 1);
-  stage->threads = primitive->flops < TEAM_FLOPS ? 1 : recipe->threads;
-  omp_set_num_threads(stage->threads); /* A primitive is made for a number of threads. */
+/* Leaves the call without a primitive if oneDNN has no implementation. */
+static ged_status_t choose(struct ged_onednn *o, const ged_primitive_t *primitive, int threads,
+                           call_t *call) {
+  omp_set_num_threads(threads); /* A primitive is made for a number of threads. */
+  size_t bytes = primitive->descriptor_bytes;
+  call->primitive = ged_map_find(&o->by_descriptor, primitive->descriptor, bytes);
+  if (call->primitive) return GED_OK;
   dnnl_primitive_attr_t attributes;
   GED_TRY(checked(dnnl_primitive_attr_create(&attributes)));
   dnnl_primitive_attr_set_scratchpad_mode(attributes, dnnl_scratchpad_mode_user);
   dnnl_primitive_desc_t chosen;
   dnnl_status_t code = dnnl_primitive_desc_create(&chosen, primitive->descriptor, attributes,
-                                                  recipe->onednn->device->engine, NULL);
+                                                  o->device->engine, NULL);
   dnnl_primitive_attr_destroy(attributes);
   if (code != dnnl_success) return code == dnnl_unimplemented ? GED_OK : checked(code);
-  ged_status_t status = build_stage(recipe, primitive, chosen, stage);
+  ged_status_t status = instantiate(o, chosen, call);
   dnnl_primitive_desc_destroy(chosen);
-  return status;
+  GED_TRY(status);
+  const void *key = ged_arena_copy(o->arena, primitive->descriptor, bytes);
+  *ged_map_slot(&o->by_descriptor, o->arena, key, bytes) = call->primitive;
+  return GED_OK;
+}
+
+ged_status_t ged_add_primitive(ged_recipe_t *recipe, const ged_primitive_t *primitive) {
+  stage_t *stage = GED_NEW(recipe->arena, stage_t, 1);
+  stage->threads = primitive->flops < TEAM_FLOPS ? 1 : recipe->threads;
+  GED_TRY(choose(recipe->onednn, primitive, stage->threads, &stage->calls[COMPUTE]));
+  return stage->calls[COMPUTE].primitive ? build_stage(recipe, primitive, stage) : GED_OK;
 }

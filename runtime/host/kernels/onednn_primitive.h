@@ -15,6 +15,7 @@ typedef struct {
 
 typedef struct {
   const void *descriptor;
+  size_t descriptor_bytes;
   ged_argument_t arguments[GED_MAX_ARGUMENTS];
   size_t argument_count;
   size_t steps; /* How many of the kernel's steps it computes. */
