@@ -147,6 +147,17 @@ Test(loop, every_read_sees_the_old_value) {
   }
 }
 
+Test(loop, an_update_may_pass_through_the_host) {
+  job_t job;
+  open_job(&job, "%a = Variable f32[2,2]\n%s = CumSum %a axis=1\nAssign %a %s\nOutput \"a\" %a",
+           OPTIONS(.soc_version = "Ascend910B3"));
+  ged_region_write(variable(&job, "a"), 0, (float[]){1, 2, 3, 4}, 16);
+  ASSERT_OK(run_job(&job, 2, 2));
+  expect_floats(&job, "a", (float[]){1, 4, 3, 10});
+  cr_expect_arr_eq(job.output, ((float[]){1, 3, 3, 7}), sizeof job.output);
+  close_job(&job);
+}
+
 Test(loop, several_data_sets_end_in_a_model_exit_and_evaluation_counts_no_steps) {
   job_t job;
   open_job(&job, SOURCES "%y = GetNext \"more\" f32[2,2]\n%s = Add %x %y\nOutput \"s\" %s", NULL);
