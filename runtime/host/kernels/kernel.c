@@ -64,7 +64,7 @@ static const struct {
     [GED_OP_MIXED_MATMUL] = {ged_prepare_matmul, ged_onednn_matmul},
     [GED_OP_CONV] = {ged_prepare_conv, ged_onednn_conv, ged_prepare_winograd},
     [GED_OP_CONV_TRANSPOSE] = {ged_prepare_conv, ged_onednn_conv, ged_prepare_winograd},
-    [GED_OP_MAX_POOL] = {ged_prepare_pool, ged_onednn_pool},
+    [GED_OP_MAX_POOL] = {ged_prepare_pool, ged_prepare_max_pool},
     [GED_OP_AVG_POOL] = {ged_prepare_pool, ged_onednn_pool},
     [GED_OP_TRANSFER] = {prepare_unchanged},
     [GED_OP_ALL_REDUCE] = {prepare_unchanged},

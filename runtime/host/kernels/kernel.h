@@ -45,11 +45,14 @@ ged_prepare_fn ged_prepare_softmax_gradient;                           /* lines.
 ged_prepare_fn ged_prepare_cumsum, ged_prepare_top_k;                  /* lines.c */
 ged_prepare_fn ged_prepare_matmul, ged_prepare_conv, ged_prepare_pool; /* direct.c */
 ged_prepare_fn ged_prepare_filter_gradient;                            /* direct.c */
-ged_prepare_fn ged_prepare_pool_gradient;                              /* pool_gradient.c */
+ged_prepare_fn ged_prepare_pool_gradient;                              /* max_pool.c */
 ged_prepare_fn ged_prepare_covariance;                                 /* covariance.c */
 ged_prepare_fn ged_prepare_cross_entropy;                              /* cross_entropy.c */
 ged_prepare_fn ged_prepare_random;                                     /* random.c */
 ged_prepare_fn ged_prepare_sizes;                                      /* sizes.c */
+
+/* It adds no stage for a type or layout that it lacks. */
+ged_prepare_fn ged_prepare_max_pool; /* max_pool.c */
 
 /* Convolutions and their gradients. It adds no stage where it would not pay. */
 ged_prepare_fn ged_prepare_winograd;

@@ -302,10 +302,9 @@ ged_status_t ged_onednn_pool(ged_recipe_t *recipe) {
                        .flops = 16.0 * (double)ged_type_elements(&x->type)};
   const dnnl_memory_desc_t *in = add_argument(&p, DNNL_ARG_SRC, 0, describe_image(&x->type));
   const dnnl_memory_desc_t *out = add_argument(&p, DNNL_ARG_DST, 1, describe_image(&y->type));
-  dnnl_alg_kind_t kind =
-      step->op == GED_OP_MAX_POOL ? dnnl_pooling_max : dnnl_pooling_avg_exclude_padding;
-  if (dnnl_pooling_forward_desc_init(&descriptor, dnnl_forward_inference, kind, in, out, w.strides,
-                                     w.kernel, w.before, w.after) != dnnl_success)
+  if (dnnl_pooling_forward_desc_init(&descriptor, dnnl_forward_inference,
+                                     dnnl_pooling_avg_exclude_padding, in, out, w.strides, w.kernel,
+                                     w.before, w.after) != dnnl_success)
     return GED_OK;
   return ged_add_primitive(recipe, &p);
 }

@@ -170,6 +170,34 @@ static void column_sums(int64_t n, double *sums, int64_t pitch, const float *a, 
   }
 }
 
+enum { WIDE_BLOCK = 64, NARROW_BLOCK = 8 };
+
+/* With a constant n, the maxima stay in registers. */
+GED_INLINE void largest_in_block(int64_t n, float *out, const float *x, const ged_tap_t *taps,
+                                 int32_t count) {
+  float best[WIDE_BLOCK];
+  for (int64_t i = 0; i < n; i++) best[i] = -INFINITY;
+  for (int32_t t = 0; t < count; t++) {
+    const float *next = x + taps[t].x;
+#pragma omp simd
+    for (int64_t i = 0; i < n; i++) {
+      float larger = next[i] > best[i] ? next[i] : best[i];
+      best[i] = next[i] != next[i] ? next[i] : larger;
+    }
+  }
+  for (int64_t i = 0; i < n; i++) out[i] = best[i];
+}
+
+static void largest_tap(int64_t n, float *out, const float *x, const ged_tap_t *taps,
+                        int32_t count) {
+  int64_t i = 0;
+  for (; i + WIDE_BLOCK <= n; i += WIDE_BLOCK)
+    largest_in_block(WIDE_BLOCK, out + i, x + i, taps, count);
+  for (; i + NARROW_BLOCK <= n; i += NARROW_BLOCK)
+    largest_in_block(NARROW_BLOCK, out + i, x + i, taps, count);
+  for (; i < n; i++) largest_in_block(1, out + i, x + i, taps, count);
+}
+
 static void compete(int64_t n, float *best, int32_t *winners, const float *x, int32_t tap) {
 #pragma omp simd
   for (int64_t i = 0; i < n; i++) {
@@ -254,6 +282,7 @@ TABLE(GED_ISA) = {
   .sum_exp = sum_exp,
   .row_sums = row_sums,
   .column_sums = column_sums,
+  .largest_tap = largest_tap,
   .compete = compete,
   .reward = reward,
   .random = random_numbers,

@@ -14,6 +14,11 @@ typedef struct {
   uint64_t seed, step;
 } ged_random_key_t;
 
+/* Offsets of one place of a window, in an image and in its gradient. */
+typedef struct {
+  int64_t x, dx;
+} ged_tap_t;
+
 enum { GED_WINOGRAD_POINTS = 16, GED_PANEL = 32, GED_PANEL_ROWS = 8 };
 
 /* Moves n channels, a multiple of GED_PANEL, between the cells of a square and Winograd's points,
@@ -49,6 +54,9 @@ typedef struct {
   void (*row_sums)(int64_t n, double *sums, const float *a, const float *b, double a0, double b0);
   void (*column_sums)(int64_t n, double *sums, int64_t pitch, const float *a, const float *b,
                       const float *a0, const float *b0);
+
+  /* For each of n channels, the largest element of x at the taps. NaN propagates. */
+  void (*largest_tap)(int64_t n, float *out, const float *x, const ged_tap_t *taps, int32_t count);
 
   /* Where x beats `best` or is NaN, it takes its place, and `tap` that in `winners`. */
   void (*compete)(int64_t n, float *best, int32_t *winners, const float *x, int32_t tap);

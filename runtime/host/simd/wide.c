@@ -4,7 +4,8 @@
 
 static double floor_mod(double x, double y) {
   double rest = fmod(x, y);
-  return rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;
+  if (rest == 0) return copysign(0, y);
+  return (rest < 0) != (y < 0) ? rest + y : rest;
 }
 
 /* Every op of a type, as X(op, expression), so that one list gives the loops and their table. */

@@ -1,9 +1,12 @@
-/* MaxPool's gradient. Each window's maximum is found again, which costs less than keeping indices.
- * Windows overlap, so a thread takes whole images, a strip of channels at a time. */
+/* MaxPool on channels-last f32, since oneDNN's loses NaN, and its gradient.
+ *
+ * The gradient finds each window's maximum again, which costs less than keeping indices. Windows
+ * overlap, so there a thread takes whole images, a strip of channels at a time. */
 #include <math.h>
 
 #include "runtime/host/kernels/kernel.h"
 
+/* The forward op has its result in the place of DY. */
 enum { DY, X, DX, TENSORS, SPATIAL = 3, STRIP = 128 };
 
 /* Images of fewer axes have leading ones of extent 1. */
@@ -19,13 +22,9 @@ typedef struct {
   const ged_simd_t *simd;
 } pool_t;
 
-/* Offsets of one place in x and in dx. */
-typedef struct {
-  int64_t x, dx;
-} tap_t;
-
 /* Lists the taps of the window at `index` that lie within the image, in row-major order. */
-static int32_t list_taps(const pool_t *pool, const int64_t *index, tap_t origin, tap_t *taps) {
+static int32_t list_taps(const pool_t *pool, const int64_t *index, ged_tap_t origin,
+                         ged_tap_t *taps) {
   int64_t count = 1;
   taps[0] = origin;
   for (int i = 0; i < SPATIAL; i++) {
@@ -37,15 +36,16 @@ static int32_t list_taps(const pool_t *pool, const int64_t *index, tap_t origin,
     int64_t along = gap == 1 ? end - first : ged_ceil_div(end - first, gap);
     for (int64_t outer = count - 1; outer >= 0; outer--)
       for (int64_t k = along - 1; k >= 0; k--)
-        taps[outer * along + k] = (tap_t){taps[outer].x + (first + k * gap) * axis->strides[X],
-                                          taps[outer].dx + (first + k * gap) * axis->strides[DX]};
+        taps[outer * along + k] =
+            (ged_tap_t){taps[outer].x + (first + k * gap) * axis->strides[X],
+                        taps[outer].dx + (first + k * gap) * axis->strides[DX]};
     count *= along;
   }
   return (int32_t)count;
 }
 
-static void route_strip(const pool_t *pool, void *const *addresses, int64_t dy, const tap_t *taps,
-                        int32_t count, int64_t n) {
+static void route_strip(const pool_t *pool, void *const *addresses, int64_t dy,
+                        const ged_tap_t *taps, int32_t count, int64_t n) {
   _Alignas(64) float best[STRIP];
   _Alignas(64) int32_t winners[STRIP];
   const float *x = addresses[X];
@@ -57,7 +57,7 @@ static void route_strip(const pool_t *pool, void *const *addresses, int64_t dy, 
                        (const float *)addresses[DY] + dy, t);
 }
 
-static void route_one(ged_dtype_t dtype, void *const *addresses, int64_t dy, const tap_t *taps,
+static void route_one(ged_dtype_t dtype, void *const *addresses, int64_t dy, const ged_tap_t *taps,
                       int32_t count) {
   int64_t winner = taps[0].dx;
   double best = -INFINITY;
@@ -93,15 +93,15 @@ static void run_strip(const pool_t *pool, const ged_share_t *share, int64_t imag
            (size_t)(n * size));
   } while (advance(pool, index, false));
   do {
-    tap_t *taps = share->scratch;
-    int32_t count = list_taps(pool, index, (tap_t){origins[X], origins[DX]}, taps);
+    ged_tap_t *taps = share->scratch;
+    int32_t count = list_taps(pool, index, (ged_tap_t){origins[X], origins[DX]}, taps);
     int64_t dy = origins[DY] + offset_of(pool, DY, index);
     if (count > 0 && n > 1) route_strip(pool, share->addresses, dy, taps, count, n);
     if (count > 0 && n == 1) route_one(dtype, share->addresses, dy, taps, count);
   } while (advance(pool, index, true));
 }
 
-static ged_status_t run_pool(const void *state, const ged_share_t *share) {
+static ged_status_t run_gradient(const void *state, const ged_share_t *share) {
   const pool_t *pool = state;
   int64_t channels = pool->operands[X].type.dims[1];
   ged_range_t range = ged_share_of(share, pool->operands[X].type.dims[0] * channels);
@@ -112,13 +112,48 @@ static ged_status_t run_pool(const void *state, const ged_share_t *share) {
   return GED_OK;
 }
 
-ged_status_t ged_prepare_pool_gradient(ged_recipe_t *recipe) {
-  const ged_tensor_t *operands = recipe->kernel->operands;
+static bool is_whole(const axis_t *axis, int64_t index) {
+  int64_t first = index * axis->stride - axis->before;
+  return first >= 0 && first + (axis->kernel - 1) * axis->dilation < axis->inputs;
+}
+
+/* Windows that lie whole along the line have the taps of the one before, moved. */
+static void pool_line(const pool_t *pool, const ged_share_t *share, int64_t image, int64_t *index) {
+  const axis_t *axis = &pool->axes[SPATIAL - 1];
+  const float *x = (const float *)share->addresses[0] + image * pool->operands[X].strides[0];
+  float *y = (float *)share->addresses[1] + image * pool->operands[DY].strides[0];
+  y += offset_of(pool, DY, index);
+  int32_t count = 0;
+  for (int64_t at = 0, moved = 0; at < axis->outputs; at++, y += axis->strides[DY]) {
+    index[SPATIAL - 1] = at;
+    bool follows = at > 0 && is_whole(axis, at - 1) && is_whole(axis, at);
+    moved = follows ? moved + axis->stride * axis->strides[X] : 0;
+    if (!follows) count = list_taps(pool, index, (ged_tap_t){0}, share->scratch);
+    pool->simd->largest_tap(pool->operands[X].type.dims[1], y, x + moved, share->scratch, count);
+  }
+}
+
+static ged_status_t run_forward(const void *state, const ged_share_t *share) {
+  const pool_t *pool = state;
+  int64_t rows = pool->axes[1].outputs, lines = pool->axes[0].outputs * rows;
+  ged_range_t range = ged_share_of(share, pool->operands[X].type.dims[0] * lines);
+  for (int64_t i = range.first; i < range.end; i++)
+    pool_line(pool, share, i / lines, (int64_t[SPATIAL]){i % lines / rows, i % rows});
+  return GED_OK;
+}
+
+static bool has_strips(const ged_tensor_t *operands) {
+  for (int t = 0; t < TENSORS; t++)
+    if (operands[t].type.dtype != GED_F32 ||
+        (operands[t].strides[1] != 1 && operands[t].type.dims[1] > 1))
+      return false;
+  return true;
+}
+
+static void add_pool(ged_recipe_t *recipe, const ged_tensor_t *operands, ged_stage_fn run) {
   const ged_attr_t *attrs = recipe->kernel->steps->attrs;
   pool_t *pool = GED_NEW(recipe->arena, pool_t, 1);
-  *pool = (pool_t){operands, .strip = STRIP, .simd = recipe->simd};
-  for (int t = 0; t < TENSORS; t++)
-    if (operands[t].type.dtype != GED_F32 || operands[t].strides[1] != 1) pool->strip = 1;
+  *pool = (pool_t){operands, .strip = has_strips(operands) ? STRIP : 1, .simd = recipe->simd};
   int missing = SPATIAL + 2 - operands[X].type.rank;
   int64_t most_taps = 1;
   for (int i = 0; i < missing; i++) pool->axes[i] = (axis_t){1, 1, 1, 1, 1};
@@ -128,9 +163,22 @@ ged_status_t ged_prepare_pool_gradient(ged_recipe_t *recipe) {
                      attrs[GED_WINDOW_KERNEL].ints[i],    attrs[GED_WINDOW_STRIDES].ints[i],
                      attrs[GED_WINDOW_DILATIONS].ints[i], attrs[GED_WINDOW_BEFORE].ints[i]};
     for (int t = 0; t < TENSORS; t++) axis->strides[t] = operands[t].strides[2 + i];
-    most_taps *= ged_min(axis->kernel, axis->inputs);
+    most_taps *= ged_min(axis->kernel, axis->inputs + 1);
   }
-  ged_add_stage(recipe, run_pool, pool, ged_type_elements(&operands[X].type),
-                (size_t)most_taps * sizeof(tap_t));
+  ged_add_stage(recipe, run, pool, ged_type_elements(&operands[X].type),
+                (size_t)most_taps * sizeof(ged_tap_t));
+}
+
+ged_status_t ged_prepare_max_pool(ged_recipe_t *recipe) {
+  const ged_tensor_t *own = recipe->kernel->operands;
+  ged_tensor_t *operands = GED_NEW(recipe->arena, ged_tensor_t, TENSORS);
+  operands[DY] = own[1];
+  operands[X] = operands[DX] = own[0];
+  if (has_strips(operands)) add_pool(recipe, operands, run_forward);
+  return GED_OK;
+}
+
+ged_status_t ged_prepare_pool_gradient(ged_recipe_t *recipe) {
+  add_pool(recipe, recipe->kernel->operands, run_gradient);
   return GED_OK;
 }
