@@ -8,6 +8,7 @@
  * A loop's results are thus in `next` however often it ran, and no carried value is written while
  * it may be read. If it collects, a part of its own appends before the second switch. */
 #include "passes/cut/cutter.h"
+#include "passes/cut/slots.h"
 
 /* Known shapes get a part of their own from this many operations on. */
 static const double real_work = 1 << 20;
@@ -47,7 +48,10 @@ static void arrive(ged_cutter_t *c, ged_fact_t *fact, ged_site_t site) {
   fact->site = site;
   for (int axis = 0; axis < type->rank && site.space != GED__V1__SPACE__SPACE_OUTPUT; axis++) {
     const ged_size_fact_t *size = ged_size_fact(&c->survey, type->dims[axis]);
-    if (size && size->fact == fact) bind(c, type->dims[axis], site, axis, false);
+    bool binds = size && size->fact == fact;
+    for (int earlier = 0; earlier < axis; earlier++)
+      binds &= type->dims[earlier] != type->dims[axis];
+    if (binds) bind(c, type->dims[axis], site, axis, false);
   }
 }
 
@@ -276,6 +280,16 @@ static void cut_scope(ged_cutter_t *c, ged_scope_t *scope, const ged_site_t *res
   }
 }
 
+/* An extent that binds no symbol is a claim about what is fed. The first part takes such a tensor,
+ * so that a run checks its shape even if only the extent is ever used. */
+static void feed(ged_cutter_t *c, ged_fact_t *fact, ged_site_t site) {
+  size_t unchecked = c->part->bindings.size;
+  for (int axis = 0; axis < fact->value->type.rank; axis++)
+    unchecked += !ged_dim_known(fact->value->type.dims[axis]);
+  arrive(c, fact, site);
+  if (unchecked > c->part->bindings.size) ged_fetch(c, fact);
+}
+
 static void cut_root(ged_cutter_t *c) {
   ged_scope_t *root = &c->survey.root;
   const ged_graph_t *graph = root->graph;
@@ -284,9 +298,9 @@ static void cut_root(ged_cutter_t *c) {
   GED_EACH_NODE (&graph->root, node) {
     const ged_item_t *item = &root->items[node->id];
     if (node->op == GED_OP_INPUT)
-      arrive(c, ged_result(item, 0), (ged_site_t){GED__V1__SPACE__SPACE_INPUT, inputs++});
+      feed(c, ged_result(item, 0), (ged_site_t){GED__V1__SPACE__SPACE_INPUT, inputs++});
     for (uint32_t i = 0; node->op == GED_OP_GET_NEXT && i < node->output_count; i++)
-      arrive(c, ged_result(item, i), (ged_site_t){GED__V1__SPACE__SPACE_QUEUE, feeds++});
+      feed(c, ged_result(item, i), (ged_site_t){GED__V1__SPACE__SPACE_QUEUE, feeds++});
     if (node->op == GED_OP_OUTPUT)
       results[ged_attr_int(node, 0)] = (ged_site_t){GED__V1__SPACE__SPACE_OUTPUT, outputs++};
   }
@@ -311,6 +325,7 @@ ged_status_t ged_cut(ged_cut_t *cut, bool static_parts) {
     ged_inline_cases(cut->graph, &scratch);
     ged_survey(cut->graph, &scratch, &c.survey);
     cut_root(&c);
+    if (!c.b.status) ged_share_slots(cut, &scratch);
   } else {
     c.part->graph = cut->graph;
   }

@@ -90,8 +90,7 @@ static ged_value_t *add_source(ged_cutter_t *c, ged_fact_t *fact) {
   return ged_emit_input(b, name_of(value), &value->type);
 }
 
-/* Brings a value into the current part, with all that floats before it. */
-static ged_value_t *fetch(ged_cutter_t *c, ged_fact_t *wanted) {
+ged_value_t *ged_fetch(ged_cutter_t *c, ged_fact_t *wanted) {
   GED_PUSH(c->survey.scratch, &c->stack, wanted);
   while (c->stack.size && !c->b.status) {
     size_t height = c->stack.size;
@@ -111,7 +110,7 @@ static ged_value_t *fetch(ged_cutter_t *c, ged_fact_t *wanted) {
 }
 
 void ged_place_item(ged_cutter_t *c, ged_item_t *item) {
-  for (uint32_t i = 0; i < item->node->input_count; i++) fetch(c, ged_operand(item, i));
+  for (uint32_t i = 0; i < item->node->input_count; i++) ged_fetch(c, ged_operand(item, i));
   if (c->b.status) return;
   if (item->node->op != GED_OP_ASSIGN) {
     copy_node(c, item);
@@ -122,7 +121,7 @@ void ged_place_item(ged_cutter_t *c, ged_item_t *item) {
 }
 
 void ged_deliver(ged_cutter_t *c, ged_fact_t *fact, ged_site_t site, const char *name) {
-  add_output(c, c->part, fetch(c, fact), site, name);
+  add_output(c, c->part, ged_fetch(c, fact), site, name);
 }
 
 void ged_deliver_empty(ged_cutter_t *c, const ged_type_t *type, ged_site_t site, const char *name) {

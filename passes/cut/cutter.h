@@ -26,6 +26,9 @@ ged_builder_t *ged_part_builder(ged_cutter_t *c);
 
 ged_site_t ged_new_slot(ged_cutter_t *c, const ged_value_t *value);
 
+/* Brings a value into the current part, with all that floats before it. NULL after an error. */
+ged_value_t *ged_fetch(ged_cutter_t *c, ged_fact_t *wanted);
+
 /* Copies a node that computes, requires or assigns into the current part. */
 void ged_place_item(ged_cutter_t *c, ged_item_t *item);
 

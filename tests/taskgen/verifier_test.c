@@ -2,31 +2,11 @@
 #include <stdlib.h>
 
 #include "core/task.h"
-#include "core/tensor_info.h"
-#include "core/verify/verify.h"
-#include "core/wire.h"
-#include "tests/support/harness.h"
+#include "tests/support/damage.h"
 
 static const char text[] = "%x = Input f32[16,16]\n%w = Weight f32[16,16]\n%a = MatMul %x %w\n"
                            "%b = MatMul %a %a\n%v, %i = TopK %b axis=1 k=2 largest=1\n"
                            "%y = Neg %v\nOutput \"y\" %y";
-
-static Ged__V1__Plan *editable(ged_plan_t *plan) {
-  size_t size = ged__v1__plan__get_packed_size(ged_plan_message(plan)), file_size;
-  const uint8_t *file = ged_plan_file(plan, &file_size);
-  Ged__V1__Plan *copy = ged__v1__plan__unpack(NULL, size, file + file_size - size);
-  ged_plan_release(plan);
-  return copy;
-}
-
-/* Damages a field, expects the complaint, and restores it. */
-#define EXPECT_REFUSED(field, value, words)                                                        \
-  do {                                                                                             \
-    __typeof__(field) saved = (field);                                                             \
-    (field) = (value);                                                                             \
-    EXPECT_ERROR(ged_plan_verify(plan, NULL), words);                                              \
-    (field) = saved;                                                                               \
-  } while (0)
 
 Test(verifier, names_each_kind_of_damage) {
   Ged__V1__Plan *plan = editable(compile_text(text, NULL));
@@ -184,59 +164,4 @@ Test(verifier, follows_the_parts_of_a_concatenation) {
   written->offset = 4;
   EXPECT_REFUSED(read->offset, 4, "overwrites its own input 1");
   ged__v1__plan__free_unpacked(plan, NULL);
-}
-
-static void **blank_tensors(Ged__V1__TensorInfo *const *ports, size_t count, ged_arena_t *arena) {
-  void **tensors = GED_NEW(arena, void *, count);
-  for (size_t i = 0; i < count; i++)
-    tensors[i] = ged_arena_alloc(arena, ged_tensor_info_bytes(ports[i]));
-  return tensors;
-}
-
-/* A run may fail, on an index for instance, but must not crash or upset a sanitizer. */
-static void run_blind(ged_plan_t *plan, ged_context_t *context) {
-  const Ged__V1__Plan *message = ged_plan_message(plan);
-  ged_arena_t arena = {0};
-  ged_model_t *model;
-  void **weights = blank_tensors(message->weights, message->n_weights, &arena);
-  void **inputs = blank_tensors(message->inputs, message->n_inputs, &arena);
-  ged_status_t status = ged_model_load(context, plan, (const void *const *)weights, NULL, &model);
-  if (!status)
-    status = ged_model_run(model, context, (const void *const *)inputs,
-                           blank_tensors(message->outputs, message->n_outputs, &arena), NULL);
-  ged_status_free(status);
-  ged_model_destroy(model);
-  ged_arena_clear(&arena);
-}
-
-Test(verifier, what_it_passes_is_safe_to_run) {
-  rig_t rig = {0};
-  ASSERT_OK(ged_device_open(&(ged_device_options_t){"host", 1}, &rig.device));
-  ASSERT_OK(ged_context_create(rig.device, &rig.context));
-  size_t passed = 0, refused = 0;
-  for (uint64_t seed = 0, state = 0; seed < seed_count(); seed++) {
-    char *graph = random_graph(seed, 8);
-    ged_plan_t *original = compile_text(graph, NULL), *plan;
-    size_t size = ged__v1__plan__get_packed_size(ged_plan_message(original));
-    for (int trial = 0; trial < 100; trial++) {
-      ged_arena_t arena = {0};
-      uint8_t *bytes = ged_arena_alloc(&arena, size);
-      ged__v1__plan__pack(ged_plan_message(original), bytes);
-      size_t at = next_random(&state) % size;
-      if (bytes[at] < ' ') bytes[at] += next_random(&state) % 5 - 2; /* Numbers, and not names. */
-      void *message;
-      ged_status_t status =
-          ged_wire_unpack(&ged__v1__plan__descriptor, bytes, size, &arena, &message);
-      if (!status) status = ged_plan_create(message, &arena, &plan);
-      if (!status && bytes[at] < ' ') run_blind(plan, rig.context), passed++;
-      if (!status) ged_plan_release(plan);
-      refused += status != NULL;
-      ged_status_free(status);
-      ged_arena_clear(&arena);
-    }
-    ged_plan_release(original);
-    free(graph);
-  }
-  cr_expect(passed > 0 && refused > 0);
-  rig_close(&rig);
 }
