@@ -1,7 +1,8 @@
 /* Runs a model's programs one after another, as their control tasks direct.
  *
- * The device's thread that finishes a program starts the next. If that needs a new instance or more
- * memory, it hands the start to the thread that called, so that other contexts' streams go on. */
+ * The device's thread that finishes a program starts the next. If that would take long, for a new
+ * instance or more memory, it hands the start to the thread that called, so that other contexts'
+ * streams go on. */
 #include "core/tensor_info.h"
 #include "runtime/model.h"
 

@@ -1,10 +1,11 @@
 #include "runtime/instances.h"
 
 #include "core/alloc.h"
+#include "core/clock.h"
 #include "core/resolve.h"
 #include "core/verify/verify.h"
 
-enum { MAX_SPARES = 256, MAX_SPARE_BYTES = 256 << 20, BUDGET_SHARE = 16 };
+enum { MAX_SPARES = 256, MAX_SPARE_BYTES = 256 << 20, BUDGET_SHARE = 16, BRIEF_NS = 200 * 1000 };
 
 typedef struct ged_instance {
   ged_program_t program;
@@ -90,9 +91,11 @@ static ged_status_t instantiate(ged_instances_t *cache, const ged_template_t *te
 
 static ged_status_t make(ged_instances_t *cache, ged_template_t *template,
                          const ged_cancel_t *cancel) {
-  GED_TRY(ged_frame_block(cache->preparer->frame));
+  if (!template->brief) GED_TRY(ged_frame_block(cache->preparer->frame));
+  int64_t start = ged_now_ns();
   instance_t *instance = GED_CALLOC(instance_t);
   ged_status_t status = instantiate(cache, template, cancel, instance);
+  template->brief = ged_now_ns() - start < BRIEF_NS;
   if (status) {
     destroy(instance);
     return status;

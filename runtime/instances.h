@@ -11,6 +11,7 @@ typedef struct {
   uint32_t number; /* In the plan. */
   GED_VEC(uint32_t) symbols;
   LIST_HEAD(, ged_instance) instances; /* The latest is first. */
+  bool brief; /* Making the latest took no longer than a small kernel does. */
 } ged_template_t;
 
 typedef struct {
@@ -31,6 +32,7 @@ ged_template_t *ged_template_create(const Ged__V1__Plan *plan, uint32_t number, 
 /* After the spares have been dropped. Accepts NULL. */
 void ged_template_destroy(ged_template_t *template);
 
-/* The instance for the frame's symbols, which lasts until the next call. Only making one blocks. */
+/* The instance for the frame's symbols, which lasts until the next call. Making one blocks, unless
+ * that was brief the last time: changing threads would then cost more than it spares others. */
 GED_MUST_USE ged_status_t ged_instances_find(ged_instances_t *cache, ged_template_t *template,
                                              const ged_cancel_t *cancel, ged_program_t **out);
