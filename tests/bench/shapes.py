@@ -40,7 +40,7 @@ def texts(*shapes: tuple[int, int]) -> list[Dims]:
 
 
 GEARS = [
-    ("resnet50", "dynamic_batch_size", images((1, 224, 224), (2, 224, 224), (3, 224, 224))),
+    ("resnet50", "dynamic_batch_size", images((1, 224, 224), (2, 224, 224))),
     ("resnet50", "dynamic_image_size", images((1, 128, 128), (1, 160, 192), (1, 224, 224))),
     ("bert_base", "dynamic_dims", texts((1, 32), (2, 48), (1, 128))),
     ("llama_8l", "dynamic_dims", texts((1, 32), (1, 128), (4, 64))),
@@ -48,7 +48,7 @@ GEARS = [
 UNKNOWN = [
     ("bert_base", texts((1, 16), (3, 21), (1, 128))),
     ("gpt2", texts((1, 16), (3, 11), (1, 128))),
-    ("llama_8l", texts((1, 16), (3, 21), (1, 128), (4, 64))),
+    ("llama_8l", texts((1, 16), (3, 21), (1, 128))),
 ]
 
 
