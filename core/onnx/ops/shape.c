@@ -30,7 +30,9 @@ static bool read_entry(onnx_node_t *n, ged_dim_t given, int axis, entry_t *out) 
     return need_at_most(n, dim_min(n, copied, 1), given);
   ged_dim_t is_zero = dim_equal(n, given, 0);
   out->is_inferred = dim_less(n, given, 0);
-  out->extent = given == 0 ? copied : dim_max(n, dim_add(n, given, dim_mul(n, is_zero, copied)), out->is_inferred);
+  out->extent = given == 0
+                    ? copied
+                    : dim_max(n, dim_add(n, given, dim_mul(n, is_zero, copied)), out->is_inferred);
   return need_at_most(n, -1, given) && (!copies || has_axis || need_equal(n, is_zero, 0));
 }
 
@@ -56,18 +58,21 @@ static bool settle_shape(onnx_node_t *n, onnx_dims_t shape, ged_dim_t *out) {
 }
 
 static ged_value_t *lower_reshape(onnx_node_t *n) {
+  onnx_ignore(n, "allowzero"); /* A scalar has no entry that would read it. */
   onnx_dims_t shape = onnx_dims(n, n->in[1], ONNX_SIGNED);
   ged_dim_t dims[GED_MAX_RANK];
   if (!onnx_check_range(n, "the new rank", (int64_t)shape.count, 0, GED_MAX_RANK)) return NULL;
   if (settle_shape(n, shape, dims)) return onnx_reshape(n, n->in[0], dims, shape.count);
-  return onnx_fail(n, "%s cannot be reshaped to %s", TYPE_TEXT(n, n->in[0]), onnx_dims_text(n, shape));
+  return onnx_fail(n, "%s cannot be reshaped to %s", TYPE_TEXT(n, n->in[0]),
+                   onnx_dims_text(n, shape));
 }
 
 static ged_value_t *lower_flatten(onnx_node_t *n) {
   const ged_type_t *type = &n->in[0]->type;
   int64_t given = onnx_int(n, "axis", 1);
   int axis = given == type->rank ? type->rank : onnx_axis(n, given, type->rank);
-  return RESHAPE(n, n->in[0], dim_span(n, n->in[0], 0, axis), dim_span(n, n->in[0], axis, type->rank));
+  return RESHAPE(n, n->in[0], dim_span(n, n->in[0], 0, axis),
+                 dim_span(n, n->in[0], axis, type->rank));
 }
 
 /* With no list, the rank would depend on open extents; a run in which one is 1 is refused. */
@@ -104,11 +109,9 @@ static ged_value_t *lower_expand(onnx_node_t *n) {
   ged_value_t *x = n->in[0];
   onnx_dims_t dims = onnx_dims(n, n->in[1], ONNX_UNSIGNED);
   ged_type_t shape;
-  if (!onnx_make_type(n, dtype_of(x), dims.data, dims.count, &shape))
-    return NULL;
+  if (!onnx_make_type(n, dtype_of(x), dims.data, dims.count, &shape)) return NULL;
   if (ged_broadcast(dim_table(n), &shape, &x->type)) return onnx_expand(n, x, &shape);
-  return onnx_fail(n, "%s does not broadcast with %s", TYPE_TEXT(n, x),
-                   onnx_dims_text(n, dims));
+  return onnx_fail(n, "%s does not broadcast with %s", TYPE_TEXT(n, x), onnx_dims_text(n, dims));
 }
 
 static ged_value_t *lower_tile(onnx_node_t *n) {
@@ -139,7 +142,8 @@ static ged_value_t *lower_depth_to_space(onnx_node_t *n) {
     x = TRANSPOSE(n, RESHAPE(n, x, dims[0], size, size, depth, dims[2], dims[3]), 0, 3, 4, 1, 5, 2);
   else
     x = TRANSPOSE(n, RESHAPE(n, x, dims[0], depth, size, size, dims[2], dims[3]), 0, 1, 4, 2, 5, 3);
-  return x ? RESHAPE(n, x, dims[0], depth, dim_mul(n, dims[2], size), dim_mul(n, dims[3], size)) : NULL;
+  return x ? RESHAPE(n, x, dims[0], depth, dim_mul(n, dims[2], size), dim_mul(n, dims[3], size))
+           : NULL;
 }
 
 static ged_value_t *lower_space_to_depth(onnx_node_t *n) {
