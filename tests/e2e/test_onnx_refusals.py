@@ -80,12 +80,19 @@ BAD_GRAPHS = {
         over_x('y = Pad<mode = "mirror">(x, p)', "int64[4] p = {0, 0, 0, 1}"),
         'mode "mirror" is not supported',
     ),
-    "shape from run-time data": (
-        "g (float[2,3] x, int64[2] n) => (y) { s = Abs(n) y = Reshape(x, s) }",
-        '"Reshape_y"',
+    "position from run-time data": (
+        "g (float[2,3] x, int64 n) => (y) { s = Abs(n) q = SplitToSequence(x)"
+        " y = SequenceAt(q, s) }",
+        '"SequenceAt_y"',
         '"s" must be known at compile time',
         'input "n"',
     ),
+    "rank from run-time data": (
+        "g (float[2,3] x, int64[n] s) => (y) { y = Reshape(x, s) }",
+        '"Reshape_y"',
+        "i64[n]",
+    ),
+    "input of unknown rank": ("g (float[] x) => (y) { y = Relu(x) }", 'input "x"', "input_shape"),
     "division by zero in a shape": (
         over_x("s = Shape(x) t = Div(s, z) y = Reshape(x, t)", "int64 z = {0}"),
         '"Div_t"',
