@@ -21,8 +21,5 @@ static inline ged_value_t *onnx_ranking(onnx_node_t *n, ged_value_t *x, int axis
   return values ? values + 1 : NULL;
 }
 
-/* The rising indices at which a vector of bool holds. */
-static inline ged_value_t *onnx_true_places(onnx_node_t *n, ged_value_t *mask) {
-  ged_value_t *count = onnx_reduce(n, GED_OP_REDUCE_SUM, cast(n, mask, GED_I64), 1);
-  return onnx_ranking(n, mask, 0, onnx_dim(n, count, 0, 0), true);
-}
+/* The row-major places, rising, of the elements that are not zero. */
+ged_value_t *onnx_true_places(onnx_node_t *n, ged_value_t *x);

@@ -22,23 +22,16 @@ static ged_value_t *has_next(onnx_node_t *n, const onnx_loop_t *loop, ged_value_
   return loop->goes_on ? binary(n, GED_OP_AND, short_of, loop->goes_on) : short_of;
 }
 
-/* Replaces each value by an input of the body. */
-static void enter(onnx_node_t *n, ged_value_t **values, onnx_values_t *arguments) {
-  for (ged_value_t **value = values; value < values + ONNX_LOOP_VALUES; value++) {
-    if (!*value) continue;
-    GED_PUSH(n->importer->scratch, arguments, *value);
-    *value = ged_emit_input(n->b, n->b->origin, &(*value)->type);
-  }
-}
-
 /* The body's first argument counts the steps done. Returns how many arguments it carries. */
 static size_t build_body(onnx_node_t *n, ged_dim_t trips, onnx_step_fn *step, onnx_loop_t *loop,
-                         onnx_values_t *arguments) {
+                         ged_value_t *zero) {
   const char *name = n->b->origin;
-  ged_value_t *done = ged_emit_input(n->b, name, &(ged_type_t){GED_I64});
-  enter(n, loop->carried, arguments);
-  size_t carried = arguments->size;
-  enter(n, loop->fixed, arguments);
+  onnx_scope_t *scope = n->importer->scope;
+  ged_value_t *done = onnx_scope_input(scope, n->b, zero, &zero->type);
+  for (ged_value_t **value = loop->carried; value < loop->carried + ONNX_LOOP_VALUES; value++)
+    if (*value) *value = onnx_scope_input(scope, n->b, *value, &(*value)->type);
+  size_t carried = scope->arguments.size;
+  for (int i = 0; i < ONNX_LOOP_VALUES; i++) loop->fixed[i] = onnx_bring(n, loop->fixed[i]);
   const onnx_loop_t given = *loop;
   step(n, loop,
        loop->backwards ? sub(n, onnx_dim_value(n, dim_sub(n, trips, 1), GED_I64), done) : done);
@@ -53,21 +46,15 @@ static size_t build_body(onnx_node_t *n, ged_dim_t trips, onnx_step_fn *step, on
 }
 
 static void roll(onnx_node_t *n, ged_dim_t trips, onnx_step_fn *step, onnx_loop_t *loop) {
-  onnx_values_t arguments = {0};
-  GED_PUSH(n->importer->scratch, &arguments, onnx_dim_value(n, 0, GED_I64));
-  ged_value_t *starts = has_next(n, loop, *arguments.data, trips);
+  ged_value_t *zero = onnx_dim_value(n, 0, GED_I64), *starts = has_next(n, loop, zero, trips);
   if (!onnx_ok(n)) return;
-  ged_graph_t *body = ged_subgraph_create(n->b->graph);
-  onnx_importer_t importer = {.builder = ged_builder(body), .scratch = n->importer->scratch};
-  importer.builder.origin = ged_intern(body, n->b->origin);
-  onnx_node_t inner = *n;
-  inner.importer = &importer;
-  inner.b = &importer.builder;
+  onnx_scope_t *body = onnx_scope_create(n->importer->scope);
   onnx_loop_t within = *loop;
-  size_t carried = build_body(&inner, trips, step, &within, &arguments);
-  n->attributes_read = inner.attributes_read;
-  ged_builder_accept(n->b, ged_builder_finish(inner.b));
-  ged_node_t *node = ged_emit_while(n->b, starts, arguments.data, arguments.size, carried, body);
+  onnx_build_in(n, body);
+  size_t carried = build_body(n, trips, step, &within, zero);
+  onnx_build_in(n, body->outer);
+  ged_node_t *node = ged_emit_while(n->b, starts, body->arguments.data, body->arguments.size,
+                                    carried, body->graph);
   if (!node) return;
   ged_value_t *result = node->outputs + 1;
   for (int i = 0; i < ONNX_LOOP_VALUES; i++)

@@ -2,7 +2,7 @@
 
 #include "core/subgraph.h"
 
-static onnx_item_t *body_input(const onnx_loop_t *loop, size_t index) {
+static onnx_item_t *body_input(const onnx_body_loop_t *loop, size_t index) {
   return &loop->body->inputs.data[index]->item;
 }
 
@@ -11,7 +11,7 @@ static ged_value_t *truth(onnx_node_t *n, bool value) {
 }
 
 /* Lowers the body, whose carried inputs are set. `trip` is an i64 scalar. */
-static bool lower_iteration(onnx_node_t *n, const onnx_loop_t *loop, ged_value_t *trip) {
+static bool lower_iteration(onnx_node_t *n, const onnx_body_loop_t *loop, ged_value_t *trip) {
   if (loop->condition) {
     *body_input(loop, 0) = (onnx_item_t){trip};
     *body_input(loop, 1) = (onnx_item_t){reshape_as(n, truth(n, true), &loop->condition->type)};
@@ -22,15 +22,15 @@ static bool lower_iteration(onnx_node_t *n, const onnx_loop_t *loop, ged_value_t
   return onnx_lower_nested(n, loop->body);
 }
 
-static ged_value_t *goes_on(onnx_node_t *n, const onnx_loop_t *loop) {
+static ged_value_t *goes_on(onnx_node_t *n, const onnx_body_loop_t *loop) {
   return loop->condition ? onnx_body_tensor(n, loop->body, 0) : truth(n, true);
 }
 
-static ged_value_t *collected_now(onnx_node_t *n, const onnx_loop_t *loop, size_t index) {
+static ged_value_t *collected_now(onnx_node_t *n, const onnx_body_loop_t *loop, size_t index) {
   return onnx_body_tensor(n, loop->body, loop->first_output + loop->carried_count + index);
 }
 
-static bool unroll_iteration(onnx_node_t *n, const onnx_loop_t *loop, int64_t trip,
+static bool unroll_iteration(onnx_node_t *n, const onnx_body_loop_t *loop, int64_t trip,
                              const onnx_item_t *carried, onnx_values_t *collected) {
   for (size_t i = 0; i < loop->carried_count; i++)
     *body_input(loop, loop->first_input + i) = carried[i];
@@ -40,7 +40,7 @@ static bool unroll_iteration(onnx_node_t *n, const onnx_loop_t *loop, int64_t tr
   return onnx_ok(n);
 }
 
-static void finish_unrolled(onnx_node_t *n, onnx_loop_t *loop, const onnx_item_t *carried,
+static void finish_unrolled(onnx_node_t *n, onnx_body_loop_t *loop, const onnx_item_t *carried,
                             onnx_values_t *collected) {
   for (size_t i = 0; i < loop->carried_count; i++) onnx_set_item(n, i, carried[i]);
   /* A loop that never ran collects nothing, of a shape that only lowering its body can tell. */
@@ -55,7 +55,7 @@ static void finish_unrolled(onnx_node_t *n, onnx_loop_t *loop, const onnx_item_t
 }
 
 /* False, with no error, if only a run can tell how many iterations there are. */
-static bool unroll(onnx_node_t *n, onnx_loop_t *loop) {
+static bool unroll(onnx_node_t *n, onnx_body_loop_t *loop) {
   if (onnx_needs_run(n, loop->trips)) return false;
   ged_arena_t *scratch = n->importer->scratch;
   onnx_item_t *carried = GED_NEW(scratch, onnx_item_t, loop->carried_count);
@@ -88,7 +88,7 @@ static bool is_true(onnx_node_t *n, ged_value_t *condition) {
 }
 
 /* Whether to run the iteration `trip`, as a scalar. */
-static ged_value_t *may_run(onnx_node_t *n, const onnx_loop_t *loop, ged_value_t *trip,
+static ged_value_t *may_run(onnx_node_t *n, const onnx_body_loop_t *loop, ged_value_t *trip,
                             ged_value_t *condition) {
   ged_value_t *within = loop->trips ? less(n, trip, onnx_bring(n, loop->trips)) : NULL;
   if (within && is_true(n, condition)) return within;
@@ -114,7 +114,7 @@ static void note_changes(rolled_t *rolled, size_t index, const ged_value_t *next
   }
 }
 
-static void build_body(onnx_node_t *n, const onnx_loop_t *loop, rolled_t *rolled,
+static void build_body(onnx_node_t *n, const onnx_body_loop_t *loop, rolled_t *rolled,
                        ged_value_t *zero) {
   ged_value_t *trip = onnx_scope_input(rolled->scope, n->b, zero, onnx_type(zero));
   for (size_t i = 0; i < loop->carried_count; i++)
@@ -132,7 +132,7 @@ static void build_body(onnx_node_t *n, const onnx_loop_t *loop, rolled_t *rolled
 }
 
 /* The number of iterations as an expression, if the count alone ends the loop and needs no data. */
-static bool counted_trips(onnx_node_t *n, const onnx_loop_t *loop, const rolled_t *rolled,
+static bool counted_trips(onnx_node_t *n, const onnx_body_loop_t *loop, const rolled_t *rolled,
                           ged_dim_t *out) {
   if (!rolled->never_stops || !is_true(n, loop->condition)) return false;
   if (!loop->trips) return onnx_fail(n, "it never ends");
@@ -141,7 +141,7 @@ static bool counted_trips(onnx_node_t *n, const onnx_loop_t *loop, const rolled_
   return true;
 }
 
-static void roll(onnx_node_t *n, onnx_loop_t *loop) {
+static void roll(onnx_node_t *n, onnx_body_loop_t *loop) {
   onnx_scope_t *outer = n->importer->scope;
   rolled_t rolled = {GED_NEW(outer->scratch, ged_value_t *, loop->carried_count),
                      GED_NEW(outer->scratch, onnx_axes_t, loop->carried_count)};
@@ -168,7 +168,7 @@ static void roll(onnx_node_t *n, onnx_loop_t *loop) {
   }
 }
 
-static bool check_body(onnx_node_t *n, onnx_loop_t *loop) {
+static bool check_body(onnx_node_t *n, onnx_body_loop_t *loop) {
   size_t outputs = loop->body->outputs.size, least = loop->first_output + loop->carried_count;
   onnx_check_count(n, "the body's input list", loop->body->inputs.size,
                    loop->first_input + loop->carried_count + loop->scanned_count);
@@ -180,7 +180,7 @@ static bool check_body(onnx_node_t *n, onnx_loop_t *loop) {
   return true;
 }
 
-bool onnx_lower_loop(onnx_node_t *n, onnx_loop_t *loop) {
+bool onnx_lower_loop(onnx_node_t *n, onnx_body_loop_t *loop) {
   if (!onnx_ok(n) || !check_body(n, loop)) return false;
   bool unrolls_first = n->importer->unrolls;
   if (unrolls_first && unroll(n, loop)) return onnx_ok(n);

@@ -3,18 +3,19 @@
 #pragma once
 #include "core/onnx/emit.h"
 
-typedef struct onnx_loop {
+typedef struct {
   onnx_body_t *body;
   size_t first_input, first_output; /* Of the carried values, in the node's and the body's lists. */
   size_t carried_count, collected_count;
-  ged_value_t *trips;     /* The most iterations, an i64 scalar, or NULL. */
-  ged_value_t *condition; /* Whether to start. Unless it is NULL, the body's first output follows. */
-  ged_value_t **scanned;  /* Each gives an iteration one slice along axis 0. */
+  ged_value_t *trips; /* The most iterations, an i64 scalar, or NULL. */
+  ged_value_t
+      *condition;        /* Whether to start. Unless it is NULL, the body's first output follows. */
+  ged_value_t **scanned; /* Each gives an iteration one slice along axis 0. */
   size_t scanned_count;
   ged_value_t **collected; /* Set by onnx_lower_loop: the iterations' values along axis 0. */
-} onnx_loop_t;
+} onnx_body_loop_t;
 
 /* Sets the node's first outputs to the carried values. The loop stays rolled if it can: if it
  * carries tensors of fixed ranks, and its body needs no iteration's values at compile time. False
  * after an error. */
-bool onnx_lower_loop(onnx_node_t *n, onnx_loop_t *loop);
+bool onnx_lower_loop(onnx_node_t *n, onnx_body_loop_t *loop);

@@ -72,7 +72,10 @@ bool onnx_lower_nested(onnx_node_t *n, onnx_body_t *body) {
 ged_value_t *onnx_body_tensor(onnx_node_t *n, const onnx_body_t *body, size_t index) {
   onnx_symbol_t *symbol = body->outputs.data[index];
   ged_value_t *value = onnx_symbol_item(n->importer, symbol).tensor;
-  return value ? value : onnx_fail(n, "the body's output \"%s\" must be a tensor", symbol->name);
+  return value ? value
+               : onnx_unsupported(
+                     n, "the body's output \"%s\": only tensors are supported as outputs here",
+                     symbol->name);
 }
 
 ged_value_t *onnx_emit_body_output(onnx_node_t *n, const onnx_body_t *body, size_t index) {
@@ -91,7 +94,8 @@ static void inline_call(onnx_node_t *n, onnx_body_t *callee) {
   n->importer->call = n;
   onnx_lower_nested(n, callee);
   n->importer->call = n->call;
-  for (size_t i = 0; i < n->output_count && onnx_ok(n); i++) onnx_set_item(n, i, callee->outputs.data[i]->item);
+  for (size_t i = 0; i < n->output_count && onnx_ok(n); i++)
+    onnx_set_item(n, i, callee->outputs.data[i]->item);
 }
 
 static void refuse_open_inputs(onnx_node_t *n) {

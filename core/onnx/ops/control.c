@@ -32,8 +32,9 @@ static void emit_case(onnx_node_t *n, ged_value_t *condition, onnx_body_t *const
   }
   share_arguments(n, scopes[0], scopes[1]);
   ged_value_t *index = cast(n, cast(n, onnx_as_scalar(n, condition), GED_BOOL), GED_I32);
-  ged_node_t *node = ged_emit_case(n->b, index, scopes[0]->arguments.data, scopes[0]->arguments.size,
-                                   (ged_graph_t *[]){scopes[0]->graph, scopes[1]->graph}, 2);
+  ged_node_t *node =
+      ged_emit_case(n->b, index, scopes[0]->arguments.data, scopes[0]->arguments.size,
+                    (ged_graph_t *[]){scopes[0]->graph, scopes[1]->graph}, 2);
   for (size_t i = 0; node && i < n->output_count; i++) onnx_set(n, i, &node->outputs[i]);
 }
 
@@ -48,7 +49,8 @@ static ged_value_t *lower_if(onnx_node_t *n) {
 }
 
 static ged_value_t *lower_loop(onnx_node_t *n) {
-  onnx_loop_t loop = {onnx_subgraph(n, "body"), 2, 1, n->input_count > 2 ? n->input_count - 2 : 0};
+  onnx_body_loop_t loop = {onnx_subgraph(n, "body"), 2, 1,
+                           n->input_count > 2 ? n->input_count - 2 : 0};
   ged_value_t *trips = onnx_optional_tensor(n, 0), *condition = onnx_optional_tensor(n, 1);
   if (trips) loop.trips = cast(n, onnx_as_scalar(n, trips), GED_I64);
   loop.condition = condition ? condition : ged_emit_scalar(n->b, GED_BOOL, true);
@@ -73,7 +75,7 @@ static ged_value_t *scanned(onnx_node_t *n, size_t first, size_t index) {
 static ged_value_t *lower_scan(onnx_node_t *n) {
   int64_t count = onnx_int(n, "num_scan_inputs", 0);
   if (!onnx_check_range(n, "num_scan_inputs", count, 1, (int64_t)n->input_count)) return NULL;
-  onnx_loop_t loop = {onnx_subgraph(n, "body"), 0, 0, n->input_count - (size_t)count};
+  onnx_body_loop_t loop = {onnx_subgraph(n, "body"), 0, 0, n->input_count - (size_t)count};
   loop.scanned = GED_NEW(n->importer->scratch, ged_value_t *, count);
   loop.scanned_count = (size_t)count;
   for (size_t i = 0; i < loop.scanned_count; i++) {

@@ -1,5 +1,5 @@
 /* Operators that choose elements by index or position. */
-#include "core/onnx/emit.h"
+#include "core/onnx/indexing.h"
 
 static int axis_of_data(onnx_node_t *n) {
   return onnx_axis(n, onnx_int(n, "axis", 0), rank_of(n->in[0]));
@@ -19,6 +19,16 @@ static ged_value_t *lower_gather_nd(onnx_node_t *n) {
   return ged_emit(n->b, GED_OP_GATHER_ND, n->in, 2, &GED_INT(batch_dims));
 }
 
+/* ScatterND's ranks tell how long its tuples are, if the indices' shape leaves that open. */
+static void settle_tuples(onnx_node_t *n) {
+  ged_type_t shape = n->in[1]->type;
+  int length = rank_of(n->in[0]) + shape.rank - 1 - rank_of(n->in[2]);
+  if (shape.rank == 0 || length < 0 || ged_dim_known(shape.dims[shape.rank - 1])) return;
+  need_equal(n, shape.dims[shape.rank - 1], length);
+  shape.dims[shape.rank - 1] = length;
+  n->in[1] = reshape_as(n, n->in[1], &shape);
+}
+
 static ged_value_t *lower_scatter(onnx_node_t *n) {
   static const char *const reductions[] = {[GED_SCATTER_ASSIGN] = "none",
                                            [GED_SCATTER_ADD] = "add",
@@ -27,26 +37,12 @@ static ged_value_t *lower_scatter(onnx_node_t *n) {
                                            [GED_SCATTER_MIN] = "min"};
   int reduction = ONNX_CHOOSE(n, "reduction", reductions);
   int axis = n->op->core == GED_OP_SCATTER_ELEMENTS ? axis_of_data(n) : 0;
+  if (n->op->core == GED_OP_SCATTER_ND) settle_tuples(n);
   return ged_emit(n->b, n->op->core, n->in, 3, (ged_attr_t[]){GED_INT(reduction), GED_INT(axis)});
 }
 
-/* The row-major places of the elements that are not zero. Each is sent to the entry that its rank
- * among them gives, and all the others to a spare first entry. */
-static ged_value_t *nonzero_places(onnx_node_t *n, ged_value_t *x) {
-  ged_dim_t size = dim_count(n, x);
-  ged_value_t *chosen = cast(n, cast(n, RESHAPE(n, x, size), GED_BOOL), GED_I64);
-  ged_value_t *ranks = mul(n, chosen, ged_emit_with(n->b, GED_OP_CUMSUM, chosen, GED_INT(0)));
-  ged_value_t *inputs[] = {onnx_full(n, &(ged_type_t){GED_I64, 1, {dim_add(n, size, 1)}}, 0), ranks, NULL};
-  inputs[2] = onnx_iota(n, size, 0, 1);
-  ged_attr_t attrs[] = {GED_INT(GED_SCATTER_ASSIGN), GED_INT(0)};
-  ged_value_t *places = ged_emit(n->b, GED_OP_SCATTER_ELEMENTS, inputs, 3, attrs);
-  ged_value_t *total = onnx_reduce(n, GED_OP_REDUCE_SUM, chosen, 1);
-  const ged_dim_t *count = ged_emit_measure(n->b, total, ONNX_UNSIGNED);
-  return count ? onnx_slice(n, places, 0, 1, 1, *count) : NULL;
-}
-
 static ged_value_t *lower_non_zero(onnx_node_t *n) {
-  ged_value_t *x = n->in[0], *rest = nonzero_places(n, x), *rows[GED_MAX_RANK];
+  ged_value_t *x = n->in[0], *rest = onnx_true_places(n, x), *rows[GED_MAX_RANK];
   for (int axis = rank_of(x) - 1; axis > 0; axis--) {
     ged_value_t *size = onnx_dim_value(n, dim_max(n, extent(x, axis), 1), GED_I64);
     rows[axis] = binary(n, GED_OP_MOD, rest, size);
@@ -61,7 +57,7 @@ static ged_value_t *lower_compress(onnx_node_t *n) {
   if (!onnx_has(n, "axis")) x = RESHAPE(n, x, dim_count(n, x));
   int axis = onnx_axis(n, onnx_int(n, "axis", 0), rank_of(x));
   condition = onnx_slice(n, condition, 0, 0, 1, dim_min(n, extent(condition, 0), extent(x, axis)));
-  return onnx_gather(n, x, nonzero_places(n, condition), axis);
+  return onnx_gather(n, x, onnx_true_places(n, condition), axis);
 }
 
 static ged_value_t *lower_one_hot(onnx_node_t *n) {
