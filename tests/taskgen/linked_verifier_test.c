@@ -15,9 +15,12 @@ static Ged__V1__Task *control_of(const Ged__V1__Program *program) {
   return program->tasks[program->n_tasks - 1];
 }
 
-static Ged__V1__Buffer *buffer_in(const Ged__V1__Program *program, Ged__V1__Space space) {
+/* That of the first value that the body has taken over. */
+static Ged__V1__Buffer *state_of(const Ged__V1__Program *program) {
   size_t i = 0;
-  while (program->buffers[i]->space != space) i++;
+  while (program->buffers[i]->space != GED__V1__SPACE__SPACE_SLOT ||
+         program->buffers[i]->index != program->moves[0]->target)
+    i++;
   return program->buffers[i];
 }
 
@@ -70,7 +73,7 @@ Test(linked_verifier, checks_open_programs_and_then_their_instances) {
   Ged__V1__Plan *plan = editable(compile_text(loop_text, NULL));
   Ged__V1__Program *body = plan->programs[1], *instance;
   Ged__V1__Size *last = body->sizes[body->n_sizes - 1];
-  Ged__V1__Buffer *slot = buffer_in(body, GED__V1__SPACE__SPACE_SLOT);
+  Ged__V1__Buffer *slot = state_of(body);
   EXPECT_REFUSED(last->kind, 99, "no known kind");
   EXPECT_REFUSED(body->sizes[0]->kind, GED__V1__SIZE_KIND__SIZE_KIND_SUM, "not earlier sizes");
   EXPECT_REFUSED(slot->open_bytes, 99, "refers to no size");
@@ -83,7 +86,7 @@ Test(linked_verifier, checks_open_programs_and_then_their_instances) {
   ASSERT_OK(ged_program_resolve(plan, body, (int64_t[]){4, 4, 4, 4}, &arena, &instance));
   ASSERT_OK(ged_plan_verify_instance(plan, 1, instance, NULL));
   EXPECT_ERROR(ged_plan_verify_instance(plan, 1, body, NULL), "yet to be resolved");
-  slot = buffer_in(instance, GED__V1__SPACE__SPACE_SLOT);
+  slot = state_of(instance);
   slot->dims[0]--;
   EXPECT_ERROR(ged_plan_verify_instance(plan, 1, instance, NULL), "not the size");
   slot->bytes -= 3 * sizeof(float);
