@@ -3,6 +3,7 @@
  * The device's thread that finishes a program starts the next. If that would take long, for a new
  * instance or more memory, it hands the start to the thread that called, so that other contexts'
  * streams go on. */
+#include "core/clock.h"
 #include "core/tensor_info.h"
 #include "runtime/model.h"
 
@@ -90,6 +91,27 @@ static ged_status_t begin_step(run_t *run) {
   return GED_OK;
 }
 
+/* A While may be endless, so this is where a run can be stopped or left. */
+static ged_status_t go_back(run_t *run) {
+  GED_TRY(ged_cancel_check(run->loop->cancel));
+  run->went_back = true;
+  ged_bookmark_t *bookmark = run->loop->bookmark;
+  if (!bookmark || ged_now_ns() < bookmark->after_ns) return GED_OK;
+  bookmark->program = (uint32_t)(run->routine - run->model->routines);
+  bookmark->span_count = run->span_count;
+  bookmark->repeated_spans = run->repeated_spans;
+  run->routine = NULL;
+  return GED_OK;
+}
+
+static void resume(run_t *run, ged_bookmark_t *bookmark) {
+  run->routine = &run->model->routines[bookmark->program];
+  run->span_count = bookmark->span_count;
+  run->repeated_spans = bookmark->repeated_spans;
+  run->starting = true;
+  bookmark->program = 0;
+}
+
 /* A step ends where the programs do, or where one starts the first again. */
 static ged_status_t choose_routine(run_t *run) {
   if (!run->routine) return begin_step(run);
@@ -98,10 +120,9 @@ static ged_status_t choose_routine(run_t *run) {
     end_step(run);
     return begin_step(run);
   }
-  run->went_back = next <= run->routine;
+  bool back = next <= run->routine;
   run->routine = next;
-  return run->went_back ? ged_cancel_check(run->loop->cancel)
-                        : GED_OK; /* A While may be endless. */
+  return back ? go_back(run) : GED_OK;
 }
 
 /* A routine's first spans in a step always have room, so that no profiling point is lost. */
@@ -153,6 +174,15 @@ static void allocate_spans(ged_model_t *model) {
   model->spans = GED_NEW(&model->memory, ged_span_t, count);
 }
 
+/* A run that was stopped may have collected a great deal, and one that failed for want of memory
+ * must not keep it from others. */
+static void tidy_after(ged_model_t *model, ged_status_t failure) {
+  ged_frame_drop_tensors(&model->frame);
+  if (ged_status_code(failure) != GED_RESOURCE_EXHAUSTED) return;
+  ged_frame_drop_arena(&model->frame);
+  ged_instances_drop_spares(&model->instances);
+}
+
 ged_status_t ged_model_loop(ged_model_t *model, ged_context_t *context, const ged_loop_t *loop,
                             uint64_t *out_steps) {
   *out_steps = 0;
@@ -170,12 +200,10 @@ ged_status_t ged_model_loop(ged_model_t *model, ged_context_t *context, const ge
   if (loop->timed && !model->spans) allocate_spans(model);
   ged_context_reserve(context, model->stream_count, model->event_count, model->task_count + 1);
   run_t run = {model, context, loop, model->assigns ? NULL : loop->cancel};
+  if (loop->bookmark && loop->bookmark->program) resume(&run, loop->bookmark);
   ged_status_t status = run_steps(&run);
   *out_steps = run.steps;
-  /* A run that was stopped, or that used up the budget, may have collected a great deal. */
-  if (status) ged_frame_drop_tensors(frame);
-  if (ged_status_code(status) == GED_RESOURCE_EXHAUSTED)
-    ged_instances_drop_spares(&model->instances);
+  if (status) tidy_after(model, status);
   return status;
 }
 

@@ -33,10 +33,16 @@ void ged_frame_drop_tensors(ged_frame_t *frame) {
     if (place->pooled) ged_region_free(frame->device, &place->tensor.memory);
 }
 
+void ged_frame_drop_arena(ged_frame_t *frame) {
+  ged_region_free(frame->device, &frame->arena);
+  ged_region_free(frame->device, &frame->scratch);
+}
+
 void ged_frame_destroy(ged_frame_t *frame) {
   ged_frame_drop_tensors(frame);
-  ged_region_t *regions[] = {&frame->weights, &frame->counters, &frame->arena, &frame->scratch};
-  for (size_t i = 0; i < GED_COUNT(regions); i++) ged_region_free(frame->device, regions[i]);
+  ged_frame_drop_arena(frame);
+  ged_region_free(frame->device, &frame->weights);
+  ged_region_free(frame->device, &frame->counters);
 }
 
 ged_place_t *ged_frame_place(const ged_frame_t *frame, Ged__V1__Space space, uint32_t index) {

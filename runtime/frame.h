@@ -37,8 +37,9 @@ void ged_frame_init(ged_frame_t *frame, const Ged__V1__Plan *plan, ged_device_t 
                     ged_arena_t *arena);
 void ged_frame_destroy(ged_frame_t *frame);
 
-/* Frees the memory of the slots and the outputs. */
+/* These free the memory of the slots and the outputs, and the arena with the scratch. */
 void ged_frame_drop_tensors(ged_frame_t *frame);
+void ged_frame_drop_arena(ged_frame_t *frame);
 
 /* NULL for a space that has no places. */
 ged_place_t *ged_frame_place(const ged_frame_t *frame, Ged__V1__Space space, uint32_t index);

@@ -5,7 +5,8 @@
 #include "core/resolve.h"
 #include "core/verify/verify.h"
 
-enum { MAX_SPARES = 256, MAX_SPARE_BYTES = 256 << 20, BUDGET_SHARE = 16, BRIEF_NS = 200 * 1000 };
+enum { MAX_SPARES = 256, MAX_SPARE_BYTES = 256 << 20, BUDGET_SHARE = 16 };
+enum { BRIEF_NS = 200 * 1000, HEAVY_BYTES = 256 << 10 };
 
 typedef struct ged_instance {
   ged_program_t program;
@@ -27,6 +28,9 @@ ged_template_t *ged_template_create(const Ged__V1__Plan *plan, uint32_t number,
   for (size_t i = 0; i < program->n_sizes; i++)
     if (program->sizes[i]->kind == GED__V1__SIZE_KIND__SIZE_KIND_SYMBOL)
       GED_PUSH(arena, &template->symbols, (uint32_t)program->sizes[i]->value);
+  for (size_t i = 0; i < program->n_buffers; i++)
+    template->heavy |= program->buffers[i]->space == GED__V1__SPACE__SPACE_WEIGHT &&
+                       program->buffers[i]->bytes > HEAVY_BYTES;
   return template;
 }
 
@@ -95,7 +99,7 @@ static ged_status_t make(ged_instances_t *cache, ged_template_t *template,
   int64_t start = ged_now_ns();
   instance_t *instance = GED_CALLOC(instance_t);
   ged_status_t status = instantiate(cache, template, cancel, instance);
-  template->brief = ged_now_ns() - start < BRIEF_NS;
+  template->brief = !template->heavy && ged_now_ns() - start < BRIEF_NS;
   if (status) {
     destroy(instance);
     return status;

@@ -11,6 +11,7 @@ typedef struct {
   uint32_t number; /* In the plan. */
   GED_VEC(uint32_t) symbols;
   LIST_HEAD(, ged_instance) instances; /* The latest is first. */
+  bool heavy;                          /* It has weights that would take long to pack. */
   bool brief; /* Making the latest took no longer than a small kernel does. */
 } ged_template_t;
 

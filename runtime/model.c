@@ -51,8 +51,7 @@ static ged_status_t fill_weights(ged_model_t *model, ged_context_t *context,
   frame->weight_inputs = NULL;
   ged_program_destroy(&errand.program);
   ged_packed_destroy(preparer.packed);
-  ged_region_free(frame->device, &frame->arena);
-  ged_region_free(frame->device, &frame->scratch);
+  ged_frame_drop_arena(frame);
   return status;
 }
 

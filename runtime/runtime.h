@@ -70,6 +70,13 @@ typedef struct {
   int64_t start_ns, end_ns;
 } ged_span_t;
 
+/* Where a step stands that was left between two iterations of a While. Zero-initialise it. */
+typedef struct {
+  int64_t after_ns; /* By CLOCK_MONOTONIC: the time from which a step may be left. */
+  uint32_t program; /* The next to start, or 0 if no step has been left. */
+  size_t span_count, repeated_spans;
+} ged_bookmark_t;
+
 /* Steps that follow one another on the device. The callbacks come from one of its threads, one at
  * a time and between steps. They must not block, and either may be NULL. */
 typedef struct {
@@ -95,6 +102,10 @@ typedef struct {
   /* Of the inputs and then the feeds, whose types before_step may change. It may be NULL if none
    * has an open extent. */
   const ged_type_t *types;
+
+  /* Lets a long step be left, unless it is NULL. The next call goes on with that step, in any
+   * context, if the model has not run in between. */
+  ged_bookmark_t *bookmark;
 } ged_loop_t;
 
 /* Runs any plan for that many steps, or until before_step declines; *out_steps says how many

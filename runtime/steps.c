@@ -29,6 +29,7 @@ struct ged_steps {
   size_t repeat;
   uint64_t iterations, done; /* In each repeat, and so far in this one. */
   int64_t busy_ns;           /* So far in this repeat. */
+  ged_bookmark_t bookmark;
   bool profiled;
   ged_profiler_t *profiler; /* NULL unless the steps are timed. */
   Ged__V1__RunGraphResponse response;
@@ -304,7 +305,7 @@ static void after_step(void *data, const ged_span_t *spans, size_t span_count) {
 /* Counts some steps towards the current repeat. */
 static void account(ged_steps_t *steps, uint64_t count, int64_t ns) {
   steps->done += count;
-  if (count) steps->busy_ns += ns;
+  if (count || ged_steps_interrupted(steps)) steps->busy_ns += ns;
   if (steps->done < steps->iterations) return;
   steps->response.step_ms[steps->response.n_step_ms++] =
       (float)((double)steps->busy_ns / 1e6 / (double)steps->done);
@@ -315,12 +316,14 @@ static void account(ged_steps_t *steps, uint64_t count, int64_t ns) {
 ged_status_t ged_steps_next(ged_steps_t *steps, ged_model_t *model, ged_context_t *context,
                             ged_region_t *const *variables, const ged_step_hooks_t *hooks,
                             const ged_cancel_t *cancel) {
-  GED_TRY(ged_cancel_check(cancel));
+  if (!ged_steps_interrupted(steps)) GED_TRY(ged_cancel_check(cancel));
   if (!steps->output_data) GED_TRY(add_known_outputs(steps, cancel));
   slice_t slice = {steps, hooks, model};
-  ged_loop_t loop = {steps->input_data,        steps->output_data, variables,
-                     .timed = steps->profiler, .cancel = cancel,   .before_step = before_step,
-                     .after_step = after_step, .data = &slice,     .types = steps->types};
+  ged_loop_t loop = {steps->input_data,           steps->output_data, variables,
+                     .timed = steps->profiler,    .cancel = cancel,   .before_step = before_step,
+                     .after_step = after_step,    .data = &slice,     .types = steps->types,
+                     .bookmark = &steps->bookmark};
+  steps->bookmark.after_ns = ged_now_ns() + SLICE_NS;
   while (!slice.declined && !ged_steps_finished(steps)) {
     loop.iterations = steps->iterations - steps->done;
     uint64_t count;
@@ -329,6 +332,7 @@ ged_status_t ged_steps_next(ged_steps_t *steps, ged_model_t *model, ged_context_
     if (slice.failure) ged_status_free(status);
     GED_TRY(slice.failure ? slice.failure : status);
     account(steps, count, ged_now_ns() - start);
+    if (ged_steps_interrupted(steps)) break;
   }
   return !hooks && ged_steps_finished(steps) ? add_open_outputs(steps, model) : GED_OK;
 }
@@ -336,6 +340,8 @@ ged_status_t ged_steps_next(ged_steps_t *steps, ged_model_t *model, ged_context_
 ged_status_t ged_steps_render_trace(ged_steps_t *steps) {
   return steps->profiler ? ged_profiler_render(steps->profiler, &steps->response.trace) : GED_OK;
 }
+
+bool ged_steps_interrupted(const ged_steps_t *steps) { return steps->bookmark.program; }
 
 bool ged_steps_finished(const ged_steps_t *steps) {
   return steps->response.n_step_ms == steps->repeat;

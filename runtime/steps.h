@@ -46,6 +46,10 @@ GED_MUST_USE ged_status_t ged_steps_next(ged_steps_t *steps, ged_model_t *model,
                                          const ged_step_hooks_t *hooks, const ged_cancel_t *cancel);
 bool ged_steps_finished(const ged_steps_t *steps);
 
+/* Whether that time ran out within a While. The next call goes on with the step, and until then
+ * nothing else may use the model or the variables. */
+bool ged_steps_interrupted(const ged_steps_t *steps);
+
 /* After the last step: puts the trace, if one was asked for, into the response. Takes time. */
 GED_MUST_USE ged_status_t ged_steps_render_trace(ged_steps_t *steps);
 

@@ -101,15 +101,17 @@ static ged_status_t run_slice(ged_run_t *run, ged_context_t *context) {
   ged_step_hooks_t hooks = {before_step, after_step, run};
   GED_TRY(ged_steps_next(run->steps, run->model, context, run->variables,
                          run->conveyor ? &hooks : NULL, &run->cancel));
+  if (ged_steps_interrupted(run->steps)) return GED_OK;
   run->finished = ged_steps_finished(run->steps) ||
                   (run->conveyor && ged_conveyor_state(run->conveyor) == GED_CONVEYOR_OVER);
   return run->finished ? ged_steps_render_trace(run->steps) : GED_OK;
 }
 
+/* Within a step a run gives up only its worker, and keeps its turns. */
 static bool run_work(void *data, ged_context_t *context) {
   ged_run_t *run = data;
   run->status = run_slice(run, context);
-  return false;
+  return !run->status && ged_steps_interrupted(run->steps);
 }
 
 /* Where the variables are and, for a run that loads the model, the weights. */

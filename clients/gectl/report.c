@@ -311,14 +311,12 @@ static void print_kernels(const Ged__V1__Program *program) {
   ged_arena_clear(&arena);
 }
 
-/* Its name and gear, and the programs that may follow it. */
+/* Its name and number, and the programs that may follow it. */
 static void print_heading(const Ged__V1__Plan *plan, size_t number) {
   const Ged__V1__Program *program = plan->programs[number];
   label("program");
   ged_print_text(stdout, program->name);
   printf(" (%zu)", number);
-  if (*program->batch_label) fputs(" of ", stdout);
-  ged_print_text(stdout, program->batch_label);
   const Ged__V1__Task *last = ged_program_control(program);
   for (size_t i = 0; last && i < last->n_targets; i++)
     printf("%s%u", i ? " or " : ", then ", last->targets[i]);

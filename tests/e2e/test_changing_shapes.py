@@ -160,7 +160,7 @@ ENDLESS = {"n": np.array(1 << 62), "x": full(1, 3)}
 
 
 def test_an_endless_loop_stops_when_asked_and_holds_up_nobody(start_daemon):
-    daemon = start_daemon("--drain-seconds=0", "--workers=3", "--threads=1")
+    daemon = start_daemon("--drain-seconds=0", "--workers=1", "--threads=1")
     client = Client(daemon.address)
     session, other = Session(client), Session(client)
     other.add(LINEAR)
@@ -203,6 +203,17 @@ def test_a_loop_whose_shapes_always_change_stays_flat_in_memory(start_daemon):
             used.append(client.stats().memory_bytes)
         assert client.stats().shapes_resolved >= 3000
         assert used[1] < used[0] + (1 << 20)
+
+
+def test_a_step_that_outlasts_its_turns_on_a_worker_is_whole(package_session):
+    graph = package_session.build(repeating(collects=True).SerializeToString())
+    count = 100_001
+    with ThreadPoolExecutor() as threads:
+        runs = [threads.submit(graph.run, {"n": np.array(count), "x": full(x, 1)}) for x in (2, 3)]
+        steps = list(graph.loop(2, inputs={"n": np.array(count), "x": full(5, 1)}))
+    results = [*(run.result() for run in runs), *(step.outputs for step in steps)]
+    for outputs, x in zip(results, (2, 3, 5, 5), strict=True):
+        assert np.array_equal(outputs["all"][:, 0], x * (-1) ** np.arange(count))
 
 
 @pytest.fixture
