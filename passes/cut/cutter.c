@@ -2,7 +2,7 @@
 
 ged_part_t *ged_start_part(ged_cutter_t *c, const char *name) {
   ged_cut_t *cut = c->cut;
-  ged_builder_accept(&c->b, ged_graph_poll(cut->graph));
+  ged_builder_accept(&c->b, ged_graph_poll(c->b.graph ? c->b.graph : cut->graph));
   ged_builder_accept(&c->b, ged_arena_check(c->survey.scratch));
   ged_part_t *part = c->part = GED_NEW(&cut->arena, ged_part_t, 1);
   part->number = (uint32_t)cut->parts.size;
@@ -110,7 +110,9 @@ ged_value_t *ged_fetch(ged_cutter_t *c, ged_fact_t *wanted) {
 }
 
 void ged_place_item(ged_cutter_t *c, ged_item_t *item) {
-  for (uint32_t i = 0; i < item->node->input_count; i++) ged_fetch(c, ged_operand(item, i));
+  uint32_t inputs = item->node->input_count;
+  for (uint32_t i = 0; i < inputs + item->node->control_count; i++)
+    if (i < inputs || ged_operand(item, i)->item->floats) ged_fetch(c, ged_operand(item, i));
   if (c->b.status) return;
   if (item->node->op != GED_OP_ASSIGN) {
     copy_node(c, item);

@@ -2,9 +2,8 @@
  * only switches stands before them all, and is the one that each gear's loop starts again. */
 #include "taskgen/link/link.h"
 
-#include <inttypes.h>
-
 #include "taskgen/link/edit.h"
+#include "taskgen/link/limit.h"
 #include "taskgen/link/ports.h"
 #include "taskgen/link/weights.h"
 
@@ -49,7 +48,7 @@ static ged_status_t link_variable(linker_t *l, Ged__V1__PlanVariable *own, uint3
     ged_map_put(&l->variable_numbers, l->arena, own->info->name, number);
     GED_PUSH(l->arena, &l->variables, own);
   }
-  Ged__V1__PlanVariable *first = l->variables.data[*out = *number];
+  Ged__V1__PlanVariable *first = l->variables.data[ *out = *number];
   first->assigned |= own->assigned;
   ged_type_t a = ged_tensor_info_type(first->info), b = ged_tensor_info_type(own->info);
   if (ged_same_type(&a, &b)) return GED_OK;
@@ -199,49 +198,6 @@ static ged_status_t link_module(linker_t *l, const ged_module_t *module) {
                          l->arena);
 }
 
-static uint64_t total_bytes(Ged__V1__TensorInfo *const *infos, size_t count) {
-  uint64_t total = 0;
-  for (size_t i = 0; i < count && total < INT64_MAX / 16; i++) total += ged_tensor_info_bytes(infos[i]);
-  return total;
-}
-
-/* The inputs, outputs and one batch, in the gear that has most. */
-static uint64_t callers_bytes(const Ged__V1__Plan *plan) {
-  uint64_t most =
-      total_bytes(plan->inputs, plan->n_inputs) + total_bytes(plan->outputs, plan->n_outputs);
-  for (size_t i = 0; i < plan->n_queues && most < INT64_MAX / 8; i++)
-    most += total_bytes(plan->queues[i]->tensors, plan->queues[i]->n_tensors);
-  for (size_t i = 0; i < plan->n_gears; i++) {
-    const Ged__V1__Gear *gear = plan->gears[i];
-    uint64_t own =
-        total_bytes(gear->inputs, gear->n_inputs) + total_bytes(gear->outputs, gear->n_outputs);
-    if (own > most) most = own;
-  }
-  return most;
-}
-
-/* Programs run one at a time, in the same arena. What is open is checked in each run. */
-static ged_status_t check_limit(const Ged__V1__Plan *plan, const ged_options_t *options) {
-  uint64_t others = callers_bytes(plan) + total_bytes(plan->slots, plan->n_slots);
-  for (size_t i = 0; i < plan->n_variables && others < INT64_MAX / 2; i++)
-    others += ged_tensor_info_bytes(plan->variables[i]->info);
-  for (size_t i = 0; i < plan->n_programs; i++) {
-    const Ged__V1__Program *program = plan->programs[i];
-    uint64_t held = program->role == GED__V1__ROLE__ROLE_LOAD ? 0 : others;
-    uint64_t total = plan->weight_bytes + program->arena_bytes + held;
-    if (total > options->memory_limit)
-      return ged_error(
-          GED_RESOURCE_EXHAUSTED,
-          "the plan needs %" PRIu64 " bytes, %" PRIu64 " more than %s: %" PRIu64
-          " of weights, %" PRIu64 " of arena for program \"%s\" and %" PRIu64
-          " of inputs, outputs, variables and slots",
-          total, total - options->memory_limit,
-          options->memory_limit < options->target->memory_bytes ? "memory_limit" : "the target has",
-          plan->weight_bytes, program->arena_bytes, program->name, held);
-  }
-  return GED_OK;
-}
-
 static bool only_jumps(const Ged__V1__Task *task) {
   return task && task->kind == GED__V1__TASK_KIND__TASK_KIND_STREAM_ACTIVE;
 }
@@ -267,7 +223,8 @@ static void skip_idle_programs(linker_t *l) {
     if (only_jumps(control) && *control->targets > i && is_idle(programs[*control->targets]))
       programs[i]->n_tasks--;
     else
-      for (size_t j = 0; control && j < control->n_targets; j++) started[control->targets[j]] = true;
+      for (size_t j = 0; control && j < control->n_targets; j++)
+        started[control->targets[j]] = true;
   }
   uint32_t *numbers = GED_NEW(l->arena, uint32_t, l->programs.size), kept = 0;
   for (size_t i = 0; i < l->programs.size; i++) {
@@ -322,5 +279,5 @@ ged_status_t ged_link(const ged_module_t *modules, const ged_gear_table_t *gears
   GED_SET_LIST(plan, slots, l.slots);
   GED_SET_LIST(plan, symbols, l.symbols);
   GED_SET_LIST(plan, variables, l.variables);
-  return check_limit(plan, options);
+  return ged_check_plan_limit(plan, options);
 }

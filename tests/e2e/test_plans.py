@@ -28,6 +28,23 @@ def test_a_plan_of_format_1_still_runs(gectl, tmp_path):
     np.testing.assert_array_equal(np.load(tmp_path / "output_0.npy"), expected, strict=True)
 
 
+@pytest.mark.parametrize(("rows", "trips"), [(1, 3), (3, 2), (3, 0)])
+def test_a_plan_of_format_2_still_runs(gectl, tmp_path, rows, trips):
+    """It has gears of 1 and 3 rows, each with a loop that carries and collects."""
+    x = np.arange(2 * rows, dtype=np.float32).reshape(rows, 2) - 2
+    np.save(tmp_path / "input_0.npy", x)
+    np.save(tmp_path / "input_1.npy", np.int64(trips))
+    model, plan = DATA / "format_2.onnx", DATA / "format_2.plan"
+    gectl("run", model, "--plan", plan, "--data", tmp_path, "--out", tmp_path)
+    w = onnx.numpy_helper.to_array(onnx.load(model).graph.initializer[0])
+    states = [x]
+    for _ in range(trips):
+        states.append(states[-1] @ w + x)
+    collected = np.maximum(np.stack(states)[1:], 0)
+    np.testing.assert_array_equal(np.load(tmp_path / "output_0.npy"), states[-1], strict=True)
+    np.testing.assert_array_equal(np.load(tmp_path / "output_1.npy"), collected, strict=True)
+
+
 def rendered(page, folder):
     browser = shutil.which("chromium") or pytest.skip("chromium is not installed")
     flags = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking"]

@@ -1,0 +1,8 @@
+#pragma once
+#include "core/options.h"
+#include "ged/v1/plan.pb-c.h"
+
+/* Checks memory_limit on a linked plan. Programs run one at a time in the same arena, so the
+ * largest counts. What is open is left to each run. */
+GED_MUST_USE ged_status_t ged_check_plan_limit(const Ged__V1__Plan *plan,
+                                               const ged_options_t *options);
