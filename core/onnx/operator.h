@@ -4,7 +4,7 @@
 #include "onnx/onnx.pb-c.h"
 
 /* Up to this opset, no operator in the table has changed other than as its lowering knows. */
-enum { ONNX_NEWEST_OPSET = 27 };
+enum { ONNX_NEWEST_OPSET = 29 };
 
 /* The most inputs of an operator that is not ONNX_VARIADIC. */
 enum { ONNX_FIXED_INPUTS = 8, ONNX_VARIADIC = -1 };
@@ -37,10 +37,10 @@ typedef struct {
 /* Each ends with a row that has no name. */
 extern const onnx_operator_t onnx_activation_ops[], onnx_attention_ops[], onnx_constant_ops[],
     onnx_control_ops[], onnx_einsum_ops[], onnx_elementwise_ops[], onnx_index_ops[],
-    onnx_loss_ops[], onnx_matrix_ops[], onnx_norm_ops[], onnx_pad_ops[], onnx_quantize_ops[], onnx_recurrent_ops[],
-    onnx_reduce_ops[], onnx_resize_ops[], onnx_sample_ops[], onnx_sequence_ops[], onnx_shape_ops[],
-    onnx_signal_ops[], onnx_slice_ops[], onnx_window_ops[], onnx_detection_ops[],
-    onnx_determinant_ops[], onnx_unique_ops[];
+    onnx_loss_ops[], onnx_matrix_ops[], onnx_norm_ops[], onnx_pad_ops[], onnx_quantize_ops[],
+    onnx_recurrent_ops[], onnx_reduce_ops[], onnx_resize_ops[], onnx_sample_ops[],
+    onnx_sequence_ops[], onnx_shape_ops[], onnx_signal_ops[], onnx_slice_ops[], onnx_window_ops[],
+    onnx_detection_ops[], onnx_determinant_ops[], onnx_unique_ops[];
 
 /* The same for the domain of docs/training-ops.md, which has no versions. */
 #define ONNX_TRAINING_DOMAIN "ged"

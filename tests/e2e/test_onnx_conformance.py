@@ -7,6 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
 
 import ged
 import onnx_models
@@ -20,6 +21,8 @@ OTHER_TYPES = r"element type \w+ is not supported|only tensors are supported as 
 REFUSED = {
     # These expect NumPy's own random numbers.
     r"training_dropout(_default)?(_mask)?": r"Dropout.*training",
+    # The branches of an If, which only the run can choose between, give different ranks.
+    r"affine_grid_3d_align_corners_expanded": r"\(If\): result 0 is both",
     # Opset 6 broadcasts by attributes.
     r"operator_(add_\w*broadcast|addconstant)": r"attribute (axis|broadcast) is not supported",
 }
@@ -39,6 +42,18 @@ def inverse_dft_in_double(case):
     return [np.stack([exact.real, exact.imag], -1).astype(np.float32)]
 
 
+class Softmax(OpRun):
+    """Rounds once, where onnx.reference rounds after each step."""
+
+    def _run(self, x, axis):
+        terms = np.exp(x.astype(np.float64) - x.max(axis, keepdims=True))
+        return ((terms / terms.sum(axis, keepdims=True)).astype(x.dtype),)
+
+
+def with_exact_softmax(case):
+    return ReferenceEvaluator(case.model, new_ops=[Softmax]).run(None, case.inputs)
+
+
 # Cases whose expected values are at fault, each with a judge that they fail and that ged matches.
 STORED_FAULTS = {
     # Later ONNX releases correct these three.
@@ -50,6 +65,8 @@ GENERATED_FAULTS = {
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": onnx_runtime,
     # They expect a float FFT's rounding errors where the result is 0.
     r"dft_inverse(_opset19)?": inverse_dft_in_double,
+    # It expects the rounding errors of a Softmax that works in float16.
+    r"attention_4d_causal_fp16_expanded": with_exact_softmax,
 }
 
 

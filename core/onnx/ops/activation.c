@@ -83,6 +83,13 @@ static ged_value_t *lower_gelu(onnx_node_t *n) {
   return unary(n, ONNX_CHOOSE(n, "approximate", forms) ? GED_OP_GELU_TANH : GED_OP_GELU, n->in[0]);
 }
 
+static ged_value_t *gated(onnx_node_t *n, ged_value_t *gate) {
+  return mul(n, gate, onnx_shaped_as(n, "B", n->in[1], n->in[0]));
+}
+
+static ged_value_t *lower_geglu(onnx_node_t *n) { return gated(n, lower_gelu(n)); }
+static ged_value_t *lower_swiglu(onnx_node_t *n) { return gated(n, lower_swish(n)); }
+
 /* The input and its axis. Before opset 13, all axes from the given one on count as one. */
 static ged_value_t *softmax_input(onnx_node_t *n, int *out_axis) {
   ged_type_t shape = n->in[0]->type;
@@ -113,6 +120,7 @@ static ged_value_t *lower_hardmax(onnx_node_t *n) {
 const onnx_operator_t onnx_activation_ops[] = {
     {"Celu", lower_celu, 12, 1, 1, ONNX_REAL | ONNX_OPEN_SHAPES},
     {"Elu", lower_elu, 6, 1, 1, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"GeGLU", lower_geglu, 29, 2, 2, ONNX_REAL | ONNX_OPEN_SHAPES},
     {"Gelu", lower_gelu, 20, 1, 1, ONNX_OPEN_SHAPES},
     {"HardSigmoid", lower_hard_sigmoid, 6, 1, 1, ONNX_REAL | ONNX_OPEN_SHAPES},
     {"HardSwish", lower_hard_swish, 14, 1, 1, ONNX_REAL | ONNX_OPEN_SHAPES},
@@ -125,6 +133,7 @@ const onnx_operator_t onnx_activation_ops[] = {
     {"Shrink", lower_shrink, 9, 1, 1, ONNX_WIDENS | ONNX_OPEN_SHAPES},
     {"Softmax", lower_softmax, 1, 1, 1, ONNX_OPEN_SHAPES, .core = GED_OP_SOFTMAX},
     {"Softsign", lower_softsign, 1, 1, 1, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"SwiGLU", lower_swiglu, 28, 2, 2, ONNX_REAL | ONNX_OPEN_SHAPES},
     {"Swish", lower_swish, 24, 1, 1, ONNX_REAL | ONNX_OPEN_SHAPES},
     {"ThresholdedRelu", lower_thresholded_relu, 10, 1, 1, ONNX_REAL | ONNX_OPEN_SHAPES},
     {0},

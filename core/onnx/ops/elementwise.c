@@ -48,12 +48,36 @@ static ged_value_t *lower_mod(onnx_node_t *n) {
   return binary(n, onnx_flag(n, "fmod", false) ? GED_OP_FMOD : GED_OP_MOD, n->in[0], n->in[1]);
 }
 
+/* Signed numbers shift as their bits do; to the right, a negative one as its complement. */
 static ged_value_t *lower_bit_shift(onnx_node_t *n) {
   static const char *const directions[] = {"LEFT", "RIGHT"};
   onnx_require(n, "direction");
   ged_opcode_t op =
       ONNX_CHOOSE(n, "direction", directions) ? GED_OP_SHIFT_RIGHT : GED_OP_SHIFT_LEFT;
-  return binary(n, op, n->in[0], n->in[1]);
+  static const ged_dtype_t of_size[] = {[1] = GED_U8, [2] = GED_U16, [4] = GED_U32, [8] = GED_U64};
+  ged_value_t *x = n->in[0];
+  if (!ged_dtype_in(dtype_of(x), GED_SIGNED)) return binary(n, op, x, n->in[1]);
+  ged_dtype_t bits = of_size[ged_dtype_size(dtype_of(x))];
+  ged_value_t *fill = like(n, x, 0);
+  if (op == GED_OP_SHIFT_RIGHT) fill = where(n, less(n, x, fill), like(n, x, -1), fill);
+  x = cast(n, binary(n, GED_OP_XOR, x, fill), bits);
+  x = binary(n, op, x, cast(n, n->in[1], bits));
+  return binary(n, GED_OP_XOR, cast(n, x, dtype_of(n->in[0])), fill);
+}
+
+/* (e^x + 1) tanh(x / 2), in which nothing cancels. */
+static ged_value_t *lower_expm1(onnx_node_t *n) {
+  ged_value_t *x = n->in[0], *half = unary(n, GED_OP_TANH, scaled(n, x, 0.5));
+  ged_value_t *y = mul(n, with(n, GED_OP_ADD, unary(n, GED_OP_EXP, x), 1), half);
+  return where(n, with(n, GED_OP_LESS, unary(n, GED_OP_ABS, x), 0x1p-60), x, y);
+}
+
+/* The logarithm of the rounded 1 + x, corrected by how far it was rounded. */
+static ged_value_t *lower_log1p(onnx_node_t *n) {
+  ged_value_t *x = n->in[0], *sum = with(n, GED_OP_ADD, x, 1);
+  ged_value_t *kept = with(n, GED_OP_SUB, sum, 1), *log = unary(n, GED_OP_LOG, sum);
+  ged_value_t *y = where(n, equal(n, kept, x), log, mul(n, log, divide(n, x, kept)));
+  return where(n, with(n, GED_OP_EQUAL, kept, 0), x, y);
 }
 
 static ged_value_t *lower_is_inf(onnx_node_t *n) {
@@ -170,7 +194,9 @@ const onnx_operator_t onnx_elementwise_ops[] = {
     {"CastLike", lower_cast_like, 15, 2, 2, ONNX_LAST_IS_TYPE | ONNX_OPEN_SHAPES},
     {"Clip", lower_clip, 6, 1, 3, ONNX_OPEN_SHAPES},
     {"Dropout", lower_dropout, 7, 1, 3, ONNX_OPEN_SHAPES, .known = ONNX_INPUT(1) | ONNX_INPUT(2)},
+    {"Expm1", lower_expm1, 29, 1, 1, ONNX_REAL | ONNX_OPEN_SHAPES},
     {"IsInf", lower_is_inf, 10, 1, 1, ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
+    {"Log1p", lower_log1p, 29, 1, 1, ONNX_REAL | ONNX_OPEN_SHAPES},
     {"Mod", lower_mod, 10, 2, 2, ONNX_OPEN_SHAPES},
     {"Pow", lower_pow, 7, 2, 2, ONNX_OPEN_SHAPES},
     {"Reciprocal", lower_reciprocal, 6, 1, 1, ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},

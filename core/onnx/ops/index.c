@@ -10,7 +10,7 @@ static ged_value_t *lower_gather(onnx_node_t *n) {
 }
 
 static ged_value_t *lower_gather_elements(onnx_node_t *n) {
-  return ged_emit(n->b, GED_OP_GATHER_ELEMENTS, n->in, 2, &GED_INT(axis_of_data(n)));
+  return onnx_gather_elements(n, n->in[0], n->in[1], axis_of_data(n));
 }
 
 static ged_value_t *lower_gather_nd(onnx_node_t *n) {
@@ -29,16 +29,55 @@ static void settle_tuples(onnx_node_t *n) {
   n->in[1] = reshape_as(n, n->in[1], &shape);
 }
 
-static ged_value_t *lower_scatter(onnx_node_t *n) {
-  static const char *const reductions[] = {[GED_SCATTER_ASSIGN] = "none",
-                                           [GED_SCATTER_ADD] = "add",
-                                           [GED_SCATTER_MUL] = "mul",
-                                           [GED_SCATTER_MAX] = "max",
-                                           [GED_SCATTER_MIN] = "min"};
-  int reduction = ONNX_CHOOSE(n, "reduction", reductions);
+static ged_value_t *scatter(onnx_node_t *n, int reduction, ged_value_t *x, ged_value_t *updates) {
   int axis = n->op->core == GED_OP_SCATTER_ELEMENTS ? axis_of_data(n) : 0;
+  ged_value_t *inputs[] = {x, n->in[1], updates};
+  return ged_emit(n->b, n->op->core, inputs, 3, (ged_attr_t[]){GED_INT(reduction), GED_INT(axis)});
+}
+
+/* The data counts once. Sums are in 64 bits, and integers round down. */
+static ged_value_t *scatter_mean(onnx_node_t *n) {
+  ged_dtype_t own = dtype_of(n->in[0]);
+  if (own == GED_BOOL) return onnx_fail(n, "reduction \"mean\" does not take bool");
+  ged_dtype_t wide = is_float(n->in[0])              ? GED_F64
+                     : ged_dtype_in(own, GED_SIGNED) ? GED_I64
+                                                     : GED_U64;
+  ged_value_t *x = cast(n, n->in[0], wide), *updates = cast(n, n->in[2], wide);
+  ged_value_t *sums = scatter(n, GED_SCATTER_ADD, x, updates);
+  ged_value_t *ones = onnx_full(n, onnx_type(x), 1);
+  ged_value_t *counts = scatter(n, GED_SCATTER_ADD, ones, onnx_full(n, onnx_type(updates), 1));
+  if (wide == GED_I64) sums = sub(n, sums, binary(n, GED_OP_MOD, sums, counts));
+  return cast(n, divide(n, sums, counts), own);
+}
+
+static ged_value_t *lower_scatter(onnx_node_t *n) {
+  enum { MEAN = GED_SCATTER_MIN + 1 };
+  static const char *const reductions[] = {
+      [GED_SCATTER_ASSIGN] = "none", [GED_SCATTER_ADD] = "add", [GED_SCATTER_MUL] = "mul",
+      [GED_SCATTER_MAX] = "max",     [GED_SCATTER_MIN] = "min", [MEAN] = "mean"};
+  int reduction = ONNX_CHOOSE(n, "reduction", reductions);
   if (n->op->core == GED_OP_SCATTER_ND) settle_tuples(n);
-  return ged_emit(n->b, n->op->core, n->in, 3, (ged_attr_t[]){GED_INT(reduction), GED_INT(axis)});
+  return reduction == MEAN ? scatter_mean(n) : scatter(n, reduction, n->in[0], n->in[2]);
+}
+
+/* Writes each batch entry's update into its cache, from an index on. */
+static ged_value_t *lower_tensor_scatter(onnx_node_t *n) {
+  static const char *const modes[] = {"linear", "circular"};
+  ged_value_t *cache = n->in[0], *update = n->in[1];
+  int axis = onnx_axis(n, onnx_int(n, "axis", -2), rank_of(cache));
+  bool circular = ONNX_CHOOSE(n, "mode", modes);
+  if (!onnx_check_range(n, "axis", axis, 1, rank_of(cache) - 1)) return NULL;
+  ged_type_t shape = cache->type;
+  shape.dims[axis] = extent(update, axis);
+  if (!need_shape(n, &update->type, &shape) ||
+      !need_at_most(n, shape.dims[axis], extent(cache, axis)))
+    return onnx_fail(n, "the update, %s, does not fit %s", TYPE_TEXT(n, update),
+                     TYPE_TEXT(n, cache));
+  ged_value_t *places = onnx_iota(n, shape.dims[axis], axis, shape.rank);
+  if (n->in[2]) places = add(n, places, onnx_per_index(n, "write_indices", n->in[2], cache, 0));
+  if (circular)
+    places = binary(n, GED_OP_MOD, places, onnx_dim_value(n, extent(cache, axis), GED_I64));
+  return onnx_scatter(n, GED_SCATTER_ASSIGN, cache, onnx_expand(n, places, &shape), update, axis);
 }
 
 static ged_value_t *lower_non_zero(onnx_node_t *n) {
@@ -57,6 +96,8 @@ static ged_value_t *lower_compress(onnx_node_t *n) {
   if (!onnx_has(n, "axis")) x = RESHAPE(n, x, dim_count(n, x));
   int axis = onnx_axis(n, onnx_int(n, "axis", 0), rank_of(x));
   condition = onnx_slice(n, condition, 0, 0, 1, dim_min(n, extent(condition, 0), extent(x, axis)));
+  return onnx_gather(n, x, onnx_true_places(n, condition), axis);
+=======
   return onnx_gather(n, x, onnx_true_places(n, condition), axis);
 }
 
@@ -96,7 +137,7 @@ static ged_value_t *lower_reverse_sequence(onnx_node_t *n) {
   ged_value_t *mirrored = sub(n, with(n, GED_OP_SUB, lengths, 1), steps);
   ged_value_t *indices =
       onnx_expand(n, where(n, less(n, steps, lengths), mirrored, steps), &x->type);
-  return ged_emit(n->b, GED_OP_GATHER_ELEMENTS, (ged_value_t *[]){x, indices}, 2, &GED_INT(time));
+  return onnx_gather_elements(n, x, indices, (int)time);
 }
 
 const onnx_operator_t onnx_index_ops[] = {
@@ -110,6 +151,7 @@ const onnx_operator_t onnx_index_ops[] = {
     {"Scatter", lower_scatter, 9, 3, 3, ONNX_OPEN_SHAPES, .core = GED_OP_SCATTER_ELEMENTS},
     {"ScatterElements", lower_scatter, 11, 3, 3, ONNX_OPEN_SHAPES, .core = GED_OP_SCATTER_ELEMENTS},
     {"ScatterND", lower_scatter, 11, 3, 3, ONNX_OPEN_SHAPES, .core = GED_OP_SCATTER_ND},
+    {"TensorScatter", lower_tensor_scatter, 24, 2, 3, ONNX_OPEN_SHAPES},
     {"Trilu", lower_trilu, 14, 1, 2, ONNX_OPEN_SHAPES},
     {0},
 };

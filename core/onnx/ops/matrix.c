@@ -9,12 +9,16 @@ static ged_value_t *lower_gemm(onnx_node_t *n) {
   ged_value_t *a = n->in[0], *b = n->in[1], *c = n->in[2];
   double alpha = onnx_real(n, "alpha", 1), beta = onnx_real(n, "beta", 1);
   onnx_ignore(n, "broadcast"); /* Opset 6 asks for what later ones always do. */
-  if (!onnx_check_rank(n, "A", a, 2, 2) || !onnx_check_rank(n, "B", b, 2, 2)) return NULL;
+  bool any_rank = n->opset >= 29;
+  if (!onnx_check_rank(n, "A", a, any_rank ? 1 : 2, any_rank ? GED_MAX_RANK : 2) ||
+      !onnx_check_rank(n, "B", b, 2, 2))
+    return NULL;
   if (!is_float(a) && (alpha != trunc(alpha) || beta != trunc(beta)))
     return onnx_unsupported(n, "a fractional alpha or beta is not supported for integers");
-  if (onnx_flag(n, "transA", false)) a = TRANSPOSE(n, a, 1, 0);
+  if (onnx_flag(n, "transA", false) && rank_of(a) > 1)
+    a = onnx_move_axis(n, a, rank_of(a) - 1, rank_of(a) - 2);
   if (onnx_flag(n, "transB", false)) b = TRANSPOSE(n, b, 1, 0);
-  ged_value_t *y = scaled(n, onnx_matmul(n, a, b), alpha);
+  ged_value_t *y = scaled(n, onnx_product(n, a, b), alpha);
   if (!c || beta == 0) return y;
   return add(n, y, scaled(n, onnx_fitting(n, "C", c, y), beta));
 }

@@ -88,8 +88,8 @@ static ged_value_t *lower_group_norm(onnx_node_t *n) {
   if (groups < 1 || groups > ONNX_MAX_EXTENT || !need_multiple(n, type->dims[1], groups, &members))
     return onnx_fail(n, "the channels of %s do not divide into %" PRId64 " groups",
                      TYPE_TEXT(n, n->in[0]), groups);
-  ged_value_t *x = RESHAPE(n, n->in[0], type->dims[0], groups, members,
-                           dim_span(n, n->in[0], 2, type->rank));
+  ged_value_t *x =
+      RESHAPE(n, n->in[0], type->dims[0], groups, members, dim_span(n, n->in[0], 2, type->rank));
   moments_t m = moments(n, x, axis_range(2, 4));
   ged_value_t *scale = group_parameter(n, "the scale", 1, x);
   ged_value_t *y = mul(n, m.centered, divide(n, scale, deviation(n, m.variance)));
@@ -151,8 +151,10 @@ static ged_value_t *lower_mean_variance_norm(onnx_node_t *n) {
   onnx_ints_t axes = onnx_ints(n, "axes");
   const onnx_ints_t all_but_channels = {ONNX_LIST(0, 2, 3)};
   ged_value_t *x = n->in[0];
-  moments_t m = moments(n, x, onnx_axes(n, axes.given ? axes : all_but_channels, rank_of(x)));
-  return divide(n, m.centered, with(n, GED_OP_ADD, unary(n, GED_OP_SQRT, m.variance), 1e-9));
+  if (!axes.given) axes = all_but_channels;
+  moments_t m = moments(n, x, axes.count ? onnx_axes(n, axes, rank_of(x)) : ~0U);
+  ged_value_t *root = unary(n, GED_OP_SQRT, m.variance);
+  return divide(n, m.centered, with(n, GED_OP_ADD, root, onnx_real(n, "epsilon", 1e-9F)));
 }
 
 static ged_value_t *lower_lrn(onnx_node_t *n) {

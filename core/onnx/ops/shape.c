@@ -130,15 +130,20 @@ static int64_t block_size(onnx_node_t *n) {
   return onnx_check_rank(n, "the input", n->in[0], 4, 4) ? size : 0;
 }
 
-static ged_value_t *lower_depth_to_space(onnx_node_t *n) {
+/* Whether, among the channels, the place in the block varies more slowly than the depth. */
+static bool blocks_first(onnx_node_t *n) {
   static const char *const modes[] = {"DCR", "CRD"};
+  return ONNX_CHOOSE(n, "mode", modes) == 0;
+}
+
+static ged_value_t *lower_depth_to_space(onnx_node_t *n) {
   ged_value_t *x = n->in[0];
   const int64_t *dims = x->type.dims, size = block_size(n);
   if (size == 0) return NULL;
   ged_dim_t depth;
   if (!need_multiple(n, dims[1], size * size, &depth))
     return onnx_fail(n, "the channels of %s do not divide into blocks", TYPE_TEXT(n, x));
-  if (ONNX_CHOOSE(n, "mode", modes) == 0)
+  if (blocks_first(n))
     x = TRANSPOSE(n, RESHAPE(n, x, dims[0], size, size, depth, dims[2], dims[3]), 0, 3, 4, 1, 5, 2);
   else
     x = TRANSPOSE(n, RESHAPE(n, x, dims[0], depth, size, size, dims[2], dims[3]), 0, 1, 4, 2, 5, 3);
@@ -153,7 +158,8 @@ static ged_value_t *lower_space_to_depth(onnx_node_t *n) {
   ged_dim_t height, width;
   if (!need_multiple(n, dims[2], size, &height) || !need_multiple(n, dims[3], size, &width))
     return onnx_fail(n, "the image of %s does not divide into blocks", TYPE_TEXT(n, x));
-  x = TRANSPOSE(n, RESHAPE(n, x, dims[0], dims[1], height, size, width, size), 0, 3, 5, 1, 2, 4);
+  x = RESHAPE(n, x, dims[0], dims[1], height, size, width, size);
+  x = blocks_first(n) ? TRANSPOSE(n, x, 0, 3, 5, 1, 2, 4) : TRANSPOSE(n, x, 0, 1, 3, 5, 2, 4);
   return x ? RESHAPE(n, x, dims[0], dim_mul(n, dims[1], size * size), height, width) : NULL;
 }
 

@@ -170,32 +170,22 @@ static void column_sums(int64_t n, double *sums, int64_t pitch, const float *a, 
   }
 }
 
-enum { WIDE_BLOCK = 64, NARROW_BLOCK = 8 };
+GED_INLINE float larger(float a, float b) { return a > b ? a : b; }
 
-/* With a constant n, the maxima stay in registers. */
-GED_INLINE void largest_in_block(int64_t n, float *out, const float *x, const ged_tap_t *taps,
-                                 int32_t count) {
-  float best[WIDE_BLOCK];
-  for (int64_t i = 0; i < n; i++) best[i] = -INFINITY;
-  for (int32_t t = 0; t < count; t++) {
-    const float *next = x + taps[t].x;
-#pragma omp simd
-    for (int64_t i = 0; i < n; i++) {
-      float larger = next[i] > best[i] ? next[i] : best[i];
-      best[i] = next[i] != next[i] ? next[i] : larger;
-    }
-  }
-  for (int64_t i = 0; i < n; i++) out[i] = best[i];
-}
-
+/* Each pass takes three more taps, or the last one again. */
 static void largest_tap(int64_t n, float *out, const float *x, const ged_tap_t *taps,
                         int32_t count) {
-  int64_t i = 0;
-  for (; i + WIDE_BLOCK <= n; i += WIDE_BLOCK)
-    largest_in_block(WIDE_BLOCK, out + i, x + i, taps, count);
-  for (; i + NARROW_BLOCK <= n; i += NARROW_BLOCK)
-    largest_in_block(NARROW_BLOCK, out + i, x + i, taps, count);
-  for (; i < n; i++) largest_in_block(1, out + i, x + i, taps, count);
+  for (int64_t i = 0; i < n && count == 0; i++) out[i] = -INFINITY;
+  for (int32_t t = 0, last = count - 1; t < (count == 1 ? 1 : last); t += 3) {
+    const float *a = t ? out : x + taps->x, *b = x + taps[t + 1 < last ? t + 1 : last].x;
+    const float *c = x + taps[t + 2 < last ? t + 2 : last].x;
+    const float *d = x + taps[t + 3 < last ? t + 3 : last].x;
+#pragma omp simd
+    for (int64_t i = 0; i < n; i++) {
+      float most = larger(larger(a[i], b[i]), larger(c[i], d[i]));
+      out[i] = isunordered(a[i], b[i]) | isunordered(c[i], d[i]) ? NAN : most;
+    }
+  }
 }
 
 static void compete(int64_t n, float *best, int32_t *winners, const float *x, int32_t tap) {
