@@ -7,10 +7,11 @@
  *                                               %y1 = ... %x1
  *                                               %y = Merge %y0 %y1
  *
- * Such a Case is no ordinary one. Its branches take known shapes for open ones, may assign to
- * variables and read queues, and may have dimension tables of their own. No pass but
- * ged_pass_multi_batch meets it, nor does the cut: each gear is then taken out as a whole graph
- * and compiled like any other, and their programs are linked behind one switch. */
+ * Such a Case is no ordinary one. Its branches take known shapes for open ones, and may assign to
+ * variables and read queues. If the root does nothing but hand its inputs to the Case and its
+ * results on, they may also have dimension tables of their own. No pass but ged_pass_multi_batch
+ * meets it, nor does the cut: each gear is then taken out as a whole graph and compiled like any
+ * other, and their programs are linked behind one switch. */
 #pragma once
 #include "core/builder.h"
 #include "core/options.h"

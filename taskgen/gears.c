@@ -1,5 +1,7 @@
 #include "taskgen/gears.h"
 
+#include <assert.h>
+
 #include "core/gears.h"
 #include "core/onnx/onnx.h"
 #include "core/subgraph.h"
@@ -157,8 +159,11 @@ static ged_status_t copy_gear(const maker_t *maker, size_t gear, ged_graph_t *gr
 
 /* The branches that ged_expand_gears made, which are whole graphs already. Else NULL. */
 static ged_graph_t **whole_branches(const ged_graph_t *root) {
-  GED_EACH_NODE (&root->root, node)
-    if (ged_is_gear_case(node) && (*node->subgraphs)->dims != root->dims) return node->subgraphs;
+  GED_EACH_NODE (&root->root, node) {
+    if (!ged_is_gear_case(node) || (*node->subgraphs)->dims == root->dims) continue;
+    assert(root->root.size == root->input_count + 3 + root->output_count); /* It only switches. */
+    return node->subgraphs;
+  }
   return NULL;
 }
 

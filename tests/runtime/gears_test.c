@@ -1,12 +1,15 @@
 /* Graphs that arrive with their gears, compiled and run. */
-#include "tests/support/harness.h"
+#include <stdlib.h>
+
+#include "tests/support/flow.h"
 
 #define TABLE " type=1 order=[0] values=[20,30] combined=[2,3]"
 #define START "%x = Input i64[n]\n%s = GearValues i64[1]\n"
 #define SWITCH_X START "%x0, %x1 = SwitchN %x %s i64[2] i64[3]" TABLE "\n"
 #define SWITCH_CASE START "%i = StreamSwitchN %s i32[]" TABLE "\n"
 
-static ged_status_t run_gear(rig_t *rig, const int64_t *x, int64_t length, ged_region_t *variables) {
+static ged_status_t run_gear(rig_t *rig, const int64_t *x, int64_t length,
+                             ged_region_t *variables) {
   ged_region_t *regions[] = {variables, variables ? variables + 1 : NULL};
   ged_loop_t loop = {.inputs = (const void *[]){x},
                      .outputs = (void *[]){NULL},
@@ -57,7 +60,8 @@ Test(gears, switch_n_runs_only_the_chosen_gear) {
                                   NULL);
   const Ged__V1__Program *step = step_of(plan);
   cr_expect_eq(step->tasks[step->n_tasks - 1]->kind, GED__V1__TASK_KIND__TASK_KIND_STREAM_SWITCH_N);
-  cr_expect(task_of(program_of(plan, "Batch_0"), "a") && !task_of(program_of(plan, "Batch_0"), "b"));
+  cr_expect(task_of(program_of(plan, "Batch_0"), "a") &&
+            !task_of(program_of(plan, "Batch_0"), "b"));
   rig_t rig = rig_load(plan, 2, NULL);
   expect_gear(&rig, (int64_t[]){0, -5}, 2, (int64_t[]){20, 16}, NULL);
   expect_gear(&rig, (int64_t[]){1, -2, 3}, 3, (int64_t[]){42, 37, 36}, NULL);
@@ -68,17 +72,40 @@ Test(gears, switch_n_runs_only_the_chosen_gear) {
 }
 
 Test(gears, stream_labels_and_control_edges_reach_the_plan) {
-  ged_plan_t *plan = compile_text(START "%side = CumSum %x axis=0\n"
-                                        "%x0, %x1 = SwitchN %x %s after %side i64[2] i64[3]" TABLE "\n"
-                                        "%a = Neg %x0\n"
-                                        "%b = Abs %x1\n"
-                                        "%y = Merge %a %b i64[n]\n"
-                                        "Output \"y\" %y\n",
-                                  NULL);
+  ged_plan_t *plan =
+      compile_text(START "%side = CumSum %x axis=0\n"
+                         "%x0, %x1 = SwitchN %x %s after %side i64[2] i64[3]" TABLE "\n"
+                         "%a = Neg %x0\n"
+                         "%b = Abs %x1\n"
+                         "%y = Merge %a %b i64[n]\n"
+                         "Output \"y\" %y\n",
+                   NULL);
   const Ged__V1__Program *gear = program_of(plan, "Batch_1");
   cr_assert(task_of(gear, "side") && task_of(gear, "b"));
   cr_expect_neq(task_of(gear, "side")->stream, task_of(gear, "b")->stream);
   cr_expect_eq(gear->event_count, 1);
+  ged_plan_release(plan);
+}
+
+Test(gears, a_gear_may_do_nothing_and_an_assignment_may_follow_the_merge) {
+  ged_plan_t *plan =
+      compile_text(START "%side = CumSum %x axis=0\n"
+                         "%x0, %x1 = SwitchN %x %s after %side i64[2] i64[3]" TABLE "\n"
+                         "%v = Variable i64[1]\n"
+                         "%b = Add %x1 %v\n"
+                         "%y = Merge %x0 %b i64[n]\n"
+                         "%sum = ReduceSum %y axes=[0]\n"
+                         "Assign %v %sum\n"
+                         "Output \"y\" %y\n",
+                   NULL);
+  rig_t rig = rig_load(plan, 2, NULL);
+  ged_region_t variables[2];
+  for (int i = 0; i < 2; i++) ASSERT_OK(ged_region_alloc(rig.device, 8, "v", &variables[i]));
+  expect_gear(&rig, (int64_t[]){4, 5}, 2, (int64_t[]){4, 5}, variables);
+  expect_gear(&rig, (int64_t[]){1, 2, 3}, 3, (int64_t[]){10, 11, 12}, variables);
+  expect_gear(&rig, (int64_t[]){0, 0, 1}, 3, (int64_t[]){33, 33, 34}, variables);
+  for (int i = 0; i < 2; i++) ged_region_free(rig.device, &variables[i]);
+  rig_close(&rig);
   ged_plan_release(plan);
 }
 
@@ -135,4 +162,18 @@ Test(gears, shapes_must_fit_the_table) {
   ged_plan_t *plan;
   for (size_t i = 0; i < GED_COUNT(cases); i++)
     EXPECT_ERROR(try_compile(cases[i][0], NULL, &plan), cases[i][1]);
+}
+
+Test(gears, random_nests_keep_their_meaning_in_each_gear) {
+  ged_arena_t arena = {0};
+  for (uint64_t seed = 0; seed < seed_count() / 4; seed++) {
+    char *text = random_flow(seed);
+    const char *geared = ged_arena_printf(
+        &arena, "%s%s", text,
+        "%s = GearValues i64[1]\n"
+        "%i = StreamSwitchN %s i32[] type=1 order=[0] values=[1,2,3,5] combined=[1,2,3,5]");
+    if (strstr(text, "batch")) expect_unrolled(geared, NULL);
+    free(text);
+  }
+  ged_arena_clear(&arena);
 }

@@ -1,5 +1,6 @@
 #include "core/builder.h"
 #include "core/fold.h"
+#include "core/gears.h"
 #include "core/tensor_info.h"
 #include "tests/support/flow.h"
 
@@ -113,6 +114,7 @@ static ged_value_t **unroll(unroller_t *u, const ged_graph_t *graph, ged_value_t
   ged_value_t **values = GED_NEW(arena, ged_value_t *, graph->value_ids);
   ged_value_t **outputs = GED_NEW(arena, ged_value_t *, graph->output_count);
   GED_EACH_NODE (&graph->root, node) {
+    if (ged_is_gear_op(node->op)) continue;
     ged_value_t **inputs = GED_NEW(arena, ged_value_t *, node->input_count), **results = NULL;
     for (uint32_t i = 0; i < node->input_count; i++) inputs[i] = values[ged_input(node, i)->id];
     if (node->op == GED_OP_OUTPUT) outputs[ged_attr_int(node, 0)] = *inputs;
@@ -209,7 +211,8 @@ void expect_unrolled(const char *text, const Ged__V1__BuildOptions *options) {
     weights[i] = filled(&u, message->weights[i]->name, &type)->data;
   }
   rig_t rig = rig_load(plan, 1, weights);
-  for (size_t i = 0; i < GED_COUNT(extents); i++) compare_run(&u, graph, message, &rig, extents[i]);
+  for (size_t i = 0; i < GED_COUNT(extents); i++)
+    if (extents[i] || !message->n_gears) compare_run(&u, graph, message, &rig, extents[i]);
   rig_close(&rig);
   ged_plan_release(plan);
   ged_graph_destroy(flat);

@@ -277,7 +277,8 @@ class Builder:
     def constant(self, tensor: torch.Tensor) -> Value:
         key = (tensor.dtype, tuple(tensor.shape), to_array(tensor).tobytes())
         if key not in self._constants:
-            self._constants[key] = self._value(tensor.dtype, tensor.shape)
+            name = f"c{len(self._constants)}"  # Apart, so that gears name other values alike.
+            self._constants[key] = Value(self, name, tensor.dtype, tensor.shape)
         return self._constants[key]
 
     def scalar(self, number: float, dtype: torch.dtype) -> Value:

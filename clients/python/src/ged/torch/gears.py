@@ -1,6 +1,7 @@
 """Several captures of a step, each for its own shapes, as the gears of one graph."""
 
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from ged.torch.batches import Batch
@@ -74,33 +75,44 @@ def _open_extents(get_next: graph_pb2.Node, extents: list[list[int]]) -> dict[st
     }
 
 
-def merge(graphs: Sequence[graph_pb2.Graph]) -> tuple[graph_pb2.Graph, dict[str, Any]]:
-    """One graph for steps that read the same queue, and its build options.
+def _share_tensors(
+    graph: graph_pb2.Graph, merged: graph_pb2.Graph, constants: dict[Hashable, str]
+) -> list[graph_pb2.Node]:
+    """A gear's nodes, changed to read the merged graph's queue and constants."""
+    names = dict(zip(_get_next(graph).outputs, _get_next(merged).outputs, strict=True))
+    for constant in graph.constants:
+        key = (constant.dtype, tuple(constant.dims), constant.data)
+        if key not in constants:
+            merged.constants.append(constant)
+            constants[key] = merged.constants[-1].name = f"c{len(constants)}"
+        names[constant.name] = constants[key]
+    for node in graph.nodes:
+        node.inputs[:] = [names.get(name, name) for name in node.inputs]
+    return [node for node in graph.nodes if node.op != "ged.GetNext"]
 
-    Each node gets its gear's label. The gears share the queue and their equal constants.
+
+def merge(graphs: Sequence[graph_pb2.Graph]) -> tuple[graph_pb2.Graph, dict[str, Any]]:
+    """Takes steps that read the same queue, and gives one graph and its build options.
+
+    A node gets its gear's label, unless every gear has the same in that place.
     """
     first = graphs[0]
     if len(graphs) == 1:
         return first, {}
-    merged = graph_pb2.Graph(nodes=[_get_next(first)], outputs=first.outputs, opset=first.opset)
-    constants: dict[tuple[int, tuple[int, ...], bytes], str] = {}
-    for gear, graph in enumerate(graphs):
+    for graph in graphs:
         if set(graph.outputs) != set(first.outputs):
             raise UnsupportedError(
-                f"the step gives {list(first.outputs)} in one gear, and {list(graph.outputs)} in"
-                " another"
+                f"the step gives {first.outputs} in one gear, and {graph.outputs} in another"
             )
-        names = dict(zip(_get_next(graph).outputs, _get_next(first).outputs, strict=True))
-        for constant in graph.constants:
-            key = (constant.dtype, tuple(constant.dims), constant.data)
-            if key not in constants:
-                merged.constants.append(constant)
-                constants[key] = merged.constants[-1].name = f"constant/{len(constants)}"
-            names[constant.name] = constants[key]
-        for node in graph.nodes:
-            if node.op != "ged.GetNext":
+    merged = graph_pb2.Graph(nodes=[_get_next(first)], outputs=first.outputs, opset=first.opset)
+    constants: dict[Hashable, str] = {}
+    for nodes in itertools.zip_longest(*[_share_tensors(g, merged, constants) for g in graphs]):
+        if all(node == nodes[0] for node in nodes):
+            merged.nodes.append(nodes[0])
+            continue
+        for gear, node in enumerate(nodes):
+            if node is not None:
+                node.attributes.add(name="_batch_label", s=f"Batch_{gear}")
                 merged.nodes.append(node)
-                merged.nodes[-1].inputs[:] = [names.get(name, name) for name in node.inputs]
-                merged.nodes[-1].attributes.add(name="_batch_label", s=f"Batch_{gear}")
     extents = [list(_ints(_get_next(graph), "dims")) for graph in graphs]
     return merged, _open_extents(merged.nodes[0], extents)
