@@ -2,6 +2,9 @@
 
 #include "core/subgraph.h"
 
+/* In unrolled steps. A body is built again when extents change, and so are the loops within it. */
+enum { SUBGRAPH_COST = 256 };
+
 static onnx_item_t *body_input(const onnx_body_loop_t *loop, size_t index) {
   return &loop->body->inputs.data[index]->item;
 }
@@ -148,7 +151,7 @@ static void roll(onnx_node_t *n, onnx_body_loop_t *loop) {
   for (size_t i = 0; i < loop->carried_count; i++)
     rolled.initial[i] = onnx_tensor(n, loop->first_input + i);
   ged_value_t *zero = onnx_dim_value(n, 0, GED_I64);
-  while (!rolled.settled && onnx_ok(n)) {
+  while (!rolled.settled && onnx_unroll(n, SUBGRAPH_COST)) {
     onnx_build_in(n, rolled.scope = onnx_scope_create(outer));
     build_body(n, loop, &rolled, zero);
     onnx_build_in(n, outer);

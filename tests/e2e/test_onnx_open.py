@@ -273,6 +273,22 @@ def test_loop_that_cannot_stay_rolled_is_unrolled(package_session, name):
     check(package_session, f"{head} {{ {UNROLLED[name]} }}", (floats(2, 3),))
 
 
+def test_deep_nest_of_growing_loops_still_compiles(package_session):
+    body = "q0 = Concat<axis = 0>(p1, x)"
+    for k in range(1, 21):
+        body = f"""q{k} = Loop(one, , x) <body = b (int64 i{k}, bool g{k}, p{k})
+            => (g{k}, r{k}) {{ {body} r{k} = Concat<axis = 0>(q{k - 1}, x) }}>"""
+    model = parse(f"g (float[1] x) => (q20) <int64 one = {{1}}> {{ {body} }}")
+    with package_session.build(model.SerializeToString()) as graph:
+        assert graph.run({"x": np.float32([3])})["q20"].tolist() == [3] * 22
+
+
+def test_gears_may_hold_a_loop(package_session):
+    text = (COUNTED % 3).replace("[2,3]", "[n,3]")
+    runs = [(floats(n, 3),) for n in (4, 1)]
+    check(package_session, text, *runs, input_shape="x:-1,3", dynamic_batch_size="1,4")
+
+
 def test_branches_of_two_ranks_are_refused(package_session):
     text = """g (float[2,3] x, bool c) => (y) { y = If(c) <then_branch = a () => (t) {
         t = Neg(x) }, else_branch = b () => (t) { t = ReduceSum<keepdims = 0>(x) }> }"""

@@ -9,8 +9,10 @@ import sys
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
+from materialize import make_inputs, write_weights
 from programs import ROOT, SHARED
 
 LARGE = ["densenet121", "resnet50", "vit_b_16", "gpt2", "gpt_train_step_12l", "llama_8l"]
@@ -49,3 +51,25 @@ def test_outputs_match_and_the_plan_is_safe(gectl, case):
     assert gectl.json("compile", skeleton, "--input_shape", shapes, "-o", plan)["key"] == key
     check = [sys.executable, SHARED / "check_plan.py"]
     subprocess.run(check, input=gectl("inspect", plan, "--json").stdout, text=True, check=True)
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("name", ["bert_base", "gpt2", "llama_8l"])
+def test_one_compile_serves_a_series_of_shapes(package_session, tmp_path, name):
+    skeleton = SHARED / "graphs" / "onnx" / f"{name}.onnx"
+    if not skeleton.exists():
+        pytest.skip(f"{SHARED} does not hold the graphs")
+    path, model = shutil.copy(skeleton, tmp_path), onnx.load(skeleton, load_external_data=False)
+    write_weights(model, tmp_path)
+    peer = onnxruntime.InferenceSession(path)
+    with package_session.build(path) as graph:
+        assert [symbol.name for symbol in graph.plan().symbols] == ["batch", "seq"]
+        for batch, seq in [(2, 7), (1, 1), (3, 18), (2, 7)]:
+            inputs = make_inputs(model, {"batch": batch, "seq": seq})
+            if "attention_mask" in inputs:
+                inputs["attention_mask"][1:, -2:] = 0
+            pairs = zip(graph.run(inputs).values(), peer.run(None, inputs), strict=True)
+            for actual, expected in pairs:
+                limit = 1e-3 * np.abs(expected).max()
+                np.testing.assert_allclose(actual, expected, rtol=0, atol=limit, strict=True)
+    shutil.rmtree(tmp_path)

@@ -45,7 +45,7 @@ static bool settle_shape(onnx_node_t *n, onnx_dims_t shape, ged_dim_t *out) {
     product = dim_mul(n, product, entries[axis].extent);
     inferred_count = dim_add(n, inferred_count, entries[axis].is_inferred);
   }
-  if (inferred_count != 0 && !ged_dim_divides(dim_table(n), count, product, &rest)) {
+  if (inferred_count != 0 && (count == 0 || !ged_dim_divides(dim_table(n), count, product, &rest))) {
     if (!need_at_most(n, inferred_count, product)) return false;
     rest = dim_div(n, count, product);
   }
