@@ -97,8 +97,6 @@ static ged_value_t *lower_compress(onnx_node_t *n) {
   int axis = onnx_axis(n, onnx_int(n, "axis", 0), rank_of(x));
   condition = onnx_slice(n, condition, 0, 0, 1, dim_min(n, extent(condition, 0), extent(x, axis)));
   return onnx_gather(n, x, onnx_true_places(n, condition), axis);
-=======
-  return onnx_gather(n, x, onnx_true_places(n, condition), axis);
 }
 
 static ged_value_t *lower_one_hot(onnx_node_t *n) {
