@@ -5,20 +5,26 @@
 // clang-format off
 #define INT(name) {name, GED_ATTR_INT}
 #define INTS(name) {name, GED_ATTR_INTS}
+#define CUT(rule) .cut = &ged_cut_##rule
 #define LEADER (GED_ACCUMULATES | GED_TAKES_EPILOGUE)
 #define WINDOW INTS("strides"), INTS("dilations"), INTS("before"), INTS("after")
 #define GEARS INT("type"), INTS("order"), INTS("values"), INTS("combined")
 
 #define VIEW(name, rule, ...) \
-  {name, 1, 1, 0, GED_ANY_TYPE, GED_LAYOUT_FOLLOW, {__VA_ARGS__}, ged_infer_##rule, ged_view_##rule}
-#define MAP(name, inputs, flags, dtypes, rule) \
-  {name, inputs, 1, GED_ELEMENTWISE | (flags), dtypes, GED_LAYOUT_FOLLOW, .infer = ged_infer_##rule}
+  {name, 1, 1, 0, GED_ANY_TYPE, GED_LAYOUT_FOLLOW, {__VA_ARGS__}, ged_infer_##rule, ged_view_##rule, \
+   CUT(rule)}
+#define MAP_CUT(name, inputs, flags, dtypes, rule, cut) \
+  {name, inputs, 1, GED_ELEMENTWISE | (flags), dtypes, GED_LAYOUT_FOLLOW, \
+   .infer = ged_infer_##rule, CUT(cut)}
+#define MAP(name, inputs, flags, dtypes, rule) MAP_CUT(name, inputs, flags, dtypes, rule, elementwise)
+#define LINEAR(name, inputs, flags, cut) MAP_CUT(name, inputs, flags, GED_NUMBERS, elementwise, cut)
 #define UNARY(name, dtypes) MAP(name, 1, 0, dtypes, elementwise)
 #define BINARY(name, flags, dtypes) MAP(name, 2, flags, dtypes, elementwise)
-#define REDUCE(name, dtypes) \
-  {name, 1, 1, GED_ACCUMULATES, dtypes, GED_LAYOUT_FOLLOW, {INTS("axes")}, ged_infer_reduce}
+#define REDUCE(name, dtypes, cut) \
+  {name, 1, 1, GED_ACCUMULATES, dtypes, GED_LAYOUT_FOLLOW, {INTS("axes")}, ged_infer_reduce, \
+   CUT(cut)}
 #define ALONG_AXIS(name, flags, dtypes) \
-  {name, 1, 1, flags, dtypes, GED_LAYOUT_LINES, {INT("axis")}, ged_infer_along_axis}
+  {name, 1, 1, flags, dtypes, GED_LAYOUT_LINES, {INT("axis")}, ged_infer_along_axis, CUT(lines)}
 
 const ged_op_t ged_ops[GED_OP_COUNT] = {
   [GED_OP_INPUT] = {"Input", 0, 1, GED_BOUNDARY, .attrs = {INT("index")}},
@@ -49,7 +55,7 @@ const ged_op_t ged_ops[GED_OP_COUNT] = {
                        .infer = ged_infer_elementwise},
 
   [GED_OP_IDENTITY] = {"Identity", 1, 1, 0, GED_ANY_TYPE, GED_LAYOUT_FOLLOW,
-                       .infer = ged_infer_elementwise, .view = ged_view_expand},
+                       .infer = ged_infer_elementwise, .view = ged_view_expand, CUT(additive)},
   [GED_OP_RESHAPE] = VIEW("Reshape", reshape, INTS("shape")),
   [GED_OP_TRANSPOSE] = VIEW("Transpose", transpose, INTS("perm")),
   [GED_OP_SLICE] = VIEW("Slice", slice, INTS("starts"), INTS("steps"), INTS("shape")),
@@ -57,8 +63,8 @@ const ged_op_t ged_ops[GED_OP_COUNT] = {
 
   [GED_OP_COPY] = UNARY("Copy", GED_ANY_TYPE),
   [GED_OP_CAST] = {"Cast", 1, 1, GED_ELEMENTWISE, GED_ANY_TYPE, GED_LAYOUT_FOLLOW, {INT("to")},
-                   ged_infer_cast},
-  [GED_OP_NEG] = UNARY("Neg", GED_NUMBERS),
+                   ged_infer_cast, CUT(elementwise)},
+  [GED_OP_NEG] = LINEAR("Neg", 1, 0, additive),
   [GED_OP_ABS] = UNARY("Abs", GED_NUMBERS),
   [GED_OP_SIGN] = UNARY("Sign", GED_NUMBERS),
   [GED_OP_RELU] = UNARY("Relu", GED_NUMBERS),
@@ -91,10 +97,10 @@ const ged_op_t ged_ops[GED_OP_COUNT] = {
   [GED_OP_XOR] = BINARY("Xor", GED_COMMUTATIVE, GED_INTEGERS | GED_BOOLS),
   [GED_OP_SHIFT_LEFT] = BINARY("ShiftLeft", 0, GED_UNSIGNED),
   [GED_OP_SHIFT_RIGHT] = BINARY("ShiftRight", 0, GED_UNSIGNED),
-  [GED_OP_ADD] = BINARY("Add", GED_COMMUTATIVE, GED_NUMBERS),
-  [GED_OP_SUB] = BINARY("Sub", 0, GED_NUMBERS),
-  [GED_OP_MUL] = BINARY("Mul", GED_COMMUTATIVE, GED_NUMBERS),
-  [GED_OP_DIV] = BINARY("Div", 0, GED_NUMBERS),
+  [GED_OP_ADD] = LINEAR("Add", 2, GED_COMMUTATIVE, additive),
+  [GED_OP_SUB] = LINEAR("Sub", 2, 0, additive),
+  [GED_OP_MUL] = LINEAR("Mul", 2, GED_COMMUTATIVE, product),
+  [GED_OP_DIV] = LINEAR("Div", 2, 0, quotient),
   [GED_OP_MOD] = BINARY("Mod", 0, GED_NUMBERS),
   [GED_OP_FMOD] = BINARY("Fmod", 0, GED_NUMBERS),
   [GED_OP_POW] = BINARY("Pow", 0, GED_NUMBERS),
@@ -106,69 +112,83 @@ const ged_op_t ged_ops[GED_OP_COUNT] = {
   [GED_OP_LESS_EQUAL] = BINARY("LessEqual", GED_PREDICATE, GED_ANY_TYPE),
   [GED_OP_SELECT] = MAP("Select", 3, 0, GED_BOOLS, select),
 
-  [GED_OP_REDUCE_SUM] = REDUCE("ReduceSum", GED_NUMBERS),
-  [GED_OP_REDUCE_MEAN] = REDUCE("ReduceMean", GED_NUMBERS),
-  [GED_OP_REDUCE_PROD] = REDUCE("ReduceProd", GED_NUMBERS),
-  [GED_OP_REDUCE_MAX] = REDUCE("ReduceMax", GED_ANY_TYPE),
-  [GED_OP_REDUCE_MIN] = REDUCE("ReduceMin", GED_ANY_TYPE),
+  [GED_OP_REDUCE_SUM] = REDUCE("ReduceSum", GED_NUMBERS, sum),
+  [GED_OP_REDUCE_MEAN] = REDUCE("ReduceMean", GED_NUMBERS, mean),
+  [GED_OP_REDUCE_PROD] = REDUCE("ReduceProd", GED_NUMBERS, reduction),
+  [GED_OP_REDUCE_MAX] = REDUCE("ReduceMax", GED_ANY_TYPE, reduction),
+  [GED_OP_REDUCE_MIN] = REDUCE("ReduceMin", GED_ANY_TYPE, reduction),
   [GED_OP_COVARIANCE] = {"Covariance", 2, 3, GED_ACCUMULATES, GED_FLOATS, GED_LAYOUT_FOLLOW,
                          {INTS("axes")}, ged_infer_covariance,
-                         .workspace = ged_workspace_covariance},
+                         .workspace = ged_workspace_covariance, CUT(covariance)},
 
   [GED_OP_SOFTMAX] = ALONG_AXIS("Softmax", LEADER, GED_FLOATS),
   [GED_OP_LOG_SOFTMAX] = ALONG_AXIS("LogSoftmax", LEADER, GED_FLOATS),
   [GED_OP_SOFTMAX_GRADIENT] = {"SoftmaxGradient", 2, 1, LEADER, GED_FLOATS, GED_LAYOUT_LINES,
-                               {INT("axis")}, ged_infer_softmax_gradient},
+                               {INT("axis")}, ged_infer_softmax_gradient, CUT(lines)},
   [GED_OP_CUMSUM] = ALONG_AXIS("CumSum", GED_IRREGULAR, GED_NUMBERS),
   [GED_OP_TOP_K] = {"TopK", 1, 2, GED_IRREGULAR, GED_ANY_TYPE, GED_LAYOUT_FOLLOW,
                     {INT("axis"), INT("k"), INT("largest")}, ged_infer_top_k,
-                    .workspace = ged_workspace_top_k},
+                    .workspace = ged_workspace_top_k, CUT(lines)},
   [GED_OP_LAYER_NORM] = {"LayerNorm", 3, 1, GED_ACCUMULATES, GED_FLOATS, GED_LAYOUT_ROW_MAJOR,
-                         {{"epsilon", GED_ATTR_REAL}}, ged_infer_layer_norm},
+                         {{"epsilon", GED_ATTR_REAL}}, ged_infer_layer_norm, CUT(rows)},
   [GED_OP_CROSS_ENTROPY] = {"CrossEntropy", 2, 2, GED_ACCUMULATES, GED_FLOATS,
-                            GED_LAYOUT_ROW_MAJOR, {INT("ignore_index")}, ged_infer_cross_entropy},
+                            GED_LAYOUT_ROW_MAJOR, {INT("ignore_index")}, ged_infer_cross_entropy,
+                            CUT(rows)},
 
   [GED_OP_MATMUL] = {"MatMul", 2, 1, LEADER, GED_NUMBERS, GED_LAYOUT_MATRIX,
-                     .infer = ged_infer_matmul, .flops = ged_flops_matmul},
+                     .infer = ged_infer_matmul, .flops = ged_flops_matmul, CUT(matmul)},
   [GED_OP_MIXED_MATMUL] = {"MixedMatMul", 2, 1, LEADER, GED_FLOATS, GED_LAYOUT_MATRIX,
-                           .infer = ged_infer_mixed_matmul, .flops = ged_flops_matmul},
+                           .infer = ged_infer_mixed_matmul, .flops = ged_flops_matmul, CUT(matmul)},
   [GED_OP_CONV] = {"Conv", 2, 1, LEADER, GED_NUMBERS, GED_LAYOUT_IMAGE,
-                   {WINDOW, INT("groups")}, ged_infer_conv, .flops = ged_flops_conv},
+                   {WINDOW, INT("groups")}, ged_infer_conv, .flops = ged_flops_conv, CUT(window)},
   [GED_OP_CONV_TRANSPOSE] = {"ConvTranspose", 2, 1, LEADER, GED_NUMBERS,
                              GED_LAYOUT_IMAGE, {WINDOW, INT("groups")}, ged_infer_conv_transpose,
-                             .flops = ged_flops_conv_transpose},
+                             .flops = ged_flops_conv_transpose, CUT(window)},
   [GED_OP_MAX_POOL] = {"MaxPool", 1, 1, GED_ACCUMULATES, GED_NUMBERS, GED_LAYOUT_IMAGE,
-                       {WINDOW, INTS("kernel")}, ged_infer_pool, .flops = ged_flops_pool},
+                       {WINDOW, INTS("kernel")}, ged_infer_pool, .flops = ged_flops_pool,
+                       CUT(window)},
   [GED_OP_AVG_POOL] = {"AvgPool", 1, 1, GED_ACCUMULATES, GED_FLOATS, GED_LAYOUT_IMAGE,
-                       {WINDOW, INTS("kernel")}, ged_infer_pool, .flops = ged_flops_pool},
+                       {WINDOW, INTS("kernel")}, ged_infer_pool, .flops = ged_flops_pool,
+                       CUT(window)},
   [GED_OP_CONV_FILTER_GRADIENT] = {"ConvFilterGradient", 2, 1, GED_ACCUMULATES, GED_FLOATS,
                                    GED_LAYOUT_FILTER, {WINDOW, INTS("filter")},
-                                   ged_infer_filter_gradient, .flops = ged_flops_filter_gradient},
+                                   ged_infer_filter_gradient, .flops = ged_flops_filter_gradient,
+                                   CUT(window)},
   [GED_OP_MAX_POOL_GRADIENT] = {"MaxPoolGradient", 2, 1, GED_ACCUMULATES, GED_FLOATS,
                                 GED_LAYOUT_IMAGES, {WINDOW, INTS("kernel")},
-                                ged_infer_pool_gradient, .flops = ged_flops_pool_gradient},
+                                ged_infer_pool_gradient, .flops = ged_flops_pool_gradient,
+                                CUT(window)},
 
   [GED_OP_RANDOM] = {"Random", 1, 1, GED_RANDOM, GED_SIGNED, GED_LAYOUT_ROW_MAJOR,
-                     {INTS("shape"), INT("stream")}, ged_infer_random},
+                     {INTS("shape"), INT("stream")}, ged_infer_random, CUT(random)},
+  [GED_OP_RANDOM_PART] = {"RandomPart", 2, 1, GED_RANDOM, GED_SIGNED, GED_LAYOUT_ROW_MAJOR,
+                          {INTS("shape"), INT("stream"), INT("run"), INT("period")},
+                          ged_infer_random_part},
 
   [GED_OP_CONCAT] = {"Concat", GED_VARIADIC, 1, 0, GED_ANY_TYPE, GED_LAYOUT_FOLLOW, {INT("axis")},
-                     ged_infer_concat},
+                     ged_infer_concat, CUT(lines)},
   [GED_OP_PAD] = {"Pad", 2, 1, 0, GED_ANY_TYPE, GED_LAYOUT_FOLLOW, {INTS("before"), INTS("after")},
-                  ged_infer_pad},
+                  ged_infer_pad, CUT(pad)},
   [GED_OP_GATHER] = {"Gather", 2, 1, 0, GED_ANY_TYPE, GED_LAYOUT_FOLLOW, {INT("axis")},
-                     ged_infer_gather},
+                     ged_infer_gather, CUT(gather)},
   [GED_OP_GATHER_ELEMENTS] = {"GatherElements", 2, 1, 0, GED_ANY_TYPE, GED_LAYOUT_FOLLOW,
-                              {INT("axis")}, ged_infer_gather_elements},
+                              {INT("axis")}, ged_infer_gather_elements, CUT(elements)},
   [GED_OP_GATHER_ND] = {"GatherND", 2, 1, 0, GED_ANY_TYPE, GED_LAYOUT_FOLLOW, {INT("batch_dims")},
-                        ged_infer_gather_nd},
+                        ged_infer_gather_nd, CUT(tuples)},
   [GED_OP_SCATTER_ELEMENTS] = {"ScatterElements", 3, 1, GED_IRREGULAR | GED_REF, GED_ANY_TYPE,
                                GED_LAYOUT_FOLLOW, {INT("reduction"), INT("axis")},
-                               ged_infer_scatter_elements},
+                               ged_infer_scatter_elements, CUT(elements)},
   [GED_OP_SCATTER_ND] = {"ScatterND", 3, 1, GED_IRREGULAR | GED_REF, GED_ANY_TYPE,
-                         GED_LAYOUT_FOLLOW, {INT("reduction")}, ged_infer_scatter_nd},
+                         GED_LAYOUT_FOLLOW, {INT("reduction")}, ged_infer_scatter_nd, CUT(tuples)},
 
+  [GED_OP_RANK] = {"Rank", 0, 1, GED_RANDOM, .infer = ged_infer_rank},
   [GED_OP_ALL_REDUCE] = {"AllReduce", 1, 1, GED_COLLECTIVE | GED_REF, GED_NUMBERS,
                          GED_LAYOUT_ROW_MAJOR, .infer = ged_infer_elementwise},
+  [GED_OP_ALL_GATHER] = {"AllGather", 1, 1, GED_COLLECTIVE, GED_ANY_TYPE, GED_LAYOUT_ROW_MAJOR,
+                         {INT("ranks"), INT("extent")}, ged_infer_all_gather},
+  [GED_OP_HALO] = {"Halo", 1, 1, GED_COLLECTIVE, GED_ANY_TYPE, GED_LAYOUT_ROW_MAJOR,
+                   {INT("ranks"), INT("extent"), INT("target"), INTS("reach"), INT("rows")},
+                   ged_infer_halo},
 };
 // clang-format on
 

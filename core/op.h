@@ -138,6 +138,8 @@ typedef enum {
 
   /* (key i64[2]), shape, stream: f32 in [0, 1), a function of those and the row-major index. */
   GED_OP_RANDOM,
+  /* (key, first i64), shape, stream, run, period: runs of those numbers, a period apart. */
+  GED_OP_RANDOM_PART,
 
   GED_OP_CONCAT, /* axis. */
   GED_OP_PAD,    /* (x, scalar), before, after: one per axis, none negative. */
@@ -151,14 +153,20 @@ typedef enum {
   GED_OP_SCATTER_ELEMENTS,
   GED_OP_SCATTER_ND,
 
-  GED_OP_ALL_REDUCE, /* The sum over all ranks, of which there is one. */
+  /* Among the ranks that share a batch or an image; see rows.h. */
+  GED_OP_RANK,       /* This one's number among them, as a scalar i64. */
+  GED_OP_ALL_REDUCE, /* The sum over all. */
+  GED_OP_ALL_GATHER, /* (x[outer, own share of the rows, inner]), ranks, extent: all the rows. */
+  GED_OP_HALO,       /* The same, and target, reach, rows: those of ged_halo_rows. */
 
   GED_OP_COUNT
 } ged_opcode_t;
 
 enum { GED_SLICE_STARTS, GED_SLICE_STEPS, GED_SLICE_SHAPE };
 enum { GED_TOP_K_AXIS, GED_TOP_K_K, GED_TOP_K_LARGEST };
-enum { GED_RANDOM_SHAPE, GED_RANDOM_STREAM, GED_RANDOM_STREAMS = 1 << 24 };
+enum { GED_RANDOM_SHAPE, GED_RANDOM_STREAM, GED_RANDOM_RUN, GED_RANDOM_PERIOD };
+enum { GED_RANDOM_STREAMS = 1 << 24, GED_MAX_RANKS = 1 << 16 };
+enum { GED_ROWS_RANKS, GED_ROWS_EXTENT, GED_HALO_TARGET, GED_HALO_REACH, GED_HALO_ROWS };
 enum { GED_PAD_BEFORE, GED_PAD_AFTER };
 enum { GED_SCATTER_REDUCTION, GED_SCATTER_AXIS };
 
@@ -230,6 +238,36 @@ typedef enum {
   GED_LAYOUT_FILTER,    /* Every input is channels-last, and the result is row-major. */
 } ged_layout_rule_t;
 
+/* An op's cut rule labels the axes of its operands. Where an input is split over ranks along a
+ * labelled axis, so is every operand that has that label, and each rank applies the op to its
+ * shares. A label that the result lacks is reduced. A window crosses the axes of a label from
+ * GED_WINDOW_LABEL on, whose extents may differ. */
+enum { GED_NO_LABEL = -1, GED_WINDOW_LABEL = 2 * GED_MAX_RANK };
+
+typedef struct {
+  const ged_call_t *call;
+  const ged_type_t *result;
+  size_t operand;           /* An input, or input_count for the results. */
+  int labels[GED_MAX_RANK]; /* They start as GED_NO_LABEL. */
+} ged_operand_axes_t;
+
+/* How the ranks' results of a reduction make the whole. */
+typedef enum {
+  GED_COMBINE_NONE,
+  GED_COMBINE_SUM,
+  GED_COMBINE_MEAN,
+  GED_COMBINE_AGAIN, /* By the op itself. */
+  GED_COMBINE_COVARIANCE,
+  GED_COMBINE_SCATTER, /* As a sum, if it adds. */
+} ged_combine_t;
+
+typedef struct {
+  void (*label)(ged_operand_axes_t *axes); /* NULL for a reshape, which goes by element order. */
+  ged_combine_t combine;
+  /* In which inputs it is linear, so that a sum over ranks may follow it instead. */
+  enum { GED_NOT_LINEAR, GED_LINEAR_IN_ALL, GED_LINEAR_IN_EACH, GED_LINEAR_IN_FIRST } linear;
+} ged_cut_rule_t;
+
 typedef struct {
   const char *name;
   int input_count; /* GED_VARIADIC: one or more. */
@@ -254,6 +292,8 @@ typedef struct {
 
   /* Scratch bytes, if it needs any. */
   ged_dim_t (*workspace)(const ged_call_t *call);
+
+  const ged_cut_rule_t *cut; /* NULL if it needs whole inputs. */
 } ged_op_t;
 
 extern const ged_op_t ged_ops[GED_OP_COUNT];

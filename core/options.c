@@ -204,6 +204,50 @@ static ged_status_t parse_streams(const Ged__V1__BuildOptions *message, ged_aren
   return GED_OK;
 }
 
+/* The place of a word among `words`, the first of which is also the default. */
+static ged_status_t parse_word(ged_arena_t *arena, const char *option, const char *given,
+                               const char *const words[4], int *out) {
+  const char *text = trim(ged_arena_strdup(arena, given));
+  for (*out = 0; *out < 4; ++*out)
+    if (!*text || strcasecmp(text, words[*out]) == 0) return GED_OK;
+  return ged_invalid("%s is \"%s\", and may be %s, %s, %s or %s", option, text, words[0], words[1],
+                     words[2], words[3]);
+}
+
+static ged_status_t check_deployment(const ged_deploy_options_t *d, bool has_limit) {
+  if (d->devices > GED_MAX_RANKS)
+    return ged_invalid("devices is %" PRId64 ", and the limit is %d", d->devices, GED_MAX_RANKS);
+  if (d->stages > d->devices)
+    return ged_invalid("pipeline_stages is %" PRId64 ", which is more stages than the %" PRId64 " devices", d->stages, d->devices);
+  if (d->devices % d->stages)
+    return ged_invalid("pipeline_stages is %" PRId64 ", and must divide the %" PRId64 " devices", d->stages, d->devices);
+  if (d->micro_batches > 1 && d->stages == 1)
+    return ged_invalid("micro_batches needs pipeline_stages of 2 or more");
+  if (d->swap && !has_limit) return ged_invalid("swap needs a memory_limit to keep within");
+  return GED_OK;
+}
+
+static ged_status_t parse_deployment(const Ged__V1__BuildOptions *message, ged_arena_t *arena,
+                                     ged_deploy_options_t *out) {
+  static const char *const cuts[] = {"auto", "n", "h", "all"};
+  static const char *const shards[] = {"none", "state", "gradient", "weight"};
+  int cut, shard;
+  GED_TRY(parse_word(arena, "cut", message->cut, cuts, &cut));
+  GED_TRY(parse_word(arena, "shard", message->shard, shards, &shard));
+  items_t names = split(arena, message->batch_inputs, ";,");
+  *out = (ged_deploy_options_t){message->devices ? message->devices : 1,
+                                message->pipeline_stages ? message->pipeline_stages : 1,
+                                message->micro_batches,
+                                cut ? (ged_cut_kind_t)(GED_CUT_NONE + cut) : GED_CUT_AUTO,
+                                (const char *const *)names.data,
+                                names.size,
+                                (ged_shard_t)shard,
+                                message->local_batch_norm,
+                                message->swap,
+                                message->hcom_parallel};
+  return check_deployment(out, message->memory_limit);
+}
+
 ged_status_t ged_options_parse(const Ged__V1__BuildOptions *message, ged_arena_t *arena,
                                ged_options_t *out) {
   static const Ged__V1__BuildOptions defaults = GED__V1__BUILD_OPTIONS__INIT;
@@ -218,6 +262,7 @@ ged_status_t ged_options_parse(const Ged__V1__BuildOptions *message, ged_arena_t
   GED_TRY(ged_status_wrap(ged_target_find(soc, &out->target), "soc_version"));
   GED_TRY(parse_streams(message, arena, out));
   if (out->on_host) GED_TRY(ged_target_find("host", &out->target));
+  GED_TRY(parse_deployment(message, arena, &out->deploy));
   out->fp_point = trim(ged_arena_strdup(arena, message->fp_point));
   out->bp_point = trim(ged_arena_strdup(arena, message->bp_point));
   out->profiling = message->profiling || *out->fp_point || *out->bp_point;

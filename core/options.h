@@ -21,6 +21,22 @@ typedef struct {
   const int64_t *values; /* A row of `width` for each gear. */
 } ged_gear_table_t;
 
+/* The numbers are those of the plan's Cut. */
+typedef enum { GED_CUT_AUTO, GED_CUT_NONE, GED_CUT_N, GED_CUT_H, GED_CUT_ALL } ged_cut_kind_t;
+
+/* Each level shards what the one before does, and more. */
+typedef enum { GED_SHARD_NONE, GED_SHARD_STATE, GED_SHARD_GRADIENT, GED_SHARD_WEIGHT } ged_shard_t;
+
+typedef struct {
+  int64_t devices, stages; /* At least 1, and the second divides the first. */
+  int64_t micro_batches;   /* 0 if it is left to the compiler. */
+  ged_cut_kind_t cut;
+  const char *const *batch_inputs;
+  size_t batch_input_count;
+  ged_shard_t shard;
+  bool local_batch_norm, swap, hcom_parallel;
+} ged_deploy_options_t;
+
 typedef struct {
   const ged_input_shape_t *input_shapes; /* Sorted by name, each name once. */
   size_t input_shape_count;
@@ -37,6 +53,7 @@ typedef struct {
   bool reuse_memory;
   bool profiling;
   const char *fp_point, *bp_point; /* Empty if they are to be found. */
+  ged_deploy_options_t deploy;
 } ged_options_t;
 
 /* `message` may be NULL, for the defaults. What *out points to lies in `arena`. */

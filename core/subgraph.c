@@ -2,11 +2,16 @@
 
 #include "core/gears.h"
 
-ged_graph_t *ged_subgraph_create(ged_graph_t *parent) {
+ged_graph_t *ged_sibling_create(ged_graph_t *parent) {
   ged_graph_t *graph = ged_graph_create(&parent->env);
   graph->dims = parent->dims;
-  graph->first_symbol = parent->dims->symbol_count;
   ged_graph_adopt(parent, graph);
+  return graph;
+}
+
+ged_graph_t *ged_subgraph_create(ged_graph_t *parent) {
+  ged_graph_t *graph = ged_sibling_create(parent);
+  graph->first_symbol = parent->dims->symbol_count;
   return graph;
 }
 

@@ -8,6 +8,7 @@ const char *const ged_engine_names[GED_ENGINE_COUNT] = {
     [GED_ENGINE_AI_CORE] = "AIcoreEngine",
     [GED_ENGINE_AI_CPU] = "DNN_VM_AICPU",
     [GED_ENGINE_TRANSFER] = "DNN_VM_RTS",
+    [GED_ENGINE_COLLECTIVE] = "DNN_HCCL",
 };
 
 #define GIB ((uint64_t)1 << 30)
@@ -43,12 +44,16 @@ static const uint32_t ascend_ops[GED_OP_COUNT] = {
   [GED_OP_CONV_FILTER_GRADIENT] = REALS, [GED_OP_MAX_POOL] = REALS, [GED_OP_AVG_POOL] = REALS,
   [GED_OP_MAX_POOL_GRADIENT] = 1U << GED_F32,
 
-  [GED_OP_ALL_REDUCE] = ANY, /* A collective never leaves the device. */
+  /* A collective never leaves the device. */
+  [GED_OP_ALL_REDUCE] = ANY, [GED_OP_ALL_GATHER] = ANY, [GED_OP_HALO] = ANY, [GED_OP_RANK] = ANY,
 };
 // clang-format on
 
 /* PCIe 4.0 x16. The cost model counts a transfer's bytes twice, as read and as written. */
 #define LINK_BANDWIDTH 2.5e10
+
+/* HCCS, as one direction of one pair of devices has it. */
+#define PEER_BANDWIDTH 2.8e10
 
 #define HOST_COSTS                                                                                 \
   { .launch_time = 1e-6, .bandwidth = 2e10, .flops = 1e11 }
@@ -66,7 +71,8 @@ static const uint32_t ascend_ops[GED_OP_COUNT] = {
     .engines = {[GED_ENGINE_HOST] = HOST_COSTS,                                                    \
                 [GED_ENGINE_AI_CORE] = {4e-6, (bytes_per_second), (cube_flops)},                   \
                 [GED_ENGINE_AI_CPU] = {4e-6, (bytes_per_second), 1e10},                            \
-                [GED_ENGINE_TRANSFER] = {1e-5, 2 * LINK_BANDWIDTH, INFINITY}},                     \
+                [GED_ENGINE_TRANSFER] = {1e-5, 2 * LINK_BANDWIDTH, INFINITY}, \
+[GED_ENGINE_COLLECTIVE] = {2e-5, PEER_BANDWIDTH, INFINITY}},                     \
   }
 
 static const ged_target_t targets[] = {
@@ -79,7 +85,7 @@ static const ged_target_t targets[] = {
      .max_events = 65536,
      .max_stream_tasks = UINT32_MAX,
      .event_time = 1e-5,
-     .engines = {[GED_ENGINE_HOST] = HOST_COSTS}},
+     .engines = {[GED_ENGINE_HOST] = HOST_COSTS, [GED_ENGINE_COLLECTIVE] = {1e-5, 1e10, INFINITY}}},
     ASCEND_910B("Ascend910B1", 64, 100e12, 1.6e12),
     ASCEND_910B("Ascend910B2", 64, 95e12, 1.6e12),
     ASCEND_910B("Ascend910B3", 64, 80e12, 1.6e12),
@@ -100,6 +106,17 @@ ged_status_t ged_target_find(const char *name, const ged_target_t **out) {
 
 bool ged_target_computes(const ged_target_t *target, ged_opcode_t op, const ged_type_t *result) {
   return result->rank <= target->max_rank && (target->result_dtypes[op] >> result->dtype & 1);
+}
+
+/* An all-reduce goes round a ring twice. The others move the rows that a rank lacks or gives up. */
+double ged_collective_bytes(const ged_call_t *call, const ged_type_t *result, int64_t ranks) {
+  double given = (double)ged_type_bytes(call->inputs[0]), taken = (double)ged_type_bytes(result);
+  return call->op == GED_OP_ALL_REDUCE ? 2 * given * (double)(ranks - 1) / (double)ranks : fabs(taken - given);
+}
+
+double ged_collective_seconds(const ged_target_t *target, const ged_call_t *call, const ged_type_t *result, int64_t ranks) {
+  const struct ged_engine_costs *costs = &target->engines[GED_ENGINE_COLLECTIVE];
+  return costs->launch_time + ged_collective_bytes(call, result, ranks) / costs->bandwidth;
 }
 
 int64_t ged_target_padded(const ged_target_t *target, int64_t bytes) {

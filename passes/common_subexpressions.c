@@ -69,7 +69,9 @@ ged_status_t ged_pass_common_subexpressions(ged_graph_t *graph, ged_arena_t *scr
   merger_t m = {scratch, .first_readers = GED_NEW(scratch, struct reader, graph->value_ids)};
   GED_EACH_NODE (&graph->root, node) {
     bool boundary = ged_op_is(node->op, GED_BOUNDARY);
-    if ((boundary && node->op != GED_OP_CONST) || node->body || ged_node_pinned(node)) continue;
+    if ((boundary && node->op != GED_OP_CONST) || node->body ||
+        ged_op_is(node->op, GED_COLLECTIVE) || ged_node_pinned(node))
+      continue;
     ged_node_t *first = find_first(&m, node);
     if (first == node || !same_elements(node, first)) continue;
     for (uint32_t i = 0; i < node->output_count; i++)

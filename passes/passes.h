@@ -19,7 +19,7 @@ ged_pass_fn ged_pass_multi_batch_labels;
 GED_MUST_USE ged_status_t ged_take_gear(const ged_graph_t *root, size_t gear, ged_graph_t *out);
 
 /* Removes nodes on which no output or assignment depends. Inputs and queues stay: they are the
- * graph's interface. */
+ * graph's interface. So do collectives, for which other ranks wait. */
 ged_pass_fn ged_pass_dead_code;
 
 /* Computes nodes whose inputs are constants, unless the result would swell the plan. */

@@ -18,7 +18,7 @@ static void erase_with_producers(ged_node_t *node) {
   ged_node_erase(node);
   for (size_t i = 0; i < GED_COUNT(producers); i++) {
     ged_node_t *producer = producers[i];
-    if (producer && producer->block && !ged_op_is(producer->op, GED_BOUNDARY) &&
+    if (producer && producer->block && !ged_op_is(producer->op, GED_BOUNDARY | GED_COLLECTIVE) &&
         producer->output_count == 1 && !producer->outputs->uses)
       ged_node_erase(producer);
   }

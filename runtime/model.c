@@ -106,6 +106,8 @@ static ged_status_t load(ged_model_t *model, ged_context_t *context, const void 
 
 ged_status_t ged_model_load(ged_context_t *context, ged_plan_t *plan, const void *const *weights,
                             const ged_cancel_t *cancel, ged_model_t **out) {
+  if (ged_plan_message(plan)->deployment)
+    return ged_error(GED_UNIMPLEMENTED, "a plan for several devices cannot run yet");
   ged_device_t *device = ged_context_device(context);
   ged_model_t *model = GED_CALLOC(ged_model_t);
   *model = (ged_model_t){ged_plan_retain(plan), .stream_count = 1, .task_count = 1};

@@ -11,6 +11,7 @@
 #include "core/wire.h"
 #include "passes/passes.h"
 #include "taskgen/gears.h"
+#include "taskgen/link/ranks.h"
 #include "taskgen/units.h"
 
 static const struct {
@@ -49,8 +50,8 @@ static const struct {
     {"events", ged_build_events},
 };
 
-/* Besides those: import, multi batch, cut, tasks, link and verify. */
-enum { PASS_COUNT = GED_COUNT(passes) + GED_COUNT(planners) + 6 };
+/* Besides those: import, multi batch, deploy, cut, tasks, link and verify. */
+enum { PASS_COUNT = GED_COUNT(passes) + GED_COUNT(planners) + 7 };
 
 typedef struct {
   ged_graph_t *graph;
@@ -68,7 +69,7 @@ static ged_status_t dump(const pipeline_t *p, char **out) {
 }
 
 static uint32_t count_nodes(const pipeline_t *p) {
-  if (p->units.modules) return ged_units_nodes(&p->units);
+  if (p->units.all.size) return ged_units_nodes(&p->units);
   uint32_t count = 0;
   for (const ged_graph_t *graph = p->graph; graph; graph = graph->next) count += graph->root.size;
   return count;
@@ -122,7 +123,8 @@ static ged_status_t plan_parts(pipeline_t *p, uint64_t trace_id) {
   ged_status_t status = ged_pass_multi_batch(p->graph, &scratch);
   ged_arena_clear(&scratch);
   GED_TRY(finish_pass(p, "multi batch", true, status));
-  GED_TRY(finish_pass(p, "cut", true, ged_units_cut(&p->units, p->graph, trace_id)));
+  GED_TRY(finish_pass(p, "deploy", false, ged_units_deploy(&p->units, p->graph)));
+  GED_TRY(finish_pass(p, "cut", true, ged_units_cut(&p->units, trace_id)));
   for (size_t i = 0; i < GED_COUNT(passes); i++)
     GED_TRY(finish_pass(p, passes[i].name, true, ged_units_run(&p->units, run_pass, &i)));
   for (size_t i = 0; i < GED_COUNT(planners); i++)
@@ -139,7 +141,17 @@ static ged_status_t link_parts(ged_units_t *units, uint64_t trace_id, ged_arena_
     (*units->all.data)->arena = (ged_arena_t){0};
     return GED_OK;
   }
-  GED_TRY(ged_link(units->modules, &units->gears, units->options, trace_id, &units->arena, out));
+  Ged__V1__Plan **plans = GED_NEW(&units->arena, Ged__V1__Plan *, units->deployment.classes.size);
+  for (size_t i = 0; i < units->deployment.classes.size; i++) {
+    const ged_module_t *modules = units->modules + i * units->gear_count;
+    if (!units->gears.count && ged_cut_is_whole(&modules->cut))
+      plans[i] = *modules->plans;
+    else
+      GED_TRY(ged_link(modules, &units->gears, units->options, trace_id, &units->arena, &plans[i]));
+  }
+  *out = units->options->deploy.devices == 1
+             ? *plans
+             : ged_join_ranks(&units->deployment, plans, units->options, &units->arena);
   ProtobufCBinaryData bytes = ged_message_pack(&units->arena, &(*out)->base);
   GED_TRY(ged_arena_check(&units->arena));
   return ged_wire_unpack(&ged__v1__plan__descriptor, bytes.data, bytes.len, arena, (void **)out);

@@ -75,6 +75,8 @@ typedef struct {
   ged_schedule_t *program;
   ged_arena_t *arena;
   uint32_t counts[GED_OP_COUNT];
+  ged_job_t
+      *collective; /* The latest. Ranks must issue theirs in one order, which is the graph's. */
 } collector_t;
 
 static ged_buffer_t *add_buffer(collector_t *c, const char *name, Ged__V1__Space space,
@@ -174,6 +176,10 @@ static void add_job(collector_t *c, ged_node_t *node, ged_arena_t *scratch) {
   job->position = (uint32_t)c->program->jobs.size;
   GED_PUSH(c->arena, &c->program->jobs, job);
   add_reads(c, job);
+  if (ged_op_is(node->op, GED_COLLECTIVE)) {
+    if (c->collective) GED_PUSH(c->arena, &job->after, c->collective);
+    c->collective = job;
+  }
   for (uint32_t i = 0; i < node->output_count; i++) {
     ged_buffer_t *buffer = ged_buffer_of(c->program, &node->outputs[i]);
     if (!buffer) buffer = add_storage(c, &node->outputs[i], GED__V1__SPACE__SPACE_ARENA);

@@ -21,6 +21,12 @@ static void add_gears(EVP_MD_CTX *hash, const ged_gear_table_t *gears) {
     add_number(hash, (uint64_t)gears->values[i]);
 }
 
+static void add_deployment(EVP_MD_CTX *hash, const ged_deploy_options_t *d) {
+  int64_t numbers[] = {d->devices, d->stages, d->micro_batches, d->cut, d->shard, d->local_batch_norm, d->swap, d->hcom_parallel, (int64_t)d->batch_input_count};
+  for (size_t i = 0; i < GED_COUNT(numbers); i++) add_number(hash, (uint64_t)numbers[i]);
+  for (size_t i = 0; i < d->batch_input_count; i++) add_text(hash, d->batch_inputs[i]);
+}
+
 ged_digest_t ged_compile_key(const ged_digest_t *graph, const ged_options_t *options) {
   EVP_MD_CTX *hash = EVP_MD_CTX_new();
   if (!hash || !EVP_DigestInit(hash, EVP_sha256())) abort(); /* A wrong key would be worse. */
@@ -50,6 +56,7 @@ ged_digest_t ged_compile_key(const ged_digest_t *graph, const ged_options_t *opt
   add_number(hash, options->profiling);
   add_text(hash, options->fp_point);
   add_text(hash, options->bp_point);
+  add_deployment(hash, &options->deploy);
   ged_digest_t key;
   EVP_DigestFinal(hash, key.bytes, NULL);
   EVP_MD_CTX_free(hash);

@@ -5,6 +5,7 @@
 
 static ged_engine_t choose_engine(const ged_target_t *target, const ged_node_t *node) {
   if (node->op == GED_OP_TRANSFER) return GED_ENGINE_TRANSFER;
+  if (ged_op_is(node->op, GED_COLLECTIVE)) return GED_ENGINE_COLLECTIVE;
   if (node->on_host || !target->accelerator) return GED_ENGINE_HOST;
   bool vector = !ged_op_is(ged_node_leader(node)->op, GED_IRREGULAR);
   for (uint32_t i = 0; i < node->input_count; i++)
@@ -29,6 +30,11 @@ static double count_flops(ged_graph_t *graph, const ged_node_t *node, ged_arena_
 static double model_seconds(const ged_build_t *build, const ged_job_t *job, ged_arena_t *scratch) {
   const struct ged_engine_costs *costs = &build->options->target->engines[job->engine];
   const ged_node_t *node = job->node;
+  if (job->engine == GED_ENGINE_COLLECTIVE) {
+    const ged_deploy_options_t *deploy = &build->options->deploy;
+    ged_call_t call = ged_node_call(build->graph, node, scratch);
+    return ged_collective_seconds(build->options->target, &call, &node->outputs->type, deploy->devices / deploy->stages);
+  }
   double bytes = 0;
   for (uint32_t i = 0; i < node->input_count; i++)
     bytes += (double)ged_type_bytes(&ged_input(node, i)->type);

@@ -1,5 +1,6 @@
 #include "taskgen/units.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "core/alloc.h"
@@ -7,8 +8,16 @@
 #include "core/text.h"
 #include "taskgen/gears.h"
 
-static ged_status_t blame(const ged_units_t *units, size_t gear, ged_status_t status) {
-  return units->gears.count ? ged_blame_gear(status, &units->gears, gear) : status;
+static int64_t first_rank(const ged_units_t *units, size_t module) {
+  const ged_rank_class_t *rank_class = &units->deployment.classes.data[module / units->gear_count];
+  return rank_class->stage * units->deployment.replicas + rank_class->replica;
+}
+
+static ged_status_t blame(const ged_units_t *units, size_t module, ged_status_t status) {
+  if (units->gears.count)
+    status = ged_blame_gear(status, &units->gears, module % units->gear_count);
+  if (units->options->deploy.devices == 1) return status;
+  return ged_status_wrap(status, "rank %" PRId64, first_rank(units, module));
 }
 
 /* Keeps the earlier of two errors. */
@@ -31,8 +40,8 @@ static void cut_module(void *data, size_t index) {
   cutting->statuses[index] = blame(cutting->units, index, status);
 }
 
-static void list_units(ged_units_t *units, size_t gear, uint64_t trace_id) {
-  ged_module_t *module = &units->modules[gear];
+static void list_units(ged_units_t *units, size_t index, uint64_t trace_id) {
+  ged_module_t *module = &units->modules[index];
   module->plans = GED_NEW(&units->arena, Ged__V1__Plan *, module->cut.parts.size);
   ged_unit_t *last_open = NULL;
   for (uint32_t i = 0; i < module->cut.parts.size; i++) {
@@ -42,7 +51,7 @@ static void list_units(ged_units_t *units, size_t gear, uint64_t trace_id) {
     *unit = (ged_unit_t){{part->graph, &unit->options, trace_id},
                          ged_options_of_part(units->options, &module->points, i),
                          part,
-                         gear,
+                         index,
                          {.budget = units->arena.budget},
                          &module->plans[i]};
     GED_PUSH(&units->arena, &units->all, unit);
@@ -55,12 +64,21 @@ static void list_units(ged_units_t *units, size_t gear, uint64_t trace_id) {
   }
 }
 
-ged_status_t ged_units_cut(ged_units_t *units, ged_graph_t *root, uint64_t trace_id) {
+ged_status_t ged_units_deploy(ged_units_t *units, ged_graph_t *root) {
   ged_graph_t **graphs;
   GED_TRY(ged_take_gears(root, units->hooks, &units->gears, &graphs));
-  size_t count = units->module_count = units->gears.count ? units->gears.count : 1;
-  units->modules = GED_NEW(&units->arena, ged_module_t, count);
-  for (size_t i = 0; i < count; i++) units->modules[i].cut.graph = graphs[i];
+  units->gear_count = units->gears.count ? units->gears.count : 1;
+  GED_TRY(ged_deploy(graphs, units->gear_count, units->options, &units->arena, &units->deployment));
+  units->module_count = units->deployment.classes.size * units->gear_count;
+  units->modules = GED_NEW(&units->arena, ged_module_t, units->module_count);
+  for (size_t i = 0; i < units->module_count; i++)
+    units->modules[i].cut.graph =
+        units->deployment.classes.data[i / units->gear_count].graphs[i % units->gear_count];
+  return GED_OK;
+}
+
+ged_status_t ged_units_cut(ged_units_t *units, uint64_t trace_id) {
+  size_t count = units->module_count;
   cutting_t cutting = {units, GED_NEW(&units->arena, ged_status_t, count)};
   ged_side_by_side(units->hooks, count, cut_module, &cutting);
   ged_status_t status = GED_OK;
@@ -70,7 +88,8 @@ ged_status_t ged_units_cut(ged_units_t *units, ged_graph_t *root, uint64_t trace
 }
 
 bool ged_units_plain(const ged_units_t *units) {
-  return units->gears.count == 0 && ged_cut_is_whole(&units->modules->cut);
+  return units->gears.count == 0 && units->options->deploy.devices == 1 &&
+         ged_cut_is_whole(&units->modules->cut);
 }
 
 typedef struct {
@@ -91,12 +110,11 @@ static void step_units(void *data, size_t leader) {
 }
 
 ged_status_t ged_units_run(ged_units_t *units, ged_unit_fn *step, const void *data) {
-  ged_side_by_side(units->hooks, units->leaders.size, step_units,
-                   &(stepping_t){units, step, data});
+  ged_side_by_side(units->hooks, units->leaders.size, step_units, &(stepping_t){units, step, data});
   ged_status_t status = GED_OK;
   for (size_t i = 0; i < units->all.size; i++) {
     ged_unit_t *unit = units->all.data[i];
-    if (unit->status) status = first_of(status, blame(units, unit->gear, unit->status));
+    if (unit->status) status = first_of(status, blame(units, unit->module, unit->status));
     unit->status = GED_OK;
   }
   return status;
@@ -115,8 +133,11 @@ ged_status_t ged_units_text(const ged_units_t *units, char **out) {
   FILE *stream = ged_allocated(open_memstream(out, &size));
   for (size_t i = 0; i < units->all.size; i++) {
     const ged_unit_t *unit = units->all.data[i];
+    if (units->options->deploy.devices > 1)
+      fprintf(stream, "# rank %" PRId64 "\n", first_rank(units, unit->module));
     if (units->gears.count)
-      fprintf(stream, "# Batch_%zu, part %u\n", unit->gear, unit->part->number);
+      fprintf(stream, "# Batch_%zu, part %u\n", unit->module % units->gear_count,
+              unit->part->number);
     else if (!ged_units_plain(units))
       fprintf(stream, "# part %u\n", unit->part->number);
     char *text = ged_allocated(ged_graph_text(unit->build.graph, GED_TEXT_DETAILED));

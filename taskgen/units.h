@@ -1,5 +1,6 @@
-/* The parts of all gears, as they go through the pipeline side by side. */
+/* The parts of all gears and all classes of ranks, as they go through the pipeline side by side. */
 #pragma once
+#include "passes/deploy/deploy.h"
 #include "taskgen/compile.h"
 #include "taskgen/link/link.h"
 #include "taskgen/schedule.h"
@@ -9,7 +10,7 @@ typedef struct ged_unit {
   ged_build_t build;
   ged_options_t options;
   const ged_part_t *part;
-  size_t gear;
+  size_t module;
   ged_arena_t arena; /* Its plan's. */
   Ged__V1__Plan **plan;
   ged_status_t status;
@@ -22,13 +23,18 @@ typedef struct {
   const ged_compile_hooks_t *hooks;
   ged_arena_t arena;
   ged_gear_table_t gears;
-  ged_module_t *modules; /* One for each gear, or just one. */
+  size_t gear_count; /* At least 1. */
+  ged_deployment_t deployment;
+  ged_module_t *modules; /* For each class of ranks, one for each gear. */
   size_t module_count;
   GED_VEC(ged_unit_t *) all, leaders;
 } ged_units_t;
 
-/* Takes the gears out of a root, and cuts each. */
-GED_MUST_USE ged_status_t ged_units_cut(ged_units_t *units, ged_graph_t *root, uint64_t trace_id);
+/* Takes the gears out of a root, and deploys them. */
+GED_MUST_USE ged_status_t ged_units_deploy(ged_units_t *units, ged_graph_t *root);
+
+/* Cuts each graph that deploying gave. */
+GED_MUST_USE ged_status_t ged_units_cut(ged_units_t *units, uint64_t trace_id);
 
 /* Whether the root is the only unit, so that its plan needs no linking. */
 bool ged_units_plain(const ged_units_t *units);

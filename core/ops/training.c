@@ -52,6 +52,17 @@ ged_status_t ged_infer_random(const ged_call_t *call, ged_type_t *results) {
   return ged_take_shape(call, GED_RANDOM_SHAPE, results);
 }
 
+ged_status_t ged_infer_random_part(const ged_call_t *call, ged_type_t *results) {
+  if (!ged_same_type(call->inputs[1], &(ged_type_t){GED_I64}))
+    return ged_refuse_inputs(call, "the first index must be a scalar of i64");
+  GED_TRY(ged_need_extents(call, GED_RANDOM_RUN));
+  GED_TRY(ged_need_extents(call, GED_RANDOM_PERIOD));
+  GED_TRY(ged_infer_random(call, results));
+  if (call->attrs[GED_RANDOM_RUN].ints[0] == 0 && ged_type_elements(results))
+    return ged_invalid("the run is empty");
+  return GED_OK;
+}
+
 /* Checks that a gradient's first input is of the type that the forward op gives. */
 static ged_status_t check_against(const ged_call_t *call, const ged_call_t *forward) {
   ged_type_t y;

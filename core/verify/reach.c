@@ -28,8 +28,9 @@ static ged_status_t check_memory(ged_verifier_t *v, const Ged__V1__Buffer *buffe
 
 static ged_status_t find_engine(const ged_verifier_t *v, const Ged__V1__Task *task,
                                 ged_engine_t *out) {
-  for (*out = 0; *out < (v->target->accelerator ? GED_ENGINE_COUNT : GED_ENGINE_HOST + 1); ++*out)
-    if (strcmp(task->engine, ged_engine_names[*out]) == 0) return GED_OK;
+  for (*out = 0; *out < GED_ENGINE_COUNT; ++*out)
+    if (v->target->engines[*out].bandwidth > 0 && strcmp(task->engine, ged_engine_names[*out]) == 0)
+      return GED_OK;
   return ged_invalid("%s has no engine \"%s\"", v->target->name, task->engine);
 }
 
@@ -51,7 +52,7 @@ ged_status_t ged_verify_reach(ged_verifier_t *v, const Ged__V1__Task *task) {
     const Ged__V1__Buffer *buffer = v->program->buffers[operand->buffer];
     GED_TRY(check_memory(v, buffer));
     if (engine != GED_ENGINE_TRANSFER && !is_staged(v, buffer) &&
-        on_host(buffer) != (engine == GED_ENGINE_HOST))
+        on_host(buffer) != (engine == GED_ENGINE_HOST || !v->target->accelerator))
       return ged_invalid("%s cannot reach \"%s\", which is in the %s's memory", task->engine,
                          buffer->name, on_host(buffer) ? "host" : "device");
   }

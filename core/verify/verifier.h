@@ -65,3 +65,6 @@ GED_MUST_USE ged_status_t ged_verify_control(const ged_verifier_t *v, const Ged_
 /* Once the first `count` programs have passed by themselves: that on every path through them each
  * slot and symbol has a value when it is used, and each output when the step ends. */
 GED_MUST_USE ged_status_t ged_verify_paths(ged_verifier_t *v, size_t count);
+
+/* ranks.c: all of a plan that has a deployment. */
+GED_MUST_USE ged_status_t ged_verify_deployment(const Ged__V1__Plan *plan, ged_budget_t *budget);

@@ -101,6 +101,7 @@ static ged_status_t check_plan(ged_verifier_t *v) {
 }
 
 ged_status_t ged_plan_verify(const Ged__V1__Plan *plan, ged_budget_t *budget) {
+  if (plan->deployment) return ged_verify_deployment(plan, budget);
   ged_verifier_t v = {.plan = plan, .scratch.budget = budget};
   GED_TRY(ged_target_find(plan->target, &v.target));
   ged_list_feeds(&v);

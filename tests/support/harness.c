@@ -39,12 +39,18 @@ ged_status_t parse_options(const Ged__V1__BuildOptions *given, ged_arena_t *aren
   return ged_options_parse(&message, arena, out);
 }
 
-ged_status_t try_compile(const char *text, const Ged__V1__BuildOptions *given, ged_plan_t **out) {
-  ged_graph_t *graph = parse_graph(text);
+/* `text` stands for the graph in the key. */
+static ged_status_t compile_graph(ged_graph_t *graph, const char *text,
+                                  const Ged__V1__BuildOptions *given, ged_plan_t **out) {
   ged_options_t options;
   ASSERT_OK(parse_options(given, &graph->arena, &options));
   ged_digest_t digest = ged_digest(text, strlen(text));
-  ged_status_t status = ged_compile_graph(graph, &digest, &options, &hooks, out);
+  return ged_compile_graph(graph, &digest, &options, &hooks, out);
+}
+
+ged_status_t try_compile(const char *text, const Ged__V1__BuildOptions *given, ged_plan_t **out) {
+  ged_graph_t *graph = parse_graph(text);
+  ged_status_t status = compile_graph(graph, text, given, out);
   ged_graph_destroy(graph);
   return status;
 }
@@ -93,7 +99,7 @@ void fill_value(ged_graph_t *graph, ged_value_t *value) {
   value->data = data;
 }
 
-static void expect_close(const char *text, const ged_node_t *output, const void *actual) {
+void expect_close(const char *text, const ged_node_t *output, const void *actual) {
   const ged_value_t *wanted = ged_input(output, 0);
   ged_dtype_t dtype = wanted->type.dtype;
   double largest = 1, tolerance = dtype == GED_F16 ? 2e-3 : 1e-5;
@@ -107,31 +113,82 @@ static void expect_close(const char *text, const ged_node_t *output, const void 
   }
 }
 
-void expect_reference(const char *text, const Ged__V1__BuildOptions *options, int threads) {
-  ged_graph_t *graph = parse_graph(text);
-  ged_plan_t *plan = compile_text(text, options);
-  const Ged__V1__Plan *message = ged_plan_message(plan);
-  const void **inputs = GED_NEW(&graph->arena, const void *, graph->input_count);
-  const void **weights = GED_NEW(&graph->arena, const void *, graph->weight_count);
-  void **outputs = GED_NEW(&graph->arena, void *, graph->output_count);
+/* A run of a graph as written, and what a plan of it is given. */
+typedef struct {
+  ged_graph_t *graph;
+  const void **inputs, **weights;
+  ged_type_t *types;
+  void **outputs;
+} reference_t;
+
+static void compute_reference(reference_t *r, const Ged__V1__Plan *plan,
+                              const hidden_sizes_t *sizes) {
+  ged_graph_t *graph = r->graph;
+  r->inputs = GED_NEW(&graph->arena, const void *, plan->n_inputs);
+  r->types = GED_NEW(&graph->arena, ged_type_t, plan->n_inputs);
+  r->weights = GED_NEW(&graph->arena, const void *, graph->weight_count);
+  r->outputs = GED_NEW(&graph->arena, void *, graph->output_count);
+  for (size_t i = 0; i < sizes->size; i++) {
+    r->types[graph->input_count + i] = (ged_type_t){GED_U8, 1, {sizes->data[i]}};
+    r->inputs[graph->input_count + i] = ged_arena_alloc(&graph->arena, (size_t)sizes->data[i]);
+  }
   GED_EACH_NODE (&graph->root, node) {
     if (node->op == GED_OP_INPUT || node->op == GED_OP_WEIGHT) fill_value(graph, node->outputs);
-    if (node->op == GED_OP_INPUT) inputs[ged_attr_int(node, 0)] = node->outputs->data;
-    for (size_t i = 0; node->op == GED_OP_WEIGHT && i < message->n_weights; i++)
-      if (strcmp(message->weights[i]->name, node->origin.name) == 0)
-        weights[i] = node->outputs->data;
+    if (node->op == GED_OP_INPUT) {
+      r->inputs[ged_attr_int(node, 0)] = node->outputs->data;
+      r->types[ged_attr_int(node, 0)] = node->outputs->type;
+    }
+    for (size_t i = 0; node->op == GED_OP_WEIGHT && i < plan->n_weights; i++)
+      if (strcmp(plan->weights[i]->name, node->origin.name) == 0)
+        r->weights[i] = node->outputs->data;
     if (node->op == GED_OP_OUTPUT)
-      outputs[ged_attr_int(node, 0)] =
+      r->outputs[ged_attr_int(node, 0)] =
           ged_arena_alloc(&graph->arena, (size_t)ged_type_bytes(&ged_input(node, 0)->type));
     if (!ged_op_is(node->op, GED_BOUNDARY)) ASSERT_OK(ged_fold_node(graph, node));
   }
-  rig_t rig = rig_load(plan, threads, weights);
+}
+
+static void expect_output(const char *text, const ged_node_t *node, const ged_model_t *model,
+                          void *room) {
+  const ged_device_tensor_t *output = ged_model_output(model, (size_t)ged_attr_int(node, 0));
+  cr_assert(ged_same_type(&output->type, &ged_input(node, 0)->type), "%s is %s in\n%s",
+            node->origin.name, GED_TYPE_TEXT(&output->type), text);
+  if (output->memory.base != room)
+    ged_region_read(&output->memory, 0, room, (size_t)ged_type_bytes(&output->type));
+  expect_close(text, node, room);
+}
+
+static void expect_results(const char *text, ged_plan_t *plan, const hidden_sizes_t *sizes,
+                           int threads) {
+  reference_t r = {parse_graph(text)};
+  compute_reference(&r, ged_plan_message(plan), sizes);
+  rig_t rig = rig_load(plan, threads, r.weights);
   for (int run = 0; run < 2; run++) {
-    ASSERT_OK(ged_model_run(rig.model, rig.context, inputs, outputs, NULL));
-    GED_EACH_NODE (&graph->root, node)
-      if (node->op == GED_OP_OUTPUT) expect_close(text, node, outputs[ged_attr_int(node, 0)]);
+    uint64_t steps;
+    ged_loop_t loop = {r.inputs, r.outputs, .iterations = 1, .types = r.types};
+    ged_status_t status = ged_model_loop(rig.model, rig.context, &loop, &steps);
+    cr_assert(!status, "%s in\n%s", ged_status_message(status), text);
+    GED_EACH_NODE (&r.graph->root, node)
+      if (node->op == GED_OP_OUTPUT)
+        expect_output(text, node, rig.model, r.outputs[ged_attr_int(node, 0)]);
   }
   rig_close(&rig);
   ged_plan_release(plan);
-  ged_graph_destroy(graph);
+  ged_graph_destroy(r.graph);
+}
+
+void expect_reference(const char *text, const Ged__V1__BuildOptions *options, int threads) {
+  expect_results(text, compile_text(text, options), &(hidden_sizes_t){0}, threads);
+}
+
+void expect_open_reference(const char *text, uint64_t seed, const Ged__V1__BuildOptions *options,
+                           int threads) {
+  hidden_sizes_t sizes;
+  ged_graph_t *known = parse_graph(text), *open = open_graph(known, seed, &sizes);
+  ged_plan_t *plan;
+  ged_status_t status = compile_graph(open, text, options, &plan);
+  cr_assert(!status, "seed %lu: %s in\n%s", seed, ged_status_message(status), text);
+  expect_results(text, plan, &sizes, threads);
+  ged_graph_destroy(open);
+  ged_graph_destroy(known);
 }

@@ -35,9 +35,16 @@ ged_status_t run_text(const char *text, const void *const *inputs, void *const *
 /* Small whole numbers that depend on the value's name, so that sums and products are exact. */
 void fill_value(ged_graph_t *graph, ged_value_t *value);
 
+/* Compares with the data of what an Output node reads. `text` is for the message. */
+void expect_close(const char *text, const ged_node_t *output, const void *actual);
+
 /* Runs the plan twice on such inputs and weights, and compares its outputs with those of the graph
  * as written, computed node by node with the portable kernels. */
 void expect_reference(const char *text, const Ged__V1__BuildOptions *options, int threads);
+
+/* The same for a plan of open_graph's version of it. */
+void expect_open_reference(const char *text, uint64_t seed, const Ged__V1__BuildOptions *options,
+                           int threads);
 
 /* A seeded graph of every kind of op, on which expect_reference holds. The caller frees it. */
 char *random_graph(uint64_t seed, int size);

@@ -31,6 +31,15 @@ Test(key, each_option_changes_it) {
       OPTIONS(.input_shape = "x:1,3,-1,-1", .dynamic_image_size = "1,2;3,4"),
       OPTIONS(.input_shape = "x:-1,512", .dynamic_dims = "1;3"),
       OPTIONS(.placement = "host"),
+      OPTIONS(.devices = 2),
+      OPTIONS(.cut = "h"),
+      OPTIONS(.batch_inputs = "x"),
+      OPTIONS(.local_batch_norm = true),
+      OPTIONS(.shard = "state"),
+      OPTIONS(.swap = true, .memory_limit = 1 << 30),
+      OPTIONS(.devices = 2, .pipeline_stages = 2),
+      OPTIONS(.devices = 2, .pipeline_stages = 2, .micro_batches = 4),
+      OPTIONS(.hcom_parallel = true),
   };
   cr_assert_eq(GED_COUNT(variants), ged__v1__build_options__descriptor.n_fields + 1);
   for (size_t i = 0; i < GED_COUNT(variants); i++)

@@ -74,6 +74,7 @@ static const struct {
     [GED_OP_COVARIANCE] = {ged_prepare_covariance},
     [GED_OP_CROSS_ENTROPY] = {ged_prepare_cross_entropy},
     [GED_OP_RANDOM] = {ged_prepare_random},
+    [GED_OP_RANDOM_PART] = {ged_prepare_random},
     [GED_OP_EXTENTS] = {ged_prepare_sizes},
     [GED_OP_IOTA] = {ged_prepare_sizes},
     [GED_OP_CONCAT] = {ged_prepare_concat},

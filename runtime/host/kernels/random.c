@@ -3,12 +3,14 @@
 #include "runtime/host/kernels/kernel.h"
 #include "runtime/host/kernels/nest.h"
 
-enum { KEY, OUT, WORDS = 4, CHUNK = 1024, STREAM_SHIFT = 40 };
+enum { KEY, FIRST, WORDS = 4, CHUNK = 1024, STREAM_SHIFT = 40 };
 
 typedef struct {
   ged_nest_t nest; /* Row-major. */
   int64_t key_stride;
   uint64_t first_counter;
+  size_t out;          /* The result's place among the operands. */
+  int64_t run, period; /* Element i is number i / run * period + i % run, from the first on. */
   const ged_simd_t *simd;
 } random_t;
 
@@ -23,28 +25,38 @@ static ged_status_t run_random(const void *state, const ged_share_t *share) {
   const random_t *r = state;
   const uint64_t *words = share->addresses[KEY];
   ged_random_key_t key = {words[0], words[r->key_stride]};
-  float *out = share->addresses[OUT], held[CHUNK];
+  uint64_t base = r->out > FIRST ? *(const uint64_t *)share->addresses[FIRST] : 0;
+  float *out = share->addresses[r->out], held[CHUNK + WORDS];
   int64_t count = ged_nest_size(&r->nest);
   bool adjacent = r->nest.depth == 1 && r->nest.strides[0][0] == 1;
   ged_range_t range = ged_share_of(share, ged_ceil_div(count, CHUNK));
-  for (int64_t first = range.first * CHUNK; first < range.end * CHUNK; first += CHUNK) {
-    int64_t n = ged_min(CHUNK, count - first);
-    bool direct = adjacent && n % WORDS == 0;
-    r->simd->random(ged_ceil_div(n, WORDS), direct ? out + first : held, key,
-                    r->first_counter + (uint64_t)first / WORDS);
-    if (!direct) scatter(&r->nest, out, first, held, n);
+  int64_t end = ged_min(range.end * CHUNK, count);
+  for (int64_t at = range.first * CHUNK, n; at < end; at += n) {
+    n = ged_min(ged_min(CHUNK, end - at), r->run - at % r->run);
+    uint64_t number = base + (uint64_t)(at / r->run) * (uint64_t)r->period + (uint64_t)(at % r->run);
+    int64_t skipped = (int64_t)(number % WORDS);
+    bool direct = adjacent && skipped == 0 && n % WORDS == 0;
+    r->simd->random(ged_ceil_div(skipped + n, WORDS), direct ? out + at : held, key,
+                    r->first_counter + number / WORDS);
+    if (!direct) scatter(&r->nest, out, at, held + skipped, n);
   }
   return GED_OK;
 }
 
 ged_status_t ged_prepare_random(ged_recipe_t *recipe) {
   const ged_kernel_t *kernel = recipe->kernel;
-  const ged_tensor_t *out = &kernel->operands[OUT];
+  const ged_attr_t *attrs = kernel->steps->attrs;
+  const ged_tensor_t *out = ged_first_output(kernel);
   ged_layout_t layout = ged_tensor_layout(out);
+  bool part = kernel->steps->op == GED_OP_RANDOM_PART;
   random_t *r = GED_NEW(recipe->arena, random_t, 1);
-  *r = (random_t){
-      ged_nest_row_major(recipe->arena, &out->type, &layout, 1), kernel->operands[KEY].strides[0],
-      (uint64_t)kernel->steps->attrs[GED_RANDOM_STREAM].ints[0] << STREAM_SHIFT, recipe->simd};
+  *r = (random_t){ged_nest_row_major(recipe->arena, &out->type, &layout, 1),
+                  kernel->operands[KEY].strides[0],
+                  (uint64_t)attrs[GED_RANDOM_STREAM].ints[0] << STREAM_SHIFT,
+                  kernel->input_count,
+                  part ? attrs[GED_RANDOM_RUN].ints[0] : INT64_MAX,
+                  part ? attrs[GED_RANDOM_PERIOD].ints[0] : 0,
+                  recipe->simd};
   ged_add_stage(recipe, run_random, r, ged_type_elements(&out->type), 0);
   return GED_OK;
 }

@@ -1,0 +1,77 @@
+/* What the files that write a rank's graph share. As with the builder, the first error sticks, and
+ * every function accepts NULL values after it. */
+#pragma once
+#include "core/rows.h"
+#include "core/sizes.h"
+#include "passes/deploy/spread.h"
+
+/* A value of the whole graph, as this rank has it. */
+typedef struct {
+  ged_value_t *own;          /* As it lies. */
+  ged_value_t *whole;        /* NULL until it is needed. */
+  ged_value_t *other;        /* The latest other split that was made of it... */
+  ged_spread_t other_spread; /* ...and which. */
+} ged_held_t;
+
+typedef struct {
+  const ged_spreading_t *spreading;
+  ged_builder_t *b;
+  ged_dim_table_t *dims;
+  ged_arena_t *scratch;
+  int64_t ranks;
+  ged_dim_t rank;
+  ged_audience_t audience;
+  ged_held_t *held; /* By the id of a value of the whole graph. */
+} ged_splitter_t;
+
+static inline ged_rows_t ged_own_share(const ged_splitter_t *s, ged_dim_t extent) {
+  return ged_shared_rows(s->dims, extent, s->ranks, s->rank);
+}
+
+static inline const ged_spread_t *ged_spread_of(const ged_splitter_t *s, const ged_value_t *value) {
+  return &s->spreading->values[value->id];
+}
+
+/* moves.c */
+
+/* The type of this rank's part of a tensor. */
+ged_type_t ged_part_type(const ged_splitter_t *s, const ged_type_t *whole,
+                         const ged_spread_t *spread);
+
+/* A value of the whole graph, lying as wanted. */
+ged_value_t *ged_spread_as(ged_splitter_t *s, const ged_value_t *value, const ged_spread_t *wanted);
+
+/* A node's input, as the node wants it. */
+ged_value_t *ged_wanted_input(ged_splitter_t *s, const ged_node_t *node, size_t input);
+
+/* Where this rank's share starts, as a scalar i64. */
+ged_value_t *ged_share_start(ged_splitter_t *s, ged_dim_t extent);
+
+ged_value_t *ged_take_share(ged_splitter_t *s, ged_value_t *whole, const ged_spread_t *split);
+ged_value_t *ged_gather_shares(ged_splitter_t *s, ged_value_t *part, const ged_spread_t *split);
+
+/* Some rows of a split value, along its split axis. */
+typedef struct {
+  ged_value_t *value;
+  int axis;
+  ged_rows_t rows;
+} ged_band_t;
+
+/* At least the rows within a value that this rank's working share of `target` rows reaches, and at
+ * least one. `split` has no outer factor and a known inner one. */
+ged_band_t ged_fetch_band(ged_splitter_t *s, ged_value_t *part, const ged_spread_t *split,
+                          ged_dim_t target, ged_reach_t reach);
+
+/* Those of a band's rows that lie within `rows`. */
+ged_band_t ged_narrow_band(ged_splitter_t *s, ged_band_t band, ged_rows_t rows);
+
+/* reductions.c */
+
+/* Puts all of the node's results in `out`. */
+void ged_split_reduction(ged_splitter_t *s, const ged_node_t *node, ged_value_t **out);
+
+/* The mean of each rank's statistic, weighted by its share of `extent` rows. */
+ged_value_t *ged_average_statistic(ged_splitter_t *s, ged_value_t *own, ged_dim_t extent);
+
+/* windows.c */
+ged_value_t *ged_split_window(ged_splitter_t *s, const ged_node_t *node);
