@@ -189,6 +189,11 @@ const ged_op_t ged_ops[GED_OP_COUNT] = {
   [GED_OP_HALO] = {"Halo", 1, 1, GED_COLLECTIVE, GED_ANY_TYPE, GED_LAYOUT_ROW_MAJOR,
                    {INT("ranks"), INT("extent"), INT("target"), INTS("reach"), INT("rows")},
                    ged_infer_halo},
+  [GED_OP_REDUCE_SCATTER] = {"ReduceScatter", 1, 1, GED_COLLECTIVE, GED_NUMBERS,
+                             GED_LAYOUT_ROW_MAJOR, .infer = ged_infer_reduce_scatter},
+  [GED_OP_SEND_RECEIVE] = {"SendReceive", 1, 1, GED_COLLECTIVE, GED_ANY_TYPE, GED_LAYOUT_ROW_MAJOR,
+                           {INT("to"), INT("from"), INT("dtype"), INTS("shape")},
+                           ged_infer_send_receive},
 };
 // clang-format on
 

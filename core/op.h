@@ -158,6 +158,12 @@ typedef enum {
   GED_OP_ALL_REDUCE, /* The sum over all. */
   GED_OP_ALL_GATHER, /* (x[outer, own share of the rows, inner]), ranks, extent: all the rows. */
   GED_OP_HALO,       /* The same, and target, reach, rows: those of ged_halo_rows. */
+  GED_OP_REDUCE_SCATTER, /* (x[ranks, n]): this rank's row of the sum, [n]. */
+
+  /* (x), to, from, dtype, shape: between a pipeline's stages. It sends x to the same replica `to`
+   * stages on, and at the same time receives its result from the one `from` stages on. Either may
+   * be 0, for nothing, and its tensor is then empty. It may wait for both peers. */
+  GED_OP_SEND_RECEIVE,
 
   GED_OP_COUNT
 } ged_opcode_t;
@@ -166,6 +172,7 @@ enum { GED_SLICE_STARTS, GED_SLICE_STEPS, GED_SLICE_SHAPE };
 enum { GED_TOP_K_AXIS, GED_TOP_K_K, GED_TOP_K_LARGEST };
 enum { GED_RANDOM_SHAPE, GED_RANDOM_STREAM, GED_RANDOM_RUN, GED_RANDOM_PERIOD };
 enum { GED_RANDOM_STREAMS = 1 << 24, GED_MAX_RANKS = 1 << 16 };
+enum { GED_SEND_TO, GED_RECEIVE_FROM, GED_RECEIVE_DTYPE, GED_RECEIVE_SHAPE };
 enum { GED_ROWS_RANKS, GED_ROWS_EXTENT, GED_HALO_TARGET, GED_HALO_REACH, GED_HALO_ROWS };
 enum { GED_PAD_BEFORE, GED_PAD_AFTER };
 enum { GED_SCATTER_REDUCTION, GED_SCATTER_AXIS };

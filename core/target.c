@@ -4,10 +4,8 @@
 #include <strings.h>
 
 const char *const ged_engine_names[GED_ENGINE_COUNT] = {
-    [GED_ENGINE_HOST] = "DNN_VM_HOST_CPU",
-    [GED_ENGINE_AI_CORE] = "AIcoreEngine",
-    [GED_ENGINE_AI_CPU] = "DNN_VM_AICPU",
-    [GED_ENGINE_TRANSFER] = "DNN_VM_RTS",
+    [GED_ENGINE_HOST] = "DNN_VM_HOST_CPU", [GED_ENGINE_AI_CORE] = "AIcoreEngine",
+    [GED_ENGINE_AI_CPU] = "DNN_VM_AICPU",  [GED_ENGINE_TRANSFER] = "DNN_VM_RTS",
     [GED_ENGINE_COLLECTIVE] = "DNN_HCCL",
 };
 
@@ -46,6 +44,7 @@ static const uint32_t ascend_ops[GED_OP_COUNT] = {
 
   /* A collective never leaves the device. */
   [GED_OP_ALL_REDUCE] = ANY, [GED_OP_ALL_GATHER] = ANY, [GED_OP_HALO] = ANY, [GED_OP_RANK] = ANY,
+  [GED_OP_REDUCE_SCATTER] = ANY, [GED_OP_SEND_RECEIVE] = ANY,
 };
 // clang-format on
 
@@ -71,8 +70,8 @@ static const uint32_t ascend_ops[GED_OP_COUNT] = {
     .engines = {[GED_ENGINE_HOST] = HOST_COSTS,                                                    \
                 [GED_ENGINE_AI_CORE] = {4e-6, (bytes_per_second), (cube_flops)},                   \
                 [GED_ENGINE_AI_CPU] = {4e-6, (bytes_per_second), 1e10},                            \
-                [GED_ENGINE_TRANSFER] = {1e-5, 2 * LINK_BANDWIDTH, INFINITY}, \
-[GED_ENGINE_COLLECTIVE] = {2e-5, PEER_BANDWIDTH, INFINITY}},                     \
+                [GED_ENGINE_TRANSFER] = {1e-5, 2 * LINK_BANDWIDTH, INFINITY},                      \
+                [GED_ENGINE_COLLECTIVE] = {2e-5, PEER_BANDWIDTH, INFINITY}},                       \
   }
 
 static const ged_target_t targets[] = {
@@ -108,13 +107,17 @@ bool ged_target_computes(const ged_target_t *target, ged_opcode_t op, const ged_
   return result->rank <= target->max_rank && (target->result_dtypes[op] >> result->dtype & 1);
 }
 
-/* An all-reduce goes round a ring twice. The others move the rows that a rank lacks or gives up. */
+/* An all-reduce goes round a ring twice. Most others move the rows that a rank lacks or gives up.
+ */
 double ged_collective_bytes(const ged_call_t *call, const ged_type_t *result, int64_t ranks) {
   double given = (double)ged_type_bytes(call->inputs[0]), taken = (double)ged_type_bytes(result);
-  return call->op == GED_OP_ALL_REDUCE ? 2 * given * (double)(ranks - 1) / (double)ranks : fabs(taken - given);
+  if (call->op == GED_OP_SEND_RECEIVE) return fmax(given, taken);
+  return call->op == GED_OP_ALL_REDUCE ? 2 * given * (double)(ranks - 1) / (double)ranks
+                                       : fabs(taken - given);
 }
 
-double ged_collective_seconds(const ged_target_t *target, const ged_call_t *call, const ged_type_t *result, int64_t ranks) {
+double ged_collective_seconds(const ged_target_t *target, const ged_call_t *call,
+                              const ged_type_t *result, int64_t ranks) {
   const struct ged_engine_costs *costs = &target->engines[GED_ENGINE_COLLECTIVE];
   return costs->launch_time + ged_collective_bytes(call, result, ranks) / costs->bandwidth;
 }

@@ -36,12 +36,15 @@ ged_dim_t ged_workspace_covariance(const ged_call_t *call);
 
 /* collectives.c */
 ged_infer_fn ged_infer_rank, ged_infer_all_gather, ged_infer_halo;
+ged_infer_fn ged_infer_reduce_scatter, ged_infer_send_receive;
 
 /* cuts.c */
-extern const ged_cut_rule_t ged_cut_elementwise, ged_cut_additive, ged_cut_product, ged_cut_quotient;
+extern const ged_cut_rule_t ged_cut_elementwise, ged_cut_additive, ged_cut_product,
+    ged_cut_quotient;
 extern const ged_cut_rule_t ged_cut_expand, ged_cut_reshape, ged_cut_transpose, ged_cut_slice;
 extern const ged_cut_rule_t ged_cut_sum, ged_cut_mean, ged_cut_reduction, ged_cut_covariance;
-extern const ged_cut_rule_t ged_cut_lines, ged_cut_rows, ged_cut_matmul, ged_cut_window, ged_cut_pad;
+extern const ged_cut_rule_t ged_cut_lines, ged_cut_rows, ged_cut_matmul, ged_cut_window,
+    ged_cut_pad;
 extern const ged_cut_rule_t ged_cut_gather, ged_cut_elements, ged_cut_tuples, ged_cut_random;
 
 /* Checks that rules share. `problem` continues a sentence whose subject is the inputs' types. */
