@@ -7,12 +7,16 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = ROOT / os.environ.get("GED_BUILD", "build") / "bin"
 SHARED = Path(os.environ.get("GED_SHARED", ROOT.parent / "shared"))
+
+# What was measured, its value, and the most that it may be.
+Row = tuple[str, float, float]
+Measure = Callable[[], Iterator[Row]]
 
 sys.path.append(str(ROOT / "tests" / "support"))
 importlib.import_module("checkout")
@@ -31,3 +35,17 @@ def daemon(*flags: str) -> Iterator[tuple[str, int]]:
                 yield f"unix://{socket}", process.pid
             finally:
                 process.terminate()
+
+
+def report(measures: Mapping[str, Measure], names: list[str]) -> int:
+    """Prints the named measures, or all, as a table. Returns 1 if one misses its target."""
+    if not set(names) <= set(measures):
+        sys.exit(f"the measures are {', '.join(measures)}")
+    print("| Measure | Value | At most | |\n|---|---|---|---|")
+    missed = False
+    for name in names or measures:
+        for what, value, most in measures[name]():
+            verdict = "missed" if value > most else ""
+            print(f"| {what} | {value:.4g} | {most} | {verdict} |", flush=True)
+            missed |= value > most
+    return int(missed)

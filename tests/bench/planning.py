@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from harness import BIN, ROOT, SHARED, daemon
+from harness import BIN, ROOT, SHARED, Row, daemon, report
 
 # isort: split
 import grpc
@@ -33,9 +33,6 @@ from materialize import DEFAULT_DIMS
 
 TRAINING_STEP = ROOT / "examples" / "gpt_train_step_12l.onnx"
 MODELS = sorted(SHARED.glob("graphs/onnx/*.onnx"))
-
-# What was measured, its value, and the most that it may be.
-Row = tuple[str, float, float]
 
 
 def seconds(action: Callable[[], object]) -> float:
@@ -207,20 +204,5 @@ MEASURES = {
 }
 
 
-def main(names: list[str]) -> int:
-    if not set(names) <= set(MEASURES):
-        sys.exit(__doc__)
-    print("| Measure | Value | At most | |\n|---|---|---|---|")
-    missed = False
-    for name in names or MEASURES:
-        for what, value, most in MEASURES[name]():
-            print(
-                f"| {what} | {value:.4g} | {most} | {'missed' if value > most else ''} |",
-                flush=True,
-            )
-            missed |= value > most
-    return int(missed)
-
-
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(report(MEASURES, sys.argv[1:]))
