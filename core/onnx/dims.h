@@ -88,10 +88,12 @@ bool onnx_check_dim(onnx_node_t *n, const char *what, ged_dim_t dim, ged_dim_t l
 bool onnx_check_fixed(onnx_node_t *n, const char *what, ged_dim_t dim);
 
 /* An operand's elements, clamped: constants, expressions, or what a run reads from it. The run
- * fails if one that it reads is below `least`; the others are for the caller to check. Like
- * onnx_known_ints, onnx_known_int and onnx_operand, these accept NULL. */
+ * fails if one that it reads is below `least`; the others are for the caller to check. These accept
+ * NULL. */
 onnx_dims_t onnx_dims(onnx_node_t *n, ged_value_t *value, int64_t least);
 ged_dim_t onnx_dim(onnx_node_t *n, ged_value_t *value, int64_t least, ged_dim_t fallback);
+
+/* A list that is an attribute in older opsets and an input in newer ones. */
 onnx_dims_t onnx_dims_operand(onnx_node_t *n, const char *attribute, size_t input, int64_t least);
 
 /* A list as plain integers. False if one is not known. */

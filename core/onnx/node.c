@@ -115,10 +115,6 @@ int64_t onnx_known_int(onnx_node_t *n, ged_value_t *value, int64_t fallback) {
   return data ? ged_get_int(value->type.dtype, data, 0) : fallback;
 }
 
-onnx_ints_t onnx_operand(onnx_node_t *n, const char *attribute, size_t input) {
-  return n->in[input] ? onnx_known_ints(n, n->in[input]) : onnx_ints(n, attribute);
-}
-
 bool onnx_check_range(onnx_node_t *n, const char *what, int64_t value, int64_t least,
                       int64_t most) {
   if (value < least || value > most)

@@ -74,9 +74,6 @@ bool onnx_needs_run(onnx_node_t *n, const ged_value_t *value);
 /* Whether a value's data could be computed. Never an error: the work is then left to the run. */
 bool onnx_try_fold(onnx_node_t *n, ged_value_t *value);
 
-/* A list that is an attribute in older opsets and an input in newer ones. */
-onnx_ints_t onnx_operand(onnx_node_t *n, const char *attribute, size_t input);
-
 /* Checks. Each is false, or gives 0, after an error. */
 bool onnx_check_range(onnx_node_t *n, const char *what, int64_t value, int64_t least, int64_t most);
 bool onnx_check_count(onnx_node_t *n, const char *what, size_t count, size_t expected);
