@@ -320,7 +320,12 @@ def test_matches_onnx_runtime(gectl, tmp_path, model, inputs):
 
 
 def with_open_extents(model, inputs):
+    """A convolution's kernel, and the rank that a Squeeze without axes leaves, must be known."""
+    (node,) = model.graph.node
+    must_be_known = {"Conv": node.input[1:2], "Squeeze": [] if node.input[1:] else node.input}
     for value in model.graph.input:
+        if value.name in must_be_known.get(node.op_type, ()):
+            continue
         for dim in value.type.tensor_type.shape.dim:
             dim.dim_param = "?"
     return inputs
