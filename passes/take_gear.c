@@ -29,7 +29,7 @@ typedef struct {
   ged_map_t *weights;            /* Of b's graph, by name. */
   ged_value_t *const *arguments; /* Set for such a branch, which then has... */
   ged_value_t **results;         /* ...these instead of outputs. */
-  image_t *images; /* By the id of the original. */
+  image_t *images;               /* By the id of the original. */
 } copy_t;
 
 static bool is_settled(const gear_t *g, ged_dim_t dim) {
@@ -73,7 +73,7 @@ static ged_dim_t copy_dim(gear_t *g, ged_dim_t dim) {
 }
 
 /* Gives a symbol its value if it has none. False if `dim` then stands for another value. */
-static bool bind(gear_t *g, ged_dim_t dim, ged_dim_t value) {
+static bool bind_symbol(gear_t *g, ged_dim_t dim, ged_dim_t value) {
   if (!is_settled(g, dim) && ged_dim_entry(g->from, dim)->kind == GED_DIM_SYMBOL)
     settle(g, dim, value);
   return copy_dim(g, dim) == value;
@@ -89,7 +89,7 @@ static void define(copy_t *c, const ged_value_t *original, ged_value_t *copy) {
   if (c->b->status) return;
   bool fits = true;
   for (int axis = 0; axis < original->type.rank; axis++)
-    fits &= bind(c->gear, original->type.dims[axis], copy->type.dims[axis]);
+    fits &= bind_symbol(c->gear, original->type.dims[axis], copy->type.dims[axis]);
   ged_type_t stated = copy_type(c->gear, &original->type);
   if (!fits && ged_type_known(&stated) && ged_type_known(&copy->type))
     c->b->status = ged_invalid("it states %s, and the gear gives it %s", GED_TYPE_TEXT(&stated),
@@ -149,7 +149,8 @@ static ged_value_t *copy_get_next(copy_t *c, const ged_node_t *node) {
 static void copy_measure(copy_t *c, const ged_attr_t *symbols, ged_value_t *x) {
   if (!symbols->count) return;
   const ged_dim_t *sizes = ged_emit_measure(c->b, x, ged_dim_least(c->gear->from, *symbols->ints));
-  for (int i = 0; sizes && i < symbols->count; i++) bind(c->gear, symbols->ints[i], sizes[i]);
+  for (int i = 0; sizes && i < symbols->count; i++)
+    bind_symbol(c->gear, symbols->ints[i], sizes[i]);
 }
 
 static const ged_attr_t *copy_attrs(gear_t *g, const ged_node_t *node) {
@@ -281,7 +282,8 @@ static ged_status_t bind_ports(gear_t *g, const ged_graph_t *root, const ged_nod
     const ged_value_t *port = ports.data[order->ints[i]];
     for (int axis = 0; axis < port->type.rank; axis++) {
       if (ged_dim_known(port->type.dims[axis])) continue;
-      if (used == width || !bind(g, port->type.dims[axis], combined->ints[g->gear * width + used++]))
+      if (used == width ||
+          !bind_symbol(g, port->type.dims[axis], combined->ints[g->gear * width + used++]))
         return ged_invalid("its combined extents do not fit axis %d of \"%s\"", axis,
                            port->producer->origin.name);
     }
