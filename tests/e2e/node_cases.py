@@ -54,7 +54,9 @@ def fed_inputs(model):
 def to_array(data, value):
     """Before NumPy had a bfloat16, ONNX stored one as the uint16 of its bits."""
     array = numpy_helper.to_array(data) if isinstance(data, TensorProto) else np.asarray(data)
-    return array.view(BFLOAT16) if value.type.tensor_type.elem_type == TensorProto.BFLOAT16 else array
+    return (
+        array.view(BFLOAT16) if value.type.tensor_type.elem_type == TensorProto.BFLOAT16 else array
+    )
 
 
 def make_case(name, model, read, **tolerances):

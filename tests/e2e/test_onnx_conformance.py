@@ -23,8 +23,8 @@ REFUSED = {
     r"training_dropout(_default)?(_mask)?": r"Dropout.*training",
     # The branches of an If, which only the run can choose between, give different ranks.
     r"affine_grid_3d_align_corners_expanded": r"\(If\): result 0 is both",
-    # Opset 6 broadcasts by attributes.
-    r"operator_(add_\w*broadcast|addconstant)": r"attribute (axis|broadcast) is not supported",
+    # Their results are sequences, and the run would also choose their lengths.
+    r"split_to_sequence_\w+": r"\(SplitToSequence\)",
 }
 
 

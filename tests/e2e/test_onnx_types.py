@@ -18,7 +18,8 @@ from node_cases import BFLOAT16, OPSETS, TYPES, generated_cases
 CASES_PER_OPERATOR = 3
 NAMES = {f"tensor({TensorProto.DataType.Name(number).lower()})": number for number in TYPES}
 TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-4, "float64": 1e-5}
-REFUSALS = 'only mode "nearest" is supported for integers|fractional alpha or beta'
+UNFIT = "training_dropout|quantizelinear_u?int16"  # Random; the reference overflows in float16.
+REFUSALS = 'only mode "nearest" is supported for integers|fractional alpha or beta|"mean" does not take bool'
 
 
 def formal(parameters, index):
@@ -72,7 +73,7 @@ def chosen_cases():
     for case in generated_cases():
         node, *others = case.model.graph.node
         plain = case.inputs and not others and not any(a.HasField("g") for a in node.attribute)
-        if plain and node.op_type in OPSETS and "training_dropout" not in case.name:
+        if plain and node.op_type in OPSETS and not re.search(UNFIT, case.name):
             by_operator[node.op_type].append(case)
     for cases in by_operator.values():
         yield from cases[:: -(-len(cases) // CASES_PER_OPERATOR)]

@@ -5,8 +5,17 @@
 
 static ged_value_t *lower_unary(onnx_node_t *n) { return unary(n, n->op->core, n->in[0]); }
 
+/* In opset 6, B broadcasts to A only if asked to, from an axis on or else at the end. */
+static ged_value_t *second_operand(onnx_node_t *n) {
+  ged_value_t *a = n->in[0], *b = n->in[1];
+  if (n->opset >= 7 || !onnx_flag(n, "broadcast", false) || !onnx_has(n, "axis")) return b;
+  int axis = onnx_axis(n, onnx_int(n, "axis", 0), rank_of(a));
+  while (b && axis + rank_of(b) < rank_of(a)) b = onnx_unsqueeze(n, b, rank_of(b));
+  return b;
+}
+
 static ged_value_t *lower_binary(onnx_node_t *n) {
-  return binary(n, n->op->core, n->in[0], n->in[1]);
+  return binary(n, n->op->core, n->in[0], second_operand(n));
 }
 
 static ged_value_t *lower_swapped(onnx_node_t *n) {
