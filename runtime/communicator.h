@@ -1,0 +1,32 @@
+/* Where the collectives of some ranks meet, as HCCL's communicator is. A deployed plan's model has
+ * its own; this is also how separate models are joined. Thread-safe.
+ *
+ * Each rank's collectives are matched with the others' in the order in which it issues them. Sums
+ * are taken in the order of the ranks, in f32 for 16-bit floats, and every rank gets the same bits.
+ * A rank that waits for others holds none of the device's threads. */
+#pragma once
+#include "runtime/runtime.h"
+
+typedef struct ged_communicator ged_communicator_t;
+
+/* Rank r is replica r % replicas of stage r / replicas. Both counts are at least 1. */
+ged_communicator_t *ged_communicator_create(ged_device_t *device, uint32_t stages,
+                                            uint32_t replicas);
+void ged_communicator_destroy(ged_communicator_t *communicator); /* No rank runs. Accepts NULL. */
+
+/* Breaks it: every collective that waits, and every later one, fails with the first reason given.
+ * It takes over `reason`, and does not block. A rank that fails within a step does this itself, and
+ * so do collectives that differ in op or size. Nothing else ends a wait, not even a cancellation.
+ */
+void ged_communicator_abort(ged_communicator_t *communicator, ged_status_t reason);
+
+/* A copy of that reason, or GED_OK. */
+GED_MUST_USE ged_status_t ged_communicator_check(ged_communicator_t *communicator);
+
+/* Makes a broken one whole again, while no rank runs. */
+void ged_communicator_mend(ged_communicator_t *communicator);
+
+/* Makes the model of a plan for one device a rank, from its next run on, or alone again if
+ * `communicator` is NULL. ged_model_loop blocks its caller while the rank waits, so every rank
+ * needs a calling thread and a context of its own at the same time. */
+void ged_model_join(ged_model_t *model, ged_communicator_t *communicator, uint32_t rank);
