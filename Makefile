@@ -6,7 +6,7 @@ export CMAKE_GENERATOR ?= Ninja
 
 C_FILES = $(shell find clients core daemon passes rpc runtime session taskgen tests -name '*.[ch]')
 
-.PHONY: all configure demo test docs lint format bench clean
+.PHONY: all everything configure demo test docs lint format bench clean
 .NOTPARALLEL:
 
 all: configure
@@ -21,8 +21,11 @@ needs-%:
 demo: needs-build all
 	@examples/demo.sh $(BUILD)/bin
 
-test: needs-test configure
+# The tests' programs too.
+everything: configure
 	cmake --build $(BUILD)
+
+test: needs-test everything
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
 	GED_BUILD=$(BUILD) .venv/bin/python -m pytest $(PYTEST_FLAGS)
 
