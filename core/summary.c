@@ -82,6 +82,8 @@ Ged__V1__PlanSummary ged_summarize(const Ged__V1__Plan *plan, size_t file_bytes,
       .queues = plan->queues,
       .n_gears = plan->n_gears,
       .gears = plan->gears,
+      .n_warnings = plan->n_warnings,
+      .warnings = plan->warnings,
       .host_nodes = GED_NEW(arena, char *, MAX_HOST_NODES),
   };
   const ged_target_t *target = NULL;
