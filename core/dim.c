@@ -234,7 +234,19 @@ static ged_dim_t broadcast(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b) {
   int count = add_members(table, b, members, add_members(table, a, members, 0));
   for (int i = 1; i < count; i++)
     *members = ged_dim_intern(table, GED_DIM_BROADCAST, *members, members[i]);
-  return *members;
+  const ged_dim_entry_t *entry = ged_dim_entry(table, *members);
+  return entry && entry->winner ? entry->winner : *members;
+}
+
+static bool learn_winner(ged_dim_table_t *table, ged_dim_t whole, ged_dim_t operand) {
+  ged_dim_entry_t *entry = (ged_dim_entry_t *)entry_of_kind(table, whole, GED_DIM_BROADCAST);
+  if (!has_operand(entry, operand) || entry->winner) return false;
+  entry->winner = operand;
+  return true;
+}
+
+bool ged_dim_learn(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b) {
+  return learn_winner(table, a, b) || learn_winner(table, b, a);
 }
 
 bool ged_dim_broadcast(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b, ged_dim_t *out) {

@@ -40,6 +40,7 @@ typedef struct {
   int64_t least, most; /* Bounds on its value. */
   int64_t guess;       /* A likely value, for decisions that can only cost time. */
   uint32_t symbols;    /* Above the number of every symbol in it. */
+  ged_dim_t winner;    /* Of a broadcast: the operand that it is known to equal, or 0. */
 } ged_dim_entry_t;
 
 /* The numbers are those of the plan's Relation. */
@@ -119,6 +120,9 @@ bool ged_dim_require(ged_dim_table_t *table, ged_relation_t relation, ged_dim_t 
 
 /* The extent to which two broadcast, requiring that they do. False if they never can. */
 bool ged_dim_broadcast(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b, ged_dim_t *out);
+
+/* Notes that a run fails unless a == b. True if that makes a later ged_dim_broadcast simpler. */
+bool ged_dim_learn(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b);
 
 void ged_dim_print(FILE *out, const ged_dim_table_t *table, ged_dim_t dim);
 

@@ -161,8 +161,8 @@ static ged_status_t attempt(const void *skeleton, size_t size, const ged_options
 
 /* A rolled loop hides its results' values, and some of their extents, from the nodes after it. So a
  * model that is refused gets a second chance with its loops unrolled. */
-ged_status_t ged_onnx_import(const void *skeleton, size_t size, const ged_options_t *options,
-                             ged_graph_t *graph) {
+static ged_status_t import_either_way(const void *skeleton, size_t size,
+                                      const ged_options_t *options, ged_graph_t *graph) {
   bool rolled;
   ged_status_t status = attempt(skeleton, size, options, graph, false, &rolled);
   if (!status || !rolled) return status;
@@ -171,4 +171,23 @@ ged_status_t ged_onnx_import(const void *skeleton, size_t size, const ged_option
   bool refused = second != GED_OK;
   ged_status_free(refused ? second : status);
   return refused ? status : GED_OK;
+}
+
+static bool learn_from_requirements(ged_graph_t *graph) {
+  if (graph->requirements.size == 0) return false;
+  bool learned = false;
+  GED_EACH_NODE (&graph->root, node)
+    if (node->op == GED_OP_REQUIRE && ged_attr_int(node, 0) == GED_EQUALS)
+      learned |= ged_dim_learn(graph->dims, node->attrs[1].ints[0], node->attrs[1].ints[1]);
+  return learned;
+}
+
+/* A later node may settle which of two extents an earlier one broadcasts to, as attention's values
+ * do for its scores and mask. Imported with that knowledge, the earlier one can fuse. */
+ged_status_t ged_onnx_import(const void *skeleton, size_t size, const ged_options_t *options,
+                             ged_graph_t *graph) {
+  GED_TRY(import_either_way(skeleton, size, options, graph));
+  if (!learn_from_requirements(graph)) return GED_OK;
+  ged_graph_clear(graph);
+  return import_either_way(skeleton, size, options, graph);
 }

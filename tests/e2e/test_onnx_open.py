@@ -76,6 +76,16 @@ def test_unnamed_extents_may_differ_and_broadcast(package_session, extents):
     check(package_session, model, *((floats(*a), floats(*b) + 1) for a, b in pairs))
 
 
+def test_mask_of_another_symbol_fuses_and_may_still_broadcast(package_session):
+    text = """g (float[n,4] q, float[4,n] k, float[m] mask) => (y) {
+        s = MatMul(q, k) t = Add(s, mask) y = MatMul(t, q) }"""
+    runs = [(floats(n, 4), floats(4, n), floats(m)) for n, m in [(3, 3), (3, 1), (1, 1)]]
+    plan = check(package_session, text, *runs)
+    kernels = [[step.op for step in task.steps] for task in plan.programs[0].tasks]
+    assert ["MatMul", "Add"] in kernels
+    assert "Add_t" in refused(package_session, text, floats(1, 4), floats(4, 1), floats(3))
+
+
 def test_input_shape_may_fix_some_extents(package_session):
     text = "g (float[n,m] a, float[n,m] b) => (y) { y = Add(a, b) }"
     runs = [(floats(2, m), floats(2, m)) for m in (1, 5)]
