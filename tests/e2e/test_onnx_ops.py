@@ -275,6 +275,8 @@ def quantized_cases():
 
     image, zero = bytes_of(2, 4, 7, 6), scalar(120, np.uint8)
     yield case("ConvInteger", 10, image, Known(bytes_of(6, 2, 3, 2)), zero, zero, group=2)
+    large = 255 - bytes_of(5, 700) % 4  # Its sums are past what float32 holds exactly.
+    yield case("MatMulInteger", 10, large, Known(large.T.copy()), scalar(1, np.uint8))
     x = image, scalar(0.02), zero
     w = Known(bytes_of(3, 4, 3, 3, dtype=np.int8)), scales(0.01, 0.02, 0.03), scalar(0, np.int8)
     y = scalar(0.7), zero

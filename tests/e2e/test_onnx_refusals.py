@@ -27,6 +27,13 @@ def over_x(body, constants=""):
 
 
 BAD_GRAPHS = {
+    "sampling ratio out of range": (
+        over_x(
+            "y = RoiAlign<sampling_ratio = -9223372036854775807>(image, box, index)",
+            "float[1,1,1,1] image = {1}, float[1,4] box = {0, 0, 1, 1}, int64[1] index = {0}",
+        ),
+        "sampling_ratio",
+    ),
     "cycle": (over_x("a = Add(x, y) y = Relu(a)"), "cycle", '"Add_a"', '"Relu_y"'),
     "node that reads itself": (over_x("y = Add(x, y)"), "cycle", '"Add_y"'),
     "cycle through a branch": (

@@ -1,5 +1,5 @@
-"""Every operator in every element type that ONNX allows it and ged has. ONNX's own tests are retyped,
-and onnx.reference gives the expected values."""
+"""Every operator in every element type that ONNX allows it and ged has. ONNX's own tests are
+retyped, and onnx.reference gives the expected values."""
 
 import copy
 import re
@@ -19,7 +19,7 @@ CASES_PER_OPERATOR = 3
 NAMES = {f"tensor({TensorProto.DataType.Name(number).lower()})": number for number in TYPES}
 TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-4, "float64": 1e-5}
 UNFIT = "training_dropout|quantizelinear_u?int16"  # Random; the reference overflows in float16.
-REFUSALS = 'only mode "nearest" is supported for integers|fractional alpha or beta|"mean" does not take bool'
+REFUSALS = 'only mode "nearest" is supported|fractional alpha or beta|"mean" does not take bool'
 
 
 def formal(parameters, index):

@@ -27,14 +27,19 @@ def onnx_model(nodes, inputs, outputs):
 
 @pytest.fixture
 def run(session):
-    """Runs one operator on arrays, and returns `results` outputs."""
+    """Runs one operator on arrays, and returns `results` outputs. In float64, extents are open."""
 
     def run_op(op, *arrays, results=1, **attributes):
         inputs = {f"x{i}": np.asarray(array) for i, array in enumerate(arrays)}
         outputs = [f"y{i}" for i in range(results)]
         only = helper.make_node(op, inputs, outputs, "it", domain="ged", **attributes)
         graph = f"g{next(graph_ids)}"
-        session.add(onnx_model([only], inputs, outputs), graph)
+        model = onnx_model([only], inputs, outputs)
+        for value in model.graph.input if arrays and inputs["x0"].dtype == np.float64 else ():
+            is_filter = (op, value.name) == ("ConvBackwardInput", "x1")
+            for dim in () if is_filter else value.type.tensor_type.shape.dim:
+                dim.dim_param = "?"
+        session.add(model, graph)
         values = session.run(inputs, graph)
         return values if results > 1 else values[0]
 

@@ -122,8 +122,9 @@ static void cut_regions(onnx_node_t *n, regions_t *r, int axis, ged_value_t **fi
   ged_value_t *size = sub(n, onnx_along(n, onnx_pick(n, corners, 1, 3 - axis), 0, 3), start);
   if (!shifted) size = with(n, GED_OP_MAX, size, 1);
   size = fixed[BIN_SIZE + axis] = with(n, GED_OP_DIV, size, (double)r->bins.dims[1 + axis]);
-  r->points[axis] = onnx_int(n, "sampling_ratio", 0);
-  if (!onnx_check_range(n, "sampling_ratio", r->points[axis], INT32_MIN, INT32_MAX)) return;
+  int64_t ratio = onnx_int(n, "sampling_ratio", 0);
+  if (!onnx_check_range(n, "sampling_ratio", ratio, INT32_MIN, INT32_MAX)) return;
+  r->points[axis] = ratio;
   if (r->points[axis] > 0) {
     fixed[POINTS + axis] = like(n, size, (double)r->points[axis]);
     return;

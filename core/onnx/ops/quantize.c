@@ -86,9 +86,28 @@ static ged_value_t *lower_conv_integer(onnx_node_t *n) {
   return window_convolve(n, x, centered(n, n->in[1], n->in[3], 0, GED_I32), NULL);
 }
 
+static bool is_byte(const ged_value_t *x) { return dtype_of(x) == GED_U8 || dtype_of(x) == GED_I8; }
+
+/* Runs of up to EXACT products of centered bytes have exact sums in f32, whose kernels are the fast
+ * ones. */
 static ged_value_t *lower_matmul_integer(onnx_node_t *n) {
-  ged_value_t *a = centered(n, n->in[0], n->in[2], -2, GED_I32);
-  return onnx_product(n, a, centered(n, n->in[1], n->in[3], -1, GED_I32));
+  enum { EXACT = 256 };
+  int a_axis = (int)larger(rank_of(n->in[0]) - 1, 0),
+      b_axis = (int)larger(rank_of(n->in[1]) - 2, 0);
+  ged_dim_t depth = extent(n->in[1], b_axis);
+  bool in_runs = depth > 0 && depth == extent(n->in[0], a_axis);
+  for (int i = 0; i < 2; i++)
+    in_runs &= is_byte(n->in[i]) && (!n->in[2 + i] || dtype_of(n->in[2 + i]) == dtype_of(n->in[i]));
+  ged_value_t *a = centered(n, n->in[0], n->in[2], -2, in_runs ? GED_F32 : GED_I32);
+  ged_value_t *b = centered(n, n->in[1], n->in[3], -1, dtype_of(a)), *sum = NULL;
+  if (!in_runs) return onnx_product(n, a, b);
+  for (int64_t start = 0; start < depth && onnx_unroll(n, 1); start += EXACT) {
+    int64_t count = smaller(depth - start, EXACT);
+    ged_value_t *run = onnx_slice(n, a, a_axis, start, 1, count);
+    run = cast(n, onnx_product(n, run, onnx_slice(n, b, b_axis, start, 1, count)), GED_I32);
+    sum = sum ? add(n, sum, run) : run;
+  }
+  return sum;
 }
 
 /* The QLinear operators sum in f32, whose kernels are the fast ones. What that loses, past 2^24, is

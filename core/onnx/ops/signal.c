@@ -3,6 +3,7 @@
  * A signal's last axis holds each sample's real part and, if it has extent 2, its imaginary one. */
 #include <math.h>
 
+#include "core/onnx/axes.h"
 #include "core/onnx/emit.h"
 
 typedef struct {
@@ -61,18 +62,14 @@ static ged_value_t *lower_dft(onnx_node_t *n) {
   int last = shape.rank - 1;
   ged_dim_t axis = n->opset < 20 ? ged_dim_clamped(onnx_int(n, "axis", 1))
                                  : onnx_dim(n, n->in[2], ONNX_SIGNED, -2);
-  axis = dim_add(n, axis, dim_mul(n, dim_less(n, axis, 0), shape.rank));
+  axis = onnx_open_axis(n, axis, shape.rank);
   if (!onnx_check_dim(n, "axis", axis, 0, last - 1)) return NULL;
-  ged_dim_t before = 1, along = 1, after = 1;
-  for (int i = 0; i < last; i++) {
-    before = dim_mul(n, before, dim_select(n, dim_less(n, i, axis), shape.dims[i], 1));
-    along = dim_select(n, dim_equal(n, i, axis), shape.dims[i], along);
-    after = dim_mul(n, after, dim_select(n, dim_less(n, axis, i), shape.dims[i], 1));
-  }
+  ged_value_t *x = onnx_around_axis(n, n->in[0], axis);
+  ged_dim_t along = extent(x, 1), after = dim_div(n, extent(x, 2), shape.dims[last]);
   transform_t t = {along, onnx_flag(n, "inverse", false), onnx_flag(n, "onesided", false)};
   if (t.inverse && t.onesided) t.length = dim_mul(n, 2, dim_sub(n, along, 1));
   t.length = onnx_dim(n, n->in[1], 0, t.length);
-  ged_value_t *x = RESHAPE(n, n->in[0], before, along, after, shape.dims[last]);
+  x = RESHAPE(n, x, extent(x, 0), along, after, shape.dims[last]);
   ged_value_t *y = TRANSPOSE(n, transform(n, TRANSPOSE(n, x, 0, 2, 1, 3), t), 0, 2, 1, 3);
   for (int i = 0; i < last; i++)
     shape.dims[i] = dim_select(n, dim_equal(n, i, axis), extent(y, 1), shape.dims[i]);

@@ -42,6 +42,9 @@ static ged_value_t *lower_conv_filter(onnx_node_t *n) {
   window_t w;
   ged_value_t *filter = stand_in(n, "filter_shape");
   if (!read_conv(n, n->in[1], filter, &w)) return NULL;
+  ged_type_t image = n->in[1]->type; /* The forward op has settled its channels. */
+  image.dims[1] = dim_mul(n, extent(filter, 1), window_groups(n));
+  n->in[1] = reshape_as(n, n->in[1], &image);
   return window_emit(n, GED_OP_CONV_FILTER_GRADIENT, n->in, &w,
                      GED_INTS(filter->type.dims, filter->type.rank));
 }
