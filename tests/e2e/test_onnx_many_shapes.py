@@ -77,3 +77,25 @@ def test_max_pool_keeps_nan(package_session):
     with package_session.build(model.SerializeToString()) as graph:
         expected = np.lib.stride_tricks.sliding_window_view(x, (3, 3), (2, 3)).max((4, 5))
         np.testing.assert_array_equal(graph.run({"x": x})["y"], expected)
+
+
+def test_a_detector_may_find_nothing(package_session):
+    model = parse(
+        """g (float[1, n, 4] boxes, float[1, 1, n] scores, float[1, 2, 6, 6] x) => (y, kinds)
+        <int64 most = {9}, float overlap = {0.5}, float least = {0}, int64 box = {2}, int64 o = {0}>
+        {
+          taken = NonMaxSuppression(boxes, scores, most, overlap, least)
+          places = Gather<axis = 1>(taken, box)
+          images = Gather<axis = 1>(taken, o)
+          all = Gather(boxes, o)
+          regions = Gather(all, places)
+          y = RoiAlign<output_height = 2>(x, regions, images)
+          kinds = Unique(images)
+        }"""
+    )
+    boxes = np.abs(floats(1, 30, 4)) + np.float32([0, 0, 3, 3])
+    feeds = [
+        {"boxes": boxes[:, :count], "scores": floats(1, 1, count) + lift, "x": floats(1, 2, 6, 6)}
+        for count, lift in ((30, 0), (30, -9), (0, 0), (1, 9))
+    ]
+    assert_every_shape_matches(package_session, model, feeds)
