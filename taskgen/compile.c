@@ -137,6 +137,7 @@ static ged_status_t link_parts(ged_units_t *units, uint64_t trace_id, ged_arena_
                                Ged__V1__Plan **out) {
   if (ged_units_plain(units)) {
     *out = *units->modules->plans;
+    (*out)->unfused_collectives = units->deployment.classes.data->unfused;
     *arena = (*units->all.data)->arena;
     (*units->all.data)->arena = (ged_arena_t){0};
     return GED_OK;
@@ -148,6 +149,7 @@ static ged_status_t link_parts(ged_units_t *units, uint64_t trace_id, ged_arena_
       plans[i] = *modules->plans;
     else
       GED_TRY(ged_link(modules, &units->gears, units->options, trace_id, &units->arena, &plans[i]));
+    plans[i]->unfused_collectives = units->deployment.classes.data[i].unfused;
   }
   *out = units->options->deploy.devices == 1
              ? *plans

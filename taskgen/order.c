@@ -1,5 +1,8 @@
 /* The graph's own order is kept, except that a job which frees as much as it takes runs as soon as
- * it can. In a training step, that applies each update as soon as its gradient exists. */
+ * it can. In a training step, that applies each update as soon as its gradient exists.
+ *
+ * With hcom_parallel a collective stays in flight: light jobs that need it are put off until the next
+ * collective or a heavy job does, so that they do not hold up their stream. */
 #include <stdlib.h>
 
 #include "taskgen/schedule.h"
@@ -17,7 +20,9 @@ typedef struct {
   ged_arena_t *scratch;
   state_t *states; /* By position in the graph's order. */
   size_t *unread;  /* By buffer: how many readers have not run. */
-  jobs_t listed, eager;
+  jobs_t listed, eager, put_off;
+  bool overlaps;
+  ged_job_t *in_flight; /* Listed, but its successors are still blocked. */
 } orderer_t;
 
 static void consider(orderer_t *o, ged_job_t *job) {
@@ -35,6 +40,14 @@ static void credit_last_reader(orderer_t *o, const ged_buffer_t *buffer) {
   }
 }
 
+static void release_successors(orderer_t *o, const ged_job_t *job) {
+  const jobs_t *successors = &o->states[job->position].successors;
+  for (size_t i = successors->size; i-- > 0;) {
+    o->states[successors->data[i]->position].blockers--;
+    consider(o, successors->data[i]);
+  }
+}
+
 static void list_job(orderer_t *o, ged_job_t *job) {
   state_t *state = &o->states[job->position];
   if (state->listed) return;
@@ -42,18 +55,45 @@ static void list_job(orderer_t *o, ged_job_t *job) {
   o->listed.data[o->listed.size++] = job;
   for (size_t i = 0; i < job->reads.size; i++)
     if (--o->unread[job->reads.data[i]->number] == 1) credit_last_reader(o, job->reads.data[i]);
-  for (size_t i = state->successors.size; i-- > 0;) {
-    o->states[state->successors.data[i]->position].blockers--;
-    consider(o, state->successors.data[i]);
+  if (o->overlaps && ged_op_is(job->node->op, GED_COLLECTIVE))
+    o->in_flight = job;
+  else
+    release_successors(o, job);
+}
+
+static void list_eager_jobs(orderer_t *o) {
+  while (o->eager.size) list_job(o, o->eager.data[--o->eager.size]);
+}
+
+/* Lists what waited for the collective in flight. That may start the next. */
+static void land(orderer_t *o) {
+  const ged_job_t *job = o->in_flight;
+  o->in_flight = NULL;
+  release_successors(o, job);
+  for (size_t i = 0; i < o->put_off.size; i++) list_job(o, o->put_off.data[i]);
+  o->put_off.size = 0;
+  list_eager_jobs(o);
+}
+
+/* The first job that has not run is ready, unless it needs the collective in flight. */
+static void take_turn(orderer_t *o, ged_job_t *job) {
+  const state_t *state = &o->states[job->position];
+  ged_opcode_t op = ged_node_leader(job->node)->op;
+  if (state->blockers && !ged_op_is(op, GED_COLLECTIVE) && !ged_ops[op].flops) {
+    GED_PUSH(o->scratch, &o->put_off, job);
+    return;
   }
+  while (state->blockers) land(o);
+  list_job(o, job);
+  list_eager_jobs(o);
 }
 
 ged_status_t ged_build_order(ged_build_t *build, ged_schedule_t *program, ged_arena_t *scratch) {
-  (void)build;
   size_t count = program->jobs.size;
   orderer_t o = {scratch, GED_NEW(scratch, state_t, count),
                  GED_NEW(scratch, size_t, program->buffers.size),
-                 .listed.data = GED_NEW(scratch, ged_job_t *, count)};
+                 .listed.data = GED_NEW(scratch, ged_job_t *, count),
+                 .overlaps = build->options->deploy.hcom_parallel && !program->pooled};
   for (size_t i = 0; i < count; i++) {
     ged_job_t *job = program->jobs.data[i];
     o.states[i].blockers = job->after.size;
@@ -68,10 +108,8 @@ ged_status_t ged_build_order(ged_build_t *build, ged_schedule_t *program, ged_ar
     if (buffer->readers.size == 1)
       o.states[buffer->readers.data[0]->position].growth -= buffer->bytes;
   }
-  for (size_t i = 0; i < count; i++) { /* The first job that has not run is always ready. */
-    list_job(&o, program->jobs.data[i]);
-    while (o.eager.size) list_job(&o, o.eager.data[--o.eager.size]);
-  }
+  for (size_t i = 0; i < count; i++) take_turn(&o, program->jobs.data[i]);
+  while (o.in_flight) land(&o);
   for (uint32_t i = 0; i < count; i++) {
     program->jobs.data[i] = o.listed.data[i];
     o.listed.data[i]->position = i;

@@ -47,16 +47,21 @@ static ged_job_t *find_forward_start(const ged_build_t *build, const ged_schedul
   return reader ? reader : step->jobs.data[0];
 }
 
+/* A reduce-scatter stands for an all-reduce. */
+static bool reduces(const ged_job_t *job) {
+  return job->node->op == GED_OP_ALL_REDUCE || job->node->op == GED_OP_REDUCE_SCATTER;
+}
+
 /* The last job before the last all-reduce, on any stream. Without one, the last job that an update
  * of a variable waits for and that is none itself; without that, the last job. */
 static ged_job_t *find_backward_end(const ged_schedule_t *step) {
   ged_job_t *before_reduction = NULL, *before_update = NULL;
   for (size_t i = 0; i < step->jobs.size; i++) {
     const ged_job_t *job = step->jobs.data[i];
-    if (job->node->op == GED_OP_ALL_REDUCE) before_reduction = NULL;
+    if (reduces(job)) before_reduction = NULL;
     for (size_t j = 0; j < job->after.size; j++) {
       ged_job_t *before = job->after.data[j];
-      if (job->node->op == GED_OP_ALL_REDUCE) before_reduction = later(before_reduction, before);
+      if (reduces(job)) before_reduction = later(before_reduction, before);
       if (job->node->is_update && !before->node->is_update)
         before_update = later(before_update, before);
     }
@@ -83,7 +88,7 @@ static ged_status_t mark_passes(ged_build_t *build, ged_schedule_t *step) {
   uint64_t log_id = GED_TRACE_FIRST_ALL_REDUCE;
   for (size_t i = 0; i < step->jobs.size; i++) {
     ged_job_t *job = step->jobs.data[i];
-    if (job->node->op != GED_OP_ALL_REDUCE) continue;
+    if (!reduces(job)) continue;
     if (log_id + 1 >= GED_TRACE_STEP_END)
       return ged_invalid("there are more all-reduces than log ids");
     GED_PUSH(arena, &job->traces_before, log_id++);

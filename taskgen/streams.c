@@ -58,33 +58,46 @@ static void find_urgencies(scheduler_t *s, const ged_schedule_t *program) {
 }
 
 /* A transfer keeps to the stream of the host's kernels, between which and it no event is needed. */
-static ged_engine_t lane_of(const ged_job_t *job) {
+static ged_engine_t lane_of(const scheduler_t *s, const ged_job_t *job) {
+  if (job->engine == GED_ENGINE_COLLECTIVE && !s->options->deploy.hcom_parallel)
+    return s->options->target->vector_engine;
   return job->engine == GED_ENGINE_TRANSFER ? GED_ENGINE_HOST : job->engine;
 }
 
 static uint32_t open_stream(scheduler_t *s, const ged_job_t *job) {
-  s->streams[s->count] = (stream_t){lane_of(job), job->node->stream_label};
+  s->streams[s->count] = (stream_t){lane_of(s, job), job->node->stream_label};
   if (!job->node->stream_label) {
-    s->per_engine[lane_of(job)]++;
+    s->per_engine[lane_of(s, job)]++;
     s->spare--;
   }
   return s->count++;
 }
 
+/* Collectives run in turn, and so keep to the first stream of their lane. With hcom_parallel that is
+ * their own, and is opened before others can use up the streams. */
+static void reserve_for_collectives(scheduler_t *s, const ged_schedule_t *program) {
+  if (!s->options->deploy.hcom_parallel || s->spare < 2) return;
+  for (size_t i = 0; i < program->jobs.size && s->count == 0; i++) {
+    const ged_job_t *job = program->jobs.data[i];
+    if (job->engine == GED_ENGINE_COLLECTIVE && !job->node->stream_label) open_stream(s, job);
+  }
+}
+
 /* A job takes a stream of its own engine. It shares another's only if it can have none. */
 static uint32_t choose_stream(scheduler_t *s, const ged_job_t *job) {
   const char *label = job->node->stream_label;
-  bool own = s->per_engine[lane_of(job)] > 0;
+  bool own = s->per_engine[lane_of(s, job)] > 0;
   if (!label && !own && s->spare) return open_stream(s, job);
   uint32_t best = s->count;
   for (uint32_t i = 0; i < s->count; i++) {
-    if (s->streams[i].label != label || (!label && own && s->streams[i].engine != lane_of(job)))
+    if (s->streams[i].label != label || (!label && own && s->streams[i].engine != lane_of(s, job)))
       continue;
+    if (job->engine == GED_ENGINE_COLLECTIVE) return i;
     if (best == s->count || cost_on(s, job, i) < cost_on(s, job, best)) best = i;
   }
   if (best == s->count) return open_stream(s, job);
   bool may_open =
-      !label && s->spare && s->per_engine[lane_of(job)] < s->options->engine_streams[lane_of(job)];
+      !label && s->spare && s->per_engine[lane_of(s, job)] < s->options->engine_streams[lane_of(s, job)];
   /* A new stream must win by more than the event that will join it again. */
   if (may_open &&
       start_time(s, job, s->count) + s->options->target->event_time < cost_on(s, job, best))
@@ -187,6 +200,7 @@ ged_status_t ged_build_streams(ged_build_t *build, ged_schedule_t *program, ged_
   s.heirs = GED_NEW(scratch, const ged_job_t *, program->jobs.size);
   find_urgencies(&s, program);
   GED_TRY(count_spare(build, program, scratch, &s.spare));
+  reserve_for_collectives(&s, program);
   for (size_t i = 0; i < program->jobs.size; i++) {
     ged_job_t *job = program->jobs.data[i];
     job->stream = job->cluster == job ? choose_stream(&s, job) : job->cluster->stream;

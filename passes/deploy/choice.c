@@ -133,7 +133,7 @@ static ged_status_t compare_cuts(const ged_spreading_t *by_batch, const ged_spre
                                  const ged_options_t *options, ged_arena_t *arena,
                                  ged_deployment_t *d) {
   if (by_batch->graph->dims->symbol_count) {
-    bool both = ged_may_cut_all(by_batch->graph) &&
+    bool both = ged_may_cut_all(by_batch->graph) && !options->deploy.shard &&
                 !(ged_dim_known(by_batch->batch) && by_batch->batch % d->replicas == 0);
     d->cut = both ? GED_CUT_ALL : GED_CUT_N;
     d->reason = both ? "only a run knows whether its batch or its image divides more evenly"

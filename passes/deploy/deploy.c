@@ -196,8 +196,10 @@ ged_status_t ged_deploy(ged_graph_t *const *graphs, size_t count, const ged_opti
     GED_TRY(check_undeployed(graphs[gear]));
     GED_TRY(tidy(graphs[gear]));
   }
-  if (out->replicas > 1) return share_among_replicas(&d);
-  GED_PUSH(arena, &out->classes,
-           (ged_rank_class_t){.graphs = ged_arena_copy(arena, graphs, count * sizeof *graphs)});
-  return GED_OK;
+  if (out->replicas > 1)
+    GED_TRY(share_among_replicas(&d));
+  else
+    GED_PUSH(arena, &out->classes,
+             (ged_rank_class_t){.graphs = ged_arena_copy(arena, graphs, count * sizeof *graphs)});
+  return ged_arrange_collectives(out, count, options, arena);
 }

@@ -17,6 +17,7 @@ typedef struct {
 typedef struct {
   int64_t stage, replica; /* Of its first rank. It has the ranks up to the next class's first. */
   ged_graph_t **graphs;   /* By gear. */
+  uint32_t unfused;       /* Its collectives before fusion, in the gear that has most. */
 } ged_rank_class_t;
 
 typedef struct {
@@ -26,6 +27,7 @@ typedef struct {
   GED_VEC(ged_port_cut_t) ports;
   GED_VEC(ged_rank_class_t) classes; /* By first rank. */
   GED_VEC(const char *) warnings;
+  ged_map_t sharded; /* From the name of each variable that is kept in pieces to its whole type. */
 } ged_deployment_t;
 
 /* `graphs` has one for each gear, or just one; they are rewritten, and the classes' graphs are
@@ -33,6 +35,10 @@ typedef struct {
 GED_MUST_USE ged_status_t ged_deploy(ged_graph_t *const *graphs, size_t count,
                                      const ged_options_t *options, ged_arena_t *arena,
                                      ged_deployment_t *out);
+
+/* collectives.c: once the classes have their graphs, shards as asked, and fuses collectives. */
+GED_MUST_USE ged_status_t ged_arrange_collectives(ged_deployment_t *deployment, size_t gears,
+                                                  const ged_options_t *options, ged_arena_t *arena);
 
 /* choice.c */
 

@@ -61,6 +61,24 @@ static void unite_state(Ged__V1__Plan *whole, Ged__V1__Plan *const *plans, size_
   whole->n_variables = variables.size;
 }
 
+/* The classes keep pieces, and the whole plan the whole. */
+static void restore_sharded_variables(const ged_deployment_t *deployment, Ged__V1__Plan *whole,
+                                      Ged__V1__Plan *const *plans, ged_arena_t *arena) {
+  for (size_t i = 0; i < whole->n_variables; i++) {
+    const ged_type_t *type = ged_map_get(&deployment->sharded, whole->variables[i]->info->name);
+    if (!type) continue;
+    Ged__V1__PlanVariable *variable = whole->variables[i] = CLONE(arena, whole->variables[i]);
+    variable->info = CLONE(arena, variable->info);
+    variable->info->n_dims = (size_t)type->rank;
+    variable->info->dims = CLONE_LIST(arena, type->dims, variable->info->n_dims);
+  }
+  for (Ged__V1__Plan *const *plan = plans; plan < plans + deployment->classes.size; plan++)
+    for (size_t i = 0; i < (*plan)->n_variables; i++) {
+      Ged__V1__PlanVariable *variable = (*plan)->variables[i];
+      variable->sharded = ged_map_get(&deployment->sharded, variable->info->name) != NULL;
+    }
+}
+
 static void add_classes(Ged__V1__Plan *whole, Ged__V1__Plan *const *plans, size_t count,
                         ged_arena_t *arena) {
   Ged__V1__Deployment *message = whole->deployment;
@@ -122,6 +140,7 @@ Ged__V1__Plan *ged_join_ranks(const ged_deployment_t *deployment, Ged__V1__Plan 
   whole->n_warnings = deployment->warnings.size;
   restore_shared_ports(deployment, whole, arena);
   unite_state(whole, plans, deployment->classes.size, arena);
+  restore_sharded_variables(deployment, whole, plans, arena);
   add_classes(whole, plans, deployment->classes.size, arena);
   add_ranks(deployment, options->deploy.devices, whole->deployment, arena);
   return whole;

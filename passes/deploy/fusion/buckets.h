@@ -1,0 +1,21 @@
+/* Which collectives travel together. They are numbered in the order in which they are issued. */
+#pragma once
+#include "passes/deploy/fusion/fusion.h"
+
+typedef GED_VEC(ged_node_t *) ged_collectives_t;
+
+typedef struct {
+  GED_VEC(uint32_t) members; /* Rising. */
+  /* It gathers variables, and is issued in place of its first member, not of its last. */
+  bool early;
+} ged_bucket_t;
+
+typedef struct {
+  uint32_t original;    /* The collective whose result it can take, or its own number. */
+  ged_bucket_t *bucket; /* NULL if it travels alone. */
+} ged_seat_t;
+
+/* One decision for all graphs, each with its list of the same length. Returns a seat for each
+ * number, in `arena`. */
+const ged_seat_t *ged_choose_buckets(ged_graph_t *const *graphs, const ged_collectives_t *lists,
+                                     size_t count, ged_arena_t *arena);
