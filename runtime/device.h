@@ -1,7 +1,7 @@
 /* The device interface: all that the executor asks of a back end. The executor never reads or
  * writes device memory itself. Opening devices and contexts is in runtime.h. */
 #pragma once
-#include "runtime/runtime.h"
+#include "runtime/communicator.h"
 
 ged_device_t *ged_context_device(const ged_context_t *context);
 ged_budget_t *ged_device_budget(const ged_device_t *device);
@@ -15,7 +15,7 @@ void ged_region_commit(const ged_device_t *device, ged_region_t *region);
 void ged_region_discard(ged_region_t *region, size_t offset, size_t bytes);
 
 /* Constants in forms of the device's own. Each is made once for all the kernel sets that share
- * this, which it must outlive. */
+ * this, which it must outlive. They may be prepared on different threads. */
 typedef struct ged_packed ged_packed_t;
 
 ged_packed_t *ged_packed_create(ged_device_t *device);
@@ -57,6 +57,19 @@ typedef ged_status_t (*ged_issue_fn)(void *data, bool *out_done);
  * what was submitted is skipped and `issue` is not called again. */
 GED_MUST_USE ged_status_t ged_context_run(ged_context_t *context, ged_issue_fn issue, void *data,
                                           const ged_cancel_t *cancel);
+
+/* Says among whom the context's collectives are, until the next call. NULL is for no one. */
+void ged_context_join(ged_context_t *context, ged_communicator_t *communicator, uint32_t rank);
+
+/* The same as a run, for the contexts of a communicator's ranks, of which one thread starts many. */
+void ged_context_start(ged_context_t *context, ged_issue_fn issue, void *data,
+                       const ged_cancel_t *cancel);
+
+/* Waits for one of those that have been started to end, and gives its index and its failure. The
+ * index is `count` if there is none, or all wait in collectives that none of them will complete.
+ * They then touch nothing until another is started or the communicator is broken. */
+GED_MUST_USE ged_status_t ged_contexts_wait(ged_context_t *const *contexts, size_t count,
+                                            size_t *out_index);
 
 /* For `issue` to call. `addresses` has the operands', then the workspace's; it and `span`, which
  * may be NULL, are used until the task has run. A wait binds to the event's latest record. */

@@ -1,38 +1,27 @@
-/* Runs a model's programs one after another, as their control tasks direct.
+/* Runs a rank's programs one after another, as their control tasks direct.
  *
  * The device's thread that finishes a program starts the next. If that would take long, for a new
  * instance or more memory, it hands the start to the thread that called, so that other contexts'
  * streams go on. */
 #include "core/clock.h"
 #include "core/tensor_info.h"
-#include "runtime/model.h"
+#include "runtime/rank.h"
 
 /* Room for the spans of programs that run again within a step. More would not fit in a trace. */
 enum { REPEATED_SPANS = 100 * 1000 };
 
-typedef struct {
-  ged_model_t *model;
-  ged_context_t *context;
-  const ged_loop_t *loop;
-  const ged_cancel_t *task_cancel; /* NULL if a step must not be left half done. */
-  ged_routine_t *routine;          /* The one that is starting or was issued last, or NULL. */
-  bool starting, went_back;
-  size_t moves_made;
-  ged_program_t *program; /* The routine's, once it has started. */
-  size_t span_count, repeated_spans;
-  uint64_t steps;
-} run_t;
+typedef ged_progress_t run_t;
 
 /* After GED_WOULD_BLOCK, another call goes on where this one stopped. */
 static ged_status_t start(run_t *run) {
-  ged_frame_t *frame = &run->model->frame;
+  ged_frame_t *frame = &run->rank->frame;
   const Ged__V1__Program *message = run->routine->message;
   for (; run->moves_made < message->n_moves; run->moves_made++)
     GED_TRY(ged_frame_move(frame, message->moves[run->moves_made]));
   for (size_t i = 0; i < message->n_bindings; i++) ged_frame_bind(frame, message->bindings[i]);
   ged_program_t *program = &run->routine->prepared;
   if (run->routine->template)
-    GED_TRY(ged_instances_find(&run->model->instances, run->routine->template, run->task_cancel,
+    GED_TRY(ged_instances_find(&run->rank->instances, run->routine->template, run->task_cancel,
                                &program));
   GED_TRY(ged_program_admit(program, frame));
   run->program = program;
@@ -42,7 +31,7 @@ static ged_status_t start(run_t *run) {
 static int64_t read_counter(const run_t *run, const Ged__V1__Operand *operand) {
   int64_t value;
   size_t index = run->routine->message->buffers[operand->buffer]->index;
-  ged_region_read(&run->model->frame.counters, index * sizeof value, &value, sizeof value);
+  ged_region_read(&run->rank->frame.counters, index * sizeof value, &value, sizeof value);
   return value;
 }
 
@@ -50,11 +39,11 @@ static size_t choose_target(const run_t *run, const Ged__V1__Task *control) {
   switch (control->kind) {
   case GED__V1__TASK_KIND__TASK_KIND_STREAM_SWITCH:
     return read_counter(run, control->inputs[0]) >= read_counter(run, control->inputs[1]);
-  case GED__V1__TASK_KIND__TASK_KIND_STREAM_SWITCH_N: return run->model->gear;
+  case GED__V1__TASK_KIND__TASK_KIND_STREAM_SWITCH_N: return run->rank->gear;
   case GED__V1__TASK_KIND__TASK_KIND_LABEL_SWITCH: {
     const Ged__V1__Buffer *buffer = run->routine->message->buffers[control->inputs[0]->buffer];
     size_t label = (size_t)ged_place_element(
-        ged_frame_place(&run->model->frame, buffer->space, buffer->index), 0);
+        ged_frame_place(&run->rank->frame, buffer->space, buffer->index), 0);
     return label < control->n_targets ? label : control->n_targets - 1;
   }
   default: return 0;
@@ -65,29 +54,29 @@ static size_t choose_target(const run_t *run, const Ged__V1__Task *control) {
 static ged_routine_t *follow_control(const run_t *run) {
   const Ged__V1__Task *control = run->routine->control;
   if (!control || control->n_targets == 0) return NULL;
-  return &run->model->routines[control->targets[choose_target(run, control)]];
+  return &run->rank->routines[control->targets[choose_target(run, control)]];
 }
 
 static void end_step(run_t *run) {
   run->steps++;
   if (run->loop->after_step)
-    run->loop->after_step(run->loop->data, run->model->spans, run->span_count);
+    run->loop->after_step(run->loop->data, run->rank->spans, run->span_count);
   run->span_count = run->repeated_spans = 0;
 }
 
 /* Leaves the run without a routine if there is to be no further step. */
 static ged_status_t begin_step(run_t *run) {
   const ged_loop_t *loop = run->loop;
-  ged_model_t *model = run->model;
+  ged_rank_t *rank = run->rank;
   run->routine = NULL;
   if (run->steps == loop->iterations) return GED_OK;
   GED_TRY(ged_cancel_check(loop->cancel));
-  if (loop->before_step && !loop->before_step(loop->data, model->feeds)) return GED_OK;
-  GED_TRY(ged_frame_begin_step(&model->frame, loop, model->feeds));
-  if (model->frame.plan->n_gears)
-    GED_TRY(ged_gear_of(model->frame.plan, loop->types, &model->gear));
-  model->step++;
-  run->routine = model->routines;
+  if (loop->before_step && !loop->before_step(loop->data, rank->feeds)) return GED_OK;
+  GED_TRY(ged_frame_begin_step(&rank->frame, loop, rank->feeds));
+  if (rank->frame.plan->n_gears)
+    GED_TRY(ged_gear_of(rank->frame.plan, loop->types, &rank->gear));
+  rank->step++;
+  run->routine = rank->routines;
   return GED_OK;
 }
 
@@ -97,7 +86,7 @@ static ged_status_t go_back(run_t *run) {
   run->went_back = true;
   ged_bookmark_t *bookmark = run->loop->bookmark;
   if (!bookmark || ged_now_ns() < bookmark->after_ns) return GED_OK;
-  bookmark->program = (uint32_t)(run->routine - run->model->routines);
+  bookmark->program = (uint32_t)(run->routine - run->rank->routines);
   bookmark->span_count = run->span_count;
   bookmark->repeated_spans = run->repeated_spans;
   run->routine = NULL;
@@ -105,7 +94,7 @@ static ged_status_t go_back(run_t *run) {
 }
 
 static void resume(run_t *run, ged_bookmark_t *bookmark) {
-  run->routine = &run->model->routines[bookmark->program];
+  run->routine = &run->rank->routines[bookmark->program];
   run->span_count = bookmark->span_count;
   run->repeated_spans = bookmark->repeated_spans;
   run->starting = true;
@@ -116,7 +105,7 @@ static void resume(run_t *run, ged_bookmark_t *bookmark) {
 static ged_status_t choose_routine(run_t *run) {
   if (!run->routine) return begin_step(run);
   ged_routine_t *next = follow_control(run);
-  if (!next || next == run->model->routines) {
+  if (!next || next == run->rank->routines) {
     end_step(run);
     return begin_step(run);
   }
@@ -129,13 +118,13 @@ static ged_status_t choose_routine(run_t *run) {
 static ged_span_t *take_spans(run_t *run) {
   ged_routine_t *routine = run->routine;
   if (!run->loop->timed) return NULL;
-  if (routine->timed_in == run->model->step) {
+  if (routine->timed_in == run->rank->step) {
     if (run->repeated_spans >= REPEATED_SPANS) return NULL;
     run->repeated_spans += routine->span_count;
   }
-  routine->timed_in = run->model->step;
+  routine->timed_in = run->rank->step;
   run->span_count += routine->span_count;
-  return run->model->spans + run->span_count - routine->span_count;
+  return run->rank->spans + run->span_count - routine->span_count;
 }
 
 static ged_status_t issue_next(void *data, bool *out_done) {
@@ -149,67 +138,83 @@ static ged_status_t issue_next(void *data, bool *out_done) {
   *out_done = !run->routine;
   if (!run->routine) return GED_OK;
   if (!run->program) GED_TRY(start(run));
-  ged_program_issue(run->program, run->context, &run->model->frame, take_spans(run));
+  ged_program_issue(run->program, run->context, &run->rank->frame, take_spans(run));
   /* So that even a While without kernels lets other contexts have their turns. */
   if (run->went_back) ged_stream_stamp(run->context, 0, NULL);
   run->starting = run->went_back = false;
   return GED_OK;
 }
 
-static ged_status_t run_steps(run_t *run) {
-  ged_frame_t *frame = &run->model->frame;
-  for (;;) {
-    frame->may_block = false;
-    ged_status_t status = ged_context_run(run->context, issue_next, run, run->task_cancel);
-    if (ged_status_code(status) != GED_WOULD_BLOCK) return status;
-    ged_status_free(status);
-    frame->may_block = true;
-    GED_TRY(start(run));
-  }
-}
-
-static void allocate_spans(ged_model_t *model) {
-  size_t count = model->iterates ? REPEATED_SPANS + model->task_count : 0;
-  for (size_t i = 0; i < model->routine_count; i++) count += model->routines[i].span_count;
-  model->spans = GED_NEW(&model->memory, ged_span_t, count);
+static void allocate_spans(ged_rank_t *rank) {
+  size_t count = rank->iterates ? REPEATED_SPANS + rank->task_count : 0;
+  for (size_t i = 0; i < rank->routine_count; i++) count += rank->routines[i].span_count;
+  rank->spans = GED_NEW(&rank->memory, ged_span_t, count);
 }
 
 /* A run that was stopped may have collected a great deal, and one that failed for want of memory
  * must not keep it from others. */
-static void tidy_after(ged_model_t *model, ged_status_t failure) {
-  ged_frame_drop_tensors(&model->frame);
+static void tidy_after(ged_rank_t *rank, ged_status_t failure) {
+  ged_frame_drop_tensors(&rank->frame);
   if (ged_status_code(failure) != GED_RESOURCE_EXHAUSTED) return;
-  ged_frame_drop_arena(&model->frame);
-  ged_instances_drop_spares(&model->instances);
+  ged_frame_drop_arena(&rank->frame);
+  ged_instances_drop_spares(&rank->instances);
 }
 
-ged_status_t ged_model_loop(ged_model_t *model, ged_context_t *context, const ged_loop_t *loop,
-                            uint64_t *out_steps) {
-  *out_steps = 0;
-  ged_frame_t *frame = &model->frame;
-  if ((frame->plan->n_variables && !loop->variables) ||
-      (frame->plan->n_queues && !loop->before_step))
-    return ged_error(GED_FAILED_PRECONDITION, "the plan needs a session's variables or queues");
-  if (frame->plan->n_gears && !loop->types) return ged_invalid("a plan with gears needs shapes");
-  if (loop->iterations == 0) return GED_OK;
+static run_t prepare_run(ged_rank_t *rank, ged_context_t *context, const ged_loop_t *loop) {
+  ged_frame_t *frame = &rank->frame;
   int64_t counters[GED_COUNTER_COUNT] = {[GED_COUNTER_LAST] = loop->iterations > INT64_MAX
                                                                   ? INT64_MAX
                                                                   : (int64_t)loop->iterations - 1};
   ged_region_write(&frame->counters, 0, counters, sizeof counters);
   frame->variables = loop->variables;
-  if (loop->timed && !model->spans) allocate_spans(model);
-  ged_context_reserve(context, model->stream_count, model->event_count, model->task_count + 1);
-  run_t run = {model, context, loop, model->assigns ? NULL : loop->cancel};
+  for (size_t i = 0; i < frame->plan->n_variables; i++)
+    if (frame->plan->variables[i]->assigned) loop->variables[i]->edition = 0;
+  frame->may_block = false;
+  if (loop->timed && !rank->spans) allocate_spans(rank);
+  ged_context_reserve(context, rank->stream_count, rank->event_count, rank->task_count + 1);
+  ged_context_join(context, rank->communicator, rank->number);
+  run_t run = {rank, context, loop, rank->assigns ? NULL : loop->cancel};
   if (loop->bookmark && loop->bookmark->program) resume(&run, loop->bookmark);
-  ged_status_t status = run_steps(&run);
+  return run;
+}
+
+/* Does what a device's thread would not, if that is why the context ended, and says whether it is
+ * to run again. Otherwise it ends the run. */
+static bool goes_on(run_t *run, ged_status_t *status) {
+  ged_rank_t *rank = run->rank;
+  if (ged_status_code(*status) == GED_WOULD_BLOCK) {
+    ged_status_free(*status);
+    rank->frame.may_block = true;
+    *status = start(run);
+    rank->frame.may_block = false;
+    if (!*status) return true;
+  }
+  ged_context_join(run->context, NULL, 0);
+  if (*status) tidy_after(rank, *status);
+  if (*status && run->routine && rank->communicator)
+    ged_communicator_abort(rank->communicator,
+                           ged_status_wrap(ged_status_clone(*status), "rank %u", rank->number));
+  return false;
+}
+
+ged_status_t ged_rank_loop(ged_rank_t *rank, ged_context_t *context, const ged_loop_t *loop,
+                           uint64_t *out_steps) {
+  run_t run = prepare_run(rank, context, loop);
+  ged_status_t status;
+  do status = ged_context_run(context, issue_next, &run, run.task_cancel);
+  while (goes_on(&run, &status));
   *out_steps = run.steps;
-  if (status) tidy_after(model, status);
   return status;
 }
 
-ged_status_t ged_model_run(ged_model_t *model, ged_context_t *context, const void *const *inputs,
-                           void *const *outputs, const ged_cancel_t *cancel) {
-  uint64_t steps;
-  return ged_model_loop(model, context,
-                        &(ged_loop_t){inputs, outputs, .iterations = 1, .cancel = cancel}, &steps);
+void ged_rank_start(ged_rank_t *rank, ged_context_t *context, const ged_loop_t *loop,
+                    ged_progress_t *out) {
+  *out = prepare_run(rank, context, loop);
+  ged_context_start(context, issue_next, out, out->task_cancel);
+}
+
+bool ged_rank_continue(ged_progress_t *progress, ged_status_t *status) {
+  if (!goes_on(progress, status)) return false;
+  ged_context_start(progress->context, issue_next, progress, progress->task_cancel);
+  return true;
 }

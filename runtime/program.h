@@ -3,10 +3,11 @@
 #include "core/map.h"
 #include "runtime/frame.h"
 
-/* What the programs of one model share as they are prepared. */
+/* What the programs of one rank share as they are prepared. */
 typedef struct {
   ged_frame_t *frame;
   ged_packed_t *packed;
+  uint32_t abreast; /* How many ranks work on the device at once. */
   /* By a weight's offset: how many operands have yet to copy it. See ged_weights_count_readers. */
   ged_map_t readers;
 } ged_preparer_t;

@@ -32,7 +32,8 @@ void ged_context_destroy(ged_context_t *context); /* Accepts NULL. */
 
 /* Runs the load program and prepares the step. `weights` has the row-major bytes of each of the
  * plan's weights, whose sizes the caller has checked; they are not needed afterwards. The model
- * retains the plan, and may run in any context of the device. */
+ * retains the plan, and may run in any context of the device. That of a deployed plan has all its
+ * ranks, and takes and gives whole tensors like any other; its spans are the first rank's. */
 GED_MUST_USE ged_status_t ged_model_load(ged_context_t *context, ged_plan_t *plan,
                                          const void *const *weights, const ged_cancel_t *cancel,
                                          ged_model_t **out);
@@ -50,6 +51,7 @@ GED_MUST_USE ged_status_t ged_model_run(ged_model_t *model, ged_context_t *conte
 typedef struct {
   char *base; /* A device address: not for the host to follow. */
   size_t bytes;
+  uint64_t edition; /* Names contents that ranks keep copies of. Any other change makes it 0. */
 } ged_region_t;
 
 GED_MUST_USE ged_status_t ged_region_alloc(ged_device_t *device, size_t bytes, const char *what,

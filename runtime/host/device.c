@@ -71,6 +71,7 @@ void ged_region_free(ged_device_t *device, ged_region_t *region) {
 }
 
 void ged_region_write(ged_region_t *region, size_t offset, const void *data, size_t bytes) {
+  region->edition = 0;
   if (bytes) memcpy(region->base + offset, data, bytes);
 }
 

@@ -1,7 +1,7 @@
 /* The host's streams: queues that a fixed set of threads, the lanes, serve for all contexts.
  *
- * A lane never blocks inside a stream: it takes only a kernel whose waits have passed. So any
- * number of streams runs on any number of lanes without deadlock. The kernels running at once never
+ * A lane never blocks inside a stream: it takes only a kernel whose waits have passed, and leaves a
+ * collective parked until the other ranks have come. So any number of streams runs on any number of lanes without deadlock. The kernels running at once never
  * use more cores than the device has. A kernel of width w runs on one of the first count / w lanes,
  * so that few lanes ever own an OpenMP team: libgomp stops spinning between parallel regions, which
  * makes each several times dearer, once all teams together outnumber the CPUs. */
@@ -11,6 +11,7 @@
 
 #include "core/alloc.h"
 #include "core/clock.h"
+#include "runtime/host/communicator.h"
 #include "runtime/host/device.h"
 
 /* The point at which a stream has finished `count` commands. */
@@ -25,6 +26,7 @@ typedef struct command {
   void *const *addresses;
   void *scratch;
   mark_t awaited;
+  uint64_t ticket; /* A collective's number, from 1. They take place in that order. */
   ged_span_t *span;
 } command_t;
 
@@ -33,6 +35,13 @@ typedef struct {
   uint64_t submitted, finished;
   bool running;
 } stream_t;
+
+/* The contexts that a thread waits for. */
+typedef struct {
+  ged_context_t *const *contexts;
+  size_t count;
+  pthread_cond_t changed;
+} watch_t;
 
 /* While it is in the lanes' queue, their mutex guards all of it. Otherwise one thread has it. */
 struct ged_context {
@@ -43,7 +52,12 @@ struct ged_context {
   void *data;
   const ged_cancel_t *cancel;
   ged_status_t status;
-  bool done;
+  bool done, started; /* It stays started until it has been waited for. */
+  watch_t *watch;
+  ged_communicator_t *communicator;
+  uint32_t rank;
+  uint64_t tickets, tickets_served;
+  stream_t *parked; /* Its first command is a collective that has been entered. */
   stream_t *streams;
   mark_t *events;
   command_t *commands;
@@ -74,17 +88,41 @@ static void refill(struct ged_lanes *lanes, ged_context_t *context) {
   pthread_mutex_lock(&lanes->mutex);
   context->done = context->unfinished == 0;
   if (context->done)
-    pthread_cond_signal(&context->ended);
+    pthread_cond_signal(context->watch ? &context->watch->changed : &context->ended);
   else
     TAILQ_INSERT_TAIL(&lanes->contexts, context, link);
 }
 
 static void finish_command(struct ged_lanes *lanes, ged_context_t *context, stream_t *stream) {
+  context->tickets_served += STAILQ_FIRST(&stream->commands)->ticket != 0;
   STAILQ_REMOVE_HEAD(&stream->commands, link);
   stream->finished++;
   if (--context->unfinished > 0) return;
   TAILQ_REMOVE(&lanes->contexts, context, link);
   refill(lanes, context);
+}
+
+static bool can_start(const ged_context_t *context, const stream_t *stream) {
+  const command_t *next = STAILQ_FIRST(&stream->commands);
+  if (!next || stream->running) return false;
+  if (stream == context->parked)
+    return ged_communicator_released(context->communicator, context->rank);
+  if (next->ticket) return next->ticket == context->tickets_served + 1;
+  return next->kernel || context->streams[next->awaited.stream].finished >= next->awaited.count;
+}
+
+/* Whether only another rank can make it go on. */
+static bool stalled(const ged_context_t *context) {
+  if (!context->parked) return false;
+  for (size_t i = 0; i < context->stream_count; i++)
+    if (context->streams[i].running || can_start(context, &context->streams[i])) return false;
+  return true;
+}
+
+static bool all_stalled(const watch_t *watch) {
+  for (size_t i = 0; i < watch->count; i++)
+    if (watch->contexts[i]->started && !stalled(watch->contexts[i])) return false;
+  return true;
 }
 
 /* A stream whose first command can start, or NULL. */
@@ -94,10 +132,7 @@ static stream_t *ready_stream(ged_context_t *context) {
   size_t first = seed ? ged_hash(seed, &phase, sizeof phase) % context->stream_count : 0;
   for (size_t i = first; i < first + context->stream_count; i++) {
     stream_t *s = &context->streams[i < context->stream_count ? i : i - context->stream_count];
-    const command_t *next = STAILQ_FIRST(&s->commands);
-    if (next && !s->running &&
-        (next->kernel || context->streams[next->awaited.stream].finished >= next->awaited.count))
-      return s;
+    if (can_start(context, s)) return s;
   }
   return NULL;
 }
@@ -119,6 +154,22 @@ static bool can_take(const struct ged_lanes *lanes, int lane, const stream_t *st
   return width <= lanes->idle_cores && lane < lanes->count / width;
 }
 
+static ged_status_t launch(const ged_context_t *context, const command_t *command, int width) {
+  if (!command->ticket) return ged_kernel_run(command->kernel, command->addresses, command->scratch);
+  const ged_collective_t *collective = ged_kernel_collective(command->kernel);
+  ged_party_t party = {collective, command->addresses[0],
+                       command->addresses[collective->op != GED_OP_RANK]};
+  ged_communicator_enter(context->communicator, context->rank, &party, width);
+  return GED_OK;
+}
+
+static void note_failure(ged_context_t *context, ged_status_t status) {
+  if (context->status)
+    ged_status_free(status);
+  else
+    context->status = status;
+}
+
 static void run_kernel(struct ged_lanes *lanes, ged_context_t *context, stream_t *stream) {
   const command_t *command = STAILQ_FIRST(&stream->commands);
   if (!context->status) context->status = ged_cancel_check(context->cancel);
@@ -131,15 +182,30 @@ static void run_kernel(struct ged_lanes *lanes, ged_context_t *context, stream_t
   ged_context_t *waiting;
   if (lanes->idle_cores > 0 && next_stream(lanes, &waiting)) pthread_cond_broadcast(&lanes->work);
   pthread_mutex_unlock(&lanes->mutex);
-  ged_status_t status = ged_kernel_run(command->kernel, command->addresses, command->scratch);
+  ged_status_t status = launch(context, command, width);
   if (command->span) command->span->end_ns = ged_now_ns();
   pthread_mutex_lock(&lanes->mutex);
   stream->running = false;
   lanes->idle_cores += width;
-  if (context->status)
-    ged_status_free(status);
-  else
-    context->status = status;
+  note_failure(context, status);
+  if (command->ticket) context->parked = stream;
+}
+
+/* Runs a stream's first command, or takes it out of the collective in which it was parked. */
+static void advance(struct ged_lanes *lanes, ged_context_t *context, stream_t *stream) {
+  const command_t *command = STAILQ_FIRST(&stream->commands);
+  if (stream == context->parked) {
+    context->parked = NULL;
+    note_failure(context, ged_communicator_leave(context->communicator, context->rank));
+    if (command->span) command->span->end_ns = ged_now_ns();
+  } else {
+    if (command->span) command->span->start_ns = command->span->end_ns = ged_now_ns();
+    if (command->kernel) run_kernel(lanes, context, stream);
+  }
+  bool waits = context->parked; /* If not, finishing may end the run and with it the context. */
+  if (stream != context->parked) finish_command(lanes, context, stream);
+  if (waits && context->watch && all_stalled(context->watch))
+    pthread_cond_signal(&context->watch->changed);
 }
 
 /* Does one command, if there is one for this lane. */
@@ -147,10 +213,7 @@ static bool serve(struct ged_lanes *lanes, int lane) {
   ged_context_t *context;
   stream_t *stream = next_stream(lanes, &context);
   if (!stream || !can_take(lanes, lane, stream)) return false;
-  const command_t *command = STAILQ_FIRST(&stream->commands);
-  if (command->span) command->span->start_ns = command->span->end_ns = ged_now_ns();
-  if (command->kernel) run_kernel(lanes, context, stream);
-  finish_command(lanes, context, stream);
+  advance(lanes, context, stream);
   /* The first lane can take any kernel. What another has freed may be for a sleeping one. */
   stream = lane > 0 ? next_stream(lanes, &context) : NULL;
   if (stream && !can_take(lanes, lane, stream)) pthread_cond_broadcast(&lanes->work);
@@ -197,6 +260,12 @@ void ged_lanes_stop(struct ged_lanes *lanes) {
   free(lanes);
 }
 
+void ged_lanes_wake(struct ged_lanes *lanes) {
+  pthread_mutex_lock(&lanes->mutex);
+  pthread_cond_broadcast(&lanes->work);
+  pthread_mutex_unlock(&lanes->mutex);
+}
+
 ged_status_t ged_context_create(ged_device_t *device, ged_context_t **out) {
   ged_context_t *context = *out = GED_CALLOC(ged_context_t);
   context->device = device;
@@ -237,19 +306,54 @@ void ged_context_reserve(ged_context_t *context, uint32_t stream_count, uint32_t
   }
 }
 
-ged_status_t ged_context_run(ged_context_t *context, ged_issue_fn issue, void *data,
-                             const ged_cancel_t *cancel) {
+void ged_context_join(ged_context_t *context, ged_communicator_t *communicator, uint32_t rank) {
+  context->communicator = communicator;
+  context->rank = rank;
+}
+
+void ged_context_start(ged_context_t *context, ged_issue_fn issue, void *data,
+                       const ged_cancel_t *cancel) {
   struct ged_lanes *lanes = context->device->lanes;
   context->issue = issue;
   context->data = data;
   context->cancel = cancel;
   context->status = GED_OK;
   pthread_mutex_lock(&lanes->mutex);
+  context->started = true;
   refill(lanes, context);
   if (!context->done) pthread_cond_broadcast(&lanes->work);
+  pthread_mutex_unlock(&lanes->mutex);
+}
+
+ged_status_t ged_context_run(ged_context_t *context, ged_issue_fn issue, void *data,
+                             const ged_cancel_t *cancel) {
+  struct ged_lanes *lanes = context->device->lanes;
+  ged_context_start(context, issue, data, cancel);
+  pthread_mutex_lock(&lanes->mutex);
   while (!context->done) pthread_cond_wait(&context->ended, &lanes->mutex);
+  context->started = false;
   pthread_mutex_unlock(&lanes->mutex);
   return context->status;
+}
+
+static size_t first_ended(const watch_t *watch) {
+  size_t i = 0;
+  while (i < watch->count && !(watch->contexts[i]->started && watch->contexts[i]->done)) i++;
+  return i;
+}
+
+ged_status_t ged_contexts_wait(ged_context_t *const *contexts, size_t count, size_t *out_index) {
+  struct ged_lanes *lanes = (*contexts)->device->lanes;
+  watch_t watch = {contexts, count, PTHREAD_COND_INITIALIZER};
+  pthread_mutex_lock(&lanes->mutex);
+  for (size_t i = 0; i < count; i++) contexts[i]->watch = &watch;
+  while ((*out_index = first_ended(&watch)) == count && !all_stalled(&watch))
+    pthread_cond_wait(&watch.changed, &lanes->mutex);
+  for (size_t i = 0; i < count; i++) contexts[i]->watch = NULL;
+  if (*out_index < count) contexts[*out_index]->started = false;
+  pthread_mutex_unlock(&lanes->mutex);
+  pthread_cond_destroy(&watch.changed);
+  return *out_index < count ? contexts[*out_index]->status : GED_OK;
 }
 
 static void submit(ged_context_t *context, uint32_t stream, command_t command) {
@@ -261,7 +365,10 @@ static void submit(ged_context_t *context, uint32_t stream, command_t command) {
 
 void ged_stream_launch(ged_context_t *context, uint32_t stream, const ged_prepared_t *kernel,
                        void *const *addresses, void *scratch, ged_span_t *span) {
-  submit(context, stream, (command_t){.kernel = kernel->handle, addresses, scratch, .span = span});
+  command_t command = {.kernel = kernel->handle, addresses, scratch, .span = span};
+  if (context->communicator && ged_kernel_collective(kernel->handle))
+    command.ticket = ++context->tickets;
+  submit(context, stream, command);
 }
 
 void ged_stream_stamp(ged_context_t *context, uint32_t stream, ged_span_t *span) {

@@ -7,6 +7,7 @@
 #include "core/alloc.h"
 #include "runtime/host/kernels/map.h"
 #include "runtime/host/kernels/onednn.h"
+#include "runtime/host/kernels/onednn_packed.h"
 #include "runtime/host/kernels/tiles.h"
 
 enum {
@@ -25,6 +26,7 @@ typedef struct {
 struct ged_device_kernel {
   const char *node;
   const char *op;
+  const ged_collective_t *collective;
   int width;
   size_t scratch_bytes, common_bytes; /* The common scratch is the first part of the whole. */
   size_t stage_count;
@@ -33,6 +35,7 @@ struct ged_device_kernel {
 
 struct ged_kernel_set {
   ged_device_t *device;
+  ged_packed_t *packed;
   int width;
   ged_arena_t arena;
   struct ged_onednn *onednn;
@@ -41,6 +44,17 @@ struct ged_kernel_set {
 /* A sum over one rank, or a transfer where there is one memory. */
 static ged_status_t prepare_unchanged(ged_recipe_t *recipe) {
   ged_add_whole_copy(recipe, 0);
+  return GED_OK;
+}
+
+static ged_status_t refuse_alone(const void *state, const ged_share_t *share) {
+  (void)state;
+  (void)share;
+  return ged_error(GED_FAILED_PRECONDITION, "it runs only among the ranks of a deployed plan");
+}
+
+static ged_status_t prepare_ranked(ged_recipe_t *recipe) {
+  ged_add_stage(recipe, refuse_alone, NULL, 0, 0);
   return GED_OK;
 }
 
@@ -68,6 +82,11 @@ static const struct {
     [GED_OP_AVG_POOL] = {ged_prepare_pool, ged_onednn_pool},
     [GED_OP_TRANSFER] = {prepare_unchanged},
     [GED_OP_ALL_REDUCE] = {prepare_unchanged},
+    [GED_OP_RANK] = {prepare_ranked},
+    [GED_OP_ALL_GATHER] = {prepare_ranked},
+    [GED_OP_HALO] = {prepare_ranked},
+    [GED_OP_REDUCE_SCATTER] = {prepare_ranked},
+    [GED_OP_SEND_RECEIVE] = {prepare_ranked},
     [GED_OP_CONV_FILTER_GRADIENT] = {ged_prepare_filter_gradient, ged_onednn_filter_gradient,
                                      ged_prepare_winograd},
     [GED_OP_MAX_POOL_GRADIENT] = {ged_prepare_pool_gradient},
@@ -157,12 +176,17 @@ ged_status_t ged_kernel_run(const struct ged_device_kernel *kernel, void *const 
                          kernel->op);
 }
 
+const ged_collective_t *ged_kernel_collective(const struct ged_device_kernel *kernel) {
+  return kernel->collective;
+}
+
 int ged_kernel_width(const struct ged_device_kernel *kernel) { return kernel->width; }
 
 ged_kernel_set_t *ged_kernel_set_create(ged_device_t *device, ged_packed_t *packed,
                                         uint32_t stream_count, bool narrow) {
   ged_kernel_set_t *set = GED_CALLOC(ged_kernel_set_t);
   set->device = device;
+  set->packed = packed;
   set->width = device->threads / (int)ged_min(stream_count ? stream_count : 1, device->threads);
   if (narrow) set->width = 1;
   set->arena.budget = device->budget;
@@ -186,9 +210,13 @@ ged_status_t ged_kernel_prepare(ged_kernel_set_t *set, const ged_kernel_t *kerne
                                 ged_prepared_t *out) {
   struct ged_device_kernel *prepared = GED_NEW(&set->arena, struct ged_device_kernel, 1);
   prepared->node = node;
+  prepared->collective = ged_collective_describe(kernel, node, &set->arena);
   ged_recipe_t recipe = {kernel,      constants,  set->device->simd, set->onednn,
                          &set->arena, set->width, prepared};
-  GED_TRY(add_stages(&recipe));
+  ged_packed_lock(set->packed);
+  ged_status_t status = add_stages(&recipe);
+  ged_packed_unlock(set->packed);
+  GED_TRY(status);
   *out = (ged_prepared_t){prepared, prepared->scratch_bytes, recipe.absorbed};
   return ged_arena_check(&set->arena);
 }

@@ -1,5 +1,7 @@
 #include "runtime/host/kernels/onednn_packed.h"
 
+#include <pthread.h>
+
 #include "core/alloc.h"
 #include "core/map.h"
 #include "core/target.h"
@@ -17,6 +19,7 @@ typedef struct form {
 
 struct ged_packed {
   ged_device_t *device;
+  pthread_mutex_t mutex;
   ged_arena_t arena;
   ged_map_t forms; /* By source. */
   GED_VEC(ged_region_t) pools;
@@ -25,7 +28,7 @@ struct ged_packed {
 
 ged_packed_t *ged_packed_create(ged_device_t *device) {
   ged_packed_t *packed = GED_CALLOC(ged_packed_t);
-  *packed = (ged_packed_t){device, .arena.budget = ged_device_budget(device)};
+  *packed = (ged_packed_t){device, PTHREAD_MUTEX_INITIALIZER, .arena.budget = ged_device_budget(device)};
   return packed;
 }
 
@@ -33,8 +36,12 @@ void ged_packed_destroy(ged_packed_t *packed) {
   for (size_t i = 0; i < packed->pools.size; i++)
     ged_region_free(packed->device, &packed->pools.data[i]);
   ged_arena_clear(&packed->arena);
+  pthread_mutex_destroy(&packed->mutex);
   free(packed);
 }
+
+void ged_packed_lock(ged_packed_t *packed) { pthread_mutex_lock(&packed->mutex); }
+void ged_packed_unlock(ged_packed_t *packed) { pthread_mutex_unlock(&packed->mutex); }
 
 void *ged_packed_find(const ged_packed_t *packed, const ged_packing_t *packing) {
   const form_t *form = ged_map_find(&packed->forms, &packing->source, sizeof packing->source);

@@ -9,6 +9,10 @@ typedef struct {
   dnnl_memory_desc_t from, to;
 } ged_packing_t;
 
+/* Ranks share one, and may prepare kernels at once. The calls below are made under this lock. */
+void ged_packed_lock(ged_packed_t *packed);
+void ged_packed_unlock(ged_packed_t *packed);
+
 /* NULL if it has not been added. */
 void *ged_packed_find(const ged_packed_t *packed, const ged_packing_t *packing);
 

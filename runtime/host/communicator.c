@@ -1,0 +1,233 @@
+/* Ranks in one process: each leaves its operands at its seat, and the last to come serves all. */
+#include "runtime/host/communicator.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+
+#include "core/alloc.h"
+#include "runtime/host/device.h"
+
+enum {
+  CHUNK = 4096,          /* Elements of a sum that are still in the cache when they are handed out. */
+  TEAM_BYTES = 64 << 10, /* Fewer take less time than a team's barrier. */
+};
+
+/* What a rank may wait for. */
+enum { REPLICAS = 1, RECEIVER = 2, SENDER = 4 };
+
+typedef struct {
+  unsigned awaits;
+  int users; /* Threads that work on its operands. */
+  bool failed;
+  atomic_bool released;
+} seat_t;
+
+struct ged_communicator {
+  ged_device_t *device;
+  uint32_t stages, replicas;
+  pthread_mutex_t mutex;
+  ged_status_t reason;
+  ged_party_t *parties; /* By rank. */
+  seat_t *seats;        /* By rank. */
+  uint32_t *present;    /* By stage: the replicas that wait for one another. */
+};
+
+ged_communicator_t *ged_communicator_create(ged_device_t *device, uint32_t stages,
+                                            uint32_t replicas) {
+  ged_communicator_t *c = GED_CALLOC(ged_communicator_t);
+  *c = (ged_communicator_t){device, stages, replicas, PTHREAD_MUTEX_INITIALIZER};
+  c->parties = ged_allocated(calloc((size_t)stages * replicas, sizeof *c->parties));
+  c->seats = ged_allocated(calloc((size_t)stages * replicas, sizeof *c->seats));
+  c->present = ged_allocated(calloc(stages, sizeof *c->present));
+  return c;
+}
+
+void ged_communicator_destroy(ged_communicator_t *communicator) {
+  if (!communicator) return;
+  pthread_mutex_destroy(&communicator->mutex);
+  ged_status_free(communicator->reason);
+  free(communicator->parties);
+  free(communicator->seats);
+  free(communicator->present);
+  free(communicator);
+}
+
+static void release_if_done(seat_t *seat) {
+  if (!seat->awaits && !seat->users) seat->released = true;
+}
+
+/* With the mutex held. The executor would take GED_UNAVAILABLE for a call to try again. */
+static void break_up(ged_communicator_t *c, ged_status_t reason) {
+  ged_code_t code = ged_status_code(reason);
+  if (!c->reason)
+    c->reason =
+        ged_error(code == GED_UNAVAILABLE ? GED_ABORTED : code, "%s", ged_status_message(reason));
+  ged_status_free(reason);
+  for (seat_t *seat = c->seats; seat < c->seats + (size_t)c->stages * c->replicas; seat++) {
+    if (!seat->awaits) continue;
+    seat->awaits = 0;
+    seat->failed = true;
+    release_if_done(seat);
+  }
+}
+
+void ged_communicator_abort(ged_communicator_t *communicator, ged_status_t reason) {
+  struct ged_lanes *lanes = communicator->device->lanes; /* A released rank may destroy it. */
+  pthread_mutex_lock(&communicator->mutex);
+  break_up(communicator, reason);
+  pthread_mutex_unlock(&communicator->mutex);
+  ged_lanes_wake(lanes);
+}
+
+ged_status_t ged_communicator_check(ged_communicator_t *communicator) {
+  pthread_mutex_lock(&communicator->mutex);
+  ged_status_t reason = ged_status_clone(communicator->reason);
+  pthread_mutex_unlock(&communicator->mutex);
+  return reason;
+}
+
+void ged_communicator_mend(ged_communicator_t *communicator) {
+  pthread_mutex_lock(&communicator->mutex);
+  ged_status_free(communicator->reason);
+  communicator->reason = GED_OK;
+  memset(communicator->present, 0, communicator->stages * sizeof *communicator->present);
+  pthread_mutex_unlock(&communicator->mutex);
+}
+
+static void all_reduce(const ged_party_t *parties, uint32_t count, int threads) {
+  const ged_type_t *type = &parties->collective->given;
+  int64_t elements = ged_type_elements(type), size = (int64_t)ged_dtype_size(type->dtype);
+#pragma omp parallel for num_threads(threads) if (threads > 1)
+  for (int64_t first = 0; first < elements; first += CHUNK) {
+    int64_t length = elements - first < CHUNK ? elements - first : CHUNK;
+    char *sums = parties->taken + first * size;
+    ged_collective_sum(parties, count, first, length, sums);
+    for (uint32_t i = 1; i < count; i++)
+      memcpy(parties[i].taken + first * size, sums, (size_t)(length * size));
+  }
+}
+
+/* What one replica gets from any other collective. */
+static void deliver(const ged_party_t *parties, uint32_t count, uint32_t replica) {
+  const ged_collective_t *collective = parties[replica].collective;
+  if (collective->op == GED_OP_REDUCE_SCATTER) {
+    int64_t length = collective->taken.dims[0];
+    ged_collective_sum(parties, count, replica * length, length, parties[replica].taken);
+    return;
+  }
+  ged_rows_t wanted = ged_rows_taken(collective, replica);
+  for (uint32_t i = 0; i < count; i++)
+    ged_rows_copy(collective, parties[replica].taken, wanted, parties[i].given,
+                  ged_rows_given(collective, i));
+}
+
+static void serve_replicas(const ged_party_t *parties, uint32_t count, int threads) {
+  if (ged_type_bytes(&parties->collective->taken) < TEAM_BYTES / count) threads = 1;
+  if (parties->collective->op == GED_OP_ALL_REDUCE) {
+    all_reduce(parties, count, threads);
+    return;
+  }
+#pragma omp parallel for num_threads(threads) if (threads > 1)
+  for (uint32_t i = 0; i < count; i++) deliver(parties, count, i);
+}
+
+static ged_status_t mismatch(const ged_communicator_t *c, uint32_t a, uint32_t b) {
+  const ged_collective_t *first = c->parties[a].collective, *second = c->parties[b].collective;
+  return ged_invalid("ranks disagree: rank %" PRIu32 " is at node \"%s\" (%s of %s), and rank %" PRIu32
+                     " at node \"%s\" (%s of %s)",
+                     a, first->node, ged_ops[first->op].name, GED_TYPE_TEXT(&first->given), b,
+                     second->node, ged_ops[second->op].name,
+                     GED_TYPE_TEXT(second->op == GED_OP_SEND_RECEIVE ? &second->taken : &second->given));
+}
+
+/* Below, the mutex is held, except while bytes move. */
+
+static void take_seat(seat_t *seat, unsigned awaited) {
+  seat->awaits &= ~awaited;
+  seat->users++;
+}
+
+static void yield_seat(seat_t *seat) {
+  seat->users--;
+  release_if_done(seat);
+}
+
+static ged_status_t meet_replicas(ged_communicator_t *c, uint32_t stage, int threads) {
+  if (++c->present[stage] < c->replicas) return GED_OK;
+  c->present[stage] = 0;
+  uint32_t first = stage * c->replicas, end = first + c->replicas;
+  for (uint32_t i = first + 1; i < end; i++)
+    if (!ged_collectives_agree(c->parties[first].collective, c->parties[i].collective))
+      return mismatch(c, first, i);
+  for (uint32_t i = first; i < end; i++) take_seat(&c->seats[i], REPLICAS);
+  pthread_mutex_unlock(&c->mutex);
+  serve_replicas(c->parties + first, c->replicas, threads);
+  pthread_mutex_lock(&c->mutex);
+  for (uint32_t i = first; i < end; i++) yield_seat(&c->seats[i]);
+  return GED_OK;
+}
+
+/* Does nothing unless the two wait for each other. */
+static ged_status_t pass_on(ged_communicator_t *c, uint32_t sender, int64_t stages_on) {
+  uint32_t receiver = (uint32_t)(sender + stages_on * c->replicas);
+  const ged_party_t *from = &c->parties[sender], *to = &c->parties[receiver];
+  if (!(c->seats[sender].awaits & RECEIVER) || !(c->seats[receiver].awaits & SENDER) ||
+      from->collective->to != stages_on || to->collective->from != -stages_on)
+    return GED_OK;
+  const ged_type_t *type = &from->collective->given;
+  if (type->dtype != to->collective->taken.dtype ||
+      ged_type_bytes(type) != ged_type_bytes(&to->collective->taken))
+    return mismatch(c, sender, receiver);
+  take_seat(&c->seats[sender], RECEIVER);
+  take_seat(&c->seats[receiver], SENDER);
+  pthread_mutex_unlock(&c->mutex);
+  if (ged_type_bytes(type)) memcpy(to->taken, from->given, (size_t)ged_type_bytes(type));
+  pthread_mutex_lock(&c->mutex);
+  yield_seat(&c->seats[sender]);
+  yield_seat(&c->seats[receiver]);
+  return GED_OK;
+}
+
+static ged_status_t meet(ged_communicator_t *c, uint32_t rank, int threads) {
+  const ged_collective_t *collective = c->parties[rank].collective;
+  seat_t *seat = &c->seats[rank];
+  GED_TRY(ged_status_clone(c->reason));
+  GED_TRY(ged_status_wrap(ged_collective_check(collective, c->stages, c->replicas, rank),
+                          "rank %" PRIu32 ": node \"%s\" (%s)", rank, collective->node,
+                          ged_ops[collective->op].name));
+  if (collective->op == GED_OP_RANK) {
+    *(int64_t *)c->parties[rank].taken = rank % c->replicas;
+    return GED_OK;
+  }
+  if (collective->op != GED_OP_SEND_RECEIVE) {
+    seat->awaits = REPLICAS;
+    return meet_replicas(c, rank / c->replicas, threads);
+  }
+  seat->awaits = (collective->to ? RECEIVER : 0) | (collective->from ? SENDER : 0);
+  GED_TRY(pass_on(c, rank, collective->to));
+  return pass_on(c, (uint32_t)(rank + collective->from * c->replicas), -collective->from);
+}
+
+void ged_communicator_enter(ged_communicator_t *communicator, uint32_t rank,
+                            const ged_party_t *party, int threads) {
+  seat_t *seat = &communicator->seats[rank];
+  pthread_mutex_lock(&communicator->mutex);
+  communicator->parties[rank] = *party;
+  seat->released = seat->failed = false;
+  seat->users = 1;
+  ged_status_t status = meet(communicator, rank, threads);
+  if (status) {
+    seat->failed = true;
+    break_up(communicator, status);
+  }
+  yield_seat(seat);
+  pthread_mutex_unlock(&communicator->mutex);
+}
+
+bool ged_communicator_released(const ged_communicator_t *communicator, uint32_t rank) {
+  return communicator->seats[rank].released;
+}
+
+ged_status_t ged_communicator_leave(const ged_communicator_t *communicator, uint32_t rank) {
+  return communicator->seats[rank].failed ? ged_status_clone(communicator->reason) : GED_OK;
+}

@@ -1,0 +1,147 @@
+/* Loads a deployed plan. The ranks of a class share their weights, packed or not. */
+#include <inttypes.h>
+
+#include "core/alloc.h"
+#include "core/ranks.h"
+#include "core/tensor_info.h"
+#include "runtime/team/team.h"
+
+typedef struct {
+  Ged__V1__Plan plan;
+  size_t unloaded; /* Members. */
+  const ged_rank_t *first;
+} class_t;
+
+static ged_status_t check_ranks(const Ged__V1__Deployment *deployment) {
+  bool sound = deployment->replicas && deployment->n_ranks &&
+               deployment->n_ranks <= GED_MAX_RANKS &&
+               deployment->n_ranks % deployment->replicas == 0;
+  size_t speakers = 0;
+  for (size_t i = 0; i < deployment->n_ranks; i++) {
+    sound &= deployment->ranks[i]->rank_class < deployment->n_classes;
+    speakers += deployment->ranks[i]->returns_results != 0;
+  }
+  return sound && speakers == 1 ? GED_OK : ged_invalid("the plan's ranks do not fit together");
+}
+
+static class_t *class_of(const ged_team_t *team, class_t *classes, const ged_member_t *member) {
+  return &classes[team->plan->deployment->ranks[member->number]->rank_class];
+}
+
+static class_t *add_members(ged_team_t *team) {
+  const Ged__V1__Deployment *deployment = team->plan->deployment;
+  class_t *classes = GED_NEW(&team->memory, class_t, deployment->n_classes);
+  for (size_t i = 0; i < deployment->n_classes; i++)
+    classes[i].plan = ged_class_plan(team->plan, i);
+  team->count = deployment->n_ranks;
+  team->members = GED_NEW(&team->memory, ged_member_t, team->count);
+  team->contexts = GED_NEW(&team->memory, ged_context_t *, team->count);
+  for (size_t i = 0; i < team->count; i++) {
+    ged_member_t *member = &team->members[i];
+    member->number = (uint32_t)i;
+    member->plan = &class_of(team, classes, member)->plan;
+    class_of(team, classes, member)->unloaded++;
+  }
+  return classes;
+}
+
+/* So that ranks which cannot all fit are refused before any takes its memory. */
+static ged_status_t check_room(const ged_team_t *team) {
+  size_t bytes = 0;
+  for (const ged_member_t *member = team->members; member < team->members + team->count; member++) {
+    size_t most = 0;
+    for (size_t i = 0; i < member->plan->n_programs; i++) {
+      const Ged__V1__Program *program = member->plan->programs[i];
+      if (program->role != GED__V1__ROLE__ROLE_LOAD && program->arena_bytes > most)
+        most = program->arena_bytes;
+    }
+    if (__builtin_add_overflow(bytes, most, &bytes)) bytes = SIZE_MAX;
+  }
+  ged_budget_t *budget = ged_device_budget(team->device);
+  GED_TRY(ged_status_wrap(ged_budget_reserve(budget, bytes, "an arena for each"),
+                          "%zu ranks in one process", team->count));
+  ged_budget_release(budget, bytes);
+  return GED_OK;
+}
+
+/* Picks a class's weights out of the whole plan's. */
+static ged_status_t pick_weights(const Ged__V1__Plan *whole, const Ged__V1__Plan *plan,
+                                 const void *const *weights, ged_arena_t *arena,
+                                 const void ***out) {
+  ged_map_t by_name = {0};
+  for (size_t i = 0; i < whole->n_weights; i++)
+    ged_map_put(&by_name, arena, whole->weights[i]->name, &whole->weights[i]);
+  *out = GED_NEW(arena, const void *, plan->n_weights);
+  for (size_t i = 0; i < plan->n_weights; i++) {
+    Ged__V1__TensorInfo **info = ged_map_get(&by_name, plan->weights[i]->name);
+    if (!info || ged_tensor_info_bytes(*info) != ged_tensor_info_bytes(plan->weights[i]) ||
+        (*info)->dtype != plan->weights[i]->dtype)
+      return ged_invalid("weight \"%s\" is not the whole plan's", plan->weights[i]->name);
+    (*out)[i] = weights[info - whole->weights];
+  }
+  return GED_OK;
+}
+
+static ged_status_t load_member(ged_team_t *team, size_t index, class_t *rank_class,
+                                const void *const *weights, const ged_cancel_t *cancel) {
+  const Ged__V1__Deployment *deployment = team->plan->deployment;
+  ged_member_t *member = &team->members[index];
+  const void **picked = NULL;
+  if (!rank_class->first)
+    GED_TRY(pick_weights(team->plan, member->plan, weights, &team->memory, &picked));
+  GED_TRY(ged_context_create(team->device, &team->contexts[index]));
+  ged_company_t company = {team->count > 1 ? deployment->replicas : 1, rank_class->first,
+                           --rank_class->unloaded > 0};
+  GED_TRY(ged_rank_load(team->contexts[index], member->plan, picked, &company, cancel,
+                        &member->rank));
+  member->rank->communicator = team->communicator;
+  member->rank->number = member->number;
+  if (!rank_class->first) rank_class->first = member->rank;
+  if (deployment->ranks[member->number]->returns_results) team->speaker = member->rank;
+  team->assigns |= member->rank->assigns;
+  return GED_OK;
+}
+
+static ged_status_t load(ged_team_t *team, const void *const *weights, const ged_cancel_t *cancel) {
+  const Ged__V1__Deployment *deployment = team->plan->deployment;
+  GED_TRY(check_ranks(deployment));
+  class_t *classes = add_members(team);
+  GED_TRY(check_room(team));
+  team->communicator = ged_communicator_create(
+      team->device, (uint32_t)deployment->n_ranks / deployment->replicas, deployment->replicas);
+  for (size_t i = 0; i < team->count; i++) {
+    const ged_member_t *member = &team->members[i];
+    GED_TRY(ged_status_wrap(load_member(team, i, class_of(team, classes, member), weights, cancel),
+                            "rank %" PRIu32, member->number));
+  }
+  GED_TRY(ged_ports_open(team));
+  GED_TRY(ged_holdings_open(team));
+  return ged_arena_check(&team->memory);
+}
+
+ged_status_t ged_team_load(ged_context_t *context, const Ged__V1__Plan *plan,
+                           const void *const *weights, const ged_cancel_t *cancel,
+                           ged_team_t **out) {
+  ged_device_t *device = ged_context_device(context);
+  ged_team_t *team = GED_CALLOC(ged_team_t);
+  *team = (ged_team_t){plan, device, .memory.budget = ged_device_budget(device)};
+  ged_status_t status = load(team, weights, cancel);
+  if (status) ged_team_destroy(team);
+  *out = status ? NULL : team;
+  return status;
+}
+
+/* Lenders come before their borrowers, and so go after them. */
+void ged_team_destroy(ged_team_t *team) {
+  if (!team) return;
+  ged_team_abandon(team);
+  ged_holdings_close(team);
+  ged_ports_close(team);
+  for (size_t i = team->count; i-- > 0;) {
+    ged_rank_destroy(team->members[i].rank);
+    ged_context_destroy(team->contexts[i]);
+  }
+  ged_communicator_destroy(team->communicator);
+  ged_arena_clear(&team->memory);
+  free(team);
+}

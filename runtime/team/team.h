@@ -1,0 +1,87 @@
+/* The ranks of a deployed plan that are in this process, run in step as if they were one model. */
+#pragma once
+#include "core/blob.h"
+#include "runtime/rank.h"
+
+/* Where a rank keeps one of its variables. */
+typedef struct {
+  uint32_t whole;       /* Which of the whole plan's it is. */
+  size_t offset, bytes; /* The part of that which the rank has. */
+  bool keeper;          /* What it assigns is what the session gets. */
+  ged_region_t own;     /* Empty if it works in the session's memory. */
+  ged_region_t view;    /* Of that memory. */
+  uint64_t edition;     /* Of the whole, when `own` was last equal to it. */
+} ged_holding_t;
+
+typedef struct {
+  uint32_t number;
+  const Ged__V1__Plan *plan; /* Its class's. */
+  ged_rank_t *rank;
+
+  /* Its tensors. The first three are for the inputs and then the feeds. */
+  const void **ports;
+  ged_type_t *types;
+  ged_blob_t **gathered; /* For rows that do not lie together in the whole tensor. */
+  void **outputs;        /* Those that are not returned. */
+  ged_holding_t *holdings;
+  ged_region_t **variables;
+
+  /* Its part in the current step. */
+  ged_loop_t loop;
+  ged_bookmark_t bookmark;
+  ged_progress_t progress;
+  bool running;
+  const ged_span_t *spans;
+  size_t span_count;
+} ged_member_t;
+
+typedef struct {
+  const Ged__V1__Plan *plan;
+  ged_device_t *device;
+  ged_arena_t memory;
+  ged_communicator_t *communicator;
+  ged_member_t *members;
+  ged_context_t **contexts; /* By member. */
+  size_t count;
+  const ged_rank_t *speaker; /* The one that returns results, if it is here. */
+  bool assigns;
+
+  /* The whole inputs and then feeds. */
+  size_t port_count;
+  ged_frame_t frame; /* Only its places are used. */
+  const void **feeds;
+  uint32_t gear;
+
+  bool in_step;      /* All members have finished the same steps. */
+  uint64_t patience; /* How many more times a cancelled step is taken up again. */
+} ged_team_t;
+
+/* load.c: as the model's functions. The plan must outlive the team. */
+GED_MUST_USE ged_status_t ged_team_load(ged_context_t *context, const Ged__V1__Plan *plan,
+                                        const void *const *weights, const ged_cancel_t *cancel,
+                                        ged_team_t **out);
+void ged_team_destroy(ged_team_t *team); /* Accepts NULL. */
+
+/* loop.c */
+GED_MUST_USE ged_status_t ged_team_loop(ged_team_t *team, const ged_loop_t *loop,
+                                        uint64_t *out_steps);
+
+/* Ends a step that was left and never taken up again, if there is one. */
+void ged_team_abandon(ged_team_t *team);
+
+/* ports.c */
+GED_MUST_USE ged_status_t ged_ports_open(ged_team_t *team);
+void ged_ports_close(ged_team_t *team);
+
+/* Checks a step's whole tensors, and gives each member its share. */
+GED_MUST_USE ged_status_t ged_ports_deal(ged_team_t *team, const ged_loop_t *loop);
+
+/* holdings.c */
+GED_MUST_USE ged_status_t ged_holdings_open(ged_team_t *team);
+void ged_holdings_close(ged_team_t *team);
+
+/* Gives each member the values of `variables`, which are whole. */
+void ged_holdings_lend(ged_team_t *team, ged_region_t *const *variables);
+
+/* Makes them whole again. `in_step` says that all members have finished the same steps. */
+void ged_holdings_collect(ged_team_t *team, ged_region_t *const *variables, bool in_step);
