@@ -21,7 +21,7 @@ static void increment(ged_builder_t *b, ged_value_t *variable) {
   ged_emit_boundary(b, GED_OP_ASSIGN, (ged_value_t *[]){variable, sum}, NULL);
 }
 
-static void count_steps(ged_builder_t *b) {
+void ged_count_steps(ged_builder_t *b) {
   b->origin = ged_intern(b->graph, GED_GLOBAL_STEP);
   if (b->graph->assigns.size && !ged_map_get(&b->graph->assigns, GED_GLOBAL_STEP))
     increment(b, ged_emit_variable(b, GED_GLOBAL_STEP, &(ged_type_t){GED_U64, 1, {1}}));
@@ -72,7 +72,7 @@ ged_status_t ged_pass_flow_control(ged_graph_t *graph, ged_arena_t *scratch) {
   const ged_node_t *last = graph->root.last;
   if (!iterates || (last && last->branch != GED_BRANCH_STEP)) return GED_OK;
   ged_builder_t b = ged_builder(graph);
-  count_steps(&b);
+  ged_count_steps(&b);
   add_loop(&b);
   return ged_builder_finish(&b);
 }

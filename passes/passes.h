@@ -1,7 +1,7 @@
 /* Graph to graph. Each pass keeps the graph valid and its outputs' values, and leaves nodes that it
  * made unused for ged_pass_dead_code. `scratch` is cleared by the caller afterwards. */
 #pragma once
-#include "core/graph.h"
+#include "core/builder.h"
 #include "core/target.h"
 
 typedef ged_status_t ged_pass_fn(ged_graph_t *graph, ged_arena_t *scratch);
@@ -65,6 +65,9 @@ ged_pass_fn ged_pass_fuse;
 /* Makes a graph that assigns to variables or reads queues loop on the device, and count its steps
  * in GED_GLOBAL_STEP if it assigns. Any other graph, and one that loops already, is unchanged. */
 ged_pass_fn ged_pass_flow_control;
+
+/* That count alone. */
+void ged_count_steps(ged_builder_t *b);
 
 /* Gives every value a place. Views share their input's storage; a copy is added where a view, a
  * kernel or an output needs another layout. */

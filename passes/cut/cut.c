@@ -179,14 +179,31 @@ static void prepare_loop(ged_cutter_t *c, const ged_item_t *owner, const ged_sit
   }
 }
 
+/* The later carried value that the body passes on as carried value i, or 0. */
+static size_t shifted_from(const ged_item_t *owner, size_t i) {
+  const ged_scope_t *body = owner->subscopes;
+  const ged_value_t *value = ged_input(body->outputs[1 + i]->node, 0);
+  if (value->producer->op != GED_OP_INPUT || ged_raw_fact(body, value)->same || !ged_type_known(&value->type) ||
+      !ged_same_type(&value->type, &owner->node->outputs[i].type))
+    return 0;
+  size_t from = (size_t)ged_attr_int(value->producer, 0);
+  return i < from && from < ged_carried(owner) ? from : 0;
+}
+
+/* Values that only move down a queue are never copied: the state of one lies where the one before
+ * it is next found, which that one has just left. */
 static void take_state(ged_cutter_t *c, const ged_item_t *owner, const ged_site_t *next,
                        ged_site_t *arguments) {
   for (size_t i = 0; i < ged_carried(owner); i++) {
     const ged_fact_t *state = ged_result(owner->subscopes->inputs[i], 0);
     if (!state->live || state->same) continue;
-    arguments[i] = ged_new_slot(c, state->value);
-    c->cut->slots.data[arguments[i].index].type = c->cut->slots.data[next[i].index].type;
+    if (!arguments[i].space) {
+      arguments[i] = ged_new_slot(c, state->value);
+      c->cut->slots.data[arguments[i].index].type = c->cut->slots.data[next[i].index].type;
+    }
     add_move(c, GED__V1__MOVE_KIND__MOVE_KIND_TAKE, next[i], arguments[i]);
+    size_t from = shifted_from(owner, i);
+    if (from && !arguments[from].space) arguments[from] = next[i];
   }
 }
 

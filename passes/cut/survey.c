@@ -81,6 +81,7 @@ static void survey_scope(ged_survey_t *s, ged_scope_t *scope) {
   GED_EACH_NODE (&scope->graph->root, node) {
     ged_item_t *item = &scope->items[node->id];
     classify(item);
+    item->communicates = ged_op_is(node->op, GED_COLLECTIVE);
     while (node->subgraphs && node->subgraphs[item->subscope_count]) item->subscope_count++;
     if (node->subgraphs) item->subscopes = GED_NEW(s->scratch, ged_scope_t, item->subscope_count);
     for (uint32_t i = 0; i < item->subscope_count; i++) {
@@ -88,6 +89,7 @@ static void survey_scope(ged_survey_t *s, ged_scope_t *scope) {
       survey_scope(s, &item->subscopes[i]);
     }
     claim_symbols(s, item);
+    if (scope->owner) scope->owner->communicates |= item->communicates;
   }
 }
 
@@ -123,7 +125,7 @@ static void mark_size(void *marker, ged_dim_t dim) {
 
 static void mark_effects(marker_t *m, const ged_scope_t *scope) {
   GED_EACH_NODE (&scope->graph->root, node)
-    if (node->op == GED_OP_REQUIRE || node->op == GED_OP_ASSIGN ||
+    if (node->op == GED_OP_REQUIRE || node->op == GED_OP_ASSIGN || scope->items[node->id].communicates ||
         (node->op == GED_OP_OUTPUT && !scope->owner))
       mark_item(m, &scope->items[node->id]);
 }

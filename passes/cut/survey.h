@@ -15,6 +15,7 @@ typedef struct {
   bool constant; /* It depends on constants and weights alone. */
   bool floats;   /* It has no part of its own: each that reads it gets a copy. */
   bool is_update;
+  bool communicates; /* It is or holds a collective, so it stays, and in its order among such. */
   uint32_t stage, rank, order; /* When it runs; see timing.c. */
   ged_part_t *part;            /* Once it has been put in one... */
   ged_node_t *copy;            /* ...as this node. */

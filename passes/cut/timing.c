@@ -2,7 +2,8 @@
  * with its Measures and ends with its Cases and Whiles, and every node takes the first stage that
  * it can, so independent Measures share one cut. Within a stage, nodes of known shapes have odd
  * ranks and open ones even ranks, again the first that they can. Updates of variables come last of
- * all, behind every read. */
+ * all, behind every read. Collectives keep their order, and no work moves ahead of control flow that
+ * holds one, such as a pipeline's loop, for all of which its results would have to be kept. */
 #include <stdlib.h>
 
 #include "passes/cut/survey.h"
@@ -14,6 +15,8 @@ typedef struct {
   ged_survey_t *survey;
   ged_scope_t *scope;
   ged_item_t *item;
+  const ged_item_t *collective; /* The latest that communicates... */
+  const ged_item_t *barrier;    /* ...and the latest such owner. */
   GED_VEC(ged_dim_t) stack;
   uint32_t bound; /* The stage from which all symbols of the nodes so far have values. */
 } timing_t;
@@ -73,7 +76,12 @@ static void wait_for_inputs(timing_t *t) {
   for (size_t i = 0; i < count; i++)
     if (!is_dead_input(item, i))
       item->stage = larger(item->stage, stage_after(t, ged_operand(item, i)->item));
-  item->rank = FIRST_RANK;
+  const ged_item_t *earlier = item->communicates ? t->collective : NULL;
+  item->stage = larger(item->stage, stage_after(t, earlier));
+  if (!item->floats) item->stage = larger(item->stage, stage_after(t, t->barrier));
+  if (item->communicates) t->collective = item;
+  if (item->communicates && item->subscopes) t->barrier = item;
+  item->rank = earlier && earlier->stage == item->stage ? earlier->rank : FIRST_RANK;
   for (size_t i = 0; i < count; i++) {
     const ged_item_t *producer = ged_operand(item, i)->item;
     if (is_computed(t, producer) && producer->stage == item->stage)

@@ -21,7 +21,7 @@ static ged_status_t find_named(const ged_values_t *ports, const char *name, ged_
   return ged_invalid("\"%s\" is no input and no tensor of a queue", name);
 }
 
-static ged_status_t find_batch_inputs(const ged_graph_t *graph, const ged_options_t *options,
+ged_status_t ged_find_batch_inputs(const ged_graph_t *graph, const ged_options_t *options,
                                       ged_arena_t *arena, ged_values_t *out) {
   ged_values_t ports = ged_gear_ports(graph, arena);
   for (size_t i = 0; i < options->deploy.batch_input_count; i++)
@@ -98,7 +98,7 @@ ged_status_t ged_spread_by(ged_graph_t *graph, ged_cut_kind_t cut, const ged_opt
   ged_values_t inputs = {0};
   *out = ged_spreading(graph, arena);
   out->local_statistics = options->deploy.local_batch_norm;
-  GED_TRY(find_batch_inputs(graph, options, arena, &inputs));
+  GED_TRY(ged_find_batch_inputs(graph, options, arena, &inputs));
   GED_TRY(cut == GED_CUT_N ? split_batch(out, &inputs) : split_height(out, &inputs, arena));
   ged_spread(out, arena);
   if (shares_work(out)) return ged_arena_check(arena);

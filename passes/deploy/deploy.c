@@ -65,12 +65,12 @@ static size_t largest_gear(const deployer_t *d) {
   return largest;
 }
 
-static void list_port_cuts(deployer_t *d, const ged_spreading_t *spreading) {
-  ged_values_t ports = ged_gear_ports(spreading->graph, d->arena);
+void ged_list_port_cuts(const ged_spreading_t *spreading, ged_arena_t *arena, ged_deployment_t *out) {
+  ged_values_t ports = ged_gear_ports(spreading->graph, arena);
   for (uint32_t i = 0; i < ports.size; i++) {
     const ged_spread_t *spread = &spreading->values[ports.data[i]->id];
     if (spread->kind == GED_SPLIT)
-      GED_PUSH(d->arena, &d->out->ports, (ged_port_cut_t){i, spread->axis, spread->extent});
+      GED_PUSH(arena, &out->ports, (ged_port_cut_t){i, spread->axis, spread->extent});
   }
 }
 
@@ -92,7 +92,7 @@ static void spread_like(deployer_t *d, const ged_spreading_t *model, size_t gear
 static ged_status_t spread_gears(deployer_t *d, size_t largest) {
   ged_spreading_t *model = &d->spreadings[largest];
   GED_TRY(ged_spread_by(d->graphs[largest], d->out->cut, d->options, d->arena, model));
-  list_port_cuts(d, model);
+  ged_list_port_cuts(model, d->arena, d->out);
   for (size_t gear = 0; gear < d->count; gear++)
     if (gear != largest) spread_like(d, model, gear);
   return GED_OK;
@@ -196,8 +196,8 @@ ged_status_t ged_deploy(ged_graph_t *const *graphs, size_t count, const ged_opti
     GED_TRY(check_undeployed(graphs[gear]));
     GED_TRY(tidy(graphs[gear]));
   }
-  if (out->replicas > 1)
-    GED_TRY(share_among_replicas(&d));
+  if (options->deploy.stages > 1) GED_TRY(ged_pipeline(*graphs, options, arena, out));
+ else if (out->replicas > 1) GED_TRY(share_among_replicas(&d));
   else
     GED_PUSH(arena, &out->classes,
              (ged_rank_class_t){.graphs = ged_arena_copy(arena, graphs, count * sizeof *graphs)});

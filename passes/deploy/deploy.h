@@ -4,6 +4,7 @@
  * batch or its image, and collectives are among them. Ranks that run the same tasks form a class,
  * which is compiled once, so a batch costs two compiles at most however many share it. */
 #pragma once
+#include "core/gears.h"
 #include "core/options.h"
 #include "passes/deploy/spread.h"
 
@@ -28,6 +29,7 @@ typedef struct {
   GED_VEC(ged_rank_class_t) classes; /* By first rank. */
   GED_VEC(const char *) warnings;
   ged_map_t sharded; /* From the name of each variable that is kept in pieces to its whole type. */
+  int64_t micro_batches; /* 0 without a pipeline. */
 } ged_deployment_t;
 
 /* `graphs` has one for each gear, or just one; they are rewritten, and the classes' graphs are
@@ -40,7 +42,16 @@ GED_MUST_USE ged_status_t ged_deploy(ged_graph_t *const *graphs, size_t count,
 GED_MUST_USE ged_status_t ged_arrange_collectives(ged_deployment_t *deployment, size_t gears,
                                                   const ged_options_t *options, ged_arena_t *arena);
 
+/* Lists the ports that a spreading splits. */
+void ged_list_port_cuts(const ged_spreading_t *spreading, ged_arena_t *arena, ged_deployment_t *out);
+
+/* pipeline/pipeline.c: fills a deployment of several stages, given its replicas. */
+GED_MUST_USE ged_status_t ged_pipeline(ged_graph_t *graph, const ged_options_t *options, ged_arena_t *arena, ged_deployment_t *out);
+
 /* choice.c */
+
+/* The inputs and queue tensors that carry the batch: at least one. */
+GED_MUST_USE ged_status_t ged_find_batch_inputs(const ged_graph_t *graph, const ged_options_t *options, ged_arena_t *arena, ged_values_t *out);
 
 /* Spreads a graph under cut N or H, or says why it has nothing to cut that way. */
 GED_MUST_USE ged_status_t ged_spread_by(ged_graph_t *graph, ged_cut_kind_t cut,

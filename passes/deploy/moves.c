@@ -64,10 +64,12 @@ ged_value_t *ged_share_start(ged_splitter_t *s, ged_dim_t extent) {
   ged_dim_t first = ged_own_share(s, extent).first;
   if (s->audience != GED_FOR_ALIKE_RANKS)
     return ged_emit_reshape(b, ged_emit_extents(b, &first, 1), NULL, 0);
-  int64_t each = ged_rows_count(NULL, ged_own_share(s, extent)); /* So starts are evenly spaced. */
+  /* Alike ranks' starts are evenly spaced. */
+  int64_t each = ged_rows_count(NULL, ged_shared_rows(NULL, extent, s->ranks, s->rank));
   ged_value_t *rank = ged_emit(b, GED_OP_RANK, NULL, 0, NULL);
   ged_value_t *spaced =
       ged_emit_binary(b, GED_OP_MUL, rank, ged_emit_scalar(b, GED_I64, (double)each));
+  if (s->offset) spaced = ged_emit_binary(b, GED_OP_ADD, spaced, s->offset);
   return ged_emit_binary(b, GED_OP_ADD, spaced,
                          ged_emit_scalar(b, GED_I64, (double)(first - each * s->rank)));
 }

@@ -92,11 +92,12 @@ static bool is_zero(const ged_value_t *value) {
   return value->data;
 }
 
-/* What is added to must count once, so all ranks but the first add to zeros. */
+/* What is added to must count once, so all ranks and micro-batches but the first add to zeros. */
 static ged_value_t *on_first_rank(ged_splitter_t *s, const ged_value_t *value, ged_value_t *whole) {
   if (is_zero(value)) return whole;
-  ged_value_t *later = ged_emit_cast(s->b, ged_emit(s->b, GED_OP_RANK, NULL, 0, NULL), GED_BOOL);
-  return ged_emit_select(s->b, later, number(s, 0, value->type.dtype), whole);
+  ged_value_t *later = ged_emit(s->b, GED_OP_RANK, NULL, 0, NULL);
+  if (s->offset) later = binary(s, GED_OP_ADD, later, s->offset);
+  return ged_emit_select(s->b, ged_emit_cast(s->b, later, GED_BOOL), number(s, 0, value->type.dtype), whole);
 }
 
 void ged_split_reduction(ged_splitter_t *s, const ged_node_t *node, ged_value_t **out) {

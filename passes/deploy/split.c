@@ -99,25 +99,32 @@ static void apply_boundary(ged_splitter_t *s, const ged_node_t *node, ged_value_
   }
 }
 
-/* What was made for a node takes its control edges and its label. */
+/* What was made for a node takes its label, and its control edges from within the same graph. */
 static void keep_pins(ged_splitter_t *s, const ged_node_t *node, ged_node_t *first) {
   for (ged_node_t *made = first; made; made = made->next) {
     if (ged_op_is(made->op, GED_BOUNDARY) && made->op != node->op) continue;
     made->stream_label = node->stream_label;
-    for (uint32_t i = 0; i < node->control_count; i++)
-      ged_node_add_control(s->b->graph, made,
-                           s->held[ged_input(node, node->input_count + i)->id].own);
+    for (uint32_t i = 0; i < node->control_count; i++) {
+      ged_value_t *after = s->held[ged_input(node, node->input_count + i)->id].own;
+      if (after) ged_node_add_control(s->b->graph, made, after);
+    }
   }
 }
 
 /* A sum that no op defers is made at once, so that it can travel while the ranks go on. */
 static bool is_summed_now(const ged_splitter_t *s, const ged_value_t *value) {
-  if (ged_spread_of(s, value)->kind != GED_PARTIAL) return false;
+  if (ged_spread_of(s, value)->kind != GED_PARTIAL || s->offset) return false;
   GED_EACH_USE (value, use)
     if (!ged_use_is_control(use) &&
         s->spreading->nodes[use->node->id].wants[use - use->node->inputs].kind != GED_PARTIAL)
       return true;
   return false;
+}
+
+void ged_split_hold(ged_splitter_t *s, const ged_value_t *value, ged_value_t *own) {
+  s->held[value->id].own = own;
+  if (own && !own->name) own->name = value->name;
+  if (is_summed_now(s, value)) ged_spread_as(s, value, &whole);
 }
 
 static ged_status_t split_node(ged_splitter_t *s, const ged_node_t *node) {
@@ -127,14 +134,13 @@ static ged_status_t split_node(ged_splitter_t *s, const ged_node_t *node) {
   (ged_op_is(node->op, GED_BOUNDARY) ? apply_boundary : apply_op)(s, node, results);
   GED_TRY(ged_builder_finish(s->b));
   if (ged_node_pinned(node)) keep_pins(s, node, last ? last->next : s->b->block->first);
-  for (uint32_t i = 0; i < node->output_count; i++) {
-    const ged_value_t *value = &node->outputs[i];
-    s->held[value->id].own = results[i];
-    if (!results[i]->name) results[i]->name = value->name;
-    if (i == 0 && node->origin.next) ged_node_add_origins(s->b->graph, results[i]->producer, node);
-    if (is_summed_now(s, value)) ged_spread_as(s, value, &whole);
-  }
+  if (node->output_count && node->origin.next) ged_node_add_origins(s->b->graph, (*results)->producer, node);
+  for (uint32_t i = 0; i < node->output_count; i++) ged_split_hold(s, &node->outputs[i], results[i]);
   return ged_builder_finish(s->b);
+}
+
+ged_status_t ged_split_node(ged_splitter_t *s, const ged_node_t *node) {
+  return ged_status_wrap(split_node(s, node), "node \"%s\"", node->origin.name);
 }
 
 ged_status_t ged_split(const ged_spreading_t *spreading, int64_t ranks, int64_t rank,
@@ -151,7 +157,7 @@ ged_status_t ged_split(const ged_spreading_t *spreading, int64_t ranks, int64_t 
   }
   ged_status_t status = ged_builder_finish(&b);
   for (const ged_node_t *node = spreading->graph->root.first; node && !status; node = node->next)
-    status = ged_status_wrap(split_node(&s, node), "node \"%s\"", node->origin.name);
+    status = ged_split_node(&s, node);
   ged_arena_clear(&scratch);
   return status;
 }

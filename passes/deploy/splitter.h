@@ -22,15 +22,29 @@ typedef struct {
   ged_dim_t rank;
   ged_audience_t audience;
   ged_held_t *held; /* By the id of a value of the whole graph. */
+
+  /* For a pipeline's micro-batch, which has only `rows` of the rank's share, from this scalar i64
+   * on. It issues no collective. NULL otherwise. */
+  ged_value_t *offset;
+  int64_t rows;
 } ged_splitter_t;
 
 static inline ged_rows_t ged_own_share(const ged_splitter_t *s, ged_dim_t extent) {
-  return ged_shared_rows(s->dims, extent, s->ranks, s->rank);
+  ged_rows_t share = ged_shared_rows(s->dims, extent, s->ranks, s->rank);
+  return s->offset ? (ged_rows_t){share.first, share.first + s->rows} : share;
 }
 
 static inline const ged_spread_t *ged_spread_of(const ged_splitter_t *s, const ged_value_t *value) {
   return &s->spreading->values[value->id];
 }
+
+/* split.c */
+
+/* Writes a node whose inputs are held, and holds its results. */
+GED_MUST_USE ged_status_t ged_split_node(ged_splitter_t *s, const ged_node_t *node);
+
+/* Takes `own` as this rank's part of a value. */
+void ged_split_hold(ged_splitter_t *s, const ged_value_t *value, ged_value_t *own);
 
 /* moves.c */
 
