@@ -1,8 +1,9 @@
 /* The graph's own order is kept, except that a job which frees as much as it takes runs as soon as
  * it can. In a training step, that applies each update as soon as its gradient exists.
  *
- * With hcom_parallel a collective stays in flight: light jobs that need it are put off until the next
- * collective or a heavy job does, so that they do not hold up their stream. */
+ * With hcom_parallel a collective stays in flight: light jobs that need it are put off until the
+ * next collective or a heavy job does, so that they do not hold up their stream. The heavy job
+ * after that waits for it in any case, or gradients would pile up behind a slow link. */
 #include <stdlib.h>
 
 #include "taskgen/schedule.h"
@@ -17,12 +18,13 @@ typedef struct {
 } state_t;
 
 typedef struct {
-  ged_arena_t *scratch;
+  ged_arena_t *scratch, *arena;
   state_t *states; /* By position in the graph's order. */
   size_t *unread;  /* By buffer: how many readers have not run. */
   jobs_t listed, eager, put_off;
   bool overlaps;
   ged_job_t *in_flight; /* Listed, but its successors are still blocked. */
+  ged_job_t *landed;    /* The one before, until a heavy job has been made to wait for it. */
 } orderer_t;
 
 static void consider(orderer_t *o, ged_job_t *job) {
@@ -67,9 +69,9 @@ static void list_eager_jobs(orderer_t *o) {
 
 /* Lists what waited for the collective in flight. That may start the next. */
 static void land(orderer_t *o) {
-  const ged_job_t *job = o->in_flight;
+  o->landed = o->in_flight;
   o->in_flight = NULL;
-  release_successors(o, job);
+  release_successors(o, o->landed);
   for (size_t i = 0; i < o->put_off.size; i++) list_job(o, o->put_off.data[i]);
   o->put_off.size = 0;
   list_eager_jobs(o);
@@ -84,13 +86,19 @@ static void take_turn(orderer_t *o, ged_job_t *job) {
     return;
   }
   while (state->blockers) land(o);
+  if (o->landed && ged_ops[op].flops && !state->listed) {
+    GED_PUSH(o->arena, &job->after, o->landed);
+    o->landed = NULL;
+  }
   list_job(o, job);
   list_eager_jobs(o);
 }
 
 ged_status_t ged_build_order(ged_build_t *build, ged_schedule_t *program, ged_arena_t *scratch) {
   size_t count = program->jobs.size;
-  orderer_t o = {scratch, GED_NEW(scratch, state_t, count),
+  orderer_t o = {scratch,
+                 &build->graph->arena,
+                 GED_NEW(scratch, state_t, count),
                  GED_NEW(scratch, size_t, program->buffers.size),
                  .listed.data = GED_NEW(scratch, ged_job_t *, count),
                  .overlaps = build->options->deploy.hcom_parallel && !program->pooled};

@@ -3,9 +3,7 @@
 
 #include <math.h>
 
-/* A bucket is full at the size of this many average tensors of its kind, within these limits. The
- * lower is where latency stops mattering, and the upper bounds the memory that a bucket takes. */
-enum { TENSORS_PER_BUCKET = 12, MIN_BYTES = 1 << 20, MAX_BYTES = 1 << 28, MAX_CHAIN = 4 };
+enum { MAX_CHAIN = 4 }; /* Of ops between a variable and its gather. */
 
 /* Collectives can share a bucket if they agree in all of this. */
 typedef struct {
@@ -69,7 +67,8 @@ static bool are_twins(const ged_node_t *a, const ged_node_t *b) {
   if (a->op != b->op || a->op == GED_OP_SEND_RECEIVE || ged_node_pinned(a) || ged_node_pinned(b))
     return false;
   for (int i = 0; i < ged_op_attr_count(a->op); i++)
-    if (memcmp(a->attrs[i].ints, b->attrs[i].ints, (size_t)a->attrs[i].count * sizeof(int64_t)) != 0)
+    if (memcmp(a->attrs[i].ints, b->attrs[i].ints, (size_t)a->attrs[i].count * sizeof(int64_t)) !=
+        0)
       return false;
   return true;
 }
@@ -114,9 +113,11 @@ static void sort_into_kinds(const ged_collectives_t *list, entry_t *entries, ged
   }
 }
 
+/* A bucket holds a dozen average tensors. Its memory is taken all at once, so a few large tensors
+ * still make four buckets of 8 MiB or more. Below 1 MiB, latency outweighs memory. */
 static double full_bytes(const kind_t *kind) {
-  double buckets = fmax(1, floor(kind->count / TENSORS_PER_BUCKET));
-  return fmin(MAX_BYTES, fmax(MIN_BYTES, kind->total_bytes / buckets));
+  double buckets = floor(fmax(kind->count / 12, fmin(4, kind->total_bytes / 0x1p23)));
+  return fmin(0x1p31, fmax(0x1p20, kind->total_bytes / fmax(1, buckets)));
 }
 
 /* A variable is gathered a second time on purpose, unless that would be in the same bucket. */
@@ -126,11 +127,11 @@ static bool merges(const entry_t *entry, uint32_t number, const ged_seat_t *seat
   return !entry->early || (bucket && entry->kind && bucket == entry->kind->open);
 }
 
-/* A tensor that fills a bucket by itself would only be copied, and so passes the open one. */
+/* A tensor that would half fill a bucket is not worth copying, and passes the open one. */
 static ged_bucket_t *take_seat(const entry_t *entry, uint32_t number, double bytes,
                                ged_arena_t *arena) {
   kind_t *kind = entry->kind;
-  if (bytes >= full_bytes(kind)) return NULL;
+  if (2 * bytes >= full_bytes(kind)) return NULL;
   if (!kind->open || (!entry->early && number >= kind->deadline)) {
     kind->open = GED_NEW(arena, ged_bucket_t, 1);
     kind->open->early = entry->early;
@@ -155,7 +156,8 @@ const ged_seat_t *ged_choose_buckets(ged_graph_t *const *graphs, const ged_colle
     kind_t *kind = entry->kind;
     seats[i].original = merges(entry, i, seats) ? seats[entry->twin].original : i;
     if (!kind) continue;
-    if (seats[i].original == i) seats[i].bucket = take_seat(entry, i, bytes_of(lists->data[i]), arena);
+    if (seats[i].original == i)
+      seats[i].bucket = take_seat(entry, i, bytes_of(lists->data[i]), arena);
     if (seats[seats[i].original].bucket == kind->open && entry->deadline < kind->deadline)
       kind->deadline = entry->deadline;
   }

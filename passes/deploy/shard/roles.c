@@ -1,9 +1,9 @@
 /* Tells weights from optimiser state, by the graph alone.
  *
  * An *update* is connected work that goes element by element, and whose results are only assigned
- * or summed up. Of the variables that it assigns, those that other work reads too are *weights*, and
- * the others *state*. It is an optimiser's if it computes a weight from a gradient, that is, from
- * more than variables and constants. So running statistics and counters are left alone. */
+ * or summed up. Of the variables that it assigns, those that other work reads too are *weights*,
+ * and the others *state*. It is an optimiser's if it computes a weight from a gradient, that is,
+ * from more than variables and constants. So running statistics and counters are left alone. */
 #include "passes/deploy/shard/sharder.h"
 
 typedef struct fact {
@@ -52,7 +52,8 @@ static bool is_store(const ged_node_t *node) {
 /* Whether the node gives a piece from pieces and scalars. Padding must not fail the run. */
 static bool is_piecewise(const ged_node_t *node) {
   ged_opcode_t op = node->op;
-  if (!ged_op_is(op, GED_ELEMENTWISE) && op != GED_OP_RESHAPE && op != GED_OP_IDENTITY) return false;
+  if (!ged_op_is(op, GED_ELEMENTWISE) && op != GED_OP_RESHAPE && op != GED_OP_IDENTITY)
+    return false;
   if (ged_node_pinned(node) || !has_pieces(node->outputs)) return false;
   for (uint32_t i = 0; i < node->input_count; i++) {
     int64_t count = ged_type_elements(&ged_input(node, i)->type);
@@ -62,7 +63,8 @@ static bool is_piecewise(const ged_node_t *node) {
   return !divides || may_shard(node->outputs);
 }
 
-/* What is assigned is alike, and so is what it comes from; then also what comes from those alone. */
+/* What is assigned is alike, and so is what it comes from; then also what comes from those alone.
+ */
 static void find_alike(const finder_t *f) {
   GED_EACH_NODE_REVERSED (&f->graph->root, node) {
     if (is_store(node)) fact_of(f, ged_input(node, 0))->assigned = true;
@@ -115,7 +117,8 @@ static void shard(const finder_t *f, const ged_node_t *variable) {
   ged_map_put(f->sharded, f->arena, variable->origin.name, &variable->outputs->type);
 }
 
-/* A subgraph only reads variables, and all of each. One that is never assigned is a frozen weight. */
+/* A subgraph only reads variables, and all of each. One that is never assigned is a frozen weight.
+ */
 static void find_readers(const finder_t *f, const ged_graph_t *graph) {
   GED_EACH_NODE (&graph->root, node) {
     for (size_t i = 0; node->subgraphs && node->subgraphs[i]; i++)
@@ -130,8 +133,9 @@ static void find_readers(const finder_t *f, const ged_graph_t *graph) {
 
 static void describe_updates(const finder_t *f) {
   GED_EACH_NODE (&f->graph->root, node) {
-    bool stands_still = node->op == GED_OP_VARIABLE || node->op == GED_OP_CONST;
-    for (uint32_t i = 0; i < node->output_count && !stands_still && !is_piecewise(node); i++)
+    bool within = node->op == GED_OP_VARIABLE || node->op == GED_OP_CONST ||
+                  (is_piecewise(node) && f->roles[node->outputs->id].in_pieces);
+    for (uint32_t i = 0; i < node->output_count && !within; i++)
       update_of(f, &node->outputs[i])->has_gradient |= has_pieces(&node->outputs[i]);
     if (!is_store(node)) continue;
     const ged_value_t *variable = ged_input(node, 0);
@@ -161,7 +165,11 @@ static void keep_sharded_updates(const finder_t *f) {
 
 const ged_role_t *ged_find_roles(const ged_graph_t *graph, ged_shard_t level, ged_map_t *sharded,
                                  ged_arena_t *arena) {
-  finder_t f = {graph, level, sharded, arena, GED_NEW(arena, fact_t, graph->value_ids),
+  finder_t f = {graph,
+                level,
+                sharded,
+                arena,
+                GED_NEW(arena, fact_t, graph->value_ids),
                 GED_NEW(arena, ged_role_t, graph->value_ids)};
   find_alike(&f);
   find_readers(&f, graph);
