@@ -186,7 +186,9 @@ static bool may_equal(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b) {
   return ged_dim_least(table, difference) <= 0 && ged_dim_most(table, difference) >= 0;
 }
 
-bool ged_dim_require(ged_dim_table_t *table, ged_relation_t relation, ged_dim_t a, ged_dim_t b) {
+bool ged_dim_require(ged_dim_table_t *table, ged_requirement_t needed) {
+  ged_relation_t relation = needed.relation;
+  ged_dim_t a = needed.left, b = needed.right;
   if (a >= GED_DIM_OVERFLOW || b >= GED_DIM_OVERFLOW) return false;
   if (a == b || (relation == GED_BROADCASTS_TO && a == 1)) return true;
   if (relation == GED_AT_MOST) {
@@ -195,7 +197,7 @@ bool ged_dim_require(ged_dim_table_t *table, ged_relation_t relation, ged_dim_t 
   } else if (!may_equal(table, a, b) && (relation == GED_EQUALS || !may_equal(table, a, 1))) {
     return false;
   }
-  GED_PUSH(table->arena, &table->pending, (ged_requirement_t){relation, a, b});
+  GED_PUSH(table->arena, &table->pending, needed);
   return true;
 }
 
@@ -251,8 +253,8 @@ bool ged_dim_learn(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b) {
 
 bool ged_dim_broadcast(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b, ged_dim_t *out) {
   *out = broadcast(table, a, b);
-  return ged_dim_require(table, GED_BROADCASTS_TO, a, *out) &&
-         ged_dim_require(table, GED_BROADCASTS_TO, b, *out);
+  return ged_dim_require(table, (ged_requirement_t){GED_BROADCASTS_TO, a, *out}) &&
+         ged_dim_require(table, (ged_requirement_t){GED_BROADCASTS_TO, b, *out});
 }
 
 static void print(FILE *out, const ged_dim_table_t *table, ged_dim_t dim,

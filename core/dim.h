@@ -53,6 +53,7 @@ typedef enum {
 typedef struct {
   ged_relation_t relation;
   ged_dim_t left, right;
+  const char *reason; /* What a run that fails it says, with {0} and {1} for the two; or NULL. */
 } ged_requirement_t;
 
 /* Zero-initialise it and set `arena`. */
@@ -116,7 +117,7 @@ int64_t ged_dim_most(const ged_dim_table_t *table, ged_dim_t dim);
 int64_t ged_dim_guess(const ged_dim_table_t *table, ged_dim_t dim);
 
 /* False if the relation holds in no run. If it holds in only some, it is added to `pending`. */
-bool ged_dim_require(ged_dim_table_t *table, ged_relation_t relation, ged_dim_t a, ged_dim_t b);
+bool ged_dim_require(ged_dim_table_t *table, ged_requirement_t needed);
 
 /* The extent to which two broadcast, requiring that they do. False if they never can. */
 bool ged_dim_broadcast(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b, ged_dim_t *out);

@@ -83,6 +83,7 @@ ged_node_t *ged_node_clone(ged_graph_t *graph, const ged_node_t *node) {
   copy->subgraphs = node->subgraphs;
   copy->origin = (ged_origin_t){ged_intern(graph, node->origin.name), node->origin.next};
   copy->stream_label = node->stream_label ? ged_intern(graph, node->stream_label) : NULL;
+  copy->reason = node->reason ? ged_intern(graph, node->reason) : NULL;
   for (uint32_t i = 0; i < node->output_count; i++) {
     copy->outputs[i].type = node->outputs[i].type;
     copy->outputs[i].name = node->outputs[i].name;

@@ -76,6 +76,7 @@ struct ged_node {
   const ged_attr_t *attrs;
   ged_origin_t origin; /* For a boundary node, the name of the tensor. */
   const char *stream_label;
+  const char *reason;      /* Of a Require, as in ged_requirement_t. */
   ged_block_t *body;       /* A fusion group's. */
   ged_graph_t **subgraphs; /* Of Case or While, ending with NULL. */
   ged_block_t *block;      /* NULL once erased. */

@@ -58,20 +58,26 @@ static ged_status_t name_symbols(const resolver_t *r, const int64_t *symbols, ge
   return *text ? ged_status_wrap(status, "at %s", text) : status;
 }
 
+/* Puts a size in the place of its mark. */
+static const char *fill_in(ged_arena_t *arena, const char *text, const char *mark, int64_t size) {
+  const char *at = strstr(text, mark);
+  if (!at) return text;
+  return ged_arena_printf(arena, "%.*s%" PRId64 "%s", (int)(at - text), text, size,
+                          at + strlen(mark));
+}
+
 static ged_status_t check_requirement(const resolver_t *r, const Ged__V1__Requirement *needed) {
+  static const char *const plain_reasons[] = {
+      [GED_EQUALS] = "the sizes {0} and {1} differ",
+      [GED_AT_MOST] = "a size is out of range: {0} is more than {1}",
+      [GED_BROADCASTS_TO] = "extent {0} does not broadcast to {1}"};
+  ged_relation_t relation = (ged_relation_t)needed->relation;
   int64_t a = r->values[needed->left], b = r->values[needed->right];
   if (a >= GED_DIM_OVERFLOW || b >= GED_DIM_OVERFLOW) return ged_invalid("its sizes overflow");
-  switch (needed->relation) {
-  case GED__V1__RELATION__RELATION_EQUALS:
-    return a == b ? GED_OK : ged_invalid("the sizes %" PRId64 " and %" PRId64 " differ", a, b);
-  case GED__V1__RELATION__RELATION_AT_MOST:
-    return a <= b ? GED_OK
-                  : ged_invalid("a size is out of range: %" PRId64 " is more than %" PRId64, a, b);
-  default:
-    return a == b || a == 1
-               ? GED_OK
-               : ged_invalid("extent %" PRId64 " does not broadcast to %" PRId64, a, b);
-  }
+  if (a == b || (relation == GED_AT_MOST && a < b) || (relation == GED_BROADCASTS_TO && a == 1))
+    return GED_OK;
+  const char *reason = *needed->reason ? needed->reason : plain_reasons[relation];
+  return ged_invalid("%s", fill_in(r->arena, fill_in(r->arena, reason, "{0}", a), "{1}", b));
 }
 
 /* A plain list with its open entries filled in. The open list is emptied. */

@@ -24,17 +24,22 @@ void ged_emit_pending(ged_builder_t *b) {
     int64_t key[] = {pending->relation, pending->left, pending->right};
     if (b->status || ged_map_find(&graph->requirements, key, sizeof key)) continue;
     ged_attr_t attrs[] = {GED_INTS(key, 1), GED_INTS(key + 1, 2)};
+    ged_node_t *node = ged_emit_boundary(b, GED_OP_REQUIRE, NULL, attrs);
+    if (node && pending->reason) node->reason = ged_intern(graph, pending->reason);
     *ged_map_slot(&graph->requirements, &graph->arena,
-                  ged_arena_copy(&graph->arena, key, sizeof key), sizeof key) =
-        ged_emit_boundary(b, GED_OP_REQUIRE, NULL, attrs);
+                  ged_arena_copy(&graph->arena, key, sizeof key), sizeof key) = node;
   }
   graph->dims->pending.size = 0;
 }
 
-bool ged_emit_require(ged_builder_t *b, ged_relation_t relation, ged_dim_t left, ged_dim_t right) {
-  bool possible = ged_dim_require(b->graph->dims, relation, left, right);
+bool ged_emit_requirement(ged_builder_t *b, ged_requirement_t needed) {
+  bool possible = ged_dim_require(b->graph->dims, needed);
   ged_emit_pending(b);
   return possible;
+}
+
+bool ged_emit_require(ged_builder_t *b, ged_relation_t relation, ged_dim_t left, ged_dim_t right) {
+  return ged_emit_requirement(b, (ged_requirement_t){relation, left, right});
 }
 
 static bool may_hold_sizes(const ged_type_t *type) {

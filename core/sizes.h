@@ -21,6 +21,7 @@ const ged_dim_t *ged_emit_measure(ged_builder_t *b, ged_value_t *x, int64_t leas
 /* False if the relation holds in no run, which is for the caller to report. Otherwise a run in
  * which it does not hold fails, naming the builder's origin. */
 bool ged_emit_require(ged_builder_t *b, ged_relation_t relation, ged_dim_t left, ged_dim_t right);
+bool ged_emit_requirement(ged_builder_t *b, ged_requirement_t needed);
 
 /* Makes a node of each requirement that is pending in the graph's table. ged_emit does so too. */
 void ged_emit_pending(ged_builder_t *b);

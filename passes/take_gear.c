@@ -165,7 +165,8 @@ static const ged_attr_t *copy_attrs(gear_t *g, const ged_node_t *node) {
 
 static void copy_requirement(copy_t *c, const ged_node_t *node) {
   const ged_dim_t *sizes = copy_attrs(c->gear, node)[1].ints;
-  if (!ged_emit_require(c->b, (ged_relation_t)ged_attr_int(node, 0), sizes[0], sizes[1]))
+  ged_relation_t relation = (ged_relation_t)ged_attr_int(node, 0);
+  if (!ged_emit_requirement(c->b, (ged_requirement_t){relation, sizes[0], sizes[1], node->reason}))
     ged_builder_accept(c->b, ged_invalid("it does not fit the extents of this gear"));
 }
 

@@ -248,6 +248,7 @@ static void add_sizes(generator_t *g, Ged__V1__Program *program) {
     needed->left = ged_write_size(&g->sizes, node->attrs[1].ints[0]);
     needed->right = ged_write_size(&g->sizes, node->attrs[1].ints[1]);
     needed->node = ged_arena_strdup(g->arena, node->origin.name);
+    if (node->reason) needed->reason = ged_arena_strdup(g->arena, node->reason);
   }
   program->sizes = g->sizes.sizes.data;
   program->n_sizes = g->sizes.sizes.size;

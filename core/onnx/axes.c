@@ -14,7 +14,7 @@ bool onnx_open_axis_list(onnx_node_t *n, onnx_dims_t axes, size_t count, int ran
   for (size_t i = 0; i < count && onnx_ok(n); i++) {
     out[i] = axes.given ? onnx_open_axis(n, axes.data[i], rank) : (ged_dim_t)i;
     for (size_t j = 0; j < i; j++)
-      if (!need_equal(n, dim_equal(n, out[i], out[j]), 0))
+      if (!need_false(n, dim_equal(n, out[i], out[j]), "an axis is named twice"))
         onnx_fail(n, "axis %s is named twice", DIM_TEXT(n, out[i]));
   }
   return onnx_ok(n);

@@ -10,7 +10,9 @@ const char *onnx_dims_text(onnx_node_t *n, onnx_dims_t list) {
 
 bool need_multiple(onnx_node_t *n, ged_dim_t a, ged_dim_t of, ged_dim_t *out_quotient) {
   *out_quotient = dim_div(n, a, of);
-  return of != 0 && need_equal(n, a, dim_mul(n, *out_quotient, of));
+  ged_requirement_t whole = {GED_EQUALS, a, dim_mul(n, *out_quotient, of),
+                             "extent {0} does not divide evenly"};
+  return of != 0 && ged_emit_requirement(n->b, whole);
 }
 
 bool need_shape(onnx_node_t *n, const ged_type_t *a, const ged_type_t *b) {
@@ -22,7 +24,10 @@ bool need_shape(onnx_node_t *n, const ged_type_t *a, const ged_type_t *b) {
 
 bool onnx_check_dim(onnx_node_t *n, const char *what, ged_dim_t dim, ged_dim_t least,
                     ged_dim_t most) {
-  if (!need_at_most(n, least, dim) || !need_at_most(n, dim, most))
+  ged_arena_t *scratch = n->importer->scratch;
+  if (least <= dim && dim <= most && ged_dim_known(least)) return onnx_ok(n);
+  if (!need_at_most(n, least, dim, ged_arena_printf(scratch, "%s is {1}, less than {0}", what)) ||
+      !need_at_most(n, dim, most, ged_arena_printf(scratch, "%s is {0}, more than {1}", what)))
     onnx_fail(n, "%s is %s, outside %s to %s", what, DIM_TEXT(n, dim), DIM_TEXT(n, least),
               DIM_TEXT(n, most));
   return onnx_ok(n);

@@ -70,12 +70,15 @@ static inline ged_dim_t dim_count(onnx_node_t *n, const ged_value_t *x) {
 const char *onnx_dims_text(onnx_node_t *n, onnx_dims_t list);
 
 /* Each is false if it holds in no run, which is for the caller to report. Otherwise a run in which
- * it does not hold fails, naming the node. */
+ * it does not hold fails, naming the node. A `reason` is as in ged_requirement_t. */
 static inline bool need_equal(onnx_node_t *n, ged_dim_t a, ged_dim_t b) {
   return ged_emit_require(n->b, GED_EQUALS, a, b);
 }
-static inline bool need_at_most(onnx_node_t *n, ged_dim_t a, ged_dim_t b) {
-  return ged_emit_require(n->b, GED_AT_MOST, a, b);
+static inline bool need_at_most(onnx_node_t *n, ged_dim_t a, ged_dim_t b, const char *reason) {
+  return ged_emit_requirement(n->b, (ged_requirement_t){GED_AT_MOST, a, b, reason});
+}
+static inline bool need_false(onnx_node_t *n, ged_dim_t condition, const char *reason) {
+  return ged_emit_requirement(n->b, (ged_requirement_t){GED_EQUALS, condition, 0, reason});
 }
 bool need_multiple(onnx_node_t *n, ged_dim_t a, ged_dim_t of, ged_dim_t *out_quotient);
 bool need_shape(onnx_node_t *n, const ged_type_t *a, const ged_type_t *b);

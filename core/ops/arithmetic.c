@@ -48,8 +48,8 @@ ged_status_t ged_infer_top_k(const ged_call_t *call, ged_type_t *results) {
   GED_TRY(ged_infer_along_axis(call, results));
   ged_dim_t *extent = &results->dims[call->attrs[GED_TOP_K_AXIS].ints[0]];
   ged_dim_t k = call->attrs[GED_TOP_K_K].ints[0];
-  if (!ged_dim_valid(call->dims, k) || !ged_need_at_most(call, 0, k) ||
-      !ged_need_at_most(call, k, *extent))
+  if (!ged_dim_valid(call->dims, k) || !ged_need_at_most(call, 0, k, "k is {1}") ||
+      !ged_need_at_most(call, k, *extent, "it picks {0} of only {1} elements"))
     return ged_invalid("k has %s, outside 0 to %s", ged_dim_text(call->dims, k).text,
                        ged_dim_text(call->dims, *extent).text);
   *extent = k;

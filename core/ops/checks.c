@@ -38,11 +38,11 @@ ged_status_t ged_need_range(const ged_call_t *call, int attr, int64_t least, int
 }
 
 bool ged_need_equal(const ged_call_t *call, ged_dim_t a, ged_dim_t b) {
-  return ged_dim_require(call->dims, GED_EQUALS, a, b);
+  return ged_dim_require(call->dims, (ged_requirement_t){GED_EQUALS, a, b});
 }
 
-bool ged_need_at_most(const ged_call_t *call, ged_dim_t a, ged_dim_t b) {
-  return ged_dim_require(call->dims, GED_AT_MOST, a, b);
+bool ged_need_at_most(const ged_call_t *call, ged_dim_t a, ged_dim_t b, const char *reason) {
+  return ged_dim_require(call->dims, (ged_requirement_t){GED_AT_MOST, a, b, reason});
 }
 
 bool ged_need_type(const ged_call_t *call, const ged_type_t *a, const ged_type_t *b) {
@@ -57,7 +57,8 @@ ged_status_t ged_need_extents(const ged_call_t *call, int attr) {
     ged_dim_t value = call->attrs[attr].ints[i];
     if (value >= GED_DIM_OVERFLOW)
       return ged_invalid("%s overflows", ged_ops[call->op].attrs[attr].name);
-    if (!ged_dim_valid(call->dims, value) || !ged_need_at_most(call, 0, value))
+    if (!ged_dim_valid(call->dims, value) ||
+        !ged_need_at_most(call, 0, value, "an extent would be {1}"))
       return ged_invalid("%s has extent %s", ged_ops[call->op].attrs[attr].name,
                          ged_dim_text(call->dims, value).text);
   }

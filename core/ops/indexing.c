@@ -70,7 +70,8 @@ static ged_status_t select_elements(const ged_call_t *call, int64_t axis, ged_ty
   GED_TRY(ged_need_axis(data, axis));
   if (indices->rank != data->rank) return ged_refuse_inputs(call, "the ranks differ");
   for (int i = 0; i < data->rank; i++)
-    if (i != axis && !ged_need_at_most(call, indices->dims[i], data->dims[i]))
+    if (i != axis && !ged_need_at_most(call, indices->dims[i], data->dims[i],
+                                       "the indices' extent {0} is past the data's {1}"))
       return ged_refuse_inputs(call, "the indices reach past the data");
   *selected = *indices;
   selected->dtype = data->dtype;

@@ -56,7 +56,7 @@ ged_status_t ged_need_range(const ged_call_t *call, int attr, int64_t least, int
 
 /* These are false where no run could pass, and leave the rest to each run. */
 bool ged_need_equal(const ged_call_t *call, ged_dim_t a, ged_dim_t b);
-bool ged_need_at_most(const ged_call_t *call, ged_dim_t a, ged_dim_t b);
+bool ged_need_at_most(const ged_call_t *call, ged_dim_t a, ged_dim_t b, const char *reason);
 bool ged_need_type(const ged_call_t *call, const ged_type_t *a, const ged_type_t *b);
 
 /* Each value of an attribute is an extent, which may be symbolic. */

@@ -81,8 +81,10 @@ static bool lies_within(const ged_call_t *call, int axis, ged_dim_t count) {
   ged_dim_t ends[] = {start, ged_dim_add(t, start, ged_dim_mul(t, ged_dim_sub(t, count, 1), step))};
   ged_dim_t takes_any = ged_dim_min(t, count, 1);
   for (int i = 0; i < 2; i++)
-    if (!ged_need_at_most(call, 0, ged_dim_mul(t, ends[i], takes_any)) ||
-        !ged_need_at_most(call, ged_dim_mul(t, ged_dim_add(t, ends[i], 1), takes_any), extent))
+    if (!ged_need_at_most(call, 0, ged_dim_mul(t, ends[i], takes_any),
+                          "it reads before an axis's start") ||
+        !ged_need_at_most(call, ged_dim_mul(t, ged_dim_add(t, ends[i], 1), takes_any), extent,
+                          "it reads past the end of an axis of extent {1}"))
       return false;
   return true;
 }
@@ -119,8 +121,9 @@ ged_status_t ged_infer_expand(const ged_call_t *call, ged_type_t *results) {
   const ged_type_t *x = call->inputs[0];
   bool fits = x->rank <= results->rank;
   for (int axis = 0; fits && axis < x->rank; axis++)
-    fits = ged_dim_require(call->dims, GED_BROADCASTS_TO, x->dims[axis],
-                           results->dims[results->rank - x->rank + axis]);
+    fits = ged_dim_require(call->dims,
+                           (ged_requirement_t){GED_BROADCASTS_TO, x->dims[axis],
+                                               results->dims[results->rank - x->rank + axis]});
   return fits ? GED_OK : refuse_shape(call, "expand", results);
 }
 

@@ -4,8 +4,9 @@
 static ged_status_t need_pads(const ged_call_t *call, int attr, int64_t least) {
   for (int i = 0; i < call->attrs[attr].count; i++) {
     ged_dim_t pad = call->attrs[attr].ints[i];
-    if (ged_dim_entry(call->dims, pad) ? !ged_need_at_most(call, least, pad)
-                                       : pad < least || pad > INT32_MAX)
+    if (ged_dim_entry(call->dims, pad)
+            ? !ged_need_at_most(call, least, pad, "a pad is {1}, less than {0}")
+            : pad < least || pad > INT32_MAX)
       return ged_need_range(call, attr, least, INT32_MAX);
   }
   return GED_OK;
@@ -40,7 +41,8 @@ static ged_status_t slide(const ged_call_t *call, const int64_t *kernel, ged_typ
   for (int axis = 2; axis < result->rank; axis++) {
     ged_dim_t padded = ged_dim_add(call->dims, result->dims[axis], padding(call, axis));
     ged_dim_t span = ged_dim_add(NULL, reach(call, kernel, axis), 1);
-    if (!ged_need_at_most(call, span, padded))
+    if (!ged_need_at_most(call, span, padded,
+                          "the window of {0} is larger than the padded input of {1}"))
       return ged_refuse_inputs(call, "the window is larger than the padded input");
     ged_dim_t room = ged_dim_sub(call->dims, padded, span);
     ged_dim_t moves = ged_dim_div(call->dims, room, window(call, GED_WINDOW_STRIDES, axis));

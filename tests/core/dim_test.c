@@ -42,10 +42,10 @@ Test(dim, bounds_decide_what_they_can) {
   cr_expect_eq(ged_dim_min(t, n, GED_DIM_LIMIT), n);
   cr_expect_eq(ged_dim_equal(t, n, -1), 0);
   cr_expect_eq(ged_dim_less(t, n, ged_dim_add(t, n, 1)), 1);
-  cr_expect(ged_dim_require(t, GED_AT_MOST, ged_dim_min(t, n, m), n));
-  cr_expect_not(ged_dim_require(t, GED_EQUALS, n, ged_dim_add(t, n, 1)));
+  cr_expect(ged_dim_require(t, (ged_requirement_t){GED_AT_MOST, ged_dim_min(t, n, m), n}));
+  cr_expect_not(ged_dim_require(t, (ged_requirement_t){GED_EQUALS, n, ged_dim_add(t, n, 1)}));
   cr_expect_eq(table.pending.size, 0);
-  cr_expect(ged_dim_require(t, GED_EQUALS, n, m));
+  cr_expect(ged_dim_require(t, (ged_requirement_t){GED_EQUALS, n, m}));
   cr_expect_eq(table.pending.size, 1);
 }
 
@@ -99,7 +99,7 @@ static pair_t combine(int kind, pair_t a, pair_t b) {
  */
 static void check_requirement(ged_relation_t relation, pair_t a, pair_t b, bool holds) {
   table.pending.size = 0;
-  bool possible = ged_dim_require(t, relation, a.dim, b.dim);
+  bool possible = ged_dim_require(t, (ged_requirement_t){relation, a.dim, b.dim});
   if (holds ? !possible : possible && table.pending.size == 0)
     cr_assert_fail("%s and %s", ged_dim_text(t, a.dim).text, ged_dim_text(t, b.dim).text);
 }

@@ -149,25 +149,75 @@ def test_range_of_inputs(package_session, dtype):
     check(package_session, text, *bounds)
 
 
+# By the part of the message: the inputs, the body and a run.
 BAD_RUNS = {
-    "Add_y": ("float[?] a, float[?] b", "y = Add(a, b)", floats(2), floats(3)),
-    "MatMul_y": ("float[2,?] a, float[?,2] b", "y = MatMul(a, b)", floats(2, 3), floats(1, 2)),
-    "Reshape_y": ("float[6] a, int64[2] b", "y = Reshape(a, b)", floats(6), ints(4, -1)),
-    "Reshape_z": ("float[1] a, int64[2] b", "z = Reshape(a, b) y = Neg(z)", floats(1), [-1, -1]),
-    "Squeeze_y": ("float[?,2] a", "y = Squeeze(a)", floats(1, 2)),
-    "Squeeze_z": ("float[1,2] a, int64[1] b", "z = Squeeze(a, b) y = Neg(z)", floats(1, 2), [1]),
-    "ReduceSum_y": ("float[2,2] a, int64[1] b", "y = ReduceSum(a, b)", floats(2, 2), [2]),
-    "Slice_y": ("float[2] a, int64[1] b", "y = Slice(a, b, b, b, b)", floats(2), [0]),
-    "TopK_y": ("float[2] a, int64[1] b", "y, i = TopK(a, b)", floats(2), [3]),
-    "a[1]": ("int64[2] a", "y = ConstantOfShape(a)", [2, -1]),
+    '"Add_y": extent 3 does not broadcast to 2': (
+        "float[?] a, float[?] b",
+        "y = Add(a, b)",
+        floats(2),
+        floats(3),
+    ),
+    '"MatMul_y": the sizes 3 and 1 differ': (
+        "float[2,?] a, float[?,2] b",
+        "y = MatMul(a, b)",
+        floats(2, 3),
+        floats(1, 2),
+    ),
+    '"Reshape_y": 6 elements cannot be reshaped to 4': (
+        "float[6] a, int64[2] b",
+        "y = Reshape(a, b)",
+        floats(6),
+        ints(4, -1),
+    ),
+    '"Reshape_y": -1 cannot be inferred beside 0 or another -1': (
+        "float[6] a, int64[2] b",
+        "y = Reshape(a, b)",
+        floats(6),
+        [-1, -1],
+    ),
+    '"Squeeze_y": an open extent is 1, which would change the rank': (
+        "float[?,2] a",
+        "y = Squeeze(a)",
+        floats(1, 2),
+    ),
+    '"Squeeze_y": the sizes 2 and 1 differ': (
+        "float[1,2] a, int64[1] b",
+        "y = Squeeze(a, b)",
+        floats(1, 2),
+        [1],
+    ),
+    '"ReduceSum_y": an axis is 2, more than 1': (
+        "float[2,2] a, int64[1] b",
+        "y = ReduceSum(a, b)",
+        floats(2, 2),
+        [2],
+    ),
+    '"Slice_y": a step is 0': (
+        "float[2] a, int64[1] b",
+        "y = Slice(a, b, b, b, b)",
+        floats(2),
+        [0],
+    ),
+    '"TopK_y": k is 3, more than 2': (
+        "float[2] a, int64[1] b",
+        "y, i = TopK(a, b)",
+        floats(2),
+        [3],
+    ),
+    '"MaxPool_y": the window of 3 is larger than the padded input of 2': (
+        "float[1,1,?] a",
+        "y = MaxPool<kernel_shape = [3]>(a)",
+        floats(1, 1, 2),
+    ),
+    '"a[1]" is -1': ("int64[2] a", "y = ConstantOfShape(a)", [2, -1]),
     "Range_y": ("float a", "y = Range(a, a, a)", np.float32(0)),
 }
 
 
-@pytest.mark.parametrize("node", BAD_RUNS)
-def test_bad_run_names_the_node_or_operand(package_session, node):
-    inputs, body, *run = BAD_RUNS[node]
-    assert node in refused(package_session, f"g ({inputs}) => (y) {{ {body} }}", *run)
+@pytest.mark.parametrize("message", BAD_RUNS)
+def test_bad_run_names_its_place_and_cause(package_session, message):
+    inputs, body, *run = BAD_RUNS[message]
+    assert message in refused(package_session, f"g ({inputs}) => (y) {{ {body} }}", *run)
 
 
 def test_weights_before_a_choice_by_data_stay_out_of_the_plan(gectl, tmp_path):

@@ -31,8 +31,7 @@ static ged_value_t *lower_constant_of_shape(onnx_node_t *n) {
                               : ged_emit_scalar(n->b, GED_F32, 0);
   onnx_dims_t dims = onnx_dims(n, n->in[0], ONNX_UNSIGNED);
   ged_type_t type;
-  if (!onnx_make_type(n, dtype_of(value), dims.data, dims.count, &type))
-    return NULL;
+  if (!onnx_make_type(n, dtype_of(value), dims.data, dims.count, &type)) return NULL;
   return onnx_expand(n, value, &type);
 }
 
@@ -46,7 +45,9 @@ static ged_value_t *lower_shape(onnx_node_t *n) {
   return ged_emit_extents(n->b, n->in[0]->type.dims + start, (size_t)larger(end - start, 0));
 }
 
-static ged_value_t *lower_size(onnx_node_t *n) { return onnx_dim_value(n, dim_count(n, n->in[0]), GED_I64); }
+static ged_value_t *lower_size(onnx_node_t *n) {
+  return onnx_dim_value(n, dim_count(n, n->in[0]), GED_I64);
+}
 
 static ged_value_t *integer_range(onnx_node_t *n) {
   int64_t start = onnx_known_int(n, n->in[0], 0), limit = onnx_known_int(n, n->in[1], 0);
@@ -84,7 +85,8 @@ static ged_value_t *real_range(onnx_node_t *n) {
 
 /* The sizes that a float of at least 32 bits was cast from, or NULL. */
 static ged_value_t *before_cast(const ged_value_t *value) {
-  if (value->producer->op != GED_OP_CAST || ged_dtype_size(dtype_of(value)) < sizeof(float)) return NULL;
+  if (value->producer->op != GED_OP_CAST || ged_dtype_size(dtype_of(value)) < sizeof(float))
+    return NULL;
   return ged_input(value->producer, 0)->sizes ? ged_input(value->producer, 0) : NULL;
 }
 
@@ -103,7 +105,7 @@ static bool whole_bound(onnx_node_t *n, ged_value_t *value, ged_dim_t *out) {
 }
 
 static ged_dim_t whole_count(onnx_node_t *n, ged_dim_t start, ged_dim_t limit, ged_dim_t delta) {
-  if (!need_equal(n, dim_equal(n, delta, 0), 0)) onnx_fail(n, "delta is 0");
+  if (!need_false(n, dim_equal(n, delta, 0), "delta is 0")) onnx_fail(n, "delta is 0");
   ged_dim_t sign = dim_select(n, dim_less(n, delta, 0), -1, 1);
   ged_dim_t span = dim_max(n, dim_mul(n, sign, dim_sub(n, limit, start)), 0);
   return dim_ceil_div(n, span, dim_max(n, dim_mul(n, sign, delta), 1));
@@ -154,7 +156,8 @@ const onnx_operator_t onnx_constant_ops[] = {
     {"Constant", lower_constant, 1, 0, 0, ONNX_OPEN_SHAPES},
     {"ConstantOfShape", lower_constant_of_shape, 9, 1, 1, ONNX_OPEN_SHAPES, .known = ONNX_INPUT(0)},
     {"EyeLike", lower_eye_like, 9, 1, 1, ONNX_LAST_IS_TYPE | ONNX_OPEN_SHAPES},
-    {"Range", lower_range, 11, 3, 3, ONNX_OPEN_SHAPES, .known = ONNX_INPUT(0) | ONNX_INPUT(1) | ONNX_INPUT(2)},
+    {"Range", lower_range, 11, 3, 3, ONNX_OPEN_SHAPES,
+     .known = ONNX_INPUT(0) | ONNX_INPUT(1) | ONNX_INPUT(2)},
     {"Shape", lower_shape, 1, 1, 1, ONNX_LAST_IS_TYPE | ONNX_OPEN_SHAPES},
     {"Size", lower_size, 1, 1, 1, ONNX_LAST_IS_TYPE | ONNX_OPEN_SHAPES},
     {0},

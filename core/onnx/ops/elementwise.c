@@ -139,8 +139,8 @@ static ged_dim_t drops(onnx_node_t *n) {
 static ged_value_t *lower_dropout(onnx_node_t *n) {
   onnx_ignore(n, "ratio");
   onnx_ignore(n, "seed");
-  if (!need_equal(n, drops(n), false))
-    return onnx_unsupported(n, "training_mode is not supported, since it is random");
+  const char *reason = "training_mode is not supported, since it is random";
+  if (!need_false(n, drops(n), reason)) return onnx_unsupported(n, "%s", reason);
   ged_type_t mask = n->in[0]->type;
   if (n->opset >= 10) mask.dtype = GED_BOOL;
   if (onnx_wants(n, 1)) onnx_set(n, 1, onnx_full(n, &mask, 1));

@@ -70,7 +70,8 @@ static ged_value_t *lower_tensor_scatter(onnx_node_t *n) {
   ged_type_t shape = cache->type;
   shape.dims[axis] = extent(update, axis);
   if (!need_shape(n, &update->type, &shape) ||
-      !need_at_most(n, shape.dims[axis], extent(cache, axis)))
+      !need_at_most(n, shape.dims[axis], extent(cache, axis),
+                    "an update of {0} does not fit in {1}"))
     return onnx_fail(n, "the update, %s, does not fit %s", TYPE_TEXT(n, update),
                      TYPE_TEXT(n, cache));
   ged_value_t *places = onnx_iota(n, shape.dims[axis], axis, shape.rank);

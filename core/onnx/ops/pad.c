@@ -5,18 +5,20 @@
 typedef enum { PAD_CONSTANT, PAD_REFLECT, PAD_EDGE, PAD_WRAP } pad_mode_t;
 
 /* The elements that stand at indices outside an axis. */
-static ged_value_t *pad_sources(onnx_node_t *n, pad_mode_t mode, ged_value_t *indices, ged_dim_t size) {
+static ged_value_t *pad_sources(onnx_node_t *n, pad_mode_t mode, ged_value_t *indices,
+                                ged_dim_t size) {
   ged_dim_t last = dim_sub(n, size, 1);
   if (mode == PAD_EDGE)
     return binary(n, GED_OP_MIN, with(n, GED_OP_MAX, indices, 0), onnx_dim_value(n, last, GED_I64));
-  ged_value_t *period = onnx_dim_value(n, dim_max(n, mode == PAD_WRAP ? size : dim_mul(n, last, 2), 1), GED_I64);
+  ged_value_t *period =
+      onnx_dim_value(n, dim_max(n, mode == PAD_WRAP ? size : dim_mul(n, last, 2), 1), GED_I64);
   indices = binary(n, GED_OP_MOD, indices, period);
   return mode == PAD_WRAP ? indices : binary(n, GED_OP_MIN, indices, sub(n, period, indices));
 }
 
-static ged_value_t *border(onnx_node_t *n, ged_value_t *x, int axis, pad_mode_t mode, ged_dim_t first,
-                           ged_dim_t count) {
-  if (!need_at_most(n, dim_min(n, count, 1), extent(x, axis)))
+static ged_value_t *border(onnx_node_t *n, ged_value_t *x, int axis, pad_mode_t mode,
+                           ged_dim_t first, ged_dim_t count) {
+  if (!need_at_most(n, dim_min(n, count, 1), extent(x, axis), "an empty axis has no edge"))
     return onnx_fail(n, "axis %d is empty, so it has no edge", axis);
   ged_value_t *indices = add(n, onnx_iota(n, count, 0, 1), onnx_dim_value(n, first, GED_I64));
   return onnx_gather(n, x, pad_sources(n, mode, indices, extent(x, axis)), axis);
@@ -27,7 +29,8 @@ static ged_value_t *pad_from_edges(onnx_node_t *n, ged_value_t *x, pad_mode_t mo
   for (int axis = rank_of(x) - 1; axis >= 0; axis--) {
     ged_value_t *parts[3];
     size_t count = 0;
-    if (before[axis]) parts[count++] = border(n, x, axis, mode, dim_sub(n, 0, before[axis]), before[axis]);
+    if (before[axis])
+      parts[count++] = border(n, x, axis, mode, dim_sub(n, 0, before[axis]), before[axis]);
     parts[count++] = x;
     if (after[axis]) parts[count++] = border(n, x, axis, mode, extent(x, axis), after[axis]);
     x = onnx_concat(n, parts, count, axis);
@@ -36,10 +39,13 @@ static ged_value_t *pad_from_edges(onnx_node_t *n, ged_value_t *x, pad_mode_t mo
 }
 
 /* Applies negative pads, and leaves what is still to be added. */
-static ged_value_t *crop(onnx_node_t *n, ged_value_t *x, int axis, ged_dim_t *before, ged_dim_t *after) {
-  if (ged_dim_least(dim_table(n), *before) >= 0 && ged_dim_least(dim_table(n), *after) >= 0) return x;
+static ged_value_t *crop(onnx_node_t *n, ged_value_t *x, int axis, ged_dim_t *before,
+                         ged_dim_t *after) {
+  if (ged_dim_least(dim_table(n), *before) >= 0 && ged_dim_least(dim_table(n), *after) >= 0)
+    return x;
   ged_dim_t size = extent(x, axis), total = dim_add(n, size, dim_add(n, *before, *after));
-  if (!need_at_most(n, 0, total)) return onnx_fail(n, "the pads remove more than all of axis %d", axis);
+  if (!need_at_most(n, 0, total, "the pads remove more than all of an axis"))
+    return onnx_fail(n, "the pads remove more than all of axis %d", axis);
   ged_dim_t start = dim_max(n, dim_sub(n, 0, *before), 0);
   ged_dim_t kept = dim_max(n, dim_add(n, dim_sub(n, size, start), dim_min(n, *after, 0)), 0);
   *before = ged_dim_most(dim_table(n), *before) <= 0 ? 0 : dim_clamp(n, *before, 0, total);

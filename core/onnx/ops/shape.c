@@ -27,13 +27,15 @@ static bool read_entry(onnx_node_t *n, ged_dim_t given, int axis, entry_t *out) 
   *out = (entry_t){given, 0};
   if (given == copied && has_axis) return true;
   if (!ged_dim_known(given) && !comes_from_data(dim_table(n), given, SEARCHED_DEPTH))
-    return need_at_most(n, dim_min(n, copied, 1), given);
+    return need_at_most(n, dim_min(n, copied, 1), given,
+                        "an entry that is computed from extents is {1}, and must be at least {0}");
   ged_dim_t is_zero = dim_equal(n, given, 0);
   out->is_inferred = dim_less(n, given, 0);
   out->extent = given == 0
                     ? copied
                     : dim_max(n, dim_add(n, given, dim_mul(n, is_zero, copied)), out->is_inferred);
-  return need_at_most(n, -1, given) && (!copies || has_axis || need_equal(n, is_zero, 0));
+  return need_at_most(n, -1, given, "an entry is {1}") &&
+         (!copies || has_axis || need_false(n, is_zero, "an entry of 0 has no axis to copy"));
 }
 
 /* False if no run could reshape. */
@@ -45,16 +47,20 @@ static bool settle_shape(onnx_node_t *n, onnx_dims_t shape, ged_dim_t *out) {
     product = dim_mul(n, product, entries[axis].extent);
     inferred_count = dim_add(n, inferred_count, entries[axis].is_inferred);
   }
-  if (inferred_count != 0 && (count == 0 || !ged_dim_divides(dim_table(n), count, product, &rest))) {
-    if (!need_at_most(n, inferred_count, product)) return false;
+  if (inferred_count != 0 &&
+      (count == 0 || !ged_dim_divides(dim_table(n), count, product, &rest))) {
+    if (!need_at_most(n, inferred_count, product, "-1 cannot be inferred beside 0 or another -1"))
+      return false;
     rest = dim_div(n, count, product);
   }
   for (size_t axis = 0; axis < shape.count; axis++) {
     out[axis] = dim_select(n, entries[axis].is_inferred, rest, entries[axis].extent);
     if (!ged_dim_known(entries[axis].is_inferred)) out[axis] = dim_max(n, out[axis], 0);
   }
-  return need_at_most(n, inferred_count, 1) &&
-         need_equal(n, count, ged_dim_product(dim_table(n), out, (int)shape.count));
+  ged_requirement_t fits = {GED_EQUALS, count, ged_dim_product(dim_table(n), out, (int)shape.count),
+                            "{0} elements cannot be reshaped to {1}"};
+  return need_at_most(n, inferred_count, 1, "only one entry may be -1") &&
+         ged_emit_requirement(n->b, fits);
 }
 
 static ged_value_t *lower_reshape(onnx_node_t *n) {
@@ -85,7 +91,8 @@ static ged_value_t *lower_squeeze(onnx_node_t *n) {
     if (ged_dim_most(dim_table(n), extent(x, axis)) == 1)
       axes |= 1U << axis;
     else
-      need_equal(n, dim_equal(n, extent(x, axis), 1), 0);
+      need_false(n, dim_equal(n, extent(x, axis), 1),
+                 "an open extent is 1, which would change the rank: give axes, or a known shape");
   }
   return onnx_squeeze(n, x, axes);
 }

@@ -21,13 +21,15 @@ static ged_dim_t place_of(onnx_node_t *n, ged_dim_t index, ged_dim_t from_end, g
  * Going backwards, bounds are moved up by one, to the place between elements where they cut. */
 static ged_dim_t cut(onnx_node_t *n, ged_dim_t size, bounds_t *slice) {
   ged_dim_t backward = dim_less(n, slice->step, 0), sign = dim_select(n, backward, -1, 1);
-  ged_dim_t first = place_of(n, dim_add(n, slice->start, backward), dim_less(n, slice->start, 0), size);
+  ged_dim_t first =
+      place_of(n, dim_add(n, slice->start, backward), dim_less(n, slice->start, 0), size);
   ged_dim_t last = place_of(n, dim_add(n, slice->end, backward), dim_less(n, slice->end, 0), size);
   if (backward != 0 && first != size) first = dim_max(n, first, dim_min(n, backward, size));
   ged_dim_t span = dim_mul(n, sign, dim_sub(n, last, first));
   if (span != size) span = dim_max(n, span, 0);
   ged_dim_t stride = dim_max(n, dim_mul(n, sign, slice->step), 1);
-  if (!ged_dim_known(stride) || stride > INT32_MAX) stride = dim_min(n, stride, dim_max(n, size, 1));
+  if (!ged_dim_known(stride) || stride > INT32_MAX)
+    stride = dim_min(n, stride, dim_max(n, size, 1));
   ged_dim_t count = dim_ceil_div(n, span, stride);
   slice->start = count == 0 ? 0 : dim_sub(n, first, backward);
   slice->step = count == 0 || count == 1 ? 1 : dim_mul(n, sign, stride);
@@ -40,8 +42,8 @@ static ged_dim_t near(onnx_node_t *n, ged_dim_t index) {
   return entry && entry->kind != GED_DIM_SYMBOL ? index : dim_clamp(n, index, -FAR, FAR);
 }
 
-/* Exporters write the greatest i32 or i64 for "to the end", and ONNX Runtime reads them so in either
- * direction. */
+/* Exporters write the greatest i32 or i64 for "to the end", and ONNX Runtime reads them so in
+ * either direction. */
 static ged_dim_t end_of(onnx_node_t *n, ged_dim_t end, ged_dim_t step) {
   ged_dim_t greatest = dim_max(n, dim_equal(n, end, INT32_MAX), dim_equal(n, end, GED_DIM_LIMIT));
   if (!ged_dim_known(end) && step > 0) greatest = 0;
@@ -81,7 +83,7 @@ static ged_value_t *lower_slice(onnx_node_t *n) {
   if (!onnx_open_axis_list(n, list, starts.count, rank_of(n->in[0]), axes)) return NULL;
   for (size_t i = 0; i < starts.count; i++) {
     ged_dim_t step = steps.given ? near(n, steps.data[i]) : 1;
-    if (!need_equal(n, dim_equal(n, step, 0), 0)) return onnx_fail(n, "a step is 0");
+    if (!need_false(n, dim_equal(n, step, 0), "a step is 0")) return onnx_fail(n, "a step is 0");
     listed[0][i] = near(n, starts.data[i]);
     listed[1][i] = end_of(n, ends.data[i], step);
     listed[2][i] = step;
@@ -102,8 +104,11 @@ static ged_value_t *lower_split(onnx_node_t *n) {
   for (size_t i = 0; i < n->output_count && onnx_ok(n); i++) {
     ged_dim_t left = dim_sub(n, size, start);
     ged_dim_t count = sizes.count ? sizes.data[i] : n->opset < 18 ? chunk : dim_min(n, chunk, left);
-    if (!need_at_most(n, 0, count) || !(i + 1 < n->output_count ? need_at_most : need_equal)(n, count, left))
-      return onnx_fail(n, "split %s does not add up to extent %s", onnx_dims_text(n, sizes), DIM_TEXT(n, size));
+    ged_requirement_t fits = {i + 1 < n->output_count ? GED_AT_MOST : GED_EQUALS, count, left,
+                              "the split does not add up: a part is {0}, with {1} left"};
+    if (!need_at_most(n, 0, count, "a part is {1}") || !ged_emit_requirement(n->b, fits))
+      return onnx_fail(n, "split %s does not add up to extent %s", onnx_dims_text(n, sizes),
+                       DIM_TEXT(n, size));
     if (onnx_wants(n, i)) onnx_set(n, i, onnx_slice(n, x, axis, start, 1, count));
     start = dim_add(n, start, count);
   }

@@ -101,7 +101,8 @@ static ged_value_t *lower_col2im(onnx_node_t *n) {
     result.dims[2 + i] = image.data[i];
     ged_dim_t padded = dim_add(n, image.data[i], c.w.before[i] + c.w.after[i]);
     ged_dim_t room = dim_sub(n, padded, covered(n, block.data[i], c.w.dilations[i], 1));
-    if (!need_at_most(n, 0, room)) return onnx_fail(n, "the block is larger than the padded image");
+    const char *reason = "the block is larger than the padded image";
+    if (!need_at_most(n, 0, room, reason)) return onnx_fail(n, "%s", reason);
     c.grid[i] = dim_add(n, dim_div(n, room, c.w.strides[i]), 1);
     c.spare[i] = dim_sub(n, room, covered(n, c.grid[i], c.w.strides[i], 0));
   }
