@@ -92,9 +92,15 @@ static int64_t locate(const ged_type_t *result, const ged_layout_t *layout, int6
   return at;
 }
 
+/* Whether it is a signed integer that a run reads, and so clamps. */
+static bool is_read(const ged_dim_table_t *t, ged_dim_t dim) {
+  const ged_dim_entry_t *entry = ged_dim_entry(t, dim);
+  return entry && entry->kind == GED_DIM_SYMBOL && entry->least < 0;
+}
+
 /* Whether arithmetic on it is exact: it was not clamped, and nothing overflowed. */
-static bool is_exact(ged_dim_t dim) {
-  return !ged_dim_known(dim) || (dim > -GED_DIM_LIMIT && dim < GED_DIM_LIMIT);
+static bool is_exact(const ged_dim_table_t *t, ged_dim_t dim) {
+  return ged_dim_known(dim) ? dim > -GED_DIM_LIMIT && dim < GED_DIM_LIMIT : !is_read(t, dim);
 }
 
 /* Div truncates, and a quotient of dimensions rounds down. GED_DIM_OVERFLOW if they might differ.
@@ -111,10 +117,12 @@ static ged_dim_t quotient(ged_dim_table_t *t, ged_dim_t a, ged_dim_t b) {
 static ged_dim_t compute(ged_dim_table_t *t, const ged_node_t *node, const ged_dim_t *x) {
   bool logical = node->outputs->type.dtype == GED_BOOL;
   if (node->op == GED_OP_SELECT && ged_dim_known(x[0])) return x[x[0] ? 1 : 2];
-  if (node->op == GED_OP_MIN) return ged_dim_min(t, x[0], x[1]);
-  if (node->op == GED_OP_MAX) return ged_dim_max(t, x[0], x[1]);
+  if (node->op == GED_OP_MIN && !is_read(t, x[0]) && !is_read(t, x[1]))
+    return ged_dim_min(t, x[0], x[1]);
+  if (node->op == GED_OP_MAX && !is_read(t, x[0]) && !is_read(t, x[1]))
+    return ged_dim_max(t, x[0], x[1]);
   if (node->op == GED_OP_CAST && node->outputs->type.dtype == GED_I64) return x[0];
-  if (!is_exact(x[0]) || !is_exact(x[1]) || !is_exact(x[2])) return GED_DIM_OVERFLOW;
+  if (!is_exact(t, x[0]) || !is_exact(t, x[1]) || !is_exact(t, x[2])) return GED_DIM_OVERFLOW;
   switch (node->op) {
   case GED_OP_COPY: return x[0];
   case GED_OP_CAST: return logical ? ged_dim_sub(t, 1, ged_dim_equal(t, x[0], 0)) : x[0];
@@ -184,7 +192,15 @@ static ged_dim_t follow(ged_graph_t *graph, const ged_node_t *node, const ged_di
   return GED_DIM_OVERFLOW;
 }
 
-/* An i32 is taken not to wrap, as the graph's author took it. Narrower types are not followed. */
+/* Arithmetic that would wrap at ordinary extents, as a hash does, is left to the kernels. Other
+ * arithmetic is taken not to wrap, as the graph's author took it. */
+static bool likely_wraps(const ged_dim_table_t *t, ged_dim_t dim, ged_dtype_t dtype) {
+  int64_t guess = ged_dim_guess(t, dim);
+  if (dtype == GED_I32) return guess < INT32_MIN || guess > INT32_MAX;
+  return !ged_dim_known(dim) && guess != ged_dim_clamped(guess);
+}
+
+/* Types narrower than i32 are not followed. */
 static bool can_follow(const ged_node_t *node) {
   const ged_type_t *type = &node->outputs->type;
   bool has_sizes = false;
@@ -196,7 +212,7 @@ static bool can_follow(const ged_node_t *node) {
 static void keep_if_constant(ged_graph_t *graph, ged_value_t *value) {
   int64_t count = ged_type_elements(&value->type);
   for (int64_t i = 0; i < count; i++)
-    if (!ged_dim_known(value->sizes[i]) || !is_exact(value->sizes[i])) return;
+    if (!ged_dim_known(value->sizes[i]) || !is_exact(graph->dims, value->sizes[i])) return;
   void *data = ged_arena_alloc(&graph->arena, (size_t)ged_type_bytes(&value->type));
   for (int64_t i = 0; i < count; i++) ged_set_int(value->type.dtype, data, i, value->sizes[i]);
   value->data = data;
@@ -215,7 +231,9 @@ void ged_follow_sizes(ged_graph_t *graph, ged_node_t *node) {
   ged_dim_t *sizes = GED_NEW(&graph->arena, ged_dim_t, count);
   for (int64_t i = 0; i < count; i++) {
     sizes[i] = follow(graph, node, inputs, i);
-    if (sizes[i] == GED_DIM_OVERFLOW) return;
+    if (sizes[i] == GED_DIM_OVERFLOW ||
+        likely_wraps(graph->dims, sizes[i], node->outputs->type.dtype))
+      return;
   }
   node->outputs->sizes = sizes;
   keep_if_constant(graph, node->outputs);

@@ -27,10 +27,10 @@ static const char *declared_text(const input_t *input, ged_arena_t *arena) {
   return ged_arena_printf(arena, "[%s]", text);
 }
 
-/* The name that ties an axis to others, or "". */
+/* The name that ties an axis to others, or "". Some exporters spell "unknown" as a name. */
 static const char *axis_name(const input_t *input, int axis) {
   const char *name = input->shape ? input->shape->dim[axis]->dim_param : "";
-  return strcmp(name, "?") == 0 ? "" : name;
+  return strcmp(name, "?") == 0 || strcmp(name, "-1") == 0 || strcmp(name, "None") == 0 ? "" : name;
 }
 
 /* Checks a given shape against the declared one, and records the sizes of its symbols. */

@@ -86,6 +86,29 @@ def test_mask_of_another_symbol_fuses_and_may_still_broadcast(package_session):
     assert "Add_t" in refused(package_session, text, floats(1, 4), floats(4, 1), floats(3))
 
 
+@pytest.mark.parametrize("name", ["", "?", "-1", "None"])
+def test_extents_called_unknown_may_differ(package_session, name):
+    model = parse("g (float[n] a, float[n] b) => (y) { y = Concat<axis = 0>(a, b) }")
+    for value in model.graph.input:
+        value.type.tensor_type.shape.dim[0].dim_param = name
+    check(package_session, model, (floats(2), floats(3)))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "to", "factor"), [("int32", 6, 15 * 10**8), ("int64", 7, 10**18)]
+)
+def test_hash_of_an_extent_wraps(package_session, dtype, to, factor):
+    text = f"""g (float[n] x) => (y) <{dtype} k = {{{factor}}}, {dtype} zero = {{0}}> {{
+        s = Shape(x) c = Cast<to = {to}>(s) h = Mul(c, k) y = Less(h, zero) }}"""
+    check(package_session, text, *[(floats(n),) for n in (1, 2, 10)])
+
+
+def test_arithmetic_on_a_bound_sees_it_unclamped(package_session):
+    text = """g (float[n] x, int64[1] end) => (y) <int64[1] zero = {0}, int64[1] five = {5}> {
+        t = Slice(x, zero, end) e = Max(end, zero) rest = Mod(e, five) y = Slice(t, zero, rest) }"""
+    check(package_session, text, *[(floats(6), ints(end)) for end in (3, 2**62, END)])
+
+
 def test_input_shape_may_fix_some_extents(package_session):
     text = "g (float[n,m] a, float[n,m] b) => (y) { y = Add(a, b) }"
     runs = [(floats(2, m), floats(2, m)) for m in (1, 5)]
