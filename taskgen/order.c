@@ -2,8 +2,8 @@
  * it can. In a training step, that applies each update as soon as its gradient exists.
  *
  * With hcom_parallel a collective stays in flight: light jobs that need it are put off until the
- * next collective or a heavy job does, so that they do not hold up their stream. The heavy job
- * after that waits for it in any case, or gradients would pile up behind a slow link. */
+ * next collective or a heavy job does, so that they do not hold up their stream. Neither side may
+ * get two collectives ahead of the other, or buckets would pile up between them. */
 #include <stdlib.h>
 
 #include "taskgen/schedule.h"
@@ -25,6 +25,7 @@ typedef struct {
   bool overlaps;
   ged_job_t *in_flight; /* Listed, but its successors are still blocked. */
   ged_job_t *landed;    /* The one before, until a heavy job has been made to wait for it. */
+  ged_job_t *fence;     /* The job that was listed just before the latest collective. */
 } orderer_t;
 
 static void consider(orderer_t *o, ged_job_t *job) {
@@ -50,6 +51,12 @@ static void release_successors(orderer_t *o, const ged_job_t *job) {
   }
 }
 
+static void take_off(orderer_t *o, ged_job_t *collective) {
+  if (o->fence) GED_PUSH(o->arena, &collective->after, o->fence);
+  o->fence = o->listed.size > 1 ? o->listed.data[o->listed.size - 2] : NULL;
+  o->in_flight = collective;
+}
+
 static void list_job(orderer_t *o, ged_job_t *job) {
   state_t *state = &o->states[job->position];
   if (state->listed) return;
@@ -58,7 +65,7 @@ static void list_job(orderer_t *o, ged_job_t *job) {
   for (size_t i = 0; i < job->reads.size; i++)
     if (--o->unread[job->reads.data[i]->number] == 1) credit_last_reader(o, job->reads.data[i]);
   if (o->overlaps && ged_op_is(job->node->op, GED_COLLECTIVE))
-    o->in_flight = job;
+    take_off(o, job);
   else
     release_successors(o, job);
 }
