@@ -132,6 +132,24 @@ static onnx_symbol_t *edge(const onnx_step_t *step, size_t index) {
   return index < inputs ? step->inputs[index] : step->captures.data[index - inputs];
 }
 
+static size_t count_uses(const onnx_body_t *body, const onnx_symbol_t *symbol) {
+  size_t uses = 0;
+  for (size_t i = 0; i < body->outputs.size; i++) uses += body->outputs.data[i] == symbol;
+  for (size_t i = 0; i < body->order.size; i++)
+    for (size_t j = 0; j < edge_count(body->order.data[i]); j++)
+      uses += edge(body->order.data[i], j) == symbol;
+  return uses;
+}
+
+onnx_symbol_t *onnx_appended(const onnx_body_t *body, size_t input, size_t output) {
+  const onnx_symbol_t *before = body->inputs.data[input], *after = body->outputs.data[output];
+  const onnx_step_t *step = after->producer;
+  bool appends = step && step->op && strcmp(step->proto->op_type, "SequenceInsert") == 0 &&
+                 step->proto->n_input == 2 && step->inputs[0] == before;
+  return appends && count_uses(body, before) == 1 && count_uses(body, after) == 1 ? step->inputs[1]
+                                                                                  : NULL;
+}
+
 /* NULL unless a node of this very body produces the symbol. */
 static onnx_step_t *local_producer(const onnx_body_t *body, const onnx_symbol_t *symbol) {
   if (!symbol) return NULL;

@@ -16,6 +16,7 @@ typedef struct {
   ged_value_t *tensor;
   onnx_values_t *sequence; /* Its first `length` values; a longer sequence may share them. */
   size_t length;
+  ged_value_t *stack; /* Instead of those, if only a run knows how many: the values along axis 0. */
 } onnx_item_t;
 
 typedef struct {
@@ -65,6 +66,10 @@ GED_MUST_USE ged_status_t onnx_link_function(const Onnx__FunctionProto *function
 /* Finds the operator or function of every needed node, or lists all that are not supported. */
 GED_MUST_USE ged_status_t onnx_resolve_operators(const Onnx__ModelProto *model, onnx_body_t *main,
                                                  ged_arena_t *arena);
+
+/* If all that a body does with an input is to append one value and give that as an output, the
+ * value. Otherwise NULL. */
+onnx_symbol_t *onnx_appended(const onnx_body_t *body, size_t input, size_t output);
 
 /* Refuses a depth past ONNX_MAX_NESTING. */
 GED_MUST_USE ged_status_t onnx_check_nesting(int depth);

@@ -79,8 +79,10 @@ static bool unroll(onnx_node_t *n, onnx_body_loop_t *loop) {
 
 /* A body as a subgraph. Its first carried value counts the iterations. */
 typedef struct {
-  ged_value_t **initial;
-  onnx_axes_t *changing; /* By carried value, the axes whose extents have been seen to change. */
+  ged_value_t **initial;    /* By carried value; NULL for a sequence. */
+  onnx_symbol_t **appended; /* By carried value, what an iteration adds to a sequence. */
+  size_t tensor_count;      /* The subgraph carries these, and collects for the sequences last. */
+  onnx_axes_t *changing;    /* By carried value, the axes whose extents have been seen to change. */
   onnx_scope_t *scope;
   bool settled;     /* The subgraph assumes no extent that it changes. */
   bool never_stops; /* Its own condition always holds. */
@@ -121,7 +123,8 @@ static void build_body(onnx_node_t *n, const onnx_body_loop_t *loop, rolled_t *r
                        ged_value_t *zero) {
   ged_value_t *trip = onnx_scope_input(rolled->scope, n->b, zero, onnx_type(zero));
   for (size_t i = 0; i < loop->carried_count; i++)
-    *body_input(loop, loop->first_input + i) = (onnx_item_t){carried_input(n, rolled, i)};
+    *body_input(loop, loop->first_input + i) =
+        rolled->appended[i] ? onnx_empty_sequence(n) : (onnx_item_t){carried_input(n, rolled, i)};
   if (!lower_iteration(n, loop, trip)) return;
   ged_value_t *condition = goes_on(n, loop), *next_trip = with(n, GED_OP_ADD, trip, 1);
   rolled->never_stops = is_true(n, condition);
@@ -129,8 +132,13 @@ static void build_body(onnx_node_t *n, const onnx_body_loop_t *loop, rolled_t *r
   ged_emit_output(n->b, "iteration", next_trip);
   rolled->settled = true;
   for (size_t i = 0; i < loop->carried_count + loop->collected_count; i++) {
+    if (i < loop->carried_count && rolled->appended[i]) continue;
     ged_value_t *result = onnx_emit_body_output(n, loop->body, loop->first_output + i);
     if (i < loop->carried_count) note_changes(rolled, i, result);
+  }
+  for (size_t i = 0; i < loop->carried_count; i++) {
+    onnx_symbol_t *entry = rolled->appended[i];
+    if (entry) ged_emit_output(n->b, entry->name, onnx_symbol_item(n->importer, entry).tensor);
   }
 }
 
@@ -144,12 +152,56 @@ static bool counted_trips(onnx_node_t *n, const onnx_body_loop_t *loop, const ro
   return true;
 }
 
+static rolled_t start_rolling(onnx_node_t *n, const onnx_body_loop_t *loop) {
+  ged_arena_t *scratch = n->importer->scratch;
+  rolled_t rolled = {GED_NEW(scratch, ged_value_t *, loop->carried_count),
+                     GED_NEW(scratch, onnx_symbol_t *, loop->carried_count),
+                     .changing = GED_NEW(scratch, onnx_axes_t, loop->carried_count)};
+  for (size_t i = 0; i < loop->carried_count && onnx_ok(n); i++) {
+    size_t input = loop->first_input + i;
+    if (!onnx_item(n, input).sequence) {
+      rolled.initial[i] = onnx_tensor(n, input);
+      rolled.tensor_count++;
+    } else if (onnx_unroll(n, (int64_t)loop->body->order.size)) {
+      rolled.appended[i] = onnx_appended(loop->body, input, loop->first_output + i);
+      if (!rolled.appended[i])
+        onnx_unsupported(n,
+                         "only a run can tell how often it repeats, so all that its body may do "
+                         "with the sequence \"%s\" is to append one value",
+                         n->step->inputs[input]->name);
+    }
+  }
+  return rolled;
+}
+
+/* What a While has collected, with the number of trips if that is not NULL. */
+static ged_value_t *counted_as(onnx_node_t *n, ged_value_t *all, const ged_dim_t *trips) {
+  ged_type_t shape = all->type;
+  if (trips) shape.dims[0] = *trips;
+  return reshape_as(n, all, &shape);
+}
+
+/* `result` is the While's first after its count. */
+static void finish_rolled(onnx_node_t *n, onnx_body_loop_t *loop, const rolled_t *rolled,
+                          ged_value_t *result, const ged_dim_t *trips) {
+  for (size_t i = 0; i < loop->carried_count; i++)
+    if (!rolled->appended[i]) onnx_set(n, i, result++);
+  for (size_t i = 0; i < loop->collected_count; i++)
+    loop->collected[i] = counted_as(n, result++, trips);
+  for (size_t i = 0; i < loop->carried_count; i++) {
+    if (!rolled->appended[i]) continue;
+    onnx_item_t before = onnx_item(n, loop->first_input + i), after = onnx_empty_sequence(n);
+    if (before.length) before.stack = onnx_stack(n, before.sequence->data, before.length, 0);
+    after.stack = counted_as(n, result++, trips);
+    if (before.stack)
+      after.stack = onnx_concat(n, (ged_value_t *[]){before.stack, after.stack}, 2, 0);
+    onnx_set_item(n, i, after);
+  }
+}
+
 static void roll(onnx_node_t *n, onnx_body_loop_t *loop) {
   onnx_scope_t *outer = n->importer->scope;
-  rolled_t rolled = {GED_NEW(outer->scratch, ged_value_t *, loop->carried_count),
-                     GED_NEW(outer->scratch, onnx_axes_t, loop->carried_count)};
-  for (size_t i = 0; i < loop->carried_count; i++)
-    rolled.initial[i] = onnx_tensor(n, loop->first_input + i);
+  rolled_t rolled = start_rolling(n, loop);
   ged_value_t *zero = onnx_dim_value(n, 0, GED_I64);
   while (!rolled.settled && onnx_unroll(n, SUBGRAPH_COST)) {
     onnx_build_in(n, rolled.scope = onnx_scope_create(outer));
@@ -161,14 +213,8 @@ static void roll(onnx_node_t *n, onnx_body_loop_t *loop) {
   bool counted = counted_trips(n, loop, &rolled, &trips);
   const onnx_values_t *arguments = &rolled.scope->arguments;
   ged_node_t *node = ged_emit_while(n->b, may_run(n, loop, zero, loop->condition), arguments->data,
-                                    arguments->size, 1 + loop->carried_count, rolled.scope->graph);
-  for (size_t i = 0; node && i < loop->carried_count; i++) onnx_set(n, i, &node->outputs[1 + i]);
-  for (size_t i = 0; node && i < loop->collected_count; i++) {
-    ged_value_t *all = &node->outputs[1 + loop->carried_count + i];
-    ged_type_t shape = all->type;
-    if (counted) shape.dims[0] = trips;
-    loop->collected[i] = reshape_as(n, all, &shape);
-  }
+                                    arguments->size, 1 + rolled.tensor_count, rolled.scope->graph);
+  if (node) finish_rolled(n, loop, &rolled, node->outputs + 1, counted ? &trips : NULL);
 }
 
 static bool check_body(onnx_node_t *n, onnx_body_loop_t *loop) {
@@ -186,6 +232,8 @@ static bool check_body(onnx_node_t *n, onnx_body_loop_t *loop) {
 bool onnx_lower_loop(onnx_node_t *n, onnx_body_loop_t *loop) {
   if (!onnx_ok(n) || !check_body(n, loop)) return false;
   bool unrolls_first = n->importer->unrolls;
+  for (size_t i = 0; i < loop->carried_count; i++)
+    unrolls_first |= onnx_item(n, loop->first_input + i).sequence != NULL;
   if (unrolls_first && unroll(n, loop)) return onnx_ok(n);
   roll(n, loop);
   n->importer->has_rolled |= onnx_ok(n);

@@ -16,6 +16,7 @@ typedef struct {
 } onnx_body_loop_t;
 
 /* Sets the node's first outputs to the carried values. The loop stays rolled if it can: if it
- * carries tensors of fixed ranks, and its body needs no iteration's values at compile time. False
- * after an error. */
+ * carries tensors of fixed ranks, and its body needs no iteration's values at compile time. One
+ * that carries a sequence is unrolled if it can be, and else may only append. False after an
+ * error. */
 bool onnx_lower_loop(onnx_node_t *n, onnx_body_loop_t *loop);

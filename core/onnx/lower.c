@@ -22,6 +22,7 @@ static onnx_item_t bring_item(onnx_importer_t *importer, onnx_item_t item) {
   onnx_scope_t *scope = importer->scope;
   ged_builder_t *b = &importer->builder;
   item.tensor = onnx_scope_bring(scope, b, item.tensor);
+  item.stack = onnx_scope_bring(scope, b, item.stack);
   if (item.length == 0 || b->status || onnx_scope_owns(scope, *item.sequence->data)) return item;
   onnx_values_t *brought = GED_NEW(importer->scratch, onnx_values_t, 1);
   for (size_t i = 0; i < item.length; i++)

@@ -21,6 +21,10 @@ onnx_item_t onnx_item(onnx_node_t *n, size_t index) {
   return onnx_symbol_item(n->importer, index < n->input_count ? n->step->inputs[index] : NULL);
 }
 
+onnx_item_t onnx_empty_sequence(onnx_node_t *n) {
+  return (onnx_item_t){.sequence = GED_NEW(n->importer->scratch, onnx_values_t, 1)};
+}
+
 ged_value_t *onnx_optional_tensor(onnx_node_t *n, size_t index) {
   onnx_item_t item = onnx_item(n, index);
   if (!item.sequence) return item.tensor;
@@ -50,8 +54,7 @@ static const ged_value_t *runtime_source(onnx_node_t *n, const ged_value_t *valu
 }
 
 bool onnx_needs_run(onnx_node_t *n, const ged_value_t *value) {
-  return value && onnx_ok(n) && ged_type_elements(&value->type) != 0 &&
-         runtime_source(n, value);
+  return value && onnx_ok(n) && ged_type_elements(&value->type) != 0 && runtime_source(n, value);
 }
 
 bool onnx_try_fold(onnx_node_t *n, ged_value_t *value) {

@@ -31,6 +31,7 @@ GED_PRINTF(3, 4) ged_value_t *onnx_refuse(onnx_node_t *n, ged_code_t code, const
 
 /* Inputs. An index past the last is an input left out. */
 onnx_item_t onnx_item(onnx_node_t *n, size_t index);
+onnx_item_t onnx_empty_sequence(onnx_node_t *n);
 ged_value_t *onnx_tensor(onnx_node_t *n, size_t index);
 ged_value_t *onnx_optional_tensor(onnx_node_t *n, size_t index);
 

@@ -366,6 +366,43 @@ def test_deep_nest_of_growing_loops_still_compiles(package_session):
         assert graph.run({"x": np.float32([3])})["q20"].tolist() == [3] * 22
 
 
+LISTED = """g (float[n,2,3] x) => (y, z) <int64 last = {-1}, int64[1] zero = {0}, bool yes = {1}> {
+    shape = Shape<end = 1>(x) count = Squeeze(shape) first = ReduceSum<keepdims = 0>(x, zero)
+    start = %s
+    list, z = Loop(count, yes, start, first) <body = b (int64 i, bool c, seq(float) l, h) =>
+        (bool d, seq(float) m, k) {
+        d = Identity(c) row = Gather(x, i) k = Add(h, row) m = SequenceInsert(l, %s) }>
+    %s }"""
+
+
+@pytest.mark.parametrize("start", ["SequenceEmpty()", "SequenceConstruct(first, first)"])
+@pytest.mark.parametrize(
+    "reader",
+    [
+        "y = ConcatFromSequence<axis = -1, new_axis = 1>(list)",
+        "y = ConcatFromSequence<axis = 0>(list)",
+        "y = ConcatFromSequence<axis = -1>(list)",
+        "y = SequenceAt(list, last)",
+        "y = SequenceLength(list)",
+    ],
+)
+def test_open_loop_may_fill_a_list(package_session, start, reader):
+    check(package_session, LISTED % (start, "k", reader), *[(floats(n, 2, 3),) for n in (1, 4)])
+
+
+@pytest.mark.parametrize(
+    ("inserted", "reader", "cause"),
+    [
+        ("k, i", "y = SequenceLength(list)", '"start" is to append one value'),
+        ("k", "e = SequenceErase(list) y = SequenceLength(e)", 'the length of "list"'),
+    ],
+)
+def test_other_uses_of_such_a_list_are_refused(package_session, inserted, reader, cause):
+    model = parse(LISTED % ("SequenceEmpty()", inserted, reader))
+    with pytest.raises(ged.UnimplementedError, match=cause):
+        package_session.build(model.SerializeToString())
+
+
 def test_gears_may_hold_a_loop(package_session):
     text = (COUNTED % 3).replace("[2,3]", "[n,3]")
     runs = [(floats(n, 3),) for n in (4, 1)]
