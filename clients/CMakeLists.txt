@@ -3,6 +3,17 @@ add_executable(gectl ${sources})
 target_link_libraries(gectl PRIVATE ged_runtime PkgConfig::GRPC)
 install(TARGETS gectl)
 
+option(GED_MPI "Let gectl run a rank in each process under mpirun, if Open MPI is installed" ON)
+if(GED_MPI)
+  pkg_check_modules(OPEN_MPI IMPORTED_TARGET ompi-c)
+endif()
+if(GED_MPI AND OPEN_MPI_FOUND)
+  target_sources(gectl PRIVATE gectl/mpi/open_mpi.c)
+  target_link_libraries(gectl PRIVATE PkgConfig::OPEN_MPI)
+else()
+  target_sources(gectl PRIVATE gectl/mpi/absent.c)
+endif()
+
 # --help takes the build options' descriptions from their schema.
 set(schema ${PROJECT_SOURCE_DIR}/proto/ged/v1/options.proto)
 set_source_files_properties(gectl/arguments.c PROPERTIES OBJECT_DEPENDS ${schema}

@@ -48,6 +48,13 @@ ged_status_t ged_blob_copy(const void *data, size_t size, ged_budget_t *budget, 
   return GED_OK;
 }
 
+ged_status_t ged_blob_fit(ged_blob_t **blob, size_t size, ged_budget_t *budget, const char *what) {
+  if (*blob && (*blob)->size >= size) return GED_OK;
+  ged_blob_release(*blob);
+  *blob = NULL;
+  return ged_blob_create(size, budget, what, blob);
+}
+
 ged_blob_t *ged_blob_retain(ged_blob_t *blob) {
   if (blob) atomic_fetch_add(&blob->references, 1);
   return blob;

@@ -17,6 +17,10 @@ GED_MUST_USE ged_status_t ged_blob_create(size_t size, ged_budget_t *budget, con
 GED_MUST_USE ged_status_t ged_blob_copy(const void *data, size_t size, ged_budget_t *budget,
                                         const char *what, ged_blob_t **out);
 
+/* Replaces a blob that no one shares, or NULL, unless it has `size` bytes at least. */
+GED_MUST_USE ged_status_t ged_blob_fit(ged_blob_t **blob, size_t size, ged_budget_t *budget,
+                                       const char *what);
+
 /* These are thread-safe and accept NULL. */
 ged_blob_t *ged_blob_retain(ged_blob_t *blob);
 void ged_blob_release(ged_blob_t *blob);

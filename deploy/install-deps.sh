@@ -15,7 +15,7 @@ packages=(
 case $level in
   lint) packages+=(chromium clang-format clang-tidy) ;&
   torch) packages+=(g++) ;& # For Inductor, the peer of the training benchmark.
-  test) packages+=(git jq libonnx-testdata python3 python3-venv systemd) ;;
+  test) packages+=(git iproute2 jq libonnx-testdata libopenmpi-dev openmpi-bin python3 python3-venv systemd) ;;
   build) ;;
   *) echo "usage: $0 [build|test|torch|lint]" >&2 && exit 2 ;;
 esac

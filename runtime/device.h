@@ -5,6 +5,7 @@
 
 ged_device_t *ged_context_device(const ged_context_t *context);
 ged_budget_t *ged_device_budget(const ged_device_t *device);
+const ged_link_t *ged_device_link(const ged_device_t *device);
 
 /* Copies the first bytes of one region into another. */
 void ged_region_copy(ged_region_t *to, size_t offset, const ged_region_t *from, size_t bytes);
@@ -61,7 +62,8 @@ GED_MUST_USE ged_status_t ged_context_run(ged_context_t *context, ged_issue_fn i
 /* Says among whom the context's collectives are, until the next call. NULL is for no one. */
 void ged_context_join(ged_context_t *context, ged_communicator_t *communicator, uint32_t rank);
 
-/* The same as a run, for the contexts of a communicator's ranks, of which one thread starts many. */
+/* The same as a run, for the contexts of a communicator's ranks, of which one thread starts many.
+ */
 void ged_context_start(ged_context_t *context, ged_issue_fn issue, void *data,
                        const ged_cancel_t *cancel);
 

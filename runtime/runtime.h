@@ -4,6 +4,7 @@
 #include "core/kernel.h"
 #include "core/loop.h"
 #include "core/plan.h"
+#include "runtime/link.h"
 
 typedef struct ged_device ged_device_t;   /* Thread-safe. */
 typedef struct ged_context ged_context_t; /* Streams and events, for one thread at a time. */
@@ -19,6 +20,9 @@ typedef struct {
   /* For tests. Unless it is 0, arenas start full of NaN and streams take turns in a seeded order.
    */
   uint64_t stress_seed;
+  /* Unless it is NULL, only its rank of a deployed plan is here, and one such model runs at a time.
+   * That has outputs only if it returns results, and assigns only its own part of the variables. */
+  const ged_link_t *link;
 } ged_device_options_t;
 
 GED_MUST_USE ged_status_t ged_device_open(const ged_device_options_t *options, ged_device_t **out);

@@ -98,7 +98,8 @@ static table_t make_table(ged_invocation_t *in) {
         "Write a Chrome trace of the run, for Perfetto. Implies --profiling."}},
       {RUN,
        {"plan", GED_FLAG_TEXT, &in->plan, "PLAN",
-        "Run this plan of the model, with no daemon. MODEL gives the weights."}},
+        "Run this plan of the model, with no daemon. MODEL gives the weights. Under mpirun, each "
+        "process runs one rank."}},
       {RUN,
        {"threads", GED_FLAG_COUNT, &in->threads, "N",
         "Kernel threads, for --plan or a private daemon. The system socket is not tried."}},
@@ -157,6 +158,9 @@ static ged_status_t check_flags(ged_invocation_t *invocation, const table_t *tab
     return ged_invalid(
         "--plan compiles nothing and needs no daemon, so it takes neither --dump nor "
         "--session");
+  if (invocation->plan && invocation->options.devices > 1)
+    return ged_invalid("--plan with --devices would be deploying twice: a plan runs on the devices "
+                       "that it was compiled for");
   if (!invocation->server) return GED_OK;
   return ged_status_wrap(
       ged_address_parse(invocation->server, &invocation->arena, &(ged_address_t){0}), "--server");

@@ -73,7 +73,7 @@ static ged_status_t run_steps(const ged_plan_t *plan, ged_steps_t *steps, ged_mo
 }
 
 ged_status_t ged_local_run(ged_invocation_t *invocation, const ged_plan_t *plan,
-                           const ged_file_t *weights, ged_steps_t *steps) {
+                           const ged_file_t *weights, const ged_link_t *link, ged_steps_t *steps) {
   size_t count = ged_plan_message(plan)->n_weights;
   const void **weight_data = GED_NEW(&invocation->arena, const void *, count);
   for (size_t i = 0; i < count; i++) weight_data[i] = weights[i].data;
@@ -82,8 +82,8 @@ ged_status_t ged_local_run(ged_invocation_t *invocation, const ged_plan_t *plan,
   ged_device_t *device = NULL;
   ged_context_t *context = NULL;
   ged_model_t *model = NULL;
-  ged_status_t status =
-      ged_device_open(&(ged_device_options_t){"host", (int)invocation->threads, &budget}, &device);
+  ged_status_t status = ged_device_open(
+      &(ged_device_options_t){"host", (int)invocation->threads, &budget, .link = link}, &device);
   if (!status) status = ged_context_create(device, &context);
   if (!status) status = ged_steps_load(steps, context, weight_data, NULL, &model);
   if (!status) status = run_steps(plan, steps, model, device, context, &invocation->arena);

@@ -11,4 +11,5 @@ GED_MUST_USE ged_status_t ged_local_check(const ged_plan_t *plan, const ged_mode
 
 /* Loads a plan with its weights and seeded variables, and runs the steps to their end. */
 GED_MUST_USE ged_status_t ged_local_run(ged_invocation_t *invocation, const ged_plan_t *plan,
-                                        const ged_file_t *weights, ged_steps_t *steps);
+                                        const ged_file_t *weights, const ged_link_t *link,
+                                        ged_steps_t *steps);

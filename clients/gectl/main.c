@@ -1,7 +1,9 @@
 /* gectl's commands. Each prints only after it has left the daemon, so that a closed pipe cannot
  * strand a session. */
 #include "clients/gectl/data.h"
+#include "clients/gectl/launch.h"
 #include "clients/gectl/local.h"
+#include "clients/gectl/mpi/world.h"
 #include "clients/gectl/page.h"
 #include "clients/gectl/profiling.h"
 #include "clients/gectl/remote.h"
@@ -90,15 +92,22 @@ static ged_status_t run_plan(ged_model_file_t *model, Ged__V1__RunGraphRequest *
   build.plan = &summary;
   ged_file_t *weights;
   GED_TRY(gather(model, &summary, request, &weights));
+  ged_invocation_t *invocation = model->invocation;
+  const ged_link_t *link;
+  GED_TRY(ged_launch_join(invocation, plan, weights, request, &link));
   ged_steps_t *steps;
   GED_TRY(ged_steps_create(plan, request, NULL, &steps));
-  ged_status_t status = ged_local_run(model->invocation, plan, weights, steps);
-  if (!status) status = present(model->invocation, &build, ged_steps_response(steps));
+  ged_status_t status = ged_local_run(invocation, plan, weights, link, steps);
+  Ged__V1__RunGraphResponse *result = ged_steps_response(steps);
+  if (!status && link)
+    status = ged_launch_collect(link, ged_plan_message(plan), result, &invocation->arena);
+  if (!status && !(link && link->rank)) status = present(invocation, &build, result);
   ged_steps_destroy(steps);
   return status;
 }
 
 static ged_status_t run(ged_invocation_t *invocation) {
+  GED_TRY(ged_launch_check(invocation));
   Ged__V1__RunOptions options = GED__V1__RUN_OPTIONS__INIT;
   options.repeat = invocation->repeat;
   options.iterations_per_loop = invocation->iterations_per_loop;
@@ -195,5 +204,6 @@ int main(int count, char **words) {
   int exit_status = misused ? EXIT_USAGE : status ? EXIT_REFUSED : 0;
   ged_status_free(status);
   ged_invocation_clear(&invocation);
+  ged_mpi_leave(exit_status);
   return exit_status;
 }

@@ -5,10 +5,11 @@
 #include <pthread.h>
 
 #include "core/alloc.h"
+#include "runtime/host/courier.h"
 #include "runtime/host/device.h"
 
 enum {
-  CHUNK = 4096,          /* Elements of a sum that are still in the cache when they are handed out. */
+  CHUNK = 4096, /* Elements of a sum that are still in the cache when they are handed out. */
   TEAM_BYTES = 64 << 10, /* Fewer take less time than a team's barrier. */
 };
 
@@ -27,9 +28,10 @@ struct ged_communicator {
   uint32_t stages, replicas;
   pthread_mutex_t mutex;
   ged_status_t reason;
-  ged_party_t *parties; /* By rank. */
-  seat_t *seats;        /* By rank. */
-  uint32_t *present;    /* By stage: the replicas that wait for one another. */
+  ged_courier_t *courier; /* If the other ranks are elsewhere. */
+  ged_party_t *parties;   /* By rank. */
+  seat_t *seats;          /* By rank. */
+  uint32_t *present;      /* By stage: the replicas that wait for one another. */
 };
 
 ged_communicator_t *ged_communicator_create(ged_device_t *device, uint32_t stages,
@@ -39,6 +41,7 @@ ged_communicator_t *ged_communicator_create(ged_device_t *device, uint32_t stage
   c->parties = ged_allocated(calloc((size_t)stages * replicas, sizeof *c->parties));
   c->seats = ged_allocated(calloc((size_t)stages * replicas, sizeof *c->seats));
   c->present = ged_allocated(calloc(stages, sizeof *c->present));
+  if (device->link) c->courier = ged_courier_create(device->link, replicas, device->budget);
   return c;
 }
 
@@ -46,6 +49,7 @@ void ged_communicator_destroy(ged_communicator_t *communicator) {
   if (!communicator) return;
   pthread_mutex_destroy(&communicator->mutex);
   ged_status_free(communicator->reason);
+  ged_courier_destroy(communicator->courier);
   free(communicator->parties);
   free(communicator->seats);
   free(communicator->present);
@@ -133,11 +137,12 @@ static void serve_replicas(const ged_party_t *parties, uint32_t count, int threa
 
 static ged_status_t mismatch(const ged_communicator_t *c, uint32_t a, uint32_t b) {
   const ged_collective_t *first = c->parties[a].collective, *second = c->parties[b].collective;
-  return ged_invalid("ranks disagree: rank %" PRIu32 " is at node \"%s\" (%s of %s), and rank %" PRIu32
-                     " at node \"%s\" (%s of %s)",
-                     a, first->node, ged_ops[first->op].name, GED_TYPE_TEXT(&first->given), b,
-                     second->node, ged_ops[second->op].name,
-                     GED_TYPE_TEXT(second->op == GED_OP_SEND_RECEIVE ? &second->taken : &second->given));
+  return ged_invalid(
+      "ranks disagree: rank %" PRIu32 " is at node \"%s\" (%s of %s), and rank %" PRIu32
+      " at node \"%s\" (%s of %s)",
+      a, first->node, ged_ops[first->op].name, GED_TYPE_TEXT(&first->given), b, second->node,
+      ged_ops[second->op].name,
+      GED_TYPE_TEXT(second->op == GED_OP_SEND_RECEIVE ? &second->taken : &second->given));
 }
 
 /* Below, the mutex is held, except while bytes move. */
@@ -188,17 +193,29 @@ static ged_status_t pass_on(ged_communicator_t *c, uint32_t sender, int64_t stag
   return GED_OK;
 }
 
+static ged_status_t at_node(const ged_communicator_t *c, uint32_t rank, ged_status_t status) {
+  const ged_collective_t *collective = c->parties[rank].collective;
+  return ged_status_wrap(status, "rank %" PRIu32 ": node \"%s\" (%s)", rank, collective->node,
+                         ged_ops[collective->op].name);
+}
+
+static ged_status_t meet_elsewhere(ged_communicator_t *c, uint32_t rank) {
+  pthread_mutex_unlock(&c->mutex);
+  ged_status_t status = ged_courier_run(c->courier, &c->parties[rank]);
+  pthread_mutex_lock(&c->mutex);
+  return at_node(c, rank, status);
+}
+
 static ged_status_t meet(ged_communicator_t *c, uint32_t rank, int threads) {
   const ged_collective_t *collective = c->parties[rank].collective;
   seat_t *seat = &c->seats[rank];
   GED_TRY(ged_status_clone(c->reason));
-  GED_TRY(ged_status_wrap(ged_collective_check(collective, c->stages, c->replicas, rank),
-                          "rank %" PRIu32 ": node \"%s\" (%s)", rank, collective->node,
-                          ged_ops[collective->op].name));
+  GED_TRY(at_node(c, rank, ged_collective_check(collective, c->stages, c->replicas, rank)));
   if (collective->op == GED_OP_RANK) {
     *(int64_t *)c->parties[rank].taken = rank % c->replicas;
     return GED_OK;
   }
+  if (c->courier) return meet_elsewhere(c, rank);
   if (collective->op != GED_OP_SEND_RECEIVE) {
     seat->awaits = REPLICAS;
     return meet_replicas(c, rank / c->replicas, threads);

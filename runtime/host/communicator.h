@@ -4,7 +4,8 @@
 #include "runtime/host/collective.h"
 
 /* Whoever completes a meeting moves its bytes, on up to `threads` threads. The others return at
- * once, and their operands stay in use until they are released. */
+ * once, and their operands stay in use until they are released. Where the others are in other
+ * processes, this blocks until it is done. */
 void ged_communicator_enter(ged_communicator_t *communicator, uint32_t rank,
                             const ged_party_t *party, int threads);
 

@@ -23,6 +23,7 @@ ged_status_t ged_device_open(const ged_device_options_t *options, ged_device_t *
   device->threads = options->threads ? options->threads : omp_get_num_procs();
   device->budget = options->budget;
   device->stress_seed = options->stress_seed;
+  device->link = options->link;
   ged_status_t status = ged_simd_choose(getenv("GED_SIMD"), &device->simd);
   if (!status) status = ged_onednn_open(&device->engine);
   if (!status) status = ged_lanes_start(device->threads, &device->lanes);
@@ -46,6 +47,8 @@ void ged_device_close(ged_device_t *device) {
 const char *ged_device_description(const ged_device_t *device) { return device->description; }
 
 ged_budget_t *ged_device_budget(const ged_device_t *device) { return device->budget; }
+
+const ged_link_t *ged_device_link(const ged_device_t *device) { return device->link; }
 
 ged_status_t ged_region_alloc(ged_device_t *device, size_t bytes, const char *what,
                               ged_region_t *out) {

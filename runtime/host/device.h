@@ -8,6 +8,7 @@ struct ged_device {
   int threads;
   ged_budget_t *budget;
   uint64_t stress_seed;
+  const ged_link_t *link;
   const ged_simd_t *simd;
   struct dnnl_engine *engine;
   struct ged_lanes *lanes;

@@ -33,12 +33,13 @@ static class_t *add_members(ged_team_t *team) {
   class_t *classes = GED_NEW(&team->memory, class_t, deployment->n_classes);
   for (size_t i = 0; i < deployment->n_classes; i++)
     classes[i].plan = ged_class_plan(team->plan, i);
-  team->count = deployment->n_ranks;
+  const ged_link_t *link = ged_device_link(team->device);
+  team->count = link ? 1 : deployment->n_ranks;
   team->members = GED_NEW(&team->memory, ged_member_t, team->count);
   team->contexts = GED_NEW(&team->memory, ged_context_t *, team->count);
   for (size_t i = 0; i < team->count; i++) {
     ged_member_t *member = &team->members[i];
-    member->number = (uint32_t)i;
+    member->number = link ? link->rank : (uint32_t)i;
     member->plan = &class_of(team, classes, member)->plan;
     class_of(team, classes, member)->unloaded++;
   }
@@ -92,8 +93,8 @@ static ged_status_t load_member(ged_team_t *team, size_t index, class_t *rank_cl
   GED_TRY(ged_context_create(team->device, &team->contexts[index]));
   ged_company_t company = {team->count > 1 ? deployment->replicas : 1, rank_class->first,
                            --rank_class->unloaded > 0};
-  GED_TRY(ged_rank_load(team->contexts[index], member->plan, picked, &company, cancel,
-                        &member->rank));
+  GED_TRY(
+      ged_rank_load(team->contexts[index], member->plan, picked, &company, cancel, &member->rank));
   member->rank->communicator = team->communicator;
   member->rank->number = member->number;
   if (!rank_class->first) rank_class->first = member->rank;
@@ -105,6 +106,10 @@ static ged_status_t load_member(ged_team_t *team, size_t index, class_t *rank_cl
 static ged_status_t load(ged_team_t *team, const void *const *weights, const ged_cancel_t *cancel) {
   const Ged__V1__Deployment *deployment = team->plan->deployment;
   GED_TRY(check_ranks(deployment));
+  const ged_link_t *link = ged_device_link(team->device);
+  if (link && link->size != deployment->n_ranks)
+    return ged_invalid("the plan has %zu ranks, and there are %" PRIu32 " processes",
+                       deployment->n_ranks, link->size);
   class_t *classes = add_members(team);
   GED_TRY(check_room(team));
   team->communicator = ged_communicator_create(

@@ -51,13 +51,6 @@ void ged_ports_close(ged_team_t *team) {
       ged_blob_release(member->gathered[i]);
 }
 
-static ged_status_t fit(const ged_team_t *team, ged_blob_t **blob, size_t bytes) {
-  if (*blob && (*blob)->size >= bytes) return GED_OK;
-  ged_blob_release(*blob);
-  *blob = NULL;
-  return ged_blob_create(bytes, team->memory.budget, "a rank's rows", blob);
-}
-
 /* Rows that lie together stay where they are. */
 static ged_status_t take_rows(const ged_team_t *team, ged_member_t *member, size_t port, int axis) {
   const ged_device_tensor_t *whole = &team->frame.inputs[port].tensor;
@@ -72,7 +65,8 @@ static ged_status_t take_rows(const ged_team_t *team, ged_member_t *member, size
   int64_t row = run / type->dims[axis];
   const char *first = member->ports[port] = whole->memory.base + rows.first * row;
   if (outer == 1) return GED_OK;
-  GED_TRY(fit(team, &member->gathered[port], (size_t)(outer * run)));
+  GED_TRY(ged_blob_fit(&member->gathered[port], (size_t)(outer * run), team->memory.budget,
+                       "a rank's rows"));
   member->ports[port] = member->gathered[port]->data;
   for (int64_t i = 0; i < outer; i++)
     memcpy(member->gathered[port]->data + i * run, first + i * extent * row, (size_t)run);
