@@ -21,7 +21,5 @@ ged_status_t ged_verify_deployment(const Ged__V1__Plan *plan, ged_budget_t *budg
     GED_TRY(ged_status_wrap(check_class(plan, i, programs, budget), "class %zu", i));
     programs += plan->deployment->classes[i]->program_count;
   }
-  return programs && programs == plan->n_programs
-             ? GED_OK
-             : ged_invalid("its programs are not its classes'");
+  return programs && programs == plan->n_programs ? ged_verify_exchanges(plan, budget) : ged_invalid("its programs are not its classes'");
 }

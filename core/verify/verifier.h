@@ -68,3 +68,7 @@ GED_MUST_USE ged_status_t ged_verify_paths(ged_verifier_t *v, size_t count);
 
 /* ranks.c: all of a plan that has a deployment. */
 GED_MUST_USE ged_status_t ged_verify_deployment(const Ged__V1__Plan *plan, ged_budget_t *budget);
+
+/* exchanges.c: once the classes have passed, that the stages' sends and receives pair up in number,
+ * order and type, and cannot deadlock. */
+GED_MUST_USE ged_status_t ged_verify_exchanges(const Ged__V1__Plan *plan, ged_budget_t *budget);

@@ -134,13 +134,21 @@ static void write_train(ged_crew_t *c, const ged_values_t *exits, const ged_trai
   }
 }
 
-/* Micro-batches that do not divide the share come in two sizes, and each size has its own loop. */
+/* Where micro-batches do not divide a share, the first take one more row. A new loop starts wherever
+ * the size changes on any replica, so that all replicas issue the same collectives. */
+static void write_trains(ged_crew_t *c, const ged_values_t *exits, int64_t count) {
+  const ged_splitter_t *s = &c->stages->s;
+  int64_t batch = c->placement->spreading->batch, share = ged_rows_count(NULL, ged_own_share(s, batch));
+  int64_t longer = batch / s->ranks % count, ends[] = {longer, longer + (batch % s->ranks != 0), count};
+  for (int64_t i = 0, start = 0; i < (int64_t)GED_COUNT(ends); start = ends[i++]) {
+    ged_rows_t first = ged_shared_rows(NULL, share, count, start);
+    if (start < ends[i]) write_train(c, exits, &(ged_train_t){ends[i] - start, ged_rows_count(NULL, first), first.first});
+  }
+}
+
 static void write_loops(ged_crew_t *c, int64_t count) {
-  int64_t share = ged_rows_count(NULL, ged_own_share(&c->stages->s, c->placement->spreading->batch));
-  int64_t rows = share / count, longer = share % count;
   ged_values_t exits = find_exits(c);
-  if (longer) write_train(c, &exits, &(ged_train_t){longer, rows + 1, 0});
-  write_train(c, &exits, &(ged_train_t){count - longer, rows, longer * (rows + 1)});
+  write_trains(c, &exits, count);
   for (size_t i = 0; i < exits.size && !c->status; i++) {
     const ged_value_t *value = exits.data[i];
     ged_desk_t *desk = &c->stages[ged_station(c->placement, value->producer)->stage];
