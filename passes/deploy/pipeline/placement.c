@@ -57,7 +57,9 @@ static bool floats(const placer_t *x, const ged_value_t *value) {
 
 static bool is_heavy(const ged_node_t *node) { return ged_ops[node->op].flops; }
 
-static bool is_real(const ged_value_t *value) { return ged_dtype_in(value->type.dtype, GED_FLOATS); }
+static bool is_real(const ged_value_t *value) {
+  return ged_dtype_in(value->type.dtype, GED_FLOATS);
+}
 
 static int64_t size_of(const ged_value_t *value) { return ged_type_elements(&value->type); }
 
@@ -69,7 +71,8 @@ static void lower(int64_t *least, int64_t value) {
 
 bool ged_works_on_shares(const ged_spreading_t *spreading, const ged_node_t *node) {
   ged_spread_kind_t kind = spreading->values[node->outputs->id].kind;
-  return kind == GED_PARTIAL ? spreading->nodes[node->id].kind == GED_WORK_REDUCES : kind != GED_WHOLE;
+  return kind == GED_PARTIAL ? spreading->nodes[node->id].kind == GED_WORK_REDUCES
+                             : kind != GED_WHOLE;
 }
 
 static void trace_origins(const placer_t *x, const ged_node_t *node) {
@@ -80,7 +83,8 @@ static void trace_origins(const placer_t *x, const ged_node_t *node) {
     if (parameter && (!origin.parameter || size_of(parameter) > size_of(origin.parameter)))
       origin.parameter = parameter;
   }
-  for (const ged_value_t *value = node->outputs; value < node->outputs + node->output_count; value++) {
+  for (const ged_value_t *value = node->outputs; value < node->outputs + node->output_count;
+       value++) {
     note_t *note = note_of(x, value);
     bool fed = origin.fed || note->fed;
     *note = origin;
@@ -119,7 +123,8 @@ static void find_parameters(placer_t *x) {
 /* Whether a node takes an input just as a micro-batch has it. */
 static bool takes_share(const ged_spreading_t *spreading, const ged_node_t *node, size_t input) {
   const ged_spread_t *spread = &spreading->values[ged_input(node, input)->id];
-  return spread->kind != GED_PARTIAL && ged_same_spread(spread, &spreading->nodes[node->id].wants[input]);
+  return spread->kind != GED_PARTIAL &&
+         ged_same_spread(spread, &spreading->nodes[node->id].wants[input]);
 }
 
 /* Real numbers of the batch are the model's data, and not worth repeating work on, unless they may
@@ -133,7 +138,8 @@ static bool is_repeatable(const placer_t *x, const ged_node_t *node) {
     if (!floats(x, input) || (fed && parameter_of(x, node, i)) || (data && !x->last_parameter))
       return false;
   }
-  return !(fed && is_heavy(node)) && !(spreading && spreading->values[node->outputs->id].kind == GED_LOCAL);
+  return !(fed && is_heavy(node)) &&
+         !(spreading && spreading->values[node->outputs->id].kind == GED_LOCAL);
 }
 
 static void find_floating(const placer_t *x) {
@@ -145,8 +151,9 @@ static void find_floating(const placer_t *x) {
         (!p->spreading || takes_share(p->spreading, node, 0)))
       station->base = operand(x, node, 0);
     station->floats = station->base || is_repeatable(x, node);
-    station->owned = node->op == GED_OP_VARIABLE && ged_map_get(&p->graph->assigns, node->origin.name) &&
-                  strcmp(node->origin.name, GED_GLOBAL_STEP) != 0;
+    station->owned = node->op == GED_OP_VARIABLE &&
+                     ged_map_get(&p->graph->assigns, node->origin.name) &&
+                     strcmp(node->origin.name, GED_GLOBAL_STEP) != 0;
   }
 }
 
@@ -155,7 +162,8 @@ static void find_trunk(const placer_t *x) {
   GED_EACH_NODE_REVERSED (&x->p->graph->root, node) {
     trait_t *trait = trait_of(x, node);
     if (node->output_count == 0 || floats(x, node->outputs)) continue;
-    trait->trunk |= !x->last_parameter || (spreading ? ged_works_on_shares(spreading, node) : is_heavy(node));
+    trait->trunk |=
+        !x->last_parameter || (spreading ? ged_works_on_shares(spreading, node) : is_heavy(node));
     for (uint32_t i = 0; i < node->input_count && trait->trunk; i++)
       trait_of(x, operand(x, node, i)->producer)->trunk = !floats(x, operand(x, node, i));
   }
@@ -175,24 +183,48 @@ static void find_forward_layer(placer_t *x, const ged_node_t *node) {
     if (!parameter) continue;
     lower(&note_of(x, parameter)->first_read, next);
     trait->layer = larger(trait->layer, note_of(x, parameter)->first_read);
-    trait->turns |= parameter == x->last_parameter && is_heavy(node);
   }
   x->layer_count = larger(x->layer_count, trait->layer + 1);
 }
 
+/* Returns the first node that the backward pass follows, or NULL. */
+static const ged_node_t *follow_turns(const placer_t *x) {
+  const ged_node_t *first = NULL;
+  GED_EACH_NODE (&x->p->graph->root, node) {
+    trait_t *trait = trait_of(x, node);
+    for (uint32_t i = 0; i < node->input_count && trait->trunk && x->last_parameter; i++) {
+      const ged_node_t *producer = operand(x, node, i)->producer;
+      ged_station(x->p, node)->backward |=
+          ged_station(x->p, producer)->backward || trait_of(x, producer)->turns;
+      trait->turns |= parameter_of(x, node, i) == x->last_parameter && is_heavy(node);
+    }
+    if (trait->turns && !first) first = node;
+  }
+  return first;
+}
+
+/* Whatever the graph computes late for the backward pass alone belongs to it too, such as the slope
+ * of an activation. */
+static void find_backward(const placer_t *x) {
+  const ged_node_t *turn = follow_turns(x);
+  bool *needed_forward = GED_NEW(x->arena, bool, x->p->graph->node_ids);
+  for (const ged_node_t *node = x->p->graph->root.last; turn && node != turn;
+       node = node->previous) {
+    ged_station_t *station = ged_station(x->p, node);
+    if (!trait_of(x, node)->trunk) continue;
+    station->backward |= !needed_forward[node->id] && !trait_of(x, node)->turns;
+    for (uint32_t i = 0; i < node->input_count && !station->backward; i++)
+      needed_forward[operand(x, node, i)->producer->id] = true;
+  }
+}
+
 static void follow_forward(placer_t *x) {
   GED_EACH_NODE (&x->p->graph->root, node) {
-    ged_station_t *station = ged_station(x->p, node);
-    trait_t *trait = trait_of(x, node);
-    if (!trait->trunk) continue;
-    for (uint32_t i = 0; i < node->input_count; i++) {
-      const ged_node_t *producer = operand(x, node, i)->producer;
-      station->backward |= ged_station(x->p, producer)->backward || trait_of(x, producer)->turns;
-    }
-    if (station->backward) continue;
+    if (!trait_of(x, node)->trunk || ged_station(x->p, node)->backward) continue;
     find_forward_layer(x, node);
     for (uint32_t i = 0; i < node->input_count; i++)
-      if (!floats(x, operand(x, node, i))) lower(&note_of(x, operand(x, node, i))->first_read, trait->layer);
+      if (!floats(x, operand(x, node, i)))
+        lower(&note_of(x, operand(x, node, i))->first_read, trait_of(x, node)->layer);
   }
 }
 
@@ -223,11 +255,12 @@ static void follow_backward(const placer_t *x) {
   GED_EACH_NODE (&x->p->graph->root, node) {
     trait_t *trait = trait_of(x, node);
     if (!ged_station(x->p, node)->backward || trait->anchored) continue;
-    trait->layer = NONE;
+    int64_t lowest = NONE;
     for (uint32_t i = 0; i < node->input_count; i++) {
       const ged_node_t *producer = operand(x, node, i)->producer;
-      if (ged_station(x->p, producer)->backward) lower(&trait->layer, trait_of(x, producer)->layer);
+      if (ged_station(x->p, producer)->backward) lower(&lowest, trait_of(x, producer)->layer);
     }
+    trait->layer = larger(trait->layer, lowest);
   }
 }
 
@@ -314,19 +347,20 @@ static void station_the_rest(const placer_t *x) {
   }
 }
 
-/* What needs the results of all micro-batches waits for the loop's end, as does all that follows. */
+/* What needs the results of all micro-batches waits for the loop's end, as does all that follows.
+ */
 static void find_times(const placer_t *x) {
   const ged_placement_t *p = x->p;
   GED_EACH_NODE (&p->graph->root, node) {
     ged_station_t *station = ged_station(p, node);
     if (station->floats) continue;
-    station->time = node->output_count == 0                                ? GED_AFTER_LOOP
-                 : p->loops && ged_works_on_shares(p->spreading, node) ? GED_IN_LOOP
-                                                                        : GED_BEFORE_LOOP;
+    station->time = node->output_count == 0                               ? GED_AFTER_LOOP
+                    : p->loops && ged_works_on_shares(p->spreading, node) ? GED_IN_LOOP
+                                                                          : GED_BEFORE_LOOP;
     for (uint32_t i = 0; i < node->input_count; i++) {
       ged_time_t made = ged_station(p, operand(x, node, i)->producer)->time;
-      if (made == GED_AFTER_LOOP ||
-          (made == GED_IN_LOOP && !(station->time == GED_IN_LOOP && takes_share(p->spreading, node, i))))
+      if (made == GED_AFTER_LOOP || (made == GED_IN_LOOP && !(station->time == GED_IN_LOOP &&
+                                                              takes_share(p->spreading, node, i))))
         station->time = GED_AFTER_LOOP;
     }
   }
@@ -340,6 +374,7 @@ ged_status_t ged_place_stages(ged_placement_t *placement, ged_arena_t *arena) {
   find_parameters(&x);
   find_floating(&x);
   find_trunk(&x);
+  find_backward(&x);
   follow_forward(&x);
   if (x.layer_count < placement->stages)
     return ged_invalid("pipeline_stages is %" PRId64 ", and the graph has work for only %" PRId64,
