@@ -218,9 +218,12 @@ static ged_status_t check_deployment(const ged_deploy_options_t *d, bool has_lim
   if (d->devices > GED_MAX_RANKS)
     return ged_invalid("devices is %" PRId64 ", and the limit is %d", d->devices, GED_MAX_RANKS);
   if (d->stages > d->devices)
-    return ged_invalid("pipeline_stages is %" PRId64 ", which is more stages than the %" PRId64 " devices", d->stages, d->devices);
+    return ged_invalid("pipeline_stages is %" PRId64 ", which is more stages than the %" PRId64
+                       " devices",
+                       d->stages, d->devices);
   if (d->devices % d->stages)
-    return ged_invalid("pipeline_stages is %" PRId64 ", and must divide the %" PRId64 " devices", d->stages, d->devices);
+    return ged_invalid("pipeline_stages is %" PRId64 ", and must divide the %" PRId64 " devices",
+                       d->stages, d->devices);
   if (d->micro_batches > 1 && d->stages == 1)
     return ged_invalid("micro_batches needs pipeline_stages of 2 or more");
   if (d->swap && !has_limit) return ged_invalid("swap needs a memory_limit to keep within");
@@ -245,6 +248,8 @@ static ged_status_t parse_deployment(const Ged__V1__BuildOptions *message, ged_a
                                 message->local_batch_norm,
                                 message->swap,
                                 message->hcom_parallel};
+  if (message->swap && message->disable_reuse_memory)
+    return ged_invalid("swap contradicts disable_reuse_memory");
   return check_deployment(out, message->memory_limit);
 }
 

@@ -42,7 +42,8 @@ static void add_program(survey_t *survey, const Ged__V1__Program *program) {
   Ged__V1__PlanSummary *summary = survey->summary;
   summary->program_count++;
   summary->task_count += (uint32_t)program->n_tasks;
-  if (program->arena_bytes > summary->arena_bytes) summary->arena_bytes = program->arena_bytes;
+  uint64_t arena = program->arena_bytes - program->swap_bytes;
+  if (arena > summary->arena_bytes) summary->arena_bytes = arena;
   if (program->stream_count > summary->stream_count) summary->stream_count = program->stream_count;
   if (program->event_count > summary->event_count) summary->event_count = program->event_count;
   bool has_kernels = false, open = ged_program_open(program);

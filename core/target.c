@@ -84,7 +84,9 @@ static const ged_target_t targets[] = {
      .max_events = 65536,
      .max_stream_tasks = UINT32_MAX,
      .event_time = 1e-5,
-     .engines = {[GED_ENGINE_HOST] = HOST_COSTS, [GED_ENGINE_COLLECTIVE] = {1e-5, 1e10, INFINITY}}},
+     .engines = {[GED_ENGINE_HOST] = HOST_COSTS,
+                 [GED_ENGINE_TRANSFER] = HOST_COSTS,
+                 [GED_ENGINE_COLLECTIVE] = {1e-5, 1e10, INFINITY}}},
     ASCEND_910B("Ascend910B1", 64, 100e12, 1.6e12),
     ASCEND_910B("Ascend910B2", 64, 95e12, 1.6e12),
     ASCEND_910B("Ascend910B3", 64, 80e12, 1.6e12),
@@ -120,6 +122,11 @@ double ged_collective_seconds(const ged_target_t *target, const ged_call_t *call
                               const ged_type_t *result, int64_t ranks) {
   const struct ged_engine_costs *costs = &target->engines[GED_ENGINE_COLLECTIVE];
   return costs->launch_time + ged_collective_bytes(call, result, ranks) / costs->bandwidth;
+}
+
+double ged_transfer_seconds(const ged_target_t *target, int64_t bytes) {
+  const struct ged_engine_costs *costs = &target->engines[GED_ENGINE_TRANSFER];
+  return costs->launch_time + 2 * (double)bytes / costs->bandwidth;
 }
 
 int64_t ged_target_padded(const ged_target_t *target, int64_t bytes) {

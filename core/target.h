@@ -7,7 +7,7 @@ typedef enum {
   GED_ENGINE_HOST,
   GED_ENGINE_AI_CORE,
   GED_ENGINE_AI_CPU,
-  GED_ENGINE_TRANSFER, /* Copies between the two memories, on the host engine's streams. */
+  GED_ENGINE_TRANSFER,   /* Copies between the two memories, on the host engine's streams. */
   GED_ENGINE_COLLECTIVE, /* Its bandwidth is what one rank can send. */
   GED_ENGINE_COUNT
 } ged_engine_t;
@@ -47,7 +47,11 @@ bool ged_target_computes(const ged_target_t *target, ged_opcode_t op, const ged_
 
 /* What a collective of known shapes sends or receives on one of `ranks`, and its modelled time. */
 double ged_collective_bytes(const ged_call_t *call, const ged_type_t *result, int64_t ranks);
-double ged_collective_seconds(const ged_target_t *target, const ged_call_t *call, const ged_type_t *result, int64_t ranks);
+double ged_collective_seconds(const ged_target_t *target, const ged_call_t *call,
+                              const ged_type_t *result, int64_t ranks);
+
+/* The modelled time of a copy between the device's memory and the host's. */
+double ged_transfer_seconds(const ged_target_t *target, int64_t bytes);
 
 /* The bytes that a buffer owns when its elements take `bytes`. */
 int64_t ged_target_padded(const ged_target_t *target, int64_t bytes);

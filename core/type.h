@@ -39,6 +39,9 @@ int64_t ged_type_span(const ged_type_t *type, int from_axis, int to_axis); /* Pr
 ged_dim_t ged_type_count(ged_dim_table_t *dims, const ged_type_t *type);
 int64_t ged_type_guess(ged_dim_table_t *dims, const ged_type_t *type);
 
+static inline int64_t ged_min(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t ged_max(int64_t a, int64_t b) { return a > b ? a : b; }
+
 static inline bool ged_may_exceed_one(ged_dim_t extent) { return extent != 0 && extent != 1; }
 
 /* "f32[2,3]", by value, for use within one expression. The table may be NULL. */

@@ -89,6 +89,22 @@ static double cost_of(const ged_kernel_t *kernel) {
          ged_op_flops(&(ged_call_t){step->op, types, step->input_count, step->attrs}, &step->type);
 }
 
+/* Streams of transfers get no share of the cores. */
+static uint32_t computing_streams(ged_program_t *program) {
+  const Ged__V1__Program *message = program->message;
+  bool *computes = GED_NEW(&program->memory, bool, message->stream_count);
+  uint32_t count = 0;
+  for (size_t i = 0; i < message->n_tasks; i++) {
+    const Ged__V1__Task *task = message->tasks[i];
+    if (task->kind != GED__V1__TASK_KIND__TASK_KIND_KERNEL ||
+        program->launches[i].decoded.steps->op == GED_OP_TRANSFER)
+      continue;
+    count += !computes[task->stream];
+    computes[task->stream] = true;
+  }
+  return count;
+}
+
 /* A brief step that a queue feeds gets one core. A team would save it little, and would spin on the
  * cores that its next batches need. */
 static ged_status_t open_kernels(ged_program_t *program, const ged_preparer_t *preparer) {
@@ -103,7 +119,7 @@ static ged_status_t open_kernels(ged_program_t *program, const ged_preparer_t *p
   for (size_t i = 0; i < message->n_buffers; i++)
     fed |= message->buffers[i]->space == GED__V1__SPACE__SPACE_QUEUE;
   program->kernels = ged_kernel_set_create(preparer->frame->device, preparer->packed,
-                                           message->stream_count * preparer->abreast, fed && cost < BRIEF_COST);
+                                           computing_streams(program) * preparer->abreast, fed && cost < BRIEF_COST);
   return GED_OK;
 }
 

@@ -12,6 +12,7 @@
 #include "passes/passes.h"
 #include "taskgen/gears.h"
 #include "taskgen/link/ranks.h"
+#include "taskgen/swap/swap.h"
 #include "taskgen/units.h"
 
 static const struct {
@@ -47,11 +48,10 @@ static const struct {
     {"aliases", ged_build_aliases},     {"partition", ged_build_partition},
     {"streams", ged_build_streams},     {"profiling", ged_build_profiling},
     {"lifetimes", ged_build_lifetimes}, {"memory", ged_build_memory},
-    {"events", ged_build_events},
 };
 
-/* Besides those: import, multi batch, deploy, cut, tasks, link and verify. */
-enum { PASS_COUNT = GED_COUNT(passes) + GED_COUNT(planners) + 7 };
+/* Besides those: import, multi batch, deploy, cut, swap, events, tasks, link and verify. */
+enum { PASS_COUNT = GED_COUNT(passes) + GED_COUNT(planners) + 9 };
 
 typedef struct {
   ged_graph_t *graph;
@@ -113,6 +113,13 @@ static ged_status_t run_planner(ged_unit_t *unit, const void *index, ged_arena_t
   return GED_OK;
 }
 
+static ged_status_t add_events(ged_unit_t *unit, const void *nothing, ged_arena_t *scratch) {
+  (void)nothing;
+  for (size_t i = 0; i < unit->build.program_count; i++)
+    GED_TRY(ged_build_events(&unit->build, &unit->build.programs[i], scratch));
+  return GED_OK;
+}
+
 static ged_status_t write_tasks(ged_unit_t *unit, const void *nothing, ged_arena_t *scratch) {
   (void)nothing, (void)scratch;
   return ged_generate_plan(&unit->build, &unit->arena, unit->plan);
@@ -129,6 +136,8 @@ static ged_status_t plan_parts(pipeline_t *p, uint64_t trace_id) {
     GED_TRY(finish_pass(p, passes[i].name, true, ged_units_run(&p->units, run_pass, &i)));
   for (size_t i = 0; i < GED_COUNT(planners); i++)
     GED_TRY(finish_pass(p, planners[i].name, false, ged_units_run(&p->units, run_planner, &i)));
+  GED_TRY(finish_pass(p, "swap", false, ged_units_swap(&p->units)));
+  GED_TRY(finish_pass(p, "events", false, ged_units_run(&p->units, add_events, NULL)));
   return finish_pass(p, "tasks", false, ged_units_run(&p->units, write_tasks, NULL));
 }
 

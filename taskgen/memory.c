@@ -4,6 +4,7 @@
 
 #include "core/pack.h"
 #include "core/usage.h"
+#include "taskgen/link/limit.h"
 #include "taskgen/schedule.h"
 
 enum { BASE_STEPS = 20000000, STEPS_PER_BUFFER = 2000 }; /* The placement's budget. */
@@ -70,16 +71,21 @@ static const char *describe_peak(const ged_schedule_t *program, tenants_t *t,
   return text;
 }
 
-/* The load program reads the client's weights where they are, which is not on the device. */
+/* The load program reads the client's weights where they are, which is not on the device. With
+ * swap, a step is yet to be made to fit. */
 static ged_status_t check_limit(const ged_build_t *build, const ged_schedule_t *program,
                                 tenants_t *tenants, ged_arena_t *scratch) {
   const ged_options_t *options = build->options;
-  uint64_t callers = 0;
-  for (size_t i = 0; i < program->buffers.size && program->role == GED__V1__ROLE__ROLE_STEP; i++) {
+  bool is_step = program->role == GED__V1__ROLE__ROLE_STEP;
+  if (is_step && options->deploy.swap) return GED_OK;
+  uint64_t callers = 0, variables = 0;
+  for (size_t i = 0; i < program->buffers.size && is_step; i++) {
     const ged_buffer_t *buffer = program->buffers.data[i];
-    if (!ged_in_arena(buffer) && !buffer->reused && buffer->space != GED__V1__SPACE__SPACE_WEIGHT &&
-        ged_dim_known(buffer->size) && callers < INT64_MAX / 4)
-      callers += (uint64_t)buffer->bytes;
+    if (ged_in_arena(buffer) || buffer->reused || buffer->space == GED__V1__SPACE__SPACE_WEIGHT ||
+        !ged_dim_known(buffer->size) || callers >= INT64_MAX / 4)
+      continue;
+    callers += (uint64_t)buffer->bytes;
+    if (buffer->space == GED__V1__SPACE__SPACE_VARIABLE) variables += (uint64_t)buffer->bytes;
   }
   uint64_t total = (uint64_t)build->weight_bytes + (uint64_t)program->arena_bytes + callers;
   if (total <= options->memory_limit) return GED_OK;
@@ -87,12 +93,14 @@ static ged_status_t check_limit(const ged_build_t *build, const ged_schedule_t *
       GED_RESOURCE_EXHAUSTED,
       "the plan needs %" PRIu64 " bytes, %" PRIu64 " more than %s: %" PRId64 " of weights, %" PRId64
       " of arena and %" PRIu64
-      " of inputs, outputs and variables%s; a smaller input_shape%s%s would help",
+      " of inputs, outputs and variables%s; any of these would help: %s%s%s",
       total, total - options->memory_limit,
       options->memory_limit < options->target->memory_bytes ? "memory_limit" : "the target has",
       build->weight_bytes, program->arena_bytes, callers, describe_peak(program, tenants, scratch),
-      program->stream_count > 1 ? " or enable_single_stream" : "",
-      options->reuse_memory ? "" : " or dropping disable_reuse_memory");
+      ged_limit_advice(options, total - options->memory_limit,
+                       is_step ? (uint64_t)program->arena_bytes : 0, variables, scratch),
+      program->stream_count > 1 ? ", enable_single_stream" : "",
+      options->reuse_memory ? "" : ", dropping disable_reuse_memory");
 }
 
 /* Places the buffers of one memory above all that have been placed. */
@@ -114,6 +122,7 @@ ged_status_t ged_build_memory(ged_build_t *build, ged_schedule_t *program, ged_a
   tenants_t tenants = {0};
   if (program->pooled) return check_limit(build, program, &tenants, scratch);
   GED_TRY(place(build, program, false, scratch, &tenants));
+  program->device_bytes = program->arena_bytes;
   GED_TRY(check_limit(build, program, &tenants, scratch));
   return build->options->target->accelerator ? place(build, program, true, scratch, &tenants)
                                              : GED_OK;

@@ -48,7 +48,7 @@ static void move_in(landlord_t *l, ged_job_t *job, const ged_buffer_t *buffer) {
 }
 
 static void use(landlord_t *l, ged_job_t *job, ged_buffer_t *buffer) {
-  buffer = ged_real_buffer(buffer);
+  buffer = ged_buffer_at(buffer, job);
   if (!ged_in_arena(buffer) || buffer->bytes == 0) return;
   tenant_t *tenant = &l->tenants[buffer->number];
   if (tenant->users.size == 0) move_in(l, job, buffer);

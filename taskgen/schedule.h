@@ -21,6 +21,9 @@ typedef struct ged_buffer {
   GED_VEC(ged_job_t *) readers; /* Each once. */
   uint32_t number;              /* In its program's list. */
   bool on_host;                 /* On an accelerator: it is in the host's memory. */
+  bool swapped;                 /* It is where swap keeps a tensor on the host. */
+  /* With swap: where it lies each time that it has come back, from their writers on. */
+  GED_VEC(struct ged_buffer *) returns;
 } ged_buffer_t;
 
 /* A kernel task in the making. */
@@ -58,6 +61,7 @@ typedef struct {
   ged_buffer_t **buffer_of;        /* By the id of a value that is its own storage. */
   uint32_t stream_count, event_count;
   int64_t arena_bytes;
+  int64_t device_bytes, swap_bytes; /* The arena's lowest part, and its highest. */
 } ged_schedule_t;
 
 typedef struct {
@@ -135,6 +139,20 @@ static inline ged_buffer_t *ged_buffer_of(const ged_schedule_t *program, const g
 /* The buffer that is really there, after results in place have taken over their inputs'. */
 static inline ged_buffer_t *ged_real_buffer(ged_buffer_t *buffer) {
   return buffer->reused ? buffer->reused : buffer;
+}
+
+/* The real buffer as a job finds it, which after a swap is another. */
+static inline ged_buffer_t *ged_buffer_at(ged_buffer_t *buffer, const ged_job_t *job) {
+  buffer = ged_real_buffer(buffer);
+  size_t low = 0, high = buffer->returns.size;
+  while (low < high) {
+    size_t middle = (low + high) / 2;
+    if (buffer->returns.data[middle]->writer->position <= job->position)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  return low ? buffer->returns.data[low - 1] : buffer;
 }
 
 static inline bool ged_in_arena(const ged_buffer_t *buffer) {

@@ -10,6 +10,7 @@ typedef struct {
   ged_arena_t brief; /* For one task. */
 
   const ged_schedule_t *program;
+  const ged_job_t *job;
   ged_size_writer_t sizes;
   uint32_t *listed; /* By buffer: the id + 1 of the last node that listed it. */
 } generator_t;
@@ -32,7 +33,7 @@ static void *new_message(generator_t *g, const ProtobufCMessageDescriptor *descr
 static Ged__V1__Operand *make_operand(generator_t *g, ged_buffer_t *buffer, const ged_type_t *type,
                                       const ged_layout_t *layout) {
   Ged__V1__Operand *operand = MESSAGE(g, Operand, operand);
-  operand->buffer = ged_real_buffer(buffer)->number;
+  operand->buffer = ged_buffer_at(buffer, g->job)->number;
   ged_dim_t offset = ged_dim_add(g->build->graph->dims, buffer->shift, layout->offset);
   if (!ged_dim_known(offset))
     operand->open_offset = ged_write_size(&g->sizes, offset);
@@ -49,7 +50,9 @@ static Ged__V1__Operand *value_operand(generator_t *g, const ged_value_t *value)
 }
 
 static Ged__V1__OperandKind kind_of(const ged_schedule_t *program, const ged_value_t *value) {
-  Ged__V1__Space space = ged_buffer_of(program, value)->space;
+  ged_buffer_t *buffer = ged_buffer_of(program, value);
+  bool of_variable = buffer->space == GED__V1__SPACE__SPACE_VARIABLE; /* Unless swap moved it. */
+  Ged__V1__Space space = (of_variable ? ged_real_buffer(buffer) : buffer)->space;
   if (space == GED__V1__SPACE__SPACE_VARIABLE || space == GED__V1__SPACE__SPACE_COUNTER)
     return GED__V1__OPERAND_KIND__OPERAND_KIND_VARIABLE;
   return space == GED__V1__SPACE__SPACE_WEIGHT && program->role != GED__V1__ROLE__ROLE_LOAD
@@ -188,6 +191,7 @@ static void add_control(generator_t *g, Ged__V1__Program *program, const ged_nod
 /* A job's waits, its kernel between its traces, and its record. The kernel is returned. */
 static Ged__V1__Task *add_job(generator_t *g, Ged__V1__Program *program, const ged_job_t *job) {
   size_t first = program->n_tasks;
+  g->job = job;
   for (size_t i = 0; i < job->waits.size; i++) {
     Ged__V1__Task *wait =
         add_task(g, program, GED__V1__TASK_KIND__TASK_KIND_EVENT_WAIT, job->stream);
@@ -230,7 +234,8 @@ static void add_buffers(generator_t *g, Ged__V1__Program *program) {
     message->index = buffer->index;
     bool clients =
         buffer->space == GED__V1__SPACE__SPACE_INPUT && program->role == GED__V1__ROLE__ROLE_LOAD;
-    message->memory_type = accelerator && !clients && !buffer->on_host
+    message->memory_type = buffer->swapped ? GED__V1__MEMORY_TYPE__MEMORY_TYPE_SWAP
+                           : accelerator && !clients && !buffer->on_host
                                ? GED__V1__MEMORY_TYPE__MEMORY_TYPE_DEVICE
                                : GED__V1__MEMORY_TYPE__MEMORY_TYPE_HOST;
   }
@@ -266,6 +271,7 @@ static Ged__V1__Program *make_program(generator_t *g, const ged_schedule_t *sche
   program->name = schedule->role == GED__V1__ROLE__ROLE_LOAD ? "load" : names[schedule->branch];
   program->role = schedule->role;
   program->arena_bytes = (uint64_t)schedule->arena_bytes;
+  program->swap_bytes = (uint64_t)schedule->swap_bytes;
   program->stream_count = schedule->stream_count;
   program->event_count = schedule->event_count;
   add_buffers(g, program);
@@ -320,6 +326,10 @@ static void add_state(generator_t *g, Ged__V1__Plan *plan) {
     GED_EACH_USE (node->outputs, use) variable->assigned |= use->node->op == GED_OP_ASSIGN;
     plan->variables[plan->n_variables] = variable;
   }
+  const ged_schedule_t *step = &build->programs[GED_BRANCH_STEP];
+  for (size_t i = 0; i < step->buffers.size; i++)
+    if (step->buffers.data[i]->swapped && !ged_in_arena(step->buffers.data[i]))
+      plan->variables[step->buffers.data[i]->index]->swapped = true;
   plan->queues = GED_NEW(g->arena, Ged__V1__PlanQueue *, build->queues.size);
   for (; plan->n_queues < build->queues.size; plan->n_queues++) {
     const ged_node_t *node = build->queues.data[plan->n_queues];

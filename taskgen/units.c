@@ -13,7 +13,7 @@ static int64_t first_rank(const ged_units_t *units, size_t module) {
   return rank_class->stage * units->deployment.replicas + rank_class->replica;
 }
 
-static ged_status_t blame(const ged_units_t *units, size_t module, ged_status_t status) {
+ged_status_t ged_units_blame(const ged_units_t *units, size_t module, ged_status_t status) {
   if (units->gears.count)
     status = ged_blame_gear(status, &units->gears, module % units->gear_count);
   if (units->options->deploy.devices == 1) return status;
@@ -37,7 +37,7 @@ static void cut_module(void *data, size_t index) {
   ged_module_t *module = &cutting->units->modules[index];
   ged_status_t status = ged_cut(&module->cut, !options->on_host);
   if (!status) status = ged_choose_points(&module->cut, options, &module->points);
-  cutting->statuses[index] = blame(cutting->units, index, status);
+  cutting->statuses[index] = ged_units_blame(cutting->units, index, status);
 }
 
 static void list_units(ged_units_t *units, size_t index, uint64_t trace_id) {
@@ -114,7 +114,7 @@ ged_status_t ged_units_run(ged_units_t *units, ged_unit_fn *step, const void *da
   ged_status_t status = GED_OK;
   for (size_t i = 0; i < units->all.size; i++) {
     ged_unit_t *unit = units->all.data[i];
-    if (unit->status) status = first_of(status, blame(units, unit->module, unit->status));
+    if (unit->status) status = first_of(status, ged_units_blame(units, unit->module, unit->status));
     unit->status = GED_OK;
   }
   return status;

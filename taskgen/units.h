@@ -44,6 +44,10 @@ typedef ged_status_t ged_unit_fn(ged_unit_t *unit, const void *data, ged_arena_t
 /* Runs a step on every unit. The error is that of the first to fail, however threads took them. */
 GED_MUST_USE ged_status_t ged_units_run(ged_units_t *units, ged_unit_fn *step, const void *data);
 
+/* Names a module's gear and rank in an error. */
+GED_MUST_USE ged_status_t ged_units_blame(const ged_units_t *units, size_t module,
+                                          ged_status_t status);
+
 uint32_t ged_units_nodes(const ged_units_t *units);
 
 /* Checks each unit's graph and prints it, under a heading unless it is the whole. The caller frees

@@ -22,8 +22,8 @@ static ged_status_t check_tensor(const ged_verifier_t *v, const Ged__V1__Buffer 
 
 static ged_status_t check_region(const ged_verifier_t *v, const Ged__V1__Buffer *buffer,
                                  uint64_t region_bytes) {
-  if (region_bytes > v->target->memory_bytes || buffer->offset > region_bytes ||
-      buffer->bytes > region_bytes - buffer->offset || buffer->open_bytes)
+  if (buffer->offset > region_bytes || buffer->bytes > region_bytes - buffer->offset ||
+      buffer->open_bytes)
     return ged_invalid("it ends outside its region");
   if (buffer->offset % (uint64_t)v->target->alignment) return ged_invalid("it is not aligned");
   return GED_OK;
@@ -87,6 +87,7 @@ static ged_status_t check_handed(ged_verifier_t *v, size_t index) {
 
 static ged_status_t check_buffer(ged_verifier_t *v, size_t index, uint64_t *weights_end) {
   const Ged__V1__Buffer *buffer = v->program->buffers[index];
+  GED_TRY(ged_verify_swapped(v, buffer));
   switch (buffer->space) {
   case GED__V1__SPACE__SPACE_POOL: return GED_OK;
   case GED__V1__SPACE__SPACE_ARENA: return check_region(v, buffer, v->program->arena_bytes);

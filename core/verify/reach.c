@@ -5,12 +5,29 @@ static bool on_host(const Ged__V1__Buffer *buffer) {
   return buffer->memory_type == GED__V1__MEMORY_TYPE__MEMORY_TYPE_HOST;
 }
 
+static bool is_swapped(const Ged__V1__Buffer *buffer) {
+  return buffer->memory_type == GED__V1__MEMORY_TYPE__MEMORY_TYPE_SWAP;
+}
+
+ged_status_t ged_verify_swapped(const ged_verifier_t *v, const Ged__V1__Buffer *buffer) {
+  uint64_t border = v->program->arena_bytes - v->program->swap_bytes;
+  bool swapped = false;
+  if (buffer->space == GED__V1__SPACE__SPACE_VARIABLE && buffer->index < v->plan->n_variables)
+    swapped = v->plan->variables[buffer->index]->swapped;
+  if (buffer->space == GED__V1__SPACE__SPACE_ARENA && v->program->swap_bytes)
+    swapped =
+        is_swapped(buffer) ? buffer->offset >= border : buffer->offset + buffer->bytes > border;
+  if (swapped == is_swapped(buffer)) return GED_OK;
+  return ged_invalid("it %s in swap memory", swapped ? "must be" : "cannot be");
+}
+
 /* The load program's inputs are the client's, and loading brings them to whichever engine. */
 static bool is_staged(const ged_verifier_t *v, const Ged__V1__Buffer *buffer) {
   return v->loading && buffer->space == GED__V1__SPACE__SPACE_INPUT;
 }
 
 static ged_status_t check_memory(ged_verifier_t *v, const Ged__V1__Buffer *buffer) {
+  if (is_swapped(buffer)) return GED_OK;
   bool device = buffer->memory_type == GED__V1__MEMORY_TYPE__MEMORY_TYPE_DEVICE;
   if (!on_host(buffer) && !(device && v->target->accelerator))
     return ged_invalid("\"%s\" is in no memory that %s has", buffer->name, v->target->name);
@@ -40,7 +57,11 @@ static ged_status_t check_transfer(const ged_verifier_t *v, const Ged__V1__Task 
     return ged_invalid("%s only makes transfers", task->engine);
   const Ged__V1__Buffer *from = v->program->buffers[task->inputs[0]->buffer];
   const Ged__V1__Buffer *to = v->program->buffers[task->outputs[0]->buffer];
-  if (on_host(from) != on_host(to) || is_staged(v, from)) return GED_OK;
+  const Ged__V1__Buffer *other = is_swapped(from) ? to : from;
+  bool swaps = is_swapped(from) || is_swapped(to);
+  if (swaps ? !is_swapped(other) && on_host(other) != v->target->accelerator
+            : on_host(from) != on_host(to) || (is_staged(v, from) && v->target->accelerator))
+    return GED_OK;
   return ged_invalid("it transfers \"%s\" within one memory", from->name);
 }
 
@@ -51,6 +72,9 @@ ged_status_t ged_verify_reach(ged_verifier_t *v, const Ged__V1__Task *task) {
   for (size_t i = 0; (operand = ged_task_operand(task, i)); i++) {
     const Ged__V1__Buffer *buffer = v->program->buffers[operand->buffer];
     GED_TRY(check_memory(v, buffer));
+    if (engine != GED_ENGINE_TRANSFER && is_swapped(buffer))
+      return ged_invalid("%s cannot reach \"%s\", which is swapped out", task->engine,
+                         buffer->name);
     if (engine != GED_ENGINE_TRANSFER && !is_staged(v, buffer) &&
         on_host(buffer) != (engine == GED_ENGINE_HOST || !v->target->accelerator))
       return ged_invalid("%s cannot reach \"%s\", which is in the %s's memory", task->engine,
@@ -64,7 +88,7 @@ ged_status_t ged_verify_arena_parts(const ged_verifier_t *v) {
   const Ged__V1__Buffer *highest = NULL, *lowest = NULL;
   for (size_t i = 0; i < program->n_buffers && v->target->accelerator; i++) {
     const Ged__V1__Buffer *buffer = program->buffers[i];
-    if (buffer->space != GED__V1__SPACE__SPACE_ARENA) continue;
+    if (buffer->space != GED__V1__SPACE__SPACE_ARENA || is_swapped(buffer)) continue;
     if (on_host(buffer) && (!lowest || buffer->offset < lowest->offset)) lowest = buffer;
     if (!on_host(buffer) &&
         (!highest || buffer->offset + buffer->bytes > highest->offset + highest->bytes))

@@ -55,6 +55,10 @@ GED_MUST_USE ged_status_t ged_verify_kernel(ged_verifier_t *v, const Ged__V1__Ta
 /* That a kernel's buffers are in the memory of its engine, and only a transfer joins the two. */
 GED_MUST_USE ged_status_t ged_verify_reach(ged_verifier_t *v, const Ged__V1__Task *task);
 
+/* That a buffer is in swap memory just if it is a swapped variable, or in the arena's top. */
+GED_MUST_USE ged_status_t ged_verify_swapped(const ged_verifier_t *v,
+                                             const Ged__V1__Buffer *buffer);
+
 /* That an accelerator's arena is cut in two: the device's part, and above it the host's. */
 GED_MUST_USE ged_status_t ged_verify_arena_parts(const ged_verifier_t *v);
 

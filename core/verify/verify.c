@@ -45,8 +45,9 @@ static ged_status_t check_results(const ged_verifier_t *v) {
 static ged_status_t check_program_parts(ged_verifier_t *v) {
   const Ged__V1__Program *program = v->program;
   if (program->stream_count > v->target->max_streams ||
-      program->event_count > v->target->max_events ||
-      program->arena_bytes > v->target->memory_bytes)
+      program->event_count > v->target->max_events || program->swap_bytes > program->arena_bytes ||
+      program->swap_bytes > INT64_MAX / 4 ||
+      program->arena_bytes - program->swap_bytes > v->target->memory_bytes)
     return ged_invalid(
         "%u streams, %u events and an arena of %" PRIu64 " bytes are more than %s has",
         program->stream_count, program->event_count, program->arena_bytes, v->target->name);

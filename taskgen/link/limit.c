@@ -2,60 +2,44 @@
 
 #include <inttypes.h>
 
-#include "core/tensor_info.h"
+#include "core/figures.h"
 
-static uint64_t total_bytes(Ged__V1__TensorInfo *const *infos, size_t count) {
-  uint64_t total = 0;
-  for (size_t i = 0; i < count && total < INT64_MAX / 16; i++)
-    total += ged_tensor_info_bytes(infos[i]);
-  return total;
+const char *ged_limit_advice(const ged_options_t *options, uint64_t excess, uint64_t arena,
+                             uint64_t variables, ged_arena_t *scratch) {
+  const ged_deploy_options_t *deploy = &options->deploy;
+  bool swaps = !deploy->swap && options->reuse_memory && arena && arena + variables > excess;
+  bool shards = deploy->shard < GED_SHARD_WEIGHT && variables && arena + variables > excess;
+  return ged_arena_printf(scratch, "%s%s%sa smaller input_shape",
+                          !swaps ? ""
+                          : options->memory_limit < options->target->memory_bytes
+                              ? "swap, "
+                              : "swap with a memory_limit, ",
+                          arena > excess ? "more devices, " : "",
+                          !shards               ? ""
+                          : deploy->devices > 1 ? "a higher level of shard, "
+                                                : "shard over several devices, ");
 }
 
-/* The inputs, outputs and one batch, in the gear that has most. */
-static uint64_t callers_bytes(const Ged__V1__Plan *plan) {
-  uint64_t most =
-      total_bytes(plan->inputs, plan->n_inputs) + total_bytes(plan->outputs, plan->n_outputs);
-  for (size_t i = 0; i < plan->n_queues && most < INT64_MAX / 8; i++)
-    most += total_bytes(plan->queues[i]->tensors, plan->queues[i]->n_tensors);
-  for (size_t i = 0; i < plan->n_gears; i++) {
-    const Ged__V1__Gear *gear = plan->gears[i];
-    uint64_t own =
-        total_bytes(gear->inputs, gear->n_inputs) + total_bytes(gear->outputs, gear->n_outputs);
-    if (own > most) most = own;
-  }
-  return most;
-}
-
-/* An accelerator's arena ends where the host's buffers begin. */
-static uint64_t device_arena_bytes(const Ged__V1__Program *program, const ged_target_t *target) {
-  uint64_t bytes = program->arena_bytes;
-  for (size_t i = 0; i < program->n_buffers && target->accelerator; i++) {
-    const Ged__V1__Buffer *buffer = program->buffers[i];
-    if (buffer->space == GED__V1__SPACE__SPACE_ARENA && buffer->offset < bytes &&
-        buffer->memory_type == GED__V1__MEMORY_TYPE__MEMORY_TYPE_HOST)
-      bytes = buffer->offset;
-  }
-  return bytes;
-}
-
-ged_status_t ged_check_plan_limit(const Ged__V1__Plan *plan, const ged_options_t *options) {
-  uint64_t others = callers_bytes(plan) + total_bytes(plan->slots, plan->n_slots);
-  for (size_t i = 0; i < plan->n_variables && others < INT64_MAX / 2; i++)
-    others += ged_tensor_info_bytes(plan->variables[i]->info);
+ged_status_t ged_check_plan_limit(const Ged__V1__Plan *plan, const ged_options_t *options,
+                                  ged_arena_t *scratch) {
+  uint64_t variables = ged_plan_variable_bytes(plan, false);
+  uint64_t others = ged_plan_handed_bytes(plan) + variables;
   for (size_t i = 0; i < plan->n_programs; i++) {
     const Ged__V1__Program *program = plan->programs[i];
     uint64_t held = program->role == GED__V1__ROLE__ROLE_LOAD ? 0 : others;
-    uint64_t arena = device_arena_bytes(program, options->target);
+    uint64_t arena = ged_device_arena_bytes(program, options->target);
     uint64_t total = plan->weight_bytes + arena + held;
     if (total > options->memory_limit)
       return ged_error(GED_RESOURCE_EXHAUSTED,
                        "the plan needs %" PRIu64 " bytes, %" PRIu64 " more than %s: %" PRIu64
                        " of weights, %" PRIu64 " of arena for program \"%s\" and %" PRIu64
-                       " of inputs, outputs, variables and slots",
+                       " of inputs, outputs, variables and slots; any of these would help: %s",
                        total, total - options->memory_limit,
                        options->memory_limit < options->target->memory_bytes ? "memory_limit"
                                                                              : "the target has",
-                       plan->weight_bytes, arena, program->name, held);
+                       plan->weight_bytes, arena, program->name, held,
+                       ged_limit_advice(options, total - options->memory_limit, held ? arena : 0,
+                                        held ? variables : 0, scratch));
   }
   return GED_OK;
 }

@@ -279,5 +279,5 @@ ged_status_t ged_link(const ged_module_t *modules, const ged_gear_table_t *gears
   GED_SET_LIST(plan, slots, l.slots);
   GED_SET_LIST(plan, symbols, l.symbols);
   GED_SET_LIST(plan, variables, l.variables);
-  return ged_check_plan_limit(plan, options);
+  return ged_check_plan_limit(plan, options, arena);
 }

@@ -71,5 +71,4 @@ static inline ged_range_t ged_share_of(const ged_share_t *share, int64_t count) 
                        count * (share->part + 1) / share->parts};
 }
 
-static inline int64_t ged_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t ged_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }

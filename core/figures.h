@@ -1,0 +1,18 @@
+/* What a plan for one device, or for one class of ranks, takes of memory. */
+#pragma once
+#include "core/target.h"
+#include "ged/v1/plan.pb-c.h"
+
+/* Sizes that are open count as 0, and sums stop growing before they overflow.
+ *
+ * The inputs, outputs and one batch, in the gear that has most, and the slots. */
+uint64_t ged_plan_handed_bytes(const Ged__V1__Plan *plan);
+
+/* The variables that live on the device, or those that swap keeps on the host. */
+uint64_t ged_plan_variable_bytes(const Ged__V1__Plan *plan, bool swapped);
+
+/* The part of a program's arena that is on the device. */
+uint64_t ged_device_arena_bytes(const Ged__V1__Program *program, const ged_target_t *target);
+
+/* All that memory_limit counts, for the program that needs most. */
+uint64_t ged_plan_device_bytes(const Ged__V1__Plan *plan, const ged_target_t *target);

@@ -1,0 +1,152 @@
+/* A class of ranks at a time: its programs share the device, and their variables. */
+#include "taskgen/swap/swap.h"
+
+#include <inttypes.h>
+
+#include "core/figures.h"
+#include "taskgen/link/edit.h"
+#include "taskgen/link/ports.h"
+#include "taskgen/link/weights.h"
+#include "taskgen/swap/lodgers.h"
+
+typedef struct {
+  ged_units_t *units;
+  ged_unit_t **members;
+  size_t count;
+  ged_arena_t *scratch;
+  GED_VEC(ged_state_t) states;
+  int64_t state_bytes;
+  int64_t weights, callers; /* These stay on the device. */
+  int64_t room;             /* What they leave of the limit. It may be negative. */
+} rank_t;
+
+static ged_status_t list_states(rank_t *r) {
+  ged_map_t names = {0};
+  for (size_t i = 0; i < r->count; i++) {
+    const ged_build_t *build = &r->members[i]->build;
+    for (size_t j = 0; j < build->variables.size; j++) {
+      const ged_node_t *node = build->variables.data[j];
+      if (ged_map_get(&names, node->origin.name)) continue;
+      ged_map_put(&names, r->scratch, node->origin.name, r);
+      ged_state_t state = {node->origin.name, ged_type_bytes(&node->outputs->type)};
+      GED_PUSH(r->scratch, &r->states, state);
+      r->state_bytes += state.bytes;
+      if (r->state_bytes > INT64_MAX / 16)
+        return ged_invalid("the sum of the variables' sizes overflows");
+    }
+  }
+  return GED_OK;
+}
+
+/* Parts and gears share their weights, and only linking tells how far. */
+static ged_status_t link_weights(rank_t *r, Ged__V1__Plan *linked) {
+  Ged__V1__Plan **plans = GED_NEW(r->scratch, Ged__V1__Plan *, r->count);
+  for (size_t i = 0; i < r->count; i++) {
+    ged_build_t *build = &r->members[i]->build;
+    GED_TRY(ged_generate_plan(build, r->scratch, &plans[i]));
+    for (ged_schedule_t *p = build->programs; p < build->programs + build->program_count; p++)
+      for (uint32_t j = 0; j < p->buffers.size; j++) p->buffers.data[j]->number = j;
+  }
+  Ged__V1__Program *load;
+  return ged_link_weights(plans, r->count, r->units->options->target, r->scratch, linked, &load);
+}
+
+static ged_status_t find_room(rank_t *r) {
+  const ged_units_t *units = r->units;
+  const ged_module_t *modules =
+      units->modules + r->members[0]->module / units->gear_count * units->gear_count;
+  Ged__V1__Plan plan = GED__V1__PLAN__INIT;
+  plan.weight_bytes = (uint64_t)r->members[0]->build.weight_bytes;
+  if (units->gears.count || !ged_cut_is_whole(&modules->cut)) GED_TRY(link_weights(r, &plan));
+  GED_TRY(ged_link_ports(modules, &units->gears, r->scratch, &plan));
+  GED_VEC(Ged__V1__TensorInfo *) slots = {0};
+  for (const ged_module_t *module = modules; module < modules + units->gear_count; module++)
+    for (size_t i = 0; i < module->cut.slots.size; i++)
+      GED_PUSH(r->scratch, &slots, ged_port_info(&module->cut.slots.data[i], r->scratch));
+  GED_SET_LIST(&plan, slots, slots);
+  r->weights = (int64_t)plan.weight_bytes;
+  r->callers = (int64_t)ged_plan_handed_bytes(&plan);
+  r->room = (int64_t)units->options->memory_limit - r->weights - r->callers;
+  return GED_OK;
+}
+
+/* Names the job at which most is left on the device. */
+static ged_status_t refuse(const rank_t *r, const ged_house_t *house, const ged_rota_t *rota) {
+  ged_skyline_t skyline = ged_occupancy(house, rota->away, r->scratch);
+  uint32_t time =
+      ged_skyline_first_above(&skyline, 0, house->length, ged_skyline_top(&skyline) - 1);
+  const char *what = "the step";
+  if (time < house->program->jobs.size) {
+    const ged_node_t *node = house->program->jobs.data[time]->node;
+    what = ged_arena_printf(r->scratch, "node \"%s\" (%s)", node->origin.name,
+                            ged_ops[ged_node_leader(node)->op].name);
+  }
+  return ged_error(GED_RESOURCE_EXHAUSTED,
+                   "even with swap the plan needs %" PRId64 " bytes, %" PRId64
+                   " more than memory_limit: %" PRId64 " of weights, %" PRId64
+                   " of inputs, outputs and slots, and %" PRId64
+                   " of arena, since %s needs %" PRId64
+                   " at once; a smaller input_shape or more devices would help",
+                   r->weights + r->callers + rota->total, rota->total - r->room, r->weights,
+                   r->callers, rota->total, what, ged_skyline_top(&skyline));
+}
+
+/* Whether the rota sends variables to the host that were not there. */
+static bool move_states(const ged_house_t *house, const ged_rota_t *rota) {
+  bool moved = false;
+  for (size_t i = 0; i < house->lodgers.size; i++) {
+    const ged_lodger_t *lodger = &house->lodgers.data[i];
+    if (!lodger->state || lodger->state->swapped || !rota->away[ged_home_gap(lodger)]) continue;
+    moved = lodger->state->swapped = true;
+  }
+  return moved;
+}
+
+/* A variable that one program sends to the host is there for all, so the others plan again. */
+static ged_status_t swap_members(rank_t *r) {
+  ged_house_t *houses = GED_NEW(r->scratch, ged_house_t, r->count);
+  ged_rota_t *rotas = GED_NEW(r->scratch, ged_rota_t, r->count);
+  for (size_t i = 0; i < r->count; i++)
+    houses[i] = ged_survey_lodgers(&r->members[i]->build,
+                                   (ged_states_t){r->states.data, r->states.size}, r->scratch);
+  for (size_t i = 0, agreed = 0; agreed < r->count; i = (i + 1) % r->count) {
+    ged_status_t status = ged_find_rota(&houses[i], r->room, r->scratch, &rotas[i]);
+    if (!status && rotas[i].total > r->room) status = refuse(r, &houses[i], &rotas[i]);
+    GED_TRY(ged_units_blame(r->units, r->members[i]->module, status));
+    agreed = move_states(&houses[i], &rotas[i]) ? 1 : agreed + 1;
+  }
+  for (size_t i = 0; i < r->count; i++) {
+    ged_follow_rota(&houses[i], &rotas[i], r->scratch);
+    GED_TRY(ged_build_lifetimes(houses[i].build, houses[i].program, r->scratch));
+  }
+  return GED_OK;
+}
+
+static ged_status_t swap_rank(rank_t *r) {
+  int64_t arena = 0;
+  for (size_t i = 0; i < r->count; i++) {
+    const ged_schedule_t *step = &r->members[i]->build.programs[GED_BRANCH_STEP];
+    if (step->pooled)
+      return ged_invalid("swap needs shapes that are known when compiling, and placement=device; "
+                         "give input_shape, or gears");
+    arena = ged_max(arena, step->device_bytes);
+  }
+  GED_TRY(list_states(r));
+  GED_TRY(find_room(r));
+  return arena + r->state_bytes <= r->room ? GED_OK : swap_members(r);
+}
+
+ged_status_t ged_units_swap(ged_units_t *units) {
+  if (!units->options->deploy.swap) return GED_OK;
+  ged_status_t status = GED_OK;
+  for (size_t first = 0, end = 0; first < units->all.size && !status; first = end) {
+    ged_unit_t **all = units->all.data;
+    while (end < units->all.size &&
+           all[end]->module / units->gear_count == all[first]->module / units->gear_count)
+      end++;
+    ged_arena_t scratch = {.budget = units->arena.budget};
+    status = swap_rank(&(rank_t){units, all + first, end - first, &scratch});
+    ged_arena_clear(&scratch);
+  }
+  return status;
+}
