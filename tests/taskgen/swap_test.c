@@ -65,11 +65,9 @@ static void check_outputs(const char *text, const Ged__V1__BuildOptions *options
 static uint64_t squeeze(const char *text, Ged__V1__BuildOptions options, uint64_t share,
                         check_fn *check) {
   uint64_t kept = plain_bytes(text, &options);
-  char limit[32];
   options.swap = true;
-  options.memory_limit = limit;
   for (uint64_t next; (next = kept - kept / share - 1) > 0; kept = next) {
-    snprintf(limit, sizeof limit, "%llu", (unsigned long long)next);
+    options.memory_limit = next;
     ged_plan_t *plan;
     ged_status_t status = try_compile(text, &options, &plan);
     if (status) {
@@ -84,10 +82,8 @@ static uint64_t squeeze(const char *text, Ged__V1__BuildOptions options, uint64_
 }
 
 static ged_plan_t *compile_within(const char *text, Ged__V1__BuildOptions options, uint64_t bytes) {
-  char limit[32];
-  snprintf(limit, sizeof limit, "%llu", (unsigned long long)bytes);
   options.swap = true;
-  options.memory_limit = limit;
+  options.memory_limit = bytes;
   return compile_text(text, &options);
 }
 
@@ -168,13 +164,13 @@ Test(swap, fits_each_rank) {
 }
 
 Test(swap, refuses_with_the_reason) {
-  char *text = training_step("64", true), *open = training_step("?n", true);
+  char *text = training_step("64", true), *open = training_step("n", true);
   ged_plan_t *plan;
-  EXPECT_ERROR(try_compile(text, OPTIONS(.swap = true, .memory_limit = "40000"), &plan),
+  EXPECT_ERROR(try_compile(text, OPTIONS(.swap = true, .memory_limit = 40000), &plan),
                "needs 65536 at once");
-  EXPECT_ERROR(try_compile(text, OPTIONS(.memory_limit = "350000"), &plan),
+  EXPECT_ERROR(try_compile(text, OPTIONS(.memory_limit = 350000), &plan),
                "swap, more devices, shard over several devices");
-  EXPECT_ERROR(try_compile(open, OPTIONS(.swap = true, .memory_limit = "1GiB"), &plan),
+  EXPECT_ERROR(try_compile(open, OPTIONS(.swap = true, .memory_limit = 1 << 30), &plan),
                "swap needs shapes that are known");
   free(text);
   free(open);
