@@ -21,6 +21,13 @@ GRAPHS = [
     *(pytest.param(name, marks=pytest.mark.unsanitized) for name in LARGE),
 ]
 
+# A smaller input_shape, or None for the case's own, and how to deploy the graph.
+DEPLOYED = {
+    "resnet50": ("image:3,3,64,64", [(2, "n"), (3, "h")]),
+    "bert_base": ("input_ids:3,8;attention_mask:3,8", [(2, "n")]),
+    "gpt_train_step_12l": (None, [(3, "n")]),
+}
+
 
 @pytest.fixture(params=GRAPHS)
 def case(request, tmp_path):
@@ -31,6 +38,19 @@ def case(request, tmp_path):
     command = [sys.executable, ROOT / "tests" / "support" / "materialize.py", skeleton, tmp_path]
     yield skeleton, tmp_path, subprocess.check_output(command, text=True).strip()
     shutil.rmtree(tmp_path)
+
+
+def check_deployed(gectl, folder, data, shapes, deployments):
+    """`folder`/out has what one device gives for `data`."""
+    command = ["run", folder / "model.onnx", *(["--input_shape", shapes] if shapes else data)]
+    if shapes:
+        gectl(*command, "--out", folder / "out")
+    for devices, cut in deployments:
+        gectl(*command, "--devices", devices, "--cut", cut, "--out", folder / cut)
+        for path in (folder / "out").iterdir():
+            expected, actual = np.load(path), np.load(folder / cut / path.name)
+            limit = 1e-3 * np.abs(expected).max()
+            np.testing.assert_allclose(actual, expected, rtol=0, atol=limit, strict=True)
 
 
 def test_outputs_match_and_the_plan_is_safe(gectl, case):
@@ -51,6 +71,8 @@ def test_outputs_match_and_the_plan_is_safe(gectl, case):
     assert gectl.json("compile", skeleton, "--input_shape", shapes, "-o", plan)["key"] == key
     check = [sys.executable, SHARED / "check_plan.py"]
     subprocess.run(check, input=gectl("inspect", plan, "--json").stdout, text=True, check=True)
+    if skeleton.stem in DEPLOYED:
+        check_deployed(gectl, folder, ["--data", data], *DEPLOYED[skeleton.stem])
 
 
 @pytest.mark.unsanitized

@@ -177,18 +177,31 @@ static void expect_results(const char *text, ged_plan_t *plan, const hidden_size
   ged_graph_destroy(r.graph);
 }
 
+ged_status_t try_reference(const char *text, const Ged__V1__BuildOptions *options, int threads) {
+  ged_plan_t *plan;
+  GED_TRY(try_compile(text, options, &plan));
+  expect_results(text, plan, &(hidden_sizes_t){0}, threads);
+  return GED_OK;
+}
+
 void expect_reference(const char *text, const Ged__V1__BuildOptions *options, int threads) {
   expect_results(text, compile_text(text, options), &(hidden_sizes_t){0}, threads);
 }
 
-void expect_open_reference(const char *text, uint64_t seed, const Ged__V1__BuildOptions *options,
-                           int threads) {
+ged_status_t try_open_reference(const char *text, uint64_t seed,
+                                const Ged__V1__BuildOptions *options, int threads) {
   hidden_sizes_t sizes;
   ged_graph_t *known = parse_graph(text), *open = open_graph(known, seed, &sizes);
   ged_plan_t *plan;
   ged_status_t status = compile_graph(open, text, options, &plan);
-  cr_assert(!status, "seed %lu: %s in\n%s", seed, ged_status_message(status), text);
-  expect_results(text, plan, &sizes, threads);
+  if (!status) expect_results(text, plan, &sizes, threads);
   ged_graph_destroy(open);
   ged_graph_destroy(known);
+  return status;
+}
+
+void expect_open_reference(const char *text, uint64_t seed, const Ged__V1__BuildOptions *options,
+                           int threads) {
+  ged_status_t status = try_open_reference(text, seed, options, threads);
+  cr_assert(!status, "seed %lu: %s in\n%s", seed, ged_status_message(status), text);
 }

@@ -46,6 +46,11 @@ void expect_reference(const char *text, const Ged__V1__BuildOptions *options, in
 void expect_open_reference(const char *text, uint64_t seed, const Ged__V1__BuildOptions *options,
                            int threads);
 
+/* These two return the compiler's refusal instead of failing on it. */
+ged_status_t try_reference(const char *text, const Ged__V1__BuildOptions *options, int threads);
+ged_status_t try_open_reference(const char *text, uint64_t seed,
+                                const Ged__V1__BuildOptions *options, int threads);
+
 /* A seeded graph of every kind of op, on which expect_reference holds. The caller frees it. */
 char *random_graph(uint64_t seed, int size);
 

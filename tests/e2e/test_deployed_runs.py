@@ -1,0 +1,64 @@
+"""Deployed graphs run in one daemon, and take and give whole tensors."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+from deployed import classifier, outputs, training
+from onnx_models import assert_same, floats, reference
+from programs import Gectl
+
+
+@pytest.mark.parametrize(
+    ("options", "shapes"),
+    [
+        ({"cut": "n"}, [(5, 11), (1, 4), (7, 9)]),
+        ({"cut": "h"}, [(5, 11), (1, 3), (2, 20)]),
+        ({"cut": "all"}, [(6, 5), (1, 12)]),
+        ({"input_shape": "x:-1,3,11,6", "dynamic_batch_size": "2,3,8"}, [(3, 11), (8, 11), (2, 11)]),
+    ],
+)
+def test_shapes_change_from_run_to_run(package_session, tmp_path, options, shapes):
+    path = classifier(tmp_path, "n,3,h,6")
+    with package_session.build(path, devices=3, **options) as graph:
+        for batch, height in shapes:
+            inputs = {"x": floats(batch, 3, height, 6)}
+            assert_same(list(graph.run(inputs).values()), reference(onnx.load(path), inputs))
+
+
+@pytest.mark.parametrize("options", [{}, {"shard": "weight"}, {"pipeline_stages": 2}])
+def test_the_session_has_whole_variables_between_loops(package_session, tmp_path, options):
+    path, start = training(tmp_path), floats(4, 67, 67) / 8
+    names, batches = ["u", "v", "mu", "mv"], [(x,) for x in floats(6, 8, 67)]
+
+    def train(**deployment):
+        with package_session.build(path, **deployment) as graph:
+            package_session.write_variables(dict(zip(names, start, strict=True)))
+            losses = [step["loss"] for step in graph.loop({"q": batches[:3]})]
+            package_session.write_variables({"v": package_session.read_variables(["u"])["u"]})
+            losses += [step["loss"] for step in graph.loop({"q": batches[3:]})]
+        return [np.array(losses), *package_session.read_variables(names).values()]
+
+    assert_same(train(devices=4, **options), train())
+
+
+def test_a_plan_runs_without_a_daemon_and_is_not_deployed_twice(gectl, tmp_path):
+    path, plan, trace = classifier(tmp_path), tmp_path / "plan", tmp_path / "trace.json"
+    gectl("compile", path, "--devices", 4, "--cut", "n", "--profiling", "-o", plan)
+    gectl("run", path, "--out", tmp_path / "one")
+    report = gectl.json("run", path, "--plan", plan, "--out", tmp_path / "four", "--trace", trace)
+    assert_same(outputs(tmp_path / "four"), outputs(tmp_path / "one"))
+    assert len(report["profiles"][0]["all_reduce_ms"]) == 1
+    events = json.loads(trace.read_text())["traceEvents"]
+    assert [event.get("args", {}).get("ops") for event in events].count(["AllReduce"]) == 1
+    assert "deploying twice" in gectl("run", path, "--plan", plan, "--devices", 4, status=2).stderr
+
+
+def test_a_daemon_refuses_more_ranks_than_it_can_hold(start_daemon, tmp_path):
+    gectl = Gectl(start_daemon("--memory_budget", "64M").address)
+    path = classifier(tmp_path, "64,3,256,256")
+    gectl("compile", path, "--devices", 64, "--cut", "n")
+    assert "64 ranks in one process" in gectl.refusal("run", path, "--devices", 64, "--cut", "n")
+    gectl("run", classifier(tmp_path), "--devices", 2)
