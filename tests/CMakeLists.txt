@@ -12,7 +12,7 @@ endfunction()
 ged_suite(onnx ged_core)
 
 add_library(ged_harness STATIC support/harness.c support/random_flow.c support/random_graph.c
-            support/unroll.c support/open_graph.c)
+            support/train_step.c support/unroll.c support/open_graph.c)
 target_link_libraries(ged_harness PUBLIC ged_taskgen ged_runtime PkgConfig::CRITERION)
 ged_suite(core ged_core)
 ged_suite(passes ged_harness)

@@ -136,7 +136,7 @@ static void list_contents(const ged_graph_t *graph, ged_collectives_t *collectiv
   GED_EACH_NODE (&graph->root, node) {
     if (ged_op_is(node->op, GED_COLLECTIVE)) GED_PUSH(scratch, collectives, node);
     for (size_t i = 0; node->subgraphs && node->subgraphs[i]; i++)
-      GED_PUSH(scratch, subgraphs, node->subgraphs[i]);
+      if (ged_count_collectives(node->subgraphs[i])) GED_PUSH(scratch, subgraphs, node->subgraphs[i]);
   }
 }
 

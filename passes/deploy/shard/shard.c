@@ -99,7 +99,7 @@ static ged_status_t refuse(const ged_graph_t *graph, ged_shard_t level) {
   if (level == GED_SHARD_STATE)
     return ged_invalid("there is nothing to shard: no optimiser keeps state, in a variable that "
                        "only a weight's update reads. For plain SGD, shard gradients or weights");
-  return ged_invalid("there is nothing to shard: no variable is updated element by element from a "
+  return ged_invalid("there is nothing to shard: no weight is updated element by element from a "
                      "gradient");
 }
 
