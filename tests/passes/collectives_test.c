@@ -32,7 +32,10 @@ Test(collectives, a_bucket_leaves_before_its_results_are_needed_and_has_one_type
 
 Test(collectives, readers_wait_for_their_bucket_and_outputs_keep_their_order) {
   expect_pass(fuse, "%a = Input f32[2]\n%r = AllReduce %a\n%n = Neg %r\nOutput \"n\" %n\nOutput \"a\" %a\n"
-              "%b = Input f32[3]\n%s = AllReduce %b\nOutput \"s\" %s", "");
+              "%b = Input f32[3]\n%s = AllReduce %b\nOutput \"s\" %s",
+"%a = Input f32[2]\n%b = Input f32[3]\n%0 = Concat %a %b axis=0\n%1 = AllReduce %0\n"
+"%r = Slice %1 starts=[0] steps=[1] shape=[2]\n%s = Slice %1 starts=[2] steps=[1] shape=[3]\n"
+"%n = Neg %r\nOutput \"n\" %n\nOutput \"a\" %a\nOutput \"s\" %s\n");
 }
 
 Test(collectives, classes_fuse_only_what_all_of_them_can) {

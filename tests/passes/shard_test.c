@@ -101,11 +101,11 @@ Test(shard, what_is_needed_whole_stays_right) {
 }
 
 Test(shard, a_filter_is_sharded_under_cut_h) {
-  const char *window = "strides=[1] dilations=[1] before=[1] after=[1]";
+  const char *window = "strides=[1,1] dilations=[1,1] before=[1,0] after=[1,0]";
   char text[512];
   snprintf(text, sizeof text,
-           "%%x = Input f32[1,2,7]\n%%w = Variable f32[2,2,3]\n%%y = Conv %%x %%w %s groups=1\n"
-           "%%e = Tanh %%y\n%%g = ConvFilterGradient %%e %%x %s filter=[2,2,3]\n%%m = Variable f32[2,2,3]\n"
+           "%%x = Input f32[1,2,7,2]\n%%w = Variable f32[2,2,3,1]\n%%y = Conv %%x %%w %s groups=1\n"
+           "%%e = Tanh %%y\n%%g = ConvFilterGradient %%e %%x %s filter=[2,2,3,1]\n%%m = Variable f32[2,2,3,1]\n"
            "%%m1 = Add %%m %%g\nAssign %%m %%m1\n%%w1 = Sub %%w %%m1\nAssign %%w %%w1", window, window);
   for (size_t level = GED_SHARD_STATE; level < GED_COUNT(levels); level++)
     expect_same_training(text, OPTIONS(.devices = 5, .cut = "h", .shard = levels[level]));

@@ -126,7 +126,8 @@ static floats_t *make_tensor(const Ged__V1__TensorInfo *info, ged_type_t *type, 
   float *data = ged_arena_alloc(arena, (size_t)ged_type_bytes(type));
   int64_t count = type->dtype == GED_F32 ? ged_type_elements(type) : 0;
   uint64_t state = ged_hash(0, info->name, strlen(info->name));
-  for (int64_t i = 0; i < count; i++) data[i] = (float)(next_random(&state) % 64) / 64 - 0.5F;
+  float scale = count ? 2 / sqrtf(sqrtf((float)count) + 3) : 0; /* Or a deep net is chaotic. */
+  for (int64_t i = 0; i < count; i++) data[i] = scale * ((float)(next_random(&state) % 64) / 64 - 0.5F);
   return ged_arena_copy(arena, &(floats_t){data, count}, sizeof(floats_t));
 }
 

@@ -38,7 +38,7 @@ static void find_deadlines(const ged_graph_t *graph, uint32_t issued, entry_t *e
   memset(deadlines, 0xFF, graph->node_ids * sizeof *deadlines);
   GED_EACH_NODE_REVERSED (&graph->root, node) {
     uint32_t deadline = deadlines[node->id];
-    if (ged_op_is(node->op, GED_COLLECTIVE) && deadline < entries[--issued].deadline)
+    if (ged_is_among_replicas(node) && deadline < entries[--issued].deadline)
       entries[issued].deadline = deadline;
     if (!can_wait(node)) deadline = issued;
     for (uint32_t i = 0; i < node->input_count + node->control_count; i++) {
@@ -49,9 +49,7 @@ static void find_deadlines(const ged_graph_t *graph, uint32_t issued, entry_t *e
 }
 
 static bool may_fuse(const ged_node_t *node) {
-  bool fusible = node->op == GED_OP_ALL_REDUCE || node->op == GED_OP_REDUCE_SCATTER ||
-                 node->op == GED_OP_ALL_GATHER;
-  return fusible && !ged_node_pinned(node) && !ged_node_open(node);
+  return node->op != GED_OP_HALO && !ged_node_pinned(node) && !ged_node_open(node);
 }
 
 static bool gathers_variable(const ged_node_t *node) {
@@ -64,7 +62,7 @@ static bool gathers_variable(const ged_node_t *node) {
 }
 
 static bool are_twins(const ged_node_t *a, const ged_node_t *b) {
-  if (a->op != b->op || a->op == GED_OP_SEND_RECEIVE || ged_node_pinned(a) || ged_node_pinned(b))
+  if (a->op != b->op || ged_node_pinned(a) || ged_node_pinned(b))
     return false;
   for (int i = 0; i < ged_op_attr_count(a->op); i++)
     if (memcmp(a->attrs[i].ints, b->attrs[i].ints, (size_t)a->attrs[i].count * sizeof(int64_t)) !=

@@ -4,6 +4,11 @@
 
 typedef GED_VEC(ged_node_t *) ged_collectives_t;
 
+/* Only these are numbered: the replicas of a stage may differ in what they send to other stages. */
+static inline bool ged_is_among_replicas(const ged_node_t *node) {
+  return ged_op_is(node->op, GED_COLLECTIVE) && node->op != GED_OP_SEND_RECEIVE;
+}
+
 typedef struct {
   GED_VEC(uint32_t) members; /* Rising. */
   /* It gathers variables, and is issued in place of its first member, not of its last. */

@@ -97,7 +97,7 @@ static ged_status_t pack(packer_t *p) {
   uint32_t number = 0, by_outputs = 0;
   for (ged_node_t *node = p->graph->root.first; node; node = node->next) {
     p->passed[node->id] = true;
-    if (ged_op_is(node->op, GED_COLLECTIVE)) {
+    if (ged_is_among_replicas(node)) {
       const ged_bucket_t *bucket = p->seats[number].bucket;
       if (bucket) GED_TRY((bucket->early ? pack_early : pack_late)(p, bucket, number));
       number++;
@@ -131,12 +131,21 @@ static ged_status_t rewrite(ged_graph_t *graph, const ged_collectives_t *list,
 
 typedef GED_VEC(ged_graph_t *) graphs_t;
 
+static bool meets_replicas(const ged_graph_t *graph) {
+  GED_EACH_NODE (&graph->root, node) {
+    if (ged_is_among_replicas(node)) return true;
+    for (size_t i = 0; node->subgraphs && node->subgraphs[i]; i++)
+      if (meets_replicas(node->subgraphs[i])) return true;
+  }
+  return false;
+}
+
 static void list_contents(const ged_graph_t *graph, ged_collectives_t *collectives,
                           graphs_t *subgraphs, ged_arena_t *scratch) {
   GED_EACH_NODE (&graph->root, node) {
-    if (ged_op_is(node->op, GED_COLLECTIVE)) GED_PUSH(scratch, collectives, node);
+    if (ged_is_among_replicas(node)) GED_PUSH(scratch, collectives, node);
     for (size_t i = 0; node->subgraphs && node->subgraphs[i]; i++)
-      if (ged_count_collectives(node->subgraphs[i])) GED_PUSH(scratch, subgraphs, node->subgraphs[i]);
+      if (meets_replicas(node->subgraphs[i])) GED_PUSH(scratch, subgraphs, node->subgraphs[i]);
   }
 }
 

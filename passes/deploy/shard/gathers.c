@@ -15,6 +15,7 @@ typedef struct {
   ged_value_t *piece, *parcel;
   uint32_t last_read; /* 0 until it is read. */
   uint32_t round;     /* It grows whenever what was gathered is let go. */
+  bool stays;
 } variable_t;
 
 typedef struct {
@@ -58,7 +59,10 @@ static ged_value_t *make_form(const gatherer_t *g, ged_builder_t *b, const ged_v
   return form->made;
 }
 
-static void note_read(gatherer_t *g, variable_t *variable) {
+/* What control flow reads stays. A stage's classes may differ in how many loops read it. */
+static void note_read(gatherer_t *g, variable_t *variable, const ged_node_t *reader) {
+  if (variable->stays) return;
+  variable->stays = reader->subgraphs != NULL;
   if (!variable->last_read || g->time - variable->last_read > MAX_IDLE) variable->round++;
   if (!variable->last_read || variable->last_read != g->time) variable->last_read = ++g->time;
 }
@@ -75,7 +79,7 @@ static void gather_inputs(gatherer_t *g, ged_builder_t *b, ged_node_t *node) {
   for (uint32_t i = 0; i < node->input_count + node->control_count; i++) {
     variable_t *variable = g->forms[ged_input(node, i)->id].variable;
     if (!variable) continue;
-    note_read(g, variable);
+    note_read(g, variable, node);
     ged_value_t *made = make_form(g, b, ged_input(node, i));
     if (made) ged_use_set(&node->inputs[i], made);
   }
