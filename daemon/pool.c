@@ -89,6 +89,31 @@ static void submit(ged_executor_t *executor, ged_job_t *job) {
   pthread_mutex_unlock(&pool->lock);
 }
 
+struct ged_alarm {
+  uv_timer_t timer;
+  void (*ring)(void *data);
+};
+
+static void free_alarm(uv_handle_t *timer) { free(timer); }
+
+static void clear_alarm(ged_alarm_t *alarm) { uv_close((uv_handle_t *)&alarm->timer, free_alarm); }
+
+static void ring_alarm(uv_timer_t *timer) {
+  ged_alarm_t *alarm = (ged_alarm_t *)timer;
+  clear_alarm(alarm);
+  alarm->ring(timer->data);
+}
+
+static ged_alarm_t *set_alarm(ged_executor_t *executor, uint64_t ms, void (*ring)(void *data),
+                              void *data) {
+  ged_alarm_t *alarm = GED_CALLOC(ged_alarm_t);
+  uv_timer_init(((ged_pool_t *)executor)->bell.loop, &alarm->timer);
+  alarm->ring = ring;
+  alarm->timer.data = data;
+  uv_timer_start(&alarm->timer, ring_alarm, ms, 0);
+  return alarm;
+}
+
 /* NULL once the pool is stopping. */
 static ged_job_t *await_job(worker_t *worker) {
   pthread_mutex_lock(&worker->pool->lock);
@@ -139,7 +164,7 @@ static ged_status_t add_worker(ged_pool_t *pool, ged_device_t *device) {
 ged_status_t ged_pool_create(uv_loop_t *loop, ged_device_t *device, size_t workers,
                              ged_pool_t **out) {
   ged_pool_t *pool = ged_allocated(calloc(1, sizeof *pool + workers * sizeof(worker_t)));
-  pool->executor = (ged_executor_t){post, submit, workers};
+  pool->executor = (ged_executor_t){post, submit, set_alarm, clear_alarm, workers};
   pthread_mutex_init(&pool->mail_lock, NULL);
   pthread_mutex_init(&pool->lock, NULL);
   STAILQ_INIT(&pool->mail);

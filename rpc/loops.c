@@ -81,7 +81,10 @@ static ged_status_t send_last(ged_rpc_t *rpc) {
   }
   Ged__V1__LoopEnd end = GED__V1__LOOP_END__INIT;
   end.steps = ged_conveyor_steps(state->conveyor);
-  end.reason = state->reason ? state->reason : GED__V1__LOOP_END_REASON__LOOP_END_REASON_DATA;
+  end.reason = ged_conveyor_stopped(state->conveyor)
+                   ? GED__V1__LOOP_END_REASON__LOOP_END_REASON_STOPPED
+                   : GED__V1__LOOP_END_REASON__LOOP_END_REASON_DATA;
+  if (state->reason) end.reason = state->reason;
   if (ged_steps_finished(state->steps))
     end.reason = GED__V1__LOOP_END_REASON__LOOP_END_REASON_ITERATIONS;
   response.event_case = GED__V1__RUN_LOOP_RESPONSE__EVENT_END;

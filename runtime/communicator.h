@@ -23,7 +23,11 @@ void ged_communicator_abort(ged_communicator_t *communicator, ged_status_t reaso
 /* A copy of that reason, or GED_OK. */
 GED_MUST_USE ged_status_t ged_communicator_check(ged_communicator_t *communicator);
 
-/* Makes a broken one whole again, while no rank runs. */
+/* Says that a rank of a single stage will issue nothing more until it is mended. If another waits
+ * for that rank, now or later, it breaks. */
+void ged_communicator_retire(ged_communicator_t *communicator, uint32_t rank);
+
+/* Makes it as good as new, while no rank runs. */
 void ged_communicator_mend(ged_communicator_t *communicator);
 
 /* Makes the model of a plan for one device a rank, from its next run on, or alone again if

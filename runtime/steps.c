@@ -7,7 +7,7 @@
 #include "core/clock.h"
 #include "core/map.h"
 
-enum { SLICE_NS = 20 * 1000 * 1000, MAX_PROFILES = 1000 };
+enum { MAX_PROFILES = 1000 };
 
 typedef struct {
   const Ged__V1__TensorInfo *info;
@@ -30,6 +30,7 @@ struct ged_steps {
   uint64_t iterations, done; /* In each repeat, and so far in this one. */
   int64_t busy_ns;           /* So far in this repeat. */
   ged_bookmark_t bookmark;
+  ged_pace_t pace;
   bool profiled;
   ged_profiler_t *profiler; /* NULL unless the steps are timed. */
   Ged__V1__RunGraphResponse response;
@@ -269,15 +270,23 @@ typedef struct {
   ged_status_t failure; /* A hook's. */
 } slice_t;
 
+void ged_steps_pace(ged_steps_t *steps, ged_pace_t pace) { steps->pace = pace; }
+
+static bool may_step(slice_t *slice) {
+  const ged_pace_t *pace = &slice->steps->pace;
+  if (pace->may_step) return pace->may_step(pace->data);
+  int64_t now = ged_now_ns();
+  if (!slice->deadline_ns) slice->deadline_ns = now + GED_SLICE_NS;
+  return now <= slice->deadline_ns;
+}
+
 static bool before_step(void *data, const void **feeds) {
   slice_t *slice = data;
   const ged_steps_t *steps = slice->steps;
   for (size_t i = steps->message->n_inputs; i < steps->input_count; i++)
     *feeds++ = steps->input_data[i];
-  int64_t now = ged_now_ns();
-  if (!slice->deadline_ns) slice->deadline_ns = now + SLICE_NS;
   ged_type_t *types = steps->types + steps->message->n_inputs;
-  slice->declined = slice->failure || now > slice->deadline_ns ||
+  slice->declined = slice->failure || !may_step(slice) ||
                     (slice->hooks && !slice->hooks->before_step(slice->hooks->data, feeds, types));
   return !slice->declined;
 }
@@ -323,7 +332,7 @@ ged_status_t ged_steps_next(ged_steps_t *steps, ged_model_t *model, ged_context_
                      .timed = steps->profiler,    .cancel = cancel,   .before_step = before_step,
                      .after_step = after_step,    .data = &slice,     .types = steps->types,
                      .bookmark = &steps->bookmark};
-  steps->bookmark.after_ns = ged_now_ns() + SLICE_NS;
+  steps->bookmark.after_ns = ged_now_ns() + GED_SLICE_NS;
   while (!slice.declined && !ged_steps_finished(steps)) {
     loop.iterations = steps->iterations - steps->done;
     uint64_t count;
@@ -345,6 +354,13 @@ bool ged_steps_interrupted(const ged_steps_t *steps) { return steps->bookmark.pr
 
 bool ged_steps_finished(const ged_steps_t *steps) {
   return steps->response.n_step_ms == steps->repeat;
+}
+
+uint64_t ged_steps_left(const ged_steps_t *steps) {
+  uint64_t all;
+  if (__builtin_mul_overflow(steps->repeat - steps->response.n_step_ms, steps->iterations, &all))
+    return UINT64_MAX;
+  return all - steps->done;
 }
 
 Ged__V1__RunGraphResponse *ged_steps_response(ged_steps_t *steps) { return &steps->response; }

@@ -4,7 +4,7 @@
 #include "core/message.h"
 #include "runtime/profile.h"
 
-enum { GED_MAX_REPEAT = 1000 * 1000 };
+enum { GED_MAX_REPEAT = 1000 * 1000, GED_SLICE_NS = 20 * 1000 * 1000 };
 
 typedef struct ged_steps ged_steps_t;
 
@@ -39,12 +39,22 @@ typedef struct {
   void *data;
 } ged_step_hooks_t;
 
+/* Decides before each step whether it starts, under the same terms. */
+typedef struct {
+  bool (*may_step)(void *data);
+  void *data;
+} ged_pace_t;
+
+/* From now on the pace ends each call of ged_steps_next, and the clock does not. */
+void ged_steps_pace(ged_steps_t *steps, ged_pace_t pace);
+
 /* Runs and times the next steps: at least one, unless a hook declines, and no more than start
- * within some tens of milliseconds. `variables` are as in ged_loop_t. Only a loop has `hooks`. */
+ * within GED_SLICE_NS. `variables` are as in ged_loop_t. Only a loop has `hooks`. */
 GED_MUST_USE ged_status_t ged_steps_next(ged_steps_t *steps, ged_model_t *model,
                                          ged_context_t *context, ged_region_t *const *variables,
                                          const ged_step_hooks_t *hooks, const ged_cancel_t *cancel);
 bool ged_steps_finished(const ged_steps_t *steps);
+uint64_t ged_steps_left(const ged_steps_t *steps); /* In all repeats, or UINT64_MAX if more. */
 
 /* Whether that time ran out within a While. The next call goes on with the step, and until then
  * nothing else may use the model or the variables. */

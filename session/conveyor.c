@@ -180,6 +180,8 @@ ged_status_t ged_conveyor_end_data(ged_conveyor_t *conveyor) {
 
 void ged_conveyor_stop(ged_conveyor_t *conveyor) { conveyor->stopped = true; }
 
+bool ged_conveyor_stopped(const ged_conveyor_t *conveyor) { return conveyor->stopped; }
+
 /* Puts as many whole results in the outbox as it holds, up to the ring's end. */
 static void gather(ged_conveyor_t *conveyor, size_t slot, size_t ready, Ged__V1__StepResults *out) {
   out->data.data = conveyor->outbox->data;
@@ -226,13 +228,20 @@ ged_conveyor_state_t ged_conveyor_state(const ged_conveyor_t *conveyor) {
                                                               : GED_CONVEYOR_WAITING;
 }
 
-bool ged_conveyor_begin_step(ged_conveyor_t *conveyor, const void **feeds, ged_type_t *types) {
-  if (ged_conveyor_state(conveyor) != GED_CONVEYOR_READY) return false;
+uint64_t ged_conveyor_steps_in_hand(const ged_conveyor_t *conveyor) {
+  uint64_t last = conveyor->consumed + conveyor->results.count;
+  for (size_t i = 0; i < conveyor->queue_count; i++) {
+    uint64_t arrived = conveyor->queues[i].arrived;
+    if (arrived < last) last = arrived;
+  }
+  return conveyor->stopped ? 0 : last - conveyor->steps;
+}
+
+void ged_conveyor_begin_step(ged_conveyor_t *conveyor, const void **feeds, ged_type_t *types) {
   for (size_t i = 0, first = 0; i < conveyor->queue_count; i++) {
     ged_queue_batch(&conveyor->queues[i], conveyor->steps, feeds + first, types + first);
     first += conveyor->queues[i].info->n_tensors;
   }
-  return true;
 }
 
 static ged_status_t write_result(ged_conveyor_t *conveyor, const ged_model_t *model, size_t slot) {

@@ -27,6 +27,7 @@ GED_MUST_USE ged_status_t ged_conveyor_end_data(ged_conveyor_t *conveyor);
 
 /* No further step starts. */
 void ged_conveyor_stop(ged_conveyor_t *conveyor);
+bool ged_conveyor_stopped(const ged_conveyor_t *conveyor);
 
 /* The client's end, for results. */
 
@@ -45,7 +46,10 @@ typedef enum {
 
 ged_conveyor_state_t ged_conveyor_state(const ged_conveyor_t *conveyor);
 
-/* As ged_step_hooks_t's two functions. */
-bool ged_conveyor_begin_step(ged_conveyor_t *conveyor, const void **feeds, ged_type_t *types);
+/* How many steps have their batches, and room for their results. */
+uint64_t ged_conveyor_steps_in_hand(const ged_conveyor_t *conveyor);
+
+/* As ged_step_hooks_t's two functions, for a step that is in hand. */
+void ged_conveyor_begin_step(ged_conveyor_t *conveyor, const void **feeds, ged_type_t *types);
 GED_MUST_USE ged_status_t ged_conveyor_end_step(ged_conveyor_t *conveyor, const ged_model_t *model,
                                                 const Ged__V1__StepProfile *profile);

@@ -22,10 +22,16 @@ typedef struct ged_job {
   TAILQ_ENTRY(ged_job) link;
 } ged_job_t;
 
+typedef struct ged_alarm ged_alarm_t;
+
 /* Events and jobs are borrowed until their `handle` is called. */
 typedef struct ged_executor {
   void (*post)(struct ged_executor *executor, ged_event_t *event); /* From any thread. */
   void (*submit)(struct ged_executor *executor, ged_job_t *job);   /* From the loop. */
+  /* From the loop. An alarm lasts until the loop calls `ring`, or until it is cleared. */
+  ged_alarm_t *(*set_alarm)(struct ged_executor *executor, uint64_t ms, void (*ring)(void *data),
+                            void *data);
+  void (*clear_alarm)(ged_alarm_t *alarm);
   size_t workers;
 } ged_executor_t;
 

@@ -1,10 +1,12 @@
 #include "session/run.h"
 
 #include "core/alloc.h"
+#include "session/meeting.h"
 
 typedef enum {
   PAUSED,  /* Until the client does something. */
-  WAITING, /* For its turns. */
+  MEETING, /* Until its group's other members are ready. */
+  WAITING, /* For its turns, or for theirs. */
   WORKING,
   ENDED,
 } state_t;
@@ -20,6 +22,7 @@ struct ged_run {
   state_t state;
   LIST_ENTRY(ged_run) link;
   ged_turn_t model_turn, variables_turn;
+  ged_seat_t seat;
   ged_cancel_t cancel;
   atomic_int watch;
   ged_event_t stepped;
@@ -59,6 +62,7 @@ static void end(ged_run_t *run, ged_status_t status) {
   LIST_REMOVE(run, link);
   run->state = ENDED;
   leave_gates(run);
+  ged_seat_leave(&run->seat, status);
   stats->runs_active--;
   bool stopped = ged_cancelled(&run->cancel) || run->graph->removed;
   stats->runs_cancelled += status && stopped;
@@ -72,7 +76,11 @@ static void end(ged_run_t *run, ged_status_t status) {
 }
 
 static bool before_step(void *data, const void **feeds, ged_type_t *types) {
-  return ged_conveyor_begin_step(((ged_run_t *)data)->conveyor, feeds, types);
+  ged_run_t *run = data;
+  /* A step that a group has begun cannot be declined. */
+  if (!run->seat.member && !ged_conveyor_steps_in_hand(run->conveyor)) return false;
+  ged_conveyor_begin_step(run->conveyor, feeds, types);
+  return true;
 }
 
 static ged_status_t after_step(void *data, const ged_model_t *model,
@@ -95,12 +103,11 @@ void ged_run_watch(ged_run_t *run) {
   atomic_compare_exchange_strong(&run->watch, &(int){UNWATCHED}, WATCHED);
 }
 
-static ged_status_t run_slice(ged_run_t *run, ged_context_t *context) {
-  if (!run->model)
-    GED_TRY(ged_steps_load(run->steps, context, run->weights, &run->cancel, &run->model));
+static ged_status_t run_slice(ged_run_t *run, ged_context_t *context, const ged_cancel_t *cancel) {
+  if (!run->model) GED_TRY(ged_steps_load(run->steps, context, run->weights, cancel, &run->model));
   ged_step_hooks_t hooks = {before_step, after_step, run};
   GED_TRY(ged_steps_next(run->steps, run->model, context, run->variables,
-                         run->conveyor ? &hooks : NULL, &run->cancel));
+                         run->conveyor ? &hooks : NULL, cancel));
   if (ged_steps_interrupted(run->steps)) return GED_OK;
   run->finished = ged_steps_finished(run->steps) ||
                   (run->conveyor && ged_conveyor_state(run->conveyor) == GED_CONVEYOR_OVER);
@@ -110,8 +117,18 @@ static ged_status_t run_slice(ged_run_t *run, ged_context_t *context) {
 /* Within a step a run gives up only its worker, and keeps its turns. */
 static bool run_work(void *data, ged_context_t *context) {
   ged_run_t *run = data;
-  run->status = run_slice(run, context);
+  run->status = run_slice(run, context, &run->cancel);
   return !run->status && ged_steps_interrupted(run->steps);
+}
+
+/* The other members must not be left with half a step, so only a While heeds a cancellation. */
+static ged_status_t work_in_group(void *data, ged_context_t *context) {
+  ged_run_t *run = data;
+  for (;;) {
+    GED_TRY(run_slice(run, context, NULL));
+    if (!ged_steps_interrupted(run->steps)) return GED_OK;
+    GED_TRY(ged_cancel_check(&run->cancel));
+  }
 }
 
 /* Where the variables are and, for a run that loads the model, the weights. */
@@ -130,6 +147,10 @@ static void submit_slice(void *context) {
     end(run, status);
     return;
   }
+  if (run->seat.state == GED_SEAT_CALLED) {
+    ged_seat_arrive(&run->seat, run->model);
+    return;
+  }
   run->state = WORKING;
   run->graph->service->executor->submit(run->graph->service->executor, &run->job);
 }
@@ -142,16 +163,49 @@ static void await_variables(void *context) {
     submit_slice(run);
 }
 
-static void await_turns(ged_run_t *run) {
+static void await_turns(void *context) {
+  ged_run_t *run = context;
   ged_held_graph_t *graph = ged_held_graph_retain(run->graph);
   run->state = WAITING;
   ged_gate_enter(&graph->gate, &run->model_turn);
   ged_held_graph_release(graph);
 }
 
+static void await_group(ged_run_t *run) {
+  ged_status_t broken = ged_seat_check(&run->seat);
+  if (broken) {
+    end(run, broken);
+  } else if (run->state == PAUSED) {
+    run->state = MEETING;
+    ged_seat_ready(&run->seat);
+  }
+}
+
+/* A loop that is over takes a last slice alone, which has no step. */
 void ged_run_resume(ged_run_t *run) {
-  if (run->state != PAUSED) return;
-  if (!run->conveyor || ged_conveyor_state(run->conveyor) != GED_CONVEYOR_WAITING) await_turns(run);
+  if (run->state != PAUSED && run->state != MEETING) return;
+  ged_conveyor_state_t state =
+      run->conveyor ? ged_conveyor_state(run->conveyor) : GED_CONVEYOR_READY;
+  if (state == GED_CONVEYOR_WAITING) return;
+  if (run->seat.member && state == GED_CONVEYOR_READY) {
+    await_group(run);
+    return;
+  }
+  if (run->state == MEETING) ged_seat_withdraw(&run->seat);
+  await_turns(run);
+}
+
+static bool is_working(const ged_run_t *run) {
+  return run->state == WORKING || run->seat.state == GED_SEAT_WORKING;
+}
+
+static void group_changed(void *context) {
+  ged_run_t *run = context;
+  bool called = run->seat.state == GED_SEAT_CALLED || run->seat.state == GED_SEAT_ARRIVED;
+  if (called)
+    await_group(run);
+  else
+    ged_run_resume(run);
 }
 
 /* The device now has its own copy of the weights. */
@@ -182,6 +236,20 @@ static void slice_done(void *data) {
   ged_run_resume(run);
 }
 
+static void met(void *context, ged_status_t status) {
+  ged_run_t *run = context;
+  run->status = status;
+  slice_done(run);
+}
+
+static ged_status_t take_seat(ged_run_t *run) {
+  ged_group_member_t *member = run->graph->session ? run->graph->session->member : NULL;
+  if (!member || !ged_plan_meets(run->graph->plan)) return GED_OK;
+  run->seat = (ged_seat_t){run->graph->plan, run->steps,    run->conveyor, group_changed,
+                           await_turns,      work_in_group, met,           run};
+  return ged_seat_take(&run->seat, member);
+}
+
 static bool only_reads(const Ged__V1__Plan *plan) {
   for (size_t i = 0; i < plan->n_variables; i++)
     if (plan->variables[i]->assigned) return false;
@@ -208,7 +276,11 @@ void ged_run_start(ged_held_graph_t *graph, ged_steps_t *steps, ged_conveyor_t *
   graph->service->stats.runs++;
   graph->service->stats.runs_active++;
   LIST_INSERT_HEAD(&graph->runs, run, link);
-  await_turns(run);
+  ged_status_t status = take_seat(run);
+  if (status)
+    end(run, status);
+  else
+    await_turns(run);
 }
 
 void ged_run_close(ged_run_t *run) {
@@ -216,7 +288,7 @@ void ged_run_close(ged_run_t *run) {
   ged_cancel(&run->cancel);
   if (run->state == ENDED)
     dispose(run);
-  else if (run->state != WORKING)
+  else if (!is_working(run))
     end(run, ged_cancel_check(&run->cancel));
 }
 
@@ -226,6 +298,6 @@ void ged_runs_abort(ged_held_graph_t *graph) {
   for (ged_run_t *run = LIST_FIRST(&graph->runs), *next; run; run = next) {
     next = LIST_NEXT(run, link);
     ged_cancel(&run->cancel);
-    if (run->state == PAUSED) end(run, ged_held_graph_check(graph));
+    if (run->state == PAUSED || run->state == MEETING) end(run, ged_held_graph_check(graph));
   }
 }

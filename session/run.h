@@ -1,6 +1,7 @@
 /* Runs built graphs on the workers, a slice of steps at a time. For a slice, a run has a turn at
  * its graph's model, which the first run loads, and then one at the session's variables, if it uses
- * any. Between slices it holds nothing. Only the loop calls these functions, and it makes the
+ * any. Between slices it holds nothing. In a group, a run with collectives first waits for the
+ * other members' (session/meeting.h). Only the loop calls these functions, and it makes the
  * callbacks. */
 #pragma once
 #include "session/conveyor.h"

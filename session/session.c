@@ -4,6 +4,7 @@
 
 #include "core/alloc.h"
 #include "session/build.h"
+#include "session/group.h"
 #include "session/run.h"
 #include "taskgen/compile.h"
 
@@ -19,6 +20,7 @@ void ged_service_init(ged_service_t *service, ged_executor_t *executor, ged_devi
   ged_cache_init(&service->cache, executor, cache_bytes);
   ged_table_init(&service->sessions);
   ged_table_init(&service->compiles);
+  ged_table_init(&service->groups);
 }
 
 void ged_service_clear(ged_service_t *service) {
@@ -41,18 +43,26 @@ Ged__V1__Stats ged_service_stats(const ged_service_t *service) {
   return stats;
 }
 
+ged_status_t ged_draw_id(char out[static GED_ID_BYTES]) {
+  ged_digest_t random;
+  if (RAND_bytes(random.bytes, sizeof random.bytes) != 1)
+    return ged_error(GED_INTERNAL, "the system gives no random numbers");
+  memcpy(out, ged_digest_hex(&random).text, GED_ID_BYTES - 1);
+  out[GED_ID_BYTES - 1] = 0;
+  return GED_OK;
+}
+
 ged_status_t ged_session_create(ged_service_t *service, const char *name, ged_session_t **out) {
   *out = NULL;
   if (strlen(name) > GED_MAX_LABEL_BYTES)
     return ged_invalid("a session's name may have %d bytes, not %zu", GED_MAX_LABEL_BYTES,
                        strlen(name));
-  ged_digest_t random;
-  if (RAND_bytes(random.bytes, sizeof random.bytes) != 1)
-    return ged_error(GED_INTERNAL, "the system gives no random numbers");
+  char id[GED_ID_BYTES];
+  GED_TRY(ged_draw_id(id));
   GED_TRY(ged_budget_reserve(service->budget, sizeof **out, "a session"));
   ged_session_t *session = *out = GED_CALLOC(ged_session_t);
   session->service = service;
-  memcpy(session->id, ged_digest_hex(&random).text, sizeof session->id - 1);
+  memcpy(session->id, id, sizeof id);
   snprintf(session->name, sizeof session->name, "%s", name);
   session->created = time(NULL);
   ged_table_init(&session->graphs);
@@ -86,6 +96,8 @@ static void destroy_session(void *object) {
 }
 
 void ged_session_close(ged_session_t *session) {
+  if (session->member) ged_member_lose(session->member, "has closed its session");
+  ged_member_release(session->member);
   while (session->graphs.size)
     ged_session_remove_graph(session, ged_table_oldest(&session->graphs));
   session->variables->closed = true;
@@ -141,7 +153,8 @@ ged_status_t ged_session_add_graph(ged_session_t *session, const char *id, ged_s
     return status;
   }
   ged_held_graph_t *graph = *out = GED_CALLOC(ged_held_graph_t);
-  *graph = (ged_held_graph_t){.service = session->service, .source = source, .references = 1};
+  *graph = (ged_held_graph_t){
+      .service = session->service, .session = session, .source = source, .references = 1};
   snprintf(graph->id, sizeof graph->id, "%s", id);
   LIST_INIT(&graph->builds);
   LIST_INIT(&graph->runs);
@@ -162,6 +175,7 @@ void ged_session_remove_graph(ged_session_t *session, ged_held_graph_t *graph) {
   ged_table_remove(&session->graphs, &graph->entry);
   session->service->stats.graphs--;
   graph->removed = true;
+  graph->session = NULL;
   ged_builds_abort(graph);
   ged_runs_abort(graph);
   ged_held_graph_release(graph);

@@ -8,6 +8,7 @@
 #include "session/variables.h"
 
 enum { GED_MAX_LABEL_BYTES = 256 }; /* Of a session's name and a graph's id. */
+enum { GED_ID_BYTES = 33 };
 
 /* What all sessions share. */
 typedef struct {
@@ -17,6 +18,7 @@ typedef struct {
   ged_cache_t cache;
   ged_table_t sessions; /* By id. */
   ged_table_t compiles; /* Those that a build may join, by key. */
+  ged_table_t groups;   /* Those that are whole, by name. */
   Ged__V1__Stats stats; /* The counters, and what the daemon says of itself. */
   time_t started;
 } ged_service_t;
@@ -24,18 +26,20 @@ typedef struct {
 typedef struct {
   ged_entry_t entry;
   ged_service_t *service;
-  char id[33], name[GED_MAX_LABEL_BYTES + 1];
+  char id[GED_ID_BYTES], name[GED_MAX_LABEL_BYTES + 1];
   time_t created;
   ged_table_t graphs; /* By id. */
   ged_table_t blobs;  /* By digest. */
   size_t blob_bytes;
   ged_variables_t *variables;
+  struct ged_group_member *member; /* NULL unless it has joined a group. */
 } ged_session_t;
 
 /* A graph under an id. Builds and runs retain it, so it may outlive its session. */
 typedef struct {
   ged_entry_t entry;
   ged_service_t *service;
+  ged_session_t *session; /* Until it is removed. */
   char id[GED_MAX_LABEL_BYTES + 1];
   ged_source_t *source;
   ged_plan_t *plan;   /* NULL until it is built. */
@@ -55,6 +59,9 @@ void ged_service_init(ged_service_t *service, ged_executor_t *executor, ged_devi
 void ged_service_clear(ged_service_t *service);
 
 Ged__V1__Stats ged_service_stats(const ged_service_t *service);
+
+/* Random hexadecimal digits. */
+GED_MUST_USE ged_status_t ged_draw_id(char out[static GED_ID_BYTES]);
 
 GED_MUST_USE ged_status_t ged_session_create(ged_service_t *service, const char *name,
                                              ged_session_t **out);

@@ -65,7 +65,8 @@ static size_t largest_gear(const deployer_t *d) {
   return largest;
 }
 
-void ged_list_port_cuts(const ged_spreading_t *spreading, ged_arena_t *arena, ged_deployment_t *out) {
+void ged_list_port_cuts(const ged_spreading_t *spreading, ged_arena_t *arena,
+                        ged_deployment_t *out) {
   ged_values_t ports = ged_gear_ports(spreading->graph, arena);
   for (uint32_t i = 0; i < ports.size; i++) {
     const ged_spread_t *spread = &spreading->values[ports.data[i]->id];
@@ -128,11 +129,19 @@ static void warn_of_gathers(deployer_t *d, const ged_spreading_t *spreading) {
                               100 * repeated / total, first->origin.name, ged_ops[first->op].name));
 }
 
-/* Whether a replica's shares differ from those of the one before it. */
-static bool starts_class(const deployer_t *d, int64_t replica) {
-  bool starts = replica == 0 || d->audience == GED_FOR_ONE_RANK;
-  for (size_t gear = 0; gear < d->count && d->audience == GED_FOR_ALIKE_RANKS; gear++)
-    starts |= d->spreadings[gear].batch % d->out->replicas == replica;
+/* By replica: whether its shares differ from those of the one before it. In a gear, the split
+ * tensors may differ in length. */
+static bool *find_class_starts(const deployer_t *d) {
+  bool *starts = GED_NEW(d->arena, bool, d->out->replicas);
+  for (int64_t replica = 0; replica < d->out->replicas; replica++)
+    starts[replica] = replica == 0 || d->audience == GED_FOR_ONE_RANK;
+  for (size_t gear = 0; gear < d->count && d->audience == GED_FOR_ALIKE_RANKS; gear++) {
+    ged_values_t ports = ged_gear_ports(d->graphs[gear], d->arena);
+    for (size_t i = 0; i < ports.size; i++) {
+      const ged_spread_t *spread = &d->spreadings[gear].values[ports.data[i]->id];
+      if (spread->kind == GED_SPLIT) starts[spread->extent % d->out->replicas] = true;
+    }
+  }
   return starts;
 }
 
@@ -179,8 +188,9 @@ static ged_status_t share_among_replicas(deployer_t *d) {
   bool whole_inputs = d->audience == GED_FOR_ANY_RANK || d->count > 1;
   for (size_t gear = 0; gear < d->count; gear++) d->spreadings[gear].whole_inputs = whole_inputs;
   if (whole_inputs) d->out->ports.size = 0;
+  const bool *starts_class = find_class_starts(d);
   for (int64_t replica = 0; replica < d->out->replicas; replica++) {
-    ged_graph_t **graphs = starts_class(d, replica) ? add_class(d, replica) : NULL;
+    ged_graph_t **graphs = starts_class[replica] ? add_class(d, replica) : NULL;
     for (size_t gear = 0; graphs && gear < d->count; gear++)
       GED_TRY(
           ged_split(&d->spreadings[gear], d->out->replicas, replica, d->audience, graphs[gear]));
@@ -196,8 +206,10 @@ ged_status_t ged_deploy(ged_graph_t *const *graphs, size_t count, const ged_opti
     GED_TRY(check_undeployed(graphs[gear]));
     GED_TRY(tidy(graphs[gear]));
   }
-  if (options->deploy.stages > 1) GED_TRY(ged_pipeline(*graphs, options, arena, out));
- else if (out->replicas > 1) GED_TRY(share_among_replicas(&d));
+  if (options->deploy.stages > 1)
+    GED_TRY(ged_pipeline(*graphs, options, arena, out));
+  else if (out->replicas > 1)
+    GED_TRY(share_among_replicas(&d));
   else
     GED_PUSH(arena, &out->classes,
              (ged_rank_class_t){.graphs = ged_arena_copy(arena, graphs, count * sizeof *graphs)});

@@ -32,6 +32,7 @@ struct ged_communicator {
   ged_party_t *parties;   /* By rank. */
   seat_t *seats;          /* By rank. */
   uint32_t *present;      /* By stage: the replicas that wait for one another. */
+  ged_status_t retired;   /* What a collective fails with, once a rank has retired. */
 };
 
 ged_communicator_t *ged_communicator_create(ged_device_t *device, uint32_t stages,
@@ -50,6 +51,7 @@ void ged_communicator_destroy(ged_communicator_t *communicator) {
   pthread_mutex_destroy(&communicator->mutex);
   ged_status_free(communicator->reason);
   ged_courier_destroy(communicator->courier);
+  ged_status_free(communicator->retired);
   free(communicator->parties);
   free(communicator->seats);
   free(communicator->present);
@@ -83,6 +85,16 @@ void ged_communicator_abort(ged_communicator_t *communicator, ged_status_t reaso
   ged_lanes_wake(lanes);
 }
 
+void ged_communicator_retire(ged_communicator_t *communicator, uint32_t rank) {
+  pthread_mutex_lock(&communicator->mutex);
+  if (!communicator->retired)
+    communicator->retired = ged_invalid(
+        "rank %" PRIu32 " has ended its step with fewer collectives than another", rank);
+  ged_status_t reason = *communicator->present ? ged_status_clone(communicator->retired) : GED_OK;
+  pthread_mutex_unlock(&communicator->mutex);
+  if (reason) ged_communicator_abort(communicator, reason);
+}
+
 ged_status_t ged_communicator_check(ged_communicator_t *communicator) {
   pthread_mutex_lock(&communicator->mutex);
   ged_status_t reason = ged_status_clone(communicator->reason);
@@ -93,7 +105,8 @@ ged_status_t ged_communicator_check(ged_communicator_t *communicator) {
 void ged_communicator_mend(ged_communicator_t *communicator) {
   pthread_mutex_lock(&communicator->mutex);
   ged_status_free(communicator->reason);
-  communicator->reason = GED_OK;
+  ged_status_free(communicator->retired);
+  communicator->reason = communicator->retired = GED_OK;
   memset(communicator->present, 0, communicator->stages * sizeof *communicator->present);
   pthread_mutex_unlock(&communicator->mutex);
 }
@@ -217,6 +230,7 @@ static ged_status_t meet(ged_communicator_t *c, uint32_t rank, int threads) {
   }
   if (c->courier) return meet_elsewhere(c, rank);
   if (collective->op != GED_OP_SEND_RECEIVE) {
+    GED_TRY(ged_status_clone(c->retired));
     seat->awaits = REPLICAS;
     return meet_replicas(c, rank / c->replicas, threads);
   }

@@ -104,5 +104,7 @@ def test_an_examples_loss_falls(daemon, command):
     assert float(losses[-1]) < 0.8 * float(losses[0])
 
 
-def test_the_planning_example_counts_weights_and_moments(daemon):
-    assert "4.5 GiB of optimiser" in run_example(daemon, "plan_memory.py")
+def test_the_planning_example_shares_out_weights_and_moments(daemon):
+    printed = run_example(daemon, "plan_memory.py", "--layers=1", "--devices=2")
+    parts = re.findall(r"([\d.]+) GiB of weights, ([\d.]+) GiB of optimiser", printed)
+    assert parts == [("1.7", "3.5"), ("1.7", "1.7"), ("1.7", "1.7"), ("0.9", "1.7")]

@@ -430,7 +430,6 @@ def test_other_refusals_name_their_cause(session):
         "not the model's": {"optimizer": sgd(mlp())},
         "ReduceLROnPlateau": {"scheduler": lr_scheduler.ReduceLROnPlateau(optimizer)},
         "another optimiser": {"scheduler": one_cycle(sgd(model))},
-        "devices is 2": {"devices": 2},
         "holds a count": {"example": itertools.count()},
         "reference to 0.weight": {"step": lambda m, b: classify(m, b) + weight.sum()},
     }.items():

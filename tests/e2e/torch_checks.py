@@ -92,3 +92,22 @@ def assert_first_step(session, model, step, batch, limit=1e-4):
 
 def assert_same_bits(first, second):
     torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
+def smooth_cnn():
+    """Without the kinks of ReLU and max pooling, rounding cannot hide a wrong gradient."""
+    return nn.Sequential(
+        *(nn.Conv2d(3, 16, 3, padding=1, bias=False), nn.BatchNorm2d(16), nn.SiLU()),
+        *(nn.Conv2d(16, 16, 3, 2, 1, bias=False), nn.BatchNorm2d(16), nn.SiLU()),
+        *(nn.AvgPool2d(3, 2, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 5)),
+    )
+
+
+def step_as_ddp(model, step, shares):
+    """Each rank's loss, the mean of their gradients, and each rank's model after its passes."""
+    replicas = [copy.deepcopy(model) for _ in shares]
+    losses = [step(replica, share) for replica, share in zip(replicas, shares, strict=True)]
+    (sum(losses) / len(shares)).backward()
+    found = [gradients(replica) for replica in replicas]
+    mean = {name: sum(each[name] for each in found) for name in found[0]}
+    return [loss.item() for loss in losses], mean, replicas

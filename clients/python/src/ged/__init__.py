@@ -5,6 +5,7 @@ from ged._client import Client, connect
 from ged._errors import (
     AbortedError,
     AlreadyExistsError,
+    BuildWarning,
     CancelledError,
     Error,
     FailedPreconditionError,
@@ -16,17 +17,20 @@ from ged._errors import (
     UnimplementedError,
 )
 from ged._graph import Graph
+from ged._group import Group
 from ged._run import Outputs, Run, Step
 from ged._session import Session
 
 __all__ = [
     "AbortedError",
     "AlreadyExistsError",
+    "BuildWarning",
     "CancelledError",
     "Client",
     "Error",
     "FailedPreconditionError",
     "Graph",
+    "Group",
     "InvalidArgumentError",
     "NotFoundError",
     "OutOfRangeError",

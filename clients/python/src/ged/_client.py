@@ -10,6 +10,8 @@ from urllib.parse import quote
 from ged._channel import Channel
 from ged._daemon import PrivateDaemon
 from ged._errors import InvalidArgumentError
+from ged._job_daemon import JobDaemon
+from ged._launch import job_name
 from ged._session import Session
 from ged.v1 import service_pb2
 
@@ -33,10 +35,10 @@ class Client:
     """A connection to a daemon, which threads may share. Closing it closes its sessions."""
 
     def __init__(self, address: str | None = None) -> None:
-        self._daemon: PrivateDaemon | None = None
+        self._daemon: PrivateDaemon | JobDaemon | None = None
         address = address or os.environ.get("GED_SERVER") or _system_address()
         if not address:
-            self._daemon = PrivateDaemon()
+            self._daemon = JobDaemon(job) if (job := job_name()) else PrivateDaemon()
             address = self._daemon.address
         self.address = address
         self._channel = Channel(address, _target(address))
@@ -73,5 +75,8 @@ class Client:
 
 
 def connect(address: str | None = None) -> Client:
-    """Connects to `address`, GED_SERVER or the system's daemon, or else starts a private one."""
+    """Connects to `address`, GED_SERVER or the system's daemon, or else starts a private one.
+
+    Under torchrun, the ranks on one machine share that.
+    """
     return Client(address)

@@ -15,7 +15,7 @@ _POLL_SECONDS = 0.02
 _MAX_TMPDIR_BYTES = 80  # A socket's path is short.
 
 
-def _find_program() -> str:
+def find_program() -> str:
     named = os.environ.get("GED_DAEMON")
     if program := shutil.which(named or "ged"):
         return program
@@ -39,7 +39,7 @@ class PrivateDaemon:
     """It ends when it is stopped or dropped, and by itself if this process is killed."""
 
     def __init__(self) -> None:
-        program = _find_program()
+        program = find_program()
         short = len(os.fsencode(tempfile.gettempdir())) <= _MAX_TMPDIR_BYTES
         folder = tempfile.mkdtemp(prefix="ged-", dir=None if short else "/tmp")
         self.address = f"unix://{folder}/ged.sock"

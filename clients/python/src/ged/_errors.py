@@ -69,6 +69,10 @@ class UnimplementedError(Error):
     code = "UNIMPLEMENTED"
 
 
+class BuildWarning(UserWarning):
+    """A plan does something that its user may not expect."""
+
+
 _BY_CODE = {kind.code: kind for kind in Error.__subclasses__()}
 
 

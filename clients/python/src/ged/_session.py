@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -12,8 +13,9 @@ import numpy.typing as npt
 from ged._arrays import CHUNK_BYTES, Array, Outgoing, receive
 from ged._blobs import Blobs
 from ged._channel import Channel
-from ged._errors import Error
+from ged._errors import BuildWarning, Error
 from ged._graph import Graph
+from ged._group import Group
 from ged._model import Model
 from ged._options import build_options
 from ged.v1 import graph_pb2, service_pb2, tensor_pb2
@@ -26,10 +28,17 @@ def _listed(names: Iterable[str]) -> list[str]:
 
 
 class Session:
-    """Made by Client.session. Threads may share it."""
+    """Made by Client.session. Threads may share it.
+
+    Attributes:
+        address: Its daemon's.
+        group: The one that it joined last, or None.
+    """
 
     def __init__(self, channel: Channel, id: str, on_close: Callable[["Session"], None]) -> None:
         self.id = id
+        self.address = channel.address
+        self.group: Group | None = None
         self._channel = channel
         self._on_close = on_close
         self._blobs = Blobs(channel, id)
@@ -40,7 +49,8 @@ class Session:
     ) -> Graph:
         """Compiles an ONNX file, its bytes or a Graph message. `options` are BuildOptions' fields.
 
-        A model's large weights are sent only when the graph first runs.
+        A model's large weights are sent only when the graph first runs. What the plan warns of
+        is a BuildWarning.
         """
         request = service_pb2.AddGraphRequest(
             session_id=self.id, graph_id=f"g{next(self._numbers)}", options=build_options(options)
@@ -55,7 +65,10 @@ class Session:
             else:
                 onnx = Model(Path(model).read_bytes(), Path(model).absolute())
             self._add_onnx(request, onnx.skeleton)
-        return Graph(self._channel, self._blobs, self.id, request.graph_id, onnx)
+        graph = Graph(self._channel, self._blobs, self.id, request.graph_id, onnx)
+        for warning in graph.summary.warnings:
+            warnings.warn(warning, BuildWarning, 2)
+        return graph
 
     def _add_onnx(self, request: service_pb2.AddGraphRequest, skeleton: bytes) -> None:
         if len(skeleton) <= CHUNK_BYTES:
@@ -64,6 +77,14 @@ class Session:
             return
         with self._blobs.held([skeleton]) as (request.onnx_digest,):
             self._channel.call("AddGraph", request)
+
+    def join(self, name: str, rank: int, size: int, timeout: float = 600) -> Group:
+        """Makes the session one rank of a group, in which its graphs' collectives meet the others'.
+
+        It returns at once. A step waits `timeout` seconds for the other ranks.
+        """
+        self.group = Group(self._channel, self.id, name, rank, size, timeout)
+        return self.group
 
     def write_variables(self, values: Mapping[str, npt.ArrayLike]) -> None:
         """Gives variables values, creating those that are new: all between two steps, or none."""

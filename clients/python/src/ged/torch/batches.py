@@ -57,6 +57,20 @@ def _rebuild(tree: Any, tensors: Iterator[Any]) -> Any:
     return record
 
 
+def _paths(tree: Any, path: str) -> Iterator[str]:
+    items: Iterable[tuple[object, Any]] = ()
+    if isinstance(tree, _TENSORS):
+        yield path.removeprefix(".")
+    elif isinstance(tree, _SEQUENCES):
+        items = zip(getattr(tree, "_fields", range(len(tree))), tree, strict=True)
+    elif isinstance(tree, Mapping):
+        items = tree.items()
+    elif not isinstance(tree, _CONSTANTS):
+        items = ((field.name, getattr(tree, field.name)) for field in dataclasses.fields(tree))
+    for key, item in items:
+        yield from _paths(item, f"{path}.{key}")
+
+
 def _zeros(like: Any, shape: tuple[int, ...]) -> Any:
     if isinstance(like, np.ndarray):
         return np.zeros(shape, like.dtype)
@@ -83,9 +97,18 @@ class Batch:
         _flatten(tree, leaves)
         return cls(_rebuild(tree, (_zeros(leaf, leaf.shape) for leaf in leaves)))
 
+    @property
+    def length(self) -> tuple[int, ...]:
+        """The leading extent of the first tensor that has one."""
+        return next((array.shape[:1] for array in self.arrays if array.ndim), (0,))
+
+    def paths(self) -> list[str]:
+        """A name for each tensor: the keys and positions that lead to it, joined by dots."""
+        return list(_paths(self._tree, ""))
+
     def resized(self, size: int) -> "Batch":
         """Zeros, with this extent on axis 0 of each tensor that is as long as the first."""
-        length = next((array.shape[:1] for array in self.arrays if array.ndim), None)
+        length = self.length
         leaves: list[Any] = []
         _flatten(self._tree, leaves)
         shapes = [(size, *x.shape[1:]) if x.shape[:1] == length else x.shape for x in self.arrays]

@@ -34,6 +34,7 @@ class Value:
         self.name = name
         self.dtype = dtype
         self.shape: Shape = tuple(shape)
+        self.counts = False  # Whether its elements are known to be 0, 1, 2 and so on.
         # What the lowering that made it tells those that read it, so that they can merge ops.
         self.hints: dict[str, Any] = {}
 
@@ -132,7 +133,9 @@ class Value:
         if tuple(shape) == self.shape:
             return self
         inputs = [self, self.graph.ints(shape)]
-        return self.graph.emit("Reshape", inputs, (self.dtype, shape), allowzero=1)
+        result = self.graph.emit("Reshape", inputs, (self.dtype, shape), allowzero=1)
+        result.counts = self.counts
+        return result
 
     def flatten(self) -> Value:
         return self.reshape([self.size])
@@ -299,7 +302,9 @@ class Builder:
 
     def arange(self, count: int) -> Value:
         bounds = [self.scalar(bound, torch.int64) for bound in (0, count, 1)]
-        return self.emit("Range", bounds, (torch.int64, [count]))
+        result = self.emit("Range", bounds, (torch.int64, [count]))
+        result.counts = True
+        return result
 
     def concat(self, values: Sequence[Value], axis: int) -> Value:
         if len(values) == 1:

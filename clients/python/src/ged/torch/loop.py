@@ -18,6 +18,10 @@ from ged.torch.tensors import Array, to_tensor
 from ged.v1 import service_pb2
 
 _NO_SETTINGS: Settings = ((0.0,),)
+_UNEVEN = (
+    "Every rank needs the same model and as many batches, as DistributedSampler gives them. A"
+    " step's batches must have the same shapes on all ranks, or be among the trainer's gears."
+)
 
 
 @dataclass(slots=True)
@@ -57,6 +61,7 @@ class Loop:
         self._programs, self._recipe, self._schedule = programs, recipe, schedule
         self._line, self._count = line, count
         self._left, self._lockstep, self._profile = steps, lockstep, profile
+        self.trains = recipe.update is not None
         self._run: ged.Run | None = None
         self._sent: deque[list[Batch]] = deque()
         self._settings = _NO_SETTINGS  # The optimiser's, after the last step that was counted.
@@ -140,6 +145,10 @@ class Loop:
                 result = next(run, None)
             except ged.OutOfRangeError:
                 self._sent.popleft()  # These batches would fail the next run too.
+                raise
+            except ged.FailedPreconditionError as error:
+                if self._recipe.ranks > 1:
+                    error.add_note(_UNEVEN)
                 raise
             if result is not None:
                 self._finish(result)

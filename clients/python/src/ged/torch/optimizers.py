@@ -143,6 +143,13 @@ class Update:
                     self._variables.write({name: torch.zeros_like(parameter)})
         self._variables.write({_STEPS: steps})
 
+    def stored(self) -> dict[str, torch.Tensor]:
+        """The names of its variables, each with a tensor of its type."""
+        entries = self._state.entries
+        slots = {self._slot_name(p, s): entries[p].tensor for p in self.members() for s in _SLOTS}
+        steps = {_STEPS: torch.zeros(len(entries), dtype=torch.float64)}
+        return steps | {name: x for name, x in slots.items() if name in self._variables.stored}
+
     def download(self) -> dict[torch.Tensor, dict[str, torch.Tensor]]:
         """The state by parameter, as PyTorch's optimiser would hold it."""
         steps = self._variables.read([_STEPS])[_STEPS]

@@ -1,5 +1,6 @@
 """Puts a step's graph together from its captures, and keeps the graphs that are built."""
 
+import threading
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import torch
 
 import ged
+from ged.torch import deployment
 from ged.torch.batches import Batch
 from ged.torch.builder import Builder, Value
 from ged.torch.cache import GraphCache
@@ -15,9 +17,12 @@ from ged.torch.errors import UnsupportedError
 from ged.torch.gears import Group, grouped, merge
 from ged.torch.lowering import Lowerer
 from ged.torch.optimizers import Settings, Update, clip_norm
+from ged.torch.ranks import Collectives
 from ged.torch.state import Entry, ModelState
 from ged.torch.variables import EVALUATION_RANDOM, RANDOM, Variables
 from ged.v1 import graph_pb2
+
+_tracing = threading.RLock()  # PyTorch's tracer is global, and a group's ranks may be threads.
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class Recipe:
     accumulate: int = 1
     max_grad_norm: float | None = None
     max_grad_value: float | None = None
+    ranks: int = 1  # Of the group whose gradients it averages.
 
 
 def variable_name(entry: Entry) -> str:
@@ -59,6 +65,9 @@ class _Assembly:
     def __init__(self, state: ModelState, variables: Variables, recipe: Recipe) -> None:
         self._state, self._variables, self._recipe = state, variables, recipe
         self._graph = Builder()
+        self._group = (
+            Collectives(self._graph, variables, recipe.ranks) if recipe.ranks > 1 else None
+        )
         self._initial = [self._declare(variable_name(e), e.tensor) for e in state.entries]
         self._current = dict(enumerate(self._initial))
         self._captured: dict[str, tuple[Value, Value]] = {}  # As the step starts, and now.
@@ -80,7 +89,7 @@ class _Assembly:
         *fed, fed_settings = graph.get_next(self._variables.prefix, [*types, (torch.float64, rows)])
         next_key = torch.tensor([0, 1])
         key = self._declare(RANDOM if recipe.update else EVALUATION_RANDOM, next_key)
-        lowerer = Lowerer(graph, key)
+        lowerer = Lowerer(graph, self._group.own_key(key) if self._group else key)
         for batch in batches:
             if batch.signature not in captures:
                 captures[batch.signature] = capture(
@@ -90,6 +99,8 @@ class _Assembly:
             del fed[: len(batch.arrays)]
         graph.scope = "optimizer"
         outputs = {name: _combine(values) for name, values in self._results.items()}
+        if self._group:
+            fed_settings = self._agree(self._group, fed_settings)
         if recipe.update:
             outputs |= self._update(recipe.update, fed_settings, settings)
         graph.scope = "state"
@@ -131,6 +142,17 @@ class _Assembly:
                 total = self._gradients.get(position)
                 self._gradients[position] = total + gradient if total else gradient
 
+    def _agree(self, group: Collectives, settings: Value) -> Value:
+        """All ranks take the gradients' mean, and rank 0's buffers and settings."""
+        settings = group.from_first(settings)
+        for position, entry in enumerate(self._state.entries):
+            if entry.is_registered and self._current[position] is not self._initial[position]:
+                self._current[position] = group.from_first(self._current[position])
+        # Collectives keep their order, and the last layer's gradient is the first to be ready.
+        for position in reversed(self._gradients):
+            self._gradients[position] = group.mean(self._gradients[position])
+        return settings
+
     def _update(self, update: Update, fed: Value, settings: Settings) -> dict[str, Value]:
         recipe, members = self._recipe, update.members()
         gradients = {p: g / recipe.accumulate for p, g in self._gradients.items() if p in members}
@@ -158,7 +180,7 @@ class Programs:
         options: dict[str, Any],
     ) -> None:
         self._session, self._state, self._variables = session, state, variables
-        self._gears, self._options = gears, options
+        self._gears, self._options = list(gears), options
         self._cache: GraphCache[ged.Graph] = GraphCache()
         self.queue = variables.prefix
 
@@ -189,7 +211,8 @@ class Programs:
         graphs, stored = [], self._variables.stored
         for batches in groups:
             assembly = _Assembly(self._state, self._variables, recipe)
-            graphs.append(assembly.assemble(batches, settings, captures))
+            with _tracing:
+                graphs.append(assembly.assemble(batches, settings, captures))
             self._variables.write({k: x for k, x in assembly.attributes.items() if k not in stored})
             self._variables.write(
                 {k: torch.zeros_like(x) for k, x in assembly.slots.items() if k not in stored}
@@ -199,7 +222,10 @@ class Programs:
         if not recipe.update:  # These name nodes of the training step.
             options.pop("fp_point", None)
             options.pop("bp_point", None)
-        return self._session.build(message, **options)
+        strict = recipe.update is not None and signatures(groups[0][-1:]) == signatures(
+            self._gears[:1]
+        )
+        return deployment.build(self._session, message, groups, options, strict)
 
     def close(self) -> None:
         self._cache.close()

@@ -14,6 +14,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 import ged
+from ged.torch import ranks
 from ged.torch.batches import Batch, Line
 from ged.torch.capture import StepFunction
 from ged.torch.errors import UnsupportedError
@@ -24,6 +25,7 @@ from ged.torch.programs import Programs, Recipe, variable_name
 from ged.torch.state import ModelState
 from ged.torch.tensors import element_bytes
 from ged.torch.variables import RANDOM, Variables
+from ged.v1 import plan_pb2
 
 _CHECKPOINT_FORMAT = 1
 
@@ -40,9 +42,11 @@ class Trainer:
     """Trains a model whose weights stay in the session. It serves one thread at a time.
 
     The model and the optimiser are copied to the daemon here, and change again only by `sync`.
+    Under torchrun, or in a session that has joined a group, the ranks' trainers train one model.
 
     Attributes:
         graph: The step's graph for `example` and the gears, with its `summary` and `plan()`.
+        group: The group of which it is one rank, or None.
         global_step: The optimiser steps that have run.
         unseen: The steps that had run ahead when the script last left `iterate` early.
     """
@@ -63,6 +67,7 @@ class Trainer:
         max_grad_value: float | None = None,
         autocast: torch.dtype | None = None,
         seed: int | None = None,
+        alone: bool = False,
         **options: Any,
     ) -> None:
         """Captures and builds the step. A model on the meta device is only planned.
@@ -71,17 +76,20 @@ class Trainer:
             step: `step(model, batch)` gives the loss, or the loss and a dict of metrics.
             example: A batch, of which only the shapes and types matter.
             gears: More such batches, of other shapes, which the same graph is to serve.
+            devices: How many share each step. The result is that of one.
             scheduler: Stepped after each optimiser step.
             accumulate: The batches whose gradients are averaged for each step.
             max_grad_norm: Clips as `clip_grad_norm_` does, and adds the metric "grad_norm".
             max_grad_value: Clips as `clip_grad_value_` does, before any clipping of the norm.
             autocast: Runs `step` under `torch.autocast` with this type.
             seed: Of dropout and other random ops. By default, `torch.initial_seed()`.
-            options: Build options, such as `soc_version` or `profiling`. `dynamic_batch_size`
-                adds gears that differ from `example` in their length.
+            alone: Trains a model of this process's own, even under torchrun or in a group.
+            options: Build options, such as `shard` or `profiling`. `dynamic_batch_size` adds
+                gears that differ from `example` in their length. `batch_inputs` lists keys or
+                positions in a batch.
         """
-        if devices != 1:
-            raise UnsupportedError(f"devices is {devices}, but a trainer runs on one device")
+        if devices < 1:
+            raise ValueError(f"devices is {devices}; it must be at least 1")
         if accumulate < 1:
             raise ValueError(f"accumulate is {accumulate}; it must be at least 1")
         if any(limit is not None and not limit > 0 for limit in (max_grad_norm, max_grad_value)):
@@ -94,22 +102,43 @@ class Trainer:
         self._optimizer = optimizer
         self._state = ModelState(model)
         self._schedule = Schedule(optimizer, scheduler)
+        has_values = not any(entry.tensor.is_meta for entry in self._state.entries)
+        self.group = ranks.find_group(session) if has_values and not alone else None
+        if self.group and devices > 1:
+            raise UnsupportedError(
+                f"devices is {devices}, but each of a group's {self.group.size} ranks has one"
+            )
+        self._session, self._devices = session, devices
+        self._agreed = False  # Whether all ranks are known to have the same weights.
         self._waiting: deque[Batch] = deque()
         self._active: Loop | None = None
         self._closed = False
         self._variables = Variables(
             session, (torch.initial_seed() if seed is None else seed) % 2**63
         )
-        self._programs = Programs(session, self._state, self._variables, kinds, options)
+        self._programs = Programs(
+            session,
+            self._state,
+            self._variables,
+            kinds,
+            options | {"devices": devices} if devices > 1 else options,
+        )
         try:
             self._update = Update(optimizer, self._state, self._variables)
             self._recipe = Recipe(
-                step, autocast, self._update, accumulate, max_grad_norm, max_grad_value
+                step,
+                autocast,
+                self._update,
+                accumulate,
+                max_grad_norm,
+                max_grad_value,
+                self.group.size if self.group else 1,
             )
             self._upload_model()
             self._update.upload()
             batches = kinds[:1] * accumulate
             self.graph = self._programs.find(self._recipe, batches, self._schedule.now())
+            self._agree()
         except BaseException:
             self.close()
             raise
@@ -153,15 +182,21 @@ class Trainer:
 
     @property
     def memory(self) -> Memory:
-        """Of the step for `example`, or for the gear that needs most."""
-        summary = self.graph.summary
+        """Of the step for `example`, or for the gear that needs most; on the fullest device."""
+        variables, arena = self.graph.summary.variables, self.graph.summary.arena_bytes
+        if self._devices > 1:
+            plan = self.graph.plan()
+            fullest = max(plan.deployment.classes, key=lambda each: each.memory_bytes)
+            programs = plan.programs[fullest.first_program :][: fullest.program_count]
+            variables = fullest.plan.variables
+            arena = max(each.arena_bytes for each in programs if each.role != plan_pb2.ROLE_LOAD)
         sizes = {
             each.info.name: math.prod(each.info.dims) * element_bytes(each.info.dtype)
-            for each in summary.variables
+            for each in variables
         }
         prefix = f"{self._variables.prefix}/optimizer/"
         state = sum(size for name, size in sizes.items() if name.startswith(prefix))
-        return Memory(sum(sizes.values()) - state, state, summary.arena_bytes)
+        return Memory(sum(sizes.values()) - state, state, arena)
 
     @property
     def pending(self) -> list[Any]:
@@ -266,6 +301,8 @@ class Trainer:
             while not complete:
                 if self._active is not loop:
                     self._stop()
+                    if loop.trains:
+                        self._agree()
                     self._active = loop
                 step = loop.next()
                 complete = step is None
@@ -284,7 +321,18 @@ class Trainer:
         if active:
             active.pause()
 
+    def _agree(self) -> None:
+        """After weights were loaded, every rank takes rank 0's, and its optimiser's state."""
+        if self.group and not self._agreed:
+            self._variables.write({ranks.RANK: torch.tensor(self.group.rank)})
+            model = {variable_name(e): e.tensor for e in self._state.entries if e.is_registered}
+            ranks.broadcast(
+                self._session, self._variables, self.group.size, model | self._update.stored()
+            )
+        self._agreed = True
+
     def _upload_model(self) -> None:
+        self._agreed = False
         entries = self._state.entries
         self._variables.write({variable_name(e): e.tensor for e in entries if e.is_registered})
 

@@ -105,14 +105,17 @@ class _Indices:
         common = np.broadcast_shapes(*(index.shape for index in given.values()))
         self.columns = [index.to(torch.int64).expand(common) for index in given.values()]
         self.gathered = (*common, *(x.shape[axis] for axis in others))
+        # As in x[arange(n), y], each row reads only itself, which lets devices share the rows.
+        first, rows = given[self.axes[0]], (x.shape[self.axes[0]], *[1] * (len(common) - 1))
+        self.is_by_row = first.counts and first.shape == rows and common[0] == rows[0]
         # The indices' axes take the place of adjacent indexed axes, and otherwise come first.
         place = self.axes[0] if self.axes[-1] - self.axes[0] < len(given) else 0
         rest = list(range(len(common), len(self.gathered)))
         self.result_order = [*rest[:place], *range(len(common)), *rest[place:]]
 
-    def stacked(self) -> Value:
-        last = self.columns[0].rank
-        return self.columns[0].graph.concat([each.unsqueeze(last) for each in self.columns], last)
+    def stacked(self, first: int = 0) -> Value:
+        graph, last = self.columns[0].graph, self.columns[0].rank
+        return graph.concat([each.unsqueeze(last) for each in self.columns[first:]], last)
 
 
 @lowers("index.Tensor _unsafe_index")
@@ -120,7 +123,8 @@ def _index(c: Call, x: Value, indices: list[Value | None]) -> Value:
     at = _Indices(x, indices)
     if len(at.axes) == 1:
         return x.take(at.axes[0], at.columns[0])
-    gathered = c.graph.emit("GatherND", [x.permute(at.order), at.stacked()], (x.dtype, at.gathered))
+    inputs = [x.permute(at.order), at.stacked(at.is_by_row)]
+    gathered = c.graph.emit("GatherND", inputs, (x.dtype, at.gathered), batch_dims=at.is_by_row)
     return gathered.permute(at.result_order)
 
 

@@ -253,9 +253,9 @@ def _full(c: Call, *args: Any, **_: Any) -> Value:
 def _arange(c: Call, *bounds: float, **_: Any) -> Value:
     start, step = bounds[0] if len(bounds) > 1 else 0, bounds[2] if len(bounds) > 2 else 1
     steps = c.graph.arange(c.shape[0]).to(torch.float64 if c.dtype.is_floating_point else c.dtype)
-    return steps * step + start
+    return steps * step + start if start or step != 1 else steps
 
 
 @lowers("prims::iota")
 def _iota(c: Call, length: int, start: int, step: int, **_: Any) -> Value:
-    return c.graph.arange(length) * step + start
+    return _arange(c, start, start + length * step, step)

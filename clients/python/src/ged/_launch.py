@@ -1,0 +1,42 @@
+"""What torchrun, or a launcher that sets the same variables, says of this process."""
+
+import os
+from typing import NamedTuple
+
+from ged._errors import InvalidArgumentError
+
+_JOB_VARIABLES = ("TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RESTART_COUNT")
+
+
+class Launch(NamedTuple):
+    """This process is one of several ranks."""
+
+    job: str  # The same for all of them, and another after a restart.
+    rank: int
+    size: int
+
+
+def number_in(variable: str, default: int | None = None) -> int:
+    text = os.environ.get(variable, "").strip()
+    if text.isdecimal():
+        return int(text)
+    if not text and default is not None:
+        return default
+    raise InvalidArgumentError(f'{variable} is "{text}", and must be a whole number')
+
+
+def job_name() -> str | None:
+    """None unless the launcher has named a job."""
+    parts = [os.environ.get(variable, "").strip() for variable in _JOB_VARIABLES]
+    return ":".join(parts) if any(parts) and "RANK" in os.environ else None
+
+
+def find_launch() -> Launch | None:
+    if (size := number_in("WORLD_SIZE", 1)) < 2:
+        return None
+    rank, job = number_in("RANK"), job_name()
+    if job is None:
+        raise InvalidArgumentError(
+            f"WORLD_SIZE is {size}, and neither MASTER_PORT nor TORCHELASTIC_RUN_ID names the job"
+        )
+    return Launch(job, rank, size)

@@ -1,0 +1,72 @@
+"""Builds a trainer's graphs for several devices."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import ged
+from ged.torch.batches import Batch
+from ged.torch.gears import Group
+from ged.v1 import graph_pb2
+
+_OF_TRAINING = ("shard", "pipeline_stages", "micro_batches")
+_OF_DEVICES = ("devices", "cut", "batch_inputs", "local_batch_norm", "hcom_parallel")
+
+
+def _chosen(batch: Batch, listed: str | Iterable[object] | None) -> list[bool]:
+    """Which tensors are cut: those listed, or those that are as long as the first."""
+    if not listed:
+        return [bool(x.ndim) and x.shape[:1] == batch.length for x in batch.arrays]
+    items = listed.replace(",", ";").split(";") if isinstance(listed, str) else listed
+    wanted, paths = {str(item).strip() for item in items} - {""}, batch.paths()
+    if unknown := wanted.difference(paths):
+        raise ValueError(f'batch_inputs: the batch has no "{min(unknown)}", but {", ".join(paths)}')
+    return [path in wanted for path in paths]
+
+
+def _batch_inputs(graph: graph_pb2.Graph, groups: Sequence[Group], listed: Any) -> str:
+    """The queue also holds the settings, and a step's last batch may be shorter than its others."""
+    queued = next(node.outputs for node in graph.nodes if node.op == "ged.GetNext")
+    by_gear = [[each for batch in group for each in _chosen(batch, listed)] for group in groups]
+    chosen = map(all, zip(*by_gear, strict=True))
+    arrays = [array for batch in groups[0] for array in batch.arrays]
+    cut = [(name, x) for name, x, is_cut in zip(queued, arrays, chosen, strict=False) if is_cut]
+    if not cut:
+        raise ValueError("there is nothing to cut: no tensor of the batch has an axis")
+    return ";".join(name for name, x in cut if x.shape[:1] == cut[0][1].shape[:1])
+
+
+def _without(options: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name not in names}
+
+
+def _simpler(options: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    if any(options.get(name) for name in _OF_TRAINING):
+        yield _without(options, _OF_TRAINING)
+    yield _without(options, _OF_TRAINING + _OF_DEVICES)
+
+
+def build(
+    session: ged.Session,
+    graph: graph_pb2.Graph,
+    groups: Sequence[Group],
+    options: dict[str, Any],
+    strict: bool,
+) -> ged.Graph:
+    """Unless it is `strict`, a graph that cannot be deployed as asked is deployed more simply.
+
+    A last batch of 1, say, has nothing to cut, and is no reason to stop training.
+    """
+    if options.get("devices", 1) == 1:
+        return session.build(graph, **options)
+    options = options | {"batch_inputs": _batch_inputs(graph, groups, options.get("batch_inputs"))}
+    simpler = iter(()) if strict else _simpler(options)
+    while True:
+        try:
+            return session.build(graph, **options)
+        except (ged.InvalidArgumentError, ged.UnimplementedError) as refusal:
+            if (fallback := next(simpler, None)) is None:
+                raise
+            options = fallback
+            if "devices" not in options:
+                warnings.warn(f"a step runs on one device: {refusal}", ged.BuildWarning, 2)
