@@ -17,7 +17,10 @@ from programs import Gectl
         ({"cut": "n"}, [(5, 11), (1, 4), (7, 9)]),
         ({"cut": "h"}, [(5, 11), (1, 3), (2, 20)]),
         ({"cut": "all"}, [(6, 5), (1, 12)]),
-        ({"input_shape": "x:-1,3,11,6", "dynamic_batch_size": "2,3,8"}, [(3, 11), (8, 11), (2, 11)]),
+        (
+            {"input_shape": "x:-1,3,11,6", "dynamic_batch_size": "2,3,8"},
+            [(3, 11), (8, 11), (2, 11)],
+        ),
     ],
 )
 def test_shapes_change_from_run_to_run(package_session, tmp_path, options, shapes):
@@ -36,9 +39,9 @@ def test_the_session_has_whole_variables_between_loops(package_session, tmp_path
     def train(**deployment):
         with package_session.build(path, **deployment) as graph:
             package_session.write_variables(dict(zip(names, start, strict=True)))
-            losses = [step["loss"] for step in graph.loop({"q": batches[:3]})]
+            losses = [step.outputs["loss"] for step in graph.loop(3, {"q": batches[:3]})]
             package_session.write_variables({"v": package_session.read_variables(["u"])["u"]})
-            losses += [step["loss"] for step in graph.loop({"q": batches[3:]})]
+            losses += [step.outputs["loss"] for step in graph.loop(3, {"q": batches[3:]})]
         return [np.array(losses), *package_session.read_variables(names).values()]
 
     assert_same(train(devices=4, **options), train())
@@ -57,7 +60,7 @@ def test_a_plan_runs_without_a_daemon_and_is_not_deployed_twice(gectl, tmp_path)
 
 
 def test_a_daemon_refuses_more_ranks_than_it_can_hold(start_daemon, tmp_path):
-    gectl = Gectl(start_daemon("--memory_budget", "64M").address)
+    gectl = Gectl(start_daemon("--memory-bytes", "64MiB").address)
     path = classifier(tmp_path, "64,3,256,256")
     gectl("compile", path, "--devices", 64, "--cut", "n")
     assert "64 ranks in one process" in gectl.refusal("run", path, "--devices", 64, "--cut", "n")

@@ -1,5 +1,6 @@
 """One rank in each process. mpirun listens on every interface, so it gets a network of its own."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -16,7 +17,14 @@ from programs import BIN, wait_until
 
 pytestmark = pytest.mark.unsanitized  # Open MPI does not free all that it takes.
 
-ISOLATED = ["unshare", "-rn", "sh", "-c", 'PATH=$PATH:/usr/sbin ip link set lo up && exec "$@"', "-"]
+ISOLATED = [
+    "unshare",
+    "-rn",
+    "sh",
+    "-c",
+    'PATH=$PATH:/usr/sbin ip link set lo up && exec "$@"',
+    "-",
+]
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "pml", "ob1"]
 MPIRUN += ["--mca", "btl", "self,vader", "--mca", "odls_base_sigkill_timeout", "0"]
 
@@ -82,8 +90,12 @@ def test_processes_that_do_not_fit_the_plan_are_refused(gectl, mpirun, tmp_path)
     assert "different inputs or flags" in failure_of(mpirun([1, *by_n], [1, *by_n, "--repeat", 2]))
 
 
-def kernel_threads(pid):
-    return [t for t in Path(f"/proc/{pid}/task").iterdir() if "kernels" in (t / "comm").read_text()]
+def has_opened_its_device(pid):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # A thread has just ended.
+        return any(
+            "kernels" in name.read_text() for name in Path(f"/proc/{pid}").glob("task/*/comm")
+        )
+    return False
 
 
 def test_a_rank_that_fails_or_is_killed_ends_the_run(gectl, mpirun, tmp_path):
@@ -100,6 +112,6 @@ def test_a_rank_that_fails_or_is_killed_ends_the_run(gectl, mpirun, tmp_path):
     wait_until(lambda: "mpirun" in Path(f"/proc/{job.pid}/comm").read_text(), "mpirun")
     wait_until(lambda: len(children.read_text().split()) == 2, "the ranks")
     victim = int(children.read_text().split()[1])
-    wait_until(lambda: kernel_threads(victim), "the run")
+    wait_until(lambda: has_opened_its_device(victim), "the run")
     os.kill(victim, signal.SIGKILL)
     assert "signal 9" in failure_of(job)
