@@ -22,7 +22,7 @@ static ged_status_t find_named(const ged_values_t *ports, const char *name, ged_
 }
 
 ged_status_t ged_find_batch_inputs(const ged_graph_t *graph, const ged_options_t *options,
-                                      ged_arena_t *arena, ged_values_t *out) {
+                                   ged_arena_t *arena, ged_values_t *out) {
   ged_values_t ports = ged_gear_ports(graph, arena);
   for (size_t i = 0; i < options->deploy.batch_input_count; i++)
     GED_TRY(ged_status_wrap(find_named(&ports, options->deploy.batch_inputs[i], arena, out),
@@ -133,7 +133,7 @@ static ged_status_t compare_cuts(const ged_spreading_t *by_batch, const ged_spre
                                  const ged_options_t *options, ged_arena_t *arena,
                                  ged_deployment_t *d) {
   if (by_batch->graph->dims->symbol_count) {
-    bool both = ged_may_cut_all(by_batch->graph) && !options->deploy.shard &&
+    bool both = ged_may_cut_all(by_batch->graph) &&
                 !(ged_dim_known(by_batch->batch) && by_batch->batch % d->replicas == 0);
     d->cut = both ? GED_CUT_ALL : GED_CUT_N;
     d->reason = both ? "only a run knows whether its batch or its image divides more evenly"

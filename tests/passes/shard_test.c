@@ -91,24 +91,31 @@ Test(shard, what_is_needed_whole_stays_right) {
       GRADIENT "%sum = ReduceSum %m1 axes=[0,1]\n%scale = Tanh %sum\n%step = Mul %m1 %scale\n"
                "%w1 = Sub %w %step\nAssign %w %w1\n%last = Variable f32[3,3]\nAssign %last %g",
       /* Control flow names the weight itself. */
-      GRADIENT "%w1 = Sub %w %m1\nAssign %w %w1\n"
-               "%n = Input i32[]\n%r = Case %n {\n%w = Variable f32[3,3]\n%r = Neg %w\nOutput \"r\" %r\n} {\n"
-               "%m = Variable f32[3,3]\nOutput \"r\" %m\n}\n%e = Variable f32[3,3]\n%v = Variable f32[3,3]\n"
-               "%v1 = Add %v %r\n%e1 = Sub %e %v1\nAssign %v %v1\nAssign %e %e1\nOutput \"e\" %e"};
+      GRADIENT
+      "%w1 = Sub %w %m1\nAssign %w %w1\n"
+      "%n = Input i32[]\n%r = Case %n {\n%w = Variable f32[3,3]\n%r = Neg %w\nOutput \"r\" %r\n} "
+      "{\n"
+      "%m = Variable f32[3,3]\nOutput \"r\" %m\n}\n%e = Variable f32[3,3]\n%v = Variable f32[3,3]\n"
+      "%v1 = Add %v %r\n%e1 = Sub %e %v1\nAssign %v %v1\nAssign %e %e1\nOutput \"e\" %e"};
   for (size_t i = 0; i < GED_COUNT(texts); i++)
     for (size_t level = GED_SHARD_STATE; level < GED_COUNT(levels); level++)
       expect_same_training(texts[i], OPTIONS(.devices = 4, .shard = levels[level]));
 }
 
-Test(shard, a_filter_is_sharded_under_cut_h) {
+Test(shard, a_filter_is_sharded_under_cut_h_and_cut_all) {
   const char *window = "strides=[1,1] dilations=[1,1] before=[1,0] after=[1,0]";
   char text[512];
-  snprintf(text, sizeof text,
-           "%%x = Input f32[1,2,7,2]\n%%w = Variable f32[2,2,3,1]\n%%y = Conv %%x %%w %s groups=1\n"
-           "%%e = Tanh %%y\n%%g = ConvFilterGradient %%e %%x %s filter=[2,2,3,1]\n%%m = Variable f32[2,2,3,1]\n"
-           "%%m1 = Add %%m %%g\nAssign %%m %%m1\n%%w1 = Sub %%w %%m1\nAssign %%w %%w1", window, window);
-  for (size_t level = GED_SHARD_STATE; level < GED_COUNT(levels); level++)
+  snprintf(
+      text, sizeof text,
+      "%%x = Input f32[2,2,7,2]\n%%w = Variable f32[2,2,3,1]\n%%y = Conv %%x %%w %s groups=1\n"
+      "%%e = Tanh %%y\n%%g = ConvFilterGradient %%e %%x %s filter=[2,2,3,1]\n%%m = Variable "
+      "f32[2,2,3,1]\n"
+      "%%m1 = Add %%m %%g\nAssign %%m %%m1\n%%w1 = Sub %%w %%m1\nAssign %%w %%w1\nOutput \"e\" %%e",
+      window, window);
+  for (size_t level = GED_SHARD_STATE; level < GED_COUNT(levels); level++) {
     expect_same_training(text, OPTIONS(.devices = 5, .cut = "h", .shard = levels[level]));
+    expect_same_training(text, OPTIONS(.devices = 5, .cut = "all", .shard = levels[level]));
+  }
 }
 
 Test(shard, a_weight_travels_in_the_type_that_it_is_cast_to) {
@@ -131,15 +138,18 @@ Test(shard, a_weight_travels_in_the_type_that_it_is_cast_to) {
 Test(shard, whole_weights_and_gradients_do_not_stay_alive) {
   enum { LAYERS = 96, WIDTH = 1024 };
   for (int i = 0; i < 4; i++) {
-    ged_plan_t *plan = compile_step(
-        &(train_step_t){LAYERS, WIDTH, 64, ADAM, .clips = true, .halves = i & 1},
-        OPTIONS(.devices = 64, .shard = "weight", .hcom_parallel = i & 2, .soc_version = "Ascend910B3"));
-    cr_expect_lt(step_of(plan)->arena_bytes, sizeof(float) * LAYERS * WIDTH * WIDTH / 3, "%d: %lu", i, step_of(plan)->arena_bytes);
+    ged_plan_t *plan =
+        compile_step(&(train_step_t){LAYERS, WIDTH, 64, ADAM, .clips = true, .halves = i & 1},
+                     OPTIONS(.devices = 64, .shard = "weight", .hcom_parallel = i & 2,
+                             .soc_version = "Ascend910B3"));
+    cr_expect_lt(step_of(plan)->arena_bytes, sizeof(float) * LAYERS * WIDTH * WIDTH / 3, "%d: %lu",
+                 i, step_of(plan)->arena_bytes);
     ged_plan_release(plan);
   }
 }
 
-static void expect_refusal(const char *text, const Ged__V1__BuildOptions *options, const char *why) {
+static void expect_refusal(const char *text, const Ged__V1__BuildOptions *options,
+                           const char *why) {
   ged_plan_t *plan;
   EXPECT_ERROR(try_compile(text, options, &plan), why);
 }

@@ -92,8 +92,8 @@ static bool has_work_in_pieces(const ged_graph_t *graph, const ged_role_t *roles
   return false;
 }
 
-static ged_status_t refuse(const ged_graph_t *graph, ged_shard_t level) {
-  if (graph->variables.size == 0)
+static ged_status_t refuse(bool has_variables, ged_shard_t level) {
+  if (!has_variables)
     return ged_invalid("there is nothing to shard: the graph has no variables, and every rank is "
                        "given or returns all of its other parameters");
   if (level == GED_SHARD_STATE)
@@ -103,28 +103,55 @@ static ged_status_t refuse(const ged_graph_t *graph, ged_shard_t level) {
                      "gradient");
 }
 
-ged_status_t ged_shard(ged_deployment_t *deployment, size_t gears, ged_shard_t level,
-                       ged_arena_t *arena) {
-  if (deployment->replicas == 1)
-    return ged_invalid("shard needs at least 2 devices that share a batch or an image");
-  if (deployment->cut == GED_CUT_ALL)
-    return ged_error(GED_UNIMPLEMENTED, "a sharded graph cannot keep both cuts: choose n or h");
-  size_t count = deployment->classes.size * gears;
-  sharder_t *sharders = GED_NEW(arena, sharder_t, count);
-  bool has_work = false;
-  for (size_t i = 0; i < count; i++) { /* What one graph shards, all do. */
+typedef GED_VEC(ged_graph_t *) graphs_t;
+
+/* Those that hold the work: each class's, or under cut all their branches. */
+static ged_status_t list_graphs(const ged_deployment_t *deployment, size_t gears,
+                                ged_arena_t *arena, graphs_t *out) {
+  for (size_t i = 0; i < deployment->classes.size * gears; i++) {
     ged_graph_t *graph = deployment->classes.data[i / gears].graphs[i % gears];
+    const ged_node_t *choice = deployment->cut == GED_CUT_ALL ? ged_case_of_cuts(graph) : NULL;
+    if (!choice) GED_PUSH(arena, out, graph);
+    for (size_t j = 0; choice && choice->subgraphs[j]; j++) {
+      GED_TRY(ged_lend_assignments(choice, choice->subgraphs[j]));
+      GED_PUSH(arena, out, choice->subgraphs[j]);
+    }
+  }
+  return GED_OK;
+}
+
+/* A variable that one graph shards, all do. */
+static ged_status_t shard_graphs(ged_deployment_t *deployment, const graphs_t *graphs,
+                                 ged_shard_t level, ged_arena_t *arena) {
+  sharder_t *sharders = GED_NEW(arena, sharder_t, graphs->size);
+  bool has_work = false, has_variables = false;
+  for (size_t i = 0; i < graphs->size; i++) {
+    ged_graph_t *graph = graphs->data[i];
     sharders[i] = (sharder_t){graph, &deployment->sharded, deployment->replicas,
                               ged_find_roles(graph, level, &deployment->sharded, arena)};
     has_work |= has_work_in_pieces(graph, sharders[i].roles);
+    has_variables |= graph->variables.size > 0;
   }
-  if (!has_work && deployment->sharded.size == 0) return refuse(sharders->graph, level);
-  for (size_t i = 0; i < count; i++) {
+  if (!has_work && deployment->sharded.size == 0) return refuse(has_variables, level);
+  for (size_t i = 0; i < graphs->size; i++) {
     ged_arena_t scratch = {.budget = arena->budget};
     ged_status_t status = shard_graph(&sharders[i], &scratch);
     ged_arena_clear(&scratch);
     GED_TRY(status);
-    GED_TRY(ged_graph_poll(sharders[i].graph));
+    GED_TRY(ged_graph_poll(graphs->data[i]));
   }
+  return GED_OK;
+}
+
+ged_status_t ged_shard(ged_deployment_t *deployment, size_t gears, ged_shard_t level,
+                       ged_arena_t *arena) {
+  if (deployment->replicas == 1)
+    return ged_invalid("shard needs at least 2 devices that share a batch or an image");
+  graphs_t graphs = {0};
+  GED_TRY(list_graphs(deployment, gears, arena, &graphs));
+  GED_TRY(shard_graphs(deployment, &graphs, level, arena));
+  for (size_t gear = 0; gear < gears && deployment->cut == GED_CUT_ALL; gear++)
+    GED_TRY(ged_take_back_assignments(deployment->classes.data->graphs[gear], deployment->replicas,
+                                      arena));
   return GED_OK;
 }

@@ -36,3 +36,14 @@ ged_value_t *ged_emit_whole(ged_builder_t *b, ged_value_t *parcel, const ged_typ
 /* gathers.c: wherever a graph or its subgraphs still read all of a sharded variable, gathers it. */
 GED_MUST_USE ged_status_t ged_gather_on_use(ged_graph_t *graph, const ged_map_t *sharded,
                                             int64_t replicas, ged_arena_t *scratch);
+
+/* branches.c, for a graph of ged_cut_all. */
+
+ged_node_t *ged_case_of_cuts(const ged_graph_t *graph);
+
+/* Makes a branch assign to variables itself, as a root does, and so no valid subgraph. */
+GED_MUST_USE ged_status_t ged_lend_assignments(const ged_node_t *choice, ged_graph_t *branch);
+
+/* Undoes that for all branches, which may now assign pieces. */
+GED_MUST_USE ged_status_t ged_take_back_assignments(ged_graph_t *graph, int64_t replicas,
+                                                    ged_arena_t *scratch);
