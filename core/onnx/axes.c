@@ -50,7 +50,7 @@ ged_value_t *onnx_remove_axes(onnx_node_t *n, ged_value_t *x, onnx_dims_t axes) 
   for (int axis = 0; axis < rank; axis++) {
     ged_dim_t before = count_before(n, removed, axes.count, axis);
     ged_dim_t goes = dim_sub(n, count_before(n, removed, axes.count, axis + 1), before);
-    need_equal(n, dim_select(n, goes, extent(x, axis), 1), 1);
+    need_one(n, dim_select(n, goes, extent(x, axis), 1));
     places[axis] = dim_max(n, dim_select(n, goes, -1, dim_sub(n, axis, before)), -1);
   }
   size_t kept = (size_t)rank - axes.count;

@@ -80,6 +80,10 @@ static inline bool need_at_most(onnx_node_t *n, ged_dim_t a, ged_dim_t b, const 
 static inline bool need_false(onnx_node_t *n, ged_dim_t condition, const char *reason) {
   return ged_emit_requirement(n->b, (ged_requirement_t){GED_EQUALS, condition, 0, reason});
 }
+static inline bool need_one(onnx_node_t *n, ged_dim_t squeezed) {
+  return ged_emit_requirement(n->b, (ged_requirement_t){GED_EQUALS, squeezed, 1,
+                                                        "an axis of extent {0} cannot be removed"});
+}
 bool need_multiple(onnx_node_t *n, ged_dim_t a, ged_dim_t of, ged_dim_t *out_quotient);
 bool need_shape(onnx_node_t *n, const ged_type_t *a, const ged_type_t *b);
 

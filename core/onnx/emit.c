@@ -57,7 +57,7 @@ ged_value_t *onnx_squeeze(onnx_node_t *n, ged_value_t *x, onnx_axes_t axes) {
   for (int axis = 0; axis < rank_of(x); axis++) {
     if (!(axes >> axis & 1))
       shape.dims[shape.rank++] = extent(x, axis);
-    else if (!need_equal(n, extent(x, axis), 1))
+    else if (!need_one(n, extent(x, axis)))
       return onnx_fail(n, "axis %d of %s does not have extent 1", axis, TYPE_TEXT(n, x));
   }
   return reshape_as(n, x, &shape);

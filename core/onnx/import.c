@@ -147,27 +147,28 @@ static ged_status_t import(onnx_importer_t *importer, const void *skeleton, size
   return emit_outputs(importer, &main);
 }
 
-/* *out_rolled tells whether a loop stayed rolled, after a failure too. */
+/* *out_may_retry is set after a failure too. */
 static ged_status_t attempt(const void *skeleton, size_t size, const ged_options_t *options,
-                            ged_graph_t *graph, bool unrolls, bool *out_rolled) {
+                            ged_graph_t *graph, bool lenient, bool *out_may_retry) {
   ged_arena_t scratch = {.budget = graph->env.budget};
   onnx_scope_t scope = {.graph = graph, .scratch = &scratch};
-  onnx_importer_t importer = {ged_builder(graph), &scratch, &scope, .unrolls = unrolls};
+  onnx_importer_t importer = {ged_builder(graph), &scratch, &scope, .lenient = lenient};
   ged_status_t status = import(&importer, skeleton, size, options);
-  *out_rolled = importer.has_rolled;
+  *out_may_retry = importer.may_retry;
   ged_arena_clear(&scratch);
   return status;
 }
 
 /* A rolled loop hides its results' values, and some of their extents, from the nodes after it. So a
- * model that is refused gets a second chance with its loops unrolled. */
+ * model that is refused gets a second chance with its loops unrolled, in which an If may
+ * also do without an invalid branch. */
 static ged_status_t import_either_way(const void *skeleton, size_t size,
                                       const ged_options_t *options, ged_graph_t *graph) {
-  bool rolled;
-  ged_status_t status = attempt(skeleton, size, options, graph, false, &rolled);
-  if (!status || !rolled) return status;
+  bool may_retry;
+  ged_status_t status = attempt(skeleton, size, options, graph, false, &may_retry);
+  if (!status || !may_retry) return status;
   ged_graph_clear(graph);
-  ged_status_t second = attempt(skeleton, size, options, graph, true, &rolled);
+  ged_status_t second = attempt(skeleton, size, options, graph, true, &may_retry);
   bool refused = second != GED_OK;
   ged_status_free(refused ? second : status);
   return refused ? status : GED_OK;

@@ -231,12 +231,12 @@ static bool check_body(onnx_node_t *n, onnx_body_loop_t *loop) {
 
 bool onnx_lower_loop(onnx_node_t *n, onnx_body_loop_t *loop) {
   if (!onnx_ok(n) || !check_body(n, loop)) return false;
-  bool unrolls_first = n->importer->unrolls;
+  bool unrolls_first = n->importer->lenient;
   for (size_t i = 0; i < loop->carried_count; i++)
     unrolls_first |= onnx_item(n, loop->first_input + i).sequence != NULL;
   if (unrolls_first && unroll(n, loop)) return onnx_ok(n);
   roll(n, loop);
-  n->importer->has_rolled |= onnx_ok(n);
+  n->importer->may_retry |= onnx_ok(n);
   if (onnx_ok(n) || unrolls_first) return onnx_ok(n);
   ged_status_t reason = ged_builder_finish(n->b);
   if (unroll(n, loop))

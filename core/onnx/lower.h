@@ -11,11 +11,11 @@ typedef struct {
   ged_builder_t builder;
   ged_arena_t *scratch;
   onnx_scope_t *scope; /* That in which the builder builds. */
-  onnx_node_t *call; /* The innermost function call that is being inlined, or NULL. */
+  onnx_node_t *call;   /* The innermost function call that is being inlined, or NULL. */
   int depth;
   int64_t unrolled;
-  bool unrolls;    /* Loops stay rolled only if they must. */
-  bool has_rolled; /* Some loop has. */
+  bool lenient;   /* Loops stay rolled only if they must, and one of two branches may be invalid. */
+  bool may_retry; /* That would change something. */
 } onnx_importer_t;
 
 /* A node that is being lowered. */

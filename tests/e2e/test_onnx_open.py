@@ -203,7 +203,7 @@ BAD_RUNS = {
         "y = Squeeze(a)",
         floats(1, 2),
     ),
-    '"Squeeze_y": the sizes 2 and 1 differ': (
+    '"Squeeze_y": an axis of extent 2 cannot be removed': (
         "float[1,2] a, int64[1] b",
         "y = Squeeze(a, b)",
         floats(1, 2),
@@ -407,6 +407,24 @@ def test_gears_may_hold_a_loop(package_session):
     text = (COUNTED % 3).replace("[2,3]", "[n,3]")
     runs = [(floats(n, 3),) for n in (4, 1)]
     check(package_session, text, *runs, input_shape="x:-1,3", dynamic_batch_size="1,4")
+
+
+EITHER = """g (float[n] x, float[m] mask, bool c) => (y) { y = If(c) <then_branch = a () => (t) {
+    t = Add(x, mask) }, else_branch = b () => (t) { t = %s }> }"""
+
+
+@pytest.mark.parametrize("gears", [None, "2,3;3,3"])
+def test_branch_that_does_not_fit_is_refused_only_when_taken(package_session, gears):
+    options = {"input_shape": "x:2;mask:3"}
+    if gears:
+        options = {"input_shape": "x:-1;mask:-1", "dynamic_dims": gears}
+        check(package_session, EITHER % "Neg(x)", (floats(3), floats(3), True), **options)
+    check(package_session, EITHER % "Neg(x)", (floats(2), floats(3), False), **options)
+    graph = package_session.build(parse(EITHER % "Neg(x)").SerializeToString(), **options)
+    with graph, pytest.raises(ged.InvalidArgumentError, match=r'then_branch.*"Add_t".*broadcast'):
+        graph.run({"x": floats(2), "mask": floats(3), "c": np.array(True)})
+    with pytest.raises(ged.InvalidArgumentError, match=r'"If_y".*"Mul_t".*broadcast'):
+        package_session.build(parse(EITHER % "Mul(x, mask)").SerializeToString(), **options)
 
 
 def test_branches_of_two_ranks_are_refused(package_session):

@@ -20,29 +20,62 @@ static void share_arguments(onnx_node_t *n, onnx_scope_t *scope, const onnx_scop
     onnx_scope_capture(scope, n->b, other->arguments.data[i]);
 }
 
-static void emit_case(onnx_node_t *n, ged_value_t *condition, onnx_body_t *const *branches) {
-  onnx_scope_t *outer = n->importer->scope, *scopes[2];
-  for (int taken = 0; taken < 2; taken++) {
-    onnx_build_in(n, scopes[taken] = onnx_scope_create(outer));
-    share_arguments(n, scopes[taken], *scopes);
-    lower_branch(n, branches[taken]);
-    for (size_t i = 0; i < n->output_count && onnx_ok(n); i++)
-      onnx_emit_body_output(n, branches[taken], i);
-    onnx_build_in(n, outer);
-  }
+/* Builds a branch in the current scope. A lenient import gets its fault back instead. */
+static ged_status_t try_branch(onnx_node_t *n, onnx_body_t *branch) {
+  if (!onnx_ok(n)) return GED_OK;
+  lower_branch(n, branch);
+  for (size_t i = 0; i < n->output_count && onnx_ok(n); i++) onnx_emit_body_output(n, branch, i);
+  ged_emit_pending(n->b);
+  if (ged_status_code(n->b->status) != GED_INVALID_ARGUMENT) return GED_OK;
+  n->importer->may_retry = true;
+  return n->importer->lenient ? ged_builder_finish(n->b) : GED_OK;
+}
+
+/* A branch need not fit inputs that are meant for the other, as in a decoder with and without a
+ * cache. So its fault is left to the run that takes it. */
+static void rule_out(onnx_node_t *n, ged_value_t *index, int branch, ged_status_t fault) {
+  const char *reason = ged_arena_printf(n->importer->scratch, "its %s_branch cannot run: %s",
+                                        branch ? "then" : "else", ged_status_message(fault));
+  if (!need_false(n, dim_equal(n, onnx_dim(n, index, ONNX_UNSIGNED, 0), branch), reason))
+    onnx_fail(n, "%s", reason);
+}
+
+static void emit_case(onnx_node_t *n, ged_value_t *index, onnx_scope_t *const *scopes) {
   share_arguments(n, scopes[0], scopes[1]);
-  ged_value_t *index = cast(n, cast(n, onnx_as_scalar(n, condition), GED_BOOL), GED_I32);
   ged_node_t *node =
       ged_emit_case(n->b, index, scopes[0]->arguments.data, scopes[0]->arguments.size,
                     (ged_graph_t *[]){scopes[0]->graph, scopes[1]->graph}, 2);
   for (size_t i = 0; node && i < n->output_count; i++) onnx_set(n, i, &node->outputs[i]);
 }
 
+static void keep_branches(onnx_node_t *n, ged_value_t *condition, onnx_body_t *const *branches) {
+  onnx_scope_t *outer = n->importer->scope, *scopes[2];
+  ged_value_t *index = cast(n, cast(n, onnx_as_scalar(n, condition), GED_BOOL), GED_I32);
+  ged_status_t faults[2];
+  for (int taken = 0; taken < 2; taken++) {
+    onnx_build_in(n, scopes[taken] = onnx_scope_create(outer));
+    share_arguments(n, scopes[taken], *scopes);
+    faults[taken] = try_branch(n, branches[taken]);
+    onnx_build_in(n, outer);
+  }
+  int faulty = faults[0] == GED_OK;
+  if (!faults[faulty]) {
+    emit_case(n, index, scopes);
+  } else if (faults[!faulty]) {
+    onnx_fail(n, "%s", ged_status_message(faults[faulty]));
+  } else {
+    rule_out(n, index, faulty, faults[faulty]);
+    inline_branch(n, branches[!faulty]);
+  }
+  ged_status_free(faults[0]);
+  ged_status_free(faults[1]);
+}
+
 static ged_value_t *lower_if(onnx_node_t *n) {
   onnx_body_t *then = onnx_subgraph(n, "then_branch"), *otherwise = onnx_subgraph(n, "else_branch");
   ged_value_t *condition = onnx_tensor(n, 0);
   if (onnx_needs_run(n, condition))
-    emit_case(n, condition, (onnx_body_t *[]){otherwise, then});
+    keep_branches(n, condition, (onnx_body_t *[]){otherwise, then});
   else
     inline_branch(n, onnx_known_int(n, condition, false) ? then : otherwise);
   return NULL;
