@@ -12,8 +12,8 @@ class Maker:
         self.model.opset_import[0].version = 21
         self.graph = self.model.graph
 
-    def input(self, name: str) -> str:
-        info = helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [WIDTH, WIDTH])
+    def input(self, name: str, rows: int = WIDTH) -> str:
+        info = helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [rows, WIDTH])
         self.graph.input.append(info)
         return name
 
@@ -50,10 +50,10 @@ def wide(nodes: int) -> bytes:
     return m.finish(m.op("Softmax", join))
 
 
-def training(nodes: int) -> bytes:
+def training(nodes: int, batch: int = WIDTH) -> bytes:
     """Layers forward, their gradients backward, and then an update of each weight."""
     m = Maker()
-    rate, activations = m.input("rate"), [m.input("x")]
+    rate, activations = m.input("rate"), [m.input("x", batch)]
     weights = [m.input(f"w{i}") for i in range(nodes // 10)]
     for w in weights:
         activations.append(m.op("Relu", m.op("MatMul", activations[-1], w)))

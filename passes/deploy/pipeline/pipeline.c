@@ -1,4 +1,5 @@
-/* What the options mean for a pipeline: how many micro-batches, what is refused, and what is said. */
+/* What the options mean for a pipeline: how many micro-batches, what is refused, and what is said.
+ */
 #include <inttypes.h>
 
 #include "passes/deploy/deploy.h"
@@ -16,10 +17,12 @@ typedef struct {
 static ged_status_t check_supported(const ged_graph_t *graph, const ged_options_t *options) {
   if (options->gears.count) return ged_error(GED_UNIMPLEMENTED, "a pipeline cannot have gears");
   if (options->deploy.cut > GED_CUT_N)
-    return ged_error(GED_UNIMPLEMENTED, "a pipeline's replicas share the batch: cut must be n or auto");
+    return ged_error(GED_UNIMPLEMENTED,
+                     "a pipeline's replicas share the batch: cut must be n or auto");
   GED_EACH_NODE (&graph->root, node)
     if (node->subgraphs || ged_node_open(node))
-      return ged_error(GED_UNIMPLEMENTED, "a pipeline needs known shapes and no control flow, and node \"%s\" (%s) %s",
+      return ged_error(GED_UNIMPLEMENTED,
+                       "a pipeline needs known shapes and no control flow, and node \"%s\" (%s) %s",
                        node->origin.name, ged_ops[node->op].name,
                        node->subgraphs ? "has subgraphs" : "has a size that only a run knows");
   return GED_OK;
@@ -46,19 +49,24 @@ static ged_status_t count_micro_batches(pipeliner_t *x) {
   int64_t batch = x->by_micro_batch.batch, replicas = x->out->replicas;
   const ged_node_t *norm = find_statistics(&x->by_micro_batch);
   int64_t *count = &x->out->micro_batches;
-  *count = given->micro_batches ? given->micro_batches : default_count(batch, replicas, given->stages);
+  *count =
+      given->micro_batches ? given->micro_batches : default_count(batch, replicas, given->stages);
   if (*count > 1 && *count > batch / replicas)
-    return ged_invalid("micro_batches is %" PRId64 ", and a batch of %" PRId64 " gives %s only %" PRId64 " rows",
-                       *count, batch, replicas > 1 ? "a replica" : "the pipeline", batch / replicas);
+    return ged_invalid(
+        "micro_batches is %" PRId64 ", and a batch of %" PRId64 " gives %s only %" PRId64 " rows",
+        *count, batch, replicas > 1 ? "a replica" : "the pipeline", batch / replicas);
   if (!norm || *count == 1) return GED_OK;
-  const char *effect = "takes batch statistics from each micro-batch alone, and averages the running ones; "
-                       "the result differs from one device's";
+  const char *effect =
+      "takes batch statistics from each micro-batch alone, and averages the running ones; "
+      "the result differs from one device's";
   if (!given->micro_batches) {
     *count = 1;
-    effect = "takes batch statistics, which micro-batches would change, so the batch stays whole and the "
+    effect = "takes batch statistics, which micro-batches would change, so the batch stays whole "
+             "and the "
              "stages take turns; set micro_batches to overlap them";
   }
-  GED_PUSH(x->arena, &x->out->warnings, ged_arena_printf(x->arena, "node \"%s\" %s", norm->origin.name, effect));
+  GED_PUSH(x->arena, &x->out->warnings,
+           ged_arena_printf(x->arena, "node \"%s\" %s", norm->origin.name, effect));
   return GED_OK;
 }
 
@@ -71,6 +79,7 @@ static ged_status_t spread(pipeliner_t *x, ged_graph_t *graph) {
   if (status && (x->out->replicas > 1 || local.deploy.micro_batches > 1)) return status;
   if (!status) GED_TRY(count_micro_batches(x));
   x->placement.loops = x->out->micro_batches > 1;
+  x->placement.pieces = x->out->replicas * x->out->micro_batches;
   x->placement.spreading = status ? NULL : &x->by_micro_batch;
   ged_status_free(status);
   if (x->out->replicas == 1) {
@@ -80,7 +89,8 @@ static ged_status_t spread(pipeliner_t *x, ged_graph_t *graph) {
   }
   x->by_replica = x->by_micro_batch;
   x->placement.spreading = &x->by_replica;
-  return x->placement.loops ? GED_OK : ged_spread_by(graph, GED_CUT_N, x->options, x->arena, &x->by_replica);
+  return x->placement.loops ? GED_OK
+                            : ged_spread_by(graph, GED_CUT_N, x->options, x->arena, &x->by_replica);
 }
 
 static void warn_of_waits(const pipeliner_t *x) {
@@ -99,23 +109,27 @@ static void warn_of_waits(const pipeliner_t *x) {
   }
   if (first && outside > 0.1 * total)
     GED_PUSH(x->arena, &x->out->warnings,
-             ged_arena_printf(x->arena, "the stages take turns for %.0f%% of the arithmetic, from node \"%s\" (%s) "
-                              "on, which needs all micro-batches at once",
-                              100 * outside / total, first->origin.name, ged_ops[first->op].name));
+             ged_arena_printf(
+                 x->arena,
+                 "the stages take turns for %.0f%% of the arithmetic, from node \"%s\" (%s) "
+                 "on, which needs all micro-batches at once",
+                 100 * outside / total, first->origin.name, ged_ops[first->op].name));
 }
 
-/* A stage has a class for the replicas that take one more row, if some do, and one for the others. */
+/* A stage has a class for the replicas that take one more row, if some do, and one for the others.
+ */
 static ged_status_t add_classes(const pipeliner_t *x) {
   ged_deployment_t *out = x->out;
   int64_t stages = x->placement.stages, firsts[] = {0, x->by_replica.batch % out->replicas};
   int64_t kinds = firsts[1] ? 2 : 1;
   ged_graph_t **graphs = GED_NEW(x->arena, ged_graph_t *, kinds * stages);
   for (int64_t kind = 0; kind < kinds; kind++)
-    GED_TRY(ged_write_stages(&x->placement, &x->by_replica, out->replicas, firsts[kind], out->micro_batches,
-                             graphs + kind * stages));
+    GED_TRY(ged_write_stages(&x->placement, &x->by_replica, out->replicas, firsts[kind],
+                             out->micro_batches, graphs + kind * stages));
   for (int64_t stage = 0; stage < stages; stage++)
     for (int64_t kind = 0; kind < kinds; kind++)
-      GED_PUSH(x->arena, &out->classes, (ged_rank_class_t){stage, firsts[kind], &graphs[kind * stages + stage]});
+      GED_PUSH(x->arena, &out->classes,
+               (ged_rank_class_t){stage, firsts[kind], &graphs[kind * stages + stage]});
   return GED_OK;
 }
 
@@ -131,7 +145,8 @@ ged_status_t ged_pipeline(ged_graph_t *graph, const ged_options_t *options, ged_
   GED_TRY(ged_place_stages(&x.placement, arena));
   if (x.placement.loops) warn_of_waits(&x);
   out->cut = out->replicas > 1 ? GED_CUT_N : GED_CUT_NONE;
-  out->reason = out->replicas > 1 ? "a pipeline's replicas share the batch" : "each stage has one device";
+  out->reason =
+      out->replicas > 1 ? "a pipeline's replicas share the batch" : "each stage has one device";
   ged_list_port_cuts(&x.by_replica, arena, out);
   return add_classes(&x);
 }

@@ -24,7 +24,8 @@ typedef struct {
   ged_values_t batch;               /* The ports that carry it. */
   const ged_target_t *target;
   int64_t stages;
-  bool loops; /* There are several micro-batches. */
+  int64_t pieces; /* Of the batch: replicas times micro-batches. */
+  bool loops;     /* There are several micro-batches. */
 
   ged_station_t *stations; /* By node id. */
 } ged_placement_t;
