@@ -6,12 +6,22 @@ deployment.py [MEASURE...]
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from harness import BIN, ROOT, SHARED, Measure, Row, report
+import steps
+from harness import BIN, ROOT, SHARED, Measure, Row, daemon, report
+
+# isort: split
+import ged
+from ged._arrays import size_of
+from ged.v1 import graph_pb2, plan_pb2
+
+SHARD_LEVELS = ("none", "state", "gradient", "weight")
 
 
 def matching() -> Iterator[Row]:
@@ -41,7 +51,51 @@ def matching() -> Iterator[Row]:
                 yield f"{name}, cut {cut} on {devices} devices: relative error", worst, 1e-3
 
 
-MEASURES: dict[str, Measure] = {"matching": matching}
+def _plan(graph: Path | graph_pb2.Graph, **options: Any) -> tuple[plan_pb2.Plan, float]:
+    """A new daemon's plan, and the seconds that the client waited for it."""
+    with daemon() as (address, _), ged.connect(address) as client, client.session() as session:
+        start = time.perf_counter()
+        built = session.build(graph, **options)
+        seconds = time.perf_counter() - start
+        return built.plan(), seconds
+
+
+def fusion() -> Iterator[Row]:
+    gpt = steps.gpt2(8)
+    cases = [("gpt_train_step_12l", ROOT / "examples" / "gpt_train_step_12l.onnx", "none")]
+    for name, graph, shard in [*cases, *(("GPT-2", gpt, shard) for shard in SHARD_LEVELS)]:
+        plan, _ = _plan(graph, devices=4, shard=shard)
+        ops = [step.op for task in plan.programs[0].tasks for step in task.steps]
+        left = sum(op in {"AllReduce", "AllGather", "ReduceScatter"} for op in ops)
+        before = plan.unfused_collectives
+        yield f"{name}, shard={shard}: {left} collectives of {before}", left / before, 0.1
+
+
+def sharding() -> Iterator[Row]:
+    plan, _ = _plan(steps.gpt2(8), devices=4, shard="weight")
+    own = max(size_of(v.info for v in each.plan.variables) for each in plan.deployment.classes)
+    whole = size_of(variable.info for variable in plan.variables)
+    yield "GPT-2 with AdamW, shard=weight: a rank's share of the variables", own / whole, 0.27
+
+
+def many_devices() -> Iterator[Row]:
+    """The best of five builds."""
+    for name, graph in {"GPT-2": steps.gpt2(1024), "Llama 7B": steps.llama(1024)}.items():
+        for shard in SHARD_LEVELS:
+            few, many = (
+                min(_plan(graph, devices=devices, shard=shard)[1] for _ in range(5))
+                for devices in (8, 1024)
+            )
+            yield f"{name}, shard={shard}: compile time on 1,024 devices over 8", many / few, 2
+        yield f"{name}, shard=weight: seconds to compile for 1,024 devices", many, 5
+
+
+MEASURES: dict[str, Measure] = {
+    "matching": matching,
+    "fusion": fusion,
+    "sharding": sharding,
+    "many_devices": many_devices,
+}
 
 if __name__ == "__main__":
     sys.exit(report(MEASURES, sys.argv[1:]))
