@@ -233,7 +233,7 @@ BAD_RUNS = {
         floats(1, 1, 2),
     ),
     '"a[1]" is -1': ("int64[2] a", "y = ConstantOfShape(a)", [2, -1]),
-    "Range_y": ("float a", "y = Range(a, a, a)", np.float32(0)),
+    '"Range_y": delta is 0': ("float a", "y = Range(a, a, a)", np.float32(0)),
 }
 
 

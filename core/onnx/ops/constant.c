@@ -116,7 +116,10 @@ static ged_dim_t real_count(onnx_node_t *n, ged_value_t *const *bounds) {
   ged_value_t *count = unary(n, GED_OP_CEIL, divide(n, sub(n, bounds[1], bounds[0]), bounds[2]));
   ged_value_t *finite = with(n, GED_OP_LESS, unary(n, GED_OP_ABS, count), (double)GED_DIM_LIMIT);
   count = where(n, finite, with(n, GED_OP_MAX, count, 0), like(n, count, -1));
-  return onnx_dim(n, count, ONNX_UNSIGNED, 0);
+  ged_dim_t read = onnx_dim(n, count, ONNX_SIGNED, 0);
+  const char *reason = "delta is 0, or a bound is not finite";
+  if (!need_at_most(n, 0, read, reason)) onnx_fail(n, "%s", reason);
+  return dim_max(n, read, 0);
 }
 
 static ged_value_t *open_range(onnx_node_t *n) {
