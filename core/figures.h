@@ -1,4 +1,4 @@
-/* What a plan for one device, or for one class of ranks, takes of memory. */
+/* What a plan for one device, or for one class of ranks, takes of memory and time. */
 #pragma once
 #include "core/target.h"
 #include "ged/v1/plan.pb-c.h"
@@ -16,3 +16,17 @@ uint64_t ged_device_arena_bytes(const Ged__V1__Program *program, const ged_targe
 
 /* All that memory_limit counts, for the program that needs most. */
 uint64_t ged_plan_device_bytes(const Ged__V1__Plan *plan, const ged_target_t *target);
+
+/* What swap keeps on the host: variables, and the largest pool of a program. */
+uint64_t ged_plan_swapped_bytes(const Ged__V1__Plan *plan);
+
+/* A step by the cost model. Times are in nanoseconds. */
+typedef struct {
+  uint64_t compute_ns, traffic_ns; /* Sums over kernels, and over collectives. */
+  uint64_t step_ns;                /* With streams overlapping, and no wait for another rank. */
+  uint64_t traffic_bytes, swap_traffic_bytes, collectives;
+} ged_step_figures_t;
+
+/* Each program counts as often as a step starts it. Where only a run knows that, each counts once,
+ * in the gear that takes longest. */
+ged_step_figures_t ged_step_figures(const Ged__V1__Plan *plan, int64_t replicas);

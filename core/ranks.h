@@ -1,6 +1,7 @@
 /* The ranks of a plan that is deployed over several devices. */
 #pragma once
-#include "ged/v1/plan.pb-c.h"
+#include "core/arena.h"
+#include "ged/v1/service.pb-c.h"
 
 /* A class's plan with its programs: one for a single device, but for its collectives. It borrows
  * from `whole`, in which the class's programs must lie. */
@@ -11,3 +12,6 @@ static inline Ged__V1__Plan ged_class_plan(const Ged__V1__Plan *whole, size_t ra
   plan.n_programs = message->program_count;
   return plan;
 }
+
+/* Of a verified plan that has a deployment. It borrows from the plan. */
+Ged__V1__DeploymentSummary *ged_summarize_ranks(const Ged__V1__Plan *whole, ged_arena_t *arena);

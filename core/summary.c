@@ -1,5 +1,8 @@
 #include "core/summary.h"
 
+#include "core/figures.h"
+#include "core/message.h"
+#include "core/ranks.h"
 #include "core/resolve.h"
 #include "core/target.h"
 
@@ -40,8 +43,6 @@ static bool computes(const Ged__V1__Program *program) {
 
 static void add_program(survey_t *survey, const Ged__V1__Program *program) {
   Ged__V1__PlanSummary *summary = survey->summary;
-  summary->program_count++;
-  summary->task_count += (uint32_t)program->n_tasks;
   uint64_t arena = program->arena_bytes - program->swap_bytes;
   if (arena > summary->arena_bytes) summary->arena_bytes = arena;
   if (program->stream_count > summary->stream_count) summary->stream_count = program->stream_count;
@@ -55,6 +56,38 @@ static void add_program(survey_t *survey, const Ged__V1__Program *program) {
   }
   survey->open_programs |= open;
   survey->known_kernels |= !open && has_kernels && computes(program);
+}
+
+static Ged__V1__SwapSummary *describe_swap(const Ged__V1__Plan *plan, ged_arena_t *arena) {
+  Ged__V1__SwapSummary *swap = ged_message_new(arena, &ged__v1__swap_summary__descriptor);
+  ged_step_figures_t step = ged_step_figures(plan, 1);
+  swap->host_bytes = ged_plan_swapped_bytes(plan);
+  for (size_t i = 0; i < plan->n_variables; i++)
+    swap->variable_count += plan->variables[i]->swapped != 0;
+  swap->traffic_bytes = step.swap_traffic_bytes;
+  swap->modelled_compute_ns = step.compute_ns;
+  swap->modelled_step_ns = step.step_ns;
+  return swap;
+}
+
+/* Raises the figures to those of one device's plan. */
+static void add_device(survey_t *survey, const Ged__V1__Plan *plan, const ged_target_t *target,
+                       ged_arena_t *arena) {
+  Ged__V1__PlanSummary *summary = survey->summary;
+  uint32_t programs = 0, tasks = 0;
+  for (size_t i = 0; i < plan->n_programs; i++) {
+    if (target->accelerator) add_host_nodes(survey, plan->programs[i]);
+    if (plan->programs[i]->role == GED__V1__ROLE__ROLE_LOAD) continue;
+    add_program(survey, plan->programs[i]);
+    programs++;
+    tasks += (uint32_t)plan->programs[i]->n_tasks;
+  }
+  if (programs > summary->program_count) summary->program_count = programs;
+  if (tasks > summary->task_count) summary->task_count = tasks;
+  uint64_t memory = ged_plan_device_bytes(plan, target);
+  if (memory > summary->memory_bytes) summary->memory_bytes = memory;
+  if (ged_plan_swapped_bytes(plan) > (summary->swap ? summary->swap->host_bytes : 0))
+    summary->swap = describe_swap(plan, arena);
 }
 
 static Ged__V1__BuildKind build_kind(const survey_t *survey) {
@@ -90,11 +123,11 @@ Ged__V1__PlanSummary ged_summarize(const Ged__V1__Plan *plan, size_t file_bytes,
   const ged_target_t *target = NULL;
   ged_status_free(ged_target_find(plan->target, &target));
   survey_t survey = {&summary};
-  for (size_t i = 0; i < plan->n_programs && target && target->accelerator; i++)
-    add_host_nodes(&survey, plan->programs[i]);
-  for (size_t i = 0; i < plan->n_programs; i++)
-    if (plan->programs[i]->role != GED__V1__ROLE__ROLE_LOAD)
-      add_program(&survey, plan->programs[i]);
+  if (plan->deployment) summary.deployment = ged_summarize_ranks(plan, arena);
+  for (size_t i = 0; target && i < (plan->deployment ? plan->deployment->n_classes : 1); i++) {
+    Ged__V1__Plan own = plan->deployment ? ged_class_plan(plan, i) : *plan;
+    add_device(&survey, &own, target, arena);
+  }
   summary.build = plan->host_build ? GED__V1__BUILD_KIND__BUILD_KIND_HOST_CPU : build_kind(&survey);
   ged_arena_clear(&survey.scratch);
   return summary;

@@ -115,3 +115,9 @@ ged_status_t ged_task_decode(const Ged__V1__Task *task, ged_arena_t *arena, ged_
                         task->n_inputs, task->n_outputs, task->results};
   return check_structure(out);
 }
+
+ged_opcode_t ged_task_collective(const Ged__V1__Task *task) {
+  if (task->kind != GED__V1__TASK_KIND__TASK_KIND_KERNEL || task->n_steps == 0) return GED_OP_COUNT;
+  ged_opcode_t op = ged_op_find(task->steps[0]->op);
+  return op != GED_OP_COUNT && ged_op_is(op, GED_COLLECTIVE) ? op : GED_OP_COUNT;
+}

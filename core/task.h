@@ -29,3 +29,6 @@ static inline const Ged__V1__Task *ged_program_control(const Ged__V1__Program *p
   const Ged__V1__Task *last = program->n_tasks ? program->tasks[program->n_tasks - 1] : NULL;
   return last && ged_task_is_control(last) ? last : NULL;
 }
+
+/* The op that leads a kernel, if it is a collective, and otherwise GED_OP_COUNT. */
+ged_opcode_t ged_task_collective(const Ged__V1__Task *task);

@@ -2,6 +2,7 @@
 
 #include <jansson.h>
 
+#include "clients/gectl/report.h"
 #include "core/embed.h"
 #include "core/file.h"
 #include "core/resolve.h"
@@ -34,24 +35,29 @@ static json_t *describe_program(const Ged__V1__Program *program) {
   for (size_t i = 0; i < program->n_buffers; i++) {
     const Ged__V1__Buffer *buffer = program->buffers[i];
     json_array_append_new(
-        buffers, json_pack("[sbII]", buffer->name, buffer->space == GED__V1__SPACE__SPACE_ARENA,
+        buffers, json_pack("[sbII]", buffer->name,
+                           buffer->space == GED__V1__SPACE__SPACE_ARENA &&
+                               buffer->memory_type != GED__V1__MEMORY_TYPE__MEMORY_TYPE_SWAP,
                            (json_int_t)buffer->offset, (json_int_t)buffer->bytes));
   }
   const Ged__V1__Task *last = ged_program_control(program);
   return json_pack("{ss sb sI si so so so}", "name", program->name, "open",
-                   ged_program_open(program), "arena", (json_int_t)program->arena_bytes, "streams",
+                   ged_program_open(program), "arena",
+                   (json_int_t)(program->arena_bytes - program->swap_bytes), "streams",
                    program->stream_count, "tasks", tasks, "buffers", buffers, "next",
                    last ? numbers(last->targets, last->n_targets) : json_array());
 }
 
-static json_t *describe(const Ged__V1__Plan *plan, const Ged__V1__BuildGraphResponse *build) {
+static json_t *describe(const ged_plan_t *verified, const Ged__V1__BuildGraphResponse *build) {
+  const Ged__V1__Plan *plan = ged_plan_message(verified);
+  Ged__V1__PlanSummary summary = ged_plan_summary(verified);
   json_t *programs = json_array(), *passes = json_array();
   for (size_t i = 0; i < plan->n_programs; i++)
     json_array_append_new(programs, describe_program(plan->programs[i]));
   for (size_t i = 0; build && i < build->n_passes; i++)
     json_array_append_new(passes, json_pack("[sf]", build->passes[i]->name, build->passes[i]->ms));
-  return json_pack("{sssssIsoso}", "key", plan->key, "target", plan->target, "weights",
-                   (json_int_t)plan->weight_bytes, "programs", programs, "passes", passes);
+  return json_pack("{soso so}", "summary", ged_message_json(&summary.base), "programs", programs,
+                   "passes", passes);
 }
 
 /* With no "<" left, no name can end the element that holds the data. */
@@ -72,7 +78,7 @@ ged_status_t ged_page_write(const char *path, const ged_plan_t *plan,
   if (!out) return ged_file_error(path);
   const char *rest = strstr(ged_page_template, slot);
   fwrite(ged_page_template, 1, (size_t)(rest - ged_page_template), out);
-  json_t *data = describe(ged_plan_message(plan), build);
+  json_t *data = describe(plan, build);
   int failed = json_dump_callback(data, write_escaped, out, JSON_COMPACT);
   json_decref(data);
   fputs(rest + strlen(slot), out);

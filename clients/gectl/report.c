@@ -1,36 +1,18 @@
 #include "clients/gectl/report.h"
 
 #include <inttypes.h>
-#include <jansson.h>
 #include <stdlib.h>
 #include <time.h>
 
-#include "clients/gectl/terminal.h"
+#include "clients/gectl/deployment.h"
+#include "clients/gectl/rows.h"
 #include "core/alloc.h"
 #include "core/json.h"
+#include "core/ranks.h"
 #include "core/resolve.h"
 #include "core/task.h"
 
 enum { SHOWN_TENSORS = 4, SHOWN_VALUES = 4, SHOWN_OPS = 8, SHOWN_NODES = 8 };
-
-#define SIZE(bytes) (ged_size_text(bytes).text)
-
-static void label(const char *name) { printf("%-10s", name); }
-
-static void text_row(const char *name, const char *text) {
-  label(name);
-  ged_print_text(stdout, text);
-  putchar('\n');
-}
-
-GED_PRINTF(2, 3) static void row(const char *name, const char *format, ...) {
-  label(name);
-  va_list arguments;
-  va_start(arguments, format);
-  vprintf(format, arguments);
-  va_end(arguments);
-  putchar('\n');
-}
 
 static void json_line(const ProtobufCMessage *message, ged_json_style_t style) {
   ged_json_print(stdout, message, style);
@@ -52,7 +34,7 @@ static const char *build_word(Ged__V1__BuildKind build) {
   }
 }
 
-static json_t *to_json(const ProtobufCMessage *message) {
+json_t *ged_message_json(const ProtobufCMessage *message) {
   char *text;
   size_t size;
   FILE *stream = ged_allocated(open_memstream(&text, &size));
@@ -64,7 +46,7 @@ static json_t *to_json(const ProtobufCMessage *message) {
 }
 
 static void add_run_json(json_t *root, const Ged__V1__RunGraphResponse *run) {
-  json_object_set_new(root, "gear", run->gear ? to_json(&run->gear->base) : json_null());
+  json_object_set_new(root, "gear", run->gear ? ged_message_json(&run->gear->base) : json_null());
   json_t *shapes = json_array();
   for (size_t i = 0; i < run->n_outputs; i++) {
     json_t *dims = json_array();
@@ -79,18 +61,18 @@ static void add_run_json(json_t *root, const Ged__V1__RunGraphResponse *run) {
   json_object_set_new(root, "step_ms", times);
   json_t *profiles = json_array();
   for (size_t i = 0; i < run->n_profiles; i++)
-    json_array_append_new(profiles, to_json(&run->profiles[i]->base));
+    json_array_append_new(profiles, ged_message_json(&run->profiles[i]->base));
   json_object_set_new(root, "profiles", profiles);
 }
 
 /* The plan's summary, with the build's and the run's figures beside its own. */
 static void print_build_json(const Ged__V1__BuildGraphResponse *build,
                              const Ged__V1__RunGraphResponse *run) {
-  json_t *root = to_json(&build->plan->base), *passes = json_array();
+  json_t *root = ged_message_json(&build->plan->base), *passes = json_array();
   json_object_set_new(root, "cache", json_string(cache_word(build->cache)));
   json_object_set_new(root, "build", json_string(build_word(build->plan->build)));
   for (size_t i = 0; i < build->n_passes; i++)
-    json_array_append_new(passes, to_json(&build->passes[i]->base));
+    json_array_append_new(passes, ged_message_json(&build->passes[i]->base));
   json_object_set_new(root, "passes", passes);
   if (run) add_run_json(root, run);
   json_dumpf(root, stdout, JSON_COMPACT | JSON_REAL_PRECISION(6));
@@ -132,7 +114,7 @@ static void print_type(const Ged__V1__TensorInfo *info) {
 static void print_tensors(const char *title, Ged__V1__TensorInfo *const *infos, size_t count,
                           Ged__V1__Tensor *const *values) {
   for (size_t i = 0; i < count && i < SHOWN_TENSORS; i++) {
-    label(i ? "" : title);
+    ged_label(i ? "" : title);
     ged_print_text(stdout, infos[i]->name);
     if (values)
       print_result(values[i]);
@@ -140,10 +122,8 @@ static void print_tensors(const char *title, Ged__V1__TensorInfo *const *infos, 
       print_type(infos[i]);
     putchar('\n');
   }
-  if (count > SHOWN_TENSORS) row("", "and %zu more", count - SHOWN_TENSORS);
+  if (count > SHOWN_TENSORS) ged_row("", "and %zu more", count - SHOWN_TENSORS);
 }
-
-static const char *plural(size_t count) { return count == 1 ? "" : "s"; }
 
 static void print_variables(const Ged__V1__PlanSummary *plan) {
   size_t bytes = 0, assigned = 0;
@@ -155,49 +135,53 @@ static void print_variables(const Ged__V1__PlanSummary *plan) {
     ged_status_free(status);
     assigned += plan->variables[i]->assigned != 0;
   }
-  row("variables", "%s in %zu, of which a step changes %zu", SIZE(bytes), plan->n_variables,
-      assigned);
+  ged_row("variables", "%s in %zu, of which a step changes %zu", SIZE(bytes), plan->n_variables,
+          assigned);
 }
 
 static void print_gears(const Ged__V1__PlanSummary *plan, const Ged__V1__RunGraphResponse *run) {
-  label("gears");
+  ged_label("gears");
   for (size_t i = 0; i < plan->n_gears; i++) {
     if (i) fputs("; ", stdout);
     ged_gear_print(stdout, plan->gears[i]->values, plan->gears[i]->n_values);
   }
   putchar('\n');
   if (!run || !run->gear) return;
-  label("gear");
+  ged_label("gear");
   ged_gear_print(stdout, run->gear->values, run->gear->n_values);
   putchar('\n');
 }
 
 static void print_host_nodes(const Ged__V1__PlanSummary *plan) {
-  row("on host", "%u node%s that the device lacks", plan->host_node_count,
-      plural(plan->host_node_count));
+  ged_row("on host", "%u node%s that the device lacks", plan->host_node_count,
+          ged_plural(plan->host_node_count));
   for (size_t i = 0; i < plan->n_host_nodes && i < SHOWN_NODES; i++)
-    text_row("", plan->host_nodes[i]);
+    ged_text_row("", plan->host_nodes[i]);
   if (plan->host_node_count > SHOWN_NODES)
-    row("", "and %u more", plan->host_node_count - SHOWN_NODES);
+    ged_row("", "and %u more", plan->host_node_count - SHOWN_NODES);
 }
 
 static void print_summary(const Ged__V1__PlanSummary *plan, const Ged__V1__RunGraphResponse *run) {
-  text_row("key", plan->key);
-  text_row("target", plan->target);
-  row("build", "%s, in %u program%s", build_word(plan->build), plan->program_count,
-      plural(plan->program_count));
+  ged_text_row("key", plan->key);
+  ged_text_row("target", plan->target);
+  ged_row("build", "%s, in %u program%s", build_word(plan->build), plan->program_count,
+          ged_plural(plan->program_count));
   if (plan->n_gears) print_gears(plan, run);
   if (plan->host_node_count) print_host_nodes(plan);
-  row("tasks", "%u on %u stream%s, with %u event%s", plan->task_count, plan->stream_count,
-      plural(plan->stream_count), plan->event_count, plural(plan->event_count));
-  row("arena", "%s%s", SIZE(plan->arena_bytes),
-      plan->build > GED__V1__BUILD_KIND__BUILD_KIND_KNOWN_SHAPE ? ", or what a run's shapes need"
-                                                                : "");
-  row("weights", "%s on the device, from %zu tensor%s", SIZE(plan->weight_bytes), plan->n_weights,
-      plural(plan->n_weights));
+  ged_row("tasks", "%u on %u stream%s, with %u event%s", plan->task_count, plan->stream_count,
+          ged_plural(plan->stream_count), plan->event_count, ged_plural(plan->event_count));
+  ged_row("arena", "%s%s", SIZE(plan->arena_bytes),
+          plan->build > GED__V1__BUILD_KIND__BUILD_KIND_KNOWN_SHAPE
+              ? ", or what a run's shapes need"
+              : "");
+  ged_row("weights", "%s on the device, from %zu tensor%s", SIZE(plan->weight_bytes),
+          plan->n_weights, ged_plural(plan->n_weights));
   if (plan->n_variables) print_variables(plan);
+  ged_row("memory", "%s in all%s", SIZE(plan->memory_bytes),
+          plan->deployment ? " on the largest rank, as are tasks, arena and weights" : "");
+  ged_report_deployment(plan);
   for (size_t i = 0; i < plan->n_queues; i++) {
-    text_row("queue", plan->queues[i]->name);
+    ged_text_row("queue", plan->queues[i]->name);
     print_tensors("", plan->queues[i]->tensors, plan->queues[i]->n_tensors, NULL);
   }
   print_tensors("inputs", plan->inputs, plan->n_inputs, NULL);
@@ -209,13 +193,13 @@ static void print_passes(const Ged__V1__BuildGraphResponse *build) {
   double total = 0;
   for (size_t i = 0; i < build->n_passes; i++) {
     const Ged__V1__PassReport *pass = build->passes[i];
-    label(i ? "" : "passes");
+    ged_label(i ? "" : "passes");
     printf("%9.2f ms %8u nodes  ", pass->ms, pass->nodes);
     ged_print_text(stdout, pass->name);
     putchar('\n');
     total += pass->ms;
   }
-  if (build->n_passes) row("", "%9.2f ms in all", total);
+  if (build->n_passes) ged_row("", "%9.2f ms in all", total);
 }
 
 static int compare_floats(const void *a, const void *b) {
@@ -225,14 +209,14 @@ static int compare_floats(const void *a, const void *b) {
 static void print_times(const Ged__V1__RunGraphResponse *run) {
   size_t count = run->n_step_ms;
   if (count == 1) {
-    row("step", "%.3f ms", run->step_ms[0]);
+    ged_row("step", "%.3f ms", run->step_ms[0]);
     return;
   }
   float *sorted = ged_allocated(malloc(count * sizeof *sorted));
   memcpy(sorted, run->step_ms, count * sizeof *sorted);
   qsort(sorted, count, sizeof *sorted, compare_floats);
-  row("step", "%.3f ms, the median of %zu (%.3f to %.3f)",
-      (sorted[count / 2] + sorted[(count - 1) / 2]) / 2, count, sorted[0], sorted[count - 1]);
+  ged_row("step", "%.3f ms, the median of %zu (%.3f to %.3f)",
+          (sorted[count / 2] + sorted[(count - 1) / 2]) / 2, count, sorted[0], sorted[count - 1]);
   free(sorted);
 }
 
@@ -247,27 +231,28 @@ static void print_breakdown(const Ged__V1__RunGraphResponse *run) {
     passes += profile->forward_backward_ms / (double)count;
     after += profile->after_backward_ms / (double)count;
   }
-  row("profile", "the mean of %zu step%s", count, plural(count));
-  row("", "%9.3f ms between steps", gap);
-  row("", "%9.3f ms before the forward start", before);
-  row("", "%9.3f ms from there to the backward end", passes);
-  row("", "%9.3f ms from there to the step's end", after);
+  ged_row("profile", "the mean of %zu step%s", count, ged_plural(count));
+  ged_row("", "%9.3f ms between steps", gap);
+  ged_row("", "%9.3f ms before the forward start", before);
+  ged_row("", "%9.3f ms from there to the backward end", passes);
+  ged_row("", "%9.3f ms from there to the step's end", after);
   for (size_t index = 0; index < reduces; index++) {
     double total = 0;
     for (size_t i = 0; i < count; i++)
       if (index < run->profiles[i]->n_all_reduce_ms)
         total += run->profiles[i]->all_reduce_ms[index];
-    row("", "%9.3f ms of those in all-reduce %zu", total / (double)count, index);
+    ged_row("", "%9.3f ms of those in all-reduce %zu", total / (double)count, index);
   }
 }
 
 void ged_report_build(const Ged__V1__BuildGraphResponse *build,
                       const Ged__V1__RunGraphResponse *run, bool as_json) {
+  ged_report_warnings(build->plan);
   if (as_json) {
     print_build_json(build, run);
     return;
   }
-  row("cache", "%s", cache_word(build->cache));
+  ged_row("cache", "%s", cache_word(build->cache));
   print_summary(build->plan, run);
   print_passes(build);
   if (run) print_times(run);
@@ -303,18 +288,19 @@ static void print_kernels(const Ged__V1__Program *program) {
     ((tally_t *)*tally)->count++;
   }
   if (tallies.size) qsort(tallies.data, tallies.size, sizeof *tallies.data, compare_tallies);
-  row("", "%zu kernel%s, %zu of them fusion groups; %zu buffer%s; arena %s", kernels,
-      plural(kernels), groups, program->n_buffers, plural(program->n_buffers),
-      ged_program_open(program) ? "sized by each run" : SIZE(program->arena_bytes));
+  ged_row("", "%zu kernel%s, %zu of them fusion groups; %zu buffer%s; arena %s", kernels,
+          ged_plural(kernels), groups, program->n_buffers, ged_plural(program->n_buffers),
+          ged_program_open(program) ? "sized by each run"
+                                    : SIZE(program->arena_bytes - program->swap_bytes));
   for (size_t i = 0; i < tallies.size && i < SHOWN_OPS; i++)
-    row("", "%8zu  %s", tallies.data[i]->count, tallies.data[i]->name);
+    ged_row("", "%8zu  %s", tallies.data[i]->count, tallies.data[i]->name);
   ged_arena_clear(&arena);
 }
 
 /* Its name and number, and the programs that may follow it. */
 static void print_heading(const Ged__V1__Plan *plan, size_t number) {
   const Ged__V1__Program *program = plan->programs[number];
-  label("program");
+  ged_label("program");
   ged_print_text(stdout, program->name);
   printf(" (%zu)", number);
   const Ged__V1__Task *last = ged_program_control(program);
@@ -323,18 +309,30 @@ static void print_heading(const Ged__V1__Plan *plan, size_t number) {
   putchar('\n');
 }
 
+static void print_programs(const Ged__V1__Plan *plan) {
+  for (size_t i = 0; i < plan->n_programs; i++) {
+    print_heading(plan, i);
+    print_kernels(plan->programs[i]);
+  }
+}
+
 void ged_report_plan(const ged_plan_t *plan, bool as_json) {
   const Ged__V1__Plan *message = ged_plan_message(plan);
+  Ged__V1__PlanSummary summary = ged_plan_summary(plan);
+  ged_report_warnings(&summary);
   if (as_json) {
     json_line(&message->base, GED_JSON_CANONICAL);
     return;
   }
-  text_row("compiler", message->compiler);
-  Ged__V1__PlanSummary summary = ged_plan_summary(plan);
+  ged_text_row("compiler", message->compiler);
   print_summary(&summary, NULL);
-  for (size_t i = 0; i < message->n_programs; i++) {
-    print_heading(message, i);
-    print_kernels(message->programs[i]);
+  if (!message->deployment) print_programs(message);
+  for (size_t i = 0; message->deployment && i < message->deployment->n_ranks; i++) {
+    Ged__V1__Rank *const *ranks = message->deployment->ranks;
+    if (i && ranks[i]->rank_class == ranks[i - 1]->rank_class) continue;
+    ged_row("class", "%u, from rank %zu on", ranks[i]->rank_class, i);
+    Ged__V1__Plan own = ged_class_plan(message, ranks[i]->rank_class);
+    print_programs(&own);
   }
 }
 
@@ -364,21 +362,23 @@ void ged_report_stats(const Ged__V1__Stats *stats, bool as_json) {
     json_line(&stats->base, GED_JSON_PLAIN);
     return;
   }
-  text_row("compiler", stats->compiler);
-  text_row("device", stats->device);
-  row("workers", "%u", stats->workers);
-  row("uptime", "%" PRIu64 " s", stats->uptime_seconds);
-  row("sessions", "%u, with %u graph%s", stats->sessions, stats->graphs, plural(stats->graphs));
-  row("memory", "%s of %s", SIZE(stats->memory_bytes), SIZE(stats->memory_limit_bytes));
-  row("cache", "%u plan%s in %s of %s; %" PRIu64 " evicted", stats->cache_plans,
-      plural(stats->cache_plans), SIZE(stats->cache_bytes), SIZE(stats->cache_limit_bytes),
-      stats->cache_evictions);
-  row("lookups", "%" PRIu64 " hit, %" PRIu64 " joined, %" PRIu64 " missed", stats->cache_hits,
-      stats->cache_joins, stats->compiles);
-  row("compiles", "%" PRIu64 "; %u active, %" PRIu64 " cancelled, %" PRIu64 " failed",
-      stats->compiles, stats->compiles_active, stats->compiles_cancelled, stats->compiles_failed);
-  row("runs", "%" PRIu64 "; %u active, %" PRIu64 " cancelled, %" PRIu64 " failed", stats->runs,
-      stats->runs_active, stats->runs_cancelled, stats->runs_failed);
-  row("shapes", "%" PRIu64 " resolved", stats->shapes_resolved);
-  row("uploaded", "%s", SIZE(stats->uploaded_bytes));
+  ged_text_row("compiler", stats->compiler);
+  ged_text_row("device", stats->device);
+  ged_row("workers", "%u", stats->workers);
+  ged_row("uptime", "%" PRIu64 " s", stats->uptime_seconds);
+  ged_row("sessions", "%u, with %u graph%s", stats->sessions, stats->graphs,
+          ged_plural(stats->graphs));
+  ged_row("memory", "%s of %s", SIZE(stats->memory_bytes), SIZE(stats->memory_limit_bytes));
+  ged_row("cache", "%u plan%s in %s of %s; %" PRIu64 " evicted", stats->cache_plans,
+          ged_plural(stats->cache_plans), SIZE(stats->cache_bytes), SIZE(stats->cache_limit_bytes),
+          stats->cache_evictions);
+  ged_row("lookups", "%" PRIu64 " hit, %" PRIu64 " joined, %" PRIu64 " missed", stats->cache_hits,
+          stats->cache_joins, stats->compiles);
+  ged_row("compiles", "%" PRIu64 "; %u active, %" PRIu64 " cancelled, %" PRIu64 " failed",
+          stats->compiles, stats->compiles_active, stats->compiles_cancelled,
+          stats->compiles_failed);
+  ged_row("runs", "%" PRIu64 "; %u active, %" PRIu64 " cancelled, %" PRIu64 " failed", stats->runs,
+          stats->runs_active, stats->runs_cancelled, stats->runs_failed);
+  ged_row("shapes", "%" PRIu64 " resolved", stats->shapes_resolved);
+  ged_row("uploaded", "%s", SIZE(stats->uploaded_bytes));
 }

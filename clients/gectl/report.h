@@ -1,5 +1,7 @@
 /* What gectl prints on standard output, for people or as JSON. */
 #pragma once
+#include <jansson.h>
+
 #include "core/message.h"
 
 /* `run` is NULL after a compile. */
@@ -8,3 +10,6 @@ void ged_report_build(const Ged__V1__BuildGraphResponse *build,
 void ged_report_plan(const ged_plan_t *plan, bool as_json);
 void ged_report_sessions(const Ged__V1__ListSessionsResponse *list, bool as_json);
 void ged_report_stats(const Ged__V1__Stats *stats, bool as_json);
+
+/* A message as --json prints it, with every field. */
+json_t *ged_message_json(const ProtobufCMessage *message);

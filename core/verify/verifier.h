@@ -70,9 +70,19 @@ GED_MUST_USE ged_status_t ged_verify_control(const ged_verifier_t *v, const Ged_
  * slot and symbol has a value when it is used, and each output when the step ends. */
 GED_MUST_USE ged_status_t ged_verify_paths(ged_verifier_t *v, size_t count);
 
+/* The ranks of a class, and the first class of their stage. */
+typedef struct {
+  uint32_t first, end, leader;
+} ged_rank_span_t;
+
+/* Of a deployed plan whose classes have passed by themselves; `spans` has one for each. That the
+ * ranks' tensors are the whole plan's, and that a stage's replicas issue matching collectives. */
+GED_MUST_USE ged_status_t ged_verify_shares(ged_verifier_t *v, const ged_rank_span_t *spans);
+GED_MUST_USE ged_status_t ged_verify_collectives(ged_verifier_t *v, const ged_rank_span_t *spans);
+
 /* ranks.c: all of a plan that has a deployment. */
 GED_MUST_USE ged_status_t ged_verify_deployment(const Ged__V1__Plan *plan, ged_budget_t *budget);
 
-/* exchanges.c: once the classes have passed, that the stages' sends and receives pair up in number,
+/* exchanges.c: once all else has passed, that the stages' sends and receives pair up in number,
  * order and type, and cannot deadlock. */
 GED_MUST_USE ged_status_t ged_verify_exchanges(const Ged__V1__Plan *plan, ged_budget_t *budget);

@@ -1,5 +1,6 @@
 #include "taskgen/link/ranks.h"
 
+#include "core/figures.h"
 #include "core/rows.h"
 
 #define CLONE(arena, message) ged_arena_copy(arena, message, sizeof *(message))
@@ -79,8 +80,22 @@ static void restore_sharded_variables(const ged_deployment_t *deployment, Ged__V
     }
 }
 
+static void add_figures(Ged__V1__RankClass *rank_class, const ged_target_t *target,
+                        int64_t replicas) {
+  const Ged__V1__Plan *plan = rank_class->plan;
+  ged_step_figures_t step = ged_step_figures(plan, replicas);
+  rank_class->memory_bytes = ged_plan_device_bytes(plan, target);
+  rank_class->variable_bytes = ged_plan_variable_bytes(plan, false);
+  rank_class->swapped_bytes = ged_plan_swapped_bytes(plan);
+  rank_class->traffic_bytes = step.traffic_bytes;
+  rank_class->modelled_compute_ns = step.compute_ns;
+  rank_class->modelled_traffic_ns = step.traffic_ns;
+  rank_class->modelled_step_ns = step.step_ns;
+  rank_class->collectives = (uint32_t)ged_min((int64_t)step.collectives, UINT32_MAX);
+}
+
 static void add_classes(Ged__V1__Plan *whole, Ged__V1__Plan *const *plans, size_t count,
-                        ged_arena_t *arena) {
+                        const ged_target_t *target, ged_arena_t *arena) {
   Ged__V1__Deployment *message = whole->deployment;
   GED_VEC(Ged__V1__Program *) programs = {0};
   message->classes = GED_NEW(arena, Ged__V1__RankClass *, count);
@@ -90,6 +105,7 @@ static void add_classes(Ged__V1__Plan *whole, Ged__V1__Plan *const *plans, size_
     rank_class.first_program = (uint32_t)programs.size;
     rank_class.program_count = (uint32_t)plan->n_programs;
     for (size_t i = 0; i < plan->n_programs; i++) GED_PUSH(arena, &programs, plan->programs[i]);
+    add_figures(&rank_class, target, message->replicas);
     plan->n_programs = 0;
     message->classes[message->n_classes] = CLONE(arena, &rank_class);
   }
@@ -142,7 +158,7 @@ Ged__V1__Plan *ged_join_ranks(const ged_deployment_t *deployment, Ged__V1__Plan 
   restore_shared_ports(deployment, whole, arena);
   unite_state(whole, plans, deployment->classes.size, arena);
   restore_sharded_variables(deployment, whole, plans, arena);
-  add_classes(whole, plans, deployment->classes.size, arena);
+  add_classes(whole, plans, deployment->classes.size, options->target, arena);
   add_ranks(deployment, options->deploy.devices, whole->deployment, arena);
   return whole;
 }

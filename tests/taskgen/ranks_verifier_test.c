@@ -1,0 +1,148 @@
+/* Deployed plans that were damaged, and the figures of those that were not. */
+#include "tests/support/damage.h"
+
+/* On 3 devices, 7 rows give classes of 3 rows and of 2. */
+static const char step[] =
+    "%x = Input f32[7,4]\n%k = Input f32[4]\n%b = Weight f32[4,4]\n%w = Variable f32[4,4]\n"
+    "%m = Variable f32[4,4]\n%h = MatMul %x %b\n%y = MatMul %h %w\n%z = Mul %y %k\n"
+    "%mean = ReduceSum %z axes=[0]\n%d = Sub %z %mean\n%t = Transpose %h perm=[1,0]\n"
+    "%g = MatMul %t %d\n%n = Add %m %g\n%v = Sub %w %n\nAssign %m %n\nAssign %w %v\nOutput \"d\" "
+    "%d";
+
+static Ged__V1__Task *find_task(const Ged__V1__Plan *plan, size_t rank_class, const char *op) {
+  const Ged__V1__Program *program =
+      plan->programs[plan->deployment->classes[rank_class]->first_program];
+  for (size_t i = 0; i < program->n_tasks; i++)
+    if (program->tasks[i]->n_steps && strcmp(program->tasks[i]->steps[0]->op, op) == 0)
+      return program->tasks[i];
+  cr_assert_fail("there is no %s", op);
+  return NULL;
+}
+
+Test(ranks, must_form_stages_and_classes) {
+  Ged__V1__Plan *plan = editable(compile_text(step, OPTIONS(.devices = 3)));
+  Ged__V1__Deployment *d = plan->deployment;
+  EXPECT_REFUSED(d->replicas, 0, "not stages of 0 replicas");
+  EXPECT_REFUSED(d->replicas, 2, "not stages of 2 replicas");
+  EXPECT_REFUSED(d->replicas, 1, "rank 2 cannot be of class 1");
+  EXPECT_REFUSED(d->cut, 9, "cut is of no known kind");
+  EXPECT_REFUSED(d->ranks[0]->rank_class, UINT32_MAX, "rank 0 cannot be of class");
+  EXPECT_REFUSED(d->ranks[2]->rank_class, 2, "rank 2 cannot be of class 2");
+  EXPECT_REFUSED(d->ranks[1]->rank_class, 0, "rank 1: it has \"x\" f32[3,4] in place of");
+  EXPECT_REFUSED(d->ranks[2]->device, 0, "device 0 has two ranks");
+  EXPECT_REFUSED(d->ranks[0]->returns_results, false, "0 ranks return results");
+  EXPECT_REFUSED(d->ranks[1]->returns_results, true, "2 ranks return results");
+  EXPECT_REFUSED(d->classes[1]->plan->target, "Ascend910B3", "and the whole plan for");
+  EXPECT_REFUSED(d->classes[1]->first_program, 0, "no plan and programs of its own");
+  EXPECT_REFUSED(plan->weight_bytes, 0, "weight region is larger");
+  ged__v1__plan__free_unpacked(plan, NULL);
+}
+
+Test(ranks, must_have_the_whole_plans_tensors) {
+  Ged__V1__Plan *plan = editable(compile_text(step, OPTIONS(.devices = 3)));
+  Ged__V1__Deployment *d = plan->deployment;
+  EXPECT_REFUSED(d->shared[0]->port, 2, "of tensor 2 cannot be shared");
+  EXPECT_REFUSED(d->shared[0]->axis, 2, "axis 2 of tensor 0 cannot be shared");
+  EXPECT_REFUSED(d->n_shared, 0, "in place of \"x\" f32[7,4]");
+  EXPECT_REFUSED(d->ranks[2]->rows[0]->first, 4, "is rows 5 up to 7");
+  EXPECT_REFUSED(d->ranks[2]->n_rows, 0, "lacks rows");
+  EXPECT_REFUSED(plan->inputs[1]->dims[0], 2, "in place of \"k\" f32[2]");
+  EXPECT_REFUSED(plan->inputs[1]->dims[0], -7, "tensor \"k\"");
+  EXPECT_REFUSED(plan->n_inputs, 1, "are not the whole plan's");
+  EXPECT_REFUSED(plan->outputs[0]->dims[0], 6, "in place of \"d\" f32[6,4]");
+  EXPECT_REFUSED(plan->n_outputs, 0, "does not return all results");
+  EXPECT_REFUSED(plan->weights[0]->name, "other", "has no weight \"b\"");
+  EXPECT_REFUSED(plan->weights[0]->dims[0], 1, "in place of \"b\"");
+  EXPECT_REFUSED(plan->variables[0]->info->name, "other", "has no variable");
+  EXPECT_REFUSED(plan->variables[0]->info->dims[0], 3, "in place of");
+  EXPECT_REFUSED(plan->variables[0]->assigned, false, "in assigning");
+  EXPECT_REFUSED(plan->variables[0]->sharded, true, "no ranks hold all of");
+  ged__v1__plan__free_unpacked(plan, NULL);
+}
+
+Test(ranks, must_have_pieces_that_make_up_the_whole) {
+  Ged__V1__Plan *plan = editable(compile_text(step, OPTIONS(.devices = 3, .shard = "weight")));
+  Ged__V1__RankClass **classes = plan->deployment->classes;
+  size_t piece = 0;
+  while (!classes[0]->plan->variables[piece]->sharded) piece++;
+  EXPECT_REFUSED(plan->variables[piece]->info->dims[0], 400, "do not make up the whole");
+  EXPECT_REFUSED(classes[1]->plan->variables[piece]->sharded, false, "in place of");
+  ged__v1__plan__free_unpacked(plan, NULL);
+}
+
+Test(ranks, must_issue_matching_collectives) {
+  Ged__V1__Plan *plan = editable(compile_text(step, OPTIONS(.devices = 3)));
+  Ged__V1__Task *sum = find_task(plan, 1, "AllReduce"), *gather = find_task(plan, 1, "AllGather");
+  EXPECT_REFUSED(sum->steps[0]->op, "Neg", "and they do not match");
+  EXPECT_REFUSED(gather->steps[0]->attributes[0]->ints[0], 4, "among 4 ranks, and there are 3");
+  EXPECT_REFUSED(gather->inputs[0]->dims[1], 1, "replica 1 gives other rows than its share");
+  ged__v1__plan__free_unpacked(plan, NULL);
+}
+
+Test(ranks, must_take_the_rows_that_their_windows_reach) {
+  static const char text[] =
+      "%x = Input f32[1,1,9,4]\n%f = Weight f32[1,1,3,3]\n"
+      "%y = Conv %x %f strides=[1,1] dilations=[1,1] pads=[1,1,1,1] groups=1\n"
+      "Output \"y\" %y";
+  Ged__V1__Plan *plan = editable(compile_text(text, OPTIONS(.devices = 3, .cut = "h")));
+  int64_t *reach = find_task(plan, 1, "Halo")->steps[0]->attributes[GED_HALO_REACH]->ints;
+  EXPECT_REFUSED(reach[2], reach[2] + 1, "takes other rows than its windows reach");
+  int64_t first = reach[1]++;
+  EXPECT_REFUSED(reach[2], reach[2] + 1, "and they do not match");
+  reach[1] = first;
+  ged__v1__plan__free_unpacked(plan, NULL);
+}
+
+/* Each type of element gets a stream. They share no memory, so only the order is lost. */
+Test(ranks, must_order_their_collectives) {
+  static const char text[] = "%x = Input f32[4,2]\n%y = Input i32[4,2]\n%a = Neg %x\n%b = Neg "
+                             "%y\nOutput \"a\" %a\nOutput \"b\" %b";
+  Ged__V1__Plan *plan =
+      editable(compile_text(text, OPTIONS(.devices = 2, .disable_reuse_memory = true)));
+  Ged__V1__Program *program = plan->programs[0];
+  size_t kept = 0;
+  for (size_t i = 0; i < program->n_tasks; i++) {
+    Ged__V1__Task *task = program->tasks[i];
+    if (task->n_inputs) task->stream = task->inputs[0]->dtype == GED__V1__DATA_TYPE__INT32;
+    if (task->n_inputs)
+      program->tasks[kept++] = task;
+    else
+      protobuf_c_message_free_unpacked(&task->base, NULL);
+  }
+  program->n_tasks = kept;
+  program->stream_count = 2;
+  EXPECT_ERROR(ged_plan_verify(plan, NULL), "may overtake");
+  ged__v1__plan__free_unpacked(plan, NULL);
+}
+
+Test(ranks, must_switch_alike) {
+  static const char text[] =
+      "%x = Input f32[3,2]\n%i = Input i32[]\n%s = ReduceSum %x axes=[0]\n"
+      "%c = Case %i %s {\n%a = Input f32[1,2]\n%b = Neg %a\nOutput \"b\" %b\n} {\n"
+      "%a = Input f32[1,2]\n%b = Exp %a\nOutput \"b\" %b\n}\n%y = Mul %x %c\nOutput \"y\" %y";
+  Ged__V1__Plan *plan = editable(compile_text(text, OPTIONS(.devices = 2)));
+  const Ged__V1__Program *first = plan->programs[plan->deployment->classes[1]->first_program];
+  Ged__V1__Task *choice = first->tasks[first->n_tasks - 1];
+  EXPECT_REFUSED(choice->n_targets, 1, "reaches a switch");
+  ged__v1__plan__free_unpacked(plan, NULL);
+}
+
+Test(ranks, are_summed_up_in_groups) {
+  ged_plan_t *plan =
+      compile_text("%x = Input f32[2050,8]\n%s = ReduceSum %x axes=[0]\nOutput \"s\" %s",
+                   OPTIONS(.devices = 1024));
+  Ged__V1__PlanSummary summary = ged_plan_summary(plan);
+  const Ged__V1__DeploymentSummary *d = summary.deployment;
+  cr_assert_eq(d->n_ranks, 3);
+  cr_expect(d->ranks[0]->returns_results && d->ranks[0]->count == 1);
+  const Ged__V1__RankGroup *rest = d->ranks[2];
+  cr_expect(rest->first_rank == 2 && rest->count == 1022 && !rest->returns_results);
+  cr_expect(rest->rows[0]->first == 6 && rest->rows[0]->count == 2);
+  cr_expect_eq(rest->figures->collectives, 1);
+  cr_expect_eq(rest->figures->traffic_bytes, 2 * 32 * 1023 / 1024);
+  cr_expect_eq(summary.memory_bytes, rest->figures->memory_bytes + 32);
+  cr_expect_geq(rest->figures->modelled_step_ns,
+                rest->figures->modelled_compute_ns + rest->figures->modelled_traffic_ns);
+  cr_expect_eq(summary.program_count, 1);
+  ged_plan_release(plan);
+}
