@@ -79,6 +79,8 @@ static void print_ranks(const Ged__V1__DeploymentSummary *deployment) {
 
 void ged_report_deployment(const Ged__V1__PlanSummary *plan) {
   if (plan->deployment) print_ranks(plan->deployment);
+  if (plan->deployment && plan->build > GED__V1__BUILD_KIND__BUILD_KIND_KNOWN_SHAPE)
+    ged_row("", "these leave out whatever has a size that only a run knows");
   if (!plan->swap) return;
   ged_row("swap", "%s on the host, with %u variable%s; a step moves %s",
           SIZE(plan->swap->host_bytes), plan->swap->variable_count,

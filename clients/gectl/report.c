@@ -177,7 +177,8 @@ static void print_summary(const Ged__V1__PlanSummary *plan, const Ged__V1__RunGr
   ged_row("weights", "%s on the device, from %zu tensor%s", SIZE(plan->weight_bytes),
           plan->n_weights, ged_plural(plan->n_weights));
   if (plan->n_variables) print_variables(plan);
-  ged_row("memory", "%s in all%s", SIZE(plan->memory_bytes),
+  ged_row("memory", "%s%s%s", SIZE(plan->memory_bytes),
+          plan->build > GED__V1__BUILD_KIND__BUILD_KIND_KNOWN_SHAPE ? " or more" : " in all",
           plan->deployment ? " on the largest rank, as are tasks, arena and weights" : "");
   ged_report_deployment(plan);
   for (size_t i = 0; i < plan->n_queues; i++) {

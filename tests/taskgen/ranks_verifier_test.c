@@ -82,7 +82,7 @@ Test(ranks, must_issue_matching_collectives) {
 Test(ranks, must_take_the_rows_that_their_windows_reach) {
   static const char text[] =
       "%x = Input f32[1,1,9,4]\n%f = Weight f32[1,1,3,3]\n"
-      "%y = Conv %x %f strides=[1,1] dilations=[1,1] pads=[1,1,1,1] groups=1\n"
+      "%y = Conv %x %f strides=[1,1] dilations=[1,1] before=[1,1] after=[1,1] groups=1\n"
       "Output \"y\" %y";
   Ged__V1__Plan *plan = editable(compile_text(text, OPTIONS(.devices = 3, .cut = "h")));
   int64_t *reach = find_task(plan, 1, "Halo")->steps[0]->attributes[GED_HALO_REACH]->ints;
@@ -117,12 +117,14 @@ Test(ranks, must_order_their_collectives) {
 
 Test(ranks, must_switch_alike) {
   static const char text[] =
-      "%x = Input f32[3,2]\n%i = Input i32[]\n%s = ReduceSum %x axes=[0]\n"
+      "%x = Input f32[3,2]\n%i = Input i32[]\n%w = Weight f32[2,2]\n%s = ReduceSum %x axes=[0]\n"
       "%c = Case %i %s {\n%a = Input f32[1,2]\n%b = Neg %a\nOutput \"b\" %b\n} {\n"
-      "%a = Input f32[1,2]\n%b = Exp %a\nOutput \"b\" %b\n}\n%y = Mul %x %c\nOutput \"y\" %y";
+      "%a = Input f32[1,2]\n%b = Exp %a\nOutput \"b\" %b\n}\n%z = MatMul %x %w\n%y = Mul %z "
+      "%c\nOutput \"y\" %y";
   Ged__V1__Plan *plan = editable(compile_text(text, OPTIONS(.devices = 2)));
   const Ged__V1__Program *first = plan->programs[plan->deployment->classes[1]->first_program];
   Ged__V1__Task *choice = first->tasks[first->n_tasks - 1];
+  cr_assert_eq(choice->kind, GED__V1__TASK_KIND__TASK_KIND_LABEL_SWITCH);
   EXPECT_REFUSED(choice->n_targets, 1, "reaches a switch");
   ged__v1__plan__free_unpacked(plan, NULL);
 }
