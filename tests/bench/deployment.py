@@ -90,11 +90,22 @@ def many_devices() -> Iterator[Row]:
         yield f"{name}, shard=weight: seconds to compile for 1,024 devices", many, 5
 
 
+def micro_batches() -> Iterator[Row]:
+    """The best of five builds, for 4 stages on 8 devices."""
+    for name, graph in {"GPT-2": steps.gpt2(128), "Llama 7B": steps.llama(128)}.items():
+        few, many = (
+            min(_plan(graph, devices=8, pipeline_stages=4, micro_batches=n)[1] for _ in range(5))
+            for n in (4, 64)
+        )
+        yield f"{name}: compile time for 64 micro-batches over {few:.2f} s for 4", many / few, 2
+
+
 MEASURES: dict[str, Measure] = {
     "matching": matching,
     "fusion": fusion,
     "sharding": sharding,
     "many_devices": many_devices,
+    "micro_batches": micro_batches,
 }
 
 if __name__ == "__main__":
