@@ -62,8 +62,11 @@ def _plan(graph: Path | graph_pb2.Graph, **options: Any) -> tuple[plan_pb2.Plan,
 
 def fusion() -> Iterator[Row]:
     gpt = steps.gpt2(8)
-    cases = [("gpt_train_step_12l", ROOT / "examples" / "gpt_train_step_12l.onnx", "none")]
-    for name, graph, shard in [*cases, *(("GPT-2", gpt, shard) for shard in SHARD_LEVELS)]:
+    cases: list[tuple[str, Path | graph_pb2.Graph, str]] = [
+        ("gpt_train_step_12l", ROOT / "examples" / "gpt_train_step_12l.onnx", "none"),
+        *(("GPT-2", gpt, shard) for shard in SHARD_LEVELS),
+    ]
+    for name, graph, shard in cases:
         plan, _ = _plan(graph, devices=4, shard=shard)
         ops = [step.op for task in plan.programs[0].tasks for step in task.steps]
         left = sum(op in {"AllReduce", "AllGather", "ReduceScatter"} for op in ops)

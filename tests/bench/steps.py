@@ -41,10 +41,10 @@ def _language_step(make_model: Callable[[], nn.Module], batch: int, tokens: int)
 def gpt2(batch: int) -> graph_pb2.Graph:
     """124M parameters, and 128 tokens."""
     config = transformers.GPT2Config()
-    return _language_step(lambda: transformers.GPT2LMHeadModel(config), batch, 128)  # type: ignore[no-untyped-call]
+    return _language_step(lambda: transformers.GPT2LMHeadModel(config), batch, 128)
 
 
 def llama(batch: int) -> graph_pb2.Graph:
     """6.7B parameters, and 64 tokens."""
     config = transformers.LlamaConfig()
-    return _language_step(lambda: transformers.LlamaForCausalLM(config), batch, 64)  # type: ignore[no-untyped-call]
+    return _language_step(lambda: transformers.LlamaForCausalLM(config), batch, 64)
