@@ -62,8 +62,7 @@ static bool gathers_variable(const ged_node_t *node) {
 }
 
 static bool are_twins(const ged_node_t *a, const ged_node_t *b) {
-  if (a->op != b->op || ged_node_pinned(a) || ged_node_pinned(b))
-    return false;
+  if (a->op != b->op || ged_node_pinned(a) || ged_node_pinned(b)) return false;
   for (int i = 0; i < ged_op_attr_count(a->op); i++)
     if (memcmp(a->attrs[i].ints, b->attrs[i].ints, (size_t)a->attrs[i].count * sizeof(int64_t)) !=
         0)
@@ -71,17 +70,18 @@ static bool are_twins(const ged_node_t *a, const ged_node_t *b) {
   return true;
 }
 
-static void survey(const ged_graph_t *graph, const ged_collectives_t *list, bool first,
-                   entry_t *entries, ged_arena_t *arena) {
+static void survey(const ged_graph_t *graph, const ged_collectives_t *list,
+                   const ged_collectives_t *first, entry_t *entries, ged_arena_t *arena) {
   uint32_t *senders = GED_NEW(arena, uint32_t, graph->value_ids); /* The latest's number, from 1. */
   for (uint32_t i = 0; i < list->size; i++) {
     const ged_node_t *node = list->data[i];
     uint32_t *sender = &senders[ged_input(node, 0)->id];
     uint32_t twin = *sender && are_twins(list->data[*sender - 1], node) ? *sender - 1 : i;
     *sender = i + 1;
-    if (first) entries[i] = (entry_t){.early = true, .twin = twin, .deadline = UINT32_MAX};
+    if (list == first) entries[i] = (entry_t){.early = true, .twin = twin, .deadline = UINT32_MAX};
     if (entries[i].twin != twin) entries[i].twin = i;
-    entries[i].alone |= !may_fuse(node);
+    entries[i].alone |=
+        !may_fuse(node) || !ged_same_type(&node->outputs->type, &first->data[i]->outputs->type);
     entries[i].early &= gathers_variable(node);
   }
   find_deadlines(graph, (uint32_t)list->size, entries, arena);
@@ -146,7 +146,7 @@ static ged_bucket_t *take_seat(const entry_t *entry, uint32_t number, double byt
 const ged_seat_t *ged_choose_buckets(ged_graph_t *const *graphs, const ged_collectives_t *lists,
                                      size_t count, ged_arena_t *arena) {
   entry_t *entries = GED_NEW(arena, entry_t, lists->size);
-  for (size_t i = 0; i < count; i++) survey(graphs[i], &lists[i], i == 0, entries, arena);
+  for (size_t i = 0; i < count; i++) survey(graphs[i], &lists[i], lists, entries, arena);
   sort_into_kinds(lists, entries, arena);
   ged_seat_t *seats = GED_NEW(arena, ged_seat_t, lists->size);
   for (uint32_t i = 0; i < lists->size; i++) {

@@ -1,4 +1,5 @@
-/* Rewrites graphs for their buckets. What reads a member's result too soon moves behind its bucket. */
+/* Rewrites graphs for their buckets. What reads a member's result too soon moves behind its bucket.
+ */
 #include "passes/deploy/fusion/buckets.h"
 
 typedef GED_VEC(ged_node_t *) nodes_t;
@@ -40,7 +41,8 @@ static ged_status_t issue(packer_t *p, const ged_bucket_t *bucket, ged_node_t *p
   int64_t start = 0;
   for (size_t i = 0; i < bucket->members.size && !b.status; i++) {
     const ged_node_t *member = p->list->data[bucket->members.data[i]];
-    const ged_type_t *part = &p->parts[bucket->members.data[i]]->type, *type = &member->outputs->type;
+    const ged_type_t *part = &p->parts[bucket->members.data[i]]->type,
+                     *type = &member->outputs->type;
     int64_t width = part->dims[part->rank - 1];
     b.origin = member->origin.name;
     ged_value_t *result = ged_emit_slice(&b, all, all->type.rank - 1, start, 1, width);
@@ -119,9 +121,14 @@ static ged_status_t rewrite(ged_graph_t *graph, const ged_collectives_t *list,
     ged_replace_uses(list->data[i]->outputs, list->data[seats[i].original]->outputs);
     ged_node_add_origins(graph, list->data[seats[i].original], list->data[i]);
   }
-  packer_t p = {graph, list, seats, scratch,
-                GED_NEW(scratch, ged_value_t *, list->size), GED_NEW(scratch, nodes_t, list->size),
-                GED_NEW(scratch, uint32_t, graph->node_ids), GED_NEW(scratch, bool, graph->node_ids),
+  packer_t p = {graph,
+                list,
+                seats,
+                scratch,
+                GED_NEW(scratch, ged_value_t *, list->size),
+                GED_NEW(scratch, nodes_t, list->size),
+                GED_NEW(scratch, uint32_t, graph->node_ids),
+                GED_NEW(scratch, bool, graph->node_ids),
                 graph->node_ids};
   GED_TRY(pack(&p));
   for (uint32_t i = 0; i < list->size; i++)
@@ -149,18 +156,18 @@ static void list_contents(const ged_graph_t *graph, ged_collectives_t *collectiv
   }
 }
 
-ged_status_t ged_fuse_collectives(ged_graph_t *const *graphs, size_t count, ged_arena_t *scratch) {
+ged_status_t ged_fuse_collectives(ged_graph_t *const *graphs, size_t count, bool in_step,
+                                  ged_arena_t *scratch) {
   ged_collectives_t *lists = GED_NEW(scratch, ged_collectives_t, count);
   graphs_t *subgraphs = GED_NEW(scratch, graphs_t, count);
   for (size_t i = 0; i < count; i++) {
     list_contents(graphs[i], &lists[i], &subgraphs[i], scratch);
-    if (lists[i].size != lists->size || subgraphs[i].size != subgraphs->size)
-      return ged_error(GED_INTERNAL, "the replicas' graphs differ in their collectives");
+    if (lists[i].size != lists->size || subgraphs[i].size != subgraphs->size) return GED_OK;
   }
   ged_graph_t **peers = GED_NEW(scratch, ged_graph_t *, count);
-  for (size_t j = 0; j < subgraphs->size; j++) {
+  for (size_t j = 0; j < subgraphs->size && in_step; j++) {
     for (size_t i = 0; i < count; i++) peers[i] = subgraphs[i].data[j];
-    GED_TRY(ged_fuse_collectives(peers, count, scratch));
+    GED_TRY(ged_fuse_collectives(peers, count, true, scratch));
   }
   if (lists->size < 2) return GED_OK;
   const ged_seat_t *seats = ged_choose_buckets(graphs, lists, count, scratch);

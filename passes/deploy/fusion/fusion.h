@@ -2,13 +2,15 @@
 #pragma once
 #include "core/builder.h"
 
-/* Moves each all-reduce up to where its input is ready, so that they are issued in that order. All
- * ranks that meet in them must have this one graph. */
-void ged_issue_when_ready(ged_graph_t *graph, ged_arena_t *scratch);
+/* Both take `count` graphs that meet in their collectives, and decide once for all. They change
+ * nothing if the graphs differ in how many they have. */
 
-/* Fuses alike in `count` graphs that issue the same collectives, and in their subgraphs. */
+/* Moves each all-reduce up to where its input is ready, if that gives one order in all graphs. */
+void ged_issue_when_ready(ged_graph_t *const *graphs, size_t count, ged_arena_t *scratch);
+
+/* `in_step` says that all ranks take the same branches, so that subgraphs may be fused too. */
 GED_MUST_USE ged_status_t ged_fuse_collectives(ged_graph_t *const *graphs, size_t count,
-                                               ged_arena_t *scratch);
+                                               bool in_step, ged_arena_t *scratch);
 
 /* With those of its subgraphs. */
 uint32_t ged_count_collectives(const ged_graph_t *graph);

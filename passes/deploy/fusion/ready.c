@@ -1,5 +1,7 @@
 /* A frontend may write all its all-reduces after the backward pass, in the parameters' order. */
-#include "passes/deploy/fusion/fusion.h"
+#include <stdlib.h>
+
+#include "passes/deploy/fusion/buckets.h"
 
 typedef struct {
   bool moves;
@@ -19,33 +21,81 @@ static bool moves(const spot_t *spots, const ged_node_t *node) {
   return true;
 }
 
-/* A constant holds nothing back: it is moved to the very start. */
-static spot_t *latest_anchor(spot_t *spots, const ged_node_t *node) {
-  spot_t *latest = NULL;
+static bool is_constant(const ged_node_t *node) {
+  return node->op == GED_OP_CONST && !ged_node_pinned(node);
+}
+
+/* A constant holds nothing back: it can move to the very start. */
+static ged_node_t *latest_anchor(const spot_t *spots, const ged_node_t *node) {
+  ged_node_t *latest = NULL;
   for (uint32_t i = 0; i < node->input_count; i++) {
-    ged_node_t *producer = ged_input(node, i)->producer;
-    if (producer->op == GED_OP_CONST && !ged_node_pinned(producer)) {
-      if (producer != node->block->first) ged_node_move(producer, node->block, node->block->first);
-      continue;
-    }
-    const ged_node_t *anchor = spots[producer->id].anchor;
-    if (!latest || spots[anchor->id].position > latest->position) latest = &spots[anchor->id];
+    const ged_node_t *producer = ged_input(node, i)->producer;
+    ged_node_t *anchor = spots[producer->id].anchor;
+    if (!is_constant(producer) &&
+        (!latest || spots[anchor->id].position > spots[latest->id].position))
+      latest = anchor;
   }
   return latest;
 }
 
-void ged_issue_when_ready(ged_graph_t *graph, ged_arena_t *scratch) {
-  spot_t *spots = GED_NEW(scratch, spot_t, graph->node_ids);
+/* When a collective would be issued. */
+typedef struct {
+  uint32_t position, number;
+} turn_t;
+
+typedef struct {
+  spot_t *spots; /* By node id. */
+  GED_VEC(turn_t) turns;
+} moves_t;
+
+static int by_turn(const void *a, const void *b) {
+  const turn_t *x = a, *y = b;
+  if (x->position != y->position) return x->position < y->position ? -1 : 1;
+  return (x->number > y->number) - (x->number < y->number);
+}
+
+static moves_t plan_moves(const ged_graph_t *graph, ged_arena_t *scratch) {
+  moves_t plan = {GED_NEW(scratch, spot_t, graph->node_ids)};
+  spot_t *spots = plan.spots;
   GED_EACH_NODE_REVERSED (&graph->root, node) spots[node->id].moves = moves(spots, node);
   uint32_t position = 0;
   GED_EACH_NODE (&graph->root, node) {
-    spot_t *latest = spots[node->id].moves ? latest_anchor(spots, node) : NULL;
-    if (!latest) {
-      spots[node->id] = (spot_t){false, node, position++, node};
-      continue;
-    }
-    if (latest->tail->next != node) ged_node_move(node, node->block, latest->tail->next);
-    spots[node->id].anchor = latest->anchor;
-    latest->tail = node;
+    ged_node_t *anchor = spots[node->id].moves ? latest_anchor(spots, node) : NULL;
+    spots[node->id] = (spot_t){anchor != NULL, anchor ? anchor : node, position++, node};
+    turn_t turn = {spots[spots[node->id].anchor->id].position, (uint32_t)plan.turns.size};
+    if (ged_is_among_replicas(node)) GED_PUSH(scratch, &plan.turns, turn);
   }
+  if (plan.turns.size) qsort(plan.turns.data, plan.turns.size, sizeof(turn_t), by_turn);
+  return plan;
+}
+
+static bool same_order(const moves_t *a, const moves_t *b) {
+  bool same = a->turns.size == b->turns.size;
+  for (size_t i = 0; same && i < a->turns.size; i++)
+    same = a->turns.data[i].number == b->turns.data[i].number;
+  return same;
+}
+
+static void move(ged_graph_t *graph, spot_t *spots) {
+  ged_block_t *block = &graph->root;
+  GED_EACH_NODE (block, node) {
+    if (!spots[node->id].moves) continue;
+    for (uint32_t i = 0; i < node->input_count; i++) {
+      ged_node_t *producer = ged_input(node, i)->producer;
+      if (is_constant(producer) && producer != block->first)
+        ged_node_move(producer, block, block->first);
+    }
+    ged_node_t **tail = &spots[spots[node->id].anchor->id].tail;
+    if ((*tail)->next != node) ged_node_move(node, block, (*tail)->next);
+    *tail = node;
+  }
+}
+
+void ged_issue_when_ready(ged_graph_t *const *graphs, size_t count, ged_arena_t *scratch) {
+  moves_t *plans = GED_NEW(scratch, moves_t, count);
+  for (size_t i = 0; i < count; i++) {
+    plans[i] = plan_moves(graphs[i], scratch);
+    if (!same_order(plans, &plans[i])) return;
+  }
+  for (size_t i = 0; i < count; i++) move(graphs[i], plans[i].spots);
 }
