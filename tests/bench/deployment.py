@@ -103,7 +103,58 @@ def micro_batches() -> Iterator[Row]:
         yield f"{name}: compile time for 64 micro-batches over {few:.2f} s for 4", many / few, 2
 
 
+def _compute_ns(program: plan_pb2.Program) -> int:
+    """Without collectives, and without the optimiser: elementwise work on moments m_* and v_*."""
+
+    def updates(task: plan_pb2.Task) -> bool:
+        read = (program.buffers[index] for index in task.reads)
+        moments = any(b.space == plan_pb2.SPACE_INPUT and b.name[:2] in {"m_", "v_"} for b in read)
+        return moments and task.steps[0].op != "MatMul"
+
+    kernels = (task for task in program.tasks if task.steps and task.engine != "DNN_HCCL")
+    return sum(task.modelled_ns for task in kernels if not updates(task))
+
+
+def splitting() -> Iterator[Row]:
+    """No limit holds where the input's rows do not divide."""
+    cases = [
+        ("resnet50", "image:12,3,224,224", "n", 12),
+        ("resnet50", "image:12,3,224,224", "h", 224),
+        ("bert_base", "input_ids:12,128;attention_mask:12,128", "n", 12),
+        ("gpt_train_step_12l", "", "n", 4),
+    ]
+    for name, shape, cut, rows in cases:
+        model = SHARED / "graphs" / "onnx" / f"{name}.onnx"
+        whole = _compute_ns(_plan(model, input_shape=shape)[0].programs[0])
+        for devices in (2, 3, 4):
+            plan, _ = _plan(model, input_shape=shape, devices=devices, cut=cut)
+            most = max(_compute_ns(plan.programs[c.first_program]) for c in plan.deployment.classes)
+            what = f"{name}, cut {cut} on {devices} devices: modelled compute over an even share"
+            yield what, most * devices / whole, float("inf") if rows % devices else 1.15
+
+
+def swapping() -> Iterator[Row]:
+    """The limit is the plain plan's memory less half its arena."""
+    step = ROOT / "examples" / "gpt_train_step_12l.onnx"
+    with daemon() as (address, _), ged.connect(address) as client, client.session() as session:
+        for name, graph in {"gpt_train_step_12l": step, "GPT-2": steps.gpt2(8)}.items():
+            for target in ("host", "Ascend910B3"):
+                plain = session.build(graph, soc_version=target).summary
+                lacking = (plain.arena_bytes + 1) // 2
+                limit = plain.memory_bytes - lacking
+                small = session.build(graph, soc_version=target, swap=True, memory_limit=limit)
+                what, swap = f"{name} on {target} with half its arena", small.summary.swap
+                yield f"{what}: memory over the limit", small.summary.memory_bytes / limit, 1
+                moved = swap.traffic_bytes / (2 * lacking)
+                yield f"{what}: bytes moved over those that must go and return", moved, 1.1
+                slowed = swap.modelled_step_ns / swap.modelled_compute_ns
+                most = 1.05 if target == "host" else float("inf")
+                yield f"{what}: modelled step over its kernels", slowed, most
+
+
 MEASURES: dict[str, Measure] = {
+    "splitting": splitting,
+    "swapping": swapping,
     "matching": matching,
     "fusion": fusion,
     "sharding": sharding,

@@ -1,6 +1,7 @@
 """Plans: stored ones, their web page, what they keep, and the placement by itself."""
 
 import html
+import json
 import re
 import shutil
 import subprocess
@@ -123,3 +124,27 @@ def test_an_assignment_is_refused_and_not_dropped_with_an_unused_owner(package_s
         <domain: "local", opset_import: ["" : 18]> f (x) => (n) {{ {ASSIGNING} }}""")
     with pytest.raises(ged.Error, match="holds an Assign"):
         package_session.build(model.SerializeToString())
+
+
+def test_reports_and_the_page_show_the_ranks(gectl, tmp_path):
+    nodes = [helper.make_node("MatMul", [HOSTILE, "w"], ["y"])]
+    shapes = {HOSTILE: [7, 16], "w": [16, 16], "y": [7, 16]}
+    *inputs, y = (helper.make_tensor_value_info(n, TensorProto.FLOAT, s) for n, s in shapes.items())
+    graph = helper.make_graph(nodes, "g", inputs, [y])
+    model, plan, page = (tmp_path / name for name in ("m.onnx", "m.plan", "m.html"))
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)]), model)
+
+    built = gectl("compile", model, "--devices", "3", "-o", plan, "--html", page, "--json")
+    ranks = json.loads(built.stdout)["deployment"]["ranks"]
+    assert [(r["count"], r["rows"], r["returns_results"]) for r in ranks] == [
+        (1, [{"first": 0, "count": 3}], True),
+        (2, [{"first": 3, "count": 2}], False),
+    ]
+    assert [r["figures"]["traffic_bytes"] for r in ranks] == [4 * 64, 5 * 64]
+    text = gectl("inspect", plan).stdout
+    assert re.search(
+        r"modelled.*\n.*\n +0 +0 +0 +0-2 .*returns results\n +1-2 +1-2 +0 +2 each", text
+    )
+    shown = rendered(page, tmp_path)
+    assert f"<th>Rows of {html.escape(HOSTILE, quote=False)}</th>" in shown
+    assert "<option>1 to 2</option>" in shown

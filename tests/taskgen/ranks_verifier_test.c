@@ -1,4 +1,5 @@
 /* Deployed plans that were damaged, and the figures of those that were not. */
+#include "core/task.h"
 #include "tests/support/damage.h"
 
 /* On 3 devices, 7 rows give classes of 3 rows and of 2. */
@@ -115,17 +116,23 @@ Test(ranks, must_order_their_collectives) {
   ged__v1__plan__free_unpacked(plan, NULL);
 }
 
-Test(ranks, must_switch_alike) {
+Test(ranks, must_match_in_every_gear) {
   static const char text[] =
-      "%x = Input f32[3,2]\n%i = Input i32[]\n%w = Weight f32[2,2]\n%s = ReduceSum %x axes=[0]\n"
-      "%c = Case %i %s {\n%a = Input f32[1,2]\n%b = Neg %a\nOutput \"b\" %b\n} {\n"
-      "%a = Input f32[1,2]\n%b = Exp %a\nOutput \"b\" %b\n}\n%z = MatMul %x %w\n%y = Mul %z "
-      "%c\nOutput \"y\" %y";
+      "%x = Input f32[n,2]\n%w = Weight f32[2,2]\n%z = MatMul %x %w\n%y = ReduceSum %z axes=[0]\n"
+      "Output \"y\" %y\n%s = GearValues i64[1]\n"
+      "%i = StreamSwitchN %s i32[] type=1 order=[0] values=[3,5] combined=[3,5]";
   Ged__V1__Plan *plan = editable(compile_text(text, OPTIONS(.devices = 2)));
-  const Ged__V1__Program *first = plan->programs[plan->deployment->classes[1]->first_program];
-  Ged__V1__Task *choice = first->tasks[first->n_tasks - 1];
-  cr_assert_eq(choice->kind, GED__V1__TASK_KIND__TASK_KIND_LABEL_SWITCH);
-  EXPECT_REFUSED(choice->n_targets, 1, "reaches a switch");
+  cr_assert_eq(plan->deployment->n_classes, 2);
+  size_t damaged = 0;
+  for (size_t i = plan->deployment->classes[1]->first_program; i < plan->n_programs; i++)
+    for (size_t j = 0; j < plan->programs[i]->n_tasks; j++) {
+      Ged__V1__Task *task = plan->programs[i]->tasks[j];
+      if (ged_task_collective(task) == GED_OP_COUNT) continue;
+      EXPECT_REFUSED(task->steps[0]->op, "Neg", "it reaches the step's end");
+      damaged++;
+    }
+  cr_expect_eq(damaged, 2);
+  EXPECT_REFUSED(plan->gears[1]->inputs[0]->dims[0], 6, "in place of \"x\" f32[6,2]");
   ged__v1__plan__free_unpacked(plan, NULL);
 }
 

@@ -1,8 +1,6 @@
 /* Swap: plans keep ever lower limits and their results, and move no more than they must. */
 #include <stdlib.h>
 
-#include "core/figures.h"
-#include "core/ranks.h"
 #include "tests/support/damage.h"
 #include "tests/support/flow.h"
 
@@ -33,17 +31,9 @@ static char *training_step(const char *rows, bool with_state) {
   return text;
 }
 
-static uint64_t device_bytes(const ged_plan_t *plan) {
-  const Ged__V1__Plan *whole = ged_plan_message(plan);
-  const ged_target_t *target;
-  ASSERT_OK(ged_target_find(whole->target, &target));
-  Ged__V1__Plan own = whole->deployment ? ged_class_plan(whole, 0) : *whole;
-  return ged_plan_device_bytes(&own, target);
-}
-
 static uint64_t plain_bytes(const char *text, const Ged__V1__BuildOptions *options) {
   ged_plan_t *plan = compile_text(text, options);
-  uint64_t bytes = device_bytes(plan);
+  uint64_t bytes = ged_plan_summary(plan).memory_bytes;
   ged_plan_release(plan);
   return bytes;
 }
@@ -74,7 +64,7 @@ static uint64_t squeeze(const char *text, Ged__V1__BuildOptions options, uint64_
       EXPECT_ERROR(status, "more than memory_limit");
       break;
     }
-    cr_expect_leq(device_bytes(plan), next);
+    cr_expect_leq(ged_plan_summary(plan).memory_bytes, next);
     ged_plan_release(plan);
     check(text, &options);
   }
@@ -154,12 +144,23 @@ Test(swap, keeps_the_results_of_random_graphs) {
   cr_expect_gt(squeezed, 0);
 }
 
-Test(swap, fits_each_rank) {
-  char *text = training_step("256", true);
-  uint64_t limit = plain_bytes(text, OPTIONS(.devices = 2)) * 3 / 4;
-  ged_plan_t *plan = compile_within(text, *OPTIONS(.devices = 2), limit);
-  cr_expect_leq(device_bytes(plan), limit);
-  ged_plan_release(plan);
+Test(swap, serves_gears_that_share_variables) {
+  ged_arena_t arena = {0};
+  char *text = training_step("n", true);
+  const char *geared = ged_arena_printf(
+      &arena, "%s%s", text,
+      "%s = GearValues i64[1]\n"
+      "%i = StreamSwitchN %s i32[] type=1 order=[0] values=[1,2,3,5] combined=[1,2,3,5]");
+  cr_expect_lt(squeeze(geared, *OPTIONS(), 2, expect_unrolled), 7 * TENSOR);
+  ged_arena_clear(&arena);
+  free(text);
+}
+
+Test(swap, fits_each_rank_and_keeps_the_results) {
+  char *text = training_step("65", true);
+  Ged__V1__BuildOptions options[] = {{.devices = 2}, {.devices = 3, .shard = "weight"}};
+  for (size_t i = 0; i < GED_COUNT(options); i++)
+    cr_expect_lt(squeeze(text, options[i], 4, expect_unrolled), plain_bytes(text, &options[i]));
   free(text);
 }
 
