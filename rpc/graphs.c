@@ -54,8 +54,11 @@ static ged_status_t add_graph(ged_rpc_t *rpc, void *message) {
   ged_session_t *session;
   GED_TRY(ged_session_find(rpc->service, request->session_id, &session));
   ged_blob_t *blob;
-  if (request->source_case == GED__V1__ADD_GRAPH_REQUEST__SOURCE_ONNX_DIGEST) {
-    GED_TRY(ged_status_wrap(require_blob(session, request->onnx_digest, &blob), "onnx_digest"));
+  bool air = request->source_case == GED__V1__ADD_GRAPH_REQUEST__SOURCE_AIR_DIGEST;
+  if (air || request->source_case == GED__V1__ADD_GRAPH_REQUEST__SOURCE_ONNX_DIGEST) {
+    GED_TRY(ged_status_wrap(
+        require_blob(session, air ? request->air_digest : request->onnx_digest, &blob),
+        air ? "air_digest" : "onnx_digest"));
     addition->model = ged_blob_retain(blob);
   }
   for (size_t i = 0; i < request->n_files; i++) {

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "core/alloc.h"
+#include "core/ge/ge.h"
 #include "core/native.h"
 #include "core/onnx/onnx.h"
 #include "taskgen/compile.h"
@@ -25,7 +26,11 @@ static ged_status_t model_bytes(const Ged__V1__AddGraphRequest *request, const g
   case GED__V1__ADD_GRAPH_REQUEST__SOURCE_ONNX_DIGEST:
     *out = (ProtobufCBinaryData){model->size, model->data};
     return GED_OK;
-  default: return ged_invalid("one of graph, onnx and onnx_digest must be set");
+  case GED__V1__ADD_GRAPH_REQUEST__SOURCE_AIR:
+    return ged_ge_to_onnx(request->air.data, request->air.len, arena, out);
+  case GED__V1__ADD_GRAPH_REQUEST__SOURCE_AIR_DIGEST:
+    return ged_ge_to_onnx(model->data, model->size, arena, out);
+  default: return ged_invalid("one of graph, onnx, onnx_digest, air and air_digest must be set");
   }
 }
 

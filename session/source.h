@@ -29,7 +29,7 @@ typedef struct {
   ged_map_t weights_by_name;
 } ged_source_t;
 
-/* Takes time. `model` is the blob that onnx_digest names, and `files` has one for each of the
+/* Takes time. `model` is the blob that a digest names, and `files` has one for each of the
  * request's files; those that hold weights are retained. */
 GED_MUST_USE ged_status_t ged_source_parse(const Ged__V1__AddGraphRequest *request,
                                            const ged_blob_t *model, ged_blob_t *const *files,

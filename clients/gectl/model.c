@@ -3,6 +3,9 @@
 #include <libgen.h>
 #include <limits.h>
 #include <stdlib.h>
+#include <strings.h>
+
+#include "core/ge/ge.h"
 
 /* Whether a resolved path lies under the folder that holds `file`. */
 static bool lies_beside(const char *path, const char *file, ged_arena_t *arena) {
@@ -52,14 +55,22 @@ static ged_status_t open_external(void *context, const char *location, const voi
   return GED_OK;
 }
 
+/* Neither format has a magic number, so the file's name tells them apart. */
+static ged_status_t split(ged_model_file_t *model, ProtobufCBinaryData bytes) {
+  ged_arena_t *arena = &model->invocation->arena;
+  const char *suffix = strrchr(model->invocation->path, '.');
+  if (suffix && strcasecmp(suffix, ".air") == 0)
+    GED_TRY(ged_ge_to_onnx(bytes.data, bytes.len, arena, &bytes));
+  return ged_onnx_split(bytes.data, bytes.len, &(ged_onnx_files_t){open_external, model}, arena,
+                        &model->onnx);
+}
+
 ged_status_t ged_model_file_open(ged_invocation_t *invocation, ged_model_file_t *out) {
   *out = (ged_model_file_t){invocation};
   ged_file_t file;
   GED_TRY(ged_invocation_map(invocation, invocation->path, &file));
-  ged_status_t status =
-      ged_onnx_split(file.data, file.size, &(ged_onnx_files_t){open_external, out},
-                     &invocation->arena, &out->onnx);
-  GED_TRY(ged_status_wrap(status, "%s", invocation->path));
+  GED_TRY(ged_status_wrap(split(out, (ProtobufCBinaryData){file.size, (uint8_t *)file.data}), "%s",
+                          invocation->path));
   for (size_t i = 0; i < out->onnx.weight_count; i++)
     ged_map_put(&out->weights, &invocation->arena, out->onnx.weights[i].name,
                 (void *)&out->onnx.weights[i]);

@@ -20,7 +20,7 @@ if not (HERE / "PKG-INFO").exists():  # A source distribution has its stubs, and
     (STUBS / "__init__.py").write_text('"""The messages of the service."""\n')
     ours = sorted(map(str, SCHEMAS.glob("ged/v1/*.proto")))
     generate(f"--python_out={HERE}/src", f"--pyi_out={HERE}/src", *ours)
-    # Not a module, whose messages would clash with those of the onnx package.
-    generate(f"-o{STUBS}/onnx.desc", "onnx/onnx.proto")
+    # Not modules, whose messages would clash with those of the onnx and torchair packages.
+    generate(f"-o{STUBS}/models.desc", "onnx/onnx.proto", "ge/ge_ir.proto")
 
 setup()

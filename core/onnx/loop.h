@@ -20,3 +20,8 @@ typedef struct {
  * that carries a sequence is unrolled if it can be, and else may only append. False after an
  * error. */
 bool onnx_lower_loop(onnx_node_t *n, onnx_body_loop_t *loop);
+
+/* Gives the node the results of the branch that a scalar numbers, or else of the last. `names` are
+ * 1 to ONNX_MAX_ATTRIBUTES of its attributes. */
+void onnx_lower_branches(onnx_node_t *n, ged_value_t *index, const char *const *names,
+                         size_t count);

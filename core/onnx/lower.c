@@ -160,6 +160,23 @@ static void apply_operator(onnx_node_t *n) {
   if (onnx_ok(n)) check_complete(n);
 }
 
+ged_value_t *onnx_apply(onnx_node_t *n, const Onnx__NodeProto *proto, ged_value_t *const *inputs) {
+  if (!onnx_ok(n)) return NULL;
+  onnx_importer_t *importer = n->importer;
+  if (!importer->operators.size) importer->operators = onnx_index_operators(importer->scratch);
+  onnx_symbol_t symbols[ONNX_FIXED_INPUTS], *given[ONNX_FIXED_INPUTS],
+      result = {"result", .used = true};
+  for (size_t i = 0; i < proto->n_input; i++) {
+    symbols[i] = (onnx_symbol_t){"operand", .item.tensor = inputs[i]};
+    given[i] = inputs[i] ? &symbols[i] : NULL;
+  }
+  onnx_step_t step = {proto, given, (onnx_symbol_t *[]){&result},
+                      .op = onnx_find_operator(&importer->operators, proto)};
+  apply_operator(
+      &(onnx_node_t){importer, n->b, &step, step.op, NULL, ONNX_NEWEST_OPSET, proto->n_input, 1});
+  return onnx_ok(n) ? result.item.tensor : NULL;
+}
+
 static void lower_step(onnx_importer_t *importer, const onnx_body_t *body, onnx_step_t *step) {
   ged_builder_t *b = &importer->builder;
   const Onnx__NodeProto *proto = step->proto;

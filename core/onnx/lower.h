@@ -12,6 +12,7 @@ typedef struct {
   ged_arena_t *scratch;
   onnx_scope_t *scope; /* That in which the builder builds. */
   onnx_node_t *call;   /* The innermost function call that is being inlined, or NULL. */
+  ged_map_t operators; /* For onnx_apply, once it is used. */
   int depth;
   int64_t unrolled;
   bool lenient;   /* Loops stay rolled only if they must, and one of two branches may be invalid. */
@@ -36,6 +37,10 @@ void onnx_lower_body(onnx_importer_t *importer, onnx_body_t *body);
 
 /* Lowers a subgraph or function of `n`, within the limits. False after an error. */
 bool onnx_lower_nested(onnx_node_t *n, onnx_body_t *body);
+
+/* Lowers an operator for `n`, and returns its one result. The node need name no tensors, and an
+ * input may be NULL. */
+ged_value_t *onnx_apply(onnx_node_t *n, const Onnx__NodeProto *proto, ged_value_t *const *inputs);
 
 /* An output of a body that has just been lowered, which must be a tensor. */
 ged_value_t *onnx_body_tensor(onnx_node_t *n, const onnx_body_t *body, size_t index);

@@ -1,16 +1,38 @@
 #include "core/onnx/operator.h"
 
-const onnx_operator_t *const onnx_families[] = {
-    onnx_activation_ops, onnx_attention_ops,   onnx_constant_ops, onnx_control_ops,
-    onnx_einsum_ops,     onnx_elementwise_ops, onnx_index_ops,    onnx_loss_ops,
-    onnx_matrix_ops,     onnx_norm_ops, onnx_pad_ops,        onnx_quantize_ops, onnx_recurrent_ops,
-    onnx_reduce_ops,     onnx_resize_ops,      onnx_sample_ops,   onnx_sequence_ops,
-    onnx_shape_ops,      onnx_signal_ops,      onnx_slice_ops,    onnx_window_ops,
-    onnx_detection_ops,  onnx_determinant_ops, onnx_unique_ops,   NULL};
+const onnx_operator_t *const onnx_families[] = {onnx_activation_ops,
+                                                onnx_attention_ops,
+                                                onnx_constant_ops,
+                                                onnx_control_ops,
+                                                onnx_einsum_ops,
+                                                onnx_elementwise_ops,
+                                                onnx_index_ops,
+                                                onnx_loss_ops,
+                                                onnx_matrix_ops,
+                                                onnx_norm_ops,
+                                                onnx_pad_ops,
+                                                onnx_quantize_ops,
+                                                onnx_recurrent_ops,
+                                                onnx_reduce_ops,
+                                                onnx_resize_ops,
+                                                onnx_sample_ops,
+                                                onnx_sequence_ops,
+                                                onnx_shape_ops,
+                                                onnx_signal_ops,
+                                                onnx_slice_ops,
+                                                onnx_window_ops,
+                                                onnx_detection_ops,
+                                                onnx_determinant_ops,
+                                                onnx_unique_ops,
+                                                NULL};
 
 const onnx_operator_t *const onnx_training_families[] = {
     onnx_state_ops,           onnx_optimizer_ops, onnx_gradient_ops,
     onnx_window_gradient_ops, onnx_random_ops,    NULL};
+
+const onnx_operator_t *const onnx_ge_families[] = {
+    ge_elementwise_ops, ge_matrix_ops, ge_norm_ops, ge_shape_ops,
+    ge_state_ops,       ge_window_ops, NULL};
 
 ged_map_t onnx_index_operators(ged_arena_t *arena) {
   ged_map_t index = {0};
@@ -20,12 +42,18 @@ ged_map_t onnx_index_operators(ged_arena_t *arena) {
   return index;
 }
 
+static const onnx_operator_t *search(const onnx_operator_t *const *families, const char *name) {
+  for (; *families; families++)
+    for (const onnx_operator_t *op = *families; op->name; op++)
+      if (strcmp(op->name, name) == 0) return op;
+  return NULL;
+}
+
 const onnx_operator_t *onnx_find_operator(const ged_map_t *index, const Onnx__NodeProto *node) {
   if (onnx_is_standard_domain(node->domain)) return ged_map_get(index, node->op_type);
-  for (size_t i = 0; onnx_training_families[i]; i++)
-    for (const onnx_operator_t *op = onnx_training_families[i]; op->name; op++)
-      if (onnx_is_training_op(node, op->name)) return op;
-  return NULL;
+  if (strcmp(node->domain, ONNX_TRAINING_DOMAIN) == 0)
+    return search(onnx_training_families, node->op_type);
+  return strcmp(node->domain, ONNX_GE_DOMAIN) == 0 ? search(onnx_ge_families, node->op_type) : NULL;
 }
 
 bool onnx_is_training_op(const Onnx__NodeProto *node, const char *name) {

@@ -47,8 +47,14 @@ extern const onnx_operator_t onnx_activation_ops[], onnx_attention_ops[], onnx_c
 extern const onnx_operator_t onnx_gradient_ops[], onnx_optimizer_ops[], onnx_random_ops[],
     onnx_state_ops[], onnx_window_gradient_ops[];
 
+/* The same for GE's operators; see core/ge/ge.h. */
+#define ONNX_GE_DOMAIN "ge"
+extern const onnx_operator_t ge_elementwise_ops[], ge_matrix_ops[], ge_norm_ops[], ge_shape_ops[],
+    ge_state_ops[], ge_window_ops[];
+
 /* The tables of each domain, ending with NULL. */
-extern const onnx_operator_t *const onnx_families[], *const onnx_training_families[];
+extern const onnx_operator_t *const onnx_families[], *const onnx_training_families[],
+                                                         *const onnx_ge_families[];
 
 /* All rows by name, and the row for a node in that index or NULL. */
 ged_map_t onnx_index_operators(ged_arena_t *arena);

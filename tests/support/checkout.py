@@ -11,7 +11,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 PACKAGE = ROOT / "clients/python"
 
-_made = [PACKAGE / "src/ged/v1/onnx.desc", PACKAGE / "src/ged.egg-info/entry_points.txt"]
+_made = [PACKAGE / "src/ged/v1/models.desc", PACKAGE / "src/ged.egg-info/entry_points.txt"]
 _sources = [*ROOT.glob("proto/**/*.proto"), PACKAGE / "pyproject.toml", PACKAGE / "setup.py"]
 _changed = max(path.stat().st_mtime for path in _sources)
 if not all(path.exists() and path.stat().st_mtime > _changed for path in _made):

@@ -54,6 +54,9 @@ int main(void) {
   print_operators(onnx_families, true);
   puts("\n## The training domain\n\n[training-ops.md](training-ops.md) defines these.\n");
   print_operators(onnx_training_families, false);
+  puts("\n## GE IR\n\n[ge-ir.md](ge-ir.md) has the rest. `Scalar` and `FirstAlive` are the "
+       "translation's own.\n");
+  print_operators(onnx_ge_families, false);
   puts("\n## Core ops\n\n"
        "Every operator is lowered to these, which `core/op.h` defines. Floats are float16, "
        "bfloat16,\n"

@@ -14,7 +14,7 @@ static void inline_branch(onnx_node_t *n, onnx_body_t *branch) {
     onnx_set_item(n, i, onnx_symbol_item(n->importer, branch->outputs.data[i]));
 }
 
-/* Both branches take the same arguments. */
+/* All branches take the same arguments. */
 static void share_arguments(onnx_node_t *n, onnx_scope_t *scope, const onnx_scope_t *other) {
   for (size_t i = 0; i < other->arguments.size; i++)
     onnx_scope_capture(scope, n->b, other->arguments.data[i]);
@@ -33,51 +33,68 @@ static ged_status_t try_branch(onnx_node_t *n, onnx_body_t *branch) {
 
 /* A branch need not fit inputs that are meant for the other, as in a decoder with and without a
  * cache. So its fault is left to the run that takes it. */
-static void rule_out(onnx_node_t *n, ged_value_t *index, int branch, ged_status_t fault) {
-  const char *reason = ged_arena_printf(n->importer->scratch, "its %s_branch cannot run: %s",
-                                        branch ? "then" : "else", ged_status_message(fault));
-  if (!need_false(n, dim_equal(n, onnx_dim(n, index, ONNX_UNSIGNED, 0), branch), reason))
+static void rule_out(onnx_node_t *n, ged_value_t *index, bool second, const char *name,
+                     ged_status_t fault) {
+  const char *reason = ged_arena_printf(n->importer->scratch, "its %s cannot run: %s", name,
+                                        ged_status_message(fault));
+  ged_dim_t takes_first = dim_equal(n, onnx_dim(n, index, ONNX_SIGNED, 0), 0);
+  if (!need_false(n, second ? dim_sub(n, 1, takes_first) : takes_first, reason))
     onnx_fail(n, "%s", reason);
 }
 
-static void emit_case(onnx_node_t *n, ged_value_t *index, onnx_scope_t *const *scopes) {
-  share_arguments(n, scopes[0], scopes[1]);
+static void emit_case(onnx_node_t *n, ged_value_t *index, onnx_scope_t *const *scopes,
+                      size_t count) {
+  const onnx_scope_t *last = scopes[count - 1];
+  ged_graph_t *graphs[ONNX_MAX_ATTRIBUTES];
+  for (size_t i = 0; i < count; i++) {
+    share_arguments(n, scopes[i], last);
+    graphs[i] = scopes[i]->graph;
+  }
   ged_node_t *node =
-      ged_emit_case(n->b, index, scopes[0]->arguments.data, scopes[0]->arguments.size,
-                    (ged_graph_t *[]){scopes[0]->graph, scopes[1]->graph}, 2);
+      ged_emit_case(n->b, index, last->arguments.data, last->arguments.size, graphs, count);
   for (size_t i = 0; node && i < n->output_count; i++) onnx_set(n, i, &node->outputs[i]);
 }
 
-static void keep_branches(onnx_node_t *n, ged_value_t *condition, onnx_body_t *const *branches) {
-  onnx_scope_t *outer = n->importer->scope, *scopes[2];
-  ged_value_t *index = cast(n, cast(n, onnx_as_scalar(n, condition), GED_BOOL), GED_I32);
-  ged_status_t faults[2];
-  for (int taken = 0; taken < 2; taken++) {
+static void keep_branches(onnx_node_t *n, ged_value_t *index, const char *const *names,
+                          size_t count) {
+  onnx_scope_t *outer = n->importer->scope, *scopes[ONNX_MAX_ATTRIBUTES];
+  ged_status_t fault = GED_OK; /* The first. */
+  size_t faulty = 0, fault_count = 0;
+  for (size_t taken = 0; taken < count; taken++) {
     onnx_build_in(n, scopes[taken] = onnx_scope_create(outer));
-    share_arguments(n, scopes[taken], *scopes);
-    faults[taken] = try_branch(n, branches[taken]);
+    if (taken) share_arguments(n, scopes[taken], scopes[taken - 1]);
+    ged_status_t status = try_branch(n, onnx_subgraph(n, names[taken]));
+    if (status && fault_count++ == 0)
+      fault = status, faulty = taken;
+    else
+      ged_status_free(status);
     onnx_build_in(n, outer);
   }
-  int faulty = faults[0] == GED_OK;
-  if (!faults[faulty]) {
-    emit_case(n, index, scopes);
-  } else if (faults[!faulty]) {
-    onnx_fail(n, "%s", ged_status_message(faults[faulty]));
+  if (!fault) {
+    emit_case(n, index, scopes, count);
+  } else if (count != 2 || fault_count == 2) {
+    onnx_fail(n, "%s", ged_status_message(fault));
   } else {
-    rule_out(n, index, faulty, faults[faulty]);
-    inline_branch(n, branches[!faulty]);
+    rule_out(n, index, faulty, names[faulty], fault);
+    inline_branch(n, onnx_subgraph(n, names[!faulty]));
   }
-  ged_status_free(faults[0]);
-  ged_status_free(faults[1]);
+  ged_status_free(fault);
+}
+
+void onnx_lower_branches(onnx_node_t *n, ged_value_t *index, const char *const *names,
+                         size_t count) {
+  for (size_t i = 0; i < count; i++) onnx_subgraph(n, names[i]);
+  if (onnx_needs_run(n, index)) {
+    keep_branches(n, index, names, count);
+    return;
+  }
+  uint64_t taken = (uint64_t)onnx_known_int(n, index, 0);
+  inline_branch(n, onnx_subgraph(n, names[taken < count ? taken : count - 1]));
 }
 
 static ged_value_t *lower_if(onnx_node_t *n) {
-  onnx_body_t *then = onnx_subgraph(n, "then_branch"), *otherwise = onnx_subgraph(n, "else_branch");
-  ged_value_t *condition = onnx_tensor(n, 0);
-  if (onnx_needs_run(n, condition))
-    keep_branches(n, condition, (onnx_body_t *[]){otherwise, then});
-  else
-    inline_branch(n, onnx_known_int(n, condition, false) ? then : otherwise);
+  ged_value_t *index = cast(n, cast(n, onnx_as_scalar(n, onnx_tensor(n, 0)), GED_BOOL), GED_I32);
+  onnx_lower_branches(n, index, (const char *[]){"else_branch", "then_branch"}, 2);
   return NULL;
 }
 

@@ -3,6 +3,7 @@
 #include "core/onnx/window.h"
 
 static ged_value_t *stand_in(onnx_node_t *n, const char *attribute) {
+  if (n->in[2]) return n->in[2];
   ged_type_t type;
   return onnx_shape(n, attribute, dtype_of(n->in[0]), &type) ? onnx_full(n, &type, 0) : NULL;
 }
@@ -77,8 +78,8 @@ static ged_value_t *lower_average_pool(onnx_node_t *n) {
 
 const onnx_operator_t onnx_window_gradient_ops[] = {
     {"AveragePoolBackward", lower_average_pool, 0, 1, 1, ONNX_REAL | ONNX_OPEN_SHAPES},
-    {"ConvBackwardFilter", lower_conv_filter, 0, 2, 2, ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
-    {"ConvBackwardInput", lower_conv_input, 0, 2, 2, ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
+    {"ConvBackwardFilter", lower_conv_filter, 0, 2, 3, ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
+    {"ConvBackwardInput", lower_conv_input, 0, 2, 3, ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
     {"MaxPoolBackward", lower_max_pool, 0, 2, 2, ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
     {0},
 };

@@ -82,7 +82,7 @@ static const struct {
     [GED_OP_AVG_POOL] = {ged_prepare_pool, ged_onednn_pool},
     [GED_OP_TRANSFER] = {prepare_unchanged},
     [GED_OP_ALL_REDUCE] = {prepare_unchanged},
-    [GED_OP_RANK] = {prepare_ranked},
+    [GED_OP_RANK] = {ged_prepare_sizes}, /* Alone, it is the first. */
     [GED_OP_ALL_GATHER] = {prepare_ranked},
     [GED_OP_HALO] = {prepare_ranked},
     [GED_OP_REDUCE_SCATTER] = {prepare_ranked},

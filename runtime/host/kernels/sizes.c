@@ -18,7 +18,7 @@ static ged_status_t run_list(const void *state, const ged_share_t *share) {
 ged_status_t ged_prepare_sizes(ged_recipe_t *recipe) {
   const ged_step_t *step = recipe->kernel->steps;
   list_t *list = GED_NEW(recipe->arena, list_t, 1);
-  *list = (list_t){step->type.dims[0], ged_first_output(recipe->kernel)->strides[0],
+  *list = (list_t){ged_type_elements(&step->type), ged_first_output(recipe->kernel)->strides[0],
                    step->op == GED_OP_EXTENTS ? step->attrs[0].ints : NULL};
   ged_add_stage(recipe, run_list, list, list->count, 0);
   return GED_OK;

@@ -1,9 +1,11 @@
-"""ONNX models, with their large tensors held back until a run needs them."""
+"""Model files. An ONNX model's large tensors are held back until a run needs them."""
 
+import contextlib
 import copy
 import functools
 import math
 import mmap
+import os
 from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
@@ -22,12 +24,12 @@ _FLOAT_LIMIT, _LIMIT = 4096, 1 << 20
 
 
 @functools.cache
-def _model_class() -> Any:
+def _message_class(name: str) -> Any:
     pool = descriptor_pool.DescriptorPool()
-    schemas = resources.files("ged.v1").joinpath("onnx.desc").read_bytes()
+    schemas = resources.files("ged.v1").joinpath("models.desc").read_bytes()
     for file in descriptor_pb2.FileDescriptorSet.FromString(schemas).file:
         pool.AddSerializedFile(file.SerializeToString())
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("onnx.ModelProto"))
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
 
 
 def _node_tensors(nodes: Any) -> Iterator[Any]:
@@ -44,6 +46,39 @@ def _is_large(tensor: Any) -> bool:
     return bool(math.prod(tensor.dims) > (_FLOAT_LIMIT if tensor.data_type in _FLOATS else _LIMIT))
 
 
+def _map_external(model: Path | None, location: str) -> memoryview:
+    """A model must not make its client send just any file. Links are followed, and may lead to
+    where the model's own link leads, as they do in download caches."""
+    if not model:
+        raise NotFoundError(f'the model needs its file "{location}": build it from its path')
+    path = (model.parent / location).resolve()
+    folders = (model.parent.resolve(), model.resolve().parent)
+    if not any(path.is_relative_to(folder) for folder in folders):
+        raise InvalidArgumentError(f'external file "{location}" is outside the model\'s folder')
+    if not path.is_file():
+        raise NotFoundError(f"the model's external file {path} is missing")
+    if not path.stat().st_size:
+        return memoryview(b"")
+    with path.open("rb") as file:
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def air_files(data: bytes, path: Path) -> dict[str, memoryview]:
+    """The files beside a GE IR model that hold its FileConstants. A build may do without them."""
+    try:
+        model = _message_class("ge.proto.ModelDef").FromString(data)
+    except message.DecodeError:
+        return {}  # The daemon says what is wrong with it.
+    files = {}
+    for op in (op for graph in model.graph for op in graph.op if op.type == "FileConstant"):
+        texts = {entry.key: entry.value.s for entry in op.attr}
+        written = os.fsdecode(texts.get("file_path") or texts.get("file_id", b""))
+        location = written.rpartition("/")[2]
+        with contextlib.suppress(NotFoundError):
+            files[location] = _map_external(path, location)
+    return files
+
+
 class Model:
     """`path` is the file that the bytes came from, beside which its external data lies."""
 
@@ -53,7 +88,7 @@ class Model:
         self._held: dict[str, bytes] = {}
         self._external: dict[str, Any] = {}
         try:
-            model = _model_class().FromString(data)
+            model = _message_class("onnx.ModelProto").FromString(data)
         except message.DecodeError:
             raise InvalidArgumentError(f"{path or 'the data'} is not an ONNX model") from None
         for tensor in model.graph.initializer:
@@ -99,7 +134,7 @@ class Model:
         itemsize = dtype_of(tensor_pb2.TensorInfo(dtype=tensor.data_type)).itemsize
         size = math.prod(tensor.dims) * itemsize
         if location not in self._files:
-            self._files[location] = self._map(location)
+            self._files[location] = _map_external(self._path, location)
         data = self._files[location][int(offset) : int(offset) + size]
         if len(data) < size:
             raise InvalidArgumentError(
@@ -107,19 +142,3 @@ class Model:
                 f'{offset} of "{location}", which has {len(self._files[location])}'
             )
         return data
-
-    def _map(self, location: str) -> memoryview:
-        """A model must not make its client send just any file. Links are followed, and may lead to
-        where the model's own link leads, as they do in download caches."""
-        if not self._path:
-            raise NotFoundError(f'the model needs its file "{location}": build it from its path')
-        path = (self._path.parent / location).resolve()
-        folders = (self._path.parent.resolve(), self._path.resolve().parent)
-        if not any(path.is_relative_to(folder) for folder in folders):
-            raise InvalidArgumentError(f'external file "{location}" is outside the model\'s folder')
-        if not path.is_file():
-            raise NotFoundError(f"the model's external file {path} is missing")
-        if not path.stat().st_size:
-            return memoryview(b"")
-        with path.open("rb") as file:
-            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))

@@ -16,7 +16,7 @@ from ged._channel import Channel
 from ged._errors import BuildWarning, Error
 from ged._graph import Graph
 from ged._group import Group
-from ged._model import Model
+from ged._model import Model, air_files
 from ged._options import build_options
 from ged.v1 import graph_pb2, service_pb2, tensor_pb2
 
@@ -47,10 +47,10 @@ class Session:
     def build(
         self, model: str | os.PathLike[str] | bytes | graph_pb2.Graph, **options: Any
     ) -> Graph:
-        """Compiles an ONNX file, its bytes or a Graph message. `options` are BuildOptions' fields.
+        """Compiles an ONNX file or its bytes, an .air file or a Graph message.
 
-        A model's large weights are sent only when the graph first runs. What the plan warns of
-        is a BuildWarning.
+        `options` are BuildOptions' fields. An ONNX model's large weights are sent only when the
+        graph first runs. What the plan warns of is a BuildWarning.
         """
         request = service_pb2.AddGraphRequest(
             session_id=self.id, graph_id=f"g{next(self._numbers)}", options=build_options(options)
@@ -59,6 +59,8 @@ class Session:
         if isinstance(model, graph_pb2.Graph):
             request.graph.CopyFrom(model)
             self._channel.call("AddGraph", request)
+        elif not isinstance(model, bytes) and Path(model).suffix.lower() == ".air":
+            self._add_air(request, Path(model).absolute())
         else:
             if isinstance(model, bytes):
                 onnx = Model(model)
@@ -69,6 +71,14 @@ class Session:
         for warning in graph.summary.warnings:
             warnings.warn(warning, BuildWarning, 2)
         return graph
+
+    def _add_air(self, request: service_pb2.AddGraphRequest, path: Path) -> None:
+        data = path.read_bytes()
+        files = air_files(data, path)
+        with self._blobs.held([data, *files.values()]) as (request.air_digest, *digests):
+            for location, digest in zip(files, digests, strict=True):
+                request.files.add(location=location, digest=digest)
+            self._channel.call("AddGraph", request)
 
     def _add_onnx(self, request: service_pb2.AddGraphRequest, skeleton: bytes) -> None:
         if len(skeleton) <= CHUNK_BYTES:

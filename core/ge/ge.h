@@ -1,0 +1,12 @@
+/* GE IR. It is translated to ONNX whose operators are GE's own, in the domain "ge", so that
+ * weights, names, shapes, gears and subgraphs are the one importer's. core/ge/ops/ lowers those
+ * operators. */
+#pragma once
+#include <protobuf-c/protobuf-c.h>
+
+#include "core/arena.h"
+
+/* From the bytes of an .air file to those of an ONNX model, in `arena`. A FileConstant becomes
+ * external data, named by the last part of its path. */
+GED_MUST_USE ged_status_t ged_ge_to_onnx(const void *data, size_t size, ged_arena_t *arena,
+                                         ProtobufCBinaryData *out);

@@ -1,0 +1,31 @@
+#include "core/ge/ops/ops.h"
+
+#include <inttypes.h>
+
+#include "core/ge/types.h"
+#include "core/onnx/write.h"
+
+ged_dtype_t ge_dtype(onnx_node_t *n, const char *name, ged_dtype_t fallback) {
+  if (onnx_has(n, name))
+    ged_builder_accept(n->b, ge_attribute_dtype(onnx_int(n, name, 0), &fallback));
+  return fallback;
+}
+
+void ge_only(onnx_node_t *n, const char *name, int64_t value) {
+  if (onnx_int(n, name, value) != value)
+    onnx_unsupported(n, "attribute %s is supported only as %" PRId64, name, value);
+}
+
+bool ge_channels_last(onnx_node_t *n) {
+  static const char *const formats[] = {"NCHW", "NCDHW", "ND", "NHWC", "NDHWC"};
+  return ONNX_CHOOSE(n, "data_format", formats) >= 3;
+}
+
+ged_value_t *ge_apply(onnx_node_t *n, const char *op, ged_value_t *const *inputs, size_t count,
+                      Onnx__AttributeProto *const *attributes) {
+  ged_arena_t *arena = n->importer->scratch;
+  Onnx__NodeProto *proto =
+      onnx_new_node(arena, "", op, (onnx_names_t){.size = count}, (onnx_names_t){.size = 1});
+  for (; attributes && *attributes; attributes++) onnx_add_attribute(arena, proto, *attributes);
+  return onnx_apply(n, proto, inputs);
+}

@@ -1,0 +1,119 @@
+/* Convolutions and max pools. Whatever their layouts, they are lowered as NCHW, between transposes.
+ */
+#include "core/ge/ops/ops.h"
+#include "core/onnx/write.h"
+
+enum { RANK = 4, SPATIAL = 2 };
+
+/* Each of N, C, H and W has that axis in the layout. A filter's features are its N. */
+typedef const int64_t *layout_t;
+static const int64_t nchw[] = {0, 1, 2, 3}, nhwc[] = {0, 3, 1, 2}, hwcn[] = {3, 2, 0, 1};
+
+static layout_t image_layout(onnx_node_t *n) { return ge_channels_last(n) ? nhwc : nchw; }
+
+static layout_t filter_layout(onnx_node_t *n) {
+  static const char *const names[] = {"NCHW", "NHWC", "HWCN"};
+  static const layout_t layouts[] = {nchw, nhwc, hwcn};
+  if (!onnx_has(n, "filter_layout")) return ge_channels_last(n) ? hwcn : nchw;
+  return layouts[ONNX_CHOOSE(n, "filter_layout", names)];
+}
+
+static ged_value_t *as_nchw(onnx_node_t *n, ged_value_t *x, layout_t layout) {
+  return onnx_check_rank(n, "an operand", x, RANK, RANK) ? onnx_transpose(n, x, layout, RANK)
+                                                         : NULL;
+}
+
+static ged_value_t *from_nchw(onnx_node_t *n, ged_value_t *x, layout_t layout) {
+  int64_t back[RANK];
+  for (int axis = 0; axis < RANK; axis++) back[layout[axis]] = axis;
+  return onnx_transpose(n, x, back, RANK);
+}
+
+/* Some entries of a list of four, under ONNX's name for them. */
+static Onnx__AttributeProto *pick(onnx_node_t *n, const char *name, int64_t fallback,
+                                  const char *onnx_name, const int64_t *places, size_t count) {
+  onnx_ints_t list = onnx_ints(n, name);
+  bool given = list.given && onnx_check_count(n, name, list.count, RANK);
+  int64_t *picked = GED_NEW(n->importer->scratch, int64_t, count);
+  for (size_t i = 0; i < count; i++) picked[i] = given ? list.data[places[i]] : fallback;
+  return onnx_new_ints(n->importer->scratch, onnx_name, picked, count);
+}
+
+static ged_value_t *apply_conv(onnx_node_t *n, const char *op, ged_value_t *const *inputs,
+                               size_t count) {
+  ge_only(n, "offset_x", 0);
+  layout_t spatial = image_layout(n) + SPATIAL;
+  return ge_apply(n, op, inputs, count,
+                  GE_WITH(pick(n, "strides", 1, "strides", spatial, SPATIAL),
+                          pick(n, "dilations", 1, "dilations", spatial, SPATIAL),
+                          pick(n, "pads", 0, "pads", ONNX_LIST(0, 2, 1, 3)),
+                          onnx_new_int(n->importer->scratch, "group", onnx_int(n, "groups", 1))));
+}
+
+static ged_value_t *lower_conv(onnx_node_t *n) {
+  ged_value_t *x = as_nchw(n, n->in[0], image_layout(n)),
+              *filter = as_nchw(n, n->in[1], filter_layout(n));
+  ged_value_t *bias = n->in[2] ? cast(n, n->in[2], dtype_of(x)) : NULL;
+  return from_nchw(n, apply_conv(n, "Conv", GE_VALUES(x, filter, bias)), image_layout(n));
+}
+
+/* A tensor of dy's type, of the shape that an input lists. */
+static ged_value_t *stand_in(onnx_node_t *n, ged_value_t *sizes, layout_t layout) {
+  onnx_dims_t shape = onnx_dims(n, sizes, ONNX_UNSIGNED);
+  ged_type_t type;
+  return onnx_make_type(n, dtype_of(n->in[2]), shape.data, shape.count, &type)
+             ? as_nchw(n, onnx_full(n, &type, 0), layout)
+             : NULL;
+}
+
+static ged_value_t *lower_conv_input(onnx_node_t *n) {
+  ged_value_t *x = stand_in(n, n->in[0], image_layout(n)),
+              *filter = as_nchw(n, n->in[1], filter_layout(n));
+  ged_value_t *dy = as_nchw(n, n->in[2], image_layout(n));
+  return from_nchw(n, apply_conv(n, "ged.ConvBackwardInput", GE_VALUES(dy, filter, x)),
+                   image_layout(n));
+}
+
+static ged_value_t *lower_conv_filter(onnx_node_t *n) {
+  ged_value_t *x = as_nchw(n, n->in[0], image_layout(n)),
+              *filter = stand_in(n, n->in[1], filter_layout(n));
+  ged_value_t *dy = as_nchw(n, n->in[2], image_layout(n));
+  return from_nchw(n, apply_conv(n, "ged.ConvBackwardFilter", GE_VALUES(dy, x, filter)),
+                   filter_layout(n));
+}
+
+/* Its lists are [1, h, w, 1], whatever the layout is. */
+static ged_value_t *apply_pool(onnx_node_t *n, const char *op, ged_value_t *const *inputs,
+                               size_t count) {
+  onnx_require(n, "ksize");
+  ged_value_t *y = ge_apply(
+      n, op, inputs, count,
+      GE_WITH(pick(n, "ksize", 1, "kernel_shape", ONNX_LIST(1, 2)),
+              pick(n, "strides", 1, "strides", ONNX_LIST(1, 2)),
+              pick(n, "dilation", 1, "dilations", ONNX_LIST(1, 2)),
+              pick(n, "pads", 0, "pads", ONNX_LIST(1, 2, 1, 2)),
+              onnx_new_int(n->importer->scratch, "ceil_mode", onnx_flag(n, "ceil_mode", false))));
+  return from_nchw(n, y, image_layout(n));
+}
+
+/* argmax is opaque, and the gradient finds the maxima again, so any tensor of its shape will do. */
+static ged_value_t *lower_max_pool(onnx_node_t *n) {
+  ged_value_t *y = apply_pool(n, "MaxPool", GE_VALUES(as_nchw(n, n->in[0], image_layout(n))));
+  onnx_set(n, 1, cast(n, y, ge_dtype(n, "dtype", GED_I32)));
+  return y;
+}
+
+static ged_value_t *lower_max_pool_grad(onnx_node_t *n) {
+  onnx_ignore(n, "dtype");
+  ged_value_t *x = as_nchw(n, n->in[0], image_layout(n));
+  return apply_pool(n, "ged.MaxPoolBackward", GE_VALUES(as_nchw(n, n->in[1], image_layout(n)), x));
+}
+
+const onnx_operator_t ge_window_ops[] = {
+    {"Conv2D", lower_conv, 0, 2, 3, GE_OPEN},
+    {"Conv2DBackpropFilter", lower_conv_filter, 0, 3, 3, GE_OPEN, ONNX_INPUT(1)},
+    {"Conv2DBackpropInput", lower_conv_input, 0, 3, 3, GE_OPEN, ONNX_INPUT(0)},
+    {"MaxPoolGradWithArgmaxV1", lower_max_pool_grad, 0, 2, 3, GE_OPEN},
+    {"MaxPoolWithArgmaxV1", lower_max_pool, 0, 1, 1, GE_OPEN},
+    {0},
+};

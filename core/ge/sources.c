@@ -1,0 +1,179 @@
+/* Inputs, constants, variables and queues. */
+#include <inttypes.h>
+
+#include "core/ge/translator.h"
+#include "core/ge/types.h"
+#include "core/message.h"
+#include "core/wire.h"
+
+enum { UNKNOWN_RANK = -2 };
+
+typedef struct {
+  ged_dtype_t dtype;
+  int64_t *dims;
+  size_t rank;
+} declared_t;
+
+static ged_status_t read_descriptor(const Ge__Proto__TensorDescriptor *descriptor,
+                                    declared_t *out) {
+  if (!descriptor) return ged_invalid("it has no descriptor of its type");
+  if (strstr(descriptor->layout, "C0") || strstr(descriptor->layout, "FRACTAL"))
+    return ged_error(GED_UNIMPLEMENTED,
+                     "layout %s is a compiled one: give the graph as its frontend wrote it",
+                     descriptor->layout);
+  if (descriptor->shape)
+    *out = (declared_t){.dims = descriptor->shape->dim, descriptor->shape->n_dim};
+  return ge_descriptor_dtype(descriptor->dtype, &out->dtype);
+}
+
+static const Ge__Proto__TensorDescriptor *own_descriptor(const Ge__Proto__OpDef *def) {
+  return def->n_output_desc ? *def->output_desc : def->n_input_desc ? *def->input_desc : NULL;
+}
+
+static void give(ge_op_t *op, char *name, ge_ref_t *ref) {
+  GED_PUSH(op->arena, &op->outputs, (ge_tensor_t){name, ref, op->alive});
+}
+
+static ge_ref_t *new_ref(ge_op_t *op, char *name) {
+  return ged_arena_copy(op->arena, &(ge_ref_t){name, name}, sizeof(ge_ref_t));
+}
+
+static ged_status_t take_argument(ge_op_t *op) {
+  int64_t index;
+  GED_TRY(ge_integer(GE_ATTRIBUTE(op->def, "_parent_node_index"), "_parent_node_index", &index));
+  const ge_tensors_t *arguments = op->scope->arguments;
+  if (index < 0 || (size_t)index >= arguments->size || !*arguments->data[index].name)
+    return ged_invalid("its owner has no input %" PRId64, index);
+  give(op, arguments->data[index].name, arguments->data[index].ref);
+  return GED_OK;
+}
+
+ged_status_t ge_translate_data(ge_op_t *op) {
+  if (op->scope->arguments) return take_argument(op);
+  ge_model_t *model = op->scope->model;
+  ge_input_t input = {(int64_t)model->inputs.size};
+  declared_t type = {0};
+  if (GE_ATTRIBUTE(op->def, "index"))
+    GED_TRY(ge_integer(GE_ATTRIBUTE(op->def, "index"), "index", &input.index));
+  GED_TRY(read_descriptor(own_descriptor(op->def), &type));
+  input.info = onnx_new_input(op->arena, op->name, type.dtype, type.dims, type.rank);
+  if (type.rank == 1 && *type.dims == UNKNOWN_RANK) input.info->type->tensor_type->shape = NULL;
+  GED_PUSH(op->arena, &model->inputs, input);
+  give(op, op->name, strcmp(op->def->type, "RefData") == 0 ? new_ref(op, op->name) : NULL);
+  return GED_OK;
+}
+
+static Onnx__TensorProto *add_initializer(ge_op_t *op, const declared_t *type) {
+  Onnx__TensorProto *tensor =
+      onnx_new_initializer(op->arena, op->name, type->dtype, type->dims, type->rank);
+  GED_PUSH(op->arena, &op->scope->model->initializers, tensor);
+  give(op, op->name, NULL);
+  return tensor;
+}
+
+ged_status_t ge_translate_constant(ge_op_t *op) {
+  const Ge__Proto__AttrDef *value = GE_ATTRIBUTE(op->def, "value");
+  if (!value || value->value_case != GE__PROTO__ATTR_DEF__VALUE_T)
+    return ged_invalid("it has no value, as in a dump below the fullest level");
+  declared_t type = {0};
+  GED_TRY(read_descriptor(value->t->desc, &type));
+  Onnx__TensorProto *tensor = add_initializer(op, &type);
+  tensor->has_raw_data = true;
+  tensor->raw_data = value->t->data;
+  return GED_OK;
+}
+
+/* NULL unless it is text, and not empty. */
+static char *text_of(ge_op_t *op, const char *name) {
+  const Ge__Proto__AttrDef *value = GE_ATTRIBUTE(op->def, name);
+  if (!value || value->value_case != GE__PROTO__ATTR_DEF__VALUE_S || !value->s.len ||
+      !ged_is_text(value->s.data, value->s.len))
+    return NULL;
+  return ged_arena_strndup(op->arena, (char *)value->s.data, value->s.len);
+}
+
+static const Ge__Proto__ListValue *list_of(const ge_op_t *op, const char *name) {
+  const Ge__Proto__AttrDef *value = GE_ATTRIBUTE(op->def, name);
+  return value && value->value_case == GE__PROTO__ATTR_DEF__VALUE_LIST ? value->list : NULL;
+}
+
+/* A frontend writes the path that the file had as it was exported. */
+static ged_status_t locate(ge_op_t *op, char **out) {
+  char *path = text_of(op, "file_path");
+  if (!path) path = text_of(op, "file_id");
+  if (!path) return ged_invalid("it has no file_path and no file_id");
+  *out = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+  const char *other = ged_map_get(&op->scope->model->files, *out);
+  if (other && strcmp(other, path) != 0)
+    return ged_invalid("the files \"%s\" and \"%s\" have one name", other, path);
+  ged_map_put(&op->scope->model->files, op->arena, *out, path);
+  return GED_OK;
+}
+
+ged_status_t ge_translate_file(ge_op_t *op) {
+  const Ge__Proto__ListValue *shape = list_of(op, "shape");
+  if (!shape) return ged_invalid("attribute shape must be a list");
+  declared_t type = {.dims = shape->i, shape->n_i};
+  int64_t dtype;
+  GED_TRY(ge_integer(GE_ATTRIBUTE(op->def, "dtype"), "dtype", &dtype));
+  GED_TRY(ge_attribute_dtype(dtype, &type.dtype));
+  Onnx__StringStringEntryProto *location =
+      ged_message_new(op->arena, &onnx__string_string_entry_proto__descriptor);
+  location->key = "location";
+  GED_TRY(locate(op, &location->value));
+  Onnx__TensorProto *tensor = add_initializer(op, &type);
+  tensor->has_data_location = true;
+  tensor->data_location = ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL;
+  tensor->external_data = ged_arena_copy(op->arena, &location, sizeof location);
+  tensor->n_external_data = 1;
+  return GED_OK;
+}
+
+/* It stands in the main graph, wherever it is first met. */
+ged_status_t ge_translate_variable(ge_op_t *op) {
+  ge_model_t *model = op->scope->model;
+  char *name = op->def->name;
+  ge_ref_t *ref = ged_map_get(&model->variables, name);
+  if (!ref) {
+    declared_t type = {0};
+    GED_TRY(read_descriptor(own_descriptor(op->def), &type));
+    Onnx__NodeProto *node =
+        onnx_new_node(op->arena, name, "ged.Variable", (onnx_names_t){0}, GE_NAMES(op, op->name));
+    onnx_add_attribute(op->arena, node, onnx_new_string(op->arena, "name", name));
+    onnx_add_attribute(op->arena, node, onnx_new_int(op->arena, "dtype", type.dtype));
+    onnx_add_attribute(op->arena, node, onnx_new_ints(op->arena, "shape", type.dims, type.rank));
+    GED_PUSH(op->arena, &model->nodes, node);
+    GED_PUSH(op->arena, &model->variable_list, ref = new_ref(op, op->name));
+    ged_map_put(&model->variables, op->arena, name, ref);
+  }
+  give(op, ref->first, ref);
+  return GED_OK;
+}
+
+ged_status_t ge_translate_get_next(ge_op_t *op) {
+  const Ge__Proto__ListValue *types = list_of(op, "output_types");
+  const Ge__Proto__AttrDef *shapes = GE_ATTRIBUTE(op->def, "output_shapes");
+  size_t count = types ? types->n_dt + types->n_i : 0;
+  if (!types || !shapes || shapes->value_case != GE__PROTO__ATTR_DEF__VALUE_LIST_LIST_INT ||
+      shapes->list_list_int->n_list_list_i != count)
+    return ged_invalid("output_types and output_shapes must list the same tensors");
+  int64_t *dtypes = GED_NEW(op->arena, int64_t, count), *ranks = GED_NEW(op->arena, int64_t, count);
+  GED_VEC(int64_t) dims = {0};
+  for (size_t i = 0; i < count; i++) {
+    const Ge__Proto__IntList *shape = shapes->list_list_int->list_list_i[i];
+    ged_dtype_t dtype;
+    GED_TRY(ge_attribute_dtype(i < types->n_dt ? types->dt[i] : types->i[i - types->n_dt], &dtype));
+    dtypes[i] = dtype;
+    ranks[i] = (int64_t)shape->n_list_i;
+    for (size_t axis = 0; axis < shape->n_list_i; axis++)
+      GED_PUSH(op->arena, &dims, shape->list_i[axis]);
+  }
+  const char *channel = text_of(op, "channel_name");
+  Onnx__NodeProto *node = ge_emit_own(op, "ged.GetNext", (onnx_names_t){0}, count);
+  onnx_add_attribute(op->arena, node,
+                     onnx_new_string(op->arena, "queue", channel ? channel : op->name));
+  onnx_add_attribute(op->arena, node, onnx_new_ints(op->arena, "dtypes", dtypes, count));
+  onnx_add_attribute(op->arena, node, onnx_new_ints(op->arena, "ranks", ranks, count));
+  onnx_add_attribute(op->arena, node, onnx_new_ints(op->arena, "dims", dims.data, dims.size));
+  return GED_OK;
+}

@@ -1,0 +1,113 @@
+/* What the files that translate GE IR share.
+ *
+ * GE changes variables in place, and orders that by edges. Here each change gives a new tensor,
+ * which later readers take. A tensor that a Switch may leave dead is computed anyway, beside a
+ * condition that says whether it is alive. */
+#pragma once
+#include "core/dtype.h"
+#include "core/map.h"
+#include "core/onnx/write.h"
+#include "ge/ge_ir.pb-c.h"
+
+/* A variable, or a RefData. */
+typedef struct {
+  char *first, *current; /* Its tensors as the step starts, and now. */
+} ge_ref_t;
+
+typedef struct {
+  char *name;
+  ge_ref_t *ref; /* If it stands for one. */
+  char *alive;   /* A bool, or NULL if it always is. */
+} ge_tensor_t;
+
+typedef GED_VEC(ge_tensor_t) ge_tensors_t;
+
+typedef struct {
+  int64_t index;
+  Onnx__ValueInfoProto *info;
+} ge_input_t;
+
+typedef struct {
+  ged_arena_t *arena;
+  ged_map_t graphs, variables, files;
+  GED_VEC(ge_ref_t *) variable_list;
+  GED_VEC(ge_input_t) inputs;
+  GED_VEC(Onnx__TensorProto *) initializers;
+  onnx_nodes_t nodes; /* The main graph's. */
+  size_t op_count;
+} ge_model_t;
+
+/* One use of a graph. A call is inlined, so several may write the same nodes. */
+typedef struct {
+  ge_model_t *model;
+  onnx_nodes_t *nodes;
+  const char *prefix;            /* Of its names. */
+  const ge_tensors_t *arguments; /* Its owner's inputs, or NULL for the root. */
+  char *alive;
+  int depth;
+} ge_scope_t;
+
+typedef struct {
+  const ge_scope_t *scope;
+  ged_arena_t *arena;
+  const Ge__Proto__OpDef *def;
+  char *name;          /* With the scope's prefix. */
+  ge_tensors_t inputs; /* An unconnected one has an empty name. */
+  ge_tensors_t outputs;
+  char *alive;
+  int made; /* Tensors of its own making. */
+} ge_op_t;
+
+typedef ged_status_t ge_translate_fn(ge_op_t *op);
+
+/* graph.c */
+
+GED_MUST_USE ged_status_t ge_translate_graph(const ge_scope_t *scope,
+                                             const Ge__Proto__GraphDef *graph,
+                                             ge_tensors_t *out_results);
+
+/* translate.c */
+
+/* Sets the op's outputs, from its inputs. */
+GED_MUST_USE ged_status_t ge_translate(ge_op_t *op);
+
+/* Whether an op changes one of its inputs in place. */
+bool ge_writes(const Ge__Proto__OpDef *def);
+
+static inline char *ge_read(const ge_tensor_t *tensor) {
+  return tensor->ref ? tensor->ref->current : tensor->name;
+}
+
+/* Adds a node under the op's name. The first gives it the op's own outputs, `count` of them. */
+Onnx__NodeProto *ge_emit_own(ge_op_t *op, const char *type, onnx_names_t inputs, size_t count);
+Onnx__NodeProto *ge_emit(ge_op_t *op, const char *type, onnx_names_t inputs);
+
+onnx_names_t ge_names(ged_arena_t *arena, char *const *names, size_t count);
+#define GE_NAMES(op, ...)                                                                          \
+  ge_names((op)->arena, (char *[]){__VA_ARGS__}, GED_COUNT(((char *[]){__VA_ARGS__})))
+#define GE_EMIT(op, type, ...) (*ge_emit(op, type, GE_NAMES(op, __VA_ARGS__))->output)
+
+/* What the tensors hold now, from `first` on. */
+onnx_names_t ge_read_all(ged_arena_t *arena, const ge_tensors_t *tensors, size_t first);
+
+/* NULL if it is absent or has no value. */
+const Ge__Proto__AttrDef *ge_attribute(Ge__Proto__Attr *const *attrs, size_t count,
+                                       const char *name);
+#define GE_ATTRIBUTE(owner, name) ge_attribute((owner)->attr, (owner)->n_attr, name)
+
+/* An attribute that is an integer or a type's number. */
+GED_MUST_USE ged_status_t ge_integer(const Ge__Proto__AttrDef *attribute, const char *name,
+                                     int64_t *out);
+
+GED_MUST_USE ged_status_t ge_need_inputs(const ge_op_t *op, size_t count);
+
+/* sources.c */
+ge_translate_fn ge_translate_data, ge_translate_constant, ge_translate_file, ge_translate_variable,
+    ge_translate_get_next;
+
+/* control.c */
+ge_translate_fn ge_translate_switch, ge_translate_switch_n, ge_translate_merge, ge_translate_frame;
+ge_translate_fn ge_translate_call, ge_translate_if, ge_translate_case, ge_translate_while;
+
+/* Where both conditions hold. Either may be NULL. */
+char *ge_both_alive(ge_op_t *op, char *a, char *b);

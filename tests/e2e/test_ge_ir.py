@@ -1,0 +1,319 @@
+"""GE IR: torchair's own exports, and small graphs for what those lack."""
+
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import ged
+from ge_models import DT_FLOAT, DT_INT64, Graph, after, port
+from programs import ROOT, SHARED
+
+SAMPLES = SHARED / "graphs/ge-ir"
+RANDOM = np.random.default_rng(0)
+
+
+def sample_cases():
+    folders = sorted(path.parent for path in SAMPLES.glob("**/output_0.npy"))
+    alone = [folder for folder in folders if not folder.name.startswith("rank_")]
+    missing = pytest.param(None, marks=pytest.mark.skip(reason=f"{SAMPLES} is missing"))
+    return [pytest.param(each, id=str(each.relative_to(SAMPLES))) for each in alone] or [missing]
+
+
+def numbered(folder, kind):
+    count = len(list(folder.glob(f"{kind}_*.npy")))
+    return [np.load(folder / f"{kind}_{i}.npy") for i in range(count)]
+
+
+def assert_outputs(actual, expected):
+    assert [(a.dtype, a.shape) for a in actual] == [(e.dtype, e.shape) for e in expected]
+    for got, wanted in zip(actual, expected, strict=True):
+        assert_allclose(got, wanted, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("data", sample_cases())
+def test_a_sample_matches(gectl, package_session, tmp_path, data):
+    model = next(
+        path for path in (data / "export.air", data.parent / "export.air") if path.exists()
+    )
+    gectl("run", model, "--data", data, "--out", tmp_path)
+    assert_outputs(numbered(tmp_path, "output"), numbered(data, "output"))
+    graph = package_session.build(model)  # Unknown extents stay so.
+    inputs = zip(graph.summary.inputs, numbered(data, "input"), strict=True)
+    outputs = graph.run({info.name: value for info, value in inputs})
+    assert_outputs(list(outputs.values()), numbered(data, "output"))
+
+
+def run_ranks(daemon, models, inputs):
+    def run(rank):
+        with ged.connect(daemon.address) as client, client.session() as session:
+            session.join(str(models[0]), rank=rank, size=len(models), timeout=60)
+            graph = session.build(models[rank])
+            names = [info.name for info in graph.summary.inputs]
+            return list(graph.run(dict(zip(names, inputs[rank], strict=True))).values())
+
+    with ThreadPoolExecutor(len(models)) as pool:
+        return list(pool.map(run, range(len(models))))
+
+
+def test_the_two_rank_sample_matches(daemon):
+    folders = [SAMPLES / f"allreduce_dp/rank_{rank}" for rank in range(2)]
+    if not folders[0].is_dir():
+        pytest.skip(f"{SAMPLES} is missing")
+    models = [folder / f"export{rank}.air" for rank, folder in enumerate(folders)]
+    results = run_ranks(daemon, models, [numbered(folder, "input") for folder in folders])
+    for outputs, folder in zip(results, folders, strict=True):
+        assert_outputs(outputs, numbered(folder, "output"))
+
+
+def test_a_broadcast_gives_every_rank_the_roots_bits(daemon, tmp_path):
+    g = Graph()
+    model = g.returns(g.op("HcomBroadcast", g.data("x", [3]), root_rank=1)).save(tmp_path)
+    values = np.array([[1, np.nan, 3], [-0.0, 0, 5], [7, 8, np.inf]], "f")
+    for (y,) in run_ranks(daemon, [model] * 3, values[:, None]):
+        assert y.tobytes() == values[1].tobytes()
+
+
+def test_the_manuals_command_converts_a_text_dump(gectl, tmp_path):
+    sample = SAMPLES / "mlp_train_fwd"
+    if not sample.is_dir():
+        pytest.skip(f"{SAMPLES} is missing")
+    command = re.search(r".*\| protoc .*", (ROOT / "docs/ge-ir.md").read_text())[0]
+    (tmp_path / "dump.txt").write_text((sample / "dynamo_optimized_graph.txt").read_text())
+    (tmp_path / "proto").symlink_to(ROOT / "proto")
+    subprocess.run(["bash", "-ec", command], cwd=tmp_path, check=True)
+    gectl("run", tmp_path / "dump.air", "--data", sample, "--out", tmp_path)
+    assert_outputs(numbered(tmp_path, "output"), numbered(sample, "output"))
+
+
+@pytest.fixture
+def build(package_session, tmp_path):
+    return lambda graph, **options: package_session.build(graph.save(tmp_path), **options)
+
+
+def floats(*shape):
+    return RANDOM.standard_normal(shape).astype("f")
+
+
+def softmax(x):
+    return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+
+
+X, Y, ROW, LABELS = floats(3, 4), floats(3, 4), floats(4), np.array([1, 3, 0])
+PLACES = np.array([[3, 0], [1, 2], [0, 2]])
+SCATTERED = X.copy()
+np.put_along_axis(SCATTERED, PLACES, Y[:, :2], 1)
+KEPT = np.array([1, 0, 1], "f") * ROW[LABELS]
+
+OPS = {
+    "AddN": ((X, Y, X), {"N": 3}, 2 * X + Y),
+    "SelectV2": ((X > 0, X, ROW), {}, np.where(X > 0, X, ROW)),
+    "GreaterEqual": ((X, Y), {}, X >= Y),
+    "Sigmoid": ((X,), {}, 1 / (1 + np.exp(-X))),
+    "SigmoidGrad": ((X, Y), {}, Y * X * (1 - X)),
+    "ExpandDims": ((X, -1), {}, X[..., None]),
+    "Unsqueeze": ((X,), {"axes": [0, 2]}, X[None, :, None]),
+    "BroadcastTo": ((ROW, [2, -1]), {}, np.tile(ROW, (2, 1))),
+    "SplitV": ((X, [1, -1], 1), {"num_split": 2}, X[:, :1], X[:, 1:]),
+    "StridedSliceV2": ((X, 3, 0, np.int32(1), -2), {"begin_mask": 0}, X[:, 3:0:-2]),
+    "GatherElements": ((X, PLACES), {"dim": 1}, np.take_along_axis(X, PLACES, 1)),
+    "ScatterElements": ((X, PLACES, Y[:, :2]), {"axis": 1, "reduction": "none"}, SCATTERED),
+    "Empty": (([2, 3],), {"dtype": DT_FLOAT, "init": False}, np.zeros((2, 3), "f")),
+    "Cast": ((X * 3,), {"dst_type": DT_INT64}, (X * 3).astype("q")),
+    "MatMulV2": ((X, Y, ROW[:3], ""), {"transpose_x2": True}, X @ Y.T + ROW[:3]),
+    "BiasAdd": ((X, ROW), {"data_format": "NHWC"}, X + ROW),
+    "BiasAddGrad": ((X.reshape(1, 3, 2, 2),), {"data_format": "NCHW"}, X.sum(1)),
+    "MseLoss": ((X, Y), {"reduction": "mean"}, ((X - Y) ** 2).mean()),
+    "MseLossGrad": ((X, Y, 3.0), {"reduction": "mean"}, (X - Y) / 2),
+    "NLLLoss": (
+        (X, LABELS, ROW),
+        {"reduction": "none", "ignore_index": 3},
+        -X[range(3), LABELS] * KEPT,
+        KEPT.sum(),
+    ),
+    "SoftmaxCrossEntropyWithLogits": (
+        (X, softmax(Y)),
+        {},
+        -(np.log(softmax(X)) * softmax(Y)).sum(1),
+        softmax(X) - softmax(Y),
+    ),
+    "SparseSoftmaxCrossEntropyWithLogits": (
+        (X, LABELS),
+        {},
+        -np.log(softmax(X))[range(3), LABELS],
+        softmax(X) - np.eye(4, dtype="f")[LABELS],
+    ),
+    "BatchNormV3": (
+        (X, ROW, ROW, ROW, ROW),
+        {"epsilon": 0.5, "is_training": True},
+        (X - X.mean(0)) / np.sqrt(X.var(0) + 0.5) * ROW + ROW,
+    ),
+    "HcomBroadcast": ((X, X > 0), {"root_rank": 0, "group": "world"}, X, X > 0),
+}
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_an_op_that_the_samples_lack(build, name):
+    inputs, attributes, *expected = OPS[name]
+    g = Graph()
+    first = np.asarray(inputs[0])
+    x = g.data("x", first.shape, first.dtype)
+    y = g.op(name, x, *inputs[1:], outputs=len(expected), **attributes)
+    g.returns(*(port(y, i) for i in range(len(expected))))
+    assert_outputs(list(build(g).run({"x": first}).values()), expected)
+
+
+def test_tensorflows_layouts_give_what_nchw_gives(build):
+    x, w, dy = floats(2, 4, 7, 6), floats(6, 2, 3, 2), floats(2, 6, 4, 7)
+
+    def run(image, filter, image_axes, filter_axes):
+        g = Graph()
+        a, b, c = x.transpose(image_axes), w.transpose(filter_axes), dy.transpose(image_axes)
+        strides = [[1, 1, 2, 1][axis] for axis in image_axes]
+        window = {"data_format": image, "strides": strides, "pads": [1, 2, 0, 2], "groups": 2}
+        y = g.op("Conv2D", a, b, layouts=[image, filter], **window)
+        dx = g.op("Conv2DBackpropInput", list(a.shape), b, c, layouts=["ND", filter], **window)
+        dw = g.op("Conv2DBackpropFilter", a, list(b.shape), c, **window)
+        outputs = build(g.returns(y, dx, dw)).run().values()
+        layouts = (image_axes, image_axes, filter_axes)
+        return [v.transpose(np.argsort(axes)) for v, axes in zip(outputs, layouts, strict=True)]
+
+    y, dx, dw = plain = run("NCHW", "NCHW", (0, 1, 2, 3), (0, 1, 2, 3))
+    assert_outputs(run("NHWC", "HWCN", (0, 2, 3, 1), (2, 3, 1, 0)), plain)
+    assert_allclose([(dx * x).sum(), (dw * w).sum()], (y * dy).sum(), rtol=1e-4)
+
+
+def test_edges_order_the_reads_and_changes_of_a_variable(build, package_session):
+    g = Graph()
+    v = g.typed("Variable", "v", "float32", [2])
+    early = g.op("Identity", v)
+    added = g.op("AssignAdd", v, [1.0, 1.0])
+    barrier = g.op("NoOp", after(added), outputs=0)
+    between = g.op("Identity", after(barrier), v)
+    doubled = g.op("Assign", v, g.op("Mul", between, 2.0))
+    graph = build(g.returns(early, between, doubled))
+    package_session.write_variables({"v": np.array([1, 2], "f")})
+    assert [each.tolist() for each in graph.run().values()] == [[1, 2], [2, 3], [4, 6]]
+    assert package_session.read_variables(["v"])["v"].tolist() == [4, 6]
+
+
+@pytest.mark.parametrize("nesterov", [False, True])
+def test_optimisers_follow_their_formulas(build, package_session, nesterov):
+    g = Graph()
+    state = {name: np.abs(floats(4)) for name in ["p", "q", "accum", "r", "m", "v"]}
+    p, q, accum, r, m, v = (g.typed("Variable", name, "float32", [4]) for name in state)
+    grad = g.op("GetNext", output_types=[DT_FLOAT], output_shapes=[[4]], channel_name="data")
+    g.op("ApplyGradientDescent", p, 0.1, grad)
+    g.op("ApplyMomentum", q, accum, 0.1, grad, 0.9, use_nesterov=nesterov)
+    g.op("ApplyAdam", r, m, v, 0.5, 0.6, 0.1, 0.8, 0.9, 0.01, grad, use_nesterov=nesterov)
+    package_session.write_variables(state)
+    with build(g).loop(feeds={"data": [[ROW]]}) as run:
+        assert len(list(run)) == 1
+    p, q, accum, r, m, v = state.values()
+    accum, m, v = 0.9 * accum + ROW, 0.8 * m + 0.2 * ROW, 0.9 * v + 0.1 * ROW**2
+    q = q - 0.1 * (ROW + 0.9 * accum if nesterov else accum)
+    r = r - 0.2 * 0.4**0.5 * (0.8 * m + 0.2 * ROW if nesterov else m) / (np.sqrt(v) + 0.01)
+    assert_outputs(
+        list(package_session.read_variables(state).values()), [p - 0.1 * ROW, q, accum, r, m, v]
+    )
+
+
+def test_a_switch_leaves_one_side_dead(build, package_session):
+    g = Graph()
+    x, taken = g.data("x", [2]), g.data("taken", [], "bool")
+    sides = g.op("Switch", x, taken, outputs=2)
+    g.op("AssignAdd", g.typed("Variable", "v", "float32", [2]), port(sides, 1))
+    longer = g.op("ConcatV2", port(sides, 1), port(sides, 1), 0)
+    merged = g.op("Merge", g.op("Mul", sides, 2.0), longer, outputs=2)
+    graph = build(g.returns(merged, port(merged, 1)))
+    package_session.write_variables({"v": np.zeros(2, "f")})
+    for side, y, v in [(0, [2, 4], [0, 0]), (1, [1, 2, 1, 2], [1, 2]), (0, [2, 4], [1, 2])]:
+        outputs = graph.run({"x": np.array([1, 2], "f"), "taken": np.bool_(side)})
+        assert [each.tolist() for each in outputs.values()] == [y, side]
+        assert package_session.read_variables(["v"])["v"].tolist() == v
+
+
+def scaling(owner, index, factor):
+    branch = owner.subgraph()
+    return branch.returns(branch.op("Mul", branch.argument(index), factor))
+
+
+@pytest.mark.parametrize(("index", "factor"), [(0, 2), (1, 3), (2, 5), (7, 5), (-1, 5)])
+def test_a_case_runs_one_branch(build, index, factor):
+    g = Graph()
+    x, i = g.data("x", [-1]), g.data("i", [], "int32")
+    by_case = g.op("Case", i, x, subgraphs=[scaling(g, 1, each) for each in (2.0, 3.0, 5.0)])
+    by_if = g.op("If", i, x, subgraphs=[scaling(g, 1, 7.0), scaling(g, 1, 11.0)])
+    outputs = build(g.returns(by_case, by_if)).run({"x": ROW, "i": np.int32(index)})
+    assert_outputs(list(outputs.values()), [factor * ROW, (7 if index else 11) * ROW])
+
+
+def test_switch_n_goes_by_index(build):
+    g = Graph()
+    sides = g.op("SwitchN", g.data("x", [4]), g.data("i", [], "int64"), outputs=3)
+    graph = build(
+        g.returns(g.op("Merge", *(g.op("Add", port(sides, i), float(i)) for i in range(3))))
+    )
+    for i in range(3):
+        assert_array_equal(graph.run({"x": ROW, "i": np.int64(i)})["output_0"], ROW + i)
+
+
+@pytest.mark.parametrize("count", [0, 5])
+def test_a_while_calls_a_function(build, count):
+    g = Graph()
+    cond, body = g.subgraph(), g.subgraph()
+    cond.returns(cond.op("GreaterEqual", cond.argument(0), 1))
+    doubled = body.op("PartitionedCall", body.argument(1), subgraphs=[scaling(g, 0, 2.0)])
+    body.returns(body.op("Sub", body.argument(0), 1), doubled)
+    loop = g.op(
+        "While", g.data("n", [], "int64"), g.data("x", [4]), outputs=2, subgraphs=[cond, body]
+    )
+    outputs = build(g.returns(port(loop, 1))).run({"n": np.int64(count), "x": ROW})
+    assert_array_equal(outputs["output_0"], ROW * 2**count)
+
+
+def test_a_file_constant_lies_beside_the_model(build, gectl, tmp_path):
+    g = Graph()
+    w = g.op("FileConstant", file_path="/exported/here/w", shape=[3, 4], dtype=DT_FLOAT)
+    (tmp_path / "w").write_bytes(X.tobytes())
+    assert_array_equal(build(g.returns(g.op("Relu", w))).run()["output_0"], np.maximum(X, 0))
+    gectl("run", tmp_path / "export.air", "--out", tmp_path)
+    assert_array_equal(np.load(tmp_path / "output_0.npy"), np.maximum(X, 0))
+
+
+def test_gears_fill_unknown_extents(build):
+    g = Graph()
+    graph = build(
+        g.returns(g.op("Relu", g.data("x", [-2]))), input_shape="x:-1,4", dynamic_batch_size=[1, 3]
+    )
+    assert graph.run({"x": X}).gear == (3,)
+
+
+def calls_itself(g):
+    inner = g.subgraph()
+    inner.returns(inner.op("PartitionedCall", subgraphs=[inner]))
+    return g.op("PartitionedCall", subgraphs=[inner])
+
+
+REFUSALS = {
+    r'ge\.Frobnicate \(node "f"\)': lambda g: g.op("Frobnicate", X, name="f"),
+    r"\(Enter\): TensorFlow 1 loop frames": lambda g: g.op("Enter", X),
+    r'the edge "nobody:0" has no producer': lambda g: g.op("Relu", "nobody:0"),
+    r"has no output 1": lambda g: g.op("Relu", port(g.const(X), 1)),
+    r"on a cycle": lambda g: g.op("Relu", "r:0", name="r"),
+    r"attribute alpha is not supported": lambda g: g.op("Relu", X, alpha=1.0),
+    r"shrink_axis_mask": lambda g: g.op("StridedSliceV2", X, 0, 1, shrink_axis_mask=1),
+    r"\(Const\): it has no value": lambda g: g.op("Const"),
+    r"nested past the limit": calls_itself,
+    r"\(BatchNormV3\): output 3": lambda g: port(g.op("BatchNormV3", X, *[ROW] * 4, outputs=5), 3),
+}
+
+
+@pytest.mark.parametrize("message", REFUSALS)
+def test_a_refusal_names_its_cause(build, message):
+    g = Graph()
+    with pytest.raises(ged.Error, match=message):
+        build(g.returns(REFUSALS[message](g)))
