@@ -1,5 +1,6 @@
 /* The methods on sessions, and the daemon's statistics. */
 #include "rpc/methods.h"
+#include "session/group.h"
 
 static Ged__V1__Session *describe(ged_session_t *session, ged_arena_t *arena) {
   Ged__V1__Session *info = ged_message_new(arena, &ged__v1__session__descriptor);
@@ -11,6 +12,9 @@ static Ged__V1__Session *describe(ged_session_t *session, ged_arena_t *arena) {
   info->blob_bytes = session->blob_bytes;
   info->variable_count = (uint32_t)session->variables->table.size;
   info->variable_bytes = session->variables->bytes;
+  if (!session->member) return info;
+  info->group = session->member->group->name;
+  info->rank = session->member->rank;
   return info;
 }
 

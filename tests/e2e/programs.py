@@ -9,6 +9,15 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BIN = ROOT / os.environ.get("GED_BUILD", "build") / "bin"
 SHARED = Path(os.environ.get("GED_SHARED", ROOT.parent / "shared"))
+# Runs a command that would listen on every interface in a network that has only loopback.
+ISOLATED = [
+    "unshare",
+    "-rn",
+    "sh",
+    "-c",
+    'PATH=$PATH:/usr/sbin ip link set lo up && exec "$@"',
+    "-",
+]
 
 
 def wait_until(condition, what, seconds=60):

@@ -11,7 +11,7 @@ from onnx import parser
 
 import ged
 from ged.v1 import graph_pb2
-from programs import Daemon, wait_until
+from programs import Daemon, Gectl, wait_until
 from stateful import FLOAT32, full, get_next, node, summing, variable
 
 _names = (f"job{n}" for n in itertools.count())
@@ -121,6 +121,8 @@ def test_wrong_claims_are_refused_and_harm_nobody(connection, pool):
     with pytest.raises(ged.FailedPreconditionError, match="is rank 0 of group .* already"):
         first.join("another", 0, 2)
     assert other.join(name, 1, 2).id == first.group.id
+    listed = Gectl(connection.address).json("sessions")["sessions"]
+    assert [each["rank"] for each in listed if each["group"] == name] == [0, 1]
     waiting = started(connection, pool, run, first)
     with pytest.raises(ged.FailedPreconditionError, match="one at a time"):
         run(first)
@@ -184,13 +186,15 @@ def test_a_killed_process_is_noticed_before_the_time_out(connection, pool):
     (first,) = members(connection, 2, present=1, timeout=3600)
     script = (
         f"import ged; s = ged.connect({connection.address!r}).session();"
-        f"s.join({first.group.name!r}, 1, 2); print(flush=True); input()"
+        f"s.join({first.group.name!r}, 1, 2); import os; os.fork() or os._exit(0); os.wait();"
+        "s.variables(); print(flush=True); input()"
     )
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     with subprocess.Popen([sys.executable, "-c", script], **pipes) as process:
         process.stdout.readline()
         waiting = started(connection, pool, run, first)
         process.kill()
+        assert process.stderr.read() == b""  # A member may fork, as data loaders do.
     with pytest.raises(ged.AbortedError, match="rank 1 has left, or its process"):
         waiting.result(60)
 

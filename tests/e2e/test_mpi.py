@@ -13,18 +13,10 @@ import pytest
 
 from deployed import classifier, outputs, training
 from onnx_models import ints, parse
-from programs import BIN, wait_until
+from programs import BIN, ISOLATED, wait_until
 
 pytestmark = pytest.mark.unsanitized  # Open MPI does not free all that it takes.
 
-ISOLATED = [
-    "unshare",
-    "-rn",
-    "sh",
-    "-c",
-    'PATH=$PATH:/usr/sbin ip link set lo up && exec "$@"',
-    "-",
-]
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "pml", "ob1"]
 MPIRUN += ["--mca", "btl", "self,vader", "--mca", "odls_base_sigkill_timeout", "0"]
 

@@ -117,6 +117,9 @@ FAMILIES = {
         (3, 4, 6),
         [
             lambda x: x[[2, 0, -1]],
+            lambda x: x[torch.arange(3), labels(x)[:, 0]] + x[torch.arange(3) * 0, [3, 1, 0]],
+            lambda x: x[torch.arange(len(x))[:, None], torch.tensor([-1, 0])],
+            lambda x: x[torch.arange(2), torch.arange(2)] + x[:1][torch.arange(1), [1, 0]],
             lambda x: x[:, torch.tensor([[0], [3]]), torch.tensor([1, -1, 1])],
             lambda x: x[torch.tensor([0, 2]), :, torch.tensor([1, 1])],
             lambda x: x.gather(2, x.argsort(2)[:2, :3, :2]),

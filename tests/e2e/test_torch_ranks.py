@@ -16,7 +16,7 @@ from torch import nn
 
 import ged
 from ged.torch import Trainer, UnsupportedError
-from programs import BIN, wait_until
+from programs import BIN, ISOLATED, wait_until
 from torch_checks import (
     assert_each_close,
     assert_same_bits,
@@ -151,17 +151,7 @@ def test_a_launcher_is_never_ignored_unless_the_script_says_so(package_session, 
 def test_under_torchrun_ranks_share_a_private_daemon_or_say_that_they_do_not(
     tmp_path, daemon, start_daemon
 ):
-    """torchrun listens on every interface, so it gets a network that has only loopback."""
-    isolated = [
-        "unshare",
-        "--map-root-user",
-        "--net",
-        "sh",
-        "-c",
-        'ip link set lo up && "$@"',
-        "sh",
-    ]
-    if subprocess.run([*isolated, "true"], check=False).returncode:
+    if subprocess.run([*ISOLATED, "true"], check=False).returncode:
         pytest.skip("network namespaces are not available")
     (tmp_path / "script.py").write_text(SCRIPT)
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
@@ -172,7 +162,7 @@ def test_under_torchrun_ranks_share_a_private_daemon_or_say_that_they_do_not(
         "GED_SYSTEM_SOCKET": f"{tmp_path}/none",
     }
     done = subprocess.run(
-        [*isolated, *launcher, "--master-addr=127.0.0.1", *arguments],
+        [*ISOLATED, *launcher, "--master-addr=127.0.0.1", *arguments],
         env=os.environ | env,
         capture_output=True,
         text=True,

@@ -31,6 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--devices", type=int, default=8)
     parser.add_argument("--soc_version", default="Ascend910B3")
+    parser.add_argument("--shard", nargs="+", default=["none", "state", "gradient", "weight"])
     parser.add_argument("--layers", type=int, default=32)
     parser.add_argument("--tokens", type=int, default=512, help="each device's sequence")
     return parser.parse_args()
@@ -47,11 +48,11 @@ def main() -> None:
     print(f"{sum(p.numel() for p in model.parameters()) / 1e9:.2f} billion parameters")
     print("Modelled, for one device:")
     with ged.connect() as client, client.session() as session:
-        for shard in ("none", "state", "gradient", "weight"):
+        for shard in arguments.shard:
             try:
                 trainer = Trainer(session, model, step, optimizer, example, shard=shard, **options)
             except ged.ResourceExhaustedError as refusal:
-                print(f"shard={shard} does not fit: {in_gib(str(refusal))}")
+                print(f"shard={shard} does not fit: {in_gib(str(refusal).partition(';')[0])}")
                 continue
             with trainer:
                 memory = trainer.memory

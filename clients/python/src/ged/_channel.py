@@ -15,6 +15,8 @@ _OPTIONS = [
     ("grpc.enable_http_proxy", 0),
     ("grpc.enable_retries", 0),  # They would keep a copy of what a stream has sent.
     ("grpc.use_local_subchannel_pool", 1),
+    # A thread that waited on JoinGroup would be inside gRPC whenever a data loader forks.
+    ("SingleThreadedUnaryStream", 1),
 ]
 
 

@@ -14,11 +14,13 @@ import struct
 import subprocess
 import sys
 import threading
+import time
 
 from ged._daemon import PrivateDaemon, find_program
 from ged._errors import UnavailableError
 
-_ATTEMPTS = 3  # A keeper may be just leaving.
+_RETRY_SECONDS = (0, 0.01, 0.1, 1)  # A keeper may be about to listen, or just leaving.
+_IDLE_SECONDS = 1  # For a rank that connects again.
 _CREDENTIALS = struct.Struct("iII")
 _MAX_ADDRESS_BYTES = 4096
 
@@ -40,18 +42,15 @@ def _start_keeper(listener: socket.socket) -> None:
     threading.Thread(target=keeper.wait, daemon=True).start()
 
 
-def _reach_keeper(name: str) -> socket.socket:
-    link = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    while link.connect_ex(name):
-        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
-            try:
-                listener.bind(name)
-            except OSError:  # Another rank is about to listen.
-                os.sched_yield()
-                continue
-            listener.listen(socket.SOMAXCONN)
-            _start_keeper(listener)
-    return link
+def _elect_keeper(name: str) -> None:
+    """Only one rank can bind the name."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+        try:
+            listener.bind(name)
+        except OSError:
+            return
+        listener.listen(socket.SOMAXCONN)
+        _start_keeper(listener)
 
 
 class JobDaemon:
@@ -61,9 +60,12 @@ class JobDaemon:
         find_program()
         self._owner = os.getpid()
         name = f"\0ged-{os.geteuid()}-{hashlib.sha256(os.fsencode(job)).hexdigest()}"
-        for _ in range(_ATTEMPTS):
-            self._link = _reach_keeper(name)
+        for delay in _RETRY_SECONDS:
+            time.sleep(delay)
+            _elect_keeper(name)
+            self._link = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
             with contextlib.suppress(ConnectionError):
+                self._link.connect(name)
                 if _is_own_user(self._link) and (said := self._link.recv(_MAX_ADDRESS_BYTES)):
                     self.address = os.fsdecode(said)
                     return
@@ -83,7 +85,7 @@ def keep(descriptor: int) -> None:
     with socket.socket(fileno=descriptor) as listener, select.epoll() as events:
         events.register(listener, select.EPOLLIN)
         ranks: dict[int, socket.socket] = {}
-        while ready := events.poll(None if ranks else 1):
+        while ready := events.poll(None if ranks else _IDLE_SECONDS):
             for source, _ in ready:
                 if source in ranks:
                     ranks.pop(source).close()

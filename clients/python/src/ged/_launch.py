@@ -26,9 +26,10 @@ def number_in(variable: str, default: int | None = None) -> int:
 
 
 def job_name() -> str | None:
-    """None unless the launcher has named a job."""
+    """None unless a launcher has started several ranks, and named their job."""
     parts = [os.environ.get(variable, "").strip() for variable in _JOB_VARIABLES]
-    return ":".join(parts) if any(parts) and "RANK" in os.environ else None
+    several = os.environ.get("WORLD_SIZE", "").strip() not in ("", "1")
+    return ":".join(parts) if several and any(parts) else None
 
 
 def find_launch() -> Launch | None:

@@ -37,7 +37,9 @@ def _check_same_daemon(store: Store, group: ged.Group, address: str) -> None:
         try:
             group_id, theirs = json.loads(store.get(str(rank)))
         except DistError as error:
-            raise ged.AbortedError(f"rank {rank} has made no Trainer in time: {error}") from None
+            raise ged.AbortedError(
+                f"rank {rank} has made no Trainer; one for a single rank needs alone=True: {error}"
+            ) from None
         if group_id != group.id:
             raise ged.FailedPreconditionError(
                 f"ranks {group.rank} and {rank} have reached different daemons, at {address} and"

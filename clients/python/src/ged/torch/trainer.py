@@ -90,6 +90,8 @@ class Trainer:
         """
         if devices < 1:
             raise ValueError(f"devices is {devices}; it must be at least 1")
+        if isinstance(model, nn.parallel.DistributedDataParallel):
+            raise UnsupportedError("a trainer averages gradients itself: give it model.module")
         if accumulate < 1:
             raise ValueError(f"accumulate is {accumulate}; it must be at least 1")
         if any(limit is not None and not limit > 0 for limit in (max_grad_norm, max_grad_value)):
