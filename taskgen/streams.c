@@ -73,8 +73,8 @@ static uint32_t open_stream(scheduler_t *s, const ged_job_t *job) {
   return s->count++;
 }
 
-/* Collectives run in turn, and so keep to the first stream of their lane. With hcom_parallel that is
- * their own, and is opened before others can use up the streams. */
+/* Collectives run in turn, and so keep to the first stream of their lane. With hcom_parallel that
+ * is their own, and is opened before others can use up the streams. */
 static void reserve_for_collectives(scheduler_t *s, const ged_schedule_t *program) {
   if (!s->options->deploy.hcom_parallel || s->spare < 2) return;
   for (size_t i = 0; i < program->jobs.size && s->count == 0; i++) {
@@ -96,8 +96,8 @@ static uint32_t choose_stream(scheduler_t *s, const ged_job_t *job) {
     if (best == s->count || cost_on(s, job, i) < cost_on(s, job, best)) best = i;
   }
   if (best == s->count) return open_stream(s, job);
-  bool may_open =
-      !label && s->spare && s->per_engine[lane_of(s, job)] < s->options->engine_streams[lane_of(s, job)];
+  bool may_open = !label && s->spare &&
+                  s->per_engine[lane_of(s, job)] < s->options->engine_streams[lane_of(s, job)];
   /* A new stream must win by more than the event that will join it again. */
   if (may_open &&
       start_time(s, job, s->count) + s->options->target->event_time < cost_on(s, job, best))

@@ -115,8 +115,7 @@ Test(collectives, a_tenth_remain_and_the_arena_hardly_grows) {
   for (size_t i = 1; i < 3; i++) {
     cr_expect_geq(ged_plan_message(plans[i])->unfused_collectives, 96);
     cr_expect_leq(count_tasks(plans[i], "AllReduce"), 9);
-    cr_expect_lt(step_of(plans[i])->arena_bytes, step_of(*plans)->arena_bytes + (8 << 20),
-                 "%lu %lu", step_of(plans[i])->arena_bytes, step_of(*plans)->arena_bytes);
+    cr_expect_lt(step_of(plans[i])->arena_bytes, step_of(*plans)->arena_bytes + (8 << 20));
   }
   for (size_t i = 0; i < 3; i++) ged_plan_release(plans[i]);
 }

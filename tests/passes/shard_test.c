@@ -142,8 +142,7 @@ Test(shard, whole_weights_and_gradients_do_not_stay_alive) {
         compile_step(&(train_step_t){LAYERS, WIDTH, 64, ADAM, .clips = true, .halves = i & 1},
                      OPTIONS(.devices = 64, .shard = "weight", .hcom_parallel = i & 2,
                              .soc_version = "Ascend910B3"));
-    cr_expect_lt(step_of(plan)->arena_bytes, sizeof(float) * LAYERS * WIDTH * WIDTH / 3, "%d: %lu",
-                 i, step_of(plan)->arena_bytes);
+    cr_expect_lt(step_of(plan)->arena_bytes, sizeof(float) * LAYERS * WIDTH * WIDTH / 3);
     ged_plan_release(plan);
   }
 }

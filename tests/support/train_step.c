@@ -17,28 +17,33 @@ static void write_forward(FILE *out, const train_step_t *s) {
     int w = matrix_of(s, i);
     if (w == i) fprintf(out, "%%w%d = Variable f32[%d,%d]\n", i, s->width, s->width);
     if (s->halves)
-      fprintf(out, "%%n%d = Cast %%w%d to=%d\n%%u%d = Cast %%n%d to=%d\n", i, w, GED_BF16, i, i, GED_F32);
+      fprintf(out, "%%n%d = Cast %%w%d to=%d\n%%u%d = Cast %%n%d to=%d\n", i, w, GED_BF16, i, i,
+              GED_F32);
     else
       fprintf(out, "%%u%d = Identity %%w%d\n", i, w);
     fprintf(out, "%%b%d = Variable f32[1,%d]\n%%p%d = MatMul %%h%d %%u%d\n", i, s->width, i, i, i);
     fprintf(out, "%%z%d = Add %%p%d %%b%d\n%%h%d = Tanh %%z%d\n", i, i, i, i + 1, i);
   }
-  fprintf(out, "%%square = Mul %%h%d %%h%d\n%%d%d = Mul %%h%d %%rate\n", s->layers, s->layers, s->layers, s->layers);
+  fprintf(out, "%%square = Mul %%h%d %%h%d\n%%d%d = Mul %%h%d %%rate\n", s->layers, s->layers,
+          s->layers, s->layers);
   fputs("%loss = ReduceMean %square axes=[0,1]\nOutput \"loss\" %loss\n", out);
   if (!s->statistics) return;
   fprintf(out, "%%mean = Variable f32[1,%d]\n", s->width);
   fputs("%now = ReduceMean %square axes=[0]\n%kept = Mul %mean %beta\n%next = Add %kept %now\n"
-        "Assign %mean %next\n", out);
+        "Assign %mean %next\n",
+        out);
 }
 
 static void write_backward(FILE *out, const train_step_t *s) {
   for (int i = s->layers; i-- > 0;) {
     char name[16];
     snprintf(name, sizeof name, "%d", i);
-    fprintf(out, "%%s%d = Mul %%h%d %%h%d\n%%t%d = Sub %%one %%s%d\n%%e%d = Mul %%d%d %%t%d\n", i, i + 1, i + 1, i, i, i, i + 1, i);
-    put(out, name, "%ht@ = Transpose %h@ perm=[1,0]\n%own@ = MatMul %ht@ %e@\n"
-                   "%g_b@ = ReduceSum %e@ axes=[0]\n%ut@ = Transpose %u@ perm=[1,0]\n"
-                   "%d@ = MatMul %e@ %ut@\n");
+    fprintf(out, "%%s%d = Mul %%h%d %%h%d\n%%t%d = Sub %%one %%s%d\n%%e%d = Mul %%d%d %%t%d\n", i,
+            i + 1, i + 1, i, i, i, i + 1, i);
+    put(out, name,
+        "%ht@ = Transpose %h@ perm=[1,0]\n%own@ = MatMul %ht@ %e@\n"
+        "%g_b@ = ReduceSum %e@ axes=[0]\n%ut@ = Transpose %u@ perm=[1,0]\n"
+        "%d@ = MatMul %e@ %ut@\n");
     if (i == 0 && matrix_of(s, s->layers - 1) != s->layers - 1)
       fprintf(out, "%%g_w0 = Add %%own0 %%own%d\n", s->layers - 1);
     else
@@ -57,18 +62,21 @@ static void put_each(FILE *out, const train_step_t *s, const char *lines) {
 
 /* The gradients are shifted first, so that their padding is not zero. */
 static void write_clipping(FILE *out, const train_step_t *s) {
-  put_each(out, s, "%shifted_@ = Add %r_@ %rate\n%sq_@ = Mul %shifted_@ %shifted_@\n"
-                   "%sum_@ = ReduceSum %sq_@ axes=[0,1]\n");
+  put_each(out, s,
+           "%shifted_@ = Add %r_@ %rate\n%sq_@ = Mul %shifted_@ %shifted_@\n"
+           "%sum_@ = ReduceSum %sq_@ axes=[0,1]\n");
   fputs("%sums = Concat", out);
   put_each(out, s, " %sum_@");
-  fputs(" axis=0\n%total = ReduceSum %sums axes=[0]\n%norm = Sqrt %total\nOutput \"norm\" %norm\n", out);
+  fputs(" axis=0\n%total = ReduceSum %sums axes=[0]\n%norm = Sqrt %total\nOutput \"norm\" %norm\n",
+        out);
   put_each(out, s, "%c_@ = Div %shifted_@ %norm\n");
 }
 
 static void write_state(FILE *out, const train_step_t *s, char slot) {
   for (int i = 0; i < s->layers; i++) {
     fprintf(out, "%%%c_b%d = Variable f32[1,%d]\n", slot, i, s->width);
-    if (matrix_of(s, i) == i) fprintf(out, "%%%c_w%d = Variable f32[%d,%d]\n", slot, i, s->width, s->width);
+    if (matrix_of(s, i) == i)
+      fprintf(out, "%%%c_w%d = Variable f32[%d,%d]\n", slot, i, s->width, s->width);
   }
 }
 
@@ -120,14 +128,16 @@ typedef struct {
 } floats_t;
 
 /* Seeded by the name. Any tensor that is not f32 is zeros. */
-static floats_t *make_tensor(const Ged__V1__TensorInfo *info, ged_type_t *type, ged_arena_t *arena) {
+static floats_t *make_tensor(const Ged__V1__TensorInfo *info, ged_type_t *type,
+                             ged_arena_t *arena) {
   *type = (ged_type_t){(ged_dtype_t)info->dtype, (int)info->n_dims};
   for (int i = 0; i < type->rank; i++) type->dims[i] = info->dims[i] < 0 ? 5 : info->dims[i];
   float *data = ged_arena_alloc(arena, (size_t)ged_type_bytes(type));
   int64_t count = type->dtype == GED_F32 ? ged_type_elements(type) : 0;
   uint64_t state = ged_hash(0, info->name, strlen(info->name));
   float scale = count ? 2 / sqrtf(sqrtf((float)count) + 3) : 0; /* Or a deep net is chaotic. */
-  for (int64_t i = 0; i < count; i++) data[i] = scale * ((float)(next_random(&state) % 64) / 64 - 0.5F);
+  for (int64_t i = 0; i < count; i++)
+    data[i] = scale * ((float)(next_random(&state) % 64) / 64 - 0.5F);
   return ged_arena_copy(arena, &(floats_t){data, count}, sizeof(floats_t));
 }
 
@@ -149,12 +159,14 @@ static void train(ged_plan_t *plan, ged_map_t *results, ged_arena_t *arena) {
   for (size_t i = 0; i < message->n_variables; i++) {
     floats_t *start = make_tensor(message->variables[i]->info, &type, arena);
     variables[i] = GED_NEW(arena, ged_region_t, 1);
-    ASSERT_OK(ged_region_alloc(rig.device, (size_t)ged_type_bytes(&type), "a variable", variables[i]));
+    ASSERT_OK(
+        ged_region_alloc(rig.device, (size_t)ged_type_bytes(&type), "a variable", variables[i]));
     ged_region_write(variables[i], 0, start->data, (size_t)ged_type_bytes(&type));
     ged_map_put(results, arena, message->variables[i]->info->name, start);
   }
   uint64_t steps;
-  ASSERT_OK(ged_model_loop(rig.model, rig.context, &(ged_loop_t){inputs, outputs, variables, 3, .types = types}, &steps));
+  ASSERT_OK(ged_model_loop(rig.model, rig.context,
+                           &(ged_loop_t){inputs, outputs, variables, 3, .types = types}, &steps));
   for (size_t i = 0; i < message->n_variables; i++) {
     const floats_t *end = ged_map_get(results, message->variables[i]->info->name);
     ged_region_read(variables[i], 0, (void *)end->data, (size_t)end->count * sizeof(float));
@@ -177,8 +189,10 @@ void expect_same_training(const char *text, const Ged__V1__BuildOptions *options
   ged_map_t results[2] = {0};
   for (int i = 0; i < 2; i++) train(plans[i], &results[i], &arena);
   const Ged__V1__Plan *single = ged_plan_message(*plans);
-  for (size_t i = 0; i < single->n_outputs; i++) expect_same(results, single->outputs[i]->name, text);
-  for (size_t i = 0; i < single->n_variables; i++) expect_same(results, single->variables[i]->info->name, text);
+  for (size_t i = 0; i < single->n_outputs; i++)
+    expect_same(results, single->outputs[i]->name, text);
+  for (size_t i = 0; i < single->n_variables; i++)
+    expect_same(results, single->variables[i]->info->name, text);
   for (int i = 0; i < 2; i++) ged_plan_release(plans[i]);
   ged_arena_clear(&arena);
 }

@@ -86,7 +86,8 @@ static void gather_inputs(gatherer_t *g, ged_builder_t *b, ged_node_t *node) {
 }
 
 static bool is_whole_of_sharded(const ged_node_t *node, const ged_map_t *sharded) {
-  const ged_type_t *whole = node->op == GED_OP_VARIABLE ? ged_map_get(sharded, node->origin.name) : NULL;
+  const ged_type_t *whole =
+      node->op == GED_OP_VARIABLE ? ged_map_get(sharded, node->origin.name) : NULL;
   return whole && ged_same_type(whole, &node->outputs->type);
 }
 
