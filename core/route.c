@@ -38,13 +38,15 @@ static bool holds_one(const int64_t *dims, size_t rank) {
 static bool is_number(const walker_t *w, const Ged__V1__Operand *operand) {
   ged_dtype_t dtype = (ged_dtype_t)operand->dtype;
   return (dtype == GED_I64 || dtype == GED_I32 || dtype == GED_BOOL) && operand->offset == 0 &&
-         !operand->open_offset && !operand->n_open_dims && holds_one(operand->dims, operand->n_dims) &&
+         !operand->open_offset && !operand->n_open_dims &&
+         holds_one(operand->dims, operand->n_dims) &&
          w->program->buffers[operand->buffer]->bytes <= SMALL;
 }
 
 static number_t *cell(const walker_t *w, uint32_t buffer) {
   const Ged__V1__Buffer *described = w->program->buffers[buffer];
-  return described->space == GED__V1__SPACE__SPACE_SLOT ? &w->slots[described->index] : &w->digest->buffers[buffer];
+  return described->space == GED__V1__SPACE__SPACE_SLOT ? &w->slots[described->index]
+                                                        : &w->digest->buffers[buffer];
 }
 
 static number_t read_number(const walker_t *w, const Ged__V1__Operand *operand) {
@@ -86,13 +88,17 @@ static void run_kernel(const walker_t *w, const Ged__V1__Task *task) {
   for (size_t i = 0; i < count; i++) values[i] = read_number(w, task->inputs[i]);
   for (size_t i = 0; count && i < task->n_steps; i++, count++) {
     const Ged__V1__Step *step = task->steps[i];
-    if (step->n_inputs == 0 || step->inputs[0] >= count || step->inputs[step->n_inputs - 1] >= count) break;
-    values[count] = compute(step, values[step->inputs[0]], values[step->inputs[step->n_inputs - 1]]);
+    if (step->n_inputs == 0 || step->inputs[0] >= count ||
+        step->inputs[step->n_inputs - 1] >= count)
+      break;
+    values[count] =
+        compute(step, values[step->inputs[0]], values[step->inputs[step->n_inputs - 1]]);
     ged_opcode_t op = ged_op_find(step->op);
     if (op == GED_OP_COUNT || ged_ops[op].result_count != 1) break;
   }
   for (size_t i = 0; i < task->n_outputs; i++) {
-    bool computed = i < task->n_results && task->results[i] < count && is_number(w, task->outputs[i]);
+    bool computed =
+        i < task->n_results && task->results[i] < count && is_number(w, task->outputs[i]);
     *cell(w, task->outputs[i]->buffer) = computed ? values[task->results[i]] : (number_t){0};
   }
 }
@@ -109,7 +115,8 @@ static void make_digest(const walker_t *w) {
   for (size_t i = 0; i < program->n_tasks; i++) {
     const Ged__V1__Task *task = program->tasks[i];
     bool matters = false;
-    for (size_t j = 0; j < task->n_outputs; j++) matters |= program->buffers[task->outputs[j]->buffer]->bytes <= SMALL;
+    for (size_t j = 0; j < task->n_outputs; j++)
+      matters |= program->buffers[task->outputs[j]->buffer]->bytes <= SMALL;
     if (matters) GED_PUSH(w->arena, &w->digest->kernels, task);
   }
 }
@@ -121,7 +128,8 @@ static size_t run_program(walker_t *w, uint32_t number) {
   if (!digest->buffers) make_digest(w);
   for (size_t i = 0; i < digest->moves.size; i++) {
     const Ged__V1__Move *move = digest->moves.data[i];
-    w->slots[move->target] = move->kind == GED__V1__MOVE_KIND__MOVE_KIND_TAKE ? w->slots[move->source] : (number_t){0};
+    w->slots[move->target] =
+        move->kind == GED__V1__MOVE_KIND__MOVE_KIND_TAKE ? w->slots[move->source] : (number_t){0};
   }
   size_t work = 1 + digest->moves.size;
   for (size_t i = 0; i < digest->kernels.size; i++) {
@@ -132,7 +140,8 @@ static size_t run_program(walker_t *w, uint32_t number) {
 }
 
 bool ged_plan_route(const Ged__V1__Plan *plan, ged_arena_t *arena, ged_route_t *out) {
-  walker_t w = {plan, arena, GED_NEW(arena, number_t, plan->n_slots), GED_NEW(arena, digest_t, plan->n_programs)};
+  walker_t w = {plan, arena, GED_NEW(arena, number_t, plan->n_slots),
+                GED_NEW(arena, digest_t, plan->n_programs)};
   *out = (ged_route_t){0};
   for (size_t next = 0, work = 0; work < MAX_WORK;) {
     GED_PUSH(arena, out, (uint32_t)next);
@@ -142,9 +151,11 @@ bool ged_plan_route(const Ged__V1__Plan *plan, ged_arena_t *arena, ged_route_t *
         control->kind == GED__V1__TASK_KIND__TASK_KIND_MODEL_EXIT)
       return true;
     number_t index = {control->kind == GED__V1__TASK_KIND__TASK_KIND_STREAM_ACTIVE};
-    if (control->kind == GED__V1__TASK_KIND__TASK_KIND_LABEL_SWITCH) index = read_number(&w, control->inputs[0]);
+    if (control->kind == GED__V1__TASK_KIND__TASK_KIND_LABEL_SWITCH)
+      index = read_number(&w, control->inputs[0]);
     if (!index.known) return false;
-    next = control->targets[(uint64_t)index.value < control->n_targets ? (size_t)index.value : control->n_targets - 1];
+    next = control->targets[(uint64_t)index.value < control->n_targets ? (size_t)index.value
+                                                                       : control->n_targets - 1];
   }
   return false;
 }

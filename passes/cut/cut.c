@@ -183,8 +183,8 @@ static void prepare_loop(ged_cutter_t *c, const ged_item_t *owner, const ged_sit
 static size_t shifted_from(const ged_item_t *owner, size_t i) {
   const ged_scope_t *body = owner->subscopes;
   const ged_value_t *value = ged_input(body->outputs[1 + i]->node, 0);
-  if (value->producer->op != GED_OP_INPUT || ged_raw_fact(body, value)->same || !ged_type_known(&value->type) ||
-      !ged_same_type(&value->type, &owner->node->outputs[i].type))
+  if (value->producer->op != GED_OP_INPUT || ged_raw_fact(body, value)->same ||
+      !ged_type_known(&value->type) || !ged_same_type(&value->type, &owner->node->outputs[i].type))
     return 0;
   size_t from = (size_t)ged_attr_int(value->producer, 0);
   return i < from && from < ged_carried(owner) ? from : 0;

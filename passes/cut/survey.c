@@ -125,8 +125,8 @@ static void mark_size(void *marker, ged_dim_t dim) {
 
 static void mark_effects(marker_t *m, const ged_scope_t *scope) {
   GED_EACH_NODE (&scope->graph->root, node)
-    if (node->op == GED_OP_REQUIRE || node->op == GED_OP_ASSIGN || scope->items[node->id].communicates ||
-        (node->op == GED_OP_OUTPUT && !scope->owner))
+    if (node->op == GED_OP_REQUIRE || node->op == GED_OP_ASSIGN ||
+        scope->items[node->id].communicates || (node->op == GED_OP_OUTPUT && !scope->owner))
       mark_item(m, &scope->items[node->id]);
 }
 

@@ -2,8 +2,8 @@
  * with its Measures and ends with its Cases and Whiles, and every node takes the first stage that
  * it can, so independent Measures share one cut. Within a stage, nodes of known shapes have odd
  * ranks and open ones even ranks, again the first that they can. Updates of variables come last of
- * all, behind every read. Collectives keep their order, and no work moves ahead of control flow that
- * holds one, such as a pipeline's loop, for all of which its results would have to be kept. */
+ * all, behind every read. Collectives keep their order, and no work moves ahead of control flow
+ * that holds one, such as a pipeline's loop, for all of which its results would have to be kept. */
 #include <stdlib.h>
 
 #include "passes/cut/survey.h"

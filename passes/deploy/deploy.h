@@ -43,15 +43,19 @@ GED_MUST_USE ged_status_t ged_arrange_collectives(ged_deployment_t *deployment, 
                                                   const ged_options_t *options, ged_arena_t *arena);
 
 /* Lists the ports that a spreading splits. */
-void ged_list_port_cuts(const ged_spreading_t *spreading, ged_arena_t *arena, ged_deployment_t *out);
+void ged_list_port_cuts(const ged_spreading_t *spreading, ged_arena_t *arena,
+                        ged_deployment_t *out);
 
 /* pipeline/pipeline.c: fills a deployment of several stages, given its replicas. */
-GED_MUST_USE ged_status_t ged_pipeline(ged_graph_t *graph, const ged_options_t *options, ged_arena_t *arena, ged_deployment_t *out);
+GED_MUST_USE ged_status_t ged_pipeline(ged_graph_t *graph, const ged_options_t *options,
+                                       ged_arena_t *arena, ged_deployment_t *out);
 
 /* choice.c */
 
 /* The inputs and queue tensors that carry the batch: at least one. */
-GED_MUST_USE ged_status_t ged_find_batch_inputs(const ged_graph_t *graph, const ged_options_t *options, ged_arena_t *arena, ged_values_t *out);
+GED_MUST_USE ged_status_t ged_find_batch_inputs(const ged_graph_t *graph,
+                                                const ged_options_t *options, ged_arena_t *arena,
+                                                ged_values_t *out);
 
 /* Spreads a graph under cut N or H, or says why it has nothing to cut that way. */
 GED_MUST_USE ged_status_t ged_spread_by(ged_graph_t *graph, ged_cut_kind_t cut,

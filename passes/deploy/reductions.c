@@ -97,7 +97,8 @@ static ged_value_t *on_first_rank(ged_splitter_t *s, const ged_value_t *value, g
   if (is_zero(value)) return whole;
   ged_value_t *later = ged_emit(s->b, GED_OP_RANK, NULL, 0, NULL);
   if (s->offset) later = binary(s, GED_OP_ADD, later, s->offset);
-  return ged_emit_select(s->b, ged_emit_cast(s->b, later, GED_BOOL), number(s, 0, value->type.dtype), whole);
+  return ged_emit_select(s->b, ged_emit_cast(s->b, later, GED_BOOL),
+                         number(s, 0, value->type.dtype), whole);
 }
 
 void ged_split_reduction(ged_splitter_t *s, const ged_node_t *node, ged_value_t **out) {

@@ -134,8 +134,10 @@ static ged_status_t split_node(ged_splitter_t *s, const ged_node_t *node) {
   (ged_op_is(node->op, GED_BOUNDARY) ? apply_boundary : apply_op)(s, node, results);
   GED_TRY(ged_builder_finish(s->b));
   if (ged_node_pinned(node)) keep_pins(s, node, last ? last->next : s->b->block->first);
-  if (node->output_count && node->origin.next) ged_node_add_origins(s->b->graph, (*results)->producer, node);
-  for (uint32_t i = 0; i < node->output_count; i++) ged_split_hold(s, &node->outputs[i], results[i]);
+  if (node->output_count && node->origin.next)
+    ged_node_add_origins(s->b->graph, (*results)->producer, node);
+  for (uint32_t i = 0; i < node->output_count; i++)
+    ged_split_hold(s, &node->outputs[i], results[i]);
   return ged_builder_finish(s->b);
 }
 

@@ -18,39 +18,71 @@ typedef struct {
 
 static void write_forward(FILE *f, model_t m) {
   int rows = m.batch * LENGTH;
-  fprintf(f, "%%tokens, %%labels = GetNext \"data\" i64[%d,%d] i64[%d,%d]\n", m.batch, LENGTH, m.batch, LENGTH);
-  fprintf(f, "%%words = Reshape %%tokens shape=[%d]\n%%targets = Reshape %%labels shape=[%d]\n", rows, rows);
+  fprintf(f, "%%tokens, %%labels = GetNext \"data\" i64[%d,%d] i64[%d,%d]\n", m.batch, LENGTH,
+          m.batch, LENGTH);
+  fprintf(f, "%%words = Reshape %%tokens shape=[%d]\n%%targets = Reshape %%labels shape=[%d]\n",
+          rows, rows);
   fprintf(f, "%%key = Const i64[2] [1,2]\n%%one = Const f32[] [1]\n%%rate = Const f32[] [0.5]\n");
   fprintf(f, "%%we = Variable f32[%d,%d]\n%%h0 = Gather %%we %%words axis=0\n", WORDS, WIDTH);
   for (int i = 0; i < m.layers; i++) {
-    fprintf(f, "%%w%d = Variable f32[%d,%d]\n%%z%d = MatMul %%h%d %%w%d\n", i, WIDTH, WIDTH, i, i, i);
+    fprintf(f, "%%w%d = Variable f32[%d,%d]\n%%z%d = MatMul %%h%d %%w%d\n", i, WIDTH, WIDTH, i, i,
+            i);
     if (m.norms)
-      fprintf(f, "%%mean%d, %%same%d, %%spread%d = Covariance %%z%d %%z%d axes=[0]\n%%r%d = Variable f32[1,%d]\n"
-              "Assign %%r%d %%mean%d\n", i, i, i, i, i, i, WIDTH, i, i);
-    fprintf(f, "%%t%d = Tanh %%z%d\n%%noise%d = Random %%key shape=[%d,%d] stream=%d\n", i, i, i, rows, WIDTH, i);
+      fprintf(f,
+              "%%mean%d, %%same%d, %%spread%d = Covariance %%z%d %%z%d axes=[0]\n%%r%d = Variable "
+              "f32[1,%d]\n"
+              "Assign %%r%d %%mean%d\n",
+              i, i, i, i, i, i, WIDTH, i, i);
+    fprintf(f, "%%t%d = Tanh %%z%d\n%%noise%d = Random %%key shape=[%d,%d] stream=%d\n", i, i, i,
+            rows, WIDTH, i);
     fprintf(f, "%%y%d = Mul %%t%d %%noise%d\n%%h%d = Add %%h%d %%y%d\n", i, i, i, i + 1, i, i);
   }
-  fprintf(f, "%%top = Add %%h%d %%h0\n%%head = Transpose %%we perm=[1,0]\n%%logits = MatMul %%top %%head\n", m.layers);
-  fprintf(f, "%%losses, %%sums = CrossEntropy %%logits %%targets ignore_index=0\n%%counts = Cast %%targets to=%d\n"
-          "%%valid = Cast %%counts to=%d\n%%count = ReduceSum %%valid axes=[0]\n%%total = ReduceSum %%losses axes=[0]\n"
-          "%%loss = Div %%total %%count\nOutput \"loss\" %%loss\nOutput \"losses\" %%losses\n", GED_BOOL, GED_F32);
-  fprintf(f, m.root ? "%%root = Sqrt %%loss\n%%over = Mul %%count %%root\n" : "%%over = Identity %%count\n");
+  fprintf(f,
+          "%%top = Add %%h%d %%h0\n%%head = Transpose %%we perm=[1,0]\n%%logits = MatMul %%top "
+          "%%head\n",
+          m.layers);
+  fprintf(f,
+          "%%losses, %%sums = CrossEntropy %%logits %%targets ignore_index=0\n%%counts = Cast "
+          "%%targets to=%d\n"
+          "%%valid = Cast %%counts to=%d\n%%count = ReduceSum %%valid axes=[0]\n%%total = "
+          "ReduceSum %%losses axes=[0]\n"
+          "%%loss = Div %%total %%count\nOutput \"loss\" %%loss\nOutput \"losses\" %%losses\n",
+          GED_BOOL, GED_F32);
+  fprintf(f, m.root ? "%%root = Sqrt %%loss\n%%over = Mul %%count %%root\n"
+                    : "%%over = Identity %%count\n");
 }
 
 static void write_backward(FILE *f, model_t m) {
   int rows = m.batch * LENGTH;
-  fprintf(f, "%%all = Iota count=%d\n%%column = Reshape %%targets shape=[%d,1]\n%%hit = Equal %%column %%all\n"
-          "%%hot = Cast %%hit to=%d\n%%p = Softmax %%logits axis=1\n%%miss = Sub %%p %%hot\n%%each = Div %%valid %%over\n"
-          "%%scale = Reshape %%each shape=[%d,1]\n%%dl = Mul %%miss %%scale\n%%dlt = Transpose %%dl perm=[1,0]\n"
-          "%%tied = MatMul %%dlt %%top\n%%d%d = MatMul %%dl %%we\n", WORDS, rows, GED_F32, rows, m.layers);
+  fprintf(f,
+          "%%all = Iota count=%d\n%%column = Reshape %%targets shape=[%d,1]\n%%hit = Equal "
+          "%%column %%all\n"
+          "%%hot = Cast %%hit to=%d\n%%p = Softmax %%logits axis=1\n%%miss = Sub %%p %%hot\n%%each "
+          "= Div %%valid %%over\n"
+          "%%scale = Reshape %%each shape=[%d,1]\n%%dl = Mul %%miss %%scale\n%%dlt = Transpose "
+          "%%dl perm=[1,0]\n"
+          "%%tied = MatMul %%dlt %%top\n%%d%d = MatMul %%dl %%we\n",
+          WORDS, rows, GED_F32, rows, m.layers);
   for (int i = m.layers; i-- > 0;) {
-    fprintf(f, "%%s%d = Mul %%t%d %%t%d\n%%slope%d = Sub %%one %%s%d\n%%dy%d = Mul %%d%d %%noise%d\n", i, i, i, i, i, i, i + 1, i);
-    fprintf(f, "%%dz%d = Mul %%dy%d %%slope%d\n%%ht%d = Transpose %%h%d perm=[1,0]\n%%g%d = MatMul %%ht%d %%dz%d\n", i, i, i, i, i, i, i, i);
-    fprintf(f, "%%wt%d = Transpose %%w%d perm=[1,0]\n%%dh%d = MatMul %%dz%d %%wt%d\n%%d%d = Add %%d%d %%dh%d\n", i, i, i, i, i, i, i + 1, i);
+    fprintf(f,
+            "%%s%d = Mul %%t%d %%t%d\n%%slope%d = Sub %%one %%s%d\n%%dy%d = Mul %%d%d %%noise%d\n",
+            i, i, i, i, i, i, i + 1, i);
+    fprintf(f,
+            "%%dz%d = Mul %%dy%d %%slope%d\n%%ht%d = Transpose %%h%d perm=[1,0]\n%%g%d = MatMul "
+            "%%ht%d %%dz%d\n",
+            i, i, i, i, i, i, i, i);
+    fprintf(f,
+            "%%wt%d = Transpose %%w%d perm=[1,0]\n%%dh%d = MatMul %%dz%d %%wt%d\n%%d%d = Add %%d%d "
+            "%%dh%d\n",
+            i, i, i, i, i, i, i + 1, i);
   }
-  fprintf(f, "%%din = Add %%d0 %%d%d\n%%places = Reshape %%words shape=[%d,1]\n%%ones = Expand %%one shape=[%d,%d]\n"
-          "%%spread = ScatterND %%ones %%places %%din reduction=%d\n%%own = Sub %%spread %%one\n%%ge = Add %%own %%tied\n"
-          "Output \"din\" %%din\n", m.layers, rows, WORDS, WIDTH, GED_SCATTER_ADD);
+  fprintf(f,
+          "%%din = Add %%d0 %%d%d\n%%places = Reshape %%words shape=[%d,1]\n%%ones = Expand %%one "
+          "shape=[%d,%d]\n"
+          "%%spread = ScatterND %%ones %%places %%din reduction=%d\n%%own = Sub %%spread "
+          "%%one\n%%ge = Add %%own %%tied\n"
+          "Output \"din\" %%din\n",
+          m.layers, rows, WORDS, WIDTH, GED_SCATTER_ADD);
 }
 
 /* Momentum, with the gradients scaled by their joint norm. */
@@ -59,11 +91,18 @@ static void write_updates(FILE *f, model_t m) {
   for (int i = 0; i < m.layers; i++) sprintf(names[i + 1], "%d", i);
   fprintf(f, "%%n0 = Identity %%one\n");
   for (int i = 0; i <= m.layers; i++)
-    fprintf(f, "%%q%d = Mul %%g%s %%g%s\n%%qq%d = ReduceSum %%q%d axes=[0,1]\n%%n%d = Add %%n%d %%qq%d\n", i, names[i], names[i], i, i, i + 1, i, i);
+    fprintf(
+        f,
+        "%%q%d = Mul %%g%s %%g%s\n%%qq%d = ReduceSum %%q%d axes=[0,1]\n%%n%d = Add %%n%d %%qq%d\n",
+        i, names[i], names[i], i, i, i + 1, i, i);
   for (int i = 0; i <= m.layers; i++) {
     const char *n = names[i];
-    fprintf(f, "%%m%s = Variable f32[%d,%d]\n%%c%d = Div %%g%s %%n%d\n%%old%d = Mul %%m%s %%rate\n", n, i ? WIDTH : WORDS, WIDTH, i, n, m.layers + 1, i, n);
-    fprintf(f, "%%new%d = Add %%old%d %%c%d\n%%next%d = Sub %%w%s %%new%d\nAssign %%m%s %%new%d\nAssign %%w%s %%next%d\n", i, i, i, i, n, i, n, i, n, i);
+    fprintf(f, "%%m%s = Variable f32[%d,%d]\n%%c%d = Div %%g%s %%n%d\n%%old%d = Mul %%m%s %%rate\n",
+            n, i ? WIDTH : WORDS, WIDTH, i, n, m.layers + 1, i, n);
+    fprintf(f,
+            "%%new%d = Add %%old%d %%c%d\n%%next%d = Sub %%w%s %%new%d\nAssign %%m%s "
+            "%%new%d\nAssign %%w%s %%next%d\n",
+            i, i, i, i, n, i, n, i, n, i);
   }
 }
 
@@ -97,7 +136,8 @@ typedef struct {
 static bool feed(void *data, const void **feeds) {
   outcome_t *o = data;
   for (size_t i = 0; i < 2; i++) {
-    for (size_t j = 0; j < GED_COUNT(o->data[i]); j++) o->data[i][j] = (int64_t)(next_random(&o->state) % WORDS);
+    for (size_t j = 0; j < GED_COUNT(o->data[i]); j++)
+      o->data[i][j] = (int64_t)(next_random(&o->state) % WORDS);
     feeds[i] = o->data[i];
   }
   o->data[1][0] = 1;
@@ -115,34 +155,41 @@ static void train(ged_plan_t *plan, outcome_t *o) {
   rig_t rig = rig_load(plan, 1, NULL);
   ged_region_t regions[MAX_TENSORS], *variables[MAX_TENSORS];
   void *outputs[MAX_TENSORS];
-  for (size_t i = 0; i < message->n_outputs; i++) outputs[i] = new_tensor(o, message->outputs[i]->name);
+  for (size_t i = 0; i < message->n_outputs; i++)
+    outputs[i] = new_tensor(o, message->outputs[i]->name);
   for (size_t i = 0; i < message->n_variables; i++) {
     const Ged__V1__TensorInfo *info = message->variables[i]->info;
     float *data = new_tensor(o, info->name);
     uint64_t state = ged_hash(0, info->name, strlen(info->name));
     for (size_t j = 0; *info->name == 'w' && j < ged_tensor_info_bytes(info) / sizeof *data; j++)
       data[j] = (float)(next_random(&state) % 101) / 100 - 0.5F;
-    ASSERT_OK(ged_region_alloc(rig.device, ged_tensor_info_bytes(info), "a variable", variables[i] = &regions[i]));
+    ASSERT_OK(ged_region_alloc(rig.device, ged_tensor_info_bytes(info), "a variable",
+                               variables[i] = &regions[i]));
     ged_region_write(variables[i], 0, data, ged_tensor_info_bytes(info));
   }
   uint64_t steps;
-  ASSERT_OK(ged_model_loop(rig.model, rig.context, &(ged_loop_t){NULL, outputs, variables, STEPS, .before_step = feed, .data = o}, &steps));
+  ASSERT_OK(ged_model_loop(
+      rig.model, rig.context,
+      &(ged_loop_t){NULL, outputs, variables, STEPS, .before_step = feed, .data = o}, &steps));
   for (size_t i = 0; i < message->n_variables; i++) {
     const Ged__V1__TensorInfo *info = message->variables[i]->info;
-    ged_region_read(variables[i], 0, ged_map_get(&o->tensors, info->name), ged_tensor_info_bytes(info));
+    ged_region_read(variables[i], 0, ged_map_get(&o->tensors, info->name),
+                    ged_tensor_info_bytes(info));
     ged_region_free(rig.device, variables[i]);
   }
   rig_close(&rig);
 }
 
-static void expect_same(const outcome_t *wanted, const outcome_t *got, const char *name, const Ged__V1__BuildOptions *options) {
+static void expect_same(const outcome_t *wanted, const outcome_t *got, const char *name,
+                        const Ged__V1__BuildOptions *options) {
   const float *a = ged_map_get(&wanted->tensors, name), *b = ged_map_get(&got->tensors, name);
   cr_assert(b, "%s is missing", name);
   if (strcmp(name, GED_GLOBAL_STEP) == 0) cr_expect_arr_eq(a, b, sizeof(uint64_t));
   for (size_t i = 0; i < MAX_BYTES / sizeof *a; i++)
     if (!(fabsf(a[i] - b[i]) <= 1e-4F * (1 + fabsf(a[i]))))
-      cr_assert_fail("%s[%zu] is %g, not %g, with %u devices, %u stages and %u micro-batches", name, i, (double)b[i],
-                     (double)a[i], options->devices, options->pipeline_stages, options->micro_batches);
+      cr_assert_fail("%s[%zu] is %g, not %g, with %u devices, %u stages and %u micro-batches", name,
+                     i, (double)b[i], (double)a[i], options->devices, options->pipeline_stages,
+                     options->micro_batches);
 }
 
 /* `warning` is NULL if there must be none. */
@@ -150,19 +197,23 @@ static void expect_training(model_t m, const Ged__V1__BuildOptions *options, con
   ged_plan_t *plans[] = {compile_model(m, NULL), compile_model(m, options)};
   const Ged__V1__Plan *single = ged_plan_message(plans[0]), *deployed = ged_plan_message(plans[1]);
   outcome_t wanted = {0}, got = {0};
-  cr_assert_eq(deployed->n_warnings, warning != NULL, "%s", deployed->n_warnings ? *deployed->warnings : warning);
+  cr_assert_eq(deployed->n_warnings, warning != NULL, "%s",
+               deployed->n_warnings ? *deployed->warnings : warning);
   if (warning) cr_expect(strstr(*deployed->warnings, warning), "%s", *deployed->warnings);
   train(plans[0], &wanted);
   train(plans[1], &got);
-  for (size_t i = 0; i < single->n_outputs; i++) expect_same(&wanted, &got, single->outputs[i]->name, options);
-  for (size_t i = 0; i < single->n_variables; i++) expect_same(&wanted, &got, single->variables[i]->info->name, options);
+  for (size_t i = 0; i < single->n_outputs; i++)
+    expect_same(&wanted, &got, single->outputs[i]->name, options);
+  for (size_t i = 0; i < single->n_variables; i++)
+    expect_same(&wanted, &got, single->variables[i]->info->name, options);
   ged_arena_clear(&wanted.arena);
   ged_arena_clear(&got.arena);
   for (size_t i = 0; i < GED_COUNT(plans); i++) ged_plan_release(plans[i]);
 }
 
-#define PIPELINE(stages, replicas, count, ...) \
-  OPTIONS(.devices = (stages) * (replicas), .pipeline_stages = (stages), .micro_batches = (count), __VA_ARGS__)
+#define PIPELINE(stages, replicas, count, ...)                                                     \
+  OPTIONS(.devices = (stages) * (replicas), .pipeline_stages = (stages), .micro_batches = (count), \
+          __VA_ARGS__)
 
 Test(pipeline, training_follows_one_device) {
   for (uint32_t stages = 2; stages <= 4; stages++)
@@ -187,7 +238,8 @@ Test(pipeline, stages_may_be_sharded) {
 }
 
 Test(pipeline, an_accelerator_and_profiling_change_nothing) {
-  expect_training((model_t){12, 4}, PIPELINE(3, 2, 3, .soc_version = "Ascend910B3", .hcom_parallel = true), NULL);
+  expect_training((model_t){12, 4},
+                  PIPELINE(3, 2, 3, .soc_version = "Ascend910B3", .hcom_parallel = true), NULL);
   expect_training((model_t){12, 4}, PIPELINE(3, 2, 3, .profiling = true), NULL);
 }
 
@@ -211,9 +263,11 @@ Test(pipeline, random_graphs_give_the_results_of_one_device) {
     ged_plan_t *plan;
     ged_status_t status = try_compile(text, options, &plan);
     const char *message = ged_status_message(status);
-    cr_assert(!status || strstr(message, "nothing to cut") || strstr(message, "has work for only") ||
-                  strstr(message, "micro_batches is"), "seed %lu: %s in\n%s", seed, message, text);
-    bool differs = plan && ged_plan_message(plan)->n_warnings && strstr(*ged_plan_message(plan)->warnings, "differs");
+    cr_assert(!status || strstr(message, "nothing to cut") ||
+                  strstr(message, "has work for only") || strstr(message, "micro_batches is"),
+              "seed %lu: %s in\n%s", seed, message, text);
+    bool differs = plan && ged_plan_message(plan)->n_warnings &&
+                   strstr(*ged_plan_message(plan)->warnings, "differs");
     if (plan && !differs) expect_reference(text, options, 1), ran++;
     ged_status_free(status);
     ged_plan_release(plan);
@@ -225,7 +279,8 @@ Test(pipeline, random_graphs_give_the_results_of_one_device) {
 static size_t count_steps(const Ged__V1__Program *program, const char *op) {
   size_t count = 0;
   for (size_t i = 0; i < program->n_tasks; i++)
-    for (size_t j = 0; j < program->tasks[i]->n_steps; j++) count += strcmp(program->tasks[i]->steps[j]->op, op) == 0;
+    for (size_t j = 0; j < program->tasks[i]->n_steps; j++)
+      count += strcmp(program->tasks[i]->steps[j]->op, op) == 0;
   return count;
 }
 
@@ -269,17 +324,21 @@ Test(pipeline, stages_are_even_and_hold_only_their_own) {
   ged_plan_t *many = compile_model((model_t){64, LAYERS}, PIPELINE(STAGES, 1, 64, ));
   size_t variables = 0;
   for (size_t stage = 0; stage < STAGES; stage++) {
-    Ged__V1__Plan plan = ged_class_plan(ged_plan_message(many), stage), other = ged_class_plan(ged_plan_message(few), stage);
+    Ged__V1__Plan plan = ged_class_plan(ged_plan_message(many), stage),
+                  other = ged_class_plan(ged_plan_message(few), stage);
     size_t layers = 0, tasks[2] = {0};
     for (size_t i = 0; i < plan.n_programs; i++) {
       layers += count_steps(plan.programs[i], "Tanh");
       tasks[0] += plan.programs[i]->n_tasks;
     }
     for (size_t i = 0; i < other.n_programs; i++) tasks[1] += other.programs[i]->n_tasks;
-    cr_expect(layers == 6 || (layers >= 4 && stage % (STAGES - 1) == 0 && layers < 7), "stage %zu has %zu layers", stage, layers);
+    cr_expect(layers == 6 || (layers >= 4 && stage % (STAGES - 1) == 0 && layers < 7),
+              "stage %zu has %zu layers", stage, layers);
     cr_expect_eq(tasks[0], tasks[1], "the body is rolled");
-    size_t waiting = stage + 1 < STAGES ? (STAGES - stage) * layers * KEPT : 0, slots = count_activations(&plan, LENGTH);
-    cr_expect(waiting <= slots && slots <= waiting + TRAVELLING, "stage %zu has %zu activations", stage, slots);
+    size_t waiting = stage + 1 < STAGES ? (STAGES - stage) * layers * KEPT : 0,
+           slots = count_activations(&plan, LENGTH);
+    cr_expect(waiting <= slots && slots <= waiting + TRAVELLING, "stage %zu has %zu activations",
+              stage, slots);
     variables += plan.n_variables - 1; /* All count steps. */
   }
   cr_expect_eq(variables, 2 * (LAYERS + 1));
@@ -287,17 +346,20 @@ Test(pipeline, stages_are_even_and_hold_only_their_own) {
   ged_plan_release(many);
 }
 
-static void expect_refusal(const char *text, const Ged__V1__BuildOptions *options, const char *words) {
+static void expect_refusal(const char *text, const Ged__V1__BuildOptions *options,
+                           const char *words) {
   ged_plan_t *plan;
   EXPECT_ERROR(try_compile(text, options, &plan), words);
 }
 
 Test(pipeline, what_cannot_be_met_is_refused) {
   char *text = model_text((model_t){6, 2});
-  expect_refusal(text, PIPELINE(4, 1, 2, ), "pipeline_stages is 4, and the graph has work for only 3");
+  expect_refusal(text, PIPELINE(4, 1, 2, ),
+                 "pipeline_stages is 4, and the graph has work for only 3");
   expect_refusal(text, PIPELINE(2, 2, 4, ), "a batch of 6 gives a replica only 3 rows");
   expect_refusal(text, PIPELINE(2, 2, 2, .cut = "h"), "cut must be n or auto");
-  expect_refusal("%x = Input f32[n,2]\n%y = Neg %x\nOutput \"y\" %y", PIPELINE(2, 1, 0, ), "only a run knows");
+  expect_refusal("%x = Input f32[n,2]\n%y = Neg %x\nOutput \"y\" %y", PIPELINE(2, 1, 0, ),
+                 "only a run knows");
   free(text);
 }
 
@@ -321,7 +383,8 @@ Test(pipeline, the_verifier_finds_exchanges_that_do_not_pair) {
   }
   ProtobufCBinaryData constants = whole->deployment->classes[2]->plan->constants;
   size_t limits = 0;
-  for (uint8_t *at = constants.data; at + sizeof(int64_t) <= constants.data + constants.len; at += 64) {
+  for (uint8_t *at = constants.data; at + sizeof(int64_t) <= constants.data + constants.len;
+       at += 64) {
     if (memcmp(at, &(int64_t){7}, sizeof(int64_t)) != 0) continue;
     ++*at, limits++; /* One tick too many. */
     EXPECT_ERROR(ged_plan_verify(whole, NULL), "sends and receives");

@@ -33,7 +33,8 @@ void ged_balance(ged_layer_t *layers, int64_t count, int64_t stages, ged_arena_t
   find_earliest(sums, count, stages, limit, earliest);
   earliest[stages] = count;
   for (int64_t stage = 0, start = 0; stage < stages; stage++) {
-    int64_t left = stages - stage, end = earliest[stage + 1] > start ? earliest[stage + 1] : start + 1;
+    int64_t left = stages - stage,
+            end = earliest[stage + 1] > start ? earliest[stage + 1] : start + 1;
     double even = sums[start] + (sums[count] - sums[start]) / (double)left;
     for (int64_t i = end + 1; i <= count - left + 1 && sums[i] - sums[start] <= limit; i++)
       if (layers[i].bytes < layers[end].bytes ||

@@ -10,7 +10,8 @@ void ged_crew_check(ged_crew_t *c, ged_builder_t *b) {
     c->status = status;
 }
 
-static void open_desk(ged_crew_t *c, ged_desk_t *desk, int64_t stage, ged_graph_t *graph, ged_splitter_t s) {
+static void open_desk(ged_crew_t *c, ged_desk_t *desk, int64_t stage, ged_graph_t *graph,
+                      ged_splitter_t s) {
   *desk = (ged_desk_t){ged_builder(graph), s, stage};
   desk->s.b = &desk->b;
   desk->s.dims = graph->dims;
@@ -18,11 +19,12 @@ static void open_desk(ged_crew_t *c, ged_desk_t *desk, int64_t stage, ged_graph_
   if (!c->status) c->status = ged_arena_check(c->scratch);
 }
 
-/* Each stage has every port. The first ends last, and so returns the results. All count steps, which
- * also makes all of them loop. */
+/* Each stage has every port. The first ends last, and so returns the results. All count steps,
+ * which also makes all of them loop. */
 static bool belongs_to(const ged_placement_t *p, const ged_node_t *node, int64_t stage) {
   if (node->op == GED_OP_OUTPUT) return stage == 0;
-  const ged_station_t *station = ged_station(p, node->op == GED_OP_ASSIGN ? ged_input(node, 0)->producer : node);
+  const ged_station_t *station =
+      ged_station(p, node->op == GED_OP_ASSIGN ? ged_input(node, 0)->producer : node);
   if (node->op == GED_OP_ASSIGN && !station->owned) return true;
   if (node->op == GED_OP_INPUT || node->op == GED_OP_GET_NEXT) return true;
   return (!station->floats || node->op == GED_OP_ASSIGN) && station->stage == stage;
@@ -55,11 +57,13 @@ static ged_value_t *accumulate(ged_crew_t *c, ged_desk_t *pass, const ged_value_
   ged_value_t *own = pass->s.held[value->id].own;
   ged_type_t type = own->type;
   if (ged_dtype_in(type.dtype, GED_FLOATS) && type.dtype != GED_F64) type.dtype = GED_F32;
-  ged_value_t *sum = ged_enter_pass(c, pass, GED_FLOW_SUM, own->name ? own->name : b->origin, &type);
+  ged_value_t *sum =
+      ged_enter_pass(c, pass, GED_FLOW_SUM, own->name ? own->name : b->origin, &type);
   own = ged_emit_cast(b, own, type.dtype);
   if (ged_spread_of(&pass->s, value)->kind == GED_LOCAL) {
     ged_dim_t share = ged_rows_count(NULL, ged_own_share(&c->stages->s, pass->s.spreading->batch));
-    own = ged_emit_binary(b, GED_OP_MUL, own, ged_emit_scalar(b, type.dtype, (double)pass->s.rows / (double)share));
+    own = ged_emit_binary(b, GED_OP_MUL, own,
+                          ged_emit_scalar(b, type.dtype, (double)pass->s.rows / (double)share));
   }
   return ged_emit_binary(b, GED_OP_ADD, own, sum);
 }
@@ -69,7 +73,8 @@ static ged_value_t *as_matrix(ged_desk_t *pass, const ged_value_t *value) {
   const ged_spread_t *split = ged_spread_of(&pass->s, value);
   ged_value_t *own = pass->s.held[value->id].own;
   int64_t before = ged_type_span(&own->type, 0, split->axis) * split->outer;
-  return ged_emit_reshape(&pass->b, own, (ged_dim_t[]){before, ged_type_elements(&own->type) / before}, 2);
+  return ged_emit_reshape(&pass->b, own,
+                          (ged_dim_t[]){before, ged_type_elements(&own->type) / before}, 2);
 }
 
 static void write_outputs(ged_crew_t *c, ged_desk_t *pass) {
@@ -89,7 +94,8 @@ static void write_outputs(ged_crew_t *c, ged_desk_t *pass) {
 static void write_passes(ged_crew_t *c, const ged_values_t *exits, int64_t rows) {
   const ged_placement_t *p = c->placement;
   for (int64_t i = 0; i < c->pass_count && !c->status; i++) {
-    ged_desk_t *pass = &c->passes[i], *stage = &c->stages[i < p->stages ? i : c->pass_count - 1 - i];
+    ged_desk_t *pass = &c->passes[i],
+               *stage = &c->stages[i < p->stages ? i : c->pass_count - 1 - i];
     open_desk(c, pass, stage->stage, ged_subgraph_create(stage->b.graph), stage->s);
     pass->s.spreading = p->spreading;
     pass->s.rows = rows;
@@ -100,7 +106,8 @@ static void write_passes(ged_crew_t *c, const ged_values_t *exits, int64_t rows)
     if (ged_station(p, node)->time == GED_IN_LOOP) ged_write_node(c, ged_pass_of(c, node), node);
   for (size_t i = 0; i < exits->size; i++) {
     ged_value_t *value = exits->data[i];
-    ged_flow_t flow = p->spreading->values[value->id].kind == GED_SPLIT ? GED_FLOW_ROWS : GED_FLOW_SUM;
+    ged_flow_t flow =
+        p->spreading->values[value->id].kind == GED_SPLIT ? GED_FLOW_ROWS : GED_FLOW_SUM;
     GED_PUSH(c->scratch, &ged_pass_of(c, value->producer)->exits.of[flow], value);
   }
   for (int64_t i = 0; i < c->pass_count && !c->status; i++) write_outputs(c, &c->passes[i]);
@@ -116,9 +123,10 @@ static void add_to_total(ged_crew_t *c, ged_builder_t *b, ged_flow_t flow, const
     result = ged_emit_with(b, GED_OP_TRANSPOSE, result, GED_INTS(((int64_t[]){1, 0, 2}), 3));
     result = ged_emit_reshape(b, result, (ged_dim_t[]){dims[1], dims[0] * dims[2]}, 2);
   }
-  *total = !*total                ? result
-           : flow == GED_FLOW_SUM ? ged_emit_binary(b, GED_OP_ADD, *total, result)
-                                  : ged_emit(b, GED_OP_CONCAT, (ged_value_t *[]){*total, result}, 2, &GED_INT(1));
+  *total = !*total ? result
+           : flow == GED_FLOW_SUM
+               ? ged_emit_binary(b, GED_OP_ADD, *total, result)
+               : ged_emit(b, GED_OP_CONCAT, (ged_value_t *[]){*total, result}, 2, &GED_INT(1));
 }
 
 static void write_train(ged_crew_t *c, const ged_values_t *exits, const ged_train_t *train) {
@@ -129,20 +137,25 @@ static void write_train(ged_crew_t *c, const ged_values_t *exits, const ged_trai
     for (ged_flow_t flow = GED_FLOW_SUM; flow <= GED_FLOW_ROWS && !c->status; flow++)
       for (size_t i = 0, ahead = passes[0]->exits.of[flow].size; i < results.of[flow].size; i++)
         add_to_total(c, &c->stages[stage].b, flow,
-                     passes[i >= ahead]->exits.of[flow].data[i < ahead ? i : i - ahead], results.of[flow].data[i]);
+                     passes[i >= ahead]->exits.of[flow].data[i < ahead ? i : i - ahead],
+                     results.of[flow].data[i]);
     ged_crew_check(c, &c->stages[stage].b);
   }
 }
 
-/* Where micro-batches do not divide a share, the first take one more row. A new loop starts wherever
- * the size changes on any replica, so that all replicas issue the same collectives. */
+/* Where micro-batches do not divide a share, the first take one more row. A new loop starts
+ * wherever the size changes on any replica, so that all replicas issue the same collectives. */
 static void write_trains(ged_crew_t *c, const ged_values_t *exits, int64_t count) {
   const ged_splitter_t *s = &c->stages->s;
-  int64_t batch = c->placement->spreading->batch, share = ged_rows_count(NULL, ged_own_share(s, batch));
-  int64_t longer = batch / s->ranks % count, ends[] = {longer, longer + (batch % s->ranks != 0), count};
+  int64_t batch = c->placement->spreading->batch,
+          share = ged_rows_count(NULL, ged_own_share(s, batch));
+  int64_t longer = batch / s->ranks % count,
+          ends[] = {longer, longer + (batch % s->ranks != 0), count};
   for (int64_t i = 0, start = 0; i < (int64_t)GED_COUNT(ends); start = ends[i++]) {
     ged_rows_t first = ged_shared_rows(NULL, share, count, start);
-    if (start < ends[i]) write_train(c, exits, &(ged_train_t){ends[i] - start, ged_rows_count(NULL, first), first.first});
+    if (start < ends[i])
+      write_train(c, exits,
+                  &(ged_train_t){ends[i] - start, ged_rows_count(NULL, first), first.first});
   }
 }
 
@@ -155,23 +168,27 @@ static void write_loops(ged_crew_t *c, int64_t count) {
     ged_type_t type = ged_part_type(&desk->s, &value->type, ged_spread_of(&desk->s, value));
     desk->b.origin = ged_intern(desk->b.graph, value->producer->origin.name);
     ged_value_t *total = ged_emit_cast(&desk->b, c->totals[value->id], type.dtype);
-    ged_split_hold(&desk->s, value, ged_emit_reshape(&desk->b, total, type.dims, (size_t)type.rank));
+    ged_split_hold(&desk->s, value,
+                   ged_emit_reshape(&desk->b, total, type.dims, (size_t)type.rank));
     ged_crew_check(c, &desk->b);
   }
 }
 
 ged_status_t ged_write_stages(const ged_placement_t *placement, const ged_spreading_t *by_replica,
-                              int64_t replicas, int64_t replica, int64_t micro_batches, ged_graph_t **graphs) {
+                              int64_t replicas, int64_t replica, int64_t micro_batches,
+                              ged_graph_t **graphs) {
   ged_graph_t *whole = placement->graph;
   ged_arena_t scratch = {.budget = whole->env.budget};
   ged_crew_t c = {placement, &scratch, GED_NEW(&scratch, ged_desk_t, placement->stages),
-                  .pass_count = 2 * placement->stages - 1, .totals = GED_NEW(&scratch, ged_value_t *, whole->value_ids)};
+                  .pass_count = 2 * placement->stages - 1,
+                  .totals = GED_NEW(&scratch, ged_value_t *, whole->value_ids)};
   c.passes = GED_NEW(&scratch, ged_desk_t, c.pass_count);
   for (int64_t stage = 0; stage < placement->stages && !c.status; stage++) {
     graphs[stage] = ged_graph_create(&whole->env);
     ged_graph_adopt(whole, graphs[stage]);
-    open_desk(&c, &c.stages[stage], stage, graphs[stage],
-              (ged_splitter_t){by_replica, .scratch = &scratch, replicas, replica, GED_FOR_ALIKE_RANKS});
+    open_desk(
+        &c, &c.stages[stage], stage, graphs[stage],
+        (ged_splitter_t){by_replica, .scratch = &scratch, replicas, replica, GED_FOR_ALIKE_RANKS});
   }
   write_outside(&c, GED_BEFORE_LOOP);
   if (placement->loops && !c.status) write_loops(&c, micro_batches);

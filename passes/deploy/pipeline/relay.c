@@ -37,15 +37,18 @@ static bool has(const ged_desk_t *desk, const ged_value_t *value, const ged_spre
   return held->whole || (held->own && !desk->s.offset);
 }
 
-static void hold(ged_desk_t *desk, const ged_value_t *value, const ged_spread_t *spread, ged_value_t *copy) {
+static void hold(ged_desk_t *desk, const ged_value_t *value, const ged_spread_t *spread,
+                 ged_value_t *copy) {
   ged_held_t *held = &desk->s.held[value->id];
   *(ged_same_spread(ged_spread_of(&desk->s, value), spread) ? &held->own : &held->whole) = copy;
 }
 
-static void transfer(ged_crew_t *c, ged_desk_t *to, const ged_value_t *value, const ged_spread_t *want) {
+static void transfer(ged_crew_t *c, ged_desk_t *to, const ged_value_t *value,
+                     const ged_spread_t *want) {
   ged_desk_t *from = &c->stages[ged_station(c->placement, value->producer)->stage];
   if (!ged_same_spread(ged_spread_of(&to->s, value), want)) want = &whole;
-  if (!from->s.held[value->id].own) c->status = ged_split_node(&from->s, value->producer); /* A variable. */
+  if (!from->s.held[value->id].own)
+    c->status = ged_split_node(&from->s, value->producer); /* A variable. */
   if (c->status) return;
   from->b.origin = ged_intern(from->b.graph, value->producer->origin.name);
   to->b.origin = ged_intern(to->b.graph, value->producer->origin.name);
@@ -86,7 +89,8 @@ static void relay(ged_crew_t *c, ged_desk_t *pass, const ged_value_t *value) {
 /* The micro-batch's rows of a port. */
 static ged_value_t *take_rows(ged_desk_t *pass, ged_value_t *share) {
   ged_builder_t *b = &pass->b;
-  ged_value_t *rows = ged_emit_binary(b, GED_OP_ADD, ged_emit_iota(b, pass->s.rows), pass->s.offset);
+  ged_value_t *rows =
+      ged_emit_binary(b, GED_OP_ADD, ged_emit_iota(b, pass->s.rows), pass->s.offset);
   return ged_emit(b, GED_OP_GATHER, (ged_value_t *[]){share, rows}, 2, &GED_INT(0));
 }
 
@@ -94,13 +98,14 @@ static bool is_computed_at(const ged_crew_t *c, const ged_desk_t *desk, const ge
                            const ged_spread_t *want) {
   const ged_station_t *station = ged_station(c->placement, value->producer);
   if (!desk->s.offset) return station->floats && (!station->owned || station->stage == desk->stage);
-  return station->floats && !ged_op_is(value->producer->op, GED_BOUNDARY) && want->kind != GED_WHOLE &&
-         ged_same_spread(ged_spread_of(&desk->s, value), want);
+  return station->floats && !ged_op_is(value->producer->op, GED_BOUNDARY) &&
+         want->kind != GED_WHOLE && ged_same_spread(ged_spread_of(&desk->s, value), want);
 }
 
 /* What is the same for all micro-batches is made once, before the loop. So is a sum over the batch
  * that needs only inputs, such as the count of labels by which a mean loss divides. */
-static void import(ged_crew_t *c, ged_desk_t *pass, const ged_value_t *value, const ged_spread_t *want) {
+static void import(ged_crew_t *c, ged_desk_t *pass, const ged_value_t *value,
+                   const ged_spread_t *want) {
   ged_desk_t *stage = &c->stages[pass->stage];
   bool shared = want->kind == GED_SPLIT && ged_same_spread(ged_spread_of(&pass->s, value), want);
   const ged_spread_t *outside = shared ? ged_spread_of(&stage->s, value) : &whole;
@@ -119,7 +124,8 @@ static void import(ged_crew_t *c, ged_desk_t *pass, const ged_value_t *value, co
   hold(pass, value, shared ? want : &whole, shared ? take_rows(pass, input) : input);
 }
 
-static void fetch(ged_crew_t *c, ged_desk_t *desk, const ged_value_t *value, const ged_spread_t *want) {
+static void fetch(ged_crew_t *c, ged_desk_t *desk, const ged_value_t *value,
+                  const ged_spread_t *want) {
   if (!desk->s.offset)
     transfer(c, desk, value, want);
   else if (ged_station(c->placement, value->producer)->time == GED_IN_LOOP)
