@@ -82,22 +82,13 @@ void ged_holdings_close(ged_team_t *team) {
   EACH_HOLDING(team, member, i) ged_region_free(team->device, &member->holdings[i].own);
 }
 
-/* Steps may leave anything in the padding of a piece, such as the NaN of 0 / 0. */
-static void refresh(ged_holding_t *holding) {
-  static const char zeros[256];
-  ged_region_t *own = &holding->own;
-  ged_region_copy(own, 0, &holding->view, holding->bytes);
-  for (size_t at = holding->bytes; at < own->bytes; at += sizeof zeros)
-    ged_region_write(own, at, zeros, own->bytes - at < sizeof zeros ? own->bytes - at : sizeof zeros);
-}
-
 void ged_holdings_lend(ged_team_t *team, ged_region_t *const *variables) {
   EACH_HOLDING(team, member, i) {
     ged_holding_t *holding = &member->holdings[i];
     const ged_region_t *whole = variables[holding->whole];
     holding->view = (ged_region_t){whole->base + holding->offset, holding->bytes};
     if (holding->own.base && (!whole->edition || whole->edition != holding->edition))
-      refresh(holding);
+      ged_region_copy(&holding->own, 0, &holding->view, holding->bytes);
     holding->edition = whole->edition;
   }
 }

@@ -177,3 +177,43 @@ Test(team_state, a_long_while_is_left_taken_up_and_cancelled) {
   rig_close(&rig);
   ged_plan_release(plan);
 }
+
+/* Two layers, each of which takes away its gradient. */
+static const char layers[] =
+    "%x = Input f32[16,2]\n%u = Variable f32[2,2]\n%v = Variable f32[2,2]\n%h = MatMul %x %u\n"
+    "%y = MatMul %h %v\n%ht = Transpose %h perm=[1,0]\n%dv = MatMul %ht %y\n"
+    "%vt = Transpose %v perm=[1,0]\n%dh = MatMul %y %vt\n%xt = Transpose %x perm=[1,0]\n"
+    "%du = MatMul %xt %dh\n%u2 = Sub %u %du\n%v2 = Sub %v %dv\nAssign %u %u2\nAssign %v %v2\n"
+    "%loss = ReduceSum %y axes=[0,1]\nOutput \"loss\" %loss";
+
+/* The step is left whenever a stage goes round its loop, and is cancelled the first time. */
+Test(team_state, a_cancelled_pipeline_finishes_its_step_on_all_stages) {
+  ged_plan_t *plan =
+      compile_text(layers, OPTIONS(.devices = 4, .pipeline_stages = 2, .micro_batches = 8));
+  rig_t rig = rig_load(plan, 2, NULL);
+  const Ged__V1__Plan *message = ged_plan_message(plan);
+  ged_region_t regions[VARIABLES], *variables[VARIABLES];
+  float x[32], loss;
+  for (int i = 0; i < 32; i++) x[i] = 1;
+  for (int i = 0; i < VARIABLES; i++) {
+    ASSERT_OK(ged_region_alloc(rig.device, 4 * sizeof(float), "it", variables[i] = &regions[i]));
+    ged_region_write(variables[i], 0, x, 4 * sizeof(float));
+  }
+  ged_bookmark_t bookmark = {0};
+  ged_cancel_t cancel = {0};
+  ged_loop_t loop = {(const void *[]){x}, (void *[]){&loss}, variables, 5, .cancel = &cancel,
+                     .bookmark = &bookmark};
+  uint64_t steps, pauses = 0;
+  ged_status_t status;
+  for (; !(status = ged_model_loop(rig.model, rig.context, &loop, &steps)); pauses++)
+    ged_cancel(&cancel);
+  EXPECT_ERROR(status, "cancelled");
+  cr_expect(pauses > 2 && steps == 1 && loss == 128);
+  for (int i = 0; i < VARIABLES; i++) {
+    if (strcmp(message->variables[i]->info->name, GED_GLOBAL_STEP) != 0)
+      cr_expect_arr_eq(regions[i].base, ((float[]){-127, -127, -127, -127}), regions[i].bytes);
+    ged_region_free(rig.device, &regions[i]);
+  }
+  rig_close(&rig);
+  ged_plan_release(plan);
+}

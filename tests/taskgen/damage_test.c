@@ -51,6 +51,15 @@ static void run_blind(ged_plan_t *plan, ged_context_t *context) {
   ged_arena_clear(&arena);
 }
 
+/* Every third is deployed, if it has something to cut. */
+static ged_plan_t *compile_somehow(const char *graph, uint64_t seed) {
+  ged_plan_t *plan;
+  ged_status_t status = try_compile(graph, OPTIONS(.devices = seed % 3 ? 1 : 3), &plan);
+  if (status) plan = compile_text(graph, NULL);
+  ged_status_free(status);
+  return plan;
+}
+
 Test(verifier, what_it_passes_is_safe_to_run) {
   rig_t rig = {0};
   ged_budget_t budget = {.limit = 256 << 20};
@@ -60,7 +69,7 @@ Test(verifier, what_it_passes_is_safe_to_run) {
   size_t passed = 0, refused = 0;
   for (uint64_t seed = 0, state = 0; seed < 2 * seed_count(); seed++) {
     char *graph = seed % 2 ? random_flow(seed / 2) : random_graph(seed / 2, 8);
-    ged_plan_t *original = compile_text(graph, NULL), *plan;
+    ged_plan_t *original = compile_somehow(graph, seed), *plan;
     for (int trial = 0; trial < 100 && ged_plan_message(original)->n_variables == 0; trial++) {
       ged_arena_t arena = {0};
       ProtobufCBinaryData bytes = ged_message_pack(&arena, &ged_plan_message(original)->base);
