@@ -73,8 +73,7 @@ static ged_status_t begin_step(run_t *run) {
   GED_TRY(ged_cancel_check(loop->cancel));
   if (loop->before_step && !loop->before_step(loop->data, rank->feeds)) return GED_OK;
   GED_TRY(ged_frame_begin_step(&rank->frame, loop, rank->feeds));
-  if (rank->frame.plan->n_gears)
-    GED_TRY(ged_gear_of(rank->frame.plan, loop->types, &rank->gear));
+  if (rank->frame.plan->n_gears) GED_TRY(ged_gear_of(rank->frame.plan, loop->types, &rank->gear));
   rank->step++;
   run->routine = rank->routines;
   return GED_OK;

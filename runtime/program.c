@@ -119,7 +119,8 @@ static ged_status_t open_kernels(ged_program_t *program, const ged_preparer_t *p
   for (size_t i = 0; i < message->n_buffers; i++)
     fed |= message->buffers[i]->space == GED__V1__SPACE__SPACE_QUEUE;
   program->kernels = ged_kernel_set_create(preparer->frame->device, preparer->packed,
-                                           computing_streams(program) * preparer->abreast, fed && cost < BRIEF_COST);
+                                           computing_streams(program) * preparer->abreast,
+                                           fed && cost < BRIEF_COST);
   return GED_OK;
 }
 

@@ -114,7 +114,8 @@ ged_status_t ged_rank_load(ged_context_t *context, const Ged__V1__Plan *plan,
   *rank = (ged_rank_t){.borrows = lender, .stream_count = 1, .task_count = 1};
   ged_frame_init(&rank->frame, plan, device, &rank->memory);
   if (lender) rank->frame.weights = lender->frame.weights;
-  rank->preparer = (ged_preparer_t){&rank->frame, lender ? lender->preparer.packed : ged_packed_create(device), company->abreast};
+  rank->preparer = (ged_preparer_t){
+      &rank->frame, lender ? lender->preparer.packed : ged_packed_create(device), company->abreast};
   ged_instances_init(&rank->instances, &rank->preparer, ged_device_budget(device));
   ged_status_t status = load(rank, context, weights, company->lends, cancel);
   if (status) ged_rank_destroy(rank);
@@ -130,9 +131,9 @@ void ged_rank_destroy(ged_rank_t *rank) {
     ged_program_destroy(&rank->routines[i].prepared);
   }
   if (rank->borrows)
- rank->frame.weights = (ged_region_t){0};
- else
- ged_packed_destroy(rank->preparer.packed);
+    rank->frame.weights = (ged_region_t){0};
+  else
+    ged_packed_destroy(rank->preparer.packed);
   ged_frame_destroy(&rank->frame);
   ged_arena_clear(&rank->memory);
   free(rank);

@@ -1,10 +1,11 @@
 /* The host's streams: queues that a fixed set of threads, the lanes, serve for all contexts.
  *
  * A lane never blocks inside a stream: it takes only a kernel whose waits have passed, and leaves a
- * collective parked until the other ranks have come. So any number of streams runs on any number of lanes without deadlock. The kernels running at once never
- * use more cores than the device has. A kernel of width w runs on one of the first count / w lanes,
- * so that few lanes ever own an OpenMP team: libgomp stops spinning between parallel regions, which
- * makes each several times dearer, once all teams together outnumber the CPUs. */
+ * collective parked until the other ranks have come. So any number of streams runs on any number of
+ * lanes without deadlock. The kernels running at once never use more cores than the device has. A
+ * kernel of width w runs on one of the first count / w lanes, so that few lanes ever own an OpenMP
+ * team: libgomp stops spinning between parallel regions, which makes each several times dearer,
+ * once all teams together outnumber the CPUs. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/queue.h>
@@ -155,7 +156,8 @@ static bool can_take(const struct ged_lanes *lanes, int lane, const stream_t *st
 }
 
 static ged_status_t launch(const ged_context_t *context, const command_t *command, int width) {
-  if (!command->ticket) return ged_kernel_run(command->kernel, command->addresses, command->scratch);
+  if (!command->ticket)
+    return ged_kernel_run(command->kernel, command->addresses, command->scratch);
   const ged_collective_t *collective = ged_kernel_collective(command->kernel);
   ged_party_t party = {collective, command->addresses[0],
                        command->addresses[collective->op != GED_OP_RANK]};

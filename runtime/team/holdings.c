@@ -6,55 +6,29 @@
 #include "runtime/team/team.h"
 
 #define EACH_HOLDING(team, member, i)                                                              \
-  for (ged_member_t *member = (team)->members; (member) < (team)->members + (team)->count;         \
+  for (ged_member_t * (member) = (team)->members; (member) < (team)->members + (team)->count;      \
        (member)++)                                                                                 \
     for (size_t i = 0; (member)->holdings && (i) < (member)->plan->n_variables; (i)++)
 
-static bool is_assigned(const ged_team_t *team, const ged_holding_t *holding) {
-  return team->plan->variables[holding->whole]->assigned;
-}
-
-/* Finds the part of a whole variable that a member's is. */
-static ged_status_t locate(const ged_team_t *team, const ged_member_t *member,
-                           const Ged__V1__PlanVariable *variable, ged_holding_t *holding) {
-  const Ged__V1__PlanVariable *whole = team->plan->variables[holding->whole];
-  uint32_t replicas = team->plan->deployment->replicas;
-  size_t bytes = ged_tensor_info_bytes(variable->info), all = ged_tensor_info_bytes(whole->info);
-  if (variable->info->dtype != whole->info->dtype ||
-      (variable->sharded ? bytes * replicas < all : bytes != all))
-    return ged_invalid("its type is not the whole plan's");
-  if (!variable->assigned != !whole->assigned)
-    return ged_invalid("only some of the ranks that hold it assign it");
-  size_t offset = variable->sharded ? member->number % replicas * bytes : 0;
-  holding->offset = offset < all ? offset : all;
-  holding->bytes = bytes < all - holding->offset ? bytes : all - holding->offset;
-  return GED_OK;
-}
-
-/* `first` is the first member that holds the variable. If that has a piece, its stage keeps it. */
-static bool is_keeper(const ged_team_t *team, const ged_member_t *member, bool sharded,
-                      const ged_member_t *first) {
-  uint32_t replicas = team->plan->deployment->replicas;
-  return sharded ? member->number / replicas == first->number / replicas : member == first;
-}
-
 typedef struct {
   uint32_t index;
-  const ged_member_t *first;
-  size_t first_bytes;
+  const ged_member_t *first; /* To hold it. It keeps it, or its stage does if it has a piece. */
 } entry_t;
 
 static ged_status_t hold(ged_team_t *team, ged_member_t *member, size_t index, entry_t *entry) {
   const Ged__V1__PlanVariable *variable = member->plan->variables[index];
-  ged_holding_t *holding = &member->holdings[index];
+  uint32_t replicas = team->plan->deployment->replicas;
   size_t bytes = ged_tensor_info_bytes(variable->info);
-  if (!entry) return ged_invalid("the whole plan does not have it");
-  holding->whole = entry->index;
-  GED_TRY(locate(team, member, variable, holding));
-  if (!entry->first) *entry = (entry_t){entry->index, member, bytes};
-  holding->keeper =
-      bytes == entry->first_bytes && is_keeper(team, member, variable->sharded, entry->first);
-  bool in_place = holding->bytes == bytes && (holding->keeper || !variable->assigned);
+  size_t all = ged_tensor_info_bytes(team->plan->variables[entry->index]->info);
+  size_t offset = variable->sharded ? member->number % replicas * bytes : 0;
+  if (offset > all) offset = all;
+  if (!entry->first) entry->first = member;
+  bool keeper = variable->sharded ? member->number / replicas == entry->first->number / replicas
+                                  : member == entry->first;
+  ged_holding_t *holding = &member->holdings[index];
+  *holding =
+      (ged_holding_t){entry->index, offset, bytes < all - offset ? bytes : all - offset, keeper};
+  bool in_place = holding->bytes == bytes && (keeper || !variable->assigned);
   member->variables[index] = in_place ? &holding->view : &holding->own;
   return in_place ? GED_OK : ged_region_alloc(team->device, bytes, "its copy", &holding->own);
 }
@@ -70,7 +44,7 @@ ged_status_t ged_holdings_open(ged_team_t *team) {
     member->holdings = GED_NEW(&team->memory, ged_holding_t, member->plan->n_variables);
     member->variables = GED_NEW(&team->memory, ged_region_t *, member->plan->n_variables);
   }
-  EACH_HOLDING(team, member, i) {
+  EACH_HOLDING (team, member, i) {
     const char *name = member->plan->variables[i]->info->name;
     GED_TRY(ged_status_wrap(hold(team, member, i, ged_map_get(&by_name, name)),
                             "rank %u: variable \"%s\"", member->number, name));
@@ -79,11 +53,11 @@ ged_status_t ged_holdings_open(ged_team_t *team) {
 }
 
 void ged_holdings_close(ged_team_t *team) {
-  EACH_HOLDING(team, member, i) ged_region_free(team->device, &member->holdings[i].own);
+  EACH_HOLDING (team, member, i) ged_region_free(team->device, &member->holdings[i].own);
 }
 
 void ged_holdings_lend(ged_team_t *team, ged_region_t *const *variables) {
-  EACH_HOLDING(team, member, i) {
+  EACH_HOLDING (team, member, i) {
     ged_holding_t *holding = &member->holdings[i];
     const ged_region_t *whole = variables[holding->whole];
     holding->view = (ged_region_t){whole->base + holding->offset, holding->bytes};
@@ -96,9 +70,9 @@ void ged_holdings_lend(ged_team_t *team, ged_region_t *const *variables) {
 void ged_holdings_collect(ged_team_t *team, ged_region_t *const *variables, bool in_step) {
   static _Atomic uint64_t editions;
   uint64_t edition = in_step ? ++editions : 0;
-  EACH_HOLDING(team, member, i) {
+  EACH_HOLDING (team, member, i) {
     ged_holding_t *holding = &member->holdings[i];
-    if (!is_assigned(team, holding)) continue;
+    if (!member->plan->variables[i]->assigned) continue;
     if (holding->keeper && holding->own.base)
       ged_region_copy(&holding->view, 0, &holding->own, holding->bytes);
     holding->edition = variables[holding->whole]->edition = edition;

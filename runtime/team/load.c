@@ -3,7 +3,6 @@
 
 #include "core/alloc.h"
 #include "core/ranks.h"
-#include "core/tensor_info.h"
 #include "runtime/team/team.h"
 
 typedef struct {
@@ -11,18 +10,6 @@ typedef struct {
   size_t unloaded; /* Members. */
   const ged_rank_t *first;
 } class_t;
-
-static ged_status_t check_ranks(const Ged__V1__Deployment *deployment) {
-  bool sound = deployment->replicas && deployment->n_ranks &&
-               deployment->n_ranks <= GED_MAX_RANKS &&
-               deployment->n_ranks % deployment->replicas == 0;
-  size_t speakers = 0;
-  for (size_t i = 0; i < deployment->n_ranks; i++) {
-    sound &= deployment->ranks[i]->rank_class < deployment->n_classes;
-    speakers += deployment->ranks[i]->returns_results != 0;
-  }
-  return sound && speakers == 1 ? GED_OK : ged_invalid("the plan's ranks do not fit together");
-}
 
 static class_t *class_of(const ged_team_t *team, class_t *classes, const ged_member_t *member) {
   return &classes[team->plan->deployment->ranks[member->number]->rank_class];
@@ -66,30 +53,23 @@ static ged_status_t check_room(const ged_team_t *team) {
 }
 
 /* Picks a class's weights out of the whole plan's. */
-static ged_status_t pick_weights(const Ged__V1__Plan *whole, const Ged__V1__Plan *plan,
-                                 const void *const *weights, ged_arena_t *arena,
-                                 const void ***out) {
+static const void **pick_weights(const Ged__V1__Plan *whole, const Ged__V1__Plan *plan,
+                                 const void *const *weights, ged_arena_t *arena) {
   ged_map_t by_name = {0};
   for (size_t i = 0; i < whole->n_weights; i++)
-    ged_map_put(&by_name, arena, whole->weights[i]->name, &whole->weights[i]);
-  *out = GED_NEW(arena, const void *, plan->n_weights);
-  for (size_t i = 0; i < plan->n_weights; i++) {
-    Ged__V1__TensorInfo **info = ged_map_get(&by_name, plan->weights[i]->name);
-    if (!info || ged_tensor_info_bytes(*info) != ged_tensor_info_bytes(plan->weights[i]) ||
-        (*info)->dtype != plan->weights[i]->dtype)
-      return ged_invalid("weight \"%s\" is not the whole plan's", plan->weights[i]->name);
-    (*out)[i] = weights[info - whole->weights];
-  }
-  return GED_OK;
+    ged_map_put(&by_name, arena, whole->weights[i]->name, (void *)weights[i]);
+  const void **picked = GED_NEW(arena, const void *, plan->n_weights);
+  for (size_t i = 0; i < plan->n_weights; i++)
+    picked[i] = ged_map_get(&by_name, plan->weights[i]->name);
+  return picked;
 }
 
 static ged_status_t load_member(ged_team_t *team, size_t index, class_t *rank_class,
                                 const void *const *weights, const ged_cancel_t *cancel) {
   const Ged__V1__Deployment *deployment = team->plan->deployment;
   ged_member_t *member = &team->members[index];
-  const void **picked = NULL;
-  if (!rank_class->first)
-    GED_TRY(pick_weights(team->plan, member->plan, weights, &team->memory, &picked));
+  const void **picked =
+      rank_class->first ? NULL : pick_weights(team->plan, member->plan, weights, &team->memory);
   GED_TRY(ged_context_create(team->device, &team->contexts[index]));
   ged_company_t company = {team->count > 1 ? deployment->replicas : 1, rank_class->first,
                            --rank_class->unloaded > 0};
@@ -105,7 +85,6 @@ static ged_status_t load_member(ged_team_t *team, size_t index, class_t *rank_cl
 
 static ged_status_t load(ged_team_t *team, const void *const *weights, const ged_cancel_t *cancel) {
   const Ged__V1__Deployment *deployment = team->plan->deployment;
-  GED_TRY(check_ranks(deployment));
   const ged_link_t *link = ged_device_link(team->device);
   if (link && link->size != deployment->n_ranks)
     return ged_invalid("the plan has %zu ranks, and there are %" PRIu32 " processes",

@@ -39,7 +39,8 @@ static void start_members(ged_team_t *team, const ged_loop_t *loop, bool all) {
 
 /* A pause lets some rank go round once at least, so this outlasts any pipeline's schedule. */
 static uint64_t patience_of(const Ged__V1__Deployment *deployment) {
-  uint64_t rounds = deployment->micro_batches < GED_MAX_RANKS ? deployment->micro_batches : GED_MAX_RANKS;
+  uint64_t rounds =
+      deployment->micro_batches < GED_MAX_RANKS ? deployment->micro_batches : GED_MAX_RANKS;
   return BASE_PATIENCE + 4 * rounds * deployment->n_ranks;
 }
 

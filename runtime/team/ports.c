@@ -3,23 +3,9 @@
 #include "core/tensor_info.h"
 #include "runtime/team/team.h"
 
-static bool same_outputs(const Ged__V1__Plan *whole, const Ged__V1__Plan *plan) {
-  if (whole->n_outputs != plan->n_outputs) return false;
-  for (size_t i = 0; i < plan->n_outputs; i++) {
-    ged_type_t a = ged_tensor_info_type(whole->outputs[i]);
-    ged_type_t b = ged_tensor_info_type(plan->outputs[i]);
-    if (!ged_same_type(&a, &b)) return false;
-  }
-  return true;
-}
-
 static ged_status_t open_member(ged_team_t *team, ged_member_t *member) {
   const Ged__V1__Plan *plan = member->plan;
   bool speaks = member->rank == team->speaker;
-  if (plan->n_inputs != team->plan->n_inputs ||
-      plan->n_inputs + ged_feed_count(plan) != team->port_count ||
-      (speaks && !same_outputs(team->plan, plan)))
-    return ged_invalid("rank %u's tensors are not the whole plan's", member->number);
   member->ports = GED_NEW(&team->memory, const void *, team->port_count);
   member->types = GED_NEW(&team->memory, ged_type_t, team->port_count);
   member->gathered = GED_NEW(&team->memory, ged_blob_t *, team->port_count);
@@ -31,16 +17,9 @@ static ged_status_t open_member(ged_team_t *team, ged_member_t *member) {
 }
 
 ged_status_t ged_ports_open(ged_team_t *team) {
-  const Ged__V1__Deployment *deployment = team->plan->deployment;
   ged_frame_init(&team->frame, team->plan, team->device, &team->memory);
   team->port_count = team->plan->n_inputs + ged_feed_count(team->plan);
   team->feeds = GED_NEW(&team->memory, const void *, ged_feed_count(team->plan));
-  for (size_t i = 0; i < deployment->n_shared; i++) {
-    const Ged__V1__SharedPort *shared = deployment->shared[i];
-    if (shared->port >= team->port_count ||
-        shared->axis >= team->frame.inputs[shared->port].info->n_dims)
-      return ged_invalid("the plan shares an axis that it does not have");
-  }
   for (size_t i = 0; i < team->count; i++) GED_TRY(open_member(team, &team->members[i]));
   return GED_OK;
 }

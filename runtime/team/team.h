@@ -1,4 +1,5 @@
-/* The ranks of a deployed plan that are in this process, run in step as if they were one model. */
+/* The ranks of a deployed plan that are in this process, run in step as if they were one model.
+ * The verifier has shown that their tensors, weights and variables are the whole plan's. */
 #pragma once
 #include "core/blob.h"
 #include "runtime/rank.h"

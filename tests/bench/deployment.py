@@ -31,13 +31,8 @@ def matching() -> Iterator[Row]:
             folder, skeleton = Path(temporary), SHARED / "graphs" / "onnx" / f"{name}.onnx"
             materialize = str(ROOT / "tests" / "support" / "materialize.py")
             subprocess.check_output([sys.executable, materialize, skeleton, folder, "batch=12"])
-            run = [
-                BIN / "gectl",
-                "run",
-                folder / "model.onnx",
-                "--data",
-                folder / "test_data_set_0",
-            ]
+            run = [f"{BIN}/gectl", "run", f"{folder}/model.onnx"]
+            run += ["--data", f"{folder}/test_data_set_0"]
             subprocess.check_output([*run, "--out", folder / "one"])
             for cut, devices in ((cut, devices) for cut in cuts for devices in "234"):
                 flags = ["--devices", devices, "--cut", cut]

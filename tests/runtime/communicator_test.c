@@ -16,8 +16,8 @@ typedef struct {
 
 static void *run_member(void *data) {
   member_t *m = data;
-  m->status = ged_model_run(m->model, m->context, (const void *[]){m->input},
-                            (void *[]){m->output}, NULL);
+  m->status =
+      ged_model_run(m->model, m->context, (const void *[]){m->input}, (void *[]){m->output}, NULL);
   return NULL;
 }
 
@@ -90,7 +90,8 @@ Test(communicator, a_rank_without_rows_takes_part) {
 Test(communicator, stages_send_and_receive_at_once) {
   member_t members[RANKS] = {{.input = "a"}, {.input = "bb"}, {.input = "ccc"}};
   meet(3,
-       TEXTS(PASS("1", "to=1 from=2 dtype=2 shape=[3]"), PASS("2", "to=1 from=-1 dtype=2 shape=[1]"),
+       TEXTS(PASS("1", "to=1 from=2 dtype=2 shape=[3]"),
+             PASS("2", "to=1 from=-1 dtype=2 shape=[1]"),
              PASS("3", "to=-2 from=-1 dtype=2 shape=[2]")),
        members);
   for (int i = 0; i < RANKS; i++) {
@@ -104,10 +105,13 @@ Test(communicator, ranks_that_disagree_or_are_lost_fail_all) {
   expect_failure(1, TEXTS(SUM("u8[2,1,1]"), GATHER("1"), GATHER("0")), "ranks disagree");
   expect_failure(1, TEXTS(GATHER("1"), GATHER("1"), GATHER("1")), "not replica 2's share");
   expect_failure(3,
-                 TEXTS(PASS("1", "to=1 from=2 dtype=2 shape=[2]"), PASS("1", "to=1 from=-1 dtype=2 shape=[2]"),
+                 TEXTS(PASS("1", "to=1 from=2 dtype=2 shape=[2]"),
+                       PASS("1", "to=1 from=-1 dtype=2 shape=[2]"),
                        PASS("1", "to=-2 from=-1 dtype=2 shape=[2]")),
                  "ranks disagree");
   expect_failure(1, TEXTS(SUM("f32[2]"), SUM("f32[2]")), "it is lost");
-  expect_failure(1, TEXTS(SUM("i32[2]"), SUM("i32[2]"), "%x = Input i32[2]\n%q = Div %x %x\n%y = AllReduce %q"),
-                 "zero");
+  expect_failure(
+      1,
+      TEXTS(SUM("i32[2]"), SUM("i32[2]"), "%x = Input i32[2]\n%q = Div %x %x\n%y = AllReduce %q"),
+      "zero");
 }

@@ -41,8 +41,9 @@ static uint64_t train(const rig_t *rig, const graph_t *graph, state_t *state, ui
     variables[i] = initial == 'w' ? &state->w : initial == 'm' ? &state->m : &state->step;
   }
   state->cancel.requested = false;
-  ged_loop_t loop = {NULL, (void *[]){&state->loss}, variables, steps,
-                     .cancel = &state->cancel, .before_step = feed, .data = state};
+  ged_loop_t loop = {NULL,         (void *[]){&state->loss}, variables,
+                     steps,        .cancel = &state->cancel, .before_step = feed,
+                     .data = state};
   ged_status_t status = ged_model_loop(graph->model, rig->context, &loop, &steps);
   cr_assert(!status || ged_status_code(status) == GED_CANCELLED, "%s", ged_status_message(status));
   ged_status_free(status);
@@ -154,8 +155,11 @@ Test(team_state, a_long_while_is_left_taken_up_and_cancelled) {
   int32_t count = 5, total = 0;
   ged_bookmark_t bookmark = {0};
   ged_cancel_t cancel = {0};
-  ged_loop_t loop = {(const void *[]){(int32_t[]){1, 2, 3, 4}, &count}, (void *[]){&total},
-                     (ged_region_t *[]){regions, regions + 1}, 1, .cancel = &cancel,
+  ged_loop_t loop = {(const void *[]){(int32_t[]){1, 2, 3, 4}, &count},
+                     (void *[]){&total},
+                     (ged_region_t *[]){regions, regions + 1},
+                     1,
+                     .cancel = &cancel,
                      .bookmark = &bookmark};
   uint64_t steps = 0, calls = 0;
   for (; !steps; calls++) ASSERT_OK(ged_model_loop(rig.model, rig.context, &loop, &steps));
@@ -201,8 +205,8 @@ Test(team_state, a_cancelled_pipeline_finishes_its_step_on_all_stages) {
   }
   ged_bookmark_t bookmark = {0};
   ged_cancel_t cancel = {0};
-  ged_loop_t loop = {(const void *[]){x}, (void *[]){&loss}, variables, 5, .cancel = &cancel,
-                     .bookmark = &bookmark};
+  ged_loop_t loop = {(const void *[]){x}, (void *[]){&loss},    variables, 5,
+                     .cancel = &cancel,   .bookmark = &bookmark};
   uint64_t steps, pauses = 0;
   ged_status_t status;
   for (; !(status = ged_model_loop(rig.model, rig.context, &loop, &steps)); pauses++)

@@ -93,24 +93,28 @@ Test(team, cut_all_chooses_in_each_run) {
   for (size_t run = 0; run < GED_COUNT(runs); run++) {
     int64_t height = runs[run].height;
     bool halos = false;
-    ged_loop_t loop = {(const void *[]){x}, (void *[]){NULL}, .iterations = 1, .timed = true,
-                       .after_step = note_halo, .data = &halos,
+    ged_loop_t loop = {(const void *[]){x},
+                       (void *[]){NULL},
+                       .iterations = 1,
+                       .timed = true,
+                       .after_step = note_halo,
+                       .data = &halos,
                        .types = &(ged_type_t){GED_F32, 4, {runs[run].batch, 1, height, 1}}};
     ASSERT_OK(ged_model_loop(rig.model, rig.context, &loop, &(uint64_t){0}));
     cr_expect_eq(halos, runs[run].halos, "run %zu", run);
     ged_region_read(&ged_model_output(rig.model, 0)->memory, 0, y, sizeof y);
     for (int i = 0; i < 12; i++)
-      cr_expect_eq(y[i], (i % height ? x[i - 1] : 0) + 2 * x[i] + ((i + 1) % height ? 4 * x[i + 1] : 0));
+      cr_expect_eq(y[i],
+                   (i % height ? x[i - 1] : 0) + 2 * x[i] + ((i + 1) % height ? 4 * x[i + 1] : 0));
   }
   rig_close(&rig);
   ged_plan_release(plan);
 }
 
 Test(team, a_rank_that_fails_ends_the_others_and_the_model_runs_again) {
-  ged_plan_t *plan =
-      compile_text("%x = Input i32[4]\n%c = Const i32[] [12]\n%q = Div %c %x\n"
-                   "%y = ReduceSum %q axes=[0]\nOutput \"y\" %y",
-                   OPTIONS(.devices = 4));
+  ged_plan_t *plan = compile_text("%x = Input i32[4]\n%c = Const i32[] [12]\n%q = Div %c %x\n"
+                                  "%y = ReduceSum %q axes=[0]\nOutput \"y\" %y",
+                                  OPTIONS(.devices = 4));
   rig_t rig = rig_load(plan, 2, NULL);
   int32_t y = 0;
   void *outputs[] = {&y};
