@@ -15,6 +15,7 @@ from torch import nn
 
 import ged
 from ged.torch import Trainer
+from test_torch_models import SMALL, gpt2, own_loss
 from torch_checks import (
     adam,
     assert_each_close,
@@ -30,16 +31,6 @@ from torch_checks import (
 
 pytestmark = [pytest.mark.unsanitized, pytest.mark.filterwarnings("error::ged.BuildWarning")]
 
-SMALL = {"vocab_size": 97, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
-
-
-def gpt2(dropout=0.1):
-    rates = dict.fromkeys(["resid_pdrop", "embd_pdrop", "attn_pdrop"], dropout)
-    config = transformers.GPT2Config(
-        **SMALL, **rates, n_positions=16, bos_token_id=0, eos_token_id=0
-    )
-    return transformers.GPT2LMHeadModel(config)
-
 
 def texts(count):
     """Padding makes the ranks' counts of labels very unequal."""
@@ -48,10 +39,6 @@ def texts(count):
         {"input_ids": x, "attention_mask": mask.long(), "labels": x.where(mask, -100)}
         for x in torch.randint(97, (count, 8, 16))
     ]
-
-
-def own_loss(model, batch):
-    return model(**batch).loss
 
 
 def images(count):
@@ -94,9 +81,10 @@ def ops(trainer):
 def courses(daemon):
     """Trains the CNN or the GPT for ten steps, with some options, and on one device."""
     torch.manual_seed(0)
+    torch.set_num_threads(1)
     cases = {
         "cnn": (smooth_cnn(), classify, images(10), sgd),
-        "gpt": (gpt2(), own_loss, texts(10), adam),
+        "gpt": (gpt2(dropout=0.1), own_loss, texts(10), adam),
     }
     with ged.connect(daemon.address) as client, client.session() as session:
 

@@ -180,7 +180,7 @@ class Programs:
         options: dict[str, Any],
     ) -> None:
         self._session, self._state, self._variables = session, state, variables
-        self._gears, self._options = list(gears), options
+        self._gears, self._options = gears, options
         self._cache: GraphCache[ged.Graph] = GraphCache()
         self.queue = variables.prefix
 
@@ -222,9 +222,8 @@ class Programs:
         if not recipe.update:  # These name nodes of the training step.
             options.pop("fp_point", None)
             options.pop("bp_point", None)
-        strict = recipe.update is not None and signatures(groups[0][-1:]) == signatures(
-            self._gears[:1]
-        )
+        is_example = groups[0][-1].signature == self._gears[0].signature
+        strict = is_example and recipe.update is not None
         return deployment.build(self._session, message, groups, options, strict)
 
     def close(self) -> None:
