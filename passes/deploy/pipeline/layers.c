@@ -129,24 +129,59 @@ static double model_bytes(const placer_t *x, const ged_node_t *node) {
   return bytes;
 }
 
-/* For one micro-batch. Elementwise work mostly fuses, and then neither starts a kernel nor reads
- * memory. */
-static double model_seconds(const placer_t *x, const ged_node_t *node) {
-  const struct ged_engine_costs *costs = &x->p->target->engines[x->p->target->vector_engine];
-  if (!ged_is_kernel(node)) return 0;
-  ged_call_t call = ged_node_call(x->p->graph, node, x->arena);
-  double arithmetic =
-      ged_op_flops(&call, &node->outputs->type) / costs->flops / (double)x->p->pieces;
-  if (ged_op_is(node->op, GED_ELEMENTWISE)) return arithmetic;
-  return costs->launch_time + fmax(arithmetic, model_bytes(x, node) / costs->bandwidth);
+/* A scatter goes over all of its result, however few rows it adds. */
+static double part_of_work(const placer_t *x, const ged_node_t *node) {
+  const ged_cut_rule_t *rule = ged_ops[node->op].cut;
+  if (!x->p->spreading || !rule || rule->combine != GED_COMBINE_SCATTER)
+    return 1 / (double)x->p->pieces;
+  return part_of(x, &x->p->spreading->values[node->outputs->id]);
 }
 
-static void weigh_layers(placer_t *x) {
-  x->layers = GED_NEW(x->arena, ged_layer_t, x->layer_count + 1);
+/* For one micro-batch. Elementwise work mostly fuses, so that each op is left about one tensor to
+ * move. What an accelerator leaves to the host has to travel. */
+static double model_seconds(const placer_t *x, const ged_node_t *node) {
+  const ged_target_t *target = x->p->target;
+  if (!ged_is_kernel(node)) return 0;
+  bool left = target->accelerator && !ged_target_computes(target, node->op, &node->outputs->type);
+  ged_engine_t engine =
+      ged_op_is(node->op, GED_IRREGULAR) ? target->scalar_engine : target->vector_engine;
+  const struct ged_engine_costs *costs = &target->engines[left ? GED_ENGINE_HOST : engine];
+  ged_call_t call = ged_node_call(x->p->graph, node, x->arena);
+  double arithmetic =
+      ged_op_flops(&call, &node->outputs->type) / costs->flops * part_of_work(x, node);
+  double bytes = model_bytes(x, node);
+  if (ged_op_is(node->op, GED_ELEMENTWISE) && !left)
+    return fmax(arithmetic, bytes / (1 + node->input_count) / costs->bandwidth);
+  return costs->launch_time + fmax(arithmetic, bytes / costs->bandwidth) +
+         (left ? ged_transfer_seconds(target, (int64_t)fmin(bytes, (double)GED_MAX_TENSOR_BYTES))
+               : 0);
+}
+
+/* What floats for each micro-batch, such as a dropout mask, is paid for by its readers, and in both
+ * passes. */
+static void time_layers(const placer_t *x) {
+  const ged_spreading_t *spreading = x->p->spreading;
+  double *debts = GED_NEW(x->arena, double, x->p->graph->value_ids); /* For each reader. */
+  GED_EACH_NODE (&x->p->graph->root, node) {
+    bool trunk = trait_of(x, node)->trunk;
+    if (!trunk && !(node->output_count && floats(x, node->outputs) && spreading &&
+                    ged_works_on_shares(spreading, node)))
+      continue;
+    double seconds = model_seconds(x, node);
+    for (uint32_t i = 0; i < node->input_count; i++)
+      seconds += debts[ged_input(node, i)->id] * (trunk && x->last_parameter ? 2 : 1);
+    if (trunk)
+      x->layers[trait_of(x, node)->layer].seconds += seconds;
+    else
+      debts[node->outputs->id] = seconds / (double)larger(node->outputs->use_count, 1);
+  }
+}
+
+static void measure_traffic(const placer_t *x) {
   GED_EACH_NODE_REVERSED (&x->p->graph->root, node) {
     if (!trait_of(x, node)->trunk) continue;
     int64_t layer = trait_of(x, node)->layer;
-    x->layers[layer].seconds += model_seconds(x, node);
+
     for (uint32_t i = 0; i < node->input_count + node->output_count; i++) {
       bool made = i >= node->input_count;
       const ged_value_t *value = made ? &node->outputs[i - node->input_count] : operand(x, node, i);
@@ -166,5 +201,7 @@ void ged_find_layers(placer_t *x) {
   find_backward(x);
   follow_forward(x);
   follow_backward(x);
-  weigh_layers(x);
+  x->layers = GED_NEW(x->arena, ged_layer_t, x->layer_count + 1);
+  time_layers(x);
+  measure_traffic(x);
 }
