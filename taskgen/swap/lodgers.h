@@ -89,8 +89,8 @@ ged_stays_t ged_list_stays(const ged_house_t *house, const bool *away, ged_arena
  * gaps there are taken. */
 bool *ged_choose_gaps(const ged_house_t *house, int64_t level, ged_arena_t *arena);
 
-/* rota.c: the rota within `room` that moves the fewest bytes of those tried. If there is none, the
- * smallest that was found. */
+/* rota.c: the rota within `room` that moves the fewest bytes of those tried. If even the
+ * one that takes every gap is too large, that one. */
 GED_MUST_USE ged_status_t ged_find_rota(const ged_house_t *house, int64_t room, ged_arena_t *arena,
                                         ged_rota_t *out);
 

@@ -6,7 +6,7 @@
 #include "core/pack.h"
 #include "taskgen/swap/lodgers.h"
 
-enum { PACK_STEPS = 4000000, PACK_STEPS_PER_STAY = 1000, REFINEMENTS = 4 };
+enum { PACK_STEPS = 1000000, PACK_STEPS_PER_STAY = 20000, REFINEMENTS = 4 };
 
 /* What the variables that stay take; and in *padding, how much more the occupancy counts. */
 static int64_t resident_bytes(const ged_house_t *house, const bool *away, int64_t *padding) {
@@ -133,35 +133,31 @@ static ged_status_t try_level(const ged_house_t *house, int64_t room, int64_t le
   return place(house, room, out);
 }
 
-/* Lowers the level in growing steps until the rota fits, and then bisects. */
-static ged_status_t find_level(const ged_house_t *house, int64_t room, int64_t *level,
+/* *out fits at level 0. Lowers `level` in growing steps until a rota fits, and then bisects. */
+static ged_status_t find_level(const ged_house_t *house, int64_t room, int64_t level,
                                ged_arena_t *arena, ged_rota_t *out) {
-  int64_t failed = *level, step = 0;
-  GED_TRY(try_level(house, room, *level, arena, out));
-  while (out->total > room && *level > 0) {
-    failed = *level;
-    step = step ? 2 * step : ged_max(ged_min(out->total - room, room / 32), room / 512) + 1;
-    *level = ged_max(*level - step, 0);
-    GED_TRY(try_level(house, room, *level, arena, out));
-  }
-  for (int i = 0; i < REFINEMENTS && out->total <= room && failed - *level > room / 512 + 1; i++) {
-    int64_t middle = *level + (failed - *level) / 2;
+  int64_t fitted = 0, failed = level, step = 0, fine = room / 512 + 1;
+  for (int refined = 0; level > fitted && refined <= REFINEMENTS; refined += fitted > 0) {
     ged_rota_t rota;
-    GED_TRY(try_level(house, room, middle, arena, &rota));
+    GED_TRY(try_level(house, room, level, arena, &rota));
     if (rota.total <= room) *out = rota;
-    *(rota.total <= room ? level : &failed) = middle;
+    *(rota.total <= room ? &fitted : &failed) = level;
+    if (fitted && failed - fitted <= fine) break;
+    step = step ? 2 * step : ged_max(ged_min(rota.total - room, room / 32), fine);
+    level = fitted ? fitted + (failed - fitted) / 2 : level - step;
   }
   return GED_OK;
 }
 
 ged_status_t ged_find_rota(const ged_house_t *house, int64_t room, ged_arena_t *arena,
                            ged_rota_t *out) {
+  GED_TRY(try_level(house, ged_max(room, 0), 0, arena, out));
+  if (out->total > room) return GED_OK;
   int64_t padding;
   resident_bytes(house, GED_NEW(arena, bool, house->gaps.size), &padding);
-  int64_t level = ged_max(room, 0) + padding;
-  GED_TRY(find_level(house, ged_max(room, 0), &level, arena, out));
+  GED_TRY(find_level(house, room, room + padding, arena, out));
   resident_bytes(house, out->away, &padding);
-  level = room + padding;
+  int64_t level = room + padding;
   /* Longer stays are harder to pack, so they get less and less of the arena until they fit. */
   for (int shift = 8; out->total <= room && shift > 0; shift--) {
     ged_rota_t rota = {out->away, ged_list_stays(house, out->away, arena)};

@@ -71,24 +71,35 @@ static ged_status_t find_room(rank_t *r) {
 }
 
 /* Names the job at which most is left on the device. */
-static ged_status_t refuse(const rank_t *r, const ged_house_t *house, const ged_rota_t *rota) {
+static const char *describe_peak(const rank_t *r, const ged_house_t *house,
+                                 const ged_rota_t *rota) {
   ged_skyline_t skyline = ged_occupancy(house, rota->away, r->scratch);
-  uint32_t time =
-      ged_skyline_first_above(&skyline, 0, house->length, ged_skyline_top(&skyline) - 1);
-  const char *what = "the step";
-  if (time < house->program->jobs.size) {
-    const ged_node_t *node = house->program->jobs.data[time]->node;
-    what = ged_arena_printf(r->scratch, "node \"%s\" (%s)", node->origin.name,
-                            ged_ops[ged_node_leader(node)->op].name);
+  int64_t top = ged_skyline_top(&skyline);
+  uint32_t time = ged_skyline_first_above(&skyline, 0, house->length, top - 1);
+  if (top == 0 || time >= house->program->jobs.size) return "";
+  const ged_node_t *node = house->program->jobs.data[time]->node;
+  return ged_arena_printf(r->scratch, ", since node \"%s\" (%s) needs %" PRId64 " at once",
+                          node->origin.name, ged_ops[ged_node_leader(node)->op].name, top);
+}
+
+/* Gives the least that the hungriest program can do with. */
+static ged_status_t refuse(const rank_t *r, const ged_house_t *houses) {
+  size_t worst = 0;
+  ged_rota_t *rotas = GED_NEW(r->scratch, ged_rota_t, r->count);
+  for (size_t i = 0; i < r->count; i++) {
+    GED_TRY(ged_find_rota(&houses[i], 0, r->scratch, &rotas[i]));
+    if (rotas[i].total > rotas[worst].total) worst = i;
   }
-  return ged_error(GED_RESOURCE_EXHAUSTED,
-                   "even with swap the plan needs %" PRId64 " bytes, %" PRId64
-                   " more than memory_limit: %" PRId64 " of weights, %" PRId64
-                   " of inputs, outputs and slots, and %" PRId64
-                   " of arena, since %s needs %" PRId64
-                   " at once; a smaller input_shape or more devices would help",
-                   r->weights + r->callers + rota->total, rota->total - r->room, r->weights,
-                   r->callers, rota->total, what, ged_skyline_top(&skyline));
+  int64_t arena = rotas[worst].total;
+  ged_status_t status =
+      ged_error(GED_RESOURCE_EXHAUSTED,
+                "even with swap the plan needs %" PRId64 " bytes, %" PRId64
+                " more than memory_limit: %" PRId64 " of weights, %" PRId64
+                " of inputs, outputs and slots, and %" PRId64
+                " of arena%s; a smaller input_shape or more devices would help",
+                r->weights + r->callers + arena, arena - r->room, r->weights, r->callers, arena,
+                describe_peak(r, &houses[worst], &rotas[worst]));
+  return ged_units_blame(r->units, r->members[worst]->module, status);
 }
 
 /* Whether the rota sends variables to the host that were not there. */
@@ -110,9 +121,8 @@ static ged_status_t swap_members(rank_t *r) {
     houses[i] = ged_survey_lodgers(&r->members[i]->build,
                                    (ged_states_t){r->states.data, r->states.size}, r->scratch);
   for (size_t i = 0, agreed = 0; agreed < r->count; i = (i + 1) % r->count) {
-    ged_status_t status = ged_find_rota(&houses[i], r->room, r->scratch, &rotas[i]);
-    if (!status && rotas[i].total > r->room) status = refuse(r, &houses[i], &rotas[i]);
-    GED_TRY(ged_units_blame(r->units, r->members[i]->module, status));
+    GED_TRY(ged_find_rota(&houses[i], r->room, r->scratch, &rotas[i]));
+    if (rotas[i].total > r->room) return refuse(r, houses);
     agreed = move_states(&houses[i], &rotas[i]) ? 1 : agreed + 1;
   }
   for (size_t i = 0; i < r->count; i++) {

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import os
+import socket as sockets
 import subprocess
 import sys
 import tempfile
@@ -22,6 +23,12 @@ sys.path.append(str(ROOT / "tests" / "support"))
 importlib.import_module("checkout")
 
 
+def _listens(path: Path) -> bool:
+    """The socket's file exists a moment before that."""
+    with sockets.socket(sockets.AF_UNIX) as probe:
+        return probe.connect_ex(str(path)) == 0
+
+
 @contextlib.contextmanager
 def daemon(*flags: str) -> Iterator[tuple[str, int]]:
     """A daemon of the benchmark's own: its address and its process id."""
@@ -30,7 +37,7 @@ def daemon(*flags: str) -> Iterator[tuple[str, int]]:
         command = [str(BIN / "ged"), "--quiet", "--listen", f"unix://{socket}", *flags]
         with subprocess.Popen(command) as process:
             try:
-                while not socket.exists() and process.poll() is None:
+                while not _listens(socket) and process.poll() is None:
                     time.sleep(0.01)
                 yield f"unix://{socket}", process.pid
             finally:

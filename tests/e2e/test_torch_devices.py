@@ -120,10 +120,11 @@ def test_cut_h_follows_one_device(courses):
 
 
 def test_swap_follows_one_device(courses):
-    whole = courses("gpt")[0].trainer.memory
-    course, reference = courses("gpt", swap=True, memory_limit=sum(whole) - whole.arena // 3)
+    plain = courses("gpt")[0].trainer
+    limit = plain.graph.summary.memory_bytes - plain.memory.arena // 2
+    course, reference = courses("gpt", swap=True, memory_limit=limit)
     assert_follows(course, reference)
-    assert course.trainer.memory.arena < whole.arena
+    assert sum(course.trainer.memory) <= sum(plain.memory) - plain.memory.arena // 2
 
 
 def test_two_stages_on_four_devices_follow_one_device(courses):

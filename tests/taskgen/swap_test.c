@@ -158,9 +158,12 @@ Test(swap, serves_gears_that_share_variables) {
 
 Test(swap, fits_each_rank_and_keeps_the_results) {
   char *text = training_step("65", true);
-  Ged__V1__BuildOptions options[] = {{.devices = 2}, {.devices = 3, .shard = "weight"}};
+  Ged__V1__BuildOptions options[] = {{.devices = 2},
+                                     {.devices = 3, .shard = "weight"},
+                                     {.devices = 2, .pipeline_stages = 2, .micro_batches = 5}};
   for (size_t i = 0; i < GED_COUNT(options); i++)
-    cr_expect_lt(squeeze(text, options[i], 4, expect_unrolled), plain_bytes(text, &options[i]));
+    cr_expect_lt(squeeze(text, options[i], options[i].pipeline_stages ? 8 : 4, expect_unrolled),
+                 plain_bytes(text, &options[i]));
   free(text);
 }
 

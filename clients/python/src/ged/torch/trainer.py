@@ -191,10 +191,12 @@ class Trainer:
             fullest = max(plan.deployment.classes, key=lambda each: each.memory_bytes)
             programs = plan.programs[fullest.first_program :][: fullest.program_count]
             variables = fullest.plan.variables
-            arena = max(each.arena_bytes for each in programs if each.role != plan_pb2.ROLE_LOAD)
+            steps = (each for each in programs if each.role != plan_pb2.ROLE_LOAD)
+            arena = max(each.arena_bytes - each.swap_bytes for each in steps)
         sizes = {
             each.info.name: math.prod(each.info.dims) * element_bytes(each.info.dtype)
             for each in variables
+            if not each.swapped
         }
         prefix = f"{self._variables.prefix}/optimizer/"
         state = sum(size for name, size in sizes.items() if name.startswith(prefix))
