@@ -16,25 +16,32 @@ typedef struct {
   ged_arena_t *scratch;
   GED_VEC(ged_state_t) states;
   int64_t state_bytes;
-  int64_t weights, callers; /* These stay on the device. */
-  int64_t room;             /* What they leave of the limit. It may be negative. */
+  int64_t weights, callers, pinned; /* These stay on the device. The last are variables. */
+  int64_t room;                     /* What they leave of the limit. It may be negative. */
 } rank_t;
 
+static bool is_open(const ged_unit_t *unit) { return unit->build.programs[GED_BRANCH_STEP].pooled; }
+
+static ged_status_t add_states(rank_t *r, const ged_unit_t *unit, ged_map_t *names) {
+  for (size_t i = 0; i < unit->build.variables.size; i++) {
+    const ged_node_t *node = unit->build.variables.data[i];
+    if (ged_map_get(names, node->origin.name)) continue;
+    ged_map_put(names, r->scratch, node->origin.name, r);
+    ged_state_t state = {node->origin.name, ged_type_bytes(&node->outputs->type)};
+    if (!is_open(unit)) GED_PUSH(r->scratch, &r->states, state);
+    *(is_open(unit) ? &r->pinned : &r->state_bytes) += state.bytes;
+    if (r->pinned + r->state_bytes > INT64_MAX / 16)
+      return ged_invalid("the sum of the variables' sizes overflows");
+  }
+  return GED_OK;
+}
+
+/* A program of open sizes gets no transfers, so its variables stay on the device. */
 static ged_status_t list_states(rank_t *r) {
   ged_map_t names = {0};
-  for (size_t i = 0; i < r->count; i++) {
-    const ged_build_t *build = &r->members[i]->build;
-    for (size_t j = 0; j < build->variables.size; j++) {
-      const ged_node_t *node = build->variables.data[j];
-      if (ged_map_get(&names, node->origin.name)) continue;
-      ged_map_put(&names, r->scratch, node->origin.name, r);
-      ged_state_t state = {node->origin.name, ged_type_bytes(&node->outputs->type)};
-      GED_PUSH(r->scratch, &r->states, state);
-      r->state_bytes += state.bytes;
-      if (r->state_bytes > INT64_MAX / 16)
-        return ged_invalid("the sum of the variables' sizes overflows");
-    }
-  }
+  for (size_t i = 0; i < r->count; i++)
+    if (is_open(r->members[i])) GED_TRY(add_states(r, r->members[i], &names));
+  for (size_t i = 0; i < r->count; i++) GED_TRY(add_states(r, r->members[i], &names));
   return GED_OK;
 }
 
@@ -66,7 +73,7 @@ static ged_status_t find_room(rank_t *r) {
   GED_SET_LIST(&plan, slots, slots);
   r->weights = (int64_t)plan.weight_bytes;
   r->callers = (int64_t)ged_plan_handed_bytes(&plan);
-  r->room = (int64_t)units->options->memory_limit - r->weights - r->callers;
+  r->room = (int64_t)units->options->memory_limit - r->weights - r->callers - r->pinned;
   return GED_OK;
 }
 
@@ -91,14 +98,19 @@ static ged_status_t refuse(const rank_t *r, const ged_house_t *houses) {
     if (rotas[i].total > rotas[worst].total) worst = i;
   }
   int64_t arena = rotas[worst].total;
+  const char *pinned =
+      !r->pinned ? ""
+                 : ged_arena_printf(r->scratch,
+                                    ", %" PRId64 " of variables that programs of open sizes use",
+                                    r->pinned);
   ged_status_t status =
       ged_error(GED_RESOURCE_EXHAUSTED,
                 "even with swap the plan needs %" PRId64 " bytes, %" PRId64
-                " more than memory_limit: %" PRId64 " of weights, %" PRId64
+                " more than memory_limit: %" PRId64 " of weights%s, %" PRId64
                 " of inputs, outputs and slots, and %" PRId64
                 " of arena%s; a smaller input_shape or more devices would help",
-                r->weights + r->callers + arena, arena - r->room, r->weights, r->callers, arena,
-                describe_peak(r, &houses[worst], &rotas[worst]));
+                r->weights + r->pinned + r->callers + arena, arena - r->room, r->weights, pinned,
+                r->callers, arena, describe_peak(r, &houses[worst], &rotas[worst]));
   return ged_units_blame(r->units, r->members[worst]->module, status);
 }
 
@@ -133,16 +145,21 @@ static ged_status_t swap_members(rank_t *r) {
 }
 
 static ged_status_t swap_rank(rank_t *r) {
-  int64_t arena = 0;
-  for (size_t i = 0; i < r->count; i++) {
-    const ged_schedule_t *step = &r->members[i]->build.programs[GED_BRANCH_STEP];
-    if (step->pooled)
-      return ged_invalid("swap needs shapes that are known when compiling, and placement=device; "
-                         "give input_shape, or gears");
-    arena = ged_max(arena, step->device_bytes);
-  }
   GED_TRY(list_states(r));
   GED_TRY(find_room(r));
+  ged_unit_t **known = GED_NEW(r->scratch, ged_unit_t *, r->count);
+  size_t count = 0;
+  int64_t arena = 0;
+  for (size_t i = 0; i < r->count; i++) {
+    if (is_open(r->members[i])) continue;
+    known[count++] = r->members[i];
+    arena = ged_max(arena, r->members[i]->build.programs[GED_BRANCH_STEP].device_bytes);
+  }
+  if (count == 0)
+    return ged_invalid("swap needs shapes that are known when compiling, and placement=device; "
+                       "give input_shape, or gears");
+  r->members = known;
+  r->count = count;
   return arena + r->state_bytes <= r->room ? GED_OK : swap_members(r);
 }
 

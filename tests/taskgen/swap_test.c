@@ -26,7 +26,9 @@ static char *training_step(const char *rows, bool with_state) {
             i, i, i, i, i, i, i);
     fprintf(out, "Assign %%m%d %%n%d\nAssign %%w%d %%v%d\n", i, i, i, i);
   }
-  fputs("Output \"g\" %g0\n", out);
+  fputs("%one = Const f32[] [1]\n%up = Add %g0 %one\n%sum = ReduceSum %up axes=[0]\n"
+        "Output \"sum\" %sum\n",
+        out);
   fclose(out);
   return text;
 }
@@ -66,9 +68,17 @@ static uint64_t squeeze(const char *text, Ged__V1__BuildOptions options, uint64_
     }
     cr_expect_leq(ged_plan_summary(plan).memory_bytes, next);
     ged_plan_release(plan);
-    check(text, &options);
+    if (check) check(text, &options);
   }
   return kept;
+}
+
+/* Compares two steps at the lowest limit that is found, and returns it. */
+static uint64_t train_squeezed(const char *text, Ged__V1__BuildOptions options) {
+  options.memory_limit = squeeze(text, options, 8, NULL);
+  options.swap = true;
+  expect_unrolled(text, &options);
+  return options.memory_limit;
 }
 
 static ged_plan_t *compile_within(const char *text, Ged__V1__BuildOptions options, uint64_t bytes) {
@@ -128,7 +138,7 @@ Test(swap, keeps_variables_on_the_host_on_every_target) {
   Ged__V1__BuildOptions options[] = {
       {}, {.soc_version = "Ascend910B3", .profiling = true}, {.enable_single_stream = true}};
   for (size_t i = 0; i < GED_COUNT(options); i++)
-    cr_expect_lt(squeeze(text, options[i], 2, expect_unrolled), 14 * TENSOR);
+    cr_expect_lt(train_squeezed(text, options[i]), 14 * TENSOR);
   free(text);
 }
 
@@ -151,7 +161,7 @@ Test(swap, serves_gears_that_share_variables) {
       &arena, "%s%s", text,
       "%s = GearValues i64[1]\n"
       "%i = StreamSwitchN %s i32[] type=1 order=[0] values=[1,2,3,5] combined=[1,2,3,5]");
-  cr_expect_lt(squeeze(geared, *OPTIONS(), 2, expect_unrolled), 7 * TENSOR);
+  cr_expect_lt(train_squeezed(geared, *OPTIONS()), 7 * TENSOR);
   ged_arena_clear(&arena);
   free(text);
 }
@@ -162,8 +172,7 @@ Test(swap, fits_each_rank_and_keeps_the_results) {
                                      {.devices = 3, .shard = "weight"},
                                      {.devices = 2, .pipeline_stages = 2, .micro_batches = 5}};
   for (size_t i = 0; i < GED_COUNT(options); i++)
-    cr_expect_lt(squeeze(text, options[i], options[i].pipeline_stages ? 8 : 4, expect_unrolled),
-                 plain_bytes(text, &options[i]));
+    cr_expect_lt(train_squeezed(text, options[i]), plain_bytes(text, &options[i]));
   free(text);
 }
 
@@ -176,6 +185,14 @@ Test(swap, refuses_with_the_reason) {
                "swap, more devices, shard over several devices");
   EXPECT_ERROR(try_compile(open, OPTIONS(.swap = true, .memory_limit = 1 << 30), &plan),
                "swap needs shapes that are known");
+  ged_arena_t arena = {0};
+  const char *collecting = ged_arena_printf(&arena, "%sOutput \"g\" %%g0", text);
+  EXPECT_ERROR(
+      try_compile(collecting,
+                  OPTIONS(.devices = 2, .pipeline_stages = 2, .swap = true, .memory_limit = 40000),
+                  &plan),
+      "of variables that programs of open sizes use");
+  ged_arena_clear(&arena);
   free(text);
   free(open);
 }
@@ -192,5 +209,19 @@ Test(swap, is_verified) {
   while (strcmp((*task)->engine, "DNN_VM_RTS") != 0) task++;
   EXPECT_REFUSED((*task)->engine, "DNN_VM_HOST_CPU", "which is swapped out");
   ged__v1__plan__free_unpacked(plan, NULL);
+  free(text);
+}
+
+Test(figures, count_each_turn_of_a_pipelines_loop) {
+  char *text = training_step("64", true);
+  uint32_t calls[3];
+  for (uint32_t i = 0; i < GED_COUNT(calls); i++) {
+    ged_plan_t *plan =
+        compile_text(text, OPTIONS(.devices = 2, .pipeline_stages = 2, .micro_batches = 2U << i));
+    calls[i] = ged_plan_summary(plan).deployment->ranks[0]->figures->collectives;
+    ged_plan_release(plan);
+  }
+  cr_expect_gt(calls[1], calls[0]);
+  cr_expect_eq(calls[2] - calls[1], 2 * (calls[1] - calls[0]));
   free(text);
 }
