@@ -249,7 +249,7 @@ static void call_closed(void *data) {
 }
 
 ged_rpc_t *ged_rpc_open(ged_server_t *server, ged_service_t *service, grpc_call *handle,
-                        const ged_method_t *method, const char *path) {
+                        const ged_method_t *method) {
   call_t *call = GED_CALLOC(call_t);
   *call = (call_t){
       .rpc = {service, method, .arena.budget = service->budget},
@@ -267,8 +267,6 @@ ged_rpc_t *ged_rpc_open(ged_server_t *server, ged_service_t *service, grpc_call 
   if (method) {
     call->rpc.state = ged_arena_alloc(&call->rpc.arena, method->state_bytes);
     ged_rpc_read(&call->rpc);
-  } else {
-    ged_rpc_finish(&call->rpc, ged_error(GED_UNIMPLEMENTED, "there is no method %s", path));
   }
   return &call->rpc;
 }

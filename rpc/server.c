@@ -27,7 +27,7 @@ struct ged_server {
   acceptor_t acceptors[ACCEPTORS];
   size_t accepting;
   LIST_HEAD(, ged_rpc) calls;
-  bool draining, shut_down;
+  enum { SERVING, DRAINING, CLOSING, CLOSED } phase;
   ged_tag_t shutdown_tag;
   ged_event_t *idle, *stopped; /* Each is NULL once posted. */
 };
@@ -88,19 +88,34 @@ static void post_once(ged_server_t *server, ged_event_t **event) {
   *event = NULL;
 }
 
+static void advance_drain(ged_server_t *server);
+
+static void connections_closed(void *data) {
+  ged_server_t *server = data;
+  server->phase = CLOSED;
+  advance_drain(server);
+}
+
+static void close_connections(ged_server_t *server) {
+  if (server->phase != DRAINING) return;
+  server->phase = CLOSING;
+  server->shutdown_tag = (ged_tag_t){{connections_closed, server}};
+  grpc_server_shutdown_and_notify(server->handle, server->queue, &server->shutdown_tag);
+}
+
+/* gRPC's shutdown waits for each client to answer a ping, and so to have read what came before it.
+ * Begun earlier, it would close a connection right behind its last reply, and a client that was
+ * still writing would lose that reply to a broken pipe. */
 static void advance_drain(ged_server_t *server) {
-  if (!LIST_EMPTY(&server->calls)) return;
+  if (server->phase == SERVING || !LIST_EMPTY(&server->calls)) return;
+  close_connections(server);
   post_once(server, &server->idle);
-  if (server->shut_down && !server->accepting) post_once(server, &server->stopped);
+  if (server->phase == CLOSED && !server->accepting) post_once(server, &server->stopped);
 }
 
 void ged_server_forget(ged_server_t *server, ged_rpc_t *rpc) {
   LIST_REMOVE(rpc, link);
   advance_drain(server);
-}
-
-static void announce_drain(ged_rpc_t *rpc) {
-  if (rpc->method && rpc->method->on_drain) ged_rpc_fail(rpc, rpc->method->on_drain(rpc));
 }
 
 static void request_call(acceptor_t *acceptor) {
@@ -115,24 +130,28 @@ static void request_call(acceptor_t *acceptor) {
   (void)error;
 }
 
+static void open_call(acceptor_t *acceptor) {
+  ged_server_t *server = acceptor->server;
+  char *path = grpc_slice_to_c_string(acceptor->details.method);
+  const ged_method_t *method = server->phase == SERVING ? ged_method_find(path) : NULL;
+  ged_rpc_t *rpc = ged_rpc_open(server, server->service, acceptor->call, method);
+  LIST_INSERT_HEAD(&server->calls, rpc, link);
+  if (server->phase != SERVING)
+    ged_rpc_finish(rpc, ged_error(GED_UNAVAILABLE, "the daemon is shutting down"));
+  else if (!method)
+    ged_rpc_finish(rpc, ged_error(GED_UNIMPLEMENTED, "there is no method %s", path));
+  gpr_free(path);
+}
+
 static void call_arrived(void *data) {
   acceptor_t *acceptor = data;
   ged_server_t *server = acceptor->server;
   server->accepting--;
-  if (acceptor->tag.succeeded) {
-    char *path = grpc_slice_to_c_string(acceptor->details.method);
-    ged_rpc_t *rpc =
-        ged_rpc_open(server, server->service, acceptor->call, ged_method_find(path), path);
-    gpr_free(path);
-    LIST_INSERT_HEAD(&server->calls, rpc, link);
-    if (server->draining) announce_drain(rpc);
-  }
+  if (acceptor->tag.succeeded) open_call(acceptor);
   grpc_call_details_destroy(&acceptor->details);
   grpc_metadata_array_destroy(&acceptor->metadata);
-  if (server->draining)
-    advance_drain(server);
-  else
-    request_call(acceptor);
+  if (server->phase < CLOSING) request_call(acceptor);
+  advance_drain(server);
 }
 
 void ged_server_start(ged_server_t *server) {
@@ -144,25 +163,19 @@ void ged_server_start(ged_server_t *server) {
   }
 }
 
-static void shutdown_ended(void *data) {
-  ged_server_t *server = data;
-  server->shut_down = true;
-  advance_drain(server);
-}
-
 void ged_server_drain(ged_server_t *server, ged_event_t *idle, ged_event_t *stopped) {
-  server->draining = true;
+  server->phase = DRAINING;
   server->idle = idle;
   server->stopped = stopped;
-  server->shutdown_tag = (ged_tag_t){{shutdown_ended, server}};
-  grpc_server_shutdown_and_notify(server->handle, server->queue, &server->shutdown_tag);
-  /* Only now, so that a client which has been told finds the listeners closed. */
   for (ged_rpc_t *rpc = LIST_FIRST(&server->calls); rpc; rpc = LIST_NEXT(rpc, link))
-    announce_drain(rpc);
+    if (rpc->method && rpc->method->on_drain) ged_rpc_fail(rpc, rpc->method->on_drain(rpc));
   advance_drain(server);
 }
 
-void ged_server_disconnect(ged_server_t *server) { grpc_server_cancel_all_calls(server->handle); }
+void ged_server_disconnect(ged_server_t *server) {
+  close_connections(server);
+  grpc_server_cancel_all_calls(server->handle);
+}
 
 void ged_server_destroy(ged_server_t *server) {
   if (!server) return;

@@ -11,9 +11,9 @@ typedef struct {
   bool succeeded;
 } ged_tag_t;
 
-/* Takes over a call that gRPC has accepted. A NULL method is UNIMPLEMENTED, naming `path`. */
+/* Takes over a call that gRPC has accepted. With a NULL method, the caller finishes it. */
 ged_rpc_t *ged_rpc_open(ged_server_t *server, ged_service_t *service, grpc_call *handle,
-                        const ged_method_t *method, const char *path);
+                        const ged_method_t *method);
 
 /* Called by a call just before it is freed. */
 void ged_server_forget(ged_server_t *server, ged_rpc_t *rpc);

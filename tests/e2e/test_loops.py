@@ -195,7 +195,9 @@ def test_closing_the_graph_aborts_a_waiting_loop(session):
     assert run.steps == value(session, "ge_global_step")
 
 
-def test_a_daemon_that_shuts_down_delivers_its_steps(start_daemon):
+@pytest.mark.parametrize("_attempt", range(10))
+def test_a_daemon_that_shuts_down_delivers_its_steps(start_daemon, _attempt):
+    """The last reply races with the client's writes, so one attempt shows little."""
     daemon = start_daemon()
     with ged.connect(daemon.address) as client:
         run = counter(client.session()).loop(inputs=ONE)
