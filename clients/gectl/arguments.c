@@ -20,7 +20,7 @@ static const struct {
   const char *name, *operand, *usage, *help;
 } commands[GED_COMMAND_COUNT] = {
     {"compile", "MODEL", "compile MODEL [OPTIONS] [-o PLAN] [--json]",
-     "Compile an ONNX model, which needs none of its weights."},
+     "Compile an ONNX or .air model, which needs none of its weights."},
     {"run", "MODEL",
      "run MODEL [OPTIONS] [--data DIR] [--out DIR] [--repeat N] [--plan PLAN] [--json]",
      "Compile a model and run it; with --plan, run that plan in this process."},

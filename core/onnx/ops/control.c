@@ -57,7 +57,7 @@ static void emit_case(onnx_node_t *n, ged_value_t *index, onnx_scope_t *const *s
 
 static void keep_branches(onnx_node_t *n, ged_value_t *index, const char *const *names,
                           size_t count) {
-  onnx_scope_t *outer = n->importer->scope, *scopes[ONNX_MAX_ATTRIBUTES];
+  onnx_scope_t *outer = n->importer->scope, *scopes[ONNX_MAX_ATTRIBUTES] = {0};
   ged_status_t fault = GED_OK; /* The first. */
   size_t faulty = 0, fault_count = 0;
   for (size_t taken = 0; taken < count; taken++) {
