@@ -17,9 +17,10 @@ static bool same_attr(const ged_node_t *a, const ged_node_t *b, int attr) {
 
 static ged_status_t check_selector(const ged_value_t *selector) {
   if (selector->producer->op == GED_OP_GEAR_VALUES) return GED_OK;
-  return ged_invalid("its selector comes from \"%s\", and must be GearValues: a run's shapes choose "
-                     "the gear",
-                     selector->producer->origin.name);
+  return ged_invalid(
+      "its selector comes from \"%s\", and must be GearValues: a run's shapes choose "
+      "the gear",
+      selector->producer->origin.name);
 }
 
 static ged_status_t check_positive(const ged_node_t *node, int attr) {
@@ -36,7 +37,8 @@ static ged_status_t check_table(const ged_node_t *node, const ged_value_t *selec
   const ged_attr_t *values = &node->attrs[GED_SWITCH_VALUES];
   size_t combined = (size_t)node->attrs[GED_SWITCH_COMBINED].count;
   if (type < GED_GEARS_BATCH || type > GED_GEARS_DIMS)
-    return ged_invalid("its type is %" PRId64 ", and may be 1 (batch), 2 (image) or 3 (dims)", type);
+    return ged_invalid("its type is %" PRId64 ", and may be 1 (batch), 2 (image) or 3 (dims)",
+                       type);
   if (!node->attrs[GED_SWITCH_ORDER].count) return ged_invalid("its order names no input");
   if (gears < GED_MIN_GEARS || gears > GED_MAX_GEARS)
     return ged_invalid("it must have %d to %d gears, and has %zu", GED_MIN_GEARS, GED_MAX_GEARS,

@@ -33,7 +33,8 @@ static double model_seconds(const ged_build_t *build, const ged_job_t *job, ged_
   if (job->engine == GED_ENGINE_COLLECTIVE) {
     const ged_deploy_options_t *deploy = &build->options->deploy;
     ged_call_t call = ged_node_call(build->graph, node, scratch);
-    return ged_collective_seconds(build->options->target, &call, &node->outputs->type, deploy->devices / deploy->stages);
+    return ged_collective_seconds(build->options->target, &call, &node->outputs->type,
+                                  deploy->devices / deploy->stages);
   }
   double bytes = 0;
   for (uint32_t i = 0; i < node->input_count; i++)

@@ -12,7 +12,8 @@ typedef struct {
   ged_arena_t *arena;
   bool has_functions;
   ged_map_t operators, producers;
-  ged_map_t fed; /* The main graph's names that surely depend on an input's values, to their nodes. */
+  ged_map_t
+      fed; /* The main graph's names that surely depend on an input's values, to their nodes. */
   names_t read, handed;
 } tracer_t;
 
@@ -60,7 +61,8 @@ static void find_fed(tracer_t *t, const Onnx__GraphProto *graph) {
     const onnx_operator_t *op = onnx_find_operator(&t->operators, node);
     if (!op || (op->flags & ONNX_TAKES_ITEMS) || node->n_output == 0 || !*node->output[0]) continue;
     for (size_t j = 0, count = inputs_read(t, node); j < count; j++)
-      if (ged_map_get(&t->fed, node->input[j])) ged_map_put(&t->fed, t->arena, node->output[0], node);
+      if (ged_map_get(&t->fed, node->input[j]))
+        ged_map_put(&t->fed, t->arena, node->output[0], node);
   }
 }
 

@@ -75,7 +75,8 @@ static void sliding(ged_operand_axes_t *x) {
   x->labels[0] = 0;
   if (!sums_images && !has_filter) x->labels[1] = 1;
   for (int axis = 2; axis < x->result->rank; axis++)
-    if (ged_dim_known(attr(x, GED_WINDOW_BEFORE, axis - 2))) x->labels[axis] = GED_WINDOW_LABEL + axis;
+    if (ged_dim_known(attr(x, GED_WINDOW_BEFORE, axis - 2)))
+      x->labels[axis] = GED_WINDOW_LABEL + axis;
 }
 
 static void gathering(ged_operand_axes_t *x) {
@@ -83,7 +84,8 @@ static void gathering(ged_operand_axes_t *x) {
   in_order(x);
   for (int axis = 0; axis < type_of(x)->rank && !is_result(x); axis++) {
     if (x->operand == 1) x->labels[axis] += along;
-    if (x->operand == 0 && axis >= along) x->labels[axis] = axis == along ? GED_NO_LABEL : axis + added;
+    if (x->operand == 0 && axis >= along)
+      x->labels[axis] = axis == along ? GED_NO_LABEL : axis + added;
   }
 }
 

@@ -36,19 +36,23 @@ static bool reshape_split(ged_dim_table_t *dims, const ged_type_t *from, const g
                           const ged_type_t *to, ged_spread_t *out) {
   int after = split->axis + 1;
   ged_dim_t outer = ged_dim_mul(dims, ged_dim_product(dims, from->dims, split->axis), split->outer);
-  ged_dim_t inner = ged_dim_mul(dims, ged_dim_product(dims, from->dims + after, from->rank - after), split->inner);
+  ged_dim_t inner = ged_dim_mul(dims, ged_dim_product(dims, from->dims + after, from->rank - after),
+                                split->inner);
   *out = *split;
   for (out->axis = 0; out->axis < to->rank; out->axis++) {
     after = out->axis + 1;
     if (ged_dim_divides(dims, outer, ged_dim_product(dims, to->dims, out->axis), &out->outer) &&
-        ged_dim_divides(dims, inner, ged_dim_product(dims, to->dims + after, to->rank - after), &out->inner) &&
-        to->dims[out->axis] == ged_dim_product(dims, (ged_dim_t[]){out->outer, out->extent, out->inner}, 3))
+        ged_dim_divides(dims, inner, ged_dim_product(dims, to->dims + after, to->rank - after),
+                        &out->inner) &&
+        to->dims[out->axis] ==
+            ged_dim_product(dims, (ged_dim_t[]){out->outer, out->extent, out->inner}, 3))
       return true;
   }
   return false;
 }
 
-static ged_operand_axes_t label_axes(const ged_call_t *call, const ged_node_t *node, size_t operand) {
+static ged_operand_axes_t label_axes(const ged_call_t *call, const ged_node_t *node,
+                                     size_t operand) {
   ged_operand_axes_t axes = {call, &node->outputs->type, operand};
   for (int axis = 0; axis < GED_MAX_RANK; axis++) axes.labels[axis] = GED_NO_LABEL;
   ged_ops[node->op].cut->label(&axes);
@@ -63,16 +67,20 @@ static int find_label(const ged_call_t *call, const ged_node_t *node, size_t ope
 }
 
 /* A halo can be made from rows that lie in groups, as an upsampled image's do. */
-static ged_spread_t window_operand(const spreader_t *p, const ged_node_t *node, size_t operand, int axis) {
-  bool has_halo = operand < node->input_count && (node->op != GED_OP_CONV_FILTER_GRADIENT || operand == 1);
+static ged_spread_t window_operand(const spreader_t *p, const ged_node_t *node, size_t operand,
+                                   int axis) {
+  bool has_halo =
+      operand < node->input_count && (node->op != GED_OP_CONV_FILTER_GRADIENT || operand == 1);
   const ged_spread_t *now = has_halo ? spread_of(p, node, operand) : NULL;
-  if (now && now->kind == GED_SPLIT && now->axis == axis && now->outer == 1 && ged_dim_known(now->inner))
+  if (now && now->kind == GED_SPLIT && now->axis == axis && now->outer == 1 &&
+      ged_dim_known(now->inner))
     return *now;
   return ged_split_along(operand_type(node, operand), axis);
 }
 
 /* What is left of a result once the split axis is reduced. */
-static bool reduce(const spreader_t *p, const ged_node_t *node, const ged_spread_t *split, choice_t *out) {
+static bool reduce(const spreader_t *p, const ged_node_t *node, const ged_spread_t *split,
+                   choice_t *out) {
   if (out->work.kind == GED_WORK_AS_IS) out->work.kind = GED_WORK_REDUCES;
   ged_dtype_t dtype = node->outputs->type.dtype;
   out->result.kind = GED_PARTIAL;
@@ -82,7 +90,9 @@ static bool reduce(const spreader_t *p, const ged_node_t *node, const ged_spread
   case GED_COMBINE_SCATTER:
     return ged_attr_int(node, GED_SCATTER_REDUCTION) == GED_SCATTER_ADD && dtype != GED_BOOL;
   case GED_COMBINE_COVARIANCE:
-    out->result.kind = p->s->local_statistics && !p->s->halos && split->extent == p->s->batch ? GED_LOCAL : GED_WHOLE;
+    out->result.kind = p->s->local_statistics && !p->s->halos && split->extent == p->s->batch
+                           ? GED_LOCAL
+                           : GED_WHOLE;
     if (out->result.kind == GED_LOCAL) out->work.kind = GED_WORK_AS_IS;
     return true;
   case GED_COMBINE_AGAIN: out->result.kind = GED_WHOLE; return true;
@@ -101,7 +111,8 @@ static bool follow_label(const spreader_t *p, const ged_node_t *node, size_t giv
     int axis = find_label(&call, node, i, label);
     if (axis < 0) continue;
     ged_dim_t extent = operand_type(node, i)->dims[axis];
-    if (slides ? !ged_may_exceed_one(extent) : extent != operand_type(node, given)->dims[split->axis])
+    if (slides ? !ged_may_exceed_one(extent)
+               : extent != operand_type(node, given)->dims[split->axis])
       return false;
     ged_spread_t *spread = operand_spread(node, out, i);
     *spread = slides ? window_operand(p, node, i, axis) : *split;
@@ -150,11 +161,13 @@ static void follow_sums(const spreader_t *p, const ged_node_t *node, choice_t *o
   if (!rule || !ged_dtype_in(node->outputs->type.dtype, GED_FLOATS)) return;
   uint32_t waiting = 0;
   for (uint32_t i = 0; i < node->input_count; i++) {
-    bool linear = rule->linear == GED_LINEAR_IN_ALL || (rule->linear == GED_LINEAR_IN_EACH && !waiting) ||
+    bool linear = rule->linear == GED_LINEAR_IN_ALL ||
+                  (rule->linear == GED_LINEAR_IN_EACH && !waiting) ||
                   (rule->linear == GED_LINEAR_IN_FIRST && i == 0);
     if (linear && may_wait(p, node, i)) waiting |= 1U << i;
   }
-  if (!waiting || (rule->linear == GED_LINEAR_IN_ALL && waiting + 1 != 1U << node->input_count)) return;
+  if (!waiting || (rule->linear == GED_LINEAR_IN_ALL && waiting + 1 != 1U << node->input_count))
+    return;
   out->result.kind = GED_PARTIAL;
   for (uint32_t i = 0; i < node->input_count; i++)
     if (waiting >> i & 1) out->work.wants[i].kind = GED_PARTIAL;
@@ -164,9 +177,11 @@ static void follow_sums(const spreader_t *p, const ged_node_t *node, choice_t *o
 static void follow_statistics(spreader_t *p, const ged_node_t *node, choice_t *choice) {
   if (choice->result.kind == GED_LOCAL) ged_map_put(&p->norms, p->arena, node->origin.name, p);
   bool applies = ged_op_is(node->op, GED_ELEMENTWISE) || ged_ops[node->op].view;
-  if (!applies || choice->result.kind == GED_PARTIAL || !ged_map_get(&p->norms, node->origin.name)) return;
+  if (!applies || choice->result.kind == GED_PARTIAL || !ged_map_get(&p->norms, node->origin.name))
+    return;
   for (uint32_t i = 0; i < node->input_count; i++) {
-    if (spread_of(p, node, i)->kind != GED_LOCAL || choice->work.wants[i].kind != GED_WHOLE) continue;
+    if (spread_of(p, node, i)->kind != GED_LOCAL || choice->work.wants[i].kind != GED_WHOLE)
+      continue;
     choice->work.wants[i].kind = GED_LOCAL;
     if (choice->result.kind == GED_WHOLE) choice->result.kind = GED_LOCAL;
   }
@@ -174,7 +189,8 @@ static void follow_statistics(spreader_t *p, const ged_node_t *node, choice_t *c
 
 static void adopt(const spreader_t *p, const ged_node_t *node, const choice_t *choice) {
   p->s->nodes[node->id] = choice->work;
-  for (uint32_t i = 0; i < node->output_count; i++) p->s->values[node->outputs[i].id] = choice->result;
+  for (uint32_t i = 0; i < node->output_count; i++)
+    p->s->values[node->outputs[i].id] = choice->result;
 }
 
 static void push(spreader_t *p, const ged_node_t *node) {

@@ -149,7 +149,8 @@ Test(multi_batch, crossed_gears_fail) {
   expect_refusal(START SWITCH_X "Output \"y\" %x1", "gear 1 reaches output \"y\" without a Merge");
   expect_refusal(START SWITCH_X "%m = Merge %x1 %x0 f32[n]", "belongs to another gear");
   expect_refusal(START SWITCH_X "%a = Neg %x1\n%m = Merge %a %a f32[n]", "input 0 of Merge \"m\"");
-  expect_refusal(START SWITCH_X "%a, %b = SwitchN %x0 %s f32[1] f32[1]" TABLE, "reaches node \"a\"");
+  expect_refusal(START SWITCH_X "%a, %b = SwitchN %x0 %s f32[1] f32[1]" TABLE,
+                 "reaches node \"a\"");
   EXPECT_ERROR(try_pass(ged_pass_multi_batch,
                         START SWITCH_X "%m = Merge %x0 %x1 f32[n]\n"
                                        "%a, %b = SwitchN %m %s f32[1] f32[2]" TABLE,

@@ -27,7 +27,8 @@ static ged_dim_t hide(opener_t *o, int64_t value, bool may_compute) {
   uint64_t choice = next_random(&o->state) % 16;
   if (value < 0 || value >= MAX_HIDDEN || choice < (value < 2 ? 12 : 3)) return value;
   if (choice == 15) return new_symbol(o, value);
-  if (may_compute && choice == 14 && value > 0) return ged_dim_add(dims, hide(o, value - 1, true), 1);
+  if (may_compute && choice == 14 && value > 0)
+    return ged_dim_add(dims, hide(o, value - 1, true), 1);
   if (may_compute && choice > 10 && value > 2 && value % 2 == 0)
     return ged_dim_mul(dims, hide(o, value / 2, true), hide(o, 2, true));
   if (!o->shared[value]) o->shared[value] = new_symbol(o, value);
@@ -51,13 +52,15 @@ static ged_value_t *copy_op(opener_t *o, const ged_node_t *node) {
   bool has_filter = node->op == GED_OP_CONV || node->op == GED_OP_CONV_TRANSPOSE ||
                     node->op == GED_OP_CONV_FILTER_GRADIENT;
   for (uint32_t i = 0; i < node->input_count; i++)
-    inputs[i] = has_filter && i == 1 ? as_known(o, ged_input(node, i)) : o->copies[ged_input(node, i)->id];
+    inputs[i] =
+        has_filter && i == 1 ? as_known(o, ged_input(node, i)) : o->copies[ged_input(node, i)->id];
   ged_attr_t attrs[GED_MAX_ATTRS];
   for (int attr = 0; attr < ged_op_attr_count(node->op); attr++) {
     attrs[attr] = node->attrs[attr];
     int64_t *ints = GED_NEW(arena, int64_t, attrs[attr].count);
     for (int i = 0; i < attrs[attr].count; i++)
-      ints[i] = holds_sizes(node->op, attr) ? hide(o, attrs[attr].ints[i], true) : attrs[attr].ints[i];
+      ints[i] =
+          holds_sizes(node->op, attr) ? hide(o, attrs[attr].ints[i], true) : attrs[attr].ints[i];
     attrs[attr].ints = ints;
   }
   return ged_emit(&o->b, node->op, inputs, node->input_count, attrs);
@@ -88,7 +91,8 @@ ged_graph_t *open_graph(const ged_graph_t *known, uint64_t seed, hidden_sizes_t 
   GED_EACH_NODE (&known->root, node) {
     if (node->op != GED_OP_INPUT) continue;
     ged_type_t *type = &o.copies[node->outputs->id]->type;
-    for (int axis = 0; axis < type->rank; axis++) type->dims[axis] = hide(&o, type->dims[axis], false);
+    for (int axis = 0; axis < type->rank; axis++)
+      type->dims[axis] = hide(&o, type->dims[axis], false);
   }
   GED_EACH_NODE (&known->root, node) {
     ged_value_t *first = copy_node(&o, node);

@@ -42,7 +42,8 @@ static ged_value_t *grouped_product(onnx_node_t *n, ged_value_t *x, ged_value_t 
   ged_dim_t batch = extent(x, 0), heads = extent(x, 1), rows = extent(x, 2), groups = extent(y, 1);
   ged_dim_t members;
   if (!need_multiple(n, heads, groups, &members))
-    return onnx_fail(n, "%s query heads do not divide into %s groups", DIM_TEXT(n, heads), DIM_TEXT(n, groups));
+    return onnx_fail(n, "%s query heads do not divide into %s groups", DIM_TEXT(n, heads),
+                     DIM_TEXT(n, groups));
   x = RESHAPE(n, x, batch, groups, dim_mul(n, members, rows), extent(x, 3));
   return RESHAPE(n, onnx_matmul(n, x, y), batch, heads, rows, extent(y, 3));
 }
@@ -85,7 +86,8 @@ static ged_value_t *hidden_keys(onnx_node_t *n, ged_value_t *scores) {
     first = sub(n, counts, onnx_dim_value(n, extent(scores, 2), GED_I64));
   }
   ged_value_t *query = add(n, onnx_iota(n, extent(scores, 2), 0, 2), first);
-  if (right >= 0) hidden = either(n, hidden, less(n, with(n, GED_OP_ADD, query, (double)right), key));
+  if (right >= 0)
+    hidden = either(n, hidden, less(n, with(n, GED_OP_ADD, query, (double)right), key));
   if (left >= 0) hidden = either(n, hidden, less(n, key, with(n, GED_OP_SUB, query, (double)left)));
   return hidden;
 }
@@ -108,7 +110,8 @@ static ged_value_t *lower_attention(onnx_node_t *n) {
   int64_t shown = onnx_int(n, "qk_matmul_output_mode", PRODUCT);
   if (!n->in[PAST_KEY] != !n->in[PAST_VALUE])
     return onnx_fail(n, "past_key and past_value must be given together");
-  if (n->in[PAST_KEY] && n->in[KEY_COUNTS]) return onnx_fail(n, "nonpad_kv_seqlen cannot be given with past_key");
+  if (n->in[PAST_KEY] && n->in[KEY_COUNTS])
+    return onnx_fail(n, "nonpad_kv_seqlen cannot be given with past_key");
   ged_value_t *q = onnx_widen(n, split_heads(n, "Q", n->in[QUERY], "q_num_heads"));
   ged_value_t *k = present(n, "K", KEY, PAST_KEY), *v = present(n, "V", VALUE, PAST_VALUE);
   if (!onnx_check_range(n, "qk_matmul_output_mode", shown, PRODUCT, SOFTMAX)) return NULL;
@@ -147,7 +150,8 @@ static ged_value_t *lower_rotary_embedding(onnx_node_t *n) {
   ged_dim_t rotated = ged_dim_clamped(onnx_int(n, "rotary_embedding_dim", 0));
   if (rotated == 0) rotated = width;
   if (!onnx_check_dim(n, "rotary_embedding_dim", rotated, 0, width)) return NULL;
-  if (!need_multiple(n, rotated, 2, &pairs)) return onnx_fail(n, "an odd width of %s cannot rotate", DIM_TEXT(n, rotated));
+  if (!need_multiple(n, rotated, 2, &pairs))
+    return onnx_fail(n, "an odd width of %s cannot rotate", DIM_TEXT(n, rotated));
   bool interleaved = onnx_flag(n, "interleaved", false);
   int64_t step = interleaved ? 2 : 1;
   ged_value_t *a = onnx_slice(n, x, 3, 0, step, pairs);

@@ -96,7 +96,8 @@ static ged_value_t *top_k(onnx_node_t *n, ged_value_t *x, int axis, ged_dim_t k,
 static ged_value_t *lower_top_k(onnx_node_t *n) {
   onnx_ignore(n, "sorted");
   if (!n->in[1]) onnx_require(n, "k");
-  ged_dim_t k = n->in[1] ? onnx_dim(n, n->in[1], ONNX_UNSIGNED, 0) : ged_dim_clamped(onnx_int(n, "k", 0));
+  ged_dim_t k =
+      n->in[1] ? onnx_dim(n, n->in[1], ONNX_UNSIGNED, 0) : ged_dim_clamped(onnx_int(n, "k", 0));
   int axis = onnx_axis(n, onnx_int(n, "axis", -1), rank_of(n->in[0]));
   ged_value_t *top = top_k(n, n->in[0], axis, k, onnx_flag(n, "largest", true));
   if (top) onnx_set(n, 1, top + 1);

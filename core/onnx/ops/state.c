@@ -21,13 +21,15 @@ static ged_value_t *lower_variable(onnx_node_t *n) {
   if (!onnx_require(n, "dtype") || !ged_builder_accept(n->b, onnx_check_dtype(dtype)) ||
       !onnx_shape(n, "shape", (ged_dtype_t)dtype, &type))
     return NULL;
-  if (n->importer->scope->outer) return onnx_unsupported(n, "it may not be in a branch or a loop that a run decides");
+  if (n->importer->scope->outer)
+    return onnx_unsupported(n, "it may not be in a branch or a loop that a run decides");
   return ged_emit_variable(n->b, name, &type);
 }
 
 static ged_value_t *lower_assign(onnx_node_t *n) {
   if (n->output_count) onnx_fail(n, "it has no outputs");
-  ged_value_t *value = is_open(n->in[1]) ? onnx_shaped_as(n, "the value", n->in[1], n->in[0]) : n->in[1];
+  ged_value_t *value =
+      is_open(n->in[1]) ? onnx_shaped_as(n, "the value", n->in[1], n->in[0]) : n->in[1];
   if (at_top_level(n)) ged_emit_assign(n->b, n->in[0], value);
   return NULL;
 }

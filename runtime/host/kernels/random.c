@@ -33,7 +33,8 @@ static ged_status_t run_random(const void *state, const ged_share_t *share) {
   int64_t end = ged_min(range.end * CHUNK, count);
   for (int64_t at = range.first * CHUNK, n; at < end; at += n) {
     n = ged_min(ged_min(CHUNK, end - at), r->run - at % r->run);
-    uint64_t number = base + (uint64_t)(at / r->run) * (uint64_t)r->period + (uint64_t)(at % r->run);
+    uint64_t number =
+        base + (uint64_t)(at / r->run) * (uint64_t)r->period + (uint64_t)(at % r->run);
     int64_t skipped = (int64_t)(number % WORDS);
     bool direct = adjacent && skipped == 0 && n % WORDS == 0;
     r->simd->random(ged_ceil_div(skipped + n, WORDS), direct ? out + at : held, key,
