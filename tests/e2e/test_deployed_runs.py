@@ -14,7 +14,7 @@ from programs import Gectl
 @pytest.mark.parametrize(
     ("options", "shapes"),
     [
-        ({"cut": "n"}, [(5, 11), (1, 4), (7, 9)]),
+        ({"cut": "n", "batch_inputs": ["x"]}, [(5, 11), (1, 4), (7, 9)]),
         ({"cut": "h"}, [(5, 11), (1, 3), (2, 20)]),
         ({"cut": "all"}, [(6, 5), (1, 12)]),
         (

@@ -136,6 +136,18 @@ def test_two_stages_on_four_devices_follow_one_device(courses):
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
 
 
+def test_a_loss_that_weights_its_classes_stays_in_the_pipeline(session):
+    """The build would warn if the backward pass had to wait for the loop's end."""
+    model, batches = mlp(), labelled(2, (7, 12))
+    weights = torch.rand(model(batches[0][0]).shape[1]) + 0.1
+
+    def step(model, batch):
+        return nn.functional.cross_entropy(model(batch[0]), batch[1], weights, ignore_index=1)
+
+    given = (session, model, step, batches)
+    assert_follows(train(*given, devices=4, pipeline_stages=2, micro_batches=2), train(*given))
+
+
 def test_llama_gathers_nothing(session):
     config = transformers.LlamaConfig(
         **SMALL | {"num_hidden_layers": 1},

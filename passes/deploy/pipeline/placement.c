@@ -32,12 +32,16 @@ static void trace_origins(const placer_t *x, const ged_node_t *node) {
 }
 
 /* Whether the graph gives something that may be a parameter's next value. */
-static bool may_update(const ged_graph_t *graph, const ged_value_t *parameter) {
+static bool may_return(const ged_graph_t *graph, const ged_value_t *parameter) {
   GED_EACH_NODE (&graph->root, node)
     if (node->op == GED_OP_OUTPUT && parameter->producer->op == GED_OP_INPUT &&
         ged_same_type(&ged_input(node, 0)->type, &parameter->type))
       return true;
-  return graph->assigns.size;
+  return false;
+}
+
+static bool is_assigned(const ged_graph_t *graph, const ged_node_t *node) {
+  return node->op == GED_OP_VARIABLE && ged_map_get(&graph->assigns, node->origin.name);
 }
 
 static void find_parameters(placer_t *x) {
@@ -53,7 +57,8 @@ static void find_parameters(placer_t *x) {
       x->last_parameter = parameter;
     }
   }
-  if (x->last_parameter && !may_update(graph, x->last_parameter)) x->last_parameter = NULL;
+  if (x->last_parameter && !graph->assigns.size && !may_return(graph, x->last_parameter))
+    x->last_parameter = NULL;
 }
 
 /* Whether a node takes an input just as a micro-batch has it. */
@@ -63,15 +68,24 @@ static bool takes_share(const ged_spreading_t *spreading, const ged_node_t *node
          ged_same_spread(spread, &spreading->nodes[node->id].wants[input]);
 }
 
+/* Whether a node only looks up a vector that the step leaves alone, such as the weights of classes.
+ * A loss's divisor comes from that, and the backward pass needs it before the loop. */
+static bool reads_table(const placer_t *x, const ged_node_t *node, const ged_value_t *parameter) {
+  return (node->op == GED_OP_GATHER || node->op == GED_OP_GATHER_ELEMENTS) &&
+         parameter->type.rank == 1 && !is_assigned(x->p->graph, parameter->producer) &&
+         !may_return(x->p->graph, parameter);
+}
+
 /* Real numbers of the batch are the model's data, and not worth repeating work on, unless they may
  * be a loss's targets. */
 static bool is_repeatable(const placer_t *x, const ged_node_t *node) {
   const ged_spreading_t *spreading = x->p->spreading;
   bool fed = note_of(x, node->outputs)->fed;
   for (uint32_t i = 0; i < node->input_count; i++) {
-    const ged_value_t *input = operand(x, node, i);
+    const ged_value_t *input = operand(x, node, i), *parameter = parameter_of(x, node, i);
+    bool layer = fed && parameter && !reads_table(x, node, parameter);
     bool data = note_of(x, input)->fed && is_real(input) && !input->producer->input_count;
-    if (!floats(x, input) || (fed && parameter_of(x, node, i)) || (data && !x->last_parameter))
+    if (!floats(x, input) || layer || (data && !x->last_parameter))
       return false;
   }
   return !(fed && is_heavy(node)) &&
@@ -87,8 +101,7 @@ static void find_floating(const placer_t *x) {
         (!p->spreading || takes_share(p->spreading, node, 0)))
       station->base = operand(x, node, 0);
     station->floats = station->base || is_repeatable(x, node);
-    station->owned = node->op == GED_OP_VARIABLE &&
-                     ged_map_get(&p->graph->assigns, node->origin.name) &&
+    station->owned = is_assigned(p->graph, node) &&
                      strcmp(node->origin.name, GED_GLOBAL_STEP) != 0;
   }
 }

@@ -8,7 +8,12 @@ from typing import Any
 from ged._errors import InvalidArgumentError
 from ged.v1 import options_pb2
 
-_SEPARATORS = {"dynamic_batch_size": ",", "dynamic_image_size": ";,", "dynamic_dims": ";,"}
+_SEPARATORS = {
+    "batch_inputs": ";",
+    "dynamic_batch_size": ",",
+    "dynamic_image_size": ";,",
+    "dynamic_dims": ";,",
+}
 
 
 def _from_environment() -> dict[str, Any]:
