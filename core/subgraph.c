@@ -163,3 +163,10 @@ ged_node_t *ged_emit_while(ged_builder_t *b, ged_value_t *condition, ged_value_t
   set_subgraphs(b, node, &body, 1);
   return ged_builder_accept(b, type_while(b, node, carried)) ? node : NULL;
 }
+
+bool ged_node_communicates(const ged_node_t *node) {
+  for (size_t i = 0; node->subgraphs && node->subgraphs[i]; i++)
+    GED_EACH_NODE (&node->subgraphs[i]->root, inner)
+      if (ged_node_communicates(inner)) return true;
+  return ged_op_is(node->op, GED_COLLECTIVE);
+}

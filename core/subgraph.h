@@ -13,6 +13,10 @@ ged_graph_t *ged_subgraph_create(ged_graph_t *parent);
 /* The same, for a graph that stands in for `parent`: a root in its own right. */
 ged_graph_t *ged_sibling_create(ged_graph_t *parent);
 
+/* Whether a node is a collective, or holds one at any depth. Other ranks then wait for it, even if
+ * nothing reads its results. */
+bool ged_node_communicates(const ged_node_t *node);
+
 /* Runs one of the branches: that of `index`, a scalar i32 or i64, or the last if there is none
  * such. An extent on which the branches' results differ becomes a new symbol. */
 ged_node_t *ged_emit_case(ged_builder_t *b, ged_value_t *index, ged_value_t *const *arguments,

@@ -148,6 +148,29 @@ def test_a_loss_that_weights_its_classes_stays_in_the_pipeline(session):
     assert_follows(train(*given, devices=4, pipeline_stages=2, micro_batches=2), train(*given))
 
 
+def test_a_stage_whose_loop_only_sends_keeps_it_when_sharded(session):
+    """The first stage looks up a vector, and the later ones sum its gradient."""
+
+    class Lookups(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.trained = nn.Parameter(torch.randn(11))
+            self.register_buffer("fixed", torch.randn(11))
+            self.layers = nn.Sequential(
+                nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 3)
+            )
+
+        def forward(self, x):
+            return self.layers(self.trained[x] + self.fixed[x]) * self.fixed[x] + self.trained[x]
+
+    def step(model, batch):
+        return (model(batch) - 0.3).square().mean()
+
+    given = (session, Lookups(), step, list(torch.randint(11, (2, 7, 3))))
+    course = train(*given, devices=6, pipeline_stages=3, micro_batches=3, shard="state")
+    assert_follows(course, train(*given))
+
+
 def test_llama_gathers_nothing(session):
     config = transformers.LlamaConfig(
         **SMALL | {"num_hidden_layers": 1},
