@@ -5,7 +5,7 @@
 // clang-format off
 #define INT(name) {name, GED_ATTR_INT}
 #define INTS(name) {name, GED_ATTR_INTS}
-#define CUT(rule) .cut = &ged_cut_##rule
+#define CUT(rule) .cut = (&ged_cut_##rule)
 #define LEADER (GED_ACCUMULATES | GED_TAKES_EPILOGUE)
 #define WINDOW INTS("strides"), INTS("dilations"), INTS("before"), INTS("after")
 #define GEARS INT("type"), INTS("order"), INTS("values"), INTS("combined")
