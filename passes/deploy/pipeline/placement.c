@@ -85,8 +85,7 @@ static bool is_repeatable(const placer_t *x, const ged_node_t *node) {
     const ged_value_t *input = operand(x, node, i), *parameter = parameter_of(x, node, i);
     bool layer = fed && parameter && !reads_table(x, node, parameter);
     bool data = note_of(x, input)->fed && is_real(input) && !input->producer->input_count;
-    if (!floats(x, input) || layer || (data && !x->last_parameter))
-      return false;
+    if (!floats(x, input) || layer || (data && !x->last_parameter)) return false;
   }
   return !(fed && is_heavy(node)) &&
          !(spreading && spreading->values[node->outputs->id].kind == GED_LOCAL);
@@ -101,8 +100,7 @@ static void find_floating(const placer_t *x) {
         (!p->spreading || takes_share(p->spreading, node, 0)))
       station->base = operand(x, node, 0);
     station->floats = station->base || is_repeatable(x, node);
-    station->owned = is_assigned(p->graph, node) &&
-                     strcmp(node->origin.name, GED_GLOBAL_STEP) != 0;
+    station->owned = is_assigned(p->graph, node) && strcmp(node->origin.name, GED_GLOBAL_STEP) != 0;
   }
 }
 
