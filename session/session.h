@@ -5,6 +5,7 @@
 
 #include "session/cache.h"
 #include "session/source.h"
+#include "session/store/store.h"
 #include "session/variables.h"
 
 enum { GED_MAX_LABEL_BYTES = 256 }; /* Of a session's name and a graph's id. */
@@ -21,6 +22,7 @@ typedef struct {
   ged_table_t groups;   /* Those that are whole, by name. */
   Ged__V1__Stats stats; /* The counters, and what the daemon says of itself. */
   time_t started;
+  ged_store_t *store; /* NULL without a state folder. */
 } ged_service_t;
 
 typedef struct {

@@ -1,0 +1,38 @@
+/* The state folder: checksummed files, named by their content, and an SQLite index of them.
+ * docs/store.md has the layout. Every call is thread-safe and may wait for the disk, so the loop
+ * makes none while it serves, but for ged_store_stats. What a call has written is durable when it
+ * returns. A full disk or budget is GED_RESOURCE_EXHAUSTED, and changes nothing. */
+#pragma once
+#include "core/plan.h"
+
+typedef struct ged_store ged_store_t;
+
+/* Opens a folder that the caller has locked, and sweeps away what a crash has left half done. Its
+ * files may take `limit` bytes. */
+GED_MUST_USE ged_status_t ged_store_open(const char *folder, uint64_t limit, ged_store_t **out);
+void ged_store_close(ged_store_t *store); /* Accepts NULL. */
+
+/* Fills in the store's own figures. It never waits. */
+void ged_store_stats(const ged_store_t *store, Ged__V1__Stats *stats);
+
+/* Plans, by their key in hexadecimal. One stays for as long as a stored graph has its key.
+ *
+ * *out is verified, and NULL on a miss. A damaged plan is set aside and reported as GED_DATA_LOSS,
+ * once: from then on its key is a miss. */
+GED_MUST_USE ged_status_t ged_store_find_plan(ged_store_t *store, const char *key,
+                                              ged_budget_t *budget, ged_plan_t **out);
+
+/* Changes nothing if the key is present. */
+GED_MUST_USE ged_status_t ged_store_put_plan(ged_store_t *store, const ged_plan_t *plan);
+
+/* Notes that a key is compiling, so that a crash counts against it, or refuses one that was at two
+ * crashes with GED_FAILED_PRECONDITION. Each success is paired with an end, and pairs may overlap.
+ * A compile that `finished`, with a plan or an error but not by being cancelled, clears its key. */
+GED_MUST_USE ged_status_t ged_store_begin_compile(ged_store_t *store, const char *key);
+void ged_store_end_compile(ged_store_t *store, const char *key, bool finished);
+
+/* The parts of the key that was last seen for a graph's name, as the caller's own text. Both are
+ * best efforts, and only the latest 10,000 names are kept. Recalling gives NULL, or text to free.
+ */
+void ged_store_remember_parts(ged_store_t *store, const char *name, const char *parts);
+char *ged_store_recall_parts(ged_store_t *store, const char *name);
