@@ -1,6 +1,6 @@
 find_package(OpenMP REQUIRED COMPONENTS C)
 find_library(DNNL_LIBRARY dnnl REQUIRED)
-ged_library(runtime ged_core Threads::Threads OpenMP::OpenMP_C ${DNNL_LIBRARY})
+ged_library(runtime ged_core Threads::Threads ${CMAKE_DL_LIBS} OpenMP::OpenMP_C ${DNNL_LIBRARY})
 
 # host/simd/ is one set of plain loops, compiled once per instruction set.
 set(vectorise -O3 -fno-math-errno -fno-trapping-math)

@@ -1,0 +1,34 @@
+/* A kernel as a sequence of aclnn calls. Transfers and collectives are not among these.
+ *
+ * An operator is for one thread at a time, which may change from call to call, and which needs a
+ * current context on the operator's device. */
+#pragma once
+#include "core/kernel.h"
+#include "runtime/ascend/cann.h"
+
+typedef struct ged_aclnn_operator ged_aclnn_operator_t;
+
+/* Whether the kernel has a mapping. Every kernel that placement leaves to an Ascend device has, but
+ * one of a plan for the host, or of an earlier release, may not. It needs no library. */
+bool ged_aclnn_maps(const ged_kernel_t *kernel);
+
+/* Maps a kernel, and asks the library for its workspaces. GED_UNIMPLEMENTED if it has no mapping.
+ * It allocates and frees device memory. `cann` must outlive the operator; `kernel` need not. */
+GED_MUST_USE ged_status_t ged_aclnn_prepare(const ged_cann_t *cann, const ged_kernel_t *kernel,
+                                            ged_aclnn_operator_t **out);
+
+/* Its launches must have finished, and the models that captured them be destroyed. Accepts NULL. */
+void ged_aclnn_destroy(ged_aclnn_operator_t *op);
+
+/* The device memory that a launch needs for temporaries and workspaces, padding included. */
+size_t ged_aclnn_scratch_bytes(const ged_aclnn_operator_t *op);
+
+/* How many aclnn calls a launch makes. Each is one task of its stream, or a few. */
+size_t ged_aclnn_call_count(const ged_aclnn_operator_t *op);
+
+/* Queues the calls, and never waits, so a capture may record them. `addresses` has the device
+ * address of each operand's element at index 0; they may differ at each launch, and outputs may lie
+ * in the place of inputs as plans allow. `scratch` is 64-byte aligned, and free again for the
+ * stream's next task. After a failure some calls may be queued, and it may be launched again. */
+GED_MUST_USE ged_status_t ged_aclnn_launch(ged_aclnn_operator_t *op, void *const *addresses,
+                                           void *scratch, aclrtStream stream);
