@@ -1,46 +1,30 @@
-#include "daemon/config.h"
-
+#include <inttypes.h>
 #include <jansson.h>
 #include <string.h>
-#include <uv.h>
 
 #include "core/file.h"
-
-enum { KEY_COUNT = 9, FLAG_COUNT = KEY_COUNT + 4, MAX_THREADS = 1024 };
+#include "daemon/settings.h"
 
 typedef struct {
-  ged_flag_t flags[FLAG_COUNT]; /* The first KEY_COUNT are also keys of the file. */
-  ged_words_t listen;
-  const char *path;
+  ged_config_t *config;
+  ged_flag_t *flags; /* One for each setting. */
 } reader_t;
 
-static void reader_init(reader_t *reader, ged_config_t *config) {
-  *reader = (reader_t){{
-      {"listen", GED_FLAG_LIST, &reader->listen, "ADDR",
-       "Serve on host:port or unix:///path; may be repeated. The default is "
-       "unix:///run/ged/ged.sock."},
-      {"state-dir", GED_FLAG_TEXT, &config->state_dir, "DIR",
-       "The daemon's own folder, which it creates and locks. Nothing is stored in it yet."},
-      {"workers", GED_FLAG_COUNT, &config->workers, "N",
-       "Threads that parse, compile and run. The default is one per CPU, from 4 to 16."},
-      {"threads", GED_FLAG_COUNT, &config->threads, "N",
-       "Threads that all runs' kernels share. The default is one per CPU."},
-      {"backend", GED_FLAG_TEXT, &config->backend, "NAME",
-       "The device that runs plans: host, the default."},
-      {"memory-bytes", GED_FLAG_SIZE, &config->memory_bytes, "SIZE",
-       "The memory budget. The default is four fifths of the machine's or the cgroup's memory."},
-      {"cache-bytes", GED_FLAG_SIZE, &config->cache_bytes, "SIZE",
-       "The part of it that cached plans may take. The default is an eighth."},
-      {"drain-seconds", GED_FLAG_COUNT, &config->drain_seconds, "N",
-       "How long calls in flight may go on after SIGTERM. The default is 30."},
-      {"quiet", GED_FLAG_BOOL, &config->quiet, NULL, "Log nothing but errors."},
-      {"config", GED_FLAG_TEXT, &reader->path, "FILE",
-       "A JSON object with the flags above as its keys, such as {\"workers\": 8}."},
-      {"parent", GED_FLAG_COUNT, &config->parent, "PID",
-       "Stop at once when this process is no longer the daemon's parent."},
-      {"help", GED_FLAG_BOOL, &config->help, NULL, "Print this text.", 'h'},
-      {"version", GED_FLAG_BOOL, &config->version, NULL, "Print the version."},
-  }};
+static void *field_of(const ged_config_t *config, const ged_setting_t *setting) {
+  return (char *)config + setting->offset;
+}
+
+static reader_t make_reader(ged_config_t *config) {
+  reader_t reader = {config, GED_NEW(&config->arena, ged_flag_t, ged_setting_count)};
+  for (size_t i = 0; i < ged_setting_count; i++) {
+    const ged_setting_t *row = &ged_settings[i];
+    const char *help = row->preset ? ged_arena_printf(&config->arena, "%s The default is %s.",
+                                                      row->help, row->preset)
+                                   : row->help;
+    reader.flags[i] = (ged_flag_t){row->name,       row->kind, field_of(config, row),
+                                   row->value_name, help,      row->letter};
+  }
+  return reader;
 }
 
 /* A value is read as if it had been typed after its flag. */
@@ -57,8 +41,9 @@ static ged_status_t set_value(const ged_flag_t *flag, const json_t *value, ged_a
 
 static ged_status_t set_key(reader_t *reader, const char *key, const json_t *value,
                             ged_arena_t *arena) {
-  ged_flag_t *flag = ged_flag_find(reader->flags, KEY_COUNT, key, strlen(key));
-  if (!flag) return ged_invalid("there is no such key; ged --help lists them");
+  ged_flag_t *flag = ged_flag_find(reader->flags, ged_setting_count, key, strlen(key));
+  if (!flag || ged_settings[flag - reader->flags].scope == GED_COMMAND_LINE)
+    return ged_invalid("there is no such key; ged --help lists them");
   if (flag->given) return GED_OK;
   flag->given = true;
   if (flag->kind != GED_FLAG_LIST || !json_is_array(value)) return set_value(flag, value, arena);
@@ -79,46 +64,63 @@ static ged_status_t set_keys(reader_t *reader, json_t *root, ged_arena_t *arena)
 
 static ged_status_t read_file(reader_t *reader, ged_arena_t *arena) {
   ged_file_t file;
-  GED_TRY(ged_file_map(reader->path, &file));
+  GED_TRY(ged_file_map(reader->config->path, &file));
   size_t mark = file.size >= 3 && memcmp(file.data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
   json_error_t error;
   json_t *root =
       json_loadb((const char *)file.data + mark, file.size - mark, JSON_REJECT_DUPLICATES, &error);
   ged_file_unmap(&file);
-  if (!root) return ged_invalid("%s:%d:%d: %s", reader->path, error.line, error.column, error.text);
+  if (!root)
+    return ged_invalid("%s:%d:%d: %s", reader->config->path, error.line, error.column, error.text);
   ged_status_t status = set_keys(reader, root, arena);
   json_decref(root);
-  return ged_status_wrap(status, "%s", reader->path);
+  return ged_status_wrap(status, "%s", reader->config->path);
 }
 
-static bool is_given(reader_t *reader, const char *name) {
-  return ged_flag_find(reader->flags, KEY_COUNT, name, strlen(name))->given;
+/* The name as the manual and the file spell it. */
+static const char *key_of(const ged_setting_t *setting, ged_arena_t *arena) {
+  char *key = ged_arena_strdup(arena, setting->name);
+  for (char *dash = strchr(key, '-'); dash; dash = strchr(dash, '-')) *dash = '_';
+  return key;
 }
 
-static void fill_defaults(reader_t *reader, ged_config_t *config) {
-  if (!reader->listen.size)
-    GED_PUSH(&config->arena, &reader->listen, ged_system_address(&config->arena));
-  unsigned cpus = uv_available_parallelism();
-  if (!is_given(reader, "workers")) config->workers = cpus < 4 ? 4 : cpus > 16 ? 16 : cpus;
-  uint64_t memory = uv_get_total_memory(), allowed = uv_get_constrained_memory();
-  if (allowed && allowed < memory) memory = allowed;
-  if (!is_given(reader, "memory_bytes")) config->memory_bytes = memory / 5 * 4;
-  if (!is_given(reader, "cache_bytes")) config->cache_bytes = config->memory_bytes / 8;
+static ged_status_t set_default(ged_config_t *config, const ged_setting_t *setting) {
+  const char *value = setting->compute
+                          ? ged_arena_printf(&config->arena, "%" PRIu64, setting->compute(config))
+                          : setting->preset;
+  ged_flag_t flag = {setting->name, setting->kind, field_of(config, setting)};
+  return value ? ged_flag_set(&flag, value, &config->arena) : GED_OK;
 }
 
-static ged_status_t check(const reader_t *reader, ged_config_t *config) {
-  if (config->workers < 1 || config->workers > MAX_THREADS)
-    return ged_invalid("workers is %u, and must be 1 to %d", config->workers, MAX_THREADS);
-  if (config->threads > MAX_THREADS)
-    return ged_invalid("threads is %u, and may be %d at most", config->threads, MAX_THREADS);
-  if (!config->memory_bytes) return ged_invalid("memory_bytes is 0, which leaves room for nothing");
-  if (config->cache_bytes > config->memory_bytes)
-    return ged_invalid("cache_bytes is above memory_bytes, of which it is a part");
-  config->listen = GED_NEW(&config->arena, ged_address_t, reader->listen.size);
-  for (size_t i = 0; i < reader->listen.size; i++)
-    GED_TRY(ged_address_parse(reader->listen.data[i], &config->arena, &config->listen[i]));
-  config->listen_count = reader->listen.size;
+static ged_status_t check_range(const ged_setting_t *setting, const char *key, uint64_t number) {
+  if (number < setting->least)
+    return ged_invalid("%s is %" PRIu64 ", and must be at least %" PRIu64, key, number,
+                       setting->least);
+  if (setting->most && number > setting->most)
+    return ged_invalid("%s is %" PRIu64 ", and may be %" PRIu64 " at most", key, number,
+                       setting->most);
   return GED_OK;
+}
+
+static ged_status_t check_choice(const char *choices, const char *key, const char *text) {
+  if (!text || !strchr(choices, '|')) return GED_OK;
+  for (const char *word = choices; *word; word += strspn(word, "|")) {
+    size_t length = strcspn(word, "|");
+    if (strlen(text) == length && memcmp(text, word, length) == 0) return GED_OK;
+    word += length;
+  }
+  return ged_invalid("%s is \"%s\", and must be one of %s", key, text, choices);
+}
+
+static ged_status_t check_value(ged_config_t *config, const ged_setting_t *setting) {
+  const char *key = key_of(setting, &config->arena);
+  const void *field = field_of(config, setting);
+  switch (setting->kind) {
+  case GED_FLAG_COUNT: return check_range(setting, key, *(const uint32_t *)field);
+  case GED_FLAG_SIZE: return check_range(setting, key, *(const uint64_t *)field);
+  case GED_FLAG_TEXT: return check_choice(setting->value_name, key, *(const char *const *)field);
+  default: return GED_OK;
+  }
 }
 
 static ged_status_t blame_file(ged_status_t status) {
@@ -128,24 +130,70 @@ static ged_status_t blame_file(ged_status_t status) {
   return blamed;
 }
 
-ged_status_t ged_config_read(char *const *words, ged_config_t *out) {
-  *out = (ged_config_t){.backend = "host", .drain_seconds = 30};
-  reader_t reader;
-  reader_init(&reader, out);
+static ged_status_t complete(const reader_t *reader) {
+  for (size_t i = 0; i < ged_setting_count; i++) {
+    if (!reader->flags[i].given) GED_TRY(set_default(reader->config, &ged_settings[i]));
+    GED_TRY(check_value(reader->config, &ged_settings[i]));
+  }
+  return ged_settings_settle(reader->config);
+}
+
+static ged_status_t read_all(char *const *words, ged_config_t *config, reader_t *reader) {
+  *config = (ged_config_t){.words = words};
+  *reader = make_reader(config);
   ged_words_t operands = {0};
-  GED_TRY(ged_flags_parse(reader.flags, FLAG_COUNT, words, &out->arena, &operands));
+  GED_TRY(ged_flags_parse(reader->flags, ged_setting_count, words, &config->arena, &operands));
   if (operands.size) return ged_invalid("\"%s\" is not a flag", operands.data[0]);
-  if (out->help || out->version) return GED_OK;
-  if (reader.path) GED_TRY(blame_file(read_file(&reader, &out->arena)));
-  fill_defaults(&reader, out);
-  ged_status_t status = check(&reader, out);
-  return reader.path ? blame_file(status) : status;
+  if (config->help || config->version) return GED_OK;
+  if (!config->path) return complete(reader);
+  GED_TRY(blame_file(read_file(reader, &config->arena)));
+  return blame_file(ged_status_wrap(complete(reader), "%s", config->path));
+}
+
+ged_status_t ged_config_read(char *const *words, ged_config_t *out) {
+  reader_t reader;
+  return read_all(words, out, &reader);
+}
+
+static const size_t field_bytes[] = {
+    [GED_FLAG_BOOL] = sizeof(int),         [GED_FLAG_COUNT] = sizeof(uint32_t),
+    [GED_FLAG_SIZE] = sizeof(uint64_t),    [GED_FLAG_TEXT] = sizeof(const char *),
+    [GED_FLAG_LIST] = sizeof(ged_words_t),
+};
+
+static bool same_text(const char *a, const char *b) { return a && b ? strcmp(a, b) == 0 : a == b; }
+
+static bool same_words(const ged_words_t *a, const ged_words_t *b) {
+  size_t same = 0;
+  while (same < a->size && same < b->size && same_text(a->data[same], b->data[same])) same++;
+  return same == a->size && same == b->size;
+}
+
+static bool same_value(ged_flag_kind_t kind, const void *a, const void *b) {
+  if (kind == GED_FLAG_TEXT) return same_text(*(const char *const *)a, *(const char *const *)b);
+  return kind == GED_FLAG_LIST ? same_words(a, b) : memcmp(a, b, field_bytes[kind]) == 0;
+}
+
+ged_status_t ged_config_reread(const ged_config_t *started, ged_config_t *out,
+                               ged_words_t *out_waiting) {
+  reader_t reader;
+  GED_TRY(read_all(started->words, out, &reader));
+  for (size_t i = 0; i < ged_setting_count; i++) {
+    const ged_setting_t *setting = &ged_settings[i];
+    if (setting->scope != GED_AT_START) continue;
+    void *field = field_of(out, setting), *kept = field_of(started, setting);
+    if (!same_value(setting->kind, field, kept))
+      GED_PUSH(&out->arena, out_waiting, key_of(setting, &out->arena));
+    memcpy(field, kept, field_bytes[setting->kind]);
+    reader.flags[i].given = true;
+  }
+  return blame_file(complete(&reader)); /* Other defaults and checks depend on those that stay. */
 }
 
 void ged_config_print_help(FILE *out) {
-  ged_config_t config;
-  reader_t reader;
-  reader_init(&reader, &config);
+  ged_config_t config = {0};
+  reader_t reader = make_reader(&config);
   fputs("Usage: ged [FLAGS]\n\nCompiles and runs graphs for gRPC clients, until SIGTERM.\n\n", out);
-  for (size_t i = 0; i < FLAG_COUNT; i++) ged_flag_describe(out, &reader.flags[i]);
+  for (size_t i = 0; i < ged_setting_count; i++) ged_flag_describe(out, &reader.flags[i]);
+  ged_arena_clear(&config.arena);
 }

@@ -1,25 +1,52 @@
-/* The daemon's settings. Each is a flag and a key of the JSON configuration file; a flag wins. */
+/* The daemon's settings. Each is a flag and a key of the JSON configuration file; a flag wins.
+ * A setting is a field here and a row in settings.c. */
 #pragma once
 #include "core/address.h"
 #include "core/flags.h"
 
 typedef struct {
   ged_arena_t arena;
+
+  /* Listening. */
+  ged_words_t listen_words;
   ged_address_t *listen;
   size_t listen_count;
-  const char *state_dir; /* May be NULL. */
+
+  /* The device, and threads. */
   const char *backend;
   uint32_t workers;
   uint32_t threads; /* 0 means one per usable CPU. */
-  uint64_t memory_bytes, cache_bytes;
+
+  /* Memory and limits. */
+  uint64_t memory_bytes;
+
+  /* The store. */
+  const char *state_dir; /* May be NULL. */
+
+  /* The plan cache. */
+  uint64_t cache_bytes;
+
+  /* Operation. */
   uint32_t drain_seconds;
-  uint32_t parent; /* The process that the daemon ends with, or 0. */
-  int quiet, help, version;
+  const char *log_level, *log_format;
+  int quiet;
+
+  /* The command line alone. */
+  char *const *words;
+  const char *path; /* Of the file. May be NULL. */
+  uint32_t parent;  /* The process that the daemon ends with, or 0. */
+  int check_config, help, version;
 } ged_config_t;
 
 /* Reads a command line, without the program's name, and the file that it names. A fault of the
- * command line is GED_INVALID_ARGUMENT, and one of the file is GED_FAILED_PRECONDITION. Whatever
- * the result, the caller clears out->arena. */
+ * command line is GED_INVALID_ARGUMENT, and one of the file is GED_FAILED_PRECONDITION. `words` is
+ * borrowed. Whatever the result, the caller clears out->arena. */
 GED_MUST_USE ged_status_t ged_config_read(char *const *words, ged_config_t *out);
+
+/* The same again, for a daemon that began with `started`, which must outlive *out. Settings that
+ * only a restart can change keep their values; the keys of those that the file would change are
+ * listed in *out_waiting, in out->arena. */
+GED_MUST_USE ged_status_t ged_config_reread(const ged_config_t *started, ged_config_t *out,
+                                            ged_words_t *out_waiting);
 
 void ged_config_print_help(FILE *out);

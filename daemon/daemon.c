@@ -4,9 +4,9 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
-#include "daemon/claim.h"
-#include "daemon/pool.h"
-#include "rpc/server.h"
+#include "core/log.h"
+#include "daemon/logger.h"
+#include "daemon/parts.h"
 
 /* After the last call, the time that clients get to close their connections. One that is frozen or
  * not polling would otherwise hold the daemon for 20 seconds. */
@@ -14,55 +14,30 @@ enum { LINGER_MS = 500 };
 
 enum { PARENT_POLL_MS = 100 };
 
-static const int stop_signals[] = {SIGTERM, SIGINT};
-
-typedef struct {
-  const ged_config_t *config;
-  ged_claims_t claims;
-  ged_budget_t budget;
-  ged_device_t *device;
-  uv_loop_t loop;
-  ged_pool_t *pool;
-  ged_service_t service;
-  ged_server_t *server;
-  uv_signal_t signals[GED_COUNT(stop_signals)];
-  uv_timer_t timer;
-  ged_event_t idle, stopped;
-  bool draining;
-} daemon_t;
-
-GED_PRINTF(2, 3) static void say(const daemon_t *daemon, const char *format, ...) {
-  if (daemon->config->quiet) return;
-  char line[512];
-  va_list arguments;
-  va_start(arguments, format);
-  vsnprintf(line, sizeof line, format, arguments);
-  va_end(arguments);
-  fprintf(stderr, "ged: %s\n", line);
-}
+static const int watched_signals[GED_WATCHED_SIGNALS] = {SIGTERM, SIGINT, SIGHUP};
 
 static void disconnect(uv_timer_t *timer) {
-  const daemon_t *daemon = timer->loop->data;
+  const ged_daemon_t *daemon = timer->loop->data;
   ged_server_disconnect(daemon->server);
 }
 
 static void calls_ended(void *data) {
-  daemon_t *daemon = data;
+  ged_daemon_t *daemon = data;
   uv_timer_start(&daemon->timer, disconnect, LINGER_MS, 0);
 }
 
 static void server_stopped(void *data) {
-  daemon_t *daemon = data;
+  ged_daemon_t *daemon = data;
   uv_close((uv_handle_t *)&daemon->timer, NULL);
   for (size_t i = 0; i < GED_COUNT(daemon->signals); i++) {
     uv_close((uv_handle_t *)&daemon->signals[i], NULL);
-    signal(stop_signals[i], SIG_IGN); /* Closing has restored the action that kills. */
+    signal(watched_signals[i], SIG_IGN); /* Closing has restored the action that kills. */
   }
-  ged_service_clear(&daemon->service);
+  ged_daemon_stop_service(daemon);
   ged_pool_close(daemon->pool);
 }
 
-static void drain(daemon_t *daemon) {
+static void drain(ged_daemon_t *daemon) {
   daemon->draining = true;
   daemon->idle = (ged_event_t){calls_ended, daemon};
   daemon->stopped = (ged_event_t){server_stopped, daemon};
@@ -70,77 +45,69 @@ static void drain(daemon_t *daemon) {
   ged_server_drain(daemon->server, &daemon->idle, &daemon->stopped);
 }
 
-static void stop_requested(uv_signal_t *handle, int number) {
-  daemon_t *daemon = handle->loop->data;
+static void stop_requested(ged_daemon_t *daemon, int number) {
   if (daemon->draining) {
-    say(daemon, "SIG%s again: cancelling the calls in flight", sigabbrev_np(number));
+    ged_log(GED_LOG_WARNING, "drain_cut_short", NULL, "SIG%s again: cancelling the calls in flight",
+            sigabbrev_np(number));
     ged_server_disconnect(daemon->server);
     return;
   }
   drain(daemon);
   sd_notify(0, "STOPPING=1");
-  say(daemon, "SIG%s: draining", sigabbrev_np(number));
+  ged_log(GED_LOG_INFO, "draining", NULL, "SIG%s: draining", sigabbrev_np(number));
 }
 
 /* The kernel's own notice comes when the parent's thread ends, which may be long before its
  * process. Draining takes the timer over. */
 static void check_parent(uv_timer_t *timer) {
-  daemon_t *daemon = timer->loop->data;
+  ged_daemon_t *daemon = timer->loop->data;
   if ((uint32_t)getppid() == daemon->config->parent) return;
   drain(daemon);
   ged_server_disconnect(daemon->server);
 }
 
-static ged_status_t listen_on(daemon_t *daemon, const ged_address_t *address) {
-  bool is_socket = *address->socket.sun_path;
-  if (is_socket) GED_TRY(ged_claim_socket(&daemon->claims, &address->socket));
-  int port;
-  GED_TRY(ged_server_listen(daemon->server, address->target, &port));
-  if (is_socket)
-    say(daemon, "listening on %s", address->text);
-  else
-    say(daemon, "listening on %.*s:%d", (int)(strrchr(address->text, ':') - address->text),
-        address->text, port);
-  return GED_OK;
+static void signal_arrived(uv_signal_t *handle, int number) {
+  ged_daemon_t *daemon = handle->loop->data;
+  if (number != SIGHUP)
+    stop_requested(daemon, number);
+  else if (!daemon->draining)
+    ged_daemon_reload(daemon);
 }
 
-static void watch_signals(daemon_t *daemon) {
+static void watch_signals(ged_daemon_t *daemon) {
   uv_timer_init(&daemon->loop, &daemon->timer);
   for (size_t i = 0; i < GED_COUNT(daemon->signals); i++) {
     uv_signal_init(&daemon->loop, &daemon->signals[i]);
-    uv_signal_start(&daemon->signals[i], stop_requested, stop_signals[i]);
+    uv_signal_start(&daemon->signals[i], signal_arrived, watched_signals[i]);
   }
 }
 
 /* After a failure, the loop has only what is needed to wind down. */
-static ged_status_t start_serving(daemon_t *daemon) {
+static ged_status_t start_serving(ged_daemon_t *daemon) {
   const ged_config_t *config = daemon->config;
-  ged_service_t *service = &daemon->service;
-  ged_service_init(service, ged_pool_executor(daemon->pool), daemon->device, &daemon->budget,
-                   config->cache_bytes);
-  service->stats.device = (char *)ged_device_description(daemon->device);
-  service->stats.workers = config->workers;
-  ged_status_t status = ged_server_create(service, &daemon->server);
+  ged_status_t status = ged_daemon_start_service(daemon);
+  if (!status) status = ged_daemon_create_server(daemon);
   if (status) {
+    ged_daemon_stop_service(daemon);
     ged_pool_close(daemon->pool);
     return status;
   }
   watch_signals(daemon);
-  for (size_t i = 0; i < config->listen_count && !status; i++)
-    status = ged_status_wrap(listen_on(daemon, &config->listen[i]), "cannot listen on %s",
-                             config->listen[i].text);
+  status = ged_daemon_listen(daemon);
   ged_server_start(daemon->server);
   if (status) {
     drain(daemon); /* gRPC has no other way to give back the addresses that it did bind. */
     return status;
   }
   if (config->parent) uv_timer_start(&daemon->timer, check_parent, 0, PARENT_POLL_MS);
-  say(daemon, "ready, with %u workers on %s", config->workers, service->stats.device);
+  ged_log(GED_LOG_INFO, "ready", NULL, "ready, with %u workers on %s", config->workers,
+          ged_device_description(daemon->device));
+  ged_logger_flush();
   sd_notify(0, "READY=1");
   return GED_OK;
 }
 
-static ged_status_t run_loop(daemon_t *daemon) {
+static ged_status_t run_loop(ged_daemon_t *daemon) {
   int error = uv_loop_init(&daemon->loop);
   if (error) return ged_error(GED_RESOURCE_EXHAUSTED, "libuv: %s", uv_strerror(error));
   daemon->loop.data = daemon;
@@ -156,15 +123,12 @@ static ged_status_t run_loop(daemon_t *daemon) {
 
 ged_status_t ged_daemon_run(const ged_config_t *config) {
   signal(SIGPIPE, SIG_IGN);
-  daemon_t daemon = {config, .budget.limit = config->memory_bytes};
-  ged_device_options_t options = {config->backend, (int)config->threads, &daemon.budget};
-  ged_status_t status = ged_device_open(&options, &daemon.device);
-  if (!status && config->state_dir)
-    status = ged_status_wrap(ged_claim_folder(&daemon.claims, config->state_dir),
-                             "cannot use the state folder %s", config->state_dir);
+  signal(SIGHUP, SIG_IGN); /* Until the loop takes it. */
+  ged_daemon_t daemon = {.started = config, .config = config};
+  ged_status_t status = ged_daemon_open_resources(&daemon);
   if (!status) status = run_loop(&daemon);
-  ged_device_close(daemon.device);
-  ged_claims_release(&daemon.claims);
-  if (!status) say(&daemon, "stopped");
+  ged_daemon_close_resources(&daemon);
+  ged_arena_clear(&daemon.reloaded.arena);
+  if (!status) ged_log(GED_LOG_INFO, "stopped", NULL, "stopped");
   return status;
 }

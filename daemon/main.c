@@ -1,27 +1,44 @@
+#include "core/log.h"
 #include "daemon/daemon.h"
+#include "daemon/logger.h"
 #include "taskgen/compile.h"
 
 enum { EXIT_REFUSED = 1, EXIT_USAGE = 2 };
 
-static ged_status_t carry_out(const ged_config_t *config) {
+static int refuse(ged_status_t status, bool misused) {
+  fprintf(stderr, "ged: %s\n%s", ged_status_message(status), misused ? "Try ged --help.\n" : "");
+  ged_status_free(status);
+  return misused ? EXIT_USAGE : EXIT_REFUSED;
+}
+
+static int serve(const ged_config_t *config) {
+  ged_status_t status = ged_logger_start(config);
+  if (status) return refuse(status, false);
+  status = ged_daemon_run(config);
+  int exit_status = status ? EXIT_REFUSED : 0;
+  if (status) ged_log(GED_LOG_ERROR, "start_failed", NULL, "%s", ged_status_message(status));
+  ged_status_free(status);
+  ged_logger_stop();
+  return exit_status;
+}
+
+static int carry_out(const ged_config_t *config) {
   if (config->help)
     ged_config_print_help(stdout);
   else if (config->version)
     printf("ged %s\n", ged_compiler_id());
+  else if (config->check_config)
+    puts("The configuration is valid.");
   else
-    return ged_daemon_run(config);
-  return GED_OK;
+    return serve(config);
+  return 0;
 }
 
 int main(int count, char **words) {
   ged_config_t config;
   ged_status_t status = ged_config_read(words + (count > 0), &config);
-  bool misused = ged_status_code(status) == GED_INVALID_ARGUMENT;
-  if (!status) status = carry_out(&config);
-  if (status)
-    fprintf(stderr, "ged: %s\n%s", ged_status_message(status), misused ? "Try ged --help.\n" : "");
-  int exit_status = misused ? EXIT_USAGE : status ? EXIT_REFUSED : 0;
-  ged_status_free(status);
+  int exit_status =
+      status ? refuse(status, ged_status_code(status) == GED_INVALID_ARGUMENT) : carry_out(&config);
   ged_arena_clear(&config.arena);
   return exit_status;
 }

@@ -29,6 +29,10 @@ void ged_cache_clear(ged_cache_t *cache) {
   while (cache->plans.size) drop_oldest(cache);
 }
 
+void ged_cache_set_limit(ged_cache_t *cache, size_t limit) {
+  for (cache->limit = limit; cache->bytes > limit; cache->evictions++) drop_oldest(cache);
+}
+
 ged_plan_t *ged_cache_find(ged_cache_t *cache, const char *key) {
   cached_t *cached = ged_table_find(&cache->plans, key);
   if (!cached) return NULL;

@@ -15,6 +15,9 @@ typedef struct {
 void ged_cache_init(ged_cache_t *cache, ged_executor_t *executor, size_t limit);
 void ged_cache_clear(ged_cache_t *cache);
 
+/* Evicts what no longer fits. */
+void ged_cache_set_limit(ged_cache_t *cache, size_t limit);
+
 /* NULL on a miss. The caller releases a hit, which outlives eviction. */
 ged_plan_t *ged_cache_find(ged_cache_t *cache, const char *key);
 

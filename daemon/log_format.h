@@ -1,0 +1,17 @@
+/* An event as bytes. Whatever its texts hold, it stays one entry of valid UTF-8 and bounded size.
+ */
+#pragma once
+#include <stdio.h>
+
+#include "core/log.h"
+
+typedef enum {
+  GED_LOG_TEXT,    /* A line: `ged: [level: ]message[ key=value]...` */
+  GED_LOG_JSON,    /* A line that is an object. */
+  GED_LOG_JOURNAL, /* A line of `NAME=value` for each of the entry's fields. */
+} ged_log_format_t;
+
+/* "error", "warning", "info" or "debug". */
+const char *ged_log_level_name(ged_log_level_t level);
+
+void ged_log_print(FILE *out, const ged_log_record_t *record, ged_log_format_t format);

@@ -1,0 +1,48 @@
+/* The daemon's state, and the parts of its life in the order in which daemon.c calls them. */
+#pragma once
+#include "daemon/claim.h"
+#include "daemon/config.h"
+#include "daemon/pool.h"
+#include "rpc/server.h"
+
+enum { GED_WATCHED_SIGNALS = 3 };
+
+typedef struct {
+  const ged_config_t *started; /* As at the start. It outlives the daemon. */
+  const ged_config_t *config;  /* In effect. For the loop alone, since a reload frees it. */
+  ged_config_t reloaded;
+  ged_claims_t claims;
+
+  /* service.c */
+  ged_budget_t budget;
+  ged_device_t *device;
+  ged_service_t service;
+
+  /* listen.c */
+  ged_server_t *server;
+
+  /* daemon.c */
+  uv_loop_t loop;
+  ged_pool_t *pool;
+  uv_signal_t signals[GED_WATCHED_SIGNALS];
+  uv_timer_t timer;
+  ged_event_t idle, stopped;
+  bool draining;
+} ged_daemon_t;
+
+/* Before there is a loop or a worker. */
+GED_MUST_USE ged_status_t ged_daemon_open_resources(ged_daemon_t *daemon);
+
+/* On the loop's thread, before it runs. */
+GED_MUST_USE ged_status_t ged_daemon_start_service(ged_daemon_t *daemon);
+GED_MUST_USE ged_status_t ged_daemon_create_server(ged_daemon_t *daemon);
+GED_MUST_USE ged_status_t ged_daemon_listen(ged_daemon_t *daemon);
+
+/* Reads the file again, and puts all of it into effect or none. It logs which. */
+void ged_daemon_reload(ged_daemon_t *daemon);
+
+/* On the loop, once no call is left, or after a failed start. Workers still take jobs. */
+void ged_daemon_stop_service(ged_daemon_t *daemon);
+
+/* After the loop and the workers have ended, or after a failed opening. */
+void ged_daemon_close_resources(ged_daemon_t *daemon);

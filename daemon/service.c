@@ -1,0 +1,29 @@
+/* What the daemon serves: the device, the state folder and the sessions. */
+#include "daemon/parts.h"
+
+ged_status_t ged_daemon_open_resources(ged_daemon_t *daemon) {
+  const ged_config_t *config = daemon->config;
+  daemon->budget.limit = config->memory_bytes;
+  ged_device_options_t options = {config->backend, (int)config->threads, &daemon->budget};
+  GED_TRY(ged_device_open(&options, &daemon->device));
+  if (!config->state_dir) return GED_OK;
+  return ged_status_wrap(ged_claim_folder(&daemon->claims, config->state_dir),
+                         "cannot use the state folder %s", config->state_dir);
+}
+
+ged_status_t ged_daemon_start_service(ged_daemon_t *daemon) {
+  const ged_config_t *config = daemon->config;
+  ged_service_t *service = &daemon->service;
+  ged_service_init(service, ged_pool_executor(daemon->pool), daemon->device, &daemon->budget,
+                   config->cache_bytes);
+  service->stats.device = (char *)ged_device_description(daemon->device);
+  service->stats.workers = config->workers;
+  return GED_OK;
+}
+
+void ged_daemon_stop_service(ged_daemon_t *daemon) { ged_service_clear(&daemon->service); }
+
+void ged_daemon_close_resources(ged_daemon_t *daemon) {
+  ged_device_close(daemon->device);
+  ged_claims_release(&daemon->claims);
+}

@@ -1,0 +1,106 @@
+#include "daemon/settings.h"
+
+#include <uv.h>
+
+enum { MAX_THREADS = 1024 };
+
+/* A row's kind and offset. A field of another type does not compile. */
+#define TYPED(field, type) /* NOLINTNEXTLINE(bugprone-macro-parentheses): a type. */               \
+  _Generic(((ged_config_t *)0)->field, type : offsetof(ged_config_t, field))
+#define BOOL(field) GED_FLAG_BOOL, TYPED(field, int)
+#define COUNT(field) GED_FLAG_COUNT, TYPED(field, uint32_t)
+#define SIZE(field) GED_FLAG_SIZE, TYPED(field, uint64_t)
+#define TEXT(field) GED_FLAG_TEXT, TYPED(field, const char *)
+#define LIST(field) GED_FLAG_LIST, TYPED(field, ged_words_t)
+
+static uint64_t default_workers(const ged_config_t *config) {
+  (void)config;
+  unsigned cpus = uv_available_parallelism();
+  return cpus < 4 ? 4 : cpus > 16 ? 16 : cpus;
+}
+
+static uint64_t default_memory(const ged_config_t *config) {
+  (void)config;
+  uint64_t memory = uv_get_total_memory(), allowed = uv_get_constrained_memory();
+  return (allowed && allowed < memory ? allowed : memory) / 5 * 4;
+}
+
+static uint64_t default_cache(const ged_config_t *config) { return config->memory_bytes / 8; }
+
+const ged_setting_t ged_settings[] = {
+    /* Listening. */
+    {"listen", LIST(listen_words), GED_AT_START, "ADDR",
+     "Serve on host:port or unix:///path; may be repeated. The default is "
+     "unix:///run/ged/ged.sock."},
+
+    /* The device, and threads. */
+    {"backend", TEXT(backend), GED_AT_START, "NAME", "The device that runs plans.",
+     .preset = "host"},
+    {"workers", COUNT(workers), GED_AT_START, "N",
+     "Threads that parse, compile and run. The default is one per CPU, from 4 to 16.",
+     .compute = default_workers, .least = 1, .most = MAX_THREADS},
+    {"threads", COUNT(threads), GED_AT_START, "N",
+     "Threads that all runs' kernels share. The default is one per CPU.", .most = MAX_THREADS},
+
+    /* Memory and limits. */
+    {"memory-bytes", SIZE(memory_bytes), GED_AT_START, "SIZE",
+     "The memory budget. The default is four fifths of the machine's or the cgroup's memory.",
+     .compute = default_memory, .least = 1},
+
+    /* The store. */
+    {"state-dir", TEXT(state_dir), GED_AT_START, "DIR",
+     "The daemon's own folder, which it creates and locks. Nothing is stored in it yet."},
+
+    /* The plan cache. */
+    {"cache-bytes", SIZE(cache_bytes), GED_AT_RELOAD, "SIZE",
+     "The part of the memory budget that cached plans may take. The default is an eighth.",
+     .compute = default_cache},
+
+    /* Operation. */
+    {"drain-seconds", COUNT(drain_seconds), GED_AT_RELOAD, "N",
+     "How long calls in flight may go on after SIGTERM.", .preset = "30"},
+    {"log-level", TEXT(log_level), GED_AT_RELOAD, "error|warning|info|debug",
+     "The least that is logged.", .preset = "info"},
+    {"log-format", TEXT(log_format), GED_AT_RELOAD, "auto|text|json",
+     "Lines of text or of JSON on standard error. With auto, they are text, unless standard error "
+     "is the journal, which then gets entries with fields.",
+     .preset = "auto"},
+    {"quiet", BOOL(quiet), GED_AT_RELOAD, NULL, "Log nothing but errors."},
+
+    /* The command line alone. */
+    {"config", TEXT(path), GED_COMMAND_LINE, "FILE",
+     "A JSON object with the flags above as its keys, such as {\"workers\": 8}. SIGHUP reads it "
+     "again."},
+    {"check-config", BOOL(check_config), GED_COMMAND_LINE, NULL,
+     "Check the flags and the file, and exit."},
+    {"parent", COUNT(parent), GED_COMMAND_LINE, "PID",
+     "Stop at once when this process is no longer the daemon's parent."},
+    {"help", BOOL(help), GED_COMMAND_LINE, NULL, "Print this text.", .letter = 'h'},
+    {"version", BOOL(version), GED_COMMAND_LINE, NULL, "Print the version."},
+};
+
+const size_t ged_setting_count = GED_COUNT(ged_settings);
+
+static ged_status_t settle_listening(ged_config_t *config) {
+  ged_words_t words = config->listen_words;
+  if (!words.size) GED_PUSH(&config->arena, &words, ged_system_address(&config->arena));
+  config->listen = GED_NEW(&config->arena, ged_address_t, words.size);
+  config->listen_count = words.size;
+  for (size_t i = 0; i < words.size; i++)
+    GED_TRY(ged_address_parse(words.data[i], &config->arena, &config->listen[i]));
+  return GED_OK;
+}
+
+static ged_status_t settle_cache(const ged_config_t *config) {
+  if (config->cache_bytes > config->memory_bytes)
+    return ged_invalid("cache_bytes is above memory_bytes, of which it is a part");
+  return GED_OK;
+}
+
+ged_status_t ged_settings_settle(ged_config_t *config) {
+  GED_TRY(settle_listening(config));
+
+  GED_TRY(settle_cache(config));
+
+  return GED_OK;
+}
