@@ -9,13 +9,13 @@ cd "$(dirname "$0")/.."
 level=${1:-build}
 packages=(
   ca-certificates cmake gcc grpc-proto libc6-dev libcriterion-dev libdnnl-dev libgrpc-dev
-  libjansson-dev libprotobuf-c-dev libprotobuf-dev libssl-dev libsystemd-dev libuv1-dev make
+  libhiredis-dev libjansson-dev libprotobuf-c-dev libprotobuf-dev libssl-dev libsystemd-dev libuv1-dev make
   ninja-build pkgconf protobuf-c-compiler protobuf-compiler
 )
 case $level in
   lint) packages+=(chromium clang-format clang-tidy) ;&
   torch) packages+=(g++) ;& # For Inductor, the peer of the training benchmark.
-  test) packages+=(git iproute2 jq libonnx-testdata libopenmpi-dev openmpi-bin python3 python3-venv systemd) ;;
+  test) packages+=(git iproute2 jq libonnx-testdata libopenmpi-dev openmpi-bin python3 python3-venv redis-server systemd) ;;
   build) ;;
   *) echo "usage: $0 [build|test|torch|lint]" >&2 && exit 2 ;;
 esac
