@@ -77,7 +77,7 @@ static ged_status_t stage_one(ged_rpc_t *rpc, const Ged__V1__Tensor *tensor, siz
     GED_TRY(ged_arena_try_alloc(&rpc->arena, size_of(variable), "it", &data));
     GED_TRY(ged_tensor_read(tensor, &type, data));
   }
-  ged_region_write(&variable->region, 0, data, size_of(variable));
+  GED_TRY(ged_region_write(&variable->region, 0, data, size_of(variable)));
   *out_filled = size_of(variable);
   return GED_OK;
 }
@@ -157,7 +157,7 @@ static ged_status_t append_chunk(ged_rpc_t *rpc) {
   size_t *filled = &state->filled[chunk->index];
   if (chunk->data.len > size_of(variable) - *filled)
     return wrong_size(variable, *filled + chunk->data.len);
-  ged_region_write(&variable->region, *filled, chunk->data.data, chunk->data.len);
+  GED_TRY(ged_region_write(&variable->region, *filled, chunk->data.data, chunk->data.len));
   *filled += chunk->data.len;
   return GED_OK;
 }
@@ -195,7 +195,7 @@ static ged_status_t copy_values(ged_rpc_t *rpc) {
         ged_status_wrap(ged_blob_create(size_of(variable), rpc->service->budget, "its copy", &copy),
                         "variable \"%s\"", variable->name));
     GED_PUSH(&rpc->arena, &state->copies, copy);
-    ged_region_read(&variable->region, 0, copy->data, copy->size);
+    GED_TRY(ged_region_read(&variable->region, 0, copy->data, copy->size));
     Ged__V1__Tensor *tensor = ged_tensor_new(&rpc->arena, request->names[i], &variable->type);
     tensor->data = (ProtobufCBinaryData){copy->size, copy->data};
     if (!state->streams && !request->raw) ged_tensor_to_numbers(tensor, &rpc->arena);

@@ -8,7 +8,8 @@ ged_budget_t *ged_device_budget(const ged_device_t *device);
 const ged_link_t *ged_device_link(const ged_device_t *device);
 
 /* Copies the first bytes of one region into another. */
-void ged_region_copy(ged_region_t *to, size_t offset, const ged_region_t *from, size_t bytes);
+GED_MUST_USE ged_status_t ged_region_copy(ged_region_t *to, size_t offset, const ged_region_t *from,
+                                          size_t bytes);
 
 /* Hints: that all of a region is about to be written, and that some bytes will never be read again.
  */

@@ -18,7 +18,8 @@ static ged_status_t start(run_t *run) {
   const Ged__V1__Program *message = run->routine->message;
   for (; run->moves_made < message->n_moves; run->moves_made++)
     GED_TRY(ged_frame_move(frame, message->moves[run->moves_made]));
-  for (size_t i = 0; i < message->n_bindings; i++) ged_frame_bind(frame, message->bindings[i]);
+  for (size_t i = 0; i < message->n_bindings; i++)
+    GED_TRY(ged_frame_bind(frame, message->bindings[i]));
   ged_program_t *program = &run->routine->prepared;
   if (run->routine->template)
     GED_TRY(ged_instances_find(&run->rank->instances, run->routine->template, run->task_cancel,
@@ -28,33 +29,43 @@ static ged_status_t start(run_t *run) {
   return GED_OK;
 }
 
-static int64_t read_counter(const run_t *run, const Ged__V1__Operand *operand) {
-  int64_t value;
-  size_t index = run->routine->message->buffers[operand->buffer]->index;
-  ged_region_read(&run->rank->frame.counters, index * sizeof value, &value, sizeof value);
-  return value;
+/* The plan's counters hold these, so asking the device would only make it wait. */
+static uint64_t counter(const run_t *run, size_t index) {
+  uint64_t last = run->loop->iterations > INT64_MAX ? INT64_MAX : run->loop->iterations - 1;
+  return index == GED_COUNTER_LAST ? last : run->steps;
 }
 
-static size_t choose_target(const run_t *run, const Ged__V1__Task *control) {
+static const Ged__V1__Buffer *operand_of(const run_t *run, size_t input) {
+  return run->routine->message->buffers[run->routine->control->inputs[input]->buffer];
+}
+
+static ged_status_t read_label(const run_t *run, size_t *out) {
+  const ged_frame_t *frame = &run->rank->frame;
+  const Ged__V1__Buffer *buffer = operand_of(run, 0);
+  size_t count = run->routine->control->n_targets;
+  int64_t label;
+  GED_TRY(
+      ged_frame_element(frame, ged_frame_place(frame, buffer->space, buffer->index), 0, &label));
+  *out = (size_t)label < count ? (size_t)label : count - 1;
+  return GED_OK;
+}
+
+/* Gives the routine that the finished one starts, or NULL. */
+static ged_status_t follow_control(const run_t *run, ged_routine_t **out) {
+  const Ged__V1__Task *control = run->routine->control;
+  size_t choice = 0;
+  *out = NULL;
+  if (!control || control->n_targets == 0) return GED_OK;
   switch (control->kind) {
   case GED__V1__TASK_KIND__TASK_KIND_STREAM_SWITCH:
-    return read_counter(run, control->inputs[0]) >= read_counter(run, control->inputs[1]);
-  case GED__V1__TASK_KIND__TASK_KIND_STREAM_SWITCH_N: return run->rank->gear;
-  case GED__V1__TASK_KIND__TASK_KIND_LABEL_SWITCH: {
-    const Ged__V1__Buffer *buffer = run->routine->message->buffers[control->inputs[0]->buffer];
-    size_t label = (size_t)ged_place_element(
-        ged_frame_place(&run->rank->frame, buffer->space, buffer->index), 0);
-    return label < control->n_targets ? label : control->n_targets - 1;
+    choice = counter(run, operand_of(run, 0)->index) >= counter(run, operand_of(run, 1)->index);
+    break;
+  case GED__V1__TASK_KIND__TASK_KIND_STREAM_SWITCH_N: choice = run->rank->gear; break;
+  case GED__V1__TASK_KIND__TASK_KIND_LABEL_SWITCH: GED_TRY(read_label(run, &choice)); break;
+  default: break;
   }
-  default: return 0;
-  }
-}
-
-/* The routine that the finished one starts, or NULL. */
-static ged_routine_t *follow_control(const run_t *run) {
-  const Ged__V1__Task *control = run->routine->control;
-  if (!control || control->n_targets == 0) return NULL;
-  return &run->rank->routines[control->targets[choose_target(run, control)]];
+  *out = &run->rank->routines[control->targets[choice]];
+  return GED_OK;
 }
 
 static void end_step(run_t *run) {
@@ -103,7 +114,8 @@ static void resume(run_t *run, ged_bookmark_t *bookmark) {
 /* A step ends where the programs do, or where one starts the first again. */
 static ged_status_t choose_routine(run_t *run) {
   if (!run->routine) return begin_step(run);
-  ged_routine_t *next = follow_control(run);
+  ged_routine_t *next;
+  GED_TRY(follow_control(run, &next));
   if (!next || next == run->rank->routines) {
     end_step(run);
     return begin_step(run);
@@ -126,8 +138,16 @@ static ged_span_t *take_spans(run_t *run) {
   return run->rank->spans + run->span_count - routine->span_count;
 }
 
+static ged_status_t begin_run(run_t *run) {
+  int64_t counters[GED_COUNTER_COUNT] = {[GED_COUNTER_LAST] =
+                                             (int64_t)counter(run, GED_COUNTER_LAST)};
+  run->begun = true;
+  return ged_region_write(&run->rank->frame.counters, 0, counters, sizeof counters);
+}
+
 static ged_status_t issue_next(void *data, bool *out_done) {
   run_t *run = data;
+  if (!run->begun) GED_TRY(begin_run(run));
   if (!run->starting) {
     run->moves_made = 0;
     run->program = NULL;
@@ -161,10 +181,6 @@ static void tidy_after(ged_rank_t *rank, ged_status_t failure) {
 
 static run_t prepare_run(ged_rank_t *rank, ged_context_t *context, const ged_loop_t *loop) {
   ged_frame_t *frame = &rank->frame;
-  int64_t counters[GED_COUNTER_COUNT] = {[GED_COUNTER_LAST] = loop->iterations > INT64_MAX
-                                                                  ? INT64_MAX
-                                                                  : (int64_t)loop->iterations - 1};
-  ged_region_write(&frame->counters, 0, counters, sizeof counters);
   frame->variables = loop->variables;
   for (size_t i = 0; i < frame->plan->n_variables; i++)
     if (frame->plan->variables[i]->assigned) loop->variables[i]->edition = 0;

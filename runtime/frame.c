@@ -142,10 +142,10 @@ static ged_status_t grow_list(ged_frame_t *frame, ged_region_t *list, size_t kep
   ged_region_t larger;
   GED_TRY(ged_region_alloc(frame->device, bytes > 2 * kept ? bytes : 2 * kept,
                            "what the loop collects", &larger));
-  ged_region_copy(&larger, 0, list, kept);
-  ged_region_free(frame->device, list);
-  *list = larger;
-  return GED_OK;
+  ged_status_t status = ged_region_copy(&larger, 0, list, kept);
+  ged_region_free(frame->device, status ? &larger : list);
+  if (!status) *list = larger;
+  return status;
 }
 
 static ged_status_t append(ged_frame_t *frame, ged_place_t *list, const ged_place_t *entry) {
@@ -154,7 +154,7 @@ static ged_status_t append(ged_frame_t *frame, ged_place_t *list, const ged_plac
   GED_TRY(lengthen(&list->tensor.type, &entry->tensor.type, &type));
   size_t bytes = bytes_of(&type), added = bytes_of(&entry->tensor.type);
   if (bytes > memory->bytes) GED_TRY(grow_list(frame, memory, bytes - added, bytes));
-  ged_region_copy(memory, bytes - added, &entry->tensor.memory, added);
+  GED_TRY(ged_region_copy(memory, bytes - added, &entry->tensor.memory, added));
   list->tensor.type = type;
   return GED_OK;
 }
@@ -168,18 +168,23 @@ ged_status_t ged_frame_move(ged_frame_t *frame, const Ged__V1__Move *move) {
   }
 }
 
-int64_t ged_place_element(const ged_place_t *place, size_t position) {
+ged_status_t ged_frame_element(const ged_frame_t *frame, const ged_place_t *place, size_t position,
+                               int64_t *out) {
+  (void)frame;
   ged_dtype_t dtype = place->tensor.type.dtype;
   uint64_t element;
   size_t bytes = ged_dtype_size(dtype);
-  ged_region_read(&place->tensor.memory, position * bytes, &element, bytes);
+  GED_TRY(about(place, ged_region_read(&place->tensor.memory, position * bytes, &element, bytes)));
   int64_t value = ged_get_int(dtype, &element, 0);
-  return dtype == GED_U64 && value < 0 ? GED_DIM_LIMIT : ged_dim_clamped(value);
+  *out = dtype == GED_U64 && value < 0 ? GED_DIM_LIMIT : ged_dim_clamped(value);
+  return GED_OK;
 }
 
-void ged_frame_bind(ged_frame_t *frame, const Ged__V1__Binding *binding) {
+ged_status_t ged_frame_bind(ged_frame_t *frame, const Ged__V1__Binding *binding) {
   const ged_place_t *place = ged_frame_place(frame, binding->space, binding->index);
+  int64_t *symbol = &frame->symbols[binding->symbol];
   frame->bindings[binding->symbol] = binding;
-  frame->symbols[binding->symbol] = binding->element ? ged_place_element(place, binding->position)
-                                                     : place->tensor.type.dims[binding->position];
+  if (binding->element) return ged_frame_element(frame, place, binding->position, symbol);
+  *symbol = place->tensor.type.dims[binding->position];
+  return GED_OK;
 }

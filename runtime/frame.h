@@ -57,7 +57,8 @@ GED_MUST_USE ged_status_t ged_frame_claim(ged_frame_t *frame, ged_place_t *place
                                           const ged_type_t *type);
 
 GED_MUST_USE ged_status_t ged_frame_move(ged_frame_t *frame, const Ged__V1__Move *move);
-void ged_frame_bind(ged_frame_t *frame, const Ged__V1__Binding *binding);
+GED_MUST_USE ged_status_t ged_frame_bind(ged_frame_t *frame, const Ged__V1__Binding *binding);
 
 /* An element of a place of integers, clamped as a size is. */
-int64_t ged_place_element(const ged_place_t *place, size_t position);
+GED_MUST_USE ged_status_t ged_frame_element(const ged_frame_t *frame, const ged_place_t *place,
+                                            size_t position, int64_t *out);

@@ -39,7 +39,7 @@ static ged_status_t fill_weights(ged_rank_t *rank, ged_context_t *context,
   ged_frame_t *frame = &rank->frame;
   const Ged__V1__Plan *plan = frame->plan;
   GED_TRY(ged_region_alloc(frame->device, plan->weight_bytes, "the weights", &frame->weights));
-  ged_region_write(&frame->weights, 0, plan->constants.data, plan->constants.len);
+  GED_TRY(ged_region_write(&frame->weights, 0, plan->constants.data, plan->constants.len));
   const Ged__V1__Program *load = plan->programs[plan->n_programs - 1];
   if (load->role != GED__V1__ROLE__ROLE_LOAD) return GED_OK;
   errand_t errand = {{load, load}, context, frame};

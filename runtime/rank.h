@@ -21,7 +21,7 @@ typedef struct {
   const ged_loop_t *loop;
   const ged_cancel_t *task_cancel; /* NULL if a step must not be left half done. */
   ged_routine_t *routine;          /* The one that is starting or was issued last, or NULL. */
-  bool starting, went_back;
+  bool begun, starting, went_back;
   size_t moves_made;
   ged_program_t *program; /* The routine's, once it has started. */
   size_t span_count, repeated_spans;

@@ -61,8 +61,10 @@ typedef struct {
 GED_MUST_USE ged_status_t ged_region_alloc(ged_device_t *device, size_t bytes, const char *what,
                                            ged_region_t *out);
 void ged_region_free(ged_device_t *device, ged_region_t *region); /* Accepts a zeroed one. */
-void ged_region_write(ged_region_t *region, size_t offset, const void *data, size_t bytes);
-void ged_region_read(const ged_region_t *region, size_t offset, void *data, size_t bytes);
+GED_MUST_USE ged_status_t ged_region_write(ged_region_t *region, size_t offset, const void *data,
+                                           size_t bytes);
+GED_MUST_USE ged_status_t ged_region_read(const ged_region_t *region, size_t offset, void *data,
+                                          size_t bytes);
 
 /* A row-major tensor at the start of some device memory. */
 typedef struct {

@@ -254,7 +254,7 @@ static ged_status_t add_open_outputs(ged_steps_t *steps, const ged_model_t *mode
     const ged_device_tensor_t *output = ged_model_output(model, i);
     ProtobufCBinaryData bytes;
     GED_TRY(add_output(steps, i, &output->type, &bytes));
-    ged_region_read(&output->memory, 0, bytes.data, bytes.len);
+    GED_TRY(ged_region_read(&output->memory, 0, bytes.data, bytes.len));
   }
   steps->response.n_outputs = steps->message->n_outputs;
   return GED_OK;

@@ -259,7 +259,7 @@ static ged_status_t write_result(ged_conveyor_t *conveyor, const ged_model_t *mo
       if (plan->outputs[i]->dims[axis] < 0)
         extents = mempcpy(extents, &output->type.dims[axis], sizeof(int64_t));
     bytes = (size_t)ged_type_bytes(&output->type);
-    ged_region_read(&output->memory, 0, values, bytes);
+    GED_TRY(ged_region_read(&output->memory, 0, values, bytes));
   }
   return GED_OK;
 }

@@ -53,7 +53,7 @@ static ged_status_t seed_variable(ged_device_t *device, const Ged__V1__PlanSumma
   Ged__V1__Tensor *tensor;
   ged_status_t status = ged_data_invent_variable(plan, index, &scratch, &tensor);
   if (!status) status = ged_region_alloc(device, tensor->data.len, tensor->name, out);
-  if (!status) ged_region_write(out, 0, tensor->data.data, tensor->data.len);
+  if (!status) status = ged_region_write(out, 0, tensor->data.data, tensor->data.len);
   ged_arena_clear(&scratch);
   return status;
 }

@@ -73,17 +73,20 @@ void ged_region_free(ged_device_t *device, ged_region_t *region) {
   *region = (ged_region_t){0};
 }
 
-void ged_region_write(ged_region_t *region, size_t offset, const void *data, size_t bytes) {
+ged_status_t ged_region_write(ged_region_t *region, size_t offset, const void *data, size_t bytes) {
   region->edition = 0;
   if (bytes) memcpy(region->base + offset, data, bytes);
+  return GED_OK;
 }
 
-void ged_region_read(const ged_region_t *region, size_t offset, void *data, size_t bytes) {
+ged_status_t ged_region_read(const ged_region_t *region, size_t offset, void *data, size_t bytes) {
   if (bytes) memcpy(data, region->base + offset, bytes);
+  return GED_OK;
 }
 
-void ged_region_copy(ged_region_t *to, size_t offset, const ged_region_t *from, size_t bytes) {
-  ged_region_write(to, offset, from->base, bytes);
+ged_status_t ged_region_copy(ged_region_t *to, size_t offset, const ged_region_t *from,
+                             size_t bytes) {
+  return ged_region_write(to, offset, from->base, bytes);
 }
 
 void ged_region_commit(const ged_device_t *device, ged_region_t *region) {

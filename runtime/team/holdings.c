@@ -56,25 +56,27 @@ void ged_holdings_close(ged_team_t *team) {
   EACH_HOLDING (team, member, i) ged_region_free(team->device, &member->holdings[i].own);
 }
 
-void ged_holdings_lend(ged_team_t *team, ged_region_t *const *variables) {
+ged_status_t ged_holdings_lend(ged_team_t *team, ged_region_t *const *variables) {
   EACH_HOLDING (team, member, i) {
     ged_holding_t *holding = &member->holdings[i];
     const ged_region_t *whole = variables[holding->whole];
     holding->view = (ged_region_t){whole->base + holding->offset, holding->bytes};
     if (holding->own.base && (!whole->edition || whole->edition != holding->edition))
-      ged_region_copy(&holding->own, 0, &holding->view, holding->bytes);
+      GED_TRY(ged_region_copy(&holding->own, 0, &holding->view, holding->bytes));
     holding->edition = whole->edition;
   }
+  return GED_OK;
 }
 
-void ged_holdings_collect(ged_team_t *team, ged_region_t *const *variables, bool in_step) {
+ged_status_t ged_holdings_collect(ged_team_t *team, ged_region_t *const *variables, bool in_step) {
   static _Atomic uint64_t editions;
   uint64_t edition = in_step ? ++editions : 0;
   EACH_HOLDING (team, member, i) {
     ged_holding_t *holding = &member->holdings[i];
     if (!member->plan->variables[i]->assigned) continue;
     if (holding->keeper && holding->own.base)
-      ged_region_copy(&holding->view, 0, &holding->own, holding->bytes);
+      GED_TRY(ged_region_copy(&holding->view, 0, &holding->own, holding->bytes));
     holding->edition = variables[holding->whole]->edition = edition;
   }
+  return GED_OK;
 }

@@ -144,11 +144,13 @@ ged_status_t ged_team_loop(ged_team_t *team, const ged_loop_t *loop, uint64_t *o
   bool resumes = loop->bookmark && loop->bookmark->program;
   if (!resumes) {
     ged_team_abandon(team);
-    ged_holdings_lend(team, loop->variables);
+    GED_TRY(ged_holdings_lend(team, loop->variables));
     team->in_step = true;
   }
   ged_status_t status = run_steps(team, loop, resumes, out_steps);
   if (status) ged_team_abandon(team);
-  ged_holdings_collect(team, loop->variables, team->in_step);
+  ged_status_t collected = ged_holdings_collect(team, loop->variables, team->in_step);
+  if (!status) return collected;
+  ged_status_free(collected);
   return status;
 }

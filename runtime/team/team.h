@@ -82,7 +82,8 @@ GED_MUST_USE ged_status_t ged_holdings_open(ged_team_t *team);
 void ged_holdings_close(ged_team_t *team);
 
 /* Gives each member the values of `variables`, which are whole. */
-void ged_holdings_lend(ged_team_t *team, ged_region_t *const *variables);
+GED_MUST_USE ged_status_t ged_holdings_lend(ged_team_t *team, ged_region_t *const *variables);
 
 /* Makes them whole again. `in_step` says that all members have finished the same steps. */
-void ged_holdings_collect(ged_team_t *team, ged_region_t *const *variables, bool in_step);
+GED_MUST_USE ged_status_t ged_holdings_collect(ged_team_t *team, ged_region_t *const *variables,
+                                               bool in_step);

@@ -165,7 +165,7 @@ static void train(ged_plan_t *plan, outcome_t *o) {
       data[j] = (float)(next_random(&state) % 101) / 100 - 0.5F;
     ASSERT_OK(ged_region_alloc(rig.device, ged_tensor_info_bytes(info), "a variable",
                                variables[i] = &regions[i]));
-    ged_region_write(variables[i], 0, data, ged_tensor_info_bytes(info));
+    ASSERT_OK(ged_region_write(variables[i], 0, data, ged_tensor_info_bytes(info)));
   }
   uint64_t steps;
   ASSERT_OK(ged_model_loop(
@@ -173,8 +173,8 @@ static void train(ged_plan_t *plan, outcome_t *o) {
       &(ged_loop_t){NULL, outputs, variables, STEPS, .before_step = feed, .data = o}, &steps));
   for (size_t i = 0; i < message->n_variables; i++) {
     const Ged__V1__TensorInfo *info = message->variables[i]->info;
-    ged_region_read(variables[i], 0, ged_map_get(&o->tensors, info->name),
-                    ged_tensor_info_bytes(info));
+    ASSERT_OK(ged_region_read(variables[i], 0, ged_map_get(&o->tensors, info->name),
+                              ged_tensor_info_bytes(info)));
     ged_region_free(rig.device, variables[i]);
   }
   rig_close(&rig);

@@ -26,7 +26,7 @@ static void expect_gear(rig_t *rig, const int64_t *x, int64_t length, const int6
   const ged_device_tensor_t *output = ged_model_output(rig->model, 0);
   int64_t y[3];
   cr_assert_eq(ged_type_elements(&output->type), length);
-  ged_region_read(&output->memory, 0, y, (size_t)length * sizeof *y);
+  ASSERT_OK(ged_region_read(&output->memory, 0, y, (size_t)length * sizeof *y));
   cr_expect_arr_eq(y, expected, (size_t)length * sizeof *y);
 }
 

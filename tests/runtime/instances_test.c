@@ -41,7 +41,7 @@ static void expect_product(int64_t count) {
   ASSERT_OK(run_rows(count));
   const ged_device_tensor_t *output = ged_model_output(rig.model, 0);
   cr_assert(ged_same_type(&output->type, &(ged_type_t){GED_F32, 2, {count, WIDTH}}));
-  ged_region_read(&output->memory, 0, results, (size_t)ged_type_bytes(&output->type));
+  ASSERT_OK(ged_region_read(&output->memory, 0, results, (size_t)ged_type_bytes(&output->type)));
   for (int row = 0; row < count; row++)
     for (int i = 0; i < WIDTH; i++)
       if (results[row][(i + 1) % WIDTH] != 2 * rows[row][i])

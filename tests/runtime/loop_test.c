@@ -83,14 +83,14 @@ static ged_region_t *variable(job_t *job, const char *name) {
 
 static void expect_floats(job_t *job, const char *name, const float *wanted) {
   float got[4];
-  ged_region_read(variable(job, name), 0, got, sizeof got);
+  ASSERT_OK(ged_region_read(variable(job, name), 0, got, sizeof got));
   cr_expect_arr_eq(got, wanted, sizeof got, "%s is %g %g %g %g", name, got[0], got[1], got[2],
                    got[3]);
 }
 
 static uint64_t global_step(job_t *job) {
   uint64_t count;
-  ged_region_read(variable(job, GED_GLOBAL_STEP), 0, &count, sizeof count);
+  ASSERT_OK(ged_region_read(variable(job, GED_GLOBAL_STEP), 0, &count, sizeof count));
   return count;
 }
 
@@ -135,9 +135,9 @@ Test(loop, every_read_sees_the_old_value) {
   for (uint32_t streams = 1; streams <= 3; streams += 2) {
     job_t job;
     open_job(&job, text, OPTIONS(.max_streams = streams, .soc_version = "Ascend910B3"));
-    ged_region_write(variable(&job, "a"), 0, (float[]){1, 2, 3, 4}, 16);
-    ged_region_write(variable(&job, "b"), 0, (float[]){0, 1, 1, 0}, 16);
-    ged_region_write(variable(&job, "c"), 0, (float[]){1, 2, 5, 4}, 16);
+    ASSERT_OK(ged_region_write(variable(&job, "a"), 0, (float[]){1, 2, 3, 4}, 16));
+    ASSERT_OK(ged_region_write(variable(&job, "b"), 0, (float[]){0, 1, 1, 0}, 16));
+    ASSERT_OK(ged_region_write(variable(&job, "c"), 0, (float[]){1, 2, 5, 4}, 16));
     ASSERT_OK(run_job(&job, 1, 1));
     expect_floats(&job, "a", (float[]){0, 1, 1, 0});
     expect_floats(&job, "b", (float[]){2, 1, 4, 3});
@@ -151,7 +151,7 @@ Test(loop, an_update_may_pass_through_the_host) {
   job_t job;
   open_job(&job, "%a = Variable f32[2,2]\n%s = CumSum %a axis=1\nAssign %a %s\nOutput \"a\" %a",
            OPTIONS(.soc_version = "Ascend910B3"));
-  ged_region_write(variable(&job, "a"), 0, (float[]){1, 2, 3, 4}, 16);
+  ASSERT_OK(ged_region_write(variable(&job, "a"), 0, (float[]){1, 2, 3, 4}, 16));
   ASSERT_OK(run_job(&job, 2, 2));
   expect_floats(&job, "a", (float[]){1, 4, 3, 10});
   cr_expect_arr_eq(job.output, ((float[]){1, 3, 3, 7}), sizeof job.output);

@@ -95,8 +95,8 @@ static void follow_one_device(const Ged__V1__BuildOptions *options) {
     train(&rig, turns[i], &got, 1 + i % 2);
     expect_equal(&wanted, &got, "after a turn");
   }
-  ged_region_write(&wanted.w, (WIDTH - 1) * sizeof(float), &(float){77}, sizeof(float));
-  ged_region_write(&got.w, (WIDTH - 1) * sizeof(float), &(float){77}, sizeof(float));
+  ASSERT_OK(ged_region_write(&wanted.w, (WIDTH - 1) * sizeof(float), &(float){77}, sizeof(float)));
+  ASSERT_OK(ged_region_write(&got.w, (WIDTH - 1) * sizeof(float), &(float){77}, sizeof(float)));
   got.cancel_at = got.fed + 2;
   cr_expect_eq(train(&rig, &deployed, &got, 9), 2);
   train(&rig, &single, &wanted, 2);
@@ -201,7 +201,7 @@ Test(team_state, a_cancelled_pipeline_finishes_its_step_on_all_stages) {
   for (int i = 0; i < 32; i++) x[i] = 1;
   for (int i = 0; i < VARIABLES; i++) {
     ASSERT_OK(ged_region_alloc(rig.device, 4 * sizeof(float), "it", variables[i] = &regions[i]));
-    ged_region_write(variables[i], 0, x, 4 * sizeof(float));
+    ASSERT_OK(ged_region_write(variables[i], 0, x, 4 * sizeof(float)));
   }
   ged_bookmark_t bookmark = {0};
   ged_cancel_t cancel = {0};

@@ -102,7 +102,7 @@ Test(team, cut_all_chooses_in_each_run) {
                        .types = &(ged_type_t){GED_F32, 4, {runs[run].batch, 1, height, 1}}};
     ASSERT_OK(ged_model_loop(rig.model, rig.context, &loop, &(uint64_t){0}));
     cr_expect_eq(halos, runs[run].halos, "run %zu", run);
-    ged_region_read(&ged_model_output(rig.model, 0)->memory, 0, y, sizeof y);
+    ASSERT_OK(ged_region_read(&ged_model_output(rig.model, 0)->memory, 0, y, sizeof y));
     for (int i = 0; i < 12; i++)
       cr_expect_eq(y[i],
                    (i % height ? x[i - 1] : 0) + 2 * x[i] + ((i + 1) % height ? 4 * x[i + 1] : 0));

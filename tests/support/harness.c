@@ -154,7 +154,7 @@ static void expect_output(const char *text, const ged_node_t *node, const ged_mo
   cr_assert(ged_same_type(&output->type, &ged_input(node, 0)->type), "%s is %s in\n%s",
             node->origin.name, GED_TYPE_TEXT(&output->type), text);
   if (output->memory.base != room)
-    ged_region_read(&output->memory, 0, room, (size_t)ged_type_bytes(&output->type));
+    ASSERT_OK(ged_region_read(&output->memory, 0, room, (size_t)ged_type_bytes(&output->type)));
   expect_close(text, node, room);
 }
 

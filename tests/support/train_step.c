@@ -161,7 +161,7 @@ static void train(ged_plan_t *plan, ged_map_t *results, ged_arena_t *arena) {
     variables[i] = GED_NEW(arena, ged_region_t, 1);
     ASSERT_OK(
         ged_region_alloc(rig.device, (size_t)ged_type_bytes(&type), "a variable", variables[i]));
-    ged_region_write(variables[i], 0, start->data, (size_t)ged_type_bytes(&type));
+    ASSERT_OK(ged_region_write(variables[i], 0, start->data, (size_t)ged_type_bytes(&type)));
     ged_map_put(results, arena, message->variables[i]->info->name, start);
   }
   uint64_t steps;
@@ -169,7 +169,8 @@ static void train(ged_plan_t *plan, ged_map_t *results, ged_arena_t *arena) {
                            &(ged_loop_t){inputs, outputs, variables, 3, .types = types}, &steps));
   for (size_t i = 0; i < message->n_variables; i++) {
     const floats_t *end = ged_map_get(results, message->variables[i]->info->name);
-    ged_region_read(variables[i], 0, (void *)end->data, (size_t)end->count * sizeof(float));
+    ASSERT_OK(
+        ged_region_read(variables[i], 0, (void *)end->data, (size_t)end->count * sizeof(float)));
     ged_region_free(rig.device, variables[i]);
   }
   rig_close(&rig);

@@ -137,7 +137,7 @@ static void expect_same(const unroller_t *u, const char *name, const ged_value_t
   size_t bytes = (size_t)ged_type_bytes(&wanted->type);
   if (bytes == 0) return;
   void *data = ged_arena_alloc(&u->b.graph->arena, bytes);
-  ged_region_read(&actual->memory, 0, data, bytes);
+  ASSERT_OK(ged_region_read(&actual->memory, 0, data, bytes));
   cr_assert(memcmp(data, wanted->data, bytes) == 0, "%s differs in\n%s", name, u->text);
 }
 
@@ -148,7 +148,8 @@ static ged_region_t **make_variables(unroller_t *u, const Ged__V1__Plan *plan, c
     ged_type_t type = ged_tensor_info_type(info);
     regions[i] = GED_NEW(&u->b.graph->arena, ged_region_t, 1);
     ASSERT_OK(ged_region_alloc(rig->device, ged_tensor_info_bytes(info), "it", regions[i]));
-    ged_region_write(regions[i], 0, variable(u, info->name, &type)->data, regions[i]->bytes);
+    ASSERT_OK(
+        ged_region_write(regions[i], 0, variable(u, info->name, &type)->data, regions[i]->bytes));
   }
   return regions;
 }
