@@ -43,10 +43,7 @@ void ged_arena_clear(ged_arena_t *arena) {
 }
 
 ged_status_t ged_arena_check(const ged_arena_t *arena) {
-  if (!arena->overdrawn) return GED_OK;
-  return ged_error(GED_RESOURCE_EXHAUSTED,
-                   "the work has taken %zu bytes, and the memory budget of %zu is used up",
-                   arena->bytes, arena->budget->limit);
+  return arena->overdrawn ? ged_budget_overdrawn(arena->budget, arena->bytes) : GED_OK;
 }
 
 static char *add_block(ged_arena_t *arena, size_t bytes) {

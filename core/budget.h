@@ -1,13 +1,19 @@
-/* Bytes that many threads reserve before they allocate. A NULL budget has no limit. */
+/* Bytes that many threads reserve before they allocate. A NULL budget has no limit.
+ *
+ * The daemon's budget has a part for each session. What is reserved in a part is reserved in the
+ * whole too. */
 #pragma once
 #include <stdatomic.h>
 #include <stdbool.h>
 
 #include "core/status.h"
 
-typedef struct {
+typedef struct ged_budget {
   size_t limit;
   atomic_size_t used;
+  atomic_size_t part_limit; /* Of each of its parts. It may change at any time. */
+  struct ged_budget *whole; /* NULL unless this is a part. */
+  atomic_size_t holds;      /* A part's bytes, and one more until it is abandoned. */
 } ged_budget_t;
 
 /* GED_RESOURCE_EXHAUSTED, naming `what` and the figures, if the bytes do not fit. */
@@ -16,3 +22,14 @@ void ged_budget_release(ged_budget_t *budget, size_t bytes);
 
 /* Counts bytes that cannot be refused. False if the budget is now overdrawn. */
 bool ged_budget_charge(ged_budget_t *budget, size_t bytes);
+
+/* The error for work that has overdrawn a budget after taking `bytes`. */
+GED_MUST_USE ged_status_t ged_budget_overdrawn(const ged_budget_t *budget, size_t bytes);
+
+/* A new part. Once abandoned it takes nothing more, and ends when its last byte is released. */
+ged_budget_t *ged_budget_divide(ged_budget_t *whole);
+void ged_budget_abandon(ged_budget_t *part);
+
+/* Reserve and release in a part alone, for memory that a device counts by itself. */
+GED_MUST_USE ged_status_t ged_budget_attribute(ged_budget_t *part, size_t bytes, const char *what);
+void ged_budget_disown(ged_budget_t *part, size_t bytes);

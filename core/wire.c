@@ -59,8 +59,8 @@ static bool read_value(reader_t *reader, unsigned wire_type, reader_t *payload) 
 
 static ged_status_t scan(const ProtobufCMessageDescriptor *descriptor, reader_t reader, int depth) {
   if (depth > GED_MAX_MESSAGE_DEPTH)
-    return ged_invalid("%s is nested past the limit of %d messages", descriptor->name,
-                       GED_MAX_MESSAGE_DEPTH);
+    return ged_invalid("%s is nested past the limit of %d messages, which no max_nesting reaches",
+                       descriptor->name, GED_MAX_MESSAGE_DEPTH);
   while (reader.at < reader.end) {
     uint64_t tag;
     reader_t payload;

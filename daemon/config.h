@@ -3,6 +3,7 @@
 #pragma once
 #include "core/address.h"
 #include "core/flags.h"
+#include "session/limits.h"
 
 typedef struct {
   ged_arena_t arena;
@@ -19,6 +20,7 @@ typedef struct {
 
   /* Memory and limits. */
   uint64_t memory_bytes;
+  ged_limits_t limits;
 
   /* The store. */
   const char *state_dir; /* May be NULL. */

@@ -25,10 +25,11 @@ struct ged_pool {
   size_t unfinished; /* Jobs whose `done` is not in the mail yet. */
   bool closing;      /* The loop's. */
 
-  pthread_mutex_t lock; /* For all below, and each worker's job. */
-  TAILQ_HEAD(, ged_job) waiting;
+  pthread_mutex_t lock;         /* For all below, and each worker's job. */
+  TAILQ_HEAD(, ged_lane) lanes; /* Those with waiting jobs, the longest waiting first. */
+  ged_lane_t own_lane;
   SLIST_HEAD(, worker) idle; /* The latest first: its caches and kernel threads are warm. */
-  size_t runs, max_runs;
+  size_t runs, all_but_one;
   bool stopping;
   size_t worker_count;
   worker_t workers[];
@@ -63,16 +64,58 @@ static void deliver_mail(uv_async_t *bell) {
   if (quiet) uv_close((uv_handle_t *)bell, NULL);
 }
 
-/* Hands waiting jobs to idle workers. The caller holds the lock. */
+/* The caller of this function and the next five holds the lock. */
+static ged_lane_t *lane_of(ged_pool_t *pool, const ged_job_t *job) {
+  return job->lane ? job->lane : &pool->own_lane;
+}
+
+static void enqueue(ged_pool_t *pool, ged_job_t *job) {
+  ged_lane_t *lane = lane_of(pool, job);
+  if (TAILQ_EMPTY(&lane->waiting)) {
+    TAILQ_INIT(&lane->waiting);
+    TAILQ_INSERT_TAIL(&pool->lanes, lane, link);
+  }
+  TAILQ_INSERT_TAIL(&lane->waiting, job, link);
+}
+
+static ged_job_t *first_startable(const ged_pool_t *pool, const ged_lane_t *lane) {
+  for (ged_job_t *job = TAILQ_FIRST(&lane->waiting); job; job = TAILQ_NEXT(job, link))
+    if (!(job->is_run && pool->runs == pool->all_but_one) &&
+        !(job->is_compile && lane->compiling == pool->all_but_one))
+      return job;
+  return NULL;
+}
+
+static ged_job_t *choose_job(const ged_pool_t *pool) {
+  ged_job_t *chosen = NULL;
+  size_t fewest = SIZE_MAX;
+  for (ged_lane_t *lane = TAILQ_FIRST(&pool->lanes); lane && fewest;
+       lane = TAILQ_NEXT(lane, link)) {
+    ged_job_t *job = lane->working < fewest ? first_startable(pool, lane) : NULL;
+    if (!job) continue;
+    chosen = job;
+    fewest = lane->working;
+  }
+  return chosen;
+}
+
+/* A lane's wait begins anew whenever it gets a worker or gives one back. */
+static void send_to_back(ged_pool_t *pool, ged_lane_t *lane) {
+  TAILQ_REMOVE(&pool->lanes, lane, link);
+  if (!TAILQ_EMPTY(&lane->waiting)) TAILQ_INSERT_TAIL(&pool->lanes, lane, link);
+}
+
+/* Hands waiting jobs to idle workers. */
 static void dispatch(ged_pool_t *pool) {
-  for (ged_job_t *job = TAILQ_FIRST(&pool->waiting), *next; job && !SLIST_EMPTY(&pool->idle);
-       job = next) {
-    next = TAILQ_NEXT(job, link);
-    if (job->is_run && pool->runs == pool->max_runs) continue;
+  for (ged_job_t *job; !SLIST_EMPTY(&pool->idle) && (job = choose_job(pool));) {
+    ged_lane_t *lane = lane_of(pool, job);
+    TAILQ_REMOVE(&lane->waiting, job, link);
+    send_to_back(pool, lane);
+    lane->working++;
+    lane->compiling += job->is_compile;
+    pool->runs += job->is_run;
     worker_t *worker = SLIST_FIRST(&pool->idle);
     SLIST_REMOVE_HEAD(&pool->idle, link);
-    TAILQ_REMOVE(&pool->waiting, job, link);
-    pool->runs += job->is_run;
     worker->job = job;
     pthread_cond_signal(&worker->wake);
   }
@@ -84,7 +127,7 @@ static void submit(ged_executor_t *executor, ged_job_t *job) {
   pool->unfinished++;
   pthread_mutex_unlock(&pool->mail_lock);
   pthread_mutex_lock(&pool->lock);
-  TAILQ_INSERT_TAIL(&pool->waiting, job, link);
+  enqueue(pool, job);
   dispatch(pool);
   pthread_mutex_unlock(&pool->lock);
 }
@@ -128,8 +171,13 @@ static ged_job_t *await_job(worker_t *worker) {
 static void put_down(worker_t *worker, bool has_more) {
   ged_pool_t *pool = worker->pool;
   pthread_mutex_lock(&pool->lock);
-  pool->runs -= worker->job->is_run;
-  if (has_more) TAILQ_INSERT_TAIL(&pool->waiting, worker->job, link);
+  ged_job_t *job = worker->job;
+  ged_lane_t *lane = lane_of(pool, job);
+  lane->working--;
+  lane->compiling -= job->is_compile;
+  pool->runs -= job->is_run;
+  if (!TAILQ_EMPTY(&lane->waiting)) send_to_back(pool, lane);
+  if (has_more) enqueue(pool, job);
   worker->job = NULL;
   SLIST_INSERT_HEAD(&pool->idle, worker, link);
   dispatch(pool);
@@ -168,8 +216,8 @@ ged_status_t ged_pool_create(uv_loop_t *loop, ged_device_t *device, size_t worke
   pthread_mutex_init(&pool->mail_lock, NULL);
   pthread_mutex_init(&pool->lock, NULL);
   STAILQ_INIT(&pool->mail);
-  TAILQ_INIT(&pool->waiting);
-  pool->max_runs = workers > 1 ? workers - 1 : 1;
+  TAILQ_INIT(&pool->lanes);
+  pool->all_but_one = workers > 1 ? workers - 1 : 1;
   ged_status_t status = GED_OK;
   while (!status && pool->worker_count < workers) status = add_worker(pool, device);
   int error = status ? 0 : uv_async_init(loop, &pool->bell, deliver_mail);

@@ -1,7 +1,9 @@
 /* The workers, and the mailbox by which any thread reaches the loop.
  *
- * Jobs start in the order of their submission, except that runs never take the last free worker of
- * several. A job that asks to be called again goes to the back if others are waiting. */
+ * A free worker serves the lane that has the fewest workers, and of those the one that has waited
+ * longest. Within a lane, jobs start in the order of their submission, and one that asks to be
+ * called again goes to the back. Neither all runs together nor one lane's compiles take the last
+ * free worker of several. */
 #pragma once
 #include <uv.h>
 

@@ -8,6 +8,7 @@
 static void apply(ged_daemon_t *daemon, const ged_config_t *config) {
   ged_logger_configure(config);
 
+  ged_service_set_limits(&daemon->service, &config->limits);
   ged_cache_set_limit(&daemon->service.cache, config->cache_bytes);
 }
 

@@ -16,6 +16,7 @@ ged_status_t ged_daemon_start_service(ged_daemon_t *daemon) {
   ged_service_t *service = &daemon->service;
   ged_service_init(service, ged_pool_executor(daemon->pool), daemon->device, &daemon->budget,
                    config->cache_bytes);
+  ged_service_set_limits(service, &config->limits);
   service->stats.device = (char *)ged_device_description(daemon->device);
   service->stats.workers = config->workers;
   return GED_OK;

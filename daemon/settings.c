@@ -2,6 +2,8 @@
 
 #include <uv.h>
 
+#include "core/onnx/onnx.h"
+
 enum { MAX_THREADS = 1024 };
 
 /* A row's kind and offset. A field of another type does not compile. */
@@ -46,6 +48,23 @@ const ged_setting_t ged_settings[] = {
     {"memory-bytes", SIZE(memory_bytes), GED_AT_START, "SIZE",
      "The memory budget. The default is four fifths of the machine's or the cgroup's memory.",
      .compute = default_memory, .least = 1},
+    {"max-session-bytes", SIZE(limits.max_session_bytes), GED_AT_RELOAD, "SIZE",
+     "The most of that budget that one session may take.", .preset = "2TiB", .least = 1},
+    {"max-message-bytes", SIZE(limits.max_message_bytes), GED_AT_RELOAD, "SIZE",
+     "The largest request.", .preset = "16MiB", .least = 1 << 10, .most = 1 << 30},
+    {"max-graph-bytes", SIZE(limits.max_graph_bytes), GED_AT_RELOAD, "SIZE",
+     "The largest graph, without its weights.", .preset = "1GiB", .least = 1},
+    {"max-graph-nodes", COUNT(limits.max_graph_nodes), GED_AT_RELOAD, "N",
+     "The most nodes in a graph.", .preset = "10000000", .least = 1},
+    {"max-nesting", COUNT(limits.max_nesting), GED_AT_RELOAD, "N",
+     "How deep subgraphs may lie within one another.", .preset = "30",
+     .most = GED_ONNX_MAX_NESTING},
+    {"max-sessions", COUNT(limits.max_sessions), GED_AT_RELOAD, "N",
+     "The most open sessions of one identity.", .preset = "4096", .least = 1},
+    {"max-calls", COUNT(limits.max_calls), GED_AT_RELOAD, "N",
+     "The most calls in flight of one identity.", .preset = "16384", .least = 1},
+    {"max-queue-depth", COUNT(limits.max_queue_depth), GED_AT_RELOAD, "N",
+     "The most queued and running calls of one session.", .preset = "1024", .least = 1},
 
     /* The store. */
     {"state-dir", TEXT(state_dir), GED_AT_START, "DIR",

@@ -7,7 +7,7 @@
 static ged_status_t find_missing_blobs(ged_rpc_t *rpc, void *message) {
   const Ged__V1__FindMissingBlobsRequest *request = message;
   ged_session_t *session;
-  GED_TRY(ged_session_find(rpc->service, request->session_id, &session));
+  GED_TRY(ged_rpc_find_session(rpc, request->session_id, &session));
   Ged__V1__FindMissingBlobsResponse response = GED__V1__FIND_MISSING_BLOBS_RESPONSE__INIT;
   response.digests = GED_NEW(&rpc->arena, char *, request->n_digests);
   for (size_t i = 0; i < request->n_digests; i++) {
@@ -24,7 +24,7 @@ const ged_method_t ged_method_find_missing_blobs = {
 static ged_status_t remove_blobs(ged_rpc_t *rpc, void *message) {
   const Ged__V1__RemoveBlobsRequest *request = message;
   ged_session_t *session;
-  GED_TRY(ged_session_find(rpc->service, request->session_id, &session));
+  GED_TRY(ged_rpc_find_session(rpc, request->session_id, &session));
   for (size_t i = 0; i < request->n_digests; i++) {
     ged_blob_t *blob;
     GED_TRY(ged_session_find_blob(session, request->digests[i], &blob));
@@ -34,7 +34,7 @@ static ged_status_t remove_blobs(ged_rpc_t *rpc, void *message) {
 }
 
 const ged_method_t ged_method_remove_blobs = {&ged__v1__remove_blobs_request__descriptor,
-                                              remove_blobs};
+                                              remove_blobs, .is_light = true};
 
 typedef struct {
   ged_blob_t *blob; /* The one that is arriving, or NULL between blobs. */
@@ -55,7 +55,7 @@ static ged_status_t begin_blob(ged_rpc_t *rpc, const Ged__V1__BlobHeader *header
   upload_t *upload = rpc->state;
   if (upload->blob) return wrong_size(upload, upload->filled);
   ged_session_t *session;
-  GED_TRY(ged_session_find(rpc->service, header->session_id, &session));
+  GED_TRY(ged_rpc_find_session(rpc, header->session_id, &session));
   memcpy(upload->session_id, session->id, sizeof session->id);
   ged_digest_t digest;
   if (*header->digest) GED_TRY(ged_digest_read(header->digest, &digest));
@@ -64,7 +64,7 @@ static ged_status_t begin_blob(ged_rpc_t *rpc, const Ged__V1__BlobHeader *header
   if (!upload->hash) upload->hash = ged_allocated(EVP_MD_CTX_new());
   if (!EVP_DigestInit_ex(upload->hash, EVP_sha256(), NULL))
     return ged_error(GED_INTERNAL, "OpenSSL has no SHA-256");
-  return ged_blob_create(header->size, rpc->service->budget, "the blob", &upload->blob);
+  return ged_blob_create(header->size, rpc->quota->budget, "the blob", &upload->blob);
 }
 
 static ged_status_t absorb_chunk(ged_rpc_t *rpc) {
@@ -86,7 +86,7 @@ static ged_status_t store_blob(ged_rpc_t *rpc) {
     return ged_error(GED_DATA_LOSS, "blob %zu was announced as %s, and its digest is %s",
                      upload->digests.size, upload->announced.text, blob->digest.text);
   ged_session_t *session;
-  GED_TRY(ged_session_find(rpc->service, upload->session_id, &session));
+  GED_TRY(ged_rpc_find_session(rpc, upload->session_id, &session));
   GED_PUSH(&rpc->arena, &upload->digests, ged_arena_strdup(&rpc->arena, blob->digest.text));
   upload->blob = NULL;
   ged_session_add_blob(session, blob);

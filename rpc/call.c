@@ -4,6 +4,7 @@
 
 #include "core/alloc.h"
 #include "core/wire.h"
+#include "rpc/admission.h"
 #include "rpc/transport.h"
 
 enum {
@@ -72,6 +73,7 @@ static void settle(call_t *call) {
   ged_status_free(call->status);
   ged_arena_clear(&call->message_arena);
   ged_arena_clear(&rpc->arena);
+  ged_rpc_discharge(rpc);
   ged_server_forget(call->server, rpc);
   free(call);
 }
@@ -187,7 +189,10 @@ ged_status_t ged_rpc_offload(ged_rpc_t *rpc, size_t bytes, ged_handler_t *work,
   }
   call->work = work;
   call->then = then;
-  call->job = (ged_job_t){offloaded_work, {offload_ended, call}};
+  call->job = (ged_job_t){offloaded_work,
+                          {offload_ended, call},
+                          .is_compile = bytes == SIZE_MAX,
+                          .lane = rpc->quota ? &rpc->quota->lane : NULL};
   call->pending++;
   rpc->service->executor->submit(rpc->service->executor, &call->job);
   return GED_OK;
@@ -219,10 +224,11 @@ static ged_status_t deliver_message(ged_rpc_t *rpc) {
 
 static ged_status_t take_message(call_t *call) {
   ged_rpc_t *rpc = &call->rpc;
-  if (call->received)
-    return ged_rpc_offload(rpc, grpc_byte_buffer_length(call->received), parse_message,
-                           deliver_message);
-  return rpc->method->on_end ? rpc->method->on_end(rpc) : ged_invalid("the call has no request");
+  if (!call->received)
+    return rpc->method->on_end ? rpc->method->on_end(rpc) : ged_invalid("the call has no request");
+  size_t bytes = grpc_byte_buffer_length(call->received);
+  GED_TRY(GED_CHECK_LIMIT(rpc, "the message's bytes are", bytes, max_message_bytes));
+  return ged_rpc_offload(rpc, bytes, parse_message, deliver_message);
 }
 
 static void read_ended(void *data) {
@@ -264,9 +270,6 @@ ged_rpc_t *ged_rpc_open(ged_server_t *server, ged_service_t *service, grpc_call 
       call,
       &(grpc_op){GRPC_OP_RECV_CLOSE_ON_SERVER, .data.recv_close_on_server = {&call->cancelled}}, 1,
       &call->close_tag);
-  if (method) {
-    call->rpc.state = ged_arena_alloc(&call->rpc.arena, method->state_bytes);
-    ged_rpc_read(&call->rpc);
-  }
+  if (method) call->rpc.state = ged_arena_alloc(&call->rpc.arena, method->state_bytes);
   return &call->rpc;
 }

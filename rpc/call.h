@@ -18,13 +18,18 @@ typedef struct {
   ged_handler_t *on_sent;           /* All that was sent has left. */
   ged_handler_t *on_drain;          /* The server is stopping, and waits for this call. */
   void (*on_close)(ged_rpc_t *rpc); /* The last callback, however the call ended. */
+  bool is_light; /* It gives the workers nothing to do, so a full queue does not refuse it. */
 } ged_method_t;
 
 struct ged_rpc {
   ged_service_t *service;
   const ged_method_t *method;
-  void *state;       /* The method's state_bytes, zeroed at first. */
-  ged_arena_t arena; /* Lasts as long as the call. */
+  void *state;            /* The method's state_bytes, zeroed at first. */
+  ged_arena_t arena;      /* Lasts as long as the call. */
+  const char *identity;   /* The caller's. */
+  ged_account_t *account; /* The caller's. */
+  ged_quota_t
+      *quota; /* Of the session that it has found, whose memory and lane it uses. Or NULL. */
   LIST_ENTRY(ged_rpc) link;
 };
 
@@ -51,6 +56,7 @@ ged_status_t ged_rpc_reply(ged_rpc_t *rpc, const ProtobufCMessage *message);
 
 /* Calls `work` on a worker and, if it succeeds, `then` on the loop. `work` may use the state, the
  * arena and the latest message. If it passes over only a few `bytes`, the loop does it at once.
- * Returns what a handler should. One at a time. */
+ * SIZE_MAX is for work that may take as long as a compile. Returns what a handler should. One at a
+ * time. */
 GED_MUST_USE ged_status_t ged_rpc_offload(ged_rpc_t *rpc, size_t bytes, ged_handler_t *work,
                                           ged_handler_t *then);

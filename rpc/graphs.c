@@ -34,13 +34,14 @@ typedef struct {
 static ged_status_t parse_source(ged_rpc_t *rpc) {
   addition_t *addition = rpc->state;
   return ged_source_parse(addition->request, addition->model, addition->files.data,
-                          rpc->service->budget, &addition->source);
+                          rpc->quota->budget, &addition->source);
 }
 
 static ged_status_t source_parsed(ged_rpc_t *rpc) {
   addition_t *addition = rpc->state;
   ged_session_t *session;
-  GED_TRY(ged_session_find(rpc->service, addition->request->session_id, &session));
+  GED_TRY(ged_rpc_find_session(rpc, addition->request->session_id, &session));
+  GED_TRY(ged_rpc_check_source(rpc, addition->source));
   ged_source_t *source = addition->source;
   addition->source = NULL;
   ged_held_graph_t *graph;
@@ -52,7 +53,7 @@ static ged_status_t add_graph(ged_rpc_t *rpc, void *message) {
   addition_t *addition = rpc->state;
   const Ged__V1__AddGraphRequest *request = addition->request = message;
   ged_session_t *session;
-  GED_TRY(ged_session_find(rpc->service, request->session_id, &session));
+  GED_TRY(ged_rpc_find_session(rpc, request->session_id, &session));
   ged_blob_t *blob;
   bool air = request->source_case == GED__V1__ADD_GRAPH_REQUEST__SOURCE_AIR_DIGEST;
   if (air || request->source_case == GED__V1__ADD_GRAPH_REQUEST__SOURCE_ONNX_DIGEST) {
@@ -85,7 +86,7 @@ static ged_status_t bind_weights(ged_rpc_t *rpc, void *message) {
   const Ged__V1__BindWeightsRequest *request = message;
   ged_session_t *session;
   ged_held_graph_t *graph;
-  GED_TRY(ged_session_find(rpc->service, request->session_id, &session));
+  GED_TRY(ged_rpc_find_session(rpc, request->session_id, &session));
   GED_TRY(ged_session_find_graph(session, request->graph_id, &graph));
   ged_blob_t **blobs = GED_NEW(&rpc->arena, ged_blob_t *, request->n_weights);
   for (size_t i = 0; i < request->n_weights; i++)
@@ -101,7 +102,7 @@ const ged_method_t ged_method_bind_weights = {&ged__v1__bind_weights_request__de
 static ged_status_t list_graphs(ged_rpc_t *rpc, void *message) {
   const Ged__V1__ListGraphsRequest *request = message;
   ged_session_t *session;
-  GED_TRY(ged_session_find(rpc->service, request->session_id, &session));
+  GED_TRY(ged_rpc_find_session(rpc, request->session_id, &session));
   Ged__V1__ListGraphsResponse response = GED__V1__LIST_GRAPHS_RESPONSE__INIT;
   response.graphs = GED_NEW(&rpc->arena, Ged__V1__GraphInfo *, session->graphs.size);
   for (ged_held_graph_t *each = ged_table_oldest(&session->graphs); each;
@@ -110,18 +111,18 @@ static ged_status_t list_graphs(ged_rpc_t *rpc, void *message) {
   return ged_rpc_reply(rpc, &response.base);
 }
 
-const ged_method_t ged_method_list_graphs = {&ged__v1__list_graphs_request__descriptor,
-                                             list_graphs};
+const ged_method_t ged_method_list_graphs = {&ged__v1__list_graphs_request__descriptor, list_graphs,
+                                             .is_light = true};
 
 static ged_status_t remove_graph(ged_rpc_t *rpc, void *message) {
   const Ged__V1__RemoveGraphRequest *request = message;
   ged_session_t *session;
   ged_held_graph_t *graph;
-  GED_TRY(ged_session_find(rpc->service, request->session_id, &session));
+  GED_TRY(ged_rpc_find_session(rpc, request->session_id, &session));
   GED_TRY(ged_session_find_graph(session, request->graph_id, &graph));
   ged_session_remove_graph(session, graph);
   return ged_rpc_reply_empty(rpc, &ged__v1__remove_graph_response__descriptor);
 }
 
 const ged_method_t ged_method_remove_graph = {&ged__v1__remove_graph_request__descriptor,
-                                              remove_graph};
+                                              remove_graph, .is_light = true};

@@ -16,7 +16,7 @@ static ged_status_t join(ged_rpc_t *rpc, void *message) {
   const Ged__V1__JoinGroupRequest *request = message;
   joining_t *state = rpc->state;
   ged_session_t *session;
-  GED_TRY(ged_session_find(rpc->service, request->session_id, &session));
+  GED_TRY(ged_rpc_find_session(rpc, request->session_id, &session));
   GED_TRY(ged_group_join(session, request, &state->member));
   ged_member_retain(state->member)->on_break = (ged_event_t){group_broke, rpc};
   Ged__V1__JoinGroupResponse response = GED__V1__JOIN_GROUP_RESPONSE__INIT;
@@ -40,6 +40,9 @@ static void leave(ged_rpc_t *rpc) {
   ged_member_release(member);
 }
 
-const ged_method_t ged_method_join_group = {&ged__v1__join_group_request__descriptor, join,
-                                            sizeof(joining_t), .on_drain = drain,
-                                            .on_close = leave};
+const ged_method_t ged_method_join_group = {&ged__v1__join_group_request__descriptor,
+                                            join,
+                                            sizeof(joining_t),
+                                            .on_drain = drain,
+                                            .on_close = leave,
+                                            .is_light = true};

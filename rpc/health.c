@@ -26,7 +26,7 @@ static ged_status_t check(ged_rpc_t *rpc, void *message) {
 }
 
 const ged_method_t ged_method_health_check = {&grpc__health__v1__health_check_request__descriptor,
-                                              check};
+                                              check, .is_light = true};
 
 static ged_status_t watch(ged_rpc_t *rpc, void *message) {
   const Grpc__Health__V1__HealthCheckRequest *request = message;

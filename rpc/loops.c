@@ -188,8 +188,8 @@ static ged_status_t take_input(ged_rpc_t *rpc) {
 static ged_status_t create_loop(ged_rpc_t *rpc) {
   looping_t *state = rpc->state;
   const Ged__V1__LoopStart *start = state->request->start;
-  GED_TRY(ged_steps_create_loop(state->graph->plan, start, rpc->service->budget, &state->steps));
-  return ged_conveyor_create(state->graph->plan, start, rpc->service->budget, &state->conveyor);
+  GED_TRY(ged_steps_create_loop(state->graph->plan, start, rpc->quota->budget, &state->steps));
+  return ged_conveyor_create(state->graph->plan, start, rpc->quota->budget, &state->conveyor);
 }
 
 static ged_status_t open_loop(ged_rpc_t *rpc) {

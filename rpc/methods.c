@@ -61,10 +61,10 @@ const char *ged_service_name(size_t index) {
   return index < GED_COUNT(services) ? services[index].name : NULL;
 }
 
-ged_status_t ged_rpc_find_graph(const ged_rpc_t *rpc, const char *session_id, const char *graph_id,
+ged_status_t ged_rpc_find_graph(ged_rpc_t *rpc, const char *session_id, const char *graph_id,
                                 ged_held_graph_t **out) {
   ged_session_t *session;
-  GED_TRY(ged_session_find(rpc->service, session_id, &session));
+  GED_TRY(ged_rpc_find_session(rpc, session_id, &session));
   return ged_session_find_graph(session, graph_id, out);
 }
 

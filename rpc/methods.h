@@ -1,6 +1,6 @@
 /* The methods that the server offers, and what their handlers share. */
 #pragma once
-#include "rpc/call.h"
+#include "rpc/admission.h"
 
 extern const ged_method_t ged_method_create_session, ged_method_list_sessions,
     ged_method_close_session, ged_method_join_group, ged_method_get_stats;
@@ -22,7 +22,7 @@ const ged_method_t *ged_method_find(const char *path);
 const char *ged_service_name(size_t index);
 
 /* The graph that a request's two ids name. */
-GED_MUST_USE ged_status_t ged_rpc_find_graph(const ged_rpc_t *rpc, const char *session_id,
+GED_MUST_USE ged_status_t ged_rpc_find_graph(ged_rpc_t *rpc, const char *session_id,
                                              const char *graph_id, ged_held_graph_t **out);
 
 /* Refuses a reply of so many bytes if no message can hold it, naming the method that streams it. */

@@ -90,7 +90,7 @@ static ged_status_t start_run(ged_rpc_t *rpc) {
 
 static ged_status_t create_steps(ged_rpc_t *rpc) {
   running_t *state = rpc->state;
-  return ged_steps_create(state->graph->plan, state->request, rpc->service->budget, &state->steps);
+  return ged_steps_create(state->graph->plan, state->request, rpc->quota->budget, &state->steps);
 }
 
 static void build_ended(void *context, ged_status_t status) {

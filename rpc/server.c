@@ -66,7 +66,7 @@ ged_status_t ged_server_create(ged_service_t *service, ged_server_t **out) {
   grpc_arg arguments[] = {
       /* Otherwise a second daemon silently takes half of a port's connections. */
       integer_argument(GRPC_ARG_ALLOW_REUSEPORT, 0),
-      integer_argument(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, GED_MAX_MESSAGE_BYTES),
+      integer_argument(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, -1),
       /* No compression, because gRPC inflates a message before it checks the size. */
       integer_argument(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1),
   };
@@ -140,6 +140,9 @@ static void open_call(acceptor_t *acceptor) {
     ged_rpc_finish(rpc, ged_error(GED_UNAVAILABLE, "the daemon is shutting down"));
   else if (!method)
     ged_rpc_finish(rpc, ged_error(GED_UNIMPLEMENTED, "there is no method %s", path));
+  else
+    ged_rpc_fail(rpc, ged_rpc_admit(rpc, GED_ANONYMOUS));
+  ged_rpc_read(rpc);
   gpr_free(path);
 }
 

@@ -12,6 +12,9 @@ static Ged__V1__Session *describe(ged_session_t *session, ged_arena_t *arena) {
   info->blob_bytes = session->blob_bytes;
   info->variable_count = (uint32_t)session->variables->table.size;
   info->variable_bytes = session->variables->bytes;
+  info->owner = (char *)session->owner;
+  info->memory_bytes = atomic_load(&session->quota->budget->used);
+  info->idle_seconds = ged_quota_idle_seconds(session->quota);
   if (!session->member) return info;
   info->group = session->member->group->name;
   info->rank = session->member->rank;
@@ -21,7 +24,9 @@ static Ged__V1__Session *describe(ged_session_t *session, ged_arena_t *arena) {
 static ged_status_t create_session(ged_rpc_t *rpc, void *message) {
   const Ged__V1__CreateSessionRequest *request = message;
   ged_session_t *session;
-  GED_TRY(ged_session_create(rpc->service, request->name, &session));
+  GED_TRY(GED_CHECK_LIMIT(rpc, "the caller's sessions would be",
+                          rpc->account->sessions + UINT64_C(1), max_sessions));
+  GED_TRY(ged_session_create(rpc->service, rpc->identity, request->name, &session));
   return ged_rpc_reply(rpc, &describe(session, &rpc->arena)->base);
 }
 
@@ -34,28 +39,41 @@ static ged_status_t list_sessions(ged_rpc_t *rpc, void *message) {
   Ged__V1__ListSessionsResponse response = GED__V1__LIST_SESSIONS_RESPONSE__INIT;
   response.sessions = GED_NEW(&rpc->arena, Ged__V1__Session *, sessions->size);
   for (ged_session_t *each = ged_table_oldest(sessions); each; each = ged_table_next(&each->entry))
-    response.sessions[response.n_sessions++] = describe(each, &rpc->arena);
+    if (ged_rpc_sees(rpc, each))
+      response.sessions[response.n_sessions++] = describe(each, &rpc->arena);
   return ged_rpc_reply(rpc, &response.base);
 }
 
 const ged_method_t ged_method_list_sessions = {&ged__v1__list_sessions_request__descriptor,
-                                               list_sessions};
+                                               list_sessions, .is_light = true};
 
 static ged_status_t close_session(ged_rpc_t *rpc, void *message) {
   const Ged__V1__CloseSessionRequest *request = message;
   ged_session_t *session;
-  GED_TRY(ged_session_find(rpc->service, request->session_id, &session));
+  GED_TRY(ged_rpc_find_visible(rpc, request->session_id, &session));
   ged_session_close(session);
   return ged_rpc_reply_empty(rpc, &ged__v1__close_session_response__descriptor);
 }
 
 const ged_method_t ged_method_close_session = {&ged__v1__close_session_request__descriptor,
-                                               close_session};
+                                               close_session, .is_light = true};
+
+static void count_own_sessions(const ged_rpc_t *rpc, Ged__V1__Stats *stats) {
+  stats->sessions = rpc->account->sessions;
+  stats->graphs = 0;
+  for (const ged_session_t *each = ged_table_oldest(&rpc->service->sessions); each;
+       each = ged_table_next(&each->entry))
+    if (each->account == rpc->account) stats->graphs += (uint32_t)each->graphs.size;
+}
 
 static ged_status_t get_stats(ged_rpc_t *rpc, void *message) {
   (void)message;
   Ged__V1__Stats stats = ged_service_stats(rpc->service);
+  stats.identity = (char *)rpc->identity;
+  stats.is_operator = ged_rpc_is_operator(rpc);
+  if (!stats.is_operator) count_own_sessions(rpc, &stats);
   return ged_rpc_reply(rpc, &stats.base);
 }
 
-const ged_method_t ged_method_get_stats = {&ged__v1__get_stats_request__descriptor, get_stats};
+const ged_method_t ged_method_get_stats = {&ged__v1__get_stats_request__descriptor, get_stats,
+                                           .is_light = true};

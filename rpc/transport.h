@@ -11,7 +11,8 @@ typedef struct {
   bool succeeded;
 } ged_tag_t;
 
-/* Takes over a call that gRPC has accepted. With a NULL method, the caller finishes it. */
+/* Takes over a call that gRPC has accepted. The caller admits it and starts its first read, or
+ * finishes it. The method may be NULL. */
 ged_rpc_t *ged_rpc_open(ged_server_t *server, ged_service_t *service, grpc_call *handle,
                         const ged_method_t *method);
 

@@ -25,7 +25,7 @@ typedef struct {
 static ged_status_t begin(ged_rpc_t *rpc, const char *session_id, const void *request) {
   access_t *state = rpc->state;
   ged_session_t *session;
-  GED_TRY(ged_session_find(rpc->service, session_id, &session));
+  GED_TRY(ged_rpc_find_session(rpc, session_id, &session));
   state->table = ged_variables_retain(session->variables);
   state->request = request;
   return GED_OK;
@@ -192,7 +192,7 @@ static ged_status_t copy_values(ged_rpc_t *rpc) {
     const ged_variable_t *variable = state->found[i];
     ged_blob_t *copy;
     GED_TRY(
-        ged_status_wrap(ged_blob_create(size_of(variable), rpc->service->budget, "its copy", &copy),
+        ged_status_wrap(ged_blob_create(size_of(variable), rpc->quota->budget, "its copy", &copy),
                         "variable \"%s\"", variable->name));
     GED_PUSH(&rpc->arena, &state->copies, copy);
     GED_TRY(ged_region_read(&variable->region, 0, copy->data, copy->size));
@@ -264,7 +264,7 @@ const ged_method_t ged_method_stream_read_variables = {
 static ged_status_t list_variables(ged_rpc_t *rpc, void *message) {
   const Ged__V1__ListVariablesRequest *request = message;
   ged_session_t *session;
-  GED_TRY(ged_session_find(rpc->service, request->session_id, &session));
+  GED_TRY(ged_rpc_find_session(rpc, request->session_id, &session));
   const ged_table_t *table = &session->variables->table;
   Ged__V1__ListVariablesResponse response = GED__V1__LIST_VARIABLES_RESPONSE__INIT;
   response.variables = GED_NEW(&rpc->arena, Ged__V1__TensorInfo *, table->size);
@@ -280,7 +280,7 @@ static ged_status_t list_variables(ged_rpc_t *rpc, void *message) {
 }
 
 const ged_method_t ged_method_list_variables = {&ged__v1__list_variables_request__descriptor,
-                                                list_variables};
+                                                list_variables, .is_light = true};
 
 static ged_status_t take_out(ged_rpc_t *rpc) {
   access_t *state = rpc->state;
@@ -299,4 +299,4 @@ static ged_status_t remove_variables(ged_rpc_t *rpc, void *message) {
 
 const ged_method_t ged_method_remove_variables = {&ged__v1__remove_variables_request__descriptor,
                                                   remove_variables, sizeof(access_t),
-                                                  .on_close = close_access};
+                                                  .on_close = close_access, .is_light = true};

@@ -123,7 +123,8 @@ static compile_t *start_compile(ged_held_graph_t *graph, bool dump) {
   compile->dump = dump;
   LIST_INIT(&compile->builds);
   STAILQ_INIT(&compile->passes);
-  compile->job = (ged_job_t){compile_work, {compile_done, compile}};
+  compile->job = (ged_job_t){
+      compile_work, {compile_done, compile}, .is_compile = true, .lane = &graph->quota->lane};
   if (!dump) ged_table_add(&service->compiles, &compile->entry, graph->source->key.text);
   service->stats.compiles++;
   service->stats.compiles_active++;

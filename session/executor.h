@@ -13,12 +13,22 @@ typedef struct ged_event {
   STAILQ_ENTRY(ged_event) link;
 } ged_event_t;
 
+/* A queue of jobs. Lanes take turns at the workers, and each session has one. Zero-initialise it;
+ * its members are the executor's. */
+typedef struct ged_lane {
+  TAILQ_HEAD(, ged_job) waiting;
+  size_t working, compiling;
+  TAILQ_ENTRY(ged_lane) link;
+} ged_lane_t;
+
 /* A function for a worker to call. It never waits for a queued job or for a client. */
 typedef struct ged_job {
   /* Gets done.data. True asks to be called again, which may be later and on another worker. */
   bool (*work)(void *data, ged_context_t *context);
   ged_event_t done; /* Posted after the last call, and after whatever `work` posted. */
   bool is_run;      /* Runs leave a worker free for other jobs. */
+  bool is_compile;  /* So do one lane's compiles, and other long jobs that cannot pause. */
+  ged_lane_t *lane; /* Borrowed as the job is. NULL is the daemon's own. */
   TAILQ_ENTRY(ged_job) link;
 } ged_job_t;
 

@@ -32,8 +32,8 @@ static ged_status_t check_vacancy(const ged_group_t *group,
                    request->rank, group->name);
 }
 
-static ged_status_t create(ged_service_t *service, const Ged__V1__JoinGroupRequest *request,
-                           ged_group_t **out) {
+static ged_status_t create(ged_service_t *service, const char *key,
+                           const Ged__V1__JoinGroupRequest *request, ged_group_t **out) {
   char id[GED_ID_BYTES];
   GED_TRY(ged_draw_id(id));
   GED_TRY(ged_budget_reserve(service->budget, group_bytes(request->size), "a group"));
@@ -43,7 +43,8 @@ static ged_status_t create(ged_service_t *service, const Ged__V1__JoinGroupReque
   group->communicator = ged_communicator_create(service->device, 1, request->size);
   memcpy(group->id, id, sizeof id);
   snprintf(group->name, sizeof group->name, "%s", request->name);
-  ged_table_add(&service->groups, &group->entry, group->name);
+  snprintf(group->key, sizeof group->key, "%s", key);
+  ged_table_add(&service->groups, &group->entry, group->key);
   return GED_OK;
 }
 
@@ -56,8 +57,10 @@ ged_status_t ged_group_join(ged_session_t *session, const Ged__V1__JoinGroupRequ
     return ged_error(GED_FAILED_PRECONDITION,
                      "the session is rank %" PRIu32 " of group \"%s\" already", former->rank,
                      former->group->name);
-  ged_group_t *group = ged_table_find(&session->service->groups, request->name);
-  GED_TRY(group ? check_vacancy(group, request) : create(session->service, request, &group));
+  char key[GED_GROUP_KEY_BYTES]; /* No identity has a control character. */
+  snprintf(key, sizeof key, "%s\n%s", session->owner, request->name);
+  ged_group_t *group = ged_table_find(&session->service->groups, key);
+  GED_TRY(group ? check_vacancy(group, request) : create(session->service, key, request, &group));
   ged_group_member_t *member = *out = &group->members[request->rank];
   *member = (ged_group_member_t){group, request->rank,
                                  request->timeout_ms ? request->timeout_ms : DEFAULT_TIMEOUT_MS};

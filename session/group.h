@@ -6,6 +6,7 @@
 #include "session/session.h"
 
 enum { GED_MAX_GROUP_SIZE = 1024 }; /* Each member has a thread while they run. */
+enum { GED_GROUP_KEY_BYTES = GED_IDENTITY_BYTES + GED_MAX_LABEL_BYTES + 1 };
 
 typedef struct ged_group_member {
   struct ged_group *group; /* NULL until a session has this rank. */
@@ -19,6 +20,8 @@ typedef struct ged_group {
   ged_entry_t entry;
   ged_service_t *service;
   char id[GED_ID_BYTES], name[GED_MAX_LABEL_BYTES + 1];
+  char key[GED_GROUP_KEY_BYTES];
+  ged_lane_t lane; /* For the job that runs all its members. */
   ged_communicator_t *communicator;
   ged_status_t failure; /* Why it broke. */
   ged_cancel_t broken;  /* The same news, for workers. */
@@ -27,7 +30,8 @@ typedef struct ged_group {
   ged_group_member_t members[];
 } ged_group_t;
 
-/* Gives a session its rank in the named group, which the first member creates. *out is borrowed. */
+/* Gives a session its rank in the named group, which the first member creates. Each identity has
+ * names of its own. *out is borrowed. */
 GED_MUST_USE ged_status_t ged_group_join(ged_session_t *session,
                                          const Ged__V1__JoinGroupRequest *request,
                                          ged_group_member_t **out);

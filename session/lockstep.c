@@ -109,7 +109,7 @@ static uint64_t steps_in_hand(const ged_seat_t *seat) {
 
 void ged_lockstep_submit(ged_group_t *group, ged_lockstep_done_fn *done) {
   lockstep_t *all = ged_allocated(calloc(1, sizeof *all + group->size * sizeof(rank_t)));
-  *all = (lockstep_t){{run_all, {finish, all}, .is_run = true},
+  *all = (lockstep_t){{run_all, {finish, all}, .is_run = true, .lane = &group->lane},
                       group,
                       done,
                       ged_allocated(calloc(group->size, sizeof(ged_status_t))),

@@ -131,13 +131,42 @@ static ged_status_t work_in_group(void *data, ged_context_t *context) {
   }
 }
 
+/* What a plan says that a model takes: its weights, and its largest step's arena on each device. */
+static size_t model_bytes(const Ged__V1__Plan *plan) {
+  size_t arena = 0, bytes;
+  for (size_t i = 0; i < plan->n_programs; i++)
+    if (plan->programs[i]->role != GED__V1__ROLE__ROLE_LOAD &&
+        plan->programs[i]->arena_bytes > arena)
+      arena = plan->programs[i]->arena_bytes;
+  size_t devices = plan->deployment ? plan->deployment->n_ranks : 1;
+  return __builtin_mul_overflow(arena, devices, &bytes) ||
+                 __builtin_add_overflow(bytes, plan->weight_bytes, &bytes)
+             ? SIZE_MAX
+             : bytes;
+}
+
+static ged_status_t count_model(ged_held_graph_t *graph) {
+  if (graph->model_bytes) return GED_OK;
+  size_t bytes = model_bytes(ged_plan_message(graph->plan));
+  GED_TRY(ged_budget_attribute(graph->quota->budget, bytes, "the model"));
+  graph->model_bytes = bytes;
+  return GED_OK;
+}
+
+static void uncount_model(ged_held_graph_t *graph) {
+  ged_budget_disown(graph->quota->budget, graph->model_bytes);
+  graph->model_bytes = 0;
+}
+
 /* Where the variables are and, for a run that loads the model, the weights. */
 static ged_status_t find_operands(ged_run_t *run) {
-  const ged_held_graph_t *graph = run->graph;
+  ged_held_graph_t *graph = run->graph;
   GED_TRY(ged_held_graph_check(graph));
   GED_TRY(ged_variables_bind(graph->variables, graph->plan, run->variables));
   run->model = graph->model;
-  return run->model ? GED_OK : ged_source_find_weights(graph->source, graph->plan, run->weights);
+  if (run->model) return GED_OK;
+  GED_TRY(ged_source_find_weights(graph->source, graph->plan, run->weights));
+  return count_model(graph);
 }
 
 static void submit_slice(void *context) {
@@ -221,6 +250,7 @@ static void slice_done(void *data) {
   ged_run_t *run = data;
   ged_held_graph_t *graph = run->graph;
   if (run->model && !graph->model) adopt_model(graph, run->model);
+  if (!graph->model) uncount_model(graph);
   if (run->model) graph->service->stats.shapes_resolved += ged_model_take_resolved(run->model);
   if (!run->status && !run->finished) run->status = ged_cancel_check(&run->cancel);
   if (run->status && graph->removed) {
@@ -269,7 +299,7 @@ void ged_run_start(ged_held_graph_t *graph, ged_steps_t *steps, ged_conveyor_t *
       .model_turn = {await_variables, run},
       .variables_turn = {submit_slice, run, .shared = only_reads(plan)},
       .stepped = {step_arrived, run},
-      .job = {run_work, {slice_done, run}, .is_run = true},
+      .job = {run_work, {slice_done, run}, .is_run = true, .lane = &graph->quota->lane},
       .weights = ged_allocated(calloc(plan->n_weights + 1, sizeof(void *))),
       .variables = ged_allocated(calloc(plan->n_variables + 1, sizeof(ged_region_t *))),
   };

@@ -21,6 +21,13 @@ void ged_service_init(ged_service_t *service, ged_executor_t *executor, ged_devi
   ged_table_init(&service->sessions);
   ged_table_init(&service->compiles);
   ged_table_init(&service->groups);
+  ged_table_init(&service->accounts);
+  atomic_store(&budget->part_limit, SIZE_MAX);
+}
+
+void ged_service_set_limits(ged_service_t *service, const ged_limits_t *limits) {
+  service->limits = *limits;
+  atomic_store(&service->budget->part_limit, limits->max_session_bytes);
 }
 
 void ged_service_clear(ged_service_t *service) {
@@ -52,7 +59,8 @@ ged_status_t ged_draw_id(char out[static GED_ID_BYTES]) {
   return GED_OK;
 }
 
-ged_status_t ged_session_create(ged_service_t *service, const char *name, ged_session_t **out) {
+ged_status_t ged_session_create(ged_service_t *service, const char *owner, const char *name,
+                                ged_session_t **out) {
   *out = NULL;
   if (strlen(name) > GED_MAX_LABEL_BYTES)
     return ged_invalid("a session's name may have %d bytes, not %zu", GED_MAX_LABEL_BYTES,
@@ -64,19 +72,17 @@ ged_status_t ged_session_create(ged_service_t *service, const char *name, ged_se
   session->service = service;
   memcpy(session->id, id, sizeof id);
   snprintf(session->name, sizeof session->name, "%s", name);
+  session->account = ged_account_open(&service->accounts, owner);
+  session->account->sessions++;
+  session->owner = session->account->identity;
+  session->quota = ged_quota_create(service->budget);
   session->created = time(NULL);
   ged_table_init(&session->graphs);
   ged_table_init(&session->blobs);
-  session->variables = ged_variables_create(service->executor, service->device, service->budget);
+  session->variables =
+      ged_variables_create(service->executor, service->device, session->quota->budget);
   ged_table_add(&service->sessions, &session->entry, session->id);
   return GED_OK;
-}
-
-ged_status_t ged_session_find(const ged_service_t *service, const char *id, ged_session_t **out) {
-  *out = ged_table_find(&service->sessions, id);
-  if (*out) return GED_OK;
-  return *id ? ged_error(GED_NOT_FOUND, "there is no session \"%s\"", id)
-             : ged_invalid("session_id is empty; CreateSession gives one");
 }
 
 static void destroy_blob(void *object) {
@@ -102,6 +108,9 @@ void ged_session_close(ged_session_t *session) {
     ged_session_remove_graph(session, ged_table_oldest(&session->graphs));
   session->variables->closed = true;
   ged_variables_release(session->variables);
+  ged_quota_release(session->quota);
+  session->account->sessions--;
+  ged_account_settle(&session->service->accounts, session->account);
   ged_table_remove(&session->service->sessions, &session->entry);
   ged_dispose(session->service->executor, destroy_session, session);
 }
@@ -160,6 +169,7 @@ ged_status_t ged_session_add_graph(ged_session_t *session, const char *id, ged_s
   LIST_INIT(&graph->runs);
   ged_gate_init(&graph->gate);
   graph->variables = ged_variables_retain(session->variables);
+  graph->quota = ged_quota_retain(session->quota);
   ged_table_add(&session->graphs, &graph->entry, graph->id);
   session->service->stats.graphs++;
   return GED_OK;
@@ -197,6 +207,8 @@ static void destroy_graph(void *object) {
 void ged_held_graph_release(ged_held_graph_t *graph) {
   if (!graph || --graph->references) return;
   ged_variables_release(graph->variables);
+  ged_budget_disown(graph->quota->budget, graph->model_bytes);
+  ged_quota_release(graph->quota);
   ged_dispose(graph->service->executor, destroy_graph, graph);
 }
 

@@ -4,6 +4,8 @@
 #include <time.h>
 
 #include "session/cache.h"
+#include "session/limits.h"
+#include "session/quota.h"
 #include "session/source.h"
 #include "session/store/store.h"
 #include "session/variables.h"
@@ -19,8 +21,11 @@ typedef struct {
   ged_cache_t cache;
   ged_table_t sessions; /* By id. */
   ged_table_t compiles; /* Those that a build may join, by key. */
-  ged_table_t groups;   /* Those that are whole, by name. */
-  Ged__V1__Stats stats; /* The counters, and what the daemon says of itself. */
+  ged_table_t groups;   /* Those that are whole, by owner and name. */
+  ged_table_t accounts; /* By identity. */
+  ged_limits_t limits;
+  const char *const *operators; /* Identities, and then NULL. Borrowed, and may be NULL. */
+  Ged__V1__Stats stats;         /* The counters, and what the daemon says of itself. */
   time_t started;
   ged_store_t *store; /* NULL without a state folder. */
 } ged_service_t;
@@ -29,6 +34,9 @@ typedef struct {
   ged_entry_t entry;
   ged_service_t *service;
   char id[GED_ID_BYTES], name[GED_MAX_LABEL_BYTES + 1];
+  const char *owner;      /* The identity that made it. */
+  ged_account_t *account; /* The owner's. */
+  ged_quota_t *quota;
   time_t created;
   ged_table_t graphs; /* By id. */
   ged_table_t blobs;  /* By digest. */
@@ -50,6 +58,8 @@ typedef struct {
   LIST_HEAD(, ged_run) runs;
   ged_gate_t gate;            /* To the model. */
   ged_variables_t *variables; /* Its session's. */
+  ged_quota_t *quota;         /* Its session's. */
+  size_t model_bytes;         /* What the quota counts for the model. */
   size_t references;
   bool removed;
 } ged_held_graph_t;
@@ -60,15 +70,17 @@ void ged_service_init(ged_service_t *service, ged_executor_t *executor, ged_devi
 /* Closes every session and empties the cache. The workers must outlast the jobs that this makes. */
 void ged_service_clear(ged_service_t *service);
 
+/* Before the first call, and at any time after. They hold for what is asked from then on. */
+void ged_service_set_limits(ged_service_t *service, const ged_limits_t *limits);
+
 Ged__V1__Stats ged_service_stats(const ged_service_t *service);
 
 /* Random hexadecimal digits. */
 GED_MUST_USE ged_status_t ged_draw_id(char out[static GED_ID_BYTES]);
 
-GED_MUST_USE ged_status_t ged_session_create(ged_service_t *service, const char *name,
-                                             ged_session_t **out);
-GED_MUST_USE ged_status_t ged_session_find(const ged_service_t *service, const char *id,
-                                           ged_session_t **out);
+/* A call finds it again through rpc/admission.h, which checks who is asking. */
+GED_MUST_USE ged_status_t ged_session_create(ged_service_t *service, const char *owner,
+                                             const char *name, ged_session_t **out);
 void ged_session_close(ged_session_t *session);
 
 /* Takes over a reference to a hashed blob. */

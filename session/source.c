@@ -96,6 +96,8 @@ static ged_status_t parse(ged_source_t *source, const Ged__V1__AddGraphRequest *
                          &model));
   GED_TRY(ged_blob_copy(model.skeleton, model.skeleton_size, scratch->budget, "the graph",
                         &source->skeleton));
+  source->node_count = model.node_count;
+  source->nesting = model.nesting;
   source->graph_digest = ged_digest(model.skeleton, model.skeleton_size);
   ged_digest_t key = ged_compile_key(&source->graph_digest, &source->options);
   source->key = ged_digest_hex(&key);

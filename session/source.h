@@ -20,6 +20,8 @@ typedef struct {
 typedef struct {
   ged_arena_t arena;
   ged_blob_t *skeleton;
+  size_t node_count;
+  uint32_t nesting;
   ged_options_t options;
   ged_digest_hex_t key;
   ged_digest_t graph_digest;

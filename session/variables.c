@@ -22,6 +22,7 @@ ged_variables_t *ged_variables_retain(ged_variables_t *variables) {
 static void destroy_variable(ged_device_t *device, ged_budget_t *budget, ged_variable_t *variable) {
   if (!variable) return;
   ged_region_free(device, &variable->region);
+  ged_budget_disown(budget, (size_t)ged_type_bytes(&variable->type));
   ged_budget_release(budget, overhead(variable->name));
   free(variable);
 }
@@ -43,12 +44,17 @@ void ged_variables_release(ged_variables_t *variables) {
 ged_status_t ged_variable_create(const ged_variables_t *variables, const char *name,
                                  const ged_type_t *type, ged_variable_t **out) {
   *out = NULL;
+  size_t bytes = (size_t)ged_type_bytes(type);
   GED_TRY(ged_budget_reserve(variables->budget, overhead(name), "its record"));
+  ged_status_t status = ged_budget_attribute(variables->budget, bytes, "it");
+  if (status) {
+    ged_budget_release(variables->budget, overhead(name));
+    return status;
+  }
   ged_variable_t *variable = ged_allocated(calloc(1, sizeof *variable + strlen(name) + 1));
   memcpy(variable->name, name, strlen(name) + 1);
   variable->type = *type;
-  ged_status_t status =
-      ged_region_alloc(variables->device, (size_t)ged_type_bytes(type), "it", &variable->region);
+  status = ged_region_alloc(variables->device, bytes, "it", &variable->region);
   if (status) destroy_variable(variables->device, variables->budget, variable);
   *out = status ? NULL : variable;
   return status;

@@ -17,8 +17,8 @@ typedef struct {
 typedef struct {
   ged_executor_t *executor;
   ged_device_t *device;
-  ged_budget_t *budget;
-  ged_table_t table; /* By name. */
+  ged_budget_t *budget; /* The session's part. */
+  ged_table_t table;    /* By name. */
   size_t bytes;
   ged_gate_t gate;
   size_t references;

@@ -1,10 +1,14 @@
 #include "core/onnx/body.h"
 
+#include "core/onnx/onnx.h"
+
 #include <stdlib.h>
 
 ged_status_t onnx_check_nesting(int depth) {
-  if (depth <= ONNX_MAX_NESTING) return GED_OK;
-  return ged_invalid("subgraphs and functions are nested past the limit of %d", ONNX_MAX_NESTING);
+  if (depth <= GED_ONNX_MAX_NESTING) return GED_OK;
+  return ged_invalid(
+      "subgraphs and functions are nested past the limit of %d, the highest max_nesting",
+      GED_ONNX_MAX_NESTING);
 }
 
 static int64_t standard_opset(Onnx__OperatorSetIdProto *const *imports, size_t count,

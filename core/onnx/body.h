@@ -6,9 +6,6 @@
 #include "core/onnx/operator.h"
 #include "core/options.h"
 
-/* Subgraphs and function calls within one another. */
-enum { ONNX_MAX_NESTING = 30 };
-
 typedef GED_VEC(ged_value_t *) onnx_values_t;
 
 /* What a name stands for: a tensor, a sequence of tensors, or nothing (an empty optional). */
@@ -71,7 +68,7 @@ GED_MUST_USE ged_status_t onnx_resolve_operators(const Onnx__ModelProto *model, 
  * value. Otherwise NULL. */
 onnx_symbol_t *onnx_appended(const onnx_body_t *body, size_t input, size_t output);
 
-/* Refuses a depth past ONNX_MAX_NESTING. */
+/* Refuses a depth past GED_ONNX_MAX_NESTING. */
 GED_MUST_USE ged_status_t onnx_check_nesting(int depth);
 
 /* Whether a node, or one in its subgraphs, changes a variable or a queue. It is then kept

@@ -3,6 +3,9 @@
 #include "core/graph.h"
 #include "core/options.h"
 
+/* Of subgraphs and functions. The importer recurses, so this bounds its stack. */
+enum { GED_ONNX_MAX_NESTING = 30 };
+
 /* A tensor whose values are no part of a compile. */
 typedef struct {
   const char *name;
@@ -29,6 +32,8 @@ typedef struct {
   size_t weight_count;
   const ged_onnx_input_t *inputs;
   size_t input_count;
+  size_t node_count; /* As written, with those of subgraphs and functions. */
+  uint32_t nesting;  /* Of subgraphs: 0 if there is none. */
 } ged_onnx_model_t;
 
 /* The model's external files, from which small tensors are taken back into the skeleton. */

@@ -18,6 +18,8 @@ typedef struct {
   bool traced;
   GED_VEC(ged_onnx_weight_t) weights;
   ged_map_t weight_names;
+  size_t node_count;
+  uint32_t depth, nesting; /* Of subgraphs: where it is, and the deepest. */
 } splitter_t;
 
 static void drop_unknown_fields(ProtobufCMessage *message) {
@@ -102,15 +104,23 @@ static ged_status_t split_tensor(splitter_t *s, Onnx__TensorProto *proto, bool i
 
 static ged_status_t split_graph(splitter_t *s, Onnx__GraphProto *graph);
 
+static ged_status_t split_subgraph(splitter_t *s, Onnx__GraphProto *graph) {
+  if (++s->depth > s->nesting) s->nesting = s->depth;
+  ged_status_t status = split_graph(s, graph);
+  s->depth--;
+  return status;
+}
+
 /* A Constant's tensor takes the name of the node's output. */
 static ged_status_t split_attribute(splitter_t *s, Onnx__AttributeProto *attribute, char *name) {
-  if (attribute->g) GED_TRY(split_graph(s, attribute->g));
+  if (attribute->g) GED_TRY(split_subgraph(s, attribute->g));
   if (!attribute->t) return GED_OK;
   attribute->t->name = name ? name : onnx__tensor_proto__name__default_value;
   return ged_status_wrap(split_tensor(s, attribute->t, false), "attribute %s", attribute->name);
 }
 
 static ged_status_t split_nodes(splitter_t *s, Onnx__NodeProto **nodes, size_t count) {
+  s->node_count += count;
   for (size_t i = 0; i < count; i++) {
     const Onnx__NodeProto *node = nodes[i];
     bool constant = node->n_output == 1 && strcmp(node->op_type, "Constant") == 0;
@@ -176,6 +186,8 @@ static ged_status_t split_model(splitter_t *s, Onnx__ModelProto *model, ged_onnx
   out->skeleton_size = onnx__model_proto__pack(model, skeleton);
   out->weights = s->weights.data;
   out->weight_count = s->weights.size;
+  out->node_count = s->node_count;
+  out->nesting = s->nesting;
   return GED_OK;
 }
 

@@ -1,0 +1,33 @@
+/* Who may do what, and how much of it: every call passes here, and reaches a session only so. */
+#pragma once
+#include "rpc/call.h"
+
+/* Counts a call for its caller, unless it refuses it. */
+GED_MUST_USE ged_status_t ged_rpc_admit(ged_rpc_t *rpc, const char *identity);
+
+/* Gives back whatever was counted for a call. */
+void ged_rpc_discharge(ged_rpc_t *rpc);
+
+/* Whether the caller may list and close every session. */
+bool ged_rpc_is_operator(const ged_rpc_t *rpc);
+
+/* Whether a session is the caller's, or the caller is an operator. */
+bool ged_rpc_sees(const ged_rpc_t *rpc, const ged_session_t *session);
+
+/* A session that the caller sees. Any other seems not to exist. */
+GED_MUST_USE ged_status_t ged_rpc_find_visible(const ged_rpc_t *rpc, const char *id,
+                                               ged_session_t **out);
+
+/* A session that is the caller's own. From now on the call is that session's: see rpc->quota. */
+GED_MUST_USE ged_status_t ged_rpc_find_session(ged_rpc_t *rpc, const char *id, ged_session_t **out);
+
+/* Refuses a parsed graph that is past the limits. */
+GED_MUST_USE ged_status_t ged_rpc_check_source(const ged_rpc_t *rpc, const ged_source_t *source);
+
+/* The refusal of something past a limit: "WHAT is AMOUNT, and SETTING is LIMIT". */
+GED_MUST_USE ged_status_t ged_rpc_check_limit(const ged_rpc_t *rpc, const char *what,
+                                              uint64_t amount, const char *setting, uint64_t limit);
+
+/* The same for a member of the service's limits, which is named as the setting is. */
+#define GED_CHECK_LIMIT(rpc, what, amount, setting)                                                \
+  ged_rpc_check_limit(rpc, what, amount, #setting, (rpc)->service->limits.setting)

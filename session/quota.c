@@ -1,0 +1,43 @@
+#include "session/quota.h"
+
+#include <string.h>
+
+#include "core/alloc.h"
+#include "core/clock.h"
+
+ged_account_t *ged_account_open(ged_table_t *accounts, const char *identity) {
+  ged_account_t *account = ged_table_find(accounts, identity);
+  if (account) return account;
+  size_t size = strlen(identity) + 1;
+  account = ged_allocated(calloc(1, sizeof *account + size));
+  memcpy(account->identity, identity, size);
+  ged_table_add(accounts, &account->entry, account->identity);
+  return account;
+}
+
+void ged_account_settle(ged_table_t *accounts, ged_account_t *account) {
+  if (account->sessions || account->calls) return;
+  ged_table_remove(accounts, &account->entry);
+  free(account);
+}
+
+ged_quota_t *ged_quota_create(ged_budget_t *whole) {
+  ged_quota_t *quota = GED_CALLOC(ged_quota_t);
+  *quota = (ged_quota_t){ged_budget_divide(whole), .used_ns = ged_now_ns(), .references = 1};
+  return quota;
+}
+
+ged_quota_t *ged_quota_retain(ged_quota_t *quota) {
+  quota->references++;
+  return quota;
+}
+
+void ged_quota_release(ged_quota_t *quota) {
+  if (--quota->references) return;
+  ged_budget_abandon(quota->budget);
+  free(quota);
+}
+
+uint64_t ged_quota_idle_seconds(const ged_quota_t *quota) {
+  return quota->calls ? 0 : (uint64_t)(ged_now_ns() - quota->used_ns) / 1000000000;
+}

@@ -1,0 +1,39 @@
+/* What each identity and each session is using, for the limits and for fairness. Only the loop
+ * calls these functions. */
+#pragma once
+#include "session/executor.h"
+#include "session/table.h"
+
+/* An identity is "uid:N" on a unix socket, "cert:NAME" with mutual TLS, and otherwise this. */
+#define GED_ANONYMOUS "anonymous"
+enum { GED_IDENTITY_BYTES = 320 }; /* With its NUL. */
+
+/* An identity's. It lasts while that has a session or a call. */
+typedef struct {
+  ged_entry_t entry;
+  uint32_t sessions, calls;
+  char identity[];
+} ged_account_t;
+
+/* Finds or makes an account. The caller then counts something in it. */
+ged_account_t *ged_account_open(ged_table_t *accounts, const char *identity);
+
+/* Frees it if it counts nothing any more. */
+void ged_account_settle(ged_table_t *accounts, ged_account_t *account);
+
+/* A session's. Its graphs and calls retain it, so it may outlive the session. */
+typedef struct {
+  ged_budget_t *budget; /* Its part of the daemon's. */
+  ged_lane_t lane;      /* For its jobs. */
+  uint32_t calls;       /* In flight. */
+  uint32_t queued;      /* Those of them that count against max_queue_depth. */
+  int64_t used_ns;      /* When it was made, or its latest call ended. */
+  size_t references;
+} ged_quota_t;
+
+ged_quota_t *ged_quota_create(ged_budget_t *whole);
+ged_quota_t *ged_quota_retain(ged_quota_t *quota);
+void ged_quota_release(ged_quota_t *quota);
+
+/* 0 while a call is in flight. */
+uint64_t ged_quota_idle_seconds(const ged_quota_t *quota);
