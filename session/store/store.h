@@ -1,14 +1,14 @@
 /* The state folder: checksummed files, named by their content, and an SQLite index of them.
  * docs/store.md has the layout. Every call is thread-safe and may wait for the disk, so the loop
  * makes none while it serves, but for ged_store_stats. What a call has written is durable when it
- * returns. A full disk or budget is GED_RESOURCE_EXHAUSTED, and changes nothing. */
+ * returns. A full disk is GED_RESOURCE_EXHAUSTED, and changes nothing. */
 #pragma once
 #include "core/plan.h"
 
 typedef struct ged_store ged_store_t;
 
-/* Opens a folder that the caller has locked, and sweeps away what a crash has left half done. Its
- * files may take `limit` bytes. */
+/* Opens a folder that the caller has locked, and sweeps away what a crash has left half done. While
+ * its files take more than `limit` bytes, plans that no session holds are evicted. */
 GED_MUST_USE ged_status_t ged_store_open(const char *folder, uint64_t limit, ged_store_t **out);
 void ged_store_close(ged_store_t *store); /* Accepts NULL. */
 

@@ -1,0 +1,218 @@
+/* Commits a draft: its files first, and once they are durable, its records in one transaction. A
+ * crash in between leaves only orphans. Until the end its files are pinned, so that another commit
+ * which lets go of the same content does not remove them. */
+#include "core/message.h"
+#include "session/store/internal.h"
+
+/* Files are flushed some at a time, so that they share the file system's commits. */
+enum { MAX_UNFLUSHED = 16 };
+
+typedef GED_VEC(const char *) digests_t;
+
+typedef struct {
+  ged_record_id_t id;
+  ProtobufCBinaryData body; /* Without data, it is a removal. */
+  digests_t files;
+  const char *plan;
+} change_t;
+
+struct ged_draft {
+  ged_store_t *store;
+  const char *session;
+  ged_arena_t arena;
+  GED_VEC(change_t) changes;
+  bool removes_all, urgent;
+  digests_t pinned, released;
+  ged_map_t written; /* By digest. */
+  size_t unflushed_count;
+  struct {
+    ged_temporary_t file;
+    const char *digest;
+  } unflushed[MAX_UNFLUSHED];
+};
+
+ged_arena_t *ged_draft_arena(ged_draft_t *draft) { return &draft->arena; }
+
+/* NULL if the draft has that file already. */
+static const char *pin(ged_draft_t *draft, const char *digest) {
+  if (ged_map_get(&draft->written, digest)) return NULL;
+  char *copy = ged_arena_strdup(&draft->arena, digest);
+  ged_map_put(&draft->written, &draft->arena, copy, copy);
+  GED_PUSH(&draft->arena, &draft->pinned, copy);
+  pthread_mutex_lock(&draft->store->lock);
+  ged_tally_add(&draft->store->pins, copy);
+  pthread_mutex_unlock(&draft->store->lock);
+  return copy;
+}
+
+/* Publishes the files that are waiting or, after a failure, which it passes on, drops them. */
+static ged_status_t settle_files(ged_draft_t *draft, ged_status_t status) {
+  ged_store_t *store = draft->store;
+  for (size_t i = 0; i < draft->unflushed_count && !status; i++)
+    status = ged_shelf_flush(&store->data, &draft->unflushed[i].file);
+  for (size_t i = 0; i < draft->unflushed_count; i++) {
+    ged_temporary_t *file = &draft->unflushed[i].file;
+    pthread_mutex_lock(&store->lock);
+    if (!status) status = ged_store_publish(store, &store->data, file, draft->unflushed[i].digest);
+    pthread_mutex_unlock(&store->lock);
+    ged_shelf_discard(&store->data, file);
+  }
+  draft->unflushed_count = 0;
+  return status;
+}
+
+static ged_status_t queue_file(ged_draft_t *draft, const ged_temporary_t *file,
+                               const char *digest) {
+  draft->unflushed[draft->unflushed_count].file = *file;
+  draft->unflushed[draft->unflushed_count++].digest = digest;
+  return draft->unflushed_count == MAX_UNFLUSHED ? settle_files(draft, GED_OK) : GED_OK;
+}
+
+static ged_status_t compare(void *expected, size_t offset, void *data, size_t size) {
+  if (memcmp((const char *)expected + offset, data, size) == 0) return GED_OK;
+  return ged_error(GED_DATA_LOSS, "it differs");
+}
+
+ged_status_t ged_draft_write_blob(ged_draft_t *draft, const ged_blob_t *blob) {
+  const ged_shelf_t *shelf = &draft->store->data;
+  const char *digest = pin(draft, blob->digest.text);
+  if (!digest) return GED_OK;
+  ged_status_t differs = ged_shelf_read(shelf, digest, blob->size, compare, blob->data, NULL);
+  if (!differs) return GED_OK;
+  ged_status_free(differs);
+  ged_temporary_t file;
+  GED_TRY(ged_shelf_write(shelf, blob->size, ged_from_memory, blob->data, NULL, &file));
+  return queue_file(draft, &file, digest);
+}
+
+ged_status_t ged_draft_write(ged_draft_t *draft, size_t size, ged_transfer_fn *source,
+                             void *context, ged_digest_hex_t *out_digest) {
+  ged_temporary_t file;
+  GED_TRY(ged_shelf_write(&draft->store->data, size, source, context, out_digest, &file));
+  const char *digest = pin(draft, out_digest->text);
+  if (digest) return queue_file(draft, &file, digest);
+  ged_shelf_discard(&draft->store->data, &file);
+  return GED_OK;
+}
+
+static change_t *add_change(ged_draft_t *draft, ged_record_id_t id) {
+  id = (ged_record_id_t){id.kind, id.name ? id.name : "", id.part ? id.part : ""};
+  GED_PUSH(&draft->arena, &draft->changes, (change_t){id, .plan = ""});
+  return &draft->changes.data[draft->changes.size - 1];
+}
+
+void ged_draft_put(ged_draft_t *draft, ged_record_id_t id, const ProtobufCMessage *body) {
+  add_change(draft, id)->body = ged_message_pack(&draft->arena, body);
+}
+
+void ged_draft_hold_file(ged_draft_t *draft, const char *digest) {
+  GED_PUSH(&draft->arena, &draft->changes.data[draft->changes.size - 1].files, digest);
+}
+
+void ged_draft_hold_plan(ged_draft_t *draft, const char *key) {
+  draft->changes.data[draft->changes.size - 1].plan = key;
+}
+
+void ged_draft_remove(ged_draft_t *draft, ged_record_id_t id) {
+  add_change(draft, id);
+  draft->urgent = true;
+}
+
+void ged_draft_remove_all(ged_draft_t *draft) { draft->removes_all = draft->urgent = true; }
+
+void ged_draft_urge(ged_draft_t *draft) { draft->urgent = true; }
+
+static ged_status_t note_released(void *context, sqlite3_stmt *row) {
+  ged_draft_t *draft = context;
+  GED_PUSH(&draft->arena, &draft->released, ged_arena_strdup(&draft->arena, ged_row_text(row, 0)));
+  return GED_OK;
+}
+
+/* A plan was in use until it was let go of. */
+static ged_status_t touch_plan(void *store, sqlite3_stmt *row) {
+  const char *key = ged_row_text(row, 0);
+  return *key ? ged_store_touch_plan(store, key) : GED_OK;
+}
+
+static ged_status_t remove_all(ged_draft_t *draft) {
+  ged_index_t *index = &draft->store->index;
+  const ged_sql_value_t values[] = {{draft->session}};
+  GED_TRY(ged_index_each(index, "SELECT file FROM records, holds ON record = id WHERE session = ?",
+                         values, note_released, draft));
+  return ged_index_each(index, "DELETE FROM records WHERE session = ? RETURNING plan", values,
+                        touch_plan, draft->store);
+}
+
+static ged_status_t put(ged_draft_t *draft, const change_t *change) {
+  ged_index_t *index = &draft->store->index;
+  const ged_record_id_t *id = &change->id;
+  ged_digest_t checksum = ged_record_checksum(draft->session, id->kind, id->name, id->part,
+                                              change->body.data, change->body.len);
+  int64_t record;
+  GED_TRY(ged_index_number(
+      index,
+      "INSERT INTO records VALUES(NULL, ?, ?, ?, ?, ?, ?, nullif(?, '')) ON CONFLICT DO UPDATE SET"
+      " body = excluded.body, checksum = excluded.checksum, plan = excluded.plan RETURNING id",
+      GED_SQL_VALUES({draft->session}, {id->kind}, {id->name}, {id->part},
+                     {NULL, change->body.data, (int64_t)change->body.len},
+                     {NULL, &checksum, sizeof checksum}, {change->plan}),
+      &record));
+  for (size_t i = 0; i < change->files.size; i++)
+    GED_TRY(ged_index_run(index, "INSERT OR IGNORE INTO holds VALUES(?, ?)",
+                          GED_SQL_VALUES({.number = record}, {change->files.data[i]})));
+  return GED_OK;
+}
+
+/* A part is one row, and a whole is all the rows of its name. */
+#define ROWS "session = ?1 AND kind = ?2 AND name = ?3 AND part >= ?4 AND part <= ?5"
+
+static ged_status_t apply(ged_draft_t *draft, const change_t *change) {
+  ged_index_t *index = &draft->store->index;
+  const ged_record_id_t *id = &change->id;
+  const char *last_part = *id->part ? id->part : "\xff"; /* No UTF-8 text sorts after it. */
+  const ged_sql_value_t values[] = {{draft->session}, {id->kind},  {id->name},
+                                    {id->part},       {last_part}, {.number = !change->body.data}};
+  GED_TRY(ged_index_each(
+      index, "DELETE FROM holds WHERE record IN (SELECT id FROM records WHERE " ROWS ") RETURNING file",
+      values, note_released, draft));
+  GED_TRY(ged_index_each(index,
+                         "DELETE FROM records WHERE " ROWS " AND (?6 OR part != ?4) RETURNING plan",
+                         values, touch_plan, draft->store));
+  return change->body.data ? put(draft, change) : GED_OK;
+}
+
+static ged_status_t write_records(void *context) {
+  ged_draft_t *draft = context;
+  if (draft->removes_all) return remove_all(draft);
+  for (size_t i = 0; i < draft->changes.size; i++) GED_TRY(apply(draft, &draft->changes.data[i]));
+  int64_t found;
+  GED_TRY(ged_index_number(&draft->store->index,
+                           "SELECT 1 FROM records WHERE session = ? AND kind = ?",
+                           GED_SQL_VALUES({draft->session}, {GED_SESSION_RECORD}), &found));
+  return found > 0 ? GED_OK : ged_error(GED_ABORTED, "the session was closed");
+}
+
+static void collect(ged_store_t *store, const digests_t *files) {
+  for (size_t i = 0; i < files->size; i++)
+    if (!ged_store_is_held(store, files->data[i]))
+      ged_store_unlink(store, &store->data, files->data[i]);
+}
+
+ged_status_t ged_store_commit(ged_store_t *store, const char *session,
+                              ged_status_t (*fill)(void *context, ged_draft_t *draft),
+                              void *context) {
+  ged_draft_t draft = {store, session};
+  ged_status_t status = settle_files(&draft, fill(context, &draft));
+  if (!status && draft.pinned.size) status = ged_shelf_sync(&store->data);
+  ged_write_kind_t kind = draft.urgent && !draft.pinned.size ? GED_WRITE_URGENT : GED_WRITE_DURABLE;
+  pthread_mutex_lock(&store->lock);
+  if (!status) status = ged_index_write(&store->index, kind, write_records, &draft);
+  for (size_t i = 0; i < draft.pinned.size; i++)
+    ged_tally_remove(&store->pins, draft.pinned.data[i]);
+  collect(store, &draft.pinned);
+  collect(store, &draft.released);
+  ged_store_evict(store);
+  pthread_mutex_unlock(&store->lock);
+  ged_arena_clear(&draft.arena);
+  return status;
+}

@@ -1,0 +1,45 @@
+/* What the store's own files share. */
+#pragma once
+#include <pthread.h>
+
+#include "session/store/index.h"
+#include "session/store/records.h"
+#include "session/table.h"
+
+struct ged_store {
+  ged_shelf_t root, data, plans, damaged, compiles;
+  uint64_t limit;
+  _Atomic uint64_t bytes; /* Of the files in `data` and `plans`. */
+  _Atomic uint64_t evictions, damages;
+
+  pthread_mutex_t lock; /* For these two, and to give or take a name in `data` or `plans`. */
+  ged_index_t index;
+  ged_table_t pins; /* The files that drafts are about to hold. */
+
+  pthread_mutex_t compiles_lock; /* Never taken with the other. */
+  ged_table_t compiling;
+};
+
+/* Tables of digests, each with a count of those who added it. Both give the new count. */
+size_t ged_tally_add(ged_table_t *table, const char *digest);
+size_t ged_tally_remove(ged_table_t *table, const char *digest);
+
+/* For the rest, the caller has the lock or is opening the store. These two keep count of bytes. */
+GED_MUST_USE ged_status_t ged_store_publish(ged_store_t *store, const ged_shelf_t *shelf,
+                                            ged_temporary_t *file, const char *name);
+void ged_store_unlink(ged_store_t *store, const ged_shelf_t *shelf, const char *name);
+
+/* Whether a record holds a file of `data`, or a draft is about to. True if that cannot be told. */
+bool ged_store_is_held(ged_store_t *store, const char *file);
+
+/* Makes a plan the most recently used, within a transaction. */
+GED_MUST_USE ged_status_t ged_store_touch_plan(ged_store_t *store, const char *key);
+
+/* Removes plans until the store is within its limit, or all are held. */
+void ged_store_evict(ged_store_t *store);
+
+/* Counts the crash, if there was one, against the keys that were compiling. */
+GED_MUST_USE ged_status_t ged_store_count_crash(ged_store_t *store);
+
+ged_digest_t ged_record_checksum(const char *session, const char *kind, const char *name,
+                                 const char *part, const void *body, size_t size);

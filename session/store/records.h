@@ -1,0 +1,79 @@
+/* What sessions keep in the store: records, and the files that those hold. A file is named by its
+ * digest, and goes with the last record that holds it. The terms of store.h apply. */
+#pragma once
+#include "core/blob.h"
+#include "session/store/files.h"
+#include "session/store/store.h"
+
+/* The kind of the record that a session must have before any other. */
+#define GED_SESSION_RECORD "session"
+
+/* Within a session, a record has a kind and a name, and may have parts that go with it. */
+typedef struct {
+  const char *kind;
+  const char *name, *part; /* NULL is the same as empty, and the empty part is the whole. */
+} ged_record_id_t;
+
+/* Changes to one session, which happen together or not at all. For one thread at a time. */
+typedef struct ged_draft ged_draft_t;
+
+/* Calls `fill` with an empty draft, and commits that unless it fails. GED_ABORTED if the store has
+ * no such session. */
+GED_MUST_USE ged_status_t ged_store_commit(ged_store_t *store, const char *session,
+                                           ged_status_t (*fill)(void *context, ged_draft_t *draft),
+                                           void *context);
+
+/* Memory that lasts as long as the draft. */
+ged_arena_t *ged_draft_arena(ged_draft_t *draft);
+
+/* Writes a file, for a record of the draft to hold. One that is there is mended if it is damaged.
+ * The blob is hashed. */
+GED_MUST_USE ged_status_t ged_draft_write_blob(ged_draft_t *draft, const ged_blob_t *blob);
+GED_MUST_USE ged_status_t ged_draft_write(ged_draft_t *draft, size_t size, ged_transfer_fn *source,
+                                          void *context, ged_digest_hex_t *out_digest);
+
+/* Adds or replaces a record, which keeps its place in the order. Replacing a whole drops its parts.
+ * The body is copied, and the texts, here and below, are borrowed until the commit has ended. */
+void ged_draft_put(ged_draft_t *draft, ged_record_id_t id, const ProtobufCMessage *body);
+
+/* The record that was put last holds a file, which this draft has written or another of the
+ * session's records holds; or the plan with a key, whenever there is one. */
+void ged_draft_hold_file(ged_draft_t *draft, const char *digest);
+void ged_draft_hold_plan(ged_draft_t *draft, const char *key);
+
+/* These remove a record if it is there, or all of the session's. Both make the draft urgent. */
+void ged_draft_remove(ged_draft_t *draft, ged_record_id_t id);
+void ged_draft_remove_all(ged_draft_t *draft);
+
+/* A draft that writes no file is then committed even if the disk is full. */
+void ged_draft_urge(ged_draft_t *draft);
+
+/* A record that has passed its checksum. It lasts for one visit. */
+typedef struct {
+  const char *session, *name, *part;
+  const void *body;
+  size_t size;
+  const char *plan; /* The key that it holds, or empty. The visitor may point it at another. */
+  bool has_plan;    /* Whether the store has the plan with that key. */
+} ged_record_t;
+
+/* Visits all records of a kind, oldest first. One that is damaged is logged and passed over. The
+ * visitor must not call the store. */
+GED_MUST_USE ged_status_t ged_store_each(ged_store_t *store, const char *kind,
+                                         ged_status_t (*visit)(void *context, ged_record_t *record),
+                                         void *context);
+
+/* A file as a record names it. */
+typedef struct {
+  ged_digest_hex_t digest; /* Empty if there is none. */
+  size_t size;
+} ged_stored_t;
+
+/* Passes a file to `sink`, which may be NULL. After GED_DATA_LOSS, what that got must not be used.
+ */
+GED_MUST_USE ged_status_t ged_store_read(ged_store_t *store, const ged_stored_t *file,
+                                         ged_transfer_fn *sink, void *context);
+
+/* The same into a hashed blob, unless *blob has it already. */
+GED_MUST_USE ged_status_t ged_store_load(ged_store_t *store, const ged_stored_t *file,
+                                         ged_budget_t *budget, ged_blob_t **blob);
