@@ -24,6 +24,7 @@ typedef struct {
 
   /* The store. */
   const char *state_dir; /* May be NULL. */
+  uint64_t store_bytes;
 
   /* The plan cache. */
   uint64_t cache_bytes;

@@ -123,7 +123,8 @@ static ged_status_t run_loop(ged_daemon_t *daemon) {
 
 ged_status_t ged_daemon_run(const ged_config_t *config) {
   signal(SIGPIPE, SIG_IGN);
-  signal(SIGHUP, SIG_IGN); /* Until the loop takes it. */
+  signal(SIGXFSZ, SIG_IGN); /* A limit on files' size is then a full disk like any other. */
+  signal(SIGHUP, SIG_IGN);  /* Until the loop takes it. */
   ged_daemon_t daemon = {.started = config, .config = config};
   ged_status_t status = ged_daemon_open_resources(&daemon);
   if (!status) status = run_loop(&daemon);

@@ -16,6 +16,7 @@ typedef struct {
   /* service.c */
   ged_budget_t budget;
   ged_device_t *device;
+  ged_store_t *store;
   ged_service_t service;
 
   /* listen.c */

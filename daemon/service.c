@@ -7,8 +7,9 @@ ged_status_t ged_daemon_open_resources(ged_daemon_t *daemon) {
   ged_device_options_t options = {config->backend, (int)config->threads, &daemon->budget};
   GED_TRY(ged_device_open(&options, &daemon->device));
   if (!config->state_dir) return GED_OK;
-  return ged_status_wrap(ged_claim_folder(&daemon->claims, config->state_dir),
-                         "cannot use the state folder %s", config->state_dir);
+  ged_status_t status = ged_claim_folder(&daemon->claims, config->state_dir);
+  if (!status) status = ged_store_open(config->state_dir, config->store_bytes, &daemon->store);
+  return ged_status_wrap(status, "cannot use the state folder %s", config->state_dir);
 }
 
 ged_status_t ged_daemon_start_service(ged_daemon_t *daemon) {
@@ -19,6 +20,7 @@ ged_status_t ged_daemon_start_service(ged_daemon_t *daemon) {
   ged_service_set_limits(service, &config->limits);
   service->stats.device = (char *)ged_device_description(daemon->device);
   service->stats.workers = config->workers;
+  service->store = daemon->store;
   return GED_OK;
 }
 
@@ -26,5 +28,6 @@ void ged_daemon_stop_service(ged_daemon_t *daemon) { ged_service_clear(&daemon->
 
 void ged_daemon_close_resources(ged_daemon_t *daemon) {
   ged_device_close(daemon->device);
+  ged_store_close(daemon->store);
   ged_claims_release(&daemon->claims);
 }

@@ -68,7 +68,10 @@ const ged_setting_t ged_settings[] = {
 
     /* The store. */
     {"state-dir", TEXT(state_dir), GED_AT_START, "DIR",
-     "The daemon's own folder, which it creates and locks. Nothing is stored in it yet."},
+     "The folder in which sessions and plans outlast the daemon. It is created and locked."},
+    {"store-bytes", SIZE(store_bytes), GED_AT_START, "SIZE",
+     "The size of that folder past which plans that no session holds are evicted.",
+     .preset = "16GiB"},
 
     /* The plan cache. */
     {"cache-bytes", SIZE(cache_bytes), GED_AT_RELOAD, "SIZE",

@@ -9,7 +9,7 @@ cd "$(dirname "$0")/.."
 level=${1:-build}
 packages=(
   ca-certificates cmake gcc grpc-proto libc6-dev libcriterion-dev libdnnl-dev libgrpc-dev
-  libhiredis-dev libjansson-dev libprotobuf-c-dev libprotobuf-dev libssl-dev libsystemd-dev libuv1-dev make
+  libhiredis-dev libjansson-dev libprotobuf-c-dev libprotobuf-dev libsqlite3-dev libssl-dev libsystemd-dev libuv1-dev make
   ninja-build pkgconf protobuf-c-compiler protobuf-compiler
 )
 case $level in

@@ -47,6 +47,7 @@ Ged__V1__Stats ged_service_stats(const ged_service_t *service) {
   stats.cache_bytes = service->cache.bytes;
   stats.cache_limit_bytes = service->cache.limit;
   stats.cache_evictions = service->cache.evictions;
+  if (service->store) ged_store_stats(service->store, &stats);
   return stats;
 }
 

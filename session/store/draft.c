@@ -172,9 +172,10 @@ static ged_status_t apply(ged_draft_t *draft, const change_t *change) {
   const char *last_part = *id->part ? id->part : "\xff"; /* No UTF-8 text sorts after it. */
   const ged_sql_value_t values[] = {{draft->session}, {id->kind},  {id->name},
                                     {id->part},       {last_part}, {.number = !change->body.data}};
-  GED_TRY(ged_index_each(
-      index, "DELETE FROM holds WHERE record IN (SELECT id FROM records WHERE " ROWS ") RETURNING file",
-      values, note_released, draft));
+  GED_TRY(ged_index_each(index,
+                         "DELETE FROM holds WHERE record IN (SELECT id FROM records WHERE " ROWS
+                         ") RETURNING file",
+                         values, note_released, draft));
   GED_TRY(ged_index_each(index,
                          "DELETE FROM records WHERE " ROWS " AND (?6 OR part != ?4) RETURNING plan",
                          values, touch_plan, draft->store));
@@ -209,7 +210,8 @@ ged_status_t ged_store_commit(ged_store_t *store, const char *session,
   if (!status) status = ged_index_write(&store->index, kind, write_records, &draft);
   for (size_t i = 0; i < draft.pinned.size; i++)
     ged_tally_remove(&store->pins, draft.pinned.data[i]);
-  collect(store, &draft.pinned);
+  /* After a fault of the disk, only the next start can tell whether the commit got through. */
+  if (ged_status_code(status) != GED_INTERNAL) collect(store, &draft.pinned);
   collect(store, &draft.released);
   ged_store_evict(store);
   pthread_mutex_unlock(&store->lock);
