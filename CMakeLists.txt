@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.25)
 project(ged VERSION 0.1.0 LANGUAGES C)
 
 option(GED_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(GED_TSAN "Build with ThreadSanitizer" OFF)
+option(GED_FUZZ "Build the libFuzzer targets, with clang and GED_SANITIZE's checks" OFF)
 option(GED_WERROR "Treat warnings as errors" OFF)
 option(GED_TESTS "Build the Criterion suites" ON)
 
@@ -18,10 +20,21 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_compile_definitions(_GNU_SOURCE GED_VERSION="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla
                     -Wno-missing-field-initializers $<$<BOOL:${GED_WERROR}>:-Werror>)
-if(GED_SANITIZE)
+if(GED_SANITIZE OR GED_FUZZ)
   add_compile_options(-O1 -fsanitize=address,undefined -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=address,undefined)
+endif()
+if(GED_FUZZ)
+  # Tracing comparisons halves the speed, and tells mutators that know the format little. clang's
+  # check of pointers refuses NULL + 0, which is where an empty array ends; gcc's build keeps it.
+  add_compile_options(-fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp
+                      -fno-sanitize=pointer-overflow -Wno-pass-failed)
+  add_compile_definitions(__SANITIZE_ADDRESS__) # As gcc does.
+endif()
+if(GED_TSAN)
+  add_compile_options(-O1 -fsanitize=thread)
+  add_link_options(-fsanitize=thread)
 endif()
 include_directories(${PROJECT_SOURCE_DIR})
 

@@ -4,6 +4,9 @@ ged_library(runtime ged_core Threads::Threads ${CMAKE_DL_LIBS} OpenMP::OpenMP_C 
 
 # host/simd/ is one set of plain loops, compiled once per instruction set.
 set(vectorise -O3 -fno-math-errno -fno-trapping-math)
+if(GED_FUZZ OR GED_TSAN)
+  set(vectorise -O0 -w) # Most of the time of these builds, which run them on little data.
+endif()
 set_source_files_properties(host/simd/rows.c PROPERTIES COMPILE_OPTIONS "${vectorise}")
 function(ged_instruction_set name)
   add_library(ged_simd_${name} OBJECT host/simd/rows.c)

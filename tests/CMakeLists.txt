@@ -25,5 +25,17 @@ ged_suite(daemon ged_daemon)
 add_executable(bench_pack bench/pack.c)
 target_link_libraries(bench_pack PRIVATE ged_taskgen)
 
+add_executable(bench_health bench/health.c)
+target_link_libraries(bench_health PRIVATE PkgConfig::GRPC)
+
 add_executable(op_table tools/op_table.c)
 target_link_libraries(op_table PRIVATE ged_core)
+
+if(GED_FUZZ)
+  add_subdirectory(fuzz)
+endif()
+
+if(GED_TSAN)
+  target_sources(ged PRIVATE tsan/ordering.c)
+  target_link_options(ged PRIVATE -Wl,--wrap=ged_compile)
+endif()

@@ -83,8 +83,8 @@ static void write_state(FILE *out, const train_step_t *s, char slot) {
 static void write_update(FILE *out, const train_step_t *s) {
   static const char *const directions[OPTIMISERS] = {
       "%way_@ = Identity %c_@\n", "%way_@ = Identity %m1_@\n",
-      "%v0_@ = Mul %v_@ %beta\n%cc_@ = Mul %c_@ %c_@\n%v1_@ = Add %v0_@ %cc_@\nAssign %v_@ %v1_@\n"
-      "%v2_@ = Add %v1_@ %one\n%root_@ = Sqrt %v2_@\n%way_@ = Div %m1_@ %root_@\n"};
+      ("%v0_@ = Mul %v_@ %beta\n%cc_@ = Mul %c_@ %c_@\n%v1_@ = Add %v0_@ %cc_@\nAssign %v_@ %v1_@\n"
+       "%v2_@ = Add %v1_@ %one\n%root_@ = Sqrt %v2_@\n%way_@ = Div %m1_@ %root_@\n")};
   if (s->optimiser >= MOMENTUM) {
     write_state(out, s, 'm');
     put_each(out, s, "%m0_@ = Mul %m_@ %beta\n%m1_@ = Add %m0_@ %c_@\nAssign %m_@ %m1_@\n");

@@ -1,0 +1,22 @@
+/* Seeded choices. */
+#pragma once
+#include "core/map.h"
+#include "core/onnx/onnx.h"
+
+/* A number below `count`, which is not 0. */
+static inline size_t choose(uint64_t *seed, size_t count) {
+  return ged_hash(++*seed, "", 0) % count;
+}
+
+#define CHOOSE(seed, array) ((array)[choose(seed, GED_COUNT(array))])
+
+/* Mostly a small number or a neighbour of `old`, and else one at the edge of some type. */
+int64_t choose_integer(uint64_t *seed, int64_t old);
+double choose_real(uint64_t *seed);
+
+/* Options that suit any graph: targets, streams, memory and deployment. */
+Ged__V1__BuildOptions choose_options(uint64_t *seed);
+
+/* Opens extents of a model's inputs, and may give gears for them. */
+void choose_shapes(uint64_t *seed, const ged_onnx_model_t *model, ged_arena_t *arena,
+                   Ged__V1__BuildOptions *options);

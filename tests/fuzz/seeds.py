@@ -1,0 +1,132 @@
+"""The first inputs of each fuzz target, by name."""
+
+import io
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from ge_models import Graph, after, port
+from ged.v1 import graph_pb2
+from node_cases import DATA, fed_inputs
+from programs import ROOT, SHARED
+
+LARGEST = 32 << 10
+
+OPTIONS = [
+    "--input_shape=x:2,2,5,5;b:2,2 --out_nodes=conv:0;y",
+    "--input_shape=x:-1,2,-1,8;b:-1,2 --placement=host",
+    "--input_shape=x:-1,2,8,8;b:-1,2 --dynamic_batch_size=1,2,4",
+    "--input_shape=x:4,2,-1,-1 --dynamic_image_size=8,8;6,12",
+    "--input_shape=x:-1,2,-1,8;b:-1,2 --dynamic_dims=1,8,1;2,4,2",
+    "--soc_version=Ascend910B2 --stream_max_parallel_num=AIcoreEngine:2,DNN_VM_AICPU:1",
+    "--max_streams 3 --disable_reuse_memory --enable_single_stream=false",
+    "--profiling --fp_point=conv --bp_point=add",
+    "--memory_limit=2KiB --swap",
+    "--devices=2 --cut=all --batch_inputs=x;b --local_batch_norm",
+    "--devices=4 --shard=weight --hcom_parallel",
+    "--devices=4 --pipeline_stages=2 --micro_batches=2",
+]
+
+
+def with_constants(model, folder, chosen):
+    """A case's model with the chosen inputs as initializers, which the importer can read."""
+    result = onnx.ModelProto.FromString(model.SerializeToString())
+    for index, value in enumerate(fed_inputs(model)):
+        if value.type.HasField("tensor_type"):
+            tensor = onnx.load_tensor(folder / f"test_data_set_0/input_{index}.pb")
+            tensor.name = value.name
+            if chosen(index, tensor):
+                result.graph.input.remove(value)
+                result.graph.initializer.append(tensor)
+    return result
+
+
+def is_parameter(index, tensor):
+    return index and (tensor.data_type == TensorProto.INT64 or np.prod(tensor.dims) < 9)
+
+
+def onnx_models():
+    for path in sorted(DATA.glob("*/*/model.onnx")):
+        if path.stat().st_size < LARGEST:
+            name, model = path.parent.name, onnx.load(path)
+            yield name, model
+            yield f"{name}_fixed", with_constants(model, path.parent, is_parameter)
+            yield f"{name}_folded", with_constants(model, path.parent, lambda *_: True)
+
+
+def native_tensor(tensor):
+    array = numpy_helper.to_array(tensor)
+    field = {"f": "floats", "i": "ints"}.get(array.dtype.kind) if array.size < 9 else None
+    values = {field: array.ravel().tolist()} if field else {"data": array.tobytes()}
+    return {"name": tensor.name, "dtype": tensor.data_type, "dims": tensor.dims, **values}
+
+
+def native_attribute(attribute):
+    value = helper.get_attribute_value(attribute)
+    field = {1: "f", 2: "i", 3: "s", 4: "t", 6: "floats", 7: "ints"}.get(attribute.type)
+    value = native_tensor(value) if field == "t" else value
+    return {"name": attribute.name} | ({field: value} if field else {})
+
+
+def native_graph(model):
+    graph = graph_pb2.Graph(
+        constants=map(native_tensor, model.graph.initializer),
+        outputs=[value.name for value in model.graph.output],
+        opset=model.opset_import[0].version,
+    )
+    for value in fed_inputs(model):
+        tensor = value.type.tensor_type
+        dims = [dim.dim_value for dim in tensor.shape.dim]
+        graph.inputs.add(name=value.name, dtype=tensor.elem_type, dims=dims)
+    for node in model.graph.node:
+        attributes = map(native_attribute, node.attribute)
+        graph.nodes.add(op=node.op_type, inputs=node.input, outputs=node.output, attributes=attributes)
+    return graph
+
+
+def ge_branches():
+    g = Graph()
+    x, i = g.data("x", [-1, 4]), g.data("i", [], "int32")
+    branches = [g.subgraph(), g.subgraph()]
+    for branch, op in zip(branches, ("Relu", "Neg"), strict=True):
+        branch.returns(branch.op(op, branch.argument(1)))
+    return g.returns(g.op("Case", i, x, subgraphs=branches), g.op("Mul", x, 2.0, after(i)))
+
+
+def ge_loop():
+    g = Graph()
+    cond, body = g.subgraph(), g.subgraph()
+    cond.returns(cond.op("GreaterEqual", cond.argument(0), 1))
+    body.returns(body.op("Sub", body.argument(0), 1), body.op("Neg", body.argument(1)))
+    inputs = g.data("n", [], "int64"), g.data("x", [4])
+    return g.returns(port(g.op("While", *inputs, outputs=2, subgraphs=[cond, body]), 1))
+
+
+def npy_files():
+    for index, dtype in enumerate(("<f4", ">i8", "|b1", "<f2", ">u2", "<c8")):
+        array = np.ones([(), (3,), (2, 3, 2)][index % 3], dtype, "CF"[index // 3])
+        file = io.BytesIO()
+        np.lib.format.write_array(file, array, (1 + index % 3, 0))
+        yield str(index), file.getvalue()
+
+
+def files(folder, pattern):
+    return [("_".join(path.parts[-2:]), path.read_bytes()) for path in sorted(folder.glob(pattern))]
+
+
+def ge_files():
+    made = [(make.__name__, make().model.SerializeToString()) for make in (ge_branches, ge_loop)]
+    return made + files(SHARED, "graphs/ge-ir/**/*.air")
+
+
+# fuzz_ir_seeds writes those of ir_text, and most plans.
+SEEDS = {
+    "onnx": lambda: [(name, model.SerializeToString()) for name, model in onnx_models()],
+    "ge_ir": ge_files,
+    "native": lambda: [(n, native_graph(m).SerializeToString()) for n, m in onnx_models()],
+    "plan": lambda: files(ROOT, "tests/data/*.plan"),
+    "ir_text": list,
+    "options": lambda: [(str(i), f"{o}\n".replace(" ", "\n").encode()) for i, o in enumerate(OPTIONS)],
+    "npy": npy_files,
+}

@@ -1,0 +1,12 @@
+/* An .air file. */
+#include "core/ge/ge.h"
+#include "ge/ge_ir.pb-c.h"
+#include "tests/fuzz/mutate.h"
+
+FUZZ_MESSAGES(&ge__proto__model_def__descriptor)
+
+ged_status_t fuzz_target(trial_t *trial) {
+  ProtobufCBinaryData model;
+  GED_TRY(ged_ge_to_onnx(trial->data, trial->size, &trial->arena, &model));
+  return fuzz_model(trial, model);
+}

@@ -1,0 +1,111 @@
+/* Linked into a daemon that is built with ThreadSanitizer, which cannot see how libgomp and gRPC
+ * order their threads. This tells it, so that kernels' threads need no suppression.
+ *
+ * With GED_PLANT_RACES in the environment it also makes two races, which a run must report. */
+#include <dlfcn.h>
+#include <grpc/grpc.h>
+#include <sanitizer/tsan_interface.h>
+#include <stdbool.h>
+#include <stdlib.h>
+
+#include "taskgen/compile.h"
+
+/* The library's own function of that name. */
+#define REAL(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
+
+void GOMP_parallel(void (*body)(void *), void *data, unsigned threads, unsigned flags);
+void GOMP_barrier(void);
+void GOMP_critical_start(void);
+void GOMP_critical_end(void);
+
+static bool planting;
+static volatile int planted_in_kernels, planted_in_calls;
+
+__attribute__((constructor)) static void read_environment(void) {
+  planting = getenv("GED_PLANT_RACES");
+}
+
+/* The addresses of the last three stand for what the threads wait at. */
+typedef struct {
+  void (*body)(void *);
+  void *data;
+  char fork, barrier, join;
+} region_t;
+
+static _Thread_local region_t *current;
+static char critical;
+
+static void run_share(void *data) {
+  region_t *region = data, *outer = current;
+  __tsan_acquire(&region->fork);
+  current = region;
+  if (planting) planted_in_kernels++;
+  region->body(region->data);
+  current = outer;
+  __tsan_release(&region->join);
+}
+
+void GOMP_parallel(void (*body)(void *), void *data, unsigned threads, unsigned flags) {
+  region_t region = {body, data};
+  __tsan_release(&region.fork);
+  REAL(GOMP_parallel)(run_share, &region, threads, flags);
+  __tsan_acquire(&region.join);
+}
+
+void GOMP_barrier(void) {
+  if (current) __tsan_release(&current->barrier);
+  REAL(GOMP_barrier)();
+  if (current) __tsan_acquire(&current->barrier);
+}
+
+void GOMP_critical_start(void) {
+  REAL(GOMP_critical_start)();
+  __tsan_acquire(&critical);
+}
+
+void GOMP_critical_end(void) {
+  __tsan_release(&critical);
+  REAL(GOMP_critical_end)();
+}
+
+/* Whatever came before a tag was given to gRPC comes before its return from the queue. */
+
+grpc_call_error grpc_call_start_batch(grpc_call *call, const grpc_op *ops, size_t nops, void *tag,
+                                      void *reserved) {
+  __tsan_release(tag);
+  return REAL(grpc_call_start_batch)(call, ops, nops, tag, reserved);
+}
+
+grpc_call_error grpc_server_request_call(grpc_server *server, grpc_call **call,
+                                         grpc_call_details *details,
+                                         grpc_metadata_array *request_metadata,
+                                         grpc_completion_queue *cq_bound_to_call,
+                                         grpc_completion_queue *cq_for_notification,
+                                         void *tag_new) {
+  __tsan_release(tag_new);
+  return REAL(grpc_server_request_call)(server, call, details, request_metadata, cq_bound_to_call,
+                                        cq_for_notification, tag_new);
+}
+
+void grpc_server_shutdown_and_notify(grpc_server *server, grpc_completion_queue *cq, void *tag) {
+  __tsan_release(tag);
+  REAL(grpc_server_shutdown_and_notify)(server, cq, tag);
+}
+
+grpc_event grpc_completion_queue_next(grpc_completion_queue *cq, gpr_timespec deadline,
+                                      void *reserved) {
+  grpc_event event = REAL(grpc_completion_queue_next)(cq, deadline, reserved);
+  if (event.type == GRPC_OP_COMPLETE) __tsan_acquire(event.tag);
+  if (planting) planted_in_calls++;
+  return event;
+}
+
+/* The linker's names for a wrapped function and its wrapper. */
+__typeof__(ged_compile) real_compile __asm__("__real_ged_compile");
+__typeof__(ged_compile) wrap_compile __asm__("__wrap_ged_compile");
+
+ged_status_t wrap_compile(const void *skeleton, size_t size, const ged_options_t *options,
+                          const ged_compile_hooks_t *hooks, ged_plan_t **out) {
+  if (planting) planted_in_calls++;
+  return real_compile(skeleton, size, options, hooks, out);
+}
