@@ -50,8 +50,9 @@ static const struct {
     {"lifetimes", ged_build_lifetimes}, {"memory", ged_build_memory},
 };
 
-/* Besides those: import, multi batch, deploy, cut, swap, events, tasks, link and verify. */
-enum { PASS_COUNT = GED_COUNT(passes) + GED_COUNT(planners) + 9 };
+/* Besides those: import, batch labels, multi batch, deploy, cut, swap, events, tasks, link and
+ * verify. */
+enum { PASS_COUNT = GED_COUNT(passes) + GED_COUNT(planners) + 10 };
 
 typedef struct {
   ged_graph_t *graph;
@@ -125,11 +126,16 @@ static ged_status_t write_tasks(ged_unit_t *unit, const void *nothing, ged_arena
   return ged_generate_plan(&unit->build, &unit->arena, unit->plan);
 }
 
-static ged_status_t plan_parts(pipeline_t *p, uint64_t trace_id) {
+static ged_status_t run_on_root(pipeline_t *p, const char *name, ged_pass_fn *pass) {
   ged_arena_t scratch = {.budget = p->graph->env.budget};
-  ged_status_t status = ged_pass_multi_batch(p->graph, &scratch);
+  ged_status_t status = pass(p->graph, &scratch);
   ged_arena_clear(&scratch);
-  GED_TRY(finish_pass(p, "multi batch", true, status));
+  return finish_pass(p, name, true, status);
+}
+
+static ged_status_t plan_parts(pipeline_t *p, uint64_t trace_id) {
+  GED_TRY(run_on_root(p, "batch labels", ged_pass_multi_batch_labels));
+  GED_TRY(run_on_root(p, "multi batch", ged_pass_multi_batch));
   GED_TRY(finish_pass(p, "deploy", false, ged_units_deploy(&p->units, p->graph)));
   GED_TRY(finish_pass(p, "cut", true, ged_units_cut(&p->units, trace_id)));
   for (size_t i = 0; i < GED_COUNT(passes); i++)

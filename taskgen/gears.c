@@ -141,7 +141,10 @@ static ged_status_t emit_root(const maker_t *maker, const ged_values_t *ports) {
 
 static ged_status_t import_gear(const maker_t *maker, size_t gear, ged_graph_t *graph) {
   ged_options_t options = ged_options_of_gear(maker->options, gear, &graph->arena);
-  return ged_onnx_import(maker->skeleton, maker->size, &options, graph);
+  ged_status_t status = ged_onnx_import(maker->skeleton, maker->size, &options, graph);
+  if (!graph->geared) return status;
+  ged_status_free(status);
+  return ged_invalid("the graph brings its own gears: give no gear option");
 }
 
 ged_status_t ged_expand_gears(const void *skeleton, size_t size, const ged_options_t *options,

@@ -65,7 +65,7 @@ static ged_status_t add_shapes(const ged_model_file_t *model, Ged__V1__Tensor *c
   ged_invocation_t *invocation = model->invocation;
   ged_options_t given;
   GED_TRY(ged_options_parse(&invocation->options, &invocation->arena, &given));
-  if (wants_many_shapes(&given)) return GED_OK;
+  if (model->onnx.geared || wants_many_shapes(&given)) return GED_OK;
   char *text;
   size_t size;
   FILE *out = ged_allocated(open_memstream(&text, &size));

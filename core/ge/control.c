@@ -31,10 +31,7 @@ ged_status_t ge_translate_switch(ge_op_t *op) {
 
 ged_status_t ge_translate_switch_n(ge_op_t *op) {
   GED_TRY(ge_need_inputs(op, 2));
-  if (GE_ATTRIBUTE(op->def, "mbatch_dynamic_type"))
-    return ged_error(
-        GED_UNIMPLEMENTED,
-        "GE has copied this graph for its gears: give the original, with the gear option");
+  if (ge_switches_gears(op->def)) return ge_translate_gear_switch(op);
   route(op, as_scalar(op, ge_read(&op->inputs.data[1]), GED_I64), op->def->n_output_desc);
   return GED_OK;
 }
@@ -47,6 +44,7 @@ static void add_branch(ge_op_t *op, Onnx__NodeProto *node, Onnx__GraphProto *bra
 }
 
 ged_status_t ge_translate_merge(ge_op_t *op) {
+  if (ge_merges_gears(op->def)) return ge_translate_gear_merge(op);
   GED_TRY(ge_need_inputs(op, op->inputs.size ? op->inputs.size : 1));
   onnx_names_t conditions = {0};
   op->alive = op->inputs.data->alive;
@@ -71,11 +69,9 @@ ged_status_t ge_translate_frame(ge_op_t *op) {
                    "TensorFlow 1 loop frames are not supported: export the loop as a While");
 }
 
-/* Writes one of an op's subgraphs into `nodes`. `role` keeps its names apart from its other uses'.
- */
-static ged_status_t inline_subgraph(ge_op_t *op, size_t index, const char *role,
-                                    const ge_tensors_t *arguments, onnx_nodes_t *nodes,
-                                    ge_tensors_t *out_results) {
+ged_status_t ge_inline_subgraph(ge_op_t *op, size_t index, const char *role,
+                                const ge_tensors_t *arguments, onnx_nodes_t *nodes,
+                                ge_tensors_t *out_results) {
   GED_TRY(onnx_check_nesting(op->scope->depth + 1));
   const char *name = index < op->def->n_subgraph_name ? op->def->subgraph_name[index] : "";
   const Ge__Proto__GraphDef *graph = ged_map_get(&op->scope->model->graphs, name);
@@ -88,7 +84,7 @@ static ged_status_t inline_subgraph(ge_op_t *op, size_t index, const char *role,
 }
 
 ged_status_t ge_translate_call(ge_op_t *op) {
-  return inline_subgraph(op, 0, "f", &op->inputs, op->scope->nodes, &op->outputs);
+  return ge_inline_subgraph(op, 0, "f", &op->inputs, op->scope->nodes, &op->outputs);
 }
 
 static ged_status_t emit_case(ge_op_t *op, char *index) {
@@ -96,8 +92,8 @@ static ged_status_t emit_case(ge_op_t *op, char *index) {
   for (size_t i = 0; i == 0 || i < op->def->n_subgraph_name; i++) {
     onnx_nodes_t nodes = {0};
     ge_tensors_t results;
-    GED_TRY(inline_subgraph(op, i, ged_arena_printf(op->arena, "%zu", i), &op->inputs, &nodes,
-                            &results));
+    GED_TRY(ge_inline_subgraph(op, i, ged_arena_printf(op->arena, "%zu", i), &op->inputs, &nodes,
+                               &results));
     if (!node) node = ge_emit_own(op, "ge.Case", GE_NAMES(op, index), results.size);
     add_branch(
         op, node,
@@ -116,13 +112,14 @@ ged_status_t ge_translate_if(ge_op_t *op) {
 
 ged_status_t ge_translate_case(ge_op_t *op) {
   GED_TRY(ge_need_inputs(op, 1));
+  if (ge_chooses_gears(op)) return ge_translate_gear_case(op);
   return emit_case(op, as_scalar(op, ge_read(op->inputs.data), GED_I64));
 }
 
 static ged_status_t test_condition(ge_op_t *op, const char *role, const ge_tensors_t *carried,
                                    onnx_nodes_t *nodes, char **out) {
   ge_tensors_t results;
-  GED_TRY(inline_subgraph(op, 0, role, carried, nodes, &results));
+  GED_TRY(ge_inline_subgraph(op, 0, role, carried, nodes, &results));
   if (results.size != 1) return ged_invalid("its condition has %zu results", results.size);
   *out = ge_read(results.data);
   return GED_OK;
@@ -140,7 +137,7 @@ ged_status_t ge_translate_while(ge_op_t *op) {
   onnx_nodes_t body = {0};
   GED_TRY(test_condition(op, "first", &op->inputs, op->scope->nodes, &given.data[1]));
   given.data[1] = ge_both_alive(op, op->alive, as_scalar(op, given.data[1], GED_BOOL));
-  GED_TRY(inline_subgraph(op, 1, "body", &carried, &body, &results));
+  GED_TRY(ge_inline_subgraph(op, 1, "body", &carried, &body, &results));
   if (results.size != carried.size)
     return ged_invalid("its body takes %zu values and gives %zu", carried.size, results.size);
   GED_TRY(test_condition(op, "cond", &results, &body, made.data));

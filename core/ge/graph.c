@@ -95,6 +95,38 @@ static ged_status_t follow_edge(const edge_t *edge, ge_tensor_t *out) {
   return GED_OK;
 }
 
+/* An op is in the gear of whatever it reads or waits for, unless it merges them. */
+static ged_status_t find_gear(vertex_t *vertex) {
+  ge_op_t *op = &vertex->op;
+  for (size_t i = 0; i < op->def->n_input && !ge_merges_gears(op->def); i++) {
+    const edge_t *edge = &vertex->edges[i];
+    if (!edge->producer) continue;
+    const ge_op_t *producer = &edge->producer->op;
+    const ge_gear_t *gear = producer->output_gears && edge->port != CONTROL_PORT
+                                ? &producer->output_gears[edge->port]
+                                : producer->gear;
+    if (gear && strcmp(op->def->type, "NetOutput") == 0)
+      return ged_invalid("gear %zu reaches it from node \"%s\" without a Merge", gear->index,
+                         producer->def->name);
+    if (gear && op->gear && gear->index != op->gear->index)
+      return ged_invalid("it is in gear %zu, and node \"%s\" belongs to another gear, %zu",
+                         op->gear->index, producer->def->name, gear->index);
+    if (gear) op->gear = gear;
+  }
+  return GED_OK;
+}
+
+/* All that a subgraph adds is in its owner's gear. */
+static ged_status_t translate_in_gear(vertex_t *vertex) {
+  ge_op_t *op = &vertex->op;
+  if (op->scope->arguments) return ge_translate(op);
+  GED_TRY(find_gear(vertex));
+  size_t first = ge_enter_gear(op->scope->model, op->gear);
+  GED_TRY(ge_translate(op));
+  ge_leave_gear(op->scope->model, first);
+  return GED_OK;
+}
+
 static ged_status_t visit(sorter_t *s, vertex_t *vertex) {
   ge_op_t *op = &vertex->op;
   op->alive = s->scope->alive;
@@ -104,7 +136,7 @@ static ged_status_t visit(sorter_t *s, vertex_t *vertex) {
     if (input.name) GED_PUSH(s->arena, &op->inputs, input);
     op->alive = ge_both_alive(op, op->alive, input.alive);
   }
-  GED_TRY(ge_translate(op));
+  GED_TRY(translate_in_gear(vertex));
   for (size_t i = 0; i < vertex->readers.size; i++)
     if (--vertex->readers.data[i]->waits == 0) enqueue(s, vertex->readers.data[i]);
   return ged_arena_check(s->arena);

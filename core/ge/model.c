@@ -6,42 +6,55 @@
 #include "core/ge/translator.h"
 #include "core/wire.h"
 
+enum { UNKNOWN_RANK = -2 };
+
 static int by_index(const void *a, const void *b) {
-  int64_t x = ((const ge_input_t *)a)->index, y = ((const ge_input_t *)b)->index;
+  int64_t x = (*(ge_input_t *const *)a)->index, y = (*(ge_input_t *const *)b)->index;
   return (x > y) - (x < y);
 }
 
+static Onnx__ValueInfoProto *declare(ged_arena_t *arena, const ge_input_t *input) {
+  Onnx__ValueInfoProto *info =
+      onnx_new_input(arena, input->name, input->dtype, input->dims, input->rank);
+  if (input->rank == 1 && *input->dims == UNKNOWN_RANK) info->type->tensor_type->shape = NULL;
+  return info;
+}
+
 static ged_status_t set_inputs(ge_model_t *model, Onnx__GraphProto *graph) {
-  ge_input_t *inputs = model->inputs.data;
+  ge_input_t **inputs = model->inputs.data;
+  const ge_input_t *previous = NULL;
   graph->input = GED_NEW(model->arena, Onnx__ValueInfoProto *, model->inputs.size);
   if (inputs) qsort(inputs, model->inputs.size, sizeof *inputs, by_index);
   for (size_t i = 0; i < model->inputs.size; i++) {
-    if (i && inputs[i].index == inputs[i - 1].index)
-      return ged_invalid("inputs \"%s\" and \"%s\" both have index %" PRId64,
-                         inputs[i - 1].info->name, inputs[i].info->name, inputs[i].index);
-    graph->input[graph->n_input++] = inputs[i].info;
+    if (inputs[i]->is_selector) continue;
+    if (previous && inputs[i]->index == previous->index)
+      return ged_invalid("inputs \"%s\" and \"%s\" both have index %" PRId64, previous->name,
+                         inputs[i]->name, previous->index);
+    previous = inputs[i];
+    graph->input[graph->n_input++] = declare(model->arena, inputs[i]);
   }
   return GED_OK;
 }
 
-static void add_node(ge_model_t *model, char *name, const char *type, onnx_names_t inputs,
-                     size_t output_count) {
-  GED_PUSH(
-      model->arena, &model->nodes,
-      onnx_new_node(model->arena, name, type, inputs, ge_names(model->arena, &name, output_count)));
+Onnx__NodeProto *ge_add_node(ge_model_t *model, const char *name, const char *type,
+                             onnx_names_t inputs, onnx_names_t outputs) {
+  Onnx__NodeProto *node = onnx_new_node(model->arena, name, type, inputs, outputs);
+  GED_PUSH(model->arena, &model->nodes, node);
+  return node;
 }
 
 static onnx_names_t add_results(ge_model_t *model, const ge_tensors_t *results) {
   onnx_names_t outputs = {0};
   for (size_t i = 0; i < results->size; i++) {
     GED_PUSH(model->arena, &outputs, ged_arena_printf(model->arena, "output_%zu", i));
-    add_node(model, outputs.data[i], "Identity", GE_NAMES(model, ge_read(&results->data[i])), 1);
+    ge_add_node(model, outputs.data[i], "Identity", GE_NAMES(model, ge_read(&results->data[i])),
+                GE_NAMES(model, outputs.data[i]));
   }
   for (size_t i = 0; i < model->variable_list.size; i++) {
     const ge_ref_t *variable = model->variable_list.data[i];
     if (variable->current != variable->first)
-      add_node(model, variable->current, "ged.Assign",
-               GE_NAMES(model, variable->first, variable->current), 0);
+      ge_add_node(model, variable->current, "ged.Assign",
+                  GE_NAMES(model, variable->first, variable->current), (onnx_names_t){0});
   }
   return outputs;
 }
@@ -61,6 +74,7 @@ ged_status_t ged_ge_to_onnx(const void *data, size_t size, ged_arena_t *arena,
   }
   ge_tensors_t results = {0};
   GED_TRY(ge_translate_graph(&(ge_scope_t){&model, &model.nodes, ""}, *def->graph, &results));
+  GED_TRY(ge_finish_gears(&model));
   onnx_names_t outputs = add_results(&model, &results);
   Onnx__GraphProto *graph = onnx_new_graph(arena, model.nodes, (onnx_names_t){0}, outputs);
   graph->initializer = model.initializers.data;

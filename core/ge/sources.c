@@ -6,8 +6,6 @@
 #include "core/message.h"
 #include "core/wire.h"
 
-enum { UNKNOWN_RANK = -2 };
-
 typedef struct {
   ged_dtype_t dtype;
   int64_t *dims;
@@ -51,14 +49,15 @@ static ged_status_t take_argument(ge_op_t *op) {
 ged_status_t ge_translate_data(ge_op_t *op) {
   if (op->scope->arguments) return take_argument(op);
   ge_model_t *model = op->scope->model;
-  ge_input_t input = {(int64_t)model->inputs.size};
+  int64_t index = (int64_t)model->inputs.size;
   declared_t type = {0};
   if (GE_ATTRIBUTE(op->def, "index"))
-    GED_TRY(ge_integer(GE_ATTRIBUTE(op->def, "index"), "index", &input.index));
+    GED_TRY(ge_integer(GE_ATTRIBUTE(op->def, "index"), "index", &index));
   GED_TRY(read_descriptor(own_descriptor(op->def), &type));
-  input.info = onnx_new_input(op->arena, op->name, type.dtype, type.dims, type.rank);
-  if (type.rank == 1 && *type.dims == UNKNOWN_RANK) input.info->type->tensor_type->shape = NULL;
+  ge_input_t *input = GED_NEW(op->arena, ge_input_t, 1);
+  *input = (ge_input_t){op->name, index, type.dtype, type.dims, type.rank};
   GED_PUSH(op->arena, &model->inputs, input);
+  ged_map_put(&model->inputs_by_name, op->arena, op->name, input);
   give(op, op->name, strcmp(op->def->type, "RefData") == 0 ? new_ref(op, op->name) : NULL);
   return GED_OK;
 }
@@ -92,11 +91,6 @@ static char *text_of(ge_op_t *op, const char *name) {
   return ged_arena_strndup(op->arena, (char *)value->s.data, value->s.len);
 }
 
-static const Ge__Proto__ListValue *list_of(const ge_op_t *op, const char *name) {
-  const Ge__Proto__AttrDef *value = GE_ATTRIBUTE(op->def, name);
-  return value && value->value_case == GE__PROTO__ATTR_DEF__VALUE_LIST ? value->list : NULL;
-}
-
 /* A frontend writes the path that the file had as it was exported. */
 static ged_status_t locate(ge_op_t *op, char **out) {
   char *path = text_of(op, "file_path");
@@ -111,7 +105,7 @@ static ged_status_t locate(ge_op_t *op, char **out) {
 }
 
 ged_status_t ge_translate_file(ge_op_t *op) {
-  const Ge__Proto__ListValue *shape = list_of(op, "shape");
+  const Ge__Proto__ListValue *shape = ge_list(GE_ATTRIBUTE(op->def, "shape"));
   if (!shape) return ged_invalid("attribute shape must be a list");
   declared_t type = {.dims = shape->i, shape->n_i};
   int64_t dtype;
@@ -151,7 +145,7 @@ ged_status_t ge_translate_variable(ge_op_t *op) {
 }
 
 ged_status_t ge_translate_get_next(ge_op_t *op) {
-  const Ge__Proto__ListValue *types = list_of(op, "output_types");
+  const Ge__Proto__ListValue *types = ge_list(GE_ATTRIBUTE(op->def, "output_types"));
   const Ge__Proto__AttrDef *shapes = GE_ATTRIBUTE(op->def, "output_shapes");
   size_t count = types ? types->n_dt + types->n_i : 0;
   if (!types || !shapes || shapes->value_case != GE__PROTO__ATTR_DEF__VALUE_LIST_LIST_INT ||

@@ -140,8 +140,9 @@ static ged_status_t update_refs(ge_op_t *op, const writer_t *writer) {
     if (op->scope->nodes != &op->scope->model->nodes)
       return ged_error(GED_UNIMPLEMENTED, "a variable cannot be changed within a branch or a loop");
     if (!ref) continue;
-    ref->current =
+    char *changed =
         op->alive ? GE_EMIT(op, "Where", op->alive, output->name, ref->current) : output->name;
+    ref->current = ge_in_this_gear(op, changed, ref->current);
     output->ref = ref;
   }
   return GED_OK;
@@ -191,6 +192,7 @@ static const struct {
     {"Switch", ge_translate_switch},
     {"SwitchN", ge_translate_switch_n},
     {"Merge", ge_translate_merge},
+    {"MapIndex", ge_translate_map_index},
     {"Enter", ge_translate_frame},
     {"Exit", ge_translate_frame},
     {"NextIteration", ge_translate_frame},

@@ -22,16 +22,38 @@ typedef struct {
 
 typedef GED_VEC(ge_tensor_t) ge_tensors_t;
 
+/* A Data or RefData of the root. */
 typedef struct {
+  char *name;
   int64_t index;
-  Onnx__ValueInfoProto *info;
+  ged_dtype_t dtype;
+  int64_t *dims;
+  size_t rank;
+  int64_t *gear_shapes; /* A row of `rank` for each gear, or NULL. */
+  bool is_selector;     /* Of gears. No run feeds it. */
 } ge_input_t;
+
+typedef GED_VEC(ge_input_t *) ge_inputs_t;
+
+/* One gear, as the result of a SwitchN that all its nodes wait for. */
+typedef struct {
+  size_t index;
+  char *pivot;
+} ge_gear_t;
+
+typedef struct {
+  size_t count;
+  const ge_gear_t *current; /* That of the op which is being translated, or NULL. */
+  GED_VEC(struct ge_switch) switches;
+  ged_map_t map_indices; /* Each MapIndex, by its result. */
+} ge_gears_t;
 
 typedef struct {
   ged_arena_t *arena;
-  ged_map_t graphs, variables, files;
+  ged_map_t graphs, variables, files, inputs_by_name;
   GED_VEC(ge_ref_t *) variable_list;
-  GED_VEC(ge_input_t) inputs;
+  ge_inputs_t inputs;
+  ge_gears_t gears;
   GED_VEC(Onnx__TensorProto *) initializers;
   onnx_nodes_t nodes; /* The main graph's. */
   size_t op_count;
@@ -55,10 +77,18 @@ typedef struct {
   ge_tensors_t inputs; /* An unconnected one has an empty name. */
   ge_tensors_t outputs;
   char *alive;
-  int made; /* Tensors of its own making. */
+  const ge_gear_t *gear;         /* NULL if it is in all. */
+  const ge_gear_t *output_gears; /* One for each output, if it starts them. */
+  int made;                      /* Tensors of its own making. */
 } ge_op_t;
 
 typedef ged_status_t ge_translate_fn(ge_op_t *op);
+
+/* model.c */
+
+/* Adds a node to the main graph. */
+Onnx__NodeProto *ge_add_node(ge_model_t *model, const char *name, const char *type,
+                             onnx_names_t inputs, onnx_names_t outputs);
 
 /* graph.c */
 
@@ -95,6 +125,12 @@ const Ge__Proto__AttrDef *ge_attribute(Ge__Proto__Attr *const *attrs, size_t cou
                                        const char *name);
 #define GE_ATTRIBUTE(owner, name) ge_attribute((owner)->attr, (owner)->n_attr, name)
 
+/* NULL unless the attribute is a list. Accepts NULL. */
+static inline const Ge__Proto__ListValue *ge_list(const Ge__Proto__AttrDef *attribute) {
+  return attribute && attribute->value_case == GE__PROTO__ATTR_DEF__VALUE_LIST ? attribute->list
+                                                                               : NULL;
+}
+
 /* An attribute that is an integer or a type's number. */
 GED_MUST_USE ged_status_t ge_integer(const Ge__Proto__AttrDef *attribute, const char *name,
                                      int64_t *out);
@@ -111,3 +147,28 @@ ge_translate_fn ge_translate_call, ge_translate_if, ge_translate_case, ge_transl
 
 /* Where both conditions hold. Either may be NULL. */
 char *ge_both_alive(ge_op_t *op, char *a, char *b);
+
+/* Writes one of an op's subgraphs into `nodes`. `role` keeps its names apart from its other uses'.
+ */
+GED_MUST_USE ged_status_t ge_inline_subgraph(ge_op_t *op, size_t index, const char *role,
+                                             const ge_tensors_t *arguments, onnx_nodes_t *nodes,
+                                             ge_tensors_t *out_results);
+
+/* gears.c */
+ge_translate_fn ge_translate_gear_switch, ge_translate_gear_merge, ge_translate_gear_case,
+    ge_translate_map_index;
+
+/* Whether a SwitchN, any op and a Case are those of gears. */
+bool ge_switches_gears(const Ge__Proto__OpDef *def);
+bool ge_merges_gears(const Ge__Proto__OpDef *def);
+bool ge_chooses_gears(const ge_op_t *op);
+
+/* The main graph's nodes that are added between these two are the gear's. It may be NULL. */
+size_t ge_enter_gear(ge_model_t *model, const ge_gear_t *gear);
+void ge_leave_gear(ge_model_t *model, size_t first_node);
+
+/* A tensor that is `value` in the current gear, if there is one, and `otherwise` in the rest. */
+char *ge_in_this_gear(ge_op_t *op, char *value, char *otherwise);
+
+/* After the last op: settles the inputs' shapes. */
+GED_MUST_USE ged_status_t ge_finish_gears(ge_model_t *model);

@@ -78,6 +78,15 @@ static void link_known_inputs(onnx_body_t *body, onnx_step_t *step, ged_arena_t 
 static ged_status_t link_subgraph(const Onnx__GraphProto *graph, int depth, ged_arena_t *arena,
                                   onnx_body_t *body);
 
+static ged_status_t link_after(onnx_body_t *body, onnx_step_t *step, ProtobufCBinaryData name,
+                               ged_arena_t *arena) {
+  step->after = name.len ? ged_map_find(&body->symbols, name.data, name.len) : NULL;
+  if (!step->after) return ged_invalid("attribute " ONNX_AFTER " names no tensor of its graph");
+  step->after->used = true;
+  GED_PUSH(arena, &step->captures, step->after);
+  return GED_OK;
+}
+
 static ged_status_t link_inputs(onnx_body_t *body, onnx_step_t *step, int depth,
                                 ged_arena_t *arena) {
   const Onnx__NodeProto *node = step->proto;
@@ -87,6 +96,8 @@ static ged_status_t link_inputs(onnx_body_t *body, onnx_step_t *step, int depth,
     if (!step->inputs[i]) return ged_invalid("input \"%s\" has no producer", node->input[i]);
   }
   for (size_t i = 0; i < node->n_attribute; i++) {
+    if (strcmp(node->attribute[i]->name, ONNX_AFTER) == 0)
+      GED_TRY(link_after(body, step, node->attribute[i]->s, arena));
     if (!node->attribute[i]->g) continue;
     if (!step->subgraphs) step->subgraphs = GED_NEW(arena, onnx_body_t *, node->n_attribute);
     onnx_body_t *subgraph = step->subgraphs[i] = GED_NEW(arena, onnx_body_t, 1);
@@ -204,7 +215,8 @@ bool onnx_has_effect(const Onnx__NodeProto *node) {
   for (size_t i = 0; i < node->n_attribute; i++)
     for (size_t j = 0; node->attribute[i]->g && j < node->attribute[i]->g->n_node; j++)
       if (onnx_has_effect(node->attribute[i]->g->node[j])) return true;
-  return onnx_is_training_op(node, "Assign") || onnx_is_training_op(node, "GetNext");
+  return onnx_is_training_op(node, "Assign") || onnx_is_training_op(node, "GetNext") ||
+         onnx_is_ge_op(node, "SwitchN");
 }
 
 static bool has_result(const Onnx__GraphProto *graph) {

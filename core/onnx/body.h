@@ -6,6 +6,10 @@
 #include "core/onnx/operator.h"
 #include "core/options.h"
 
+/* An attribute of any node, for control edges: all that the node lowers to waits for the tensor
+ * that it names. */
+#define ONNX_AFTER "_after"
+
 typedef GED_VEC(ged_value_t *) onnx_values_t;
 
 /* What a name stands for: a tensor, a sequence of tensors, or nothing (an empty optional). */
@@ -28,7 +32,8 @@ typedef struct {
 typedef struct onnx_step {
   const Onnx__NodeProto *proto;
   onnx_symbol_t **inputs, **outputs; /* NULL where the name is empty. */
-  GED_VEC(onnx_symbol_t *) captures; /* What its subgraphs read of this body. */
+  GED_VEC(onnx_symbol_t *) captures; /* What its subgraphs read of this body, and `after`. */
+  onnx_symbol_t *after;              /* By ONNX_AFTER, or NULL. */
   struct onnx_body **subgraphs;      /* By attribute; NULL if it has no subgraph. */
   const onnx_operator_t *op;         /* This or `callee` is set by onnx_resolve_operators. */
   struct onnx_body *callee;
@@ -71,6 +76,6 @@ onnx_symbol_t *onnx_appended(const onnx_body_t *body, size_t input, size_t outpu
 /* Refuses a depth past GED_ONNX_MAX_NESTING. */
 GED_MUST_USE ged_status_t onnx_check_nesting(int depth);
 
-/* Whether a node, or one in its subgraphs, changes a variable or a queue. It is then kept
- * whether or not an output depends on it. */
+/* Whether a node, or one in its subgraphs, changes a variable or a queue, or starts gears. It is
+ * then kept whether or not an output depends on it. */
 bool onnx_has_effect(const Onnx__NodeProto *node);

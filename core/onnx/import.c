@@ -178,7 +178,7 @@ static bool learn_from_requirements(ged_graph_t *graph) {
   if (graph->requirements.size == 0) return false;
   bool learned = false;
   GED_EACH_NODE (&graph->root, node)
-    if (node->op == GED_OP_REQUIRE && ged_attr_int(node, 0) == GED_EQUALS)
+    if (node->op == GED_OP_REQUIRE && !node->control_count && ged_attr_int(node, 0) == GED_EQUALS)
       learned |= ged_dim_learn(graph->dims, node->attrs[1].ints[0], node->attrs[1].ints[1]);
   return learned;
 }

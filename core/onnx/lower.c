@@ -140,7 +140,7 @@ static void narrow_outputs(onnx_node_t *n) {
 static void check_complete(onnx_node_t *n) {
   const Onnx__NodeProto *proto = n->step->proto;
   for (size_t i = 0; i < proto->n_attribute; i++)
-    if (!(n->attributes_read >> i & 1))
+    if (!(n->attributes_read >> i & 1) && strcmp(proto->attribute[i]->name, ONNX_AFTER) != 0)
       onnx_unsupported(n, "attribute %s is not supported", proto->attribute[i]->name);
   for (size_t i = 0; i < n->output_count && !(n->op->flags & ONNX_TAKES_ITEMS); i++) {
     const onnx_symbol_t *symbol = n->step->outputs[i];
@@ -177,6 +177,13 @@ ged_value_t *onnx_apply(onnx_node_t *n, const Onnx__NodeProto *proto, ged_value_
   return onnx_ok(n) ? result.item.tensor : NULL;
 }
 
+/* Has the nodes since `last` wait for a value, but for those that any node may come to share. */
+static void order_after(ged_builder_t *b, const ged_node_t *last, ged_value_t *value) {
+  for (ged_node_t *node = b->block->last; node != last; node = node->previous)
+    if (node->input_count || !node->output_count || !ged_op_is(node->op, GED_BOUNDARY))
+      ged_node_add_control(b->graph, node, value);
+}
+
 static void lower_step(onnx_importer_t *importer, const onnx_body_t *body, onnx_step_t *step) {
   ged_builder_t *b = &importer->builder;
   const Onnx__NodeProto *proto = step->proto;
@@ -187,11 +194,14 @@ static void lower_step(onnx_importer_t *importer, const onnx_body_t *body, onnx_
   }
   onnx_node_t n = {importer,       b,           step,           step->op,
                    importer->call, body->opset, proto->n_input, proto->n_output};
+  ged_value_t *after = onnx_symbol_item(importer, step->after).tensor;
+  const ged_node_t *last = b->block->last;
   if (step->callee)
     inline_call(&n, step->callee);
   else
     apply_operator(&n);
   ged_emit_pending(b);
+  if (after && !b->status) order_after(b, last, after);
   for (size_t i = 0; i < n.output_count && !importer->call; i++)
     if (step->outputs[i]) name_value(importer, step->outputs[i]);
   ged_builder_accept(b, ged_arena_check(importer->scratch));

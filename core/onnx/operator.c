@@ -30,9 +30,9 @@ const onnx_operator_t *const onnx_training_families[] = {
     onnx_state_ops,           onnx_optimizer_ops, onnx_gradient_ops,
     onnx_window_gradient_ops, onnx_random_ops,    NULL};
 
-const onnx_operator_t *const onnx_ge_families[] = {
-    ge_elementwise_ops, ge_matrix_ops, ge_norm_ops, ge_shape_ops,
-    ge_state_ops,       ge_window_ops, NULL};
+const onnx_operator_t *const onnx_ge_families[] = {ge_elementwise_ops, ge_gear_ops,  ge_matrix_ops,
+                                                   ge_norm_ops,        ge_shape_ops, ge_state_ops,
+                                                   ge_window_ops,      NULL};
 
 ged_map_t onnx_index_operators(ged_arena_t *arena) {
   ged_map_t index = {0};
@@ -54,6 +54,10 @@ const onnx_operator_t *onnx_find_operator(const ged_map_t *index, const Onnx__No
   if (strcmp(node->domain, ONNX_TRAINING_DOMAIN) == 0)
     return search(onnx_training_families, node->op_type);
   return strcmp(node->domain, ONNX_GE_DOMAIN) == 0 ? search(onnx_ge_families, node->op_type) : NULL;
+}
+
+bool onnx_is_ge_op(const Onnx__NodeProto *node, const char *name) {
+  return strcmp(node->op_type, name) == 0 && strcmp(node->domain, ONNX_GE_DOMAIN) == 0;
 }
 
 bool onnx_is_training_op(const Onnx__NodeProto *node, const char *name) {

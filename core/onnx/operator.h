@@ -49,8 +49,8 @@ extern const onnx_operator_t onnx_gradient_ops[], onnx_optimizer_ops[], onnx_ran
 
 /* The same for GE's operators; see core/ge/ge.h. */
 #define ONNX_GE_DOMAIN "ge"
-extern const onnx_operator_t ge_elementwise_ops[], ge_matrix_ops[], ge_norm_ops[], ge_shape_ops[],
-    ge_state_ops[], ge_window_ops[];
+extern const onnx_operator_t ge_elementwise_ops[], ge_gear_ops[], ge_matrix_ops[], ge_norm_ops[],
+    ge_shape_ops[], ge_state_ops[], ge_window_ops[];
 
 /* The tables of each domain, ending with NULL. */
 extern const onnx_operator_t *const onnx_families[], *const onnx_training_families[],
@@ -62,8 +62,9 @@ const onnx_operator_t *onnx_find_operator(const ged_map_t *index, const Onnx__No
 
 bool onnx_is_standard_domain(const char *domain);
 
-/* Whether a node is that operator of the training domain. */
+/* Whether a node is that operator of the training domain, and of GE's. */
 bool onnx_is_training_op(const Onnx__NodeProto *node, const char *name);
+bool onnx_is_ge_op(const Onnx__NodeProto *node, const char *name);
 
 /* The node's own name, or one made of its type and first output. */
 const char *onnx_node_name(const Onnx__NodeProto *node, ged_arena_t *arena);

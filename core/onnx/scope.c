@@ -20,6 +20,8 @@ const char *onnx_source_kind(const ged_node_t *node) {
   case GED_OP_GET_NEXT: return "queue";
   case GED_OP_RANDOM: return "random numbers of";
   case GED_OP_ALL_REDUCE: return "all-reduce";
+  case GED_OP_GEAR_VALUES:
+  case GED_OP_MERGE: return "gear at";
   case GED_OP_CASE:
   case GED_OP_WHILE: return "control flow of";
   default: return ged_node_open(node) ? "open shape at" : NULL;

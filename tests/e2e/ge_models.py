@@ -21,6 +21,8 @@ def set_attribute(owner, name, value):
     elif isinstance(value, list) and value and isinstance(value[0], list):
         for each in value:
             attribute.list_list_int.list_list_i.add(list_i=each)
+    elif isinstance(value, list) and value and isinstance(value[0], str):
+        attribute.list.s.extend(each.encode() for each in value)
     elif isinstance(value, list):
         attribute.list.SetInParent()
         attribute.list.i.extend(value)
@@ -62,8 +64,8 @@ class Graph:
         self.inputs += 1
         return self.typed(type, name, dtype, shape, index=self.inputs - 1)
 
-    def argument(self, index):
-        return self.op("Data", _parent_node_index=index)
+    def argument(self, index, shape=()):
+        return self.typed("Data", None, "float32", shape, _parent_node_index=index)
 
     def const(self, value):
         value = np.asarray(value)

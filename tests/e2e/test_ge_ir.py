@@ -77,6 +77,17 @@ def test_a_broadcast_gives_every_rank_the_roots_bits(daemon, tmp_path):
         assert y.tobytes() == values[1].tobytes()
 
 
+@pytest.mark.parametrize("reduction", ["sum", "prod", "min", "max"])
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_an_all_reduce_takes_any_reduction(daemon, tmp_path, reduction, ranks):
+    g = Graph()
+    model = g.returns(g.op("HcomAllReduce", g.data("x", [2, 2]), reduction=reduction))
+    values = np.array([[1, np.nan, 3, -2], [-4, 0, 5, -1], [7, 8, np.inf, -3]], "f")[:ranks]
+    values = values.reshape(ranks, 2, 2)
+    for (y,) in run_ranks(daemon, [model.save(tmp_path)] * ranks, values[:, None]):
+        assert_array_equal(y, getattr(np, reduction)(values, axis=0))
+
+
 def test_the_manuals_command_converts_a_text_dump(gectl, tmp_path):
     sample = SAMPLES / "mlp_train_fwd"
     if not sample.is_dir():

@@ -62,24 +62,34 @@ static void ignore_hints(onnx_node_t *n) {
   onnx_ignore(n, "fusion_id");
 }
 
-static ged_value_t *lower_all_reduce(onnx_node_t *n) {
-  static const char *const reductions[] = {"sum"};
-  ignore_hints(n);
-  ONNX_CHOOSE(n, "reduction", reductions);
-  return unary(n, GED_OP_ALL_REDUCE, n->in[0]);
+/* For all ranks, the x of the rank that `owner` numbers. The others add -0, which changes no bit of
+ * any number. */
+static ged_value_t *from_rank(onnx_node_t *n, ged_value_t *owner, ged_value_t *x) {
+  ged_value_t *owns = binary(n, GED_OP_EQUAL, ged_emit(n->b, GED_OP_RANK, NULL, 0, NULL), owner);
+  ged_value_t *number = dtype_of(x) == GED_BOOL ? cast(n, x, GED_U8) : x;
+  return cast(n, unary(n, GED_OP_ALL_REDUCE, where(n, owns, number, like(n, number, -0.0))),
+              dtype_of(x));
 }
 
-/* The other ranks add -0, which changes no bit of any number. */
+/* Ranks can only sum. For another reduction each gets a row from every rank, and reduces them. */
+static ged_value_t *lower_all_reduce(onnx_node_t *n) {
+  static const char *const names[] = {"sum", "prod", "min", "max"};
+  static const ged_opcode_t ops[] = {GED_OP_REDUCE_SUM, GED_OP_REDUCE_PROD, GED_OP_REDUCE_MIN,
+                                     GED_OP_REDUCE_MAX};
+  ignore_hints(n);
+  ged_opcode_t op = ops[ONNX_CHOOSE(n, "reduction", names)];
+  if (op == GED_OP_REDUCE_SUM) return unary(n, GED_OP_ALL_REDUCE, n->in[0]);
+  ged_value_t *row = onnx_unsqueeze(n, n->in[0], 0);
+  ged_dim_t ranks =
+      onnx_dim(n, unary(n, GED_OP_ALL_REDUCE, ged_emit_scalar(n->b, GED_I64, 1)), ONNX_UNSIGNED, 0);
+  ged_value_t *rows = from_rank(n, onnx_iota(n, ranks, 0, rank_of(row)), row);
+  return onnx_squeeze(n, onnx_reduce(n, op, rows, axis_range(0, 1)), axis_range(0, 1));
+}
+
 static ged_value_t *lower_broadcast(onnx_node_t *n) {
   ignore_hints(n);
-  ged_value_t *rank = ged_emit(n->b, GED_OP_RANK, NULL, 0, NULL);
-  ged_value_t *is_root = with(n, GED_OP_EQUAL, rank, (double)onnx_int(n, "root_rank", 0));
-  for (size_t i = 0; i < n->input_count; i++) {
-    ged_value_t *x = onnx_tensor(n, i), *number = dtype_of(x) == GED_BOOL ? cast(n, x, GED_U8) : x;
-    onnx_set(n, i,
-             cast(n, unary(n, GED_OP_ALL_REDUCE, where(n, is_root, number, like(n, number, -0.0))),
-                  dtype_of(x)));
-  }
+  ged_value_t *root = ged_emit_scalar(n->b, GED_I64, (double)onnx_int(n, "root_rank", 0));
+  for (size_t i = 0; i < n->input_count; i++) onnx_set(n, i, from_rank(n, root, onnx_tensor(n, i)));
   return NULL;
 }
 
@@ -99,9 +109,11 @@ static ged_value_t *lower_first_alive(onnx_node_t *n) {
 }
 
 static ged_value_t *lower_case(onnx_node_t *n) {
-  size_t count = n->step->proto->n_attribute;
-  const char **branches = GED_NEW(n->importer->scratch, const char *, count);
-  for (size_t i = 0; i < count; i++) branches[i] = n->step->proto->attribute[i]->name;
+  const Onnx__NodeProto *proto = n->step->proto;
+  const char **branches = GED_NEW(n->importer->scratch, const char *, proto->n_attribute);
+  size_t count = 0;
+  for (size_t i = 0; i < proto->n_attribute; i++)
+    if (proto->attribute[i]->g) branches[count++] = proto->attribute[i]->name;
   if (onnx_check_range(n, "the number of branches", (int64_t)count, 1, ONNX_MAX_ATTRIBUTES))
     onnx_lower_branches(n, onnx_as_scalar(n, onnx_tensor(n, 0)), branches, count);
   return NULL;
