@@ -102,8 +102,10 @@ def test_a_dump_shows_the_labels_and_then_one_switch(gectl, tmp_path):
     gectl("compile", inline_form().save(tmp_path), "--dump", tmp_path / "ir")
     (labelled,) = [each.read_text() for each in (tmp_path / "ir").glob("*batch?labels*")]
     (switched,) = [each.read_text() for each in (tmp_path / "ir").glob("*multi?batch*")]
-    assert "= SwitchN " in labelled and "= StreamSwitchN " not in labelled
-    assert "= SwitchN " not in switched and switched.count("= StreamSwitchN ") == 1
+    assert "= SwitchN " in labelled
+    assert "= StreamSwitchN " not in labelled
+    assert "= SwitchN " not in switched
+    assert switched.count("= StreamSwitchN ") == 1
     for text in labelled, switched:
         assert 'label="stream_label_batch_2" batch=2' in text
 
