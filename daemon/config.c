@@ -7,7 +7,9 @@
 
 typedef struct {
   ged_config_t *config;
-  ged_flag_t *flags; /* One for each setting. */
+  /* One of each for each setting. */
+  ged_flag_t *flags;
+  bool *in_file;
 } reader_t;
 
 static void *field_of(const ged_config_t *config, const ged_setting_t *setting) {
@@ -15,7 +17,8 @@ static void *field_of(const ged_config_t *config, const ged_setting_t *setting) 
 }
 
 static reader_t make_reader(ged_config_t *config) {
-  reader_t reader = {config, GED_NEW(&config->arena, ged_flag_t, ged_setting_count)};
+  reader_t reader = {config, GED_NEW(&config->arena, ged_flag_t, ged_setting_count),
+                     GED_NEW(&config->arena, bool, ged_setting_count)};
   for (size_t i = 0; i < ged_setting_count; i++) {
     const ged_setting_t *row = &ged_settings[i];
     const char *help = row->preset ? ged_arena_printf(&config->arena, "%s The default is %s.",
@@ -44,6 +47,9 @@ static ged_status_t set_key(reader_t *reader, const char *key, const json_t *val
   ged_flag_t *flag = ged_flag_find(reader->flags, ged_setting_count, key, strlen(key));
   if (!flag || ged_settings[flag - reader->flags].scope == GED_COMMAND_LINE)
     return ged_invalid("there is no such key; ged --help lists them");
+  size_t index = (size_t)(flag - reader->flags);
+  if (reader->in_file[index]) return ged_invalid("the setting is there twice");
+  reader->in_file[index] = true;
   if (flag->given) return GED_OK;
   flag->given = true;
   if (flag->kind != GED_FLAG_LIST || !json_is_array(value)) return set_value(flag, value, arena);
@@ -102,7 +108,8 @@ static ged_status_t check_range(const ged_setting_t *setting, const char *key, u
   return GED_OK;
 }
 
-static ged_status_t check_choice(const char *choices, const char *key, const char *text) {
+static ged_status_t check_text(const char *choices, const char *key, const char *text) {
+  if (text && !*text) return ged_invalid("%s is empty", key);
   if (!text || !strchr(choices, '|')) return GED_OK;
   for (const char *word = choices; *word; word += strspn(word, "|")) {
     size_t length = strcspn(word, "|");
@@ -118,7 +125,7 @@ static ged_status_t check_value(ged_config_t *config, const ged_setting_t *setti
   switch (setting->kind) {
   case GED_FLAG_COUNT: return check_range(setting, key, *(const uint32_t *)field);
   case GED_FLAG_SIZE: return check_range(setting, key, *(const uint64_t *)field);
-  case GED_FLAG_TEXT: return check_choice(setting->value_name, key, *(const char *const *)field);
+  case GED_FLAG_TEXT: return check_text(setting->value_name, key, *(const char *const *)field);
   default: return GED_OK;
   }
 }

@@ -1,6 +1,8 @@
 /* The daemon's settings. Each is a flag and a key of the JSON configuration file; a flag wins.
  * A setting is a field here and a row in settings.c. */
 #pragma once
+#include <sys/socket.h>
+
 #include "core/address.h"
 #include "core/flags.h"
 #include "session/limits.h"
@@ -33,6 +35,9 @@ typedef struct {
   uint32_t drain_seconds;
   const char *log_level, *log_format;
   int quiet;
+  const char *metrics_listen; /* May be NULL. */
+  struct sockaddr_storage metrics_address;
+  int metrics_public;
 
   /* The command line alone. */
   char *const *words;

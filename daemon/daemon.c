@@ -1,5 +1,6 @@
 #include "daemon/daemon.h"
 
+#include <inttypes.h>
 #include <signal.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
@@ -11,6 +12,9 @@
 /* After the last call, the time that clients get to close their connections. One that is frozen or
  * not polling would otherwise hold the daemon for 20 seconds. */
 enum { LINGER_MS = 500 };
+
+/* What systemd is asked to allow for writing variables to the store, after the drain. */
+enum { CHECKPOINT_SECONDS = 600 };
 
 enum { PARENT_POLL_MS = 100 };
 
@@ -33,6 +37,7 @@ static void server_stopped(void *data) {
     uv_close((uv_handle_t *)&daemon->signals[i], NULL);
     signal(watched_signals[i], SIG_IGN); /* Closing has restored the action that kills. */
   }
+  ged_daemon_stop_monitors(daemon);
   ged_daemon_stop_service(daemon);
   ged_pool_close(daemon->pool);
 }
@@ -54,6 +59,8 @@ static void stop_requested(ged_daemon_t *daemon, int number) {
   }
   drain(daemon);
   sd_notify(0, "STOPPING=1");
+  sd_notifyf(0, "EXTEND_TIMEOUT_USEC=%" PRIu64,
+             (daemon->config->drain_seconds + (uint64_t)CHECKPOINT_SECONDS) * 1000000);
   ged_log(GED_LOG_INFO, "draining", NULL, "SIG%s: draining", sigabbrev_np(number));
 }
 
@@ -93,7 +100,8 @@ static ged_status_t start_serving(ged_daemon_t *daemon) {
     return status;
   }
   watch_signals(daemon);
-  status = ged_daemon_listen(daemon);
+  status = ged_daemon_start_monitors(daemon);
+  if (!status) status = ged_daemon_listen(daemon);
   ged_server_start(daemon->server);
   if (status) {
     drain(daemon); /* gRPC has no other way to give back the addresses that it did bind. */

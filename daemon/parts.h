@@ -2,6 +2,7 @@
 #pragma once
 #include "daemon/claim.h"
 #include "daemon/config.h"
+#include "daemon/http.h"
 #include "daemon/pool.h"
 #include "rpc/server.h"
 
@@ -11,6 +12,7 @@ typedef struct {
   const ged_config_t *started; /* As at the start. It outlives the daemon. */
   const ged_config_t *config;  /* In effect. For the loop alone, since a reload frees it. */
   ged_config_t reloaded;
+  bool reload_failed; /* The latest one. */
   ged_claims_t claims;
 
   /* service.c */
@@ -21,6 +23,10 @@ typedef struct {
 
   /* listen.c */
   ged_server_t *server;
+
+  /* monitor.c */
+  ged_http_t *http;
+  uv_timer_t watchdog;
 
   /* daemon.c */
   uv_loop_t loop;
@@ -37,12 +43,14 @@ GED_MUST_USE ged_status_t ged_daemon_open_resources(ged_daemon_t *daemon);
 /* On the loop's thread, before it runs. */
 GED_MUST_USE ged_status_t ged_daemon_start_service(ged_daemon_t *daemon);
 GED_MUST_USE ged_status_t ged_daemon_create_server(ged_daemon_t *daemon);
+GED_MUST_USE ged_status_t ged_daemon_start_monitors(ged_daemon_t *daemon);
 GED_MUST_USE ged_status_t ged_daemon_listen(ged_daemon_t *daemon);
 
 /* Reads the file again, and puts all of it into effect or none. It logs which. */
 void ged_daemon_reload(ged_daemon_t *daemon);
 
 /* On the loop, once no call is left, or after a failed start. Workers still take jobs. */
+void ged_daemon_stop_monitors(ged_daemon_t *daemon);
 void ged_daemon_stop_service(ged_daemon_t *daemon);
 
 /* After the loop and the workers have ended, or after a failed opening. */

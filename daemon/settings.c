@@ -1,5 +1,7 @@
 #include "daemon/settings.h"
 
+#include <stdlib.h>
+#include <string.h>
 #include <uv.h>
 
 #include "core/onnx/onnx.h"
@@ -36,7 +38,7 @@ const ged_setting_t ged_settings[] = {
      "unix:///run/ged/ged.sock."},
 
     /* The device, and threads. */
-    {"backend", TEXT(backend), GED_AT_START, "NAME", "The device that runs plans.",
+    {"backend", TEXT(backend), GED_AT_START, "host|ascend", "The device that runs plans.",
      .preset = "host"},
     {"workers", COUNT(workers), GED_AT_START, "N",
      "Threads that parse, compile and run. The default is one per CPU, from 4 to 16.",
@@ -88,6 +90,10 @@ const ged_setting_t ged_settings[] = {
      "is the journal, which then gets entries with fields.",
      .preset = "auto"},
     {"quiet", BOOL(quiet), GED_AT_RELOAD, NULL, "Log nothing but errors."},
+    {"metrics-listen", TEXT(metrics_listen), GED_AT_START, "HOST:PORT",
+     "Serve Prometheus metrics over HTTP there, such as on 127.0.0.1:9464. The default is not to."},
+    {"metrics-public", BOOL(metrics_public), GED_AT_START, NULL,
+     "Let that address lie beyond loopback, although metrics have no TLS."},
 
     /* The command line alone. */
     {"config", TEXT(path), GED_COMMAND_LINE, "FILE",
@@ -119,10 +125,34 @@ static ged_status_t settle_cache(const ged_config_t *config) {
   return GED_OK;
 }
 
+static bool is_loopback(const struct sockaddr *address) {
+  if (address->sa_family == AF_INET6)
+    return IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)address)->sin6_addr);
+  return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+}
+
+/* No name is looked up, since a reload reads the settings on the loop. */
+static ged_status_t settle_metrics(ged_config_t *config) {
+  const char *text = config->metrics_listen;
+  if (!text) return GED_OK;
+  GED_TRY(ged_address_parse(text, &config->arena, &(ged_address_t){0}));
+  const char *colon = strrchr(text, ':');
+  size_t bracket = text[0] == '[' && colon[-1] == ']';
+  const char *host =
+      ged_arena_strndup(&config->arena, text + bracket, (size_t)(colon - text) - 2 * bracket);
+  int port = (int)strtol(colon + 1, NULL, 10);
+  void *address = &config->metrics_address;
+  if (bracket ? uv_ip6_addr(host, port, address)
+              : uv_ip4_addr(strcmp(host, "localhost") == 0 ? "127.0.0.1" : host, port, address))
+    return ged_invalid("\"%s\" is not an IP address and a port", text);
+  if (config->metrics_public || is_loopback(address)) return GED_OK;
+  return ged_invalid("%s lies beyond loopback, which needs metrics_public", text);
+}
+
 ged_status_t ged_settings_settle(ged_config_t *config) {
   GED_TRY(settle_listening(config));
 
   GED_TRY(settle_cache(config));
 
-  return GED_OK;
+  return ged_status_wrap(settle_metrics(config), "metrics_listen");
 }

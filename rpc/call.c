@@ -21,6 +21,7 @@ typedef struct {
   ged_rpc_t rpc;
   ged_server_t *server;
   grpc_call *handle;
+  ged_timing_t timing;
   int pending; /* Operations and jobs that have yet to come back. The last frees the call. */
 
   ged_tag_t close_tag;
@@ -38,6 +39,8 @@ typedef struct {
   bool writing, metadata_sent, finishing, status_sent;
   ged_status_t status;
   grpc_slice details;
+  grpc_metadata trailer;
+  size_t trailer_count;
 
   ged_job_t job;
   ged_handler_t *work, *then;
@@ -65,6 +68,8 @@ static grpc_byte_buffer *dequeue(call_t *call) {
 static void settle(call_t *call) {
   if (--call->pending) return;
   ged_rpc_t *rpc = &call->rpc;
+  if (!call->finishing)
+    ged_tally_end(&call->timing, GED_CANCELLED, "the client has left", rpc->identity);
   if (rpc->method && rpc->method->on_close) rpc->method->on_close(rpc);
   while (!STAILQ_EMPTY(&call->queue)) grpc_byte_buffer_destroy(dequeue(call));
   grpc_byte_buffer_destroy(call->received);
@@ -106,7 +111,8 @@ static void flush(call_t *call) {
     call->status_sent = true;
     ops[count++] = (grpc_op){
         GRPC_OP_SEND_STATUS_FROM_SERVER,
-        .data.send_status_from_server = {.status = (grpc_status_code)ged_status_code(call->status),
+        .data.send_status_from_server = {call->trailer_count, &call->trailer,
+                                         .status = (grpc_status_code)ged_status_code(call->status),
                                          .status_details = &call->details}};
   }
   call->metadata_sent = call->writing = true;
@@ -152,7 +158,16 @@ void ged_rpc_finish(ged_rpc_t *rpc, ged_status_t status) {
   }
   call->finishing = true;
   call->status = status;
+  ged_tally_end(&call->timing, ged_status_code(status), ged_status_message(status), rpc->identity);
   flush(call);
+}
+
+void ged_rpc_turn_away(ged_rpc_t *rpc, ged_status_t status) {
+  call_t *call = (call_t *)rpc;
+  call->trailer = (grpc_metadata){grpc_slice_from_static_string(GED_NOT_STARTED_TRAILER),
+                                  grpc_slice_from_static_string("true")};
+  call->trailer_count = 1;
+  ged_rpc_finish(rpc, status);
 }
 
 void ged_rpc_fail(ged_rpc_t *rpc, ged_status_t status) {
@@ -261,6 +276,7 @@ ged_rpc_t *ged_rpc_open(ged_server_t *server, ged_service_t *service, grpc_call 
       .rpc = {service, method, .arena.budget = service->budget},
       .server = server,
       .handle = handle,
+      .timing = ged_tally_start(ged_server_tally(server), method),
       .close_tag = {{call_closed, call}},
       .read_tag = {{read_ended, call}},
       .write_tag = {{write_ended, call}},

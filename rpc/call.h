@@ -24,12 +24,12 @@ typedef struct {
 struct ged_rpc {
   ged_service_t *service;
   const ged_method_t *method;
+  bool is_late;           /* It arrived while the server was draining. */
   void *state;            /* The method's state_bytes, zeroed at first. */
   ged_arena_t arena;      /* Lasts as long as the call. */
   const char *identity;   /* The caller's. */
   ged_account_t *account; /* The caller's. */
-  ged_quota_t
-      *quota; /* Of the session that it has found, whose memory and lane it uses. Or NULL. */
+  ged_quota_t *quota;     /* Of the session that it has found, or NULL: its memory and lane. */
   LIST_ENTRY(ged_rpc) link;
 };
 

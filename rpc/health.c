@@ -17,10 +17,16 @@ response(Grpc__Health__V1__HealthCheckResponse__ServingStatus status) {
       PROTOBUF_C_MESSAGE_INIT(&grpc__health__v1__health_check_response__descriptor), status};
 }
 
+static ged_status_t say_not_serving(ged_rpc_t *rpc) {
+  Grpc__Health__V1__HealthCheckResponse last = response(SERVING_STATUS(NOT_SERVING));
+  return ged_rpc_reply(rpc, &last.base);
+}
+
 static ged_status_t check(ged_rpc_t *rpc, void *message) {
   const Grpc__Health__V1__HealthCheckRequest *request = message;
   if (!is_served(request->service))
     return ged_error(GED_NOT_FOUND, "there is no service \"%s\"", request->service);
+  if (rpc->is_late) return say_not_serving(rpc);
   Grpc__Health__V1__HealthCheckResponse serving = response(SERVING_STATUS(SERVING));
   return ged_rpc_reply(rpc, &serving.base);
 }
@@ -30,16 +36,12 @@ const ged_method_t ged_method_health_check = {&grpc__health__v1__health_check_re
 
 static ged_status_t watch(ged_rpc_t *rpc, void *message) {
   const Grpc__Health__V1__HealthCheckRequest *request = message;
+  if (rpc->is_late) return say_not_serving(rpc);
   Grpc__Health__V1__HealthCheckResponse now = response(
       is_served(request->service) ? SERVING_STATUS(SERVING) : SERVING_STATUS(SERVICE_UNKNOWN));
   ged_rpc_send(rpc, &now.base);
   return GED_OK;
 }
 
-static ged_status_t end_watch(ged_rpc_t *rpc) {
-  Grpc__Health__V1__HealthCheckResponse last = response(SERVING_STATUS(NOT_SERVING));
-  return ged_rpc_reply(rpc, &last.base);
-}
-
 const ged_method_t ged_method_health_watch = {&grpc__health__v1__health_check_request__descriptor,
-                                              watch, .on_drain = end_watch};
+                                              watch, .on_drain = say_not_serving};

@@ -57,6 +57,15 @@ const ged_method_t *ged_method_find(const char *path) {
   return NULL;
 }
 
+const ged_method_t *ged_method_at(size_t index, const char **out_name) {
+  for (size_t i = 0; i < GED_COUNT(services); i++)
+    for (const route_t *route = services[i].routes; route->name; route++) {
+      *out_name = route->name;
+      if (!index--) return route->method;
+    }
+  return NULL;
+}
+
 const char *ged_service_name(size_t index) {
   return index < GED_COUNT(services) ? services[index].name : NULL;
 }

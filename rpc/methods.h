@@ -18,6 +18,9 @@ extern const ged_method_t ged_method_health_check, ged_method_health_watch, ged_
 /* `path` is "/package.Service/Method". NULL if there is no such method. */
 const ged_method_t *ged_method_find(const char *path);
 
+/* Each service's methods in turn, with their short names, then NULL. */
+const ged_method_t *ged_method_at(size_t index, const char **out_name);
+
 /* The full name of each service in turn, then NULL. */
 const char *ged_service_name(size_t index);
 

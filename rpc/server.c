@@ -26,7 +26,8 @@ struct ged_server {
   pthread_t poller;
   acceptor_t acceptors[ACCEPTORS];
   size_t accepting;
-  LIST_HEAD(, ged_rpc) calls;
+  LIST_HEAD(, ged_rpc) calls, late_calls; /* A drain waits only for the first. */
+  ged_tally_t tally;
   enum { SERVING, DRAINING, CLOSING, CLOSED } phase;
   ged_tag_t shutdown_tag;
   ged_event_t *idle, *stopped; /* Each is NULL once posted. */
@@ -55,6 +56,7 @@ ged_status_t ged_server_create(ged_service_t *service, ged_server_t **out) {
   ged_server_t *server = *out = GED_CALLOC(ged_server_t);
   server->service = service;
   LIST_INIT(&server->calls);
+  LIST_INIT(&server->late_calls);
   server->queue = grpc_completion_queue_create_for_next(NULL);
   int error = pthread_create(&server->poller, NULL, poll_queue, server);
   if (error) {
@@ -63,6 +65,7 @@ ged_status_t ged_server_create(ged_service_t *service, ged_server_t **out) {
     *out = NULL;
     return ged_error(GED_RESOURCE_EXHAUSTED, "cannot start a thread: %s", strerror(error));
   }
+  ged_tally_init(&server->tally);
   grpc_arg arguments[] = {
       /* Otherwise a second daemon silently takes half of a port's connections. */
       integer_argument(GRPC_ARG_ALLOW_REUSEPORT, 0),
@@ -110,7 +113,8 @@ static void advance_drain(ged_server_t *server) {
   if (server->phase == SERVING || !LIST_EMPTY(&server->calls)) return;
   close_connections(server);
   post_once(server, &server->idle);
-  if (server->phase == CLOSED && !server->accepting) post_once(server, &server->stopped);
+  if (server->phase == CLOSED && !server->accepting && LIST_EMPTY(&server->late_calls))
+    post_once(server, &server->stopped);
 }
 
 void ged_server_forget(ged_server_t *server, ged_rpc_t *rpc) {
@@ -130,14 +134,21 @@ static void request_call(acceptor_t *acceptor) {
   (void)error;
 }
 
+/* grpcurl cannot ask for health without reflection. */
+static bool is_for_monitors(const ged_method_t *method) {
+  return method == &ged_method_health_check || method == &ged_method_health_watch ||
+         method == &ged_method_reflection;
+}
+
 static void open_call(acceptor_t *acceptor) {
   ged_server_t *server = acceptor->server;
   char *path = grpc_slice_to_c_string(acceptor->details.method);
-  const ged_method_t *method = server->phase == SERVING ? ged_method_find(path) : NULL;
+  const ged_method_t *method = ged_method_find(path);
   ged_rpc_t *rpc = ged_rpc_open(server, server->service, acceptor->call, method);
-  LIST_INSERT_HEAD(&server->calls, rpc, link);
-  if (server->phase != SERVING)
-    ged_rpc_finish(rpc, ged_error(GED_UNAVAILABLE, "the daemon is shutting down"));
+  rpc->is_late = server->phase != SERVING;
+  LIST_INSERT_HEAD(rpc->is_late ? &server->late_calls : &server->calls, rpc, link);
+  if (rpc->is_late && !is_for_monitors(method))
+    ged_rpc_turn_away(rpc, ged_error(GED_UNAVAILABLE, "the daemon is shutting down"));
   else if (!method)
     ged_rpc_finish(rpc, ged_error(GED_UNIMPLEMENTED, "there is no method %s", path));
   else
@@ -166,6 +177,8 @@ void ged_server_start(ged_server_t *server) {
   }
 }
 
+ged_tally_t *ged_server_tally(ged_server_t *server) { return &server->tally; }
+
 void ged_server_drain(ged_server_t *server, ged_event_t *idle, ged_event_t *stopped) {
   server->phase = DRAINING;
   server->idle = idle;
@@ -186,6 +199,7 @@ void ged_server_destroy(ged_server_t *server) {
   grpc_completion_queue_shutdown(server->queue);
   pthread_join(server->poller, NULL);
   grpc_completion_queue_destroy(server->queue);
+  ged_arena_clear(&server->tally.arena);
   free(server);
   grpc_shutdown_blocking();
 }

@@ -1,6 +1,6 @@
 /* The gRPC server. One thread of its own polls gRPC; all else happens on the executor's loop. */
 #pragma once
-#include "session/session.h"
+#include "rpc/tally.h"
 
 typedef struct ged_server ged_server_t;
 
@@ -13,8 +13,10 @@ GED_MUST_USE ged_status_t ged_server_listen(ged_server_t *server, const char *ad
 
 void ged_server_start(ged_server_t *server);
 
-/* Refuses new calls. Once the calls in flight have ended `idle` is posted, and once every
- * connection has closed as well, `stopped`. */
+ged_tally_t *ged_server_tally(ged_server_t *server);
+
+/* Refuses new calls, but for health and reflection. Once the calls in flight have ended `idle` is
+ * posted, and once every connection has closed as well, `stopped`. */
 void ged_server_drain(ged_server_t *server, ged_event_t *idle, ged_event_t *stopped);
 
 /* While draining: cancels the calls that are left, and drops every connection. */

@@ -1,4 +1,5 @@
 /* The methods on sessions, and the daemon's statistics. */
+#include "core/log.h"
 #include "rpc/methods.h"
 #include "session/group.h"
 
@@ -21,12 +22,23 @@ static Ged__V1__Session *describe(ged_session_t *session, ged_arena_t *arena) {
   return info;
 }
 
+static void log_session(const ged_rpc_t *rpc, const ged_session_t *session, const char *event,
+                        const char *message) {
+  char tag[GED_LOGGED_ID_DIGITS + 1] = {0};
+  memcpy(tag, session->id, GED_LOGGED_ID_DIGITS);
+  ged_log(GED_LOG_INFO, event,
+          GED_FIELDS(GED_TEXT("session", tag), GED_TEXT("name", session->name),
+                     GED_TEXT("identity", rpc->identity)),
+          "%s", message);
+}
+
 static ged_status_t create_session(ged_rpc_t *rpc, void *message) {
   const Ged__V1__CreateSessionRequest *request = message;
   ged_session_t *session;
   GED_TRY(GED_CHECK_LIMIT(rpc, "the caller's sessions would be",
                           rpc->account->sessions + UINT64_C(1), max_sessions));
   GED_TRY(ged_session_create(rpc->service, rpc->identity, request->name, &session));
+  log_session(rpc, session, "session_opened", "opened a session");
   return ged_rpc_reply(rpc, &describe(session, &rpc->arena)->base);
 }
 
@@ -51,6 +63,7 @@ static ged_status_t close_session(ged_rpc_t *rpc, void *message) {
   const Ged__V1__CloseSessionRequest *request = message;
   ged_session_t *session;
   GED_TRY(ged_rpc_find_visible(rpc, request->session_id, &session));
+  log_session(rpc, session, "session_closed", "closed a session");
   ged_session_close(session);
   return ged_rpc_reply_empty(rpc, &ged__v1__close_session_response__descriptor);
 }

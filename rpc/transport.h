@@ -5,6 +5,8 @@
 #include "rpc/call.h"
 #include "rpc/server.h"
 
+#define GED_NOT_STARTED_TRAILER "ged-not-started"
+
 /* What gRPC hands back when an operation ends. The poller posts its event. */
 typedef struct {
   ged_event_t event;
@@ -15,6 +17,9 @@ typedef struct {
  * finishes it. The method may be NULL. */
 ged_rpc_t *ged_rpc_open(ged_server_t *server, ged_service_t *service, grpc_call *handle,
                         const ged_method_t *method);
+
+/* Ends a call that no handler has seen, with a trailer that tells the client so. */
+void ged_rpc_turn_away(ged_rpc_t *rpc, ged_status_t status);
 
 /* Called by a call just before it is freed. */
 void ged_server_forget(ged_server_t *server, ged_rpc_t *rpc);

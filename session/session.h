@@ -12,6 +12,7 @@
 
 enum { GED_MAX_LABEL_BYTES = 256 }; /* Of a session's name and a graph's id. */
 enum { GED_ID_BYTES = 33 };
+enum { GED_LOGGED_ID_DIGITS = 8 }; /* Enough to tell sessions apart, and too few to use one. */
 
 /* What all sessions share. */
 typedef struct {

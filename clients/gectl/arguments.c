@@ -5,6 +5,7 @@
 
 #include "core/address.h"
 #include "core/embed.h"
+#include "core/schema.h"
 #include "runtime/steps.h"
 
 GED_EMBED(ged_options_schema, GED_OPTIONS_SCHEMA);
@@ -39,26 +40,11 @@ typedef struct {
   size_t first_option;
 } table_t;
 
-/* The comment above a field of BuildOptions, on one line. */
-static const char *option_help(const ProtobufCFieldDescriptor *field, ged_arena_t *arena) {
-  const char *declaration = ged_arena_printf(arena, " %s = %u;", field->name, field->id);
-  const char *comment = "";
-  for (char *rest = ged_arena_strdup(arena, ged_options_schema); rest;) {
-    const char *line = strsep(&rest, "\n");
-    line += strspn(line, " ");
-    if (strncmp(line, "//", 2) == 0)
-      comment = ged_arena_printf(arena, "%s%s", comment, line + 2);
-    else if (strstr(line, declaration))
-      break;
-    else
-      comment = "";
-  }
-  return comment + strspn(comment, " ");
-}
-
 static ged_flag_t option_flag(const ProtobufCFieldDescriptor *field, ged_invocation_t *invocation) {
   ged_flag_t flag = {field->name, GED_FLAG_TEXT, (char *)&invocation->options + field->offset,
-                     "TEXT", option_help(field, &invocation->arena)};
+                     "TEXT",
+                     ged_schema_comment(ged_options_schema, invocation->options.base.descriptor,
+                                        field, &invocation->arena)};
   assert(field->label == PROTOBUF_C_LABEL_NONE && !(field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF));
   switch (field->type) {
   case PROTOBUF_C_TYPE_BOOL: flag.kind = GED_FLAG_BOOL; break;

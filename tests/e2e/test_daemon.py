@@ -145,12 +145,20 @@ def test_sigterm_lets_calls_end_and_takes_no_new_ones(start_daemon):
     upload, pieces = start_upload(daemon)
     daemon.process.terminate()
     assert [update.status for update in watch] == [2], "NOT_SERVING, and then the end"
+    late = Client(daemon.address)
+    assert late.Check({}).status == 2
+    assert [update.status for update in late.Watch({})] == [2]
+    questions = queue.Queue()  # This stream stays open, and must not hold the daemon.
+    questions.put({"list_services": ""})
+    answers = late.ServerReflectionInfo(iter(questions.get, None))
+    assert next(answers).list_services_response.service
     with refused("UNAVAILABLE"):
-        Client(daemon.address).CreateSession({}, timeout=10)
+        late.CreateSession({}, timeout=10)
     pieces.put({"data": b"b"})
     pieces.put(None)
     assert upload.result().digests == [digest(b"ab")]
-    assert daemon.process.wait(60) == 0
+    assert daemon.process.wait(20) == 0
+    questions.put(None)
     assert [path.name for path in daemon.log_path.parent.iterdir()] == ["ged.log"]
 
 

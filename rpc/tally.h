@@ -1,0 +1,45 @@
+/* How calls have ended, for metrics and the log. Only the loop uses it. */
+#pragma once
+#include "rpc/call.h"
+
+enum { GED_CODE_COUNT = 17, GED_LATENCY_BUCKETS = 16 };
+
+/* Each bucket's greatest duration, in seconds. */
+extern const double ged_latency_bounds[GED_LATENCY_BUCKETS];
+
+/* "OK", "NOT_FOUND" and so on. */
+const char *ged_code_name(ged_code_t code);
+
+typedef struct {
+  const ged_method_t *method; /* NULL for the calls of methods that do not exist. */
+  const char *name;
+  uint64_t started;
+  uint64_t ended[GED_CODE_COUNT];
+  uint64_t latencies[GED_LATENCY_BUCKETS]; /* A call is in one bucket, or beyond the last. */
+  double seconds;
+} ged_method_tally_t;
+
+typedef struct {
+  ged_arena_t arena;
+  GED_VEC(ged_method_tally_t) methods;
+  /* So that a client who fails in a loop cannot fill the disk. */
+  int64_t log_second;
+  uint32_t logged, unlogged;
+} ged_tally_t;
+
+/* A call that is being timed. */
+typedef struct {
+  ged_tally_t *tally;
+  ged_method_tally_t *row;
+  int64_t start_ns;
+} ged_timing_t;
+
+/* The caller clears its arena. */
+void ged_tally_init(ged_tally_t *tally);
+
+/* `method` may be NULL. */
+ged_timing_t ged_tally_start(ged_tally_t *tally, const ged_method_t *method);
+
+/* Once for each start. `identity` is the caller's, or NULL. */
+void ged_tally_end(const ged_timing_t *timing, ged_code_t code, const char *message,
+                   const char *identity);
