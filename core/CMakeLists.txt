@@ -1,5 +1,5 @@
-pkg_check_modules(CRYPTO REQUIRED IMPORTED_TARGET libcrypto)
+pkg_check_modules(OPENSSL REQUIRED IMPORTED_TARGET libssl libcrypto)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
-ged_library(core ged_proto PkgConfig::CRYPTO PkgConfig::JANSSON m)
+ged_library(core ged_proto PkgConfig::OPENSSL PkgConfig::JANSSON m)
 
 set_source_files_properties(pack_search.c PROPERTIES COMPILE_OPTIONS -fopenmp-simd)

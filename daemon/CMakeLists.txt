@@ -1,7 +1,7 @@
 pkg_check_modules(UV REQUIRED IMPORTED_TARGET libuv)
 pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c net/*.c)
 list(FILTER sources EXCLUDE REGEX /main\\.c$)
 add_library(ged_daemon STATIC ${sources})
 target_link_libraries(ged_daemon PUBLIC ged_rpc PkgConfig::UV PkgConfig::SYSTEMD)

@@ -12,6 +12,7 @@
 struct ged_lock {
   const char *path;
   int fd;
+  const char *socket; /* The one that it guards, or NULL. */
 };
 
 static ged_status_t lock(ged_claims_t *claims, const char *path) {
@@ -42,12 +43,22 @@ ged_status_t ged_claim_folder(ged_claims_t *claims, const char *path) {
 ged_status_t ged_claim_socket(ged_claims_t *claims, const struct sockaddr_un *address) {
   GED_TRY(ged_folder_make(dirname(ged_arena_strdup(&claims->arena, address->sun_path))));
   GED_TRY(lock(claims, ged_arena_printf(&claims->arena, "%s.lock", address->sun_path)));
-  if (!ged_socket_is_live(address)) return GED_OK;
-  return ged_error(GED_ALREADY_EXISTS, "it is in use by another program");
+  if (ged_socket_is_live(address))
+    return ged_error(GED_ALREADY_EXISTS, "it is in use by another program");
+  struct stat file;
+  if (!lstat(address->sun_path, &file)) {
+    if (!S_ISSOCK(file.st_mode))
+      return ged_error(GED_ALREADY_EXISTS, "it is a file, and no socket");
+    if (unlink(address->sun_path)) return ged_file_error(address->sun_path);
+  }
+  claims->locks.data[claims->locks.size - 1].socket =
+      ged_arena_strdup(&claims->arena, address->sun_path);
+  return GED_OK;
 }
 
 void ged_claims_release(ged_claims_t *claims) {
   for (size_t i = 0; i < claims->locks.size; i++) {
+    if (claims->locks.data[i].socket) unlink(claims->locks.data[i].socket);
     unlink(claims->locks.data[i].path);
     close(claims->locks.data[i].fd);
   }

@@ -12,7 +12,7 @@ typedef struct {
 /* Makes the folder if it is missing. */
 GED_MUST_USE ged_status_t ged_claim_folder(ged_claims_t *claims, const char *path);
 
-/* gRPC would replace a live socket without a word, and later unlink its successor's. */
+/* Clears the path for binding, of a dead socket only. Releasing the claim removes the new one. */
 GED_MUST_USE ged_status_t ged_claim_socket(ged_claims_t *claims, const struct sockaddr_un *address);
 
 void ged_claims_release(ged_claims_t *claims);

@@ -5,6 +5,7 @@
 
 #include "core/address.h"
 #include "core/flags.h"
+#include "core/tls.h"
 #include "session/limits.h"
 
 typedef struct {
@@ -14,6 +15,10 @@ typedef struct {
   ged_words_t listen_words;
   ged_address_t *listen;
   size_t listen_count;
+  const char *socket_mode, *socket_group; /* Each may be NULL. */
+  ged_tls_files_t tls;
+  int allow_plaintext;
+  ged_words_t operators;
 
   /* The device, and threads. */
   const char *backend;

@@ -37,6 +37,8 @@ static void server_stopped(void *data) {
     uv_close((uv_handle_t *)&daemon->signals[i], NULL);
     signal(watched_signals[i], SIG_IGN); /* Closing has restored the action that kills. */
   }
+  ged_gateway_close(daemon->gateway);
+  ged_daemon_stop_expiry(daemon);
   ged_daemon_stop_monitors(daemon);
   ged_daemon_stop_service(daemon);
   ged_pool_close(daemon->pool);
@@ -100,11 +102,12 @@ static ged_status_t start_serving(ged_daemon_t *daemon) {
     return status;
   }
   watch_signals(daemon);
+  ged_daemon_start_expiry(daemon);
   status = ged_daemon_start_monitors(daemon);
   if (!status) status = ged_daemon_listen(daemon);
   ged_server_start(daemon->server);
   if (status) {
-    drain(daemon); /* gRPC has no other way to give back the addresses that it did bind. */
+    drain(daemon);
     return status;
   }
   if (config->parent) uv_timer_start(&daemon->timer, check_parent, 0, PARENT_POLL_MS);
@@ -123,7 +126,7 @@ static ged_status_t run_loop(ged_daemon_t *daemon) {
       ged_pool_create(&daemon->loop, daemon->device, daemon->config->workers, &daemon->pool);
   if (!status) status = start_serving(daemon);
   uv_run(&daemon->loop, UV_RUN_DEFAULT);
-  ged_server_destroy(daemon->server);
+  ged_daemon_destroy_server(daemon);
   ged_pool_destroy(daemon->pool);
   uv_loop_close(&daemon->loop);
   return status;

@@ -5,3 +5,6 @@
 /* Serves until SIGTERM or SIGINT, and lets the calls in flight end. A second signal, or the end of
  * drain_seconds, cancels them. Fails only if it cannot start. */
 GED_MUST_USE ged_status_t ged_daemon_run(const ged_config_t *config);
+
+/* Refuses the certificates, operators and addresses that a start would, without binding any. */
+GED_MUST_USE ged_status_t ged_daemon_check_access(const ged_config_t *config);

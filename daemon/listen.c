@@ -1,28 +1,62 @@
-/* The gRPC server and its addresses. */
+/* The gRPC server, its addresses, and who may reach it. */
 #include "core/log.h"
+#include "daemon/daemon.h"
+#include "daemon/net/sockets.h"
 #include "daemon/parts.h"
 
-ged_status_t ged_daemon_create_server(ged_daemon_t *daemon) {
-  return ged_server_create(&daemon->service, &daemon->server);
+ged_status_t ged_daemon_check_access(const ged_config_t *config) {
+  ged_policy_t policy;
+  ged_status_t status = ged_policy_load(config, &policy);
+  ged_policy_clear(&policy);
+  return status ? status : ged_sockets_check(config);
 }
 
-static ged_status_t listen_on(ged_daemon_t *daemon, const ged_address_t *address) {
-  bool is_socket = *address->socket.sun_path;
-  if (is_socket) GED_TRY(ged_claim_socket(&daemon->claims, &address->socket));
-  int port;
-  GED_TRY(ged_server_listen(daemon->server, address->target, &port));
-  if (is_socket)
-    ged_log(GED_LOG_INFO, "listening", NULL, "listening on %s", address->text);
-  else
-    ged_log(GED_LOG_INFO, "listening", NULL, "listening on %.*s:%d",
-            (int)(strrchr(address->text, ':') - address->text), address->text, port);
+ged_status_t ged_daemon_create_server(ged_daemon_t *daemon) {
+  GED_TRY(ged_server_create(&daemon->service, &daemon->server));
+  daemon->gateway =
+      ged_gateway_create(&daemon->loop, &daemon->service, daemon->server, &daemon->policy);
   return GED_OK;
+}
+
+ged_status_t ged_daemon_load_access(ged_daemon_t *daemon, const ged_config_t *config) {
+  ged_policy_t policy;
+  ged_status_t status = ged_policy_load(config, &policy);
+  if (!status && daemon->policy.tls && !policy.tls)
+    status =
+        ged_error(GED_FAILED_PRECONDITION, "tls_cert is gone, and only a restart turns TLS off");
+  if (status) {
+    ged_policy_clear(&policy);
+    return status;
+  }
+  ged_policy_clear(&daemon->policy);
+  daemon->policy = policy;
+  daemon->service.operators = policy.operators;
+  ged_server_limit_buffers(daemon->server, config->limits.max_buffer_bytes);
+  return GED_OK;
+}
+
+static const char *guard_of(const ged_config_t *config, const char *address) {
+  if (strncmp(address, "unix:", strlen("unix:")) == 0) return NULL;
+  return config->tls.ca ? "mutual TLS" : config->tls.cert ? "TLS" : "plaintext";
 }
 
 ged_status_t ged_daemon_listen(ged_daemon_t *daemon) {
   const ged_config_t *config = daemon->config;
-  for (size_t i = 0; i < config->listen_count; i++)
-    GED_TRY(ged_status_wrap(listen_on(daemon, &config->listen[i]), "cannot listen on %s",
-                            config->listen[i].text));
-  return GED_OK;
+  GED_TRY(ged_daemon_load_access(daemon, config));
+  ged_sockets_t sockets;
+  ged_status_t status = ged_sockets_open(config, &daemon->claims, &sockets);
+  for (const ged_socket_t *each = sockets.data; each < sockets.data + sockets.size; each++) {
+    ged_gateway_listen(daemon->gateway, each->fd);
+    if (each->address)
+      ged_log(GED_LOG_INFO, "listening",
+              GED_FIELDS(GED_TEXT("security", guard_of(config, each->address))), "listening on %s",
+              each->address);
+  }
+  return status;
+}
+
+void ged_daemon_destroy_server(ged_daemon_t *daemon) {
+  ged_server_destroy(daemon->server);
+  ged_gateway_destroy(daemon->gateway);
+  ged_policy_clear(&daemon->policy);
 }

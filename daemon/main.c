@@ -22,13 +22,20 @@ static int serve(const ged_config_t *config) {
   return exit_status;
 }
 
+static int check(const ged_config_t *config) {
+  ged_status_t status = ged_daemon_check_access(config);
+  if (status) return refuse(status, false);
+  puts("The configuration is valid.");
+  return 0;
+}
+
 static int carry_out(const ged_config_t *config) {
   if (config->help)
     ged_config_print_help(stdout);
   else if (config->version)
     printf("ged %s\n", ged_compiler_id());
   else if (config->check_config)
-    puts("The configuration is valid.");
+    return check(config);
   else
     return serve(config);
   return 0;

@@ -3,6 +3,7 @@
 #include "daemon/claim.h"
 #include "daemon/config.h"
 #include "daemon/http.h"
+#include "daemon/net/gateway.h"
 #include "daemon/pool.h"
 #include "rpc/server.h"
 
@@ -23,6 +24,11 @@ typedef struct {
 
   /* listen.c */
   ged_server_t *server;
+  ged_policy_t policy;
+  ged_gateway_t *gateway;
+
+  /* expiry.c */
+  uv_timer_t expiry;
 
   /* monitor.c */
   ged_http_t *http;
@@ -45,13 +51,22 @@ GED_MUST_USE ged_status_t ged_daemon_start_service(ged_daemon_t *daemon);
 GED_MUST_USE ged_status_t ged_daemon_create_server(ged_daemon_t *daemon);
 GED_MUST_USE ged_status_t ged_daemon_start_monitors(ged_daemon_t *daemon);
 GED_MUST_USE ged_status_t ged_daemon_listen(ged_daemon_t *daemon);
+void ged_daemon_start_expiry(ged_daemon_t *daemon);
+
+/* Reads the certificates and looks up the operators. New connections and calls get them, unless
+ * this fails. */
+GED_MUST_USE ged_status_t ged_daemon_load_access(ged_daemon_t *daemon, const ged_config_t *config);
 
 /* Reads the file again, and puts all of it into effect or none. It logs which. */
 void ged_daemon_reload(ged_daemon_t *daemon);
 
 /* On the loop, once no call is left, or after a failed start. Workers still take jobs. */
+void ged_daemon_stop_expiry(ged_daemon_t *daemon);
 void ged_daemon_stop_monitors(ged_daemon_t *daemon);
 void ged_daemon_stop_service(ged_daemon_t *daemon);
+
+/* After the loop has ended. */
+void ged_daemon_destroy_server(ged_daemon_t *daemon);
 
 /* After the loop and the workers have ended, or after a failed opening. */
 void ged_daemon_close_resources(ged_daemon_t *daemon);

@@ -16,6 +16,7 @@ void ged_daemon_reload(ged_daemon_t *daemon) {
   ged_config_t config;
   ged_words_t waiting = {0};
   ged_status_t status = ged_config_reread(daemon->started, &config, &waiting);
+  if (!status) status = ged_daemon_load_access(daemon, &config); /* The last that can fail. */
   daemon->reload_failed = status;
   if (status) {
     ged_log(GED_LOG_ERROR, "reload_failed", NULL, "the old settings stay: %s",

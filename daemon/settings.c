@@ -29,13 +29,34 @@ static uint64_t default_memory(const ged_config_t *config) {
   return (allowed && allowed < memory ? allowed : memory) / 5 * 4;
 }
 
+static uint64_t default_buffers(const ged_config_t *config) {
+  uint64_t least = 1 << 30, messages = 4 * config->limits.max_message_bytes;
+  return messages > least ? messages : least;
+}
+
 static uint64_t default_cache(const ged_config_t *config) { return config->memory_bytes / 8; }
 
 const ged_setting_t ged_settings[] = {
     /* Listening. */
     {"listen", LIST(listen_words), GED_AT_START, "ADDR",
      "Serve on host:port or unix:///path; may be repeated. The default is "
-     "unix:///run/ged/ged.sock."},
+     "unix:///run/ged/ged.sock, unless systemd hands over a socket."},
+    {"socket-mode", TEXT(socket_mode), GED_AT_START, "OCTAL",
+     "The mode of unix sockets. The default is 0600, or 0660 with --socket-group or a umask that "
+     "lets the group write."},
+    {"socket-group", TEXT(socket_group), GED_AT_START, "GROUP",
+     "The group of unix sockets, by name or number."},
+    {"tls-cert", TEXT(tls.cert), GED_AT_RELOAD, "FILE",
+     "The daemon's certificate and its issuers', in PEM. With it, every TCP address has TLS."},
+    {"tls-key", TEXT(tls.key), GED_AT_RELOAD, "FILE", "That certificate's private key."},
+    {"tls-client-ca", TEXT(tls.ca), GED_AT_RELOAD, "FILE",
+     "Mutual TLS: TCP clients need a certificate from these authorities, which says who they are."},
+    {"allow-plaintext", BOOL(allow_plaintext), GED_AT_START, NULL,
+     "Listen beyond loopback without TLS. Whoever reaches the port can use and overhear all the "
+     "sessions made through it."},
+    {"operators", LIST(operators), GED_AT_RELOAD, "IDENTITY",
+     "Who may list and close every session, besides root and the daemon's user: user:NAME, "
+     "uid:NUMBER or cert:NAME; may be repeated."},
 
     /* The device, and threads. */
     {"backend", TEXT(backend), GED_AT_START, "host|ascend", "The device that runs plans.",
@@ -54,6 +75,10 @@ const ged_setting_t ged_settings[] = {
      "The most of that budget that one session may take.", .preset = "2TiB", .least = 1},
     {"max-message-bytes", SIZE(limits.max_message_bytes), GED_AT_RELOAD, "SIZE",
      "The largest request.", .preset = "16MiB", .least = 1 << 10, .most = 1 << 30},
+    {"max-buffer-bytes", SIZE(limits.max_buffer_bytes), GED_AT_RELOAD, "SIZE",
+     "What gRPC may hold of requests that are still arriving. The default is 1GiB, or four of the "
+     "largest request if that is more.",
+     .compute = default_buffers},
     {"max-graph-bytes", SIZE(limits.max_graph_bytes), GED_AT_RELOAD, "SIZE",
      "The largest graph, without its weights.", .preset = "1GiB", .least = 1},
     {"max-graph-nodes", COUNT(limits.max_graph_nodes), GED_AT_RELOAD, "N",
@@ -63,10 +88,14 @@ const ged_setting_t ged_settings[] = {
      .most = GED_ONNX_MAX_NESTING},
     {"max-sessions", COUNT(limits.max_sessions), GED_AT_RELOAD, "N",
      "The most open sessions of one identity.", .preset = "4096", .least = 1},
+    {"max-connections", COUNT(limits.max_connections), GED_AT_RELOAD, "N",
+     "The most connections of one identity.", .preset = "4096", .least = 1},
     {"max-calls", COUNT(limits.max_calls), GED_AT_RELOAD, "N",
      "The most calls in flight of one identity.", .preset = "16384", .least = 1},
     {"max-queue-depth", COUNT(limits.max_queue_depth), GED_AT_RELOAD, "N",
      "The most queued and running calls of one session.", .preset = "1024", .least = 1},
+    {"max-idle-seconds", COUNT(limits.max_idle_seconds), GED_AT_RELOAD, "N",
+     "A session without a call for so long is closed; with 0, none is.", .preset = "604800"},
 
     /* The store. */
     {"state-dir", TEXT(state_dir), GED_AT_START, "DIR",
@@ -119,6 +148,12 @@ static ged_status_t settle_listening(ged_config_t *config) {
   return GED_OK;
 }
 
+static ged_status_t settle_limits(const ged_limits_t *limits) {
+  if (limits->max_buffer_bytes / 2 < limits->max_message_bytes)
+    return ged_invalid("max_buffer_bytes must be at least twice max_message_bytes");
+  return GED_OK;
+}
+
 static ged_status_t settle_cache(const ged_config_t *config) {
   if (config->cache_bytes > config->memory_bytes)
     return ged_invalid("cache_bytes is above memory_bytes, of which it is a part");
@@ -151,6 +186,7 @@ static ged_status_t settle_metrics(ged_config_t *config) {
 
 ged_status_t ged_settings_settle(ged_config_t *config) {
   GED_TRY(settle_listening(config));
+  GED_TRY(settle_limits(&config->limits));
 
   GED_TRY(settle_cache(config));
 

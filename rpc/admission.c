@@ -8,22 +8,20 @@
  */
 enum { LIGHT_CALLS = 64 };
 
-ged_status_t ged_rpc_check_limit(const ged_rpc_t *rpc, const char *what, uint64_t amount,
-                                 const char *setting, uint64_t limit) {
+ged_status_t ged_check_limit(ged_service_t *service, const char *what, uint64_t amount,
+                             const char *setting, uint64_t limit) {
   if (amount <= limit) return GED_OK;
-  rpc->service->stats.limit_refusals++;
+  service->stats.limit_refusals++;
   return ged_error(GED_RESOURCE_EXHAUSTED, "%s %" PRIu64 ", and the daemon's %s is %" PRIu64, what,
                    amount, setting, limit);
 }
 
-ged_status_t ged_rpc_admit(ged_rpc_t *rpc, const char *identity) {
+ged_status_t ged_rpc_admit(ged_rpc_t *rpc, ged_account_t *account) {
   ged_service_t *service = rpc->service;
-  ged_account_t *account = ged_account_open(&service->accounts, identity);
   uint64_t calls = account->calls + UINT64_C(1);
   bool spared = rpc->method->is_light && calls <= service->limits.max_calls + (uint64_t)LIGHT_CALLS;
-  /* The limit is at least 1, so no account is left empty. */
   if (!spared)
-    GED_TRY(GED_CHECK_LIMIT(rpc, "the caller's calls in flight would be", calls, max_calls));
+    GED_TRY(GED_CHECK_LIMIT(service, "the caller's calls in flight would be", calls, max_calls));
   account->calls++;
   rpc->account = account;
   rpc->identity = account->identity;
@@ -42,7 +40,7 @@ static void leave_quota(ged_rpc_t *rpc) {
 static ged_status_t enter_quota(ged_rpc_t *rpc, ged_quota_t *quota) {
   if (rpc->quota == quota) return GED_OK;
   if (!rpc->method->is_light)
-    GED_TRY(GED_CHECK_LIMIT(rpc, "the session's queued and running calls would be",
+    GED_TRY(GED_CHECK_LIMIT(rpc->service, "the session's queued and running calls would be",
                             quota->queued + UINT64_C(1), max_queue_depth));
   leave_quota(rpc);
   quota->calls++;
@@ -88,9 +86,10 @@ ged_status_t ged_rpc_find_session(ged_rpc_t *rpc, const char *id, ged_session_t 
 }
 
 ged_status_t ged_rpc_check_source(const ged_rpc_t *rpc, const ged_source_t *source) {
-  GED_TRY(GED_CHECK_LIMIT(rpc, "the graph's bytes, without its weights, are",
+  GED_TRY(GED_CHECK_LIMIT(rpc->service, "the graph's bytes, without its weights, are",
                           source->skeleton->size, max_graph_bytes));
-  GED_TRY(GED_CHECK_LIMIT(rpc, "the graph's nodes are", source->node_count, max_graph_nodes));
+  GED_TRY(
+      GED_CHECK_LIMIT(rpc->service, "the graph's nodes are", source->node_count, max_graph_nodes));
   uint32_t limit = rpc->service->limits.max_nesting;
   if (source->nesting <= limit) return GED_OK;
   rpc->service->stats.limit_refusals++;

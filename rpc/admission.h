@@ -3,7 +3,7 @@
 #include "rpc/call.h"
 
 /* Counts a call for its caller, unless it refuses it. */
-GED_MUST_USE ged_status_t ged_rpc_admit(ged_rpc_t *rpc, const char *identity);
+GED_MUST_USE ged_status_t ged_rpc_admit(ged_rpc_t *rpc, ged_account_t *account);
 
 /* Gives back whatever was counted for a call. */
 void ged_rpc_discharge(ged_rpc_t *rpc);
@@ -24,10 +24,10 @@ GED_MUST_USE ged_status_t ged_rpc_find_session(ged_rpc_t *rpc, const char *id, g
 /* Refuses a parsed graph that is past the limits. */
 GED_MUST_USE ged_status_t ged_rpc_check_source(const ged_rpc_t *rpc, const ged_source_t *source);
 
-/* The refusal of something past a limit: "WHAT is AMOUNT, and SETTING is LIMIT". */
-GED_MUST_USE ged_status_t ged_rpc_check_limit(const ged_rpc_t *rpc, const char *what,
-                                              uint64_t amount, const char *setting, uint64_t limit);
+/* GED_RESOURCE_EXHAUSTED past the limit: "WHAT AMOUNT, and the daemon's SETTING is LIMIT". */
+GED_MUST_USE ged_status_t ged_check_limit(ged_service_t *service, const char *what, uint64_t amount,
+                                          const char *setting, uint64_t limit);
 
-/* The same for a member of the service's limits, which is named as the setting is. */
-#define GED_CHECK_LIMIT(rpc, what, amount, setting)                                                \
-  ged_rpc_check_limit(rpc, what, amount, #setting, (rpc)->service->limits.setting)
+/* The same for a member of the service's limits, which is named as its setting is. */
+#define GED_CHECK_LIMIT(service, what, amount, setting)                                            \
+  ged_check_limit(service, what, amount, #setting, (service)->limits.setting)

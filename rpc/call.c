@@ -242,7 +242,7 @@ static ged_status_t take_message(call_t *call) {
   if (!call->received)
     return rpc->method->on_end ? rpc->method->on_end(rpc) : ged_invalid("the call has no request");
   size_t bytes = grpc_byte_buffer_length(call->received);
-  GED_TRY(GED_CHECK_LIMIT(rpc, "the message's bytes are", bytes, max_message_bytes));
+  GED_TRY(GED_CHECK_LIMIT(rpc->service, "the message's bytes are", bytes, max_message_bytes));
   return ged_rpc_offload(rpc, bytes, parse_message, deliver_message);
 }
 

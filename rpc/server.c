@@ -1,4 +1,5 @@
 #include <assert.h>
+#include <grpc/grpc_posix.h>
 #include <grpc/grpc_security.h>
 #include <grpc/support/alloc.h>
 #include <grpc/support/time.h>
@@ -23,7 +24,10 @@ struct ged_server {
   ged_service_t *service;
   grpc_server *handle;
   grpc_completion_queue *queue;
+  grpc_resource_quota *buffers;
   pthread_t poller;
+  ged_arena_t arena;
+  GED_VEC(const ged_peer_t *) peers; /* By descriptor. */
   acceptor_t acceptors[ACCEPTORS];
   size_t accepting;
   LIST_HEAD(, ged_rpc) calls, late_calls; /* A drain waits only for the first. */
@@ -66,9 +70,12 @@ ged_status_t ged_server_create(ged_service_t *service, ged_server_t **out) {
     return ged_error(GED_RESOURCE_EXHAUSTED, "cannot start a thread: %s", strerror(error));
   }
   ged_tally_init(&server->tally);
+  server->buffers = grpc_resource_quota_create("ged");
   grpc_arg arguments[] = {
-      /* Otherwise a second daemon silently takes half of a port's connections. */
-      integer_argument(GRPC_ARG_ALLOW_REUSEPORT, 0),
+      {GRPC_ARG_POINTER,
+       GRPC_ARG_RESOURCE_QUOTA,
+       {.pointer = {server->buffers, grpc_resource_quota_arg_vtable()}}},
+      /* gRPC's check would come no sooner than a call's own, and would not name the setting. */
       integer_argument(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, -1),
       /* No compression, because gRPC inflates a message before it checks the size. */
       integer_argument(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1),
@@ -78,12 +85,35 @@ ged_status_t ged_server_create(ged_service_t *service, ged_server_t **out) {
   return GED_OK;
 }
 
-ged_status_t ged_server_listen(ged_server_t *server, const char *address, int *out_port) {
+void ged_server_limit_buffers(ged_server_t *server, size_t bytes) {
+  grpc_resource_quota_resize(server->buffers, bytes < PTRDIFF_MAX ? bytes : PTRDIFF_MAX);
+}
+
+bool ged_server_is_open(const ged_server_t *server) { return server->phase < CLOSING; }
+
+void ged_server_adopt(ged_server_t *server, int fd, const ged_peer_t *peer) {
+  while (server->peers.size <= (size_t)fd) GED_PUSH(&server->arena, &server->peers, NULL);
+  server->peers.data[fd] = peer;
   grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
-  *out_port = grpc_server_add_http2_port(server->handle, address, credentials);
+  grpc_server_add_channel_from_fd(server->handle, fd, credentials);
   grpc_server_credentials_release(credentials);
-  if (*out_port) return GED_OK;
-  return ged_error(GED_UNAVAILABLE, "it is in use, or not an address that this user can bind here");
+}
+
+/* The descriptor may be a later connection's by now. */
+void ged_server_disown(ged_server_t *server, int fd, const ged_peer_t *peer) {
+  if (server->peers.data[fd] == peer) server->peers.data[fd] = NULL;
+}
+
+/* gRPC names a peer "fd:N". A call keeps its transport, and that its descriptor, so N cannot have
+ * passed to another connection. */
+static ged_status_t admit(const ged_server_t *server, grpc_call *call, ged_rpc_t *rpc) {
+  char *name = grpc_call_get_peer(call);
+  size_t fd =
+      strncmp(name, "fd:", strlen("fd:")) == 0 ? strtoul(name + strlen("fd:"), NULL, 10) : SIZE_MAX;
+  gpr_free(name);
+  const ged_peer_t *peer = fd < server->peers.size ? server->peers.data[fd] : NULL;
+  if (!peer) return ged_error(GED_UNAVAILABLE, "the connection has ended");
+  return peer->refusal ? ged_status_clone(peer->refusal) : ged_rpc_admit(rpc, peer->account);
 }
 
 static void post_once(ged_server_t *server, ged_event_t **event) {
@@ -152,7 +182,7 @@ static void open_call(acceptor_t *acceptor) {
   else if (!method)
     ged_rpc_finish(rpc, ged_error(GED_UNIMPLEMENTED, "there is no method %s", path));
   else
-    ged_rpc_fail(rpc, ged_rpc_admit(rpc, GED_ANONYMOUS));
+    ged_rpc_fail(rpc, admit(server, acceptor->call, rpc));
   ged_rpc_read(rpc);
   gpr_free(path);
 }
@@ -196,10 +226,12 @@ void ged_server_disconnect(ged_server_t *server) {
 void ged_server_destroy(ged_server_t *server) {
   if (!server) return;
   grpc_server_destroy(server->handle);
+  grpc_resource_quota_unref(server->buffers);
   grpc_completion_queue_shutdown(server->queue);
   pthread_join(server->poller, NULL);
   grpc_completion_queue_destroy(server->queue);
   ged_arena_clear(&server->tally.arena);
+  ged_arena_clear(&server->arena);
   free(server);
   grpc_shutdown_blocking();
 }

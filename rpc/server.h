@@ -6,12 +6,24 @@ typedef struct ged_server ged_server_t;
 
 GED_MUST_USE ged_status_t ged_server_create(ged_service_t *service, ged_server_t **out);
 
-/* Before starting. `address` is "host:port" or "unix:path". *out_port is the TCP port, which the
- * system chooses if it is 0. */
-GED_MUST_USE ged_status_t ged_server_listen(ged_server_t *server, const char *address,
-                                            int *out_port);
+/* Bounds what gRPC holds of messages that are still arriving. Past it, gRPC cancels calls. */
+void ged_server_limit_buffers(ged_server_t *server, size_t bytes);
 
 void ged_server_start(ged_server_t *server);
+
+/* Who is at the other end of a connection. One of the two is NULL. */
+typedef struct {
+  ged_account_t *account;
+  ged_status_t refusal; /* What each of its calls gets. */
+} ged_peer_t;
+
+/* Whether it takes connections, as it does until the calls of a drain have ended. */
+bool ged_server_is_open(const ged_server_t *server);
+
+/* An open server takes over a connected, non-blocking socket, and shuts it down when it is done
+ * with it. The peer is borrowed until it is disowned. */
+void ged_server_adopt(ged_server_t *server, int fd, const ged_peer_t *peer);
+void ged_server_disown(ged_server_t *server, int fd, const ged_peer_t *peer);
 
 ged_tally_t *ged_server_tally(ged_server_t *server);
 

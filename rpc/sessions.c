@@ -35,7 +35,7 @@ static void log_session(const ged_rpc_t *rpc, const ged_session_t *session, cons
 static ged_status_t create_session(ged_rpc_t *rpc, void *message) {
   const Ged__V1__CreateSessionRequest *request = message;
   ged_session_t *session;
-  GED_TRY(GED_CHECK_LIMIT(rpc, "the caller's sessions would be",
+  GED_TRY(GED_CHECK_LIMIT(rpc->service, "the caller's sessions would be",
                           rpc->account->sessions + UINT64_C(1), max_sessions));
   GED_TRY(ged_session_create(rpc->service, rpc->identity, request->name, &session));
   log_session(rpc, session, "session_opened", "opened a session");

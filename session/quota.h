@@ -8,10 +8,10 @@
 #define GED_ANONYMOUS "anonymous"
 enum { GED_IDENTITY_BYTES = 320 }; /* With its NUL. */
 
-/* An identity's. It lasts while that has a session or a call. */
+/* An identity's. It lasts while that has a session, a connection or a call. */
 typedef struct {
   ged_entry_t entry;
-  uint32_t sessions, calls;
+  uint32_t sessions, connections, calls;
   char identity[];
 } ged_account_t;
 

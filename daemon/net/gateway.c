@@ -1,0 +1,295 @@
+#include "daemon/net/gateway.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <netinet/tcp.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "core/alloc.h"
+#include "core/log.h"
+#include "daemon/net/tunnel.h"
+#include "rpc/admission.h"
+
+enum {
+  HANDSHAKE_MS = 20000,
+  REFUSAL_MS = 2000, /* For a connection past the limit to make a call, and so learn why. */
+  PAUSE_MS = 100,    /* After the system has refused to accept. */
+  MAX_STRANGERS = 1024,
+  /* A connection takes up to three descriptors, so these shares leave a fifth for files. */
+  DESCRIPTORS_PER_GUEST = 5,
+  DESCRIPTORS_PER_STRANGER = 16,
+};
+
+typedef struct {
+  TAILQ_HEAD(, connection) list; /* The oldest first. */
+  size_t size, capacity;
+} room_t;
+
+typedef struct connection {
+  ged_gateway_t *gateway;
+  int socket;
+  int server_fd; /* What the server knows it by, or -1. */
+  ged_peer_t peer;
+  room_t *room;
+  TAILQ_ENTRY(connection) link;
+  uv_timer_t deadline; /* Runs while it is a stranger. */
+  ged_tunnel_t tunnel;
+  uv_poll_t watch; /* Without a tunnel. */
+} connection_t;
+
+typedef struct listener {
+  uv_poll_t watch;
+  ged_gateway_t *gateway;
+  int fd;
+  SLIST_ENTRY(listener) link;
+} listener_t;
+
+struct ged_gateway {
+  uv_loop_t *loop;
+  ged_service_t *service;
+  ged_server_t *server;
+  const ged_policy_t *policy;
+  SLIST_HEAD(, listener) listeners;
+  uv_timer_t pause;
+  bool starved; /* Whether the latest accept failed for lack of resources. */
+  room_t guests;
+  /* Those that are shaking hands or being refused. Each has little time, and the oldest makes room
+   * for a new one, so they cannot keep anyone out. */
+  room_t strangers;
+  room_t leaving;
+};
+
+/* To NULL takes it out of every room. */
+static void move(connection_t *connection, room_t *to) {
+  if (connection->room) {
+    TAILQ_REMOVE(&connection->room->list, connection, link);
+    connection->room->size--;
+  }
+  connection->room = to;
+  if (to) {
+    TAILQ_INSERT_TAIL(&to->list, connection, link);
+    to->size++;
+  }
+  connection->gateway->service->stats.connections = (uint32_t)connection->gateway->guests.size;
+}
+
+static void free_connection(uv_handle_t *deadline) {
+  connection_t *connection = deadline->data;
+  close(connection->socket);
+  ged_status_free(connection->peer.refusal);
+  free(connection);
+}
+
+static void close_deadline(connection_t *connection) {
+  uv_close((uv_handle_t *)&connection->deadline, free_connection);
+}
+
+static void watch_closed(uv_handle_t *watch) { close_deadline(watch->data); }
+
+static void forget(connection_t *connection) {
+  ged_gateway_t *gateway = connection->gateway;
+  move(connection, NULL);
+  uv_timer_stop(&connection->deadline);
+  if (connection->server_fd >= 0)
+    ged_server_disown(gateway->server, connection->server_fd, &connection->peer);
+  if (connection->peer.account) {
+    connection->peer.account->connections--;
+    ged_account_settle(&gateway->service->accounts, connection->peer.account);
+  }
+  if (connection->watch.data)
+    uv_close((uv_handle_t *)&connection->watch, watch_closed);
+  else
+    close_deadline(connection);
+}
+
+/* Its watch or its tunnel then reports the end. */
+static void drop(connection_t *connection) {
+  shutdown(connection->socket, SHUT_RDWR);
+  move(connection, &connection->gateway->leaving);
+}
+
+static void time_out(uv_timer_t *deadline) { drop(deadline->data); }
+
+static void keep_as_stranger(connection_t *connection, uint64_t ms) {
+  room_t *strangers = &connection->gateway->strangers;
+  move(connection, strangers);
+  uv_timer_start(&connection->deadline, time_out, ms, 0);
+  if (strangers->size > strangers->capacity) drop(TAILQ_FIRST(&strangers->list));
+}
+
+static ged_status_t check_room(const ged_gateway_t *gateway, const char *identity) {
+  ged_service_t *service = gateway->service;
+  const ged_account_t *account = ged_table_find(&service->accounts, identity);
+  GED_TRY(GED_CHECK_LIMIT(service, "the caller's connections would be",
+                          (account ? account->connections : 0) + UINT64_C(1), max_connections));
+  return ged_check_limit(service, "all connections would be", gateway->guests.size + 1,
+                         "share of its open files (ulimit -n, LimitNOFILE) for them",
+                         gateway->guests.capacity);
+}
+
+/* Takes over `fd`, which has the connection's plain bytes. */
+static void hand_over(connection_t *connection, int fd, const char *identity) {
+  ged_gateway_t *gateway = connection->gateway;
+  connection->peer.refusal = check_room(gateway, identity);
+  if (connection->peer.refusal) {
+    keep_as_stranger(connection, REFUSAL_MS);
+  } else {
+    uv_timer_stop(&connection->deadline);
+    move(connection, &gateway->guests);
+    connection->peer.account = ged_account_open(&gateway->service->accounts, identity);
+    connection->peer.account->connections++;
+  }
+  connection->server_fd = fd;
+  ged_server_adopt(gateway->server, fd, &connection->peer);
+}
+
+static void tunnel_secured(void *data) {
+  connection_t *connection = data;
+  if (ged_server_is_open(connection->gateway->server))
+    hand_over(connection, connection->tunnel.plain, connection->tunnel.identity.text);
+  else
+    close(connection->tunnel.plain);
+}
+
+static void tunnel_ended(void *data) {
+  connection_t *connection = data;
+  ged_tunnel_join(&connection->tunnel);
+  connection->gateway->service->stats.handshakes_failed += connection->tunnel.failed;
+  forget(connection);
+}
+
+static bool start_tunnel(connection_t *connection) {
+  ged_gateway_t *gateway = connection->gateway;
+  connection->tunnel = (ged_tunnel_t){gateway->service->executor,
+                                      connection->socket,
+                                      {tunnel_secured, connection},
+                                      {tunnel_ended, connection}};
+  keep_as_stranger(connection, HANDSHAKE_MS);
+  return ged_tunnel_start(&connection->tunnel, gateway->policy->tls);
+}
+
+static void hung_up(uv_poll_t *watch, int status, int events) {
+  (void)status, (void)events;
+  forget(watch->data);
+}
+
+/* gRPC does not say when it is done with a socket, but it shuts it down, which shows on ours. */
+static bool start_plain(connection_t *connection, int family) {
+  ged_identity_t identity;
+  if (!ged_identity_of_socket(connection->socket, family, &identity) ||
+      uv_poll_init(connection->gateway->loop, &connection->watch, connection->socket))
+    return false;
+  connection->watch.data = connection;
+  int fd = fcntl(connection->socket, F_DUPFD_CLOEXEC, 0);
+  if (fd < 0) return false;
+  uv_poll_start(&connection->watch, UV_DISCONNECT, hung_up);
+  hand_over(connection, fd, identity.text);
+  return true;
+}
+
+/* A peer whose machine has gone is given up after two minutes. */
+static void tune_tcp(int fd) {
+  static const int options[][3] = {
+      {IPPROTO_TCP, TCP_NODELAY, 1},   {SOL_SOCKET, SO_KEEPALIVE, 1},
+      {IPPROTO_TCP, TCP_KEEPIDLE, 60}, {IPPROTO_TCP, TCP_KEEPINTVL, 10},
+      {IPPROTO_TCP, TCP_KEEPCNT, 6},
+  };
+  for (size_t i = 0; i < GED_COUNT(options); i++)
+    setsockopt(fd, options[i][0], options[i][1], &options[i][2], sizeof(int));
+}
+
+static void receive(ged_gateway_t *gateway, int socket, int family) {
+  connection_t *connection = GED_CALLOC(connection_t);
+  *connection = (connection_t){gateway, socket, .server_fd = -1};
+  uv_timer_init(gateway->loop, &connection->deadline);
+  connection->deadline.data = connection;
+  if (family != AF_UNIX) tune_tcp(socket);
+  bool secure = family != AF_UNIX && gateway->policy->tls;
+  if (!(secure ? start_tunnel(connection) : start_plain(connection, family))) forget(connection);
+}
+
+static void accept_one(uv_poll_t *watch, int status, int events);
+
+static void resume_accepting(uv_timer_t *pause) {
+  const ged_gateway_t *gateway = pause->data;
+  for (listener_t *each = SLIST_FIRST(&gateway->listeners); each; each = SLIST_NEXT(each, link))
+    uv_poll_start(&each->watch, UV_READABLE, accept_one);
+}
+
+/* The connection stays in the backlog, and would wake the loop without end. */
+static void pause_accepting(listener_t *listener, int error) {
+  ged_gateway_t *gateway = listener->gateway;
+  if (!gateway->starved)
+    ged_log(GED_LOG_ERROR, "accept_failed", NULL, "new connections must wait: %s", strerror(error));
+  gateway->starved = true;
+  uv_poll_stop(&listener->watch);
+  uv_timer_start(&gateway->pause, resume_accepting, PAUSE_MS, 0);
+}
+
+static void accept_one(uv_poll_t *watch, int status, int events) {
+  (void)status, (void)events;
+  listener_t *listener = (listener_t *)watch;
+  if (!ged_server_is_open(listener->gateway->server)) {
+    uv_poll_stop(watch); /* On a socket of systemd's, the next daemon takes the backlog. */
+    return;
+  }
+  struct sockaddr_storage peer = {0};
+  int socket = accept4(listener->fd, (struct sockaddr *)&peer, &(socklen_t){sizeof peer},
+                       SOCK_CLOEXEC | SOCK_NONBLOCK);
+  if (socket >= 0) {
+    listener->gateway->starved = false;
+    receive(listener->gateway, socket, peer.ss_family);
+  } else if (errno != EAGAIN && errno != ECONNABORTED) {
+    pause_accepting(listener, errno);
+  }
+}
+
+static size_t raise_descriptor_limit(void) {
+  struct rlimit limit;
+  getrlimit(RLIMIT_NOFILE, &limit);
+  bool raised = !setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+  return raised ? limit.rlim_max : limit.rlim_cur;
+}
+
+ged_gateway_t *ged_gateway_create(uv_loop_t *loop, ged_service_t *service, ged_server_t *server,
+                                  const ged_policy_t *policy) {
+  ged_gateway_t *gateway = GED_CALLOC(ged_gateway_t);
+  *gateway = (ged_gateway_t){loop, service, server, policy};
+  uv_timer_init(loop, &gateway->pause);
+  gateway->pause.data = gateway;
+  TAILQ_INIT(&gateway->guests.list);
+  TAILQ_INIT(&gateway->strangers.list);
+  TAILQ_INIT(&gateway->leaving.list);
+  size_t descriptors = raise_descriptor_limit(), strangers = descriptors / DESCRIPTORS_PER_STRANGER;
+  gateway->guests.capacity = descriptors / DESCRIPTORS_PER_GUEST;
+  gateway->strangers.capacity = strangers < MAX_STRANGERS ? strangers : MAX_STRANGERS;
+  return gateway;
+}
+
+void ged_gateway_listen(ged_gateway_t *gateway, int fd) {
+  listener_t *listener = GED_CALLOC(listener_t);
+  *listener = (listener_t){.gateway = gateway, .fd = fd};
+  uv_poll_init(gateway->loop, &listener->watch, fd);
+  uv_poll_start(&listener->watch, UV_READABLE, accept_one);
+  SLIST_INSERT_HEAD(&gateway->listeners, listener, link);
+}
+
+static void free_listener(uv_handle_t *watch) {
+  close(((listener_t *)watch)->fd);
+  free(watch);
+}
+
+void ged_gateway_close(ged_gateway_t *gateway) {
+  uv_close((uv_handle_t *)&gateway->pause, NULL);
+  for (listener_t *each = SLIST_FIRST(&gateway->listeners); each; each = SLIST_NEXT(each, link))
+    uv_close((uv_handle_t *)&each->watch, free_listener);
+  while (gateway->guests.size) drop(TAILQ_FIRST(&gateway->guests.list));
+  while (gateway->strangers.size) drop(TAILQ_FIRST(&gateway->strangers.list));
+  /* So that each tunnel's last event is in the mail before the executor closes. */
+  for (connection_t *each = TAILQ_FIRST(&gateway->leaving.list); each;
+       each = TAILQ_NEXT(each, link))
+    ged_tunnel_join(&each->tunnel);
+}
+
+void ged_gateway_destroy(ged_gateway_t *gateway) { free(gateway); }

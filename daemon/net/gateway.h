@@ -1,0 +1,23 @@
+/* Accepts connections, learns whose they are, bounds their number, and hands them to the server.
+ * Only the loop calls these functions. */
+#pragma once
+#include <uv.h>
+
+#include "daemon/net/policy.h"
+#include "rpc/server.h"
+
+typedef struct ged_gateway ged_gateway_t;
+
+/* The arguments are borrowed. Each connection gets the policy as it is then. This also raises the
+ * process's limit on descriptors as far as it may. */
+ged_gateway_t *ged_gateway_create(uv_loop_t *loop, ged_service_t *service, ged_server_t *server,
+                                  const ged_policy_t *policy);
+
+/* Takes over a listening socket. */
+void ged_gateway_listen(ged_gateway_t *gateway, int fd);
+
+/* Once the server has stopped: lets go of the loop. */
+void ged_gateway_close(ged_gateway_t *gateway);
+
+/* After the loop has ended. Accepts NULL. */
+void ged_gateway_destroy(ged_gateway_t *gateway);

@@ -1,0 +1,22 @@
+/* Who is at the other end of a connection. */
+#pragma once
+#include <openssl/x509.h>
+
+#include "core/arena.h"
+#include "session/quota.h"
+
+typedef struct {
+  char text[GED_IDENTITY_BYTES];
+} ged_identity_t;
+
+ged_identity_t ged_identity_of_user(uid_t user);
+
+/* The user that connected to a unix socket, or GED_ANONYMOUS for TCP. False if it is unknown. */
+bool ged_identity_of_socket(int fd, int family, ged_identity_t *out);
+
+/* By its first URI, else its common name, else its first DNS name, else its first e-mail address.
+ * False if that is missing, too long, or more than a line of text. */
+bool ged_identity_of_certificate(const X509 *certificate, ged_identity_t *out);
+
+/* An identity as an operator types it, which may also be "user:NAME". */
+GED_MUST_USE ged_status_t ged_identity_parse(const char *text, ged_identity_t *out);

@@ -1,0 +1,33 @@
+/* TLS for one accepted connection. A thread of its own shakes hands, and then carries the plain
+ * bytes to and from a socket pair.
+ *
+ * gRPC could do this only on ports that it accepts on itself. It bounds neither their connections
+ * nor its descriptors, and would decrypt every upload on the thread that also carries the health
+ * checks. */
+#pragma once
+#include <openssl/ssl.h>
+#include <pthread.h>
+
+#include "daemon/net/identity.h"
+
+/* The caller zeroes it and sets the first four members. */
+typedef struct {
+  ged_executor_t *executor;
+  int socket;          /* Borrowed, and non-blocking. Shutting it down ends the tunnel. */
+  ged_event_t secured; /* Posted if the handshake succeeds. Its handler takes over `plain`. */
+  ged_event_t ended;   /* Posted last. Its handler calls ged_tunnel_join. */
+
+  ged_identity_t identity;
+  int plain;
+  bool failed; /* Whether the peer tried a handshake in vain. */
+
+  SSL *ssl;
+  pthread_t thread;
+  bool running;
+} ged_tunnel_t;
+
+/* False if the system has no thread for it. */
+bool ged_tunnel_start(ged_tunnel_t *tunnel, SSL_CTX *context);
+
+/* Waits for its thread to end, if it has one. */
+void ged_tunnel_join(ged_tunnel_t *tunnel);
