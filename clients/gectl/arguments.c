@@ -64,6 +64,20 @@ static table_t make_table(ged_invocation_t *in) {
        {"server", GED_FLAG_TEXT, &in->server, "ADDR",
         "The daemon, as host:port or unix:///path. The default is GED_SERVER, then the system "
         "socket, and failing that a private daemon."}},
+      {ALL,
+       {"tls", GED_FLAG_BOOL, &in->tls.enabled, NULL,
+        "Reach a host:port by TLS, as each --tls flag implies. Their defaults are GED_TLS, "
+        "GED_TLS_CA and so on, which --tls=false sets aside."}},
+      {ALL,
+       {"tls-ca", GED_FLAG_TEXT, &in->tls.files.ca, "FILE",
+        "The authorities that the daemon's certificate may be from, instead of the system's."}},
+      {ALL,
+       {"tls-cert", GED_FLAG_TEXT, &in->tls.files.cert, "FILE",
+        "Your certificate, for a daemon with mutual TLS."}},
+      {ALL, {"tls-key", GED_FLAG_TEXT, &in->tls.files.key, "FILE", "Its private key."}},
+      {ALL,
+       {"tls-server-name", GED_FLAG_TEXT, &in->tls.server_name, "NAME",
+        "The name in the daemon's certificate, if it is not the address's host."}},
       {BUILDS,
        {"session", GED_FLAG_TEXT, &in->session, "ID",
         "Work in this open session, which keeps the weights, instead of in a new one."}},
@@ -163,6 +177,7 @@ static void note_fixed_options(const ged_invocation_t *invocation, const table_t
 
 ged_status_t ged_invocation_parse(char *const *words, ged_invocation_t *out) {
   *out = (ged_invocation_t){.command = GED_COMMAND_COUNT,
+                            .tls.enabled = GED_TLS_UNSAID,
                             .repeat = 1,
                             .iterations_per_loop = 1,
                             .options = GED__V1__BUILD_OPTIONS__INIT};

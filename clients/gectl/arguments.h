@@ -1,5 +1,6 @@
 /* gectl's command line. */
 #pragma once
+#include "clients/gectl/tls.h"
 #include "core/file.h"
 #include "core/flags.h"
 #include "ged/v1/options.pb-c.h"
@@ -24,6 +25,7 @@ typedef struct {
   const char *path;      /* MODEL or PLAN. */
   const char *server, *session, *plan_out, *plan, *data, *out, *dump, *html;
   const char *trace;
+  ged_client_tls_t tls;
   uint32_t repeat, iterations_per_loop, threads;
   bool profiling_refused; /* By --profiling=false. */
   int json, help, version;

@@ -4,7 +4,7 @@
 #include <grpc/byte_buffer.h>
 #include <grpc/byte_buffer_reader.h>
 #include <grpc/grpc.h>
-#include <grpc/grpc_security.h>
+#include <grpc/support/log.h>
 #include <grpc/support/time.h>
 #include <signal.h>
 
@@ -17,7 +17,8 @@ static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
 static atomic_int caught_signal;
 
 struct ged_channel {
-  const char *address;
+  ged_address_t address;
+  ged_client_tls_t tls;
   grpc_channel *handle;
   grpc_completion_queue *queue;
   struct sigaction former_actions[GED_COUNT(stop_signals)];
@@ -28,26 +29,45 @@ struct ged_channel {
 
 static void note_signal(int number) { caught_signal = number; }
 
-ged_channel_t *ged_channel_open(const ged_address_t *address) {
-  grpc_init();
-  ged_channel_t *channel = GED_CALLOC(ged_channel_t);
+static void ignore_log(gpr_log_func_args *entry) { (void)entry; }
+
+static ged_status_t connect_lazily(ged_channel_t *channel) {
+  grpc_channel_credentials *credentials;
+  GED_TRY(ged_client_tls_credentials(&channel->tls, &credentials));
   grpc_arg arguments[] = {
       {GRPC_ARG_INTEGER, GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, {.integer = -1}},
       {GRPC_ARG_INTEGER, GRPC_ARG_ENABLE_HTTP_PROXY, {.integer = 0}},
       {GRPC_ARG_INTEGER, GRPC_ARG_ENABLE_RETRIES, {.integer = 0}},
+      {GRPC_ARG_STRING, GRPC_SSL_TARGET_NAME_OVERRIDE_ARG, {(char *)channel->tls.server_name}},
   };
-  grpc_channel_credentials *credentials = grpc_insecure_credentials_create();
-  channel->handle = grpc_channel_create(address->target, credentials,
-                                        &(grpc_channel_args){GED_COUNT(arguments), arguments});
+  size_t count = GED_COUNT(arguments) - !channel->tls.server_name;
+  channel->handle = grpc_channel_create(channel->address.target, credentials,
+                                        &(grpc_channel_args){count, arguments});
   grpc_channel_credentials_release(credentials);
-  channel->address = address->text;
+  return GED_OK;
+}
+
+ged_status_t ged_channel_open(const ged_address_t *address, ged_client_tls_t tls,
+                              ged_channel_t **out) {
+  GED_TRY(ged_client_tls_complete(&tls, address));
+  /* gRPC would print OpenSSL's codes before each message of gectl's about a handshake. */
+  if (!getenv("GRPC_VERBOSITY")) gpr_set_log_function(ignore_log);
+  grpc_init();
+  ged_channel_t *channel = GED_CALLOC(ged_channel_t);
+  *channel = (ged_channel_t){*address, tls};
+  ged_status_t status = connect_lazily(channel);
+  if (status) {
+    free(channel);
+    return status;
+  }
   channel->queue = grpc_completion_queue_create_for_next(NULL);
   struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESETHAND | SA_RESTART};
   for (size_t i = 0; i < GED_COUNT(stop_signals); i++) {
     sigaction(stop_signals[i], NULL, &channel->former_actions[i]);
     if (channel->former_actions[i].sa_handler != SIG_IGN) sigaction(stop_signals[i], &action, NULL);
   }
-  return channel;
+  *out = channel;
+  return GED_OK;
 }
 
 void ged_channel_close(ged_channel_t *channel) {
@@ -129,6 +149,17 @@ static ged_status_t receive_all(ged_channel_t *channel, ged_receiver_t *receive,
   }
 }
 
+/* Consumes the status. */
+static ged_status_t explain_silence(const ged_channel_t *channel, ged_status_t status) {
+  bool unconnected = strstr(ged_status_message(status), "failed to connect");
+  ged_status_t cause =
+      unconnected ? ged_client_tls_diagnose(&channel->tls, &channel->address) : GED_OK;
+  if (!cause)
+    return ged_status_wrap(status, "the daemon at %s does not answer", channel->address.text);
+  ged_status_free(status);
+  return cause;
+}
+
 static ged_status_t receive_status(ged_channel_t *channel) {
   grpc_metadata_array trailers = {0};
   grpc_status_code code;
@@ -140,8 +171,7 @@ static ged_status_t receive_status(ged_channel_t *channel) {
                              : GED_OK;
   grpc_slice_unref(details);
   grpc_metadata_array_destroy(&trailers);
-  if (code != GRPC_STATUS_UNAVAILABLE) return status;
-  return ged_status_wrap(status, "the daemon at %s does not answer", channel->address);
+  return code == GRPC_STATUS_UNAVAILABLE ? explain_silence(channel, status) : status;
 }
 
 ged_status_t ged_channel_end(ged_channel_t *channel, ged_receiver_t *receive, void *context) {

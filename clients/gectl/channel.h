@@ -4,12 +4,14 @@
  * process, so that gectl can free what it holds in the daemon. Closing the channel then raises the
  * signal. */
 #pragma once
-#include "core/address.h"
+#include "clients/gectl/tls.h"
 #include "core/message.h"
 
 typedef struct ged_channel ged_channel_t;
 
-ged_channel_t *ged_channel_open(const ged_address_t *address);
+/* `tls` is as the flags gave it. Its texts and the address's are borrowed. */
+GED_MUST_USE ged_status_t ged_channel_open(const ged_address_t *address, ged_client_tls_t tls,
+                                           ged_channel_t **out);
 void ged_channel_close(ged_channel_t *channel); /* Accepts NULL. */
 
 /* A call with one request and one response, which lies in `arena`. `out` may be NULL. */

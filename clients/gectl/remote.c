@@ -29,8 +29,7 @@ ged_status_t ged_remote_open(ged_invocation_t *invocation, ged_remote_t *out) {
   *out = (ged_remote_t){invocation, .session_id = (char *)invocation->session};
   ged_address_t address;
   GED_TRY(choose_address(out, &address));
-  out->channel = ged_channel_open(&address);
-  return GED_OK;
+  return ged_channel_open(&address, invocation->tls, &out->channel);
 }
 
 static void leave_session(const ged_remote_t *remote) {

@@ -13,6 +13,7 @@ from ged._errors import InvalidArgumentError
 from ged._job_daemon import JobDaemon
 from ged._launch import job_name
 from ged._session import Session
+from ged._tls import PathName, Tls
 from ged.v1 import service_pb2
 
 
@@ -34,14 +35,28 @@ def _system_address() -> str | None:
 class Client:
     """A connection to a daemon, which threads may share. Closing it closes its sessions."""
 
-    def __init__(self, address: str | None = None) -> None:
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        tls: bool | None = None,
+        tls_ca: PathName | None = None,
+        tls_cert: PathName | None = None,
+        tls_key: PathName | None = None,
+        tls_server_name: str | None = None,
+    ) -> None:
         self._daemon: PrivateDaemon | JobDaemon | None = None
         address = address or os.environ.get("GED_SERVER") or _system_address()
         if not address:
             self._daemon = JobDaemon(job) if (job := job_name()) else PrivateDaemon()
             address = self._daemon.address
         self.address = address
-        self._channel = Channel(address, _target(address))
+        security = None
+        if not address.startswith("unix:"):
+            security = Tls.choose(
+                tls, ca=tls_ca, cert=tls_cert, key=tls_key, server_name=tls_server_name
+            )
+        self._channel = Channel(address, _target(address), security)
         self._sessions: dict[str, Session] = {}
         atexit.register(self.close)  # A daemon keeps a session until it is told otherwise.
 
@@ -74,9 +89,28 @@ class Client:
         self.close()
 
 
-def connect(address: str | None = None) -> Client:
+def connect(
+    address: str | None = None,
+    *,
+    tls: bool | None = None,
+    tls_ca: PathName | None = None,
+    tls_cert: PathName | None = None,
+    tls_key: PathName | None = None,
+    tls_server_name: str | None = None,
+) -> Client:
     """Connects to `address`, GED_SERVER or the system's daemon, or else starts a private one.
 
     Under torchrun, the ranks on one machine share that.
+
+    Any `tls` keyword secures a host:port. `tls_ca` has the authorities of the daemon's certificate,
+    instead of the system's, and `tls_cert` and `tls_key` are for mutual TLS. Their defaults are
+    GED_TLS, GED_TLS_CA and so on, which `tls=False` sets aside.
     """
-    return Client(address)
+    return Client(
+        address,
+        tls=tls,
+        tls_ca=tls_ca,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        tls_server_name=tls_server_name,
+    )

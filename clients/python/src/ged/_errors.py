@@ -51,6 +51,12 @@ class OutOfRangeError(Error):
     code = "OUT_OF_RANGE"
 
 
+class PermissionDeniedError(Error):
+    """The caller is not the session's owner."""
+
+    code = "PERMISSION_DENIED"
+
+
 class ResourceExhaustedError(Error):
     """Memory or another limit does not suffice."""
 
@@ -61,6 +67,10 @@ class UnavailableError(Error):
     """The daemon cannot be reached, or is shutting down."""
 
     code = "UNAVAILABLE"
+
+
+class HandshakeError(UnavailableError):
+    """TLS has failed, for a reason that trying again will not mend."""
 
 
 class UnimplementedError(Error):
