@@ -48,7 +48,7 @@ function(ged_library name)
   target_link_libraries(ged_${name} PUBLIC ${ARGN})
 endfunction()
 
-foreach(folder proto core passes taskgen runtime session rpc daemon clients)
+foreach(folder proto core passes taskgen runtime session rpc daemon clients deploy)
   add_subdirectory(${folder})
 endforeach()
 

@@ -4,13 +4,13 @@ CMAKE_FLAGS ?=
 PYTEST_FLAGS ?=
 export CMAKE_GENERATOR ?= Ninja
 
-C_FILES = $(shell find clients core daemon passes rpc runtime session taskgen tests -name '*.[ch]')
+C_FILES = $(shell find clients core daemon deploy passes rpc runtime session taskgen tests -name '*.[ch]')
 
-.PHONY: all everything configure demo test docs lint format bench clean
+.PHONY: all everything configure demo package test docs lint format bench clean
 .NOTPARALLEL:
 
 all: configure
-	cmake --build $(BUILD) --target ged gectl bench_pack
+	cmake --build $(BUILD) --target ged gectl manuals bench_pack
 
 configure:
 	cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
@@ -20,6 +20,9 @@ needs-%:
 
 demo: needs-build all
 	@examples/demo.sh $(BUILD)/bin
+
+package: needs-build all
+	@deploy/package.sh $(BUILD)
 
 # The tests' programs too.
 everything: configure

@@ -1,6 +1,9 @@
 file(GLOB sources CONFIGURE_DEPENDS gectl/*.c)
+list(FILTER sources EXCLUDE REGEX /arguments\\.c$)
+add_library(gectl_arguments STATIC gectl/arguments.c) # The manual page is made from it too.
+target_link_libraries(gectl_arguments PUBLIC ged_core)
 add_executable(gectl ${sources})
-target_link_libraries(gectl PRIVATE ged_runtime PkgConfig::GRPC)
+target_link_libraries(gectl PRIVATE gectl_arguments ged_runtime PkgConfig::GRPC)
 install(TARGETS gectl)
 
 option(GED_MPI "Let gectl run a rank in each process under mpirun, if Open MPI is installed" ON)

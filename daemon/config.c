@@ -16,18 +16,17 @@ static void *field_of(const ged_config_t *config, const ged_setting_t *setting) 
   return (char *)config + setting->offset;
 }
 
-static reader_t make_reader(ged_config_t *config) {
-  reader_t reader = {config, GED_NEW(&config->arena, ged_flag_t, ged_setting_count),
-                     GED_NEW(&config->arena, bool, ged_setting_count)};
+ged_flag_t *ged_config_flags(ged_config_t *config) {
+  ged_flag_t *flags = GED_NEW(&config->arena, ged_flag_t, ged_setting_count);
   for (size_t i = 0; i < ged_setting_count; i++) {
     const ged_setting_t *row = &ged_settings[i];
-    const char *help = row->preset ? ged_arena_printf(&config->arena, "%s The default is %s.",
-                                                      row->help, row->preset)
-                                   : row->help;
-    reader.flags[i] = (ged_flag_t){row->name,       row->kind, field_of(config, row),
-                                   row->value_name, help,      row->letter};
+    flags[i] = (ged_flag_t){row->name,       row->kind, field_of(config, row),
+                            row->value_name, row->help, row->letter};
+    if (row->preset)
+      flags[i].help =
+          ged_arena_printf(&config->arena, "%s The default is %s.", row->help, row->preset);
   }
-  return reader;
+  return flags;
 }
 
 /* A value is read as if it had been typed after its flag. */
@@ -147,7 +146,8 @@ static ged_status_t complete(const reader_t *reader) {
 
 static ged_status_t read_all(char *const *words, ged_config_t *config, reader_t *reader) {
   *config = (ged_config_t){.words = words};
-  *reader = make_reader(config);
+  *reader = (reader_t){config, ged_config_flags(config),
+                       GED_NEW(&config->arena, bool, ged_setting_count)};
   ged_words_t operands = {0};
   GED_TRY(ged_flags_parse(reader->flags, ged_setting_count, words, &config->arena, &operands));
   if (operands.size) return ged_invalid("\"%s\" is not a flag", operands.data[0]);
@@ -199,8 +199,8 @@ ged_status_t ged_config_reread(const ged_config_t *started, ged_config_t *out,
 
 void ged_config_print_help(FILE *out) {
   ged_config_t config = {0};
-  reader_t reader = make_reader(&config);
+  const ged_flag_t *flags = ged_config_flags(&config);
   fputs("Usage: ged [FLAGS]\n\nCompiles and runs graphs for gRPC clients, until SIGTERM.\n\n", out);
-  for (size_t i = 0; i < ged_setting_count; i++) ged_flag_describe(out, &reader.flags[i]);
+  for (size_t i = 0; i < ged_setting_count; i++) ged_flag_describe(out, &flags[i]);
   ged_arena_clear(&config.arena);
 }

@@ -62,4 +62,7 @@ GED_MUST_USE ged_status_t ged_config_read(char *const *words, ged_config_t *out)
 GED_MUST_USE ged_status_t ged_config_reread(const ged_config_t *started, ged_config_t *out,
                                             ged_words_t *out_waiting);
 
+/* A flag for each setting, which stores into `config` and lies in its arena. */
+ged_flag_t *ged_config_flags(ged_config_t *config);
+
 void ged_config_print_help(FILE *out);

@@ -8,14 +8,14 @@ cd "$(dirname "$0")/.."
 
 level=${1:-build}
 packages=(
-  ca-certificates cmake gcc grpc-proto libc6-dev libcriterion-dev libdnnl-dev libgrpc-dev
+  ca-certificates cmake dpkg-dev gcc grpc-proto libc6-dev libcriterion-dev libdnnl-dev libgrpc-dev
   libhiredis-dev libjansson-dev libprotobuf-c-dev libprotobuf-dev libsqlite3-dev libssl-dev libsystemd-dev libuv1-dev make
   ninja-build pkgconf protobuf-c-compiler protobuf-compiler
 )
 case $level in
   lint) packages+=(chromium clang-format clang-tidy) ;&
   torch) packages+=(g++) ;& # For Inductor, the peer of the training benchmark.
-  test) packages+=(git iproute2 jq libonnx-testdata libopenmpi-dev openmpi-bin python3 python3-venv redis-server systemd) ;;
+  test) packages+=(git iproute2 jq libonnx-testdata libopenmpi-dev groff-base openmpi-bin procps python3 python3-venv redis-server systemd) ;;
   build) ;;
   *) echo "usage: $0 [build|test|torch|lint]" >&2 && exit 2 ;;
 esac

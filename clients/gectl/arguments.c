@@ -17,9 +17,7 @@ enum {
   ALL = (2 << GED_COMMAND_COUNT) - 1,
 };
 
-static const struct {
-  const char *name, *operand, *usage, *help;
-} commands[GED_COMMAND_COUNT] = {
+const ged_command_info_t ged_commands[GED_COMMAND_COUNT] = {
     {"compile", "MODEL", "compile MODEL [OPTIONS] [-o PLAN] [--json]",
      "Compile an ONNX or .air model, which needs none of its weights."},
     {"run", "MODEL",
@@ -33,17 +31,10 @@ static const struct {
     {"stats", NULL, "stats [--json]", "Show the daemon's counters."},
 };
 
-/* Flags, each with the commands that take it. The build options come last. */
-typedef struct {
-  GED_VEC(ged_flag_t) flags;
-  GED_VEC(unsigned) takers;
-  size_t first_option;
-} table_t;
-
 static ged_flag_t option_flag(const ProtobufCFieldDescriptor *field, ged_invocation_t *invocation) {
   ged_flag_t flag = {field->name, GED_FLAG_TEXT, (char *)&invocation->options + field->offset,
                      "TEXT",
-                     ged_schema_comment(ged_options_schema, invocation->options.base.descriptor,
+                     ged_schema_comment(ged_options_schema, &ged__v1__build_options__descriptor,
                                         field, &invocation->arena)};
   assert(field->label == PROTOBUF_C_LABEL_NONE && !(field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF));
   switch (field->type) {
@@ -55,7 +46,7 @@ static ged_flag_t option_flag(const ProtobufCFieldDescriptor *field, ged_invocat
   return flag;
 }
 
-static table_t make_table(ged_invocation_t *in) {
+ged_flag_table_t ged_invocation_flags(ged_invocation_t *in) {
   const struct {
     unsigned takers;
     ged_flag_t flag;
@@ -114,7 +105,7 @@ static table_t make_table(ged_invocation_t *in) {
       {ALL, {"help", GED_FLAG_BOOL, &in->help, NULL, "Print this text.", 'h'}},
       {ALL, {"version", GED_FLAG_BOOL, &in->version, NULL, "Print the version."}},
   };
-  table_t table = {.first_option = GED_COUNT(rows)};
+  ged_flag_table_t table = {.first_option = GED_COUNT(rows)};
   for (size_t i = 0; i < GED_COUNT(rows); i++) {
     GED_PUSH(&in->arena, &table.flags, rows[i].flag);
     GED_PUSH(&in->arena, &table.takers, rows[i].takers);
@@ -131,11 +122,11 @@ static ged_status_t take_operands(ged_invocation_t *invocation, const ged_words_
   bool only_asks = invocation->help || invocation->version;
   if (!operands->size) return only_asks ? GED_OK : ged_invalid("a command is needed");
   for (int command = 0; command < GED_COMMAND_COUNT; command++)
-    if (strcmp(operands->data[0], commands[command].name) == 0) invocation->command = command;
+    if (strcmp(operands->data[0], ged_commands[command].name) == 0) invocation->command = command;
   if (invocation->command == GED_COMMAND_COUNT)
     return ged_invalid("there is no command \"%s\"", operands->data[0]);
   if (only_asks) return GED_OK;
-  const char *operand = commands[invocation->command].operand;
+  const char *operand = ged_commands[invocation->command].operand;
   size_t count = operand ? 2 : 1;
   if (operands->size < count) return ged_invalid("%s needs a %s", operands->data[0], operand);
   if (operands->size > count)
@@ -145,10 +136,10 @@ static ged_status_t take_operands(ged_invocation_t *invocation, const ged_words_
   return GED_OK;
 }
 
-static ged_status_t check_flags(ged_invocation_t *invocation, const table_t *table) {
+static ged_status_t check_flags(ged_invocation_t *invocation, const ged_flag_table_t *table) {
   for (size_t i = 0; i < table->flags.size; i++)
     if (table->flags.data[i].given && !(table->takers.data[i] & 1U << invocation->command))
-      return ged_invalid("%s does not take --%s", commands[invocation->command].name,
+      return ged_invalid("%s does not take --%s", ged_commands[invocation->command].name,
                          table->flags.data[i].name);
   if (invocation->repeat < 1 || invocation->repeat > GED_MAX_REPEAT)
     return ged_invalid("--repeat must be 1 to %d", GED_MAX_REPEAT);
@@ -167,7 +158,7 @@ static ged_status_t check_flags(ged_invocation_t *invocation, const table_t *tab
 }
 
 /* Scripts may pass `run --plan` the options that they gave to `compile`. */
-static void note_fixed_options(const ged_invocation_t *invocation, const table_t *table) {
+static void note_fixed_options(const ged_invocation_t *invocation, const ged_flag_table_t *table) {
   for (size_t i = table->first_option; i < table->flags.size; i++) {
     const ged_flag_t *flag = &table->flags.data[i];
     if (flag->given && flag->target != &invocation->options.input_shape)
@@ -181,7 +172,7 @@ ged_status_t ged_invocation_parse(char *const *words, ged_invocation_t *out) {
                             .repeat = 1,
                             .iterations_per_loop = 1,
                             .options = GED__V1__BUILD_OPTIONS__INIT};
-  table_t table = make_table(out);
+  ged_flag_table_t table = ged_invocation_flags(out);
   ged_words_t operands = {0};
   GED_TRY(ged_flags_parse(table.flags.data, table.flags.size, words, &out->arena, &operands));
   GED_TRY(take_operands(out, &operands));
@@ -211,9 +202,9 @@ void ged_invocation_print_help(ged_invocation_t *invocation) {
   puts("Usage:");
   for (int command = 0; command < GED_COMMAND_COUNT; command++)
     if (shown & 1U << command)
-      printf("  gectl %s\n      %s\n", commands[command].usage, commands[command].help);
+      printf("  gectl %s\n      %s\n", ged_commands[command].usage, ged_commands[command].help);
   puts("\nFlags:");
-  table_t table = make_table(invocation);
+  ged_flag_table_t table = ged_invocation_flags(invocation);
   for (size_t i = 0; i < table.flags.size; i++) {
     if (!(table.takers.data[i] & shown)) continue;
     if (i == table.first_option) puts("\nOPTIONS, which shape the plan:");

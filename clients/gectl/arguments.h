@@ -15,6 +15,12 @@ typedef enum {
   GED_COMMAND_COUNT
 } ged_command_t;
 
+typedef struct {
+  const char *name, *operand, *usage, *help; /* The operand may be NULL. */
+} ged_command_info_t;
+
+extern const ged_command_info_t ged_commands[GED_COMMAND_COUNT];
+
 /* What was asked, and the memory and files that last until gectl ends. A text that was not given
  * is NULL. */
 typedef struct {
@@ -31,6 +37,16 @@ typedef struct {
   int json, help, version;
   Ged__V1__BuildOptions options;
 } ged_invocation_t;
+
+/* Flags, each with a bit for each command that takes it. The build options come last. */
+typedef struct {
+  GED_VEC(ged_flag_t) flags;
+  GED_VEC(unsigned) takers;
+  size_t first_option;
+} ged_flag_table_t;
+
+/* The flags store into `in`, and the table lies in its arena. */
+ged_flag_table_t ged_invocation_flags(ged_invocation_t *in);
 
 /* `words` has no program name, and ends in NULL. An error is wrong usage. Whatever the result, the
  * caller clears the invocation. */

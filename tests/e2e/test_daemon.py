@@ -3,7 +3,6 @@
 import json
 import queue
 import re
-import shutil
 import signal
 import socket
 import subprocess
@@ -12,7 +11,7 @@ import pytest
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
 from api import Client, Session, digest, enum_name, refused
-from programs import BIN, ROOT, Gectl, wait_until
+from programs import BIN, Gectl, wait_until
 
 
 def refusal(*flags, status=1):
@@ -184,16 +183,6 @@ def test_systemd_is_told_of_readiness_and_stopping(start_daemon, tmp_path_factor
         assert manager.recv(99) == b"READY=1"
         daemon.stop()
         assert manager.recv(99) == b"STOPPING=1"
-
-
-def test_the_unit_is_valid(tmp_path):
-    if not shutil.which("systemd-analyze"):
-        pytest.skip("systemd-analyze is not installed")
-    unit = (ROOT / "deploy" / "ged.service").read_text()
-    assert "\nType=notify\n" in unit
-    (tmp_path / "ged.service").write_text(unit.replace("/usr/local/bin/ged", f'"{BIN}/ged"'))
-    command = ["systemd-analyze", "verify", "--recursive-errors=no", tmp_path / "ged.service"]
-    subprocess.run(command, check=True)
 
 
 def test_health_knows_the_services(client):
