@@ -26,8 +26,7 @@ typedef struct {
   uint32_t max_stream_tasks; /* Unless the program has only one stream. */
 
   /* What an accelerator computes itself. The host engine takes the rest. */
-  const uint32_t *result_dtypes; /* By op: a bit for each ged_dtype_t. */
-  int max_rank;
+  bool (*computes)(const ged_call_t *call, const ged_type_t *result);
   ged_engine_t vector_engine; /* Takes every op that the scalar engine need not. */
   ged_engine_t scalar_engine; /* Takes irregular ops, and dtypes outside vector_dtypes. */
   uint32_t vector_dtypes;
@@ -42,8 +41,9 @@ typedef struct {
 /* An empty name is the host. Case is ignored. The error lists the targets. */
 GED_MUST_USE ged_status_t ged_target_find(const char *name, const ged_target_t **out);
 
-/* Whether an accelerator has a kernel of the op for a result of that type. */
-bool ged_target_computes(const ged_target_t *target, ged_opcode_t op, const ged_type_t *result);
+/* Whether the target itself computes a checked call, whose first result is of that type. */
+bool ged_target_computes(const ged_target_t *target, const ged_call_t *call,
+                         const ged_type_t *result);
 
 /* What a collective of known shapes sends or receives on one of `ranks`, and its modelled time. */
 double ged_collective_bytes(const ged_call_t *call, const ged_type_t *result, int64_t ranks);

@@ -7,6 +7,7 @@ typedef struct {
   ged_graph_t *graph;
   ged_dim_table_t *dims;
   ged_arena_t *scratch;
+  bool accelerator;
   ged_map_t copies;  /* A value's id to its latest copy. */
   ged_map_t claimed; /* The ids of storage that is an output's or a variable's already. */
 } placer_t;
@@ -15,6 +16,10 @@ static void place(placer_t *p, ged_value_t *value, ged_value_t *storage,
                   const ged_layout_t *layout) {
   if (!value->place) value->place = GED_NEW(&p->graph->arena, ged_place_t, 1);
   *value->place = (ged_place_t){storage, *layout};
+}
+
+static bool on_accelerator(const placer_t *p, const ged_node_t *node) {
+  return p->accelerator && !node->on_host;
 }
 
 static bool apply_view(const placer_t *p, const ged_node_t *node, const ged_type_t *from,
@@ -49,7 +54,8 @@ static bool lay_out_again(placer_t *p, ged_value_t *value, const ged_layout_t *w
   }
   ged_value_t *storage = chain[last];
   const ged_op_t *op = &ged_ops[ged_node_leader(storage->producer)->op];
-  if (storage->use_count != 1 || op->layout != GED_LAYOUT_FOLLOW || (op->flags & GED_BOUNDARY))
+  if (storage->use_count != 1 || op->layout != GED_LAYOUT_FOLLOW || (op->flags & GED_BOUNDARY) ||
+      on_accelerator(p, storage->producer))
     return false;
   for (size_t i = 0; i <= last; i++) place(p, chain[i], storage, &layouts[i]);
   return true;
@@ -186,6 +192,8 @@ static ged_status_t apply_rule(placer_t *p, ged_node_t *node, ged_layout_t *resu
   const ged_node_t *leader = ged_node_leader(node);
   ged_layout_rule_t rule = ged_ops[leader->op].layout;
   *result = ged_layout_row_major(p->dims, &node->outputs->type);
+  if (on_accelerator(p, node) && rule != GED_LAYOUT_ROW_MAJOR && rule != GED_LAYOUT_MATRIX)
+    return GED_OK;
   switch (rule) {
   case GED_LAYOUT_FOLLOW: *result = follow_inputs(p, node); return GED_OK;
   case GED_LAYOUT_LINES:
@@ -238,9 +246,17 @@ static ged_status_t place_node(placer_t *p, ged_node_t *node) {
   return GED_OK;
 }
 
-ged_status_t ged_pass_layout(ged_graph_t *graph, ged_arena_t *scratch) {
-  placer_t p = {graph, graph->dims, scratch};
-  GED_EACH_NODE (&graph->root, node)
-    GED_TRY(ged_status_wrap(place_node(&p, node), "node \"%s\"", node->origin.name));
+static ged_status_t place_nodes(placer_t *p) {
+  GED_EACH_NODE (&p->graph->root, node)
+    GED_TRY(ged_status_wrap(place_node(p, node), "node \"%s\"", node->origin.name));
   return GED_OK;
+}
+
+ged_status_t ged_pass_layout(ged_graph_t *graph, ged_arena_t *scratch) {
+  return place_nodes(&(placer_t){graph, graph->dims, scratch});
+}
+
+ged_status_t ged_pass_layout_placed(ged_graph_t *graph, const ged_target_t *target,
+                                    ged_arena_t *scratch) {
+  return place_nodes(&(placer_t){graph, graph->dims, scratch, target->accelerator});
 }

@@ -73,6 +73,10 @@ void ged_count_steps(ged_builder_t *b);
  * kernel or an output needs another layout. */
 ged_pass_fn ged_pass_layout;
 
+/* The same after placement. An accelerator's kernels read any strides, and write row-major. */
+GED_MUST_USE ged_status_t ged_pass_layout_placed(ged_graph_t *graph, const ged_target_t *target,
+                                                 ged_arena_t *scratch);
+
 /* An assigned value is computed straight into its variable. Where that would spoil a read of the
  * old value, this has it copied there at the end instead. */
 ged_pass_fn ged_pass_protect_reads;

@@ -3,15 +3,12 @@
 #include "core/builder.h"
 #include "passes/passes.h"
 
-static bool runs_on_host(const ged_target_t *target, const ged_node_t *node) {
+static bool runs_on_host(ged_graph_t *graph, const ged_target_t *target, const ged_node_t *node,
+                         ged_arena_t *scratch) {
   if (ged_ops[node->op].view) return ged_input(node, 0)->producer->on_host;
   if (!ged_is_kernel(node)) return false;
-  bool lacking = false;
-  for (uint32_t i = 0; i < node->output_count; i++)
-    lacking |= !ged_target_computes(target, node->op, &node->outputs[i].type);
-  for (uint32_t i = 0; i < node->input_count; i++)
-    lacking |= ged_input(node, i)->type.rank > target->max_rank;
-  return lacking;
+  ged_call_t call = ged_node_call(graph, node, scratch);
+  return !ged_target_computes(target, &call, &node->outputs->type);
 }
 
 /* The transfer serves all later readers in that memory too. That of a constant runs at load. */
@@ -34,10 +31,9 @@ static ged_status_t transfer(ged_graph_t *graph, ged_use_t *use, ged_value_t **t
 }
 
 ged_status_t ged_pass_place(ged_graph_t *graph, const ged_target_t *target, ged_arena_t *scratch) {
-  if (!target->accelerator) return GED_OK;
   ged_value_t **transferred = GED_NEW(scratch, ged_value_t *, graph->value_ids);
   GED_EACH_NODE (&graph->root, node) {
-    node->on_host = runs_on_host(target, node);
+    node->on_host = runs_on_host(graph, target, node, scratch);
     for (ged_use_t *use = node->inputs; use < node->inputs + node->input_count; use++)
       if (use->value->producer->on_host != node->on_host)
         GED_TRY(transfer(graph, use, &transferred[use->value->id]));

@@ -19,6 +19,7 @@ static const struct {
   const char *name;
   ged_pass_fn *run;
   bool host_only;
+  /* What an accelerator gets instead. */
   ged_status_t (*run_for)(ged_graph_t *graph, const ged_target_t *target, ged_arena_t *scratch);
 } passes[] = {
     {"dead code", ged_pass_dead_code},
@@ -36,7 +37,7 @@ static const struct {
     {"place", .run_for = ged_pass_place},
     {"fuse", ged_pass_fuse},
     {"flow control", ged_pass_flow_control},
-    {"layout", ged_pass_layout},
+    {"layout", ged_pass_layout, .run_for = ged_pass_layout_placed},
     {"protect reads", ged_pass_protect_reads},
 };
 
@@ -101,8 +102,9 @@ static ged_status_t finish_pass(pipeline_t *p, const char *name, bool changed_gr
 static ged_status_t run_pass(ged_unit_t *unit, const void *index, ged_arena_t *scratch) {
   size_t i = *(const size_t *)index;
   const ged_target_t *target = unit->options.target;
-  if (passes[i].run_for) return passes[i].run_for(unit->build.graph, target, scratch);
-  if (passes[i].host_only && target->accelerator) return GED_OK;
+  if (passes[i].run_for && target->accelerator)
+    return passes[i].run_for(unit->build.graph, target, scratch);
+  if (!passes[i].run || (passes[i].host_only && target->accelerator)) return GED_OK;
   return passes[i].run(unit->build.graph, scratch);
 }
 

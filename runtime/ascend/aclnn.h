@@ -1,16 +1,57 @@
-/* The aclnn operators that ged calls. */
+/* The aclnn operators that ged calls, each with the form of its parameters. */
 #pragma once
 
 // clang-format off
 #define GED_ACLNN_OPERATORS(X) \
-  X(Abs) X(Add) X(Adds) X(Amax) X(AvgPool2d) X(BatchMatMul) X(Cast) X(Convolution) \
-  X(ConvolutionBackward) X(Div) X(Divs) X(EqTensor) X(Erf) X(Exp) X(Gather) X(GatherV2) X(GeluV2) \
-  X(InplaceCopy) X(InplaceFillScalar) X(LayerNorm) X(Matmul) X(Mul)
+  X(Abs, UNARY) \
+  X(Add, SCALED) \
+  X(Adds, SCALED_SCALAR) \
+  X(Amax, EXTREME) \
+  X(AvgPool2d, AVERAGE_POOL) \
+  X(Cast, CAST) \
+  X(Convolution, CONVOLUTION) \
+  X(ConvolutionBackward, CONVOLUTION_GRADIENT) \
+  X(Div, BINARY) \
+  X(EmbeddingDenseBackward, EMBEDDING_GRADIENT) \
+  X(EqTensor, BINARY) \
+  X(Erf, UNARY) \
+  X(Exp, UNARY) \
+  X(Gather, GATHER) \
+  X(GatherV2, GATHER) \
+  X(GeluV2, NUMBERED) \
+  X(InplaceCopy, COPY) \
+  X(InplaceFillScalar, FILL) \
+  X(LayerNorm, LAYER_NORM) \
+  X(LeTensor, BINARY) \
+  X(Log, UNARY) \
+  X(LogSoftmax, NUMBERED) \
+  X(LtTensor, BINARY) \
+  X(Matmul, PRODUCT) \
+  X(Maximum, BINARY) \
+  X(Mean, REDUCTION) \
+  X(Minimum, BINARY) \
+  X(Mul, BINARY) \
+  X(Muls, SCALAR) \
+  X(NeTensor, BINARY) \
+  X(Neg, UNARY) \
+  X(PowTensorTensor, BINARY) \
+  X(ReduceSum, REDUCTION) \
+  X(Relu, UNARY) \
+  X(SWhere, TERNARY) \
+  X(Sigmoid, UNARY) \
+  X(Softmax, NUMBERED) \
+  X(SoftmaxBackward, LINE_GRADIENT) \
+  X(Sqrt, UNARY) \
+  X(Sub, SCALED) \
+  X(Tanh, UNARY)
 // clang-format on
 
 typedef enum {
-#define GED_ACLNN_ENUMERATOR(name) GED_ACLNN_##name,
+#define GED_ACLNN_ENUMERATOR(name, form) GED_ACLNN_##name,
   GED_ACLNN_OPERATORS(GED_ACLNN_ENUMERATOR)
 #undef GED_ACLNN_ENUMERATOR
       GED_ACLNN_COUNT
 } ged_aclnn_t;
+
+/* Such as "aclnnAdd". */
+extern const char *const ged_aclnn_names[GED_ACLNN_COUNT];

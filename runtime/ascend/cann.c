@@ -21,9 +21,13 @@ typedef struct {
 } symbol_t;
 
 #define SYMBOL(result, name, parameters) {#name, offsetof(ged_cann_t, name)},
-#define PHASES(name)                                                                               \
+#define PHASES(name, form)                                                                         \
   {"aclnn" #name "GetWorkspaceSize", offsetof(ged_cann_t, operators[GED_ACLNN_##name].plan)},      \
       {"aclnn" #name, offsetof(ged_cann_t, operators[GED_ACLNN_##name].launch)},
+
+#define NAME(name, form) "aclnn" #name,
+
+const char *const ged_aclnn_names[GED_ACLNN_COUNT] = {GED_ACLNN_OPERATORS(NAME)};
 
 static const symbol_t runtime_symbols[] = {GED_CANN_RUNTIME(SYMBOL){NULL}};
 static const symbol_t callback_symbols[] = {GED_CANN_CALLBACKS(SYMBOL){NULL}};

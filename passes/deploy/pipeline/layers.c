@@ -142,11 +142,11 @@ static double part_of_work(const placer_t *x, const ged_node_t *node) {
 static double model_seconds(const placer_t *x, const ged_node_t *node) {
   const ged_target_t *target = x->p->target;
   if (!ged_is_kernel(node)) return 0;
-  bool left = target->accelerator && !ged_target_computes(target, node->op, &node->outputs->type);
+  ged_call_t call = ged_node_call(x->p->graph, node, x->arena);
+  bool left = !ged_target_computes(target, &call, &node->outputs->type);
   ged_engine_t engine =
       ged_op_is(node->op, GED_IRREGULAR) ? target->scalar_engine : target->vector_engine;
   const struct ged_engine_costs *costs = &target->engines[left ? GED_ENGINE_HOST : engine];
-  ged_call_t call = ged_node_call(x->p->graph, node, x->arena);
   double arithmetic =
       ged_op_flops(&call, &node->outputs->type) / costs->flops * part_of_work(x, node);
   double bytes = model_bytes(x, node);

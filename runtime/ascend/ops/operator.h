@@ -32,3 +32,9 @@ size_t ged_aclnn_call_count(const ged_aclnn_operator_t *op);
  * stream's next task. After a failure some calls may be queued, and it may be launched again. */
 GED_MUST_USE ged_status_t ged_aclnn_launch(ged_aclnn_operator_t *op, void *const *addresses,
                                            void *scratch, aclrtStream stream);
+
+/* GED_OUT_OF_RANGE if a launch or a replay has met an index or a label out of range since the last
+ * check; such a launch takes the nearest that is in range. Call it whenever they have all finished,
+ * also after a failure, and before their results are believed. It costs nothing for an operator
+ * without indices, and otherwise a blocking copy of four bytes. */
+GED_MUST_USE ged_status_t ged_aclnn_check(ged_aclnn_operator_t *op);

@@ -1,0 +1,67 @@
+#include "core/ascend_ops.h"
+
+#define REALS GED_ASCEND_REALS
+#define FLOATS GED_ASCEND_FLOATS
+#define NUMBERS GED_ASCEND_NUMBERS
+#define BOOLS GED_ASCEND_BOOLS
+#define STORED GED_ASCEND_STORED
+#define ANY GED_ASCEND_ANY
+
+static bool is_planar(const ged_call_t *call) { return call->inputs[0]->rank <= 4; }
+static bool has_few_batches(const ged_call_t *call) { return call->inputs[0]->rank <= 6; }
+static bool has_wide_labels(const ged_call_t *call) {
+  return GED_ASCEND_INDICES >> call->inputs[1]->dtype & 1;
+}
+static bool assigns_or_adds(const ged_call_t *call) {
+  int64_t reduction = call->attrs[GED_SCATTER_REDUCTION].ints[0];
+  return reduction == GED_SCATTER_ASSIGN ||
+         (reduction == GED_SCATTER_ADD && REALS >> call->inputs[0]->dtype & 1);
+}
+
+static const struct ged_ascend_limit planar = {is_planar, "1 or 2 spatial axes"},
+                                     batches = {has_few_batches, "rank up to 6"},
+                                     labels = {has_wide_labels, "labels of i32 or i64"},
+                                     scatters = {assigns_or_adds,
+                                                 "assigning, or adding f32, f16 or bf16"};
+
+/* Integer division and powers are left out, since aclnn's are not the host's. */
+// clang-format off
+const ged_ascend_op_t ged_ascend_ops[GED_OP_COUNT] = {
+  [GED_OP_COPY] = {ANY}, [GED_OP_CAST] = {STORED}, [GED_OP_CONCAT] = {ANY}, [GED_OP_PAD] = {ANY},
+  [GED_OP_EXTENTS] = {1U << GED_I64}, [GED_OP_IOTA] = {1U << GED_I64}, [GED_OP_SELECT] = {STORED},
+  [GED_OP_GATHER] = {STORED}, [GED_OP_GATHER_ELEMENTS] = {STORED}, [GED_OP_GATHER_ND] = {STORED},
+  [GED_OP_SCATTER_ELEMENTS] = {STORED, &scatters}, [GED_OP_SCATTER_ND] = {STORED, &scatters},
+
+  [GED_OP_ADD] = {NUMBERS}, [GED_OP_SUB] = {NUMBERS}, [GED_OP_MUL] = {NUMBERS},
+  [GED_OP_MAX] = {NUMBERS}, [GED_OP_MIN] = {NUMBERS}, [GED_OP_NEG] = {NUMBERS},
+  [GED_OP_ABS] = {NUMBERS}, [GED_OP_SIGN] = {NUMBERS}, [GED_OP_RELU] = {NUMBERS},
+  [GED_OP_DIV] = {FLOATS}, [GED_OP_POW] = {FLOATS}, [GED_OP_IS_NAN] = {FLOATS},
+  [GED_OP_EQUAL] = {NUMBERS | BOOLS}, [GED_OP_LESS] = {NUMBERS}, [GED_OP_LESS_EQUAL] = {NUMBERS},
+  [GED_OP_NOT] = {BOOLS}, [GED_OP_AND] = {BOOLS}, [GED_OP_OR] = {BOOLS}, [GED_OP_XOR] = {BOOLS},
+  [GED_OP_SQRT] = {FLOATS}, [GED_OP_EXP] = {FLOATS}, [GED_OP_LOG] = {FLOATS},
+  [GED_OP_TANH] = {REALS}, [GED_OP_SIGMOID] = {REALS}, [GED_OP_SOFTPLUS] = {REALS},
+  [GED_OP_ERF] = {REALS}, [GED_OP_GELU] = {REALS}, [GED_OP_GELU_TANH] = {REALS},
+
+  [GED_OP_REDUCE_SUM] = {NUMBERS}, [GED_OP_REDUCE_MEAN] = {FLOATS},
+  [GED_OP_REDUCE_MAX] = {NUMBERS}, [GED_OP_REDUCE_MIN] = {NUMBERS},
+  [GED_OP_COVARIANCE] = {REALS}, [GED_OP_LAYER_NORM] = {REALS}, [GED_OP_SOFTMAX] = {REALS},
+  [GED_OP_LOG_SOFTMAX] = {REALS}, [GED_OP_SOFTMAX_GRADIENT] = {REALS},
+  [GED_OP_CROSS_ENTROPY] = {REALS, &labels},
+
+  [GED_OP_MATMUL] = {REALS, &batches}, [GED_OP_CONV] = {REALS, &planar},
+  [GED_OP_CONV_TRANSPOSE] = {REALS, &planar}, [GED_OP_CONV_FILTER_GRADIENT] = {REALS, &planar},
+  [GED_OP_MAX_POOL] = {REALS}, [GED_OP_AVG_POOL] = {REALS}, [GED_OP_MAX_POOL_GRADIENT] = {REALS},
+};
+// clang-format on
+
+/* The layout pass adds copies wherever their values lie, so a copy may be of any rank. */
+bool ged_ascend_computes(const ged_call_t *call, const ged_type_t *result) {
+  const ged_ascend_op_t *op = &ged_ascend_ops[call->op];
+  if (call->op == GED_OP_COPY) return true;
+  for (size_t i = 0; i < call->input_count; i++)
+    if (call->inputs[i]->rank > GED_ACLNN_MAX_RANK) return false;
+  return result->rank <= GED_ACLNN_MAX_RANK &&
+         (!call->input_count || op->dtypes >> call->inputs[0]->dtype & 1) &&
+         (ged_op_is(call->op, GED_PREDICATE) || op->dtypes >> result->dtype & 1) &&
+         (!op->limit || op->limit->admits(call));
+}

@@ -1,0 +1,133 @@
+#include "runtime/ascend/ops/binding.h"
+
+#include <stdio.h>
+
+/* A descriptor's data is aligned to this, and the rest of an address is its offset. */
+enum { DATA_ALIGNMENT = 32 };
+
+static size_t excess(const char *address) { return (uintptr_t)address % DATA_ALIGNMENT; }
+
+/* A scalar is described as a vector of one, which every operator takes. */
+static aclTensor *describe_tensor(const ged_cann_t *cann, const npu_argument_t *argument,
+                                  char *address) {
+  npu_view_t view = *argument->view;
+  if (view.type.rank == 0) view = (npu_view_t){{view.type.dtype, 1, {1}}, {1}};
+  int64_t offset = (int64_t)(excess(address) / ged_dtype_size(view.type.dtype));
+  int64_t storage = offset + npu_span(&view);
+  return cann->aclCreateTensor(
+      view.type.dims, (uint64_t)view.type.rank, npu_dtype(view.type.dtype), view.strides, offset,
+      argument->image ? ACL_FORMAT_NCHW : ACL_FORMAT_ND, &storage, 1, address - excess(address));
+}
+
+static ged_status_t describe(const ged_cann_t *cann, const npu_argument_t *argument,
+                             npu_slot_t *slot) {
+  npu_argument_t own = *argument;
+  const char *creator = "aclCreateTensor";
+  if (own.view) {
+    slot->descriptor = describe_tensor(cann, argument, slot->address);
+  } else if (own.kind == NPU_SCALAR) {
+    creator = "aclCreateScalar";
+    slot->descriptor = own.is_real ? cann->aclCreateScalar(&own.real, ACL_DOUBLE)
+                                   : cann->aclCreateScalar(&own.integer, ACL_INT64);
+  } else if (own.kind == NPU_LIST) {
+    creator = "aclCreateIntArray";
+    slot->descriptor = cann->aclCreateIntArray(own.list, (uint64_t)own.integer);
+  } else if (own.kind == NPU_MASK) {
+    creator = "aclCreateBoolArray";
+    bool mask[] = {own.integer & 1, own.integer & 2, own.integer & 4};
+    slot->descriptor = cann->aclCreateBoolArray(mask, GED_COUNT(mask));
+  } else {
+    return GED_OK;
+  }
+  if (slot->descriptor) return GED_OK;
+  const char *message = cann->aclGetRecentErrMsg();
+  return ged_error(GED_INTERNAL, "%s failed: %s", creator, message ? message : "no reason given");
+}
+
+void npu_unbind(npu_binding_t *binding) {
+  const ged_cann_t *cann = binding->cann;
+  if (binding->executor) cann->aclDestroyAclOpExecutor(binding->executor);
+  for (size_t i = 0; i < binding->call->count; i++) {
+    void *descriptor = binding->slots[i].descriptor;
+    binding->slots[i] = (npu_slot_t){0};
+    if (!descriptor) continue;
+    switch (binding->call->arguments[i].kind) {
+    case NPU_SCALAR: cann->aclDestroyScalar(descriptor); break;
+    case NPU_LIST: cann->aclDestroyIntArray(descriptor); break;
+    case NPU_MASK: cann->aclDestroyBoolArray(descriptor); break;
+    default: cann->aclDestroyTensor(descriptor);
+    }
+  }
+  *binding = (npu_binding_t){cann, binding->call, binding->slots};
+}
+
+/* An offset is fixed in phase 1. And an operator that works in place, whose first tensor is its
+ * output, counts that in a way of its own. */
+static bool can_move(const npu_binding_t *binding, char *const *addresses) {
+  bool movable = binding->repeatable && binding->call->arguments->kind == NPU_INPUT;
+  for (size_t i = 0; i < binding->call->count; i++) {
+    const char *old = binding->slots[i].address;
+    if (addresses[i] != old && (!movable || excess(addresses[i]) != excess(old))) return false;
+  }
+  return true;
+}
+
+/* Tensors that are left out come last, so they shift no index. */
+static ged_status_t move(npu_binding_t *binding, char *const *addresses) {
+  size_t inputs = 0, outputs = 0;
+  for (size_t i = 0; i < binding->call->count; i++) {
+    if (!binding->call->arguments[i].view) continue;
+    bool is_input = binding->call->arguments[i].kind == NPU_INPUT;
+    size_t index = is_input ? inputs++ : outputs++;
+    npu_slot_t *slot = &binding->slots[i];
+    if (slot->address == addresses[i]) continue;
+    slot->address = addresses[i];
+    char *data = slot->address - excess(slot->address);
+    GED_TRY(is_input ? GED_CANN(binding->cann, aclSetInputTensorAddr, binding->executor, index,
+                                slot->descriptor, data)
+                     : GED_CANN(binding->cann, aclSetOutputTensorAddr, binding->executor, index,
+                                slot->descriptor, data));
+  }
+  return GED_OK;
+}
+
+static ged_status_t plan(npu_binding_t *binding) {
+  int code = npu_plan(binding);
+  if (!code) return GED_OK;
+  binding->executor = NULL;
+  char name[64];
+  snprintf(name, sizeof name, "%sGetWorkspaceSize", ged_aclnn_names[binding->call->operator_id]);
+  return ged_cann_status(binding->cann, name, code);
+}
+
+/* The library may refuse to repeat an executor. Its message is then of no later failure. */
+static ged_status_t bind_anew(npu_binding_t *binding, char *const *addresses) {
+  npu_unbind(binding);
+  for (size_t i = 0; i < binding->call->count; i++) {
+    binding->slots[i].address = addresses[i];
+    GED_TRY(describe(binding->cann, &binding->call->arguments[i], &binding->slots[i]));
+  }
+  binding->described = true;
+  GED_TRY(plan(binding));
+  binding->repeatable = binding->cann->aclSetAclOpExecutorRepeatable(binding->executor) == 0;
+  if (!binding->repeatable) binding->cann->aclGetRecentErrMsg();
+  return GED_OK;
+}
+
+ged_status_t npu_bind(npu_binding_t *binding, char *const *addresses) {
+  ged_status_t status = !binding->described || !can_move(binding, addresses)
+                            ? bind_anew(binding, addresses)
+                        : binding->executor ? move(binding, addresses)
+                                            : plan(binding);
+  if (status) npu_unbind(binding);
+  return status;
+}
+
+/* A launch frees an executor that is not repeatable, even if it fails. */
+ged_status_t npu_launch(npu_binding_t *binding, void *workspace, aclrtStream stream) {
+  ged_aclnn_t id = binding->call->operator_id;
+  uint64_t bytes = binding->workspace_bytes;
+  int code = binding->cann->operators[id].launch(workspace, bytes, binding->executor, stream);
+  if (!binding->repeatable) binding->executor = NULL;
+  return ged_cann_status(binding->cann, ged_aclnn_names[id], code);
+}

@@ -1,0 +1,33 @@
+/* One call of a script, bound to addresses: its descriptors and its executor. It belongs to the
+ * thread that made it, since one thread must run both of an operator's phases. */
+#pragma once
+#include "runtime/ascend/cann.h"
+#include "runtime/ascend/ops/script.h"
+
+typedef struct {
+  void *descriptor; /* Of a tensor, a scalar, a list or a mask. */
+  char *address;    /* Of a tensor's first element. */
+} npu_slot_t;
+
+/* Set the first three members, and zero the rest. */
+typedef struct {
+  const ged_cann_t *cann;
+  const npu_call_t *call;
+  npu_slot_t *slots;       /* One for each argument. */
+  aclOpExecutor *executor; /* From phase 1 to the launch, and beyond if it is repeatable. */
+  uint64_t workspace_bytes;
+  bool described, repeatable;
+} npu_binding_t;
+
+/* Makes the call ready to launch on tensors at those addresses, one for each argument. It keeps
+ * what it can of the last launch, and otherwise runs phase 1. */
+GED_MUST_USE ged_status_t npu_bind(npu_binding_t *binding, char *const *addresses);
+
+/* Phase 2. */
+GED_MUST_USE ged_status_t npu_launch(npu_binding_t *binding, void *workspace, aclrtStream stream);
+
+/* Frees the executor and the descriptors. It may then be bound again. */
+void npu_unbind(npu_binding_t *binding);
+
+/* Phase 1 of a call whose descriptors stand. Gives CANN's code. In forms.c. */
+int npu_plan(npu_binding_t *binding);

@@ -1,0 +1,89 @@
+/* What the mappings are written in. Each result is a new row-major temporary, so that no call's
+ * output is aliased; npu_finish then moves the last ones into the kernel's outputs. */
+#pragma once
+#include "runtime/ascend/ops/script.h"
+
+/* Maps a step, none of whose results is empty. Its inputs are, only if its op joins or scatters. */
+typedef void npu_recipe_fn(npu_script_t *s, const ged_step_t *step, const npu_value_t *in,
+                           npu_value_t *out);
+
+npu_recipe_fn npu_elementwise;                                       /* elementwise.c */
+npu_recipe_fn npu_reduction, npu_covariance, npu_softmax;            /* sums.c */
+npu_recipe_fn npu_softmax_gradient, npu_layer_norm, npu_matmul;      /* sums.c */
+npu_recipe_fn npu_cross_entropy;                                     /* sums.c */
+npu_recipe_fn npu_conv, npu_conv_transpose, npu_filter_gradient;     /* convolutions.c */
+npu_recipe_fn npu_max_pool, npu_average_pool, npu_max_pool_gradient; /* pools.c */
+npu_recipe_fn npu_concat, npu_pad, npu_sizes;                        /* moves.c */
+npu_recipe_fn npu_gather, npu_gather_elements, npu_gather_tuples;    /* indexing.c */
+npu_recipe_fn npu_scatter_elements, npu_scatter_tuples;              /* indexing.c */
+
+/* Calls and views: emit.c. */
+
+/* The arguments are phase 1's, in its order, up to an NPU_END. */
+void npu_call(npu_script_t *s, ged_aclnn_t operator_id, const npu_argument_t *arguments);
+#define NPU_CALL(s, name, ...)                                                                     \
+  npu_call(s, GED_ACLNN_##name, (const npu_argument_t[]){__VA_ARGS__, {NPU_END}})
+
+npu_value_t npu_keep(npu_script_t *s, npu_view_t view);
+npu_value_t npu_operand(npu_script_t *s, size_t index);
+npu_value_t npu_new(npu_script_t *s, ged_type_t type);
+npu_value_t npu_slice(npu_script_t *s, npu_value_t x, int axis, int64_t start, int64_t count);
+npu_value_t npu_insert_axis(npu_script_t *s, npu_value_t x, int axis); /* Of extent 1. */
+npu_value_t npu_drop_axis(npu_script_t *s, npu_value_t x, int axis); /* All but its first place. */
+bool npu_is_row_major(npu_value_t x);
+
+static inline bool npu_is_empty(npu_value_t x) { return ged_type_elements(&x->type) == 0; }
+
+static inline ged_type_t npu_retyped(ged_type_t type, ged_dtype_t dtype) {
+  type.dtype = dtype;
+  return type;
+}
+
+/* Copies: moves.c. */
+
+/* Of one type, which may be any, at any rank, and empty. */
+void npu_copy(npu_script_t *s, npu_value_t to, npu_value_t from);
+npu_value_t npu_duplicate(npu_script_t *s, npu_value_t x);
+npu_value_t npu_full(npu_script_t *s, ged_type_t type, double value);
+npu_value_t npu_full_whole(npu_script_t *s, ged_type_t type, int64_t value);
+npu_value_t npu_constant(npu_script_t *s, ged_dtype_t dtype, double value); /* Of rank 0. */
+
+/* It copies x unless that is row-major. Only the extents of `shape` count. */
+npu_value_t npu_reshape(npu_script_t *s, npu_value_t x, ged_type_t shape);
+#define NPU_RESHAPE(s, x, ...)                                                                     \
+  npu_reshape(s, x, (ged_type_t){.rank = GED_COUNT(((int64_t[]){__VA_ARGS__})), {__VA_ARGS__}})
+
+/* The same elements at strides that are not negative. */
+npu_value_t npu_forwards(npu_script_t *s, npu_value_t x);
+
+/* x with margins of `filling`, one per axis on each side. A negative margin crops. */
+npu_value_t npu_frame(npu_script_t *s, npu_value_t x, const int64_t *before, const int64_t *after,
+                      double filling);
+
+/* The i64 vector 0, 1, ..., count - 1. */
+npu_value_t npu_iota(npu_script_t *s, int64_t count);
+
+/* Arithmetic, which broadcasts: elementwise.c. */
+
+/* An elementwise core op. `b` is NULL if it takes one input. */
+npu_value_t npu_apply(npu_script_t *s, ged_opcode_t op, npu_value_t a, npu_value_t b);
+npu_value_t npu_differs(npu_script_t *s, npu_value_t a, npu_value_t b);
+npu_value_t npu_where(npu_script_t *s, npu_value_t condition, npu_value_t a, npu_value_t b);
+npu_value_t npu_plus(npu_script_t *s, npu_value_t x, int64_t term);
+npu_value_t npu_times(npu_script_t *s, npu_value_t x, int64_t factor);
+npu_value_t npu_cast(npu_script_t *s, npu_value_t x,
+                     ged_dtype_t dtype); /* x, if it is of that type. */
+
+/* ReduceSum, ReduceMean or ReduceMax, whose axes stay: sums.c. */
+npu_value_t npu_reduce(npu_script_t *s, ged_opcode_t op, npu_value_t x, ged_attr_t axes);
+
+/* Indices: indexing.c. */
+
+/* The indices, brought within 0 to extent - 1. One that was not raises the alarm. */
+npu_value_t npu_confine(npu_script_t *s, npu_value_t indices, int64_t extent);
+
+/* aclnn's Gather: along one axis, element by element. */
+npu_value_t npu_pick(npu_script_t *s, npu_value_t x, int axis, npu_value_t indices);
+
+/* aclnn's GatherV2: whole slices along one axis, by a vector. */
+npu_value_t npu_take(npu_script_t *s, npu_value_t x, int axis, npu_value_t indices);

@@ -1,0 +1,85 @@
+/* The parameters of each operator's phase 1. */
+#include "runtime/ascend/ops/binding.h"
+
+typedef enum {
+  UNARY,
+  BINARY,
+  TERNARY,
+  SCALAR,
+  SCALED,
+  SCALED_SCALAR,
+  NUMBERED,
+  CAST,
+  COPY,
+  FILL,
+  GATHER,
+  EXTREME,
+  REDUCTION,
+  PRODUCT,
+  LINE_GRADIENT,
+  LAYER_NORM,
+  AVERAGE_POOL,
+  CONVOLUTION,
+  CONVOLUTION_GRADIENT,
+  EMBEDDING_GRADIENT,
+} form_t;
+
+#define FORM(name, form) form,
+static const form_t forms[GED_ACLNN_COUNT] = {GED_ACLNN_OPERATORS(FORM)};
+
+typedef const aclTensor *tensor_t;
+typedef const aclScalar *scalar_t;
+typedef const aclIntArray *list_t;
+
+/* Phase 1 as a function of those parameters, which all end alike. */
+#define PLAN(...) ((int32_t(*)(__VA_ARGS__, uint64_t *, aclOpExecutor **))plan)
+#define RESULTS &binding->workspace_bytes, &binding->executor
+
+/* Argument i, as a descriptor and as a number. */
+#define D(i) binding->slots[i].descriptor
+#define N(i) binding->call->arguments[i].integer
+
+int npu_plan(npu_binding_t *binding) {
+  void (*plan)(void) = binding->cann->operators[binding->call->operator_id].plan;
+  switch (forms[binding->call->operator_id]) {
+  case UNARY:
+  case COPY: return PLAN(tensor_t, tensor_t)(D(0), D(1), RESULTS);
+  case BINARY: return PLAN(tensor_t, tensor_t, tensor_t)(D(0), D(1), D(2), RESULTS);
+  case TERNARY:
+    return PLAN(tensor_t, tensor_t, tensor_t, tensor_t)(D(0), D(1), D(2), D(3), RESULTS);
+  case SCALAR: return PLAN(tensor_t, scalar_t, tensor_t)(D(0), D(1), D(2), RESULTS);
+  case SCALED: return PLAN(tensor_t, tensor_t, scalar_t, tensor_t)(D(0), D(1), D(2), D(3), RESULTS);
+  case SCALED_SCALAR:
+    return PLAN(tensor_t, scalar_t, scalar_t, tensor_t)(D(0), D(1), D(2), D(3), RESULTS);
+  case NUMBERED: return PLAN(tensor_t, int64_t, tensor_t)(D(0), N(1), D(2), RESULTS);
+  case CAST: return PLAN(tensor_t, int, tensor_t)(D(0), (int)N(1), D(2), RESULTS);
+  case FILL: return PLAN(tensor_t, scalar_t)(D(0), D(1), RESULTS);
+  case GATHER: return PLAN(tensor_t, int64_t, tensor_t, tensor_t)(D(0), N(1), D(2), D(3), RESULTS);
+  case EXTREME: return PLAN(tensor_t, list_t, bool, tensor_t)(D(0), D(1), N(2), D(3), RESULTS);
+  case REDUCTION:
+    return PLAN(tensor_t, list_t, bool, int, tensor_t)(D(0), D(1), N(2), (int)N(3), D(4), RESULTS);
+  case PRODUCT:
+    return PLAN(tensor_t, tensor_t, tensor_t, int8_t)(D(0), D(1), D(2), (int8_t)N(3), RESULTS);
+  case LINE_GRADIENT:
+    return PLAN(tensor_t, tensor_t, int64_t, tensor_t)(D(0), D(1), N(2), D(3), RESULTS);
+  case LAYER_NORM:
+    return PLAN(tensor_t, list_t, tensor_t, tensor_t, double, tensor_t, tensor_t, tensor_t)(
+        D(0), D(1), D(2), D(3), binding->call->arguments[4].real, D(5), D(6), D(7), RESULTS);
+  case AVERAGE_POOL:
+    return PLAN(tensor_t, list_t, list_t, list_t, bool, bool, int64_t, int8_t,
+                tensor_t)(D(0), D(1), D(2), D(3), N(4), N(5), N(6), (int8_t)N(7), D(8), RESULTS);
+  case CONVOLUTION:
+    return PLAN(tensor_t, tensor_t, tensor_t, list_t, list_t, list_t, bool, list_t, int64_t,
+                tensor_t, int8_t)(D(0), D(1), D(2), D(3), D(4), D(5), N(6), D(7), N(8), D(9),
+                                  (int8_t)N(10), RESULTS);
+  case CONVOLUTION_GRADIENT:
+    return PLAN(tensor_t, tensor_t, tensor_t, list_t, list_t, list_t, list_t, bool, list_t, int,
+                const aclBoolArray *, int8_t, tensor_t, tensor_t,
+                tensor_t)(D(0), D(1), D(2), D(3), D(4), D(5), D(6), N(7), D(8), (int)N(9), D(10),
+                          (int8_t)N(11), D(12), D(13), D(14), RESULTS);
+  case EMBEDDING_GRADIENT:
+  default:
+    return PLAN(tensor_t, tensor_t, uint64_t, uint64_t, bool,
+                tensor_t)(D(0), D(1), (uint64_t)N(2), (uint64_t)N(3), N(4), D(5), RESULTS);
+  }
+}

@@ -1,0 +1,210 @@
+#include "runtime/ascend/ops/operator.h"
+
+#include <stdatomic.h>
+
+#include "core/alloc.h"
+#include "runtime/ascend/ops/binding.h"
+
+/* The calls as one thread has bound them. */
+typedef struct crew {
+  struct crew *next;
+  uint64_t thread;
+  npu_binding_t *bindings;
+} crew_t;
+
+struct ged_aclnn_operator {
+  const ged_cann_t *cann;
+  ged_arena_t arena;
+  npu_script_t script;
+  size_t workspace_bytes; /* Of the hungriest call. It lies after the temporaries. */
+  crew_t *crews;
+  void *alarm;
+
+  /* Workspaces of its own, each larger than the last, for calls that outgrow what was sized. */
+  GED_VEC(void *) overflows;
+  size_t overflow_bytes;
+};
+
+static ged_status_t allocate(const ged_cann_t *cann, size_t bytes, const char *what, void **out) {
+  ged_status_t status =
+      GED_CANN(cann, aclrtMalloc, out, npu_padded(bytes), ACL_MEM_MALLOC_HUGE_FIRST);
+  if (!status) return GED_OK;
+  *out = NULL;
+  size_t available = 0, total = 0;
+  if (cann->aclrtGetMemInfo(ACL_HBM_MEM, &available, &total)) return status;
+  return ged_status_wrap(status, "%s needs %zu bytes, and %zu of the device's %zu are free", what,
+                         npu_padded(bytes), available, total);
+}
+
+static size_t reach(npu_value_t view) {
+  return (size_t)npu_span(view) * ged_dtype_size(view->type.dtype);
+}
+
+/* Lays out stand-ins for a call's tensors, and gives their size. The inputs may share one. */
+static size_t lay_out(const npu_call_t *call, size_t *offsets) {
+  size_t end = 0;
+  for (size_t i = 0; i < call->count; i++) {
+    npu_value_t view = call->arguments[i].view;
+    offsets[i] = 0;
+    if (view && call->arguments[i].kind == NPU_INPUT && npu_padded(reach(view)) > end)
+      end = npu_padded(reach(view));
+  }
+  for (size_t i = 0; i < call->count; i++) {
+    if (!call->arguments[i].view || call->arguments[i].kind == NPU_INPUT) continue;
+    offsets[i] = end;
+    end += npu_padded(reach(call->arguments[i].view));
+  }
+  return end;
+}
+
+static ged_status_t size_call(ged_aclnn_operator_t *op, const npu_call_t *call, char *stand_in) {
+  size_t offsets[NPU_MAX_ARGUMENTS];
+  char *addresses[NPU_MAX_ARGUMENTS] = {0};
+  lay_out(call, offsets);
+  for (size_t i = 0; i < call->count; i++) addresses[i] = stand_in + offsets[i];
+  npu_binding_t binding = {op->cann, call, (npu_slot_t[NPU_MAX_ARGUMENTS]){{0}}};
+  GED_TRY(npu_bind(&binding, addresses));
+  if (binding.workspace_bytes > op->workspace_bytes) op->workspace_bytes = binding.workspace_bytes;
+  npu_unbind(&binding);
+  return GED_OK;
+}
+
+/* Only phase 1 knows a workspace's size. It wants tensors in device memory, and the real ones have
+ * no addresses yet. */
+static ged_status_t size_workspaces(ged_aclnn_operator_t *op) {
+  const npu_script_t *script = &op->script;
+  size_t most = 0, offsets[NPU_MAX_ARGUMENTS];
+  for (size_t i = 0; i < script->calls.size; i++)
+    most = (size_t)ged_max((int64_t)most, (int64_t)lay_out(&script->calls.data[i], offsets));
+  if (!most) return GED_OK;
+  void *stand_in;
+  GED_TRY(allocate(op->cann, most, "sizing its workspaces", &stand_in));
+  ged_status_t status = GED_OK;
+  for (size_t i = 0; i < script->calls.size && !status; i++)
+    status = size_call(op, &script->calls.data[i], stand_in);
+  if (!status) return GED_CANN(op->cann, aclrtFree, stand_in);
+  op->cann->aclrtFree(stand_in);
+  return status;
+}
+
+static ged_status_t silence_alarm(const ged_aclnn_operator_t *op) {
+  return GED_CANN(op->cann, aclrtMemset, op->alarm, sizeof(float), 0, sizeof(float));
+}
+
+static ged_status_t prepare(ged_aclnn_operator_t *op, const ged_kernel_t *kernel) {
+  GED_TRY(npu_map(kernel, &op->arena, &op->script));
+  GED_TRY(size_workspaces(op));
+  if (!op->script.alarm) return GED_OK;
+  GED_TRY(allocate(op->cann, sizeof(float), "checking its indices", &op->alarm));
+  return silence_alarm(op);
+}
+
+ged_status_t ged_aclnn_prepare(const ged_cann_t *cann, const ged_kernel_t *kernel,
+                               ged_aclnn_operator_t **out) {
+  ged_aclnn_operator_t *op = GED_CALLOC(ged_aclnn_operator_t);
+  op->cann = cann;
+  ged_status_t status = prepare(op, kernel);
+  if (status) ged_aclnn_destroy(op);
+  *out = status ? NULL : op;
+  return status;
+}
+
+void ged_aclnn_destroy(ged_aclnn_operator_t *op) {
+  if (!op) return;
+  for (crew_t *crew = op->crews; crew; crew = crew->next)
+    for (size_t i = 0; i < op->script.calls.size; i++) npu_unbind(&crew->bindings[i]);
+  for (size_t i = 0; i < op->overflows.size; i++) op->cann->aclrtFree(op->overflows.data[i]);
+  if (op->alarm) op->cann->aclrtFree(op->alarm);
+  ged_arena_clear(&op->arena);
+  free(op);
+}
+
+size_t ged_aclnn_scratch_bytes(const ged_aclnn_operator_t *op) {
+  return op->script.temporary_bytes + (op->workspace_bytes ? npu_padded(op->workspace_bytes) : 0);
+}
+
+size_t ged_aclnn_call_count(const ged_aclnn_operator_t *op) { return op->script.calls.size; }
+
+/* Unlike a pthread_t, it is never given to another thread. */
+static uint64_t thread_number(void) {
+  static atomic_uint_fast64_t count;
+  static _Thread_local uint64_t number;
+  if (!number) number = ++count;
+  return number;
+}
+
+static npu_binding_t *own_bindings(ged_aclnn_operator_t *op) {
+  for (crew_t *crew = op->crews; crew; crew = crew->next)
+    if (crew->thread == thread_number()) return crew->bindings;
+  npu_binding_t *bindings = GED_NEW(&op->arena, npu_binding_t, op->script.calls.size);
+  for (size_t i = 0; i < op->script.calls.size; i++) {
+    const npu_call_t *call = &op->script.calls.data[i];
+    bindings[i] = (npu_binding_t){op->cann, call, GED_NEW(&op->arena, npu_slot_t, call->count)};
+  }
+  crew_t crew = {op->crews, thread_number(), bindings};
+  op->crews = ged_arena_copy(&op->arena, &crew, sizeof crew);
+  return bindings;
+}
+
+static char *locate(const ged_aclnn_operator_t *op, const npu_buffer_t *buffer,
+                    void *const *operands, char *scratch) {
+  if (buffer->kind == NPU_ALARM) return op->alarm;
+  bool in_operand = buffer->kind == NPU_OPERAND || buffer->housed;
+  for (uint32_t i = 0, rest = buffer->hazards; rest; i++, rest >>= 1)
+    in_operand &= !(rest & 1) || operands[i] != operands[buffer->operand];
+  return in_operand ? operands[buffer->operand] : scratch + buffer->offset;
+}
+
+/* Whether it would copy what is in its place already. */
+static bool is_idle(const npu_call_t *call, char *const *addresses) {
+  if (call->operator_id != GED_ACLNN_InplaceCopy || addresses[0] != addresses[1]) return false;
+  npu_value_t to = call->arguments[0].view, from = call->arguments[1].view;
+  return memcmp(to->strides, from->strides, (size_t)to->type.rank * sizeof(int64_t)) == 0;
+}
+
+/* A tensor's offset may change what phase 1 asks for. Queued calls may still use the last block. */
+static ged_status_t find_workspace(ged_aclnn_operator_t *op, size_t bytes, char *scratch,
+                                   void **out) {
+  if (bytes <= op->workspace_bytes) {
+    *out = bytes ? scratch + op->script.temporary_bytes : NULL;
+    return GED_OK;
+  }
+  if (bytes > op->overflow_bytes) {
+    GED_TRY(allocate(op->cann, bytes, "a workspace", out));
+    GED_PUSH(&op->arena, &op->overflows, *out);
+    op->overflow_bytes = bytes;
+  }
+  *out = op->overflows.data[op->overflows.size - 1];
+  return GED_OK;
+}
+
+ged_status_t ged_aclnn_launch(ged_aclnn_operator_t *op, void *const *addresses, void *scratch,
+                              aclrtStream stream) {
+  npu_binding_t *bindings = own_bindings(op);
+  for (npu_binding_t *binding = bindings; binding < bindings + op->script.calls.size; binding++) {
+    const npu_call_t *call = binding->call;
+    char *tensors[NPU_MAX_ARGUMENTS] = {0};
+    for (size_t i = 0; i < call->count; i++) {
+      npu_value_t view = call->arguments[i].view;
+      if (view)
+        tensors[i] = locate(op, view->buffer, addresses, scratch) +
+                     view->offset * (int64_t)ged_dtype_size(view->type.dtype);
+    }
+    if (is_idle(call, tensors)) continue;
+    void *workspace;
+    GED_TRY(npu_bind(binding, tensors));
+    GED_TRY(find_workspace(op, binding->workspace_bytes, scratch, &workspace));
+    GED_TRY(npu_launch(binding, workspace, stream));
+  }
+  return GED_OK;
+}
+
+ged_status_t ged_aclnn_check(ged_aclnn_operator_t *op) {
+  if (!op->alarm) return GED_OK;
+  float raised;
+  GED_TRY(GED_CANN(op->cann, aclrtMemcpy, &raised, sizeof raised, op->alarm, sizeof raised,
+                   ACL_MEMCPY_DEVICE_TO_HOST));
+  if (raised == 0) return GED_OK;
+  GED_TRY(silence_alarm(op));
+  return ged_error(GED_OUT_OF_RANGE, "%s", op->script.complaint);
+}

@@ -1,0 +1,90 @@
+/* What a kernel maps to: aclnn calls over views of its operands and of temporaries. A script is
+ * plain data, and making one needs no library. */
+#pragma once
+#include "core/arena.h"
+#include "core/kernel.h"
+#include "runtime/ascend/aclnn.h"
+
+enum { NPU_MAX_ARGUMENTS = 15 };
+
+/* Memory that calls work on. */
+typedef struct {
+  enum { NPU_OPERAND, NPU_TEMPORARY, NPU_ALARM } kind;
+  size_t operand; /* Its number; or that of the output in which a temporary is computed. */
+
+  /* The rest is a temporary's. */
+  bool housed;      /* It lies in its output, unless that is in the place of one of `hazards`. */
+  uint32_t hazards; /* A bit for each input that is still read once it is written. */
+  int64_t bytes;
+  size_t offset;      /* In the scratch. */
+  size_t first, last; /* The calls that use it. */
+} npu_buffer_t;
+
+/* A view. Strides and the offset are in elements. Calls take none with a negative stride. */
+typedef struct {
+  ged_type_t type;
+  int64_t strides[GED_MAX_RANK], offset;
+  npu_buffer_t *buffer;
+} npu_view_t;
+
+typedef const npu_view_t *npu_value_t;
+
+typedef struct {
+  enum { NPU_END, NPU_INPUT, NPU_OUTPUT, NPU_SCALAR, NPU_LIST, NPU_MASK, NPU_NUMBER } kind;
+  npu_value_t view; /* NULL for a tensor that is left out. */
+  bool image;       /* The tensor is tagged NCHW. */
+  bool is_real;     /* A scalar or a number is in `real`, and not in `integer`. */
+  int64_t integer;  /* Also a list's length, and a mask's three bits. */
+  double real;
+  const int64_t *list;
+} npu_argument_t;
+
+#define IN(value) ((npu_argument_t){NPU_INPUT, value})
+#define OUT(value) ((npu_argument_t){NPU_OUTPUT, value})
+#define IMAGE_IN(value) ((npu_argument_t){NPU_INPUT, value, true})
+#define IMAGE_OUT(value) ((npu_argument_t){NPU_OUTPUT, value, true})
+#define WHOLE_SCALAR(value) ((npu_argument_t){NPU_SCALAR, .integer = (value)})
+#define REAL_SCALAR(value) ((npu_argument_t){NPU_SCALAR, .is_real = true, .real = (value)})
+#define LIST(values, count) ((npu_argument_t){NPU_LIST, .integer = (count), .list = (values)})
+#define MASK(bits) ((npu_argument_t){NPU_MASK, .integer = (bits)})
+#define NUMBER(value) ((npu_argument_t){NPU_NUMBER, .integer = (value)})
+#define REAL_NUMBER(value) ((npu_argument_t){NPU_NUMBER, .is_real = true, .real = (value)})
+
+/* The cube unit keeps the operands' type, where it could drop float32 to HF32. */
+#define EXACT_CUBE NUMBER(0)
+
+typedef struct {
+  ged_aclnn_t operator_id;
+  ged_opcode_t op; /* Of the step that it serves. */
+  const npu_argument_t *arguments;
+  size_t count;
+} npu_call_t;
+
+typedef struct {
+  ged_arena_t *arena;
+  ged_opcode_t op; /* Of the step that is being mapped. */
+  GED_VEC(npu_call_t) calls;
+  GED_VEC(npu_buffer_t *) temporaries;
+  size_t temporary_bytes;
+  const ged_tensor_t *operands;
+
+  /* A float32 in device memory, which stays 0 until an index strays, and what that then means. */
+  npu_value_t alarm;
+  const char *complaint;
+} npu_script_t;
+
+/* *out lies in the arena, and keeps nothing of the kernel's. */
+GED_MUST_USE ged_status_t npu_map(const ged_kernel_t *kernel, ged_arena_t *arena,
+                                  npu_script_t *out);
+
+/* Has the script leave its results in the kernel's outputs, and places its temporaries. */
+void npu_finish(npu_script_t *script, const ged_kernel_t *kernel, const npu_value_t *results);
+
+/* The bytes that a block takes under CANN's rule for arenas. */
+static inline size_t npu_padded(size_t bytes) { return (bytes + 32 + 63) / 64 * 64; }
+
+/* How many elements lie from a view's first to its last. It is not empty. */
+int64_t npu_span(npu_value_t view);
+
+/* CANN's number for a type. */
+int npu_dtype(ged_dtype_t dtype);

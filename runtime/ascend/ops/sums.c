@@ -1,0 +1,92 @@
+/* Reductions, norms, the loss and the matrix product. What takes several calls is done in float32,
+ * so that a 16-bit result is rounded once. */
+#include <inttypes.h>
+
+#include "runtime/ascend/ops/emit.h"
+
+/* To aclnn, no axes mean all of them. */
+npu_value_t npu_reduce(npu_script_t *s, ged_opcode_t op, npu_value_t x, ged_attr_t axes) {
+  ged_type_t type = x->type;
+  for (int i = 0; i < axes.count; i++) type.dims[axes.ints[i]] = 1;
+  if (ged_same_shape(&type, &x->type)) return x;
+  npu_value_t y = npu_new(s, type);
+  npu_argument_t list = LIST(axes.ints, axes.count), dtype = NUMBER(npu_dtype(type.dtype));
+  if (op == GED_OP_REDUCE_SUM) NPU_CALL(s, ReduceSum, IN(x), list, NUMBER(true), dtype, OUT(y));
+  if (op == GED_OP_REDUCE_MEAN) NPU_CALL(s, Mean, IN(x), list, NUMBER(true), dtype, OUT(y));
+  if (op == GED_OP_REDUCE_MAX) NPU_CALL(s, Amax, IN(x), list, NUMBER(true), OUT(y));
+  return y;
+}
+
+/* Reverses the order of numbers. For integers that is -1 - x, since the least has no negative. */
+static npu_value_t mirror(npu_script_t *s, npu_value_t x) {
+  if (ged_dtype_in(x->type.dtype, GED_FLOATS)) return npu_apply(s, GED_OP_NEG, x, NULL);
+  return npu_apply(s, GED_OP_SUB, npu_constant(s, x->type.dtype, -1), x);
+}
+
+void npu_reduction(npu_script_t *s, const ged_step_t *step, const npu_value_t *in,
+                   npu_value_t *out) {
+  *out = step->op == GED_OP_REDUCE_MIN
+             ? mirror(s, npu_reduce(s, GED_OP_REDUCE_MAX, mirror(s, in[0]), step->attrs[0]))
+             : npu_reduce(s, step->op, in[0], step->attrs[0]);
+}
+
+/* In two passes, since the mean of the products less the product of the means would cancel. */
+void npu_covariance(npu_script_t *s, const ged_step_t *step, const npu_value_t *in,
+                    npu_value_t *out) {
+  npu_value_t centred[2];
+  for (size_t i = 0; i < 2; i++) {
+    npu_value_t x = npu_cast(s, in[i], GED_F32);
+    out[i] = npu_reduce(s, GED_OP_REDUCE_MEAN, x, step->attrs[0]);
+    centred[i] = npu_apply(s, GED_OP_SUB, x, out[i]);
+  }
+  npu_value_t products = npu_apply(s, GED_OP_MUL, centred[0], centred[1]);
+  out[2] = npu_reduce(s, GED_OP_REDUCE_MEAN, products, step->attrs[0]);
+  for (size_t i = 0; i < 3; i++) out[i] = npu_cast(s, out[i], step->type.dtype);
+}
+
+void npu_softmax(npu_script_t *s, const ged_step_t *step, const npu_value_t *in, npu_value_t *out) {
+  *out = npu_new(s, step->type);
+  npu_call(s, step->op == GED_OP_SOFTMAX ? GED_ACLNN_Softmax : GED_ACLNN_LogSoftmax,
+           (npu_argument_t[]){IN(in[0]), NUMBER(step->attrs[0].ints[0]), OUT(*out), {NPU_END}});
+}
+
+void npu_softmax_gradient(npu_script_t *s, const ged_step_t *step, const npu_value_t *in,
+                          npu_value_t *out) {
+  *out = npu_new(s, step->type);
+  NPU_CALL(s, SoftmaxBackward, IN(in[0]), IN(in[1]), NUMBER(step->attrs[0].ints[0]), OUT(*out));
+}
+
+void npu_layer_norm(npu_script_t *s, const ged_step_t *step, const npu_value_t *in,
+                    npu_value_t *out) {
+  *out = npu_new(s, step->type);
+  NPU_CALL(s, LayerNorm, IN(in[0]), LIST(in[1]->type.dims, 1), IN(in[1]), IN(in[2]),
+           REAL_NUMBER(step->attrs[0].real), OUT(*out), OUT(NULL), OUT(NULL));
+}
+
+void npu_cross_entropy(npu_script_t *s, const ged_step_t *step, const npu_value_t *in,
+                       npu_value_t *out) {
+  int64_t classes = in[0]->type.dims[1];
+  npu_value_t logits = npu_cast(s, in[0], GED_F32);
+  npu_value_t most = npu_reduce(s, GED_OP_REDUCE_MAX, logits, GED_INT(1));
+  npu_value_t shifted = npu_apply(s, GED_OP_SUB, logits, most);
+  npu_value_t terms = npu_apply(s, GED_OP_EXP, shifted, NULL);
+  npu_value_t rest =
+      npu_apply(s, GED_OP_LOG, npu_reduce(s, GED_OP_REDUCE_SUM, terms, GED_INT(1)), NULL);
+
+  npu_value_t labels = npu_cast(s, npu_insert_axis(s, in[1], 1), GED_I64);
+  npu_value_t ignore_index = npu_full_whole(s, (ged_type_t){GED_I64}, step->attrs[0].ints[0]);
+  npu_value_t ignored = npu_apply(s, GED_OP_EQUAL, labels, ignore_index);
+  labels = npu_confine(s, npu_where(s, ignored, npu_constant(s, GED_I64, 0), labels), classes);
+  s->complaint = ged_arena_printf(s->arena, "a label is outside the %" PRId64 " classes", classes);
+
+  npu_value_t loss = npu_apply(s, GED_OP_SUB, rest, npu_pick(s, shifted, 1, labels));
+  out[0] = npu_where(s, ignored, npu_constant(s, GED_F32, 0), loss);
+  out[1] = npu_apply(s, GED_OP_ADD, most, rest);
+  for (size_t i = 0; i < 2; i++)
+    out[i] = npu_drop_axis(s, npu_cast(s, out[i], step->type.dtype), 1);
+}
+
+void npu_matmul(npu_script_t *s, const ged_step_t *step, const npu_value_t *in, npu_value_t *out) {
+  *out = npu_new(s, step->type);
+  NPU_CALL(s, Matmul, IN(in[0]), IN(in[1]), OUT(*out), EXACT_CUBE);
+}

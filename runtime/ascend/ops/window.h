@@ -1,0 +1,31 @@
+/* A window as aclnn's convolutions and AvgPool2d take it: over two axes. */
+#pragma once
+#include "runtime/ascend/ops/emit.h"
+
+enum { NPU_PLANE = 2 };
+
+typedef struct {
+  int64_t strides[NPU_PLANE], dilations[NPU_PLANE], before[NPU_PLANE], after[NPU_PLANE];
+} npu_window_t;
+
+/* A window over one axis gets a first that does nothing. */
+static inline npu_window_t npu_window(const ged_step_t *step) {
+  npu_window_t window = {{1, 1}, {1, 1}};
+  int count = step->attrs[GED_WINDOW_STRIDES].count;
+  for (int i = 0, at = NPU_PLANE - count; i < count; i++, at++) {
+    window.strides[at] = step->attrs[GED_WINDOW_STRIDES].ints[i];
+    window.dilations[at] = step->attrs[GED_WINDOW_DILATIONS].ints[i];
+    window.before[at] = step->attrs[GED_WINDOW_BEFORE].ints[i];
+    window.after[at] = step->attrs[GED_WINDOW_AFTER].ints[i];
+  }
+  return window;
+}
+
+/* An image or a filter of rank 3 as one of a single row, and back. */
+static inline npu_value_t npu_as_plane(npu_script_t *s, npu_value_t x) {
+  return x->type.rank == 3 ? npu_insert_axis(s, x, 2) : x;
+}
+
+static inline npu_value_t npu_from_plane(npu_script_t *s, npu_value_t x, int rank) {
+  return rank == 3 ? npu_drop_axis(s, x, 2) : x;
+}
