@@ -56,6 +56,7 @@ bench: needs-torch all
 	.venv/bin/python tests/bench/training.py
 	.venv/bin/python tests/bench/shapes.py
 	.venv/bin/python tests/bench/deployment.py
+	.venv/bin/python tests/bench/sharing.py
 	.venv/bin/python tests/bench/planning.py compile hit arenas packing streams
 	-.venv/bin/python tests/bench/planning.py scaling
 

@@ -7,6 +7,7 @@
 #include "core/flags.h"
 #include "core/tls.h"
 #include "session/limits.h"
+#include "session/shared/shared.h"
 
 typedef struct {
   ged_arena_t arena;
@@ -35,6 +36,8 @@ typedef struct {
 
   /* The plan cache. */
   uint64_t cache_bytes;
+  const char *redis, *redis_password_file; /* May be NULL. */
+  ged_shared_options_t shared;             /* Its endpoint has no host without Redis. */
 
   /* Operation. */
   uint32_t drain_seconds;

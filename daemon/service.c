@@ -21,12 +21,15 @@ ged_status_t ged_daemon_start_service(ged_daemon_t *daemon) {
   service->stats.device = (char *)ged_device_description(daemon->device);
   service->stats.workers = config->workers;
   service->store = daemon->store;
+  if (config->shared.endpoint.host)
+    GED_TRY(ged_shared_open(&config->shared, service->executor, service->budget, &service->shared));
   return GED_OK;
 }
 
 void ged_daemon_stop_service(ged_daemon_t *daemon) { ged_service_clear(&daemon->service); }
 
 void ged_daemon_close_resources(ged_daemon_t *daemon) {
+  ged_service_destroy(&daemon->service);
   ged_device_close(daemon->device);
   ged_store_close(daemon->store);
   ged_claims_release(&daemon->claims);

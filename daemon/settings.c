@@ -108,6 +108,20 @@ const ged_setting_t ged_settings[] = {
     {"cache-bytes", SIZE(cache_bytes), GED_AT_RELOAD, "SIZE",
      "The part of the memory budget that cached plans may take. The default is an eighth.",
      .compute = default_cache},
+    {"redis", TEXT(redis), GED_AT_START, "URL",
+     "Share plans through this Redis or Valkey server: redis://[user@]host[:port][/database] or "
+     "unix://[user@]/path[?db=database]."},
+    {"redis-password-file", TEXT(redis_password_file), GED_AT_START, "FILE",
+     "A file whose first line is the server's password."},
+    {"redis-timeout-ms", COUNT(shared.timeout_ms), GED_AT_START, "N",
+     "How long a build waits for the server to answer.", .preset = "2000", .least = 1},
+    {"redis-lease-seconds", COUNT(shared.lease_seconds), GED_AT_START, "N",
+     "How long others wait for a daemon that has died while it compiled.", .preset = "5",
+     .least = 1},
+    {"redis-wait-seconds", COUNT(shared.wait_seconds), GED_AT_START, "N",
+     "How long a build waits for another daemon's compile.", .preset = "120"},
+    {"redis-expiry-seconds", COUNT(shared.expiry_seconds), GED_AT_START, "N",
+     "How long the server keeps a plan after its last use.", .preset = "604800", .least = 1},
 
     /* Operation. */
     {"drain-seconds", COUNT(drain_seconds), GED_AT_RELOAD, "N",
@@ -184,11 +198,34 @@ static ged_status_t settle_metrics(ged_config_t *config) {
   return ged_invalid("%s lies beyond loopback, which needs metrics_public", text);
 }
 
+static bool is_on_command_line(const ged_config_t *config, const char *text) {
+  for (char *const *word = config->words; *word; word++)
+    if (strstr(*word, text)) return true;
+  return false;
+}
+
+/* An empty address, as a template leaves it, is none. */
+static ged_status_t settle_redis(ged_config_t *config) {
+  const char *password_file = config->redis_password_file;
+  if (!config->redis || !*config->redis)
+    return password_file ? ged_invalid("redis_password_file needs redis") : GED_OK;
+  ged_endpoint_t *endpoint = &config->shared.endpoint;
+  GED_TRY(ged_status_wrap(ged_endpoint_parse(config->redis, &config->arena, endpoint), "redis"));
+  if (*endpoint->password && is_on_command_line(config, config->redis))
+    return ged_invalid("--redis has a password, which every user could read in the list of "
+                       "processes; use --redis-password-file, or the configuration file");
+  if (!password_file) return GED_OK;
+  if (*endpoint->password) return ged_invalid("redis and redis_password_file both give a password");
+  return ged_status_wrap(ged_endpoint_read_password(endpoint, password_file, &config->arena),
+                         "redis_password_file");
+}
+
 ged_status_t ged_settings_settle(ged_config_t *config) {
   GED_TRY(settle_listening(config));
   GED_TRY(settle_limits(&config->limits));
 
   GED_TRY(settle_cache(config));
+  GED_TRY(settle_redis(config));
 
   return ged_status_wrap(settle_metrics(config), "metrics_listen");
 }

@@ -63,6 +63,8 @@ static Ged__V1__BuildGraphResponse *result(ged_rpc_t *rpc) {
   Ged__V1__BuildGraphResponse *response =
       ged_message_new(&rpc->arena, &ged__v1__build_graph_response__descriptor);
   response->cache = state->build.outcome;
+  response->origin = state->build.origin;
+  response->miss = state->build.miss;
   response->plan = ged_arena_copy(&rpc->arena, &plan, sizeof plan);
   response->n_passes = state->passes.size;
   response->passes = state->passes.data;

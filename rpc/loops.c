@@ -200,6 +200,8 @@ static ged_status_t open_loop(ged_rpc_t *rpc) {
   const Ged__V1__Plan *plan = ged_plan_message(state->graph->plan);
   Ged__V1__LoopOpened opened = GED__V1__LOOP_OPENED__INIT;
   opened.cache = state->build.outcome;
+  opened.origin = state->build.origin;
+  opened.miss = state->build.miss;
   opened.n_outputs = plan->n_outputs;
   opened.outputs = plan->outputs;
   opened.queue_capacity = (uint32_t)ged_conveyor_capacity(state->conveyor);

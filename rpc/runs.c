@@ -67,7 +67,10 @@ static ged_status_t send_chunk(ged_rpc_t *rpc) {
 
 static ged_status_t answer(ged_rpc_t *rpc) {
   running_t *state = rpc->state;
-  ged_steps_response(state->steps)->cache = state->build.outcome;
+  Ged__V1__RunGraphResponse *response = ged_steps_response(state->steps);
+  response->cache = state->build.outcome;
+  response->origin = state->build.origin;
+  response->miss = state->build.miss;
   if (state->streams) return send_result(rpc);
   size_t bytes = ged_steps_output_bytes(state->steps);
   GED_TRY(check_size(bytes));

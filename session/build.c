@@ -1,30 +1,30 @@
 #include "session/build.h"
 
 #include "core/alloc.h"
-#include "session/share.h"
-#include "taskgen/compile.h"
+#include "session/search.h"
 
 /* A finished pass, on its way from the worker and then kept for builds that join later. */
 typedef struct pass {
   ged_event_t event;
-  struct ged_compile *compile;
+  struct ged_flight *flight;
   Ged__V1__PassReport report;
   ged_blob_t *ir;
   STAILQ_ENTRY(pass) link;
 } pass_t;
 
-typedef struct ged_compile {
+/* A search, and the builds that wait for it. One for a dump or for a cached plan serves a single
+ * build, and is in no table. */
+typedef struct ged_flight {
   ged_entry_t entry;
-  ged_held_graph_t *graph; /* The first that asked, retained for its source. */
-  bool dump;               /* Such a compile serves one build, and is in no table. */
+  ged_search_t search; /* Of the first graph that asked, which is retained. */
+  bool compiling;
   LIST_HEAD(, ged_build) builds;
   STAILQ_HEAD(, pass) passes;
-  ged_cancel_t cancel;
-  ged_job_t job;
-  /* The worker's, until the job is done. */
-  ged_plan_t *plan;
-  ged_status_t status;
-} compile_t;
+} flight_t;
+
+static flight_t *flight_of(ged_search_t *search) {
+  return (flight_t *)((char *)search - offsetof(flight_t, search));
+}
 
 static void report_pass(ged_build_t *build, const pass_t *pass) {
   if (build->on_pass) build->on_pass(build->context, &pass->report, pass->ir);
@@ -32,139 +32,187 @@ static void report_pass(ged_build_t *build, const pass_t *pass) {
 
 static void pass_arrived(void *data) {
   pass_t *pass = data;
-  STAILQ_INSERT_TAIL(&pass->compile->passes, pass, link);
-  for (ged_build_t *build = LIST_FIRST(&pass->compile->builds); build;
-       build = LIST_NEXT(build, compile_link))
+  STAILQ_INSERT_TAIL(&pass->flight->passes, pass, link);
+  for (ged_build_t *build = LIST_FIRST(&pass->flight->builds); build;
+       build = LIST_NEXT(build, flight_link))
     report_pass(build, pass);
 }
 
 /* On the worker. */
-static void post_pass(void *context, const ged_pass_report_t *report) {
-  compile_t *compile = context;
-  ged_service_t *service = compile->graph->service;
+static ged_status_t post_pass(ged_search_t *search, const ged_pass_report_t *report) {
+  ged_service_t *service = search->graph->service;
   pass_t *pass = GED_CALLOC(pass_t);
-  *pass = (pass_t){{pass_arrived, pass}, compile, GED__V1__PASS_REPORT__INIT};
+  *pass = (pass_t){{pass_arrived, pass}, flight_of(search), GED__V1__PASS_REPORT__INIT};
   pass->report.name = ged_allocated(strdup(report->name));
   pass->report.index = report->index;
   pass->report.count = report->count;
   pass->report.ms = (float)(report->seconds * 1e3);
   pass->report.nodes = report->nodes;
-  if (report->ir && !compile->status)
-    compile->status =
-        ged_blob_copy(report->ir, strlen(report->ir), service->budget, "the dump", &pass->ir);
+  ged_status_t status = GED_OK;
+  if (report->ir)
+    status = ged_blob_copy(report->ir, strlen(report->ir), service->budget, "the dump", &pass->ir);
   service->executor->post(service->executor, &pass->event);
+  return status;
 }
 
-static void share_work(void *context, size_t count, void (*run)(void *data, size_t index),
-                       void *data) {
-  compile_t *compile = context;
-  ged_share(compile->graph->service->executor, count, run, data);
-}
+/* No call waits for the history to learn of a hit. */
+typedef struct {
+  ged_job_t job;
+  ged_held_graph_t *graph;
+} noting_t;
 
-static bool compile_work(void *data, ged_context_t *context) {
+static bool note_build(void *data, ged_context_t *context) {
   (void)context;
-  compile_t *compile = data;
-  const ged_source_t *source = compile->graph->source;
-  ged_compile_hooks_t hooks = {
-      .env = {compile->graph->service->budget, &compile->cancel, ged_host_evaluate},
-      .dump = compile->dump,
-      .on_pass = post_pass,
-      .parallel = share_work,
-      .context = compile,
-  };
-  ged_status_t status = ged_cancel_check(&compile->cancel);
-  if (!status)
-    status = ged_compile(source->skeleton->data, source->skeleton->size, &source->options, &hooks,
-                         &compile->plan);
-  if (status) {
-    ged_status_free(compile->status);
-    compile->status = status;
-  }
+  const ged_held_graph_t *graph = ((noting_t *)data)->graph;
+  ged_history_note(graph->service->history, graph->service->store, graph->name.text, graph->source,
+                   NULL);
   return false;
 }
 
-static void destroy_compile(void *object) {
-  compile_t *compile = object;
-  for (pass_t *pass; (pass = STAILQ_FIRST(&compile->passes));) {
-    STAILQ_REMOVE_HEAD(&compile->passes, link);
+static void build_noted(void *data) {
+  ged_held_graph_release(((noting_t *)data)->graph);
+  free(data);
+}
+
+/* Takes over a reference to the plan. */
+static void give_plan(ged_held_graph_t *graph, ged_plan_t *plan) {
+  ged_service_t *service = graph->service;
+  graph->plan = plan;
+  if (ged_history_has(service->history, graph->name.text, graph->source->key.text)) return;
+  noting_t *noting = GED_CALLOC(noting_t);
+  *noting = (noting_t){{note_build, {build_noted, noting}}, ged_held_graph_retain(graph)};
+  service->executor->submit(service->executor, &noting->job);
+}
+
+static void count_hit(ged_service_t *service, Ged__V1__PlanOrigin origin) {
+  service->stats.cache_hits += origin == GED__V1__PLAN_ORIGIN__PLAN_ORIGIN_MEMORY;
+  service->stats.store_hits += origin == GED__V1__PLAN_ORIGIN__PLAN_ORIGIN_STORE;
+  service->stats.shared_hits += origin == GED__V1__PLAN_ORIGIN__PLAN_ORIGIN_SHARED;
+}
+
+/* Gives a build the results of a search that has succeeded. */
+static void reward(ged_build_t *build, const ged_search_t *search) {
+  ged_held_graph_t *graph = build->graph;
+  if (!graph->plan) give_plan(graph, ged_plan_retain(search->plan));
+  build->origin = search->origin;
+  count_hit(graph->service, search->origin);
+  if (search->origin != GED__V1__PLAN_ORIGIN__PLAN_ORIGIN_COMPILE)
+    build->outcome = search->waited ? GED__V1__CACHE_OUTCOME__CACHE_OUTCOME_JOINED
+                                    : GED__V1__CACHE_OUTCOME__CACHE_OUTCOME_HIT;
+  if (!search->miss.len || strcmp(graph->name.text, search->graph->name.text) != 0) return;
+  if (!graph->miss) graph->miss = ged__v1__miss__unpack(NULL, search->miss.len, search->miss.data);
+  build->miss = graph->miss;
+}
+
+static void destroy_flight(void *object) {
+  flight_t *flight = object;
+  for (pass_t *pass; (pass = STAILQ_FIRST(&flight->passes));) {
+    STAILQ_REMOVE_HEAD(&flight->passes, link);
     ged_blob_release(pass->ir);
     free(pass->report.name);
     free(pass);
   }
-  ged_status_free(compile->status);
-  ged_plan_release(compile->plan);
-  free(compile);
+  ged_search_clear(&flight->search);
+  free(flight);
 }
 
-static void compile_done(void *data) {
-  compile_t *compile = data;
-  ged_service_t *service = compile->graph->service;
-  service->stats.compiles_active--;
-  if (!compile->status)
-    ged_cache_put(&service->cache, compile->plan);
-  else if (ged_status_code(compile->status) == GED_CANCELLED)
-    service->stats.compiles_cancelled++;
-  else
-    service->stats.compiles_failed++;
-  for (ged_build_t *build; (build = LIST_FIRST(&compile->builds));) {
-    if (!compile->status && !build->graph->plan)
-      build->graph->plan = ged_plan_retain(compile->plan);
+static void search_ended(ged_search_t *search) {
+  flight_t *flight = flight_of(search);
+  ged_service_t *service = search->graph->service;
+  if (search->plan) ged_cache_put(&service->cache, search->plan);
+  if (search->plan && !flight->compiling &&
+      search->origin != GED__V1__PLAN_ORIGIN__PLAN_ORIGIN_SHARED)
+    ged_shared_offer(service->shared, search->plan);
+  for (ged_build_t *build; (build = LIST_FIRST(&flight->builds));) {
+    if (!search->status) reward(build, search);
     ged_build_leave(build);
-    build->on_done(build->context, ged_status_clone(compile->status));
+    build->on_done(build->context, ged_status_clone(search->status));
   }
-  ged_held_graph_release(compile->graph);
-  ged_dispose(service->executor, destroy_compile, compile);
+  ged_held_graph_release(search->graph);
+  ged_dispose(service->executor, destroy_flight, flight);
 }
 
-static compile_t *start_compile(ged_held_graph_t *graph, bool dump) {
-  ged_service_t *service = graph->service;
-  compile_t *compile = GED_CALLOC(compile_t);
-  compile->graph = ged_held_graph_retain(graph);
-  compile->dump = dump;
-  LIST_INIT(&compile->builds);
-  STAILQ_INIT(&compile->passes);
-  compile->job = (ged_job_t){
-      compile_work, {compile_done, compile}, .is_compile = true, .lane = &graph->quota->lane};
-  if (!dump) ged_table_add(&service->compiles, &compile->entry, graph->source->key.text);
-  service->stats.compiles++;
-  service->stats.compiles_active++;
-  service->executor->submit(service->executor, &compile->job);
-  return compile;
+static void count_join(const ged_build_t *build) {
+  build->graph->service->stats.cache_joins +=
+      build->outcome == GED__V1__CACHE_OUTCOME__CACHE_OUTCOME_JOINED;
 }
 
-void ged_build_start(ged_build_t *build, ged_held_graph_t *graph) {
-  ged_service_t *service = graph->service;
-  const char *key = graph->source->key.text;
-  if (!graph->plan && !build->dump) {
-    graph->plan = ged_cache_find(&service->cache, key);
-    service->stats.cache_hits += graph->plan != NULL;
-  }
-  if (graph->plan && !build->dump) {
-    build->outcome = GED__V1__CACHE_OUTCOME__CACHE_OUTCOME_HIT;
-    build->on_done(build->context, GED_OK);
-    return;
-  }
-  compile_t *joined = build->dump ? NULL : ged_table_find(&service->compiles, key);
-  service->stats.cache_joins += joined != NULL;
-  build->outcome = joined ? GED__V1__CACHE_OUTCOME__CACHE_OUTCOME_JOINED
-                          : GED__V1__CACHE_OUTCOME__CACHE_OUTCOME_MISS;
-  build->graph = graph;
-  build->compile = joined ? joined : start_compile(graph, build->dump);
-  LIST_INSERT_HEAD(&graph->builds, build, graph_link);
-  LIST_INSERT_HEAD(&build->compile->builds, build, compile_link);
-  for (pass_t *pass = STAILQ_FIRST(&build->compile->passes); pass; pass = STAILQ_NEXT(pass, link))
+static void compile_started(ged_search_t *search) {
+  flight_t *flight = flight_of(search);
+  flight->compiling = true;
+  for (ged_build_t *build = LIST_FIRST(&flight->builds); build;
+       build = LIST_NEXT(build, flight_link))
+    count_join(build);
+}
+
+/* The outcome is what it will be if the flight has to compile. */
+static void board(ged_build_t *build, flight_t *flight, Ged__V1__CacheOutcome outcome) {
+  build->flight = flight;
+  build->outcome = outcome;
+  LIST_INSERT_HEAD(&build->graph->builds, build, graph_link);
+  LIST_INSERT_HEAD(&flight->builds, build, flight_link);
+  if (flight->compiling) count_join(build);
+  for (pass_t *pass = STAILQ_FIRST(&flight->passes); pass; pass = STAILQ_NEXT(pass, link))
     report_pass(build, pass);
 }
 
+/* Takes over `cached`, which may be NULL. */
+static void start_flight(ged_build_t *build, ged_plan_t *cached) {
+  ged_held_graph_t *graph = build->graph;
+  flight_t *flight = GED_CALLOC(flight_t);
+  flight->search = (ged_search_t){
+      ged_held_graph_retain(graph), cached, build->dump, compile_started, post_pass, search_ended};
+  LIST_INIT(&flight->builds);
+  STAILQ_INIT(&flight->passes);
+  if (!build->dump && !cached)
+    ged_table_add(&graph->service->flights, &flight->entry, graph->source->key.text);
+  board(build, flight, GED__V1__CACHE_OUTCOME__CACHE_OUTCOME_MISS);
+  ged_search_start(&flight->search);
+}
+
+static void report_hit(ged_build_t *build) {
+  build->outcome = GED__V1__CACHE_OUTCOME__CACHE_OUTCOME_HIT;
+  build->origin = GED__V1__PLAN_ORIGIN__PLAN_ORIGIN_MEMORY;
+  build->on_done(build->context, GED_OK);
+}
+
+/* The store may have evicted what the cache still has, so with a store even a hit is a search. */
+static void find_plan(ged_build_t *build) {
+  ged_service_t *service = build->graph->service;
+  const char *key = build->graph->source->key.text;
+  ged_plan_t *cached = ged_cache_find(&service->cache, key);
+  flight_t *flight = cached ? NULL : ged_table_find(&service->flights, key);
+  if (cached && !service->store) {
+    count_hit(service, GED__V1__PLAN_ORIGIN__PLAN_ORIGIN_MEMORY);
+    ged_shared_offer(service->shared, cached);
+    give_plan(build->graph, cached);
+    report_hit(build);
+  } else if (flight) {
+    board(build, flight, GED__V1__CACHE_OUTCOME__CACHE_OUTCOME_JOINED);
+  } else {
+    start_flight(build, cached);
+  }
+}
+
+void ged_build_start(ged_build_t *build, ged_held_graph_t *graph) {
+  build->graph = graph;
+  if (build->dump)
+    start_flight(build, NULL);
+  else if (graph->plan)
+    report_hit(build);
+  else
+    find_plan(build);
+}
+
 void ged_build_leave(ged_build_t *build) {
-  compile_t *compile = build->compile;
-  if (!compile) return;
-  build->compile = NULL;
+  flight_t *flight = build->flight;
+  if (!flight) return;
+  build->flight = NULL;
   LIST_REMOVE(build, graph_link);
-  LIST_REMOVE(build, compile_link);
-  if (!LIST_EMPTY(&compile->builds)) return;
-  ged_cancel(&compile->cancel);
-  if (!compile->dump) ged_table_remove(&compile->graph->service->compiles, &compile->entry);
+  LIST_REMOVE(build, flight_link);
+  if (!LIST_EMPTY(&flight->builds)) return;
+  if (flight->entry.key) ged_table_remove(&build->graph->service->flights, &flight->entry);
+  ged_search_cancel(&flight->search);
 }
 
 void ged_builds_abort(ged_held_graph_t *graph) {

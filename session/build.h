@@ -1,5 +1,5 @@
-/* Gives graphs their plans. Builds of one key share one compile, which stops when the last of them
- * leaves. Only the loop calls these functions, and it makes the callbacks. */
+/* Gives graphs their plans. Builds of one key share one search (search.h), which stops when the
+ * last of them leaves. Only the loop calls these functions, and it makes the callbacks. */
 #pragma once
 #include "session/session.h"
 
@@ -12,13 +12,17 @@ typedef struct ged_build {
   void (*on_done)(void *context, ged_status_t status);
   void *context;
 
+  /* After success. */
   Ged__V1__CacheOutcome outcome;
+  Ged__V1__PlanOrigin origin;
+  Ged__V1__Miss *miss; /* The graph's, or NULL. */
+
   ged_held_graph_t *graph;
-  struct ged_compile *compile; /* NULL unless it is waiting. */
-  LIST_ENTRY(ged_build) graph_link, compile_link;
+  struct ged_flight *flight; /* NULL unless it is waiting. */
+  LIST_ENTRY(ged_build) graph_link, flight_link;
 } ged_build_t;
 
-/* A hit is reported before this returns. */
+/* A hit may be reported before this returns. */
 void ged_build_start(ged_build_t *build, ged_held_graph_t *graph);
 
 /* Stops waiting, if it still is. No callback follows. */

@@ -18,8 +18,9 @@ void ged_service_init(ged_service_t *service, ged_executor_t *executor, ged_devi
   *service = (ged_service_t){executor, device, budget, .stats = GED__V1__STATS__INIT,
                              .started = time(NULL)};
   ged_cache_init(&service->cache, executor, cache_bytes);
+  service->history = ged_history_create();
   ged_table_init(&service->sessions);
-  ged_table_init(&service->compiles);
+  ged_table_init(&service->flights);
   ged_table_init(&service->groups);
   ged_table_init(&service->accounts);
   atomic_store(&budget->part_limit, SIZE_MAX);
@@ -35,6 +36,11 @@ void ged_service_clear(ged_service_t *service) {
   ged_cache_clear(&service->cache);
 }
 
+void ged_service_destroy(ged_service_t *service) {
+  ged_shared_close(service->shared);
+  ged_history_destroy(service->history);
+}
+
 Ged__V1__Stats ged_service_stats(const ged_service_t *service) {
   Ged__V1__Stats stats = service->stats;
   stats.compiler = (char *)ged_compiler_id();
@@ -47,6 +53,7 @@ Ged__V1__Stats ged_service_stats(const ged_service_t *service) {
   stats.cache_bytes = service->cache.bytes;
   stats.cache_limit_bytes = service->cache.limit;
   stats.cache_evictions = service->cache.evictions;
+  ged_shared_stats(service->shared, &stats);
   if (service->store) ged_store_stats(service->store, &stats);
   return stats;
 }
@@ -166,6 +173,7 @@ ged_status_t ged_session_add_graph(ged_session_t *session, const char *id, ged_s
   *graph = (ged_held_graph_t){
       .service = session->service, .session = session, .source = source, .references = 1};
   snprintf(graph->id, sizeof graph->id, "%s", id);
+  graph->name = ged_history_name(session->owner, source);
   LIST_INIT(&graph->builds);
   LIST_INIT(&graph->runs);
   ged_gate_init(&graph->gate);
@@ -201,6 +209,7 @@ static void destroy_graph(void *object) {
   ged_held_graph_t *graph = object;
   ged_model_destroy(graph->model);
   ged_plan_release(graph->plan);
+  ged__v1__miss__free_unpacked(graph->miss, NULL);
   ged_source_destroy(graph->source);
   free(graph);
 }

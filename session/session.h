@@ -4,8 +4,10 @@
 #include <time.h>
 
 #include "session/cache.h"
+#include "session/history.h"
 #include "session/limits.h"
 #include "session/quota.h"
+#include "session/shared/shared.h"
 #include "session/source.h"
 #include "session/store/store.h"
 #include "session/variables.h"
@@ -21,14 +23,16 @@ typedef struct {
   ged_budget_t *budget;
   ged_cache_t cache;
   ged_table_t sessions; /* By id. */
-  ged_table_t compiles; /* Those that a build may join, by key. */
+  ged_table_t flights;  /* Searches for plans that a build may join, by key. */
   ged_table_t groups;   /* Those that are whole, by owner and name. */
   ged_table_t accounts; /* By identity. */
   ged_limits_t limits;
   const char *const *operators; /* Identities, and then NULL. Borrowed, and may be NULL. */
   Ged__V1__Stats stats;         /* The counters, and what the daemon says of itself. */
   time_t started;
-  ged_store_t *store; /* NULL without a state folder. */
+  ged_store_t *store;   /* NULL without a state folder. */
+  ged_shared_t *shared; /* NULL without Redis. */
+  ged_history_t *history;
 } ged_service_t;
 
 typedef struct {
@@ -52,9 +56,11 @@ typedef struct {
   ged_service_t *service;
   ged_session_t *session; /* Until it is removed. */
   char id[GED_MAX_LABEL_BYTES + 1];
+  ged_digest_hex_t name; /* In the history. */
   ged_source_t *source;
-  ged_plan_t *plan;   /* NULL until it is built. */
-  ged_model_t *model; /* NULL until it has run. */
+  Ged__V1__Miss *miss; /* Why it was compiled, or NULL. */
+  ged_plan_t *plan;    /* NULL until it is built. */
+  ged_model_t *model;  /* NULL until it has run. */
   LIST_HEAD(, ged_build) builds;
   LIST_HEAD(, ged_run) runs;
   ged_gate_t gate;            /* To the model. */
@@ -70,6 +76,9 @@ void ged_service_init(ged_service_t *service, ged_executor_t *executor, ged_devi
 
 /* Closes every session and empties the cache. The workers must outlast the jobs that this makes. */
 void ged_service_clear(ged_service_t *service);
+
+/* Frees the rest, after those jobs. Accepts a zeroed service. */
+void ged_service_destroy(ged_service_t *service);
 
 /* Before the first call, and at any time after. They hold for what is asked from then on. */
 void ged_service_set_limits(ged_service_t *service, const ged_limits_t *limits);

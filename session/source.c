@@ -6,6 +6,7 @@
 #include "core/ge/ge.h"
 #include "core/native.h"
 #include "core/onnx/onnx.h"
+#include "core/wire.h"
 #include "taskgen/compile.h"
 
 static ged_status_t open_file(void *context, const char *location, const void **out_data,
@@ -76,6 +77,17 @@ static ged_status_t take_weights(ged_source_t *source, const ged_onnx_model_t *m
   return ged_arena_check(arena);
 }
 
+/* Keeps what a miss is explained by. */
+static ged_status_t take_description(ged_source_t *source, const Ged__V1__AddGraphRequest *request,
+                                     ged_arena_t *scratch) {
+  const char *name = *request->name ? request->name : request->graph_id;
+  source->name_digest = ged_digest(name, strlen(name));
+  ProtobufCBinaryData options = {0, (uint8_t *)""};
+  if (request->options) options = ged_message_pack(scratch, &request->options->base);
+  return ged_wire_unpack(&ged__v1__build_options__descriptor, options.data, options.len,
+                         &source->arena, (void **)&source->given_options);
+}
+
 static ged_status_t parse(ged_source_t *source, const Ged__V1__AddGraphRequest *request,
                           const ged_blob_t *blob, ged_blob_t *const *file_blobs,
                           ged_arena_t *scratch) {
@@ -83,6 +95,7 @@ static ged_status_t parse(ged_source_t *source, const Ged__V1__AddGraphRequest *
     return ged_error(GED_UNIMPLEMENTED, "this daemon does not know build option number %" PRIu32,
                      request->options->base.unknown_fields[0].tag);
   GED_TRY(ged_options_parse(request->options, &source->arena, &source->options));
+  GED_TRY(take_description(source, request, scratch));
   ged_map_t files = {0};
   for (size_t i = 0; i < request->n_files; i++) {
     const char *location = request->files[i]->location;

@@ -23,6 +23,8 @@ typedef struct {
   size_t node_count;
   uint32_t nesting;
   ged_options_t options;
+  Ged__V1__BuildOptions *given_options; /* As they were spelt. */
+  ged_digest_t name_digest;
   ged_digest_hex_t key;
   ged_digest_t graph_digest;
   ged_digest_t weights_digest; /* Of the values that came with the graph, and of their files. */

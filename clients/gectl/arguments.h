@@ -30,8 +30,8 @@ typedef struct {
   ged_command_t command; /* GED_COMMAND_COUNT if help or version stands alone. */
   const char *path;      /* MODEL or PLAN. */
   const char *server, *session, *plan_out, *plan, *data, *out, *dump, *html;
-  const char *trace;
   ged_client_tls_t tls;
+  const char *trace, *name;
   uint32_t repeat, iterations_per_loop, threads;
   bool profiling_refused; /* By --profiling=false. */
   int json, help, version;

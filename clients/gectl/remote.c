@@ -1,11 +1,13 @@
 #include "clients/gectl/remote.h"
 
+#include <libgen.h>
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "clients/gectl/data.h"
 #include "clients/gectl/terminal.h"
+#include "core/wire.h"
 
 static ged_status_t choose_address(ged_remote_t *remote, ged_address_t *out) {
   ged_invocation_t *invocation = remote->invocation;
@@ -111,6 +113,22 @@ static ged_status_t open_session(ged_remote_t *remote) {
   return GED_OK;
 }
 
+/* Unlike its id, this is the same from one invocation to the next. The file itself may be a link
+ * that is pointed at each new version, so only its folder is resolved. */
+static char *graph_name(ged_invocation_t *invocation) {
+  ged_arena_t *arena = &invocation->arena;
+  const char *name = invocation->name;
+  if (!name || !*name) {
+    char *folder = realpath(dirname(ged_arena_strdup(arena, invocation->path)), NULL);
+    name = ged_arena_printf(arena, "%s/%s", folder ? folder : "",
+                            basename(ged_arena_strdup(arena, invocation->path)));
+    free(folder);
+  }
+  if (ged_is_text(name, strlen(name))) return (char *)name;
+  ged_digest_t digest = ged_digest(name, strlen(name));
+  return ged_arena_strdup(arena, ged_digest_hex(&digest).text);
+}
+
 static ged_status_t add_graph(ged_remote_t *remote, const ged_model_file_t *model) {
   struct timespec now;
   clock_gettime(CLOCK_REALTIME, &now);
@@ -119,6 +137,7 @@ static ged_status_t add_graph(ged_remote_t *remote, const ged_model_file_t *mode
   Ged__V1__AddGraphRequest request = GED__V1__ADD_GRAPH_REQUEST__INIT;
   request.session_id = remote->session_id;
   request.graph_id = remote->graph_id;
+  request.name = graph_name(remote->invocation);
   request.options = &remote->invocation->options;
   ged_file_t skeleton = {model->onnx.skeleton, model->onnx.skeleton_size};
   if (skeleton.size <= GED_CHUNK_BYTES) {

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "clients/gectl/cache.h"
 #include "clients/gectl/deployment.h"
 #include "clients/gectl/rows.h"
 #include "core/alloc.h"
@@ -17,12 +18,6 @@ enum { SHOWN_TENSORS = 4, SHOWN_VALUES = 4, SHOWN_OPS = 8, SHOWN_NODES = 8 };
 static void json_line(const ProtobufCMessage *message, ged_json_style_t style) {
   ged_json_print(stdout, message, style);
   putchar('\n');
-}
-
-static const char *cache_word(Ged__V1__CacheOutcome outcome) {
-  return outcome == GED__V1__CACHE_OUTCOME__CACHE_OUTCOME_HIT      ? "hit"
-         : outcome == GED__V1__CACHE_OUTCOME__CACHE_OUTCOME_JOINED ? "joined"
-                                                                   : "miss";
 }
 
 static const char *build_word(Ged__V1__BuildKind build) {
@@ -69,7 +64,7 @@ static void add_run_json(json_t *root, const Ged__V1__RunGraphResponse *run) {
 static void print_build_json(const Ged__V1__BuildGraphResponse *build,
                              const Ged__V1__RunGraphResponse *run) {
   json_t *root = ged_message_json(&build->plan->base), *passes = json_array();
-  json_object_set_new(root, "cache", json_string(cache_word(build->cache)));
+  ged_add_cache_json(root, build);
   json_object_set_new(root, "build", json_string(build_word(build->plan->build)));
   for (size_t i = 0; i < build->n_passes; i++)
     json_array_append_new(passes, ged_message_json(&build->passes[i]->base));
@@ -253,7 +248,7 @@ void ged_report_build(const Ged__V1__BuildGraphResponse *build,
     print_build_json(build, run);
     return;
   }
-  ged_row("cache", "%s", cache_word(build->cache));
+  ged_report_cache(build);
   print_summary(build->plan, run);
   print_passes(build);
   if (run) print_times(run);
@@ -373,8 +368,7 @@ void ged_report_stats(const Ged__V1__Stats *stats, bool as_json) {
   ged_row("cache", "%u plan%s in %s of %s; %" PRIu64 " evicted", stats->cache_plans,
           ged_plural(stats->cache_plans), SIZE(stats->cache_bytes), SIZE(stats->cache_limit_bytes),
           stats->cache_evictions);
-  ged_row("lookups", "%" PRIu64 " hit, %" PRIu64 " joined, %" PRIu64 " missed", stats->cache_hits,
-          stats->cache_joins, stats->compiles);
+  ged_report_lookups(stats);
   ged_row("compiles", "%" PRIu64 "; %u active, %" PRIu64 " cancelled, %" PRIu64 " failed",
           stats->compiles, stats->compiles_active, stats->compiles_cancelled,
           stats->compiles_failed);

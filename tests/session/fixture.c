@@ -48,6 +48,7 @@ void open_service(void) {
 void close_service(void) {
   ged_service_clear(&service);
   run_jobs();
+  ged_service_destroy(&service);
   ged_context_destroy(worker_context);
   ged_device_close(device);
   cr_assert_eq(atomic_load(&budget.used), 0);

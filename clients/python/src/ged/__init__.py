@@ -20,6 +20,7 @@ from ged._errors import (
 )
 from ged._graph import Graph
 from ged._group import Group
+from ged._miss import KeyChange, Miss
 from ged._run import Outputs, Run, Step
 from ged._session import Session
 
@@ -35,6 +36,8 @@ __all__ = [
     "Group",
     "HandshakeError",
     "InvalidArgumentError",
+    "KeyChange",
+    "Miss",
     "NotFoundError",
     "OutOfRangeError",
     "Outputs",

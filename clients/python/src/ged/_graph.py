@@ -13,6 +13,7 @@ from ged._blobs import Blobs
 from ged._channel import Channel
 from ged._errors import Error, InvalidArgumentError
 from ged._feed import Batch, Feeder
+from ged._miss import enum_word, read_miss
 from ged._model import Model
 from ged._run import Outputs, Run
 from ged.v1 import plan_pb2, service_pb2
@@ -37,7 +38,10 @@ class Graph:
 
     Attributes:
         summary: The plan's key, sizes, inputs, outputs, variables, queues and gears.
-        cache: Where the plan came from: "miss", "hit" or "joined".
+        cache: Whether the plan had to be compiled: "miss", "hit" or "joined".
+        origin: Where it came from: "compile", "memory", "store" or "shared". None if the daemon
+            does not say.
+        miss: Why it had to be compiled, or None.
     """
 
     def __init__(
@@ -54,7 +58,9 @@ class Graph:
             self.close()
             raise
         self.summary: service_pb2.PlanSummary = built.plan
-        self.cache: str = service_pb2.CacheOutcome.Name(built.cache).rpartition("_")[2].lower()
+        self.cache: str = enum_word(built, "cache") or "miss"
+        self.origin = enum_word(built, "origin")
+        self.miss = read_miss(built.miss) if built.HasField("miss") else None
         by_gear = (size_of(gear.outputs) for gear in self.summary.gears)
         largest = max(by_gear, default=size_of(self.summary.outputs))
         self._outputs_are_small = largest <= CHUNK_BYTES

@@ -45,16 +45,25 @@ class Session:
         self._numbers = itertools.count()
 
     def build(
-        self, model: str | os.PathLike[str] | bytes | graph_pb2.Graph, **options: Any
+        self,
+        model: str | os.PathLike[str] | bytes | graph_pb2.Graph,
+        *,
+        name: str | None = None,
+        **options: Any,
     ) -> Graph:
         """Compiles an ONNX file or its bytes, an .air file or a Graph message.
 
         `options` are BuildOptions' fields. An ONNX model's large weights are sent only when the
-        graph first runs. What the plan warns of is a BuildWarning.
+        graph first runs. What the plan warns of is a BuildWarning. A miss is explained by the
+        earlier builds of the same `name`: by default a file's path, and otherwise the graph's
+        number in its session.
         """
         request = service_pb2.AddGraphRequest(
             session_id=self.id, graph_id=f"g{next(self._numbers)}", options=build_options(options)
         )
+        if not name and isinstance(model, str | os.PathLike):
+            name = str(Path(model).parent.resolve() / Path(model).name)
+        request.name = (name or "").encode(errors="backslashreplace").decode()
         onnx = None
         if isinstance(model, graph_pb2.Graph):
             request.graph.CopyFrom(model)

@@ -86,7 +86,8 @@ class Trainer:
             alone: Trains a model of this process's own, even under torchrun or in a group.
             options: Build options, such as `shard` or `profiling`. `dynamic_batch_size` adds
                 gears that differ from `example` in their length. `batch_inputs` lists keys or
-                positions in a batch.
+                positions in a batch. `name` is as in `Session.build`, and by default the model's
+                class.
         """
         if devices < 1:
             raise ValueError(f"devices is {devices}; it must be at least 1")
@@ -99,6 +100,7 @@ class Trainer:
         if autocast is None and torch.is_autocast_enabled("cpu"):
             autocast = torch.get_autocast_dtype("cpu")
         kinds = take_gears(Batch.shaped_as(example), gears, options)
+        options.setdefault("name", f"{type(model).__module__}.{type(model).__qualname__}")
         self.global_step = 0
         self.unseen: list[Step] = []
         self._optimizer = optimizer

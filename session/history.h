@@ -1,0 +1,24 @@
+/* The latest builds of each graph name, by which a miss is explained. The most recent names are in
+ * memory, and a store, which may be NULL, keeps more. All is thread-safe. */
+#pragma once
+#include "session/source.h"
+#include "session/store/store.h"
+
+typedef struct ged_history ged_history_t;
+
+ged_history_t *ged_history_create(void);
+void ged_history_destroy(ged_history_t *history); /* Accepts NULL. */
+
+/* What the history calls a source's name, so that each identity has names of its own. */
+ged_digest_hex_t ged_history_name(const char *identity, const ged_source_t *source);
+
+/* Whether noting this key would change nothing. It waits for no disk, unlike the rest. */
+bool ged_history_has(ged_history_t *history, const char *name, const char *key);
+
+/* Notes a build. The one of `related_key`, which may be NULL, is kept the longer for it. */
+void ged_history_note(ged_history_t *history, ged_store_t *store, const char *name,
+                      const ged_source_t *source, const char *related_key);
+
+/* Why a source that has not been noted yet had no plan. `damaged` says that it had a bad one. */
+Ged__V1__Miss *ged_history_explain(ged_history_t *history, ged_store_t *store, const char *name,
+                                   const ged_source_t *source, bool damaged, ged_arena_t *arena);

@@ -1,0 +1,113 @@
+#include "session/shared/endpoint.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/un.h>
+
+#include "core/file.h"
+
+enum { DEFAULT_PORT = 6379, MAX_PORT = 65535 };
+
+static bool skip_scheme(char **text, const char *scheme) {
+  if (strncasecmp(*text, scheme, strlen(scheme)) != 0) return false;
+  *text += strlen(scheme);
+  return true;
+}
+
+/* Ends a text at a character of it, and gives what follows. NULL gives an empty text. */
+static char *cut(char *at) {
+  if (!at) return "";
+  *at = '\0';
+  return at + 1;
+}
+
+static ged_status_t unescape(char *text) {
+  for (; (text = strchr(text, '%')); text++) {
+    if (!isxdigit((unsigned char)text[1]) || !isxdigit((unsigned char)text[2]) ||
+        !(*text = (char)strtol((char[]){text[1], text[2], 0}, NULL, 16)))
+      return ged_invalid("a %% in the user or the password must be written as %%25");
+    memmove(text + 1, text + 3, strlen(text + 3) + 1);
+  }
+  return GED_OK;
+}
+
+/* An empty text leaves *out as it is. */
+static ged_status_t parse_number(const char *text, const char *what, uint32_t least, uint32_t most,
+                                 uint32_t *out) {
+  if (!*text) return GED_OK;
+  unsigned long long number = strtoull(text, NULL, 10);
+  if (text[strspn(text, "0123456789")] || number < least || number > most)
+    return ged_invalid("the %s must be a number from %u to %u", what, least, most);
+  *out = (uint32_t)number;
+  return GED_OK;
+}
+
+static ged_status_t parse_login(char *text, ged_endpoint_t *out) {
+  char *password = cut(strchr(text, ':'));
+  out->user = text;
+  out->password = password;
+  GED_TRY(unescape(text));
+  return unescape(password);
+}
+
+static ged_status_t parse_socket(const char *path, ged_endpoint_t *out) {
+  if (*path != '/') return ged_invalid("a unix socket is given as unix:///path");
+  if (strlen(path) >= sizeof((struct sockaddr_un){0}.sun_path))
+    return ged_invalid("the socket's path is too long");
+  out->host = path;
+  return GED_OK;
+}
+
+static ged_status_t parse_host(char *text, ged_endpoint_t *out) {
+  GED_TRY(parse_number(cut(strchr(text, '/')), "database", 0, INT32_MAX, &out->database));
+  char *bracket = *text == '[' ? strchr(text, ']') : NULL;
+  const char *port = cut(strchr(bracket ? bracket : text, ':'));
+  bool stray = *cut(bracket);
+  out->host = bracket ? text + 1 : text;
+  if (stray || !*out->host || strpbrk(out->host, "[] \t"))
+    return ged_invalid("the address must be like redis://host:6379 or unix:///path");
+  out->port = DEFAULT_PORT;
+  return parse_number(port, "port", 1, MAX_PORT, &out->port);
+}
+
+ged_status_t ged_endpoint_parse(const char *text, ged_arena_t *arena, ged_endpoint_t *out) {
+  *out = (ged_endpoint_t){"", "", ""};
+  char *rest = ged_arena_strdup(arena, text + strspn(text, " \t"));
+  for (char *end = strchr(rest, '\0'); end > rest && isspace((unsigned char)end[-1]);) cut(--end);
+  if (skip_scheme(&rest, "rediss://") || skip_scheme(&rest, "valkeys://"))
+    return ged_invalid("ged has no TLS for Redis; put a tunnel in between");
+  bool is_socket = skip_scheme(&rest, "unix://");
+  if (!is_socket && !skip_scheme(&rest, "redis://") && !skip_scheme(&rest, "valkey://") &&
+      strstr(rest, "://"))
+    return ged_invalid("the scheme must be redis, valkey or unix");
+  char *at = is_socket ? strstr(rest, "@/") : strrchr(rest, '@');
+  if (at && !(is_socket && *rest == '/')) {
+    char *login = rest;
+    rest = cut(at);
+    GED_TRY(parse_login(login, out));
+  }
+  const char *query = cut(strchr(rest, '?'));
+  if (*query && strncmp(query, "db=", 3) != 0) return ged_invalid("only db=N may follow a ?");
+  if (*query) GED_TRY(parse_number(query + 3, "database", 0, INT32_MAX, &out->database));
+  return is_socket ? parse_socket(rest, out) : parse_host(rest, out);
+}
+
+ged_status_t ged_endpoint_read_password(ged_endpoint_t *endpoint, const char *path,
+                                        ged_arena_t *arena) {
+  ged_file_t file;
+  GED_TRY(ged_file_map(path, &file));
+  char *text = ged_arena_strndup(arena, file.size ? (const char *)file.data : "", file.size);
+  ged_file_unmap(&file);
+  if (strncmp(text, "\xef\xbb\xbf", 3) == 0) text += 3;
+  cut(strpbrk(text, "\r\n"));
+  endpoint->password = text;
+  return *text ? GED_OK : ged_invalid("%s: its first line is empty", path);
+}
+
+const char *ged_endpoint_text(const ged_endpoint_t *endpoint, ged_arena_t *arena) {
+  if (!endpoint->port) return ged_arena_strdup(arena, endpoint->host);
+  return ged_arena_printf(arena, strchr(endpoint->host, ':') ? "[%s]:%u" : "%s:%u", endpoint->host,
+                          endpoint->port);
+}

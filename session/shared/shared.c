@@ -1,0 +1,331 @@
+#include "session/shared/shared.h"
+
+#include <inttypes.h>
+
+#include "core/alloc.h"
+#include "core/clock.h"
+#include "core/message.h"
+#include "session/session.h"
+#include "session/shared/envoy.h"
+
+enum {
+  MS = 1000000,
+  BYTES_PER_TIMEOUT = 16 << 20,
+  /* Fixed, and well within the shortest lease, so that daemons need not agree on the length. */
+  RENEWAL_MS = 250,
+  MAX_POLL_MS = 100,
+  UPLOAD_SECONDS = 600, /* How long the pieces outlive a daemon that dies while it sends them. */
+  OFFER_MS = 1000,      /* Between two offers of one plan. */
+  MAX_ERRANDS_TO_OFFER = 64,
+};
+
+/* KEYS are the plan and the lease; ARGV the token, the lease's and the plan's seconds, and 1 if the
+ * plan is damaged. It gives the plan's size, or one of the two below. Whatever else lies under the
+ * lease's name is made to expire as a lease would. */
+enum { LEASE_TAKEN = 0, LEASE_HELD = -1 };
+static const char claim_script[] =
+    "local size = redis.pcall('STRLEN', KEYS[1])\n"
+    "if ARGV[4] == '0' and type(size) == 'number' and size > 0 then\n"
+    "  redis.pcall('EXPIRE', KEYS[1], ARGV[3])\n"
+    "  return size\n"
+    "end\n"
+    "if redis.call('SET', KEYS[2], ARGV[1], 'NX', 'EX', ARGV[2])\n"
+    "    or redis.pcall('GET', KEYS[2]) == ARGV[1] then\n"
+    "  redis.call('DEL', KEYS[1])\n"
+    "  return 0\n"
+    "end\n"
+    "local left = redis.call('TTL', KEYS[2])\n"
+    "if left < 0 or left > tonumber(ARGV[2]) then redis.call('EXPIRE', KEYS[2], ARGV[2]) end\n"
+    "return -1";
+
+/* It also takes back a lease that a restart of the server has lost. */
+static const char renew_script[] = "local holder = redis.pcall('GET', KEYS[1])\n"
+                                   "if holder == ARGV[1] or not holder then\n"
+                                   "  redis.call('SET', KEYS[1], ARGV[1], 'EX', ARGV[2])\n"
+                                   "end";
+
+static const char release_script[] =
+    "if redis.pcall('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end";
+
+static const char commit_script[] = "redis.call('RENAME', KEYS[1], KEYS[2])\n"
+                                    "redis.call('EXPIRE', KEYS[2], ARGV[1])";
+
+struct ged_shared {
+  ged_shared_options_t options; /* Without the endpoint. */
+  ged_budget_t *budget;
+  ged_envoy_t *envoy;
+  char id[GED_ID_BYTES];
+  uint64_t tickets;
+  uint32_t lookups;
+  _Atomic uint64_t uploads;
+  struct offer {
+    const ged_plan_t *plan; /* Only compared. */
+    int64_t ns;
+  } offers[256]; /* The latest, by the first two digits of the key. */
+};
+
+struct ged_ticket {
+  ged_errand_t errand;
+  ged_shared_t *shared;
+  char plan_name[80], lease_name[80];
+  char token[GED_ID_BYTES + 24];
+  size_t offset; /* Of the next piece. */
+  void *context;
+
+  /* A lookup's. */
+  ged_found_fn *on_found; /* NULL once it has been called. */
+  bool damaged, waited;
+  int64_t started_ns;
+  ged_blob_t *file;
+
+  /* An upload's. */
+  void (*on_done)(void *context);
+  ged_plan_t *plan;
+};
+
+/* The time for an answer that follows a pause and the transfer of some bytes. */
+static void allow(ged_ticket_t *ticket, uint32_t pause_ms, size_t bytes) {
+  double timeouts = 1 + (double)bytes / BYTES_PER_TIMEOUT;
+  double ms = pause_ms + timeouts * ticket->shared->options.timeout_ms;
+  ticket->errand.deadline_ns = ged_now_ns() + (int64_t)(ms * MS);
+}
+
+static ged_status_t finish(ged_errand_t *errand) {
+  errand->step = NULL;
+  return GED_OK;
+}
+
+/* A lookup's steps. */
+
+static ged_status_t hold_lease(ged_errand_t *errand, ged_redis_t *redis) {
+  ged_ticket_t *ticket = (ged_ticket_t *)errand;
+  if (errand->dropped) {
+    GED_TRY(ged_redis_command(redis, NULL, "EVAL %s 1 %s %s", release_script, ticket->lease_name,
+                              ticket->token));
+    return finish(errand);
+  }
+  /* The compile goes on in any case, and the next renewal may get through. */
+  ged_status_free(ged_redis_command(redis, NULL, "EVAL %s 1 %s %s %u", renew_script,
+                                    ticket->lease_name, ticket->token,
+                                    ticket->shared->options.lease_seconds));
+  errand->pause_ms = RENEWAL_MS;
+  return GED_OK;
+}
+
+static ged_status_t download(ged_errand_t *errand, ged_redis_t *redis) {
+  ged_ticket_t *ticket = (ged_ticket_t *)errand;
+  if (errand->dropped || errand->failed) return finish(errand);
+  ProtobufCBinaryData piece = ged_chunk(ticket->file->data, ticket->file->size, ticket->offset);
+  GED_TRY(ged_redis_read(redis, ticket->plan_name, ticket->offset, piece.len, piece.data));
+  ticket->offset += piece.len;
+  return ticket->offset == ticket->file->size ? finish(errand) : GED_OK;
+}
+
+/* The pause is a tenth of the wait so far, which is then as much too long at worst. */
+static ged_status_t wait_for_holder(ged_ticket_t *ticket) {
+  uint32_t limit = ticket->shared->options.wait_seconds;
+  int64_t waited_ms = (ged_now_ns() - ticket->started_ns) / MS;
+  if (waited_ms >= limit * INT64_C(1000))
+    return ged_error(GED_DEADLINE_EXCEEDED,
+                     "another daemon has had %s for redis_wait_seconds, which is %u",
+                     ticket->lease_name, limit);
+  ticket->waited = true;
+  ticket->damaged = false; /* The holder has removed it. */
+  ticket->errand.pause_ms =
+      waited_ms / 10 < MAX_POLL_MS ? (uint32_t)waited_ms / 10 + 1 : MAX_POLL_MS;
+  allow(ticket, ticket->errand.pause_ms, 0);
+  return GED_OK;
+}
+
+static ged_status_t claim(ged_errand_t *errand, ged_redis_t *redis) {
+  ged_ticket_t *ticket = (ged_ticket_t *)errand;
+  const ged_shared_options_t *options = &ticket->shared->options;
+  if (errand->dropped || errand->failed) return finish(errand);
+  long long size;
+  GED_TRY(ged_redis_command(redis, &size, "EVAL %s 2 %s %s %s %u %u %d", claim_script,
+                            ticket->plan_name, ticket->lease_name, ticket->token,
+                            options->lease_seconds, options->expiry_seconds, ticket->damaged));
+  if (size <= LEASE_HELD) return wait_for_holder(ticket);
+  if (size == LEASE_TAKEN) {
+    errand->step = hold_lease;
+    errand->pause_ms = RENEWAL_MS;
+    ged_errand_answer(errand);
+    return GED_OK;
+  }
+  errand->step = download;
+  allow(ticket, 0, (size_t)size);
+  return ged_blob_create((size_t)size, ticket->shared->budget, "a shared plan", &ticket->file);
+}
+
+/* An upload's steps. A plan of several pieces gets its name only when it is whole. */
+
+static ged_status_t uploaded(ged_ticket_t *ticket) {
+  ticket->shared->uploads++;
+  return finish(&ticket->errand);
+}
+
+static ged_status_t send_piece(ged_ticket_t *ticket, ged_redis_t *redis, const uint8_t *file,
+                               size_t size) {
+  if (ticket->offset == size) {
+    GED_TRY(ged_redis_command(redis, NULL, "EVAL %s 2 ged:upload:%s %s %u", commit_script,
+                              ticket->token, ticket->plan_name,
+                              ticket->shared->options.expiry_seconds));
+    return uploaded(ticket);
+  }
+  ProtobufCBinaryData piece = ged_chunk(file, size, ticket->offset);
+  ticket->offset += piece.len;
+  if (piece.data == file)
+    return ged_redis_command(redis, NULL, "SET ged:upload:%s %b EX %d", ticket->token, piece.data,
+                             piece.len, UPLOAD_SECONDS);
+  long long held;
+  GED_TRY(ged_redis_command(redis, &held, "APPEND ged:upload:%s %b", ticket->token, piece.data,
+                            piece.len));
+  if ((size_t)held == ticket->offset) return GED_OK;
+  return ged_error(GED_ABORTED, "the server has lost the first pieces of a plan");
+}
+
+static ged_status_t upload(ged_errand_t *errand, ged_redis_t *redis) {
+  ged_ticket_t *ticket = (ged_ticket_t *)errand;
+  size_t size;
+  const uint8_t *file = ged_plan_file(ticket->plan, &size);
+  if (size <= GED_CHUNK_BYTES) {
+    GED_TRY(ged_redis_command(redis, NULL, "SET %s %b EX %u", ticket->plan_name, file, size,
+                              ticket->shared->options.expiry_seconds));
+    return uploaded(ticket);
+  }
+  ged_status_t status = send_piece(ticket, redis, file, size);
+  if (status) ged_status_free(ged_redis_command(redis, NULL, "DEL ged:upload:%s", ticket->token));
+  return status;
+}
+
+static ged_status_t refresh(ged_errand_t *errand, ged_redis_t *redis) {
+  ged_ticket_t *ticket = (ged_ticket_t *)errand;
+  long long present;
+  GED_TRY(ged_redis_command(redis, &present, "EXPIRE %s %u", ticket->plan_name,
+                            ticket->shared->options.expiry_seconds));
+  errand->step = present ? NULL : upload;
+  return GED_OK;
+}
+
+/* The loop's side. */
+
+static void destroy_ticket(ged_errand_t *errand) {
+  ged_ticket_t *ticket = (ged_ticket_t *)errand;
+  ged_blob_release(ticket->file);
+  ged_plan_release(ticket->plan);
+  free(ticket);
+}
+
+static ged_ticket_t *new_ticket(ged_shared_t *shared, const char *key, void *context) {
+  if (!shared || ged_envoy_state(shared->envoy).stalled) return NULL;
+  ged_ticket_t *ticket = GED_CALLOC(ged_ticket_t);
+  ticket->errand.destroy = destroy_ticket;
+  ticket->shared = shared;
+  ticket->context = context;
+  snprintf(ticket->plan_name, sizeof ticket->plan_name, "ged:plan:%s", key);
+  snprintf(ticket->lease_name, sizeof ticket->lease_name, "ged:lease:%s", key);
+  snprintf(ticket->token, sizeof ticket->token, "%s-%" PRIu64, shared->id, ++shared->tickets);
+  return ticket;
+}
+
+static void lookup_answered(ged_errand_t *errand, bool timely) {
+  ged_ticket_t *ticket = (ged_ticket_t *)errand;
+  ged_found_fn *on_found = ticket->on_found;
+  ticket->on_found = NULL;
+  ticket->shared->lookups--;
+  ged_blob_t *file =
+      timely && ticket->file && ticket->offset == ticket->file->size ? ticket->file : NULL;
+  if (file) ticket->file = NULL;
+  on_found(ticket->context, file, file && ticket->waited);
+}
+
+ged_ticket_t *ged_shared_find(ged_shared_t *shared, const char *key, bool damaged,
+                              ged_found_fn *on_found, void *context) {
+  ged_ticket_t *ticket = new_ticket(shared, key, context);
+  if (!ticket) return NULL;
+  ticket->errand.step = claim;
+  ticket->errand.on_answer = lookup_answered;
+  ticket->on_found = on_found;
+  ticket->damaged = damaged;
+  ticket->started_ns = ged_now_ns();
+  allow(ticket, 0, 0);
+  shared->lookups++;
+  ged_envoy_send(shared->envoy, &ticket->errand);
+  return ticket;
+}
+
+static void upload_answered(ged_errand_t *errand, bool timely) {
+  (void)timely;
+  ged_ticket_t *ticket = (ged_ticket_t *)errand;
+  ticket->on_done(ticket->context);
+}
+
+ged_ticket_t *ged_shared_publish(ged_shared_t *shared, ged_plan_t *plan,
+                                 void (*on_done)(void *context), void *context) {
+  ged_ticket_t *ticket = new_ticket(shared, ged_plan_message(plan)->key, context);
+  if (!ticket) return NULL;
+  ticket->errand.step = upload;
+  ticket->errand.on_answer = upload_answered;
+  ticket->on_done = on_done;
+  ticket->plan = ged_plan_retain(plan);
+  allow(ticket, 0, ged_plan_summary(plan).file_bytes);
+  ged_envoy_send(shared->envoy, &ticket->errand);
+  return ticket;
+}
+
+/* Every rank of a job hits the same plan at once. */
+static bool is_due(ged_shared_t *shared, const ged_plan_t *plan) {
+  const char *key = ged_plan_message(plan)->key;
+  struct offer *offer = &shared->offers[strtoul((char[]){key[0], key[1], 0}, NULL, 16)];
+  int64_t now = ged_now_ns();
+  if (offer->plan == plan && now - offer->ns < (int64_t)MS * OFFER_MS) return false;
+  *offer = (struct offer){plan, now};
+  return true;
+}
+
+void ged_shared_offer(ged_shared_t *shared, ged_plan_t *plan) {
+  if (!shared) return;
+  ged_envoy_state_t state = ged_envoy_state(shared->envoy);
+  if (!state.up || state.errands >= MAX_ERRANDS_TO_OFFER || !is_due(shared, plan)) return;
+  ged_ticket_t *ticket = new_ticket(shared, ged_plan_message(plan)->key, NULL);
+  if (!ticket) return;
+  ticket->errand.step = refresh;
+  ticket->plan = ged_plan_retain(plan);
+  ged_envoy_send(shared->envoy, &ticket->errand);
+  ged_ticket_drop(ticket);
+}
+
+void ged_ticket_drop(ged_ticket_t *ticket) {
+  if (!ticket) return;
+  ticket->shared->lookups -= ticket->on_found != NULL;
+  ged_errand_drop(&ticket->errand);
+}
+
+ged_status_t ged_shared_open(const ged_shared_options_t *options, ged_executor_t *executor,
+                             ged_budget_t *budget, ged_shared_t **out) {
+  ged_shared_t *shared = GED_CALLOC(ged_shared_t);
+  shared->options = *options;
+  shared->options.endpoint = (ged_endpoint_t){0};
+  shared->budget = budget;
+  ged_status_t status = ged_draw_id(shared->id);
+  if (!status)
+    status = ged_envoy_create(&options->endpoint, options->timeout_ms, executor, &shared->envoy);
+  if (status) ged_shared_close(shared);
+  *out = status ? NULL : shared;
+  return status;
+}
+
+void ged_shared_close(ged_shared_t *shared) {
+  if (!shared) return;
+  ged_envoy_destroy(shared->envoy);
+  free(shared);
+}
+
+void ged_shared_stats(const ged_shared_t *shared, Ged__V1__Stats *stats) {
+  if (!shared) return;
+  ged_envoy_state_t state = ged_envoy_state(shared->envoy);
+  stats->redis_up = state.up;
+  stats->redis_lookups_active = shared->lookups;
+  stats->redis_uploads = shared->uploads;
+  stats->redis_failures = state.failures;
+}
