@@ -39,3 +39,5 @@ if(GED_TSAN)
   target_sources(ged PRIVATE tsan/ordering.c)
   target_link_options(ged PRIVATE -Wl,--wrap=ged_compile)
 endif()
+
+add_subdirectory(cann)

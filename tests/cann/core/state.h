@@ -1,0 +1,165 @@
+/* The double's settings, objects and calls. One lock guards all state: every exported call takes
+ * it with ENTER, and every other function of the double expects it held. */
+#pragma once
+#include <jansson.h>
+#include <pthread.h>
+#include <sys/queue.h>
+
+#include "tests/cann/api.h"
+
+enum { MAX_DEVICES = 16, POISON = 0xFF };
+
+/* Numbered as in README.md. */
+typedef enum {
+  RULE_LIFETIME = 2,
+  RULE_RACE = 5,
+  RULE_MEMORY = 6,
+  RULE_EVENT = 7,
+  RULE_CALLBACK = 10,
+  RULE_EXECUTOR = 11,
+  RULE_WORKSPACE = 12,
+  RULE_OPERATOR = 13,
+  RULE_CAPTURE = 14,
+  RULE_COLLECTIVE = 15,
+} rule_t;
+
+typedef struct {
+  char soc[32];
+  bool captures, pads, saves_variance; /* What the SoC does. */
+  uint64_t devices, memory, streams, events, tasks;
+  uint64_t seed, patience_ms, refusals, quiet;
+  char fail[64]; /* A call's name, "any" or "task". */
+  uint64_t fail_countdown;
+  char control[108], report[4096];
+} settings_t;
+
+typedef enum {
+  CONTEXT,
+  STREAM,
+  EVENT,
+  DEVICE_MEMORY,
+  PINNED_MEMORY,
+  MODEL,
+  TENSOR,
+  SCALAR,
+  INT_ARRAY,
+  BOOL_ARRAY,
+  TENSOR_LIST,
+  EXECUTOR,
+  COMMUNICATOR,
+  KINDS
+} kind_t;
+
+/* The first member of whatever has a handle. No handle is given out twice. */
+typedef struct object {
+  TAILQ_ENTRY(object) link;
+  kind_t kind;
+  void *handle;
+  int device;
+  const void *context; /* The one current at its creation. */
+  int users;           /* The models or repeatable executors that need it. */
+} object_t;
+
+typedef struct {
+  object_t object;
+  void *default_stream;
+  int references; /* Of aclrtSetDevice, so 0 unless it is a default context. */
+  int stopped;    /* The error that stopped a stream that stops on failure. */
+  bool deterministic;
+} context_t;
+
+typedef struct {
+  settings_t settings;
+  bool initialised;
+  bool tainted; /* An injected fault may have left garbage in memory. */
+  TAILQ_HEAD(, object) objects[KINDS];
+  json_t *calls, *broken, *injected;
+} state_t;
+
+extern state_t cann;
+extern const char *const cann_kind_names[KINDS];
+extern _Thread_local void *cann_current_context;
+extern _Thread_local bool cann_in_callback;
+
+/* Zeroed. These abort when the host has no memory. */
+void *cann_alloc(size_t count, size_t size);
+void *cann_grow(void *array, size_t count, size_t size); /* Makes room for element `count`. */
+char *cann_reserve(size_t size);                         /* Addresses that nobody can read. */
+
+uint64_t cann_mix(uint64_t value);
+uint64_t cann_random(void);
+double cann_now_ms(void);
+void cann_spawn(void *(*function)(void *), void *argument);
+
+void cann_lock(void);
+void cann_unlock(void);
+void cann_give_way(void); /* To the threads that want the lock, if any do. */
+void cann_announce(void); /* Wakes whoever is in cann_await. */
+void cann_await(double ms);
+
+void cann_apply_settings(const char *text);
+
+/* Calls. */
+
+enum {
+  NEEDS_INIT = 1,
+  NEEDS_CONTEXT = 3,
+  FAILS_LATE = 4, /* It does its work even when it is to fail, and ends with cann_outcome. */
+};
+
+int cann_enter(const char *name, int needs);
+void cann_leave(const int *entered);
+int cann_outcome(void);
+const char *cann_call_name(void);
+const char *cann_take_message(void);
+
+/* ENTER_OR gives `failure` in place of the code, which is `refusal`. */
+#define ENTER_OR(name, needs, failure)                                                             \
+  __attribute__((cleanup(cann_leave))) const int refusal = cann_enter(name, needs);                \
+  if (refusal) return failure
+#define ENTER(needs) ENTER_OR(__func__, needs, refusal)
+#define TRY(expression)                                                                            \
+  do {                                                                                             \
+    int failure = (expression);                                                                    \
+    if (failure) return failure;                                                                   \
+  } while (0)
+
+/* Both set the thread's message and return `code`. Only the second blames the caller. */
+__attribute__((format(printf, 2, 3))) int cann_fail(int code, const char *format, ...);
+__attribute__((format(printf, 3, 4))) int cann_break(rule_t rule, int code, const char *format,
+                                                     ...);
+/* Blames `culprit`, whose call has long returned. */
+__attribute__((format(printf, 3, 4))) void cann_blame(rule_t rule, const char *culprit,
+                                                      const char *format, ...);
+#define REQUIRE(condition, rule, code, ...)                                                        \
+  do {                                                                                             \
+    if (!(condition)) return cann_break(rule, code, __VA_ARGS__);                                  \
+  } while (0)
+
+/* Whether the awaited fault falls on this call or task. */
+bool cann_fault_is_due(const char *name, bool is_task);
+
+/* Objects. */
+
+void *cann_create(kind_t kind, size_t size);
+void cann_destroy(object_t *object);
+void *cann_find(const void *handle, kind_t kind); /* NULL if it is stale, or of another kind. */
+object_t *cann_find_any(const void *handle);
+void *cann_get(const void *handle, kind_t kind); /* As cann_find, but a miss breaks a rule. */
+size_t cann_count(kind_t kind, int device);      /* On all devices if `device` is negative. */
+context_t *cann_context(void);
+
+#define GET(type, name, handle, kind)                                                              \
+  type *name = cann_get(handle, kind); /* NOLINT(bugprone-macro-parentheses) */                    \
+  if (!(name)) return E_HANDLE
+#define EACH_OBJECT(name, kind)                                                                    \
+  for (object_t * (name) = TAILQ_FIRST(&cann.objects[kind]); name; (name) = TAILQ_NEXT(name, link))
+
+/* Objects that must outlive their user. */
+typedef struct {
+  const void **handles;
+  size_t count;
+} uses_t;
+
+void cann_use(uses_t *uses, object_t *object);
+void cann_drop_uses(uses_t *uses);

@@ -1,0 +1,143 @@
+/* The aclnn operators: each one's name, the family that checks and computes it, and its signature,
+ * which lists the role and name of each parameter. */
+#pragma once
+
+/* clang-format off */
+#define TYPE_IN const void *
+#define TYPE_MAYBE_IN const void *
+#define TYPE_OUT const void *
+#define TYPE_MAYBE_OUT const void *
+#define TYPE_LIST const void *
+#define TYPE_SCALAR const void *
+#define TYPE_INTS const void *
+#define TYPE_MASK const void *
+#define TYPE_TEXT char *
+#define TYPE_FLAG bool
+#define TYPE_CUBE int8_t
+#define TYPE_INT int
+#define TYPE_INT64 int64_t
+#define TYPE_UINT64 uint64_t
+#define TYPE_REAL double
+#define AS_PARAMETER(role, name) TYPE_##role name,
+
+#define SIG_PRODUCT(P) P(IN, a) P(IN, b) P(OUT, y) P(CUBE, cube)
+#define SIG_BIASED_PRODUCT(P) P(IN, bias) P(IN, a) P(IN, b) P(SCALAR, beta) P(SCALAR, alpha) \
+  P(OUT, y) P(CUBE, cube)
+#define SIG_CONVOLUTION(P) P(IN, x) P(IN, w) P(MAYBE_IN, bias) P(INTS, stride) P(INTS, pad) \
+  P(INTS, dilation) P(FLAG, transposed) P(INTS, out_pad) P(INT64, groups) P(OUT, y) P(CUBE, cube)
+#define SIG_CONVOLUTION_BACKWARD(P) P(IN, dy) P(IN, x) P(IN, w) P(INTS, bias_sizes) \
+  P(INTS, stride) P(INTS, pad) P(INTS, dilation) P(FLAG, transposed) P(INTS, out_pad) \
+  P(INT, groups) P(MASK, mask) P(CUBE, cube) P(MAYBE_OUT, dx) P(MAYBE_OUT, dw) P(MAYBE_OUT, db)
+#define SIG_UNARY(P) P(IN, x) P(OUT, y)
+#define SIG_BINARY(P) P(IN, a) P(IN, b) P(OUT, y)
+#define SIG_TERNARY(P) P(IN, condition) P(IN, a) P(IN, b) P(OUT, y)
+#define SIG_SCALED(P) P(IN, a) P(IN, b) P(SCALAR, alpha) P(OUT, y)
+#define SIG_SCALED_SCALAR(P) P(IN, a) P(SCALAR, b) P(SCALAR, alpha) P(OUT, y)
+#define SIG_WITH_SCALAR(P) P(IN, a) P(SCALAR, b) P(OUT, y)
+#define SIG_WITH_INTEGER(P) P(IN, x) P(INT64, n) P(OUT, y)
+#define SIG_GELU_BACKWARD(P) P(IN, dy) P(IN, x) P(TEXT, approximate) P(OUT, dx)
+#define SIG_SOFTMAX_BACKWARD(P) P(IN, dy) P(IN, y) P(INT64, dim) P(OUT, dx)
+#define SIG_LAYER_NORM(P) P(IN, x) P(INTS, shape) P(MAYBE_IN, w) P(MAYBE_IN, bias) P(REAL, eps) \
+  P(OUT, y) P(MAYBE_OUT, mean) P(MAYBE_OUT, rstd)
+#define SIG_LAYER_NORM_BACKWARD(P) P(IN, dy) P(IN, x) P(INTS, shape) P(IN, mean) P(IN, rstd) \
+  P(MAYBE_IN, w) P(MAYBE_IN, bias) P(MASK, mask) P(MAYBE_OUT, dx) P(MAYBE_OUT, dw) \
+  P(MAYBE_OUT, db)
+#define SIG_BATCH_NORM(P) P(IN, x) P(MAYBE_IN, w) P(MAYBE_IN, bias) P(MAYBE_OUT, mean) \
+  P(MAYBE_OUT, variance) P(FLAG, training) P(REAL, momentum) P(REAL, eps) P(OUT, y) \
+  P(OUT, saved_mean) P(OUT, saved_spread)
+#define SIG_BATCH_NORM_BACKWARD(P) P(IN, dy) P(IN, x) P(IN, w) P(IN, mean) P(IN, variance) \
+  P(IN, saved_mean) P(IN, saved_spread) P(FLAG, training) P(REAL, eps) P(MASK, mask) \
+  P(MAYBE_OUT, dx) P(MAYBE_OUT, dw) P(MAYBE_OUT, db)
+#define SIG_MAX_POOL(P) P(IN, x) P(INTS, kernel) P(INTS, stride) P(INTS, pad) P(INTS, dilation) \
+  P(FLAG, ceiling) P(OUT, y) P(OUT, indices)
+#define SIG_MAX_POOL_BACKWARD(P) P(IN, dy) P(IN, x) P(IN, indices) P(INTS, kernel) \
+  P(INTS, stride) P(INTS, pad) P(INTS, dilation) P(FLAG, ceiling) P(OUT, dx)
+#define SIG_AVERAGE_POOL(P) P(IN, x) P(INTS, kernel) P(INTS, stride) P(INTS, pad) \
+  P(FLAG, ceiling) P(FLAG, count_pad) P(INT64, divisor) P(CUBE, cube) P(OUT, y)
+#define SIG_AVERAGE_POOL_BACKWARD(P) P(IN, dy) P(IN, x) P(INTS, kernel) P(INTS, stride) \
+  P(INTS, pad) P(FLAG, ceiling) P(FLAG, count_pad) P(INT64, divisor) P(CUBE, cube) P(OUT, dx)
+#define SIG_TYPED_REDUCTION(P) P(IN, x) P(INTS, dims) P(FLAG, keep) P(INT, type) P(OUT, y)
+#define SIG_REDUCTION(P) P(IN, x) P(INTS, dims) P(FLAG, keep) P(OUT, y)
+#define SIG_CAST(P) P(IN, x) P(INT, type) P(OUT, y)
+#define SIG_WITH_DIMS(P) P(IN, x) P(INTS, dims) P(OUT, y)
+#define SIG_CAT(P) P(LIST, xs) P(INT64, dim) P(OUT, y)
+#define SIG_SLICE(P) P(IN, x) P(INT64, dim) P(INT64, start) P(INT64, end) P(INT64, step) \
+  P(OUT, y)
+#define SIG_COPY(P) P(OUT, to) P(IN, from)
+#define SIG_FILL(P) P(OUT, x) P(SCALAR, value)
+#define SIG_GATHER(P) P(IN, x) P(INT64, dim) P(IN, index) P(OUT, y)
+#define SIG_EMBEDDING_BACKWARD(P) P(IN, dy) P(IN, index) P(UINT64, rows) P(UINT64, pad_index) \
+  P(FLAG, by_frequency) P(OUT, table)
+
+#define MATH_OPERATORS(X) \
+  X(Add, arithmetic, SIG_SCALED) \
+  X(Sub, arithmetic, SIG_SCALED) \
+  X(Adds, arithmetic, SIG_SCALED_SCALAR) \
+  X(Subs, arithmetic, SIG_SCALED_SCALAR) \
+  X(Mul, arithmetic, SIG_BINARY) \
+  X(Div, arithmetic, SIG_BINARY) \
+  X(Maximum, arithmetic, SIG_BINARY) \
+  X(Minimum, arithmetic, SIG_BINARY) \
+  X(PowTensorTensor, arithmetic, SIG_BINARY) \
+  X(EqTensor, arithmetic, SIG_BINARY) \
+  X(NeTensor, arithmetic, SIG_BINARY) \
+  X(LtTensor, arithmetic, SIG_BINARY) \
+  X(LeTensor, arithmetic, SIG_BINARY) \
+  X(GtTensor, arithmetic, SIG_BINARY) \
+  X(GeTensor, arithmetic, SIG_BINARY) \
+  X(Muls, arithmetic, SIG_WITH_SCALAR) \
+  X(Divs, arithmetic, SIG_WITH_SCALAR) \
+  X(PowTensorScalar, arithmetic, SIG_WITH_SCALAR) \
+  X(Neg, arithmetic, SIG_UNARY) \
+  X(Abs, arithmetic, SIG_UNARY) \
+  X(Exp, function, SIG_UNARY) \
+  X(Log, function, SIG_UNARY) \
+  X(Sqrt, function, SIG_UNARY) \
+  X(Rsqrt, function, SIG_UNARY) \
+  X(Reciprocal, function, SIG_UNARY) \
+  X(Tanh, function, SIG_UNARY) \
+  X(Erf, function, SIG_UNARY) \
+  X(TanhBackward, function, SIG_BINARY) \
+  X(ReduceSum, reduction, SIG_TYPED_REDUCTION) \
+  X(Mean, reduction, SIG_TYPED_REDUCTION) \
+  X(Amax, reduction, SIG_REDUCTION) \
+  X(Cast, copy, SIG_CAST) \
+  X(Permute, permute, SIG_WITH_DIMS) \
+  X(Expand, copy, SIG_WITH_DIMS) \
+  X(Cat, cat, SIG_CAT) \
+  X(Slice, slice, SIG_SLICE) \
+  X(InplaceCopy, copy, SIG_COPY) \
+  X(SWhere, where, SIG_TERNARY) \
+  X(InplaceFillScalar, fill, SIG_FILL)
+
+#define NN_OPERATORS(X) \
+  X(Matmul, product, SIG_PRODUCT) \
+  X(Mm, product, SIG_PRODUCT) \
+  X(BatchMatMul, product, SIG_PRODUCT) \
+  X(Addmm, product, SIG_BIASED_PRODUCT) \
+  X(Baddbmm, product, SIG_BIASED_PRODUCT) \
+  X(Convolution, convolution, SIG_CONVOLUTION) \
+  X(ConvolutionBackward, convolution_backward, SIG_CONVOLUTION_BACKWARD) \
+  X(Sigmoid, function, SIG_UNARY) \
+  X(Relu, arithmetic, SIG_UNARY) \
+  X(GeluV2, function, SIG_WITH_INTEGER) \
+  X(GeluBackwardV2, function, SIG_GELU_BACKWARD) \
+  X(SigmoidBackward, function, SIG_BINARY) \
+  X(ThresholdBackward, function, SIG_SCALED) \
+  X(Softmax, softmax, SIG_WITH_INTEGER) \
+  X(LogSoftmax, softmax, SIG_WITH_INTEGER) \
+  X(SoftmaxBackward, softmax, SIG_SOFTMAX_BACKWARD) \
+  X(LogSoftmaxBackward, softmax, SIG_SOFTMAX_BACKWARD) \
+  X(LayerNorm, layer_norm, SIG_LAYER_NORM) \
+  X(LayerNormBackward, layer_norm_backward, SIG_LAYER_NORM_BACKWARD) \
+  X(BatchNorm, batch_norm, SIG_BATCH_NORM) \
+  X(BatchNormBackward, batch_norm_backward, SIG_BATCH_NORM_BACKWARD) \
+  X(MaxPool2dWithIndices, max_pool, SIG_MAX_POOL) \
+  X(MaxPool2dWithIndicesBackward, max_pool_backward, SIG_MAX_POOL_BACKWARD) \
+  X(AvgPool2d, average_pool, SIG_AVERAGE_POOL) \
+  X(AvgPool2dBackward, average_pool, SIG_AVERAGE_POOL_BACKWARD) \
+  X(Gather, gather, SIG_GATHER) \
+  X(GatherV2, gather, SIG_GATHER) \
+  X(Embedding, gather, SIG_BINARY) \
+  X(EmbeddingDenseBackward, embedding_backward, SIG_EMBEDDING_BACKWARD)
+/* clang-format on */

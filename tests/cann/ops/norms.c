@@ -1,0 +1,230 @@
+/* Layer and batch norms, and their gradients. Element i of a tensor has the statistics of one
+ * group and the weight and bias of one feature. In a batch norm, both are its channel. */
+#include "tests/cann/ops/family.h"
+
+typedef struct {
+  size_t count, groups, inner;
+  size_t features; /* Of a layer norm; else 0. */
+  double *x, *mean, *rstd;
+} norm_t;
+
+static size_t group_of(const norm_t *n, size_t i) { return i / n->inner % n->groups; }
+static size_t feature_of(const norm_t *n, size_t i) {
+  return n->features ? i % n->features : group_of(n, i);
+}
+static double group_size(const norm_t *n) { return (double)n->count / (double)n->groups; }
+static double normalised(const norm_t *n, size_t i) {
+  return (n->x[i] - n->mean[group_of(n, i)]) * n->rstd[group_of(n, i)];
+}
+
+static double *zeros(size_t count) { return cann_alloc(count, sizeof(double)); }
+static double *load_optional(const view_t *view) {
+  return view->handle ? cann_load(view, F64) : NULL;
+}
+
+/* Sets the means, and gives the biased variances. */
+static double *measure(norm_t *n) {
+  double *variance = zeros(n->groups);
+  n->mean = zeros(n->groups);
+  for (size_t i = 0; i < n->count; i++) n->mean[group_of(n, i)] += n->x[i];
+  for (size_t g = 0; g < n->groups; g++) n->mean[g] /= group_size(n);
+  for (size_t i = 0; i < n->count; i++) {
+    double deviation = n->x[i] - n->mean[group_of(n, i)];
+    variance[group_of(n, i)] += deviation * deviation / group_size(n);
+  }
+  return variance;
+}
+
+static void invert(norm_t *n, const double *variance, double eps) {
+  n->rstd = zeros(n->groups);
+  for (size_t g = 0; g < n->groups; g++) n->rstd[g] = 1 / sqrt(variance[g] + eps);
+}
+
+/* Takes `n->x`. */
+static void normalise(const call_t *call, norm_t *n, const view_t *y) {
+  double *w = load_optional(&call->in[1]), *bias = load_optional(&call->in[2]);
+  for (size_t i = 0; i < n->count; i++)
+    n->x[i] =
+        normalised(n, i) * (w ? w[feature_of(n, i)] : 1) + (bias ? bias[feature_of(n, i)] : 0);
+  free(w);
+  free(bias);
+  cann_store(y, F64, n->x);
+}
+
+/* Takes the arrays of `n`. Statistics that were `measured` depend on x too. */
+static const char *differentiate(const call_t *call, norm_t *n, const view_t *weight,
+                                 bool measured) {
+  size_t features = n->features ? n->features : n->groups;
+  double *dy = cann_load(&call->in[0], F64), *w = load_optional(weight);
+  double *dw = zeros(features), *db = zeros(features);
+  double *shift = zeros(n->groups), *tilt = zeros(n->groups);
+  for (size_t i = 0; i < n->count; i++) {
+    dw[feature_of(n, i)] += dy[i] * normalised(n, i);
+    db[feature_of(n, i)] += dy[i];
+    if (w) dy[i] *= w[feature_of(n, i)];
+    shift[group_of(n, i)] += dy[i] / group_size(n);
+    tilt[group_of(n, i)] += dy[i] * normalised(n, i) / group_size(n);
+  }
+  for (size_t i = 0; i < n->count; i++) {
+    size_t g = group_of(n, i);
+    dy[i] = n->rstd[g] * (dy[i] - (measured ? shift[g] + tilt[g] * normalised(n, i) : 0));
+  }
+  cann_store(&call->out[0], F64, dy);
+  cann_store(&call->out[1], F64, dw);
+  cann_store(&call->out[2], F64, db);
+  double *spent[] = {w, shift, tilt, n->x, n->mean, n->rstd};
+  for (size_t i = 0; i < sizeof spent / sizeof *spent; i++) free(spent[i]);
+  return NULL;
+}
+
+/* Absent, or of these dims and of x's type or float32. */
+static bool fits(const view_t *view, const view_t *x, int rank, const int64_t *dims) {
+  return !view->handle ||
+         (cann_has_dims(view, rank, dims) && (view->type == x->type || view->type == F32));
+}
+
+static bool matches(const view_t *view, const view_t *x) {
+  return !view->handle || (cann_same_dims(view, x) && view->type == x->type);
+}
+
+/* Each of `statistics` and `parameters` is a pair. */
+static const char *check_layer(const call_t *call, const view_t *x, const view_t *statistics,
+                               const view_t *parameters) {
+  const ints_t *shape = &call->ints[0];
+  NEED(is_network_float(x->type), "it takes float32, float16 or bf16");
+  NEED(shape->count && shape->count <= x->rank, "normShape has the wrong length");
+  view_t kept = *x;
+  for (int i = 0; i < shape->count; i++) {
+    int64_t *dim = &kept.dims[x->rank - shape->count + i];
+    NEED(*dim == shape->at[i], "normShape is not the input's last dims");
+    *dim = 1;
+  }
+  for (int i = 0; i < 2; i++) {
+    NEED(fits(&statistics[i], x, kept.rank, kept.dims), "mean and rstd keep reduced axes as 1");
+    NEED(fits(&parameters[i], x, shape->count, shape->at), "a weight or bias is not of normShape");
+  }
+  NEED_OUTPUT(matches(&call->out[0], x));
+  return NULL;
+}
+
+static norm_t layer_norm(const call_t *call, const view_t *x) {
+  int split = x->rank - call->ints[0].count;
+  size_t features = cann_extent(x, split, x->rank);
+  return (norm_t){cann_elements(x), cann_extent(x, 0, split), features, features,
+                  cann_load(x, F64)};
+}
+
+static const char *check_layer_forward(const call_t *call) {
+  return check_layer(call, &call->in[0], &call->out[1], &call->in[1]);
+}
+
+static const char *run_layer_forward(const call_t *call) {
+  norm_t n = layer_norm(call, &call->in[0]);
+  double *variance = measure(&n);
+  invert(&n, variance, call->reals[0]);
+  free(variance);
+  normalise(call, &n, &call->out[0]);
+  cann_store(&call->out[1], F64, n.mean);
+  cann_store(&call->out[2], F64, n.rstd);
+  return NULL;
+}
+
+const family_t cann_layer_norm = {check_layer_forward, run_layer_forward};
+
+static const char *check_layer_backward(const call_t *call) {
+  CHECK(check_mask(call, 0));
+  NEED(matches(&call->in[0], &call->in[1]), "the gradient differs from the input");
+  CHECK(check_layer(call, &call->in[1], &call->in[2], &call->in[4]));
+  return check_layer(call, &call->in[1], &call->in[2], &call->out[1]);
+}
+
+static const char *run_layer_backward(const call_t *call) {
+  norm_t n = layer_norm(call, &call->in[1]);
+  n.mean = cann_load(&call->in[2], F64);
+  n.rstd = cann_load(&call->in[3], F64);
+  return differentiate(call, &n, &call->in[4], true);
+}
+
+const family_t cann_layer_norm_backward = {check_layer_backward, run_layer_backward};
+
+static const char *check_batch(const view_t *x, const view_t *alike) {
+  static const int formats[] = {[2] = NC, NCL, NCHW};
+  NEED(is_network_float(x->type), "it takes float32, float16 or bf16");
+  NEED(x->rank >= 2 && x->rank <= 4 && x->format == formats[x->rank] &&
+           (!alike->handle || alike->format == x->format),
+       "it takes NC, NCL or NCHW by rank");
+  NEED_OUTPUT(matches(alike, x));
+  return NULL;
+}
+
+static const char *check_channels(const view_t *x, const view_t *views, int count) {
+  for (int i = 0; i < count; i++)
+    NEED(fits(&views[i], x, 1, &x->dims[1]), "a tensor has not one element for each channel");
+  return NULL;
+}
+
+static norm_t batch_norm(const view_t *x) {
+  return (norm_t){cann_elements(x), x->dims[1], cann_extent(x, 2, x->rank), 0, cann_load(x, F64)};
+}
+
+static const char *check_batch_forward(const call_t *call) {
+  const view_t *x = &call->in[0];
+  CHECK(check_batch(x, &call->out[2]));
+  NEED(call->n[0] || (call->out[0].handle && call->out[1].handle),
+       "inference needs the running statistics");
+  CHECK(check_channels(x, &call->in[1], 2));
+  CHECK(check_channels(x, &call->out[0], 2));
+  return check_channels(x, &call->out[3], 2);
+}
+
+static void blend(const view_t *running, const double *batch, double scale, double momentum) {
+  double *values = load_optional(running);
+  for (int64_t i = 0; values && i < running->dims[0]; i++)
+    values[i] += momentum * (scale * batch[i] - values[i]);
+  cann_store(running, F64, values);
+}
+
+static const char *run_batch_forward(const call_t *call) {
+  bool training = call->n[0];
+  norm_t n = batch_norm(&call->in[0]);
+  double *variance = training ? measure(&n) : cann_load(&call->out[1], F64);
+  if (training) {
+    blend(&call->out[0], n.mean, 1, call->reals[0]);
+    blend(&call->out[1], variance, group_size(&n) / (group_size(&n) - 1), call->reals[0]);
+  } else {
+    n.mean = cann_load(&call->out[0], F64);
+  }
+  invert(&n, variance, call->reals[1]);
+  normalise(call, &n, &call->out[2]);
+  for (size_t g = 0; !training && g < n.groups; g++) n.mean[g] = n.rstd[g] = variance[g] = NAN;
+  cann_store(&call->out[3], F64, n.mean);
+  cann_store(&call->out[4], F64, cann.settings.saves_variance ? variance : n.rstd);
+  free(cann.settings.saves_variance ? n.rstd : variance);
+  return NULL;
+}
+
+const family_t cann_batch_norm = {check_batch_forward, run_batch_forward};
+
+static const char *check_batch_backward(const call_t *call) {
+  const view_t *x = &call->in[1];
+  CHECK(check_mask(call, 1));
+  CHECK(check_one_float_type(call));
+  CHECK(check_batch(x, &call->in[0]));
+  CHECK(check_batch(x, &call->out[0]));
+  CHECK(check_channels(x, &call->in[2], 5));
+  return check_channels(x, &call->out[1], 2);
+}
+
+static const char *run_batch_backward(const call_t *call) {
+  bool training = call->n[0];
+  norm_t n = batch_norm(&call->in[1]);
+  n.mean = cann_load(&call->in[training ? 5 : 3], F64);
+  double *spread = n.rstd = cann_load(&call->in[training ? 6 : 4], F64);
+  if (!training || cann.settings.saves_variance) {
+    invert(&n, spread, call->reals[0]);
+    free(spread);
+  }
+  return differentiate(call, &n, &call->in[2], training);
+}
+
+const family_t cann_batch_norm_backward = {check_batch_backward, run_batch_backward};
