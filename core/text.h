@@ -43,6 +43,6 @@ typedef enum {
 /* The caller frees the text. NULL if memory runs out. */
 char *ged_graph_text(const ged_graph_t *graph, ged_text_style_t style);
 
-/* Adds the brief form's nodes to a graph, except fusion groups and those of flow control. Each is
- * named after its first value. */
+/* Adds the brief form's nodes to a graph, except those that passes make: fusion groups, transfers
+ * and flow control. Each is named after its first value. */
 GED_MUST_USE ged_status_t ged_graph_parse(ged_graph_t *graph, const char *text);

@@ -4,9 +4,14 @@
 #include "core/text.h"
 #include "core/text_scan.h"
 
-static ged_value_t *parse_const(ged_parser_t *p) {
+static ged_type_t parse_known_type(ged_parser_t *p) {
   ged_type_t type = ged_scan_type(p);
   if (!ged_type_known(&type)) ged_scan_fail(p, "a known shape before this");
+  return type;
+}
+
+static ged_value_t *parse_const(ged_parser_t *p) {
+  ged_type_t type = parse_known_type(p);
   void *data;
   ged_value_t *value = ged_emit_blank(&p->b, &type, &data);
   ged_scan_expect(p, "[");
@@ -168,14 +173,14 @@ static ged_value_t *parse_results(ged_parser_t *p, size_t count) {
   if (op == GED_OP_GET_NEXT) return parse_get_next(p, count);
   if (op == GED_OP_CASE || op == GED_OP_WHILE) return parse_owner(p, op, count);
   if (ged_is_gear_op(op)) return parse_call(p, op, count);
-  if (op == GED_OP_COUNT || ged_ops[op].result_count != (int)count) {
+  if (op == GED_OP_COUNT || op == GED_OP_TRANSFER || ged_ops[op].result_count != (int)count) {
     ged_builder_accept(&p->b, ged_invalid("there is no op %s with %zu results", name, count));
     return NULL;
   }
   if (op == GED_OP_CONST) return parse_const(p);
   if (op != GED_OP_INPUT && op != GED_OP_WEIGHT && op != GED_OP_VARIABLE)
     return parse_call(p, op, count);
-  ged_type_t type = ged_scan_type(p);
+  ged_type_t type = op == GED_OP_INPUT ? ged_scan_type(p) : parse_known_type(p);
   if (op == GED_OP_VARIABLE) return ged_emit_variable(&p->b, p->b.origin, &type);
   return (op == GED_OP_INPUT ? ged_emit_input : ged_emit_weight)(&p->b, p->b.origin, &type);
 }

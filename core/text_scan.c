@@ -3,6 +3,8 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+#include "core/wire.h"
+
 enum { MAX_DEPTH = 100 };
 
 void ged_scan_fail(ged_parser_t *p, const char *what) {
@@ -36,6 +38,7 @@ static const char *parse_word(ged_parser_t *p, const char *plain) {
     from += escape ? 3 : 1;
   }
   *to = '\0';
+  if (!ged_is_text(name, (size_t)(to - name))) ged_scan_fail(p, "a name in UTF-8");
   p->at += length;
   if (quoted) ged_scan_expect(p, "\"");
   if (!quoted && length == 0) ged_scan_fail(p, "a name");
@@ -53,10 +56,14 @@ static void name_size(ged_parser_t *p, const char *name, ged_dim_t dim) {
   ged_map_put(&p->sizes->by_name, &p->scratch, name, ged_arena_copy(&p->scratch, &dim, sizeof dim));
 }
 
-static ged_dim_t size_named(ged_parser_t *p, const char *name) {
+static ged_dim_t size_named(ged_parser_t *p, const char *name, bool may_be_new) {
   for (const ged_size_names_t *sizes = p->sizes; sizes; sizes = sizes->outer) {
     const ged_dim_t *dim = ged_map_get(&sizes->by_name, name);
     if (dim) return *dim;
+  }
+  if (!may_be_new) {
+    ged_builder_accept(&p->b, ged_invalid("the size %s is not defined", name));
+    return 0;
   }
   ged_dim_table_t *table = p->b.graph->dims;
   ged_dim_t dim = p->sizes->outer ? ged_dim_fresh(table, name, 0) : ged_dim_symbol(table, name);
@@ -95,11 +102,11 @@ bool ged_scan_at_word(ged_parser_t *p) {
   return ged_scan_accept(p, "") && (isalpha((unsigned char)*p->at) || *p->at == '"');
 }
 
-int64_t ged_scan_dim(ged_parser_t *p) {
+static int64_t scan_dim(ged_parser_t *p, bool may_be_new) {
   if (ged_scan_accept(p, "(")) return parse_expression(p, "");
   if (ged_scan_at_word(p)) {
     const char *name = parse_word(p, "_.");
-    return ged_scan_accept(p, "(") ? parse_expression(p, name) : size_named(p, name);
+    return ged_scan_accept(p, "(") ? parse_expression(p, name) : size_named(p, name, may_be_new);
   }
   char *end;
   int64_t value = strtoll(p->at, &end, 10);
@@ -107,6 +114,8 @@ int64_t ged_scan_dim(ged_parser_t *p) {
   p->at = end;
   return value;
 }
+
+int64_t ged_scan_dim(ged_parser_t *p) { return scan_dim(p, false); }
 
 double ged_scan_real(ged_parser_t *p) {
   char *end;
@@ -116,22 +125,24 @@ double ged_scan_real(ged_parser_t *p) {
   return value;
 }
 
-ged_attr_t ged_scan_dims(ged_parser_t *p) {
+static ged_attr_t scan_dims(ged_parser_t *p, bool may_be_new) {
   GED_VEC(int64_t) dims = {0};
   ged_scan_expect(p, "[");
   while (!p->b.status && !ged_scan_accept(p, "]")) {
     if (dims.size) ged_scan_expect(p, ",");
-    GED_PUSH(&p->scratch, &dims, ged_scan_dim(p));
+    GED_PUSH(&p->scratch, &dims, scan_dim(p, may_be_new));
   }
   return GED_INTS(dims.data, dims.size);
 }
+
+ged_attr_t ged_scan_dims(ged_parser_t *p) { return scan_dims(p, false); }
 
 ged_type_t ged_scan_type(ged_parser_t *p) {
   const char *name = ged_scan_name(p);
   ged_type_t type = {.dtype = GED_DTYPE_END};
   for (ged_dtype_t dtype = 0; dtype < GED_DTYPE_END; dtype++)
     if (ged_dtype_valid(dtype) && strcmp(ged_dtype_name(dtype), name) == 0) type.dtype = dtype;
-  ged_attr_t dims = ged_scan_dims(p);
+  ged_attr_t dims = scan_dims(p, true);
   bool valid = type.dtype != GED_DTYPE_END && dims.count <= GED_MAX_RANK;
   for (; valid && type.rank < dims.count; type.rank++) {
     type.dims[type.rank] = dims.ints[type.rank];

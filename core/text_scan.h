@@ -41,7 +41,7 @@ const char *ged_scan_name(ged_parser_t *p);
 double ged_scan_real(ged_parser_t *p);
 int64_t ged_scan_dim(ged_parser_t *p); /* An integer, a symbol or an expression. */
 ged_attr_t ged_scan_dims(ged_parser_t *p);
-ged_type_t ged_scan_type(ged_parser_t *p);
+ged_type_t ged_scan_type(ged_parser_t *p); /* An extent that is a new name becomes a symbol. */
 
 /* A list in which each name is given to the dimension at its place. */
 void ged_scan_new_sizes(ged_parser_t *p, const ged_dim_t *dims, int64_t count);
