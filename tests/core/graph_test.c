@@ -49,6 +49,11 @@ Test(graph, shape_rules_refuse_with_the_figures) {
       {"Gather %x %v axis=0", "must be i32 or i64"},
       {"GatherElements %x %i axis=0", "ranks differ"},
       {"ScatterND %x %i %v reduction=0", "not what the indices select"},
+      {"Expand %v shape=[n,4]", "the size n is not defined"},
+      {"Input f32[(n*2)]", "the size n is not defined"},
+      {"Weight f32[n]", "a known shape"},
+      {"Input f32[\"\\ff\"]", "a name in UTF-8"},
+      {"Transfer %x", "no op Transfer"},
       {"Frobnicate %x", "no op Frobnicate"},
       {"Neg %nothing", "%nothing is not defined"},
   };

@@ -360,6 +360,8 @@ Test(pipeline, what_cannot_be_met_is_refused) {
   expect_refusal(text, PIPELINE(2, 2, 2, .cut = "h"), "cut must be n or auto");
   expect_refusal("%x = Input f32[n,2]\n%y = Neg %x\nOutput \"y\" %y", PIPELINE(2, 1, 0, ),
                  "only a run knows");
+  expect_refusal("%x = Input f32[2,3]\n%y = Reshape %x shape=[2,3,1]\nOutput \"y\" %y",
+                 PIPELINE(2, 1, 1, ), "has work for only 1");
   free(text);
 }
 

@@ -201,6 +201,7 @@ void ged_find_layers(placer_t *x) {
   find_backward(x);
   follow_forward(x);
   follow_backward(x);
+  x->layer_count = larger(x->layer_count, 1); /* Views alone lie in layer 0 too. */
   x->layers = GED_NEW(x->arena, ged_layer_t, x->layer_count + 1);
   time_layers(x);
   measure_traffic(x);

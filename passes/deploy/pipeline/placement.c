@@ -185,7 +185,7 @@ ged_status_t ged_place_stages(ged_placement_t *placement, ged_arena_t *arena) {
   if (x.layer_count < placement->stages)
     return ged_invalid("pipeline_stages is %" PRId64 ", and the graph has work for only %" PRId64
                        ": each stage needs %s",
-                       placement->stages, larger(x.layer_count, 1),
+                       placement->stages, x.layer_count,
                        x.last_parameter ? "a parameter of its own" : "an op on the batch");
 
   ged_balance(x.layers, x.layer_count, placement->stages, arena);
