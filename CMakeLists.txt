@@ -21,8 +21,8 @@ add_compile_definitions(_GNU_SOURCE GED_VERSION="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla
                     -Wno-missing-field-initializers $<$<BOOL:${GED_WERROR}>:-Werror>)
 if(GED_SANITIZE OR GED_FUZZ)
-  add_compile_options(-O1 -fsanitize=address,undefined -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer)
+  add_compile_options($<$<NOT:$<CONFIG:Debug>>:-O1> -fsanitize=address,undefined
+                      -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=address,undefined)
 endif()
 if(GED_FUZZ)
@@ -33,7 +33,7 @@ if(GED_FUZZ)
   add_compile_definitions(__SANITIZE_ADDRESS__) # As gcc does.
 endif()
 if(GED_TSAN)
-  add_compile_options(-O1 -fsanitize=thread)
+  add_compile_options(-fsanitize=thread)
   add_link_options(-fsanitize=thread)
 endif()
 include_directories(${PROJECT_SOURCE_DIR})

@@ -2,15 +2,16 @@
 BUILD ?= build
 CMAKE_FLAGS ?=
 PYTEST_FLAGS ?=
+FUZZ_FLAGS ?=
 export CMAKE_GENERATOR ?= Ninja
 
 C_FILES = $(shell find clients core daemon deploy passes rpc runtime session taskgen tests -name '*.[ch]')
 
-.PHONY: all everything configure demo package test docs lint format bench clean
+.PHONY: all everything configure demo package test fuzz fuzz-short tsan docs lint format bench clean
 .NOTPARALLEL:
 
 all: configure
-	cmake --build $(BUILD) --target ged gectl manuals bench_pack
+	cmake --build $(BUILD) --target ged gectl manuals bench_pack bench_health
 
 configure:
 	cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
@@ -31,6 +32,23 @@ everything: configure
 test: needs-test everything
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
 	GED_BUILD=$(BUILD) .venv/bin/python -m pytest $(PYTEST_FLAGS)
+
+# $(call variant,FOLDER,CMAKE FLAGS,TARGET) builds one target in a folder beside the usual one.
+variant = cmake -S . -B $(BUILD)-$1 --log-level=WARNING $2 && cmake --build $(BUILD)-$1 --target $3
+FUZZING = -DGED_FUZZ=ON -DCMAKE_C_COMPILER=clang
+UNOPTIMISED = -DCMAKE_BUILD_TYPE=Debug # Which builds in a fraction of the time.
+
+fuzz: needs-fuzz
+	$(call variant,fuzz,$(FUZZING),fuzzers)
+	.venv/bin/python tests/fuzz/run.py $(BUILD)-fuzz $(FUZZ_FLAGS)
+
+fuzz-short: needs-fuzz
+	$(call variant,fuzz-short,$(FUZZING) $(UNOPTIMISED),fuzzers)
+	.venv/bin/python tests/fuzz/run.py $(BUILD)-fuzz-short --runs 500
+
+tsan: needs-test
+	$(call variant,tsan,-DGED_TSAN=ON $(UNOPTIMISED),ged gectl)
+	GED_BUILD=$(BUILD)-tsan .venv/bin/python -m pytest tests/tsan $(PYTEST_FLAGS)
 
 docs: configure
 	cmake --build $(BUILD) --target op_table
@@ -57,6 +75,7 @@ bench: needs-torch all
 	.venv/bin/python tests/bench/shapes.py
 	.venv/bin/python tests/bench/deployment.py
 	.venv/bin/python tests/bench/sharing.py
+	.venv/bin/python tests/bench/soak.py
 	.venv/bin/python tests/bench/planning.py compile hit arenas packing streams
 	-.venv/bin/python tests/bench/planning.py scaling
 

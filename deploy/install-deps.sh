@@ -2,7 +2,7 @@
 # Installs whatever is missing, on Debian 12: packages through apt, Python tools into .venv.
 # Each level includes those before it.
 #
-#   deploy/install-deps.sh [build|test|torch|lint]
+#   deploy/install-deps.sh [build|test|fuzz|torch|lint]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -15,9 +15,10 @@ packages=(
 case $level in
   lint) packages+=(chromium clang-format clang-tidy) ;&
   torch) packages+=(g++) ;& # For Inductor, the peer of the training benchmark.
+  fuzz) packages+=(clang libclang-rt-dev libomp-dev llvm) ;&
   test) packages+=(git iproute2 jq libonnx-testdata libopenmpi-dev groff-base openmpi-bin procps python3 python3-venv redis-server systemd) ;;
   build) ;;
-  *) echo "usage: $0 [build|test|torch|lint]" >&2 && exit 2 ;;
+  *) echo "usage: $0 [build|test|fuzz|torch|lint]" >&2 && exit 2 ;;
 esac
 
 as_root() {
@@ -50,4 +51,4 @@ install_python_tools() {
 
 install_packages "${packages[@]}"
 [[ $level == build ]] || install_python_tools requirements.txt
-[[ $level == build || $level == test ]] || install_python_tools requirements-torch.txt
+[[ $level != torch && $level != lint ]] || install_python_tools requirements-torch.txt

@@ -37,7 +37,7 @@ endif()
 
 if(GED_TSAN)
   target_sources(ged PRIVATE tsan/ordering.c)
-  target_link_options(ged PRIVATE -Wl,--wrap=ged_compile)
+  target_link_options(ged PRIVATE -Wl,--wrap=ged_compile -rdynamic)
 endif()
 
 add_subdirectory(cann)

@@ -27,4 +27,4 @@ add_custom_command(
           < ${CMAKE_CURRENT_SOURCE_DIR}/targets/options.txtpb > ${model}
   DEPENDS targets/options.txtpb)
 set_source_files_properties(targets/options.c PROPERTIES OBJECT_DEPENDS ${model}
-                            COMPILE_DEFINITIONS OPTIONS_MODEL="${model}")
+                            INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})

@@ -81,7 +81,9 @@ def native_graph(model):
         graph.inputs.add(name=value.name, dtype=tensor.elem_type, dims=dims)
     for node in model.graph.node:
         attributes = map(native_attribute, node.attribute)
-        graph.nodes.add(op=node.op_type, inputs=node.input, outputs=node.output, attributes=attributes)
+        graph.nodes.add(
+            op=node.op_type, inputs=node.input, outputs=node.output, attributes=attributes
+        )
     return graph
 
 
@@ -127,6 +129,8 @@ SEEDS = {
     "native": lambda: [(n, native_graph(m).SerializeToString()) for n, m in onnx_models()],
     "plan": lambda: files(ROOT, "tests/data/*.plan"),
     "ir_text": list,
-    "options": lambda: [(str(i), f"{o}\n".replace(" ", "\n").encode()) for i, o in enumerate(OPTIONS)],
+    "options": lambda: [
+        (str(i), f"{o}\n".replace(" ", "\n").encode()) for i, o in enumerate(OPTIONS)
+    ],
     "npy": npy_files,
 }

@@ -18,6 +18,19 @@ void GOMP_barrier(void);
 void GOMP_critical_start(void);
 void GOMP_critical_end(void);
 
+/* The linker's names for a wrapped function and its wrapper. */
+__typeof__(ged_compile) real_compile __asm__("__real_ged_compile");
+__typeof__(ged_compile) wrap_compile __asm__("__wrap_ged_compile");
+
+/* ThreadSanitizer calls this by its reserved name. */
+const char *suppressions(void) __asm__("__tsan_default_suppressions");
+
+/* gRPC orders its own memory by atomics that cannot be seen. Of oneDNN, only its own allocations
+ * and locks are left out, and whatever ged does around it is checked. */
+const char *suppressions(void) {
+  return "race:libgrpc.so\nrace:libgpr.so\nrace:libabsl_\ncalled_from_lib:libdnnl.so\n";
+}
+
 static bool planting;
 static volatile int planted_in_kernels, planted_in_calls;
 
@@ -99,10 +112,6 @@ grpc_event grpc_completion_queue_next(grpc_completion_queue *cq, gpr_timespec de
   if (planting) planted_in_calls++;
   return event;
 }
-
-/* The linker's names for a wrapped function and its wrapper. */
-__typeof__(ged_compile) real_compile __asm__("__real_ged_compile");
-__typeof__(ged_compile) wrap_compile __asm__("__wrap_ged_compile");
 
 ged_status_t wrap_compile(const void *skeleton, size_t size, const ged_options_t *options,
                           const ged_compile_hooks_t *hooks, ged_plan_t **out) {

@@ -5,7 +5,7 @@
 #include "tests/fuzz/choices.h"
 #include "tests/fuzz/mutate.h"
 
-GED_EMBED(options_model, OPTIONS_MODEL);
+GED_EMBED(options_model, "options.onnx"); /* The build makes it from options.txtpb. */
 
 static const char step[] = "%x = Input f32[8,4]\n"
                            "%w = Variable f32[4,4]\n"
