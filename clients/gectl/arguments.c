@@ -27,7 +27,8 @@ const ged_command_info_t ged_commands[GED_COMMAND_COUNT] = {
      "Describe a plan file, print all of it as JSON, or draw it."},
     {"verify", "PLAN", "verify PLAN",
      "Check a plan file's checksum, order, bounds and memory reuse."},
-    {"sessions", NULL, "sessions [--json]", "List the daemon's sessions."},
+    {"sessions", NULL, "sessions [--json]", "List your sessions or, for an operator, everyone's."},
+    {"close", "SESSION", "close SESSION", "Close a session by its id, and free all that it holds."},
     {"stats", NULL, "stats [--json]", "Show the daemon's counters."},
 };
 
@@ -104,7 +105,8 @@ ged_flag_table_t ged_invocation_flags(ged_invocation_t *in) {
       {COMPILE | 1U << GED_COMMAND_INSPECT,
        {"html", GED_FLAG_TEXT, &in->html, "FILE",
         "Draw the plan's streams and arena on a self-contained web page."}},
-      {ALL & ~(1U << GED_COMMAND_VERIFY), {"json", GED_FLAG_BOOL, &in->json, NULL, "Print JSON."}},
+      {ALL & ~(1U << GED_COMMAND_VERIFY | 1U << GED_COMMAND_CLOSE),
+       {"json", GED_FLAG_BOOL, &in->json, NULL, "Print JSON."}},
       {ALL, {"help", GED_FLAG_BOOL, &in->help, NULL, "Print this text.", 'h'}},
       {ALL, {"version", GED_FLAG_BOOL, &in->version, NULL, "Print the version."}},
   };

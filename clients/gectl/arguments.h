@@ -11,6 +11,7 @@ typedef enum {
   GED_COMMAND_INSPECT,
   GED_COMMAND_VERIFY,
   GED_COMMAND_SESSIONS,
+  GED_COMMAND_CLOSE,
   GED_COMMAND_STATS,
   GED_COMMAND_COUNT
 } ged_command_t;
@@ -28,7 +29,7 @@ typedef struct {
   GED_VEC(ged_file_t) files;
 
   ged_command_t command; /* GED_COMMAND_COUNT if help or version stands alone. */
-  const char *path;      /* MODEL or PLAN. */
+  const char *path;      /* MODEL, PLAN or SESSION. */
   const char *server, *session, *plan_out, *plan, *data, *out, *dump, *html;
   ged_client_tls_t tls;
   const char *trace, *name;

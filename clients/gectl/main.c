@@ -148,14 +148,12 @@ static ged_status_t verify(ged_invocation_t *invocation) {
   return GED_OK;
 }
 
-/* One call whose request has no fields. */
 static ged_status_t ask(ged_invocation_t *invocation, const char *method,
-                        const ProtobufCMessageDescriptor *request, void *out) {
+                        const ProtobufCMessage *request, void *out) {
   ged_arena_t *arena = &invocation->arena;
   ged_remote_t remote;
   ged_status_t status = ged_remote_open(invocation, &remote);
-  if (!status)
-    status = ged_channel_call(remote.channel, method, ged_message_new(arena, request), arena, out);
+  if (!status) status = ged_channel_call(remote.channel, method, request, arena, out);
   if (remote.private_daemon.pid)
     fputs("gectl: no daemon was found, so this is a private one that has just started\n", stderr);
   ged_remote_close(&remote);
@@ -164,23 +162,32 @@ static ged_status_t ask(ged_invocation_t *invocation, const char *method,
 
 static ged_status_t sessions(ged_invocation_t *invocation) {
   Ged__V1__ListSessionsResponse *list;
-  GED_TRY(ask(invocation, "ListSessions", &ged__v1__list_sessions_request__descriptor, &list));
+  Ged__V1__ListSessionsRequest request = GED__V1__LIST_SESSIONS_REQUEST__INIT;
+  GED_TRY(ask(invocation, "ListSessions", &request.base, &list));
   ged_report_sessions(list, invocation->json);
   return GED_OK;
 }
 
+static ged_status_t close_session(ged_invocation_t *invocation) {
+  Ged__V1__CloseSessionRequest request = GED__V1__CLOSE_SESSION_REQUEST__INIT;
+  request.session_id = (char *)invocation->path;
+  return ask(invocation, "CloseSession", &request.base, NULL);
+}
+
 static ged_status_t stats(ged_invocation_t *invocation) {
   Ged__V1__Stats *figures;
-  GED_TRY(ask(invocation, "GetStats", &ged__v1__get_stats_request__descriptor, &figures));
+  Ged__V1__GetStatsRequest request = GED__V1__GET_STATS_REQUEST__INIT;
+  GED_TRY(ask(invocation, "GetStats", &request.base, &figures));
   ged_report_stats(figures, invocation->json);
   return GED_OK;
 }
 
 static ged_status_t carry_out(ged_invocation_t *invocation) {
   static ged_status_t (*const commands[GED_COMMAND_COUNT])(ged_invocation_t *) = {
-      [GED_COMMAND_COMPILE] = compile,   [GED_COMMAND_RUN] = run,
-      [GED_COMMAND_INSPECT] = inspect,   [GED_COMMAND_VERIFY] = verify,
-      [GED_COMMAND_SESSIONS] = sessions, [GED_COMMAND_STATS] = stats,
+      [GED_COMMAND_COMPILE] = compile,     [GED_COMMAND_RUN] = run,
+      [GED_COMMAND_INSPECT] = inspect,     [GED_COMMAND_VERIFY] = verify,
+      [GED_COMMAND_SESSIONS] = sessions,   [GED_COMMAND_STATS] = stats,
+      [GED_COMMAND_CLOSE] = close_session,
   };
   if (invocation->help)
     ged_invocation_print_help(invocation);

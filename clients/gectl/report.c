@@ -332,13 +332,15 @@ void ged_report_plan(const ged_plan_t *plan, bool as_json) {
   }
 }
 
+enum { OWNER_WIDTH = 16 };
+
 void ged_report_sessions(const Ged__V1__ListSessionsResponse *list, bool as_json) {
   if (as_json) {
     json_line(&list->base, GED_JSON_PLAIN);
     return;
   }
-  printf("%-32s  %-19s  %6s  %10s  %10s  %s\n", "SESSION", "OPENED", "GRAPHS", "BLOBS", "VARIABLES",
-         "NAME");
+  printf("%-32s  %-19s  %6s  %10s  %10s  %10s  %9s  %-*s  %s\n", "SESSION", "OPENED", "GRAPHS",
+         "BLOBS", "VARIABLES", "MEMORY", "IDLE", OWNER_WIDTH, "OWNER", "NAME");
   for (size_t i = 0; i < list->n_sessions; i++) {
     const Ged__V1__Session *session = list->sessions[i];
     char opened[32] = "";
@@ -348,6 +350,10 @@ void ged_report_sessions(const Ged__V1__ListSessionsResponse *list, bool as_json
     ged_print_text(stdout, session->session_id);
     printf("  %-19s  %6u  %10s  %10s  ", opened, session->graph_count, SIZE(session->blob_bytes),
            SIZE(session->variable_bytes));
+    printf("%10s  %7" PRIu64 " s  ", SIZE(session->memory_bytes), session->idle_seconds);
+    ged_print_text(stdout, session->owner);
+    int room = OWNER_WIDTH - (int)strlen(session->owner);
+    printf("%*s  ", room > 0 ? room : 0, "");
     ged_print_text(stdout, session->name);
     putchar('\n');
   }
@@ -362,6 +368,9 @@ void ged_report_stats(const Ged__V1__Stats *stats, bool as_json) {
   ged_text_row("device", stats->device);
   ged_row("workers", "%u", stats->workers);
   ged_row("uptime", "%" PRIu64 " s", stats->uptime_seconds);
+  ged_label("you");
+  ged_print_text(stdout, stats->identity);
+  puts(stats->is_operator ? ", an operator" : "");
   ged_row("sessions", "%u, with %u graph%s", stats->sessions, stats->graphs,
           ged_plural(stats->graphs));
   ged_row("memory", "%s of %s", SIZE(stats->memory_bytes), SIZE(stats->memory_limit_bytes));
@@ -375,5 +384,9 @@ void ged_report_stats(const Ged__V1__Stats *stats, bool as_json) {
   ged_row("runs", "%" PRIu64 "; %u active, %" PRIu64 " cancelled, %" PRIu64 " failed", stats->runs,
           stats->runs_active, stats->runs_cancelled, stats->runs_failed);
   ged_row("shapes", "%" PRIu64 " resolved", stats->shapes_resolved);
+  ged_row("clients", "%u connected; %" PRIu64 " failed handshakes", stats->connections,
+          stats->handshakes_failed);
+  ged_row("limits", "%" PRIu64 " refusals, %" PRIu64 " sessions expired", stats->limit_refusals,
+          stats->sessions_expired);
   ged_row("uploaded", "%s", SIZE(stats->uploaded_bytes));
 }

@@ -48,12 +48,19 @@ static ged_status_t read_text(const char *path, ged_arena_t *arena, const char *
   return GED_OK;
 }
 
+/* gRPC has a notion of its own of the system's. */
+static const char *authorities_file(const ged_client_tls_t *tls) {
+  if (tls->files.ca || !tls->enabled) return tls->files.ca;
+  const char *named = variable(X509_get_default_cert_file_env());
+  return named ? named : X509_get_default_cert_file();
+}
+
 ged_status_t ged_client_tls_credentials(const ged_client_tls_t *tls,
                                         grpc_channel_credentials **out) {
   ged_arena_t arena = {0};
   const char *authorities = NULL;
   grpc_ssl_pem_key_cert_pair own = {0};
-  ged_status_t status = read_text(tls->files.ca, &arena, &authorities);
+  ged_status_t status = read_text(authorities_file(tls), &arena, &authorities);
   if (!status) status = read_text(tls->files.cert, &arena, &own.cert_chain);
   if (!status) status = read_text(tls->files.key, &arena, &own.private_key);
   if (!status)
@@ -121,7 +128,7 @@ ged_status_t ged_client_tls_diagnose(const ged_client_tls_t *tls, const ged_addr
   if (*address->socket.sun_path) return GED_OK;
   SSL_CTX *context;
   GED_TRY(ged_tls_open(&tls->files, &flag_names, &context));
-  if (!tls->files.ca) SSL_CTX_set_default_verify_paths(context);
+  if (!tls->files.ca) SSL_CTX_set_default_verify_file(context);
   SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
   BIO *connection = connect_to(address);
   ERR_clear_error();

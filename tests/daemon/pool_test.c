@@ -1,5 +1,6 @@
 #include <criterion/criterion.h>
 #include <sched.h>
+#include <string.h>
 
 #include "daemon/pool.h"
 #include "session/share.h"
@@ -79,6 +80,62 @@ Test(pool, closing_waits_for_jobs_that_jobs_submit) {
   executor->submit(executor, &job);
   close_pool();
   cr_expect_eq(jobs_done, 1000);
+}
+
+static atomic_bool opened;
+static char order[16];
+
+static bool note_lane(void *letter, ged_context_t *context) {
+  (void)context;
+  order[strlen(order)] = *(char *)letter;
+  return false;
+}
+
+Test(pool, lanes_take_turns) {
+  static char letters[] = "aaaaabbc";
+  ged_lane_t lanes[3] = {0};
+  ged_job_t gate = {block_until_flag, {count_done, &opened}, .lane = &lanes[0]};
+  ged_job_t jobs[sizeof letters - 1];
+  open_pool(1);
+  executor->submit(executor, &gate);
+  for (size_t i = 0; i < GED_COUNT(jobs); i++) {
+    jobs[i] = (ged_job_t){note_lane, {count_done, &letters[i]}, .lane = &lanes[letters[i] - 'a']};
+    executor->submit(executor, &jobs[i]);
+  }
+  opened = true;
+  close_pool();
+  cr_expect_str_eq(order, "bcabaaaa");
+}
+
+Test(pool, one_lanes_compiles_leave_a_worker_free) {
+  ged_lane_t busy = {0}, other = {0};
+  ged_job_t jobs[5];
+  open_pool(3);
+  for (size_t i = 0; i < GED_COUNT(jobs); i++) {
+    bool is_last = i + 1 == GED_COUNT(jobs);
+    jobs[i] = (ged_job_t){is_last ? set_flag : block_until_flag,
+                          {count_done, &opened},
+                          .is_compile = true,
+                          .lane = is_last ? &other : &busy};
+    executor->submit(executor, &jobs[i]);
+  }
+  close_pool();
+  cr_expect_eq(jobs_done, 5);
+}
+
+/* The busy lane has waited longer, and its next job would never give the worker back. */
+Test(pool, a_free_worker_serves_the_lane_that_has_fewest) {
+  atomic_bool submitted = false;
+  ged_lane_t busy = {0}, other = {0};
+  ged_job_t jobs[] = {{block_until_flag, {count_done, &opened}, .lane = &busy},
+                      {block_until_flag, {count_done, &submitted}},
+                      {block_until_flag, {count_done, &opened}, .lane = &busy},
+                      {set_flag, {count_done, &opened}, .lane = &other}};
+  open_pool(2);
+  for (size_t i = 0; i < GED_COUNT(jobs); i++) executor->submit(executor, &jobs[i]);
+  submitted = true;
+  close_pool();
+  cr_expect_eq(jobs_done, 4);
 }
 
 enum { ITEMS = 50 };

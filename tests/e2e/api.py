@@ -56,11 +56,13 @@ def enum_name(response, field):
 class Client:
     """A connection with gRPC's default limits. Each method is an attribute that takes dicts."""
 
-    def __init__(self, address):
+    def __init__(self, address, credentials=None):
         options = {"use_local_subchannel_pool": 1, "enable_http_proxy": 0, "enable_retries": 0}
-        self.channel = grpc.insecure_channel(
-            address, [(f"grpc.{k}", v) for k, v in options.items()]
-        )
+        options = [(f"grpc.{k}", v) for k, v in options.items()]
+        if credentials:
+            self.channel = grpc.secure_channel(address, credentials, options)
+        else:
+            self.channel = grpc.insecure_channel(address, options)
         for service in SERVICES:
             for method in schemas().FindServiceByName(service).methods:
                 setattr(self, method.name, self._stub(service, method))

@@ -70,6 +70,14 @@ class Client:
     def _forget(self, session: Session) -> None:
         self._sessions.pop(session.id, None)
 
+    def sessions(self) -> list[service_pb2.Session]:
+        """The caller's open sessions, from any client. An operator gets everyone's."""
+        return list(self._channel.call("ListSessions", service_pb2.ListSessionsRequest()).sessions)
+
+    def close_session(self, session_id: str) -> None:
+        """Closes any of those that `sessions` lists."""
+        self._channel.call("CloseSession", service_pb2.CloseSessionRequest(session_id=session_id))
+
     def stats(self) -> service_pb2.Stats:
         stats: service_pb2.Stats = self._channel.call("GetStats", service_pb2.GetStatsRequest())
         return stats

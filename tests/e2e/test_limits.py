@@ -1,0 +1,244 @@
+"""Each limit's refusal, and fairness between sessions."""
+
+import contextlib
+import json
+import os
+import queue
+import signal
+import socket
+import subprocess
+
+import grpc
+import pytest
+from onnx import parser
+
+from api import Client, Session, linear, long_chain, one_op, random, refused
+from certificates import Authority, tcp_address
+from programs import BIN, wait_until
+
+MIB = 1 << 20
+BRANCHING = """<ir_version: 8, opset_import: ["": 17]> g (bool c, float[2] x) => (y) {
+    y = If (c) <then_branch = t () => (a) {a = Neg(x)}, else_branch = e () => (b) {b = Abs(x)}>
+}"""
+
+
+def exhausted(*words):
+    return refused("RESOURCE_EXHAUSTED", *words)
+
+
+def succeeds(call):
+    with contextlib.suppress(grpc.RpcError):
+        call()
+        return True
+    return False
+
+
+@pytest.fixture
+def limited(start_daemon):
+    """A session on a daemon with these settings."""
+    return lambda **config: Session(Client(start_daemon(config=config).address))
+
+
+@contextlib.contextmanager
+def stalled_upload(session):
+    """A call that is in flight for the length of the block."""
+    pieces, before = queue.Queue(), session.client.stats().uploaded_bytes
+    pieces.put({"header": {"session_id": session.id, "size": 2}, "data": b"a"})
+    future = session.client.UploadBlobs.future(iter(pieces.get, None))
+    try:
+        wait_until(lambda: session.client.stats().uploaded_bytes > before, "the upload to start")
+        yield
+    finally:
+        pieces.put({"data": b"b"})
+        pieces.put(None)
+    future.result()
+
+
+def test_message_size(limited):
+    session = limited(max_message_bytes="64KiB")
+    session.upload(bytes(60 << 10))
+    with exhausted("max_message_bytes is 65536"):
+        session.upload(bytes(64 << 10))
+    with exhausted("max_message_bytes"):
+        session.client.AddGraph(session.ids(onnx=bytes(20 * MIB)))
+    with refused("INVALID_ARGUMENT"):
+        (larger := limited(max_message_bytes="32MiB")).client.AddGraph(
+            larger.ids(onnx=bytes(20 * MIB))
+        )
+
+
+def test_a_huge_message_is_not_held_whole(limited):
+    session = limited(max_message_bytes="1MiB", max_buffer_bytes="8MiB")
+    with exhausted():
+        session.client.AddGraph(session.ids(onnx=bytes(96 * MIB)))
+    assert session.client.stats().limit_refusals == 0, "gRPC has cancelled it"
+
+
+def test_a_compressed_message_is_not_inflated(session):
+    with refused("UNIMPLEMENTED"):
+        session.client.AddGraph(session.ids(onnx=bytes(MIB)), compression=grpc.Compression.Gzip)
+
+
+def test_graph_size_and_nesting(limited):
+    session = limited(max_graph_nodes=10, max_graph_bytes=2000, max_nesting=0)
+    session.add(long_chain(10), "most")
+    session.add(linear(random(256, 256)), "weights do not count")
+    with exhausted("are 11", "max_graph_nodes is 10"):
+        session.add(long_chain(11))
+    with exhausted("max_graph_bytes is 2000"):
+        session.add(long_chain(200))
+    with refused("INVALID_ARGUMENT", "max_nesting"):
+        session.add(parser.parse_model(BRANCHING))
+    with exhausted("are 3"):
+        limited(max_graph_nodes=2, max_nesting=1).add(parser.parse_model(BRANCHING))
+
+
+def test_sessions_are_counted_for_each_identity_and_a_reload_changes_the_limit(start_daemon):
+    daemon = start_daemon("--listen", "127.0.0.1:0", config={"max_sessions": 1})
+    client = Client(daemon.address)
+    first = Session(client)
+    with exhausted("max_sessions is 1"):
+        Session(client)
+    Session(Client(tcp_address(daemon)))
+    first.close()
+    Session(client)
+    daemon.log_path.with_name("ged.json").write_text(json.dumps({"max_sessions": 2}))
+    daemon.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: succeeds(lambda: Session(client)), "the reload")
+
+
+def test_a_sessions_memory_is_all_that_it_holds(limited):
+    session = limited(max_session_bytes="4MiB")
+    client, setting = session.client, "max_session_bytes"
+
+    def used():
+        return client.ListSessions({}).sessions[0].memory_bytes
+
+    def write(size):
+        variable = {"name": "v", "dtype": "UINT8", "dims": [size], "data": bytes(size)}
+        client.WriteVariables({"session_id": session.id, "variables": [variable]})
+
+    blob = session.upload(bytes(3 * MIB))
+    with exhausted(setting):
+        session.upload(bytes(2 * MIB))
+    with exhausted(setting):
+        write(2 * MIB)
+    with exhausted(setting):
+        client.AddGraph(session.ids(onnx=linear(random(512, 512)).SerializeToString()))
+    Session(client).upload(bytes(3 * MIB))
+    client.RemoveBlobs({"session_id": session.id, "digests": [blob]})
+    wait_until(lambda: used() == 0, "the memory to return")
+
+    session.add(one_op("Neg", [MIB // 4]), "tensors")
+    session.run({"x": random(MIB // 4)}, "tensors")
+    session.add(linear(random(512, 512)), "model")
+    session.run({"x": random(2, 512)}, "model")
+    wait_until(lambda: MIB <= used() < 2 * MIB, "only the model to count")
+    write(2 * MIB)
+    with exhausted(setting):
+        session.run({"x": random(MIB // 4)}, "tensors")
+    for graph in ("tensors", "model"):
+        client.RemoveGraph(session.ids(graph))
+    client.RemoveVariables({"session_id": session.id, "names": ["v"]})
+    wait_until(lambda: used() == 0, "the memory to return")
+
+
+def test_queue_depth_is_each_sessions_own(limited):
+    session = limited(max_queue_depth=2)
+    with stalled_upload(session), stalled_upload(session):
+        with exhausted("max_queue_depth is 2"):
+            session.add(one_op())
+        assert session.states() == {}
+        Session(session.client).add(one_op())
+    wait_until(lambda: succeeds(lambda: session.add(one_op())), "room in the queue")
+
+
+def test_past_the_limit_of_calls_one_can_still_look_and_tidy(start_daemon):
+    client = Client(start_daemon("--max-calls", 1).address)
+    session, watch = Session(client), None
+
+    def hold_the_only_call():
+        nonlocal watch
+        next(watch := client.Watch({}))
+
+    wait_until(lambda: succeeds(hold_the_only_call), "the first call to be gone")
+    with exhausted("max_calls is 1"):
+        Session(client)
+    assert client.is_serving()
+    session.close()
+    watch.cancel()
+    wait_until(lambda: succeeds(lambda: Session(client)), "room for a call")
+
+
+@pytest.mark.parametrize("tls", [False, True])
+def test_connections(start_daemon, tmp_path, tls):
+    authority = Authority(tmp_path)
+    flags = authority.daemon_flags(mutual=False) if tls else ["--listen", "127.0.0.1:0"]
+    daemon = start_daemon("--max-connections", 1, *flags)
+
+    def connect():
+        return authority.connect(daemon) if tls else Client(tcp_address(daemon))
+
+    first = connect()
+    assert first.is_serving()
+    with exhausted("max_connections is 1"):
+        connect().stats()
+    assert Client(daemon.address).stats().connections == 2, "another identity has its own"
+    first.channel.close()
+    wait_until(lambda: succeeds(lambda: connect().stats()), "room for a connection")
+
+
+def test_a_flood_of_connections_leaves_descriptors_for_the_rest(tmp_path_factory):
+    path = f"{tmp_path_factory.mktemp('flood')}/s"
+    command = ["prlimit", "--nofile=128", BIN / "ged", f"--listen=unix://{path}"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert any("ready" in line for line in process.stderr)
+            early = Client(f"unix://{path}")
+            assert early.is_serving()
+            idle = len(os.listdir(f"/proc/{process.pid}/fd"))
+            with contextlib.ExitStack() as flood:
+                for _ in range(300):
+                    flood.enter_context(socket.socket(socket.AF_UNIX)).connect(path)
+                with exhausted("open files"):
+                    Client(f"unix://{path}").stats()
+                Session(early).add(one_op())
+            wait_until(lambda: len(os.listdir(f"/proc/{process.pid}/fd")) <= idle, "descriptors")
+            assert Client(f"unix://{path}").is_serving()
+        finally:
+            process.terminate()
+    assert process.returncode == 0
+
+
+def test_an_idle_session_is_closed_for_good_and_a_busy_one_is_not(start_daemon, tmp_path):
+    daemon = start_daemon("--max-idle-seconds", 2, "--state-dir", tmp_path)
+    client = Client(daemon.address)
+    busy = Session(client)
+    with stalled_upload(busy):
+        idle = Session(client)
+        wait_until(lambda: client.stats().sessions_expired, "the session to expire")
+        assert [each.session_id for each in client.ListSessions({}).sessions] == [busy.id]
+    with refused("NOT_FOUND", "max_idle_seconds"):
+        idle.states()
+    client.channel.close()
+    daemon.stop()
+    restarted = Client(start_daemon("--state-dir", tmp_path).address)
+    assert idle.id not in {each.session_id for each in restarted.ListSessions({}).sessions}
+
+
+def test_a_session_with_a_long_queue_does_not_hold_up_another(start_daemon):
+    """In order of arrival, every compile of the first would end before the second got a worker."""
+    client = Client(start_daemon("--workers", 2).address)
+    busy, other = Session(client), Session(client)
+    graphs = [str(width) for width in range(1, 41)]
+    for graph in graphs:
+        busy.add(
+            long_chain(20_000, ("n", "n")), graph, options={"input_shape": f"t0:{graph},{graph}"}
+        )
+    builds = [client.BuildGraph.future(busy.ids(graph)) for graph in graphs]
+    wait_until(lambda: client.stats().compiles == len(graphs), "the builds to arrive")
+    other.upload(bytes(4 * MIB))
+    other.add(linear(random(64, 64)))
+    other.run({"x": random(2, 64)})
+    assert not all(build.done() for build in builds)
+    busy.close()
