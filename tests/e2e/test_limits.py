@@ -131,9 +131,9 @@ def test_a_sessions_memory_is_all_that_it_holds(limited):
 
     session.add(one_op("Neg", [MIB // 4]), "tensors")
     session.run({"x": random(MIB // 4)}, "tensors")
-    session.add(linear(random(512, 512)), "model")
-    session.run({"x": random(2, 512)}, "model")
-    wait_until(lambda: MIB <= used() < 2 * MIB, "only the model to count")
+    session.add(linear(random(384, 384)), "model")
+    session.run({"x": random(2, 384)}, "model")
+    wait_until(lambda: MIB / 2 < used() < MIB, "only the model to count")
     write(2 * MIB)
     with exhausted(setting):
         session.run({"x": random(MIB // 4)}, "tensors")
