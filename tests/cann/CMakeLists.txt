@@ -50,3 +50,7 @@ add_library(cann_double INTERFACE)
 target_link_libraries(cann_double INTERFACE cann_core cann_current_acl_rt cann_current_nnopbase
                       cann_current_opapi_math cann_current_opapi_nn cann_current_hccl
                       cann_current_hcomm)
+
+ged_suite(rules cann_double)
+target_compile_definitions(test_rules PRIVATE CANN_INSTALLS="${PROJECT_BINARY_DIR}/cann")
+add_dependencies(test_rules cann)
