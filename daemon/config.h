@@ -22,7 +22,7 @@ typedef struct {
   ged_words_t operators;
 
   /* The device, and threads. */
-  const char *backend;
+  const char *backend, *device_ids;
   uint32_t workers;
   uint32_t threads; /* 0 means one per usable CPU. */
 

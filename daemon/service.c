@@ -4,7 +4,8 @@
 ged_status_t ged_daemon_open_resources(ged_daemon_t *daemon) {
   const ged_config_t *config = daemon->config;
   daemon->budget.limit = config->memory_bytes;
-  ged_device_options_t options = {config->backend, (int)config->threads, &daemon->budget};
+  ged_device_options_t options = {config->backend, (int)config->threads, &daemon->budget,
+                                  .device_ids = config->device_ids};
   GED_TRY(ged_device_open(&options, &daemon->device));
   if (!config->state_dir) return GED_OK;
   ged_status_t status = ged_claim_folder(&daemon->claims, config->state_dir);

@@ -61,6 +61,9 @@ const ged_setting_t ged_settings[] = {
     /* The device, and threads. */
     {"backend", TEXT(backend), GED_AT_START, "host|ascend", "The device that runs plans.",
      .preset = "host"},
+    {"device-ids", TEXT(device_ids), GED_AT_START, "N,N,...",
+     "The Ascend devices to use. Plans run on the first, and rank r on the one at position r. The "
+     "default is all that CANN finds."},
     {"workers", COUNT(workers), GED_AT_START, "N",
      "Threads that parse, compile and run. The default is one per CPU, from 4 to 16.",
      .compute = default_workers, .least = 1, .most = MAX_THREADS},

@@ -49,9 +49,20 @@ static ged_status_t source_parsed(ged_rpc_t *rpc) {
   return ged_rpc_reply(rpc, &describe(graph, &rpc->arena)->base);
 }
 
+/* A graph that names no target is for the daemon's accelerator, just as if it had named that. */
+static void choose_target(ged_rpc_t *rpc, Ged__V1__AddGraphRequest *request) {
+  const ged_target_t *target = ged_device_target(rpc->service->device);
+  if (!target->accelerator) return;
+  if (!request->options)
+    request->options = ged_message_new(&rpc->arena, &ged__v1__build_options__descriptor);
+  char **soc = &request->options->soc_version;
+  if (!(*soc)[strspn(*soc, " \t\n\v\f\r")]) *soc = (char *)target->name;
+}
+
 static ged_status_t add_graph(ged_rpc_t *rpc, void *message) {
   addition_t *addition = rpc->state;
   const Ged__V1__AddGraphRequest *request = addition->request = message;
+  choose_target(rpc, message);
   ged_session_t *session;
   GED_TRY(ged_rpc_find_session(rpc, request->session_id, &session));
   ged_blob_t *blob;

@@ -1,83 +1,142 @@
-/* The device interface: all that the executor asks of a back end. The executor never reads or
- * writes device memory itself. Opening devices and contexts is in runtime.h. */
+/* The device interface: all that the executor asks of a back end, and what a back end fills in. The
+ * executor never follows a device address itself. Opening devices and contexts is in runtime.h. */
 #pragma once
+#include "runtime/collective.h"
 #include "runtime/communicator.h"
+#include "runtime/memory.h"
 
-ged_device_t *ged_context_device(const ged_context_t *context);
-ged_budget_t *ged_device_budget(const ged_device_t *device);
-const ged_link_t *ged_device_link(const ged_device_t *device);
+/* A back end's own structs start with these three. */
 
-/* Copies the first bytes of one region into another. */
-GED_MUST_USE ged_status_t ged_region_copy(ged_region_t *to, size_t offset, const ged_region_t *from,
-                                          size_t bytes);
+struct ged_device {
+  const struct ged_backend *backend;
+  ged_device_t *host; /* The one that runs the host engine. It may be this. */
+  const ged_target_t *target;
+  ged_memory_t *memory;
+  ged_memory_t *staging; /* Host memory that its streams can copy from and to. */
+  ged_budget_t *budget;
+  const ged_link_t *link;
+  uint32_t max_ranks;
+  char description[160];
+};
 
-/* Hints: that all of a region is about to be written, and that some bytes will never be read again.
- */
-void ged_region_commit(const ged_device_t *device, ged_region_t *region);
-void ged_region_discard(ged_region_t *region, size_t offset, size_t bytes);
+struct ged_context {
+  ged_device_t *device;
+  ged_context_t *sibling;           /* See ged_context_on. */
+  ged_communicator_t *communicator; /* Among whom its collectives are, or NULL. */
+  uint32_t rank;
+};
 
-/* Constants in forms of the device's own. Each is made once for all the kernel sets that share
- * this, which it must outlive. They may be prepared on different threads. */
+/* The prepared kernels of one program, which last until the set is destroyed. */
+typedef struct {
+  ged_device_t *device;
+} ged_kernel_set_t;
+
+/* An accelerator has a memory of its own, and queues: see ged_issue_fn. */
+static inline bool ged_is_accelerator(const ged_device_t *device) { return device->host != device; }
+
+/* Constants in forms of the host's own. Each is made once for all the kernel sets that share this,
+ * which it must outlive. They may be prepared on different threads. */
 typedef struct ged_packed ged_packed_t;
 
 ged_packed_t *ged_packed_create(ged_device_t *device);
 void ged_packed_destroy(ged_packed_t *packed);
 
-/* The prepared kernels of one program, which last until the set is destroyed. */
-typedef struct ged_kernel_set ged_kernel_set_t;
-
+/* A kernel task. Preparing it sets the members below the gap. */
 typedef struct {
-  const struct ged_device_kernel *handle;
+  ged_kernel_t decoded;
+  /* The operands', then the workspace's. While it is prepared, only constant inputs have one. */
+  void **addresses;
+
+  const void *handle;
   size_t scratch_bytes; /* What it needs besides the plan's workspace. */
   uint32_t absorbed;    /* A bit for each constant input that it copied, and will not read. */
-} ged_prepared_t;
+} ged_launch_t;
 
-/* `stream_count` is how many of its kernels may run at once. `narrow` keeps each to one core. */
-ged_kernel_set_t *ged_kernel_set_create(ged_device_t *device, ged_packed_t *packed,
-                                        uint32_t stream_count, bool narrow);
-void ged_kernel_set_destroy(ged_kernel_set_t *set); /* Accepts NULL. */
+/* A program of known shapes, as a back end sees it. */
+typedef struct {
+  const Ged__V1__Program *listed;  /* As the plan has it. */
+  const Ged__V1__Program *message; /* The same, or resolved. */
+  ged_kernel_set_t *kernels;
+  ged_launch_t *launches; /* By task. */
+  /* Where each buffer starts, and after those each stream's scratch. Set for each submission. */
+  char **bases;
+} ged_work_t;
 
-/* The host memory that it has charged to the device's budget. */
-size_t ged_kernel_set_footprint(const ged_kernel_set_t *set);
+static inline void *ged_work_address(const ged_work_t *work, const Ged__V1__Operand *operand) {
+  char *base = work->bases[operand->buffer];
+  size_t offset = operand->offset * ged_dtype_size((ged_dtype_t)operand->dtype);
+  return offset ? base + offset : base; /* An empty tensor of the caller's may be at NULL. */
+}
 
-/* `constants` has, per input, its address if it will never change and otherwise NULL. `kernel`, and
- * `node` for error messages, must outlive the set. */
-GED_MUST_USE ged_status_t ged_kernel_prepare(ged_kernel_set_t *set, const ged_kernel_t *kernel,
-                                             const void *const *constants, const char *node,
-                                             ged_prepared_t *out);
+static inline char *ged_work_scratch(const ged_work_t *work, uint32_t stream) {
+  return work->bases[work->message->n_buffers + stream];
+}
 
-/* Streams and events are the context's, named by number. This makes room for them, and for the most
- * tasks that will be submitted at once, so that running allocates nothing. */
-void ged_context_reserve(ged_context_t *context, uint32_t stream_count, uint32_t event_count,
-                         size_t task_count);
+/* Sets the addresses of a kernel task. */
+const ged_launch_t *ged_work_aim(const ged_work_t *work, size_t task);
 
-/* Submits work. It is called again, on one of the device's threads, whenever all that it has
- * submitted has finished, until it sets *out_done or fails. It must not block. */
+/* Submits work, until it sets *out_done or fails. The host calls it again, on one of its threads,
+ * whenever all that it has submitted has finished, and there it must not block. An accelerator
+ * calls it again at once, and runs each submission after the one before. */
 typedef ged_status_t (*ged_issue_fn)(void *data, bool *out_done);
 
-/* Runs until `issue` is done, and returns the first failure. After a failure or a cancellation,
- * what was submitted is skipped and `issue` is not called again. */
-GED_MUST_USE ged_status_t ged_context_run(ged_context_t *context, ged_issue_fn issue, void *data,
-                                          const ged_cancel_t *cancel);
+/* What a communicator holds for its back end. */
+typedef struct ged_fabric ged_fabric_t;
 
-/* Says among whom the context's collectives are, until the next call. NULL is for no one. */
-void ged_context_join(ged_context_t *context, ged_communicator_t *communicator, uint32_t rank);
+typedef struct ged_backend {
+  void (*close)(ged_device_t *device);
+  /* May be NULL, if this one has them all. */
+  ged_status_t (*device_of_rank)(ged_device_t *device, uint32_t rank, ged_device_t **out);
+  ged_context_t *(*create_context)(ged_device_t *device);
+  void (*destroy_context)(ged_context_t *context);
 
-/* The same as a run, for the contexts of a communicator's ranks, of which one thread starts many.
- */
-void ged_context_start(ged_context_t *context, ged_issue_fn issue, void *data,
-                       const ged_cancel_t *cancel);
+  /* `stream_count` is how many of its kernels may run at once. `narrow` keeps each to one core. */
+  ged_kernel_set_t *(*create_kernels)(ged_device_t *device, ged_packed_t *packed,
+                                      uint32_t stream_count, bool narrow);
+  void (*destroy_kernels)(ged_kernel_set_t *set);
+  size_t (*footprint)(const ged_kernel_set_t *set); /* What it has charged to the budget. */
+  /* The work must outlive the set. */
+  ged_status_t (*prepare)(ged_kernel_set_t *set, const ged_work_t *work, size_t task);
 
-/* Waits for one of those that have been started to end, and gives its index and its failure. The
- * index is `count` if there is none, or all wait in collectives that none of them will complete.
- * They then touch nothing until another is started or the communicator is broken. */
-GED_MUST_USE ged_status_t ged_contexts_wait(ged_context_t *const *contexts, size_t count,
-                                            size_t *out_index);
+  /* May be NULL. Makes room for the most streams, events and tasks of a submission, before a run.
+   */
+  void (*reserve)(ged_context_t *context, uint32_t stream_count, uint32_t event_count,
+                  size_t task_count);
 
-/* For `issue` to call. `addresses` has the operands', then the workspace's; it and `span`, which
- * may be NULL, are used until the task has run. A wait binds to the event's latest record. */
-void ged_stream_launch(ged_context_t *context, uint32_t stream, const ged_prepared_t *kernel,
-                       void *const *addresses, void *scratch, ged_span_t *span);
-void ged_stream_stamp(ged_context_t *context, uint32_t stream, ged_span_t *span);
-void ged_stream_record(ged_context_t *context, uint32_t stream, uint32_t event);
-void ged_stream_wait(ged_context_t *context, uint32_t stream, uint32_t event);
+  /* Runs until `issue` is done, and returns the first failure. After a failure or a cancellation
+   * `issue` is not called again, and what was submitted may be skipped. Nothing runs afterwards. */
+  ged_status_t (*run)(ged_context_t *context, ged_issue_fn issue, void *data,
+                      const ged_cancel_t *cancel);
+
+  /* The same, for the contexts of a communicator's ranks, of which one thread starts many. */
+  void (*start)(ged_context_t *context, ged_issue_fn issue, void *data, const ged_cancel_t *cancel);
+
+  /* Waits for one of those that have been started to end, and gives its index and its failure. The
+   * index is `count` if there is none, or all wait in collectives that none of them will complete.
+   * They then touch nothing until another is started or the communicator is broken. */
+  ged_status_t (*wait)(ged_context_t *const *contexts, size_t count, size_t *out_index);
+
+  /* For `issue` to call. Submits all but the control task. Unless `spans` is NULL, each kernel and
+   * trace fills the times of the next of them. */
+  ged_status_t (*submit)(ged_context_t *context, const ged_work_t *work, ged_span_t *spans);
+
+  /* Only the host has this: a submission that does nothing, but lets other contexts have a turn. */
+  void (*yield)(ged_context_t *context);
+
+  /* Only an accelerator has these, also for `issue`. It copies between its memory and its staging,
+   * sets a byte of its staging to 1, and waits for all that has been submitted. */
+  ged_status_t (*copy)(ged_context_t *context, ged_direction_t direction, void *to,
+                       const void *from, size_t bytes);
+  ged_status_t (*flag)(ged_context_t *context, uint8_t *byte);
+  ged_status_t (*finish)(ged_context_t *context);
+
+  /* For a communicator: carries out a collective for the replicas of a stage, or for a sender and
+   * then its receiver, all of whom wait. The host may use that many threads. */
+  ged_status_t (*carry)(const ged_party_t *parties, uint32_t count, int threads);
+  void (*wake)(ged_device_t *device); /* Ranks that wait may have been released. */
+  ged_fabric_t *(*create_fabric)(ged_device_t *device, uint32_t stages, uint32_t replicas);
+  void (*destroy_fabric)(ged_fabric_t *fabric); /* The host has neither of these two. */
+} ged_backend_t;
+
+GED_MUST_USE ged_status_t ged_host_open(const ged_device_options_t *options, ged_device_t **out);
+GED_MUST_USE ged_status_t ged_ascend_open(const ged_device_options_t *options, ged_device_t **out);

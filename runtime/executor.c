@@ -1,8 +1,9 @@
 /* Runs a rank's programs one after another, as their control tasks direct.
  *
- * The device's thread that finishes a program starts the next. If that would take long, for a new
- * instance or more memory, it hands the start to the thread that called, so that other contexts'
- * streams go on. */
+ * On the host, the kernel thread that finishes a program starts the next. If that would take long,
+ * for a new instance or more memory, it hands the start to the thread that called, so that other
+ * contexts' streams go on. On an accelerator one thread queues programs, and whole steps, ahead of
+ * the device. It waits only for a value that decides what comes next, or when the ferry is full. */
 #include "core/clock.h"
 #include "core/tensor_info.h"
 #include "runtime/rank.h"
@@ -11,6 +12,8 @@
 enum { REPEATED_SPANS = 100 * 1000 };
 
 typedef ged_progress_t run_t;
+
+static const ged_backend_t *backend_of(const run_t *run) { return run->context->device->backend; }
 
 /* After GED_WOULD_BLOCK, another call goes on where this one stopped. */
 static ged_status_t start(run_t *run) {
@@ -68,11 +71,30 @@ static ged_status_t follow_control(const run_t *run, ged_routine_t **out) {
   return GED_OK;
 }
 
-static void end_step(run_t *run) {
+static void report_step(const run_t *run, size_t span_count) {
+  if (run->loop->after_step) run->loop->after_step(run->loop->data, run->rank->spans, span_count);
+}
+
+/* With the accelerator idle. After a failure, some of the steps may not have finished. */
+static void unload_steps(run_t *run) {
+  ged_ferry_t *ferry = run->rank->ferry;
+  while (ged_ferry_unload(ferry, run->loop->outputs)) report_step(run, run->span_count);
+  run->steps -= ged_ferry_reset(ferry);
+}
+
+/* There is room for the spans of one step, so a timed one is never left in the queue. */
+static ged_status_t end_step(run_t *run) {
+  ged_rank_t *rank = run->rank;
+  if (rank->ferry) GED_TRY(ged_ferry_return(rank->ferry, rank->gear));
   run->steps++;
-  if (run->loop->after_step)
-    run->loop->after_step(run->loop->data, run->rank->spans, run->span_count);
+  if (!rank->ferry) {
+    report_step(run, run->span_count);
+  } else if (run->loop->timed || ged_ferry_full(rank->ferry)) {
+    GED_TRY(ged_frame_settle(&rank->frame));
+    unload_steps(run);
+  }
   run->span_count = run->repeated_spans = 0;
+  return GED_OK;
 }
 
 /* Leaves the run without a routine if there is to be no further step. */
@@ -87,7 +109,7 @@ static ged_status_t begin_step(run_t *run) {
   if (rank->frame.plan->n_gears) GED_TRY(ged_gear_of(rank->frame.plan, loop->types, &rank->gear));
   rank->step++;
   run->routine = rank->routines;
-  return GED_OK;
+  return rank->ferry ? ged_ferry_depart(rank->ferry, run->steps > 0) : GED_OK;
 }
 
 /* A While may be endless, so this is where a run can be stopped or left. */
@@ -117,7 +139,7 @@ static ged_status_t choose_routine(run_t *run) {
   ged_routine_t *next;
   GED_TRY(follow_control(run, &next));
   if (!next || next == run->rank->routines) {
-    end_step(run);
+    GED_TRY(end_step(run));
     return begin_step(run);
   }
   bool back = next <= run->routine;
@@ -138,11 +160,16 @@ static ged_span_t *take_spans(run_t *run) {
   return run->rank->spans + run->span_count - routine->span_count;
 }
 
+/* A plan that assigns has the session's variables to itself. */
 static ged_status_t begin_run(run_t *run) {
-  int64_t counters[GED_COUNTER_COUNT] = {[GED_COUNTER_LAST] =
-                                             (int64_t)counter(run, GED_COUNTER_LAST)};
+  ged_frame_t *frame = &run->rank->frame;
+  int64_t counters[GED_COUNTER_COUNT][GED_COUNTER_STRIDE / sizeof(int64_t)] = {
+      [GED_COUNTER_LAST] = {(int64_t)counter(run, GED_COUNTER_LAST)}};
   run->begun = true;
-  return ged_region_write(&run->rank->frame.counters, 0, counters, sizeof counters);
+  GED_TRY(ged_frame_lodge(frame, run->loop->variables, run->rank->assigns));
+  for (size_t i = 0; i < frame->plan->n_variables; i++)
+    if (frame->plan->variables[i]->assigned) frame->variables[i]->edition = 0;
+  return ged_region_write(&frame->counters, 0, counters, sizeof counters);
 }
 
 static ged_status_t issue_next(void *data, bool *out_done) {
@@ -157,9 +184,9 @@ static ged_status_t issue_next(void *data, bool *out_done) {
   *out_done = !run->routine;
   if (!run->routine) return GED_OK;
   if (!run->program) GED_TRY(start(run));
-  ged_program_issue(run->program, run->context, &run->rank->frame, take_spans(run));
+  GED_TRY(ged_program_issue(run->program, run->context, &run->rank->frame, take_spans(run)));
   /* So that even a While without kernels lets other contexts have their turns. */
-  if (run->went_back) ged_stream_stamp(run->context, 0, NULL);
+  if (run->went_back && !run->rank->ferry) backend_of(run)->yield(run->context);
   run->starting = run->went_back = false;
   return GED_OK;
 }
@@ -181,13 +208,12 @@ static void tidy_after(ged_rank_t *rank, ged_status_t failure) {
 
 static run_t prepare_run(ged_rank_t *rank, ged_context_t *context, const ged_loop_t *loop) {
   ged_frame_t *frame = &rank->frame;
-  frame->variables = loop->variables;
-  for (size_t i = 0; i < frame->plan->n_variables; i++)
-    if (frame->plan->variables[i]->assigned) loop->variables[i]->edition = 0;
-  frame->may_block = false;
+  frame->may_block = rank->ferry;
+  frame->queue = rank->ferry ? context : NULL;
   if (loop->timed && !rank->spans) allocate_spans(rank);
-  ged_context_reserve(context, rank->stream_count, rank->event_count, rank->task_count + 1);
-  ged_context_join(context, rank->communicator, rank->number);
+  if (context->device->backend->reserve) context->device->backend->reserve(context, rank->stream_count, rank->event_count, rank->task_count + 1);
+  context->communicator = rank->communicator;
+  context->rank = rank->number;
   run_t run = {rank, context, loop, rank->assigns ? NULL : loop->cancel};
   if (loop->bookmark && loop->bookmark->program) resume(&run, loop->bookmark);
   return run;
@@ -197,14 +223,16 @@ static run_t prepare_run(ged_rank_t *rank, ged_context_t *context, const ged_loo
  * to run again. Otherwise it ends the run. */
 static bool goes_on(run_t *run, ged_status_t *status) {
   ged_rank_t *rank = run->rank;
-  if (ged_status_code(*status) == GED_WOULD_BLOCK) {
+  if (!rank->frame.may_block && ged_status_code(*status) == GED_WOULD_BLOCK) {
     ged_status_free(*status);
     rank->frame.may_block = true;
     *status = start(run);
     rank->frame.may_block = false;
     if (!*status) return true;
   }
-  ged_context_join(run->context, NULL, 0);
+  run->context->communicator = NULL;
+  rank->frame.queue = NULL;
+  if (rank->ferry) unload_steps(run);
   if (*status) tidy_after(rank, *status);
   if (*status && run->routine && rank->communicator)
     ged_communicator_abort(rank->communicator,
@@ -216,7 +244,7 @@ ged_status_t ged_rank_loop(ged_rank_t *rank, ged_context_t *context, const ged_l
                            uint64_t *out_steps) {
   run_t run = prepare_run(rank, context, loop);
   ged_status_t status;
-  do status = ged_context_run(context, issue_next, &run, run.task_cancel);
+  do status = backend_of(&run)->run(context, issue_next, &run, run.task_cancel);
   while (goes_on(&run, &status));
   *out_steps = run.steps;
   return status;
@@ -225,11 +253,11 @@ ged_status_t ged_rank_loop(ged_rank_t *rank, ged_context_t *context, const ged_l
 void ged_rank_start(ged_rank_t *rank, ged_context_t *context, const ged_loop_t *loop,
                     ged_progress_t *out) {
   *out = prepare_run(rank, context, loop);
-  ged_context_start(context, issue_next, out, out->task_cancel);
+  backend_of(out)->start(context, issue_next, out, out->task_cancel);
 }
 
 bool ged_rank_continue(ged_progress_t *progress, ged_status_t *status) {
   if (!goes_on(progress, status)) return false;
-  ged_context_start(progress->context, issue_next, progress, progress->task_cancel);
+  backend_of(progress)->start(progress->context, issue_next, progress, progress->task_cancel);
   return true;
 }

@@ -14,6 +14,9 @@ static ged_place_t *add_places(ged_place_t *place, const char *kind,
 void ged_frame_init(ged_frame_t *frame, const Ged__V1__Plan *plan, ged_device_t *device,
                     ged_arena_t *arena) {
   *frame = (ged_frame_t){plan, device, .may_block = true};
+  frame->variables = GED_NEW(arena, ged_region_t *, plan->n_variables);
+  frame->lodgings = GED_NEW(arena, ged_lodging_t, plan->n_variables);
+  for (size_t i = 0; i < plan->n_variables; i++) frame->lodgings[i].home = ged_variable_home(device, plan->variables[i]);
   frame->symbols = GED_NEW(arena, int64_t, plan->n_symbols);
   frame->bindings = GED_NEW(arena, const Ged__V1__Binding *, plan->n_symbols);
   frame->inputs = GED_NEW(arena, ged_place_t,
@@ -35,6 +38,7 @@ void ged_frame_drop_tensors(ged_frame_t *frame) {
 
 void ged_frame_drop_arena(ged_frame_t *frame) {
   ged_region_free(frame->device, &frame->arena);
+  ged_region_free(frame->device, &frame->host.arena);
   ged_region_free(frame->device, &frame->scratch);
 }
 
@@ -42,7 +46,9 @@ void ged_frame_destroy(ged_frame_t *frame) {
   ged_frame_drop_tensors(frame);
   ged_frame_drop_arena(frame);
   ged_region_free(frame->device, &frame->weights);
+  ged_region_free(frame->device, &frame->host.weights);
   ged_region_free(frame->device, &frame->counters);
+  for (size_t i = 0; i < frame->plan->n_variables; i++) ged_region_free(frame->device, &frame->lodgings[i].mirror);
 }
 
 ged_place_t *ged_frame_place(const ged_frame_t *frame, Ged__V1__Space space, uint32_t index) {
@@ -81,33 +87,38 @@ ged_status_t ged_frame_begin_step(ged_frame_t *frame, const ged_loop_t *loop,
   return GED_OK;
 }
 
-/* By half at least, if that fits, so that a need which creeps up costs few allocations. */
-static ged_status_t allocate_larger(const ged_frame_t *frame, size_t old_bytes, size_t bytes,
-                                    const char *what, ged_region_t *out) {
-  size_t ample = old_bytes + old_bytes / 2;
-  *out = (ged_region_t){0};
-  if (ample > bytes) ged_status_free(ged_region_alloc(frame->device, ample, what, out));
-  if (!out->base) GED_TRY(ged_region_alloc(frame->device, bytes, what, out));
-  ged_region_commit(frame->device, out);
+ged_status_t ged_frame_lodge(ged_frame_t *frame, ged_region_t *const *variables, bool may_move) {
+  for (size_t i = 0; i < frame->plan->n_variables; i++) {
+    const Ged__V1__PlanVariable *variable = frame->plan->variables[i];
+    GED_TRY(ged_status_wrap(ged_lodge(&frame->lodgings[i], variables[i], may_move, &frame->variables[i]),
+                            "variable \"%s\"", variable->info->name));
+  }
   return GED_OK;
 }
 
-/* The contents are lost if it has to grow. */
-static ged_status_t fit(ged_frame_t *frame, ged_region_t *region, size_t bytes, const char *what) {
+/* By half at least, if that fits, so that a need which creeps up costs few allocations. */
+ged_status_t ged_frame_fit(const ged_frame_t *frame, ged_memory_t *memory, ged_region_t *region, size_t bytes, const char *what) {
   if (region->base && bytes <= region->bytes) return GED_OK;
   GED_TRY(ged_frame_block(frame));
-  size_t old_bytes = region->bytes;
+  size_t ample = region->bytes + region->bytes / 2;
   ged_region_free(frame->device, region);
-  return allocate_larger(frame, old_bytes, bytes, what, region);
+  if (ample > bytes) ged_status_free(ged_region_alloc_in(memory, ample, what, region));
+  if (!region->base) GED_TRY(ged_region_alloc_in(memory, bytes, what, region));
+  if (memory->commit) memory->commit(memory, region);
+  return GED_OK;
 }
 
-ged_status_t ged_frame_fit_program(ged_frame_t *frame, size_t arena_bytes, size_t scratch_bytes) {
-  GED_TRY(fit(frame, &frame->arena, arena_bytes, "the arena"));
-  return fit(frame, &frame->scratch, scratch_bytes, "the kernels' scratch");
+ged_status_t ged_frame_fit_program(ged_frame_t *frame, const ged_room_t *room) {
+  const ged_device_t *device = frame->device;
+  GED_TRY(ged_frame_fit(frame, device->memory, &frame->arena, room->arena, "the arena"));
+  if (room->host_arena)
+    GED_TRY(ged_frame_fit(frame, device->staging, &frame->host.arena, room->host_arena, "the host's part of the arena"));
+  return ged_frame_fit(frame, device->memory, &frame->scratch, room->scratch, "the kernels' scratch");
 }
 
 ged_status_t ged_frame_claim(ged_frame_t *frame, ged_place_t *place, const ged_type_t *type) {
-  if (place->pooled) GED_TRY(about(place, fit(frame, &place->tensor.memory, bytes_of(type), "it")));
+  if (place->pooled)
+    GED_TRY(about(place, ged_frame_fit(frame, frame->device->memory, &place->tensor.memory, bytes_of(type), "it")));
   place->tensor.type = *type;
   return GED_OK;
 }
@@ -153,6 +164,7 @@ static ged_status_t append(ged_frame_t *frame, ged_place_t *list, const ged_plac
   ged_type_t type;
   GED_TRY(lengthen(&list->tensor.type, &entry->tensor.type, &type));
   size_t bytes = bytes_of(&type), added = bytes_of(&entry->tensor.type);
+  GED_TRY(ged_frame_settle(frame));
   if (bytes > memory->bytes) GED_TRY(grow_list(frame, memory, bytes - added, bytes));
   GED_TRY(ged_region_copy(memory, bytes - added, &entry->tensor.memory, added));
   list->tensor.type = type;
@@ -170,7 +182,7 @@ ged_status_t ged_frame_move(ged_frame_t *frame, const Ged__V1__Move *move) {
 
 ged_status_t ged_frame_element(const ged_frame_t *frame, const ged_place_t *place, size_t position,
                                int64_t *out) {
-  (void)frame;
+  GED_TRY(ged_frame_settle(frame));
   ged_dtype_t dtype = place->tensor.type.dtype;
   uint64_t element;
   size_t bytes = ged_dtype_size(dtype);

@@ -2,7 +2,11 @@
  * another, and the values of its symbols. One program runs at a time, so all share one arena.
  * The verifier has shown that each tensor and symbol gets a value of its type before it is read. */
 #pragma once
+#include "core/map.h"
 #include "runtime/device.h"
+
+/* So that what an accelerator writes past the end of one counter spares the other. */
+enum { GED_COUNTER_STRIDE = 64 };
 
 /* An input, a queue's tensor, an output or a slot. */
 typedef struct {
@@ -12,24 +16,44 @@ typedef struct {
   bool pooled;      /* Its memory is the frame's, and may be larger than it. */
 } ged_place_t;
 
+/* The parts of an accelerator's arena and weights that are in the host's memory. */
+typedef struct {
+  ged_region_t arena, weights;
+  ged_map_t homes; /* By a weight's offset in the plan: its address here. */
+} ged_host_side_t;
+
 typedef struct {
   const Ged__V1__Plan *plan;
   ged_device_t *device;
   ged_region_t weights, counters, arena, scratch;
-  ged_region_t *const *variables;
+  ged_host_side_t host;   /* Empty unless the device is an accelerator. */
+  ged_region_t **variables; /* For a run, each where its lodging has put it. */
+  ged_lodging_t *lodgings;
   ged_place_t *inputs, *feeds, *outputs, *slots; /* One array, in this order. */
   ged_place_t *weight_inputs;                    /* The load program's, while it runs. */
   int64_t *symbols;
   const Ged__V1__Binding **bindings; /* By symbol: its latest. */
-  bool may_block;                    /* False on a device's thread. */
+  bool may_block;                    /* False on one of the host's kernel threads. */
+  ged_context_t *queue; /* The accelerator's context, while work may be queued in it. */
 } ged_frame_t;
+
+/* Waits for what an accelerator has queued, before the host reads, changes or frees what it uses. */
+static inline ged_status_t ged_frame_settle(const ged_frame_t *frame) {
+  return frame->queue ? frame->device->backend->finish(frame->queue) : GED_OK;
+}
 
 /* Whatever would take long while the frame may not block fails with this code, and has changed
  * nothing. It is then to be called again from a thread that may. */
 #define GED_WOULD_BLOCK GED_UNAVAILABLE
 
 static inline ged_status_t ged_frame_block(const ged_frame_t *frame) {
-  return frame->may_block ? GED_OK : ged_error(GED_WOULD_BLOCK, "a device's thread cannot wait");
+  if (frame->may_block) return ged_frame_settle(frame);
+  return ged_error(GED_WOULD_BLOCK, "a device's thread cannot wait");
+}
+
+/* Where a plan works on one of its variables. */
+static inline ged_memory_t *ged_variable_home(const ged_device_t *device, const Ged__V1__PlanVariable *variable) {
+  return variable->swapped ? device->staging : device->memory;
 }
 
 /* It goes on using `arena`. */
@@ -48,9 +72,19 @@ ged_place_t *ged_frame_place(const ged_frame_t *frame, Ged__V1__Space space, uin
 GED_MUST_USE ged_status_t ged_frame_begin_step(ged_frame_t *frame, const ged_loop_t *loop,
                                                const void *const *feeds);
 
-/* Makes the arena and the kernels' scratch that large at least. */
-GED_MUST_USE ged_status_t ged_frame_fit_program(ged_frame_t *frame, size_t arena_bytes,
-                                                size_t scratch_bytes);
+/* Gives the frame a run's variables. */
+GED_MUST_USE ged_status_t ged_frame_lodge(ged_frame_t *frame, ged_region_t *const *variables, bool may_move);
+
+/* What a program needs of the memory that all share, in bytes. */
+typedef struct {
+  size_t arena, host_arena, scratch;
+} ged_room_t;
+
+/* Makes that memory so large at least. */
+GED_MUST_USE ged_status_t ged_frame_fit_program(ged_frame_t *frame, const ged_room_t *room);
+
+/* Makes a region that large at least. Its contents are lost if it has to grow. */
+GED_MUST_USE ged_status_t ged_frame_fit(const ged_frame_t *frame, ged_memory_t *memory, ged_region_t *region, size_t bytes, const char *what);
 
 /* Makes an output or a slot ready to be written with a type. */
 GED_MUST_USE ged_status_t ged_frame_claim(ged_frame_t *frame, ged_place_t *place,

@@ -81,21 +81,22 @@ static ged_status_t instantiate(ged_instances_t *cache, const ged_template_t *te
   const ged_frame_t *frame = cache->preparer->frame;
   ged_program_t *program = &instance->program;
   *program =
-      (ged_program_t){frame->plan->programs[template->number], .memory.budget = cache->budget};
+      (ged_program_t){{frame->plan->programs[template->number]}, .memory.budget = cache->budget};
   instance->key = GED_NEW(&program->memory, int64_t, template->symbols.size);
   for (size_t i = 0; i < template->symbols.size; i++)
     instance->key[i] = frame->symbols[template->symbols.data[i]];
   Ged__V1__Program *resolved;
-  GED_TRY(ged_program_resolve(frame->plan, program->listed, frame->symbols, &program->memory,
+  GED_TRY(ged_program_resolve(frame->plan, program->work.listed, frame->symbols, &program->memory,
                               &resolved));
   GED_TRY(ged_plan_verify_instance(frame->plan, template->number, resolved, cache->budget));
-  program->message = resolved;
+  program->work.message = resolved;
   return ged_program_prepare(program, cache->preparer, cancel);
 }
 
 static ged_status_t make(ged_instances_t *cache, ged_template_t *template,
                          const ged_cancel_t *cancel) {
-  if (!template->brief) GED_TRY(ged_frame_block(cache->preparer->frame));
+  const ged_frame_t *frame = cache->preparer->frame;
+  GED_TRY(template->brief ? ged_frame_settle(frame) : ged_frame_block(frame));
   int64_t start = ged_now_ns();
   instance_t *instance = GED_CALLOC(instance_t);
   ged_status_t status = instantiate(cache, template, cancel, instance);

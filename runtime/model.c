@@ -11,6 +11,10 @@ struct ged_model {
 ged_status_t ged_model_load(ged_context_t *context, ged_plan_t *plan, const void *const *weights,
                             const ged_cancel_t *cancel, ged_model_t **out) {
   const Ged__V1__Plan *message = ged_plan_message(plan);
+  const ged_target_t *target;
+  *out = NULL;
+  GED_TRY(ged_target_find(message->target, &target));
+  if (!target->accelerator) context = ged_context_on(context, context->device->host);
   ged_model_t *model = GED_CALLOC(ged_model_t);
   model->plan = ged_plan_retain(plan);
   ged_status_t status =
@@ -44,8 +48,8 @@ ged_status_t ged_model_loop(ged_model_t *model, ged_context_t *context, const ge
     return ged_error(GED_FAILED_PRECONDITION, "the plan needs a session's variables or queues");
   if (plan->n_gears && !loop->types) return ged_invalid("a plan with gears needs shapes");
   if (loop->iterations == 0) return GED_OK;
-  return model->team ? ged_team_loop(model->team, loop, out_steps)
-                     : ged_rank_loop(model->rank, context, loop, out_steps);
+  if (model->team) return ged_team_loop(model->team, loop, out_steps);
+  return ged_rank_loop(model->rank, ged_context_on(context, model->rank->frame.device), loop, out_steps);
 }
 
 ged_status_t ged_model_run(ged_model_t *model, ged_context_t *context, const void *const *inputs,
@@ -58,11 +62,13 @@ ged_status_t ged_model_run(ged_model_t *model, ged_context_t *context, const voi
 const ged_device_tensor_t *ged_model_output(const ged_model_t *model, size_t index) {
   static const ged_device_tensor_t elsewhere = {{GED_U8, 1}};
   const ged_rank_t *rank = model->team ? model->team->speaker : model->rank;
-  return rank ? &rank->frame.outputs[index].tensor : &elsewhere;
+  if (!rank) return &elsewhere;
+  return rank->ferry ? ged_ferry_output(rank->ferry, index) : &rank->frame.outputs[index].tensor;
 }
 
 uint32_t ged_model_gear(const ged_model_t *model) {
-  return model->team ? model->team->gear : model->rank->gear;
+  if (model->team) return model->team->gear;
+  return model->rank->ferry ? ged_ferry_gear(model->rank->ferry) : model->rank->gear;
 }
 
 static uint64_t take_resolved(ged_rank_t *rank) {

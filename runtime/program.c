@@ -9,12 +9,6 @@
 /* What an element of an operand costs, and a step as short as its feeding, both in flops. */
 enum { ELEMENT_COST = 16, BRIEF_COST = 25000000, SCRATCH_ALIGNMENT = 4096 };
 
-struct ged_launch {
-  ged_kernel_t decoded;
-  ged_prepared_t kernel;
-  void **addresses;
-};
-
 /* An input, a queue's tensor, an output or a slot, with the type that the program gives it. */
 struct ged_use {
   ged_place_t *place;
@@ -23,21 +17,22 @@ struct ged_use {
   bool writes;
 };
 
-static void *address_of(const ged_program_t *program, const ged_frame_t *frame,
-                        const Ged__V1__Operand *operand) {
-  const Ged__V1__Buffer *buffer = program->message->buffers[operand->buffer];
-  char *base;
+static bool on_host_side(const ged_frame_t *frame, const Ged__V1__Buffer *buffer) {
+  return buffer->memory_type != GED__V1__MEMORY_TYPE__MEMORY_TYPE_DEVICE && ged_is_accelerator(frame->device);
+}
+
+static char *base_of(const ged_program_t *program, const ged_frame_t *frame, const Ged__V1__Buffer *buffer) {
   switch (buffer->space) {
-  case GED__V1__SPACE__SPACE_ARENA: base = frame->arena.base; break;
-  case GED__V1__SPACE__SPACE_WEIGHT: base = frame->weights.base; break;
-  case GED__V1__SPACE__SPACE_VARIABLE: base = frame->variables[buffer->index]->base; break;
-  case GED__V1__SPACE__SPACE_COUNTER:
-    base = frame->counters.base + buffer->index * sizeof(int64_t);
-    break;
-  default: base = ged_frame_place(frame, buffer->space, buffer->index)->tensor.memory.base;
+  case GED__V1__SPACE__SPACE_ARENA:
+    if (!on_host_side(frame, buffer)) return frame->arena.base + buffer->offset;
+    return frame->host.arena.base + (buffer->offset - program->room.arena);
+  case GED__V1__SPACE__SPACE_WEIGHT:
+    if (!on_host_side(frame, buffer)) return frame->weights.base + buffer->offset;
+    return ged_map_find(&frame->host.homes, &buffer->offset, sizeof buffer->offset);
+  case GED__V1__SPACE__SPACE_VARIABLE: return frame->variables[buffer->index]->base;
+  case GED__V1__SPACE__SPACE_COUNTER: return frame->counters.base + (size_t)buffer->index * GED_COUNTER_STRIDE;
+  default: return ged_frame_place(frame, buffer->space, buffer->index)->tensor.memory.base;
   }
-  size_t offset = buffer->offset + operand->offset * ged_dtype_size((ged_dtype_t)operand->dtype);
-  return offset ? base + offset : base; /* An empty tensor of the caller's may be at NULL. */
 }
 
 void ged_weights_count_readers(ged_preparer_t *preparer, const Ged__V1__Program *program,
@@ -59,23 +54,26 @@ void ged_weights_count_readers(ged_preparer_t *preparer, const Ged__V1__Program 
 static void discard_absorbed(const ged_program_t *program, ged_preparer_t *preparer,
                              const Ged__V1__Task *task, uint32_t absorbed) {
   for (size_t i = 0; absorbed; i++, absorbed >>= 1) {
-    const Ged__V1__Buffer *buffer = program->message->buffers[task->inputs[i]->buffer];
+    const Ged__V1__Buffer *buffer = program->work.message->buffers[task->inputs[i]->buffer];
     size_t *readers = ged_map_find(&preparer->readers, &buffer->offset, sizeof buffer->offset);
     if ((absorbed & 1) && readers && --*readers == 0)
       ged_region_discard(&preparer->frame->weights, buffer->offset, buffer->bytes);
   }
 }
 
-static ged_status_t prepare_task(ged_program_t *program, const ged_frame_t *frame,
-                                 const Ged__V1__Task *task, struct ged_launch *launch) {
-  ged_arena_t *memory = &program->memory;
-  launch->addresses = GED_NEW(memory, void *, task->n_inputs + task->n_outputs + 1);
-  for (size_t i = 0; i < task->n_inputs; i++)
-    if (task->inputs[i]->kind == GED__V1__OPERAND_KIND__OPERAND_KIND_CONSTANT)
-      launch->addresses[i] = address_of(program, frame, task->inputs[i]);
-  GED_TRY(ged_kernel_prepare(program->kernels, &launch->decoded,
-                             (const void *const *)launch->addresses, task->node, &launch->kernel));
-  return ged_arena_check(memory);
+static ged_status_t prepare_task(ged_program_t *program, const ged_frame_t *frame, size_t index) {
+  ged_work_t *work = &program->work;
+  const Ged__V1__Task *task = work->message->tasks[index];
+  void **addresses = GED_NEW(&program->memory, void *, task->n_inputs + task->n_outputs + 1);
+  work->launches[index].addresses = addresses;
+  for (size_t i = 0; i < task->n_inputs; i++) {
+    const Ged__V1__Operand *input = task->inputs[i];
+    if (input->kind != GED__V1__OPERAND_KIND__OPERAND_KIND_CONSTANT) continue;
+    work->bases[input->buffer] = base_of(program, frame, work->message->buffers[input->buffer]);
+    addresses[i] = ged_work_address(work, input);
+  }
+  GED_TRY(frame->device->backend->prepare(work->kernels, work, index));
+  return ged_arena_check(&program->memory);
 }
 
 static double cost_of(const ged_kernel_t *kernel) {
@@ -91,13 +89,13 @@ static double cost_of(const ged_kernel_t *kernel) {
 
 /* Streams of transfers get no share of the cores. */
 static uint32_t computing_streams(ged_program_t *program) {
-  const Ged__V1__Program *message = program->message;
+  const Ged__V1__Program *message = program->work.message;
   bool *computes = GED_NEW(&program->memory, bool, message->stream_count);
   uint32_t count = 0;
   for (size_t i = 0; i < message->n_tasks; i++) {
     const Ged__V1__Task *task = message->tasks[i];
     if (task->kind != GED__V1__TASK_KIND__TASK_KIND_KERNEL ||
-        program->launches[i].decoded.steps->op == GED_OP_TRANSFER)
+        program->work.launches[i].decoded.steps->op == GED_OP_TRANSFER)
       continue;
     count += !computes[task->stream];
     computes[task->stream] = true;
@@ -108,17 +106,18 @@ static uint32_t computing_streams(ged_program_t *program) {
 /* A brief step that a queue feeds gets one core. A team would save it little, and would spin on the
  * cores that its next batches need. */
 static ged_status_t open_kernels(ged_program_t *program, const ged_preparer_t *preparer) {
-  const Ged__V1__Program *message = program->message;
+  const Ged__V1__Program *message = program->work.message;
   double cost = 0;
   for (size_t i = 0; i < message->n_tasks; i++) {
     if (message->tasks[i]->kind != GED__V1__TASK_KIND__TASK_KIND_KERNEL) continue;
-    GED_TRY(ged_task_decode(message->tasks[i], &program->memory, &program->launches[i].decoded));
-    cost += cost_of(&program->launches[i].decoded);
+    GED_TRY(ged_task_decode(message->tasks[i], &program->memory, &program->work.launches[i].decoded));
+    cost += cost_of(&program->work.launches[i].decoded);
   }
   bool fed = false;
   for (size_t i = 0; i < message->n_buffers; i++)
     fed |= message->buffers[i]->space == GED__V1__SPACE__SPACE_QUEUE;
-  program->kernels = ged_kernel_set_create(preparer->frame->device, preparer->packed,
+  ged_device_t *device = preparer->frame->device;
+  program->work.kernels = device->backend->create_kernels(device, preparer->packed,
                                            computing_streams(program) * preparer->abreast,
                                            fed && cost < BRIEF_COST);
   return GED_OK;
@@ -126,22 +125,36 @@ static ged_status_t open_kernels(ged_program_t *program, const ged_preparer_t *p
 
 /* Kernels on one stream never overlap, so they share the scratch of the hungriest. */
 static void place_scratch(ged_program_t *program) {
-  const Ged__V1__Program *message = program->message;
+  const Ged__V1__Program *message = program->work.message;
   size_t *offsets = GED_NEW(&program->memory, size_t, message->stream_count + 1);
   for (size_t i = 0; i < message->n_tasks; i++) {
     size_t *most = &offsets[message->tasks[i]->stream + 1];
-    size_t bytes = program->launches[i].kernel.scratch_bytes;
+    size_t bytes = program->work.launches[i].scratch_bytes;
     if (bytes > *most) *most = (size_t)ged_round_up((int64_t)bytes, SCRATCH_ALIGNMENT);
   }
   for (uint32_t stream = 0; stream < message->stream_count; stream++)
     offsets[stream + 1] += offsets[stream];
   program->scratch_offsets = offsets;
+  program->room.scratch = offsets[message->stream_count];
+}
+
+/* What is the host's, or swapped out, lies above all that is an accelerator's. */
+static void divide_arena(ged_program_t *program, const ged_frame_t *frame) {
+  const Ged__V1__Program *message = program->work.message;
+  ged_room_t *room = &program->room;
+  room->arena = message->arena_bytes;
+  for (size_t i = 0; i < message->n_buffers; i++) {
+    const Ged__V1__Buffer *buffer = message->buffers[i];
+    if (buffer->space != GED__V1__SPACE__SPACE_ARENA || !on_host_side(frame, buffer)) continue;
+    if (buffer->offset < room->arena) room->arena = buffer->offset;
+    room->host_arena = message->arena_bytes - room->arena + 1; /* Empty buffers need a place too. */
+  }
 }
 
 enum { READ = 1, WRITTEN = 2 };
 
 static uint8_t *find_accesses(ged_program_t *program) {
-  const Ged__V1__Program *message = program->message;
+  const Ged__V1__Program *message = program->work.message;
   uint8_t *accesses = GED_NEW(&program->memory, uint8_t, message->n_buffers);
   for (size_t i = 0; i < message->n_tasks; i++) {
     const Ged__V1__Task *task = message->tasks[i];
@@ -155,11 +168,11 @@ static uint8_t *find_accesses(ged_program_t *program) {
 /* A slot that no kernel touches may hold anything. An output is written even so, if it is empty. */
 static void list_uses(ged_program_t *program, const ged_frame_t *frame) {
   const uint8_t *accesses = find_accesses(program);
-  for (size_t i = 0; i < program->message->n_buffers; i++) {
-    const Ged__V1__Buffer *buffer = program->message->buffers[i];
+  for (size_t i = 0; i < program->work.message->n_buffers; i++) {
+    const Ged__V1__Buffer *buffer = program->work.message->buffers[i];
     ged_place_t *place = ged_frame_place(frame, buffer->space, buffer->index);
     if (!place || (buffer->space == GED__V1__SPACE__SPACE_SLOT && !accesses[i])) continue;
-    struct ged_use use = {place, ged_tensor_info_type(place->info), program->listed->buffers[i],
+    struct ged_use use = {place, ged_tensor_info_type(place->info), program->work.listed->buffers[i],
                           buffer->space == GED__V1__SPACE__SPACE_OUTPUT || accesses[i] & WRITTEN};
     for (size_t axis = 0; axis < buffer->n_dims; axis++) use.type.dims[axis] = buffer->dims[axis];
     GED_PUSH(&program->memory, &program->uses, use);
@@ -168,17 +181,19 @@ static void list_uses(ged_program_t *program, const ged_frame_t *frame) {
 
 ged_status_t ged_program_prepare(ged_program_t *program, ged_preparer_t *preparer,
                                  const ged_cancel_t *cancel) {
-  const Ged__V1__Program *message = program->message;
-  program->launches = GED_NEW(&program->memory, struct ged_launch, message->n_tasks);
+  const Ged__V1__Program *message = program->work.message;
+  program->work.launches = GED_NEW(&program->memory, ged_launch_t, message->n_tasks);
+  program->work.bases = GED_NEW(&program->memory, char *, message->n_buffers + message->stream_count);
+  divide_arena(program, preparer->frame);
   GED_TRY(open_kernels(program, preparer));
   for (size_t i = 0; i < message->n_tasks; i++) {
     const Ged__V1__Task *task = message->tasks[i];
     if (task->kind != GED__V1__TASK_KIND__TASK_KIND_KERNEL) continue;
     GED_TRY(ged_cancel_check(cancel));
-    GED_TRY(ged_status_wrap(prepare_task(program, preparer->frame, task, &program->launches[i]),
+    GED_TRY(ged_status_wrap(prepare_task(program, preparer->frame, i),
                             "node \"%s\"", task->node));
-    if (message == program->listed)
-      discard_absorbed(program, preparer, task, program->launches[i].kernel.absorbed);
+    if (message == program->work.listed)
+      discard_absorbed(program, preparer, task, program->work.launches[i].absorbed);
   }
   place_scratch(program);
   list_uses(program, preparer->frame);
@@ -186,19 +201,21 @@ ged_status_t ged_program_prepare(ged_program_t *program, ged_preparer_t *prepare
 }
 
 void ged_program_destroy(ged_program_t *program) {
-  ged_kernel_set_destroy(program->kernels);
+  ged_kernel_set_t *kernels = program->work.kernels;
+  if (kernels) kernels->device->backend->destroy_kernels(kernels);
   ged_arena_clear(&program->memory);
 }
 
 size_t ged_program_footprint(const ged_program_t *program) {
-  return program->memory.bytes + ged_kernel_set_footprint(program->kernels);
+  const ged_kernel_set_t *kernels = program->work.kernels;
+  return program->memory.bytes + kernels->device->backend->footprint(kernels);
 }
 
 /* The binding that gave an axis of a use its extent, if that is simply another tensor's. */
 static const Ged__V1__Binding *origin_of(const ged_program_t *program, const ged_frame_t *frame,
                                          const struct ged_use *use, size_t axis) {
   if (axis >= use->listed->n_open_dims || !use->listed->open_dims[axis]) return NULL;
-  const Ged__V1__Size *size = program->listed->sizes[use->listed->open_dims[axis] - 1];
+  const Ged__V1__Size *size = program->work.listed->sizes[use->listed->open_dims[axis] - 1];
   if (size->kind != GED__V1__SIZE_KIND__SIZE_KIND_SYMBOL) return NULL;
   const Ged__V1__Binding *binding = frame->bindings[size->value];
   return binding && !binding->element ? binding : NULL;
@@ -230,35 +247,20 @@ ged_status_t ged_program_admit(const ged_program_t *program, ged_frame_t *frame)
     else if (!ged_same_shape(&use->place->tensor.type, &use->type))
       return wrong_shape(program, frame, use);
   }
-  return ged_frame_fit_program(frame, program->message->arena_bytes,
-                               ged_program_scratch_bytes(program));
+  return ged_frame_fit_program(frame, &program->room);
 }
 
-void ged_program_issue(ged_program_t *program, ged_context_t *context, const ged_frame_t *frame,
-                       ged_span_t *spans) {
-  for (size_t i = 0; i < program->message->n_tasks; i++) {
-    const Ged__V1__Task *task = program->message->tasks[i];
-    struct ged_launch *launch = &program->launches[i];
-    switch (task->kind) {
-    case GED__V1__TASK_KIND__TASK_KIND_KERNEL:
-      for (size_t j = 0; ged_task_operand(task, j); j++)
-        launch->addresses[j] = address_of(program, frame, ged_task_operand(task, j));
-      ged_stream_launch(context, task->stream, &launch->kernel, launch->addresses,
-                        frame->scratch.base + program->scratch_offsets[task->stream], spans);
-      if (spans) spans++->task = program->listed->tasks[i];
-      break;
-    case GED__V1__TASK_KIND__TASK_KIND_PROFILER_TRACE:
-      if (!spans) break;
-      ged_stream_stamp(context, task->stream, spans);
-      spans++->task = program->listed->tasks[i];
-      break;
-    case GED__V1__TASK_KIND__TASK_KIND_EVENT_RECORD:
-      ged_stream_record(context, task->stream, task->event);
-      break;
-    case GED__V1__TASK_KIND__TASK_KIND_EVENT_WAIT:
-      ged_stream_wait(context, task->stream, task->event);
-      break;
-    default: break;
-    }
-  }
+static void name_spans(const Ged__V1__Program *listed, ged_span_t *spans) {
+  for (size_t i = 0; i < listed->n_tasks; i++)
+    if (listed->tasks[i]->kind == GED__V1__TASK_KIND__TASK_KIND_KERNEL || listed->tasks[i]->kind == GED__V1__TASK_KIND__TASK_KIND_PROFILER_TRACE)
+      spans++->task = listed->tasks[i];
+}
+
+ged_status_t ged_program_issue(ged_program_t *program, ged_context_t *context, const ged_frame_t *frame, ged_span_t *spans) {
+  const ged_work_t *work = &program->work;
+  char **base = work->bases;
+  for (size_t i = 0; i < work->message->n_buffers; i++) *base++ = base_of(program, frame, work->message->buffers[i]);
+  for (size_t i = 0; i < work->message->stream_count; i++) *base++ = frame->scratch.base + program->scratch_offsets[i];
+  if (spans) name_spans(work->listed, spans);
+  return context->device->backend->submit(context, work, spans);
 }

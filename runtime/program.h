@@ -14,12 +14,10 @@ typedef struct {
 
 /* Zero-initialise it, and set the two messages and its memory's budget. */
 typedef struct {
-  const Ged__V1__Program *listed;  /* As the plan has it. */
-  const Ged__V1__Program *message; /* The same, or resolved. */
+  ged_work_t work;
   ged_arena_t memory;
-  ged_kernel_set_t *kernels;
-  size_t *scratch_offsets;     /* By stream, and then the size of the whole. */
-  struct ged_launch *launches; /* By task. */
+  ged_room_t room;
+  size_t *scratch_offsets; /* By stream. */
   GED_VEC(struct ged_use) uses;
 } ged_program_t;
 
@@ -35,14 +33,9 @@ void ged_program_destroy(ged_program_t *program); /* Accepts one that is zeroed 
 /* The host memory that it holds. */
 size_t ged_program_footprint(const ged_program_t *program);
 
-static inline size_t ged_program_scratch_bytes(const ged_program_t *program) {
-  return program->scratch_offsets[program->message->stream_count];
-}
-
 /* Checks the shapes of what it reads, and makes room for what it writes. It may be repeated. */
 GED_MUST_USE ged_status_t ged_program_admit(const ged_program_t *program, ged_frame_t *frame);
 
 /* Submits all but the control task of a program that has been admitted. Unless `spans` is NULL,
  * each kernel and trace takes the next of them. */
-void ged_program_issue(ged_program_t *program, ged_context_t *context, const ged_frame_t *frame,
-                       ged_span_t *spans);
+GED_MUST_USE ged_status_t ged_program_issue(ged_program_t *program, ged_context_t *context, const ged_frame_t *frame, ged_span_t *spans);

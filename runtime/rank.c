@@ -5,55 +5,7 @@
 #include "core/resolve.h"
 #include "core/task.h"
 #include "core/tensor_info.h"
-
-/* A program that runs once. */
-typedef struct {
-  ged_program_t program;
-  ged_context_t *context;
-  const ged_frame_t *frame;
-  bool issued;
-} errand_t;
-
-static ged_status_t issue_once(void *data, bool *out_done) {
-  errand_t *errand = data;
-  *out_done = errand->issued;
-  if (!errand->issued) ged_program_issue(&errand->program, errand->context, errand->frame, NULL);
-  errand->issued = true;
-  return GED_OK;
-}
-
-static ged_status_t run_errand(errand_t *errand, ged_preparer_t *preparer,
-                               const ged_cancel_t *cancel) {
-  const Ged__V1__Program *message = errand->program.message;
-  GED_TRY(ged_program_prepare(&errand->program, preparer, cancel));
-  GED_TRY(ged_frame_fit_program(preparer->frame, message->arena_bytes,
-                                ged_program_scratch_bytes(&errand->program)));
-  ged_context_reserve(errand->context, message->stream_count, message->event_count,
-                      message->n_tasks);
-  return ged_context_run(errand->context, issue_once, errand, cancel);
-}
-
-/* The load program leaves nothing behind but the weight region. */
-static ged_status_t fill_weights(ged_rank_t *rank, ged_context_t *context,
-                                 const void *const *weights, const ged_cancel_t *cancel) {
-  ged_frame_t *frame = &rank->frame;
-  const Ged__V1__Plan *plan = frame->plan;
-  GED_TRY(ged_region_alloc(frame->device, plan->weight_bytes, "the weights", &frame->weights));
-  GED_TRY(ged_region_write(&frame->weights, 0, plan->constants.data, plan->constants.len));
-  const Ged__V1__Program *load = plan->programs[plan->n_programs - 1];
-  if (load->role != GED__V1__ROLE__ROLE_LOAD) return GED_OK;
-  errand_t errand = {{load, load}, context, frame};
-  frame->weight_inputs = GED_NEW(&errand.program.memory, ged_place_t, plan->n_weights);
-  for (size_t i = 0; i < plan->n_weights; i++)
-    frame->weight_inputs[i] = (ged_place_t){{.memory = {(char *)weights[i]}}, plan->weights[i]};
-  ged_preparer_t preparer = {frame, ged_packed_create(frame->device), 1};
-  ged_status_t status = run_errand(&errand, &preparer, cancel);
-  frame->weight_inputs = NULL;
-  ged_program_destroy(&errand.program);
-  ged_packed_destroy(preparer.packed);
-  ged_frame_drop_arena(frame);
-  return status;
-}
+#include "runtime/weights.h"
 
 static void add_routine(ged_rank_t *rank, const Ged__V1__Program *message) {
   uint32_t number = (uint32_t)rank->routine_count++;
@@ -76,23 +28,24 @@ static void add_routine(ged_rank_t *rank, const Ged__V1__Program *message) {
 
 /* Prepares the programs of known shapes, and gives them all the memory that they share. */
 static ged_status_t prepare_routines(ged_rank_t *rank, const ged_cancel_t *cancel) {
-  size_t arena_bytes = 0, scratch_bytes = 0;
+  ged_room_t most = {0};
   for (size_t i = 0; i < rank->routine_count; i++) {
     ged_routine_t *routine = &rank->routines[i];
     if (routine->template) continue;
-    routine->prepared = (ged_program_t){routine->message, routine->message};
+    routine->prepared = (ged_program_t){{routine->message, routine->message}};
     GED_TRY(ged_program_prepare(&routine->prepared, &rank->preparer, cancel));
-    size_t scratch = ged_program_scratch_bytes(&routine->prepared);
-    if (scratch > scratch_bytes) scratch_bytes = scratch;
-    if (routine->message->arena_bytes > arena_bytes) arena_bytes = routine->message->arena_bytes;
+    const ged_room_t *room = &routine->prepared.room;
+    if (room->arena > most.arena) most.arena = room->arena;
+    if (room->host_arena > most.host_arena) most.host_arena = room->host_arena;
+    if (room->scratch > most.scratch) most.scratch = room->scratch;
   }
-  return ged_frame_fit_program(&rank->frame, arena_bytes, scratch_bytes);
+  return ged_frame_fit_program(&rank->frame, &most);
 }
 
 static ged_status_t load(ged_rank_t *rank, ged_context_t *context, const void *const *weights,
                          bool lends, const ged_cancel_t *cancel) {
   const Ged__V1__Plan *plan = rank->frame.plan;
-  if (!rank->borrows) GED_TRY(fill_weights(rank, context, weights, cancel));
+  if (!rank->borrows) GED_TRY(ged_weights_load(&rank->frame, context, weights, cancel, &rank->memory));
   rank->routines = GED_NEW(&rank->memory, ged_routine_t, plan->n_programs);
   for (size_t i = 0; i < plan->n_programs; i++)
     if (plan->programs[i]->role != GED__V1__ROLE__ROLE_LOAD) add_routine(rank, plan->programs[i]);
@@ -101,14 +54,15 @@ static ged_status_t load(ged_rank_t *rank, ged_context_t *context, const void *c
   for (size_t i = 0; i < plan->n_variables; i++) rank->assigns |= plan->variables[i]->assigned;
   rank->feeds = GED_NEW(&rank->memory, const void *, ged_feed_count(plan));
   GED_TRY(prepare_routines(rank, cancel));
-  return ged_region_alloc(rank->frame.device, GED_COUNTER_COUNT * sizeof(int64_t),
+  if (ged_is_accelerator(context->device)) GED_TRY(ged_ferry_create(&rank->frame, &rank->memory, &rank->ferry));
+  return ged_region_alloc(rank->frame.device, (size_t)GED_COUNTER_COUNT * GED_COUNTER_STRIDE,
                           "the loop's counters", &rank->frame.counters);
 }
 
 ged_status_t ged_rank_load(ged_context_t *context, const Ged__V1__Plan *plan,
                            const void *const *weights, const ged_company_t *company,
                            const ged_cancel_t *cancel, ged_rank_t **out) {
-  ged_device_t *device = ged_context_device(context);
+  ged_device_t *device = context->device;
   const ged_rank_t *lender = company->lender;
   ged_rank_t *rank = GED_CALLOC(ged_rank_t);
   *rank = (ged_rank_t){.borrows = lender, .stream_count = 1, .task_count = 1};
@@ -116,7 +70,7 @@ ged_status_t ged_rank_load(ged_context_t *context, const Ged__V1__Plan *plan,
   if (lender) rank->frame.weights = lender->frame.weights;
   rank->preparer = (ged_preparer_t){
       &rank->frame, lender ? lender->preparer.packed : ged_packed_create(device), company->abreast};
-  ged_instances_init(&rank->instances, &rank->preparer, ged_device_budget(device));
+  ged_instances_init(&rank->instances, &rank->preparer, device->budget);
   ged_status_t status = load(rank, context, weights, company->lends, cancel);
   if (status) ged_rank_destroy(rank);
   *out = status ? NULL : rank;
@@ -134,6 +88,7 @@ void ged_rank_destroy(ged_rank_t *rank) {
     rank->frame.weights = (ged_region_t){0};
   else
     ged_packed_destroy(rank->preparer.packed);
+  ged_ferry_destroy(rank->ferry);
   ged_frame_destroy(&rank->frame);
   ged_arena_clear(&rank->memory);
   free(rank);

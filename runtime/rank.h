@@ -1,5 +1,6 @@
 /* A loaded plan for one device: all of an ordinary model, or one rank of a deployed one. */
 #pragma once
+#include "runtime/ferry.h"
 #include "runtime/instances.h"
 
 /* One of the plan's programs, other than the load program. */
@@ -25,7 +26,7 @@ typedef struct {
   size_t moves_made;
   ged_program_t *program; /* The routine's, once it has started. */
   size_t span_count, repeated_spans;
-  uint64_t steps;
+  uint64_t steps; /* That have ended or, until the run is over, are queued to their ends. */
 } ged_progress_t;
 
 struct ged_rank {
@@ -34,6 +35,7 @@ struct ged_rank {
   bool borrows; /* Its weights are another rank's. */
   ged_arena_t memory;
   ged_frame_t frame;
+  ged_ferry_t *ferry; /* Only on an accelerator. */
   ged_preparer_t preparer;
   ged_instances_t instances;
   ged_routine_t *routines; /* By program number. */

@@ -4,6 +4,7 @@
 #include "core/kernel.h"
 #include "core/loop.h"
 #include "core/plan.h"
+#include "core/target.h"
 #include "runtime/link.h"
 
 typedef struct ged_device ged_device_t;   /* Thread-safe. */
@@ -14,7 +15,7 @@ typedef struct ged_model ged_model_t;     /* A loaded plan, for one run at a tim
 enum { GED_TENSOR_ALIGNMENT = 64 };
 
 typedef struct {
-  const char *backend;  /* "host". */
+  const char *backend;  /* "host" or "ascend". NULL is the first. */
   int threads;          /* For kernels, shared by all contexts. 0 means one per usable CPU. */
   ged_budget_t *budget; /* For the host memory that models take. May be NULL. */
   /* For tests. Unless it is 0, arenas start full of NaN and streams take turns in a seeded order.
@@ -23,6 +24,9 @@ typedef struct {
   /* Unless it is NULL, only its rank of a deployed plan is here, and one such model runs at a time.
    * That has outputs only if it returns results, and assigns only its own part of the variables. */
   const ged_link_t *link;
+  /* The accelerators to use, such as "2,3". NULL or "" is all. The first is the one that is opened.
+   */
+  const char *device_ids;
 } ged_device_options_t;
 
 GED_MUST_USE ged_status_t ged_device_open(const ged_device_options_t *options, ged_device_t **out);
@@ -31,12 +35,26 @@ void ged_device_close(ged_device_t *device); /* After its contexts and models. A
 /* Such as "host: 2 threads, avx512". */
 const char *ged_device_description(const ged_device_t *device);
 
+/* What to plan for, if nothing else is asked. */
+const ged_target_t *ged_device_target(const ged_device_t *device);
+
+/* Refuses more ranks than there are devices for. It does not block. */
+GED_MUST_USE ged_status_t ged_device_check_ranks(const ged_device_t *device, size_t count);
+
+/* The device of a rank, which lasts as long as the one that was opened. The host has every rank. */
+GED_MUST_USE ged_status_t ged_device_of_rank(ged_device_t *device, uint32_t rank,
+                                             ged_device_t **out);
+
 GED_MUST_USE ged_status_t ged_context_create(ged_device_t *device, ged_context_t **out);
 void ged_context_destroy(ged_context_t *context); /* Accepts NULL. */
 
+/* The context in which the same thread works on a device. `context` owns it, or is it. */
+ged_context_t *ged_context_on(ged_context_t *context, ged_device_t *device);
+
 /* Runs the load program and prepares the step. `weights` has the row-major bytes of each of the
  * plan's weights, whose sizes the caller has checked; they are not needed afterwards. The model
- * retains the plan, and may run in any context of the device. That of a deployed plan has all its
+ * retains the plan, and may run in any context. It lies on this one's device, or on the host if the
+ * plan is for the host. That of a deployed plan has all its
  * ranks, and takes and gives whole tensors like any other; its spans are the first rank's. */
 GED_MUST_USE ged_status_t ged_model_load(ged_context_t *context, ged_plan_t *plan,
                                          const void *const *weights, const ged_cancel_t *cancel,
@@ -50,12 +68,14 @@ GED_MUST_USE ged_status_t ged_model_run(ged_model_t *model, ged_context_t *conte
                                         const void *const *inputs, void *const *outputs,
                                         const ged_cancel_t *cancel);
 
-/* Device memory, aligned for any target and counted against the device's budget. It starts zeroed.
- * A variable is one region. Thread-safe, but the caller orders accesses to the same bytes. */
+/* Device memory, aligned and padded for its device. What is the host's counts against the budget.
+ * It starts zeroed. A variable is one region. Thread-safe, but the caller orders accesses to the
+ * same bytes. */
 typedef struct {
   char *base; /* A device address: not for the host to follow. */
   size_t bytes;
   uint64_t edition; /* Names contents that ranks keep copies of. Any other change makes it 0. */
+  struct ged_memory *memory; /* Where it lies. NULL is for host memory that someone else owns. */
 } ged_region_t;
 
 GED_MUST_USE ged_status_t ged_region_alloc(ged_device_t *device, size_t bytes, const char *what,
@@ -86,14 +106,17 @@ typedef struct {
 } ged_bookmark_t;
 
 /* Steps that follow one another on the device. The callbacks come from one of its threads, one at
- * a time and between steps. They must not block, and either may be NULL. */
+ * a time. They must not block, and either may be NULL. An accelerator queues steps, so before_step
+ * may come for several before after_step comes for the first. */
 typedef struct {
   const void *const *inputs; /* Row-major, in the plan's order, and the same for every step. */
   /* Each step overwrites them. One with an open extent is not used: see ged_model_output. */
   void *const *outputs;
-  ged_region_t *const *variables; /* In the plan's order, and of at least its sizes. */
-  uint64_t iterations;            /* At least 1. */
-  bool timed;                     /* Whether after_step gets spans. */
+  /* In the plan's order, and of at least its sizes. A plan that assigns to any may move them all
+   * into the memory where it works. */
+  ged_region_t *const *variables;
+  uint64_t iterations; /* At least 1. */
+  bool timed;          /* Whether after_step gets spans. */
 
   /* A plan that assigns to variables is cancelled only between steps, or a While's iterations. */
   const ged_cancel_t *cancel;

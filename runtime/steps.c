@@ -302,6 +302,7 @@ static void keep_profile(ged_steps_t *steps, const Ged__V1__StepProfile *profile
 static void after_step(void *data, const ged_span_t *spans, size_t span_count) {
   slice_t *slice = data;
   ged_steps_t *steps = slice->steps;
+  if (slice->failure) return; /* This step was queued before that. */
   const Ged__V1__StepProfile *profile =
       steps->profiler ? ged_profiler_add(steps->profiler, spans, span_count) : NULL;
   if (slice->hooks)

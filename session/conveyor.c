@@ -15,7 +15,8 @@ struct ged_conveyor {
   size_t queue_count, capacity;
   ged_map_t queues_by_name;
   atomic_bool data_ended, stopped;
-  _Atomic uint64_t steps;
+  _Atomic uint64_t steps; /* That have finished. */
+  uint64_t begun; /* An accelerator may have queued several more. */
 
   ged_ring_t results; /* As they travel. */
   /* These three are by slot. */
@@ -234,14 +235,15 @@ uint64_t ged_conveyor_steps_in_hand(const ged_conveyor_t *conveyor) {
     uint64_t arrived = conveyor->queues[i].arrived;
     if (arrived < last) last = arrived;
   }
-  return conveyor->stopped ? 0 : last - conveyor->steps;
+  return conveyor->stopped ? 0 : last - conveyor->begun;
 }
 
 void ged_conveyor_begin_step(ged_conveyor_t *conveyor, const void **feeds, ged_type_t *types) {
   for (size_t i = 0, first = 0; i < conveyor->queue_count; i++) {
-    ged_queue_batch(&conveyor->queues[i], conveyor->steps, feeds + first, types + first);
+    ged_queue_batch(&conveyor->queues[i], conveyor->begun, feeds + first, types + first);
     first += conveyor->queues[i].info->n_tensors;
   }
+  conveyor->begun++;
 }
 
 static ged_status_t write_result(ged_conveyor_t *conveyor, const ged_model_t *model, size_t slot) {

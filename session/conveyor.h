@@ -46,7 +46,7 @@ typedef enum {
 
 ged_conveyor_state_t ged_conveyor_state(const ged_conveyor_t *conveyor);
 
-/* How many steps have their batches, and room for their results. */
+/* How many more steps can begin: they have their batches, and room for their results. */
 uint64_t ged_conveyor_steps_in_hand(const ged_conveyor_t *conveyor);
 
 /* As ged_step_hooks_t's two functions, for a step that is in hand. */

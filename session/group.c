@@ -35,6 +35,8 @@ static ged_status_t check_vacancy(const ged_group_t *group,
 static ged_status_t create(ged_service_t *service, const char *key,
                            const Ged__V1__JoinGroupRequest *request, ged_group_t **out) {
   char id[GED_ID_BYTES];
+  GED_TRY(ged_status_wrap(ged_device_check_ranks(service->device, request->size),
+                          "a group of %" PRIu32, request->size));
   GED_TRY(ged_draw_id(id));
   GED_TRY(ged_budget_reserve(service->budget, group_bytes(request->size), "a group"));
   ged_group_t *group = *out = ged_allocated(calloc(1, group_bytes(request->size)));
@@ -74,10 +76,12 @@ ged_group_member_t *ged_member_retain(ged_group_member_t *member) {
   return member;
 }
 
+static void destroy_communicator(void *communicator) { ged_communicator_destroy(communicator); }
+
 /* By then it has broken, since a session that closes breaks its group. */
 static void release(ged_group_t *group) {
   if (--group->references) return;
-  ged_communicator_destroy(group->communicator);
+  ged_dispose(group->service->executor, destroy_communicator, group->communicator);
   ged_status_free(group->failure);
   ged_budget_release(group->service->budget, group_bytes(group->size));
   free(group);

@@ -29,6 +29,7 @@ struct ged_run {
   ged_job_t job;
   /* The worker's while it works. */
   const void **weights; /* If this run loads the model. */
+  uint32_t rank;        /* Whose device it loads it on. */
   ged_region_t **variables;
   ged_model_t *model;
   bool finished;
@@ -103,8 +104,15 @@ void ged_run_watch(ged_run_t *run) {
   atomic_compare_exchange_strong(&run->watch, &(int){UNWATCHED}, WATCHED);
 }
 
+static ged_status_t load_model(ged_run_t *run, ged_context_t *context, const ged_cancel_t *cancel) {
+  ged_device_t *device;
+  GED_TRY(ged_device_of_rank(run->graph->service->device, run->rank, &device));
+  return ged_steps_load(run->steps, ged_context_on(context, device), run->weights, cancel,
+                        &run->model);
+}
+
 static ged_status_t run_slice(ged_run_t *run, ged_context_t *context, const ged_cancel_t *cancel) {
-  if (!run->model) GED_TRY(ged_steps_load(run->steps, context, run->weights, cancel, &run->model));
+  if (!run->model) GED_TRY(load_model(run, context, cancel));
   ged_step_hooks_t hooks = {before_step, after_step, run};
   GED_TRY(ged_steps_next(run->steps, run->model, context, run->variables,
                          run->conveyor ? &hooks : NULL, cancel));
@@ -164,6 +172,7 @@ static ged_status_t find_operands(ged_run_t *run) {
   GED_TRY(ged_held_graph_check(graph));
   GED_TRY(ged_variables_bind(graph->variables, graph->plan, run->variables));
   run->model = graph->model;
+  run->rank = graph->session && graph->session->member ? graph->session->member->rank : 0;
   if (run->model) return GED_OK;
   GED_TRY(ged_source_find_weights(graph->source, graph->plan, run->weights));
   return count_model(graph);

@@ -33,6 +33,7 @@ typedef struct {
   const char *server, *session, *plan_out, *plan, *data, *out, *dump, *html;
   ged_client_tls_t tls;
   const char *trace, *name;
+  const char *backend, *device_ids;
   uint32_t repeat, iterations_per_loop, threads;
   bool profiling_refused; /* By --profiling=false. */
   int json, help, version;

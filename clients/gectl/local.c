@@ -82,8 +82,10 @@ ged_status_t ged_local_run(ged_invocation_t *invocation, const ged_plan_t *plan,
   ged_device_t *device = NULL;
   ged_context_t *context = NULL;
   ged_model_t *model = NULL;
-  ged_status_t status = ged_device_open(
-      &(ged_device_options_t){"host", (int)invocation->threads, &budget, .link = link}, &device);
+  ged_status_t status =
+      ged_device_open(&(ged_device_options_t){invocation->backend, (int)invocation->threads,
+                                              &budget, .link = link, invocation->device_ids},
+                      &device);
   if (!status) status = ged_context_create(device, &context);
   if (!status) status = ged_steps_load(steps, context, weight_data, NULL, &model);
   if (!status) status = run_steps(plan, steps, model, device, context, &invocation->arena);

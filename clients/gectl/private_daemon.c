@@ -68,13 +68,20 @@ static ged_status_t spawn(ged_private_daemon_t *daemon, char *const *command, in
   return await_ready(daemon, notify);
 }
 
-ged_status_t ged_private_daemon_start(ged_private_daemon_t *daemon, uint32_t threads,
-                                      ged_arena_t *arena) {
+ged_status_t ged_private_daemon_start(ged_private_daemon_t *daemon, ged_invocation_t *invocation) {
+  ged_arena_t *arena = &invocation->arena;
   char *program = NULL;
   GED_TRY(find_program(arena, &program));
   GED_TRY(make_folder(daemon, arena));
-  char *command[] = {program, "--quiet", ged_arena_printf(arena, "--listen=%s", daemon->address),
-                     ged_arena_printf(arena, "--threads=%u", threads), NULL};
+  char *command[] = {
+      program,
+      "--quiet",
+      ged_arena_printf(arena, "--listen=%s", daemon->address),
+      ged_arena_printf(arena, "--threads=%u", invocation->threads),
+      ged_arena_printf(arena, "--backend=%s", invocation->backend ? invocation->backend : "host"),
+      invocation->device_ids ? ged_arena_printf(arena, "--device-ids=%s", invocation->device_ids)
+                             : NULL,
+      NULL};
   int notify = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
   if (notify < 0) return ged_error(GED_RESOURCE_EXHAUSTED, "socket: %s", strerror(errno));
   ged_status_t status = spawn(daemon, command, notify);

@@ -4,7 +4,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "core/arena.h"
+#include "clients/gectl/arguments.h"
 
 /* Zero-initialise it. */
 typedef struct {
@@ -14,8 +14,8 @@ typedef struct {
 } ged_private_daemon_t;
 
 /* Returns when it is ready. Call it before starting any thread, and stop it whatever the result. */
-GED_MUST_USE ged_status_t ged_private_daemon_start(ged_private_daemon_t *daemon, uint32_t threads,
-                                                   ged_arena_t *arena);
+GED_MUST_USE ged_status_t ged_private_daemon_start(ged_private_daemon_t *daemon,
+                                                   ged_invocation_t *invocation);
 
 /* Removes its folder once a connection is up, so that not even SIGKILL leaves that behind. */
 void ged_private_daemon_hide(ged_private_daemon_t *daemon);

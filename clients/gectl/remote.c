@@ -13,17 +13,20 @@ static ged_status_t choose_address(ged_remote_t *remote, ged_address_t *out) {
   ged_invocation_t *invocation = remote->invocation;
   ged_arena_t *arena = &invocation->arena;
   const char *named = invocation->server ? invocation->server : getenv("GED_SERVER");
+  bool chooses_device = invocation->backend || invocation->device_ids;
   if (named && *named) {
+    if (chooses_device)
+      return ged_invalid(
+          "--backend and --device-ids cannot change a daemon that is already running");
     if (invocation->threads)
       fputs("gectl: --threads has no effect on a daemon that is already running\n", stderr);
     return ged_status_wrap(ged_address_parse(named, arena, out), "GED_SERVER");
   }
   GED_TRY(ged_status_wrap(ged_address_parse(ged_system_address(arena), arena, out),
                           "GED_SYSTEM_SOCKET"));
-  if (!invocation->threads && ged_socket_is_live(&out->socket)) return GED_OK;
-  GED_TRY(
-      ged_status_wrap(ged_private_daemon_start(&remote->private_daemon, invocation->threads, arena),
-                      "cannot start a private daemon"));
+  if (!invocation->threads && !chooses_device && ged_socket_is_live(&out->socket)) return GED_OK;
+  GED_TRY(ged_status_wrap(ged_private_daemon_start(&remote->private_daemon, invocation),
+                          "cannot start a private daemon"));
   return ged_address_parse(remote->private_daemon.address, arena, out);
 }
 

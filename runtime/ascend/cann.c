@@ -30,7 +30,7 @@ typedef struct {
 const char *const ged_aclnn_names[GED_ACLNN_COUNT] = {GED_ACLNN_OPERATORS(NAME)};
 
 static const symbol_t runtime_symbols[] = {GED_CANN_RUNTIME(SYMBOL){NULL}};
-static const symbol_t callback_symbols[] = {GED_CANN_CALLBACKS(SYMBOL){NULL}};
+static const symbol_t abort_symbols[] = {GED_CANN_ABORT(SYMBOL){NULL}};
 static const symbol_t capture_symbols[] = {GED_CANN_CAPTURE(SYMBOL){NULL}};
 static const symbol_t descriptor_symbols[] = {GED_CANN_DESCRIPTORS(SYMBOL){NULL}};
 static const symbol_t operator_symbols[] = {GED_ACLNN_OPERATORS(PHASES){NULL}};
@@ -98,7 +98,7 @@ ged_status_t ged_cann_load(ged_cann_t *out) {
   part_t operators = {{"libopapi_math.so", "libopapi_nn.so"}, "libopapi.so"};
   part_t hccl = {{"libhccl.so", "libhcomm.so"}};
   GED_TRY(load_part(out, &runtime, runtime_symbols));
-  bind_symbols(out, &runtime, callback_symbols);
+  bind_symbols(out, &runtime, abort_symbols);
   bind_symbols(out, &runtime, capture_symbols);
   Dl_info library;
   out->runtime_path = dladdr(find_symbol(&runtime, "aclInit"), &library) ? library.dli_fname : "";
@@ -144,7 +144,7 @@ static const failure_t failures[] = {
     {507015, "AI Core fault"},
     {507035, "vector core fault"},
     {ACL_ERROR_RT_STREAM_SYNC_TIMEOUT, "timeout"},
-    {507903, "capture invalidated"},
+    {ACL_ERROR_RT_STREAM_CAPTURE_INVALIDATED, "capture invalidated"},
     {561002, "tiling failed"},
     {561003, "no kernel", GED_UNIMPLEMENTED},
     {561107, "ASCEND_OPP_PATH is not set", GED_FAILED_PRECONDITION},

@@ -50,6 +50,7 @@ enum {
   ACL_ERROR_RT_NO_EVENT_RESOURCE = 207007,
   ACL_ERROR_RT_NO_STREAM_RESOURCE = 207008,
   ACL_ERROR_RT_STREAM_SYNC_TIMEOUT = 507046,
+  ACL_ERROR_RT_STREAM_CAPTURE_INVALIDATED = 507903,
 };
 
 enum {
@@ -127,8 +128,8 @@ enum { HCCL_REDUCE_SUM = 0 };
                             aclrtStream stream))
 
 /* Older releases lack these, which are then NULL. Those of capture come all or none. */
-#define GED_CANN_CALLBACKS(X) \
-  X(int, aclrtLaunchHostFunc, (aclrtStream stream, void (*function)(void *), void *argument))
+#define GED_CANN_ABORT(X) \
+  X(int, aclrtStreamAbort, (aclrtStream stream))
 #define GED_CANN_CAPTURE(X) \
   X(int, aclmdlRICaptureBegin, (aclrtStream stream, int mode)) \
   X(int, aclmdlRICaptureEnd, (aclrtStream stream, aclmdlRI *model)) \
@@ -184,7 +185,7 @@ typedef struct {
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): the parts of a declaration. */
 #define GED_CANN_MEMBER(result, name, parameters) result(*name) parameters;
   GED_CANN_RUNTIME(GED_CANN_MEMBER)
-  GED_CANN_CALLBACKS(GED_CANN_MEMBER)
+  GED_CANN_ABORT(GED_CANN_MEMBER)
   GED_CANN_CAPTURE(GED_CANN_MEMBER)
   GED_CANN_DESCRIPTORS(GED_CANN_MEMBER)
   GED_CANN_HCCL(GED_CANN_MEMBER)

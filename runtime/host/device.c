@@ -8,89 +8,35 @@
 #include <unistd.h>
 
 #include "core/alloc.h"
+#include "runtime/host/collective.h"
 #include "runtime/host/kernels/onednn.h"
 
 enum { MAX_THREADS = 1024 };
 
-ged_status_t ged_device_open(const ged_device_options_t *options, ged_device_t **out) {
-  *out = NULL;
-  if (options->backend && strcmp(options->backend, "host") != 0)
-    return ged_error(GED_UNIMPLEMENTED, "this build has no back end \"%s\", only \"host\"",
-                     options->backend);
-  if (options->threads < 0 || options->threads > MAX_THREADS)
-    return ged_invalid("threads is %d, outside 0 to %d", options->threads, MAX_THREADS);
-  ged_device_t *device = GED_CALLOC(ged_device_t);
-  device->threads = options->threads ? options->threads : omp_get_num_procs();
-  device->budget = options->budget;
-  device->stress_seed = options->stress_seed;
-  device->link = options->link;
-  ged_status_t status = ged_simd_choose(getenv("GED_SIMD"), &device->simd);
-  if (!status) status = ged_onednn_open(&device->engine);
-  if (!status) status = ged_lanes_start(device->threads, &device->lanes);
-  if (status) {
-    ged_device_close(device);
-    return status;
-  }
-  snprintf(device->description, sizeof device->description, "host: %d thread%s, %s",
-           device->threads, device->threads == 1 ? "" : "s", device->simd->name);
-  *out = device;
-  return GED_OK;
+static const ged_host_t *owner_of(const ged_memory_t *memory) {
+  return (const ged_host_t *)((const char *)memory - offsetof(ged_host_t, memory));
 }
 
-void ged_device_close(ged_device_t *device) {
-  if (!device) return;
-  ged_lanes_stop(device->lanes);
-  ged_onednn_close(device->engine);
-  free(device);
-}
-
-const char *ged_device_description(const ged_device_t *device) { return device->description; }
-
-ged_budget_t *ged_device_budget(const ged_device_t *device) { return device->budget; }
-
-const ged_link_t *ged_device_link(const ged_device_t *device) { return device->link; }
-
-ged_status_t ged_region_alloc(ged_device_t *device, size_t bytes, const char *what,
-                              ged_region_t *out) {
-  *out = (ged_region_t){0};
-  if (bytes == 0) bytes = 1;
-  GED_TRY(ged_budget_reserve(device->budget, bytes, what));
-  void *base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (base == MAP_FAILED) {
-    ged_budget_release(device->budget, bytes);
+static ged_status_t allocate(ged_memory_t *memory, size_t bytes, const char *what, char **out) {
+  ged_budget_t *budget = owner_of(memory)->common.budget;
+  GED_TRY(ged_budget_reserve(budget, bytes, what));
+  *out = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (*out == MAP_FAILED) {
+    ged_budget_release(budget, bytes);
     return ged_error(GED_RESOURCE_EXHAUSTED, "%s needs %zu bytes: %s", what, bytes,
                      strerror(errno));
   }
-  madvise(base, bytes, MADV_HUGEPAGE);
-  *out = (ged_region_t){base, bytes};
+  madvise(*out, bytes, MADV_HUGEPAGE);
   return GED_OK;
 }
 
-void ged_region_free(ged_device_t *device, ged_region_t *region) {
-  if (!region->base) return;
-  munmap(region->base, region->bytes);
-  ged_budget_release(device->budget, region->bytes);
-  *region = (ged_region_t){0};
+static void release(ged_memory_t *memory, char *base, size_t bytes) {
+  munmap(base, bytes);
+  ged_budget_release(owner_of(memory)->common.budget, bytes);
 }
 
-ged_status_t ged_region_write(ged_region_t *region, size_t offset, const void *data, size_t bytes) {
-  region->edition = 0;
-  if (bytes) memcpy(region->base + offset, data, bytes);
-  return GED_OK;
-}
-
-ged_status_t ged_region_read(const ged_region_t *region, size_t offset, void *data, size_t bytes) {
-  if (bytes) memcpy(data, region->base + offset, bytes);
-  return GED_OK;
-}
-
-ged_status_t ged_region_copy(ged_region_t *to, size_t offset, const ged_region_t *from,
-                             size_t bytes) {
-  return ged_region_write(to, offset, from->base, bytes);
-}
-
-void ged_region_commit(const ged_device_t *device, ged_region_t *region) {
-  if (device->stress_seed) memset(region->base, 0xff, region->bytes);
+static void commit(ged_memory_t *memory, const ged_region_t *region) {
+  if (owner_of(memory)->stress_seed) memset(region->base, 0xff, region->bytes);
   madvise(region->base, region->bytes, MADV_POPULATE_WRITE);
 }
 
@@ -98,4 +44,53 @@ void ged_region_discard(ged_region_t *region, size_t offset, size_t bytes) {
   size_t page = (size_t)sysconf(_SC_PAGESIZE);
   size_t first = (offset + page - 1) / page * page, end = (offset + bytes) / page * page;
   if (first < end) madvise(region->base + first, end - first, MADV_DONTNEED);
+}
+
+static void close_host(ged_device_t *device) {
+  ged_host_t *host = (ged_host_t *)device;
+  ged_lanes_stop(host->lanes);
+  ged_onednn_close(host->engine);
+  free(host);
+}
+
+static const ged_backend_t backend = {
+    .close = close_host,
+    .create_context = ged_host_create_context,
+    .destroy_context = ged_host_destroy_context,
+    .create_kernels = ged_host_create_kernels,
+    .destroy_kernels = ged_host_destroy_kernels,
+    .footprint = ged_host_footprint,
+    .prepare = ged_host_prepare,
+    .reserve = ged_host_reserve,
+    .run = ged_host_run,
+    .start = ged_host_start,
+    .wait = ged_host_wait,
+    .submit = ged_host_submit,
+    .yield = ged_host_yield,
+    .carry = ged_host_carry,
+    .wake = ged_host_wake,
+};
+
+ged_status_t ged_host_open(const ged_device_options_t *options, ged_device_t **out) {
+  if (options->threads < 0 || options->threads > MAX_THREADS)
+    return ged_invalid("threads is %d, outside 0 to %d", options->threads, MAX_THREADS);
+  ged_host_t *host = GED_CALLOC(ged_host_t);
+  ged_device_t *device = &host->common;
+  *device = (ged_device_t){&backend,      device,          NULL,          &host->memory,
+                           &host->memory, options->budget, options->link, UINT32_MAX};
+  host->memory = (ged_memory_t){allocate, release, NULL, commit};
+  host->threads = options->threads ? options->threads : omp_get_num_procs();
+  host->stress_seed = options->stress_seed;
+  ged_status_t status = ged_target_find("host", &device->target);
+  if (!status) status = ged_simd_choose(getenv("GED_SIMD"), &host->simd);
+  if (!status) status = ged_onednn_open(&host->engine);
+  if (!status) status = ged_lanes_start(host->threads, &host->lanes);
+  if (status) {
+    close_host(device);
+    return status;
+  }
+  snprintf(device->description, sizeof device->description, "host: %d thread%s, %s", host->threads,
+           host->threads == 1 ? "" : "s", host->simd->name);
+  *out = device;
+  return GED_OK;
 }

@@ -1,26 +1,47 @@
 /* The host device's state, shared by its memory, its streams and its kernels. */
 #pragma once
 #include "runtime/device.h"
-#include "runtime/host/collective.h"
 #include "runtime/host/simd/simd.h"
 
-struct ged_device {
+struct ged_device_kernel;
+
+typedef struct {
+  ged_device_t common;
+  ged_memory_t memory;
   int threads;
-  ged_budget_t *budget;
   uint64_t stress_seed;
-  const ged_link_t *link;
   const ged_simd_t *simd;
   struct dnnl_engine *engine;
   struct ged_lanes *lanes;
-  char description[64];
-};
+} ged_host_t;
 
-/* The threads that run every context's streams. */
+/* streams.c: the threads that run every context's streams. */
 GED_MUST_USE ged_status_t ged_lanes_start(int count, struct ged_lanes **out);
 void ged_lanes_stop(struct ged_lanes *lanes); /* Accepts NULL. */
 
-/* Has them look again for what can go on. */
-void ged_lanes_wake(struct ged_lanes *lanes);
+/* These and the next few are as in ged_backend_t. */
+ged_context_t *ged_host_create_context(ged_device_t *device);
+void ged_host_destroy_context(ged_context_t *common);
+void ged_host_reserve(ged_context_t *common, uint32_t stream_count, uint32_t event_count,
+                      size_t task_count);
+ged_status_t ged_host_run(ged_context_t *common, ged_issue_fn issue, void *data,
+                          const ged_cancel_t *cancel);
+void ged_host_start(ged_context_t *common, ged_issue_fn issue, void *data, const ged_cancel_t *cancel);
+ged_status_t ged_host_wait(ged_context_t *const *contexts, size_t count, size_t *out_index);
+ged_status_t ged_host_submit(ged_context_t *common, const ged_work_t *work, ged_span_t *spans);
+void ged_host_yield(ged_context_t *common);
+void ged_host_wake(ged_device_t *device);
+
+/* Runs one prepared kernel among the others that the host's threads serve, and waits for it. */
+GED_MUST_USE ged_status_t ged_host_compute(ged_context_t *common, const struct ged_device_kernel *kernel,
+                                           void *const *addresses, void *scratch);
+
+/* kernels/kernel.c */
+ged_kernel_set_t *ged_host_create_kernels(ged_device_t *device, ged_packed_t *packed,
+                                          uint32_t stream_count, bool narrow);
+void ged_host_destroy_kernels(ged_kernel_set_t *common);
+size_t ged_host_footprint(const ged_kernel_set_t *common);
+ged_status_t ged_host_prepare(ged_kernel_set_t *common, const ged_work_t *work, size_t task);
 
 /* What the kernel asks of a rank, or NULL. Running it instead is for a model that is no rank. */
 const ged_collective_t *ged_kernel_collective(const struct ged_device_kernel *kernel);

@@ -1,7 +1,10 @@
 /* The ranks' variables. The session has whole ones, and ranks work in that very memory where they
  * can: all of them if none assigns, and otherwise one for each piece, its keeper. The others have
  * copies, which they keep equal by assigning the same values, and which are only made anew after
- * something else has changed the whole. A piece that reaches past the end is a copy too. */
+ * something else has changed the whole. A piece that reaches past the end is a copy too.
+ *
+ * Accelerators share no memory. There the whole lies with its keeper, or on the host if it is
+ * sharded, and all else is a copy. */
 #include "core/tensor_info.h"
 #include "runtime/team/team.h"
 
@@ -22,15 +25,21 @@ static ged_status_t hold(ged_team_t *team, ged_member_t *member, size_t index, e
   size_t all = ged_tensor_info_bytes(team->plan->variables[entry->index]->info);
   size_t offset = variable->sharded ? member->number % replicas * bytes : 0;
   if (offset > all) offset = all;
-  if (!entry->first) entry->first = member;
+  ged_device_t *device = member->rank->frame.device;
+  ged_memory_t *home = ged_variable_home(device, variable);
+  ged_lodging_t *lodging = &team->frame.lodgings[entry->index];
+  if (!entry->first) {
+    entry->first = member;
+    lodging->home = variable->sharded ? device->staging : home;
+  }
   bool keeper = variable->sharded ? member->number / replicas == entry->first->number / replicas
                                   : member == entry->first;
   ged_holding_t *holding = &member->holdings[index];
   *holding =
       (ged_holding_t){entry->index, offset, bytes < all - offset ? bytes : all - offset, keeper};
-  bool in_place = holding->bytes == bytes && (keeper || !variable->assigned);
+  bool in_place = holding->bytes == bytes && (keeper || !variable->assigned) && lodging->home == home;
   member->variables[index] = in_place ? &holding->view : &holding->own;
-  return in_place ? GED_OK : ged_region_alloc(team->device, bytes, "its copy", &holding->own);
+  return in_place ? GED_OK : ged_region_alloc_in(home, bytes, "its copy", &holding->own);
 }
 
 ged_status_t ged_holdings_open(ged_team_t *team) {
@@ -54,13 +63,15 @@ ged_status_t ged_holdings_open(ged_team_t *team) {
 
 void ged_holdings_close(ged_team_t *team) {
   EACH_HOLDING (team, member, i) ged_region_free(team->device, &member->holdings[i].own);
+  for (size_t i = 0; team->frame.lodgings && i < team->plan->n_variables; i++) ged_region_free(team->device, &team->frame.lodgings[i].mirror);
 }
 
 ged_status_t ged_holdings_lend(ged_team_t *team, ged_region_t *const *variables) {
+  GED_TRY(ged_frame_lodge(&team->frame, variables, team->assigns));
   EACH_HOLDING (team, member, i) {
     ged_holding_t *holding = &member->holdings[i];
-    const ged_region_t *whole = variables[holding->whole];
-    holding->view = (ged_region_t){whole->base + holding->offset, holding->bytes};
+    const ged_region_t *whole = team->frame.variables[holding->whole];
+    holding->view = ged_region_part(whole, holding->offset, holding->bytes);
     if (holding->own.base && (!whole->edition || whole->edition != holding->edition))
       GED_TRY(ged_region_copy(&holding->own, 0, &holding->view, holding->bytes));
     holding->edition = whole->edition;
@@ -68,15 +79,23 @@ ged_status_t ged_holdings_lend(ged_team_t *team, ged_region_t *const *variables)
   return GED_OK;
 }
 
-ged_status_t ged_holdings_collect(ged_team_t *team, ged_region_t *const *variables, bool in_step) {
-  static _Atomic uint64_t editions;
-  uint64_t edition = in_step ? ++editions : 0;
+static ged_status_t copy_back(ged_team_t *team) {
   EACH_HOLDING (team, member, i) {
     ged_holding_t *holding = &member->holdings[i];
-    if (!member->plan->variables[i]->assigned) continue;
-    if (holding->keeper && holding->own.base)
+    if (member->plan->variables[i]->assigned && holding->keeper && holding->own.base)
       GED_TRY(ged_region_copy(&holding->view, 0, &holding->own, holding->bytes));
-    holding->edition = variables[holding->whole]->edition = edition;
   }
   return GED_OK;
+}
+
+ged_status_t ged_holdings_collect(ged_team_t *team, bool in_step) {
+  static _Atomic uint64_t editions;
+  ged_status_t status = copy_back(team);
+  uint64_t edition = in_step && !status ? ++editions : 0;
+  EACH_HOLDING (team, member, i) {
+    ged_holding_t *holding = &member->holdings[i];
+    if (member->plan->variables[i]->assigned)
+      holding->edition = team->frame.variables[holding->whole]->edition = edition;
+  }
+  return status;
 }

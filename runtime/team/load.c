@@ -1,4 +1,4 @@
-/* Loads a deployed plan. The ranks of a class share their weights, packed or not. */
+/* Loads a deployed plan. On the host, the ranks of a class share their weights, packed or not. */
 #include <inttypes.h>
 
 #include "core/alloc.h"
@@ -20,7 +20,7 @@ static class_t *add_members(ged_team_t *team) {
   class_t *classes = GED_NEW(&team->memory, class_t, deployment->n_classes);
   for (size_t i = 0; i < deployment->n_classes; i++)
     classes[i].plan = ged_class_plan(team->plan, i);
-  const ged_link_t *link = ged_device_link(team->device);
+  const ged_link_t *link = team->device->link;
   team->count = link ? 1 : deployment->n_ranks;
   team->members = GED_NEW(&team->memory, ged_member_t, team->count);
   team->contexts = GED_NEW(&team->memory, ged_context_t *, team->count);
@@ -35,6 +35,7 @@ static class_t *add_members(ged_team_t *team) {
 
 /* So that ranks which cannot all fit are refused before any takes its memory. */
 static ged_status_t check_room(const ged_team_t *team) {
+  if (ged_is_accelerator(team->device)) return ged_device_check_ranks(team->device, team->count);
   size_t bytes = 0;
   for (const ged_member_t *member = team->members; member < team->members + team->count; member++) {
     size_t most = 0;
@@ -45,7 +46,7 @@ static ged_status_t check_room(const ged_team_t *team) {
     }
     if (__builtin_add_overflow(bytes, most, &bytes)) bytes = SIZE_MAX;
   }
-  ged_budget_t *budget = ged_device_budget(team->device);
+  ged_budget_t *budget = team->device->budget;
   GED_TRY(ged_status_wrap(ged_budget_reserve(budget, bytes, "an arena for each"),
                           "%zu ranks in one process", team->count));
   ged_budget_release(budget, bytes);
@@ -70,14 +71,16 @@ static ged_status_t load_member(ged_team_t *team, size_t index, class_t *rank_cl
   ged_member_t *member = &team->members[index];
   const void **picked =
       rank_class->first ? NULL : pick_weights(team->plan, member->plan, weights, &team->memory);
-  GED_TRY(ged_context_create(team->device, &team->contexts[index]));
+  ged_device_t *device;
+  GED_TRY(ged_device_of_rank(team->device, member->number, &device));
+  GED_TRY(ged_context_create(device, &team->contexts[index]));
   ged_company_t company = {team->count > 1 ? deployment->replicas : 1, rank_class->first,
                            --rank_class->unloaded > 0};
   GED_TRY(
       ged_rank_load(team->contexts[index], member->plan, picked, &company, cancel, &member->rank));
   member->rank->communicator = team->communicator;
   member->rank->number = member->number;
-  if (!rank_class->first) rank_class->first = member->rank;
+  if (!rank_class->first && !ged_is_accelerator(device)) rank_class->first = member->rank;
   if (deployment->ranks[member->number]->returns_results) team->speaker = member->rank;
   team->assigns |= member->rank->assigns;
   return GED_OK;
@@ -85,7 +88,7 @@ static ged_status_t load_member(ged_team_t *team, size_t index, class_t *rank_cl
 
 static ged_status_t load(ged_team_t *team, const void *const *weights, const ged_cancel_t *cancel) {
   const Ged__V1__Deployment *deployment = team->plan->deployment;
-  const ged_link_t *link = ged_device_link(team->device);
+  const ged_link_t *link = team->device->link;
   if (link && link->size != deployment->n_ranks)
     return ged_invalid("the plan has %zu ranks, and there are %" PRIu32 " processes",
                        deployment->n_ranks, link->size);
@@ -106,9 +109,9 @@ static ged_status_t load(ged_team_t *team, const void *const *weights, const ged
 ged_status_t ged_team_load(ged_context_t *context, const Ged__V1__Plan *plan,
                            const void *const *weights, const ged_cancel_t *cancel,
                            ged_team_t **out) {
-  ged_device_t *device = ged_context_device(context);
+  ged_device_t *device = context->device;
   ged_team_t *team = GED_CALLOC(ged_team_t);
-  *team = (ged_team_t){plan, device, .memory.budget = ged_device_budget(device)};
+  *team = (ged_team_t){plan, device, .memory.budget = device->budget};
   ged_status_t status = load(team, weights, cancel);
   if (status) ged_team_destroy(team);
   *out = status ? NULL : team;

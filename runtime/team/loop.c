@@ -69,7 +69,7 @@ static ged_status_t begin_step(ged_team_t *team, const ged_loop_t *loop) {
 static void attend(ged_team_t *team) {
   for (;;) {
     size_t index;
-    ged_status_t status = ged_contexts_wait(team->contexts, team->count, &index);
+    ged_status_t status = team->device->backend->wait(team->contexts, team->count, &index);
     if (index == team->count) return;
     ged_member_t *member = &team->members[index];
     member->running = ged_rank_continue(&member->progress, &status);
@@ -149,7 +149,7 @@ ged_status_t ged_team_loop(ged_team_t *team, const ged_loop_t *loop, uint64_t *o
   }
   ged_status_t status = run_steps(team, loop, resumes, out_steps);
   if (status) ged_team_abandon(team);
-  ged_status_t collected = ged_holdings_collect(team, loop->variables, team->in_step);
+  ged_status_t collected = ged_holdings_collect(team, team->in_step);
   if (!status) return collected;
   ged_status_free(collected);
   return status;

@@ -49,7 +49,7 @@ typedef struct {
 
   /* The whole inputs and then feeds. */
   size_t port_count;
-  ged_frame_t frame; /* Only its places are used. */
+  ged_frame_t frame; /* Only its places and its variables are used. */
   const void **feeds;
   uint32_t gear;
 
@@ -85,5 +85,5 @@ void ged_holdings_close(ged_team_t *team);
 GED_MUST_USE ged_status_t ged_holdings_lend(ged_team_t *team, ged_region_t *const *variables);
 
 /* Makes them whole again. `in_step` says that all members have finished the same steps. */
-GED_MUST_USE ged_status_t ged_holdings_collect(ged_team_t *team, ged_region_t *const *variables,
+GED_MUST_USE ged_status_t ged_holdings_collect(ged_team_t *team,
                                                bool in_step);

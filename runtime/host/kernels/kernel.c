@@ -33,13 +33,13 @@ struct ged_device_kernel {
   stage_t stages[MAX_STAGES];
 };
 
-struct ged_kernel_set {
-  ged_device_t *device;
+typedef struct {
+  ged_kernel_set_t common;
   ged_packed_t *packed;
   int width;
   ged_arena_t arena;
   struct ged_onednn *onednn;
-};
+} set_t;
 
 /* A sum over one rank, or a transfer where there is one memory. */
 static ged_status_t prepare_unchanged(ged_recipe_t *recipe) {
@@ -182,42 +182,46 @@ const ged_collective_t *ged_kernel_collective(const struct ged_device_kernel *ke
 
 int ged_kernel_width(const struct ged_device_kernel *kernel) { return kernel->width; }
 
-ged_kernel_set_t *ged_kernel_set_create(ged_device_t *device, ged_packed_t *packed,
+ged_kernel_set_t *ged_host_create_kernels(ged_device_t *device, ged_packed_t *packed,
                                         uint32_t stream_count, bool narrow) {
-  ged_kernel_set_t *set = GED_CALLOC(ged_kernel_set_t);
-  set->device = device;
+  const ged_host_t *host = (ged_host_t *)device;
+  set_t *set = GED_CALLOC(set_t);
+  set->common.device = device;
   set->packed = packed;
-  set->width = device->threads / (int)ged_min(stream_count ? stream_count : 1, device->threads);
+  set->width = host->threads / (int)ged_min(stream_count ? stream_count : 1, host->threads);
   if (narrow) set->width = 1;
   set->arena.budget = device->budget;
-  set->onednn = ged_onednn_create(device, packed, &set->arena);
-  return set;
+  set->onednn = ged_onednn_create(host, packed, &set->arena);
+  return &set->common;
 }
 
-size_t ged_kernel_set_footprint(const ged_kernel_set_t *set) {
+size_t ged_host_footprint(const ged_kernel_set_t *common) {
+  const set_t *set = (const set_t *)common;
   return set->arena.bytes + ged_onednn_footprint(set->onednn);
 }
 
-void ged_kernel_set_destroy(ged_kernel_set_t *set) {
-  if (!set) return;
+void ged_host_destroy_kernels(ged_kernel_set_t *common) {
+  set_t *set = (set_t *)common;
   ged_onednn_destroy(set->onednn);
   ged_arena_clear(&set->arena);
   free(set);
 }
 
-ged_status_t ged_kernel_prepare(ged_kernel_set_t *set, const ged_kernel_t *kernel,
-                                const void *const *constants, const char *node,
-                                ged_prepared_t *out) {
+ged_status_t ged_host_prepare(ged_kernel_set_t *common, const ged_work_t *work, size_t task) {
+  set_t *set = (set_t *)common;
+  ged_launch_t *launch = &work->launches[task];
   struct ged_device_kernel *prepared = GED_NEW(&set->arena, struct ged_device_kernel, 1);
-  prepared->node = node;
-  prepared->collective = ged_collective_describe(kernel, node, &set->arena);
-  ged_recipe_t recipe = {kernel,      constants,  set->device->simd, set->onednn,
+  prepared->node = work->message->tasks[task]->node;
+  prepared->collective = ged_collective_describe(&launch->decoded, prepared->node, &set->arena);
+  ged_recipe_t recipe = {&launch->decoded, (const void *const *)launch->addresses,  ((ged_host_t *)common->device)->simd, set->onednn,
                          &set->arena, set->width, prepared};
   ged_packed_lock(set->packed);
   ged_status_t status = add_stages(&recipe);
   ged_packed_unlock(set->packed);
   GED_TRY(status);
-  *out = (ged_prepared_t){prepared, prepared->scratch_bytes, recipe.absorbed};
+  launch->handle = prepared;
+  launch->scratch_bytes = prepared->scratch_bytes;
+  launch->absorbed = recipe.absorbed;
   return ged_arena_check(&set->arena);
 }
 

@@ -6,7 +6,7 @@ GED_MUST_USE ged_status_t ged_onednn_open(struct dnnl_engine **out);
 void ged_onednn_close(struct dnnl_engine *engine); /* Accepts NULL. */
 
 /* The primitives of one set of kernels. It lies in `arena`. */
-struct ged_onednn *ged_onednn_create(ged_device_t *device, ged_packed_t *packed,
+struct ged_onednn *ged_onednn_create(const ged_host_t *device, ged_packed_t *packed,
                                      ged_arena_t *arena);
 void ged_onednn_destroy(struct ged_onednn *onednn);
 

@@ -14,7 +14,7 @@ enum {
 };
 
 struct ged_onednn {
-  ged_device_t *device;
+  const ged_host_t *device;
   ged_packed_t *packed;
   ged_arena_t *arena;
   GED_VEC(dnnl_primitive_t) primitives;
@@ -66,7 +66,7 @@ ged_status_t ged_onednn_open(struct dnnl_engine **out) {
 
 void ged_onednn_close(struct dnnl_engine *engine) { dnnl_engine_destroy(engine); }
 
-struct ged_onednn *ged_onednn_create(ged_device_t *device, ged_packed_t *packed,
+struct ged_onednn *ged_onednn_create(const ged_host_t *device, ged_packed_t *packed,
                                      ged_arena_t *arena) {
   return ged_arena_copy(arena, &(struct ged_onednn){device, packed, arena},
                         sizeof(struct ged_onednn));
@@ -80,7 +80,7 @@ void ged_onednn_destroy(struct ged_onednn *o) {
   for (size_t i = 0; i < o->primitives.size; i++) dnnl_primitive_destroy(o->primitives.data[i]);
   for (size_t i = 0; i < o->memories.size; i++) dnnl_memory_destroy(o->memories.data[i]);
   for (size_t i = 0; i < o->streams.size; i++) dnnl_stream_destroy(o->streams.data[i]);
-  ged_budget_release(o->device->budget, ged_onednn_footprint(o));
+  ged_budget_release(o->device->common.budget, ged_onednn_footprint(o));
 }
 
 static ged_status_t bind(struct ged_onednn *o, call_t *call, int id,
@@ -88,7 +88,7 @@ static ged_status_t bind(struct ged_onednn *o, call_t *call, int id,
   dnnl_memory_t memory;
   GED_TRY(checked(dnnl_memory_create(&memory, layout, o->device->engine, (void *)fixed)));
   GED_PUSH(o->arena, &o->memories, memory);
-  ged_budget_charge(o->device->budget, MEMORY_BYTES);
+  ged_budget_charge(o->device->common.budget, MEMORY_BYTES);
   call->arguments[call->argument_count] = (dnnl_exec_arg_t){id, memory};
   call->sources[call->argument_count++] = source;
   return GED_OK;
@@ -104,7 +104,7 @@ static ged_status_t instantiate(struct ged_onednn *o, const_dnnl_primitive_desc_
                                 call_t *call) {
   GED_TRY(checked(dnnl_primitive_create(&call->primitive, chosen)));
   GED_PUSH(o->arena, &o->primitives, call->primitive);
-  ged_budget_charge(o->device->budget, PRIMITIVE_BYTES);
+  ged_budget_charge(o->device->common.budget, PRIMITIVE_BYTES);
   return GED_OK;
 }
 

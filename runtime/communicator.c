@@ -1,17 +1,10 @@
 /* Ranks in one process: each leaves its operands at its seat, and the last to come serves all. */
-#include "runtime/host/communicator.h"
-
 #include <inttypes.h>
 #include <pthread.h>
 
 #include "core/alloc.h"
 #include "runtime/host/courier.h"
-#include "runtime/host/device.h"
-
-enum {
-  CHUNK = 4096, /* Elements of a sum that are still in the cache when they are handed out. */
-  TEAM_BYTES = 64 << 10, /* Fewer take less time than a team's barrier. */
-};
+#include "runtime/rendezvous.h"
 
 /* What a rank may wait for. */
 enum { REPLICAS = 1, RECEIVER = 2, SENDER = 4 };
@@ -28,6 +21,7 @@ struct ged_communicator {
   uint32_t stages, replicas;
   pthread_mutex_t mutex;
   ged_status_t reason;
+  ged_fabric_t *fabric;
   ged_courier_t *courier; /* If the other ranks are elsewhere. */
   ged_party_t *parties;   /* By rank. */
   seat_t *seats;          /* By rank. */
@@ -43,11 +37,13 @@ ged_communicator_t *ged_communicator_create(ged_device_t *device, uint32_t stage
   c->seats = ged_allocated(calloc((size_t)stages * replicas, sizeof *c->seats));
   c->present = ged_allocated(calloc(stages, sizeof *c->present));
   if (device->link) c->courier = ged_courier_create(device->link, replicas, device->budget);
+  if (device->backend->create_fabric) c->fabric = device->backend->create_fabric(device, stages, replicas);
   return c;
 }
 
 void ged_communicator_destroy(ged_communicator_t *communicator) {
   if (!communicator) return;
+  if (communicator->fabric) communicator->device->backend->destroy_fabric(communicator->fabric);
   pthread_mutex_destroy(&communicator->mutex);
   ged_status_free(communicator->reason);
   ged_courier_destroy(communicator->courier);
@@ -57,6 +53,8 @@ void ged_communicator_destroy(ged_communicator_t *communicator) {
   free(communicator->present);
   free(communicator);
 }
+
+ged_fabric_t *ged_communicator_fabric(const ged_communicator_t *communicator) { return communicator->fabric; }
 
 static void release_if_done(seat_t *seat) {
   if (!seat->awaits && !seat->users) seat->released = true;
@@ -78,11 +76,11 @@ static void break_up(ged_communicator_t *c, ged_status_t reason) {
 }
 
 void ged_communicator_abort(ged_communicator_t *communicator, ged_status_t reason) {
-  struct ged_lanes *lanes = communicator->device->lanes; /* A released rank may destroy it. */
+  ged_device_t *device = communicator->device; /* A released rank may destroy the communicator. */
   pthread_mutex_lock(&communicator->mutex);
   break_up(communicator, reason);
   pthread_mutex_unlock(&communicator->mutex);
-  ged_lanes_wake(lanes);
+  device->backend->wake(device);
 }
 
 void ged_communicator_retire(ged_communicator_t *communicator, uint32_t rank) {
@@ -111,43 +109,6 @@ void ged_communicator_mend(ged_communicator_t *communicator) {
   pthread_mutex_unlock(&communicator->mutex);
 }
 
-static void all_reduce(const ged_party_t *parties, uint32_t count, int threads) {
-  const ged_type_t *type = &parties->collective->given;
-  int64_t elements = ged_type_elements(type), size = (int64_t)ged_dtype_size(type->dtype);
-#pragma omp parallel for num_threads(threads) if (threads > 1)
-  for (int64_t first = 0; first < elements; first += CHUNK) {
-    int64_t length = elements - first < CHUNK ? elements - first : CHUNK;
-    char *sums = parties->taken + first * size;
-    ged_collective_sum(parties, count, first, length, sums);
-    for (uint32_t i = 1; i < count; i++)
-      memcpy(parties[i].taken + first * size, sums, (size_t)(length * size));
-  }
-}
-
-/* What one replica gets from any other collective. */
-static void deliver(const ged_party_t *parties, uint32_t count, uint32_t replica) {
-  const ged_collective_t *collective = parties[replica].collective;
-  if (collective->op == GED_OP_REDUCE_SCATTER) {
-    int64_t length = collective->taken.dims[0];
-    ged_collective_sum(parties, count, replica * length, length, parties[replica].taken);
-    return;
-  }
-  ged_rows_t wanted = ged_rows_taken(collective, replica);
-  for (uint32_t i = 0; i < count; i++)
-    ged_rows_copy(collective, parties[replica].taken, wanted, parties[i].given,
-                  ged_rows_given(collective, i));
-}
-
-static void serve_replicas(const ged_party_t *parties, uint32_t count, int threads) {
-  if (ged_type_bytes(&parties->collective->taken) < TEAM_BYTES / count) threads = 1;
-  if (parties->collective->op == GED_OP_ALL_REDUCE) {
-    all_reduce(parties, count, threads);
-    return;
-  }
-#pragma omp parallel for num_threads(threads) if (threads > 1)
-  for (uint32_t i = 0; i < count; i++) deliver(parties, count, i);
-}
-
 static ged_status_t mismatch(const ged_communicator_t *c, uint32_t a, uint32_t b) {
   const ged_collective_t *first = c->parties[a].collective, *second = c->parties[b].collective;
   return ged_invalid(
@@ -170,6 +131,16 @@ static void yield_seat(seat_t *seat) {
   release_if_done(seat);
 }
 
+static ged_status_t carry(ged_communicator_t *c, const ged_party_t *parties, uint32_t count, int threads) {
+  pthread_mutex_unlock(&c->mutex);
+  ged_status_t status = parties->context->device->backend->carry(parties, count, threads);
+  pthread_mutex_lock(&c->mutex);
+  if (!status) return GED_OK;
+  break_up(c, ged_status_wrap(status, "node \"%s\" (%s)", parties->collective->node, ged_ops[parties->collective->op].name));
+  for (uint32_t i = 0; i < count; i++) c->seats[parties[i].context->rank].failed = true;
+  return ged_status_clone(c->reason);
+}
+
 static ged_status_t meet_replicas(ged_communicator_t *c, uint32_t stage, int threads) {
   if (++c->present[stage] < c->replicas) return GED_OK;
   c->present[stage] = 0;
@@ -178,11 +149,9 @@ static ged_status_t meet_replicas(ged_communicator_t *c, uint32_t stage, int thr
     if (!ged_collectives_agree(c->parties[first].collective, c->parties[i].collective))
       return mismatch(c, first, i);
   for (uint32_t i = first; i < end; i++) take_seat(&c->seats[i], REPLICAS);
-  pthread_mutex_unlock(&c->mutex);
-  serve_replicas(c->parties + first, c->replicas, threads);
-  pthread_mutex_lock(&c->mutex);
+  ged_status_t status = carry(c, c->parties + first, c->replicas, threads);
   for (uint32_t i = first; i < end; i++) yield_seat(&c->seats[i]);
-  return GED_OK;
+  return status;
 }
 
 /* Does nothing unless the two wait for each other. */
@@ -198,12 +167,10 @@ static ged_status_t pass_on(ged_communicator_t *c, uint32_t sender, int64_t stag
     return mismatch(c, sender, receiver);
   take_seat(&c->seats[sender], RECEIVER);
   take_seat(&c->seats[receiver], SENDER);
-  pthread_mutex_unlock(&c->mutex);
-  if (ged_type_bytes(type)) memcpy(to->taken, from->given, (size_t)ged_type_bytes(type));
-  pthread_mutex_lock(&c->mutex);
+  ged_status_t status = carry(c, (ged_party_t[]){*from, *to}, 2, 1);
   yield_seat(&c->seats[sender]);
   yield_seat(&c->seats[receiver]);
-  return GED_OK;
+  return status;
 }
 
 static ged_status_t at_node(const ged_communicator_t *c, uint32_t rank, ged_status_t status) {

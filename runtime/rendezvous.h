@@ -1,11 +1,10 @@
-/* The host's communicator, as its streams use it. A rank is in one collective at a time. */
+/* A communicator, as back ends use it. A rank is in one collective at a time. */
 #pragma once
-#include "runtime/communicator.h"
-#include "runtime/host/collective.h"
+#include "runtime/device.h"
 
-/* Whoever completes a meeting moves its bytes, on up to `threads` threads. The others return at
- * once, and their operands stay in use until they are released. Where the others are in other
- * processes, this blocks until it is done. */
+/* Whoever completes a meeting has the back end carry it out, on up to `threads` threads. The others
+ * return at once, and their operands stay in use until they are released. Where the others are in
+ * other processes, this blocks until it is done. */
 void ged_communicator_enter(ged_communicator_t *communicator, uint32_t rank,
                             const ged_party_t *party, int threads);
 
@@ -13,3 +12,5 @@ void ged_communicator_enter(ged_communicator_t *communicator, uint32_t rank,
 bool ged_communicator_released(const ged_communicator_t *communicator, uint32_t rank);
 GED_MUST_USE ged_status_t ged_communicator_leave(const ged_communicator_t *communicator,
                                                  uint32_t rank);
+
+ged_fabric_t *ged_communicator_fabric(const ged_communicator_t *communicator);

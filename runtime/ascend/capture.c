@@ -1,0 +1,154 @@
+#include "runtime/ascend/capture.h"
+
+#include "core/alloc.h"
+#include "core/log.h"
+
+/* A While's body alternates between the regions of what it carries, so one capture is too few. */
+enum { MAX_VARIANTS = 4 };
+
+typedef struct ged_capture {
+  LIST_ENTRY(ged_capture) link;
+  const ged_station_t *station;
+  const ged_card_t *card;
+  aclrtContext context;
+  const ged_ascend_kernels_t *set;
+  ged_arena_t memory;
+  char **bases;
+  size_t base_count;
+  GED_VEC(aclmdlRI) models; /* One, unless the program is too long for a model's streams. */
+} capture_t;
+
+static void destroy(capture_t *capture) {
+  if (capture->models.size) ged_card_enter_to_release(capture->card, capture->context);
+  for (size_t i = 0; i < capture->models.size; i++) GED_RELEASE(capture->card, aclmdlRIDestroy, capture->models.data[i]);
+  ged_arena_clear(&capture->memory);
+  free(capture);
+}
+
+typedef struct {
+  const ged_station_t *station;
+  const ged_ascend_kernels_t *set;
+  const char *base;
+  size_t bytes;
+} ending_t;
+
+static bool depends_on(const capture_t *capture, const ending_t *ending) {
+  for (size_t i = 0; i < capture->base_count && ending->bytes; i++)
+    if ((uintptr_t)capture->bases[i] - (uintptr_t)ending->base < ending->bytes) return true;
+  return capture->station == ending->station || capture->set == ending->set;
+}
+
+static void drop(ged_cards_t *all, const ending_t *ending) {
+  pthread_mutex_lock(&all->capturing);
+  for (capture_t *capture = LIST_FIRST(&all->captures), *next; capture; capture = next) {
+    next = LIST_NEXT(capture, link);
+    if (!depends_on(capture, ending)) continue;
+    LIST_REMOVE(capture, link);
+    destroy(capture);
+  }
+  pthread_mutex_unlock(&all->capturing);
+}
+
+void ged_captures_drop_station(const ged_station_t *station) { drop(station->card->all, &(ending_t){station}); }
+
+void ged_captures_drop_kernels(const ged_ascend_kernels_t *set) { drop(set->card->all, &(ending_t){.set = set}); }
+
+void ged_captures_drop_users(ged_cards_t *all, const char *base, size_t bytes) { drop(all, &(ending_t){.base = base, bytes}); }
+
+/* No other thread can drop what it finds, since that uses only what the run does. */
+static capture_t *find(const ged_station_t *station, const ged_work_t *work, size_t *out_variants) {
+  ged_cards_t *all = station->card->all;
+  capture_t *capture;
+  *out_variants = 0;
+  pthread_mutex_lock(&all->capturing);
+  LIST_FOREACH(capture, &all->captures, link) {
+    if (capture->station != station || capture->set != ged_kernels_of(work)) continue;
+    if (memcmp(capture->bases, work->bases, capture->base_count * sizeof *work->bases) == 0) break;
+    ++*out_variants;
+  }
+  pthread_mutex_unlock(&all->capturing);
+  return capture;
+}
+
+/* An ordinary stream that is full makes its submitter wait, and a model's fails. */
+static size_t end_of_model(const ged_work_t *work, size_t first) {
+  const Ged__V1__Program *program = work->message;
+  size_t *loads = ged_allocated(calloc(program->stream_count, sizeof *loads)), end = first;
+  loads[0] = 2 * (size_t)program->stream_count; /* Parting and joining. */
+  for (; end < program->n_tasks; end++) {
+    const ged_ascend_kernel_t *kernel = work->launches[end].handle;
+    size_t *load = &loads[program->tasks[end]->stream];
+    *load += 1 + (kernel ? kernel->task_count : 0);
+    if (*load + 2 > work->kernels->device->target->max_stream_tasks && end > first) break;
+  }
+  free(loads);
+  return end;
+}
+
+static bool is_refusal(int code) {
+  return code == ACL_ERROR_RT_FEATURE_NOT_SUPPORT || code == ACL_ERROR_RT_NO_STREAM_RESOURCE || code == ACL_ERROR_RT_STREAM_CAPTURE_INVALIDATED;
+}
+
+/* Whatever invalidates a capture is taken for a refusal. If it is a real fault, launching meets it
+ * again. The mode leaves other threads free to copy. */
+static ged_status_t add_model(capture_t *capture, const ged_passage_t *passage, bool *out_refused) {
+  const ged_cann_t *cann = capture->card->cann;
+  aclrtStream stream = *capture->station->streams.handles;
+  int code = cann->aclmdlRICaptureBegin(stream, ACL_MODEL_RI_CAPTURE_MODE_THREAD_LOCAL);
+  *out_refused = is_refusal(code);
+  GED_TRY(ged_cann_status(cann, "aclmdlRICaptureBegin", code));
+  ged_status_t status = ged_passage_queue(passage);
+  aclmdlRI model = NULL;
+  code = cann->aclmdlRICaptureEnd(stream, &model);
+  *out_refused = is_refusal(code);
+  if (model) GED_PUSH(&capture->memory, &capture->models, model);
+  ged_status_t ended = ged_cann_status(cann, "aclmdlRICaptureEnd", code);
+  if (!status) return ended;
+  ged_status_free(ended);
+  return status;
+}
+
+static capture_t *create(const ged_station_t *station, const ged_work_t *work) {
+  capture_t *capture = GED_CALLOC(capture_t);
+  *capture = (capture_t){.station = station, station->card, station->context, ged_kernels_of(work)};
+  capture->base_count = work->message->n_buffers + work->message->stream_count;
+  capture->bases = ged_arena_copy(&capture->memory, work->bases, capture->base_count * sizeof *work->bases);
+  return capture;
+}
+
+/* *out stays NULL if CANN refuses. */
+static ged_status_t record(ged_ascend_context_t *context, const ged_work_t *work, capture_t **out) {
+  capture_t *capture = create(context->station, work);
+  ged_status_t status = GED_OK;
+  bool refused = false;
+  for (size_t first = 0, end; first < work->message->n_tasks && !status; first = end) {
+    end = end_of_model(work, first);
+    status = add_model(capture, &(ged_passage_t){context, work, first, end, GED_EVENTS_CAPTURED}, &refused);
+  }
+  if (status) {
+    destroy(capture);
+    if (!refused) return status;
+    ged_log(GED_LOG_INFO, "capture_refused", GED_FIELDS(GED_TEXT("program", work->message->name)),
+            "a program is launched kernel by kernel: %s", ged_status_message(status));
+    ged_status_free(status);
+    ged_kernels_of(work)->never_captured = true;
+    return GED_OK;
+  }
+  ged_cards_t *all = context->card->all;
+  pthread_mutex_lock(&all->capturing);
+  LIST_INSERT_HEAD(&all->captures, capture, link);
+  pthread_mutex_unlock(&all->capturing);
+  *out = capture;
+  return GED_OK;
+}
+
+ged_status_t ged_capture_replay(ged_ascend_context_t *context, const ged_work_t *work, bool *out_replayed) {
+  const ged_station_t *station = context->station;
+  size_t variants;
+  capture_t *capture = find(station, work, &variants);
+  if (!capture && variants < MAX_VARIANTS) GED_TRY(record(context, work, &capture));
+  *out_replayed = capture;
+  for (size_t i = 0; capture && i < capture->models.size; i++)
+    GED_TRY(GED_CANN(station->card->cann, aclmdlRIExecuteAsync, capture->models.data[i], *station->streams.handles));
+  return GED_OK;
+}

@@ -1,0 +1,183 @@
+/* Starts CANN, opens its devices, and ends both in the order that it asks for. */
+#include "runtime/ascend/card.h"
+
+#include <inttypes.h>
+
+#include "core/alloc.h"
+#include "core/log.h"
+#include "runtime/ascend/context.h"
+#include "runtime/ascend/kernels.h"
+
+void ged_card_note(const ged_card_t *card, ged_status_t status) {
+  if (!status) return;
+  ged_log(GED_LOG_WARNING, "device_release_failed", GED_FIELDS(GED_NUMBER("device", card->id)),
+          "%s", ged_status_message(status));
+  ged_status_free(status);
+}
+
+/* All that follows would be lost without it, so it gets a second try. */
+void ged_card_enter_to_release(const ged_card_t *card, aclrtContext context) {
+  ged_status_t status = ged_card_enter(card, context);
+  if (!status) return;
+  ged_card_note(card, status);
+  ged_card_note(card, ged_card_enter(card, context));
+}
+
+static ged_status_t open_card(ged_card_t *card) {
+  if (card->context) return GED_OK;
+  if (!card->is_set) GED_TRY(GED_CANN(card->cann, aclrtSetDevice, card->id));
+  card->is_set = true;
+  aclrtContext context;
+  GED_TRY(GED_CANN(card->cann, aclrtCreateContext, &context, card->id));
+  card->context = context;
+  return GED_OK;
+}
+
+/* A device that no rank needs is left alone, since other processes may be using it. */
+static ged_status_t device_of_rank(ged_device_t *device, uint32_t rank, ged_device_t **out) {
+  ged_cards_t *all = ((ged_card_t *)device)->all;
+  ged_card_t *card = &all->cards[rank];
+  pthread_mutex_lock(&all->opening);
+  ged_status_t status = open_card(card);
+  pthread_mutex_unlock(&all->opening);
+  *out = &card->common;
+  return ged_status_wrap(status, "cannot open device %" PRId32, card->id);
+}
+
+static void close_all(ged_cards_t *all) {
+  for (ged_card_t *card = all->cards; card < all->cards + all->count; card++) {
+    if (card->context) GED_RELEASE(card, aclrtDestroyContext, card->context);
+    if (card->is_set) GED_RELEASE(card, aclrtResetDevice, card->id);
+  }
+  if (all->initialised) all->cann.aclFinalize();
+  ged_device_close(all->host);
+  pthread_mutex_destroy(&all->opening);
+  pthread_mutex_destroy(&all->meeting);
+  pthread_mutex_destroy(&all->capturing);
+  pthread_cond_destroy(&all->changed);
+  free(all->cards);
+  free(all);
+}
+
+static void close_device(ged_device_t *device) { close_all(((ged_card_t *)device)->all); }
+
+static const ged_backend_t backend = {
+    .close = close_device,
+    .device_of_rank = device_of_rank,
+    .create_context = ged_ascend_create_context,
+    .destroy_context = ged_ascend_destroy_context,
+    .create_kernels = ged_ascend_create_kernels,
+    .destroy_kernels = ged_ascend_destroy_kernels,
+    .footprint = ged_ascend_footprint,
+    .prepare = ged_ascend_prepare,
+    .run = ged_ascend_run,
+    .start = ged_ascend_start,
+    .wait = ged_ascend_wait,
+    .submit = ged_ascend_submit,
+    .copy = ged_ascend_copy,
+    .flag = ged_ascend_flag,
+    .finish = ged_ascend_finish,
+    .carry = ged_ascend_carry,
+    .wake = ged_ascend_wake,
+    .create_fabric = ged_ascend_create_fabric,
+    .destroy_fabric = ged_ascend_destroy_fabric,
+};
+
+static ged_status_t add_card(ged_cards_t *all, unsigned long id, uint32_t present) {
+  if (id >= present)
+    return ged_error(GED_FAILED_PRECONDITION,
+                     "there is no device %lu: CANN finds %" PRIu32 ", numbered from 0", id,
+                     present);
+  for (uint32_t i = 0; i < all->count; i++)
+    if (all->cards[i].id == (int32_t)id) return ged_invalid("device %lu is listed twice", id);
+  all->cards[all->count++] = (ged_card_t){.all = all, &all->cann, (int32_t)id};
+  return GED_OK;
+}
+
+static ged_status_t add_listed(ged_cards_t *all, const char *list, uint32_t present) {
+  for (;; list++) {
+    list += strspn(list, " ");
+    if (*list < '0' || *list > '9') break;
+    char *end;
+    GED_TRY(add_card(all, strtoul(list, &end, 10), present));
+    list = end + strspn(end, " ");
+    if (!*list) return GED_OK;
+    if (*list != ',') break;
+  }
+  return ged_invalid("numbers with commas between them are needed, such as \"0,1\"");
+}
+
+static ged_status_t add_cards(ged_cards_t *all, const char *list) {
+  uint32_t present = 0;
+  GED_TRY(GED_CANN(&all->cann, aclrtGetDeviceCount, &present));
+  if (!present)
+    return ged_error(GED_FAILED_PRECONDITION, "CANN (%s) finds no device", all->cann.runtime_path);
+  all->cards = ged_allocated(calloc(present, sizeof *all->cards));
+  if (list && *list)
+    return ged_status_wrap(add_listed(all, list, present), "device_ids \"%s\"", list);
+  for (uint32_t id = 0; id < present; id++) GED_TRY(add_card(all, id, present));
+  return GED_OK;
+}
+
+/* A variant, such as Ascend910B4-1, has the target that its name starts with. Any other SoC gets
+ * the largest 910B's: no SoC needs more padding, and loading meets the real memory. */
+static ged_status_t find_target(const char *soc, const ged_target_t **out) {
+  char name[sizeof "Ascend910B1"];
+  snprintf(name, sizeof name, "%s", soc);
+  ged_status_t status = ged_target_find(name, out);
+  bool found = !status && (*out)->accelerator;
+  ged_status_free(status);
+  return found ? GED_OK : ged_target_find("Ascend910B1", out);
+}
+
+static void describe(ged_cards_t *all, const char *soc, const ged_target_t *target, char *text,
+                     size_t size) {
+  FILE *out = ged_allocated(fmemopen(text, size - 1, "w"));
+  fprintf(out, "ascend: %s", soc);
+  if (strcmp(soc, target->name) != 0) fprintf(out, " as %s", target->name);
+  fprintf(out, ", device%s", all->count == 1 ? "" : "s");
+  for (uint32_t i = 0; i < all->count; i++)
+    fprintf(out, "%c%" PRId32, i ? ',' : ' ', all->cards[i].id);
+  fclose(out);
+}
+
+static ged_status_t open_all(ged_cards_t *all, const ged_device_options_t *options) {
+  GED_TRY(ged_cann_load(&all->cann));
+  int code = all->cann.aclInit(NULL);
+  if (code != ACL_ERROR_REPEAT_INITIALIZE) GED_TRY(ged_cann_status(&all->cann, "aclInit", code));
+  all->initialised = true;
+  GED_TRY(add_cards(all, options->device_ids));
+  GED_TRY(ged_status_wrap(open_card(all->cards), "cannot open device %" PRId32, all->cards->id));
+  const char *soc = all->cann.aclrtGetSocName();
+  if (!soc) return ged_error(GED_FAILED_PRECONDITION, "aclrtGetSocName names no SoC");
+  const ged_target_t *target;
+  GED_TRY(find_target(soc, &target));
+  GED_TRY(ged_host_open(options, &all->host));
+  for (ged_card_t *card = all->cards; card < all->cards + all->count; card++) {
+    card->common = (ged_device_t){&backend,
+                                  all->host,
+                                  target,
+                                  &card->memory,
+                                  &card->pinned,
+                                  options->budget,
+                                  .max_ranks = all->count};
+    ged_card_init_memory(card);
+    describe(all, soc, target, card->common.description, sizeof card->common.description);
+  }
+  return GED_OK;
+}
+
+ged_status_t ged_ascend_open(const ged_device_options_t *options, ged_device_t **out) {
+  if (options->link)
+    return ged_error(GED_UNIMPLEMENTED,
+                     "the back end \"ascend\" runs all ranks in one process, and not under MPI");
+  ged_cards_t *all = GED_CALLOC(ged_cards_t);
+  *all = (ged_cards_t){.opening = PTHREAD_MUTEX_INITIALIZER,
+                       .meeting = PTHREAD_MUTEX_INITIALIZER,
+                       .changed = PTHREAD_COND_INITIALIZER,
+                       .capturing = PTHREAD_MUTEX_INITIALIZER};
+  ged_status_t status = open_all(all, options);
+  *out = status ? NULL : &all->cards->common;
+  if (status) close_all(all);
+  return status;
+}

@@ -1,0 +1,109 @@
+/* Runs on a card. HCCL needs a thread for each device, so a context that is started gets one. */
+#include "runtime/ascend/context.h"
+
+#include "core/alloc.h"
+#include "runtime/rendezvous.h"
+
+ged_context_t *ged_ascend_create_context(ged_device_t *device) {
+  ged_ascend_context_t *context = GED_CALLOC(ged_ascend_context_t);
+  *context = (ged_ascend_context_t){{device}, (ged_card_t *)device, {(ged_card_t *)device}};
+  return &context->common;
+}
+
+static void set_state(ged_ascend_context_t *context, unsigned state) {
+  ged_cards_t *all = context->card->all;
+  pthread_mutex_lock(&all->meeting);
+  context->state = state;
+  pthread_cond_broadcast(&all->changed);
+  pthread_mutex_unlock(&all->meeting);
+}
+
+void ged_ascend_destroy_context(ged_context_t *common) {
+  ged_ascend_context_t *context = (ged_ascend_context_t *)common;
+  if (context->has_thread) {
+    set_state(context, GED_RUN_NEVER_AGAIN);
+    pthread_join(context->thread, NULL);
+  }
+  ged_station_close(&context->own);
+  ged_region_free(common->device, &context->host_scratch);
+  free(context);
+}
+
+/* What was queued before a failure on the host still runs, and may have failed earlier. */
+ged_status_t ged_ascend_run(ged_context_t *common, ged_issue_fn issue, void *data, const ged_cancel_t *cancel) {
+  ged_ascend_context_t *context = (ged_ascend_context_t *)common;
+  context->station = common->communicator ? ged_fabric_station(context) : &context->own;
+  context->cancel = cancel;
+  ged_status_t status = GED_OK;
+  for (bool done = false; !done && !status;) status = issue(data, &done);
+  ged_status_t earlier = ged_ascend_finish(common);
+  if (!earlier) return status;
+  ged_status_free(status);
+  return earlier;
+}
+
+/* False once the context is being destroyed. */
+static bool await_start(ged_ascend_context_t *context) {
+  ged_cards_t *all = context->card->all;
+  pthread_mutex_lock(&all->meeting);
+  while (context->state != GED_RUN_ASKED && context->state != GED_RUN_NEVER_AGAIN) pthread_cond_wait(&all->changed, &all->meeting);
+  bool asked = context->state == GED_RUN_ASKED;
+  if (asked) context->state = GED_RUN_GOING;
+  pthread_mutex_unlock(&all->meeting);
+  return asked;
+}
+
+static void *serve(void *argument) {
+  ged_ascend_context_t *context = argument;
+  while (await_start(context)) {
+    context->status = ged_ascend_run(&context->common, context->issue, context->data, context->cancel);
+    set_state(context, GED_RUN_ENDED);
+  }
+  return NULL;
+}
+
+void ged_ascend_start(ged_context_t *common, ged_issue_fn issue, void *data, const ged_cancel_t *cancel) {
+  ged_ascend_context_t *context = (ged_ascend_context_t *)common;
+  context->issue = issue;
+  context->data = data;
+  context->cancel = cancel;
+  int error = context->has_thread ? 0 : pthread_create(&context->thread, NULL, serve, context);
+  context->has_thread = !error;
+  if (error) context->status = ged_error(GED_RESOURCE_EXHAUSTED, "cannot start a thread: %s", strerror(error));
+  set_state(context, error ? GED_RUN_ENDED : GED_RUN_ASKED);
+}
+
+static bool can_go_on(const ged_ascend_context_t *context) {
+  if (context->state == GED_RUN_NONE) return false;
+  return !context->stalled || context->errand_count || ged_communicator_released(context->common.communicator, context->common.rank);
+}
+
+/* False if it is too early to say. */
+static bool find_ended(ged_context_t *const *contexts, size_t count, size_t *out_index) {
+  bool going = false;
+  for (*out_index = 0; *out_index < count; ++*out_index) {
+    const ged_ascend_context_t *context = (ged_ascend_context_t *)contexts[*out_index];
+    if (context->state == GED_RUN_ENDED) return true;
+    going |= can_go_on(context);
+  }
+  return !going;
+}
+
+ged_status_t ged_ascend_wait(ged_context_t *const *contexts, size_t count, size_t *out_index) {
+  ged_cards_t *all = ((ged_ascend_context_t *)*contexts)->card->all;
+  pthread_mutex_lock(&all->meeting);
+  while (!find_ended(contexts, count, out_index)) pthread_cond_wait(&all->changed, &all->meeting);
+  ged_ascend_context_t *ended = *out_index < count ? (ged_ascend_context_t *)contexts[*out_index] : NULL;
+  if (ended) ended->state = GED_RUN_NONE;
+  pthread_mutex_unlock(&all->meeting);
+  return ended ? ended->status : GED_OK;
+}
+
+/* The ranks of a plan for the host wait among its threads. */
+void ged_ascend_wake(ged_device_t *device) {
+  ged_cards_t *all = ((ged_card_t *)device)->all;
+  pthread_mutex_lock(&all->meeting);
+  pthread_cond_broadcast(&all->changed);
+  pthread_mutex_unlock(&all->meeting);
+  all->host->backend->wake(all->host);
+}

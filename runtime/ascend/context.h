@@ -1,0 +1,78 @@
+/* Where one thread queues work on a card. The functions without a comment are as in ged_backend_t. */
+#pragma once
+#include "runtime/ascend/station.h"
+
+/* A rank's share in a collective that has met. Its HCCL calls are due when the ticket is served. */
+typedef struct {
+  uint64_t ticket;
+  ged_channel_t *channel; /* NULL if it is alone. */
+  bool renews;            /* The channel is to be made first. */
+  uint32_t size, index;   /* Of the channel, and the rank's in it. */
+  bool sends;             /* Which half of a SendReceive it is. */
+} ged_errand_t;
+
+typedef struct {
+  ged_context_t common;
+  ged_card_t *card;
+  ged_station_t own;
+  ged_station_t *station; /* In a run: its own, or that of its rank in the communicator. */
+  const ged_cancel_t *cancel;
+  ged_region_t host_scratch;
+
+  /* The rest is under the meeting's lock. A context that is started has a thread of its own. */
+  ged_errand_t errands[2];
+  size_t errand_count;
+  bool stalled; /* It waits in a collective, and has nothing queued. */
+  enum { GED_RUN_NONE, GED_RUN_ASKED, GED_RUN_GOING, GED_RUN_ENDED, GED_RUN_NEVER_AGAIN } state;
+  bool has_thread;
+  pthread_t thread;
+  ged_issue_fn issue;
+  void *data;
+  ged_status_t status;
+} ged_ascend_context_t;
+
+/* context.c */
+ged_context_t *ged_ascend_create_context(ged_device_t *device);
+void ged_ascend_destroy_context(ged_context_t *common);
+ged_status_t ged_ascend_run(ged_context_t *common, ged_issue_fn issue, void *data, const ged_cancel_t *cancel);
+void ged_ascend_start(ged_context_t *common, ged_issue_fn issue, void *data, const ged_cancel_t *cancel);
+ged_status_t ged_ascend_wait(ged_context_t *const *contexts, size_t count, size_t *out_index);
+void ged_ascend_wake(ged_device_t *device);
+
+/* submit.c */
+ged_status_t ged_ascend_submit(ged_context_t *common, const ged_work_t *work, ged_span_t *spans);
+ged_status_t ged_ascend_copy(ged_context_t *common, ged_direction_t direction, void *to, const void *from, size_t bytes);
+ged_status_t ged_ascend_flag(ged_context_t *common, uint8_t *byte);
+ged_status_t ged_ascend_finish(ged_context_t *common);
+
+/* fault.c: waits for a stream, unless another rank fails meanwhile. */
+GED_MUST_USE ged_status_t ged_ascend_await(ged_ascend_context_t *context, size_t stream);
+
+/* Takes over a failure, stops the station and the other ranks, and gives the true cause. `waited`
+ * says that a wait gave it, which does not know the node. Only the first call does anything. */
+GED_MUST_USE ged_status_t ged_ascend_diagnose(ged_ascend_context_t *context, ged_status_t status, bool waited);
+
+/* Passes GED_OK through. Otherwise it diagnoses, and closes the station for a fresh start. */
+GED_MUST_USE ged_status_t ged_ascend_recover(ged_ascend_context_t *context, ged_status_t status);
+
+/* fabric.c */
+ged_fabric_t *ged_ascend_create_fabric(ged_device_t *device, uint32_t stages, uint32_t replicas);
+void ged_ascend_destroy_fabric(ged_fabric_t *fabric);
+ged_status_t ged_ascend_carry(const ged_party_t *parties, uint32_t count, int threads);
+
+/* The station of a context that has joined a communicator. */
+ged_station_t *ged_fabric_station(const ged_ascend_context_t *context);
+
+/* A collective, where its rank is to queue it. */
+typedef struct {
+  ged_party_t party;
+  char *scratch;
+  aclrtStream stream;
+} ged_exchange_t;
+
+/* Waits for the other ranks to come to the collective, and queues this one's share. */
+GED_MUST_USE ged_status_t ged_fabric_meet(ged_ascend_context_t *context, const ged_exchange_t *exchange);
+
+/* hccl.c */
+size_t ged_hccl_scratch_bytes(const ged_collective_t *collective);
+GED_MUST_USE ged_status_t ged_hccl_queue(const ged_cann_t *cann, const ged_exchange_t *exchange, const ged_errand_t *errand);

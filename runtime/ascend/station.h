@@ -1,0 +1,52 @@
+/* A CANN context, with the streams, events and HCCL communicators that belong to it. It is opened
+ * when it is first used, and closed after any failure, since a failed task stops its whole context.
+ * For one thread at a time. */
+#pragma once
+#include "core/arena.h"
+#include "runtime/ascend/card.h"
+
+typedef struct {
+  void **handles;
+  size_t count;
+} ged_handles_t;
+
+/* An event that a capture has recorded may not be waited for outside it, so each use has its own. */
+typedef enum { GED_EVENTS_PLAIN, GED_EVENTS_CAPTURED, GED_EVENTS_TIMED, GED_EVENT_USES } ged_event_use_t;
+
+/* An HCCL communicator: with a stage's replicas, or with one rank of another stage. */
+typedef struct {
+  HcclComm handle;
+  bool agreed; /* It has been made, or is about to be. Under the meeting's lock. */
+  HcclRootInfo root;
+} ged_channel_t;
+
+typedef struct {
+  ged_card_t *card;
+  aclrtContext context;  /* NULL while it is closed. */
+  ged_handles_t streams; /* All work starts from the first, and leads back to it. */
+  ged_handles_t events[GED_EVENT_USES];
+  ged_channel_t *channels; /* By the stage at their other end. */
+  uint32_t channel_count;
+
+  bool busy;   /* Something has been queued since it was last waited for. */
+  bool failed; /* It is about to be closed. */
+  bool stuck;  /* Its streams would not finish. */
+  ged_arena_t memory;
+  GED_VEC(const ged_work_t *) queued; /* The programs since then, in order. */
+} ged_station_t;
+
+/* Makes it current, with that many streams at least, and takes it to be busy. */
+GED_MUST_USE ged_status_t ged_station_enter(ged_station_t *station, size_t stream_count);
+GED_MUST_USE ged_status_t ged_station_reserve(ged_station_t *station, ged_event_use_t use, size_t event_count);
+
+/* All its streams have been seen to finish. */
+void ged_station_rest(ged_station_t *station);
+
+/* Waits for one stream, for ever if `milliseconds` is -1. Running out of time is no failure. */
+GED_MUST_USE ged_status_t ged_station_await(const ged_station_t *station, size_t stream, int32_t milliseconds, bool *out_finished);
+
+/* Waits until nothing runs, and gives the failure that says most. Streams that may be waiting for a
+ * rank which has failed are given a moment, and then aborted. */
+GED_MUST_USE ged_status_t ged_station_quiesce(ged_station_t *station);
+
+void ged_station_close(ged_station_t *station); /* Accepts one that is closed. */
