@@ -28,11 +28,16 @@ ged_status_t ged_rpc_admit(ged_rpc_t *rpc, ged_account_t *account) {
   return GED_OK;
 }
 
+void ged_rpc_leave_queue(ged_rpc_t *rpc) {
+  if (rpc->is_queued) rpc->quota->queued--;
+  rpc->is_queued = false;
+}
+
 static void leave_quota(ged_rpc_t *rpc) {
   ged_quota_t *quota = rpc->quota;
   if (!quota) return;
   quota->calls--;
-  quota->queued -= !rpc->method->is_light;
+  ged_rpc_leave_queue(rpc);
   quota->used_ns = ged_now_ns();
   ged_quota_release(quota);
 }
@@ -44,7 +49,8 @@ static ged_status_t enter_quota(ged_rpc_t *rpc, ged_quota_t *quota) {
                             quota->queued + UINT64_C(1), max_queue_depth));
   leave_quota(rpc);
   quota->calls++;
-  quota->queued += !rpc->method->is_light;
+  rpc->is_queued = !rpc->method->is_light;
+  quota->queued += rpc->is_queued;
   rpc->quota = ged_quota_retain(quota);
   return GED_OK;
 }

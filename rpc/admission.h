@@ -5,6 +5,9 @@
 /* Counts a call for its caller, unless it refuses it. */
 GED_MUST_USE ged_status_t ged_rpc_admit(ged_rpc_t *rpc, ged_account_t *account);
 
+/* Frees its place before the client has the answer, and so before the client can ask again. */
+void ged_rpc_leave_queue(ged_rpc_t *rpc);
+
 /* Gives back whatever was counted for a call. */
 void ged_rpc_discharge(ged_rpc_t *rpc);
 

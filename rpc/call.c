@@ -156,6 +156,7 @@ void ged_rpc_finish(ged_rpc_t *rpc, ged_status_t status) {
     ged_status_free(status);
     return;
   }
+  ged_rpc_leave_queue(rpc);
   call->finishing = true;
   call->status = status;
   ged_tally_end(&call->timing, ged_status_code(status), ged_status_message(status), rpc->identity);
@@ -207,7 +208,7 @@ ged_status_t ged_rpc_offload(ged_rpc_t *rpc, size_t bytes, ged_handler_t *work,
   call->job = (ged_job_t){offloaded_work,
                           {offload_ended, call},
                           .is_compile = bytes == SIZE_MAX,
-                          .lane = rpc->quota ? &rpc->quota->lane : NULL};
+                          .lane = rpc->quota ? &rpc->quota->lane : &rpc->account->lane};
   call->pending++;
   rpc->service->executor->submit(rpc->service->executor, &call->job);
   return GED_OK;

@@ -30,6 +30,7 @@ struct ged_rpc {
   const char *identity;   /* The caller's. */
   ged_account_t *account; /* The caller's. */
   ged_quota_t *quota;     /* Of the session that it has found, or NULL: its memory and lane. */
+  bool is_queued;         /* Whether it counts against max_queue_depth there. */
   LIST_ENTRY(ged_rpc) link;
 };
 

@@ -12,6 +12,7 @@ enum { GED_IDENTITY_BYTES = 320 }; /* With its NUL. */
 typedef struct {
   ged_entry_t entry;
   uint32_t sessions, connections, calls;
+  ged_lane_t lane; /* For its calls that have yet to name a session. */
   char identity[];
 } ged_account_t;
 

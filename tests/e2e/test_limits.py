@@ -150,7 +150,7 @@ def test_queue_depth_is_each_sessions_own(limited):
             session.add(one_op())
         assert session.states() == {}
         Session(session.client).add(one_op())
-    wait_until(lambda: succeeds(lambda: session.add(one_op())), "room in the queue")
+    session.add(one_op())
 
 
 def test_past_the_limit_of_calls_one_can_still_look_and_tidy(start_daemon):
