@@ -184,8 +184,10 @@ static ged_status_t send_piece(ged_ticket_t *ticket, ged_redis_t *redis, const u
   return ged_error(GED_ABORTED, "the server has lost the first pieces of a plan");
 }
 
+/* One whose time is up before it starts is skipped, or a slow server's would pile up. */
 static ged_status_t upload(ged_errand_t *errand, ged_redis_t *redis) {
   ged_ticket_t *ticket = (ged_ticket_t *)errand;
+  if (errand->failed && !ticket->offset) return finish(errand);
   size_t size;
   const uint8_t *file = ged_plan_file(ticket->plan, &size);
   if (size <= GED_CHUNK_BYTES) {
