@@ -45,6 +45,12 @@ bool cann_clock_follows(const vclock_t *clock, moment_t moment) {
   return moment.tick <= (moment.agent < clock->count ? clock->ticks[moment.agent] : 0);
 }
 
+bool cann_clock_includes(const vclock_t *clock, const vclock_t *other) {
+  for (size_t agent = 0; agent < other->count; agent++)
+    if (!cann_clock_follows(clock, (moment_t){agent, other->ticks[agent]})) return false;
+  return true;
+}
+
 void cann_clock_clear(vclock_t *clock) {
   free(clock->ticks);
   *clock = (vclock_t){0};

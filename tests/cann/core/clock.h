@@ -25,4 +25,5 @@ void cann_agent_retire(size_t agent);
 moment_t cann_clock_tick(vclock_t *clock, size_t agent);
 void cann_clock_join(vclock_t *clock, const vclock_t *other);
 bool cann_clock_follows(const vclock_t *clock, moment_t moment);
+bool cann_clock_includes(const vclock_t *clock, const vclock_t *other);
 void cann_clock_clear(vclock_t *clock);

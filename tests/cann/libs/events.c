@@ -90,7 +90,7 @@ static bool raise_signal(task_t *task, queue_t *queue) {
   event_t *event = plain_event_of(task);
   if (!event) return true;
   if (event->waiter && (event->signal || !cann_clock_follows(&queue->clock, event->reset)))
-    cann_blame(RULE_EVENT, task->name, "a plain event's record is not ordered after its reset");
+    cann_blame(RULE_EVENT, task->name, "a plain event's record is not ordered with its reset");
   cann_mark_release(event->signal);
   event->signal = cann_mark_retain(((event_task_t *)task)->mark);
   return true;
@@ -99,6 +99,8 @@ static bool raise_signal(task_t *task, queue_t *queue) {
 static bool lower_signal(task_t *task, queue_t *queue) {
   event_t *event = plain_event_of(task);
   if (!event) return true;
+  if (event->signal && !cann_clock_includes(&queue->clock, &event->signal->clock))
+    cann_blame(RULE_EVENT, task->name, "a plain event's record is not ordered with its reset");
   cann_mark_release(event->signal);
   event->signal = NULL;
   event->reset = queue->moment;
@@ -209,9 +211,7 @@ static int check_timed(const event_t *event) {
   REQUIRE(event->flags & EVENT_TIME_LINE, RULE_EVENT, E_PARAMETER,
           "the event lacks the TIME_LINE flag");
   const mark_t *record = event->record;
-  bool awaited = record && record->passes;
-  for (size_t agent = 0; awaited && agent < record->clock.count; agent++)
-    awaited = cann_clock_follows(&cann_host_clock, (moment_t){agent, record->clock.ticks[agent]});
+  bool awaited = record && record->passes && cann_clock_includes(&cann_host_clock, &record->clock);
   REQUIRE(awaited, RULE_EVENT, E_PARAMETER, "the host has not waited for the event's record");
   return 0;
 }

@@ -147,7 +147,7 @@ PROGRAM(events, a_plain_wait_stalls_until_a_record_and_needs_a_reset) {
   }
   OK(aclrtResetEvent(event, stream_b));
   OK(aclrtRecordEvent(event, stream_a));
-  BREAKS(aclrtSynchronizeDevice(), 0, 7, "not ordered after its reset");
+  BREAKS(aclrtSynchronizeDevice(), 0, 7, "not ordered with its reset");
 }
 
 PROGRAM(events, a_reset_takes_one_waiter) {
