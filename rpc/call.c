@@ -36,11 +36,10 @@ typedef struct {
   ged_tag_t write_tag;
   STAILQ_HEAD(, outgoing) queue;
   grpc_byte_buffer *leaving;
-  bool writing, metadata_sent, finishing, status_sent;
+  bool writing, metadata_sent, finishing, status_sent, turned_away;
   ged_status_t status;
   grpc_slice details;
   grpc_metadata trailer;
-  size_t trailer_count;
 
   ged_job_t job;
   ged_handler_t *work, *then;
@@ -95,6 +94,17 @@ static grpc_slice status_details(const char *message) {
   return grpc_slice_from_copied_string(cut);
 }
 
+/* gRPC gives two of the daemon's codes to a broken connection too. A trailer tells them apart, and
+ * says whether the call can be made again without harm. Returns the number of trailers. */
+static size_t set_trailer(call_t *call) {
+  ged_code_t code = ged_status_code(call->status);
+  if (code != GED_UNAVAILABLE && code != GED_CANCELLED) return 0;
+  call->trailer =
+      (grpc_metadata){grpc_slice_from_static_string("ged-started"),
+                      grpc_slice_from_static_string(call->turned_away ? "false" : "true")};
+  return 1;
+}
+
 /* Starts the next write, with the status too if nothing comes after. */
 static void flush(call_t *call) {
   if (call->writing || call->closed || call->status_sent) return;
@@ -111,7 +121,7 @@ static void flush(call_t *call) {
     call->status_sent = true;
     ops[count++] = (grpc_op){
         GRPC_OP_SEND_STATUS_FROM_SERVER,
-        .data.send_status_from_server = {call->trailer_count, &call->trailer,
+        .data.send_status_from_server = {set_trailer(call), &call->trailer,
                                          .status = (grpc_status_code)ged_status_code(call->status),
                                          .status_details = &call->details}};
   }
@@ -164,10 +174,7 @@ void ged_rpc_finish(ged_rpc_t *rpc, ged_status_t status) {
 }
 
 void ged_rpc_turn_away(ged_rpc_t *rpc, ged_status_t status) {
-  call_t *call = (call_t *)rpc;
-  call->trailer = (grpc_metadata){grpc_slice_from_static_string(GED_NOT_STARTED_TRAILER),
-                                  grpc_slice_from_static_string("true")};
-  call->trailer_count = 1;
+  ((call_t *)rpc)->turned_away = true;
   ged_rpc_finish(rpc, status);
 }
 

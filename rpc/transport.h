@@ -5,8 +5,6 @@
 #include "rpc/call.h"
 #include "rpc/server.h"
 
-#define GED_NOT_STARTED_TRAILER "ged-not-started"
-
 /* What gRPC hands back when an operation ends. The poller posts its event. */
 typedef struct {
   ged_event_t event;
@@ -18,7 +16,7 @@ typedef struct {
 ged_rpc_t *ged_rpc_open(ged_server_t *server, ged_service_t *service, grpc_call *handle,
                         const ged_method_t *method);
 
-/* Ends a call that no handler has seen, with a trailer that tells the client so. */
+/* Ends a call that no handler has seen, and tells the client so. */
 void ged_rpc_turn_away(ged_rpc_t *rpc, ged_status_t status);
 
 /* Called by a call just before it is freed. */

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <string.h>
 
+#include "clients/gectl/retry.h"
 #include "core/address.h"
 #include "core/embed.h"
 #include "core/schema.h"
@@ -70,6 +71,10 @@ ged_flag_table_t ged_invocation_flags(ged_invocation_t *in) {
       {ALL,
        {"tls-server-name", GED_FLAG_TEXT, &in->tls.server_name, "NAME",
         "The name in the daemon's certificate, if it is not the address's host."}},
+      {ALL,
+       {"retry-seconds", GED_FLAG_COUNT, &in->retry_seconds, "N",
+        "How long to wait for a daemon that is restarting. The default is GED_RETRY_SECONDS, or "
+        "else 60, or 3 until the daemon has answered once."}},
       {BUILDS,
        {"session", GED_FLAG_TEXT, &in->session, "ID",
         "Work in this open session, which keeps the weights, instead of in a new one."}},
@@ -181,6 +186,7 @@ ged_status_t ged_invocation_parse(char *const *words, ged_invocation_t *out) {
   *out = (ged_invocation_t){.command = GED_COMMAND_COUNT,
                             .tls.enabled = GED_TLS_UNSAID,
                             .repeat = 1,
+                            .retry_seconds = GED_RETRY_UNSAID,
                             .iterations_per_loop = 1,
                             .options = GED__V1__BUILD_OPTIONS__INIT};
   ged_flag_table_t table = ged_invocation_flags(out);

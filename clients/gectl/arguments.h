@@ -34,7 +34,7 @@ typedef struct {
   ged_client_tls_t tls;
   const char *trace, *name;
   const char *backend, *device_ids;
-  uint32_t repeat, iterations_per_loop, threads;
+  uint32_t repeat, iterations_per_loop, threads, retry_seconds;
   bool profiling_refused; /* By --profiling=false. */
   int json, help, version;
   Ged__V1__BuildOptions options;

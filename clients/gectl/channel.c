@@ -22,7 +22,8 @@ struct ged_channel {
   grpc_channel *handle;
   grpc_completion_queue *queue;
   struct sigaction former_actions[GED_COUNT(stop_signals)];
-  bool tidying;
+  bool tidying, probing, has_answered;
+  ged_call_fate_t fate;
   grpc_call *call;
   const ProtobufCMessageDescriptor *response;
 };
@@ -38,9 +39,11 @@ static ged_status_t connect_lazily(ged_channel_t *channel) {
       {GRPC_ARG_INTEGER, GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, {.integer = -1}},
       {GRPC_ARG_INTEGER, GRPC_ARG_ENABLE_HTTP_PROXY, {.integer = 0}},
       {GRPC_ARG_INTEGER, GRPC_ARG_ENABLE_RETRIES, {.integer = 0}},
+      {GRPC_ARG_INTEGER, GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, {.integer = 1}}, /* For a probe. */
       {GRPC_ARG_STRING, GRPC_SSL_TARGET_NAME_OVERRIDE_ARG, {(char *)channel->tls.server_name}},
   };
   size_t count = GED_COUNT(arguments) - !channel->tls.server_name;
+  if (channel->handle) grpc_channel_destroy(channel->handle);
   channel->handle = grpc_channel_create(channel->address.target, credentials,
                                         &(grpc_channel_args){count, arguments});
   grpc_channel_credentials_release(credentials);
@@ -100,11 +103,13 @@ static bool perform(ged_channel_t *channel, const grpc_op *op) {
 void ged_channel_begin(ged_channel_t *channel, const char *method) {
   const ProtobufCServiceDescriptor *service = &ged__v1__graph_engine__descriptor;
   channel->response = protobuf_c_service_descriptor_get_method_by_name(service, method)->output;
+  channel->fate = GED_CALL_SETTLED;
   char path[128];
   snprintf(path, sizeof path, "/%s/%s", service->name, method);
   grpc_slice slice = grpc_slice_from_copied_string(path);
-  gpr_timespec deadline =
-      channel->tidying ? from_now(TIDY_MS) : gpr_inf_future(GPR_CLOCK_MONOTONIC);
+  gpr_timespec deadline = channel->tidying || channel->probing
+                              ? from_now(TIDY_MS)
+                              : gpr_inf_future(GPR_CLOCK_MONOTONIC);
   channel->call = grpc_channel_create_call(channel->handle, NULL, GRPC_PROPAGATE_DEFAULTS,
                                            channel->queue, slice, NULL, deadline, NULL);
   grpc_slice_unref(slice);
@@ -160,6 +165,26 @@ static ged_status_t explain_silence(const ged_channel_t *channel, ged_status_t s
   return cause;
 }
 
+static ged_call_fate_t judge(ged_channel_t *channel, ged_status_t status,
+                             const grpc_metadata_array *trailers) {
+  for (const grpc_metadata *each = trailers->metadata; each < trailers->metadata + trailers->count;
+       each++)
+    if (grpc_slice_str_cmp(each->key, "ged-started") == 0) {
+      channel->has_answered = true;
+      return grpc_slice_str_cmp(each->value, "false") == 0 ? GED_CALL_UNSTARTED : GED_CALL_SETTLED;
+    }
+  ged_code_t code = ged_status_code(status);
+  if (code == GED_DEADLINE_EXCEEDED && channel->probing) return GED_CALL_LOST;
+  if (code != GED_UNAVAILABLE && code != GED_CANCELLED) {
+    channel->has_answered = true;
+    return GED_CALL_SETTLED;
+  }
+  const char *message = ged_status_message(status);
+  if (!strstr(message, "failed to connect")) return GED_CALL_LOST;
+  bool is_absent = strstr(message, "No such file") || strstr(message, "Connection refused");
+  return is_absent || channel->has_answered ? GED_CALL_UNSTARTED : GED_CALL_SETTLED;
+}
+
 static ged_status_t receive_status(ged_channel_t *channel) {
   grpc_metadata_array trailers = {0};
   grpc_status_code code;
@@ -169,6 +194,7 @@ static ged_status_t receive_status(ged_channel_t *channel) {
   ged_status_t status = code ? ged_error((ged_code_t)code, "%.*s", (int)GRPC_SLICE_LENGTH(details),
                                          GRPC_SLICE_START_PTR(details))
                              : GED_OK;
+  channel->fate = judge(channel, status, &trailers);
   grpc_slice_unref(details);
   grpc_metadata_array_destroy(&trailers);
   return code == GRPC_STATUS_UNAVAILABLE ? explain_silence(channel, status) : status;
@@ -216,4 +242,21 @@ void ged_channel_tidy(ged_channel_t *channel, const char *method, const Protobuf
   channel->tidying = true;
   ged_status_free(ged_channel_call(channel, method, request, NULL, NULL));
   channel->tidying = false;
+}
+
+ged_call_fate_t ged_channel_fate(const ged_channel_t *channel) {
+  return caught_signal ? GED_CALL_SETTLED : channel->fate;
+}
+
+bool ged_channel_has_answered(const ged_channel_t *channel) { return channel->has_answered; }
+
+bool ged_channel_probe(ged_channel_t *channel) {
+  Ged__V1__GetStatsRequest request = GED__V1__GET_STATS_REQUEST__INIT;
+  ged_status_t status = connect_lazily(channel);
+  channel->probing = true;
+  if (!status) status = ged_channel_call(channel, "GetStats", &request.base, NULL, NULL);
+  channel->probing = false;
+  bool answers = !status;
+  ged_status_free(status);
+  return answers;
 }

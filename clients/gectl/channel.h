@@ -22,6 +22,20 @@ GED_MUST_USE ged_status_t ged_channel_call(ged_channel_t *channel, const char *m
 /* A call that tidies up: it is made even after a signal, soon gives up, and reports nothing. */
 void ged_channel_tidy(ged_channel_t *channel, const char *method, const ProtobufCMessage *request);
 
+typedef enum {
+  GED_CALL_SETTLED,   /* It succeeded, or failed in a way that waiting does not mend. */
+  GED_CALL_UNSTARTED, /* No daemon was there, or a draining one turned it away. */
+  GED_CALL_LOST,      /* The connection broke, so it may have taken effect. */
+} ged_call_fate_t;
+
+/* Of the latest call. */
+ged_call_fate_t ged_channel_fate(const ged_channel_t *channel);
+
+bool ged_channel_has_answered(const ged_channel_t *channel);
+
+/* Connects anew, and makes a call that changes nothing. True if it succeeds. */
+bool ged_channel_probe(ged_channel_t *channel);
+
 /* A streaming call is begin, any number of sends, and end. */
 void ged_channel_begin(ged_channel_t *channel, const char *method);
 

@@ -37,9 +37,11 @@ static ged_status_t compile(ged_invocation_t *invocation) {
   Ged__V1__BuildGraphResponse *build = NULL;
   ged_file_t plan = {0};
   ged_status_t status = ged_remote_open(invocation, &remote);
-  if (!status) status = ged_remote_build(&remote, &model, &build);
-  if (!status && (invocation->plan_out || invocation->html))
-    status = ged_remote_fetch_plan(&remote, build->plan, &plan);
+  do {
+    if (!status) status = ged_remote_build(&remote, &model, &build);
+    if (!status && (invocation->plan_out || invocation->html))
+      status = ged_remote_fetch_plan(&remote, build->plan, &plan);
+  } while (ged_remote_retry(&remote, &status));
   ged_remote_close(&remote);
   if (!status && invocation->plan_out) status = write_file(invocation->plan_out, plan);
   if (!status && invocation->plan_out)
@@ -74,11 +76,13 @@ static ged_status_t run_remotely(ged_model_file_t *model, Ged__V1__RunGraphReque
   Ged__V1__RunGraphResponse *result = NULL;
   ged_file_t *weights = NULL;
   ged_status_t status = ged_remote_open(model->invocation, &remote);
-  if (!status) status = ged_remote_build(&remote, model, &build);
-  if (!status) status = gather(model, build->plan, request, &weights);
-  if (!status) status = ged_remote_bind(&remote, build->plan, weights);
-  if (!status) status = ged_remote_seed(&remote, build->plan);
-  if (!status) status = ged_remote_run(&remote, request, &result);
+  do {
+    if (!status) status = ged_remote_build(&remote, model, &build);
+    if (!status && !weights) status = gather(model, build->plan, request, &weights);
+    if (!status) status = ged_remote_bind(&remote, build->plan, weights);
+    if (!status) status = ged_remote_seed(&remote, build->plan);
+    if (!status) status = ged_remote_run(&remote, build->plan, request, &result);
+  } while (ged_remote_retry(&remote, &status));
   ged_remote_close(&remote);
   return status ? status : present(model->invocation, build, result);
 }
@@ -153,7 +157,9 @@ static ged_status_t ask(ged_invocation_t *invocation, const char *method,
   ged_arena_t *arena = &invocation->arena;
   ged_remote_t remote;
   ged_status_t status = ged_remote_open(invocation, &remote);
-  if (!status) status = ged_channel_call(remote.channel, method, request, arena, out);
+  do {
+    if (!status) status = ged_channel_call(remote.channel, method, request, arena, out);
+  } while (ged_remote_retry(&remote, &status));
   if (remote.private_daemon.pid)
     fputs("gectl: no daemon was found, so this is a private one that has just started\n", stderr);
   ged_remote_close(&remote);

@@ -33,7 +33,9 @@ static ged_status_t choose_address(ged_remote_t *remote, ged_address_t *out) {
 ged_status_t ged_remote_open(ged_invocation_t *invocation, ged_remote_t *out) {
   *out = (ged_remote_t){invocation, .session_id = (char *)invocation->session};
   ged_address_t address;
+  GED_TRY(ged_retry_init(invocation->retry_seconds, &out->retry));
   GED_TRY(choose_address(out, &address));
+  if (out->private_daemon.pid) out->retry.seconds = 0; /* Nobody restarts it. */
   return ged_channel_open(&address, invocation->tls, &out->channel);
 }
 
@@ -50,9 +52,28 @@ static void leave_session(const ged_remote_t *remote) {
   }
 }
 
+bool ged_remote_retry(ged_remote_t *remote, ged_status_t *status) {
+  if (!*status || !remote->channel) return false;
+  if (remote->is_training && ged_channel_fate(remote->channel) == GED_CALL_LOST) {
+    *status = ged_status_wrap(*status, "the run may have changed variables, so it is not repeated");
+    return false;
+  }
+  if (!ged_retry_await(&remote->retry, remote->channel)) return false;
+  leave_session(remote);
+  remote->session_id = (char *)remote->invocation->session;
+  remote->graph_id = NULL;
+  remote->is_training = false;
+  ged_status_free(*status);
+  *status = GED_OK;
+  return true;
+}
+
 void ged_remote_close(ged_remote_t *remote) {
+  if (!remote->private_daemon.pid && remote->session_id && remote->channel) {
+    leave_session(remote);
+    if (ged_retry_await_briefly(&remote->retry, remote->channel)) leave_session(remote);
+  }
   ged_progress_clear();
-  if (!remote->private_daemon.pid) leave_session(remote);
   ged_private_daemon_stop(&remote->private_daemon);
   ged_channel_close(remote->channel);
 }
@@ -398,9 +419,11 @@ static ged_status_t take_run_part(void *context, void *message) {
   return append(&running->outputs[part->chunk->index], part->chunk->data);
 }
 
-ged_status_t ged_remote_run(ged_remote_t *remote, const Ged__V1__RunGraphRequest *request,
+ged_status_t ged_remote_run(ged_remote_t *remote, const Ged__V1__PlanSummary *plan,
+                            const Ged__V1__RunGraphRequest *request,
                             Ged__V1__RunGraphResponse **out) {
   running_t running = {&remote->invocation->arena};
+  remote->is_training = plan->n_variables;
   ged_channel_begin(remote->channel, "StreamRun");
   send_request(remote, request);
   ged_progress_show(0, 1, "running", "");

@@ -3,16 +3,23 @@
 #include "clients/gectl/channel.h"
 #include "clients/gectl/model.h"
 #include "clients/gectl/private_daemon.h"
+#include "clients/gectl/retry.h"
 
 typedef struct {
   ged_invocation_t *invocation;
   ged_private_daemon_t private_daemon;
   ged_channel_t *channel;
   char *session_id, *graph_id; /* NULL until there is one. */
+  ged_retry_t retry;
+  bool is_training; /* Whether the latest call was a run that may change variables. */
 } ged_remote_t;
 
 /* Chooses the daemon, or starts one. Close it whatever the result. */
 GED_MUST_USE ged_status_t ged_remote_open(ged_invocation_t *invocation, ged_remote_t *out);
+
+/* Whether to start over after *status, because a restart caused it, the daemon is back, and a
+ * repeat does no harm. The status is then freed, and so is what gectl held in the daemon. */
+bool ged_remote_retry(ged_remote_t *remote, ged_status_t *status);
 
 /* Frees what gectl holds in the daemon. */
 void ged_remote_close(ged_remote_t *remote);
@@ -34,6 +41,6 @@ GED_MUST_USE ged_status_t ged_remote_bind(ged_remote_t *remote, const Ged__V1__P
 GED_MUST_USE ged_status_t ged_remote_seed(ged_remote_t *remote, const Ged__V1__PlanSummary *plan);
 
 /* The request's inputs and the response's outputs hold bytes. */
-GED_MUST_USE ged_status_t ged_remote_run(ged_remote_t *remote,
+GED_MUST_USE ged_status_t ged_remote_run(ged_remote_t *remote, const Ged__V1__PlanSummary *plan,
                                          const Ged__V1__RunGraphRequest *request,
                                          Ged__V1__RunGraphResponse **out);

@@ -233,7 +233,7 @@ def test_loops_that_have_met_end_together(connection, pool):
 
 def test_a_daemon_stops_without_waiting_for_a_group(start_daemon, pool):
     daemon = start_daemon()
-    with ged.connect(daemon.address) as client:
+    with ged.connect(daemon.address, retry_seconds=0) as client:
         waiting = started(client, pool, run, *members(client, 2, present=1, timeout=3600))
         daemon.stop()
         assert isinstance(waiting.exception(), ged.UnavailableError)

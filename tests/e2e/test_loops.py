@@ -199,7 +199,7 @@ def test_closing_the_graph_aborts_a_waiting_loop(session):
 def test_a_daemon_that_shuts_down_delivers_its_steps(start_daemon, _attempt):
     """The last reply races with the client's writes, so one attempt shows little."""
     daemon = start_daemon()
-    with ged.connect(daemon.address) as client:
+    with ged.connect(daemon.address, retry_seconds=0) as client:
         run = counter(client.session()).loop(inputs=ONE)
         seen = [next(run)]
         daemon.process.terminate()

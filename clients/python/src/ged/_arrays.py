@@ -1,11 +1,12 @@
 """NumPy arrays as the service's tensors."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+from google.protobuf.message import Message
 
 from ged._errors import InvalidArgumentError
 from ged.v1 import graph_pb2, service_pb2, tensor_pb2
@@ -92,6 +93,12 @@ class Outgoing:
         for index, array in self._later.items():
             for piece in pieces(_bytes_of(array)):
                 yield service_pb2.TensorChunk(index=index, data=piece)
+
+    def stream(self, part: Callable[..., Message], start: Message) -> Iterator[Message]:
+        """The requests of a call that begins with `start`, and goes on with the chunks."""
+        yield part(start=start)
+        for chunk in self.chunks():
+            yield part(chunk=chunk)
 
 
 def receive(

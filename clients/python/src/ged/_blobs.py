@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 
 from ged._arrays import pieces
 from ged._channel import Channel
-from ged._errors import Error
 from ged.v1 import service_pb2
 
 
@@ -24,14 +23,13 @@ class Blobs:
         with self._lock:
             try:
                 distinct = dict(zip(digests, blobs, strict=True))
-                self._channel.call("UploadBlobs", self._requests(distinct))
+                self._channel.call("UploadBlobs", lambda: self._requests(distinct))
                 yield digests
             finally:
                 request = service_pb2.RemoveBlobsRequest(
                     session_id=self._session_id, digests=digests
                 )
-                with contextlib.suppress(Error):
-                    self._channel.call("RemoveBlobs", request)
+                self._channel.tidy("RemoveBlobs", request)
 
     def _requests(
         self, blobs: dict[str, bytes | memoryview]

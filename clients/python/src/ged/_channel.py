@@ -1,20 +1,28 @@
 """Calls to one daemon's GraphEngine service."""
 
+import contextlib
+import itertools
 import os
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import grpc
 from google.protobuf import message_factory
 
 from ged._errors import Error, FailedPreconditionError, translate
+from ged._retry import REPEATABLE, Attempts, Patience
 from ged._tls import Tls, diagnose
 from ged.v1 import service_pb2
 
+_T = TypeVar("_T")
+
+_TIDY_SECONDS = 10
 _OPTIONS: list[tuple[str, int | str]] = [
     ("grpc.max_receive_message_length", 16 << 20),
     ("grpc.enable_http_proxy", 0),
     ("grpc.enable_retries", 0),  # They would keep a copy of what a stream has sent.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 500),
     ("grpc.use_local_subchannel_pool", 1),
     # A thread that waited on JoinGroup would be inside gRPC whenever a data loader forks.
     ("SingleThreadedUnaryStream", 1),
@@ -31,10 +39,11 @@ def _open(target: str, tls: Tls | None) -> grpc.Channel:
 class Channel:
     """Thread-safe. `address` is as the user gave it, and `target` as gRPC takes it."""
 
-    def __init__(self, address: str, target: str, tls: Tls | None = None) -> None:
+    def __init__(self, address: str, target: str, tls: Tls | None, patience: Patience) -> None:
         self.address = address
         self._owner: int | None = os.getpid()
         self._tls = tls
+        self._patience = patience
         self._channel = _open(target, tls)
         service = service_pb2.DESCRIPTOR.services_by_name["GraphEngine"]
         self._methods = {method.name: self._stub(method) for method in service.methods}
@@ -56,26 +65,65 @@ class Channel:
     def _explain(self, failure: grpc.RpcError) -> Error:
         return diagnose(failure, self.address, self._tls) or translate(failure, self.address)
 
-    def call(self, method: str, request: object, timeout: float | None = None) -> Any:
-        """The response or, if the method streams them, the call. `request` may be an iterator."""
+    def _start(self, method: str, request: object, timeout: float | None = None) -> Any:
         if not self.is_open:
             raise FailedPreconditionError("the client is closed, or belongs to another process")
-        try:
-            return self._methods[method](request, timeout=timeout)
-        except grpc.RpcError as failure:
-            raise self._explain(failure) from None
+        return self._methods[method](request() if callable(request) else request, timeout=timeout)
 
-    def stream(self, method: str, request: object) -> Iterator[Any]:
-        """The responses. The call is cancelled if they are not read to the end."""
-        call = self.call(method, request)
+    def _persist(self, attempt: Callable[[], _T], attempts: Attempts) -> _T:
+        while True:
+            try:
+                result = attempt()
+            except grpc.RpcError as failure:
+                if not (self.is_open and self._patience.waits(failure, attempts)):
+                    raise self._explain(failure) from None
+            else:
+                self._patience.note_answer()
+                return result
+
+    def call(self, method: str, request: object, *, repeatable: bool = False) -> Any:
+        """The one response. For a stream of requests, `request` is a function that gives them.
+
+        A call that a restart has cut off is made again if its method, or `repeatable`, allows it.
+        """
+        return self._persist(
+            lambda: self._start(method, request), Attempts(repeatable or method in REPEATABLE)
+        )
+
+    def stream(self, method: str, request: object, *, repeatable: bool = False) -> Iterator[Any]:
+        """The same for many responses, until the first. Not reading to the end cancels the call."""
+
+        def begin() -> tuple[Any, list[Any]]:
+            call = self._start(method, request)
+            try:
+                return call, list(itertools.islice(call, 1))
+            except BaseException:
+                call.cancel()
+                raise
+
+        call, first = self._persist(begin, Attempts(repeatable or method in REPEATABLE))
         try:
+            yield from first
             yield from call
         except grpc.RpcError as failure:
             raise self._explain(failure) from None
         finally:
             call.cancel()
 
+    def converse(self, method: str, request: object) -> Any:
+        """A call that is never repeated, as gRPC gives it. It begins once the daemon is there."""
+        if self._patience.seconds != 0:
+            self.call("GetStats", service_pb2.GetStatsRequest())
+        return self._start(method, request)
+
+    def tidy(self, method: str, request: object) -> None:
+        """A call that frees something. It soon gives up, and raises nothing."""
+        with contextlib.suppress(Error):
+            self._persist(
+                lambda: self._start(method, request, _TIDY_SECONDS), Attempts(True, tidying=True)
+            )
+
     def close(self) -> None:
-        if self.is_open:
+        was_open, self._owner = self.is_open, None
+        if was_open:
             self._channel.close()
-        self._owner = None

@@ -12,6 +12,7 @@ from ged._daemon import PrivateDaemon
 from ged._errors import InvalidArgumentError
 from ged._job_daemon import JobDaemon
 from ged._launch import job_name
+from ged._retry import Patience
 from ged._session import Session
 from ged._tls import PathName, Tls
 from ged.v1 import service_pb2
@@ -44,19 +45,22 @@ class Client:
         tls_cert: PathName | None = None,
         tls_key: PathName | None = None,
         tls_server_name: str | None = None,
+        retry_seconds: float | None = None,
     ) -> None:
+        patience = Patience(retry_seconds)
         self._daemon: PrivateDaemon | JobDaemon | None = None
         address = address or os.environ.get("GED_SERVER") or _system_address()
         if not address:
             self._daemon = JobDaemon(job) if (job := job_name()) else PrivateDaemon()
             address = self._daemon.address
+            patience = Patience(0)  # Nobody restarts it.
         self.address = address
         security = None
         if not address.startswith("unix:"):
             security = Tls.choose(
                 tls, ca=tls_ca, cert=tls_cert, key=tls_key, server_name=tls_server_name
             )
-        self._channel = Channel(address, _target(address), security)
+        self._channel = Channel(address, _target(address), security, patience)
         self._sessions: dict[str, Session] = {}
         atexit.register(self.close)  # A daemon keeps a session until it is told otherwise.
 
@@ -105,6 +109,7 @@ def connect(
     tls_cert: PathName | None = None,
     tls_key: PathName | None = None,
     tls_server_name: str | None = None,
+    retry_seconds: float | None = None,
 ) -> Client:
     """Connects to `address`, GED_SERVER or the system's daemon, or else starts a private one.
 
@@ -113,6 +118,9 @@ def connect(
     Any `tls` keyword secures a host:port. `tls_ca` has the authorities of the daemon's certificate,
     instead of the system's, and `tls_cert` and `tls_key` are for mutual TLS. Their defaults are
     GED_TLS, GED_TLS_CA and so on, which `tls=False` sets aside.
+
+    A call waits `retry_seconds` for a daemon that is restarting, and is repeated if that is safe.
+    The default is GED_RETRY_SECONDS, or else 60, or 3 until the daemon has answered once.
     """
     return Client(
         address,
@@ -121,4 +129,5 @@ def connect(
         tls_cert=tls_cert,
         tls_key=tls_key,
         tls_server_name=tls_server_name,
+        retry_seconds=retry_seconds,
     )

@@ -1,7 +1,5 @@
 """Built graphs."""
 
-import contextlib
-import itertools
 import threading
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
@@ -11,7 +9,7 @@ import numpy.typing as npt
 from ged._arrays import CHUNK_BYTES, Outgoing, receive, size_of
 from ged._blobs import Blobs
 from ged._channel import Channel
-from ged._errors import Error, InvalidArgumentError
+from ged._errors import InvalidArgumentError
 from ged._feed import Batch, Feeder
 from ged._miss import enum_word, read_miss
 from ged._model import Model
@@ -20,7 +18,6 @@ from ged.v1 import plan_pb2, service_pb2
 
 _PLAN_HEADER_BYTES = 56
 _BINDINGS_PER_CALL = 4096  # So that their names and digests fit in a message.
-_TIDY_SECONDS = 10
 
 
 def _outputs(
@@ -100,11 +97,13 @@ class Graph:
         start = service_pb2.RunGraphRequest(
             **self._ids, inputs=outgoing.tensors, options=service_pb2.RunOptions(raw_outputs=True)
         )
+        repeatable = not self.summary.variables
         if outgoing.whole and self._outputs_are_small:
-            return _outputs(self._channel.call("RunGraph", start))
-        request = service_pb2.StreamRunRequest
-        chunks = (request(chunk=chunk) for chunk in outgoing.chunks())
-        parts = self._channel.stream("StreamRun", itertools.chain([request(start=start)], chunks))
+            return _outputs(self._channel.call("RunGraph", start, repeatable=repeatable))
+        part = service_pb2.StreamRunRequest
+        parts = self._channel.stream(
+            "StreamRun", lambda: outgoing.stream(part, start), repeatable=repeatable
+        )
         result = next(part.result for part in parts if part.HasField("result"))
         return _outputs(result, (part.chunk for part in parts if part.HasField("chunk")))
 
@@ -145,8 +144,7 @@ class Graph:
     def close(self) -> None:
         """Frees the graph, and ends its runs. It raises nothing, even if the daemon has gone."""
         request = service_pb2.RemoveGraphRequest(**self._ids)
-        with contextlib.suppress(Error):
-            self._channel.call("RemoveGraph", request, _TIDY_SECONDS)
+        self._channel.tidy("RemoveGraph", request)
 
     def __enter__(self) -> Self:
         return self

@@ -35,7 +35,7 @@ class Group:
             timeout_ms=math.ceil(min(timeout * 1000, _MAX_FIELD)),
         )
         self._channel = channel
-        self._call = channel.call("JoinGroup", request)
+        self._call = channel.converse("JoinGroup", request)
         try:
             self.id: str = next(self._call).group_id
         except grpc.RpcError as failure:

@@ -128,7 +128,9 @@ class Run:
         self._requests: SimpleQueue[_Request | None] = SimpleQueue()
         first = [_Request(start=start), *(_Request(input=chunk) for chunk in inputs.chunks())]
         first[-1].stop = feeder.wants_no_step
-        self._call = channel.call("RunLoop", itertools.chain(first, iter(self._requests.get, None)))
+        self._call = channel.converse(
+            "RunLoop", itertools.chain(first, iter(self._requests.get, None))
+        )
         self._hang_up = weakref.finalize(self, _hang_up, os.getpid(), self._call, self._requests)
 
     @property

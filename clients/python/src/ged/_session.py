@@ -1,6 +1,5 @@
 """Sessions, which hold graphs and variables."""
 
-import contextlib
 import itertools
 import os
 import warnings
@@ -13,14 +12,12 @@ import numpy.typing as npt
 from ged._arrays import CHUNK_BYTES, Array, Outgoing, receive
 from ged._blobs import Blobs
 from ged._channel import Channel
-from ged._errors import BuildWarning, Error
+from ged._errors import BuildWarning
 from ged._graph import Graph
 from ged._group import Group
 from ged._model import Model, air_files
 from ged._options import build_options
 from ged.v1 import graph_pb2, service_pb2, tensor_pb2
-
-_TIDY_SECONDS = 10
 
 
 def _listed(names: Iterable[str]) -> list[str]:
@@ -113,8 +110,7 @@ class Session:
             self._channel.call("WriteVariables", start)
             return
         part = service_pb2.StreamWriteVariablesRequest
-        chunks = (part(chunk=chunk) for chunk in outgoing.chunks())
-        self._channel.call("StreamWriteVariables", itertools.chain([part(start=start)], chunks))
+        self._channel.call("StreamWriteVariables", lambda: outgoing.stream(part, start))
 
     def read_variables(self, names: Iterable[str]) -> dict[str, Array]:
         """The values that variables have at one moment between two steps."""
@@ -137,8 +133,7 @@ class Session:
         """Frees all that the session holds. It raises nothing, even if the daemon has gone."""
         self._on_close(self)
         request = service_pb2.CloseSessionRequest(session_id=self.id)
-        with contextlib.suppress(Error):
-            self._channel.call("CloseSession", request, _TIDY_SECONDS)
+        self._channel.tidy("CloseSession", request)
 
     def __enter__(self) -> Self:
         return self

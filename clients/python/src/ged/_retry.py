@@ -1,0 +1,93 @@
+"""When a call is made again, so that it outlasts a restart of the daemon."""
+
+import math
+import os
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import grpc
+
+from ged._errors import InvalidArgumentError
+
+# Making one of these twice has the effect of making it once, but for an empty session left behind.
+REPEATABLE = frozenset(
+    {
+        *("CreateSession", "CloseSession", "ListSessions", "GetStats"),
+        *("FindMissingBlobs", "UploadBlobs", "RemoveBlobs"),
+        *("AddGraph", "BindWeights", "ListGraphs", "RemoveGraph", "BuildGraph", "FetchPlan"),
+        *("ListVariables", "ReadVariables", "StreamReadVariables"),
+    }
+)
+
+_DEFAULT_SECONDS = 60
+_BRIEF_SECONDS = 3  # For an address that may be mistyped, and for tidying up.
+_PAUSE_SECONDS = 0.1
+_MAX_LOSSES = 2  # A call that is cut off again and again may be what brings the daemon down.
+
+
+def _read_seconds(seconds: float | None) -> float | None:
+    said = os.environ.get("GED_RETRY_SECONDS") or None if seconds is None else seconds
+    try:
+        if said is None or 0 <= float(said) < math.inf:
+            return None if said is None else float(said)
+    except ValueError:
+        pass
+    name = "GED_RETRY_SECONDS" if seconds is None else "retry_seconds"
+    raise InvalidArgumentError(f'{name} is "{said}", and must be a number, 0 or more')
+
+
+@dataclass
+class Attempts:
+    """Those of one call. Calls that tidy up share one brief wait."""
+
+    repeatable: bool
+    tidying: bool = False
+    first_failure: float | None = None
+    losses: int = 0
+
+
+class Patience:
+    """How long one channel waits for its daemon. `seconds` is as connect takes it."""
+
+    def __init__(self, seconds: float | None) -> None:
+        self.seconds = _read_seconds(seconds)
+        self._has_answered = False
+        self._silent_since: float | None = None
+
+    def note_answer(self) -> None:
+        self._has_answered = True
+        self._silent_since = None
+
+    def _may_repeat(self, failure: grpc.RpcError, attempts: Attempts) -> bool:
+        """The daemon's own statuses say whether it had started on the call."""
+        trailers: Iterable[Any] = failure.trailing_metadata() or ()
+        started = [value for key, value in trailers if key == "ged-started"]
+        if started or failure.code().name not in ("UNAVAILABLE", "CANCELLED"):
+            self._has_answered = True
+            return started == ["false"]
+        details = failure.details() or ""
+        if details.startswith("failed to connect"):
+            return (
+                self._has_answered or "No such file" in details or "Connection refused" in details
+            )
+        attempts.losses += 1
+        return attempts.repeatable and attempts.losses <= _MAX_LOSSES
+
+    def waits(self, failure: grpc.RpcError, attempts: Attempts) -> bool:
+        """Whether to try again. If so, it has paused."""
+        if not self._may_repeat(failure, attempts):
+            return False
+        now = time.monotonic()
+        silent_since = self._silent_since = self._silent_since or now
+        attempts.first_failure = attempts.first_failure or now
+        limit = self.seconds
+        if limit is None:
+            limit = _DEFAULT_SECONDS if self._has_answered else _BRIEF_SECONDS
+        if attempts.tidying and now >= silent_since + _BRIEF_SECONDS:
+            return False
+        if now >= attempts.first_failure + limit:
+            return False
+        time.sleep(_PAUSE_SECONDS)
+        return True
