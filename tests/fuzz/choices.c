@@ -43,7 +43,7 @@ Ged__V1__BuildOptions choose_options(uint64_t *seed) {
   if (!choose(seed, 3)) options.max_streams = 1 + choose(seed, 4);
   options.disable_reuse_memory = !choose(seed, 12);
   options.profiling = !choose(seed, 6);
-  options.swap = !choose(seed, 6);
+  options.swap = !options.disable_reuse_memory && !choose(seed, 6);
   if (options.swap) options.memory_limit = (2 + choose(seed, 6)) << (8 + choose(seed, 8));
   if (!choose(seed, 3)) choose_deployment(seed, &options);
   return options;

@@ -127,9 +127,19 @@ ged_status_t fuzz_compile_text(trial_t *trial, const char *text,
   return judge(trial, status, plan);
 }
 
+/* A model's external file is the input itself, or is missing. */
+static ged_status_t open_external(void *context, const char *location, const void **out_data,
+                                  size_t *out_size) {
+  const trial_t *trial = context;
+  *out_data = trial->data;
+  *out_size = trial->size;
+  return strlen(location) % 2 ? GED_OK : ged_error(GED_NOT_FOUND, "there is no such file");
+}
+
 ged_status_t fuzz_model(trial_t *trial, ProtobufCBinaryData bytes) {
   ged_onnx_model_t model;
-  GED_TRY(ged_onnx_split(bytes.data, bytes.len, NULL, &trial->arena, &model));
+  GED_TRY(ged_onnx_split(bytes.data, bytes.len, &(ged_onnx_files_t){open_external, trial},
+                         &trial->arena, &model));
   GED_TRY(fuzz_compile_onnx(trial, &model, &(Ged__V1__BuildOptions)GED__V1__BUILD_OPTIONS__INIT));
   uint64_t seed = ged_hash(0, trial->data, trial->size);
   Ged__V1__BuildOptions options = choose_options(&seed);

@@ -1,10 +1,13 @@
 """The first inputs of each fuzz target, by name."""
 
+import functools
 import io
+import random
+from collections import defaultdict
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, compose, helper, numpy_helper
 
 from ge_models import Graph, after, port
 from ged.v1 import graph_pb2
@@ -46,13 +49,54 @@ def is_parameter(index, tensor):
     return index and (tensor.data_type == TensorProto.INT64 or np.prod(tensor.dims) < 9)
 
 
+def with_open_batch(model):
+    """Gears and devices need an extent that the model does not fix."""
+    result = onnx.ModelProto.FromString(model.SerializeToString())
+    firsts = [dim for value in fed_inputs(result) for dim in value.type.tensor_type.shape.dim[:1]]
+    for dim in [dim for dim in firsts if dim == firsts[0]]:
+        dim.ClearField("dim_value")
+        dim.dim_param = "batch"
+    return result
+
+
+def port_type(value):
+    tensor = value.type.tensor_type
+    return tensor.elem_type, len(tensor.shape.dim)
+
+
+def chains(models, count):
+    """Models of which each reads the one before, so that passes meet ops side by side."""
+    readers = defaultdict(list)
+    for model in models:
+        if fed_inputs(model) and model.opset_import[0].version >= 13:
+            readers[port_type(fed_inputs(model)[0])].append(model)
+    starts, chosen = sum(readers.values(), []), random.Random(0)
+    for number in range(count):
+        whole = compose.add_prefix(chosen.choice(starts), "0")
+        for link in "123":
+            last = whole.graph.output[0]
+            others = readers.get(port_type(last), [whole])
+            alike = [model for model in others if fed_inputs(model)[0].type == last.type]
+            added = compose.add_prefix(chosen.choice(alike or others), link)
+            joint = fed_inputs(added)[0]
+            added.graph.input.remove(joint)
+            whole.graph.node.add(op_type="Identity", input=[last.name], output=[joint.name])
+            whole.graph.ClearField("output")
+            whole.graph.MergeFrom(added.graph)
+        yield f"chain_{number}", whole
+
+
+@functools.cache
 def onnx_models():
+    models, fixed = {}, []
     for path in sorted(DATA.glob("*/*/model.onnx")):
         if path.stat().st_size < LARGEST:
             name, model = path.parent.name, onnx.load(path)
-            yield name, model
-            yield f"{name}_fixed", with_constants(model, path.parent, is_parameter)
-            yield f"{name}_folded", with_constants(model, path.parent, lambda *_: True)
+            fixed.append(with_constants(model, path.parent, is_parameter))
+            folded = with_constants(model, path.parent, lambda *_: True)
+            models |= {name: model, f"{name}_fixed": fixed[-1], f"{name}_folded": folded}
+            models[f"{name}_open"] = with_open_batch(fixed[-1])
+    return [*models.items(), *chains(fixed, 500)]
 
 
 def native_tensor(tensor):
@@ -77,7 +121,7 @@ def native_graph(model):
     )
     for value in fed_inputs(model):
         tensor = value.type.tensor_type
-        dims = [dim.dim_value for dim in tensor.shape.dim]
+        dims = [-1 if dim.dim_param else dim.dim_value for dim in tensor.shape.dim]
         graph.inputs.add(name=value.name, dtype=tensor.elem_type, dims=dims)
     for node in model.graph.node:
         attributes = map(native_attribute, node.attribute)
