@@ -23,6 +23,16 @@ Ged__V1__Tensor *ged_tensor_new(ged_arena_t *arena, const char *name, const ged_
   return tensor;
 }
 
+Ged__V1__TensorInfo *ged_tensor_info_new(ged_arena_t *arena, const char *name,
+                                         const ged_type_t *type) {
+  Ged__V1__TensorInfo *info = ged_message_new(arena, &ged__v1__tensor_info__descriptor);
+  info->name = (char *)name;
+  info->dtype = (Ged__V1__DataType)type->dtype;
+  info->n_dims = (size_t)type->rank;
+  info->dims = ged_arena_copy(arena, type->dims, info->n_dims * sizeof *info->dims);
+  return info;
+}
+
 static size_t number_count(const Ged__V1__Tensor *tensor) {
   return tensor->n_floats + tensor->n_doubles + tensor->n_ints + tensor->n_uints;
 }

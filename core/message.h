@@ -24,6 +24,10 @@ ProtobufCBinaryData ged_message_pack(ged_arena_t *arena, const ProtobufCMessage 
 /* A tensor without values. It borrows the name. */
 Ged__V1__Tensor *ged_tensor_new(ged_arena_t *arena, const char *name, const ged_type_t *type);
 
+/* The same as a TensorInfo. */
+Ged__V1__TensorInfo *ged_tensor_info_new(ged_arena_t *arena, const char *name,
+                                         const ged_type_t *type);
+
 /* The memory that its bytes or numbers take: 0 if it carries none. */
 size_t ged_tensor_value_bytes(const Ged__V1__Tensor *tensor);
 

@@ -139,6 +139,9 @@ ged_status_t ged_daemon_run(const ged_config_t *config) {
   ged_daemon_t daemon = {.started = config, .config = config};
   ged_status_t status = ged_daemon_open_resources(&daemon);
   if (!status) status = run_loop(&daemon);
+  if (!status && daemon.service.failed_checkpoints)
+    status = ged_error(GED_DATA_LOSS, "stopped without a checkpoint of %zu of its sessions",
+                       daemon.service.failed_checkpoints);
   ged_daemon_close_resources(&daemon);
   ged_arena_clear(&daemon.reloaded.arena);
   if (!status) ged_log(GED_LOG_INFO, "stopped", NULL, "stopped");

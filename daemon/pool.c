@@ -121,11 +121,40 @@ static void dispatch(ged_pool_t *pool) {
   }
 }
 
+typedef struct {
+  uv_work_t request;
+  ged_pool_t *pool;
+  ged_job_t *job;
+} disk_work_t;
+
+static void do_disk_work(uv_work_t *request) {
+  ged_job_t *job = ((disk_work_t *)request)->job;
+  job->work(job->done.data, NULL);
+}
+
+static void end_disk_work(uv_work_t *request, int error) {
+  (void)error; /* Only a cancellation, and nothing cancels it. */
+  disk_work_t *work = (disk_work_t *)request;
+  mail(work->pool, &work->job->done, 1);
+  free(work);
+}
+
+/* On libuv's own threads. */
+static void submit_disk_work(ged_pool_t *pool, ged_job_t *job) {
+  disk_work_t *work = GED_CALLOC(disk_work_t);
+  *work = (disk_work_t){.pool = pool, .job = job};
+  uv_queue_work(pool->bell.loop, &work->request, do_disk_work, end_disk_work);
+}
+
 static void submit(ged_executor_t *executor, ged_job_t *job) {
   ged_pool_t *pool = (ged_pool_t *)executor;
   pthread_mutex_lock(&pool->mail_lock);
   pool->unfinished++;
   pthread_mutex_unlock(&pool->mail_lock);
+  if (job->is_disk_work) {
+    submit_disk_work(pool, job);
+    return;
+  }
   pthread_mutex_lock(&pool->lock);
   enqueue(pool, job);
   dispatch(pool);

@@ -2,39 +2,89 @@
 #include <openssl/evp.h>
 
 #include "core/alloc.h"
+#include "rpc/change.h"
 #include "rpc/methods.h"
+#include "session/durable/save.h"
 
-static ged_status_t find_missing_blobs(ged_rpc_t *rpc, void *message) {
-  const Ged__V1__FindMissingBlobsRequest *request = message;
-  ged_session_t *session;
-  GED_TRY(ged_rpc_find_session(rpc, request->session_id, &session));
-  Ged__V1__FindMissingBlobsResponse response = GED__V1__FIND_MISSING_BLOBS_RESPONSE__INIT;
-  response.digests = GED_NEW(&rpc->arena, char *, request->n_digests);
-  for (size_t i = 0; i < request->n_digests; i++) {
-    ged_blob_t *blob;
-    GED_TRY(ged_session_find_blob(session, request->digests[i], &blob));
-    if (!blob) response.digests[response.n_digests++] = request->digests[i];
+typedef struct {
+  const Ged__V1__FindMissingBlobsRequest *request;
+  bool *missing;
+  ged_stored_t **unchecked; /* For each that is only in the store, its file. */
+} search_t;
+
+/* A damaged blob counts as missing, since uploading it again is what mends it. */
+static ged_status_t check_stored(ged_rpc_t *rpc) {
+  search_t *search = rpc->state;
+  for (size_t i = 0; i < search->request->n_digests; i++) {
+    if (!search->unchecked[i]) continue;
+    ged_status_t status = ged_store_read(rpc->service->store, search->unchecked[i], NULL, NULL);
+    search->missing[i] = status;
+    ged_status_free(status);
   }
+  return GED_OK;
+}
+
+static ged_status_t name_missing(ged_rpc_t *rpc) {
+  const search_t *search = rpc->state;
+  Ged__V1__FindMissingBlobsResponse response = GED__V1__FIND_MISSING_BLOBS_RESPONSE__INIT;
+  response.digests = GED_NEW(&rpc->arena, char *, search->request->n_digests);
+  for (size_t i = 0; i < search->request->n_digests; i++)
+    if (search->missing[i]) response.digests[response.n_digests++] = search->request->digests[i];
   return ged_rpc_reply(rpc, &response.base);
 }
 
-const ged_method_t ged_method_find_missing_blobs = {
-    &ged__v1__find_missing_blobs_request__descriptor, find_missing_blobs};
-
-static ged_status_t remove_blobs(ged_rpc_t *rpc, void *message) {
-  const Ged__V1__RemoveBlobsRequest *request = message;
+static ged_status_t find_missing_blobs(ged_rpc_t *rpc, void *message) {
+  search_t *search = rpc->state;
+  const Ged__V1__FindMissingBlobsRequest *request = search->request = message;
   ged_session_t *session;
   GED_TRY(ged_rpc_find_session(rpc, request->session_id, &session));
+  search->missing = GED_NEW(&rpc->arena, bool, request->n_digests);
+  search->unchecked = GED_NEW(&rpc->arena, ged_stored_t *, request->n_digests);
+  bool reads = false;
   for (size_t i = 0; i < request->n_digests; i++) {
-    ged_blob_t *blob;
-    GED_TRY(ged_session_find_blob(session, request->digests[i], &blob));
-    if (blob) ged_session_remove_blob(session, blob);
+    const ged_content_t *held;
+    GED_TRY(ged_session_find_blob(session, request->digests[i], &held));
+    search->missing[i] = !held;
+    if (!held || held->blob) continue;
+    search->unchecked[i] = ged_arena_copy(&rpc->arena, &held->file, sizeof held->file);
+    reads = true;
   }
+  return ged_rpc_offload(rpc, reads ? SIZE_MAX : 0, check_stored, name_missing);
+}
+
+const ged_method_t ged_method_find_missing_blobs = {
+    &ged__v1__find_missing_blobs_request__descriptor, find_missing_blobs, sizeof(search_t)};
+
+typedef GED_VEC(const char *) digests_t;
+
+static ged_status_t save_removal(ged_rpc_t *rpc, ged_draft_t *draft) {
+  const digests_t *digests = rpc->state;
+  for (size_t i = 0; i < digests->size; i++) ged_save_blob_removal(draft, digests->data[i]);
+  return GED_OK;
+}
+
+static ged_status_t apply_removal(ged_rpc_t *rpc, ged_session_t *session) {
+  const digests_t *digests = rpc->state;
+  for (size_t i = 0; i < digests->size; i++) ged_session_remove_blob(session, digests->data[i]);
   return ged_rpc_reply_empty(rpc, &ged__v1__remove_blobs_response__descriptor);
 }
 
+static ged_status_t remove_blobs(ged_rpc_t *rpc, void *message) {
+  const Ged__V1__RemoveBlobsRequest *request = message;
+  digests_t *digests = rpc->state;
+  ged_session_t *session;
+  GED_TRY(ged_rpc_find_session(rpc, request->session_id, &session));
+  for (size_t i = 0; i < request->n_digests; i++) {
+    const ged_content_t *held;
+    GED_TRY(ged_session_find_blob(session, request->digests[i], &held));
+    if (held) GED_PUSH(&rpc->arena, digests, ged_arena_strdup(&rpc->arena, held->file.digest.text));
+  }
+  static const ged_change_t removal = {NULL, save_removal, apply_removal};
+  return ged_rpc_change(rpc, session, &removal);
+}
+
 const ged_method_t ged_method_remove_blobs = {&ged__v1__remove_blobs_request__descriptor,
-                                              remove_blobs, .is_light = true};
+                                              remove_blobs, sizeof(digests_t), .is_light = true};
 
 typedef struct {
   ged_blob_t *blob; /* The one that is arriving, or NULL between blobs. */
@@ -76,7 +126,22 @@ static ged_status_t absorb_chunk(ged_rpc_t *rpc) {
   return GED_OK;
 }
 
-static ged_status_t store_blob(ged_rpc_t *rpc) {
+static ged_status_t save_blob(ged_rpc_t *rpc, ged_draft_t *draft) {
+  const upload_t *upload = rpc->state;
+  return ged_status_wrap(ged_save_blob(draft, upload->blob), "blob %zu", upload->digests.size);
+}
+
+static ged_status_t keep_blob(ged_rpc_t *rpc, ged_session_t *session) {
+  upload_t *upload = rpc->state;
+  ged_blob_t *blob = upload->blob;
+  GED_PUSH(&rpc->arena, &upload->digests, ged_arena_strdup(&rpc->arena, blob->digest.text));
+  upload->blob = NULL;
+  ged_session_add_blob(session, &(ged_content_t){{blob->digest, blob->size}, blob});
+  GED_TRY(ged_arena_check(&rpc->arena));
+  return ged_rpc_read(rpc);
+}
+
+static ged_status_t finish_blob(ged_rpc_t *rpc) {
   upload_t *upload = rpc->state;
   ged_blob_t *blob = upload->blob;
   ged_digest_t digest;
@@ -87,17 +152,14 @@ static ged_status_t store_blob(ged_rpc_t *rpc) {
                      upload->digests.size, upload->announced.text, blob->digest.text);
   ged_session_t *session;
   GED_TRY(ged_rpc_find_session(rpc, upload->session_id, &session));
-  GED_PUSH(&rpc->arena, &upload->digests, ged_arena_strdup(&rpc->arena, blob->digest.text));
-  upload->blob = NULL;
-  ged_session_add_blob(session, blob);
-  return ged_arena_check(&rpc->arena);
+  static const ged_change_t addition = {NULL, save_blob, keep_blob};
+  return ged_rpc_change(rpc, session, &addition);
 }
 
 static ged_status_t chunk_absorbed(ged_rpc_t *rpc) {
   upload_t *upload = rpc->state;
   rpc->service->stats.uploaded_bytes += upload->chunk.len;
-  if (upload->filled == upload->blob->size) GED_TRY(store_blob(rpc));
-  return ged_rpc_read(rpc);
+  return upload->filled == upload->blob->size ? finish_blob(rpc) : ged_rpc_read(rpc);
 }
 
 static ged_status_t take_piece(ged_rpc_t *rpc, void *message) {

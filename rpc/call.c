@@ -82,6 +82,13 @@ static void settle(call_t *call) {
   free(call);
 }
 
+ged_rpc_t *ged_rpc_retain(ged_rpc_t *rpc) {
+  ((call_t *)rpc)->pending++;
+  return rpc;
+}
+
+void ged_rpc_release(ged_rpc_t *rpc) { settle((call_t *)rpc); }
+
 /* As much of a message as fits in trailers, where every byte but printable ASCII takes three. */
 static grpc_slice status_details(const char *message) {
   size_t length = 0;

@@ -34,6 +34,11 @@ struct ged_rpc {
   LIST_ENTRY(ged_rpc) link;
 };
 
+/* Keeps a call, with its state and latest message, from closing. Its handlers must not release the
+ * last reference. */
+ged_rpc_t *ged_rpc_retain(ged_rpc_t *rpc);
+void ged_rpc_release(ged_rpc_t *rpc);
+
 /* Asks for the next message of the client's stream. It returns GED_OK, as a handler. */
 ged_status_t ged_rpc_read(ged_rpc_t *rpc);
 

@@ -1,9 +1,11 @@
 /* The methods that add, change, list and remove a session's graphs. */
+#include "rpc/change.h"
 #include "rpc/methods.h"
+#include "session/durable/save.h"
 
 static Ged__V1__GraphState state_of(const ged_held_graph_t *graph) {
   if (graph->model) return GED__V1__GRAPH_STATE__GRAPH_STATE_LOADED;
-  if (graph->plan) return GED__V1__GRAPH_STATE__GRAPH_STATE_BUILT;
+  if (graph->plan || graph->has_stored_plan) return GED__V1__GRAPH_STATE__GRAPH_STATE_BUILT;
   return LIST_EMPTY(&graph->builds) ? GED__V1__GRAPH_STATE__GRAPH_STATE_ADDED
                                     : GED__V1__GRAPH_STATE__GRAPH_STATE_BUILDING;
 }
@@ -17,36 +19,79 @@ static Ged__V1__GraphInfo *describe(ged_held_graph_t *graph, ged_arena_t *arena)
 }
 
 static ged_status_t require_blob(const ged_session_t *session, const char *digest,
-                                 ged_blob_t **out) {
+                                 const ged_content_t **out) {
   GED_TRY(ged_session_find_blob(session, digest, out));
   if (*out) return GED_OK;
   return ged_error(GED_FAILED_PRECONDITION, "the session has no blob %s; upload it first", digest);
 }
 
-/* The blobs are retained, because the session may close while a worker parses. */
+/* A blob that a request names. It is retained, because the session may close while a worker
+ * parses. */
+typedef struct {
+  const char *label;
+  ged_content_t content;
+} operand_t;
+
 typedef struct {
   const Ged__V1__AddGraphRequest *request;
-  ged_blob_t *model;
-  GED_VEC(ged_blob_t *) files;
+  GED_VEC(operand_t) operands; /* The files, and then the model if it is a blob. */
   ged_source_t *source;
+  bool is_held;
 } addition_t;
 
 static ged_status_t parse_source(ged_rpc_t *rpc) {
   addition_t *addition = rpc->state;
-  return ged_source_parse(addition->request, addition->model, addition->files.data,
+  ged_blob_t **blobs = GED_NEW(&rpc->arena, ged_blob_t *, addition->request->n_files + 1);
+  for (size_t i = 0; i < addition->operands.size; i++) {
+    ged_content_t *content = &addition->operands.data[i].content;
+    GED_TRY(ged_status_wrap(
+        ged_store_load(rpc->service->store, &content->file, rpc->quota->budget, &content->blob),
+        "%s", addition->operands.data[i].label));
+    blobs[i] = content->blob;
+  }
+  return ged_source_parse(addition->request, blobs[addition->request->n_files], blobs,
                           rpc->quota->budget, &addition->source);
 }
 
-static ged_status_t source_parsed(ged_rpc_t *rpc) {
+static ged_status_t check_addition(ged_rpc_t *rpc, ged_session_t *session) {
   addition_t *addition = rpc->state;
-  ged_session_t *session;
-  GED_TRY(ged_rpc_find_session(rpc, addition->request->session_id, &session));
-  GED_TRY(ged_rpc_check_source(rpc, addition->source));
+  return ged_session_check_graph(session, addition->request->graph_id, addition->source,
+                                 &addition->is_held);
+}
+
+static ged_status_t save_addition(ged_rpc_t *rpc, ged_draft_t *draft) {
+  const addition_t *addition = rpc->state;
+  GED_TRY(ged_save_graph_files(draft, addition->source));
+  if (!addition->is_held) ged_save_graph(draft, addition->request, addition->source);
+  return GED_OK;
+}
+
+static ged_status_t apply_addition(ged_rpc_t *rpc, ged_session_t *session) {
+  addition_t *addition = rpc->state;
   ged_source_t *source = addition->source;
   addition->source = NULL;
   ged_held_graph_t *graph;
   GED_TRY(ged_session_add_graph(session, addition->request->graph_id, source, &graph));
   return ged_rpc_reply(rpc, &describe(graph, &rpc->arena)->base);
+}
+
+static ged_status_t source_parsed(ged_rpc_t *rpc) {
+  const addition_t *addition = rpc->state;
+  ged_session_t *session;
+  GED_TRY(ged_rpc_find_session(rpc, addition->request->session_id, &session));
+  GED_TRY(ged_rpc_check_source(rpc, addition->source));
+  static const ged_change_t change = {check_addition, save_addition, apply_addition};
+  return ged_rpc_change(rpc, session, &change);
+}
+
+static ged_status_t take_operand(ged_rpc_t *rpc, const ged_session_t *session, const char *digest,
+                                 const char *label) {
+  addition_t *addition = rpc->state;
+  const ged_content_t *held;
+  GED_TRY(ged_status_wrap(require_blob(session, digest, &held), "%s", label));
+  GED_PUSH(&rpc->arena, &addition->operands,
+           (operand_t){label, {held->file, ged_blob_retain(held->blob)}});
+  return GED_OK;
 }
 
 /* A graph that names no target is for the daemon's accelerator, just as if it had named that. */
@@ -60,24 +105,18 @@ static void choose_target(ged_rpc_t *rpc, Ged__V1__AddGraphRequest *request) {
 }
 
 static ged_status_t add_graph(ged_rpc_t *rpc, void *message) {
-  addition_t *addition = rpc->state;
-  const Ged__V1__AddGraphRequest *request = addition->request = message;
+  const Ged__V1__AddGraphRequest *request = ((addition_t *)rpc->state)->request = message;
   choose_target(rpc, message);
   ged_session_t *session;
   GED_TRY(ged_rpc_find_session(rpc, request->session_id, &session));
-  ged_blob_t *blob;
-  bool air = request->source_case == GED__V1__ADD_GRAPH_REQUEST__SOURCE_AIR_DIGEST;
-  if (air || request->source_case == GED__V1__ADD_GRAPH_REQUEST__SOURCE_ONNX_DIGEST) {
-    GED_TRY(ged_status_wrap(
-        require_blob(session, air ? request->air_digest : request->onnx_digest, &blob),
-        air ? "air_digest" : "onnx_digest"));
-    addition->model = ged_blob_retain(blob);
-  }
-  for (size_t i = 0; i < request->n_files; i++) {
-    GED_TRY(ged_status_wrap(require_blob(session, request->files[i]->digest, &blob), "file \"%s\"",
-                            request->files[i]->location));
-    GED_PUSH(&rpc->arena, &addition->files, ged_blob_retain(blob));
-  }
+  for (size_t i = 0; i < request->n_files; i++)
+    GED_TRY(
+        take_operand(rpc, session, request->files[i]->digest,
+                     ged_arena_printf(&rpc->arena, "file \"%s\"", request->files[i]->location)));
+  if (request->source_case == GED__V1__ADD_GRAPH_REQUEST__SOURCE_AIR_DIGEST)
+    GED_TRY(take_operand(rpc, session, request->air_digest, "air_digest"));
+  if (request->source_case == GED__V1__ADD_GRAPH_REQUEST__SOURCE_ONNX_DIGEST)
+    GED_TRY(take_operand(rpc, session, request->onnx_digest, "onnx_digest"));
   return ged_rpc_offload(rpc, SIZE_MAX, parse_source, source_parsed);
 }
 
@@ -85,30 +124,67 @@ static void close_addition(ged_rpc_t *rpc) {
   addition_t *addition = rpc->state;
   ged_executor_t *executor = rpc->service->executor;
   ged_dispose_source(executor, addition->source);
-  ged_dispose_blob(executor, addition->model);
-  for (size_t i = 0; i < addition->files.size; i++)
-    ged_dispose_blob(executor, addition->files.data[i]);
+  for (size_t i = 0; i < addition->operands.size; i++)
+    ged_dispose_blob(executor, addition->operands.data[i].content.blob);
 }
 
 const ged_method_t ged_method_add_graph = {&ged__v1__add_graph_request__descriptor, add_graph,
                                            sizeof(addition_t), .on_close = close_addition};
 
-static ged_status_t bind_weights(ged_rpc_t *rpc, void *message) {
-  const Ged__V1__BindWeightsRequest *request = message;
-  ged_session_t *session;
+/* No other change comes between the check and the end, so the graph and the blobs stay. */
+typedef struct {
+  const Ged__V1__BindWeightsRequest *request;
+  ged_source_t *source;
+  ged_content_t *values;
+} binding_t;
+
+static ged_status_t check_bindings(ged_rpc_t *rpc, ged_session_t *session) {
+  binding_t *binding = rpc->state;
+  const Ged__V1__BindWeightsRequest *request = binding->request;
   ged_held_graph_t *graph;
-  GED_TRY(ged_rpc_find_session(rpc, request->session_id, &session));
   GED_TRY(ged_session_find_graph(session, request->graph_id, &graph));
-  ged_blob_t **blobs = GED_NEW(&rpc->arena, ged_blob_t *, request->n_weights);
-  for (size_t i = 0; i < request->n_weights; i++)
-    GED_TRY(ged_status_wrap(require_blob(session, request->weights[i]->digest, &blobs[i]),
-                            "weight \"%s\"", request->weights[i]->name));
-  GED_TRY(ged_source_bind(graph->source, request, blobs));
+  binding->source = graph->source;
+  binding->values = GED_NEW(&rpc->arena, ged_content_t, request->n_weights);
+  ged_map_t seen = {0};
+  for (size_t i = 0; i < request->n_weights; i++) {
+    char *name = request->weights[i]->name;
+    const ged_content_t *held;
+    GED_TRY(ged_status_wrap(require_blob(session, request->weights[i]->digest, &held),
+                            "weight \"%s\"", name));
+    if (ged_map_get(&seen, name)) return ged_invalid("weight \"%s\" is given twice", name);
+    ged_map_put(&seen, &rpc->arena, name, name);
+    GED_TRY(ged_source_check_binding(graph->source, name, &held->file));
+    binding->values[i] = *held;
+  }
+  return GED_OK;
+}
+
+static ged_status_t save_bindings(ged_rpc_t *rpc, ged_draft_t *draft) {
+  const binding_t *binding = rpc->state;
+  for (size_t i = 0; i < binding->request->n_weights; i++)
+    ged_save_binding(draft, binding->request->graph_id, binding->request->weights[i]->name,
+                     &binding->values[i].file);
+  return GED_OK;
+}
+
+static ged_status_t apply_bindings(ged_rpc_t *rpc, ged_session_t *session) {
+  (void)session;
+  const binding_t *binding = rpc->state;
+  for (size_t i = 0; i < binding->request->n_weights; i++)
+    ged_source_bind(binding->source, binding->request->weights[i]->name, &binding->values[i]);
   return ged_rpc_reply_empty(rpc, &ged__v1__bind_weights_response__descriptor);
 }
 
+static ged_status_t bind_weights(ged_rpc_t *rpc, void *message) {
+  const Ged__V1__BindWeightsRequest *request = ((binding_t *)rpc->state)->request = message;
+  ged_session_t *session;
+  GED_TRY(ged_rpc_find_session(rpc, request->session_id, &session));
+  static const ged_change_t change = {check_bindings, save_bindings, apply_bindings};
+  return ged_rpc_change(rpc, session, &change);
+}
+
 const ged_method_t ged_method_bind_weights = {&ged__v1__bind_weights_request__descriptor,
-                                              bind_weights};
+                                              bind_weights, sizeof(binding_t)};
 
 static ged_status_t list_graphs(ged_rpc_t *rpc, void *message) {
   const Ged__V1__ListGraphsRequest *request = message;
@@ -125,15 +201,34 @@ static ged_status_t list_graphs(ged_rpc_t *rpc, void *message) {
 const ged_method_t ged_method_list_graphs = {&ged__v1__list_graphs_request__descriptor, list_graphs,
                                              .is_light = true};
 
-static ged_status_t remove_graph(ged_rpc_t *rpc, void *message) {
-  const Ged__V1__RemoveGraphRequest *request = message;
-  ged_session_t *session;
+typedef struct {
+  const char *graph_id;
   ged_held_graph_t *graph;
-  GED_TRY(ged_rpc_find_session(rpc, request->session_id, &session));
-  GED_TRY(ged_session_find_graph(session, request->graph_id, &graph));
-  ged_session_remove_graph(session, graph);
+} removal_t;
+
+static ged_status_t check_removal(ged_rpc_t *rpc, ged_session_t *session) {
+  removal_t *removal = rpc->state;
+  return ged_session_find_graph(session, removal->graph_id, &removal->graph);
+}
+
+static ged_status_t save_removal(ged_rpc_t *rpc, ged_draft_t *draft) {
+  ged_save_graph_removal(draft, ((removal_t *)rpc->state)->graph_id);
+  return GED_OK;
+}
+
+static ged_status_t apply_removal(ged_rpc_t *rpc, ged_session_t *session) {
+  ged_session_remove_graph(session, ((removal_t *)rpc->state)->graph);
   return ged_rpc_reply_empty(rpc, &ged__v1__remove_graph_response__descriptor);
 }
 
+static ged_status_t remove_graph(ged_rpc_t *rpc, void *message) {
+  const Ged__V1__RemoveGraphRequest *request = message;
+  ((removal_t *)rpc->state)->graph_id = request->graph_id;
+  ged_session_t *session;
+  GED_TRY(ged_rpc_find_session(rpc, request->session_id, &session));
+  static const ged_change_t change = {check_removal, save_removal, apply_removal};
+  return ged_rpc_change(rpc, session, &change);
+}
+
 const ged_method_t ged_method_remove_graph = {&ged__v1__remove_graph_request__descriptor,
-                                              remove_graph, .is_light = true};
+                                              remove_graph, sizeof(removal_t), .is_light = true};

@@ -16,6 +16,7 @@ typedef struct {
   bool blocked;         /* The rest of the request waits for room in its queue. */
 
   uint64_t iterations;
+  ged_version_claim_t claim;
   bool opened, paced, wanted, ended;
   Ged__V1__LoopEndReason reason; /* Set if the loop was stopped. */
   ged_status_t failure;          /* Waits for the results of the steps before it. */
@@ -46,7 +47,7 @@ static ged_status_t start_run(ged_rpc_t *rpc) {
   if (state->run) return GED_OK;
   GED_TRY(ged_steps_check_inputs(state->steps));
   ged_run_start(state->graph, state->steps, state->conveyor,
-                &(ged_run_owner_t){run_ended, run_stepped, rpc}, &state->run);
+                &(ged_run_owner_t){run_ended, run_stepped, rpc, state->claim}, &state->run);
   return GED_OK;
 }
 
@@ -80,6 +81,7 @@ static ged_status_t send_last(ged_rpc_t *rpc) {
     return GED_OK;
   }
   Ged__V1__LoopEnd end = GED__V1__LOOP_END__INIT;
+  end.variables_version = ged_run_version(state->run);
   end.steps = ged_conveyor_steps(state->conveyor);
   end.reason = ged_conveyor_stopped(state->conveyor)
                    ? GED__V1__LOOP_END_REASON__LOOP_END_REASON_STOPPED
@@ -197,6 +199,7 @@ static ged_status_t open_loop(ged_rpc_t *rpc) {
   state->opened = state->wanted = true;
   state->paced = state->request->start->paced;
   state->iterations = state->request->start->iterations;
+  state->claim = GED_CLAIM_OF(state->request->start);
   const Ged__V1__Plan *plan = ged_plan_message(state->graph->plan);
   Ged__V1__LoopOpened opened = GED__V1__LOOP_OPENED__INIT;
   opened.cache = state->build.outcome;

@@ -29,6 +29,7 @@ static const route_t graph_engine[] = {
     {"StreamReadVariables", &ged_method_stream_read_variables},
     {"ListVariables", &ged_method_list_variables},
     {"RemoveVariables", &ged_method_remove_variables},
+    {"CheckpointVariables", &ged_method_checkpoint_variables},
     {"GetStats", &ged_method_get_stats},
     {0},
 };

@@ -12,7 +12,7 @@ extern const ged_method_t ged_method_build_graph, ged_method_stream_build, ged_m
 extern const ged_method_t ged_method_run_graph, ged_method_stream_run, ged_method_run_loop;
 extern const ged_method_t ged_method_write_variables, ged_method_stream_write_variables,
     ged_method_read_variables, ged_method_stream_read_variables, ged_method_list_variables,
-    ged_method_remove_variables;
+    ged_method_remove_variables, ged_method_checkpoint_variables;
 extern const ged_method_t ged_method_health_check, ged_method_health_watch, ged_method_reflection;
 
 /* `path` is "/package.Service/Method". NULL if there is no such method. */

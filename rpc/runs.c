@@ -6,6 +6,7 @@
 typedef struct {
   bool streams;
   const Ged__V1__RunGraphRequest *request; /* Until the next read. */
+  ged_version_claim_t claim;
   ged_held_graph_t *graph;
   ged_build_t build;
   ged_steps_t *steps; /* The run's, once there is one. */
@@ -71,6 +72,7 @@ static ged_status_t answer(ged_rpc_t *rpc) {
   response->cache = state->build.outcome;
   response->origin = state->build.origin;
   response->miss = state->build.miss;
+  response->variables_version = ged_run_version(state->run);
   if (state->streams) return send_result(rpc);
   size_t bytes = ged_steps_output_bytes(state->steps);
   GED_TRY(check_size(bytes));
@@ -86,8 +88,8 @@ static ged_status_t start_run(ged_rpc_t *rpc) {
   if (!state->steps) return ged_invalid("the stream has no start");
   GED_TRY(ged_steps_check_inputs(state->steps));
   if (!state->streams) GED_TRY(check_size(ged_steps_output_bytes(state->steps)));
-  ged_run_start(state->graph, state->steps, NULL, &(ged_run_owner_t){run_ended, .context = rpc},
-                &state->run);
+  ged_run_start(state->graph, state->steps, NULL,
+                &(ged_run_owner_t){run_ended, .context = rpc, .claim = state->claim}, &state->run);
   return GED_OK;
 }
 
@@ -110,6 +112,7 @@ static void build_ended(void *context, ged_status_t status) {
 static ged_status_t take_request(ged_rpc_t *rpc, void *message) {
   running_t *state = rpc->state;
   const Ged__V1__RunGraphRequest *request = state->request = message;
+  state->claim = GED_CLAIM_OF(request);
   ged_held_graph_t *graph;
   GED_TRY(ged_rpc_find_graph(rpc, request->session_id, request->graph_id, &graph));
   state->graph = ged_held_graph_retain(graph);

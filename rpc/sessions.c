@@ -1,7 +1,10 @@
 /* The methods on sessions, and the daemon's statistics. */
 #include "core/log.h"
+#include "rpc/change.h"
 #include "rpc/methods.h"
+#include "session/durable/save.h"
 #include "session/group.h"
+#include "session/versions.h"
 
 static Ged__V1__Session *describe(ged_session_t *session, ged_arena_t *arena) {
   Ged__V1__Session *info = ged_message_new(arena, &ged__v1__session__descriptor);
@@ -13,6 +16,8 @@ static Ged__V1__Session *describe(ged_session_t *session, ged_arena_t *arena) {
   info->blob_bytes = session->blob_bytes;
   info->variable_count = (uint32_t)session->variables->table.size;
   info->variable_bytes = session->variables->bytes;
+  info->variables_version = session->variables->version;
+  info->rolled_back_count = ged_variables_count_rolled_back(session->variables);
   info->owner = (char *)session->owner;
   info->memory_bytes = atomic_load(&session->quota->budget->used);
   info->idle_seconds = ged_quota_idle_seconds(session->quota);
@@ -32,18 +37,34 @@ static void log_session(const ged_rpc_t *rpc, const ged_session_t *session, cons
           "%s", message);
 }
 
+typedef struct {
+  ged_session_t *session;
+} creation_t;
+
+static ged_status_t save_creation(ged_rpc_t *rpc, ged_draft_t *draft) {
+  ged_save_session(draft, ((creation_t *)rpc->state)->session);
+  return GED_OK;
+}
+
+static ged_status_t created(ged_rpc_t *rpc, ged_session_t *session) {
+  log_session(rpc, session, "session_opened", "opened a session");
+  return ged_rpc_reply(rpc, &describe(session, &rpc->arena)->base);
+}
+
+/* The session counts against the limits from the start. */
 static ged_status_t create_session(ged_rpc_t *rpc, void *message) {
   const Ged__V1__CreateSessionRequest *request = message;
   ged_session_t *session;
   GED_TRY(GED_CHECK_LIMIT(rpc->service, "the caller's sessions would be",
                           rpc->account->sessions + UINT64_C(1), max_sessions));
   GED_TRY(ged_session_create(rpc->service, rpc->identity, request->name, &session));
-  log_session(rpc, session, "session_opened", "opened a session");
-  return ged_rpc_reply(rpc, &describe(session, &rpc->arena)->base);
+  ((creation_t *)rpc->state)->session = session;
+  static const ged_change_t creation = {NULL, save_creation, created, ged_session_unload};
+  return ged_rpc_change(rpc, session, &creation);
 }
 
 const ged_method_t ged_method_create_session = {&ged__v1__create_session_request__descriptor,
-                                                create_session};
+                                                create_session, sizeof(creation_t)};
 
 static ged_status_t list_sessions(ged_rpc_t *rpc, void *message) {
   (void)message;
@@ -59,13 +80,24 @@ static ged_status_t list_sessions(ged_rpc_t *rpc, void *message) {
 const ged_method_t ged_method_list_sessions = {&ged__v1__list_sessions_request__descriptor,
                                                list_sessions, .is_light = true};
 
+static ged_status_t save_closing(ged_rpc_t *rpc, ged_draft_t *draft) {
+  (void)rpc;
+  ged_draft_remove_all(draft);
+  return GED_OK;
+}
+
+static ged_status_t closed(ged_rpc_t *rpc, ged_session_t *session) {
+  log_session(rpc, session, "session_closed", "closed a session");
+  ged_session_unload(session);
+  return ged_rpc_reply_empty(rpc, &ged__v1__close_session_response__descriptor);
+}
+
 static ged_status_t close_session(ged_rpc_t *rpc, void *message) {
   const Ged__V1__CloseSessionRequest *request = message;
   ged_session_t *session;
   GED_TRY(ged_rpc_find_visible(rpc, request->session_id, &session));
-  log_session(rpc, session, "session_closed", "closed a session");
-  ged_session_close(session);
-  return ged_rpc_reply_empty(rpc, &ged__v1__close_session_response__descriptor);
+  static const ged_change_t closing = {NULL, save_closing, closed};
+  return ged_rpc_change(rpc, session, &closing);
 }
 
 const ged_method_t ged_method_close_session = {&ged__v1__close_session_request__descriptor,

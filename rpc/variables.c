@@ -3,10 +3,16 @@
 #include <inttypes.h>
 
 #include "core/map.h"
+#include "rpc/change.h"
 #include "rpc/methods.h"
+#include "session/durable/checkpoint.h"
+#include "session/durable/save.h"
+#include "session/versions.h"
 
 typedef struct {
-  ged_variables_t *table;
+  ged_session_t *session;
+  ged_variables_t *table; /* The session's. */
+  ged_version_claim_t claim;
   const void *request; /* Until the next read. */
   bool streams;
   ged_turn_t turn;
@@ -16,17 +22,20 @@ typedef struct {
   size_t *filled;
   const Ged__V1__TensorChunk *chunk;
   /* For a read. */
-  const ged_variable_t **found;
+  ged_variable_t **found;
   GED_VEC(ged_blob_t *) copies;
   Ged__V1__ReadVariablesResponse response;
   ged_chunker_t values;
+  /* For a checkpoint. */
+  Ged__V1__CheckpointVariablesResponse checkpoint;
 } access_t;
 
 static ged_status_t begin(ged_rpc_t *rpc, const char *session_id, const void *request) {
   access_t *state = rpc->state;
   ged_session_t *session;
   GED_TRY(ged_rpc_find_session(rpc, session_id, &session));
-  state->table = ged_variables_retain(session->variables);
+  state->session = ged_session_retain(session);
+  state->table = session->variables;
   state->request = request;
   return GED_OK;
 }
@@ -35,6 +44,7 @@ static void turn_came(void *context) {
   ged_rpc_t *rpc = context;
   access_t *state = rpc->state;
   ged_status_t status = ged_variables_check_open(state->table);
+  if (!status) status = ged_version_check(state->table, state->claim);
   if (!status && !ged_rpc_is_over(rpc)) status = state->in_turn(rpc);
   if (status) ged_gate_leave(&state->turn);
   ged_rpc_fail(rpc, status);
@@ -56,7 +66,7 @@ static void close_access(ged_rpc_t *rpc) {
   ged_dispose_variables(state->table, state->owned.data, state->owned.size);
   for (size_t i = 0; i < state->copies.size; i++)
     ged_dispose_blob(rpc->service->executor, state->copies.data[i]);
-  ged_variables_release(state->table);
+  ged_session_release(state->session);
 }
 
 static size_t size_of(const ged_variable_t *variable) {
@@ -111,13 +121,29 @@ static ged_status_t wrong_size(const ged_variable_t *variable, size_t given) {
                      given, GED_TYPE_TEXT(&variable->type), size_of(variable));
 }
 
+static ged_status_t save_write(ged_rpc_t *rpc, ged_draft_t *draft) {
+  const access_t *state = rpc->state;
+  for (size_t i = 0; i < state->owned.size; i++)
+    GED_TRY(ged_save_variable(draft, state->owned.data[i]));
+  ged_save_version(draft, state->table->version + 1);
+  return GED_OK;
+}
+
+static ged_status_t apply_write(ged_rpc_t *rpc, ged_session_t *session) {
+  access_t *state = rpc->state;
+  for (size_t i = 0; i < state->owned.size; i++)
+    state->owned.data[i] = ged_variables_put(session->variables, state->owned.data[i]);
+  Ged__V1__WriteVariablesResponse response = GED__V1__WRITE_VARIABLES_RESPONSE__INIT;
+  response.variables_version = ++session->variables->version;
+  ged_gate_leave(&state->turn);
+  return ged_rpc_reply(rpc, &response.base);
+}
+
 static ged_status_t commit(ged_rpc_t *rpc) {
   access_t *state = rpc->state;
   GED_TRY(check_types(state));
-  for (size_t i = 0; i < state->owned.size; i++)
-    state->owned.data[i] = ged_variables_put(state->table, state->owned.data[i]);
-  ged_gate_leave(&state->turn);
-  return ged_rpc_reply_empty(rpc, &ged__v1__write_variables_response__descriptor);
+  static const ged_change_t write = {NULL, save_write, apply_write};
+  return ged_rpc_change_in_turn(rpc, state->session, &write);
 }
 
 static ged_status_t end_write(ged_rpc_t *rpc) {
@@ -138,6 +164,7 @@ static ged_status_t staged(ged_rpc_t *rpc) {
 
 static ged_status_t write_variables(ged_rpc_t *rpc, void *message) {
   const Ged__V1__WriteVariablesRequest *request = message;
+  ((access_t *)rpc->state)->claim = GED_CLAIM_OF(request);
   GED_TRY(begin(rpc, request->session_id, request));
   return ged_rpc_offload(rpc, ged_tensors_work(request->variables, request->n_variables), stage,
                          staged);
@@ -187,9 +214,11 @@ static ged_status_t copy_values(ged_rpc_t *rpc) {
   const Ged__V1__ReadVariablesRequest *request = state->request;
   Ged__V1__ReadVariablesResponse *response = &state->response;
   ged__v1__read_variables_response__init(response);
+  response->variables_version = state->table->version;
   response->variables = GED_NEW(&rpc->arena, Ged__V1__Tensor *, request->n_names);
   for (size_t i = 0; i < request->n_names; i++) {
-    const ged_variable_t *variable = state->found[i];
+    ged_variable_t *variable = state->found[i];
+    GED_TRY(ged_variable_load(state->table, variable));
     ged_blob_t *copy;
     GED_TRY(
         ged_status_wrap(ged_blob_create(size_of(variable), rpc->quota->budget, "its copy", &copy),
@@ -220,7 +249,7 @@ static ged_status_t values_copied(ged_rpc_t *rpc) {
 static ged_status_t find_values(ged_rpc_t *rpc) {
   access_t *state = rpc->state;
   const Ged__V1__ReadVariablesRequest *request = state->request;
-  state->found = GED_NEW(&rpc->arena, const ged_variable_t *, request->n_names);
+  state->found = GED_NEW(&rpc->arena, ged_variable_t *, request->n_names);
   size_t bytes = 0;
   for (size_t i = 0; i < request->n_names; i++) {
     state->found[i] = ged_table_find(&state->table->table, request->names[i]);
@@ -229,15 +258,21 @@ static ged_status_t find_values(ged_rpc_t *rpc) {
     bytes += size_of(state->found[i]);
   }
   if (!state->streams) GED_TRY(check_size(bytes));
-  return ged_rpc_offload(rpc, bytes + request->n_names * sizeof(Ged__V1__Tensor), copy_values,
-                         values_copied);
+  size_t work = state->turn.shared ? bytes + request->n_names * sizeof(Ged__V1__Tensor) : SIZE_MAX;
+  return ged_rpc_offload(rpc, work, copy_values, values_copied);
 }
 
+/* A read that loads variables from the store has its turn alone. */
 static ged_status_t read_variables(ged_rpc_t *rpc, void *message) {
   const Ged__V1__ReadVariablesRequest *request = message;
-  ((access_t *)rpc->state)->streams = rpc->method == &ged_method_stream_read_variables;
+  access_t *state = rpc->state;
+  state->streams = rpc->method == &ged_method_stream_read_variables;
+  state->claim = GED_CLAIM_OF(request);
   GED_TRY(begin(rpc, request->session_id, request));
-  return await_turn(rpc, true, find_values);
+  bool loads = false;
+  for (size_t i = 0; i < request->n_names && !loads; i++)
+    loads = ged_variables_is_absent(state->table, request->names[i]);
+  return await_turn(rpc, !loads, find_values);
 }
 
 static ged_status_t send_chunk(ged_rpc_t *rpc) {
@@ -268,13 +303,13 @@ static ged_status_t list_variables(ged_rpc_t *rpc, void *message) {
   const ged_table_t *table = &session->variables->table;
   Ged__V1__ListVariablesResponse response = GED__V1__LIST_VARIABLES_RESPONSE__INIT;
   response.variables = GED_NEW(&rpc->arena, Ged__V1__TensorInfo *, table->size);
+  response.rolled_back = GED_NEW(&rpc->arena, char *, table->size);
+  response.variables_version = session->variables->version;
   for (ged_variable_t *each = ged_table_oldest(table); each; each = ged_table_next(&each->entry)) {
-    Ged__V1__TensorInfo *info = ged_message_new(&rpc->arena, &ged__v1__tensor_info__descriptor);
-    info->name = each->name;
-    info->dtype = (Ged__V1__DataType)each->type.dtype;
-    info->n_dims = (size_t)each->type.rank;
-    info->dims = each->type.dims;
-    response.variables[response.n_variables++] = info;
+    response.variables[response.n_variables++] =
+        ged_tensor_info_new(&rpc->arena, each->name, &each->type);
+    if (each->state == GED_VARIABLE_ROLLED_BACK)
+      response.rolled_back[response.n_rolled_back++] = each->name;
   }
   return ged_rpc_reply(rpc, &response.base);
 }
@@ -282,13 +317,28 @@ static ged_status_t list_variables(ged_rpc_t *rpc, void *message) {
 const ged_method_t ged_method_list_variables = {&ged__v1__list_variables_request__descriptor,
                                                 list_variables, .is_light = true};
 
-static ged_status_t take_out(ged_rpc_t *rpc) {
+static ged_status_t save_removal(ged_rpc_t *rpc, ged_draft_t *draft) {
+  const access_t *state = rpc->state;
+  const Ged__V1__RemoveVariablesRequest *request = state->request;
+  for (size_t i = 0; i < request->n_names; i++) ged_save_variable_removal(draft, request->names[i]);
+  ged_save_version(draft, state->table->version + 1);
+  return GED_OK;
+}
+
+static ged_status_t apply_removal(ged_rpc_t *rpc, ged_session_t *session) {
   access_t *state = rpc->state;
   const Ged__V1__RemoveVariablesRequest *request = state->request;
   for (size_t i = 0; i < request->n_names; i++)
-    GED_PUSH(&rpc->arena, &state->owned, ged_variables_take(state->table, request->names[i]));
+    GED_PUSH(&rpc->arena, &state->owned, ged_variables_take(session->variables, request->names[i]));
+  Ged__V1__RemoveVariablesResponse response = GED__V1__REMOVE_VARIABLES_RESPONSE__INIT;
+  response.variables_version = ++session->variables->version;
   ged_gate_leave(&state->turn);
-  return ged_rpc_reply_empty(rpc, &ged__v1__remove_variables_response__descriptor);
+  return ged_rpc_reply(rpc, &response.base);
+}
+
+static ged_status_t take_out(ged_rpc_t *rpc) {
+  static const ged_change_t removal = {NULL, save_removal, apply_removal};
+  return ged_rpc_change_in_turn(rpc, ((access_t *)rpc->state)->session, &removal);
 }
 
 static ged_status_t remove_variables(ged_rpc_t *rpc, void *message) {
@@ -300,3 +350,34 @@ static ged_status_t remove_variables(ged_rpc_t *rpc, void *message) {
 const ged_method_t ged_method_remove_variables = {&ged__v1__remove_variables_request__descriptor,
                                                   remove_variables, sizeof(access_t),
                                                   .on_close = close_access, .is_light = true};
+
+static ged_status_t save_checkpoint(ged_rpc_t *rpc, ged_draft_t *draft) {
+  access_t *state = rpc->state;
+  const Ged__V1__CheckpointVariablesRequest *request = state->request;
+  return ged_checkpoint_fill(state->table, request->accept_rollback, draft, &state->checkpoint);
+}
+
+static ged_status_t apply_checkpoint(ged_rpc_t *rpc, ged_session_t *session) {
+  access_t *state = rpc->state;
+  const Ged__V1__CheckpointVariablesRequest *request = state->request;
+  ged_checkpoint_settle(session->variables, request->accept_rollback);
+  ged_gate_leave(&state->turn);
+  return ged_rpc_reply(rpc, &state->checkpoint.base);
+}
+
+static ged_status_t take_checkpoint(ged_rpc_t *rpc) {
+  static const ged_change_t checkpoint = {NULL, save_checkpoint, apply_checkpoint};
+  return ged_rpc_change_in_turn(rpc, ((access_t *)rpc->state)->session, &checkpoint);
+}
+
+static ged_status_t checkpoint_variables(ged_rpc_t *rpc, void *message) {
+  const Ged__V1__CheckpointVariablesRequest *request = message;
+  ((access_t *)rpc->state)->claim = GED_CLAIM_OF(request);
+  GED_TRY(begin(rpc, request->session_id, request));
+  if (rpc->service->store) return await_turn(rpc, false, take_checkpoint);
+  return ged_error(GED_FAILED_PRECONDITION, "the daemon has no state_dir to keep a checkpoint in");
+}
+
+const ged_method_t ged_method_checkpoint_variables = {
+    &ged__v1__checkpoint_variables_request__descriptor, checkpoint_variables, sizeof(access_t),
+    .on_close = close_access};

@@ -29,6 +29,9 @@ typedef struct ged_job {
   bool is_run;      /* Runs leave a worker free for other jobs. */
   bool is_compile;  /* So do one lane's compiles, and other long jobs that cannot pause. */
   ged_lane_t *lane; /* Borrowed as the job is. NULL is the daemon's own. */
+  /* It mostly waits, so it runs on threads apart, which no compile or run holds up. It is called
+   * once, and gets no context. */
+  bool is_disk_work;
   TAILQ_ENTRY(ged_job) link;
 } ged_job_t;
 

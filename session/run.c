@@ -1,6 +1,7 @@
 #include "session/run.h"
 
 #include "core/alloc.h"
+#include "session/durable/checkpoint.h"
 #include "session/meeting.h"
 
 typedef enum {
@@ -27,11 +28,14 @@ struct ged_run {
   atomic_int watch;
   ged_event_t stepped;
   ged_job_t job;
+  bool assigns;
+  uint64_t version; /* 0 until its claim has been checked. */
   /* The worker's while it works. */
   const void **weights; /* If this run loads the model. */
   uint32_t rank;        /* Whose device it loads it on. */
   ged_region_t **variables;
   ged_model_t *model;
+  bool stepping; /* The slice has come as far as its steps. */
   bool finished;
   ged_status_t status;
 };
@@ -105,14 +109,27 @@ void ged_run_watch(ged_run_t *run) {
 }
 
 static ged_status_t load_model(ged_run_t *run, ged_context_t *context, const ged_cancel_t *cancel) {
+  const ged_held_graph_t *graph = run->graph;
   ged_device_t *device;
-  GED_TRY(ged_device_of_rank(run->graph->service->device, run->rank, &device));
-  return ged_steps_load(run->steps, ged_context_on(context, device), run->weights, cancel,
-                        &run->model);
+  GED_TRY(ged_device_of_rank(graph->service->device, run->rank, &device));
+  size_t count = ged_plan_message(graph->plan)->n_weights;
+  ged_blob_t **stored = ged_allocated(calloc(count + 1, sizeof(ged_blob_t *)));
+  ged_status_t status = ged_source_load_weights(graph->source, graph->plan, graph->service->store,
+                                                run->weights, stored);
+  status = ged_status_wrap(status, "graph \"%s\"", graph->id);
+  if (!status)
+    status = ged_steps_load(run->steps, ged_context_on(context, device), run->weights, cancel,
+                            &run->model);
+  for (size_t i = 0; i < count; i++) ged_blob_release(stored[i]);
+  free(stored);
+  return status;
 }
 
 static ged_status_t run_slice(ged_run_t *run, ged_context_t *context, const ged_cancel_t *cancel) {
   if (!run->model) GED_TRY(load_model(run, context, cancel));
+  if (!run->stepping)
+    GED_TRY(ged_variables_prepare(run->graph->variables, run->graph->plan, run->variables));
+  run->stepping = true;
   ged_step_hooks_t hooks = {before_step, after_step, run};
   GED_TRY(ged_steps_next(run->steps, run->model, context, run->variables,
                          run->conveyor ? &hooks : NULL, cancel));
@@ -170,6 +187,9 @@ static void uncount_model(ged_held_graph_t *graph) {
 static ged_status_t find_operands(ged_run_t *run) {
   ged_held_graph_t *graph = run->graph;
   GED_TRY(ged_held_graph_check(graph));
+  if (!run->version)
+    GED_TRY(ged_version_check_run(graph->variables, run->owner.claim, graph->plan));
+  run->version = graph->variables->version;
   GED_TRY(ged_variables_bind(graph->variables, graph->plan, run->variables));
   run->model = graph->model;
   run->rank = graph->session && graph->session->member ? graph->session->member->rank : 0;
@@ -193,8 +213,16 @@ static void submit_slice(void *context) {
   run->graph->service->executor->submit(run->graph->service->executor, &run->job);
 }
 
+static bool loads_variables(const ged_held_graph_t *graph) {
+  const Ged__V1__Plan *plan = ged_plan_message(graph->plan);
+  for (size_t i = 0; i < plan->n_variables; i++)
+    if (ged_variables_is_absent(graph->variables, plan->variables[i]->info->name)) return true;
+  return false;
+}
+
 static void await_variables(void *context) {
   ged_run_t *run = context;
+  run->variables_turn.shared = !run->assigns && !loads_variables(run->graph);
   if (ged_plan_message(run->graph->plan)->n_variables)
     ged_gate_enter(&run->graph->variables->gate, &run->variables_turn);
   else
@@ -255,9 +283,20 @@ static void adopt_model(ged_held_graph_t *graph, ged_model_t *model) {
   }
 }
 
+static void note_steps(ged_run_t *run) {
+  ged_variables_t *variables = run->graph->variables;
+  if (run->stepping && run->assigns)
+    ged_variables_note_steps(variables, run->graph->plan, run->variables);
+  run->stepping = false;
+  run->version = variables->version;
+}
+
+uint64_t ged_run_version(const ged_run_t *run) { return run->version; }
+
 static void slice_done(void *data) {
   ged_run_t *run = data;
   ged_held_graph_t *graph = run->graph;
+  note_steps(run);
   if (run->model && !graph->model) adopt_model(graph, run->model);
   if (!graph->model) uncount_model(graph);
   if (run->model) graph->service->stats.shapes_resolved += ged_model_take_resolved(run->model);
@@ -306,7 +345,8 @@ void ged_run_start(ged_held_graph_t *graph, ged_steps_t *steps, ged_conveyor_t *
       conveyor,
       *owner,
       .model_turn = {await_variables, run},
-      .variables_turn = {submit_slice, run, .shared = only_reads(plan)},
+      .variables_turn = {submit_slice, run},
+      .assigns = !only_reads(plan),
       .stepped = {step_arrived, run},
       .job = {run_work, {slice_done, run}, .is_run = true, .lane = &graph->quota->lane},
       .weights = ged_allocated(calloc(plan->n_weights + 1, sizeof(void *))),

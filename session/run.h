@@ -6,6 +6,7 @@
 #pragma once
 #include "session/conveyor.h"
 #include "session/session.h"
+#include "session/versions.h"
 
 typedef struct ged_run ged_run_t;
 
@@ -13,6 +14,7 @@ typedef struct {
   void (*on_done)(void *context, ged_status_t status); /* Owns the status. */
   void (*on_step)(void *context);                      /* Once for each ged_run_watch. */
   void *context;
+  ged_version_claim_t claim; /* Checked once, before the first step. */
 } ged_run_owner_t;
 
 /* Takes over `steps`, whose inputs are whole, and `conveyor`, which only a loop has. on_done may be
@@ -25,6 +27,9 @@ void ged_run_resume(ged_run_t *run);
 
 /* Asks for on_step after a loop's next step. Look at the conveyor after this call, not before. */
 void ged_run_watch(ged_run_t *run);
+
+/* The version of the session's variables after the run's latest slice. */
+uint64_t ged_run_version(const ged_run_t *run);
 
 /* Frees what never started, on a worker. Accepts NULLs. */
 void ged_dispose_steps(ged_executor_t *executor, ged_steps_t *steps, ged_conveyor_t *conveyor);

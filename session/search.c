@@ -66,10 +66,9 @@ static void report_pass(void *context, const ged_pass_report_t *report) {
     search->status = status;
 }
 
-static ged_status_t compile_on_record(ged_search_t *search) {
+static ged_status_t compile_on_record(ged_search_t *search, const ged_blob_t *skeleton) {
   const ged_service_t *service = service_of(search);
   const ged_source_t *source = search->graph->source;
-  GED_TRY(ged_cancel_check(&search->cancel));
   ged_status_t status =
       service->store ? ged_store_begin_compile(service->store, key_of(search)) : GED_OK;
   search->refused = ged_status_code(status) == GED_FAILED_PRECONDITION;
@@ -81,8 +80,7 @@ static ged_status_t compile_on_record(ged_search_t *search) {
       .parallel = share_work,
       .context = search,
   };
-  status = ged_compile(source->skeleton->data, source->skeleton->size, &source->options, &hooks,
-                       &search->plan);
+  status = ged_compile(skeleton->data, skeleton->size, &source->options, &hooks, &search->plan);
   if (service->store)
     ged_store_end_compile(service->store, key_of(search), ged_status_code(status) != GED_CANCELLED);
   return status;
@@ -100,7 +98,11 @@ static void explain(ged_search_t *search) {
 
 static bool compile_work(void *data, ged_context_t *context) {
   ged_search_t *search = data;
-  ged_status_t status = compile_on_record(search);
+  ged_blob_t *skeleton = NULL;
+  ged_status_t status = ged_cancel_check(&search->cancel);
+  if (!status) status = ged_held_graph_load(search->graph, &skeleton);
+  if (!status) status = compile_on_record(search, skeleton);
+  ged_blob_release(skeleton);
   if (status) {
     ged_status_free(search->status);
     search->status = status;

@@ -4,13 +4,15 @@
 
 #include "core/alloc.h"
 #include "session/build.h"
+#include "session/durable/checkpoint.h"
+#include "session/durable/commit.h"
 #include "session/group.h"
 #include "session/run.h"
 #include "taskgen/compile.h"
 
 typedef struct {
   ged_entry_t entry;
-  ged_blob_t *blob;
+  ged_content_t content;
 } held_blob_t;
 
 void ged_service_init(ged_service_t *service, ged_executor_t *executor, ged_device_t *device,
@@ -32,7 +34,10 @@ void ged_service_set_limits(ged_service_t *service, const ged_limits_t *limits) 
 }
 
 void ged_service_clear(ged_service_t *service) {
-  while (service->sessions.size) ged_session_close(ged_table_oldest(&service->sessions));
+  for (ged_session_t *session; (session = ged_table_oldest(&service->sessions));) {
+    ged_checkpoint_at_exit(session);
+    ged_session_unload(session);
+  }
   ged_cache_clear(&service->cache);
 }
 
@@ -76,9 +81,18 @@ ged_status_t ged_session_create(ged_service_t *service, const char *owner, const
   char id[GED_ID_BYTES];
   GED_TRY(ged_draw_id(id));
   GED_TRY(ged_budget_reserve(service->budget, sizeof **out, "a session"));
-  ged_session_t *session = *out = GED_CALLOC(ged_session_t);
+  *out = ged_session_open(service, id, owner, name);
+  ged_budget_release(service->budget, sizeof **out); /* That was only to see whether it fits. */
+  return GED_OK;
+}
+
+ged_session_t *ged_session_open(ged_service_t *service, const char *id, const char *owner,
+                                const char *name) {
+  ged_budget_charge(service->budget, sizeof(ged_session_t));
+  ged_session_t *session = GED_CALLOC(ged_session_t);
   session->service = service;
-  memcpy(session->id, id, sizeof id);
+  session->references = 1;
+  snprintf(session->id, sizeof session->id, "%s", id);
   snprintf(session->name, sizeof session->name, "%s", name);
   session->account = ged_account_open(&service->accounts, owner);
   session->account->sessions++;
@@ -89,13 +103,16 @@ ged_status_t ged_session_create(ged_service_t *service, const char *owner, const
   ged_table_init(&session->blobs);
   session->variables =
       ged_variables_create(service->executor, service->device, session->quota->budget);
+  session->variables->store = service->store;
+  memcpy(session->variables->session_id, session->id, sizeof session->id);
+  ged_gate_init(&session->gate);
   ged_table_add(&service->sessions, &session->entry, session->id);
-  return GED_OK;
+  return session;
 }
 
 static void destroy_blob(void *object) {
   held_blob_t *held = object;
-  ged_blob_release(held->blob);
+  ged_blob_release(held->content.blob);
   free(held);
 }
 
@@ -109,50 +126,71 @@ static void destroy_session(void *object) {
   free(session);
 }
 
-void ged_session_close(ged_session_t *session) {
+ged_session_t *ged_session_retain(ged_session_t *session) {
+  session->references++;
+  return session;
+}
+
+void ged_session_release(ged_session_t *session) {
+  if (!session || --session->references) return;
+  ged_variables_release(session->variables);
+  ged_dispose(session->service->executor, destroy_session, session);
+}
+
+void ged_session_unload(ged_session_t *session) {
+  session->closed = true;
   if (session->member) ged_member_lose(session->member, "has closed its session");
   ged_member_release(session->member);
   while (session->graphs.size)
     ged_session_remove_graph(session, ged_table_oldest(&session->graphs));
   session->variables->closed = true;
-  ged_variables_release(session->variables);
   ged_quota_release(session->quota);
   session->account->sessions--;
   ged_account_settle(&session->service->accounts, session->account);
   ged_table_remove(&session->service->sessions, &session->entry);
-  ged_dispose(session->service->executor, destroy_session, session);
+  ged_session_release(session);
 }
 
-void ged_session_add_blob(ged_session_t *session, ged_blob_t *blob) {
-  if (ged_table_find(&session->blobs, blob->digest.text)) {
-    ged_dispose_blob(session->service->executor, blob);
+void ged_session_close(ged_session_t *session) {
+  const ged_service_t *service = session->service;
+  if (service->store) ged_forget_session(service->store, service->executor, session->id);
+  ged_session_unload(session);
+}
+
+void ged_session_add_blob(ged_session_t *session, const ged_content_t *content) {
+  held_blob_t *held = ged_table_find(&session->blobs, content->file.digest.text);
+  if (held) {
+    ged_dispose_blob(session->service->executor, content->blob);
     return;
   }
-  held_blob_t *held = GED_CALLOC(held_blob_t);
-  held->blob = blob;
-  ged_table_add(&session->blobs, &held->entry, blob->digest.text);
-  session->blob_bytes += blob->size;
+  held = GED_CALLOC(held_blob_t);
+  held->content = *content;
+  ged_table_add(&session->blobs, &held->entry, held->content.file.digest.text);
+  session->blob_bytes += content->file.size;
 }
 
 ged_status_t ged_session_find_blob(const ged_session_t *session, const char *digest,
-                                   ged_blob_t **out) {
+                                   const ged_content_t **out) {
   *out = NULL;
   ged_digest_t parsed;
   GED_TRY(ged_digest_read(digest, &parsed));
   const held_blob_t *held = ged_table_find(&session->blobs, ged_digest_hex(&parsed).text);
-  if (held) *out = held->blob;
+  if (held) *out = &held->content;
   return GED_OK;
 }
 
-void ged_session_remove_blob(ged_session_t *session, const ged_blob_t *blob) {
-  held_blob_t *held = ged_table_find(&session->blobs, blob->digest.text);
+void ged_session_remove_blob(ged_session_t *session, const char *digest) {
+  held_blob_t *held = ged_table_find(&session->blobs, digest);
+  if (!held) return;
   ged_table_remove(&session->blobs, &held->entry);
-  session->blob_bytes -= blob->size;
+  session->blob_bytes -= held->content.file.size;
   ged_dispose(session->service->executor, destroy_blob, held);
 }
 
-static ged_status_t check_addition(const char *id, const ged_source_t *source,
-                                   const ged_held_graph_t *held) {
+ged_status_t ged_session_check_graph(const ged_session_t *session, const char *id,
+                                     const ged_source_t *source, bool *out_held) {
+  const ged_held_graph_t *held = ged_table_find(&session->graphs, id);
+  *out_held = held;
   if (!*id || strlen(id) > GED_MAX_LABEL_BYTES)
     return ged_invalid("graph_id needs 1 to %d bytes, not %zu", GED_MAX_LABEL_BYTES, strlen(id));
   const char *difference = held ? ged_source_difference(held->source, source) : NULL;
@@ -164,8 +202,9 @@ static ged_status_t check_addition(const char *id, const ged_source_t *source,
 ged_status_t ged_session_add_graph(ged_session_t *session, const char *id, ged_source_t *source,
                                    ged_held_graph_t **out) {
   *out = ged_table_find(&session->graphs, id);
-  ged_status_t status = check_addition(id, source, *out);
-  if (status || *out) {
+  bool held;
+  ged_status_t status = ged_session_check_graph(session, id, source, &held);
+  if (status || held) {
     ged_dispose_source(session->service->executor, source);
     return status;
   }
@@ -225,4 +264,12 @@ void ged_held_graph_release(ged_held_graph_t *graph) {
 ged_status_t ged_held_graph_check(const ged_held_graph_t *graph) {
   if (!graph->removed) return GED_OK;
   return ged_error(GED_ABORTED, "graph \"%s\" was removed, or its session closed", graph->id);
+}
+
+ged_status_t ged_held_graph_load(const ged_held_graph_t *graph, ged_blob_t **out) {
+  const ged_service_t *service = graph->service;
+  *out = ged_blob_retain(graph->source->skeleton);
+  return ged_status_wrap(
+      ged_store_load(service->store, &graph->source->skeleton_file, service->budget, out),
+      "graph \"%s\"", graph->id);
 }

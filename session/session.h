@@ -13,8 +13,7 @@
 #include "session/variables.h"
 
 enum { GED_MAX_LABEL_BYTES = 256 }; /* Of a session's name and a graph's id. */
-enum { GED_ID_BYTES = 33 };
-enum { GED_LOGGED_ID_DIGITS = 8 }; /* Enough to tell sessions apart, and too few to use one. */
+enum { GED_LOGGED_ID_DIGITS = 8 };  /* Enough to tell sessions apart, and too few to use one. */
 
 /* What all sessions share. */
 typedef struct {
@@ -33,6 +32,7 @@ typedef struct {
   ged_store_t *store;   /* NULL without a state folder. */
   ged_shared_t *shared; /* NULL without Redis. */
   ged_history_t *history;
+  size_t failed_checkpoints; /* Of those that clearing it began. */
 } ged_service_t;
 
 typedef struct {
@@ -48,6 +48,9 @@ typedef struct {
   size_t blob_bytes;
   ged_variables_t *variables;
   struct ged_group_member *member; /* NULL unless it has joined a group. */
+  ged_gate_t gate; /* For changes that go through the store, but for those of variables. */
+  size_t references;
+  bool closed; /* Then only its id, name, gate and variables are left. */
 } ged_session_t;
 
 /* A graph under an id. Builds and runs retain it, so it may outlive its session. */
@@ -58,9 +61,10 @@ typedef struct {
   char id[GED_MAX_LABEL_BYTES + 1];
   ged_digest_hex_t name; /* In the history. */
   ged_source_t *source;
-  Ged__V1__Miss *miss; /* Why it was compiled, or NULL. */
-  ged_plan_t *plan;    /* NULL until it is built. */
-  ged_model_t *model;  /* NULL until it has run. */
+  Ged__V1__Miss *miss;  /* Why it was compiled, or NULL. */
+  ged_plan_t *plan;     /* NULL until it is built. */
+  ged_model_t *model;   /* NULL until it has run. */
+  bool has_stored_plan; /* As the store had it at the start. */
   LIST_HEAD(, ged_build) builds;
   LIST_HEAD(, ged_run) runs;
   ged_gate_t gate;            /* To the model. */
@@ -74,7 +78,8 @@ typedef struct {
 void ged_service_init(ged_service_t *service, ged_executor_t *executor, ged_device_t *device,
                       ged_budget_t *budget, size_t cache_bytes);
 
-/* Closes every session and empties the cache. The workers must outlast the jobs that this makes. */
+/* Unloads every session, with a checkpoint if there is a store, and empties the cache. The workers
+ * must outlast the jobs that this makes. */
 void ged_service_clear(ged_service_t *service);
 
 /* Frees the rest, after those jobs. Accepts a zeroed service. */
@@ -91,15 +96,29 @@ GED_MUST_USE ged_status_t ged_draw_id(char out[static GED_ID_BYTES]);
 /* A call finds it again through rpc/admission.h, which checks who is asking. */
 GED_MUST_USE ged_status_t ged_session_create(ged_service_t *service, const char *owner,
                                              const char *name, ged_session_t **out);
+
+/* The same for one that has its id already. */
+ged_session_t *ged_session_open(ged_service_t *service, const char *id, const char *owner,
+                                const char *name);
+
+/* Unloading a session ends it in memory. Closing also has it removed from the store, soon. */
+void ged_session_unload(ged_session_t *session);
 void ged_session_close(ged_session_t *session);
 
-/* Takes over a reference to a hashed blob. */
-void ged_session_add_blob(ged_session_t *session, ged_blob_t *blob);
+ged_session_t *ged_session_retain(ged_session_t *session);
+void ged_session_release(ged_session_t *session); /* Accepts NULL. */
+
+/* Takes over the reference to the blob, if there is one. */
+void ged_session_add_blob(ged_session_t *session, const ged_content_t *content);
 
 /* *out is borrowed, and NULL if the session lacks the blob. Only a malformed digest fails. */
 GED_MUST_USE ged_status_t ged_session_find_blob(const ged_session_t *session, const char *digest,
-                                                ged_blob_t **out);
-void ged_session_remove_blob(ged_session_t *session, const ged_blob_t *blob);
+                                                const ged_content_t **out);
+void ged_session_remove_blob(ged_session_t *session, const char *digest); /* If it has it. */
+
+/* Refuses a bad id, or one that other content has. *out_held says whether this content has it. */
+GED_MUST_USE ged_status_t ged_session_check_graph(const ged_session_t *session, const char *id,
+                                                  const ged_source_t *source, bool *out_held);
 
 /* Takes over `source`, whatever the result. */
 GED_MUST_USE ged_status_t ged_session_add_graph(ged_session_t *session, const char *id,
@@ -115,3 +134,6 @@ void ged_held_graph_release(ged_held_graph_t *graph); /* Accepts NULL. */
 
 /* GED_ABORTED once the graph has been removed. */
 GED_MUST_USE ged_status_t ged_held_graph_check(const ged_held_graph_t *graph);
+
+/* On a worker: gives its skeleton, to release, from the store if it was added before the start. */
+GED_MUST_USE ged_status_t ged_held_graph_load(const ged_held_graph_t *graph, ged_blob_t **out);

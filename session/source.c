@@ -36,8 +36,8 @@ static ged_status_t model_bytes(const Ged__V1__AddGraphRequest *request, const g
 }
 
 /* Folds one more thing into the digest by which a graph's weights are told from others. */
-static void mix(ged_source_t *source, const void *data, size_t size) {
-  ged_digest_t pair[] = {source->weights_digest, ged_digest(data, size)};
+static void mix(ged_source_t *source, ged_digest_t digest) {
+  ged_digest_t pair[] = {source->weights_digest, digest};
   source->weights_digest = ged_digest(pair, sizeof pair);
 }
 
@@ -47,44 +47,66 @@ static ged_status_t take_values(ged_source_t *source, const ged_onnx_weight_t *p
   ged_blob_t *file = parsed->location ? ged_map_get(files, parsed->location) : NULL;
   if (parsed->data) {
     GED_TRY(ged_blob_copy(parsed->data, size, source->arena.budget, "it", &weight->blob));
-    mix(source, parsed->data, size);
+    ged_digest_t digest = ged_digest(parsed->data, size);
+    weight->blob->digest = ged_digest_hex(&digest);
+    mix(source, digest);
   } else if (file) {
     GED_TRY(ged_weight_check_file(parsed, file->size));
     weight->blob = ged_blob_retain(file);
     weight->offset = parsed->offset;
-    mix(source, file->digest.text, sizeof file->digest.text);
+    mix(source, ged_digest(file->digest.text, sizeof file->digest.text));
   }
   weight->has_values = weight->blob;
-  mix(source, &weight->offset, sizeof weight->offset);
+  if (weight->blob) weight->file = (ged_stored_t){weight->blob->digest, weight->blob->size};
+  mix(source, ged_digest(&weight->offset, sizeof weight->offset));
   return GED_OK;
+}
+
+ged_weight_t *ged_source_add_weight(ged_source_t *source, const char *name, const ged_type_t *type,
+                                    const char *location) {
+  ged_arena_t *arena = &source->arena;
+  ged_weight_t *weight = &source->weights[source->weight_count++];
+  weight->name = ged_arena_strdup(arena, name);
+  weight->type = *type;
+  weight->location = location ? ged_arena_strdup(arena, location) : NULL;
+  ged_map_put(&source->weights_by_name, arena, weight->name, weight);
+  return weight;
 }
 
 static ged_status_t take_weights(ged_source_t *source, const ged_onnx_model_t *model,
                                  const ged_map_t *files) {
-  ged_arena_t *arena = &source->arena;
-  source->weights = GED_NEW(arena, ged_weight_t, model->weight_count);
-  source->weight_count = model->weight_count;
+  source->weights = GED_NEW(&source->arena, ged_weight_t, model->weight_count);
   for (size_t i = 0; i < model->weight_count; i++) {
     const ged_onnx_weight_t *parsed = &model->weights[i];
-    ged_weight_t *weight = &source->weights[i];
-    weight->name = ged_arena_strdup(arena, parsed->name);
-    weight->type = parsed->type;
-    weight->location = parsed->location ? ged_arena_strdup(arena, parsed->location) : NULL;
-    ged_map_put(&source->weights_by_name, arena, weight->name, weight);
+    ged_weight_t *weight =
+        ged_source_add_weight(source, parsed->name, &parsed->type, parsed->location);
     GED_TRY(
         ged_status_wrap(take_values(source, parsed, files, weight), "weight \"%s\"", weight->name));
   }
-  return ged_arena_check(arena);
+  return ged_arena_check(&source->arena);
 }
 
-/* Keeps what a miss is explained by. */
-static ged_status_t take_description(ged_source_t *source, const Ged__V1__AddGraphRequest *request,
-                                     ged_arena_t *scratch) {
-  const char *name = *request->name ? request->name : request->graph_id;
+ged_source_t *ged_source_create(ged_budget_t *budget) {
+  ged_source_t *source = GED_CALLOC(ged_source_t);
+  source->arena.budget = budget;
+  return source;
+}
+
+void ged_source_identify(ged_source_t *source, const ged_stored_t *skeleton) {
+  source->skeleton_file = *skeleton;
+  ged_digest_parse(skeleton->digest.text, &source->graph_digest);
+  ged_digest_t key = ged_compile_key(&source->graph_digest, &source->options);
+  source->key = ged_digest_hex(&key);
+}
+
+/* The name and the options' spelling are what a miss is explained by. */
+ged_status_t ged_source_describe(ged_source_t *source, const char *name,
+                                 const Ged__V1__BuildOptions *options) {
+  GED_TRY(ged_options_parse(options, &source->arena, &source->options));
   source->name_digest = ged_digest(name, strlen(name));
-  ProtobufCBinaryData options = {0, (uint8_t *)""};
-  if (request->options) options = ged_message_pack(scratch, &request->options->base);
-  return ged_wire_unpack(&ged__v1__build_options__descriptor, options.data, options.len,
+  ProtobufCBinaryData packed = {0, (uint8_t *)""};
+  if (options) packed = ged_message_pack(&source->arena, &options->base);
+  return ged_wire_unpack(&ged__v1__build_options__descriptor, packed.data, packed.len,
                          &source->arena, (void **)&source->given_options);
 }
 
@@ -94,8 +116,8 @@ static ged_status_t parse(ged_source_t *source, const Ged__V1__AddGraphRequest *
   if (request->options && request->options->base.n_unknown_fields)
     return ged_error(GED_UNIMPLEMENTED, "this daemon does not know build option number %" PRIu32,
                      request->options->base.unknown_fields[0].tag);
-  GED_TRY(ged_options_parse(request->options, &source->arena, &source->options));
-  GED_TRY(take_description(source, request, scratch));
+  GED_TRY(ged_source_describe(source, *request->name ? request->name : request->graph_id,
+                              request->options));
   ged_map_t files = {0};
   for (size_t i = 0; i < request->n_files; i++) {
     const char *location = request->files[i]->location;
@@ -111,16 +133,15 @@ static ged_status_t parse(ged_source_t *source, const Ged__V1__AddGraphRequest *
                         &source->skeleton));
   source->node_count = model.node_count;
   source->nesting = model.nesting;
-  source->graph_digest = ged_digest(model.skeleton, model.skeleton_size);
-  ged_digest_t key = ged_compile_key(&source->graph_digest, &source->options);
-  source->key = ged_digest_hex(&key);
+  ged_digest_t digest = ged_digest(model.skeleton, model.skeleton_size);
+  source->skeleton->digest = ged_digest_hex(&digest);
+  ged_source_identify(source, &(ged_stored_t){source->skeleton->digest, model.skeleton_size});
   return take_weights(source, &model, &files);
 }
 
 ged_status_t ged_source_parse(const Ged__V1__AddGraphRequest *request, const ged_blob_t *model,
                               ged_blob_t *const *files, ged_budget_t *budget, ged_source_t **out) {
-  ged_source_t *source = GED_CALLOC(ged_source_t);
-  source->arena.budget = budget;
+  ged_source_t *source = ged_source_create(budget);
   ged_arena_t scratch = {.budget = budget};
   ged_status_t status = parse(source, request, model, files, &scratch);
   ged_arena_clear(&scratch);
@@ -153,47 +174,28 @@ const char *ged_source_difference(const ged_source_t *a, const ged_source_t *b) 
   return differ(&a->weights_digest, &b->weights_digest) ? "other weights" : NULL;
 }
 
-static ged_status_t check_binding(const ged_weight_t *weight, const ged_blob_t *blob) {
+ged_status_t ged_source_check_binding(const ged_source_t *source, const char *name,
+                                      const ged_stored_t *file) {
+  const ged_weight_t *weight = ged_map_get(&source->weights_by_name, name);
+  if (!weight) return ged_error(GED_NOT_FOUND, "the graph has no weight \"%s\"", name);
   size_t size = (size_t)ged_type_bytes(&weight->type);
-  if (blob->size != size)
+  if (file->size != size)
     return ged_invalid(
-        "weight \"%s\" is %s than declared: its blob has %zu bytes, and %s needs %zu", weight->name,
-        blob->size < size ? "shorter" : "longer", blob->size, GED_TYPE_TEXT(&weight->type), size);
-  if (weight->has_values && strcmp(weight->binding.text, blob->digest.text) != 0)
-    return ged_error(GED_ALREADY_EXISTS,
-                     "weight \"%s\" already has its values; add the graph under another id",
-                     weight->name);
-  return GED_OK;
+        "weight \"%s\" is %s than declared: its blob has %zu bytes, and %s needs %zu", name,
+        file->size < size ? "shorter" : "longer", file->size, GED_TYPE_TEXT(&weight->type), size);
+  if (!weight->has_values ||
+      (weight->is_bound && strcmp(weight->file.digest.text, file->digest.text) == 0))
+    return GED_OK;
+  return ged_error(GED_ALREADY_EXISTS,
+                   "weight \"%s\" already has its values; add the graph under another id", name);
 }
 
-static ged_status_t check_bindings(const ged_source_t *source,
-                                   const Ged__V1__BindWeightsRequest *request,
-                                   ged_blob_t *const *blobs, ged_arena_t *scratch) {
-  ged_map_t seen = {0};
-  for (size_t i = 0; i < request->n_weights; i++) {
-    const char *name = request->weights[i]->name;
-    ged_weight_t *weight = ged_map_get(&source->weights_by_name, name);
-    if (!weight) return ged_error(GED_NOT_FOUND, "the graph has no weight \"%s\"", name);
-    if (ged_map_get(&seen, name)) return ged_invalid("weight \"%s\" is given twice", name);
-    ged_map_put(&seen, scratch, name, weight);
-    GED_TRY(check_binding(weight, blobs[i]));
-  }
-  return GED_OK;
-}
-
-ged_status_t ged_source_bind(ged_source_t *source, const Ged__V1__BindWeightsRequest *request,
-                             ged_blob_t *const *blobs) {
-  ged_arena_t scratch = {0};
-  ged_status_t status = check_bindings(source, request, blobs, &scratch);
-  ged_arena_clear(&scratch);
-  for (size_t i = 0; i < request->n_weights && !status; i++) {
-    ged_weight_t *weight = ged_map_get(&source->weights_by_name, request->weights[i]->name);
-    if (weight->has_values) continue;
-    weight->has_values = true;
-    weight->blob = ged_blob_retain(blobs[i]);
-    weight->binding = blobs[i]->digest;
-  }
-  return status;
+void ged_source_bind(ged_source_t *source, const char *name, const ged_content_t *values) {
+  ged_weight_t *weight = ged_map_get(&source->weights_by_name, name);
+  if (weight->has_values) return;
+  weight->has_values = weight->is_bound = true;
+  weight->file = values->file;
+  weight->blob = ged_blob_retain(values->blob);
 }
 
 ged_status_t ged_source_find_weights(const ged_source_t *source, const ged_plan_t *plan,
@@ -205,12 +207,39 @@ ged_status_t ged_source_find_weights(const ged_source_t *source, const ged_plan_
     ged_type_t type = ged_tensor_info_type(message->weights[i]);
     if (!weight || !ged_same_type(&weight->type, &type))
       return ged_error(GED_INTERNAL, "the plan's weight \"%s\" is not the graph's", name);
-    if (!weight->blob)
+    if (!weight->has_values)
       return ged_error(GED_FAILED_PRECONDITION,
                        "weight \"%s\" has no values: give them with BindWeights%s%s", name,
                        weight->location ? ", or add the graph with its file " : "",
                        weight->location ? weight->location : "");
-    out_data[i] = weight->blob->data + weight->offset;
+    out_data[i] = weight->blob ? weight->blob->data + weight->offset : NULL;
   }
   return GED_OK;
+}
+
+static ged_status_t load_weight(const ged_source_t *source, const ged_weight_t *weight,
+                                ged_store_t *store, ged_blob_t **blob) {
+  if (!store) return ged_error(GED_FAILED_PRECONDITION, "its values are gone; add the graph anew");
+  return ged_store_load(store, &weight->file, source->arena.budget, blob);
+}
+
+/* Weights of one external file share its blob. */
+ged_status_t ged_source_load_weights(const ged_source_t *source, const ged_plan_t *plan,
+                                     ged_store_t *store, const void **data,
+                                     ged_blob_t **out_blobs) {
+  const Ged__V1__Plan *message = ged_plan_message(plan);
+  ged_arena_t scratch = {0};
+  ged_map_t loaded = {0};
+  ged_status_t status = GED_OK;
+  for (size_t i = 0; i < message->n_weights && !status; i++) {
+    if (data[i]) continue;
+    const ged_weight_t *weight = ged_map_get(&source->weights_by_name, message->weights[i]->name);
+    out_blobs[i] = ged_blob_retain(ged_map_get(&loaded, weight->file.digest.text));
+    status = ged_status_wrap(load_weight(source, weight, store, &out_blobs[i]), "weight \"%s\"",
+                             weight->name);
+    ged_map_put(&loaded, &scratch, weight->file.digest.text, out_blobs[i]);
+    if (!status) data[i] = out_blobs[i]->data + weight->offset;
+  }
+  ged_arena_clear(&scratch);
+  return status;
 }

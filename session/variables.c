@@ -8,7 +8,7 @@ static size_t overhead(const char *name) { return 4096 + strlen(name); }
 ged_variables_t *ged_variables_create(ged_executor_t *executor, ged_device_t *device,
                                       ged_budget_t *budget) {
   ged_variables_t *variables = GED_CALLOC(ged_variables_t);
-  *variables = (ged_variables_t){executor, device, budget, .references = 1};
+  *variables = (ged_variables_t){executor, device, budget, .version = 1, .references = 1};
   ged_table_init(&variables->table);
   ged_gate_init(&variables->gate);
   return variables;
@@ -19,10 +19,31 @@ ged_variables_t *ged_variables_retain(ged_variables_t *variables) {
   return variables;
 }
 
+static ged_variable_t *new_record(const char *name, const ged_type_t *type) {
+  ged_variable_t *variable = ged_allocated(calloc(1, sizeof *variable + strlen(name) + 1));
+  memcpy(variable->name, name, strlen(name) + 1);
+  variable->type = *type;
+  variable->is_absent = true;
+  return variable;
+}
+
+static void take_memory(ged_device_t *device, ged_budget_t *budget, ged_variable_t *variable) {
+  ged_region_free(device, &variable->region);
+  variable->region = (ged_region_t){0};
+  ged_budget_disown(budget, (size_t)ged_type_bytes(&variable->type));
+}
+
+static ged_status_t give_memory(const ged_variables_t *variables, ged_variable_t *variable) {
+  size_t bytes = (size_t)ged_type_bytes(&variable->type);
+  GED_TRY(ged_budget_attribute(variables->budget, bytes, "it"));
+  ged_status_t status = ged_region_alloc(variables->device, bytes, "it", &variable->region);
+  if (status) take_memory(variables->device, variables->budget, variable);
+  return status;
+}
+
 static void destroy_variable(ged_device_t *device, ged_budget_t *budget, ged_variable_t *variable) {
   if (!variable) return;
-  ged_region_free(device, &variable->region);
-  ged_budget_disown(budget, (size_t)ged_type_bytes(&variable->type));
+  if (!variable->is_absent) take_memory(device, budget, variable);
   ged_budget_release(budget, overhead(variable->name));
   free(variable);
 }
@@ -44,20 +65,46 @@ void ged_variables_release(ged_variables_t *variables) {
 ged_status_t ged_variable_create(const ged_variables_t *variables, const char *name,
                                  const ged_type_t *type, ged_variable_t **out) {
   *out = NULL;
-  size_t bytes = (size_t)ged_type_bytes(type);
   GED_TRY(ged_budget_reserve(variables->budget, overhead(name), "its record"));
-  ged_status_t status = ged_budget_attribute(variables->budget, bytes, "it");
-  if (status) {
-    ged_budget_release(variables->budget, overhead(name));
-    return status;
-  }
-  ged_variable_t *variable = ged_allocated(calloc(1, sizeof *variable + strlen(name) + 1));
-  memcpy(variable->name, name, strlen(name) + 1);
-  variable->type = *type;
-  status = ged_region_alloc(variables->device, bytes, "it", &variable->region);
+  ged_variable_t *variable = new_record(name, type);
+  ged_status_t status = give_memory(variables, variable);
+  variable->is_absent = status;
   if (status) destroy_variable(variables->device, variables->budget, variable);
   *out = status ? NULL : variable;
   return status;
+}
+
+void ged_variables_add_stored(ged_variables_t *variables, const char *name, const ged_type_t *type,
+                              const ged_stored_t *file) {
+  ged_budget_charge(variables->budget, overhead(name));
+  ged_variable_t *variable = new_record(name, type);
+  variable->file = *file;
+  ged_variable_t *duplicate = ged_variables_put(variables, variable);
+  destroy_variable(variables->device, variables->budget, duplicate);
+}
+
+bool ged_variables_is_absent(const ged_variables_t *variables, const char *name) {
+  const ged_variable_t *variable =
+      variables->store ? ged_table_find(&variables->table, name) : NULL;
+  return variable && variable->is_absent;
+}
+
+static ged_status_t to_region(void *region, size_t offset, void *data, size_t size) {
+  return ged_region_write(region, offset, data, size);
+}
+
+static ged_status_t load(const ged_variables_t *variables, ged_variable_t *variable) {
+  GED_TRY(give_memory(variables, variable));
+  ged_status_t status =
+      ged_store_read(variables->store, &variable->file, to_region, &variable->region);
+  if (status) take_memory(variables->device, variables->budget, variable);
+  variable->is_absent = status;
+  return status;
+}
+
+ged_status_t ged_variable_load(const ged_variables_t *variables, ged_variable_t *variable) {
+  if (!variable->is_absent) return GED_OK;
+  return ged_status_wrap(load(variables, variable), "variable \"%s\"", variable->name);
 }
 
 typedef struct {
@@ -115,6 +162,8 @@ ged_variable_t *ged_variables_put(ged_variables_t *variables, ged_variable_t *va
   ged_region_t old = held->region;
   held->region = variable->region;
   variable->region = old;
+  variable->is_absent = atomic_exchange(&held->is_absent, variable->is_absent);
+  held->state = GED_VARIABLE_SAVED;
   return variable;
 }
 

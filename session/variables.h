@@ -4,12 +4,25 @@
 #include "core/message.h"
 #include "session/executor.h"
 #include "session/gate.h"
+#include "session/store/records.h"
 #include "session/table.h"
+
+enum { GED_ID_BYTES = 33 };
+
+/* How a variable's value stands to the one in the store. */
+typedef enum {
+  GED_VARIABLE_SAVED,
+  GED_VARIABLE_CHANGED,     /* By steps. The store knows that, but not the value. */
+  GED_VARIABLE_ROLLED_BACK, /* It is the stored one, because a crash has lost such a change. */
+} ged_variable_state_t;
 
 typedef struct {
   ged_entry_t entry;
   ged_type_t type;
   ged_region_t region;
+  ged_variable_state_t state;
+  atomic_bool is_absent; /* It has no region yet, and its value is in `file`. */
+  ged_stored_t file;
   char name[];
 } ged_variable_t;
 
@@ -20,6 +33,9 @@ typedef struct {
   ged_budget_t *budget; /* The session's part. */
   ged_table_t table;    /* By name. */
   size_t bytes;
+  uint64_t version;   /* See session/versions.h. */
+  ged_store_t *store; /* NULL without one. */
+  char session_id[GED_ID_BYTES];
   ged_gate_t gate;
   size_t references;
   bool closed;
@@ -33,6 +49,22 @@ void ged_variables_release(ged_variables_t *variables); /* Accepts NULL. */
 /* A zeroed variable that is not in the table. Any thread may make one. */
 GED_MUST_USE ged_status_t ged_variable_create(const ged_variables_t *variables, const char *name,
                                               const ged_type_t *type, ged_variable_t **out);
+
+/* Adds a variable whose value stays in the store until it is loaded. */
+void ged_variables_add_stored(ged_variables_t *variables, const char *name, const ged_type_t *type,
+                              const ged_stored_t *file);
+
+/* Whether a variable has yet to be loaded. Once false for a name, it stays so. */
+bool ged_variables_is_absent(const ged_variables_t *variables, const char *name);
+
+/* Reads it from the store if it is absent, which takes a worker and a turn that is not shared. */
+GED_MUST_USE ged_status_t ged_variable_load(const ged_variables_t *variables,
+                                            ged_variable_t *variable);
+
+/* The variable of a region from ged_variables_bind. */
+static inline ged_variable_t *ged_variable_at(ged_region_t *region) {
+  return (ged_variable_t *)((char *)region - offsetof(ged_variable_t, region));
+}
 
 /* Frees, on a worker, variables that are not in the table. It copies the list; NULLs may be in it.
  */

@@ -31,6 +31,8 @@ const ged_command_info_t ged_commands[GED_COMMAND_COUNT] = {
     {"sessions", NULL, "sessions [--json]", "List your sessions or, for an operator, everyone's."},
     {"close", "SESSION", "close SESSION", "Close a session by its id, and free all that it holds."},
     {"stats", NULL, "stats [--json]", "Show the daemon's counters."},
+    {"checkpoint", "SESSION", "checkpoint SESSION [--accept_rollback] [--json]",
+     "Have the daemon store a session's variables."},
 };
 
 static ged_flag_t option_flag(const ProtobufCFieldDescriptor *field, ged_invocation_t *invocation) {
@@ -116,6 +118,10 @@ ged_flag_table_t ged_invocation_flags(ged_invocation_t *in) {
       {COMPILE | 1U << GED_COMMAND_INSPECT,
        {"html", GED_FLAG_TEXT, &in->html, "FILE",
         "Draw the plan's streams and arena on a self-contained web page."}},
+      {1U << GED_COMMAND_CHECKPOINT,
+       {"accept_rollback", GED_FLAG_BOOL, &in->accept_rollback, NULL,
+        "Accept the values that a crash has rolled back, so that runs which carry no version go "
+        "on."}},
       {ALL & ~(1U << GED_COMMAND_VERIFY | 1U << GED_COMMAND_CLOSE),
        {"json", GED_FLAG_BOOL, &in->json, NULL, "Print JSON."}},
       {ALL, {"help", GED_FLAG_BOOL, &in->help, NULL, "Print this text.", 'h'}},

@@ -13,6 +13,7 @@ typedef enum {
   GED_COMMAND_SESSIONS,
   GED_COMMAND_CLOSE,
   GED_COMMAND_STATS,
+  GED_COMMAND_CHECKPOINT,
   GED_COMMAND_COUNT
 } ged_command_t;
 
@@ -36,6 +37,7 @@ typedef struct {
   const char *backend, *device_ids;
   uint32_t repeat, iterations_per_loop, threads, retry_seconds;
   bool profiling_refused; /* By --profiling=false. */
+  int accept_rollback;
   int json, help, version;
   Ged__V1__BuildOptions options;
 } ged_invocation_t;

@@ -188,12 +188,22 @@ static ged_status_t stats(ged_invocation_t *invocation) {
   return GED_OK;
 }
 
+static ged_status_t checkpoint(ged_invocation_t *invocation) {
+  Ged__V1__CheckpointVariablesRequest request = GED__V1__CHECKPOINT_VARIABLES_REQUEST__INIT;
+  request.session_id = (char *)invocation->path;
+  request.accept_rollback = invocation->accept_rollback;
+  Ged__V1__CheckpointVariablesResponse *written;
+  GED_TRY(ask(invocation, "CheckpointVariables", &request.base, &written));
+  ged_report_checkpoint(written, invocation->json);
+  return GED_OK;
+}
+
 static ged_status_t carry_out(ged_invocation_t *invocation) {
   static ged_status_t (*const commands[GED_COMMAND_COUNT])(ged_invocation_t *) = {
       [GED_COMMAND_COMPILE] = compile,     [GED_COMMAND_RUN] = run,
       [GED_COMMAND_INSPECT] = inspect,     [GED_COMMAND_VERIFY] = verify,
       [GED_COMMAND_SESSIONS] = sessions,   [GED_COMMAND_STATS] = stats,
-      [GED_COMMAND_CLOSE] = close_session,
+      [GED_COMMAND_CLOSE] = close_session, [GED_COMMAND_CHECKPOINT] = checkpoint,
   };
   if (invocation->help)
     ged_invocation_print_help(invocation);

@@ -355,8 +355,18 @@ void ged_report_sessions(const Ged__V1__ListSessionsResponse *list, bool as_json
     int room = OWNER_WIDTH - (int)strlen(session->owner);
     printf("%*s  ", room > 0 ? room : 0, "");
     ged_print_text(stdout, session->name);
-    putchar('\n');
+    puts(session->rolled_back_count ? " (rolled back)" : "");
   }
+}
+
+void ged_report_checkpoint(const Ged__V1__CheckpointVariablesResponse *checkpoint, bool as_json) {
+  if (as_json) {
+    json_line(&checkpoint->base, GED_JSON_PLAIN);
+    return;
+  }
+  ged_row("version", "%" PRIu64, checkpoint->variables_version);
+  ged_row("written", "%u variable%s, %s", checkpoint->written_count,
+          ged_plural(checkpoint->written_count), SIZE(checkpoint->written_bytes));
 }
 
 void ged_report_stats(const Ged__V1__Stats *stats, bool as_json) {
@@ -377,6 +387,10 @@ void ged_report_stats(const Ged__V1__Stats *stats, bool as_json) {
   ged_row("cache", "%u plan%s in %s of %s; %" PRIu64 " evicted", stats->cache_plans,
           ged_plural(stats->cache_plans), SIZE(stats->cache_bytes), SIZE(stats->cache_limit_bytes),
           stats->cache_evictions);
+  if (stats->store_bytes || stats->store_limit_bytes)
+    ged_row("store", "%s of %s; %" PRIu64 " evicted, %" PRIu64 " found damaged",
+            SIZE(stats->store_bytes), SIZE(stats->store_limit_bytes), stats->store_evictions,
+            stats->store_damages);
   ged_report_lookups(stats);
   ged_row("compiles", "%" PRIu64 "; %u active, %" PRIu64 " cancelled, %" PRIu64 " failed",
           stats->compiles, stats->compiles_active, stats->compiles_cancelled,

@@ -9,6 +9,7 @@ void ged_report_build(const Ged__V1__BuildGraphResponse *build,
                       const Ged__V1__RunGraphResponse *run, bool as_json);
 void ged_report_plan(const ged_plan_t *plan, bool as_json);
 void ged_report_sessions(const Ged__V1__ListSessionsResponse *list, bool as_json);
+void ged_report_checkpoint(const Ged__V1__CheckpointVariablesResponse *checkpoint, bool as_json);
 void ged_report_stats(const Ged__V1__Stats *stats, bool as_json);
 
 /* A message as --json prints it, with every field. */

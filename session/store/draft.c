@@ -118,7 +118,7 @@ void ged_draft_remove(ged_draft_t *draft, ged_record_id_t id) {
   draft->urgent = true;
 }
 
-void ged_draft_remove_all(ged_draft_t *draft) { draft->removes_all = draft->urgent = true; }
+void ged_draft_remove_all(ged_draft_t *draft) { draft->removes_all = true; }
 
 void ged_draft_urge(ged_draft_t *draft) { draft->urgent = true; }
 
@@ -205,7 +205,8 @@ ged_status_t ged_store_commit(ged_store_t *store, const char *session,
   ged_draft_t draft = {store, session};
   ged_status_t status = settle_files(&draft, fill(context, &draft));
   if (!status && draft.pinned.size) status = ged_shelf_sync(&store->data);
-  ged_write_kind_t kind = draft.urgent && !draft.pinned.size ? GED_WRITE_URGENT : GED_WRITE_DURABLE;
+  bool needs_room = draft.pinned.size || (draft.changes.size && !draft.urgent);
+  ged_write_kind_t kind = needs_room ? GED_WRITE_DURABLE : GED_WRITE_URGENT;
   pthread_mutex_lock(&store->lock);
   if (!status) status = ged_index_write(&store->index, kind, write_records, &draft);
   for (size_t i = 0; i < draft.pinned.size; i++)

@@ -67,7 +67,7 @@ class Client:
     def session(self, name: str = "") -> Session:
         """Opens a session. `name` is a label for `gectl sessions`."""
         info = self._channel.call("CreateSession", service_pb2.CreateSessionRequest(name=name))
-        session = Session(self._channel, info.session_id, self._forget)
+        session = Session(self._channel, info.session_id, self._forget, info.variables_version)
         self._sessions[session.id] = session
         return session
 

@@ -27,6 +27,12 @@ class CancelledError(Error):
     code = "CANCELLED"
 
 
+class DataLossError(Error):
+    """Something that the daemon had stored is damaged, and must be sent again."""
+
+    code = "DATA_LOSS"
+
+
 class FailedPreconditionError(Error):
     """Something must be done first, such as writing a variable."""
 
@@ -63,6 +69,10 @@ class ResourceExhaustedError(Error):
     code = "RESOURCE_EXHAUSTED"
 
 
+class RolledBackError(FailedPreconditionError):
+    """The daemon has lost steps in a crash. `accept_rollback` goes on from what it has."""
+
+
 class UnavailableError(Error):
     """The daemon cannot be reached, or is shutting down."""
 
@@ -90,6 +100,8 @@ def translate(failure: grpc.RpcError, address: str) -> Error:
     code, message = failure.code().name, failure.details() or "the call failed"
     if code == UnavailableError.code:
         message = f"the daemon at {address} is unavailable: {message}"
+    if code == RolledBackError.code and message.startswith("the variables were rolled back"):
+        return RolledBackError(message)
     error = _BY_CODE.get(code, Error)(message)
     error.code = code
     return error

@@ -14,6 +14,7 @@ from ged._feed import Batch, Feeder
 from ged._miss import enum_word, read_miss
 from ged._model import Model
 from ged._run import Outputs, Run
+from ged._version import Version
 from ged.v1 import plan_pb2, service_pb2
 
 _PLAN_HEADER_BYTES = 56
@@ -42,7 +43,13 @@ class Graph:
     """
 
     def __init__(
-        self, channel: Channel, blobs: Blobs, session_id: str, graph_id: str, model: Model | None
+        self,
+        channel: Channel,
+        blobs: Blobs,
+        session_id: str,
+        graph_id: str,
+        model: Model | None,
+        version: Version,
     ) -> None:
         self._channel = channel
         self._blobs = blobs
@@ -58,6 +65,8 @@ class Graph:
         self.cache: str = enum_word(built, "cache") or "miss"
         self.origin = enum_word(built, "origin")
         self.miss = read_miss(built.miss) if built.HasField("miss") else None
+        # A graph without variables has nothing to lose in a roll-back, and no news of one.
+        self._version = version if self.summary.variables else None
         by_gear = (size_of(gear.outputs) for gear in self.summary.gears)
         largest = max(by_gear, default=size_of(self.summary.outputs))
         self._outputs_are_small = largest <= CHUNK_BYTES
@@ -69,6 +78,13 @@ class Graph:
 
     def plan(self) -> plan_pb2.Plan:
         return plan_pb2.Plan.FromString(self.plan_file()[_PLAN_HEADER_BYTES:])
+
+    def _carried_version(self) -> int:
+        return self._version.seen if self._version else 0
+
+    def _note_version(self, reported: int) -> None:
+        if self._version:
+            self._version.note(reported)
 
     def _send_weights(self) -> None:
         with self._sending:
@@ -95,16 +111,22 @@ class Graph:
         outgoing = Outgoing((inputs or {}).items())
         self._send_weights()
         start = service_pb2.RunGraphRequest(
-            **self._ids, inputs=outgoing.tensors, options=service_pb2.RunOptions(raw_outputs=True)
+            **self._ids,
+            inputs=outgoing.tensors,
+            options=service_pb2.RunOptions(raw_outputs=True),
+            variables_since=self._carried_version(),
         )
         repeatable = not self.summary.variables
         if outgoing.whole and self._outputs_are_small:
-            return _outputs(self._channel.call("RunGraph", start, repeatable=repeatable))
+            result = self._channel.call("RunGraph", start, repeatable=repeatable)
+            self._note_version(result.variables_version)
+            return _outputs(result)
         part = service_pb2.StreamRunRequest
         parts = self._channel.stream(
             "StreamRun", lambda: outgoing.stream(part, start), repeatable=repeatable
         )
         result = next(part.result for part in parts if part.HasField("result"))
+        self._note_version(result.variables_version)
         return _outputs(result, (part.chunk for part in parts if part.HasField("chunk")))
 
     def loop(
@@ -138,8 +160,9 @@ class Graph:
             paced=True,
             profile=profile,
             trace=profile,
+            variables_since=self._carried_version(),
         )
-        return Run(self._channel, start, outgoing, feeder, self.summary)
+        return Run(self._channel, start, outgoing, feeder, self.summary, self._note_version)
 
     def close(self) -> None:
         """Frees the graph, and ends its runs. It raises nothing, even if the daemon has gone."""

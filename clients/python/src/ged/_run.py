@@ -7,7 +7,7 @@ import struct
 import time
 import weakref
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, NamedTuple, Self
@@ -114,11 +114,13 @@ class Run:
         inputs: Outgoing,
         feeder: Feeder,
         plan: service_pb2.PlanSummary,
+        on_version: Callable[[int], None],
     ) -> None:
         self.steps = 0
         self.unused: dict[str, list[Batch]] = {queue.name: [] for queue in start.queues}
         self._address = channel.address
         self._feeder = feeder
+        self._on_version = on_version
         self._results = _Results(plan)
         self._ready: deque[Step] = deque()
         self._trace: list[bytes] = []
@@ -199,10 +201,12 @@ class Run:
             self._feeder.finish(len(steps))
         elif event == "trace":
             self._trace.append(response.trace)
-        elif event == "end" and response.end.reason == service_pb2.LOOP_END_REASON_SHUTDOWN:
-            self._end(UnavailableError(f"the daemon shut down after {self.steps} steps"))
         elif event == "end":
-            self._end(self._feeder.failure)
+            self._on_version(response.end.variables_version)
+            if response.end.reason == service_pb2.LOOP_END_REASON_SHUTDOWN:
+                self._end(UnavailableError(f"the daemon shut down after {self.steps} steps"))
+            else:
+                self._end(self._feeder.failure)
 
     def _end(self, failure: Exception | None) -> None:
         self._ended = True

@@ -17,6 +17,7 @@ from ged._graph import Graph
 from ged._group import Group
 from ged._model import Model, air_files
 from ged._options import build_options
+from ged._version import Version
 from ged.v1 import graph_pb2, service_pb2, tensor_pb2
 
 
@@ -32,13 +33,16 @@ class Session:
         group: The one that it joined last, or None.
     """
 
-    def __init__(self, channel: Channel, id: str, on_close: Callable[["Session"], None]) -> None:
+    def __init__(
+        self, channel: Channel, id: str, on_close: Callable[["Session"], None], version: int = 0
+    ) -> None:
         self.id = id
         self.address = channel.address
         self.group: Group | None = None
         self._channel = channel
         self._on_close = on_close
         self._blobs = Blobs(channel, id)
+        self._version = Version(version)
         self._numbers = itertools.count()
 
     def build(
@@ -73,7 +77,7 @@ class Session:
             else:
                 onnx = Model(Path(model).read_bytes(), Path(model).absolute())
             self._add_onnx(request, onnx.skeleton)
-        graph = Graph(self._channel, self._blobs, self.id, request.graph_id, onnx)
+        graph = Graph(self._channel, self._blobs, self.id, request.graph_id, onnx, self._version)
         for warning in graph.summary.warnings:
             warnings.warn(warning, BuildWarning, 2)
         return graph
@@ -105,19 +109,46 @@ class Session:
     def write_variables(self, values: Mapping[str, npt.ArrayLike]) -> None:
         """Gives variables values, creating those that are new: all between two steps, or none."""
         outgoing = Outgoing(values.items())
-        start = service_pb2.WriteVariablesRequest(session_id=self.id, variables=outgoing.tensors)
+        start = service_pb2.WriteVariablesRequest(
+            session_id=self.id, variables=outgoing.tensors, variables_since=self._version.seen
+        )
         if outgoing.whole:
-            self._channel.call("WriteVariables", start)
-            return
-        part = service_pb2.StreamWriteVariablesRequest
-        self._channel.call("StreamWriteVariables", lambda: outgoing.stream(part, start))
+            written = self._channel.call("WriteVariables", start)
+        else:
+            part = service_pb2.StreamWriteVariablesRequest
+            written = self._channel.call(
+                "StreamWriteVariables", lambda: outgoing.stream(part, start)
+            )
+        self._version.note(written.variables_version)
 
     def read_variables(self, names: Iterable[str]) -> dict[str, Array]:
         """The values that variables have at one moment between two steps."""
-        request = service_pb2.ReadVariablesRequest(session_id=self.id, names=_listed(names))
+        request = service_pb2.ReadVariablesRequest(
+            session_id=self.id, names=_listed(names), variables_since=self._version.seen
+        )
         parts = self._channel.stream("StreamReadVariables", request)
-        tensors = next(part.result for part in parts if part.HasField("result")).variables
-        return receive(tensors, (part.chunk for part in parts if part.HasField("chunk")))
+        result = next(part.result for part in parts if part.HasField("result"))
+        self._version.note(result.variables_version)
+        return receive(result.variables, (part.chunk for part in parts if part.HasField("chunk")))
+
+    @property
+    def variables_version(self) -> int:
+        """The latest version of the variables that the daemon has reported to this object."""
+        return self._version.seen
+
+    def checkpoint(self) -> int:
+        """Has the daemon store the variables as they are between two steps. Gives their version."""
+        request = service_pb2.CheckpointVariablesRequest(
+            session_id=self.id, variables_since=self._version.seen
+        )
+        version: int = self._channel.call("CheckpointVariables", request).variables_version
+        self._version.note(version)
+        return version
+
+    def accept_rollback(self) -> None:
+        """After a RolledBackError, goes on with the variables as the daemon has them."""
+        request = service_pb2.CheckpointVariablesRequest(session_id=self.id, accept_rollback=True)
+        self._version.accept(self._channel.call("CheckpointVariables", request).variables_version)
 
     def variables(self) -> list[tensor_pb2.TensorInfo]:
         """The name and type of each variable, oldest first."""

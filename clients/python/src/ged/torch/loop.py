@@ -147,7 +147,7 @@ class Loop:
                 self._sent.popleft()  # These batches would fail the next run too.
                 raise
             except ged.FailedPreconditionError as error:
-                if self._recipe.ranks > 1:
+                if self._recipe.ranks > 1 and not isinstance(error, ged.RolledBackError):
                     error.add_note(_UNEVEN)
                 raise
             if result is not None:

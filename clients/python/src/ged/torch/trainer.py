@@ -276,6 +276,18 @@ class Trainer:
         self._waiting.clear()
         self._waiting.extend(map(Batch, checkpoint["pending"]))
 
+    def accept_rollback(self) -> int:
+        """After a RolledBackError, goes on from the daemon's last checkpoint of the session.
+
+        Sets `global_step` back, and gives the number of steps that are lost. The scheduler and the
+        batches stay where they are; `restore`, after this, puts them back too.
+        """
+        self._stop()
+        self._session.accept_rollback()
+        known, self.global_step = self.global_step, int(self._variables.read([RANDOM])[RANDOM][1])
+        self._agreed = False
+        return max(known - self.global_step, 0)
+
     def close(self) -> None:
         """Frees the trainer's graphs and variables. Closing the session does so too."""
         if not self._closed:

@@ -1,0 +1,26 @@
+/* How a call changes what a session holds: first in the store, if there is one, then in memory, and
+ * only then does it reply. So a failure of the disk changes nothing. Without a store, all happens
+ * before these functions return. They return what a handler should. */
+#pragma once
+#include "rpc/call.h"
+
+typedef ged_status_t ged_session_handler_t(ged_rpc_t *rpc, ged_session_t *session);
+
+typedef struct {
+  /* On the loop, and may be NULL. No other change of the session comes between it and `apply`. */
+  ged_session_handler_t *check;
+  /* On another thread, as a worker does in ged_rpc_offload. */
+  ged_status_t (*save)(ged_rpc_t *rpc, ged_draft_t *draft);
+  /* On the loop, even if the call has been cancelled since `save`. */
+  ged_session_handler_t *apply;
+  /* May be NULL. It is called in place of `apply`, unless the session has closed. */
+  void (*undo)(ged_session_t *session);
+} ged_change_t;
+
+/* Waits for the session's earlier changes. */
+GED_MUST_USE ged_status_t ged_rpc_change(ged_rpc_t *rpc, ged_session_t *session,
+                                         const ged_change_t *change);
+
+/* For a change of variables, by a call that has its own turn at their gate. */
+GED_MUST_USE ged_status_t ged_rpc_change_in_turn(ged_rpc_t *rpc, ged_session_t *session,
+                                                 const ged_change_t *change);

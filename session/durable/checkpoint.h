@@ -1,0 +1,22 @@
+/* Keeps the stored variables in step with those on the device. Whoever calls these functions has a
+ * turn at the variables' gate, and one of its own if anything is to be loaded or saved. */
+#pragma once
+#include "session/session.h"
+
+/* Before steps, on their worker: loads the plan's variables that are only in the store, and notes
+ * there which are about to change, so that the next start can tell what a crash has lost. `regions`
+ * are from ged_variables_bind. Without a store there is nothing to do. */
+GED_MUST_USE ged_status_t ged_variables_prepare(ged_variables_t *variables, const ged_plan_t *plan,
+                                                ged_region_t *const *regions);
+
+/* Writes all that steps have changed into a draft, and says how much that is. */
+GED_MUST_USE ged_status_t ged_checkpoint_fill(const ged_variables_t *variables,
+                                              bool accept_rollback, ged_draft_t *draft,
+                                              Ged__V1__CheckpointVariablesResponse *out);
+
+/* On the loop, once that draft is committed. */
+void ged_checkpoint_settle(ged_variables_t *variables, bool accept_rollback);
+
+/* On the loop, and without a turn: a checkpoint that goes on after the session has been unloaded. A
+ * failure is logged, and counted in the service. */
+void ged_checkpoint_at_exit(ged_session_t *session);

@@ -1,0 +1,13 @@
+/* The kinds of a session's records, besides GED_SESSION_RECORD. Each is part of the format, as is
+ * its body in proto/ged/store/records.proto. */
+#pragma once
+#include "ged/store/records.pb-c.h"
+
+#define GED_GROUP_RECORD "group"       /* Membership. */
+#define GED_BLOB_RECORD "blob"         /* File, named by its digest. */
+#define GED_GRAPH_RECORD "graph"       /* Graph, with a File as the part of each bound weight. */
+#define GED_VERSION_RECORD "version"   /* Version. */
+#define GED_VARIABLE_RECORD "variable" /* Variable, with the part below. */
+
+/* The Version at which steps began to change a variable, if no checkpoint or write has followed. */
+#define GED_CHANGED_PART "changed"

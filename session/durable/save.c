@@ -1,0 +1,129 @@
+#include "session/durable/save.h"
+
+#include "session/durable/kinds.h"
+
+void ged_save_session(ged_draft_t *draft, const ged_session_t *session) {
+  Ged__Store__Session body = GED__STORE__SESSION__INIT;
+  body.name = (char *)session->name;
+  body.owner = (char *)session->owner;
+  body.created_unix_seconds = session->created;
+  ged_draft_put(draft, (ged_record_id_t){GED_SESSION_RECORD}, &body.base);
+}
+
+void ged_save_membership(ged_draft_t *draft, const Ged__V1__JoinGroupRequest *request) {
+  Ged__Store__Membership body = GED__STORE__MEMBERSHIP__INIT;
+  body.group = request->name;
+  body.rank = request->rank;
+  body.size = request->size;
+  ged_draft_put(draft, (ged_record_id_t){GED_GROUP_RECORD}, &body.base);
+}
+
+static Ged__Store__File *describe_file(ged_draft_t *draft, const ged_stored_t *file) {
+  Ged__Store__File *body = ged_message_new(ged_draft_arena(draft), &ged__store__file__descriptor);
+  body->digest = ged_arena_strdup(ged_draft_arena(draft), file->digest.text);
+  body->size = file->size;
+  return body;
+}
+
+static void put_file(ged_draft_t *draft, ged_record_id_t id, const ged_stored_t *file) {
+  const Ged__Store__File *body = describe_file(draft, file);
+  ged_draft_put(draft, id, &body->base);
+  ged_draft_hold_file(draft, body->digest);
+}
+
+ged_status_t ged_save_blob(ged_draft_t *draft, const ged_blob_t *blob) {
+  GED_TRY(ged_draft_write_blob(draft, blob));
+  put_file(draft, (ged_record_id_t){GED_BLOB_RECORD, blob->digest.text},
+           &(ged_stored_t){blob->digest, blob->size});
+  return GED_OK;
+}
+
+void ged_save_blob_removal(ged_draft_t *draft, const char *digest) {
+  ged_draft_remove(draft, (ged_record_id_t){GED_BLOB_RECORD, digest});
+}
+
+ged_status_t ged_save_graph_files(ged_draft_t *draft, const ged_source_t *source) {
+  GED_TRY(ged_draft_write_blob(draft, source->skeleton));
+  for (const ged_weight_t *each = source->weights; each < source->weights + source->weight_count;
+       each++)
+    if (each->blob)
+      GED_TRY(
+          ged_status_wrap(ged_draft_write_blob(draft, each->blob), "weight \"%s\"", each->name));
+  return GED_OK;
+}
+
+static Ged__Store__Weight *describe_weight(ged_draft_t *draft, const ged_weight_t *weight) {
+  Ged__Store__Weight *body =
+      ged_message_new(ged_draft_arena(draft), &ged__store__weight__descriptor);
+  body->info = ged_tensor_info_new(ged_draft_arena(draft), weight->name, &weight->type);
+  if (weight->location) body->location = (char *)weight->location;
+  if (weight->has_values) body->file = describe_file(draft, &weight->file);
+  body->offset = weight->offset;
+  return body;
+}
+
+void ged_save_graph(ged_draft_t *draft, const Ged__V1__AddGraphRequest *request,
+                    const ged_source_t *source) {
+  Ged__Store__Graph body = GED__STORE__GRAPH__INIT;
+  body.name = request->name;
+  body.skeleton = describe_file(draft, &source->skeleton_file);
+  body.options = request->options;
+  body.weights_digest = (ProtobufCBinaryData){sizeof source->weights_digest.bytes,
+                                              (uint8_t *)source->weights_digest.bytes};
+  body.weights = GED_NEW(ged_draft_arena(draft), Ged__Store__Weight *, source->weight_count);
+  for (; body.n_weights < source->weight_count; body.n_weights++)
+    body.weights[body.n_weights] = describe_weight(draft, &source->weights[body.n_weights]);
+  ged_draft_put(draft, (ged_record_id_t){GED_GRAPH_RECORD, request->graph_id}, &body.base);
+  ged_draft_hold_plan(draft, source->key.text);
+  ged_draft_hold_file(draft, body.skeleton->digest);
+  for (size_t i = 0; i < body.n_weights; i++)
+    if (body.weights[i]->file) ged_draft_hold_file(draft, body.weights[i]->file->digest);
+}
+
+void ged_save_binding(ged_draft_t *draft, const char *graph_id, const char *weight,
+                      const ged_stored_t *file) {
+  put_file(draft, (ged_record_id_t){GED_GRAPH_RECORD, graph_id, weight}, file);
+}
+
+void ged_save_graph_removal(ged_draft_t *draft, const char *graph_id) {
+  ged_draft_remove(draft, (ged_record_id_t){GED_GRAPH_RECORD, graph_id});
+}
+
+static ged_status_t from_region(void *region, size_t offset, void *data, size_t size) {
+  return ged_region_read(region, offset, data, size);
+}
+
+ged_status_t ged_save_variable(ged_draft_t *draft, const ged_variable_t *variable) {
+  ged_stored_t file = {.size = (size_t)ged_type_bytes(&variable->type)};
+  GED_TRY(ged_status_wrap(
+      ged_draft_write(draft, file.size, from_region, (void *)&variable->region, &file.digest),
+      "variable \"%s\"", variable->name));
+  Ged__Store__Variable body = GED__STORE__VARIABLE__INIT;
+  body.info = ged_tensor_info_new(ged_draft_arena(draft), "", &variable->type);
+  body.file = describe_file(draft, &file);
+  ged_draft_put(draft, (ged_record_id_t){GED_VARIABLE_RECORD, variable->name}, &body.base);
+  ged_draft_hold_file(draft, body.file->digest);
+  return GED_OK;
+}
+
+void ged_save_variable_removal(ged_draft_t *draft, const char *name) {
+  ged_draft_remove(draft, (ged_record_id_t){GED_VARIABLE_RECORD, name});
+}
+
+static void put_version(ged_draft_t *draft, ged_record_id_t id, uint64_t version) {
+  Ged__Store__Version body = GED__STORE__VERSION__INIT;
+  body.version = version;
+  ged_draft_put(draft, id, &body.base);
+}
+
+void ged_save_version(ged_draft_t *draft, uint64_t version) {
+  put_version(draft, (ged_record_id_t){GED_VERSION_RECORD}, version);
+}
+
+void ged_save_change(ged_draft_t *draft, const char *variable, uint64_t version) {
+  put_version(draft, (ged_record_id_t){GED_VARIABLE_RECORD, variable, GED_CHANGED_PART}, version);
+}
+
+void ged_save_change_removal(ged_draft_t *draft, const char *variable) {
+  ged_draft_remove(draft, (ged_record_id_t){GED_VARIABLE_RECORD, variable, GED_CHANGED_PART});
+}

@@ -1,0 +1,30 @@
+/* The version of a session's variables. It grows with each write and each slice of steps that
+ * assigns. A crash that loses steps moves it to the next era, so no number ever names two states.
+ * Only the loop calls these functions. */
+#pragma once
+#include "session/variables.h"
+
+/* What a call says of the version. 0 says nothing. */
+typedef struct {
+  uint64_t exact, since;
+} ged_version_claim_t;
+
+#define GED_CLAIM_OF(request)                                                                      \
+  ((ged_version_claim_t){(request)->variables_version, (request)->variables_since})
+
+GED_MUST_USE ged_status_t ged_version_check(const ged_variables_t *variables,
+                                            ged_version_claim_t claim);
+
+/* The same for a run. One that says nothing cannot know of a roll-back, and is refused the
+ * variables that one has touched. */
+GED_MUST_USE ged_status_t ged_version_check_run(const ged_variables_t *variables,
+                                                ged_version_claim_t claim, const ged_plan_t *plan);
+
+/* Steps of a plan that assigns have run, or may have. `regions` are from ged_variables_bind. */
+void ged_variables_note_steps(ged_variables_t *variables, const ged_plan_t *plan,
+                              ged_region_t *const *regions);
+
+/* At the start: what steps had made of a variable, from `version` on, was never stored. */
+void ged_variables_roll_back(ged_variables_t *variables, const char *name, uint64_t version);
+
+uint32_t ged_variables_count_rolled_back(const ged_variables_t *variables);
