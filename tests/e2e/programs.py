@@ -30,12 +30,15 @@ def wait_until(condition, what, seconds=60):
 
 
 class Daemon:
-    """A ged that serves on a unix socket in `folder`. `config` is its configuration file's JSON."""
+    """A ged that serves on a unix socket in `folder`. `config` is its configuration file's JSON.
 
-    def __init__(self, folder, *flags, config=None, env=None):
+    `within` is a command that executes the rest of its arguments.
+    """
+
+    def __init__(self, folder, *flags, config=None, env=None, within=()):
         self.address = f"unix://{folder}/ged.sock"
         self.log_path = folder / "ged.log"
-        command = [BIN / "ged", "--listen", self.address, *map(str, flags)]
+        command = [*within, BIN / "ged", "--listen", self.address, *map(str, flags)]
         if config is not None:
             (folder / "ged.json").write_text(json.dumps(config))
             command += ["--config", folder / "ged.json"]
