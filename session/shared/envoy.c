@@ -17,6 +17,7 @@ struct ged_envoy {
   atomic_bool up;
   atomic_size_t errand_count;
   _Atomic uint64_t failures;
+  bool late; /* The loop's: the latest answer was not in time. */
 
   /* The thread's. */
   ged_redis_t redis;
@@ -37,6 +38,11 @@ static void count_failure(ged_errand_t *errand) {
   if (!atomic_exchange(&errand->failed, true)) errand->envoy->failures++;
 }
 
+static void warn(const ged_envoy_t *envoy, const char *trouble) {
+  ged_log(GED_LOG_WARNING, "redis_failed", GED_FIELDS(GED_TEXT("server", envoy->address)),
+          "compiling without Redis: %s", trouble);
+}
+
 /* The loop's side. An errand has an alarm for as long as its answer is awaited. */
 
 static bool stop_waiting(ged_errand_t *errand) {
@@ -48,7 +54,10 @@ static bool stop_waiting(ged_errand_t *errand) {
 
 static void answer_arrived(void *data) {
   ged_errand_t *errand = data;
-  if (stop_waiting(errand)) errand->on_answer(errand, true);
+  if (stop_waiting(errand)) {
+    errand->envoy->late = false;
+    errand->on_answer(errand, true);
+  }
   release(errand);
 }
 
@@ -69,6 +78,8 @@ static void check_deadline(void *data) {
   }
   errand->alarm = NULL;
   count_failure(errand);
+  if (!errand->envoy->late) warn(errand->envoy, "it is slower than redis_timeout_ms allows");
+  errand->envoy->late = true;
   errand->on_answer(errand, false);
 }
 
@@ -116,8 +127,7 @@ void ged_errand_answer(ged_errand_t *errand) {
 /* Takes over the status. */
 static void log_trouble(ged_envoy_t *envoy, ged_status_t status) {
   if (strcmp(ged_status_message(status), ged_status_message(envoy->logged)) != 0)
-    ged_log(GED_LOG_WARNING, "redis_failed", GED_FIELDS(GED_TEXT("server", envoy->address)),
-            "compiling without Redis: %s", ged_status_message(status));
+    warn(envoy, ged_status_message(status));
   ged_status_free(envoy->logged);
   envoy->logged = status;
 }

@@ -152,9 +152,10 @@ static ged_status_t claim(ged_errand_t *errand, ged_redis_t *redis) {
     ged_errand_answer(errand);
     return GED_OK;
   }
+  GED_TRY(ged_blob_create((size_t)size, ticket->shared->budget, "a shared plan", &ticket->file));
   errand->step = download;
   allow(ticket, 0, (size_t)size);
-  return ged_blob_create((size_t)size, ticket->shared->budget, "a shared plan", &ticket->file);
+  return GED_OK;
 }
 
 /* An upload's steps. A plan of several pieces gets its name only when it is whole. */
