@@ -48,7 +48,6 @@ static void print_stat(FILE *out, const Ged__V1__Stats *stats,
   const void *at = (const char *)stats + field->offset;
   double value;
   switch (field->type) {
-  case PROTOBUF_C_TYPE_BOOL:
   case PROTOBUF_C_TYPE_UINT32: value = *(const uint32_t *)at; break;
   case PROTOBUF_C_TYPE_UINT64: value = (double)*(const uint64_t *)at; break;
   default: return;

@@ -4,12 +4,16 @@
 #include "daemon/logger.h"
 #include "daemon/parts.h"
 
+static void trim_store(void *store) { ged_store_trim(store); }
+
 /* Puts every GED_AT_RELOAD setting into effect. A part copies the texts that it keeps. */
 static void apply(ged_daemon_t *daemon, const ged_config_t *config) {
   ged_logger_configure(config);
-
   ged_service_set_limits(&daemon->service, &config->limits);
   ged_cache_set_limit(&daemon->service.cache, config->cache_bytes);
+  if (!daemon->store) return;
+  ged_store_set_limit(daemon->store, config->store_bytes);
+  ged_dispose(daemon->service.executor, trim_store, daemon->store); /* On a worker. */
 }
 
 void ged_daemon_reload(ged_daemon_t *daemon) {

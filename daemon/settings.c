@@ -103,7 +103,7 @@ const ged_setting_t ged_settings[] = {
     /* The store. */
     {"state-dir", TEXT(state_dir), GED_AT_START, "DIR",
      "The folder in which sessions and plans outlast the daemon. It is created and locked."},
-    {"store-bytes", SIZE(store_bytes), GED_AT_START, "SIZE",
+    {"store-bytes", SIZE(store_bytes), GED_AT_RELOAD, "SIZE",
      "The size of that folder past which plans that no session holds are evicted.",
      .preset = "16GiB"},
 

@@ -14,6 +14,7 @@ function(install_with_paths name folder)
   set(CMAKE_INSTALL_MANIFEST_FILES "${CMAKE_INSTALL_MANIFEST_FILES}" PARENT_SCOPE)
 endfunction()
 install_with_paths(ged.service lib/systemd/system)
+install_with_paths(ged.socket lib/systemd/system)
 install_with_paths(ascend.conf share/ged)
 
 # An operator's own file stays.

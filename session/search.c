@@ -1,5 +1,6 @@
 #include "session/search.h"
 
+#include "core/clock.h"
 #include "core/log.h"
 #include "session/share.h"
 
@@ -112,6 +113,16 @@ static bool compile_work(void *data, ged_context_t *context) {
   return false;
 }
 
+static void log_compile(const ged_search_t *search) {
+  const ged_held_graph_t *graph = search->graph;
+  ged_log(GED_LOG_INFO, "compiled",
+          GED_FIELDS(GED_TEXT("key", key_of(search)), GED_TEXT("graph", graph->id),
+                     GED_NUMBER("nodes", graph->source->node_count),
+                     GED_NUMBER("ms", (ged_now_ns() - search->compile_start_ns) / 1000000),
+                     GED_TEXT("identity", graph->session ? graph->session->owner : NULL)),
+          "compiled a graph");
+}
+
 /* The lease lasts until the plan is in Redis. So does the wait of this daemon's callers, who may
  * count on a hit in any daemon from then on. */
 static void compiled(void *data) {
@@ -123,6 +134,8 @@ static void compiled(void *data) {
     service->stats.compiles_cancelled++;
   else if (search->status)
     service->stats.compiles_failed++;
+  else
+    log_compile(search);
   if (search->plan)
     search->upload = ged_shared_publish(service->shared, search->plan, finish, search);
   search->awaits_redis = search->upload && !ged_cancelled(&search->cancel);
@@ -131,6 +144,7 @@ static void compiled(void *data) {
 
 static void compile(ged_search_t *search) {
   ged_service_t *service = service_of(search);
+  search->compile_start_ns = ged_now_ns();
   service->stats.compiles++;
   service->stats.compiles_active++;
   search->origin = GED__V1__PLAN_ORIGIN__PLAN_ORIGIN_COMPILE;

@@ -23,6 +23,7 @@ typedef struct ged_search {
   ProtobufCBinaryData miss; /* After a compile that was no dump: the bytes of a Miss. */
 
   ged_cancel_t cancel;
+  int64_t compile_start_ns;
   ged_job_t job;
   ged_arena_t arena;
   ged_ticket_t *lookup, *upload; /* The first is also the lease. */

@@ -8,7 +8,7 @@
 
 struct ged_store {
   ged_shelf_t root, data, plans, damaged, compiles;
-  uint64_t limit;
+  _Atomic uint64_t limit;
   _Atomic uint64_t bytes; /* Of the files in `data` and `plans`. */
   _Atomic uint64_t evictions, damages;
 

@@ -52,8 +52,8 @@ void ged_store_unlink(ged_store_t *store, const ged_shelf_t *shelf, const char *
 bool ged_store_is_held(ged_store_t *store, const char *file) {
   if (ged_table_find(&store->pins, file)) return true;
   int64_t found;
-  ged_status_t status = ged_index_number(&store->index, "SELECT 1 FROM holds WHERE file = ? LIMIT 1",
-                                         GED_SQL_VALUES({file}), &found);
+  ged_status_t status = ged_index_number(
+      &store->index, "SELECT 1 FROM holds WHERE file = ? LIMIT 1", GED_SQL_VALUES({file}), &found);
   bool held = status || found > 0;
   ged_status_free(status);
   return held;
@@ -141,6 +141,14 @@ void ged_store_close(ged_store_t *store) {
   pthread_mutex_destroy(&store->lock);
   pthread_mutex_destroy(&store->compiles_lock);
   free(store);
+}
+
+void ged_store_set_limit(ged_store_t *store, uint64_t limit) { store->limit = limit; }
+
+void ged_store_trim(ged_store_t *store) {
+  pthread_mutex_lock(&store->lock);
+  ged_store_evict(store);
+  pthread_mutex_unlock(&store->lock);
 }
 
 void ged_store_stats(const ged_store_t *store, Ged__V1__Stats *stats) {

@@ -1,7 +1,7 @@
 /* The state folder: checksummed files, named by their content, and an SQLite index of them.
  * docs/store.md has the layout. Every call is thread-safe and may wait for the disk, so the loop
- * makes none while it serves, but for ged_store_stats. What a call has written is durable when it
- * returns. A full disk is GED_RESOURCE_EXHAUSTED, and changes nothing. */
+ * makes none while it serves, but for those that never wait. What a call has written is durable
+ * when it returns. A full disk is GED_RESOURCE_EXHAUSTED, and changes nothing. */
 #pragma once
 #include "core/plan.h"
 
@@ -11,6 +11,10 @@ typedef struct ged_store ged_store_t;
  * its files take more than `limit` bytes, plans that no session holds are evicted. */
 GED_MUST_USE ged_status_t ged_store_open(const char *folder, uint64_t limit, ged_store_t **out);
 void ged_store_close(ged_store_t *store); /* Accepts NULL. */
+
+/* The first never waits. The second evicts what no longer fits, as the next write would. */
+void ged_store_set_limit(ged_store_t *store, uint64_t limit);
+void ged_store_trim(ged_store_t *store);
 
 /* Fills in the store's own figures. It never waits. */
 void ged_store_stats(const ged_store_t *store, Ged__V1__Stats *stats);

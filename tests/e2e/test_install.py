@@ -46,7 +46,9 @@ def test_the_installed_unit_is_valid_and_hardened(prefix):
     unit = prefix / "lib/systemd/system/ged.service"
     assert f"ExecStart={prefix}/bin/ged --config {prefix}/etc/ged/ged.json\n" in unit.read_text()
     for _ in ("alone", "with the drop-in"):
-        output("systemd-analyze", "verify", "--recursive-errors=no", *unit.parent.glob("*[et]"))
+        output(
+            "systemd-analyze", "verify", "--recursive-errors=no", unit, unit.with_suffix(".socket")
+        )
         output("systemd-analyze", "security", "--offline=true", "--threshold=25", unit)
         unit.with_suffix(".service.d").mkdir(exist_ok=True)
         shutil.copy(prefix / "share/ged/ascend.conf", unit.with_suffix(".service.d"))
@@ -87,6 +89,13 @@ def test_completion(prefix):
     assert complete(prefix, "gectl run m --data etc/") == {"etc/ged"}
     for command in complete(prefix, "gectl "):
         assert complete(prefix, f"gectl {command} -") == flags_of(BIN / "gectl", command)
+
+
+def test_the_manual_has_every_setting():
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    keys = output(BIN / "ged", "--help").split("\n  --config ")[0]
+    keys = [flag.replace("-", "_") for flag in re.findall(r"^  --(\S+)", keys, re.M)]
+    assert [key for key in keys if not re.search(rf"^\|.*`{key}`", manual, re.M)] == []
 
 
 @pytest.fixture(scope="module")
@@ -156,7 +165,7 @@ def test_a_member_of_the_group_runs_a_model_across_a_restart(service):
     before = show(service, "MainPID")
     service("rm -r out; systemctl restart ged")
     assert show(service, "MainPID") != before
-    service(run)
+    assert json.loads(service(run))["cache"] == "hit"
     for number, expected in enumerate(peer.run(None, inputs)):
         found = np.load(service.path(f"/tmp/out/output_{number}.npy"))
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
@@ -206,6 +215,16 @@ def test_the_watchdog_replaces_a_daemon_that_hangs(service):
     wait_until(lambda: show(service, "SubState") == "running", "the new daemon")
     wait_until(lambda: "Watchdog timeout" in service("journalctl -u ged"), "the reason")
     assert stats(service)["workers"]
+
+
+def test_the_socket_unit_starts_it_for_a_client(service):
+    service("systemctl stop ged; systemctl enable --now ged.socket")
+    assert stats(service)["workers"]
+    inode = service("stat -c %i /run/ged/ged.sock")
+    service("systemctl restart ged")
+    assert service("stat -c '%i %G %a' /run/ged/ged.sock") == f"{inode} ged 660"
+    assert stats(service)["workers"]
+    service("systemctl disable --now ged.socket")
 
 
 def test_upgrading_and_removing(service):

@@ -12,21 +12,16 @@ import urllib.request
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from api import Client, Session, refused
+from api import Client, Session, one_op, refused
 from programs import BIN, wait_until
 from test_daemon import refusal, start_upload
 
-RELU = {
-    "inputs": [{"name": "x", "dtype": "FLOAT32", "dims": [2]}],
-    "nodes": [{"op": "Relu", "inputs": ["x"], "outputs": ["y"]}],
-    "outputs": ["y"],
-}
 METRICS = ("--metrics-listen", "127.0.0.1:0")
 
 
 def build(session):
     ids = {"session_id": session.id, "graph_id": "g"}
-    session.client.AddGraph(ids | {"graph": RELU})
+    session.client.AddGraph(ids | {"graph": one_op()})
     return session.client.BuildGraph(ids)
 
 
@@ -102,6 +97,16 @@ def test_a_reload_changes_what_it_can_and_names_the_rest(start_daemon):
     assert session.client.stats().cache_limit_bytes == 1 << 27, "an eighth of what is in effect"
 
 
+def test_a_reload_shrinks_the_store(start_daemon, tmp_path):
+    daemon = start_daemon("--state-dir", tmp_path, config={})
+    session = Session(Client(daemon.address))
+    build(session)
+    session.close()
+    assert session.client.stats().store_evictions == 0
+    assert "restart" not in reload(daemon, '{"store_bytes": 1}')
+    wait_until(lambda: session.client.stats().store_evictions == 1, "the eviction")
+
+
 def test_a_bad_reload_changes_nothing(start_daemon):
     daemon = start_daemon(*METRICS, config={"cache_bytes": 1000, "memory_bytes": "1GiB"})
     for text, words in [
@@ -130,6 +135,9 @@ def test_the_log_keeps_text_as_text_and_ids_to_itself(start_daemon, log_format):
     for wrong in (session_id + "0", session_id[:-1], session_id.upper() + " "):
         with refused("NOT_FOUND"):
             client.ListGraphs({"session_id": wrong})
+    ids = {"session_id": session_id, "graph_id": "g"}
+    client.AddGraph(ids | {"graph": one_op()})
+    key = client.BuildGraph(ids).plan.key
     client.CloseSession({"session_id": session_id})
     assert session_id[:9] not in daemon.log.lower()
     assert "\x1b" not in daemon.log
@@ -141,6 +149,7 @@ def test_the_log_keeps_text_as_text_and_ids_to_itself(start_daemon, log_format):
         return
     events = {each["event"]: each for each in map(json.loads, lines)}
     assert events["session_opened"]["name"] == name
+    assert events["compiled"]["key"] == key
     assert events["session_closed"]["session"] == session_id[:8]
     assert (events["call_failed"]["method"], events["call_failed"]["code"]) == (
         "ListGraphs",
@@ -198,8 +207,8 @@ def test_metrics_give_stats_calls_and_the_process(start_daemon):
     assert (found["ged_compiles_total"], found["ged_cache_hits_total"]) == (1, 2)
     assert (found["ged_sessions"], found["ged_cache_bytes"]) == (3, stats.cache_bytes)
     for field in stats.DESCRIPTOR.fields:
-        is_text = field.type == field.TYPE_STRING
-        assert is_text or {f"ged_{field.name}", f"ged_{field.name}_total"} & found.keys()
+        is_no_number = field.type in (field.TYPE_STRING, field.TYPE_BOOL)
+        assert is_no_number or {f"ged_{field.name}", f"ged_{field.name}_total"} & found.keys()
     assert found["ged_build_info", stats.compiler, stats.device] == 1
     assert found["ged_calls_total", "BuildGraph", "OK"] == 3
     assert found["ged_calls_total", "BuildGraph", "NOT_FOUND"] == 1
