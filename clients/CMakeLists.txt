@@ -2,8 +2,10 @@ file(GLOB sources CONFIGURE_DEPENDS gectl/*.c)
 list(FILTER sources EXCLUDE REGEX /arguments\\.c$)
 add_library(gectl_arguments STATIC gectl/arguments.c) # The manual page is made from it too.
 target_link_libraries(gectl_arguments PUBLIC ged_core)
-add_executable(gectl ${sources})
-target_link_libraries(gectl PRIVATE gectl_arguments ged_runtime PkgConfig::GRPC)
+add_library(gectl_cases STATIC gectl/selftest/cases.c gectl/selftest/graph.c) # For tests too.
+target_link_libraries(gectl_cases PUBLIC ged_core)
+add_executable(gectl ${sources} gectl/selftest/selftest.c gectl/selftest/table.c)
+target_link_libraries(gectl PRIVATE gectl_arguments gectl_cases ged_taskgen ged_runtime PkgConfig::GRPC)
 install(TARGETS gectl)
 
 option(GED_MPI "Let gectl run a rank in each process under mpirun, if Open MPI is installed" ON)

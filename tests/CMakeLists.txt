@@ -28,8 +28,12 @@ target_link_libraries(bench_pack PRIVATE ged_taskgen)
 add_executable(bench_health bench/health.c)
 target_link_libraries(bench_health PRIVATE PkgConfig::GRPC)
 
+add_library(ged_survey STATIC support/aclnn_survey.c)
+target_link_libraries(ged_survey PUBLIC gectl_cases ged_taskgen ged_runtime)
+ged_suite(aclnn ged_survey ged_harness)
+
 add_executable(op_table tools/op_table.c)
-target_link_libraries(op_table PRIVATE ged_core)
+target_link_libraries(op_table PRIVATE ged_survey)
 
 if(GED_FUZZ)
   add_subdirectory(fuzz)

@@ -14,6 +14,7 @@ GED_EMBED(ged_options_schema, GED_OPTIONS_SCHEMA);
 enum {
   COMPILE = 1 << GED_COMMAND_COMPILE,
   RUN = 1 << GED_COMMAND_RUN,
+  SELFTEST = 1 << GED_COMMAND_SELFTEST,
   BUILDS = COMPILE | RUN,
   ALL = (2 << GED_COMMAND_COUNT) - 1,
 };
@@ -33,6 +34,8 @@ const ged_command_info_t ged_commands[GED_COMMAND_COUNT] = {
     {"stats", NULL, "stats [--json]", "Show the daemon's counters."},
     {"checkpoint", "SESSION", "checkpoint SESSION [--accept_rollback] [--json]",
      "Have the daemon store a session's variables."},
+    {"selftest", NULL, "selftest [--backend host|ascend] [--json]",
+     "Compare each op and two small training jobs on the daemon's back end with the host's."},
 };
 
 static ged_flag_t option_flag(const ProtobufCFieldDescriptor *field, ged_invocation_t *invocation) {
@@ -105,10 +108,10 @@ ged_flag_table_t ged_invocation_flags(ged_invocation_t *in) {
       {RUN,
        {"threads", GED_FLAG_COUNT, &in->threads, "N",
         "Kernel threads, for --plan or a private daemon. The system socket is not tried."}},
-      {RUN,
+      {RUN | SELFTEST,
        {"backend", GED_FLAG_TEXT, &in->backend, "host|ascend",
         "The device for --plan or a private daemon. The system socket is not tried."}},
-      {RUN,
+      {RUN | SELFTEST,
        {"device-ids", GED_FLAG_TEXT, &in->device_ids, "N,N,...",
         "The Ascend devices for that. The default is all."}},
       {BUILDS,

@@ -8,6 +8,7 @@
 #include "clients/gectl/profiling.h"
 #include "clients/gectl/remote.h"
 #include "clients/gectl/report.h"
+#include "clients/gectl/selftest/selftest.h"
 #include "clients/gectl/terminal.h"
 #include "clients/gectl/times.h"
 
@@ -204,6 +205,7 @@ static ged_status_t carry_out(ged_invocation_t *invocation) {
       [GED_COMMAND_INSPECT] = inspect,     [GED_COMMAND_VERIFY] = verify,
       [GED_COMMAND_SESSIONS] = sessions,   [GED_COMMAND_STATS] = stats,
       [GED_COMMAND_CLOSE] = close_session, [GED_COMMAND_CHECKPOINT] = checkpoint,
+      [GED_COMMAND_SELFTEST] = ged_selftest,
   };
   if (invocation->help)
     ged_invocation_print_help(invocation);

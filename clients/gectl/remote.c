@@ -52,6 +52,13 @@ static void leave_session(const ged_remote_t *remote) {
   }
 }
 
+void ged_remote_leave(ged_remote_t *remote) {
+  leave_session(remote);
+  remote->session_id = (char *)remote->invocation->session;
+  remote->graph_id = NULL;
+  remote->is_training = false;
+}
+
 bool ged_remote_retry(ged_remote_t *remote, ged_status_t *status) {
   if (!*status || !remote->channel) return false;
   if (remote->is_training && ged_channel_fate(remote->channel) == GED_CALL_LOST) {
@@ -59,10 +66,7 @@ bool ged_remote_retry(ged_remote_t *remote, ged_status_t *status) {
     return false;
   }
   if (!ged_retry_await(&remote->retry, remote->channel)) return false;
-  leave_session(remote);
-  remote->session_id = (char *)remote->invocation->session;
-  remote->graph_id = NULL;
-  remote->is_training = false;
+  ged_remote_leave(remote);
   ged_status_free(*status);
   *status = GED_OK;
   return true;

@@ -21,7 +21,10 @@ GED_MUST_USE ged_status_t ged_remote_open(ged_invocation_t *invocation, ged_remo
  * repeat does no harm. The status is then freed, and so is what gectl held in the daemon. */
 bool ged_remote_retry(ged_remote_t *remote, ged_status_t *status);
 
-/* Frees what gectl holds in the daemon. */
+/* Frees what gectl holds in the daemon. Another graph may then be built. */
+void ged_remote_leave(ged_remote_t *remote);
+
+/* Leaves, and ends the connection. */
 void ged_remote_close(ged_remote_t *remote);
 
 /* Sends the model's skeleton and builds it, with progress on a terminal and dumps if asked. All

@@ -2,7 +2,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/ascend_ops.h"
 #include "core/onnx/operator.h"
+#include "tests/support/aclnn_survey.h"
 
 static int by_name(const void *a, const void *b) {
   return strcmp(((const onnx_operator_t *)a)->name, ((const onnx_operator_t *)b)->name);
@@ -42,6 +44,38 @@ static void print_core_ops(unsigned dtypes) {
   printf("%s |\n", dtypes ? "" : " | any, or it has no input");
 }
 
+static void print_ascend_op(ged_opcode_t op, const aclnn_survey_t *survey) {
+  const ged_ascend_op_t *row = &ged_ascend_ops[op];
+  printf("| %s |", ged_ops[op].name);
+  const char *separator = " ";
+  for (ged_dtype_t dtype = 0; dtype < GED_DTYPE_END; dtype++) {
+    if (!(row->dtypes >> dtype & 1)) continue;
+    printf("%s%s", separator, ged_dtype_name(dtype));
+    separator = ", ";
+  }
+  printf("%s%s |", row->limit ? "; " : "", row->limit ? row->limit->text : "");
+  separator = " ";
+  for (size_t i = 0; i < GED_ACLNN_COUNT; i++) {
+    if (!survey->calls[op][i]) continue;
+    printf("%s%s", separator, ged_aclnn_names[i] + strlen("aclnn"));
+    separator = ", ";
+  }
+  puts(" |");
+}
+
+static ged_status_t print_ascend_ops(void) {
+  aclnn_survey_t survey;
+  GED_TRY(survey_selftest(&survey));
+  puts("\n## Core ops on Ascend\n\n"
+       "Any other op or type, and a rank above 8, runs on the host engine. The operators are those "
+       "that\n`gectl selftest` calls for the op; [ascend.md](ascend.md#operators) says how they "
+       "are used.\n\n"
+       "| Op | Types | aclnn operators |\n|---|---|---|");
+  for (ged_opcode_t op = 0; op < GED_OP_COUNT; op++)
+    if (ged_ascend_ops[op].dtypes) print_ascend_op(op, &survey);
+  return GED_OK;
+}
+
 int main(void) {
   puts("# Operators\n\n"
        "`make docs` writes this page from the operators' records.\n\n"
@@ -64,5 +98,7 @@ int main(void) {
        "float32 and float64, and integers have 8 to 64 bits.\n\n"
        "| Ops | Types of the first input |\n|---|---|");
   for (unsigned dtypes = GED_ANY_TYPE + 1; dtypes-- > 0;) print_core_ops(dtypes);
-  return fflush(stdout) ? EXIT_FAILURE : EXIT_SUCCESS;
+  ged_status_t status = print_ascend_ops();
+  if (status) fprintf(stderr, "op_table: %s\n", ged_status_message(status));
+  return status || fflush(stdout) ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -41,7 +41,7 @@ static const struct {
 };
 // clang-format on
 
-static const ged_type_t *type_of(const ged_kernel_t *kernel, size_t value) {
+const ged_type_t *npu_value_type(const ged_kernel_t *kernel, size_t value) {
   return value < kernel->input_count ? &kernel->operands[value].type
                                      : &kernel->steps[value - kernel->input_count].type;
 }
@@ -50,7 +50,8 @@ static const ged_type_t *type_of(const ged_kernel_t *kernel, size_t value) {
 static const ged_step_t *find_unmapped(const ged_kernel_t *kernel, ged_arena_t *arena) {
   for (const ged_step_t *step = kernel->steps; step < kernel->steps + kernel->step_count; step++) {
     const ged_type_t **types = GED_NEW(arena, const ged_type_t *, step->input_count);
-    for (size_t i = 0; i < step->input_count; i++) types[i] = type_of(kernel, step->inputs[i]);
+    for (size_t i = 0; i < step->input_count; i++)
+      types[i] = npu_value_type(kernel, step->inputs[i]);
     ged_call_t call = {step->op, types, step->input_count, step->attrs};
     if (!ged_ascend_computes(&call, &step->type)) return step;
   }

@@ -73,6 +73,9 @@ typedef struct {
   const char *complaint;
 } npu_script_t;
 
+/* The type of a value that one of the kernel's steps reads. */
+const ged_type_t *npu_value_type(const ged_kernel_t *kernel, size_t value);
+
 /* *out lies in the arena, and keeps nothing of the kernel's. */
 GED_MUST_USE ged_status_t npu_map(const ged_kernel_t *kernel, ged_arena_t *arena,
                                   npu_script_t *out);

@@ -1,0 +1,31 @@
+/* The selftest's graphs. Between them they reach every op and type that an Ascend device computes,
+ * and every aclnn operator that ged calls.
+ *
+ * A graph is statements with semicolons between, in which T is the type that it is tried in:
+ *
+ *     x T[2,?3]          an input of seeded numbers; the second extent is open until the run
+ *     x T[4] positive    ...from 0.5 to 2.5; or `extreme`, with NaN, infinities and zeros among
+ * them i i64[4] 0,-1,2    ...or these, over and over n i64[2] =4,6      a constant y,z = Op x i a=1
+ * b=0.5 c=[1,2] d=text e=T     an ONNX or ged operator
+ *
+ * Results whose names start with y are the outputs. */
+#pragma once
+#include "core/message.h"
+
+typedef struct {
+  const char *name;
+  uint32_t dtypes; /* A bit for each ged_dtype_t. */
+  const char *text;
+  uint32_t iterations; /* Of a training job; otherwise 0. */
+} ged_case_t;
+
+extern const ged_case_t ged_cases[]; /* Up to one without a name. */
+
+typedef struct {
+  ged_onnx_model_t model; /* It has no weights. */
+  GED_VEC(Ged__V1__Tensor *) inputs;
+} ged_case_graph_t;
+
+/* *out lies in the arena, and is the same on every machine. */
+GED_MUST_USE ged_status_t ged_case_graph(const ged_case_t *test, ged_dtype_t dtype,
+                                         ged_arena_t *arena, ged_case_graph_t *out);

@@ -1,0 +1,58 @@
+#include "tests/support/aclnn_survey.h"
+
+#include "clients/gectl/selftest/cases.h"
+#include "core/task.h"
+#include "runtime/ascend/ops/script.h"
+#include "runtime/runtime.h"
+#include "taskgen/compile.h"
+
+static ged_status_t survey_task(const Ged__V1__Task *task, ged_arena_t *arena,
+                                aclnn_survey_t *out) {
+  if (task->kind != GED__V1__TASK_KIND__TASK_KIND_KERNEL) return GED_OK;
+  ged_kernel_t kernel;
+  npu_script_t script;
+  GED_TRY(ged_task_decode(task, arena, &kernel));
+  GED_TRY(npu_map(&kernel, arena, &script));
+  for (const ged_step_t *step = kernel.steps; step < kernel.steps + kernel.step_count; step++) {
+    const ged_type_t *type = &step->type;
+    if (ged_op_is(step->op, GED_PREDICATE)) type = npu_value_type(&kernel, step->inputs[0]);
+    out->dtypes[step->op] |= 1U << type->dtype;
+  }
+  for (size_t i = 0; i < script.calls.size; i++)
+    out->calls[script.calls.data[i].op][script.calls.data[i].operator_id] = true;
+  return GED_OK;
+}
+
+static ged_status_t survey_case(const ged_case_t *test, ged_dtype_t dtype, ged_arena_t *arena,
+                                aclnn_survey_t *out) {
+  static const ged_compile_hooks_t hooks = {.env.evaluate = ged_host_evaluate};
+  Ged__V1__BuildOptions given = GED__V1__BUILD_OPTIONS__INIT;
+  given.soc_version = "Ascend910B3";
+  ged_options_t options;
+  ged_case_graph_t graph;
+  ged_plan_t *plan;
+  GED_TRY(ged_options_parse(&given, arena, &options));
+  GED_TRY(ged_case_graph(test, dtype, arena, &graph));
+  GED_TRY(ged_compile(graph.model.skeleton, graph.model.skeleton_size, &options, &hooks, &plan));
+  const Ged__V1__Plan *message = ged_plan_message(plan);
+  ged_status_t status = GED_OK;
+  for (size_t i = 0; i < message->n_programs; i++)
+    for (size_t j = 0; j < message->programs[i]->n_tasks && !status; j++)
+      status = survey_task(message->programs[i]->tasks[j], arena, out);
+  ged_plan_release(plan);
+  return status;
+}
+
+ged_status_t survey_selftest(aclnn_survey_t *out) {
+  *out = (aclnn_survey_t){0};
+  for (const ged_case_t *test = ged_cases; test->name; test++) {
+    for (ged_dtype_t dtype = 0; dtype < GED_DTYPE_END; dtype++) {
+      if (!(test->dtypes >> dtype & 1)) continue;
+      ged_arena_t arena = {0};
+      ged_status_t status = survey_case(test, dtype, &arena, out);
+      ged_arena_clear(&arena);
+      GED_TRY(ged_status_wrap(status, "%s in %s", test->name, ged_dtype_name(dtype)));
+    }
+  }
+  return GED_OK;
+}
