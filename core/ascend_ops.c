@@ -1,5 +1,6 @@
 #include "core/ascend_ops.h"
 
+#define F32 (1U << GED_F32)
 #define REALS GED_ASCEND_REALS
 #define FLOATS GED_ASCEND_FLOATS
 #define NUMBERS GED_ASCEND_NUMBERS
@@ -24,7 +25,8 @@ static const struct ged_ascend_limit planar = {is_planar, "1 or 2 spatial axes"}
                                      scatters = {assigns_or_adds,
                                                  "assigning, or adding f32, f16 or bf16"};
 
-/* Integer division and powers are left out, since aclnn's are not the host's. */
+/* Integer division and powers are left out, since aclnn's are not the host's. Flow control counts
+ * steps in u64, after placement. Importers widen what is listed for f32 alone. */
 // clang-format off
 const ged_ascend_op_t ged_ascend_ops[GED_OP_COUNT] = {
   [GED_OP_COPY] = {ANY}, [GED_OP_CAST] = {STORED}, [GED_OP_CONCAT] = {ANY}, [GED_OP_PAD] = {ANY},
@@ -32,7 +34,7 @@ const ged_ascend_op_t ged_ascend_ops[GED_OP_COUNT] = {
   [GED_OP_GATHER] = {STORED}, [GED_OP_GATHER_ELEMENTS] = {STORED}, [GED_OP_GATHER_ND] = {STORED},
   [GED_OP_SCATTER_ELEMENTS] = {STORED, &scatters}, [GED_OP_SCATTER_ND] = {STORED, &scatters},
 
-  [GED_OP_ADD] = {NUMBERS}, [GED_OP_SUB] = {NUMBERS}, [GED_OP_MUL] = {NUMBERS},
+  [GED_OP_ADD] = {NUMBERS | 1U << GED_U64}, [GED_OP_SUB] = {NUMBERS}, [GED_OP_MUL] = {NUMBERS},
   [GED_OP_MAX] = {NUMBERS}, [GED_OP_MIN] = {NUMBERS}, [GED_OP_NEG] = {NUMBERS},
   [GED_OP_ABS] = {NUMBERS}, [GED_OP_SIGN] = {NUMBERS}, [GED_OP_RELU] = {NUMBERS},
   [GED_OP_DIV] = {FLOATS}, [GED_OP_POW] = {FLOATS}, [GED_OP_IS_NAN] = {FLOATS},
@@ -44,9 +46,9 @@ const ged_ascend_op_t ged_ascend_ops[GED_OP_COUNT] = {
 
   [GED_OP_REDUCE_SUM] = {NUMBERS}, [GED_OP_REDUCE_MEAN] = {FLOATS},
   [GED_OP_REDUCE_MAX] = {NUMBERS}, [GED_OP_REDUCE_MIN] = {NUMBERS},
-  [GED_OP_COVARIANCE] = {REALS}, [GED_OP_LAYER_NORM] = {REALS}, [GED_OP_SOFTMAX] = {REALS},
-  [GED_OP_LOG_SOFTMAX] = {REALS}, [GED_OP_SOFTMAX_GRADIENT] = {REALS},
-  [GED_OP_CROSS_ENTROPY] = {REALS, &labels},
+  [GED_OP_COVARIANCE] = {F32}, [GED_OP_LAYER_NORM] = {REALS}, [GED_OP_SOFTMAX] = {REALS},
+  [GED_OP_LOG_SOFTMAX] = {REALS}, [GED_OP_SOFTMAX_GRADIENT] = {F32},
+  [GED_OP_CROSS_ENTROPY] = {F32, &labels},
 
   [GED_OP_MATMUL] = {REALS, &batches}, [GED_OP_CONV] = {REALS, &planar},
   [GED_OP_CONV_TRANSPOSE] = {REALS, &planar}, [GED_OP_CONV_FILTER_GRADIENT] = {REALS, &planar},

@@ -30,7 +30,6 @@ target_link_libraries(bench_health PRIVATE PkgConfig::GRPC)
 
 add_library(ged_survey STATIC support/aclnn_survey.c)
 target_link_libraries(ged_survey PUBLIC gectl_cases ged_taskgen ged_runtime)
-ged_suite(aclnn ged_survey ged_harness)
 
 add_executable(op_table tools/op_table.c)
 target_link_libraries(op_table PRIVATE ged_survey)
@@ -45,3 +44,4 @@ if(GED_TSAN)
 endif()
 
 add_subdirectory(cann)
+ged_suite(aclnn ged_survey ged_harness cann_double)

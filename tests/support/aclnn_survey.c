@@ -1,6 +1,7 @@
 #include "tests/support/aclnn_survey.h"
 
 #include "clients/gectl/selftest/cases.h"
+#include "core/resolve.h"
 #include "core/task.h"
 #include "runtime/ascend/ops/script.h"
 #include "runtime/runtime.h"
@@ -23,6 +24,17 @@ static ged_status_t survey_task(const Ged__V1__Task *task, ged_arena_t *arena,
   return GED_OK;
 }
 
+/* Each open size is taken as the same. */
+static ged_status_t survey_program(const Ged__V1__Plan *plan, Ged__V1__Program *program,
+                                   ged_arena_t *arena, aclnn_survey_t *out) {
+  int64_t *symbols = GED_NEW(arena, int64_t, plan->n_symbols);
+  for (size_t i = 0; i < plan->n_symbols; i++) symbols[i] = 9;
+  if (ged_program_open(program))
+    GED_TRY(ged_program_resolve(plan, program, symbols, arena, &program));
+  for (size_t i = 0; i < program->n_tasks; i++) GED_TRY(survey_task(program->tasks[i], arena, out));
+  return GED_OK;
+}
+
 static ged_status_t survey_case(const ged_case_t *test, ged_dtype_t dtype, ged_arena_t *arena,
                                 aclnn_survey_t *out) {
   static const ged_compile_hooks_t hooks = {.env.evaluate = ged_host_evaluate};
@@ -36,9 +48,8 @@ static ged_status_t survey_case(const ged_case_t *test, ged_dtype_t dtype, ged_a
   GED_TRY(ged_compile(graph.model.skeleton, graph.model.skeleton_size, &options, &hooks, &plan));
   const Ged__V1__Plan *message = ged_plan_message(plan);
   ged_status_t status = GED_OK;
-  for (size_t i = 0; i < message->n_programs; i++)
-    for (size_t j = 0; j < message->programs[i]->n_tasks && !status; j++)
-      status = survey_task(message->programs[i]->tasks[j], arena, out);
+  for (size_t i = 0; i < message->n_programs && !status; i++)
+    status = survey_program(message, message->programs[i], arena, out);
   ged_plan_release(plan);
   return status;
 }

@@ -25,7 +25,7 @@ const ged_case_t ged_cases[] = {
   UNARY(Tanh, REALS), UNARY(Sigmoid, REALS), UNARY(Softplus, REALS), UNARY(Erf, REALS),
   {"Gelu", REALS, "x T[5,13]; y = Gelu x"},
   {"Gelu, tanh", REALS, "x T[5,13]; y = Gelu x approximate=tanh"},
-  BINARY(Add, NUMBERS), BINARY(Sub, NUMBERS), BINARY(Mul, NUMBERS), BINARY(Div, FLOATS),
+  BINARY(Add, NUMBERS | 1U << GED_U64), BINARY(Sub, NUMBERS), BINARY(Mul, NUMBERS), BINARY(Div, FLOATS),
   BINARY(Max, NUMBERS), BINARY(Min, NUMBERS),
   {"Pow", FLOATS, "a T[5,7] positive; b T[7]; y = Pow a b; c T[5,7]; d T[7] 2,3,0,-1; y2 = Pow c d"},
   ORDER(Equal, NUMBERS | BOOLS), ORDER(Less, NUMBERS), ORDER(LessOrEqual, NUMBERS),

@@ -9,11 +9,12 @@ static size_t excess(const char *address) { return (uintptr_t)address % DATA_ALI
 
 /* A scalar is described as a vector of one, which every operator takes. */
 static aclTensor *describe_tensor(const ged_cann_t *cann, const npu_argument_t *argument,
-                                  char *address) {
+                                  npu_place_t place) {
+  char *address = place.address;
   npu_view_t view = *argument->view;
   if (view.type.rank == 0) view = (npu_view_t){{view.type.dtype, 1, {1}}, {1}};
   int64_t offset = (int64_t)(excess(address) / ged_dtype_size(view.type.dtype));
-  int64_t storage = offset + npu_span(&view);
+  int64_t storage = offset + (int64_t)(place.room / ged_dtype_size(view.type.dtype));
   return cann->aclCreateTensor(
       view.type.dims, (uint64_t)view.type.rank, npu_dtype(view.type.dtype), view.strides, offset,
       argument->image ? ACL_FORMAT_NCHW : ACL_FORMAT_ND, &storage, 1, address - excess(address));
@@ -24,7 +25,7 @@ static ged_status_t describe(const ged_cann_t *cann, const npu_argument_t *argum
   npu_argument_t own = *argument;
   const char *creator = "aclCreateTensor";
   if (own.view) {
-    slot->descriptor = describe_tensor(cann, argument, slot->address);
+    slot->descriptor = describe_tensor(cann, argument, slot->place);
   } else if (own.kind == NPU_SCALAR) {
     creator = "aclCreateScalar";
     slot->descriptor = own.is_real ? cann->aclCreateScalar(&own.real, ACL_DOUBLE)
@@ -61,28 +62,37 @@ void npu_unbind(npu_binding_t *binding) {
   *binding = (npu_binding_t){cann, binding->call, binding->slots};
 }
 
-/* An offset is fixed in phase 1. And an operator that works in place, whose first tensor is its
- * output, counts that in a way of its own. */
-static bool can_move(const npu_binding_t *binding, char *const *addresses) {
-  bool movable = binding->repeatable && binding->call->arguments->kind == NPU_INPUT;
+/* CANN does not say how it numbers the tensors of an operator that works in place, whose first is
+ * its output, or those that a mask leaves out. */
+static bool has_plain_numbering(const npu_call_t *call) {
+  for (size_t i = 0; i < call->count; i++)
+    if (call->arguments[i].kind == NPU_MASK) return false;
+  return call->arguments->kind == NPU_INPUT;
+}
+
+/* Offsets and storage are fixed in phase 1. */
+static bool can_move(const npu_binding_t *binding, const npu_place_t *places) {
+  bool movable = binding->repeatable && has_plain_numbering(binding->call);
   for (size_t i = 0; i < binding->call->count; i++) {
-    const char *old = binding->slots[i].address;
-    if (addresses[i] != old && (!movable || excess(addresses[i]) != excess(old))) return false;
+    npu_place_t from = binding->slots[i].place, to = places[i];
+    if (to.room != from.room || excess(to.address) != excess(from.address) ||
+        (to.address != from.address && !movable))
+      return false;
   }
   return true;
 }
 
 /* Tensors that are left out come last, so they shift no index. */
-static ged_status_t move(npu_binding_t *binding, char *const *addresses) {
+static ged_status_t move(npu_binding_t *binding, const npu_place_t *places) {
   size_t inputs = 0, outputs = 0;
   for (size_t i = 0; i < binding->call->count; i++) {
     if (!binding->call->arguments[i].view) continue;
     bool is_input = binding->call->arguments[i].kind == NPU_INPUT;
     size_t index = is_input ? inputs++ : outputs++;
     npu_slot_t *slot = &binding->slots[i];
-    if (slot->address == addresses[i]) continue;
-    slot->address = addresses[i];
-    char *data = slot->address - excess(slot->address);
+    if (slot->place.address == places[i].address) continue;
+    slot->place = places[i];
+    char *data = places[i].address - excess(places[i].address);
     GED_TRY(is_input ? GED_CANN(binding->cann, aclSetInputTensorAddr, binding->executor, index,
                                 slot->descriptor, data)
                      : GED_CANN(binding->cann, aclSetOutputTensorAddr, binding->executor, index,
@@ -101,10 +111,10 @@ static ged_status_t plan(npu_binding_t *binding) {
 }
 
 /* The library may refuse to repeat an executor. Its message is then of no later failure. */
-static ged_status_t bind_anew(npu_binding_t *binding, char *const *addresses) {
+static ged_status_t bind_anew(npu_binding_t *binding, const npu_place_t *places) {
   npu_unbind(binding);
   for (size_t i = 0; i < binding->call->count; i++) {
-    binding->slots[i].address = addresses[i];
+    binding->slots[i].place = places[i];
     GED_TRY(describe(binding->cann, &binding->call->arguments[i], &binding->slots[i]));
   }
   binding->described = true;
@@ -114,10 +124,10 @@ static ged_status_t bind_anew(npu_binding_t *binding, char *const *addresses) {
   return GED_OK;
 }
 
-ged_status_t npu_bind(npu_binding_t *binding, char *const *addresses) {
-  ged_status_t status = !binding->described || !can_move(binding, addresses)
-                            ? bind_anew(binding, addresses)
-                        : binding->executor ? move(binding, addresses)
+ged_status_t npu_bind(npu_binding_t *binding, const npu_place_t *places) {
+  ged_status_t status = !binding->described || !can_move(binding, places)
+                            ? bind_anew(binding, places)
+                        : binding->executor ? move(binding, places)
                                             : plan(binding);
   if (status) npu_unbind(binding);
   return status;

@@ -4,9 +4,15 @@
 #include "runtime/ascend/cann.h"
 #include "runtime/ascend/ops/script.h"
 
+/* Where a tensor's first element is, and how many bytes from there on are its storage. */
+typedef struct {
+  char *address;
+  size_t room;
+} npu_place_t;
+
 typedef struct {
   void *descriptor; /* Of a tensor, a scalar, a list or a mask. */
-  char *address;    /* Of a tensor's first element. */
+  npu_place_t place;
 } npu_slot_t;
 
 /* Set the first three members, and zero the rest. */
@@ -19,9 +25,9 @@ typedef struct {
   bool described, repeatable;
 } npu_binding_t;
 
-/* Makes the call ready to launch on tensors at those addresses, one for each argument. It keeps
+/* Makes the call ready to launch on tensors in those places, one for each argument. It keeps
  * what it can of the last launch, and otherwise runs phase 1. */
-GED_MUST_USE ged_status_t npu_bind(npu_binding_t *binding, char *const *addresses);
+GED_MUST_USE ged_status_t npu_bind(npu_binding_t *binding, const npu_place_t *places);
 
 /* Phase 2. */
 GED_MUST_USE ged_status_t npu_launch(npu_binding_t *binding, void *workspace, aclrtStream stream);

@@ -6,21 +6,21 @@
 #include "runtime/ascend/cann.h"
 
 int npu_dtype(ged_dtype_t dtype) {
-  static const int numbers[GED_DTYPE_END] = {
-      [GED_F32] = ACL_FLOAT,
-      [GED_F16] = ACL_FLOAT16,
-      [GED_BF16] = ACL_BF16,
-      [GED_F64] = ACL_DOUBLE,
-      [GED_I8] = ACL_INT8,
-      [GED_I16] = ACL_INT16,
-      [GED_I32] = ACL_INT32,
-      [GED_I64] = ACL_INT64,
-      [GED_U8] = ACL_UINT8,
-      [GED_BOOL] = ACL_BOOL,
-      /* These are only ever copied, and few operators know them. */
-      [GED_U16] = ACL_INT16,
-      [GED_U32] = ACL_INT32,
-      [GED_U64] = ACL_INT64};
+  static const int numbers[GED_DTYPE_END] = {[GED_F32] = ACL_FLOAT,
+                                             [GED_F16] = ACL_FLOAT16,
+                                             [GED_BF16] = ACL_BF16,
+                                             [GED_F64] = ACL_DOUBLE,
+                                             [GED_I8] = ACL_INT8,
+                                             [GED_I16] = ACL_INT16,
+                                             [GED_I32] = ACL_INT32,
+                                             [GED_I64] = ACL_INT64,
+                                             [GED_U8] = ACL_UINT8,
+                                             [GED_BOOL] = ACL_BOOL,
+                                             /* Few operators know these. They are only copied and
+                                                added, where the sign makes no difference. */
+                                             [GED_U16] = ACL_INT16,
+                                             [GED_U32] = ACL_INT32,
+                                             [GED_U64] = ACL_INT64};
   return numbers[dtype];
 }
 

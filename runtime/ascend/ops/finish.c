@@ -58,6 +58,8 @@ void npu_finish(npu_script_t *script, const ged_kernel_t *kernel, const npu_valu
   npu_value_t *outputs = GED_NEW(script->arena, npu_value_t, kernel->output_count);
   for (size_t i = 0; i < kernel->output_count; i++) {
     outputs[i] = npu_operand(script, kernel->input_count + i);
+    outputs[i]->buffer->bytes =
+        npu_span(outputs[i]) * (int64_t)ged_dtype_size(outputs[i]->type.dtype);
     if (!can_house(outputs[i], results[i])) continue;
     npu_buffer_t *buffer = results[i]->buffer;
     buffer->housed = true;

@@ -16,6 +16,7 @@ struct ged_aclnn_operator {
   const ged_cann_t *cann;
   ged_arena_t arena;
   npu_script_t script;
+  size_t *rooms;          /* By operand; 0 if it ends its buffer. */
   size_t workspace_bytes; /* Of the hungriest call. It lies after the temporaries. */
   crew_t *crews;
   void *alarm;
@@ -59,11 +60,13 @@ static size_t lay_out(const npu_call_t *call, size_t *offsets) {
 
 static ged_status_t size_call(ged_aclnn_operator_t *op, const npu_call_t *call, char *stand_in) {
   size_t offsets[NPU_MAX_ARGUMENTS];
-  char *addresses[NPU_MAX_ARGUMENTS] = {0};
+  npu_place_t places[NPU_MAX_ARGUMENTS] = {{0}};
   lay_out(call, offsets);
-  for (size_t i = 0; i < call->count; i++) addresses[i] = stand_in + offsets[i];
+  for (size_t i = 0; i < call->count; i++)
+    if (call->arguments[i].view)
+      places[i] = (npu_place_t){stand_in + offsets[i], reach(call->arguments[i].view)};
   npu_binding_t binding = {op->cann, call, (npu_slot_t[NPU_MAX_ARGUMENTS]){{0}}};
-  GED_TRY(npu_bind(&binding, addresses));
+  GED_TRY(npu_bind(&binding, places));
   if (binding.workspace_bytes > op->workspace_bytes) op->workspace_bytes = binding.workspace_bytes;
   npu_unbind(&binding);
   return GED_OK;
@@ -91,8 +94,11 @@ static ged_status_t silence_alarm(const ged_aclnn_operator_t *op) {
   return GED_CANN(op->cann, aclrtMemset, op->alarm, sizeof(float), 0, sizeof(float));
 }
 
-static ged_status_t prepare(ged_aclnn_operator_t *op, const ged_kernel_t *kernel) {
+static ged_status_t prepare(ged_aclnn_operator_t *op, const ged_kernel_t *kernel,
+                            const size_t *rooms) {
   GED_TRY(npu_map(kernel, &op->arena, &op->script));
+  op->rooms = GED_NEW(&op->arena, size_t, kernel->input_count + kernel->output_count);
+  if (rooms) memcpy(op->rooms + kernel->input_count, rooms, kernel->output_count * sizeof *rooms);
   GED_TRY(size_workspaces(op));
   if (!op->script.alarm) return GED_OK;
   GED_TRY(allocate(op->cann, sizeof(float), "checking its indices", &op->alarm));
@@ -100,10 +106,10 @@ static ged_status_t prepare(ged_aclnn_operator_t *op, const ged_kernel_t *kernel
 }
 
 ged_status_t ged_aclnn_prepare(const ged_cann_t *cann, const ged_kernel_t *kernel,
-                               ged_aclnn_operator_t **out) {
+                               const size_t *rooms, ged_aclnn_operator_t **out) {
   ged_aclnn_operator_t *op = GED_CALLOC(ged_aclnn_operator_t);
   op->cann = cann;
-  ged_status_t status = prepare(op, kernel);
+  ged_status_t status = prepare(op, kernel, rooms);
   if (status) ged_aclnn_destroy(op);
   *out = status ? NULL : op;
   return status;
@@ -146,18 +152,34 @@ static npu_binding_t *own_bindings(ged_aclnn_operator_t *op) {
   return bindings;
 }
 
-static char *locate(const ged_aclnn_operator_t *op, const npu_buffer_t *buffer,
-                    void *const *operands, char *scratch) {
-  if (buffer->kind == NPU_ALARM) return op->alarm;
-  bool in_operand = buffer->kind == NPU_OPERAND || buffer->housed;
+static bool lies_in_operand(const npu_buffer_t *buffer, void *const *operands) {
   for (uint32_t i = 0, rest = buffer->hazards; rest; i++, rest >>= 1)
-    in_operand &= !(rest & 1) || operands[i] != operands[buffer->operand];
-  return in_operand ? operands[buffer->operand] : scratch + buffer->offset;
+    if (rest & 1 && operands[i] == operands[buffer->operand]) return false;
+  return buffer->kind == NPU_OPERAND || buffer->housed;
+}
+
+/* What a call writes has all the rest of its buffer as storage, which keeps that from being
+ * padding. */
+static npu_place_t locate(const ged_aclnn_operator_t *op, const npu_argument_t *argument,
+                          void *const *operands, char *scratch) {
+  npu_value_t view = argument->view;
+  const npu_buffer_t *buffer = view->buffer;
+  char *start = op->alarm;
+  int64_t bytes = buffer->bytes, skipped = view->offset * (int64_t)ged_dtype_size(view->type.dtype);
+  if (lies_in_operand(buffer, operands)) {
+    start = operands[buffer->operand];
+    bytes = ged_max(bytes, (int64_t)op->rooms[buffer->operand]);
+  } else if (buffer->kind == NPU_TEMPORARY) {
+    start = scratch + buffer->offset;
+  }
+  int64_t room = argument->kind == NPU_OUTPUT ? bytes - skipped : 0;
+  return (npu_place_t){start + skipped, (size_t)ged_max(room, (int64_t)reach(view))};
 }
 
 /* Whether it would copy what is in its place already. */
-static bool is_idle(const npu_call_t *call, char *const *addresses) {
-  if (call->operator_id != GED_ACLNN_InplaceCopy || addresses[0] != addresses[1]) return false;
+static bool is_idle(const npu_call_t *call, const npu_place_t *places) {
+  if (call->operator_id != GED_ACLNN_InplaceCopy || places[0].address != places[1].address)
+    return false;
   npu_value_t to = call->arguments[0].view, from = call->arguments[1].view;
   return memcmp(to->strides, from->strides, (size_t)to->type.rank * sizeof(int64_t)) == 0;
 }
@@ -183,16 +205,12 @@ ged_status_t ged_aclnn_launch(ged_aclnn_operator_t *op, void *const *addresses, 
   npu_binding_t *bindings = own_bindings(op);
   for (npu_binding_t *binding = bindings; binding < bindings + op->script.calls.size; binding++) {
     const npu_call_t *call = binding->call;
-    char *tensors[NPU_MAX_ARGUMENTS] = {0};
-    for (size_t i = 0; i < call->count; i++) {
-      npu_value_t view = call->arguments[i].view;
-      if (view)
-        tensors[i] = locate(op, view->buffer, addresses, scratch) +
-                     view->offset * (int64_t)ged_dtype_size(view->type.dtype);
-    }
-    if (is_idle(call, tensors)) continue;
+    npu_place_t places[NPU_MAX_ARGUMENTS] = {{0}};
+    for (size_t i = 0; i < call->count; i++)
+      if (call->arguments[i].view) places[i] = locate(op, &call->arguments[i], addresses, scratch);
+    if (is_idle(call, places)) continue;
     void *workspace;
-    GED_TRY(npu_bind(binding, tensors));
+    GED_TRY(npu_bind(binding, places));
     GED_TRY(find_workspace(op, binding->workspace_bytes, scratch, &workspace));
     GED_TRY(npu_launch(binding, workspace, stream));
   }

@@ -13,9 +13,13 @@ typedef struct ged_aclnn_operator ged_aclnn_operator_t;
 bool ged_aclnn_maps(const ged_kernel_t *kernel);
 
 /* Maps a kernel, and asks the library for its workspaces. GED_UNIMPLEMENTED if it has no mapping.
- * It allocates and frees device memory. `cann` must outlive the operator; `kernel` need not. */
+ * It allocates and frees device memory. `cann` must outlive the operator; `kernel` need not.
+ *
+ * An operator may spoil the padding after the storage that it writes, so an output that is a part
+ * of a buffer must declare the rest. `rooms` has, for each output, the bytes from its first element
+ * to its buffer's padding. It is NULL if each output ends its buffer. */
 GED_MUST_USE ged_status_t ged_aclnn_prepare(const ged_cann_t *cann, const ged_kernel_t *kernel,
-                                            ged_aclnn_operator_t **out);
+                                            const size_t *rooms, ged_aclnn_operator_t **out);
 
 /* Its launches must have finished, and the models that captured them be destroyed. Accepts NULL. */
 void ged_aclnn_destroy(ged_aclnn_operator_t *op);

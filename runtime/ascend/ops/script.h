@@ -11,11 +11,11 @@ enum { NPU_MAX_ARGUMENTS = 15 };
 typedef struct {
   enum { NPU_OPERAND, NPU_TEMPORARY, NPU_ALARM } kind;
   size_t operand; /* Its number; or that of the output in which a temporary is computed. */
+  int64_t bytes;  /* A temporary's; or an output's, from its first element to its last. */
 
   /* The rest is a temporary's. */
-  bool housed;      /* It lies in its output, unless that is in the place of one of `hazards`. */
-  uint32_t hazards; /* A bit for each input that is still read once it is written. */
-  int64_t bytes;
+  bool housed;        /* It lies in its output, unless that is in the place of one of `hazards`. */
+  uint32_t hazards;   /* A bit for each input that is still read once it is written. */
   size_t offset;      /* In the scratch. */
   size_t first, last; /* The calls that use it. */
 } npu_buffer_t;

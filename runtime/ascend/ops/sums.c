@@ -1,5 +1,4 @@
-/* Reductions, norms, the loss and the matrix product. What takes several calls is done in float32,
- * so that a 16-bit result is rounded once. */
+/* Reductions, norms, the loss and the matrix product. */
 #include <inttypes.h>
 
 #include "runtime/ascend/ops/emit.h"
@@ -35,13 +34,11 @@ void npu_covariance(npu_script_t *s, const ged_step_t *step, const npu_value_t *
                     npu_value_t *out) {
   npu_value_t centred[2];
   for (size_t i = 0; i < 2; i++) {
-    npu_value_t x = npu_cast(s, in[i], GED_F32);
-    out[i] = npu_reduce(s, GED_OP_REDUCE_MEAN, x, step->attrs[0]);
-    centred[i] = npu_apply(s, GED_OP_SUB, x, out[i]);
+    out[i] = npu_reduce(s, GED_OP_REDUCE_MEAN, in[i], step->attrs[0]);
+    centred[i] = npu_apply(s, GED_OP_SUB, in[i], out[i]);
   }
   npu_value_t products = npu_apply(s, GED_OP_MUL, centred[0], centred[1]);
   out[2] = npu_reduce(s, GED_OP_REDUCE_MEAN, products, step->attrs[0]);
-  for (size_t i = 0; i < 3; i++) out[i] = npu_cast(s, out[i], step->type.dtype);
 }
 
 void npu_softmax(npu_script_t *s, const ged_step_t *step, const npu_value_t *in, npu_value_t *out) {
@@ -66,7 +63,7 @@ void npu_layer_norm(npu_script_t *s, const ged_step_t *step, const npu_value_t *
 void npu_cross_entropy(npu_script_t *s, const ged_step_t *step, const npu_value_t *in,
                        npu_value_t *out) {
   int64_t classes = in[0]->type.dims[1];
-  npu_value_t logits = npu_cast(s, in[0], GED_F32);
+  npu_value_t logits = in[0];
   npu_value_t most = npu_reduce(s, GED_OP_REDUCE_MAX, logits, GED_INT(1));
   npu_value_t shifted = npu_apply(s, GED_OP_SUB, logits, most);
   npu_value_t terms = npu_apply(s, GED_OP_EXP, shifted, NULL);
@@ -82,8 +79,7 @@ void npu_cross_entropy(npu_script_t *s, const ged_step_t *step, const npu_value_
   npu_value_t loss = npu_apply(s, GED_OP_SUB, rest, npu_pick(s, shifted, 1, labels));
   out[0] = npu_where(s, ignored, npu_constant(s, GED_F32, 0), loss);
   out[1] = npu_apply(s, GED_OP_ADD, most, rest);
-  for (size_t i = 0; i < 2; i++)
-    out[i] = npu_drop_axis(s, npu_cast(s, out[i], step->type.dtype), 1);
+  for (size_t i = 0; i < 2; i++) out[i] = npu_drop_axis(s, out[i], 1);
 }
 
 void npu_matmul(npu_script_t *s, const ged_step_t *step, const npu_value_t *in, npu_value_t *out) {
