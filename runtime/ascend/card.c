@@ -138,6 +138,9 @@ static void describe(ged_cards_t *all, const char *soc, const ged_target_t *targ
   fprintf(out, ", device%s", all->count == 1 ? "" : "s");
   for (uint32_t i = 0; i < all->count; i++)
     fprintf(out, "%c%" PRId32, i ? ',' : ' ', all->cards[i].id);
+  char *library = realpath(all->cann.runtime_path, NULL); /* An install is named by its version. */
+  if (library) fprintf(out, ", %s", library);
+  free(library);
   fclose(out);
 }
 

@@ -52,11 +52,22 @@ size_t ged_guests_offset(const ged_ascend_kernel_t *kernel) {
   return aligned((int64_t)ged_aclnn_scratch_bytes(kernel->operation));
 }
 
+/* From an operand's first element to its buffer's padding, which only the plan's own blocks count. */
+static size_t room_of(const ged_work_t *work, const Ged__V1__Operand *operand) {
+  const Ged__V1__Buffer *buffer = work->message->buffers[operand->buffer];
+  int64_t room = (int64_t)(buffer->bytes - operand->offset * ged_dtype_size((ged_dtype_t)operand->dtype));
+  if (buffer->space == GED__V1__SPACE__SPACE_ARENA || buffer->space == GED__V1__SPACE__SPACE_WEIGHT)
+    room -= work->kernels->device->target->guard;
+  return (size_t)ged_max(room, 0);
+}
+
 static ged_status_t prepare_operation(ged_ascend_kernels_t *set, const ged_work_t *work, size_t task, ged_ascend_kernel_t *kernel) {
   const Ged__V1__Task *message = work->message->tasks[task];
   ged_launch_t *launch = &work->launches[task];
   GED_TRY(ged_card_enter(set->card, set->card->context));
-  GED_TRY(ged_aclnn_prepare(set->card->cann, &launch->decoded, &kernel->operation));
+  size_t rooms[GED_MAX_FUSED_OPERANDS];
+  for (size_t i = 0; i < message->n_outputs; i++) rooms[i] = room_of(work, message->outputs[i]);
+  GED_TRY(ged_aclnn_prepare(set->card->cann, &launch->decoded, rooms, &kernel->operation));
   GED_PUSH(&set->arena, &set->operations, kernel->operation);
   size_t calls = ged_aclnn_call_count(kernel->operation);
   kernel->task_count = calls * TASKS_PER_CALL;

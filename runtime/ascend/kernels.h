@@ -24,6 +24,7 @@ typedef struct {
   bool narrow;
 
   size_t count;
+  bool unchecked; /* It has been queued since its operations last reported on their indices. */
   bool meets;       /* One is a collective, or asks for its rank. */
   bool never_captured; /* The host takes part in one, or CANN has refused. */
   ged_region_t trail; /* Pinned: a byte for each task, which is 0 while it is yet to run. */

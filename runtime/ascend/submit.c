@@ -7,13 +7,39 @@ static ged_status_t reserve_events(ged_station_t *station, ged_event_use_t use, 
   return ged_station_reserve(station, use, joins ? program->event_count + (size_t)1 : 0);
 }
 
-/* None of it is queued yet, so its trail is that of a run which ended, perhaps by failing. */
-static void note_queued(ged_station_t *station, const ged_work_t *work) {
-  const ged_region_t *trail = &ged_kernels_of(work)->trail;
+/* The first kernel of a finished program that met an index out of range. The others forget theirs. */
+static ged_status_t check_indices(const ged_work_t *work) {
+  ged_status_t stray = GED_OK;
+  for (size_t i = 0; i < work->message->n_tasks; i++) {
+    const ged_ascend_kernel_t *kernel = work->launches[i].handle;
+    if (!kernel || !kernel->operation) continue;
+    ged_status_t status = ged_aclnn_check(kernel->operation);
+    if (!status) continue;
+    status = ged_status_wrap(status, "node \"%s\"", work->message->tasks[i]->node);
+    if (ged_status_code(status) != GED_OUT_OF_RANGE) {
+      ged_status_free(stray);
+      return status;
+    }
+    if (stray) ged_status_free(status);
+    if (!stray) stray = status;
+  }
+  ged_kernels_of(work)->unchecked = false;
+  return stray;
+}
+
+/* None of it is queued yet, so its trail and its stray indices are those of a run which ended,
+ * perhaps by failing. */
+static ged_status_t note_queued(ged_station_t *station, const ged_work_t *work) {
+  ged_ascend_kernels_t *set = ged_kernels_of(work);
   for (size_t i = 0; i < station->queued.size; i++)
-    if (station->queued.data[i] == work) return;
-  memset(trail->base, 1, trail->bytes);
+    if (station->queued.data[i] == work) return GED_OK;
+  ged_status_t stale = set->unchecked ? check_indices(work) : GED_OK;
+  if (set->unchecked) return stale;
+  ged_status_free(stale);
+  set->unchecked = true;
+  memset(set->trail.base, 1, set->trail.bytes);
   GED_PUSH(&station->memory, &station->queued, work);
+  return GED_OK;
 }
 
 /* Ranks meet on the host before each collective, which a replay could not do. */
@@ -27,7 +53,7 @@ static ged_status_t submit(ged_ascend_context_t *context, const ged_work_t *work
   const Ged__V1__Program *program = work->message;
   ged_station_t *station = context->station;
   GED_TRY(ged_station_enter(station, program->stream_count ? program->stream_count : 1));
-  if (ged_kernels_of(work)->count) note_queued(station, work);
+  if (ged_kernels_of(work)->count) GED_TRY(note_queued(station, work));
   if (!spans && suits_capture(context, work)) {
     bool replayed;
     GED_TRY(reserve_events(station, GED_EVENTS_CAPTURED, program));
@@ -66,6 +92,8 @@ ged_status_t ged_ascend_finish(ged_context_t *common) {
   if (!context->station->busy) return GED_OK;
   ged_status_t status = ged_station_enter(context->station, 1);
   if (!status) status = ged_ascend_await(context, 0);
+  for (size_t i = 0; i < context->station->queued.size && !status; i++)
+    status = check_indices(context->station->queued.data[i]);
   if (!status) ged_station_rest(context->station);
   return ged_ascend_recover(context, status);
 }
