@@ -74,6 +74,8 @@ static ged_status_t try_case(ged_remote_t *remote, const ged_case_t *test, ged_t
   request.inputs = graph.inputs.data;
   request.n_inputs = graph.inputs.size;
 
+  invocation->name = ged_arena_printf(&invocation->arena, "selftest: %s, %s", test->name,
+                                      ged_dtype_name(trial->dtype));
   Ged__V1__BuildGraphResponse *build;
   Ged__V1__RunGraphResponse *result;
   GED_TRY(ged_remote_build(remote, &(ged_model_file_t){invocation, graph.model}, &build));

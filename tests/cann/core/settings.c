@@ -70,6 +70,8 @@ static void apply(settings_t *s, const char *name, char *value) {
     choose_soc(s, value);
   else if (!strcmp(name, "fail"))
     arm_fault(s, value);
+  else if (!strcmp(name, "wrong"))
+    snprintf(s->wrong, sizeof s->wrong, "%s", value);
   else if (!strcmp(name, "control"))
     snprintf(s->control, sizeof s->control, "%s", value);
   else if (!strcmp(name, "report"))

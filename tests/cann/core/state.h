@@ -30,6 +30,7 @@ typedef struct {
   uint64_t seed, patience_ms, refusals, quiet;
   char fail[64]; /* A call's name, "any" or "task". */
   uint64_t fail_countdown;
+  char wrong[64]; /* An operator's name. */
   char control[108], report[4096];
 } settings_t;
 

@@ -1,5 +1,6 @@
 /* Phase 2: checks an operator's addresses and its workspace, and queues its work. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "tests/cann/core/stream.h"
 #include "tests/cann/ops/executor.h"
@@ -96,12 +97,19 @@ static void vary(const call_t *call) {
   }
 }
 
+/* Makes the first element of a float32 result larger by a thousandth, and tells nobody. */
+static void falsify(const view_t *view) {
+  if (view->handle && view->type == F32 && cann_elements(view))
+    ((float *)cann_bytes_at(view->data))[view->offset] *= 1.001F;
+}
+
 static bool advance(task_t *task, queue_t *queue) {
   const operation_t *o = (operation_t *)task;
   if (queue->abandoned) return true;
   const char *complaint = o->family->run(&o->call);
   cann_region_fill(&o->workspace, cann_bytes_at(o->workspace.start), POISON);
   if (!o->deterministic) vary(&o->call);
+  if (!strcmp(task->name, cann.settings.wrong)) falsify(o->call.out);
   if (complaint && !cann.tainted) cann_blame(RULE_OPERATOR, task->name, "%s", complaint);
   if (complaint) cann_queue_fail(queue, E_VECTOR_FAULT, complaint);
   return true;
