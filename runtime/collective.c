@@ -81,4 +81,3 @@ ged_rows_t ged_rows_common(ged_rows_t a, ged_rows_t b) {
   int64_t first = a.first > b.first ? a.first : b.first, end = a.end < b.end ? a.end : b.end;
   return (ged_rows_t){first, end > first ? end : first};
 }
-

@@ -37,4 +37,3 @@ ged_rows_t ged_rows_taken(const ged_collective_t *collective, int64_t replica);
 
 /* The rows that two ranges have in common. If there are none, `end` is `first`. */
 ged_rows_t ged_rows_common(ged_rows_t a, ged_rows_t b);
-

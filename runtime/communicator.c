@@ -37,7 +37,8 @@ ged_communicator_t *ged_communicator_create(ged_device_t *device, uint32_t stage
   c->seats = ged_allocated(calloc((size_t)stages * replicas, sizeof *c->seats));
   c->present = ged_allocated(calloc(stages, sizeof *c->present));
   if (device->link) c->courier = ged_courier_create(device->link, replicas, device->budget);
-  if (device->backend->create_fabric) c->fabric = device->backend->create_fabric(device, stages, replicas);
+  if (device->backend->create_fabric)
+    c->fabric = device->backend->create_fabric(device, stages, replicas);
   return c;
 }
 
@@ -54,7 +55,9 @@ void ged_communicator_destroy(ged_communicator_t *communicator) {
   free(communicator);
 }
 
-ged_fabric_t *ged_communicator_fabric(const ged_communicator_t *communicator) { return communicator->fabric; }
+ged_fabric_t *ged_communicator_fabric(const ged_communicator_t *communicator) {
+  return communicator->fabric;
+}
 
 static void release_if_done(seat_t *seat) {
   if (!seat->awaits && !seat->users) seat->released = true;
@@ -131,12 +134,14 @@ static void yield_seat(seat_t *seat) {
   release_if_done(seat);
 }
 
-static ged_status_t carry(ged_communicator_t *c, const ged_party_t *parties, uint32_t count, int threads) {
+static ged_status_t carry(ged_communicator_t *c, const ged_party_t *parties, uint32_t count,
+                          int threads) {
   pthread_mutex_unlock(&c->mutex);
   ged_status_t status = parties->context->device->backend->carry(parties, count, threads);
   pthread_mutex_lock(&c->mutex);
   if (!status) return GED_OK;
-  break_up(c, ged_status_wrap(status, "node \"%s\" (%s)", parties->collective->node, ged_ops[parties->collective->op].name));
+  break_up(c, ged_status_wrap(status, "node \"%s\" (%s)", parties->collective->node,
+                              ged_ops[parties->collective->op].name));
   for (uint32_t i = 0; i < count; i++) c->seats[parties[i].context->rank].failed = true;
   return ged_status_clone(c->reason);
 }

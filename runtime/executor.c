@@ -211,7 +211,9 @@ static run_t prepare_run(ged_rank_t *rank, ged_context_t *context, const ged_loo
   frame->may_block = rank->ferry;
   frame->queue = rank->ferry ? context : NULL;
   if (loop->timed && !rank->spans) allocate_spans(rank);
-  if (context->device->backend->reserve) context->device->backend->reserve(context, rank->stream_count, rank->event_count, rank->task_count + 1);
+  if (context->device->backend->reserve)
+    context->device->backend->reserve(context, rank->stream_count, rank->event_count,
+                                      rank->task_count + 1);
   context->communicator = rank->communicator;
   context->rank = rank->number;
   run_t run = {rank, context, loop, rank->assigns ? NULL : loop->cancel};

@@ -15,15 +15,20 @@ typedef struct {
 
 struct ged_ferry {
   ged_frame_t *frame;
-  ged_region_t *berths; /* The device's memory for each input, feed and output that is not pooled. */
+  ged_region_t
+      *berths; /* The device's memory for each input, feed and output that is not pooled. */
   trip_t *trips;
   size_t capacity, returned, unloaded;
   const trip_t *latest;
 };
 
-static size_t bytes_of(const ged_place_t *place) { return (size_t)ged_type_bytes(&place->tensor.type); }
+static size_t bytes_of(const ged_place_t *place) {
+  return (size_t)ged_type_bytes(&place->tensor.type);
+}
 
-static size_t aligned(size_t bytes) { return (size_t)ged_round_up((int64_t)bytes, GED_TENSOR_ALIGNMENT); }
+static size_t aligned(size_t bytes) {
+  return (size_t)ged_round_up((int64_t)bytes, GED_TENSOR_ALIGNMENT);
+}
 
 static size_t total_bytes(const ged_place_t *first, const ged_place_t *end) {
   size_t bytes = 0;
@@ -36,7 +41,9 @@ static size_t largest_bytes(const ged_frame_t *frame, const ged_place_t *place) 
   size_t most = ged_tensor_info_bytes(place->info);
   for (size_t i = 0; i < frame->plan->n_gears; i++) {
     const Ged__V1__Gear *gear = frame->plan->gears[i];
-    size_t bytes = ged_tensor_info_bytes(place < frame->outputs ? gear->inputs[place - frame->inputs] : gear->outputs[place - frame->outputs]);
+    size_t bytes =
+        ged_tensor_info_bytes(place < frame->outputs ? gear->inputs[place - frame->inputs]
+                                                     : gear->outputs[place - frame->outputs]);
     if (bytes > most) most = bytes;
   }
   return most;
@@ -48,8 +55,9 @@ static ged_region_t *berth_of(const ged_ferry_t *ferry, ged_place_t *place) {
 
 static ged_status_t fit_berth(const ged_ferry_t *ferry, ged_place_t *place, size_t bytes) {
   const ged_frame_t *frame = ferry->frame;
-  return ged_status_wrap(ged_frame_fit(frame, frame->device->memory, berth_of(ferry, place), bytes, "it"),
-                         "%s \"%s\"", place->kind, place->info->name);
+  return ged_status_wrap(
+      ged_frame_fit(frame, frame->device->memory, berth_of(ferry, place), bytes, "it"), "%s \"%s\"",
+      place->kind, place->info->name);
 }
 
 /* Nothing is known of an open program's time. Gears are taken as equally slow. */
@@ -84,7 +92,8 @@ ged_status_t ged_ferry_create(ged_frame_t *frame, ged_arena_t *arena, ged_ferry_
 void ged_ferry_destroy(ged_ferry_t *ferry) {
   if (!ferry) return;
   const ged_frame_t *frame = ferry->frame;
-  for (ptrdiff_t i = 0; i < frame->slots - frame->inputs; i++) ged_region_free(frame->device, &ferry->berths[i]);
+  for (ptrdiff_t i = 0; i < frame->slots - frame->inputs; i++)
+    ged_region_free(frame->device, &ferry->berths[i]);
   for (size_t i = 0; i < ferry->capacity; i++) {
     ged_region_free(frame->device, &ferry->trips[i].outward);
     ged_region_free(frame->device, &ferry->trips[i].homeward);
@@ -109,7 +118,8 @@ ged_status_t ged_ferry_depart(ged_ferry_t *ferry, bool has_inputs) {
     if (!bytes) continue;
     GED_TRY(fit_berth(ferry, place, bytes));
     const void *staged = memcpy(staging->base + offset, place->tensor.memory.base, bytes);
-    GED_TRY(frame->device->backend->copy(frame->queue, GED_TO_DEVICE, berth_of(ferry, place)->base, staged, bytes));
+    GED_TRY(frame->device->backend->copy(frame->queue, GED_TO_DEVICE, berth_of(ferry, place)->base,
+                                         staged, bytes));
   }
   for (ged_place_t *place = frame->inputs; place < frame->slots; place++)
     if (!place->pooled) place->tensor.memory = *berth_of(ferry, place);
@@ -122,10 +132,13 @@ ged_status_t ged_ferry_return(ged_ferry_t *ferry, uint32_t gear) {
   trip_t *trip = &ferry->trips[ferry->returned];
   size_t offset = GED_TENSOR_ALIGNMENT;
   GED_TRY(fit_staging(frame, &trip->homeward, offset + total_bytes(frame->outputs, frame->slots)));
-  for (const ged_place_t *place = frame->outputs; place < frame->slots; offset += aligned(bytes_of(place++))) {
+  for (const ged_place_t *place = frame->outputs; place < frame->slots;
+       offset += aligned(bytes_of(place++))) {
     ged_region_t room = ged_region_part(&trip->homeward, offset, bytes_of(place));
     trip->outputs[place - frame->outputs] = (ged_device_tensor_t){place->tensor.type, room};
-    if (room.bytes) GED_TRY(backend->copy(frame->queue, GED_FROM_DEVICE, room.base, place->tensor.memory.base, room.bytes));
+    if (room.bytes)
+      GED_TRY(backend->copy(frame->queue, GED_FROM_DEVICE, room.base, place->tensor.memory.base,
+                            room.bytes));
   }
   trip->gear = gear;
   *trip->homeward.base = 0;
@@ -141,7 +154,8 @@ bool ged_ferry_unload(ged_ferry_t *ferry, void *const *outputs) {
   if (ferry->unloaded == ferry->returned || !*trip->homeward.base) return false;
   for (size_t i = 0; i < ferry->frame->plan->n_outputs; i++) {
     const ged_region_t *arrived = &trip->outputs[i].memory;
-    if (!ferry->frame->outputs[i].pooled && arrived->bytes) memcpy(outputs[i], arrived->base, arrived->bytes);
+    if (!ferry->frame->outputs[i].pooled && arrived->bytes)
+      memcpy(outputs[i], arrived->base, arrived->bytes);
   }
   ferry->latest = trip;
   ferry->unloaded++;

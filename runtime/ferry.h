@@ -7,7 +7,8 @@
 typedef struct ged_ferry ged_ferry_t;
 
 /* It lies in `arena`. After a failure too, *out is to be destroyed. */
-GED_MUST_USE ged_status_t ged_ferry_create(ged_frame_t *frame, ged_arena_t *arena, ged_ferry_t **out);
+GED_MUST_USE ged_status_t ged_ferry_create(ged_frame_t *frame, ged_arena_t *arena,
+                                           ged_ferry_t **out);
 void ged_ferry_destroy(ged_ferry_t *ferry); /* Accepts NULL. */
 
 /* After ged_frame_begin_step: puts device memory in the place of the caller's, and queues the
@@ -20,8 +21,8 @@ GED_MUST_USE ged_status_t ged_ferry_return(ged_ferry_t *ferry, uint32_t gear);
 /* Whether steps must be unloaded before another departs. */
 bool ged_ferry_full(const ged_ferry_t *ferry);
 
-/* While the device is idle: unloads the oldest step into `outputs`, which is as in ged_loop_t. False
- * if there is none that has finished. */
+/* While the device is idle: unloads the oldest step into `outputs`, which is as in ged_loop_t.
+ * False if there is none that has finished. */
 bool ged_ferry_unload(ged_ferry_t *ferry, void *const *outputs);
 
 /* Forgets the steps that are not unloaded, and says how many they were. */

@@ -16,7 +16,8 @@ void ged_frame_init(ged_frame_t *frame, const Ged__V1__Plan *plan, ged_device_t 
   *frame = (ged_frame_t){plan, device, .may_block = true};
   frame->variables = GED_NEW(arena, ged_region_t *, plan->n_variables);
   frame->lodgings = GED_NEW(arena, ged_lodging_t, plan->n_variables);
-  for (size_t i = 0; i < plan->n_variables; i++) frame->lodgings[i].home = ged_variable_home(device, plan->variables[i]);
+  for (size_t i = 0; i < plan->n_variables; i++)
+    frame->lodgings[i].home = ged_variable_home(device, plan->variables[i]);
   frame->symbols = GED_NEW(arena, int64_t, plan->n_symbols);
   frame->bindings = GED_NEW(arena, const Ged__V1__Binding *, plan->n_symbols);
   frame->inputs = GED_NEW(arena, ged_place_t,
@@ -48,7 +49,8 @@ void ged_frame_destroy(ged_frame_t *frame) {
   ged_region_free(frame->device, &frame->weights);
   ged_region_free(frame->device, &frame->host.weights);
   ged_region_free(frame->device, &frame->counters);
-  for (size_t i = 0; i < frame->plan->n_variables; i++) ged_region_free(frame->device, &frame->lodgings[i].mirror);
+  for (size_t i = 0; i < frame->plan->n_variables; i++)
+    ged_region_free(frame->device, &frame->lodgings[i].mirror);
 }
 
 ged_place_t *ged_frame_place(const ged_frame_t *frame, Ged__V1__Space space, uint32_t index) {
@@ -90,14 +92,16 @@ ged_status_t ged_frame_begin_step(ged_frame_t *frame, const ged_loop_t *loop,
 ged_status_t ged_frame_lodge(ged_frame_t *frame, ged_region_t *const *variables, bool may_move) {
   for (size_t i = 0; i < frame->plan->n_variables; i++) {
     const Ged__V1__PlanVariable *variable = frame->plan->variables[i];
-    GED_TRY(ged_status_wrap(ged_lodge(&frame->lodgings[i], variables[i], may_move, &frame->variables[i]),
-                            "variable \"%s\"", variable->info->name));
+    GED_TRY(ged_status_wrap(
+        ged_lodge(&frame->lodgings[i], variables[i], may_move, &frame->variables[i]),
+        "variable \"%s\"", variable->info->name));
   }
   return GED_OK;
 }
 
 /* By half at least, if that fits, so that a need which creeps up costs few allocations. */
-ged_status_t ged_frame_fit(const ged_frame_t *frame, ged_memory_t *memory, ged_region_t *region, size_t bytes, const char *what) {
+ged_status_t ged_frame_fit(const ged_frame_t *frame, ged_memory_t *memory, ged_region_t *region,
+                           size_t bytes, const char *what) {
   if (region->base && bytes <= region->bytes) return GED_OK;
   GED_TRY(ged_frame_block(frame));
   size_t ample = region->bytes + region->bytes / 2;
@@ -112,13 +116,16 @@ ged_status_t ged_frame_fit_program(ged_frame_t *frame, const ged_room_t *room) {
   const ged_device_t *device = frame->device;
   GED_TRY(ged_frame_fit(frame, device->memory, &frame->arena, room->arena, "the arena"));
   if (room->host_arena)
-    GED_TRY(ged_frame_fit(frame, device->staging, &frame->host.arena, room->host_arena, "the host's part of the arena"));
-  return ged_frame_fit(frame, device->memory, &frame->scratch, room->scratch, "the kernels' scratch");
+    GED_TRY(ged_frame_fit(frame, device->staging, &frame->host.arena, room->host_arena,
+                          "the host's part of the arena"));
+  return ged_frame_fit(frame, device->memory, &frame->scratch, room->scratch,
+                       "the kernels' scratch");
 }
 
 ged_status_t ged_frame_claim(ged_frame_t *frame, ged_place_t *place, const ged_type_t *type) {
   if (place->pooled)
-    GED_TRY(about(place, ged_frame_fit(frame, frame->device->memory, &place->tensor.memory, bytes_of(type), "it")));
+    GED_TRY(about(place, ged_frame_fit(frame, frame->device->memory, &place->tensor.memory,
+                                       bytes_of(type), "it")));
   place->tensor.type = *type;
   return GED_OK;
 }

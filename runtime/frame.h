@@ -26,7 +26,7 @@ typedef struct {
   const Ged__V1__Plan *plan;
   ged_device_t *device;
   ged_region_t weights, counters, arena, scratch;
-  ged_host_side_t host;   /* Empty unless the device is an accelerator. */
+  ged_host_side_t host;     /* Empty unless the device is an accelerator. */
   ged_region_t **variables; /* For a run, each where its lodging has put it. */
   ged_lodging_t *lodgings;
   ged_place_t *inputs, *feeds, *outputs, *slots; /* One array, in this order. */
@@ -37,7 +37,8 @@ typedef struct {
   ged_context_t *queue; /* The accelerator's context, while work may be queued in it. */
 } ged_frame_t;
 
-/* Waits for what an accelerator has queued, before the host reads, changes or frees what it uses. */
+/* Waits for what an accelerator has queued, before the host reads, changes or frees what it uses.
+ */
 static inline ged_status_t ged_frame_settle(const ged_frame_t *frame) {
   return frame->queue ? frame->device->backend->finish(frame->queue) : GED_OK;
 }
@@ -52,7 +53,8 @@ static inline ged_status_t ged_frame_block(const ged_frame_t *frame) {
 }
 
 /* Where a plan works on one of its variables. */
-static inline ged_memory_t *ged_variable_home(const ged_device_t *device, const Ged__V1__PlanVariable *variable) {
+static inline ged_memory_t *ged_variable_home(const ged_device_t *device,
+                                              const Ged__V1__PlanVariable *variable) {
   return variable->swapped ? device->staging : device->memory;
 }
 
@@ -73,7 +75,8 @@ GED_MUST_USE ged_status_t ged_frame_begin_step(ged_frame_t *frame, const ged_loo
                                                const void *const *feeds);
 
 /* Gives the frame a run's variables. */
-GED_MUST_USE ged_status_t ged_frame_lodge(ged_frame_t *frame, ged_region_t *const *variables, bool may_move);
+GED_MUST_USE ged_status_t ged_frame_lodge(ged_frame_t *frame, ged_region_t *const *variables,
+                                          bool may_move);
 
 /* What a program needs of the memory that all share, in bytes. */
 typedef struct {
@@ -84,7 +87,8 @@ typedef struct {
 GED_MUST_USE ged_status_t ged_frame_fit_program(ged_frame_t *frame, const ged_room_t *room);
 
 /* Makes a region that large at least. Its contents are lost if it has to grow. */
-GED_MUST_USE ged_status_t ged_frame_fit(const ged_frame_t *frame, ged_memory_t *memory, ged_region_t *region, size_t bytes, const char *what);
+GED_MUST_USE ged_status_t ged_frame_fit(const ged_frame_t *frame, ged_memory_t *memory,
+                                        ged_region_t *region, size_t bytes, const char *what);
 
 /* Makes an output or a slot ready to be written with a type. */
 GED_MUST_USE ged_status_t ged_frame_claim(ged_frame_t *frame, ged_place_t *place,

@@ -49,7 +49,8 @@ ged_status_t ged_model_loop(ged_model_t *model, ged_context_t *context, const ge
   if (plan->n_gears && !loop->types) return ged_invalid("a plan with gears needs shapes");
   if (loop->iterations == 0) return GED_OK;
   if (model->team) return ged_team_loop(model->team, loop, out_steps);
-  return ged_rank_loop(model->rank, ged_context_on(context, model->rank->frame.device), loop, out_steps);
+  return ged_rank_loop(model->rank, ged_context_on(context, model->rank->frame.device), loop,
+                       out_steps);
 }
 
 ged_status_t ged_model_run(ged_model_t *model, ged_context_t *context, const void *const *inputs,

@@ -18,10 +18,12 @@ struct ged_use {
 };
 
 static bool on_host_side(const ged_frame_t *frame, const Ged__V1__Buffer *buffer) {
-  return buffer->memory_type != GED__V1__MEMORY_TYPE__MEMORY_TYPE_DEVICE && ged_is_accelerator(frame->device);
+  return buffer->memory_type != GED__V1__MEMORY_TYPE__MEMORY_TYPE_DEVICE &&
+         ged_is_accelerator(frame->device);
 }
 
-static char *base_of(const ged_program_t *program, const ged_frame_t *frame, const Ged__V1__Buffer *buffer) {
+static char *base_of(const ged_program_t *program, const ged_frame_t *frame,
+                     const Ged__V1__Buffer *buffer) {
   switch (buffer->space) {
   case GED__V1__SPACE__SPACE_ARENA:
     if (!on_host_side(frame, buffer)) return frame->arena.base + buffer->offset;
@@ -30,7 +32,8 @@ static char *base_of(const ged_program_t *program, const ged_frame_t *frame, con
     if (!on_host_side(frame, buffer)) return frame->weights.base + buffer->offset;
     return ged_map_find(&frame->host.homes, &buffer->offset, sizeof buffer->offset);
   case GED__V1__SPACE__SPACE_VARIABLE: return frame->variables[buffer->index]->base;
-  case GED__V1__SPACE__SPACE_COUNTER: return frame->counters.base + (size_t)buffer->index * GED_COUNTER_STRIDE;
+  case GED__V1__SPACE__SPACE_COUNTER:
+    return frame->counters.base + (size_t)buffer->index * GED_COUNTER_STRIDE;
   default: return ged_frame_place(frame, buffer->space, buffer->index)->tensor.memory.base;
   }
 }
@@ -110,16 +113,17 @@ static ged_status_t open_kernels(ged_program_t *program, const ged_preparer_t *p
   double cost = 0;
   for (size_t i = 0; i < message->n_tasks; i++) {
     if (message->tasks[i]->kind != GED__V1__TASK_KIND__TASK_KIND_KERNEL) continue;
-    GED_TRY(ged_task_decode(message->tasks[i], &program->memory, &program->work.launches[i].decoded));
+    GED_TRY(
+        ged_task_decode(message->tasks[i], &program->memory, &program->work.launches[i].decoded));
     cost += cost_of(&program->work.launches[i].decoded);
   }
   bool fed = false;
   for (size_t i = 0; i < message->n_buffers; i++)
     fed |= message->buffers[i]->space == GED__V1__SPACE__SPACE_QUEUE;
   ged_device_t *device = preparer->frame->device;
-  program->work.kernels = device->backend->create_kernels(device, preparer->packed,
-                                           computing_streams(program) * preparer->abreast,
-                                           fed && cost < BRIEF_COST);
+  program->work.kernels = device->backend->create_kernels(
+      device, preparer->packed, computing_streams(program) * preparer->abreast,
+      fed && cost < BRIEF_COST);
   return GED_OK;
 }
 
@@ -172,7 +176,8 @@ static void list_uses(ged_program_t *program, const ged_frame_t *frame) {
     const Ged__V1__Buffer *buffer = program->work.message->buffers[i];
     ged_place_t *place = ged_frame_place(frame, buffer->space, buffer->index);
     if (!place || (buffer->space == GED__V1__SPACE__SPACE_SLOT && !accesses[i])) continue;
-    struct ged_use use = {place, ged_tensor_info_type(place->info), program->work.listed->buffers[i],
+    struct ged_use use = {place, ged_tensor_info_type(place->info),
+                          program->work.listed->buffers[i],
                           buffer->space == GED__V1__SPACE__SPACE_OUTPUT || accesses[i] & WRITTEN};
     for (size_t axis = 0; axis < buffer->n_dims; axis++) use.type.dims[axis] = buffer->dims[axis];
     GED_PUSH(&program->memory, &program->uses, use);
@@ -183,15 +188,15 @@ ged_status_t ged_program_prepare(ged_program_t *program, ged_preparer_t *prepare
                                  const ged_cancel_t *cancel) {
   const Ged__V1__Program *message = program->work.message;
   program->work.launches = GED_NEW(&program->memory, ged_launch_t, message->n_tasks);
-  program->work.bases = GED_NEW(&program->memory, char *, message->n_buffers + message->stream_count);
+  program->work.bases =
+      GED_NEW(&program->memory, char *, message->n_buffers + message->stream_count);
   divide_arena(program, preparer->frame);
   GED_TRY(open_kernels(program, preparer));
   for (size_t i = 0; i < message->n_tasks; i++) {
     const Ged__V1__Task *task = message->tasks[i];
     if (task->kind != GED__V1__TASK_KIND__TASK_KIND_KERNEL) continue;
     GED_TRY(ged_cancel_check(cancel));
-    GED_TRY(ged_status_wrap(prepare_task(program, preparer->frame, i),
-                            "node \"%s\"", task->node));
+    GED_TRY(ged_status_wrap(prepare_task(program, preparer->frame, i), "node \"%s\"", task->node));
     if (message == program->work.listed)
       discard_absorbed(program, preparer, task, program->work.launches[i].absorbed);
   }
@@ -252,15 +257,19 @@ ged_status_t ged_program_admit(const ged_program_t *program, ged_frame_t *frame)
 
 static void name_spans(const Ged__V1__Program *listed, ged_span_t *spans) {
   for (size_t i = 0; i < listed->n_tasks; i++)
-    if (listed->tasks[i]->kind == GED__V1__TASK_KIND__TASK_KIND_KERNEL || listed->tasks[i]->kind == GED__V1__TASK_KIND__TASK_KIND_PROFILER_TRACE)
+    if (listed->tasks[i]->kind == GED__V1__TASK_KIND__TASK_KIND_KERNEL ||
+        listed->tasks[i]->kind == GED__V1__TASK_KIND__TASK_KIND_PROFILER_TRACE)
       spans++->task = listed->tasks[i];
 }
 
-ged_status_t ged_program_issue(ged_program_t *program, ged_context_t *context, const ged_frame_t *frame, ged_span_t *spans) {
+ged_status_t ged_program_issue(ged_program_t *program, ged_context_t *context,
+                               const ged_frame_t *frame, ged_span_t *spans) {
   const ged_work_t *work = &program->work;
   char **base = work->bases;
-  for (size_t i = 0; i < work->message->n_buffers; i++) *base++ = base_of(program, frame, work->message->buffers[i]);
-  for (size_t i = 0; i < work->message->stream_count; i++) *base++ = frame->scratch.base + program->scratch_offsets[i];
+  for (size_t i = 0; i < work->message->n_buffers; i++)
+    *base++ = base_of(program, frame, work->message->buffers[i]);
+  for (size_t i = 0; i < work->message->stream_count; i++)
+    *base++ = frame->scratch.base + program->scratch_offsets[i];
   if (spans) name_spans(work->listed, spans);
   return context->device->backend->submit(context, work, spans);
 }

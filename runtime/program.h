@@ -38,4 +38,5 @@ GED_MUST_USE ged_status_t ged_program_admit(const ged_program_t *program, ged_fr
 
 /* Submits all but the control task of a program that has been admitted. Unless `spans` is NULL,
  * each kernel and trace takes the next of them. */
-GED_MUST_USE ged_status_t ged_program_issue(ged_program_t *program, ged_context_t *context, const ged_frame_t *frame, ged_span_t *spans);
+GED_MUST_USE ged_status_t ged_program_issue(ged_program_t *program, ged_context_t *context,
+                                            const ged_frame_t *frame, ged_span_t *spans);

@@ -45,7 +45,8 @@ static ged_status_t prepare_routines(ged_rank_t *rank, const ged_cancel_t *cance
 static ged_status_t load(ged_rank_t *rank, ged_context_t *context, const void *const *weights,
                          bool lends, const ged_cancel_t *cancel) {
   const Ged__V1__Plan *plan = rank->frame.plan;
-  if (!rank->borrows) GED_TRY(ged_weights_load(&rank->frame, context, weights, cancel, &rank->memory));
+  if (!rank->borrows)
+    GED_TRY(ged_weights_load(&rank->frame, context, weights, cancel, &rank->memory));
   rank->routines = GED_NEW(&rank->memory, ged_routine_t, plan->n_programs);
   for (size_t i = 0; i < plan->n_programs; i++)
     if (plan->programs[i]->role != GED__V1__ROLE__ROLE_LOAD) add_routine(rank, plan->programs[i]);
@@ -54,7 +55,8 @@ static ged_status_t load(ged_rank_t *rank, ged_context_t *context, const void *c
   for (size_t i = 0; i < plan->n_variables; i++) rank->assigns |= plan->variables[i]->assigned;
   rank->feeds = GED_NEW(&rank->memory, const void *, ged_feed_count(plan));
   GED_TRY(prepare_routines(rank, cancel));
-  if (ged_is_accelerator(context->device)) GED_TRY(ged_ferry_create(&rank->frame, &rank->memory, &rank->ferry));
+  if (ged_is_accelerator(context->device))
+    GED_TRY(ged_ferry_create(&rank->frame, &rank->memory, &rank->ferry));
   return ged_region_alloc(rank->frame.device, (size_t)GED_COUNTER_COUNT * GED_COUNTER_STRIDE,
                           "the loop's counters", &rank->frame.counters);
 }

@@ -16,7 +16,7 @@ struct ged_conveyor {
   ged_map_t queues_by_name;
   atomic_bool data_ended, stopped;
   _Atomic uint64_t steps; /* That have finished. */
-  uint64_t begun; /* An accelerator may have queued several more. */
+  uint64_t begun;         /* An accelerator may have queued several more. */
 
   ged_ring_t results; /* As they travel. */
   /* These three are by slot. */

@@ -45,3 +45,4 @@ endif()
 
 add_subdirectory(cann)
 ged_suite(aclnn ged_survey ged_harness cann_double)
+ged_suite(ascend ged_harness cann_double)

@@ -201,10 +201,10 @@ static ged_status_t checkpoint(ged_invocation_t *invocation) {
 
 static ged_status_t carry_out(ged_invocation_t *invocation) {
   static ged_status_t (*const commands[GED_COMMAND_COUNT])(ged_invocation_t *) = {
-      [GED_COMMAND_COMPILE] = compile,     [GED_COMMAND_RUN] = run,
-      [GED_COMMAND_INSPECT] = inspect,     [GED_COMMAND_VERIFY] = verify,
-      [GED_COMMAND_SESSIONS] = sessions,   [GED_COMMAND_STATS] = stats,
-      [GED_COMMAND_CLOSE] = close_session, [GED_COMMAND_CHECKPOINT] = checkpoint,
+      [GED_COMMAND_COMPILE] = compile,       [GED_COMMAND_RUN] = run,
+      [GED_COMMAND_INSPECT] = inspect,       [GED_COMMAND_VERIFY] = verify,
+      [GED_COMMAND_SESSIONS] = sessions,     [GED_COMMAND_STATS] = stats,
+      [GED_COMMAND_CLOSE] = close_session,   [GED_COMMAND_CHECKPOINT] = checkpoint,
       [GED_COMMAND_SELFTEST] = ged_selftest,
   };
   if (invocation->help)

@@ -34,7 +34,7 @@ typedef struct {
   size_t input_count;
   size_t node_count; /* As written, with those of subgraphs and functions. */
   uint32_t nesting;  /* Of subgraphs: 0 if there is none. */
-  bool geared; /* It brings its own gears, which fill its inputs' open extents. */
+  bool geared;       /* It brings its own gears, which fill its inputs' open extents. */
 } ged_onnx_model_t;
 
 /* The model's external files, from which small tensors are taken back into the skeleton. */

@@ -20,7 +20,8 @@ typedef struct ged_capture {
 
 static void destroy(capture_t *capture) {
   if (capture->models.size) ged_card_enter_to_release(capture->card, capture->context);
-  for (size_t i = 0; i < capture->models.size; i++) GED_RELEASE(capture->card, aclmdlRIDestroy, capture->models.data[i]);
+  for (size_t i = 0; i < capture->models.size; i++)
+    GED_RELEASE(capture->card, aclmdlRIDestroy, capture->models.data[i]);
   ged_arena_clear(&capture->memory);
   free(capture);
 }
@@ -49,11 +50,17 @@ static void drop(ged_cards_t *all, const ending_t *ending) {
   pthread_mutex_unlock(&all->capturing);
 }
 
-void ged_captures_drop_station(const ged_station_t *station) { drop(station->card->all, &(ending_t){station}); }
+void ged_captures_drop_station(const ged_station_t *station) {
+  drop(station->card->all, &(ending_t){station});
+}
 
-void ged_captures_drop_kernels(const ged_ascend_kernels_t *set) { drop(set->card->all, &(ending_t){.set = set}); }
+void ged_captures_drop_kernels(const ged_ascend_kernels_t *set) {
+  drop(set->card->all, &(ending_t){.set = set});
+}
 
-void ged_captures_drop_users(ged_cards_t *all, const char *base, size_t bytes) { drop(all, &(ending_t){.base = base, bytes}); }
+void ged_captures_drop_users(ged_cards_t *all, const char *base, size_t bytes) {
+  drop(all, &(ending_t){.base = base, bytes});
+}
 
 /* No other thread can drop what it finds, since that uses only what the run does. */
 static capture_t *find(const ged_station_t *station, const ged_work_t *work, size_t *out_variants) {
@@ -86,7 +93,8 @@ static size_t end_of_model(const ged_work_t *work, size_t first) {
 }
 
 static bool is_refusal(int code) {
-  return code == ACL_ERROR_RT_FEATURE_NOT_SUPPORT || code == ACL_ERROR_RT_NO_STREAM_RESOURCE || code == ACL_ERROR_RT_STREAM_CAPTURE_INVALIDATED;
+  return code == ACL_ERROR_RT_FEATURE_NOT_SUPPORT || code == ACL_ERROR_RT_NO_STREAM_RESOURCE ||
+         code == ACL_ERROR_RT_STREAM_CAPTURE_INVALIDATED;
 }
 
 /* Whatever invalidates a capture is taken for a refusal. If it is a real fault, launching meets it
@@ -112,7 +120,8 @@ static capture_t *create(const ged_station_t *station, const ged_work_t *work) {
   capture_t *capture = GED_CALLOC(capture_t);
   *capture = (capture_t){.station = station, station->card, station->context, ged_kernels_of(work)};
   capture->base_count = work->message->n_buffers + work->message->stream_count;
-  capture->bases = ged_arena_copy(&capture->memory, work->bases, capture->base_count * sizeof *work->bases);
+  capture->bases =
+      ged_arena_copy(&capture->memory, work->bases, capture->base_count * sizeof *work->bases);
   return capture;
 }
 
@@ -123,7 +132,8 @@ static ged_status_t record(ged_ascend_context_t *context, const ged_work_t *work
   bool refused = false;
   for (size_t first = 0, end; first < work->message->n_tasks && !status; first = end) {
     end = end_of_model(work, first);
-    status = add_model(capture, &(ged_passage_t){context, work, first, end, GED_EVENTS_CAPTURED}, &refused);
+    status = add_model(capture, &(ged_passage_t){context, work, first, end, GED_EVENTS_CAPTURED},
+                       &refused);
   }
   if (status) {
     destroy(capture);
@@ -142,13 +152,15 @@ static ged_status_t record(ged_ascend_context_t *context, const ged_work_t *work
   return GED_OK;
 }
 
-ged_status_t ged_capture_replay(ged_ascend_context_t *context, const ged_work_t *work, bool *out_replayed) {
+ged_status_t ged_capture_replay(ged_ascend_context_t *context, const ged_work_t *work,
+                                bool *out_replayed) {
   const ged_station_t *station = context->station;
   size_t variants;
   capture_t *capture = find(station, work, &variants);
   if (!capture && variants < MAX_VARIANTS) GED_TRY(record(context, work, &capture));
   *out_replayed = capture;
   for (size_t i = 0; capture && i < capture->models.size; i++)
-    GED_TRY(GED_CANN(station->card->cann, aclmdlRIExecuteAsync, capture->models.data[i], *station->streams.handles));
+    GED_TRY(GED_CANN(station->card->cann, aclmdlRIExecuteAsync, capture->models.data[i],
+                     *station->streams.handles));
   return GED_OK;
 }

@@ -6,7 +6,8 @@
 
 /* Queues a replay, and captures the program first if need be. It may leave the program to be
  * launched instead: where CANN cannot capture it, and where its addresses keep changing. */
-GED_MUST_USE ged_status_t ged_capture_replay(ged_ascend_context_t *context, const ged_work_t *work, bool *out_replayed);
+GED_MUST_USE ged_status_t ged_capture_replay(ged_ascend_context_t *context, const ged_work_t *work,
+                                             bool *out_replayed);
 
 /* These may change the thread's current context to that of a capture's station. */
 void ged_captures_drop_station(const ged_station_t *station);

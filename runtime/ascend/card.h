@@ -23,7 +23,8 @@ typedef struct ged_cards {
   ged_device_t *host;
   pthread_mutex_t opening;
 
-  pthread_mutex_t meeting; /* For ranks that wait for one another, and threads that wait for them. */
+  pthread_mutex_t
+      meeting; /* For ranks that wait for one another, and threads that wait for them. */
   pthread_cond_t changed;
 
   pthread_mutex_t capturing; /* For the list. */
@@ -35,7 +36,8 @@ typedef struct ged_cards {
 
 /* CANN's current context is the thread's, and threads come and go among contexts. So whatever the
  * executor or a session calls enters one first. */
-static inline GED_MUST_USE ged_status_t ged_card_enter(const ged_card_t *card, aclrtContext context) {
+static inline GED_MUST_USE ged_status_t ged_card_enter(const ged_card_t *card,
+                                                       aclrtContext context) {
   return GED_CANN(card->cann, aclrtSetCurrentContext, context);
 }
 

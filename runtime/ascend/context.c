@@ -30,7 +30,8 @@ void ged_ascend_destroy_context(ged_context_t *common) {
 }
 
 /* What was queued before a failure on the host still runs, and may have failed earlier. */
-ged_status_t ged_ascend_run(ged_context_t *common, ged_issue_fn issue, void *data, const ged_cancel_t *cancel) {
+ged_status_t ged_ascend_run(ged_context_t *common, ged_issue_fn issue, void *data,
+                            const ged_cancel_t *cancel) {
   ged_ascend_context_t *context = (ged_ascend_context_t *)common;
   context->station = common->communicator ? ged_fabric_station(context) : &context->own;
   context->cancel = cancel;
@@ -46,7 +47,8 @@ ged_status_t ged_ascend_run(ged_context_t *common, ged_issue_fn issue, void *dat
 static bool await_start(ged_ascend_context_t *context) {
   ged_cards_t *all = context->card->all;
   pthread_mutex_lock(&all->meeting);
-  while (context->state != GED_RUN_ASKED && context->state != GED_RUN_NEVER_AGAIN) pthread_cond_wait(&all->changed, &all->meeting);
+  while (context->state != GED_RUN_ASKED && context->state != GED_RUN_NEVER_AGAIN)
+    pthread_cond_wait(&all->changed, &all->meeting);
   bool asked = context->state == GED_RUN_ASKED;
   if (asked) context->state = GED_RUN_GOING;
   pthread_mutex_unlock(&all->meeting);
@@ -56,26 +58,31 @@ static bool await_start(ged_ascend_context_t *context) {
 static void *serve(void *argument) {
   ged_ascend_context_t *context = argument;
   while (await_start(context)) {
-    context->status = ged_ascend_run(&context->common, context->issue, context->data, context->cancel);
+    context->status =
+        ged_ascend_run(&context->common, context->issue, context->data, context->cancel);
     set_state(context, GED_RUN_ENDED);
   }
   return NULL;
 }
 
-void ged_ascend_start(ged_context_t *common, ged_issue_fn issue, void *data, const ged_cancel_t *cancel) {
+void ged_ascend_start(ged_context_t *common, ged_issue_fn issue, void *data,
+                      const ged_cancel_t *cancel) {
   ged_ascend_context_t *context = (ged_ascend_context_t *)common;
   context->issue = issue;
   context->data = data;
   context->cancel = cancel;
   int error = context->has_thread ? 0 : pthread_create(&context->thread, NULL, serve, context);
   context->has_thread = !error;
-  if (error) context->status = ged_error(GED_RESOURCE_EXHAUSTED, "cannot start a thread: %s", strerror(error));
+  if (error)
+    context->status =
+        ged_error(GED_RESOURCE_EXHAUSTED, "cannot start a thread: %s", strerror(error));
   set_state(context, error ? GED_RUN_ENDED : GED_RUN_ASKED);
 }
 
 static bool can_go_on(const ged_ascend_context_t *context) {
   if (context->state == GED_RUN_NONE) return false;
-  return !context->stalled || context->errand_count || ged_communicator_released(context->common.communicator, context->common.rank);
+  return !context->stalled || context->errand_count ||
+         ged_communicator_released(context->common.communicator, context->common.rank);
 }
 
 /* False if it is too early to say. */
@@ -93,7 +100,8 @@ ged_status_t ged_ascend_wait(ged_context_t *const *contexts, size_t count, size_
   ged_cards_t *all = ((ged_ascend_context_t *)*contexts)->card->all;
   pthread_mutex_lock(&all->meeting);
   while (!find_ended(contexts, count, out_index)) pthread_cond_wait(&all->changed, &all->meeting);
-  ged_ascend_context_t *ended = *out_index < count ? (ged_ascend_context_t *)contexts[*out_index] : NULL;
+  ged_ascend_context_t *ended =
+      *out_index < count ? (ged_ascend_context_t *)contexts[*out_index] : NULL;
   if (ended) ended->state = GED_RUN_NONE;
   pthread_mutex_unlock(&all->meeting);
   return ended ? ended->status : GED_OK;

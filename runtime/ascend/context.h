@@ -1,4 +1,5 @@
-/* Where one thread queues work on a card. The functions without a comment are as in ged_backend_t. */
+/* Where one thread queues work on a card. The functions without a comment are as in ged_backend_t.
+ */
 #pragma once
 #include "runtime/ascend/station.h"
 
@@ -34,14 +35,17 @@ typedef struct {
 /* context.c */
 ged_context_t *ged_ascend_create_context(ged_device_t *device);
 void ged_ascend_destroy_context(ged_context_t *common);
-ged_status_t ged_ascend_run(ged_context_t *common, ged_issue_fn issue, void *data, const ged_cancel_t *cancel);
-void ged_ascend_start(ged_context_t *common, ged_issue_fn issue, void *data, const ged_cancel_t *cancel);
+ged_status_t ged_ascend_run(ged_context_t *common, ged_issue_fn issue, void *data,
+                            const ged_cancel_t *cancel);
+void ged_ascend_start(ged_context_t *common, ged_issue_fn issue, void *data,
+                      const ged_cancel_t *cancel);
 ged_status_t ged_ascend_wait(ged_context_t *const *contexts, size_t count, size_t *out_index);
 void ged_ascend_wake(ged_device_t *device);
 
 /* submit.c */
 ged_status_t ged_ascend_submit(ged_context_t *common, const ged_work_t *work, ged_span_t *spans);
-ged_status_t ged_ascend_copy(ged_context_t *common, ged_direction_t direction, void *to, const void *from, size_t bytes);
+ged_status_t ged_ascend_copy(ged_context_t *common, ged_direction_t direction, void *to,
+                             const void *from, size_t bytes);
 ged_status_t ged_ascend_flag(ged_context_t *common, uint8_t *byte);
 ged_status_t ged_ascend_finish(ged_context_t *common);
 
@@ -50,7 +54,8 @@ GED_MUST_USE ged_status_t ged_ascend_await(ged_ascend_context_t *context, size_t
 
 /* Takes over a failure, stops the station and the other ranks, and gives the true cause. `waited`
  * says that a wait gave it, which does not know the node. Only the first call does anything. */
-GED_MUST_USE ged_status_t ged_ascend_diagnose(ged_ascend_context_t *context, ged_status_t status, bool waited);
+GED_MUST_USE ged_status_t ged_ascend_diagnose(ged_ascend_context_t *context, ged_status_t status,
+                                              bool waited);
 
 /* Passes GED_OK through. Otherwise it diagnoses, and closes the station for a fresh start. */
 GED_MUST_USE ged_status_t ged_ascend_recover(ged_ascend_context_t *context, ged_status_t status);
@@ -71,8 +76,10 @@ typedef struct {
 } ged_exchange_t;
 
 /* Waits for the other ranks to come to the collective, and queues this one's share. */
-GED_MUST_USE ged_status_t ged_fabric_meet(ged_ascend_context_t *context, const ged_exchange_t *exchange);
+GED_MUST_USE ged_status_t ged_fabric_meet(ged_ascend_context_t *context,
+                                          const ged_exchange_t *exchange);
 
 /* hccl.c */
 size_t ged_hccl_scratch_bytes(const ged_collective_t *collective);
-GED_MUST_USE ged_status_t ged_hccl_queue(const ged_cann_t *cann, const ged_exchange_t *exchange, const ged_errand_t *errand);
+GED_MUST_USE ged_status_t ged_hccl_queue(const ged_cann_t *cann, const ged_exchange_t *exchange,
+                                         const ged_errand_t *errand);

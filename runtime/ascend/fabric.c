@@ -19,7 +19,8 @@ struct ged_fabric {
 
 ged_fabric_t *ged_ascend_create_fabric(ged_device_t *device, uint32_t stages, uint32_t replicas) {
   (void)device;
-  ged_fabric_t *fabric = ged_allocated(calloc(1, sizeof *fabric + (size_t)stages * replicas * sizeof(ged_station_t)));
+  ged_fabric_t *fabric =
+      ged_allocated(calloc(1, sizeof *fabric + (size_t)stages * replicas * sizeof(ged_station_t)));
   *fabric = (ged_fabric_t){stages, replicas};
   return fabric;
 }
@@ -37,12 +38,15 @@ ged_station_t *ged_fabric_station(const ged_ascend_context_t *context) {
   ged_station_t *station = &fabric->stations[context->common.rank];
   if (station->card != context->card) ged_station_close(station);
   station->card = context->card;
-  if (!station->channels) station->channels = ged_allocated(calloc(fabric->stages, sizeof(ged_channel_t)));
+  if (!station->channels)
+    station->channels = ged_allocated(calloc(fabric->stages, sizeof(ged_channel_t)));
   station->channel_count = fabric->stages;
   return station;
 }
 
-static ged_ascend_context_t *context_of(const ged_party_t *party) { return (ged_ascend_context_t *)party->context; }
+static ged_ascend_context_t *context_of(const ged_party_t *party) {
+  return (ged_ascend_context_t *)party->context;
+}
 
 static ged_status_t check_cards(const ged_party_t *parties, uint32_t count) {
   for (uint32_t i = 0; i < count; i++)
@@ -51,11 +55,14 @@ static ged_status_t check_cards(const ged_party_t *parties, uint32_t count) {
         return ged_error(GED_FAILED_PRECONDITION,
                          "ranks %" PRIu32 " and %" PRIu32 " have their graphs on device %" PRId32
                          ", and each needs its own: join the group before a graph first runs",
-                         parties[j].context->rank, parties[i].context->rank, context_of(&parties[i])->card->id);
+                         parties[j].context->rank, parties[i].context->rank,
+                         context_of(&parties[i])->card->id);
   return GED_OK;
 }
 
-static bool is_pair(const ged_party_t *parties) { return parties->collective->op == GED_OP_SEND_RECEIVE; }
+static bool is_pair(const ged_party_t *parties) {
+  return parties->collective->op == GED_OP_SEND_RECEIVE;
+}
 
 static ged_channel_t *channel_of(const ged_party_t *parties, uint32_t index) {
   const ged_context_t *other = parties[is_pair(parties) ? 1 - index : index].context;
@@ -82,7 +89,12 @@ static void hand_out(const ged_party_t *parties, uint32_t count, bool renews) {
     ged_ascend_context_t *context = context_of(&parties[i]);
     uint32_t index = is_pair(parties) ? context->common.rank > parties[1 - i].context->rank : i;
     context->errands[context->errand_count++] =
-        (ged_errand_t){context->card->tickets++, count > 1 ? channel_of(parties, i) : NULL, renews, count, index, i == 0};
+        (ged_errand_t){context->card->tickets++,
+                       count > 1 ? channel_of(parties, i) : NULL,
+                       renews,
+                       count,
+                       index,
+                       i == 0};
   }
 }
 
@@ -103,7 +115,8 @@ static ged_status_t renew(const ged_card_t *card, const ged_errand_t *errand) {
   ged_channel_t *channel = errand->channel;
   if (channel->handle) GED_RELEASE(card, HcclCommDestroy, channel->handle);
   HcclComm handle = channel->handle = NULL;
-  GED_TRY(GED_CANN(card->cann, HcclCommInitRootInfo, errand->size, &channel->root, errand->index, &handle));
+  GED_TRY(GED_CANN(card->cann, HcclCommInitRootInfo, errand->size, &channel->root, errand->index,
+                   &handle));
   channel->handle = handle;
   return GED_OK;
 }
@@ -116,26 +129,31 @@ static ged_status_t do_errand(ged_ascend_context_t *context, const ged_exchange_
   ged_errand_t errand = context->errands[0];
   context->errands[0] = context->errands[1];
   context->errand_count--;
-  while (card->tickets_served != errand.ticket) pthread_cond_wait(&card->all->changed, &card->all->meeting);
+  while (card->tickets_served != errand.ticket)
+    pthread_cond_wait(&card->all->changed, &card->all->meeting);
   pthread_mutex_unlock(&card->all->meeting);
   ged_status_t status = errand.renews ? renew(card, &errand) : GED_OK;
-  if (!status && (!errand.channel || errand.channel->handle)) status = ged_hccl_queue(card->cann, exchange, &errand);
+  if (!status && (!errand.channel || errand.channel->handle))
+    status = ged_hccl_queue(card->cann, exchange, &errand);
   pthread_mutex_lock(&card->all->meeting);
   card->tickets_served++;
   pthread_cond_broadcast(&card->all->changed);
   const ged_collective_t *collective = exchange->party.collective;
-  return ged_status_wrap(status, "node \"%s\" (%s)", collective->node, ged_ops[collective->op].name);
+  return ged_status_wrap(status, "node \"%s\" (%s)", collective->node,
+                         ged_ops[collective->op].name);
 }
 
 static bool is_called(const ged_ascend_context_t *context) {
-  return context->errand_count || ged_communicator_released(context->common.communicator, context->common.rank);
+  return context->errand_count ||
+         ged_communicator_released(context->common.communicator, context->common.rank);
 }
 
 /* The others may be waiting for its device, which may have failed. */
 static ged_status_t look_at_device(ged_ascend_context_t *context, bool *out_idle) {
   ged_cards_t *all = context->card->all;
   int64_t until = ged_now_ns() + (int64_t)POLL_MS * NS_PER_MS;
-  pthread_cond_clockwait(&all->changed, &all->meeting, CLOCK_MONOTONIC, &(struct timespec){until / NS_PER_S, until % NS_PER_S});
+  pthread_cond_clockwait(&all->changed, &all->meeting, CLOCK_MONOTONIC,
+                         &(struct timespec){until / NS_PER_S, until % NS_PER_S});
   if (is_called(context)) return GED_OK;
   pthread_mutex_unlock(&all->meeting);
   ged_status_t status = GED_OK;
@@ -155,7 +173,8 @@ static void stall(ged_ascend_context_t *context) {
 }
 
 /* It breaks the communicator, which releases this rank too. */
-static void note_failure(ged_ascend_context_t *context, ged_status_t *first, ged_status_t status, bool waited) {
+static void note_failure(ged_ascend_context_t *context, ged_status_t *first, ged_status_t status,
+                         bool waited) {
   if (*first || !status) {
     ged_status_free(status);
     return;

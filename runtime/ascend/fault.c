@@ -11,7 +11,8 @@ ged_status_t ged_ascend_await(ged_ascend_context_t *context, size_t stream) {
   ged_communicator_t *communicator = context->common.communicator;
   for (;;) {
     bool finished;
-    ged_status_t status = ged_station_await(context->station, stream, communicator ? POLL_MS : -1, &finished);
+    ged_status_t status =
+        ged_station_await(context->station, stream, communicator ? POLL_MS : -1, &finished);
     if (status) return ged_ascend_diagnose(context, status, true);
     if (finished) return GED_OK;
     GED_TRY(ged_communicator_check(communicator));
@@ -26,14 +27,19 @@ static const char *name_node(const Ged__V1__Task *task, ged_arena_t *arena) {
 static const char *name_suspects(const ged_work_t *work, ged_arena_t *arena) {
   const Ged__V1__Program *program = work->message;
   const char *trail = ged_kernels_of(work)->trail.base, *names = NULL;
-  bool *held = GED_NEW(arena, bool, program->stream_count), *missed = GED_NEW(arena, bool, program->event_count);
+  bool *held = GED_NEW(arena, bool, program->stream_count),
+       *missed = GED_NEW(arena, bool, program->event_count);
   for (size_t i = 0, count = 0; i < program->n_tasks && count < MAX_SUSPECTS; i++) {
     const Ged__V1__Task *task = program->tasks[i];
-    if (task->kind == GED__V1__TASK_KIND__TASK_KIND_EVENT_RECORD) missed[task->event] = held[task->stream];
-    if (task->kind == GED__V1__TASK_KIND__TASK_KIND_EVENT_WAIT) held[task->stream] |= missed[task->event];
-    if (task->kind != GED__V1__TASK_KIND__TASK_KIND_KERNEL || trail[i] || held[task->stream]) continue;
+    if (task->kind == GED__V1__TASK_KIND__TASK_KIND_EVENT_RECORD)
+      missed[task->event] = held[task->stream];
+    if (task->kind == GED__V1__TASK_KIND__TASK_KIND_EVENT_WAIT)
+      held[task->stream] |= missed[task->event];
+    if (task->kind != GED__V1__TASK_KIND__TASK_KIND_KERNEL || trail[i] || held[task->stream])
+      continue;
     held[task->stream] = true;
-    names = count++ ? ged_arena_printf(arena, "%s or %s", names, name_node(task, arena)) : name_node(task, arena);
+    names = count++ ? ged_arena_printf(arena, "%s or %s", names, name_node(task, arena))
+                    : name_node(task, arena);
   }
   return names;
 }
@@ -51,7 +57,8 @@ static ged_status_t blame(ged_station_t *station, ged_status_t status) {
   }
   if (!station->queued.size) return status;
   const Ged__V1__Task *last = last_kernel(station->queued.data[0]->message);
-  return ged_status_wrap(status, "outside the kernels of the program that ends in %s", name_node(last, &station->memory));
+  return ged_status_wrap(status, "outside the kernels of the program that ends in %s",
+                         name_node(last, &station->memory));
 }
 
 /* A call may have failed only because an earlier task had. */
@@ -77,7 +84,8 @@ ged_status_t ged_ascend_diagnose(ged_ascend_context_t *context, ged_status_t sta
   }
   status = find_cause(station, status, waited);
   if (communicator)
-    ged_communicator_abort(communicator, ged_status_wrap(ged_status_clone(status), "rank %" PRIu32, context->common.rank));
+    ged_communicator_abort(communicator, ged_status_wrap(ged_status_clone(status), "rank %" PRIu32,
+                                                         context->common.rank));
   return status;
 }
 

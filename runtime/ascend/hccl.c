@@ -17,7 +17,8 @@ static size_t bytes_of(const ged_type_t *type) { return (size_t)ged_type_bytes(t
 
 static ged_status_t copy(const share_t *share, char *to, const char *from, size_t bytes) {
   if (!bytes || to == from) return GED_OK;
-  return GED_CANN(share->cann, aclrtMemcpyAsync, to, bytes, from, bytes, ACL_MEMCPY_DEVICE_TO_DEVICE, share->stream);
+  return GED_CANN(share->cann, aclrtMemcpyAsync, to, bytes, from, bytes,
+                  ACL_MEMCPY_DEVICE_TO_DEVICE, share->stream);
 }
 
 static ged_status_t find_summed_type(ged_dtype_t dtype, int *out) {
@@ -41,16 +42,21 @@ static ged_status_t sum(const share_t *share) {
   int type = 0;
   GED_TRY(find_summed_type(result->dtype, &type));
   if (share->collective->op == GED_OP_ALL_REDUCE)
-    return GED_CANN(share->cann, HcclAllReduce, share->given, share->taken, count, type, HCCL_REDUCE_SUM, share->comm, share->stream);
-  return GED_CANN(share->cann, HcclReduceScatter, share->given, share->taken, count, type, HCCL_REDUCE_SUM, share->comm, share->stream);
+    return GED_CANN(share->cann, HcclAllReduce, share->given, share->taken, count, type,
+                    HCCL_REDUCE_SUM, share->comm, share->stream);
+  return GED_CANN(share->cann, HcclReduceScatter, share->given, share->taken, count, type,
+                  HCCL_REDUCE_SUM, share->comm, share->stream);
 }
 
 static ged_status_t send_bytes(const share_t *share, char *data, size_t bytes, uint32_t to) {
-  return bytes ? GED_CANN(share->cann, HcclSend, data, bytes, BYTES, to, share->comm, share->stream) : GED_OK;
+  return bytes ? GED_CANN(share->cann, HcclSend, data, bytes, BYTES, to, share->comm, share->stream)
+               : GED_OK;
 }
 
 static ged_status_t receive_bytes(const share_t *share, char *data, size_t bytes, uint32_t from) {
-  return bytes ? GED_CANN(share->cann, HcclRecv, data, bytes, BYTES, from, share->comm, share->stream) : GED_OK;
+  return bytes
+             ? GED_CANN(share->cann, HcclRecv, data, bytes, BYTES, from, share->comm, share->stream)
+             : GED_OK;
 }
 
 /* Some rows of the collective's tensor, which is [outer, rows, inner]. */
@@ -72,18 +78,21 @@ static ged_status_t copy_rows(const share_t *share, piece_t to, piece_t from) {
   ged_rows_t rows = ged_rows_common(to.rows, from.rows);
   size_t bytes = (size_t)(rows.end - rows.first) * row_bytes(share->collective);
   for (int64_t outer = 0; outer < share->collective->given.dims[0] && bytes; outer++)
-    GED_TRY(copy(share, row_of(share, to, outer, rows.first), row_of(share, from, outer, rows.first), bytes));
+    GED_TRY(copy(share, row_of(share, to, outer, rows.first),
+                 row_of(share, from, outer, rows.first), bytes));
   return GED_OK;
 }
 
 /* Rows that do not lie together pass through the scratch. */
 static ged_status_t pass_rows(const share_t *share, uint32_t from, uint32_t to) {
   const ged_collective_t *collective = share->collective;
-  piece_t given = {share->given, ged_rows_given(collective, from)}, taken = {share->taken, ged_rows_taken(collective, to)};
+  piece_t given = {share->given, ged_rows_given(collective, from)},
+          taken = {share->taken, ged_rows_taken(collective, to)};
   if (from == to) return copy_rows(share, taken, given);
   bool sends = from == share->index, direct = collective->given.dims[0] == 1;
   piece_t parcel = {share->scratch, ged_rows_common(given.rows, taken.rows)};
-  size_t bytes = (size_t)(collective->given.dims[0] * (parcel.rows.end - parcel.rows.first)) * row_bytes(collective);
+  size_t bytes = (size_t)(collective->given.dims[0] * (parcel.rows.end - parcel.rows.first)) *
+                 row_bytes(collective);
   if (!bytes) return GED_OK;
   if (direct) parcel.data = row_of(share, sends ? given : taken, 0, parcel.rows.first);
   if (sends) {
@@ -98,8 +107,10 @@ static ged_status_t pass_rows(const share_t *share, uint32_t from, uint32_t to) 
 static ged_status_t trade_rows(const share_t *share) {
   const ged_collective_t *collective = share->collective;
   size_t bytes = bytes_of(&collective->given);
-  if (collective->op == GED_OP_ALL_GATHER && share->size > 1 && bytes && collective->given.dims[0] == 1 && collective->halo.extent % share->size == 0)
-    return GED_CANN(share->cann, HcclAllGather, share->given, share->taken, bytes, BYTES, share->comm, share->stream);
+  if (collective->op == GED_OP_ALL_GATHER && share->size > 1 && bytes &&
+      collective->given.dims[0] == 1 && collective->halo.extent % share->size == 0)
+    return GED_CANN(share->cann, HcclAllGather, share->given, share->taken, bytes, BYTES,
+                    share->comm, share->stream);
   for (uint32_t from = 0; from < share->size; from++)
     for (uint32_t to = 0; to < share->size; to++)
       if (from == share->index || to == share->index) GED_TRY(pass_rows(share, from, to));
@@ -110,20 +121,30 @@ size_t ged_hccl_scratch_bytes(const ged_collective_t *collective) {
   bool trades = collective->op == GED_OP_ALL_GATHER || collective->op == GED_OP_HALO;
   if (!trades || collective->given.dims[0] == 1) return 0;
   enum { PADDING = 64 };
-  return (size_t)ged_max(ged_type_bytes(&collective->given), ged_type_bytes(&collective->taken)) + PADDING;
+  return (size_t)ged_max(ged_type_bytes(&collective->given), ged_type_bytes(&collective->taken)) +
+         PADDING;
 }
 
-ged_status_t ged_hccl_queue(const ged_cann_t *cann, const ged_exchange_t *exchange, const ged_errand_t *errand) {
+ged_status_t ged_hccl_queue(const ged_cann_t *cann, const ged_exchange_t *exchange,
+                            const ged_errand_t *errand) {
   const ged_party_t *party = &exchange->party;
   const ged_collective_t *collective = party->collective;
-  share_t share = {cann, collective, (char *)party->given, party->taken, exchange->scratch, exchange->stream,
-                   errand->channel ? errand->channel->handle : NULL, errand->size, errand->index};
+  share_t share = {cann,
+                   collective,
+                   (char *)party->given,
+                   party->taken,
+                   exchange->scratch,
+                   exchange->stream,
+                   errand->channel ? errand->channel->handle : NULL,
+                   errand->size,
+                   errand->index};
   switch (collective->op) {
   case GED_OP_ALL_REDUCE:
   case GED_OP_REDUCE_SCATTER: return sum(&share);
   case GED_OP_SEND_RECEIVE:
-    return errand->sends ? send_bytes(&share, share.given, bytes_of(&collective->given), 1 - share.index)
-                         : receive_bytes(&share, share.taken, bytes_of(&collective->taken), 1 - share.index);
+    return errand->sends
+               ? send_bytes(&share, share.given, bytes_of(&collective->given), 1 - share.index)
+               : receive_bytes(&share, share.taken, bytes_of(&collective->taken), 1 - share.index);
   default: return trade_rows(&share);
   }
 }

@@ -6,10 +6,12 @@
 /* Estimates: what CANN keeps on the host for an aclnn call, and how many tasks one may become. */
 enum { CALL_BYTES = 2048, TASKS_PER_CALL = 3 };
 
-ged_kernel_set_t *ged_ascend_create_kernels(ged_device_t *device, ged_packed_t *packed, uint32_t stream_count, bool narrow) {
+ged_kernel_set_t *ged_ascend_create_kernels(ged_device_t *device, ged_packed_t *packed,
+                                            uint32_t stream_count, bool narrow) {
   (void)stream_count; /* The host engine's kernels run one at a time. */
   ged_ascend_kernels_t *set = GED_CALLOC(ged_ascend_kernels_t);
-  *set = (ged_ascend_kernels_t){{device}, (ged_card_t *)device, {device->budget}, .packed = packed, narrow};
+  *set = (ged_ascend_kernels_t){
+      {device}, (ged_card_t *)device, {device->budget}, .packed = packed, narrow};
   return &set->common;
 }
 
@@ -31,12 +33,15 @@ size_t ged_ascend_footprint(const ged_kernel_set_t *common) {
   return set->arena.bytes + set->charged + (host ? host->device->backend->footprint(host) : 0);
 }
 
-static ged_status_t prepare_on_host(ged_ascend_kernels_t *set, const ged_work_t *work, size_t task, ged_ascend_kernel_t *kernel) {
+static ged_status_t prepare_on_host(ged_ascend_kernels_t *set, const ged_work_t *work, size_t task,
+                                    ged_ascend_kernel_t *kernel) {
   ged_device_t *host = set->common.device->host;
   ged_launch_t *launch = &work->launches[task];
-  if (!set->host_set) set->host_set = host->backend->create_kernels(host, set->packed, 1, set->narrow);
+  if (!set->host_set)
+    set->host_set = host->backend->create_kernels(host, set->packed, 1, set->narrow);
   GED_TRY(host->backend->prepare(set->host_set, work, task));
-  *kernel = (ged_ascend_kernel_t){GED_BY_HOST, .host_kernel = launch->handle, launch->scratch_bytes};
+  *kernel =
+      (ged_ascend_kernel_t){GED_BY_HOST, .host_kernel = launch->handle, launch->scratch_bytes};
   launch->scratch_bytes = launch->absorbed = 0; /* Pinned weights cannot be discarded. */
   set->never_captured = true;
   return GED_OK;
@@ -45,23 +50,27 @@ static ged_status_t prepare_on_host(ged_ascend_kernels_t *set, const ged_work_t 
 static size_t aligned(int64_t bytes) { return (size_t)ged_round_up(bytes, GED_TENSOR_ALIGNMENT); }
 
 size_t ged_guest_bytes(const ged_work_t *work, const Ged__V1__Operand *operand) {
-  return aligned(ged_target_padded(work->kernels->device->target, (int64_t)work->message->buffers[operand->buffer]->bytes));
+  return aligned(ged_target_padded(work->kernels->device->target,
+                                   (int64_t)work->message->buffers[operand->buffer]->bytes));
 }
 
 size_t ged_guests_offset(const ged_ascend_kernel_t *kernel) {
   return aligned((int64_t)ged_aclnn_scratch_bytes(kernel->operation));
 }
 
-/* From an operand's first element to its buffer's padding, which only the plan's own blocks count. */
+/* From an operand's first element to its buffer's padding, which only the plan's own blocks count.
+ */
 static size_t room_of(const ged_work_t *work, const Ged__V1__Operand *operand) {
   const Ged__V1__Buffer *buffer = work->message->buffers[operand->buffer];
-  int64_t room = (int64_t)(buffer->bytes - operand->offset * ged_dtype_size((ged_dtype_t)operand->dtype));
+  int64_t room =
+      (int64_t)(buffer->bytes - operand->offset * ged_dtype_size((ged_dtype_t)operand->dtype));
   if (buffer->space == GED__V1__SPACE__SPACE_ARENA || buffer->space == GED__V1__SPACE__SPACE_WEIGHT)
     room -= work->kernels->device->target->guard;
   return (size_t)ged_max(room, 0);
 }
 
-static ged_status_t prepare_operation(ged_ascend_kernels_t *set, const ged_work_t *work, size_t task, ged_ascend_kernel_t *kernel) {
+static ged_status_t prepare_operation(ged_ascend_kernels_t *set, const ged_work_t *work,
+                                      size_t task, ged_ascend_kernel_t *kernel) {
   const Ged__V1__Task *message = work->message->tasks[task];
   ged_launch_t *launch = &work->launches[task];
   GED_TRY(ged_card_enter(set->card, set->card->context));
@@ -75,16 +84,20 @@ static ged_status_t prepare_operation(ged_ascend_kernels_t *set, const ged_work_
   ged_budget_charge(set->arena.budget, calls * CALL_BYTES);
   launch->scratch_bytes = ged_guests_offset(kernel);
   for (size_t i = 0; i < message->n_inputs; i++)
-    if (ged_is_guest(work, message->inputs[i])) launch->scratch_bytes += ged_guest_bytes(work, message->inputs[i]);
+    if (ged_is_guest(work, message->inputs[i]))
+      launch->scratch_bytes += ged_guest_bytes(work, message->inputs[i]);
   return GED_OK;
 }
 
-static ged_status_t prepare(ged_ascend_kernels_t *set, const ged_work_t *work, size_t task, ged_ascend_kernel_t *kernel) {
+static ged_status_t prepare(ged_ascend_kernels_t *set, const ged_work_t *work, size_t task,
+                            ged_ascend_kernel_t *kernel) {
   const Ged__V1__Task *message = work->message->tasks[task];
   ged_launch_t *launch = &work->launches[task];
   bool on_host = strcmp(message->engine, ged_engine_names[GED_ENGINE_HOST]) == 0;
-  const ged_collective_t *collective = ged_collective_describe(&launch->decoded, message->node, &set->arena);
-  if (collective && on_host) return ged_error(GED_UNIMPLEMENTED, "the host engine takes no part in HCCL's collectives");
+  const ged_collective_t *collective =
+      ged_collective_describe(&launch->decoded, message->node, &set->arena);
+  if (collective && on_host)
+    return ged_error(GED_UNIMPLEMENTED, "the host engine takes no part in HCCL's collectives");
   if (on_host) return prepare_on_host(set, work, task, kernel);
   if (collective) {
     *kernel = (ged_ascend_kernel_t){GED_BY_HCCL, .collective = collective, .task_count = 1};
@@ -92,14 +105,18 @@ static ged_status_t prepare(ged_ascend_kernels_t *set, const ged_work_t *work, s
     set->meets = true;
     return GED_OK;
   }
-  if (strcmp(message->engine, ged_engine_names[GED_ENGINE_TRANSFER]) != 0) return prepare_operation(set, work, task, kernel);
-  *kernel = (ged_ascend_kernel_t){GED_BY_COPY, .task_count = (size_t)ged_transfer_stretches(&launch->decoded).count};
+  if (strcmp(message->engine, ged_engine_names[GED_ENGINE_TRANSFER]) != 0)
+    return prepare_operation(set, work, task, kernel);
+  *kernel = (ged_ascend_kernel_t){
+      GED_BY_COPY, .task_count = (size_t)ged_transfer_stretches(&launch->decoded).count};
   return GED_OK;
 }
 
 ged_status_t ged_ascend_prepare(ged_kernel_set_t *common, const ged_work_t *work, size_t task) {
   ged_ascend_kernels_t *set = (ged_ascend_kernels_t *)common;
-  if (!set->count++) GED_TRY(ged_region_alloc_in(common->device->staging, work->message->n_tasks, "the program's trail", &set->trail));
+  if (!set->count++)
+    GED_TRY(ged_region_alloc_in(common->device->staging, work->message->n_tasks,
+                                "the program's trail", &set->trail));
   ged_ascend_kernel_t *kernel = GED_NEW(&set->arena, ged_ascend_kernel_t, 1);
   GED_TRY(prepare(set, work, task, kernel));
   work->launches[task].handle = kernel;

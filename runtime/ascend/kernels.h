@@ -24,10 +24,10 @@ typedef struct {
   bool narrow;
 
   size_t count;
-  bool unchecked; /* It has been queued since its operations last reported on their indices. */
-  bool meets;       /* One is a collective, or asks for its rank. */
+  bool unchecked;      /* It has been queued since its operations last reported on their indices. */
+  bool meets;          /* One is a collective, or asks for its rank. */
   bool never_captured; /* The host takes part in one, or CANN has refused. */
-  ged_region_t trail; /* Pinned: a byte for each task, which is 0 while it is yet to run. */
+  ged_region_t trail;  /* Pinned: a byte for each task, which is 0 while it is yet to run. */
 } ged_ascend_kernels_t;
 
 static inline ged_ascend_kernels_t *ged_kernels_of(const ged_work_t *work) {
@@ -36,7 +36,8 @@ static inline ged_ascend_kernels_t *ged_kernels_of(const ged_work_t *work) {
 
 /* A weight that the load program reads where the client has it, in memory that is not pinned. */
 static inline bool ged_is_guest(const ged_work_t *work, const Ged__V1__Operand *operand) {
-  return work->message->role == GED__V1__ROLE__ROLE_LOAD && work->message->buffers[operand->buffer]->space == GED__V1__SPACE__SPACE_INPUT;
+  return work->message->role == GED__V1__ROLE__ROLE_LOAD &&
+         work->message->buffers[operand->buffer]->space == GED__V1__SPACE__SPACE_INPUT;
 }
 
 /* The room in the scratch for a guest, to which it is copied behind the operation's own. */
@@ -44,13 +45,16 @@ size_t ged_guest_bytes(const ged_work_t *work, const Ged__V1__Operand *operand);
 size_t ged_guests_offset(const ged_ascend_kernel_t *kernel);
 
 /* kernels.c: as in ged_backend_t. */
-ged_kernel_set_t *ged_ascend_create_kernels(ged_device_t *device, ged_packed_t *packed, uint32_t stream_count, bool narrow);
+ged_kernel_set_t *ged_ascend_create_kernels(ged_device_t *device, ged_packed_t *packed,
+                                            uint32_t stream_count, bool narrow);
 void ged_ascend_destroy_kernels(ged_kernel_set_t *common);
 size_t ged_ascend_footprint(const ged_kernel_set_t *common);
 ged_status_t ged_ascend_prepare(ged_kernel_set_t *common, const ged_work_t *work, size_t task);
 
-/* launch.c: queues one kernel task. If the host takes part, it first waits for the task's stream. */
-GED_MUST_USE ged_status_t ged_ascend_launch(ged_ascend_context_t *context, const ged_work_t *work, size_t task);
+/* launch.c: queues one kernel task. If the host takes part, it first waits for the task's stream.
+ */
+GED_MUST_USE ged_status_t ged_ascend_launch(ged_ascend_context_t *context, const ged_work_t *work,
+                                            size_t task);
 
 /* The stretches of bytes that lie together in both tensors of a transfer. */
 typedef struct {
@@ -74,4 +78,5 @@ typedef struct {
 GED_MUST_USE ged_status_t ged_passage_queue(const ged_passage_t *passage);
 
 /* timing.c: runs a whole program, waits for it and fills its spans. */
-GED_MUST_USE ged_status_t ged_ascend_time(ged_ascend_context_t *context, const ged_work_t *work, ged_span_t *spans);
+GED_MUST_USE ged_status_t ged_ascend_time(ged_ascend_context_t *context, const ged_work_t *work,
+                                          ged_span_t *spans);

@@ -18,7 +18,9 @@ static ged_status_t at_node(const call_t *call, ged_status_t status) {
   return ged_status_wrap(status, "node \"%s\" (%s)", call->task->node, call->task->steps[0]->op);
 }
 
-static ged_status_t await_stream(const call_t *call) { return ged_ascend_await(call->context, call->task->stream); }
+static ged_status_t await_stream(const call_t *call) {
+  return ged_ascend_await(call->context, call->task->stream);
+}
 
 /* The stream has waited for the inputs, and whatever needs the outputs is queued afterwards. A host
  * function would let this thread go on, but older releases have none, and it could not fail. */
@@ -28,10 +30,12 @@ static ged_status_t compute_on_host(const call_t *call) {
   ged_region_t *scratch = &context->host_scratch;
   if (call->kernel->host_scratch_bytes > scratch->bytes) {
     ged_region_free(host, scratch);
-    GED_TRY(at_node(call, ged_region_alloc(host, call->kernel->host_scratch_bytes, "its scratch", scratch)));
+    GED_TRY(at_node(
+        call, ged_region_alloc(host, call->kernel->host_scratch_bytes, "its scratch", scratch)));
   }
   GED_TRY(await_stream(call));
-  return ged_host_compute(ged_context_on(&context->common, host), call->kernel->host_kernel, call->launch->addresses, scratch->base);
+  return ged_host_compute(ged_context_on(&context->common, host), call->kernel->host_kernel,
+                          call->launch->addresses, scratch->base);
 }
 
 /* One weight at a time, so that loading never holds them all twice. */
@@ -43,7 +47,9 @@ static ged_status_t admit_guests(const call_t *call) {
     if (!ged_is_guest(call->work, input)) continue;
     const char *base = call->work->bases[input->buffer];
     GED_TRY(await_stream(call));
-    if (bytes) GED_TRY(at_node(call, GED_CANN(call->cann, aclrtMemcpy, room, bytes, base, bytes, ACL_MEMCPY_HOST_TO_DEVICE)));
+    if (bytes)
+      GED_TRY(at_node(call, GED_CANN(call->cann, aclrtMemcpy, room, bytes, base, bytes,
+                                     ACL_MEMCPY_HOST_TO_DEVICE)));
     call->launch->addresses[i] = room + ((char *)call->launch->addresses[i] - base);
     room += ged_guest_bytes(call->work, input);
   }
@@ -52,7 +58,8 @@ static ged_status_t admit_guests(const call_t *call) {
 
 static ged_status_t call_aclnn(const call_t *call) {
   GED_TRY(admit_guests(call));
-  return at_node(call, ged_aclnn_launch(call->kernel->operation, call->launch->addresses, call->scratch, call->stream));
+  return at_node(call, ged_aclnn_launch(call->kernel->operation, call->launch->addresses,
+                                        call->scratch, call->stream));
 }
 
 ged_stretches_t ged_transfer_stretches(const ged_kernel_t *transfer) {
@@ -60,9 +67,12 @@ ged_stretches_t ged_transfer_stretches(const ged_kernel_t *transfer) {
   int64_t length = 1;
   int axis = from->type.rank;
   for (; axis > 0; length *= from->type.dims[--axis])
-    if (from->type.dims[axis - 1] != 1 && (from->strides[axis - 1] != length || to->strides[axis - 1] != length)) break;
+    if (from->type.dims[axis - 1] != 1 &&
+        (from->strides[axis - 1] != length || to->strides[axis - 1] != length))
+      break;
   int64_t elements = ged_type_elements(&from->type);
-  return (ged_stretches_t){axis, elements ? elements / length : 0, (size_t)length * ged_dtype_size(from->type.dtype)};
+  return (ged_stretches_t){axis, elements ? elements / length : 0,
+                           (size_t)length * ged_dtype_size(from->type.dtype)};
 }
 
 static char *stretch_of(const call_t *call, size_t operand, int outer_rank, int64_t number) {
@@ -70,7 +80,8 @@ static char *stretch_of(const call_t *call, size_t operand, int outer_rank, int6
   int64_t offset = 0;
   for (int axis = outer_rank; axis-- > 0; number /= tensor->type.dims[axis])
     offset += number % tensor->type.dims[axis] * tensor->strides[axis];
-  return (char *)call->launch->addresses[operand] + offset * (int64_t)ged_dtype_size(tensor->type.dtype);
+  return (char *)call->launch->addresses[operand] +
+         offset * (int64_t)ged_dtype_size(tensor->type.dtype);
 }
 
 /* Only the load program's guests are not pinned, and only they may go to the host's own part. */
@@ -89,8 +100,9 @@ static ged_status_t transfer(const call_t *call) {
   ged_stretches_t stretches = ged_transfer_stretches(&call->launch->decoded);
   if (ged_is_guest(call->work, call->task->inputs[0])) GED_TRY(await_stream(call));
   for (int64_t i = 0; i < stretches.count; i++)
-    GED_TRY(at_node(call, copy_stretch(call, stretch_of(call, 1, stretches.outer_rank, i),
-                                       stretch_of(call, 0, stretches.outer_rank, i), stretches.bytes)));
+    GED_TRY(
+        at_node(call, copy_stretch(call, stretch_of(call, 1, stretches.outer_rank, i),
+                                   stretch_of(call, 0, stretches.outer_rank, i), stretches.bytes)));
   return GED_OK;
 }
 
@@ -104,9 +116,11 @@ static ged_status_t write_rank(const call_t *call) {
     GED_TRY(ged_communicator_leave(context->communicator, context->rank));
   }
   char *byte = call->launch->addresses[0];
-  GED_TRY(at_node(call, GED_CANN(call->cann, aclrtMemsetAsync, byte, sizeof number, 0, sizeof number, call->stream)));
+  GED_TRY(at_node(call, GED_CANN(call->cann, aclrtMemsetAsync, byte, sizeof number, 0,
+                                 sizeof number, call->stream)));
   for (; number; number >>= 8, byte++)
-    GED_TRY(at_node(call, GED_CANN(call->cann, aclrtMemsetAsync, byte, 1, (uint8_t)number, 1, call->stream)));
+    GED_TRY(at_node(
+        call, GED_CANN(call->cann, aclrtMemsetAsync, byte, 1, (uint8_t)number, 1, call->stream)));
   return GED_OK;
 }
 
@@ -114,10 +128,13 @@ static ged_status_t take_part(const call_t *call) {
   const ged_collective_t *collective = call->kernel->collective;
   if (collective->op == GED_OP_RANK) return write_rank(call);
   void *const *addresses = call->launch->addresses;
-  ged_exchange_t exchange = {{collective, addresses[0], addresses[1], &call->context->common}, call->scratch, call->stream};
+  ged_exchange_t exchange = {{collective, addresses[0], addresses[1], &call->context->common},
+                             call->scratch,
+                             call->stream};
   if (call->context->common.communicator) return ged_fabric_meet(call->context, &exchange);
   if (collective->op != GED_OP_ALL_REDUCE)
-    return at_node(call, ged_error(GED_FAILED_PRECONDITION, "it runs only among the ranks of a deployed plan"));
+    return at_node(call, ged_error(GED_FAILED_PRECONDITION,
+                                   "it runs only among the ranks of a deployed plan"));
   GED_TRY(at_node(call, ged_collective_check(collective, 1, 1, 0)));
   return at_node(call, ged_hccl_queue(call->cann, &exchange, &(ged_errand_t){.size = 1}));
 }
@@ -125,13 +142,20 @@ static ged_status_t take_part(const call_t *call) {
 ged_status_t ged_ascend_launch(ged_ascend_context_t *context, const ged_work_t *work, size_t task) {
   const Ged__V1__Task *message = work->message->tasks[task];
   const ged_launch_t *launch = ged_work_aim(work, task);
-  call_t call = {context, context->card->cann, work, message, launch, launch->handle,
-                 context->station->streams.handles[message->stream], ged_work_scratch(work, message->stream)};
+  call_t call = {context,
+                 context->card->cann,
+                 work,
+                 message,
+                 launch,
+                 launch->handle,
+                 context->station->streams.handles[message->stream],
+                 ged_work_scratch(work, message->stream)};
   switch (call.kernel->means) {
   case GED_BY_HOST: GED_TRY(compute_on_host(&call)); break;
   case GED_BY_COPY: GED_TRY(transfer(&call)); break;
   case GED_BY_HCCL: GED_TRY(take_part(&call)); break;
   default: GED_TRY(call_aclnn(&call));
   }
-  return at_node(&call, GED_CANN(call.cann, aclrtMemsetAsync, ged_kernels_of(work)->trail.base + task, 1, 1, 1, call.stream));
+  return at_node(&call, GED_CANN(call.cann, aclrtMemsetAsync,
+                                 ged_kernels_of(work)->trail.base + task, 1, 1, 1, call.stream));
 }

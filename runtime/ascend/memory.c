@@ -5,21 +5,28 @@
 
 #define CARD_OF(pointer, member) ((ged_card_t *)((char *)(pointer)-offsetof(ged_card_t, member)))
 
-static ged_status_t no_room(const ged_card_t *card, size_t bytes, const char *what, ged_status_t status) {
+static ged_status_t no_room(const ged_card_t *card, size_t bytes, const char *what,
+                            ged_status_t status) {
   size_t left, total;
   ged_status_t asked = GED_CANN(card->cann, aclrtGetMemInfo, ACL_HBM_MEM, &left, &total);
   if (!asked)
-    return ged_status_wrap(status, "%s needs %zu bytes, and device %" PRId32 " has %zu of its %zu free", what, bytes, card->id, left, total);
+    return ged_status_wrap(status,
+                           "%s needs %zu bytes, and device %" PRId32 " has %zu of its %zu free",
+                           what, bytes, card->id, left, total);
   ged_status_free(asked);
   return ged_status_wrap(status, "%s needs %zu bytes on device %" PRId32, what, bytes, card->id);
 }
 
 /* Kernels may touch the padding behind any tensor, and so behind the last one of a region. */
-static ged_status_t allocate_on_device(ged_memory_t *memory, size_t bytes, const char *what, char **out) {
+static ged_status_t allocate_on_device(ged_memory_t *memory, size_t bytes, const char *what,
+                                       char **out) {
   const ged_card_t *card = CARD_OF(memory, memory);
-  size_t padded = bytes > INT64_MAX / 2 ? bytes : (size_t)ged_target_padded(card->common.target, (int64_t)bytes);
+  size_t padded = bytes > INT64_MAX / 2
+                      ? bytes
+                      : (size_t)ged_target_padded(card->common.target, (int64_t)bytes);
   GED_TRY(ged_card_enter(card, card->context));
-  ged_status_t status = GED_CANN(card->cann, aclrtMalloc, (void **)out, padded, ACL_MEM_MALLOC_HUGE_FIRST);
+  ged_status_t status =
+      GED_CANN(card->cann, aclrtMalloc, (void **)out, padded, ACL_MEM_MALLOC_HUGE_FIRST);
   if (status) return no_room(card, padded, what, status);
   status = GED_CANN(card->cann, aclrtMemset, *out, padded, 0, padded);
   if (status) GED_RELEASE(card, aclrtFree, *out);
@@ -40,13 +47,15 @@ int ged_memcpy_kind(ged_direction_t direction) {
   return kinds[direction];
 }
 
-static ged_status_t copy(ged_memory_t *memory, ged_direction_t direction, void *to, const void *from, size_t bytes) {
+static ged_status_t copy(ged_memory_t *memory, ged_direction_t direction, void *to,
+                         const void *from, size_t bytes) {
   const ged_card_t *card = CARD_OF(memory, memory);
   GED_TRY(ged_card_enter(card, card->context));
   return GED_CANN(card->cann, aclrtMemcpy, to, bytes, from, bytes, ged_memcpy_kind(direction));
 }
 
-static ged_status_t allocate_pinned(ged_memory_t *memory, size_t bytes, const char *what, char **out) {
+static ged_status_t allocate_pinned(ged_memory_t *memory, size_t bytes, const char *what,
+                                    char **out) {
   const ged_card_t *card = CARD_OF(memory, pinned);
   GED_TRY(ged_card_enter(card, card->context));
   GED_TRY(ged_budget_reserve(card->common.budget, bytes, what));

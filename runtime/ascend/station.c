@@ -8,7 +8,8 @@
 enum { GRACE_MS = 2000 };
 
 static void make_room(ged_handles_t *list, size_t count) {
-  if (count > list->count) list->handles = ged_allocated(realloc(list->handles, count * sizeof(void *)));
+  if (count > list->count)
+    list->handles = ged_allocated(realloc(list->handles, count * sizeof(void *)));
 }
 
 /* Otherwise the tasks after a failed one would write what it left into the variables. */
@@ -20,9 +21,10 @@ static ged_status_t add_stream(ged_station_t *station) {
   return GED_CANN(cann, aclrtSetStreamFailureMode, *stream, ACL_STOP_ON_FAILURE);
 }
 
-static ged_status_t too_few(const ged_station_t *station, ged_status_t status, const char *kind, size_t needed, size_t given) {
-  return ged_status_wrap(status, "the run needs %zu %s%s, and device %" PRId32 " had %zu to give", needed, kind,
-                         needed == 1 ? "" : "s", station->card->id, given);
+static ged_status_t too_few(const ged_station_t *station, ged_status_t status, const char *kind,
+                            size_t needed, size_t given) {
+  return ged_status_wrap(status, "the run needs %zu %s%s, and device %" PRId32 " had %zu to give",
+                         needed, kind, needed == 1 ? "" : "s", station->card->id, given);
 }
 
 static ged_status_t open_context(ged_station_t *station) {
@@ -48,7 +50,9 @@ ged_status_t ged_station_reserve(ged_station_t *station, ged_event_use_t use, si
   uint32_t flag = use == GED_EVENTS_TIMED ? ACL_EVENT_TIME_LINE : ACL_EVENT_SYNC;
   make_room(events, event_count);
   for (; events->count < event_count; events->count++)
-    GED_TRY(too_few(station, GED_CANN(station->card->cann, aclrtCreateEventExWithFlag, &events->handles[events->count], flag),
+    GED_TRY(too_few(station,
+                    GED_CANN(station->card->cann, aclrtCreateEventExWithFlag,
+                             &events->handles[events->count], flag),
                     "event", event_count, events->count));
   return GED_OK;
 }
@@ -58,7 +62,8 @@ void ged_station_rest(ged_station_t *station) {
   station->queued.size = 0;
 }
 
-ged_status_t ged_station_await(const ged_station_t *station, size_t stream, int32_t milliseconds, bool *out_finished) {
+ged_status_t ged_station_await(const ged_station_t *station, size_t stream, int32_t milliseconds,
+                               bool *out_finished) {
   const ged_cann_t *cann = station->card->cann;
   aclrtStream handle = station->streams.handles[stream];
   *out_finished = true;
@@ -84,16 +89,19 @@ ged_status_t ged_station_quiesce(ged_station_t *station) {
   ged_status_t status = GED_OK;
   for (size_t i = 0; i < station->streams.count && !station->stuck; i++) {
     bool finished;
-    status = keep_longer(status, ged_station_await(station, i, station->channels ? GRACE_MS : -1, &finished));
+    status = keep_longer(
+        status, ged_station_await(station, i, station->channels ? GRACE_MS : -1, &finished));
     station->stuck = !finished;
   }
-  for (size_t i = 0; i < station->streams.count && station->stuck && card->cann->aclrtStreamAbort; i++)
+  for (size_t i = 0; i < station->streams.count && station->stuck && card->cann->aclrtStreamAbort;
+       i++)
     GED_RELEASE(card, aclrtStreamAbort, station->streams.handles[i]);
   return status;
 }
 
 static void close_channels(ged_station_t *station) {
-  for (ged_channel_t *channel = station->channels; channel < station->channels + station->channel_count; channel++) {
+  for (ged_channel_t *channel = station->channels;
+       channel < station->channels + station->channel_count; channel++) {
     if (channel->handle) GED_RELEASE(station->card, HcclCommDestroy, channel->handle);
     channel->handle = NULL;
     pthread_mutex_lock(&station->card->all->meeting);
@@ -102,8 +110,10 @@ static void close_channels(ged_station_t *station) {
   }
 }
 
-static void release_all(ged_handles_t *list, const ged_card_t *card, const char *call, int (*destroy)(void *)) {
-  for (size_t i = 0; i < list->count; i++) ged_card_note(card, ged_cann_status(card->cann, call, destroy(list->handles[i])));
+static void release_all(ged_handles_t *list, const ged_card_t *card, const char *call,
+                        int (*destroy)(void *)) {
+  for (size_t i = 0; i < list->count; i++)
+    ged_card_note(card, ged_cann_status(card->cann, call, destroy(list->handles[i])));
   free(list->handles);
 }
 
@@ -120,5 +130,6 @@ void ged_station_close(ged_station_t *station) {
     release_all(&station->events[use], card, "aclrtDestroyEvent", card->cann->aclrtDestroyEvent);
   if (station->context) GED_RELEASE(card, aclrtDestroyContext, station->context);
   ged_arena_clear(&station->memory);
-  *station = (ged_station_t){card, .channels = station->channels, .channel_count = station->channel_count};
+  *station =
+      (ged_station_t){card, .channels = station->channels, .channel_count = station->channel_count};
 }

@@ -10,8 +10,14 @@ typedef struct {
   size_t count;
 } ged_handles_t;
 
-/* An event that a capture has recorded may not be waited for outside it, so each use has its own. */
-typedef enum { GED_EVENTS_PLAIN, GED_EVENTS_CAPTURED, GED_EVENTS_TIMED, GED_EVENT_USES } ged_event_use_t;
+/* An event that a capture has recorded may not be waited for outside it, so each use has its own.
+ */
+typedef enum {
+  GED_EVENTS_PLAIN,
+  GED_EVENTS_CAPTURED,
+  GED_EVENTS_TIMED,
+  GED_EVENT_USES
+} ged_event_use_t;
 
 /* An HCCL communicator: with a stage's replicas, or with one rank of another stage. */
 typedef struct {
@@ -37,13 +43,15 @@ typedef struct {
 
 /* Makes it current, with that many streams at least, and takes it to be busy. */
 GED_MUST_USE ged_status_t ged_station_enter(ged_station_t *station, size_t stream_count);
-GED_MUST_USE ged_status_t ged_station_reserve(ged_station_t *station, ged_event_use_t use, size_t event_count);
+GED_MUST_USE ged_status_t ged_station_reserve(ged_station_t *station, ged_event_use_t use,
+                                              size_t event_count);
 
 /* All its streams have been seen to finish. */
 void ged_station_rest(ged_station_t *station);
 
 /* Waits for one stream, for ever if `milliseconds` is -1. Running out of time is no failure. */
-GED_MUST_USE ged_status_t ged_station_await(const ged_station_t *station, size_t stream, int32_t milliseconds, bool *out_finished);
+GED_MUST_USE ged_status_t ged_station_await(const ged_station_t *station, size_t stream,
+                                            int32_t milliseconds, bool *out_finished);
 
 /* Waits until nothing runs, and gives the failure that says most. Streams that may be waiting for a
  * rank which has failed are given a moment, and then aborted. */

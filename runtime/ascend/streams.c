@@ -54,7 +54,9 @@ static ged_status_t queue_task(queuer_t *q, size_t index) {
     q->recorded[task->event] = true;
     return GED_CANN(q->cann, aclrtRecordEvent, q->events[task->event], stream);
   case GED__V1__TASK_KIND__TASK_KIND_EVENT_WAIT:
-    return q->recorded[task->event] ? GED_CANN(q->cann, aclrtStreamWaitEvent, stream, q->events[task->event]) : GED_OK;
+    return q->recorded[task->event]
+               ? GED_CANN(q->cann, aclrtStreamWaitEvent, stream, q->events[task->event])
+               : GED_OK;
   default: return GED_OK;
   }
 }
@@ -63,7 +65,8 @@ static ged_status_t queue_tasks(queuer_t *q) {
   const ged_passage_t *passage = q->passage;
   const ged_region_t *trail = &ged_kernels_of(passage->work)->trail;
   if (passage->first == 0 && trail->base)
-    GED_TRY(GED_CANN(q->cann, aclrtMemsetAsync, trail->base, trail->bytes, 0, trail->bytes, *q->streams));
+    GED_TRY(GED_CANN(q->cann, aclrtMemsetAsync, trail->base, trail->bytes, 0, trail->bytes,
+                     *q->streams));
   GED_TRY(part_streams(q));
   for (size_t i = passage->first; i < passage->end; i++) GED_TRY(queue_task(q, i));
   return GED_OK;
@@ -74,8 +77,13 @@ ged_status_t ged_passage_queue(const ged_passage_t *passage) {
   const ged_station_t *station = passage->context->station;
   const Ged__V1__Program *program = passage->work->message;
   ged_arena_t scratch = {0};
-  queuer_t q = {passage, station->card->cann, station->streams.handles, station->events[passage->events].handles, passage->stamps,
-                GED_NEW(&scratch, bool, program->stream_count), GED_NEW(&scratch, bool, program->event_count)};
+  queuer_t q = {passage,
+                station->card->cann,
+                station->streams.handles,
+                station->events[passage->events].handles,
+                passage->stamps,
+                GED_NEW(&scratch, bool, program->stream_count),
+                GED_NEW(&scratch, bool, program->event_count)};
   ged_status_t status = queue_tasks(&q);
   if (!status)
     status = join_streams(&q);

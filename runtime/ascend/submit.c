@@ -2,12 +2,14 @@
 #include "runtime/ascend/capture.h"
 
 /* The plan's, and one more that parts and joins the streams. */
-static ged_status_t reserve_events(ged_station_t *station, ged_event_use_t use, const Ged__V1__Program *program) {
+static ged_status_t reserve_events(ged_station_t *station, ged_event_use_t use,
+                                   const Ged__V1__Program *program) {
   bool joins = program->event_count || program->stream_count > 1;
   return ged_station_reserve(station, use, joins ? program->event_count + (size_t)1 : 0);
 }
 
-/* The first kernel of a finished program that met an index out of range. The others forget theirs. */
+/* The first kernel of a finished program that met an index out of range. The others forget theirs.
+ */
 static ged_status_t check_indices(const ged_work_t *work) {
   ged_status_t stray = GED_OK;
   for (size_t i = 0; i < work->message->n_tasks; i++) {
@@ -45,11 +47,13 @@ static ged_status_t note_queued(ged_station_t *station, const ged_work_t *work) 
 /* Ranks meet on the host before each collective, which a replay could not do. */
 static bool suits_capture(const ged_ascend_context_t *context, const ged_work_t *work) {
   const ged_ascend_kernels_t *set = ged_kernels_of(work);
-  return context->card->cann->aclmdlRICaptureBegin && !set->never_captured && work->message == work->listed &&
-         work->message->role != GED__V1__ROLE__ROLE_LOAD && !(set->meets && context->common.communicator);
+  return context->card->cann->aclmdlRICaptureBegin && !set->never_captured &&
+         work->message == work->listed && work->message->role != GED__V1__ROLE__ROLE_LOAD &&
+         !(set->meets && context->common.communicator);
 }
 
-static ged_status_t submit(ged_ascend_context_t *context, const ged_work_t *work, ged_span_t *spans) {
+static ged_status_t submit(ged_ascend_context_t *context, const ged_work_t *work,
+                           ged_span_t *spans) {
   const Ged__V1__Program *program = work->message;
   ged_station_t *station = context->station;
   GED_TRY(ged_station_enter(station, program->stream_count ? program->stream_count : 1));
@@ -72,18 +76,22 @@ ged_status_t ged_ascend_submit(ged_context_t *common, const ged_work_t *work, ge
   return ged_ascend_recover(context, submit(context, work, spans));
 }
 
-ged_status_t ged_ascend_copy(ged_context_t *common, ged_direction_t direction, void *to, const void *from, size_t bytes) {
+ged_status_t ged_ascend_copy(ged_context_t *common, ged_direction_t direction, void *to,
+                             const void *from, size_t bytes) {
   ged_ascend_context_t *context = (ged_ascend_context_t *)common;
   ged_status_t status = ged_station_enter(context->station, 1);
   if (!status)
-    status = GED_CANN(context->card->cann, aclrtMemcpyAsync, to, bytes, from, bytes, ged_memcpy_kind(direction), *context->station->streams.handles);
+    status = GED_CANN(context->card->cann, aclrtMemcpyAsync, to, bytes, from, bytes,
+                      ged_memcpy_kind(direction), *context->station->streams.handles);
   return ged_ascend_recover(context, status);
 }
 
 ged_status_t ged_ascend_flag(ged_context_t *common, uint8_t *byte) {
   ged_ascend_context_t *context = (ged_ascend_context_t *)common;
   ged_status_t status = ged_station_enter(context->station, 1);
-  if (!status) status = GED_CANN(context->card->cann, aclrtMemsetAsync, byte, 1, 1, 1, *context->station->streams.handles);
+  if (!status)
+    status = GED_CANN(context->card->cann, aclrtMemsetAsync, byte, 1, 1, 1,
+                      *context->station->streams.handles);
   return ged_ascend_recover(context, status);
 }
 

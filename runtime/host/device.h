@@ -26,14 +26,16 @@ void ged_host_reserve(ged_context_t *common, uint32_t stream_count, uint32_t eve
                       size_t task_count);
 ged_status_t ged_host_run(ged_context_t *common, ged_issue_fn issue, void *data,
                           const ged_cancel_t *cancel);
-void ged_host_start(ged_context_t *common, ged_issue_fn issue, void *data, const ged_cancel_t *cancel);
+void ged_host_start(ged_context_t *common, ged_issue_fn issue, void *data,
+                    const ged_cancel_t *cancel);
 ged_status_t ged_host_wait(ged_context_t *const *contexts, size_t count, size_t *out_index);
 ged_status_t ged_host_submit(ged_context_t *common, const ged_work_t *work, ged_span_t *spans);
 void ged_host_yield(ged_context_t *common);
 void ged_host_wake(ged_device_t *device);
 
 /* Runs one prepared kernel among the others that the host's threads serve, and waits for it. */
-GED_MUST_USE ged_status_t ged_host_compute(ged_context_t *common, const struct ged_device_kernel *kernel,
+GED_MUST_USE ged_status_t ged_host_compute(ged_context_t *common,
+                                           const struct ged_device_kernel *kernel,
                                            void *const *addresses, void *scratch);
 
 /* kernels/kernel.c */

@@ -121,7 +121,9 @@ static bool stalled(const context_t *context) {
   return true;
 }
 
-static context_t *watched(const watch_t *watch, size_t index) { return (context_t *)watch->contexts[index]; }
+static context_t *watched(const watch_t *watch, size_t index) {
+  return (context_t *)watch->contexts[index];
+}
 
 static bool all_stalled(const watch_t *watch) {
   for (size_t i = 0; i < watch->count; i++)
@@ -201,7 +203,8 @@ static void advance(struct ged_lanes *lanes, context_t *context, stream_t *strea
   const command_t *command = STAILQ_FIRST(&stream->commands);
   if (stream == context->parked) {
     context->parked = NULL;
-    note_failure(context, ged_communicator_leave(context->common.communicator, context->common.rank));
+    note_failure(context,
+                 ged_communicator_leave(context->common.communicator, context->common.rank));
     if (command->span) command->span->end_ns = ged_now_ns();
   } else {
     if (command->span) command->span->start_ns = command->span->end_ns = ged_now_ns();
@@ -295,7 +298,8 @@ static void *reserve(void *array, size_t *capacity, size_t count, size_t item_by
   return ged_allocated(calloc(count, item_bytes));
 }
 
-void ged_host_reserve(ged_context_t *common, uint32_t stream_count, uint32_t event_count, size_t task_count) {
+void ged_host_reserve(ged_context_t *common, uint32_t stream_count, uint32_t event_count,
+                      size_t task_count) {
   context_t *context = (context_t *)common;
   context->streams =
       reserve(context->streams, &context->stream_capacity, stream_count, sizeof(stream_t));
@@ -309,7 +313,8 @@ void ged_host_reserve(ged_context_t *common, uint32_t stream_count, uint32_t eve
   }
 }
 
-void ged_host_start(ged_context_t *common, ged_issue_fn issue, void *data, const ged_cancel_t *cancel) {
+void ged_host_start(ged_context_t *common, ged_issue_fn issue, void *data,
+                    const ged_cancel_t *cancel) {
   context_t *context = (context_t *)common;
   struct ged_lanes *lanes = context->device->lanes;
   context->issue = issue;
@@ -323,7 +328,8 @@ void ged_host_start(ged_context_t *common, ged_issue_fn issue, void *data, const
   pthread_mutex_unlock(&lanes->mutex);
 }
 
-ged_status_t ged_host_run(ged_context_t *common, ged_issue_fn issue, void *data, const ged_cancel_t *cancel) {
+ged_status_t ged_host_run(ged_context_t *common, ged_issue_fn issue, void *data,
+                          const ged_cancel_t *cancel) {
   context_t *context = (context_t *)common;
   struct ged_lanes *lanes = context->device->lanes;
   ged_host_start(common, issue, data, cancel);
@@ -361,11 +367,14 @@ static void submit(context_t *context, uint32_t stream, command_t command) {
   context->streams[stream].submitted++;
 }
 
-static void submit_kernel(context_t *context, const ged_work_t *work, size_t task, ged_span_t *span) {
+static void submit_kernel(context_t *context, const ged_work_t *work, size_t task,
+                          ged_span_t *span) {
   const ged_launch_t *launch = ged_work_aim(work, task);
   uint32_t stream = work->message->tasks[task]->stream;
-  command_t command = {.kernel = launch->handle, launch->addresses, ged_work_scratch(work, stream), .span = span};
-  if (context->common.communicator && ged_kernel_collective(command.kernel)) command.ticket = ++context->tickets;
+  command_t command = {
+      .kernel = launch->handle, launch->addresses, ged_work_scratch(work, stream), .span = span};
+  if (context->common.communicator && ged_kernel_collective(command.kernel))
+    command.ticket = ++context->tickets;
   submit(context, stream, command);
 }
 
@@ -374,12 +383,15 @@ ged_status_t ged_host_submit(ged_context_t *common, const ged_work_t *work, ged_
   for (size_t i = 0; i < work->message->n_tasks; i++) {
     const Ged__V1__Task *task = work->message->tasks[i];
     switch (task->kind) {
-    case GED__V1__TASK_KIND__TASK_KIND_KERNEL: submit_kernel(context, work, i, spans ? spans++ : NULL); break;
+    case GED__V1__TASK_KIND__TASK_KIND_KERNEL:
+      submit_kernel(context, work, i, spans ? spans++ : NULL);
+      break;
     case GED__V1__TASK_KIND__TASK_KIND_PROFILER_TRACE:
       if (spans) submit(context, task->stream, (command_t){.span = spans++});
       break;
     case GED__V1__TASK_KIND__TASK_KIND_EVENT_RECORD:
-      context->events[task->event] = (mark_t){task->stream, context->streams[task->stream].submitted};
+      context->events[task->event] =
+          (mark_t){task->stream, context->streams[task->stream].submitted};
       break;
     case GED__V1__TASK_KIND__TASK_KIND_EVENT_WAIT:
       submit(context, task->stream, (command_t){.awaited = context->events[task->event]});

@@ -37,7 +37,8 @@ static ged_status_t hold(ged_team_t *team, ged_member_t *member, size_t index, e
   ged_holding_t *holding = &member->holdings[index];
   *holding =
       (ged_holding_t){entry->index, offset, bytes < all - offset ? bytes : all - offset, keeper};
-  bool in_place = holding->bytes == bytes && (keeper || !variable->assigned) && lodging->home == home;
+  bool in_place =
+      holding->bytes == bytes && (keeper || !variable->assigned) && lodging->home == home;
   member->variables[index] = in_place ? &holding->view : &holding->own;
   return in_place ? GED_OK : ged_region_alloc_in(home, bytes, "its copy", &holding->own);
 }
@@ -63,7 +64,8 @@ ged_status_t ged_holdings_open(ged_team_t *team) {
 
 void ged_holdings_close(ged_team_t *team) {
   EACH_HOLDING (team, member, i) ged_region_free(team->device, &member->holdings[i].own);
-  for (size_t i = 0; team->frame.lodgings && i < team->plan->n_variables; i++) ged_region_free(team->device, &team->frame.lodgings[i].mirror);
+  for (size_t i = 0; team->frame.lodgings && i < team->plan->n_variables; i++)
+    ged_region_free(team->device, &team->frame.lodgings[i].mirror);
 }
 
 ged_status_t ged_holdings_lend(ged_team_t *team, ged_region_t *const *variables) {

@@ -85,5 +85,4 @@ void ged_holdings_close(ged_team_t *team);
 GED_MUST_USE ged_status_t ged_holdings_lend(ged_team_t *team, ged_region_t *const *variables);
 
 /* Makes them whole again. `in_step` says that all members have finished the same steps. */
-GED_MUST_USE ged_status_t ged_holdings_collect(ged_team_t *team,
-                                               bool in_step);
+GED_MUST_USE ged_status_t ged_holdings_collect(ged_team_t *team, bool in_step);

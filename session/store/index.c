@@ -37,8 +37,9 @@ static const char schema[] =
     "CREATE INDEX plans_by_use ON plans(used);"
     "CREATE TABLE names(id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, parts TEXT NOT NULL);"
     "PRAGMA application_id = " TEXT_OF(APPLICATION_ID) ";"
-    "PRAGMA user_version = " TEXT_OF(FORMAT_VERSION) ";"
-    "COMMIT;";
+                                                       "PRAGMA user_version = " TEXT_OF(
+                                                           FORMAT_VERSION) ";"
+                                                                           "COMMIT;";
 
 static ged_status_t check(const ged_index_t *index, int result) {
   int system = sqlite3_system_errno(index->db);
@@ -159,9 +160,10 @@ static ged_status_t check_format(ged_index_t *index) {
 /* A new index would make orphans of all that a lost one listed, and they would be swept away. */
 static ged_status_t create_tables(ged_index_t *index) {
   if (ged_shelf_size(index->folder, "data") < 0) return run_script(index, schema);
-  return ged_error(GED_DATA_LOSS,
-                   "its %s is missing or empty; restore a backup, or empty the folder to start anew",
-                   index_name);
+  return ged_error(
+      GED_DATA_LOSS,
+      "its %s is missing or empty; restore a backup, or empty the folder to start anew",
+      index_name);
 }
 
 /* The file is made here for its mode, which SQLite gives its log too. */

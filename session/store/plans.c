@@ -106,8 +106,8 @@ static ged_status_t publish(ged_store_t *store, ged_temporary_t *file, const cha
   GED_TRY(ged_store_publish(store, &store->plans, file, key));
   ged_status_t status = ged_shelf_sync(&store->plans);
   if (!status)
-    status =
-        ged_index_write(&store->index, GED_WRITE_DURABLE, insert, &(plan_t){store, key, file->size});
+    status = ged_index_write(&store->index, GED_WRITE_DURABLE, insert,
+                             &(plan_t){store, key, file->size});
   if (status) ged_store_unlink(store, &store->plans, key);
   ged_store_evict(store);
   return status;

@@ -49,8 +49,9 @@ static ged_status_t visit_row(void *context, sqlite3_stmt *row) {
   }
   GED_TRY(tour->visit(tour->context, &record));
   if (strcmp(plan, record.plan) != 0)
-    GED_PUSH(&tour->arena, &tour->new_plans,
-             (new_plan_t){sqlite3_column_int64(row, 7), ged_arena_strdup(&tour->arena, record.plan)});
+    GED_PUSH(
+        &tour->arena, &tour->new_plans,
+        (new_plan_t){sqlite3_column_int64(row, 7), ged_arena_strdup(&tour->arena, record.plan)});
   return GED_OK;
 }
 

@@ -21,7 +21,7 @@ Test(arena, reserves_stated_sizes_and_returns_all) {
   EXPECT_ERROR(ged_arena_try_alloc(&arena, 2 << 20, "a tensor", &data), "a tensor needs 2097152");
   ASSERT_OK(ged_arena_check(&arena));
   ged_arena_alloc(&arena, 2 << 20);
-  EXPECT_ERROR(ged_arena_check(&arena), "budget of 1048576");
+  EXPECT_ERROR(ged_arena_check(&arena), "(memory_bytes) of 1048576");
   ged_arena_clear(&arena);
   cr_expect_eq(atomic_load(&budget.used), 0);
 }

@@ -8,6 +8,11 @@
 
 static const ged_compile_hooks_t hooks = {.env.evaluate = ged_host_evaluate, .dump = true};
 
+const char *rig_backend = "host", *rig_target = "";
+__attribute__((constructor)) static void HACK(void) {
+  if (getenv("HACK")) rig_backend = "ascend", rig_target = "Ascend910B3";
+}
+
 ged_graph_t *parse_graph(const char *text) {
   ged_graph_t *graph = ged_graph_create(&hooks.env);
   ASSERT_OK(ged_graph_parse(graph, text));
@@ -36,6 +41,7 @@ ged_status_t parse_options(const Ged__V1__BuildOptions *given, ged_arena_t *aren
     char **text = (char **)((char *)&message + descriptor->fields[i].offset);
     if (!*text) *text = "";
   }
+  if (!*message.soc_version) message.soc_version = (char *)rig_target;
   return ged_options_parse(&message, arena, out);
 }
 
@@ -69,7 +75,7 @@ const Ged__V1__Program *step_of(const ged_plan_t *plan) {
 rig_t rig_load(ged_plan_t *plan, int threads, const void *const *weights) {
   rig_t rig;
   uint64_t seed = ged_hash(0, ged_plan_message(plan)->graph_digest, 64);
-  ASSERT_OK(ged_device_open(&(ged_device_options_t){"host", threads, .stress_seed = seed | 1},
+  ASSERT_OK(ged_device_open(&(ged_device_options_t){rig_backend, threads, .stress_seed = seed | 1},
                             &rig.device));
   ASSERT_OK(ged_context_create(rig.device, &rig.context));
   ASSERT_OK(ged_model_load(rig.context, plan, weights, NULL, &rig.model));

@@ -8,6 +8,10 @@
 /* Build options from designated fields, such as OPTIONS(.max_streams = 2). */
 #define OPTIONS(...) (&(Ged__V1__BuildOptions){__VA_ARGS__})
 
+/* The back end of every rig, and the target of every compile that names none. A test may set them.
+ */
+extern const char *rig_backend, *rig_target;
+
 ged_status_t parse_options(const Ged__V1__BuildOptions *given, ged_arena_t *arena,
                            ged_options_t *out);
 ged_graph_t *parse_graph(const char *text);

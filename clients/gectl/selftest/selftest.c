@@ -82,7 +82,7 @@ static ged_status_t try_case(ged_remote_t *remote, const ged_case_t *test, ged_t
   if (build->plan->host_node_count)
     return ged_error(GED_UNIMPLEMENTED, "the daemon leaves it to the host engine");
   GED_TRY(ged_remote_seed(remote, build->plan));
-  GED_TRY(ged_remote_run(remote, &request, &result));
+  GED_TRY(ged_remote_run(remote, build->plan, &request, &result));
   return compare_with_host(invocation, &graph.model, &request, result, trial);
 }
 

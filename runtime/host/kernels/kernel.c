@@ -183,7 +183,7 @@ const ged_collective_t *ged_kernel_collective(const struct ged_device_kernel *ke
 int ged_kernel_width(const struct ged_device_kernel *kernel) { return kernel->width; }
 
 ged_kernel_set_t *ged_host_create_kernels(ged_device_t *device, ged_packed_t *packed,
-                                        uint32_t stream_count, bool narrow) {
+                                          uint32_t stream_count, bool narrow) {
   const ged_host_t *host = (ged_host_t *)device;
   set_t *set = GED_CALLOC(set_t);
   set->common.device = device;
@@ -213,8 +213,13 @@ ged_status_t ged_host_prepare(ged_kernel_set_t *common, const ged_work_t *work, 
   struct ged_device_kernel *prepared = GED_NEW(&set->arena, struct ged_device_kernel, 1);
   prepared->node = work->message->tasks[task]->node;
   prepared->collective = ged_collective_describe(&launch->decoded, prepared->node, &set->arena);
-  ged_recipe_t recipe = {&launch->decoded, (const void *const *)launch->addresses,  ((ged_host_t *)common->device)->simd, set->onednn,
-                         &set->arena, set->width, prepared};
+  ged_recipe_t recipe = {&launch->decoded,
+                         (const void *const *)launch->addresses,
+                         ((ged_host_t *)common->device)->simd,
+                         set->onednn,
+                         &set->arena,
+                         set->width,
+                         prepared};
   ged_packed_lock(set->packed);
   ged_status_t status = add_stages(&recipe);
   ged_packed_unlock(set->packed);

@@ -98,8 +98,7 @@ static int64_t truncated(double value) {
 #define INTEGER_TYPES(X)                                                                           \
   X(I8, int8_t)                                                                                    \
   X(U8, uint8_t)                                                                                   \
-  X(I16, int16_t) X(U16, uint16_t) X(I32, int32_t) X(U32, uint32_t) X(I64, int64_t)                \
-      X(U64, uint64_t)
+  X(I16, int16_t) X(U16, uint16_t) X(I32, int32_t) X(U32, uint32_t) X(I64, int64_t) X(U64, uint64_t)
 #define EACH(statement)                                                                            \
   for (size_t i = 0; i < count; i++) statement;                                                    \
   return

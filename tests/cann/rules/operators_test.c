@@ -109,6 +109,10 @@ PROGRAM(operators, ranks_types_shapes_and_aliases) {
   REFUSED("aliased", Mul, x, FLOATS(2), x);
   REFUSED("its own elements", Neg, x,
           aclCreateTensor(DIMS(2, 2), F32, (int64_t[]){0, 1}, 0, ND, DIMS(2), device_block(8)));
+}
+
+PROGRAM(operators, traps_of_single_operators) {
+  void *x = FLOATS(2, 2), *integers = new_tensor(I32, ND, DIMS(2, 2));
   REFUSED("rank", Matmul, FLOATS(1, 1, 1, 1, 1, 2, 2), x, FLOATS(1, 1, 1, 1, 1, 2, 2), 0);
   REFUSED("rank", BatchMatMul, x, x, FLOATS(2, 2), 0);
   REFUSED("bf16", Matmul, x, new_tensor(BF16, ND, DIMS(2, 2)), FLOATS(2, 2), 0);

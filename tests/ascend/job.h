@@ -1,0 +1,47 @@
+/* Small training jobs, on the double of CANN and on the host. */
+#pragma once
+#include "runtime/communicator.h"
+#include "tests/cann/control.h"
+#include "tests/support/harness.h"
+
+/* For a suite: rigs and compiles are for the double, which must end with no rule broken and nothing
+ * alive. */
+void use_double(void);
+void check_double(void);
+
+int64_t calls_of(const char *name);
+int64_t live_count(const char *kind);
+
+enum { MAX_STEPS = 200, MAX_VARIABLES = 16, MAX_BATCH = 4096 };
+
+/* A graph that reads one queue of f32, has variables of f32, and gives a scalar. */
+typedef struct {
+  ged_plan_t *plan;
+  ged_device_t *device;
+  ged_context_t *context;
+  ged_model_t *model; /* The first run loads it. */
+  ged_region_t variables[MAX_VARIABLES];
+  ged_communicator_t *communicator; /* May be NULL. */
+  uint32_t rank;
+  float batch[MAX_BATCH], loss, losses[MAX_STEPS];
+  uint64_t begun, ended;
+  size_t span_count;
+  bool timed;
+} job_t;
+
+/* Gradient descent on two matrices. */
+extern const char descent[], descent_with_host_op[];
+
+ged_device_t *open_device(const char *backend);
+job_t *job_open(ged_device_t *device, const char *text, const Ged__V1__BuildOptions *options);
+void job_close(job_t *job);
+
+/* Starts from the same variables and batches each time. */
+ged_status_t job_run(job_t *job, uint64_t steps);
+
+/* A job that has run that many steps on the host's back end, and has a device of its own. */
+job_t *job_on_host(const char *text, uint64_t steps);
+void close_job_on_host(job_t *job);
+
+/* Compares the losses of the steps that have ended and, if those are all, the variables. */
+void expect_same_job(const job_t *wanted, const job_t *got);

@@ -1,0 +1,85 @@
+/* Captures, queued steps and timed steps. */
+#include <stdlib.h>
+
+#include "tests/ascend/job.h"
+
+static ged_device_t *device;
+
+static void open_double(void) {
+  use_double();
+  device = open_device("ascend");
+}
+
+static void close_double(void) {
+  ged_device_close(device);
+  check_double();
+}
+
+TestSuite(replays, .init = open_double, .fini = close_double);
+
+static job_t *expect_descent(const Ged__V1__BuildOptions *options, uint64_t steps, bool timed) {
+  job_t *wanted = job_on_host(descent, steps), *job = job_open(device, descent, options);
+  job->timed = timed;
+  ASSERT_OK(job_run(job, steps));
+  expect_same_job(wanted, job);
+  close_job_on_host(wanted);
+  return job;
+}
+
+/* The programs are the step, and those that count it and end the loop. */
+Test(replays, a_loop_is_captured_once_and_seldom_waited_for) {
+  job_t *job = expect_descent(NULL, MAX_STEPS, false);
+  cr_expect_eq(calls_of("aclmdlRICaptureEnd"), 3);
+  cr_expect_eq(calls_of("aclmdlRIExecuteAsync"), 2 * MAX_STEPS);
+  cr_expect_leq(calls_of("aclrtSynchronizeStream"), MAX_STEPS / 32);
+  int64_t allocations = calls_of("aclrtMalloc") + calls_of("aclrtMallocHost");
+  ASSERT_OK(job_run(job, MAX_STEPS));
+  cr_expect_eq(calls_of("aclmdlRICaptureEnd"), 3);
+  cr_expect_eq(calls_of("aclrtMalloc") + calls_of("aclrtMallocHost"), allocations);
+  job_close(job);
+}
+
+Test(replays, a_capture_goes_with_a_variable_that_it_uses) {
+  job_t *wanted = job_on_host(descent, 2), *job = expect_descent(NULL, 2, false);
+  ged_region_free(device, &job->variables[0]);
+  ASSERT_OK(job_run(job, 2));
+  expect_same_job(wanted, job);
+  cr_expect_eq(calls_of("aclmdlRICaptureEnd"), 4);
+  cr_expect_eq(calls_of("aclmdlRIDestroy"), 1);
+  job_close(job);
+  close_job_on_host(wanted);
+}
+
+Test(replays, a_program_that_overflows_a_models_stream_is_launched) {
+  cann_configure("tasks=8");
+  job_t *job = expect_descent(NULL, 3, false);
+  cr_expect_lt(calls_of("aclmdlRIExecuteAsync"), 6);
+  job_close(job);
+}
+
+Test(replays, a_long_program_becomes_several_models) {
+  char *text;
+  size_t size;
+  FILE *out = open_memstream(&text, &size);
+  fputs("%a0 = Input f32[4,4]\n%b0 = Input f32[4,4]\n", out);
+  enum { LENGTH = 700 };
+  for (int i = 1; i <= LENGTH; i++)
+    fprintf(out, "%%a%d = Softmax %%%c%d axis=1\n%%b%d = Softmax %%b%d axis=0\n", i,
+            i % 50 ? 'a' : 'b', i - 1, i, i - 1);
+  for (int i = 49; i < LENGTH; i += 50) fprintf(out, "Output \"a%d\" %%a%d\n", i, i);
+  fprintf(out, "Output \"b\" %%b%d", LENGTH);
+  fclose(out);
+  ged_device_close(device);
+  device = NULL;
+  expect_reference(text, NULL, 1);
+  cr_expect_gt(calls_of("aclmdlRICaptureEnd"), 1);
+  cr_expect_eq(calls_of("aclmdlRIExecuteAsync"), 2 * calls_of("aclmdlRICaptureEnd"));
+  free(text);
+}
+
+Test(replays, a_timed_step_has_a_span_for_each_kernel_and_point) {
+  job_t *job = expect_descent(OPTIONS(.profiling = true), 3, true);
+  cr_expect_gt(job->span_count, 8);
+  cr_expect_gt(calls_of("aclrtEventElapsedTime"), 3 * (int64_t)job->span_count);
+  job_close(job);
+}
