@@ -124,7 +124,8 @@ typedef struct ged_backend {
   void (*yield)(ged_context_t *context);
 
   /* Only an accelerator has these, also for `issue`. It copies between its memory and its staging,
-   * sets a byte of its staging to 1, and waits for all that has been submitted. */
+   * sets a byte of its staging to 1, and waits for all that has been submitted. After a failure, a
+   * byte is 1 only if all that came before it can be believed. */
   ged_status_t (*copy)(ged_context_t *context, ged_direction_t direction, void *to,
                        const void *from, size_t bytes);
   ged_status_t (*flag)(ged_context_t *context, uint8_t *byte);

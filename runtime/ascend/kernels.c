@@ -78,6 +78,7 @@ static ged_status_t prepare_operation(ged_ascend_kernels_t *set, const ged_work_
   for (size_t i = 0; i < message->n_outputs; i++) rooms[i] = room_of(work, message->outputs[i]);
   GED_TRY(ged_aclnn_prepare(set->card->cann, &launch->decoded, rooms, &kernel->operation));
   GED_PUSH(&set->arena, &set->operations, kernel->operation);
+  set->takes_indices |= ged_aclnn_takes_indices(kernel->operation);
   size_t calls = ged_aclnn_call_count(kernel->operation);
   kernel->task_count = calls * TASKS_PER_CALL;
   set->charged += calls * CALL_BYTES;

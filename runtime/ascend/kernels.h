@@ -24,6 +24,7 @@ typedef struct {
   bool narrow;
 
   size_t count;
+  bool takes_indices;  /* One of its operations does. */
   bool unchecked;      /* It has been queued since its operations last reported on their indices. */
   bool meets;          /* One is a collective, or asks for its rank. */
   bool never_captured; /* The host takes part in one, or CANN has refused. */

@@ -58,8 +58,8 @@ ged_status_t ged_station_reserve(ged_station_t *station, ged_event_use_t use, si
 }
 
 void ged_station_rest(ged_station_t *station) {
-  station->busy = false;
-  station->queued.size = 0;
+  station->busy = station->takes_indices = false;
+  station->queued.size = station->doubtful_flags.size = 0;
 }
 
 ged_status_t ged_station_await(const ged_station_t *station, size_t stream, int32_t milliseconds,
@@ -125,6 +125,7 @@ void ged_station_close(ged_station_t *station) {
   if (station->context) ged_card_enter_to_release(card, station->context);
   close_channels(station);
   release_all(&station->streams, card, "aclrtDestroyStream", card->cann->aclrtDestroyStream);
+  for (size_t i = 0; i < station->doubtful_flags.size; i++) *station->doubtful_flags.data[i] = 0;
   ged_captures_drop_station(station);
   for (size_t use = 0; use < GED_EVENT_USES; use++)
     release_all(&station->events[use], card, "aclrtDestroyEvent", card->cann->aclrtDestroyEvent);

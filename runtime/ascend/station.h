@@ -39,6 +39,11 @@ typedef struct {
   bool stuck;  /* Its streams would not finish. */
   ged_arena_t memory;
   GED_VEC(const ged_work_t *) queued; /* The programs since then, in order. */
+
+  /* An index out of range shows only when those are checked. So the flags that are queued after one
+   * that takes indices are lowered again, if the station is closed before it has rested. */
+  bool takes_indices;
+  GED_VEC(uint8_t *) doubtful_flags;
 } ged_station_t;
 
 /* Makes it current, with that many streams at least, and takes it to be busy. */

@@ -12,7 +12,7 @@ static ged_status_t reserve_events(ged_station_t *station, ged_event_use_t use,
  */
 static ged_status_t check_indices(const ged_work_t *work) {
   ged_status_t stray = GED_OK;
-  for (size_t i = 0; i < work->message->n_tasks; i++) {
+  for (size_t i = 0; i < work->message->n_tasks && ged_kernels_of(work)->unchecked; i++) {
     const ged_ascend_kernel_t *kernel = work->launches[i].handle;
     if (!kernel || !kernel->operation) continue;
     ged_status_t status = ged_aclnn_check(kernel->operation);
@@ -35,10 +35,11 @@ static ged_status_t note_queued(ged_station_t *station, const ged_work_t *work) 
   ged_ascend_kernels_t *set = ged_kernels_of(work);
   for (size_t i = 0; i < station->queued.size; i++)
     if (station->queued.data[i] == work) return GED_OK;
-  ged_status_t stale = set->unchecked ? check_indices(work) : GED_OK;
+  ged_status_t stale = check_indices(work);
   if (set->unchecked) return stale;
   ged_status_free(stale);
-  set->unchecked = true;
+  set->unchecked = set->takes_indices;
+  station->takes_indices |= set->takes_indices;
   memset(set->trail.base, 1, set->trail.bytes);
   GED_PUSH(&station->memory, &station->queued, work);
   return GED_OK;
@@ -88,10 +89,12 @@ ged_status_t ged_ascend_copy(ged_context_t *common, ged_direction_t direction, v
 
 ged_status_t ged_ascend_flag(ged_context_t *common, uint8_t *byte) {
   ged_ascend_context_t *context = (ged_ascend_context_t *)common;
-  ged_status_t status = ged_station_enter(context->station, 1);
+  ged_station_t *station = context->station;
+  ged_status_t status = ged_station_enter(station, 1);
+  if (station->takes_indices) GED_PUSH(&station->memory, &station->doubtful_flags, byte);
   if (!status)
-    status = GED_CANN(context->card->cann, aclrtMemsetAsync, byte, 1, 1, 1,
-                      *context->station->streams.handles);
+    status =
+        GED_CANN(context->card->cann, aclrtMemsetAsync, byte, 1, 1, 1, *station->streams.handles);
   return ged_ascend_recover(context, status);
 }
 

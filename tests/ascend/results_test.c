@@ -81,7 +81,7 @@ Test(results, of_sharded_and_pipelined_training) {
 Test(results, of_training_that_swaps) {
   train_step_t step = {.layers = 6, .width = 32, .batch = 64, ADAM};
   char *text = train_step_text(&step);
-  ged_plan_t *roomy = compile_step(&step, NULL);
+  ged_plan_t *roomy = compile_step(&step, OPTIONS(.enable_single_stream = true));
   Ged__V1__PlanSummary summary = ged_plan_summary(roomy);
   const Ged__V1__BuildOptions *options =
       OPTIONS(.swap = true, .memory_limit = summary.memory_bytes * 3 / 4);

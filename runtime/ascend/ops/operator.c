@@ -217,6 +217,8 @@ ged_status_t ged_aclnn_launch(ged_aclnn_operator_t *op, void *const *addresses, 
   return GED_OK;
 }
 
+bool ged_aclnn_takes_indices(const ged_aclnn_operator_t *op) { return op->alarm; }
+
 ged_status_t ged_aclnn_check(ged_aclnn_operator_t *op) {
   if (!op->alarm) return GED_OK;
   float raised;

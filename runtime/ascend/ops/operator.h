@@ -37,6 +37,8 @@ size_t ged_aclnn_call_count(const ged_aclnn_operator_t *op);
 GED_MUST_USE ged_status_t ged_aclnn_launch(ged_aclnn_operator_t *op, void *const *addresses,
                                            void *scratch, aclrtStream stream);
 
+bool ged_aclnn_takes_indices(const ged_aclnn_operator_t *op);
+
 /* GED_OUT_OF_RANGE if a launch or a replay has met an index or a label out of range since the last
  * check; such a launch takes the nearest that is in range. Call it whenever they have all finished,
  * also after a failure, and before their results are believed. It costs nothing for an operator

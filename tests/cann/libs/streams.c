@@ -34,8 +34,9 @@ int aclrtDestroyStream(void *handle) {
 static int synchronize(void *handle, int32_t ms) {
   GET_STREAM(stream, handle);
   REQUIRE(ms == -1 || ms > 0, RULE_LIFETIME, E_PARAMETER, "a timeout is -1 or positive");
-  TRY(cann_synchronize(stream, ms));
-  return cann_outcome();
+  int code = cann_synchronize(stream, ms);
+  TRY(cann_outcome()); /* Even if the time ran out. */
+  return code;
 }
 
 int aclrtSynchronizeStream(void *handle) {
