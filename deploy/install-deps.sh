@@ -16,7 +16,7 @@ case $level in
   lint) packages+=(chromium clang-format clang-tidy) ;&
   torch) packages+=(g++) ;& # For Inductor, the peer of the training benchmark.
   fuzz) packages+=(clang libclang-rt-dev libomp-dev llvm) ;&
-  test) packages+=(git iproute2 jq libonnx-testdata libopenmpi-dev groff-base openmpi-bin procps python3 python3-venv redis-server systemd) ;;
+  test) packages+=(git iproute2 jq libonnx-testdata libopenmpi-dev groff-base openmpi-bin procps python3 python3-venv redis-server strace systemd) ;;
   build) ;;
   *) echo "usage: $0 [build|test|fuzz|torch|lint]" >&2 && exit 2 ;;
 esac

@@ -29,11 +29,9 @@ static Ged__V1__Session *describe(ged_session_t *session, ged_arena_t *arena) {
 
 static void log_session(const ged_rpc_t *rpc, const ged_session_t *session, const char *event,
                         const char *message) {
-  char tag[GED_LOGGED_ID_DIGITS + 1] = {0};
-  memcpy(tag, session->id, GED_LOGGED_ID_DIGITS);
   ged_log(GED_LOG_INFO, event,
-          GED_FIELDS(GED_TEXT("session", tag), GED_TEXT("name", session->name),
-                     GED_TEXT("identity", rpc->identity)),
+          GED_FIELDS(GED_TEXT("session", ged_session_tag(session->id).text),
+                     GED_TEXT("name", session->name), GED_TEXT("identity", rpc->identity)),
           "%s", message);
 }
 

@@ -255,6 +255,7 @@ static ged_status_t find_values(ged_rpc_t *rpc) {
     state->found[i] = ged_table_find(&state->table->table, request->names[i]);
     if (!state->found[i])
       return ged_error(GED_NOT_FOUND, "the session has no variable \"%s\"", request->names[i]);
+    GED_TRY(ged_version_check_use(state->table, state->claim, state->found[i]));
     bytes += size_of(state->found[i]);
   }
   if (!state->streams) GED_TRY(check_size(bytes));
@@ -365,9 +366,15 @@ static ged_status_t apply_checkpoint(ged_rpc_t *rpc, ged_session_t *session) {
   return ged_rpc_reply(rpc, &state->checkpoint.base);
 }
 
+/* Success must not let a caller believe that steps are saved which a crash has lost. */
 static ged_status_t take_checkpoint(ged_rpc_t *rpc) {
+  access_t *state = rpc->state;
+  const Ged__V1__CheckpointVariablesRequest *request = state->request;
+  for (const ged_variable_t *each = ged_table_oldest(&state->table->table);
+       each && !request->accept_rollback; each = ged_table_next(&each->entry))
+    GED_TRY(ged_version_check_use(state->table, state->claim, each));
   static const ged_change_t checkpoint = {NULL, save_checkpoint, apply_checkpoint};
-  return ged_rpc_change_in_turn(rpc, ((access_t *)rpc->state)->session, &checkpoint);
+  return ged_rpc_change_in_turn(rpc, state->session, &checkpoint);
 }
 
 static ged_status_t checkpoint_variables(ged_rpc_t *rpc, void *message) {

@@ -72,6 +72,12 @@ ged_status_t ged_draw_id(char out[static GED_ID_BYTES]) {
   return GED_OK;
 }
 
+ged_session_tag_t ged_session_tag(const char *id) {
+  ged_session_tag_t tag = {0};
+  memcpy(tag.text, id, strnlen(id, GED_LOGGED_ID_DIGITS));
+  return tag;
+}
+
 ged_status_t ged_session_create(ged_service_t *service, const char *owner, const char *name,
                                 ged_session_t **out) {
   *out = NULL;

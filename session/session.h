@@ -15,6 +15,13 @@
 enum { GED_MAX_LABEL_BYTES = 256 }; /* Of a session's name and a graph's id. */
 enum { GED_LOGGED_ID_DIGITS = 8 };  /* Enough to tell sessions apart, and too few to use one. */
 
+/* A session's id, for the log. */
+typedef struct {
+  char text[GED_LOGGED_ID_DIGITS + 1];
+} ged_session_tag_t;
+
+ged_session_tag_t ged_session_tag(const char *id);
+
 /* What all sessions share. */
 typedef struct {
   ged_executor_t *executor;

@@ -33,21 +33,26 @@ ged_status_t ged_version_check(const ged_variables_t *variables, ged_version_cla
 }
 
 /* The global step is spared, since a client that restores its own checkpoint does not write it. */
+ged_status_t ged_version_check_use(const ged_variables_t *variables, ged_version_claim_t claim,
+                                   const ged_variable_t *variable) {
+  if (claim.exact || claim.since || variable->state != GED_VARIABLE_ROLLED_BACK ||
+      strcmp(variable->name, GED_GLOBAL_STEP) == 0)
+    return GED_OK;
+  return ged_error(GED_FAILED_PRECONDITION,
+                   ROLLED_BACK ": the daemon has lost steps, and \"%s\" is as of its last write "
+                               "or checkpoint. To go on, write it again, carry version %" PRIu64
+                               ", or use gectl checkpoint --accept_rollback",
+                   variable->name, variables->version);
+}
+
 ged_status_t ged_version_check_run(const ged_variables_t *variables, ged_version_claim_t claim,
                                    const ged_plan_t *plan) {
-  if (claim.exact || claim.since) return ged_version_check(variables, claim);
+  GED_TRY(ged_version_check(variables, claim));
   const Ged__V1__Plan *message = ged_plan_message(plan);
   for (size_t i = 0; i < message->n_variables && variables->version > era_length; i++) {
-    const char *name = message->variables[i]->info->name;
-    const ged_variable_t *variable = ged_table_find(&variables->table, name);
-    if (variable && variable->state == GED_VARIABLE_ROLLED_BACK &&
-        strcmp(name, GED_GLOBAL_STEP) != 0)
-      return ged_error(GED_FAILED_PRECONDITION,
-                       ROLLED_BACK
-                       ": the daemon has lost steps, and \"%s\" is as of its last write "
-                       "or checkpoint. To go on, write it again, carry version %" PRIu64
-                       ", or use gectl checkpoint --accept_rollback",
-                       name, variables->version);
+    const ged_variable_t *variable =
+        ged_table_find(&variables->table, message->variables[i]->info->name);
+    if (variable) GED_TRY(ged_version_check_use(variables, claim, variable));
   }
   return GED_OK;
 }

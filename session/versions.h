@@ -15,8 +15,13 @@ typedef struct {
 GED_MUST_USE ged_status_t ged_version_check(const ged_variables_t *variables,
                                             ged_version_claim_t claim);
 
-/* The same for a run. One that says nothing cannot know of a roll-back, and is refused the
- * variables that one has touched. */
+/* A call that says nothing cannot know of a roll-back, so it is refused a variable that one has
+ * touched. */
+GED_MUST_USE ged_status_t ged_version_check_use(const ged_variables_t *variables,
+                                                ged_version_claim_t claim,
+                                                const ged_variable_t *variable);
+
+/* Both checks, for a run. */
 GED_MUST_USE ged_status_t ged_version_check_run(const ged_variables_t *variables,
                                                 ged_version_claim_t claim, const ged_plan_t *plan);
 

@@ -123,7 +123,7 @@ ged_flag_table_t ged_invocation_flags(ged_invocation_t *in) {
         "Draw the plan's streams and arena on a self-contained web page."}},
       {1U << GED_COMMAND_CHECKPOINT,
        {"accept_rollback", GED_FLAG_BOOL, &in->accept_rollback, NULL,
-        "Accept the values that a crash has rolled back, so that runs which carry no version go "
+        "Accept the values that a crash has rolled back, so that calls which carry no version go "
         "on."}},
       {ALL & ~(1U << GED_COMMAND_VERIFY | 1U << GED_COMMAND_CLOSE),
        {"json", GED_FLAG_BOOL, &in->json, NULL, "Print JSON."}},

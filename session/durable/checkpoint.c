@@ -82,7 +82,9 @@ static void last_ended(void *context, ged_status_t status) {
   last_checkpoint_t *last = context;
   const char *name = last->session->name;
   if (status)
-    ged_log(GED_LOG_ERROR, "checkpoint_failed", GED_FIELDS(GED_TEXT("session", name)),
+    ged_log(GED_LOG_ERROR, "checkpoint_failed",
+            GED_FIELDS(GED_TEXT("session", ged_session_tag(last->session->id).text),
+                       GED_TEXT("name", name)),
             "the variables of session \"%s\" will be rolled back: %s", name,
             ged_status_message(status));
   last->session->service->failed_checkpoints += status != GED_OK;

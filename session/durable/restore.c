@@ -22,6 +22,8 @@ struct kind {
   restore_fn *restore;
   const ProtobufCMessageDescriptor *part_body;
   restore_fn *restore_part;
+  /* For a kind whose absence would pass unnoticed: stands in for a record that is of no use. */
+  void (*lose)(restorer_t *restorer);
 };
 
 static ged_status_t read_file(const Ged__Store__File *body, ged_stored_t *out) {
@@ -65,6 +67,11 @@ static ged_status_t restore_membership(restorer_t *restorer, const void *message
       member->group,
       ged_error(GED_ABORTED, "the daemon has restarted, and every rank must join anew"));
   return GED_OK;
+}
+
+static void lose_membership(restorer_t *restorer) {
+  const Ged__Store__Membership unknown = {.group = "unknown", .size = 1};
+  ged_status_free(restore_membership(restorer, &unknown));
 }
 
 static ged_status_t restore_blob(restorer_t *restorer, const void *body) {
@@ -145,23 +152,30 @@ static ged_status_t restore_change(restorer_t *restorer, const void *body) {
   return GED_OK;
 }
 
+static void lose_variable(restorer_t *restorer) {
+  ged_variables_t *variables = restorer->session->variables;
+  ged_variables_roll_back(variables, restorer->record->name, variables->version);
+}
+
 /* Each may need those before it. */
 static const struct kind kinds[] = {
     {GED_SESSION_RECORD, &ged__store__session__descriptor, restore_session},
-    {GED_GROUP_RECORD, &ged__store__membership__descriptor, restore_membership},
+    {GED_GROUP_RECORD, &ged__store__membership__descriptor, restore_membership,
+     .lose = lose_membership},
     {GED_BLOB_RECORD, &ged__store__file__descriptor, restore_blob},
     {GED_GRAPH_RECORD, &ged__store__graph__descriptor, restore_graph, &ged__store__file__descriptor,
      restore_binding},
     {GED_VERSION_RECORD, &ged__store__version__descriptor, restore_version},
     {GED_VARIABLE_RECORD, &ged__store__variable__descriptor, restore_variable,
-     &ged__store__version__descriptor, restore_change},
+     &ged__store__version__descriptor, restore_change, lose_variable},
 };
 
 static ged_status_t restore_record(restorer_t *restorer) {
   const ged_record_t *record = restorer->record;
   const struct kind *kind = restorer->kind;
   restorer->session = ged_table_find(&restorer->service->sessions, record->session);
-  if (!restorer->session && kind != kinds) return ged_invalid("its session is damaged");
+  if (record->is_damaged) return ged_invalid("its checksum does not match");
+  if (!restorer->session && kind != kinds) return ged_invalid("its session is left out");
   bool is_part = *record->part && kind->part_body;
   void *body;
   GED_TRY(ged_wire_unpack(is_part ? kind->part_body : kind->body, record->size ? record->body : "",
@@ -176,12 +190,30 @@ static ged_status_t visit(void *context, ged_record_t *record) {
   ged_status_t status = restore_record(restorer);
   ged_arena_rewind(&restorer->scratch);
   if (!status || ged_status_code(status) == GED_RESOURCE_EXHAUSTED) return status;
-  ged_log(GED_LOG_ERROR, "record_unusable",
-          GED_FIELDS(GED_TEXT("kind", restorer->kind->name), GED_TEXT("name", record->name)),
-          "the stored record of %s \"%s\" is left out: %s", restorer->kind->name, record->name,
-          ged_status_message(status));
+  const struct kind *kind = restorer->kind;
+  ged_log(GED_LOG_ERROR, "record_damaged",
+          GED_FIELDS(GED_TEXT("session", ged_session_tag(record->session).text),
+                     GED_TEXT("kind", kind->name), GED_TEXT("name", record->name)),
+          "the stored record of %s \"%s\" is damaged, and is left out: %s", kind->name,
+          record->name, ged_status_message(status));
   ged_status_free(status);
+  if (restorer->session && kind->lose) kind->lose(restorer);
   return GED_OK;
+}
+
+static void log_restored(const ged_table_t *sessions) {
+  for (const ged_session_t *each = ged_table_oldest(sessions); each;
+       each = ged_table_next(&each->entry)) {
+    uint32_t count = ged_variables_count_rolled_back(each->variables);
+    if (count)
+      ged_log(GED_LOG_WARNING, "rolled_back",
+              GED_FIELDS(GED_TEXT("session", ged_session_tag(each->id).text),
+                         GED_TEXT("name", each->name), GED_NUMBER("variables", count)),
+              "a session has lost the steps since its last checkpoint");
+  }
+  if (sessions->size)
+    ged_log(GED_LOG_INFO, "restored", GED_FIELDS(GED_NUMBER("sessions", sessions->size)),
+            "restored the stored sessions");
 }
 
 ged_status_t ged_service_restore(ged_service_t *service) {
@@ -192,8 +224,6 @@ ged_status_t ged_service_restore(ged_service_t *service) {
     status = ged_store_each(service->store, kinds[i].name, visit, &restorer);
   }
   ged_arena_clear(&restorer.scratch);
-  if (!status && service->sessions.size)
-    ged_log(GED_LOG_INFO, "restored", GED_FIELDS(GED_NUMBER("sessions", service->sessions.size)),
-            "sessions restored: %zu", service->sessions.size);
+  if (!status) log_restored(&service->sessions);
   return status;
 }

@@ -14,6 +14,7 @@
 #include "core/alloc.h"
 
 enum { CHUNK_BYTES = 1 << 20 };
+#define TEMPORARY_SUFFIX ".ged-tmp"
 
 ged_status_t ged_from_memory(void *context, size_t offset, void *data, size_t size) {
   memcpy(data, (const char *)context + offset, size);
@@ -51,12 +52,17 @@ ged_status_t ged_shelf_sync(const ged_shelf_t *shelf) {
   return fsync(shelf->fd) ? ged_disk_error("flush", shelf->name) : GED_OK;
 }
 
-static int is_file(const struct dirent *entry) { return entry->d_name[0] != '.'; }
+/* A digest with any suffix, or a temporary name. */
+static int is_ours(const struct dirent *entry) {
+  const char *name = entry->d_name;
+  size_t digits = strspn(name, "0123456789abcdef");
+  return digits == sizeof(ged_digest_hex_t) - 1 || strcmp(name + digits, TEMPORARY_SUFFIX) == 0;
+}
 
 ged_status_t ged_shelf_each(const ged_shelf_t *shelf,
                             ged_status_t (*visit)(void *context, const char *name), void *context) {
   struct dirent **entries;
-  int count = scandirat(shelf->fd, ".", &entries, is_file, NULL);
+  int count = scandirat(shelf->fd, ".", &entries, is_ours, NULL);
   if (count < 0) return ged_disk_error("list", shelf->name);
   ged_status_t status = GED_OK;
   for (int i = 0; i < count; i++) {
@@ -128,7 +134,7 @@ ged_status_t ged_shelf_write(const ged_shelf_t *shelf, size_t size, ged_transfer
                              void *context, ged_digest_hex_t *out_digest, ged_temporary_t *out) {
   static atomic_ulong written;
   GED_TRY(check_room(shelf, size));
-  snprintf(out->name, sizeof out->name, "%lu.tmp", atomic_fetch_add(&written, 1));
+  snprintf(out->name, sizeof out->name, "%lu" TEMPORARY_SUFFIX, atomic_fetch_add(&written, 1));
   out->size = size;
   out->fd = openat(shelf->fd, out->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
   if (out->fd < 0) return ged_disk_error("write to", shelf->name);

@@ -32,7 +32,8 @@ void ged_shelf_close(ged_shelf_t *shelf); /* Accepts a zeroed one. */
 /* Makes the renamings so far durable. */
 GED_MUST_USE ged_status_t ged_shelf_sync(const ged_shelf_t *shelf);
 
-/* Calls `visit` with each file's name. It may remove or rename that file. */
+/* Calls `visit` with each file's name. It may remove or rename that file. Names that the store
+ * never gives are passed over, since the folder may have been the user's before. */
 GED_MUST_USE ged_status_t ged_shelf_each(const ged_shelf_t *shelf,
                                          ged_status_t (*visit)(void *context, const char *name),
                                          void *context);

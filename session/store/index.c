@@ -5,10 +5,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#define FORMAT_VERSION 1
-#define APPLICATION_ID 0x67656430 /* "ged0" */
-#define QUOTED(text) #text
-#define TEXT_OF(macro) QUOTED(macro)
+enum { FORMAT_VERSION = 1, APPLICATION_ID = 0x67656430 /* "ged0" */ };
 
 /* Removing something takes room in the index before it frees any, so a file holds some back. */
 enum { RESERVE_BYTES = 512 << 10 };
@@ -24,7 +21,6 @@ static const char settings[] = "PRAGMA journal_mode = WAL;"
 
 /* docs/store.md says what each table means. */
 static const char schema[] =
-    "BEGIN;"
     "CREATE TABLE records(id INTEGER PRIMARY KEY, session TEXT NOT NULL, kind TEXT NOT NULL,"
     "  name TEXT NOT NULL, part TEXT NOT NULL, body BLOB NOT NULL, checksum BLOB NOT NULL,"
     "  plan TEXT, UNIQUE(session, kind, name, part));"
@@ -35,11 +31,7 @@ static const char schema[] =
     "CREATE TABLE plans(key TEXT PRIMARY KEY, size INTEGER NOT NULL, used INTEGER NOT NULL)"
     "  WITHOUT ROWID;"
     "CREATE INDEX plans_by_use ON plans(used);"
-    "CREATE TABLE names(id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, parts TEXT NOT NULL);"
-    "PRAGMA application_id = " TEXT_OF(APPLICATION_ID) ";"
-                                                       "PRAGMA user_version = " TEXT_OF(
-                                                           FORMAT_VERSION) ";"
-                                                                           "COMMIT;";
+    "CREATE TABLE names(id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, parts TEXT NOT NULL);";
 
 static ged_status_t check(const ged_index_t *index, int result) {
   int system = sqlite3_system_errno(index->db);
@@ -49,6 +41,8 @@ static ged_status_t check(const ged_index_t *index, int result) {
   case SQLITE_CORRUPT:
   case SQLITE_NOTADB:
     return ged_error(GED_DATA_LOSS, "%s is damaged: %s", index_name, sqlite3_errmsg(index->db));
+  case SQLITE_BUSY:
+    return ged_error(GED_ALREADY_EXISTS, "its %s is in use by another program", index_name);
   case SQLITE_FULL: system = ENOSPC; break;
   case SQLITE_CANTOPEN:
   case SQLITE_IOERR: break;
@@ -157,13 +151,25 @@ static ged_status_t check_format(ged_index_t *index) {
                    version, FORMAT_VERSION);
 }
 
-/* A new index would make orphans of all that a lost one listed, and they would be swept away. */
-static ged_status_t create_tables(ged_index_t *index) {
-  if (ged_shelf_size(index->folder, "data") < 0) return run_script(index, schema);
+static ged_status_t refuse_unlisted(void *context, const char *name) {
+  (void)context, (void)name;
   return ged_error(
       GED_DATA_LOSS,
       "its %s is missing or empty; restore a backup, or empty the folder to start anew",
       index_name);
+}
+
+/* A new index would make orphans of all that a lost one listed, and they would be swept away. */
+static ged_status_t create_tables(ged_index_t *index) {
+  ged_shelf_t data;
+  GED_TRY(ged_shelf_open(index->folder, "data", &data));
+  ged_status_t status = ged_shelf_each(&data, refuse_unlisted, NULL);
+  ged_shelf_close(&data);
+  if (status) return status;
+  const char *script = ged_arena_printf(
+      &index->arena, "BEGIN; %s PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT;",
+      schema, APPLICATION_ID, FORMAT_VERSION);
+  return run_script(index, script);
 }
 
 /* The file is made here for its mode, which SQLite gives its log too. */

@@ -40,13 +40,8 @@ static ged_status_t visit_row(void *context, sqlite3_stmt *row) {
   record.size = (size_t)sqlite3_column_bytes(row, 3);
   record.plan = plan;
   record.has_plan = sqlite3_column_int(row, 6);
-  if (!is_intact(tour, &record, row)) {
-    tour->store->damages++;
-    ged_log(GED_LOG_ERROR, "record_damaged",
-            GED_FIELDS(GED_TEXT("kind", tour->kind), GED_TEXT("name", record.name)),
-            "the stored record of %s \"%s\" is damaged, and is left out", tour->kind, record.name);
-    return GED_OK;
-  }
+  record.is_damaged = !is_intact(tour, &record, row);
+  tour->store->damages += record.is_damaged;
   GED_TRY(tour->visit(tour->context, &record));
   if (strcmp(plan, record.plan) != 0)
     GED_PUSH(

@@ -48,17 +48,17 @@ void ged_draft_remove_all(ged_draft_t *draft);
 /* A draft that writes no file is then committed even if the disk is full. */
 void ged_draft_urge(ged_draft_t *draft);
 
-/* A record that has passed its checksum. It lasts for one visit. */
+/* It lasts for one visit. */
 typedef struct {
   const char *session, *name, *part;
   const void *body;
   size_t size;
   const char *plan; /* The key that it holds, or empty. The visitor may point it at another. */
   bool has_plan;    /* Whether the store has the plan with that key. */
+  bool is_damaged;  /* It has failed its checksum, so the body must not be used. */
 } ged_record_t;
 
-/* Visits all records of a kind, oldest first. One that is damaged is logged and passed over. The
- * visitor must not call the store. */
+/* Visits all records of a kind, oldest first. The visitor must not call the store. */
 GED_MUST_USE ged_status_t ged_store_each(ged_store_t *store, const char *kind,
                                          ged_status_t (*visit)(void *context, ged_record_t *record),
                                          void *context);

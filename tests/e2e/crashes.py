@@ -167,8 +167,11 @@ class Tenant:
             )
 
     def checkpoint(self, known):
-        call = known.session.call
-        self.set_value(known, known.live, lambda: call("CheckpointVariables").variables_version)
+        def call():
+            done = known.session.call("CheckpointVariables", variables_version=known.version)
+            return done.variables_version
+
+        self.set_value(known, known.live, call)
         known.stepped = False
 
     def train(self, known):
@@ -206,7 +209,8 @@ class Tenant:
             {graph: self.weight_of(session, graph) for graph in graphs.keys() - {"count"}},
         )
         if {"a", "b"} & {each.name for each in session.call("ListVariables").variables}:
-            (state.value,) = np.unique(session.read("a", "b")).tolist()
+            values = session.read("a", "b", variables_version=session.version())
+            (state.value,) = np.unique(values).tolist()
         return state
 
     def check_version(self, known, overtaken):

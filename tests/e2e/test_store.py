@@ -14,7 +14,7 @@ import pytest
 from api import Client, digest, enum_name, linear, make_external, one_op, random, refused
 from crashes import survive
 from programs import BIN, ROOT, Daemon, Gectl, wait_until
-from stateful import ONE, counting, full
+from stateful import ONE, counting, full, node
 from stored import Kept, Restartable
 
 W = np.arange(64, dtype=np.float32).reshape(8, 8)
@@ -74,7 +74,7 @@ def edit_index(kept, sql):
 
 
 def refusal_to_start(kept):
-    command = [BIN / "ged", "--listen", kept.address, "--state-dir", kept.state]
+    command = [BIN / "ged", "--listen", f"{kept.address}2", "--state-dir", kept.state]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert done.returncode == 1
     return done.stderr
@@ -144,7 +144,7 @@ def test_a_start_reads_no_data_and_sweeps_orphans(kept):
     session.write({"big": random(512, 512)})
     files = kept.files("data")
     kept.kill()
-    for orphan in ("data/7.tmp", f"data/{digest(b'')}", f"plans/{digest(b'')}"):
+    for orphan in ("data/7.ged-tmp", f"data/{digest(b'')}", f"plans/{digest(b'')}"):
         (kept.state / orphan).write_text("left over")
     kept.restart()
     assert (kept.files("data"), kept.files("plans")) == (files, set())
@@ -205,6 +205,68 @@ def test_a_damaged_record_is_left_out(kept):
     with refused("NOT_FOUND", '"a"'):
         session.read("a")
     assert session.read("b")[0].tolist() == [2, 2]
+
+
+def test_a_damaged_record_hides_no_roll_back_and_no_group(kept):
+    session = Kept(kept)
+    graph = counting()
+    graph.nodes.append(node("ged.AllReduce", "step", "sum"))
+    graph.outputs.append("sum")
+    session.add(graph)
+    version = session.write({"a": full(0, 1), "b": full(0, 1)})
+    session.steps(ONE)
+    member = Kept(kept)
+    member.add(graph)
+    member.write({"a": full(0, 1), "b": full(0, 1)})
+    joined = member.call("JoinGroup", name="job", rank=1, size=2)
+    next(joined)
+    kept.kill()
+    edit_index(kept, "UPDATE records SET body = x'00' WHERE part = 'changed' OR kind = 'group'")
+    kept.restart()
+    for carried in ({}, {"variables_since": version}):
+        with refused("FAILED_PRECONDITION", "rolled back"):
+            session.steps(ONE, **carried)
+    with refused("ABORTED", "must join anew"):
+        member.steps(ONE)
+
+
+def test_files_that_are_not_the_stores_are_left_alone(tmp_path):
+    mine = [tmp_path / "state" / name for name in ("plans/bert.plan", "data/1.tmp", "data/cafe")]
+    for path in mine:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("mine")
+    with contextlib.closing(Restartable(tmp_path)) as kept:
+        kept.restart()
+        assert kept.client.stats().store_bytes == 0
+    assert [path.read_text() for path in mine] == ["mine"] * 3
+
+
+def test_another_identity_reaches_nothing_after_a_restart(kept):
+    owner = Kept(kept)
+    secret = owner.upload(W.tobytes())
+    kept.crash()
+    other = Kept(kept.anonymous())
+    assert other.missing(secret) == [secret]
+    model = linear(W)
+    make_external(model)
+    other.add(model)
+    with refused("FAILED_PRECONDITION", "no blob"):
+        other.bind("g", w=secret)
+    with refused("NOT_FOUND"):
+        Kept(other.client, id=owner.id).missing(secret)
+    other.upload(W.tobytes())
+    other.close()
+    assert not owner.missing(secret)
+
+
+def test_a_second_daemon_is_refused_even_without_the_lock_file(kept):
+    session = Kept(kept)
+    session.upload(b"precious")
+    kept.restart()
+    assert "in use by a running daemon" in refusal_to_start(kept)
+    (kept.state / "ged.lock").unlink()
+    assert "in use" in refusal_to_start(kept)
+    assert not session.missing(digest(b"precious"))
 
 
 def test_a_folder_that_cannot_be_read_is_refused_and_left_alone(kept):

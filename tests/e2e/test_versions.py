@@ -26,7 +26,7 @@ def counter(daemon, size=1):
 
 
 def values(session):
-    return np.unique(session.read("a", "b")).tolist()
+    return np.unique(session.read("a", "b", variables_since=session.version())).tolist()
 
 
 def again(call):
@@ -89,6 +89,20 @@ def test_a_checkpoint_during_a_run_is_one_moment(kept):
     assert 0 < value == session.read("ge_global_step")[0].item()
 
 
+def test_sigterm_during_a_run_keeps_whole_steps(kept):
+    kept.restart("--drain-seconds", 0)
+    session = counter(kept, 1 << 16)
+    version = session.version()
+    run = kept.client.RunGraph.future(session.run_request(ONE, iterations_per_loop=1 << 40))
+    (seen,) = wait_until(lambda: set(values(session)) - {0}, "a step")
+    kept.daemon.stop()
+    assert run.exception()
+    kept.restart()
+    (value,) = values(session)
+    assert seen <= value == session.read("ge_global_step")[0].item()
+    session.steps(ONE, variables_since=version)
+
+
 def test_no_version_repeats_after_crashes(kept):
     session, seen = counter(kept), []
     for _ in range(3):
@@ -110,6 +124,7 @@ def test_a_client_without_versions_trains_again_once_it_has_written_or_accepted(
     kept.crash()
     kept.restart()
     gectl = Gectl(kept.address)
+    assert kept.daemon.log.count("has lost the steps") == 2
     assert gectl("sessions").stdout.count("(rolled back)") == 2
     assert list(writer.call("ListVariables").rolled_back) == ["a", "b"]
     for name in "ab":
@@ -119,9 +134,10 @@ def test_a_client_without_versions_trains_again_once_it_has_written_or_accepted(
     writer.steps(ONE)
     assert values(writer) == [6]
 
-    assert "0 variables" in gectl("checkpoint", accepter.id).stdout
-    with refused("FAILED_PRECONDITION", "gectl checkpoint --accept_rollback"):
-        accepter.steps(ONE)
+    assert "rolled back" in gectl.refusal("checkpoint", accepter.id)
+    for call in (lambda: accepter.steps(ONE), lambda: accepter.read("a")):
+        with refused("FAILED_PRECONDITION", "gectl checkpoint --accept_rollback"):
+            call()
     version = gectl.json("checkpoint", accepter.id, "--accept_rollback")["variables_version"]
     kept.crash()
     assert accepter.version() == int(version)
@@ -174,23 +190,38 @@ def test_a_rank_does_not_go_on_alone(kept):
 
 
 @pytest.mark.unsanitized
-def test_a_trainer_goes_on_from_its_checkpoint_to_the_same_bits(kept):
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"devices": 2, "shard": "weight"}, {"devices": 2, "pipeline_stages": 2}],
+    ids=str,
+)
+def test_a_trainer_outlasts_a_stop_and_a_crash_to_the_same_bits(kept, options):
     pytest.importorskip("torch")
     from ged.torch import Trainer
     from torch_checks import adam, classify, labelled, mlp
 
-    model, batches = mlp(), labelled(6)
+    model, batches = mlp(), labelled(6) * 100  # More than the device runs ahead.
     with ged.connect(kept.address) as client, client.session() as session:
-        trainer = Trainer(session, model, classify, adam(model), batches[0])
-        trainer.run(batches[:2])
+        with Trainer(session, model, classify, adam(model), batches[0], **options) as trainer:
+            expected = trainer.run(batches)
+        trainer = Trainer(session, model, classify, adam(model), batches[0], **options)
+        steps = trainer.iterate(iter(batches))
+        losses = [next(steps).loss]
+        kept.restart()
+        with pytest.raises(ged.UnavailableError, match="shut down"):
+            losses.extend(step.loss for step in steps)
+        done = trainer.global_step
+        trainer.drop_pending()
+        assert losses + trainer.run(batches[done : done + 2]) == expected[: done + 2]
+
         session.checkpoint()
-        expected = trainer.run(batches[2:])
+        trainer.run(batches[:4])
         kept.crash()
         again(session.variables)
         with pytest.raises(ged.RolledBackError):
             trainer.run(batches[:1])
         with pytest.raises(ged.RolledBackError):
             trainer.state_dict()
-        assert (trainer.accept_rollback(), trainer.global_step) == (4, 2)
+        assert (trainer.accept_rollback(), trainer.global_step) == (4, done + 2)
         trainer.drop_pending()
-        assert trainer.run(batches[2:]) == expected
+        assert trainer.run(batches[done + 2 :]) == expected[done + 2 :]
