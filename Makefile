@@ -47,7 +47,7 @@ fuzz-short: needs-fuzz
 	.venv/bin/python tests/fuzz/run.py $(BUILD)-fuzz-short --runs 500
 
 tsan: needs-test
-	$(call variant,tsan,-DGED_TSAN=ON $(UNOPTIMISED),ged gectl)
+	$(call variant,tsan,-DGED_TSAN=ON $(UNOPTIMISED),ged cann)
 	GED_BUILD=$(BUILD)-tsan .venv/bin/python -m pytest tests/tsan $(PYTEST_FLAGS)
 
 docs: configure

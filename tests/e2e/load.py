@@ -15,7 +15,18 @@ import grpc
 import numpy as np
 from numpy.testing import assert_array_equal
 
-from api import Client, Session, linear, long_chain, message, node, one_op, refused
+from api import (
+    Client,
+    Session,
+    describe,
+    linear,
+    long_chain,
+    make_external,
+    message,
+    node,
+    one_op,
+    refused,
+)
 from programs import Daemon
 from stateful import ONE, counting, summing
 
@@ -96,13 +107,11 @@ class User:
         self.session.add(linear(self.weight), "linear")
         self.session.add(linear(self.weight, "rows"), "open", options={"input_shape": "x:-1,16"})
         self.session.add(counting(4), "counting")
+        self.session.add(counting(4, ["next_c"], "cd"), "endless")
         self.session.add(summing(), "summing")
 
     def write(self, **values):
-        tensors = [
-            {"name": name, "dtype": "FLOAT32", "dims": value.shape, "data": value.tobytes()}
-            for name, value in values.items()
-        ]
+        tensors = [describe(name, v) | {"data": v.tobytes()} for name, v in values.items()]
         self.client.WriteVariables({"session_id": self.session.id, "variables": tensors})
 
     def read(self, *names):
@@ -128,7 +137,8 @@ class User:
 
     def compile_and_run(self):
         """Half of the graphs are new, and the others are also other clients'."""
-        factor = self.random.choice([self.random.randrange(1 << 20), int(time.time()) % 1000])
+        common = self.deeds["compile_and_run"] // 2
+        factor = 2 + self.random.choice([self.random.randrange(1 << 20), common])
         known = {"input_shape": "x:4,4"}
         gears = {"input_shape": "x:-1,4", "dynamic_batch_size": "2,4,8"}
         options = self.random.choice([known, known, gears, known | {"devices": 2, "cut": "n"}])
@@ -149,6 +159,28 @@ class User:
         assert_array_equal(self.session.stream_run({"x": x})[0], np.maximum(x @ weight, 0))
         self.client.RemoveGraph(self.session.ids())
         self.client.RemoveBlobs({"session_id": self.session.id, "digests": [digest]})
+
+    def bind_a_weight(self):
+        weight, x = self.whole(16, 8), self.whole(2, 16)
+        model = linear(weight)
+        blobs = {"session_id": self.session.id}
+        blobs["digests"] = [self.session.upload(make_external(model))]
+        assert not self.client.FindMissingBlobs(blobs).digests
+        with self.holding(model):
+            weights = [{"name": "w", "digest": blobs["digests"][0]}]
+            self.client.BindWeights(self.session.ids(weights=weights))
+            assert_array_equal(self.session.run({"x": x})[0], x @ weight)
+        self.client.RemoveBlobs(blobs)
+
+    def stream_a_variable(self):
+        value, ids = self.whole(1 << 15), {"session_id": self.session.id}
+        parts = [{"start": ids | {"variables": [describe("large", value)]}}]
+        self.client.StreamWriteVariables(iter([*parts, {"chunk": {"data": value.tobytes()}}]))
+        assert "large" in [each.name for each in self.client.ListVariables(ids).variables]
+        ids["names"] = ["large"]
+        read = b"".join(part.chunk.data for part in self.client.StreamReadVariables(ids))
+        assert read == value.tobytes()
+        self.client.RemoveVariables(ids)
 
     def train(self):
         start, steps = self.whole(4), self.random.randint(1, 20)
@@ -186,7 +218,8 @@ class User:
 
     def look_around(self):
         assert self.client.stats().sessions > 0
-        assert set(self.session.states()) == {"linear", "open", "counting", "summing"}
+        assert self.session.id in [s.session_id for s in self.client.ListSessions({}).sessions]
+        assert set(self.session.states()) == {"linear", "open", "counting", "endless", "summing"}
 
     def change_session(self):
         self.session.close()
@@ -202,11 +235,21 @@ class User:
 
     @contextlib.contextmanager
     def endless_steps(self):
-        """The request of a run that is to be broken off, which must leave only whole steps."""
-        self.write(a=np.zeros(4, np.float32), b=np.zeros(4, np.float32))
-        yield self.session.run_request(ONE, "counting", iterations_per_loop=1 << 40)
-        a, b = self.read("a", "b")
-        assert a == b
+        """The request of a run that is to be broken off, which must leave only whole steps.
+
+        The daemon may learn of its end at any later time, so its variables are its own.
+        """
+        self.write(c=np.zeros(4, np.float32), d=np.zeros(4, np.float32))
+        yield self.session.run_request(ONE, "endless", iterations_per_loop=1 << 40)
+        c, d = self.read("c", "d")
+        assert c == d
+
+    def checkpoint_during_a_run(self):
+        with self.endless_steps() as request:
+            run = self.client.RunGraph.future(request)
+            self.pause()
+            self.client.CheckpointVariables({"session_id": self.session.id})
+            assert run.cancel()
 
     def cancel_a_run(self):
         with self.endless_steps() as request:
@@ -232,7 +275,6 @@ class User:
         request = self.session.run_request({"x": self.whole(2, 16)}, "linear")
         data = raw_call("RunGraph", message("RunGraphRequest")(**request).SerializeToString())
         host, _, port = self.address.rpartition(":")
-        self.calls["RunGraph"] += 1
         with socket.create_connection((host, int(port)), DEADLINE) as connection:
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             connection.sendall(data[: self.random.randint(1, 2 * len(data))])
@@ -263,6 +305,7 @@ class User:
     MIX = {
         **{run_model: 25, run_open_shape: 10, compile_and_run: 8, stream_large_tensors: 1},
         **{train: 5, feed_a_loop: 3, reduce_in_a_group: 1, look_around: 4, change_session: 1},
+        **{bind_a_weight: 1, stream_a_variable: 1, checkpoint_during_a_run: 1},
         **{cancel_a_compile: 2, cancel_a_run: 2, miss_a_deadline: 1},
         **{drop_a_connection: 2, reset_a_connection: 2},
         **{send_a_wrong_graph: 3, send_a_damaged_model: 5, send_a_wrong_input: 2},
@@ -292,6 +335,12 @@ def start_on_tcp(folder, *flags, **options):
 
 def descriptors(daemon):
     return len(os.listdir(f"/proc/{daemon.process.pid}/fd"))
+
+
+def busy(client):
+    """Counts what a daemon without clients must not have."""
+    stats = client.stats()
+    return stats.sessions + stats.graphs + stats.runs_active + stats.compiles_active
 
 
 def held(client):

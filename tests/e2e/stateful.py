@@ -33,10 +33,10 @@ def summing(size=2):
     return graph_pb2.Graph(nodes=[*nodes, node("ged.Assign", "total y", "")], outputs=["y"])
 
 
-def counting(size=1, outputs=("next_a",)):
-    """Adds the input step to the variables a and b, which therefore stay equal."""
+def counting(size=1, outputs=("next_a",), names="ab"):
+    """Adds the input step to each of the variables, which therefore stay equal."""
     nodes = []
-    for name in "ab":
+    for name in names:
         nodes += [variable(name, size), node("Add", f"{name} step", f"next_{name}")]
         nodes += [node("ged.Assign", f"{name} next_{name}", "")]
     return graph_pb2.Graph(

@@ -36,6 +36,13 @@ static void set_deadline(int seconds) {
   setitimer(ITIMER_PROF, &(struct itimerval){.it_value.tv_sec = seconds}, NULL);
 }
 
+/* libFuzzer limits only the time on the wall. At SIGUSR1 it ends after the input in hand. */
+static void on_time_used(int signal_number) { (void)signal_number, raise(SIGUSR1); }
+
+__attribute__((constructor)) static void end_at_cpu_limit(void) {
+  sigaction(SIGXCPU, &(struct sigaction){.sa_handler = on_time_used}, NULL);
+}
+
 bool fuzz_accepted(ged_status_t status) {
   if (ged_status_code(status) == GED_INTERNAL) fuzz_finding("%s", ged_status_message(status));
   if (status && getenv("GED_FUZZ_VERBOSE")) fprintf(stderr, "%s\n", ged_status_message(status));

@@ -46,8 +46,11 @@ def fuzz(build, target, arguments):
     command = [build / f"bin/fuzz_{target}", corpus, *{folder / "seeds" / target} - {corpus}]
     command += [f"-artifact_prefix={findings}/", f"-max_len={LARGEST}", "-len_control=0"]
     command += ["-malloc_limit_mb=256", "-rss_limit_mb=2048", "-report_slow_units=600"]
-    command += [f"-max_total_time={arguments.seconds}", "-print_final_stats=1"]
-    command += [f"-runs={arguments.runs}", "-seed=1"] if arguments.runs else []
+    command += ["-print_final_stats=1"]
+    if arguments.runs:  # Reloading the corpus goes by the clock.
+        command += [f"-runs={arguments.runs}", "-seed=1", "-reload=0"]
+    else:
+        command = ["prlimit", f"--cpu={arguments.seconds}:", *command]
     if (HERE / f"targets/{target}.dict").exists():
         command.append(f"-dict={HERE}/targets/{target}.dict")
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -60,7 +63,8 @@ def fuzz(build, target, arguments):
         return False
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    runs, edges = re.search(r"^#(\d+)\tDONE +cov: (\d+)", text, re.MULTILINE).groups()
+    runs = re.search(r"number_of_executed_units: (\d+)", text)[1]
+    edges = re.findall(r" cov: (\d+)", text)[-1]
     print(f"{target}: {int(runs):,} inputs in {seconds:.0f} s of CPU, {int(edges):,} edges")
     return True
 
@@ -69,7 +73,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="a build folder with GED_FUZZ")
     parser.add_argument("targets", nargs="*", help=f"of {', '.join(SEEDS)}; all by default")
-    parser.add_argument("--seconds", type=int, default=600, help="the most for each target")
+    parser.add_argument("--seconds", type=int, default=600, help="of CPU time, for each target")
     parser.add_argument("--runs", type=int, help="a short, seeded run of so many inputs each")
     arguments = parser.parse_args()
     targets = arguments.targets or list(SEEDS)

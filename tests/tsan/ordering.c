@@ -5,8 +5,11 @@
 #include <dlfcn.h>
 #include <grpc/grpc.h>
 #include <sanitizer/tsan_interface.h>
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "taskgen/compile.h"
 
@@ -25,10 +28,12 @@ __typeof__(ged_compile) wrap_compile __asm__("__wrap_ged_compile");
 /* ThreadSanitizer calls this by its reserved name. */
 const char *suppressions(void) __asm__("__tsan_default_suppressions");
 
-/* gRPC orders its own memory by atomics that cannot be seen. Of oneDNN, only its own allocations
+/* gRPC orders its own memory by atomics that cannot be seen, and glibc the thread-local storage of
+ * threads that have ended. Of oneDNN, only its own allocations
  * and locks are left out, and whatever ged does around it is checked. */
 const char *suppressions(void) {
-  return "race:libgrpc.so\nrace:libgpr.so\nrace:libabsl_\ncalled_from_lib:libdnnl.so\n";
+  return "race:libgrpc.so\nrace:libgpr.so\nrace:libabsl_\ncalled_from_lib:libdnnl.so\n"
+         "race:_dl_deallocate_tls\nrace:_dl_allocate_tls_init\n";
 }
 
 static bool planting;
@@ -79,6 +84,18 @@ void GOMP_critical_start(void) {
 void GOMP_critical_end(void) {
   __tsan_release(&critical);
   REAL(GOMP_critical_end)();
+}
+
+/* libuv closes descriptors by this, unseen. A later file of the same number would then seem to be
+ * the same one. */
+long syscall(long number, ...) { /* NOLINT(readability-inconsistent-declaration-parameter-name) */
+  long given[6];
+  va_list arguments;
+  va_start(arguments, number);
+  for (size_t i = 0; i < GED_COUNT(given); i++) given[i] = va_arg(arguments, long);
+  va_end(arguments);
+  if (number == SYS_close) return close((int)given[0]);
+  return REAL(syscall)(number, given[0], given[1], given[2], given[3], given[4], given[5]);
 }
 
 /* Whatever came before a tag was given to gRPC comes before its return from the queue. */
