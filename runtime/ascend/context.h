@@ -1,6 +1,7 @@
 /* Where one thread queues work on a card. The functions without a comment are as in ged_backend_t.
  */
 #pragma once
+#include "runtime/ascend/ops/operator.h"
 #include "runtime/ascend/station.h"
 
 /* A rank's share in a collective that has met. Its HCCL calls are due when the ticket is served. */
@@ -71,6 +72,7 @@ ged_station_t *ged_fabric_station(const ged_ascend_context_t *context);
 /* A collective, where its rank is to queue it. */
 typedef struct {
   ged_party_t party;
+  ged_aclnn_operator_t *adder; /* See ged_hccl_needs_adder. */
   char *scratch;
   aclrtStream stream;
 } ged_exchange_t;
@@ -80,6 +82,11 @@ GED_MUST_USE ged_status_t ged_fabric_meet(ged_ascend_context_t *context,
                                           const ged_exchange_t *exchange);
 
 /* hccl.c */
-size_t ged_hccl_scratch_bytes(const ged_collective_t *collective);
+
+/* HCCL cannot sum f64. So the ranks gather their terms, and each then adds them in the ranks'
+ * order, with an operator that adds two vectors of the result's size. */
+bool ged_hccl_needs_adder(const ged_collective_t *collective);
+size_t ged_hccl_scratch_bytes(const ged_collective_t *collective, const ged_aclnn_operator_t *adder,
+                              uint32_t max_ranks);
 GED_MUST_USE ged_status_t ged_hccl_queue(const ged_cann_t *cann, const ged_exchange_t *exchange,
                                          const ged_errand_t *errand);

@@ -5,6 +5,7 @@ typedef struct {
   const ged_cann_t *cann;
   const ged_collective_t *collective;
   char *given, *taken, *scratch;
+  ged_aclnn_operator_t *adder;
   aclrtStream stream;
   HcclComm comm;
   uint32_t size, index;
@@ -21,16 +22,35 @@ static ged_status_t copy(const share_t *share, char *to, const char *from, size_
                   ACL_MEMCPY_DEVICE_TO_DEVICE, share->stream);
 }
 
-static ged_status_t find_summed_type(ged_dtype_t dtype, int *out) {
-  switch (dtype) {
-  case GED_F32: *out = HCCL_DATA_TYPE_FP32; break;
-  case GED_F16: *out = HCCL_DATA_TYPE_FP16; break;
-  case GED_BF16: *out = HCCL_DATA_TYPE_BFP16; break;
-  case GED_I8: *out = HCCL_DATA_TYPE_INT8; break;
-  case GED_I16: *out = HCCL_DATA_TYPE_INT16; break;
-  case GED_I32: *out = HCCL_DATA_TYPE_INT32; break;
-  case GED_I64: *out = HCCL_DATA_TYPE_INT64; break;
-  default: return ged_error(GED_UNIMPLEMENTED, "HCCL cannot sum %s", ged_dtype_name(dtype));
+/* HCCL sums no unsigned type, but the sign makes no difference to the bits. */
+static const int summed_types[GED_DTYPE_END] = {
+    [GED_F32] = HCCL_DATA_TYPE_FP32,   [GED_F16] = HCCL_DATA_TYPE_FP16,
+    [GED_BF16] = HCCL_DATA_TYPE_BFP16, [GED_I8] = HCCL_DATA_TYPE_INT8,
+    [GED_U8] = HCCL_DATA_TYPE_INT8,    [GED_I16] = HCCL_DATA_TYPE_INT16,
+    [GED_U16] = HCCL_DATA_TYPE_INT16,  [GED_I32] = HCCL_DATA_TYPE_INT32,
+    [GED_U32] = HCCL_DATA_TYPE_INT32,  [GED_I64] = HCCL_DATA_TYPE_INT64,
+    [GED_U64] = HCCL_DATA_TYPE_INT64};
+
+bool ged_hccl_needs_adder(const ged_collective_t *collective) {
+  return (collective->op == GED_OP_ALL_REDUCE || collective->op == GED_OP_REDUCE_SCATTER) &&
+         collective->taken.dtype == GED_F64;
+}
+
+/* In the scratch, the ranks' terms lie behind what the adder needs. */
+static size_t terms_offset(const ged_aclnn_operator_t *adder) {
+  return (size_t)ged_round_up((int64_t)ged_aclnn_scratch_bytes(adder), GED_TENSOR_ALIGNMENT);
+}
+
+static ged_status_t gather_and_add(const share_t *share) {
+  const ged_collective_t *collective = share->collective;
+  size_t stride = bytes_of(&collective->given);
+  char *terms = share->scratch + terms_offset(share->adder);
+  GED_TRY(GED_CANN(share->cann, HcclAllGather, share->given, terms, stride, BYTES, share->comm,
+                   share->stream));
+  if (collective->op == GED_OP_REDUCE_SCATTER) terms += share->index * bytes_of(&collective->taken);
+  for (uint32_t rank = 1; rank < share->size; rank++) {
+    void *operands[] = {rank == 1 ? terms : share->taken, terms + rank * stride, share->taken};
+    GED_TRY(ged_aclnn_launch(share->adder, operands, share->scratch, share->stream));
   }
   return GED_OK;
 }
@@ -39,8 +59,8 @@ static ged_status_t sum(const share_t *share) {
   const ged_type_t *result = &share->collective->taken;
   uint64_t count = (uint64_t)ged_type_elements(result);
   if (share->size == 1 || !count) return copy(share, share->taken, share->given, bytes_of(result));
-  int type = 0;
-  GED_TRY(find_summed_type(result->dtype, &type));
+  if (share->adder) return gather_and_add(share);
+  int type = summed_types[result->dtype];
   if (share->collective->op == GED_OP_ALL_REDUCE)
     return GED_CANN(share->cann, HcclAllReduce, share->given, share->taken, count, type,
                     HCCL_REDUCE_SUM, share->comm, share->stream);
@@ -117,10 +137,12 @@ static ged_status_t trade_rows(const share_t *share) {
   return GED_OK;
 }
 
-size_t ged_hccl_scratch_bytes(const ged_collective_t *collective) {
+size_t ged_hccl_scratch_bytes(const ged_collective_t *collective, const ged_aclnn_operator_t *adder,
+                              uint32_t max_ranks) {
+  enum { PADDING = 64 };
+  if (adder) return terms_offset(adder) + max_ranks * bytes_of(&collective->given) + PADDING;
   bool trades = collective->op == GED_OP_ALL_GATHER || collective->op == GED_OP_HALO;
   if (!trades || collective->given.dims[0] == 1) return 0;
-  enum { PADDING = 64 };
   return (size_t)ged_max(ged_type_bytes(&collective->given), ged_type_bytes(&collective->taken)) +
          PADDING;
 }
@@ -134,6 +156,7 @@ ged_status_t ged_hccl_queue(const ged_cann_t *cann, const ged_exchange_t *exchan
                    (char *)party->given,
                    party->taken,
                    exchange->scratch,
+                   exchange->adder,
                    exchange->stream,
                    errand->channel ? errand->channel->handle : NULL,
                    errand->size,

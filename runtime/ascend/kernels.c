@@ -69,24 +69,49 @@ static size_t room_of(const ged_work_t *work, const Ged__V1__Operand *operand) {
   return (size_t)ged_max(room, 0);
 }
 
-static ged_status_t prepare_operation(ged_ascend_kernels_t *set, const ged_work_t *work,
-                                      size_t task, ged_ascend_kernel_t *kernel) {
-  const Ged__V1__Task *message = work->message->tasks[task];
-  ged_launch_t *launch = &work->launches[task];
+/* `computed` gives the task's outputs. */
+static ged_status_t add_operation(ged_ascend_kernels_t *set, const ged_work_t *work,
+                                  const Ged__V1__Task *message, const ged_kernel_t *computed,
+                                  ged_ascend_kernel_t *kernel) {
   GED_TRY(ged_card_enter(set->card, set->card->context));
   size_t rooms[GED_MAX_FUSED_OPERANDS];
   for (size_t i = 0; i < message->n_outputs; i++) rooms[i] = room_of(work, message->outputs[i]);
-  GED_TRY(ged_aclnn_prepare(set->card->cann, &launch->decoded, rooms, &kernel->operation));
+  GED_TRY(ged_aclnn_prepare(set->card->cann, computed, rooms, &kernel->operation));
   GED_PUSH(&set->arena, &set->operations, kernel->operation);
   set->takes_indices |= ged_aclnn_takes_indices(kernel->operation);
   size_t calls = ged_aclnn_call_count(kernel->operation);
   kernel->task_count = calls * TASKS_PER_CALL;
   set->charged += calls * CALL_BYTES;
   ged_budget_charge(set->arena.budget, calls * CALL_BYTES);
+  return GED_OK;
+}
+
+static ged_status_t prepare_operation(ged_ascend_kernels_t *set, const ged_work_t *work,
+                                      size_t task, ged_ascend_kernel_t *kernel) {
+  const Ged__V1__Task *message = work->message->tasks[task];
+  ged_launch_t *launch = &work->launches[task];
+  GED_TRY(add_operation(set, work, message, &launch->decoded, kernel));
   launch->scratch_bytes = ged_guests_offset(kernel);
   for (size_t i = 0; i < message->n_inputs; i++)
     if (ged_is_guest(work, message->inputs[i]))
       launch->scratch_bytes += ged_guest_bytes(work, message->inputs[i]);
+  return GED_OK;
+}
+
+static ged_status_t prepare_collective(ged_ascend_kernels_t *set, const ged_work_t *work,
+                                       size_t task, const ged_collective_t *collective,
+                                       ged_ascend_kernel_t *kernel) {
+  *kernel = (ged_ascend_kernel_t){GED_BY_HCCL, .collective = collective, .task_count = 1};
+  set->meets = true;
+  if (ged_hccl_needs_adder(collective)) {
+    ged_tensor_t vector = {{collective->taken.dtype, 1, {ged_type_elements(&collective->taken)}},
+                           {1}};
+    ged_step_t add = {GED_OP_ADD, .inputs = (uint32_t[]){0, 1}, 2, vector.type};
+    ged_kernel_t adder = {&add, 1, (ged_tensor_t[]){vector, vector, vector}, 2, 1, (uint32_t[]){2}};
+    GED_TRY(add_operation(set, work, work->message->tasks[task], &adder, kernel));
+  }
+  work->launches[task].scratch_bytes =
+      ged_hccl_scratch_bytes(collective, kernel->operation, set->common.device->max_ranks);
   return GED_OK;
 }
 
@@ -100,12 +125,7 @@ static ged_status_t prepare(ged_ascend_kernels_t *set, const ged_work_t *work, s
   if (collective && on_host)
     return ged_error(GED_UNIMPLEMENTED, "the host engine takes no part in HCCL's collectives");
   if (on_host) return prepare_on_host(set, work, task, kernel);
-  if (collective) {
-    *kernel = (ged_ascend_kernel_t){GED_BY_HCCL, .collective = collective, .task_count = 1};
-    launch->scratch_bytes = ged_hccl_scratch_bytes(collective);
-    set->meets = true;
-    return GED_OK;
-  }
+  if (collective) return prepare_collective(set, work, task, collective, kernel);
   if (strcmp(message->engine, ged_engine_names[GED_ENGINE_TRANSFER]) != 0)
     return prepare_operation(set, work, task, kernel);
   *kernel = (ged_ascend_kernel_t){

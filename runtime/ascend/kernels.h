@@ -1,11 +1,10 @@
 /* A program's kernels, prepared for a card, and how they are queued. */
 #pragma once
 #include "runtime/ascend/context.h"
-#include "runtime/ascend/ops/operator.h"
 
 typedef struct {
   enum { GED_BY_ACLNN, GED_BY_HOST, GED_BY_COPY, GED_BY_HCCL } means;
-  ged_aclnn_operator_t *operation;
+  ged_aclnn_operator_t *operation; /* A collective's is its adder, or NULL. */
   const ged_collective_t *collective;
   const void *host_kernel;
   size_t host_scratch_bytes;

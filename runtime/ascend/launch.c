@@ -129,6 +129,7 @@ static ged_status_t take_part(const call_t *call) {
   if (collective->op == GED_OP_RANK) return write_rank(call);
   void *const *addresses = call->launch->addresses;
   ged_exchange_t exchange = {{collective, addresses[0], addresses[1], &call->context->common},
+                             call->kernel->operation,
                              call->scratch,
                              call->stream};
   if (call->context->common.communicator) return ged_fabric_meet(call->context, &exchange);

@@ -89,7 +89,7 @@ def with_weights(text, **shapes):
 
 
 def branches(count, size):
-    """Products that nothing orders, which a plan gives to several streams."""
+    """Products that nothing orders, which max_streams spreads over several streams."""
     lines = [f"p{i} = MatMul(x, w{i})\n t{i} = Tanh(p{i})" for i in range(count)]
     terms = ", ".join(f"t{i}" for i in range(count))
     body = "\n".join([*lines, f"y = Sum({terms})"])

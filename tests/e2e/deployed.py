@@ -26,10 +26,10 @@ def classifier(folder, image="5,3,11,6"):
     return folder / "model.onnx"
 
 
-def training(folder):
+def training(folder, dtype=onnx.TensorProto.FLOAT):
     """A step of descent with momentum on two layers, which also gives the new weights."""
     state = "\n".join(
-        f'{name} = ged.Variable <name = "{name}", dtype = 1, shape = [67, 67]> ()'
+        f'{name} = ged.Variable <name = "{name}", dtype = {dtype}, shape = [67, 67]> ()'
         for name in ["u", "v", "mu", "mv"]
     )
     updates = "\n".join(
@@ -38,8 +38,9 @@ def training(folder):
     model = parse(
         f"""g () => (loss, new_u) {{
             {state}
-            x = ged.GetNext <queue = "q", dtypes = [1], ranks = [2], dims = [8, 67]> ()
-            rate = Constant <value_float = 0.001> ()
+            x = ged.GetNext <queue = "q", dtypes = [{dtype}], ranks = [2], dims = [8, 67]> ()
+            small = Constant <value_float = 0.001> ()
+            rate = Cast <to = {dtype}> (small)
             h = MatMul(x, u)
             y = MatMul(h, v)
             loss = ReduceSumSquare(y)

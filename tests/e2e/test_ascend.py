@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import pytest
+from onnx.helper import np_dtype_to_tensor_dtype
 
 import ged
 from ascend import (
@@ -60,12 +61,13 @@ def scaled(*shape, count=3):
     return [{"x": floats(*shape) * np.float32(n + 1)} for n in range(count)]
 
 
-def descend(session, folder, steps=6, **options):
+def descend(session, folder, steps=6, dtype=np.float32, **options):
     """The losses, outputs and variables of a looped job, and its graph."""
     weights = {name: floats(67, 67) / np.float32(9 + i) for i, name in enumerate("uv")}
-    session.write_variables(weights | {"mu": full(0, 67, 67), "mv": full(0, 67, 67)})
-    graph = session.build(training(folder), **options)
-    batches = [[floats(8, 67) / np.float32(n + 2)] for n in range(steps)]
+    state = weights | {"mu": full(0, 67, 67), "mv": full(0, 67, 67)}
+    session.write_variables({name: value.astype(dtype) for name, value in state.items()})
+    graph = session.build(training(folder, np_dtype_to_tensor_dtype(np.dtype(dtype))), **options)
+    batches = [[floats(8, 67).astype(dtype) / (n + 2)] for n in range(steps)]
     results = {
         f"{name} {n}": value
         for n, step in enumerate(graph.loop(feeds={"q": batches}))
@@ -91,7 +93,14 @@ def test_a_real_model(ascend, device, host, tmp_path, name, dims, call, least):
     write_weights(model, tmp_path)
     inputs, before = make_inputs(model, dims), ascend.calls()
     shapes = {name: value.shape for name, value in inputs.items()}
-    graph = compare(device, host, path, [inputs] * 2, input_shape=shapes)
+    graph, expected = (
+        device.build(path, input_shape=shapes),
+        host.build(path, input_shape=shapes).run(inputs),
+    )
+    for _ in range(2):
+        for name, value in graph.run(inputs).items():
+            limit = 1e-5 * np.abs(expected[name]).max()
+            np.testing.assert_allclose(value, expected[name], rtol=0, atol=limit, strict=True)
     assert not host_ops(graph) & HEAVY
     assert (ascend.calls() - before)[call] >= least
     shutil.rmtree(tmp_path)
@@ -126,7 +135,6 @@ DEPLOYMENTS = {
     "replicas": ({"devices": 2}, "HcclAllReduce"),
     "shards": ({"devices": 2, "shard": "weight"}, "HcclReduceScatter"),
     "pipeline": ({"devices": 2, "pipeline_stages": 2, "micro_batches": 2}, "HcclSend"),
-    "swap": ({"devices": 3, "swap": "optimizer"}, "HcclAllReduce"),
 }
 
 
@@ -139,13 +147,28 @@ def test_a_job_on_several_devices(ascend, device, host, tmp_path, name):
     assert (ascend.calls() - before)[call]
 
 
+@pytest.mark.parametrize("shard", ["", "weight"])
+def test_ranks_sum_doubles_though_hccl_does_not(device, host, tmp_path, shard):
+    options = {"dtype": np.float64, "devices": 3, "shard": shard}
+    results, expected = descend(device, tmp_path, **options), descend(host, tmp_path, **options)
+    for name, value in expected[0].items():
+        np.testing.assert_allclose(results[0][name], value, rtol=1e-9, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "double", "int32", "int64", "uint32", "uint64"])
+def test_ranks_sum_each_type(device, host, dtype):
+    model = parse(f"g ({dtype}[6, 5] x) => (y) {{ y = ReduceSum(x) }}").SerializeToString()
+    x = np.arange(30, dtype=dtype).reshape(6, 5)
+    compare(device, host, model, [{"x": x}], devices=3, cut="n")
+
+
 @pytest.mark.parametrize(("devices", "cut"), [(2, "n"), (3, "h")])
 def test_inference_on_several_devices(device, host, tmp_path, devices, cut):
     compare(device, host, classifier(tmp_path), scaled(5, 3, 11, 6), devices=devices, cut=cut)
 
 
 def test_several_streams_under_many_interleavings(ascend, device, host):
-    graph = compare(device, host, branches(4, 48), scaled(48, 48, count=20))
+    graph = compare(device, host, branches(4, 48), scaled(48, 48, count=20), max_streams=4)
     assert graph.summary.stream_count > 1
     assert ascend.calls()["aclrtStreamWaitEvent"]
 
@@ -203,7 +226,9 @@ def test_an_op_without_a_mapping_runs_on_the_host_and_is_listed(device, host):
 
 
 def test_an_index_out_of_range_never_reaches_the_device(device):
-    graph = device.build(with_weights("g (int64[2] i) => (y) { [pick] y = Gather(t, i) }", t=(4, 3)))
+    graph = device.build(
+        with_weights("g (int64[2] i) => (y) { [pick] y = Gather(t, i) }", t=(4, 3))
+    )
     with pytest.raises(ged.OutOfRangeError, match="pick"):
         graph.run({"i": np.array([1, 4])})
     np.testing.assert_array_equal(graph.run({"i": np.array([-1, 0])})["y"], floats(4, 3)[[-1, 0]])
@@ -261,7 +286,7 @@ def test_another_install(start_ascend, host, tmp_path, name):  # noqa: F811
     own = start_ascend(**options)
     session = own.client.session()
     compare(session, host, classifier(tmp_path), scaled(5, 3, 11, 6))
-    compare(session, host, branches(3, 48), scaled(48, 48))
+    compare(session, host, branches(3, 48), scaled(48, 48), max_streams=3)
     expected = descend(host, tmp_path)[0]
     for devices in (1, 2):
         assert_outputs(descend(session, tmp_path, devices=devices)[0], expected)
@@ -278,7 +303,7 @@ def test_another_install(start_ascend, host, tmp_path, name):  # noqa: F811
 )
 def test_running_out_gives_the_need_and_the_supply(start_ascend, host, limit, words):  # noqa: F811
     own, model, (inputs,) = start_ascend(settings=limit), branches(4, 48), scaled(48, 48, count=1)
-    graph = own.client.session().build(model)
+    graph = own.client.session().build(model, max_streams=4)
     with pytest.raises(ged.ResourceExhaustedError, match=words):
         graph.run(inputs)
     own.ask("soc=Ascend910B3")

@@ -60,9 +60,11 @@ MIXED = """g (float[n, 5] x) => (y) {
 }"""
 SUMMED = "g (float[4, 5] x) => (y) { p = MatMul(x, w) \n y = ReduceSum(p) }"
 JOBS = {
-    "load and run": inference(with_weights(MIXED, w=(5, 4)), {"x": floats(3, 5)}, input_shape="x:3,5"),
+    "load and run": inference(
+        with_weights(MIXED, w=(5, 4)), {"x": floats(3, 5)}, input_shape="x:3,5"
+    ),
     "unknown shapes": inference(with_weights(MIXED, w=(5, 4)), {"x": floats(3, 5)}),
-    "streams": inference(branches(2, 48), {"x": floats(48, 48)}),
+    "streams": inference(branches(2, 48), {"x": floats(48, 48)}, max_streams=2),
     "loop": descent(),
     "profile": descent(profile=True),
     "collectives": inference(with_weights(SUMMED, w=(5, 4)), {"x": floats(4, 5)}, devices=2),
@@ -94,13 +96,25 @@ def sweep(daemon, job, expected, kind):
         yield report["injected"][0], errors[0] if errors else None
 
 
+def sweep_all_calls(daemon, job, expected):
+    """One function after another, since the order of the calls differs a little between runs."""
+    before = daemon.calls()
+    with daemon.client.session() as session:
+        for step in job(session):
+            step()
+    for call in sorted(daemon.calls() - before):
+        yield from sweep(daemon, job, expected, call)
+
+
 @pytest.mark.parametrize("name", JOBS)
 def test_each_call_of_a_job(start_ascend, package_session, name):  # noqa: F811
     daemon, job = start_ascend("--workers", 1), JOBS[name]
     expected, struck = job(package_session)[0](), set()
-    for call, error in sweep(daemon, job, expected, "any"):
+    for call, error in sweep_all_calls(daemon, job, expected):
         struck.add(call)
-        assert f"{call}: injected fault" in error if error else DISPENSABLE.search(call), call
+        # The ranks that wait for the struck one fail to join too, and may say so first.
+        cause = " failed" if call == "HcclCommInitRootInfo" else ": injected fault"
+        assert call + cause in error if error else DISPENSABLE.search(call), (call, error)
     assert struck >= {"aclrtMalloc", "aclCreateTensor", "aclnnMatmul", "aclrtFree"}
     assert ("HcclAllReduce" in struck) == (name == "collectives")
 
@@ -117,9 +131,9 @@ def test_each_task_of_a_job(start_ascend, package_session, name, install):  # no
 
 
 @pytest.mark.parametrize(("task", "node"), [("aclnnMatmul", "product"), ("aclnnTanh", "bend")])
-@pytest.mark.parametrize("kind", ["any", "task"])
-def test_an_error_names_the_users_node(start_ascend, package_session, kind, task, node):  # noqa: F811
-    job = JOBS["load and run"]
+@pytest.mark.parametrize("late", [False, True])
+def test_an_error_names_the_users_node(start_ascend, package_session, late, task, node):  # noqa: F811
+    job, kind = JOBS["load and run"], "task" if late else task
     outcomes = sweep(start_ascend("--workers", 1), job, job(package_session)[0](), kind)
     errors = [error for struck, error in outcomes if struck == task]
     assert errors
