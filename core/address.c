@@ -2,10 +2,10 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 static ged_status_t parse_socket(const char *path, ged_address_t *out) {
@@ -46,6 +46,16 @@ ged_status_t ged_address_parse(const char *text, ged_arena_t *arena, ged_address
 const char *ged_system_address(ged_arena_t *arena) {
   const char *path = getenv("GED_SYSTEM_SOCKET");
   return ged_arena_printf(arena, "unix://%s", path && *path ? path : "/run/ged/ged.sock");
+}
+
+bool ged_is_loopback(const struct sockaddr *address) {
+  if (address->sa_family == AF_INET)
+    return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> IN_CLASSA_NSHIFT ==
+           IN_LOOPBACKNET;
+  if (address->sa_family != AF_INET6) return false;
+  const struct in6_addr *v6 = &((const struct sockaddr_in6 *)address)->sin6_addr;
+  return IN6_IS_ADDR_LOOPBACK(v6) ||
+         (IN6_IS_ADDR_V4MAPPED(v6) && v6->s6_addr[12] == IN_LOOPBACKNET);
 }
 
 bool ged_socket_is_live(const struct sockaddr_un *address) {

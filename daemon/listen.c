@@ -18,12 +18,20 @@ ged_status_t ged_daemon_create_server(ged_daemon_t *daemon) {
   return GED_OK;
 }
 
+/* A line that is missing from the file must not open a running daemon's ports to everyone. */
+static ged_status_t check_guards_stay(const ged_tls_files_t *now, const ged_tls_files_t *next) {
+  if (now->cert && !next->cert)
+    return ged_error(GED_FAILED_PRECONDITION, "tls_cert is gone, and only a restart turns TLS off");
+  if (now->ca && !next->ca)
+    return ged_error(GED_FAILED_PRECONDITION,
+                     "tls_client_ca is gone, and only a restart turns mutual TLS off");
+  return GED_OK;
+}
+
 ged_status_t ged_daemon_load_access(ged_daemon_t *daemon, const ged_config_t *config) {
+  GED_TRY(check_guards_stay(&daemon->config->tls, &config->tls));
   ged_policy_t policy;
   ged_status_t status = ged_policy_load(config, &policy);
-  if (!status && daemon->policy.tls && !policy.tls)
-    status =
-        ged_error(GED_FAILED_PRECONDITION, "tls_cert is gone, and only a restart turns TLS off");
   if (status) {
     ged_policy_clear(&policy);
     return status;

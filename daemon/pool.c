@@ -161,6 +161,32 @@ static void submit(ged_executor_t *executor, ged_job_t *job) {
   pthread_mutex_unlock(&pool->lock);
 }
 
+/* The jobs of a lane that are running, or waiting before `job`. SIZE_MAX if that is not waiting
+ * there; NULL is the end of the queue. The caller holds the lock. */
+static size_t count_ahead(const ged_lane_t *lane, const ged_job_t *job) {
+  size_t count = lane->working;
+  const ged_job_t *each = TAILQ_FIRST(&lane->waiting);
+  for (; each && each != job; each = TAILQ_NEXT(each, link)) count++;
+  return each == job ? count : SIZE_MAX;
+}
+
+static bool hasten(ged_executor_t *executor, ged_job_t *job, ged_lane_t *to) {
+  ged_pool_t *pool = (ged_pool_t *)executor;
+  pthread_mutex_lock(&pool->lock);
+  ged_lane_t *from = lane_of(pool, job);
+  size_t ahead = count_ahead(from, job);
+  bool moves = ahead != SIZE_MAX && count_ahead(to, NULL) < ahead;
+  if (moves) {
+    TAILQ_REMOVE(&from->waiting, job, link);
+    if (TAILQ_EMPTY(&from->waiting)) TAILQ_REMOVE(&pool->lanes, from, link);
+    job->lane = to;
+    enqueue(pool, job);
+    dispatch(pool);
+  }
+  pthread_mutex_unlock(&pool->lock);
+  return moves;
+}
+
 struct ged_alarm {
   uv_timer_t timer;
   void (*ring)(void *data);
@@ -241,7 +267,7 @@ static ged_status_t add_worker(ged_pool_t *pool, ged_device_t *device) {
 ged_status_t ged_pool_create(uv_loop_t *loop, ged_device_t *device, size_t workers,
                              ged_pool_t **out) {
   ged_pool_t *pool = ged_allocated(calloc(1, sizeof *pool + workers * sizeof(worker_t)));
-  pool->executor = (ged_executor_t){post, submit, set_alarm, clear_alarm, workers};
+  pool->executor = (ged_executor_t){post, submit, hasten, set_alarm, clear_alarm, workers};
   pthread_mutex_init(&pool->mail_lock, NULL);
   pthread_mutex_init(&pool->lock, NULL);
   STAILQ_INIT(&pool->mail);

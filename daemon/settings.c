@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <uv.h>
 
 #include "core/onnx/onnx.h"
@@ -30,8 +31,8 @@ static uint64_t default_memory(const ged_config_t *config) {
 }
 
 static uint64_t default_buffers(const ged_config_t *config) {
-  uint64_t least = 1 << 30, messages = 4 * config->limits.max_message_bytes;
-  return messages > least ? messages : least;
+  uint64_t least = MAX(1 << 30, 4 * config->limits.max_message_bytes);
+  return MAX(least, config->memory_bytes / 8);
 }
 
 static uint64_t default_cache(const ged_config_t *config) { return config->memory_bytes / 8; }
@@ -42,8 +43,8 @@ const ged_setting_t ged_settings[] = {
      "Serve on host:port or unix:///path; may be repeated. The default is "
      "unix:///run/ged/ged.sock, unless systemd hands over a socket."},
     {"socket-mode", TEXT(socket_mode), GED_AT_START, "OCTAL",
-     "The mode of unix sockets. The default is 0600, or 0660 with --socket-group or a umask that "
-     "lets the group write."},
+     "The mode of unix sockets. The default is 0660 with --socket-group, and otherwise admits "
+     "those whom the umask lets write."},
     {"socket-group", TEXT(socket_group), GED_AT_START, "GROUP",
      "The group of unix sockets, by name or number."},
     {"tls-cert", TEXT(tls.cert), GED_AT_RELOAD, "FILE",
@@ -79,8 +80,8 @@ const ged_setting_t ged_settings[] = {
     {"max-message-bytes", SIZE(limits.max_message_bytes), GED_AT_RELOAD, "SIZE",
      "The largest request.", .preset = "16MiB", .least = 1 << 10, .most = 1 << 30},
     {"max-buffer-bytes", SIZE(limits.max_buffer_bytes), GED_AT_RELOAD, "SIZE",
-     "What gRPC may hold of requests that are still arriving. The default is 1GiB, or four of the "
-     "largest request if that is more.",
+     "What gRPC may hold of requests that are arriving or waiting for a worker. The default is an "
+     "eighth of the memory budget, but at least 1GiB and four of the largest request.",
      .compute = default_buffers},
     {"max-graph-bytes", SIZE(limits.max_graph_bytes), GED_AT_RELOAD, "SIZE",
      "The largest graph, without its weights.", .preset = "1GiB", .least = 1},
@@ -90,11 +91,11 @@ const ged_setting_t ged_settings[] = {
      "How deep subgraphs may lie within one another.", .preset = "30",
      .most = GED_ONNX_MAX_NESTING},
     {"max-sessions", COUNT(limits.max_sessions), GED_AT_RELOAD, "N",
-     "The most open sessions of one identity.", .preset = "4096", .least = 1},
+     "The most open sessions of one identity.", .preset = "32768", .least = 1},
     {"max-connections", COUNT(limits.max_connections), GED_AT_RELOAD, "N",
-     "The most connections of one identity.", .preset = "4096", .least = 1},
+     "The most connections of one identity.", .preset = "8192", .least = 1},
     {"max-calls", COUNT(limits.max_calls), GED_AT_RELOAD, "N",
-     "The most calls in flight of one identity.", .preset = "16384", .least = 1},
+     "The most calls in flight of one identity.", .preset = "65536", .least = 1},
     {"max-queue-depth", COUNT(limits.max_queue_depth), GED_AT_RELOAD, "N",
      "The most queued and running calls of one session.", .preset = "1024", .least = 1},
     {"max-idle-seconds", COUNT(limits.max_idle_seconds), GED_AT_RELOAD, "N",
@@ -177,12 +178,6 @@ static ged_status_t settle_cache(const ged_config_t *config) {
   return GED_OK;
 }
 
-static bool is_loopback(const struct sockaddr *address) {
-  if (address->sa_family == AF_INET6)
-    return IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)address)->sin6_addr);
-  return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
-}
-
 /* No name is looked up, since a reload reads the settings on the loop. */
 static ged_status_t settle_metrics(ged_config_t *config) {
   const char *text = config->metrics_listen;
@@ -197,7 +192,7 @@ static ged_status_t settle_metrics(ged_config_t *config) {
   if (bracket ? uv_ip6_addr(host, port, address)
               : uv_ip4_addr(strcmp(host, "localhost") == 0 ? "127.0.0.1" : host, port, address))
     return ged_invalid("\"%s\" is not an IP address and a port", text);
-  if (config->metrics_public || is_loopback(address)) return GED_OK;
+  if (config->metrics_public || ged_is_loopback(address)) return GED_OK;
   return ged_invalid("%s lies beyond loopback, which needs metrics_public", text);
 }
 

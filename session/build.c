@@ -132,7 +132,8 @@ static void search_ended(ged_search_t *search) {
   ged_dispose(service->executor, destroy_flight, flight);
 }
 
-static void count_join(const ged_build_t *build) {
+static void await_compile(const ged_build_t *build) {
+  ged_search_hasten(&build->flight->search, build->graph->quota);
   build->graph->service->stats.cache_joins +=
       build->outcome == GED__V1__CACHE_OUTCOME__CACHE_OUTCOME_JOINED;
 }
@@ -142,7 +143,7 @@ static void compile_started(ged_search_t *search) {
   flight->compiling = true;
   for (ged_build_t *build = LIST_FIRST(&flight->builds); build;
        build = LIST_NEXT(build, flight_link))
-    count_join(build);
+    await_compile(build);
 }
 
 /* The outcome is what it will be if the flight has to compile. */
@@ -151,7 +152,7 @@ static void board(ged_build_t *build, flight_t *flight, Ged__V1__CacheOutcome ou
   build->outcome = outcome;
   LIST_INSERT_HEAD(&build->graph->builds, build, graph_link);
   LIST_INSERT_HEAD(&flight->builds, build, flight_link);
-  if (flight->compiling) count_join(build);
+  if (flight->compiling) await_compile(build);
   for (pass_t *pass = STAILQ_FIRST(&flight->passes); pass; pass = STAILQ_NEXT(pass, link))
     report_pass(build, pass);
 }

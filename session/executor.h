@@ -41,6 +41,9 @@ typedef struct ged_alarm ged_alarm_t;
 typedef struct ged_executor {
   void (*post)(struct ged_executor *executor, ged_event_t *event); /* From any thread. */
   void (*submit)(struct ged_executor *executor, ged_job_t *job);   /* From the loop. */
+  /* From the loop. Moves a job that is still waiting to another lane, if fewer jobs are ahead of it
+   * there, and says whether it did. */
+  bool (*hasten)(struct ged_executor *executor, ged_job_t *job, ged_lane_t *lane);
   /* From the loop. An alarm lasts until the loop calls `ring`, or until it is cleared. */
   ged_alarm_t *(*set_alarm)(struct ged_executor *executor, uint64_t ms, void (*ring)(void *data),
                             void *data);

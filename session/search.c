@@ -17,7 +17,7 @@ static void submit(ged_search_t *search, bool (*work)(void *data, ged_context_t 
   search->job =
       (ged_job_t){work,
                   {done, search},
-                  .lane = &search->graph->quota->lane,
+                  .lane = &search->quota->lane,
                   .is_compile = search->origin == GED__V1__PLAN_ORIGIN__PLAN_ORIGIN_COMPILE};
   executor->submit(executor, &search->job);
 }
@@ -29,6 +29,8 @@ static void finish(void *data) {
   ged_ticket_drop(search->lookup);
   search->upload = search->lookup = NULL;
   service_of(search)->stats.plans_damaged += search->damaged_plans;
+  ged_quota_release(search->quota);
+  search->quota = NULL;
   search->on_done(search);
 }
 
@@ -55,7 +57,8 @@ static void pass_over(ged_search_t *search, const char *place, bool damaged, ged
 
 static void share_work(void *context, size_t count, void (*run)(void *data, size_t index),
                        void *data) {
-  ged_share(service_of(context)->executor, count, run, data);
+  const ged_search_t *search = context;
+  ged_share(service_of(search)->executor, search->quota, count, run, data);
 }
 
 static void report_pass(void *context, const ged_pass_report_t *report) {
@@ -148,8 +151,15 @@ static void compile(ged_search_t *search) {
   service->stats.compiles++;
   service->stats.compiles_active++;
   search->origin = GED__V1__PLAN_ORIGIN__PLAN_ORIGIN_COMPILE;
-  search->on_compile(search);
   submit(search, compile_work, compiled);
+  search->on_compile(search);
+}
+
+void ged_search_hasten(ged_search_t *search, ged_quota_t *quota) {
+  ged_executor_t *executor = service_of(search)->executor;
+  if (quota == search->quota || !executor->hasten(executor, &search->job, &quota->lane)) return;
+  ged_quota_release(search->quota);
+  search->quota = ged_quota_retain(quota);
 }
 
 /* Redis. */
@@ -218,6 +228,7 @@ static bool find_stored(void *data, ged_context_t *context) {
 }
 
 void ged_search_start(ged_search_t *search) {
+  search->quota = ged_quota_retain(search->graph->quota);
   if (search->plan) {
     search->origin = GED__V1__PLAN_ORIGIN__PLAN_ORIGIN_MEMORY;
     submit(search, store_plan, finish);

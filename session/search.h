@@ -25,6 +25,7 @@ typedef struct ged_search {
   ged_cancel_t cancel;
   int64_t compile_start_ns;
   ged_job_t job;
+  ged_quota_t *quota; /* Retained. Its lane has the job. */
   ged_arena_t arena;
   ged_ticket_t *lookup, *upload; /* The first is also the lease. */
   ged_blob_t *file;              /* From Redis, and not yet checked. */
@@ -33,6 +34,10 @@ typedef struct ged_search {
 } ged_search_t;
 
 void ged_search_start(ged_search_t *search);
+
+/* From on_compile on: says that this quota's session waits too, so that the backlog of the one that
+ * asked first does not hold it up. */
+void ged_search_hasten(ged_search_t *search, ged_quota_t *quota);
 
 /* Ends it as soon as can be, which may be before this returns. It does nothing after the end. */
 void ged_search_cancel(ged_search_t *search);

@@ -7,6 +7,7 @@
 /* It outlives the call if helpers are still queued, which then find nothing to take. */
 typedef struct {
   ged_executor_t *executor;
+  ged_quota_t *quota; /* Each helper retains it. */
   ged_event_t invitation;
   void (*run)(void *data, size_t index);
   void *data;
@@ -39,26 +40,35 @@ static bool take_item(void *data, ged_context_t *context) {
   return true;
 }
 
+static void helper_left(void *data) {
+  ged_quota_release(((share_t *)data)->quota);
+  release(data);
+}
+
 /* On the loop, which alone submits jobs. */
 static void invite_helpers(void *data) {
   share_t *share = data;
   for (size_t i = 0; i < share->helper_count && atomic_load(&share->next) < share->count; i++) {
     atomic_fetch_add(&share->holders, 1);
-    share->helpers[i] = (ged_job_t){take_item, {release, share}};
+    share->helpers[i] = (ged_job_t){take_item,
+                                    {helper_left, share},
+                                    .is_compile = true,
+                                    .lane = &ged_quota_retain(share->quota)->lane};
     share->executor->submit(share->executor, &share->helpers[i]);
   }
   release(share);
 }
 
-void ged_share(ged_executor_t *executor, size_t count, void (*run)(void *data, size_t index),
-               void *data) {
+void ged_share(ged_executor_t *executor, ged_quota_t *quota, size_t count,
+               void (*run)(void *data, size_t index), void *data) {
   size_t hands = count < executor->workers ? count : executor->workers;
   if (hands < 2) {
     for (size_t i = 0; i < count; i++) run(data, i);
     return;
   }
   share_t *share = ged_allocated(malloc(sizeof *share + (hands - 1) * sizeof(ged_job_t)));
-  *share = (share_t){executor, {invite_helpers, share}, run, data, count, hands - 1, .holders = 2};
+  *share = (share_t){executor,  quota,       {invite_helpers, share}, run, data, count,
+                     hands - 1, .holders = 2};
   pthread_mutex_init(&share->lock, NULL);
   pthread_cond_init(&share->all_finished, NULL);
   executor->post(executor, &share->invitation);

@@ -185,6 +185,12 @@ static ged_call_fate_t judge(ged_channel_t *channel, ged_status_t status,
   return is_absent || channel->has_answered ? GED_CALL_UNSTARTED : GED_CALL_SETTLED;
 }
 
+/* The daemon's gRPC cancels such a call by itself, and so names no setting. */
+static bool is_cut_off_by_buffers(ged_status_t status) {
+  return ged_status_code(status) == GED_RESOURCE_EXHAUSTED &&
+         strstr(ged_status_message(status), "RST_STREAM");
+}
+
 static ged_status_t receive_status(ged_channel_t *channel) {
   grpc_metadata_array trailers = {0};
   grpc_status_code code;
@@ -197,7 +203,9 @@ static ged_status_t receive_status(ged_channel_t *channel) {
   channel->fate = judge(channel, status, &trailers);
   grpc_slice_unref(details);
   grpc_metadata_array_destroy(&trailers);
-  return code == GRPC_STATUS_UNAVAILABLE ? explain_silence(channel, status) : status;
+  if (code == GRPC_STATUS_UNAVAILABLE) return explain_silence(channel, status);
+  if (!is_cut_off_by_buffers(status)) return status;
+  return ged_status_wrap(status, "requests have filled the daemon's max_buffer_bytes");
 }
 
 ged_status_t ged_channel_end(ged_channel_t *channel, ged_receiver_t *receive, void *context) {

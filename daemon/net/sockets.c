@@ -38,18 +38,20 @@ static ged_status_t find_group(const char *name, gid_t *out) {
   return ged_error(GED_FAILED_PRECONDITION, "socket_group: there is no group \"%s\"", name);
 }
 
-/* Reading the umask replaces it for a moment, by one that gives nobody else a right. */
-static bool umask_admits_group(void) {
+/* To connect is to write. Reading the umask replaces it for a moment, by one that gives nobody else
+ * a right. */
+static mode_t mode_by_umask(void) {
   mode_t mask = umask(S_IRWXG | S_IRWXO);
   umask(mask);
-  return !(mask & S_IWGRP);
+  return 0600 | (mask & S_IWGRP ? 0 : 0060) | (mask & S_IWOTH ? 0 : 0006);
 }
 
 static ged_status_t read_permissions(opener_t *opener) {
   const ged_config_t *config = opener->config;
   GED_TRY(find_group(config->socket_group, &opener->group));
   const char *mode = config->socket_mode;
-  if (!mode) mode = config->socket_group || umask_admits_group() ? "0660" : "0600";
+  opener->mode = config->socket_group ? 0660 : mode_by_umask();
+  if (!mode) return GED_OK;
   char *end;
   unsigned long bits = strtoul(mode, &end, 8);
   if (end == mode || *end || bits > ACCESSPERMS)
@@ -59,17 +61,8 @@ static ged_status_t read_permissions(opener_t *opener) {
   return GED_OK;
 }
 
-static bool is_loopback(const endpoint_t *endpoint) {
-  if (endpoint->any.sa_family == AF_INET)
-    return ntohl(endpoint->v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-  const struct in6_addr *address = &endpoint->v6.sin6_addr;
-  return endpoint->any.sa_family == AF_INET6 &&
-         (IN6_IS_ADDR_LOOPBACK(address) ||
-          (IN6_IS_ADDR_V4MAPPED(address) && address->s6_addr[12] == IN_LOOPBACKNET));
-}
-
 static ged_status_t check_exposure(const ged_config_t *config, const endpoint_t *endpoint) {
-  if (config->tls.cert || config->allow_plaintext || is_loopback(endpoint)) return GED_OK;
+  if (config->tls.cert || config->allow_plaintext || ged_is_loopback(&endpoint->any)) return GED_OK;
   return ged_error(
       GED_FAILED_PRECONDITION,
       "it reaches beyond loopback, and there is no TLS: give --tls-cert and --tls-key, "

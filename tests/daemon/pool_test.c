@@ -10,6 +10,7 @@ static ged_device_t *device;
 static ged_pool_t *pool;
 static ged_executor_t *executor;
 static int jobs_done;
+static ged_quota_t quota = {.references = 1};
 
 static void open_pool(size_t workers) {
   cr_assert_eq(uv_loop_init(&loop), 0);
@@ -138,6 +139,25 @@ Test(pool, a_free_worker_serves_the_lane_that_has_fewest) {
   cr_expect_eq(jobs_done, 4);
 }
 
+Test(pool, a_waiting_job_moves_only_to_a_shorter_queue) {
+  static char letters[] = "abcxy";
+  ged_lane_t busy = {0}, other = {0}, idle = {0};
+  ged_job_t gate = {block_until_flag, {count_done, &opened}, .lane = &busy};
+  ged_job_t jobs[sizeof letters - 1];
+  open_pool(1);
+  executor->submit(executor, &gate);
+  for (size_t i = 0; i < GED_COUNT(jobs); i++) {
+    jobs[i] = (ged_job_t){note_lane, {count_done, &letters[i]}, .lane = i < 3 ? &busy : &other};
+    executor->submit(executor, &jobs[i]);
+  }
+  cr_expect_not(executor->hasten(executor, &gate, &idle), "it is running");
+  cr_expect_not(executor->hasten(executor, &jobs[0], &other));
+  cr_expect(executor->hasten(executor, &jobs[2], &idle));
+  opened = true;
+  close_pool();
+  cr_expect_str_eq(order, "xcayb");
+}
+
 enum { ITEMS = 50 };
 
 typedef struct {
@@ -155,7 +175,7 @@ static void run_item(void *data, size_t index) {
 
 static bool share_items(void *data, ged_context_t *context) {
   items_t *items = data;
-  ged_share(executor, ITEMS, run_item, items);
+  ged_share(executor, &quota, ITEMS, run_item, items);
   for (size_t i = 0; i < ITEMS; i++) cr_expect_eq(items->calls[i], 1);
   return set_flag(&items->finished, context);
 }
@@ -167,6 +187,33 @@ Test(pool, idle_workers_help_with_shared_items) {
   executor->submit(executor, &job);
   close_pool();
   cr_expect(items.finished);
+}
+
+static void submit_job(void *job) { executor->submit(executor, job); }
+
+/* The first item's event follows the invitation to the helpers. */
+static void await_other_lane(void *arrival, size_t index) {
+  if (!index) executor->post(executor, arrival);
+  block_until_flag(&opened, NULL);
+}
+
+static bool share_long_items(void *arrival, ged_context_t *context) {
+  (void)context;
+  ged_share(executor, &quota, ITEMS, await_other_lane, arrival);
+  return false;
+}
+
+Test(pool, a_compile_and_its_helpers_leave_a_worker_free) {
+  ged_lane_t other = {0};
+  ged_job_t others = {set_flag, {count_done, &opened}, .lane = &other};
+  ged_event_t arrival = {submit_job, &others};
+  ged_job_t job = {
+      share_long_items, {count_done, &arrival}, .is_compile = true, .lane = &quota.lane};
+  open_pool(3);
+  executor->submit(executor, &job);
+  close_pool();
+  cr_expect_eq(jobs_done, 2);
+  cr_expect_eq(quota.references, 1);
 }
 
 Test(pool, a_job_does_its_own_items_if_no_worker_is_idle) {

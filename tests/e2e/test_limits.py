@@ -12,9 +12,10 @@ import grpc
 import pytest
 from onnx import parser
 
+import ged
 from api import Client, Session, linear, long_chain, one_op, random, refused
 from certificates import Authority, tcp_address
-from programs import BIN, wait_until
+from programs import BIN, Gectl, wait_until
 
 MIB = 1 << 20
 BRANCHING = """<ir_version: 8, opset_import: ["": 17]> g (bool c, float[2] x) => (y) {
@@ -72,6 +73,17 @@ def test_a_huge_message_is_not_held_whole(limited):
     with exhausted():
         session.client.AddGraph(session.ids(onnx=bytes(96 * MIB)))
     assert session.client.stats().limit_refusals == 0, "gRPC has cancelled it"
+
+
+def test_both_clients_name_the_setting_that_grpc_cannot(start_daemon, tmp_path):
+    daemon = start_daemon("--max-message-bytes=8KiB", "--max-buffer-bytes=16KiB")
+    (path := tmp_path / "m.onnx").write_bytes(linear(random(1024, 1024)).SerializeToString())
+    assert "max_buffer_bytes" in Gectl(daemon.address).refusal("run", path)
+    with (
+        ged.connect(daemon.address) as client,
+        pytest.raises(ged.ResourceExhaustedError, match="max_buffer_bytes"),
+    ):
+        client.session().build(path).run({"x": random(2, 1024)})
 
 
 def test_a_compressed_message_is_not_inflated(session):
@@ -226,13 +238,14 @@ def test_an_idle_session_is_closed_for_good_and_a_busy_one_is_not(start_daemon, 
     assert idle.id not in {each.session_id for each in restarted.ListSessions({}).sessions}
 
 
-def test_a_session_with_a_long_queue_does_not_hold_up_another(start_daemon):
+@pytest.mark.parametrize("stores", [False, True])
+def test_a_session_with_a_long_queue_does_not_hold_up_another(start_daemon, tmp_path, stores):
     """In order of arrival, every compile of the first would end before the second got a worker."""
-    client = Client(start_daemon("--workers", 2).address)
+    client = Client(start_daemon("--workers", 2, *["--state-dir", tmp_path] * stores).address)
     busy, other = Session(client), Session(client)
     graphs = [str(width) for width in range(1, 41)]
-    for graph in graphs:
-        busy.add(
+    for session, graph in [*((busy, each) for each in graphs), (other, graphs[-1])]:
+        session.add(
             long_chain(20_000, ("n", "n")), graph, options={"input_shape": f"t0:{graph},{graph}"}
         )
     builds = [client.BuildGraph.future(busy.ids(graph)) for graph in graphs]
@@ -240,5 +253,7 @@ def test_a_session_with_a_long_queue_does_not_hold_up_another(start_daemon):
     other.upload(bytes(4 * MIB))
     other.add(linear(random(64, 64)))
     other.run({"x": random(2, 64)})
-    assert not all(build.done() for build in builds)
-    busy.close()
+    other.build(graphs[-1])  # It joins the compile at the end of that queue.
+    assert client.stats().compiles_active > 1
+    for build in builds:
+        build.cancel()

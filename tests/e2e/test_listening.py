@@ -33,7 +33,9 @@ def socket_file(daemon):
     ("umask", "flags", "mode"),
     [
         (0o022, [], 0o600),
-        (0o000, [], 0o660),
+        (0o007, [], 0o660),
+        (0o000, [], 0o666),
+        (0o000, ["--socket-group", os.getegid()], 0o660),
         (0o077, ["--socket-group", os.getegid()], 0o660),
         (0o077, ["--socket-mode", "666"], 0o666),
     ],

@@ -205,6 +205,8 @@ def test_a_reload_takes_new_certificates_or_keeps_the_old(start_daemon, tmp_path
     reload(daemon, f"the old settings stay: tls_key: {served.key}")
     path.write_text("{}")
     reload(daemon, "only a restart turns TLS off")
+    path.write_text(json.dumps(config))
+    reload(daemon, "only a restart turns mutual TLS off")
     assert old.connect(daemon, before).is_serving()
 
     new.daemon_flags()

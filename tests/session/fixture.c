@@ -22,6 +22,12 @@ static void submit(ged_executor_t *executor, ged_job_t *job) {
   TAILQ_INSERT_TAIL(&jobs, job, link);
 }
 
+static bool hasten(ged_executor_t *executor, ged_job_t *job, ged_lane_t *lane) {
+  (void)executor;
+  job->lane = lane;
+  return true;
+}
+
 void run_jobs_unannounced(void) {
   for (ged_job_t *job; (job = TAILQ_FIRST(&jobs));) {
     if (job->work(job->done.data, worker_context)) continue;
@@ -39,7 +45,7 @@ void run_jobs(void) {
 }
 
 void open_service(void) {
-  static ged_executor_t executor = {post, submit};
+  static ged_executor_t executor = {post, submit, hasten};
   cr_assert_null(ged_device_open(&(ged_device_options_t){"host", 1, &budget}, &device));
   cr_assert_null(ged_context_create(device, &worker_context));
   ged_service_init(&service, &executor, device, &budget, 1 << 20);

@@ -100,6 +100,8 @@ def translate(failure: grpc.RpcError, address: str) -> Error:
     code, message = failure.code().name, failure.details() or "the call failed"
     if code == UnavailableError.code:
         message = f"the daemon at {address} is unavailable: {message}"
+    if code == ResourceExhaustedError.code and "RST_STREAM" in message:  # From gRPC itself.
+        message = f"requests have filled the daemon's max_buffer_bytes: {message}"
     if code == RolledBackError.code and message.startswith("the variables were rolled back"):
         return RolledBackError(message)
     error = _BY_CODE.get(code, Error)(message)
