@@ -159,6 +159,7 @@ static ged_status_t ask(ged_invocation_t *invocation, const char *method,
   ged_remote_t remote;
   ged_status_t status = ged_remote_open(invocation, &remote);
   do {
+    remote.is_unrepeatable = invocation->accept_rollback; /* It might accept a later one too. */
     if (!status) status = ged_channel_call(remote.channel, method, request, arena, out);
   } while (ged_remote_retry(&remote, &status));
   if (remote.private_daemon.pid)

@@ -9,6 +9,12 @@
 #include "clients/gectl/terminal.h"
 #include "core/wire.h"
 
+/* No private daemon has it, so the system's is waited for. */
+static bool names_session(const ged_invocation_t *invocation) {
+  return invocation->session || invocation->command == GED_COMMAND_CLOSE ||
+         invocation->command == GED_COMMAND_CHECKPOINT;
+}
+
 static ged_status_t choose_address(ged_remote_t *remote, ged_address_t *out) {
   ged_invocation_t *invocation = remote->invocation;
   ged_arena_t *arena = &invocation->arena;
@@ -24,7 +30,9 @@ static ged_status_t choose_address(ged_remote_t *remote, ged_address_t *out) {
   }
   GED_TRY(ged_status_wrap(ged_address_parse(ged_system_address(arena), arena, out),
                           "GED_SYSTEM_SOCKET"));
-  if (!invocation->threads && !chooses_device && ged_socket_is_live(&out->socket)) return GED_OK;
+  if (!invocation->threads && !chooses_device &&
+      (names_session(invocation) || ged_socket_is_live(&out->socket)))
+    return GED_OK;
   GED_TRY(ged_status_wrap(ged_private_daemon_start(&remote->private_daemon, invocation),
                           "cannot start a private daemon"));
   return ged_address_parse(remote->private_daemon.address, arena, out);
@@ -56,13 +64,14 @@ void ged_remote_leave(ged_remote_t *remote) {
   leave_session(remote);
   remote->session_id = (char *)remote->invocation->session;
   remote->graph_id = NULL;
-  remote->is_training = false;
+  remote->is_unrepeatable = false;
 }
 
 bool ged_remote_retry(ged_remote_t *remote, ged_status_t *status) {
   if (!*status || !remote->channel) return false;
-  if (remote->is_training && ged_channel_fate(remote->channel) == GED_CALL_LOST) {
-    *status = ged_status_wrap(*status, "the run may have changed variables, so it is not repeated");
+  if (remote->is_unrepeatable && ged_channel_fate(remote->channel) == GED_CALL_LOST) {
+    *status =
+        ged_status_wrap(*status, "the call may have changed variables, so it is not repeated");
     return false;
   }
   if (!ged_retry_await(&remote->retry, remote->channel)) return false;
@@ -427,7 +436,7 @@ ged_status_t ged_remote_run(ged_remote_t *remote, const Ged__V1__PlanSummary *pl
                             const Ged__V1__RunGraphRequest *request,
                             Ged__V1__RunGraphResponse **out) {
   running_t running = {&remote->invocation->arena};
-  remote->is_training = plan->n_variables;
+  remote->is_unrepeatable = plan->n_variables;
   ged_channel_begin(remote->channel, "StreamRun");
   send_request(remote, request);
   ged_progress_show(0, 1, "running", "");

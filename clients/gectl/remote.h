@@ -11,7 +11,7 @@ typedef struct {
   ged_channel_t *channel;
   char *session_id, *graph_id; /* NULL until there is one. */
   ged_retry_t retry;
-  bool is_training; /* Whether the latest call was a run that may change variables. */
+  bool is_unrepeatable; /* Whether the latest call may change variables anew each time. */
 } ged_remote_t;
 
 /* Chooses the daemon, or starts one. Close it whatever the result. */

@@ -28,8 +28,9 @@ static bool has_time(const ged_retry_t *retry, const ged_channel_t *channel) {
 }
 
 bool ged_retry_await(ged_retry_t *retry, ged_channel_t *channel) {
-  if (!retry->first_failure_ns) retry->first_failure_ns = ged_now_ns();
-  if (ged_channel_fate(channel) == GED_CALL_LOST && ++retry->losses > MAX_LOSSES) return false;
+  bool is_lost = ged_channel_fate(channel) == GED_CALL_LOST;
+  if (is_lost && ++retry->losses > MAX_LOSSES) return false;
+  if (is_lost || !retry->first_failure_ns) retry->first_failure_ns = ged_now_ns();
   while (ged_channel_fate(channel) != GED_CALL_SETTLED && has_time(retry, channel)) {
     ged_progress_show(0, 1, "waiting for", "the daemon");
     nanosleep(&(struct timespec){0, PAUSE_NS}, NULL);

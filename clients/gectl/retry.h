@@ -5,8 +5,8 @@
 #define GED_RETRY_UNSAID UINT32_MAX
 
 typedef struct {
-  uint32_t seconds; /* Or GED_RETRY_UNSAID. */
-  int64_t first_failure_ns;
+  uint32_t seconds;         /* Or GED_RETRY_UNSAID. */
+  int64_t first_failure_ns; /* Work that is cut off begins a new wait. */
   uint32_t losses;
 } ged_retry_t;
 

@@ -3,9 +3,11 @@
 import contextlib
 import select
 import socket
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import numpy as np
 import onnx
 import pytest
@@ -13,8 +15,9 @@ import pytest
 import ged
 from api import Client
 from onnx_models import parse
-from programs import Daemon, Gectl, wait_until
+from programs import BIN, Daemon, Gectl, wait_until
 from stateful import ONE, counting, full
+from stored import Restartable
 from test_daemon import start_upload
 
 
@@ -77,6 +80,12 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("restart")
 
 
+@pytest.fixture
+def kept(folder):
+    with contextlib.closing(Restartable(folder)) as daemon:
+        yield daemon
+
+
 def start_counting(session):
     session.write_variables({"a": full(0, 1), "b": full(0, 1)})
     return session.build(counting())
@@ -102,6 +111,88 @@ def test_python_never_repeats_a_run_with_variables(relay):
             graph.run(ONE)
         assert session.variables(), "the next call connects again"
         assert relay.stats().runs == 1
+
+
+def test_python_steps_through_restarts_exactly_once_each(kept):
+    with ged.connect(kept.address) as client, client.session() as session:
+        graph, counts, done = start_counting(session), [], threading.Event()
+
+        def step():
+            while not done.is_set():
+                counts.append(graph.run(ONE)["next_a"].item())
+
+        with ThreadPoolExecutor() as pool:
+            stepping = pool.submit(step)
+            try:
+                for _ in range(6):
+                    goal = len(counts) + 3
+                    wait_until(lambda goal=goal: len(counts) > goal or stepping.done(), "steps")
+                    kept.restart()
+            finally:
+                done.set()
+            stepping.result()
+        assert counts == list(range(1, len(counts) + 1))
+
+
+class Failing(grpc.GenericRpcHandler):
+    """A proxy for unary calls, which fails the next call of a method as gRPC itself would."""
+
+    def __init__(self, channel):
+        self.channel, self.due = channel, {}
+
+    def fail(self, method, code, passes_on=True):
+        self.due[method] = (grpc.StatusCode[code], passes_on)
+
+    def service(self, details):
+        def relay(request, context):
+            forward = self.channel.unary_unary(details.method)
+            code, passes_on = self.due.pop(details.method.split("/")[-1], (None, True))
+            try:
+                response = forward(request) if passes_on else None
+            except grpc.RpcError as failure:
+                context.abort(failure.code(), failure.details())
+            return context.abort(code, code.name) if code else response
+
+        return grpc.unary_unary_rpc_method_handler(relay)
+
+
+@pytest.fixture
+def proxy(kept):
+    with ThreadPoolExecutor() as pool:
+        failing = Failing(kept.client.channel)
+        failing.address = kept.address + "2"
+        server = grpc.server(pool, [failing])
+        server.add_insecure_port(failing.address)
+        server.start()
+        yield failing
+        server.stop(None).wait()
+
+
+@pytest.mark.parametrize("had_effect", [False, True])
+def test_a_cancelled_step_happens_once(proxy, had_effect):
+    with ged.connect(proxy.address) as client, client.session() as session:
+        proxy.fail("WriteVariables", "CANCELLED", passes_on=False)
+        graph = start_counting(session)
+        proxy.fail("RunGraph", "CANCELLED", had_effect)
+        refusal = pytest.raises(ged.FailedPreconditionError, match="have changed")
+        with refusal if had_effect else contextlib.nullcontext():
+            graph.run(ONE)
+        assert graph.run(ONE)["next_a"] == 2
+
+
+def test_a_checkpoint_is_repeated_unless_it_accepts_a_rollback(proxy):
+    gectl = Gectl(proxy.address)
+    with ged.connect(proxy.address) as client, client.session() as session:
+        start_counting(session).run(ONE)
+        for checkpoint in (session.checkpoint, lambda: gectl("checkpoint", session.id)):
+            proxy.fail("CheckpointVariables", "UNAVAILABLE")
+            checkpoint()
+            assert not proxy.due
+        proxy.fail("CheckpointVariables", "UNAVAILABLE")
+        with pytest.raises(ged.UnavailableError):
+            session.accept_rollback()
+        proxy.fail("CheckpointVariables", "UNAVAILABLE")
+        assert "not repeated" in gectl.refusal("checkpoint", session.id, "--accept_rollback")
 
 
 def test_python_sends_a_stream_of_weights_again(relay):
@@ -134,6 +225,15 @@ def test_gectl_never_repeats_a_run_with_variables(relay, tmp_path):
     assert (relay.stats().runs, relay.stats().sessions) == (1, 0)
 
 
+def test_the_selftest_goes_on_after_a_cut(relay):
+    relay.cut_after("runs")
+    command = [BIN / "gectl", "--server", relay.address, "selftest"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as selftest:
+        wait_until(lambda: relay.stats().runs > 2 or selftest.poll() is not None, "more cases")
+        selftest.terminate()
+    assert relay.stats().runs > 2
+
+
 def test_gectl_waits_out_a_drain(folder, relu):
     first = Daemon(folder)
     upload, pieces = start_upload(first)
@@ -147,6 +247,13 @@ def test_gectl_waits_out_a_drain(folder, relu):
         first.stop()
         with Daemon(folder):
             assert compiled.result()["cache"] == "miss"
+
+
+@pytest.mark.parametrize("command", ["checkpoint", "close"])
+def test_gectl_takes_no_private_daemon_for_a_named_session(folder, command):
+    gectl = Gectl("")
+    gectl.env["GED_SYSTEM_SOCKET"] = f"{folder}/ged.sock"
+    assert "does not answer" in gectl.refusal(command, "0", "--retry-seconds=0")
 
 
 def test_the_wait_is_bounded_and_settable(folder, monkeypatch):

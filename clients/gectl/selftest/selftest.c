@@ -91,7 +91,9 @@ static ged_status_t add_trial(ged_remote_t *remote, const ged_case_t *test, ged_
                               ged_findings_t *findings) {
   ged_arena_t *arena = &remote->invocation->arena;
   ged_trial_t trial = {test->name, dtype};
-  ged_status_t status = try_case(remote, test, &trial);
+  ged_status_t status;
+  do status = try_case(remote, test, &trial);
+  while (ged_remote_retry(remote, &status));
   ged_remote_leave(remote);
   if (status) {
     trial.verdict = GED_TRIAL_FAILED;
@@ -107,9 +109,13 @@ static ged_status_t add_trial(ged_remote_t *remote, const ged_case_t *test, ged_
 
 static ged_status_t try_all(ged_remote_t *remote, ged_findings_t *findings) {
   ged_arena_t *arena = &remote->invocation->arena;
-  GED_TRY(ged_channel_call(remote->channel, "GetStats",
-                           ged_message_new(arena, &ged__v1__get_stats_request__descriptor), arena,
-                           (void **)&findings->daemon));
+  Ged__V1__GetStatsRequest request = GED__V1__GET_STATS_REQUEST__INIT;
+  ged_status_t status;
+  do
+    status = ged_channel_call(remote->channel, "GetStats", &request.base, arena,
+                              (void **)&findings->daemon);
+  while (ged_remote_retry(remote, &status));
+  if (status) return status;
   for (const ged_case_t *test = ged_cases; test->name; test++)
     for (ged_dtype_t dtype = 0; dtype < GED_DTYPE_END; dtype++)
       if (test->dtypes >> dtype & 1) GED_TRY(add_trial(remote, test, dtype, findings));

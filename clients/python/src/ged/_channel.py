@@ -10,7 +10,7 @@ import grpc
 from google.protobuf import message_factory
 
 from ged._errors import Error, FailedPreconditionError, translate
-from ged._retry import REPEATABLE, Attempts, Patience
+from ged._retry import REPEATABLE, Attempts, Change, Patience
 from ged._tls import Tls, diagnose
 from ged.v1 import service_pb2
 
@@ -81,16 +81,30 @@ class Channel:
                 self._patience.note_answer()
                 return result
 
-    def call(self, method: str, request: object, *, repeatable: bool = False) -> Any:
+    def call(
+        self,
+        method: str,
+        request: object,
+        *,
+        repeatable: bool = False,
+        change: Change | None = None,
+    ) -> Any:
         """The one response. For a stream of requests, `request` is a function that gives them.
 
         A call that a restart has cut off is made again if its method, or `repeatable`, allows it.
+        One that changes variables gives its request, or the start of its stream, as `change`.
         """
-        return self._persist(
-            lambda: self._start(method, request), Attempts(repeatable or method in REPEATABLE)
-        )
+        attempts = Attempts(repeatable or method in REPEATABLE, change)
+        return self._persist(lambda: self._start(method, request), attempts)
 
-    def stream(self, method: str, request: object, *, repeatable: bool = False) -> Iterator[Any]:
+    def stream(
+        self,
+        method: str,
+        request: object,
+        *,
+        repeatable: bool = False,
+        change: Change | None = None,
+    ) -> Iterator[Any]:
         """The same for many responses, until the first. Not reading to the end cancels the call."""
 
         def begin() -> tuple[Any, list[Any]]:
@@ -101,7 +115,7 @@ class Channel:
                 call.cancel()
                 raise
 
-        call, first = self._persist(begin, Attempts(repeatable or method in REPEATABLE))
+        call, first = self._persist(begin, Attempts(repeatable or method in REPEATABLE, change))
         try:
             yield from first
             yield from call

@@ -118,12 +118,12 @@ class Graph:
         )
         repeatable = not self.summary.variables
         if outgoing.whole and self._outputs_are_small:
-            result = self._channel.call("RunGraph", start, repeatable=repeatable)
+            result = self._channel.call("RunGraph", start, repeatable=repeatable, change=start)
             self._note_version(result.variables_version)
             return _outputs(result)
         part = service_pb2.StreamRunRequest
         parts = self._channel.stream(
-            "StreamRun", lambda: outgoing.stream(part, start), repeatable=repeatable
+            "StreamRun", lambda: outgoing.stream(part, start), repeatable=repeatable, change=start
         )
         result = next(part.result for part in parts if part.HasField("result"))
         self._note_version(result.variables_version)

@@ -10,6 +10,9 @@ from typing import Any
 import grpc
 
 from ged._errors import InvalidArgumentError
+from ged.v1 import service_pb2
+
+Change = service_pb2.RunGraphRequest | service_pb2.WriteVariablesRequest
 
 # Making one of these twice has the effect of making it once, but for an empty session left behind.
 REPEATABLE = frozenset(
@@ -40,12 +43,28 @@ def _read_seconds(seconds: float | None) -> float | None:
 
 @dataclass
 class Attempts:
-    """Those of one call. Calls that tidy up share one brief wait."""
+    """Those of one call. Calls that tidy up share one brief wait.
+
+    `change` is the request of a call that changes variables.
+    """
 
     repeatable: bool
+    change: Change | None = None
     tidying: bool = False
     first_failure: float | None = None
     losses: int = 0
+
+
+def _pin(failure: grpc.RpcError, change: Change | None) -> bool:
+    """gRPC cancels a call that arrives just as a daemon stops, before the daemon sees it.
+
+    That status is no proof, so the request now asks for the very version that it was meant for,
+    and is refused if it has had its effect after all.
+    """
+    if failure.code().name != "CANCELLED" or change is None or not change.variables_since:
+        return False
+    change.variables_version = change.variables_since
+    return True
 
 
 class Patience:
@@ -73,7 +92,9 @@ class Patience:
                 self._has_answered or "No such file" in details or "Connection refused" in details
             )
         attempts.losses += 1
-        return attempts.repeatable and attempts.losses <= _MAX_LOSSES
+        attempts.first_failure = None  # It was at work, perhaps for long, so a new wait begins.
+        is_safe = attempts.repeatable or _pin(failure, attempts.change)
+        return is_safe and attempts.losses <= _MAX_LOSSES
 
     def waits(self, failure: grpc.RpcError, attempts: Attempts) -> bool:
         """Whether to try again. If so, it has paused."""

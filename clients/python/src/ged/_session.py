@@ -113,11 +113,11 @@ class Session:
             session_id=self.id, variables=outgoing.tensors, variables_since=self._version.seen
         )
         if outgoing.whole:
-            written = self._channel.call("WriteVariables", start)
+            written = self._channel.call("WriteVariables", start, change=start)
         else:
             part = service_pb2.StreamWriteVariablesRequest
             written = self._channel.call(
-                "StreamWriteVariables", lambda: outgoing.stream(part, start)
+                "StreamWriteVariables", lambda: outgoing.stream(part, start), change=start
             )
         self._version.note(written.variables_version)
 
@@ -141,7 +141,8 @@ class Session:
         request = service_pb2.CheckpointVariablesRequest(
             session_id=self.id, variables_since=self._version.seen
         )
-        version: int = self._channel.call("CheckpointVariables", request).variables_version
+        written = self._channel.call("CheckpointVariables", request, repeatable=True)
+        version: int = written.variables_version
         self._version.note(version)
         return version
 
