@@ -9,14 +9,19 @@ cd "$(dirname "$0")/.."
 level=${1:-build}
 packages=(
   ca-certificates cmake dpkg-dev gcc grpc-proto libc6-dev libcriterion-dev libdnnl-dev libgrpc-dev
-  libhiredis-dev libjansson-dev libprotobuf-c-dev libprotobuf-dev libsqlite3-dev libssl-dev libsystemd-dev libuv1-dev make
-  ninja-build pkgconf protobuf-c-compiler protobuf-compiler
+  libhiredis-dev libjansson-dev libprotobuf-c-dev libprotobuf-dev libsqlite3-dev libssl-dev
+  libsystemd-dev libuv1-dev make ninja-build pkgconf protobuf-c-compiler protobuf-compiler
 )
 case $level in
   lint) packages+=(chromium clang-format clang-tidy) ;&
   torch) packages+=(g++) ;& # For Inductor, the peer of the training benchmark.
   fuzz) packages+=(clang libclang-rt-dev libomp-dev llvm) ;&
-  test) packages+=(git iproute2 jq libonnx-testdata libopenmpi-dev groff-base openmpi-bin procps python3 python3-venv redis-server strace systemd) ;;
+  test)
+    packages+=(
+      git groff-base iproute2 jq libonnx-testdata libopenmpi-dev openmpi-bin openssl
+      procps python3 python3-venv redis-server strace systemd
+    )
+    ;;
   build) ;;
   *) echo "usage: $0 [build|test|fuzz|torch|lint]" >&2 && exit 2 ;;
 esac

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Packs a finished build as a Debian package, and prints the file's path.
+# Packs a finished build as a Debian package, in place of earlier ones, and prints the file's path.
 #
 #   deploy/package.sh BUILD_FOLDER [OUTPUT_FOLDER]
 set -euo pipefail
@@ -16,8 +16,9 @@ DESTDIR=$work/$root cmake --install "$build" --prefix /usr --strip >/dev/null
 gzip -9n $root/usr/share/man/*/*
 install -D -t $root/DEBIAN "$here"/debian/{postinst,prerm,postrm}
 
-# Debian's tools take the version from a changelog.
-version=$("$build/bin/gectl" --version | cut -d' ' -f2)
+# Debian's tools take the version from a changelog. It has the time, since apt would not install a
+# later build under the version that it already has.
+version=$("$build/bin/gectl" --version | cut -d' ' -f2)+$(date -u +%Y%m%d%H%M%S)
 cp "$here/debian/control" debian
 printf 'ged (%s) unstable; urgency=medium\n\n  * Built from source.\n\n -- %s  %s\n' "$version" \
   "$(sed -n 's/^Maintainer: //p' debian/control)" "$(date -R)" >debian/changelog
@@ -28,6 +29,7 @@ gzip -9n <debian/changelog >$root/usr/share/doc/ged/changelog.gz
 dpkg-shlibdeps --warnings=0 $root/usr/bin/*
 dpkg-gencontrol -P$root
 
+rm -f "$output"/ged_*.deb
 package=$output/ged_${version}_$(dpkg --print-architecture).deb
 dpkg-deb --root-owner-group -Zgzip --build $root "$package" >/dev/null
 echo "$package"

@@ -28,8 +28,8 @@ static program_t describe_daemon(ged_config_t *config) {
       ".SH FILES\n"
       ".TP\n.I /etc/ged/ged.json\nThe configuration of the package's systemd unit.\n"
       ".TP\n.I /run/ged/ged.sock\nIts socket, which the members of the group ged may use.\n"
-      ".TP\n.I /var/lib/ged\nIts state folder.\n" EXIT_STATUS("if it cannot start")
-          SEE_ALSO("\\fBgectl\\fR(1)"),
+      ".TP\n.I /var/lib/ged\nIts state folder.\n" EXIT_STATUS(
+          "if it cannot start or cannot checkpoint at its end") SEE_ALSO("\\fBgectl\\fR(1)"),
       .flags = flags,
       .flag_count = ged_setting_count};
 }
@@ -44,8 +44,11 @@ static program_t describe_client(ged_invocation_t *invocation) {
       "If no daemon is named and none is on the system socket, it starts a private one.\n",
       ".SH ENVIRONMENT\n.TP\n.B GED_SERVER\nThe daemon's address, unless a flag gives it.\n"
       ".TP\n.B GED_SYSTEM_SOCKET\nA path to try instead of "
-      "\\fI/run/ged/ged.sock\\fR.\n" EXIT_STATUS("on a refusal, whose reason is on standard error")
-          SEE_ALSO("\\fBged\\fR(8)"),
+      "\\fI/run/ged/ged.sock\\fR.\n"
+      ".TP\n.B GED_RETRY_SECONDS\n.TQ\n"
+      ".B GED_TLS, GED_TLS_CA, GED_TLS_CERT, GED_TLS_KEY, GED_TLS_SERVER_NAME\n"
+      "The defaults of the flags of those names.\n" EXIT_STATUS(
+          "on a refusal, whose reason is on standard error") SEE_ALSO("\\fBged\\fR(8)"),
       ged_commands,
       GED_COMMAND_COUNT,
       table.flags.data,
