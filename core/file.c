@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdbool.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -14,25 +15,33 @@ ged_status_t ged_file_error(const char *path) {
                    strerror(errno));
 }
 
-static ged_status_t map(int fd, const char *path, ged_file_t *out) {
+static ged_status_t map(int fd, const char *path, bool copies, ged_file_t *out) {
   struct stat file;
   if (fstat(fd, &file)) return ged_file_error(path);
   if (!S_ISREG(file.st_mode)) return ged_invalid("%s: not a regular file", path);
-  const void *data =
-      file.st_size ? mmap(NULL, (size_t)file.st_size, PROT_READ, MAP_PRIVATE, fd, 0) : "";
+  size_t size = (size_t)file.st_size;
+  void *data = !size    ? ""
+               : copies ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0)
+                        : mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
   if (data == MAP_FAILED) return ged_file_error(path);
-  *out = (ged_file_t){data, (size_t)file.st_size};
-  return GED_OK;
+  *out = (ged_file_t){data, size};
+  if (!copies || read(fd, data, size) == file.st_size) return GED_OK;
+  ged_file_unmap(out);
+  return ged_error(GED_FAILED_PRECONDITION, "%s: it could not be read whole", path);
 }
 
-ged_status_t ged_file_map(const char *path, ged_file_t *out) {
+static ged_status_t load(const char *path, bool copies, ged_file_t *out) {
   *out = (ged_file_t){0};
   int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (fd < 0) return ged_file_error(path);
-  ged_status_t status = map(fd, path, out);
+  ged_status_t status = map(fd, path, copies, out);
   close(fd);
   return status;
 }
+
+ged_status_t ged_file_map(const char *path, ged_file_t *out) { return load(path, false, out); }
+
+ged_status_t ged_file_read(const char *path, ged_file_t *out) { return load(path, true, out); }
 
 void ged_file_unmap(ged_file_t *file) {
   if (file->size) munmap((void *)file->data, file->size);

@@ -12,6 +12,10 @@ typedef struct {
 
 /* Maps a regular file for reading. GED_NOT_FOUND if there is none. */
 GED_MUST_USE ged_status_t ged_file_map(const char *path, ged_file_t *out);
+/* The same as a copy, for a small file that may be rewritten meanwhile: touching the map of a file
+ * that has shrunk would kill the process. */
+GED_MUST_USE ged_status_t ged_file_read(const char *path, ged_file_t *out);
+
 void ged_file_unmap(ged_file_t *file); /* Accepts a zeroed one. */
 
 /* Makes a folder, with any that are missing above it. */

@@ -1,5 +1,6 @@
 #include <inttypes.h>
 #include <jansson.h>
+#include <math.h>
 #include <string.h>
 
 #include "core/file.h"
@@ -9,7 +10,7 @@ typedef struct {
   ged_config_t *config;
   /* One of each for each setting. */
   ged_flag_t *flags;
-  bool *in_file;
+  const json_t **in_file;
 } reader_t;
 
 static void *field_of(const ged_config_t *config, const ged_setting_t *setting) {
@@ -34,7 +35,10 @@ static ged_status_t set_value(const ged_flag_t *flag, const json_t *value, ged_a
   if (json_is_string(value))
     return ged_flag_set(flag, ged_arena_strdup(arena, json_string_value(value)), arena);
   if (flag->kind == GED_FLAG_TEXT || flag->kind == GED_FLAG_LIST)
-    return ged_invalid("a string is needed");
+    return ged_invalid("a string is needed, in double quotes");
+  double real = json_real_value(value);
+  if (json_is_real(value) && real == floor(real)) /* As programs write 8.0 and 16e9. */
+    return ged_flag_set(flag, ged_arena_printf(arena, "%.0f", real), arena);
   char *text = json_dumps(value, JSON_ENCODE_ANY);
   ged_status_t status = ged_flag_set(flag, text ? text : "", arena);
   free(text);
@@ -47,8 +51,9 @@ static ged_status_t set_key(reader_t *reader, const char *key, const json_t *val
   if (!flag || ged_settings[flag - reader->flags].scope == GED_COMMAND_LINE)
     return ged_invalid("there is no such key; ged --help lists them");
   size_t index = (size_t)(flag - reader->flags);
-  if (reader->in_file[index]) return ged_invalid("the setting is there twice");
-  reader->in_file[index] = true;
+  if (reader->in_file[index] && !json_equal(reader->in_file[index], value))
+    return ged_invalid("the setting is there twice, with two values");
+  reader->in_file[index] = value;
   if (flag->given) return GED_OK;
   flag->given = true;
   if (flag->kind != GED_FLAG_LIST || !json_is_array(value)) return set_value(flag, value, arena);
@@ -69,7 +74,7 @@ static ged_status_t set_keys(reader_t *reader, json_t *root, ged_arena_t *arena)
 
 static ged_status_t read_file(reader_t *reader, ged_arena_t *arena) {
   ged_file_t file;
-  GED_TRY(ged_file_map(reader->config->path, &file));
+  GED_TRY(ged_file_read(reader->config->path, &file));
   size_t mark = file.size >= 3 && memcmp(file.data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
   json_error_t error;
   json_t *root =
@@ -147,7 +152,7 @@ static ged_status_t complete(const reader_t *reader) {
 static ged_status_t read_all(char *const *words, ged_config_t *config, reader_t *reader) {
   *config = (ged_config_t){.words = words};
   *reader = (reader_t){config, ged_config_flags(config),
-                       GED_NEW(&config->arena, bool, ged_setting_count)};
+                       GED_NEW(&config->arena, const json_t *, ged_setting_count)};
   ged_words_t operands = {0};
   GED_TRY(ged_flags_parse(reader->flags, ged_setting_count, words, &config->arena, &operands));
   if (operands.size) return ged_invalid("\"%s\" is not a flag", operands.data[0]);

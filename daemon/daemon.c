@@ -132,13 +132,14 @@ static ged_status_t run_loop(ged_daemon_t *daemon) {
   return status;
 }
 
-ged_status_t ged_daemon_run(const ged_config_t *config) {
+ged_status_t ged_daemon_run(const ged_config_t *config, bool *out_has_served) {
   signal(SIGPIPE, SIG_IGN);
   signal(SIGXFSZ, SIG_IGN); /* A limit on files' size is then a full disk like any other. */
   signal(SIGHUP, SIG_IGN);  /* Until the loop takes it. */
   ged_daemon_t daemon = {.started = config, .config = config};
   ged_status_t status = ged_daemon_open_resources(&daemon);
   if (!status) status = run_loop(&daemon);
+  *out_has_served = !status;
   if (!status && daemon.service.failed_checkpoints)
     status = ged_error(GED_DATA_LOSS, "stopped without a checkpoint of %zu of its sessions",
                        daemon.service.failed_checkpoints);

@@ -3,8 +3,8 @@
 #include "daemon/config.h"
 
 /* Serves until SIGTERM or SIGINT, and lets the calls in flight end. A second signal, or the end of
- * drain_seconds, cancels them. Fails only if it cannot start. */
-GED_MUST_USE ged_status_t ged_daemon_run(const ged_config_t *config);
+ * drain_seconds, cancels them. Fails if it cannot start or, having served, cannot checkpoint. */
+GED_MUST_USE ged_status_t ged_daemon_run(const ged_config_t *config, bool *out_has_served);
 
 /* Refuses the certificates, operators and addresses that a start would, without binding any. */
 GED_MUST_USE ged_status_t ged_daemon_check_access(const ged_config_t *config);

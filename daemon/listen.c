@@ -43,9 +43,10 @@ ged_status_t ged_daemon_load_access(ged_daemon_t *daemon, const ged_config_t *co
   return GED_OK;
 }
 
+/* NULL without TLS: programs take the port from the end of the line. */
 static const char *guard_of(const ged_config_t *config, const char *address) {
-  if (strncmp(address, "unix:", strlen("unix:")) == 0) return NULL;
-  return config->tls.ca ? "mutual TLS" : config->tls.cert ? "TLS" : "plaintext";
+  if (!config->tls.cert || strncmp(address, "unix:", strlen("unix:")) == 0) return NULL;
+  return config->tls.ca ? "mutual TLS" : "TLS";
 }
 
 ged_status_t ged_daemon_listen(ged_daemon_t *daemon) {

@@ -1,7 +1,7 @@
 #include "daemon/logger.h"
 
 #include <errno.h>
-#include <inttypes.h>
+#include <grpc/support/log.h>
 #include <poll.h>
 #include <pthread.h>
 #include <string.h>
@@ -157,14 +157,27 @@ void ged_logger_configure(const ged_config_t *config) {
   ged_log_route(logger.to_file ? write_now : write_later, level);
 }
 
-ged_status_t ged_logger_start(const ged_config_t *config) {
+/* gRPC would write to standard error by itself, with what clients sent. It calls a client's fault
+ * an error, and aborts right after it has logged a failed assertion. */
+static void log_for_grpc(gpr_log_func_args *entry) {
+  bool is_fatal = strncmp(entry->message, "assertion failed", strlen("assertion failed")) == 0;
+  ged_log_level_t level =
+      entry->severity == GPR_LOG_SEVERITY_ERROR ? GED_LOG_WARNING : GED_LOG_INFO;
+  ged_log(is_fatal ? GED_LOG_ERROR : level, "grpc",
+          GED_FIELDS(GED_TEXT("file", entry->file), GED_NUMBER("line", entry->line)), "gRPC: %s",
+          entry->message);
+  if (is_fatal) ged_logger_flush();
+}
+
+ged_status_t ged_logger_start(void) {
   struct stat stream = {0};
   fstat(STDERR_FILENO, &stream);
   logger.to_file = S_ISREG(stream.st_mode);
   logger.to_journal = is_journal(&stream);
   int error = pthread_create(&logger.writer, NULL, write_queue, NULL);
   if (error) return ged_error(GED_RESOURCE_EXHAUSTED, "cannot start a thread: %s", strerror(error));
-  ged_logger_configure(config);
+  ged_logger_configure(&(ged_config_t){.log_level = "info", .log_format = "auto"});
+  gpr_set_log_function(log_for_grpc);
   return GED_OK;
 }
 

@@ -1,11 +1,12 @@
-/* Takes core/log.h's events to standard error or the journal.
+/* Takes core/log.h's events, and gRPC's messages, to standard error or the journal.
  *
  * A regular file is written at once. Anything else has a reader who may stop reading, so a thread
  * writes to it from a bounded queue; what does not fit is dropped, counted and reported. */
 #pragma once
 #include "daemon/config.h"
 
-GED_MUST_USE ged_status_t ged_logger_start(const ged_config_t *config);
+/* With the default level and format, so that a fault in the settings can be logged too. */
+GED_MUST_USE ged_status_t ged_logger_start(void);
 
 /* Changes the level and the format. */
 void ged_logger_configure(const ged_config_t *config);

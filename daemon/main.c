@@ -5,47 +5,54 @@
 
 enum { EXIT_REFUSED = 1, EXIT_USAGE = 2 };
 
-static int refuse(ged_status_t status, bool misused) {
+/* Through the log, so that the journal gets the reason as an error. */
+static int refuse(ged_status_t status, const char *event) {
+  ged_log(GED_LOG_ERROR, event, NULL, "%s", ged_status_message(status));
+  ged_status_free(status);
+  return EXIT_REFUSED;
+}
+
+/* Past the log. */
+static int complain(ged_status_t status) {
+  bool misused = ged_status_code(status) == GED_INVALID_ARGUMENT;
   fprintf(stderr, "ged: %s\n%s", ged_status_message(status), misused ? "Try ged --help.\n" : "");
   ged_status_free(status);
   return misused ? EXIT_USAGE : EXIT_REFUSED;
 }
 
 static int serve(const ged_config_t *config) {
-  ged_status_t status = ged_logger_start(config);
-  if (status) return refuse(status, false);
-  status = ged_daemon_run(config);
-  int exit_status = status ? EXIT_REFUSED : 0;
-  if (status) ged_log(GED_LOG_ERROR, "start_failed", NULL, "%s", ged_status_message(status));
-  ged_status_free(status);
-  ged_logger_stop();
-  return exit_status;
+  ged_logger_configure(config);
+  bool has_served;
+  ged_status_t status = ged_daemon_run(config, &has_served);
+  return status ? refuse(status, has_served ? "stop_failed" : "start_failed") : 0;
 }
 
 static int check(const ged_config_t *config) {
   ged_status_t status = ged_daemon_check_access(config);
-  if (status) return refuse(status, false);
+  if (status) return refuse(status, "config_refused");
   puts("The configuration is valid.");
   return 0;
 }
 
-static int carry_out(const ged_config_t *config) {
+static int carry_out(char *const *words, ged_config_t *config) {
+  ged_status_t status = ged_config_read(words, config);
+  if (ged_status_code(status) == GED_INVALID_ARGUMENT) return complain(status);
+  if (status) return refuse(status, "config_refused");
   if (config->help)
     ged_config_print_help(stdout);
   else if (config->version)
     printf("ged %s\n", ged_compiler_id());
-  else if (config->check_config)
-    return check(config);
   else
-    return serve(config);
+    return config->check_config ? check(config) : serve(config);
   return 0;
 }
 
 int main(int count, char **words) {
+  ged_status_t status = ged_logger_start();
+  if (status) return complain(status);
   ged_config_t config;
-  ged_status_t status = ged_config_read(words + (count > 0), &config);
-  int exit_status =
-      status ? refuse(status, ged_status_code(status) == GED_INVALID_ARGUMENT) : carry_out(&config);
+  int exit_status = carry_out(words + (count > 0), &config);
   ged_arena_clear(&config.arena);
+  ged_logger_stop();
   return exit_status;
 }

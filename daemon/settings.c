@@ -6,6 +6,7 @@
 #include <uv.h>
 
 #include "core/onnx/onnx.h"
+#include "daemon/machine.h"
 
 enum { MAX_THREADS = 1024 };
 
@@ -26,8 +27,7 @@ static uint64_t default_workers(const ged_config_t *config) {
 
 static uint64_t default_memory(const ged_config_t *config) {
   (void)config;
-  uint64_t memory = uv_get_total_memory(), allowed = uv_get_constrained_memory();
-  return (allowed && allowed < memory ? allowed : memory) / 5 * 4;
+  return ged_machine_memory() / 5 * 4;
 }
 
 static uint64_t default_buffers(const ged_config_t *config) {
@@ -161,8 +161,20 @@ static ged_status_t settle_listening(ged_config_t *config) {
   if (!words.size) GED_PUSH(&config->arena, &words, ged_system_address(&config->arena));
   config->listen = GED_NEW(&config->arena, ged_address_t, words.size);
   config->listen_count = words.size;
-  for (size_t i = 0; i < words.size; i++)
+  for (size_t i = 0; i < words.size; i++) {
     GED_TRY(ged_address_parse(words.data[i], &config->arena, &config->listen[i]));
+    const char *path = config->listen[i].socket.sun_path;
+    for (size_t j = 0; j < i && *path; j++)
+      if (strcmp(path, config->listen[j].socket.sun_path) == 0)
+        return ged_invalid("the socket %s is there twice", path);
+  }
+  return GED_OK;
+}
+
+static ged_status_t settle_device(const ged_config_t *config) {
+  if (config->device_ids && strcmp(config->backend, "ascend") != 0)
+    return ged_invalid("device_ids is for the back end \"ascend\", and this is \"%s\"",
+                       config->backend);
   return GED_OK;
 }
 
@@ -202,10 +214,9 @@ static bool is_on_command_line(const ged_config_t *config, const char *text) {
   return false;
 }
 
-/* An empty address, as a template leaves it, is none. */
 static ged_status_t settle_redis(ged_config_t *config) {
   const char *password_file = config->redis_password_file;
-  if (!config->redis || !*config->redis)
+  if (!config->redis)
     return password_file ? ged_invalid("redis_password_file needs redis") : GED_OK;
   ged_endpoint_t *endpoint = &config->shared.endpoint;
   GED_TRY(ged_status_wrap(ged_endpoint_parse(config->redis, &config->arena, endpoint), "redis"));
@@ -219,11 +230,10 @@ static ged_status_t settle_redis(ged_config_t *config) {
 }
 
 ged_status_t ged_settings_settle(ged_config_t *config) {
-  GED_TRY(settle_listening(config));
+  GED_TRY(ged_status_wrap(settle_listening(config), "listen"));
+  GED_TRY(settle_device(config));
   GED_TRY(settle_limits(&config->limits));
-
   GED_TRY(settle_cache(config));
   GED_TRY(settle_redis(config));
-
   return ged_status_wrap(settle_metrics(config), "metrics_listen");
 }

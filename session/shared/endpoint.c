@@ -97,7 +97,7 @@ ged_status_t ged_endpoint_parse(const char *text, ged_arena_t *arena, ged_endpoi
 ged_status_t ged_endpoint_read_password(ged_endpoint_t *endpoint, const char *path,
                                         ged_arena_t *arena) {
   ged_file_t file;
-  GED_TRY(ged_file_map(path, &file));
+  GED_TRY(ged_file_read(path, &file));
   char *text = ged_arena_strndup(arena, file.size ? (const char *)file.data : "", file.size);
   ged_file_unmap(&file);
   if (strncmp(text, "\xef\xbb\xbf", 3) == 0) text += 3;

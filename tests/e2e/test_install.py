@@ -9,8 +9,10 @@ import numpy as np
 import onnxruntime
 import pytest
 
+import ged
 from machine import boot, why_no_machine
 from programs import BIN, ROOT, wait_until
+from stateful import ONE, counting, full
 
 pytestmark = pytest.mark.unsanitized
 MODEL = ROOT / "tests/data/format_1.onnx"
@@ -173,6 +175,19 @@ def test_a_member_of_the_group_runs_a_model_across_a_restart(service):
     assert "Permission denied" in refusal
 
 
+def test_training_goes_on_across_a_restart_and_an_upgrade(service):
+    address = f"unix://{service.path('/run/ged/ged.sock')}"
+    with ged.connect(address) as client, client.session() as session:
+        session.write_variables({"a": full(0, 1), "b": full(0, 1)})
+        graph = session.build(counting())
+        for count, event in enumerate(["systemctl restart ged", f"dpkg -i {service.package}"], 1):
+            assert graph.run(ONE)["next_a"] == count
+            before = show(service, "MainPID")
+            service(event)
+            assert show(service, "MainPID") != before
+        assert graph.run(ONE)["next_a"] == 3
+
+
 def test_the_sandbox_is_in_force(service):
     pid = show(service, "MainPID")
     status = dict(
@@ -194,6 +209,7 @@ def test_systemd_reloads_it(service):
     configure(service, cache_bytes=1, wokers=2)
     assert service.run("systemctl reload ged").returncode
     assert (show(service, "MainPID"), stats(service)["cache_limit_bytes"]) == (pid, 12345)
+    wait_until(lambda: "wokers" in service("journalctl -u ged -p err"), "the reason, as an error")
 
 
 def test_the_journal_gets_priorities_and_fields(service):

@@ -9,6 +9,7 @@ import subprocess
 import urllib.error
 import urllib.request
 
+import grpc
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -67,6 +68,13 @@ def test_check_config_starts_nothing(tmp_path):
         ({"check_config": True}, "there is no such key"),
         ({"cache_bytes": 1, "cache-bytes": 2}, "twice"),
         ({"log_level": "loud"}, "error|warning|info|debug"),
+        ({"workers": 1.5}, '"workers": "1.5" is not a whole number'),
+        ({"workers": -1.0}, '"workers": "-1" is not a whole number'),
+        ({"memory_bytes": 1e30}, "is above"),
+        ({"a\x1b[2J\n": 1}, r'"a\u001b[2J\n": there is no such key'),
+        ({"listen": "50051"}, 'listen: "50051" is neither'),
+        ({"listen": ["unix:/s", "unix:///s"]}, "/s is there twice"),
+        ({"device_ids": "0"}, "device_ids is for"),
         ({"backend": "gpu"}, "host|ascend"),
         ({"state_dir": ""}, "state_dir is empty"),
         ({"metrics_listen": "9464"}, "metrics_listen"),
@@ -78,6 +86,29 @@ def test_check_config_starts_nothing(tmp_path):
 def test_check_config_names_the_fault(tmp_path, config, words):
     (tmp_path / "ged.json").write_text(json.dumps(config))
     assert words in refusal("--config", tmp_path / "ged.json", "--check-config")
+
+
+def test_numbers_and_names_as_programs_write_them(start_daemon):
+    config = {"workers": 3.0, "memory_bytes": 16e9, "cache_bytes": 7, "cache-bytes": 7}
+    stats = Client(start_daemon(config=config).address).stats()
+    assert (stats.workers, stats.memory_limit_bytes, stats.cache_limit_bytes) == (3, 16e9, 7)
+
+
+@pytest.mark.parametrize(("own", "top"), [(5 << 28, "max"), ("max", 5 << 28)])
+def test_the_default_memory_is_within_the_cgroups_limit(start_daemon, own, top):
+    """On made-up files, since a machine need not have a memory controller to give away."""
+    if subprocess.run(["unshare", "-rm", "true"]).returncode:
+        pytest.skip("mount namespaces are not available")
+    script = f"""mount -t tmpfs tmpfs /sys/fs/cgroup; cd /sys/fs/cgroup; mkdir -p a/b
+        echo {own} >a/b/memory.max; echo {top} >memory.max; printf '1:cpu:/\\n0::/a/b\\n' >own
+        mount --bind own /proc/$$/cgroup; exec "$@" """
+    daemon = start_daemon(within=["unshare", "-rm", "sh", "-ec", script, "-"])
+    assert Client(daemon.address).stats().memory_limit_bytes == 1 << 30
+
+
+def test_the_line_that_gives_a_port_ends_with_it(start_daemon):
+    log = start_daemon("--listen", "127.0.0.1:0").log
+    assert re.search(r"^ged: listening on 127\.0\.0\.1:\d+$", log, re.M)
 
 
 def test_a_reload_changes_what_it_can_and_names_the_rest(start_daemon):
@@ -155,6 +186,15 @@ def test_the_log_keeps_text_as_text_and_ids_to_itself(start_daemon, log_format):
         "ListGraphs",
         "NOT_FOUND",
     )
+
+
+def test_the_messages_of_grpc_are_events_too(start_daemon):
+    daemon = start_daemon("--log-format=json")
+    with pytest.raises(grpc.RpcError):
+        Client(daemon.address).CreateSession({"name": "n" * 999}, compression=grpc.Compression.Gzip)
+    daemon.stop()
+    events = {each["event"]: each for each in map(json.loads, daemon.log.splitlines())}
+    assert "gzip" in events["grpc"]["message"]
 
 
 def test_a_reload_sets_the_log_level(start_daemon):
