@@ -12,17 +12,15 @@ typedef struct aclTensor aclTensor;
 typedef struct aclScalar aclScalar;
 typedef struct aclIntArray aclIntArray;
 typedef struct aclBoolArray aclBoolArray;
-typedef struct aclTensorList aclTensorList;
 typedef struct aclOpExecutor aclOpExecutor;
 
 typedef struct {
   char internal[4108];
 } HcclRootInfo;
 
-enum { ACL_STREAM_FAST_LAUNCH = 1, ACL_STREAM_FAST_SYNC = 2 };
-enum { ACL_CONTINUE_ON_FAILURE = 0, ACL_STOP_ON_FAILURE = 1 };
+enum { ACL_STREAM_FAST_LAUNCH = 1 };
+enum { ACL_STOP_ON_FAILURE = 1 };
 enum { ACL_EVENT_SYNC = 1, ACL_EVENT_TIME_LINE = 8 };
-enum { ACL_EVENT_RECORDED_STATUS_NOT_READY = 0, ACL_EVENT_RECORDED_STATUS_COMPLETE = 1 };
 enum { ACL_MEM_MALLOC_HUGE_FIRST = 0 };
 enum { ACL_HBM_MEM = 1 };
 enum { ACL_OPT_DETERMINISTIC = 0 };
@@ -31,16 +29,7 @@ enum {
   ACL_MEMCPY_DEVICE_TO_HOST = 2,
   ACL_MEMCPY_DEVICE_TO_DEVICE = 3,
 };
-enum {
-  ACL_MODEL_RI_CAPTURE_MODE_GLOBAL,
-  ACL_MODEL_RI_CAPTURE_MODE_THREAD_LOCAL,
-  ACL_MODEL_RI_CAPTURE_MODE_RELAXED,
-};
-enum {
-  ACL_MODEL_RI_CAPTURE_STATUS_NONE,
-  ACL_MODEL_RI_CAPTURE_STATUS_ACTIVE,
-  ACL_MODEL_RI_CAPTURE_STATUS_INVALIDATED,
-};
+enum { ACL_MODEL_RI_CAPTURE_MODE_THREAD_LOCAL = 1 };
 
 enum {
   ACL_ERROR_REPEAT_INITIALIZE = 100002,
@@ -60,10 +49,7 @@ enum {
   ACL_INT32 = 3,
   ACL_UINT8 = 4,
   ACL_INT16 = 6,
-  ACL_UINT16 = 7,
-  ACL_UINT32 = 8,
   ACL_INT64 = 9,
-  ACL_UINT64 = 10,
   ACL_DOUBLE = 11,
   ACL_BOOL = 12,
   ACL_BF16 = 27,
@@ -72,18 +58,13 @@ enum { ACL_FORMAT_NCHW = 0, ACL_FORMAT_ND = 2 };
 
 /* These are not the numbers of aclnn's types. */
 enum {
-  HCCL_DATA_TYPE_INT8,
-  HCCL_DATA_TYPE_INT16,
-  HCCL_DATA_TYPE_INT32,
-  HCCL_DATA_TYPE_FP16,
-  HCCL_DATA_TYPE_FP32,
-  HCCL_DATA_TYPE_INT64,
-  HCCL_DATA_TYPE_UINT64,
-  HCCL_DATA_TYPE_UINT8,
-  HCCL_DATA_TYPE_UINT16,
-  HCCL_DATA_TYPE_UINT32,
-  HCCL_DATA_TYPE_FP64,
-  HCCL_DATA_TYPE_BFP16,
+  HCCL_DATA_TYPE_INT8 = 0,
+  HCCL_DATA_TYPE_INT16 = 1,
+  HCCL_DATA_TYPE_INT32 = 2,
+  HCCL_DATA_TYPE_FP16 = 3,
+  HCCL_DATA_TYPE_FP32 = 4,
+  HCCL_DATA_TYPE_INT64 = 5,
+  HCCL_DATA_TYPE_BFP16 = 11,
 };
 enum { HCCL_REDUCE_SUM = 0 };
 
@@ -97,12 +78,10 @@ enum { HCCL_REDUCE_SUM = 0 };
   X(int, aclrtGetDeviceCount, (uint32_t *count)) \
   X(int, aclrtSetDevice, (int32_t device)) \
   X(int, aclrtResetDevice, (int32_t device)) \
-  X(int, aclrtSynchronizeDevice, (void)) \
   X(int, aclrtCreateContext, (aclrtContext *context, int32_t device)) \
   X(int, aclrtDestroyContext, (aclrtContext context)) \
   X(int, aclrtSetCurrentContext, (aclrtContext context)) \
   X(int, aclrtCtxSetSysParamOpt, (int option, int64_t value)) \
-  X(int, aclrtCreateStream, (aclrtStream *stream)) \
   X(int, aclrtCreateStreamWithConfig, (aclrtStream *stream, uint32_t priority, uint32_t flag)) \
   X(int, aclrtDestroyStream, (aclrtStream stream)) \
   X(int, aclrtSynchronizeStream, (aclrtStream stream)) \
@@ -112,8 +91,6 @@ enum { HCCL_REDUCE_SUM = 0 };
   X(int, aclrtDestroyEvent, (aclrtEvent event)) \
   X(int, aclrtRecordEvent, (aclrtEvent event, aclrtStream stream)) \
   X(int, aclrtStreamWaitEvent, (aclrtStream stream, aclrtEvent event)) \
-  X(int, aclrtSynchronizeEvent, (aclrtEvent event)) \
-  X(int, aclrtQueryEventStatus, (aclrtEvent event, int *status)) \
   X(int, aclrtEventElapsedTime, (float *milliseconds, aclrtEvent start, aclrtEvent end)) \
   X(int, aclrtMalloc, (void **memory, size_t bytes, int policy)) \
   X(int, aclrtFree, (void *memory)) \
@@ -133,7 +110,6 @@ enum { HCCL_REDUCE_SUM = 0 };
 #define GED_CANN_CAPTURE(X) \
   X(int, aclmdlRICaptureBegin, (aclrtStream stream, int mode)) \
   X(int, aclmdlRICaptureEnd, (aclrtStream stream, aclmdlRI *model)) \
-  X(int, aclmdlRICaptureGetInfo, (aclrtStream stream, int *status, aclmdlRI *model)) \
   X(int, aclmdlRIExecuteAsync, (aclmdlRI model, aclrtStream stream)) \
   X(int, aclmdlRIDestroy, (aclmdlRI model))
 
@@ -159,7 +135,6 @@ enum { HCCL_REDUCE_SUM = 0 };
   X(int, HcclGetRootInfo, (HcclRootInfo *info)) \
   X(int, HcclCommInitRootInfo, (uint32_t ranks, const HcclRootInfo *info, uint32_t rank, \
                                 HcclComm *comm)) \
-  X(int, HcclCommInitAll, (uint32_t count, int32_t *devices, HcclComm *comms)) \
   X(int, HcclCommDestroy, (HcclComm comm)) \
   X(int, HcclAllReduce, (void *send, void *receive, uint64_t count, int dtype, int op, \
                          HcclComm comm, aclrtStream stream)) \
@@ -167,8 +142,6 @@ enum { HCCL_REDUCE_SUM = 0 };
                          aclrtStream stream)) \
   X(int, HcclReduceScatter, (void *send, void *receive, uint64_t receive_count, int dtype, int op, \
                              HcclComm comm, aclrtStream stream)) \
-  X(int, HcclBroadcast, (void *buffer, uint64_t count, int dtype, uint32_t root, HcclComm comm, \
-                         aclrtStream stream)) \
   X(int, HcclSend, (void *buffer, uint64_t count, int dtype, uint32_t to, HcclComm comm, \
                     aclrtStream stream)) \
   X(int, HcclRecv, (void *buffer, uint64_t count, int dtype, uint32_t from, HcclComm comm, \

@@ -18,7 +18,7 @@ void bench_open(void) {
   CANN(aclInit, NULL);
   CANN(aclrtCreateContext, &bench.context, 0);
   CANN(aclrtCtxSetSysParamOpt, ACL_OPT_DETERMINISTIC, 1);
-  CANN(aclrtCreateStream, &bench.stream);
+  CANN(aclrtCreateStreamWithConfig, &bench.stream, 0, 0);
 }
 
 void bench_close(void) {

@@ -28,7 +28,7 @@ struct ged_packed {
 
 ged_packed_t *ged_packed_create(ged_device_t *device) {
   ged_packed_t *packed = GED_CALLOC(ged_packed_t);
-  *packed = (ged_packed_t){device, PTHREAD_MUTEX_INITIALIZER, .arena.budget = device->budget};
+  *packed = (ged_packed_t){device->host, PTHREAD_MUTEX_INITIALIZER, .arena.budget = device->budget};
   return packed;
 }
 
