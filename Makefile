@@ -77,6 +77,7 @@ bench: needs-torch all
 	.venv/bin/python tests/bench/sharing.py
 	.venv/bin/python tests/bench/soak.py
 	.venv/bin/python tests/bench/crash.py
+	.venv/bin/python tests/bench/store.py
 	.venv/bin/python tests/bench/planning.py compile hit arenas packing streams
 	-.venv/bin/python tests/bench/planning.py scaling
 

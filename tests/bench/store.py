@@ -1,0 +1,91 @@
+"""What the state folder costs, each beside the same work without it. TMPDIR chooses the disk."""
+
+import contextlib
+import hashlib
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+from harness import ROOT, Row, daemon, report
+
+import ged
+
+sys.path.append(str(ROOT / "tests" / "e2e"))
+from api import long_chain
+from stateful import ONE, counting, full
+from stored import Kept, Restartable
+
+MIB = 1 << 20
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+@contextlib.contextmanager
+def kept() -> Iterator[tuple[Restartable, ged.Session]]:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.closing(Restartable(Path(folder))) as running,
+        ged.connect(running.address) as client,
+    ):
+        yield running, client.session()
+
+
+def write_plainly(path: Path, data: np.ndarray) -> None:
+    hashlib.sha256(data)
+    with path.open("wb", 0) as file:
+        file.write(data)
+        os.fsync(file.fileno())
+
+
+def counter(session: ged.Session, size: int) -> ged.Graph:
+    session.write_variables({"a": full(0, size), "b": full(1e6, size)})
+    return session.build(counting(size, outputs=["step"]))
+
+
+def steps() -> Iterator[Row]:
+    with kept() as (_, stored), daemon() as (address, _), ged.connect(address) as client:
+        graphs = [counter(session, 1) for session in (stored, client.session())]
+        times = [[seconds(lambda g=g: g.run(ONE)) for g in graphs] for _ in range(2000)]
+    with_store, without = np.median(times, axis=0)
+    yield "A call of one small step, against no store", with_store / without, 1.1
+
+
+def checkpoint() -> Iterator[Row]:
+    with kept() as (running, session):
+        graph, data, ratios = counter(session, 64 * MIB), full(1, 128 * MIB), []
+        for _ in range(5):
+            graph.run(ONE)
+            plain = seconds(lambda: write_plainly(running.folder / "plain", data))
+            ratios.append(seconds(session.checkpoint) / plain)
+    yield (
+        "A checkpoint of 512 MiB, against SHA-256, write and fsync",
+        statistics.median(ratios),
+        1.2,
+    )
+
+
+def restart() -> Iterator[Row]:
+    with kept() as (running, opened):
+        opened.write_variables({f"v{n}": full(n, 4) for n in range(10_000)})
+        session = Kept(running)
+        session.add(long_chain(100_000))
+        compiled = seconds(session.build)
+        running.kill()
+        yield "Seconds to start after a crash, with 10,000 variables", seconds(running.restart), 1
+        session.states()
+        found = seconds(session.build)
+        assert running.client.stats().compiles == 0
+    yield "A build of 100,000 nodes from the store, against its compile", found / compiled, 0.5
+
+
+if __name__ == "__main__":
+    sys.exit(report({"steps": steps, "checkpoint": checkpoint, "restart": restart}, sys.argv[1:]))
