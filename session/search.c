@@ -127,7 +127,7 @@ static void log_compile(const ged_search_t *search) {
 }
 
 /* The lease lasts until the plan is in Redis. So does the wait of this daemon's callers, who may
- * count on a hit in any daemon from then on. */
+ * count on a hit in any daemon from then on. But none waits twice for a slow server. */
 static void compiled(void *data) {
   ged_search_t *search = data;
   ged_service_t *service = service_of(search);
@@ -139,7 +139,9 @@ static void compiled(void *data) {
     service->stats.compiles_failed++;
   else
     log_compile(search);
-  if (search->plan)
+  if (search->plan && ged_ticket_was_late(search->lookup))
+    ged_shared_offer(service->shared, search->plan);
+  else if (search->plan)
     search->upload = ged_shared_publish(service->shared, search->plan, finish, search);
   search->awaits_redis = search->upload && !ged_cancelled(&search->cancel);
   if (!search->awaits_redis) finish(search);

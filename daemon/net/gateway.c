@@ -159,10 +159,11 @@ static void tunnel_ended(void *data) {
   forget(connection);
 }
 
-static bool start_tunnel(connection_t *connection) {
+static bool start_tunnel(connection_t *connection, const struct sockaddr_storage *peer) {
   ged_gateway_t *gateway = connection->gateway;
   connection->tunnel = (ged_tunnel_t){gateway->service->executor,
                                       connection->socket,
+                                      *peer,
                                       {tunnel_secured, connection},
                                       {tunnel_ended, connection}};
   keep_as_stranger(connection, HANDSHAKE_MS);
@@ -199,14 +200,16 @@ static void tune_tcp(int fd) {
     setsockopt(fd, options[i][0], options[i][1], &options[i][2], sizeof(int));
 }
 
-static void receive(ged_gateway_t *gateway, int socket, int family) {
+static void receive(ged_gateway_t *gateway, int socket, const struct sockaddr_storage *peer) {
+  int family = peer->ss_family;
   connection_t *connection = GED_CALLOC(connection_t);
   *connection = (connection_t){gateway, socket, .server_fd = -1};
   uv_timer_init(gateway->loop, &connection->deadline);
   connection->deadline.data = connection;
   if (family != AF_UNIX) tune_tcp(socket);
   bool secure = family != AF_UNIX && gateway->policy->tls;
-  if (!(secure ? start_tunnel(connection) : start_plain(connection, family))) forget(connection);
+  if (!(secure ? start_tunnel(connection, peer) : start_plain(connection, family)))
+    forget(connection);
 }
 
 static void accept_one(uv_poll_t *watch, int status, int events);
@@ -239,7 +242,7 @@ static void accept_one(uv_poll_t *watch, int status, int events) {
                        SOCK_CLOEXEC | SOCK_NONBLOCK);
   if (socket >= 0) {
     listener->gateway->starved = false;
-    receive(listener->gateway, socket, peer.ss_family);
+    receive(listener->gateway, socket, &peer);
   } else if (errno != EAGAIN && errno != ECONNABORTED) {
     pause_accepting(listener, errno);
   }

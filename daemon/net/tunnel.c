@@ -4,7 +4,6 @@
 #include <netdb.h>
 #include <openssl/err.h>
 #include <poll.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "core/alloc.h"
@@ -108,11 +107,9 @@ static const char *explain_failure(const SSL *ssl) {
 }
 
 static void report_failure(const ged_tunnel_t *tunnel) {
-  struct sockaddr_storage peer;
-  socklen_t size = sizeof peer;
   char host[NI_MAXHOST] = "a client";
-  if (!getpeername(tunnel->socket, (struct sockaddr *)&peer, &size))
-    getnameinfo((struct sockaddr *)&peer, size, host, sizeof host, NULL, 0, NI_NUMERICHOST);
+  getnameinfo((const struct sockaddr *)&tunnel->peer, sizeof tunnel->peer, host, sizeof host, NULL,
+              0, NI_NUMERICHOST);
   ged_log(GED_LOG_WARNING, "handshake_failed", GED_FIELDS(GED_TEXT("peer", host)),
           "the TLS handshake with %s failed: %s", host, explain_failure(tunnel->ssl));
 }

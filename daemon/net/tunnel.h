@@ -7,13 +7,15 @@
 #pragma once
 #include <openssl/ssl.h>
 #include <pthread.h>
+#include <sys/socket.h>
 
 #include "daemon/net/identity.h"
 
-/* The caller zeroes it and sets the first four members. */
+/* The caller zeroes it and sets the first five members. */
 typedef struct {
   ged_executor_t *executor;
-  int socket;          /* Borrowed, and non-blocking. Shutting it down ends the tunnel. */
+  int socket;                   /* Borrowed, and non-blocking. Shutting it down ends the tunnel. */
+  struct sockaddr_storage peer; /* For the log: a socket that was reset no longer tells. */
   ged_event_t secured; /* Posted if the handshake succeeds. Its handler takes over `plain`. */
   ged_event_t ended;   /* Posted last. Its handler calls ged_tunnel_join. */
 

@@ -75,6 +75,7 @@ struct ged_ticket {
   /* A lookup's. */
   ged_found_fn *on_found; /* NULL once it has been called. */
   bool damaged, waited;
+  bool late; /* The loop's. */
   int64_t started_ns;
   ged_blob_t *file;
 
@@ -235,6 +236,7 @@ static void lookup_answered(ged_errand_t *errand, bool timely) {
   ged_ticket_t *ticket = (ged_ticket_t *)errand;
   ged_found_fn *on_found = ticket->on_found;
   ticket->on_found = NULL;
+  ticket->late = !timely;
   ticket->shared->lookups--;
   ged_blob_t *file =
       timely && ticket->file && ticket->offset == ticket->file->size ? ticket->file : NULL;
@@ -256,6 +258,8 @@ ged_ticket_t *ged_shared_find(ged_shared_t *shared, const char *key, bool damage
   ged_envoy_send(shared->envoy, &ticket->errand);
   return ticket;
 }
+
+bool ged_ticket_was_late(const ged_ticket_t *lookup) { return lookup && lookup->late; }
 
 static void upload_answered(ged_errand_t *errand, bool timely) {
   (void)timely;

@@ -44,6 +44,9 @@ ged_ticket_t *ged_shared_find(ged_shared_t *shared, const char *key, bool damage
 ged_ticket_t *ged_shared_publish(ged_shared_t *shared, ged_plan_t *plan,
                                  void (*on_done)(void *context), void *context);
 
+/* Whether a lookup was given up because the server was too slow. Accepts NULL. */
+bool ged_ticket_was_late(const ged_ticket_t *lookup);
+
 /* In the background, puts off a plan's expiry, or sends it if the server lacks it. */
 void ged_shared_offer(ged_shared_t *shared, ged_plan_t *plan);
 

@@ -32,11 +32,11 @@ class Authority:
         subject = ("-subj", f"/CN={name}")
         openssl("req", "-x509", *_NEW_KEY, *subject, "-keyout", self.key, "-out", self.cert)
 
-    def issue(self, name, alternatives=None, subject=None, days=1):
+    def issue(self, name, alternatives=None, subject=None, days=1, key=_NEW_KEY):
         pair = Pair(self.folder / f"{name}.pem", self.folder / f"{name}.key")
         extension = ("-addext", f"subjectAltName={alternatives}") if alternatives else ()
         subject = ("-utf8", "-subj", subject or f"/CN={name}")
-        request = openssl("req", "-new", *_NEW_KEY, *subject, *extension, "-keyout", pair.key)
+        request = openssl("req", "-new", *key, *subject, *extension, "-keyout", pair.key)
         signer = ("-CA", self.cert, "-CAkey", self.key, "-copy_extensions", "copy")
         openssl("x509", "-req", *signer, "-days", days, "-out", pair.cert, input=request)
         return pair

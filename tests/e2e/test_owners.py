@@ -1,9 +1,21 @@
 """A session is its maker's alone, and so is all that it holds."""
 
+import numpy as np
 import pytest
 
 import ged
-from api import Client, Session, digest, linear, make_external, one_op, random, refused, schemas
+from api import (
+    Client,
+    Session,
+    digest,
+    enum_name,
+    linear,
+    make_external,
+    one_op,
+    random,
+    refused,
+    schemas,
+)
 from certificates import Authority
 from programs import Daemon, Gectl
 
@@ -132,6 +144,42 @@ def test_a_digest_opens_nothing_of_anothers(sessions):
         his.client.UploadBlobs(iter([{"header": header, "data": bytes(weight.nbytes)}]))
     his.client.RemoveBlobs(asked)
     assert not hers.client.FindMissingBlobs({"session_id": hers.id, "digests": [secret]}).digests
+
+
+def test_a_shared_plan_and_its_dump_hold_nobodys_weights(sessions):
+    x, weights = random(2, 48), [random(48, 48, seed=seed) for seed in (1, 2)]
+    for session, weight, cache in zip(sessions, weights, ("miss", "hit"), strict=True):
+        session.add(linear(weight))
+        assert enum_name(session.build(), "cache") == cache
+        np.testing.assert_allclose(session.run({"x": x})[0], x @ weight, atol=1e-4)
+
+    def seen(session):
+        events = session.client.StreamBuild(session.ids(dump=True))
+        plan = b"".join(each.data for each in session.client.FetchPlan(session.ids()))
+        return plan, b"".join(each.ir for each in events)
+
+    plan, dump = seen(sessions[1])
+    assert (plan, dump) == seen(sessions[0]), "they do not depend on the weights"
+    assert b"MatMul" in dump
+    assert weights[0][0].tobytes() not in plan
+
+
+def test_a_restart_changes_no_owner_and_opens_no_stored_blob(start_daemon, tmp_path):
+    authority = Authority(tmp_path)
+    flags = [*authority.daemon_flags(), "--state-dir", tmp_path / "state"]
+    pairs = [authority.issue(name) for name in ("alice", "bob")]
+    daemon = start_daemon(*flags)
+    hers, his = sessions = [Session(authority.connect(daemon, pair)) for pair in pairs]
+    secret = hers.upload(b"weights")
+    daemon.stop()
+    daemon = start_daemon(*flags)
+    for session, pair, missing in zip(sessions, pairs, ([], [secret]), strict=True):
+        session.client = authority.connect(daemon, pair)
+        asked = {"session_id": session.id, "digests": [secret]}
+        assert session.client.FindMissingBlobs(asked).digests == missing
+    for name in ON_SESSIONS:
+        with refused("NOT_FOUND", "cert:bob"):
+            call_on(hers, his.client, name)
 
 
 def test_each_identity_has_group_names_of_its_own(sessions):

@@ -146,6 +146,22 @@ def test_a_failed_handshake_is_explained(mutual, authority, alice, tmp_path):
     wait_until(lambda: authority.connect(mutual, alice).stats().handshakes_failed >= 7, "counting")
 
 
+@pytest.mark.parametrize("holder", ["daemon", "client"])
+def test_a_key_that_only_grpcio_cannot_use_is_explained(start_daemon, tmp_path, holder):
+    authority = Authority(tmp_path)
+    flags, own = authority.daemon_flags(), authority.issue("client")
+    authority.issue(holder, "IP:127.0.0.1", key=("-newkey", "ed25519", "-nodes"))
+    address = tcp_address(start_daemon(*flags))
+    Gectl(address)(
+        "stats", "--tls-ca", authority.cert, "--tls-cert", own.cert, "--tls-key", own.key
+    )
+    with (
+        pytest.raises(ged.HandshakeError, match="only RSA, P-256 and P-384"),
+        ged.connect(address, tls_ca=authority.cert, tls_cert=own.cert, tls_key=own.key) as client,
+    ):
+        client.stats()
+
+
 def test_tls_to_a_plaintext_port_is_explained_and_can_be_set_aside(
     start_daemon, authority, monkeypatch
 ):

@@ -18,6 +18,8 @@ _BOOLEANS = {"": False, "0": False, "false": False, "1": True, "true": True}
 # OpenSSL's verdicts on a certificate.
 _OUT_OF_DATE = (9, 10)
 _FOR_ANOTHER_HOST = (62, 64)
+# What grpcio's own TLS library says of a key that OpenSSL takes, such as one of Ed25519.
+_NO_COMMON_KIND_OF_KEY = ("NO_COMMON_SIGNATURE_ALGORITHMS", "ALERT_HANDSHAKE_FAILURE")
 
 
 def _wanted_by_environment() -> bool:
@@ -144,8 +146,11 @@ def _probe(address: str, tls: Tls | None) -> str | None:
 
 def diagnose(failure: grpc.RpcError, address: str, tls: Tls | None) -> HandshakeError | None:
     """gRPC does not say why a handshake has failed, so this tries one itself."""
-    if address.startswith("unix:") or not (failure.details() or "").startswith("failed to connect"):
+    details = failure.details() or ""
+    if address.startswith("unix:") or not details.startswith("failed to connect"):
         return None
     reason = _probe(address, tls)
+    if not reason and any(word in details for word in _NO_COMMON_KIND_OF_KEY):
+        reason = "grpcio takes only RSA, P-256 and P-384 keys, the daemon's and the client's"
     message = f"the TLS handshake with the daemon at {address} failed: {reason}"
     return HandshakeError(message) if reason else None
