@@ -15,6 +15,9 @@ def why_no_machine():
         return "systemd is not installed"
     if os.geteuid() or subprocess.run(["unshare", "--mount", "--cgroup", "true"]).returncode:
         return "namespaces for systemd need root"
+    cgroups = subprocess.run(["findmnt", "-t", "cgroup2", "-O", "rw"], stdout=subprocess.DEVNULL)
+    if cgroups.returncode:
+        return "systemd needs a writable cgroup2"
     return None
 
 

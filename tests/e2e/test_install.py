@@ -109,6 +109,9 @@ def machine(tmp_path_factory):
     with boot(tmp_path_factory.mktemp("machine")) as booted:
         booted.package = booted.put(package.strip())
         booted.put(MODEL)
+        booted(
+            "dpkg --purge ged; rm -rf /var/lib/ged /usr/local/bin/ge{d,ctl}"
+        )  # The machine's own.
         booted(f"[ ! -d '{ROOT}' ] || mount -t tmpfs tmpfs '{ROOT}'; dpkg -i {booted.package}")
         booted("useradd --groups ged member; useradd outsider")
         yield booted
