@@ -4,7 +4,8 @@
 
 ged_dim_t onnx_open_axis(onnx_node_t *n, ged_dim_t axis, int rank) {
   if (ged_dim_known(axis)) return onnx_axis(n, axis, rank);
-  if (!onnx_check_dim(n, "an axis", axis, -rank, rank - 1)) return 0;
+  if (rank == 0) onnx_fail(n, "a scalar has no axis");
+  if (!onnx_ok(n) || !onnx_check_dim(n, "an axis", axis, -rank, rank - 1)) return 0;
   return dim_clamp(n, dim_add(n, axis, dim_mul(n, dim_less(n, axis, 0), rank)), 0, rank - 1);
 }
 

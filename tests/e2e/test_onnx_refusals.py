@@ -34,6 +34,10 @@ BAD_GRAPHS = {
         ),
         "sampling_ratio",
     ),
+    "axis of a scalar that only a run knows": (
+        "g (float x, int64 axis) => (y) { y = CumSum<reverse = 1>(x, axis) }",
+        "a scalar has no axis",
+    ),
     "cycle": (over_x("a = Add(x, y) y = Relu(a)"), "cycle", '"Add_a"', '"Relu_y"'),
     "node that reads itself": (over_x("y = Add(x, y)"), "cycle", '"Add_y"'),
     "cycle through a branch": (

@@ -9,6 +9,16 @@ Test(dead_code, keeps_inputs_and_control_predecessors) {
               X "%u = Input i64[]\n%first = Exp %x\n%y = Neg %x after %first\nOutput \"y\" %y\n");
 }
 
+#define PORTS "%x = Input f32[n,3]\n%i = Input i32[]\n"
+#define DOUBLING "%c = Case %i %x {\n  %a = Input f32[n,3]\n  Output \"a\" %a\n} {\n  %b = Input f32[n,3]\n" \
+  "  %d = Concat %b %b axis=0\n  Output \"d\" %d\n} f32[c,3]\n"
+
+Test(dead_code, keeps_control_flow_of_which_only_a_size_is_used) {
+  const char *sized = PORTS DOUBLING "%y = Expand %i shape=[c]\nOutput \"y\" %y\n";
+  expect_pass(ged_pass_dead_code, sized, sized);
+  expect_pass(ged_pass_dead_code, PORTS DOUBLING "Output \"y\" %x\n", PORTS "Output \"y\" %x\n");
+}
+
 Test(fold_constants, follows_views_and_arithmetic) {
   expect_pass(ged_pass_fold_constants,
               "%a = Const i64[2,2] [1,2,3,4]\n%t = Transpose %a perm=[1,0]\n%p = MatMul %a %t\n"
