@@ -1,7 +1,10 @@
 #include "daemon/pool.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "core/alloc.h"
 
@@ -19,7 +22,10 @@ typedef STAILQ_HEAD(, ged_event) events_t;
 /* Neither lock is taken while the other is held. */
 struct ged_pool {
   ged_executor_t executor;
-  uv_async_t bell;
+  /* Not libuv's async handle, at which the loop spins and yields the CPU until a sender that it has
+   * just displaced runs again. */
+  int bell_fd;
+  uv_poll_t bell;
   pthread_mutex_t mail_lock;
   events_t mail;
   size_t unfinished; /* Jobs whose `done` is not in the mail yet. */
@@ -37,18 +43,21 @@ struct ged_pool {
 
 static void mail(ged_pool_t *pool, ged_event_t *event, size_t jobs_finished) {
   pthread_mutex_lock(&pool->mail_lock);
+  bool is_first = STAILQ_EMPTY(&pool->mail);
   STAILQ_INSERT_TAIL(&pool->mail, event, link);
   pool->unfinished -= jobs_finished;
-  uv_async_send(&pool->bell); /* Under the lock, so that the bell cannot be closed meanwhile. */
   pthread_mutex_unlock(&pool->mail_lock);
+  if (is_first) eventfd_write(pool->bell_fd, 1);
 }
 
 static void post(ged_executor_t *executor, ged_event_t *event) {
   mail((ged_pool_t *)executor, event, 0);
 }
 
-static void deliver_mail(uv_async_t *bell) {
+static void deliver_mail(uv_poll_t *bell, int error, int ready) {
+  (void)error, (void)ready;
   ged_pool_t *pool = bell->data;
+  eventfd_read(pool->bell_fd, &(eventfd_t){0});
   events_t events = STAILQ_HEAD_INITIALIZER(events);
   pthread_mutex_lock(&pool->mail_lock);
   STAILQ_CONCAT(&events, &pool->mail);
@@ -264,10 +273,20 @@ static ged_status_t add_worker(ged_pool_t *pool, ged_device_t *device) {
   return GED_OK;
 }
 
+static ged_status_t hang_bell(ged_pool_t *pool, uv_loop_t *loop) {
+  pool->bell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  int error = pool->bell_fd < 0 ? -errno : uv_poll_init(loop, &pool->bell, pool->bell_fd);
+  if (error) return ged_error(GED_RESOURCE_EXHAUSTED, "libuv: %s", uv_strerror(error));
+  pool->bell.data = pool;
+  uv_poll_start(&pool->bell, UV_READABLE, deliver_mail);
+  return GED_OK;
+}
+
 ged_status_t ged_pool_create(uv_loop_t *loop, ged_device_t *device, size_t workers,
                              ged_pool_t **out) {
   ged_pool_t *pool = ged_allocated(calloc(1, sizeof *pool + workers * sizeof(worker_t)));
   pool->executor = (ged_executor_t){post, submit, hasten, set_alarm, clear_alarm, workers};
+  pool->bell_fd = -1;
   pthread_mutex_init(&pool->mail_lock, NULL);
   pthread_mutex_init(&pool->lock, NULL);
   STAILQ_INIT(&pool->mail);
@@ -275,9 +294,7 @@ ged_status_t ged_pool_create(uv_loop_t *loop, ged_device_t *device, size_t worke
   pool->all_but_one = workers > 1 ? workers - 1 : 1;
   ged_status_t status = GED_OK;
   while (!status && pool->worker_count < workers) status = add_worker(pool, device);
-  int error = status ? 0 : uv_async_init(loop, &pool->bell, deliver_mail);
-  if (error) status = ged_error(GED_RESOURCE_EXHAUSTED, "libuv: %s", uv_strerror(error));
-  pool->bell.data = pool;
+  if (!status) status = hang_bell(pool, loop);
   if (status) ged_pool_destroy(pool);
   *out = status ? NULL : pool;
   return status;
@@ -287,7 +304,7 @@ ged_executor_t *ged_pool_executor(ged_pool_t *pool) { return &pool->executor; }
 
 void ged_pool_close(ged_pool_t *pool) {
   pool->closing = true;
-  uv_async_send(&pool->bell);
+  eventfd_write(pool->bell_fd, 1);
 }
 
 void ged_pool_destroy(ged_pool_t *pool) {
@@ -300,5 +317,6 @@ void ged_pool_destroy(ged_pool_t *pool) {
     pthread_join(pool->workers[i].thread, NULL);
     ged_context_destroy(pool->workers[i].context);
   }
+  if (pool->bell_fd >= 0) close(pool->bell_fd);
   free(pool);
 }

@@ -20,5 +20,6 @@ ged_executor_t *ged_pool_executor(ged_pool_t *pool);
 /* Lets go of the loop once every job is done, those that they submit included. */
 void ged_pool_close(ged_pool_t *pool);
 
-/* After the pool has been closed and the loop has ended. Accepts NULL. */
+/* After the pool has been closed, the loop has ended, and every thread that posts but is no part of
+ * a job has been joined. Accepts NULL. */
 void ged_pool_destroy(ged_pool_t *pool);
