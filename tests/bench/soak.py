@@ -22,13 +22,22 @@ import harness
 sys.path.append(str(harness.ROOT / "tests/e2e"))
 
 from api import Client  # noqa: E402
-from load import descriptors, drive, held, start_on_tcp  # noqa: E402
+from load import User, busy, descriptors, drive, held, start_on_tcp  # noqa: E402
 from programs import wait_until  # noqa: E402
 
 PROCESSES = 4
 IDLE_SECONDS = 5
+PROBE_PAUSE_US = 5000  # As in health.c.
 # Small enough to fill early, so that evictions are part of the soak.
-LIMITS = ("--cache-bytes", "8MiB")
+LIMITS = ("--cache-bytes", "8MiB", "--store-bytes", "8MiB")
+# The daemon's counters of what the load must have caused.
+EVENTS = (
+    "compiles_cancelled",
+    "compiles_failed",
+    "runs_cancelled",
+    "cache_evictions",
+    "store_evictions",
+)
 
 
 def start_generator(counter):
@@ -63,13 +72,25 @@ def probing(address):
         times.extend(map(float, out))
 
 
+def with_skipped(times):
+    """A slow check holds up those that were due meanwhile, which would each have waited too."""
+    return np.concatenate([np.arange(each, 0, -PROBE_PAUSE_US) for each in times])
+
+
 def resident_mib(daemon):
     pages = Path(f"/proc/{daemon.process.pid}/statm").read_text().split()[1]
     return int(pages) * os.sysconf("SC_PAGESIZE") / 2**20
 
 
+def threads(daemon):
+    return len(os.listdir(f"/proc/{daemon.process.pid}/task"))
+
+
+GAUGES = {"resident MiB": resident_mib, "descriptors": descriptors, "threads": threads}
+
+
 def load(daemon, address, arguments):
-    """The counts of calls and deeds, and rows of calls so far, resident MiB and descriptors."""
+    """The counts of calls and deeds, and rows of the calls so far and the gauges."""
     context = multiprocessing.get_context("spawn")
     counter, samples = context.Value("q"), []
     calls_each = -(-arguments.calls // arguments.clients)
@@ -78,7 +99,8 @@ def load(daemon, address, arguments):
         shares = [range(i, arguments.clients, PROCESSES) for i in range(PROCESSES)]
         jobs = [pool.submit(generate, address, share, calls_each) for share in shares if share]
         while wait(jobs, 0.2, FIRST_EXCEPTION).not_done:
-            samples.append((counter.value, resident_mib(daemon), descriptors(daemon)))
+            assert daemon.process.poll() is None, f"the daemon has ended\n{daemon.log[-4000:]}"
+            samples.append((counter.value, *(gauge(daemon) for gauge in GAUGES.values())))
             if time.monotonic() > deadline or any(j.done() and j.exception() for j in jobs):
                 daemon.process.kill()  # Which ends every client's calls.
                 for job in jobs:
@@ -109,30 +131,37 @@ def soak(daemon, address, arguments):
     with probing(address) as idle:
         time.sleep(IDLE_SECONDS)
     started = time.monotonic()
-    with probing(address) as busy:
+    with probing(address) as loaded:
         calls, deeds, samples = load(daemon, address, arguments)
     seconds = time.monotonic() - started
     print(f"{calls.total():,} calls by {arguments.clients} clients in {seconds:.0f} s")
     print(", ".join(f"{name.replace('_', ' ')} {n:,}" for name, n in deeds.most_common()))
-    for name, times in (("idle", idle), ("under load", busy)):
-        median, p99, worst = np.percentile(times, [50, 99, 100])
+    for name, times in (("idle", idle), ("under load", loaded)):
+        median, p99, worst = np.percentile(with_skipped(times), [50, 99, 100])
         print(f"{len(times):,} health checks {name}: median {median:.0f} us,", end=" ")
         print(f"p99 {p99:.0f} us, worst {worst:.0f} us")
-    memory, files = tenths(samples, 1), tenths(samples, 2)
-    print("Resident MiB by tenth:", *(f"{each:.0f}" for each in memory))
-    print("Descriptors by tenth:", *(f"{each:.0f}" for each in files), end="\n\n")
+    medians = {name: tenths(samples, 1 + i) for i, name in enumerate(GAUGES)}
+    for name, values in medians.items():
+        print(f"By tenth, {name}:", *(f"{each:.0f}" for each in values))
     with contextlib.suppress(AssertionError):
-        wait_until(lambda: descriptors(daemon) <= before, "connections to close", 5)
+        wait_until(lambda: not busy(monitor) and descriptors(daemon) <= before, "quiet", 10)
     stats = monitor.stats()
+    events = {name: getattr(stats, name) for name in EVENTS}
+    print(", ".join(f"{name} {n:,}" for name, n in events.items()), end="\n\n")
+    slowdown = np.percentile(with_skipped(loaded), 99) / np.median(idle)
+    errors = [line for line in daemon.log.splitlines() if line.startswith("ged: error")]
+    print(*errors[:10], sep="\n")
     return [
-        ("Health's p99 under load / idle median", np.percentile(busy, 99) / np.median(idle), 20),
-        ("Growth of resident memory", growth(memory), 1.1),
-        ("Growth of descriptors", growth(files), 1.1),
+        ("Health's p99 under load / idle median", slowdown, 20),
+        *((f"Growth of {name}", growth(values), 1.1) for name, values in medians.items()),
         ("Descriptors left open", descriptors(daemon) - before, 0),
         ("Reserved bytes left outside the cache", held(monitor) - reserved, 0),
+        ("Sessions, graphs, runs and compiles left", busy(monitor), 0),
+        ("Stored bytes past the limit", max(stats.store_bytes - stats.store_limit_bytes, 0), 0),
+        ("Errors in the log", len(errors), 0),
         (
-            "Sessions, runs and compiles left",
-            stats.sessions + stats.runs_active + stats.compiles_active,
+            "Kinds of call or event that never came",
+            len(User.MIX) - len(deeds) + [*events.values()].count(0),
             0,
         ),
     ]
