@@ -112,6 +112,7 @@ static ged_graph_t *parse_subgraph(ged_parser_t *p) {
   ged_builder_accept(&outer.b, p->b.status);
   outer.at = p->at;
   outer.scratch = p->scratch;
+  outer.weights = p->weights;
   *p = outer;
   return graph;
 }
@@ -167,6 +168,17 @@ static void parse_require(ged_parser_t *p) {
     ged_scan_fail(p, "a relation that two sizes may have, before this");
 }
 
+static ged_value_t *parse_weight(ged_parser_t *p) {
+  ged_type_t type = parse_known_type(p);
+  const ged_value_t *earlier = ged_map_get(&p->weights, p->b.origin);
+  if (earlier && !ged_same_type(&earlier->type, &type))
+    ged_builder_accept(&p->b, ged_invalid("weight \"%s\" is both %s and %s", p->b.origin,
+                                          GED_TYPE_TEXT(&earlier->type), GED_TYPE_TEXT(&type)));
+  ged_value_t *weight = ged_emit_weight(&p->b, p->b.origin, &type);
+  ged_map_put(&p->weights, &p->scratch, p->b.origin, weight);
+  return weight;
+}
+
 static ged_value_t *parse_results(ged_parser_t *p, size_t count) {
   const char *name = ged_scan_name(p);
   ged_opcode_t op = ged_op_find(name);
@@ -178,11 +190,10 @@ static ged_value_t *parse_results(ged_parser_t *p, size_t count) {
     return NULL;
   }
   if (op == GED_OP_CONST) return parse_const(p);
-  if (op != GED_OP_INPUT && op != GED_OP_WEIGHT && op != GED_OP_VARIABLE)
-    return parse_call(p, op, count);
+  if (op == GED_OP_WEIGHT) return parse_weight(p);
+  if (op != GED_OP_INPUT && op != GED_OP_VARIABLE) return parse_call(p, op, count);
   ged_type_t type = op == GED_OP_INPUT ? ged_scan_type(p) : parse_known_type(p);
-  if (op == GED_OP_VARIABLE) return ged_emit_variable(&p->b, p->b.origin, &type);
-  return (op == GED_OP_INPUT ? ged_emit_input : ged_emit_weight)(&p->b, p->b.origin, &type);
+  return (op == GED_OP_INPUT ? ged_emit_input : ged_emit_variable)(&p->b, p->b.origin, &type);
 }
 
 static void parse_definition(ged_parser_t *p) {

@@ -21,6 +21,7 @@ typedef struct {
   const char *at;
   ged_arena_t scratch;
   ged_map_t values;
+  ged_map_t weights; /* Of all subgraphs too, since a name stands for the same bytes in each. */
   ged_size_names_t *sizes;
   ged_marks_t marks;
   int depth; /* Of subgraphs and expressions together. */
