@@ -1,12 +1,13 @@
 """Fixtures that every end-to-end test shares: a running daemon, and gectl pointed at it."""
 
 import os
+import subprocess
 
 import pytest
 
 import ged
 from api import Client, Session
-from programs import Daemon, Gectl
+from programs import ISOLATED, Daemon, Gectl
 
 
 def pytest_sessionfinish(session):
@@ -14,6 +15,13 @@ def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     if os.environ.get("GED_NO_SKIPS") and reporter.stats.get("skipped"):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(scope="session")
+def namespaces():
+    """For a test that makes a network or mounts of its own, which many containers forbid."""
+    if subprocess.run([*ISOLATED, "unshare", "-m", "true"]).returncode:
+        pytest.skip("namespaces are not available")
 
 
 @pytest.fixture(scope="session")

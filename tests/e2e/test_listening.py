@@ -114,6 +114,7 @@ def isolated_log(folder, *flags):
 
 
 @pytest.mark.parametrize("address", ["0.0.0.0:50051", "[::]:50051", "0:50051"])
+@pytest.mark.usefixtures("namespaces")
 def test_plaintext_beyond_loopback_needs_the_flag(tmp_path, address):
     assert "--allow-plaintext" in ged("--listen", address, prefix=ISOLATED)
     assert "--allow-plaintext" in ged("--listen", address, "--check-config", prefix=ISOLATED)
@@ -122,6 +123,7 @@ def test_plaintext_beyond_loopback_needs_the_flag(tmp_path, address):
     )
 
 
+@pytest.mark.usefixtures("namespaces")
 def test_loopback_or_tls_needs_no_flag(tmp_path):
     assert "ready" in isolated_log(tmp_path, "--listen=localhost:0", "--listen=127.8.8.8:0")
     tls = Authority(tmp_path).daemon_flags(mutual=False)

@@ -95,10 +95,9 @@ def test_numbers_and_names_as_programs_write_them(start_daemon):
 
 
 @pytest.mark.parametrize(("own", "top"), [(5 << 28, "max"), ("max", 5 << 28)])
+@pytest.mark.usefixtures("namespaces")
 def test_the_default_memory_is_within_the_cgroups_limit(start_daemon, own, top):
     """On made-up files, since a machine need not have a memory controller to give away."""
-    if subprocess.run(["unshare", "-rm", "true"]).returncode:
-        pytest.skip("mount namespaces are not available")
     script = f"""mount -t tmpfs tmpfs /sys/fs/cgroup; cd /sys/fs/cgroup; mkdir -p a/b
         echo {own} >a/b/memory.max; echo {top} >memory.max; printf '1:cpu:/\\n0::/a/b\\n' >own
         mount --bind own /proc/$$/cgroup; exec "$@" """

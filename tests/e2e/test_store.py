@@ -324,6 +324,7 @@ def test_closing_does_not_wait_for_a_worker(tmp_path):
         assert not kept.files("data")
 
 
+@pytest.mark.usefixtures("namespaces")
 def test_a_full_disk_fails_that_request_and_nothing_else(tmp_path):
     """The daemon has a small tmpfs, which the test reaches through its view of the root."""
     (tmp_path / "state").mkdir()

@@ -256,6 +256,7 @@ with ged.connect() as client, client.session() as session:
 
 
 @pytest.mark.unsanitized
+@pytest.mark.usefixtures("namespaces")
 def test_torchrun_and_torch_compile_take_the_variables(authority, alice, tmp_path):
     pytest.importorskip("torch")
     (tmp_path / "rank.py").write_text(RANK)

@@ -148,11 +148,10 @@ def test_a_launcher_is_never_ignored_unless_the_script_says_so(package_session, 
         Trainer(*given)
 
 
+@pytest.mark.usefixtures("namespaces")
 def test_under_torchrun_ranks_share_a_private_daemon_or_say_that_they_do_not(
     tmp_path, daemon, start_daemon
 ):
-    if subprocess.run([*ISOLATED, "true"], check=False).returncode:
-        pytest.skip("network namespaces are not available")
     (tmp_path / "script.py").write_text(SCRIPT)
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     arguments = [tmp_path / "script.py", tmp_path, daemon.address, start_daemon().address]
