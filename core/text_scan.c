@@ -59,7 +59,10 @@ static void name_size(ged_parser_t *p, const char *name, ged_dim_t dim) {
 static ged_dim_t size_named(ged_parser_t *p, const char *name, bool may_be_new) {
   for (const ged_size_names_t *sizes = p->sizes; sizes; sizes = sizes->outer) {
     const ged_dim_t *dim = ged_map_get(&sizes->by_name, name);
-    if (dim) return *dim;
+    if (!dim) continue;
+    if (p->in_fed_type && *dim != ged_dim_symbol(p->b.graph->dims, name))
+      ged_builder_accept(&p->b, ged_invalid("what is fed cannot have the computed size %s", name));
+    return *dim;
   }
   if (!may_be_new) {
     ged_builder_accept(&p->b, ged_invalid("the size %s is not defined", name));
@@ -142,7 +145,9 @@ ged_type_t ged_scan_type(ged_parser_t *p) {
   ged_type_t type = {.dtype = GED_DTYPE_END};
   for (ged_dtype_t dtype = 0; dtype < GED_DTYPE_END; dtype++)
     if (ged_dtype_valid(dtype) && strcmp(ged_dtype_name(dtype), name) == 0) type.dtype = dtype;
+  p->in_fed_type = !p->sizes->outer;
   ged_attr_t dims = scan_dims(p, true);
+  p->in_fed_type = false;
   bool valid = type.dtype != GED_DTYPE_END && dims.count <= GED_MAX_RANK;
   for (; valid && type.rank < dims.count; type.rank++) {
     type.dims[type.rank] = dims.ints[type.rank];

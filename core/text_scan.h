@@ -24,7 +24,8 @@ typedef struct {
   ged_map_t weights; /* Of all subgraphs too, since a name stands for the same bytes in each. */
   ged_size_names_t *sizes;
   ged_marks_t marks;
-  int depth; /* Of subgraphs and expressions together. */
+  bool in_fed_type; /* In a type of the root's, whose sizes must be known as a run starts. */
+  int depth;        /* Of subgraphs and expressions together. */
 } ged_parser_t;
 
 /* Makes the error that `what` was expected here. */

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "core/figures.h"
 #include "core/resolve.h"
 #include "core/verify/races.h"
 #include "core/verify/verifier.h"
@@ -46,8 +47,8 @@ static ged_status_t check_program_parts(ged_verifier_t *v) {
   const Ged__V1__Program *program = v->program;
   if (program->stream_count > v->target->max_streams ||
       program->event_count > v->target->max_events || program->swap_bytes > program->arena_bytes ||
-      program->swap_bytes > INT64_MAX / 4 ||
-      program->arena_bytes - program->swap_bytes > v->target->memory_bytes)
+      program->arena_bytes > INT64_MAX / 4 ||
+      ged_device_arena_bytes(program, v->target) > v->target->memory_bytes)
     return ged_invalid(
         "%u streams, %u events and an arena of %" PRIu64 " bytes are more than %s has",
         program->stream_count, program->event_count, program->arena_bytes, v->target->name);

@@ -54,6 +54,7 @@ Test(graph, shape_rules_refuse_with_the_figures) {
       {"Weight f32[n]", "a known shape"},
       {"Input f32[\"\\ff\"]", "a name in UTF-8"},
       {"Weight f32[2]\n%y = Weight f32[3]", "weight \"y\" is both f32[2] and f32[3]"},
+      {"Neg %i\nMeasure %y symbols=[m,n]\n%z = Input f32[(n+1)]", "the computed size n"},
       {"Transfer %x", "no op Transfer"},
       {"Frobnicate %x", "no op Frobnicate"},
       {"Neg %nothing", "%nothing is not defined"},

@@ -228,9 +228,10 @@ class User:
         self.open_session()
 
     def cancel_a_compile(self):
-        with self.holding(long_chain(self.random.randrange(300, 1000, 7))):
+        new_key = {"memory_limit": self.random.randrange(1 << 30, 1 << 40)}
+        with self.holding(long_chain(5000), options=new_key):
             events = self.client.StreamBuild(self.session.ids())
-            next(events)
+            self.pause()
             events.cancel()
 
     @contextlib.contextmanager

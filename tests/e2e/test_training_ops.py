@@ -93,6 +93,7 @@ def test_convolution(run, dtype, image, kernel, stride, pad, dilation, group):
     window = {"strides": [stride] * axes, "pads": [pad] * 2 * axes, "dilations": [dilation] * axes}
     window["group"] = group
     assert_close(run("ConvBackwardInput", dy, w, input_shape=image, **window), dx, dtype)
+    assert_close(run("ConvBackwardInput", dy, w, x, **window), dx, dtype)
     assert_close(run("ConvBackwardFilter", dy, x, filter_shape=kernel, **window), dw, dtype)
 
 

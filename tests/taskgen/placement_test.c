@@ -67,6 +67,14 @@ Test(fallback, transfers_take_time_and_the_hosts_memory_is_not_the_devices) {
   ged_plan_release(plan);
 }
 
+Test(fallback, the_host_may_hold_more_than_the_device_has) {
+  ged_plan_t *plan = compile_text(
+      "%x = Input f32[6442450944]\n%a = CumSum %x axis=0\n%y = CumSum %a axis=0\nOutput \"y\" %y",
+      ASCEND(.disable_reuse_memory = true));
+  cr_expect_gt(step_of(plan)->arena_bytes, UINT64_C(64) << 30);
+  ged_plan_release(plan);
+}
+
 Test(host_build, is_the_unknown_shape_build_on_the_host_engine_for_any_target) {
   const char *text = "%x = Input f32[4,4]\n%w = Weight f32[4,4]\n%a = MatMul %x %w\n"
                      "%b = CumSum %a axis=1\n%y = Neg %b\nOutput \"y\" %y";

@@ -27,9 +27,11 @@ static bool read_conv(onnx_node_t *n, ged_value_t *x, ged_value_t *filter, windo
 /* Spreads dy back over the input: the transposed convolution, cropped or extended to fit. */
 static ged_value_t *spread(onnx_node_t *n, ged_value_t *dy, ged_value_t *filter, window_t w,
                            int64_t groups) {
-  for (int i = 0; i < w.count && dy; i++)
+  for (int i = 0; i < w.count && dy; i++) {
+    ged_dim_t last = dim_mul(n, dim_sub(n, extent(dy, 2 + i), 1), w.strides[i]);
     w.after[i] =
-        (extent(dy, 2 + i) - 1) * w.strides[i] + window_reach(&w, i) - w.before[i] - w.input[i];
+        dim_sub(n, dim_add(n, last, window_reach(&w, i)), dim_add(n, w.before[i], w.input[i]));
+  }
   return window_emit(n, GED_OP_CONV_TRANSPOSE, (ged_value_t *[]){dy, filter}, &w, GED_INT(groups));
 }
 
