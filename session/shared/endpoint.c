@@ -23,6 +23,12 @@ static char *cut(char *at) {
   return at + 1;
 }
 
+static char *trim(char *text) {
+  text += strspn(text, " \t");
+  for (char *end = strchr(text, '\0'); end > text && isspace((unsigned char)end[-1]);) cut(--end);
+  return text;
+}
+
 static ged_status_t unescape(char *text) {
   for (; (text = strchr(text, '%')); text++) {
     if (!isxdigit((unsigned char)text[1]) || !isxdigit((unsigned char)text[2]) ||
@@ -74,8 +80,7 @@ static ged_status_t parse_host(char *text, ged_endpoint_t *out) {
 
 ged_status_t ged_endpoint_parse(const char *text, ged_arena_t *arena, ged_endpoint_t *out) {
   *out = (ged_endpoint_t){"", "", ""};
-  char *rest = ged_arena_strdup(arena, text + strspn(text, " \t"));
-  for (char *end = strchr(rest, '\0'); end > rest && isspace((unsigned char)end[-1]);) cut(--end);
+  char *rest = trim(ged_arena_strdup(arena, text));
   if (skip_scheme(&rest, "rediss://") || skip_scheme(&rest, "valkeys://"))
     return ged_invalid("ged has no TLS for Redis; put a tunnel in between");
   bool is_socket = skip_scheme(&rest, "unix://");
@@ -102,8 +107,8 @@ ged_status_t ged_endpoint_read_password(ged_endpoint_t *endpoint, const char *pa
   ged_file_unmap(&file);
   if (strncmp(text, "\xef\xbb\xbf", 3) == 0) text += 3;
   cut(strpbrk(text, "\r\n"));
-  endpoint->password = text;
-  return *text ? GED_OK : ged_invalid("%s: its first line is empty", path);
+  endpoint->password = trim(text);
+  return *endpoint->password ? GED_OK : ged_invalid("%s: its first line is empty", path);
 }
 
 const char *ged_endpoint_text(const ged_endpoint_t *endpoint, ged_arena_t *arena) {

@@ -16,7 +16,7 @@ typedef struct {
 GED_MUST_USE ged_status_t ged_endpoint_parse(const char *text, ged_arena_t *arena,
                                              ged_endpoint_t *out);
 
-/* Takes the password from the first line of a file. */
+/* Takes the password from the first line of a file, without the blanks around it. */
 GED_MUST_USE ged_status_t ged_endpoint_read_password(ged_endpoint_t *endpoint, const char *path,
                                                      ged_arena_t *arena);
 

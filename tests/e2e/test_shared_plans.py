@@ -260,7 +260,7 @@ def test_a_restart_between_two_builds_goes_unnoticed(member, redis):
 def test_a_user_a_password_and_a_database_over_tcp(member, tmp_path):
     rights = ("~ged:*", "+@string", "+@keyspace", "+eval", "+ping", "+select")
     port, secret = free_port(), "s3cr@t/%"
-    (tmp_path / "password").write_text(f"{secret}\r\n")
+    (tmp_path / "password").write_text(f"{secret} \r\n")
     with Redis(tmp_path, "--user", "ann", "on", f">{secret}", *rights, port=port) as redis:
         address = f"127.0.0.1:{port}/3"
         first = member(f"redis://ann:s3cr%40t%2F%25@{address}")
