@@ -159,6 +159,7 @@ ged_status_t ged_capture_replay(ged_ascend_context_t *context, const ged_work_t 
   capture_t *capture = find(station, work, &variants);
   if (!capture && variants < MAX_VARIANTS) GED_TRY(record(context, work, &capture));
   *out_replayed = capture;
+  if (capture && ged_kernels_of(work)->takes_indices) ged_indices_expect(context->station, work);
   for (size_t i = 0; capture && i < capture->models.size; i++)
     GED_TRY(GED_CANN(station->card->cann, aclmdlRIExecuteAsync, capture->models.data[i],
                      *station->streams.handles));

@@ -51,6 +51,15 @@ void ged_ascend_destroy_kernels(ged_kernel_set_t *common);
 size_t ged_ascend_footprint(const ged_kernel_set_t *common);
 ged_status_t ged_ascend_prepare(ged_kernel_set_t *common, const ged_work_t *work, size_t task);
 
+/* indices.c: drops what a run that failed has left of a program that is not queued. */
+GED_MUST_USE ged_status_t ged_indices_forget(const ged_work_t *work);
+
+/* Before an operator of the program that takes indices is queued. */
+void ged_indices_expect(ged_station_t *station, const ged_work_t *work);
+
+/* While the streams are idle: GED_OUT_OF_RANGE if any of those has met an index out of range. */
+GED_MUST_USE ged_status_t ged_indices_check(ged_station_t *station);
+
 /* launch.c: queues one kernel task. If the host takes part, it first waits for the task's stream.
  */
 GED_MUST_USE ged_status_t ged_ascend_launch(ged_ascend_context_t *context, const ged_work_t *work,

@@ -58,6 +58,8 @@ static ged_status_t admit_guests(const call_t *call) {
 
 static ged_status_t call_aclnn(const call_t *call) {
   GED_TRY(admit_guests(call));
+  if (ged_aclnn_takes_indices(call->kernel->operation))
+    ged_indices_expect(call->context->station, call->work);
   return at_node(call, ged_aclnn_launch(call->kernel->operation, call->launch->addresses,
                                         call->scratch, call->stream));
 }
@@ -124,6 +126,16 @@ static ged_status_t write_rank(const call_t *call) {
   return GED_OK;
 }
 
+/* The others could not tell that what this rank gives them is wrong. */
+static ged_status_t meet_others(ged_ascend_context_t *context, const ged_exchange_t *exchange) {
+  ged_station_t *station = context->station;
+  if (station->unchecked) {
+    for (size_t i = 0; i < station->streams.count; i++) GED_TRY(ged_ascend_await(context, i));
+    GED_TRY(ged_indices_check(station));
+  }
+  return ged_fabric_meet(context, exchange);
+}
+
 static ged_status_t take_part(const call_t *call) {
   const ged_collective_t *collective = call->kernel->collective;
   if (collective->op == GED_OP_RANK) return write_rank(call);
@@ -132,7 +144,7 @@ static ged_status_t take_part(const call_t *call) {
                              call->kernel->operation,
                              call->scratch,
                              call->stream};
-  if (call->context->common.communicator) return ged_fabric_meet(call->context, &exchange);
+  if (call->context->common.communicator) return meet_others(call->context, &exchange);
   if (collective->op != GED_OP_ALL_REDUCE)
     return at_node(call, ged_error(GED_FAILED_PRECONDITION,
                                    "it runs only among the ranks of a deployed plan"));

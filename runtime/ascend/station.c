@@ -58,8 +58,8 @@ ged_status_t ged_station_reserve(ged_station_t *station, ged_event_use_t use, si
 }
 
 void ged_station_rest(ged_station_t *station) {
-  station->busy = station->takes_indices = false;
-  station->queued.size = station->doubtful_flags.size = 0;
+  station->busy = false;
+  station->queued.size = 0;
 }
 
 ged_status_t ged_station_await(const ged_station_t *station, size_t stream, int32_t milliseconds,

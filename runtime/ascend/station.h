@@ -40,9 +40,9 @@ typedef struct {
   ged_arena_t memory;
   GED_VEC(const ged_work_t *) queued; /* The programs since then, in order. */
 
-  /* An index out of range shows only when those are checked. So the flags that are queued after one
-   * that takes indices are lowered again, if the station is closed before it has rested. */
-  bool takes_indices;
+  /* An index out of range shows only when those are checked. So the flags that are queued after an
+   * operator that takes indices are lowered again, if the station is closed before that. */
+  bool unchecked;
   GED_VEC(uint8_t *) doubtful_flags;
 } ged_station_t;
 

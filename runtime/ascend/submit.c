@@ -8,38 +8,13 @@ static ged_status_t reserve_events(ged_station_t *station, ged_event_use_t use,
   return ged_station_reserve(station, use, joins ? program->event_count + (size_t)1 : 0);
 }
 
-/* The first kernel of a finished program that met an index out of range. The others forget theirs.
- */
-static ged_status_t check_indices(const ged_work_t *work) {
-  ged_status_t stray = GED_OK;
-  for (size_t i = 0; i < work->message->n_tasks && ged_kernels_of(work)->unchecked; i++) {
-    const ged_ascend_kernel_t *kernel = work->launches[i].handle;
-    if (!kernel || !kernel->operation) continue;
-    ged_status_t status = ged_aclnn_check(kernel->operation);
-    if (!status) continue;
-    status = ged_status_wrap(status, "node \"%s\"", work->message->tasks[i]->node);
-    if (ged_status_code(status) != GED_OUT_OF_RANGE) {
-      ged_status_free(stray);
-      return status;
-    }
-    if (stray) ged_status_free(status);
-    if (!stray) stray = status;
-  }
-  ged_kernels_of(work)->unchecked = false;
-  return stray;
-}
-
 /* None of it is queued yet, so its trail and its stray indices are those of a run which ended,
  * perhaps by failing. */
 static ged_status_t note_queued(ged_station_t *station, const ged_work_t *work) {
   ged_ascend_kernels_t *set = ged_kernels_of(work);
   for (size_t i = 0; i < station->queued.size; i++)
     if (station->queued.data[i] == work) return GED_OK;
-  ged_status_t stale = check_indices(work);
-  if (set->unchecked) return stale;
-  ged_status_free(stale);
-  set->unchecked = set->takes_indices;
-  station->takes_indices |= set->takes_indices;
+  GED_TRY(ged_indices_forget(work));
   memset(set->trail.base, 1, set->trail.bytes);
   GED_PUSH(&station->memory, &station->queued, work);
   return GED_OK;
@@ -91,7 +66,7 @@ ged_status_t ged_ascend_flag(ged_context_t *common, uint8_t *byte) {
   ged_ascend_context_t *context = (ged_ascend_context_t *)common;
   ged_station_t *station = context->station;
   ged_status_t status = ged_station_enter(station, 1);
-  if (station->takes_indices) GED_PUSH(&station->memory, &station->doubtful_flags, byte);
+  if (station->unchecked) GED_PUSH(&station->memory, &station->doubtful_flags, byte);
   if (!status)
     status =
         GED_CANN(context->card->cann, aclrtMemsetAsync, byte, 1, 1, 1, *station->streams.handles);
@@ -103,8 +78,7 @@ ged_status_t ged_ascend_finish(ged_context_t *common) {
   if (!context->station->busy) return GED_OK;
   ged_status_t status = ged_station_enter(context->station, 1);
   if (!status) status = ged_ascend_await(context, 0);
-  for (size_t i = 0; i < context->station->queued.size && !status; i++)
-    status = check_indices(context->station->queued.data[i]);
+  if (!status) status = ged_indices_check(context->station);
   if (!status) ged_station_rest(context->station);
   return ged_ascend_recover(context, status);
 }

@@ -10,6 +10,8 @@ import pytest
 from onnx.helper import np_dtype_to_tensor_dtype
 
 import ged
+import test_groups as groups
+import test_onnx_conformance as conformance
 from ascend import (
     HEAVY,
     Ascend,
@@ -24,6 +26,7 @@ from materialize import make_inputs, write_weights
 from onnx_models import floats, parse
 from programs import BIN, SHARED
 from stateful import full, regression
+from test_changing_shapes import ENDLESS, repeating
 from test_ge_ir import SAMPLES, numbered, run_ranks, sample_cases
 from test_ge_ir import assert_outputs as assert_sample
 
@@ -234,6 +237,19 @@ def test_an_index_out_of_range_never_reaches_the_device(device):
     np.testing.assert_array_equal(graph.run({"i": np.array([-1, 0])})["y"], floats(4, 3)[[-1, 0]])
 
 
+def test_no_rank_takes_what_another_computed_from_a_stray_index(ascend):
+    with ThreadPoolExecutor(1) as pool:
+        groups.test_a_step_that_fails_on_one_rank_fails_the_others(ascend.client, pool)
+
+
+def test_an_endless_loop_runs_out_of_the_devices_memory(start_ascend):  # noqa: F811
+    session = start_ascend(settings="memory=4000000").client.session()
+    graph = session.build(repeating(collects=True).SerializeToString())
+    with pytest.raises(ged.ResourceExhaustedError, match="collects.* of its 4000000 free"):
+        graph.run(ENDLESS | {"x": full(1, 10_000)})
+    assert graph.run({"n": np.array(2), "x": full(1, 1)})["all"].tolist() == [[1], [-1]]
+
+
 def test_profiles_come_from_timed_events(ascend, device):
     device.write_variables({"w": full(0, 8, 1)})
     feeds, before = {"xs": [[full(1, 4, 8)]] * 3, "ys": [[full(1, 4, 1)]] * 3}, ascend.calls()
@@ -245,6 +261,14 @@ def test_profiles_come_from_timed_events(ascend, device):
         assert sum(phases) == pytest.approx(p.step_ms, rel=1e-3)
         assert p.step_ms > 0
     assert (ascend.calls() - before)["aclrtEventElapsedTime"]
+
+
+@pytest.mark.unsanitized
+def test_onnxs_own_cases(device):
+    """Those that the device lacks reach each of the host engine's kernels."""
+    assert len(conformance.FOLDERS) >= 932
+    for folder in conformance.FOLDERS:
+        conformance.test_stored_case(device, folder)
 
 
 @pytest.mark.parametrize("data", sample_cases())
