@@ -1,6 +1,9 @@
 /* Commits a draft: its files first, and once they are durable, its records in one transaction. A
  * crash in between leaves only orphans. Until the end its files are pinned, so that another commit
  * which lets go of the same content does not remove them. */
+#include <fcntl.h>
+#include <unistd.h>
+
 #include "core/message.h"
 #include "session/store/internal.h"
 
@@ -193,10 +196,16 @@ static ged_status_t write_records(void *context) {
   return found > 0 ? GED_OK : ged_error(GED_ABORTED, "the session was closed");
 }
 
+/* Freeing a large file takes a while. A descriptor puts that off until the lock is given back. */
 static void collect(ged_store_t *store, const digests_t *files) {
-  for (size_t i = 0; i < files->size; i++)
-    if (!ged_store_is_held(store, files->data[i]))
-      ged_store_unlink(store, &store->data, files->data[i]);
+  for (size_t i = 0; i < files->size; i++) {
+    pthread_mutex_lock(&store->lock);
+    bool held = ged_store_is_held(store, files->data[i]);
+    int fd = held ? -1 : openat(store->data.fd, files->data[i], O_PATH | O_CLOEXEC);
+    if (!held) ged_store_unlink(store, &store->data, files->data[i]);
+    pthread_mutex_unlock(&store->lock);
+    if (fd >= 0) close(fd);
+  }
 }
 
 ged_status_t ged_store_commit(ged_store_t *store, const char *session,
@@ -211,11 +220,11 @@ ged_status_t ged_store_commit(ged_store_t *store, const char *session,
   if (!status) status = ged_index_write(&store->index, kind, write_records, &draft);
   for (size_t i = 0; i < draft.pinned.size; i++)
     ged_tally_remove(&store->pins, draft.pinned.data[i]);
+  pthread_mutex_unlock(&store->lock);
   /* After a fault of the disk, only the next start can tell whether the commit got through. */
   if (ged_status_code(status) != GED_INTERNAL) collect(store, &draft.pinned);
   collect(store, &draft.released);
-  ged_store_evict(store);
-  pthread_mutex_unlock(&store->lock);
+  ged_store_trim(store);
   ged_arena_clear(&draft.arena);
   return status;
 }

@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
+
 from harness import ROOT, Row, daemon, report
 
-import ged
-
 sys.path.append(str(ROOT / "tests" / "e2e"))
+import ged
 from api import long_chain
 from stateful import ONE, counting, full
 from stored import Kept, Restartable

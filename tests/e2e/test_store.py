@@ -1,6 +1,8 @@
 """The state folder: what outlasts a crash, and what damage, a full disk and the budget do."""
 
 import contextlib
+import os
+import re
 import resource
 import shutil
 import sqlite3
@@ -386,6 +388,23 @@ def test_a_checkpoint_that_fails_at_the_exit_is_reported(kept):
 def test_gectl_shows_the_store(kept):
     Kept(kept).upload(bytes(2048))
     assert "2.0 KiB of 16.0 GiB" in Gectl(kept.address)("stats").stdout
+
+
+@pytest.mark.skipif(not shutil.which("grpcurl"), reason="grpcurl is not installed")
+def test_the_manuals_walk_through(tmp_path_factory):
+    (script,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "store.md").read_text(), re.S)
+    guard = "trap 'jobs -pr | xargs -r kill || true; wait' EXIT\n"
+    places = {"TMPDIR": str(tmp_path_factory.mktemp("m")), "PATH": f"{BIN}:{os.environ['PATH']}"}
+    done = subprocess.run(
+        ["bash", "-euo", "pipefail", "-c", guard + script],
+        env=os.environ | places,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert done.returncode == 0, done.stderr
+    assert re.findall(r"^\[(\d)\]$", done.stdout, re.M) == ["1", "2", "3", "3"]
+    assert "the variables were rolled back" in done.stderr
 
 
 def test_random_kills_lose_nothing(tmp_path):
