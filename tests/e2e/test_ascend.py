@@ -200,7 +200,8 @@ def test_branches_and_loops_follow_the_data(device, host):
             then_branch = yes () => (float[2, 3] a) { a = Tanh(x) },
             else_branch = no () => (float[2, 3] b) { b = Abs(x) }>
         y, each = Loop (n, , start) <
-            body = step (int64 i, bool on, float[2, 3] v) => (bool go, float[2, 3] w, float[2, 3] s) {
+            body = step (int64 i, bool on, float[2, 3] v)
+                => (bool go, float[2, 3] w, float[2, 3] s) {
                 go = Identity(on)
                 w = Add(v, x)
                 s = Mul(w, w)
