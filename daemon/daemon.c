@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "core/log.h"
+#include "core/prompt.h"
 #include "daemon/logger.h"
 #include "daemon/parts.h"
 
@@ -125,6 +126,7 @@ static ged_status_t run_loop(ged_daemon_t *daemon) {
   ged_status_t status =
       ged_pool_create(&daemon->loop, daemon->device, daemon->config->workers, &daemon->pool);
   if (!status) status = start_serving(daemon);
+  ged_wake_promptly();
   uv_run(&daemon->loop, UV_RUN_DEFAULT);
   ged_daemon_destroy_server(daemon);
   ged_pool_destroy(daemon->pool);

@@ -6,6 +6,7 @@
 #include <pthread.h>
 
 #include "core/alloc.h"
+#include "core/prompt.h"
 #include "rpc/methods.h"
 #include "rpc/transport.h"
 
@@ -41,6 +42,7 @@ struct ged_server {
 static void *poll_queue(void *data) {
   ged_server_t *server = data;
   ged_executor_t *executor = server->service->executor;
+  ged_wake_promptly();
   for (;;) {
     grpc_event event =
         grpc_completion_queue_next(server->queue, gpr_inf_future(GPR_CLOCK_REALTIME), NULL);

@@ -26,7 +26,7 @@ add_executable(bench_pack bench/pack.c)
 target_link_libraries(bench_pack PRIVATE ged_taskgen)
 
 add_executable(bench_health bench/health.c)
-target_link_libraries(bench_health PRIVATE PkgConfig::GRPC)
+target_link_libraries(bench_health PRIVATE ged_core PkgConfig::GRPC)
 
 add_library(ged_survey STATIC support/aclnn_survey.c)
 target_link_libraries(ged_survey PUBLIC gectl_cases ged_taskgen ged_runtime)

@@ -8,6 +8,7 @@
 
 #include "core/alloc.h"
 #include "core/log.h"
+#include "core/prompt.h"
 #include "core/tls.h"
 
 enum { BUFFER_BYTES = 64 << 10, STACK_BYTES = 1 << 20 };
@@ -146,6 +147,7 @@ static void *serve(void *data) {
     tunnel->plain = pair[0];
     tunnel->executor->post(tunnel->executor, &tunnel->secured);
     ERR_clear_error();
+    ged_wake_promptly();
     carry(tunnel, pair[1]);
     close(pair[1]);
   }

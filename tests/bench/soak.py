@@ -29,7 +29,7 @@ PROCESSES = 4
 IDLE_SECONDS = 5
 PROBE_PAUSE_US = 5000  # As in health.c.
 # Small enough to fill early, so that evictions are part of the soak.
-LIMITS = ("--cache-bytes", "8MiB", "--store-bytes", "8MiB")
+LIMITS = ("--cache-bytes", "2MiB", "--store-bytes", "2MiB")
 # The daemon's counters of what the load must have caused.
 EVENTS = (
     "compiles_cancelled",
@@ -150,7 +150,8 @@ def soak(daemon, address, arguments):
     print(", ".join(f"{name} {n:,}" for name, n in events.items()), end="\n\n")
     slowdown = np.percentile(with_skipped(loaded), 99) / np.median(idle)
     errors = [line for line in daemon.log.splitlines() if line.startswith("ged: error")]
-    print(*errors[:10], sep="\n")
+    for line in errors[:10]:
+        print(line)
     return [
         ("Health's p99 under load / idle median", slowdown, 20),
         *((f"Growth of {name}", growth(values), 1.1) for name, values in medians.items()),

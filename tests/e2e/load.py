@@ -228,9 +228,10 @@ class User:
         self.open_session()
 
     def cancel_a_compile(self):
+        """By a deadline too, since a client that is short of CPU cancels only after the end."""
         new_key = {"memory_limit": self.random.randrange(1 << 30, 1 << 40)}
         with self.holding(long_chain(5000), options=new_key):
-            events = self.client.StreamBuild(self.session.ids())
+            events = self.client.StreamBuild(self.session.ids(), timeout=0.003)
             self.pause()
             events.cancel()
 

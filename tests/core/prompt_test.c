@@ -1,0 +1,31 @@
+#include "core/prompt.h"
+
+#include <criterion/criterion.h>
+#include <pthread.h>
+#include <stdint.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* 0 before Linux 6.12. The kernel's header for this clashes with the C library's. */
+static void *read_slice(void *out_ns) {
+  enum { RUNTIME = 3, WORDS = 6 };
+  uint64_t attributes[WORDS] = {0};
+  syscall(SYS_sched_getattr, 0, attributes, sizeof attributes, 0);
+  *(uint64_t *)out_ns = attributes[RUNTIME];
+  return NULL;
+}
+
+Test(prompt, shortens_the_slice_of_this_thread_alone_and_keeps_its_share) {
+  cr_assert_eq(setpriority(PRIO_PROCESS, 0, 19), 0);
+  uint64_t usual, own, inherited;
+  read_slice(&usual);
+  ged_wake_promptly();
+  read_slice(&own);
+  cr_expect_eq(own, usual ? 100000 : 0);
+  cr_expect_eq(getpriority(PRIO_PROCESS, 0), 19);
+  pthread_t thread;
+  cr_assert_eq(pthread_create(&thread, NULL, read_slice, &inherited), 0);
+  pthread_join(thread, NULL);
+  cr_expect_eq(inherited, usual);
+}
