@@ -83,6 +83,13 @@ static void set_subgraphs(ged_builder_t *b, ged_node_t *node, ged_graph_t *const
   memcpy(node->subgraphs, graphs, count * sizeof *graphs);
 }
 
+/* An importer may go on in another way after a refusal, so it leaves no node behind. */
+static ged_node_t *keep_if_typed(ged_builder_t *b, ged_node_t *owner, ged_status_t status) {
+  if (ged_builder_accept(b, status)) return owner;
+  ged_node_erase(owner);
+  return NULL;
+}
+
 static ged_status_t type_case(ged_builder_t *b, ged_node_t *node) {
   enum { DIFFERS = -1 };
   for (ged_graph_t **branch = node->subgraphs; *branch; branch++) {
@@ -119,7 +126,7 @@ ged_node_t *ged_emit_case(ged_builder_t *b, ged_value_t *index, ged_value_t *con
   ged_node_t *node =
       add_owner(b, GED_OP_CASE, index, arguments, argument_count, (*branches)->output_count);
   set_subgraphs(b, node, branches, branch_count);
-  return ged_builder_accept(b, type_case(b, node)) ? node : NULL;
+  return keep_if_typed(b, node, type_case(b, node));
 }
 
 static bool is_condition(const ged_type_t *type) {
@@ -161,7 +168,7 @@ ged_node_t *ged_emit_while(ged_builder_t *b, ged_value_t *condition, ged_value_t
   int64_t *count = ged_arena_copy(&b->graph->arena, &(int64_t){(int64_t)carried}, sizeof *count);
   node->attrs = ged_arena_copy(&b->graph->arena, &GED_INTS(count, 1), sizeof(ged_attr_t));
   set_subgraphs(b, node, &body, 1);
-  return ged_builder_accept(b, type_while(b, node, carried)) ? node : NULL;
+  return keep_if_typed(b, node, type_while(b, node, carried));
 }
 
 bool ged_node_communicates(const ged_node_t *node) {

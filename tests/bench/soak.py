@@ -29,7 +29,7 @@ PROCESSES = 4
 IDLE_SECONDS = 5
 PROBE_PAUSE_US = 5000  # As in health.c.
 # Small enough to fill early, so that evictions are part of the soak.
-LIMITS = ("--cache-bytes", "2MiB", "--store-bytes", "2MiB")
+LIMITS = ("--cache-bytes", "2MiB", "--store-bytes", "1MiB")
 # The daemon's counters of what the load must have caused.
 EVENTS = (
     "compiles_cancelled",

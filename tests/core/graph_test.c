@@ -67,6 +67,18 @@ Test(graph, shape_rules_refuse_with_the_figures) {
   }
 }
 
+Test(graph, refused_control_flow_leaves_no_node_behind) {
+  EXPECT_ERROR(ged_graph_parse(graph, "%go = Input bool[]\n%x = Input f32[]\n"
+                                      "%y = While %go %x carried=1 {\n%a = Input f32[]\n"
+                                      "%b = Less %a %a\nOutput \"go\" %b\nOutput \"y\" %b\n}"),
+               "only extents may change");
+  EXPECT_ERROR(ged_graph_parse(graph, "%i = Input i32[]\n%y = Case %i {\n%a = Const f32[] [1]\n"
+                                      "Output \"y\" %a\n} {\n}"),
+               "the branches have 1 and 0 results");
+  cr_expect_eq(graph->root.size, 3);
+  ASSERT_OK(ged_graph_check(graph));
+}
+
 Test(graph, the_check_finds_a_use_before_its_definition) {
   ASSERT_OK(ged_graph_parse(graph, "%x = Input f32[1]\n%y = Neg %x"));
   ged_node_move(graph->root.last, &graph->root, graph->root.first);
