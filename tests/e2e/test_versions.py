@@ -173,6 +173,26 @@ def test_the_package_notices_a_roll_back_by_itself(kept):
         assert total(10) == 16
 
 
+def test_the_package_attaches_to_a_session_that_its_client_has_left(kept):
+    left = counter(kept)
+    with ged.connect(kept.address) as client:
+        sessions = [client.attach(left.id), client.attach(left.id)]
+        for session, graph in zip(sessions, [counting(1), summing()], strict=True):
+            session.build(graph)
+        with pytest.raises(ged.NotFoundError):
+            client.attach("0" * 32)
+    left.steps(ONE, 2)
+    left.call("CheckpointVariables")
+    left.steps(ONE, 3)
+    kept.crash()
+    with ged.connect(kept.address) as client:
+        with pytest.raises(ged.RolledBackError, match="accept_rollback=True"):
+            client.attach(left.id)
+        with client.attach(left.id, accept_rollback=True) as session:
+            assert session.read_variables("a")["a"] == [2]
+        assert client.sessions() == []
+
+
 def test_a_rank_does_not_go_on_alone(kept):
     graph = counting()
     graph.nodes.append(node("ged.AllReduce", "step", "sum"))

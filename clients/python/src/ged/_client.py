@@ -3,13 +3,14 @@
 import atexit
 import os
 import re
+import secrets
 import socket
 from typing import Self
 from urllib.parse import quote
 
 from ged._channel import Channel
 from ged._daemon import PrivateDaemon
-from ged._errors import InvalidArgumentError
+from ged._errors import InvalidArgumentError, RolledBackError
 from ged._job_daemon import JobDaemon
 from ged._launch import job_name
 from ged._retry import Patience
@@ -69,6 +70,25 @@ class Client:
         info = self._channel.call("CreateSession", service_pb2.CreateSessionRequest(name=name))
         session = Session(self._channel, info.session_id, self._forget, info.variables_version)
         self._sessions[session.id] = session
+        return session
+
+    def attach(self, session_id: str, *, accept_rollback: bool = False) -> Session:
+        """Works in a session that is open already, such as that of a job which has died.
+
+        Closing the client leaves it open. If a crash has rolled its variables back, this raises
+        RolledBackError, unless `accept_rollback`.
+        """
+        request = service_pb2.ListVariablesRequest(session_id=session_id)
+        listed = self._channel.call("ListVariables", request)
+        prefix = f"{secrets.token_hex(8)}-"  # Other clients may have graphs in it.
+        session = Session(self._channel, session_id, self._forget, listed.variables_version, prefix)
+        if listed.rolled_back and not accept_rollback:
+            raise RolledBackError(
+                f"the variables were rolled back: a crash has lost the latest steps of "
+                f'"{listed.rolled_back[0]}"; attach with accept_rollback=True to go on'
+            )
+        if listed.rolled_back:
+            session.accept_rollback()
         return session
 
     def _forget(self, session: Session) -> None:

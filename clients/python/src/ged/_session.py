@@ -26,7 +26,7 @@ def _listed(names: Iterable[str]) -> list[str]:
 
 
 class Session:
-    """Made by Client.session. Threads may share it.
+    """Made by Client.session or Client.attach. Threads may share it.
 
     Attributes:
         address: Its daemon's.
@@ -34,7 +34,12 @@ class Session:
     """
 
     def __init__(
-        self, channel: Channel, id: str, on_close: Callable[["Session"], None], version: int = 0
+        self,
+        channel: Channel,
+        id: str,
+        on_close: Callable[["Session"], None],
+        version: int = 0,
+        prefix: str = "g",
     ) -> None:
         self.id = id
         self.address = channel.address
@@ -43,7 +48,7 @@ class Session:
         self._on_close = on_close
         self._blobs = Blobs(channel, id)
         self._version = Version(version)
-        self._numbers = itertools.count()
+        self._graph_ids = map((prefix + "{}").format, itertools.count())
 
     def build(
         self,
@@ -60,7 +65,7 @@ class Session:
         number in its session.
         """
         request = service_pb2.AddGraphRequest(
-            session_id=self.id, graph_id=f"g{next(self._numbers)}", options=build_options(options)
+            session_id=self.id, graph_id=next(self._graph_ids), options=build_options(options)
         )
         if not name and isinstance(model, str | os.PathLike):
             name = str(Path(model).parent.resolve() / Path(model).name)
