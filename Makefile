@@ -38,9 +38,9 @@ variant = cmake -S . -B $(BUILD)-$1 --log-level=WARNING $2 && cmake --build $(BU
 FUZZING = -DGED_FUZZ=ON -DCMAKE_C_COMPILER=clang
 UNOPTIMISED = -DCMAKE_BUILD_TYPE=Debug # Which builds in a fraction of the time.
 
-fuzz: needs-fuzz
+fuzz: needs-torch all
 	$(call variant,fuzz,$(FUZZING),fuzzers)
-	.venv/bin/python tests/fuzz/run.py $(BUILD)-fuzz $(FUZZ_FLAGS)
+	GED_BUILD=$(BUILD) .venv/bin/python tests/fuzz/run.py $(BUILD)-fuzz $(FUZZ_FLAGS)
 
 fuzz-short: needs-fuzz
 	$(call variant,fuzz-short,$(FUZZING) $(UNOPTIMISED),fuzzers)

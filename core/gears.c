@@ -52,13 +52,17 @@ ged_value_t *ged_emit_gear_op(ged_builder_t *b, ged_opcode_t op, ged_value_t *co
   if (b->status) return NULL;
 
   ged_node_t *node = ged_node_create(b->graph, op, input_count, result_count);
-  b->graph->geared = true;
   node->origin.name = b->origin;
   node->attrs = ged_copy_attrs(b->graph, op, attrs);
   for (size_t i = 0; i < input_count; i++) ged_use_set(&node->inputs[i], inputs[i]);
   for (size_t i = 0; i < result_count; i++) node->outputs[i].type = results[i];
   ged_node_move(node, b->block, b->before);
-  return ged_builder_accept(b, check_types(b->graph, node)) ? node->outputs : NULL;
+  if (!ged_builder_accept(b, check_types(b->graph, node))) {
+    ged_node_erase(node);
+    return NULL;
+  }
+  b->graph->geared = true;
+  return node->outputs;
 }
 
 ged_values_t ged_gear_ports(const ged_graph_t *graph, ged_arena_t *arena) {

@@ -1,4 +1,4 @@
-"""Runs the fuzz targets, one after another, and fails if any has a finding.
+"""Runs the fuzz targets, one after another. It fails on a finding, or on too little coverage.
 
 Each target's corpus, findings and log are kept under BUILD/fuzz.
 """
@@ -16,9 +16,43 @@ HERE = Path(__file__).resolve().parent
 sys.path[:0] = [str(HERE.parent / "support"), str(HERE.parent / "e2e")]
 
 import checkout  # noqa: E402, F401
-from seeds import LARGEST, SEEDS  # noqa: E402
+from seeds import FURTHER_SEEDS, LARGEST, SEEDS  # noqa: E402
 
 SHORT_SEEDS = 120
+HARVESTED = [
+    "ge_ir",
+    "ge_gears",
+    "training_ops",
+    "variables",
+    "onnx_graphs",
+    "onnx_ops",
+    "onnx_open",
+]
+
+# The sources of which a target must reach a third of the functions.
+COMPILER = ["passes/", "taskgen/", "core/verify/"]
+REACHES = {
+    "onnx": ["core/onnx/", *COMPILER],
+    "ge_ir": ["core/ge/", *COMPILER],
+    "native": ["core/native.c", *COMPILER],
+    "plan": ["core/verify/"],
+    "ir_text": ["core/text_", *COMPILER],
+    "options": ["core/options.c", *COMPILER],
+    "npy": ["clients/gectl/npy.c"],
+}
+
+
+def harvest(build):
+    """The folder of the graphs that the importers' tests build, with the programs of GED_BUILD."""
+    folder = (build / "fuzz/harvest").resolve()
+    if not folder.exists():
+        partial = folder.with_suffix(".partial")
+        partial.mkdir(parents=True, exist_ok=True)
+        tests = [HERE.parent / f"e2e/test_{name}.py" for name in HARVESTED]
+        env = os.environ | {"GED_HARVEST": str(partial), "PYTHONPATH": str(HERE)}
+        subprocess.run([sys.executable, "-m", "pytest", "-pharvest", *tests], env=env, check=True)
+        partial.rename(folder)
+    return folder
 
 
 def write_seeds(build, targets, short):
@@ -27,7 +61,10 @@ def write_seeds(build, targets, short):
     shutil.rmtree(folder, ignore_errors=True)
     for target, make in SEEDS.items():
         (folder / target).mkdir(parents=True)
-        named = {data: name for name, data in make()} if target in targets else {}
+        made = list(make()) if target in targets else []
+        if target in targets and target in FURTHER_SEEDS and not short:
+            made += FURTHER_SEEDS[target](harvest(build))
+        named = {data: name for name, data in made}
         seeds = [(name, data) for data, name in named.items() if len(data) <= LARGEST]
         for name, data in seeds[:: 1 + short * len(seeds) // SHORT_SEEDS]:
             (folder / target / name).write_bytes(data)
@@ -35,38 +72,64 @@ def write_seeds(build, targets, short):
         subprocess.run([build / "bin/fuzz_ir_seeds", folder, "40" if short else "400"], check=True)
 
 
-def fuzz(build, target, arguments):
-    """Says whether the target came through, and prints its figures or its finding."""
+def command_for(build, target, arguments):
     folder = build / "fuzz"
-    corpus, findings = folder / "corpus" / target, folder / "findings" / target
-    if arguments.runs:
-        corpus = folder / "seeds" / target  # So that it starts from the same inputs each time.
+    seeds, corpus, findings = (folder / each / target for each in ("seeds", "corpus", "findings"))
     for each in (corpus, findings):
         each.mkdir(parents=True, exist_ok=True)
-    command = [build / f"bin/fuzz_{target}", corpus, *{folder / "seeds" / target} - {corpus}]
-    command += [f"-artifact_prefix={findings}/", f"-max_len={LARGEST}", "-len_control=0"]
-    command += ["-malloc_limit_mb=256", "-rss_limit_mb=2048", "-report_slow_units=600"]
-    command += ["-print_final_stats=1"]
-    if arguments.runs:  # Reloading the corpus goes by the clock.
-        command += [f"-runs={arguments.runs}", "-seed=1", "-reload=0"]
-    else:
-        command = ["prlimit", f"--cpu={arguments.seconds}:", *command]
+    command = [build / f"bin/fuzz_{target}", f"-artifact_prefix={findings}/"]
+    command += [f"-max_len={LARGEST}", "-len_control=0", "-report_slow_units=600"]
+    command += ["-malloc_limit_mb=256", "-rss_limit_mb=2048"]
+    command += ["-print_final_stats=1", "-print_coverage=1"]
     if (HERE / f"targets/{target}.dict").exists():
         command.append(f"-dict={HERE}/targets/{target}.dict")
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    with (folder / f"{target}.log").open("w+", errors="replace") as log:
-        code = subprocess.run(command, stderr=log).returncode
-        log.seek(0)
-        text = log.read()
+    if not arguments.runs:
+        return ["prlimit", f"--cpu={arguments.seconds}:", *command, corpus, seeds]
+    # Neither an earlier corpus, nor the order of a folder's files, nor an address may matter.
+    listing = folder / f"{target}.seeds"
+    listing.write_text(",".join(map(str, sorted(seeds.iterdir()))))
+    return [
+        "setarch",
+        "-R",
+        *command,
+        f"-seed_inputs=@{listing}",
+        f"-runs={arguments.runs}",
+        "-seed=1",
+    ]
+
+
+def coverage(log, part):
+    """How many functions of that part were reached, and how many it has."""
+    marks = re.findall(rf"^(UN|)COVERED_FUNC: .* \S*/{re.escape(part)}\S*$", log, re.MULTILINE)
+    return marks.count(""), len(marks)
+
+
+def cpu_seconds():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def fuzz(build, target, arguments):
+    """Says whether the target came through, and prints its figures or its finding."""
+    path, started = build / f"fuzz/{target}.log", cpu_seconds()
+    with path.open("w") as out:
+        code = subprocess.run(command_for(build, target, arguments), stderr=out).returncode
+    log = path.read_text(errors="replace")
     if code:
-        print(f"{target}: a finding\n" + re.split(r"^#\d+\t.*\n", text, flags=re.MULTILINE)[-1])
+        report = re.split(r"^#\d+\t.*\n", log, flags=re.MULTILINE)[-1].partition("COVERAGE:")[0]
+        print(f"{target}: a finding\n{report}")
         return False
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    runs = re.search(r"number_of_executed_units: (\d+)", text)[1]
-    edges = re.findall(r" cov: (\d+)", text)[-1]
-    print(f"{target}: {int(runs):,} inputs in {seconds:.0f} s of CPU, {int(edges):,} edges")
-    return True
+    runs = int(re.search(r"number_of_executed_units: (\d+)", log)[1])
+    edges = int(re.findall(r" cov: (\d+)", log)[-1])
+    print(f"{target}: {runs:,} inputs in {cpu_seconds() - started:.0f} s of CPU, {edges:,} edges")
+    enough = True
+    for part in REACHES[target]:
+        reached, count = coverage(log, part)
+        print(
+            f"  {part}: {reached} of {count} functions{'' if 3 * reached > count else ', too few'}"
+        )
+        enough &= 3 * reached > count
+    return enough
 
 
 def main():

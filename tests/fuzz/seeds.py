@@ -1,5 +1,6 @@
 """The first inputs of each fuzz target, by name."""
 
+import contextlib
 import functools
 import io
 import random
@@ -7,11 +8,12 @@ from collections import defaultdict
 
 import numpy as np
 import onnx
+from google.protobuf.message import DecodeError
 from onnx import TensorProto, compose, helper, numpy_helper
 
 from ge_models import Graph, after, port
 from ged.v1 import graph_pb2
-from node_cases import DATA, fed_inputs
+from node_cases import DATA, fed_inputs, generated_cases
 from programs import ROOT, SHARED
 
 LARGEST = 32 << 10
@@ -99,6 +101,20 @@ def onnx_models():
     return [*models.items(), *chains(fixed, 500)]
 
 
+def harvested(folder, suffix):
+    return [(name, data) for name, data in files(folder, f"*.{suffix}") if len(data) < LARGEST]
+
+
+@functools.cache
+def further_models(harvest):
+    """Operators that Debian's test cases are too old for, and ged's own."""
+    models = [(f"new_{case.name}", case.model) for case in generated_cases()]
+    for name, data in harvested(harvest, "onnx"):
+        with contextlib.suppress(DecodeError):  # Some tests send what is no model.
+            models.append((name, onnx.ModelProto.FromString(data)))
+    return [*models, *((f"{name}_open", with_open_batch(model)) for name, model in models)]
+
+
 def native_tensor(tensor):
     array = numpy_helper.to_array(tensor)
     field = {"f": "floats", "i": "ints"}.get(array.dtype.kind) if array.size < 9 else None
@@ -125,9 +141,8 @@ def native_graph(model):
         graph.inputs.add(name=value.name, dtype=tensor.elem_type, dims=dims)
     for node in model.graph.node:
         attributes = map(native_attribute, node.attribute)
-        graph.nodes.add(
-            op=node.op_type, inputs=node.input, outputs=node.output, attributes=attributes
-        )
+        op = f"ged.{node.op_type}" if node.domain == "ged" else node.op_type
+        graph.nodes.add(op=op, inputs=node.input, outputs=node.output, attributes=attributes)
     return graph
 
 
@@ -166,11 +181,28 @@ def ge_files():
     return made + files(SHARED, "graphs/ge-ir/**/*.air")
 
 
+def as_onnx(models):
+    return [(name, model.SerializeToString()) for name, model in models]
+
+
+def as_native(models):
+    for name, model in models:
+        with contextlib.suppress(ValueError, TypeError, IndexError):  # It has no such form.
+            yield name, native_graph(model).SerializeToString()
+
+
+# What a long run adds, given the folder that harvest.py has filled.
+FURTHER_SEEDS = {
+    "onnx": lambda harvest: as_onnx(further_models(harvest)),
+    "native": lambda harvest: [*as_native(further_models(harvest)), *harvested(harvest, "graph")],
+    "ge_ir": lambda harvest: harvested(harvest, "air"),
+}
+
 # fuzz_ir_seeds writes those of ir_text, and most plans.
 SEEDS = {
-    "onnx": lambda: [(name, model.SerializeToString()) for name, model in onnx_models()],
+    "onnx": lambda: as_onnx(onnx_models()),
     "ge_ir": ge_files,
-    "native": lambda: [(n, native_graph(m).SerializeToString()) for n, m in onnx_models()],
+    "native": lambda: as_native(onnx_models()),
     "plan": lambda: files(ROOT, "tests/data/*.plan"),
     "ir_text": list,
     "options": lambda: [
