@@ -36,6 +36,8 @@ static ged_status_t read_input(ged_invocation_t *invocation, size_t index,
       ged_status_wrap(parse_tensor(file, npy, &invocation->arena, &tensor), "%s", pb ? pb : npy));
   /* NumPy has no bfloat16, so it and older ONNX releases store the bits as uint16. */
   if (input->dtype == GED_BF16 && tensor.type.dtype == GED_U16) tensor.type.dtype = GED_BF16;
+  /* torchair declares a size as a scalar, and feeds it as a list of one. */
+  if (input->rank == 0 && tensor.type.rank == 1 && *tensor.type.dims == 1) tensor.type.rank = 0;
   *out = ged_tensor_new(&invocation->arena, name, &tensor.type);
   (*out)->data = (ProtobufCBinaryData){(size_t)ged_type_bytes(&tensor.type), (void *)tensor.data};
   return GED_OK;

@@ -4,6 +4,7 @@
 
 #include "core/ge/ge.h"
 #include "core/ge/translator.h"
+#include "core/ge/types.h"
 #include "core/wire.h"
 
 enum { UNKNOWN_RANK = -2 };
@@ -43,20 +44,33 @@ Onnx__NodeProto *ge_add_node(ge_model_t *model, const char *name, const char *ty
   return node;
 }
 
-static onnx_names_t add_results(ge_model_t *model, const ge_tensors_t *results) {
-  onnx_names_t outputs = {0};
+/* torchair lists the types in which it reads the results. An op's own may be wider, as those of a
+ * norm's statistics are. */
+static ged_status_t add_outputs(ge_model_t *model, const Ge__Proto__GraphDef *root,
+                                const ge_tensors_t *results, onnx_names_t *out) {
+  const Ge__Proto__ListValue *types = ge_list(GE_ATTRIBUTE(root, "_output_dtypes"));
+  bool typed = types && types->n_i == results->size;
   for (size_t i = 0; i < results->size; i++) {
-    GED_PUSH(model->arena, &outputs, ged_arena_printf(model->arena, "output_%zu", i));
-    ge_add_node(model, outputs.data[i], "Identity", GE_NAMES(model, ge_read(&results->data[i])),
-                GE_NAMES(model, outputs.data[i]));
+    char *name = ged_arena_printf(model->arena, "output_%zu", i);
+    GED_PUSH(model->arena, out, name);
+    Onnx__NodeProto *node =
+        ge_add_node(model, name, typed ? "Cast" : "Identity",
+                    GE_NAMES(model, ge_read(&results->data[i])), GE_NAMES(model, name));
+    if (!typed) continue;
+    ged_dtype_t dtype;
+    GED_TRY(ged_status_wrap(ge_attribute_dtype(types->i[i], &dtype), "%s", name));
+    onnx_add_attribute(model->arena, node, onnx_new_int(model->arena, "to", dtype));
   }
+  return GED_OK;
+}
+
+static void add_assignments(ge_model_t *model) {
   for (size_t i = 0; i < model->variable_list.size; i++) {
     const ge_ref_t *variable = model->variable_list.data[i];
     if (variable->current != variable->first)
       ge_add_node(model, variable->current, "ged.Assign",
                   GE_NAMES(model, variable->first, variable->current), (onnx_names_t){0});
   }
-  return outputs;
 }
 
 ged_status_t ged_ge_to_onnx(const void *data, size_t size, ged_arena_t *arena,
@@ -75,7 +89,9 @@ ged_status_t ged_ge_to_onnx(const void *data, size_t size, ged_arena_t *arena,
   ge_tensors_t results = {0};
   GED_TRY(ge_translate_graph(&(ge_scope_t){&model, &model.nodes, ""}, *def->graph, &results));
   GED_TRY(ge_finish_gears(&model));
-  onnx_names_t outputs = add_results(&model, &results);
+  onnx_names_t outputs = {0};
+  GED_TRY(add_outputs(&model, *def->graph, &results, &outputs));
+  add_assignments(&model);
   Onnx__GraphProto *graph = onnx_new_graph(arena, model.nodes, (onnx_names_t){0}, outputs);
   graph->initializer = model.initializers.data;
   graph->n_initializer = model.initializers.size;

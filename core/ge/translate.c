@@ -124,6 +124,8 @@ static void add_layouts(ge_op_t *op, Onnx__NodeProto *node) {
   const Ge__Proto__OpDef *def = op->def;
   if (strcmp(def->type, "Conv2DBackpropFilter") == 0)
     add_layout(op, node, "filter_layout", def->output_desc, def->n_output_desc, 0);
+  else if (strcmp(def->type, "Conv2DTranspose") == 0)
+    add_layout(op, node, "filter_layout", def->input_desc, def->n_input_desc, 2);
   else if (strncmp(def->type, "Conv2D", strlen("Conv2D")) == 0)
     add_layout(op, node, "filter_layout", def->input_desc, def->n_input_desc, 1);
   else if (strncmp(def->type, "BN", 2) == 0 || strcmp(def->type, "BatchNormV3") == 0 ||

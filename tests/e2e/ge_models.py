@@ -1,11 +1,23 @@
 """Writes small GE IR graphs, as a frontend would."""
 
 import numpy as np
+from numpy.testing import assert_allclose
 
 from ged._model import _message_class
 
 DESCRIPTOR_TYPES = {"float32": 1, "float16": 2, "int32": 7, "int64": 8, "bool": 11}
-DT_FLOAT, DT_INT32, DT_INT64 = 0, 3, 9
+DT_FLOAT, DT_FLOAT16, DT_INT32, DT_INT64 = 0, 1, 3, 9
+RANDOM = np.random.default_rng(0)
+
+
+def floats(*shape):
+    return RANDOM.standard_normal(shape).astype("f")
+
+
+def assert_outputs(actual, expected):
+    assert [(a.dtype, a.shape) for a in actual] == [(e.dtype, e.shape) for e in expected]
+    for got, wanted in zip(actual, expected, strict=True):
+        assert_allclose(got, wanted, rtol=1e-4, atol=1e-5)
 
 
 def describe(descriptor, dtype, shape):

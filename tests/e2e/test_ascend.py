@@ -22,13 +22,13 @@ from ascend import (
     with_weights,
 )
 from deployed import classifier, training
+from ge_models import assert_outputs as assert_sample
 from materialize import make_inputs, write_weights
 from onnx_models import floats, parse
 from programs import BIN, SHARED
 from stateful import full, regression
 from test_changing_shapes import ENDLESS, repeating
 from test_ge_ir import SAMPLES, numbered, run_ranks, sample_cases
-from test_ge_ir import assert_outputs as assert_sample
 
 
 @pytest.fixture(scope="module")

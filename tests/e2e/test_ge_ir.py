@@ -6,14 +6,22 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 import ged
-from ge_models import DT_FLOAT, DT_INT64, Graph, after, port
+from ge_models import (
+    DT_FLOAT,
+    DT_FLOAT16,
+    Graph,
+    after,
+    assert_outputs,
+    floats,
+    port,
+    set_attribute,
+)
 from programs import ROOT, SHARED
 
 SAMPLES = SHARED / "graphs/ge-ir"
-RANDOM = np.random.default_rng(0)
 
 
 def sample_cases():
@@ -26,12 +34,6 @@ def sample_cases():
 def numbered(folder, kind):
     count = len(list(folder.glob(f"{kind}_*.npy")))
     return [np.load(folder / f"{kind}_{i}.npy") for i in range(count)]
-
-
-def assert_outputs(actual, expected):
-    assert [(a.dtype, a.shape) for a in actual] == [(e.dtype, e.shape) for e in expected]
-    for got, wanted in zip(actual, expected, strict=True):
-        assert_allclose(got, wanted, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("data", sample_cases())
@@ -105,96 +107,7 @@ def build(package_session, tmp_path):
     return lambda graph, **options: package_session.build(graph.save(tmp_path), **options)
 
 
-def floats(*shape):
-    return RANDOM.standard_normal(shape).astype("f")
-
-
-def softmax(x):
-    return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
-
-
-X, Y, ROW, LABELS = floats(3, 4), floats(3, 4), floats(4), np.array([1, 3, 0])
-PLACES = np.array([[3, 0], [1, 2], [0, 2]])
-SCATTERED = X.copy()
-np.put_along_axis(SCATTERED, PLACES, Y[:, :2], 1)
-KEPT = np.array([1, 0, 1], "f") * ROW[LABELS]
-
-OPS = {
-    "AddN": ((X, Y, X), {"N": 3}, 2 * X + Y),
-    "SelectV2": ((X > 0, X, ROW), {}, np.where(X > 0, X, ROW)),
-    "GreaterEqual": ((X, Y), {}, X >= Y),
-    "Sigmoid": ((X,), {}, 1 / (1 + np.exp(-X))),
-    "SigmoidGrad": ((X, Y), {}, Y * X * (1 - X)),
-    "ExpandDims": ((X, -1), {}, X[..., None]),
-    "Unsqueeze": ((X,), {"axes": [0, 2]}, X[None, :, None]),
-    "BroadcastTo": ((ROW, [2, -1]), {}, np.tile(ROW, (2, 1))),
-    "SplitV": ((X, [1, -1], 1), {"num_split": 2}, X[:, :1], X[:, 1:]),
-    "StridedSliceV2": ((X, 3, 0, np.int32(1), -2), {"begin_mask": 0}, X[:, 3:0:-2]),
-    "GatherElements": ((X, PLACES), {"dim": 1}, np.take_along_axis(X, PLACES, 1)),
-    "ScatterElements": ((X, PLACES, Y[:, :2]), {"axis": 1, "reduction": "none"}, SCATTERED),
-    "Empty": (([2, 3],), {"dtype": DT_FLOAT, "init": False}, np.zeros((2, 3), "f")),
-    "Cast": ((X * 3,), {"dst_type": DT_INT64}, (X * 3).astype("q")),
-    "MatMulV2": ((X, Y, ROW[:3], ""), {"transpose_x2": True}, X @ Y.T + ROW[:3]),
-    "BiasAdd": ((X, ROW), {"data_format": "NHWC"}, X + ROW),
-    "BiasAddGrad": ((X.reshape(1, 3, 2, 2),), {"data_format": "NCHW"}, X.sum(1)),
-    "MseLoss": ((X, Y), {"reduction": "mean"}, ((X - Y) ** 2).mean()),
-    "MseLossGrad": ((X, Y, 3.0), {"reduction": "mean"}, (X - Y) / 2),
-    "NLLLoss": (
-        (X, LABELS, ROW),
-        {"reduction": "none", "ignore_index": 3},
-        -X[range(3), LABELS] * KEPT,
-        KEPT.sum(),
-    ),
-    "SoftmaxCrossEntropyWithLogits": (
-        (X, softmax(Y)),
-        {},
-        -(np.log(softmax(X)) * softmax(Y)).sum(1),
-        softmax(X) - softmax(Y),
-    ),
-    "SparseSoftmaxCrossEntropyWithLogits": (
-        (X, LABELS),
-        {},
-        -np.log(softmax(X))[range(3), LABELS],
-        softmax(X) - np.eye(4, dtype="f")[LABELS],
-    ),
-    "BatchNormV3": (
-        (X, ROW, ROW, ROW, ROW),
-        {"epsilon": 0.5, "is_training": True},
-        (X - X.mean(0)) / np.sqrt(X.var(0) + 0.5) * ROW + ROW,
-    ),
-    "HcomBroadcast": ((X, X > 0), {"root_rank": 0, "group": "world"}, X, X > 0),
-}
-
-
-@pytest.mark.parametrize("name", OPS)
-def test_an_op_that_the_samples_lack(build, name):
-    inputs, attributes, *expected = OPS[name]
-    g = Graph()
-    first = np.asarray(inputs[0])
-    x = g.data("x", first.shape, first.dtype)
-    y = g.op(name, x, *inputs[1:], outputs=len(expected), **attributes)
-    g.returns(*(port(y, i) for i in range(len(expected))))
-    assert_outputs(list(build(g).run({"x": first}).values()), expected)
-
-
-def test_tensorflows_layouts_give_what_nchw_gives(build):
-    x, w, dy = floats(2, 4, 7, 6), floats(6, 2, 3, 2), floats(2, 6, 4, 7)
-
-    def run(image, filter, image_axes, filter_axes):
-        g = Graph()
-        a, b, c = x.transpose(image_axes), w.transpose(filter_axes), dy.transpose(image_axes)
-        strides = [[1, 1, 2, 1][axis] for axis in image_axes]
-        window = {"data_format": image, "strides": strides, "pads": [1, 2, 0, 2], "groups": 2}
-        y = g.op("Conv2D", a, b, layouts=[image, filter], **window)
-        dx = g.op("Conv2DBackpropInput", list(a.shape), b, c, layouts=["ND", filter], **window)
-        dw = g.op("Conv2DBackpropFilter", a, list(b.shape), c, **window)
-        outputs = build(g.returns(y, dx, dw)).run().values()
-        layouts = (image_axes, image_axes, filter_axes)
-        return [v.transpose(np.argsort(axes)) for v, axes in zip(outputs, layouts, strict=True)]
-
-    y, dx, dw = plain = run("NCHW", "NCHW", (0, 1, 2, 3), (0, 1, 2, 3))
-    assert_outputs(run("NHWC", "HWCN", (0, 2, 3, 1), (2, 3, 1, 0)), plain)
-    assert_allclose([(dx * x).sum(), (dw * w).sum()], (y * dy).sum(), rtol=1e-4)
+X, ROW = floats(3, 4), floats(4)
 
 
 def test_edges_order_the_reads_and_changes_of_a_variable(build, package_session):
@@ -303,6 +216,24 @@ def test_gears_fill_unknown_extents(build):
     assert graph.run({"x": X}).gear == (3,)
 
 
+def test_a_size_may_be_fed_as_a_list_of_one(gectl, tmp_path):
+    g = Graph()
+    size = g.data("size", [], "int64")
+    g.returns(g.op("Reshape", g.data("x", [-1, 4]), g.op("Pack", g.op("Mul", size, 2), -1)))
+    np.save(tmp_path / "input_0.npy", [3])
+    np.save(tmp_path / "input_1.npy", X)
+    gectl("run", g.save(tmp_path), "--data", tmp_path, "--out", tmp_path)
+    assert_outputs(numbered(tmp_path, "output"), [X.reshape(6, 2)])
+
+
+def test_outputs_have_the_types_that_torchair_lists(build):
+    g = Graph()
+    norm = g.op("LayerNormV4", g.data("x", [1, 2], "float16"), [2], outputs=3)
+    set_attribute(g.graph, "_output_dtypes", [DT_FLOAT16, DT_FLOAT])
+    outputs = build(g.returns(port(norm, 1), port(norm, 1))).run({"x": np.float16([[1, 4]])})
+    assert_outputs(list(outputs.values()), [np.float16([[2.5]]), np.float32([[2.5]])])
+
+
 def calls_itself(g):
     inner = g.subgraph()
     inner.returns(inner.op("PartitionedCall", subgraphs=[inner]))
@@ -318,6 +249,10 @@ REFUSALS = {
     r"attribute alpha is not supported": lambda g: g.op("Relu", X, alpha=1.0),
     r"shrink_axis_mask": lambda g: g.op("StridedSliceV2", X, 0, 1, shrink_axis_mask=1),
     r"\(Const\): it has no value": lambda g: g.op("Const"),
+    r"divisor_override": lambda g: g.op("AvgPoolV2", X[None], ksize=[1] * 4, divisor_override=2),
+    r"must be i32 or i64": lambda g: g.op("IndexByTensor", X, ROW[:3] > 0, indices_mask=[1]),
+    r"reach beyond the updates": lambda g: g.op("ScatterElements", ROW, [0, 1], ROW[:1]),
+    r"does not give 2 results": lambda g: g.op("Unpack", X, num=2, outputs=2),
     r"nested past the limit": calls_itself,
     r"\(BatchNormV3\): output 3": lambda g: port(g.op("BatchNormV3", X, *[ROW] * 4, outputs=5), 3),
 }

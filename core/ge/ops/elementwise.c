@@ -1,17 +1,66 @@
-/* Arithmetic, activations and their gradients. */
+/* Arithmetic, comparisons and choices. */
+#include <math.h>
+
 #include "core/ge/ops/ops.h"
 #include "core/onnx/write.h"
 
 static ged_value_t *lower_identity(onnx_node_t *n) { return n->in[0]; }
-static ged_value_t *lower_unary(onnx_node_t *n) { return unary(n, n->op->core, n->in[0]); }
-static ged_value_t *lower_binary(onnx_node_t *n) {
-  return binary(n, n->op->core, n->in[0], n->in[1]);
-}
-static ged_value_t *lower_greater_equal(onnx_node_t *n) {
-  return binary(n, GED_OP_LESS_EQUAL, n->in[1], n->in[0]);
-}
-static ged_value_t *lower_select(onnx_node_t *n) { return where(n, n->in[0], n->in[1], n->in[2]); }
 static ged_value_t *lower_ones_like(onnx_node_t *n) { return onnx_full(n, &n->in[0]->type, 1); }
+static ged_value_t *lower_zeros_like(onnx_node_t *n) { return onnx_full(n, &n->in[0]->type, 0); }
+/* Two operands in one type. */
+typedef struct {
+  ged_value_t *x, *y;
+  ged_dtype_t result; /* As in PyTorch, a scalar does not widen a tensor of its own kind. */
+} pair_t;
+
+static pair_t pair_of(onnx_node_t *n, ged_value_t *x, ged_value_t *y) {
+  ged_dtype_t common = ge_common_dtype(dtype_of(x), dtype_of(y));
+  const ged_value_t *tensor = rank_of(x) ? x : y;
+  bool stays =
+      !rank_of(x) != !rank_of(y) && is_float(x) == is_float(y) && dtype_of(tensor) != GED_BOOL;
+  return (pair_t){cast(n, x, common), cast(n, y, common), stays ? dtype_of(tensor) : common};
+}
+
+static ged_value_t *combine(onnx_node_t *n, ged_opcode_t op, ged_value_t *x, ged_value_t *y) {
+  pair_t p = pair_of(n, x, y);
+  if (p.result == GED_BOOL && op == GED_OP_ADD) op = GED_OP_OR;
+  if (p.result == GED_BOOL && op == GED_OP_MUL) op = GED_OP_AND;
+  return cast(n, binary(n, op, p.x, p.y), p.result);
+}
+
+static ged_value_t *lower_binary(onnx_node_t *n) {
+  return combine(n, n->op->core, n->in[0], n->in[1]);
+}
+
+static ged_value_t *lower_clip(onnx_node_t *n) {
+  return combine(n, GED_OP_MIN, combine(n, GED_OP_MAX, n->in[0], n->in[1]), n->in[2]);
+}
+
+static ged_value_t *lower_floor_div(onnx_node_t *n) {
+  pair_t p = pair_of(n, n->in[0], n->in[1]);
+  ged_value_t *x = onnx_widen(n, p.x), *y = onnx_widen(n, p.y);
+  if (is_float(x)) return cast(n, unary(n, GED_OP_FLOOR, divide(n, x, y)), p.result);
+  return cast(n, divide(n, sub(n, x, binary(n, GED_OP_MOD, x, y)), y), p.result);
+}
+
+static ged_value_t *lower_compare(onnx_node_t *n) {
+  pair_t p = pair_of(n, n->in[0], n->in[1]);
+  return binary(n, n->op->core, p.x, p.y);
+}
+
+static ged_value_t *lower_swapped(onnx_node_t *n) {
+  pair_t p = pair_of(n, n->in[0], n->in[1]);
+  return binary(n, n->op->core, p.y, p.x);
+}
+
+static ged_value_t *lower_not_equal(onnx_node_t *n) {
+  return unary(n, GED_OP_NOT, lower_compare(n));
+}
+
+static ged_value_t *lower_select(onnx_node_t *n) {
+  pair_t p = pair_of(n, n->in[1], n->in[2]);
+  return cast(n, where(n, cast(n, n->in[0], GED_BOOL), p.x, p.y), p.result);
+}
 
 static ged_value_t *lower_cast(onnx_node_t *n) {
   onnx_require(n, "dst_type");
@@ -29,51 +78,106 @@ static ged_value_t *lower_masked_fill(onnx_node_t *n) {
   return where(n, cast(n, n->in[1], GED_BOOL), cast(n, n->in[2], dtype_of(n->in[0])), n->in[0]);
 }
 
-static ged_value_t *lower_relu_grad(onnx_node_t *n) {
-  return where(n, less(n, like(n, n->in[1], 0), n->in[1]), n->in[0], like(n, n->in[0], 0));
+static ged_value_t *lower_reciprocal(onnx_node_t *n) {
+  return divide(n, like(n, n->in[0], 1), n->in[0]);
 }
 
-/* These take (y, dy). */
-static ged_value_t *lower_saved_result_grad(onnx_node_t *n) {
-  onnx_ignore(n, "complex_conj");
-  return ge_apply(n, n->op->core == GED_OP_TANH ? "ged.TanhBackward" : "ged.SigmoidBackward",
-                  GE_VALUES(n->in[1], n->in[0]), NULL);
+static ged_value_t *lower_rsqrt(onnx_node_t *n) {
+  return divide(n, like(n, n->in[0], 1), unary(n, GED_OP_SQRT, n->in[0]));
 }
 
-static ged_value_t *lower_gelu_grad(onnx_node_t *n) {
-  return ge_apply(n, "ged.GeluBackward", n->in, 2,
-                  GE_WITH(onnx_new_string(n->importer->scratch, "approximate", "tanh")));
+static ged_value_t *lower_muls(onnx_node_t *n) {
+  onnx_require(n, "value");
+  return scaled(n, n->in[0], onnx_real(n, "value", 1));
 }
 
-static ged_value_t *lower_tril(onnx_node_t *n) {
+/* Exp and Log are of scale * x + shift. A base of -1 stands for e. */
+static ged_value_t *lower_to_base(onnx_node_t *n) {
+  double base = onnx_real(n, "base", -1), shift = onnx_real(n, "shift", 0);
+  if (base != -1 && !(base > 0)) return onnx_fail(n, "base must be positive, or -1");
+  double log_base = base == -1 ? 1 : log(base);
+  ged_value_t *x = scaled(n, n->in[0], onnx_real(n, "scale", 1));
+  if (shift != 0) x = with(n, GED_OP_ADD, x, shift);
+  return n->op->core == GED_OP_EXP ? unary(n, GED_OP_EXP, scaled(n, x, log_base))
+                                   : scaled(n, unary(n, GED_OP_LOG, x), 1 / log_base);
+}
+
+/* x1 plus or minus alpha * x2. */
+static ged_value_t *lower_axpy(onnx_node_t *n) {
+  return combine(n, n->op->core, n->in[0],
+                 n->in[2] ? combine(n, GED_OP_MUL, n->in[1], n->in[2]) : n->in[1]);
+}
+
+/* x plus value times the product or quotient of two others. */
+static ged_value_t *lower_add_combined(onnx_node_t *n) {
+  ged_value_t *term = combine(n, n->op->core, combine(n, GED_OP_MUL, n->in[3], n->in[1]), n->in[2]);
+  return combine(n, GED_OP_ADD, n->in[0], term);
+}
+
+static ged_value_t *lower_lerp(onnx_node_t *n) {
+  ged_value_t *gap = sub(n, n->in[1], n->in[0]);
+  return add(n, n->in[0], mul(n, gap, cast(n, n->in[2], dtype_of(gap))));
+}
+
+static ged_value_t *triangle(onnx_node_t *n, bool upper) {
   int64_t diagonal = onnx_int(n, "diagonal", 0);
   return ge_apply(n, "Trilu",
                   GE_VALUES(n->in[0], ged_emit_const(n->b, &(ged_type_t){GED_I64}, &diagonal)),
-                  GE_WITH(onnx_new_int(n->importer->scratch, "upper", 0)));
+                  GE_WITH(onnx_new_int(n->importer->scratch, "upper", upper)));
 }
 
+static ged_value_t *lower_tril(onnx_node_t *n) { return triangle(n, false); }
+static ged_value_t *lower_triu(onnx_node_t *n) { return triangle(n, true); }
+
 const onnx_operator_t ge_elementwise_ops[] = {
+    {"Abs", ge_lower_unary, 0, 1, 1, GE_OPEN, .core = GED_OP_ABS},
     {"Add", lower_binary, 0, 2, 2, GE_OPEN, .core = GED_OP_ADD},
     {"AddN", lower_add_n, 0, 1, ONNX_VARIADIC, GE_OPEN},
+    {"Addcdiv", lower_add_combined, 0, 4, 4, GE_WIDE, .core = GED_OP_DIV},
+    {"Addcmul", lower_add_combined, 0, 4, 4, GE_WIDE, .core = GED_OP_MUL},
+    {"AxpyV2", lower_axpy, 0, 3, 3, GE_WIDE, .core = GED_OP_ADD},
     {"Cast", lower_cast, 0, 1, 1, GE_OPEN},
-    {"Equal", lower_binary, 0, 2, 2, GE_OPEN, .core = GED_OP_EQUAL},
-    {"Gelu", lower_unary, 0, 1, 1, GE_OPEN, .core = GED_OP_GELU_TANH},
-    {"GeluGrad", lower_gelu_grad, 0, 2, 3, GE_OPEN},
-    {"GreaterEqual", lower_greater_equal, 0, 2, 2, GE_OPEN},
+    {"Ceil", ge_lower_unary, 0, 1, 1, GE_OPEN, .core = GED_OP_CEIL},
+    {"ClipByValueV2", lower_clip, 0, 3, 3, GE_OPEN},
+    {"Cos", ge_lower_real, 0, 1, 1, GE_OPEN, .core = GED_OP_COS},
+    {"Div", lower_binary, 0, 2, 2, GE_OPEN, .core = GED_OP_DIV},
+    {"Equal", lower_compare, 0, 2, 2, GE_OPEN, .core = GED_OP_EQUAL},
+    {"Erf", ge_lower_real, 0, 1, 1, GE_OPEN, .core = GED_OP_ERF},
+    {"Exp", lower_to_base, 0, 1, 1, GE_REAL, .core = GED_OP_EXP},
+    {"Floor", ge_lower_unary, 0, 1, 1, GE_OPEN, .core = GED_OP_FLOOR},
+    {"FloorDiv", lower_floor_div, 0, 2, 2, GE_OPEN},
+    {"FloorMod", lower_binary, 0, 2, 2, GE_OPEN, .core = GED_OP_MOD},
+    {"Greater", lower_swapped, 0, 2, 2, GE_OPEN, .core = GED_OP_LESS},
+    {"GreaterEqual", lower_swapped, 0, 2, 2, GE_OPEN, .core = GED_OP_LESS_EQUAL},
     {"Identity", lower_identity, 0, 1, 1, GE_OPEN},
+    {"Lerp", lower_lerp, 0, 3, 3, GE_REAL},
+    {"Less", lower_compare, 0, 2, 2, GE_OPEN, .core = GED_OP_LESS},
+    {"LessEqual", lower_compare, 0, 2, 2, GE_OPEN, .core = GED_OP_LESS_EQUAL},
+    {"Log", lower_to_base, 0, 1, 1, GE_REAL, .core = GED_OP_LOG},
+    {"LogicalAnd", lower_binary, 0, 2, 2, GE_OPEN, .core = GED_OP_AND},
+    {"LogicalNot", ge_lower_unary, 0, 1, 1, GE_OPEN, .core = GED_OP_NOT},
+    {"LogicalOr", lower_binary, 0, 2, 2, GE_OPEN, .core = GED_OP_OR},
     {"MaskedFill", lower_masked_fill, 0, 3, 3, GE_OPEN},
+    {"Maximum", lower_binary, 0, 2, 2, GE_OPEN, .core = GED_OP_MAX},
+    {"Minimum", lower_binary, 0, 2, 2, GE_OPEN, .core = GED_OP_MIN},
     {"Mul", lower_binary, 0, 2, 2, GE_OPEN, .core = GED_OP_MUL},
+    {"Muls", lower_muls, 0, 1, 1, GE_REAL},
+    {"Neg", ge_lower_unary, 0, 1, 1, GE_OPEN, .core = GED_OP_NEG},
+    {"NotEqual", lower_not_equal, 0, 2, 2, GE_OPEN, .core = GED_OP_EQUAL},
     {"OnesLike", lower_ones_like, 0, 1, 1, GE_OPEN | ONNX_LAST_IS_TYPE},
+    {"Pow", lower_binary, 0, 2, 2, GE_OPEN, .core = GED_OP_POW},
     {"RealDiv", lower_binary, 0, 2, 2, GE_OPEN, .core = GED_OP_DIV},
-    {"Relu", lower_unary, 0, 1, 1, GE_OPEN, .core = GED_OP_RELU},
-    {"ReluGrad", lower_relu_grad, 0, 2, 2, GE_OPEN},
+    {"Reciprocal", lower_reciprocal, 0, 1, 1, GE_REAL},
+    {"Rsqrt", lower_rsqrt, 0, 1, 1, GE_REAL},
     {"SelectV2", lower_select, 0, 3, 3, GE_OPEN},
-    {"Sigmoid", lower_unary, 0, 1, 1, GE_OPEN, .core = GED_OP_SIGMOID},
-    {"SigmoidGrad", lower_saved_result_grad, 0, 2, 2, GE_OPEN, .core = GED_OP_SIGMOID},
+    {"Sign", ge_lower_unary, 0, 1, 1, GE_OPEN, .core = GED_OP_SIGN},
+    {"Sin", ge_lower_real, 0, 1, 1, GE_OPEN, .core = GED_OP_SIN},
+    {"Sqrt", ge_lower_real, 0, 1, 1, GE_OPEN, .core = GED_OP_SQRT},
     {"Sub", lower_binary, 0, 2, 2, GE_OPEN, .core = GED_OP_SUB},
-    {"Tanh", lower_unary, 0, 1, 1, GE_OPEN, .core = GED_OP_TANH},
-    {"TanhGrad", lower_saved_result_grad, 0, 2, 2, GE_OPEN, .core = GED_OP_TANH},
+    {"Sxpy", lower_axpy, 0, 2, 3, GE_WIDE, .core = GED_OP_SUB},
     {"TensorMove", lower_identity, 0, 1, 1, GE_OPEN},
     {"Tril", lower_tril, 0, 1, 1, GE_OPEN},
+    {"Triu", lower_triu, 0, 1, 1, GE_OPEN},
+    {"ZerosLike", lower_zeros_like, 0, 1, 1, GE_OPEN | ONNX_LAST_IS_TYPE},
     {0},
 };

@@ -1,7 +1,6 @@
-/* Products, reductions, softmaxes and losses. */
+/* Products, biases and losses. */
 #include "core/ge/ops/ops.h"
 #include "core/onnx/indexing.h"
-#include "core/onnx/write.h"
 
 typedef enum { MEAN, SUM, NONE } reduction_t;
 
@@ -35,39 +34,6 @@ static ged_value_t *lower_bias_add(onnx_node_t *n) {
 
 static ged_value_t *lower_bias_add_grad(onnx_node_t *n) {
   return ge_sum(n, n->in[0], axis_range(0, rank_of(n->in[0])) & ~(1U << bias_axis(n)));
-}
-
-static ged_value_t *lower_reduce(onnx_node_t *n) {
-  ged_value_t *x = n->in[0];
-  onnx_ints_t listed = onnx_known_ints(n, n->in[1]);
-  bool keeps = onnx_flag(n, "keep_dims", false), noop = onnx_flag(n, "noop_with_empty_axes", true);
-  onnx_axes_t axes = rank_of(x) == 0        ? 0
-                     : listed.count || noop ? onnx_axes(n, listed, rank_of(x))
-                                            : axis_range(0, rank_of(x));
-  ged_value_t *y = onnx_reduce(n, n->op->core, x, axes);
-  return keeps ? y : onnx_squeeze(n, y, axes);
-}
-
-static int only_axis(onnx_node_t *n, const char *attribute) {
-  onnx_ints_t axes = onnx_ints(n, attribute);
-  if (axes.count > 1)
-    onnx_unsupported(n, "attribute %s is supported only with one axis", attribute);
-  return onnx_axis(n, axes.count ? *axes.data : -1, rank_of(n->in[0]));
-}
-
-static ged_value_t *lower_softmax(onnx_node_t *n) {
-  ged_value_t *x = onnx_flag(n, "half_to_float", false) ? onnx_widen(n, n->in[0]) : n->in[0];
-  return ged_emit_with(n->b, n->op->core, x, GED_INT(only_axis(n, "axes")));
-}
-
-static ged_value_t *lower_softmax_grad(onnx_node_t *n) {
-  return ged_emit(n->b, GED_OP_SOFTMAX_GRADIENT, GE_VALUES(n->in[1], n->in[0]),
-                  &GED_INT(only_axis(n, "axes")));
-}
-
-static ged_value_t *lower_log_softmax_grad(onnx_node_t *n) {
-  return ge_apply(n, "ged.LogSoftmaxBackward", n->in, 2,
-                  GE_WITH(onnx_new_int(n->importer->scratch, "axis", only_axis(n, "axis"))));
 }
 
 static reduction_t reduction_of(onnx_node_t *n) {
@@ -157,33 +123,17 @@ static ged_value_t *lower_cross_entropy(onnx_node_t *n) {
   return unary(n, GED_OP_NEG, ge_sum(n, terms, 1U << 1));
 }
 
-static ged_value_t *lower_embedding_grad(onnx_node_t *n) {
-  ged_arena_t *arena = n->importer->scratch;
-  ge_only(n, "scale_grad_by_freq", false);
-  onnx_require(n, "num_weights");
-  return ge_apply(n, "ged.EmbeddingBackward", n->in, 2,
-                  GE_WITH(onnx_new_int(arena, "rows", onnx_int(n, "num_weights", 0)),
-                          onnx_new_int(arena, "padding_index", onnx_int(n, "padding_idx", -1))));
-}
-
 const onnx_operator_t ge_matrix_ops[] = {
     {"BatchMatMul", lower_batch_matmul, 0, 2, 2, GE_OPEN},
     {"BiasAdd", lower_bias_add, 0, 2, 2, GE_OPEN},
     {"BiasAddGrad", lower_bias_add_grad, 0, 1, 1, GE_OPEN},
-    {"EmbeddingDenseGrad", lower_embedding_grad, 0, 2, 2, GE_OPEN},
-    {"LogSoftmaxGrad", lower_log_softmax_grad, 0, 2, 2, GE_OPEN},
-    {"LogSoftmaxV2", lower_softmax, 0, 1, 1, GE_OPEN, .core = GED_OP_LOG_SOFTMAX},
     {"MatMul", lower_matmul, 0, 2, 3, GE_OPEN},
     {"MatMulV2", lower_matmul, 0, 2, 3, GE_OPEN},
     {"MseLoss", lower_mse_loss, 0, 2, 2, GE_REAL},
     {"MseLossGrad", lower_mse_loss_grad, 0, 3, 3, GE_REAL},
     {"NLLLoss", lower_nll_loss, 0, 2, 3, GE_REAL},
     {"NLLLossGrad", lower_nll_loss_grad, 0, 3, 5, GE_OPEN | ONNX_FLOATS_ONLY},
-    {"ReduceMean", lower_reduce, 0, 2, 2, GE_OPEN, ONNX_INPUT(1), GED_OP_REDUCE_MEAN},
-    {"ReduceSum", lower_reduce, 0, 2, 2, GE_OPEN, ONNX_INPUT(1), GED_OP_REDUCE_SUM},
     {"SoftmaxCrossEntropyWithLogits", lower_cross_entropy, 0, 2, 2, GE_REAL},
-    {"SoftmaxGrad", lower_softmax_grad, 0, 2, 2, GE_OPEN},
-    {"SoftmaxV2", lower_softmax, 0, 1, 1, GE_OPEN, .core = GED_OP_SOFTMAX},
     {"SparseSoftmaxCrossEntropyWithLogits", lower_cross_entropy, 0, 2, 2, GE_REAL,
      .core = GED_OP_CROSS_ENTROPY},
     {0},

@@ -138,10 +138,17 @@ static ged_value_t *lower_reduce_grad(onnx_node_t *n) {
   return like_first(n, mul(n, sub(n, wide(n, DY), trend), gain));
 }
 
+static ged_value_t *lower_infer_grad(onnx_node_t *n) {
+  batch_t b = read_batch(n, 0);
+  ged_value_t *inverse = inverse_deviation(n, per_channel(&b, 2));
+  return like_first(n, mul(n, b.x, mul(n, per_channel(&b, 1), inverse)));
+}
+
 enum { FLAGS = GE_OPEN | ONNX_FLOATS_ONLY };
 
 const onnx_operator_t ge_norm_ops[] = {
     {"BNInfer", lower_infer, 0, 5, 5, FLAGS},
+    {"BNInferGrad", lower_infer_grad, 0, 3, 3, FLAGS},
     {"BNTrainingReduce", lower_training_reduce, 0, 1, 1, FLAGS},
     {"BNTrainingReduceGrad", lower_reduce_grad, 0, 7, 7, FLAGS},
     {"BNTrainingUpdate", lower_training_update, 0, 7, 7, FLAGS},

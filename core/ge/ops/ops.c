@@ -11,6 +11,13 @@ ged_dtype_t ge_dtype(onnx_node_t *n, const char *name, ged_dtype_t fallback) {
   return fallback;
 }
 
+ged_dtype_t ge_common_dtype(ged_dtype_t a, ged_dtype_t b) {
+  bool a_real = ged_dtype_in(a, GED_FLOATS), b_real = ged_dtype_in(b, GED_FLOATS);
+  if (a == b || b == GED_BOOL || (a_real && !b_real)) return a;
+  if (a == GED_BOOL || a_real != b_real) return b;
+  return !a_real ? GED_I64 : a == GED_F64 || b == GED_F64 ? GED_F64 : GED_F32;
+}
+
 void ge_only(onnx_node_t *n, const char *name, int64_t value) {
   if (onnx_int(n, name, value) != value)
     onnx_unsupported(n, "attribute %s is supported only as %" PRId64, name, value);

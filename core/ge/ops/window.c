@@ -1,4 +1,4 @@
-/* Convolutions and max pools. Whatever their layouts, they are lowered as NCHW, between transposes.
+/* Convolutions and pools. Whatever their layouts, they are lowered as NCHW, between transposes.
  */
 #include "core/ge/ops/ops.h"
 #include "core/onnx/write.h"
@@ -18,7 +18,9 @@ static layout_t filter_layout(onnx_node_t *n) {
   return layouts[ONNX_CHOOSE(n, "filter_layout", names)];
 }
 
+/* One image may come without its N. */
 static ged_value_t *as_nchw(onnx_node_t *n, ged_value_t *x, layout_t layout) {
+  if (rank_of(x) == RANK - 1) x = onnx_unsqueeze(n, x, 0);
   return onnx_check_rank(n, "an operand", x, RANK, RANK) ? onnx_transpose(n, x, layout, RANK)
                                                          : NULL;
 }
@@ -27,6 +29,12 @@ static ged_value_t *from_nchw(onnx_node_t *n, ged_value_t *x, layout_t layout) {
   int64_t back[RANK];
   for (int axis = 0; axis < RANK; axis++) back[layout[axis]] = axis;
   return onnx_transpose(n, x, back, RANK);
+}
+
+/* A result in the layout and the rank of an image that the op took. */
+static ged_value_t *as_image(onnx_node_t *n, ged_value_t *y, const ged_value_t *image) {
+  return onnx_squeeze(n, from_nchw(n, y, image_layout(n)),
+                      axis_range(0, rank_of(image) == RANK - 1));
 }
 
 /* Some entries of a list of four, under ONNX's name for them. */
@@ -54,29 +62,42 @@ static ged_value_t *lower_conv(onnx_node_t *n) {
   ged_value_t *x = as_nchw(n, n->in[0], image_layout(n)),
               *filter = as_nchw(n, n->in[1], filter_layout(n));
   ged_value_t *bias = n->in[2] ? cast(n, n->in[2], dtype_of(x)) : NULL;
-  return from_nchw(n, apply_conv(n, "Conv", GE_VALUES(x, filter, bias)), image_layout(n));
+  return as_image(n, apply_conv(n, "Conv", GE_VALUES(x, filter, bias)), n->in[0]);
 }
 
 /* A tensor of dy's type, of the shape that an input lists. */
-static ged_value_t *stand_in(onnx_node_t *n, ged_value_t *sizes, layout_t layout) {
+static ged_value_t *stand_in(onnx_node_t *n, ged_value_t *sizes, const ged_value_t *dy,
+                             layout_t layout) {
   onnx_dims_t shape = onnx_dims(n, sizes, ONNX_UNSIGNED);
   ged_type_t type;
-  return onnx_make_type(n, dtype_of(n->in[2]), shape.data, shape.count, &type)
+  return onnx_make_type(n, dtype_of(dy), shape.data, shape.count, &type)
              ? as_nchw(n, onnx_full(n, &type, 0), layout)
              : NULL;
 }
 
+/* In NCHW. The first input lists its shape. */
+static ged_value_t *input_gradient(onnx_node_t *n, ged_value_t *filter, ged_value_t *dy) {
+  ged_value_t *x = stand_in(n, n->in[0], dy, image_layout(n));
+  filter = as_nchw(n, filter, filter_layout(n));
+  return apply_conv(n, "ged.ConvBackwardInput",
+                    GE_VALUES(as_nchw(n, dy, image_layout(n)), filter, x));
+}
+
 static ged_value_t *lower_conv_input(onnx_node_t *n) {
-  ged_value_t *x = stand_in(n, n->in[0], image_layout(n)),
-              *filter = as_nchw(n, n->in[1], filter_layout(n));
-  ged_value_t *dy = as_nchw(n, n->in[2], image_layout(n));
-  return from_nchw(n, apply_conv(n, "ged.ConvBackwardInput", GE_VALUES(dy, filter, x)),
-                   image_layout(n));
+  return as_image(n, input_gradient(n, n->in[1], n->in[2]), n->in[2]);
+}
+
+static ged_value_t *lower_conv_transpose(onnx_node_t *n) {
+  onnx_ignore(n, "output_padding"); /* The listed shape includes it. */
+  ged_value_t *y = input_gradient(n, n->in[2], n->in[1]);
+  if (n->in[3] && y)
+    y = add(n, y, onnx_per_index(n, "the bias", cast(n, n->in[3], dtype_of(y)), y, 1));
+  return as_image(n, y, n->in[1]);
 }
 
 static ged_value_t *lower_conv_filter(onnx_node_t *n) {
   ged_value_t *x = as_nchw(n, n->in[0], image_layout(n)),
-              *filter = stand_in(n, n->in[1], filter_layout(n));
+              *filter = stand_in(n, n->in[1], n->in[2], filter_layout(n));
   ged_value_t *dy = as_nchw(n, n->in[2], image_layout(n));
   return from_nchw(n, apply_conv(n, "ged.ConvBackwardFilter", GE_VALUES(dy, x, filter)),
                    filter_layout(n));
@@ -93,7 +114,7 @@ static ged_value_t *apply_pool(onnx_node_t *n, const char *op, ged_value_t *cons
               pick(n, "dilation", 1, "dilations", ONNX_LIST(1, 2)),
               pick(n, "pads", 0, "pads", ONNX_LIST(1, 2, 1, 2)),
               onnx_new_int(n->importer->scratch, "ceil_mode", onnx_flag(n, "ceil_mode", false))));
-  return from_nchw(n, y, image_layout(n));
+  return as_image(n, y, n->in[0]);
 }
 
 /* argmax is opaque, and the gradient finds the maxima again, so any tensor of its shape will do. */
@@ -109,10 +130,43 @@ static ged_value_t *lower_max_pool_grad(onnx_node_t *n) {
   return apply_pool(n, "ged.MaxPoolBackward", GE_VALUES(as_nchw(n, n->in[1], image_layout(n)), x));
 }
 
+/* Its lists are as a convolution's. */
+static ged_value_t *apply_average(onnx_node_t *n, const char *op, ged_value_t *const *inputs,
+                                  size_t count) {
+  static const char *const modes[] = {"CALCULATED"};
+  ged_arena_t *arena = n->importer->scratch;
+  layout_t spatial = image_layout(n) + SPATIAL;
+  onnx_require(n, "ksize");
+  ONNX_CHOOSE(n, "padding_mode", modes);
+  ge_only(n, "global_pooling", false);
+  ge_only(n, "divisor_override", 0);
+  return ge_apply(
+      n, op, inputs, count,
+      GE_WITH(pick(n, "ksize", 1, "kernel_shape", spatial, SPATIAL),
+              pick(n, "strides", 1, "strides", spatial, SPATIAL),
+              pick(n, "pads", 0, "pads", ONNX_LIST(0, 2, 1, 3)),
+              onnx_new_int(arena, "ceil_mode", onnx_flag(n, "ceil_mode", false)),
+              onnx_new_int(arena, "count_include_pad", !onnx_flag(n, "exclusive", true))));
+}
+
+static ged_value_t *lower_average_pool(onnx_node_t *n) {
+  ged_value_t *x = as_nchw(n, n->in[0], image_layout(n));
+  return as_image(n, apply_average(n, "AveragePool", &x, 1), n->in[0]);
+}
+
+static ged_value_t *lower_average_pool_grad(onnx_node_t *n) {
+  ged_value_t *x = stand_in(n, n->in[0], n->in[1], image_layout(n));
+  ged_value_t *dy = as_nchw(n, n->in[1], image_layout(n));
+  return as_image(n, apply_average(n, "ged.AveragePoolBackward", GE_VALUES(dy, x)), n->in[1]);
+}
+
 const onnx_operator_t ge_window_ops[] = {
+    {"AvgPoolV2", lower_average_pool, 0, 1, 1, GE_OPEN},
+    {"AvgPoolV2Grad", lower_average_pool_grad, 0, 2, 2, GE_OPEN, ONNX_INPUT(0)},
     {"Conv2D", lower_conv, 0, 2, 3, GE_OPEN},
     {"Conv2DBackpropFilter", lower_conv_filter, 0, 3, 3, GE_OPEN, ONNX_INPUT(1)},
     {"Conv2DBackpropInput", lower_conv_input, 0, 3, 3, GE_OPEN, ONNX_INPUT(0)},
+    {"Conv2DTranspose", lower_conv_transpose, 0, 3, 4, GE_OPEN, ONNX_INPUT(0)},
     {"MaxPoolGradWithArgmaxV1", lower_max_pool_grad, 0, 2, 3, GE_OPEN},
     {"MaxPoolWithArgmaxV1", lower_max_pool, 0, 1, 1, GE_OPEN},
     {0},

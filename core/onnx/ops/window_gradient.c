@@ -2,8 +2,9 @@
  * zeros, so that the forward op can check the node; nothing reads that op's result. */
 #include "core/onnx/window.h"
 
+/* GE's lowerings, whose shapes may be open, give their own as a last input. */
 static ged_value_t *stand_in(onnx_node_t *n, const char *attribute) {
-  if (n->in[2]) return n->in[2];
+  if (n->in[n->op->max_inputs - 1]) return n->in[n->op->max_inputs - 1];
   ged_type_t type;
   return onnx_shape(n, attribute, dtype_of(n->in[0]), &type) ? onnx_full(n, &type, 0) : NULL;
 }
@@ -71,15 +72,22 @@ static ged_value_t *lower_average_pool(onnx_node_t *n) {
     return NULL;
   if (elements(x) == 0) return x;
   ged_value_t *dy = n->in[0];
-  ged_type_t filter = {dtype_of(dy), rank_of(dy), {extent(dy, 1), 1}};
-  memcpy(filter.dims + 2, w.kernel, (size_t)w.count * sizeof *w.kernel);
   ged_value_t *counts = window_counts(n, &w, dy, onnx_flag(n, "count_include_pad", false));
   ged_value_t *shares = divide(n, dy, with(n, GED_OP_MAX, counts, 1));
-  return spread(n, shares, onnx_full(n, &filter, 1), w, extent(dy, 1));
+  ged_type_t planes = *onnx_type(dy);
+  if (!ged_dim_known(planes.dims[1])) { /* Groups cannot be open, so each channel is an image. */
+    planes.dims[0] = dim_span(n, dy, 0, 2);
+    planes.dims[1] = 1;
+  }
+  ged_type_t filter = {planes.dtype, planes.rank, {planes.dims[1], 1}};
+  memcpy(filter.dims + 2, w.kernel, (size_t)w.count * sizeof *w.kernel);
+  ged_value_t *dx =
+      spread(n, reshape_as(n, shares, &planes), onnx_full(n, &filter, 1), w, planes.dims[1]);
+  return reshape_as(n, dx, onnx_type(x));
 }
 
 const onnx_operator_t onnx_window_gradient_ops[] = {
-    {"AveragePoolBackward", lower_average_pool, 0, 1, 1, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"AveragePoolBackward", lower_average_pool, 0, 1, 2, ONNX_REAL | ONNX_OPEN_SHAPES},
     {"ConvBackwardFilter", lower_conv_filter, 0, 2, 3, ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
     {"ConvBackwardInput", lower_conv_input, 0, 2, 3, ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
     {"MaxPoolBackward", lower_max_pool, 0, 2, 2, ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
