@@ -10,7 +10,8 @@ Test(dead_code, keeps_inputs_and_control_predecessors) {
 }
 
 #define PORTS "%x = Input f32[n,3]\n%i = Input i32[]\n"
-#define DOUBLING "%c = Case %i %x {\n  %a = Input f32[n,3]\n  Output \"a\" %a\n} {\n  %b = Input f32[n,3]\n" \
+#define DOUBLING                                                                                   \
+  "%c = Case %i %x {\n  %a = Input f32[n,3]\n  Output \"a\" %a\n} {\n  %b = Input f32[n,3]\n"      \
   "  %d = Concat %b %b axis=0\n  Output \"d\" %d\n} f32[c,3]\n"
 
 Test(dead_code, keeps_control_flow_of_which_only_a_size_is_used) {
