@@ -22,6 +22,7 @@ SHORT_SEEDS = 120
 HARVESTED = [
     "ge_ir",
     "ge_gears",
+    "ge_ops",
     "training_ops",
     "variables",
     "onnx_graphs",

@@ -15,6 +15,7 @@ from ge_models import Graph, after, port
 from ged.v1 import graph_pb2
 from node_cases import DATA, fed_inputs, generated_cases
 from programs import ROOT, SHARED
+from test_ge_gears import FORMS
 
 LARGEST = 32 << 10
 
@@ -164,6 +165,15 @@ def ge_loop():
     return g.returns(port(g.op("While", *inputs, outputs=2, subgraphs=[cond, body]), 1))
 
 
+def ge_image():
+    g = Graph()
+    window = {"strides": [1, 1, 2, 2], "pads": [1] * 4, "dilations": [1] * 4, "data_format": "NCHW"}
+    x, weight = g.data("x", [4, 2, 8, 8]), np.ones((3, 2, 3, 3))
+    y = g.op("Relu", g.op("Conv2D", x, weight, layouts=["NCHW"] * 2, **window))
+    rows = g.op("Reshape", y, np.array([4, -1]))
+    return g.returns(g.op("SoftmaxV2", g.op("MatMul", rows, np.ones((48, 5))), axes=[1]))
+
+
 def npy_files():
     for index, dtype in enumerate(("<f4", ">i8", "|b1", "<f2", ">u2", "<c8")):
         array = np.ones([(), (3,), (2, 3, 2)][index % 3], dtype, "CF"[index // 3])
@@ -177,7 +187,8 @@ def files(folder, pattern):
 
 
 def ge_files():
-    made = [(make.__name__, make().model.SerializeToString()) for make in (ge_branches, ge_loop)]
+    makers = [ge_branches, ge_loop, ge_image, *FORMS.values()]
+    made = [(f"made_{i}", make().model.SerializeToString()) for i, make in enumerate(makers)]
     return made + files(SHARED, "graphs/ge-ir/**/*.air")
 
 

@@ -19,7 +19,7 @@ from stored import Restartable
 from test_operation import METRICS, reload, scrape
 
 # The cache and the store are small, so that plans are evicted while others are in use.
-SMALL = ['{"cache_bytes": "64KiB", "store_bytes": "64KiB", "log_level": "debug"}']
+SMALL = ['{"cache_bytes": "64KiB", "store_bytes": "16KiB", "log_level": "debug"}']
 SMALL += ['{"cache_bytes": "1MiB", "log_format": "json", "max_sessions": 999}', "{"]
 
 
