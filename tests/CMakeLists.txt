@@ -34,9 +34,8 @@ target_link_libraries(ged_survey PUBLIC gectl_cases ged_taskgen ged_runtime)
 add_executable(op_table tools/op_table.c)
 target_link_libraries(op_table PRIVATE ged_survey)
 
-if(GED_FUZZ)
-  add_subdirectory(fuzz)
-endif()
+# Only GED_FUZZ can build these, but clang-tidy needs their flags in any case.
+add_subdirectory(fuzz EXCLUDE_FROM_ALL)
 
 if(GED_TSAN)
   target_sources(ged PRIVATE tsan/ordering.c)

@@ -53,11 +53,20 @@ static ged_flag_t option_flag(const ProtobufCFieldDescriptor *field, ged_invocat
   return flag;
 }
 
-ged_flag_table_t ged_invocation_flags(ged_invocation_t *in) {
-  const struct {
-    unsigned takers;
-    ged_flag_t flag;
-  } rows[] = {
+typedef struct {
+  unsigned takers;
+  ged_flag_t flag;
+} row_t;
+
+static void add_rows(ged_flag_table_t *table, ged_arena_t *arena, const row_t *rows, size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    GED_PUSH(arena, &table->flags, rows[i].flag);
+    GED_PUSH(arena, &table->takers, rows[i].takers);
+  }
+}
+
+static void add_connection_flags(ged_flag_table_t *table, ged_invocation_t *in) {
+  const row_t rows[] = {
       {ALL,
        {"server", GED_FLAG_TEXT, &in->server, "ADDR",
         "The daemon, as host:port or unix:///path. The default is GED_SERVER, then the system "
@@ -80,6 +89,12 @@ ged_flag_table_t ged_invocation_flags(ged_invocation_t *in) {
        {"retry-seconds", GED_FLAG_COUNT, &in->retry_seconds, "N",
         "How long to wait for a daemon that is restarting. The default is GED_RETRY_SECONDS, or "
         "else 60, or 3 until the daemon has answered once."}},
+  };
+  add_rows(table, &in->arena, rows, GED_COUNT(rows));
+}
+
+static void add_command_flags(ged_flag_table_t *table, ged_invocation_t *in) {
+  const row_t rows[] = {
       {BUILDS,
        {"session", GED_FLAG_TEXT, &in->session, "ID",
         "Work in this open session, which keeps the weights, instead of in a new one."}},
@@ -130,16 +145,17 @@ ged_flag_table_t ged_invocation_flags(ged_invocation_t *in) {
       {ALL, {"help", GED_FLAG_BOOL, &in->help, NULL, "Print this text.", 'h'}},
       {ALL, {"version", GED_FLAG_BOOL, &in->version, NULL, "Print the version."}},
   };
-  ged_flag_table_t table = {.first_option = GED_COUNT(rows)};
-  for (size_t i = 0; i < GED_COUNT(rows); i++) {
-    GED_PUSH(&in->arena, &table.flags, rows[i].flag);
-    GED_PUSH(&in->arena, &table.takers, rows[i].takers);
-  }
+  add_rows(table, &in->arena, rows, GED_COUNT(rows));
+}
+
+ged_flag_table_t ged_invocation_flags(ged_invocation_t *in) {
+  ged_flag_table_t table = {0};
+  add_connection_flags(&table, in);
+  add_command_flags(&table, in);
+  table.first_option = table.flags.size;
   const ProtobufCMessageDescriptor *options = &ged__v1__build_options__descriptor;
-  for (unsigned i = 0; i < options->n_fields; i++) {
-    GED_PUSH(&in->arena, &table.flags, option_flag(&options->fields[i], in));
-    GED_PUSH(&in->arena, &table.takers, BUILDS);
-  }
+  for (unsigned i = 0; i < options->n_fields; i++)
+    add_rows(&table, &in->arena, &(row_t){BUILDS, option_flag(&options->fields[i], in)}, 1);
   return table;
 }
 
