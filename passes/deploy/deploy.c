@@ -202,6 +202,8 @@ ged_status_t ged_deploy(ged_graph_t *const *graphs, size_t count, const ged_opti
                         ged_arena_t *arena, ged_deployment_t *out) {
   deployer_t d = {graphs, count, options, arena, out, GED_NEW(arena, ged_spreading_t, count)};
   *out = (ged_deployment_t){options->deploy.devices / options->deploy.stages, GED_CUT_NONE, ""};
+  if (options->deploy.stages > 1 && (count > 1 || options->gears.count))
+    return ged_error(GED_UNIMPLEMENTED, "a pipeline cannot have gears");
   for (size_t gear = 0; gear < count && options->deploy.devices > 1; gear++) {
     GED_TRY(check_undeployed(graphs[gear]));
     GED_TRY(tidy(graphs[gear]));

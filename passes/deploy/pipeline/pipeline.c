@@ -15,7 +15,6 @@ typedef struct {
 } pipeliner_t;
 
 static ged_status_t check_supported(const ged_graph_t *graph, const ged_options_t *options) {
-  if (options->gears.count) return ged_error(GED_UNIMPLEMENTED, "a pipeline cannot have gears");
   if (options->deploy.cut > GED_CUT_N)
     return ged_error(GED_UNIMPLEMENTED,
                      "a pipeline's replicas share the batch: cut must be n or auto");
