@@ -57,6 +57,13 @@ static ged_value_t *lower_not_equal(onnx_node_t *n) {
   return unary(n, GED_OP_NOT, lower_compare(n));
 }
 
+/* The core's ops would take integers bit by bit. */
+static ged_value_t *lower_logical(onnx_node_t *n) {
+  ged_value_t *x = cast(n, n->in[0], GED_BOOL);
+  return n->in[1] ? binary(n, n->op->core, x, cast(n, n->in[1], GED_BOOL))
+                  : unary(n, n->op->core, x);
+}
+
 static ged_value_t *lower_select(onnx_node_t *n) {
   pair_t p = pair_of(n, n->in[1], n->in[2]);
   return cast(n, where(n, cast(n, n->in[0], GED_BOOL), p.x, p.y), p.result);
@@ -154,9 +161,9 @@ const onnx_operator_t ge_elementwise_ops[] = {
     {"Less", lower_compare, 0, 2, 2, GE_OPEN, .core = GED_OP_LESS},
     {"LessEqual", lower_compare, 0, 2, 2, GE_OPEN, .core = GED_OP_LESS_EQUAL},
     {"Log", lower_to_base, 0, 1, 1, GE_REAL, .core = GED_OP_LOG},
-    {"LogicalAnd", lower_binary, 0, 2, 2, GE_OPEN, .core = GED_OP_AND},
-    {"LogicalNot", ge_lower_unary, 0, 1, 1, GE_OPEN, .core = GED_OP_NOT},
-    {"LogicalOr", lower_binary, 0, 2, 2, GE_OPEN, .core = GED_OP_OR},
+    {"LogicalAnd", lower_logical, 0, 2, 2, GE_OPEN, .core = GED_OP_AND},
+    {"LogicalNot", lower_logical, 0, 1, 1, GE_OPEN, .core = GED_OP_NOT},
+    {"LogicalOr", lower_logical, 0, 2, 2, GE_OPEN, .core = GED_OP_OR},
     {"MaskedFill", lower_masked_fill, 0, 3, 3, GE_OPEN},
     {"Maximum", lower_binary, 0, 2, 2, GE_OPEN, .core = GED_OP_MAX},
     {"Minimum", lower_binary, 0, 2, 2, GE_OPEN, .core = GED_OP_MIN},
