@@ -119,7 +119,11 @@ def test_python_steps_through_restarts_exactly_once_each(kept):
 
         def step():
             while not done.is_set():
-                counts.append(graph.run(ONE)["next_a"].item())
+                try:
+                    counts.append(graph.run(ONE)["next_a"].item())
+                except ged.UnavailableError:  # A connection that broke at the last moment.
+                    if (count := session.read_variables("a")["a"].item()) != len(counts):
+                        counts.append(count)
 
         with ThreadPoolExecutor() as pool:
             stepping = pool.submit(step)
@@ -140,18 +144,18 @@ class Failing(grpc.GenericRpcHandler):
     def __init__(self, channel):
         self.channel, self.due = channel, {}
 
-    def fail(self, method, code, passes_on=True):
-        self.due[method] = (grpc.StatusCode[code], passes_on)
+    def fail(self, method, code, passes_on=True, details=""):
+        self.due[method] = ((grpc.StatusCode[code], details or code), passes_on)
 
     def service(self, details):
         def relay(request, context):
             forward = self.channel.unary_unary(details.method)
-            code, passes_on = self.due.pop(details.method.split("/")[-1], (None, True))
+            status, passes_on = self.due.pop(details.method.split("/")[-1], (None, True))
             try:
                 response = forward(request) if passes_on else None
             except grpc.RpcError as failure:
                 context.abort(failure.code(), failure.details())
-            return context.abort(code, code.name) if code else response
+            return context.abort(*status) if status else response
 
         return grpc.unary_unary_rpc_method_handler(relay)
 
@@ -169,11 +173,14 @@ def proxy(kept):
 
 
 @pytest.mark.parametrize("had_effect", [False, True])
-def test_a_cancelled_step_happens_once(proxy, had_effect):
+@pytest.mark.parametrize(
+    ("code", "details"), [("CANCELLED", ""), ("UNAVAILABLE", "Stream removed (GOAWAY received)")]
+)
+def test_a_step_that_meets_a_stopping_daemon_happens_once(proxy, had_effect, code, details):
     with ged.connect(proxy.address) as client, client.session() as session:
-        proxy.fail("WriteVariables", "CANCELLED", passes_on=False)
+        proxy.fail("WriteVariables", code, False, details)
         graph = start_counting(session)
-        proxy.fail("RunGraph", "CANCELLED", had_effect)
+        proxy.fail("RunGraph", code, had_effect, details)
         refusal = pytest.raises(ged.FailedPreconditionError, match="have changed")
         with refusal if had_effect else contextlib.nullcontext():
             graph.run(ONE)

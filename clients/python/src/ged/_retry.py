@@ -56,12 +56,13 @@ class Attempts:
 
 
 def _pin(failure: grpc.RpcError, change: Change | None) -> bool:
-    """gRPC cancels a call that arrives just as a daemon stops, before the daemon sees it.
+    """gRPC ends a call that arrives just as a daemon stops, before the daemon sees it.
 
     That status is no proof, so the request now asks for the very version that it was meant for,
     and is refused if it has had its effect after all.
     """
-    if failure.code().name != "CANCELLED" or change is None or not change.variables_since:
+    came_late = failure.code().name == "CANCELLED" or "GOAWAY" in (failure.details() or "")
+    if not came_late or change is None or not change.variables_since:
         return False
     change.variables_version = change.variables_since
     return True
