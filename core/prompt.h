@@ -2,6 +2,6 @@
 #pragma once
 
 /* Asks that the calling thread, when it wakes, need not wait for a computing thread's turn on the
- * CPU to end. It gets no larger share of the CPU, and threads that it starts are not affected.
- * Linux before 6.12 ignores this. */
+ * CPU to end: by short time slices, since Linux 6.12, and by a higher priority, if the process may
+ * take one. Threads that it starts are not affected. */
 void ged_wake_promptly(void);

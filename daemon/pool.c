@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "core/alloc.h"
+#include "daemon/disk.h"
 
 typedef struct worker {
   ged_pool_t *pool;
@@ -22,6 +23,7 @@ typedef STAILQ_HEAD(, ged_event) events_t;
 /* Neither lock is taken while the other is held. */
 struct ged_pool {
   ged_executor_t executor;
+  ged_disk_t *disk;
   /* Not libuv's async handle, at which the loop spins and yields the CPU until a sender that it has
    * just displaced runs again. */
   int bell_fd;
@@ -130,30 +132,7 @@ static void dispatch(ged_pool_t *pool) {
   }
 }
 
-typedef struct {
-  uv_work_t request;
-  ged_pool_t *pool;
-  ged_job_t *job;
-} disk_work_t;
-
-static void do_disk_work(uv_work_t *request) {
-  ged_job_t *job = ((disk_work_t *)request)->job;
-  job->work(job->done.data, NULL);
-}
-
-static void end_disk_work(uv_work_t *request, int error) {
-  (void)error; /* Only a cancellation, and nothing cancels it. */
-  disk_work_t *work = (disk_work_t *)request;
-  mail(work->pool, &work->job->done, 1);
-  free(work);
-}
-
-/* On libuv's own threads. */
-static void submit_disk_work(ged_pool_t *pool, ged_job_t *job) {
-  disk_work_t *work = GED_CALLOC(disk_work_t);
-  *work = (disk_work_t){.pool = pool, .job = job};
-  uv_queue_work(pool->bell.loop, &work->request, do_disk_work, end_disk_work);
-}
+static void end_disk_work(void *pool, ged_job_t *job) { mail(pool, &job->done, 1); }
 
 static void submit(ged_executor_t *executor, ged_job_t *job) {
   ged_pool_t *pool = (ged_pool_t *)executor;
@@ -161,7 +140,7 @@ static void submit(ged_executor_t *executor, ged_job_t *job) {
   pool->unfinished++;
   pthread_mutex_unlock(&pool->mail_lock);
   if (job->is_disk_work) {
-    submit_disk_work(pool, job);
+    ged_disk_submit(pool->disk, job);
     return;
   }
   pthread_mutex_lock(&pool->lock);
@@ -292,7 +271,7 @@ ged_status_t ged_pool_create(uv_loop_t *loop, ged_device_t *device, size_t worke
   STAILQ_INIT(&pool->mail);
   TAILQ_INIT(&pool->lanes);
   pool->all_but_one = workers > 1 ? workers - 1 : 1;
-  ged_status_t status = GED_OK;
+  ged_status_t status = ged_disk_create(end_disk_work, pool, &pool->disk);
   while (!status && pool->worker_count < workers) status = add_worker(pool, device);
   if (!status) status = hang_bell(pool, loop);
   if (status) ged_pool_destroy(pool);
@@ -317,6 +296,7 @@ void ged_pool_destroy(ged_pool_t *pool) {
     pthread_join(pool->workers[i].thread, NULL);
     ged_context_destroy(pool->workers[i].context);
   }
+  ged_disk_destroy(pool->disk);
   if (pool->bell_fd >= 0) close(pool->bell_fd);
   free(pool);
 }

@@ -16,7 +16,7 @@ static void *read_slice(void *out_ns) {
   return NULL;
 }
 
-Test(prompt, shortens_the_slice_of_this_thread_alone_and_keeps_its_share) {
+Test(prompt, shortens_the_slice_of_this_thread_alone_and_keeps_a_chosen_priority) {
   cr_assert_eq(setpriority(PRIO_PROCESS, 0, 19), 0);
   uint64_t usual, own, inherited;
   read_slice(&usual);
@@ -28,4 +28,21 @@ Test(prompt, shortens_the_slice_of_this_thread_alone_and_keeps_its_share) {
   cr_assert_eq(pthread_create(&thread, NULL, read_slice, &inherited), 0);
   pthread_join(thread, NULL);
   cr_expect_eq(inherited, usual);
+}
+
+static void *read_nice(void *out) {
+  *(int *)out = getpriority(PRIO_PROCESS, 0);
+  return NULL;
+}
+
+Test(prompt, raises_the_priority_of_this_thread_alone_if_it_may) {
+  int usual = getpriority(PRIO_PROCESS, 0), inherited;
+  bool may = !usual && setpriority(PRIO_PROCESS, 0, -10) == 0;
+  cr_assert_eq(setpriority(PRIO_PROCESS, 0, usual), 0);
+  ged_wake_promptly();
+  cr_expect_eq(getpriority(PRIO_PROCESS, 0), may ? -10 : usual);
+  pthread_t thread;
+  cr_assert_eq(pthread_create(&thread, NULL, read_nice, &inherited), 0);
+  pthread_join(thread, NULL);
+  cr_expect_eq(inherited, usual < 0 ? 0 : usual);
 }

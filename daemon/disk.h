@@ -1,0 +1,13 @@
+/* Threads for jobs that wait for the disk, so that those take no worker. They start in order.
+ * libuv's thread pool would report through an async handle, which pool.c avoids. */
+#pragma once
+#include "session/executor.h"
+
+typedef struct ged_disk ged_disk_t;
+
+/* `finished` is called after each job's work, on its thread. */
+GED_MUST_USE ged_status_t ged_disk_create(void (*finished)(void *data, ged_job_t *job), void *data,
+                                          ged_disk_t **out);
+void ged_disk_destroy(ged_disk_t *disk); /* Once all jobs have finished. Accepts NULL. */
+
+void ged_disk_submit(ged_disk_t *disk, ged_job_t *job); /* From any thread. */
