@@ -73,18 +73,25 @@ def checkpoint() -> Iterator[Row]:
     )
 
 
-def restart() -> Iterator[Row]:
+def crash_once() -> tuple[float, float]:
+    """The seconds to start again, and a build from the store over its compile."""
     with kept() as (running, opened):
         opened.write_variables({f"v{n}": full(n, 4) for n in range(10_000)})
         session = Kept(running)
         session.add(long_chain(100_000))
         compiled = seconds(session.build)
         running.kill()
-        yield "Seconds to start after a crash, with 10,000 variables", seconds(running.restart), 1
+        started = seconds(running.restart)
         session.states()
         found = seconds(session.build)
         assert running.client.stats().compiles == 0
-    yield "A build of 100,000 nodes from the store, against its compile", found / compiled, 0.5
+    return started, found / compiled
+
+
+def restart() -> Iterator[Row]:
+    started, ratio = map(statistics.median, zip(*(crash_once() for _ in range(5)), strict=True))
+    yield "Seconds to start after a crash, with 10,000 variables", started, 1
+    yield "A build of 100,000 nodes from the store, against its compile", ratio, 0.5
 
 
 if __name__ == "__main__":
