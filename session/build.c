@@ -59,13 +59,13 @@ static ged_status_t post_pass(ged_search_t *search, const ged_pass_report_t *rep
 typedef struct {
   ged_job_t job;
   ged_held_graph_t *graph;
+  ged_history_item_t item;
 } noting_t;
 
 static bool note_build(void *data, ged_context_t *context) {
   (void)context;
   const ged_held_graph_t *graph = ((noting_t *)data)->graph;
-  ged_history_note(graph->service->history, graph->service->store, graph->name.text, graph->source,
-                   NULL);
+  ged_history_catch_up(graph->service->history, graph->service->store);
   return false;
 }
 
@@ -80,7 +80,10 @@ static void give_plan(ged_held_graph_t *graph, ged_plan_t *plan) {
   graph->plan = plan;
   if (ged_history_has(service->history, graph->name.text, graph->source->key.text)) return;
   noting_t *noting = GED_CALLOC(noting_t);
-  *noting = (noting_t){{note_build, {build_noted, noting}}, ged_held_graph_retain(graph)};
+  *noting = (noting_t){{note_build, {build_noted, noting}},
+                       ged_held_graph_retain(graph),
+                       {graph->name.text, graph->source}};
+  ged_history_defer(service->history, &noting->item);
   service->executor->submit(service->executor, &noting->job);
 }
 

@@ -20,6 +20,7 @@ struct ged_history {
   pthread_mutex_t lock;   /* For all below. */
   ged_table_t records;
   size_t bytes;
+  STAILQ_HEAD(, ged_history_item) deferred;
 };
 
 ged_history_t *ged_history_create(void) {
@@ -27,6 +28,7 @@ ged_history_t *ged_history_create(void) {
   pthread_mutex_init(&history->noting, NULL);
   pthread_mutex_init(&history->lock, NULL);
   ged_table_init(&history->records);
+  STAILQ_INIT(&history->deferred);
   return history;
 }
 
@@ -107,22 +109,44 @@ static char *dump_within_bounds(json_t *builds) {
   }
 }
 
+/* The caller holds `noting`. */
+static void note(ged_history_t *history, ged_store_t *store, const char *name,
+                 const ged_source_t *source, const char *related_key) {
+  if (ged_history_has(history, name, source->key.text)) return;
+  json_t *builds = recall(history, store, name);
+  bool is_stored = strcmp(ged_parts_key(json_array_get(builds, 0)), source->key.text) == 0;
+  json_t *related = related_key ? take_build(builds, related_key) : NULL;
+  if (related) json_array_insert_new(builds, 0, related);
+  json_decref(take_build(builds, source->key.text));
+  json_array_insert_new(builds, 0, ged_key_parts(source));
+  char *text = dump_within_bounds(builds);
+  keep(history, name, &source->key, text);
+  if (store && !is_stored) ged_store_remember_parts(store, name, text);
+  free(text);
+  json_decref(builds);
+}
+
 void ged_history_note(ged_history_t *history, ged_store_t *store, const char *name,
                       const ged_source_t *source, const char *related_key) {
   pthread_mutex_lock(&history->noting);
-  if (!ged_history_has(history, name, source->key.text)) {
-    json_t *builds = recall(history, store, name);
-    bool is_stored = strcmp(ged_parts_key(json_array_get(builds, 0)), source->key.text) == 0;
-    json_t *related = related_key ? take_build(builds, related_key) : NULL;
-    if (related) json_array_insert_new(builds, 0, related);
-    json_decref(take_build(builds, source->key.text));
-    json_array_insert_new(builds, 0, ged_key_parts(source));
-    char *text = dump_within_bounds(builds);
-    keep(history, name, &source->key, text);
-    if (store && !is_stored) ged_store_remember_parts(store, name, text);
-    free(text);
-    json_decref(builds);
-  }
+  note(history, store, name, source, related_key);
+  pthread_mutex_unlock(&history->noting);
+}
+
+void ged_history_defer(ged_history_t *history, ged_history_item_t *item) {
+  pthread_mutex_lock(&history->lock);
+  STAILQ_INSERT_TAIL(&history->deferred, item, link);
+  pthread_mutex_unlock(&history->lock);
+}
+
+void ged_history_catch_up(ged_history_t *history, ged_store_t *store) {
+  STAILQ_HEAD(, ged_history_item) items = STAILQ_HEAD_INITIALIZER(items);
+  pthread_mutex_lock(&history->noting);
+  pthread_mutex_lock(&history->lock);
+  STAILQ_CONCAT(&items, &history->deferred);
+  pthread_mutex_unlock(&history->lock);
+  for (const ged_history_item_t *item = STAILQ_FIRST(&items); item; item = STAILQ_NEXT(item, link))
+    note(history, store, item->name, item->source, NULL);
   pthread_mutex_unlock(&history->noting);
 }
 
@@ -167,6 +191,7 @@ Ged__V1__Miss *ged_history_explain(ged_history_t *history, ged_store_t *store, c
   miss->reason =
       damaged ? GED__V1__MISS_REASON__MISS_REASON_DAMAGED : GED__V1__MISS_REASON__MISS_REASON_NEW;
   if (!damaged) {
+    ged_history_catch_up(history, store);
     json_t *builds = recall(history, store, name);
     compare(builds, source, arena, miss);
     json_decref(builds);

@@ -28,6 +28,15 @@ Test(history, each_identity_has_names_of_its_own) {
   cr_expect_eq(reason("bob", second), GED__V1__MISS_REASON__MISS_REASON_NEW);
 }
 
+Test(history, a_hit_that_is_not_noted_yet_explains_the_next_miss) {
+  const ged_source_t *first = add_graph("Neg", NULL)->source;
+  const ged_source_t *second = add_graph("Abs", NULL)->source;
+  ged_digest_hex_t name = ged_history_name("ann", first);
+  ged_history_item_t hit = {name.text, first};
+  ged_history_defer(service.history, &hit);
+  cr_expect_eq(reason("ann", second), GED__V1__MISS_REASON__MISS_REASON_CHANGED);
+}
+
 Test(history, the_oldest_names_are_forgotten) {
   const ged_source_t *source = add_graph("Neg", NULL)->source;
   char identity[16];
