@@ -200,6 +200,12 @@ def test_connections(start_daemon, tmp_path, tls):
     wait_until(lambda: succeeds(lambda: connect().stats()), "room for a connection")
 
 
+def refusal_of(client):
+    with pytest.raises(grpc.RpcError) as caught:
+        client.stats()
+    return caught.value.details()
+
+
 def test_a_flood_of_connections_leaves_descriptors_for_the_rest(tmp_path_factory):
     path = f"{tmp_path_factory.mktemp('flood')}/s"
     command = ["prlimit", "--nofile=128", BIN / "ged", f"--listen=unix://{path}"]
@@ -212,8 +218,8 @@ def test_a_flood_of_connections_leaves_descriptors_for_the_rest(tmp_path_factory
             with contextlib.ExitStack() as flood:
                 for _ in range(300):
                     flood.enter_context(socket.socket(socket.AF_UNIX)).connect(path)
-                with exhausted("open files"):
-                    Client(f"unix://{path}").stats()
+                # While it still takes the flood in, the daemon may reset a connection instead.
+                wait_until(lambda: "open files" in refusal_of(Client(f"unix://{path}")), "why")
                 Session(early).add(one_op())
             wait_until(lambda: len(os.listdir(f"/proc/{process.pid}/fd")) <= idle, "descriptors")
             assert Client(f"unix://{path}").is_serving()
