@@ -58,11 +58,7 @@ static Ged__V1__Tensor *make_tensor(const reader_t *r, const char *name, const g
 static void read_tensor(reader_t *r, char *name, char *rest) {
   ged_type_t type = {read_dtype(r, strsep(&rest, "["))};
   type.rank = (int)read_list(strsep(&rest, " "), type.dims);
-  Ged__V1__TensorInfo *info = ged_message_new(r->arena, &ged__v1__tensor_info__descriptor);
-  info->name = name;
-  info->dtype = (Ged__V1__DataType)type.dtype;
-  info->n_dims = (size_t)type.rank;
-  info->dims = ged_arena_copy(r->arena, type.dims, sizeof type.dims);
+  Ged__V1__TensorInfo *info = ged_tensor_info_new(r->arena, name, &type);
   for (int axis = 0; axis < type.rank; axis++) type.dims[axis] = llabs(type.dims[axis]);
   if (rest && *rest == '=') {
     r->graph->constants[r->graph->n_constants++] = make_tensor(r, name, &type, rest + 1);
