@@ -200,10 +200,11 @@ def test_connections(start_daemon, tmp_path, tls):
     wait_until(lambda: succeeds(lambda: connect().stats()), "room for a connection")
 
 
-def refusal_of(client):
+def is_told_of_open_files(client):
     with pytest.raises(grpc.RpcError) as caught:
         client.stats()
-    return caught.value.details()
+    error = caught.value
+    return error.code().name == "RESOURCE_EXHAUSTED" and "open files" in error.details()
 
 
 def test_a_flood_of_connections_leaves_descriptors_for_the_rest(tmp_path_factory):
@@ -219,7 +220,7 @@ def test_a_flood_of_connections_leaves_descriptors_for_the_rest(tmp_path_factory
                 for _ in range(300):
                     flood.enter_context(socket.socket(socket.AF_UNIX)).connect(path)
                 # While it still takes the flood in, the daemon may reset a connection instead.
-                wait_until(lambda: "open files" in refusal_of(Client(f"unix://{path}")), "why")
+                wait_until(lambda: is_told_of_open_files(Client(f"unix://{path}")), "why")
                 Session(early).add(one_op())
             wait_until(lambda: len(os.listdir(f"/proc/{process.pid}/fd")) <= idle, "descriptors")
             assert Client(f"unix://{path}").is_serving()
