@@ -10,7 +10,7 @@ from onnx import numpy_helper
 
 import ged
 from onnx_models import assert_same, floats, parse
-from programs import BIN, Daemon
+from programs import BIN, Daemon, starter
 
 # What must never be left to the host: products, and the core ops of norms and their gradients.
 HEAVY = {"Conv", "ConvTranspose", "ConvFilterGradient", "MatMul", "MixedMatMul"}
@@ -59,15 +59,7 @@ class Ascend(Daemon):
 @pytest.fixture
 def start_ascend(tmp_path_factory):
     """Starts daemons of a test's own, with Ascend's arguments, and stops them after it."""
-    started = []
-
-    def start(*flags, **options):
-        started.append(Ascend(tmp_path_factory.mktemp("ascend"), *flags, **options))
-        return started[-1]
-
-    yield start
-    for each in started:
-        each.stop()
+    yield from starter(Ascend, tmp_path_factory)
 
 
 def assert_outputs(actual, expected):

@@ -7,7 +7,7 @@ import pytest
 
 import ged
 from api import Client, Session
-from programs import ISOLATED, Daemon, Gectl
+from programs import ISOLATED, Daemon, Gectl, starter
 
 
 def pytest_sessionfinish(session):
@@ -39,15 +39,7 @@ def gectl(daemon):
 @pytest.fixture
 def start_daemon(tmp_path_factory):
     """Starts daemons of a test's own, with Daemon's arguments, and stops them after it."""
-    started = []
-
-    def start(*flags, **options):
-        started.append(Daemon(tmp_path_factory.mktemp("daemon"), *flags, **options))
-        return started[-1]
-
-    yield start
-    for each in started:
-        each.stop()
+    yield from starter(Daemon, tmp_path_factory)
 
 
 @pytest.fixture

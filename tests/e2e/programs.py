@@ -65,6 +65,19 @@ class Daemon:
         self.stop()
 
 
+def starter(kind, tmp_path_factory):
+    """For a fixture: yields a function that starts daemons of that kind, and then stops them."""
+    started = []
+
+    def start(*flags, **options):
+        started.append(kind(tmp_path_factory.mktemp("daemon"), *flags, **options))
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.stop()
+
+
 class Gectl:
     """Runs gectl against one daemon."""
 
