@@ -85,10 +85,14 @@ ged_status_t ged_rpc_find_visible(const ged_rpc_t *rpc, const char *id, ged_sess
 
 ged_status_t ged_rpc_find_session(ged_rpc_t *rpc, const char *id, ged_session_t **out) {
   GED_TRY(ged_rpc_find_visible(rpc, id, out));
-  if ((*out)->account == rpc->account) return enter_quota(rpc, (*out)->quota);
-  return ged_error(GED_PERMISSION_DENIED,
-                   "session \"%s\" belongs to %s, and an operator may only list and close it", id,
-                   (*out)->owner);
+  if ((*out)->account != rpc->account)
+    return ged_error(
+        GED_PERMISSION_DENIED,
+        "session \"%s\" belongs to %s, and an operator may only list and close it, or unload it",
+        id, (*out)->owner);
+  GED_TRY(enter_quota(rpc, (*out)->quota));
+  if (!rpc->method->is_light) (*out)->unloaded = false;
+  return GED_OK;
 }
 
 ged_status_t ged_rpc_check_source(const ged_rpc_t *rpc, const ged_source_t *source) {

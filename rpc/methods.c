@@ -9,6 +9,7 @@ static const route_t graph_engine[] = {
     {"CreateSession", &ged_method_create_session},
     {"ListSessions", &ged_method_list_sessions},
     {"CloseSession", &ged_method_close_session},
+    {"UnloadSession", &ged_method_unload_session},
     {"JoinGroup", &ged_method_join_group},
     {"FindMissingBlobs", &ged_method_find_missing_blobs},
     {"UploadBlobs", &ged_method_upload_blobs},

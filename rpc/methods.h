@@ -3,7 +3,8 @@
 #include "rpc/admission.h"
 
 extern const ged_method_t ged_method_create_session, ged_method_list_sessions,
-    ged_method_close_session, ged_method_join_group, ged_method_get_stats;
+    ged_method_close_session, ged_method_unload_session, ged_method_join_group,
+    ged_method_get_stats;
 extern const ged_method_t ged_method_find_missing_blobs, ged_method_upload_blobs,
     ged_method_remove_blobs;
 extern const ged_method_t ged_method_add_graph, ged_method_bind_weights, ged_method_list_graphs,

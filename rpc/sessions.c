@@ -3,6 +3,7 @@
 #include "rpc/change.h"
 #include "rpc/methods.h"
 #include "session/durable/save.h"
+#include "session/durable/unload.h"
 #include "session/group.h"
 #include "session/versions.h"
 
@@ -21,6 +22,9 @@ static Ged__V1__Session *describe(ged_session_t *session, ged_arena_t *arena) {
   info->owner = (char *)session->owner;
   info->memory_bytes = atomic_load(&session->quota->budget->used);
   info->idle_seconds = ged_quota_idle_seconds(session->quota);
+  info->stored = session->service->store != NULL;
+  info->stored_bytes = ged_session_stored_bytes(session);
+  info->unloaded = session->unloaded;
   if (!session->member) return info;
   info->group = session->member->group->name;
   info->rank = session->member->rank;
@@ -57,7 +61,7 @@ static ged_status_t create_session(ged_rpc_t *rpc, void *message) {
                           rpc->account->sessions + UINT64_C(1), max_sessions));
   GED_TRY(ged_session_create(rpc->service, rpc->identity, request->name, &session));
   ((creation_t *)rpc->state)->session = session;
-  static const ged_change_t creation = {NULL, save_creation, created, ged_session_unload};
+  static const ged_change_t creation = {NULL, save_creation, created, ged_session_end};
   return ged_rpc_change(rpc, session, &creation);
 }
 
@@ -86,7 +90,7 @@ static ged_status_t save_closing(ged_rpc_t *rpc, ged_draft_t *draft) {
 
 static ged_status_t closed(ged_rpc_t *rpc, ged_session_t *session) {
   log_session(rpc, session, "session_closed", "closed a session");
-  ged_session_unload(session);
+  ged_session_end(session);
   return ged_rpc_reply_empty(rpc, &ged__v1__close_session_response__descriptor);
 }
 
@@ -100,6 +104,27 @@ static ged_status_t close_session(ged_rpc_t *rpc, void *message) {
 
 const ged_method_t ged_method_close_session = {&ged__v1__close_session_request__descriptor,
                                                close_session, .is_light = true};
+
+static void unloaded(void *context, ged_session_t *session, ged_status_t status) {
+  ged_rpc_t *rpc = context;
+  if (!status && session->closed) status = ged_error(GED_NOT_FOUND, "the session was closed");
+  if (!status) status = ged_rpc_reply(rpc, &describe(session, &rpc->arena)->base);
+  ged_rpc_fail(rpc, status);
+  ged_rpc_release(rpc);
+}
+
+static ged_status_t unload_session(ged_rpc_t *rpc, void *message) {
+  const Ged__V1__UnloadSessionRequest *request = message;
+  ged_session_t *session;
+  GED_TRY(ged_rpc_find_visible(rpc, request->session_id, &session));
+  if (!rpc->service->store)
+    return ged_error(GED_FAILED_PRECONDITION, "the daemon has no state_dir to keep the session in");
+  ged_session_unload(session, "request", unloaded, ged_rpc_retain(rpc));
+  return GED_OK;
+}
+
+const ged_method_t ged_method_unload_session = {&ged__v1__unload_session_request__descriptor,
+                                                unload_session, .is_light = true};
 
 static void count_own_sessions(const ged_rpc_t *rpc, Ged__V1__Stats *stats) {
   stats->sessions = rpc->account->sessions;

@@ -124,7 +124,7 @@ static ged_status_t wrong_size(const ged_variable_t *variable, size_t given) {
 static ged_status_t save_write(ged_rpc_t *rpc, ged_draft_t *draft) {
   const access_t *state = rpc->state;
   for (size_t i = 0; i < state->owned.size; i++)
-    GED_TRY(ged_save_variable(draft, state->owned.data[i]));
+    GED_TRY(ged_save_variable(draft, state->owned.data[i], &state->owned.data[i]->file));
   ged_save_version(draft, state->table->version + 1);
   return GED_OK;
 }
@@ -251,29 +251,27 @@ static ged_status_t find_values(ged_rpc_t *rpc) {
   const Ged__V1__ReadVariablesRequest *request = state->request;
   state->found = GED_NEW(&rpc->arena, ged_variable_t *, request->n_names);
   size_t bytes = 0;
+  bool loads = false;
   for (size_t i = 0; i < request->n_names; i++) {
     state->found[i] = ged_table_find(&state->table->table, request->names[i]);
     if (!state->found[i])
       return ged_error(GED_NOT_FOUND, "the session has no variable \"%s\"", request->names[i]);
     GED_TRY(ged_version_check_use(state->table, state->claim, state->found[i]));
     bytes += size_of(state->found[i]);
+    loads |= state->found[i]->is_absent;
   }
   if (!state->streams) GED_TRY(check_size(bytes));
-  size_t work = state->turn.shared ? bytes + request->n_names * sizeof(Ged__V1__Tensor) : SIZE_MAX;
+  size_t work = loads ? SIZE_MAX : bytes + request->n_names * sizeof(Ged__V1__Tensor);
   return ged_rpc_offload(rpc, work, copy_values, values_copied);
 }
 
-/* A read that loads variables from the store has its turn alone. */
 static ged_status_t read_variables(ged_rpc_t *rpc, void *message) {
   const Ged__V1__ReadVariablesRequest *request = message;
   access_t *state = rpc->state;
   state->streams = rpc->method == &ged_method_stream_read_variables;
   state->claim = GED_CLAIM_OF(request);
   GED_TRY(begin(rpc, request->session_id, request));
-  bool loads = false;
-  for (size_t i = 0; i < request->n_names && !loads; i++)
-    loads = ged_variables_is_absent(state->table, request->names[i]);
-  return await_turn(rpc, !loads, find_values);
+  return await_turn(rpc, true, find_values);
 }
 
 static ged_status_t send_chunk(ged_rpc_t *rpc) {
@@ -306,6 +304,7 @@ static ged_status_t list_variables(ged_rpc_t *rpc, void *message) {
   response.variables = GED_NEW(&rpc->arena, Ged__V1__TensorInfo *, table->size);
   response.rolled_back = GED_NEW(&rpc->arena, char *, table->size);
   response.variables_version = session->variables->version;
+  response.stored = rpc->service->store != NULL;
   for (ged_variable_t *each = ged_table_oldest(table); each; each = ged_table_next(&each->entry)) {
     response.variables[response.n_variables++] =
         ged_tensor_info_new(&rpc->arena, each->name, &each->type);
@@ -362,6 +361,7 @@ static ged_status_t apply_checkpoint(ged_rpc_t *rpc, ged_session_t *session) {
   access_t *state = rpc->state;
   const Ged__V1__CheckpointVariablesRequest *request = state->request;
   ged_checkpoint_settle(session->variables, request->accept_rollback);
+  state->checkpoint.variables_version = session->variables->version;
   ged_gate_leave(&state->turn);
   return ged_rpc_reply(rpc, &state->checkpoint.base);
 }
@@ -373,15 +373,18 @@ static ged_status_t take_checkpoint(ged_rpc_t *rpc) {
   for (const ged_variable_t *each = ged_table_oldest(&state->table->table);
        each && !request->accept_rollback; each = ged_table_next(&each->entry))
     GED_TRY(ged_version_check_use(state->table, state->claim, each));
+  ged__v1__checkpoint_variables_response__init(&state->checkpoint);
   static const ged_change_t checkpoint = {NULL, save_checkpoint, apply_checkpoint};
   return ged_rpc_change_in_turn(rpc, state->session, &checkpoint);
 }
 
 static ged_status_t checkpoint_variables(ged_rpc_t *rpc, void *message) {
   const Ged__V1__CheckpointVariablesRequest *request = message;
-  ((access_t *)rpc->state)->claim = GED_CLAIM_OF(request);
+  access_t *state = rpc->state;
+  state->claim = GED_CLAIM_OF(request);
   GED_TRY(begin(rpc, request->session_id, request));
-  if (rpc->service->store) return await_turn(rpc, false, take_checkpoint);
+  bool accepts = request->accept_rollback && ged_variables_were_rolled_back(state->table);
+  if (rpc->service->store || accepts) return await_turn(rpc, false, take_checkpoint);
   return ged_error(GED_FAILED_PRECONDITION, "the daemon has no state_dir to keep a checkpoint in");
 }
 

@@ -4,16 +4,11 @@
 
 #include "core/alloc.h"
 #include "session/build.h"
-#include "session/durable/checkpoint.h"
+#include "session/durable/autosave.h"
 #include "session/durable/commit.h"
 #include "session/group.h"
 #include "session/run.h"
 #include "taskgen/compile.h"
-
-typedef struct {
-  ged_entry_t entry;
-  ged_content_t content;
-} held_blob_t;
 
 void ged_service_init(ged_service_t *service, ged_executor_t *executor, ged_device_t *device,
                       ged_budget_t *budget, size_t cache_bytes) {
@@ -35,8 +30,8 @@ void ged_service_set_limits(ged_service_t *service, const ged_limits_t *limits) 
 
 void ged_service_clear(ged_service_t *service) {
   for (ged_session_t *session; (session = ged_table_oldest(&service->sessions));) {
-    ged_checkpoint_at_exit(session);
-    ged_session_unload(session);
+    ged_autosave_at_exit(session);
+    ged_session_end(session);
   }
   ged_cache_clear(&service->cache);
 }
@@ -117,14 +112,14 @@ ged_session_t *ged_session_open(ged_service_t *service, const char *id, const ch
 }
 
 static void destroy_blob(void *object) {
-  held_blob_t *held = object;
+  ged_held_blob_t *held = object;
   ged_blob_release(held->content.blob);
   free(held);
 }
 
 static void destroy_session(void *object) {
   ged_session_t *session = object;
-  for (held_blob_t *held; (held = ged_table_oldest(&session->blobs));) {
+  for (ged_held_blob_t *held; (held = ged_table_oldest(&session->blobs));) {
     ged_table_remove(&session->blobs, &held->entry);
     destroy_blob(held);
   }
@@ -143,7 +138,7 @@ void ged_session_release(ged_session_t *session) {
   ged_dispose(session->service->executor, destroy_session, session);
 }
 
-void ged_session_unload(ged_session_t *session) {
+void ged_session_end(ged_session_t *session) {
   session->closed = true;
   if (session->member) ged_member_lose(session->member, "has closed its session");
   ged_member_release(session->member);
@@ -160,16 +155,16 @@ void ged_session_unload(ged_session_t *session) {
 void ged_session_close(ged_session_t *session) {
   const ged_service_t *service = session->service;
   if (service->store) ged_forget_session(service->store, service->executor, session->id);
-  ged_session_unload(session);
+  ged_session_end(session);
 }
 
 void ged_session_add_blob(ged_session_t *session, const ged_content_t *content) {
-  held_blob_t *held = ged_table_find(&session->blobs, content->file.digest.text);
+  ged_held_blob_t *held = ged_table_find(&session->blobs, content->file.digest.text);
   if (held) {
     ged_dispose_blob(session->service->executor, content->blob);
     return;
   }
-  held = GED_CALLOC(held_blob_t);
+  held = GED_CALLOC(ged_held_blob_t);
   held->content = *content;
   ged_table_add(&session->blobs, &held->entry, held->content.file.digest.text);
   session->blob_bytes += content->file.size;
@@ -180,13 +175,13 @@ ged_status_t ged_session_find_blob(const ged_session_t *session, const char *dig
   *out = NULL;
   ged_digest_t parsed;
   GED_TRY(ged_digest_read(digest, &parsed));
-  const held_blob_t *held = ged_table_find(&session->blobs, ged_digest_hex(&parsed).text);
+  const ged_held_blob_t *held = ged_table_find(&session->blobs, ged_digest_hex(&parsed).text);
   if (held) *out = &held->content;
   return GED_OK;
 }
 
 void ged_session_remove_blob(ged_session_t *session, const char *digest) {
-  held_blob_t *held = ged_table_find(&session->blobs, digest);
+  ged_held_blob_t *held = ged_table_find(&session->blobs, digest);
   if (!held) return;
   ged_table_remove(&session->blobs, &held->entry);
   session->blob_bytes -= held->content.file.size;

@@ -42,6 +42,14 @@ typedef struct {
   size_t failed_checkpoints; /* Of those that clearing it began. */
 } ged_service_t;
 
+/* The checkpoints that the daemon takes of a session by itself: see durable/autosave.h. */
+typedef struct {
+  size_t in_progress;
+  int64_t duration_ns; /* Of the latest. */
+  size_t bytes;        /* What that was to write. */
+  bool is_failing;     /* It failed. */
+} ged_autosave_t;
+
 typedef struct {
   ged_entry_t entry;
   ged_service_t *service;
@@ -56,9 +64,18 @@ typedef struct {
   ged_variables_t *variables;
   struct ged_group_member *member; /* NULL unless it has joined a group. */
   ged_gate_t gate; /* For changes that go through the store, but for those of variables. */
+  ged_autosave_t autosave;
+  size_t unloads; /* In progress. */
+  bool unloaded;  /* No call has used it since it was unloaded, or since the start. */
   size_t references;
   bool closed; /* Then only its id, name, gate and variables are left. */
 } ged_session_t;
+
+/* An entry of a session's table of blobs. */
+typedef struct {
+  ged_entry_t entry;
+  ged_content_t content;
+} ged_held_blob_t;
 
 /* A graph under an id. Builds and runs retain it, so it may outlive its session. */
 typedef struct {
@@ -71,7 +88,7 @@ typedef struct {
   Ged__V1__Miss *miss;  /* Why it was compiled, or NULL. */
   ged_plan_t *plan;     /* NULL until it is built. */
   ged_model_t *model;   /* NULL until it has run. */
-  bool has_stored_plan; /* As the store had it at the start. */
+  bool has_stored_plan; /* As the store had it at the start, or when it was unloaded. */
   LIST_HEAD(, ged_build) builds;
   LIST_HEAD(, ged_run) runs;
   ged_gate_t gate;            /* To the model. */
@@ -85,7 +102,7 @@ typedef struct {
 void ged_service_init(ged_service_t *service, ged_executor_t *executor, ged_device_t *device,
                       ged_budget_t *budget, size_t cache_bytes);
 
-/* Unloads every session, with a checkpoint if there is a store, and empties the cache. The workers
+/* Ends every session, with a checkpoint if there is a store, and empties the cache. The workers
  * must outlast the jobs that this makes. */
 void ged_service_clear(ged_service_t *service);
 
@@ -108,8 +125,8 @@ GED_MUST_USE ged_status_t ged_session_create(ged_service_t *service, const char 
 ged_session_t *ged_session_open(ged_service_t *service, const char *id, const char *owner,
                                 const char *name);
 
-/* Unloading a session ends it in memory. Closing also has it removed from the store, soon. */
-void ged_session_unload(ged_session_t *session);
+/* Ending a session removes it from memory. Closing also has it removed from the store, soon. */
+void ged_session_end(ged_session_t *session);
 void ged_session_close(ged_session_t *session);
 
 ged_session_t *ged_session_retain(ged_session_t *session);
@@ -142,5 +159,5 @@ void ged_held_graph_release(ged_held_graph_t *graph); /* Accepts NULL. */
 /* GED_ABORTED once the graph has been removed. */
 GED_MUST_USE ged_status_t ged_held_graph_check(const ged_held_graph_t *graph);
 
-/* On a worker: gives its skeleton, to release, from the store if it was added before the start. */
+/* On a worker: gives its skeleton, to release, from the store if it is only there. */
 GED_MUST_USE ged_status_t ged_held_graph_load(const ged_held_graph_t *graph, ged_blob_t **out);

@@ -11,6 +11,7 @@ ged_variables_t *ged_variables_create(ged_executor_t *executor, ged_device_t *de
   *variables = (ged_variables_t){executor, device, budget, .version = 1, .references = 1};
   ged_table_init(&variables->table);
   ged_gate_init(&variables->gate);
+  pthread_mutex_init(&variables->load_lock, NULL);
   return variables;
 }
 
@@ -54,6 +55,7 @@ static void destroy_table(void *object) {
     ged_table_remove(&variables->table, &variable->entry);
     destroy_variable(variables->device, variables->budget, variable);
   }
+  pthread_mutex_destroy(&variables->load_lock);
   free(variables);
 }
 
@@ -95,16 +97,50 @@ static ged_status_t to_region(void *region, size_t offset, void *data, size_t si
 
 static ged_status_t load(const ged_variables_t *variables, ged_variable_t *variable) {
   GED_TRY(give_memory(variables, variable));
-  ged_status_t status =
-      ged_store_read(variables->store, &variable->file, to_region, &variable->region);
+  ged_status_t status = GED_OK;
+  if (*variable->file.digest.text)
+    status = ged_store_read(variables->store, &variable->file, to_region, &variable->region);
   if (status) take_memory(variables->device, variables->budget, variable);
   variable->is_absent = status;
   return status;
 }
 
-ged_status_t ged_variable_load(const ged_variables_t *variables, ged_variable_t *variable) {
+ged_status_t ged_variable_load(ged_variables_t *variables, ged_variable_t *variable) {
   if (!variable->is_absent) return GED_OK;
-  return ged_status_wrap(load(variables, variable), "variable \"%s\"", variable->name);
+  pthread_mutex_lock(&variables->load_lock);
+  ged_status_t status = variable->is_absent ? load(variables, variable) : GED_OK;
+  pthread_mutex_unlock(&variables->load_lock);
+  return ged_status_wrap(status, "variable \"%s\"", variable->name);
+}
+
+typedef struct {
+  ged_device_t *device;
+  ged_budget_t *budget;
+  size_t bytes, count;
+  ged_region_t regions[];
+} evicted_t;
+
+void *ged_variables_evict(ged_variables_t *variables) {
+  evicted_t *evicted =
+      ged_allocated(malloc(sizeof *evicted + variables->table.size * sizeof(ged_region_t)));
+  *evicted = (evicted_t){variables->device, variables->budget};
+  for (ged_variable_t *each = ged_table_oldest(&variables->table); each;
+       each = ged_table_next(&each->entry)) {
+    if (each->is_absent || each->state == GED_VARIABLE_CHANGED) continue;
+    evicted->regions[evicted->count++] = each->region;
+    evicted->bytes += (size_t)ged_type_bytes(&each->type);
+    each->region = (ged_region_t){0};
+    each->is_absent = true;
+  }
+  return evicted;
+}
+
+void ged_evicted_destroy(void *object) {
+  evicted_t *evicted = object;
+  for (size_t i = 0; i < evicted->count; i++)
+    ged_region_free(evicted->device, &evicted->regions[i]);
+  ged_budget_disown(evicted->budget, evicted->bytes);
+  free(evicted);
 }
 
 typedef struct {
@@ -163,6 +199,7 @@ ged_variable_t *ged_variables_put(ged_variables_t *variables, ged_variable_t *va
   held->region = variable->region;
   variable->region = old;
   variable->is_absent = atomic_exchange(&held->is_absent, variable->is_absent);
+  held->file = variable->file;
   held->state = GED_VARIABLE_SAVED;
   return variable;
 }

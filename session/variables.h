@@ -1,6 +1,8 @@
 /* A session's variables. The loop owns the table. Whoever touches the values of a variable in it,
  * or replaces or removes one, has a turn at the gate, and a shared turn only reads. */
 #pragma once
+#include <pthread.h>
+
 #include "core/message.h"
 #include "session/executor.h"
 #include "session/gate.h"
@@ -13,7 +15,7 @@ enum { GED_ID_BYTES = 33 };
 typedef enum {
   GED_VARIABLE_SAVED,
   GED_VARIABLE_CHANGED,     /* By steps. The store knows that, but not the value. */
-  GED_VARIABLE_ROLLED_BACK, /* It is the stored one, because a crash has lost such a change. */
+  GED_VARIABLE_ROLLED_BACK, /* Such a change is lost: see session/versions.h. */
 } ged_variable_state_t;
 
 typedef struct {
@@ -21,8 +23,9 @@ typedef struct {
   ged_type_t type;
   ged_region_t region;
   ged_variable_state_t state;
-  atomic_bool is_absent; /* It has no region yet, and its value is in `file`. */
-  ged_stored_t file;
+  atomic_bool is_absent; /* It has no region, and its value is in `file`. */
+  ged_stored_t file;     /* Its latest stored value. Without a digest, that is zero. */
+  ged_stored_t draft;    /* What a checkpoint in progress has written. */
   char name[];
 } ged_variable_t;
 
@@ -37,6 +40,8 @@ typedef struct {
   ged_store_t *store; /* NULL without one. */
   char session_id[GED_ID_BYTES];
   ged_gate_t gate;
+  pthread_mutex_t load_lock; /* Lets shared turns load variables. */
+  int64_t changed_ns;        /* When steps first changed any since a checkpoint, or 0. */
   size_t references;
   bool closed;
 } ged_variables_t;
@@ -54,12 +59,16 @@ GED_MUST_USE ged_status_t ged_variable_create(const ged_variables_t *variables, 
 void ged_variables_add_stored(ged_variables_t *variables, const char *name, const ged_type_t *type,
                               const ged_stored_t *file);
 
-/* Whether a variable has yet to be loaded. Once false for a name, it stays so. */
+/* Whether a variable has yet to be loaded. False holds for as long as the caller has a turn. */
 bool ged_variables_is_absent(const ged_variables_t *variables, const char *name);
 
-/* Reads it from the store if it is absent, which takes a worker and a turn that is not shared. */
-GED_MUST_USE ged_status_t ged_variable_load(const ged_variables_t *variables,
-                                            ged_variable_t *variable);
+/* Reads it from the store if it is absent, which takes a worker and a turn. */
+GED_MUST_USE ged_status_t ged_variable_load(ged_variables_t *variables, ged_variable_t *variable);
+
+/* With a store, and a turn that is not shared: makes every variable absent that has no unsaved
+ * change. Gives their memory, for ged_evicted_destroy to free on another thread. */
+void *ged_variables_evict(ged_variables_t *variables);
+void ged_evicted_destroy(void *evicted);
 
 /* The variable of a region from ged_variables_bind. */
 static inline ged_variable_t *ged_variable_at(ged_region_t *region) {

@@ -1,8 +1,5 @@
 #include "session/durable/checkpoint.h"
 
-#include "core/alloc.h"
-#include "core/log.h"
-#include "session/durable/commit.h"
 #include "session/durable/save.h"
 
 typedef struct {
@@ -40,18 +37,16 @@ ged_status_t ged_variables_prepare(ged_variables_t *variables, const ged_plan_t 
                  : GED_OK;
 }
 
-ged_status_t ged_checkpoint_fill(const ged_variables_t *variables, bool accept_rollback,
+ged_status_t ged_checkpoint_fill(ged_variables_t *variables, bool accept_rollback,
                                  ged_draft_t *draft, Ged__V1__CheckpointVariablesResponse *out) {
-  ged__v1__checkpoint_variables_response__init(out);
-  out->variables_version = variables->version;
   bool accepts = false;
-  for (const ged_variable_t *each = ged_table_oldest(&variables->table); each;
+  for (ged_variable_t *each = ged_table_oldest(&variables->table); each;
        each = ged_table_next(&each->entry)) {
     if (each->state == GED_VARIABLE_ROLLED_BACK && accept_rollback) {
       ged_save_change_removal(draft, each->name);
       accepts = true;
     } else if (each->state == GED_VARIABLE_CHANGED) {
-      GED_TRY(ged_save_variable(draft, each));
+      GED_TRY(ged_save_variable(draft, each, &each->draft));
       out->written_count++;
       out->written_bytes += (uint64_t)ged_type_bytes(&each->type);
     }
@@ -62,48 +57,9 @@ ged_status_t ged_checkpoint_fill(const ged_variables_t *variables, bool accept_r
 
 void ged_checkpoint_settle(ged_variables_t *variables, bool accept_rollback) {
   for (ged_variable_t *each = ged_table_oldest(&variables->table); each;
-       each = ged_table_next(&each->entry))
+       each = ged_table_next(&each->entry)) {
+    if (each->state == GED_VARIABLE_CHANGED) each->file = each->draft;
     if (each->state == GED_VARIABLE_CHANGED || accept_rollback) each->state = GED_VARIABLE_SAVED;
-}
-
-typedef struct {
-  ged_session_t *session;
-  ged_turn_t turn;
-  ged_commit_t commit;
-} last_checkpoint_t;
-
-static ged_status_t fill_last(void *context, ged_draft_t *draft) {
-  const last_checkpoint_t *last = context;
-  Ged__V1__CheckpointVariablesResponse written;
-  return ged_checkpoint_fill(last->session->variables, false, draft, &written);
-}
-
-static void last_ended(void *context, ged_status_t status) {
-  last_checkpoint_t *last = context;
-  const char *name = last->session->name;
-  if (status)
-    ged_log(GED_LOG_ERROR, "checkpoint_failed",
-            GED_FIELDS(GED_TEXT("session", ged_session_tag(last->session->id).text),
-                       GED_TEXT("name", name)),
-            "the variables of session \"%s\" will be rolled back: %s", name,
-            ged_status_message(status));
-  last->session->service->failed_checkpoints += status != GED_OK;
-  ged_status_free(status);
-  ged_gate_leave(&last->turn);
-  ged_session_release(last->session);
-  free(last);
-}
-
-static void start_last(void *context) {
-  last_checkpoint_t *last = context;
-  ged_commit_start(&last->commit, last->session->service->executor);
-}
-
-void ged_checkpoint_at_exit(ged_session_t *session) {
-  if (!session->service->store || !session->variables->table.size) return;
-  last_checkpoint_t *last = GED_CALLOC(last_checkpoint_t);
-  *last = (last_checkpoint_t){ged_session_retain(session),
-                              {start_last, last},
-                              {session->service->store, session->id, fill_last, last_ended, last}};
-  ged_gate_enter(&session->variables->gate, &last->turn);
+  }
+  variables->changed_ns = 0;
 }

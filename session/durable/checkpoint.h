@@ -1,5 +1,5 @@
 /* Keeps the stored variables in step with those on the device. Whoever calls these functions has a
- * turn at the variables' gate, and one of its own if anything is to be loaded or saved. */
+ * turn at the variables' gate, and one of its own if anything is to be saved. */
 #pragma once
 #include "session/session.h"
 
@@ -9,14 +9,10 @@
 GED_MUST_USE ged_status_t ged_variables_prepare(ged_variables_t *variables, const ged_plan_t *plan,
                                                 ged_region_t *const *regions);
 
-/* Writes all that steps have changed into a draft, and says how much that is. */
-GED_MUST_USE ged_status_t ged_checkpoint_fill(const ged_variables_t *variables,
-                                              bool accept_rollback, ged_draft_t *draft,
+/* Writes all that steps have changed into a draft, and adds to *out how much that is. */
+GED_MUST_USE ged_status_t ged_checkpoint_fill(ged_variables_t *variables, bool accept_rollback,
+                                              ged_draft_t *draft,
                                               Ged__V1__CheckpointVariablesResponse *out);
 
 /* On the loop, once that draft is committed. */
 void ged_checkpoint_settle(ged_variables_t *variables, bool accept_rollback);
-
-/* On the loop, and without a turn: a checkpoint that goes on after the session has been unloaded. A
- * failure is logged, and counted in the service. */
-void ged_checkpoint_at_exit(ged_session_t *session);

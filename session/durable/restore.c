@@ -50,6 +50,7 @@ static ged_status_t restore_session(restorer_t *restorer, const void *message) {
   const Ged__Store__Session *body = message;
   ged_session_t *session =
       ged_session_open(restorer->service, restorer->record->session, body->owner, body->name);
+  session->unloaded = true;
   session->created = (time_t)body->created_unix_seconds;
   return GED_OK;
 }

@@ -93,7 +93,8 @@ static ged_status_t from_region(void *region, size_t offset, void *data, size_t 
   return ged_region_read(region, offset, data, size);
 }
 
-ged_status_t ged_save_variable(ged_draft_t *draft, const ged_variable_t *variable) {
+ged_status_t ged_save_variable(ged_draft_t *draft, const ged_variable_t *variable,
+                               ged_stored_t *out_file) {
   ged_stored_t file = {.size = (size_t)ged_type_bytes(&variable->type)};
   GED_TRY(ged_status_wrap(
       ged_draft_write(draft, file.size, from_region, (void *)&variable->region, &file.digest),
@@ -103,6 +104,7 @@ ged_status_t ged_save_variable(ged_draft_t *draft, const ged_variable_t *variabl
   body.file = describe_file(draft, &file);
   ged_draft_put(draft, (ged_record_id_t){GED_VARIABLE_RECORD, variable->name}, &body.base);
   ged_draft_hold_file(draft, body.file->digest);
+  *out_file = file;
   return GED_OK;
 }
 

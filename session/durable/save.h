@@ -16,7 +16,8 @@ void ged_save_binding(ged_draft_t *draft, const char *graph_id, const char *weig
                       const ged_stored_t *file);
 void ged_save_graph_removal(ged_draft_t *draft, const char *graph_id);
 
-GED_MUST_USE ged_status_t ged_save_variable(ged_draft_t *draft, const ged_variable_t *variable);
+GED_MUST_USE ged_status_t ged_save_variable(ged_draft_t *draft, const ged_variable_t *variable,
+                                            ged_stored_t *out_file);
 void ged_save_variable_removal(ged_draft_t *draft, const char *name);
 void ged_save_version(ged_draft_t *draft, uint64_t version);
 

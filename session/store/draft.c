@@ -13,6 +13,7 @@ enum { MAX_UNFLUSHED = 16 };
 typedef GED_VEC(const char *) digests_t;
 
 typedef struct {
+  const char *session;
   ged_record_id_t id;
   ProtobufCBinaryData body; /* Without data, it is a removal. */
   digests_t files;
@@ -22,6 +23,7 @@ typedef struct {
 struct ged_draft {
   ged_store_t *store;
   const char *session;
+  const char *current_session; /* Of the changes that are being added. */
   ged_arena_t arena;
   GED_VEC(change_t) changes;
   bool removes_all, urgent;
@@ -35,6 +37,10 @@ struct ged_draft {
 };
 
 ged_arena_t *ged_draft_arena(ged_draft_t *draft) { return &draft->arena; }
+
+void ged_draft_switch_session(ged_draft_t *draft, const char *session) {
+  draft->current_session = session;
+}
 
 /* NULL if the draft has that file already. */
 static const char *pin(ged_draft_t *draft, const char *digest) {
@@ -100,7 +106,7 @@ ged_status_t ged_draft_write(ged_draft_t *draft, size_t size, ged_transfer_fn *s
 
 static change_t *add_change(ged_draft_t *draft, ged_record_id_t id) {
   id = (ged_record_id_t){id.kind, id.name ? id.name : "", id.part ? id.part : ""};
-  GED_PUSH(&draft->arena, &draft->changes, (change_t){id, .plan = ""});
+  GED_PUSH(&draft->arena, &draft->changes, (change_t){draft->current_session, id, .plan = ""});
   return &draft->changes.data[draft->changes.size - 1];
 }
 
@@ -149,14 +155,14 @@ static ged_status_t remove_all(ged_draft_t *draft) {
 static ged_status_t put(ged_draft_t *draft, const change_t *change) {
   ged_index_t *index = &draft->store->index;
   const ged_record_id_t *id = &change->id;
-  ged_digest_t checksum = ged_record_checksum(draft->session, id->kind, id->name, id->part,
+  ged_digest_t checksum = ged_record_checksum(change->session, id->kind, id->name, id->part,
                                               change->body.data, change->body.len);
   int64_t record;
   GED_TRY(ged_index_number(
       index,
       "INSERT INTO records VALUES(NULL, ?, ?, ?, ?, ?, ?, nullif(?, '')) ON CONFLICT DO UPDATE SET"
       " body = excluded.body, checksum = excluded.checksum, plan = excluded.plan RETURNING id",
-      GED_SQL_VALUES({draft->session}, {id->kind}, {id->name}, {id->part},
+      GED_SQL_VALUES({change->session}, {id->kind}, {id->name}, {id->part},
                      {NULL, change->body.data, (int64_t)change->body.len},
                      {NULL, &checksum, sizeof checksum}, {change->plan}),
       &record));
@@ -173,8 +179,8 @@ static ged_status_t apply(ged_draft_t *draft, const change_t *change) {
   ged_index_t *index = &draft->store->index;
   const ged_record_id_t *id = &change->id;
   const char *last_part = *id->part ? id->part : "\xff"; /* No UTF-8 text sorts after it. */
-  const ged_sql_value_t values[] = {{draft->session}, {id->kind},  {id->name},
-                                    {id->part},       {last_part}, {.number = !change->body.data}};
+  const ged_sql_value_t values[] = {{change->session}, {id->kind},  {id->name},
+                                    {id->part},        {last_part}, {.number = !change->body.data}};
   GED_TRY(ged_index_each(index,
                          "DELETE FROM holds WHERE record IN (SELECT id FROM records WHERE " ROWS
                          ") RETURNING file",
@@ -185,15 +191,27 @@ static ged_status_t apply(ged_draft_t *draft, const change_t *change) {
   return change->body.data ? put(draft, change) : GED_OK;
 }
 
+static ged_status_t find_session(ged_draft_t *draft, const char *session, bool *out_found) {
+  int64_t found;
+  ged_status_t status =
+      ged_index_number(&draft->store->index, "SELECT 1 FROM records WHERE session = ? AND kind = ?",
+                       GED_SQL_VALUES({session}, {GED_SESSION_RECORD}), &found);
+  *out_found = found > 0;
+  return status;
+}
+
 static ged_status_t write_records(void *context) {
   ged_draft_t *draft = context;
   if (draft->removes_all) return remove_all(draft);
-  for (size_t i = 0; i < draft->changes.size; i++) GED_TRY(apply(draft, &draft->changes.data[i]));
-  int64_t found;
-  GED_TRY(ged_index_number(&draft->store->index,
-                           "SELECT 1 FROM records WHERE session = ? AND kind = ?",
-                           GED_SQL_VALUES({draft->session}, {GED_SESSION_RECORD}), &found));
-  return found > 0 ? GED_OK : ged_error(GED_ABORTED, "the session was closed");
+  for (size_t i = 0; i < draft->changes.size; i++) {
+    const change_t *change = &draft->changes.data[i];
+    bool applies = change->session == draft->session;
+    if (!applies) GED_TRY(find_session(draft, change->session, &applies));
+    if (applies) GED_TRY(apply(draft, change));
+  }
+  bool found;
+  GED_TRY(find_session(draft, draft->session, &found));
+  return found ? GED_OK : ged_error(GED_ABORTED, "the session was closed");
 }
 
 /* Freeing a large file takes a while. A descriptor puts that off until the lock is given back. */
@@ -211,7 +229,7 @@ static void collect(ged_store_t *store, const digests_t *files) {
 ged_status_t ged_store_commit(ged_store_t *store, const char *session,
                               ged_status_t (*fill)(void *context, ged_draft_t *draft),
                               void *context) {
-  ged_draft_t draft = {store, session};
+  ged_draft_t draft = {store, session, session};
   ged_status_t status = settle_files(&draft, fill(context, &draft));
   if (!status && draft.pinned.size) status = ged_shelf_sync(&store->data);
   bool needs_room = draft.pinned.size || (draft.changes.size && !draft.urgent);

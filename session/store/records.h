@@ -14,7 +14,7 @@ typedef struct {
   const char *name, *part; /* NULL is the same as empty, and the empty part is the whole. */
 } ged_record_id_t;
 
-/* Changes to one session, which happen together or not at all. For one thread at a time. */
+/* Changes to a session, which happen together or not at all. For one thread at a time. */
 typedef struct ged_draft ged_draft_t;
 
 /* Calls `fill` with an empty draft, and commits that unless it fails. GED_ABORTED if the store has
@@ -22,6 +22,10 @@ typedef struct ged_draft ged_draft_t;
 GED_MUST_USE ged_status_t ged_store_commit(ged_store_t *store, const char *session,
                                            ged_status_t (*fill)(void *context, ged_draft_t *draft),
                                            void *context);
+
+/* The changes that follow are to another session, and are left out if the store lacks that one.
+ * The id is borrowed until the commit has ended. */
+void ged_draft_switch_session(ged_draft_t *draft, const char *session);
 
 /* Memory that lasts as long as the draft. */
 ged_arena_t *ged_draft_arena(ged_draft_t *draft);
