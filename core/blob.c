@@ -1,28 +1,43 @@
 #include "core/blob.h"
 
 #include <string.h>
-#include <sys/mman.h>
 
 #include "core/alloc.h"
+#include "core/mapping.h"
 
-enum { ALIGNMENT = 64, OVERHEAD = sizeof(ged_blob_t) + ALIGNMENT, HUGE_PAGE = 2 << 20 };
+enum { ALIGNMENT = 64, OVERHEAD = sizeof(ged_blob_t) + ALIGNMENT };
 
 /* A large blob has a mapping of its own: it faults in by huge pages, and freeing it gives the
  * memory back to the system, which malloc would keep. */
+static bool is_mapped(size_t size) { return size >= GED_HUGE_PAGE; }
+
 static void *allocate(size_t size) {
+  if (is_mapped(size)) return ged_mapping_create(size);
   void *data;
-  if (size < HUGE_PAGE) return posix_memalign(&data, ALIGNMENT, size ? size : 1) ? NULL : data;
-  data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (data == MAP_FAILED) return NULL;
-  madvise(data, size, MADV_HUGEPAGE);
-  return data;
+  return posix_memalign(&data, ALIGNMENT, size ? size : 1) ? NULL : data;
 }
 
 static void deallocate(void *data, size_t size) {
-  if (size < HUGE_PAGE)
-    free(data);
+  if (is_mapped(size))
+    ged_mapping_destroy(data, size);
   else
-    munmap(data, size);
+    free(data);
+}
+
+static void *reallocate(void *data, size_t size, size_t new_size) {
+  if (is_mapped(size)) return ged_mapping_grow(data, size, new_size);
+  void *larger = allocate(new_size);
+  if (larger) {
+    memcpy(larger, data, size);
+    free(data);
+  }
+  return larger;
+}
+
+static ged_status_t system_refused(ged_budget_t *budget, size_t reserved, const char *what) {
+  ged_budget_release(budget, reserved);
+  return ged_error(GED_RESOURCE_EXHAUSTED, "%s needs %zu bytes, which the system refused", what,
+                   reserved);
 }
 
 ged_status_t ged_blob_create(size_t size, ged_budget_t *budget, const char *what,
@@ -30,14 +45,28 @@ ged_status_t ged_blob_create(size_t size, ged_budget_t *budget, const char *what
   *out = NULL;
   GED_TRY(ged_budget_reserve(budget, size, what));
   void *data = allocate(size);
-  if (!data) {
-    ged_budget_release(budget, size);
-    return ged_error(GED_RESOURCE_EXHAUSTED, "%s needs %zu bytes, which the system refused", what,
-                     size);
-  }
+  if (!data) return system_refused(budget, size, what);
   ged_budget_charge(budget, OVERHEAD); /* So that even empty blobs are bounded in number. */
   *out = GED_CALLOC(ged_blob_t);
   **out = (ged_blob_t){.data = data, .size = size, .budget = budget, .references = 1};
+  return GED_OK;
+}
+
+size_t ged_upload_capacity(size_t arrived, size_t announced) {
+  size_t ample = arrived < GED_HUGE_PAGE / 2
+                     ? 2 * arrived
+                     : (arrived + arrived / 8 + GED_HUGE_PAGE - 1) / GED_HUGE_PAGE * GED_HUGE_PAGE;
+  return ample < announced ? ample : announced;
+}
+
+ged_status_t ged_blob_extend(ged_blob_t *blob, size_t arrived, size_t announced, const char *what) {
+  if (arrived <= blob->size) return GED_OK;
+  size_t size = ged_upload_capacity(arrived, announced), added = size - blob->size;
+  GED_TRY(ged_budget_reserve(blob->budget, added, what));
+  void *data = reallocate(blob->data, blob->size, size);
+  if (!data) return system_refused(blob->budget, added, what);
+  blob->data = data;
+  blob->size = size;
   return GED_OK;
 }
 

@@ -21,6 +21,14 @@ GED_MUST_USE ged_status_t ged_blob_copy(const void *data, size_t size, ged_budge
 GED_MUST_USE ged_status_t ged_blob_fit(ged_blob_t **blob, size_t size, ged_budget_t *budget,
                                        const char *what);
 
+/* How much memory to hold for an upload of which some bytes have arrived: at most twice as many. */
+size_t ged_upload_capacity(size_t arrived, size_t announced);
+
+/* Grows a blob that no one shares to that capacity, unless it has room for the bytes that have
+ * arrived. Its data is kept, but may move. With the last byte its size is the announced one. */
+GED_MUST_USE ged_status_t ged_blob_extend(ged_blob_t *blob, size_t arrived, size_t announced,
+                                          const char *what);
+
 /* These are thread-safe and accept NULL. */
 ged_blob_t *ged_blob_retain(ged_blob_t *blob);
 void ged_blob_release(ged_blob_t *blob);

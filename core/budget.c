@@ -75,3 +75,21 @@ ged_budget_t *ged_budget_divide(ged_budget_t *whole) {
 }
 
 void ged_budget_abandon(ged_budget_t *part) { let_go(part, 1); }
+
+ged_status_t ged_budget_check_announced(const ged_budget_t *budget, size_t bytes,
+                                        const char *what) {
+  if (!budget) return GED_OK;
+  GED_TRY(ged_budget_check_announced(budget->whole, bytes, what));
+  if (bytes <= limit_of(budget)) return GED_OK;
+  return ged_error(GED_RESOURCE_EXHAUSTED, "%s needs %zu bytes, and %s has %zu", what, bytes,
+                   name_of(budget), limit_of(budget));
+}
+
+void ged_budget_reattribute(ged_budget_t *part, size_t bytes, size_t new_bytes) {
+  if (new_bytes <= bytes) {
+    ged_budget_disown(part, bytes - new_bytes);
+    return;
+  }
+  atomic_fetch_add(&part->holds, new_bytes - bytes);
+  atomic_fetch_add(&part->used, new_bytes - bytes);
+}

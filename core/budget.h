@@ -33,3 +33,10 @@ void ged_budget_abandon(ged_budget_t *part);
 /* Reserve and release in a part alone, for memory that a device counts by itself. */
 GED_MUST_USE ged_status_t ged_budget_attribute(ged_budget_t *part, size_t bytes, const char *what);
 void ged_budget_disown(ged_budget_t *part, size_t bytes);
+
+/* Refuses an upload that could not fit even if all other sessions ended. It reserves nothing. */
+GED_MUST_USE ged_status_t ged_budget_check_announced(const ged_budget_t *budget, size_t bytes,
+                                                     const char *what);
+
+/* Replaces a figure that was attributed by one that was measured, and so cannot be refused. */
+void ged_budget_reattribute(ged_budget_t *part, size_t bytes, size_t new_bytes);

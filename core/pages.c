@@ -4,7 +4,6 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
-#include <sys/mman.h>
 
 enum {
   STOCK_AFTER = 32 << 20, /* Work that has mapped less is not worth a helper. */
@@ -40,24 +39,21 @@ static void *cut(span_t **link, size_t size) {
 static void unmap_kept(size_t pages) {
   while (kept && pages) {
     size_t count = kept->size / GED_HUGE_PAGE < pages ? kept->size / GED_HUGE_PAGE : pages;
-    munmap(cut(&kept, count * GED_HUGE_PAGE), count * GED_HUGE_PAGE);
+    ged_mapping_destroy(cut(&kept, count * GED_HUGE_PAGE), count * GED_HUGE_PAGE);
     pages -= count;
   }
 }
 
 static void *map(size_t size) {
-  void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) return NULL;
-  madvise(memory, size, MADV_HUGEPAGE);
-  if (keepers) mapped += size;
+  void *memory = ged_mapping_create(size);
+  if (memory && keepers) mapped += size;
   return memory;
 }
 
-/* Page by page, since each call holds up the process's other mappings. */
 static void *fault_in(void *context) {
   const stock_t *owners = context;
   for (char *page = owners->end; page > owners->start; page -= GED_HUGE_PAGE)
-    madvise(page - GED_HUGE_PAGE, GED_HUGE_PAGE, MADV_POPULATE_WRITE);
+    ged_mapping_populate(page - GED_HUGE_PAGE, GED_HUGE_PAGE, NULL);
   return NULL;
 }
 
@@ -92,7 +88,7 @@ void *ged_pages_take(size_t size) {
 /* An arena's blocks are mostly neighbours and come back in order, so they join the latest span. */
 void ged_pages_give(void *memory, size_t size) {
   if (!keepers || size % GED_HUGE_PAGE) {
-    munmap(memory, size);
+    ged_mapping_destroy(memory, size);
   } else if (kept && (char *)kept + kept->size == memory) {
     kept->size += size;
   } else {

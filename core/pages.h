@@ -1,9 +1,7 @@
 /* Large blocks of zeroed memory, in huge pages. A large compile would otherwise spend its time on
  * page faults and TLB misses. */
 #pragma once
-#include <stddef.h>
-
-enum { GED_HUGE_PAGE = 2 << 20 };
+#include "core/mapping.h"
 
 /* NULL if the system refuses. Any thread may give a block back. */
 void *ged_pages_take(size_t size);

@@ -208,7 +208,10 @@ static ged_status_t check_limit(const resolver_t *r) {
   uint64_t others = 0;
   for (size_t i = 0; i < program->n_buffers && others < INT64_MAX / 4; i++) {
     const Ged__V1__Buffer *buffer = program->buffers[i];
-    if (buffer->space != GED__V1__SPACE__SPACE_ARENA &&
+    /* What is still in the pool is the host's. */
+    bool on_host = buffer->space == GED__V1__SPACE__SPACE_POOL ||
+                   buffer->memory_type == GED__V1__MEMORY_TYPE__MEMORY_TYPE_SWAP;
+    if (!on_host && buffer->space != GED__V1__SPACE__SPACE_ARENA &&
         buffer->space != GED__V1__SPACE__SPACE_WEIGHT)
       others += buffer->bytes;
   }

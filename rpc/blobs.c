@@ -87,8 +87,8 @@ const ged_method_t ged_method_remove_blobs = {&ged__v1__remove_blobs_request__de
                                               remove_blobs, sizeof(digests_t), .is_light = true};
 
 typedef struct {
-  ged_blob_t *blob; /* The one that is arriving, or NULL between blobs. */
-  size_t filled;
+  ged_blob_t *blob;    /* The one that is arriving, or NULL between blobs. */
+  size_t size, filled; /* As its header said, and as far as it has come. */
   char session_id[sizeof((ged_session_t *)0)->id];
   ged_digest_hex_t announced; /* Empty if its header gave none. */
   EVP_MD_CTX *hash;
@@ -98,7 +98,7 @@ typedef struct {
 
 static ged_status_t wrong_size(const upload_t *upload, size_t given) {
   return ged_invalid("blob %zu was announced with %zu bytes, and %zu came", upload->digests.size,
-                     upload->blob->size, given);
+                     upload->size, given);
 }
 
 static ged_status_t begin_blob(ged_rpc_t *rpc, const Ged__V1__BlobHeader *header) {
@@ -110,15 +110,19 @@ static ged_status_t begin_blob(ged_rpc_t *rpc, const Ged__V1__BlobHeader *header
   ged_digest_t digest;
   if (*header->digest) GED_TRY(ged_digest_read(header->digest, &digest));
   upload->announced = *header->digest ? ged_digest_hex(&digest) : (ged_digest_hex_t){0};
+  upload->size = header->size;
   upload->filled = 0;
   if (!upload->hash) upload->hash = ged_allocated(EVP_MD_CTX_new());
   if (!EVP_DigestInit_ex(upload->hash, EVP_sha256(), NULL))
     return ged_error(GED_INTERNAL, "OpenSSL has no SHA-256");
-  return ged_blob_create(header->size, rpc->quota->budget, "the blob", &upload->blob);
+  GED_TRY(ged_budget_check_announced(rpc->quota->budget, header->size, "the blob"));
+  return ged_blob_create(0, rpc->quota->budget, "the blob", &upload->blob);
 }
 
 static ged_status_t absorb_chunk(ged_rpc_t *rpc) {
   upload_t *upload = rpc->state;
+  GED_TRY(ged_blob_extend(upload->blob, upload->filled + upload->chunk.len, upload->size,
+                          "the blob's next part"));
   if (upload->chunk.len)
     memcpy(upload->blob->data + upload->filled, upload->chunk.data, upload->chunk.len);
   EVP_DigestUpdate(upload->hash, upload->chunk.data, upload->chunk.len);
@@ -159,7 +163,7 @@ static ged_status_t finish_blob(ged_rpc_t *rpc) {
 static ged_status_t chunk_absorbed(ged_rpc_t *rpc) {
   upload_t *upload = rpc->state;
   rpc->service->stats.uploaded_bytes += upload->chunk.len;
-  return upload->filled == upload->blob->size ? finish_blob(rpc) : ged_rpc_read(rpc);
+  return upload->filled == upload->size ? finish_blob(rpc) : ged_rpc_read(rpc);
 }
 
 static ged_status_t take_piece(ged_rpc_t *rpc, void *message) {
@@ -169,7 +173,7 @@ static ged_status_t take_piece(ged_rpc_t *rpc, void *message) {
   if (!upload->blob)
     return ged_invalid("%zu bytes came before a header, or after their blob was whole",
                        request->data.len);
-  if (request->data.len > upload->blob->size - upload->filled)
+  if (request->data.len > upload->size - upload->filled)
     return wrong_size(upload, upload->filled + request->data.len);
   upload->chunk = request->data;
   return ged_rpc_offload(rpc, request->data.len, absorb_chunk, chunk_absorbed);

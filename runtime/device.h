@@ -40,6 +40,7 @@ typedef struct ged_packed ged_packed_t;
 
 ged_packed_t *ged_packed_create(ged_device_t *device);
 void ged_packed_destroy(ged_packed_t *packed);
+size_t ged_packed_bytes(const ged_packed_t *packed); /* While nothing is being prepared. */
 
 /* A kernel task. Preparing it sets the members below the gap. */
 typedef struct {

@@ -209,6 +209,7 @@ static void tidy_after(ged_rank_t *rank, ged_status_t failure) {
 static run_t prepare_run(ged_rank_t *rank, ged_context_t *context, const ged_loop_t *loop) {
   ged_frame_t *frame = &rank->frame;
   frame->may_block = rank->ferry;
+  frame->cancel = loop->cancel;
   frame->queue = rank->ferry ? context : NULL;
   if (loop->timed && !rank->spans) allocate_spans(rank);
   if (context->device->backend->reserve)
@@ -234,6 +235,7 @@ static bool goes_on(run_t *run, ged_status_t *status) {
   }
   run->context->communicator = NULL;
   rank->frame.queue = NULL;
+  rank->frame.cancel = NULL;
   if (rank->ferry) unload_steps(run);
   if (*status) tidy_after(rank, *status);
   if (*status && run->routine && rank->communicator)

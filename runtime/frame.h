@@ -34,6 +34,7 @@ typedef struct {
   int64_t *symbols;
   const Ged__V1__Binding **bindings; /* By symbol: its latest. */
   bool may_block;                    /* False on one of the host's kernel threads. */
+  const ged_cancel_t *cancel;        /* Of the load or the run in progress, or NULL. */
   ged_context_t *queue; /* The accelerator's context, while work may be queued in it. */
 } ged_frame_t;
 

@@ -1,6 +1,7 @@
 #include "runtime/memory.h"
 
 #include "core/alloc.h"
+#include "core/blob.h"
 #include "runtime/device.h"
 
 enum { RELAY_BYTES = 4 << 20 };
@@ -20,9 +21,18 @@ ged_status_t ged_region_alloc(ged_device_t *device, size_t bytes, const char *wh
   return ged_region_alloc_in(device->memory, bytes, what, out);
 }
 
+ged_status_t ged_region_extend(ged_device_t *device, ged_region_t *region, size_t arrived,
+                               size_t announced, const char *what) {
+  if (region->base && arrived <= region->bytes) return GED_OK;
+  ged_memory_t *memory = device->memory;
+  size_t bytes = memory->grow ? ged_upload_capacity(arrived, announced) : announced;
+  return region->base && memory->grow ? memory->grow(memory, region, bytes, what)
+                                      : ged_region_alloc_in(memory, bytes, what, region);
+}
+
 void ged_region_free(ged_device_t *device, ged_region_t *region) {
   (void)device; /* It may have moved since that one made it. */
-  if (region->base) region->memory->release(region->memory, region->base, region->bytes);
+  if (region->base) region->memory->release(region->memory, region);
   *region = (ged_region_t){0};
 }
 

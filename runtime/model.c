@@ -72,6 +72,29 @@ uint32_t ged_model_gear(const ged_model_t *model) {
   return model->rank->ferry ? ged_ferry_gear(model->rank->ferry) : model->rank->gear;
 }
 
+static size_t rank_bytes(const ged_rank_t *rank) {
+  const ged_frame_t *frame = &rank->frame;
+  size_t bytes = frame->arena.bytes + frame->host.arena.bytes + frame->scratch.bytes;
+  for (const ged_place_t *place = frame->outputs; place < frame->slots + frame->plan->n_slots;
+       place++)
+    if (place->pooled) bytes += place->tensor.memory.bytes;
+  for (size_t i = 0; i < frame->plan->n_variables; i++) bytes += frame->lodgings[i].mirror.bytes;
+  if (rank->borrows) return bytes;
+  return bytes + ged_region_held_bytes(&frame->weights) + frame->host.weights.bytes +
+         ged_packed_bytes(rank->preparer.packed);
+}
+
+size_t ged_model_bytes(const ged_model_t *model) {
+  if (model->rank) return rank_bytes(model->rank);
+  size_t bytes = 0;
+  for (size_t i = 0; i < model->team->count; i++) {
+    const ged_member_t *member = &model->team->members[i];
+    bytes += rank_bytes(member->rank);
+    for (size_t j = 0; j < member->plan->n_variables; j++) bytes += member->holdings[j].own.bytes;
+  }
+  return bytes;
+}
+
 static uint64_t take_resolved(ged_rank_t *rank) {
   uint64_t count = rank->instances.made;
   rank->instances.made = 0;

@@ -55,6 +55,7 @@ static ged_status_t load(ged_rank_t *rank, ged_context_t *context, const void *c
   for (size_t i = 0; i < plan->n_variables; i++) rank->assigns |= plan->variables[i]->assigned;
   rank->feeds = GED_NEW(&rank->memory, const void *, ged_feed_count(plan));
   GED_TRY(prepare_routines(rank, cancel));
+  GED_TRY(ged_cancel_check(cancel));
   if (ged_is_accelerator(context->device))
     GED_TRY(ged_ferry_create(&rank->frame, &rank->memory, &rank->ferry));
   return ged_region_alloc(rank->frame.device, (size_t)GED_COUNTER_COUNT * GED_COUNTER_STRIDE,
@@ -65,7 +66,7 @@ ged_status_t ged_rank_load(ged_context_t *context, const Ged__V1__Plan *plan,
                            const void *const *weights, const ged_company_t *company,
                            const ged_cancel_t *cancel, ged_rank_t **out) {
   ged_device_t *device = context->device;
-  const ged_rank_t *lender = company->lender;
+  ged_rank_t *lender = company->lender;
   ged_rank_t *rank = GED_CALLOC(ged_rank_t);
   *rank = (ged_rank_t){.borrows = lender, .stream_count = 1, .task_count = 1};
   ged_frame_init(&rank->frame, plan, device, &rank->memory);
@@ -73,7 +74,10 @@ ged_status_t ged_rank_load(ged_context_t *context, const Ged__V1__Plan *plan,
   rank->preparer = (ged_preparer_t){
       &rank->frame, lender ? lender->preparer.packed : ged_packed_create(device), company->abreast};
   ged_instances_init(&rank->instances, &rank->preparer, device->budget);
+  rank->frame.cancel = cancel;
   ged_status_t status = load(rank, context, weights, company->lends, cancel);
+  rank->frame.cancel = NULL;
+  if (lender) lender->frame.weights = rank->frame.weights; /* The last borrower discards some. */
   if (status) ged_rank_destroy(rank);
   *out = status ? NULL : rank;
   return status;

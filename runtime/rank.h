@@ -54,9 +54,9 @@ struct ged_rank {
 
 /* How a rank stands to the others on its device. */
 typedef struct {
-  uint32_t abreast;         /* How many of them work at once, with this one. */
-  const ged_rank_t *lender; /* One of the same plan whose weights it shares, or NULL. */
-  bool lends;               /* Another will be loaded with the same weights. */
+  uint32_t abreast;   /* How many of them work at once, with this one. */
+  ged_rank_t *lender; /* One of the same plan whose weights it shares, or NULL. */
+  bool lends;         /* Another will be loaded with the same weights. */
 } ged_company_t;
 
 /* As ged_model_load. The plan and the lender must outlive the rank. */

@@ -76,6 +76,7 @@ typedef struct {
   size_t bytes;
   uint64_t edition; /* Names contents that ranks keep copies of. Any other change makes it 0. */
   struct ged_memory *memory; /* Where it lies. NULL is for host memory that someone else owns. */
+  size_t discarded_bytes;    /* Those that have gone back to the system and to the budget. */
 } ged_region_t;
 
 GED_MUST_USE ged_status_t ged_region_alloc(ged_device_t *device, size_t bytes, const char *what,
@@ -149,6 +150,10 @@ GED_MUST_USE ged_status_t ged_model_loop(ged_model_t *model, ged_context_t *cont
  * of its gear if the plan has gears. */
 const ged_device_tensor_t *ged_model_output(const ged_model_t *model, size_t index);
 uint32_t ged_model_gear(const ged_model_t *model);
+
+/* What a model that is not running holds of its devices' and the host's memory: weights, packed
+ * or not, arenas, scratch, tensors of open shapes, and its own copies of variables. */
+size_t ged_model_bytes(const ged_model_t *model);
 
 /* How often, since the last call, a program has been prepared for sizes that were new to it. */
 uint64_t ged_model_take_resolved(ged_model_t *model);

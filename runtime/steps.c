@@ -11,8 +11,8 @@ enum { MAX_PROFILES = 1000 };
 
 typedef struct {
   const Ged__V1__TensorInfo *info;
-  ged_blob_t *blob; /* NULL until the request lists it. */
-  size_t filled;
+  ged_blob_t *blob; /* NULL until the request lists it. It grows as chunks arrive. */
+  size_t bytes, filled;
 } input_t;
 
 struct ged_steps {
@@ -22,6 +22,7 @@ struct ged_steps {
   input_t *inputs;  /* In the plan's order, and then the tensors of a batch that never changes. */
   input_t **listed; /* In the request's order. */
   size_t input_count;
+  size_t announced_bytes; /* Of the inputs whose values come in chunks. */
   GED_VEC(ged_blob_t *) blobs;
   const void **input_data;
   ged_type_t *types;  /* Of the inputs and the feeds. */
@@ -36,8 +37,8 @@ struct ged_steps {
   Ged__V1__RunGraphResponse response;
 };
 
-static ged_status_t add_blob(ged_steps_t *steps, const ged_type_t *type, ged_blob_t **out) {
-  GED_TRY(ged_blob_create((size_t)ged_type_bytes(type), steps->arena.budget, "the tensor", out));
+static ged_status_t add_blob(ged_steps_t *steps, size_t bytes, ged_blob_t **out) {
+  GED_TRY(ged_blob_create(bytes, steps->arena.budget, "the tensor", out));
   GED_PUSH(&steps->arena, &steps->blobs, *out);
   return GED_OK;
 }
@@ -49,12 +50,19 @@ static ged_status_t take_input(ged_steps_t *steps, input_t *input, const Ged__V1
                         tensor->n_dims, &type));
   GED_TRY(ged_tensor_info_accept(input->info, &type));
   steps->types[input - steps->inputs] = type;
-  GED_TRY(add_blob(steps, &type, &input->blob));
+  input->bytes = (size_t)ged_type_bytes(&type);
+  bool has_values = ged_tensor_value_bytes(tensor);
+  if (has_values) {
+    GED_TRY(ged_tensor_check(tensor, &type));
+    input->filled = input->bytes;
+  } else {
+    steps->announced_bytes += input->bytes;
+    GED_TRY(
+        ged_budget_check_announced(steps->arena.budget, steps->announced_bytes, "the run's input"));
+  }
+  GED_TRY(add_blob(steps, input->filled, &input->blob));
   steps->input_data[input - steps->inputs] = input->blob->data;
-  if (!ged_tensor_value_bytes(tensor)) return GED_OK;
-  GED_TRY(ged_tensor_check(tensor, &type));
-  input->filled = input->blob->size;
-  return ged_tensor_read(tensor, &type, input->blob->data);
+  return has_values ? ged_tensor_read(tensor, &type, input->blob->data) : GED_OK;
 }
 
 static ged_status_t take_inputs(ged_steps_t *steps, const Ged__V1__RunGraphRequest *request) {
@@ -173,7 +181,7 @@ void ged_steps_destroy(ged_steps_t *steps) {
 
 static ged_status_t wrong_size(const ged_steps_t *steps, const input_t *input, size_t given) {
   return ged_invalid("input \"%s\": %zu bytes are given, and %s needs %zu", input->info->name,
-                     given, GED_TYPE_TEXT(&steps->types[input - steps->inputs]), input->blob->size);
+                     given, GED_TYPE_TEXT(&steps->types[input - steps->inputs]), input->bytes);
 }
 
 ged_status_t ged_steps_append(ged_steps_t *steps, const Ged__V1__TensorChunk *chunk) {
@@ -181,8 +189,12 @@ ged_status_t ged_steps_append(ged_steps_t *steps, const Ged__V1__TensorChunk *ch
     return ged_invalid("a chunk is for input %" PRIu32 ", and the run has %zu inputs", chunk->index,
                        steps->input_count);
   input_t *input = steps->listed[chunk->index];
-  if (chunk->data.len > input->blob->size - input->filled)
+  if (chunk->data.len > input->bytes - input->filled)
     return wrong_size(steps, input, input->filled + chunk->data.len);
+  GED_TRY(ged_status_wrap(
+      ged_blob_extend(input->blob, input->filled + chunk->data.len, input->bytes, "its next part"),
+      "input \"%s\"", input->info->name));
+  steps->input_data[input - steps->inputs] = input->blob->data;
   if (chunk->data.len) memcpy(input->blob->data + input->filled, chunk->data.data, chunk->data.len);
   input->filled += chunk->data.len;
   return GED_OK;
@@ -191,7 +203,7 @@ ged_status_t ged_steps_append(ged_steps_t *steps, const Ged__V1__TensorChunk *ch
 ged_status_t ged_steps_check_inputs(const ged_steps_t *steps) {
   for (size_t i = 0; i < steps->input_count; i++) {
     const input_t *input = &steps->inputs[i];
-    if (input->filled < input->blob->size) return wrong_size(steps, input, input->filled);
+    if (input->filled < input->bytes) return wrong_size(steps, input, input->filled);
   }
   return GED_OK;
 }
@@ -225,7 +237,8 @@ static ged_status_t add_output(ged_steps_t *steps, size_t index, const ged_type_
                                ProtobufCBinaryData *out) {
   const char *name = steps->message->outputs[index]->name;
   ged_blob_t *blob;
-  GED_TRY(ged_status_wrap(add_blob(steps, type, &blob), "output \"%s\"", name));
+  GED_TRY(
+      ged_status_wrap(add_blob(steps, (size_t)ged_type_bytes(type), &blob), "output \"%s\"", name));
   steps->response.outputs[index] = ged_tensor_new(&steps->arena, name, type);
   *out = steps->response.outputs[index]->data = (ProtobufCBinaryData){blob->size, blob->data};
   return GED_OK;
@@ -237,12 +250,16 @@ static ged_status_t add_known_outputs(ged_steps_t *steps, const ged_cancel_t *ca
   steps->response.outputs = GED_NEW(&steps->arena, Ged__V1__Tensor *, count);
   void **data = GED_NEW(&steps->arena, void *, count);
   for (size_t i = 0; i < count; i++) {
-    GED_TRY(ged_cancel_check(cancel));
     if (ged_tensor_info_open(steps->message->outputs[i])) continue;
     ged_type_t type = ged_tensor_info_type(steps->message->outputs[i]);
     ProtobufCBinaryData bytes;
     GED_TRY(add_output(steps, i, &type, &bytes));
-    data[i] = memset(bytes.data, 0, bytes.len); /* Page faults are no part of a step's time. */
+    data[i] = bytes.data;
+    for (size_t done = 0; done < bytes.len; done += GED_CHUNK_BYTES) {
+      GED_TRY(ged_cancel_check(cancel));
+      ProtobufCBinaryData piece = ged_chunk(bytes.data, bytes.len, done);
+      memset(piece.data, 0, piece.len); /* Page faults are no part of a step's time. */
+    }
   }
   steps->output_data = data;
   return GED_OK;

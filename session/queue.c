@@ -39,7 +39,7 @@ static ged_type_t close_type(const ged_type_t *declared, const int64_t **extents
 }
 
 /* Sets the fields, and the size on the wire, from the extents. */
-static ged_status_t lay_out(ged_queue_t *queue, size_t *out_slot_bytes) {
+static ged_status_t lay_out(ged_queue_t *queue) {
   const int64_t *extents = queue->extents;
   queue->bytes = queue->fields[0].bytes = queue->open * sizeof *extents;
   size_t offset = aligned(queue->bytes);
@@ -54,29 +54,27 @@ static ged_status_t lay_out(ged_queue_t *queue, size_t *out_slot_bytes) {
     if (offset > INT64_MAX) return ged_invalid("a batch's size overflows");
   }
   if (!queue->bytes) queue->bytes = queue->fields[0].bytes = 1; /* So that it counts. */
-  *out_slot_bytes = offset ? offset : GED_TENSOR_ALIGNMENT;
+  queue->slot_bytes = offset ? offset : GED_TENSOR_ALIGNMENT;
   return GED_OK;
 }
 
 ged_status_t ged_queue_open(ged_queue_t *queue, size_t capacity, ged_budget_t *budget) {
-  size_t slot_bytes = 0;
-  GED_TRY(lay_out(queue, &slot_bytes));
-  return ged_ring_create(&queue->ring, capacity, slot_bytes, budget, "a queue");
+  GED_TRY(lay_out(queue));
+  return ged_ring_announce(&queue->ring, capacity, queue->slot_bytes, budget, "a queue");
 }
 
-/* The extents have come. They stay with their batch, whose slot may have to grow. */
+/* The extents have come. They stay with their batch. */
 static ged_status_t take_extents(ged_queue_t *queue) {
-  size_t slot_bytes = 0, bytes = queue->fields[0].bytes;
-  memcpy(queue->extents, ged_ring_at(&queue->ring, queue->arrived), bytes);
-  GED_TRY(lay_out(queue, &slot_bytes));
-  GED_TRY(ged_ring_fit(&queue->ring, queue->arrived, slot_bytes));
-  memcpy(ged_ring_at(&queue->ring, queue->arrived), queue->extents, bytes);
-  return GED_OK;
+  memcpy(queue->extents, ged_ring_at(&queue->ring, queue->arrived), queue->fields[0].bytes);
+  GED_TRY(lay_out(queue));
+  return ged_budget_check_announced(queue->ring.block->budget, queue->slot_bytes, queue->ring.what);
 }
 
 ged_status_t ged_queue_fill(ged_queue_t *queue, ProtobufCBinaryData *data) {
   const struct ged_field *field = &queue->fields[queue->field];
   size_t bytes = field->bytes - queue->into < data->len ? field->bytes - queue->into : data->len;
+  GED_TRY(ged_ring_extend(&queue->ring, queue->arrived,
+                          aligned(field->offset + queue->into + bytes), queue->slot_bytes));
   memcpy(ged_ring_at(&queue->ring, queue->arrived) + field->offset + queue->into, data->data,
          bytes);
   *data = (ProtobufCBinaryData){data->len - bytes, data->data + bytes};

@@ -17,6 +17,7 @@ typedef struct {
     size_t offset, bytes; /* In its slot. */
   } * fields;
   size_t bytes, filled; /* On the wire, as far as they are known; and how many have come. */
+  size_t slot_bytes;    /* In memory, likewise. */
   size_t field, into;   /* The one that is being filled, and how far. */
 } ged_queue_t;
 

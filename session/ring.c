@@ -22,6 +22,14 @@ ged_status_t ged_ring_create(ged_ring_t *ring, size_t count, size_t slot_bytes,
   return GED_OK;
 }
 
+ged_status_t ged_ring_announce(ged_ring_t *ring, size_t count, size_t slot_bytes,
+                               ged_budget_t *budget, const char *what) {
+  size_t bytes;
+  if (__builtin_mul_overflow(count, slot_bytes, &bytes)) bytes = SIZE_MAX;
+  GED_TRY(ged_budget_check_announced(budget, bytes, what));
+  return ged_ring_create(ring, count, bytes <= RING_BYTES ? slot_bytes : 0, budget, what);
+}
+
 void ged_ring_destroy(ged_ring_t *ring) {
   for (size_t i = 0; i < ring->count; i++) ged_blob_release(ring->larger[i]);
   free(ring->larger);
@@ -33,6 +41,15 @@ ged_status_t ged_ring_fit(ged_ring_t *ring, uint64_t entry, size_t bytes) {
   if (bytes <= (*larger ? (*larger)->size : ring->slot_bytes)) return GED_OK;
   ged_blob_release(*larger);
   return ged_blob_create(bytes, ring->block->budget, ring->what, larger);
+}
+
+ged_status_t ged_ring_extend(ged_ring_t *ring, uint64_t entry, size_t arrived, size_t announced) {
+  if (arrived <= ring->slot_bytes) return GED_OK;
+  ged_blob_t **larger = &ring->larger[entry % ring->count];
+  if (!*larger)
+    GED_TRY(ged_blob_copy(ged_ring_at(ring, entry), ring->slot_bytes, ring->block->budget,
+                          ring->what, larger));
+  return ged_blob_extend(*larger, arrived, announced, ring->what);
 }
 
 uint8_t *ged_ring_at(const ged_ring_t *ring, uint64_t entry) {

@@ -20,6 +20,15 @@ GED_MUST_USE ged_status_t ged_ring_create(ged_ring_t *ring, size_t count, size_t
                                           ged_budget_t *budget, const char *what);
 void ged_ring_destroy(ged_ring_t *ring);
 
+/* The same for entries that a client has only announced. Unless they are small, the slots start
+ * empty. */
+GED_MUST_USE ged_status_t ged_ring_announce(ged_ring_t *ring, size_t count, size_t slot_bytes,
+                                            ged_budget_t *budget, const char *what);
+
 /* Makes room for an entry that is about to be written. */
 GED_MUST_USE ged_status_t ged_ring_fit(ged_ring_t *ring, uint64_t entry, size_t bytes);
+
+/* Makes room for as much of an entry as has arrived, and keeps what it has. */
+GED_MUST_USE ged_status_t ged_ring_extend(ged_ring_t *ring, uint64_t entry, size_t arrived,
+                                          size_t announced);
 uint8_t *ged_ring_at(const ged_ring_t *ring, uint64_t entry);

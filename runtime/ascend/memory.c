@@ -33,11 +33,11 @@ static ged_status_t allocate_on_device(ged_memory_t *memory, size_t bytes, const
   return status;
 }
 
-static void release_on_device(ged_memory_t *memory, char *base, size_t bytes) {
+static void release_on_device(ged_memory_t *memory, const ged_region_t *region) {
   const ged_card_t *card = CARD_OF(memory, memory);
-  ged_captures_drop_users(card->all, base, bytes);
+  ged_captures_drop_users(card->all, region->base, region->bytes);
   ged_card_enter_to_release(card, card->context);
-  GED_RELEASE(card, aclrtFree, base);
+  GED_RELEASE(card, aclrtFree, region->base);
 }
 
 int ged_memcpy_kind(ged_direction_t direction) {
@@ -67,12 +67,12 @@ static ged_status_t allocate_pinned(ged_memory_t *memory, size_t bytes, const ch
   return ged_status_wrap(status, "%s needs %zu bytes of pinned host memory", what, bytes);
 }
 
-static void release_pinned(ged_memory_t *memory, char *base, size_t bytes) {
+static void release_pinned(ged_memory_t *memory, const ged_region_t *region) {
   const ged_card_t *card = CARD_OF(memory, pinned);
-  ged_captures_drop_users(card->all, base, bytes);
+  ged_captures_drop_users(card->all, region->base, region->bytes);
   ged_card_enter_to_release(card, card->context);
-  GED_RELEASE(card, aclrtFreeHost, base);
-  ged_budget_release(card->common.budget, bytes);
+  GED_RELEASE(card, aclrtFreeHost, region->base);
+  ged_budget_release(card->common.budget, region->bytes);
 }
 
 void ged_card_init_memory(ged_card_t *card) {

@@ -1,50 +1,15 @@
-/* The host as a device, and its memory. */
+/* The host as a device. */
 #include "runtime/host/device.h"
 
-#include <errno.h>
 #include <omp.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "core/alloc.h"
 #include "runtime/host/collective.h"
 #include "runtime/host/kernels/onednn.h"
+#include "runtime/host/memory.h"
 
 enum { MAX_THREADS = 1024 };
-
-static const ged_host_t *owner_of(const ged_memory_t *memory) {
-  return (const ged_host_t *)((const char *)memory - offsetof(ged_host_t, memory));
-}
-
-static ged_status_t allocate(ged_memory_t *memory, size_t bytes, const char *what, char **out) {
-  ged_budget_t *budget = owner_of(memory)->common.budget;
-  GED_TRY(ged_budget_reserve(budget, bytes, what));
-  *out = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (*out == MAP_FAILED) {
-    ged_budget_release(budget, bytes);
-    return ged_error(GED_RESOURCE_EXHAUSTED, "%s needs %zu bytes: %s", what, bytes,
-                     strerror(errno));
-  }
-  madvise(*out, bytes, MADV_HUGEPAGE);
-  return GED_OK;
-}
-
-static void release(ged_memory_t *memory, char *base, size_t bytes) {
-  munmap(base, bytes);
-  ged_budget_release(owner_of(memory)->common.budget, bytes);
-}
-
-static void commit(ged_memory_t *memory, const ged_region_t *region) {
-  if (owner_of(memory)->stress_seed) memset(region->base, 0xff, region->bytes);
-  madvise(region->base, region->bytes, MADV_POPULATE_WRITE);
-}
-
-void ged_region_discard(ged_region_t *region, size_t offset, size_t bytes) {
-  size_t page = (size_t)sysconf(_SC_PAGESIZE);
-  size_t first = (offset + page - 1) / page * page, end = (offset + bytes) / page * page;
-  if (first < end) madvise(region->base + first, end - first, MADV_DONTNEED);
-}
 
 static void close_host(ged_device_t *device) {
   ged_host_t *host = (ged_host_t *)device;
@@ -78,7 +43,7 @@ ged_status_t ged_host_open(const ged_device_options_t *options, ged_device_t **o
   ged_device_t *device = &host->common;
   *device = (ged_device_t){&backend,      device,          NULL,          &host->memory,
                            &host->memory, options->budget, options->link, UINT32_MAX};
-  host->memory = (ged_memory_t){allocate, release, NULL, commit};
+  host->memory = ged_host_memory;
   host->threads = options->threads ? options->threads : omp_get_num_procs();
   host->stress_seed = options->stress_seed;
   ged_status_t status = ged_target_find("host", &device->target);

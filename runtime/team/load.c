@@ -8,7 +8,7 @@
 typedef struct {
   Ged__V1__Plan plan;
   size_t unloaded; /* Members. */
-  const ged_rank_t *first;
+  ged_rank_t *first;
 } class_t;
 
 static class_t *class_of(const ged_team_t *team, class_t *classes, const ged_member_t *member) {

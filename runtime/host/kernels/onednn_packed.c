@@ -8,7 +8,7 @@
 
 enum {
   PAGE = 4096,
-  POOL_BYTES = 64 << 20, /* Packed weights share large regions, for the huge pages. */
+  POOL_BYTES = 16 << 20, /* Packed weights share large regions, for the huge pages. */
 };
 
 typedef struct form {
@@ -40,6 +40,13 @@ void ged_packed_destroy(ged_packed_t *packed) {
   free(packed);
 }
 
+size_t ged_packed_bytes(const ged_packed_t *packed) {
+  size_t bytes = 0;
+  for (size_t i = 0; i < packed->pools.size; i++)
+    bytes += ged_region_held_bytes(&packed->pools.data[i]);
+  return bytes;
+}
+
 void ged_packed_lock(ged_packed_t *packed) { pthread_mutex_lock(&packed->mutex); }
 void ged_packed_unlock(ged_packed_t *packed) { pthread_mutex_unlock(&packed->mutex); }
 
@@ -62,6 +69,9 @@ ged_status_t ged_packed_allocate(ged_packed_t *packed, const ged_packing_t *pack
     ged_region_t pool;
     GED_TRY(ged_region_alloc(packed->device, (bytes > room ? bytes : room) + PAGE,
                              "the packed weights", &pool));
+    if (last > packed->pool_used + PAGE) /* The rest of the last one will never be used. */
+      ged_region_discard(&packed->pools.data[packed->pools.size - 1], packed->pool_used + PAGE,
+                         last - packed->pool_used - PAGE);
     GED_PUSH(&packed->arena, &packed->pools, pool);
     packed->pool_used = 0;
   }
