@@ -97,6 +97,8 @@ ged_status_t ged_tls_open(const ged_tls_files_t *files, const ged_tls_files_t *n
                           SSL_CTX **out) {
   SSL_CTX *context = ged_allocated(SSL_CTX_new(TLS_method()));
   SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+  /* TLS 1.2 gets only what 1.3 has: forward secrecy, and authenticated encryption. */
+  SSL_CTX_set_cipher_list(context, "ECDHE+AESGCM:ECDHE+CHACHA20");
   SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_NO_AUTO_CHAIN);
   /* No session is resumed, so every connection has its certificate checked. */
   SSL_CTX_set_options(context, SSL_OP_NO_TICKET | SSL_OP_NO_RENEGOTIATION);

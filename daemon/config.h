@@ -19,7 +19,7 @@ typedef struct {
   const char *socket_mode, *socket_group; /* Each may be NULL. */
   ged_tls_files_t tls;
   int allow_plaintext;
-  ged_words_t operators;
+  ged_words_t operators, anonymous_users;
 
   /* The device, and threads. */
   const char *backend, *device_ids;

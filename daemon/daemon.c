@@ -106,7 +106,6 @@ static ged_status_t start_serving(ged_daemon_t *daemon) {
   ged_daemon_start_expiry(daemon);
   status = ged_daemon_start_monitors(daemon);
   if (!status) status = ged_daemon_listen(daemon);
-  ged_server_start(daemon->server);
   if (status) {
     drain(daemon);
     return status;

@@ -39,6 +39,7 @@ ged_status_t ged_daemon_load_access(ged_daemon_t *daemon, const ged_config_t *co
   ged_policy_clear(&daemon->policy);
   daemon->policy = policy;
   daemon->service.operators = policy.operators;
+  ged_gateway_apply_policy(daemon->gateway);
   ged_server_limit_buffers(daemon->server, config->limits.max_buffer_bytes);
   return GED_OK;
 }

@@ -1,7 +1,6 @@
 #include "daemon/logger.h"
 
 #include <errno.h>
-#include <grpc/support/log.h>
 #include <poll.h>
 #include <pthread.h>
 #include <string.h>
@@ -14,6 +13,7 @@
 
 #include "core/alloc.h"
 #include "daemon/log_format.h"
+#include "rpc/grpc_compat.h"
 
 enum { MAX_QUEUED_BYTES = 1 << 20, MAX_JOURNAL_FIELDS = 32, FLUSH_SECONDS = 1 };
 
@@ -157,6 +157,7 @@ void ged_logger_configure(const ged_config_t *config) {
   ged_log_route(logger.to_file ? write_now : write_later, level);
 }
 
+#ifdef GED_GRPC_HAS_LOG_FUNCTION
 /* gRPC would write to standard error by itself, with what clients sent. It calls a client's fault
  * an error, and aborts right after it has logged a failed assertion. */
 static void log_for_grpc(gpr_log_func_args *entry) {
@@ -169,6 +170,12 @@ static void log_for_grpc(gpr_log_func_args *entry) {
   if (is_fatal) ged_logger_flush();
 }
 
+static void route_grpc_log(void) { gpr_set_log_function(log_for_grpc); }
+#else
+/* From 1.65, gRPC logs through Abseil, which has no interface for C. */
+static void route_grpc_log(void) { ged_grpc_silence(); }
+#endif
+
 ged_status_t ged_logger_start(void) {
   struct stat stream = {0};
   fstat(STDERR_FILENO, &stream);
@@ -177,7 +184,7 @@ ged_status_t ged_logger_start(void) {
   int error = pthread_create(&logger.writer, NULL, write_queue, NULL);
   if (error) return ged_error(GED_RESOURCE_EXHAUSTED, "cannot start a thread: %s", strerror(error));
   ged_logger_configure(&(ged_config_t){.log_level = "info", .log_format = "auto"});
-  gpr_set_log_function(log_for_grpc);
+  route_grpc_log();
   return GED_OK;
 }
 

@@ -54,10 +54,13 @@ const ged_setting_t ged_settings[] = {
      "Mutual TLS: TCP clients need a certificate from these authorities, which says who they are."},
     {"allow-plaintext", BOOL(allow_plaintext), GED_AT_START, NULL,
      "Listen beyond loopback without TLS. Whoever reaches the port can use and overhear all the "
-     "sessions made through it."},
+     "sessions made from other machines."},
     {"operators", LIST(operators), GED_AT_RELOAD, "IDENTITY",
-     "Who may list and close every session, besides root and the daemon's user: user:NAME, "
-     "uid:NUMBER or cert:NAME; may be repeated."},
+     "Who may list and close every session, besides root and the daemon's user on a unix socket: "
+     "user:NAME, uid:NUMBER or cert:NAME; may be repeated."},
+    {"anonymous-users", LIST(anonymous_users), GED_AT_RELOAD, "USER",
+     "Local users whose TCP connections count as anonymous, like those from other machines, such "
+     "as the user of a proxy: user:NAME or uid:NUMBER; may be repeated."},
 
     /* The device, and threads. */
     {"backend", TEXT(backend), GED_AT_START, "host|ascend", "The device that runs plans.",

@@ -1,4 +1,7 @@
 pkg_check_modules(GRPC REQUIRED IMPORTED_TARGET GLOBAL grpc)
+if(GRPC_VERSION VERSION_LESS 42) # The C core's version in gRPC 1.65.
+  target_compile_definitions(PkgConfig::GRPC INTERFACE GED_GRPC_HAS_LOG_FUNCTION)
+endif()
 find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATH_SUFFIXES share/grpc-proto
           PATHS /usr /usr/local REQUIRED)
 find_path(PROTOBUF_PROTO_DIR google/protobuf/descriptor.proto REQUIRED)

@@ -63,13 +63,19 @@ void ged_rpc_discharge(ged_rpc_t *rpc) {
 }
 
 bool ged_rpc_is_operator(const ged_rpc_t *rpc) {
+  if (rpc->standing == GED_ADMINISTRATOR) return true;
   for (const char *const *each = rpc->service->operators; each && *each; each++)
     if (strcmp(*each, rpc->identity) == 0) return true;
   return false;
 }
 
+static bool may_use(const ged_rpc_t *rpc, const ged_session_t *session) {
+  return session->account == rpc->account ||
+         (rpc->standing != GED_ORDINARY_CALLER && strcmp(session->owner, GED_ANONYMOUS) == 0);
+}
+
 bool ged_rpc_sees(const ged_rpc_t *rpc, const ged_session_t *session) {
-  return session->account == rpc->account || ged_rpc_is_operator(rpc);
+  return may_use(rpc, session) || ged_rpc_is_operator(rpc);
 }
 
 ged_status_t ged_rpc_find_visible(const ged_rpc_t *rpc, const char *id, ged_session_t **out) {
@@ -85,7 +91,7 @@ ged_status_t ged_rpc_find_visible(const ged_rpc_t *rpc, const char *id, ged_sess
 
 ged_status_t ged_rpc_find_session(ged_rpc_t *rpc, const char *id, ged_session_t **out) {
   GED_TRY(ged_rpc_find_visible(rpc, id, out));
-  if ((*out)->account != rpc->account)
+  if (!may_use(rpc, *out))
     return ged_error(
         GED_PERMISSION_DENIED,
         "session \"%s\" belongs to %s, and an operator may only list and close it, or unload it",

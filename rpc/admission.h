@@ -14,14 +14,15 @@ void ged_rpc_discharge(ged_rpc_t *rpc);
 /* Whether the caller may list and close every session. */
 bool ged_rpc_is_operator(const ged_rpc_t *rpc);
 
-/* Whether a session is the caller's, or the caller is an operator. */
+/* Whether the caller may use a session, or is an operator. */
 bool ged_rpc_sees(const ged_rpc_t *rpc, const ged_session_t *session);
 
 /* A session that the caller sees. Any other seems not to exist. */
 GED_MUST_USE ged_status_t ged_rpc_find_visible(const ged_rpc_t *rpc, const char *id,
                                                ged_session_t **out);
 
-/* A session that is the caller's own. From now on the call is that session's: see rpc->quota. */
+/* A session that the caller may use: its own, or one that its standing opens. From now on the call
+ * is that session's: see rpc->quota. */
 GED_MUST_USE ged_status_t ged_rpc_find_session(ged_rpc_t *rpc, const char *id, ged_session_t **out);
 
 /* Refuses a parsed graph that is past the limits. */

@@ -21,16 +21,25 @@ typedef struct {
   bool is_light; /* It gives the workers nothing to do, so a full queue does not refuse it. */
 } ged_method_t;
 
+/* What a caller may do without being named in any setting. Root and the daemon's user can read the
+ * state folder in any case. Over TCP they are no operators, since they may be forwarding a port. */
+typedef enum {
+  GED_ORDINARY_CALLER,
+  GED_ADMINISTRATOR_OVER_TCP, /* May use the sessions of GED_ANONYMOUS. */
+  GED_ADMINISTRATOR,          /* Is an operator as well. */
+} ged_standing_t;
+
 struct ged_rpc {
   ged_service_t *service;
   const ged_method_t *method;
-  bool is_late;           /* It arrived while the server was draining. */
-  void *state;            /* The method's state_bytes, zeroed at first. */
-  ged_arena_t arena;      /* Lasts as long as the call. */
-  const char *identity;   /* The caller's. */
-  ged_account_t *account; /* The caller's. */
-  ged_quota_t *quota;     /* Of the session that it has found, or NULL: its memory and lane. */
-  bool is_queued;         /* Whether it counts against max_queue_depth there. */
+  bool is_late;            /* It arrived while the server was draining. */
+  void *state;             /* The method's state_bytes, zeroed at first. */
+  ged_arena_t arena;       /* Lasts as long as the call. */
+  const char *identity;    /* The caller's. */
+  ged_account_t *account;  /* The caller's. */
+  ged_standing_t standing; /* The caller's. */
+  ged_quota_t *quota;      /* Of the session that it has found, or NULL: its memory and lane. */
+  bool is_queued;          /* Whether it counts against max_queue_depth there. */
   LIST_ENTRY(ged_rpc) link;
 };
 

@@ -1,40 +1,49 @@
 #include <assert.h>
 #include <grpc/grpc_posix.h>
-#include <grpc/grpc_security.h>
 #include <grpc/support/alloc.h>
 #include <grpc/support/time.h>
+#include <limits.h>
 #include <pthread.h>
 
 #include "core/alloc.h"
 #include "core/prompt.h"
+#include "rpc/grpc_compat.h"
 #include "rpc/methods.h"
 #include "rpc/transport.h"
 
-enum { ACCEPTORS = 16 };
+enum { ACCEPTORS = 8 };
 
-/* A standing request to gRPC for the next call. */
+/* A standing request to gRPC for a connection's next call. */
 typedef struct {
   ged_tag_t tag;
-  ged_server_t *server;
+  ged_transport_t *transport;
   grpc_call *call;
   grpc_call_details details;
   grpc_metadata_array metadata;
 } acceptor_t;
 
+/* Each connection has a grpc_server to itself, because nothing else that gRPC promises says which
+ * adopted socket a call came by. They share the completion queue and the buffers. */
+struct ged_transport {
+  ged_server_t *server;
+  const ged_peer_t *peer; /* NULL once it is disowned. */
+  grpc_server *handle;    /* NULL once it has shut down. */
+  acceptor_t acceptors[ACCEPTORS];
+  size_t pending_tags; /* Of the acceptors, and of the shutdown. */
+  bool closing;
+  ged_tag_t shutdown_tag;
+  LIST_ENTRY(ged_transport) link;
+};
+
 struct ged_server {
   ged_service_t *service;
-  grpc_server *handle;
   grpc_completion_queue *queue;
   grpc_resource_quota *buffers;
   pthread_t poller;
-  ged_arena_t arena;
-  GED_VEC(const ged_peer_t *) peers; /* By descriptor. */
-  acceptor_t acceptors[ACCEPTORS];
-  size_t accepting;
+  LIST_HEAD(, ged_transport) transports;  /* Those that have a handle. */
   LIST_HEAD(, ged_rpc) calls, late_calls; /* A drain waits only for the first. */
   ged_tally_t tally;
-  enum { SERVING, DRAINING, CLOSING, CLOSED } phase;
-  ged_tag_t shutdown_tag;
+  enum { SERVING, DRAINING, CLOSING } phase;
   ged_event_t *idle, *stopped; /* Each is NULL once posted. */
 };
 
@@ -53,14 +62,11 @@ static void *poll_queue(void *data) {
   }
 }
 
-static grpc_arg integer_argument(char *key, int value) {
-  return (grpc_arg){GRPC_ARG_INTEGER, key, {.integer = value}};
-}
-
 ged_status_t ged_server_create(ged_service_t *service, ged_server_t **out) {
   grpc_init();
   ged_server_t *server = *out = GED_CALLOC(ged_server_t);
   server->service = service;
+  LIST_INIT(&server->transports);
   LIST_INIT(&server->calls);
   LIST_INIT(&server->late_calls);
   server->queue = grpc_completion_queue_create_for_next(NULL);
@@ -73,17 +79,6 @@ ged_status_t ged_server_create(ged_service_t *service, ged_server_t **out) {
   }
   ged_tally_init(&server->tally);
   server->buffers = grpc_resource_quota_create("ged");
-  grpc_arg arguments[] = {
-      {GRPC_ARG_POINTER,
-       GRPC_ARG_RESOURCE_QUOTA,
-       {.pointer = {server->buffers, grpc_resource_quota_arg_vtable()}}},
-      /* gRPC's check would come no sooner than a call's own, and would not name the setting. */
-      integer_argument(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, -1),
-      /* No compression, because gRPC inflates a message before it checks the size. */
-      integer_argument(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1),
-  };
-  server->handle = grpc_server_create(&(grpc_channel_args){GED_COUNT(arguments), arguments}, NULL);
-  grpc_server_register_completion_queue(server->handle, server->queue, NULL);
   return GED_OK;
 }
 
@@ -93,29 +88,11 @@ void ged_server_limit_buffers(ged_server_t *server, size_t bytes) {
 
 bool ged_server_is_open(const ged_server_t *server) { return server->phase < CLOSING; }
 
-void ged_server_adopt(ged_server_t *server, int fd, const ged_peer_t *peer) {
-  while (server->peers.size <= (size_t)fd) GED_PUSH(&server->arena, &server->peers, NULL);
-  server->peers.data[fd] = peer;
-  grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
-  grpc_server_add_channel_from_fd(server->handle, fd, credentials);
-  grpc_server_credentials_release(credentials);
-}
-
-/* The descriptor may be a later connection's by now. */
-void ged_server_disown(ged_server_t *server, int fd, const ged_peer_t *peer) {
-  if (server->peers.data[fd] == peer) server->peers.data[fd] = NULL;
-}
-
-/* gRPC names a peer "fd:N". A call keeps its transport, and that its descriptor, so N cannot have
- * passed to another connection. */
-static ged_status_t admit(const ged_server_t *server, grpc_call *call, ged_rpc_t *rpc) {
-  char *name = grpc_call_get_peer(call);
-  size_t fd =
-      strncmp(name, "fd:", strlen("fd:")) == 0 ? strtoul(name + strlen("fd:"), NULL, 10) : SIZE_MAX;
-  gpr_free(name);
-  const ged_peer_t *peer = fd < server->peers.size ? server->peers.data[fd] : NULL;
+static ged_status_t admit(const ged_peer_t *peer, ged_rpc_t *rpc) {
   if (!peer) return ged_error(GED_UNAVAILABLE, "the connection has ended");
-  return peer->refusal ? ged_status_clone(peer->refusal) : ged_rpc_admit(rpc, peer->account);
+  if (peer->refusal) return ged_status_clone(peer->refusal);
+  rpc->standing = peer->standing;
+  return ged_rpc_admit(rpc, peer->account);
 }
 
 static void post_once(ged_server_t *server, ged_event_t **event) {
@@ -125,17 +102,34 @@ static void post_once(ged_server_t *server, ged_event_t **event) {
 
 static void advance_drain(ged_server_t *server);
 
-static void connections_closed(void *data) {
-  ged_server_t *server = data;
-  server->phase = CLOSED;
+/* After each of a transport's tags. It may free the transport. */
+static void tag_returned(ged_transport_t *transport) {
+  ged_server_t *server = transport->server;
+  if (!--transport->pending_tags) {
+    grpc_server_destroy(transport->handle);
+    transport->handle = NULL;
+    LIST_REMOVE(transport, link);
+    if (!transport->peer) free(transport);
+  }
   advance_drain(server);
+}
+
+static void transport_closed(void *transport) { tag_returned(transport); }
+
+static void close_transport(ged_transport_t *transport) {
+  if (transport->closing) return;
+  transport->closing = true;
+  transport->shutdown_tag = (ged_tag_t){{transport_closed, transport}};
+  transport->pending_tags++;
+  grpc_server_shutdown_and_notify(transport->handle, transport->server->queue,
+                                  &transport->shutdown_tag);
 }
 
 static void close_connections(ged_server_t *server) {
   if (server->phase != DRAINING) return;
   server->phase = CLOSING;
-  server->shutdown_tag = (ged_tag_t){{connections_closed, server}};
-  grpc_server_shutdown_and_notify(server->handle, server->queue, &server->shutdown_tag);
+  for (ged_transport_t *each = LIST_FIRST(&server->transports); each; each = LIST_NEXT(each, link))
+    close_transport(each);
 }
 
 /* gRPC's shutdown waits for each client to answer a ping, and so to have read what came before it.
@@ -145,7 +139,7 @@ static void advance_drain(ged_server_t *server) {
   if (server->phase == SERVING || !LIST_EMPTY(&server->calls)) return;
   close_connections(server);
   post_once(server, &server->idle);
-  if (server->phase == CLOSED && !server->accepting && LIST_EMPTY(&server->late_calls))
+  if (LIST_EMPTY(&server->transports) && LIST_EMPTY(&server->late_calls))
     post_once(server, &server->stopped);
 }
 
@@ -155,13 +149,14 @@ void ged_server_forget(ged_server_t *server, ged_rpc_t *rpc) {
 }
 
 static void request_call(acceptor_t *acceptor) {
-  ged_server_t *server = acceptor->server;
+  ged_transport_t *transport = acceptor->transport;
+  grpc_completion_queue *queue = transport->server->queue;
   grpc_call_details_init(&acceptor->details);
   grpc_metadata_array_init(&acceptor->metadata);
-  server->accepting++;
+  transport->pending_tags++;
   grpc_call_error error =
-      grpc_server_request_call(server->handle, &acceptor->call, &acceptor->details,
-                               &acceptor->metadata, server->queue, server->queue, &acceptor->tag);
+      grpc_server_request_call(transport->handle, &acceptor->call, &acceptor->details,
+                               &acceptor->metadata, queue, queue, &acceptor->tag);
   assert(error == GRPC_CALL_OK);
   (void)error;
 }
@@ -173,7 +168,7 @@ static bool is_for_monitors(const ged_method_t *method) {
 }
 
 static void open_call(acceptor_t *acceptor) {
-  ged_server_t *server = acceptor->server;
+  ged_server_t *server = acceptor->transport->server;
   char *path = grpc_slice_to_c_string(acceptor->details.method);
   const ged_method_t *method = ged_method_find(path);
   ged_rpc_t *rpc = ged_rpc_open(server, server->service, acceptor->call, method);
@@ -184,29 +179,68 @@ static void open_call(acceptor_t *acceptor) {
   else if (!method)
     ged_rpc_finish(rpc, ged_error(GED_UNIMPLEMENTED, "there is no method %s", path));
   else
-    ged_rpc_fail(rpc, admit(server, acceptor->call, rpc));
+    ged_rpc_fail(rpc, admit(acceptor->transport->peer, rpc));
   ged_rpc_read(rpc);
   gpr_free(path);
 }
 
 static void call_arrived(void *data) {
   acceptor_t *acceptor = data;
-  ged_server_t *server = acceptor->server;
-  server->accepting--;
   if (acceptor->tag.succeeded) open_call(acceptor);
   grpc_call_details_destroy(&acceptor->details);
   grpc_metadata_array_destroy(&acceptor->metadata);
-  if (server->phase < CLOSING) request_call(acceptor);
-  advance_drain(server);
+  if (!acceptor->transport->closing) request_call(acceptor);
+  tag_returned(acceptor->transport);
 }
 
-void ged_server_start(ged_server_t *server) {
-  grpc_server_start(server->handle);
-  for (acceptor_t *acceptor = server->acceptors; acceptor < server->acceptors + ACCEPTORS;
-       acceptor++) {
-    *acceptor = (acceptor_t){{{call_arrived, acceptor}}, server};
-    request_call(acceptor);
+static grpc_arg integer_argument(char *key, int value) {
+  return (grpc_arg){GRPC_ARG_INTEGER, key, {.integer = value}};
+}
+
+static grpc_server *start_grpc_server(const ged_server_t *server) {
+  grpc_arg arguments[] = {
+      {GRPC_ARG_POINTER,
+       GRPC_ARG_RESOURCE_QUOTA,
+       {.pointer = {server->buffers, grpc_resource_quota_arg_vtable()}}},
+      /* gRPC's check would come no sooner than a call's own, and would not name the setting. */
+      integer_argument(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, -1),
+      /* No compression, because gRPC inflates a message before it checks the size. */
+      integer_argument(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1),
+      /* A client may ping as often as it likes, with or without a call. */
+      integer_argument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0),
+      /* The server sends no keepalive pings, which a client in a debugger could not answer. */
+      integer_argument(GRPC_ARG_KEEPALIVE_TIME_MS, INT_MAX),
+      integer_argument(GRPC_ARG_ENABLE_CHANNELZ, 0),
+  };
+  grpc_server *handle =
+      grpc_server_create(&(grpc_channel_args){GED_COUNT(arguments), arguments}, NULL);
+  grpc_server_register_completion_queue(handle, server->queue, NULL);
+  grpc_server_start(handle);
+  return handle;
+}
+
+ged_transport_t *ged_server_adopt(ged_server_t *server, int fd, const ged_peer_t *peer) {
+  ged_transport_t *transport = GED_CALLOC(ged_transport_t);
+  *transport = (ged_transport_t){server, peer, start_grpc_server(server)};
+  LIST_INSERT_HEAD(&server->transports, transport, link);
+  for (acceptor_t *each = transport->acceptors; each < transport->acceptors + ACCEPTORS; each++) {
+    *each = (acceptor_t){{{call_arrived, each}}, transport};
+    request_call(each);
   }
+  grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
+  grpc_server_add_channel_from_fd(transport->handle, fd, credentials);
+  grpc_server_credentials_release(credentials);
+  return transport;
+}
+
+void ged_transport_disown(ged_transport_t *transport) {
+  if (!transport->handle) {
+    free(transport);
+    return;
+  }
+  transport->peer = NULL;
+  close_transport(transport);
+  grpc_server_cancel_all_calls(transport->handle);
 }
 
 ged_tally_t *ged_server_tally(ged_server_t *server) { return &server->tally; }
@@ -222,18 +256,17 @@ void ged_server_drain(ged_server_t *server, ged_event_t *idle, ged_event_t *stop
 
 void ged_server_disconnect(ged_server_t *server) {
   close_connections(server);
-  grpc_server_cancel_all_calls(server->handle);
+  for (ged_transport_t *each = LIST_FIRST(&server->transports); each; each = LIST_NEXT(each, link))
+    grpc_server_cancel_all_calls(each->handle);
 }
 
 void ged_server_destroy(ged_server_t *server) {
   if (!server) return;
-  grpc_server_destroy(server->handle);
   grpc_resource_quota_unref(server->buffers);
   grpc_completion_queue_shutdown(server->queue);
   pthread_join(server->poller, NULL);
   grpc_completion_queue_destroy(server->queue);
   ged_arena_clear(&server->tally.arena);
-  ged_arena_clear(&server->arena);
   free(server);
   grpc_shutdown_blocking();
 }

@@ -1,5 +1,6 @@
 /* The gRPC server. One thread of its own polls gRPC; all else happens on the executor's loop. */
 #pragma once
+#include "rpc/call.h"
 #include "rpc/tally.h"
 
 typedef struct ged_server ged_server_t;
@@ -9,21 +10,25 @@ GED_MUST_USE ged_status_t ged_server_create(ged_service_t *service, ged_server_t
 /* Bounds what gRPC holds of messages that are still arriving. Past it, gRPC cancels calls. */
 void ged_server_limit_buffers(ged_server_t *server, size_t bytes);
 
-void ged_server_start(ged_server_t *server);
-
-/* Who is at the other end of a connection. One of the two is NULL. */
+/* Who is at the other end of a connection. One of the first two is NULL. */
 typedef struct {
   ged_account_t *account;
   ged_status_t refusal; /* What each of its calls gets. */
+  ged_standing_t standing;
 } ged_peer_t;
 
 /* Whether it takes connections, as it does until the calls of a drain have ended. */
 bool ged_server_is_open(const ged_server_t *server);
 
+/* The server's side of one connection. */
+typedef struct ged_transport ged_transport_t;
+
 /* An open server takes over a connected, non-blocking socket, and shuts it down when it is done
- * with it. The peer is borrowed until it is disowned. */
-void ged_server_adopt(ged_server_t *server, int fd, const ged_peer_t *peer);
-void ged_server_disown(ged_server_t *server, int fd, const ged_peer_t *peer);
+ * with it. The peer is borrowed until the transport is disowned. */
+ged_transport_t *ged_server_adopt(ged_server_t *server, int fd, const ged_peer_t *peer);
+
+/* Once the connection has ended: cancels its calls, and gives the transport up. */
+void ged_transport_disown(ged_transport_t *transport);
 
 ged_tally_t *ged_server_tally(ged_server_t *server);
 

@@ -3,11 +3,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <netinet/tcp.h>
+#include <sys/param.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "core/alloc.h"
 #include "core/log.h"
+#include "daemon/net/liveness.h"
 #include "daemon/net/tunnel.h"
 #include "rpc/admission.h"
 
@@ -29,11 +31,13 @@ typedef struct {
 typedef struct connection {
   ged_gateway_t *gateway;
   int socket;
-  int server_fd; /* What the server knows it by, or -1. */
+  bool is_tcp;
+  ged_identity_t identity;
+  ged_transport_t *transport; /* NULL until the server has it. */
   ged_peer_t peer;
   room_t *room;
   TAILQ_ENTRY(connection) link;
-  uv_timer_t deadline; /* Runs while it is a stranger. */
+  uv_timer_t deadline; /* Of a stranger's time, or of a TCP guest's next check. */
   ged_tunnel_t tunnel;
   uv_poll_t watch; /* Without a tunnel. */
 } connection_t;
@@ -78,6 +82,7 @@ static void free_connection(uv_handle_t *deadline) {
   connection_t *connection = deadline->data;
   close(connection->socket);
   ged_status_free(connection->peer.refusal);
+  sk_X509_pop_free(connection->tunnel.chain, X509_free);
   free(connection);
 }
 
@@ -91,8 +96,7 @@ static void forget(connection_t *connection) {
   ged_gateway_t *gateway = connection->gateway;
   move(connection, NULL);
   uv_timer_stop(&connection->deadline);
-  if (connection->server_fd >= 0)
-    ged_server_disown(gateway->server, connection->server_fd, &connection->peer);
+  if (connection->transport) ged_transport_disown(connection->transport);
   if (connection->peer.account) {
     connection->peer.account->connections--;
     ged_account_settle(&gateway->service->accounts, connection->peer.account);
@@ -106,6 +110,7 @@ static void forget(connection_t *connection) {
 /* Its watch or its tunnel then reports the end. */
 static void drop(connection_t *connection) {
   shutdown(connection->socket, SHUT_RDWR);
+  uv_timer_stop(&connection->deadline);
   move(connection, &connection->gateway->leaving);
 }
 
@@ -128,26 +133,68 @@ static ged_status_t check_room(const ged_gateway_t *gateway, const char *identit
                          gateway->guests.capacity);
 }
 
-/* Takes over `fd`, which has the connection's plain bytes. */
-static void hand_over(connection_t *connection, int fd, const char *identity) {
-  ged_gateway_t *gateway = connection->gateway;
-  connection->peer.refusal = check_room(gateway, identity);
-  if (connection->peer.refusal) {
-    keep_as_stranger(connection, REFUSAL_MS);
-  } else {
-    uv_timer_stop(&connection->deadline);
-    move(connection, &gateway->guests);
-    connection->peer.account = ged_account_open(&gateway->service->accounts, identity);
-    connection->peer.account->connections++;
-  }
-  connection->server_fd = fd;
-  ged_server_adopt(gateway->server, fd, &connection->peer);
+static void expel(connection_t *guest, const char *why) {
+  ged_log(GED_LOG_WARNING, "connection_dropped",
+          GED_FIELDS(GED_TEXT("identity", guest->identity.text)), "dropped a connection: %s", why);
+  drop(guest);
 }
 
+/* The time until the first certificate of a chain expires, or 0 if one has. Accepts NULL. */
+static uint64_t validity_ms(const STACK_OF(X509) * chain) {
+  uint64_t least = UINT64_MAX;
+  for (int i = 0; i < sk_X509_num(chain); i++) {
+    int days = 0, seconds = 0;
+    ASN1_TIME_diff(&days, &seconds, NULL, X509_get0_notAfter(sk_X509_value(chain, i)));
+    int64_t left = days * INT64_C(86400) + seconds;
+    least = MIN(least, left > 0 ? (uint64_t)left * 1000 : 0);
+  }
+  return least;
+}
+
+static void check_tcp_guest(uv_timer_t *deadline) {
+  connection_t *guest = deadline->data;
+  uint64_t alive_ms = ged_tcp_check_peer(guest->socket);
+  uint64_t valid_ms = validity_ms(guest->tunnel.chain);
+  if (alive_ms && valid_ms)
+    uv_timer_start(deadline, check_tcp_guest, MIN(alive_ms, valid_ms), 0);
+  else
+    expel(guest, alive_ms ? "its certificate has expired" : "its peer no longer answers");
+}
+
+/* Why a connection could no longer be made as it was, or NULL if it could. */
+static const char *conflict_with_policy(const connection_t *connection) {
+  const ged_policy_t *policy = connection->gateway->policy;
+  if (!connection->is_tcp || !policy->tls) return NULL;
+  if (connection->watch.data) return "it has no TLS";
+  if (!ged_policy_is_mutual(policy) || ged_policy_trusts(policy, connection->tunnel.chain))
+    return NULL;
+  return "it has no certificate from an authority in tls_client_ca";
+}
+
+/* Takes over `fd`, which has the connection's plain bytes. */
+static void hand_over(connection_t *connection, int fd) {
+  ged_gateway_t *gateway = connection->gateway;
+  ged_peer_t *peer = &connection->peer;
+  if (!peer->refusal) peer->refusal = check_room(gateway, connection->identity.text);
+  if (peer->refusal) {
+    keep_as_stranger(connection, REFUSAL_MS);
+  } else {
+    move(connection, &gateway->guests);
+    if (connection->is_tcp) uv_timer_start(&connection->deadline, check_tcp_guest, 0, 0);
+    peer->standing = ged_policy_standing(&connection->identity, connection->is_tcp);
+    peer->account = ged_account_open(&gateway->service->accounts, connection->identity.text);
+    peer->account->connections++;
+  }
+  connection->transport = ged_server_adopt(gateway->server, fd, peer);
+}
+
+/* The policy may have changed during the handshake. */
 static void tunnel_secured(void *data) {
   connection_t *connection = data;
-  if (ged_server_is_open(connection->gateway->server))
-    hand_over(connection, connection->tunnel.plain, connection->tunnel.identity.text);
+  const STACK_OF(X509) *chain = connection->tunnel.chain;
+  if (ged_server_is_open(connection->gateway->server) && !conflict_with_policy(connection) &&
+      (!chain || ged_identity_of_certificate(sk_X509_value(chain, 0), &connection->identity)))
+    hand_over(connection, connection->tunnel.plain);
   else
     close(connection->tunnel.plain);
 }
@@ -176,39 +223,31 @@ static void hung_up(uv_poll_t *watch, int status, int events) {
 }
 
 /* gRPC does not say when it is done with a socket, but it shuts it down, which shows on ours. */
-static bool start_plain(connection_t *connection, int family) {
-  ged_identity_t identity;
-  if (!ged_identity_of_socket(connection->socket, family, &identity) ||
-      uv_poll_init(connection->gateway->loop, &connection->watch, connection->socket))
-    return false;
+static bool start_plain(connection_t *connection) {
+  if (uv_poll_init(connection->gateway->loop, &connection->watch, connection->socket)) return false;
   connection->watch.data = connection;
   int fd = fcntl(connection->socket, F_DUPFD_CLOEXEC, 0);
   if (fd < 0) return false;
   uv_poll_start(&connection->watch, UV_DISCONNECT, hung_up);
-  hand_over(connection, fd, identity.text);
+  hand_over(connection, fd);
   return true;
 }
 
-/* A peer whose machine has gone is given up after two minutes. */
-static void tune_tcp(int fd) {
-  static const int options[][3] = {
-      {IPPROTO_TCP, TCP_NODELAY, 1},   {SOL_SOCKET, SO_KEEPALIVE, 1},
-      {IPPROTO_TCP, TCP_KEEPIDLE, 60}, {IPPROTO_TCP, TCP_KEEPINTVL, 10},
-      {IPPROTO_TCP, TCP_KEEPCNT, 6},
-  };
-  for (size_t i = 0; i < GED_COUNT(options); i++)
-    setsockopt(fd, options[i][0], options[i][1], &options[i][2], sizeof(int));
-}
-
 static void receive(ged_gateway_t *gateway, int socket, const struct sockaddr_storage *peer) {
-  int family = peer->ss_family;
+  const ged_policy_t *policy = gateway->policy;
+  bool is_tcp = peer->ss_family != AF_UNIX;
   connection_t *connection = GED_CALLOC(connection_t);
-  *connection = (connection_t){gateway, socket, .server_fd = -1};
+  *connection = (connection_t){gateway, socket, is_tcp};
   uv_timer_init(gateway->loop, &connection->deadline);
   connection->deadline.data = connection;
-  if (family != AF_UNIX) tune_tcp(socket);
-  bool secure = family != AF_UNIX && gateway->policy->tls;
-  if (!(secure ? start_tunnel(connection, peer) : start_plain(connection, family)))
+  if (!is_tcp || !ged_policy_is_mutual(policy))
+    connection->peer.refusal = ged_identity_of_socket(socket, peer, &connection->identity);
+  if (is_tcp) {
+    ged_policy_map_tcp_user(policy, &connection->identity);
+    setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){true}, sizeof(int));
+    ged_tcp_start_probes(socket);
+  }
+  if (!(is_tcp && policy->tls ? start_tunnel(connection, peer) : start_plain(connection)))
     forget(connection);
 }
 
@@ -276,6 +315,14 @@ void ged_gateway_listen(ged_gateway_t *gateway, int fd) {
   uv_poll_init(gateway->loop, &listener->watch, fd);
   uv_poll_start(&listener->watch, UV_READABLE, accept_one);
   SLIST_INSERT_HEAD(&gateway->listeners, listener, link);
+}
+
+void ged_gateway_apply_policy(ged_gateway_t *gateway) {
+  for (connection_t *each = TAILQ_FIRST(&gateway->guests.list), *next; each; each = next) {
+    next = TAILQ_NEXT(each, link);
+    const char *conflict = conflict_with_policy(each);
+    if (conflict) expel(each, conflict);
+  }
 }
 
 static void free_listener(uv_handle_t *watch) {

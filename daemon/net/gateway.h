@@ -16,6 +16,9 @@ ged_gateway_t *ged_gateway_create(uv_loop_t *loop, ged_service_t *service, ged_s
 /* Takes over a listening socket. */
 void ged_gateway_listen(ged_gateway_t *gateway, int fd);
 
+/* After the policy has changed: drops the TCP connections whose TLS it would refuse. */
+void ged_gateway_apply_policy(ged_gateway_t *gateway);
+
 /* Once the server has stopped: lets go of the loop. */
 void ged_gateway_close(ged_gateway_t *gateway);
 

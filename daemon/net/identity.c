@@ -2,10 +2,10 @@
 
 #include <openssl/x509v3.h>
 #include <pwd.h>
-#include <sys/socket.h>
 
 #include "core/flags.h"
 #include "core/wire.h"
+#include "daemon/net/sock_diag.h"
 
 ged_identity_t ged_identity_of_user(uid_t user) {
   ged_identity_t identity;
@@ -13,13 +13,16 @@ ged_identity_t ged_identity_of_user(uid_t user) {
   return identity;
 }
 
-bool ged_identity_of_socket(int fd, int family, ged_identity_t *out) {
-  *out = (ged_identity_t){GED_ANONYMOUS};
-  if (family != AF_UNIX) return true;
-  struct ucred peer;
-  if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer})) return false;
-  *out = ged_identity_of_user(peer.uid);
-  return true;
+ged_status_t ged_identity_of_socket(int fd, const struct sockaddr_storage *peer,
+                                    ged_identity_t *out) {
+  struct ucred process = {0};
+  bool is_local = true;
+  if (peer->ss_family != AF_UNIX)
+    GED_TRY(ged_find_tcp_peer_user(fd, peer, &is_local, &process.uid));
+  else if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &process, &(socklen_t){sizeof process}))
+    return ged_error(GED_PERMISSION_DENIED, "the socket does not say which user is calling");
+  *out = is_local ? ged_identity_of_user(process.uid) : (ged_identity_t){GED_ANONYMOUS};
+  return GED_OK;
 }
 
 static bool name_identity(const char *name, size_t size, ged_identity_t *out) {

@@ -1,6 +1,7 @@
 /* Who is at the other end of a connection. */
 #pragma once
 #include <openssl/x509.h>
+#include <sys/socket.h>
 
 #include "core/arena.h"
 #include "session/quota.h"
@@ -11,8 +12,10 @@ typedef struct {
 
 ged_identity_t ged_identity_of_user(uid_t user);
 
-/* The user that connected to a unix socket, or GED_ANONYMOUS for TCP. False if it is unknown. */
-bool ged_identity_of_socket(int fd, int family, ged_identity_t *out);
+/* The user that connected from `peer`, or GED_ANONYMOUS if that is on another machine. An error is
+ * for the caller to read. */
+GED_MUST_USE ged_status_t ged_identity_of_socket(int fd, const struct sockaddr_storage *peer,
+                                                 ged_identity_t *out);
 
 /* By its first URI, else its common name, else its first DNS name, else its first e-mail address.
  * False if that is missing, too long, or more than a line of text. */

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include "core/log.h"
-#include "daemon/net/identity.h"
 
 static int require_name(int verified, X509_STORE_CTX *chain) {
   if (!verified || X509_STORE_CTX_get_error_depth(chain) > 0) return verified;
@@ -25,26 +24,65 @@ static ged_status_t load_tls(const ged_tls_files_t *files, SSL_CTX **out) {
   return GED_OK;
 }
 
-static ged_status_t load_operators(const ged_words_t *named, ged_policy_t *policy) {
-  size_t count = named->size + 2;
-  ged_identity_t *identities = GED_NEW(&policy->arena, ged_identity_t, count);
-  for (size_t i = 0; i < named->size; i++)
-    GED_TRY(ged_status_wrap(ged_identity_parse(named->data[i], &identities[i]), "operators"));
-  identities[count - 2] = ged_identity_of_user(0);
-  identities[count - 1] = ged_identity_of_user(geteuid());
-  policy->operators = GED_NEW(&policy->arena, const char *, count + 1);
-  for (size_t i = 0; i < count; i++) policy->operators[i] = identities[i].text;
+static ged_status_t load_identities(const ged_words_t *named, ged_arena_t *arena,
+                                    const char ***out) {
+  *out = GED_NEW(arena, const char *, named->size + 1);
+  for (size_t i = 0; i < named->size; i++) {
+    ged_identity_t identity;
+    GED_TRY(ged_identity_parse(named->data[i], &identity));
+    (*out)[i] = ged_arena_strdup(arena, identity.text);
+  }
+  return GED_OK;
+}
+
+static ged_status_t load_users(const ged_words_t *named, ged_arena_t *arena, const char ***out) {
+  GED_TRY(load_identities(named, arena, out));
+  for (const char **each = *out; *each; each++)
+    if (strncmp(*each, "uid:", strlen("uid:")) != 0)
+      return ged_invalid("\"%s\" is neither uid:NUMBER nor user:NAME", *each);
   return GED_OK;
 }
 
 ged_status_t ged_policy_load(const ged_config_t *config, ged_policy_t *out) {
   *out = (ged_policy_t){0};
   GED_TRY(load_tls(&config->tls, &out->tls));
-  return load_operators(&config->operators, out);
+  GED_TRY(ged_status_wrap(load_identities(&config->operators, &out->arena, &out->operators),
+                          "operators"));
+  return ged_status_wrap(load_users(&config->anonymous_users, &out->arena, &out->anonymous_users),
+                         "anonymous_users");
 }
 
 void ged_policy_clear(ged_policy_t *policy) {
   SSL_CTX_free(policy->tls);
   ged_arena_clear(&policy->arena);
   *policy = (ged_policy_t){0};
+}
+
+void ged_policy_map_tcp_user(const ged_policy_t *policy, ged_identity_t *identity) {
+  for (const char **each = policy->anonymous_users; *each; each++)
+    if (strcmp(*each, identity->text) == 0) *identity = (ged_identity_t){GED_ANONYMOUS};
+}
+
+ged_standing_t ged_policy_standing(const ged_identity_t *identity, bool over_tcp) {
+  if (strcmp(identity->text, ged_identity_of_user(0).text) != 0 &&
+      strcmp(identity->text, ged_identity_of_user(geteuid()).text) != 0)
+    return GED_ORDINARY_CALLER;
+  return over_tcp ? GED_ADMINISTRATOR_OVER_TCP : GED_ADMINISTRATOR;
+}
+
+bool ged_policy_is_mutual(const ged_policy_t *policy) {
+  return policy->tls && SSL_CTX_get_verify_mode(policy->tls) != SSL_VERIFY_NONE;
+}
+
+bool ged_policy_trusts(const ged_policy_t *policy, const STACK_OF(X509) * chain) {
+  STACK_OF(X509) *authorities = X509_STORE_get1_all_certs(SSL_CTX_get_cert_store(policy->tls));
+  bool trusts = false;
+  for (int i = 0; i < sk_X509_num(authorities); i++)
+    for (int j = 0; j < sk_X509_num(chain); j++) {
+      const X509 *authority = sk_X509_value(authorities, i), *link = sk_X509_value(chain, j);
+      trusts |= X509_subject_name_cmp(authority, link) == 0 &&
+                EVP_PKEY_eq(X509_get0_pubkey(authority), X509_get0_pubkey(link)) == 1;
+    }
+  sk_X509_pop_free(authorities, X509_free);
+  return trusts;
 }

@@ -2,13 +2,28 @@
  * them looked up. A reload replaces them whole. */
 #pragma once
 #include "daemon/config.h"
+#include "daemon/net/identity.h"
+#include "rpc/call.h"
 
 typedef struct {
   ged_arena_t arena;
-  SSL_CTX *tls;           /* For TCP. NULL if that is plaintext. */
-  const char **operators; /* Identities, and then NULL. */
+  SSL_CTX *tls; /* For TCP. NULL if that is plaintext. */
+  /* Each has identities, and then NULL. */
+  const char **operators, **anonymous_users;
 } ged_policy_t;
 
 /* Whatever the result, the caller clears *out. */
 GED_MUST_USE ged_status_t ged_policy_load(const ged_config_t *config, ged_policy_t *out);
 void ged_policy_clear(ged_policy_t *policy);
+
+/* Makes a local user's identity over TCP anonymous, if the policy says so. */
+void ged_policy_map_tcp_user(const ged_policy_t *policy, ged_identity_t *identity);
+
+ged_standing_t ged_policy_standing(const ged_identity_t *identity, bool over_tcp);
+
+/* Whether TCP callers are known by their certificates. */
+bool ged_policy_is_mutual(const ged_policy_t *policy);
+
+/* Whether a client's chain, which an earlier policy has verified, leads to an authority of this
+ * one. A renewed authority with the same key counts as the same. */
+bool ged_policy_trusts(const ged_policy_t *policy, const STACK_OF(X509) * chain);

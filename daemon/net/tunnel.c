@@ -129,9 +129,9 @@ static bool shake_hands(ged_tunnel_t *tunnel) {
        (result = SSL_accept(tunnel->ssl)) <= 0 && (events = awaited(tunnel->ssl, result));)
     poll(&(struct pollfd){tunnel->socket, events}, 1, -1);
   if (result > 0) {
-    const X509 *certificate = SSL_get0_peer_certificate(tunnel->ssl);
-    tunnel->identity = (ged_identity_t){GED_ANONYMOUS};
-    return !certificate || ged_identity_of_certificate(certificate, &tunnel->identity);
+    if (SSL_get0_peer_certificate(tunnel->ssl))
+      tunnel->chain = ged_allocated(X509_chain_up_ref(SSL_get0_verified_chain(tunnel->ssl)));
+    return true;
   }
   tunnel->failed = BIO_number_read(SSL_get_rbio(tunnel->ssl)) > 0; /* Else a probe of the port. */
   if (tunnel->failed) report_failure(tunnel);

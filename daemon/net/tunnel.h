@@ -9,7 +9,7 @@
 #include <pthread.h>
 #include <sys/socket.h>
 
-#include "daemon/net/identity.h"
+#include "session/executor.h"
 
 /* The caller zeroes it and sets the first five members. */
 typedef struct {
@@ -19,7 +19,8 @@ typedef struct {
   ged_event_t secured; /* Posted if the handshake succeeds. Its handler takes over `plain`. */
   ged_event_t ended;   /* Posted last. Its handler calls ged_tunnel_join. */
 
-  ged_identity_t identity;
+  /* The client's verified certificate and its issuers', or NULL. The caller frees them. */
+  STACK_OF(X509) * chain;
   int plain;
   bool failed; /* Whether the peer tried a handshake in vain. */
 

@@ -1,7 +1,9 @@
 """Authorities and certificates that the tests make for themselves, with the openssl program."""
 
+import os
 import re
 import subprocess
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +11,8 @@ import grpc
 
 from api import Client
 
+# Gives the tests a second identity: over TCP, their user is then anonymous.
+ANONYMOUS = f"--anonymous-users=uid:{os.geteuid()}"
 _NEW_KEY = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes")
 
 
@@ -39,6 +43,19 @@ class Authority:
         request = openssl("req", "-new", *key, *subject, *extension, "-keyout", pair.key)
         signer = ("-CA", self.cert, "-CAkey", self.key, "-copy_extensions", "copy")
         openssl("x509", "-req", *signer, "-days", days, "-out", pair.cert, input=request)
+        return pair
+
+    def issue_until(self, name, unix_seconds):
+        """Only `openssl ca` takes a time that is finer than a day."""
+        pair = Pair(self.folder / f"{name}.pem", self.folder / f"{name}.key")
+        request, config = self.folder / f"{name}.csr", self.folder / "ca.cnf"
+        openssl("req", "-new", *_NEW_KEY, f"-subj=/CN={name}", "-keyout", pair.key, "-out", request)
+        (self.folder / "index").write_text("")
+        config.write_text("[own]\ndatabase=index\nserial=serial\n[any]\nCN=supplied\n")
+        end = time.strftime("%Y%m%d%H%M%SZ", time.gmtime(unix_seconds))
+        options = ("-config", config, "-name=own", "-policy=any", "-md=sha256", "-rand_serial")
+        files = ("-cert", self.cert, "-keyfile", self.key, "-in", request, "-out", pair.cert)
+        openssl("ca", "-batch", *options, *files, "-outdir=.", "-enddate", end, cwd=self.folder)
         return pair
 
     def daemon_flags(self, mutual=True):

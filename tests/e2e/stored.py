@@ -3,6 +3,7 @@
 import re
 
 from api import Client, Session, describe, to_array
+from certificates import ANONYMOUS
 from programs import Daemon
 
 
@@ -15,7 +16,7 @@ class Restartable:
         self.start()
 
     def start(self, *flags):
-        self.daemon = Daemon(self.folder, "--state-dir", self.state, *self.flags, *flags)
+        self.daemon = Daemon(self.folder, "--state-dir", self.state, ANONYMOUS, *self.flags, *flags)
         self.address = self.daemon.address
         self.client = Client(self.address)
 

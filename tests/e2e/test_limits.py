@@ -14,7 +14,7 @@ from onnx import parser
 
 import ged
 from api import Client, Session, linear, long_chain, one_op, random, refused
-from certificates import Authority, tcp_address
+from certificates import ANONYMOUS, Authority, tcp_address
 from programs import BIN, Gectl, wait_until
 
 MIB = 1 << 20
@@ -106,7 +106,7 @@ def test_graph_size_and_nesting(limited):
 
 
 def test_sessions_are_counted_for_each_identity_and_a_reload_changes_the_limit(start_daemon):
-    daemon = start_daemon("--listen", "127.0.0.1:0", config={"max_sessions": 1})
+    daemon = start_daemon("--listen", "127.0.0.1:0", ANONYMOUS, config={"max_sessions": 1})
     client = Client(daemon.address)
     first = Session(client)
     with exhausted("max_sessions is 1"):
@@ -186,7 +186,7 @@ def test_past_the_limit_of_calls_one_can_still_look_and_tidy(start_daemon):
 def test_connections(start_daemon, tmp_path, tls):
     authority = Authority(tmp_path)
     flags = authority.daemon_flags(mutual=False) if tls else ["--listen", "127.0.0.1:0"]
-    daemon = start_daemon("--max-connections", 1, *flags)
+    daemon = start_daemon("--max-connections", 1, ANONYMOUS, *flags)
 
     def connect():
         return authority.connect(daemon) if tls else Client(tcp_address(daemon))

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from api import Client, Session
-from certificates import Authority, tcp_address
+from certificates import Authority
 from programs import BIN, ISOLATED, Daemon, wait_until
 
 NOBODY = 65534
@@ -58,6 +58,7 @@ def test_a_sockets_mode(start_daemon, umask, flags, mode):
         ("operators", "alice"),
         ("operators", "user:no such user"),
         ("operators", "uid:-1"),
+        ("anonymous_users", "cert:alice"),
     ],
 )
 def test_a_wrong_setting_is_named(flag, value):
@@ -92,14 +93,6 @@ def test_users_are_told_apart_and_kept_out_by_the_mode(public_folder):
         assert "uid:0" in gectl("sessions", user=4242).stdout
         assert gectl("close", session.id, user=4242).returncode == 0
         assert not session.client.ListSessions({}).sessions
-
-
-def test_plaintext_callers_share_one_identity_that_is_no_operator(start_daemon):
-    daemon = start_daemon("--listen", "127.0.0.1:0")
-    Session(Client(daemon.address))
-    shared, other = Session(Client(tcp_address(daemon))), Client(tcp_address(daemon))
-    listed = [(each.session_id, each.owner) for each in other.ListSessions({}).sessions]
-    assert listed == [(shared.id, "anonymous")]
 
 
 def isolated_log(folder, *flags):

@@ -6,17 +6,21 @@ import os
 import shutil
 import signal
 import socket
+import ssl
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ged
-from api import Session, linear, random, refused
+from api import Client, Session, linear, random, refused
 from certificates import Authority, Pair, openssl, tcp_address
 from programs import BIN, ISOLATED, Daemon, Gectl, wait_until
+
+ME = f"uid:{os.geteuid()}"
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +73,7 @@ def test_a_model_runs_from_both_clients_by_their_variables(
     np.save(tmp_path / "input_0.npy", x)
     Gectl(tcp_address(mutual))("run", tmp_path / "m.onnx", "--data", tmp_path, "--out", tmp_path)
     np.testing.assert_array_equal(np.load(tmp_path / "output_0.npy"), y)
-    assert identities(mutual.address, {}) == {f"uid:{os.geteuid()}"}, "a unix socket has no TLS"
+    assert identities(mutual.address, {}) == {ME}, "a unix socket has no TLS"
 
 
 def test_many_bytes_pass_both_ways_unchanged(mutual, authority, alice):
@@ -104,13 +108,13 @@ def test_the_identity_is_the_certificates_name(mutual, authority, subject, alter
     assert (stats.identity, stats.is_operator) == (identity, False)
 
 
-def test_tls_alone_has_one_identity(start_daemon, tmp_path, monkeypatch):
+def test_tls_alone_knows_a_local_caller_by_its_user(start_daemon, tmp_path, monkeypatch):
     authority = Authority(tmp_path)
     address = tcp_address(start_daemon(*authority.daemon_flags(mutual=False)))
     keywords = {"tls_ca": authority.cert, "tls_server_name": "ged.test"}
-    assert identities(address, keywords) == {"anonymous"}
+    assert identities(address, keywords) == {ME}
     monkeypatch.setenv("SSL_CERT_FILE", str(authority.cert))
-    assert identities(address, {"tls": True}) == {"anonymous"}, "by the system's authorities"
+    assert identities(address, {"tls": True}) == {ME}, "by the system's authorities"
 
 
 def test_files_as_an_editor_saves_them(mutual, authority, alice, tmp_path):
@@ -168,7 +172,7 @@ def test_tls_to_a_plaintext_port_is_explained_and_can_be_set_aside(
     address = tcp_address(start_daemon("--listen", "127.0.0.1:0"))
     monkeypatch.setenv("GED_TLS_CA", str(authority.cert))
     expect_failure(address, {}, "does not speak TLS")
-    assert identities(address, {"tls": False}) == {"anonymous"}
+    assert identities(address, {"tls": False}) == {ME}
 
 
 def test_a_bad_file_is_named_by_the_daemon_and_by_the_clients(authority, alice, tmp_path):
@@ -231,7 +235,90 @@ def test_a_reload_takes_new_certificates_or_keeps_the_old(start_daemon, tmp_path
     assert new.connect(daemon, after).stats().is_operator
     with refused("UNAVAILABLE"):
         new.connect(daemon, before).stats()
-    assert session.upload(b"an open connection goes on")
+    with refused("UNAVAILABLE"):
+        session.upload(b"the old authority's connection has ended")
+    assert "no certificate from an authority in tls_client_ca" in daemon.log
+
+
+def is_open(connection):
+    """Reads what the daemon has sent, to see whether its end follows."""
+    connection.settimeout(0.2)
+    try:
+        while connection.recv(4096):
+            pass
+    except TimeoutError:
+        return True
+    except OSError:
+        pass
+    return False
+
+
+def open_connection(daemon, authority, pair=None, ciphers=None):
+    context = ssl.create_default_context(cafile=authority.cert)
+    if pair:
+        context.load_cert_chain(*pair)
+    if ciphers:
+        context.maximum_version = ssl.TLSVersion.TLSv1_2
+        context.set_ciphers(ciphers)
+    host, port = tcp_address(daemon).split(":")
+    connection = context.wrap_socket(socket.create_connection((host, port)), server_hostname=host)
+    assert connection.recv(1), "the daemon's first frame"
+    return connection
+
+
+def test_a_reload_ends_only_the_connections_that_it_would_refuse(start_daemon, tmp_path):
+    first, second = Authority(tmp_path, "first"), Authority(tmp_path, "second")
+    daemon = start_daemon("--listen=127.0.0.1:0", config={})
+    served, trusted = first.issue("daemon", "IP:127.0.0.1"), tmp_path / "trusted.pem"
+    config = {"tls_cert": str(served.cert), "tls_key": str(served.key)}
+
+    def configure(*authorities):
+        trusted.write_text("".join(each.cert.read_text() for each in authorities))
+        more = {"tls_client_ca": str(trusted)} if authorities else {}
+        daemon.log_path.with_name("ged.json").write_text(json.dumps(config | more))
+        reload(daemon, "reloaded")
+
+    plain = Client(tcp_address(daemon))
+    assert plain.is_serving()
+    configure()
+    with refused("UNAVAILABLE"):
+        plain.stats()
+    with open_connection(daemon, first) as nameless:
+        configure()
+        assert is_open(nameless)
+        configure(first, second)
+        wait_until(lambda: not is_open(nameless), "the end of a connection without a certificate")
+    with (
+        open_connection(daemon, first, first.issue("a")) as replaced,
+        open_connection(daemon, first, second.issue("b")) as kept,
+    ):
+        renewal = ("-key", second.key, "-subj", "/CN=second", "-out", second.cert)
+        openssl("req", "-x509", *renewal)
+        configure(second)
+        wait_until(lambda: not is_open(replaced), "the end of the replaced authority's connection")
+        assert is_open(kept)
+
+
+def test_a_connection_ends_with_its_certificate(mutual, authority, alice):
+    end = time.time() + 5
+    with (
+        open_connection(mutual, authority, authority.issue_until("brief", end)) as brief,
+        open_connection(mutual, authority, alice) as lasting,
+    ):
+        wait_until(lambda: not is_open(brief), "the certificate to expire")
+        assert time.time() >= int(end)
+        assert is_open(lasting)
+    wait_until(lambda: "connection: its certificate has expired" in mutual.log, "a warning")
+
+
+def test_every_cipher_has_forward_secrecy(start_daemon, tmp_path):
+    authority = Authority(tmp_path)
+    flags = authority.daemon_flags(mutual=False)
+    authority.issue("daemon", "IP:127.0.0.1", key=("-newkey", "rsa:2048", "-nodes"))
+    daemon = start_daemon(*flags)
+    open_connection(daemon, authority, ciphers="ECDHE-RSA-AES128-GCM-SHA256").close()
+    with pytest.raises(ssl.SSLError, match="HANDSHAKE_FAILURE"):
+        open_connection(daemon, authority, ciphers="ALL:!ECDHE")
 
 
 def test_a_silent_peer_holds_up_neither_callers_nor_the_stop(start_daemon, tmp_path):

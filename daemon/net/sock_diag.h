@@ -1,0 +1,13 @@
+/* Which user holds the other end of a TCP connection, by the kernel's sock_diag(7). */
+#pragma once
+#include <stdbool.h>
+#include <sys/socket.h>
+#include <sys/types.h>
+
+#include "core/status.h"
+
+/* `fd` is an accepted socket, and `peer` the address that accept gave. *out_is_local is false for a
+ * peer on another machine or in another network namespace. A peer that is, or must be, on this
+ * machine but has no provable user is an error. */
+GED_MUST_USE ged_status_t ged_find_tcp_peer_user(int fd, const struct sockaddr_storage *peer,
+                                                 bool *out_is_local, uid_t *out_user);
