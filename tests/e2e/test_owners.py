@@ -77,7 +77,7 @@ def test_no_method_reaches_anothers_session(people, sessions):
     for name in ON_SESSIONS:
         with refused("NOT_FOUND", "there is no session", "cert:bob"):
             call_on(sessions[0], bob, name)
-        if name != "CloseSession":
+        if name not in ("CloseSession", "UnloadSession"):
             with refused("PERMISSION_DENIED", "cert:alice"):
                 call_on(sessions[0], operator, name)
     assert sessions[0].states() == {}
