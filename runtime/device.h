@@ -53,6 +53,13 @@ typedef struct {
   uint32_t absorbed;    /* A bit for each constant input that it copied, and will not read. */
 } ged_launch_t;
 
+/* The tasks of a program that one submission holds. All before `first` have been submitted. */
+typedef struct {
+  size_t first, end;
+  const ged_cancel_t *cancel; /* Takes the place of the run's from here on. May be NULL. */
+  bool checked;               /* Their indices are known to be in range. */
+} ged_task_range_t;
+
 /* A program of known shapes, as a back end sees it. */
 typedef struct {
   const Ged__V1__Program *listed;  /* As the plan has it. */
@@ -61,6 +68,7 @@ typedef struct {
   ged_launch_t *launches; /* By task. */
   /* Where each buffer starts, and after those each stream's scratch. Set for each submission. */
   char **bases;
+  ged_task_range_t range; /* Likewise. */
 } ged_work_t;
 
 static inline void *ged_work_address(const ged_work_t *work, const Ged__V1__Operand *operand) {
@@ -117,8 +125,8 @@ typedef struct ged_backend {
    * They then touch nothing until another is started or the communicator is broken. */
   ged_status_t (*wait)(ged_context_t *const *contexts, size_t count, size_t *out_index);
 
-  /* For `issue` to call. Submits all but the control task. Unless `spans` is NULL, each kernel and
-   * trace fills the times of the next of them. */
+  /* For `issue` to call. Submits the range, but no control task. Unless `spans` is NULL, each
+   * kernel and trace fills the times of the next of them. */
   ged_status_t (*submit)(ged_context_t *context, const ged_work_t *work, ged_span_t *spans);
 
   /* Only the host has this: a submission that does nothing, but lets other contexts have a turn. */

@@ -184,7 +184,8 @@ static ged_status_t issue_next(void *data, bool *out_done) {
   *out_done = !run->routine;
   if (!run->routine) return GED_OK;
   if (!run->program) GED_TRY(start(run));
-  GED_TRY(ged_program_issue(run->program, run->context, &run->rank->frame, take_spans(run)));
+  ged_task_range_t all = {0, run->routine->message->n_tasks, run->task_cancel};
+  GED_TRY(ged_program_issue(run->program, run->context, &run->rank->frame, all, take_spans(run)));
   /* So that even a While without kernels lets other contexts have their turns. */
   if (run->went_back && !run->rank->ferry) backend_of(run)->yield(run->context);
   run->starting = run->went_back = false;

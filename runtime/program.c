@@ -255,21 +255,34 @@ ged_status_t ged_program_admit(const ged_program_t *program, ged_frame_t *frame)
   return ged_frame_fit_program(frame, &program->room);
 }
 
-static void name_spans(const Ged__V1__Program *listed, ged_span_t *spans) {
-  for (size_t i = 0; i < listed->n_tasks; i++)
-    if (listed->tasks[i]->kind == GED__V1__TASK_KIND__TASK_KIND_KERNEL ||
-        listed->tasks[i]->kind == GED__V1__TASK_KIND__TASK_KIND_PROFILER_TRACE)
-      spans++->task = listed->tasks[i];
-}
-
-ged_status_t ged_program_issue(ged_program_t *program, ged_context_t *context,
-                               const ged_frame_t *frame, ged_span_t *spans) {
+static void find_bases(const ged_program_t *program, const ged_frame_t *frame) {
   const ged_work_t *work = &program->work;
   char **base = work->bases;
   for (size_t i = 0; i < work->message->n_buffers; i++)
     *base++ = base_of(program, frame, work->message->buffers[i]);
   for (size_t i = 0; i < work->message->stream_count; i++)
     *base++ = frame->scratch.base + program->scratch_offsets[i];
-  if (spans) name_spans(work->listed, spans);
-  return context->device->backend->submit(context, work, spans);
+}
+
+/* Returns the first of the range's. */
+static ged_span_t *name_spans(const ged_work_t *work, ged_span_t *spans) {
+  size_t count = 0, skipped = 0;
+  for (size_t i = 0; i < work->range.end; i++) {
+    const Ged__V1__Task *task = work->listed->tasks[i];
+    if (task->kind != GED__V1__TASK_KIND__TASK_KIND_KERNEL &&
+        task->kind != GED__V1__TASK_KIND__TASK_KIND_PROFILER_TRACE)
+      continue;
+    spans[count++].task = task;
+    skipped += i < work->range.first;
+  }
+  return spans + skipped;
+}
+
+ged_status_t ged_program_issue(ged_program_t *program, ged_context_t *context,
+                               const ged_frame_t *frame, ged_task_range_t range,
+                               ged_span_t *spans) {
+  ged_work_t *work = &program->work;
+  work->range = range;
+  if (range.first == 0) find_bases(program, frame);
+  return context->device->backend->submit(context, work, spans ? name_spans(work, spans) : NULL);
 }

@@ -36,7 +36,8 @@ size_t ged_program_footprint(const ged_program_t *program);
 /* Checks the shapes of what it reads, and makes room for what it writes. It may be repeated. */
 GED_MUST_USE ged_status_t ged_program_admit(const ged_program_t *program, ged_frame_t *frame);
 
-/* Submits all but the control task of a program that has been admitted. Unless `spans` is NULL,
- * each kernel and trace takes the next of them. */
+/* Submits some tasks of a program that has been admitted. Unless `spans` is NULL, it has one for
+ * each of the program's kernels and traces. */
 GED_MUST_USE ged_status_t ged_program_issue(ged_program_t *program, ged_context_t *context,
-                                            const ged_frame_t *frame, ged_span_t *spans);
+                                            const ged_frame_t *frame, ged_task_range_t range,
+                                            ged_span_t *spans);

@@ -57,6 +57,7 @@ typedef struct {
   ged_program_t program;
   ged_context_t *context;
   const ged_frame_t *frame;
+  ged_task_range_t all;
   bool issued;
 } errand_t;
 
@@ -65,7 +66,8 @@ static ged_status_t issue_once(void *data, bool *out_done) {
   *out_done = errand->issued;
   errand->issued = true;
   return *out_done ? GED_OK
-                   : ged_program_issue(&errand->program, errand->context, errand->frame, NULL);
+                   : ged_program_issue(&errand->program, errand->context, errand->frame,
+                                       errand->all, NULL);
 }
 
 static ged_status_t run_errand(errand_t *errand, ged_preparer_t *preparer,
@@ -90,7 +92,7 @@ ged_status_t ged_weights_load(ged_frame_t *frame, ged_context_t *context,
   if (ged_is_accelerator(frame->device)) GED_TRY(fill_host_side(frame, arena));
   const Ged__V1__Program *load = plan->programs[plan->n_programs - 1];
   if (load->role != GED__V1__ROLE__ROLE_LOAD) return GED_OK;
-  errand_t errand = {{{load, load}}, context, frame};
+  errand_t errand = {{{load, load}}, context, frame, {0, load->n_tasks, cancel}};
   frame->weight_inputs = GED_NEW(&errand.program.memory, ged_place_t, plan->n_weights);
   for (size_t i = 0; i < plan->n_weights; i++)
     frame->weight_inputs[i] = (ged_place_t){{.memory = {(char *)weights[i]}}, plan->weights[i]};
