@@ -137,7 +137,7 @@ def main() -> None:
         losses = [result.loss for result in trainer.evaluate(batches(held_out), steps=10)]
         print(f"Loss on held-out text: {sum(losses) / len(losses):.3f}\n")
         if arguments.checkpoint:
-            torch.save(trainer.checkpoint(), arguments.checkpoint)
+            trainer.save(arguments.checkpoint)
         model.load_state_dict(trainer.state_dict())
     print("".join(alphabet[number] for number in write(model.eval(), ids[:8].tolist(), 300)))
 

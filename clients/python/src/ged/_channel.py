@@ -1,22 +1,31 @@
 """Calls to one daemon's GraphEngine service."""
 
-import contextlib
 import itertools
 import os
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, TypeVar
 
 import grpc
 from google.protobuf import message_factory
 
-from ged._errors import Error, FailedPreconditionError, translate
-from ged._retry import REPEATABLE, Attempts, Change, Patience
+from ged._errors import DeadlineExceededError, Error, FailedPreconditionError, translate
+from ged._retry import (
+    PING_ANSWER_SECONDS,
+    PING_SECONDS,
+    REPEATABLE,
+    Attempts,
+    Change,
+    Patience,
+    seconds_until,
+)
 from ged._tls import Tls, diagnose
 from ged.v1 import service_pb2
 
 _T = TypeVar("_T")
 
 _TIDY_SECONDS = 10
+_TIDY_AGAIN_SECONDS = 0.2  # After such a call has had no answer.
 _OPTIONS: list[tuple[str, int | str]] = [
     ("grpc.max_receive_message_length", 16 << 20),
     ("grpc.enable_http_proxy", 0),
@@ -24,6 +33,10 @@ _OPTIONS: list[tuple[str, int | str]] = [
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 500),
     ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.keepalive_time_ms", PING_SECONDS * 1000),
+    ("grpc.keepalive_timeout_ms", PING_ANSWER_SECONDS * 1000),
+    ("grpc.http2.ping_timeout_ms", PING_ANSWER_SECONDS * 1000),
+    ("grpc.http2.max_pings_without_data", 0),
     # A thread that waited on JoinGroup would be inside gRPC whenever a data loader forks.
     ("SingleThreadedUnaryStream", 1),
 ]
@@ -39,10 +52,14 @@ def _open(target: str, tls: Tls | None) -> grpc.Channel:
 class Channel:
     """Thread-safe. `address` is as the user gave it, and `target` as gRPC takes it."""
 
-    def __init__(self, address: str, target: str, tls: Tls | None, patience: Patience) -> None:
+    def __init__(
+        self, address: str, target: str, tls: Tls | None, patience: Patience, is_private: bool
+    ) -> None:
+        self.is_private = is_private  # Whether its daemon ends with it.
         self.address = address
         self._owner: int | None = os.getpid()
         self._tls = tls
+        self._tidy_seconds: float = _TIDY_SECONDS
         self._patience = patience
         self._channel = _open(target, tls)
         service = service_pb2.DESCRIPTOR.services_by_name["GraphEngine"]
@@ -62,6 +79,12 @@ class Channel:
         """False in a forked child too, which must not tidy up what its parent still uses."""
         return self._owner == os.getpid()
 
+    @property
+    def files(self) -> list[Path]:
+        """Those that it reads."""
+        paths = (self._tls.ca, self._tls.cert, self._tls.key) if self._tls else ()
+        return [Path(path) for path in paths if path]
+
     def _explain(self, failure: grpc.RpcError) -> Error:
         return diagnose(failure, self.address, self._tls) or translate(failure, self.address)
 
@@ -79,6 +102,7 @@ class Channel:
                     raise self._explain(failure) from None
             else:
                 self._patience.note_answer()
+                self._tidy_seconds = _TIDY_SECONDS
                 return result
 
     def call(
@@ -88,14 +112,20 @@ class Channel:
         *,
         repeatable: bool = False,
         change: Change | None = None,
+        deadline: float | None = None,
     ) -> Any:
         """The one response. For a stream of requests, `request` is a function that gives them.
 
         A call that a restart has cut off is made again if its method, or `repeatable`, allows it.
         One that changes variables gives its request, or the start of its stream, as `change`.
+        `deadline` is on the monotonic clock, and holds for all attempts together.
         """
         attempts = Attempts(repeatable or method in REPEATABLE, change)
-        return self._persist(lambda: self._start(method, request), attempts)
+        if not (attempts.repeatable or change):
+            self._await_daemon(deadline)
+        return self._persist(
+            lambda: self._start(method, request, seconds_until(deadline)), attempts
+        )
 
     def stream(
         self,
@@ -104,11 +134,12 @@ class Channel:
         *,
         repeatable: bool = False,
         change: Change | None = None,
+        deadline: float | None = None,
     ) -> Iterator[Any]:
         """The same for many responses, until the first. Not reading to the end cancels the call."""
 
         def begin() -> tuple[Any, list[Any]]:
-            call = self._start(method, request)
+            call = self._start(method, request, seconds_until(deadline))
             try:
                 return call, list(itertools.islice(call, 1))
             except BaseException:
@@ -124,18 +155,28 @@ class Channel:
         finally:
             call.cancel()
 
-    def converse(self, method: str, request: object) -> Any:
-        """A call that is never repeated, as gRPC gives it. It begins once the daemon is there."""
+    def _await_daemon(self, deadline: float | None) -> None:
+        """Before a call that is never repeated, lest it go to a connection that has ended."""
         if self._patience.seconds != 0:
-            self.call("GetStats", service_pb2.GetStatsRequest())
-        return self._start(method, request)
+            self.call("GetStats", service_pb2.GetStatsRequest(), deadline=deadline)
 
-    def tidy(self, method: str, request: object) -> None:
-        """A call that frees something. It soon gives up, and raises nothing."""
-        with contextlib.suppress(Error):
-            self._persist(
-                lambda: self._start(method, request, _TIDY_SECONDS), Attempts(True, tidying=True)
-            )
+    def converse(self, method: str, request: object, deadline: float | None = None) -> Any:
+        """A call that is never repeated, as gRPC gives it. It begins once the daemon is there."""
+        self._await_daemon(deadline)
+        return self._start(method, request, seconds_until(deadline))
+
+    def tidy(self, method: str, request: object, waits: bool = False) -> bool:
+        """A call on the way out, which raises nothing and says if it succeeded. It soon gives up on
+        a daemon that is away and, unless it `waits`, on one that is slow."""
+        timeout = None if waits else self._tidy_seconds
+        attempts = Attempts(True, tidying=True)
+        try:
+            self._persist(lambda: self._start(method, request, timeout), attempts)
+        except Error as failure:
+            if isinstance(failure, DeadlineExceededError):
+                self._tidy_seconds = _TIDY_AGAIN_SECONDS
+            return False
+        return True
 
     def close(self) -> None:
         was_open, self._owner = self.is_open, None

@@ -1,9 +1,9 @@
 """Finds a daemon, and connects to it."""
 
 import atexit
+import contextlib
 import os
 import re
-import secrets
 import socket
 from typing import Self
 from urllib.parse import quote
@@ -35,7 +35,11 @@ def _system_address() -> str | None:
 
 
 class Client:
-    """A connection to a daemon, which threads may share. Closing it closes its sessions."""
+    """A connection to a daemon, which threads may share.
+
+    Closing it closes the sessions that it opened. An exception in its `with` block, or Python's
+    exit, abandons them instead.
+    """
 
     def __init__(
         self,
@@ -61,15 +65,15 @@ class Client:
             security = Tls.choose(
                 tls, ca=tls_ca, cert=tls_cert, key=tls_key, server_name=tls_server_name
             )
-        self._channel = Channel(address, _target(address), security, patience)
-        self._sessions: dict[str, Session] = {}
-        atexit.register(self.close)  # A daemon keeps a session until it is told otherwise.
+        self._channel = Channel(address, _target(address), security, patience, bool(self._daemon))
+        self._sessions: list[Session] = []
+        atexit.register(self._abandon)
 
     def session(self, name: str = "") -> Session:
         """Opens a session. `name` is a label for `gectl sessions`."""
         info = self._channel.call("CreateSession", service_pb2.CreateSessionRequest(name=name))
-        session = Session(self._channel, info.session_id, self._forget, info.variables_version)
-        self._sessions[session.id] = session
+        session = Session(self._channel, info, self._forget)
+        self._sessions.append(session)
         return session
 
     def attach(self, session_id: str, *, accept_rollback: bool = False) -> Session:
@@ -80,8 +84,12 @@ class Client:
         """
         request = service_pb2.ListVariablesRequest(session_id=session_id)
         listed = self._channel.call("ListVariables", request)
-        prefix = f"{secrets.token_hex(8)}-"  # Other clients may have graphs in it.
-        session = Session(self._channel, session_id, self._forget, listed.variables_version, prefix)
+        info = service_pb2.Session(
+            session_id=session_id,
+            variables_version=listed.variables_version,
+            stored=listed.stored,
+        )
+        session = Session(self._channel, info, self._forget, attached=True)
         if listed.rolled_back and not accept_rollback:
             raise RolledBackError(
                 f"the variables were rolled back: a crash has lost the latest steps of "
@@ -89,10 +97,12 @@ class Client:
             )
         if listed.rolled_back:
             session.accept_rollback()
+        self._sessions.append(session)
         return session
 
     def _forget(self, session: Session) -> None:
-        self._sessions.pop(session.id, None)
+        with contextlib.suppress(ValueError):
+            self._sessions.remove(session)
 
     def sessions(self) -> list[service_pb2.Session]:
         """The caller's open sessions, from any client. An operator gets everyone's."""
@@ -107,9 +117,22 @@ class Client:
         return stats
 
     def close(self) -> None:
-        atexit.unregister(self.close)
-        for session in list(self._sessions.values()):
-            session.close()
+        for session in list(self._sessions):
+            if not session.attached:
+                session.close()
+        self._disconnect()
+
+    def _abandon(self) -> None:
+        try:
+            for session in list(self._sessions):
+                if session.uses_variables or not session.attached:
+                    session.abandon()
+        finally:
+            self._disconnect()
+
+    def _disconnect(self) -> None:
+        atexit.unregister(self._abandon)
+        self._sessions.clear()
         self._channel.close()
         if self._daemon:
             self._daemon.stop()
@@ -117,8 +140,11 @@ class Client:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, exception: object, *_: object) -> None:
+        if exception:
+            self._abandon()
+        else:
+            self.close()
 
 
 def connect(

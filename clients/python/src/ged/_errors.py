@@ -33,6 +33,12 @@ class DataLossError(Error):
     code = "DATA_LOSS"
 
 
+class DeadlineExceededError(Error):
+    """A run has reached its timeout, and was cancelled."""
+
+    code = "DEADLINE_EXCEEDED"
+
+
 class FailedPreconditionError(Error):
     """Something must be done first, such as writing a variable."""
 
@@ -93,6 +99,8 @@ class BuildWarning(UserWarning):
     """A plan does something that its user may not expect."""
 
 
+TIMED_OUT = "the run did not end within its timeout, and was cancelled"
+
 _BY_CODE = {kind.code: kind for kind in Error.__subclasses__()}
 
 
@@ -100,6 +108,8 @@ def translate(failure: grpc.RpcError, address: str) -> Error:
     code, message = failure.code().name, failure.details() or "the call failed"
     if code == UnavailableError.code:
         message = f"the daemon at {address} is unavailable: {message}"
+    if code == DeadlineExceededError.code:
+        message = TIMED_OUT
     if code == ResourceExhaustedError.code and "RST_STREAM" in message:  # From gRPC itself.
         message = f"requests have filled the daemon's max_buffer_bytes: {message}"
     if code == RolledBackError.code and message.startswith("the variables were rolled back"):

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, Self
 
 import numpy.typing as npt
@@ -13,6 +14,7 @@ from ged._errors import InvalidArgumentError
 from ged._feed import Batch, Feeder
 from ged._miss import enum_word, read_miss
 from ged._model import Model
+from ged._retry import deadline_after
 from ged._run import Outputs, Run
 from ged._version import Version
 from ged.v1 import plan_pb2, service_pb2
@@ -50,7 +52,9 @@ class Graph:
         graph_id: str,
         model: Model | None,
         version: Version,
+        sources: Iterable[Path],
     ) -> None:
+        self._sources = [*sources, *channel.files]
         self._channel = channel
         self._blobs = blobs
         self._ids: dict[str, Any] = {"session_id": session_id, "graph_id": graph_id}
@@ -103,8 +107,14 @@ class Graph:
                 request.weights.add(name=name, digest=digest)
             self._channel.call("BindWeights", request)
 
-    def run(self, inputs: Mapping[str, npt.ArrayLike] | None = None) -> Outputs:
-        """Runs one step, and gives its outputs by name. A graph with queues needs `loop`."""
+    def run(
+        self, inputs: Mapping[str, npt.ArrayLike] | None = None, *, timeout: float | None = None
+    ) -> Outputs:
+        """Runs one step, and gives its outputs by name. A graph with queues needs `loop`.
+
+        After `timeout` seconds the step is cancelled, with DeadlineExceededError.
+        """
+        deadline = deadline_after(timeout)
         if self.summary.queues:
             name = self.summary.queues[0].name
             raise InvalidArgumentError(f'the graph reads queue "{name}": feed it through loop()')
@@ -116,15 +126,17 @@ class Graph:
             options=service_pb2.RunOptions(raw_outputs=True),
             variables_since=self._carried_version(),
         )
-        repeatable = not self.summary.variables
+        how: dict[str, Any] = {
+            "repeatable": not self.summary.variables,
+            "change": start,
+            "deadline": deadline,
+        }
         if outgoing.whole and self._outputs_are_small:
-            result = self._channel.call("RunGraph", start, repeatable=repeatable, change=start)
+            result = self._channel.call("RunGraph", start, **how)
             self._note_version(result.variables_version)
             return _outputs(result)
         part = service_pb2.StreamRunRequest
-        parts = self._channel.stream(
-            "StreamRun", lambda: outgoing.stream(part, start), repeatable=repeatable, change=start
-        )
+        parts = self._channel.stream("StreamRun", lambda: outgoing.stream(part, start), **how)
         result = next(part.result for part in parts if part.HasField("result"))
         self._note_version(result.variables_version)
         return _outputs(result, (part.chunk for part in parts if part.HasField("chunk")))
@@ -135,6 +147,8 @@ class Graph:
         feeds: Mapping[str, Iterable[Batch]] | None = None,
         inputs: Mapping[str, npt.ArrayLike] | None = None,
         profile: bool = False,
+        *,
+        timeout: float | None = None,
     ) -> Run:
         """Runs steps on the device, in one call, as the result is iterated over.
 
@@ -145,7 +159,9 @@ class Graph:
             inputs: The graph's inputs, which are the same for every step.
             profile: Gives each step its breakdown, and keeps a trace. The graph must have been
                 built with profiling.
+            timeout: Seconds after which the whole loop is cancelled, with DeadlineExceededError.
         """
+        deadline = deadline_after(timeout)
         if iterations is not None and iterations < 0:
             raise InvalidArgumentError(f"iterations is {iterations}, and cannot be negative")
         feeder = Feeder(self.summary, feeds or {}, iterations)
@@ -162,7 +178,16 @@ class Graph:
             trace=profile,
             variables_since=self._carried_version(),
         )
-        return Run(self._channel, start, outgoing, feeder, self.summary, self._note_version)
+        return Run(
+            self._channel,
+            start,
+            outgoing,
+            feeder,
+            self.summary,
+            self._note_version,
+            self._sources,
+            deadline,
+        )
 
     def close(self) -> None:
         """Frees the graph, and ends its runs. It raises nothing, even if the daemon has gone."""

@@ -98,6 +98,12 @@ class Model:
                 self._separate(tensor, False)
         self.skeleton: bytes = model.SerializeToString()
 
+    @property
+    def locations(self) -> set[str]:
+        """Of its external files, as it spells them."""
+        entries = (entry for tensor in self._external.values() for entry in tensor.external_data)
+        return {*self._files, *(entry.value for entry in entries if entry.key == "location")}
+
     def _separate(self, tensor: Any, hold_back: bool) -> None:
         if tensor.data_location != _EXTERNAL:
             if hold_back and tensor.HasField("raw_data"):

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ Change = service_pb2.RunGraphRequest | service_pb2.WriteVariablesRequest
 # Making one of these twice has the effect of making it once, but for an empty session left behind.
 REPEATABLE = frozenset(
     {
-        *("CreateSession", "CloseSession", "ListSessions", "GetStats"),
+        *("CreateSession", "CloseSession", "UnloadSession", "ListSessions", "GetStats"),
         *("FindMissingBlobs", "UploadBlobs", "RemoveBlobs"),
         *("AddGraph", "BindWeights", "ListGraphs", "RemoveGraph", "BuildGraph", "FetchPlan"),
         *("ListVariables", "ReadVariables", "StreamReadVariables"),
@@ -27,7 +28,26 @@ REPEATABLE = frozenset(
 _DEFAULT_SECONDS = 60
 _BRIEF_SECONDS = 3  # For an address that may be mistyped, and for tidying up.
 _PAUSE_SECONDS = 0.1
+_MAX_TIMEOUT = 1e9  # Thirty years. A much later deadline would overflow gRPC's clock.
 _MAX_LOSSES = 2  # A call that is cut off again and again may be what brings the daemon down.
+
+# While a call is open, a quiet daemon is pinged, and counts as dead if it does not answer. Its
+# event loop answers, however long the call's own work takes.
+PING_SECONDS, PING_ANSWER_SECONDS = 20, 40
+_PING_UNANSWERED = re.compile("keepalive|ping timeout|timed out", re.IGNORECASE)
+# How gRPC ends a call that it has sent to a daemon which was stopping, or had just gone.
+_CAME_LATE = re.compile("GOAWAY|Broken pipe")
+
+
+def deadline_after(timeout: float | None) -> float | None:
+    """On the monotonic clock. None, as infinity, sets no limit."""
+    if timeout is not None and not timeout > 0:
+        raise InvalidArgumentError(f"timeout is {timeout}, and must be a positive number or None")
+    return None if timeout is None or timeout > _MAX_TIMEOUT else time.monotonic() + timeout
+
+
+def seconds_until(deadline: float | None) -> float | None:
+    return None if deadline is None else max(deadline - time.monotonic(), 0)
 
 
 def _read_seconds(seconds: float | None) -> float | None:
@@ -61,7 +81,7 @@ def _pin(failure: grpc.RpcError, change: Change | None) -> bool:
     That status is no proof, so the request now asks for the very version that it was meant for,
     and is refused if it has had its effect after all.
     """
-    came_late = failure.code().name == "CANCELLED" or "GOAWAY" in (failure.details() or "")
+    came_late = failure.code().name == "CANCELLED" or _CAME_LATE.search(failure.details() or "")
     if not came_late or change is None or not change.variables_since:
         return False
     change.variables_version = change.variables_since
@@ -82,6 +102,8 @@ class Patience:
 
     def _may_repeat(self, failure: grpc.RpcError, attempts: Attempts) -> bool:
         """The daemon's own statuses say whether it had started on the call."""
+        if failure.code().name == "DEADLINE_EXCEEDED":
+            return False
         trailers: Iterable[Any] = failure.trailing_metadata() or ()
         started = [value for key, value in trailers if key == "ged-started"]
         if started or failure.code().name not in ("UNAVAILABLE", "CANCELLED"):
@@ -94,6 +116,8 @@ class Patience:
             )
         attempts.losses += 1
         attempts.first_failure = None  # It was at work, perhaps for long, so a new wait begins.
+        if _PING_UNANSWERED.search(details):  # That silence is a part of the wait.
+            attempts.first_failure = time.monotonic() - PING_SECONDS - PING_ANSWER_SECONDS
         is_safe = attempts.repeatable or _pin(failure, attempts.change)
         return is_safe and attempts.losses <= _MAX_LOSSES
 

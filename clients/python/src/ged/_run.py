@@ -19,11 +19,13 @@ from ged._arrays import CHUNK_BYTES, Array, Outgoing, dtype_of, pieces
 from ged._channel import Channel
 from ged._errors import FailedPreconditionError, UnavailableError, translate
 from ged._feed import Batch, Feeder
+from ged._files import refuse_overwrite, replacing
 from ged.v1 import service_pb2
 
 _Request = service_pb2.RunLoopRequest
 
 _LINGER_SECONDS = 0.004
+_CUT_OFF = ("UNAVAILABLE", "CANCELLED", "DEADLINE_EXCEEDED")
 
 
 class Outputs(dict[str, Array]):
@@ -102,7 +104,10 @@ class Run:
     """Made by Graph.loop, for one thread. Batches are drawn in that thread, as it iterates.
 
     Attributes:
-        steps: How many steps are known to have finished; all of them, once the run has ended.
+        steps: How many steps are known to have finished; all of them, once the run has ended,
+            unless it was cut off.
+        was_cut_off: Whether it ended without the daemon's count of steps, as at a timeout or when
+            the connection is lost.
         unused: Once it has ended, for each queue, the batches that were drawn and that no finished
             step used, in order.
     """
@@ -115,10 +120,15 @@ class Run:
         feeder: Feeder,
         plan: service_pb2.PlanSummary,
         on_version: Callable[[int], None],
+        sources: Sequence[Path],
+        deadline: float | None,
     ) -> None:
         self.steps = 0
+        self.was_cut_off = False
         self.unused: dict[str, list[Batch]] = {queue.name: [] for queue in start.queues}
         self._address = channel.address
+        self._owner = os.getpid()
+        self._sources = sources
         self._feeder = feeder
         self._on_version = on_version
         self._results = _Results(plan)
@@ -131,9 +141,9 @@ class Run:
         first = [_Request(start=start), *(_Request(input=chunk) for chunk in inputs.chunks())]
         first[-1].stop = feeder.wants_no_step
         self._call = channel.converse(
-            "RunLoop", itertools.chain(first, iter(self._requests.get, None))
+            "RunLoop", itertools.chain(first, iter(self._requests.get, None)), deadline
         )
-        self._hang_up = weakref.finalize(self, _hang_up, os.getpid(), self._call, self._requests)
+        self._hang_up = weakref.finalize(self, _hang_up, self._owner, self._call, self._requests)
 
     @property
     def remaining(self) -> list[Step]:
@@ -191,6 +201,7 @@ class Run:
         try:
             response = next(self._call)
         except grpc.RpcError as failure:
+            self.was_cut_off = failure.code().name in _CUT_OFF
             self._end(translate(failure, self._address))
             return
         event = response.WhichOneof("event")
@@ -214,12 +225,20 @@ class Run:
         self._hang_up()
         self.unused = self._feeder.unused()
 
+    def cancel(self) -> None:
+        """Ends the run without waiting. More steps may have run than `steps` says."""
+        if not self._ended:
+            self.was_cut_off = True
+            self._end(None)
+
     def close(self) -> None:
         """Stops at a step boundary, and waits to learn which steps have finished.
 
-        It raises the failure of a step that iteration had not reached, since that step may have
-        changed variables. A batch that could not be drawn was not needed, and is no failure.
+        It raises the failure of a step that iteration had not reached. A batch that could not be
+        drawn was not needed, and is no failure.
         """
+        if os.getpid() != self._owner:  # A forked child, which would wait for ever.
+            self.cancel()
         if not self._ended:
             self._requests.put(_Request(stop=True))
         while not self._ended:
@@ -230,12 +249,14 @@ class Run:
 
     def write_trace(self, path: str | os.PathLike[str]) -> None:
         """Closes a profiled run, and writes its first steps as a Chrome trace, for Perfetto."""
+        refuse_overwrite(path, self._sources)
         self.close()
         if not self._trace:
             raise FailedPreconditionError(
                 "there is no trace: the run failed, or had no profile=True"
             )
-        Path(path).write_bytes(b"".join(self._trace))
+        with replacing(path) as file:
+            file.writelines(self._trace)
 
     def __enter__(self) -> Self:
         return self

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 import ged
+from ged._errors import TIMED_OUT
+from ged._retry import deadline_after, seconds_until
 from ged.torch.batches import Batch, Line
 from ged.torch.errors import UnsupportedError
 from ged.torch.interrupts import HeldInterrupt
-from ged.torch.optimizers import Schedule, Settings
 from ged.torch.programs import Programs, Recipe, signatures
+from ged.torch.schedule import Schedule, Settings
 from ged.torch.tensors import Array, to_tensor
 from ged.v1 import service_pb2
 
@@ -54,6 +56,7 @@ class Loop:
         steps: int | None,
         lockstep: bool = False,
         profile: bool = False,
+        timeout: float | None = None,
     ) -> None:
         """`count` is called once for each step that ran, and gives its index."""
         if steps is not None and steps < 0:
@@ -61,12 +64,23 @@ class Loop:
         self._programs, self._recipe, self._schedule = programs, recipe, schedule
         self._line, self._count = line, count
         self._left, self._lockstep, self._profile = steps, lockstep, profile
+        self._deadline = deadline_after(timeout)
         self.trains = recipe.update is not None
         self._run: ged.Run | None = None
+        self._was_cut_off = False
         self._sent: deque[list[Batch]] = deque()
         self._settings = _NO_SETTINGS  # The optimiser's, after the last step that was counted.
         self.finished: deque[Step] = deque()  # Steps that ran, and that the script has not seen.
         self.profiled: list[ged.Run] = []
+
+    @property
+    def is_running(self) -> bool:
+        return self._run is not None
+
+    def take_cut_off(self) -> bool:
+        """Whether more steps may have run than were counted, since this was last asked."""
+        was_cut_off, self._was_cut_off = self._was_cut_off, False
+        return was_cut_off
 
     def next(self) -> Step | None:
         """The next step's results, or None at the end."""
@@ -88,7 +102,11 @@ class Loop:
             run, self._run = self._run, None
             try:
                 run.close()
+            except KeyboardInterrupt:
+                run.cancel()
+                raise
             finally:
+                self._was_cut_off |= run.was_cut_off
                 for result in run.remaining:
                     self._finish(result)
                 self._line.put_back([batch for batches in self._sent for batch in batches])
@@ -116,7 +134,10 @@ class Loop:
         ahead = self._schedule.ahead() if self._schedule else itertools.repeat(_NO_SETTINGS)
         feed = self._feed(batches, ahead)
         iterations = 1 if self._lockstep else self._left
-        run = graph.loop(iterations, {self._programs.queue: feed}, profile=self._profile)
+        if (timeout := seconds_until(self._deadline)) == 0:
+            raise ged.DeadlineExceededError(TIMED_OUT)
+        feeds = {self._programs.queue: feed}
+        run = graph.loop(iterations, feeds, profile=self._profile, timeout=timeout)
         if self._profile:
             self.profiled.append(run)
         return run
@@ -143,6 +164,9 @@ class Loop:
         with HeldInterrupt():
             try:
                 result = next(run, None)
+            except KeyboardInterrupt:  # The second, which does not wait.
+                run.cancel()
+                raise
             except ged.OutOfRangeError:
                 self._sent.popleft()  # These batches would fail the next run too.
                 raise

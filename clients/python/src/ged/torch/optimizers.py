@@ -1,87 +1,19 @@
 """PyTorch's optimisers as updates in the graph, and their state as variables."""
 
-import copy
-import inspect
-import itertools
-from collections.abc import Hashable, Iterator, Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping
 
 import torch
-from torch.optim import SGD, Adam, AdamW, Optimizer, lr_scheduler
-from torch.utils import _pytree as pytree
+from torch.optim import SGD, Adam, AdamW, Optimizer
 
 from ged.torch.builder import Builder, Value, wide
 from ged.torch.errors import UnsupportedError
+from ged.torch.schedule import Group, Settings
 from ged.torch.state import ModelState
 from ged.torch.variables import Variables
-
-Group = dict[str, Any]
-Settings = tuple[tuple[float, ...], ...]  # The hyperparameters of one step, a row for each group.
 
 _STEPS = "optimizer/steps"  # For each of the model's entries, the updates that it has had.
 _FLAGS = ("nesterov", "maximize", "amsgrad", "decoupled_weight_decay")
 _SLOTS = ("momentum_buffer", "exp_avg", "exp_avg_sq", "max_exp_avg_sq")
-
-
-def _settings(groups: list[Group]) -> Settings:
-    return tuple(
-        (float(g["lr"]), *map(float, g["betas"]), float(g["eps"]), float(g["weight_decay"]))
-        if "betas" in g
-        else (float(g["lr"]), float(g["momentum"]), float(g["dampening"]), float(g["weight_decay"]))
-        for g in groups
-    )
-
-
-def _method_owners(scheduler: lr_scheduler.LRScheduler) -> Iterator[object]:
-    """The script's objects whose methods a scheduler calls. They are no part of its state."""
-    for value in pytree.tree_leaves(vars(scheduler)):
-        if isinstance(value, lr_scheduler.LRScheduler):
-            yield from _method_owners(value)
-        elif inspect.ismethod(value) and not isinstance(value.__self__, lr_scheduler.LRScheduler):
-            yield value.__self__
-
-
-class Schedule:
-    """The hyperparameters of each step. The user's scheduler counts only the steps that ran."""
-
-    def __init__(self, optimizer: Optimizer, scheduler: lr_scheduler.LRScheduler | None) -> None:
-        if isinstance(scheduler, lr_scheduler.ReduceLROnPlateau):
-            raise UnsupportedError(
-                "ReduceLROnPlateau needs a metric: leave it out here, and step it between runs"
-            )
-        if scheduler is not None and getattr(scheduler, "optimizer", None) is not optimizer:
-            raise UnsupportedError("the scheduler belongs to another optimiser")
-        vars(optimizer)["_opt_called"] = True  # Or schedulers warn that they are stepped first.
-        self._optimizer = optimizer
-        self.scheduler = scheduler
-
-    def now(self) -> Settings:
-        return _settings(self._optimizer.param_groups)
-
-    def advance(self) -> Settings:
-        if self.scheduler is not None:
-            self.scheduler.step()
-        return self.now()
-
-    def ahead(self) -> Iterator[Settings]:
-        """From the next step on. A copy of the scheduler runs on a copy of the groups."""
-        if self.scheduler is None:
-            return itertools.repeat(self.now())
-        shadow = object.__new__(type(self._optimizer))
-        groups = [
-            {key: value if key == "params" else copy.deepcopy(value) for key, value in g.items()}
-            for g in self._optimizer.param_groups
-        ]
-        vars(shadow).update(vars(self._optimizer), param_groups=groups)
-        shared: dict[int, Any] = {id(owner): owner for owner in _method_owners(self.scheduler)}
-        scheduler = copy.deepcopy(self.scheduler, shared | {id(self._optimizer): shadow})
-
-        def generate() -> Iterator[Settings]:
-            while True:
-                yield _settings(groups)
-                scheduler.step()
-
-        return generate()
 
 
 class Update:
@@ -142,6 +74,22 @@ class Update:
                 elif name in self._variables.stored:
                     self._variables.write({name: torch.zeros_like(parameter)})
         self._variables.write({_STEPS: steps})
+
+    def check_stored(self) -> None:
+        """Raises unless the state that an earlier trainer left is of this kind of optimiser."""
+        steps = self._variables.read([_STEPS])[_STEPS]
+        if len(steps) != len(self._state.entries):
+            raise ValueError(
+                f"{self._variables.prefix}'s model had {len(steps)} tensors, and this one has"
+                f" {len(self._state.entries)}"
+            )
+        for position, index in self.members().items():
+            for slot in self._slots(self._optimizer.param_groups[index], True):
+                name = self._slot_name(position, slot)
+                if steps[position] and name not in self._variables.stored:
+                    raise ValueError(
+                        f"{self._variables.prefix} had another kind of optimiser: it has no {name}"
+                    )
 
     def stored(self) -> dict[str, torch.Tensor]:
         """The names of its variables, each with a tensor of its type."""

@@ -16,8 +16,9 @@ from ged.torch.capture import Capture, StepFunction, capture
 from ged.torch.errors import UnsupportedError
 from ged.torch.gears import Group, grouped, merge
 from ged.torch.lowering import Lowerer
-from ged.torch.optimizers import Settings, Update, clip_norm
+from ged.torch.optimizers import Update, clip_norm
 from ged.torch.ranks import Collectives
+from ged.torch.schedule import Settings
 from ged.torch.state import Entry, ModelState
 from ged.torch.variables import EVALUATION_RANDOM, RANDOM, Variables
 from ged.v1 import graph_pb2
@@ -126,6 +127,8 @@ class _Assembly:
                 value.reshape(()) if name == "loss" else value
             )
         for position, name in enumerate(outside, len(entries) + len(batch)):
+            if position in written:
+                self._variables.keep_captured(name)
             self._captured[name] = (
                 self._captured[name][0],
                 written.get(position, inputs[position]),

@@ -18,6 +18,7 @@ from ged.torch.variables import Variables
 
 RANK = "rank"  # A variable, so that all ranks have one graph and one compile.
 
+_STEP = "first_step"
 _TIMEOUT_SECONDS = 600
 _KEY_STRIDE = 1 << 48  # Between ranks' seeds: far from what scripts add to theirs.
 _joined = itertools.count()  # Every rank's script makes its trainers in the same order.
@@ -89,6 +90,14 @@ class Collectives:
     def from_first(self, x: Value) -> Value:
         numbers = x.to(torch.uint8) if x.dtype is torch.bool else x
         return numbers.where(self._rank.equals(0), 0).apply("ged.AllReduce").to(x.dtype)
+
+
+def first_step(session: ged.Session, variables: Variables, size: int, step: int) -> int:
+    """Rank 0's `step`. Every rank must call it."""
+    own = {_STEP: torch.tensor(step)}
+    variables.write(own)
+    broadcast(session, variables, size, own)
+    return int(variables.read(own)[_STEP])
 
 
 def broadcast(

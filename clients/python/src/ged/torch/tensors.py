@@ -53,3 +53,8 @@ def to_tensor(array: Array) -> torch.Tensor:
     if array.dtype == ged.bfloat16:
         return torch.from_numpy(array.view(np.uint16)).view(torch.bfloat16)
     return torch.from_numpy(array)
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    """A number that grows whenever the tensor is changed in place."""
+    return 0 if tensor.is_inference() else tensor._version

@@ -1,5 +1,6 @@
 """Trainer: forward, loss, backward and the optimiser as one graph, looped on the device."""
 
+import contextlib
 import copy
 import itertools
 import math
@@ -14,17 +15,21 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 import ged
+from ged._files import replacing
 from ged.torch import ranks
 from ged.torch.batches import Batch, Line
 from ged.torch.capture import StepFunction
 from ged.torch.errors import UnsupportedError
 from ged.torch.gears import take_gears
+from ged.torch.interrupts import HeldInterrupt
 from ged.torch.loop import Loop, Step
-from ged.torch.optimizers import Schedule, Update
+from ged.torch.optimizers import Update
 from ged.torch.programs import Programs, Recipe, variable_name
-from ged.torch.state import ModelState
-from ged.torch.tensors import element_bytes
-from ged.torch.variables import RANDOM, Variables
+from ged.torch.resume import find_variables
+from ged.torch.schedule import Schedule
+from ged.torch.state import Entry, ModelState
+from ged.torch.tensors import element_bytes, version_of
+from ged.torch.variables import RANDOM, SCHEDULE, Variables
 from ged.v1 import plan_pb2
 
 _CHECKPOINT_FORMAT = 1
@@ -38,13 +43,22 @@ class Memory(NamedTuple):
     arena: int  # Activations, gradients and workspaces.
 
 
+class _Versions(NamedTuple):
+    """What tells whether the script has changed its tensors."""
+
+    model: list[int]
+    optimizer: list[tuple[int, int]]
+
+
 class Trainer:
     """Trains a model whose weights stay in the session. It serves one thread at a time.
 
-    The model and the optimiser are copied to the daemon here, and change again only by `sync`.
+    The model and the optimiser are copied to the daemon here, and change again only by `sync`,
+    or when an exception ends the trainer's, the session's or the client's `with` block.
     Under torchrun, or in a session that has joined a group, the ranks' trainers train one model.
 
     Attributes:
+        name: What its variables' names start with, such as "trainer0".
         graph: The step's graph for `example` and the gears, with its `summary` and `plan()`.
         group: The group of which it is one rank, or None.
         global_step: The optimiser steps that have run.
@@ -68,6 +82,7 @@ class Trainer:
         autocast: torch.dtype | None = None,
         seed: int | None = None,
         alone: bool = False,
+        resume: bool | str = False,
         **options: Any,
     ) -> None:
         """Captures and builds the step. A model on the meta device is only planned.
@@ -84,6 +99,9 @@ class Trainer:
             autocast: Runs `step` under `torch.autocast` with this type.
             seed: Of dropout and other random ops. By default, `torch.initial_seed()`.
             alone: Trains a model of this process's own, even under torchrun or in a group.
+            resume: Goes on from the weights, optimiser state, step and seed that an earlier trainer
+                left in the session, and steps the scheduler that far. If several had such a model,
+                give the `name` of one.
             options: Build options, such as `shard` or `profiling`. `dynamic_batch_size` adds
                 gears that differ from `example` in their length. `batch_inputs` lists keys or
                 positions in a batch. `name` is as in `Session.build`, and by default the model's
@@ -116,10 +134,20 @@ class Trainer:
         self._agreed = False  # Whether all ranks are known to have the same weights.
         self._waiting: deque[Batch] = deque()
         self._active: Loop | None = None
+        self._step_at_start = 0  # When that loop became the active one.
         self._closed = False
-        self._variables = Variables(
-            session, (torch.initial_seed() if seed is None else seed) % 2**63
-        )
+        self._steps_may_differ = bool(resume)  # Between ranks, each of which was stored by itself.
+        # After a run was cut off, the batches whose steps may have run unreported.
+        self._in_doubt: list[Batch] | None = None
+        # The script's tensors as of the last step, if the daemon has newer values than they do.
+        self._versions: _Versions | None = None
+        if resume:
+            name = resume if isinstance(resume, str) else None
+            self._variables = find_variables(session, self._state, name)
+        else:
+            seed = torch.initial_seed() if seed is None else seed
+            self._variables = Variables.create(session, seed % 2**63)
+        self.name = self._variables.prefix
         self._programs = Programs(
             session,
             self._state,
@@ -138,27 +166,43 @@ class Trainer:
                 max_grad_value,
                 self.group.size if self.group else 1,
             )
-            self._upload_model()
-            self._update.upload()
+            if resume:
+                self._resume()
+            else:
+                self._upload_model()
+                self._update.upload()
+                self._upload_schedule()
             batches = kinds[:1] * accumulate
             self.graph = self._programs.find(self._recipe, batches, self._schedule.now())
             self._agree()
         except BaseException:
-            self.close()
+            self._release(keep_variables=bool(resume))
             raise
+        if resume:
+            self._note_training()
 
-    def run(self, batches: Iterable[Any], steps: int | None = None) -> list[float]:
-        """Trains until the batches end or `steps` have run, and returns each step's loss."""
-        return [step.loss for step in self.iterate(batches, steps)]
+    def run(
+        self, batches: Iterable[Any], steps: int | None = None, *, timeout: float | None = None
+    ) -> list[float]:
+        """Trains until the batches end or `steps` have run, and returns each step's loss.
+
+        After `timeout` seconds it raises DeadlineExceededError. The steps until then count.
+        """
+        return [step.loss for step in self.iterate(batches, steps, timeout=timeout)]
 
     def iterate(
-        self, batches: Iterable[Any], steps: int | None = None, *, lockstep: bool = False
+        self,
+        batches: Iterable[Any],
+        steps: int | None = None,
+        *,
+        lockstep: bool = False,
+        timeout: float | None = None,
     ) -> Generator[Step, None, None]:
         """Trains as `run` does, and yields each step as it ends.
 
         The device runs ahead of the script, unless `lockstep` makes each step a call of its own.
         """
-        return self._drive(self._training(batches, steps=steps, lockstep=lockstep))
+        return self._drive(self._training(batches, steps=steps, lockstep=lockstep, timeout=timeout))
 
     def profile(
         self,
@@ -177,12 +221,18 @@ class Trainer:
         return results
 
     def evaluate(
-        self, batches: Iterable[Any], steps: int | None = None, step: StepFunction | None = None
+        self,
+        batches: Iterable[Any],
+        steps: int | None = None,
+        step: StepFunction | None = None,
+        *,
+        timeout: float | None = None,
     ) -> list[Step]:
         """Runs `step`, by default the trainer's, in eval mode on the weights as they are."""
         recipe = Recipe(step or self._recipe.step, self._recipe.autocast)
         line, count = Line(deque(), batches), itertools.count().__next__
-        return list(self._drive(Loop(self._programs, recipe, None, line, count, steps=steps)))
+        loop = Loop(self._programs, recipe, None, line, count, steps=steps, timeout=timeout)
+        return list(self._drive(loop))
 
     @property
     def memory(self) -> Memory:
@@ -216,7 +266,7 @@ class Trainer:
 
     def state_dict(self) -> dict[str, Any]:
         """The model's state as the daemon has it, under the model's own keys."""
-        self._stop()
+        self._catch_up()
         entries = self._state.entries
         stored = self._variables.read(self._variables.stored & set(map(variable_name, entries)))
         with self._state.swapped([stored.get(variable_name(e), e.tensor) for e in entries]):
@@ -224,14 +274,15 @@ class Trainer:
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         """Loads weights into the model and the daemon. The optimiser's state is kept."""
-        self._download_model()
+        self._download_model(self._state.entries)
         self._state.model.load_state_dict(state, strict)
+        if self._session.stored:  # Or a crash would pair these weights with an older optimiser.
+            self._session.checkpoint()
         self._upload_model()
 
     def sync(self) -> None:
         """Copies the weights, buffers and optimiser state back into the script's objects."""
-        self._download_model()
-        self._optimizer.state.update(self._update.download())
+        self._copy_back(self._state.entries, with_optimizer=True)
 
     def checkpoint(self) -> dict[str, Any]:
         """All that `restore` needs to continue to the same bits, for `torch.save`."""
@@ -255,6 +306,12 @@ class Trainer:
             "pending": self.pending,
         }
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes `checkpoint()` for `torch.load`. An older file stays until this is whole."""
+        checkpoint = self.checkpoint()
+        with replacing(path) as file:
+            torch.save(checkpoint, file)
+
     def restore(self, checkpoint: Mapping[str, Any]) -> None:
         """Loads a checkpoint into the daemon, the model, the optimiser and the scheduler."""
         if checkpoint.get("format") != _CHECKPOINT_FORMAT:
@@ -265,6 +322,11 @@ class Trainer:
         scheduler = self._schedule.scheduler
         if (scheduler is None) != (checkpoint["scheduler"] is None):
             raise ValueError("of the checkpoint and the trainer, only one has a scheduler")
+        with HeldInterrupt():
+            self._load(checkpoint)
+
+    def _load(self, checkpoint: Mapping[str, Any]) -> None:
+        scheduler = self._schedule.scheduler
         self.load_state_dict(checkpoint["model"])
         self._optimizer.load_state_dict(copy.deepcopy(checkpoint["optimizer"]))
         self._update.upload()
@@ -273,19 +335,24 @@ class Trainer:
         self._variables.set_random(*checkpoint["variables"][RANDOM].tolist())
         self._variables.write(checkpoint["variables"])
         self.global_step = checkpoint["step"]
+        self._schedule.forget()
+        self._upload_schedule()
         self._waiting.clear()
         self._waiting.extend(map(Batch, checkpoint["pending"]))
 
     def accept_rollback(self) -> int:
         """After a RolledBackError, goes on from the daemon's last checkpoint of the session.
 
-        Sets `global_step` back, and gives the number of steps that are lost. The scheduler and the
-        batches stay where they are; `restore`, after this, puts them back too.
+        Sets `global_step` and the scheduler to that step, and gives the number of steps that are
+        lost. The script's iterator stays where it is.
         """
         self._stop()
         self._session.accept_rollback()
-        known, self.global_step = self.global_step, int(self._variables.read([RANDOM])[RANDOM][1])
-        self._agreed = False
+        known = self.global_step
+        self._move_to(self._variables.step())
+        self._agreed, self._steps_may_differ = False, True
+        if self.global_step < known:
+            self._note_training()
         return max(known - self.global_step, 0)
 
     def close(self) -> None:
@@ -293,14 +360,51 @@ class Trainer:
         if not self._closed:
             self._stop()
             self._closed = True
+            self._session.remove_sync(self._sync_unchanged)
             self._programs.close()
             self._variables.remove()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, exception: object, *_: object) -> None:
+        if not exception:
+            self.close()
+        elif not self._closed and self._session.answers():
+            # If the copy fails, the variables stay, and the session tries again and reports it.
+            with contextlib.suppress(ged.Error):
+                self._sync_unchanged()
+                self._release(keep_variables=self._session.stored)
+
+    def _release(self, keep_variables: bool) -> None:
+        """Closes the trainer on the way out of an exception."""
+        self._closed = True
+        self._programs.close()
+        if not keep_variables and self._session.answers():
+            with contextlib.suppress(ged.Error):
+                self._variables.remove()
+
+    def _resume(self) -> None:
+        self._update.check_stored()
+        self.global_step = self._variables.step()
+        has_schedule = SCHEDULE in self._variables.stored
+        if self._schedule.scheduler is None:
+            if has_schedule:
+                raise ValueError(f"{self.name} had a scheduler, and this trainer has none")
+            return
+        offset = int(self._variables.read([SCHEDULE])[SCHEDULE]) if has_schedule else 0
+        start = self._schedule.position - offset
+        if start > self.global_step:
+            raise ValueError(
+                f"the scheduler is at step {start}, past {self.name}'s step {self.global_step}:"
+                " make the optimiser and the scheduler anew"
+            )
+        self._schedule.move(start, self.global_step)
+
+    def _upload_schedule(self) -> None:
+        if self._schedule.scheduler:
+            offset = self._schedule.position - self.global_step
+            self._variables.write({SCHEDULE: torch.tensor(offset)})
 
     def _training(self, batches: Iterable[Any], **how: Any) -> Loop:
         def count() -> int:
@@ -314,49 +418,127 @@ class Trainer:
         for entry in self._state.entries:
             if entry.tensor.is_meta:
                 raise UnsupportedError(f"{entry.name} is on the meta device, so it has no values")
+        try:
+            yield from self._steps(loop)
+        except ged.DeadlineExceededError:
+            if self._session.answers():
+                with contextlib.suppress(ged.Error):
+                    self._catch_up()
+            raise
+
+    def _steps(self, loop: Loop) -> Generator[Step, None, None]:
         complete = False
         try:
             while not complete:
                 if self._active is not loop:
-                    self._stop()
+                    self._catch_up()
                     if loop.trains:
                         self._agree()
-                    self._active = loop
+                        self._session.add_sync(self._sync_unchanged)
+                    self._active, self._step_at_start = loop, self.global_step
+                if loop.trains and not loop.is_running:
+                    self._schedule.note_step(self.global_step)
                 step = loop.next()
                 complete = step is None
                 if step:
                     yield step
         finally:
-            loop.close(complete)
-            if not complete:
-                self.unseen = list(loop.finished)
+            try:
+                if self._active is loop:
+                    self._stop()
+            finally:
+                loop.close(complete)
+                if not complete:
+                    self.unseen = list(loop.finished)
 
     def _stop(self) -> None:
         """Pauses any steps under way. They go on when the script asks for the next."""
         if self._closed:
             raise ValueError("the trainer is closed")
         active, self._active = self._active, None
-        if active:
+        if not active:
+            return
+        try:
             active.pause()
+        finally:
+            if active.trains and active.take_cut_off():
+                self._in_doubt = list(self._waiting)
+                self._note_training()
+            elif self.global_step != self._step_at_start:
+                self._note_training()
+
+    def _catch_up(self) -> None:
+        """Pauses, and counts the steps that a run which was cut off did not report."""
+        self._stop()
+        if self._in_doubt is not None:
+            self._move_to(self._variables.step())
+
+    def _move_to(self, step: int) -> None:
+        """Takes the daemon's word for the number of steps."""
+        unreported = max(step - self.global_step, 0) * self._recipe.accumulate
+        for batch in (self._in_doubt or [])[:unreported]:
+            if self._waiting and self._waiting[0] is batch:
+                self._waiting.popleft()
+        self._schedule.move(self.global_step, step)
+        self.global_step, self._in_doubt = step, None
+
+    def _script_versions(self) -> _Versions:
+        states = (value for state in self._optimizer.state.values() for value in state.values())
+        return _Versions(
+            [version_of(entry.tensor) for entry in self._state.entries],
+            [(id(x), version_of(x)) for x in states if isinstance(x, torch.Tensor)],
+        )
+
+    def _note_training(self) -> None:
+        self._versions = self._script_versions()
+        self._session.add_sync(self._sync_unchanged)
+
+    def _sync_unchanged(self) -> None:
+        """As `sync`, but leaves what the script itself has changed since the last step."""
+        with contextlib.suppress(ged.Error):  # The failure of a step that ran ahead.
+            self._stop()
+        if then := self._versions:
+            now = self._script_versions()
+            pairs = zip(self._state.entries, then.model, now.model, strict=True)
+            unchanged = [entry for entry, old, new in pairs if old == new]
+            self._copy_back(unchanged, with_optimizer=then.optimizer == now.optimizer)
+
+    def _copy_back(self, entries: Iterable[Entry], with_optimizer: bool) -> None:
+        self._catch_up()
+        with HeldInterrupt():
+            self._download_model(entries)
+            if with_optimizer:
+                self._optimizer.state.update(self._update.download())
+        self._versions = None
 
     def _agree(self) -> None:
         """After weights were loaded, every rank takes rank 0's, and its optimiser's state."""
         if self.group and not self._agreed:
             self._variables.write({ranks.RANK: torch.tensor(self.group.rank)})
+            if self._steps_may_differ:
+                self._take_first_step(self.group.size)
             model = {variable_name(e): e.tensor for e in self._state.entries if e.is_registered}
             ranks.broadcast(
                 self._session, self._variables, self.group.size, model | self._update.stored()
             )
-        self._agreed = True
+        self._agreed, self._steps_may_differ = True, False
+
+    def _take_first_step(self, size: int) -> None:
+        step = ranks.first_step(self._session, self._variables, size, self.global_step)
+        if step != self.global_step:
+            key = self._variables.read([RANDOM])[RANDOM]
+            key[1] = step
+            self._variables.write({RANDOM: key})
+            self._move_to(step)
 
     def _upload_model(self) -> None:
         self._agreed = False
         entries = self._state.entries
         self._variables.write({variable_name(e): e.tensor for e in entries if e.is_registered})
 
-    def _download_model(self) -> None:
-        self._stop()
+    def _download_model(self, entries: Iterable[Entry]) -> None:
+        self._catch_up()
         with torch.no_grad():
-            for entry in self._state.entries:
+            for entry in entries:
                 if entry.is_registered and (name := variable_name(entry)) in self._variables.stored:
                     entry.tensor.copy_(self._variables.read([name])[name])

@@ -3,15 +3,17 @@
 import itertools
 import threading
 from collections.abc import Iterable, Mapping
+from typing import Self
 
 import torch
 
 import ged
 from ged.torch.builder import Builder, Value
-from ged.torch.tensors import to_array, to_tensor
+from ged.torch.tensors import to_array, to_tensor, version_of
 
 RANDOM = "random"  # The key of training's random numbers: the seed and the step.
 EVALUATION_RANDOM = "evaluation_random"
+SCHEDULE = "schedule"  # The scheduler's count of steps, less the trainer's.
 
 _choosing = threading.Lock()
 
@@ -19,16 +21,26 @@ _choosing = threading.Lock()
 class Variables:
     """Those whose names start with one prefix, which the others' methods leave out."""
 
-    def __init__(self, session: ged.Session, seed: int) -> None:
+    def __init__(self, session: ged.Session, prefix: str, stored: Iterable[str] = ()) -> None:
         self._session = session
-        self.stored: set[str] = set()
+        self.prefix = prefix
+        self.stored = set(stored)
         self._captured: dict[int, tuple[str, torch.Tensor]] = {}
         self._versions: dict[str, int] = {}
+
+    @classmethod
+    def create(cls, session: ged.Session, seed: int) -> Self:
         # Names are part of a plan's key, so the same script must arrive at the same ones.
         with _choosing:
             taken = {info.name.partition("/")[0] for info in session.variables()}
-            self.prefix = next(p for n in itertools.count() if (p := f"trainer{n}") not in taken)
-            self.set_random(seed, 0)
+            prefix = next(p for n in itertools.count() if (p := f"trainer{n}") not in taken)
+            variables = cls(session, prefix)
+            variables.set_random(seed, 0)
+        return variables
+
+    def step(self) -> int:
+        """The optimiser steps that the values have had."""
+        return int(self.read([RANDOM])[RANDOM][1])
 
     def set_random(self, seed: int, step: int) -> None:
         self.write(
@@ -57,10 +69,16 @@ class Variables:
         name = f"captured/{len(self._captured)}"
         return self._captured.setdefault(id(tensor), (name, tensor))[0]
 
+    def keep_captured(self, name: str) -> None:
+        """For one that steps change: a value from an earlier script is newer than this script's."""
+        for each, tensor in self._captured.values():
+            if each == name and name in self.stored:
+                self._versions.setdefault(name, version_of(tensor))
+
     def refresh_captured(self) -> None:
         """Writes those that are new, or that the script has changed in place."""
         for name, tensor in self._captured.values():
-            version = 0 if tensor.is_inference() else tensor._version
+            version = version_of(tensor)
             if self._versions.get(name) != version:
                 self.write({name: tensor})
                 self._versions[name] = version
