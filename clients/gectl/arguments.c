@@ -1,6 +1,8 @@
 #include "clients/gectl/arguments.h"
 
 #include <assert.h>
+#include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "clients/gectl/retry.h"
@@ -18,6 +20,8 @@ enum {
   BUILDS = COMPILE | RUN,
   ALL = (2 << GED_COMMAND_COUNT) - 1,
 };
+
+enum { MAX_TIMEOUT_SECONDS = 1000000000 };
 
 const ged_command_info_t ged_commands[GED_COMMAND_COUNT] = {
     {"compile", "MODEL", "compile MODEL [OPTIONS] [-o PLAN] [--json]",
@@ -114,6 +118,9 @@ static void add_command_flags(ged_flag_table_t *table, ged_invocation_t *in) {
        {"iterations_per_loop", GED_FLAG_COUNT, &in->iterations_per_loop, "N",
         "Loop over N steps on the device in each repeat, and report their mean time."}},
       {RUN,
+       {"timeout", GED_FLAG_TEXT, &in->timeout, "SECONDS",
+        "Cancel the run if it takes longer, with all its repeats. The compile does not count."}},
+      {RUN,
        {"trace", GED_FLAG_TEXT, &in->trace, "FILE",
         "Write a Chrome trace of the run, for Perfetto. Implies --profiling."}},
       {RUN,
@@ -177,6 +184,16 @@ static ged_status_t take_operands(ged_invocation_t *invocation, const ged_words_
   return GED_OK;
 }
 
+static ged_status_t read_timeout(ged_invocation_t *invocation) {
+  char *end;
+  double seconds = strtod(invocation->timeout, &end);
+  if (*end || !(seconds > 0 && seconds <= MAX_TIMEOUT_SECONDS))
+    return ged_invalid("--timeout is \"%s\", and must be a number of seconds, above 0 and up to %d",
+                       invocation->timeout, MAX_TIMEOUT_SECONDS);
+  invocation->timeout_ms = (int64_t)ceil(seconds * 1000);
+  return GED_OK;
+}
+
 static ged_status_t check_flags(ged_invocation_t *invocation, const ged_flag_table_t *table) {
   for (size_t i = 0; i < table->flags.size; i++)
     if (table->flags.data[i].given && !(table->takers.data[i] & 1U << invocation->command))
@@ -186,6 +203,7 @@ static ged_status_t check_flags(ged_invocation_t *invocation, const ged_flag_tab
     return ged_invalid("--repeat must be 1 to %d", GED_MAX_REPEAT);
   if (invocation->iterations_per_loop < 1)
     return ged_invalid("--iterations_per_loop must be at least 1");
+  if (invocation->timeout) GED_TRY(read_timeout(invocation));
   if (invocation->plan && (invocation->dump || invocation->session))
     return ged_invalid(
         "--plan compiles nothing and needs no daemon, so it takes neither --dump nor "
@@ -237,6 +255,12 @@ ged_status_t ged_invocation_map(ged_invocation_t *invocation, const char *path, 
   GED_TRY(ged_file_map(path, out));
   GED_PUSH(&invocation->arena, &invocation->files, *out);
   return GED_OK;
+}
+
+ged_status_t ged_invocation_timed_out(const ged_invocation_t *invocation) {
+  return ged_error(GED_DEADLINE_EXCEEDED,
+                   "the run did not end within --timeout %s, and was cancelled",
+                   invocation->timeout);
 }
 
 void ged_invocation_print_help(ged_invocation_t *invocation) {

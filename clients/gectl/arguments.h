@@ -34,7 +34,8 @@ typedef struct {
   const char *path;      /* MODEL, PLAN or SESSION. */
   const char *server, *session, *plan_out, *plan, *data, *out, *dump, *html;
   ged_client_tls_t tls;
-  const char *trace, *name;
+  const char *trace, *name, *timeout;
+  int64_t timeout_ms; /* 0 sets no limit. */
   const char *backend, *device_ids;
   uint32_t repeat, iterations_per_loop, threads, retry_seconds;
   bool profiling_refused; /* By --profiling=false. */
@@ -61,6 +62,9 @@ void ged_invocation_clear(ged_invocation_t *invocation);
 /* Maps a file until the invocation is cleared. */
 GED_MUST_USE ged_status_t ged_invocation_map(ged_invocation_t *invocation, const char *path,
                                              ged_file_t *out);
+
+/* The error of a run that has reached --timeout. */
+GED_MUST_USE ged_status_t ged_invocation_timed_out(const ged_invocation_t *invocation);
 
 /* For the invocation's command, or for all if it has none. */
 void ged_invocation_print_help(ged_invocation_t *invocation);

@@ -22,7 +22,7 @@ struct ged_channel {
   grpc_channel *handle;
   grpc_completion_queue *queue;
   struct sigaction former_actions[GED_COUNT(stop_signals)];
-  bool tidying, probing, has_answered;
+  bool tidying, probing, has_answered, was_silent;
   ged_call_fate_t fate;
   grpc_call *call;
   const ProtobufCMessageDescriptor *response;
@@ -40,6 +40,12 @@ static ged_status_t connect_lazily(ged_channel_t *channel) {
       {GRPC_ARG_INTEGER, GRPC_ARG_ENABLE_HTTP_PROXY, {.integer = 0}},
       {GRPC_ARG_INTEGER, GRPC_ARG_ENABLE_RETRIES, {.integer = 0}},
       {GRPC_ARG_INTEGER, GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, {.integer = 1}}, /* For a probe. */
+      {GRPC_ARG_INTEGER, GRPC_ARG_KEEPALIVE_TIME_MS, {.integer = GED_PING_SECONDS * 1000}},
+      {GRPC_ARG_INTEGER,
+       GRPC_ARG_KEEPALIVE_TIMEOUT_MS,
+       {.integer = GED_PING_ANSWER_SECONDS * 1000}},
+      {GRPC_ARG_INTEGER, "grpc.http2.ping_timeout_ms", {.integer = GED_PING_ANSWER_SECONDS * 1000}},
+      {GRPC_ARG_INTEGER, GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, {.integer = 0}},
       {GRPC_ARG_STRING, GRPC_SSL_TARGET_NAME_OVERRIDE_ARG, {(char *)channel->tls.server_name}},
   };
   size_t count = GED_COUNT(arguments) - !channel->tls.server_name;
@@ -84,7 +90,7 @@ void ged_channel_close(ged_channel_t *channel) {
   if (caught_signal) raise(caught_signal);
 }
 
-static gpr_timespec from_now(int milliseconds) {
+static gpr_timespec from_now(int64_t milliseconds) {
   return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
                       gpr_time_from_millis(milliseconds, GPR_TIMESPAN));
 }
@@ -101,15 +107,18 @@ static bool perform(ged_channel_t *channel, const grpc_op *op) {
 }
 
 void ged_channel_begin(ged_channel_t *channel, const char *method) {
+  ged_channel_begin_timed(channel, method, channel->tidying || channel->probing ? TIDY_MS : 0);
+}
+
+void ged_channel_begin_timed(ged_channel_t *channel, const char *method, int64_t timeout_ms) {
   const ProtobufCServiceDescriptor *service = &ged__v1__graph_engine__descriptor;
   channel->response = protobuf_c_service_descriptor_get_method_by_name(service, method)->output;
   channel->fate = GED_CALL_SETTLED;
+  channel->was_silent = false;
   char path[128];
   snprintf(path, sizeof path, "/%s/%s", service->name, method);
   grpc_slice slice = grpc_slice_from_copied_string(path);
-  gpr_timespec deadline = channel->tidying || channel->probing
-                              ? from_now(TIDY_MS)
-                              : gpr_inf_future(GPR_CLOCK_MONOTONIC);
+  gpr_timespec deadline = timeout_ms ? from_now(timeout_ms) : gpr_inf_future(GPR_CLOCK_MONOTONIC);
   channel->call = grpc_channel_create_call(channel->handle, NULL, GRPC_PROPAGATE_DEFAULTS,
                                            channel->queue, slice, NULL, deadline, NULL);
   grpc_slice_unref(slice);
@@ -180,7 +189,11 @@ static ged_call_fate_t judge(ged_channel_t *channel, ged_status_t status,
     return GED_CALL_SETTLED;
   }
   const char *message = ged_status_message(status);
-  if (!strstr(message, "failed to connect")) return GED_CALL_LOST;
+  if (!strstr(message, "failed to connect")) {
+    channel->was_silent = strstr(message, "keepalive") || strstr(message, "ping timeout") ||
+                          strstr(message, "timed out");
+    return GED_CALL_LOST;
+  }
   bool is_absent = strstr(message, "No such file") || strstr(message, "Connection refused");
   return is_absent || channel->has_answered ? GED_CALL_UNSTARTED : GED_CALL_SETTLED;
 }
@@ -255,6 +268,8 @@ void ged_channel_tidy(ged_channel_t *channel, const char *method, const Protobuf
 ged_call_fate_t ged_channel_fate(const ged_channel_t *channel) {
   return caught_signal ? GED_CALL_SETTLED : channel->fate;
 }
+
+bool ged_channel_was_silent(const ged_channel_t *channel) { return channel->was_silent; }
 
 bool ged_channel_has_answered(const ged_channel_t *channel) { return channel->has_answered; }
 

@@ -9,6 +9,10 @@
 
 typedef struct ged_channel ged_channel_t;
 
+/* During a call, a quiet daemon is pinged, and counts as dead if it does not answer. Its event loop
+ * answers, however long the call's own work takes. */
+enum { GED_PING_SECONDS = 20, GED_PING_ANSWER_SECONDS = 40 };
+
 /* `tls` is as the flags gave it. Its texts and the address's are borrowed. */
 GED_MUST_USE ged_status_t ged_channel_open(const ged_address_t *address, ged_client_tls_t tls,
                                            ged_channel_t **out);
@@ -31,6 +35,9 @@ typedef enum {
 /* Of the latest call. */
 ged_call_fate_t ged_channel_fate(const ged_channel_t *channel);
 
+/* Whether the latest call was lost because a ping had no answer. */
+bool ged_channel_was_silent(const ged_channel_t *channel);
+
 bool ged_channel_has_answered(const ged_channel_t *channel);
 
 /* Connects anew, and makes a call that changes nothing. True if it succeeds. */
@@ -38,6 +45,9 @@ bool ged_channel_probe(ged_channel_t *channel);
 
 /* A streaming call is begin, any number of sends, and end. */
 void ged_channel_begin(ged_channel_t *channel, const char *method);
+
+/* The same for a call that ends with GED_DEADLINE_EXCEEDED after that time, unless it is 0. */
+void ged_channel_begin_timed(ged_channel_t *channel, const char *method, int64_t timeout_ms);
 
 /* False once the call has failed; ged_channel_end says why. */
 bool ged_channel_send(ged_channel_t *channel, const ProtobufCMessage *message);

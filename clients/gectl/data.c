@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "clients/gectl/npy.h"
+#include "clients/gectl/output.h"
 #include "core/alloc.h"
 #include "core/loop.h"
 #include "core/options.h"
@@ -191,10 +192,10 @@ ged_status_t ged_data_write(const Ged__V1__RunGraphResponse *response, const cha
     ged_type_t type;
     GED_TRY(ged_type_make(tensor->dtype, tensor->dims, tensor->n_dims, &type));
     const char *path = ged_arena_printf(arena, "%s/output_%zu.npy", folder, i);
-    FILE *out = fopen(path, "we");
-    if (!out) return ged_file_error(path);
-    ged_npy_write(out, &type, tensor->data.data);
-    GED_TRY(ged_stream_close(out, path));
+    ged_output_t output;
+    GED_TRY(ged_output_open(path, arena, &output));
+    ged_npy_write(output.stream, &type, tensor->data.data);
+    GED_TRY(ged_output_commit(&output));
   }
   return GED_OK;
 }

@@ -1,5 +1,7 @@
 #include "clients/gectl/local.h"
 
+#include <signal.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 #include "clients/gectl/data.h"
@@ -58,6 +60,19 @@ static ged_status_t seed_variable(ged_device_t *device, const Ged__V1__PlanSumma
   return status;
 }
 
+static ged_cancel_t timed_out;
+
+static void note_timeout(int number) {
+  (void)number;
+  ged_cancel(&timed_out);
+}
+
+/* 0 stops the timer. */
+static void set_timeout(int64_t ms) {
+  sigaction(SIGALRM, &(struct sigaction){.sa_handler = note_timeout, .sa_flags = SA_RESTART}, NULL);
+  setitimer(ITIMER_REAL, &(struct itimerval){.it_value = {ms / 1000, ms % 1000 * 1000}}, NULL);
+}
+
 static ged_status_t run_steps(const ged_plan_t *plan, ged_steps_t *steps, ged_model_t *model,
                               ged_device_t *device, ged_context_t *context, ged_arena_t *arena) {
   Ged__V1__PlanSummary summary = ged_plan_summary(plan);
@@ -67,7 +82,7 @@ static ged_status_t run_steps(const ged_plan_t *plan, ged_steps_t *steps, ged_mo
   for (size_t i = 0; i < summary.n_variables && !status; i++)
     status = seed_variable(device, &summary, i, variables[i] = &regions[i]);
   while (!status && !ged_steps_finished(steps))
-    status = ged_steps_next(steps, model, context, variables, NULL, NULL);
+    status = ged_steps_next(steps, model, context, variables, NULL, &timed_out);
   for (size_t i = 0; i < summary.n_variables; i++) ged_region_free(device, &regions[i]);
   return status ? status : ged_steps_render_trace(steps);
 }
@@ -86,11 +101,15 @@ ged_status_t ged_local_run(ged_invocation_t *invocation, const ged_plan_t *plan,
       ged_device_open(&(ged_device_options_t){invocation->backend, (int)invocation->threads,
                                               &budget, .link = link, invocation->device_ids},
                       &device);
+  set_timeout(invocation->timeout_ms);
   if (!status) status = ged_context_create(device, &context);
-  if (!status) status = ged_steps_load(steps, context, weight_data, NULL, &model);
+  if (!status) status = ged_steps_load(steps, context, weight_data, &timed_out, &model);
   if (!status) status = run_steps(plan, steps, model, device, context, &invocation->arena);
+  set_timeout(0);
   ged_model_destroy(model);
   ged_context_destroy(context);
   ged_device_close(device);
-  return status;
+  if (!status || !ged_cancelled(&timed_out)) return status;
+  ged_status_free(status);
+  return ged_invocation_timed_out(invocation);
 }

@@ -4,6 +4,8 @@
 #include "clients/gectl/launch.h"
 #include "clients/gectl/local.h"
 #include "clients/gectl/mpi/world.h"
+#include "clients/gectl/output.h"
+#include "clients/gectl/overwrites.h"
 #include "clients/gectl/page.h"
 #include "clients/gectl/profiling.h"
 #include "clients/gectl/remote.h"
@@ -14,18 +16,11 @@
 
 enum { EXIT_REFUSED = 1, EXIT_USAGE = 2 };
 
-static ged_status_t write_file(const char *path, ged_file_t content) {
-  FILE *out = fopen(path, "we");
-  if (!out) return ged_file_error(path);
-  fwrite(content.data, 1, content.size, out);
-  return ged_stream_close(out, path);
-}
-
-static ged_status_t write_page(const char *path, ged_file_t file,
+static ged_status_t write_page(ged_invocation_t *invocation, ged_file_t file,
                                const Ged__V1__BuildGraphResponse *build) {
   ged_plan_t *plan;
   GED_TRY(ged_plan_open(file.data, file.size, NULL, &plan));
-  ged_status_t status = ged_page_write(path, plan, build);
+  ged_status_t status = ged_page_write(invocation->html, plan, build, &invocation->arena);
   ged_plan_release(plan);
   return status;
 }
@@ -34,6 +29,7 @@ static ged_status_t compile(ged_invocation_t *invocation) {
   GED_TRY(ged_profiling_from_environment(invocation));
   ged_model_file_t model;
   GED_TRY(ged_model_file_open(invocation, &model));
+  GED_TRY(ged_overwrites_check(invocation, &model));
   ged_remote_t remote;
   Ged__V1__BuildGraphResponse *build = NULL;
   ged_file_t plan = {0};
@@ -44,10 +40,11 @@ static ged_status_t compile(ged_invocation_t *invocation) {
       status = ged_remote_fetch_plan(&remote, build->plan, &plan);
   } while (ged_remote_retry(&remote, &status));
   ged_remote_close(&remote);
-  if (!status && invocation->plan_out) status = write_file(invocation->plan_out, plan);
+  if (!status && invocation->plan_out)
+    status = ged_output_write(invocation->plan_out, plan, &invocation->arena);
   if (!status && invocation->plan_out)
     ged_times_save(invocation->plan_out, build, &invocation->arena);
-  if (!status && invocation->html) status = write_page(invocation->html, plan, build);
+  if (!status && invocation->html) status = write_page(invocation, plan, build);
   if (!status) ged_report_build(build, NULL, invocation->json);
   return status;
 }
@@ -66,7 +63,8 @@ static ged_status_t present(ged_invocation_t *invocation, const Ged__V1__BuildGr
                             const Ged__V1__RunGraphResponse *result) {
   if (invocation->out) GED_TRY(ged_data_write(result, invocation->out, &invocation->arena));
   if (invocation->trace)
-    GED_TRY(write_file(invocation->trace, (ged_file_t){result->trace.data, result->trace.len}));
+    GED_TRY(ged_output_write(invocation->trace, (ged_file_t){result->trace.data, result->trace.len},
+                             &invocation->arena));
   ged_report_build(build, result, invocation->json);
   return GED_OK;
 }
@@ -84,6 +82,7 @@ static ged_status_t run_remotely(ged_model_file_t *model, Ged__V1__RunGraphReque
     if (!status) status = ged_remote_seed(&remote, build->plan);
     if (!status) status = ged_remote_run(&remote, build->plan, request, &result);
   } while (ged_remote_retry(&remote, &status));
+  ged_remote_keep_if_cut_short(&remote, status);
   ged_remote_close(&remote);
   return status ? status : present(model->invocation, build, result);
 }
@@ -123,7 +122,7 @@ static ged_status_t run(ged_invocation_t *invocation) {
   ged_model_file_t model;
   GED_TRY(ged_model_file_open(invocation, &model));
   if (invocation->data) GED_TRY(ged_data_read(&model, &request));
-  if (invocation->out) GED_TRY(ged_folder_make(invocation->out));
+  GED_TRY(ged_overwrites_check(invocation, &model));
   if (!invocation->plan) return run_remotely(&model, &request);
   ged_plan_t *plan;
   GED_TRY(ged_local_open_plan(invocation->plan, &plan));
@@ -133,12 +132,14 @@ static ged_status_t run(ged_invocation_t *invocation) {
 }
 
 static ged_status_t inspect(ged_invocation_t *invocation) {
+  GED_TRY(ged_overwrites_check(invocation, NULL));
   ged_plan_t *plan;
   GED_TRY(ged_local_open_plan(invocation->path, &plan));
   ged_status_t status = GED_OK;
   if (invocation->html)
     status = ged_page_write(invocation->html, plan,
-                            ged_times_load(invocation->path, plan, &invocation->arena));
+                            ged_times_load(invocation->path, plan, &invocation->arena),
+                            &invocation->arena);
   if (!status) ged_report_plan(plan, invocation->json);
   ged_plan_release(plan);
   return status;

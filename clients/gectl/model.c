@@ -23,11 +23,15 @@ static bool climbs(const char *location) {
   return false;
 }
 
+static const char *external_path(const char *model, const char *location, ged_arena_t *arena) {
+  return ged_arena_printf(arena, "%s/%s", dirname(ged_arena_strdup(arena, model)), location);
+}
+
 /* A model must not make gectl send just any file to a daemon. Links are followed, and may lead to
  * where the model's own link leads, as they do in download caches. */
 static ged_status_t locate(const char *model, const char *location, ged_arena_t *arena,
                            const char **out) {
-  *out = ged_arena_printf(arena, "%s/%s", dirname(ged_arena_strdup(arena, model)), location);
+  *out = external_path(model, location, arena);
   if (location[0] != '/' && !climbs(location)) {
     char resolved[PATH_MAX], real_model[PATH_MAX];
     if (!realpath(*out, resolved)) return ged_file_error(*out);
@@ -49,6 +53,7 @@ static ged_status_t open_external(void *context, const char *location, const voi
     file = GED_NEW(arena, ged_file_t, 1);
     GED_TRY(ged_invocation_map(model->invocation, path, file));
     ged_map_put(&model->files, arena, ged_arena_strdup(arena, location), file);
+    GED_PUSH(arena, &model->external_paths, path);
   }
   *out_data = file->data;
   *out_size = file->size;
@@ -71,9 +76,15 @@ ged_status_t ged_model_file_open(ged_invocation_t *invocation, ged_model_file_t 
   GED_TRY(ged_invocation_map(invocation, invocation->path, &file));
   GED_TRY(ged_status_wrap(split(out, (ProtobufCBinaryData){file.size, (uint8_t *)file.data}), "%s",
                           invocation->path));
-  for (size_t i = 0; i < out->onnx.weight_count; i++)
-    ged_map_put(&out->weights, &invocation->arena, out->onnx.weights[i].name,
-                (void *)&out->onnx.weights[i]);
+  ged_arena_t *arena = &invocation->arena;
+  ged_map_t listed = {0};
+  for (size_t i = 0; i < out->onnx.weight_count; i++) {
+    const ged_onnx_weight_t *weight = &out->onnx.weights[i];
+    ged_map_put(&out->weights, arena, weight->name, (void *)weight);
+    if (!weight->location || ged_map_get(&listed, weight->location)) continue;
+    ged_map_put(&listed, arena, weight->location, (void *)weight);
+    GED_PUSH(arena, &out->external_paths, external_path(invocation->path, weight->location, arena));
+  }
   return GED_OK;
 }
 

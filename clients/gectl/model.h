@@ -7,8 +7,9 @@
 typedef struct {
   ged_invocation_t *invocation;
   ged_onnx_model_t onnx;
-  ged_map_t weights; /* ged_onnx_weight_t by name. */
-  ged_map_t files;   /* ged_file_t by location. */
+  ged_map_t weights;          /* ged_onnx_weight_t by name. */
+  ged_map_t files;            /* ged_file_t by location. */
+  ged_words_t external_paths; /* Of the files that its tensors name, which may be missing. */
 } ged_model_file_t;
 
 /* Reads the invocation's MODEL. Its external files may be missing. */

@@ -2,9 +2,9 @@
 
 #include <jansson.h>
 
+#include "clients/gectl/output.h"
 #include "clients/gectl/report.h"
 #include "core/embed.h"
-#include "core/file.h"
 #include "core/resolve.h"
 #include "core/task.h"
 
@@ -72,16 +72,18 @@ static int write_escaped(const char *text, size_t size, void *out) {
 }
 
 ged_status_t ged_page_write(const char *path, const ged_plan_t *plan,
-                            const Ged__V1__BuildGraphResponse *build) {
+                            const Ged__V1__BuildGraphResponse *build, ged_arena_t *arena) {
   static const char slot[] = "@DATA@";
-  FILE *out = fopen(path, "we");
-  if (!out) return ged_file_error(path);
+  ged_output_t page;
+  GED_TRY(ged_output_open(path, arena, &page));
+  FILE *out = page.stream;
   const char *rest = strstr(ged_page_template, slot);
   fwrite(ged_page_template, 1, (size_t)(rest - ged_page_template), out);
   json_t *data = describe(plan, build);
   int failed = json_dump_callback(data, write_escaped, out, JSON_COMPACT);
   json_decref(data);
   fputs(rest + strlen(slot), out);
-  GED_TRY(ged_stream_close(out, path));
-  return failed ? ged_error(GED_RESOURCE_EXHAUSTED, "out of memory") : GED_OK;
+  if (!failed) return ged_output_commit(&page);
+  ged_output_discard(&page);
+  return ged_error(GED_RESOURCE_EXHAUSTED, "out of memory");
 }

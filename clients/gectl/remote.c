@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "clients/gectl/data.h"
+#include "clients/gectl/output.h"
 #include "clients/gectl/terminal.h"
 #include "core/wire.h"
 
@@ -39,7 +40,8 @@ static ged_status_t choose_address(ged_remote_t *remote, ged_address_t *out) {
 }
 
 ged_status_t ged_remote_open(ged_invocation_t *invocation, ged_remote_t *out) {
-  *out = (ged_remote_t){invocation, .session_id = (char *)invocation->session};
+  *out = (ged_remote_t){invocation, .session_id = (char *)invocation->session,
+                        .is_kept = invocation->session};
   ged_address_t address;
   GED_TRY(ged_retry_init(invocation->retry_seconds, &out->retry));
   GED_TRY(choose_address(out, &address));
@@ -48,12 +50,12 @@ ged_status_t ged_remote_open(ged_invocation_t *invocation, ged_remote_t *out) {
 }
 
 static void leave_session(const ged_remote_t *remote) {
-  if (remote->invocation->session && remote->graph_id) {
+  if (remote->is_kept && remote->graph_id) {
     Ged__V1__RemoveGraphRequest request = GED__V1__REMOVE_GRAPH_REQUEST__INIT;
     request.session_id = remote->session_id;
     request.graph_id = remote->graph_id;
     ged_channel_tidy(remote->channel, "RemoveGraph", &request.base);
-  } else if (!remote->invocation->session && remote->session_id) {
+  } else if (!remote->is_kept && remote->session_id) {
     Ged__V1__CloseSessionRequest request = GED__V1__CLOSE_SESSION_REQUEST__INIT;
     request.session_id = remote->session_id;
     ged_channel_tidy(remote->channel, "CloseSession", &request.base);
@@ -79,6 +81,24 @@ bool ged_remote_retry(ged_remote_t *remote, ged_status_t *status) {
   ged_status_free(*status);
   *status = GED_OK;
   return true;
+}
+
+void ged_remote_keep_if_cut_short(ged_remote_t *remote, ged_status_t status) {
+  ged_code_t code = ged_status_code(status);
+  if (code != GED_CANCELLED && code != GED_DEADLINE_EXCEEDED && code != GED_UNAVAILABLE) return;
+  if (!remote->is_unrepeatable || !remote->is_stored) return;
+  remote->is_kept = true;
+  ged_progress_clear();
+  const char *id = remote->session_id;
+  fprintf(
+      stderr,
+      "gectl: the session is kept. Go on with --session %s, or delete it with: gectl close %s\n",
+      id, id);
+  leave_session(remote);
+  if (ged_channel_fate(remote->channel) == GED_CALL_SETTLED) remote->graph_id = NULL;
+  Ged__V1__UnloadSessionRequest request = GED__V1__UNLOAD_SESSION_REQUEST__INIT;
+  request.session_id = remote->session_id;
+  ged_channel_tidy(remote->channel, "UnloadSession", &request.base);
 }
 
 void ged_remote_close(ged_remote_t *remote) {
@@ -190,26 +210,36 @@ static ged_status_t add_graph(ged_remote_t *remote, const ged_model_file_t *mode
 typedef struct {
   ged_invocation_t *invocation;
   const char *dump_path; /* For the latest pass. */
-  bool dump_begun;
+  ged_output_t dump;     /* Open once that pass's text has begun. */
   Ged__V1__BuildGraphResponse *result;
 } building_t;
 
-static void begin_pass(building_t *building, Ged__V1__PassReport *pass) {
+static ged_status_t begin_pass(building_t *building, Ged__V1__PassReport *pass) {
   ged_progress_show(pass->index + 1, pass->count, "compiling:", pass->name);
-  if (!building->invocation->dump) return;
+  if (!building->invocation->dump) return GED_OK;
   for (char *at = pass->name; (at = strpbrk(at, "/ "));) *at = '_';
   building->dump_path = ged_arena_printf(&building->invocation->arena, "%s/%02u-%s.ir",
                                          building->invocation->dump, pass->index, pass->name);
-  building->dump_begun = false;
+  return ged_output_commit(&building->dump);
 }
 
 static ged_status_t write_dump(building_t *building, ProtobufCBinaryData text) {
   if (!building->dump_path) return GED_OK;
-  FILE *out = fopen(building->dump_path, building->dump_begun ? "ae" : "we");
-  if (!out) return ged_file_error(building->dump_path);
-  building->dump_begun = true;
-  if (text.len) fwrite(text.data, 1, text.len, out);
-  return ged_stream_close(out, building->dump_path);
+  if (!building->dump.stream)
+    GED_TRY(ged_output_open(building->dump_path, &building->invocation->arena, &building->dump));
+  if (text.len) fwrite(text.data, 1, text.len, building->dump.stream);
+  return GED_OK;
+}
+
+/* The last dump of a compile that has failed is whole, and that of a call that was cut off is not.
+ */
+static ged_status_t end_dump(building_t *building, ged_status_t status) {
+  ged_code_t code = ged_status_code(status);
+  if (code == GED_CANCELLED || code == GED_UNAVAILABLE) ged_output_discard(&building->dump);
+  ged_status_t written = ged_output_commit(&building->dump);
+  if (!status) return written;
+  ged_status_free(written);
+  return status;
 }
 
 static ged_status_t take_build_event(void *context, void *message) {
@@ -217,8 +247,7 @@ static ged_status_t take_build_event(void *context, void *message) {
   const Ged__V1__StreamBuildResponse *event = message;
   switch (event->event_case) {
   case GED__V1__STREAM_BUILD_RESPONSE__EVENT_PASS_REPORT:
-    begin_pass(building, event->pass_report);
-    return GED_OK;
+    return begin_pass(building, event->pass_report);
   case GED__V1__STREAM_BUILD_RESPONSE__EVENT_IR: return write_dump(building, event->ir);
   case GED__V1__STREAM_BUILD_RESPONSE__EVENT_RESULT:
     return ged_response_keep(&event->result->base, &building->invocation->arena,
@@ -233,7 +262,6 @@ static ged_status_t incomplete(const char *what) {
 
 ged_status_t ged_remote_build(ged_remote_t *remote, const ged_model_file_t *model,
                               Ged__V1__BuildGraphResponse **out) {
-  if (remote->invocation->dump) GED_TRY(ged_folder_make(remote->invocation->dump));
   if (!remote->session_id) GED_TRY(open_session(remote));
   GED_TRY(add_graph(remote, model));
   Ged__V1__StreamBuildRequest request = GED__V1__STREAM_BUILD_REQUEST__INIT;
@@ -244,7 +272,7 @@ ged_status_t ged_remote_build(ged_remote_t *remote, const ged_model_file_t *mode
   ged_progress_show(0, 1, "compiling", "");
   ged_channel_begin(remote->channel, "StreamBuild");
   ged_channel_send(remote->channel, &request.base);
-  GED_TRY(ged_channel_end(remote->channel, take_build_event, &building));
+  GED_TRY(end_dump(&building, ged_channel_end(remote->channel, take_build_event, &building)));
   *out = building.result;
   return *out && (*out)->plan ? GED_OK : incomplete("result");
 }
@@ -355,6 +383,7 @@ ged_status_t ged_remote_seed(ged_remote_t *remote, const Ged__V1__PlanSummary *p
   request.session_id = remote->session_id;
   Ged__V1__ListVariablesResponse *list;
   GED_TRY(call(remote, "ListVariables", &request.base, &list));
+  remote->is_stored = list->stored;
   ged_map_t held = {0};
   for (size_t i = 0; i < list->n_variables; i++)
     ged_map_put(&held, arena, list->variables[i]->name, list->variables[i]);
@@ -437,10 +466,15 @@ ged_status_t ged_remote_run(ged_remote_t *remote, const Ged__V1__PlanSummary *pl
                             Ged__V1__RunGraphResponse **out) {
   running_t running = {&remote->invocation->arena};
   remote->is_unrepeatable = plan->n_variables;
-  ged_channel_begin(remote->channel, "StreamRun");
+  ged_channel_begin_timed(remote->channel, "StreamRun", remote->invocation->timeout_ms);
   send_request(remote, request);
   ged_progress_show(0, 1, "running", "");
-  GED_TRY(ged_channel_end(remote->channel, take_run_part, &running));
+  ged_status_t status = ged_channel_end(remote->channel, take_run_part, &running);
+  if (ged_status_code(status) == GED_DEADLINE_EXCEEDED) {
+    ged_status_free(status);
+    return ged_invocation_timed_out(remote->invocation);
+  }
+  GED_TRY(status);
   *out = running.result;
   if (!*out || !(*out)->n_step_ms) return incomplete("result");
   (*out)->trace = (ProtobufCBinaryData){running.trace.size, running.trace.data};

@@ -11,6 +11,8 @@ typedef struct {
   ged_channel_t *channel;
   char *session_id, *graph_id; /* NULL until there is one. */
   ged_retry_t retry;
+  bool is_stored;       /* Whether the session is known to be in a state folder. */
+  bool is_kept;         /* Whether it outlasts gectl, as that of --session does. */
   bool is_unrepeatable; /* Whether the latest call may change variables anew each time. */
 } ged_remote_t;
 
@@ -23,6 +25,10 @@ bool ged_remote_retry(ged_remote_t *remote, ged_status_t *status);
 
 /* Frees what gectl holds in the daemon. Another graph may then be built. */
 void ged_remote_leave(ged_remote_t *remote);
+
+/* If `status` says that a signal, the timeout or a restart has ended a run with variables, a stored
+ * session is unloaded and will not be closed. Standard error says how to use it or delete it. */
+void ged_remote_keep_if_cut_short(ged_remote_t *remote, ged_status_t status);
 
 /* Leaves, and ends the connection. */
 void ged_remote_close(ged_remote_t *remote);

@@ -31,6 +31,8 @@ bool ged_retry_await(ged_retry_t *retry, ged_channel_t *channel) {
   bool is_lost = ged_channel_fate(channel) == GED_CALL_LOST;
   if (is_lost && ++retry->losses > MAX_LOSSES) return false;
   if (is_lost || !retry->first_failure_ns) retry->first_failure_ns = ged_now_ns();
+  if (ged_channel_was_silent(channel)) /* That silence is a part of the wait. */
+    retry->first_failure_ns -= (int64_t)(GED_PING_SECONDS + GED_PING_ANSWER_SECONDS) * 1000000000;
   while (ged_channel_fate(channel) != GED_CALL_SETTLED && has_time(retry, channel)) {
     ged_progress_show(0, 1, "waiting for", "the daemon");
     nanosleep(&(struct timespec){0, PAUSE_NS}, NULL);

@@ -3,10 +3,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "core/file.h"
+#include "clients/gectl/output.h"
 #include "core/wire.h"
 
-static const char *times_path(const char *plan_path, ged_arena_t *arena) {
+const char *ged_times_path(const char *plan_path, ged_arena_t *arena) {
   return ged_arena_printf(arena, "%s.times", plan_path);
 }
 
@@ -19,17 +19,15 @@ void ged_times_save(const char *plan_path, const Ged__V1__BuildGraphResponse *bu
   Ged__V1__BuildGraphResponse times = *build;
   times.plan = &summary;
   uint8_t *bytes = ged_arena_alloc(arena, protobuf_c_message_get_packed_size(&times.base));
-  FILE *out = fopen(times_path(plan_path, arena), "we");
-  if (!out) return;
-  fwrite(bytes, 1, protobuf_c_message_pack(&times.base, bytes), out);
-  fclose(out);
+  ged_file_t content = {bytes, protobuf_c_message_pack(&times.base, bytes)};
+  ged_status_free(ged_output_write(ged_times_path(plan_path, arena), content, arena));
 }
 
 const Ged__V1__BuildGraphResponse *ged_times_load(const char *plan_path, const ged_plan_t *plan,
                                                   ged_arena_t *arena) {
   ged_file_t file = {0};
   void *message = NULL;
-  ged_status_t status = ged_file_map(times_path(plan_path, arena), &file);
+  ged_status_t status = ged_file_map(ged_times_path(plan_path, arena), &file);
   if (!status)
     status = ged_wire_unpack(&ged__v1__build_graph_response__descriptor, file.data, file.size,
                              arena, &message);

@@ -10,3 +10,5 @@ void ged_times_save(const char *plan_path, const Ged__V1__BuildGraphResponse *bu
 /* NULL unless there are times of a compile with this plan's key. */
 const Ged__V1__BuildGraphResponse *ged_times_load(const char *plan_path, const ged_plan_t *plan,
                                                   ged_arena_t *arena);
+
+const char *ged_times_path(const char *plan_path, ged_arena_t *arena);
