@@ -11,15 +11,24 @@ static const char *name_of(const ged_budget_t *budget) {
                        : "the memory budget (memory_bytes)";
 }
 
-static ged_status_t take(ged_budget_t *budget, size_t bytes, const char *what) {
-  size_t used = atomic_load(&budget->used), limit = limit_of(budget);
+bool ged_budget_take(ged_budget_t *budget, size_t bytes, size_t overdraft_bytes) {
+  size_t used = atomic_load(&budget->used), limit = limit_of(budget) + overdraft_bytes;
   do {
-    if (used > limit || bytes > limit - used)
-      return ged_error(GED_RESOURCE_EXHAUSTED,
-                       "%s needs %zu bytes, and %s has %zu, of which %zu are in use", what, bytes,
-                       name_of(budget), limit, used);
+    if (used > limit || bytes > limit - used) return false;
   } while (!atomic_compare_exchange_weak(&budget->used, &used, used + bytes));
-  return GED_OK;
+  return true;
+}
+
+static bool reclaim(const ged_budget_t *budget, size_t bytes) {
+  return budget->reclaim && bytes <= budget->limit &&
+         budget->reclaim(budget->reclaim_context, bytes);
+}
+
+static ged_status_t take(ged_budget_t *budget, size_t bytes, const char *what) {
+  if (ged_budget_take(budget, bytes, 0) || reclaim(budget, bytes)) return GED_OK;
+  return ged_error(GED_RESOURCE_EXHAUSTED,
+                   "%s needs %zu bytes, and %s has %zu, of which %zu are in use", what, bytes,
+                   name_of(budget), limit_of(budget), atomic_load(&budget->used));
 }
 
 static void let_go(ged_budget_t *part, size_t holds) {
@@ -59,7 +68,7 @@ bool ged_budget_charge(ged_budget_t *budget, size_t bytes) {
   if (!budget) return true;
   if (budget->whole) atomic_fetch_add(&budget->holds, bytes);
   bool fits = atomic_fetch_add(&budget->used, bytes) + bytes <= limit_of(budget);
-  return ged_budget_charge(budget->whole, bytes) && fits;
+  return ged_budget_charge(budget->whole, bytes) && (fits || reclaim(budget, 0));
 }
 
 ged_status_t ged_budget_overdrawn(const ged_budget_t *budget, size_t bytes) {

@@ -29,10 +29,12 @@ typedef struct {
   /* Memory and limits. */
   uint64_t memory_bytes;
   ged_limits_t limits;
+  int expire_variables;
 
   /* The store. */
   const char *state_dir; /* May be NULL. */
   uint64_t store_bytes;
+  uint32_t checkpoint_seconds; /* 0 means that none is periodic. */
 
   /* The plan cache. */
   uint64_t cache_bytes;

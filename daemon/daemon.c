@@ -1,6 +1,5 @@
 #include "daemon/daemon.h"
 
-#include <inttypes.h>
 #include <signal.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
@@ -13,9 +12,6 @@
 /* After the last call, the time that clients get to close their connections. One that is frozen or
  * not polling would otherwise hold the daemon for 20 seconds. */
 enum { LINGER_MS = 500 };
-
-/* What systemd is asked to allow for writing variables to the store, after the drain. */
-enum { CHECKPOINT_SECONDS = 600 };
 
 enum { PARENT_POLL_MS = 100 };
 
@@ -61,9 +57,7 @@ static void stop_requested(ged_daemon_t *daemon, int number) {
     return;
   }
   drain(daemon);
-  sd_notify(0, "STOPPING=1");
-  sd_notifyf(0, "EXTEND_TIMEOUT_USEC=%" PRIu64,
-             (daemon->config->drain_seconds + (uint64_t)CHECKPOINT_SECONDS) * 1000000);
+  ged_daemon_announce_stop(daemon);
   ged_log(GED_LOG_INFO, "draining", NULL, "SIG%s: draining", sigabbrev_np(number));
 }
 
@@ -127,6 +121,7 @@ static ged_status_t run_loop(ged_daemon_t *daemon) {
   if (!status) status = start_serving(daemon);
   ged_wake_promptly();
   uv_run(&daemon->loop, UV_RUN_DEFAULT);
+  ged_daemon_stop_watchdog(daemon);
   ged_daemon_destroy_server(daemon);
   ged_pool_destroy(daemon->pool);
   uv_loop_close(&daemon->loop);

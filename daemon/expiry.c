@@ -1,8 +1,21 @@
-/* Closes the sessions that have been idle for max_idle_seconds. */
+/* What time does to sessions: periodic checkpoints, and unloading or closing the idle ones. */
 #include "core/log.h"
 #include "daemon/parts.h"
+#include "session/durable/autosave.h"
+#include "session/durable/unload.h"
 
-enum { SWEEP_MS = 1000 };
+enum { SWEEP_MS = 500 };
+
+/* How long a session stays loaded after its client's connection has closed. A client may reconnect,
+ * and gectl and grpcurl connect anew for each command. */
+enum { RECONNECT_SECONDS = 10 };
+
+/* Whether closing a session would lose variables, or anything that is stored. */
+static bool must_be_kept(const ged_daemon_t *daemon, const ged_session_t *session) {
+  bool has_variables = session->variables->table.size > 0;
+  if (!daemon->store) return has_variables && !daemon->config->expire_variables;
+  return has_variables || session->graphs.size || session->blobs.size;
+}
 
 static void expire(ged_session_t *session, uint64_t idle_seconds) {
   ged_log(GED_LOG_INFO, "session_expired",
@@ -13,15 +26,25 @@ static void expire(ged_session_t *session, uint64_t idle_seconds) {
   ged_session_close(session);
 }
 
+static void check_idleness(const ged_daemon_t *daemon, ged_session_t *session) {
+  uint32_t limit = daemon->service.limits.max_idle_seconds;
+  uint64_t idle_seconds = ged_quota_idle_seconds(session->quota);
+  bool is_too_idle = limit && idle_seconds >= limit;
+  bool is_deserted = idle_seconds >= RECONNECT_SECONDS && ged_quota_is_disconnected(session->quota);
+  if (is_too_idle && !must_be_kept(daemon, session))
+    expire(session, idle_seconds);
+  else if ((is_too_idle || is_deserted) && ged_session_is_unloadable(session))
+    ged_session_unload(session, is_too_idle ? "idle" : "disconnected", NULL, NULL);
+}
+
 static void sweep(uv_timer_t *timer) {
   const ged_daemon_t *daemon = timer->loop->data;
-  uint32_t limit = daemon->service.limits.max_idle_seconds;
-  if (!limit || daemon->draining) return;
+  uint32_t interval_seconds = daemon->store ? daemon->config->checkpoint_seconds : 0;
   for (ged_session_t *each = ged_table_oldest(&daemon->service.sessions), *next; each;
        each = next) {
     next = ged_table_next(&each->entry);
-    uint64_t idle_seconds = ged_quota_idle_seconds(each->quota);
-    if (idle_seconds >= limit) expire(each, idle_seconds);
+    if (interval_seconds) ged_autosave_if_due(each, interval_seconds);
+    if (!daemon->draining) check_idleness(daemon, each);
   }
 }
 

@@ -33,6 +33,8 @@ typedef struct {
   /* monitor.c */
   ged_http_t *http;
   uv_timer_t watchdog;
+  uint64_t stop_deadline_ms; /* What systemd was asked for, in the loop's time. 0 until a stop. */
+  uint64_t written_bytes;    /* The store's, at the latest message. */
 
   /* daemon.c */
   uv_loop_t loop;
@@ -60,12 +62,16 @@ GED_MUST_USE ged_status_t ged_daemon_load_access(ged_daemon_t *daemon, const ged
 /* Reads the file again, and puts all of it into effect or none. It logs which. */
 void ged_daemon_reload(ged_daemon_t *daemon);
 
+/* Tells systemd of the stop, and from then on asks it for the time that is needed. */
+void ged_daemon_announce_stop(ged_daemon_t *daemon);
+
 /* On the loop, once no call is left, or after a failed start. Workers still take jobs. */
 void ged_daemon_stop_expiry(ged_daemon_t *daemon);
 void ged_daemon_stop_monitors(ged_daemon_t *daemon);
 void ged_daemon_stop_service(ged_daemon_t *daemon);
 
 /* After the loop has ended. */
+void ged_daemon_stop_watchdog(ged_daemon_t *daemon);
 void ged_daemon_destroy_server(ged_daemon_t *daemon);
 
 /* After the loop and the workers have ended, or after a failed opening. */

@@ -1,5 +1,6 @@
 /* What the daemon serves: the device, the state folder and the sessions. */
 #include "daemon/parts.h"
+#include "session/durable/reclaim.h"
 #include "session/durable/restore.h"
 
 ged_status_t ged_daemon_open_resources(ged_daemon_t *daemon) {
@@ -26,8 +27,10 @@ ged_status_t ged_daemon_start_service(ged_daemon_t *daemon) {
   if (config->shared.endpoint.host)
     GED_TRY(ged_shared_open(&config->shared, service->executor, service->budget, &service->shared));
   if (!service->store) return GED_OK;
-  return ged_status_wrap(ged_service_restore(service), "cannot use the state folder %s",
-                         config->state_dir);
+  GED_TRY(ged_status_wrap(ged_service_restore(service), "cannot use the state folder %s",
+                          config->state_dir));
+  ged_reclaimer_start(service);
+  return GED_OK;
 }
 
 void ged_daemon_stop_service(ged_daemon_t *daemon) { ged_service_clear(&daemon->service); }

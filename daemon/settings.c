@@ -102,7 +102,11 @@ const ged_setting_t ged_settings[] = {
     {"max-queue-depth", COUNT(limits.max_queue_depth), GED_AT_RELOAD, "N",
      "The most queued and running calls of one session.", .preset = "1024", .least = 1},
     {"max-idle-seconds", COUNT(limits.max_idle_seconds), GED_AT_RELOAD, "N",
-     "A session without a call for so long is closed; with 0, none is.", .preset = "604800"},
+     "A session without a call for so long is unloaded, or closed if that loses no variable and "
+     "nothing stored; with 0, none is.",
+     .preset = "604800"},
+    {"expire-variables", BOOL(expire_variables), GED_AT_RELOAD, NULL,
+     "Without a state folder, close such a session even if it has variables."},
 
     /* The store. */
     {"state-dir", TEXT(state_dir), GED_AT_START, "DIR",
@@ -110,6 +114,10 @@ const ged_setting_t ged_settings[] = {
     {"store-bytes", SIZE(store_bytes), GED_AT_RELOAD, "SIZE",
      "The size of that folder past which plans that no session holds are evicted.",
      .preset = "16GiB"},
+    {"checkpoint-seconds", COUNT(checkpoint_seconds), GED_AT_RELOAD, "N",
+     "How long steps' changes stay unsaved, or longer if checkpoints would take 5% of the time. "
+     "With 0, none is periodic.",
+     .preset = "10"},
 
     /* The plan cache. */
     {"cache-bytes", SIZE(cache_bytes), GED_AT_RELOAD, "SIZE",

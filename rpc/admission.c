@@ -49,6 +49,7 @@ static ged_status_t enter_quota(ged_rpc_t *rpc, ged_quota_t *quota) {
                             quota->queued + UINT64_C(1), max_queue_depth));
   leave_quota(rpc);
   quota->calls++;
+  ged_quota_set_connection(quota, rpc->connection);
   rpc->is_queued = !rpc->method->is_light;
   quota->queued += rpc->is_queued;
   rpc->quota = ged_quota_retain(quota);
@@ -57,6 +58,7 @@ static ged_status_t enter_quota(ged_rpc_t *rpc, ged_quota_t *quota) {
 
 void ged_rpc_discharge(ged_rpc_t *rpc) {
   leave_quota(rpc);
+  ged_connection_release(rpc->connection);
   if (!rpc->account) return;
   rpc->account->calls--;
   ged_account_settle(&rpc->service->accounts, rpc->account);
@@ -83,10 +85,11 @@ ged_status_t ged_rpc_find_visible(const ged_rpc_t *rpc, const char *id, ged_sess
   if (*out && ged_rpc_sees(rpc, *out)) return GED_OK;
   *out = NULL;
   if (!*id) return ged_invalid("session_id is empty; CreateSession gives one");
-  return ged_error(GED_NOT_FOUND,
-                   "there is no session \"%s\" for %s: a session is its maker's alone, and lasts "
-                   "until it is closed or has been idle for max_idle_seconds",
-                   id, rpc->identity);
+  return ged_error(
+      GED_NOT_FOUND,
+      "there is no session \"%s\" for %s: a session is its maker's alone, and lasts "
+      "until it is closed or, with nothing to lose, has been idle for max_idle_seconds",
+      id, rpc->identity);
 }
 
 ged_status_t ged_rpc_find_session(ged_rpc_t *rpc, const char *id, ged_session_t **out) {

@@ -32,14 +32,15 @@ typedef enum {
 struct ged_rpc {
   ged_service_t *service;
   const ged_method_t *method;
-  bool is_late;            /* It arrived while the server was draining. */
-  void *state;             /* The method's state_bytes, zeroed at first. */
-  ged_arena_t arena;       /* Lasts as long as the call. */
-  const char *identity;    /* The caller's. */
-  ged_account_t *account;  /* The caller's. */
-  ged_standing_t standing; /* The caller's. */
-  ged_quota_t *quota;      /* Of the session that it has found, or NULL: its memory and lane. */
-  bool is_queued;          /* Whether it counts against max_queue_depth there. */
+  bool is_late;                 /* It arrived while the server was draining. */
+  void *state;                  /* The method's state_bytes, zeroed at first. */
+  ged_arena_t arena;            /* Lasts as long as the call. */
+  const char *identity;         /* The caller's. */
+  ged_account_t *account;       /* The caller's. */
+  ged_standing_t standing;      /* The caller's. */
+  ged_connection_t *connection; /* That it came by, once it is admitted. */
+  ged_quota_t *quota; /* Of the session that it has found, or NULL: its memory and lane. */
+  bool is_queued;     /* Whether it counts against max_queue_depth there. */
   LIST_ENTRY(ged_rpc) link;
 };
 

@@ -26,8 +26,9 @@ typedef struct {
  * adopted socket a call came by. They share the completion queue and the buffers. */
 struct ged_transport {
   ged_server_t *server;
-  const ged_peer_t *peer; /* NULL once it is disowned. */
-  grpc_server *handle;    /* NULL once it has shut down. */
+  const ged_peer_t *peer;       /* NULL once it is disowned. */
+  ged_connection_t *connection; /* Until then. */
+  grpc_server *handle;          /* NULL once it has shut down. */
   acceptor_t acceptors[ACCEPTORS];
   size_t pending_tags; /* Of the acceptors, and of the shutdown. */
   bool closing;
@@ -88,10 +89,12 @@ void ged_server_limit_buffers(ged_server_t *server, size_t bytes) {
 
 bool ged_server_is_open(const ged_server_t *server) { return server->phase < CLOSING; }
 
-static ged_status_t admit(const ged_peer_t *peer, ged_rpc_t *rpc) {
+static ged_status_t admit(const ged_transport_t *transport, ged_rpc_t *rpc) {
+  const ged_peer_t *peer = transport->peer;
   if (!peer) return ged_error(GED_UNAVAILABLE, "the connection has ended");
   if (peer->refusal) return ged_status_clone(peer->refusal);
   rpc->standing = peer->standing;
+  rpc->connection = ged_connection_retain(transport->connection);
   return ged_rpc_admit(rpc, peer->account);
 }
 
@@ -179,7 +182,7 @@ static void open_call(acceptor_t *acceptor) {
   else if (!method)
     ged_rpc_finish(rpc, ged_error(GED_UNIMPLEMENTED, "there is no method %s", path));
   else
-    ged_rpc_fail(rpc, admit(acceptor->transport->peer, rpc));
+    ged_rpc_fail(rpc, admit(acceptor->transport, rpc));
   ged_rpc_read(rpc);
   gpr_free(path);
 }
@@ -221,7 +224,7 @@ static grpc_server *start_grpc_server(const ged_server_t *server) {
 
 ged_transport_t *ged_server_adopt(ged_server_t *server, int fd, const ged_peer_t *peer) {
   ged_transport_t *transport = GED_CALLOC(ged_transport_t);
-  *transport = (ged_transport_t){server, peer, start_grpc_server(server)};
+  *transport = (ged_transport_t){server, peer, ged_connection_create(), start_grpc_server(server)};
   LIST_INSERT_HEAD(&server->transports, transport, link);
   for (acceptor_t *each = transport->acceptors; each < transport->acceptors + ACCEPTORS; each++) {
     *each = (acceptor_t){{{call_arrived, each}}, transport};
@@ -234,6 +237,8 @@ ged_transport_t *ged_server_adopt(ged_server_t *server, int fd, const ged_peer_t
 }
 
 void ged_transport_disown(ged_transport_t *transport) {
+  transport->connection->is_closed = true;
+  ged_connection_release(transport->connection);
   if (!transport->handle) {
     free(transport);
     return;

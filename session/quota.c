@@ -21,6 +21,19 @@ void ged_account_settle(ged_table_t *accounts, ged_account_t *account) {
   free(account);
 }
 
+ged_connection_t *ged_connection_create(void) {
+  return ged_connection_retain(GED_CALLOC(ged_connection_t));
+}
+
+ged_connection_t *ged_connection_retain(ged_connection_t *connection) {
+  if (connection) connection->references++;
+  return connection;
+}
+
+void ged_connection_release(ged_connection_t *connection) {
+  if (connection && !--connection->references) free(connection);
+}
+
 ged_quota_t *ged_quota_create(ged_budget_t *whole) {
   ged_quota_t *quota = GED_CALLOC(ged_quota_t);
   *quota = (ged_quota_t){ged_budget_divide(whole), .used_ns = ged_now_ns(), .references = 1};
@@ -35,7 +48,18 @@ ged_quota_t *ged_quota_retain(ged_quota_t *quota) {
 void ged_quota_release(ged_quota_t *quota) {
   if (--quota->references) return;
   ged_budget_abandon(quota->budget);
+  ged_connection_release(quota->connection);
   free(quota);
+}
+
+void ged_quota_set_connection(ged_quota_t *quota, ged_connection_t *connection) {
+  ged_connection_t *former = quota->connection;
+  quota->connection = ged_connection_retain(connection);
+  ged_connection_release(former);
+}
+
+bool ged_quota_is_disconnected(const ged_quota_t *quota) {
+  return quota->connection && quota->connection->is_closed;
 }
 
 uint64_t ged_quota_idle_seconds(const ged_quota_t *quota) {

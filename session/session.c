@@ -6,6 +6,7 @@
 #include "session/build.h"
 #include "session/durable/autosave.h"
 #include "session/durable/commit.h"
+#include "session/durable/reclaim.h"
 #include "session/group.h"
 #include "session/run.h"
 #include "taskgen/compile.h"
@@ -29,6 +30,7 @@ void ged_service_set_limits(ged_service_t *service, const ged_limits_t *limits) 
 }
 
 void ged_service_clear(ged_service_t *service) {
+  ged_reclaimer_stop(service->reclaimer);
   for (ged_session_t *session; (session = ged_table_oldest(&service->sessions));) {
     ged_autosave_at_exit(session);
     ged_session_end(session);
@@ -38,6 +40,7 @@ void ged_service_clear(ged_service_t *service) {
 
 void ged_service_destroy(ged_service_t *service) {
   ged_shared_close(service->shared);
+  ged_reclaimer_destroy(service->reclaimer);
   ged_history_destroy(service->history);
 }
 

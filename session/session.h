@@ -22,6 +22,8 @@ typedef struct {
 
 ged_session_tag_t ged_session_tag(const char *id);
 
+typedef struct ged_reclaimer ged_reclaimer_t;
+
 /* What all sessions share. */
 typedef struct {
   ged_executor_t *executor;
@@ -36,8 +38,9 @@ typedef struct {
   const char *const *operators; /* Identities, and then NULL. Borrowed, and may be NULL. */
   Ged__V1__Stats stats;         /* The counters, and what the daemon says of itself. */
   time_t started;
-  ged_store_t *store;   /* NULL without a state folder. */
-  ged_shared_t *shared; /* NULL without Redis. */
+  ged_store_t *store;         /* NULL without a state folder. */
+  ged_reclaimer_t *reclaimer; /* Likewise. */
+  ged_shared_t *shared;       /* NULL without Redis. */
   ged_history_t *history;
   size_t failed_checkpoints; /* Of those that clearing it began. */
 } ged_service_t;
@@ -47,7 +50,7 @@ typedef struct {
   size_t in_progress;
   int64_t duration_ns; /* Of the latest. */
   size_t bytes;        /* What that was to write. */
-  bool is_failing;     /* It failed. */
+  int64_t failed_ns;   /* When it failed, or 0. */
 } ged_autosave_t;
 
 typedef struct {

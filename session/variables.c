@@ -113,6 +113,14 @@ ged_status_t ged_variable_load(ged_variables_t *variables, ged_variable_t *varia
   return ged_status_wrap(status, "variable \"%s\"", variable->name);
 }
 
+size_t ged_variables_record_bytes(const ged_variables_t *variables) {
+  size_t bytes = 0;
+  for (const ged_variable_t *each = ged_table_oldest(&variables->table); each;
+       each = ged_table_next(&each->entry))
+    bytes += overhead(each->name);
+  return bytes;
+}
+
 typedef struct {
   ged_device_t *device;
   ged_budget_t *budget;

@@ -70,6 +70,9 @@ GED_MUST_USE ged_status_t ged_variable_load(ged_variables_t *variables, ged_vari
 void *ged_variables_evict(ged_variables_t *variables);
 void ged_evicted_destroy(void *evicted);
 
+/* What the budget counts for them even while all are absent. */
+size_t ged_variables_record_bytes(const ged_variables_t *variables);
+
 /* The variable of a region from ged_variables_bind. */
 static inline ged_variable_t *ged_variable_at(ged_region_t *region) {
   return (ged_variable_t *)((char *)region - offsetof(ged_variable_t, region));

@@ -38,6 +38,8 @@ const ged_command_info_t ged_commands[GED_COMMAND_COUNT] = {
     {"stats", NULL, "stats [--json]", "Show the daemon's counters."},
     {"checkpoint", "SESSION", "checkpoint SESSION [--accept_rollback] [--json]",
      "Have the daemon store a session's variables."},
+    {"unload", "SESSION", "unload SESSION",
+     "Have the daemon store a session and free its memory, until its next use."},
     {"selftest", NULL, "selftest [--backend host|ascend] [--json]",
      "Compare each op and two small training jobs on the daemon's back end with the host's."},
 };
@@ -145,9 +147,9 @@ static void add_command_flags(ged_flag_table_t *table, ged_invocation_t *in) {
         "Draw the plan's streams and arena on a self-contained web page."}},
       {1U << GED_COMMAND_CHECKPOINT,
        {"accept_rollback", GED_FLAG_BOOL, &in->accept_rollback, NULL,
-        "Accept the values that a crash has rolled back, so that calls which carry no version go "
+        "Accept the values that were rolled back, so that calls which carry no version go "
         "on."}},
-      {ALL & ~(1U << GED_COMMAND_VERIFY | 1U << GED_COMMAND_CLOSE),
+      {ALL & ~(1U << GED_COMMAND_VERIFY | 1U << GED_COMMAND_CLOSE | 1U << GED_COMMAND_UNLOAD),
        {"json", GED_FLAG_BOOL, &in->json, NULL, "Print JSON."}},
       {ALL, {"help", GED_FLAG_BOOL, &in->help, NULL, "Print this text.", 'h'}},
       {ALL, {"version", GED_FLAG_BOOL, &in->version, NULL, "Print the version."}},

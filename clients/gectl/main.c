@@ -183,6 +183,12 @@ static ged_status_t close_session(ged_invocation_t *invocation) {
   return ask(invocation, "CloseSession", &request.base, NULL);
 }
 
+static ged_status_t unload(ged_invocation_t *invocation) {
+  Ged__V1__UnloadSessionRequest request = GED__V1__UNLOAD_SESSION_REQUEST__INIT;
+  request.session_id = (char *)invocation->path;
+  return ask(invocation, "UnloadSession", &request.base, NULL);
+}
+
 static ged_status_t stats(ged_invocation_t *invocation) {
   Ged__V1__Stats *figures;
   Ged__V1__GetStatsRequest request = GED__V1__GET_STATS_REQUEST__INIT;
@@ -207,7 +213,7 @@ static ged_status_t carry_out(ged_invocation_t *invocation) {
       [GED_COMMAND_INSPECT] = inspect,       [GED_COMMAND_VERIFY] = verify,
       [GED_COMMAND_SESSIONS] = sessions,     [GED_COMMAND_STATS] = stats,
       [GED_COMMAND_CLOSE] = close_session,   [GED_COMMAND_CHECKPOINT] = checkpoint,
-      [GED_COMMAND_SELFTEST] = ged_selftest,
+      [GED_COMMAND_SELFTEST] = ged_selftest, [GED_COMMAND_UNLOAD] = unload,
   };
   if (invocation->help)
     ged_invocation_print_help(invocation);

@@ -339,8 +339,8 @@ void ged_report_sessions(const Ged__V1__ListSessionsResponse *list, bool as_json
     json_line(&list->base, GED_JSON_PLAIN);
     return;
   }
-  printf("%-32s  %-19s  %6s  %10s  %10s  %10s  %9s  %-*s  %s\n", "SESSION", "OPENED", "GRAPHS",
-         "BLOBS", "VARIABLES", "MEMORY", "IDLE", OWNER_WIDTH, "OWNER", "NAME");
+  printf("%-32s  %-19s  %6s  %10s  %10s  %10s  %10s  %9s  %-*s  %s\n", "SESSION", "OPENED",
+         "GRAPHS", "BLOBS", "VARIABLES", "MEMORY", "STORED", "IDLE", OWNER_WIDTH, "OWNER", "NAME");
   for (size_t i = 0; i < list->n_sessions; i++) {
     const Ged__V1__Session *session = list->sessions[i];
     char opened[32] = "";
@@ -350,7 +350,9 @@ void ged_report_sessions(const Ged__V1__ListSessionsResponse *list, bool as_json
     ged_print_text(stdout, session->session_id);
     printf("  %-19s  %6u  %10s  %10s  ", opened, session->graph_count, SIZE(session->blob_bytes),
            SIZE(session->variable_bytes));
-    printf("%10s  %7" PRIu64 " s  ", SIZE(session->memory_bytes), session->idle_seconds);
+    printf("%10s  %10s  %7" PRIu64 " s  ",
+           session->unloaded ? "unloaded" : SIZE(session->memory_bytes),
+           session->stored ? SIZE(session->stored_bytes) : "-", session->idle_seconds);
     ged_print_text(stdout, session->owner);
     int room = OWNER_WIDTH - (int)strlen(session->owner);
     printf("%*s  ", room > 0 ? room : 0, "");
@@ -387,10 +389,14 @@ void ged_report_stats(const Ged__V1__Stats *stats, bool as_json) {
   ged_row("cache", "%u plan%s in %s of %s; %" PRIu64 " evicted", stats->cache_plans,
           ged_plural(stats->cache_plans), SIZE(stats->cache_bytes), SIZE(stats->cache_limit_bytes),
           stats->cache_evictions);
-  if (stats->store_bytes || stats->store_limit_bytes)
+  if (stats->store_bytes || stats->store_limit_bytes) {
     ged_row("store", "%s of %s; %" PRIu64 " evicted, %" PRIu64 " found damaged",
             SIZE(stats->store_bytes), SIZE(stats->store_limit_bytes), stats->store_evictions,
             stats->store_damages);
+    ged_row("autosave",
+            "%" PRIu64 " checkpoints, %" PRIu64 " failed; %" PRIu64 " sessions unloaded",
+            stats->checkpoints, stats->checkpoints_failed, stats->sessions_unloaded);
+  }
   ged_report_lookups(stats);
   ged_row("compiles", "%" PRIu64 "; %u active, %" PRIu64 " cancelled, %" PRIu64 " failed",
           stats->compiles, stats->compiles_active, stats->compiles_cancelled,

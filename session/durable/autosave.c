@@ -93,14 +93,14 @@ static void committed(void *context, ged_status_t status) {
   bool failed = status && !first->closed;
   first->service->stats.checkpoints += !status;
   first->service->stats.checkpoints_failed += failed;
-  if (failed && !first->autosave.is_failing)
+  if (failed && !first->autosave.failed_ns)
     log_failure(first, GED_LOG_WARNING, "have changes that are only in memory", status);
   int64_t now_ns = ged_now_ns();
   for (size_t i = 0; i < checkpoint->count; i++) {
     ged_session_t *session = checkpoint->participants[i].session;
     session->autosave.duration_ns = now_ns - checkpoint->started_ns;
     session->autosave.bytes = checkpoint->bytes;
-    session->autosave.is_failing = failed;
+    session->autosave.failed_ns = failed ? now_ns : 0;
     if (!status)
       ged_checkpoint_settle(session->variables, false);
     else if (session->variables->changed_ns)

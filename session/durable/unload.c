@@ -1,14 +1,21 @@
 #include "session/durable/unload.h"
 
 #include "core/alloc.h"
+#include "core/clock.h"
 #include "core/log.h"
 #include "session/durable/autosave.h"
+#include "session/durable/reclaim.h"
+
+/* How long after a failed checkpoint the daemon does not try to unload that session by itself. */
+static const int64_t retry_ns = INT64_C(5000000000);
 
 typedef struct {
   ged_session_t *session;
   const char *reason;
   ged_unloaded_fn *on_done;
   void *context;
+  bool is_awaited; /* The reclaimer counts on it, and on expected_bytes. */
+  size_t expected_bytes;
   ged_status_t status; /* Of the checkpoint. */
   ged_job_t job;
 
@@ -73,6 +80,8 @@ static bool free_memory(void *data, ged_context_t *context) {
 static void freed(void *data) {
   unload_t *unload = data;
   unload->session->unloads--;
+  if (unload->is_awaited)
+    ged_reclaimer_end_unload(unload->session->service->reclaimer, unload->expected_bytes);
   if (unload->on_done)
     unload->on_done(unload->context, unload->session, unload->status);
   else
@@ -98,10 +107,24 @@ static void checkpointed(void *context, ged_status_t status) {
   session->service->executor->submit(session->service->executor, &unload->job);
 }
 
+/* All that the session counts, but for the records that stay. */
+static size_t count_loaded_bytes(const ged_session_t *session) {
+  size_t used = atomic_load(&session->quota->budget->used);
+  size_t records = ged_variables_record_bytes(session->variables);
+  for (const ged_held_graph_t *each = ged_table_oldest(&session->graphs); each;
+       each = ged_table_next(&each->entry))
+    records += each->source->arena.bytes;
+  return used > records ? used - records : 0;
+}
+
 void ged_session_unload(ged_session_t *session, const char *reason, ged_unloaded_fn *on_done,
                         void *context) {
   unload_t *unload = GED_CALLOC(unload_t);
-  *unload = (unload_t){ged_session_retain(session), reason, on_done, context};
+  *unload = (unload_t){
+      ged_session_retain(session), reason, on_done, context, ged_session_is_unloadable(session),
+      count_loaded_bytes(session)};
+  if (unload->is_awaited)
+    ged_reclaimer_begin_unload(session->service->reclaimer, unload->expected_bytes);
   session->unloads++;
   ged_autosave_start(session, checkpointed, unload);
 }
@@ -109,7 +132,10 @@ void ged_session_unload(ged_session_t *session, const char *reason, ged_unloaded
 /* A cancelled run outlasts its call. It retains its graph, and that the quota, even once removed.
  */
 bool ged_session_is_unloadable(const ged_session_t *session) {
-  if (!session->service->store || session->unloaded || session->unloads || session->quota->calls)
+  if (!session->service->store || session->unloaded || session->unloads || session->quota->calls ||
+      session->gate.holders)
+    return false;
+  if (session->autosave.failed_ns && ged_now_ns() - session->autosave.failed_ns < retry_ns)
     return false;
   for (const ged_held_graph_t *each = ged_table_oldest(&session->graphs); each;
        each = ged_table_next(&each->entry))

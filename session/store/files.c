@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "core/alloc.h"
+#include "session/store/store.h"
 
 enum { CHUNK_BYTES = 1 << 20 };
 #define TEMPORARY_SUFFIX ".ged-tmp"
@@ -107,6 +108,10 @@ typedef struct {
   const char *folder, *name;
 } open_file_t;
 
+static _Atomic uint64_t written_bytes;
+
+uint64_t ged_store_written_bytes(void) { return written_bytes; }
+
 /* The disk starts on each chunk at once, which leaves little for the flush to wait for. */
 static ged_status_t write_chunk(void *context, size_t offset, void *data, size_t size) {
   const open_file_t *file = context;
@@ -115,6 +120,7 @@ static ged_status_t write_chunk(void *context, size_t offset, void *data, size_t
     if (count < 0 && errno != EINTR) return ged_disk_error("write to", file->folder);
     if (count > 0) done += (size_t)count;
   }
+  written_bytes += size;
   sync_file_range(file->fd, (off_t)offset, (off_t)size, SYNC_FILE_RANGE_WRITE);
   return GED_OK;
 }

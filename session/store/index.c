@@ -33,8 +33,22 @@ static const char schema[] =
     "CREATE INDEX plans_by_use ON plans(used);"
     "CREATE TABLE names(id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, parts TEXT NOT NULL);";
 
+/* The errno of a write that has failed, which sqlite3_system_errno lacks after a COMMIT. A
+ * transaction writes to the log, or before there is one, to the database. */
+static int write_errno(const ged_index_t *index) {
+  sqlite3_file *file = NULL;
+  int system = 0;
+  sqlite3_file_control(index->db, "main", SQLITE_FCNTL_JOURNAL_POINTER, (void *)&file);
+  if (file && file->pMethods) file->pMethods->xFileControl(file, SQLITE_FCNTL_LAST_ERRNO, &system);
+  if (!system) sqlite3_file_control(index->db, "main", SQLITE_FCNTL_LAST_ERRNO, &system);
+  return system;
+}
+
+/* After a failed write nothing is committed. After any other fault of the disk, such as a failed
+ * flush, the next start may find the transaction in the log. So that never counts as a full disk,
+ * which promises that nothing has changed. */
 static ged_status_t check(const ged_index_t *index, int result) {
-  int system = sqlite3_system_errno(index->db);
+  int system = 0;
   switch (result) {
   case SQLITE_OK:
   case SQLITE_DONE: return GED_OK;
@@ -44,9 +58,11 @@ static ged_status_t check(const ged_index_t *index, int result) {
   case SQLITE_BUSY:
     return ged_error(GED_ALREADY_EXISTS, "its %s is in use by another program", index_name);
   case SQLITE_FULL: system = ENOSPC; break;
-  case SQLITE_CANTOPEN:
-  case SQLITE_IOERR: break;
-  default: system = 0;
+  case SQLITE_CANTOPEN: system = sqlite3_system_errno(index->db); break;
+  case SQLITE_IOERR:
+    if (sqlite3_extended_errcode(index->db) == SQLITE_IOERR_WRITE) system = write_errno(index);
+    break;
+  default: break;
   }
   errno = system;
   return system ? ged_disk_error("use", index_name)

@@ -19,6 +19,10 @@ void ged_store_trim(ged_store_t *store);
 /* Fills in the store's own figures. It never waits. */
 void ged_store_stats(const ged_store_t *store, Ged__V1__Stats *stats);
 
+/* What this process has written to files of a store so far, to tell a slow disk from a stuck one.
+ * It never waits. */
+uint64_t ged_store_written_bytes(void);
+
 /* Plans, by their key in hexadecimal. One stays for as long as a stored graph has its key.
  *
  * *out is verified, and NULL on a miss. A damaged plan is set aside and reported as GED_DATA_LOSS,

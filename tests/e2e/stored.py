@@ -16,7 +16,9 @@ class Restartable:
         self.start()
 
     def start(self, *flags):
-        self.daemon = Daemon(self.folder, "--state-dir", self.state, ANONYMOUS, *self.flags, *flags)
+        """No checkpoint is periodic unless the flags say so, lest one come before a crash."""
+        defaults = ["--state-dir", self.state, ANONYMOUS, "--checkpoint-seconds", 0]
+        self.daemon = Daemon(self.folder, *defaults, *self.flags, *flags)
         self.address = self.daemon.address
         self.client = Client(self.address)
 

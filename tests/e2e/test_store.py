@@ -305,14 +305,6 @@ def test_the_budget_evicts_the_least_recently_used_plan_that_no_session_holds(ke
     assert (kept.files("plans"), kept.client.stats().store_bytes) == (set(), 0)
 
 
-def test_an_idle_session_that_expires_does_not_return(tmp_path):
-    with contextlib.closing(Restartable(tmp_path, "--max-idle-seconds", 1)) as kept:
-        Kept(kept).upload(b"forgotten")
-        wait_until(lambda: not kept.files("data"), "the session to expire")
-        kept.crash()
-        assert not kept.client.ListSessions({}).sessions
-
-
 def test_closing_does_not_wait_for_a_worker(tmp_path):
     with contextlib.closing(Restartable(tmp_path, "--workers", 1)) as kept:
         session = Kept(kept)
