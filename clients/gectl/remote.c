@@ -89,11 +89,11 @@ void ged_remote_keep_if_cut_short(ged_remote_t *remote, ged_status_t status) {
   if (!remote->is_unrepeatable || !remote->is_stored) return;
   remote->is_kept = true;
   ged_progress_clear();
-  const char *id = remote->session_id;
-  fprintf(
-      stderr,
-      "gectl: the session is kept. Go on with --session %s, or delete it with: gectl close %s\n",
-      id, id);
+  const char *id = remote->session_id, *server = remote->invocation->server;
+  fprintf(stderr,
+          "gectl: the session is kept. Go on with --session %s, or delete it with: "
+          "gectl close %s%s%s\n",
+          id, id, server ? " --server " : "", server ? server : "");
   leave_session(remote);
   if (ged_channel_fate(remote->channel) == GED_CALL_SETTLED) remote->graph_id = NULL;
   Ged__V1__UnloadSessionRequest request = GED__V1__UNLOAD_SESSION_REQUEST__INIT;

@@ -1,13 +1,17 @@
 """Fixtures that every end-to-end test shares: a running daemon, and gectl pointed at it."""
 
+import contextlib
 import os
 import subprocess
 
+import onnx
 import pytest
 
 import ged
 from api import Client, Session
-from programs import ISOLATED, Daemon, Gectl, starter
+from onnx_models import parse
+from programs import BIN, ISOLATED, Daemon, Gectl, starter
+from stored import Restartable
 
 
 def pytest_sessionfinish(session):
@@ -40,6 +44,28 @@ def gectl(daemon):
 def start_daemon(tmp_path_factory):
     """Starts daemons of a test's own, with Daemon's arguments, and stops them after it."""
     yield from starter(Daemon, tmp_path_factory)
+
+
+@pytest.fixture
+def kept(tmp_path_factory):
+    """A daemon with a state folder, which the test may stop, kill and start again."""
+    with contextlib.closing(Restartable(tmp_path_factory.mktemp("kept"))) as running:
+        yield running
+
+
+@pytest.fixture
+def no_daemon(monkeypatch, tmp_path):
+    """Has the Python package start a private daemon."""
+    monkeypatch.delenv("GED_SERVER", raising=False)
+    monkeypatch.setenv("GED_SYSTEM_SOCKET", str(tmp_path / "absent.sock"))
+    monkeypatch.setenv("GED_DAEMON", str(BIN / "ged"))
+
+
+@pytest.fixture
+def relu(tmp_path):
+    """A small model's file."""
+    onnx.save(parse("g (float[2] x) => (float[2] y) { y = Relu(x) }"), tmp_path / "relu.onnx")
+    return tmp_path / "relu.onnx"
 
 
 @pytest.fixture

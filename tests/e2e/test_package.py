@@ -17,13 +17,6 @@ from programs import BIN, ROOT, wait_until
 from stateful import counting
 
 
-@pytest.fixture
-def no_daemon(monkeypatch, tmp_path):
-    monkeypatch.delenv("GED_SERVER", raising=False)
-    monkeypatch.setenv("GED_SYSTEM_SOCKET", str(tmp_path / "absent.sock"))
-    monkeypatch.setenv("GED_DAEMON", str(BIN / "ged"))
-
-
 def save(folder, weight, location=None):
     built = linear(weight)
     if location:

@@ -17,7 +17,6 @@ from api import Client
 from onnx_models import parse
 from programs import BIN, Daemon, Gectl, wait_until
 from stateful import ONE, counting, full
-from stored import Restartable
 from test_daemon import start_upload
 
 
@@ -70,20 +69,8 @@ def relay(start_daemon):
 
 
 @pytest.fixture
-def relu(tmp_path):
-    onnx.save(parse("g (float[2] x) => (float[2] y) { y = Relu(x) }"), tmp_path / "relu.onnx")
-    return tmp_path / "relu.onnx"
-
-
-@pytest.fixture
 def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("restart")
-
-
-@pytest.fixture
-def kept(folder):
-    with contextlib.closing(Restartable(folder)) as daemon:
-        yield daemon
 
 
 def start_counting(session):

@@ -84,6 +84,21 @@ def _user_line(frames: Sequence[tuple[FrameType, int]]) -> str:
     return ""
 
 
+@contextlib.contextmanager
+def _values_kept(target: object) -> Iterator[None]:
+    """Fake mode really carries out `x.add_(1)` on a real tensor, which a trace must undo."""
+    if not isinstance(target, torch.Tensor) or fake_tensor.is_fake(target):
+        yield
+        return
+    with _disable_current_modes():
+        saved = target.detach().clone()
+    try:
+        yield
+    finally:
+        with _disable_current_modes():
+            target.detach().copy_(saved)
+
+
 class Watcher(TorchDispatchMode):
     """Gives each op of eager code its origin. A gradient's is that of its forward op."""
 
@@ -107,7 +122,8 @@ class Watcher(TorchDispatchMode):
         for leaf in pytree.arg_tree_leaves(*args, **kwargs or {}):
             if isinstance(leaf, torch.Tensor):
                 self.read[id(leaf)] = leaf
-        result = func(*args, **kwargs or {})
+        with _values_kept(args[0]) if func._schema.is_mutable else contextlib.nullcontext():
+            result = func(*args, **kwargs or {})
         _mark_new_nodes(origin)
         return result
 
