@@ -30,10 +30,10 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 @contextlib.contextmanager
-def kept() -> Iterator[tuple[Restartable, ged.Session]]:
+def kept(*flags: str) -> Iterator[tuple[Restartable, ged.Session]]:
     with (
         tempfile.TemporaryDirectory() as folder,
-        contextlib.closing(Restartable(Path(folder))) as running,
+        contextlib.closing(Restartable(Path(folder), *flags)) as running,
         ged.connect(running.address) as client,
     ):
         yield running, client.session()
@@ -73,6 +73,21 @@ def checkpoint() -> Iterator[Row]:
     )
 
 
+def periodic() -> Iterator[Row]:
+    """At the shortest interval. A checkpoint delays the step that waits for it and the one that
+    notes new changes, so twice as many of the slowest steps are all laid to its account."""
+    for name, size in (("8 bytes", 1), ("64 MiB", 8 * MIB)):
+        with kept("--checkpoint-seconds", "1") as (running, session):
+            graph, times, end = counter(session, size), [], time.monotonic() + 25
+            graph.run(ONE)
+            while time.monotonic() < end:
+                times.append(seconds(lambda g=graph: g.run(ONE)))
+            count = running.client.stats().checkpoints
+        assert count
+        delays = np.sort(times)[-2 * count :] - np.median(times)
+        yield f"The share of time in periodic checkpoints of {name}", sum(delays) / sum(times), 0.05
+
+
 def crash_once() -> tuple[float, float]:
     """The seconds to start again, and a build from the store over its compile."""
     with kept() as (running, opened):
@@ -95,4 +110,5 @@ def restart() -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    sys.exit(report({"steps": steps, "checkpoint": checkpoint, "restart": restart}, sys.argv[1:]))
+    measures = {each.__name__: each for each in (steps, checkpoint, periodic, restart)}
+    sys.exit(report(measures, sys.argv[1:]))
