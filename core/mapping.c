@@ -31,9 +31,15 @@ void ged_mapping_destroy(void *memory, size_t bytes) {
   munmap(memory, bytes);
 }
 
+/* The kernel aligns only a mapping of whole huge pages, and a move to any other address would split
+ * those that it has. */
 void *ged_mapping_grow(void *memory, size_t bytes, size_t new_bytes) {
-  void *grown = mremap(memory, bytes, new_bytes, MREMAP_MAYMOVE);
-  return grown == MAP_FAILED ? NULL : grown;
+  size_t kept = new_bytes + -new_bytes % page_bytes();
+  size_t whole = new_bytes < GED_HUGE_PAGE ? kept : new_bytes + -new_bytes % GED_HUGE_PAGE;
+  char *grown = mremap(memory, bytes, whole, MREMAP_MAYMOVE);
+  if (grown == MAP_FAILED) return NULL;
+  if (kept < whole) munmap(grown + kept, whole - kept);
+  return grown;
 }
 
 void ged_mapping_populate(void *memory, size_t bytes, const ged_cancel_t *cancel) {

@@ -103,16 +103,3 @@ ged_status_t ged_rpc_find_session(ged_rpc_t *rpc, const char *id, ged_session_t 
   if (!rpc->method->is_light) (*out)->unloaded = false;
   return GED_OK;
 }
-
-ged_status_t ged_rpc_check_source(const ged_rpc_t *rpc, const ged_source_t *source) {
-  GED_TRY(GED_CHECK_LIMIT(rpc->service, "the graph's bytes, without its weights, are",
-                          source->skeleton->size, max_graph_bytes));
-  GED_TRY(
-      GED_CHECK_LIMIT(rpc->service, "the graph's nodes are", source->node_count, max_graph_nodes));
-  uint32_t limit = rpc->service->limits.max_nesting;
-  if (source->nesting <= limit) return GED_OK;
-  rpc->service->stats.limit_refusals++;
-  return ged_invalid("subgraphs are nested past the limit of %" PRIu32
-                     ", the daemon's max_nesting: they are %" PRIu32 " deep",
-                     limit, source->nesting);
-}

@@ -25,9 +25,6 @@ GED_MUST_USE ged_status_t ged_rpc_find_visible(const ged_rpc_t *rpc, const char 
  * is that session's: see rpc->quota. */
 GED_MUST_USE ged_status_t ged_rpc_find_session(ged_rpc_t *rpc, const char *id, ged_session_t **out);
 
-/* Refuses a parsed graph that is past the limits. */
-GED_MUST_USE ged_status_t ged_rpc_check_source(const ged_rpc_t *rpc, const ged_source_t *source);
-
 /* GED_RESOURCE_EXHAUSTED past the limit: "WHAT AMOUNT, and the daemon's SETTING is LIMIT". */
 GED_MUST_USE ged_status_t ged_check_limit(ged_service_t *service, const char *what, uint64_t amount,
                                           const char *setting, uint64_t limit);

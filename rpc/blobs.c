@@ -4,6 +4,7 @@
 #include "core/alloc.h"
 #include "rpc/change.h"
 #include "rpc/methods.h"
+#include "rpc/upload.h"
 #include "session/durable/save.h"
 
 typedef struct {
@@ -176,7 +177,7 @@ static ged_status_t take_piece(ged_rpc_t *rpc, void *message) {
   if (request->data.len > upload->size - upload->filled)
     return wrong_size(upload, upload->filled + request->data.len);
   upload->chunk = request->data;
-  return ged_rpc_offload(rpc, request->data.len, absorb_chunk, chunk_absorbed);
+  return ged_rpc_offload_upload(rpc, request->data.len, absorb_chunk, chunk_absorbed);
 }
 
 static ged_status_t end_upload(ged_rpc_t *rpc) {

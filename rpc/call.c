@@ -174,6 +174,7 @@ void ged_rpc_finish(ged_rpc_t *rpc, ged_status_t status) {
     return;
   }
   ged_rpc_leave_queue(rpc);
+  rpc->service->stats.limit_refusals += rpc->graph_limits.exceeded;
   call->finishing = true;
   call->status = status;
   ged_tally_end(&call->timing, ged_status_code(status), ged_status_message(status), rpc->identity);
@@ -241,9 +242,9 @@ static ged_status_t parse_message(ged_rpc_t *rpc) {
   grpc_byte_buffer_reader_destroy(&reader);
   grpc_byte_buffer_destroy(call->received);
   call->received = NULL;
-  ged_status_t status =
-      ged_wire_unpack(rpc->method->request, GRPC_SLICE_START_PTR(bytes), GRPC_SLICE_LENGTH(bytes),
-                      &call->message_arena, &call->message);
+  ged_status_t status = ged_wire_unpack_within(
+      rpc->method->request, GRPC_SLICE_START_PTR(bytes), GRPC_SLICE_LENGTH(bytes),
+      (ged_wire_options_t){&rpc->graph_limits}, &call->message_arena, &call->message);
   grpc_slice_unref(bytes);
   return status;
 }
@@ -286,9 +287,12 @@ static void call_closed(void *data) {
 
 ged_rpc_t *ged_rpc_open(ged_server_t *server, ged_service_t *service, grpc_call *handle,
                         const ged_method_t *method) {
+  const ged_limits_t *limits = &service->limits;
   call_t *call = GED_CALLOC(call_t);
   *call = (call_t){
-      .rpc = {service, method, .arena.budget = service->budget},
+      .rpc = {service, method, .arena.budget = service->budget,
+              .graph_limits = {limits->max_graph_bytes, limits->max_graph_nodes,
+                               limits->max_nesting}},
       .server = server,
       .handle = handle,
       .timing = ged_tally_start(ged_server_tally(server), method),

@@ -41,6 +41,8 @@ struct ged_rpc {
   ged_connection_t *connection; /* That it came by, once it is admitted. */
   ged_quota_t *quota; /* Of the session that it has found, or NULL: its memory and lane. */
   bool is_queued;     /* Whether it counts against max_queue_depth there. */
+  ged_graph_limits_t graph_limits; /* The service's when the call came, for workers to read. */
+  struct ged_upload *upload;       /* NULL until ged_rpc_offload_upload. */
   LIST_ENTRY(ged_rpc) link;
 };
 

@@ -50,7 +50,7 @@ static ged_status_t parse_source(ged_rpc_t *rpc) {
     blobs[i] = content->blob;
   }
   return ged_source_parse(addition->request, blobs[addition->request->n_files], blobs,
-                          rpc->quota->budget, &addition->source);
+                          &rpc->graph_limits, rpc->quota->budget, &addition->source);
 }
 
 static ged_status_t check_addition(ged_rpc_t *rpc, ged_session_t *session) {
@@ -79,7 +79,6 @@ static ged_status_t source_parsed(ged_rpc_t *rpc) {
   const addition_t *addition = rpc->state;
   ged_session_t *session;
   GED_TRY(ged_rpc_find_session(rpc, addition->request->session_id, &session));
-  GED_TRY(ged_rpc_check_source(rpc, addition->source));
   static const ged_change_t change = {check_addition, save_addition, apply_addition};
   return ged_rpc_change(rpc, session, &change);
 }

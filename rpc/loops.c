@@ -1,5 +1,6 @@
 /* RunLoop. Requests are taken one at a time, and results are sent while they come in. */
 #include "rpc/methods.h"
+#include "rpc/upload.h"
 #include "session/build.h"
 #include "session/run.h"
 
@@ -184,7 +185,7 @@ static ged_status_t take_input(ged_rpc_t *rpc) {
   const Ged__V1__TensorChunk *input = state->request->input;
   if (!input) return take_batches(rpc);
   if (state->run) return refuse(rpc, ged_invalid("a chunk came after the inputs were whole"));
-  return ged_rpc_offload(rpc, input->data.len, copy_input, take_batches);
+  return ged_rpc_offload_upload(rpc, input->data.len, copy_input, take_batches);
 }
 
 static ged_status_t create_loop(ged_rpc_t *rpc) {

@@ -1,5 +1,6 @@
 /* The methods that run a graph. A call builds it, takes the inputs, runs, and sends the outputs. */
 #include "rpc/methods.h"
+#include "rpc/upload.h"
 #include "session/build.h"
 #include "session/run.h"
 
@@ -148,7 +149,7 @@ static ged_status_t take_part(ged_rpc_t *rpc, void *message) {
   if (request->part_case != GED__V1__STREAM_RUN_REQUEST__PART_CHUNK || !state->steps)
     return ged_invalid("the stream must have one start, and after it only chunks");
   state->chunk = request->chunk;
-  return ged_rpc_offload(rpc, request->chunk->data.len, append_chunk, ged_rpc_read);
+  return ged_rpc_offload_upload(rpc, request->chunk->data.len, append_chunk, ged_rpc_read);
 }
 
 const ged_method_t ged_method_stream_run = {

@@ -5,6 +5,7 @@
 #include "core/map.h"
 #include "rpc/change.h"
 #include "rpc/methods.h"
+#include "rpc/upload.h"
 #include "session/durable/checkpoint.h"
 #include "session/durable/save.h"
 #include "session/versions.h"
@@ -20,6 +21,7 @@ typedef struct {
   GED_VEC(ged_variable_t *) owned; /* Those that are not in the table. */
   /* For a write. */
   size_t *filled;
+  size_t announced_bytes; /* Of the variables whose values come in chunks. */
   const Ged__V1__TensorChunk *chunk;
   /* For a read. */
   ged_variable_t **found;
@@ -78,10 +80,15 @@ static ged_status_t stage_one(ged_rpc_t *rpc, const Ged__V1__Tensor *tensor, siz
   ged_type_t type;
   ged_variable_t *variable;
   GED_TRY(ged_type_make(tensor->dtype, tensor->dims, tensor->n_dims, &type));
-  GED_TRY(ged_variable_create(state->table, tensor->name, &type, &variable));
+  GED_TRY(ged_variable_announce(state->table, tensor->name, &type, &variable));
   GED_PUSH(&rpc->arena, &state->owned, variable);
-  if (!ged_tensor_value_bytes(tensor)) return GED_OK;
+  if (!ged_tensor_value_bytes(tensor)) {
+    state->announced_bytes += size_of(variable);
+    GED_TRY(ged_variables_check_announced(state->table, state->announced_bytes));
+    return size_of(variable) ? GED_OK : ged_variable_extend(state->table, variable, 0);
+  }
   GED_TRY(ged_tensor_check(tensor, &type));
+  GED_TRY(ged_variable_extend(state->table, variable, size_of(variable)));
   void *data = tensor->data.data;
   if (!tensor->data.len) {
     GED_TRY(ged_arena_try_alloc(&rpc->arena, size_of(variable), "it", &data));
@@ -184,6 +191,9 @@ static ged_status_t append_chunk(ged_rpc_t *rpc) {
   size_t *filled = &state->filled[chunk->index];
   if (chunk->data.len > size_of(variable) - *filled)
     return wrong_size(variable, *filled + chunk->data.len);
+  if (!chunk->data.len) return GED_OK;
+  GED_TRY(ged_status_wrap(ged_variable_extend(state->table, variable, *filled + chunk->data.len),
+                          "variable \"%s\"", variable->name));
   GED_TRY(ged_region_write(&variable->region, *filled, chunk->data.data, chunk->data.len));
   *filled += chunk->data.len;
   return GED_OK;
@@ -198,7 +208,7 @@ static ged_status_t take_part(ged_rpc_t *rpc, void *message) {
   if (request->part_case != GED__V1__STREAM_WRITE_VARIABLES_REQUEST__PART_CHUNK || !state->table)
     return ged_invalid("the stream must have one start, and after it only chunks");
   state->chunk = request->chunk;
-  return ged_rpc_offload(rpc, request->chunk->data.len, append_chunk, ged_rpc_read);
+  return ged_rpc_offload_upload(rpc, request->chunk->data.len, append_chunk, ged_rpc_read);
 }
 
 const ged_method_t ged_method_stream_write_variables = {

@@ -21,13 +21,14 @@ ged_status_t ged_region_alloc(ged_device_t *device, size_t bytes, const char *wh
   return ged_region_alloc_in(device->memory, bytes, what, out);
 }
 
-ged_status_t ged_region_extend(ged_device_t *device, ged_region_t *region, size_t arrived,
-                               size_t announced, const char *what) {
-  if (region->base && arrived <= region->bytes) return GED_OK;
-  ged_memory_t *memory = device->memory;
-  size_t bytes = memory->grow ? ged_upload_capacity(arrived, announced) : announced;
-  return region->base && memory->grow ? memory->grow(memory, region, bytes, what)
-                                      : ged_region_alloc_in(memory, bytes, what, region);
+size_t ged_region_upload_capacity(const ged_device_t *device, size_t arrived, size_t announced) {
+  return device->memory->grow ? ged_upload_capacity(arrived, announced) : announced;
+}
+
+ged_status_t ged_region_grow(ged_device_t *device, ged_region_t *region, size_t bytes,
+                             const char *what) {
+  if (!region->base) return ged_region_alloc(device, bytes, what, region);
+  return bytes > region->bytes ? region->memory->grow(region->memory, region, bytes, what) : GED_OK;
 }
 
 void ged_region_free(ged_device_t *device, ged_region_t *region) {

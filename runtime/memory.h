@@ -35,10 +35,12 @@ static inline size_t ged_region_held_bytes(const ged_region_t *region) {
 GED_MUST_USE ged_status_t ged_region_copy(ged_region_t *to, size_t offset, const ged_region_t *from,
                                           size_t bytes);
 
-/* Makes room in a region, zeroed at first, for the bytes of an upload that have arrived. An
- * accelerator's memory cannot grow, so it gives all that were announced for the first. */
-GED_MUST_USE ged_status_t ged_region_extend(ged_device_t *device, ged_region_t *region,
-                                            size_t arrived, size_t announced, const char *what);
+/* As ged_upload_capacity. An accelerator's memory cannot grow, so it is all that was announced. */
+size_t ged_region_upload_capacity(const ged_device_t *device, size_t arrived, size_t announced);
+
+/* Allocates a zeroed region or, in a memory that can, enlarges it. A failure changes nothing. */
+GED_MUST_USE ged_status_t ged_region_grow(ged_device_t *device, ged_region_t *region, size_t bytes,
+                                          const char *what);
 
 /* Frees the pages of some of the host's bytes, which will never be read again, and stops counting
  * them. No byte may be discarded twice. */

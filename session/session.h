@@ -38,6 +38,7 @@ typedef struct {
   const char *const *operators; /* Identities, and then NULL. Borrowed, and may be NULL. */
   Ged__V1__Stats stats;         /* The counters, and what the daemon says of itself. */
   time_t started;
+  int64_t upload_refused_ns;  /* When memory last ran out for one: see rpc/upload.h. */
   ged_store_t *store;         /* NULL without a state folder. */
   ged_reclaimer_t *reclaimer; /* Likewise. */
   ged_shared_t *shared;       /* NULL without Redis. */

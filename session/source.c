@@ -18,8 +18,10 @@ static ged_status_t open_file(void *context, const char *location, const void **
   return GED_OK;
 }
 
+/* Gives the graph as ONNX. `out_air` gets the file that it was translated from, if there is one. */
 static ged_status_t model_bytes(const Ged__V1__AddGraphRequest *request, const ged_blob_t *model,
-                                ged_arena_t *arena, ProtobufCBinaryData *out) {
+                                ged_graph_limits_t *limits, ged_arena_t *arena,
+                                ProtobufCBinaryData *out, ged_blob_t *out_air) {
   switch (request->source_case) {
   case GED__V1__ADD_GRAPH_REQUEST__SOURCE_GRAPH:
     return ged_native_to_onnx(request->graph, arena, out);
@@ -28,11 +30,14 @@ static ged_status_t model_bytes(const Ged__V1__AddGraphRequest *request, const g
     *out = (ProtobufCBinaryData){model->size, model->data};
     return GED_OK;
   case GED__V1__ADD_GRAPH_REQUEST__SOURCE_AIR:
-    return ged_ge_to_onnx(request->air.data, request->air.len, arena, out);
+    *out_air = (ged_blob_t){request->air.data, request->air.len};
+    break;
   case GED__V1__ADD_GRAPH_REQUEST__SOURCE_AIR_DIGEST:
-    return ged_ge_to_onnx(model->data, model->size, arena, out);
+    *out_air = (ged_blob_t){model->data, model->size};
+    break;
   default: return ged_invalid("one of graph, onnx, onnx_digest, air and air_digest must be set");
   }
+  return ged_ge_to_onnx_within(out_air->data, out_air->size, limits, arena, out);
 }
 
 /* Folds one more thing into the digest by which a graph's weights are told from others. */
@@ -74,14 +79,17 @@ ged_weight_t *ged_source_add_weight(ged_source_t *source, const char *name, cons
 }
 
 static ged_status_t take_weights(ged_source_t *source, const ged_onnx_model_t *model,
-                                 const ged_map_t *files) {
+                                 const ged_map_t *files, const ged_blob_t *air) {
   source->weights = GED_NEW(&source->arena, ged_weight_t, model->weight_count);
   for (size_t i = 0; i < model->weight_count; i++) {
-    const ged_onnx_weight_t *parsed = &model->weights[i];
+    ged_onnx_weight_t parsed = model->weights[i];
+    /* A GE constant is copied, as one in an ONNX file is, so that its file is not kept. */
+    if (air->data && parsed.location && strcmp(parsed.location, GED_GE_OWN_FILE) == 0)
+      parsed = (ged_onnx_weight_t){parsed.name, parsed.type, air->data + parsed.offset};
     ged_weight_t *weight =
-        ged_source_add_weight(source, parsed->name, &parsed->type, parsed->location);
-    GED_TRY(
-        ged_status_wrap(take_values(source, parsed, files, weight), "weight \"%s\"", weight->name));
+        ged_source_add_weight(source, parsed.name, &parsed.type, parsed.location);
+    GED_TRY(ged_status_wrap(take_values(source, &parsed, files, weight), "weight \"%s\"",
+                            weight->name));
   }
   return ged_arena_check(&source->arena);
 }
@@ -112,7 +120,7 @@ ged_status_t ged_source_describe(ged_source_t *source, const char *name,
 
 static ged_status_t parse(ged_source_t *source, const Ged__V1__AddGraphRequest *request,
                           const ged_blob_t *blob, ged_blob_t *const *file_blobs,
-                          ged_arena_t *scratch) {
+                          ged_graph_limits_t *limits, ged_arena_t *scratch) {
   if (request->options && request->options->base.n_unknown_fields)
     return ged_error(GED_UNIMPLEMENTED, "this daemon does not know build option number %" PRIu32,
                      request->options->base.unknown_fields[0].tag);
@@ -126,24 +134,26 @@ static ged_status_t parse(ged_source_t *source, const Ged__V1__AddGraphRequest *
   }
   ProtobufCBinaryData bytes = {0};
   ged_onnx_model_t model;
-  GED_TRY(model_bytes(request, blob, scratch, &bytes));
-  GED_TRY(ged_onnx_split(bytes.data, bytes.len, &(ged_onnx_files_t){open_file, &files}, scratch,
-                         &model));
+  ged_blob_t air = {0};
+  GED_TRY(model_bytes(request, blob, limits, scratch, &bytes, &air));
+  if (air.data) ged_map_put(&files, scratch, GED_GE_OWN_FILE, &air);
+  GED_TRY(ged_onnx_split_within(bytes.data, bytes.len, &(ged_onnx_files_t){open_file, &files},
+                                limits, scratch, &model));
   GED_TRY(ged_blob_copy(model.skeleton, model.skeleton_size, scratch->budget, "the graph",
                         &source->skeleton));
   source->node_count = model.node_count;
-  source->nesting = model.nesting;
   ged_digest_t digest = ged_digest(model.skeleton, model.skeleton_size);
   source->skeleton->digest = ged_digest_hex(&digest);
   ged_source_identify(source, &(ged_stored_t){source->skeleton->digest, model.skeleton_size});
-  return take_weights(source, &model, &files);
+  return take_weights(source, &model, &files, &air);
 }
 
 ged_status_t ged_source_parse(const Ged__V1__AddGraphRequest *request, const ged_blob_t *model,
-                              ged_blob_t *const *files, ged_budget_t *budget, ged_source_t **out) {
+                              ged_blob_t *const *files, ged_graph_limits_t *limits,
+                              ged_budget_t *budget, ged_source_t **out) {
   ged_source_t *source = ged_source_create(budget);
   ged_arena_t scratch = {.budget = budget};
-  ged_status_t status = parse(source, request, model, files, &scratch);
+  ged_status_t status = parse(source, request, model, files, limits, &scratch);
   ged_arena_clear(&scratch);
   if (status) ged_source_destroy(source);
   *out = status ? NULL : source;

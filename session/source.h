@@ -30,7 +30,6 @@ typedef struct {
   ged_blob_t *skeleton; /* NULL if it is only in the store: see ged_held_graph_load. */
   ged_stored_t skeleton_file;
   size_t node_count;
-  uint32_t nesting;
   ged_options_t options;
   Ged__V1__BuildOptions *given_options; /* As they were spelt. */
   ged_digest_t name_digest;
@@ -43,10 +42,11 @@ typedef struct {
 } ged_source_t;
 
 /* Takes time. `model` is the blob that a digest names, and `files` has one for each of the
- * request's files; those that hold weights are retained. */
+ * request's files; those that hold weights are retained. `limits` may be NULL. */
 GED_MUST_USE ged_status_t ged_source_parse(const Ged__V1__AddGraphRequest *request,
                                            const ged_blob_t *model, ged_blob_t *const *files,
-                                           ged_budget_t *budget, ged_source_t **out);
+                                           ged_graph_limits_t *limits, ged_budget_t *budget,
+                                           ged_source_t **out);
 
 /* The steps by which a source is made, in their order. `weights` has room for each that is added.
  * The texts are copied. */

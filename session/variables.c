@@ -1,6 +1,7 @@
 #include "session/variables.h"
 
 #include "core/alloc.h"
+#include "runtime/device.h"
 
 /* What a variable costs besides its values: its record, and the rest of its last page. */
 static size_t overhead(const char *name) { return 4096 + strlen(name); }
@@ -28,17 +29,27 @@ static ged_variable_t *new_record(const char *name, const ged_type_t *type) {
   return variable;
 }
 
-static void take_memory(ged_device_t *device, ged_budget_t *budget, ged_variable_t *variable) {
-  ged_region_free(device, &variable->region);
-  variable->region = (ged_region_t){0};
-  ged_budget_disown(budget, (size_t)ged_type_bytes(&variable->type));
+/* Even an empty variable's region has a byte. */
+static size_t attributed_bytes(const ged_variable_t *variable) {
+  return ged_type_bytes(&variable->type) ? variable->region.bytes : 0;
 }
 
-static ged_status_t give_memory(const ged_variables_t *variables, ged_variable_t *variable) {
-  size_t bytes = (size_t)ged_type_bytes(&variable->type);
-  GED_TRY(ged_budget_attribute(variables->budget, bytes, "it"));
-  ged_status_t status = ged_region_alloc(variables->device, bytes, "it", &variable->region);
-  if (status) take_memory(variables->device, variables->budget, variable);
+static void take_memory(ged_device_t *device, ged_budget_t *budget, ged_variable_t *variable) {
+  size_t bytes = attributed_bytes(variable);
+  ged_region_free(device, &variable->region);
+  ged_budget_disown(budget, bytes);
+}
+
+/* Makes room for the variable's first bytes. */
+static ged_status_t give_memory(const ged_variables_t *variables, ged_variable_t *variable,
+                                size_t arrived) {
+  size_t held = attributed_bytes(variable), all = (size_t)ged_type_bytes(&variable->type);
+  if (variable->region.base && arrived <= held) return GED_OK;
+  size_t bytes = ged_region_upload_capacity(variables->device, arrived, all);
+  const char *what = bytes - held < all ? "its next part" : "it";
+  GED_TRY(ged_budget_attribute(variables->budget, bytes - held, what));
+  ged_status_t status = ged_region_grow(variables->device, &variable->region, bytes, what);
+  if (status) ged_budget_disown(variables->budget, bytes - held);
   return status;
 }
 
@@ -64,15 +75,34 @@ void ged_variables_release(ged_variables_t *variables) {
     ged_dispose(variables->executor, destroy_table, variables);
 }
 
-ged_status_t ged_variable_create(const ged_variables_t *variables, const char *name,
-                                 const ged_type_t *type, ged_variable_t **out) {
+ged_status_t ged_variables_check_announced(const ged_variables_t *variables, size_t bytes) {
+  return ged_is_accelerator(variables->device)
+             ? GED_OK
+             : ged_budget_check_announced(variables->budget, bytes, "the write");
+}
+
+ged_status_t ged_variable_announce(const ged_variables_t *variables, const char *name,
+                                   const ged_type_t *type, ged_variable_t **out) {
   *out = NULL;
   GED_TRY(ged_budget_reserve(variables->budget, overhead(name), "its record"));
-  ged_variable_t *variable = new_record(name, type);
-  ged_status_t status = give_memory(variables, variable);
-  variable->is_absent = status;
-  if (status) destroy_variable(variables->device, variables->budget, variable);
-  *out = status ? NULL : variable;
+  *out = new_record(name, type);
+  return GED_OK;
+}
+
+ged_status_t ged_variable_extend(const ged_variables_t *variables, ged_variable_t *variable,
+                                 size_t arrived) {
+  GED_TRY(give_memory(variables, variable, arrived));
+  variable->is_absent = false;
+  return GED_OK;
+}
+
+ged_status_t ged_variable_create(const ged_variables_t *variables, const char *name,
+                                 const ged_type_t *type, ged_variable_t **out) {
+  GED_TRY(ged_variable_announce(variables, name, type, out));
+  ged_status_t status = ged_variable_extend(variables, *out, (size_t)ged_type_bytes(type));
+  if (!status) return GED_OK;
+  destroy_variable(variables->device, variables->budget, *out);
+  *out = NULL;
   return status;
 }
 
@@ -96,7 +126,7 @@ static ged_status_t to_region(void *region, size_t offset, void *data, size_t si
 }
 
 static ged_status_t load(const ged_variables_t *variables, ged_variable_t *variable) {
-  GED_TRY(give_memory(variables, variable));
+  GED_TRY(give_memory(variables, variable, (size_t)ged_type_bytes(&variable->type)));
   ged_status_t status = GED_OK;
   if (*variable->file.digest.text)
     status = ged_store_read(variables->store, &variable->file, to_region, &variable->region);

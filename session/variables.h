@@ -55,6 +55,15 @@ void ged_variables_release(ged_variables_t *variables); /* Accepts NULL. */
 GED_MUST_USE ged_status_t ged_variable_create(const ged_variables_t *variables, const char *name,
                                               const ged_type_t *type, ged_variable_t **out);
 
+/* The same in steps, for a write whose values come later. The first refuses a write that can never
+ * fit, the second gives a variable without memory, and the third makes room for its first bytes. */
+GED_MUST_USE ged_status_t ged_variables_check_announced(const ged_variables_t *variables,
+                                                        size_t bytes);
+GED_MUST_USE ged_status_t ged_variable_announce(const ged_variables_t *variables, const char *name,
+                                                const ged_type_t *type, ged_variable_t **out);
+GED_MUST_USE ged_status_t ged_variable_extend(const ged_variables_t *variables,
+                                              ged_variable_t *variable, size_t arrived);
+
 /* Adds a variable whose value stays in the store until it is loaded. */
 void ged_variables_add_stored(ged_variables_t *variables, const char *name, const ged_type_t *type,
                               const ged_stored_t *file);

@@ -177,8 +177,11 @@ static ged_status_t take_results(const sorter_t *s, ge_tensors_t *out) {
 ged_status_t ge_translate_graph(const ge_scope_t *scope, const Ge__Proto__GraphDef *graph,
                                 ge_tensors_t *out_results) {
   ged_arena_t *arena = scope->model->arena;
-  scope->model->op_count += 1 + graph->n_op;
-  if (scope->model->op_count > MAX_OPS)
+  scope->model->op_count += graph->n_op;
+  scope->model->graph_count++;
+  GED_TRY(ged_graph_limits_check(scope->model->limits,
+                                 (ged_graph_size_t){.nodes = scope->model->op_count}));
+  if (scope->model->op_count + scope->model->graph_count > MAX_OPS)
     return ged_error(GED_RESOURCE_EXHAUSTED,
                      "with its calls inlined, the graph is past the limit of %d nodes", MAX_OPS);
   sorter_t s = {scope, graph, arena, GED_NEW(arena, vertex_t, graph->n_op)};

@@ -5,6 +5,7 @@
 #include "core/ge/ge.h"
 #include "core/ge/translator.h"
 #include "core/ge/types.h"
+#include "core/message.h"
 #include "core/wire.h"
 
 enum { UNKNOWN_RANK = -2 };
@@ -73,14 +74,45 @@ static void add_assignments(ge_model_t *model) {
   }
 }
 
-ged_status_t ged_ge_to_onnx(const void *data, size_t size, ged_arena_t *arena,
-                            ProtobufCBinaryData *out) {
+void ge_add_external(ged_arena_t *arena, Onnx__TensorProto *tensor, char *key, char *value) {
+  enum { KEYS = 3 };
+  Onnx__StringStringEntryProto *entry =
+      ged_message_new(arena, &onnx__string_string_entry_proto__descriptor);
+  entry->key = key;
+  entry->value = value;
+  if (!tensor->external_data)
+    tensor->external_data = GED_NEW(arena, Onnx__StringStringEntryProto *, KEYS);
+  tensor->external_data[tensor->n_external_data++] = entry;
+  tensor->has_data_location = true;
+  tensor->data_location = ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL;
+}
+
+/* Turns the constants whose values the parser left in the file into references to it. */
+static void refer_to_file(ge_model_t *model, const void *file, size_t size) {
+  ged_arena_t *arena = model->arena;
+  for (size_t i = 0; i < model->initializers.size; i++) {
+    Onnx__TensorProto *tensor = model->initializers.data[i];
+    size_t offset = (uintptr_t)tensor->raw_data.data - (uintptr_t)file;
+    if (offset >= size) continue;
+    ge_add_external(arena, tensor, "location", GED_GE_OWN_FILE);
+    ge_add_external(arena, tensor, "offset", ged_arena_printf(arena, "%zu", offset));
+    ge_add_external(arena, tensor, "length", ged_arena_printf(arena, "%zu", tensor->raw_data.len));
+    tensor->has_raw_data = false;
+    tensor->raw_data = (ProtobufCBinaryData){0};
+  }
+}
+
+ged_status_t ged_ge_to_onnx_within(const void *data, size_t size, ged_graph_limits_t *limits,
+                                   ged_arena_t *arena, ProtobufCBinaryData *out) {
   Ge__Proto__ModelDef *def;
-  GED_TRY(ged_status_wrap(
-      ged_wire_unpack(&ge__proto__model_def__descriptor, data, size, arena, (void **)&def),
-      "it is not binary GE IR (protoc --encode converts a text dump)"));
+  ged_status_t status =
+      ged_wire_unpack_within(&ge__proto__model_def__descriptor, data, size,
+                             (ged_wire_options_t){limits, .borrows = true}, arena, (void **)&def);
+  if (ged_status_code(status) == GED_INVALID_ARGUMENT)
+    return ged_status_wrap(status, "it is not binary GE IR (protoc --encode converts a text dump)");
+  GED_TRY(status);
   if (def->n_graph == 0) return ged_invalid("it is not GE IR: it has no graph");
-  ge_model_t model = {arena};
+  ge_model_t model = {arena, limits};
   for (size_t i = 1; i < def->n_graph; i++) {
     if (ged_map_get(&model.graphs, def->graph[i]->name))
       return ged_invalid("two subgraphs are named \"%s\"", def->graph[i]->name);
@@ -92,10 +124,16 @@ ged_status_t ged_ge_to_onnx(const void *data, size_t size, ged_arena_t *arena,
   onnx_names_t outputs = {0};
   GED_TRY(add_outputs(&model, *def->graph, &results, &outputs));
   add_assignments(&model);
+  refer_to_file(&model, data, size);
   Onnx__GraphProto *graph = onnx_new_graph(arena, model.nodes, (onnx_names_t){0}, outputs);
   graph->initializer = model.initializers.data;
   graph->n_initializer = model.initializers.size;
   GED_TRY(set_inputs(&model, graph));
   *out = onnx_pack_model(arena, graph, 0);
   return ged_arena_check(arena);
+}
+
+ged_status_t ged_ge_to_onnx(const void *data, size_t size, ged_arena_t *arena,
+                            ProtobufCBinaryData *out) {
+  return ged_ge_to_onnx_within(data, size, NULL, arena, out);
 }

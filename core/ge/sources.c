@@ -111,15 +111,9 @@ ged_status_t ge_translate_file(ge_op_t *op) {
   int64_t dtype;
   GED_TRY(ge_integer(GE_ATTRIBUTE(op->def, "dtype"), "dtype", &dtype));
   GED_TRY(ge_attribute_dtype(dtype, &type.dtype));
-  Onnx__StringStringEntryProto *location =
-      ged_message_new(op->arena, &onnx__string_string_entry_proto__descriptor);
-  location->key = "location";
-  GED_TRY(locate(op, &location->value));
-  Onnx__TensorProto *tensor = add_initializer(op, &type);
-  tensor->has_data_location = true;
-  tensor->data_location = ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL;
-  tensor->external_data = ged_arena_copy(op->arena, &location, sizeof location);
-  tensor->n_external_data = 1;
+  char *location = NULL;
+  GED_TRY(locate(op, &location));
+  ge_add_external(op->arena, add_initializer(op, &type), "location", location);
   return GED_OK;
 }
 

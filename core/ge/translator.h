@@ -5,6 +5,7 @@
  * condition that says whether it is alive. */
 #pragma once
 #include "core/dtype.h"
+#include "core/graph_limits.h"
 #include "core/map.h"
 #include "core/onnx/write.h"
 #include "ge/ge_ir.pb-c.h"
@@ -50,13 +51,14 @@ typedef struct {
 
 typedef struct {
   ged_arena_t *arena;
+  ged_graph_limits_t *limits; /* Or NULL. */
   ged_map_t graphs, variables, files, inputs_by_name;
   GED_VEC(ge_ref_t *) variable_list;
   ge_inputs_t inputs;
   ge_gears_t gears;
   GED_VEC(Onnx__TensorProto *) initializers;
-  onnx_nodes_t nodes; /* The main graph's. */
-  size_t op_count;
+  onnx_nodes_t nodes;           /* The main graph's. */
+  size_t op_count, graph_count; /* In all uses of all graphs. */
 } ge_model_t;
 
 /* One use of a graph. A call is inlined, so several may write the same nodes. */
@@ -89,6 +91,9 @@ typedef ged_status_t ge_translate_fn(ge_op_t *op);
 /* Adds a node to the main graph. */
 Onnx__NodeProto *ge_add_node(ge_model_t *model, const char *name, const char *type,
                              onnx_names_t inputs, onnx_names_t outputs);
+
+/* Adds to the entries that say where an initializer's external data is. */
+void ge_add_external(ged_arena_t *arena, Onnx__TensorProto *tensor, char *key, char *value);
 
 /* graph.c */
 

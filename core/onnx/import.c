@@ -136,7 +136,7 @@ static ged_status_t import(onnx_importer_t *importer, const void *skeleton, size
   ged_arena_t *scratch = importer->scratch;
   Onnx__ModelProto *model;
   onnx_body_t main;
-  GED_TRY(onnx_parse_model(skeleton, size, scratch, &model));
+  GED_TRY(onnx_parse_model(skeleton, size, NULL, scratch, &model));
   GED_TRY(ged_graph_poll(importer->builder.graph));
   GED_TRY(onnx_select_gear(model->graph, options, scratch));
   GED_TRY(onnx_link_model(model, options->out_nodes, options->out_node_count, scratch, &main));

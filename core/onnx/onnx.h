@@ -1,6 +1,7 @@
 /* ONNX models: separating weights from the graph, and importing the graph. */
 #pragma once
 #include "core/graph.h"
+#include "core/graph_limits.h"
 #include "core/options.h"
 
 /* Of subgraphs and functions. The importer recurses, so this bounds its stack. */
@@ -33,7 +34,6 @@ typedef struct {
   const ged_onnx_input_t *inputs;
   size_t input_count;
   size_t node_count; /* As written, with those of subgraphs and functions. */
-  uint32_t nesting;  /* Of subgraphs: 0 if there is none. */
   bool geared;       /* It brings its own gears, which fill its inputs' open extents. */
 } ged_onnx_model_t;
 
@@ -50,6 +50,13 @@ typedef struct {
 GED_MUST_USE ged_status_t ged_onnx_split(const void *data, size_t size,
                                          const ged_onnx_files_t *files, ged_arena_t *arena,
                                          ged_onnx_model_t *out);
+
+/* The same for the daemon, which refuses a graph past its limits before it is unpacked. The
+ * weights' data may lie in `data`, unaligned. */
+GED_MUST_USE ged_status_t ged_onnx_split_within(const void *data, size_t size,
+                                                const ged_onnx_files_t *files,
+                                                ged_graph_limits_t *limits, ged_arena_t *arena,
+                                                ged_onnx_model_t *out);
 
 /* Parses a TensorProto file, such as a test case's input_0.pb. *out lies in `arena`, with data. */
 GED_MUST_USE ged_status_t ged_onnx_read_tensor(const void *data, size_t size, ged_arena_t *arena,

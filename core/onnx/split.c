@@ -14,12 +14,12 @@ typedef struct {
   ged_arena_t *arena, scratch;
   const Onnx__ModelProto *model;
   const ged_onnx_files_t *files;
+  ged_graph_limits_t *limits;
   onnx_demand_t demand;
   bool traced;
   GED_VEC(ged_onnx_weight_t) weights;
   ged_map_t weight_names;
   size_t node_count;
-  uint32_t depth, nesting; /* Of subgraphs: where it is, and the deepest. */
 } splitter_t;
 
 static void drop_unknown_fields(ProtobufCMessage *message) {
@@ -104,16 +104,9 @@ static ged_status_t split_tensor(splitter_t *s, Onnx__TensorProto *proto, bool i
 
 static ged_status_t split_graph(splitter_t *s, Onnx__GraphProto *graph);
 
-static ged_status_t split_subgraph(splitter_t *s, Onnx__GraphProto *graph) {
-  if (++s->depth > s->nesting) s->nesting = s->depth;
-  ged_status_t status = split_graph(s, graph);
-  s->depth--;
-  return status;
-}
-
 /* A Constant's tensor takes the name of the node's output. */
 static ged_status_t split_attribute(splitter_t *s, Onnx__AttributeProto *attribute, char *name) {
-  if (attribute->g) GED_TRY(split_subgraph(s, attribute->g));
+  if (attribute->g) GED_TRY(split_graph(s, attribute->g));
   if (!attribute->t) return GED_OK;
   attribute->t->name = name ? name : onnx__tensor_proto__name__default_value;
   return ged_status_wrap(split_tensor(s, attribute->t, false), "attribute %s", attribute->name);
@@ -179,9 +172,10 @@ static ged_status_t split_model(splitter_t *s, Onnx__ModelProto *model, ged_onnx
     GED_TRY(ged_status_wrap(split_function(s, model->functions[i]), "function \"%s\"",
                             model->functions[i]->name));
   GED_TRY(ged_arena_check(&s->scratch));
+  size_t size = onnx__model_proto__get_packed_size(model);
+  GED_TRY(ged_graph_limits_check(s->limits, (ged_graph_size_t){.bytes = size}));
   void *skeleton;
-  GED_TRY(ged_arena_try_alloc(s->arena, onnx__model_proto__get_packed_size(model), "the graph",
-                              &skeleton));
+  GED_TRY(ged_arena_try_alloc(s->arena, size, "the graph", &skeleton));
   for (size_t i = 0; i < model->graph->n_node && !out->geared; i++)
     out->geared = onnx_is_ge_op(model->graph->node[i], "GearValues");
   out->skeleton = skeleton;
@@ -189,17 +183,22 @@ static ged_status_t split_model(splitter_t *s, Onnx__ModelProto *model, ged_onnx
   out->weights = s->weights.data;
   out->weight_count = s->weights.size;
   out->node_count = s->node_count;
-  out->nesting = s->nesting;
   return GED_OK;
+}
+
+ged_status_t ged_onnx_split_within(const void *data, size_t size, const ged_onnx_files_t *files,
+                                   ged_graph_limits_t *limits, ged_arena_t *arena,
+                                   ged_onnx_model_t *out) {
+  *out = (ged_onnx_model_t){0};
+  Onnx__ModelProto *model;
+  GED_TRY(onnx_parse_model(data, size, limits, arena, &model));
+  splitter_t s = {arena, {.budget = arena->budget}, model, files, limits};
+  ged_status_t status = split_model(&s, model, out);
+  ged_arena_clear(&s.scratch);
+  return status;
 }
 
 ged_status_t ged_onnx_split(const void *data, size_t size, const ged_onnx_files_t *files,
                             ged_arena_t *arena, ged_onnx_model_t *out) {
-  *out = (ged_onnx_model_t){0};
-  Onnx__ModelProto *model;
-  GED_TRY(onnx_parse_model(data, size, arena, &model));
-  splitter_t s = {arena, {.budget = arena->budget}, model, files};
-  ged_status_t status = split_model(&s, model, out);
-  ged_arena_clear(&s.scratch);
-  return status;
+  return ged_onnx_split_within(data, size, files, NULL, arena, out);
 }

@@ -6,14 +6,16 @@
 
 #include "core/wire.h"
 
-ged_status_t onnx_parse_model(const void *data, size_t size, ged_arena_t *arena,
-                              Onnx__ModelProto **out) {
+ged_status_t onnx_parse_model(const void *data, size_t size, ged_graph_limits_t *limits,
+                              ged_arena_t *arena, Onnx__ModelProto **out) {
   void *message;
   ged_status_t status =
-      ged_wire_unpack(&onnx__model_proto__descriptor, data, size, arena, &message);
+      ged_wire_unpack_within(&onnx__model_proto__descriptor, data, size,
+                             (ged_wire_options_t){limits, .borrows = true}, arena, &message);
   *out = message;
   if (!status && !(*out)->graph) status = ged_invalid("it holds no graph");
-  if (ged_status_code(status) != GED_INVALID_ARGUMENT) return status;
+  if (ged_status_code(status) != GED_INVALID_ARGUMENT || (limits && limits->exceeded))
+    return status;
   return ged_status_wrap(status, "not a valid ONNX model");
 }
 

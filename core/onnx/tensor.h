@@ -4,7 +4,8 @@
 #include "onnx/onnx.pb-c.h"
 
 /* Parses a model and checks that it has a graph. */
-GED_MUST_USE ged_status_t onnx_parse_model(const void *data, size_t size, ged_arena_t *arena,
+GED_MUST_USE ged_status_t onnx_parse_model(const void *data, size_t size,
+                                           ged_graph_limits_t *limits, ged_arena_t *arena,
                                            Onnx__ModelProto **out);
 
 /* Refuses, by its ONNX name, an element type that ged does not have. */

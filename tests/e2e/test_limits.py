@@ -10,10 +10,11 @@ import subprocess
 
 import grpc
 import pytest
+from google.protobuf.internal.encoder import _VarintBytes
 from onnx import parser
 
 import ged
-from api import Client, Session, linear, long_chain, one_op, random, refused
+from api import Client, Session, linear, long_chain, message, one_op, random, refused
 from certificates import ANONYMOUS, Authority, tcp_address
 from programs import BIN, Gectl, wait_until
 
@@ -103,6 +104,50 @@ def test_graph_size_and_nesting(limited):
         session.add(parser.parse_model(BRANCHING))
     with exhausted("are 3"):
         limited(max_graph_nodes=2, max_nesting=1).add(parser.parse_model(BRANCHING))
+
+
+def field(number, data):
+    """A protobuf field of any length."""
+    tag, length = number << 3 | 2, len(data)
+    return b"".join(_VarintBytes(each) for each in (tag, length)) + data
+
+
+def in_branch(graph):
+    return field(1, field(5, field(6, graph)))
+
+
+MANY = 2_000_000  # Unpacked, each list takes several times the budget below.
+NODES, NAMED_NODES = field(1, b"") * MANY, field(1, field(3, b"a long name")) * (MANY // 4)
+FEW_NODES = {"max_graph_nodes": 1000}
+TOO_MUCH = {
+    "nodes": ("onnx", field(7, NODES), FEW_NODES, "max_graph_nodes"),
+    "a subgraph's": ("onnx", field(7, in_branch(NODES)), FEW_NODES, "max_graph_nodes"),
+    "a function's": ("onnx", field(25, field(7, b"") * MANY), FEW_NODES, "max_graph_nodes"),
+    "GE's": ("air", field(7, field(6, b"") * MANY), FEW_NODES, "max_graph_nodes"),
+    "native": ("graph", field(3, b"") * MANY, FEW_NODES, "max_graph_nodes"),
+    "bytes": ("onnx", field(7, NAMED_NODES), {"max_graph_bytes": MIB}, "max_graph_bytes"),
+    "nesting": ("onnx", field(7, in_branch(NAMED_NODES)), {"max_nesting": 0}, "max_nesting"),
+    "empty nodes": ("onnx", field(7, NODES), {}, "nearly all empty"),
+    "attributes": ("onnx", field(7, field(1, field(5, b"") * MANY)), {}, "nearly all empty"),
+    "initializers": ("onnx", field(7, field(5, b"") * MANY), {}, "nearly all empty"),
+    "GE's graphs": ("air", field(7, b"") * MANY, {}, "nearly all empty"),
+    "constants": ("graph", field(2, b"") * MANY, {}, "nearly all empty"),
+}
+
+
+@pytest.mark.parametrize("case", TOO_MUCH)
+def test_a_graph_is_refused_before_it_is_unpacked(limited, case):
+    source, data, settings, words = TOO_MUCH[case]
+    session = limited(memory_bytes="32MiB", **settings)
+    fields = message("AddGraphRequest").DESCRIPTOR.fields_by_name
+    sources = [field(fields[source].number, data)]
+    if source != "graph":
+        sources.append(field(fields[f"{source}_digest"].number, session.upload(data).encode()))
+    add_graph = session.client.channel.unary_unary("/ged.v1.GraphEngine/AddGraph")
+    for each in sources:
+        with refused("INVALID_ARGUMENT" if case == "nesting" else "RESOURCE_EXHAUSTED", words):
+            add_graph(field(1, session.id.encode()) + field(2, b"g") + each)
+    assert session.client.stats().limit_refusals == (len(sources) if settings else 0)
 
 
 def test_sessions_are_counted_for_each_identity_and_a_reload_changes_the_limit(start_daemon):

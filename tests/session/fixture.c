@@ -83,7 +83,7 @@ ged_held_graph_t *add_graph(const char *op, ged_session_t **out_session) {
   ged_source_t *source;
   ged_session_t *session;
   ged_held_graph_t *held;
-  cr_assert_null(ged_source_parse(&request, NULL, NULL, &budget, &source));
+  cr_assert_null(ged_source_parse(&request, NULL, NULL, NULL, &budget, &source));
   cr_assert_null(ged_session_create(&service, GED_ANONYMOUS, "", &session));
   cr_assert_null(ged_session_add_graph(session, "g", source, &held));
   if (out_session) *out_session = session;

@@ -1,0 +1,9 @@
+/* Uploads take their memory as their bytes arrive, so several may run out of it together, each half
+ * way. One of them is then refused, and the others wait for its memory to come back. */
+#pragma once
+#include "rpc/call.h"
+
+/* As ged_rpc_offload, for `work` that takes in the next `bytes` of an upload. If that fails with
+ * GED_RESOURCE_EXHAUSTED it must have changed nothing, and may be called again. */
+GED_MUST_USE ged_status_t ged_rpc_offload_upload(ged_rpc_t *rpc, size_t bytes, ged_handler_t *work,
+                                                 ged_handler_t *then);
