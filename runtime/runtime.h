@@ -119,7 +119,7 @@ typedef struct {
   uint64_t iterations; /* At least 1. */
   bool timed;          /* Whether after_step gets spans. */
 
-  /* A plan that assigns to variables is cancelled only between steps, or a While's iterations. */
+  /* A step that assigns heeds this up to its commit point (runtime/transaction.h). */
   const ged_cancel_t *cancel;
 
   /* Points `feeds` at the row-major tensors of one batch from each queue, numbered through all
@@ -138,13 +138,23 @@ typedef struct {
   /* Lets a long step be left, unless it is NULL. The next call goes on with that step, in any
    * context, if the model has not run in between. */
   ged_bookmark_t *bookmark;
+
+  const ged_cancel_t *abandon; /* Stops a step even after its commit point. May be NULL. */
+
+  /* A step that assigns is about to commit, and its outputs will have so many bytes in all. A
+   * failure undoes it. May be NULL. */
+  ged_status_t (*before_commit)(void *data, size_t output_bytes);
 } ged_loop_t;
 
 /* Runs any plan for that many steps, or until before_step declines; *out_steps says how many
  * finished, also after a failure. To pause, decline, and call again for the rest. A step that fails
- * may have changed some variables. */
+ * changes no variable on any rank, unless ged_model_take_torn then says so. */
 GED_MUST_USE ged_status_t ged_model_loop(ged_model_t *model, ged_context_t *context,
                                          const ged_loop_t *loop, uint64_t *out_steps);
+
+/* Whether, since the last call, a step has stopped half-way through its updates and could not be
+ * undone: because a device failed, or the step was abandoned. */
+bool ged_model_take_torn(ged_model_t *model);
 
 /* What the latest step gave, if it succeeded, until the model runs again: an output, and the number
  * of its gear if the plan has gears. */
