@@ -2,20 +2,28 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "core/alloc.h"
+#include "core/clock.h"
+#include "core/threads.h"
 #include "daemon/disk.h"
+
+enum {
+  LONG_RUN_NS =
+      50 * 1000 * 1000, /* Well over the time after which a run asks to be called again. */
+  WATCH_MS = 10,
+};
 
 typedef struct worker {
   ged_pool_t *pool;
-  ged_context_t *context;
-  pthread_t thread;
   pthread_cond_t wake;
+  ged_context_t *context;
   ged_job_t *job; /* NULL while it is idle. */
-  SLIST_ENTRY(worker) link;
+  int64_t since_ns;
+  bool replaced; /* Another has its place, and it ends with this call of its job. */
+  LIST_ENTRY(worker) link;
 } worker_t;
 
 typedef STAILQ_HEAD(, ged_event) events_t;
@@ -32,15 +40,18 @@ struct ged_pool {
   events_t mail;
   size_t unfinished; /* Jobs whose `done` is not in the mail yet. */
   bool closing;      /* The loop's. */
+  uv_timer_t watch;  /* The loop's. It looks for long runs while jobs wait. */
+  ged_device_t *device;
+  ged_threads_t threads;
 
   pthread_mutex_t lock;         /* For all below, and each worker's job. */
   TAILQ_HEAD(, ged_lane) lanes; /* Those with waiting jobs, the longest waiting first. */
   ged_lane_t own_lane;
-  SLIST_HEAD(, worker) idle; /* The latest first: its caches and kernel threads are warm. */
-  size_t runs, all_but_one;
+  LIST_HEAD(, worker) idle;    /* The latest first: its caches are warm. */
+  LIST_HEAD(, worker) running; /* Those that have a run, and have not been replaced. */
+  size_t runs, all_but_one;    /* The first is how many those are. */
+  size_t replaced;
   bool stopping;
-  size_t worker_count;
-  worker_t workers[];
 };
 
 static void mail(ged_pool_t *pool, ged_event_t *event, size_t jobs_finished) {
@@ -72,7 +83,9 @@ static void deliver_mail(uv_poll_t *bell, int error, int ready) {
   pthread_mutex_lock(&pool->mail_lock);
   bool quiet = !pool->unfinished && STAILQ_EMPTY(&pool->mail);
   pthread_mutex_unlock(&pool->mail_lock);
-  if (quiet) uv_close((uv_handle_t *)bell, NULL);
+  if (!quiet) return;
+  uv_close((uv_handle_t *)bell, NULL);
+  uv_close((uv_handle_t *)&pool->watch, NULL);
 }
 
 /* The caller of this function and the next five holds the lock. */
@@ -90,9 +103,9 @@ static void enqueue(ged_pool_t *pool, ged_job_t *job) {
 }
 
 static ged_job_t *first_startable(const ged_pool_t *pool, const ged_lane_t *lane) {
+  bool takes_runs = pool->runs < pool->all_but_one && lane->working < pool->executor.workers;
   for (ged_job_t *job = TAILQ_FIRST(&lane->waiting); job; job = TAILQ_NEXT(job, link))
-    if (!(job->is_run && pool->runs == pool->all_but_one) &&
-        !(job->is_compile && lane->compiling == pool->all_but_one))
+    if ((takes_runs || !job->is_run) && !(job->is_compile && lane->compiling == pool->all_but_one))
       return job;
   return NULL;
 }
@@ -118,18 +131,68 @@ static void send_to_back(ged_pool_t *pool, ged_lane_t *lane) {
 
 /* Hands waiting jobs to idle workers. */
 static void dispatch(ged_pool_t *pool) {
-  for (ged_job_t *job; !SLIST_EMPTY(&pool->idle) && (job = choose_job(pool));) {
+  for (ged_job_t *job; !LIST_EMPTY(&pool->idle) && (job = choose_job(pool));) {
     ged_lane_t *lane = lane_of(pool, job);
     TAILQ_REMOVE(&lane->waiting, job, link);
     send_to_back(pool, lane);
     lane->working++;
     lane->compiling += job->is_compile;
     pool->runs += job->is_run;
-    worker_t *worker = SLIST_FIRST(&pool->idle);
-    SLIST_REMOVE_HEAD(&pool->idle, link);
+    worker_t *worker = LIST_FIRST(&pool->idle);
+    LIST_REMOVE(worker, link);
+    if (job->is_run) LIST_INSERT_HEAD(&pool->running, worker, link);
     worker->job = job;
+    worker->since_ns = ged_now_ns();
     pthread_cond_signal(&worker->wake);
   }
+}
+
+static void work(void *data);
+
+/* The caller holds the lock. */
+static ged_status_t add_worker(ged_pool_t *pool) {
+  worker_t *worker = GED_CALLOC(worker_t);
+  *worker = (worker_t){pool, PTHREAD_COND_INITIALIZER};
+  ged_status_t status = ged_context_create(pool->device, &worker->context);
+  if (!status) status = ged_threads_start(&pool->threads, "ged-worker", work, worker);
+  if (status) {
+    ged_context_destroy(worker->context);
+    free(worker);
+    return status;
+  }
+  LIST_INSERT_HEAD(&pool->idle, worker, link);
+  return GED_OK;
+}
+
+/* A worker whose run is within a long step only waits for the device, so another may take its
+ * place. If none can be started now, it is tried again later. The caller holds the lock. */
+static bool replace_a_long_run(ged_pool_t *pool) {
+  worker_t *worker = LIST_FIRST(&pool->running);
+  int64_t now_ns = ged_now_ns();
+  while (worker && now_ns - worker->since_ns < LONG_RUN_NS) worker = LIST_NEXT(worker, link);
+  if (!worker) return false;
+  ged_status_t status = add_worker(pool);
+  if (status) {
+    ged_status_free(status);
+    return false;
+  }
+  LIST_REMOVE(worker, link);
+  worker->replaced = true;
+  pool->runs--;
+  pool->replaced++;
+  return true;
+}
+
+/* Starts what jobs can be started. The job of a replaced worker may come to wait at any time. */
+static void watch_queues(uv_timer_t *watch) {
+  ged_pool_t *pool = watch->data;
+  pthread_mutex_lock(&pool->lock);
+  do dispatch(pool);
+  while (!TAILQ_EMPTY(&pool->lanes) && replace_a_long_run(pool));
+  bool goes_on = !TAILQ_EMPTY(&pool->lanes) || pool->replaced;
+  pthread_mutex_unlock(&pool->lock);
+  if (goes_on && !uv_is_active((uv_handle_t *)watch))
+    uv_timer_start(watch, watch_queues, WATCH_MS, 0);
 }
 
 static void end_disk_work(void *pool, ged_job_t *job) { mail(pool, &job->done, 1); }
@@ -145,8 +208,8 @@ static void submit(ged_executor_t *executor, ged_job_t *job) {
   }
   pthread_mutex_lock(&pool->lock);
   enqueue(pool, job);
-  dispatch(pool);
   pthread_mutex_unlock(&pool->lock);
+  watch_queues(&pool->watch);
 }
 
 /* The jobs of a lane that are running, or waiting before `job`. SIZE_MAX if that is not waiting
@@ -200,10 +263,10 @@ static ged_alarm_t *set_alarm(ged_executor_t *executor, uint64_t ms, void (*ring
   return alarm;
 }
 
-/* NULL once the pool is stopping. */
+/* NULL once the pool is stopping, or the worker has been replaced. */
 static ged_job_t *await_job(worker_t *worker) {
   pthread_mutex_lock(&worker->pool->lock);
-  while (!worker->job && !worker->pool->stopping)
+  while (!worker->job && !worker->replaced && !worker->pool->stopping)
     pthread_cond_wait(&worker->wake, &worker->pool->lock);
   ged_job_t *job = worker->job;
   pthread_mutex_unlock(&worker->pool->lock);
@@ -218,61 +281,57 @@ static void put_down(worker_t *worker, bool has_more) {
   ged_lane_t *lane = lane_of(pool, job);
   lane->working--;
   lane->compiling -= job->is_compile;
-  pool->runs -= job->is_run;
+  if (job->is_run && !worker->replaced) {
+    LIST_REMOVE(worker, link);
+    pool->runs--;
+  }
+  pool->replaced -= worker->replaced;
   if (!TAILQ_EMPTY(&lane->waiting)) send_to_back(pool, lane);
   if (has_more) enqueue(pool, job);
   worker->job = NULL;
-  SLIST_INSERT_HEAD(&pool->idle, worker, link);
+  if (!worker->replaced) LIST_INSERT_HEAD(&pool->idle, worker, link);
   dispatch(pool);
   pthread_mutex_unlock(&pool->lock);
 }
 
-static void *work(void *data) {
+static void work(void *data) {
   worker_t *worker = data;
   for (ged_job_t *job; (job = await_job(worker));) {
     bool has_more = job->work(job->done.data, worker->context);
     put_down(worker, has_more);
     if (!has_more) mail(worker->pool, &job->done, 1);
   }
-  return NULL;
-}
-
-static ged_status_t add_worker(ged_pool_t *pool, ged_device_t *device) {
-  worker_t *worker = &pool->workers[pool->worker_count];
-  *worker = (worker_t){pool, .wake = PTHREAD_COND_INITIALIZER};
-  GED_TRY(ged_context_create(device, &worker->context));
-  int error = pthread_create(&worker->thread, NULL, work, worker);
-  if (error) {
-    ged_context_destroy(worker->context);
-    return ged_error(GED_RESOURCE_EXHAUSTED, "cannot start worker %zu: %s", pool->worker_count,
-                     strerror(error));
-  }
-  SLIST_INSERT_HEAD(&pool->idle, worker, link);
-  pool->worker_count++;
-  return GED_OK;
+  ged_context_destroy(worker->context);
+  free(worker);
 }
 
 static ged_status_t hang_bell(ged_pool_t *pool, uv_loop_t *loop) {
   pool->bell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
   int error = pool->bell_fd < 0 ? -errno : uv_poll_init(loop, &pool->bell, pool->bell_fd);
   if (error) return ged_error(GED_RESOURCE_EXHAUSTED, "libuv: %s", uv_strerror(error));
-  pool->bell.data = pool;
+  uv_timer_init(loop, &pool->watch);
+  pool->bell.data = pool->watch.data = pool;
   uv_poll_start(&pool->bell, UV_READABLE, deliver_mail);
   return GED_OK;
 }
 
 ged_status_t ged_pool_create(uv_loop_t *loop, ged_device_t *device, size_t workers,
                              ged_pool_t **out) {
-  ged_pool_t *pool = ged_allocated(calloc(1, sizeof *pool + workers * sizeof(worker_t)));
+  ged_pool_t *pool = GED_CALLOC(ged_pool_t);
   pool->executor = (ged_executor_t){post, submit, hasten, set_alarm, clear_alarm, workers};
   pool->bell_fd = -1;
+  pool->device = device;
+  pool->threads = (ged_threads_t)GED_THREADS_INIT;
   pthread_mutex_init(&pool->mail_lock, NULL);
   pthread_mutex_init(&pool->lock, NULL);
   STAILQ_INIT(&pool->mail);
   TAILQ_INIT(&pool->lanes);
   pool->all_but_one = workers > 1 ? workers - 1 : 1;
   ged_status_t status = ged_disk_create(end_disk_work, pool, &pool->disk);
-  while (!status && pool->worker_count < workers) status = add_worker(pool, device);
+  pthread_mutex_lock(&pool->lock);
+  for (size_t i = 0; i < workers && !status; i++)
+    status = ged_status_wrap(add_worker(pool), "worker %zu of %zu", i + 1, workers);
+  pthread_mutex_unlock(&pool->lock);
   if (!status) status = hang_bell(pool, loop);
   if (status) ged_pool_destroy(pool);
   *out = status ? NULL : pool;
@@ -290,12 +349,10 @@ void ged_pool_destroy(ged_pool_t *pool) {
   if (!pool) return;
   pthread_mutex_lock(&pool->lock);
   pool->stopping = true;
-  for (size_t i = 0; i < pool->worker_count; i++) pthread_cond_signal(&pool->workers[i].wake);
+  for (worker_t *worker = LIST_FIRST(&pool->idle); worker; worker = LIST_NEXT(worker, link))
+    pthread_cond_signal(&worker->wake);
   pthread_mutex_unlock(&pool->lock);
-  for (size_t i = 0; i < pool->worker_count; i++) {
-    pthread_join(pool->workers[i].thread, NULL);
-    ged_context_destroy(pool->workers[i].context);
-  }
+  ged_threads_join(&pool->threads);
   ged_disk_destroy(pool->disk);
   if (pool->bell_fd >= 0) close(pool->bell_fd);
   free(pool);

@@ -3,7 +3,10 @@
  * A free worker serves the lane that has the fewest workers, and of those the one that has waited
  * longest. Within a lane, jobs start in the order of their submission, and one that asks to be
  * called again goes to the back. Neither all runs together nor one lane's compiles take the last
- * free worker of several. */
+ * free worker of several.
+ *
+ * A run that keeps its worker for long, while other jobs wait, no longer counts: a new worker takes
+ * that one's place. A lane gets no more runs at once than there are places. */
 #pragma once
 #include <uv.h>
 

@@ -5,8 +5,8 @@
 #include <sys/param.h>
 #include <uv.h>
 
+#include "core/machine.h"
 #include "core/onnx/onnx.h"
-#include "daemon/machine.h"
 
 enum { MAX_THREADS = 1024 };
 
@@ -21,7 +21,7 @@ enum { MAX_THREADS = 1024 };
 
 static uint64_t default_workers(const ged_config_t *config) {
   (void)config;
-  unsigned cpus = uv_available_parallelism();
+  unsigned cpus = ged_machine_cpus();
   return cpus < 4 ? 4 : cpus > 16 ? 16 : cpus;
 }
 

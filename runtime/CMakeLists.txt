@@ -1,6 +1,20 @@
-find_package(OpenMP REQUIRED COMPONENTS C)
 find_library(DNNL_LIBRARY dnnl REQUIRED)
-ged_library(runtime ged_core Threads::Threads ${CMAKE_DL_LIBS} OpenMP::OpenMP_C ${DNNL_LIBRARY})
+ged_library(runtime ged_core Threads::Threads ${CMAKE_DL_LIBS} ${DNNL_LIBRARY})
+target_compile_options(ged_runtime PRIVATE -fopenmp-simd)
+
+# host/openmp.c stands in for oneDNN's OpenMP runtime, so it must have all that oneDNN asks of one.
+set(openmp GOMP_barrier GOMP_parallel omp_get_max_threads omp_get_num_threads omp_get_thread_num
+           omp_in_parallel)
+execute_process(COMMAND ${CMAKE_NM} -D --undefined-only ${DNNL_LIBRARY} OUTPUT_VARIABLE imports
+                COMMAND_ERROR_IS_FATAL ANY)
+string(REGEX MATCHALL " (GOMP|omp|__kmpc)_[a-z_]+" missing "${imports}")
+list(TRANSFORM missing STRIP)
+list(REMOVE_ITEM missing ${openmp})
+if(missing)
+  message(FATAL_ERROR "${DNNL_LIBRARY} needs ${missing}, which runtime/host/openmp.c lacks")
+endif()
+list(TRANSFORM openmp PREPEND LINKER:--export-dynamic-symbol=)
+target_link_options(ged_runtime INTERFACE ${openmp})
 
 # host/simd/ is one set of plain loops, compiled once per instruction set.
 set(vectorise -O3 -fno-math-errno -fno-trapping-math)

@@ -39,7 +39,7 @@ add_subdirectory(fuzz EXCLUDE_FROM_ALL)
 
 if(GED_TSAN)
   target_sources(ged PRIVATE tsan/ordering.c)
-  target_link_options(ged PRIVATE -Wl,--wrap=ged_compile -rdynamic)
+  target_link_options(ged PRIVATE -Wl,--wrap=ged_compile,--wrap=ged_parallel -rdynamic)
 endif()
 
 add_subdirectory(cann)

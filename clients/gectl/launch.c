@@ -1,10 +1,10 @@
 #include "clients/gectl/launch.h"
 
-#include <sched.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "clients/gectl/mpi/world.h"
+#include "core/machine.h"
 #include "core/map.h"
 #include "core/message.h"
 
@@ -65,10 +65,9 @@ static ged_status_t compare(const ged_link_t *link, fingerprint_t own) {
 /* mpirun may have bound the process to fewer CPUs than its share. */
 static uint32_t share_of_cpus(void) {
   long neighbours = launcher_count("OMPI_COMM_WORLD_LOCAL_SIZE");
-  long share = sysconf(_SC_NPROCESSORS_ONLN) / (neighbours > 1 ? neighbours : 1);
-  cpu_set_t bound;
-  if (sched_getaffinity(0, sizeof bound, &bound) == 0 && CPU_COUNT(&bound) < share)
-    share = CPU_COUNT(&bound);
+  long share = ged_min(sysconf(_SC_NPROCESSORS_ONLN), ged_cgroup_cpus(GED_OWN_PROCESS)) /
+               ged_max(neighbours, 1);
+  share = ged_min(share, ged_machine_cpus());
   return share > 1 ? (uint32_t)share : 1;
 }
 

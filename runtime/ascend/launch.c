@@ -35,7 +35,7 @@ static ged_status_t compute_on_host(const call_t *call) {
   }
   GED_TRY(await_stream(call));
   return ged_host_compute(ged_context_on(&context->common, host), call->kernel->host_kernel,
-                          call->launch->addresses, scratch->base);
+                          call->launch->addresses, scratch->base, context->cancel);
 }
 
 /* One weight at a time, so that loading never holds them all twice. */

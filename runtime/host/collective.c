@@ -1,10 +1,22 @@
 #include "runtime/host/collective.h"
 
+#include "runtime/host/parallel.h"
+#include "runtime/host/preempt.h"
+
 enum {
   BLOCK = 1024, /* Elements that are summed at a time. */
   CHUNK = 4096, /* Elements of a sum that are still in the cache when they are handed out. */
+  COPY_BYTES = 64 << 20, /* Between two preemption points. */
   TEAM_BYTES = 64 << 10, /* Fewer take less time than a team's barrier. */
 };
+
+static void copy_bytes(char *to, const char *from, int64_t bytes) {
+  for (int64_t done = 0, n; done < bytes; done += n) {
+    n = ged_min(COPY_BYTES, bytes - done);
+    if (ged_must_stop(n)) return;
+    memcpy(to + done, from + done, (size_t)n);
+  }
+}
 
 void ged_rows_copy(const ged_collective_t *collective, void *to, ged_rows_t to_rows,
                    const void *from, ged_rows_t from_rows) {
@@ -12,11 +24,11 @@ void ged_rows_copy(const ged_collective_t *collective, void *to, ged_rows_t to_r
   ged_rows_t rows = ged_rows_common(to_rows, from_rows);
   if (rows.first == rows.end || type->dims[2] == 0) return;
   int64_t row = type->dims[2] * (int64_t)ged_dtype_size(type->dtype);
-  for (int64_t outer = 0; outer < type->dims[0]; outer++) {
+  for (int64_t outer = 0; outer < type->dims[0] && !ged_must_stop(1); outer++) {
     int64_t target = outer * (to_rows.end - to_rows.first) + rows.first - to_rows.first;
     int64_t source = outer * (from_rows.end - from_rows.first) + rows.first - from_rows.first;
-    memcpy((char *)to + target * row, (const char *)from + source * row,
-           (size_t)((rows.end - rows.first) * row));
+    copy_bytes((char *)to + target * row, (const char *)from + source * row,
+               (rows.end - rows.first) * row);
   }
 }
 
@@ -58,16 +70,29 @@ void ged_collective_sum(const ged_party_t *parties, size_t party_count, int64_t 
       [GED_I32] = sum_32,  [GED_U32] = sum_32,  [GED_I64] = sum_64,  [GED_U64] = sum_64,
   };
   ged_dtype_t dtype = parties->collective->given.dtype;
-  for (int64_t done = 0; done < count; done += BLOCK)
+  for (int64_t done = 0; done < count && !ged_must_stop(BLOCK * (int64_t)party_count);
+       done += BLOCK)
     sums[dtype](parties, party_count, first + done, count - done < BLOCK ? count - done : BLOCK,
                 (char *)out + (size_t)done * ged_dtype_size(dtype));
 }
 
-static void all_reduce(const ged_party_t *parties, uint32_t count, int threads) {
+/* A collective, whose work is divided into `parts`. */
+typedef struct {
+  const ged_party_t *parties;
+  uint32_t count;
+  int parts;
+} exchange_t;
+
+static void all_reduce(void *data, int part) {
+  const exchange_t *exchange = data;
+  const ged_party_t *parties = exchange->parties;
+  uint32_t count = exchange->count;
   const ged_type_t *type = &parties->collective->given;
   int64_t elements = ged_type_elements(type), size = (int64_t)ged_dtype_size(type->dtype);
-#pragma omp parallel for num_threads(threads) if (threads > 1)
-  for (int64_t first = 0; first < elements; first += CHUNK) {
+  int64_t chunks = (elements + CHUNK - 1) / CHUNK;
+  int64_t end = chunks * (part + 1) / exchange->parts * CHUNK;
+  for (int64_t first = chunks * part / exchange->parts * CHUNK; first < end && !ged_must_stop(1);
+       first += CHUNK) {
     int64_t length = elements - first < CHUNK ? elements - first : CHUNK;
     char *sums = parties->taken + first * size;
     ged_collective_sum(parties, count, first, length, sums);
@@ -90,17 +115,19 @@ static void deliver(const ged_party_t *parties, uint32_t count, uint32_t replica
                   ged_rows_given(collective, i));
 }
 
+static void deliver_part(void *data, int part) {
+  const exchange_t *exchange = data;
+  for (uint32_t i = (uint32_t)part; i < exchange->count; i += (uint32_t)exchange->parts)
+    deliver(exchange->parties, exchange->count, i);
+}
+
 ged_status_t ged_host_carry(const ged_party_t *parties, uint32_t count, int threads) {
   const ged_collective_t *collective = parties->collective;
   if (ged_type_bytes(&collective->taken) < TEAM_BYTES / count) threads = 1;
-  if (collective->op == GED_OP_SEND_RECEIVE) {
-    size_t bytes = (size_t)ged_type_bytes(&collective->given);
-    if (bytes) memcpy(parties[1].taken, parties->given, bytes);
-  } else if (collective->op == GED_OP_ALL_REDUCE) {
-    all_reduce(parties, count, threads);
-  } else {
-#pragma omp parallel for num_threads(threads) if (threads > 1)
-    for (uint32_t i = 0; i < count; i++) deliver(parties, count, i);
-  }
-  return GED_OK;
+  if (collective->op == GED_OP_SEND_RECEIVE)
+    copy_bytes(parties[1].taken, parties->given, ged_type_bytes(&collective->given));
+  else
+    ged_parallel(threads, collective->op == GED_OP_ALL_REDUCE ? all_reduce : deliver_part,
+                 &(exchange_t){parties, count, threads});
+  return ged_check_stopped();
 }

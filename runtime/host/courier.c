@@ -2,6 +2,7 @@
 
 #include "core/alloc.h"
 #include "core/blob.h"
+#include "runtime/host/preempt.h"
 
 struct ged_courier {
   const ged_link_t *link;
@@ -39,6 +40,7 @@ static void add_parcel(ged_courier_t *c, int64_t peer, bool incoming, const void
 static ged_status_t exchange(ged_courier_t *c) {
   size_t count = c->parcel_count;
   c->parcel_count = 0;
+  GED_TRY(ged_check_stopped()); /* What was to be sent may be partial. */
   return c->link->exchange(c->parcels, count);
 }
 
@@ -160,11 +162,16 @@ static ged_status_t send_receive(ged_courier_t *c, const ged_party_t *party) {
   return exchange(c);
 }
 
-ged_status_t ged_courier_run(ged_courier_t *courier, const ged_party_t *party) {
+static ged_status_t run(ged_courier_t *courier, const ged_party_t *party) {
   switch (party->collective->op) {
   case GED_OP_ALL_REDUCE: return all_reduce(courier, party);
   case GED_OP_REDUCE_SCATTER: return reduce_scatter(courier, party, party->taken);
   case GED_OP_SEND_RECEIVE: return send_receive(courier, party);
   default: return trade_rows(courier, party);
   }
+}
+
+ged_status_t ged_courier_run(ged_courier_t *courier, const ged_party_t *party) {
+  GED_TRY(run(courier, party));
+  return ged_check_stopped();
 }

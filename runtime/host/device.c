@@ -1,10 +1,10 @@
 /* The host as a device. */
 #include "runtime/host/device.h"
 
-#include <omp.h>
 #include <stdlib.h>
 
 #include "core/alloc.h"
+#include "core/machine.h"
 #include "runtime/host/collective.h"
 #include "runtime/host/kernels/onednn.h"
 #include "runtime/host/memory.h"
@@ -44,7 +44,8 @@ ged_status_t ged_host_open(const ged_device_options_t *options, ged_device_t **o
   *device = (ged_device_t){&backend,      device,          NULL,          &host->memory,
                            &host->memory, options->budget, options->link, UINT32_MAX};
   host->memory = ged_host_memory;
-  host->threads = options->threads ? options->threads : omp_get_num_procs();
+  host->threads =
+      options->threads ? options->threads : (int)ged_min(ged_machine_cpus(), MAX_THREADS);
   host->stress_seed = options->stress_seed;
   ged_status_t status = ged_target_find("host", &device->target);
   if (!status) status = ged_simd_choose(getenv("GED_SIMD"), &host->simd);

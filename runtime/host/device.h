@@ -15,7 +15,7 @@ typedef struct {
   struct ged_lanes *lanes;
 } ged_host_t;
 
-/* streams.c: the threads that run every context's streams. */
+/* lanes.c: the threads that run every context's streams. */
 GED_MUST_USE ged_status_t ged_lanes_start(int count, struct ged_lanes **out);
 void ged_lanes_stop(struct ged_lanes *lanes); /* Accepts NULL. */
 
@@ -36,7 +36,8 @@ void ged_host_wake(ged_device_t *device);
 /* Runs one prepared kernel among the others that the host's threads serve, and waits for it. */
 GED_MUST_USE ged_status_t ged_host_compute(ged_context_t *common,
                                            const struct ged_device_kernel *kernel,
-                                           void *const *addresses, void *scratch);
+                                           void *const *addresses, void *scratch,
+                                           const ged_cancel_t *cancel);
 
 /* kernels/kernel.c */
 ged_kernel_set_t *ged_host_create_kernels(ged_device_t *device, ged_packed_t *packed,
@@ -48,7 +49,7 @@ ged_status_t ged_host_prepare(ged_kernel_set_t *common, const ged_work_t *work, 
 /* What the kernel asks of a rank, or NULL. Running it instead is for a model that is no rank. */
 const ged_collective_t *ged_kernel_collective(const struct ged_device_kernel *kernel);
 
-/* Runs a prepared kernel on the calling thread and its OpenMP team. */
+/* Runs a prepared kernel on the calling thread and its helpers, under its ged_preemption. */
 GED_MUST_USE ged_status_t ged_kernel_run(const struct ged_device_kernel *kernel,
                                          void *const *addresses, void *scratch);
 

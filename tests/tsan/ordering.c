@@ -1,29 +1,28 @@
-/* Linked into a daemon that is built with ThreadSanitizer, which cannot see how libgomp and gRPC
- * order their threads. This tells it, so that kernels' threads need no suppression.
+/* Linked into a daemon that is built with ThreadSanitizer, which cannot see how gRPC orders its
+ * threads. This tells it.
  *
  * With GED_PLANT_RACES in the environment it also makes two races, which a run must report. */
 #include <dlfcn.h>
 #include <grpc/grpc.h>
 #include <sanitizer/tsan_interface.h>
+#include <sched.h>
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "runtime/host/parallel.h"
 #include "taskgen/compile.h"
 
 /* The library's own function of that name. */
 #define REAL(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
 
-void GOMP_parallel(void (*body)(void *), void *data, unsigned threads, unsigned flags);
-void GOMP_barrier(void);
-void GOMP_critical_start(void);
-void GOMP_critical_end(void);
-
 /* The linker's names for a wrapped function and its wrapper. */
 __typeof__(ged_compile) real_compile __asm__("__real_ged_compile");
 __typeof__(ged_compile) wrap_compile __asm__("__wrap_ged_compile");
+__typeof__(ged_parallel) real_parallel __asm__("__real_ged_parallel");
+__typeof__(ged_parallel) wrap_parallel __asm__("__wrap_ged_parallel");
 
 /* ThreadSanitizer calls this by its reserved name. */
 const char *suppressions(void) __asm__("__tsan_default_suppressions");
@@ -43,47 +42,28 @@ __attribute__((constructor)) static void read_environment(void) {
   planting = getenv("GED_PLANT_RACES");
 }
 
-/* The addresses of the last three stand for what the threads wait at. */
 typedef struct {
-  void (*body)(void *);
+  void (*run)(void *data, int part);
   void *data;
-  char fork, barrier, join;
+  int parts;
+  atomic_int started;
 } region_t;
 
-static _Thread_local region_t *current;
-static char critical;
-
-static void run_share(void *data) {
-  region_t *region = data, *outer = current;
-  __tsan_acquire(&region->fork);
-  current = region;
-  if (planting) planted_in_kernels++;
-  region->body(region->data);
-  current = outer;
-  __tsan_release(&region->join);
+/* The parts wait for one another, in no order that counts, so that each gets a thread. */
+static void run_racing(void *data, int part) {
+  region_t *region = data;
+  atomic_fetch_add_explicit(&region->started, 1, memory_order_relaxed);
+  while (atomic_load_explicit(&region->started, memory_order_relaxed) < region->parts)
+    sched_yield();
+  planted_in_kernels++;
+  region->run(region->data, part);
 }
 
-void GOMP_parallel(void (*body)(void *), void *data, unsigned threads, unsigned flags) {
-  region_t region = {body, data};
-  __tsan_release(&region.fork);
-  REAL(GOMP_parallel)(run_share, &region, threads, flags);
-  __tsan_acquire(&region.join);
-}
-
-void GOMP_barrier(void) {
-  if (current) __tsan_release(&current->barrier);
-  REAL(GOMP_barrier)();
-  if (current) __tsan_acquire(&current->barrier);
-}
-
-void GOMP_critical_start(void) {
-  REAL(GOMP_critical_start)();
-  __tsan_acquire(&critical);
-}
-
-void GOMP_critical_end(void) {
-  __tsan_release(&critical);
-  REAL(GOMP_critical_end)();
+void wrap_parallel(int parts, void (*run)(void *data, int part), void *data) {
+  if (planting)
+    real_parallel(parts, run_racing, &(region_t){run, data, parts});
+  else
+    real_parallel(parts, run, data);
 }
 
 /* libuv closes descriptors by this, unseen. A later file of the same number would then seem to be

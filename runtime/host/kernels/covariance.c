@@ -23,11 +23,12 @@ static void add_row(const covariance_t *c, void *const *addresses, const ged_cur
   int64_t n = c->reduced.extents[0], a_step = c->reduced.strides[A][0],
           b_step = c->reduced.strides[B][0];
   if (c->dtype == GED_F32 && a_step == 1 && b_step == 1) {
-    c->simd->row_sums(n, sums, (const float *)addresses[A] + a, (const float *)addresses[B] + b, a0,
-                      b0);
+    for (int64_t i = 0; i < n && !ged_must_stop(n); i += GED_LONGEST_ROW)
+      c->simd->row_sums(ged_min(GED_LONGEST_ROW, n - i), sums, (const float *)addresses[A] + a + i,
+                        (const float *)addresses[B] + b + i, a0, b0);
     return;
   }
-  for (int64_t i = 0; i < n; i++) {
+  for (int64_t i = 0; i < n && !ged_must_stop(1); i++) {
     double x = ged_get_real(c->dtype, addresses[A], a + i * a_step) - a0;
     double y = ged_get_real(c->dtype, addresses[B], b + i * b_step) - b0;
     sums[GED_SUM_A] += x;
@@ -45,9 +46,10 @@ static ged_status_t sum_rows(const void *state, const ged_share_t *share) {
   ged_cursor_t at, row;
   ged_cursor_seek(&c->kept, range.first, &at);
   ged_cursor_seek(&c->reduced_rows, 0, &row); /* Each full turn brings it back. */
-  for (int64_t i = range.first; i < range.end; i++, ged_cursor_next(&c->kept, &at)) {
+  for (int64_t i = range.first; i < range.end && !ged_must_stop(c->runs + 1);
+       i++, ged_cursor_next(&c->kept, &at)) {
     double sums[GED_SUMS] = {0};
-    for (int64_t j = 0; j < rows; j++, ged_cursor_next(&c->reduced_rows, &row))
+    for (int64_t j = 0; j < rows && !ged_must_stop(1); j++, ged_cursor_next(&c->reduced_rows, &row))
       add_row(c, share->addresses, &at, &row, sums);
     for (int s = 0; s < GED_SUMS; s++) workspace[s * c->results + i] = sums[s];
   }
@@ -65,7 +67,7 @@ static void sum_strip(const covariance_t *c, void *const *addresses, int64_t run
   const float *b = (const float *)addresses[B] + at.offsets[B];
   int64_t start = c->count * run / c->runs, end = c->count * (run + 1) / c->runs;
   ged_cursor_seek(&c->reduced, start, &at);
-  for (int64_t j = start; j < end; j++, ged_cursor_next(&c->reduced, &at))
+  for (int64_t j = start; j < end && !ged_must_stop(n); j++, ged_cursor_next(&c->reduced, &at))
     c->simd->column_sums(n, (double *)sums, GED_COUNT(*sums), a + at.offsets[A], b + at.offsets[B],
                          a, b);
   double *out = (double *)addresses[WORKSPACE] + run * GED_SUMS * c->results + first;
@@ -77,7 +79,7 @@ static ged_status_t sum_strips(const void *state, const ged_share_t *share) {
   const covariance_t *c = state;
   int64_t width = c->kept.extents[0];
   ged_range_t range = ged_share_of(share, c->runs * c->results);
-  for (int64_t i = range.first, n; i < range.end; i += n) {
+  for (int64_t i = range.first, n; i < range.end && !ged_must_stop(1); i += n) {
     n = ged_min(STRIP, ged_min(range.end - i, width - i % width));
     sum_strip(c, share->addresses, i / c->results, i % c->results, n);
   }
@@ -92,7 +94,8 @@ static ged_status_t finish(const void *state, const ged_share_t *share) {
   ged_range_t range = ged_share_of(share, c->results);
   ged_cursor_t at;
   ged_cursor_seek(&c->kept, range.first, &at);
-  for (int64_t i = range.first; i < range.end; i++, ged_cursor_next(&c->kept, &at)) {
+  for (int64_t i = range.first; i < range.end && !ged_must_stop(c->runs + 1);
+       i++, ged_cursor_next(&c->kept, &at)) {
     double sums[GED_SUMS] = {0};
     for (int64_t run = 0; run < c->runs; run++)
       for (int s = 0; s < GED_SUMS; s++)

@@ -18,16 +18,16 @@ static double sum_exp(const loss_t *loss, const void *data, int64_t offset, doub
   ged_dtype_t dtype = logits->type.dtype;
   int64_t classes = logits->type.dims[1], stride = logits->strides[1];
   double total = 0;
-  if (dtype == GED_F32 && stride == 1) {
+  if (dtype == GED_F32 && stride == 1 && classes <= GED_LONGEST_ROW) {
     float largest;
     total = loss->simd->sum_exp(classes, (const float *)data + offset, &largest);
     *most = largest;
     return total;
   }
   *most = -INFINITY;
-  for (int64_t i = 0; i < classes; i++)
+  for (int64_t i = 0; i < classes && !ged_must_stop(1); i++)
     *most = fmax(*most, ged_get_real(dtype, data, offset + i * stride));
-  for (int64_t i = 0; i < classes; i++)
+  for (int64_t i = 0; i < classes && !ged_must_stop(1); i++)
     total += exp(ged_get_real(dtype, data, offset + i * stride) - *most);
   return total;
 }
@@ -39,7 +39,8 @@ static ged_status_t run_rows(const void *state, const ged_share_t *share) {
   void *const *addresses = share->addresses;
   ged_dtype_t dtype = logits->type.dtype;
   ged_range_t range = ged_share_of(share, logits->type.dims[0]);
-  for (int64_t row = range.first; row < range.end; row++) {
+  for (int64_t row = range.first; row < range.end && !ged_must_stop(1 + logits->type.dims[1]);
+       row++) {
     int64_t label = ged_get_int(labels->type.dtype, addresses[LABELS], row * labels->strides[0]);
     if (label != loss->ignored && (label < 0 || label >= logits->type.dims[1]))
       return ged_error(GED_OUT_OF_RANGE,

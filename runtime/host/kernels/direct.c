@@ -17,7 +17,7 @@ static ged_status_t run_direct(const void *state, const ged_share_t *share) {
   const direct_t *d = state;
   const ged_type_t *type = &d->y->type;
   ged_range_t range = ged_share_of(share, ged_type_elements(type));
-  for (int64_t position = range.first; position < range.end; position++) {
+  for (int64_t position = range.first; position < range.end && !ged_must_stop(1); position++) {
     int64_t index[GED_MAX_RANK], offset = 0, rest = position;
     for (int axis = type->rank - 1; axis >= 0; axis--) {
       index[axis] = rest % type->dims[axis];
@@ -49,7 +49,9 @@ static ged_number_t add_products(const direct_t *d, void *const *inputs, line_t 
                                  int64_t count, ged_number_t sum) {
   ged_dtype_t dtype = d->x->type.dtype;
   bool real = ged_dtype_in(dtype, GED_FLOATS);
+  if (ged_must_stop(count)) return sum;
   for (; count > 0; count--, a.offset += a.stride, b.offset += b.stride) {
+    if (count % GED_POLL_WORK == 0 && ged_must_stop(GED_POLL_WORK)) break;
     if (dtype == GED_F64)
       sum.real += ((const double *)inputs[0])[a.offset] * ((const double *)inputs[1])[b.offset];
     else if (real)
@@ -105,7 +107,8 @@ static ged_number_t conv_element(const direct_t *d, void *const *inputs, const i
     filter = (line_t){first_channel * w->strides[0] + index[1] % features * w->strides[1],
                       w->strides[0]};
   ged_number_t sum = ged_number(x->type.dtype, 0);
-  for (int64_t tap = 0, taps = ged_type_span(&w->type, 2, w->type.rank); tap < taps; tap++) {
+  for (int64_t tap = 0, taps = ged_type_span(&w->type, 2, w->type.rank);
+       tap < taps && !ged_must_stop(1); tap++) {
     line_t a = pixel, b = filter;
     if (find_tap(d, w->type.dims + 2, index, tap, &a.offset, &b.offset))
       sum = add_products(d, inputs, a, b, channels, sum);
@@ -122,7 +125,8 @@ static ged_number_t filter_element(const direct_t *d, void *const *inputs, const
   int64_t channels = d->y->type.dims[1], groups = image->type.dims[1] / channels;
   int64_t channel = index[0] / (dy->type.dims[1] / groups) * channels + index[1];
   ged_number_t sum = {.real = 0};
-  for (int64_t pixel = ged_type_span(&dy->type, 2, dy->type.rank); pixel-- > 0;) {
+  for (int64_t pixel = ged_type_span(&dy->type, 2, dy->type.rank);
+       pixel-- > 0 && !ged_must_stop(1);) {
     line_t a = {index[0] * dy->strides[1], dy->strides[0]};
     line_t b = {channel * image->strides[1], image->strides[0]};
     bool inside = true;
@@ -153,7 +157,7 @@ static ged_number_t pool_element(const direct_t *d, void *const *inputs, const i
   ged_number_t total = ged_neutral(dtype, op);
   int64_t taps = 1, inside = 0;
   for (int i = 0; i < kernel->count; i++) taps *= kernel->ints[i];
-  for (int64_t tap = 0; tap < taps; tap++) {
+  for (int64_t tap = 0; tap < taps && !ged_must_stop(1); tap++) {
     int64_t offset = index[0] * d->x->strides[0] + index[1] * d->x->strides[1];
     if (!find_tap(d, kernel->ints, index, tap, &offset, NULL)) continue;
     total = ged_combine(dtype, op, total, ged_load(dtype, inputs[0], offset));

@@ -60,8 +60,9 @@ static void transfer(const walk_t *walk, ged_window_t selected, ged_window_t dat
 static ged_status_t walk_row(const walk_t *walk, void *const *addresses, const ged_cursor_t *at) {
   const ged_nest_t *nest = &walk->nest;
   int64_t index_stride = nest->strides[INDICES][0];
-  int64_t run = index_stride ? 1 : nest->extents[0]; /* Elements that share a tuple. */
-  for (int64_t i = 0; i < nest->extents[0]; i += run) {
+  for (int64_t i = 0, run; i < nest->extents[0]; i += run) {
+    run = index_stride ? 1 : ged_min(GED_POLL_WORK, nest->extents[0] - i); /* They share a tuple. */
+    if (ged_must_stop(run)) break;
     ged_window_t selected = {addresses[walk->selected], nest->strides[SELECTED][0]};
     ged_window_t data = {addresses[walk->data], nest->strides[DATA][0]};
     selected.base += at->offsets[SELECTED] + i * selected.column_stride;
@@ -78,7 +79,8 @@ static ged_status_t run_walk(const void *state, const ged_share_t *share) {
   ged_range_t range = ged_share_of(share, ged_nest_size(&walk->rows));
   ged_cursor_t at;
   ged_cursor_seek(&walk->rows, range.first, &at);
-  for (int64_t i = range.first; i < range.end; i++, ged_cursor_next(&walk->rows, &at))
+  for (int64_t i = range.first; i < range.end && !ged_must_stop(1);
+       i++, ged_cursor_next(&walk->rows, &at))
     GED_TRY(walk_row(walk, share->addresses, &at));
   return GED_OK;
 }

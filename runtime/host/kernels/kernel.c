@@ -2,13 +2,14 @@
 #include "runtime/host/kernels/kernel.h"
 
 #include <assert.h>
-#include <omp.h>
+#include <pthread.h>
 
 #include "core/alloc.h"
 #include "runtime/host/kernels/map.h"
 #include "runtime/host/kernels/onednn.h"
 #include "runtime/host/kernels/onednn_packed.h"
 #include "runtime/host/kernels/tiles.h"
+#include "runtime/host/parallel.h"
 
 enum {
   MAX_STAGES = 4,
@@ -140,33 +141,46 @@ static ged_status_t add_stages(ged_recipe_t *recipe) {
   return GED_OK;
 }
 
+/* One run of a stage. */
+typedef struct {
+  const stage_t *stage;
+  void *const *addresses;
+  void *common, *scratch;
+  pthread_mutex_t mutex; /* For these two. */
+  ged_status_t failure;  /* That of the lowest part, so that timing does not choose the message. */
+  int failed_part;
+} stage_run_t;
+
+static void run_part(void *data, int part) {
+  stage_run_t *run = data;
+  const stage_t *stage = run->stage;
+  ged_share_t share = {run->addresses, (char *)run->scratch + (size_t)part * stage->scratch_bytes,
+                       part, stage->threads, run->common};
+  ged_status_t status = stage->run(stage->state, &share);
+  if (!status) return;
+  pthread_mutex_lock(&run->mutex);
+  bool is_lowest = !run->failure || part < run->failed_part;
+  ged_status_free(is_lowest ? run->failure : status);
+  if (is_lowest) run->failure = status, run->failed_part = part;
+  pthread_mutex_unlock(&run->mutex);
+}
+
 static ged_status_t run_stage(const stage_t *stage, void *const *addresses, void *common,
                               void *scratch) {
   if (stage->threads == 1)
     return stage->run(stage->state, &(ged_share_t){addresses, scratch, 0, 1, common});
-  ged_status_t first = GED_OK;
-#pragma omp parallel num_threads(stage->threads)
-  {
-    int part = omp_get_thread_num();
-    ged_share_t share = {addresses, (char *)scratch + (size_t)part * stage->scratch_bytes, part,
-                         omp_get_num_threads(), common};
-    ged_status_t status = stage->run(stage->state, &share);
-    if (status) {
-#pragma omp critical
-      if (first)
-        ged_status_free(status);
-      else
-        first = status;
-    }
-  }
-  return first;
+  stage_run_t run = {stage, addresses, common, scratch, PTHREAD_MUTEX_INITIALIZER};
+  ged_parallel(stage->threads, run_part, &run);
+  return run.failure;
 }
 
 static ged_status_t run_stages(const struct ged_device_kernel *kernel, void *const *addresses,
                                void *scratch) {
   void *own = kernel->common_bytes ? (char *)scratch + kernel->common_bytes : scratch;
-  for (size_t i = 0; i < kernel->stage_count; i++)
+  for (size_t i = 0; i < kernel->stage_count; i++) {
     GED_TRY(run_stage(&kernel->stages[i], addresses, scratch, own));
+    GED_TRY(ged_check_stopped());
+  }
   return GED_OK;
 }
 

@@ -1,8 +1,13 @@
 /* How a host kernel is put together. Preparing one lists its stages; running it runs each stage in
- * turn, on one thread or on a team. */
+ * turn, on one thread or on a team. Every loop whose length the graph decides has a preemption
+ * point, ged_must_stop. */
 #pragma once
 #include "core/kernel.h"
 #include "runtime/host/device.h"
+#include "runtime/host/preempt.h"
+
+/* The most adjacent elements that a vectorised loop is given between two preemption points. */
+enum { GED_LONGEST_ROW = 1 << 25 };
 
 /* One thread's share of a stage. */
 typedef struct {

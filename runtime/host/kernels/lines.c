@@ -31,7 +31,8 @@ static ged_status_t run_lines(const void *state, const ged_share_t *share) {
   ged_range_t range = ged_share_of(share, ged_nest_size(&lines->nest));
   ged_cursor_t at;
   ged_cursor_seek(&lines->nest, range.first, &at);
-  for (int64_t i = range.first; i < range.end; i++, ged_cursor_next(&lines->nest, &at)) {
+  for (int64_t i = range.first; i < range.end && !ged_must_stop(1 + line.length);
+       i++, ged_cursor_next(&lines->nest, &at)) {
     for (int t = 0; t < lines->nest.tensor_count; t++)
       line.at[t] = (char *)share->addresses[lines->operands[t]] + at.offsets[t];
     lines->compute(&line);
@@ -63,25 +64,35 @@ static ged_status_t add_lines(ged_recipe_t *recipe, int64_t axis, void (*compute
   return GED_OK;
 }
 
+/* The condition of a loop along a line. */
+static bool goes_on(const line_t *line, int64_t i) { return i < line->length && !ged_must_stop(1); }
+
+/* Whether the first `count` tensors suit the vectorised loops. */
+static bool is_row(const line_t *line, int count) {
+  for (int t = 0; t < count; t++)
+    if (line->strides[t] != 1) return false;
+  return line->dtype == GED_F32 && line->length <= GED_LONGEST_ROW;
+}
+
 static double real_at(const line_t *line, int tensor, int64_t i) {
   return ged_get_real(line->dtype, line->at[tensor], i * line->strides[tensor]);
 }
 
 static void softmax_line(const line_t *line) {
   bool logarithm = line->step->op == GED_OP_LOG_SOFTMAX;
-  if (line->dtype == GED_F32 && line->strides[0] == 1 && line->strides[1] == 1) {
+  if (is_row(line, 2)) {
     (logarithm ? line->simd->log_softmax : line->simd->softmax)(line->length, line->at[1],
                                                                 line->at[0]);
     return;
   }
   double most = -INFINITY, others = 0; /* Summed apart from the largest, they keep their digits. */
   int64_t largest = 0;
-  for (int64_t i = 0; i < line->length; i++) most = fmax(most, real_at(line, 0, i));
-  for (int64_t i = 0; i < line->length; i++) {
+  for (int64_t i = 0; goes_on(line, i); i++) most = fmax(most, real_at(line, 0, i));
+  for (int64_t i = 0; goes_on(line, i); i++) {
     double shifted = real_at(line, 0, i) - most;
     if (shifted != 0 || largest++) others += exp(shifted);
   }
-  for (int64_t i = 0; i < line->length; i++) {
+  for (int64_t i = 0; goes_on(line, i); i++) {
     double shifted = real_at(line, 0, i) - most;
     ged_set_real(line->dtype, line->at[1], i * line->strides[1],
                  logarithm ? shifted - log1p(others) : exp(shifted) / (1 + others));
@@ -93,14 +104,13 @@ ged_status_t ged_prepare_softmax(ged_recipe_t *recipe) {
 }
 
 static void softmax_gradient_line(const line_t *line) {
-  if (line->dtype == GED_F32 && line->strides[0] == 1 && line->strides[1] == 1 &&
-      line->strides[2] == 1) {
+  if (is_row(line, 3)) {
     line->simd->softmax_gradient(line->length, line->at[2], line->at[0], line->at[1]);
     return;
   }
   double total = 0;
-  for (int64_t i = 0; i < line->length; i++) total += real_at(line, 0, i) * real_at(line, 1, i);
-  for (int64_t i = 0; i < line->length; i++)
+  for (int64_t i = 0; goes_on(line, i); i++) total += real_at(line, 0, i) * real_at(line, 1, i);
+  for (int64_t i = 0; goes_on(line, i); i++)
     ged_set_real(line->dtype, line->at[2], i * line->strides[2],
                  real_at(line, 1, i) * (real_at(line, 0, i) - total));
 }
@@ -111,11 +121,11 @@ ged_status_t ged_prepare_softmax_gradient(ged_recipe_t *recipe) {
 
 static void layer_norm_line(const line_t *line) {
   double mean = 0, squares = 0, n = (double)line->length;
-  for (int64_t i = 0; i < line->length; i++) mean += real_at(line, 0, i);
+  for (int64_t i = 0; goes_on(line, i); i++) mean += real_at(line, 0, i);
   mean /= n;
-  for (int64_t i = 0; i < line->length; i++) squares += pow(real_at(line, 0, i) - mean, 2);
+  for (int64_t i = 0; goes_on(line, i); i++) squares += pow(real_at(line, 0, i) - mean, 2);
   double scale = 1 / sqrt(squares / n + line->step->attrs[0].real);
-  for (int64_t i = 0; i < line->length; i++)
+  for (int64_t i = 0; goes_on(line, i); i++)
     ged_set_real(line->dtype, line->at[3], i * line->strides[3],
                  (real_at(line, 0, i) - mean) * scale * real_at(line, 1, i) + real_at(line, 2, i));
 }
@@ -126,7 +136,7 @@ ged_status_t ged_prepare_layer_norm(ged_recipe_t *recipe) {
 
 static void cumsum_line(const line_t *line) {
   ged_number_t total = ged_number(line->dtype, 0);
-  for (int64_t i = 0; i < line->length; i++) {
+  for (int64_t i = 0; goes_on(line, i); i++) {
     ged_number_t next = ged_load(line->dtype, line->at[0], i * line->strides[0]);
     total = ged_combine(line->dtype, GED_OP_ADD, total, next);
     ged_store(line->dtype, line->at[1], i * line->strides[1], total);
@@ -165,12 +175,13 @@ static candidate_t candidate_at(const line_t *line, int64_t i) {
 static void top_k_line(const line_t *line) {
   candidate_t *heap = line->workspace;
   int64_t k = line->step->attrs[GED_TOP_K_K].ints[0];
-  for (int64_t i = k - 1; i >= 0; i--) sift_down(heap, k, i, candidate_at(line, i));
-  for (int64_t i = k; i < line->length; i++) {
+  for (int64_t i = k - 1; i >= 0 && !ged_must_stop(1); i--)
+    sift_down(heap, k, i, candidate_at(line, i));
+  for (int64_t i = k; goes_on(line, i); i++) {
     candidate_t next = candidate_at(line, i);
     if (worse(heap[0], next)) sift_down(heap, k, 0, next);
   }
-  for (int64_t place = k - 1; place >= 0; place--) {
+  for (int64_t place = k - 1; place >= 0 && !ged_must_stop(1); place--) {
     int64_t index = heap[0].index;
     ged_store(line->dtype, line->at[1], place * line->strides[1],
               ged_load(line->dtype, line->at[0], index * line->strides[0]));

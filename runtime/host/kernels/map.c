@@ -306,7 +306,9 @@ static ged_status_t run_map(const void *state, const ged_share_t *share) {
   ged_range_t range = ged_share_of(share, ged_nest_size(tiles));
   ged_cursor_t at;
   ged_cursor_seek(tiles, range.first, &at);
-  for (int64_t i = range.first; i < range.end; i++, ged_cursor_next(tiles, &at))
+  int64_t tile_work = map->tiling.rows * map->tiling.columns * (int64_t)map->code.size + 1;
+  for (int64_t i = range.first; i < range.end && !ged_must_stop(tile_work);
+       i++, ged_cursor_next(tiles, &at))
     if (!run_tile(map, &m, &at, share->addresses)) return ged_invalid("integer division by zero");
   return GED_OK;
 }

@@ -51,8 +51,9 @@ static void route_strip(const pool_t *pool, void *const *addresses, int64_t dy,
   const float *x = addresses[X];
   memcpy(best, x + taps[0].x, (size_t)n * sizeof *best);
   memset(winners, 0, (size_t)n * sizeof *winners);
-  for (int32_t t = 1; t < count; t++) pool->simd->compete(n, best, winners, x + taps[t].x, t);
-  for (int32_t t = 0; t < count; t++)
+  for (int32_t t = 1; t < count && !ged_must_stop(n); t++)
+    pool->simd->compete(n, best, winners, x + taps[t].x, t);
+  for (int32_t t = 0; t < count && !ged_must_stop(n); t++)
     pool->simd->reward(n, (float *)addresses[DX] + taps[t].dx, winners,
                        (const float *)addresses[DY] + dy, t);
 }
@@ -61,7 +62,7 @@ static void route_one(ged_dtype_t dtype, void *const *addresses, int64_t dy, con
                       int32_t count) {
   int64_t winner = taps[0].dx;
   double best = -INFINITY;
-  for (int32_t t = 0; t < count; t++) {
+  for (int32_t t = 0; t < count && !ged_must_stop(1); t++) {
     double x = ged_get_real(dtype, addresses[X], taps[t].x);
     if (x > best || isnan(x)) best = x, winner = taps[t].dx;
   }
@@ -91,21 +92,22 @@ static void run_strip(const pool_t *pool, const ged_share_t *share, int64_t imag
   do {
     memset((char *)share->addresses[DX] + (origins[DX] + offset_of(pool, DX, index)) * size, 0,
            (size_t)(n * size));
-  } while (advance(pool, index, false));
+  } while (advance(pool, index, false) && !ged_must_stop(n));
+  if (ged_must_stop(0)) return;
   do {
     ged_tap_t *taps = share->scratch;
     int32_t count = list_taps(pool, index, (ged_tap_t){origins[X], origins[DX]}, taps);
     int64_t dy = origins[DY] + offset_of(pool, DY, index);
     if (count > 0 && n > 1) route_strip(pool, share->addresses, dy, taps, count, n);
     if (count > 0 && n == 1) route_one(dtype, share->addresses, dy, taps, count);
-  } while (advance(pool, index, true));
+  } while (advance(pool, index, true) && !ged_must_stop(1));
 }
 
 static ged_status_t run_gradient(const void *state, const ged_share_t *share) {
   const pool_t *pool = state;
   int64_t channels = pool->operands[X].type.dims[1];
   ged_range_t range = ged_share_of(share, pool->operands[X].type.dims[0] * channels);
-  for (int64_t i = range.first, n; i < range.end; i += n) {
+  for (int64_t i = range.first, n; i < range.end && !ged_must_stop(1); i += n) {
     n = ged_min(pool->strip, ged_min(range.end - i, channels - i % channels));
     run_strip(pool, share, i / channels, i % channels, n);
   }
@@ -123,13 +125,15 @@ static void pool_line(const pool_t *pool, const ged_share_t *share, int64_t imag
   const float *x = (const float *)share->addresses[0] + image * pool->operands[X].strides[0];
   float *y = (float *)share->addresses[1] + image * pool->operands[DY].strides[0];
   y += offset_of(pool, DY, index);
+  int64_t channels = pool->operands[X].type.dims[1];
   int32_t count = 0;
   for (int64_t at = 0, moved = 0; at < axis->outputs; at++, y += axis->strides[DY]) {
     index[SPATIAL - 1] = at;
     bool follows = at > 0 && is_whole(axis, at - 1) && is_whole(axis, at);
     moved = follows ? moved + axis->stride * axis->strides[X] : 0;
     if (!follows) count = list_taps(pool, index, (ged_tap_t){0}, share->scratch);
-    pool->simd->largest_tap(pool->operands[X].type.dims[1], y, x + moved, share->scratch, count);
+    if (ged_must_stop((count + 1) * channels)) return;
+    pool->simd->largest_tap(channels, y, x + moved, share->scratch, count);
   }
 }
 
@@ -137,7 +141,7 @@ static ged_status_t run_forward(const void *state, const ged_share_t *share) {
   const pool_t *pool = state;
   int64_t rows = pool->axes[1].outputs, lines = pool->axes[0].outputs * rows;
   ged_range_t range = ged_share_of(share, pool->operands[X].type.dims[0] * lines);
-  for (int64_t i = range.first; i < range.end; i++)
+  for (int64_t i = range.first; i < range.end && !ged_must_stop(1); i++)
     pool_line(pool, share, i / lines, (int64_t[SPATIAL]){i % lines / rows, i % rows});
   return GED_OK;
 }
@@ -174,7 +178,12 @@ ged_status_t ged_prepare_max_pool(ged_recipe_t *recipe) {
   ged_tensor_t *operands = GED_NEW(recipe->arena, ged_tensor_t, TENSORS);
   operands[DY] = own[1];
   operands[X] = operands[DX] = own[0];
-  if (has_strips(operands)) add_pool(recipe, operands, run_forward);
+  const ged_attr_t *window = &recipe->kernel->steps->attrs[GED_WINDOW_KERNEL];
+  int64_t window_elements = own[0].type.dims[1];
+  for (int i = 0; i < window->count; i++)
+    window_elements *= ged_min(window->ints[i], own[0].type.dims[2 + i]);
+  if (has_strips(operands) && window_elements <= GED_LONGEST_ROW)
+    add_pool(recipe, operands, run_forward);
   return GED_OK;
 }
 

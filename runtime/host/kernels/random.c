@@ -31,7 +31,7 @@ static ged_status_t run_random(const void *state, const ged_share_t *share) {
   bool adjacent = r->nest.depth == 1 && r->nest.strides[0][0] == 1;
   ged_range_t range = ged_share_of(share, ged_ceil_div(count, CHUNK));
   int64_t end = ged_min(range.end * CHUNK, count);
-  for (int64_t at = range.first * CHUNK, n; at < end; at += n) {
+  for (int64_t at = range.first * CHUNK, n; at < end && !ged_must_stop(CHUNK); at += n) {
     n = ged_min(ged_min(CHUNK, end - at), r->run - at % r->run);
     uint64_t number =
         base + (uint64_t)(at / r->run) * (uint64_t)r->period + (uint64_t)(at % r->run);

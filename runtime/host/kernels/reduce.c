@@ -3,7 +3,7 @@
 #include "runtime/host/kernels/nest.h"
 #include "runtime/host/kernels/number.h"
 
-enum { IN, OUT, STRIP = 256 };
+enum { IN, OUT, STRIP = 256, PIECE = 1 << 20 };
 
 /* Strides are in elements. */
 typedef struct {
@@ -25,8 +25,8 @@ static void finish(const reduce_t *r, void *out, int64_t index, ged_number_t tot
   ged_store(r->dtype, out, index, total);
 }
 
-static ged_number_t reduce_row(const reduce_t *r, const void *x, int64_t offset) {
-  int64_t n = r->reduced.extents[0], stride = r->reduced.strides[IN][0];
+static ged_number_t reduce_piece(const reduce_t *r, const void *x, int64_t offset, int64_t n) {
+  int64_t stride = r->reduced.strides[IN][0];
   if (r->dtype == GED_F32 && r->op == GED_OP_ADD && stride == 1)
     return (ged_number_t){.real = r->simd->sum(n, (const float *)x + offset)};
   if (r->dtype == GED_F32 && (r->op == GED_OP_MAX || r->op == GED_OP_MIN) && stride == 1)
@@ -38,6 +38,18 @@ static ged_number_t reduce_row(const reduce_t *r, const void *x, int64_t offset)
   return total;
 }
 
+/* Combines `total` with the row at `offset`. */
+static ged_number_t reduce_row(const reduce_t *r, const void *x, int64_t offset,
+                               ged_number_t total) {
+  int64_t length = r->reduced.extents[0], stride = r->reduced.strides[IN][0];
+  for (int64_t done = 0, n; done < length; done += n) {
+    n = ged_min(PIECE, length - done);
+    if (ged_must_stop(n)) break;
+    total = ged_combine(r->dtype, r->op, total, reduce_piece(r, x, offset + done * stride, n));
+  }
+  return total;
+}
+
 /* One result at a time. */
 static ged_status_t run_rows(const void *state, const ged_share_t *share) {
   const reduce_t *r = state;
@@ -46,11 +58,11 @@ static ged_status_t run_rows(const void *state, const ged_share_t *share) {
   ged_cursor_t at, row;
   ged_cursor_seek(&r->kept, range.first, &at);
   if (rows) ged_cursor_seek(&r->reduced_rows, 0, &row); /* Each full turn brings it back. */
-  for (int64_t i = range.first; i < range.end; i++, ged_cursor_next(&r->kept, &at)) {
+  for (int64_t i = range.first; i < range.end && !ged_must_stop(1);
+       i++, ged_cursor_next(&r->kept, &at)) {
     ged_number_t total = ged_neutral(r->dtype, r->op);
-    for (int64_t j = 0; j < rows; j++, ged_cursor_next(&r->reduced_rows, &row))
-      total = ged_combine(r->dtype, r->op, total,
-                          reduce_row(r, share->addresses[IN], at.offsets[IN] + row.offsets[IN]));
+    for (int64_t j = 0; j < rows && !ged_must_stop(1); j++, ged_cursor_next(&r->reduced_rows, &row))
+      total = reduce_row(r, share->addresses[IN], at.offsets[IN] + row.offsets[IN], total);
     finish(r, share->addresses[OUT], at.offsets[OUT], total);
   }
   return GED_OK;
@@ -61,7 +73,7 @@ static void reduce_strip(const reduce_t *r, const float *x, int64_t n, double *t
   for (int64_t i = 0; i < n; i++) totals[i] = running[i] = (float)ged_neutral(GED_F32, r->op).real;
   ged_cursor_t at;
   ged_cursor_seek(&r->reduced, 0, &at);
-  for (int64_t j = 0; j < r->count; j++, ged_cursor_next(&r->reduced, &at)) {
+  for (int64_t j = 0; j < r->count && !ged_must_stop(n); j++, ged_cursor_next(&r->reduced, &at)) {
     if (r->op == GED_OP_ADD)
       r->simd->accumulate(n, totals, x + at.offsets[IN]);
     else
@@ -75,7 +87,7 @@ static ged_status_t run_strips(const void *state, const ged_share_t *share) {
   const reduce_t *r = state;
   int64_t width = r->kept.extents[0];
   ged_range_t range = ged_share_of(share, ged_nest_size(&r->kept));
-  for (int64_t i = range.first, n; i < range.end; i += n) {
+  for (int64_t i = range.first, n; i < range.end && !ged_must_stop(1); i += n) {
     n = ged_min(STRIP, ged_min(range.end - i, width - i % width));
     ged_cursor_t at;
     ged_cursor_seek(&r->kept, i, &at);

@@ -10,7 +10,7 @@ static ged_status_t run_list(const void *state, const ged_share_t *share) {
   const list_t *list = state;
   int64_t *out = share->addresses[0];
   ged_range_t range = ged_share_of(share, list->count);
-  for (int64_t i = range.first; i < range.end; i++)
+  for (int64_t i = range.first; i < range.end && !ged_must_stop(1); i++)
     out[i * list->stride] = list->values ? list->values[i] : i;
   return GED_OK;
 }

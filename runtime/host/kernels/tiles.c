@@ -107,7 +107,8 @@ static ged_status_t run_copies(const void *state, const ged_share_t *share) {
     ged_range_t range = ged_share_of(share, ged_nest_size(&tiling->tiles));
     ged_cursor_t at;
     ged_cursor_seek(&tiling->tiles, range.first, &at);
-    for (int64_t i = range.first; i < range.end; i++, ged_cursor_next(&tiling->tiles, &at))
+    for (int64_t i = range.first; i < range.end && !ged_must_stop(tiling->rows * tiling->columns);
+         i++, ged_cursor_next(&tiling->tiles, &at))
       ged_copy_tile(ged_tile_window(tiling, &at, 0, to),
                     ged_tile_window(tiling, &at, 1, share->addresses[copy->from]),
                     ged_tile_rows(tiling, &at), ged_tile_columns(tiling, &at), copy->size);

@@ -34,6 +34,7 @@ typedef struct {
 
 static int64_t block_size(const winograd_t *w) { return POINTS * w->block_pitch; }
 static int64_t panel_size(const winograd_t *w) { return POINTS * w->panel_pitch; }
+static int64_t block_work(const winograd_t *w) { return block_size(w) * PANEL; }
 
 /* Points at the pixels of a square from a tile's corner, less `shift`, or at `outside`. */
 static void find_pixels(const winograd_t *w, const ged_tensor_t *tensor, float *base, int64_t tile,
@@ -134,7 +135,7 @@ static float *own_piece(const ged_share_t *share) {
 static ged_status_t hold_image(const void *state, const ged_share_t *share) {
   const winograd_t *w = state;
   ged_range_t range = ged_share_of(share, whole_rows(w->tiles));
-  for (int64_t tile = range.first; tile < range.end; tile++)
+  for (int64_t tile = range.first; tile < range.end && !ged_must_stop(w->channels * POINTS); tile++)
     spread_tile(w, share->addresses, tile,
                 (float *)share->common + tile / BLOCK * block_size(w) + tile % BLOCK * w->row_size);
   return GED_OK;
@@ -144,10 +145,10 @@ static ged_status_t run_panels(const void *state, const ged_share_t *share) {
   const winograd_t *w = state;
   float *filter = own_piece(share);
   ged_range_t range = ged_share_of(share, w->panels);
-  for (int64_t panel = range.first; panel < range.end; panel++) {
+  for (int64_t panel = range.first; panel < range.end && !ged_must_stop(w->panel_pitch); panel++) {
     for (int64_t c = 0; c < w->channels && !w->gradient; c += CHUNK)
       transform_chunk(w, share->addresses, panel, c, filter);
-    for (int64_t tile = 0; tile < w->tiles; tile += BLOCK)
+    for (int64_t tile = 0; tile < w->tiles && !ged_must_stop(block_work(w)); tile += BLOCK)
       multiply(w, share, (ged_range_t){tile, ged_min(tile + BLOCK, w->tiles)},
                (float *)share->common + tile / BLOCK * block_size(w), panel, filter, tile == 0);
     for (int64_t c = 0; c < w->channels && w->gradient; c += CHUNK)
@@ -161,11 +162,11 @@ static void run_lane(const winograd_t *w, const ged_share_t *share, int64_t lane
   float *block = own_piece(share);
   float *filter = (float *)share->common + (w->gradient ? lane : 0) * w->panels * panel_size(w);
   int64_t start = w->tiles * lane / w->lanes, end = w->tiles * (lane + 1) / w->lanes;
-  for (int64_t tile = start; tile < end; tile += BLOCK) {
+  for (int64_t tile = start; tile < end && !ged_must_stop(1); tile += BLOCK) {
     ged_range_t tiles = {tile, ged_min(tile + BLOCK, end)};
     for (int64_t row = 0; row < whole_rows(tiles.end - tile); row++)
       spread_tile(w, share->addresses, tile + row, block + row * w->row_size);
-    for (int64_t panel = 0; panel < w->panels; panel++)
+    for (int64_t panel = 0; panel < w->panels && !ged_must_stop(block_work(w)); panel++)
       multiply(w, share, tiles, block, panel, filter + panel * panel_size(w), tile == start);
   }
 }
@@ -188,7 +189,7 @@ static ged_status_t transform_filter(const void *state, const ged_share_t *share
   const winograd_t *w = state;
   int64_t chunks = w->channels / CHUNK;
   ged_range_t range = ged_share_of(share, w->panels * chunks);
-  for (int64_t i = range.first; i < range.end; i++) {
+  for (int64_t i = range.first; i < range.end && !ged_must_stop(CHUNK * PANEL * POINTS); i++) {
     int64_t panel = i / chunks, channel = i % chunks * CHUNK;
     float *points = (float *)share->common + panel * panel_size(w);
     if (w->gradient) sum_lanes(w, points + channel * PANEL);

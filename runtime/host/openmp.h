@@ -1,0 +1,16 @@
+/* The entry points of OpenMP that oneDNN calls, on ged_parallel. The executable exports them, so
+ * they take the place of libgomp's. A region then always has the team that its primitive was made
+ * for, no OMP_ variable has any effect, and no thread starts within a kernel.
+ *
+ * runtime/CMakeLists.txt refuses a build of oneDNN that needs any other. */
+#pragma once
+
+/* For the primitives that the calling thread makes or runs from now on. At first it is 1. */
+void omp_set_num_threads(int threads);
+
+int omp_get_max_threads(void);
+int omp_get_num_threads(void);
+int omp_get_thread_num(void);
+int omp_in_parallel(void);
+void GOMP_parallel(void (*run)(void *data), void *data, unsigned threads, unsigned flags);
+void GOMP_barrier(void);

@@ -1,0 +1,197 @@
+#include "runtime/host/parallel.h"
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "core/alloc.h"
+#include "core/clock.h"
+#include "core/threads.h"
+#include "runtime/host/preempt.h"
+
+/* A wait spins at first, because waking a thread takes longer than many kernels do. From YIELD_NS
+ * on it offers its core to any other thread, which costs nothing if there is none. From SLEEP_NS on
+ * it sleeps. */
+enum { YIELD_NS = 50 * 1000, SLEEP_NS = 2 * 1000 * 1000 };
+
+enum { LINE_PAIR = 128 }; /* Processors fetch cache lines in twos. */
+
+/* A word that threads wait on has this bit while any of them sleeps. */
+enum { SLEEPER = 1 };
+
+/* A helper's word. Only its caller makes it OFFERED, and either of the two ends that. */
+enum { IDLE = 0, OFFERED = 2, RUNNING = 4, DISMISSED = 6 };
+
+typedef struct {
+  void (*run)(void *data, int part);
+  void *data;
+  int parts;
+  ged_preemption_t *preemption;
+  atomic_int at_barrier;
+  atomic_uint barriers_passed; /* A word to wait on, so it counts in twos. */
+} region_t;
+
+typedef struct helper {
+  _Alignas(LINE_PAIR) atomic_uint state;
+  region_t *region;
+  int part;
+  _Alignas(LINE_PAIR) struct helper *next; /* Among the free ones, or those of one region. */
+} helper_t;
+
+struct ged_helpers {
+  pthread_mutex_t mutex;
+  helper_t *free; /* The latest first, so that a part meets the cache that it left. */
+  ged_threads_t threads;
+};
+
+static _Thread_local ged_helpers_t *own_helpers;
+static _Thread_local struct position {
+  region_t *region;
+  int part;
+} position;
+
+static void pause_briefly(void) {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  __asm__ volatile("isb");
+#endif
+}
+
+static unsigned value_of(const atomic_uint *word) { return *word & ~(unsigned)SLEEPER; }
+
+/* Waits for a word to change from `value`. It may return early. */
+static void await_change(atomic_uint *word, unsigned value) {
+  for (int64_t start = ged_now_ns(), waited = 0; waited < SLEEP_NS; waited = ged_now_ns() - start) {
+    for (int i = 0; i < 16; i++, pause_briefly())
+      if (value_of(word) != value) return;
+    if (waited > YIELD_NS) sched_yield();
+  }
+  unsigned seen = value;
+  if (atomic_compare_exchange_strong(word, &seen, value | SLEEPER) || seen == (value | SLEEPER))
+    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value | SLEEPER, NULL);
+}
+
+static void publish(atomic_uint *word, unsigned value) {
+  if (atomic_exchange(word, value) & SLEEPER) syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX);
+}
+
+/* True for whichever of a helper and its caller comes first. */
+static bool take_offer(helper_t *helper, unsigned next_state) {
+  return helper->state == OFFERED &&
+         atomic_compare_exchange_strong(&helper->state, &(unsigned){OFFERED}, next_state);
+}
+
+static void run_part(region_t *region, int part) {
+  struct position outer = position;
+  position = (struct position){region, part};
+  region->run(region->data, part);
+  position = outer;
+}
+
+static void help(void *data) {
+  helper_t *helper = data;
+  while (helper->state != DISMISSED) {
+    await_change(&helper->state, IDLE);
+    if (!take_offer(helper, RUNNING)) continue;
+    ged_preemption = helper->region->preemption;
+    run_part(helper->region, helper->part);
+    publish(&helper->state, IDLE);
+  }
+  free(helper);
+}
+
+/* A list of that many free helpers, or of all if there are fewer. */
+static helper_t *borrow(ged_helpers_t *helpers, int count) {
+  pthread_mutex_lock(&helpers->mutex);
+  helper_t *list = helpers->free, **end = &list;
+  for (; count > 0 && *end; count--) end = &(*end)->next;
+  helpers->free = *end;
+  *end = NULL;
+  pthread_mutex_unlock(&helpers->mutex);
+  return list;
+}
+
+static void give_back(ged_helpers_t *helpers, helper_t *list) {
+  helper_t **end = &list;
+  while (*end) end = &(*end)->next;
+  pthread_mutex_lock(&helpers->mutex);
+  *end = helpers->free;
+  helpers->free = list;
+  pthread_mutex_unlock(&helpers->mutex);
+}
+
+static void dismiss(helper_t *list) {
+  for (helper_t *next; list; list = next) {
+    next = list->next;
+    publish(&list->state, DISMISSED);
+  }
+}
+
+ged_helpers_t *ged_helpers_create(void) {
+  ged_helpers_t *helpers = GED_CALLOC(ged_helpers_t);
+  *helpers = (ged_helpers_t){PTHREAD_MUTEX_INITIALIZER, NULL, GED_THREADS_INIT};
+  return helpers;
+}
+
+void ged_helpers_destroy(ged_helpers_t *helpers) {
+  ged_helpers_remove(helpers, INT_MAX);
+  ged_threads_join(&helpers->threads);
+  free(helpers);
+}
+
+ged_status_t ged_helpers_add(ged_helpers_t *helpers, int count) {
+  helper_t *list = NULL;
+  for (; count > 0; count--) {
+    helper_t *helper = ged_allocated(aligned_alloc(LINE_PAIR, sizeof *helper));
+    *helper = (helper_t){IDLE, .next = list};
+    ged_status_t status = ged_threads_start(&helpers->threads, "ged-helper", help, helper);
+    if (status) {
+      free(helper);
+      dismiss(list);
+      return status;
+    }
+    list = helper;
+  }
+  give_back(helpers, list);
+  return GED_OK;
+}
+
+void ged_helpers_remove(ged_helpers_t *helpers, int count) { dismiss(borrow(helpers, count)); }
+
+void ged_helpers_use(ged_helpers_t *helpers) { own_helpers = helpers; }
+
+void ged_parallel(int parts, void (*run)(void *data, int part), void *data) {
+  region_t region = {run, data, parts, ged_preemption};
+  helper_t *team = own_helpers && parts > 1 ? borrow(own_helpers, parts - 1) : NULL;
+  int next_part = 1;
+  for (helper_t *helper = team; helper; helper = helper->next) {
+    helper->region = &region;
+    helper->part = next_part++;
+    publish(&helper->state, OFFERED);
+  }
+  run_part(&region, 0);
+  while (next_part < parts) run_part(&region, next_part++);
+  for (helper_t *helper = team; helper; helper = helper->next)
+    if (take_offer(helper, IDLE)) run_part(&region, helper->part);
+  for (helper_t *helper = team; helper; helper = helper->next)
+    while (value_of(&helper->state) == RUNNING) await_change(&helper->state, RUNNING);
+  if (team) give_back(own_helpers, team);
+}
+
+int ged_parallel_part(void) { return position.part; }
+int ged_parallel_parts(void) { return position.region ? position.region->parts : 1; }
+
+void ged_parallel_barrier(void) {
+  region_t *region = position.region;
+  if (!region) return;
+  unsigned passed = value_of(&region->barriers_passed);
+  if (++region->at_barrier == region->parts) {
+    region->at_barrier = 0;
+    publish(&region->barriers_passed, passed + 2);
+  }
+  while (value_of(&region->barriers_passed) == passed)
+    await_change(&region->barriers_passed, passed);
+}

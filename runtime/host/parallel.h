@@ -1,0 +1,32 @@
+/* Fork and join: the parts of a parallel region, on the calling thread and on helper threads.
+ *
+ * The caller offers each part but the first to a helper of its own, runs the first, and then takes
+ * back every part that has not been started. So it never waits for a helper that has no core, and
+ * since the parts are the same whoever runs them, so are the results. An offer stands for as long
+ * as the caller is busy, so parts may also wait for one another, as some of oneDNN's do. */
+#pragma once
+#include "core/status.h"
+
+/* Helpers that several callers share. */
+typedef struct ged_helpers ged_helpers_t;
+
+ged_helpers_t *ged_helpers_create(void);
+void ged_helpers_destroy(ged_helpers_t *helpers); /* While no region runs. */
+
+/* Starts that many more, or none. */
+GED_MUST_USE ged_status_t ged_helpers_add(ged_helpers_t *helpers, int count);
+void ged_helpers_remove(ged_helpers_t *helpers, int count); /* That many must be free. */
+
+/* Lets the calling thread's regions take these helpers. Whoever runs regions must see to it that
+ * there are enough: a part that gets none is run by the caller, after its own. */
+void ged_helpers_use(ged_helpers_t *helpers);
+
+/* Calls `run` once for each part, with the caller's ged_preemption, and returns when all have. */
+void ged_parallel(int parts, void (*run)(void *data, int part), void *data);
+
+/* The part that the calling thread runs, and of how many. Outside a region it is 0 of 1. */
+int ged_parallel_part(void);
+int ged_parallel_parts(void);
+
+/* Returns once every part of the calling thread's region has come here. */
+void ged_parallel_barrier(void);

@@ -1,0 +1,59 @@
+/* A host context's streams, which streams.c fills and lanes.c serves. */
+#pragma once
+#include <pthread.h>
+#include <sys/queue.h>
+
+#include "runtime/host/device.h"
+
+/* The point at which a stream has finished `count` commands. */
+typedef struct {
+  uint32_t stream;
+  uint64_t count;
+} mark_t;
+
+typedef struct command {
+  STAILQ_ENTRY(command) link;
+  const struct ged_device_kernel *kernel; /* NULL for a wait or a stamp. */
+  void *const *addresses;
+  void *scratch;
+  mark_t awaited;
+  uint64_t ticket; /* A collective's number, from 1. They take place in that order. */
+  ged_span_t *span;
+} command_t;
+
+typedef struct {
+  STAILQ_HEAD(, command) commands;
+  uint64_t submitted, finished;
+  bool running;
+  struct ged_running_kernel *suspended; /* The one that is running, while it has no cores. */
+} stream_t;
+
+typedef struct context context_t;
+
+/* The contexts that a thread waits for. */
+typedef struct {
+  ged_context_t *const *contexts;
+  size_t count;
+  pthread_cond_t changed;
+} watch_t;
+
+/* While it is in the lanes' queue, their mutex guards all of it. Otherwise one thread has it. */
+struct context {
+  ged_context_t common;
+  const ged_host_t *device;
+  TAILQ_ENTRY(context) link;
+  pthread_cond_t ended;
+  ged_issue_fn issue;
+  void *data;
+  const ged_cancel_t *cancel;
+  ged_status_t status;
+  bool done, started; /* It stays started until it has been waited for. */
+  watch_t *watch;
+  int64_t virtual_ns; /* The time of cores that it has had: see lanes.c. */
+  uint64_t tickets, tickets_served;
+  stream_t *parked; /* Its first command is a collective that has been entered. */
+  stream_t *streams;
+  mark_t *events;
+  command_t *commands;
+  size_t stream_count, stream_capacity, event_capacity, command_capacity, unfinished;
+};
