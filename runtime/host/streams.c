@@ -61,7 +61,8 @@ static void submit_kernel(context_t *context, const ged_work_t *work, size_t tas
 
 ged_status_t ged_host_submit(ged_context_t *common, const ged_work_t *work, ged_span_t *spans) {
   context_t *context = (context_t *)common;
-  for (size_t i = 0; i < work->message->n_tasks; i++) {
+  context->cancel = work->range.cancel;
+  for (size_t i = work->range.first; i < work->range.end; i++) {
     const Ged__V1__Task *task = work->message->tasks[i];
     switch (task->kind) {
     case GED__V1__TASK_KIND__TASK_KIND_KERNEL:
