@@ -13,7 +13,7 @@
 /* No private daemon has it, so the system's is waited for. */
 static bool names_session(const ged_invocation_t *invocation) {
   return invocation->session || invocation->command == GED_COMMAND_CLOSE ||
-         invocation->command == GED_COMMAND_CHECKPOINT;
+         invocation->command == GED_COMMAND_CHECKPOINT || invocation->command == GED_COMMAND_UNLOAD;
 }
 
 static ged_status_t choose_address(ged_remote_t *remote, ged_address_t *out) {

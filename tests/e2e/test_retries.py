@@ -161,7 +161,12 @@ def proxy(kept):
 
 @pytest.mark.parametrize("had_effect", [False, True])
 @pytest.mark.parametrize(
-    ("code", "details"), [("CANCELLED", ""), ("UNAVAILABLE", "Stream removed (GOAWAY received)")]
+    ("code", "details"),
+    [
+        ("CANCELLED", ""),
+        ("UNAVAILABLE", "sendmsg: Broken pipe (32)"),
+        ("UNAVAILABLE", "Stream removed (GOAWAY received)"),
+    ],
 )
 def test_a_step_that_meets_a_stopping_daemon_happens_once(proxy, had_effect, code, details):
     with ged.connect(proxy.address) as client, client.session() as session:
@@ -243,7 +248,7 @@ def test_gectl_waits_out_a_drain(folder, relu):
             assert compiled.result()["cache"] == "miss"
 
 
-@pytest.mark.parametrize("command", ["checkpoint", "close"])
+@pytest.mark.parametrize("command", ["checkpoint", "close", "unload"])
 def test_gectl_takes_no_private_daemon_for_a_named_session(folder, command):
     gectl = Gectl("")
     gectl.env["GED_SYSTEM_SOCKET"] = f"{folder}/ged.sock"

@@ -7,6 +7,8 @@ import copy
 import itertools
 import os
 import signal
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -80,6 +82,32 @@ def test_an_exception_hands_the_training_back_from_a_private_daemon(block, capsy
         torch.testing.assert_close(script.state(), eager.state(), rtol=1e-3, atol=1e-4)
     assert script.scheduler.last_epoch == trainer.global_step > 0
     assert "ged:" not in capsys.readouterr().err
+
+
+INTERRUPTED = """
+import itertools, os, signal, torch, ged
+from test_torch_resume import BATCHES, Script, by_method
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def batches():
+    yield from BATCHES * 20
+    os.killpg(0, signal.SIGINT)
+    yield from itertools.cycle(BATCHES)
+script = Script(by_method)
+try:
+    with ged.connect() as client, client.session() as session, script.trainer(session) as trainer:
+        trainer.run(batches())
+except KeyboardInterrupt:
+    steps = script.optimizer.state[script.model[0].weight]["step"]
+    assert steps == script.model[1].num_batches_tracked == trainer.global_step > 300
+"""
+
+
+@pytest.mark.usefixtures("no_daemon")
+def test_a_private_daemon_survives_ctrl_c_in_its_scripts_process_group():
+    command, here = [sys.executable, "-c", INTERRUPTED], os.path.dirname(__file__)
+    done = subprocess.run(command, cwd=here, start_new_session=True, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "ged:" not in done.stderr
 
 
 def test_what_the_script_has_trained_since_is_not_overwritten(session):

@@ -241,11 +241,15 @@ class Session:
         try:
             if not self.answers():
                 return
+            listed = self._list_variables()
+            if listed.rolled_back and self._syncs and not self.stored:  # There are no others.
+                _say("a step stopped half-way, so the model's values may have a part of it")
+                self.accept_rollback()
+            else:
+                is_rolled_back = bool(listed.rolled_back)
             is_synced = self._sync()
             if self.group:
                 self.group.leave()
-            listed = self._list_variables()
-            is_rolled_back = bool(listed.rolled_back)
             has_variables = any(info.name != _GLOBAL_STEP for info in listed.variables)
             stays = self.attached or (has_variables if self.stored else not is_synced)
             if not stays:

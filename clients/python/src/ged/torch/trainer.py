@@ -372,7 +372,7 @@ class Trainer:
             self.close()
         elif not self._closed and self._session.answers():
             # If the copy fails, the variables stay, and the session tries again and reports it.
-            with contextlib.suppress(ged.Error):
+            with contextlib.suppress(Exception):
                 self._sync_unchanged()
                 self._release(keep_variables=self._session.stored)
 
@@ -495,6 +495,8 @@ class Trainer:
 
     def _sync_unchanged(self) -> None:
         """As `sync`, but leaves what the script itself has changed since the last step."""
+        if self._closed:
+            return
         with contextlib.suppress(ged.Error):  # The failure of a step that ran ahead.
             self._stop()
         if then := self._versions:
