@@ -40,6 +40,13 @@ include_directories(${PROJECT_SOURCE_DIR})
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  include(CheckLibraryExists)
+  check_library_exists(mvec _ZGVdN8v_log1pf "" GED_HAS_VECTOR_LOG1P)
+  if(NOT GED_HAS_VECTOR_LOG1P)
+    message(FATAL_ERROR "On x86-64, ged needs the libmvec of glibc 2.35 or later")
+  endif()
+endif()
 
 # ged_library(NAME USES...): the C files under this folder as the library ged_NAME.
 function(ged_library name)

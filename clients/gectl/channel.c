@@ -4,12 +4,12 @@
 #include <grpc/byte_buffer.h>
 #include <grpc/byte_buffer_reader.h>
 #include <grpc/grpc.h>
-#include <grpc/support/log.h>
 #include <grpc/support/time.h>
 #include <signal.h>
 
 #include "core/alloc.h"
 #include "core/wire.h"
+#include "rpc/grpc_compat.h"
 
 enum { SIGNAL_POLL_MS = 50, TIDY_MS = 5000 };
 
@@ -29,8 +29,6 @@ struct ged_channel {
 };
 
 static void note_signal(int number) { caught_signal = number; }
-
-static void ignore_log(gpr_log_func_args *entry) { (void)entry; }
 
 static ged_status_t connect_lazily(ged_channel_t *channel) {
   grpc_channel_credentials *credentials;
@@ -60,7 +58,7 @@ ged_status_t ged_channel_open(const ged_address_t *address, ged_client_tls_t tls
                               ged_channel_t **out) {
   GED_TRY(ged_client_tls_complete(&tls, address));
   /* gRPC would print OpenSSL's codes before each message of gectl's about a handshake. */
-  if (!getenv("GRPC_VERBOSITY")) gpr_set_log_function(ignore_log);
+  ged_grpc_silence();
   grpc_init();
   ged_channel_t *channel = GED_CALLOC(ged_channel_t);
   *channel = (ged_channel_t){*address, tls};

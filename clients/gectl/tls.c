@@ -7,6 +7,7 @@
 #include "core/alloc.h"
 #include "core/file.h"
 #include "core/flags.h"
+#include "rpc/grpc_compat.h"
 
 enum { PROBE_SECONDS = 5, PROBE_NAP_MS = 10 };
 
