@@ -13,36 +13,12 @@ import pytest
 
 from api import Client, Session, refused
 from certificates import ANONYMOUS, Authority, tcp_address
+from http2 import ACK, DATA, GOAWAY, PING, PREFACE, frame, frames, one_call
 from programs import BIN, ISOLATED, ROOT, Daemon, wait_until
 from test_listening import NOBODY, public_folder  # noqa: F401
 from test_store import Kept, check_filled
 
 ME = f"uid:{os.geteuid()}"
-DATA, HEADERS, SETTINGS, PING, GOAWAY = 0, 1, 4, 6, 7  # Types of HTTP/2 frames.
-END_STREAM = ACK = 1
-END_HEADERS = 4
-
-
-def frame(kind, flags=0, stream=0, body=b""):
-    return len(body).to_bytes(3) + struct.pack(">BBI", kind, flags, stream) + body
-
-
-PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(SETTINGS)
-
-
-def empty_call(method):
-    """The bytes of a connection that makes one call with an empty request."""
-    fields = {":method": "POST", ":scheme": "http", ":path": f"/ged.v1.GraphEngine/{method}"}
-    fields |= {":authority": "ged", "te": "trailers", "content-type": "application/grpc"}
-    block = "".join(f"\0{len(k):c}{k}{len(v):c}{v}" for k, v in fields.items()).encode()
-    return PREFACE + frame(HEADERS, END_HEADERS, 1, block) + frame(DATA, END_STREAM, 1, bytes(5))
-
-
-def frames(connection):
-    """Yields the type, flags and body of each frame, until the connection ends."""
-    with connection.makefile("rb") as stream:
-        while header := stream.read(9):
-            yield header[3], header[4], stream.read(int.from_bytes(header[:3]))
 
 
 def connect(daemon):
@@ -89,7 +65,7 @@ def test_a_socket_that_is_bound_to_loopback_is_found(start_daemon):
     with socket.socket() as connection:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
         connection.connect((host, int(port)))
-        connection.sendall(empty_call("GetStats"))
+        connection.sendall(one_call("GetStats"))
         assert any(kind == DATA and ME.encode() in body for kind, _, body in frames(connection))
 
 
@@ -101,12 +77,12 @@ def test_a_caller_that_has_gone_is_nobody(start_daemon, ending):
         daemon.process.send_signal(signal.SIGSTOP)
         stack.callback(daemon.process.send_signal, signal.SIGCONT)
         connection = stack.enter_context(connect(daemon))
-        connection.sendall(empty_call("CreateSession"))
+        connection.sendall(one_call("CreateSession"))
         if ending == "reset":
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         connection.shutdown(socket.SHUT_WR) if ending == "half" else connection.close()
         with connect(daemon) as later:
-            later.sendall(empty_call("GetStats"))
+            later.sendall(one_call("GetStats"))
             daemon.process.send_signal(signal.SIGCONT)
             assert any(kind == DATA for kind, _, _ in frames(later)), "it took no place of root's"
     assert "opened a session" not in daemon.log
