@@ -2,6 +2,7 @@
 #include "core/log.h"
 #include "rpc/change.h"
 #include "rpc/methods.h"
+#include "session/durable/autosave.h"
 #include "session/durable/save.h"
 #include "session/durable/unload.h"
 #include "session/group.h"
@@ -113,18 +114,40 @@ static void unloaded(void *context, ged_session_t *session, ged_status_t status)
   ged_rpc_release(rpc);
 }
 
-static ged_status_t unload_session(ged_rpc_t *rpc, void *message) {
-  const Ged__V1__UnloadSessionRequest *request = message;
+enum { UNLOAD_RETRY_MS = 5 };
+
+typedef struct {
+  const char *session_id;
+} unloading_t;
+
+static ged_handler_t try_unload;
+
+static void retry_unload(void *rpc) {
+  if (!ged_rpc_is_over(rpc)) ged_rpc_fail(rpc, try_unload(rpc));
+  ged_rpc_release(rpc);
+}
+
+static ged_status_t try_unload(ged_rpc_t *rpc) {
+  ged_executor_t *executor = rpc->service->executor;
   ged_session_t *session;
-  GED_TRY(ged_rpc_find_visible(rpc, request->session_id, &session));
+  GED_TRY(ged_rpc_find_visible(rpc, ((unloading_t *)rpc->state)->session_id, &session));
   if (!rpc->service->store)
     return ged_error(GED_FAILED_PRECONDITION, "the daemon has no state_dir to keep the session in");
-  ged_session_unload(session, "request", unloaded, ged_rpc_retain(rpc));
+  if (ged_autosave_can_start(session))
+    ged_session_unload(session, "request", unloaded, ged_rpc_retain(rpc));
+  else
+    executor->set_alarm(executor, UNLOAD_RETRY_MS, retry_unload, ged_rpc_retain(rpc));
   return GED_OK;
 }
 
+static ged_status_t unload_session(ged_rpc_t *rpc, void *message) {
+  ((unloading_t *)rpc->state)->session_id = ((Ged__V1__UnloadSessionRequest *)message)->session_id;
+  return try_unload(rpc);
+}
+
 const ged_method_t ged_method_unload_session = {&ged__v1__unload_session_request__descriptor,
-                                                unload_session, .is_light = true};
+                                                unload_session, sizeof(unloading_t),
+                                                .is_light = true};
 
 static void count_own_sessions(const ged_rpc_t *rpc, Ged__V1__Stats *stats) {
   stats->sessions = rpc->account->sessions;

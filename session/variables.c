@@ -3,8 +3,11 @@
 #include "core/alloc.h"
 #include "runtime/device.h"
 
-/* What a variable costs besides its values: its record, and the rest of its last page. */
-static size_t overhead(const char *name) { return 4096 + strlen(name); }
+/* What a variable costs besides its values while it has a region: the rest of its last page. */
+enum { PAGE_BYTES = 4096 };
+
+/* What it costs even while it is absent: its record, and its node in the table. */
+static size_t overhead(const char *name) { return sizeof(ged_variable_t) + strlen(name) + 64; }
 
 ged_variables_t *ged_variables_create(ged_executor_t *executor, ged_device_t *device,
                                       ged_budget_t *budget) {
@@ -38,6 +41,7 @@ static void take_memory(ged_device_t *device, ged_budget_t *budget, ged_variable
   size_t bytes = attributed_bytes(variable);
   ged_region_free(device, &variable->region);
   ged_budget_disown(budget, bytes);
+  ged_budget_release(budget, PAGE_BYTES);
 }
 
 /* Makes room for the variable's first bytes. */
@@ -48,8 +52,10 @@ static ged_status_t give_memory(const ged_variables_t *variables, ged_variable_t
   size_t bytes = ged_region_upload_capacity(variables->device, arrived, all);
   const char *what = bytes - held < all ? "its next part" : "it";
   GED_TRY(ged_budget_attribute(variables->budget, bytes - held, what));
+  bool is_new = !variable->region.base;
   ged_status_t status = ged_region_grow(variables->device, &variable->region, bytes, what);
   if (status) ged_budget_disown(variables->budget, bytes - held);
+  if (!status && is_new) ged_budget_charge(variables->budget, PAGE_BYTES);
   return status;
 }
 
@@ -178,6 +184,7 @@ void ged_evicted_destroy(void *object) {
   for (size_t i = 0; i < evicted->count; i++)
     ged_region_free(evicted->device, &evicted->regions[i]);
   ged_budget_disown(evicted->budget, evicted->bytes);
+  ged_budget_release(evicted->budget, evicted->count * PAGE_BYTES);
   free(evicted);
 }
 

@@ -77,7 +77,7 @@ GED_MUST_USE ged_status_t ged_variable_load(ged_variables_t *variables, ged_vari
 /* With a store, and a turn that is not shared: makes every variable absent that has no unsaved
  * change. Gives their memory, for ged_evicted_destroy to free on another thread. */
 void *ged_variables_evict(ged_variables_t *variables);
-void ged_evicted_destroy(void *evicted);
+void ged_evicted_destroy(void *object);
 
 /* What the budget counts for them even while all are absent. */
 size_t ged_variables_record_bytes(const ged_variables_t *variables);

@@ -38,13 +38,12 @@ static ged_session_t *next_peer(ged_session_t *session) {
   }
 }
 
-/* While some ranks have their turns and wait for the others', waiting for all could deadlock. */
-static bool is_group_taking_turns(const ged_session_t *session) {
+bool ged_autosave_can_start(const ged_session_t *session) {
   const ged_group_t *group = session->member ? session->member->group : NULL;
   for (uint32_t rank = 0; group && rank < group->size; rank++)
     if (group->members[rank].seat && group->members[rank].seat->state == GED_SEAT_CALLED)
-      return true;
-  return false;
+      return false;
+  return true;
 }
 
 static size_t changed_bytes(const ged_variables_t *variables) {
@@ -134,8 +133,7 @@ static void turn_came(void *context) {
 void ged_autosave_start(ged_session_t *session, void (*on_done)(void *context, ged_status_t status),
                         void *context) {
   size_t count = 1;
-  if (!is_group_taking_turns(session))
-    for (ged_session_t *each = next_peer(session); each != session; each = next_peer(each)) count++;
+  for (ged_session_t *each = next_peer(session); each != session; each = next_peer(each)) count++;
   checkpoint_t *checkpoint =
       ged_allocated(calloc(1, sizeof *checkpoint + count * sizeof(participant_t)));
   *checkpoint = (checkpoint_t){on_done,
@@ -167,7 +165,7 @@ static int64_t expected_duration_ns(ged_session_t *session) {
 void ged_autosave_if_due(ged_session_t *session, uint32_t interval_seconds) {
   if (!session->variables->changed_ns || session->autosave.in_progress) return;
   int64_t unsaved_ns = ged_now_ns() - session->variables->changed_ns;
-  if (unsaved_ns >= interval_seconds * INT64_C(1000000000) && !is_group_taking_turns(session) &&
+  if (unsaved_ns >= interval_seconds * INT64_C(1000000000) && ged_autosave_can_start(session) &&
       unsaved_ns >= STEPS_PER_CHECKPOINT_TIME * expected_duration_ns(session))
     ged_autosave_start(session, ignore_result, NULL);
 }

@@ -4,8 +4,13 @@
 #pragma once
 #include "session/session.h"
 
-/* Needs a store. `on_done` comes later, while the turn at the session's variables is still held,
- * and owns the status. The session lasts until then, though it may have closed. */
+/* False for the moment in which some ranks of its group have their turns and wait for the others',
+ * since waiting for all of them could then deadlock. */
+bool ged_autosave_can_start(const ged_session_t *session);
+
+/* Needs a store, and that it can start. `on_done` comes later, while the turn at the session's
+ * variables is still held, and owns the status. The session lasts until then, though it may have
+ * closed. */
 void ged_autosave_start(ged_session_t *session, void (*on_done)(void *context, ged_status_t status),
                         void *context);
 

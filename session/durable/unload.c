@@ -140,7 +140,7 @@ bool ged_session_is_unloadable(const ged_session_t *session) {
   for (const ged_held_graph_t *each = ged_table_oldest(&session->graphs); each;
        each = ged_table_next(&each->entry))
     if (is_in_use(each)) return false;
-  return session->quota->references == 1 + session->graphs.size;
+  return session->quota->references == 1 + session->graphs.size && ged_autosave_can_start(session);
 }
 
 typedef struct {

@@ -6,9 +6,10 @@
 /* Owns the status. The session may have closed. */
 typedef void ged_unloaded_fn(void *context, ged_session_t *session, ged_status_t status);
 
-/* Needs a store. Takes a checkpoint, and frees the variables, blobs, and the graphs that no call is
- * using. If the checkpoint fails, the changed variables stay. `reason` is a constant, for the log.
- * `on_done` may be NULL, and comes later, once the memory is free. No part of this needs a worker.
+/* Needs a store and ged_autosave_can_start. Takes a checkpoint, and frees the variables, blobs, and
+ * the graphs that no call is using. If the checkpoint fails, the changed variables stay. `reason`
+ * is a constant, for the log. `on_done` may be NULL, and comes later, once the memory is free. No
+ * part of this needs a worker.
  */
 void ged_session_unload(ged_session_t *session, const char *reason, ged_unloaded_fn *on_done,
                         void *context);

@@ -89,7 +89,8 @@ def test_slow_checkpoints_come_less_often(tmp_path):
         client.channel.close()
 
 
-def test_a_groups_ranks_are_stored_at_one_step(kept):
+@pytest.mark.parametrize("unloads", [0, 12])
+def test_a_groups_ranks_are_stored_at_one_step(kept, unloads):
     graph = summing()
     del graph.nodes[1]
     graph.nodes.insert(1, get_next("q", "own", 2))
@@ -108,6 +109,9 @@ def test_a_groups_ranks_are_stored_at_one_step(kept):
         loops = threads.map(train, ranks)
         try:
             wait_until(lambda: kept.client.stats().checkpoints, "a checkpoint")
+            requests = [{"session_id": ranks[n % 3].id} for n in range(unloads)]
+            for call in [kept.client.UnloadSession.future(each) for each in requests]:
+                call.result()
         finally:
             kept.kill()
         list(loops)

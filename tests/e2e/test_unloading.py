@@ -79,6 +79,12 @@ def test_an_unloaded_session_frees_its_memory_and_goes_on(start):
     assert values(session, variables_since=version) == [{4}, {4.5}]
 
 
+def test_an_unloaded_variable_costs_less_than_a_page(start):
+    session = Kept(start())
+    session.write({f"v{n}": full(0, 1) for n in range(256)})
+    assert session.call("UnloadSession").memory_bytes < 256 * 1024
+
+
 def test_unloading_gives_back_the_latest_write(start):
     session = trained(start(), 1)
     session.call("CheckpointVariables")
