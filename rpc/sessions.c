@@ -114,10 +114,12 @@ static void unloaded(void *context, ged_session_t *session, ged_status_t status)
   ged_rpc_release(rpc);
 }
 
-enum { UNLOAD_RETRY_MS = 5 };
+/* A call that has answered or was cancelled keeps its graph a little longer, and is waited for. */
+enum { UNLOAD_RETRY_MS = 5, MAX_WAITS_FOR_GRAPHS = 200 };
 
 typedef struct {
   const char *session_id;
+  int waits;
 } unloading_t;
 
 static ged_handler_t try_unload;
@@ -129,11 +131,14 @@ static void retry_unload(void *rpc) {
 
 static ged_status_t try_unload(ged_rpc_t *rpc) {
   ged_executor_t *executor = rpc->service->executor;
+  unloading_t *state = rpc->state;
   ged_session_t *session;
-  GED_TRY(ged_rpc_find_visible(rpc, ((unloading_t *)rpc->state)->session_id, &session));
+  GED_TRY(ged_rpc_find_visible(rpc, state->session_id, &session));
   if (!rpc->service->store)
     return ged_error(GED_FAILED_PRECONDITION, "the daemon has no state_dir to keep the session in");
-  if (ged_autosave_can_start(session))
+  bool waits = !session->quota->queued && ged_session_has_graph_in_use(session) &&
+               state->waits++ < MAX_WAITS_FOR_GRAPHS;
+  if (!waits && ged_autosave_can_start(session))
     ged_session_unload(session, "request", unloaded, ged_rpc_retain(rpc));
   else
     executor->set_alarm(executor, UNLOAD_RETRY_MS, retry_unload, ged_rpc_retain(rpc));

@@ -129,6 +129,13 @@ void ged_session_unload(ged_session_t *session, const char *reason, ged_unloaded
   ged_autosave_start(session, checkpointed, unload);
 }
 
+bool ged_session_has_graph_in_use(const ged_session_t *session) {
+  for (const ged_held_graph_t *each = ged_table_oldest(&session->graphs); each;
+       each = ged_table_next(&each->entry))
+    if (is_in_use(each)) return true;
+  return false;
+}
+
 /* A cancelled run outlasts its call. It retains its graph, and that the quota, even once removed.
  */
 bool ged_session_is_unloadable(const ged_session_t *session) {
@@ -137,10 +144,8 @@ bool ged_session_is_unloadable(const ged_session_t *session) {
     return false;
   if (session->autosave.failed_ns && ged_now_ns() - session->autosave.failed_ns < retry_ns)
     return false;
-  for (const ged_held_graph_t *each = ged_table_oldest(&session->graphs); each;
-       each = ged_table_next(&each->entry))
-    if (is_in_use(each)) return false;
-  return session->quota->references == 1 + session->graphs.size && ged_autosave_can_start(session);
+  return !ged_session_has_graph_in_use(session) &&
+         session->quota->references == 1 + session->graphs.size && ged_autosave_can_start(session);
 }
 
 typedef struct {

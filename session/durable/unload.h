@@ -14,6 +14,8 @@ typedef void ged_unloaded_fn(void *context, ged_session_t *session, ged_status_t
 void ged_session_unload(ged_session_t *session, const char *reason, ged_unloaded_fn *on_done,
                         void *context);
 
+bool ged_session_has_graph_in_use(const ged_session_t *session);
+
 /* Whether unloading could free something now, and would wait for nothing but the disk. */
 bool ged_session_is_unloadable(const ged_session_t *session);
 

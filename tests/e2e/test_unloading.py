@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 from api import Client, linear, long_chain, one_op, random, refused
+from ascend import start_ascend  # noqa: F401
+from ged.v1 import graph_pb2
 from programs import Gectl, wait_until
-from stateful import ONE, counting, full
+from stateful import FLOAT32, ONE, counting, full, node, variable
 from stored import Kept, Restartable
 
 MIB = 1 << 20
@@ -36,6 +38,13 @@ def trained(daemon, mebibytes, value=0):
     session.write({"b": full(value + 0.5, size)})
     session.steps(ONE, 3, "count")
     return session
+
+
+def summing_products():
+    nodes = [variable("a", 64, 64), node("MatMul", "x a", "y"), node("Add", "a x", "next")]
+    inputs = [{"name": "x", "dtype": FLOAT32, "dims": [64, 64]}]
+    nodes.append(node("ged.Assign", "a next", ""))
+    return graph_pb2.Graph(inputs=inputs, nodes=nodes, outputs=["y"])
 
 
 def values(session, **claim):
@@ -104,6 +113,19 @@ def test_unloading_among_steps_and_reads_changes_no_result(start):
     with ThreadPoolExecutor(6) as threads:
         list(threads.map(lambda call: call(), [*calls, read, read] * 30))
     assert values(session) == [{63}, {63.5}]
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+def test_an_accelerator_gives_up_its_models_and_variables(start_ascend, tmp_path, devices):  # noqa: F811
+    daemon = start_ascend("--state-dir", tmp_path)
+    client = Client(daemon.address)
+    with daemon.client.session() as session:
+        session.write_variables({"a": full(0, 64, 64)})
+        graph = session.build(summing_products(), devices=devices)
+        for step in range(3):
+            assert graph.run({"x": full(1, 64, 64)})["y"].max() == 64 * step
+            assert client.UnloadSession({"session_id": session.id}).unloaded
+    client.channel.close()
 
 
 def test_gectl_unloads_and_shows_what_is_stored(start):
