@@ -5,6 +5,7 @@
 #include "core/target.h"
 #include "core/task.h"
 #include "core/tensor_info.h"
+#include "runtime/host/preempt.h"
 
 /* What an element of an operand costs, and a step as short as its feeding, both in flops. */
 enum { ELEMENT_COST = 16, BRIEF_COST = 25000000, SCRATCH_ALIGNMENT = 4096 };
@@ -64,7 +65,9 @@ static void discard_absorbed(const ged_program_t *program, ged_preparer_t *prepa
   }
 }
 
-static ged_status_t prepare_task(ged_program_t *program, const ged_frame_t *frame, size_t index) {
+/* A host kernel may pack large weights now, and can be cancelled between their tiles. */
+static ged_status_t prepare_task(ged_program_t *program, const ged_frame_t *frame, size_t index,
+                                 const ged_cancel_t *cancel) {
   ged_work_t *work = &program->work;
   const Ged__V1__Task *task = work->message->tasks[index];
   void **addresses = GED_NEW(&program->memory, void *, task->n_inputs + task->n_outputs + 1);
@@ -75,7 +78,11 @@ static ged_status_t prepare_task(ged_program_t *program, const ged_frame_t *fram
     work->bases[input->buffer] = base_of(program, frame, work->message->buffers[input->buffer]);
     addresses[i] = ged_work_address(work, input);
   }
-  GED_TRY(frame->device->backend->prepare(work->kernels, work, index));
+  ged_preemption_t preemption = {cancel}, *outer = ged_preemption;
+  ged_preemption = &preemption;
+  ged_status_t status = frame->device->backend->prepare(work->kernels, work, index);
+  ged_preemption = outer;
+  GED_TRY(status);
   return ged_arena_check(&program->memory);
 }
 
@@ -196,7 +203,8 @@ ged_status_t ged_program_prepare(ged_program_t *program, ged_preparer_t *prepare
     const Ged__V1__Task *task = message->tasks[i];
     if (task->kind != GED__V1__TASK_KIND__TASK_KIND_KERNEL) continue;
     GED_TRY(ged_cancel_check(cancel));
-    GED_TRY(ged_status_wrap(prepare_task(program, preparer->frame, i), "node \"%s\"", task->node));
+    GED_TRY(ged_status_wrap(prepare_task(program, preparer->frame, i, cancel), "node \"%s\"",
+                            task->node));
     if (message == program->work.listed)
       discard_absorbed(program, preparer, task, program->work.launches[i].absorbed);
   }

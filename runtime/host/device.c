@@ -14,7 +14,7 @@ enum { MAX_THREADS = 1024 };
 static void close_host(ged_device_t *device) {
   ged_host_t *host = (ged_host_t *)device;
   ged_lanes_stop(host->lanes);
-  ged_onednn_close(host->engine);
+  ged_onednn_close(host->onednn);
   free(host);
 }
 
@@ -46,10 +46,11 @@ ged_status_t ged_host_open(const ged_device_options_t *options, ged_device_t **o
   host->memory = ged_host_memory;
   host->threads =
       options->threads ? options->threads : (int)ged_min(ged_machine_cpus(), MAX_THREADS);
+  host->max_call_flops = 1.2e10; /* About a tenth of a second. */
   host->stress_seed = options->stress_seed;
   ged_status_t status = ged_target_find("host", &device->target);
   if (!status) status = ged_simd_choose(getenv("GED_SIMD"), &host->simd);
-  if (!status) status = ged_onednn_open(&host->engine);
+  if (!status) status = ged_onednn_open(options->budget, &host->onednn);
   if (!status) status = ged_lanes_start(host->threads, &host->lanes);
   if (status) {
     close_host(device);

@@ -11,7 +11,8 @@ typedef struct {
   int threads;
   uint64_t stress_seed;
   const ged_simd_t *simd;
-  struct dnnl_engine *engine;
+  struct ged_onednn_cache *onednn;
+  double max_call_flops; /* Of one call of oneDNN, for each thread. Tests lower it. */
   struct ged_lanes *lanes;
 } ged_host_t;
 

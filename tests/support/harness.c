@@ -5,6 +5,7 @@
 
 #include "core/fold.h"
 #include "core/text.h"
+#include "runtime/host/device.h"
 
 static const ged_compile_hooks_t hooks = {.env.evaluate = ged_host_evaluate, .dump = true};
 
@@ -72,11 +73,14 @@ const Ged__V1__Program *step_of(const ged_plan_t *plan) {
   return ged_plan_program(plan, GED__V1__ROLE__ROLE_STEP);
 }
 
+double rig_max_call_flops;
+
 rig_t rig_load(ged_plan_t *plan, int threads, const void *const *weights) {
   rig_t rig;
   uint64_t seed = ged_hash(0, ged_plan_message(plan)->graph_digest, 64);
   ASSERT_OK(ged_device_open(&(ged_device_options_t){rig_backend, threads, .stress_seed = seed | 1},
                             &rig.device));
+  if (rig_max_call_flops) ((ged_host_t *)rig.device->host)->max_call_flops = rig_max_call_flops;
   ASSERT_OK(ged_context_create(rig.device, &rig.context));
   ASSERT_OK(ged_model_load(rig.context, plan, weights, NULL, &rig.model));
   return rig;

@@ -12,6 +12,9 @@
  */
 extern const char *rig_backend, *rig_target;
 
+/* Unless it is 0, the host of every rig cuts its calls of oneDNN to so many flops. */
+extern double rig_max_call_flops;
+
 ged_status_t parse_options(const Ged__V1__BuildOptions *given, ged_arena_t *arena,
                            ged_options_t *out);
 ged_graph_t *parse_graph(const char *text);

@@ -2,15 +2,16 @@
 #pragma once
 #include "runtime/host/kernels/kernel.h"
 
-GED_MUST_USE ged_status_t ged_onednn_open(struct dnnl_engine **out);
-void ged_onednn_close(struct dnnl_engine *engine); /* Accepts NULL. */
+/* A device's engine and primitives. It is to be closed even if opening fails. */
+GED_MUST_USE ged_status_t ged_onednn_open(ged_budget_t *budget, struct ged_onednn_cache **out);
+void ged_onednn_close(struct ged_onednn_cache *cache); /* Accepts NULL. */
 
 /* The primitives of one set of kernels. It lies in `arena`. */
 struct ged_onednn *ged_onednn_create(const ged_host_t *device, ged_packed_t *packed,
                                      ged_arena_t *arena);
 void ged_onednn_destroy(struct ged_onednn *onednn);
 
-/* An estimate of what oneDNN holds for them, which is charged to the device's budget. */
+/* What making them added to the device's budget. */
 size_t ged_onednn_footprint(const struct ged_onednn *onednn);
 
 /* Each adds no stage if oneDNN cannot take the dtype, the layout or the attributes. */

@@ -21,42 +21,27 @@ static bool lies_as(const ged_tensor_t *tensor, ged_layout_t layout) {
 }
 
 static bool is_image(const ged_tensor_t *tensor) {
-  return lies_as(tensor, ged_layout_channels_last(NULL, &tensor->type));
+  return tensor->type.rank <= 2 + GED_MAX_SPATIAL &&
+         lies_as(tensor, ged_layout_channels_last(NULL, &tensor->type));
 }
 
 static bool is_row_major(const ged_tensor_t *tensor) {
   return lies_as(tensor, ged_layout_row_major(NULL, &tensor->type));
 }
 
-/* NULL strides leave the layout to oneDNN. A description that it refuses is left zeroed, and is
- * refused again by whatever it is given to. */
-static dnnl_memory_desc_t describe(const ged_type_t *type, const int64_t *strides) {
-  dnnl_memory_desc_t layout = {0};
-  dnnl_dims_t dims = {0}, steps = {0};
-  dnnl_data_type_t element = type->dtype == GED_BF16 ? dnnl_bf16 : dnnl_f32;
-  memcpy(dims, type->dims, sizeof type->dims);
-  if (strides) {
-    memcpy(steps, strides, sizeof type->dims);
-    dnnl_memory_desc_init_by_strides(&layout, type->rank, dims, element, steps);
-  } else {
-    dnnl_memory_desc_init_by_tag(&layout, type->rank, dims, element, dnnl_format_tag_any);
-  }
-  return layout;
+static ged_tensor_t as_image(const ged_type_t *type) {
+  ged_layout_t layout = ged_layout_channels_last(NULL, type);
+  return ged_tensor(type, &layout);
 }
 
-static dnnl_memory_desc_t describe_image(const ged_type_t *type) {
-  return describe(type, ged_layout_channels_last(NULL, type).strides);
+static ged_tensor_t as_rows(const ged_type_t *type) {
+  ged_layout_t layout = ged_layout_row_major(NULL, type);
+  return ged_tensor(type, &layout);
 }
 
-static dnnl_memory_desc_t describe_rows(const ged_type_t *type) {
-  return describe(type, ged_layout_row_major(NULL, type).strides);
-}
-
-static const dnnl_memory_desc_t *add_argument(ged_primitive_t *primitive, int id, size_t operand,
-                                              dnnl_memory_desc_t layout) {
-  ged_argument_t *argument = &primitive->arguments[primitive->argument_count++];
-  *argument = (ged_argument_t){id, operand, layout};
-  return &argument->layout;
+static void set_tensor(ged_onednn_op_t *op, int role, size_t operand, ged_tensor_t tensor) {
+  op->problem.tensors[role] = tensor;
+  op->operands[role] = operand;
 }
 
 static size_t count_uses(const ged_kernel_t *kernel, uint32_t value) {
@@ -69,33 +54,30 @@ static size_t count_uses(const ged_kernel_t *kernel, uint32_t value) {
 }
 
 /* Takes over the second step if it only adds a vector along `axis`. `shape` is that vector's. */
-static const dnnl_memory_desc_t *add_bias(ged_primitive_t *primitive, const ged_kernel_t *kernel,
-                                          int axis, const ged_type_t *shape) {
+static void add_bias(ged_onednn_op_t *op, const ged_kernel_t *kernel, int axis,
+                     const ged_type_t *shape) {
   uint32_t product = (uint32_t)kernel->input_count;
   const ged_step_t *add = &kernel->steps[1];
   if (kernel->step_count < 2 || add->op != GED_OP_ADD || count_uses(kernel, product) != 1 ||
       (kernel->step_count == 2 && kernel->output_count > 1))
-    return NULL;
+    return;
   uint32_t bias = add->inputs[add->inputs[0] == product];
-  if (bias >= product || add->inputs[add->inputs[0] != product] != product) return NULL;
+  if (bias >= product || add->inputs[add->inputs[0] != product] != product) return;
   const ged_tensor_t *vector = &kernel->operands[bias];
   int own_axis = axis - (add->type.rank - vector->type.rank);
   int64_t length = add->type.dims[axis];
   if (own_axis < 0 || vector->type.dims[own_axis] != length ||
       ged_type_elements(&vector->type) != length || !is_row_major(vector))
-    return NULL;
-  primitive->steps = 2;
-  return add_argument(primitive, DNNL_ARG_BIAS, bias, describe_rows(shape));
+    return;
+  op->steps = 2;
+  set_tensor(op, GED_BIAS, bias, as_rows(shape));
 }
-
-typedef struct {
-  dnnl_dims_t strides, gaps, before, after, kernel;
-} window_t;
 
 /* False if a window may lie wholly in the padding, or the padding is negative: oneDNN's kernels
  * disagree on those. */
-static bool read_window(const ged_attr_t *attrs, const int64_t *kernel, window_t *window) {
-  *window = (window_t){0};
+static bool read_window(const ged_attr_t *attrs, const int64_t *kernel,
+                        ged_problem_window_t *window) {
+  *window = (ged_problem_window_t){0};
   for (int i = 0; i < attrs[GED_WINDOW_STRIDES].count; i++) {
     window->strides[i] = attrs[GED_WINDOW_STRIDES].ints[i];
     window->gaps[i] = kernel[i] > 1 ? attrs[GED_WINDOW_DILATIONS].ints[i] - 1 : 0;
@@ -114,40 +96,21 @@ typedef struct {
   bool transposed;
   ged_type_t x, y;
   ged_tensor_t filter;
-  window_t window;
+  ged_problem_window_t window;
   int bias_axis;
 } conv_t;
 
-static ged_status_t add_conv(ged_recipe_t *recipe, conv_t *conv) {
-  const ged_tensor_t *filter = &conv->filter;
-  dnnl_convolution_desc_t descriptor;
-  ged_primitive_t p = {&descriptor, sizeof descriptor, .steps = 1};
-  p.flops = 2.0 * (double)ged_type_elements(&filter->type) * (double)ged_type_elements(&conv->y) /
-            (double)conv->y.dims[1];
-  const dnnl_memory_desc_t *x = add_argument(&p, DNNL_ARG_SRC, 0, describe_image(&conv->x));
-  const dnnl_memory_desc_t *y =
-      add_argument(&p, DNNL_ARG_DST, recipe->kernel->input_count, describe_image(&conv->y));
-  add_argument(&p, DNNL_ARG_WEIGHTS, 1, describe(&filter->type, filter->strides));
-  const dnnl_memory_desc_t *bias =
-      add_bias(&p, recipe->kernel, conv->bias_axis, &(ged_type_t){GED_F32, 1, {conv->y.dims[1]}});
-  dnnl_memory_desc_t packed = describe(&filter->type, NULL);
-  const window_t *w = &conv->window;
-  dnnl_status_t code = (conv->transposed ? dnnl_dilated_deconvolution_forward_desc_init
-                                         : dnnl_dilated_convolution_forward_desc_init)(
-      &descriptor, dnnl_forward_inference,
-      conv->transposed ? dnnl_deconvolution_direct : dnnl_convolution_direct, x, &packed, bias, y,
-      w->strides, w->gaps, w->before, w->after);
-  return code == dnnl_success ? ged_add_primitive(recipe, &p) : GED_OK;
-}
-
-/* Gives axes of extent 1 a stride that makes the tensor dense in oneDNN's eyes, if it is. */
-static void settle_unit_axes(ged_tensor_t *tensor) {
-  int64_t inner = 1;
-  for (int axis = tensor->type.rank - 1; axis >= 0; axis--) {
-    if (tensor->type.dims[axis] == 1) tensor->strides[axis] = inner;
-    if (tensor->type.dims[axis] * tensor->strides[axis] > inner)
-      inner = tensor->type.dims[axis] * tensor->strides[axis];
-  }
+static ged_status_t add_conv(ged_recipe_t *recipe, const conv_t *conv) {
+  ged_onednn_op_t op = {
+      {conv->transposed ? GED_PROBLEM_CONV_TRANSPOSE : GED_PROBLEM_CONV, .window = conv->window},
+      .steps = 1};
+  op.flops = 2.0 * (double)ged_type_elements(&conv->filter.type) *
+             (double)ged_type_elements(&conv->y) / (double)conv->y.dims[1];
+  set_tensor(&op, GED_SOURCE, 0, as_image(&conv->x));
+  set_tensor(&op, GED_WEIGHTS, 1, conv->filter);
+  set_tensor(&op, GED_RESULT, recipe->kernel->input_count, as_image(&conv->y));
+  add_bias(&op, recipe->kernel, conv->bias_axis, &(ged_type_t){GED_F32, 1, {conv->y.dims[1]}});
+  return ged_add_onednn_stage(recipe, &op);
 }
 
 static ged_tensor_t as_filter(const ged_tensor_t *w, int64_t groups, bool transposed) {
@@ -159,7 +122,7 @@ static ged_tensor_t as_filter(const ged_tensor_t *w, int64_t groups, bool transp
     filter.type.dims[to] = axis == 0 ? each : w->type.dims[axis];
     filter.strides[to] = w->strides[axis];
   }
-  settle_unit_axes(&filter);
+  ged_settle_unit_axes(&filter);
   return filter;
 }
 
@@ -175,35 +138,20 @@ ged_status_t ged_onednn_conv(ged_recipe_t *recipe) {
   return add_conv(recipe, &conv);
 }
 
-/* For a strided 1x1 filter, oneDNN 2.6 packs the image into scratch as if each pixel had at least a
- * vector of channels, and sizes the scratch by those that it has. */
-static bool overruns_scratch(const ged_type_t *filter, const window_t *w) {
-  enum { VECTOR = 16 };
-  bool strided = w->strides[0] > 1 || w->strides[1] > 1 || w->strides[2] > 1;
-  return strided && ged_type_span(filter, 2, filter->rank) == 1 && filter->dims[1] < VECTOR;
-}
-
 ged_status_t ged_onednn_filter_gradient(ged_recipe_t *recipe) {
   const ged_tensor_t *operands = recipe->kernel->operands;
   const ged_tensor_t *dy = &operands[0], *x = &operands[1], *dw = &operands[2];
-  window_t w;
+  ged_problem_window_t w;
   if (!is_image(dy) || !is_image(x) || !usable(dw) ||
-      !read_window(recipe->kernel->steps->attrs, dw->type.dims + 2, &w) ||
-      overruns_scratch(&dw->type, &w))
+      !read_window(recipe->kernel->steps->attrs, dw->type.dims + 2, &w))
     return GED_OK;
-  ged_tensor_t filter = as_filter(dw, x->type.dims[1] / dw->type.dims[1], false);
-  dnnl_convolution_desc_t descriptor;
-  ged_primitive_t p = {&descriptor, sizeof descriptor, .steps = 1};
-  p.flops = 2.0 * (double)ged_type_elements(&dy->type) *
-            (double)ged_type_span(&dw->type, 1, dw->type.rank);
-  const dnnl_memory_desc_t *out = add_argument(&p, DNNL_ARG_DIFF_DST, 0, describe_image(&dy->type));
-  const dnnl_memory_desc_t *in = add_argument(&p, DNNL_ARG_SRC, 1, describe_image(&x->type));
-  add_argument(&p, DNNL_ARG_DIFF_WEIGHTS, 2, describe(&filter.type, filter.strides));
-  dnnl_memory_desc_t packed = describe(&filter.type, NULL);
-  dnnl_status_t code = dnnl_dilated_convolution_backward_weights_desc_init(
-      &descriptor, dnnl_convolution_direct, in, &packed, NULL, out, w.strides, w.gaps, w.before,
-      w.after);
-  return code == dnnl_success ? ged_add_primitive(recipe, &p) : GED_OK;
+  ged_onednn_op_t op = {{GED_PROBLEM_FILTER_GRADIENT, .window = w}, .steps = 1};
+  op.flops = 2.0 * (double)ged_type_elements(&dy->type) *
+             (double)ged_type_span(&dw->type, 1, dw->type.rank);
+  set_tensor(&op, GED_RESULT, 0, as_image(&dy->type));
+  set_tensor(&op, GED_SOURCE, 1, as_image(&x->type));
+  set_tensor(&op, GED_WEIGHTS, 2, as_filter(dw, x->type.dims[1] / dw->type.dims[1], false));
+  return ged_add_onednn_stage(recipe, &op);
 }
 
 /* With constant weights, a 1x1 convolution is as fast as oneDNN's matmul at best and three times
@@ -217,9 +165,9 @@ static ged_status_t add_dense_layer(ged_recipe_t *recipe) {
                  .y = {GED_F32, 4, {1, features, 1, rows}},
                  .filter = {{GED_F32, 4, {features, channels, 1, 1}},
                             {b->strides[last], b->strides[last - 1]}},
-                 .window.strides = {1, 1},
+                 .window = {.strides = {1, 1}, .kernel = {1, 1}},
                  .bias_axis = last};
-  settle_unit_axes(&conv.filter);
+  ged_settle_unit_axes(&conv.filter);
   return add_conv(recipe, &conv);
 }
 
@@ -238,7 +186,7 @@ static ged_tensor_t as_matrices(const ged_tensor_t *tensor, const ged_type_t *re
     if (tensor->type.dims[row] != matrices.type.dims[0])
       matrices.strides[0] = tensor->type.dims[row + 1];
   }
-  settle_unit_axes(&matrices);
+  ged_settle_unit_axes(&matrices);
   return matrices;
 }
 
@@ -269,62 +217,48 @@ ged_status_t ged_onednn_matmul(ged_recipe_t *recipe) {
                  ged_is_row_major(NULL, &operands[0]->type, &left);
   if (flatten && !mixed && recipe->constants[1]) return add_dense_layer(recipe);
 
-  dnnl_matmul_desc_t descriptor;
-  ged_primitive_t p = {&descriptor, sizeof descriptor, .steps = 1};
-  p.flops = 2.0 * (double)ged_type_elements(result) * (double)operands[0]->type.dims[last];
-  p.widens = mixed && !cpu_multiplies_bf16();
-  static const int ids[] = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST};
-  const dnnl_memory_desc_t *layouts[3];
+  ged_onednn_op_t op = {{GED_PROBLEM_MATMUL}, .steps = 1};
+  op.flops = 2.0 * (double)ged_type_elements(result) * (double)operands[0]->type.dims[last];
+  op.widens = mixed && !cpu_multiplies_bf16();
+  static const int roles[] = {GED_SOURCE, GED_WEIGHTS, GED_RESULT};
   ged_tensor_t matrices;
   for (size_t i = 0; i < 3; i++) {
     matrices = as_matrices(operands[i], result, flatten);
-    if (p.widens) matrices.type.dtype = GED_F32;
-    layouts[i] = add_argument(&p, ids[i], i < 2 ? i : kernel->input_count,
-                              describe(&matrices.type, matrices.strides));
+    if (op.widens) matrices.type.dtype = GED_F32;
+    set_tensor(&op, roles[i], i < 2 ? i : kernel->input_count, matrices);
   }
   for (int axis = 0; axis < matrices.type.rank - 1; axis++) matrices.type.dims[axis] = 1;
-  const dnnl_memory_desc_t *bias = add_bias(&p, kernel, last, &matrices.type);
-  if (dnnl_matmul_desc_init(&descriptor, layouts[0], layouts[1], bias, layouts[2]) != dnnl_success)
-    return GED_OK;
-  return ged_add_primitive(recipe, &p);
+  add_bias(&op, kernel, last, &matrices.type);
+  return ged_add_onednn_stage(recipe, &op);
 }
 
 ged_status_t ged_onednn_pool(ged_recipe_t *recipe) {
   const ged_step_t *step = recipe->kernel->steps;
   const ged_tensor_t *x = &recipe->kernel->operands[0], *y = &recipe->kernel->operands[1];
-  window_t w;
+  ged_problem_window_t w;
   if (!is_image(x) || !is_image(y) ||
       !read_window(step->attrs, step->attrs[GED_WINDOW_KERNEL].ints, &w))
     return GED_OK;
   if (w.gaps[0] || w.gaps[1] || w.gaps[2]) return GED_OK; /* It has only a slow kernel for those. */
-  dnnl_pooling_desc_t descriptor;
-  ged_primitive_t p = {&descriptor, sizeof descriptor, .steps = 1,
-                       .flops = 16.0 * (double)ged_type_elements(&x->type)};
-  const dnnl_memory_desc_t *in = add_argument(&p, DNNL_ARG_SRC, 0, describe_image(&x->type));
-  const dnnl_memory_desc_t *out = add_argument(&p, DNNL_ARG_DST, 1, describe_image(&y->type));
-  if (dnnl_pooling_forward_desc_init(&descriptor, dnnl_forward_inference,
-                                     dnnl_pooling_avg_exclude_padding, in, out, w.strides, w.kernel,
-                                     w.before, w.after) != dnnl_success)
-    return GED_OK;
-  return ged_add_primitive(recipe, &p);
+  ged_onednn_op_t op = {{GED_PROBLEM_AVG_POOL, .window = w},
+                        .steps = 1,
+                        .flops = 16.0 * (double)ged_type_elements(&x->type)};
+  set_tensor(&op, GED_SOURCE, 0, as_image(&x->type));
+  set_tensor(&op, GED_RESULT, 1, as_image(&y->type));
+  return ged_add_onednn_stage(recipe, &op);
 }
 
 ged_status_t ged_onednn_layer_norm(ged_recipe_t *recipe) {
-  static const int ids[] = {DNNL_ARG_SRC, DNNL_ARG_SCALE, DNNL_ARG_SHIFT, DNNL_ARG_DST};
+  static const int roles[] = {GED_SOURCE, GED_WEIGHTS, GED_BIAS, GED_RESULT};
   const ged_tensor_t *operands = recipe->kernel->operands;
   int64_t length = operands[1].type.dims[0], elements = ged_type_elements(&operands[0].type);
   ged_type_t rows = {GED_F32, 2, {elements / length, length}};
-  dnnl_layer_normalization_desc_t descriptor;
-  ged_primitive_t p = {&descriptor, sizeof descriptor, .steps = 1,
-                       .flops = 16.0 * (double)elements};
-  for (size_t i = 0; i < GED_COUNT(ids); i++) {
+  ged_onednn_op_t op = {{GED_PROBLEM_LAYER_NORM, .epsilon = recipe->kernel->steps->attrs[0].real},
+                        .steps = 1,
+                        .flops = 16.0 * (double)elements};
+  for (size_t i = 0; i < GED_COUNT(roles); i++) {
     if (!is_row_major(&operands[i])) return GED_OK;
-    add_argument(&p, ids[i], i, describe_rows(i == 1 || i == 2 ? &operands[i].type : &rows));
+    set_tensor(&op, roles[i], i, as_rows(i == 1 || i == 2 ? &operands[i].type : &rows));
   }
-  if (dnnl_layer_normalization_forward_desc_init(&descriptor, dnnl_forward_inference,
-                                                 &p.arguments[0].layout, NULL,
-                                                 (float)recipe->kernel->steps->attrs[0].real,
-                                                 dnnl_use_scale | dnnl_use_shift) != dnnl_success)
-    return GED_OK;
-  return ged_add_primitive(recipe, &p);
+  return ged_add_onednn_stage(recipe, &op);
 }
