@@ -19,9 +19,11 @@ bool ged_budget_take(ged_budget_t *budget, size_t bytes, size_t overdraft_bytes)
   return true;
 }
 
-static bool reclaim(const ged_budget_t *budget, size_t bytes) {
-  return budget->reclaim && bytes <= budget->limit &&
-         budget->reclaim(budget->reclaim_context, bytes);
+static bool reclaim(ged_budget_t *budget, size_t bytes) {
+  if (bytes > budget->limit) return false;
+  while (budget->evict && budget->evict(budget))
+    if (ged_budget_take(budget, bytes, 0)) return true;
+  return budget->reclaim && budget->reclaim(budget->reclaim_context, bytes);
 }
 
 static ged_status_t take(ged_budget_t *budget, size_t bytes, const char *what) {

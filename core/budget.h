@@ -14,6 +14,9 @@ typedef struct ged_budget {
   atomic_size_t part_limit; /* Of each of its parts. It may change at any time. */
   struct ged_budget *whole; /* NULL unless this is a part. */
   atomic_size_t holds;      /* A part's bytes, and one more until it is abandoned. */
+  /* May be NULL. Frees one thing that is kept only for speed, and says whether there was one. A
+   * whole budget that lacks room tries this before `reclaim`. */
+  bool (*_Atomic evict)(struct ged_budget *budget);
   /* May be NULL. A whole budget calls it, on the thread that reserves, with bytes that do not fit,
    * or with 0 once a charge has overdrawn it. It may wait for memory to be freed, and says whether
    * ged_budget_take has then succeeded. So hold no lock that freeing needs while you reserve. */

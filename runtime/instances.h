@@ -1,6 +1,7 @@
 /* The instances of a model's open programs: each is resolved, verified and prepared for one set of
  * values of the symbols that its program uses. A program keeps its latest, and the model keeps a
- * bounded number of others, of which the one unused for longest goes first. */
+ * bounded number of spares, of which the one unused for longest goes first. When the budget is
+ * short, whoever needs the memory evicts the spares of any model on the host. */
 #pragma once
 #include <sys/queue.h>
 
@@ -10,15 +11,16 @@
 typedef struct {
   uint32_t number; /* In the plan. */
   GED_VEC(uint32_t) symbols;
-  LIST_HEAD(, ged_instance) instances; /* The latest is first. */
-  bool heavy;                          /* It has weights that would take long to pack. */
+  struct ged_instance *latest; /* Or NULL. */
+  LIST_HEAD(, ged_instance) spares;
+  bool heavy; /* It has weights that would take long to pack. */
   bool brief; /* Making the latest took no longer than a small kernel does. */
 } ged_template_t;
 
 typedef struct {
   ged_preparer_t *preparer;
   ged_budget_t *budget;
-  TAILQ_HEAD(, ged_instance) spares; /* Those that are no program's latest, oldest first. */
+  TAILQ_HEAD(, ged_instance) spares; /* Oldest first. */
   size_t spare_count, spare_bytes;
   uint64_t made;
 } ged_instances_t;

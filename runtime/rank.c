@@ -32,7 +32,8 @@ static ged_status_t prepare_routines(ged_rank_t *rank, const ged_cancel_t *cance
   for (size_t i = 0; i < rank->routine_count; i++) {
     ged_routine_t *routine = &rank->routines[i];
     if (routine->template) continue;
-    routine->prepared = (ged_program_t){{routine->message, routine->message}};
+    routine->prepared = (ged_program_t){{routine->message, routine->message},
+                                        .memory.budget = rank->frame.device->budget};
     GED_TRY(ged_program_prepare(&routine->prepared, &rank->preparer, cancel));
     const ged_room_t *room = &routine->prepared.room;
     if (room->arena > most.arena) most.arena = room->arena;
