@@ -1,6 +1,7 @@
 #include "core/log.h"
 #include "daemon/daemon.h"
 #include "daemon/logger.h"
+#include "daemon/resident.h"
 #include "taskgen/compile.h"
 
 enum { EXIT_REFUSED = 1, EXIT_USAGE = 2 };
@@ -48,6 +49,7 @@ static int carry_out(char *const *words, ged_config_t *config) {
 }
 
 int main(int count, char **words) {
+  ged_configure_malloc();
   ged_status_t status = ged_logger_start();
   if (status) return complain(status);
   ged_config_t config;

@@ -5,6 +5,7 @@
 #include "daemon/http.h"
 #include "daemon/net/gateway.h"
 #include "daemon/pool.h"
+#include "daemon/resident.h"
 #include "rpc/server.h"
 
 enum { GED_WATCHED_SIGNALS = 3 };
@@ -19,6 +20,7 @@ typedef struct {
   /* service.c */
   ged_budget_t budget;
   ged_device_t *device;
+  ged_resident_monitor_t *resident_monitor;
   ged_store_t *store;
   ged_service_t service;
 

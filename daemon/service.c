@@ -9,6 +9,7 @@ ged_status_t ged_daemon_open_resources(ged_daemon_t *daemon) {
   ged_device_options_t options = {config->backend, (int)config->threads, &daemon->budget,
                                   .device_ids = config->device_ids};
   GED_TRY(ged_device_open(&options, &daemon->device));
+  GED_TRY(ged_resident_monitor_start(&daemon->budget, &daemon->resident_monitor));
   if (!config->state_dir) return GED_OK;
   ged_status_t status = ged_claim_folder(&daemon->claims, config->state_dir);
   if (!status) status = ged_store_open(config->state_dir, config->store_bytes, &daemon->store);
@@ -36,6 +37,7 @@ ged_status_t ged_daemon_start_service(ged_daemon_t *daemon) {
 void ged_daemon_stop_service(ged_daemon_t *daemon) { ged_service_clear(&daemon->service); }
 
 void ged_daemon_close_resources(ged_daemon_t *daemon) {
+  ged_resident_monitor_stop(daemon->resident_monitor);
   ged_service_destroy(&daemon->service);
   ged_device_close(daemon->device);
   ged_store_close(daemon->store);

@@ -1,0 +1,17 @@
+/* Keeps the process's resident memory in step with the budget.
+ *
+ * What ged allocates is reserved first, but what libraries hold for it is not: gRPC's and SQLite's
+ * buffers, threads' stacks, the pages that malloc keeps. A thread compares the two figures, has
+ * malloc give back its free pages when they differ, and charges the rest to the budget. */
+#pragma once
+#include "core/budget.h"
+
+typedef struct ged_resident_monitor ged_resident_monitor_t;
+
+/* Before there is a second thread. Bounds the free memory that only malloc itself can give back. */
+void ged_configure_malloc(void);
+
+/* What is resident now is the baseline, and is never charged. */
+GED_MUST_USE ged_status_t ged_resident_monitor_start(ged_budget_t *budget,
+                                                     ged_resident_monitor_t **out);
+void ged_resident_monitor_stop(ged_resident_monitor_t *monitor); /* Accepts NULL. */
