@@ -8,11 +8,14 @@ import shlex
 import signal
 import subprocess
 import sys
+import threading
+import time
 
 import onnx
 import pytest
 
 import ged
+from ged._interrupts import SafeInterrupt
 from onnx_models import parse
 from programs import BIN, Gectl, wait_until
 from stateful import ONE, counting, full, summing
@@ -201,3 +204,20 @@ def test_gectl_keeps_an_interrupted_session_only_if_it_has_variables(kept, count
     assert stored_count(kept, session.session_id) == pytest.approx(before + 1)
     Gectl("")(*shlex.split(line.partition("with: gectl")[2]))
     assert not listed(kept)
+
+
+def test_ctrl_c_within_a_call_leaves_no_lock_held():
+    class Interrupted(threading._PyRLock):
+        def __enter__(self):
+            self.acquire()
+            signal.raise_signal(signal.SIGINT)
+
+    lock, before = Interrupted(), signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt), SafeInterrupt():
+            with threading.Condition(lock):
+                pass
+            time.sleep(60)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert not lock._is_owned()

@@ -10,6 +10,7 @@ import grpc
 from google.protobuf import message_factory
 
 from ged._errors import DeadlineExceededError, Error, FailedPreconditionError, translate
+from ged._interrupts import SafeInterrupt
 from ged._retry import (
     PING_ANSWER_SECONDS,
     PING_SECONDS,
@@ -96,7 +97,8 @@ class Channel:
     def _persist(self, attempt: Callable[[], _T], attempts: Attempts) -> _T:
         while True:
             try:
-                result = attempt()
+                with SafeInterrupt():
+                    result = attempt()
             except grpc.RpcError as failure:
                 if not (self.is_open and self._patience.waits(failure, attempts)):
                     raise self._explain(failure) from None
@@ -149,11 +151,17 @@ class Channel:
         call, first = self._persist(begin, Attempts(repeatable or method in REPEATABLE, change))
         try:
             yield from first
-            yield from call
+            while True:
+                with SafeInterrupt():
+                    response = next(call, None)
+                if response is None:
+                    return
+                yield response
         except grpc.RpcError as failure:
             raise self._explain(failure) from None
         finally:
-            call.cancel()
+            with SafeInterrupt():
+                call.cancel()
 
     def _await_daemon(self, deadline: float | None) -> None:
         """Before a call that is never repeated, lest it go to a connection that has ended."""
@@ -163,7 +171,8 @@ class Channel:
     def converse(self, method: str, request: object, deadline: float | None = None) -> Any:
         """A call that is never repeated, as gRPC gives it. It begins once the daemon is there."""
         self._await_daemon(deadline)
-        return self._start(method, request, seconds_until(deadline))
+        with SafeInterrupt():
+            return self._start(method, request, seconds_until(deadline))
 
     def tidy(self, method: str, request: object, waits: bool = False) -> bool:
         """A call on the way out, which raises nothing and says if it succeeded. It soon gives up on

@@ -20,6 +20,7 @@ from ged._channel import Channel
 from ged._errors import FailedPreconditionError, UnavailableError, translate
 from ged._feed import Batch, Feeder
 from ged._files import refuse_overwrite, replacing
+from ged._interrupts import HeldInterrupt
 from ged.v1 import service_pb2
 
 _Request = service_pb2.RunLoopRequest
@@ -198,6 +199,15 @@ class Run:
             self._requests.put(request)
 
     def _receive(self) -> None:
+        """Ctrl-C waits for the response, which could not be asked for again."""
+        with HeldInterrupt():
+            try:
+                self._take_response()
+            except KeyboardInterrupt:  # The second, which does not wait.
+                self.cancel()
+                raise
+
+    def _take_response(self) -> None:
         try:
             response = next(self._call)
         except grpc.RpcError as failure:

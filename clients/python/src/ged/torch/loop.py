@@ -10,10 +10,10 @@ import numpy as np
 
 import ged
 from ged._errors import TIMED_OUT
+from ged._interrupts import HeldInterrupt
 from ged._retry import deadline_after, seconds_until
 from ged.torch.batches import Batch, Line
 from ged.torch.errors import UnsupportedError
-from ged.torch.interrupts import HeldInterrupt
 from ged.torch.programs import Programs, Recipe, signatures
 from ged.torch.schedule import Schedule, Settings
 from ged.torch.tensors import Array, to_tensor
@@ -102,9 +102,6 @@ class Loop:
             run, self._run = self._run, None
             try:
                 run.close()
-            except KeyboardInterrupt:
-                run.cancel()
-                raise
             finally:
                 self._was_cut_off |= run.was_cut_off
                 for result in run.remaining:

@@ -16,12 +16,12 @@ from torch.optim.lr_scheduler import LRScheduler
 
 import ged
 from ged._files import replacing
+from ged._interrupts import HeldInterrupt
 from ged.torch import ranks
 from ged.torch.batches import Batch, Line
 from ged.torch.capture import StepFunction
 from ged.torch.errors import UnsupportedError
 from ged.torch.gears import take_gears
-from ged.torch.interrupts import HeldInterrupt
 from ged.torch.loop import Loop, Step
 from ged.torch.optimizers import Update
 from ged.torch.programs import Programs, Recipe, variable_name
