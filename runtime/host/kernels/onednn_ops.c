@@ -21,7 +21,7 @@ static bool lies_as(const ged_tensor_t *tensor, ged_layout_t layout) {
 }
 
 static bool is_image(const ged_tensor_t *tensor) {
-  return tensor->type.rank <= 2 + GED_MAX_SPATIAL &&
+  return tensor->type.rank > 2 && tensor->type.rank <= 2 + GED_MAX_SPATIAL &&
          lies_as(tensor, ged_layout_channels_last(NULL, &tensor->type));
 }
 
@@ -232,6 +232,16 @@ ged_status_t ged_onednn_matmul(ged_recipe_t *recipe) {
   return ged_add_onednn_stage(recipe, &op);
 }
 
+/* oneDNN unrolls the width of a pool's window, for each column that meets the padding and for a
+ * block of others. The code is counted only once it exists, so it must not be huge. */
+static bool pool_code_is_huge(const ged_type_t *y, const ged_problem_window_t *w) {
+  enum { TAP_BYTES = 10, BLOCK_COLUMNS = 64, MAX_CODE_BYTES = 48 << 20 };
+  int last = y->rank - 3;
+  int64_t padded = (w->before[last] + w->after[last]) / w->strides[last];
+  int64_t columns = ged_min(y->dims[y->rank - 1], padded + BLOCK_COLUMNS);
+  return columns * w->kernel[last] > MAX_CODE_BYTES / TAP_BYTES;
+}
+
 ged_status_t ged_onednn_pool(ged_recipe_t *recipe) {
   const ged_step_t *step = recipe->kernel->steps;
   const ged_tensor_t *x = &recipe->kernel->operands[0], *y = &recipe->kernel->operands[1];
@@ -240,6 +250,7 @@ ged_status_t ged_onednn_pool(ged_recipe_t *recipe) {
       !read_window(step->attrs, step->attrs[GED_WINDOW_KERNEL].ints, &w))
     return GED_OK;
   if (w.gaps[0] || w.gaps[1] || w.gaps[2]) return GED_OK; /* It has only a slow kernel for those. */
+  if (pool_code_is_huge(&y->type, &w)) return GED_OK;
   ged_onednn_op_t op = {{GED_PROBLEM_AVG_POOL, .window = w},
                         .steps = 1,
                         .flops = 16.0 * (double)ged_type_elements(&x->type)};

@@ -41,6 +41,7 @@ typedef struct {
   call_t compute;
   call_t *copies[GED_ROLE_COUNT]; /* Or NULL. */
   size_t scratch_bytes;
+  int slowdown;   /* Its primitive's. */
   bool prepacked; /* Its weights are constant, and it reads a packed copy. */
 } variant_t;
 
@@ -222,6 +223,7 @@ typedef struct {
   const char *constant; /* The weights, if they are a filter that never changes. */
   ged_arena_t temporary;
   ged_map_t variants; /* By problem. */
+  bool unsupported;   /* oneDNN has no implementation for one of the tiles. */
 } builder_t;
 
 /* A filter gradient cannot accumulate by itself, and where there is a copy, that does it. */
@@ -269,6 +271,7 @@ static ged_status_t bind_tensor(const builder_t *b, const ged_problem_t *problem
 static ged_status_t bind_variant(const builder_t *b, const ged_problem_t *problem,
                                  const ged_primitive_t *primitive, variant_t *variant) {
   variant->compute.primitive = primitive->handle;
+  variant->slowdown = primitive->slowdown;
   for (int role = 0; role < GED_ROLE_COUNT; role++)
     if (problem->tensors[role].type.rank)
       GED_TRY(bind_tensor(b, problem, role, primitive->chosen, variant));
@@ -315,56 +318,54 @@ static ged_status_t pack_now(const builder_t *b, const ged_problem_t *problem, t
   return GED_OK;
 }
 
-/* Settles how the stage uses its threads. A first tile shows how fast oneDNN's choice is. */
-static ged_status_t plan_tiling(const builder_t *b, const ged_problem_t *whole, ged_tiling_t *out) {
-  stage_t *stage = b->stage;
-  double max_cost = b->recipe->onednn->device->max_call_flops;
-  ged_tiling_init(out, whole, 1, max_cost);
-  if (ged_tiling_suits_team(out, stage->threads)) {
-    stage->parts = stage->threads;
-    stage->threads = 1;
-  }
-  max_cost *= stage->threads;
-  ged_tiling_init(out, whole, stage->threads, max_cost);
-  ged_problem_tile_t first;
-  ged_tiling_next(out, &first);
-  ged_primitive_t *sample;
-  GED_TRY(choose(b, &first.problem, &sample));
-  ged_tiling_init(out, whole, stage->threads, sample ? max_cost / sample->slowdown : max_cost);
-  if (stage->parts == 1 || ged_tiling_suits_team(out, stage->parts)) return GED_OK;
-  stage->threads = stage->parts; /* The smaller tiles cut the filter. */
-  stage->parts = 1;
-  return GED_OK;
+static double max_tile_cost(const builder_t *b, int slowdown) {
+  return b->recipe->onednn->device->max_call_flops * b->stage->threads / slowdown;
 }
 
-/* Leaves the stage without tiles if oneDNN has no implementation for one of them. */
-static ged_status_t list_tiles(builder_t *b, const ged_problem_t *whole) {
+/* Adds the tiles of a part of the problem, cut for a kernel of that slowdown. One for which oneDNN
+ * has only a slower kernel is cut again. Its own tiles may add to each other, so they all keep its
+ * `middle`, and with that one thread. */
+static ged_status_t add_tiles(builder_t *b, const ged_problem_t *problem, const tile_t *outer,
+                              int slowdown) {
   stage_t *stage = b->stage;
   ged_tiling_t tiling;
-  GED_TRY(plan_tiling(b, whole, &tiling));
-  for (ged_problem_tile_t next; ged_tiling_next(&tiling, &next);) {
+  ged_tiling_init(&tiling, problem, stage->threads, max_tile_cost(b, slowdown));
+  for (ged_problem_tile_t next; !b->unsupported && ged_tiling_next(&tiling, &next);) {
     if (ged_must_stop(GED_POLL_WORK)) return ged_check_stopped();
     variant_t *variants;
     GED_TRY(find_variants(b, &next.problem, &variants));
-    if (!variants) {
-      stage->tiles.size = 0;
-      break;
+    b->unsupported = !variants;
+    if (!variants) break;
+    tile_t tile = *outer;
+    tile.variants = variants;
+    for (int role = 0; role < GED_ROLE_COUNT; role++) tile.offsets[role] += next.offsets[role];
+    if (slowdown == 1) {
+      int64_t elements = ged_type_elements(&next.problem.tensors[GED_RESULT].type);
+      tile.middle = stage->elements + elements / 2;
+      stage->elements += elements;
     }
-    int64_t elements = ged_type_elements(&next.problem.tensors[GED_RESULT].type);
-    tile_t tile = {variants, stage->elements + elements / 2};
-    stage->elements += elements;
-    memcpy(tile.offsets, next.offsets, sizeof tile.offsets);
+    if (variants->slowdown > slowdown) {
+      GED_TRY(add_tiles(b, &next.problem, &tile, variants->slowdown));
+      continue;
+    }
     if (variants->prepacked) GED_TRY(pack_now(b, &next.problem, &tile));
     GED_PUSH(b->recipe->arena, &stage->tiles, tile);
   }
   return GED_OK;
 }
 
+static void divide_team(stage_t *stage, const ged_recipe_t *recipe, const ged_onednn_op_t *op) {
+  int team = op->flops < TEAM_FLOPS ? 1 : recipe->threads;
+  ged_tiling_t tiling;
+  ged_tiling_init(&tiling, &op->problem, 1, recipe->onednn->device->max_call_flops);
+  stage->parts = ged_tiling_suits_team(&tiling, team) ? team : 1;
+  stage->threads = team / stage->parts;
+}
+
 ged_status_t ged_add_onednn_stage(ged_recipe_t *recipe, const ged_onednn_op_t *op) {
   struct ged_onednn *o = recipe->onednn;
   stage_t *stage = GED_NEW(recipe->arena, stage_t, 1);
-  stage->parts = 1;
-  stage->threads = op->flops < TEAM_FLOPS ? 1 : recipe->threads;
+  divide_team(stage, recipe, op);
   stage->output = ged_problem_output(&op->problem);
   memcpy(stage->operands, op->operands, sizeof op->operands);
   GED_TRY(ged_onednn_status(dnnl_stream_create(&stage->stream, ged_onednn_engine(o->device->onednn),
@@ -372,9 +373,9 @@ ged_status_t ged_add_onednn_stage(ged_recipe_t *recipe, const ged_onednn_op_t *o
   GED_PUSH(o->arena, &o->streams, stage->stream);
   builder_t builder = {recipe, stage};
   if (stage->output != GED_WEIGHTS) builder.constant = recipe->constants[op->operands[GED_WEIGHTS]];
-  ged_status_t status = list_tiles(&builder, &op->problem);
+  ged_status_t status = add_tiles(&builder, &op->problem, &(tile_t){0}, 1);
   ged_arena_clear(&builder.temporary);
-  if (status || !stage->tiles.size) return status;
+  if (status || builder.unsupported) return status;
   size_t scratch_bytes = 0;
   bool prepacked = true;
   for (size_t i = 0; i < stage->tiles.size; i++) {
