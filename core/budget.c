@@ -1,5 +1,7 @@
 #include "core/budget.h"
 
+#include <stdio.h>
+
 #include "core/alloc.h"
 
 static size_t limit_of(const ged_budget_t *budget) {
@@ -11,12 +13,16 @@ static const char *name_of(const ged_budget_t *budget) {
                        : "the memory budget (memory_bytes)";
 }
 
-bool ged_budget_take(ged_budget_t *budget, size_t bytes, size_t overdraft_bytes) {
-  size_t used = atomic_load(&budget->used), limit = limit_of(budget) + overdraft_bytes;
+static bool take_up_to(ged_budget_t *budget, size_t bytes, size_t limit) {
+  size_t used = atomic_load(&budget->used);
   do {
     if (used > limit || bytes > limit - used) return false;
   } while (!atomic_compare_exchange_weak(&budget->used, &used, used + bytes));
   return true;
+}
+
+bool ged_budget_take(ged_budget_t *budget, size_t bytes, size_t overdraft_bytes) {
+  return take_up_to(budget, bytes, limit_of(budget) + overdraft_bytes);
 }
 
 static bool reclaim(ged_budget_t *budget, size_t bytes) {
@@ -26,21 +32,51 @@ static bool reclaim(ged_budget_t *budget, size_t bytes) {
   return budget->reclaim && budget->reclaim(budget->reclaim_context, bytes);
 }
 
-static ged_status_t take(ged_budget_t *budget, size_t bytes, const char *what) {
-  if (ged_budget_take(budget, bytes, 0) || reclaim(budget, bytes)) return GED_OK;
+/* What a reservation must leave free of the whole, if its maker holds `held` bytes already. */
+static size_t headroom_for(const ged_budget_t *whole, size_t held, size_t bytes) {
+  size_t reserve = atomic_load(&whole->reserve_bytes);
+  return held <= reserve / 2 && bytes <= reserve / 2 - held ? 0 : reserve;
+}
+
+static ged_status_t no_room(const ged_budget_t *budget, size_t bytes, size_t headroom,
+                            const char *what) {
+  char kept[96] = "";
+  if (headroom)
+    snprintf(kept, sizeof kept, " and %zu are kept for small sessions (reserve_bytes)", headroom);
   return ged_error(GED_RESOURCE_EXHAUSTED,
-                   "%s needs %zu bytes, and %s has %zu, of which %zu are in use", what, bytes,
-                   name_of(budget), limit_of(budget), atomic_load(&budget->used));
+                   "%s needs %zu bytes, and %s has %zu, of which %zu are in use%s", what, bytes,
+                   name_of(budget), limit_of(budget), atomic_load(&budget->used), kept);
+}
+
+/* Counts bytes in this budget alone, if that leaves `headroom` free. */
+static bool take(ged_budget_t *budget, size_t bytes, size_t headroom) {
+  size_t limit = limit_of(budget);
+  if (headroom > limit || bytes > limit - headroom) return false;
+  if (take_up_to(budget, bytes, limit - headroom)) return true;
+  if (!reclaim(budget, bytes + headroom)) return false;
+  atomic_fetch_sub(&budget->used, headroom);
+  return true;
 }
 
 static void let_go(ged_budget_t *part, size_t holds) {
   if (atomic_fetch_sub(&part->holds, holds) == holds) free(part);
 }
 
-ged_status_t ged_budget_attribute(ged_budget_t *part, size_t bytes, const char *what) {
-  GED_TRY(take(part, bytes, what));
+static ged_status_t take_in_part(ged_budget_t *part, size_t bytes, const char *what) {
+  if (!take(part, bytes, 0)) return no_room(part, bytes, 0, what);
   atomic_fetch_add(&part->holds, bytes);
   return GED_OK;
+}
+
+/* The host device will reserve the bytes in the whole, without knowing for whom. If they are few,
+ * it may take them from the reserve, so a large part is stopped here. */
+ged_status_t ged_budget_attribute(ged_budget_t *part, size_t bytes, const char *what) {
+  size_t headroom = headroom_for(part->whole, atomic_load(&part->used), bytes);
+  if (headroom && !headroom_for(part->whole, 0, bytes)) {
+    if (!take(part->whole, bytes, headroom)) return no_room(part->whole, bytes, headroom, what);
+    atomic_fetch_sub(&part->whole->used, bytes);
+  }
+  return take_in_part(part, bytes, what);
 }
 
 void ged_budget_disown(ged_budget_t *part, size_t bytes) {
@@ -51,10 +87,11 @@ void ged_budget_disown(ged_budget_t *part, size_t bytes) {
 
 ged_status_t ged_budget_reserve(ged_budget_t *budget, size_t bytes, const char *what) {
   if (!budget) return GED_OK;
-  if (!budget->whole) return take(budget, bytes, what);
-  GED_TRY(take(budget->whole, bytes, what));
-  ged_status_t status = ged_budget_attribute(budget, bytes, what);
-  if (status) atomic_fetch_sub(&budget->whole->used, bytes);
+  ged_budget_t *whole = budget->whole ? budget->whole : budget;
+  size_t headroom = headroom_for(whole, budget->whole ? atomic_load(&budget->used) : 0, bytes);
+  if (!take(whole, bytes, headroom)) return no_room(whole, bytes, headroom, what);
+  ged_status_t status = budget->whole ? take_in_part(budget, bytes, what) : GED_OK;
+  if (status) atomic_fetch_sub(&whole->used, bytes);
   return status;
 }
 
@@ -91,9 +128,9 @@ ged_status_t ged_budget_check_announced(const ged_budget_t *budget, size_t bytes
                                         const char *what) {
   if (!budget) return GED_OK;
   GED_TRY(ged_budget_check_announced(budget->whole, bytes, what));
-  if (bytes <= limit_of(budget)) return GED_OK;
-  return ged_error(GED_RESOURCE_EXHAUSTED, "%s needs %zu bytes, and %s has %zu", what, bytes,
-                   name_of(budget), limit_of(budget));
+  size_t headroom = headroom_for(budget, 0, bytes), limit = limit_of(budget);
+  return headroom <= limit && bytes <= limit - headroom ? GED_OK
+                                                        : no_room(budget, bytes, headroom, what);
 }
 
 void ged_budget_reattribute(ged_budget_t *part, size_t bytes, size_t new_bytes) {

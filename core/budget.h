@@ -1,7 +1,8 @@
 /* Bytes that many threads reserve before they allocate. A NULL budget has no limit.
  *
  * The daemon's budget has a part for each session. What is reserved in a part is reserved in the
- * whole too. */
+ * whole too. So that no session can take everything, the whole's last `reserve_bytes` are only for
+ * what is small: a part that stays within half of them, or one such reservation in the whole. */
 #pragma once
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -11,9 +12,10 @@
 typedef struct ged_budget {
   size_t limit;
   atomic_size_t used;
-  atomic_size_t part_limit; /* Of each of its parts. It may change at any time. */
-  struct ged_budget *whole; /* NULL unless this is a part. */
-  atomic_size_t holds;      /* A part's bytes, and one more until it is abandoned. */
+  atomic_size_t part_limit;    /* Of each of its parts. It may change at any time. */
+  atomic_size_t reserve_bytes; /* Of a whole. So may this. */
+  struct ged_budget *whole;    /* NULL unless this is a part. */
+  atomic_size_t holds;         /* A part's bytes, and one more until it is abandoned. */
   /* May be NULL. Frees one thing that is kept only for speed, and says whether there was one. A
    * whole budget that lacks room tries this before `reclaim`. */
   bool (*_Atomic evict)(struct ged_budget *budget);

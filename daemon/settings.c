@@ -37,6 +37,11 @@ static uint64_t default_buffers(const ged_config_t *config) {
 
 static uint64_t default_cache(const ged_config_t *config) { return config->memory_bytes / 8; }
 
+static uint64_t default_reserve(const ged_config_t *config) {
+  enum { MOST = 512 << 20 };
+  return config->memory_bytes / 8 < MOST ? config->memory_bytes / 8 : MOST;
+}
+
 const ged_setting_t ged_settings[] = {
     /* Listening. */
     {"listen", LIST(listen_words), GED_AT_START, "ADDR",
@@ -80,6 +85,10 @@ const ged_setting_t ged_settings[] = {
      .compute = default_memory, .least = 1},
     {"max-session-bytes", SIZE(limits.max_session_bytes), GED_AT_RELOAD, "SIZE",
      "The most of that budget that one session may take.", .preset = "2TiB", .least = 1},
+    {"reserve-bytes", SIZE(limits.reserve_bytes), GED_AT_RELOAD, "SIZE",
+     "The last part of that budget, which only sessions that hold at most half as much may use. "
+     "The default is an eighth, but at most 512MiB.",
+     .compute = default_reserve},
     {"max-message-bytes", SIZE(limits.max_message_bytes), GED_AT_RELOAD, "SIZE",
      "The largest request.", .preset = "16MiB", .least = 1 << 10, .most = 1 << 30},
     {"max-buffer-bytes", SIZE(limits.max_buffer_bytes), GED_AT_RELOAD, "SIZE",
@@ -195,7 +204,9 @@ static ged_status_t settle_limits(const ged_limits_t *limits) {
   return GED_OK;
 }
 
-static ged_status_t settle_cache(const ged_config_t *config) {
+static ged_status_t settle_memory(const ged_config_t *config) {
+  if (config->limits.reserve_bytes > config->memory_bytes / 2)
+    return ged_invalid("reserve_bytes is above half of memory_bytes, of which it is a part");
   if (config->cache_bytes > config->memory_bytes)
     return ged_invalid("cache_bytes is above memory_bytes, of which it is a part");
   return GED_OK;
@@ -244,7 +255,7 @@ ged_status_t ged_settings_settle(ged_config_t *config) {
   GED_TRY(ged_status_wrap(settle_listening(config), "listen"));
   GED_TRY(settle_device(config));
   GED_TRY(settle_limits(&config->limits));
-  GED_TRY(settle_cache(config));
+  GED_TRY(settle_memory(config));
   GED_TRY(settle_redis(config));
   return ged_status_wrap(settle_metrics(config), "metrics_listen");
 }

@@ -40,7 +40,10 @@ typedef struct ged_packed ged_packed_t;
 
 ged_packed_t *ged_packed_create(ged_device_t *device);
 void ged_packed_destroy(ged_packed_t *packed);
-size_t ged_packed_bytes(const ged_packed_t *packed); /* While nothing is being prepared. */
+
+/* Its memory and the number of its forms, while nothing is being prepared. */
+size_t ged_packed_bytes(const ged_packed_t *packed);
+size_t ged_packed_count(const ged_packed_t *packed);
 
 /* A kernel task. Preparing it sets the members below the gap. */
 typedef struct {

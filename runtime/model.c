@@ -8,22 +8,33 @@ struct ged_model {
   ged_team_t *team;
 };
 
-ged_status_t ged_model_load(ged_context_t *context, ged_plan_t *plan, const void *const *weights,
-                            const ged_cancel_t *cancel, ged_model_t **out) {
+ged_status_t ged_model_resume_load(ged_context_t *context, ged_plan_t *plan,
+                                   const void *const *weights, ged_blob_t **blobs,
+                                   const ged_cancel_t *cancel, ged_model_t **model) {
   const Ged__V1__Plan *message = ged_plan_message(plan);
   const ged_target_t *target;
-  *out = NULL;
   GED_TRY(ged_target_find(message->target, &target));
   if (!target->accelerator) context = ged_context_on(context, context->device->host);
-  ged_model_t *model = GED_CALLOC(ged_model_t);
-  model->plan = ged_plan_retain(plan);
+  if (!*model) {
+    *model = GED_CALLOC(ged_model_t);
+    (*model)->plan = ged_plan_retain(plan);
+  }
+  if (blobs && ged_weights_can_stream(message, context->device))
+    return ged_rank_resume_load(context, message, weights, blobs, cancel, &(*model)->rank);
   ged_status_t status =
       message->deployment
-          ? ged_team_load(context, message, weights, cancel, &model->team)
-          : ged_rank_load(context, message, weights, &(ged_company_t){1}, cancel, &model->rank);
-  if (status) ged_model_destroy(model);
-  *out = status ? NULL : model;
+          ? ged_team_load(context, message, weights, cancel, &(*model)->team)
+          : ged_rank_load(context, message, weights, &(ged_company_t){1}, cancel, &(*model)->rank);
+  if (!status) return GED_OK;
+  ged_model_destroy(*model);
+  *model = NULL;
   return status;
+}
+
+ged_status_t ged_model_load(ged_context_t *context, ged_plan_t *plan, const void *const *weights,
+                            const ged_cancel_t *cancel, ged_model_t **out) {
+  *out = NULL;
+  return ged_model_resume_load(context, plan, weights, NULL, cancel, out);
 }
 
 void ged_model_destroy(ged_model_t *model) {

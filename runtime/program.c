@@ -194,12 +194,16 @@ static void list_uses(ged_program_t *program, const ged_frame_t *frame) {
 ged_status_t ged_program_prepare(ged_program_t *program, ged_preparer_t *preparer,
                                  const ged_cancel_t *cancel) {
   const Ged__V1__Program *message = program->work.message;
-  program->work.launches = GED_NEW(&program->memory, ged_launch_t, message->n_tasks);
-  program->work.bases =
-      GED_NEW(&program->memory, char *, message->n_buffers + message->stream_count);
-  divide_arena(program, preparer->frame);
-  GED_TRY(open_kernels(program, preparer));
-  for (size_t i = 0; i < message->n_tasks; i++) {
+  program->memory.overdrawn = false; /* An earlier call has reported that. */
+  if (!program->work.kernels) {
+    program->work.launches = GED_NEW(&program->memory, ged_launch_t, message->n_tasks);
+    program->work.bases =
+        GED_NEW(&program->memory, char *, message->n_buffers + message->stream_count);
+    divide_arena(program, preparer->frame);
+    GED_TRY(open_kernels(program, preparer));
+  }
+  for (; program->tasks_prepared < message->n_tasks; program->tasks_prepared++) {
+    size_t i = program->tasks_prepared;
     const Ged__V1__Task *task = message->tasks[i];
     if (task->kind != GED__V1__TASK_KIND__TASK_KIND_KERNEL) continue;
     GED_TRY(ged_cancel_check(cancel));

@@ -17,6 +17,7 @@ typedef struct {
   ged_work_t work;
   ged_arena_t memory;
   ged_room_t room;
+  size_t tasks_prepared;
   size_t *scratch_offsets; /* By stream. */
   GED_VEC(struct ged_use) uses;
 } ged_program_t;
@@ -26,6 +27,7 @@ typedef struct {
 void ged_weights_count_readers(ged_preparer_t *preparer, const Ged__V1__Program *program,
                                ged_arena_t *arena);
 
+/* If the budget or a cancellation has stopped it, another call goes on from there. */
 GED_MUST_USE ged_status_t ged_program_prepare(ged_program_t *program, ged_preparer_t *preparer,
                                               const ged_cancel_t *cancel);
 void ged_program_destroy(ged_program_t *program); /* Accepts one that is zeroed or half made. */

@@ -5,12 +5,13 @@
 #include "core/resolve.h"
 #include "core/task.h"
 #include "core/tensor_info.h"
-#include "runtime/weights.h"
 
 static void add_routine(ged_rank_t *rank, const Ged__V1__Program *message) {
   uint32_t number = (uint32_t)rank->routine_count++;
   ged_routine_t *routine = &rank->routines[number];
   routine->message = message;
+  routine->prepared =
+      (ged_program_t){{message, message}, .memory.budget = rank->frame.device->budget};
   routine->control = ged_program_control(message);
   for (size_t i = 0; i < message->n_tasks; i++) {
     const Ged__V1__Task *task = message->tasks[i];
@@ -28,14 +29,14 @@ static void add_routine(ged_rank_t *rank, const Ged__V1__Program *message) {
 
 /* Prepares the programs of known shapes, and gives them all the memory that they share. */
 static ged_status_t prepare_routines(ged_rank_t *rank, const ged_cancel_t *cancel) {
+  for (; rank->routines_prepared < rank->routine_count; rank->routines_prepared++) {
+    ged_routine_t *routine = &rank->routines[rank->routines_prepared];
+    if (!routine->template)
+      GED_TRY(ged_program_prepare(&routine->prepared, &rank->preparer, cancel));
+  }
   ged_room_t most = {0};
   for (size_t i = 0; i < rank->routine_count; i++) {
-    ged_routine_t *routine = &rank->routines[i];
-    if (routine->template) continue;
-    routine->prepared = (ged_program_t){{routine->message, routine->message},
-                                        .memory.budget = rank->frame.device->budget};
-    GED_TRY(ged_program_prepare(&routine->prepared, &rank->preparer, cancel));
-    const ged_room_t *room = &routine->prepared.room;
+    const ged_room_t *room = &rank->routines[i].prepared.room;
     if (room->arena > most.arena) most.arena = room->arena;
     if (room->host_arena > most.host_arena) most.host_arena = room->host_arena;
     if (room->scratch > most.scratch) most.scratch = room->scratch;
@@ -43,31 +44,31 @@ static ged_status_t prepare_routines(ged_rank_t *rank, const ged_cancel_t *cance
   return ged_frame_fit_program(&rank->frame, &most);
 }
 
-static ged_status_t load(ged_rank_t *rank, ged_context_t *context, const void *const *weights,
-                         bool lends, const ged_cancel_t *cancel) {
+static void add_routines(ged_rank_t *rank) {
   const Ged__V1__Plan *plan = rank->frame.plan;
-  if (!rank->borrows)
-    GED_TRY(ged_weights_load(&rank->frame, context, weights, cancel, &rank->memory));
   rank->routines = GED_NEW(&rank->memory, ged_routine_t, plan->n_programs);
   for (size_t i = 0; i < plan->n_programs; i++)
     if (plan->programs[i]->role != GED__V1__ROLE__ROLE_LOAD) add_routine(rank, plan->programs[i]);
-  for (size_t i = 0; i < rank->routine_count && !lends; i++)
+  for (size_t i = 0; i < rank->routine_count && !rank->borrows; i++)
     ged_weights_count_readers(&rank->preparer, rank->routines[i].message, &rank->memory);
   for (size_t i = 0; i < plan->n_variables; i++) rank->assigns |= plan->variables[i]->assigned;
   rank->feeds = GED_NEW(&rank->memory, const void *, ged_feed_count(plan));
+}
+
+/* All that follows the weights. On the host it may be called again after a failure. */
+static ged_status_t prepare(ged_rank_t *rank, const ged_cancel_t *cancel) {
+  if (!rank->routines) add_routines(rank);
   GED_TRY(prepare_routines(rank, cancel));
   GED_TRY(ged_cancel_check(cancel));
-  if (ged_is_accelerator(context->device))
+  if (ged_is_accelerator(rank->frame.device))
     GED_TRY(ged_ferry_create(&rank->frame, &rank->memory, &rank->ferry));
   return ged_region_alloc(rank->frame.device, (size_t)GED_COUNTER_COUNT * GED_COUNTER_STRIDE,
                           "the loop's counters", &rank->frame.counters);
 }
 
-ged_status_t ged_rank_load(ged_context_t *context, const Ged__V1__Plan *plan,
-                           const void *const *weights, const ged_company_t *company,
-                           const ged_cancel_t *cancel, ged_rank_t **out) {
-  ged_device_t *device = context->device;
-  ged_rank_t *lender = company->lender;
+static ged_rank_t *create(ged_device_t *device, const Ged__V1__Plan *plan,
+                          const ged_company_t *company) {
+  const ged_rank_t *lender = company->lender;
   ged_rank_t *rank = GED_CALLOC(ged_rank_t);
   *rank = (ged_rank_t){.borrows = lender, .stream_count = 1, .task_count = 1};
   ged_frame_init(&rank->frame, plan, device, &rank->memory);
@@ -75,12 +76,54 @@ ged_status_t ged_rank_load(ged_context_t *context, const Ged__V1__Plan *plan,
   rank->preparer = (ged_preparer_t){
       &rank->frame, lender ? lender->preparer.packed : ged_packed_create(device), company->abreast};
   ged_instances_init(&rank->instances, &rank->preparer, device->budget);
+  return rank;
+}
+
+/* The lender has discarded the weights that it packed. A borrower prepares the same programs in the
+ * same way, and so needs only those packed forms. This checks that it did. */
+static ged_status_t prepare_borrower(ged_rank_t *rank, const ged_rank_t *lender,
+                                     const ged_cancel_t *cancel) {
+  size_t forms = ged_packed_count(rank->preparer.packed);
+  GED_TRY(prepare(rank, cancel));
+  bool same = forms == ged_packed_count(rank->preparer.packed);
+  for (size_t i = 0; i < rank->routine_count; i++) {
+    const ged_program_t *own = &rank->routines[i].prepared, *lent = &lender->routines[i].prepared;
+    for (size_t task = 0; task < own->tasks_prepared; task++)
+      same &= own->work.launches[task].absorbed == lent->work.launches[task].absorbed;
+  }
+  return same ? GED_OK
+              : ged_error(GED_INTERNAL, "ranks of one class pack their weights differently");
+}
+
+ged_status_t ged_rank_load(ged_context_t *context, const Ged__V1__Plan *plan,
+                           const void *const *weights, const ged_company_t *company,
+                           const ged_cancel_t *cancel, ged_rank_t **out) {
+  ged_rank_t *rank = create(context->device, plan, company);
   rank->frame.cancel = cancel;
-  ged_status_t status = load(rank, context, weights, company->lends, cancel);
+  ged_status_t status =
+      rank->borrows ? prepare_borrower(rank, company->lender, cancel)
+                    : ged_weights_load(&rank->frame, context, weights, cancel, &rank->memory);
+  if (!status && !rank->borrows) status = prepare(rank, cancel);
   rank->frame.cancel = NULL;
-  if (lender) lender->frame.weights = rank->frame.weights; /* The last borrower discards some. */
   if (status) ged_rank_destroy(rank);
   *out = status ? NULL : rank;
+  return status;
+}
+
+ged_status_t ged_rank_resume_load(ged_context_t *context, const Ged__V1__Plan *plan,
+                                  const void *const *weights, ged_blob_t **blobs,
+                                  const ged_cancel_t *cancel, ged_rank_t **rank) {
+  if (!*rank) *rank = create(context->device, plan, &(ged_company_t){1});
+  ged_frame_t *frame = &(*rank)->frame;
+  frame->cancel = cancel;
+  ged_status_t status = (*rank)->routines ? GED_OK
+                                          : ged_weights_stream(frame, context, weights, blobs,
+                                                               cancel, &(*rank)->load_progress);
+  if (!status) {
+    status = prepare(*rank, cancel);
+    if (status) ged_frame_drop_arena(frame);
+  }
+  frame->cancel = NULL;
   return status;
 }
 
@@ -95,6 +138,7 @@ void ged_rank_destroy(ged_rank_t *rank) {
     rank->frame.weights = (ged_region_t){0};
   else
     ged_packed_destroy(rank->preparer.packed);
+  ged_status_free(rank->load_progress.failure);
   ged_ferry_destroy(rank->ferry);
   ged_frame_destroy(&rank->frame);
   ged_arena_clear(&rank->memory);

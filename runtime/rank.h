@@ -2,6 +2,7 @@
 #pragma once
 #include "runtime/ferry.h"
 #include "runtime/instances.h"
+#include "runtime/weights.h"
 
 /* One of the plan's programs, other than the load program. */
 typedef struct {
@@ -33,6 +34,8 @@ struct ged_rank {
   ged_communicator_t *communicator; /* Or NULL. */
   uint32_t number;
   bool borrows; /* Its weights are another rank's. */
+  ged_load_progress_t load_progress;
+  size_t routines_prepared;
   ged_arena_t memory;
   ged_frame_t frame;
   ged_ferry_t *ferry; /* Only on an accelerator. */
@@ -54,15 +57,19 @@ struct ged_rank {
 
 /* How a rank stands to the others on its device. */
 typedef struct {
-  uint32_t abreast;   /* How many of them work at once, with this one. */
-  ged_rank_t *lender; /* One of the same plan whose weights it shares, or NULL. */
-  bool lends;         /* Another will be loaded with the same weights. */
+  uint32_t abreast;         /* How many of them work at once, with this one. */
+  const ged_rank_t *lender; /* One of the same plan whose weights it shares, or NULL. */
 } ged_company_t;
 
 /* As ged_model_load. The plan and the lender must outlive the rank. */
 GED_MUST_USE ged_status_t ged_rank_load(ged_context_t *context, const Ged__V1__Plan *plan,
                                         const void *const *weights, const ged_company_t *company,
                                         const ged_cancel_t *cancel, ged_rank_t **out);
+
+/* As ged_model_resume_load, for a plan that passes ged_weights_can_stream. */
+GED_MUST_USE ged_status_t ged_rank_resume_load(ged_context_t *context, const Ged__V1__Plan *plan,
+                                               const void *const *weights, ged_blob_t **blobs,
+                                               const ged_cancel_t *cancel, ged_rank_t **rank);
 void ged_rank_destroy(ged_rank_t *rank); /* Accepts NULL. */
 
 /* As ged_model_loop, for a loop that has what the plan needs. */

@@ -1,5 +1,6 @@
 /* Runs plans. A process opens one device; each thread that works on it owns a context. */
 #pragma once
+#include "core/blob.h"
 #include "core/cancel.h"
 #include "core/kernel.h"
 #include "core/loop.h"
@@ -52,13 +53,21 @@ void ged_context_destroy(ged_context_t *context); /* Accepts NULL. */
 ged_context_t *ged_context_on(ged_context_t *context, ged_device_t *device);
 
 /* Runs the load program and prepares the step. `weights` has the row-major bytes of each of the
- * plan's weights, whose sizes the caller has checked; they are not needed afterwards. The model
- * retains the plan, and may run in any context. It lies on this one's device, or on the host if the
- * plan is for the host. That of a deployed plan has all its
- * ranks, and takes and gives whole tensors like any other; its spans are the first rank's. */
+ * plan's weights, at any alignment, whose sizes the caller has checked; they are not needed
+ * afterwards. The model retains the plan, and may run in any context. It lies on this one's device,
+ * or on the host if the plan is for the host. That of a deployed plan has all its ranks, and takes
+ * and gives whole tensors like any other; its spans are the first rank's. */
 GED_MUST_USE ged_status_t ged_model_load(ged_context_t *context, ged_plan_t *plan,
                                          const void *const *weights, const ged_cancel_t *cancel,
                                          ged_model_t **out);
+
+/* The same in about half the memory, for a caller that gives up its weights. `blobs` has one for
+ * each, or is NULL. Any may be released and set to NULL. After a failure *model is NULL, or
+ * unfinished: the caller destroys it, or calls again with it and the same arguments. Start with
+ * NULL. */
+GED_MUST_USE ged_status_t ged_model_resume_load(ged_context_t *context, ged_plan_t *plan,
+                                                const void *const *weights, ged_blob_t **blobs,
+                                                const ged_cancel_t *cancel, ged_model_t **model);
 void ged_model_destroy(ged_model_t *model); /* From any thread. Accepts NULL. */
 
 /* One step of a plan without variables, queues or open extents in its inputs, over tensors as in

@@ -208,31 +208,6 @@ ged_status_t ged_steps_check_inputs(const ged_steps_t *steps) {
   return GED_OK;
 }
 
-/* A weight in an external file starts wherever the one before it ended. */
-static ged_status_t align_weight(const Ged__V1__TensorInfo *info, ged_arena_t *arena,
-                                 const void **data) {
-  ged_type_t type = ged_tensor_info_type(info);
-  if ((uintptr_t)*data % ged_dtype_size(type.dtype) == 0) return GED_OK;
-  void *copy;
-  GED_TRY(ged_arena_try_alloc(arena, (size_t)ged_type_bytes(&type), info->name, &copy));
-  *data = memcpy(copy, *data, (size_t)ged_type_bytes(&type));
-  return GED_OK;
-}
-
-ged_status_t ged_steps_load(const ged_steps_t *steps, ged_context_t *context,
-                            const void *const *weights, const ged_cancel_t *cancel,
-                            ged_model_t **out) {
-  ged_arena_t scratch = {.budget = steps->arena.budget};
-  size_t count = steps->message->n_weights;
-  const void **aligned = ged_arena_copy(&scratch, weights, count * sizeof *weights);
-  ged_status_t status = GED_OK;
-  for (size_t i = 0; i < count && !status; i++)
-    status = align_weight(steps->message->weights[i], &scratch, &aligned[i]);
-  if (!status) status = ged_model_load(context, steps->plan, aligned, cancel, out);
-  ged_arena_clear(&scratch);
-  return status;
-}
-
 static ged_status_t add_output(ged_steps_t *steps, size_t index, const ged_type_t *type,
                                ProtobufCBinaryData *out) {
   const char *name = steps->message->outputs[index]->name;

@@ -25,11 +25,6 @@ GED_MUST_USE ged_status_t ged_steps_append(ged_steps_t *steps, const Ged__V1__Te
 /* Names an input that is not whole. Call it before the first step. */
 GED_MUST_USE ged_status_t ged_steps_check_inputs(const ged_steps_t *steps);
 
-/* ged_model_load of the steps' plan, for weights at any alignment. */
-GED_MUST_USE ged_status_t ged_steps_load(const ged_steps_t *steps, ged_context_t *context,
-                                         const void *const *weights, const ged_cancel_t *cancel,
-                                         ged_model_t **out);
-
 /* What a loop does between steps, under the terms of ged_loop_t's callbacks. before_step also gives
  * the feeds' types. `profile` is NULL unless it was asked for. A failure ends the loop. */
 typedef struct {

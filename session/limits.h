@@ -10,7 +10,7 @@ typedef struct {
   uint32_t max_graph_nodes, max_nesting;
   uint32_t max_connections;
   uint32_t max_sessions, max_calls; /* Of one identity. */
-  uint64_t max_session_bytes;
+  uint64_t max_session_bytes, reserve_bytes;
   uint32_t max_queue_depth;  /* Of one session. */
   uint32_t max_idle_seconds; /* 0 means for ever. */
 } ged_limits_t;

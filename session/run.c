@@ -31,8 +31,7 @@ struct ged_run {
   bool assigns;
   uint64_t version; /* 0 until its claim has been checked. */
   /* The worker's while it works. */
-  const void **weights; /* If this run loads the model. */
-  uint32_t rank;        /* Whose device it loads it on. */
+  uint32_t rank; /* On whose device it loads the model, if it does. */
   ged_region_t **variables;
   ged_model_t *model;
   bool stepping; /* The slice has come as far as its steps. */
@@ -51,7 +50,6 @@ void ged_dispose_steps(ged_executor_t *executor, ged_steps_t *steps, ged_conveyo
 static void dispose(ged_run_t *run) {
   ged_dispose_steps(run->graph->service->executor, run->steps, run->conveyor);
   ged_held_graph_release(run->graph);
-  free(run->weights);
   free(run->variables);
   free(run);
 }
@@ -109,20 +107,9 @@ void ged_run_watch(ged_run_t *run) {
 }
 
 static ged_status_t load_model(ged_run_t *run, ged_context_t *context, const ged_cancel_t *cancel) {
-  const ged_held_graph_t *graph = run->graph;
   ged_device_t *device;
-  GED_TRY(ged_device_of_rank(graph->service->device, run->rank, &device));
-  size_t count = ged_plan_message(graph->plan)->n_weights;
-  ged_blob_t **stored = ged_allocated(calloc(count + 1, sizeof(ged_blob_t *)));
-  ged_status_t status = ged_source_load_weights(graph->source, graph->plan, graph->service->store,
-                                                run->weights, stored);
-  status = ged_status_wrap(status, "graph \"%s\"", graph->id);
-  if (!status)
-    status = ged_steps_load(run->steps, ged_context_on(context, device), run->weights, cancel,
-                            &run->model);
-  for (size_t i = 0; i < count; i++) ged_blob_release(stored[i]);
-  free(stored);
-  return status;
+  GED_TRY(ged_device_of_rank(run->graph->service->device, run->rank, &device));
+  return ged_loading_finish(run->graph, ged_context_on(context, device), cancel, &run->model);
 }
 
 static ged_status_t run_slice(ged_run_t *run, ged_context_t *context, const ged_cancel_t *cancel) {
@@ -156,33 +143,6 @@ static ged_status_t work_in_group(void *data, ged_context_t *context) {
   }
 }
 
-/* What a plan says that a model takes: its weights, and its largest step's arena on each device. */
-static size_t model_bytes(const Ged__V1__Plan *plan) {
-  size_t arena = 0, bytes;
-  for (size_t i = 0; i < plan->n_programs; i++)
-    if (plan->programs[i]->role != GED__V1__ROLE__ROLE_LOAD &&
-        plan->programs[i]->arena_bytes > arena)
-      arena = plan->programs[i]->arena_bytes;
-  size_t devices = plan->deployment ? plan->deployment->n_ranks : 1;
-  return __builtin_mul_overflow(arena, devices, &bytes) ||
-                 __builtin_add_overflow(bytes, plan->weight_bytes, &bytes)
-             ? SIZE_MAX
-             : bytes;
-}
-
-static ged_status_t count_model(ged_held_graph_t *graph) {
-  if (graph->model_bytes) return GED_OK;
-  size_t bytes = model_bytes(ged_plan_message(graph->plan));
-  GED_TRY(ged_budget_attribute(graph->quota->budget, bytes, "the model"));
-  graph->model_bytes = bytes;
-  return GED_OK;
-}
-
-static void uncount_model(ged_held_graph_t *graph) {
-  ged_budget_disown(graph->quota->budget, graph->model_bytes);
-  graph->model_bytes = 0;
-}
-
 /* Where the variables are and, for a run that loads the model, the weights. */
 static ged_status_t find_operands(ged_run_t *run) {
   ged_held_graph_t *graph = run->graph;
@@ -193,9 +153,7 @@ static ged_status_t find_operands(ged_run_t *run) {
   GED_TRY(ged_variables_bind(graph->variables, graph->plan, run->variables));
   run->model = graph->model;
   run->rank = graph->session && graph->session->member ? graph->session->member->rank : 0;
-  if (run->model) return GED_OK;
-  GED_TRY(ged_source_find_weights(graph->source, graph->plan, run->weights));
-  return count_model(graph);
+  return run->model ? GED_OK : ged_loading_begin(graph);
 }
 
 static void submit_slice(void *context) {
@@ -274,15 +232,6 @@ static void group_changed(void *context) {
     ged_run_resume(run);
 }
 
-/* The device now has its own copy of the weights. */
-static void adopt_model(ged_held_graph_t *graph, ged_model_t *model) {
-  graph->model = model;
-  for (size_t i = 0; i < graph->source->weight_count; i++) {
-    ged_dispose_blob(graph->service->executor, graph->source->weights[i].blob);
-    graph->source->weights[i].blob = NULL;
-  }
-}
-
 static void note_steps(ged_run_t *run) {
   ged_variables_t *variables = run->graph->variables;
   if (run->stepping && run->assigns)
@@ -297,8 +246,8 @@ static void slice_done(void *data) {
   ged_run_t *run = data;
   ged_held_graph_t *graph = run->graph;
   note_steps(run);
-  if (run->model && !graph->model) adopt_model(graph, run->model);
-  if (!graph->model) uncount_model(graph);
+  if (run->model) graph->model = run->model;
+  ged_loading_recount(graph);
   if (run->model) graph->service->stats.shapes_resolved += ged_model_take_resolved(run->model);
   if (!run->status && !run->finished) run->status = ged_cancel_check(&run->cancel);
   if (run->status && graph->removed) {
@@ -349,7 +298,6 @@ void ged_run_start(ged_held_graph_t *graph, ged_steps_t *steps, ged_conveyor_t *
       .assigns = !only_reads(plan),
       .stepped = {step_arrived, run},
       .job = {run_work, {slice_done, run}, .is_run = true, .lane = &graph->quota->lane},
-      .weights = ged_allocated(calloc(plan->n_weights + 1, sizeof(void *))),
       .variables = ged_allocated(calloc(plan->n_variables + 1, sizeof(ged_region_t *))),
   };
   graph->service->stats.runs++;

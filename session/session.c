@@ -27,6 +27,7 @@ void ged_service_init(ged_service_t *service, ged_executor_t *executor, ged_devi
 void ged_service_set_limits(ged_service_t *service, const ged_limits_t *limits) {
   service->limits = *limits;
   atomic_store(&service->budget->part_limit, limits->max_session_bytes);
+  atomic_store(&service->budget->reserve_bytes, limits->reserve_bytes);
 }
 
 void ged_service_clear(ged_service_t *service) {
@@ -251,6 +252,7 @@ ged_held_graph_t *ged_held_graph_retain(ged_held_graph_t *graph) {
 static void destroy_graph(void *object) {
   ged_held_graph_t *graph = object;
   ged_model_destroy(graph->model);
+  ged_loading_clear(&graph->loading);
   ged_plan_release(graph->plan);
   ged__v1__miss__free_unpacked(graph->miss, NULL);
   ged_source_destroy(graph->source);

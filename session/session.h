@@ -6,6 +6,7 @@
 #include "session/cache.h"
 #include "session/history.h"
 #include "session/limits.h"
+#include "session/loading.h"
 #include "session/quota.h"
 #include "session/shared/shared.h"
 #include "session/source.h"
@@ -82,17 +83,18 @@ typedef struct {
 } ged_held_blob_t;
 
 /* A graph under an id. Builds and runs retain it, so it may outlive its session. */
-typedef struct {
+typedef struct ged_held_graph {
   ged_entry_t entry;
   ged_service_t *service;
   ged_session_t *session; /* Until it is removed. */
   char id[GED_MAX_LABEL_BYTES + 1];
   ged_digest_hex_t name; /* In the history. */
   ged_source_t *source;
-  Ged__V1__Miss *miss;  /* Why it was compiled, or NULL. */
-  ged_plan_t *plan;     /* NULL until it is built. */
-  ged_model_t *model;   /* NULL until it has run. */
-  bool has_stored_plan; /* As the store had it at the start, or when it was unloaded. */
+  Ged__V1__Miss *miss;   /* Why it was compiled, or NULL. */
+  ged_plan_t *plan;      /* NULL until it is built. */
+  ged_model_t *model;    /* NULL until it has run. */
+  ged_loading_t loading; /* Empty unless a load of it has begun and not ended. */
+  bool has_stored_plan;  /* As the store had it at the start, or when it was unloaded. */
   LIST_HEAD(, ged_build) builds;
   LIST_HEAD(, ged_run) runs;
   ged_gate_t gate;            /* To the model. */

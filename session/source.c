@@ -227,6 +227,20 @@ ged_status_t ged_source_find_weights(const ged_source_t *source, const ged_plan_
   return GED_OK;
 }
 
+void ged_source_take_blobs(ged_source_t *source, const ged_plan_t *plan, ged_executor_t *executor,
+                           ged_blob_t **out_blobs) {
+  const Ged__V1__Plan *message = ged_plan_message(plan);
+  for (size_t i = 0; i < message->n_weights; i++) {
+    ged_weight_t *weight = ged_map_get(&source->weights_by_name, message->weights[i]->name);
+    out_blobs[i] = weight->blob;
+    weight->blob = NULL;
+  }
+  for (size_t i = 0; i < source->weight_count; i++) {
+    ged_dispose_blob(executor, source->weights[i].blob);
+    source->weights[i].blob = NULL;
+  }
+}
+
 static ged_status_t load_weight(const ged_source_t *source, const ged_weight_t *weight,
                                 ged_store_t *store, ged_blob_t **blob) {
   if (!store) return ged_error(GED_FAILED_PRECONDITION, "its values are gone; add the graph anew");
@@ -235,15 +249,18 @@ static ged_status_t load_weight(const ged_source_t *source, const ged_weight_t *
 
 /* Weights of one external file share its blob. */
 ged_status_t ged_source_load_weights(const ged_source_t *source, const ged_plan_t *plan,
-                                     ged_store_t *store, const void **data,
-                                     ged_blob_t **out_blobs) {
+                                     ged_store_t *store, const ged_cancel_t *cancel,
+                                     const void **data, ged_blob_t **out_blobs) {
   const Ged__V1__Plan *message = ged_plan_message(plan);
   ged_arena_t scratch = {0};
   ged_map_t loaded = {0};
   ged_status_t status = GED_OK;
   for (size_t i = 0; i < message->n_weights && !status; i++) {
-    if (data[i]) continue;
     const ged_weight_t *weight = ged_map_get(&source->weights_by_name, message->weights[i]->name);
+    if (out_blobs[i]) ged_map_put(&loaded, &scratch, weight->file.digest.text, out_blobs[i]);
+    if (data[i]) continue;
+    status = ged_cancel_check(cancel);
+    if (status) break;
     out_blobs[i] = ged_blob_retain(ged_map_get(&loaded, weight->file.digest.text));
     status = ged_status_wrap(load_weight(source, weight, store, &out_blobs[i]), "weight \"%s\"",
                              weight->name);

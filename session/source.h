@@ -21,7 +21,7 @@ typedef struct {
   bool is_bound;     /* They came from a binding, and not with the graph. */
   ged_stored_t file; /* Has them from `offset` on. */
   size_t offset;
-  ged_blob_t *blob; /* Its bytes, if they came since the start and are not on the device yet. */
+  ged_blob_t *blob; /* Its bytes, if they came since the start and no load has taken them. */
 } ged_weight_t;
 
 /* Only the weights change after parsing. */
@@ -76,8 +76,13 @@ void ged_source_bind(ged_source_t *source, const char *name, const ged_content_t
 GED_MUST_USE ged_status_t ged_source_find_weights(const ged_source_t *source,
                                                   const ged_plan_t *plan, const void **out_data);
 
+/* Moves the blobs of those weights to `out_blobs`, and disposes of all others. */
+void ged_source_take_blobs(ged_source_t *source, const ged_plan_t *plan, ged_executor_t *executor,
+                           ged_blob_t **out_blobs);
+
 /* On a worker: fills in those NULLs from the store. Whatever the result, the caller releases the
  * blobs, of which there is room for one a weight. */
 GED_MUST_USE ged_status_t ged_source_load_weights(const ged_source_t *source,
                                                   const ged_plan_t *plan, ged_store_t *store,
-                                                  const void **data, ged_blob_t **out_blobs);
+                                                  const ged_cancel_t *cancel, const void **data,
+                                                  ged_blob_t **out_blobs);

@@ -87,7 +87,7 @@ static ged_status_t run_steps(const ged_plan_t *plan, ged_steps_t *steps, ged_mo
   return status ? status : ged_steps_render_trace(steps);
 }
 
-ged_status_t ged_local_run(ged_invocation_t *invocation, const ged_plan_t *plan,
+ged_status_t ged_local_run(ged_invocation_t *invocation, ged_plan_t *plan,
                            const ged_file_t *weights, const ged_link_t *link, ged_steps_t *steps) {
   size_t count = ged_plan_message(plan)->n_weights;
   const void **weight_data = GED_NEW(&invocation->arena, const void *, count);
@@ -103,7 +103,7 @@ ged_status_t ged_local_run(ged_invocation_t *invocation, const ged_plan_t *plan,
                       &device);
   set_timeout(invocation->timeout_ms);
   if (!status) status = ged_context_create(device, &context);
-  if (!status) status = ged_steps_load(steps, context, weight_data, &timed_out, &model);
+  if (!status) status = ged_model_load(context, plan, weight_data, &timed_out, &model);
   if (!status) status = run_steps(plan, steps, model, device, context, &invocation->arena);
   set_timeout(0);
   ged_model_destroy(model);

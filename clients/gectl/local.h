@@ -10,6 +10,6 @@ GED_MUST_USE ged_status_t ged_local_open_plan(const char *path, ged_plan_t **out
 GED_MUST_USE ged_status_t ged_local_check(const ged_plan_t *plan, const ged_model_file_t *model);
 
 /* Loads a plan with its weights and seeded variables, and runs the steps to their end. */
-GED_MUST_USE ged_status_t ged_local_run(ged_invocation_t *invocation, const ged_plan_t *plan,
+GED_MUST_USE ged_status_t ged_local_run(ged_invocation_t *invocation, ged_plan_t *plan,
                                         const ged_file_t *weights, const ged_link_t *link,
                                         ged_steps_t *steps);

@@ -329,7 +329,13 @@ static ged_status_t bind_batch(const ged_remote_t *remote, Ged__V1__TensorInfo *
     request.weights[i]->name = infos[i]->name;
     request.weights[i]->digest = digests[i];
   }
-  return call(remote, "BindWeights", &request.base, NULL);
+  GED_TRY(call(remote, "BindWeights", &request.base, NULL));
+  if (remote->is_kept) return GED_OK; /* Its next command need not send them again. */
+  Ged__V1__RemoveBlobsRequest removal = GED__V1__REMOVE_BLOBS_REQUEST__INIT;
+  removal.session_id = remote->session_id;
+  removal.n_digests = count;
+  removal.digests = digests;
+  return call(remote, "RemoveBlobs", &removal.base, NULL);
 }
 
 ged_status_t ged_remote_bind(ged_remote_t *remote, const Ged__V1__PlanSummary *plan,

@@ -7,8 +7,7 @@
 
 typedef struct {
   Ged__V1__Plan plan;
-  size_t unloaded; /* Members. */
-  ged_rank_t *first;
+  const ged_rank_t *first;
 } class_t;
 
 static class_t *class_of(const ged_team_t *team, class_t *classes, const ged_member_t *member) {
@@ -28,7 +27,6 @@ static class_t *add_members(ged_team_t *team) {
     ged_member_t *member = &team->members[i];
     member->number = link ? link->rank : (uint32_t)i;
     member->plan = &class_of(team, classes, member)->plan;
-    class_of(team, classes, member)->unloaded++;
   }
   return classes;
 }
@@ -74,8 +72,7 @@ static ged_status_t load_member(ged_team_t *team, size_t index, class_t *rank_cl
   ged_device_t *device;
   GED_TRY(ged_device_of_rank(team->device, member->number, &device));
   GED_TRY(ged_context_create(device, &team->contexts[index]));
-  ged_company_t company = {team->count > 1 ? deployment->replicas : 1, rank_class->first,
-                           --rank_class->unloaded > 0};
+  ged_company_t company = {team->count > 1 ? deployment->replicas : 1, rank_class->first};
   GED_TRY(
       ged_rank_load(team->contexts[index], member->plan, picked, &company, cancel, &member->rank));
   member->rank->communicator = team->communicator;

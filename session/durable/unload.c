@@ -24,6 +24,7 @@ typedef struct {
   void *variables;
   GED_VEC(ged_blob_t *) blobs;
   GED_VEC(ged_model_t *) models;
+  GED_VEC(ged_loading_t) loadings;
   GED_VEC(ged_plan_t *) plans;
 } unload_t;
 
@@ -44,6 +45,8 @@ static void take_graph(unload_t *unload, ged_held_graph_t *graph) {
   GED_PUSH(&unload->arena, &unload->plans, graph->plan);
   ged_budget_disown(graph->quota->budget, graph->model_bytes);
   graph->model_bytes = 0;
+  GED_PUSH(&unload->arena, &unload->loadings, graph->loading);
+  graph->loading = (ged_loading_t){0};
   graph->model = NULL;
   graph->plan = NULL;
   graph->has_stored_plan = true;
@@ -70,6 +73,7 @@ static bool free_memory(void *data, ged_context_t *context) {
   (void)context;
   unload_t *unload = data;
   for (size_t i = 0; i < unload->models.size; i++) ged_model_destroy(unload->models.data[i]);
+  for (size_t i = 0; i < unload->loadings.size; i++) ged_loading_clear(&unload->loadings.data[i]);
   for (size_t i = 0; i < unload->plans.size; i++) ged_plan_release(unload->plans.data[i]);
   for (size_t i = 0; i < unload->blobs.size; i++) ged_blob_release(unload->blobs.data[i]);
   if (unload->variables) ged_evicted_destroy(unload->variables);

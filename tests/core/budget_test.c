@@ -37,3 +37,22 @@ Test(budget, attributed_bytes_count_in_the_part_alone) {
   cr_expect_eq(part->used, 0);
   ged_budget_abandon(part);
 }
+
+Test(budget, only_what_is_small_gets_into_the_reserve) {
+  ged_budget_t whole = {100, .part_limit = 100, .reserve_bytes = 20};
+  ged_budget_t *large = ged_budget_divide(&whole), *small = ged_budget_divide(&whole);
+  cr_expect_null(ged_budget_check_announced(large, 80, "x"));
+  expect_refusal(ged_budget_check_announced(large, 81, "x"), "reserve_bytes");
+  cr_assert_null(ged_budget_reserve(large, 80, "x"));
+  expect_refusal(ged_budget_reserve(large, 1, "x"), "reserve_bytes");
+  expect_refusal(ged_budget_attribute(large, 1, "x"), "reserve_bytes");
+  expect_refusal(ged_budget_reserve(&whole, 11, "x"), "reserve_bytes");
+  cr_assert_null(ged_budget_reserve(small, 10, "x"));
+  expect_refusal(ged_budget_reserve(small, 1, "x"), "reserve_bytes");
+  cr_assert_null(ged_budget_reserve(&whole, 10, "x"));
+  cr_expect_eq(whole.used, 100);
+  ged_budget_release(large, 80);
+  ged_budget_release(small, 10);
+  ged_budget_abandon(large);
+  ged_budget_abandon(small);
+}

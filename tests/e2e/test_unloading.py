@@ -148,7 +148,7 @@ def test_without_a_state_folder_nothing_is_unloaded(start_daemon):
 
 
 def test_a_failed_checkpoint_keeps_the_changes_in_memory(start):
-    kept = start("--memory-bytes", "40MiB")
+    kept = start("--memory-bytes", "40MiB", "--reserve-bytes", 0)
     session, pid = trained(kept, 24), kept.daemon.process.pid
     resource.prlimit(pid, resource.RLIMIT_FSIZE, (2 * MIB, resource.RLIM_INFINITY))
     with refused("RESOURCE_EXHAUSTED", "memory_bytes"):
@@ -197,7 +197,7 @@ def test_a_session_whose_client_has_gone_is_unloaded(start):
 
 
 def test_a_lack_of_memory_unloads_the_least_recently_used(start):
-    kept = start("--memory-bytes", "80MiB")
+    kept = start("--memory-bytes", "80MiB", "--reserve-bytes", 0)
     sessions = [trained(kept, 20, 10 * n) for n in range(3)]
     sessions[0].steps(ONE, 1, "count")
     sessions.append(trained(kept, 20, 30))
@@ -234,7 +234,7 @@ def run_large_tensors(session):
 )
 def test_any_call_gets_the_memory_of_an_idle_session(start, use):
     """The only worker waits for the unloading, which therefore must need none."""
-    kept = start("--memory-bytes", "64MiB", "--workers", 1)
+    kept = start("--memory-bytes", "64MiB", "--reserve-bytes", 0, "--workers", 1)
     idle = trained(kept, 24)
     idle.upload(bytes(37 * MIB))
     use(Kept(kept))

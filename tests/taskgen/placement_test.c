@@ -1,4 +1,5 @@
 /* The host-CPU build, and the host as an accelerator's fallback. */
+#include "core/resolve.h"
 #include "tests/support/harness.h"
 
 #define ASCEND(...) OPTIONS(.soc_version = "Ascend910B3", __VA_ARGS__)
@@ -64,6 +65,21 @@ Test(fallback, transfers_take_time_and_the_hosts_memory_is_not_the_devices) {
   cr_expect_gt(step->tasks[0]->modelled_ns, BYTES / 32, "at most 32 GB/s");
   cr_expect_eq(step->buffers[step->tasks[0]->writes[0]]->memory_type,
                GED__V1__MEMORY_TYPE__MEMORY_TYPE_HOST);
+  ged_plan_release(plan);
+}
+
+Test(fallback, nor_is_it_in_an_open_program) {
+  enum { BYTES = 4 << 20 };
+  const char *text = "%x = Input f32[n,1024]\n%y = CumSum %x axis=1\nOutput \"y\" %y";
+  ged_plan_t *plan = compile_text(text, ASCEND(.memory_limit = 2 * BYTES));
+  ged_arena_t arena = {0};
+  Ged__V1__Program *instance;
+  const Ged__V1__Plan *message = ged_plan_message(plan);
+  ASSERT_OK(ged_program_resolve(message, step_of(plan), (int64_t[]){1024}, &arena, &instance));
+  cr_expect_gt(instance->arena_bytes, 2 * BYTES);
+  EXPECT_ERROR(ged_program_resolve(message, step_of(plan), (int64_t[]){1025}, &arena, &instance),
+               "more than memory_limit");
+  ged_arena_clear(&arena);
   ged_plan_release(plan);
 }
 

@@ -224,6 +224,7 @@ void ged_host_destroy_kernels(ged_kernel_set_t *common) {
 ged_status_t ged_host_prepare(ged_kernel_set_t *common, const ged_work_t *work, size_t task) {
   set_t *set = (set_t *)common;
   ged_launch_t *launch = &work->launches[task];
+  set->arena.overdrawn = false; /* An earlier call has reported that, and may be repeated. */
   struct ged_device_kernel *prepared = GED_NEW(&set->arena, struct ged_device_kernel, 1);
   prepared->node = work->message->tasks[task]->node;
   prepared->collective = ged_collective_describe(&launch->decoded, prepared->node, &set->arena);

@@ -23,7 +23,7 @@ struct ged_packed {
   ged_arena_t arena;
   ged_map_t forms; /* By source. */
   GED_VEC(ged_region_t) pools;
-  size_t pool_used;
+  size_t pool_used, form_count;
 };
 
 ged_packed_t *ged_packed_create(ged_device_t *device) {
@@ -46,6 +46,8 @@ size_t ged_packed_bytes(const ged_packed_t *packed) {
     bytes += ged_region_held_bytes(&packed->pools.data[i]);
   return bytes;
 }
+
+size_t ged_packed_count(const ged_packed_t *packed) { return packed->form_count; }
 
 void ged_packed_lock(ged_packed_t *packed) { pthread_mutex_lock(&packed->mutex); }
 void ged_packed_unlock(ged_packed_t *packed) { pthread_mutex_unlock(&packed->mutex); }
@@ -86,4 +88,5 @@ void ged_packed_add(ged_packed_t *packed, const ged_packing_t *packing, void *da
       ged_map_slot(&packed->forms, &packed->arena, &form->packing.source, sizeof packing->source);
   form->next = *first;
   *first = form;
+  packed->form_count++;
 }
