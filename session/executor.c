@@ -3,22 +3,72 @@
 #include "core/alloc.h"
 
 typedef struct {
-  ged_job_t job;
   void (*destroy)(void *object);
   void *object;
+} garbage_t;
+
+typedef struct ged_disposal {
+  ged_job_t job;
+  garbage_t garbage;
+  atomic_bool is_taken; /* By its worker, or by ged_hasten_disposals. */
+  LIST_ENTRY(ged_disposal) link;
 } disposal_t;
 
 static bool dispose(void *data, ged_context_t *context) {
   (void)context;
   disposal_t *disposal = data;
-  disposal->destroy(disposal->object);
+  if (!atomic_exchange(&disposal->is_taken, true))
+    disposal->garbage.destroy(disposal->garbage.object);
   return false;
+}
+
+static void disposed(void *data) {
+  disposal_t *disposal = data;
+  LIST_REMOVE(disposal, link);
+  free(disposal);
 }
 
 void ged_dispose(ged_executor_t *executor, void (*destroy)(void *object), void *object) {
   disposal_t *disposal = GED_CALLOC(disposal_t);
-  *disposal = (disposal_t){{dispose, {free, disposal}}, destroy, object};
+  *disposal = (disposal_t){{dispose, {disposed, disposal}}, {destroy, object}};
+  LIST_INSERT_HEAD(&executor->disposals, disposal, link);
   executor->submit(executor, &disposal->job);
+}
+
+typedef struct {
+  ged_job_t job;
+  ged_event_t done;
+  ged_arena_t arena;
+  GED_VEC(garbage_t) garbage; /* The newest first. */
+} batch_t;
+
+static bool dispose_batch(void *data, ged_context_t *context) {
+  (void)context;
+  batch_t *batch = data;
+  for (size_t i = batch->garbage.size; i-- > 0;)
+    batch->garbage.data[i].destroy(batch->garbage.data[i].object);
+  ged_arena_clear(&batch->arena);
+  return false;
+}
+
+static void batch_disposed(void *data) {
+  batch_t *batch = data;
+  batch->done.handle(batch->done.data);
+  free(batch);
+}
+
+bool ged_hasten_disposals(ged_executor_t *executor, ged_event_t done) {
+  batch_t *batch = GED_CALLOC(batch_t);
+  *batch = (batch_t){{dispose_batch, {batch_disposed, batch}, .is_disk_work = true}, done};
+  for (disposal_t *each = LIST_FIRST(&executor->disposals); each; each = LIST_NEXT(each, link))
+    if (!atomic_exchange(&each->is_taken, true))
+      GED_PUSH(&batch->arena, &batch->garbage, each->garbage);
+  bool has_any = batch->garbage.size > 0;
+  if (has_any)
+    executor->submit(executor, &batch->job);
+  else
+    free(batch);
+  return has_any;
 }
 
 static void release_blob(void *blob) { ged_blob_release(blob); }

@@ -49,10 +49,15 @@ typedef struct ged_executor {
                             void *data);
   void (*clear_alarm)(ged_alarm_t *alarm);
   size_t workers;
+  LIST_HEAD(, ged_disposal) disposals; /* Those that have not ended. Zero-initialise it. */
 } ged_executor_t;
 
 /* Frees an object on a worker, because returning gigabytes to the system takes a while. */
 void ged_dispose(ged_executor_t *executor, void (*destroy)(void *object), void *object);
+
+/* Has a disk thread take over the disposals that still wait for a worker, and then posts `done`.
+ * False, and nothing is posted, if there are none. */
+bool ged_hasten_disposals(ged_executor_t *executor, ged_event_t done);
 
 /* Releases a blob in the same way. Accepts NULL. */
 void ged_dispose_blob(ged_executor_t *executor, ged_blob_t *blob);

@@ -70,7 +70,7 @@ typedef struct {
   struct ged_group_member *member; /* NULL unless it has joined a group. */
   ged_gate_t gate; /* For changes that go through the store, but for those of variables. */
   ged_autosave_t autosave;
-  size_t unloads; /* In progress. */
+  size_t unloads; /* Those in progress that the reclaimer counts on. */
   bool unloaded;  /* No call has used it since it was unloaded, or since the start. */
   size_t references;
   bool closed; /* Then only its id, name, gate and variables are left. */

@@ -16,7 +16,8 @@ struct ged_reclaimer {
   size_t wanted_bytes;  /* By the threads that wait. */
   size_t freeing_bytes; /* By the unloads in progress. */
   size_t unloads;
-  uint64_t rounds; /* How often the loop has looked for sessions to unload. */
+  uint64_t empty_rounds; /* How often the loop has needed room, and found nothing to free. */
+  bool has_new_waiter;
   bool is_requested, is_stopped;
 };
 
@@ -50,12 +51,24 @@ static void make_room(ged_reclaimer_t *reclaimer, size_t bytes) {
   free(idle);
 }
 
+static void disposals_ended(void *reclaimer) { ged_reclaimer_end_unload(reclaimer, 0); }
+
+/* Memory that has been let go of may be queued for the very workers that wait. Looking for it only
+ * when a thread arrives keeps other calls' garbage from prolonging a hopeless wait. */
 static void serve_request(void *data) {
   ged_reclaimer_t *reclaimer = data;
+  pthread_mutex_lock(&reclaimer->lock);
+  bool has_new_waiter = reclaimer->has_new_waiter;
+  reclaimer->has_new_waiter = false;
+  pthread_mutex_unlock(&reclaimer->lock);
+  if (has_new_waiter &&
+      ged_hasten_disposals(reclaimer->service->executor, (ged_event_t){disposals_ended, reclaimer}))
+    ged_reclaimer_begin_unload(reclaimer, 0);
   make_room(reclaimer, 0);
+  bool is_short = needs_room(reclaimer, 0);
   pthread_mutex_lock(&reclaimer->lock);
   reclaimer->is_requested = false;
-  reclaimer->rounds++;
+  reclaimer->empty_rounds += is_short && !reclaimer->unloads;
   pthread_cond_broadcast(&reclaimer->changed);
   pthread_mutex_unlock(&reclaimer->lock);
 }
@@ -67,19 +80,18 @@ static void request_round(ged_reclaimer_t *reclaimer) {
   reclaimer->is_requested = true;
 }
 
-/* A round that is under way may have missed this thread's bytes, and one that follows an unload may
- * still have counted on that. So it gives up only after two rounds in a row with none. */
+/* A round that is under way may have missed this thread, so it gives up after the second. */
 static bool await_room(ged_reclaimer_t *reclaimer, size_t bytes) {
   struct timespec deadline;
   clock_gettime(CLOCK_MONOTONIC, &deadline);
   deadline.tv_sec += MAX_WAIT_SECONDS;
-  uint64_t last_round = reclaimer->rounds + 2;
+  uint64_t last_round = reclaimer->empty_rounds + 2;
+  reclaimer->has_new_waiter = true;
   request_round(reclaimer);
   while (
       !pthread_cond_clockwait(&reclaimer->changed, &reclaimer->lock, CLOCK_MONOTONIC, &deadline)) {
     if (ged_budget_take(reclaimer->service->budget, bytes, 0)) return true;
-    if (reclaimer->unloads) last_round = reclaimer->rounds + 2;
-    if (reclaimer->is_stopped || reclaimer->rounds >= last_round) break;
+    if (reclaimer->is_stopped || reclaimer->empty_rounds >= last_round) break;
     if (!reclaimer->unloads) request_round(reclaimer);
   }
   return false;

@@ -84,31 +84,13 @@ static bool free_memory(void *data, ged_context_t *context) {
 static void freed(void *data) {
   unload_t *unload = data;
   unload->session->unloads--;
-  if (unload->is_awaited)
-    ged_reclaimer_end_unload(unload->session->service->reclaimer, unload->expected_bytes);
+  ged_reclaimer_end_unload(unload->session->service->reclaimer, unload->expected_bytes);
   if (unload->on_done)
     unload->on_done(unload->context, unload->session, unload->status);
   else
     ged_status_free(unload->status);
   ged_session_release(unload->session);
   free(unload);
-}
-
-/* The memory is freed on a disk thread, because every worker may be waiting for it. */
-static void checkpointed(void *context, ged_status_t status) {
-  unload_t *unload = context;
-  ged_session_t *session = unload->session;
-  unload->status = status;
-  if (!session->closed && take_memory(unload) && !status && !session->unloaded) {
-    session->unloaded = true;
-    session->service->stats.sessions_unloaded++;
-    ged_log(GED_LOG_INFO, "session_unloaded",
-            GED_FIELDS(GED_TEXT("session", ged_session_tag(session->id).text),
-                       GED_TEXT("name", session->name), GED_TEXT("reason", unload->reason)),
-            "unloaded a session, which stays stored");
-  }
-  unload->job = (ged_job_t){free_memory, {freed, unload}, .is_disk_work = true};
-  session->service->executor->submit(session->service->executor, &unload->job);
 }
 
 /* All that the session counts, but for the records that stay. */
@@ -121,15 +103,38 @@ static size_t count_loaded_bytes(const ged_session_t *session) {
   return used > records ? used - records : 0;
 }
 
+/* Lets the reclaimer count on the unload, once that waits for nothing but the disk. */
+static void announce(unload_t *unload) {
+  ged_session_t *session = unload->session;
+  unload->is_awaited = true;
+  unload->expected_bytes = ged_session_is_unloadable(session) ? count_loaded_bytes(session) : 0;
+  session->unloads++;
+  ged_reclaimer_begin_unload(session->service->reclaimer, unload->expected_bytes);
+}
+
+/* The memory is freed on a disk thread, because every worker may be waiting for it. */
+static void checkpointed(void *context, ged_status_t status) {
+  unload_t *unload = context;
+  ged_session_t *session = unload->session;
+  unload->status = status;
+  if (!unload->is_awaited) announce(unload);
+  if (!session->closed && take_memory(unload) && !status && !session->unloaded) {
+    session->unloaded = true;
+    session->service->stats.sessions_unloaded++;
+    ged_log(GED_LOG_INFO, "session_unloaded",
+            GED_FIELDS(GED_TEXT("session", ged_session_tag(session->id).text),
+                       GED_TEXT("name", session->name), GED_TEXT("reason", unload->reason)),
+            "unloaded a session, which stays stored");
+  }
+  unload->job = (ged_job_t){free_memory, {freed, unload}, .is_disk_work = true};
+  session->service->executor->submit(session->service->executor, &unload->job);
+}
+
 void ged_session_unload(ged_session_t *session, const char *reason, ged_unloaded_fn *on_done,
                         void *context) {
   unload_t *unload = GED_CALLOC(unload_t);
-  *unload = (unload_t){
-      ged_session_retain(session), reason, on_done, context, ged_session_is_unloadable(session),
-      count_loaded_bytes(session)};
-  if (unload->is_awaited)
-    ged_reclaimer_begin_unload(session->service->reclaimer, unload->expected_bytes);
-  session->unloads++;
+  *unload = (unload_t){ged_session_retain(session), reason, on_done, context};
+  if (ged_session_is_unloadable(session)) announce(unload);
   ged_autosave_start(session, checkpointed, unload);
 }
 
@@ -143,8 +148,8 @@ bool ged_session_has_graph_in_use(const ged_session_t *session) {
 /* A cancelled run outlasts its call. It retains its graph, and that the quota, even once removed.
  */
 bool ged_session_is_unloadable(const ged_session_t *session) {
-  if (!session->service->store || session->unloaded || session->unloads || session->quota->calls ||
-      session->gate.holders)
+  if (!session->service->store || session->closed || session->unloaded || session->unloads ||
+      session->quota->calls || session->gate.holders)
     return false;
   if (session->autosave.failed_ns && ged_now_ns() - session->autosave.failed_ns < retry_ns)
     return false;
