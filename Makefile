@@ -76,6 +76,7 @@ bench: needs-torch all
 	.venv/bin/python tests/bench/deployment.py
 	.venv/bin/python tests/bench/sharing.py
 	.venv/bin/python tests/bench/soak.py
+	.venv/bin/python tests/bench/memory.py
 	.venv/bin/python tests/bench/crash.py
 	.venv/bin/python tests/bench/store.py
 	.venv/bin/python tests/bench/planning.py compile hit arenas packing streams
