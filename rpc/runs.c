@@ -89,6 +89,7 @@ static ged_status_t start_run(ged_rpc_t *rpc) {
   if (!state->steps) return ged_invalid("the stream has no start");
   GED_TRY(ged_steps_check_inputs(state->steps));
   if (!state->streams) GED_TRY(check_size(ged_steps_output_bytes(state->steps)));
+  if (!state->streams) ged_steps_limit_outputs(state->steps, check_size);
   ged_run_start(state->graph, state->steps, NULL,
                 &(ged_run_owner_t){run_ended, .context = rpc, .claim = state->claim}, &state->run);
   return GED_OK;

@@ -14,6 +14,7 @@ typedef struct {
   int users; /* Threads that work on its operands. */
   bool failed;
   atomic_bool released;
+  bool carried; /* Its latest vote was, and it has not been told. */
 } seat_t;
 
 struct ged_communicator {
@@ -27,12 +28,18 @@ struct ged_communicator {
   seat_t *seats;          /* By rank. */
   uint32_t *present;      /* By stage: the replicas that wait for one another. */
   ged_status_t retired;   /* What a collective fails with, once a rank has retired. */
+
+  pthread_cond_t changed; /* For ranks that wait for the outcome of their vote. */
+  uint32_t votes;
+  uint64_t collectives; /* As the first of those votes describes them. */
+  bool disputed;        /* Another describes them differently. */
 };
 
 ged_communicator_t *ged_communicator_create(ged_device_t *device, uint32_t stages,
                                             uint32_t replicas) {
   ged_communicator_t *c = GED_CALLOC(ged_communicator_t);
-  *c = (ged_communicator_t){device, stages, replicas, PTHREAD_MUTEX_INITIALIZER};
+  *c = (ged_communicator_t){device, stages, replicas, PTHREAD_MUTEX_INITIALIZER,
+                            .changed = PTHREAD_COND_INITIALIZER};
   c->parties = ged_allocated(calloc((size_t)stages * replicas, sizeof *c->parties));
   c->seats = ged_allocated(calloc((size_t)stages * replicas, sizeof *c->seats));
   c->present = ged_allocated(calloc(stages, sizeof *c->present));
@@ -45,6 +52,7 @@ ged_communicator_t *ged_communicator_create(ged_device_t *device, uint32_t stage
 void ged_communicator_destroy(ged_communicator_t *communicator) {
   if (!communicator) return;
   if (communicator->fabric) communicator->device->backend->destroy_fabric(communicator->fabric);
+  pthread_cond_destroy(&communicator->changed);
   pthread_mutex_destroy(&communicator->mutex);
   ged_status_free(communicator->reason);
   ged_courier_destroy(communicator->courier);
@@ -70,6 +78,7 @@ static void break_up(ged_communicator_t *c, ged_status_t reason) {
     c->reason =
         ged_error(code == GED_UNAVAILABLE ? GED_ABORTED : code, "%s", ged_status_message(reason));
   ged_status_free(reason);
+  pthread_cond_broadcast(&c->changed);
   for (seat_t *seat = c->seats; seat < c->seats + (size_t)c->stages * c->replicas; seat++) {
     if (!seat->awaits) continue;
     seat->awaits = 0;
@@ -86,12 +95,16 @@ void ged_communicator_abort(ged_communicator_t *communicator, ged_status_t reaso
   device->backend->wake(device);
 }
 
+ged_status_t ged_too_few_collectives(uint32_t rank) {
+  return ged_invalid("rank %" PRIu32 " has ended its step with fewer collectives than another",
+                     rank);
+}
+
 void ged_communicator_retire(ged_communicator_t *communicator, uint32_t rank) {
   pthread_mutex_lock(&communicator->mutex);
-  if (!communicator->retired)
-    communicator->retired = ged_invalid(
-        "rank %" PRIu32 " has ended its step with fewer collectives than another", rank);
-  ged_status_t reason = *communicator->present ? ged_status_clone(communicator->retired) : GED_OK;
+  if (!communicator->retired) communicator->retired = ged_too_few_collectives(rank);
+  bool awaited = *communicator->present || communicator->votes;
+  ged_status_t reason = awaited ? ged_status_clone(communicator->retired) : GED_OK;
   pthread_mutex_unlock(&communicator->mutex);
   if (reason) ged_communicator_abort(communicator, reason);
 }
@@ -109,7 +122,57 @@ void ged_communicator_mend(ged_communicator_t *communicator) {
   ged_status_free(communicator->retired);
   communicator->reason = communicator->retired = GED_OK;
   memset(communicator->present, 0, communicator->stages * sizeof *communicator->present);
+  communicator->votes = 0;
+  communicator->disputed = false;
   pthread_mutex_unlock(&communicator->mutex);
+}
+
+/* Processes keep no variables past a failure, so a rank among them commits by itself. */
+void ged_communicator_vote(ged_communicator_t *communicator, uint32_t rank, uint64_t collectives) {
+  ged_communicator_t *c = communicator;
+  uint32_t size = c->stages * c->replicas;
+  pthread_mutex_lock(&c->mutex);
+  if (c->retired) break_up(c, ged_status_clone(c->retired));
+  c->seats[rank].carried = c->courier;
+  if (!c->courier && c->votes++ == 0) c->collectives = collectives;
+  c->disputed |= c->collectives != collectives;
+  if (c->votes == size && !c->reason && !c->disputed) {
+    for (uint32_t i = 0; i < size; i++) c->seats[i].carried = true;
+    c->votes = 0;
+  }
+  pthread_cond_broadcast(&c->changed);
+  pthread_mutex_unlock(&c->mutex);
+}
+
+/* Whether another rank waits for this one in a collective. The mutex is held. */
+static bool is_awaited(const ged_communicator_t *c, uint32_t rank) {
+  for (uint32_t other = rank % c->replicas; other < c->stages * c->replicas; other += c->replicas) {
+    unsigned awaits = c->seats[other].awaits;
+    int64_t stages_on = ((int64_t)rank - other) / c->replicas;
+    if ((awaits & RECEIVER && c->parties[other].collective->to == stages_on) ||
+        (awaits & SENDER && c->parties[other].collective->from == stages_on))
+      return true;
+  }
+  return c->present[rank / c->replicas];
+}
+
+/* Ranks that dispute the collectives go on, and so come to the first in which they differ. */
+static ged_vote_t count_votes(ged_communicator_t *c, uint32_t rank) {
+  if (c->seats[rank].carried) {
+    c->seats[rank].carried = false;
+    return GED_VOTE_CARRIED;
+  }
+  if (c->reason) return GED_VOTE_LOST;
+  return c->disputed || is_awaited(c, rank) ? GED_VOTE_NEEDED : GED_VOTE_PENDING;
+}
+
+ged_vote_t ged_communicator_count(ged_communicator_t *communicator, uint32_t rank, bool waits) {
+  pthread_mutex_lock(&communicator->mutex);
+  ged_vote_t vote;
+  while ((vote = count_votes(communicator, rank)) == GED_VOTE_PENDING && waits)
+    pthread_cond_wait(&communicator->changed, &communicator->mutex);
+  pthread_mutex_unlock(&communicator->mutex);
+  return vote;
 }
 
 static ged_status_t mismatch(const ged_communicator_t *c, uint32_t a, uint32_t b) {
@@ -224,6 +287,7 @@ void ged_communicator_enter(ged_communicator_t *communicator, uint32_t rank,
     break_up(communicator, status);
   }
   yield_seat(seat);
+  if (communicator->votes) pthread_cond_broadcast(&communicator->changed);
   pthread_mutex_unlock(&communicator->mutex);
 }
 

@@ -27,6 +27,24 @@ GED_MUST_USE ged_status_t ged_communicator_check(ged_communicator_t *communicato
  * for that rank, now or later, it breaks. */
 void ged_communicator_retire(ged_communicator_t *communicator, uint32_t rank);
 
+/* Ranks whose steps assign vote on each, so that all commit it or none does. A rank votes once
+ * nothing more in its step can fail. `collectives` describes the step's, and must be equal for all.
+ */
+void ged_communicator_vote(ged_communicator_t *communicator, uint32_t rank, uint64_t collectives);
+
+typedef enum {
+  GED_VOTE_PENDING,
+  GED_VOTE_CARRIED, /* This is said once, even if the communicator has broken since. */
+  GED_VOTE_NEEDED,  /* It will not be carried unless the rank goes on to its next collective. */
+  GED_VOTE_LOST,    /* The communicator is broken. */
+} ged_vote_t;
+
+/* How a rank's vote stands. If it `waits`, that is never GED_VOTE_PENDING. */
+ged_vote_t ged_communicator_count(ged_communicator_t *communicator, uint32_t rank, bool waits);
+
+/* The failure of a rank that is needed in a collective, and has none left in its step. */
+ged_status_t ged_too_few_collectives(uint32_t rank);
+
 /* Makes it as good as new, while no rank runs. */
 void ged_communicator_mend(ged_communicator_t *communicator);
 

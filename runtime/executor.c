@@ -3,10 +3,13 @@
  * On the host, the kernel thread that finishes a program starts the next. If that would take long,
  * for a new instance or more memory, it hands the start to the thread that called, so that other
  * contexts' streams go on. On an accelerator one thread queues programs, and whole steps, ahead of
- * the device. It waits only for a value that decides what comes next, or when the ferry is full. */
+ * the device. It waits only for a value that decides what comes next, or when the ferry is full.
+ *
+ * The last program of a step that assigns is submitted in ranges, around its commit point: see
+ * runtime/commit.c. While a rank awaits the other ranks' votes there, its context does not run. */
 #include "core/clock.h"
 #include "core/tensor_info.h"
-#include "runtime/rank.h"
+#include "runtime/commit.h"
 
 /* Room for the spans of programs that run again within a step. More would not fit in a trace. */
 enum { REPEATED_SPANS = 100 * 1000 };
@@ -25,7 +28,7 @@ static ged_status_t start(run_t *run) {
     GED_TRY(ged_frame_bind(frame, message->bindings[i]));
   ged_program_t *program = &run->routine->prepared;
   if (run->routine->template)
-    GED_TRY(ged_instances_find(&run->rank->instances, run->routine->template, run->task_cancel,
+    GED_TRY(ged_instances_find(&run->rank->instances, run->routine->template, run->loop->cancel,
                                &program));
   GED_TRY(ged_program_admit(program, frame));
   run->program = program;
@@ -79,13 +82,16 @@ static void report_step(const run_t *run, size_t span_count) {
 static void unload_steps(run_t *run) {
   ged_ferry_t *ferry = run->rank->ferry;
   while (ged_ferry_unload(ferry, run->loop->outputs)) report_step(run, run->span_count);
-  run->steps -= ged_ferry_reset(ferry);
+  size_t lost = ged_ferry_reset(ferry);
+  run->steps -= lost;
+  run->rank->torn |= lost && run->rank->transacts;
 }
 
 /* There is room for the spans of one step, so a timed one is never left in the queue. */
 static ged_status_t end_step(run_t *run) {
   ged_rank_t *rank = run->rank;
   if (rank->ferry) GED_TRY(ged_ferry_return(rank->ferry, rank->gear));
+  ged_transaction_end(&rank->transaction);
   run->steps++;
   if (!rank->ferry) {
     report_step(run, run->span_count);
@@ -108,6 +114,7 @@ static ged_status_t begin_step(run_t *run) {
   GED_TRY(ged_frame_begin_step(&rank->frame, loop, rank->feeds));
   if (rank->frame.plan->n_gears) GED_TRY(ged_gear_of(rank->frame.plan, loop->types, &rank->gear));
   rank->step++;
+  ged_transaction_begin(&rank->transaction);
   run->routine = rank->routines;
   return rank->ferry ? ged_ferry_depart(rank->ferry, run->steps > 0) : GED_OK;
 }
@@ -129,7 +136,7 @@ static void resume(run_t *run, ged_bookmark_t *bookmark) {
   run->routine = &run->rank->routines[bookmark->program];
   run->span_count = bookmark->span_count;
   run->repeated_spans = bookmark->repeated_spans;
-  run->starting = true;
+  run->submitting = true;
   bookmark->program = 0;
 }
 
@@ -172,23 +179,36 @@ static ged_status_t begin_run(run_t *run) {
   return ged_region_write(&frame->counters, 0, counters, sizeof counters);
 }
 
+/* All that precedes a submission and may fail with GED_WOULD_BLOCK. */
+static ged_status_t prepare_range(run_t *run) {
+  if (!run->program) {
+    GED_TRY(start(run));
+    run->range = (ged_task_range_t){0};
+    run->spans = take_spans(run);
+    run->rank->transaction.collectives += run->program->effects.collectives;
+  }
+  GED_TRY(ged_commit_next_range(run));
+  run->has_range = !run->awaits_vote;
+  return GED_OK;
+}
+
 static ged_status_t issue_next(void *data, bool *out_done) {
   run_t *run = data;
   if (!run->begun) GED_TRY(begin_run(run));
-  if (!run->starting) {
+  if (!run->submitting) {
     run->moves_made = 0;
     run->program = NULL;
     GED_TRY(choose_routine(run));
-    run->starting = run->routine;
+    run->submitting = run->routine;
   }
-  *out_done = !run->routine;
-  if (!run->routine) return GED_OK;
-  if (!run->program) GED_TRY(start(run));
-  ged_task_range_t all = {0, run->routine->message->n_tasks, run->task_cancel};
-  GED_TRY(ged_program_issue(run->program, run->context, &run->rank->frame, all, take_spans(run)));
+  if (run->routine && !run->has_range) GED_TRY(prepare_range(run));
+  *out_done = !run->has_range;
+  if (*out_done) return GED_OK;
+  GED_TRY(ged_program_issue(run->program, run->context, &run->rank->frame, run->range, run->spans));
   /* So that even a While without kernels lets other contexts have their turns. */
   if (run->went_back && !run->rank->ferry) backend_of(run)->yield(run->context);
-  run->starting = run->went_back = false;
+  run->has_range = run->went_back = false;
+  run->submitting = ged_commit_has_more(run);
   return GED_OK;
 }
 
@@ -218,7 +238,7 @@ static run_t prepare_run(ged_rank_t *rank, ged_context_t *context, const ged_loo
                                       rank->task_count + 1);
   context->communicator = rank->communicator;
   context->rank = rank->number;
-  run_t run = {rank, context, loop, rank->assigns ? NULL : loop->cancel};
+  run_t run = {rank, context, loop};
   if (loop->bookmark && loop->bookmark->program) resume(&run, loop->bookmark);
   return run;
 }
@@ -230,39 +250,64 @@ static bool goes_on(run_t *run, ged_status_t *status) {
   if (!rank->frame.may_block && ged_status_code(*status) == GED_WOULD_BLOCK) {
     ged_status_free(*status);
     rank->frame.may_block = true;
-    *status = start(run);
+    *status = prepare_range(run);
     rank->frame.may_block = false;
     if (!*status) return true;
   }
+  if (!*status && run->awaits_vote) return true;
   run->context->communicator = NULL;
   rank->frame.queue = NULL;
   rank->frame.cancel = NULL;
   if (rank->ferry) unload_steps(run);
-  if (*status) tidy_after(rank, *status);
-  if (*status && run->routine && rank->communicator)
+  if (!*status) return false;
+  if (run->routine && rank->communicator)
     ged_communicator_abort(rank->communicator,
                            ged_status_wrap(ged_status_clone(*status), "rank %u", rank->number));
+  ged_commit_roll_back(run);
+  tidy_after(rank, *status);
   return false;
 }
 
+/* False while the vote that the rank awaits is pending. */
+static bool count_votes(run_t *run, bool waits) {
+  run->vote = ged_communicator_count(run->rank->communicator, run->rank->number, waits);
+  run->awaits_vote = run->vote == GED_VOTE_PENDING;
+  if (run->vote == GED_VOTE_CARRIED) run->rank->transaction.state = GED_STEP_COMMITTED;
+  return !run->awaits_vote;
+}
+
+/* Each submission brings its own cancellation, so the back end is given none. */
 ged_status_t ged_rank_loop(ged_rank_t *rank, ged_context_t *context, const ged_loop_t *loop,
                            uint64_t *out_steps) {
   run_t run = prepare_run(rank, context, loop);
   ged_status_t status;
-  do status = backend_of(&run)->run(context, issue_next, &run, run.task_cancel);
-  while (goes_on(&run, &status));
+  do {
+    if (run.awaits_vote) count_votes(&run, true);
+    status = backend_of(&run)->run(context, issue_next, &run, NULL);
+  } while (goes_on(&run, &status));
   *out_steps = run.steps;
   return status;
+}
+
+static void start_context(run_t *run) {
+  backend_of(run)->start(run->context, issue_next, run, NULL);
 }
 
 void ged_rank_start(ged_rank_t *rank, ged_context_t *context, const ged_loop_t *loop,
                     ged_progress_t *out) {
   *out = prepare_run(rank, context, loop);
-  backend_of(out)->start(context, issue_next, out, out->task_cancel);
+  start_context(out);
 }
 
-bool ged_rank_continue(ged_progress_t *progress, ged_status_t *status) {
-  if (!goes_on(progress, status)) return false;
-  backend_of(progress)->start(progress->context, issue_next, progress, progress->task_cancel);
+ged_rank_state_t ged_rank_continue(ged_progress_t *progress, ged_status_t *status) {
+  if (!goes_on(progress, status)) return GED_RANK_ENDED;
+  if (progress->awaits_vote) return GED_RANK_AWAITS_VOTE;
+  start_context(progress);
+  return GED_RANK_RUNS;
+}
+
+bool ged_rank_poll_vote(ged_progress_t *progress) {
+  if (!count_votes(progress, false)) return false;
+  start_context(progress);
   return true;
 }

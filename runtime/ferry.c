@@ -126,12 +126,18 @@ ged_status_t ged_ferry_depart(ged_ferry_t *ferry, bool has_inputs) {
   return GED_OK;
 }
 
+ged_status_t ged_ferry_reserve(ged_ferry_t *ferry) {
+  const ged_frame_t *frame = ferry->frame;
+  return fit_staging(frame, &ferry->trips[ferry->returned].homeward,
+                     GED_TENSOR_ALIGNMENT + total_bytes(frame->outputs, frame->slots));
+}
+
 ged_status_t ged_ferry_return(ged_ferry_t *ferry, uint32_t gear) {
   const ged_frame_t *frame = ferry->frame;
   const ged_backend_t *backend = frame->device->backend;
   trip_t *trip = &ferry->trips[ferry->returned];
   size_t offset = GED_TENSOR_ALIGNMENT;
-  GED_TRY(fit_staging(frame, &trip->homeward, offset + total_bytes(frame->outputs, frame->slots)));
+  GED_TRY(ged_ferry_reserve(ferry));
   for (const ged_place_t *place = frame->outputs; place < frame->slots;
        offset += aligned(bytes_of(place++))) {
     ged_region_t room = ged_region_part(&trip->homeward, offset, bytes_of(place));

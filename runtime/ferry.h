@@ -15,6 +15,9 @@ void ged_ferry_destroy(ged_ferry_t *ferry); /* Accepts NULL. */
  * copies of the feeds, and of the inputs unless the device has them from the step before. */
 GED_MUST_USE ged_status_t ged_ferry_depart(ged_ferry_t *ferry, bool has_inputs);
 
+/* Once the types of a step's outputs are known: gets the staging that ged_ferry_return needs. */
+GED_MUST_USE ged_status_t ged_ferry_reserve(ged_ferry_t *ferry);
+
 /* After a step's last program: queues the copies of its outputs. */
 GED_MUST_USE ged_status_t ged_ferry_return(ged_ferry_t *ferry, uint32_t gear);
 

@@ -90,6 +90,7 @@ static size_t rank_bytes(const ged_rank_t *rank) {
        place++)
     if (place->pooled) bytes += place->tensor.memory.bytes;
   for (size_t i = 0; i < frame->plan->n_variables; i++) bytes += frame->lodgings[i].mirror.bytes;
+  bytes += ged_transaction_bytes(&rank->transaction);
   if (rank->borrows) return bytes;
   return bytes + ged_region_held_bytes(&frame->weights) + frame->host.weights.bytes +
          ged_packed_bytes(rank->preparer.packed);
@@ -104,6 +105,20 @@ size_t ged_model_bytes(const ged_model_t *model) {
     for (size_t j = 0; j < member->plan->n_variables; j++) bytes += member->holdings[j].own.bytes;
   }
   return bytes;
+}
+
+static bool take_flag(bool *flag) {
+  bool was_set = *flag;
+  *flag = false;
+  return was_set;
+}
+
+bool ged_model_take_torn(ged_model_t *model) {
+  if (model->rank) return take_flag(&model->rank->torn);
+  bool torn = take_flag(&model->team->torn);
+  for (size_t i = 0; i < model->team->count; i++)
+    torn |= take_flag(&model->team->members[i].rank->torn);
+  return torn;
 }
 
 static uint64_t take_resolved(ged_rank_t *rank) {

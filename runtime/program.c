@@ -9,6 +9,7 @@
 
 /* What an element of an operand costs, and a step as short as its feeding, both in flops. */
 enum { ELEMENT_COST = 16, BRIEF_COST = 25000000, SCRATCH_ALIGNMENT = 4096 };
+enum { UNTUNED_SLOWDOWN = 100 };
 
 /* An input, a queue's tensor, an output or a slot, with the type that the program gives it. */
 struct ged_use {
@@ -37,6 +38,13 @@ static char *base_of(const ged_program_t *program, const ged_frame_t *frame,
     return frame->counters.base + (size_t)buffer->index * GED_COUNTER_STRIDE;
   default: return ged_frame_place(frame, buffer->space, buffer->index)->tensor.memory.base;
   }
+}
+
+ged_region_t ged_program_buffer(const ged_program_t *program, const ged_frame_t *frame,
+                                uint32_t buffer) {
+  const Ged__V1__Buffer *message = program->work.message->buffers[buffer];
+  return (ged_region_t){base_of(program, frame, message), message->bytes,
+                        .memory = on_host_side(frame, message) ? NULL : frame->device->memory};
 }
 
 void ged_weights_count_readers(ged_preparer_t *preparer, const Ged__V1__Program *program,
@@ -97,6 +105,12 @@ static double cost_of(const ged_kernel_t *kernel) {
          ged_op_flops(&(ged_call_t){step->op, types, step->input_count, step->attrs}, &step->type);
 }
 
+/* Products and windows in these types are computed by direct loops. */
+static bool is_untuned(const ged_step_t *step) {
+  return ged_ops[step->op].flops &&
+         (step->type.dtype == GED_F64 || !ged_dtype_in(step->type.dtype, GED_FLOATS));
+}
+
 /* Streams of transfers get no share of the cores. */
 static uint32_t computing_streams(ged_program_t *program) {
   const Ged__V1__Program *message = program->work.message;
@@ -122,7 +136,9 @@ static ged_status_t open_kernels(ged_program_t *program, const ged_preparer_t *p
     if (message->tasks[i]->kind != GED__V1__TASK_KIND__TASK_KIND_KERNEL) continue;
     GED_TRY(
         ged_task_decode(message->tasks[i], &program->memory, &program->work.launches[i].decoded));
-    cost += cost_of(&program->work.launches[i].decoded);
+    const ged_kernel_t *kernel = &program->work.launches[i].decoded;
+    cost += cost_of(kernel);
+    program->cost += cost_of(kernel) * (is_untuned(kernel->steps) ? UNTUNED_SLOWDOWN : 1);
   }
   bool fed = false;
   for (size_t i = 0; i < message->n_buffers; i++)
@@ -214,6 +230,7 @@ ged_status_t ged_program_prepare(ged_program_t *program, ged_preparer_t *prepare
   }
   place_scratch(program);
   list_uses(program, preparer->frame);
+  ged_effects_find(preparer->frame->plan, &program->work, &program->memory, &program->effects);
   return GED_OK;
 }
 

@@ -1,6 +1,7 @@
 /* A program of known shapes, made ready to be issued to a device. */
 #pragma once
 #include "core/map.h"
+#include "runtime/effects.h"
 #include "runtime/frame.h"
 
 /* What the programs of one rank share as they are prepared. */
@@ -20,6 +21,9 @@ typedef struct {
   size_t tasks_prepared;
   size_t *scratch_offsets; /* By stream. */
   GED_VEC(struct ged_use) uses;
+  ged_effects_t effects;
+  double cost;        /* Of its kernels, in flops of a tuned one. An estimate. */
+  int64_t fastest_ns; /* The least that it has taken as a step's last program, if it was timed. */
 } ged_program_t;
 
 /* Notes the weights that a program reads. One is discarded once all its readers have been prepared,
@@ -37,6 +41,10 @@ size_t ged_program_footprint(const ged_program_t *program);
 
 /* Checks the shapes of what it reads, and makes room for what it writes. It may be repeated. */
 GED_MUST_USE ged_status_t ged_program_admit(const ged_program_t *program, ged_frame_t *frame);
+
+/* Where one of an admitted program's buffers lies. It is not to be freed. */
+ged_region_t ged_program_buffer(const ged_program_t *program, const ged_frame_t *frame,
+                                uint32_t buffer);
 
 /* Submits some tasks of a program that has been admitted. Unless `spans` is NULL, it has one for
  * each of the program's kernels and traces. */

@@ -13,6 +13,7 @@ static void add_routine(ged_rank_t *rank, const Ged__V1__Program *message) {
   routine->prepared =
       (ged_program_t){{message, message}, .memory.budget = rank->frame.device->budget};
   routine->control = ged_program_control(message);
+  routine->ends_step = ged_program_ends_step(rank->frame.plan, number);
   for (size_t i = 0; i < message->n_tasks; i++) {
     const Ged__V1__Task *task = message->tasks[i];
     routine->span_count += task->kind == GED__V1__TASK_KIND__TASK_KIND_KERNEL ||
@@ -52,6 +53,7 @@ static void add_routines(ged_rank_t *rank) {
   for (size_t i = 0; i < rank->routine_count && !rank->borrows; i++)
     ged_weights_count_readers(&rank->preparer, rank->routines[i].message, &rank->memory);
   for (size_t i = 0; i < plan->n_variables; i++) rank->assigns |= plan->variables[i]->assigned;
+  rank->transacts = rank->assigns;
   rank->feeds = GED_NEW(&rank->memory, const void *, ged_feed_count(plan));
 }
 
@@ -72,6 +74,7 @@ static ged_rank_t *create(ged_device_t *device, const Ged__V1__Plan *plan,
   ged_rank_t *rank = GED_CALLOC(ged_rank_t);
   *rank = (ged_rank_t){.borrows = lender, .stream_count = 1, .task_count = 1};
   ged_frame_init(&rank->frame, plan, device, &rank->memory);
+  ged_transaction_init(&rank->transaction, &rank->frame, &rank->memory);
   if (lender) rank->frame.weights = lender->frame.weights;
   rank->preparer = (ged_preparer_t){
       &rank->frame, lender ? lender->preparer.packed : ged_packed_create(device), company->abreast};
@@ -140,6 +143,7 @@ void ged_rank_destroy(ged_rank_t *rank) {
     ged_packed_destroy(rank->preparer.packed);
   ged_status_free(rank->load_progress.failure);
   ged_ferry_destroy(rank->ferry);
+  ged_transaction_destroy(&rank->transaction);
   ged_frame_destroy(&rank->frame);
   ged_arena_clear(&rank->memory);
   free(rank);

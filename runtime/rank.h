@@ -2,6 +2,7 @@
 #pragma once
 #include "runtime/ferry.h"
 #include "runtime/instances.h"
+#include "runtime/transaction.h"
 #include "runtime/weights.h"
 
 /* One of the plan's programs, other than the load program. */
@@ -12,6 +13,7 @@ typedef struct {
   ged_program_t prepared;       /* If it is not. */
   size_t span_count;            /* Its kernels and traces. */
   uint64_t timed_in;            /* The latest step that has spans of it. */
+  bool ends_step;               /* See ged_program_ends_step. */
 } ged_routine_t;
 
 typedef struct ged_rank ged_rank_t;
@@ -21,11 +23,16 @@ typedef struct {
   ged_rank_t *rank;
   ged_context_t *context;
   const ged_loop_t *loop;
-  const ged_cancel_t *task_cancel; /* NULL if a step must not be left half done. */
-  ged_routine_t *routine;          /* The one that is starting or was issued last, or NULL. */
-  bool begun, starting, went_back;
+  ged_routine_t *routine; /* The one that is being submitted or was submitted last, or NULL. */
+  bool begun, went_back;
+  bool submitting; /* The routine has more to submit. */
+  bool has_range;  /* Its next range has been prepared. */
+  bool awaits_vote;
+  ged_vote_t vote; /* What it has learnt by waiting. */
   size_t moves_made;
   ged_program_t *program; /* The routine's, once it has started. */
+  ged_task_range_t range; /* Of that: the latest, or the next. */
+  ged_span_t *spans;      /* Of that, or NULL. */
   size_t span_count, repeated_spans;
   uint64_t steps; /* That have ended or, until the run is over, are queued to their ends. */
 } ged_progress_t;
@@ -48,6 +55,10 @@ struct ged_rank {
   uint64_t step;     /* Counts from 1, through all runs. */
   uint32_t gear;
   bool assigns;
+  bool transacts; /* It assigns, or another rank of its plan does. */
+  bool deployed;  /* So the verifier has matched its collectives with the other ranks'. */
+  bool torn;      /* See ged_model_take_torn. */
+  ged_transaction_t transaction;
   bool iterates; /* A program may run twice in a step. */
 
   /* The most of any program. */
@@ -80,6 +91,11 @@ GED_MUST_USE ged_status_t ged_rank_loop(ged_rank_t *rank, ged_context_t *context
 void ged_rank_start(ged_rank_t *rank, ged_context_t *context, const ged_loop_t *loop,
                     ged_progress_t *out);
 
-/* Takes what the context ended with. True if it has been started again. If not, the loop is over,
- * and *status says how. */
-bool ged_rank_continue(ged_progress_t *progress, ged_status_t *status);
+typedef enum { GED_RANK_RUNS, GED_RANK_AWAITS_VOTE, GED_RANK_ENDED } ged_rank_state_t;
+
+/* Takes what the context ended with, and may start it again. If the loop has ended, *status says
+ * how. */
+ged_rank_state_t ged_rank_continue(ged_progress_t *progress, ged_status_t *status);
+
+/* For one that awaits a vote: starts the context again, unless the vote is still pending. */
+bool ged_rank_poll_vote(ged_progress_t *progress);

@@ -32,6 +32,9 @@ struct ged_steps {
   int64_t busy_ns;           /* So far in this repeat. */
   ged_bookmark_t bookmark;
   ged_pace_t pace;
+  ged_cancel_t abandon;
+  ged_status_t (*check_outputs)(size_t bytes); /* Or NULL. */
+  size_t reserved_bytes;                       /* In the budget, for outputs of open shapes. */
   bool profiled;
   ged_profiler_t *profiler; /* NULL unless the steps are timed. */
   Ged__V1__RunGraphResponse response;
@@ -174,6 +177,7 @@ ged_status_t ged_steps_create_loop(ged_plan_t *plan, const Ged__V1__LoopStart *s
 void ged_steps_destroy(ged_steps_t *steps) {
   if (!steps) return;
   for (size_t i = 0; i < steps->blobs.size; i++) ged_blob_release(steps->blobs.data[i]);
+  ged_budget_release(steps->arena.budget, steps->reserved_bytes);
   ged_plan_release(steps->plan);
   ged_arena_clear(&steps->arena);
   free(steps);
@@ -241,6 +245,8 @@ static ged_status_t add_known_outputs(ged_steps_t *steps, const ged_cancel_t *ca
 }
 
 static ged_status_t add_open_outputs(ged_steps_t *steps, const ged_model_t *model) {
+  ged_budget_release(steps->arena.budget, steps->reserved_bytes);
+  steps->reserved_bytes = 0;
   for (size_t i = 0; i < steps->message->n_outputs; i++) {
     if (steps->response.outputs[i]) continue;
     const ged_device_tensor_t *output = ged_model_output(model, i);
@@ -283,6 +289,20 @@ static bool before_step(void *data, const void **feeds) {
   return !slice->declined;
 }
 
+static ged_status_t before_commit(void *data, size_t output_bytes) {
+  const slice_t *slice = data;
+  ged_steps_t *steps = slice->steps;
+  if (slice->hooks) return slice->hooks->before_commit(slice->hooks->data, output_bytes);
+  if (steps->check_outputs) GED_TRY(steps->check_outputs(output_bytes));
+  size_t held = steps->reserved_bytes;
+  for (size_t i = 0; i < steps->message->n_outputs; i++)
+    if (steps->response.outputs[i]) held += steps->response.outputs[i]->data.len;
+  if (output_bytes <= held) return GED_OK;
+  GED_TRY(ged_budget_reserve(steps->arena.budget, output_bytes - held, "the outputs"));
+  steps->reserved_bytes += output_bytes - held;
+  return GED_OK;
+}
+
 static void keep_profile(ged_steps_t *steps, const Ged__V1__StepProfile *profile) {
   if (steps->response.n_profiles == MAX_PROFILES) return;
   Ged__V1__StepProfile *copy = ged_arena_copy(&steps->arena, profile, sizeof *profile);
@@ -321,10 +341,19 @@ ged_status_t ged_steps_next(ged_steps_t *steps, ged_model_t *model, ged_context_
   if (!ged_steps_interrupted(steps)) GED_TRY(ged_cancel_check(cancel));
   if (!steps->output_data) GED_TRY(add_known_outputs(steps, cancel));
   slice_t slice = {steps, hooks, model};
-  ged_loop_t loop = {steps->input_data,           steps->output_data, variables,
-                     .timed = steps->profiler,    .cancel = cancel,   .before_step = before_step,
-                     .after_step = after_step,    .data = &slice,     .types = steps->types,
-                     .bookmark = &steps->bookmark};
+  ged_loop_t loop = {steps->input_data,
+                     steps->output_data,
+                     variables,
+                     .timed = steps->profiler,
+                     .cancel = cancel,
+                     .before_step = before_step,
+                     .after_step = after_step,
+                     .data = &slice,
+                     .types = steps->types,
+                     .bookmark = &steps->bookmark,
+                     .abandon = &steps->abandon};
+  if (ged_tensor_infos_open(steps->message->outputs, steps->message->n_outputs))
+    loop.before_commit = before_commit;
   steps->bookmark.after_ns = ged_now_ns() + GED_SLICE_NS;
   while (!slice.declined && !ged_steps_finished(steps)) {
     loop.iterations = steps->iterations - steps->done;
@@ -341,6 +370,12 @@ ged_status_t ged_steps_next(ged_steps_t *steps, ged_model_t *model, ged_context_
 
 ged_status_t ged_steps_render_trace(ged_steps_t *steps) {
   return steps->profiler ? ged_profiler_render(steps->profiler, &steps->response.trace) : GED_OK;
+}
+
+void ged_steps_abandon(ged_steps_t *steps) { ged_cancel(&steps->abandon); }
+
+void ged_steps_limit_outputs(ged_steps_t *steps, ged_status_t (*check)(size_t bytes)) {
+  steps->check_outputs = check;
 }
 
 bool ged_steps_interrupted(const ged_steps_t *steps) { return steps->bookmark.program; }

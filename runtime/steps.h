@@ -31,6 +31,7 @@ typedef struct {
   bool (*before_step)(void *data, const void **feeds, ged_type_t *types);
   ged_status_t (*after_step)(void *data, const ged_model_t *model,
                              const Ged__V1__StepProfile *profile);
+  ged_status_t (*before_commit)(void *data, size_t output_bytes);
   void *data;
 } ged_step_hooks_t;
 
@@ -50,6 +51,12 @@ GED_MUST_USE ged_status_t ged_steps_next(ged_steps_t *steps, ged_model_t *model,
                                          const ged_step_hooks_t *hooks, const ged_cancel_t *cancel);
 bool ged_steps_finished(const ged_steps_t *steps);
 uint64_t ged_steps_left(const ged_steps_t *steps); /* In all repeats, or UINT64_MAX if more. */
+
+/* From any thread: stops the step even after its commit point. See ged_model_take_torn. */
+void ged_steps_abandon(ged_steps_t *steps);
+
+/* A step that assigns is undone if `check` refuses the size of its outputs. */
+void ged_steps_limit_outputs(ged_steps_t *steps, ged_status_t (*check)(size_t bytes));
 
 /* Whether that time ran out within a While. The next call goes on with the step, and until then
  * nothing else may use the model or the variables. */

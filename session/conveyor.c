@@ -246,10 +246,18 @@ void ged_conveyor_begin_step(ged_conveyor_t *conveyor, const void **feeds, ged_t
   conveyor->begun++;
 }
 
+static size_t header_bytes(const Ged__V1__Plan *plan) {
+  return ged_tensor_infos_open(plan->outputs, plan->n_outputs) * sizeof(int64_t);
+}
+
+ged_status_t ged_conveyor_reserve_result(ged_conveyor_t *conveyor, size_t output_bytes) {
+  return ged_ring_fit(&conveyor->results, conveyor->begun - 1,
+                      header_bytes(conveyor->plan) + output_bytes);
+}
+
 static ged_status_t write_result(ged_conveyor_t *conveyor, const ged_model_t *model, size_t slot) {
   const Ged__V1__Plan *plan = conveyor->plan;
-  size_t header = ged_tensor_infos_open(plan->outputs, plan->n_outputs) * sizeof(int64_t);
-  size_t bytes = header;
+  size_t header = header_bytes(plan), bytes = header;
   for (size_t i = 0; i < plan->n_outputs; i++)
     bytes += (size_t)ged_type_bytes(&ged_model_output(model, i)->type);
   GED_TRY(ged_ring_fit(&conveyor->results, slot, bytes));

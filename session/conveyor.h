@@ -49,7 +49,11 @@ ged_conveyor_state_t ged_conveyor_state(const ged_conveyor_t *conveyor);
 /* How many more steps can begin: they have their batches, and room for their results. */
 uint64_t ged_conveyor_steps_in_hand(const ged_conveyor_t *conveyor);
 
-/* As ged_step_hooks_t's two functions, for a step that is in hand. */
+/* As ged_step_hooks_t's before_step and after_step, for a step that is in hand. */
 void ged_conveyor_begin_step(ged_conveyor_t *conveyor, const void **feeds, ged_type_t *types);
 GED_MUST_USE ged_status_t ged_conveyor_end_step(ged_conveyor_t *conveyor, const ged_model_t *model,
                                                 const Ged__V1__StepProfile *profile);
+
+/* Between those two: makes room for the results of the step that began last. */
+GED_MUST_USE ged_status_t ged_conveyor_reserve_result(ged_conveyor_t *conveyor,
+                                                      size_t output_bytes);

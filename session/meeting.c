@@ -133,6 +133,11 @@ static void slice_done(ged_group_t *group, ged_status_t *statuses, bool stepped)
     each->seat->has_met |= stepped;
     ged_steps_pace(each->seat->steps, (ged_pace_t){take_no_step});
   }
+  for (uint32_t rank = 0; rank < group->size && group->failure; rank++) {
+    if (!statuses[rank]) continue;
+    ged_status_free(statuses[rank]); /* The break has cancelled the step, and is the cause. */
+    statuses[rank] = ged_status_clone(group->failure);
+  }
   ged_status_t failure = ged_communicator_check(group->communicator);
   if (failure) ged_group_break(group, failure);
   ged_communicator_mend(group->communicator);
@@ -169,6 +174,15 @@ static void end_together(const ged_group_member_t *member, bool stopped) {
   }
 }
 
+static void break_by_run(const ged_group_member_t *member, const char *cause) {
+  ged_group_break(member->group, ged_error(GED_ABORTED, "the run of rank %" PRIu32 " has ended: %s",
+                                           member->rank, cause));
+}
+
+void ged_seat_cancel(const ged_seat_t *seat) {
+  if (seat->state == GED_SEAT_WORKING) break_by_run(seat->member, "cancelled");
+}
+
 void ged_seat_leave(ged_seat_t *seat, ged_status_t status) {
   ged_group_member_t *member = seat->member;
   if (!member) return;
@@ -176,9 +190,7 @@ void ged_seat_leave(ged_seat_t *seat, ged_status_t status) {
   seat->member = NULL;
   member->seat = NULL;
   if (status)
-    ged_group_break(member->group,
-                    ged_error(GED_ABORTED, "the run of rank %" PRIu32 " has ended: %s",
-                              member->rank, ged_status_message(status)));
+    break_by_run(member, ged_status_message(status));
   else if (seat->has_met && !ged_steps_finished(seat->steps))
     end_together(member, ged_conveyor_stopped(seat->conveyor));
   ged_member_release(member);

@@ -42,6 +42,9 @@ void ged_seat_ready(ged_seat_t *seat);
 void ged_seat_withdraw(ged_seat_t *seat); /* Takes that back, before on_call. */
 void ged_seat_arrive(ged_seat_t *seat, ged_model_t *model);
 
+/* The run has been cancelled. If it is working, that breaks the group, which stops the step. */
+void ged_seat_cancel(const ged_seat_t *seat);
+
 /* The run has ended with `status`, which is borrowed. An error breaks the group. Does nothing if
  * the seat was never taken. */
 void ged_seat_leave(ged_seat_t *seat, ged_status_t status);

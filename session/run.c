@@ -12,6 +12,9 @@ typedef enum {
   ENDED,
 } state_t;
 
+/* How long a step past its commit point may hold up a daemon that stops. */
+enum { GRACE_MS = 20 * 1000 };
+
 /* How far a request for on_step has come. */
 enum { UNWATCHED, WATCHED, POSTED };
 
@@ -28,6 +31,7 @@ struct ged_run {
   atomic_int watch;
   ged_event_t stepped;
   ged_job_t job;
+  ged_alarm_t *grace; /* Since its graph was removed. */
   bool assigns;
   uint64_t version; /* 0 until its claim has been checked. */
   /* The worker's while it works. */
@@ -64,6 +68,7 @@ static void end(ged_run_t *run, ged_status_t status) {
   Ged__V1__Stats *stats = &run->graph->service->stats;
   LIST_REMOVE(run, link);
   run->state = ENDED;
+  if (run->grace) run->graph->service->executor->clear_alarm(run->grace);
   leave_gates(run);
   ged_seat_leave(&run->seat, status);
   stats->runs_active--;
@@ -96,6 +101,11 @@ static ged_status_t after_step(void *data, const ged_model_t *model,
   return GED_OK;
 }
 
+static ged_status_t before_commit(void *data, size_t output_bytes) {
+  const ged_run_t *run = data;
+  return ged_conveyor_reserve_result(run->conveyor, output_bytes);
+}
+
 static void step_arrived(void *data) {
   ged_run_t *run = data;
   run->watch = UNWATCHED;
@@ -117,7 +127,7 @@ static ged_status_t run_slice(ged_run_t *run, ged_context_t *context, const ged_
   if (!run->stepping)
     GED_TRY(ged_variables_prepare(run->graph->variables, run->graph->plan, run->variables));
   run->stepping = true;
-  ged_step_hooks_t hooks = {before_step, after_step, run};
+  ged_step_hooks_t hooks = {before_step, after_step, before_commit, run};
   GED_TRY(ged_steps_next(run->steps, run->model, context, run->variables,
                          run->conveyor ? &hooks : NULL, cancel));
   if (ged_steps_interrupted(run->steps)) return GED_OK;
@@ -133,14 +143,12 @@ static bool run_work(void *data, ged_context_t *context) {
   return !run->status && ged_steps_interrupted(run->steps);
 }
 
-/* The other members must not be left with half a step, so only a While heeds a cancellation. */
+/* Whatever cancels a member's run breaks its group, which cancels the step on every rank. */
 static ged_status_t work_in_group(void *data, ged_context_t *context) {
   ged_run_t *run = data;
-  for (;;) {
-    GED_TRY(run_slice(run, context, NULL));
-    if (!ged_steps_interrupted(run->steps)) return GED_OK;
-    GED_TRY(ged_cancel_check(&run->cancel));
-  }
+  do GED_TRY(run_slice(run, context, &run->seat.member->group->broken));
+  while (ged_steps_interrupted(run->steps));
+  return GED_OK;
 }
 
 /* Where the variables are and, for a run that loads the model, the weights. */
@@ -149,6 +157,7 @@ static ged_status_t find_operands(ged_run_t *run) {
   GED_TRY(ged_held_graph_check(graph));
   if (!run->version)
     GED_TRY(ged_version_check_run(graph->variables, run->owner.claim, graph->plan));
+  GED_TRY(ged_version_check(graph->variables, (ged_version_claim_t){.since = run->version}));
   run->version = graph->variables->version;
   GED_TRY(ged_variables_bind(graph->variables, graph->plan, run->variables));
   run->model = graph->model;
@@ -171,16 +180,9 @@ static void submit_slice(void *context) {
   run->graph->service->executor->submit(run->graph->service->executor, &run->job);
 }
 
-static bool loads_variables(const ged_held_graph_t *graph) {
-  const Ged__V1__Plan *plan = ged_plan_message(graph->plan);
-  for (size_t i = 0; i < plan->n_variables; i++)
-    if (ged_variables_is_absent(graph->variables, plan->variables[i]->info->name)) return true;
-  return false;
-}
-
 static void await_variables(void *context) {
   ged_run_t *run = context;
-  run->variables_turn.shared = !run->assigns && !loads_variables(run->graph);
+  run->variables_turn.shared = !run->assigns;
   if (ged_plan_message(run->graph->plan)->n_variables)
     ged_gate_enter(&run->graph->variables->gate, &run->variables_turn);
   else
@@ -234,7 +236,9 @@ static void group_changed(void *context) {
 
 static void note_steps(ged_run_t *run) {
   ged_variables_t *variables = run->graph->variables;
-  if (run->stepping && run->assigns)
+  if (run->stepping && run->assigns && ged_model_take_torn(run->model))
+    ged_variables_discard_steps(variables, run->graph->plan, run->variables);
+  else if (run->stepping && run->assigns)
     ged_variables_note_steps(variables, run->graph->plan, run->variables);
   run->stepping = false;
   run->version = variables->version;
@@ -310,21 +314,51 @@ void ged_run_start(ged_held_graph_t *graph, ged_steps_t *steps, ged_conveyor_t *
     await_turns(run);
 }
 
+static void cancel_run(ged_run_t *run) {
+  ged_cancel(&run->cancel);
+  ged_seat_cancel(&run->seat);
+}
+
 void ged_run_close(ged_run_t *run) {
   run->owner = (ged_run_owner_t){0};
-  ged_cancel(&run->cancel);
+  cancel_run(run);
   if (run->state == ENDED)
     dispose(run);
   else if (!is_working(run))
     end(run, ged_cancel_check(&run->cancel));
 }
 
-/* A run that is working stops at its next task or step, and those that wait end at their turn.
- * Ending one that is paused ends no other, since it holds no turn. */
+static void grace_over(void *data);
+
+static void grant_grace(ged_run_t *run) {
+  ged_executor_t *executor = run->graph->service->executor;
+  run->grace = executor->set_alarm(executor, GRACE_MS, grace_over, run);
+}
+
+static void grace_over(void *data) {
+  ged_run_t *run = data;
+  run->grace = NULL;
+  if (run->graph->variables->closed)
+    ged_steps_abandon(run->steps);
+  else
+    grant_grace(run);
+}
+
+/* A run that is working stops at once, or after a step that has committed, and those that wait end
+ * at their turn. Ending one that is paused ends no other, since it holds no turn. */
 void ged_runs_abort(ged_held_graph_t *graph) {
   for (ged_run_t *run = LIST_FIRST(&graph->runs), *next; run; run = next) {
     next = LIST_NEXT(run, link);
-    ged_cancel(&run->cancel);
-    if (run->state == PAUSED || run->state == MEETING) end(run, ged_held_graph_check(graph));
+    cancel_run(run);
+    if (is_working(run))
+      grant_grace(run);
+    else if (run->state == PAUSED || run->state == MEETING)
+      end(run, ged_held_graph_check(graph));
   }
+}
+
+/* The other members of a group still need their step whole. */
+void ged_runs_abandon(ged_held_graph_t *graph) {
+  for (ged_run_t *run = LIST_FIRST(&graph->runs); run; run = LIST_NEXT(run, link))
+    if (!run->seat.member) ged_steps_abandon(run->steps);
 }

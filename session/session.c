@@ -158,6 +158,9 @@ void ged_session_end(ged_session_t *session) {
 
 void ged_session_close(ged_session_t *session) {
   const ged_service_t *service = session->service;
+  for (ged_held_graph_t *graph = ged_table_oldest(&session->graphs); graph;
+       graph = ged_table_next(&graph->entry))
+    ged_runs_abandon(graph);
   if (service->store) ged_forget_session(service->store, service->executor, session->id);
   ged_session_end(session);
 }

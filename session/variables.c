@@ -121,12 +121,6 @@ void ged_variables_add_stored(ged_variables_t *variables, const char *name, cons
   destroy_variable(variables->device, variables->budget, duplicate);
 }
 
-bool ged_variables_is_absent(const ged_variables_t *variables, const char *name) {
-  const ged_variable_t *variable =
-      variables->store ? ged_table_find(&variables->table, name) : NULL;
-  return variable && variable->is_absent;
-}
-
 static ged_status_t to_region(void *region, size_t offset, void *data, size_t size) {
   return ged_region_write(region, offset, data, size);
 }

@@ -68,9 +68,6 @@ GED_MUST_USE ged_status_t ged_variable_extend(const ged_variables_t *variables,
 void ged_variables_add_stored(ged_variables_t *variables, const char *name, const ged_type_t *type,
                               const ged_stored_t *file);
 
-/* Whether a variable has yet to be loaded. False holds for as long as the caller has a turn. */
-bool ged_variables_is_absent(const ged_variables_t *variables, const char *name);
-
 /* Reads it from the store if it is absent, which takes a worker and a turn. */
 GED_MUST_USE ged_status_t ged_variable_load(ged_variables_t *variables, ged_variable_t *variable);
 

@@ -12,6 +12,7 @@ typedef struct ged_capture {
   const ged_card_t *card;
   aclrtContext context;
   const ged_ascend_kernels_t *set;
+  size_t first, end; /* Its range of tasks. */
   ged_arena_t memory;
   char **bases;
   size_t base_count;
@@ -70,6 +71,7 @@ static capture_t *find(const ged_station_t *station, const ged_work_t *work, siz
   pthread_mutex_lock(&all->capturing);
   LIST_FOREACH(capture, &all->captures, link) {
     if (capture->station != station || capture->set != ged_kernels_of(work)) continue;
+    if (capture->first != work->range.first || capture->end != work->range.end) continue;
     if (memcmp(capture->bases, work->bases, capture->base_count * sizeof *work->bases) == 0) break;
     ++*out_variants;
   }
@@ -82,7 +84,7 @@ static size_t end_of_model(const ged_work_t *work, size_t first) {
   const Ged__V1__Program *program = work->message;
   size_t *loads = ged_allocated(calloc(program->stream_count, sizeof *loads)), end = first;
   loads[0] = 2 * (size_t)program->stream_count; /* Parting and joining. */
-  for (; end < program->n_tasks; end++) {
+  for (; end < work->range.end; end++) {
     const ged_ascend_kernel_t *kernel = work->launches[end].handle;
     size_t *load = &loads[program->tasks[end]->stream];
     *load += 1 + (kernel ? kernel->task_count : 0);
@@ -118,7 +120,12 @@ static ged_status_t add_model(capture_t *capture, const ged_passage_t *passage, 
 
 static capture_t *create(const ged_station_t *station, const ged_work_t *work) {
   capture_t *capture = GED_CALLOC(capture_t);
-  *capture = (capture_t){.station = station, station->card, station->context, ged_kernels_of(work)};
+  *capture = (capture_t){.station = station,
+                         station->card,
+                         station->context,
+                         ged_kernels_of(work),
+                         work->range.first,
+                         work->range.end};
   capture->base_count = work->message->n_buffers + work->message->stream_count;
   capture->bases =
       ged_arena_copy(&capture->memory, work->bases, capture->base_count * sizeof *work->bases);
@@ -130,7 +137,7 @@ static ged_status_t record(ged_ascend_context_t *context, const ged_work_t *work
   capture_t *capture = create(context->station, work);
   ged_status_t status = GED_OK;
   bool refused = false;
-  for (size_t first = 0, end; first < work->message->n_tasks && !status; first = end) {
+  for (size_t first = capture->first, end; first < capture->end && !status; first = end) {
     end = end_of_model(work, first);
     status = add_model(capture, &(ged_passage_t){context, work, first, end, GED_EVENTS_CAPTURED},
                        &refused);

@@ -28,7 +28,7 @@ ged_status_t ged_indices_forget(const ged_work_t *work) {
 }
 
 void ged_indices_expect(ged_station_t *station, const ged_work_t *work) {
-  station->unchecked = ged_kernels_of(work)->unchecked = true;
+  if (!work->range.checked) station->unchecked = ged_kernels_of(work)->unchecked = true;
 }
 
 ged_status_t ged_indices_check(ged_station_t *station) {

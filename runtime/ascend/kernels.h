@@ -54,7 +54,8 @@ ged_status_t ged_ascend_prepare(ged_kernel_set_t *common, const ged_work_t *work
 /* indices.c: drops what a run that failed has left of a program that is not queued. */
 GED_MUST_USE ged_status_t ged_indices_forget(const ged_work_t *work);
 
-/* Before an operator of the program that takes indices is queued. */
+/* Before an operator of the program that takes indices is queued. It does nothing for a range
+ * whose indices have been checked. */
 void ged_indices_expect(ged_station_t *station, const ged_work_t *work);
 
 /* While the streams are idle: GED_OUT_OF_RANGE if any of those has met an index out of range. */
@@ -86,6 +87,6 @@ typedef struct {
 /* They start after all that the first stream has, and it goes on after them all. */
 GED_MUST_USE ged_status_t ged_passage_queue(const ged_passage_t *passage);
 
-/* timing.c: runs a whole program, waits for it and fills its spans. */
+/* timing.c: runs a range of a program, waits for it and fills its spans. */
 GED_MUST_USE ged_status_t ged_ascend_time(ged_ascend_context_t *context, const ged_work_t *work,
                                           ged_span_t *spans);

@@ -64,8 +64,10 @@ static ged_status_t queue_task(queuer_t *q, size_t index) {
 static ged_status_t queue_tasks(queuer_t *q) {
   const ged_passage_t *passage = q->passage;
   const ged_region_t *trail = &ged_kernels_of(passage->work)->trail;
-  if (passage->first == 0 && trail->base)
-    GED_TRY(GED_CANN(q->cann, aclrtMemsetAsync, trail->base, trail->bytes, 0, trail->bytes,
+  ged_task_range_t range = passage->work->range;
+  size_t count = range.end - range.first;
+  if (passage->first == range.first && trail->base)
+    GED_TRY(GED_CANN(q->cann, aclrtMemsetAsync, trail->base + range.first, count, 0, count,
                      *q->streams));
   GED_TRY(part_streams(q));
   for (size_t i = passage->first; i < passage->end; i++) GED_TRY(queue_task(q, i));

@@ -1,4 +1,5 @@
 /* What the executor queues on a card. It all starts on the first stream, and so stays in order. */
+#include "core/task.h"
 #include "runtime/ascend/capture.h"
 
 /* The plan's, and one more that parts and joins the streams. */
@@ -28,25 +29,36 @@ static bool suits_capture(const ged_ascend_context_t *context, const ged_work_t 
          !(set->meets && context->common.communicator);
 }
 
+static bool has_tasks(const ged_work_t *work) {
+  size_t first = work->range.first;
+  return first < work->range.end && !ged_task_is_control(work->message->tasks[first]);
+}
+
+/* Even an empty range gets the program's streams and events, so that a step which cannot have them
+ * is refused before it commits. */
 static ged_status_t submit(ged_ascend_context_t *context, const ged_work_t *work,
                            ged_span_t *spans) {
   const Ged__V1__Program *program = work->message;
   ged_station_t *station = context->station;
   GED_TRY(ged_station_enter(station, program->stream_count ? program->stream_count : 1));
   if (ged_kernels_of(work)->count) GED_TRY(note_queued(station, work));
-  if (!spans && suits_capture(context, work)) {
+  bool captures = !spans && suits_capture(context, work);
+  GED_TRY(reserve_events(station, captures ? GED_EVENTS_CAPTURED : GED_EVENTS_PLAIN, program));
+  if (!has_tasks(work)) return GED_OK;
+  if (captures) {
     bool replayed;
-    GED_TRY(reserve_events(station, GED_EVENTS_CAPTURED, program));
     GED_TRY(ged_capture_replay(context, work, &replayed));
     if (replayed) return GED_OK;
   }
   GED_TRY(reserve_events(station, GED_EVENTS_PLAIN, program));
   if (spans) return ged_ascend_time(context, work, spans);
-  return ged_passage_queue(&(ged_passage_t){context, work, 0, program->n_tasks, GED_EVENTS_PLAIN});
+  return ged_passage_queue(
+      &(ged_passage_t){context, work, work->range.first, work->range.end, GED_EVENTS_PLAIN});
 }
 
 ged_status_t ged_ascend_submit(ged_context_t *common, const ged_work_t *work, ged_span_t *spans) {
   ged_ascend_context_t *context = (ged_ascend_context_t *)common;
+  context->cancel = work->range.cancel;
   if (!spans && !ged_kernels_of(work)->count) return GED_OK;
   GED_TRY(ged_cancel_check(context->cancel));
   return ged_ascend_recover(context, submit(context, work, spans));

@@ -22,11 +22,12 @@ static ged_status_t set_origins(ged_ascend_context_t *context, uint32_t stream_c
   return GED_OK;
 }
 
-static ged_status_t read_stamps(const ged_station_t *station, const Ged__V1__Program *program,
+static ged_status_t read_stamps(const ged_station_t *station, const ged_work_t *work,
                                 const int64_t *origins_ns, ged_span_t *span) {
+  const Ged__V1__Program *program = work->message;
   const aclrtEvent *origins = station->events[GED_EVENTS_TIMED].handles,
                    *stamp = origins + program->stream_count;
-  for (size_t i = 0; i < program->n_tasks; i++) {
+  for (size_t i = work->range.first; i < work->range.end; i++) {
     const Ged__V1__Task *task = program->tasks[i];
     for (size_t j = 0; j < stamps_of(task); j++) {
       float ms;
@@ -49,10 +50,10 @@ static ged_status_t time_program(ged_ascend_context_t *context, const ged_work_t
   GED_TRY(ged_station_reserve(station, GED_EVENTS_TIMED, count));
   GED_TRY(set_origins(context, program->stream_count, origins_ns));
   GED_TRY(ged_passage_queue(
-      &(ged_passage_t){context, work, 0, program->n_tasks, GED_EVENTS_PLAIN,
+      &(ged_passage_t){context, work, work->range.first, work->range.end, GED_EVENTS_PLAIN,
                        station->events[GED_EVENTS_TIMED].handles + program->stream_count}));
   GED_TRY(ged_ascend_await(context, 0));
-  return read_stamps(station, program, origins_ns, spans);
+  return read_stamps(station, work, origins_ns, spans);
 }
 
 ged_status_t ged_ascend_time(ged_ascend_context_t *context, const ged_work_t *work,

@@ -93,6 +93,7 @@ static ged_status_t copy_back(ged_team_t *team) {
 ged_status_t ged_holdings_collect(ged_team_t *team, bool in_step) {
   static _Atomic uint64_t editions;
   ged_status_t status = copy_back(team);
+  team->torn |= status != GED_OK;
   uint64_t edition = in_step && !status ? ++editions : 0;
   EACH_HOLDING (team, member, i) {
     ged_holding_t *holding = &member->holdings[i];

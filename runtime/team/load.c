@@ -25,6 +25,7 @@ static class_t *add_members(ged_team_t *team) {
   team->contexts = GED_NEW(&team->memory, ged_context_t *, team->count);
   for (size_t i = 0; i < team->count; i++) {
     ged_member_t *member = &team->members[i];
+    member->team = team;
     member->number = link ? link->rank : (uint32_t)i;
     member->plan = &class_of(team, classes, member)->plan;
   }
@@ -79,7 +80,8 @@ static ged_status_t load_member(ged_team_t *team, size_t index, class_t *rank_cl
   member->rank->number = member->number;
   if (!rank_class->first && !ged_is_accelerator(device)) rank_class->first = member->rank;
   if (deployment->ranks[member->number]->returns_results) team->speaker = member->rank;
-  team->assigns |= member->rank->assigns;
+  member->rank->deployed = true;
+  member->rank->transacts = team->assigns;
   return GED_OK;
 }
 
@@ -89,6 +91,8 @@ static ged_status_t load(ged_team_t *team, const void *const *weights, const ged
   if (link && link->size != deployment->n_ranks)
     return ged_invalid("the plan has %zu ranks, and there are %" PRIu32 " processes",
                        deployment->n_ranks, link->size);
+  for (size_t i = 0; i < team->plan->n_variables; i++)
+    team->assigns |= team->plan->variables[i]->assigned;
   class_t *classes = add_members(team);
   GED_TRY(check_room(team));
   team->communicator = ged_communicator_create(

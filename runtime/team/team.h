@@ -15,6 +15,7 @@ typedef struct {
 } ged_holding_t;
 
 typedef struct {
+  const struct ged_team *team;
   uint32_t number;
   const Ged__V1__Plan *plan; /* Its class's. */
   ged_rank_t *rank;
@@ -31,12 +32,12 @@ typedef struct {
   ged_loop_t loop;
   ged_bookmark_t bookmark;
   ged_progress_t progress;
-  bool running;
+  bool running, awaits_vote;
   const ged_span_t *spans;
   size_t span_count;
 } ged_member_t;
 
-typedef struct {
+typedef struct ged_team {
   const Ged__V1__Plan *plan;
   ged_device_t *device;
   ged_arena_t memory;
@@ -53,8 +54,9 @@ typedef struct {
   const void **feeds;
   uint32_t gear;
 
-  bool in_step;      /* All members have finished the same steps. */
-  uint64_t patience; /* How many more times a cancelled step is taken up again. */
+  bool in_step;           /* All members have finished the same steps. */
+  bool torn;              /* The variables could not be made whole again. */
+  const ged_loop_t *loop; /* The caller's, while it runs. */
 } ged_team_t;
 
 /* load.c: as the model's functions. The plan must outlive the team. */

@@ -26,15 +26,16 @@ static job_t *expect_descent(const Ged__V1__BuildOptions *options, uint64_t step
   return job;
 }
 
-/* The programs are the step, and those that count it and end the loop. */
+/* The step is captured before and after its commit point, and so are the programs that count it
+ * and end the loop. */
 Test(replays, a_loop_is_captured_once_and_seldom_waited_for) {
   job_t *job = expect_descent(NULL, MAX_STEPS, false);
-  cr_expect_eq(calls_of("aclmdlRICaptureEnd"), 3);
-  cr_expect_eq(calls_of("aclmdlRIExecuteAsync"), 2 * MAX_STEPS);
+  cr_expect_eq(calls_of("aclmdlRICaptureEnd"), 4);
+  cr_expect_eq(calls_of("aclmdlRIExecuteAsync"), 3 * MAX_STEPS);
   cr_expect_leq(calls_of("aclrtSynchronizeStream"), MAX_STEPS / 32);
   int64_t allocations = calls_of("aclrtMalloc") + calls_of("aclrtMallocHost");
   ASSERT_OK(job_run(job, MAX_STEPS));
-  cr_expect_eq(calls_of("aclmdlRICaptureEnd"), 3);
+  cr_expect_eq(calls_of("aclmdlRICaptureEnd"), 4);
   cr_expect_eq(calls_of("aclrtMalloc") + calls_of("aclrtMallocHost"), allocations);
   job_close(job);
 }
@@ -44,8 +45,8 @@ Test(replays, a_capture_goes_with_a_variable_that_it_uses) {
   ged_region_free(device, &job->variables[0]);
   ASSERT_OK(job_run(job, 2));
   expect_same_job(wanted, job);
-  cr_expect_eq(calls_of("aclmdlRICaptureEnd"), 4);
-  cr_expect_eq(calls_of("aclmdlRIDestroy"), 1);
+  cr_expect_eq(calls_of("aclmdlRICaptureEnd"), 6);
+  cr_expect_eq(calls_of("aclmdlRIDestroy"), 2);
   job_close(job);
   close_job_on_host(wanted);
 }

@@ -40,7 +40,11 @@ def descent(profile=False, **options):
         graph = session.build(regression(), profiling=profile, **options)
 
         def train():
-            session.write_variables({"w": full(0, 8, 1)})
+            try:
+                session.write_variables({"w": full(0, 8, 1)})
+            except ged.RolledBackError:  # The fault came during an update.
+                session.accept_rollback()
+                session.write_variables({"w": full(0, 8, 1)})
             feeds = {"xs": [[floats(4, 8)]] * 2, "ys": [[floats(4, 1)]] * 2}
             steps = list(graph.loop(feeds=feeds, profile=profile))
             return {"loss": np.stack([step.outputs["loss"] for step in steps])} | dict(

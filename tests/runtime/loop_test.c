@@ -121,7 +121,7 @@ Test(loop, ends_early_or_is_cancelled_at_a_step_boundary) {
   ASSERT_OK(run_job(&job, UINT64_MAX, 2));
   job.available = MAX_STEPS;
   ASSERT_OK(run_job(&job, 2, 2));
-  job.cancel_at = 5;
+  job.cancel_at = 6; /* As it begins, so it does not happen. */
   EXPECT_ERROR(run_job(&job, 9, 1), "cancelled");
   expect_floats(&job, "v", (float[]){15, 15, 15, 15});
   cr_expect_eq(global_step(&job), 5);

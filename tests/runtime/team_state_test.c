@@ -97,7 +97,7 @@ static void follow_one_device(const Ged__V1__BuildOptions *options) {
   }
   ASSERT_OK(ged_region_write(&wanted.w, (WIDTH - 1) * sizeof(float), &(float){77}, sizeof(float)));
   ASSERT_OK(ged_region_write(&got.w, (WIDTH - 1) * sizeof(float), &(float){77}, sizeof(float)));
-  got.cancel_at = got.fed + 2;
+  got.cancel_at = got.fed + 3;
   cr_expect_eq(train(&rig, &deployed, &got, 9), 2);
   train(&rig, &single, &wanted, 2);
   expect_equal(&wanted, &got, "after a write and a cancellation");
@@ -191,7 +191,7 @@ static const char layers[] =
     "%loss = ReduceSum %y axes=[0,1]\nOutput \"loss\" %loss";
 
 /* The step is left whenever a stage goes round its loop, and is cancelled the first time. */
-Test(team_state, a_cancelled_pipeline_finishes_its_step_on_all_stages) {
+Test(team_state, a_cancelled_pipeline_changes_nothing_on_any_stage) {
   ged_plan_t *plan =
       compile_text(layers, OPTIONS(.devices = 4, .pipeline_stages = 2, .micro_batches = 8));
   rig_t rig = rig_load(plan, 2, NULL);
@@ -212,10 +212,9 @@ Test(team_state, a_cancelled_pipeline_finishes_its_step_on_all_stages) {
   for (; !(status = ged_model_loop(rig.model, rig.context, &loop, &steps)); pauses++)
     ged_cancel(&cancel);
   EXPECT_ERROR(status, "cancelled");
-  cr_expect(pauses > 2 && steps == 1 && loss == 128);
+  cr_expect(pauses == 1 && steps == 0 && !ged_model_take_torn(rig.model));
   for (int i = 0; i < VARIABLES; i++) {
-    if (strcmp(message->variables[i]->info->name, GED_GLOBAL_STEP) != 0)
-      cr_expect_arr_eq(regions[i].base, ((float[]){-127, -127, -127, -127}), regions[i].bytes);
+    cr_expect_arr_eq(regions[i].base, x, regions[i].bytes, "%s", message->variables[i]->info->name);
     ged_region_free(rig.device, &regions[i]);
   }
   rig_close(&rig);
