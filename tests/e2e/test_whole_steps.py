@@ -13,6 +13,7 @@ import ged
 from ascend import Ascend
 from failing_steps import FLOAT, INT64, ROWS, Step, model, node, variable
 from programs import Daemon, wait_until
+from stateful import counting, full
 
 SEEDS = range(int(os.environ.get("GED_TEST_SEEDS", "10")))
 GEARS = {"input_shape": "x:-1,6;ids:-1", "dynamic_batch_size": f"4,{ROWS}"}
@@ -144,6 +145,48 @@ def test_members_that_disagree_on_a_later_collective_change_nothing(backend):
     errors = at_once(*[(g.run, {"x": np.ones(2 + i, "f")}) for i, g in enumerate(graphs)])
     assert all("ranks disagree" in str(error) for error in errors), errors
     assert [count_of(session) for session in sessions] == [0, 0]
+
+
+@pytest.mark.parametrize(("index", "steps"), [(0, 1), (99, 0)])
+def test_members_that_commit_at_different_points_still_agree(host, index, steps):
+    """One knows the step to be brief and votes at its start. The other votes at its end."""
+    nodes = [*COUNT, node("Expand", "next shape", "all"), node("ReduceSum", "all", "own")]
+    nodes += [node("ged.AllReduce", "own", "sum"), node("Gather", "sum index", "y")]
+    graph = model(nodes, {"index": (INT64, [])}, ["y"], one=ONE, shape=np.array([1 << 23]))
+    sessions, name = [host.session(), host.session()], next(_names)
+    graphs = [start_counting(session, graph) for session in sessions]
+    for _ in range(3):
+        graphs[0].run({"index": 0})
+    for rank, session in enumerate(sessions):
+        session.join(name, rank, 2)
+    results = at_once((graphs[0].run, {"index": 0}), (graphs[1].run, {"index": index}))
+    assert [isinstance(each, ged.Error) for each in results] == [not steps] * 2, results
+    assert [count_of(session) for session in sessions] == [3 + steps, steps]
+
+
+def test_a_fault_of_the_device_leaves_whole_steps_or_the_checkpoint(tmp_path):
+    seen = set()
+    with Ascend(tmp_path, "--state-dir", tmp_path / "state", "--checkpoint-seconds", 0) as daemon:
+        for task in itertools.count(1):
+            with daemon.client.session() as session:
+                session.write_variables({"a": full(5, 1), "b": full(5, 1)})
+                graph = session.build(counting())
+                graph.run({"step": full(1)})
+                daemon.ask(f"fail=task:{task}")
+                try:
+                    graph.run({"step": full(1)})
+                    break
+                except ged.Error:
+                    pass
+                try:
+                    wanted, found = {6, 7}, session.read_variables(["a", "b"])
+                except ged.RolledBackError:
+                    session.accept_rollback()
+                    wanted, found = {5}, session.read_variables(["a", "b"])
+                assert found["a"] == found["b"]
+                assert found["a"].item() in wanted
+                seen.add(found["a"].item())
+    assert 5 in seen
 
 
 def test_outputs_that_cannot_be_returned_undo_their_step(start_daemon):

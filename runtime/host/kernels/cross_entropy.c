@@ -1,7 +1,7 @@
 /* Each row's loss, without writing its probabilities. */
-#include <inttypes.h>
 #include <math.h>
 
+#include "core/data_checks.h"
 #include "runtime/host/kernels/kernel.h"
 
 enum { LOGITS, LABELS, LOSS, LOG_SUM };
@@ -43,9 +43,7 @@ static ged_status_t run_rows(const void *state, const ged_share_t *share) {
        row++) {
     int64_t label = ged_get_int(labels->type.dtype, addresses[LABELS], row * labels->strides[0]);
     if (label != loss->ignored && (label < 0 || label >= logits->type.dims[1]))
-      return ged_error(GED_OUT_OF_RANGE,
-                       "label %" PRId64 " of row %" PRId64 " is outside the %" PRId64 " classes",
-                       label, row, logits->type.dims[1]);
+      return ged_bad_label(label, row, logits->type.dims[1]);
     int64_t offset = row * logits->strides[0];
     double most, rest = log(sum_exp(loss, addresses[LOGITS], offset, &most)), value = 0;
     if (label != loss->ignored)

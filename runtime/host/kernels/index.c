@@ -1,7 +1,6 @@
 /* Gathers and scatters. All five walk the elements that the indices select: an element's place in
  * the data is what the loops give it, plus what its tuple of indices does. */
-#include <inttypes.h>
-
+#include "core/data_checks.h"
 #include "runtime/host/kernels/number.h"
 #include "runtime/host/kernels/tiles.h"
 
@@ -24,9 +23,7 @@ static ged_status_t follow(const walk_t *walk, const char *tuple, char **data) {
     int axis = walk->first_axis + i;
     int64_t index = ged_get_int(walk->index_dtype, tuple, i * walk->tuple_stride);
     int64_t extent = walk->extents[axis];
-    if (index < -extent || index >= extent)
-      return ged_error(GED_OUT_OF_RANGE, "index %" PRId64 " is outside axis %d, of extent %" PRId64,
-                       index, axis, extent);
+    if (index < -extent || index >= extent) return ged_bad_index(index, axis, extent);
     *data += (index < 0 ? index + extent : index) * walk->strides[axis];
   }
   return GED_OK;

@@ -3,6 +3,7 @@
  * whose tile is adjacent in memory stands in for its register, and is not copied. */
 #include "runtime/host/kernels/map.h"
 
+#include "core/data_checks.h"
 #include "runtime/host/kernels/tiles.h"
 #include "runtime/host/simd/wide.h"
 
@@ -309,7 +310,7 @@ static ged_status_t run_map(const void *state, const ged_share_t *share) {
   int64_t tile_work = map->tiling.rows * map->tiling.columns * (int64_t)map->code.size + 1;
   for (int64_t i = range.first; i < range.end && !ged_must_stop(tile_work);
        i++, ged_cursor_next(tiles, &at))
-    if (!run_tile(map, &m, &at, share->addresses)) return ged_invalid("integer division by zero");
+    if (!run_tile(map, &m, &at, share->addresses)) return ged_bad_divisor();
   return GED_OK;
 }
 
