@@ -71,6 +71,7 @@ format: needs-lint
 # A missed target fails this, but for the scaling of compile time, which is known to miss.
 bench: needs-torch all
 	.venv/bin/python tests/bench/step_time.py
+	.venv/bin/python tests/bench/contention.py
 	.venv/bin/python tests/bench/training.py
 	.venv/bin/python tests/bench/shapes.py
 	.venv/bin/python tests/bench/deployment.py

@@ -60,7 +60,7 @@ static ged_status_t evaluate(ged_graph_t *graph, ged_node_t *node, const ged_cal
   }
   ged_kernel_t kernel = {
       &step, 1, operands, node->input_count, node->output_count, numbers + node->input_count};
-  GED_TRY(graph->env.evaluate(&kernel, addresses));
+  GED_TRY(graph->env.evaluate(&kernel, addresses, graph->env.cancel));
   for (uint32_t i = 0; i < node->output_count; i++)
     node->outputs[i].data = addresses[node->input_count + i];
   return GED_OK;

@@ -1,5 +1,6 @@
 /* What one kernel computes, apart from any graph or plan: what devices and folding work from. */
 #pragma once
+#include "core/cancel.h"
 #include "core/op.h"
 
 /* The most steps, and the most inputs and outputs together, that a fusion group may have. */
@@ -31,7 +32,8 @@ typedef struct {
 
 /* Computes a kernel in host memory, at once, with the same bits on every machine. `addresses` has
  * the operands', then the workspace's. */
-typedef ged_status_t (*ged_evaluate_fn)(const ged_kernel_t *kernel, void *const *addresses);
+typedef ged_status_t (*ged_evaluate_fn)(const ged_kernel_t *kernel, void *const *addresses,
+                                        const ged_cancel_t *cancel);
 
 static inline ged_tensor_t ged_tensor(const ged_type_t *type, const ged_layout_t *layout) {
   ged_tensor_t tensor = {.type = *type};

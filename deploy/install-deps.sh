@@ -15,7 +15,7 @@ packages=(
 case $level in
   lint) packages+=(chromium clang-format clang-tidy) ;&
   torch) packages+=(g++) ;& # For Inductor, the peer of the training benchmark.
-  fuzz) packages+=(clang libclang-rt-dev libomp-dev llvm) ;&
+  fuzz) packages+=(clang libclang-rt-dev llvm) ;&
   test)
     packages+=(
       git groff-base iproute2 jq libonnx-testdata libopenmpi-dev openmpi-bin openssl

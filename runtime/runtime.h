@@ -71,8 +71,8 @@ GED_MUST_USE ged_status_t ged_model_resume_load(ged_context_t *context, ged_plan
 void ged_model_destroy(ged_model_t *model); /* From any thread. Accepts NULL. */
 
 /* One step of a plan without variables, queues or open extents in its inputs, over tensors as in
- * ged_loop_t. Cancelling stops it between tasks. After a failure the outputs are undefined, and the
- * model and the context are still usable. */
+ * ged_loop_t. Cancelling stops it within moments. After a failure the outputs are undefined, and
+ * the model and the context are still usable. */
 GED_MUST_USE ged_status_t ged_model_run(ged_model_t *model, ged_context_t *context,
                                         const void *const *inputs, void *const *outputs,
                                         const ged_cancel_t *cancel);
@@ -178,4 +178,5 @@ size_t ged_model_bytes(const ged_model_t *model);
 uint64_t ged_model_take_resolved(ged_model_t *model);
 
 /* The portable host kernels, as the ged_evaluate_fn that constant folding needs. */
-GED_MUST_USE ged_status_t ged_host_evaluate(const ged_kernel_t *kernel, void *const *addresses);
+GED_MUST_USE ged_status_t ged_host_evaluate(const ged_kernel_t *kernel, void *const *addresses,
+                                            const ged_cancel_t *cancel);

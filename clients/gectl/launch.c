@@ -65,8 +65,8 @@ static ged_status_t compare(const ged_link_t *link, fingerprint_t own) {
 /* mpirun may have bound the process to fewer CPUs than its share. */
 static uint32_t share_of_cpus(void) {
   long neighbours = launcher_count("OMPI_COMM_WORLD_LOCAL_SIZE");
-  long share = ged_min(sysconf(_SC_NPROCESSORS_ONLN), ged_cgroup_cpus(GED_OWN_PROCESS)) /
-               ged_max(neighbours, 1);
+  long share =
+      ged_min(sysconf(_SC_NPROCESSORS_ONLN), ged_machine_cpu_quota()) / ged_max(neighbours, 1);
   share = ged_min(share, ged_machine_cpus());
   return share > 1 ? (uint32_t)share : 1;
 }

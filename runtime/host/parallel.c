@@ -11,10 +11,23 @@
 #include "core/threads.h"
 #include "runtime/host/preempt.h"
 
-/* A wait spins at first, because waking a thread takes longer than many kernels do. From YIELD_NS
- * on it offers its core to any other thread, which costs nothing if there is none. From SLEEP_NS on
- * it sleeps. */
-enum { YIELD_NS = 50 * 1000, SLEEP_NS = 2 * 1000 * 1000 };
+/* A wait spins at first, because waking a thread takes longer than many kernels do. Then it offers
+ * its core to any other thread, which costs nothing if there is none, and at last it sleeps. */
+typedef struct {
+  int64_t yield_after_ns, sleep_after_ns;
+} patience_t;
+
+/* A helper that loses its core between two regions holds nobody up. */
+static const patience_t for_an_offer = {50000, 2000000};
+
+/* A wait for other parts holds up the step, and a thread that has slept gets a core sooner than one
+ * that yielded. */
+static const patience_t for_other_parts = {300000, 300000};
+
+/* A thread that has been off its core for PREEMPTED_NS within a wait takes it to be crowded for
+ * CROWDED_NS. There, spinning would use up the thread's share, which it needs for its parts. */
+enum { PREEMPTED_NS = 1000 * 1000, CROWDED_NS = 200 * 1000 * 1000 };
+static const patience_t when_crowded = {20000, 20000};
 
 enum { LINE_PAIR = 128 }; /* Processors fetch cache lines in twos. */
 
@@ -47,10 +60,8 @@ struct ged_helpers {
 };
 
 static _Thread_local ged_helpers_t *own_helpers;
-static _Thread_local struct position {
-  region_t *region;
-  int part;
-} position;
+static _Thread_local region_t *own_region;
+static _Thread_local int64_t crowded_until_ns;
 
 static void pause_briefly(void) {
 #if defined(__x86_64__)
@@ -63,11 +74,16 @@ static void pause_briefly(void) {
 static unsigned value_of(const atomic_uint *word) { return *word & ~(unsigned)SLEEPER; }
 
 /* Waits for a word to change from `value`. It may return early. */
-static void await_change(atomic_uint *word, unsigned value) {
-  for (int64_t start = ged_now_ns(), waited = 0; waited < SLEEP_NS; waited = ged_now_ns() - start) {
+static void await_change(atomic_uint *word, unsigned value, patience_t patience) {
+  int64_t start_ns = ged_now_ns(), now_ns = start_ns;
+  if (start_ns < crowded_until_ns) patience = when_crowded;
+  while (now_ns - start_ns < patience.sleep_after_ns) {
     for (int i = 0; i < 16; i++, pause_briefly())
       if (value_of(word) != value) return;
-    if (waited > YIELD_NS) sched_yield();
+    if (now_ns - start_ns >= patience.yield_after_ns) sched_yield();
+    int64_t before_ns = now_ns;
+    now_ns = ged_now_ns();
+    if (now_ns - before_ns >= PREEMPTED_NS) crowded_until_ns = now_ns + CROWDED_NS;
   }
   unsigned seen = value;
   if (atomic_compare_exchange_strong(word, &seen, value | SLEEPER) || seen == (value | SLEEPER))
@@ -85,16 +101,16 @@ static bool take_offer(helper_t *helper, unsigned next_state) {
 }
 
 static void run_part(region_t *region, int part) {
-  struct position outer = position;
-  position = (struct position){region, part};
+  region_t *outer = own_region;
+  own_region = region;
   region->run(region->data, part);
-  position = outer;
+  own_region = outer;
 }
 
 static void help(void *data) {
   helper_t *helper = data;
   while (helper->state != DISMISSED) {
-    await_change(&helper->state, IDLE);
+    await_change(&helper->state, IDLE, for_an_offer);
     if (!take_offer(helper, RUNNING)) continue;
     ged_preemption = helper->region->preemption;
     run_part(helper->region, helper->part);
@@ -177,21 +193,18 @@ void ged_parallel(int parts, void (*run)(void *data, int part), void *data) {
   for (helper_t *helper = team; helper; helper = helper->next)
     if (take_offer(helper, IDLE)) run_part(&region, helper->part);
   for (helper_t *helper = team; helper; helper = helper->next)
-    while (value_of(&helper->state) == RUNNING) await_change(&helper->state, RUNNING);
+    while (value_of(&helper->state) == RUNNING)
+      await_change(&helper->state, RUNNING, for_other_parts);
   if (team) give_back(own_helpers, team);
 }
 
-int ged_parallel_part(void) { return position.part; }
-int ged_parallel_parts(void) { return position.region ? position.region->parts : 1; }
-
 void ged_parallel_barrier(void) {
-  region_t *region = position.region;
-  if (!region) return;
+  region_t *region = own_region;
   unsigned passed = value_of(&region->barriers_passed);
   if (++region->at_barrier == region->parts) {
     region->at_barrier = 0;
     publish(&region->barriers_passed, passed + 2);
   }
   while (value_of(&region->barriers_passed) == passed)
-    await_change(&region->barriers_passed, passed);
+    await_change(&region->barriers_passed, passed, for_other_parts);
 }

@@ -24,9 +24,5 @@ void ged_helpers_use(ged_helpers_t *helpers);
 /* Calls `run` once for each part, with the caller's ged_preemption, and returns when all have. */
 void ged_parallel(int parts, void (*run)(void *data, int part), void *data);
 
-/* The part that the calling thread runs, and of how many. Outside a region it is 0 of 1. */
-int ged_parallel_part(void);
-int ged_parallel_parts(void);
-
 /* Returns once every part of the calling thread's region has come here. */
 void ged_parallel_barrier(void);

@@ -190,7 +190,7 @@ static void expect_block(const block_t *block, char *got, const char *text) {
 void trial_expect(trial_t *trial, ged_aclnn_operator_t *op, const char *text) {
   ged_status_t status = trial_run(trial, op);
   cr_assert(!status, "%s in %s", ged_status_message(status), text);
-  ASSERT_OK(ged_host_evaluate(trial->kernel, addresses_of(trial, false)));
+  ASSERT_OK(ged_host_evaluate(trial->kernel, addresses_of(trial, false), NULL));
   for (size_t i = 0; i < trial->distinct.size; i++) {
     const block_t *block = trial->distinct.data[i];
     expect_block(block, ged_arena_alloc(&trial->arena, bytes_of(block)), text);

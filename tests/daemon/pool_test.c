@@ -66,6 +66,24 @@ Test(pool, runs_leave_a_worker_free) { run_behind_two_runs(2, block_until_flag);
 
 Test(pool, a_single_worker_takes_turns) { run_behind_two_runs(1, repeat_until_flag); }
 
+/* Each lane has more runs than there are workers, and none ends before the last lane's has run. */
+Test(pool, long_runs_do_not_keep_other_lanes_from_running) {
+  enum { LANES = 4, EACH = 3 };
+  atomic_bool flag = false;
+  ged_lane_t lanes[LANES + 1] = {0};
+  ged_job_t jobs[LANES * EACH + 1];
+  open_pool(2);
+  for (size_t i = 0; i < GED_COUNT(jobs); i++) {
+    jobs[i] = (ged_job_t){i / EACH < LANES ? block_until_flag : set_flag,
+                          {count_done, &flag},
+                          .is_run = true,
+                          .lane = &lanes[i / EACH]};
+    executor->submit(executor, &jobs[i]);
+  }
+  close_pool();
+  cr_expect_eq(jobs_done, LANES * EACH + 1);
+}
+
 static void submit_again(void *job) {
   if (++jobs_done < 1000) executor->submit(executor, job);
 }

@@ -88,7 +88,7 @@ static const struct {
     [GED_OP_HALO] = {prepare_ranked},
     [GED_OP_REDUCE_SCATTER] = {prepare_ranked},
     [GED_OP_SEND_RECEIVE] = {prepare_ranked},
-    [GED_OP_CONV_FILTER_GRADIENT] = {ged_prepare_filter_gradient, ged_onednn_filter_gradient,
+    [GED_OP_CONV_FILTER_GRADIENT] = {ged_prepare_filter_gradient, ged_prepare_split_filter_gradient,
                                      ged_prepare_winograd},
     [GED_OP_MAX_POOL_GRADIENT] = {ged_prepare_pool_gradient},
     [GED_OP_COVARIANCE] = {ged_prepare_covariance},
@@ -141,6 +141,19 @@ static ged_status_t add_stages(ged_recipe_t *recipe) {
   return GED_OK;
 }
 
+ged_status_t ged_prepare_inner(const ged_recipe_t *recipe, const ged_kernel_t *kernel,
+                               ged_prepare_fn *prepare, const struct ged_device_kernel **out,
+                               size_t *scratch_bytes) {
+  ged_recipe_t inner = *recipe;
+  inner.kernel = kernel;
+  inner.threads = 1;
+  inner.out = GED_NEW(recipe->arena, struct ged_device_kernel, 1);
+  GED_TRY(prepare(&inner));
+  *out = inner.out->stage_count ? inner.out : NULL;
+  if (inner.out->scratch_bytes > *scratch_bytes) *scratch_bytes = inner.out->scratch_bytes;
+  return GED_OK;
+}
+
 /* One run of a stage. */
 typedef struct {
   const stage_t *stage;
@@ -174,8 +187,8 @@ static ged_status_t run_stage(const stage_t *stage, void *const *addresses, void
   return run.failure;
 }
 
-static ged_status_t run_stages(const struct ged_device_kernel *kernel, void *const *addresses,
-                               void *scratch) {
+ged_status_t ged_run_stages(const struct ged_device_kernel *kernel, void *const *addresses,
+                            void *scratch) {
   void *own = kernel->common_bytes ? (char *)scratch + kernel->common_bytes : scratch;
   for (size_t i = 0; i < kernel->stage_count; i++) {
     GED_TRY(run_stage(&kernel->stages[i], addresses, scratch, own));
@@ -186,8 +199,8 @@ static ged_status_t run_stages(const struct ged_device_kernel *kernel, void *con
 
 ged_status_t ged_kernel_run(const struct ged_device_kernel *kernel, void *const *addresses,
                             void *scratch) {
-  return ged_status_wrap(run_stages(kernel, addresses, scratch), "node \"%s\" (%s)", kernel->node,
-                         kernel->op);
+  return ged_status_wrap(ged_run_stages(kernel, addresses, scratch), "node \"%s\" (%s)",
+                         kernel->node, kernel->op);
 }
 
 const ged_collective_t *ged_kernel_collective(const struct ged_device_kernel *kernel) {
@@ -245,13 +258,17 @@ ged_status_t ged_host_prepare(ged_kernel_set_t *common, const ged_work_t *work, 
   return ged_arena_check(&set->arena);
 }
 
-ged_status_t ged_host_evaluate(const ged_kernel_t *kernel, void *const *addresses) {
+ged_status_t ged_host_evaluate(const ged_kernel_t *kernel, void *const *addresses,
+                               const ged_cancel_t *cancel) {
   ged_arena_t arena = {0};
   struct ged_device_kernel prepared = {0};
   ged_recipe_t recipe = {kernel, NULL, &ged_simd_portable, NULL, &arena, 1, &prepared};
   ged_status_t status = add_stages(&recipe);
+  ged_preemption_t own = {cancel}, *outer = ged_preemption;
+  ged_preemption = outer ? outer : &own;
   if (!status)
-    status = run_stages(&prepared, addresses, ged_arena_alloc(&arena, prepared.scratch_bytes));
+    status = ged_run_stages(&prepared, addresses, ged_arena_alloc(&arena, prepared.scratch_bytes));
+  ged_preemption = outer;
   ged_arena_clear(&arena);
   return status;
 }

@@ -33,6 +33,9 @@ typedef struct {
   uint32_t absorbed;
 } ged_recipe_t;
 
+#define GED_WHOLE_TEAM INT64_MAX /* As `work`: the stage has as many parts as the recipe threads.  \
+                                  */
+
 /* `work`, in elements, decides whether a team is worth waking. 0 keeps the stage on one thread. */
 void ged_add_stage(ged_recipe_t *recipe, ged_stage_fn run, const void *state, int64_t work,
                    size_t scratch_bytes);
@@ -55,6 +58,18 @@ ged_prepare_fn ged_prepare_covariance;                                 /* covari
 ged_prepare_fn ged_prepare_cross_entropy;                              /* cross_entropy.c */
 ged_prepare_fn ged_prepare_random;                                     /* random.c */
 ged_prepare_fn ged_prepare_sizes;                                      /* sizes.c */
+
+/* oneDNN's filter gradient, divided by ged where that suits. It too may add no stage. */
+ged_prepare_fn ged_prepare_split_filter_gradient; /* filter_gradient.c */
+
+/* Prepares a kernel that one part of a stage is to run by itself, with ged_run_stages, and raises
+ * *scratch_bytes to what that needs. Gives NULL if `prepare` adds no stage. */
+GED_MUST_USE ged_status_t ged_prepare_inner(const ged_recipe_t *recipe, const ged_kernel_t *kernel,
+                                            ged_prepare_fn *prepare,
+                                            const struct ged_device_kernel **out,
+                                            size_t *scratch_bytes);
+GED_MUST_USE ged_status_t ged_run_stages(const struct ged_device_kernel *kernel,
+                                         void *const *addresses, void *scratch);
 
 /* It adds no stage for a type or layout that it lacks. */
 ged_prepare_fn ged_prepare_max_pool; /* max_pool.c */

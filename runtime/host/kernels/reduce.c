@@ -3,7 +3,7 @@
 #include "runtime/host/kernels/nest.h"
 #include "runtime/host/kernels/number.h"
 
-enum { IN, OUT, STRIP = 256, PIECE = 1 << 20 };
+enum { IN, OUT, STRIP = 256, PIECE = GED_POLL_WORK };
 
 /* Strides are in elements. */
 typedef struct {
