@@ -38,8 +38,9 @@ typedef struct {
 
   /* The plan cache. */
   uint64_t cache_bytes;
-  const char *redis, *redis_password_file; /* May be NULL. */
-  ged_shared_options_t shared;             /* Its endpoint has no host without Redis. */
+  const char *redis, *redis_password_file, *redis_secret_file; /* May be NULL. */
+  ged_tls_files_t redis_tls;
+  ged_shared_options_t shared; /* Its endpoint has no host unless plans are shared. */
 
   /* Operation. */
   uint32_t drain_seconds;

@@ -4,7 +4,16 @@
 #include "daemon/net/sockets.h"
 #include "daemon/parts.h"
 
+/* No refusal, since the daemon can serve without sharing. */
+static void report_missing_secret(const ged_config_t *config) {
+  if (config->redis && !config->shared.secret)
+    ged_log(GED_LOG_ERROR, "redis_unused", NULL,
+            "no plans are shared through Redis without redis_secret_file: give every daemon the "
+            "same file, as made by `openssl rand -hex 32`");
+}
+
 ged_status_t ged_daemon_check_access(const ged_config_t *config) {
+  report_missing_secret(config);
   ged_policy_t policy;
   ged_status_t status = ged_policy_load(config, &policy);
   ged_policy_clear(&policy);
@@ -53,6 +62,7 @@ static const char *guard_of(const ged_config_t *config, const char *address) {
 ged_status_t ged_daemon_listen(ged_daemon_t *daemon) {
   const ged_config_t *config = daemon->config;
   GED_TRY(ged_daemon_load_access(daemon, config));
+  report_missing_secret(config);
   ged_sockets_t sockets;
   ged_status_t status = ged_sockets_open(config, &daemon->claims, &sockets);
   for (const ged_socket_t *each = sockets.data; each < sockets.data + sockets.size; each++) {

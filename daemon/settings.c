@@ -7,8 +7,9 @@
 
 #include "core/machine.h"
 #include "core/onnx/onnx.h"
+#include "core/wire.h"
 
-enum { MAX_THREADS = 1024 };
+enum { MAX_THREADS = 1024, MIN_SECRET_BYTES = 32 };
 
 /* A row's kind and offset. A field of another type does not compile. */
 #define TYPED(field, type) /* NOLINTNEXTLINE(bugprone-macro-parentheses): a type. */               \
@@ -133,8 +134,15 @@ const ged_setting_t ged_settings[] = {
      "The part of the memory budget that cached plans may take. The default is an eighth.",
      .compute = default_cache},
     {"redis", TEXT(redis), GED_AT_START, "URL",
-     "Share plans through this Redis or Valkey server: redis://[user@]host[:port][/database] or "
-     "unix://[user@]/path[?db=database]."},
+     "Share plans through this Redis or Valkey server: redis://[user@]host[:port][/database], "
+     "rediss:// for TLS, or unix://[user@]/path[?db=database]. It needs --redis-secret-file."},
+    {"redis-secret-file", TEXT(redis_secret_file), GED_AT_START, "FILE",
+     "A file whose first line is the secret that signs shared plans, the same for every daemon."},
+    {"redis-tls-ca", TEXT(redis_tls.ca), GED_AT_START, "FILE",
+     "The authorities of the server's certificate, instead of the system's."},
+    {"redis-tls-cert", TEXT(redis_tls.cert), GED_AT_START, "FILE",
+     "The certificate that the daemon shows to the server."},
+    {"redis-tls-key", TEXT(redis_tls.key), GED_AT_START, "FILE", "That certificate's private key."},
     {"redis-password-file", TEXT(redis_password_file), GED_AT_START, "FILE",
      "A file whose first line is the server's password."},
     {"redis-timeout-ms", COUNT(shared.timeout_ms), GED_AT_START, "N",
@@ -236,6 +244,30 @@ static bool is_on_command_line(const ged_config_t *config, const char *text) {
   return false;
 }
 
+static ged_status_t settle_redis_secret(ged_config_t *config) {
+  const char *path = config->redis_secret_file;
+  if (!path) return GED_OK;
+  if (!config->redis) return ged_invalid("it needs redis");
+  GED_TRY(ged_read_secret(path, &config->arena, &config->shared.secret));
+  size_t size = strlen(config->shared.secret);
+  if (size >= MIN_SECRET_BYTES && ged_is_text(config->shared.secret, size)) return GED_OK;
+  return ged_invalid(
+      "%s must hold a line of at least %d characters, as from `openssl rand -hex 32`", path,
+      MIN_SECRET_BYTES);
+}
+
+static ged_status_t settle_redis_tls(ged_config_t *config) {
+  ged_endpoint_t *endpoint = &config->shared.endpoint;
+  const ged_tls_files_t *files = &config->redis_tls;
+  if (!files->ca && !files->cert && !files->key) return GED_OK;
+  if (!endpoint->has_tls) return ged_invalid("the redis_tls files need an address with rediss://");
+  endpoint->tls = *files;
+  SSL_CTX *context;
+  GED_TRY(ged_endpoint_open_tls(endpoint, &context));
+  SSL_CTX_free(context);
+  return GED_OK;
+}
+
 static ged_status_t settle_redis(ged_config_t *config) {
   const char *password_file = config->redis_password_file;
   if (!config->redis)
@@ -247,7 +279,7 @@ static ged_status_t settle_redis(ged_config_t *config) {
                        "processes; use --redis-password-file, or the configuration file");
   if (!password_file) return GED_OK;
   if (*endpoint->password) return ged_invalid("redis and redis_password_file both give a password");
-  return ged_status_wrap(ged_endpoint_read_password(endpoint, password_file, &config->arena),
+  return ged_status_wrap(ged_read_secret(password_file, &config->arena, &endpoint->password),
                          "redis_password_file");
 }
 
@@ -257,5 +289,8 @@ ged_status_t ged_settings_settle(ged_config_t *config) {
   GED_TRY(settle_limits(&config->limits));
   GED_TRY(settle_memory(config));
   GED_TRY(settle_redis(config));
+  GED_TRY(ged_status_wrap(settle_redis_secret(config), "redis_secret_file"));
+  GED_TRY(settle_redis_tls(config));
+  if (!config->shared.secret) config->shared.endpoint.host = NULL;
   return ged_status_wrap(settle_metrics(config), "metrics_listen");
 }

@@ -2,6 +2,7 @@
 
 #include "core/clock.h"
 #include "core/log.h"
+#include "core/onnx/variables.h"
 #include "session/share.h"
 
 /* After this many bad plans from Redis, a search compiles without the lease. */
@@ -51,6 +52,25 @@ static void pass_over(ged_search_t *search, const char *place, bool damaged, ged
           GED_FIELDS(GED_TEXT("key", key_of(search))), "a plan in %s is of no use: %s", place,
           ged_status_message(status));
   ged_status_free(status);
+}
+
+/* On a worker. Holds a plan that this process did not compile to its graph, or releases it. */
+static ged_status_t check_foreign_plan(ged_search_t *search) {
+  const Ged__V1__Plan *message = ged_plan_message(search->plan);
+  ged_blob_t *skeleton = NULL;
+  ged_status_t status = GED_OK;
+  if (strcmp(message->key, key_of(search)) != 0)
+    status = ged_error(GED_DATA_LOSS, "it is the plan of another key");
+  else if (message->n_variables)
+    status = ged_held_graph_load(search->graph, &skeleton);
+  if (!status && skeleton)
+    status = ged_onnx_check_variables(skeleton->data, skeleton->size, search->plan,
+                                      service_of(search)->budget);
+  ged_blob_release(skeleton);
+  if (!status) return GED_OK;
+  ged_plan_release(search->plan);
+  search->plan = NULL;
+  return status;
 }
 
 /* The last resort: a compile. */
@@ -166,17 +186,11 @@ void ged_search_hasten(ged_search_t *search, ged_quota_t *quota) {
 
 /* Redis. */
 
-static ged_status_t open_download(const ged_search_t *search, ged_plan_t **out) {
-  GED_TRY(ged_plan_open(search->file->data, search->file->size, service_of(search)->budget, out));
-  if (strcmp(ged_plan_message(*out)->key, key_of(search)) == 0) return GED_OK;
-  ged_plan_release(*out);
-  *out = NULL;
-  return ged_error(GED_DATA_LOSS, "it is the plan of another key");
-}
-
 static bool check_download(void *data, ged_context_t *context) {
   ged_search_t *search = data;
-  ged_status_t status = open_download(search, &search->plan);
+  ged_status_t status =
+      ged_shared_open_plan(service_of(search)->shared, key_of(search), search->file, &search->plan);
+  if (!status) status = check_foreign_plan(search);
   ged_blob_release(search->file);
   search->file = NULL;
   bool lacks_memory = ged_status_code(status) == GED_RESOURCE_EXHAUSTED;
@@ -225,6 +239,11 @@ static bool find_stored(void *data, ged_context_t *context) {
   const ged_service_t *service = service_of(search);
   ged_status_t status =
       ged_store_find_plan(service->store, key_of(search), service->budget, &search->plan);
+  if (search->plan) {
+    status = check_foreign_plan(search);
+    if (ged_status_code(status) == GED_DATA_LOSS)
+      status = ged_store_set_plan_aside(service->store, key_of(search), status);
+  }
   if (status) pass_over(search, "the store", ged_status_code(status) == GED_DATA_LOSS, status);
   return false;
 }

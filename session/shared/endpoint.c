@@ -81,12 +81,13 @@ static ged_status_t parse_host(char *text, ged_endpoint_t *out) {
 ged_status_t ged_endpoint_parse(const char *text, ged_arena_t *arena, ged_endpoint_t *out) {
   *out = (ged_endpoint_t){"", "", ""};
   char *rest = trim(ged_arena_strdup(arena, text));
-  if (skip_scheme(&rest, "rediss://") || skip_scheme(&rest, "valkeys://"))
-    return ged_invalid("ged has no TLS for Redis; put a tunnel in between");
+  const char *start = rest;
   bool is_socket = skip_scheme(&rest, "unix://");
-  if (!is_socket && !skip_scheme(&rest, "redis://") && !skip_scheme(&rest, "valkey://") &&
+  out->has_tls =
+      !is_socket && (skip_scheme(&rest, "rediss://") || skip_scheme(&rest, "valkeys://"));
+  if (rest == start && !skip_scheme(&rest, "redis://") && !skip_scheme(&rest, "valkey://") &&
       strstr(rest, "://"))
-    return ged_invalid("the scheme must be redis, valkey or unix");
+    return ged_invalid("the scheme must be redis, rediss, valkey, valkeys or unix");
   char *at = is_socket ? strstr(rest, "@/") : strrchr(rest, '@');
   if (at && !(is_socket && *rest == '/')) {
     char *login = rest;
@@ -99,16 +100,33 @@ ged_status_t ged_endpoint_parse(const char *text, ged_arena_t *arena, ged_endpoi
   return is_socket ? parse_socket(rest, out) : parse_host(rest, out);
 }
 
-ged_status_t ged_endpoint_read_password(ged_endpoint_t *endpoint, const char *path,
-                                        ged_arena_t *arena) {
+ged_status_t ged_read_secret(const char *path, ged_arena_t *arena, const char **out) {
   ged_file_t file;
   GED_TRY(ged_file_read(path, &file));
   char *text = ged_arena_strndup(arena, file.size ? (const char *)file.data : "", file.size);
   ged_file_unmap(&file);
   if (strncmp(text, "\xef\xbb\xbf", 3) == 0) text += 3;
   cut(strpbrk(text, "\r\n"));
-  endpoint->password = trim(text);
-  return *endpoint->password ? GED_OK : ged_invalid("%s: its first line is empty", path);
+  *out = trim(text);
+  return **out ? GED_OK : ged_invalid("%s: its first line is empty", path);
+}
+
+ged_status_t ged_endpoint_open_tls(const ged_endpoint_t *endpoint, SSL_CTX **out) {
+  static const ged_tls_files_t names = {"redis_tls_cert", "redis_tls_key", "redis_tls_ca"};
+  GED_TRY(ged_tls_open(&endpoint->tls, &names, out));
+  SSL_CTX_set_alpn_protos(*out, NULL, 0);
+  if (!endpoint->tls.ca) SSL_CTX_set_default_verify_paths(*out);
+  SSL_CTX_set_verify(*out, SSL_VERIFY_PEER, NULL);
+  return GED_OK;
+}
+
+ged_endpoint_t ged_endpoint_copy(const ged_endpoint_t *endpoint, ged_arena_t *arena) {
+  ged_endpoint_t copy = *endpoint;
+  const char **texts[] = {&copy.host,     &copy.user,    &copy.password,
+                          &copy.tls.cert, &copy.tls.key, &copy.tls.ca};
+  for (size_t i = 0; i < GED_COUNT(texts); i++)
+    if (*texts[i]) *texts[i] = ged_arena_strdup(arena, *texts[i]);
+  return copy;
 }
 
 const char *ged_endpoint_text(const ged_endpoint_t *endpoint, ged_arena_t *arena) {

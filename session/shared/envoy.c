@@ -132,11 +132,14 @@ static void log_trouble(ged_envoy_t *envoy, ged_status_t status) {
   envoy->logged = status;
 }
 
+/* An attempt that is costly, as a TLS handshake is, is repeated less often. */
 static void ping(ged_envoy_t *envoy) {
+  int64_t start = ged_now_ns();
   ged_status_t status = ged_redis_ping(&envoy->redis);
   bool was_up = atomic_exchange(&envoy->up, !status);
+  int64_t now = ged_now_ns(), retry_ms = PING_MS_WHILE_DOWN + 20 * (now - start) / MS;
   envoy->ping_due_ns =
-      ged_now_ns() + (int64_t)MS * (status ? PING_MS_WHILE_DOWN : PING_MS_WHILE_UP);
+      now + MS * (status && retry_ms < PING_MS_WHILE_UP ? retry_ms : PING_MS_WHILE_UP);
   if (status) {
     log_trouble(envoy, status);
   } else if (!was_up) {
@@ -152,6 +155,7 @@ static bool take_step(ged_envoy_t *envoy, ged_errand_t *errand) {
   errand->pause_ms = 0;
   ged_status_t status = errand->step(errand, &envoy->redis);
   if (status) {
+    if (!envoy->redis.context) envoy->up = false; /* Until the next ping. */
     count_failure(errand);
     log_trouble(envoy, status);
   }
@@ -219,9 +223,7 @@ ged_status_t ged_envoy_create(const ged_endpoint_t *endpoint, uint32_t timeout_m
   ged_arena_t *arena = &envoy->arena;
   envoy->executor = executor;
   envoy->address = ged_endpoint_text(endpoint, arena);
-  envoy->redis.endpoint = (ged_endpoint_t){
-      ged_arena_strdup(arena, endpoint->host), ged_arena_strdup(arena, endpoint->user),
-      ged_arena_strdup(arena, endpoint->password), endpoint->port, endpoint->database};
+  envoy->redis.endpoint = ged_endpoint_copy(endpoint, arena);
   envoy->redis.timeout_ms = timeout_ms;
   pthread_mutex_init(&envoy->lock, NULL);
   pthread_cond_init(&envoy->wake, NULL);

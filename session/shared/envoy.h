@@ -34,7 +34,7 @@ typedef struct ged_errand {
 } ged_errand_t;
 
 typedef struct {
-  bool up;        /* The latest ping was answered. */
+  bool up;        /* The latest ping succeeded, and no errand has lost the server since. */
   bool stalled;   /* An errand would only wait for its deadline. */
   size_t errands; /* Those that have not ended. */
   uint64_t failures;

@@ -9,10 +9,13 @@ typedef struct {
    * answered or refused. Any thread may read it. */
   atomic_bool stalled;
   struct redisContext *context;
+  BIO *stream; /* Over the context's socket. It carries the bytes, as hiredis 0.14 has no TLS. */
 } ged_redis_t;
 
 void ged_redis_disconnect(ged_redis_t *redis);
 
+/* Whether the server can be used: it must run scripts that write, on keys of different slots. After
+ * a failure the next command connects anew, and so finds the primary that a name now stands for. */
 GED_MUST_USE ged_status_t ged_redis_ping(ged_redis_t *redis);
 
 /* Sends a command in hiredis's format. One that meets a stale connection is sent again on a new

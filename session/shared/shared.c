@@ -7,6 +7,7 @@
 #include "core/message.h"
 #include "session/session.h"
 #include "session/shared/envoy.h"
+#include "session/shared/signature.h"
 
 enum {
   MS = 1000000,
@@ -17,6 +18,8 @@ enum {
   UPLOAD_SECONDS = 600, /* How long the pieces outlive a daemon that dies while it sends them. */
   OFFER_MS = 1000,      /* Between two offers of one plan. */
   MAX_ERRANDS_TO_OFFER = 64,
+  MIN_PLANS_IN_MEMORY = 4, /* A plan may take this fraction of the server's maxmemory. */
+  REFUSAL_MS = 3600000,    /* How long no plan is offered that is as large as a refused one. */
 };
 
 /* KEYS are the plan and the lease; ARGV the token, the lease's and the plan's seconds, and 1 if the
@@ -47,17 +50,31 @@ static const char renew_script[] = "local holder = redis.pcall('GET', KEYS[1])\n
 static const char release_script[] =
     "if redis.pcall('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end";
 
-static const char commit_script[] = "redis.call('RENAME', KEYS[1], KEYS[2])\n"
-                                    "redis.call('EXPIRE', KEYS[2], ARGV[1])";
+/* KEYS are the pieces and the plan; ARGV the plan's seconds, its signature, and the size of both.
+ */
+static const char commit_script[] =
+    "if redis.call('APPEND', KEYS[1], ARGV[2]) ~= tonumber(ARGV[3]) then\n"
+    "  return redis.error_reply('ERR the server has lost the pieces of a plan')\n"
+    "end\n"
+    "redis.call('RENAME', KEYS[1], KEYS[2])\n"
+    "redis.call('EXPIRE', KEYS[2], ARGV[1])";
+
+/* It gives the server's maxmemory, or 0 if there is none or the user may not ask. */
+static const char memory_script[] =
+    "local info = redis.pcall('INFO', 'memory')\n"
+    "return type(info) == 'string' and tonumber(string.match(info, '\\nmaxmemory:(%d+)')) or 0";
 
 struct ged_shared {
   ged_shared_options_t options; /* Without the endpoint. */
+  ged_arena_t arena;
   ged_budget_t *budget;
   ged_envoy_t *envoy;
   char id[GED_ID_BYTES];
   uint64_t tickets;
   uint32_t lookups;
   _Atomic uint64_t uploads;
+  size_t refused_bytes; /* These two are the thread's. */
+  int64_t refused_until_ns;
   struct offer {
     const ged_plan_t *plan; /* Only compared. */
     int64_t ns;
@@ -82,6 +99,7 @@ struct ged_ticket {
   /* An upload's. */
   void (*on_done)(void *context);
   ged_plan_t *plan;
+  ged_digest_t signature;
 };
 
 /* The time for an answer that follows a pause and the transfer of some bytes. */
@@ -169,9 +187,10 @@ static ged_status_t uploaded(ged_ticket_t *ticket) {
 static ged_status_t send_piece(ged_ticket_t *ticket, ged_redis_t *redis, const uint8_t *file,
                                size_t size) {
   if (ticket->offset == size) {
-    GED_TRY(ged_redis_command(redis, NULL, "EVAL %s 2 ged:upload:%s %s %u", commit_script,
-                              ticket->token, ticket->plan_name,
-                              ticket->shared->options.expiry_seconds));
+    GED_TRY(ged_redis_command(
+        redis, NULL, "EVAL %s 2 ged:upload:%s %s %u %b %llu", commit_script, ticket->token,
+        ticket->plan_name, ticket->shared->options.expiry_seconds, ticket->signature.bytes,
+        sizeof ticket->signature, (unsigned long long)size + sizeof ticket->signature));
     return uploaded(ticket);
   }
   ProtobufCBinaryData piece = ged_chunk(file, size, ticket->offset);
@@ -186,20 +205,48 @@ static ged_status_t send_piece(ged_ticket_t *ticket, ged_redis_t *redis, const u
   return ged_error(GED_ABORTED, "the server has lost the first pieces of a plan");
 }
 
-/* One whose time is up before it starts is skipped, or a slow server's would pile up. */
+static bool was_refused(const ged_shared_t *shared, size_t size) {
+  return size >= shared->refused_bytes && ged_now_ns() < shared->refused_until_ns;
+}
+
 static ged_status_t upload(ged_errand_t *errand, ged_redis_t *redis) {
   ged_ticket_t *ticket = (ged_ticket_t *)errand;
-  if (errand->failed && !ticket->offset) return finish(errand);
+  ged_shared_t *shared = ticket->shared;
   size_t size;
   const uint8_t *file = ged_plan_file(ticket->plan, &size);
-  if (size <= GED_CHUNK_BYTES) {
-    GED_TRY(ged_redis_command(redis, NULL, "SET %s %b EX %u", ticket->plan_name, file, size,
-                              ticket->shared->options.expiry_seconds));
+  if (!ticket->offset)
+    ticket->signature =
+        ged_sign_plan(shared->options.secret, ged_plan_message(ticket->plan)->key, file, size);
+  if (size + sizeof ticket->signature <= GED_CHUNK_BYTES) {
+    GED_TRY(ged_redis_command(redis, NULL, "SET %s %b%b EX %u", ticket->plan_name, file, size,
+                              ticket->signature.bytes, sizeof ticket->signature,
+                              shared->options.expiry_seconds));
     return uploaded(ticket);
   }
   ged_status_t status = send_piece(ticket, redis, file, size);
-  if (status) ged_status_free(ged_redis_command(redis, NULL, "DEL ged:upload:%s", ticket->token));
+  if (!status) return GED_OK;
+  if (redis->context && !was_refused(shared, size)) { /* The server itself has said no. */
+    shared->refused_bytes = size;
+    shared->refused_until_ns = ged_now_ns() + (int64_t)MS * REFUSAL_MS;
+  }
+  ged_status_free(ged_redis_command(redis, NULL, "DEL ged:upload:%s", ticket->token));
   return status;
+}
+
+/* A server that evicts would give up all other plans to make room for one that is too large. An
+ * upload whose time is up before it starts is skipped, or a slow server's would pile up. */
+static ged_status_t start_upload(ged_errand_t *errand, ged_redis_t *redis) {
+  ged_ticket_t *ticket = (ged_ticket_t *)errand;
+  if (errand->failed) return finish(errand);
+  long long memory;
+  GED_TRY(ged_redis_command(redis, &memory, "EVAL %s 0", memory_script));
+  uint64_t size = ged_plan_summary(ticket->plan).file_bytes;
+  errand->step = memory <= 0 || size <= (uint64_t)memory / MIN_PLANS_IN_MEMORY ? upload : NULL;
+  if (errand->step || !ticket->on_done) return GED_OK; /* Offers would say so at each hit. */
+  return ged_error(GED_RESOURCE_EXHAUSTED,
+                   "a plan of %" PRIu64 " bytes is not shared, as that is over 1/%d of the "
+                   "server's maxmemory",
+                   size, MIN_PLANS_IN_MEMORY);
 }
 
 static ged_status_t refresh(ged_errand_t *errand, ged_redis_t *redis) {
@@ -207,7 +254,8 @@ static ged_status_t refresh(ged_errand_t *errand, ged_redis_t *redis) {
   long long present;
   GED_TRY(ged_redis_command(redis, &present, "EXPIRE %s %u", ticket->plan_name,
                             ticket->shared->options.expiry_seconds));
-  errand->step = present ? NULL : upload;
+  bool in_vain = was_refused(ticket->shared, ged_plan_summary(ticket->plan).file_bytes);
+  errand->step = present || in_vain ? NULL : start_upload;
   return GED_OK;
 }
 
@@ -271,7 +319,7 @@ ged_ticket_t *ged_shared_publish(ged_shared_t *shared, ged_plan_t *plan,
                                  void (*on_done)(void *context), void *context) {
   ged_ticket_t *ticket = new_ticket(shared, ged_plan_message(plan)->key, context);
   if (!ticket) return NULL;
-  ticket->errand.step = upload;
+  ticket->errand.step = start_upload;
   ticket->errand.on_answer = upload_answered;
   ticket->on_done = on_done;
   ticket->plan = ged_plan_retain(plan);
@@ -313,6 +361,7 @@ ged_status_t ged_shared_open(const ged_shared_options_t *options, ged_executor_t
   ged_shared_t *shared = GED_CALLOC(ged_shared_t);
   shared->options = *options;
   shared->options.endpoint = (ged_endpoint_t){0};
+  shared->options.secret = ged_arena_strdup(&shared->arena, options->secret);
   shared->budget = budget;
   ged_status_t status = ged_draw_id(shared->id);
   if (!status)
@@ -325,7 +374,16 @@ ged_status_t ged_shared_open(const ged_shared_options_t *options, ged_executor_t
 void ged_shared_close(ged_shared_t *shared) {
   if (!shared) return;
   ged_envoy_destroy(shared->envoy);
+  ged_arena_clear(&shared->arena);
   free(shared);
+}
+
+ged_status_t ged_shared_open_plan(const ged_shared_t *shared, const char *key,
+                                  const ged_blob_t *file, ged_plan_t **out) {
+  *out = NULL;
+  size_t size;
+  GED_TRY(ged_check_signature(shared->options.secret, key, file->data, file->size, &size));
+  return ged_plan_open(file->data, size, shared->budget, out);
 }
 
 void ged_shared_stats(const ged_shared_t *shared, Ged__V1__Stats *stats) {

@@ -13,14 +13,15 @@ typedef struct ged_ticket ged_ticket_t;
 
 typedef struct {
   ged_endpoint_t endpoint;
+  const char *secret;      /* The cluster's, which signs plans. */
   uint32_t timeout_ms;     /* For an answer, and again for each 16 MiB of a plan. */
   uint32_t lease_seconds;  /* How long a lease outlives its holder. */
   uint32_t wait_seconds;   /* For another daemon's compile. */
   uint32_t expiry_seconds; /* Of a plan, from its last use. */
 } ged_shared_options_t;
 
-/* `file` is unchecked, and the callee's. If it is NULL, the key is to be compiled here. `waited`
- * says that another daemon had the lease. */
+/* `file` is the callee's, for ged_shared_open_plan. If it is NULL, the key is to be compiled here.
+ * `waited` says that another daemon had the lease. */
 typedef void ged_found_fn(void *context, ged_blob_t *file, bool waited);
 
 GED_MUST_USE ged_status_t ged_shared_open(const ged_shared_options_t *options,
@@ -29,6 +30,11 @@ GED_MUST_USE ged_status_t ged_shared_open(const ged_shared_options_t *options,
 
 /* After every ticket has been dropped. It may wait for the timeout. Accepts NULL. */
 void ged_shared_close(ged_shared_t *shared);
+
+/* On a worker: the plan in what a lookup has found, if a daemon with the secret has signed it for
+ * this key. No other bytes are parsed. */
+GED_MUST_USE ged_status_t ged_shared_open_plan(const ged_shared_t *shared, const char *key,
+                                               const ged_blob_t *file, ged_plan_t **out);
 
 /* The rest accept a NULL `shared`. They then, and while the server is known not to answer, give no
  * ticket and make no callback. */

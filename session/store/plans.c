@@ -65,8 +65,7 @@ static ged_status_t parse(const ged_blob_t *file, const char *key, ged_budget_t 
   return damage;
 }
 
-/* Passes the damage on, unless the plan has just been evicted, which is a miss. */
-static ged_status_t set_aside(ged_store_t *store, const char *key, ged_status_t damage) {
+ged_status_t ged_store_set_plan_aside(ged_store_t *store, const char *key, ged_status_t damage) {
   pthread_mutex_lock(&store->lock);
   int64_t size;
   ged_status_free(find_size(store, key, &size));
@@ -95,7 +94,8 @@ ged_status_t ged_store_find_plan(ged_store_t *store, const char *key, ged_budget
       ged_shelf_read(&store->plans, key, file->size, ged_to_memory, file->data, NULL);
   if (!status) status = parse(file, key, budget, out);
   ged_blob_release(file);
-  return ged_status_code(status) == GED_DATA_LOSS ? set_aside(store, key, status) : status;
+  return ged_status_code(status) == GED_DATA_LOSS ? ged_store_set_plan_aside(store, key, status)
+                                                  : status;
 }
 
 /* The caller has the lock. */

@@ -31,9 +31,9 @@ def ask(addresses: list[str], *words: str) -> list[dict]:
 def cluster() -> Iterator[Row]:
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        url = stack.enter_context(Redis(folder)).url
+        flags = stack.enter_context(Redis(folder)).flags
         addresses = [
-            stack.enter_context(daemon("--redis", url, "--state-dir", f"{folder}/{number}"))[0]
+            stack.enter_context(daemon(*flags, "--state-dir", f"{folder}/{number}"))[0]
             for number in range(DAEMONS)
         ]
         model, before = folder / "chain.onnx", 0

@@ -5,6 +5,8 @@ import subprocess
 
 from programs import wait_until
 
+SECRET = "a secret of thirty-two characters"
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -17,6 +19,9 @@ class Redis:
     def __init__(self, folder, *flags, port=0):
         self.path = folder / "redis.sock"
         self.url = f"redis://127.0.0.1:{port}" if port else f"unix://{self.path}"
+        self.secret_file = folder / "secret"
+        self.secret_file.write_text(f"{SECRET}\n")
+        self.flags = ("--redis", self.url, "--redis-secret-file", str(self.secret_file))
         self._command = [
             *("redis-server", "--bind", "127.0.0.1", "--port", port, "--unixsocket", self.path),
             *("--dir", folder, "--save", "", "--logfile", folder / "redis.log", *flags),

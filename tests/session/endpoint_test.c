@@ -12,6 +12,7 @@ Test(endpoint, each_spelling_is_read) {
       {"REDIS://cache/", {"cache", "", "", 6379, 0}},
       {"valkey://[::1]:7000/12", {"::1", "", "", 7000, 12}},
       {"redis://[::1]?db=2", {"::1", "", "", 6379, 2}},
+      {"rediss://ann@cache:6380", {"cache", "ann", "", 6380, 0, true}},
       {"redis://ann@cache", {"cache", "ann", "", 6379, 0}},
       {"redis://:a@b:/?c@cache/1", {"cache", "", "a@b:/?c", 6379, 1}},
       {"redis://a%3Ab:%2525@cache", {"cache", "a:b", "%25", 6379, 0}},
@@ -26,6 +27,7 @@ Test(endpoint, each_spelling_is_read) {
     cr_expect_str_eq(read.user, cases[i].expected.user);
     cr_expect_str_eq(read.password, cases[i].expected.password);
     cr_expect_eq(read.port, cases[i].expected.port, "%s", cases[i].text);
+    cr_expect_eq(read.has_tls, cases[i].expected.has_tls, "%s", cases[i].text);
     cr_expect_eq(read.database, cases[i].expected.database, "%s", cases[i].text);
   }
   ged_arena_clear(&arena);
@@ -43,7 +45,7 @@ Test(endpoint, a_refusal_never_quotes_the_address) {
                          "redis://:secret@[::1",
                          "redis://:secret@[::1]x",
                          "redis://cache?password=secret",
-                         "rediss://:secret@cache",
+                         "rediss://:secret@cache:x",
                          "http://:secret@cache",
                          "unix://:secret@redis.sock"};
   ged_arena_t arena = {0};

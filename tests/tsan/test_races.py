@@ -60,7 +60,7 @@ def test_clients_with_tls_during_reloads_and_scrapes(tmp_path):
 def test_two_daemons_with_a_redis_that_restarts(tmp_path_factory):
     folder = tmp_path_factory.mktemp
     with Redis(folder("redis")) as redis, contextlib.ExitStack() as stack:
-        flags = ("--redis", redis.url, "--redis-timeout-ms", 60_000, "--cache-bytes", "64KiB")
+        flags = (*redis.flags, "--redis-timeout-ms", 60_000, "--cache-bytes", "64KiB")
         daemons, addresses = zip(*(start_on_tcp(folder("ged"), *flags) for _ in "ab"), strict=True)
         monitors = [Client(stack.enter_context(each).address) for each in daemons]
         wait_until(lambda: all(each.stats().redis_up for each in monitors), "Redis")
