@@ -45,8 +45,10 @@ static bool store_plan(void *data, ged_context_t *context) {
   return false;
 }
 
-/* On a worker. Takes over the reason why a plan that exists could not be used. */
+/* On a worker. Gives up a plan that exists, and takes over the reason why it cannot be used. */
 static void pass_over(ged_search_t *search, const char *place, bool damaged, ged_status_t status) {
+  ged_plan_release(search->plan);
+  search->plan = NULL;
   search->damaged_plans += damaged;
   ged_log(GED_LOG_WARNING, damaged ? "plan_damaged" : "plan_unread",
           GED_FIELDS(GED_TEXT("key", key_of(search))), "a plan in %s is of no use: %s", place,
@@ -54,22 +56,17 @@ static void pass_over(ged_search_t *search, const char *place, bool damaged, ged
   ged_status_free(status);
 }
 
-/* On a worker. Holds a plan that this process did not compile to its graph, or releases it. */
-static ged_status_t check_foreign_plan(ged_search_t *search) {
-  const Ged__V1__Plan *message = ged_plan_message(search->plan);
+/* On a worker. Holds a plan that this process did not compile to the variables of its graph.
+ * *out_unread says that an error is the graph's, and no fault of the plan. */
+static ged_status_t check_variables(const ged_search_t *search, bool *out_unread) {
+  if (!ged_plan_message(search->plan)->n_variables) return GED_OK;
   ged_blob_t *skeleton = NULL;
-  ged_status_t status = GED_OK;
-  if (strcmp(message->key, key_of(search)) != 0)
-    status = ged_error(GED_DATA_LOSS, "it is the plan of another key");
-  else if (message->n_variables)
-    status = ged_held_graph_load(search->graph, &skeleton);
-  if (!status && skeleton)
+  ged_status_t status = ged_held_graph_load(search->graph, &skeleton);
+  *out_unread = status;
+  if (!status)
     status = ged_onnx_check_variables(skeleton->data, skeleton->size, search->plan,
                                       service_of(search)->budget);
   ged_blob_release(skeleton);
-  if (!status) return GED_OK;
-  ged_plan_release(search->plan);
-  search->plan = NULL;
   return status;
 }
 
@@ -190,12 +187,15 @@ static bool check_download(void *data, ged_context_t *context) {
   ged_search_t *search = data;
   ged_status_t status =
       ged_shared_open_plan(service_of(search)->shared, key_of(search), search->file, &search->plan);
-  if (!status) status = check_foreign_plan(search);
+  if (!status && strcmp(ged_plan_message(search->plan)->key, key_of(search)) != 0)
+    status = ged_error(GED_DATA_LOSS, "it is the plan of another key");
+  bool graph_unread = false;
+  if (!status) status = check_variables(search, &graph_unread);
   ged_blob_release(search->file);
   search->file = NULL;
-  bool lacks_memory = ged_status_code(status) == GED_RESOURCE_EXHAUSTED;
-  search->downloads = lacks_memory ? MAX_DOWNLOADS : search->downloads + 1;
-  if (status) pass_over(search, "Redis", !lacks_memory, status);
+  bool unchecked = graph_unread || ged_status_code(status) == GED_RESOURCE_EXHAUSTED;
+  search->downloads = unchecked ? MAX_DOWNLOADS : search->downloads + 1;
+  if (status) pass_over(search, "Redis", !unchecked, status);
   return store_plan(search, context);
 }
 
@@ -233,17 +233,27 @@ static void look_further(void *data) {
 
 /* The store. */
 
+/* A plan was compiled or checked before it was stored, so it stays in use if its graph's own file
+ * has been damaged since. */
+static ged_status_t check_stored(const ged_search_t *search) {
+  bool graph_unread = false;
+  ged_status_t status = check_variables(search, &graph_unread);
+  if (ged_status_code(status) != GED_DATA_LOSS) return status;
+  if (graph_unread) {
+    ged_status_free(status);
+    return GED_OK;
+  }
+  ged_store_set_plan_aside(service_of(search)->store, key_of(search));
+  return status;
+}
+
 static bool find_stored(void *data, ged_context_t *context) {
   (void)context;
   ged_search_t *search = data;
   const ged_service_t *service = service_of(search);
   ged_status_t status =
       ged_store_find_plan(service->store, key_of(search), service->budget, &search->plan);
-  if (search->plan) {
-    status = check_foreign_plan(search);
-    if (ged_status_code(status) == GED_DATA_LOSS)
-      status = ged_store_set_plan_aside(service->store, key_of(search), status);
-  }
+  if (search->plan) status = check_stored(search);
   if (status) pass_over(search, "the store", ged_status_code(status) == GED_DATA_LOSS, status);
   return false;
 }

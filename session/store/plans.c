@@ -65,7 +65,7 @@ static ged_status_t parse(const ged_blob_t *file, const char *key, ged_budget_t 
   return damage;
 }
 
-ged_status_t ged_store_set_plan_aside(ged_store_t *store, const char *key, ged_status_t damage) {
+bool ged_store_set_plan_aside(ged_store_t *store, const char *key) {
   pthread_mutex_lock(&store->lock);
   int64_t size;
   ged_status_free(find_size(store, key, &size));
@@ -77,9 +77,7 @@ ged_status_t ged_store_set_plan_aside(ged_store_t *store, const char *key, ged_s
     ged_store_unlink(store, &store->plans, key);
   }
   pthread_mutex_unlock(&store->lock);
-  if (size >= 0) return damage;
-  ged_status_free(damage);
-  return GED_OK;
+  return size >= 0;
 }
 
 ged_status_t ged_store_find_plan(ged_store_t *store, const char *key, ged_budget_t *budget,
@@ -94,8 +92,10 @@ ged_status_t ged_store_find_plan(ged_store_t *store, const char *key, ged_budget
       ged_shelf_read(&store->plans, key, file->size, ged_to_memory, file->data, NULL);
   if (!status) status = parse(file, key, budget, out);
   ged_blob_release(file);
-  return ged_status_code(status) == GED_DATA_LOSS ? ged_store_set_plan_aside(store, key, status)
-                                                  : status;
+  if (ged_status_code(status) != GED_DATA_LOSS || ged_store_set_plan_aside(store, key))
+    return status;
+  ged_status_free(status); /* It has just been evicted, which is a miss. */
+  return GED_OK;
 }
 
 /* The caller has the lock. */

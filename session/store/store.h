@@ -30,9 +30,8 @@ uint64_t ged_store_written_bytes(void);
 GED_MUST_USE ged_status_t ged_store_find_plan(ged_store_t *store, const char *key,
                                               ged_budget_t *budget, ged_plan_t **out);
 
-/* Sets a plan aside as damaged. Passes `damage` on, unless the plan has just been evicted. */
-GED_MUST_USE ged_status_t ged_store_set_plan_aside(ged_store_t *store, const char *key,
-                                                   ged_status_t damage);
+/* Sets a plan aside as damaged. False if the store no longer has it. */
+bool ged_store_set_plan_aside(ged_store_t *store, const char *key);
 
 /* Changes nothing if the key is present. */
 GED_MUST_USE ged_status_t ged_store_put_plan(ged_store_t *store, const ged_plan_t *plan);
