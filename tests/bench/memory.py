@@ -16,7 +16,7 @@ sys.path.append(str(ROOT / "tests" / "e2e"))
 from new_shapes import MIB, SLACK, soak  # noqa: E402
 
 # The budget in MiB, and sessions enough to fill it several times.
-LOADS = ((96, 60), (256, 100), (1024, 200))
+LOADS = ((96, 60), (256, 100), (1024, 160))
 
 
 def measure(open_shapes: bool) -> Iterator[Row]:
