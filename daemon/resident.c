@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "core/alloc.h"
+#include "core/sanitizer.h"
 #include "core/type.h"
 
 enum {
@@ -21,13 +22,6 @@ enum {
   ARENA_END_BYTES = 8 << 20,
   MAX_ARENAS = 8,
 };
-
-/* A sanitizer's quarantine and shadow are resident, and are none of the daemon's. */
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-enum { SANITIZED = 1 };
-#else
-enum { SANITIZED = 0 };
-#endif
 
 struct ged_resident_monitor {
   ged_budget_t *budget;
@@ -98,7 +92,7 @@ static void destroy(ged_resident_monitor_t *monitor) {
 
 ged_status_t ged_resident_monitor_start(ged_budget_t *budget, ged_resident_monitor_t **out) {
   *out = NULL;
-  if (SANITIZED) return GED_OK;
+  if (GED_SANITIZED) return GED_OK;
   int statm = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
   if (statm < 0)
     return ged_error(GED_FAILED_PRECONDITION, "cannot open /proc/self/statm: %s", strerror(errno));

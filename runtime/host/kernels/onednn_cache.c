@@ -7,6 +7,7 @@
 #include <sys/resource.h>
 
 #include "core/alloc.h"
+#include "core/sanitizer.h"
 #include "runtime/host/kernels/onednn.h"
 #include "runtime/host/openmp.h"
 
@@ -113,7 +114,7 @@ static size_t measure(ged_primitive_t *primitive, size_t faulted) {
         dnnl_primitive_desc_query_md(primitive->chosen, dnnl_query_dst_md, 0);
     least += COLUMN_BYTES * (size_t)y->dims[y->ndims - 1];
   }
-  return faulted > least ? faulted : least;
+  return faulted > least && !GED_SANITIZED ? faulted : least;
 }
 
 static void destroy(ged_onednn_cache_t *cache, entry_t *entry) {
