@@ -52,3 +52,20 @@ void ged_threads_join(ged_threads_t *threads) {
   if (threads->has_unjoined) pthread_join(threads->unjoined, NULL);
   threads->has_unjoined = false;
 }
+
+static void pass_gate(void *gate) {
+  pthread_mutex_lock(gate);
+  pthread_mutex_unlock(gate);
+}
+
+ged_status_t ged_threads_check_room(size_t count) {
+  ged_threads_t threads = GED_THREADS_INIT;
+  pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
+  ged_status_t status = GED_OK;
+  pthread_mutex_lock(&gate);
+  for (; count > 0 && !status; count--)
+    status = ged_threads_start(&threads, "ged-probe", pass_gate, &gate);
+  pthread_mutex_unlock(&gate);
+  ged_threads_join(&threads);
+  return status;
+}

@@ -23,3 +23,6 @@ GED_MUST_USE ged_status_t ged_threads_start(ged_threads_t *threads, const char *
 
 /* Returns once all have ended. */
 void ged_threads_join(ged_threads_t *threads);
+
+/* Fails unless that many more threads can exist at once, which it finds out by starting them. */
+GED_MUST_USE ged_status_t ged_threads_check_room(size_t count);

@@ -6,6 +6,7 @@
 
 #include "core/log.h"
 #include "core/prompt.h"
+#include "core/threads.h"
 #include "daemon/logger.h"
 #include "daemon/parts.h"
 
@@ -86,6 +87,13 @@ static void watch_signals(ged_daemon_t *daemon) {
   }
 }
 
+/* gRPC starts threads at its first connection, one for each CPU up to 32 and a few for timers. If
+ * it cannot, it later waits for them for ever, on the loop. */
+static ged_status_t check_room_for_grpc(void) {
+  size_t count = (size_t)ged_min(sysconf(_SC_NPROCESSORS_CONF), 32) + 8;
+  return ged_status_wrap(ged_threads_check_room(count), "gRPC needs %zu more threads", count);
+}
+
 /* After a failure, the loop has only what is needed to wind down. */
 static ged_status_t start_serving(ged_daemon_t *daemon) {
   const ged_config_t *config = daemon->config;
@@ -99,6 +107,7 @@ static ged_status_t start_serving(ged_daemon_t *daemon) {
   watch_signals(daemon);
   ged_daemon_start_expiry(daemon);
   status = ged_daemon_start_monitors(daemon);
+  if (!status) status = check_room_for_grpc();
   if (!status) status = ged_daemon_listen(daemon);
   if (status) {
     drain(daemon);
