@@ -1,7 +1,9 @@
 """Calls to one daemon's GraphEngine service."""
 
+import contextlib
 import itertools
 import os
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -25,6 +27,7 @@ from ged.v1 import service_pb2
 
 _T = TypeVar("_T")
 
+_CLOSE_SECONDS = 2
 _TIDY_SECONDS = 10
 _TIDY_AGAIN_SECONDS = 0.2  # After such a call has had no answer.
 _OPTIONS: list[tuple[str, int | str]] = [
@@ -189,5 +192,10 @@ class Channel:
 
     def close(self) -> None:
         was_open, self._owner = self.is_open, None
-        if was_open:
-            self._channel.close()
+        if not was_open:
+            return
+        # grpcio cancels every call, and then waits for ever for one that Ctrl-C has orphaned.
+        closing = threading.Thread(target=self._channel.close, daemon=True)
+        with contextlib.suppress(RuntimeError):  # From 3.12 on, no thread starts at Python's exit.
+            closing.start()
+            closing.join(_CLOSE_SECONDS)

@@ -141,9 +141,13 @@ class Run:
         self._requests: SimpleQueue[_Request | None] = SimpleQueue()
         first = [_Request(start=start), *(_Request(input=chunk) for chunk in inputs.chunks())]
         first[-1].stop = feeder.wants_no_step
-        self._call = channel.converse(
-            "RunLoop", itertools.chain(first, iter(self._requests.get, None)), deadline
-        )
+        requests = itertools.chain(first, iter(self._requests.get, None))
+        try:
+            self._call = channel.converse("RunLoop", requests, deadline)
+        except KeyboardInterrupt:  # The call may have begun, and nobody could cancel it.
+            self._requests.put(_Request(stop=True))
+            self._requests.put(None)
+            raise
         self._hang_up = weakref.finalize(self, _hang_up, self._owner, self._call, self._requests)
 
     @property
