@@ -1,4 +1,5 @@
-"""Kills a daemon with SIGKILL at random moments under load, and fails on any loss or wrong answer.
+"""Kills or stops a daemon at random moments, while its clients train, fail steps, raise exceptions
+and are interrupted. It fails on any loss or wrong answer.
 
 crash.py [ROUNDS [SEED]]
 """
@@ -20,7 +21,7 @@ def main(rounds: int = 100, seed: int | None = None) -> None:
     seed = random.randrange(1 << 32) if seed is None else seed
     print(f"{rounds} rounds, {CLIENTS} clients, seed {seed}", flush=True)
     with tempfile.TemporaryDirectory() as folder:
-        counts = survive(Path(folder), rounds, CLIENTS, seed, longest=1.0)
+        counts = survive(Path(folder), rounds, CLIENTS, seed, longest=0.4)
     print("nothing lost, and nothing wrong served")
     for what, count in sorted(counts.items()):
         print(f"{what}: {count}")

@@ -1,26 +1,32 @@
-"""Kills a daemon at random moments under load, and checks it against what it had acknowledged."""
+"""Kills or stops a daemon at random moments under load, and checks it against what it had
+acknowledged. The daemon also stores steps by itself, so a crash may leave any count of them from
+the last acknowledged checkpoint on."""
 
 import collections
 import copy
+import functools
 import random
 import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import grpc
 import numpy as np
 
 from api import digest, enum_name, linear, make_external, refused
 from programs import BIN
-from stateful import ONE, counting, full
+from scripts import BAD, GOOD, Scripts, checked_counting
+from stateful import full
 from stored import Kept, Restartable
 
 SIDE, ELEMENTS, SEEDS = 48, 30_000, 6
+EPOCH = 10**12  # A roll-back moves the version past the next multiple of this.
 LOST = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
 
+@functools.cache
 def weight(seed):
     """There are few, so that sessions share files. Whole numbers make products exact."""
     return np.random.default_rng(seed).integers(-9, 9, (SIDE, SIDE)).astype(np.float32)
@@ -47,6 +53,7 @@ class Known:
     built: set = field(default_factory=set)
     trains: bool = False  # Whether it has the graph that counts.
     live: float | None = None  # The value in memory.
+    unanswered: int = 0  # Further steps that a call without an answer may have run.
     stepped: bool = False  # Since the last checkpoint. A write leaves the global step unsaved.
     version: int = 1
     meanings: dict = field(default_factory=dict)  # The value that each version has stood for.
@@ -64,17 +71,20 @@ class Tenant:
         self.sessions, self.doubt = {}, None
         self.counts = collections.Counter()
 
-    def work(self):
+    def act(self, known):
         actions = [self.upload, self.drop_blob, self.add, self.bind, self.run, self.drop_graph]
         actions += [self.write, self.train, self.train, self.checkpoint, self.drop_variables]
+        actions += [self.fail, self.unload]
+        (self.close if self.random.random() < 0.02 else self.random.choice(actions))(known)
+
+    def work(self):
         try:
             while True:
                 self.doubt = None
                 if len(self.sessions) < 2:
                     self.open()
                     continue
-                known = self.random.choice(list(self.sessions.values()))
-                (self.close if self.random.random() < 0.02 else self.random.choice(actions))(known)
+                self.act(self.random.choice(list(self.sessions.values())))
         except grpc.RpcError as error:
             if error.code() not in LOST:
                 raise
@@ -174,15 +184,41 @@ class Tenant:
         self.set_value(known, known.live, call)
         known.stepped = False
 
+    def unload(self, known):
+        if self.random.random() < 0.3:
+            call = known.session.call
+            self.set_value(known, known.live, lambda: call("UnloadSession").variables_version)
+            known.stepped = False
+
+    def begin_steps(self, known, count):
+        known.session.add(checked_counting(ELEMENTS), "count")
+        known.trains, known.unanswered, known.stepped = True, count, True
+        self.doubt = (known, known.state)
+
     def train(self, known):
         if known.live is None:
             return
-        known.session.add(counting(ELEMENTS), "count")
-        known.trains, count = True, self.random.randrange(1, 50)
-        self.doubt = (known, known.state)
-        version = known.session.steps(ONE, count, "count", variables_version=known.version)
+        self.begin_steps(known, count := self.random.randrange(1, 50))
+        version = known.session.steps(GOOD, count, "count", variables_version=known.version)
         known.learn(version, known.live + count)
-        known.stepped = True
+        known.unanswered = 0
+
+    def fail(self, known):
+        if known.live is None:
+            return
+        self.begin_steps(known, 0)
+        try:
+            known.session.steps(BAD, 1, "count", variables_version=known.version)
+        except grpc.RpcError as error:
+            if error.code() != grpc.StatusCode.OUT_OF_RANGE:
+                raise
+        else:
+            raise AssertionError("a bad index has passed")
+        version = known.session.version()
+        values = known.session.read("a", "b", variables_version=version)
+        assert np.unique(values).tolist() == [known.live], "a failed step has changed a variable"
+        known.learn(version, known.live)
+        self.counts["failed steps"] += 1
 
     @staticmethod
     def weight_of(session, graph):
@@ -194,7 +230,8 @@ class Tenant:
             if 'weight "w" has no values' in error.details():
                 return None
             raise
-        (seed,) = (seed for seed in range(SEEDS) if np.array_equal(y, x @ weight(seed)))
+        (seed,) = (seed for seed in range(SEEDS) if np.array_equal(y[0], x[0] @ weight(seed)))
+        assert np.array_equal(y, np.einsum("ij,jk", x, weight(seed)))  # BLAS's threads would spin.
         return seed
 
     def observe(self, known):
@@ -213,25 +250,36 @@ class Tenant:
             (state.value,) = np.unique(values).tolist()
         return state
 
-    def check_version(self, known, overtaken):
+    def check_version(self, known, overtaken, crashed):
         """`overtaken` says that a change in doubt may have followed the last steps."""
         session, value = known.session, known.state.value
         version = session.version()
-        if not self.doubt or self.doubt[0] is not known:
-            assert (version == known.version) != known.stepped
-        if value != known.live and not overtaken:
+        if (not self.doubt or self.doubt[0] is not known) and not (crashed and known.stepped):
+            assert version == known.version
+        if not crashed:
+            assert version // EPOCH == known.version // EPOCH, "a clean stop has rolled back"
+        if not overtaken and value is not None and value < known.live:
             for carried in (
                 {"variables_version": known.version},
                 {"variables_since": known.version},
                 {},
             ):
                 with refused("FAILED_PRECONDITION", "rolled back"):
-                    session.steps(ONE, 1, "count", **carried)
+                    session.steps(GOOD, 1, "count", **carried)
             self.counts["roll-backs refused"] += 1
         known.learn(version, value)
-        known.stepped = False
+        known.stepped, known.unanswered = False, 0
 
-    def check(self):
+    @staticmethod
+    def follows(known, state, crashed):
+        """Whether it is the acknowledged state, but for steps that the daemon may have stored."""
+        if known.live is None or state.value is None:
+            return state == known.state
+        least = known.state.value if crashed else known.live
+        is_between = least <= state.value <= known.live + known.unanswered
+        return is_between and state == replace(known.state, value=state.value)
+
+    def check(self, crashed):
         doubted, after = self.doubt or (None, None)
         listed = self.daemon.client.ListSessions({}).sessions
         ids = {each.session_id for each in listed if each.name == self.name}
@@ -241,10 +289,26 @@ class Tenant:
         for id in self.sessions.keys() - ids:
             assert (self.sessions.pop(id), after) == (doubted, None), "a session was lost"
         for known in self.sessions.values():
-            before, state = known.state, self.observe(known)
-            assert state == known.state or (known is doubted and state == after), (state, known)
+            state, before = self.observe(known), known.state
+            changed = after if known is doubted and after not in (None, before) else before
+            overtaken = changed.value != before.value and state == changed
+            others = replace(known, state=replace(changed, value=before.value))
+            assert overtaken or any(self.follows(k, state, crashed) for k in (known, others)), (
+                state,
+                known,
+            )
+            if crashed and not overtaken and state.value != before.value:
+                self.counts["checkpoints of the daemon's own found"] += 1
             known.state = state
-            self.check_version(known, known is doubted and after is not before and state == after)
+            rewritten = known is doubted and after is not before and after == state
+            self.check_version(known, rewritten, crashed)
+
+
+class SteadyTenant(Tenant):
+    """It only trains, and so leaves its checkpoints to the daemon."""
+
+    def act(self, known):
+        (self.write if known.live is None else self.random.choice([self.train, self.fail]))(known)
 
 
 def interrupt_a_start(daemon, seconds):
@@ -254,29 +318,54 @@ def interrupt_a_start(daemon, seconds):
         process.kill()
 
 
+def run_round(daemon, tenants, scripts, chance, seconds):
+    """The scripts run in this thread, so that signals can interrupt them."""
+    crashes = chance.random() < 0.6
+
+    def end():
+        time.sleep(seconds)
+        scripts.daemon_is_ending = True
+        daemon.daemon.process.send_signal(signal.SIGKILL if crashes else signal.SIGTERM)
+        status = daemon.daemon.process.wait(60)
+        assert status == (-signal.SIGKILL if crashes else 0), daemon.daemon.log
+
+    @functools.cache
+    def restart():
+        for job in jobs:
+            job.result()
+        if chance.random() < 0.3:
+            interrupt_a_start(daemon, chance.uniform(0, 0.1))
+        daemon.restart()
+        scripts.note_restart(crashes)
+
+    with ThreadPoolExecutor(len(tenants) + 1) as pool:
+        jobs = [pool.submit(end), *(pool.submit(tenant.work) for tenant in tenants)]
+        scripts.work(restart)
+    for tenant in tenants:
+        tenant.check(crashes)
+    scripts.check()
+    assert daemon.client.stats().store_damages == 0
+    return "crashes" if crashes else "clean restarts"
+
+
 def survive(folder, rounds, clients=4, seed=0, longest=0.5):
     """Gives the counts of what was checked. A loss or a wrong answer is an AssertionError."""
-    chance = random.Random(seed)
-    daemon = Restartable(folder, "--store-bytes", "1MiB", "--cache-bytes", "64KiB")
-    tenants = [Tenant(daemon, f"client {n}", chance.random()) for n in range(clients)]
+    chance, counts = random.Random(seed), collections.Counter()
+    daemon = Restartable(
+        folder, "--store-bytes=1MiB", "--cache-bytes=64KiB", "--checkpoint-seconds=1"
+    )
+    tenants = [Tenant(daemon, f"client {n}", chance.random()) for n in range(1, clients)]
+    tenants.append(SteadyTenant(daemon, "steady client", chance.random()))
+    scripts, on_interrupt = Scripts(daemon, chance.random()), signal.getsignal(signal.SIGINT)
     try:
         for _ in range(rounds):
-            with ThreadPoolExecutor(clients) as pool:
-                loads = [pool.submit(tenant.work) for tenant in tenants]
-                time.sleep(chance.uniform(0, longest))
-                daemon.kill()
-            assert daemon.daemon.process.returncode == -signal.SIGKILL, daemon.daemon.log
-            for load in loads:
-                load.result()
-            if chance.random() < 0.3:
-                interrupt_a_start(daemon, chance.uniform(0, 0.1))
-            daemon.restart()
-            for tenant in tenants:
-                tenant.check()
-            assert daemon.client.stats().store_damages == 0
+            # Some rounds are long enough for periodic checkpoints.
+            seconds = longest * (chance.uniform(3, 6) if chance.random() < 0.1 else chance.random())
+            counts[run_round(daemon, tenants, scripts, chance, seconds)] += 1
         for session in daemon.client.ListSessions({}).sessions:
             Kept(daemon, id=session.session_id).close()
         assert not daemon.files("data"), "files have outlived their sessions"
     finally:
+        signal.signal(signal.SIGINT, on_interrupt)
         daemon.stop()
-    return sum((tenant.counts for tenant in tenants), collections.Counter())
+    return sum((client.counts for client in (*tenants, scripts)), counts)
