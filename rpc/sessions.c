@@ -91,7 +91,7 @@ static ged_status_t save_closing(ged_rpc_t *rpc, ged_draft_t *draft) {
 
 static ged_status_t closed(ged_rpc_t *rpc, ged_session_t *session) {
   log_session(rpc, session, "session_closed", "closed a session");
-  ged_session_end(session);
+  ged_session_discard(session);
   return ged_rpc_reply_empty(rpc, &ged__v1__close_session_response__descriptor);
 }
 

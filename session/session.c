@@ -156,13 +156,17 @@ void ged_session_end(ged_session_t *session) {
   ged_session_release(session);
 }
 
-void ged_session_close(ged_session_t *session) {
-  const ged_service_t *service = session->service;
+void ged_session_discard(ged_session_t *session) {
   for (ged_held_graph_t *graph = ged_table_oldest(&session->graphs); graph;
        graph = ged_table_next(&graph->entry))
     ged_runs_abandon(graph);
-  if (service->store) ged_forget_session(service->store, service->executor, session->id);
   ged_session_end(session);
+}
+
+void ged_session_close(ged_session_t *session) {
+  const ged_service_t *service = session->service;
+  if (service->store) ged_forget_session(service->store, service->executor, session->id);
+  ged_session_discard(session);
 }
 
 void ged_session_add_blob(ged_session_t *session, const ged_content_t *content) {

@@ -135,6 +135,9 @@ ged_session_t *ged_session_open(ged_service_t *service, const char *id, const ch
 void ged_session_end(ged_session_t *session);
 void ged_session_close(ged_session_t *session);
 
+/* Ends a session whose variables nobody wants any more, so its steps may stop half-way. */
+void ged_session_discard(ged_session_t *session);
+
 ged_session_t *ged_session_retain(ged_session_t *session);
 void ged_session_release(ged_session_t *session); /* Accepts NULL. */
 

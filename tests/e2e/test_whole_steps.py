@@ -250,3 +250,17 @@ def test_endless_groups_hold_no_worker_and_end_when_one_member_cancels(host, gra
     for session in itertools.chain(*groups):
         assert count_of(session) == 0
         session.close()
+
+
+def test_closing_a_session_stops_a_step_that_had_no_room_to_be_undone(start_daemon):
+    size = 36 << 20  # It fits once, and not twice.
+    nodes = [variable("n", size), *COUNT[1:], node("Expand", "next shape", "all")]
+    nodes += [node("ReduceSum", "all", "y")]
+    graph = model(nodes, {}, ["y"], one=ONE, shape=np.array([1 << 16, size]))
+    with ged.connect(start_daemon("--memory-bytes", "256MiB").address) as client:
+        session = client.session()
+        session.write_variables({"n": np.zeros(size, "f")})
+        with pytest.raises(ged.DeadlineExceededError):
+            session.build(graph).run(timeout=2)
+        session.close()
+        wait_until(lambda: not client.stats().runs_active, "the step to stop", 15)
