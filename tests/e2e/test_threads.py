@@ -1,5 +1,6 @@
 """Long kernels stop nobody, and the threads follow the machine's limits and nothing else."""
 
+import contextlib
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -44,7 +45,8 @@ FACTORS = {"a": floats(300, 300), "x": floats(1, 16, 40, 40), "w": floats(16, 16
 def thread_names(daemon):
     names = []
     for task in Path(f"/proc/{daemon.process.pid}/task").iterdir():
-        names += subprocess.run(["cat", task / "comm"], capture_output=True).stdout.split()
+        with contextlib.suppress(OSError):  # It has ended.
+            names.append((task / "comm").read_bytes().strip())
     return sorted(name for name in names if name in (b"ged-kernels", b"ged-helper", b"ged-worker"))
 
 
@@ -115,19 +117,20 @@ def test_no_variable_of_openmp_has_an_effect(start_daemon):
     assert_same_bits(*results)
 
 
-def test_threads_that_cannot_start_are_refused_at_once(tmp_path):
-    """No limit on processes binds root, so here it is their stacks that do not fit."""
-    if "sanitize" in str(BIN):
-        limits = "ulimit -s 1073741824"  # The sanitizer takes terabytes of addresses itself.
-    else:
-        limits = "ulimit -s 65536; ulimit -v 8388608"
-    command = [BIN / "ged", "--listen", f"unix://{tmp_path}/s", "--threads", "1024"]
-    done = subprocess.run(
-        ["bash", "-ec", f'{limits}; exec "$@"', "-", *command],
-        capture_output=True,
-        text=True,
-        timeout=60,
-    )
+def test_a_limit_on_threads_is_a_refusal_at_the_start(tmp_path):
+    """The limit counts all threads of the real user, and does not bind root."""
+    user = os.getuid() or 65534
+    limit = 500
+    for status in Path("/proc").glob("[0-9]*/status"):
+        with contextlib.suppress(OSError):
+            fields = dict(line.split(":", 1) for line in status.read_text().splitlines())
+            limit += int(fields["Threads"]) * (int(fields["Uid"].split()[0]) == user)
+    command = ["prlimit", f"--nproc={limit}"]
+    if os.getuid() == 0:
+        command += ["setpriv", f"--ruid={user}", "--bounding-set=-sys_resource,-sys_admin"]
+    command += [BIN / "ged", "--listen", f"unix://{tmp_path}/s", "--threads", "1024"]
+    env = os.environ | {"ASAN_OPTIONS": "detect_leaks=0"}  # That check cannot attach to it.
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60, env=env)
     assert done.returncode == 1
     assert "threads is 1024" in done.stderr
     assert "cannot start a thread" in done.stderr
