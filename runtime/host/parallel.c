@@ -3,11 +3,13 @@
 #include <limits.h>
 #include <linux/futex.h>
 #include <sched.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "core/alloc.h"
 #include "core/clock.h"
+#include "core/machine.h"
 #include "core/threads.h"
 #include "runtime/host/preempt.h"
 
@@ -50,6 +52,7 @@ typedef struct helper {
   _Alignas(LINE_PAIR) atomic_uint state;
   region_t *region;
   int part;
+  atomic_int callers_cpu;
   _Alignas(LINE_PAIR) struct helper *next; /* Among the free ones, or those of one region. */
 } helper_t;
 
@@ -107,10 +110,21 @@ static void run_part(region_t *region, int part) {
   own_region = outer;
 }
 
+/* Unless another core is idle, Linux wakes a helper on its caller's, where it is of no use. */
+static void leave_cpu(int cpu) {
+  ged_affinity_t allowed, others;
+  if (cpu < 0 || sched_getcpu() != cpu || sched_getaffinity(0, sizeof allowed, allowed)) return;
+  memcpy(others, allowed, sizeof others);
+  CPU_CLR_S((size_t)cpu, sizeof others, others);
+  if (sched_setaffinity(0, sizeof others, others) == 0)
+    sched_setaffinity(0, sizeof allowed, allowed);
+}
+
 static void help(void *data) {
   helper_t *helper = data;
   while (helper->state != DISMISSED) {
     await_change(&helper->state, IDLE, for_an_offer);
+    leave_cpu(helper->callers_cpu);
     if (!take_offer(helper, RUNNING)) continue;
     ged_preemption = helper->region->preemption;
     run_part(helper->region, helper->part);
@@ -162,7 +176,7 @@ ged_status_t ged_helpers_add(ged_helpers_t *helpers, int count) {
   helper_t *list = NULL;
   for (; count > 0; count--) {
     helper_t *helper = ged_allocated(aligned_alloc(LINE_PAIR, sizeof *helper));
-    *helper = (helper_t){IDLE, .next = list};
+    *helper = (helper_t){IDLE, .callers_cpu = -1, .next = list};
     ged_status_t status = ged_threads_start(&helpers->threads, "ged-helper", help, helper);
     if (status) {
       free(helper);
@@ -182,10 +196,11 @@ void ged_helpers_use(ged_helpers_t *helpers) { own_helpers = helpers; }
 void ged_parallel(int parts, void (*run)(void *data, int part), void *data) {
   region_t region = {run, data, parts, ged_preemption};
   helper_t *team = own_helpers && parts > 1 ? borrow(own_helpers, parts - 1) : NULL;
-  int next_part = 1;
+  int next_part = 1, cpu = sched_getcpu();
   for (helper_t *helper = team; helper; helper = helper->next) {
     helper->region = &region;
     helper->part = next_part++;
+    atomic_store_explicit(&helper->callers_cpu, cpu, memory_order_relaxed);
     publish(&helper->state, OFFERED);
   }
   run_part(&region, 0);

@@ -12,7 +12,7 @@ enum {
   DW,
   OPERANDS,
   /* With a larger filter and fewer pixels for each thread, it is better to divide the channels. */
-  SMALL_FILTER = 1 << 16,
+  SMALL_FILTER = 1 << 14,
   MANY_PIXELS = 1024,
 };
 
