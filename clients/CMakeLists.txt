@@ -1,6 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS gectl/*.c)
-list(FILTER sources EXCLUDE REGEX /arguments\\.c$)
-add_library(gectl_arguments STATIC gectl/arguments.c) # The manual page is made from it too.
+list(FILTER sources EXCLUDE REGEX "/(arguments|inputs)\\.c$")
+# The manual page is made from the arguments too.
+add_library(gectl_arguments STATIC gectl/arguments.c gectl/inputs.c)
 target_link_libraries(gectl_arguments PUBLIC ged_core)
 add_library(gectl_cases STATIC gectl/selftest/cases.c gectl/selftest/graph.c) # For tests too.
 target_link_libraries(gectl_cases PUBLIC ged_core)

@@ -1,5 +1,6 @@
 #include "core/figures.h"
 
+#include "core/resolve.h"
 #include "core/route.h"
 #include "core/task.h"
 #include "core/tensor_info.h"
@@ -122,6 +123,16 @@ static void add_program(ged_step_figures_t *sum, const Ged__V1__Program *program
   }
 }
 
+/* Whether only a run knows how long a program takes, or which follows it. The choice of a gear does
+ * not count, since the longest is taken. */
+static bool depends_on_run(const Ged__V1__Plan *plan, const Ged__V1__Program *program,
+                           bool routed) {
+  const Ged__V1__Task *control = ged_program_control(program);
+  bool chooses_gear = plan->n_gears && !*program->batch_label;
+  return ged_program_open(program) ||
+         (!routed && control && control->n_targets > 1 && !chooses_gear);
+}
+
 ged_step_figures_t ged_step_figures(const Ged__V1__Plan *plan, int64_t replicas) {
   ged_arena_t arena = {0};
   ged_route_t route;
@@ -129,6 +140,7 @@ ged_step_figures_t ged_step_figures(const Ged__V1__Plan *plan, int64_t replicas)
   uint64_t *starts = GED_NEW(&arena, uint64_t, plan->n_programs);
   for (size_t i = 0; i < route.size; i++) starts[route.data[i]]++;
   ged_step_figures_t gear = {0}, longest = {0};
+  bool is_timed = true;
   for (size_t i = 0; i < plan->n_programs; i++) {
     const Ged__V1__Program *program = plan->programs[i];
     if (program->role == GED__V1__ROLE__ROLE_LOAD) continue;
@@ -136,7 +148,9 @@ ged_step_figures_t ged_step_figures(const Ged__V1__Plan *plan, int64_t replicas)
       gear = (ged_step_figures_t){0};
     add_program(&gear, program, routed ? starts[i] : 1, replicas, &arena);
     if (gear.step_ns >= longest.step_ns) longest = gear;
+    is_timed &= !depends_on_run(plan, program, routed);
   }
+  if (!is_timed) longest.compute_ns = longest.traffic_ns = longest.step_ns = 0;
   ged_arena_clear(&arena);
   return longest;
 }

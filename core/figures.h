@@ -28,5 +28,5 @@ typedef struct {
 } ged_step_figures_t;
 
 /* Each program counts as often as a step starts it. Where only a run knows that, each counts once,
- * in the gear that takes longest. */
+ * in the gear that takes longest. The times are 0 if they depend on a run's shapes or data. */
 ged_step_figures_t ged_step_figures(const Ged__V1__Plan *plan, int64_t replicas);

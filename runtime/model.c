@@ -83,6 +83,17 @@ uint32_t ged_model_gear(const ged_model_t *model) {
   return model->rank->ferry ? ged_ferry_gear(model->rank->ferry) : model->rank->gear;
 }
 
+const char *ged_model_describe_device(const ged_model_t *model, ged_arena_t *arena) {
+  const ged_device_t *device = model->team ? model->team->device : model->rank->frame.device;
+  const Ged__V1__Plan *plan = ged_plan_message(model->plan);
+  const char *text = ged_arena_strdup(arena, device->description);
+  if (strcmp(plan->target, device->target->name) != 0)
+    text = ged_arena_printf(arena, "%s, in place of %s", text, plan->target);
+  if (model->team && model->team->count > 1 && !ged_is_accelerator(device))
+    text = ged_arena_printf(arena, "%s, shared by all %zu ranks", text, (size_t)model->team->count);
+  return text;
+}
+
 static size_t rank_bytes(const ged_rank_t *rank) {
   const ged_frame_t *frame = &rank->frame;
   size_t bytes = frame->arena.bytes + frame->host.arena.bytes + frame->scratch.bytes;

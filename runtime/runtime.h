@@ -174,6 +174,10 @@ uint32_t ged_model_gear(const ged_model_t *model);
  * or not, arenas, scratch, tensors of open shapes, and its own copies of variables. */
 size_t ged_model_bytes(const ged_model_t *model);
 
+/* Says what runs the model: its device, and whether that stands in for the plan's target or ranks.
+ */
+const char *ged_model_describe_device(const ged_model_t *model, ged_arena_t *arena);
+
 /* How often, since the last call, a program has been prepared for sizes that were new to it. */
 uint64_t ged_model_take_resolved(ged_model_t *model);
 

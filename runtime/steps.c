@@ -340,6 +340,8 @@ ged_status_t ged_steps_next(ged_steps_t *steps, ged_model_t *model, ged_context_
                             const ged_cancel_t *cancel) {
   if (!ged_steps_interrupted(steps)) GED_TRY(ged_cancel_check(cancel));
   if (!steps->output_data) GED_TRY(add_known_outputs(steps, cancel));
+  if (!*steps->response.device)
+    steps->response.device = (char *)ged_model_describe_device(model, &steps->arena);
   slice_t slice = {steps, hooks, model};
   ged_loop_t loop = {steps->input_data,
                      steps->output_data,

@@ -249,14 +249,8 @@ ged_status_t ged_invocation_parse(char *const *words, ged_invocation_t *out) {
 }
 
 void ged_invocation_clear(ged_invocation_t *invocation) {
-  for (size_t i = 0; i < invocation->files.size; i++) ged_file_unmap(&invocation->files.data[i]);
+  ged_inputs_unmap(&invocation->inputs);
   ged_arena_clear(&invocation->arena);
-}
-
-ged_status_t ged_invocation_map(ged_invocation_t *invocation, const char *path, ged_file_t *out) {
-  GED_TRY(ged_file_map(path, out));
-  GED_PUSH(&invocation->arena, &invocation->files, *out);
-  return GED_OK;
 }
 
 ged_status_t ged_invocation_timed_out(const ged_invocation_t *invocation) {

@@ -1,5 +1,6 @@
 /* gectl's command line. */
 #pragma once
+#include "clients/gectl/inputs.h"
 #include "clients/gectl/tls.h"
 #include "core/file.h"
 #include "core/flags.h"
@@ -29,7 +30,7 @@ extern const ged_command_info_t ged_commands[GED_COMMAND_COUNT];
  * is NULL. */
 typedef struct {
   ged_arena_t arena;
-  GED_VEC(ged_file_t) files;
+  ged_inputs_t inputs;
 
   ged_command_t command; /* GED_COMMAND_COUNT if help or version stands alone. */
   const char *path;      /* MODEL, PLAN or SESSION. */
@@ -59,10 +60,6 @@ ged_flag_table_t ged_invocation_flags(ged_invocation_t *in);
  * caller clears the invocation. */
 GED_MUST_USE ged_status_t ged_invocation_parse(char *const *words, ged_invocation_t *out);
 void ged_invocation_clear(ged_invocation_t *invocation);
-
-/* Maps a file until the invocation is cleared. */
-GED_MUST_USE ged_status_t ged_invocation_map(ged_invocation_t *invocation, const char *path,
-                                             ged_file_t *out);
 
 /* The error of a run that has reached --timeout. */
 GED_MUST_USE ged_status_t ged_invocation_timed_out(const ged_invocation_t *invocation);

@@ -23,24 +23,71 @@ static ged_status_t parse_tensor(ged_file_t file, bool is_npy, ged_arena_t *aren
                 : ged_onnx_read_tensor(file.data, file.size, arena, out);
 }
 
-static ged_status_t read_input(ged_invocation_t *invocation, size_t index,
-                               const ged_onnx_input_t *input, Ged__V1__Tensor **out) {
-  const char *name = input->name;
+/* A tensor file of --data. Only a .pb file may carry a name. */
+typedef struct {
+  const char *path;
+  ged_onnx_weight_t tensor;
+} data_file_t;
+
+static ged_status_t read_file(const ged_model_file_t *model, size_t index, data_file_t *out) {
+  ged_invocation_t *invocation = model->invocation;
   const char *pb = input_path(invocation, index, "pb"), *npy = input_path(invocation, index, "npy");
   if (!pb == !npy)
     return ged_invalid("%s has %s input_%zu.pb %s input_%zu.npy for input \"%s\"", invocation->data,
-                       pb ? "both" : "neither", index, pb ? "and" : "nor", index, name);
+                       pb ? "both" : "neither", index, pb ? "and" : "nor", index,
+                       model->onnx.inputs[index].name);
+  *out = (data_file_t){pb ? pb : npy, {.name = ""}};
   ged_file_t file;
-  ged_onnx_weight_t tensor;
-  GED_TRY(ged_invocation_map(invocation, pb ? pb : npy, &file));
-  GED_TRY(
-      ged_status_wrap(parse_tensor(file, npy, &invocation->arena, &tensor), "%s", pb ? pb : npy));
+  GED_TRY(ged_inputs_map(&invocation->inputs, out->path, &invocation->arena, &file));
+  return ged_status_wrap(parse_tensor(file, npy, &invocation->arena, &out->tensor), "%s",
+                         out->path);
+}
+
+/* Finds the input that a file is for: the one that it names, or else the one of its number. A model
+ * of one input leaves no doubt, so there any name will do that is not a weight's. */
+static ged_status_t find_input(const ged_model_file_t *model, const ged_map_t *inputs_by_name,
+                               const data_file_t *file, size_t number, size_t *out) {
+  const char *name = file->tensor.name;
+  const ged_onnx_input_t *named = *name ? ged_map_get(inputs_by_name, name) : NULL;
+  *out = named ? (size_t)(named - model->onnx.inputs) : number;
+  if (named || !*name || (model->onnx.input_count == 1 && !ged_map_get(&model->weights, name)))
+    return GED_OK;
+  return ged_invalid("%s holds a tensor named \"%s\", and the model has no such input without an "
+                     "initializer; give it an input's name, or none",
+                     file->path, name);
+}
+
+static Ged__V1__Tensor *as_input(ged_onnx_weight_t tensor, const ged_onnx_input_t *input,
+                                 ged_arena_t *arena) {
   /* NumPy has no bfloat16, so it and older ONNX releases store the bits as uint16. */
   if (input->dtype == GED_BF16 && tensor.type.dtype == GED_U16) tensor.type.dtype = GED_BF16;
   /* torchair declares a size as a scalar, and feeds it as a list of one. */
   if (input->rank == 0 && tensor.type.rank == 1 && *tensor.type.dims == 1) tensor.type.rank = 0;
-  *out = ged_tensor_new(&invocation->arena, name, &tensor.type);
-  (*out)->data = (ProtobufCBinaryData){(size_t)ged_type_bytes(&tensor.type), (void *)tensor.data};
+  Ged__V1__Tensor *made = ged_tensor_new(arena, input->name, &tensor.type);
+  made->data = (ProtobufCBinaryData){(size_t)ged_type_bytes(&tensor.type), (void *)tensor.data};
+  return made;
+}
+
+/* There are as many files as inputs, so every input has one unless two files are for the same. */
+static ged_status_t read_inputs(const ged_model_file_t *model, Ged__V1__Tensor **out) {
+  ged_arena_t *arena = &model->invocation->arena;
+  const ged_onnx_input_t *inputs = model->onnx.inputs;
+  size_t count = model->onnx.input_count;
+  ged_map_t by_name = {0};
+  for (size_t i = 0; i < count; i++)
+    ged_map_put(&by_name, arena, inputs[i].name, (void *)&inputs[i]);
+  const char **paths = GED_NEW(arena, const char *, count);
+  for (size_t number = 0, index; number < count; number++) {
+    data_file_t file;
+    GED_TRY(read_file(model, number, &file));
+    GED_TRY(find_input(model, &by_name, &file, number, &index));
+    if (paths[index])
+      return ged_invalid("%s and %s are both for input \"%s\", by their tensors' names or their "
+                         "numbers",
+                         paths[index], file.path, inputs[index].name);
+    paths[index] = file.path;
+    out[index] = as_input(file.tensor, &inputs[index], arena);
+  }
   return GED_OK;
 }
 
@@ -97,8 +144,7 @@ ged_status_t ged_data_read(const ged_model_file_t *model, Ged__V1__RunGraphReque
     return ged_invalid("%s has input_%zu, and the model has only %zu inputs without an initializer",
                        invocation->data, count, count);
   request->inputs = GED_NEW(&invocation->arena, Ged__V1__Tensor *, count);
-  for (size_t i = 0; i < count; i++)
-    GED_TRY(read_input(invocation, i, &model->onnx.inputs[i], &request->inputs[i]));
+  GED_TRY(read_inputs(model, request->inputs));
   return invocation->plan ? GED_OK : add_shapes(model, request->inputs);
 }
 

@@ -30,15 +30,23 @@ static cell_t rows_of(const Ged__V1__RankGroup *group) {
 
 static double milliseconds(uint64_t ns) { return (double)ns / 1e6; }
 
+/* A plan whose step only a run can time has no modelled times. */
+static cell_t time_of(const Ged__V1__RankClass *figures, uint64_t ns) {
+  cell_t cell = {"-"};
+  if (figures->modelled_step_ns) snprintf(cell.text, sizeof cell.text, "%.3f", milliseconds(ns));
+  return cell;
+}
+
 static void print_group(const Ged__V1__RankGroup *group) {
   const Ged__V1__RankClass *figures = group->figures;
   if (!figures) return;
-  ged_row("", "%-9s %-9s %5u %9s %10s %10s %10s %6u %10.3f %10.3f %10.3f%s",
+  ged_row("", "%-9s %-9s %5u %9s %10s %10s %10s %6u %10s %10s %10s%s",
           span(group->first_rank, group->count).text, span(group->first_device, group->count).text,
           group->stage, rows_of(group).text, SIZE(figures->memory_bytes),
           SIZE(figures->variable_bytes), SIZE(figures->traffic_bytes), figures->collectives,
-          milliseconds(figures->modelled_compute_ns), milliseconds(figures->modelled_traffic_ns),
-          milliseconds(figures->modelled_step_ns),
+          time_of(figures, figures->modelled_compute_ns).text,
+          time_of(figures, figures->modelled_traffic_ns).text,
+          time_of(figures, figures->modelled_step_ns).text,
           group->returns_results ? "  returns results" : "");
 }
 
@@ -85,6 +93,7 @@ void ged_report_deployment(const Ged__V1__PlanSummary *plan) {
   ged_row("swap", "%s on the host, with %u variable%s; a step moves %s",
           SIZE(plan->swap->host_bytes), plan->swap->variable_count,
           ged_plural(plan->swap->variable_count), SIZE(plan->swap->traffic_bytes));
+  if (!plan->swap->modelled_step_ns) return;
   ged_row("", "a step takes %.3f ms, and its kernels %.3f ms, both modelled",
           milliseconds(plan->swap->modelled_step_ns),
           milliseconds(plan->swap->modelled_compute_ns));

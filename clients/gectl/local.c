@@ -104,6 +104,7 @@ ged_status_t ged_local_run(ged_invocation_t *invocation, ged_plan_t *plan,
   set_timeout(invocation->timeout_ms);
   if (!status) status = ged_context_create(device, &context);
   if (!status) status = ged_model_load(context, plan, weight_data, &timed_out, &model);
+  if (!status) status = ged_inputs_check_unchanged(&invocation->inputs);
   if (!status) status = run_steps(plan, steps, model, device, context, &invocation->arena);
   set_timeout(0);
   ged_model_destroy(model);

@@ -74,11 +74,14 @@ static ged_status_t run_remotely(ged_model_file_t *model, Ged__V1__RunGraphReque
   Ged__V1__BuildGraphResponse *build = NULL;
   Ged__V1__RunGraphResponse *result = NULL;
   ged_file_t *weights = NULL;
+  const ged_inputs_t *inputs = &model->invocation->inputs;
   ged_status_t status = ged_remote_open(model->invocation, &remote);
   do {
     if (!status) status = ged_remote_build(&remote, model, &build);
     if (!status && !weights) status = gather(model, build->plan, request, &weights);
+    if (!status) status = ged_inputs_check_unchanged(inputs);
     if (!status) status = ged_remote_bind(&remote, build->plan, weights);
+    if (!status) status = ged_inputs_check_unchanged(inputs);
     if (!status) status = ged_remote_seed(&remote, build->plan);
     if (!status) status = ged_remote_run(&remote, build->plan, request, &result);
   } while (ged_remote_retry(&remote, &status));

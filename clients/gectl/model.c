@@ -51,7 +51,7 @@ static ged_status_t open_external(void *context, const char *location, const voi
     const char *path;
     GED_TRY(locate(model->invocation->path, location, arena, &path));
     file = GED_NEW(arena, ged_file_t, 1);
-    GED_TRY(ged_invocation_map(model->invocation, path, file));
+    GED_TRY(ged_inputs_map(&model->invocation->inputs, path, arena, file));
     ged_map_put(&model->files, arena, ged_arena_strdup(arena, location), file);
     GED_PUSH(arena, &model->external_paths, path);
   }
@@ -73,10 +73,10 @@ static ged_status_t split(ged_model_file_t *model, ProtobufCBinaryData bytes) {
 ged_status_t ged_model_file_open(ged_invocation_t *invocation, ged_model_file_t *out) {
   *out = (ged_model_file_t){invocation};
   ged_file_t file;
-  GED_TRY(ged_invocation_map(invocation, invocation->path, &file));
+  ged_arena_t *arena = &invocation->arena;
+  GED_TRY(ged_inputs_map(&invocation->inputs, invocation->path, arena, &file));
   GED_TRY(ged_status_wrap(split(out, (ProtobufCBinaryData){file.size, (uint8_t *)file.data}), "%s",
                           invocation->path));
-  ged_arena_t *arena = &invocation->arena;
   ged_map_t listed = {0};
   for (size_t i = 0; i < out->onnx.weight_count; i++) {
     const ged_onnx_weight_t *weight = &out->onnx.weights[i];
@@ -84,6 +84,9 @@ ged_status_t ged_model_file_open(ged_invocation_t *invocation, ged_model_file_t 
     if (!weight->location || ged_map_get(&listed, weight->location)) continue;
     ged_map_put(&listed, arena, weight->location, (void *)weight);
     GED_PUSH(arena, &out->external_paths, external_path(invocation->path, weight->location, arena));
+    /* A run takes the weights of this moment. If it needs a file that fails here, it says why. */
+    if (invocation->command == GED_COMMAND_RUN)
+      ged_status_free(open_external(out, weight->location, &(const void *){NULL}, &(size_t){0}));
   }
   return GED_OK;
 }

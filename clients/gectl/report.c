@@ -42,6 +42,7 @@ json_t *ged_message_json(const ProtobufCMessage *message) {
 
 static void add_run_json(json_t *root, const Ged__V1__RunGraphResponse *run) {
   json_object_set_new(root, "gear", run->gear ? ged_message_json(&run->gear->base) : json_null());
+  json_object_set_new(root, "device", json_string(run->device));
   json_t *shapes = json_array();
   for (size_t i = 0; i < run->n_outputs; i++) {
     json_t *dims = json_array();
@@ -203,6 +204,7 @@ static int compare_floats(const void *a, const void *b) {
 }
 
 static void print_times(const Ged__V1__RunGraphResponse *run) {
+  if (*run->device) ged_text_row("ran on", run->device);
   size_t count = run->n_step_ms;
   if (count == 1) {
     ged_row("step", "%.3f ms", run->step_ms[0]);

@@ -12,6 +12,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import ged
+from api import linear
 from onnx_models import parse
 from programs import BIN, ROOT
 
@@ -51,6 +52,18 @@ def rendered(page, folder):
     flags = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking"]
     command = [browser, *flags, f"--user-data-dir={folder}/profile", "--dump-dom", page.as_uri()]
     return subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+@pytest.mark.parametrize("rows", [4, "n"])
+def test_the_page_shows_modelled_times_only_for_known_shapes(gectl, tmp_path, rows, devices):
+    model, page = tmp_path / "m.onnx", tmp_path / "m.html"
+    onnx.save(linear(np.ones((64, 64), "f"), rows), model)
+    gectl("compile", model, "--html", page, "--devices", devices)
+    shown = rendered(page, tmp_path).partition('<div id="tables">')[0]
+    assert "<dt>Kernels</dt>" in shown
+    assert ("<dt>Modelled time</dt>" in shown) == (rows == 4)
+    assert bool(re.search(r"<td>[\d.]+ (ns|µs|ms)<", shown)) == (rows == 4 and devices == 2)
 
 
 def test_the_page_shows_names_as_text_and_the_passes(gectl, tmp_path):

@@ -11,6 +11,7 @@ from ged._arrays import CHUNK_BYTES, Outgoing, receive, size_of
 from ged._blobs import Blobs
 from ged._channel import Channel
 from ged._errors import InvalidArgumentError
+from ged._external import ExternalFiles
 from ged._feed import Batch, Feeder
 from ged._miss import enum_word, read_miss
 from ged._model import Model
@@ -28,6 +29,7 @@ def _outputs(
 ) -> Outputs:
     outputs = Outputs(receive(result.outputs, chunks))
     outputs.step_ms = result.step_ms[-1]
+    outputs.device = result.device
     if result.HasField("gear"):
         outputs.gear = tuple(result.gear.values)
     return outputs
@@ -94,15 +96,15 @@ class Graph:
         with self._sending:
             if not self._unsent:
                 return
-            found = ((each.name, self._unsent.values(each.name)) for each in self.summary.weights)
-            weights = [(name, data) for name, data in found if data is not None]
+            weights = [*self._unsent.weights(each.name for each in self.summary.weights).items()]
             for first in range(0, len(weights), _BINDINGS_PER_CALL):
-                self._bind(dict(weights[first : first + _BINDINGS_PER_CALL]))
+                self._bind(dict(weights[first : first + _BINDINGS_PER_CALL]), self._unsent.files)
             self._unsent = None
 
-    def _bind(self, weights: dict[str, bytes | memoryview]) -> None:
+    def _bind(self, weights: dict[str, bytes | memoryview], files: ExternalFiles) -> None:
         request = service_pb2.BindWeightsRequest(**self._ids)
         with self._blobs.held(list(weights.values())) as digests:
+            files.check_unchanged()
             for name, digest in zip(weights, digests, strict=True):
                 request.weights.add(name=name, digest=digest)
             self._channel.call("BindWeights", request)

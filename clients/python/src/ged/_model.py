@@ -1,20 +1,20 @@
 """Model files. An ONNX model's large tensors are held back until a run needs them."""
 
 import contextlib
-import copy
 import functools
 import math
-import mmap
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
 from ged._arrays import dtype_of
 from ged._errors import InvalidArgumentError, NotFoundError
+from ged._external import ExternalFiles
 from ged.v1 import tensor_pb2
 
 _EXTERNAL = 1
@@ -46,24 +46,50 @@ def _is_large(tensor: Any) -> bool:
     return bool(math.prod(tensor.dims) > (_FLOAT_LIMIT if tensor.data_type in _FLOATS else _LIMIT))
 
 
-def _map_external(model: Path | None, location: str) -> memoryview:
-    """A model must not make its client send just any file. Links are followed, and may lead to
-    where the model's own link leads, as they do in download caches."""
-    if not model:
-        raise NotFoundError(f'the model needs its file "{location}": build it from its path')
-    path = (model.parent / location).resolve()
-    folders = (model.parent.resolve(), model.resolve().parent)
-    if not any(path.is_relative_to(folder) for folder in folders):
-        raise InvalidArgumentError(f'external file "{location}" is outside the model\'s folder')
-    if not path.is_file():
-        raise NotFoundError(f"the model's external file {path} is missing")
-    if not path.stat().st_size:
+class _Extent(NamedTuple):
+    """Where an external tensor's bytes are. The location is empty if the model names none."""
+
+    location: str
+    offset: int
+    size: int
+
+
+def _extent(tensor: Any) -> _Extent:
+    size = math.prod(tensor.dims) * dtype_of(tensor_pb2.TensorInfo(dtype=tensor.data_type)).itemsize
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+
+    def number(key: str, default: int) -> int:
+        text = entries.get(key, str(default))
+        if not re.fullmatch(r"\s*\+?\d{1,19}", text, re.ASCII):
+            raise InvalidArgumentError(
+                f'tensor "{tensor.name}": its external {key} "{text}" is not a number of bytes'
+            )
+        return int(text)
+
+    if (length := number("length", size)) != size:
+        raise InvalidArgumentError(
+            f'tensor "{tensor.name}": its data is {"shorter" if length < size else "longer"} than '
+            f"declared: {length} bytes, where it needs {size}"
+        )
+    return _Extent(entries.get("location", ""), number("offset", 0), size)
+
+
+def _read(name: str, extent: _Extent, map_file: Callable[[str], memoryview]) -> memoryview:
+    location, offset, size = extent
+    if not size:
         return memoryview(b"")
-    with path.open("rb") as file:
-        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    if not location:
+        raise NotFoundError(f'the model has no values for weight "{name}"')
+    file = map_file(location)
+    if offset + size > len(file):
+        raise InvalidArgumentError(
+            f'tensor "{name}" is shorter than declared: it needs {size} bytes from byte {offset} '
+            f'of "{location}", which has {len(file)}'
+        )
+    return file[offset : offset + size]
 
 
-def air_files(data: bytes, path: Path) -> dict[str, memoryview]:
+def air_files(data: bytes, beside: ExternalFiles) -> dict[str, memoryview]:
     """The files beside a GE IR model that hold its FileConstants. A build may do without them."""
     try:
         model = _message_class("ge.proto.ModelDef").FromString(data)
@@ -75,36 +101,43 @@ def air_files(data: bytes, path: Path) -> dict[str, memoryview]:
         written = os.fsdecode(texts.get("file_path") or texts.get("file_id", b""))
         location = written.rpartition("/")[2]
         with contextlib.suppress(NotFoundError):
-            files[location] = _map_external(path, location)
+            files[location] = beside.map(location)
     return files
 
 
 class Model:
-    """`path` is the file that the bytes came from, beside which its external data lies."""
+    """An ONNX model, from its file or its bytes, split into a skeleton and weights.
 
-    def __init__(self, data: bytes, path: Path | None = None) -> None:
-        self._path = path
-        self._files: dict[str, memoryview] = {}
+    Attributes:
+        locations: Of its external files, as it spells them.
+    """
+
+    def __init__(self, source: bytes | Path) -> None:
+        path = None if isinstance(source, bytes) else source
+        self.files = ExternalFiles(path)
+        self.locations: set[str] = set()
         self._held: dict[str, bytes] = {}
-        self._external: dict[str, Any] = {}
+        self._external: dict[str, _Extent] = {}
         try:
+            data = source if isinstance(source, bytes) else source.read_bytes()
             model = _message_class("onnx.ModelProto").FromString(data)
         except message.DecodeError:
             raise InvalidArgumentError(f"{path or 'the data'} is not an ONNX model") from None
+        map_file = functools.cache(self.files.map)
         for tensor in model.graph.initializer:
-            self._separate(tensor, _is_large(tensor))
+            self._separate(tensor, _is_large(tensor), map_file)
         for owner in (model.graph, *model.functions):
             for tensor in _node_tensors(owner.node):
-                self._separate(tensor, False)
+                self._separate(tensor, False, map_file)
+        for location in self.locations:
+            # A build may do without the file. The run that needs it says what is wrong.
+            with contextlib.suppress(NotFoundError, InvalidArgumentError):
+                self.files.find(location)
         self.skeleton: bytes = model.SerializeToString()
 
-    @property
-    def locations(self) -> set[str]:
-        """Of its external files, as it spells them."""
-        entries = (entry for tensor in self._external.values() for entry in tensor.external_data)
-        return {*self._files, *(entry.value for entry in entries if entry.key == "location")}
-
-    def _separate(self, tensor: Any, hold_back: bool) -> None:
+    def _separate(
+        self, tensor: Any, hold_back: bool, map_file: Callable[[str], memoryview]
+    ) -> None:
         if tensor.data_location != _EXTERNAL:
             if hold_back and tensor.HasField("raw_data"):
                 self._held[tensor.name] = tensor.raw_data
@@ -113,38 +146,27 @@ class Model:
             return
         if not tensor.data_type or tensor.data_type not in tensor_pb2.DataType.values():
             return  # The daemon refuses it, if it is used.
+        extent = _extent(tensor)
+        if extent.location:
+            self.locations.add(extent.location)
         try:
-            data = None if hold_back else self._read(tensor)
+            data = None if hold_back else _read(tensor.name, extent, map_file)
         except NotFoundError:
             data = None  # A build may do without it.
         if data is None:
-            self._external[tensor.name] = copy.deepcopy(tensor)
+            self._external[tensor.name] = extent
             return
         tensor.raw_data = bytes(data)
         tensor.ClearField("external_data")
         tensor.ClearField("data_location")
 
-    def values(self, name: str) -> bytes | memoryview | None:
-        """A weight's bytes, or None if they went with the skeleton."""
-        if name in self._held:
-            return self._held[name]
-        return self._read(self._external[name]) if name in self._external else None
-
-    def _read(self, tensor: Any) -> memoryview:
-        entries = {entry.key: entry.value for entry in tensor.external_data}
-        location, offset = entries.get("location"), entries.get("offset") or "0"
-        if not location:
-            raise NotFoundError(f'the model has no values for weight "{tensor.name}"')
-        if not offset.isdecimal():
-            raise InvalidArgumentError(f'tensor "{tensor.name}" has the offset "{offset}"')
-        itemsize = dtype_of(tensor_pb2.TensorInfo(dtype=tensor.data_type)).itemsize
-        size = math.prod(tensor.dims) * itemsize
-        if location not in self._files:
-            self._files[location] = _map_external(self._path, location)
-        data = self._files[location][int(offset) : int(offset) + size]
-        if len(data) < size:
-            raise InvalidArgumentError(
-                f'tensor "{tensor.name}" is shorter than declared: it needs {size} bytes from byte '
-                f'{offset} of "{location}", which has {len(self._files[location])}'
-            )
-        return data
+    def weights(self, names: Iterable[str]) -> dict[str, bytes | memoryview]:
+        """The bytes of those that did not go with the skeleton."""
+        map_file = functools.cache(self.files.map)
+        found: dict[str, bytes | memoryview] = {}
+        for name in names:
+            if name in self._held:
+                found[name] = self._held[name]
+            elif name in self._external:
+                found[name] = _read(name, self._external[name], map_file)
+        return found

@@ -35,10 +35,12 @@ class Outputs(dict[str, Array]):
     Attributes:
         gear: The values of the gear that it ran in, or None if the plan has no gears.
         step_ms: From `Graph.run`, its execution time, without transfers, building or loading.
+        device: From `Graph.run`, what ran it, such as "host: 2 threads, avx2".
     """
 
     gear: tuple[int, ...] | None = None
     step_ms: float = math.nan
+    device: str = ""
 
 
 class Step(NamedTuple):

@@ -17,6 +17,7 @@ from ged._arrays import CHUNK_BYTES, Array, Outgoing, receive
 from ged._blobs import Blobs
 from ged._channel import Channel
 from ged._errors import BuildWarning, Error, NotFoundError
+from ged._external import ExternalFiles
 from ged._graph import Graph
 from ged._group import Group
 from ged._model import Model, air_files
@@ -96,10 +97,7 @@ class Session:
         elif not isinstance(model, bytes) and Path(model).suffix.lower() == ".air":
             locations = self._add_air(request, Path(model).absolute())
         else:
-            if isinstance(model, bytes):
-                onnx = Model(model)
-            else:
-                onnx = Model(Path(model).read_bytes(), Path(model).absolute())
+            onnx = Model(model if isinstance(model, bytes) else Path(model).absolute())
             self._add_onnx(request, onnx.skeleton)
             locations = onnx.locations
         sources = []
@@ -116,9 +114,11 @@ class Session:
 
     def _add_air(self, request: service_pb2.AddGraphRequest, path: Path) -> list[str]:
         """Gives the names of the model's external files."""
+        beside = ExternalFiles(path)
         data = path.read_bytes()
-        files = air_files(data, path)
+        files = air_files(data, beside)
         with self._blobs.held([data, *files.values()]) as (request.air_digest, *digests):
+            beside.check_unchanged()
             for location, digest in zip(files, digests, strict=True):
                 request.files.add(location=location, digest=digest)
             self._channel.call("AddGraph", request)
