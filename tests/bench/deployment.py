@@ -17,10 +17,9 @@ import steps
 from harness import BIN, ROOT, SHARED, Measure, Row, daemon, report
 
 # isort: split
-from ged.v1 import graph_pb2, plan_pb2
-
 import ged
 from ged._arrays import size_of
+from ged.v1 import graph_pb2, plan_pb2
 
 SHARD_LEVELS = ("none", "state", "gradient", "weight")
 

@@ -25,10 +25,10 @@ from harness import BIN, ROOT, SHARED, Row, daemon, report
 import grpc
 import onnx
 import onnxruntime
-from ged.v1 import plan_pb2, service_pb2
 
 import ged
 import graphs
+from ged.v1 import plan_pb2, service_pb2
 from materialize import DEFAULT_DIMS
 
 TRAINING_STEP = ROOT / "examples" / "gpt_train_step_12l.onnx"

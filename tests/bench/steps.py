@@ -10,10 +10,9 @@ from torch import nn
 from harness import daemon
 
 # isort: split
-from ged.v1 import graph_pb2
-
 import ged
 from ged.torch import Trainer
+from ged.v1 import graph_pb2
 
 
 def _language_step(make_model: Callable[[], nn.Module], batch: int, tokens: int) -> graph_pb2.Graph:

@@ -9,11 +9,11 @@ from pathlib import Path
 import grpc
 import numpy as np
 import pytest
-from ged.v1 import graph_pb2
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from grpc_tools import protoc
 from onnx import TensorProto, helper, numpy_helper
 
+from ged.v1 import graph_pb2
 from programs import ROOT
 
 CHUNK = 1 << 20

@@ -10,9 +10,9 @@ import threading
 
 import grpc
 import numpy as np
-from ged.v1 import tensor_pb2
 
 import ged
+from ged.v1 import tensor_pb2
 from programs import wait_until
 from stateful import counting, full, node
 from stored import Kept

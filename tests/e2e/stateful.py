@@ -1,6 +1,7 @@
 """Small graphs with variables and queues, as Graph messages."""
 
 import numpy as np
+
 from ged.v1 import graph_pb2, tensor_pb2
 
 FLOAT32 = tensor_pb2.FLOAT32

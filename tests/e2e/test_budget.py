@@ -10,12 +10,12 @@ from pathlib import Path
 import grpc
 import numpy as np
 import pytest
-from ged.v1 import graph_pb2
 from onnx import TensorProto, helper
 
 import ged
 from api import CHUNK, Client, Session, digest, linear, model, one_op, random, refused
 from ge_models import Graph
+from ged.v1 import graph_pb2
 from programs import Gectl, wait_until
 from stateful import get_next, node
 

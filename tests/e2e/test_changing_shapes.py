@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from ged.v1 import graph_pb2, service_pb2
 
 import ged
 from api import Client, Session, linear, random, refused
+from ged.v1 import graph_pb2, service_pb2
 from onnx_models import parse
 from programs import wait_until
 from stateful import full, get_next, node, variable

@@ -5,10 +5,10 @@ import sys
 
 import numpy as np
 import pytest
-from ged.v1 import graph_pb2
 
 import ged
 from api import Client, Session, long_chain
+from ged.v1 import graph_pb2
 from onnx_models import floats, make_model, parse
 from programs import SHARED, wait_until
 from reference import Reference

@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from ged.v1 import graph_pb2
 from onnx import parser
 
 import ged
+from ged.v1 import graph_pb2
 from programs import Daemon, Gectl, wait_until
 from stateful import FLOAT32, full, get_next, node, summing, variable
 

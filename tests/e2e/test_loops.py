@@ -8,10 +8,10 @@ import threading
 
 import numpy as np
 import pytest
-from ged.v1 import graph_pb2, tensor_pb2
 
 import ged
 from api import random
+from ged.v1 import graph_pb2, tensor_pb2
 from programs import wait_until
 from stateful import ONE, counting, full, get_next, node, regression, summing, variable
 

@@ -17,10 +17,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import onnx.parser
 import pytest
-from ged.v1 import plan_pb2
 
 from api import Client, Session, enum_name, long_chain, one_op, refused
 from certificates import Authority
+from ged.v1 import plan_pb2
 from programs import BIN, ROOT, Daemon, Gectl, wait_until
 from redis_server import SECRET, Redis, free_port
 from stateful import ONE, counting

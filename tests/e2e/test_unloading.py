@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from ged.v1 import graph_pb2
 
 from api import Client, linear, long_chain, one_op, random, refused
 from ascend import start_ascend  # noqa: F401
+from ged.v1 import graph_pb2
 from programs import Gectl, wait_until
 from stateful import FLOAT32, ONE, counting, full, node, variable
 from stored import Kept, Restartable

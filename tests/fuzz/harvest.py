@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 
 import onnx
-from ged.v1 import graph_pb2
 
 import api
 import ge_models
 import ged
 import onnx_models
+from ged.v1 import graph_pb2
 
 
 def keep(source):

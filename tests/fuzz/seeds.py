@@ -8,11 +8,11 @@ from collections import defaultdict
 
 import numpy as np
 import onnx
-from ged.v1 import graph_pb2
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, compose, helper, numpy_helper
 
 from ge_models import Graph, after, port
+from ged.v1 import graph_pb2
 from node_cases import DATA, fed_inputs, generated_cases
 from programs import ROOT, SHARED
 from test_ge_gears import FORMS
