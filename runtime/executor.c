@@ -264,6 +264,8 @@ static bool goes_on(run_t *run, ged_status_t *status) {
     ged_communicator_abort(rank->communicator,
                            ged_status_wrap(ged_status_clone(*status), "rank %u", rank->number));
   ged_commit_roll_back(run);
+  /* A device may report a fault after the last step, which the caller then takes to have failed. */
+  rank->torn |= rank->transacts && run->steps == run->loop->iterations;
   tidy_after(rank, *status);
   return false;
 }

@@ -157,7 +157,7 @@ bool ged_ferry_full(const ged_ferry_t *ferry) { return ferry->returned == ferry-
 
 bool ged_ferry_unload(ged_ferry_t *ferry, void *const *outputs) {
   const trip_t *trip = &ferry->trips[ferry->unloaded];
-  if (ferry->unloaded == ferry->returned || !*trip->homeward.base) return false;
+  if (ferry->unloaded == ferry->returned || *trip->homeward.base != 1) return false;
   for (size_t i = 0; i < ferry->frame->plan->n_outputs; i++) {
     const ged_region_t *arrived = &trip->outputs[i].memory;
     if (!ferry->frame->outputs[i].pooled && arrived->bytes)

@@ -127,10 +127,13 @@ void ged_seat_ready(ged_seat_t *seat) {
     call_all(group);
 }
 
+/* A step that is torn on one rank fails on all, lest they be left at different steps. */
 static void slice_done(ged_group_t *group, ged_status_t *statuses, bool stepped) {
   ged_group_member_t *first = ged_member_retain(group->members), *end = first + group->size;
+  bool is_torn = false;
   for (ged_group_member_t *each = first; each < end; each++) {
     each->seat->has_met |= stepped;
+    is_torn |= ged_model_take_torn(each->seat->model);
     ged_steps_pace(each->seat->steps, (ged_pace_t){take_no_step});
   }
   for (uint32_t rank = 0; rank < group->size && group->failure; rank++) {
@@ -142,6 +145,8 @@ static void slice_done(ged_group_t *group, ged_status_t *statuses, bool stepped)
   if (failure) ged_group_break(group, failure);
   ged_communicator_mend(group->communicator);
   for (ged_group_member_t *each = first; each < end; each++) {
+    if (is_torn && !statuses[each->rank]) statuses[each->rank] = ged_status_clone(group->failure);
+    each->seat->is_torn = is_torn;
     each->seat->state = GED_SEAT_IDLE;
     each->seat->on_done(each->seat->context, statuses[each->rank]);
   }

@@ -24,8 +24,9 @@ typedef struct ged_seat {
   ged_model_t *model;
   ged_alarm_t *alarm;
   bool has_met;
-  const ged_group_member_t
-      *exhausted; /* One whose loop has met this one, and has run out of data. */
+  bool is_torn; /* For on_done: ged_model_take_torn has said so of some member's model. */
+  /* One whose loop has met this one, and has run out of data. */
+  const ged_group_member_t *exhausted;
 } ged_seat_t;
 
 /* Whether a plan is one rank's, and so must meet the others in a session that is in a group. */

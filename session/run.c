@@ -236,9 +236,10 @@ static void group_changed(void *context) {
 
 static void note_steps(ged_run_t *run) {
   ged_variables_t *variables = run->graph->variables;
-  if (run->stepping && run->assigns && ged_model_take_torn(run->model))
+  bool has_assigned = run->stepping && run->assigns;
+  if (has_assigned && (run->seat.is_torn || ged_model_take_torn(run->model)))
     ged_variables_discard_steps(variables, run->graph->plan, run->variables);
-  else if (run->stepping && run->assigns)
+  else if (has_assigned)
     ged_variables_note_steps(variables, run->graph->plan, run->variables);
   run->stepping = false;
   run->version = variables->version;

@@ -13,7 +13,6 @@ import ged
 from ascend import Ascend
 from failing_steps import FLOAT, INT64, ROWS, Step, model, node, variable
 from programs import Daemon, wait_until
-from stateful import counting, full
 
 SEEDS = range(int(os.environ.get("GED_TEST_SEEDS", "10")))
 GEARS = {"input_shape": "x:-1,6;ids:-1", "dynamic_batch_size": f"4,{ROWS}"}
@@ -164,29 +163,44 @@ def test_members_that_commit_at_different_points_still_agree(host, index, steps)
     assert [count_of(session) for session in sessions] == [3 + steps, steps]
 
 
-def test_a_fault_of_the_device_leaves_whole_steps_or_the_checkpoint(tmp_path):
-    seen = set()
-    with Ascend(tmp_path, "--state-dir", tmp_path / "state", "--checkpoint-seconds", 0) as daemon:
-        for task in itertools.count(1):
-            with daemon.client.session() as session:
-                session.write_variables({"a": full(5, 1), "b": full(5, 1)})
-                graph = session.build(counting())
-                graph.run({"step": full(1)})
-                daemon.ask(f"fail=task:{task}")
-                try:
-                    graph.run({"step": full(1)})
-                    break
-                except ged.Error:
-                    pass
-                try:
-                    wanted, found = {6, 7}, session.read_variables(["a", "b"])
-                except ged.RolledBackError:
-                    session.accept_rollback()
-                    wanted, found = {5}, session.read_variables(["a", "b"])
-                assert found["a"] == found["b"]
-                assert found["a"].item() in wanted
-                seen.add(found["a"].item())
-    assert 5 in seen
+def count_or_rolled_back(session):
+    try:
+        return count_of(session)
+    except ged.RolledBackError:
+        session.accept_rollback()
+        return f"rolled back to {count_of(session)}"
+
+
+@pytest.mark.parametrize("fault", ["task", "wait"])
+@pytest.mark.parametrize(("members", "devices"), [(1, 1), (1, 2), (2, 1)])
+def test_a_fault_of_the_device_undoes_the_step_or_rolls_all_ranks_back(
+    tmp_path, members, devices, fault
+):
+    nodes = [*COUNT, node("Mul", "x next", "own")]
+    nodes.append(node("ged.AllReduce" if members > 1 else "Neg", "own", "y"))
+    graph, seen = model(nodes, {"x": (FLOAT, [4, 1, 1])}, ["y"], one=ONE), set()
+    if fault == "wait":
+        fault = "aclrtSynchronizeStream" + "WithTimeout" * (members * devices > 1)
+    flags = ["--state-dir", tmp_path / "state", "--checkpoint-seconds", 0]
+    with Ascend(tmp_path, *flags, settings="devices=2") as daemon:
+        for place in itertools.count(1):
+            sessions = (
+                group_of(daemon.client, members) if members > 1 else [daemon.client.session()]
+            )
+            runs = [(start_counting(each, graph, devices=devices).run, X) for each in sessions]
+            at_once(*runs)
+            daemon.ask(f"fail={fault}:{place}")
+            failed = {isinstance(each, ged.Error) for each in at_once(*runs)}
+            counts = {count_or_rolled_back(each) for each in sessions}
+            if failed == {False}:
+                break
+            assert failed == {True}, place
+            assert counts in ({1}, {"rolled back to 0.0"}), place
+            seen |= counts
+            for session in sessions:
+                session.close()
+    assert counts == {2}
+    assert "rolled back to 0.0" in seen
 
 
 def test_outputs_that_cannot_be_returned_undo_their_step(start_daemon):
