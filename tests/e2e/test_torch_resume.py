@@ -122,6 +122,41 @@ def test_what_the_script_has_trained_since_is_not_overwritten(session):
     assert [each.name for each in session.variables()] == ["ge_global_step"]
 
 
+def test_every_tensor_that_steps_change_is_handed_back(session):
+    def step(model, batch):
+        model.seen.add_(len(batch[0]))
+        total.add_(1)
+        return classify(model, batch) * model.scale.mean()
+
+    script, total = Script(), torch.zeros(())
+    script.model.seen, script.model.scale = torch.zeros(()), torch.ones(()).expand(3)
+    with pytest.raises(KeyError), script.trainer(session, step) as trainer:
+        trainer.run(BATCHES[:2])
+        trainer.sync()
+        trainer.run(BATCHES[:3])
+        trainer.evaluate(BATCHES[:1], step=classify)
+        raise KeyError
+    assert (script.model.seen, total, script.model[1].num_batches_tracked) == (40, 5, 5)
+
+
+def test_a_trainers_block_deletes_nothing_of_an_abandoned_session(kept):
+    with ged.connect(kept.address) as client:
+        with client.session() as session, Script().trainer(session) as trainer:
+            trainer.run(BATCHES[:3])
+            session.abandon()
+        assert Script().trainer(client.attach(session.id), resume=True).global_step == 3
+
+
+def test_an_exception_deletes_nothing_of_an_attached_session_that_is_not_stored(session):
+    Script().trainer(session).run(BATCHES[:2])
+    with pytest.raises(KeyError), ged.connect(session.address) as client:
+        attached = client.attach(session.id)
+        with Script().trainer(attached, resume=True) as trainer:
+            trainer.run(BATCHES[:3])
+            raise KeyError
+    assert Script().trainer(session, resume=True).global_step == 5
+
+
 @pytest.mark.parametrize(
     ("schedule", "options"),
     [(one_cycle, {}), (chained, {}), (None, {"devices": 2, "shard": "weight"})],
@@ -207,6 +242,35 @@ def test_loaded_weights_are_stored_with_their_optimiser_and_step(kept):
         kept.crash()
         assert trainer.accept_rollback() == 4
         assert trainer.run(BATCHES[4:8]) == expected
+
+
+def test_a_checkpoint_that_does_not_fit_leaves_the_training_as_it_was(session):
+    trainer = Script(None).trainer(session)
+    checkpoint = trainer.checkpoint()
+    checkpoint["optimizer"]["param_groups"] *= 2
+    trainer.run(BATCHES[:3])
+    trained = trainer.state_dict()
+    with pytest.raises(ValueError, match="parameter groups"):
+        trainer.restore(checkpoint)
+    assert_same_bits(trainer.state_dict(), trained)
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_restoring_is_one_write_if_stored_and_needs_no_room_for_two_copies(
+    start_daemon, tmp_path, stored
+):
+    def wide():
+        return nn.Sequential(nn.Linear(12, 1024), *(nn.Linear(1024, 1024) for _ in range(4)))
+
+    flags = ["--max-session-bytes", "88MiB", *["--state-dir", tmp_path] * stored]
+    with ged.connect(start_daemon(*flags).address) as client, client.session() as session:
+        trainer = Script(model=wide).trainer(session)
+        trainer.run(BATCHES[:2])
+        checkpoint, expected = trainer.checkpoint(), trainer.run(BATCHES[2:4])
+        before = session.variables_version
+        trainer.restore(checkpoint)
+        assert (session.variables_version == before + 1) == stored
+        assert trainer.run(BATCHES[2:4]) == expected
 
 
 def test_ranks_that_were_stored_at_different_steps_take_rank_0s(kept):

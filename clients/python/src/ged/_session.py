@@ -209,6 +209,11 @@ class Session:
         """Whether this object has written variables, or built a graph that has some."""
         return self._uses_variables
 
+    @property
+    def is_abandoned(self) -> bool:
+        """Whether `abandon` has ended its work, so that the end of a block must delete nothing."""
+        return self._is_abandoned
+
     def add_sync(self, sync: Callable[[], None]) -> None:
         """Has `abandon` call a function that copies variables into the script, latest first."""
         self.remove_sync(sync)

@@ -60,9 +60,10 @@ class Update:
     def _slot_name(self, position: int, slot: str) -> str:
         return f"optimizer/{self._state.entries[position].name}/{slot}"
 
-    def upload(self) -> None:
-        """Takes over the state that the optimiser has. What it lacks starts from zero."""
+    def script_state(self) -> dict[str, torch.Tensor]:
+        """The state that the script's optimiser has, by variable. What it lacks is zero."""
         steps = torch.zeros(len(self._state.entries), dtype=torch.float64)
+        values = {_STEPS: steps}
         for position in self.members():
             parameter = self._state.entries[position].tensor
             state = self._optimizer.state.get(parameter, {})
@@ -70,10 +71,10 @@ class Update:
             for slot in _SLOTS:
                 name = self._slot_name(position, slot)
                 if state.get(slot) is not None:
-                    self._variables.write({name: state[slot].to(parameter.dtype)})
+                    values[name] = state[slot].to(parameter.dtype)
                 elif name in self._variables.stored:
-                    self._variables.write({name: torch.zeros_like(parameter)})
-        self._variables.write({_STEPS: steps})
+                    values[name] = torch.zeros_like(parameter)
+        return values
 
     def check_stored(self) -> None:
         """Raises unless the state that an earlier trainer left is of this kind of optimiser."""

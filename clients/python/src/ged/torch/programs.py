@@ -128,7 +128,7 @@ class _Assembly:
             )
         for position, name in enumerate(outside, len(entries) + len(batch)):
             if position in written:
-                self._variables.keep_captured(name)
+                self._variables.note_changing(name)
             self._captured[name] = (
                 self._captured[name][0],
                 written.get(position, inputs[position]),

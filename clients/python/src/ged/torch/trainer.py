@@ -29,7 +29,7 @@ from ged.torch.resume import find_variables
 from ged.torch.schedule import Schedule
 from ged.torch.state import Entry, ModelState
 from ged.torch.tensors import element_bytes, version_of
-from ged.torch.variables import RANDOM, SCHEDULE, Variables
+from ged.torch.variables import RANDOM, SCHEDULE, Variables, random_keys
 from ged.v1 import plan_pb2
 
 _CHECKPOINT_FORMAT = 1
@@ -169,9 +169,7 @@ class Trainer:
             if resume:
                 self._resume()
             else:
-                self._upload_model()
-                self._update.upload()
-                self._upload_schedule()
+                self._variables.write(self._script_state(0))
             batches = kinds[:1] * accumulate
             self.graph = self._programs.find(self._recipe, batches, self._schedule.now())
             self._agree()
@@ -278,7 +276,8 @@ class Trainer:
         self._state.model.load_state_dict(state, strict)
         if self._session.stored:  # Or a crash would pair these weights with an older optimiser.
             self._session.checkpoint()
-        self._upload_model()
+        self._agreed = False
+        self._variables.write(self._script_weights())
 
     def sync(self) -> None:
         """Copies the weights, buffers and optimiser state back into the script's objects."""
@@ -327,18 +326,21 @@ class Trainer:
 
     def _load(self, checkpoint: Mapping[str, Any]) -> None:
         scheduler = self._schedule.scheduler
-        self.load_state_dict(checkpoint["model"])
+        step, others = checkpoint["step"], checkpoint["variables"]
+        pending = list(map(Batch, checkpoint["pending"]))
+        self._download_model(self._state.entries)
+        self._state.model.load_state_dict(checkpoint["model"])
         self._optimizer.load_state_dict(copy.deepcopy(checkpoint["optimizer"]))
-        self._update.upload()
         if scheduler:
             scheduler.load_state_dict(copy.deepcopy(checkpoint["scheduler"]))
-        self._variables.set_random(*checkpoint["variables"][RANDOM].tolist())
-        self._variables.write(checkpoint["variables"])
-        self.global_step = checkpoint["step"]
+        keys = random_keys(*others[RANDOM].tolist())
+        self._variables.replace(self._script_state(step) | keys | others)
+        self.global_step, self._agreed = step, False
         self._schedule.forget()
-        self._upload_schedule()
         self._waiting.clear()
-        self._waiting.extend(map(Batch, checkpoint["pending"]))
+        self._waiting.extend(pending)
+        if self._session.stored:  # Or a crash would count as a roll-back, with no step lost.
+            self._session.checkpoint()
 
     def accept_rollback(self) -> int:
         """After a RolledBackError, goes on from the daemon's last checkpoint of the session.
@@ -368,13 +370,13 @@ class Trainer:
         return self
 
     def __exit__(self, exception: object, *_: object) -> None:
-        if not exception:
+        if not exception and not self._session.is_abandoned:
             self.close()
         elif not self._closed and self._session.answers():
             # If the copy fails, the variables stay, and the session tries again and reports it.
             with contextlib.suppress(Exception):
                 self._sync_unchanged()
-                self._release(keep_variables=self._session.stored)
+                self._release(keep_variables=self._session.stored or self._session.attached)
 
     def _release(self, keep_variables: bool) -> None:
         """Closes the trainer on the way out of an exception."""
@@ -401,10 +403,15 @@ class Trainer:
             )
         self._schedule.move(start, self.global_step)
 
-    def _upload_schedule(self) -> None:
+    def _script_weights(self) -> dict[str, torch.Tensor]:
+        return {variable_name(e): e.tensor for e in self._state.entries if e.is_registered}
+
+    def _script_state(self, step: int) -> dict[str, torch.Tensor]:
+        """The script's model, optimiser and scheduler by variable, as of that step."""
+        values = self._script_weights() | self._update.script_state()
         if self._schedule.scheduler:
-            offset = self._schedule.position - self.global_step
-            self._variables.write({SCHEDULE: torch.tensor(offset)})
+            values[SCHEDULE] = torch.tensor(self._schedule.position - step)
+        return values
 
     def _training(self, batches: Iterable[Any], **how: Any) -> Loop:
         def count() -> int:
@@ -509,6 +516,7 @@ class Trainer:
         self._catch_up()
         with HeldInterrupt():
             self._download_model(entries)
+            self._variables.download_captured()
             if with_optimizer:
                 self._optimizer.state.update(self._update.download())
         self._versions = None
@@ -519,10 +527,8 @@ class Trainer:
             self._variables.write({ranks.RANK: torch.tensor(self.group.rank)})
             if self._steps_may_differ:
                 self._take_first_step(self.group.size)
-            model = {variable_name(e): e.tensor for e in self._state.entries if e.is_registered}
-            ranks.broadcast(
-                self._session, self._variables, self.group.size, model | self._update.stored()
-            )
+            shared = self._script_weights() | self._update.stored()
+            ranks.broadcast(self._session, self._variables, self.group.size, shared)
         self._agreed, self._steps_may_differ = True, False
 
     def _take_first_step(self, size: int) -> None:
@@ -533,14 +539,13 @@ class Trainer:
             self._variables.write({RANDOM: key})
             self._move_to(step)
 
-    def _upload_model(self) -> None:
-        self._agreed = False
-        entries = self._state.entries
-        self._variables.write({variable_name(e): e.tensor for e in entries if e.is_registered})
-
     def _download_model(self, entries: Iterable[Entry]) -> None:
+        """Plain attributes are copied only if steps change them."""
         self._catch_up()
+        assigned = {each.info.name for each in self.graph.summary.variables if each.assigned}
         with torch.no_grad():
             for entry in entries:
-                if entry.is_registered and (name := variable_name(entry)) in self._variables.stored:
+                name = variable_name(entry)
+                is_wanted = entry.is_registered or f"{self.name}/{name}" in assigned
+                if is_wanted and name in self._variables.stored:
                     entry.tensor.copy_(self._variables.read([name])[name])

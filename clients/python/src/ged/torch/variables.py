@@ -18,6 +18,10 @@ SCHEDULE = "schedule"  # The scheduler's count of steps, less the trainer's.
 _choosing = threading.Lock()
 
 
+def random_keys(seed: int, step: int) -> dict[str, torch.Tensor]:
+    return {RANDOM: torch.tensor([seed, step]), EVALUATION_RANDOM: torch.tensor([~seed, 0])}
+
+
 class Variables:
     """Those whose names start with one prefix, which the others' methods leave out."""
 
@@ -27,6 +31,7 @@ class Variables:
         self.stored = set(stored)
         self._captured: dict[int, tuple[str, torch.Tensor]] = {}
         self._versions: dict[str, int] = {}
+        self._changing: set[str] = set()  # The captured ones that steps change.
 
     @classmethod
     def create(cls, session: ged.Session, seed: int) -> Self:
@@ -35,17 +40,12 @@ class Variables:
             taken = {info.name.partition("/")[0] for info in session.variables()}
             prefix = next(p for n in itertools.count() if (p := f"trainer{n}") not in taken)
             variables = cls(session, prefix)
-            variables.set_random(seed, 0)
+            variables.write(random_keys(seed, 0))
         return variables
 
     def step(self) -> int:
         """The optimiser steps that the values have had."""
         return int(self.read([RANDOM])[RANDOM][1])
-
-    def set_random(self, seed: int, step: int) -> None:
-        self.write(
-            {RANDOM: torch.tensor([seed, step]), EVALUATION_RANDOM: torch.tensor([~seed, 0])}
-        )
 
     def declare(self, graph: Builder, name: str, like: torch.Tensor) -> Value:
         return graph.variable(f"{self.prefix}/{name}", like.dtype, like.shape)
@@ -59,6 +59,19 @@ class Variables:
             )
         self.stored.update(real)
 
+    def replace(self, tensors: Mapping[str, torch.Tensor]) -> None:
+        """As `write`, even if the daemon has no room for both the old values and the new. A stored
+        session still gets all of them or none."""
+        try:
+            self.write(tensors)
+        except ged.ResourceExhaustedError:
+            if self._session.stored:
+                self._session.unload()
+                self.write(tensors)
+            else:
+                for name, tensor in tensors.items():
+                    self.write({name: tensor})
+
     def read(self, names: Iterable[str]) -> dict[str, torch.Tensor]:
         full = {f"{self.prefix}/{name}": name for name in names}
         arrays = self._session.read_variables(list(full)) if full else {}
@@ -69,8 +82,9 @@ class Variables:
         name = f"captured/{len(self._captured)}"
         return self._captured.setdefault(id(tensor), (name, tensor))[0]
 
-    def keep_captured(self, name: str) -> None:
-        """For one that steps change: a value from an earlier script is newer than this script's."""
+    def note_changing(self, name: str) -> None:
+        """Steps change this captured tensor, so a value that the session has already is newer."""
+        self._changing.add(name)
         for each, tensor in self._captured.values():
             if each == name and name in self.stored:
                 self._versions.setdefault(name, version_of(tensor))
@@ -82,6 +96,14 @@ class Variables:
             if self._versions.get(name) != version:
                 self.write({name: tensor})
                 self._versions[name] = version
+
+    def download_captured(self) -> None:
+        """Copies back those that steps change, unless the script has changed them since."""
+        for name, tensor in self._captured.values():
+            if name in self._changing and self._versions.get(name) == version_of(tensor):
+                with torch.no_grad():
+                    tensor.copy_(self.read([name])[name])
+                self._versions[name] = version_of(tensor)
 
     def remove(self) -> None:
         self._session.remove_variables([f"{self.prefix}/{name}" for name in sorted(self.stored)])
