@@ -15,14 +15,24 @@ static ged_value_t *mix(ged_builder_t *b, ged_node_t *node) {
   return ged_emit_cast(b, ged_emit_binary(b, GED_OP_MIXED_MATMUL, x, y), node->outputs->type.dtype);
 }
 
+/* A scatter that adds or multiplies keeps its running totals in its result. */
+static bool accumulates(const ged_node_t *node) {
+  if (node->op != GED_OP_SCATTER_ELEMENTS && node->op != GED_OP_SCATTER_ND)
+    return ged_op_is(node->op, GED_ACCUMULATES);
+  int64_t reduction = node->attrs[GED_SCATTER_REDUCTION].ints[0];
+  return reduction == GED_SCATTER_ADD || reduction == GED_SCATTER_MUL;
+}
+
 static ged_value_t *widen(ged_builder_t *b, ged_node_t *node) {
   ged_value_t *mixed = node->op == GED_OP_MATMUL ? mix(b, node) : NULL;
   if (mixed) return mixed;
   ged_dtype_t dtype = node->outputs->type.dtype;
-  if ((dtype != GED_F16 && dtype != GED_BF16) || !ged_op_is(node->op, GED_ACCUMULATES)) return NULL;
+  if ((dtype != GED_F16 && dtype != GED_BF16) || !accumulates(node)) return NULL;
   ged_value_t *inputs[3];
-  for (uint32_t i = 0; i < node->input_count; i++)
-    inputs[i] = ged_emit_cast(b, ged_input(node, i), GED_F32);
+  for (uint32_t i = 0; i < node->input_count; i++) {
+    ged_value_t *input = ged_input(node, i);
+    inputs[i] = input->type.dtype == dtype ? ged_emit_cast(b, input, GED_F32) : input;
+  }
   return ged_emit_cast(b, ged_emit(b, node->op, inputs, node->input_count, node->attrs), dtype);
 }
 

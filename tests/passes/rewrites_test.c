@@ -106,6 +106,15 @@ Test(widen_halves, accumulates_in_f32) {
               "%y = Cast %1 to=10\nOutput \"y\" %y\n");
 }
 
+Test(widen_halves, scatters_add_in_f32) {
+  expect_pass(ged_pass_widen_halves,
+              "%x = Input f16[4]\n%i = Input i64[4]\n"
+              "%y = ScatterElements %x %i %x reduction=1 axis=0\nOutput \"y\" %y",
+              "%x = Input f16[4]\n%i = Input i64[4]\n%0 = Cast %x to=1\n%1 = Cast %x to=1\n"
+              "%2 = ScatterElements %0 %i %1 reduction=1 axis=0\n%y = Cast %2 to=10\n"
+              "Output \"y\" %y\n");
+}
+
 Test(split_load, copies_only_the_weights_that_the_step_reads) {
   expect_pass(ged_pass_split_load,
               X "%a = Weight f32[3,2]\n%b = Weight f32[3]\n%t = Transpose %a perm=[1,0]\n"

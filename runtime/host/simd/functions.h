@@ -7,6 +7,17 @@
 
 #define GED_INLINE static inline __attribute__((always_inline))
 
+/* As IEEE 754's maximum and minimum: NaN propagates, and -0 is less than 0. */
+GED_INLINE float maximum_f32(float x, float y) {
+  float of_equals = ged_bits_float(ged_float_bits(x) & ged_float_bits(y));
+  return x == y ? of_equals : (x > y) | (x != x) ? x : y;
+}
+
+GED_INLINE float minimum_f32(float x, float y) {
+  float of_equals = ged_bits_float(ged_float_bits(x) | ged_float_bits(y));
+  return x == y ? of_equals : (x < y) | (x != x) ? x : y;
+}
+
 /* Splits x into n ln 2 + r, and returns e^r - 1. |x| is below 2^21. */
 GED_INLINE float exp_reduced(float x, int32_t *n) {
   const float rounder = 0x1.8p23F; /* Adding it leaves an integer in the low bits. */

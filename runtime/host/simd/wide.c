@@ -44,8 +44,8 @@ static double floor_mod(double x, double y) {
   X(MOD, floor_mod(x, y))                                                                          \
   X(FMOD, fmod(x, y))                                                                              \
   X(POW, pow(x, y))                                                                                \
-  X(MAX, x > y || isnan(x) ? x : y)                                                                \
-  X(MIN, x < y || isnan(x) ? x : y)
+  X(MAX, x > y || isnan(x) || (x == y && signbit(y)) ? x : y)                                      \
+  X(MIN, x < y || isnan(x) || (x == y && signbit(x)) ? x : y)
 
 static uint64_t power(uint64_t base, uint64_t exponent) {
   uint64_t result = 1;

@@ -20,6 +20,7 @@ from ged.torch.builder import Builder
 from ged.torch.cache import GraphCache
 from ged.torch.errors import UnsupportedError
 from ged.torch.lowering import Lowerer
+from ged.torch.resizes import WholeResizes
 from ged.torch.tensors import to_array, to_tensor
 from ged.torch.tracing import Origin, Replay, trace
 
@@ -172,5 +173,6 @@ def compile_graph(
     def compile_part(part: fx.GraphModule, _: Sequence[Any]) -> Any:
         return make_boxed_func(_Compiled(part, options or {}).run)
 
-    compiled: Callable[..., Any] = aot_autograd(fw_compiler=compile_part)(module, examples)
+    with WholeResizes():
+        compiled: Callable[..., Any] = aot_autograd(fw_compiler=compile_part)(module, examples)
     return compiled

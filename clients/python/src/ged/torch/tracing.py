@@ -19,6 +19,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from ged.torch.errors import UnsupportedError
+from ged.torch.resizes import WholeResizes
 
 _FRAMEWORK = (
     *(os.path.dirname(path) + os.sep for path in (torch.__file__, __file__)),
@@ -182,6 +183,7 @@ def _record(function: Callable[..., Any], examples: Sequence[torch.Tensor]) -> f
         torch.no_grad(),
         fake_tensor.FakeTensorMode(allow_non_fake_inputs=True),
         enable_python_dispatcher(),
+        WholeResizes(),
         _refusing_data_dependence(),
     ):
         tracer = make_fx(function, tracing_mode="fake", _allow_non_fake_inputs=True)

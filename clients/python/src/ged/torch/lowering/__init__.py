@@ -9,6 +9,7 @@ from ged.torch.lowering import (  # noqa: F401
     products,
     random,
     reductions,
+    resampling,
     shapes,
     windows,
 )

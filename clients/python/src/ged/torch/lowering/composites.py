@@ -7,8 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ged.torch.builder import wide
 from ged.torch.errors import UnsupportedError
 from ged.torch.lowering.table import decomposes
+
+_MEAN_LOSS = 1  # A loss's `reduction`.
+_FEW = 16  # So many members are each compared with every element.
+_MOST_DIFFERENCES = 1 << 24  # That distances hold at once.
 
 
 def _gradients(function: Callable[..., Tensor], dy: Tensor, *inputs: Tensor) -> Sequence[Tensor]:
@@ -29,48 +34,74 @@ def _fmin(x: Tensor, y: Tensor) -> Tensor:
 
 @decomposes("round.decimals")
 def _round(x: Tensor, decimals: int) -> Tensor:
-    power = 10.0 ** abs(decimals)
+    x, power = x.to(wide(x.dtype)), 10.0 ** abs(decimals)
     return (x * power).round() / power if decimals >= 0 else (x / power).round() * power
 
 
 @decomposes("isin.Tensor_Tensor")
 def _isin(x: Tensor, members: Tensor, assume_unique: bool = False, invert: bool = False) -> Tensor:
-    return (x.unsqueeze(-1) == members.flatten()).any(-1) ^ invert
+    common = torch.result_type(x, members)
+    x, members = x.to(common), members.to(common).flatten()
+    if len(members) <= _FEW:
+        return (x.unsqueeze(-1) == members).any(-1) ^ invert
+    members = members.sort().values  # NaNs come last, where they must not mislead the search.
+    places = _searchsorted(members.nan_to_num(math.inf, math.inf, -math.inf), x)
+    return (members[places.clamp(max=len(members) - 1)].view(x.shape) == x) ^ invert
 
 
 @decomposes("searchsorted.Tensor")
 def _searchsorted(bounds: Tensor, x: Tensor, right: bool = False, **options: Any) -> Tensor:
+    """A binary search, which probes where PyTorch's does."""
     if options.get("sorter") is not None:
         bounds = bounds.gather(-1, options["sorter"])
-    bounds, x = bounds.unsqueeze(-2), x.unsqueeze(-1)
-    return (~(bounds > x if right or options.get("side") == "right" else bounds >= x)).sum(-1)
+    common, count = torch.result_type(bounds, x), bounds.shape[-1]
+    bounds, x = bounds.to(common), (x.flatten() if bounds.dim() == 1 else x).to(common)
+    low = torch.zeros_like(x, dtype=torch.int64)
+    high = low + count
+    for _ in range(count.bit_length()):
+        middle = (low + high).div(2, rounding_mode="trunc")
+        probe = bounds.gather(-1, middle.clamp(max=count - 1))
+        is_past = probe > x if right or options.get("side") == "right" else probe >= x
+        low, high = low.where(is_past, (middle + 1).minimum(high)), middle.where(is_past, high)
+    return low
 
 
 @decomposes("median.dim")
 def _median(x: Tensor, dim: int, keepdim: bool = False) -> list[Tensor]:
     x = x.reshape(x.shape or [1])
-    values, indices = (each.narrow(dim, (x.shape[dim] - 1) // 2, 1) for each in x.sort(dim))
-    return [
-        values.masked_fill(x.isnan().any(dim, True), math.nan) if x.is_floating_point() else values,
-        indices,
-    ]
+    indices = x.sort(dim).indices.narrow(dim, (x.shape[dim] - 1) // 2, 1)
+    if x.is_floating_point():
+        has_nan, first_nan = x.isnan().max(dim, True)
+        indices = first_nan.where(has_nan, indices)
+    return [x.gather(dim, indices), indices]
 
 
 @decomposes("median.default")
 def _median_of_all(x: Tensor) -> Tensor:
-    return _median(x.flatten(), 0)[0]
+    return _median(x.flatten(), 0)[0] if x.numel() else x.new_full((), math.nan)
 
 
 @decomposes("cumprod")
 def _cumprod(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
-    """A scan that doubles its reach in each round."""
-    x = x.to(dtype or (x.dtype if x.is_floating_point() else torch.int64))
+    """A scan that doubles its reach in each round. Floats run in float64, as in PyTorch."""
+    x = x.to(dtype or x.dtype)
+    x = x.to(torch.float64 if x.is_floating_point() else torch.int64)
     reach = 1
     while x.dim() and reach < x.shape[dim]:
         earlier = x.narrow(dim, 0, x.shape[dim] - reach)
         x = x * torch.cat([torch.ones_like(x.narrow(dim, 0, reach)), earlier], dim)
         reach *= 2
     return x
+
+
+@decomposes("linspace")
+def _linspace(start: Any, end: Any, steps: int, **options: Any) -> Tensor:
+    """PyTorch's kernel casts the ends to an integer result's type, and its definition does not."""
+    dtype = options.get("dtype")
+    if dtype and not dtype.is_floating_point:
+        start, end = (x.to(dtype) if isinstance(x, Tensor) else x for x in (start, end))
+    spaced: Tensor = torch._refs.linspace(start, end, steps, dtype=dtype)
+    return spaced
 
 
 @decomposes("put")
@@ -90,21 +121,49 @@ def _masked_scatter_backward(dy: Tensor, mask: Tensor, shape: list[int]) -> Tens
     return _gradients(lambda x: _masked_scatter(dy, mask, x), dy.flatten(), dy.new_zeros(shape))[0]
 
 
+def _rows_at_once(x: Tensor, y: Tensor) -> int:
+    batch = torch.broadcast_shapes(x.shape[:-2], y.shape[:-2])  # type: ignore[no-untyped-call]
+    return max(_MOST_DIFFERENCES // max(math.prod([*batch, *y.shape[-2:]]), 1), 1)
+
+
 @decomposes("_cdist_forward")
 def _distances(x: Tensor, y: Tensor, p: float, mode: int | None = None) -> Tensor:
-    distances: Tensor = torch.linalg.vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), p, -1)
-    return distances
+    parts = (part.unsqueeze(-2) - y.unsqueeze(-3) for part in x.split(_rows_at_once(x, y), -2))
+    return torch.cat([torch.linalg.vector_norm(part, p, -1) for part in parts], -2)
 
 
 @decomposes("_cdist_backward")
-def _distances_backward(dy: Tensor, x: Tensor, y: Tensor, p: float, _: Tensor) -> Tensor:
-    x = x.expand(*dy.shape[:-2], *x.shape[-2:])
-    return _gradients(lambda x: _distances(x, y, p), dy, x)[0]
+def _distances_backward(dy: Tensor, x: Tensor, y: Tensor, p: float, distances: Tensor) -> Tensor:
+    def gradient(dy: Tensor, x: Tensor, distances: Tensor) -> Tensor:
+        differences, distances = x.unsqueeze(-2) - y.unsqueeze(-3), distances.unsqueeze(-1)
+        if p == 2:
+            slopes = (differences / distances).masked_fill(distances == 0, 0)
+        elif p == math.inf:
+            slopes = differences.sign() * (differences.abs() == distances)
+        elif p in (0, 1):
+            slopes = differences.sign() * p
+        else:
+            slopes = differences.sign() * (differences.abs() / distances) ** (p - 1)
+            slopes = slopes.masked_fill(differences == 0, 0)
+        return (slopes * dy.unsqueeze(-1)).sum(-2)
+
+    parts = (each.split(_rows_at_once(x, y), -2) for each in (dy, x, distances))
+    return torch.cat([gradient(*part) for part in zip(*parts, strict=True)], -2)
+
+
+@decomposes("smooth_l1_loss_backward.default")
+def _smooth_l1_backward(dy: Tensor, x: Tensor, y: Tensor, reduction: int, beta: float) -> Tensor:
+    """PyTorch's own definition gives 0 for NaN, which its kernel passes on."""
+    dy, x, y = (each.to(wide(each.dtype)) for each in (dy, x, y))
+    error = x - y
+    slope = torch.where(error.abs() >= beta, error.sign(), error / beta)
+    return slope * dy / (x.numel() if reduction == _MEAN_LOSS else 1)
 
 
 @decomposes("grid_sampler_2d_backward")
 def _sample_backward(dy: Tensor, x: Tensor, grid: Tensor, *modes: Any) -> Sequence[Tensor]:
     sample = torch._decomp.decomposition_table[torch.ops.aten.grid_sampler_2d.default]
+    dy, x, grid = (each.to(wide(each.dtype)) for each in (dy, x, grid))
     return _gradients(lambda x, grid: sample(x, grid, *modes[:-1]), dy, x, grid)
 
 
@@ -112,6 +171,7 @@ def _sample_backward(dy: Tensor, x: Tensor, grid: Tensor, *modes: Any) -> Sequen
 def _weight_norm_backward(
     dw: Tensor, v: Tensor, g: Tensor, norms: Tensor, dim: int
 ) -> list[Tensor]:
+    dw, v, g = (each.to(wide(each.dtype)) for each in (dw, v, g))
     others = [axis for axis in range(v.dim()) if axis != dim]
     dg = ((dw * v).sum(others, keepdim=True) if others else dw * v) / norms
     return [(dw - v * dg / norms) * g / norms, dg]
@@ -124,7 +184,8 @@ def _bags(
     indices: Tensor, offsets: Tensor, count: int, padding: int, mode: int, weights: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """For each index, its bag and its weight. What is in no bag goes to one after the last."""
-    bags = (torch.arange(len(indices))[:, None] >= offsets).sum(1) - 1
+    starts = offsets.new_zeros(len(indices) + 1).index_add(0, offsets, torch.ones_like(offsets))
+    bags = starts[:-1].cumsum(0) - 1
     bags = bags.masked_fill(indices == padding, count)
     weights = torch.ones(len(indices), dtype=torch.float64) if weights is None else weights
     if mode == _MEAN:
@@ -150,8 +211,8 @@ def _embedding_bag(
         table, indices, offsets, by_frequency, mode, sparse, weights, has_end, padding
     )
     bags, weights = _bags(indices, offsets, len(shaped), padding, mode, weights)
-    rows = torch.embedding(table, indices) * weights.to(table.dtype)
-    sums = table.new_zeros(len(shaped) + 1, table.shape[1]).index_add(0, bags, rows)
+    rows = torch.embedding(table, indices) * weights.to(wide(table.dtype))
+    sums = rows.new_zeros(len(shaped) + 1, table.shape[1]).index_add(0, bags, rows)
     # The other results are notes for the gradient, which here works from the offsets.
     return [sums[:-1], *(torch.zeros(note.shape, dtype=note.dtype) for note in notes)]
 
@@ -161,5 +222,5 @@ def _embedding_bag_backward(dy: Tensor, indices: Tensor, offsets: Tensor, *other
     rows, _, mode, _, weights = others[3:8]
     padding = others[8] if len(others) > 8 else -1
     bags, weights = _bags(indices, offsets, len(dy), padding, mode, weights)
-    drows = torch.nn.functional.pad(dy, (0, 0, 0, 1))[bags] * weights.to(dy.dtype)
-    return dy.new_zeros(rows, dy.shape[1]).index_add(0, indices, drows)
+    drows = torch.nn.functional.pad(dy, (0, 0, 0, 1))[bags] * weights.to(wide(dy.dtype))
+    return drows.new_zeros(rows, dy.shape[1]).index_add(0, indices, drows)

@@ -1,12 +1,12 @@
 """Elementwise ops, with PyTorch's type promotion. Halves are computed in float32."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from ged.torch.builder import Operand, Value, wide
+from ged.torch.lowering import functions
 from ged.torch.lowering.table import Call, lowers
 
 _UNARY = {
@@ -46,76 +46,39 @@ def _rounding(c: Call, x: Value) -> Value:
     return x.widen().map(c.name.title()) if c.dtype.is_floating_point else x
 
 
-def _truncate(x: Value) -> Value:
-    return x.map("Ceil").where(x < 0, x.map("Floor")) if x.dtype.is_floating_point else x
-
-
-def _log1p(x: Value) -> Value:
-    """Kahan's correction for the rounding of 1 + x."""
-    u = x + 1
-    exact = u.map("Log") * (x / (u - 1))
-    return x.where(u.equals(1).map("Or", x.equals(math.inf)), exact)
-
-
-def _expm1(x: Value) -> Value:
-    t = (x * 0.5).map("Tanh")
-    return (t * 2 / (1 - t)).where(x.map("Abs") < 1, x.map("Exp") - 1)
-
-
-def _is_negative(x: Value) -> Value:
-    return (x < 0).map("Or", 1 / x < 0) if x.dtype.is_floating_point else x < 0
-
-
-def _atan2(y: Value, x: Value) -> Value:
-    ratio = (y / x).fill(y.equals(0), y)
-    ratio = ratio.fill(y.test("IsInf").map("And", x.test("IsInf")), y.map("Sign") * x.map("Sign"))
-    turn = y.like(-math.pi).where(_is_negative(y), math.pi)
-    return ratio.map("Atan") + turn.where(_is_negative(x), 0)
-
-
-def _remainder(x: Value, y: Value) -> Value:
-    if not x.dtype.is_floating_point:
-        return x.map("Mod", y)
-    rest = x.map("Mod", y, fmod=1)
-    return (rest + y).where(rest * y.map("Sign") < 0, rest)
-
-
-def _floor_divide(x: Value, y: Value) -> Value:
-    quotient = (x - _remainder(x, y)) / y
-    if not x.dtype.is_floating_point:
-        return quotient
-    return quotient.map("Round").fill(y.equals(0), x / y)
-
-
 def _silu(x: Value) -> Value:
     return x * x.map("Sigmoid")
+
+
+def _hardswish_backward(dy: Value, x: Value) -> Value:
+    within = (dy * (x / 3 + 0.5)).fill(x.test("LessOrEqual", -3), 0)
+    return within.fill(x.test("GreaterOrEqual", 3), dy)
 
 
 _formula("mul", lambda x, y: x * y)
 _formula("maximum max.other", lambda x, y: x.map("Max", y))
 _formula("minimum min.other", lambda x, y: x.map("Min", y))
-_formula("clamp_min", lambda x, y: x.map("Max", y))
-_formula("clamp_max", lambda x, y: x.map("Min", y))
 _formula("reciprocal", lambda x: 1 / x)
 _formula("rsqrt", lambda x: 1 / x.sqrt())
-_formula("log2", lambda x: x.map("Log") / math.log(2))
-_formula("log10", lambda x: x.map("Log") / math.log(10))
+_formula("log2", lambda x: functions.logarithm(x, 2))
+_formula("log10", lambda x: functions.logarithm(x, 10))
 _formula("exp2", lambda x: x.like(2).map("Pow", x))
-_formula("erfc", lambda x: 1 - x.map("Erf"))
-_formula("hypot", lambda x, y: (x * x + y * y).sqrt())
+_formula("erfc", functions.erfc)
+_formula("hypot", functions.hypot)
 _formula("fmod", lambda x, y: x.map("Mod", y, fmod=1))
-_formula("copysign", lambda x, y: (-x.map("Abs")).where(_is_negative(y), x.map("Abs")))
-_formula("trunc", _truncate)
-_formula("log1p", _log1p)
-_formula("expm1", _expm1)
-_formula("atan2", _atan2)
-_formula("remainder", _remainder)
-_formula("floor_divide", _floor_divide)
+_formula("copysign", functions.copysign)
+_formula("trunc", functions.truncate)
+_formula("log1p", functions.log1p)
+_formula("expm1", functions.expm1)
+_formula("atan2", functions.atan2)
+_formula("remainder", functions.remainder)
+_formula("floor_divide", functions.floor_divide)
 _formula("silu", _silu)
 _formula("silu_backward", lambda dy, x: dy.apply("ged.SiluBackward", x))
 _formula("tanh_backward", lambda dy, y: dy.apply("ged.TanhBackward", y))
 _formula("sigmoid_backward", lambda dy, y: dy.apply("ged.SigmoidBackward", y))
-_formula("hardtanh", lambda x, low, high: x.map("Max", low).map("Min", high))
+_formula("hardtanh_backward", lambda dy, x, low, high: dy.where((x > low).map("And", x < high), 0))
+_formula("hardswish_backward", _hardswish_backward)
 _formula("leaky_relu", lambda x, slope: x.where(x > 0, x * slope))
 
 
@@ -129,8 +92,8 @@ def _add(c: Call, x: Operand, y: Operand, alpha: float = 1) -> Value:
 def _div(c: Call, x: Operand, y: Operand, rounding_mode: str | None = None) -> Value:
     x, y = promote(c, x), promote(c, y)
     if rounding_mode == "floor":
-        return _floor_divide(x, y)
-    return _truncate(x / y) if rounding_mode == "trunc" else x / y
+        return functions.floor_divide(x, y)
+    return functions.truncate(x / y) if rounding_mode == "trunc" else x / y
 
 
 @lowers("pow")
@@ -148,11 +111,19 @@ def _pow(c: Call, x: Operand, exponent: Operand) -> Value:
     return powers[exponent]() if exponent in powers else x.map("Pow", promote(c, exponent))
 
 
-@lowers("clamp")
-def _clamp(c: Call, x: Value, low: "Operand | None", high: "Operand | None") -> Value:
+@lowers("clamp hardtanh")
+def _clamp(c: Call, x: Value, low: "Operand | None", high: "Operand | None" = None) -> Value:
     x = promote(c, x)
-    x = x if low is None else x.map("Max", promote(c, low))
-    return x if high is None else x.map("Min", promote(c, high))
+    for op, bound in (("Max", low), ("Min", high)):
+        if isinstance(bound, int | float) and not x.dtype.is_floating_point:
+            limits = torch.iinfo(x.dtype)
+            bound = min(max(bound, limits.min), limits.max)  # Or it would wrap round.
+        x = x if bound is None else x.map(op, promote(c, bound))
+    return x
+
+
+lowers("clamp_min")(_clamp)
+lowers("clamp_max")(lambda c, x, high: _clamp(c, x, None, high))
 
 
 @lowers("eq ne lt le gt ge")
@@ -184,7 +155,7 @@ def _classify(c: Call, x: Value) -> Value:
 
 @lowers("signbit")
 def _signbit(c: Call, x: Value) -> Value:
-    return _is_negative(x.widen())
+    return functions.is_negative(x.widen())
 
 
 @lowers("where.self")
@@ -212,3 +183,12 @@ def _threshold_backward(c: Call, dy: Value, x: Value, threshold: float) -> Any:
     if threshold != 0 or dy.type != x.type:
         return NotImplemented
     return dy.apply("ged.ReluBackward", x)
+
+
+@lowers("elu_backward")
+def _elu_backward(
+    c: Call, dy: Value, alpha: float, scale: float, input_scale: float, is_result: bool, x: Value
+) -> Value:
+    dy, x = dy.widen(), x.widen()
+    slope = x + alpha * scale if is_result else (x * input_scale).map("Exp") * (alpha * scale)
+    return (dy * scale).where(x > 0, dy * input_scale * slope)

@@ -70,8 +70,11 @@ def _scatter(
         source = _at_least_1d(source)
         for axis, extent in enumerate(indices.shape):
             source = source.slice(axis, 0, extent)
-    updates = x.like(source).expand(indices.shape)
     reduction = _REDUCTIONS["add" if c.name == "scatter_add" else reduce]
+    updates = x.like(source)
+    if reduction in ("add", "mul"):
+        x = x.widen()
+    updates = updates.to(x.dtype).expand(indices.shape)
     indices = from_start(indices, x.shape[dim])
     return x.apply("ScatterElements", indices, updates, axis=x.axis(dim), reduction=reduction)
 
@@ -88,8 +91,9 @@ def _scatter_reduce(
         return _scatter(c, x, dim, indices, source, reduce)
     if not x.dtype.is_floating_point:
         raise UnsupportedError("a mean of integers")
-    counts = _scatter(c, c.graph.full(x.shape, include_self, x.dtype), dim, indices, 1, "sum")
-    return _scatter(c, x, dim, indices, source, "sum") / counts.map("Max", 1)
+    counts = _scatter(c, c.graph.full(x.shape, include_self, torch.int64), dim, indices, 1, "sum")
+    sums = _scatter(c, x, dim, indices, source, "sum").widen()
+    return sums / counts.map("Max", 1).to(sums.dtype)
 
 
 class _Indices:
@@ -136,6 +140,8 @@ def _index_put(
     if mask and mask.dtype is torch.bool and not any(indices[:-1]) and values.size == 1:
         mask = mask.reshape([*mask.shape, *[1] * (x.rank - mask.rank - len(indices) + 1)])
         return x.fill(mask, x + values.reshape(()) if accumulate else values.reshape(()))
+    if accumulate:
+        x, values = x.widen(), values.widen()
     at = _Indices(x, indices)
     shape = [at.gathered[axis] for axis in at.result_order]
     updates = values.reshape(values.shape[max(values.rank - len(shape), 0) :]).expand(shape)

@@ -48,6 +48,20 @@ def _cross_entropy(logits: Value, labels: Value, ignored: int) -> list[Value]:
     return values
 
 
+def _shifted_logits(logits: Value, labels: Value, ignored: int) -> tuple[Value, Value]:
+    """The rows and their log-sum-exps, whose difference is the log of the probabilities.
+
+    A log-sum-exp far from 0 has lost the digits of that difference. Less its label's logit, a row
+    has the loss for its log-sum-exp, so that shift is made wherever the loss is nearer to 0.
+    """
+    rows, (losses, sums) = _rows(logits), _cross_entropy(logits, labels, ignored)
+    labels = labels.flatten().to(torch.int64)
+    places = labels.map("Max", 0).map("Min", rows.shape[1] - 1).unsqueeze(1)
+    is_nearer = (losses < sums.map("Abs")).fill(labels.equals(ignored), False)
+    shifts = rows.gather(1, places).where(is_nearer.unsqueeze(1), 0)
+    return rows - shifts, losses.where(is_nearer, sums)
+
+
 def _labels(
     rows: Value, labels: Value, weight: Value | None, ignored: int
 ) -> tuple[Value, Value, Value]:
@@ -109,7 +123,7 @@ def _nll_loss_backward(
 def _log_softmax_backward(c: Call, dy: Value, y: Value, dim: int, *_: Any) -> Value:
     x, dlosses, labels, ignored = dy.hints.get("nll", [None] * 4)
     if x is y and (logits := y.hints.get("logits")):
-        rows, sums = _rows(logits), _cross_entropy(logits, labels, ignored)[1]
+        rows, sums = _shifted_logits(logits, labels, ignored)
         inputs = [dlosses, rows, labels.flatten().to(torch.int64), sums]
         drows = c.graph.emit("ged.CrossEntropyBackward", inputs, rows.type, ignore_index=ignored)
         return _unrows(drows, logits)

@@ -6,6 +6,7 @@ import torch
 
 from ged.torch.builder import Operand, Value, wide
 from ged.torch.errors import UnsupportedError
+from ged.torch.lowering.elementwise import promote
 from ged.torch.lowering.table import Call, lowers
 
 _UNIFORM_STEPS = 1 << 24  # A uniform number is a multiple of its inverse.
@@ -35,7 +36,7 @@ def _dropout(c: Call, x: Value, ratio: float, training: bool | None) -> list[Val
 
 @lowers("native_dropout_backward")
 def _dropout_backward(c: Call, dy: Value, kept: Value, scale: float) -> Value:
-    return (dy.widen() * scale).where(kept, 0)
+    return promote(c, dy) * (promote(c, kept) * scale)
 
 
 @lowers("rand rand_like")

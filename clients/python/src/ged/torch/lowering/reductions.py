@@ -40,24 +40,30 @@ def _quantify(c: Call, x: Value, dims: Dims = None, *_: Any) -> Value:
     return promote(c, x, torch.bool).reduce(_REDUCTIONS[c.name], axes) > 0
 
 
-@lowers("var.correction var_mean.correction prims::var")
+@lowers("var.correction var_mean.correction std.correction std_mean.correction prims::var")
 def _variance(
     c: Call, x: Value, dims: Dims, correction: float | None = None, **_: Any
 ) -> Value | list[Value]:
     x, axes = x.widen(), _axes(x, dims)
     mean = x.reduce("Mean", axes)
     centred = x - mean
-    freedom = math.prod(x.shape[axis] for axis in axes if x.rank) - (
-        1 if correction is None else correction
-    )
-    variance = (centred * centred).reduce("Sum", axes) / max(freedom, 0)
-    return [variance, mean] if c.name == "var_mean" else variance
+    count = math.prod(x.shape[axis] for axis in axes if x.rank)
+    freedom = max(count - (1 if correction is None else correction), 0)
+    if c.name.startswith("var"):
+        spread = (centred * centred).reduce("Sum", axes) / freedom
+    else:  # A deviation has twice the range of its square, so the terms are scaled first.
+        scale = centred.map("Abs").reduce("Max", axes).map("Max", torch.finfo(x.dtype).tiny)
+        centred /= scale
+        spread = ((centred * centred).reduce("Sum", axes) / freedom).sqrt() * scale
+    return [spread, mean] if c.name.endswith("mean") else spread
 
 
 @lowers("argmax argmin")
 def _position(c: Call, x: Value, dim: int | None, keepdim: bool) -> Value:
     x, axis = _lines(c, x, dim)
     op = "ArgMax" if c.name.endswith("max") else "ArgMin"
+    if op == "ArgMin" and x.dtype.is_floating_point:  # ArgMax finds a NaN, as both must.
+        x, op = -x, "ArgMax"
     return c.graph.emit(op, [x], (torch.int64, x.resized(axis, 1)), axis=axis)
 
 

@@ -1,14 +1,14 @@
-"""Convolution, pooling, resampling and padding, over one to three spatial axes."""
+"""Convolution, pooling and padding, over one to three spatial axes."""
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch.nn import functional
 
-from ged.torch.builder import Value
+from ged.torch.builder import Shape, Value
 from ged.torch.lowering.table import Call, lowers
 
 
@@ -17,7 +17,7 @@ def _each(numbers: int | Sequence[int], count: int) -> list[int]:
     return numbers * count if len(numbers) == 1 else numbers
 
 
-def _axes(c: Call) -> int:
+def spatial_axes(c: Call) -> int:
     """The number of spatial axes, which the op's name states."""
     return int(re.findall(r"(\d)d", c.name)[0])
 
@@ -95,84 +95,87 @@ def _max_window(
 
 @lowers("max_pool2d_with_indices max_pool3d_with_indices")
 def _max_pool(c: Call, x: Value, *arguments: Any) -> list[Value]:
-    axes = _axes(c)
+    axes = spatial_axes(c)
     x, window = _images(x, axes), _max_window(axes, *arguments)
     shape = x.shape[:2] + c.shape[-axes:]
     # The indices come from a node of their own, which is dead unless the user reads them.
     results = [(x.dtype, shape), (torch.int64, shape)]
     indices = c.graph.emit_many("MaxPool", [x], results, **window)[1]
     y = c.graph.emit("MaxPool", [x], results[0], **window)
-    return [y, indices.map("Mod", math.prod(x.shape[2:]))]
+    indices = indices.map("Mod", math.prod(x.shape[2:]))
+    if x.dtype.is_floating_point:  # A window with NaNs gives the place of the last.
+        places = c.graph.arange(math.prod(x.shape[2:])).reshape(x.shape[2:]).to(torch.float64)
+        nans = places.where(x.test("IsNaN"), -1)
+        last_nan = c.graph.emit("MaxPool", [nans], (nans.dtype, shape), **window)
+        indices = indices.fill(y.test("IsNaN"), last_nan.to(torch.int64))
+    return [y, indices]
 
 
 @lowers("max_pool2d_with_indices_backward max_pool3d_with_indices_backward")
 def _max_pool_backward(c: Call, dy: Value, x: Value, *arguments: Any) -> Value:
-    axes = _axes(c)
+    axes = spatial_axes(c)
     dy, x = _images(dy, axes), _images(x, axes)
     return c.graph.emit(
         "ged.MaxPoolBackward", [dy, x], x.type, **_max_window(axes, *arguments[:-1])
     )
 
 
-def _average_window(
-    axes: int, kernel: Any, stride: Any, padding: Any, ceil: bool, count_padding: bool
-) -> dict[str, Any]:
-    return _pool_window(axes, kernel, stride, padding, ceil) | {"count_include_pad": count_padding}
+def _trim(window: dict[str, Any], extents: Shape, counts: Shape) -> dict[str, Any]:
+    """The same windows, without the places of the kernel that are padding in every one."""
+    kernels, strides, befores, afters = [], [], [], []
+    for extent, count, kernel, stride, pad in zip(
+        extents, counts, window["kernel_shape"], window["strides"], window["pads"], strict=False
+    ):
+        travel = (count - 1) * stride
+        befores.append(min(pad, travel))
+        kernels.append(min(kernel - pad, extent) + befores[-1])
+        strides.append(stride if travel else extent)
+        afters.append(max(travel + kernels[-1] - befores[-1] - extent, 0))
+    return {"kernel_shape": kernels, "strides": strides, "pads": befores + afters}
 
 
-def _along_axes(
-    x: Value, axes: int, matrix_of: Callable[[int], torch.Tensor], backward: bool
-) -> Value:
-    """Applies a linear map, or its transpose, to each spatial axis. Matrices are [from, to]."""
-    x = x.widen()
-    for index in range(axes):
-        matrix = matrix_of(index).T if backward else matrix_of(index)
-        axis = x.rank - axes + index
-        x = (x.transpose(axis, -1) @ x.graph.constant(matrix.to(x.dtype))).transpose(axis, -1)
-    return x
-
-
-def _identity(extent: int) -> torch.Tensor:
-    """A batch of one-hot images [extent, 1, 1, extent], from which an op gives its own matrix."""
-    return torch.eye(extent, dtype=torch.float64)[:, None, None]
+def _divisors(
+    window: dict[str, Any], extents: Shape, counts: Shape, divisor: int | None
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """For each window: how many of its elements are in the image, and what divides their sum."""
+    inside = padded = torch.ones((), dtype=torch.int64)
+    for extent, count, kernel, stride, pad in zip(
+        extents, counts, window["kernel_shape"], window["strides"], window["pads"], strict=False
+    ):
+        starts = torch.arange(count) * stride - pad
+        inside = inside[..., None] * ((starts + kernel).clamp(max=extent) - starts.clamp(min=0))
+        padded = padded[..., None] * ((starts + kernel).clamp(max=extent + pad) - starts)
+    if divisor:
+        return inside, torch.tensor(divisor)
+    return inside, padded if window["count_include_pad"] else inside
 
 
 @lowers("avg_pool2d avg_pool3d avg_pool2d_backward avg_pool3d_backward")
 def _average_pool(c: Call, given: Value, *arguments: Any) -> Value:
-    axes, backward = _axes(c), c.name.endswith("backward")
-    x = _images(arguments[0] if backward else given, axes)
-    *geometry, divisor = arguments[backward:]
-    window = _average_window(axes, *geometry)
+    axes, backward = spatial_axes(c), c.name.endswith("backward")
+    is_integer = not c.dtype.is_floating_point
+    given = _images(given.to(torch.float64) if is_integer else given, axes)
+    x = _images(arguments[0], axes) if backward else given
+    *geometry, count_padding, divisor = arguments[backward:]
+    window = _pool_window(axes, *geometry) | {"count_include_pad": count_padding}
+    extents, counts = x.shape[2:], (given.shape if backward else c.shape)[-axes:]
 
-    def sums(index: int) -> torch.Tensor:
-        kernel, stride, pad = (window[key][index] for key in ("kernel_shape", "strides", "pads"))
-        ones = _identity(x.shape[2 + index])
-        ceil = window["ceil_mode"]
-        return functional.avg_pool2d(ones, (1, kernel), (1, stride), (0, pad), ceil, True, 1)[
-            :, 0, 0
-        ]
+    def pool(given: Value, window: dict[str, Any]) -> Value:
+        if not backward:
+            return c.graph.emit("AveragePool", [x], (x.dtype, x.shape[:2] + counts), **window)
+        op = "ged.AveragePoolBackward"
+        return c.graph.emit(op, [given], (given.dtype, x.shape), input_shape=x.shape, **window)
 
-    if divisor is not None:
-        return _along_axes(given, axes, sums, backward) / int(divisor)
-    if backward:
-        dy = _images(given, axes)
-        return c.graph.emit("ged.AveragePoolBackward", [dy], x.type, input_shape=x.shape, **window)
-    return c.graph.emit("AveragePool", [x], (x.dtype, x.shape[:2] + c.shape[-axes:]), **window)
-
-
-@lowers("_adaptive_avg_pool2d _adaptive_avg_pool3d")
-@lowers("_adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward")
-def _adaptive_average_pool(c: Call, given: Value, _: Any) -> Value:
-    axes, backward = _axes(c), c.name.endswith("backward")
-    large, small = (c.shape, given.shape) if backward else (given.shape, c.shape)
-    if large == small:
-        return given
-
-    def means(index: int) -> torch.Tensor:
-        ones = _identity(large[index - axes])
-        return functional.adaptive_avg_pool2d(ones, (1, small[index - axes]))[:, 0, 0]
-
-    return _along_axes(given, axes, means, backward)
+    # The gradient holds a filter of the kernel's size, which may be far larger than the image.
+    trimmed = _trim(window, extents, counts)
+    if not divisor and not is_integer and trimmed["kernel_shape"] == window["kernel_shape"]:
+        return pool(given, window)
+    inside, divisors = map(c.graph.constant, _divisors(window, extents, counts, divisor))
+    if is_integer:
+        sums = (pool(given, trimmed) * inside.to(given.dtype)).map("Round")
+        return sums.to(torch.int64) / divisors
+    factors = inside.to(x.dtype) / divisors.to(x.dtype)
+    return pool(given * factors, trimmed) if backward else pool(given, trimmed) * factors
 
 
 @lowers("adaptive_max_pool2d adaptive_max_pool3d")
@@ -198,55 +201,15 @@ def _adaptive_max_pool(c: Call, x: Value, sizes: list[int]) -> list[Value]:
 
 @lowers("adaptive_max_pool2d_backward adaptive_max_pool3d_backward")
 def _adaptive_max_pool_backward(c: Call, dy: Value, x: Value, indices: Value) -> Value:
-    planes = math.prod(x.shape[: -_axes(c)])
+    planes = math.prod(x.shape[: -spatial_axes(c)])
     dy, indices = (each.reshape([planes, dy.size // planes]) for each in (dy.widen(), indices))
     zeros = c.graph.full([planes, x.size // planes], 0, dy.dtype)
     return zeros.apply("ScatterElements", indices, dy, axis=1, reduction="add")
 
 
-def _resampler(name: str) -> Any:
-    """The two-dimensional op of a resampling op's family."""
-    family = re.sub(r"(bi|tri)?linear", "bilinear", name.removesuffix("_backward"))
-    return getattr(torch.ops.aten, re.sub(r"\dd", "2d", family)).default
-
-
-_RESAMPLERS = (
-    *(f"upsample_{kind}" for kind in ("linear1d", "bilinear2d", "trilinear3d", "bicubic2d")),
-    *(
-        f"{kind}{axes}d"
-        for kind in ("upsample_nearest", "_upsample_nearest_exact")
-        for axes in "123"
-    ),
-    "_upsample_bilinear2d_aa",
-    "_upsample_bicubic2d_aa",
-)
-
-
-@lowers(" ".join(f"{name}.default {name}_backward" for name in _RESAMPLERS))
-def _resample(c: Call, given: Value, sizes: list[int], *arguments: Any) -> Any:
-    axes, backward = _axes(c), c.name.endswith("backward")
-    source = c.shape if backward else given.shape
-    flags, scales = arguments[backward:-axes], arguments[-axes:]
-
-    def matrix(index: int) -> torch.Tensor:
-        ones = _identity(source[2 + index]).to(torch.promote_types(c.dtype, torch.float32))
-        result: torch.Tensor = _resampler(c.name)(
-            ones, [1, sizes[index]], *flags, None, scales[index]
-        )
-        return result[:, 0, 0]
-
-    if "nearest" in c.name and not backward:
-        for index in range(axes):
-            given = given.take(2 + index, c.graph.constant(matrix(index).argmax(0)))
-        return given
-    if not c.dtype.is_floating_point:
-        return NotImplemented
-    return _along_axes(given, axes, matrix, backward)
-
-
 @lowers(" ".join(f"{kind}_pad{n}d" for kind in ("reflection", "replication") for n in "123"))
 def _pad(c: Call, x: Value, pads: list[int]) -> Value:
-    for index in range(_axes(c)):
+    for index in range(spatial_axes(c)):
         axis = x.rank - 1 - index
         x = x.take(axis, _pad_sources(c, x.shape[axis], pads[2 * index : 2 * index + 2]))
     return x
@@ -255,7 +218,7 @@ def _pad(c: Call, x: Value, pads: list[int]) -> Value:
 @lowers(" ".join(f"{k}_pad{n}d_backward" for k in ("reflection", "replication") for n in "123"))
 def _pad_backward(c: Call, dy: Value, x: Value, pads: list[int]) -> Value:
     dy = dy.widen()
-    for index in range(_axes(c)):
+    for index in range(spatial_axes(c)):
         axis = x.rank - 1 - index
         sources = _pad_sources(c, x.shape[axis], pads[2 * index : 2 * index + 2])
         places = sources.along(axis, x.rank).expand(dy.shape)
