@@ -1,0 +1,90 @@
+"""Where ged may differ from eager PyTorch on the operator database, and why."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+UNJUDGED = {
+    "Its values are undefined": "empty empty_like new_empty new_empty_strided empty_strided"
+    " empty_permuted resize_ resize_as_",
+    "It needs a GPU": "jiterator_unary jiterator_binary jiterator_4inputs_with_extra_args"
+    " jiterator_binary_return_by_ref jiterator_2inputs_2outputs",
+}
+
+# Eager PyTorch corrupts its heap in these gradients.
+NO_BFLOAT16_GRADIENT = {"nn.functional.grid_sample", "grid_sampler_2d", "grid_sampler_3d"}
+
+# A difference of terms that cancel is held to the rounding of those terms, not of itself.
+CANCELLING = {"nn.functional.tanhshrink", "nn.functional.gelu", "special.ndtr"}
+
+
+@dataclass
+class Fault:
+    """The elements of one output that differ."""
+
+    variant: str  # Empty for the sample's own values.
+    output: int
+    is_gradient: bool
+    found: torch.Tensor
+    wanted: torch.Tensor
+    operands: list  # The same elements of those arguments that broadcast to the output.
+    arguments: list  # The sample's tensors, whole.
+
+    @property
+    def has_nan(self):
+        return any(x.isnan().any() for x in self.arguments)
+
+    @property
+    def has_special(self):
+        return not all(x.isfinite().all() for x in self.arguments)
+
+
+@dataclass
+class Exemption:
+    reason: str
+    operators: str  # Without "nn.functional.".
+    applies: Callable[[Fault], bool]
+
+
+def _is_out_of_range(fault):
+    return not (fault.operands[0].double().abs() <= torch.iinfo(fault.found.dtype).max).any()
+
+
+def _has_ties(fault):
+    x = fault.arguments[0]
+    return x.unique().numel() < x.numel()
+
+
+EXEMPTIONS = [
+    Exemption(
+        "C leaves the cast of a float that the integer type cannot hold undefined",
+        "byte char short int long",
+        _is_out_of_range,
+    ),
+    Exemption(
+        "PyTorch does not say which of equal elements comes first",
+        "topk sort argsort msort",
+        lambda f: (f.is_gradient or f.found.dtype is torch.int64) and _has_ties(f),
+    ),
+    Exemption(
+        "PyTorch resizes bytes in fixed point, and rounds after each axis",
+        "interpolate.bilinear interpolate.bicubic upsample_bilinear",
+        lambda f: f.found.dtype is torch.uint8 and (f.found.int() - f.wanted).abs().max() <= 1,
+    ),
+    Exemption(
+        "The sign of a NaN means nothing, and ged does not read it",
+        "signbit copysign",
+        lambda f: f.operands[-1].isnan().all(),
+    ),
+    Exemption(
+        "At NaN, PyTorch's vector loop and its scalar loop give different gradients",
+        "hardshrink softshrink hardtanh relu6 logit",
+        lambda f: f.is_gradient and f.operands[0].isnan().all(),
+    ),
+]
+
+
+def exemption_for(operator, fault):
+    name = operator.removeprefix("nn.functional.")
+    return next((e for e in EXEMPTIONS if name in e.operators.split() and e.applies(fault)), None)
