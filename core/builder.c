@@ -65,7 +65,7 @@ ged_value_t *ged_emit(ged_builder_t *b, ged_opcode_t op, ged_value_t *const *inp
   ged_node_t *node = add_node(b, op, input_count, attrs);
   for (size_t i = 0; i < input_count; i++) ged_use_set(&node->inputs[i], inputs[i]);
   for (uint32_t i = 0; i < node->output_count; i++) node->outputs[i].type = results[i];
-  ged_follow_sizes(b->graph, node);
+  ged_follow_sizes(b, node);
   return node->outputs;
 }
 

@@ -167,6 +167,12 @@ static ged_status_t parse_placement(const char *text, ged_options_t *out) {
   return ged_invalid("placement is \"%s\", and may be device or host", text);
 }
 
+static ged_status_t parse_gelu(const char *text, ged_options_t *out) {
+  if (strcasecmp(text, "tanh") == 0) out->gelu = GED_GELU_TANH;
+  if (strcasecmp(text, "erf") == 0) out->gelu = GED_GELU_ERF;
+  return out->gelu || !*text ? GED_OK : ged_invalid("gelu is \"%s\", and may be tanh or erf", text);
+}
+
 static ged_status_t parse_engine(char *item, uint32_t *counts) {
   char *value = NULL;
   int64_t count;
@@ -257,9 +263,10 @@ ged_status_t ged_options_parse(const Ged__V1__BuildOptions *message, ged_arena_t
                                ged_options_t *out) {
   static const Ged__V1__BuildOptions defaults = GED__V1__BUILD_OPTIONS__INIT;
   if (!message) message = &defaults;
-  *out = (ged_options_t){.reuse_memory = !message->disable_reuse_memory};
+  *out = (ged_options_t){.reuse_memory = !message->disable_reuse_memory, .alone = message->alone};
   GED_TRY(parse_shapes(message, arena, out));
   GED_TRY(parse_placement(trim(ged_arena_strdup(arena, message->placement)), out));
+  GED_TRY(parse_gelu(trim(ged_arena_strdup(arena, message->gelu)), out));
   items_t out_nodes = split(arena, message->out_nodes, ";");
   out->out_nodes = (const char *const *)out_nodes.data;
   out->out_node_count = out_nodes.size;

@@ -27,6 +27,8 @@ typedef enum { GED_CUT_AUTO, GED_CUT_NONE, GED_CUT_N, GED_CUT_H, GED_CUT_ALL } g
 /* Each level shards what the one before does, and more. */
 typedef enum { GED_SHARD_NONE, GED_SHARD_STATE, GED_SHARD_GRADIENT, GED_SHARD_WEIGHT } ged_shard_t;
 
+typedef enum { GED_GELU_UNSTATED, GED_GELU_TANH, GED_GELU_ERF } ged_gelu_form_t;
+
 typedef struct {
   int64_t devices, stages; /* At least 1, and the second divides the first. */
   int64_t micro_batches;   /* 0 if it is left to the compiler. */
@@ -54,6 +56,8 @@ typedef struct {
   bool profiling;
   const char *fp_point, *bp_point; /* Empty if they are to be found. */
   ged_deploy_options_t deploy;
+  bool alone;
+  ged_gelu_form_t gelu;
 } ged_options_t;
 
 /* `message` may be NULL, for the defaults. What *out points to lies in `arena`. */

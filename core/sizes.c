@@ -63,6 +63,53 @@ static const ged_dim_t *sizes_of(ged_graph_t *graph, ged_value_t *value) {
   return sizes;
 }
 
+static void require_range(ged_builder_t *b, const ged_value_t *value) {
+  const ged_dim_table_t *dims = b->graph->dims;
+  bool narrow = value->type.dtype == GED_I32;
+  int64_t most = narrow ? INT32_MAX : GED_DIM_LIMIT, least = narrow ? INT32_MIN : -GED_DIM_LIMIT;
+  const char *reason = narrow ? "arithmetic on sizes overflows i32: {0} is more than {1}"
+                              : "arithmetic on sizes overflows: {0} is more than {1}";
+  for (int64_t i = 0; i < ged_type_elements(&value->type); i++) {
+    ged_dim_t size = value->sizes[i];
+    if (ged_dim_least(dims, size) >= least && ged_dim_most(dims, size) <= most) continue;
+    if (!ged_emit_requirement(b, (ged_requirement_t){GED_AT_MOST, size, most, reason}) ||
+        !ged_emit_requirement(b, (ged_requirement_t){GED_AT_MOST, least, size, reason}))
+      ged_builder_accept(b, ged_invalid("arithmetic on sizes overflows"));
+  }
+}
+
+/* True only the first time for a value, and never if a run reads its sizes from the tensor. */
+static bool needs_check(ged_graph_t *graph, const ged_value_t *value) {
+  size_t bytes = sizeof(const ged_value_t *);
+  if (!value->sizes || ged_map_find(&graph->requirements, &value, bytes)) return false;
+  *ged_map_slot(&graph->requirements, &graph->arena, ged_arena_copy(&graph->arena, &value, bytes),
+                bytes) = value->producer;
+  GED_EACH_USE (value, use)
+    if (use->node->op == GED_OP_MEASURE) return false;
+  return true;
+}
+
+/* Sums and products of i64 are right whenever their last result fits, and a run checks that. */
+static bool tolerates_wrapping(ged_opcode_t op) {
+  return !ged_op_is(op, GED_ELEMENTWISE) || op == GED_OP_ADD || op == GED_OP_SUB ||
+         op == GED_OP_MUL || op == GED_OP_NEG || op == GED_OP_COPY || op == GED_OP_SELECT;
+}
+
+void ged_emit_overflow_checks(ged_builder_t *b, const ged_value_t *value) {
+  GED_VEC(const ged_value_t *) stack = {0};
+  if (needs_check(b->graph, value)) GED_PUSH(&b->graph->arena, &stack, value);
+  while (stack.size) {
+    value = stack.data[--stack.size];
+    if (value->type.dtype == GED_I32) require_range(b, value);
+    for (uint32_t i = 0; i < value->producer->input_count; i++) {
+      const ged_value_t *input = ged_input(value->producer, i);
+      if (input->sizes && input->type.dtype == GED_I64 && !tolerates_wrapping(value->producer->op))
+        require_range(b, input);
+      if (needs_check(b->graph, input)) GED_PUSH(&b->graph->arena, &stack, input);
+    }
+  }
+}
+
 const ged_dim_t *ged_emit_measure(ged_builder_t *b, ged_value_t *x, int64_t least) {
   if (b->status) return NULL;
   if (!may_hold_sizes(&x->type)) {
@@ -72,7 +119,8 @@ const ged_dim_t *ged_emit_measure(ged_builder_t *b, ged_value_t *x, int64_t leas
     return NULL;
   }
   const ged_dim_t *followed = sizes_of(b->graph, x);
-  if (followed) return followed;
+  ged_emit_overflow_checks(b, x);
+  if (followed) return b->status ? NULL : followed;
   int64_t count = ged_type_elements(&x->type);
   ged_dim_t *symbols = GED_NEW(&b->graph->arena, ged_dim_t, count);
   const char *name = x->name ? x->name : b->origin;
@@ -192,8 +240,8 @@ static ged_dim_t follow(ged_graph_t *graph, const ged_node_t *node, const ged_di
   return GED_DIM_OVERFLOW;
 }
 
-/* Arithmetic that would wrap at ordinary extents, as a hash does, is left to the kernels. Other
- * arithmetic is taken not to wrap, as the graph's author took it. */
+/* Arithmetic that would wrap at ordinary extents, as a hash does, is left to the kernels. For
+ * other arithmetic, ged_emit_overflow_checks refuses the runs in which it wraps. */
 static bool likely_wraps(const ged_dim_table_t *t, ged_dim_t dim, ged_dtype_t dtype) {
   int64_t guess = ged_dim_guess(t, dim);
   if (dtype == GED_I32) return guess < INT32_MIN || guess > INT32_MAX;
@@ -209,17 +257,20 @@ static bool can_follow(const ged_node_t *node) {
          (type->dtype == GED_I64 || type->dtype == GED_I32 || type->dtype == GED_BOOL);
 }
 
-static void keep_if_constant(ged_graph_t *graph, ged_value_t *value) {
+static void keep_if_constant(ged_builder_t *b, ged_value_t *value) {
+  ged_graph_t *graph = b->graph;
   int64_t count = ged_type_elements(&value->type);
   for (int64_t i = 0; i < count; i++)
     if (!ged_dim_known(value->sizes[i]) || !is_exact(graph->dims, value->sizes[i])) return;
+  ged_emit_overflow_checks(b, value);
   void *data = ged_arena_alloc(&graph->arena, (size_t)ged_type_bytes(&value->type));
   for (int64_t i = 0; i < count; i++) ged_set_int(value->type.dtype, data, i, value->sizes[i]);
   value->data = data;
   value->sizes = NULL;
 }
 
-void ged_follow_sizes(ged_graph_t *graph, ged_node_t *node) {
+void ged_follow_sizes(ged_builder_t *b, ged_node_t *node) {
+  ged_graph_t *graph = b->graph;
   if (node->op == GED_OP_EXTENTS) node->outputs->sizes = node->attrs[0].ints;
   if (!can_follow(node)) return;
   const ged_dim_t **inputs = GED_NEW(&graph->arena, const ged_dim_t *, node->input_count);
@@ -236,5 +287,5 @@ void ged_follow_sizes(ged_graph_t *graph, ged_node_t *node) {
       return;
   }
   node->outputs->sizes = sizes;
-  keep_if_constant(graph, node->outputs);
+  keep_if_constant(b, node->outputs);
 }

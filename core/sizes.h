@@ -18,6 +18,10 @@ ged_value_t *ged_emit_iota(ged_builder_t *b, ged_dim_t count);
  * NULL after an error. */
 const ged_dim_t *ged_emit_measure(ged_builder_t *b, ged_value_t *x, int64_t least);
 
+/* Expressions never wrap, and a tensor's integers do. So whoever relies on a value's `sizes` calls
+ * this, and a run in which they differ from its elements fails. ged_emit_measure does so itself. */
+void ged_emit_overflow_checks(ged_builder_t *b, const ged_value_t *value);
+
 /* False if the relation holds in no run, which is for the caller to report. Otherwise a run in
  * which it does not hold fails, naming the builder's origin. */
 bool ged_emit_require(ged_builder_t *b, ged_relation_t relation, ged_dim_t left, ged_dim_t right);
@@ -28,4 +32,4 @@ void ged_emit_pending(ged_builder_t *b);
 
 /* For ged_emit: sets `sizes` on a node's result if they follow from those of its inputs, and
  * `data` if they are all constants. */
-void ged_follow_sizes(ged_graph_t *graph, ged_node_t *node);
+void ged_follow_sizes(ged_builder_t *b, ged_node_t *node);

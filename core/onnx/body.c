@@ -11,11 +11,15 @@ ged_status_t onnx_check_nesting(int depth) {
       GED_ONNX_MAX_NESTING);
 }
 
+/* ONNX says that the highest counts, where several entries name the domain. */
 static int64_t standard_opset(Onnx__OperatorSetIdProto *const *imports, size_t count,
                               int64_t fallback) {
+  const Onnx__OperatorSetIdProto *highest = NULL;
   for (size_t i = 0; i < count; i++)
-    if (onnx_is_standard_domain(imports[i]->domain)) return imports[i]->version;
-  return fallback;
+    if (onnx_is_standard_domain(imports[i]->domain) &&
+        (!highest || imports[i]->version > highest->version))
+      highest = imports[i];
+  return highest ? highest->version : fallback;
 }
 
 static ged_status_t define(onnx_body_t *body, const char *name, ged_arena_t *arena,

@@ -14,6 +14,13 @@ ged_value_t *onnx_widen(onnx_node_t *n, ged_value_t *x) {
   return dtype_of(x) == GED_F16 || dtype_of(x) == GED_BF16 ? cast(n, x, GED_F32) : x;
 }
 
+/* (e^x + 1) tanh(x / 2), in which nothing cancels. */
+ged_value_t *onnx_expm1(onnx_node_t *n, ged_value_t *x) {
+  ged_value_t *half = unary(n, GED_OP_TANH, scaled(n, x, 0.5));
+  ged_value_t *y = mul(n, with(n, GED_OP_ADD, unary(n, GED_OP_EXP, x), 1), half);
+  return where(n, with(n, GED_OP_LESS, unary(n, GED_OP_ABS, x), 0x1p-60), x, y);
+}
+
 ged_value_t *onnx_reshape(onnx_node_t *n, ged_value_t *x, const ged_dim_t *dims, size_t rank) {
   ged_type_t type;
   if (!onnx_make_type(n, dtype_of(x), dims, rank, &type)) return NULL;

@@ -76,6 +76,9 @@ static inline ged_value_t *clip(onnx_node_t *n, ged_value_t *x, double low, doub
 /* 16-bit floats as f32; anything else, NULL too, as it is. */
 ged_value_t *onnx_widen(onnx_node_t *n, ged_value_t *x);
 
+/* e^x - 1, accurate near 0 too. */
+ged_value_t *onnx_expm1(onnx_node_t *n, ged_value_t *x);
+
 /* Views. Each returns x itself where it would change nothing. */
 ged_value_t *onnx_reshape(onnx_node_t *n, ged_value_t *x, const ged_dim_t *dims, size_t rank);
 ged_value_t *onnx_transpose(onnx_node_t *n, ged_value_t *x, const int64_t *perm, size_t rank);
@@ -150,6 +153,11 @@ ged_value_t *onnx_matmul(onnx_node_t *n, ged_value_t *x, ged_value_t *y);
 
 /* The same for any ranks: a vector counts as a row on the left and as a column on the right. */
 ged_value_t *onnx_product(onnx_node_t *n, ged_value_t *a, ged_value_t *b);
+
+/* The sum of x over the group's ranks, or x itself if the graph is built to run alone. */
+static inline ged_value_t *onnx_all_reduce(onnx_node_t *n, ged_value_t *x) {
+  return n->importer->options->alone ? x : unary(n, GED_OP_ALL_REDUCE, x);
+}
 
 /* A constant vector of known length for the caller to fill; *out_data is NULL after an error. */
 ged_value_t *onnx_table(onnx_node_t *n, ged_dtype_t dtype, int64_t count, void **out_data);

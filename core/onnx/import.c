@@ -152,7 +152,8 @@ static ged_status_t attempt(const void *skeleton, size_t size, const ged_options
                             ged_graph_t *graph, bool lenient, bool *out_may_retry) {
   ged_arena_t scratch = {.budget = graph->env.budget};
   onnx_scope_t scope = {.graph = graph, .scratch = &scratch};
-  onnx_importer_t importer = {ged_builder(graph), &scratch, &scope, .lenient = lenient};
+  onnx_importer_t importer = {ged_builder(graph), &scratch, &scope, options, graph,
+                              .lenient = lenient};
   ged_status_t status = import(&importer, skeleton, size, options);
   *out_may_retry = importer.may_retry;
   ged_arena_clear(&scratch);

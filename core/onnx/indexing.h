@@ -21,5 +21,12 @@ static inline ged_value_t *onnx_ranking(onnx_node_t *n, ged_value_t *x, int axis
   return values ? values + 1 : NULL;
 }
 
+/* Labels as indices. A negative one names no class, so it is moved out of range, where gathering by
+ * it fails the run. */
+static inline ged_value_t *onnx_as_classes(onnx_node_t *n, ged_value_t *labels, ged_dim_t classes) {
+  ged_value_t *beyond = onnx_dim_value(n, dim_sub(n, -1, classes), dtype_of(labels));
+  return where(n, with(n, GED_OP_LESS, labels, 0), binary(n, GED_OP_MIN, labels, beyond), labels);
+}
+
 /* The row-major places, rising, of the elements that are not zero. */
 ged_value_t *onnx_true_places(onnx_node_t *n, ged_value_t *x);

@@ -170,10 +170,10 @@ ged_value_t *onnx_apply(onnx_node_t *n, const Onnx__NodeProto *proto, ged_value_
     symbols[i] = (onnx_symbol_t){"operand", .item.tensor = inputs[i]};
     given[i] = inputs[i] ? &symbols[i] : NULL;
   }
-  onnx_step_t step = {proto, given, (onnx_symbol_t *[]){&result},
+  onnx_step_t step = {proto, given, &(onnx_symbol_t *[]){NULL, &result}[2 - proto->n_output],
                       .op = onnx_find_operator(&importer->operators, proto)};
-  apply_operator(
-      &(onnx_node_t){importer, n->b, &step, step.op, NULL, ONNX_NEWEST_OPSET, proto->n_input, 1});
+  apply_operator(&(onnx_node_t){importer, n->b, &step, step.op, NULL, ONNX_NEWEST_OPSET,
+                                proto->n_input, proto->n_output});
   return onnx_ok(n) ? result.item.tensor : NULL;
 }
 

@@ -11,6 +11,9 @@ typedef struct {
   ged_builder_t builder;
   ged_arena_t *scratch;
   onnx_scope_t *scope; /* That in which the builder builds. */
+  const ged_options_t *options;
+  ged_graph_t *root;   /* The model's graph, which holds the notes. */
+  const char *group;   /* The ranks that GE's collectives have named so far, or NULL. */
   onnx_node_t *call;   /* The innermost function call that is being inlined, or NULL. */
   ged_map_t operators; /* For onnx_apply, once it is used. */
   int depth;
@@ -38,8 +41,8 @@ void onnx_lower_body(onnx_importer_t *importer, onnx_body_t *body);
 /* Lowers a subgraph or function of `n`, within the limits. False after an error. */
 bool onnx_lower_nested(onnx_node_t *n, onnx_body_t *body);
 
-/* Lowers an operator for `n`, and returns its one result. The node need name no tensors, and an
- * input may be NULL. */
+/* Lowers an operator for `n`, and returns the last of its one or two results. The node need name no
+ * tensors, and an input may be NULL. */
 ged_value_t *onnx_apply(onnx_node_t *n, const Onnx__NodeProto *proto, ged_value_t *const *inputs);
 
 /* An output of a body that has just been lowered, which must be a tensor. */

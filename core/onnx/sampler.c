@@ -9,6 +9,7 @@ static const int tap_counts[] = {[SAMPLE_LINEAR] = 2, [SAMPLE_NEAREST] = 1, [SAM
 /* The elements of one axis that each point reads. */
 typedef struct {
   ged_value_t *offsets[MAX_TAPS], *weights[MAX_TAPS]; /* A weight may be NULL, for 1. */
+  ged_value_t *inside[MAX_TAPS];                      /* Where it is not padding, or NULL. */
 } taps_t;
 
 static ged_value_t *polynomial(onnx_node_t *n, ged_value_t *x, const double coefficients[4]) {
@@ -58,10 +59,7 @@ static taps_t find_taps(onnx_node_t *n, const sampler_t *s, int axis, ged_value_
     ged_value_t *weight = tap_weight(n, s, tap, sub(n, at, index));
     if (reflects && cubic) index = reflect(n, s, index, size);
     ged_value_t *within = binary(n, GED_OP_MIN, with(n, GED_OP_MAX, index, 0), last);
-    if (s->outside == OUTSIDE_ZEROS) {
-      ged_value_t *inside = cast(n, equal(n, within, index), dtype_of(at));
-      weight = weight ? mul(n, weight, inside) : inside;
-    }
+    taps.inside[tap] = s->outside == OUTSIDE_ZEROS ? equal(n, within, index) : NULL;
     within = cast(n, within, GED_I64);
     taps.offsets[tap] = mul(n, within, onnx_dim_value(n, stride, GED_I64));
     taps.weights[tap] = weight;
@@ -81,6 +79,7 @@ static ged_value_t *interpolate(onnx_node_t *n, const sampler_t *s, const taps_t
   for (int tap = 0; tap < tap_counts[s->method]; tap++) {
     ged_value_t *own = taps[axis].offsets[tap], *weight = taps[axis].weights[tap];
     ged_value_t *term = interpolate(n, s, taps, axis + 1, offset ? add(n, offset, own) : own);
+    if (taps[axis].inside[tap]) term = where(n, taps[axis].inside[tap], term, like(n, term, 0));
     if (weight) term = mul(n, term, cast(n, weight, dtype_of(term)));
     all = all ? binary(n, s->takes_largest ? GED_OP_MAX : GED_OP_ADD, all, term) : term;
   }

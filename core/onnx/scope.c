@@ -1,6 +1,7 @@
 #include "core/onnx/scope.h"
 
 #include "core/fold.h"
+#include "core/sizes.h"
 #include "core/subgraph.h"
 
 /* The most elements of an outer value that is computed so as to be a constant within. */
@@ -87,6 +88,9 @@ ged_value_t *onnx_scope_capture(onnx_scope_t *scope, ged_builder_t *b, ged_value
   if (input) return input;
   input = onnx_scope_input(scope, b, argument, &argument->type);
   if (input) input->sizes = argument->sizes;
+  ged_builder_t own = builder_of(scope, b);
+  ged_emit_overflow_checks(&own, argument);
+  ged_builder_accept(b, own.status);
   return remember(scope, argument, input);
 }
 

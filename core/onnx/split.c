@@ -10,6 +10,9 @@
  * training changes, and of any other, which is a table or part of the model's structure. */
 enum { TRAINED_LIMIT = 1, STRUCTURAL_LIMIT = 4096 };
 
+/* A later version may give meaning to fields that the skeleton drops as unknown. */
+enum { NEWEST_IR_VERSION = 14 };
+
 typedef struct {
   ged_arena_t *arena, scratch;
   const Onnx__ModelProto *model;
@@ -164,6 +167,10 @@ static ged_status_t split_inputs(splitter_t *s, Onnx__GraphProto *graph, ged_onn
 }
 
 static ged_status_t split_model(splitter_t *s, Onnx__ModelProto *model, ged_onnx_model_t *out) {
+  if (model->ir_version < 0 || model->ir_version > NEWEST_IR_VERSION)
+    return ged_error(GED_UNIMPLEMENTED,
+                     "the model has IR version %" PRId64 ", and those up to %d are supported",
+                     model->ir_version, NEWEST_IR_VERSION);
   model->has_ir_version = false;
   drop_unknown_fields(&model->base);
   GED_TRY(split_inputs(s, model->graph, out));

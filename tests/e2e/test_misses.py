@@ -51,6 +51,8 @@ OPTIONS = {
     "pipeline_stages": (TWO, 0, 2),
     "micro_batches": (TWO | {"pipeline_stages": 2}, 2, 4),
     "hcom_parallel": (TWO, False, True),
+    "alone": (SHAPE, False, True),
+    "gelu": (SHAPE, "tanh", "erf"),
 }
 
 

@@ -40,6 +40,8 @@ Test(key, each_option_changes_it) {
       OPTIONS(.devices = 2, .pipeline_stages = 2),
       OPTIONS(.devices = 2, .pipeline_stages = 2, .micro_batches = 4),
       OPTIONS(.hcom_parallel = true),
+      OPTIONS(.alone = true),
+      OPTIONS(.gelu = "erf"),
   };
   cr_assert_eq(GED_COUNT(variants), ged__v1__build_options__descriptor.n_fields + 1);
   for (size_t i = 0; i < GED_COUNT(variants); i++)

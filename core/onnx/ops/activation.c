@@ -20,8 +20,7 @@ static ged_value_t *lower_prelu(onnx_node_t *n) {
 
 /* x, or alpha * (exp(x * rate) - 1) below zero. */
 static ged_value_t *exponential_unit(onnx_node_t *n, double alpha, double rate) {
-  ged_value_t *x = n->in[0], *power = unary(n, GED_OP_EXP, scaled(n, x, rate));
-  ged_value_t *below = scaled(n, with(n, GED_OP_SUB, power, 1), alpha);
+  ged_value_t *x = n->in[0], *below = scaled(n, onnx_expm1(n, scaled(n, x, rate)), alpha);
   return where(n, is_negative(n, x), below, x);
 }
 

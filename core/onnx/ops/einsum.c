@@ -195,7 +195,8 @@ static ged_value_t *lower_einsum(onnx_node_t *n) {
   for (int label = 0; label < LABELS; label++) e.extents[label] = 1;
   size_t count = n->input_count;
   term_t *terms = GED_NEW(n->importer->scratch, term_t, count), output = {0};
-  for (size_t i = 0; i < count; i++) terms[i].value = onnx_tensor(n, i);
+  for (size_t i = 0; i < count; i++) /* No partial product is rounded to 16 bits. */
+    terms[i].value = count > 2 ? onnx_widen(n, onnx_tensor(n, i)) : onnx_tensor(n, i);
   if (!onnx_require(n, "equation")) return NULL;
   const char *equation = onnx_string(n, "equation", "");
   if (!parse(&e, equation, terms, &output))
@@ -210,7 +211,7 @@ static ged_value_t *lower_einsum(onnx_node_t *n) {
   term_t result = sum_out(&e, terms, *later);
   for (size_t i = 1; i < count && onnx_ok(n); i++)
     result = contract(&e, result, terms[i], later[i]);
-  return shaped(&e, arranged(&e, &result, &output), &output);
+  return cast(n, shaped(&e, arranged(&e, &result, &output), &output), dtype_of(n->in[0]));
 }
 
 const onnx_operator_t onnx_einsum_ops[] = {

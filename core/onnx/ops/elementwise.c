@@ -29,14 +29,25 @@ static ged_value_t *lower_chain(onnx_node_t *n) {
   return result;
 }
 
-static ged_value_t *lower_mean(onnx_node_t *n) {
+static ged_value_t *lower_sum(onnx_node_t *n) {
   ged_value_t *sum = n->in[0];
   for (size_t i = 1; i < n->input_count; i++) sum = add(n, sum, onnx_widen(n, onnx_tensor(n, i)));
-  return with(n, GED_OP_DIV, sum, (double)n->input_count);
+  return sum;
+}
+
+static ged_value_t *lower_mean(onnx_node_t *n) {
+  return with(n, GED_OP_DIV, lower_sum(n), (double)n->input_count);
 }
 
 static ged_value_t *lower_reciprocal(onnx_node_t *n) {
   return divide(n, like(n, n->in[0], 1), n->in[0]);
+}
+
+/* Whether f32 surely holds an exponent. Past 2^24 it would make an odd integer even. */
+static bool fits_f32(onnx_node_t *n, ged_value_t *x) {
+  if (is_float(x) || ged_dtype_size(dtype_of(x)) <= 2) return dtype_of(x) != GED_F64;
+  return elements(x) == 1 && onnx_try_fold(n, x) &&
+         fabs(ged_get_real(dtype_of(x), x->data, 0)) <= 0x1p24;
 }
 
 /* The exponent may be of any type. Mixed types meet in one that holds both. */
@@ -45,7 +56,7 @@ static ged_value_t *lower_pow(onnx_node_t *n) {
   ged_dtype_t dtype = dtype_of(base), common = dtype;
   if (dtype_of(exponent) != dtype) {
     if (is_float(base))
-      common = dtype == GED_F64 || dtype_of(exponent) == GED_F64 ? GED_F64 : GED_F32;
+      common = dtype == GED_F64 || !fits_f32(n, exponent) ? GED_F64 : GED_F32;
     else
       common = is_float(exponent) ? GED_F64 : GED_I64;
   }
@@ -74,12 +85,7 @@ static ged_value_t *lower_bit_shift(onnx_node_t *n) {
   return binary(n, GED_OP_XOR, cast(n, x, dtype_of(n->in[0])), fill);
 }
 
-/* (e^x + 1) tanh(x / 2), in which nothing cancels. */
-static ged_value_t *lower_expm1(onnx_node_t *n) {
-  ged_value_t *x = n->in[0], *half = unary(n, GED_OP_TANH, scaled(n, x, 0.5));
-  ged_value_t *y = mul(n, with(n, GED_OP_ADD, unary(n, GED_OP_EXP, x), 1), half);
-  return where(n, with(n, GED_OP_LESS, unary(n, GED_OP_ABS, x), 0x1p-60), x, y);
-}
+static ged_value_t *lower_expm1(onnx_node_t *n) { return onnx_expm1(n, n->in[0]); }
 
 /* The logarithm of the rounded 1 + x, corrected by how far it was rounded. */
 static ged_value_t *lower_log1p(onnx_node_t *n) {
@@ -195,7 +201,7 @@ const onnx_operator_t onnx_elementwise_ops[] = {
 
     {"Max", lower_chain, 6, 1, ONNX_VARIADIC, ONNX_OPEN_SHAPES, .core = GED_OP_MAX},
     {"Min", lower_chain, 6, 1, ONNX_VARIADIC, ONNX_OPEN_SHAPES, .core = GED_OP_MIN},
-    {"Sum", lower_chain, 6, 1, ONNX_VARIADIC, ONNX_OPEN_SHAPES, .core = GED_OP_ADD},
+    {"Sum", lower_sum, 6, 1, ONNX_VARIADIC, ONNX_WIDENS | ONNX_OPEN_SHAPES},
     {"Mean", lower_mean, 6, 1, ONNX_VARIADIC, ONNX_REAL | ONNX_OPEN_SHAPES},
 
     {"BitShift", lower_bit_shift, 11, 2, 2, ONNX_OPEN_SHAPES},

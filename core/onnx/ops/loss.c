@@ -30,7 +30,7 @@ static ged_value_t *likelihood_loss(onnx_node_t *n, ged_value_t *logs) {
                      TYPE_TEXT(n, logs));
   labels = reshape_as(n, labels, &shape);
   ged_value_t *ignored = ignored_labels(n, labels);
-  labels = zero_where(n, ignored, labels);
+  labels = onnx_as_classes(n, zero_where(n, ignored, labels), extent(logs, 1));
   ged_value_t *weights = onnx_full(n, &shape, 1);
   if (n->in[2] && onnx_per_index(n, "the weight", n->in[2], logs, 1))
     weights = onnx_gather(n, n->in[2], labels, 0);

@@ -18,9 +18,14 @@ static ged_value_t *lower_gemm(onnx_node_t *n) {
   if (onnx_flag(n, "transA", false) && rank_of(a) > 1)
     a = onnx_move_axis(n, a, rank_of(a) - 1, rank_of(a) - 2);
   if (onnx_flag(n, "transB", false)) b = TRANSPOSE(n, b, 1, 0);
+  if (alpha != 1) { /* The product may leave a 16-bit type's range, and alpha bring it back. */
+    a = onnx_widen(n, a);
+    b = onnx_widen(n, b);
+    c = onnx_widen(n, c);
+  }
   ged_value_t *y = scaled(n, onnx_product(n, a, b), alpha);
-  if (!c || beta == 0) return y;
-  return add(n, y, scaled(n, onnx_fitting(n, "C", c, y), beta));
+  if (c && beta != 0) y = add(n, y, scaled(n, onnx_fitting(n, "C", c, y), beta));
+  return cast(n, y, dtype_of(n->in[0]));
 }
 
 const onnx_operator_t onnx_matrix_ops[] = {

@@ -86,20 +86,23 @@ static ged_value_t *lower_conv_integer(onnx_node_t *n) {
   return window_convolve(n, x, centered(n, n->in[1], n->in[3], 0, GED_I32), NULL);
 }
 
-static bool is_byte(const ged_value_t *x) { return dtype_of(x) == GED_U8 || dtype_of(x) == GED_I8; }
+static bool is_byte(const ged_value_t *x, const ged_value_t *zero) {
+  return (dtype_of(x) == GED_U8 || dtype_of(x) == GED_I8) &&
+         (!zero || dtype_of(zero) == dtype_of(x));
+}
 
-/* Runs of up to EXACT products of centered bytes have exact sums in f32, whose kernels are the fast
- * ones. */
-static ged_value_t *lower_matmul_integer(onnx_node_t *n) {
+/* The i32 product of two tensors less their zero points, which may be NULL. Runs of up to EXACT
+ * products of centered bytes have exact sums in f32, whose kernels are the fast ones. */
+static ged_value_t *exact_product(onnx_node_t *n, ged_value_t *a, ged_value_t *a_zero,
+                                  ged_value_t *b, ged_value_t *b_zero) {
   enum { EXACT = 256 };
-  int a_axis = (int)larger(rank_of(n->in[0]) - 1, 0),
-      b_axis = (int)larger(rank_of(n->in[1]) - 2, 0);
-  ged_dim_t depth = extent(n->in[1], b_axis);
-  bool in_runs = depth > 0 && depth == extent(n->in[0], a_axis);
-  for (int i = 0; i < 2; i++)
-    in_runs &= is_byte(n->in[i]) && (!n->in[2 + i] || dtype_of(n->in[2 + i]) == dtype_of(n->in[i]));
-  ged_value_t *a = centered(n, n->in[0], n->in[2], -2, in_runs ? GED_F32 : GED_I32);
-  ged_value_t *b = centered(n, n->in[1], n->in[3], -1, dtype_of(a)), *sum = NULL;
+  int a_axis = (int)larger(rank_of(a) - 1, 0), b_axis = (int)larger(rank_of(b) - 2, 0);
+  ged_dim_t depth = extent(b, b_axis);
+  bool in_runs =
+      depth > 0 && depth == extent(a, a_axis) && is_byte(a, a_zero) && is_byte(b, b_zero);
+  a = centered(n, a, a_zero, -2, in_runs ? GED_F32 : GED_I32);
+  b = centered(n, b, b_zero, -1, dtype_of(a));
+  ged_value_t *sum = NULL;
   if (!in_runs) return onnx_product(n, a, b);
   for (int64_t start = 0; start < depth && onnx_unroll(n, 1); start += EXACT) {
     int64_t count = smaller(depth - start, EXACT);
@@ -110,8 +113,10 @@ static ged_value_t *lower_matmul_integer(onnx_node_t *n) {
   return sum;
 }
 
-/* The QLinear operators sum in f32, whose kernels are the fast ones. What that loses, past 2^24, is
- * far below a step of their 8-bit results. */
+static ged_value_t *lower_matmul_integer(onnx_node_t *n) {
+  return exact_product(n, n->in[0], n->in[2], n->in[1], n->in[3]);
+}
+
 enum { A, A_SCALE, A_ZERO, B, B_SCALE, B_ZERO, Y_SCALE, Y_ZERO, BIAS };
 
 /* The axes are those of `sums` along which the operands' scales may vary. */
@@ -123,6 +128,8 @@ static ged_value_t *requantized(onnx_node_t *n, ged_value_t *sums, int a_axis, i
   return quantized(n, mul(n, sums, scale), zero, dtype_of(n->in[Y_ZERO]));
 }
 
+/* It sums in f32, whose kernels are the fast ones. What that loses, past 2^24, is far below a step
+ * of its 8-bit result. */
 static ged_value_t *lower_linear_conv(onnx_node_t *n) {
   ged_value_t *x = centered(n, n->in[A], onnx_as_scalar(n, n->in[A_ZERO]), 0, GED_F32);
   ged_value_t *w = centered(n, n->in[B], n->in[B_ZERO], 0, GED_F32);
@@ -132,9 +139,8 @@ static ged_value_t *lower_linear_conv(onnx_node_t *n) {
 }
 
 static ged_value_t *lower_linear_matmul(onnx_node_t *n) {
-  ged_value_t *a = centered(n, n->in[A], n->in[A_ZERO], -2, GED_F32);
-  ged_value_t *b = centered(n, n->in[B], n->in[B_ZERO], -1, GED_F32);
-  return requantized(n, onnx_product(n, a, b), rank_of(b) == 1 ? -1 : -2, -1);
+  ged_value_t *sums = exact_product(n, n->in[A], n->in[A_ZERO], n->in[B], n->in[B_ZERO]);
+  return requantized(n, cast(n, sums, GED_F32), rank_of(n->in[B]) == 1 ? -1 : -2, -1);
 }
 
 const onnx_operator_t onnx_quantize_ops[] = {

@@ -109,8 +109,12 @@ static ged_value_t *lower_arg_extreme(onnx_node_t *n) {
   int axis = onnx_axis(n, onnx_int(n, "axis", 0), rank_of(x));
   if (extent(x, axis) == 0) return onnx_fail(n, "axis %d is empty", axis);
   bool last = onnx_flag(n, "select_last_index", false);
-  ged_value_t *top =
-      top_k(n, last ? onnx_reverse(n, x, axis) : x, axis, 1, n->op->core == GED_OP_REDUCE_MAX);
+  bool largest = n->op->core == GED_OP_REDUCE_MAX;
+  if (!largest && is_float(x)) { /* NaN wins either way, and TopK ranks it highest. */
+    x = unary(n, GED_OP_NEG, x);
+    largest = true;
+  }
+  ged_value_t *top = top_k(n, last ? onnx_reverse(n, x, axis) : x, axis, 1, largest);
   if (!top) return NULL;
   ged_value_t *index = top + 1;
   if (last) index = sub(n, onnx_dim_value(n, dim_sub(n, extent(x, axis), 1), GED_I64), index);

@@ -1,6 +1,7 @@
 /* Resize and Upsample, one axis at a time, as gathers by tables, which fold if all is known.
  *
- * Coordinates are computed in float, as ONNX Runtime does, so that ties round the same way. */
+ * Nearest pixels for given sizes are exact. A scale has been rounded to float already, so other
+ * coordinates are computed in float, as ONNX Runtime does, and round the same way. */
 #include <math.h>
 
 #include "core/onnx/sampler.h"
@@ -30,6 +31,7 @@ typedef struct {
   transform_t transform;
   double cubic_a, extrapolation;
   bool exclude_outside, antialias;
+  bool exact; /* Each axis's scale is the ratio of its extents, and coordinates are f64. */
   axis_t axes[GED_MAX_RANK];
   size_t axis_count;
 } resize_t;
@@ -74,9 +76,22 @@ static ged_value_t *transformed(onnx_node_t *n, const resize_t *r, const axis_t 
   return r->transform == PYTORCH_HALF_PIXEL ? unless_single(n, a, x, like(n, x, 0)) : x;
 }
 
+/* The same for an exact resize. It divides two whole numbers, once, so a tie stays a tie. */
+static ged_value_t *transformed_exactly(onnx_node_t *n, const resize_t *r, const axis_t *a,
+                                        ged_value_t *x) {
+  ged_dim_t corners = r->transform == ALIGN_CORNERS;
+  ged_value_t *from = onnx_dim_value(n, dim_sub(n, a->from, corners), GED_F64);
+  ged_value_t *to = onnx_dim_value(n, dim_max(n, dim_sub(n, a->to, corners), 1), GED_F64);
+  if (corners || r->transform == ASYMMETRIC) return divide(n, mul(n, x, from), to);
+  x = divide(n, mul(n, with(n, GED_OP_ADD, scaled(n, x, 2), 1), from), scaled(n, to, 2));
+  if (r->transform != HALF_PIXEL_FOR_NN) x = with(n, GED_OP_SUB, x, 0.5);
+  return r->transform == PYTORCH_HALF_PIXEL ? unless_single(n, a, x, like(n, x, 0)) : x;
+}
+
 /* Where in the input each output element lies, as f64. */
 static ged_value_t *coordinates(onnx_node_t *n, const resize_t *r, const axis_t *a) {
-  ged_value_t *own = cast(n, onnx_iota(n, a->to, 0, 1), GED_F32), *x = transformed(n, r, a, own);
+  ged_value_t *own = cast(n, onnx_iota(n, a->to, 0, 1), r->exact ? GED_F64 : GED_F32);
+  ged_value_t *x = (r->exact ? transformed_exactly : transformed)(n, r, a, own);
   return cast(n, a->untouched ? where(n, a->untouched, own, x) : x, GED_F64);
 }
 
@@ -86,9 +101,10 @@ static ged_value_t *within(onnx_node_t *n, const axis_t *a, ged_value_t *positio
 }
 
 static ged_value_t *rounded(onnx_node_t *n, const resize_t *r, const axis_t *a, ged_value_t *x) {
+  double half = r->exact ? 0.5 : 0.5 + 1e-6; /* As in ONNX Runtime, so near a tie is one. */
   switch (r->rounding) {
-  case PREFER_FLOOR: return unary(n, GED_OP_CEIL, with(n, GED_OP_SUB, x, 0.5));
-  case PREFER_CEIL: return unary(n, GED_OP_FLOOR, with(n, GED_OP_ADD, x, 0.5));
+  case PREFER_FLOOR: return unary(n, GED_OP_CEIL, with(n, GED_OP_SUB, x, half));
+  case PREFER_CEIL: return unary(n, GED_OP_FLOOR, with(n, GED_OP_ADD, x, half));
   case FLOOR: return unary(n, GED_OP_FLOOR, x);
   case CEIL: return unary(n, GED_OP_CEIL, x);
   case BEFORE_OPSET_11: break;
@@ -155,11 +171,12 @@ static taps_t find_taps(onnx_node_t *n, const resize_t *r, const axis_t *a) {
   return (taps_t){cast(n, indices, GED_I64), weights};
 }
 
-/* An infinity must not spread, by a weight of 0, over images or channels that stay as they are. */
-static ged_value_t *weighted(onnx_node_t *n, const axis_t *a, ged_value_t *x,
+/* An infinity must not spread by a weight of 0: over images or channels that stay as they are, or
+ * from beyond an antialiasing filter's reach. */
+static ged_value_t *weighted(onnx_node_t *n, const resize_t *r, const axis_t *a, ged_value_t *x,
                              ged_value_t *weights) {
   ged_value_t *y = mul(n, x, weights);
-  if (!a->untouched || a->axis > 1) return y;
+  if (!r->antialias && (!a->untouched || a->axis > 1)) return y;
   return where(n, with(n, GED_OP_EQUAL, weights, 0), like(n, y, 0), y);
 }
 
@@ -171,13 +188,14 @@ static ged_value_t *resize_filtered(onnx_node_t *n, const resize_t *r, const axi
   ged_dim_t count = extent(weights, 0);
   if (!ged_dim_known(count)) {
     for (int axis = a->axis + 1; axis < rank_of(x); axis++) weights = onnx_unsqueeze(n, weights, 2);
-    x = weighted(n, a, onnx_gather(n, x, taps.indices, a->axis), weights);
+    x = weighted(n, r, a, onnx_gather(n, x, taps.indices, a->axis), weights);
     return onnx_squeeze(n, onnx_reduce(n, GED_OP_REDUCE_SUM, x, 1U << a->axis), 1U << a->axis);
   }
   if (!onnx_unroll(n, count)) return NULL;
   for (int64_t tap = 0; tap < count; tap++) {
     ged_value_t *term = onnx_gather(n, x, onnx_pick(n, taps.indices, 0, tap), a->axis);
-    term = weighted(n, a, term, onnx_along(n, onnx_pick(n, weights, 0, tap), a->axis, rank_of(x)));
+    term =
+        weighted(n, r, a, term, onnx_along(n, onnx_pick(n, weights, 0, tap), a->axis, rank_of(x)));
     sum = sum ? add(n, sum, term) : term;
   }
   return sum;
@@ -298,6 +316,7 @@ static void apply_sizes(onnx_node_t *n, resize_t *r, onnx_dims_t sizes) {
   static const char *const policies[] = {"stretch", "not_larger", "not_smaller"};
   int policy = ONNX_CHOOSE(n, "keep_aspect_ratio_policy", policies);
   onnx_check_count(n, "sizes", sizes.count, r->axis_count);
+  r->exact = r->method == NEAREST && policy == STRETCH && r->transform != CROP_AND_RESIZE;
   ged_value_t *common = NULL;
   for (size_t i = 0; i < r->axis_count && onnx_ok(n); i++) {
     axis_t *a = &r->axes[i];

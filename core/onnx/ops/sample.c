@@ -20,8 +20,6 @@ static ged_value_t *lower_grid_sample(onnx_node_t *n) {
   if (rank_of(grid) != rank || !need_equal(n, extent(grid, 0), extent(x, 0)) ||
       !need_equal(n, extent(grid, rank - 1), s.spatial))
     return onnx_fail(n, "the grid, %s, does not fit %s", TYPE_TEXT(n, grid), TYPE_TEXT(n, x));
-  if (s.method == SAMPLE_NEAREST && s.outside == OUTSIDE_ZEROS && dtype_of(x) == GED_BOOL)
-    x = cast(n, x, GED_U8);
   if (s.method != SAMPLE_NEAREST && !is_float(x))
     return onnx_unsupported(n, "only mode \"nearest\" is supported for integers");
   s.image = RESHAPE(n, x, extent(x, 0), extent(x, 1), dim_span(n, x, 2, rank));
@@ -33,7 +31,7 @@ static ged_value_t *lower_grid_sample(onnx_node_t *n) {
     positions[axis] = in_elements(n, at, s.extents[axis], s.align_corners);
     shape.dims[2 + axis] = extent(grid, 1 + axis);
   }
-  return cast(n, reshape_as(n, onnx_sample(n, &s, positions), &shape), shape.dtype);
+  return reshape_as(n, onnx_sample(n, &s, positions), &shape);
 }
 
 /* Each element's position from -1 to 1, along one axis of `shape`. */

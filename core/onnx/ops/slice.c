@@ -51,6 +51,23 @@ static ged_dim_t end_of(onnx_node_t *n, ged_dim_t end, ged_dim_t step) {
   return dim_select(n, greatest, beyond, near(n, end));
 }
 
+/* A dimension is clamped, which would make any end from GED_DIM_LIMIT on the greatest i64. Going
+ * backwards that matters, so the other such ends are lowered first. */
+static ged_value_t *tell_ends_apart(onnx_node_t *n, ged_value_t *ends, onnx_dims_t steps) {
+  bool backward = false;
+  for (size_t i = 0; i < steps.count; i++)
+    backward |= ged_dim_least(dim_table(n), steps.data[i]) < 0;
+  if (!backward || dtype_of(ends) != GED_I64) return ends;
+  bool may_clamp = !ends->sizes;
+  for (int64_t i = 0; ends->sizes && i < elements(ends); i++)
+    may_clamp |= ged_dim_known(ends->sizes[i])
+                     ? ends->sizes[i] == GED_DIM_LIMIT
+                     : ged_dim_most(dim_table(n), ends->sizes[i]) == GED_DIM_LIMIT;
+  if (!may_clamp) return ends;
+  ged_value_t *greatest = ged_emit_const(n->b, &(ged_type_t){GED_I64}, &(int64_t){INT64_MAX});
+  return where(n, equal(n, ends, greatest), ends, with(n, GED_OP_MIN, ends, FAR));
+}
+
 static ged_value_t *emit_slice(onnx_node_t *n, ged_value_t *x, const ged_dim_t *axes, size_t count,
                                ged_dim_t (*listed)[GED_MAX_RANK]) {
   ged_type_t shape = x->type;
@@ -73,9 +90,10 @@ static ged_value_t *emit_slice(onnx_node_t *n, ged_value_t *x, const ged_dim_t *
 
 static ged_value_t *lower_slice(onnx_node_t *n) {
   onnx_dims_t starts = onnx_dims_operand(n, "starts", 1, ONNX_SIGNED);
-  onnx_dims_t ends = onnx_dims_operand(n, "ends", 2, ONNX_SIGNED);
   onnx_dims_t list = onnx_dims_operand(n, "axes", 3, ONNX_SIGNED);
   onnx_dims_t steps = onnx_dims(n, n->in[4], ONNX_SIGNED);
+  n->in[2] = tell_ends_apart(n, n->in[2], steps);
+  onnx_dims_t ends = onnx_dims_operand(n, "ends", 2, ONNX_SIGNED);
   if (!starts.given) return onnx_fail(n, "starts is required");
   onnx_check_count(n, "ends", ends.count, starts.count);
   if (steps.given) onnx_check_count(n, "steps", steps.count, starts.count);

@@ -42,25 +42,10 @@ static ged_value_t *lower_conv_transpose(onnx_node_t *n) {
 typedef struct {
   window_t w;
   ged_dim_t images, taps;
-  ged_dim_t grid[MAX_SPATIAL], spare[MAX_SPATIAL]; /* Blocks, and what the last leaves over. */
+  ged_dim_t grid[MAX_SPATIAL]; /* Blocks along each axis. */
 } columns_t;
 
-/* A transposed convolution of each image, whose filter puts each column's entry in its place. */
-static ged_value_t *spread_columns(onnx_node_t *n, columns_t c) {
-  ged_type_t grid = {0, 2 + c.w.count, {c.images, c.taps}}, filter = {0, grid.rank, {c.taps, 1}};
-  for (int i = 0; i < c.w.count; i++) {
-    grid.dims[2 + i] = c.grid[i];
-    filter.dims[2 + i] = c.w.kernel[i];
-    c.w.after[i] = dim_sub(n, c.w.after[i], c.spare[i]);
-  }
-  ged_value_t *rows = onnx_iota(n, c.taps, 0, 2);
-  ged_value_t *identity = cast(n, equal(n, rows, onnx_along(n, rows, 1, 2)), dtype_of(n->in[0]));
-  ged_value_t *inputs[2] = {reshape_as(n, n->in[0], &grid)};
-  inputs[1] = reshape_as(n, identity, &filter);
-  return window_emit(n, GED_OP_CONV_TRANSPOSE, inputs, &c.w, GED_INT(1));
-}
-
-/* The same for what no filter can do: each entry is added to its place in the padded image. */
+/* Adds each entry to its place in the padded image. */
 static ged_value_t *scatter_columns(onnx_node_t *n, const columns_t *c) {
   const window_t *w = &c->w;
   ged_type_t padded = {dtype_of(n->in[0]), 1 + w->count, {c->images}};
@@ -104,12 +89,10 @@ static ged_value_t *lower_col2im(onnx_node_t *n) {
     const char *reason = "the block is larger than the padded image";
     if (!need_at_most(n, 0, room, reason)) return onnx_fail(n, "%s", reason);
     c.grid[i] = dim_add(n, dim_div(n, room, c.w.strides[i]), 1);
-    c.spare[i] = dim_sub(n, room, covered(n, c.grid[i], c.w.strides[i], 0));
   }
   result.dims[1] = dim_div(n, extent(x, 1), c.taps);
   c.images = dim_mul(n, result.dims[0], result.dims[1]);
-  bool filters = ged_dim_known(c.taps) && is_float(x);
-  return reshape_as(n, filters ? spread_columns(n, c) : scatter_columns(n, &c), &result);
+  return reshape_as(n, scatter_columns(n, &c), &result);
 }
 
 static ged_value_t *pool(onnx_node_t *n, ged_opcode_t op, ged_value_t *x, window_t *w) {
@@ -127,19 +110,19 @@ static ged_value_t *tap_of(onnx_node_t *n, ged_value_t *x, const window_t *w, in
   return x;
 }
 
-/* Each element's place in the flattened input, whose images may count as column-major. */
+/* Each element's place in its own channel, which may count as column-major: [1, 1, ...]. */
 static ged_value_t *number_elements(onnx_node_t *n, const ged_value_t *x, bool by_columns) {
   ged_type_t stored = x->type;
   int64_t perm[2 + MAX_SPATIAL];
   for (int axis = 0; axis < stored.rank; axis++) {
     perm[axis] = by_columns && axis >= 2 ? stored.rank + 1 - axis : axis;
-    stored.dims[axis] = extent(x, (int)perm[axis]);
+    stored.dims[axis] = axis < 2 ? 1 : extent(x, (int)perm[axis]);
   }
-  ged_value_t *places = reshape_as(n, onnx_iota(n, dim_count(n, x), 0, 1), &stored);
+  ged_value_t *places = reshape_as(n, onnx_iota(n, dim_span(n, x, 2, stored.rank), 0, 1), &stored);
   return onnx_transpose(n, places, perm, (size_t)stored.rank);
 }
 
-/* Where in the flattened input each window's first maximum is. */
+/* Where in the flattened input each window's first maximum is. NaN counts as the greatest. */
 static ged_value_t *max_indices(onnx_node_t *n, const window_t *w, ged_value_t *y) {
   ged_value_t *x = n->in[0];
   ged_value_t *places = number_elements(n, x, onnx_flag(n, "storage_order", false));
@@ -154,10 +137,16 @@ static ged_value_t *max_indices(onnx_node_t *n, const window_t *w, ged_value_t *
   while (taps-- > 0) {
     ged_value_t *place = tap_of(n, places, w, taps, y);
     ged_value_t *inside = less(n, like(n, place, -1), place);
-    ged_value_t *beaten = less(n, tap_of(n, x, w, taps, y), y);
-    indices = where(n, binary(n, GED_OP_AND, inside, unary(n, GED_OP_NOT, beaten)), place, indices);
+    ged_value_t *value = tap_of(n, x, w, taps, y), *wins = equal(n, value, y);
+    if (is_float(x)) wins = binary(n, GED_OP_OR, wins, unary(n, GED_OP_IS_NAN, value));
+    indices = where(n, binary(n, GED_OP_AND, inside, wins), place, indices);
   }
-  return indices;
+  ged_value_t *channel =
+      mul(n, onnx_iota(n, extent(x, 0), 0, rank_of(x)), onnx_dim_value(n, extent(x, 1), GED_I64));
+  channel = add(n, channel, onnx_iota(n, extent(x, 1), 1, rank_of(x)));
+  ged_value_t *plane = onnx_dim_value(n, dim_span(n, n->in[0], 2, rank_of(x)), GED_I64);
+  return where(n, with(n, GED_OP_LESS, indices, 0), indices,
+               add(n, mul(n, channel, plane), indices));
 }
 
 static ged_value_t *lower_max_pool(onnx_node_t *n) {
@@ -243,7 +232,8 @@ static ged_value_t *lower_global_lp_pool(onnx_node_t *n) {
 
 const onnx_operator_t onnx_window_ops[] = {
     {"AveragePool", lower_average_pool, 1, 1, 1, ONNX_OPEN_SHAPES},
-    {"Col2Im", lower_col2im, 18, 3, 3, ONNX_OPEN_SHAPES, ONNX_INPUT(1) | ONNX_INPUT(2)},
+    {"Col2Im", lower_col2im, 18, 3, 3, ONNX_WIDENS | ONNX_OPEN_SHAPES,
+     ONNX_INPUT(1) | ONNX_INPUT(2)},
     {"Conv", lower_conv, 1, 2, 3, ONNX_OPEN_SHAPES},
     {"ConvTranspose", lower_conv_transpose, 1, 2, 3, ONNX_OPEN_SHAPES},
     {"GlobalAveragePool", lower_global_pool, 1, 1, 1, ONNX_OPEN_SHAPES, .core = GED_OP_REDUCE_MEAN},

@@ -61,7 +61,32 @@ static ged_value_t *lower_max_pool(onnx_node_t *n) {
   return window_emit(n, GED_OP_MAX_POOL_GRADIENT, n->in, &w, GED_INTS(w.kernel, w.count));
 }
 
-/* A depthwise transposed convolution with a filter of ones. */
+/* Adds each element of dy to all of its window: a depthwise transposed convolution by ones. */
+static ged_value_t *spread_evenly(onnx_node_t *n, ged_value_t *dy, const window_t *w) {
+  if (!dy) return NULL;
+  ged_type_t filter = {dtype_of(dy), rank_of(dy), {extent(dy, 1), 1}};
+  memcpy(filter.dims + 2, w->kernel, (size_t)w->count * sizeof *w->kernel);
+  return spread(n, dy, onnx_full(n, &filter, 1), *w, extent(dy, 1));
+}
+
+/* The same, one axis at a time, so that the filters grow with the window's sides and not its area.
+ */
+static ged_value_t *spread_by_axes(onnx_node_t *n, ged_value_t *dy, const window_t *w) {
+  for (int i = 0; i < w->count; i++) {
+    ged_type_t result = *onnx_type(dy);
+    result.dims[2 + i] = w->input[i];
+    window_t line = *w;
+    line.input = result.dims + 2;
+    for (int other = 0; other < w->count; other++) {
+      if (other == i) continue;
+      line.kernel[other] = line.strides[other] = line.dilations[other] = 1;
+      line.before[other] = 0;
+    }
+    dy = spread_evenly(n, dy, &line);
+  }
+  return dy;
+}
+
 static ged_value_t *lower_average_pool(onnx_node_t *n) {
   window_t w;
   ged_value_t *x = stand_in(n, "input_shape");
@@ -79,10 +104,9 @@ static ged_value_t *lower_average_pool(onnx_node_t *n) {
     planes.dims[0] = dim_span(n, dy, 0, 2);
     planes.dims[1] = 1;
   }
-  ged_type_t filter = {planes.dtype, planes.rank, {planes.dims[1], 1}};
-  memcpy(filter.dims + 2, w.kernel, (size_t)w.count * sizeof *w.kernel);
-  ged_value_t *dx =
-      spread(n, reshape_as(n, shares, &planes), onnx_full(n, &filter, 1), w, planes.dims[1]);
+  enum { SMALL_WINDOW = 64 }; /* Up to this many elements, one pass is faster. */
+  bool small = ged_dim_product(NULL, w.kernel, w.count) <= SMALL_WINDOW;
+  ged_value_t *dx = (small ? spread_evenly : spread_by_axes)(n, reshape_as(n, shares, &planes), &w);
   return reshape_as(n, dx, onnx_type(x));
 }
 
