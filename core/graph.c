@@ -25,6 +25,7 @@ void ged_graph_clear(ged_graph_t *graph) {
   graph->requirements = graph->variables = graph->assigns = graph->queues = (ged_map_t){0};
   graph->input_count = graph->weight_count = graph->output_count = 0;
   graph->folded_work = 0;
+  graph->notes = (ged_import_notes_t){0};
 }
 
 void ged_graph_adopt(ged_graph_t *parent, ged_graph_t *graph) {

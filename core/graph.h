@@ -89,6 +89,13 @@ typedef struct {
   ged_evaluate_fn evaluate; /* Without it, nothing folds. */
 } ged_graph_env_t;
 
+/* What an importer found that the plan must tell its user; see the fields of Plan. */
+typedef struct {
+  GED_VEC(const char *) warnings;
+  const char *group_name; /* Or NULL. */
+  uint32_t group_size, min_group_size;
+} ged_import_notes_t;
+
 struct ged_graph {
   ged_arena_t arena;
   ged_graph_env_t env;
@@ -105,6 +112,7 @@ struct ged_graph {
   uint32_t spare_node_count;
   bool geared;        /* It has had a node of gears.h. */
   double folded_work; /* What folding has spent of its budget. */
+  ged_import_notes_t notes;
 };
 
 /* The body may erase the current node, and add nodes before it. */

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/digest.h"
+#include "core/op.h"
 #include "core/summary.h"
 #include "core/verify/verify.h"
 #include "core/wire.h"
@@ -28,13 +29,27 @@ struct ged_plan {
   const uint8_t *file;
   size_t file_size;
   Ged__V1__PlanSummary summary;
+  bool meets;
 };
+
+static bool is_collective(const Ged__V1__Task *task) {
+  return task->n_steps && ged_op_is(ged_op_find(task->steps[0]->op), GED_COLLECTIVE);
+}
+
+static bool has_own_collectives(const Ged__V1__Plan *message) {
+  for (size_t i = 0; i < message->n_programs && !message->deployment; i++)
+    for (size_t j = 0; j < message->programs[i]->n_tasks; j++)
+      if (is_collective(message->programs[i]->tasks[j])) return true;
+  return false;
+}
+
+bool ged_plan_meets(const ged_plan_t *plan) { return plan->meets; }
 
 static ged_plan_t *adopt(ged_arena_t *arena, const Ged__V1__Plan *message, const void *file,
                          size_t file_size) {
   ged_plan_t *plan = GED_NEW(arena, ged_plan_t, 1);
   Ged__V1__PlanSummary summary = ged_summarize(message, file_size, arena);
-  *plan = (ged_plan_t){1, *arena, message, file, file_size, summary};
+  *plan = (ged_plan_t){1, *arena, message, file, file_size, summary, has_own_collectives(message)};
   *arena = (ged_arena_t){.budget = arena->budget};
   return plan;
 }

@@ -20,6 +20,9 @@ void ged_plan_release(ged_plan_t *plan); /* Accepts NULL. */
 const Ged__V1__Plan *ged_plan_message(const ged_plan_t *plan);
 const uint8_t *ged_plan_file(const ged_plan_t *plan, size_t *out_size);
 
+/* Whether a plan is one rank's, and so must meet the other ranks of a group; see plan_group.h. */
+bool ged_plan_meets(const ged_plan_t *plan);
+
 /* Takes constant time, and borrows from the plan. */
 Ged__V1__PlanSummary ged_plan_summary(const ged_plan_t *plan);
 

@@ -5,18 +5,6 @@
 #include "core/tensor_info.h"
 #include "session/lockstep.h"
 
-static bool is_collective(const Ged__V1__Task *task) {
-  return task->n_steps && ged_op_is(ged_op_find(task->steps[0]->op), GED_COLLECTIVE);
-}
-
-bool ged_plan_meets(const ged_plan_t *plan) {
-  const Ged__V1__Plan *message = ged_plan_message(plan);
-  for (size_t i = 0; i < message->n_programs && !message->deployment; i++)
-    for (size_t j = 0; j < message->programs[i]->n_tasks; j++)
-      if (is_collective(message->programs[i]->tasks[j])) return true;
-  return false;
-}
-
 static bool take_no_step(void *data) {
   (void)data;
   return false;

@@ -29,9 +29,6 @@ typedef struct ged_seat {
   const ged_group_member_t *exhausted;
 } ged_seat_t;
 
-/* Whether a plan is one rank's, and so must meet the others in a session that is in a group. */
-bool ged_plan_meets(const ged_plan_t *plan);
-
 /* A member has one seat. From now on its steps run only in meetings. */
 GED_MUST_USE ged_status_t ged_seat_take(ged_seat_t *seat, ged_group_member_t *member);
 

@@ -1,6 +1,7 @@
 #include "session/run.h"
 
 #include "core/alloc.h"
+#include "core/plan_group.h"
 #include "session/durable/checkpoint.h"
 #include "session/meeting.h"
 
@@ -276,7 +277,10 @@ static void met(void *context, ged_status_t status) {
 
 static ged_status_t take_seat(ged_run_t *run) {
   ged_group_member_t *member = run->graph->session ? run->graph->session->member : NULL;
-  if (!member || !ged_plan_meets(run->graph->plan)) return GED_OK;
+  if (!ged_plan_meets(run->graph->plan)) return GED_OK;
+  if (!member) return ged_plan_check_group(run->graph->plan, NULL, 0);
+  if (!member->group->failure) /* Which the run reports instead. */
+    GED_TRY(ged_plan_check_group(run->graph->plan, member->group->name, member->group->size));
   run->seat = (ged_seat_t){run->graph->plan, run->steps,    run->conveyor, group_changed,
                            await_turns,      work_in_group, met,           run};
   return ged_seat_take(&run->seat, member);

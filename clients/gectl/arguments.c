@@ -222,7 +222,8 @@ static ged_status_t check_flags(ged_invocation_t *invocation, const ged_flag_tab
 static void note_fixed_options(const ged_invocation_t *invocation, const ged_flag_table_t *table) {
   for (size_t i = table->first_option; i < table->flags.size; i++) {
     const ged_flag_t *flag = &table->flags.data[i];
-    if (flag->given && flag->target != &invocation->options.input_shape)
+    if (flag->given && flag->target != &invocation->options.input_shape &&
+        flag->target != &invocation->options.alone)
       fprintf(stderr, "gectl: --%s has no effect, because the plan is already built\n", flag->name);
   }
 }

@@ -1,66 +1,17 @@
-/* Switches, merges, and ops that own subgraphs. */
+/* Ops that own subgraphs. */
 #include "core/ge/translator.h"
 #include "core/onnx/body.h"
 
-char *ge_both_alive(ge_op_t *op, char *a, char *b) {
-  return !a || a == b ? b : !b ? a : GE_EMIT(op, "And", a, b);
-}
-
-/* Output i is alive where the scalar `index` is i. */
-static void route(ge_op_t *op, char *index, size_t count) {
-  for (size_t i = 0; i < count; i++) {
-    Onnx__NodeProto *port = ge_emit(op, "Constant", (onnx_names_t){0});
-    onnx_add_attribute(op->arena, port, onnx_new_int(op->arena, "value_int", (int64_t)i));
-    ge_tensor_t output = *op->inputs.data;
-    output.alive = ge_both_alive(op, op->alive, GE_EMIT(op, "Equal", index, *port->output));
-    GED_PUSH(op->arena, &op->outputs, output);
-  }
-}
-
-static char *as_scalar(ge_op_t *op, char *x, ged_dtype_t dtype) {
+char *ge_as_scalar(ge_op_t *op, char *x, ged_dtype_t dtype) {
   Onnx__NodeProto *node = ge_emit(op, "ge.Scalar", GE_NAMES(op, x));
   onnx_add_attribute(op->arena, node, onnx_new_int(op->arena, "to", dtype));
   return *node->output;
 }
 
-ged_status_t ge_translate_switch(ge_op_t *op) {
-  GED_TRY(ge_need_inputs(op, 2));
-  route(op, as_scalar(op, as_scalar(op, ge_read(&op->inputs.data[1]), GED_BOOL), GED_I64), 2);
-  return GED_OK;
-}
-
-ged_status_t ge_translate_switch_n(ge_op_t *op) {
-  GED_TRY(ge_need_inputs(op, 2));
-  if (ge_switches_gears(op->def)) return ge_translate_gear_switch(op);
-  route(op, as_scalar(op, ge_read(&op->inputs.data[1]), GED_I64), op->def->n_output_desc);
-  return GED_OK;
-}
-
-static void add_branch(ge_op_t *op, Onnx__NodeProto *node, Onnx__GraphProto *branch) {
-  onnx_add_attribute(op->arena, node,
-                     onnx_new_subgraph(op->arena,
-                                       ged_arena_printf(op->arena, "branch_%zu", node->n_attribute),
-                                       branch));
-}
-
-ged_status_t ge_translate_merge(ge_op_t *op) {
-  if (ge_merges_gears(op->def)) return ge_translate_gear_merge(op);
-  GED_TRY(ge_need_inputs(op, op->inputs.size ? op->inputs.size : 1));
-  onnx_names_t conditions = {0};
-  op->alive = op->inputs.data->alive;
-  for (size_t i = 0; i < op->inputs.size; i++) {
-    char *alive = op->inputs.data[i].alive;
-    GED_PUSH(op->arena, &conditions, alive ? alive : "");
-    if (i && op->alive) op->alive = alive ? GE_EMIT(op, "Or", op->alive, alive) : NULL;
-  }
-  char *index = *ge_emit(op, "ge.FirstAlive", conditions)->output;
-  Onnx__NodeProto *choice = ge_emit_own(op, "ge.Case", GE_NAMES(op, index), 1);
-  for (size_t i = 0; i < op->inputs.size; i++)
-    add_branch(op, choice,
-               onnx_new_graph(op->arena, (onnx_nodes_t){0}, (onnx_names_t){0},
-                              GE_NAMES(op, ge_read(&op->inputs.data[i]))));
-  GED_PUSH(op->arena, &op->outputs, (ge_tensor_t){index, .alive = op->alive});
-  return GED_OK;
+void ge_add_branch(ge_op_t *op, Onnx__NodeProto *node, onnx_nodes_t nodes, onnx_names_t results) {
+  const char *name = ged_arena_printf(op->arena, "branch_%zu", node->n_attribute);
+  Onnx__GraphProto *branch = ge_new_graph(op->scope->model, nodes, (onnx_names_t){0}, results);
+  onnx_add_attribute(op->arena, node, onnx_new_subgraph(op->arena, name, branch));
 }
 
 ged_status_t ge_translate_frame(ge_op_t *op) {
@@ -76,9 +27,13 @@ ged_status_t ge_inline_subgraph(ge_op_t *op, size_t index, const char *role,
   const char *name = index < op->def->n_subgraph_name ? op->def->subgraph_name[index] : "";
   const Ge__Proto__GraphDef *graph = ged_map_get(&op->scope->model->graphs, name);
   if (!graph) return ged_invalid("the model lacks its subgraph %zu, \"%s\"", index, name);
-  ge_scope_t scope = {
-      op->scope->model, nodes,     ged_arena_printf(op->arena, "%s/%s/", op->name, role),
-      arguments,        op->alive, op->scope->depth + 1};
+  ge_scope_t scope = {op->scope->model,
+                      nodes,
+                      ged_arena_printf(op->arena, "%s/%s/", op->name, role),
+                      arguments,
+                      nodes == op->scope->nodes ? op->alive : NULL, /* Or its owner is guarded. */
+                      op->scope->depth + 1,
+                      .is_call = strcmp(op->def->type, "PartitionedCall") == 0};
   *out_results = (ge_tensors_t){0};
   return ged_status_wrap(ge_translate_graph(&scope, graph, out_results), "subgraph \"%s\"", name);
 }
@@ -95,9 +50,7 @@ static ged_status_t emit_case(ge_op_t *op, char *index) {
     GED_TRY(ge_inline_subgraph(op, i, ged_arena_printf(op->arena, "%zu", i), &op->inputs, &nodes,
                                &results));
     if (!node) node = ge_emit_own(op, "ge.Case", GE_NAMES(op, index), results.size);
-    add_branch(
-        op, node,
-        onnx_new_graph(op->arena, nodes, (onnx_names_t){0}, ge_read_all(op->arena, &results, 0)));
+    ge_add_branch(op, node, nodes, ge_read_all(op->arena, &results, 0));
   }
   return GED_OK;
 }
@@ -106,14 +59,14 @@ ged_status_t ge_translate_if(ge_op_t *op) {
   GED_TRY(ge_need_inputs(op, 1));
   if (op->def->n_subgraph_name != 2) return ged_invalid("it needs two subgraphs");
   return emit_case(
-      op, as_scalar(op, GE_EMIT(op, "Not", as_scalar(op, ge_read(op->inputs.data), GED_BOOL)),
-                    GED_I32));
+      op, ge_as_scalar(op, GE_EMIT(op, "Not", ge_as_scalar(op, ge_read(op->inputs.data), GED_BOOL)),
+                       GED_I32));
 }
 
 ged_status_t ge_translate_case(ge_op_t *op) {
   GED_TRY(ge_need_inputs(op, 1));
   if (ge_chooses_gears(op)) return ge_translate_gear_case(op);
-  return emit_case(op, as_scalar(op, ge_read(op->inputs.data), GED_I64));
+  return emit_case(op, ge_as_scalar(op, ge_read(op->inputs.data), GED_I64));
 }
 
 static ged_status_t test_condition(ge_op_t *op, const char *role, const ge_tensors_t *carried,
@@ -136,7 +89,7 @@ ged_status_t ge_translate_while(ge_op_t *op) {
     GED_PUSH(op->arena, &carried, (ge_tensor_t){taken.data[2 + i]});
   onnx_nodes_t body = {0};
   GED_TRY(test_condition(op, "first", &op->inputs, op->scope->nodes, &given.data[1]));
-  given.data[1] = ge_both_alive(op, op->alive, as_scalar(op, given.data[1], GED_BOOL));
+  given.data[1] = ge_as_scalar(op, given.data[1], GED_BOOL);
   GED_TRY(ge_inline_subgraph(op, 1, "body", &carried, &body, &results));
   if (results.size != carried.size)
     return ged_invalid("its body takes %zu values and gives %zu", carried.size, results.size);
@@ -148,6 +101,6 @@ ged_status_t ge_translate_while(ge_op_t *op) {
   Onnx__NodeProto *loop = ge_emit_own(op, "Loop", given, carried.size);
   onnx_add_attribute(
       op->arena, loop,
-      onnx_new_subgraph(op->arena, "body", onnx_new_graph(op->arena, body, taken, made)));
+      onnx_new_subgraph(op->arena, "body", ge_new_graph(op->scope->model, body, taken, made)));
   return GED_OK;
 }

@@ -135,6 +135,12 @@ static ge_input_t *input_of(const ge_op_t *op, const ge_tensor_t *tensor) {
   return input && !input->is_selector ? input : NULL;
 }
 
+/* An input as one gear sees it. */
+static ge_tensor_t in_gear(ge_op_t *op, const ge_input_t *input, const ge_gear_t *gear) {
+  ge_ref_t ref = {gear->pivot, gear->pivot, input->ref->is_data, .in_gear = true};
+  return (ge_tensor_t){gear->pivot, ged_arena_copy(op->arena, &ref, sizeof ref)};
+}
+
 static Onnx__NodeProto *emit_merge(ge_op_t *op, onnx_names_t inputs) {
   return ge_add_node(op->scope->model, op->name, "ge.Merge", inputs,
                      GE_NAMES(op, ged_arena_printf(op->arena, "%s:Merge%d", op->name, op->made++)));
@@ -186,7 +192,7 @@ ged_status_t ge_translate_gear_switch(ge_op_t *op) {
   const ge_gear_t *gears = emit_switch(op, &table, ge_read(op->inputs.data), input);
   for (size_t gear = 0; gear < count; gear++) {
     /* What is the same in every gear stays a constant or a variable. */
-    ge_tensor_t output = input ? (ge_tensor_t){gears[gear].pivot} : *op->inputs.data;
+    ge_tensor_t output = input ? in_gear(op, input, &gears[gear]) : *op->inputs.data;
     output.alive = op->alive;
     GED_PUSH(op->arena, &op->outputs, output);
   }
@@ -250,7 +256,7 @@ static ged_status_t switch_arguments(ge_op_t *op, const table_t *table, ge_tenso
     if (input) *out_gears = emit_switch(op, table, input->name, input);
     for (size_t gear = 0; gear < count; gear++)
       GED_PUSH(op->arena, &arguments[gear],
-               input ? (ge_tensor_t){(*out_gears)[gear].pivot} : op->inputs.data[i]);
+               input ? in_gear(op, input, &(*out_gears)[gear]) : op->inputs.data[i]);
   }
   return *out_gears ? GED_OK : ged_invalid("its branches state the shape of no input");
 }

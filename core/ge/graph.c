@@ -190,5 +190,7 @@ ged_status_t ge_translate_graph(const ge_scope_t *scope, const Ge__Proto__GraphD
   for (size_t i = 0; i < graph->n_op; i++)
     if (s.vertices[i].waits)
       return blame(ged_invalid("it is on a cycle, or after one"), &s.vertices[i]);
-  return take_results(&s, out_results);
+  GED_TRY(take_results(&s, out_results));
+  if (!scope->is_call) ge_require_alive(scope, out_results);
+  return GED_OK;
 }

@@ -26,7 +26,6 @@ static ged_status_t set_inputs(ge_model_t *model, Onnx__GraphProto *graph) {
   ge_input_t **inputs = model->inputs.data;
   const ge_input_t *previous = NULL;
   graph->input = GED_NEW(model->arena, Onnx__ValueInfoProto *, model->inputs.size);
-  if (inputs) qsort(inputs, model->inputs.size, sizeof *inputs, by_index);
   for (size_t i = 0; i < model->inputs.size; i++) {
     if (inputs[i]->is_selector) continue;
     if (previous && inputs[i]->index == previous->index)
@@ -63,6 +62,20 @@ static ged_status_t add_outputs(ge_model_t *model, const Ge__Proto__GraphDef *ro
     onnx_add_attribute(model->arena, node, onnx_new_int(model->arena, "to", dtype));
   }
   return GED_OK;
+}
+
+/* The caller holds the inputs, so each that the graph changes is returned, unless it is already. */
+static void add_changed_inputs(ge_model_t *model, const ge_tensors_t *results, onnx_names_t *out) {
+  ged_map_t returned = {0};
+  for (size_t i = 0; i < results->size; i++)
+    ged_map_put(&returned, model->arena, ge_read(&results->data[i]), &results->data[i]);
+  for (size_t i = 0; i < model->inputs.size; i++) {
+    const ge_ref_t *ref = model->inputs.data[i]->ref;
+    if (ref->current == ref->first || ged_map_get(&returned, ref->current)) continue;
+    char *name = ged_arena_printf(model->arena, "updated_%s", ref->first);
+    GED_PUSH(model->arena, out, name);
+    ge_add_node(model, name, "Identity", GE_NAMES(model, ref->current), GE_NAMES(model, name));
+  }
 }
 
 static void add_assignments(ge_model_t *model) {
@@ -123,9 +136,12 @@ ged_status_t ged_ge_to_onnx_within(const void *data, size_t size, ged_graph_limi
   GED_TRY(ge_finish_gears(&model));
   onnx_names_t outputs = {0};
   GED_TRY(add_outputs(&model, *def->graph, &results, &outputs));
+  if (model.inputs.size)
+    qsort(model.inputs.data, model.inputs.size, sizeof *model.inputs.data, by_index);
+  add_changed_inputs(&model, &results, &outputs);
   add_assignments(&model);
   refer_to_file(&model, data, size);
-  Onnx__GraphProto *graph = onnx_new_graph(arena, model.nodes, (onnx_names_t){0}, outputs);
+  Onnx__GraphProto *graph = ge_new_graph(&model, model.nodes, (onnx_names_t){0}, outputs);
   graph->initializer = model.initializers.data;
   graph->n_initializer = model.initializers.size;
   GED_TRY(set_inputs(&model, graph));

@@ -58,7 +58,9 @@ ged_status_t ge_translate_data(ge_op_t *op) {
   *input = (ge_input_t){op->name, index, type.dtype, type.dims, type.rank};
   GED_PUSH(op->arena, &model->inputs, input);
   ged_map_put(&model->inputs_by_name, op->arena, op->name, input);
-  give(op, op->name, strcmp(op->def->type, "RefData") == 0 ? new_ref(op, op->name) : NULL);
+  input->ref = new_ref(op, op->name);
+  input->ref->is_data = strcmp(op->def->type, "RefData") != 0;
+  give(op, op->name, input->ref);
   return GED_OK;
 }
 
@@ -104,6 +106,15 @@ static ged_status_t locate(ge_op_t *op, char **out) {
   return GED_OK;
 }
 
+/* Passes on an attribute that says where in its file a constant lies. 0 means that it does not. */
+static ged_status_t add_byte_count(ge_op_t *op, Onnx__TensorProto *tensor, char *name) {
+  int64_t bytes = 0;
+  if (GE_ATTRIBUTE(op->def, name)) GED_TRY(ge_integer(GE_ATTRIBUTE(op->def, name), name, &bytes));
+  if (bytes)
+    ge_add_external(op->arena, tensor, name, ged_arena_printf(op->arena, "%" PRId64, bytes));
+  return GED_OK;
+}
+
 ged_status_t ge_translate_file(ge_op_t *op) {
   const Ge__Proto__ListValue *shape = ge_list(GE_ATTRIBUTE(op->def, "shape"));
   if (!shape) return ged_invalid("attribute shape must be a list");
@@ -113,8 +124,10 @@ ged_status_t ge_translate_file(ge_op_t *op) {
   GED_TRY(ge_attribute_dtype(dtype, &type.dtype));
   char *location = NULL;
   GED_TRY(locate(op, &location));
-  ge_add_external(op->arena, add_initializer(op, &type), "location", location);
-  return GED_OK;
+  Onnx__TensorProto *tensor = add_initializer(op, &type);
+  ge_add_external(op->arena, tensor, "location", location);
+  GED_TRY(add_byte_count(op, tensor, "offset"));
+  return add_byte_count(op, tensor, "length");
 }
 
 /* It stands in the main graph, wherever it is first met. */
@@ -139,6 +152,8 @@ ged_status_t ge_translate_variable(ge_op_t *op) {
 }
 
 ged_status_t ge_translate_get_next(ge_op_t *op) {
+  if (op->alive)
+    return ged_error(GED_UNIMPLEMENTED, "a queue cannot be read on one side of a Switch");
   const Ge__Proto__ListValue *types = ge_list(GE_ATTRIBUTE(op->def, "output_types"));
   const Ge__Proto__AttrDef *shapes = GE_ATTRIBUTE(op->def, "output_shapes");
   size_t count = types ? types->n_dt + types->n_i : 0;

@@ -28,6 +28,8 @@ static const writer_t writers[] = {
 };
 
 static const writer_t *find_writer(const Ge__Proto__OpDef *def) {
+  const Ge__Proto__AttrDef *trains = GE_ATTRIBUTE(def, "is_training");
+  if (trains && trains->value_case == GE__PROTO__ATTR_DEF__VALUE_B && !trains->b) return NULL;
   for (size_t i = 0; i < GED_COUNT(writers); i++)
     if (strcmp(def->type, writers[i].type) == 0) return &writers[i];
   return NULL;
@@ -47,9 +49,11 @@ onnx_names_t ge_read_all(ged_arena_t *arena, const ge_tensors_t *tensors, size_t
 }
 
 static Onnx__NodeProto *add_node(ge_op_t *op, const char *type, onnx_names_t inputs,
-                                 onnx_names_t outputs) {
+                                 onnx_names_t outputs, const ge_condition_t *guard) {
   Onnx__NodeProto *node = onnx_new_node(op->arena, op->name, type, inputs, outputs);
   GED_PUSH(op->arena, op->scope->nodes, node);
+  if (guard && outputs.size)
+    ged_map_put(&op->scope->model->guards, op->arena, *outputs.data, (void *)guard);
   return node;
 }
 
@@ -57,12 +61,19 @@ Onnx__NodeProto *ge_emit_own(ge_op_t *op, const char *type, onnx_names_t inputs,
   for (size_t i = 0; i < count; i++)
     GED_PUSH(op->arena, &op->outputs,
              (ge_tensor_t){ged_arena_printf(op->arena, "%s:%zu", op->name, i), .alive = op->alive});
-  return add_node(op, type, inputs, ge_read_all(op->arena, &op->outputs, 0));
+  return add_node(op, type, inputs, ge_read_all(op->arena, &op->outputs, 0), op->alive);
+}
+
+static onnx_names_t new_output(ge_op_t *op, const char *type) {
+  return GE_NAMES(op, ged_arena_printf(op->arena, "%s:%s%d", op->name, type, op->made++));
 }
 
 Onnx__NodeProto *ge_emit(ge_op_t *op, const char *type, onnx_names_t inputs) {
-  return add_node(op, type, inputs,
-                  GE_NAMES(op, ged_arena_printf(op->arena, "%s:%s%d", op->name, type, op->made++)));
+  return add_node(op, type, inputs, new_output(op, type), op->alive);
+}
+
+char *ge_emit_always(ge_op_t *op, const char *type, onnx_names_t inputs) {
+  return *add_node(op, type, inputs, new_output(op, type), NULL)->output;
 }
 
 const Ge__Proto__AttrDef *ge_attribute(Ge__Proto__Attr *const *attrs, size_t count,
@@ -98,7 +109,7 @@ static Onnx__AttributeProto *convert_attribute(ged_arena_t *arena, const char *n
   case GE__PROTO__ATTR_DEF__VALUE_F: return onnx_new_real(arena, name, value->f);
   case GE__PROTO__ATTR_DEF__VALUE_S: return onnx_new_bytes(arena, name, value->s);
   case GE__PROTO__ATTR_DEF__VALUE_LIST:
-    if (value->list->n_s || value->list->n_f) break;
+    if (value->list->n_s || value->list->n_f || value->list->n_b || value->list->n_dt) break;
     return onnx_new_ints(arena, name, value->list->i, value->list->n_i);
   default: break;
   }
@@ -138,12 +149,15 @@ static ged_status_t update_refs(ge_op_t *op, const writer_t *writer) {
     GED_TRY(ge_need_inputs(op, writer->updates[i].input + 1));
     ge_ref_t *ref = op->inputs.data[writer->updates[i].input].ref;
     ge_tensor_t *output = &op->outputs.data[writer->updates[i].output];
-    if (!ref && !writer->only_updates) continue;
+    if ((!ref || ref->is_data) && !writer->only_updates) continue;
     if (op->scope->nodes != &op->scope->model->nodes)
       return ged_error(GED_UNIMPLEMENTED, "a variable cannot be changed within a branch or a loop");
     if (!ref) continue;
-    char *changed =
-        op->alive ? GE_EMIT(op, "Where", op->alive, output->name, ref->current) : output->name;
+    if (ref->in_gear)
+      return ged_error(GED_UNIMPLEMENTED, "an input cannot be changed within a gear");
+    char *changed = output->name;
+    if (op->alive)
+      changed = ge_emit_always(op, "Where", GE_NAMES(op, op->alive->name, changed, ref->current));
     ref->current = ge_in_this_gear(op, changed, ref->current);
     output->ref = ref;
   }

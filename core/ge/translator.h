@@ -1,8 +1,8 @@
 /* What the files that translate GE IR share.
  *
  * GE changes variables in place, and orders that by edges. Here each change gives a new tensor,
- * which later readers take. A tensor that a Switch may leave dead is computed anyway, beside a
- * condition that says whether it is alive. */
+ * which later readers take. A tensor that a Switch may leave dead has a condition that says
+ * whether it is alive, and the nodes that compute it run only if that holds. */
 #pragma once
 #include "core/dtype.h"
 #include "core/graph_limits.h"
@@ -10,15 +10,24 @@
 #include "core/onnx/write.h"
 #include "ge/ge_ir.pb-c.h"
 
-/* A variable, or a RefData. */
+/* A tensor that an op may change in place: a variable, or an input of the root. */
 typedef struct {
   char *first, *current; /* Its tensors as the step starts, and now. */
+  bool is_data;          /* A Data, which only an op that does nothing else changes. */
+  bool in_gear;          /* An input after a SwitchN of gears, where a change is refused. */
 } ge_ref_t;
+
+/* A scalar bool that says whether tensors are alive. NULL stands for one that always holds. */
+typedef struct ge_condition {
+  char *name;
+  const struct ge_condition *outer, *other; /* It holds only where these do. */
+  const struct ge_condition *opposite;      /* Where `outer` holds, exactly one of the two does. */
+} ge_condition_t;
 
 typedef struct {
   char *name;
   ge_ref_t *ref; /* If it stands for one. */
-  char *alive;   /* A bool, or NULL if it always is. */
+  const ge_condition_t *alive;
 } ge_tensor_t;
 
 typedef GED_VEC(ge_tensor_t) ge_tensors_t;
@@ -32,6 +41,7 @@ typedef struct {
   size_t rank;
   int64_t *gear_shapes; /* A row of `rank` for each gear, or NULL. */
   bool is_selector;     /* Of gears. No run feeds it. */
+  ge_ref_t *ref;
 } ge_input_t;
 
 typedef GED_VEC(ge_input_t *) ge_inputs_t;
@@ -53,6 +63,8 @@ typedef struct {
   ged_arena_t *arena;
   ged_graph_limits_t *limits; /* Or NULL. */
   ged_map_t graphs, variables, files, inputs_by_name;
+  ged_map_t conditions; /* By what they are made of, so that equal ones are shared. */
+  ged_map_t guards;     /* By a node's first output: the condition on which it runs. */
   GED_VEC(ge_ref_t *) variable_list;
   ge_inputs_t inputs;
   ge_gears_t gears;
@@ -67,8 +79,9 @@ typedef struct {
   onnx_nodes_t *nodes;
   const char *prefix;            /* Of its names. */
   const ge_tensors_t *arguments; /* Its owner's inputs, or NULL for the root. */
-  char *alive;
+  const ge_condition_t *alive;
   int depth;
+  bool is_call; /* Its results may be dead. */
 } ge_scope_t;
 
 typedef struct {
@@ -78,7 +91,7 @@ typedef struct {
   char *name;          /* With the scope's prefix. */
   ge_tensors_t inputs; /* An unconnected one has an empty name. */
   ge_tensors_t outputs;
-  char *alive;
+  const ge_condition_t *alive;
   const ge_gear_t *gear;         /* NULL if it is in all. */
   const ge_gear_t *output_gears; /* One for each output, if it starts them. */
   int made;                      /* Tensors of its own making. */
@@ -113,9 +126,13 @@ static inline char *ge_read(const ge_tensor_t *tensor) {
   return tensor->ref ? tensor->ref->current : tensor->name;
 }
 
-/* Adds a node under the op's name. The first gives it the op's own outputs, `count` of them. */
+/* Adds a node under the op's name, which runs if the op is alive. The first gives it the op's own
+ * outputs, `count` of them. */
 Onnx__NodeProto *ge_emit_own(ge_op_t *op, const char *type, onnx_names_t inputs, size_t count);
 Onnx__NodeProto *ge_emit(ge_op_t *op, const char *type, onnx_names_t inputs);
+
+/* The same for a node that cannot fail, and that runs on a dead side too. Returns its output. */
+char *ge_emit_always(ge_op_t *op, const char *type, onnx_names_t inputs);
 
 onnx_names_t ge_names(ged_arena_t *arena, char *const *names, size_t count);
 #define GE_NAMES(op, ...)                                                                          \
@@ -146,12 +163,30 @@ GED_MUST_USE ged_status_t ge_need_inputs(const ge_op_t *op, size_t count);
 ge_translate_fn ge_translate_data, ge_translate_constant, ge_translate_file, ge_translate_variable,
     ge_translate_get_next;
 
-/* control.c */
-ge_translate_fn ge_translate_switch, ge_translate_switch_n, ge_translate_merge, ge_translate_frame;
-ge_translate_fn ge_translate_call, ge_translate_if, ge_translate_case, ge_translate_while;
+/* switch.c */
+ge_translate_fn ge_translate_switch, ge_translate_switch_n, ge_translate_merge;
 
-/* Where both conditions hold. Either may be NULL. */
-char *ge_both_alive(ge_op_t *op, char *a, char *b);
+/* Where both conditions hold. */
+const ge_condition_t *ge_both_alive(ge_op_t *op, const ge_condition_t *a, const ge_condition_t *b);
+
+/* Makes a run fail if a result is dead in a scope that is alive. */
+void ge_require_alive(const ge_scope_t *scope, ge_tensors_t *results);
+
+/* guard.c */
+
+/* A graph of these nodes, in which those that have a guard stand in the bodies of ge.When nodes. */
+Onnx__GraphProto *ge_new_graph(ge_model_t *model, onnx_nodes_t nodes, onnx_names_t inputs,
+                               onnx_names_t outputs);
+
+/* control.c */
+ge_translate_fn ge_translate_frame, ge_translate_call, ge_translate_if, ge_translate_case,
+    ge_translate_while;
+
+/* The one element of x, in that type. */
+char *ge_as_scalar(ge_op_t *op, char *x, ged_dtype_t dtype);
+
+/* Gives a ge.Case its next branch. */
+void ge_add_branch(ge_op_t *op, Onnx__NodeProto *node, onnx_nodes_t nodes, onnx_names_t results);
 
 /* Writes one of an op's subgraphs into `nodes`. `role` keeps its names apart from its other uses'.
  */

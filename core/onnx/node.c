@@ -17,6 +17,14 @@ ged_value_t *onnx_refuse(onnx_node_t *n, ged_code_t code, const char *format, ..
   return NULL;
 }
 
+void onnx_warn(onnx_node_t *n, const char *text) {
+  ged_graph_t *root = n->importer->root;
+  for (size_t i = 0; i < root->notes.warnings.size; i++)
+    if (strstr(root->notes.warnings.data[i], text)) return;
+  GED_PUSH(&root->arena, &root->notes.warnings,
+           ged_arena_printf(&root->arena, "node \"%s\": %s", n->b->origin, text));
+}
+
 onnx_item_t onnx_item(onnx_node_t *n, size_t index) {
   return onnx_symbol_item(n->importer, index < n->input_count ? n->step->inputs[index] : NULL);
 }

@@ -29,6 +29,10 @@ GED_PRINTF(3, 4) ged_value_t *onnx_refuse(onnx_node_t *n, ged_code_t code, const
 #define onnx_fail(n, ...) onnx_refuse(n, GED_INVALID_ARGUMENT, __VA_ARGS__)
 #define onnx_unsupported(n, ...) onnx_refuse(n, GED_UNIMPLEMENTED, __VA_ARGS__)
 
+/* Adds to the plan's warnings. It is only for a node whose meaning the file leaves open: what ged
+ * would compute wrongly is refused. Of the nodes that give one text, the first is named. */
+void onnx_warn(onnx_node_t *n, const char *text);
+
 /* Inputs. An index past the last is an input left out. */
 onnx_item_t onnx_item(onnx_node_t *n, size_t index);
 onnx_item_t onnx_empty_sequence(onnx_node_t *n);

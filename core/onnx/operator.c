@@ -30,10 +30,19 @@ const onnx_operator_t *const onnx_training_families[] = {
     onnx_state_ops,           onnx_optimizer_ops, onnx_gradient_ops,
     onnx_window_gradient_ops, onnx_random_ops,    NULL};
 
-const onnx_operator_t *const onnx_ge_families[] = {
-    ge_activation_ops, ge_elementwise_ops, ge_gear_ops, ge_index_ops,
-    ge_reduce_ops,     ge_matrix_ops,      ge_norm_ops, ge_shape_ops,
-    ge_state_ops,      ge_window_ops,      NULL};
+const onnx_operator_t *const onnx_ge_families[] = {ge_activation_ops,
+                                                   ge_collective_ops,
+                                                   ge_control_ops,
+                                                   ge_elementwise_ops,
+                                                   ge_gear_ops,
+                                                   ge_index_ops,
+                                                   ge_reduce_ops,
+                                                   ge_matrix_ops,
+                                                   ge_norm_ops,
+                                                   ge_shape_ops,
+                                                   ge_state_ops,
+                                                   ge_window_ops,
+                                                   NULL};
 
 ged_map_t onnx_index_operators(ged_arena_t *arena) {
   ged_map_t index = {0};

@@ -49,9 +49,9 @@ extern const onnx_operator_t onnx_gradient_ops[], onnx_optimizer_ops[], onnx_ran
 
 /* The same for GE's operators; see core/ge/ge.h. */
 #define ONNX_GE_DOMAIN "ge"
-extern const onnx_operator_t ge_activation_ops[], ge_elementwise_ops[], ge_gear_ops[],
-    ge_index_ops[], ge_matrix_ops[], ge_norm_ops[], ge_reduce_ops[], ge_shape_ops[], ge_state_ops[],
-    ge_window_ops[];
+extern const onnx_operator_t ge_activation_ops[], ge_collective_ops[], ge_control_ops[],
+    ge_elementwise_ops[], ge_gear_ops[], ge_index_ops[], ge_matrix_ops[], ge_norm_ops[],
+    ge_reduce_ops[], ge_shape_ops[], ge_state_ops[], ge_window_ops[];
 
 /* The tables of each domain, ending with NULL. */
 extern const onnx_operator_t *const onnx_families[], *const onnx_training_families[],

@@ -44,14 +44,15 @@ def counting(size=1, outputs=("next_a",), names="ab"):
     )
 
 
-def regression():
-    """A step of gradient descent on w, with an all-reduce."""
+def regression(grouped=False):
+    """A step of gradient descent on w. `grouped` gives it an all-reduce."""
+    summing = "ged.AllReduce" if grouped else "Identity"
     nodes = [
         *(variable("w", 8, 1), get_next("xs", "x", 4, 8), get_next("ys", "y", 4, 1)),
         *(node("MatMul", "x w", "forward"), node("Sub", "forward y", "error")),
         node("ReduceSumSquare", "error", "loss", keepdims=0),
         *(node("Transpose", "x", "xt"), node("MatMul", "xt error", "gradient")),
-        *(node("ged.AllReduce", "gradient", "summed"), node("Mul", "summed rate", "change")),
+        *(node(summing, "gradient", "summed"), node("Mul", "summed rate", "change")),
         *(node("Sub", "w change", "updated"), node("ged.Assign", "w updated", "")),
     ]
     rate = {"name": "rate", "dtype": FLOAT32, "floats": [0.02]}

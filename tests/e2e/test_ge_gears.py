@@ -222,3 +222,23 @@ def test_an_inconsistent_graph_is_refused(build, message):
 def test_a_gear_option_is_refused_for_it(build):
     with pytest.raises(ged.Error, match="brings its own gears"):
         build(inline_form(), input_shape="x:-1,4", dynamic_batch_size=GEARS)
+
+
+def test_a_gear_may_hold_a_switch(build):
+    g = Graph()
+    x, i = g.data("x", [5, 4]), g.data("i", [], "int64")
+    results = []
+    for own in switch(g, x, selector(g)):
+        sides = g.op("Switch", own, g.op("Less", i, 4), outputs=2)
+        column = g.op("GatherV2", port(sides, 1), g.op("Pack", i), 1)
+        results.append(g.op("ReduceSum", g.op("Merge", sides, column), [1]))
+    graph = build(g.returns(merge(g, *results)))
+    assert_allclose(graph.run({"x": W.T[:2], "i": 1})["output_0"], W[1, :2])
+    assert_allclose(graph.run({"x": W.T[:1], "i": 9})["output_0"], W.T[:1].sum(1), 1e-6)
+
+
+def test_an_input_is_not_changed_within_a_gear(build):
+    g = Graph()
+    copies = switch(g, g.data("x", [5, 4], type="RefData"), selector(g))
+    with pytest.raises(ged.UnimplementedError, match="cannot be changed within a gear"):
+        build(g.returns(merge(g, *(g.op("AssignAdd", x, 1.0) for x in copies))))

@@ -43,16 +43,16 @@ def test_a_sample_matches(gectl, package_session, tmp_path, data):
     )
     gectl("run", model, "--data", data, "--out", tmp_path)
     assert_outputs(numbered(tmp_path, "output"), numbered(data, "output"))
-    graph = package_session.build(model)  # Unknown extents stay so.
+    graph = package_session.build(model, gelu="tanh")  # Unknown extents stay so.
     inputs = zip(graph.summary.inputs, numbered(data, "input"), strict=True)
     outputs = graph.run({info.name: value for info, value in inputs})
     assert_outputs(list(outputs.values()), numbered(data, "output"))
 
 
-def run_ranks(daemon, models, inputs):
+def run_ranks(daemon, models, inputs, group="job"):
     def run(rank):
         with ged.connect(daemon.address) as client, client.session() as session:
-            session.join(str(models[0]), rank=rank, size=len(models), timeout=60)
+            session.join(f"{models[0]}/{group}", rank=rank, size=len(models), timeout=60)
             graph = session.build(models[rank])
             names = [info.name for info in graph.summary.inputs]
             return list(graph.run(dict(zip(names, inputs[rank], strict=True))).values())
@@ -88,6 +88,77 @@ def test_an_all_reduce_takes_any_reduction(daemon, tmp_path, reduction, ranks):
     values = values.reshape(ranks, 2, 2)
     for (y,) in run_ranks(daemon, [model.save(tmp_path)] * ranks, values[:, None]):
         assert_array_equal(y, getattr(np, reduction)(values, axis=0))
+
+
+def all_reduces(folder, *groups):
+    """A group is its name, or all of a node's attributes."""
+    g = Graph()
+    x = g.data("x", [1])
+    listed = [{"group": each} if isinstance(each, str) else each for each in groups]
+    return g.returns(*(g.op("HcomAllReduce", x, **each) for each in listed)).save(folder)
+
+
+WORLD, PAIR = "hccl_world_group", "tag=ptd:0;rank_list=0,1"
+OWN = np.float32([[[1]], [[10]]])
+
+
+@pytest.mark.parametrize(
+    "groups",
+    [
+        ["tp", "tp"],
+        [WORLD, PAIR, {}],
+        ["tag=a;rank_list=2,3", {"group": "b", "ranklist": [2, 3]}],
+    ],
+    ids=str,
+)
+def test_the_sessions_group_stands_for_the_one_that_collectives_name(daemon, tmp_path, groups):
+    for outputs in run_ranks(daemon, [all_reduces(tmp_path, *groups)] * 2, OWN, "tp"):
+        assert outputs == [11] * len(groups)
+
+
+def test_a_group_of_one_rank_gives_its_own_values(daemon, tmp_path):
+    model = all_reduces(tmp_path, WORLD, "tag=a;rank_list=0")
+    assert run_ranks(daemon, [model] * 2, OWN) == [[11, 1], [11, 10]]
+
+
+@pytest.mark.parametrize(
+    ("groups", "words"),
+    [
+        (["tp", "dp"], "among the same ranks"),
+        (["tp", WORLD], "among the same ranks"),
+        ([PAIR, "tag=b;rank_list=0,2"], "among the same ranks"),
+        ([PAIR, "tag=b;rank_list=0,1,2"], "among the same ranks"),
+        (["rank_list=a"], "malformed"),
+        (["ob"], 'in group "ob", and the session has joined'),
+        (["tag=b;rank_list=0,1,2"], "list 3 ranks"),
+    ],
+    ids=str,
+)
+def test_a_group_that_is_not_the_sessions_is_refused(daemon, tmp_path, groups, words):
+    with pytest.raises(ged.Error, match=words):
+        run_ranks(daemon, [all_reduces(tmp_path, *groups)] * 2, OWN)
+
+
+def test_a_broadcast_needs_its_root(daemon, package_session, tmp_path):
+    g = Graph()
+    model = g.returns(g.op("HcomBroadcast", g.data("x", [1]), root_rank=2)).save(tmp_path)
+    with pytest.raises(ged.FailedPreconditionError, match="root_rank 2"):
+        run_ranks(daemon, [model] * 2, OWN)
+    with pytest.raises(ged.InvalidArgumentError, match="root_rank is 2"):
+        package_session.build(model, alone=True)
+
+
+def test_a_collective_needs_a_group_or_the_word_that_it_is_alone(package_session, gectl, tmp_path):
+    model, x = all_reduces(tmp_path, PAIR, {"reduction": "max"}), np.float32([3])
+    with pytest.raises(ged.FailedPreconditionError, match=r"in no group.*alone"):
+        package_session.build(model).run({"x": x})
+    assert list(package_session.build(model, alone=True).run({"x": x}).values()) == [3, 3]
+    np.save(tmp_path / "input_0.npy", x)
+    gectl("compile", model, "-o", tmp_path / "rank.plan")
+    for flags in ([], ["--plan", tmp_path / "rank.plan"]):
+        assert "in no group" in gectl.refusal("run", model, "--data", tmp_path, *flags)
+    gectl("run", model, "--data", tmp_path, "--out", tmp_path, "--alone")
+    assert numbered(tmp_path, "output") == [3, 3]
 
 
 def test_the_manuals_command_converts_a_text_dump(gectl, tmp_path):
@@ -160,6 +231,113 @@ def test_a_switch_leaves_one_side_dead(build, package_session):
         assert package_session.read_variables(["v"])["v"].tolist() == v
 
 
+def fails_on_one_side(g, kind):
+    """A Switch of a vector, and what its true side computes, which fails for the vector [9]."""
+    sides = g.op("Switch", g.data("x", [-1], "int64"), g.data("taken", [], "bool"), outputs=2)
+    x = port(sides, 1)
+    risky = {
+        "index": lambda: g.op("Gather", [5, 6, 7], x),
+        "division": lambda: g.op("Div", x, g.op("Sub", 9, x)),
+        "shape": lambda: g.op("Reshape", g.op("Reshape", x, [2, 1]), [-1]),
+        "size": lambda: g.op("Fill", g.op("ReduceSum", g.op("Sub", 2, x), [0]), 4),
+    }
+    return sides, risky[kind]()
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [("index", [5, 7]), ("division", [0, 0]), ("shape", [0, 2]), ("size", [4, 4])],
+)
+def test_a_dead_side_cannot_fail_the_run(build, kind, expected):
+    g = Graph()
+    graph = build(g.returns(g.op("Merge", *fails_on_one_side(g, kind))))
+    assert graph.run({"x": [9], "taken": False})["output_0"].tolist() == [9]
+    assert graph.run({"x": [0, 2], "taken": True})["output_0"].tolist() == expected
+    with pytest.raises((ged.InvalidArgumentError, ged.OutOfRangeError)):
+        graph.run({"x": [9], "taken": True})
+
+
+def test_a_dead_tensor_is_not_returned(build):
+    g = Graph()
+    graph = build(g.returns(fails_on_one_side(g, "index")[1]))
+    assert graph.run({"x": [1], "taken": True})["output_0"].tolist() == [6]
+    with pytest.raises(ged.InvalidArgumentError, match="dead side"):
+        graph.run({"x": [1], "taken": False})
+
+
+@pytest.mark.parametrize("known", [False, True])
+@pytest.mark.parametrize(
+    ("outer", "inner", "i", "expected"), [(0, 0, 9, -9), (0, 1, 9, -9), (1, 0, 9, 18), (1, 1, 1, 7)]
+)
+def test_switches_nest_and_follow_one_another(build, known, outer, inner, i, expected):
+    g = Graph()
+    feeds = {"i": np.int64(i)} | ({} if known else {"a": np.bool_(outer), "b": np.bool_(inner)})
+    x = g.data("i", [], "int64")
+    a, b = (bool(outer), bool(inner)) if known else (g.data(each, [], "bool") for each in "ab")
+    a = a if isinstance(a, str) else g.const(a)
+    first = g.op("Switch", x, a, outputs=2)
+    second = g.op("Switch", port(first, 1), port(g.op("Switch", b, a, outputs=2), 1), outputs=2)
+    axis = g.op("Cast", 0, after(g.op("Identity", port(first, 1))), dst_type=3)
+    chosen = g.op("Merge", second, g.op("GatherV2", [5, 6, 7], port(second, 1), axis))
+    merged = g.op("Merge", first, g.op("Add", chosen, port(first, 1)))
+    again = g.op("Switch", merged, a, outputs=2)
+    graph = build(g.returns(g.op("Merge", g.op("Neg", again), port(again, 1))))
+    assert graph.run(feeds)["output_0"] == expected
+
+
+def test_a_dead_loop_or_call_is_not_run(build):
+    g = Graph()
+    cond, body, picking = g.subgraph(), g.subgraph(), g.subgraph()
+    cond.returns(cond.op("NotEqual", cond.argument(0), 0))
+    body.returns(body.op("Sub", body.argument(0), 1))
+    picking.returns(picking.op("Gather", [5, 6, 7], picking.argument(0)))
+    n = g.data("n", [], "int64")
+    sides = g.op("Switch", n, g.op("Greater", n, 0), outputs=2)
+    loop = g.op("While", port(sides, 1), subgraphs=[cond, body])
+    picked = g.op("PartitionedCall", port(sides, 1), subgraphs=[picking])
+    graph = build(g.returns(g.op("Merge", sides, g.op("Add", loop, picked))))
+    assert [graph.run({"n": n}, timeout=60)["output_0"] for n in (-9, 2)] == [-9, 7]
+
+
+@pytest.mark.parametrize("kind", ["RefData", "Data"])
+def test_a_changed_input_is_returned(build, kind):
+    g = Graph()
+    w, v, kept = (g.data(name, [-1], type=kind) for name in ("w", "v", "kept"))
+    taken = g.data("taken", [], "bool")
+    g.op("AssignAdd", w, port(g.op("Switch", kept, taken, outputs=2), 1))
+    graph = build(g.returns(g.op("AssignSub", v, kept)))
+    for taken in (False, True):
+        outputs = graph.run({"w": ROW, "v": ROW, "kept": 3 * ROW, "taken": taken})
+        assert list(outputs) == ["output_0", "updated_w"]
+        assert_outputs(list(outputs.values()), [-2 * ROW, 4 * ROW if taken else ROW])
+
+
+def test_a_batch_norm_that_infers_changes_no_statistics(build):
+    g = Graph()
+    mean, variance = (g.data(name, [4], type="RefData") for name in ("mean", "variance"))
+    y = g.op("BatchNormV3", X, ROW, ROW, mean, variance, is_training=False, epsilon=0.0)
+    outputs = build(g.returns(y)).run({"mean": ROW, "variance": np.ones(4, "f")})
+    assert_outputs(list(outputs.values()), [(X - ROW) * ROW + ROW])
+
+
+def test_gelu_warns_until_its_form_is_given(build):
+    g = Graph()
+    x = g.data("x", [-1])
+    g.returns(g.op("Gelu", x), g.op("GeluGrad", g.op("OnesLike", x), x, x))
+    with pytest.warns(ged.BuildWarning, match="option gelu") as caught:
+        unstated = build(g, input_shape="x:-1", dynamic_batch_size=[1, 2])
+    assert len(caught) == 1
+    tanh, erf = build(g, gelu="tanh"), build(g, gelu="erf")
+    assert not tanh.summary.warnings
+    assert not erf.summary.warnings
+    of_tanh, of_erf = [-0.0036374, -0.0115842], [-0.0040497, -0.0119456]
+    for graph, expected in [(unstated, of_tanh), (tanh, of_tanh), (erf, of_erf)]:
+        outputs = graph.run({"x": np.float32([-3])}).values()
+        assert [each.item() for each in outputs] == pytest.approx(expected, abs=1e-6)
+    with pytest.raises(ged.InvalidArgumentError, match="tanh or erf"):
+        build(g, gelu="exact")
+
+
 def scaling(owner, index, factor):
     branch = owner.subgraph()
     return branch.returns(branch.op("Mul", branch.argument(index), factor))
@@ -208,6 +386,13 @@ def test_a_file_constant_lies_beside_the_model(build, gectl, tmp_path):
     assert_array_equal(np.load(tmp_path / "output_0.npy"), np.maximum(X, 0))
 
 
+def test_a_file_constant_may_be_part_of_its_file(build, tmp_path):
+    g = Graph()
+    w = g.op("FileConstant", file_path="w", shape=[4], dtype=DT_FLOAT, offset=16, length=16)
+    (tmp_path / "w").write_bytes(X.tobytes())
+    assert_array_equal(build(g.returns(g.op("Neg", w))).run()["output_0"], -X[1])
+
+
 def test_gears_fill_unknown_extents(build):
     g = Graph()
     graph = build(
@@ -245,6 +430,9 @@ REFUSALS = {
     r"\(Enter\): TensorFlow 1 loop frames": lambda g: g.op("Enter", X),
     r'the edge "nobody:0" has no producer': lambda g: g.op("Relu", "nobody:0"),
     r"has no output 1": lambda g: g.op("Relu", port(g.const(X), 1)),
+    r"a queue cannot be read on one side": lambda g: g.op(
+        "GetNext", after(g.op("Identity", g.op("Switch", X, True, outputs=2)))
+    ),
     r"on a cycle": lambda g: g.op("Relu", "r:0", name="r"),
     r"attribute alpha is not supported": lambda g: g.op("Relu", X, alpha=1.0),
     r"shrink_axis_mask": lambda g: g.op("StridedSliceV2", X, 0, 1, shrink_axis_mask=1),

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import ged
 from ge_models import DT_FLOAT, DT_INT64, Graph, assert_outputs, floats, port
 
 
 @pytest.fixture
 def build(package_session, tmp_path):
-    return lambda graph: package_session.build(graph.save(tmp_path))
+    return lambda graph: package_session.build(graph.save(tmp_path), alone=True)
 
 
 def softmax(x):
@@ -168,6 +169,39 @@ OPS = {
     "ConcatV2 with an empty vector": ((X, ROW[:0], Y, 1), {"N": 3}, np.hstack([X, Y])),
     "Range of fractions": ((np.float32(0), 1, 0.04), {}, np.arange(25, dtype="f") / 25),
     "BNInferGrad": ((X, ROW, POSITIVE[0]), {"epsilon": 0.5}, X * ROW / (POSITIVE[0] + 0.5) ** 0.5),
+    "BNInferGrad without epsilon": ((X, ROW, 0 * ROW), {}, 100 * X * ROW),
+    "BNTrainingUpdateGrad without epsilon": (
+        (X, Y, 0 * ROW, 0 * ROW),
+        {},
+        100 * (X * Y).sum(0),
+        X.sum(0),
+    ),
+    "BNTrainingReduceGrad without epsilon": (
+        (X, Y, 0 * ROW, 0 * ROW, ROW, 0 * ROW, 0 * ROW),
+        {},
+        100 * X * ROW,
+    ),
+    "AddN of halves": ((np.float16([2048]), *[np.float16([1])] * 4), {"N": 5}, np.float16([2052])),
+    "ApplyAdam of halves": (
+        (np.float16([1]), *np.float16([[0], [0]]), 0.9, 0.999, 0.5, 0.9, 0.999, 1e-8, [1e-4]),
+        {},
+        np.float16([0.5015]),
+    ),
+    "Equal of halves and a number": ((np.float16([0.1, 1]), 0.1), {}, np.array([True, False])),
+    "FloorDiv at the least integer": (
+        (np.int32([-(2**31)]), np.int32(3)),
+        {},
+        np.int32([-715827883]),
+    ),
+    "Lerp at its end": ((np.float32([1e8]), [1.0], 1.0), {}, np.float32([1])),
+    "ReduceAll of numbers": ((np.int32([[-1, 0], [-1, 2]]), [1]), {}, np.array([False, True])),
+    "ReduceSum of bools": ((np.ones(256, bool), [0]), {}, np.bool_(True)),
+    "MaxPoolWithArgmaxV1 with its indices": (
+        (np.float32([[[[150, 1, 2, 3], [4, 5, 9, 7]], [[1, np.nan, 3, 3], [4, 5, 3, 0]]]] * 2),),
+        POOL,
+        np.float32([[[[150, 9]], [[np.nan, 3]]]] * 2),
+        np.int32([[[[0, 6]], [[1, 2]]]] * 2),
+    ),
     "MaxPoolWithArgmaxV1 of one image": ((IMAGE,), POOL, BLOCKS.max((2, 4))),
     "MaxPoolGradWithArgmaxV1 of one image": (
         (IMAGE, BLOCKS.max((2, 4))),
@@ -231,3 +265,32 @@ def test_tensorflows_layouts_give_what_nchw_gives(build):
     y, dx, dw = plain = run("NCHW", "NCHW", (0, 1, 2, 3), (0, 1, 2, 3))
     assert_outputs(run("NHWC", "HWCN", (0, 2, 3, 1), (2, 3, 1, 0)), plain)
     assert_allclose([(dx * x).sum(), (dw * w).sum()], (y * dy).sum(), rtol=1e-4)
+
+
+def test_a_batch_norms_variance_survives_a_large_mean(build):
+    g = Graph()
+    x = g.data("x", [3, 4])
+    sums = g.op("BNTrainingReduce", x, outputs=2)
+    update = g.op("BNTrainingUpdate", x, sums, port(sums, 1), *[ROW] * 4, outputs=5)
+    outputs = build(g.returns(port(update, 4))).run({"x": X + 1e4})
+    assert_outputs(list(outputs.values()), [(X + 1e4).var(0, "d").astype("f")])
+
+
+@pytest.mark.parametrize("op", ["NLLLoss", "SparseSoftmaxCrossEntropyWithLogits"])
+def test_a_negative_label_fails_the_run(build, op):
+    g = Graph()
+    graph = build(g.returns(g.op(op, X, g.data("labels", [3], "int64"))))
+    with pytest.raises(ged.OutOfRangeError, match="index"):
+        graph.run({"labels": np.array([0, -1, 2])})
+
+
+def test_a_large_average_pool_shares_its_gradient(build):
+    g = Graph()
+    dy, wanted = floats(1, 2, 2, 3), np.zeros((1, 2, 13, 17), "f")
+    for row, column in np.ndindex(2, 3):
+        part = wanted[..., 3 * row : 3 * row + 9, 2 * column : 2 * column + 12]
+        part += dy[..., row, column, None, None] / 108
+    window = {"ksize": [1, 1, 9, 12], "strides": [1, 1, 3, 2], "pads": [1, 0, 0, 1]}
+    shape = [1, 2, 12, 16]
+    dx = g.op("AvgPoolV2Grad", shape, g.data("dy", dy.shape), exclusive=False, **window)
+    assert_outputs(list(build(g.returns(dx)).run({"dy": dy}).values()), [wanted[..., 1:, :16]])

@@ -100,7 +100,10 @@ def test_a_waiting_member_holds_up_nothing_of_its_own_or_of_others(connection, p
     waiting = started(connection, pool, totals, first, [1])
     assert first.read_variables("total")["total"].tolist() == [0, 0]
     assert [x.outputs["y"][0] for x in first.build(summing()).loop(None, feed([5]))] == [5]
-    assert run(connection.session(), 3) == [3, 3]
+    outsider = connection.session()
+    assert outsider.build(reducing(), alone=True).run({"x": full(3, 2)})["y"].tolist() == [3, 3]
+    with pytest.raises(ged.FailedPreconditionError, match="in no group"):
+        run(outsider)
     assert (totals(second, [2]), waiting.result()) == ([3], [8])
 
 

@@ -221,7 +221,8 @@ def test_the_budget_is_flat_over_ten_thousand_steps_and_is_given_back(start_daem
 
 
 def test_a_profiled_run_has_breakdowns_and_a_trace(session, tmp_path):
-    model = regression()
+    model = regression(grouped=True)
+    session.join(session.id, 0, 1)
     model.nodes[3].name = name = 'a "quoted" </node>\\é'
     session.write_variables({"w": full(0, 8, 1)})
     feeds = {"xs": [[full(1, 4, 8)]] * 3, "ys": [[full(1, 4, 1)]] * 3}

@@ -214,7 +214,7 @@ def test_a_damaged_record_hides_no_roll_back_and_no_group(kept):
     graph = counting()
     graph.nodes.append(node("ged.AllReduce", "step", "sum"))
     graph.outputs.append("sum")
-    session.add(graph)
+    session.add(counting())
     version = session.write({"a": full(0, 1), "b": full(0, 1)})
     session.steps(ONE)
     member = Kept(kept)

@@ -154,8 +154,10 @@ def test_members_that_commit_at_different_points_still_agree(host, index, steps)
     graph = model(nodes, {"index": (INT64, [])}, ["y"], one=ONE, shape=np.array([1 << 23]))
     sessions, name = [host.session(), host.session()], next(_names)
     graphs = [start_counting(session, graph) for session in sessions]
+    own_group = sessions[0].join(next(_names), 0, 1)
     for _ in range(3):
         graphs[0].run({"index": 0})
+    own_group.leave()
     for rank, session in enumerate(sessions):
         session.join(name, rank, 2)
     results = at_once((graphs[0].run, {"index": 0}), (graphs[1].run, {"index": index}))

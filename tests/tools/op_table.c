@@ -88,7 +88,8 @@ int main(void) {
   print_operators(onnx_families, true);
   puts("\n## The training domain\n\n[training-ops.md](training-ops.md) defines these.\n");
   print_operators(onnx_training_families, false);
-  puts("\n## GE IR\n\n[ge-ir.md](ge-ir.md) has the rest. `Scalar`, `FirstAlive` and `GearValues` "
+  puts("\n## GE IR\n\n[ge-ir.md](ge-ir.md) has the rest. `Scalar`, `When`, `Alive`, `FirstAlive` "
+       "and `GearValues` "
        "are the\n"
        "translation's own.\n");
   print_operators(onnx_ge_families, false);

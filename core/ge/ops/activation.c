@@ -23,9 +23,23 @@ static ged_value_t *lower_saved_result_grad(onnx_node_t *n) {
                   GE_VALUES(n->in[1], n->in[0]), NULL);
 }
 
+static bool gelu_is_erf(onnx_node_t *n) {
+  ged_gelu_form_t form = n->importer->options->gelu;
+  if (form == GED_GELU_UNSTATED)
+    onnx_warn(n,
+              "Gelu is taken as the tanh form, but torchair writes it for the erf form too, which "
+              "differs by up to 5e-4. Say which the model has with the option gelu: tanh or erf");
+  return form == GED_GELU_ERF;
+}
+
+static ged_value_t *lower_gelu(onnx_node_t *n) {
+  return unary(n, gelu_is_erf(n) ? GED_OP_GELU : GED_OP_GELU_TANH, n->in[0]);
+}
+
 static ged_value_t *lower_gelu_grad(onnx_node_t *n) {
+  const char *form = gelu_is_erf(n) ? "none" : "tanh";
   return ge_apply(n, "ged.GeluBackward", n->in, 2,
-                  GE_WITH(onnx_new_string(n->importer->scratch, "approximate", "tanh")));
+                  GE_WITH(onnx_new_string(n->importer->scratch, "approximate", form)));
 }
 
 static ged_value_t *lower_swish(onnx_node_t *n) {
@@ -69,7 +83,7 @@ static ged_value_t *lower_hard_swish_grad(onnx_node_t *n) {
 }
 
 const onnx_operator_t ge_activation_ops[] = {
-    {"Gelu", ge_lower_unary, 0, 1, 1, GE_OPEN, .core = GED_OP_GELU_TANH},
+    {"Gelu", lower_gelu, 0, 1, 1, GE_OPEN},
     {"GeluGrad", lower_gelu_grad, 0, 2, 3, GE_OPEN},
     {"HardSigmoid", lower_hard_sigmoid, 0, 1, 1, GE_REAL},
     {"HardSigmoidGrad", lower_hard_sigmoid_grad, 0, 2, 2, GE_REAL},

@@ -40,16 +40,25 @@ static ged_value_t *lower_floor_div(onnx_node_t *n) {
   pair_t p = pair_of(n, n->in[0], n->in[1]);
   ged_value_t *x = onnx_widen(n, p.x), *y = onnx_widen(n, p.y);
   if (is_float(x)) return cast(n, unary(n, GED_OP_FLOOR, divide(n, x, y)), p.result);
-  return cast(n, divide(n, sub(n, x, binary(n, GED_OP_MOD, x, y)), y), p.result);
+  /* Div truncates, which is one too high where the two remainders differ. */
+  ged_value_t *is_floor = equal(n, binary(n, GED_OP_MOD, x, y), binary(n, GED_OP_FMOD, x, y));
+  ged_value_t *quotient = divide(n, x, y);
+  return cast(n, where(n, is_floor, quotient, with(n, GED_OP_SUB, quotient, 1)), p.result);
+}
+
+/* As in PyTorch, a float scalar is rounded to the type of the tensor that it is compared with. */
+static pair_t compared(onnx_node_t *n) {
+  pair_t p = pair_of(n, n->in[0], n->in[1]);
+  return is_float(p.x) ? (pair_t){cast(n, p.x, p.result), cast(n, p.y, p.result)} : p;
 }
 
 static ged_value_t *lower_compare(onnx_node_t *n) {
-  pair_t p = pair_of(n, n->in[0], n->in[1]);
+  pair_t p = compared(n);
   return binary(n, n->op->core, p.x, p.y);
 }
 
 static ged_value_t *lower_swapped(onnx_node_t *n) {
-  pair_t p = pair_of(n, n->in[0], n->in[1]);
+  pair_t p = compared(n);
   return binary(n, n->op->core, p.y, p.x);
 }
 
@@ -77,7 +86,7 @@ static ged_value_t *lower_cast(onnx_node_t *n) {
 static ged_value_t *lower_add_n(onnx_node_t *n) {
   ge_only(n, "N", (int64_t)n->input_count);
   ged_value_t *sum = n->in[0];
-  for (size_t i = 1; i < n->input_count; i++) sum = add(n, sum, onnx_tensor(n, i));
+  for (size_t i = 1; i < n->input_count; i++) sum = add(n, sum, onnx_widen(n, onnx_tensor(n, i)));
   return sum;
 }
 
@@ -121,9 +130,12 @@ static ged_value_t *lower_add_combined(onnx_node_t *n) {
   return combine(n, GED_OP_ADD, n->in[0], term);
 }
 
+/* From the nearer end, so that a weight of 0 or 1 gives that end exactly. */
 static ged_value_t *lower_lerp(onnx_node_t *n) {
-  ged_value_t *gap = sub(n, n->in[1], n->in[0]);
-  return add(n, n->in[0], mul(n, gap, cast(n, n->in[2], dtype_of(gap))));
+  ged_value_t *gap = sub(n, n->in[1], n->in[0]), *weight = cast(n, n->in[2], dtype_of(gap));
+  ged_value_t *near_start = with(n, GED_OP_LESS, unary(n, GED_OP_ABS, weight), 0.5);
+  weight = where(n, near_start, weight, with(n, GED_OP_SUB, weight, 1));
+  return add(n, where(n, near_start, n->in[0], n->in[1]), mul(n, gap, weight));
 }
 
 static ged_value_t *triangle(onnx_node_t *n, bool upper) {
@@ -139,7 +151,7 @@ static ged_value_t *lower_triu(onnx_node_t *n) { return triangle(n, true); }
 const onnx_operator_t ge_elementwise_ops[] = {
     {"Abs", ge_lower_unary, 0, 1, 1, GE_OPEN, .core = GED_OP_ABS},
     {"Add", lower_binary, 0, 2, 2, GE_OPEN, .core = GED_OP_ADD},
-    {"AddN", lower_add_n, 0, 1, ONNX_VARIADIC, GE_OPEN},
+    {"AddN", lower_add_n, 0, 1, ONNX_VARIADIC, GE_WIDE},
     {"Addcdiv", lower_add_combined, 0, 4, 4, GE_WIDE, .core = GED_OP_DIV},
     {"Addcmul", lower_add_combined, 0, 4, 4, GE_WIDE, .core = GED_OP_MUL},
     {"AxpyV2", lower_axpy, 0, 3, 3, GE_WIDE, .core = GED_OP_ADD},

@@ -57,7 +57,8 @@ static rows_t read_rows(onnx_node_t *n, ged_value_t *target, ged_value_t *weight
   rows_t r = {rank_of(n->in[0]) == 1 ? onnx_unsqueeze(n, n->in[0], 0) : n->in[0]};
   r.labels = RESHAPE(n, cast(n, target, GED_I64), extent(r.x, 0), 1);
   r.ignored = equal(n, r.labels, ged_emit_const(n->b, &(ged_type_t){GED_I64}, &ignore_index));
-  r.labels = where(n, r.ignored, like(n, r.labels, 0), r.labels);
+  r.labels =
+      onnx_as_classes(n, where(n, r.ignored, like(n, r.labels, 0), r.labels), extent(r.x, 1));
   r.weights = where(n, r.ignored, like(n, r.x, 0),
                     weight ? onnx_gather(n, weight, r.labels, 0) : like(n, r.x, 1));
   return r;
@@ -115,7 +116,7 @@ static ged_value_t *lower_cross_entropy(onnx_node_t *n) {
   if (n->op->core == GED_OP_CROSS_ENTROPY) {
     ged_value_t *labels = onnx_per_index(n, "labels", cast(n, n->in[1], GED_I64), log_p, 0);
     wanted = cast(n, is_class(n, labels, extent(log_p, 1)), dtype_of(log_p));
-    terms = onnx_gather_elements(n, log_p, labels, 1);
+    terms = onnx_gather_elements(n, log_p, onnx_as_classes(n, labels, extent(log_p, 1)), 1);
   } else {
     terms = mul(n, log_p, wanted);
   }

@@ -99,12 +99,31 @@ static ged_value_t *running(onnx_node_t *n, ged_value_t *old, ged_value_t *batch
   return add(n, scaled(n, old, 1 - factor), scaled(n, batch, factor));
 }
 
+enum { SUM = 1, SQUARE_SUM };
+
+/* Whether a BNTrainingUpdate's sums are those of a BNTrainingReduce of its own x. */
+static bool sums_are_own(const onnx_node_t *n) {
+  onnx_symbol_t *const *inputs = n->step->inputs;
+  const onnx_step_t *reduce = inputs[SUM]->producer;
+  return reduce && onnx_is_ge_op(reduce->proto, "BNTrainingReduce") &&
+         reduce->proto->n_output > 1 && *reduce->inputs == *inputs &&
+         reduce->outputs[0] == inputs[SUM] && reduce->outputs[1] == inputs[SQUARE_SUM];
+}
+
+/* The mean square less the squared mean cancels where the mean is large, so x serves if it can. */
+static onnx_covariance_t batch_statistics(const batch_t *b) {
+  onnx_node_t *n = b->n;
+  ged_value_t *mean = divide(n, per_channel(b, SUM), b->count),
+              *square = divide(n, per_channel(b, SQUARE_SUM), b->count);
+  if (sums_are_own(n)) return onnx_covariance(n, b->x, b->x, b->others);
+  return (onnx_covariance_t){mean, mean, unary(n, GED_OP_RELU, sub(n, square, mul(n, mean, mean)))};
+}
+
 static ged_value_t *lower_training_update(onnx_node_t *n) {
-  enum { SUM = 1, SQUARE_SUM, SCALE, OFFSET, MEAN, VARIANCE };
+  enum { SCALE = 3, OFFSET, MEAN, VARIANCE };
   batch_t b = read_batch(n, 0);
-  ged_value_t *mean = divide(n, per_channel(&b, SUM), b.count),
-              *square = divide(n, per_channel(&b, SQUARE_SUM), b.count);
-  ged_value_t *variance = unary(n, GED_OP_RELU, sub(n, square, mul(n, mean, mean)));
+  onnx_covariance_t own = batch_statistics(&b);
+  ged_value_t *mean = own.mean_a, *variance = own.covariance;
   ged_value_t *correction =
       divide(n, b.count, with(n, GED_OP_MAX, with(n, GED_OP_SUB, b.count, 1), 1));
   set_per_channel(&b, 1, running(n, per_channel(&b, MEAN), mean));
@@ -114,10 +133,16 @@ static ged_value_t *lower_training_update(onnx_node_t *n) {
   return normalized(&b, mean, variance, SCALE);
 }
 
+/* GE's batch norm gradients have a default epsilon of their own. */
+static ged_value_t *inverse_for_gradient(onnx_node_t *n, ged_value_t *variance) {
+  ged_value_t *sum = with(n, GED_OP_ADD, variance, onnx_real(n, "epsilon", 1e-4F));
+  return divide(n, like(n, sum, 1), unary(n, GED_OP_SQRT, sum));
+}
+
 /* x, less its mean and over its deviation. Those are inputs from `statistics` on. */
 static ged_value_t *standardized(const batch_t *b, size_t statistics) {
   ged_value_t *centred = sub(b->n, b->x, per_channel(b, statistics));
-  return mul(b->n, centred, inverse_deviation(b->n, per_channel(b, statistics + 1)));
+  return mul(b->n, centred, inverse_for_gradient(b->n, per_channel(b, statistics + 1)));
 }
 
 static ged_value_t *lower_update_grad(onnx_node_t *n) {
@@ -134,13 +159,13 @@ static ged_value_t *lower_reduce_grad(onnx_node_t *n) {
               *level = divide(n, per_channel(&b, DIFF_OFFSET), b.count);
   ged_value_t *gain = per_channel(&b, SCALE),
               *trend = add(n, mul(n, standardized(&b, MEAN), slope), level);
-  gain = mul(n, gain, inverse_deviation(n, per_channel(&b, VARIANCE)));
+  gain = mul(n, gain, inverse_for_gradient(n, per_channel(&b, VARIANCE)));
   return like_first(n, mul(n, sub(n, wide(n, DY), trend), gain));
 }
 
 static ged_value_t *lower_infer_grad(onnx_node_t *n) {
   batch_t b = read_batch(n, 0);
-  ged_value_t *inverse = inverse_deviation(n, per_channel(&b, 2));
+  ged_value_t *inverse = inverse_for_gradient(n, per_channel(&b, 2));
   return like_first(n, mul(n, b.x, mul(n, per_channel(&b, 1), inverse)));
 }
 

@@ -28,11 +28,11 @@ bool ge_channels_last(onnx_node_t *n) {
   return ONNX_CHOOSE(n, "data_format", formats) >= 3;
 }
 
-ged_value_t *ge_apply(onnx_node_t *n, const char *op, ged_value_t *const *inputs, size_t count,
-                      Onnx__AttributeProto *const *attributes) {
+ged_value_t *ge_apply_for(onnx_node_t *n, size_t result, const char *op, ged_value_t *const *inputs,
+                          size_t count, Onnx__AttributeProto *const *attributes) {
   ged_arena_t *arena = n->importer->scratch;
-  Onnx__NodeProto *proto =
-      onnx_new_node(arena, "", op, (onnx_names_t){.size = count}, (onnx_names_t){.size = 1});
+  Onnx__NodeProto *proto = onnx_new_node(arena, "", op, (onnx_names_t){.size = count},
+                                         (onnx_names_t){.size = result + 1});
   for (; attributes && *attributes; attributes++) onnx_add_attribute(arena, proto, *attributes);
   return onnx_apply(n, proto, inputs);
 }

@@ -41,10 +41,11 @@ static inline ged_value_t *ge_sum(onnx_node_t *n, ged_value_t *x, onnx_axes_t ax
   return onnx_squeeze(n, onnx_reduce(n, GED_OP_REDUCE_SUM, x, axes), axes);
 }
 
-/* The first result of another operator, such as "Range" or "ged.GeluBackward". `attributes` ends
- * with NULL. */
-ged_value_t *ge_apply(onnx_node_t *n, const char *op, ged_value_t *const *inputs, size_t count,
-                      Onnx__AttributeProto *const *attributes);
+/* Result 0 or 1 of another operator, such as "Range" or "ged.GeluBackward". `attributes` ends with
+ * NULL. */
+ged_value_t *ge_apply_for(onnx_node_t *n, size_t result, const char *op, ged_value_t *const *inputs,
+                          size_t count, Onnx__AttributeProto *const *attributes);
+#define ge_apply(n, ...) ge_apply_for(n, 0, __VA_ARGS__)
 
 #define GE_VALUES(...) (ged_value_t *[]){__VA_ARGS__}, GED_COUNT(((ged_value_t *[]){__VA_ARGS__}))
 #define GE_WITH(...) ((Onnx__AttributeProto *[]){__VA_ARGS__, NULL})

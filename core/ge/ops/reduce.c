@@ -13,9 +13,14 @@ static ged_value_t *reduced(onnx_node_t *n, ged_value_t *x) {
   return keeps ? y : onnx_squeeze(n, y, axes);
 }
 
+/* A sum of bools is whether any is true. */
 static ged_value_t *lower_reduce(onnx_node_t *n) {
   ged_dtype_t dtype = dtype_of(n->in[0]);
-  return cast(n, reduced(n, dtype == GED_BOOL ? cast(n, n->in[0], GED_U8) : n->in[0]), dtype);
+  return cast(n, reduced(n, dtype == GED_BOOL ? cast(n, n->in[0], GED_I64) : n->in[0]), dtype);
+}
+
+static ged_value_t *lower_logical_reduce(onnx_node_t *n) {
+  return cast(n, reduced(n, cast(n, cast(n, n->in[0], GED_BOOL), GED_U8)), GED_BOOL);
 }
 
 static ged_value_t *lower_cast_reduce(onnx_node_t *n) {
@@ -88,8 +93,8 @@ const onnx_operator_t ge_reduce_ops[] = {
     {"Cumsum", lower_cumsum, 0, 2, 2, GE_OPEN, ONNX_INPUT(1)},
     {"LogSoftmaxGrad", lower_log_softmax_grad, 0, 2, 2, GE_OPEN},
     {"LogSoftmaxV2", lower_softmax, 0, 1, 1, GE_OPEN, .core = GED_OP_LOG_SOFTMAX},
-    {"ReduceAll", lower_reduce, 0, 2, 2, GE_OPEN, ONNX_INPUT(1), GED_OP_REDUCE_MIN},
-    {"ReduceAny", lower_reduce, 0, 2, 2, GE_OPEN, ONNX_INPUT(1), GED_OP_REDUCE_MAX},
+    {"ReduceAll", lower_logical_reduce, 0, 2, 2, GE_OPEN, ONNX_INPUT(1), GED_OP_REDUCE_MIN},
+    {"ReduceAny", lower_logical_reduce, 0, 2, 2, GE_OPEN, ONNX_INPUT(1), GED_OP_REDUCE_MAX},
     {"ReduceMax", lower_reduce, 0, 2, 2, GE_OPEN, ONNX_INPUT(1), GED_OP_REDUCE_MAX},
     {"ReduceMean", lower_reduce, 0, 2, 2, GE_OPEN, ONNX_INPUT(1), GED_OP_REDUCE_MEAN},
     {"ReduceMeanWithCast", lower_cast_reduce, 0, 2, 2, GE_OPEN, ONNX_INPUT(1), GED_OP_REDUCE_MEAN},

@@ -104,11 +104,11 @@ static ged_value_t *lower_conv_filter(onnx_node_t *n) {
 }
 
 /* Its lists are [1, h, w, 1], whatever the layout is. */
-static ged_value_t *apply_pool(onnx_node_t *n, const char *op, ged_value_t *const *inputs,
-                               size_t count) {
+static ged_value_t *apply_pool(onnx_node_t *n, size_t result, const char *op,
+                               ged_value_t *const *inputs, size_t count) {
   onnx_require(n, "ksize");
-  ged_value_t *y = ge_apply(
-      n, op, inputs, count,
+  ged_value_t *y = ge_apply_for(
+      n, result, op, inputs, count,
       GE_WITH(pick(n, "ksize", 1, "kernel_shape", ONNX_LIST(1, 2)),
               pick(n, "strides", 1, "strides", ONNX_LIST(1, 2)),
               pick(n, "dilation", 1, "dilations", ONNX_LIST(1, 2)),
@@ -117,17 +117,26 @@ static ged_value_t *apply_pool(onnx_node_t *n, const char *op, ged_value_t *cons
   return as_image(n, y, n->in[0]);
 }
 
-/* argmax is opaque, and the gradient finds the maxima again, so any tensor of its shape will do. */
+/* As in PyTorch, argmax holds each maximum's place in its own channel: row * width + column. */
 static ged_value_t *lower_max_pool(onnx_node_t *n) {
-  ged_value_t *y = apply_pool(n, "MaxPool", GE_VALUES(as_nchw(n, n->in[0], image_layout(n))));
-  onnx_set(n, 1, cast(n, y, ge_dtype(n, "dtype", GED_I32)));
-  return y;
+  ged_value_t *x = as_nchw(n, n->in[0], image_layout(n));
+  ged_dtype_t dtype = ge_dtype(n, "dtype", GED_I32);
+  if (x && onnx_wants(n, 1)) {
+    ged_value_t *plane = onnx_dim_value(n, dim_max(n, dim_span(n, x, 2, RANK), 1), GED_I64);
+    ged_value_t *places = binary(n, GED_OP_MOD, apply_pool(n, 1, "MaxPool", &x, 1), plane);
+    if (dtype != GED_I32 && dtype != GED_I64)
+      return onnx_unsupported(n, "argmax is supported only as i32 or i64");
+    onnx_set(n, 1, cast(n, places, dtype));
+  }
+  return apply_pool(n, 0, "MaxPool", &x, 1);
 }
 
+/* It finds the maxima in x again, which is faster than computing argmax. */
 static ged_value_t *lower_max_pool_grad(onnx_node_t *n) {
   onnx_ignore(n, "dtype");
   ged_value_t *x = as_nchw(n, n->in[0], image_layout(n));
-  return apply_pool(n, "ged.MaxPoolBackward", GE_VALUES(as_nchw(n, n->in[1], image_layout(n)), x));
+  return apply_pool(n, 0, "ged.MaxPoolBackward",
+                    GE_VALUES(as_nchw(n, n->in[1], image_layout(n)), x));
 }
 
 /* Its lists are as a convolution's. */

@@ -84,9 +84,7 @@ static ged_value_t *lower_get_next(onnx_node_t *n) {
   return NULL;
 }
 
-static ged_value_t *lower_all_reduce(onnx_node_t *n) {
-  return unary(n, GED_OP_ALL_REDUCE, n->in[0]);
-}
+static ged_value_t *lower_all_reduce(onnx_node_t *n) { return onnx_all_reduce(n, n->in[0]); }
 
 const onnx_operator_t onnx_state_ops[] = {
     {"Variable", lower_variable},
