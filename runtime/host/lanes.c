@@ -8,19 +8,22 @@
  * time of cores that it uses, and the ready one whose time is least goes first. One that has been
  * away starts from the time of the one served last, so it neither waits nor has anything saved up.
  * A long kernel gives way at a preemption point. Its threads then sleep where they are, and spare
- * ones stand in for them until it has ended. */
+ * ones stand in for them until it has ended. One that is long overdue at a preemption point loses
+ * its cores all the same, and its threads share them with others until they get there. */
 #include "core/alloc.h"
 #include "core/clock.h"
 #include "core/threads.h"
 #include "runtime/host/parallel.h"
 #include "runtime/host/preempt.h"
 #include "runtime/host/streams.h"
+#include "runtime/host/subnormals.h"
 #include "runtime/rendezvous.h"
 
 enum {
-  TIME_SLICE_NS = 8 * 1000 * 1000,     /* What a kernel gets before it has to give way. */
-  CANCEL_CHECK_NS = 100 * 1000 * 1000, /* How often a suspended kernel looks at its flag. */
-  REFILL_NS = 1000,                    /* The least that asking for work is charged. */
+  TIME_SLICE_NS = 8 * 1000 * 1000, /* What a kernel gets before it has to give way. */
+  OVERDUE_NS = 100 * 1000 * 1000,  /* Past the end of a slice. */
+  CHECK_NS = 50 * 1000 * 1000,     /* Between looks for cancelled or overdue kernels. */
+  REFILL_NS = 1000,                /* The least that asking for work is charged. */
 };
 
 struct ged_lanes {
@@ -29,6 +32,8 @@ struct ged_lanes {
   TAILQ_HEAD(contexts, context) contexts; /* By virtual time. */
   int64_t virtual_ns;                     /* That of the context served last. */
   int idle_cores; /* Negative for the moment that a cancelled kernel takes to end. */
+  LIST_HEAD(, ged_running_kernel) running;
+  int64_t next_check_ns; /* Of those. */
   bool stopping;
   ged_threads_t threads;
   ged_helpers_t *helpers;
@@ -43,6 +48,8 @@ typedef struct ged_running_kernel {
   int64_t charged_until_ns;
   bool has_spares;
   pthread_cond_t resumed;
+  pthread_t lane;
+  LIST_ENTRY(ged_running_kernel) link;
 } running_t;
 
 /* Set on a lane for which a spare one has been started. */
@@ -196,6 +203,28 @@ static void end_time_slice(struct ged_lanes *lanes, running_t *kernel) {
   pthread_cond_signal(&lanes->work);
 }
 
+/* Gives false if CHECK_NS have passed without a signal. */
+static bool wait_briefly(struct ged_lanes *lanes, pthread_cond_t *condition) {
+  int64_t until_ns = ged_now_ns() + CHECK_NS;
+  return !pthread_cond_clockwait(condition, &lanes->mutex, CLOCK_MONOTONIC,
+                                 &(struct timespec){until_ns / 1000000000, until_ns % 1000000000});
+}
+
+/* Waits for a run, and meanwhile deals with the kernels that come to no preemption point. It may
+ * return early. A collective's results go to other ranks, so it is never made to flush. */
+static void wait_and_supervise(struct ged_lanes *lanes, pthread_cond_t *condition) {
+  if (wait_briefly(lanes, condition) || ged_now_ns() < lanes->next_check_ns) return;
+  lanes->next_check_ns = ged_now_ns() + CHECK_NS;
+  running_t *kernel;
+  LIST_FOREACH(kernel, &lanes->running, link) {
+    const stream_t *stream = kernel->stream;
+    if (ged_cancelled(kernel->preemption.cancel) && !STAILQ_FIRST(&stream->commands)->ticket)
+      ged_subnormals_flush(kernel->lane);
+    if (!stream->suspended && ged_coarse_now_ns() >= kernel->preemption.due_ns + OVERDUE_NS)
+      end_time_slice(lanes, kernel);
+  }
+}
+
 /* Called without the mutex, by any thread of the kernel. */
 static void yield_cores(ged_preemption_t *preemption) {
   running_t *kernel = (running_t *)preemption;
@@ -203,11 +232,8 @@ static void yield_cores(ged_preemption_t *preemption) {
   pthread_mutex_lock(&lanes->mutex);
   if (!kernel->stream->suspended && ged_coarse_now_ns() >= preemption->due_ns)
     end_time_slice(lanes, kernel);
-  while (kernel->stream->suspended && !ged_cancelled(preemption->cancel)) {
-    int64_t until_ns = ged_now_ns() + CANCEL_CHECK_NS;
-    pthread_cond_clockwait(&kernel->resumed, &lanes->mutex, CLOCK_MONOTONIC,
-                           &(struct timespec){until_ns / 1000000000, until_ns % 1000000000});
-  }
+  while (kernel->stream->suspended && !ged_cancelled(preemption->cancel))
+    wait_briefly(lanes, &kernel->resumed);
   if (kernel->stream->suspended) resume(lanes, kernel);
   pthread_mutex_unlock(&lanes->mutex);
 }
@@ -238,7 +264,9 @@ static void run_kernel(struct ged_lanes *lanes, context_t *context, stream_t *st
                       context,
                       stream,
                       cores_needed(stream),
-                      .resumed = PTHREAD_COND_INITIALIZER};
+                      .resumed = PTHREAD_COND_INITIALIZER,
+                      .lane = pthread_self()};
+  LIST_INSERT_HEAD(&lanes->running, &kernel, link);
   start_time_slice(&kernel);
   stream->running = true;
   lanes->idle_cores -= kernel.width;
@@ -248,8 +276,11 @@ static void run_kernel(struct ged_lanes *lanes, context_t *context, stream_t *st
   ged_preemption = &kernel.preemption;
   ged_status_t status = launch(context, command, kernel.width);
   ged_preemption = NULL;
+  ged_subnormals_restore();
   if (command->span) command->span->end_ns = ged_now_ns();
   pthread_mutex_lock(&lanes->mutex);
+  LIST_REMOVE(&kernel, link);
+  if (stream->suspended) resume(lanes, &kernel); /* It was overdue, and has ended without cores. */
   charge(lanes, &kernel);
   stream->running = false;
   lanes->idle_cores += kernel.width;
@@ -355,7 +386,7 @@ ged_status_t ged_host_run(ged_context_t *common, ged_issue_fn issue, void *data,
   struct ged_lanes *lanes = context->device->lanes;
   ged_host_start(common, issue, data, cancel);
   pthread_mutex_lock(&lanes->mutex);
-  while (!context->done) pthread_cond_wait(&context->ended, &lanes->mutex);
+  while (!context->done) wait_and_supervise(lanes, &context->ended);
   context->started = false;
   pthread_mutex_unlock(&lanes->mutex);
   return context->status;
@@ -373,7 +404,7 @@ ged_status_t ged_host_wait(ged_context_t *const *contexts, size_t count, size_t 
   pthread_mutex_lock(&lanes->mutex);
   for (size_t i = 0; i < count; i++) watched(&watch, i)->watch = &watch;
   while ((*out_index = first_ended(&watch)) == count && !all_stalled(&watch))
-    pthread_cond_wait(&watch.changed, &lanes->mutex);
+    wait_and_supervise(lanes, &watch.changed);
   for (size_t i = 0; i < count; i++) watched(&watch, i)->watch = NULL;
   if (*out_index < count) watched(&watch, *out_index)->started = false;
   pthread_mutex_unlock(&lanes->mutex);

@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <linux/futex.h>
 #include <sched.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -12,6 +13,7 @@
 #include "core/machine.h"
 #include "core/threads.h"
 #include "runtime/host/preempt.h"
+#include "runtime/host/subnormals.h"
 
 /* A wait spins at first, because waking a thread takes longer than many kernels do. Then it offers
  * its core to any other thread, which costs nothing if there is none, and at last it sleeps. */
@@ -53,6 +55,7 @@ typedef struct helper {
   region_t *region;
   int part;
   atomic_int callers_cpu;
+  pthread_t thread;
   _Alignas(LINE_PAIR) struct helper *next; /* Among the free ones, or those of one region. */
 } helper_t;
 
@@ -64,6 +67,7 @@ struct ged_helpers {
 
 static _Thread_local ged_helpers_t *own_helpers;
 static _Thread_local region_t *own_region;
+static _Thread_local helper_t *_Atomic own_team; /* Those that this thread has borrowed. */
 static _Thread_local int64_t crowded_until_ns;
 
 static void pause_briefly(void) {
@@ -122,12 +126,15 @@ static void leave_cpu(int cpu) {
 
 static void help(void *data) {
   helper_t *helper = data;
+  helper->thread = pthread_self();
   while (helper->state != DISMISSED) {
     await_change(&helper->state, IDLE, for_an_offer);
     leave_cpu(helper->callers_cpu);
     if (!take_offer(helper, RUNNING)) continue;
     ged_preemption = helper->region->preemption;
     run_part(helper->region, helper->part);
+    ged_preemption = NULL;
+    ged_subnormals_restore();
     publish(&helper->state, IDLE);
   }
   free(helper);
@@ -203,6 +210,7 @@ void ged_parallel(int parts, void (*run)(void *data, int part), void *data) {
     atomic_store_explicit(&helper->callers_cpu, cpu, memory_order_relaxed);
     publish(&helper->state, OFFERED);
   }
+  if (team) atomic_store_explicit(&own_team, team, memory_order_release);
   run_part(&region, 0);
   while (next_part < parts) run_part(&region, next_part++);
   for (helper_t *helper = team; helper; helper = helper->next)
@@ -210,7 +218,14 @@ void ged_parallel(int parts, void (*run)(void *data, int part), void *data) {
   for (helper_t *helper = team; helper; helper = helper->next)
     while (value_of(&helper->state) == RUNNING)
       await_change(&helper->state, RUNNING, for_other_parts);
-  if (team) give_back(own_helpers, team);
+  if (!team) return;
+  atomic_store_explicit(&own_team, NULL, memory_order_release);
+  give_back(own_helpers, team);
+}
+
+void ged_parallel_signal_helpers(int number) {
+  for (const helper_t *helper = own_team; helper; helper = helper->next)
+    if (value_of(&helper->state) == RUNNING) pthread_kill(helper->thread, number);
 }
 
 void ged_parallel_barrier(void) {

@@ -24,5 +24,8 @@ void ged_helpers_use(ged_helpers_t *helpers);
 /* Calls `run` once for each part, with the caller's ged_preemption, and returns when all have. */
 void ged_parallel(int parts, void (*run)(void *data, int part), void *data);
 
+/* Sends a signal to the helpers that work for the calling thread. A signal handler may call it. */
+void ged_parallel_signal_helpers(int number);
+
 /* Returns once every part of the calling thread's region has come here. */
 void ged_parallel_barrier(void);

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -80,6 +81,29 @@ def test_long_kernels_take_turns_with_other_steps_and_can_be_cancelled(start_dae
         assert all(isinstance(run.exception(PATIENCE), ged.Error) for run in runs)
         wait_until(lambda: not client.stats().runs_active, "the kernels to end", PATIENCE)
         wait_until(lambda: thread_names(daemon) == at_rest, "the spare threads to end")
+
+
+def test_a_product_of_subnormals_stalls_nobody_and_is_not_flushed(start_daemon):
+    """On Intel's processors one tile of the large product takes half a minute."""
+    large, _ = endless("float", [4096, 4096], "a = Abs(e) b = Cos(a) y = MatMul(a, b)")
+    small = parse("g (float[64, 64] a, float[64, 64] b) => (y) { y = MatMul(a, b) }")
+    tiny = np.float32(2.0**-140)
+    factors = {"a": np.full((64, 64), tiny), "b": np.ones((64, 64), np.float32)}
+    daemon = start_daemon("--threads", 2)
+    with ged.connect(daemon.address, retry_seconds=0) as client, ThreadPoolExecutor() as pool:
+        brief, session = client.session().build(small.SerializeToString()), client.session()
+        run = pool.submit(session.build(large).run, {"x": np.array([tiny])})
+        try:
+            wait_until(lambda: client.stats().memory_bytes > 1 << 27, "the model")
+            end = time.monotonic() + 1
+            while time.monotonic() < end:
+                assert (brief.run(factors, timeout=10)["y"] == 64 * tiny).all()
+        finally:
+            session.close()
+        run.exception(10)
+        wait_until(lambda: not client.stats().runs_active, "the kernel to end", 10)
+        for _ in range(8):
+            assert (brief.run(factors)["y"] == 64 * tiny).all()
 
 
 def test_a_kernel_that_gives_way_comes_to_the_same_result(start_daemon):

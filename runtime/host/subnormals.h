@@ -1,0 +1,11 @@
+/* On x86, arithmetic on subnormal numbers is some hundred times slower, so a call of oneDNN that
+ * was sized for a tenth of a second may take half a minute. Flushing them to zero would change the
+ * results. But those of a cancelled kernel are thrown away, so a signal has its threads flush. */
+#pragma once
+#include <pthread.h>
+
+/* `thread` must be running a kernel. Unless that has been cancelled, nothing happens. */
+void ged_subnormals_flush(pthread_t thread);
+
+/* Undoes that for the calling thread, whose ged_preemption must be NULL by now. */
+void ged_subnormals_restore(void);
