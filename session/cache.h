@@ -1,5 +1,8 @@
 /* Plans by their key, within a budget of bytes; the least recently used goes first. Only the loop
- * uses it. */
+ * uses it.
+ *
+ * An open plan takes ten to twenty times the size of its file. So of the small plans, which can be
+ * very many, only the latest stay open, and the others are opened again at their next hit. */
 #pragma once
 #include "core/plan.h"
 #include "session/executor.h"
@@ -7,12 +10,15 @@
 
 typedef struct {
   ged_executor_t *executor;
+  ged_budget_t *budget;
   ged_table_t plans;
-  size_t bytes, limit;
+  TAILQ_HEAD(, ged_cached) open_small; /* The least recently used first. */
+  size_t bytes, limit, open_small_bytes;
   uint64_t evictions;
 } ged_cache_t;
 
-void ged_cache_init(ged_cache_t *cache, ged_executor_t *executor, size_t limit);
+void ged_cache_init(ged_cache_t *cache, ged_executor_t *executor, ged_budget_t *budget,
+                    size_t limit);
 void ged_cache_clear(ged_cache_t *cache);
 
 /* Evicts what no longer fits. */

@@ -15,7 +15,7 @@ void ged_service_init(ged_service_t *service, ged_executor_t *executor, ged_devi
                       ged_budget_t *budget, size_t cache_bytes) {
   *service = (ged_service_t){executor, device, budget, .stats = GED__V1__STATS__INIT,
                              .started = time(NULL)};
-  ged_cache_init(&service->cache, executor, cache_bytes);
+  ged_cache_init(&service->cache, executor, budget, cache_bytes);
   service->history = ged_history_create();
   ged_table_init(&service->sessions);
   ged_table_init(&service->flights);

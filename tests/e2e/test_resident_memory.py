@@ -73,3 +73,21 @@ def test_many_small_kernels_are_counted_and_given_back(start_daemon):
             assert status_bytes(pid, "RssAnon") < start + 1.1 * counted + 32 * MIB
         wait_until(lambda: client.stats().memory_bytes < 8 * MIB, "the budget to be freed")
         wait_until(lambda: status_bytes(pid, "RssAnon") < start + 32 * MIB, "the memory back")
+
+
+def test_small_plans_take_little_once_their_sessions_have_closed(start_daemon):
+    """Open, each takes 30 KB."""
+    layers = Layers([conv(8, [3]), conv(8, [5]), conv(8, [1])], ())
+    inputs = [floats(1, 8, length) for length in range(1, 700)]
+    models = [model_of(layers._replace(extents=x.shape), x, open_shapes=False) for x in inputs]
+    with ged.connect(start_daemon().address) as client:
+        with client.session() as session:
+            for model in models:
+                session.build(model.SerializeToString())
+        before = client.stats()
+        assert before.cache_plans == len(models)
+        assert before.cache_bytes < 10 * MIB
+        for model, x in zip(models[:20], inputs, strict=False):
+            outputs = client.session().build(model.SerializeToString()).run({"t0": x})
+            assert_same(list(outputs.values()), reference(model, {"t0": x}))
+        assert client.stats().compiles == before.compiles
