@@ -24,7 +24,7 @@ typedef struct {
   size_t trace_sent;
 } looping_t;
 
-static ged_status_t advance(ged_rpc_t *rpc);
+static ged_handler_t advance, take_batches;
 
 static void note_failure(looping_t *state, ged_status_t status) {
   if (state->failure)
@@ -142,6 +142,12 @@ static ged_status_t batches_copied(ged_rpc_t *rpc) {
   looping_t *state = rpc->state;
   ged_status_t status = state->refusal;
   state->refusal = GED_OK;
+  if (ged_status_code(status) == GED_RESOURCE_EXHAUSTED &&
+      ged_rpc_upload_waits(rpc, take_batches)) {
+    ged_status_free(status);
+    return GED_OK;
+  }
+  if (!status && state->request->n_batches) ged_rpc_upload_advanced(rpc);
   state->blocked = !status && state->chunks_taken < state->request->n_batches;
   if (!status) status = state->blocked ? start_run(rpc) : take_flags(rpc);
   return status ? refuse(rpc, status) : advance(rpc);

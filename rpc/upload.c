@@ -8,11 +8,44 @@ static const int64_t return_ns = 2000000000;
 enum { RETRY_MS = 10 };
 
 struct ged_upload {
+  int64_t began_ns;     /* When its first bytes were taken in, or 0. */
+  ged_handler_t *again; /* After a wait. */
+  /* The rest is ged_rpc_offload_upload's. */
   ged_handler_t *work, *then;
   size_t bytes;
   const char *refusal; /* Why the latest try found no room, or NULL. */
-  int64_t began_ns;    /* When its first bytes were taken in, or 0. */
 };
+
+static struct ged_upload *upload_of(ged_rpc_t *rpc) {
+  if (!rpc->upload) rpc->upload = GED_NEW(&rpc->arena, struct ged_upload, 1);
+  return rpc->upload;
+}
+
+void ged_rpc_upload_advanced(ged_rpc_t *rpc) {
+  struct ged_upload *upload = upload_of(rpc);
+  if (!upload->began_ns) upload->began_ns = ged_now_ns();
+}
+
+static void end_wait(void *data) {
+  ged_rpc_t *rpc = data;
+  if (!ged_rpc_is_over(rpc)) ged_rpc_fail(rpc, rpc->upload->again(rpc));
+  ged_rpc_release(rpc);
+}
+
+bool ged_rpc_upload_waits(ged_rpc_t *rpc, ged_handler_t *again) {
+  struct ged_upload *upload = upload_of(rpc);
+  ged_service_t *service = rpc->service;
+  if (!upload->began_ns) return false; /* Its refusal gives no memory back to the others. */
+  int64_t now = ged_now_ns();
+  if (upload->began_ns >= service->upload_refused_ns ||
+      now - service->upload_refused_ns >= return_ns) {
+    service->upload_refused_ns = now;
+    return false;
+  }
+  upload->again = again;
+  service->executor->set_alarm(service->executor, RETRY_MS, end_wait, ged_rpc_retain(rpc));
+  return true;
+}
 
 static ged_status_t try_work(ged_rpc_t *rpc) {
   struct ged_upload *upload = rpc->upload;
@@ -26,34 +59,26 @@ static ged_status_t try_work(ged_rpc_t *rpc) {
 
 static ged_handler_t tried;
 
-static void try_again(void *data) {
-  ged_rpc_t *rpc = data;
-  ged_rpc_fail(rpc, ged_rpc_offload(rpc, rpc->upload->bytes, try_work, tried));
-  ged_rpc_release(rpc);
+static ged_status_t offload(ged_rpc_t *rpc) {
+  rpc->upload->refusal = NULL;
+  return ged_rpc_offload(rpc, rpc->upload->bytes, try_work, tried);
 }
 
 static ged_status_t tried(ged_rpc_t *rpc) {
-  struct ged_upload *upload = rpc->upload;
-  ged_service_t *service = rpc->service;
-  const char *refusal = upload->refusal;
-  upload->refusal = NULL;
-  int64_t now = ged_now_ns();
-  if (!refusal) {
-    if (!upload->began_ns && upload->bytes) upload->began_ns = now;
-    return upload->then(rpc);
-  }
-  if (upload->began_ns && upload->began_ns < service->upload_refused_ns &&
-      now - service->upload_refused_ns < return_ns) {
-    service->executor->set_alarm(service->executor, RETRY_MS, try_again, ged_rpc_retain(rpc));
-    return GED_OK;
-  }
-  if (upload->began_ns) service->upload_refused_ns = now; /* If not, it has nothing to give back. */
-  return ged_error(GED_RESOURCE_EXHAUSTED, "%s", refusal);
+  const struct ged_upload *upload = rpc->upload;
+  if (upload->refusal)
+    return ged_rpc_upload_waits(rpc, offload)
+               ? GED_OK
+               : ged_error(GED_RESOURCE_EXHAUSTED, "%s", upload->refusal);
+  if (upload->bytes) ged_rpc_upload_advanced(rpc);
+  return upload->then(rpc);
 }
 
 ged_status_t ged_rpc_offload_upload(ged_rpc_t *rpc, size_t bytes, ged_handler_t *work,
                                     ged_handler_t *then) {
-  if (!rpc->upload) rpc->upload = GED_NEW(&rpc->arena, struct ged_upload, 1);
-  *rpc->upload = (struct ged_upload){work, then, bytes, .began_ns = rpc->upload->began_ns};
-  return ged_rpc_offload(rpc, bytes, try_work, tried);
+  struct ged_upload *upload = upload_of(rpc);
+  upload->work = work;
+  upload->then = then;
+  upload->bytes = bytes;
+  return offload(rpc);
 }

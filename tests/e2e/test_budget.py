@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import queue
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -220,6 +221,20 @@ def test_of_two_uploads_that_fit_one_at_a_time_one_succeeds(start_daemon, kind):
         each.send(28 * MIB)
     with ThreadPoolExecutor(2) as pool:
         assert any(list(pool.map(Upload.succeeds, uploads)))
+
+
+def test_a_loop_waits_for_the_memory_of_an_upload_that_was_refused(start_daemon):
+    client = Client(start_daemon("--memory-bytes=64MiB", "--reserve-bytes=0").address)
+    loop, other = Upload(Session(client), "queue", 30 * MIB), Session(client)
+    loop.send(4 * MIB)
+    wait_until(lambda: session_bytes(client) >= 4 * MIB, "the loop's first bytes")
+    other.upload(bytes(44 * MIB))
+    with exhausted("memory_bytes"):
+        other.upload(bytes(30 * MIB))
+    loop.send(26 * MIB)
+    time.sleep(0.3)
+    other.close()
+    assert loop.succeeds()
 
 
 @pytest.mark.parametrize("size", [3 * MIB, 20 * MIB])
