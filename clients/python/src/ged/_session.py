@@ -223,6 +223,11 @@ class Session:
         if sync in self._syncs:
             self._syncs.remove(sync)
 
+    @property
+    def is_open(self) -> bool:
+        """Whether this script has neither closed nor left it, nor closed its client."""
+        return self._channel.is_open and not self._is_abandoned and not self._is_closed
+
     def answers(self) -> bool:
         """Whether calls are worth making on the way out. A slow daemon is waited for only if it has
         the sole copy of some training."""
