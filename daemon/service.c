@@ -27,9 +27,9 @@ ged_status_t ged_daemon_start_service(ged_daemon_t *daemon) {
   service->store = daemon->store;
   if (config->shared.endpoint.host)
     GED_TRY(ged_shared_open(&config->shared, service->executor, service->budget, &service->shared));
-  if (!service->store) return GED_OK;
-  GED_TRY(ged_status_wrap(ged_service_restore(service), "cannot use the state folder %s",
-                          config->state_dir));
+  if (service->store)
+    GED_TRY(ged_status_wrap(ged_service_restore(service), "cannot use the state folder %s",
+                            config->state_dir));
   ged_reclaimer_start(service);
   return GED_OK;
 }

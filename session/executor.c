@@ -7,12 +7,30 @@ typedef struct {
   void *object;
 } garbage_t;
 
+/* The disposals that one call of ged_hasten_disposals waits for. */
+typedef struct {
+  ged_job_t job;
+  ged_event_t done;
+  size_t unfinished; /* Its job, and the disposals that workers had begun. */
+  ged_arena_t arena;
+  GED_VEC(garbage_t) garbage; /* What the job frees, the newest first. */
+} batch_t;
+
 typedef struct ged_disposal {
   ged_job_t job;
   garbage_t garbage;
-  atomic_bool is_taken; /* By its worker, or by ged_hasten_disposals. */
+  atomic_bool is_taken; /* By its worker, or by a batch. */
+  bool is_hastened;
+  batch_t *waiter; /* The batch that waits for its worker, or NULL. */
   LIST_ENTRY(ged_disposal) link;
 } disposal_t;
+
+static void finish_part(void *data) {
+  batch_t *batch = data;
+  if (--batch->unfinished) return;
+  batch->done.handle(batch->done.data);
+  free(batch);
+}
 
 static bool dispose(void *data, ged_context_t *context) {
   (void)context;
@@ -25,6 +43,7 @@ static bool dispose(void *data, ged_context_t *context) {
 static void disposed(void *data) {
   disposal_t *disposal = data;
   LIST_REMOVE(disposal, link);
+  if (disposal->waiter) finish_part(disposal->waiter);
   free(disposal);
 }
 
@@ -35,13 +54,6 @@ void ged_dispose(ged_executor_t *executor, void (*destroy)(void *object), void *
   executor->submit(executor, &disposal->job);
 }
 
-typedef struct {
-  ged_job_t job;
-  ged_event_t done;
-  ged_arena_t arena;
-  GED_VEC(garbage_t) garbage; /* The newest first. */
-} batch_t;
-
 static bool dispose_batch(void *data, ged_context_t *context) {
   (void)context;
   batch_t *batch = data;
@@ -51,24 +63,26 @@ static bool dispose_batch(void *data, ged_context_t *context) {
   return false;
 }
 
-static void batch_disposed(void *data) {
-  batch_t *batch = data;
-  batch->done.handle(batch->done.data);
-  free(batch);
-}
-
 bool ged_hasten_disposals(ged_executor_t *executor, ged_event_t done) {
   batch_t *batch = GED_CALLOC(batch_t);
-  *batch = (batch_t){{dispose_batch, {batch_disposed, batch}, .is_disk_work = true}, done};
-  for (disposal_t *each = LIST_FIRST(&executor->disposals); each; each = LIST_NEXT(each, link))
-    if (!atomic_exchange(&each->is_taken, true))
+  *batch = (batch_t){{dispose_batch, {finish_part, batch}, .is_disk_work = true}, done};
+  for (disposal_t *each = LIST_FIRST(&executor->disposals); each; each = LIST_NEXT(each, link)) {
+    if (each->is_hastened) continue;
+    each->is_hastened = true;
+    if (atomic_exchange(&each->is_taken, true)) {
+      each->waiter = batch;
+      batch->unfinished++;
+    } else {
       GED_PUSH(&batch->arena, &batch->garbage, each->garbage);
-  bool has_any = batch->garbage.size > 0;
-  if (has_any)
+    }
+  }
+  if (batch->garbage.size) {
+    batch->unfinished++;
     executor->submit(executor, &batch->job);
-  else
-    free(batch);
-  return has_any;
+  }
+  if (batch->unfinished) return true;
+  free(batch);
+  return false;
 }
 
 static void release_blob(void *blob) { ged_blob_release(blob); }

@@ -55,8 +55,9 @@ typedef struct ged_executor {
 /* Frees an object on a worker, because returning gigabytes to the system takes a while. */
 void ged_dispose(ged_executor_t *executor, void (*destroy)(void *object), void *object);
 
-/* Has a disk thread take over the disposals that still wait for a worker, and then posts `done`.
- * False, and nothing is posted, if there are none. */
+/* Has a disk thread take over the disposals that still wait for a worker. The loop calls `done`
+ * once those, and the ones that workers have begun, have ended. False, and `done` is not called, if
+ * there are none that an earlier call does not cover. */
 bool ged_hasten_disposals(ged_executor_t *executor, ged_event_t done);
 
 /* Releases a blob in the same way. Accepts NULL. */

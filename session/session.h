@@ -41,7 +41,7 @@ typedef struct {
   time_t started;
   int64_t upload_refused_ns;  /* When memory last ran out for one: see rpc/upload.h. */
   ged_store_t *store;         /* NULL without a state folder. */
-  ged_reclaimer_t *reclaimer; /* Likewise. */
+  ged_reclaimer_t *reclaimer; /* NULL until the daemon starts it. */
   ged_shared_t *shared;       /* NULL without Redis. */
   ged_history_t *history;
   size_t failed_checkpoints; /* Of those that clearing it began. */

@@ -1,5 +1,5 @@
-/* Makes room in the daemon's memory budget by unloading idle sessions, the least recently used
- * first, whenever a reservation does not fit.
+/* Makes room in the daemon's memory budget whenever a reservation does not fit: by freeing what has
+ * been let go of and, with a store, by unloading idle sessions, the least recently used first.
  *
  * A thread other than the loop waits until the memory is free. The loop cannot wait, so what it
  * reserves may exceed the budget by the bytes that are being freed. Unloading needs only the loop
@@ -7,7 +7,7 @@
 #pragma once
 #include "session/session.h"
 
-/* On the loop's thread. The service has a store, and from now on its budget calls the reclaimer. */
+/* On the loop's thread. From now on the service's budget calls the reclaimer. */
 void ged_reclaimer_start(ged_service_t *service);
 
 /* On the loop, before the executor closes: nothing more is unloaded. These two accept NULL. */

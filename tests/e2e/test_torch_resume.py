@@ -139,6 +139,17 @@ def test_every_tensor_that_steps_change_is_handed_back(session):
     assert (script.model.seen, total, script.model[1].num_batches_tracked) == (40, 5, 5)
 
 
+def test_running_out_of_memory_still_hands_the_training_back(start_daemon, capsys):
+    script = Script(None, model=lambda: nn.Sequential(nn.Linear(12, 1024), nn.Linear(1024, 1024)))
+    with ged.connect(start_daemon("--memory-bytes", "48MiB").address) as client:
+        with pytest.raises(ged.ResourceExhaustedError), client.session() as session:
+            trainer = script.trainer(session)
+            trainer.run(labelled(1, (rows, 12))[0] for rows in range(2, 32))  # A graph for each.
+        assert not client.sessions()
+    assert script.optimizer.state[script.model[1].weight]["step"] == trainer.global_step > 0
+    assert "ged:" not in capsys.readouterr().err
+
+
 def test_a_trainers_block_deletes_nothing_of_an_abandoned_session(kept):
     with ged.connect(kept.address) as client:
         with client.session() as session, Script().trainer(session) as trainer:

@@ -107,9 +107,10 @@ class Update:
             if not steps[position]:
                 continue
             names = {slot: self._slot_name(position, slot) for slot in _SLOTS}
-            tensors = self._variables.read(self._variables.stored.intersection(names.values()))
             state = {} if self._is_sgd else {"step": steps[position].float()}
-            state |= {slot: tensors[name] for slot, name in names.items() if name in tensors}
+            for slot, name in names.items():  # One by one, since the daemon copies what it sends.
+                if name in self._variables.stored:
+                    state[slot] = self._variables.read([name])[name]
             states[self._state.entries[position].tensor] = state
         return states
 

@@ -510,7 +510,12 @@ class Trainer:
             now = self._script_versions()
             pairs = zip(self._state.entries, then.model, now.model, strict=True)
             unchanged = [entry for entry, old, new in pairs if old == new]
-            self._copy_back(unchanged, with_optimizer=then.optimizer == now.optimizer)
+            with_optimizer = then.optimizer == now.optimizer
+            try:
+                self._copy_back(unchanged, with_optimizer)
+            except ged.ResourceExhaustedError:
+                self._programs.close()  # A read needs room, which the graphs may have taken.
+                self._copy_back(unchanged, with_optimizer)
 
     def _copy_back(self, entries: Iterable[Entry], with_optimizer: bool) -> None:
         self._catch_up()
