@@ -8,18 +8,53 @@
 #define STORED GED_ASCEND_STORED
 #define ANY GED_ASCEND_ANY
 
-static bool is_planar(const ged_call_t *call) { return call->inputs[0]->rank <= 4; }
-static bool has_few_batches(const ged_call_t *call) { return call->inputs[0]->rank <= 6; }
-static bool has_wide_labels(const ged_call_t *call) {
-  return GED_ASCEND_INDICES >> call->inputs[1]->dtype & 1;
-}
-static bool assigns_or_adds(const ged_call_t *call) {
-  int64_t reduction = call->attrs[GED_SCATTER_REDUCTION].ints[0];
-  return reduction == GED_SCATTER_ASSIGN ||
-         (reduction == GED_SCATTER_ADD && REALS >> call->inputs[0]->dtype & 1);
+/* aclnn's limits on a convolution. An unknown number is negative, and so within them all. */
+enum { MAX_EXTENT = 1000000, MAX_GROUPS = 65535, MAX_DILATION = 255, MAX_KERNEL = 255 };
+
+/* The mapping may write the pads out, so they count. */
+static bool has_short_extents(const ged_call_t *call, const ged_type_t *type) {
+  for (int axis = 0; axis < type->rank; axis++) {
+    int64_t room = MAX_EXTENT;
+    for (int side = GED_WINDOW_BEFORE; side <= GED_WINDOW_AFTER && axis >= 2; side++)
+      room -= ged_min(ged_max(call->attrs[side].ints[axis - 2], 0), MAX_EXTENT);
+    if (ged_dim_known(type->dims[axis]) && type->dims[axis] > room) return false;
+  }
+  return true;
 }
 
-static const struct ged_ascend_limit planar = {is_planar, "1 or 2 spatial axes"},
+static int64_t count_groups(const ged_call_t *call, const ged_type_t *result) {
+  if (call->op != GED_OP_CONV_FILTER_GRADIENT) return call->attrs[GED_WINDOW_GROUPS].ints[0];
+  return result->dims[1] > 0 ? call->inputs[1]->dims[1] / result->dims[1] : 1;
+}
+
+static bool is_small_convolution(const ged_call_t *call, const ged_type_t *result) {
+  const ged_type_t *filter = call->op == GED_OP_CONV_FILTER_GRADIENT ? result : call->inputs[1];
+  for (int axis = 2; axis < filter->rank; axis++)
+    if (call->attrs[GED_WINDOW_DILATIONS].ints[axis - 2] > MAX_DILATION ||
+        (call->op != GED_OP_CONV && filter->dims[axis] > MAX_KERNEL))
+      return false;
+  return result->rank <= 4 && count_groups(call, result) <= MAX_GROUPS &&
+         has_short_extents(call, call->inputs[0]) && has_short_extents(call, call->inputs[1]) &&
+         has_short_extents(call, result);
+}
+
+static bool has_few_batches(const ged_call_t *call, const ged_type_t *result) {
+  (void)result;
+  return call->inputs[0]->rank <= 6;
+}
+
+static bool has_wide_labels(const ged_call_t *call, const ged_type_t *result) {
+  (void)result;
+  return GED_ASCEND_INDICES >> call->inputs[1]->dtype & 1;
+}
+
+static bool assigns_or_adds(const ged_call_t *call, const ged_type_t *result) {
+  int64_t reduction = call->attrs[GED_SCATTER_REDUCTION].ints[0];
+  return reduction == GED_SCATTER_ASSIGN ||
+         (reduction == GED_SCATTER_ADD && REALS >> result->dtype & 1);
+}
+
+static const struct ged_ascend_limit planar = {is_small_convolution, "1 or 2 spatial axes"},
                                      batches = {has_few_batches, "rank up to 6"},
                                      labels = {has_wide_labels, "labels of i32 or i64"},
                                      scatters = {assigns_or_adds,
@@ -65,5 +100,5 @@ bool ged_ascend_computes(const ged_call_t *call, const ged_type_t *result) {
   return result->rank <= GED_ACLNN_MAX_RANK &&
          (!call->input_count || op->dtypes >> call->inputs[0]->dtype & 1) &&
          (ged_op_is(call->op, GED_PREDICATE) || op->dtypes >> result->dtype & 1) &&
-         (!op->limit || op->limit->admits(call));
+         (!op->limit || op->limit->admits(call, result));
 }

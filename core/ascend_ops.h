@@ -20,13 +20,13 @@ enum {
 typedef struct {
   uint32_t dtypes; /* Of the first input and of the results. */
   const struct ged_ascend_limit {
-    bool (*admits)(const ged_call_t *call);
+    bool (*admits)(const ged_call_t *call, const ged_type_t *result);
     const char *text; /* For the manual. */
   } * limit;          /* NULL if there is none. */
 } ged_ascend_op_t;
 
 extern const ged_ascend_op_t ged_ascend_ops[GED_OP_COUNT];
 
-/* `result` is the type of the checked call's first result. The answer depends on no extent, so it
- * holds for every run of an unknown-shape plan. */
+/* `result` is the type of the checked call's first result. An unknown extent is taken to be within
+ * aclnn's limits; in a run where it is not, the back end computes that kernel on the host. */
 bool ged_ascend_computes(const ged_call_t *call, const ged_type_t *result);

@@ -18,8 +18,13 @@ typedef struct {
   char internal[4108];
 } HcclRootInfo;
 
+typedef union {
+  int32_t value;
+} HcclConfigValue;
+
 enum { ACL_STREAM_FAST_LAUNCH = 1 };
 enum { ACL_STOP_ON_FAILURE = 1 };
+enum { ACL_STREAM_STATUS_COMPLETE = 0 };
 enum { ACL_EVENT_SYNC = 1, ACL_EVENT_TIME_LINE = 8 };
 enum { ACL_MEM_MALLOC_HUGE_FIRST = 0 };
 enum { ACL_HBM_MEM = 1 };
@@ -61,12 +66,11 @@ enum {
   HCCL_DATA_TYPE_INT8 = 0,
   HCCL_DATA_TYPE_INT16 = 1,
   HCCL_DATA_TYPE_INT32 = 2,
-  HCCL_DATA_TYPE_FP16 = 3,
   HCCL_DATA_TYPE_FP32 = 4,
   HCCL_DATA_TYPE_INT64 = 5,
-  HCCL_DATA_TYPE_BFP16 = 11,
 };
 enum { HCCL_REDUCE_SUM = 0 };
+enum { HCCL_DETERMINISTIC = 0 };
 
 /* Each list has a function's result, name and parameters. Enumerations and codes are ints. */
 // clang-format off
@@ -82,10 +86,12 @@ enum { HCCL_REDUCE_SUM = 0 };
   X(int, aclrtDestroyContext, (aclrtContext context)) \
   X(int, aclrtSetCurrentContext, (aclrtContext context)) \
   X(int, aclrtCtxSetSysParamOpt, (int option, int64_t value)) \
+  X(int, aclrtSetSysParamOpt, (int option, int64_t value)) \
   X(int, aclrtCreateStreamWithConfig, (aclrtStream *stream, uint32_t priority, uint32_t flag)) \
   X(int, aclrtDestroyStream, (aclrtStream stream)) \
   X(int, aclrtSynchronizeStream, (aclrtStream stream)) \
   X(int, aclrtSynchronizeStreamWithTimeout, (aclrtStream stream, int32_t milliseconds)) \
+  X(int, aclrtStreamQuery, (aclrtStream stream, int *status)) \
   X(int, aclrtSetStreamFailureMode, (aclrtStream stream, uint64_t mode)) \
   X(int, aclrtCreateEventExWithFlag, (aclrtEvent *event, uint32_t flag)) \
   X(int, aclrtDestroyEvent, (aclrtEvent event)) \
@@ -132,6 +138,7 @@ enum { HCCL_REDUCE_SUM = 0 };
                                   void *data))
 
 #define GED_CANN_HCCL(X) \
+  X(int, HcclSetConfig, (int option, HcclConfigValue value)) \
   X(int, HcclGetRootInfo, (HcclRootInfo *info)) \
   X(int, HcclCommInitRootInfo, (uint32_t ranks, const HcclRootInfo *info, uint32_t rank, \
                                 HcclComm *comm)) \

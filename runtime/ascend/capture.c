@@ -16,13 +16,14 @@ typedef struct ged_capture {
   ged_arena_t memory;
   char **bases;
   size_t base_count;
-  GED_VEC(aclmdlRI) models; /* One, unless the program is too long for a model's streams. */
+  aclmdlRI model; /* CANN continues a full stream of it in a new one, so any length fits. */
 } capture_t;
 
 static void destroy(capture_t *capture) {
-  if (capture->models.size) ged_card_enter_to_release(capture->card, capture->context);
-  for (size_t i = 0; i < capture->models.size; i++)
-    GED_RELEASE(capture->card, aclmdlRIDestroy, capture->models.data[i]);
+  if (capture->model) {
+    ged_card_enter_to_release(capture->card, capture->context);
+    GED_RELEASE(capture->card, aclmdlRIDestroy, capture->model);
+  }
   ged_arena_clear(&capture->memory);
   free(capture);
 }
@@ -79,21 +80,6 @@ static capture_t *find(const ged_station_t *station, const ged_work_t *work, siz
   return capture;
 }
 
-/* An ordinary stream that is full makes its submitter wait, and a model's fails. */
-static size_t end_of_model(const ged_work_t *work, size_t first) {
-  const Ged__V1__Program *program = work->message;
-  size_t *loads = ged_allocated(calloc(program->stream_count, sizeof *loads)), end = first;
-  loads[0] = 2 * (size_t)program->stream_count; /* Parting and joining. */
-  for (; end < work->range.end; end++) {
-    const ged_ascend_kernel_t *kernel = work->launches[end].handle;
-    size_t *load = &loads[program->tasks[end]->stream];
-    *load += 1 + (kernel ? kernel->task_count : 0);
-    if (*load + 2 > work->kernels->device->target->max_stream_tasks && end > first) break;
-  }
-  free(loads);
-  return end;
-}
-
 static bool is_refusal(int code) {
   return code == ACL_ERROR_RT_FEATURE_NOT_SUPPORT || code == ACL_ERROR_RT_NO_STREAM_RESOURCE ||
          code == ACL_ERROR_RT_STREAM_CAPTURE_INVALIDATED;
@@ -101,17 +87,16 @@ static bool is_refusal(int code) {
 
 /* Whatever invalidates a capture is taken for a refusal. If it is a real fault, launching meets it
  * again. The mode leaves other threads free to copy. */
-static ged_status_t add_model(capture_t *capture, const ged_passage_t *passage, bool *out_refused) {
+static ged_status_t make_model(capture_t *capture, const ged_passage_t *passage,
+                               bool *out_refused) {
   const ged_cann_t *cann = capture->card->cann;
   aclrtStream stream = *capture->station->streams.handles;
   int code = cann->aclmdlRICaptureBegin(stream, ACL_MODEL_RI_CAPTURE_MODE_THREAD_LOCAL);
   *out_refused = is_refusal(code);
   GED_TRY(ged_cann_status(cann, "aclmdlRICaptureBegin", code));
   ged_status_t status = ged_passage_queue(passage);
-  aclmdlRI model = NULL;
-  code = cann->aclmdlRICaptureEnd(stream, &model);
+  code = cann->aclmdlRICaptureEnd(stream, &capture->model);
   *out_refused = is_refusal(code);
-  if (model) GED_PUSH(&capture->memory, &capture->models, model);
   ged_status_t ended = ged_cann_status(cann, "aclmdlRICaptureEnd", code);
   if (!status) return ended;
   ged_status_free(ended);
@@ -135,13 +120,9 @@ static capture_t *create(const ged_station_t *station, const ged_work_t *work) {
 /* *out stays NULL if CANN refuses. */
 static ged_status_t record(ged_ascend_context_t *context, const ged_work_t *work, capture_t **out) {
   capture_t *capture = create(context->station, work);
-  ged_status_t status = GED_OK;
-  bool refused = false;
-  for (size_t first = capture->first, end; first < capture->end && !status; first = end) {
-    end = end_of_model(work, first);
-    status = add_model(capture, &(ged_passage_t){context, work, first, end, GED_EVENTS_CAPTURED},
-                       &refused);
-  }
+  bool refused;
+  ged_status_t status =
+      make_model(capture, &(ged_passage_t){context, work, GED_EVENTS_CAPTURED}, &refused);
   if (status) {
     destroy(capture);
     if (!refused) return status;
@@ -166,9 +147,8 @@ ged_status_t ged_capture_replay(ged_ascend_context_t *context, const ged_work_t 
   capture_t *capture = find(station, work, &variants);
   if (!capture && variants < MAX_VARIANTS) GED_TRY(record(context, work, &capture));
   *out_replayed = capture;
-  if (capture && ged_kernels_of(work)->takes_indices) ged_indices_expect(context->station, work);
-  for (size_t i = 0; capture && i < capture->models.size; i++)
-    GED_TRY(GED_CANN(station->card->cann, aclmdlRIExecuteAsync, capture->models.data[i],
-                     *station->streams.handles));
-  return GED_OK;
+  if (!capture) return GED_OK;
+  if (ged_kernels_of(work)->takes_indices) ged_indices_expect(context->station, work);
+  return GED_CANN(station->card->cann, aclmdlRIExecuteAsync, capture->model,
+                  *station->streams.handles);
 }

@@ -23,14 +23,28 @@ void ged_card_enter_to_release(const ged_card_t *card, aclrtContext context) {
   ged_card_note(card, ged_card_enter(card, context));
 }
 
+/* aclnn reads the context's option up to CANN 8.5, and the process's from 9.0. It does so in phase
+ * 1, so the option also decides the workspaces that are measured at load. */
+ged_status_t ged_card_create_context(const ged_card_t *card, aclrtContext *out) {
+  aclrtContext context;
+  GED_TRY(GED_CANN(card->cann, aclrtCreateContext, &context, card->id));
+  *out = context;
+  return GED_CANN(card->cann, aclrtCtxSetSysParamOpt, ACL_OPT_DETERMINISTIC, 1);
+}
+
 static ged_status_t open_card(ged_card_t *card) {
   if (card->context) return GED_OK;
   if (!card->is_set) GED_TRY(GED_CANN(card->cann, aclrtSetDevice, card->id));
   card->is_set = true;
-  aclrtContext context;
-  GED_TRY(GED_CANN(card->cann, aclrtCreateContext, &context, card->id));
-  card->context = context;
-  return GED_OK;
+  GED_TRY(GED_CANN(card->cann, aclrtSetSysParamOpt, ACL_OPT_DETERMINISTIC, 1));
+  aclrtContext context = NULL;
+  ged_status_t status = ged_card_create_context(card, &context);
+  if (!status) status = ged_card_make_constants(card);
+  if (!status)
+    card->context = context;
+  else if (context)
+    GED_RELEASE(card, aclrtDestroyContext, context);
+  return status;
 }
 
 /* A device that no rank needs is left alone, since other processes may be using it. */
@@ -46,7 +60,11 @@ static ged_status_t device_of_rank(ged_device_t *device, uint32_t rank, ged_devi
 
 static void close_all(ged_cards_t *all) {
   for (ged_card_t *card = all->cards; card < all->cards + all->count; card++) {
-    if (card->context) GED_RELEASE(card, aclrtDestroyContext, card->context);
+    if (card->context) {
+      ged_card_enter_to_release(card, card->context);
+      GED_RELEASE(card, aclrtFree, card->constants);
+      GED_RELEASE(card, aclrtDestroyContext, card->context);
+    }
     if (card->is_set) GED_RELEASE(card, aclrtResetDevice, card->id);
   }
   if (all->initialised) all->cann.aclFinalize();

@@ -69,10 +69,20 @@ ged_status_t ged_ascend_carry(const ged_party_t *parties, uint32_t count, int th
 /* The station of a context that has joined a communicator. */
 ged_station_t *ged_fabric_station(const ged_ascend_context_t *context);
 
+/* What a sum among ranks needs besides HCCL. Those that its type does not need are NULL. */
+typedef struct {
+  /* HCCL cannot sum f64. So the ranks gather their terms, and each then adds them in the ranks'
+   * order. This adds two vectors of the result's size. */
+  ged_aclnn_operator_t *adder;
+  /* HCCL may round each partial sum of 16-bit floats, so it is given f32. These cast a rank's terms
+   * and its sums. */
+  ged_aclnn_operator_t *widener, *narrower;
+} ged_sum_operators_t;
+
 /* A collective, where its rank is to queue it. */
 typedef struct {
   ged_party_t party;
-  ged_aclnn_operator_t *adder; /* See ged_hccl_needs_adder. */
+  const ged_sum_operators_t *sum;
   char *scratch;
   aclrtStream stream;
 } ged_exchange_t;
@@ -81,12 +91,10 @@ typedef struct {
 GED_MUST_USE ged_status_t ged_fabric_meet(ged_ascend_context_t *context,
                                           const ged_exchange_t *exchange);
 
-/* hccl.c */
+/* hccl.c: before communicators are made, has their sums go in a fixed order. */
+GED_MUST_USE ged_status_t ged_hccl_fix_order(const ged_cann_t *cann);
 
-/* HCCL cannot sum f64. So the ranks gather their terms, and each then adds them in the ranks'
- * order, with an operator that adds two vectors of the result's size. */
-bool ged_hccl_needs_adder(const ged_collective_t *collective);
-size_t ged_hccl_scratch_bytes(const ged_collective_t *collective, const ged_aclnn_operator_t *adder,
+size_t ged_hccl_scratch_bytes(const ged_collective_t *collective, const ged_sum_operators_t *sum,
                               uint32_t max_ranks);
 GED_MUST_USE ged_status_t ged_hccl_queue(const ged_cann_t *cann, const ged_exchange_t *exchange,
                                          const ged_errand_t *errand);

@@ -75,6 +75,7 @@ static ged_status_t agree(const ged_party_t *parties, uint32_t count, bool *out_
   *out_renewed = false;
   for (uint32_t i = 0; i < count; i++) *out_renewed |= !channel_of(parties, i)->agreed;
   if (!*out_renewed) return GED_OK;
+  GED_TRY(ged_hccl_fix_order(context_of(parties)->card->cann));
   HcclRootInfo root;
   GED_TRY(GED_CANN(context_of(parties)->card->cann, HcclGetRootInfo, &root));
   for (uint32_t i = 0; i < count; i++) {

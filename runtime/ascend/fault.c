@@ -1,6 +1,7 @@
-/* Failures. A device reports one at some later call, and does not say of which kernel. So each
- * kernel is followed by a task that marks its byte of the program's trail, and a failed task stops
- * all that comes after it: the culprit is a kernel that was free to start and left no mark. */
+/* Failures. A device reports one at some later call, which does not say of which kernel. So each
+ * kernel is followed by a copy that marks its byte of the program's trail, and a failed task stops
+ * all that comes after it: the culprit is a kernel that was free to start and left no mark. CANN's
+ * exception callback names a stream and a task, but a replay runs on streams that CANN made. */
 #include <inttypes.h>
 
 #include "runtime/ascend/kernels.h"

@@ -1,11 +1,14 @@
 /* One rank's share in a collective, as HCCL calls and copies on its stream. */
+#include <stdlib.h>
+#include <strings.h>
+
 #include "runtime/ascend/context.h"
 
 typedef struct {
   const ged_cann_t *cann;
   const ged_collective_t *collective;
   char *given, *taken, *scratch;
-  ged_aclnn_operator_t *adder;
+  const ged_sum_operators_t *sum;
   aclrtStream stream;
   HcclComm comm;
   uint32_t size, index;
@@ -13,6 +16,8 @@ typedef struct {
 
 /* What is only moved goes as bytes, so any type may be. */
 enum { BYTES = HCCL_DATA_TYPE_INT8 };
+
+enum { PADDING = 64 }; /* Covers what an operator may spoil behind a tensor. */
 
 static size_t bytes_of(const ged_type_t *type) { return (size_t)ged_type_bytes(type); }
 
@@ -24,48 +29,80 @@ static ged_status_t copy(const share_t *share, char *to, const char *from, size_
 
 /* HCCL sums no unsigned type, but the sign makes no difference to the bits. */
 static const int summed_types[GED_DTYPE_END] = {
-    [GED_F32] = HCCL_DATA_TYPE_FP32,   [GED_F16] = HCCL_DATA_TYPE_FP16,
-    [GED_BF16] = HCCL_DATA_TYPE_BFP16, [GED_I8] = HCCL_DATA_TYPE_INT8,
-    [GED_U8] = HCCL_DATA_TYPE_INT8,    [GED_I16] = HCCL_DATA_TYPE_INT16,
-    [GED_U16] = HCCL_DATA_TYPE_INT16,  [GED_I32] = HCCL_DATA_TYPE_INT32,
-    [GED_U32] = HCCL_DATA_TYPE_INT32,  [GED_I64] = HCCL_DATA_TYPE_INT64,
+    [GED_F32] = HCCL_DATA_TYPE_FP32,  [GED_I8] = HCCL_DATA_TYPE_INT8,
+    [GED_U8] = HCCL_DATA_TYPE_INT8,   [GED_I16] = HCCL_DATA_TYPE_INT16,
+    [GED_U16] = HCCL_DATA_TYPE_INT16, [GED_I32] = HCCL_DATA_TYPE_INT32,
+    [GED_U32] = HCCL_DATA_TYPE_INT32, [GED_I64] = HCCL_DATA_TYPE_INT64,
     [GED_U64] = HCCL_DATA_TYPE_INT64};
 
-bool ged_hccl_needs_adder(const ged_collective_t *collective) {
-  return (collective->op == GED_OP_ALL_REDUCE || collective->op == GED_OP_REDUCE_SCATTER) &&
-         collective->taken.dtype == GED_F64;
+/* The variable takes precedence over the call. */
+ged_status_t ged_hccl_fix_order(const ged_cann_t *cann) {
+  const char *variable = getenv("HCCL_DETERMINISTIC");
+  if (variable && strcasecmp(variable, "true") != 0 && strcasecmp(variable, "strict") != 0)
+    return ged_error(GED_FAILED_PRECONDITION,
+                     "HCCL_DETERMINISTIC is \"%s\", so sums among ranks would differ between runs: "
+                     "start ged without that variable",
+                     variable);
+  return GED_CANN(cann, HcclSetConfig, HCCL_DETERMINISTIC, (HcclConfigValue){1});
 }
 
-/* In the scratch, the ranks' terms lie behind what the adder needs. */
-static size_t terms_offset(const ged_aclnn_operator_t *adder) {
-  return (size_t)ged_round_up((int64_t)ged_aclnn_scratch_bytes(adder), GED_TENSOR_ALIGNMENT);
+/* In the scratch, a sum's terms lie behind what its operators need. */
+static size_t terms_offset(const ged_sum_operators_t *sum) {
+  const ged_aclnn_operator_t *operators[] = {sum->adder, sum->widener, sum->narrower};
+  int64_t bytes = 0;
+  for (size_t i = 0; i < GED_COUNT(operators); i++)
+    if (operators[i]) bytes = ged_max(bytes, (int64_t)ged_aclnn_scratch_bytes(operators[i]));
+  return (size_t)ged_round_up(bytes, GED_TENSOR_ALIGNMENT);
+}
+
+/* A block of the scratch for a tensor's elements as f32. */
+static size_t widened_bytes(const ged_type_t *type) {
+  return (size_t)ged_round_up(ged_type_elements(type) * (int64_t)sizeof(float) + PADDING,
+                              GED_TENSOR_ALIGNMENT);
 }
 
 static ged_status_t gather_and_add(const share_t *share) {
   const ged_collective_t *collective = share->collective;
   size_t stride = bytes_of(&collective->given);
-  char *terms = share->scratch + terms_offset(share->adder);
+  char *terms = share->scratch + terms_offset(share->sum);
   GED_TRY(GED_CANN(share->cann, HcclAllGather, share->given, terms, stride, BYTES, share->comm,
                    share->stream));
   if (collective->op == GED_OP_REDUCE_SCATTER) terms += share->index * bytes_of(&collective->taken);
   for (uint32_t rank = 1; rank < share->size; rank++) {
     void *operands[] = {rank == 1 ? terms : share->taken, terms + rank * stride, share->taken};
-    GED_TRY(ged_aclnn_launch(share->adder, operands, share->scratch, share->stream));
+    GED_TRY(ged_aclnn_launch(share->sum->adder, operands, share->scratch, share->stream));
   }
   return GED_OK;
 }
 
+static ged_status_t reduce(const share_t *share, void *terms, void *sums, ged_dtype_t dtype) {
+  uint64_t count = (uint64_t)ged_type_elements(&share->collective->taken);
+  if (share->collective->op == GED_OP_ALL_REDUCE)
+    return GED_CANN(share->cann, HcclAllReduce, terms, sums, count, summed_types[dtype],
+                    HCCL_REDUCE_SUM, share->comm, share->stream);
+  return GED_CANN(share->cann, HcclReduceScatter, terms, sums, count, summed_types[dtype],
+                  HCCL_REDUCE_SUM, share->comm, share->stream);
+}
+
+/* An all-reduce works in place, and a reduce-scatter's sums lie behind its terms. */
+static ged_status_t reduce_in_f32(const share_t *share) {
+  char *terms = share->scratch + terms_offset(share->sum), *sums = terms;
+  if (share->collective->op == GED_OP_REDUCE_SCATTER)
+    sums += widened_bytes(&share->collective->given);
+  GED_TRY(ged_aclnn_launch(share->sum->widener, (void *[]){share->given, terms}, share->scratch,
+                           share->stream));
+  GED_TRY(reduce(share, terms, sums, GED_F32));
+  return ged_aclnn_launch(share->sum->narrower, (void *[]){sums, share->taken}, share->scratch,
+                          share->stream);
+}
+
 static ged_status_t sum(const share_t *share) {
   const ged_type_t *result = &share->collective->taken;
-  uint64_t count = (uint64_t)ged_type_elements(result);
-  if (share->size == 1 || !count) return copy(share, share->taken, share->given, bytes_of(result));
-  if (share->adder) return gather_and_add(share);
-  int type = summed_types[result->dtype];
-  if (share->collective->op == GED_OP_ALL_REDUCE)
-    return GED_CANN(share->cann, HcclAllReduce, share->given, share->taken, count, type,
-                    HCCL_REDUCE_SUM, share->comm, share->stream);
-  return GED_CANN(share->cann, HcclReduceScatter, share->given, share->taken, count, type,
-                  HCCL_REDUCE_SUM, share->comm, share->stream);
+  if (share->size == 1 || !bytes_of(result))
+    return copy(share, share->taken, share->given, bytes_of(result));
+  if (share->sum->adder) return gather_and_add(share);
+  if (share->sum->widener) return reduce_in_f32(share);
+  return reduce(share, share->given, share->taken, result->dtype);
 }
 
 static ged_status_t send_bytes(const share_t *share, char *data, size_t bytes, uint32_t to) {
@@ -137,10 +174,12 @@ static ged_status_t trade_rows(const share_t *share) {
   return GED_OK;
 }
 
-size_t ged_hccl_scratch_bytes(const ged_collective_t *collective, const ged_aclnn_operator_t *adder,
+size_t ged_hccl_scratch_bytes(const ged_collective_t *collective, const ged_sum_operators_t *sum,
                               uint32_t max_ranks) {
-  enum { PADDING = 64 };
-  if (adder) return terms_offset(adder) + max_ranks * bytes_of(&collective->given) + PADDING;
+  if (sum->adder) return terms_offset(sum) + max_ranks * bytes_of(&collective->given) + PADDING;
+  if (sum->widener)
+    return terms_offset(sum) + widened_bytes(&collective->given) +
+           (collective->op == GED_OP_REDUCE_SCATTER ? widened_bytes(&collective->taken) : 0);
   bool trades = collective->op == GED_OP_ALL_GATHER || collective->op == GED_OP_HALO;
   if (!trades || collective->given.dims[0] == 1) return 0;
   return (size_t)ged_max(ged_type_bytes(&collective->given), ged_type_bytes(&collective->taken)) +
@@ -156,7 +195,7 @@ ged_status_t ged_hccl_queue(const ged_cann_t *cann, const ged_exchange_t *exchan
                    (char *)party->given,
                    party->taken,
                    exchange->scratch,
-                   exchange->adder,
+                   exchange->sum,
                    exchange->stream,
                    errand->channel ? errand->channel->handle : NULL,
                    errand->size,

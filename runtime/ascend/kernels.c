@@ -3,8 +3,8 @@
 #include "core/alloc.h"
 #include "runtime/ascend/capture.h"
 
-/* Estimates: what CANN keeps on the host for an aclnn call, and how many tasks one may become. */
-enum { CALL_BYTES = 2048, TASKS_PER_CALL = 3 };
+/* An estimate of what CANN keeps on the host for an aclnn call. */
+enum { CALL_BYTES = 2048 };
 
 ged_kernel_set_t *ged_ascend_create_kernels(ged_device_t *device, ged_packed_t *packed,
                                             uint32_t stream_count, bool narrow) {
@@ -47,6 +47,17 @@ static ged_status_t prepare_on_host(ged_ascend_kernels_t *set, const ged_work_t 
   return GED_OK;
 }
 
+/* The host must not take the device's constants for its own. */
+static ged_status_t prepare_fallback(ged_ascend_kernels_t *set, const ged_work_t *work, size_t task,
+                                     ged_ascend_kernel_t *kernel) {
+  const ged_launch_t *launch = &work->launches[task];
+  for (size_t i = 0; i < launch->decoded.input_count; i++) launch->addresses[i] = NULL;
+  GED_TRY(prepare_on_host(set, work, task, kernel));
+  kernel->means = GED_BY_HOST_ON_COPIES;
+  kernel->host_scratch_bytes += ged_fallback_bytes(&launch->decoded);
+  return GED_OK;
+}
+
 static size_t aligned(int64_t bytes) { return (size_t)ged_round_up(bytes, GED_TENSOR_ALIGNMENT); }
 
 size_t ged_guest_bytes(const ged_work_t *work, const Ged__V1__Operand *operand) {
@@ -69,18 +80,18 @@ static size_t room_of(const ged_work_t *work, const Ged__V1__Operand *operand) {
   return (size_t)ged_max(room, 0);
 }
 
-/* `computed` gives the task's outputs. */
+/* `computed` gives the outputs of the task `message` or, if that is NULL, whole blocks. */
 static ged_status_t add_operation(ged_ascend_kernels_t *set, const ged_work_t *work,
                                   const Ged__V1__Task *message, const ged_kernel_t *computed,
-                                  ged_ascend_kernel_t *kernel) {
+                                  ged_aclnn_operator_t **out) {
   GED_TRY(ged_card_enter(set->card, set->card->context));
   size_t rooms[GED_MAX_FUSED_OPERANDS];
-  for (size_t i = 0; i < message->n_outputs; i++) rooms[i] = room_of(work, message->outputs[i]);
-  GED_TRY(ged_aclnn_prepare(set->card->cann, computed, rooms, &kernel->operation));
-  GED_PUSH(&set->arena, &set->operations, kernel->operation);
-  set->takes_indices |= ged_aclnn_takes_indices(kernel->operation);
-  size_t calls = ged_aclnn_call_count(kernel->operation);
-  kernel->task_count = calls * TASKS_PER_CALL;
+  for (size_t i = 0; message && i < message->n_outputs; i++)
+    rooms[i] = room_of(work, message->outputs[i]);
+  GED_TRY(ged_aclnn_prepare(set->card->cann, computed, message ? rooms : NULL, out));
+  GED_PUSH(&set->arena, &set->operations, *out);
+  set->takes_indices |= ged_aclnn_takes_indices(*out);
+  size_t calls = ged_aclnn_call_count(*out);
   set->charged += calls * CALL_BYTES;
   ged_budget_charge(set->arena.budget, calls * CALL_BYTES);
   return GED_OK;
@@ -90,7 +101,7 @@ static ged_status_t prepare_operation(ged_ascend_kernels_t *set, const ged_work_
                                       size_t task, ged_ascend_kernel_t *kernel) {
   const Ged__V1__Task *message = work->message->tasks[task];
   ged_launch_t *launch = &work->launches[task];
-  GED_TRY(add_operation(set, work, message, &launch->decoded, kernel));
+  GED_TRY(add_operation(set, work, message, &launch->decoded, &kernel->operation));
   launch->scratch_bytes = ged_guests_offset(kernel);
   for (size_t i = 0; i < message->n_inputs; i++)
     if (ged_is_guest(work, message->inputs[i]))
@@ -98,20 +109,46 @@ static ged_status_t prepare_operation(ged_ascend_kernels_t *set, const ged_work_
   return GED_OK;
 }
 
+static ged_tensor_t vector_of(const ged_type_t *type, ged_dtype_t dtype) {
+  return (ged_tensor_t){{dtype, 1, {ged_type_elements(type)}}, {1}};
+}
+
+static ged_status_t add_cast(ged_ascend_kernels_t *set, const ged_work_t *work,
+                             const Ged__V1__Task *message, ged_tensor_t from, ged_dtype_t dtype,
+                             ged_aclnn_operator_t **out) {
+  ged_tensor_t to = vector_of(&from.type, dtype);
+  ged_step_t step = {GED_OP_CAST, .attrs = {GED_INT(dtype)}, .inputs = (uint32_t[]){0}, 1, to.type};
+  ged_kernel_t cast = {&step, 1, (ged_tensor_t[]){from, to}, 1, 1, (uint32_t[]){1}};
+  return add_operation(set, work, message, &cast, out);
+}
+
+static ged_status_t add_sum_operators(ged_ascend_kernels_t *set, const ged_work_t *work,
+                                      const Ged__V1__Task *message,
+                                      const ged_collective_t *collective,
+                                      ged_sum_operators_t *out) {
+  ged_dtype_t dtype = collective->taken.dtype;
+  if (dtype == GED_F16 || dtype == GED_BF16) {
+    GED_TRY(
+        add_cast(set, work, NULL, vector_of(&collective->given, dtype), GED_F32, &out->widener));
+    return add_cast(set, work, message, vector_of(&collective->taken, GED_F32), dtype,
+                    &out->narrower);
+  }
+  if (dtype != GED_F64) return GED_OK;
+  ged_tensor_t vector = vector_of(&collective->taken, dtype);
+  ged_step_t add = {GED_OP_ADD, .inputs = (uint32_t[]){0, 1}, 2, vector.type};
+  ged_kernel_t adder = {&add, 1, (ged_tensor_t[]){vector, vector, vector}, 2, 1, (uint32_t[]){2}};
+  return add_operation(set, work, message, &adder, &out->adder);
+}
+
 static ged_status_t prepare_collective(ged_ascend_kernels_t *set, const ged_work_t *work,
                                        size_t task, const ged_collective_t *collective,
                                        ged_ascend_kernel_t *kernel) {
-  *kernel = (ged_ascend_kernel_t){GED_BY_HCCL, .collective = collective, .task_count = 1};
+  *kernel = (ged_ascend_kernel_t){GED_BY_HCCL, .collective = collective};
   set->meets = true;
-  if (ged_hccl_needs_adder(collective)) {
-    ged_tensor_t vector = {{collective->taken.dtype, 1, {ged_type_elements(&collective->taken)}},
-                           {1}};
-    ged_step_t add = {GED_OP_ADD, .inputs = (uint32_t[]){0, 1}, 2, vector.type};
-    ged_kernel_t adder = {&add, 1, (ged_tensor_t[]){vector, vector, vector}, 2, 1, (uint32_t[]){2}};
-    GED_TRY(add_operation(set, work, work->message->tasks[task], &adder, kernel));
-  }
+  if (collective->op == GED_OP_ALL_REDUCE || collective->op == GED_OP_REDUCE_SCATTER)
+    GED_TRY(add_sum_operators(set, work, work->message->tasks[task], collective, &kernel->sum));
   work->launches[task].scratch_bytes =
-      ged_hccl_scratch_bytes(collective, kernel->operation, set->common.device->max_ranks);
+      ged_hccl_scratch_bytes(collective, &kernel->sum, set->common.device->max_ranks);
   return GED_OK;
 }
 
@@ -127,9 +164,9 @@ static ged_status_t prepare(ged_ascend_kernels_t *set, const ged_work_t *work, s
   if (on_host) return prepare_on_host(set, work, task, kernel);
   if (collective) return prepare_collective(set, work, task, collective, kernel);
   if (strcmp(message->engine, ged_engine_names[GED_ENGINE_TRANSFER]) != 0)
-    return prepare_operation(set, work, task, kernel);
-  *kernel = (ged_ascend_kernel_t){
-      GED_BY_COPY, .task_count = (size_t)ged_transfer_stretches(&launch->decoded).count};
+    return (ged_fallback_applies(work, task) ? prepare_fallback : prepare_operation)(set, work,
+                                                                                     task, kernel);
+  *kernel = (ged_ascend_kernel_t){GED_BY_COPY};
   return GED_OK;
 }
 

@@ -3,12 +3,12 @@
 #include "runtime/ascend/context.h"
 
 typedef struct {
-  enum { GED_BY_ACLNN, GED_BY_HOST, GED_BY_COPY, GED_BY_HCCL } means;
-  ged_aclnn_operator_t *operation; /* A collective's is its adder, or NULL. */
+  enum { GED_BY_ACLNN, GED_BY_HOST, GED_BY_HOST_ON_COPIES, GED_BY_COPY, GED_BY_HCCL } means;
+  ged_aclnn_operator_t *operation;
   const ged_collective_t *collective;
+  ged_sum_operators_t sum;
   const void *host_kernel;
   size_t host_scratch_bytes;
-  size_t task_count; /* How much of a stream it may take. */
 } ged_ascend_kernel_t;
 
 typedef struct {
@@ -66,6 +66,17 @@ GED_MUST_USE ged_status_t ged_indices_check(ged_station_t *station);
 GED_MUST_USE ged_status_t ged_ascend_launch(ged_ascend_context_t *context, const ged_work_t *work,
                                             size_t task);
 
+/* fallback.c: a kernel that the plan gives the device and aclnn cannot compute, such as one whose
+ * open extent turns out too large. The host computes it, on copies of its operands. */
+bool ged_fallback_applies(const ged_work_t *work, size_t task);
+
+/* The host memory that the copies take. */
+size_t ged_fallback_bytes(const ged_kernel_t *kernel);
+
+/* While the stream is idle. The copies lie at the start of the context's host scratch. */
+GED_MUST_USE ged_status_t ged_fallback_compute(ged_ascend_context_t *context,
+                                               const ged_launch_t *launch);
+
 /* The stretches of bytes that lie together in both tensors of a transfer. */
 typedef struct {
   int outer_rank; /* The axes before this one number them. */
@@ -75,11 +86,10 @@ typedef struct {
 
 ged_stretches_t ged_transfer_stretches(const ged_kernel_t *transfer);
 
-/* streams.c: some of a program's tasks, as they are put on a station's streams. */
+/* streams.c: a work's range of tasks, as they are put on a station's streams. */
 typedef struct {
   ged_ascend_context_t *context;
   const ged_work_t *work;
-  size_t first, end;
   ged_event_use_t events;   /* Plain or captured. */
   const aclrtEvent *stamps; /* If it is timed: two for each kernel, and one for each trace. */
 } ged_passage_t;

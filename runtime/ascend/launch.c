@@ -34,6 +34,8 @@ static ged_status_t compute_on_host(const call_t *call) {
         call, ged_region_alloc(host, call->kernel->host_scratch_bytes, "its scratch", scratch)));
   }
   GED_TRY(await_stream(call));
+  if (call->kernel->means == GED_BY_HOST_ON_COPIES)
+    return ged_fallback_compute(context, call->launch);
   return ged_host_compute(ged_context_on(&context->common, host), call->kernel->host_kernel,
                           call->launch->addresses, scratch->base, context->cancel);
 }
@@ -141,7 +143,7 @@ static ged_status_t take_part(const call_t *call) {
   if (collective->op == GED_OP_RANK) return write_rank(call);
   void *const *addresses = call->launch->addresses;
   ged_exchange_t exchange = {{collective, addresses[0], addresses[1], &call->context->common},
-                             call->kernel->operation,
+                             &call->kernel->sum,
                              call->scratch,
                              call->stream};
   if (call->context->common.communicator) return meet_others(call->context, &exchange);
@@ -164,11 +166,12 @@ ged_status_t ged_ascend_launch(ged_ascend_context_t *context, const ged_work_t *
                  context->station->streams.handles[message->stream],
                  ged_work_scratch(work, message->stream)};
   switch (call.kernel->means) {
-  case GED_BY_HOST: GED_TRY(compute_on_host(&call)); break;
+  case GED_BY_HOST:
+  case GED_BY_HOST_ON_COPIES: GED_TRY(compute_on_host(&call)); break;
   case GED_BY_COPY: GED_TRY(transfer(&call)); break;
   case GED_BY_HCCL: GED_TRY(take_part(&call)); break;
   default: GED_TRY(call_aclnn(&call));
   }
-  return at_node(&call, GED_CANN(call.cann, aclrtMemsetAsync,
-                                 ged_kernels_of(work)->trail.base + task, 1, 1, 1, call.stream));
+  return at_node(&call, ged_card_queue_mark(context->card, ged_kernels_of(work)->trail.base + task,
+                                            call.stream));
 }

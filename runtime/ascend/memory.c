@@ -79,3 +79,31 @@ void ged_card_init_memory(ged_card_t *card) {
   card->memory = (ged_memory_t){allocate_on_device, release_on_device, copy};
   card->pinned = (ged_memory_t){allocate_pinned, release_pinned};
 }
+
+ged_status_t ged_card_make_constants(ged_card_t *card) {
+  static const char bytes[1 + GED_CONSTANT_ZEROS] = {1};
+  void *block;
+  GED_TRY(GED_CANN(card->cann, aclrtMalloc, &block, sizeof bytes, ACL_MEM_MALLOC_HUGE_FIRST));
+  ged_status_t status = GED_CANN(card->cann, aclrtMemcpy, block, sizeof bytes, bytes, sizeof bytes,
+                                 ACL_MEMCPY_HOST_TO_DEVICE);
+  if (status)
+    GED_RELEASE(card, aclrtFree, block);
+  else
+    card->constants = block;
+  return status;
+}
+
+ged_status_t ged_card_queue_mark(const ged_card_t *card, void *byte, aclrtStream stream) {
+  return GED_CANN(card->cann, aclrtMemcpyAsync, byte, 1, card->constants, 1,
+                  ACL_MEMCPY_DEVICE_TO_HOST, stream);
+}
+
+ged_status_t ged_card_queue_clear(const ged_card_t *card, char *bytes, size_t count,
+                                  aclrtStream stream) {
+  for (size_t done = 0, n; done < count; done += n) {
+    n = (size_t)ged_min((int64_t)(count - done), GED_CONSTANT_ZEROS);
+    GED_TRY(GED_CANN(card->cann, aclrtMemcpyAsync, bytes + done, n, card->constants + 1, n,
+                     ACL_MEMCPY_DEVICE_TO_HOST, stream));
+  }
+  return GED_OK;
+}

@@ -3,9 +3,10 @@
 #include <inttypes.h>
 
 #include "core/alloc.h"
+#include "core/clock.h"
 #include "runtime/ascend/capture.h"
 
-enum { GRACE_MS = 2000 };
+enum { GRACE_MS = 2000, NS_PER_MS = 1000 * 1000 };
 
 static void make_room(ged_handles_t *list, size_t count) {
   if (count > list->count)
@@ -27,17 +28,10 @@ static ged_status_t too_few(const ged_station_t *station, ged_status_t status, c
                          needed, kind, needed == 1 ? "" : "s", station->card->id, given);
 }
 
-static ged_status_t open_context(ged_station_t *station) {
-  const ged_card_t *card = station->card;
-  aclrtContext context;
-  GED_TRY(GED_CANN(card->cann, aclrtCreateContext, &context, card->id));
-  station->context = context;
-  return GED_CANN(card->cann, aclrtCtxSetSysParamOpt, ACL_OPT_DETERMINISTIC, 1);
-}
-
 ged_status_t ged_station_enter(ged_station_t *station, size_t stream_count) {
   if (station->context) GED_TRY(ged_card_enter(station->card, station->context));
-  ged_status_t status = station->context ? GED_OK : open_context(station);
+  ged_status_t status =
+      station->context ? GED_OK : ged_card_create_context(station->card, &station->context);
   station->busy = true;
   make_room(&station->streams, stream_count);
   while (!status && station->streams.count < stream_count) status = add_stream(station);
@@ -62,17 +56,36 @@ void ged_station_rest(ged_station_t *station) {
   station->queued.size = 0;
 }
 
+/* Pauses grow with the wait, so that they add a small share to it. */
+static ged_status_t poll_stream(const ged_cann_t *cann, aclrtStream stream, int32_t milliseconds,
+                                bool *out_finished) {
+  enum { PAUSE_SHARE = 16 };
+  for (int64_t start_ns = ged_now_ns();;) {
+    int state;
+    GED_TRY(GED_CANN(cann, aclrtStreamQuery, stream, &state));
+    int64_t waited_ns = ged_now_ns() - start_ns;
+    *out_finished = state == ACL_STREAM_STATUS_COMPLETE;
+    if (*out_finished || waited_ns >= (int64_t)milliseconds * NS_PER_MS) return GED_OK;
+    nanosleep(&(struct timespec){0, ged_min(waited_ns / PAUSE_SHARE, NS_PER_MS)}, NULL);
+  }
+}
+
+/* CANN logs a sync that times out as an error, so a limited wait polls. It still ends with a sync,
+ * since only that gives a task's fault. */
 ged_status_t ged_station_await(const ged_station_t *station, size_t stream, int32_t milliseconds,
                                bool *out_finished) {
   const ged_cann_t *cann = station->card->cann;
   aclrtStream handle = station->streams.handles[stream];
   *out_finished = true;
   if (milliseconds < 0) return GED_CANN(cann, aclrtSynchronizeStream, handle);
-  int code = cann->aclrtSynchronizeStreamWithTimeout(handle, milliseconds);
+  ged_status_t polled = poll_stream(cann, handle, milliseconds, out_finished);
+  if (!polled && !*out_finished) return GED_OK;
+  int code = cann->aclrtSynchronizeStreamWithTimeout(handle, GRACE_MS);
   *out_finished = code != ACL_ERROR_RT_STREAM_SYNC_TIMEOUT;
-  if (*out_finished) return ged_cann_status(cann, "aclrtSynchronizeStreamWithTimeout", code);
-  cann->aclGetRecentErrMsg(); /* Or it would be taken for a later failure's. */
-  return GED_OK;
+  if (!*out_finished) cann->aclGetRecentErrMsg(); /* Or it would be taken for a later failure's. */
+  if (!code || !*out_finished) return polled;
+  ged_status_free(polled);
+  return ged_cann_status(cann, "aclrtSynchronizeStreamWithTimeout", code);
 }
 
 /* The stream that failed has the cause, and the others only that they were stopped. */

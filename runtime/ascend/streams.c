@@ -20,7 +20,7 @@ static ged_status_t follow(const queuer_t *q, uint32_t stream, uint32_t leader) 
 
 static ged_status_t part_streams(const queuer_t *q) {
   const ged_passage_t *passage = q->passage;
-  for (size_t i = passage->first; i < passage->end; i++) {
+  for (size_t i = passage->work->range.first; i < passage->work->range.end; i++) {
     uint32_t stream = passage->work->message->tasks[i]->stream;
     if (stream == 0 || q->parted[stream]) continue;
     GED_TRY(follow(q, stream, 0));
@@ -65,12 +65,11 @@ static ged_status_t queue_tasks(queuer_t *q) {
   const ged_passage_t *passage = q->passage;
   const ged_region_t *trail = &ged_kernels_of(passage->work)->trail;
   ged_task_range_t range = passage->work->range;
-  size_t count = range.end - range.first;
-  if (passage->first == range.first && trail->base)
-    GED_TRY(GED_CANN(q->cann, aclrtMemsetAsync, trail->base + range.first, count, 0, count,
-                     *q->streams));
+  if (trail->base)
+    GED_TRY(ged_card_queue_clear(passage->context->card, trail->base + range.first,
+                                 range.end - range.first, *q->streams));
   GED_TRY(part_streams(q));
-  for (size_t i = passage->first; i < passage->end; i++) GED_TRY(queue_task(q, i));
+  for (size_t i = range.first; i < range.end; i++) GED_TRY(queue_task(q, i));
   return GED_OK;
 }
 

@@ -52,8 +52,7 @@ static ged_status_t submit(ged_ascend_context_t *context, const ged_work_t *work
   }
   GED_TRY(reserve_events(station, GED_EVENTS_PLAIN, program));
   if (spans) return ged_ascend_time(context, work, spans);
-  return ged_passage_queue(
-      &(ged_passage_t){context, work, work->range.first, work->range.end, GED_EVENTS_PLAIN});
+  return ged_passage_queue(&(ged_passage_t){context, work, GED_EVENTS_PLAIN});
 }
 
 ged_status_t ged_ascend_submit(ged_context_t *common, const ged_work_t *work, ged_span_t *spans) {
@@ -79,9 +78,7 @@ ged_status_t ged_ascend_flag(ged_context_t *common, uint8_t *byte) {
   ged_station_t *station = context->station;
   ged_status_t status = ged_station_enter(station, 1);
   if (station->unchecked) GED_PUSH(&station->memory, &station->doubtful_flags, byte);
-  if (!status)
-    status =
-        GED_CANN(context->card->cann, aclrtMemsetAsync, byte, 1, 1, 1, *station->streams.handles);
+  if (!status) status = ged_card_queue_mark(context->card, byte, *station->streams.handles);
   return ged_ascend_recover(context, status);
 }
 

@@ -50,7 +50,7 @@ static ged_status_t time_program(ged_ascend_context_t *context, const ged_work_t
   GED_TRY(ged_station_reserve(station, GED_EVENTS_TIMED, count));
   GED_TRY(set_origins(context, program->stream_count, origins_ns));
   GED_TRY(ged_passage_queue(
-      &(ged_passage_t){context, work, work->range.first, work->range.end, GED_EVENTS_PLAIN,
+      &(ged_passage_t){context, work, GED_EVENTS_PLAIN,
                        station->events[GED_EVENTS_TIMED].handles + program->stream_count}));
   GED_TRY(ged_ascend_await(context, 0));
   return read_stamps(station, work, origins_ns, spans);

@@ -176,6 +176,23 @@ Test(aclnn, a_label_is_a_class_or_ignored) {
   close_one();
 }
 
+Test(aclnn, a_cast_to_i8_wraps_beyond_aclnns_exact_range) {
+  open_one(ged_arena_printf(&one.arena, "%%x = Input i32[4]\n%%y = Cast %%x to=%d" Y, GED_I8));
+  const int64_t values[] = {1925, -2050, 100000, INT32_MIN + 5};
+  for (size_t i = 0; i < GED_COUNT(values); i++) trial_set(one.trial, 0, (int64_t)i, values[i]);
+  expect_one("Cast");
+  close_one();
+}
+
+Test(aclnn, a_filter_gradient_takes_no_room_for_the_images) {
+  open_one(
+      "%d = Input f32[4,1,256,256]\n%x = Input f32[4,1,256,256]\n%y = ConvFilterGradient %d %x "
+      "strides=[1,1] dilations=[1,1] before=[0,0] after=[0,0] filter=[1,1,1,1]\n"
+      "Output \"y\" %y");
+  cr_expect_lt(ged_aclnn_scratch_bytes(one.op), 1 << 20);
+  close_one();
+}
+
 static const char product[] = "%a = Input f32[4,4]\n%y = MatMul %a %a\nOutput \"y\" %y";
 
 Test(aclnn, a_repeatable_executor_is_rebound_and_made_once_for_each_thread) {

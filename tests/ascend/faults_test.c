@@ -122,6 +122,27 @@ Test(faults, a_task_of_a_replay_is_traced_to_its_node) {
   ged_plan_release(plan);
 }
 
+/* Many steps are queued before one wait. */
+Test(faults, a_step_that_did_not_finish_is_not_reported) {
+  static const char text[] = "%x = GetNext \"data\" f32[8]\n%y = Tanh %x\n"
+                             "%loss = ReduceSum %y axes=[0]\nOutput \"loss\" %loss";
+  enum { MANY_STEPS = 40 };
+  job_t *wanted = job_on_host(text, MANY_STEPS);
+  ged_device_t *device = open_device("ascend");
+  job_t *job = job_open(device, text, NULL);
+  ASSERT_OK(job_run(job, 1));
+  for (int task = 1; task < 100; task += 7) {
+    arm("task", task);
+    EXPECT_ERROR(job_run(job, MANY_STEPS), "injected fault");
+    cr_assert_leq(job->ended, (uint64_t)task / 4);
+    expect_same_job(wanted, job);
+  }
+  cr_expect_gt(job->ended, 0);
+  job_close(job);
+  ged_device_close(device);
+  close_job_on_host(wanted);
+}
+
 static bool feed_a_stray_index_third(void *data, const void **feeds) {
   static const int64_t indices[] = {0, 1, 7, 1};
   feeds[0] = &indices[(*(size_t *)data)++];
@@ -213,6 +234,29 @@ static int run_group(job_t *const *jobs) {
   ged_status_free(members[0].status);
   ged_status_free(members[1].status);
   return failed;
+}
+
+/* Each device has work for many polls. */
+Test(faults, a_waiting_rank_makes_cann_log_no_timeout) {
+  ged_device_t *device = open_device("ascend");
+  ged_communicator_t *communicator = ged_communicator_create(device, 1, 2);
+  job_t *jobs[2];
+  for (uint32_t rank = 0; rank < 2; rank++) {
+    jobs[rank] = job_open(device,
+                          "%x = GetNext \"data\" f32[512,1]\n%t = Transpose %x perm=[1,0]\n"
+                          "%a = Mul %x %t\n%b = Softmax %a axis=0\n%c = Softmax %b axis=1\n"
+                          "%s = ReduceSum %c axes=[0,1]\n%g = AllReduce %s\nOutput \"loss\" %g",
+                          NULL);
+    jobs[rank]->communicator = communicator;
+    jobs[rank]->rank = rank;
+  }
+  for (int round = 0; round < 4; round++) cr_assert_eq(run_group(jobs), 0);
+  json_t *report = cann_report();
+  cr_expect_eq(json_integer_value(json_object_get(report, "timeouts")), 0);
+  json_decref(report);
+  ged_communicator_destroy(communicator);
+  for (size_t rank = 0; rank < 2; rank++) job_close(jobs[rank]);
+  ged_device_close(device);
 }
 
 #define SUMMING(sum)                                                                               \

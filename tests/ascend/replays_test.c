@@ -51,14 +51,15 @@ Test(replays, a_capture_goes_with_a_variable_that_it_uses) {
   close_job_on_host(wanted);
 }
 
-Test(replays, a_program_that_overflows_a_models_stream_is_launched) {
-  cann_configure("tasks=8");
-  job_t *job = expect_descent(NULL, 3, false);
+/* Three contexts have a default stream each, and the plan has one. */
+Test(replays, a_program_for_which_a_model_lacks_streams_is_launched) {
+  cann_configure("tasks=8 streams=4");
+  job_t *job = expect_descent(OPTIONS(.enable_single_stream = true), 3, false);
   cr_expect_lt(calls_of("aclmdlRIExecuteAsync"), 6);
   job_close(job);
 }
 
-Test(replays, a_long_program_becomes_several_models) {
+Test(replays, a_program_longer_than_a_stream_is_one_model) {
   char *text;
   size_t size;
   FILE *out = open_memstream(&text, &size);
@@ -73,8 +74,8 @@ Test(replays, a_long_program_becomes_several_models) {
   ged_device_close(device);
   device = NULL;
   expect_reference(text, NULL, 1);
-  cr_expect_gt(calls_of("aclmdlRICaptureEnd"), 1);
-  cr_expect_eq(calls_of("aclmdlRIExecuteAsync"), 2 * calls_of("aclmdlRICaptureEnd"));
+  cr_expect_eq(calls_of("aclmdlRICaptureEnd"), 1);
+  cr_expect_eq(calls_of("aclmdlRIExecuteAsync"), 2);
   free(text);
 }
 

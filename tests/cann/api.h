@@ -55,6 +55,10 @@ typedef struct {
   char bytes[4108];
 } HcclRootInfo;
 
+typedef union {
+  int32_t value;
+} HcclConfigValue;
+
 int aclInit(const char *config);
 int aclFinalize(void);
 const char *aclGetRecentErrMsg(void);
@@ -67,12 +71,14 @@ int aclrtCreateContext(void **out, int32_t device);
 int aclrtDestroyContext(void *handle);
 int aclrtSetCurrentContext(void *handle);
 int aclrtCtxSetSysParamOpt(int option, int64_t value);
+int aclrtSetSysParamOpt(int option, int64_t value);
 
 int aclrtCreateStream(void **out);
 int aclrtCreateStreamWithConfig(void **out, uint32_t priority, uint32_t flags);
 int aclrtDestroyStream(void *handle);
 int aclrtSynchronizeStream(void *handle);
 int aclrtSynchronizeStreamWithTimeout(void *handle, int32_t ms);
+int aclrtStreamQuery(void *handle, int *busy);
 int aclrtSetStreamFailureMode(void *handle, uint64_t mode);
 int aclrtLaunchHostFunc(void *stream, void (*function)(void *), void *argument);
 
@@ -125,6 +131,7 @@ int aclSetOutputTensorAddr(void *executor, size_t index, void *tensor, void *add
 MATH_OPERATORS(DECLARE_OPERATOR)
 NN_OPERATORS(DECLARE_OPERATOR)
 
+int HcclSetConfig(int option, HcclConfigValue value);
 int HcclGetRootInfo(HcclRootInfo *info);
 int HcclCommInitRootInfo(uint32_t ranks, const HcclRootInfo *info, uint32_t rank, void **out);
 int HcclCommInitAll(uint32_t ranks, int32_t *devices, void **out);

@@ -158,6 +158,17 @@ def test_ranks_sum_doubles_though_hccl_does_not(device, host, tmp_path, shard):
         np.testing.assert_allclose(results[0][name], value, rtol=1e-9, strict=True)
 
 
+def test_ranks_scatter_sums_of_halves(ascend, device, host, tmp_path):
+    options, before = (
+        {"steps": 2, "dtype": np.float16, "devices": 3, "shard": "weight"},
+        ascend.calls(),
+    )
+    results, expected = descend(device, tmp_path, **options), descend(host, tmp_path, **options)
+    for name, value in expected[0].items():
+        np.testing.assert_allclose(results[0][name], value, rtol=0, atol=0.01 * np.abs(value).max())
+    assert (ascend.calls() - before)["HcclReduceScatter"]
+
+
 @pytest.mark.parametrize("dtype", ["float16", "double", "int32", "int64", "uint32", "uint64"])
 def test_ranks_sum_each_type(device, host, dtype):
     model = parse(f"g ({dtype}[6, 5] x) => (y) {{ y = ReduceSum(x) }}").SerializeToString()
@@ -229,6 +240,18 @@ def test_an_op_without_a_mapping_runs_on_the_host_and_is_listed(device, host):
     assert host_ops(graph) == {"Sin"}
 
 
+def test_a_run_with_an_extent_past_aclnns_limit_convolves_on_the_host(ascend, device, host):
+    text = """g (float[1, 1, n] x) => (y) {
+        t = Tanh(x)
+        c = Conv <strides = [50]> (t, w, b)
+        r = Relu(c)
+        y = Concat <axis = 2> (r, r)
+    }"""
+    runs, before = [{"x": floats(1, 1, n)} for n in (99, 1_000_050, 99)], ascend.calls()
+    assert not host_ops(compare(device, host, with_weights(text, w=(2, 1, 3), b=(2,)), runs))
+    assert (ascend.calls() - before)["aclnnConvolution"] == 2
+
+
 def test_an_index_out_of_range_never_reaches_the_device(device):
     graph = device.build(
         with_weights("g (int64[2] i) => (y) { [pick] y = Gather(t, i) }", t=(4, 3))
@@ -294,7 +317,7 @@ def test_the_two_rank_sample_of_ge_ir(ascend):
 
 
 INSTALLS = {
-    "legacy names": ({"install": "legacy"}, True),
+    "legacy names": ({"install": "legacy", "settings": "release=8"}, True),
     "no optional symbols": ({"install": "minimal"}, False),
     "a SoC without capture": ({"settings": "soc=Ascend910A seed=2"}, False),
     "A3": ({"settings": "soc=Ascend910_9391 refusals=0 seed=3"}, True),

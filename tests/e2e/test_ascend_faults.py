@@ -147,7 +147,7 @@ def test_an_error_names_the_users_node(start_ascend, package_session, late, task
 def test_each_call_of_starting_and_stopping(tmp_path):
     log, stopped = tmp_path / "log", 0
     command = [BIN / "ged", "--backend", "ascend", "--listen", f"unix://{tmp_path}/ged.sock"]
-    for n in range(1, 13):
+    for n in range(1, 16):
         env = os.environ | environment(tmp_path, f"fail=any:{n}")
         with log.open("w") as file, subprocess.Popen(command, stderr=file, env=env) as process:
             try:
@@ -161,4 +161,4 @@ def test_each_call_of_starting_and_stopping(tmp_path):
             assert re.search(r"acl\w+", log.read_text())
             stopped += 1
         assert_orderly_end(tmp_path)
-    assert 4 < stopped < 9
+    assert 7 < stopped < 12

@@ -82,7 +82,7 @@ static bool can_move(const npu_binding_t *binding, const npu_place_t *places) {
   return true;
 }
 
-/* Tensors that are left out come last, so they shift no index. */
+/* With plain numbering, tensors that are left out come last, so they shift no index. */
 static ged_status_t move(npu_binding_t *binding, const npu_place_t *places) {
   size_t inputs = 0, outputs = 0;
   for (size_t i = 0; i < binding->call->count; i++) {

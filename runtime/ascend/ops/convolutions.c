@@ -1,5 +1,7 @@
-/* Convolutions. aclnn promises only pads that are equal on both sides. */
+/* Convolutions. aclnn promises only pads that are equal on both sides, and not long. */
 #include "runtime/ascend/ops/window.h"
+
+enum { MAX_PAD = 255 };
 
 static const int64_t no_margins[NPU_PLANE];
 
@@ -8,14 +10,16 @@ static int64_t count_windows(const npu_window_t *window, int i, int64_t padded, 
   return room < 0 ? 0 : room / window->strides[i] + 1;
 }
 
-/* Writes out the pads, unless `before` on both sides gives the same windows. */
+/* Writes out the pads, unless aclnn takes `before` and that on both sides gives the same windows.
+ */
 static npu_value_t even_out(npu_script_t *s, npu_value_t x, npu_value_t filter,
                             npu_window_t *window) {
   int64_t before[4] = {0}, after[4] = {0};
   for (int i = 0; i < NPU_PLANE; i++) {
     int64_t extent = x->type.dims[2 + i] + window->before[i], kernel = filter->type.dims[2 + i];
-    if (count_windows(window, i, extent + window->before[i], kernel) ==
-        count_windows(window, i, extent + window->after[i], kernel))
+    if (window->before[i] <= MAX_PAD &&
+        count_windows(window, i, extent + window->before[i], kernel) ==
+            count_windows(window, i, extent + window->after[i], kernel))
       continue;
     before[2 + i] = window->before[i];
     after[2 + i] = window->after[i];
@@ -50,7 +54,9 @@ void npu_conv_transpose(npu_script_t *s, const ged_step_t *step, const npu_value
   int64_t extension[NPU_PLANE], before[4] = {0}, after[4] = {0};
   for (int i = 0; i < NPU_PLANE; i++) {
     extension[i] = window.before[i] - window.after[i];
-    if (window.before[i] >= 0 && extension[i] >= 0 && extension[i] < window.strides[i]) continue;
+    if (window.before[i] >= 0 && window.before[i] <= MAX_PAD && extension[i] >= 0 &&
+        extension[i] < window.strides[i])
+      continue;
     type.dims[2 + i] += window.before[i] + window.after[i];
     before[2 + i] = -window.before[i];
     after[2 + i] = -window.after[i];
@@ -61,20 +67,17 @@ void npu_conv_transpose(npu_script_t *s, const ged_step_t *step, const npu_value
   *out = npu_from_plane(s, npu_frame(s, tensors[2], before, after, 0), step->type.rank);
 }
 
-/* The call wants a filter, and room for the two gradients that it is not asked for. */
+/* The call wants a filter, though the filter's gradient does not depend on it. */
 void npu_filter_gradient(npu_script_t *s, const ged_step_t *step, const npu_value_t *in,
                          npu_value_t *out) {
   enum { OF_FILTER = 1 << 1 };
   npu_window_t window = npu_window(step);
   npu_value_t filter = npu_as_plane(s, npu_full(s, step->type, 0));
   npu_value_t dy = npu_as_plane(s, in[0]), x = even_out(s, npu_as_plane(s, in[1]), filter, &window);
-  npu_value_t of_image = npu_new(s, x->type);
-  npu_value_t of_bias = npu_new(s, (ged_type_t){step->type.dtype, 1, {step->type.dims[0]}});
   *out = npu_new(s, step->type);
   NPU_CALL(s, ConvolutionBackward, IMAGE_IN(dy), IMAGE_IN(x), IMAGE_IN(filter),
            LIST(step->type.dims, 1), LIST(window.strides, NPU_PLANE),
            LIST(window.before, NPU_PLANE), LIST(window.dilations, NPU_PLANE), NUMBER(false),
            LIST(no_margins, NPU_PLANE), NUMBER(x->type.dims[1] / step->type.dims[1]),
-           MASK(OF_FILTER), EXACT_CUBE, IMAGE_OUT(of_image), IMAGE_OUT(npu_as_plane(s, *out)),
-           OUT(of_bias));
+           MASK(OF_FILTER), EXACT_CUBE, OUT(NULL), IMAGE_OUT(npu_as_plane(s, *out)), OUT(NULL));
 }

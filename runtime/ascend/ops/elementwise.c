@@ -66,11 +66,20 @@ npu_value_t npu_times(npu_script_t *s, npu_value_t x, int64_t factor) {
   return y;
 }
 
-static npu_value_t convert(npu_script_t *s, npu_value_t x, ged_dtype_t dtype) {
+static npu_value_t call_cast(npu_script_t *s, npu_value_t x, ged_dtype_t dtype) {
   if (x->type.dtype == dtype) return x;
   npu_value_t y = npu_new(s, npu_retyped(x->type, dtype));
   NPU_CALL(s, Cast, IN(x), NUMBER(npu_dtype(dtype)), OUT(y));
   return y;
+}
+
+/* aclnn's cast from i32 to i8 is exact only between -2048 and 1920. That to u8 has no such limit,
+ * and gives the same bits. */
+static npu_value_t convert(npu_script_t *s, npu_value_t x, ged_dtype_t dtype) {
+  if (dtype != GED_I8 || ged_dtype_size(x->type.dtype) == 1) return call_cast(s, x, dtype);
+  npu_view_t bytes = *call_cast(s, x, GED_U8);
+  bytes.type.dtype = GED_I8;
+  return npu_keep(s, bytes);
 }
 
 static npu_value_t like(npu_script_t *s, npu_value_t x, double value) {

@@ -23,9 +23,10 @@ json_t *cann_report(void) {
     size_t count = cann_count(kind, -1);
     if (count) json_object_set_new(live, cann_kind_names[kind], json_integer(count));
   }
-  json_t *report = json_pack("{so so so so sb}", "broken", json_deep_copy(cann.broken), "live",
-                             live, "calls", json_deep_copy(cann.calls), "injected",
-                             json_deep_copy(cann.injected), "initialised", cann.initialised);
+  json_t *report =
+      json_pack("{so so so so sb sI}", "broken", json_deep_copy(cann.broken), "live", live, "calls",
+                json_deep_copy(cann.calls), "injected", json_deep_copy(cann.injected),
+                "initialised", cann.initialised, "timeouts", (json_int_t)cann.timeouts);
   cann_unlock();
   return report;
 }
@@ -64,7 +65,7 @@ __attribute__((constructor)) static void start(void) {
   cann.calls = json_object();
   cann.broken = json_array();
   cann.injected = json_array();
-  cann_apply_settings("soc=Ascend910B3 devices=8 seed=1 refusals=25 patience_ms=20000");
+  cann_apply_settings("soc=Ascend910B3 release=9 devices=8 seed=1 refusals=25 patience_ms=20000");
   const char *settings = getenv("CANN_DOUBLE");
   if (settings) cann_apply_settings(settings);
   if (cann.settings.control[0]) listen_at(cann.settings.control);

@@ -6,6 +6,7 @@ typedef struct communicator communicator_t;
 
 typedef struct group {
   uint32_t size, joined, live;
+  bool deterministic;
   bool failed; /* To form. */
   bool broken; /* A rank has left, so whatever is queued fails. */
   communicator_t *ranks[MAX_DEVICES];

@@ -56,7 +56,7 @@ static uint64_t *numeric_setting(settings_t *s, const char *name) {
                  {"streams", &s->streams},   {"events", &s->events},
                  {"tasks", &s->tasks},       {"seed", &s->seed},
                  {"refusals", &s->refusals}, {"patience_ms", &s->patience_ms},
-                 {"quiet", &s->quiet}};
+                 {"quiet", &s->quiet},       {"release", &s->release}};
   for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)
     if (!strcmp(name, numbers[i].name)) return numbers[i].value;
   reject(name);

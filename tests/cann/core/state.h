@@ -27,7 +27,7 @@ typedef struct {
   char soc[32];
   bool captures, pads, saves_variance; /* What the SoC does. */
   uint64_t devices, memory, streams, events, tasks;
-  uint64_t seed, patience_ms, refusals, quiet;
+  uint64_t release, seed, patience_ms, refusals, quiet;
   char fail[64]; /* A call's name, "any" or "task". */
   uint64_t fail_countdown;
   char wrong[64]; /* An operator's name. */
@@ -72,7 +72,9 @@ typedef struct {
 typedef struct {
   settings_t settings;
   bool initialised;
-  bool tainted; /* An injected fault may have left garbage in memory. */
+  bool tainted;                           /* An injected fault may have left garbage in memory. */
+  bool deterministic, deterministic_sums; /* The process's options: aclnn's and HCCL's. */
+  uint64_t timeouts;
   TAILQ_HEAD(, object) objects[KINDS];
   json_t *calls, *broken, *injected;
 } state_t;

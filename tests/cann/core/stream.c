@@ -3,9 +3,17 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+static int check_spare_stream(void) {
+  int device = cann_context()->object.device;
+  size_t count = cann_count(STREAM, device);
+  EACH_OBJECT (object, MODEL)
+    if (object->device == device) count += ((model_t *)object)->continuations;
+  if (count < cann.settings.streams) return 0;
+  return cann_fail(E_NO_STREAMS, "all %" PRIu64 " streams are in use", cann.settings.streams);
+}
+
 int cann_stream_create(stream_t **out) {
-  if (cann_count(STREAM, cann_context()->object.device) >= cann.settings.streams)
-    return cann_fail(E_NO_STREAMS, "all %" PRIu64 " streams are in use", cann.settings.streams);
+  TRY(check_spare_stream());
   *out = cann_create(STREAM, sizeof **out);
   cann_queue_init(&(*out)->queue);
   return 0;
@@ -31,9 +39,11 @@ int cann_stream_get(const void *handle, stream_t **out) {
 static int store(model_t *model, lane_t *lane, task_t *task) {
   if (model->invalidated) return cann_fail(E_INVALIDATED, "the capture was invalidated");
   if (lane->load + task->cost > cann.settings.tasks) {
-    model->invalidated = true;
-    return cann_fail(E_STREAM_FULL, "a model's stream holds %" PRIu64 " tasks at most",
-                     cann.settings.tasks);
+    int error = check_spare_stream();
+    model->invalidated = error;
+    TRY(error);
+    model->continuations++;
+    lane->load = 0;
   }
   for (size_t i = 0; i < task->access_count; i++)
     cann_use(&model->uses, &cann_allocation_at(task->accesses[i].region.start)->object);
@@ -123,6 +133,7 @@ int cann_mark_await(mark_t *mark, int32_t ms) {
   bool passed = cann_run_until(is_passed, cann_mark_retain(mark), ms);
   fault_t fault = mark->fault;
   cann_mark_release(mark);
+  cann.timeouts += !passed;
   if (!passed) return cann_fail(E_TIMEOUT, "the stream did not finish in %d ms", ms);
   return fault.code ? cann_fail(fault.code, "%s", fault.text) : 0;
 }
@@ -139,6 +150,15 @@ int cann_synchronize(stream_t *stream, int32_t ms) {
   const context_t *context = stream ? cann_find(stream->object.context, CONTEXT) : NULL;
   if (error || !context || !context->stopped) return error;
   return cann_fail(context->stopped, "the context stopped at a failure");
+}
+
+int cann_query(stream_t *stream, int *busy) {
+  if (stream->capture)
+    return cann_capture_refuse(stream->capture, E_STREAM_CAPTURING, "the stream is capturing");
+  *busy = !cann_run_until(is_idle, &stream->queue, 1);
+  if (!*busy) cann_clock_join(&cann_host_clock, &stream->queue.clock);
+  int stopped = cann_context()->stopped;
+  return stopped ? cann_fail(stopped, "the context stopped at a failure") : 0;
 }
 
 void cann_capture_join(model_t *model, stream_t *stream) {

@@ -17,6 +17,7 @@ typedef struct {
   lane_t *lanes; /* That of the stream that began it is first. */
   uses_t uses;
   bool capturing, invalidated, calls_back;
+  size_t continuations; /* The streams that it took as others became full. */
   int mode;
   pthread_t thread;
   uint64_t replays_begun;
@@ -57,6 +58,10 @@ int cann_submit(stream_t *stream, task_t *task);
 
 /* Gives the stream's latest fault, and forgets it. */
 int cann_synchronize(stream_t *stream, int32_t ms);
+
+/* Lets the device work for a moment. It tells of a stopped context, and leaves the fault itself to
+ * a synchronisation. */
+int cann_query(stream_t *stream, int *busy);
 
 int cann_mark(stream_t *stream, uint32_t cost, mark_t **out);
 mark_t *cann_mark_retain(mark_t *mark);

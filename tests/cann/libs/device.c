@@ -140,6 +140,13 @@ int aclrtCtxSetSysParamOpt(int option, int64_t value) {
   return 0;
 }
 
+int aclrtSetSysParamOpt(int option, int64_t value) {
+  ENTER(NEEDS_INIT);
+  REQUIRE(!option && (value == 0 || value == 1), RULE_LIFETIME, E_PARAMETER, "unknown option");
+  cann.deterministic = value;
+  return 0;
+}
+
 /* Streams come and go during each wait, so the next one is sought anew, by its rising handle. */
 int aclrtSynchronizeDevice(void) {
   ENTER(NEEDS_CONTEXT | FAILS_LATE);

@@ -41,23 +41,27 @@ static int64_t combine_integers(int op, int64_t a, int64_t b) {
   return (op == HCCL_MAX ? a > b : a < b) ? a : b;
 }
 
+/* Each partial sum is rounded to the tensor's type. Unless the group is deterministic, any rank's
+ * term may come first. */
 static void reduce(const group_t *group, const terms_t *terms, size_t count, char *result) {
   int type = types[terms->type], wide = cann_is_float(type) ? F64 : I64;
   union {
     double real;
     int64_t integer;
   } *total = cann_alloc(2 * count, sizeof *total), *part = total + count;
-  for (uint32_t rank = 0; rank < group->size; rank++) {
-    cann_convert(rank ? part : total, wide, cann_bytes_at(group->ranks[rank]->waiting->send), type,
-                 count);
-    for (size_t i = 0; rank && i < count; i++) {
+  uint32_t first = group->deterministic ? 0 : cann_random() % group->size;
+  for (uint32_t turn = 0; turn < group->size; turn++) {
+    const collective_t *giver = group->ranks[(first + turn) % group->size]->waiting;
+    cann_convert(turn ? part : total, wide, cann_bytes_at(giver->send), type, count);
+    for (size_t i = 0; turn && i < count; i++) {
       if (wide == F64)
         total[i].real = combine_reals(terms->op, total[i].real, part[i].real);
       else
         total[i].integer = combine_integers(terms->op, total[i].integer, part[i].integer);
     }
+    cann_convert(result, type, total, wide, count);
+    cann_convert(total, wide, result, type, count);
   }
-  cann_convert(result, type, total, wide, count);
   free(total);
 }
 

@@ -10,6 +10,13 @@ enum { WORDS = sizeof(HcclRootInfo) / sizeof(uint32_t) };
 static struct { group_t *forming; } * roots;
 static uint32_t root_count;
 
+int HcclSetConfig(int option, HcclConfigValue value) {
+  ENTER(NEEDS_INIT);
+  REQUIRE(!option && (uint32_t)value.value <= 2, RULE_COLLECTIVE, HCCL_PARAMETER, "unknown option");
+  cann.deterministic_sums = value.value;
+  return 0;
+}
+
 int HcclGetRootInfo(HcclRootInfo *info) {
   ENTER(NEEDS_CONTEXT);
   roots = cann_grow(roots, root_count, sizeof *roots);
@@ -45,7 +52,9 @@ static void leave(communicator_t *comm) {
 
 static group_t *create_group(uint32_t size) {
   group_t *group = cann_alloc(1, sizeof *group);
+  const char *variable = getenv("HCCL_DETERMINISTIC");
   group->size = size;
+  group->deterministic = variable ? strcasecmp(variable, "false") != 0 : cann.deterministic_sums;
   return group;
 }
 

@@ -92,11 +92,15 @@ static void move(const transfer_t *t) {
     memset(cann_bytes_at(t->to), t->value, t->size);
 }
 
-static int transfer_now(const transfer_t *t) {
-  TRY(cann_capture_allows_blocking());
+static void move_on_host(const transfer_t *t) {
   if (t->from) cann_track_host(&(access_t){READ, cann_range(t->from, t->size)});
   cann_track_host(&(access_t){WRITE, cann_range(t->to, t->size)});
   move(t);
+}
+
+static int transfer_now(const transfer_t *t) {
+  TRY(cann_capture_allows_blocking());
+  move_on_host(t);
   return 0;
 }
 
@@ -149,5 +153,8 @@ int aclrtMemsetAsync(void *to, size_t room, int32_t value, size_t size, void *on
   GET_STREAM(stream, on);
   if (!size) return 0;
   TRY(check_fill(to, room, size));
-  return transfer_later(stream, (transfer_t){.to = to, .value = value, .size = size});
+  transfer_t fill = {.to = to, .value = value, .size = size};
+  if (cann_is_device_address(to)) return transfer_later(stream, fill);
+  move_on_host(&fill); /* It has no place in the stream, or in a capture. */
+  return 0;
 }

@@ -49,6 +49,12 @@ int aclrtSynchronizeStreamWithTimeout(void *handle, int32_t ms) {
   return synchronize(handle, ms);
 }
 
+int aclrtStreamQuery(void *handle, int *busy) {
+  ENTER(NEEDS_CONTEXT);
+  GET_STREAM(stream, handle);
+  return cann_query(stream, busy);
+}
+
 int aclrtSetStreamFailureMode(void *handle, uint64_t mode) {
   ENTER(NEEDS_CONTEXT);
   GET_STREAM(stream, handle);

@@ -24,12 +24,20 @@ static const char *describe(const call_t *call, const view_t *x, const view_t *w
            w->dims[1] * c->groups == c->image->dims[1],
        "the channels do not fit the filter and the groups");
   NEED_OUTPUT(x->dims[0] == y->dims[0]);
+  NEED(c->groups <= 65535, "there are 65535 groups at most");
+  for (int i = 0; i < 4; i++)
+    NEED(x->dims[i] <= 1000000 && w->dims[i] <= 1000000 && y->dims[i] <= 1000000,
+         "an extent is 1000000 at most");
   for (int i = 0; i < 2; i++) {
     bool uneven = lists[1].count == 4;
     int64_t after = lists[1].at[uneven ? 2 * i + 1 : i], extra = lists[3].at[i];
     c->before[i] = lists[1].at[uneven ? 2 * i : i];
     NEED(c->stride[i] > 0 && c->dilation[i] > 0 && c->before[i] >= 0 && after >= 0,
          "a stride, a dilation or a pad is out of range");
+    NEED(c->dilation[i] <= 255 && c->before[i] <= 255 && after <= 255,
+         "a dilation or a pad is 255 at most");
+    NEED(w->dims[2 + i] <= 255 || (!transposed && call->op == OP_Convolution),
+         "a kernel's extent is 255 at most, if transposed or backward");
     NEED(!extra || (transposed && extra > 0 && (extra < c->stride[i] || extra < c->dilation[i])),
          "outPad is zeros, or less than the stride if transposed");
     int64_t slack =

@@ -31,7 +31,7 @@ typedef struct {
   uses_t descriptors;
   uint64_t fingerprint, workspace;
   pthread_t thread;
-  bool repeatable;
+  bool repeatable, deterministic;
 } executor_t;
 
 typedef struct {

@@ -87,7 +87,8 @@ static int check_padding(const task_t *task) {
 static void vary(const call_t *call) {
   opcode_t op = call->op;
   if (op != OP_ConvolutionBackward && op != OP_BatchNorm && op != OP_BatchNormBackward &&
-      op != OP_MaxPool2dWithIndicesBackward && op != OP_AvgPool2dBackward)
+      op != OP_MaxPool2dWithIndicesBackward && op != OP_AvgPool2dBackward &&
+      op != OP_EmbeddingDenseBackward)
     return;
   for (int i = call->in_count; i < call->in_count + call->out_count; i++) {
     const view_t *view = tensor_at(call, i);
@@ -120,7 +121,7 @@ static void release(task_t *task) { free(((operation_t *)task)->call.in); }
 static int submit(const executor_t *executor, region_t workspace, stream_t *stream) {
   const call_t *call = &executor->call;
   operation_t *o = cann_task_create(sizeof *o, advance);
-  *o = (operation_t){o->task, *call, executor->family, workspace, cann_context()->deterministic};
+  *o = (operation_t){o->task, *call, executor->family, workspace, executor->deterministic};
   o->call.in = cann_alloc(call->in_count, sizeof *call->in);
   for (int i = 0; i < call->in_count; i++) o->call.in[i] = call->in[i];
   o->task.release = release;

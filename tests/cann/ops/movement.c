@@ -28,7 +28,18 @@ static const char *check_copy(const call_t *call) {
   return NULL;
 }
 
+/* Beyond the range that is documented as exact, it saturates. */
+static const char *cast_i32_to_i8(const call_t *call) {
+  int32_t *values = cann_load(&call->in[0], I32);
+  for (size_t i = cann_elements(&call->in[0]); i--;)
+    if (values[i] <= -2048 || values[i] >= 1920) values[i] = values[i] < 0 ? INT8_MIN : INT8_MAX;
+  cann_store(&call->out[0], I32, values);
+  return NULL;
+}
+
 static const char *run_copy(const call_t *call) {
+  if (call->op == OP_Cast && call->in[0].type == I32 && call->out[0].type == I8)
+    return cast_i32_to_i8(call);
   view_t wide = cann_broadcast(&call->in[0], &call->out[0]);
   return copy(&call->out[0], &wide);
 }

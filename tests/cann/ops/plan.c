@@ -116,7 +116,10 @@ int cann_plan(const char *name, opcode_t op, const family_t *family, const argum
   executor->call.op = op;
   executor->family = family;
   executor->thread = pthread_self();
+  executor->deterministic =
+      cann.settings.release >= 9 ? cann.deterministic : cann_context()->deterministic;
   note(executor, cann_mix(cann.settings.seed) + op);
+  note(executor, executor->deterministic);
   int error = read_arguments(executor, arguments);
   if (!error) error = check(executor);
   if (error) {

@@ -130,17 +130,36 @@ PROGRAM(capture, what_a_model_uses_outlives_it) {
   BREAKS(aclrtDestroyEvent(event), 0, 14, "event must outlive");
 }
 
-PROGRAM(capture, depends_on_the_soc_and_its_limit_of_tasks) {
+PROGRAM(capture, depends_on_the_soc) {
   cann_configure("soc=Ascend310P3");
   cr_assert_eq(aclmdlRICaptureBegin(stream_a, 0), E_UNSUPPORTED);
-  cann_configure("soc=Ascend910_9391 tasks=30");
+}
+
+/* The default stream and the program's two leave one more. */
+PROGRAM(capture, a_full_stream_continues_in_a_new_one_while_there_is_any) {
+  cann_configure("soc=Ascend910_9391 tasks=30 streams=4");
   begin(CAPTURE_GLOBAL);
   int64_t stored = 0;
   for (;; stored++) {
     OK(PLAN(Relu, FLOATS(stored + 1), FLOATS(stored + 1)));
     int error = LAUNCH(Relu, stream_a);
-    if (error == E_STREAM_FULL) break;
+    if (error == E_NO_STREAMS) break;
     OK(error);
   }
-  cr_assert(stored >= 10 && stored < 30, "some operators cost several tasks");
+  cr_assert(stored >= 20 && stored < 60, "some operators cost several tasks");
+  cr_assert_eq(end(), E_INVALIDATED);
+}
+
+PROGRAM(capture, leaves_out_a_fill_of_host_memory_which_acts_at_once) {
+  char *byte = pinned_block(BLOCK);
+  OK(fill(byte, 1, stream_a));
+  cr_assert_eq(*byte, 1);
+  begin(CAPTURE_GLOBAL);
+  OK(fill(byte, 2, stream_a));
+  OK(end());
+  cr_assert_eq(*byte, 2);
+  *byte = 3;
+  OK(aclmdlRIExecuteAsync(model, stream_a));
+  OK(aclrtSynchronizeStream(stream_a));
+  cr_assert_eq(*byte, 3);
 }

@@ -155,7 +155,7 @@ PROGRAM(operators, bad_values_fail_on_the_device) {
 
 PROGRAM(operators, the_saved_spread_depends_on_the_soc) {
   char *spread = device_block(BLOCK);
-  OK(aclrtCtxSetSysParamOpt(0, 1));
+  OK(aclrtSetSysParamOpt(0, 1));
   for (int is_950 = 0; is_950 < 2; is_950++) {
     RUN(BatchNorm, stream_a, tensor_at(block_of(VALUES(1, 5)), F32, NC, DIMS(2, 1)), NULL, NULL,
         NULL, NULL, true, 0.1, 0, new_tensor(F32, NC, DIMS(2, 1)), FLOATS(1),

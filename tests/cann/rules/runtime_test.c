@@ -97,10 +97,12 @@ PROGRAM(runtime, limits_shrink) {
 
 PROGRAM(runtime, a_full_stream_blocks_until_tasks_have_run) {
   cann_configure("tasks=4");
-  char *block = pinned_block(BLOCK);
-  for (int i = 0; i < 4; i++) OK(fill(block, 7, stream_a));
-  cr_assert_neq(*block, 7);
-  OK(fill(block, 7, stream_a));
+  char *block = pinned_block(BLOCK), *source = device_block(BLOCK);
+  OK(aclrtMemset(source, BLOCK, 7, BLOCK));
+  for (int i = 0; i < 5; i++) {
+    cr_assert_neq(*block, 7);
+    OK(aclrtMemcpyAsync(block, 1, source, 1, DEVICE_TO_HOST, stream_a));
+  }
   cr_assert_eq(*block, 7);
 }
 

@@ -1,0 +1,72 @@
+/* Computes a device kernel on the host, through copies of its operands. */
+#include "runtime/ascend/kernels.h"
+#include "runtime/host/device.h"
+
+/* An output's gaps are copied there and back with it, so neither another stream nor another output
+ * may be writing them. The load program's inputs are not on the device, and a workspace would have
+ * no copy. */
+bool ged_fallback_applies(const ged_work_t *work, size_t task) {
+  const ged_kernel_t *kernel = &work->launches[task].decoded;
+  Ged__V1__Operand *const *outputs = work->message->tasks[task]->outputs;
+  for (size_t i = 0; i < kernel->output_count; i++)
+    for (size_t j = 0; j < i; j++)
+      if (outputs[i]->buffer == outputs[j]->buffer) return false;
+  return work->message->stream_count == 1 && work->message->role != GED__V1__ROLE__ROLE_LOAD &&
+         !ged_ops[kernel->steps->op].workspace &&
+         kernel->input_count + kernel->output_count <= GED_MAX_FUSED_OPERANDS &&
+         !ged_aclnn_maps(kernel);
+}
+
+/* The bytes from a tensor's lowest element to its highest. */
+typedef struct {
+  size_t below_bytes; /* Those before its element at index 0. */
+  size_t bytes;
+} footprint_t;
+
+static footprint_t footprint_of(const ged_tensor_t *tensor) {
+  if (!ged_type_elements(&tensor->type)) return (footprint_t){0};
+  int64_t lowest = 0, highest = 0, size = (int64_t)ged_dtype_size(tensor->type.dtype);
+  for (int axis = 0; axis < tensor->type.rank; axis++) {
+    int64_t reach = (tensor->type.dims[axis] - 1) * tensor->strides[axis];
+    *(reach < 0 ? &lowest : &highest) += reach;
+  }
+  return (footprint_t){(size_t)(-lowest * size), (size_t)((highest - lowest + 1) * size)};
+}
+
+static size_t room_of(const ged_tensor_t *tensor) {
+  return (size_t)ged_round_up((int64_t)footprint_of(tensor).bytes, GED_TENSOR_ALIGNMENT);
+}
+
+size_t ged_fallback_bytes(const ged_kernel_t *kernel) {
+  size_t bytes = 0;
+  for (size_t i = 0; i < kernel->input_count + kernel->output_count; i++)
+    bytes += room_of(&kernel->operands[i]);
+  return bytes;
+}
+
+static ged_status_t copy(const ged_cann_t *cann, const ged_tensor_t *tensor, char *to,
+                         const char *from, int kind) {
+  footprint_t f = footprint_of(tensor);
+  if (!f.bytes) return GED_OK;
+  return GED_CANN(cann, aclrtMemcpy, to - f.below_bytes, f.bytes, from - f.below_bytes, f.bytes,
+                  kind);
+}
+
+ged_status_t ged_fallback_compute(ged_ascend_context_t *context, const ged_launch_t *launch) {
+  const ged_cann_t *cann = context->card->cann;
+  const ged_kernel_t *kernel = &launch->decoded;
+  const ged_tensor_t *operands = kernel->operands;
+  size_t count = kernel->input_count + kernel->output_count;
+  void *copies[GED_MAX_FUSED_OPERANDS + 1] = {0};
+  char *room = context->host_scratch.base;
+  for (size_t i = 0; i < count; room += room_of(&operands[i++])) {
+    copies[i] = room + footprint_of(&operands[i]).below_bytes;
+    GED_TRY(copy(cann, &operands[i], copies[i], launch->addresses[i], ACL_MEMCPY_DEVICE_TO_HOST));
+  }
+  GED_TRY(ged_host_compute(ged_context_on(&context->common, context->common.device->host),
+                           ((const ged_ascend_kernel_t *)launch->handle)->host_kernel, copies, room,
+                           context->cancel));
+  for (size_t i = kernel->input_count; i < count; i++)
+    GED_TRY(copy(cann, &operands[i], launch->addresses[i], copies[i], ACL_MEMCPY_HOST_TO_DEVICE));
+  return GED_OK;
+}
