@@ -28,6 +28,13 @@ static bool hasten(ged_executor_t *executor, ged_job_t *job, ged_lane_t *lane) {
   return true;
 }
 
+/* No time passes, so no alarm rings. */
+static ged_alarm_t *set_alarm(ged_executor_t *executor, uint64_t ms, void (*ring)(void *data),
+                              void *data) {
+  (void)executor, (void)ms, (void)ring, (void)data;
+  return NULL;
+}
+
 void run_jobs_unannounced(void) {
   for (ged_job_t *job; (job = TAILQ_FIRST(&jobs));) {
     if (job->work(job->done.data, worker_context)) continue;
@@ -45,7 +52,7 @@ void run_jobs(void) {
 }
 
 void open_service(void) {
-  static ged_executor_t executor = {post, submit, hasten};
+  static ged_executor_t executor = {post, submit, hasten, set_alarm};
   cr_assert_null(ged_device_open(&(ged_device_options_t){"host", 1, &budget}, &device));
   cr_assert_null(ged_context_create(device, &worker_context));
   ged_service_init(&service, &executor, device, &budget, 1 << 20);
