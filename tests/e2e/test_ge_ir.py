@@ -1,5 +1,7 @@
 """GE IR: torchair's own exports, and small graphs for what those lack."""
 
+import functools
+import itertools
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -283,6 +285,40 @@ def test_switches_nest_and_follow_one_another(build, known, outer, inner, i, exp
     again = g.op("Switch", merged, a, outputs=2)
     graph = build(g.returns(g.op("Merge", g.op("Neg", again), port(again, 1))))
     assert graph.run(feeds)["output_0"] == expected
+
+
+def random_switches(g, random, x, conditions, depth):
+    """Some ops after the edge x, and a function that computes them from x and the conditions."""
+    steps = []
+    for _ in range(random.integers(1, 4)):
+        if depth and random.random() < 0.6:
+            which = random.integers(len(conditions))
+            sides = g.op("Switch", x, conditions[which], outputs=2)
+            edges, functions = zip(
+                *(
+                    random_switches(g, random, port(sides, i), conditions, depth - 1)
+                    for i in (0, 1)
+                ),
+                strict=True,
+            )
+            x = g.op("Add", g.op("Merge", *edges), x)
+            steps.append(lambda v, c, f=functions, i=which: f[c[i]](v, c) + v)
+        else:
+            term = int(random.integers(9))
+            x = g.op("Sub", term, x)
+            steps.append(lambda v, _, term=term: term - v)
+    return x, lambda v, c: functools.reduce(lambda v, step: step(v, c), steps, v)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_switches_take_their_live_sides(build, seed):
+    g = Graph()
+    x, conditions = g.data("x", [-1], "int64"), [g.data(name, [], "bool") for name in "abc"]
+    y, function = random_switches(g, np.random.default_rng(seed), x, conditions, 3)
+    graph, x = build(g.returns(y)), np.array([3, 50])
+    for taken in itertools.product([False, True], repeat=3):
+        outputs = graph.run({"x": x} | dict(zip("abc", taken, strict=True)))
+        assert_array_equal(outputs["output_0"], function(x, taken))
 
 
 def test_a_dead_loop_or_call_is_not_run(build):

@@ -294,3 +294,16 @@ def test_a_large_average_pool_shares_its_gradient(build):
     shape = [1, 2, 12, 16]
     dx = g.op("AvgPoolV2Grad", shape, g.data("dy", dy.shape), exclusive=False, **window)
     assert_outputs(list(build(g.returns(dx)).run({"dy": dy}).values()), [wanted[..., 1:, :16]])
+
+
+def test_a_gradient_checks_its_labels(build):
+    g = Graph()
+    dx = g.op("NLLLossGrad", X, 1.0, g.data("labels", [3], "int64"), reduction="sum")
+    with pytest.raises(ged.OutOfRangeError, match="index 4"):
+        build(g.returns(dx)).run({"labels": np.array([0, 4, 2])})
+
+
+def test_a_real_division_of_integers_warns(build):
+    g = Graph()
+    with pytest.warns(ged.BuildWarning, match="RealDiv of two integers"):
+        build(g.returns(g.op("RealDiv", g.data("x", [1], "int32"), 2)))

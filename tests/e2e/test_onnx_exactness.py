@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from onnx import helper
 
 import ged
-from onnx_models import ints, make_model, parse, reference
+from onnx_models import floats, ints, make_model, parse, reference
 
 NAN, INF, HALF = np.nan, np.inf, Fraction(1, 2)
 
@@ -196,3 +196,17 @@ def test_a_negative_label_fails_the_run(build, op):
     graph = build(make_model([helper.make_node(op, feeds, ["y"])], feeds, ["y"]))
     with pytest.raises(ged.OutOfRangeError, match="index"):
         graph.run(feeds)
+
+
+@pytest.mark.parametrize("length", [1000, 2 * 521, 3**7, 1 << 19])
+@pytest.mark.parametrize("kind", ["fft", "ifft", "rfft", "irfft"])
+def test_a_long_fourier_transform_needs_little_memory(build, kind, length):
+    x = floats(2, 900, 1 if kind == "rfft" else 2)
+    signal = x[..., 0] if kind == "rfft" else x[..., 0] + 1j * x[..., 1]
+    wanted = getattr(np.fft, kind)(signal, length)
+    wanted = np.stack([wanted.real] if kind == "irfft" else [wanted.real, wanted.imag], -1)
+    attributes = {"inverse": int("i" in kind), "onesided": int("r" in kind)}
+    node = helper.make_node("DFT", ["x", "length"], ["y"], **attributes)
+    graph = build(make_model([node], {"x": x}, ["y"], {"length": np.int64(length)}, 20))
+    assert graph.summary.memory_bytes < (32 << 20) + 200 * length
+    assert_allclose(graph.run({"x": x})["y"], wanted, atol=1e-5 * np.abs(wanted).max())

@@ -32,6 +32,13 @@ static ged_value_t *lower_binary(onnx_node_t *n) {
   return combine(n, n->op->core, n->in[0], n->in[1]);
 }
 
+static ged_value_t *lower_real_div(onnx_node_t *n) {
+  if (!is_float(n->in[0]) && !is_float(n->in[1]))
+    onnx_warn(n, "RealDiv of two integers is taken to truncate, as Div does. For a fraction, cast "
+                 "them to a float type first");
+  return lower_binary(n);
+}
+
 static ged_value_t *lower_clip(onnx_node_t *n) {
   return combine(n, GED_OP_MIN, combine(n, GED_OP_MAX, n->in[0], n->in[1]), n->in[2]);
 }
@@ -185,7 +192,7 @@ const onnx_operator_t ge_elementwise_ops[] = {
     {"NotEqual", lower_not_equal, 0, 2, 2, GE_OPEN, .core = GED_OP_EQUAL},
     {"OnesLike", lower_ones_like, 0, 1, 1, GE_OPEN | ONNX_LAST_IS_TYPE},
     {"Pow", lower_binary, 0, 2, 2, GE_OPEN, .core = GED_OP_POW},
-    {"RealDiv", lower_binary, 0, 2, 2, GE_OPEN, .core = GED_OP_DIV},
+    {"RealDiv", lower_real_div, 0, 2, 2, GE_OPEN, .core = GED_OP_DIV},
     {"Reciprocal", lower_reciprocal, 0, 1, 1, GE_REAL},
     {"Rsqrt", lower_rsqrt, 0, 1, 1, GE_REAL},
     {"SelectV2", lower_select, 0, 3, 3, GE_OPEN},

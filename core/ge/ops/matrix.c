@@ -59,8 +59,9 @@ static rows_t read_rows(onnx_node_t *n, ged_value_t *target, ged_value_t *weight
   r.ignored = equal(n, r.labels, ged_emit_const(n->b, &(ged_type_t){GED_I64}, &ignore_index));
   r.labels =
       onnx_as_classes(n, where(n, r.ignored, like(n, r.labels, 0), r.labels), extent(r.x, 1));
-  r.weights = where(n, r.ignored, like(n, r.x, 0),
-                    weight ? onnx_gather(n, weight, r.labels, 0) : like(n, r.x, 1));
+  if (!weight) /* Gathering from it checks the labels. */
+    weight = onnx_full(n, &(ged_type_t){dtype_of(r.x), 1, {extent(r.x, 1)}}, 1);
+  r.weights = where(n, r.ignored, like(n, r.x, 0), onnx_gather(n, weight, r.labels, 0));
   return r;
 }
 

@@ -1,4 +1,4 @@
-/* Fourier transforms, as products with a matrix, and window functions.
+/* Fourier transforms, as products with matrices, and window functions.
  *
  * A signal's last axis holds each sample's real part and, if it has extent 2, its imaginary one. */
 #include <math.h>
@@ -22,6 +22,15 @@ static ged_value_t *angles(onnx_node_t *n, ged_dim_t count, ged_dim_t per_turn) 
   return divide(n, scaled(n, steps, 2 * M_PI), real(n, per_turn));
 }
 
+/* In a one-sided inverse, each sample but the first and the middle one also stands for its mirror
+ * image, and so counts twice. `samples` numbers them along an axis of x. */
+static ged_value_t *with_mirror_images(onnx_node_t *n, transform_t t, ged_value_t *x,
+                                       ged_value_t *samples) {
+  if (!t.inverse || !t.onesided) return x;
+  ged_value_t *off_axis = binary(n, GED_OP_MOD, scaled(n, samples, 2), integer(n, t.length));
+  return where(n, with(n, GED_OP_EQUAL, off_axis, 0), x, scaled(n, x, 2));
+}
+
 /* [samples, parts, bins, parts of the result], from a table of cosines in which a quarter turn has
  * `length` steps: an imaginary sample leads by that much, and an imaginary result lags by it. */
 static ged_value_t *fourier_matrix(onnx_node_t *n, transform_t t, const ged_type_t *shape) {
@@ -33,9 +42,44 @@ static ged_value_t *fourier_matrix(onnx_node_t *n, transform_t t, const ged_type
   steps = add(n, steps, mul(n, sub(n, at[1], at[3]), integer(n, t.length)));
   steps = binary(n, GED_OP_MOD, steps, integer(n, turn));
   ged_value_t *matrix = onnx_gather(n, cast(n, cosines, shape->dtype), steps, 0);
-  if (!t.inverse || !t.onesided) return matrix;
-  ged_value_t *off_axis = binary(n, GED_OP_MOD, scaled(n, at[0], 2), integer(n, t.length));
-  return where(n, with(n, GED_OP_EQUAL, off_axis, 0), matrix, scaled(n, matrix, 2)); /* Mirrored. */
+  return with_mirror_images(n, t, matrix, at[0]);
+}
+
+/* The smaller of two factors into which a long transform splits, or 1 if it stays whole. */
+static int64_t first_factor(ged_dim_t length) {
+  enum { LONGEST_WHOLE = 512 };
+  if (!ged_dim_known(length) || length <= LONGEST_WHOLE) return 1;
+  int64_t factor = (int64_t)sqrt((double)length);
+  while (length % factor) factor--;
+  return factor;
+}
+
+/* Turns the element of x[a, i, j, 2] by i * j steps, of which the transform's length make a turn.
+ */
+static ged_value_t *twiddle(onnx_node_t *n, ged_value_t *x, transform_t t) {
+  ged_value_t *steps = mul(n, onnx_iota(n, extent(x, 1), 0, 2), onnx_iota(n, extent(x, 2), 1, 2));
+  ged_value_t *angle =
+      scaled(n, cast(n, steps, GED_F64), (t.inverse ? 2 : -2) * M_PI / (double)t.length);
+  ged_value_t *cosine = cast(n, unary(n, GED_OP_COS, angle), dtype_of(x));
+  ged_value_t *sine = cast(n, unary(n, GED_OP_SIN, angle), dtype_of(x));
+  ged_value_t *a = onnx_pick(n, x, 3, 0), *b = onnx_pick(n, x, 3, 1);
+  ged_value_t *parts[] = {sub(n, mul(n, a, cosine), mul(n, b, sine)),
+                          add(n, mul(n, a, sine), mul(n, b, cosine))};
+  return onnx_stack(n, parts, 2, 3);
+}
+
+static ged_value_t *transform(onnx_node_t *n, ged_value_t *x, transform_t t);
+
+/* Cooley and Tukey's step: all bins and both parts, from shorter transforms of the signal as a
+ * matrix of `rows`, first along its columns and then along its rows. */
+static ged_value_t *factored(onnx_node_t *n, ged_value_t *x, transform_t t, int64_t rows) {
+  int64_t columns = t.length / rows;
+  ged_value_t *y = with_mirror_images(n, t, x, onnx_iota(n, extent(x, 2), 2, 4));
+  y = onnx_pad_axis(n, y, 2, 0, dim_sub(n, t.length, extent(x, 2)), 0);
+  y = RESHAPE(n, y, dim_span(n, x, 0, 2), rows, columns, extent(x, 3));
+  y = twiddle(n, transform(n, TRANSPOSE(n, y, 0, 2, 1, 3), (transform_t){rows, t.inverse}), t);
+  y = transform(n, TRANSPOSE(n, y, 0, 2, 1, 3), (transform_t){columns, t.inverse});
+  return RESHAPE(n, TRANSPOSE(n, y, 0, 2, 1, 3), extent(x, 0), extent(x, 1), t.length, 2);
 }
 
 /* Transforms x[a, b, samples, parts] into [a, b, bins, parts of the result]. */
@@ -46,11 +90,15 @@ static ged_value_t *transform(onnx_node_t *n, ged_value_t *x, transform_t t) {
   ged_dim_t one_side = t.onesided ? dim_add(n, dim_div(n, t.length, 2), 1) : t.length;
   ged_dim_t samples = dim_min(n, extent(x, 2), t.inverse ? one_side : t.length);
   ged_dim_t bins = t.inverse ? t.length : one_side, parts = t.inverse && t.onesided ? 1 : 2;
+  x = onnx_slice(n, x, 2, 0, 1, samples);
+  int64_t factor = first_factor(t.length);
+  if (factor > 1)
+    return onnx_slice(n, onnx_slice(n, factored(n, x, t, factor), 2, 0, 1, bins), 3, 0, 1, parts);
   ged_dim_t rows = dim_mul(n, samples, extent(x, 3));
   ged_value_t *matrix =
       fourier_matrix(n, t, &(ged_type_t){dtype_of(x), 4, {samples, extent(x, 3), bins, parts}});
   matrix = RESHAPE(n, matrix, rows, dim_mul(n, bins, parts));
-  ged_value_t *lines = RESHAPE(n, onnx_slice(n, x, 2, 0, 1, samples), dim_span(n, x, 0, 2), rows);
+  ged_value_t *lines = RESHAPE(n, x, dim_span(n, x, 0, 2), rows);
   return RESHAPE(n, onnx_matmul(n, lines, matrix), extent(x, 0), extent(x, 1), bins, parts);
 }
 
