@@ -127,7 +127,8 @@ def test_a_load_that_is_cancelled_again_and_again_ends_right(client, session, we
     assert_chain(session.run({"t0": x})[0], x, weights)
 
 
-def test_a_cancelled_load_stops_before_it_has_touched_its_arena(start_daemon):
+def test_a_large_load_holds_up_no_call_and_can_be_cancelled(start_daemon):
+    """All of it happens before the load has touched the whole arena."""
     daemon = start_daemon("--memory-bytes=6GiB")
     session = Session(client := Client(daemon.address))
     nodes = [
@@ -138,6 +139,7 @@ def test_a_cancelled_load_stops_before_it_has_touched_its_arena(start_daemon):
     session.add(model(nodes, {"x": [1]}, ["y"], constants))
     run = client.RunGraph.future(session.run_request({"x": random(1)}))
     wait_until(lambda: client.stats().memory_bytes > 4096 * MIB, "the arena to be reserved")
+    Session(client).upload(bytes(4 * MIB))  # Its memory is mapped while the arena is being filled.
     run.cancel()
     wait_until(lambda: client.stats().memory_bytes < 64 * MIB, "the arena to be freed")
     status = Path(f"/proc/{daemon.process.pid}/status").read_text()
