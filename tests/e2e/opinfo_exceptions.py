@@ -12,8 +12,8 @@ UNJUDGED = {
     " jiterator_binary_return_by_ref jiterator_2inputs_2outputs",
 }
 
-# Eager PyTorch corrupts its heap in these gradients.
-NO_BFLOAT16_GRADIENT = {"nn.functional.grid_sample", "grid_sampler_2d", "grid_sampler_3d"}
+# Eager PyTorch corrupts its memory in their 16-bit gradients, and on a grid that holds NaN.
+GRID_SAMPLERS = {"nn.functional.grid_sample", "grid_sampler_2d", "grid_sampler_3d"}
 
 # A difference of terms that cancel is held to the rounding of those terms, not of itself.
 CANCELLING = {"nn.functional.tanhshrink", "nn.functional.gelu", "special.ndtr"}
@@ -79,8 +79,24 @@ EXEMPTIONS = [
     ),
     Exemption(
         "At NaN, PyTorch's vector loop and its scalar loop give different gradients",
-        "hardshrink softshrink hardtanh relu6 logit",
+        "hardshrink softshrink hardtanh relu6 hardswish logit elu celu selu",
         lambda f: f.is_gradient and f.operands[0].isnan().all(),
+    ),
+    Exemption(
+        "PyTorch's kernel drops a NaN of its input, which ged passes on",
+        "multi_margin_loss multilabel_margin_loss scaled_dot_product_attention"
+        " torch.ops.aten._scaled_dot_product_flash_attention_for_cpu",
+        lambda f: f.variant == "nan" and f.found.isnan().all(),
+    ),
+    Exemption(
+        "PyTorch multiplies padding by a NaN, and ged skips padding",
+        "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d",
+        lambda f: f.variant == "nan" and f.wanted.isnan().all(),
+    ),
+    Exemption(
+        "For a scalar, PyTorch's own tracing gives the same number in shape [1]",
+        "multilabel_margin_loss",
+        lambda f: not f.arguments[0].dim() and torch.equal(f.found, f.wanted),
     ),
 ]
 

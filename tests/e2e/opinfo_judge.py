@@ -22,18 +22,34 @@ from ged.torch.errors import UnsupportedError
 from ged.torch.lowering import Lowerer
 from ged.torch.tensors import to_array, to_tensor
 from ged.torch.tracing import trace
-from opinfo_exceptions import CANCELLING, NO_BFLOAT16_GRADIENT, UNJUDGED, Fault, exemption_for
+from opinfo_exceptions import CANCELLING, GRID_SAMPLERS, UNJUDGED, Fault, exemption_for
 from opinfo_recorder import record
 
 _LEFT_OUT = " ".join(UNJUDGED.values()).split()
 OPERATORS = {op.full_name: op for op in op_db if op.full_name not in _LEFT_OUT}
 DTYPES = {
-    name: getattr(torch, name) for name in ("float32", "bfloat16", "int64", "int8", "uint8", "bool")
+    name: getattr(torch, name)
+    for name in [
+        "float32",
+        "bfloat16",
+        "int64",
+        "int8",
+        "uint8",
+        "bool",
+        "float16",
+        "float64",
+        "int32",
+    ]
 }
 SAMPLES_PER_GRAPH = 32
 TRACED_EVERY = 16
 # Relative to an element of an elementwise op's result, and otherwise to the largest element.
-TOLERANCES = {torch.float64: 2e-5, torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
+TOLERANCES = {
+    torch.float64: 1e-10,
+    torch.float32: 2e-5,
+    torch.float16: 2e-3,
+    torch.bfloat16: 1.6e-2,
+}
 
 
 @dataclass
@@ -132,7 +148,7 @@ def samples_of(op, dtype, seed):
     """The samples and the reference inputs, shuffled, with extreme values in every other one."""
     gradients = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
     gradients &= dtype.is_floating_point
-    gradients &= dtype is not torch.bfloat16 or op.full_name not in NO_BFLOAT16_GRADIENT
+    gradients &= dtype.itemsize > 2 or op.full_name not in GRID_SAMPLERS
     torch.default_generator.manual_seed(seed)
     random.seed(seed)
     try:
@@ -162,11 +178,10 @@ def _has_extremes(x):
     return is_real and 1 < x.numel() < 10_000 and not x.detach().double().abs().max() < 100
 
 
-def _differing(actual, expected, is_elementwise):
+def _differing(actual, expected, tolerance, is_elementwise):
     """A mask of the elements that are not close."""
     if not expected.is_floating_point():
         return actual != expected
-    tolerance = TOLERANCES[actual.dtype]
     floor = torch.finfo(actual.dtype).tiny
     actual, expected = actual.double(), expected.to(actual.dtype).double()
     if not is_elementwise:
@@ -187,17 +202,21 @@ def _faults(sample, variant, tensors, actual, expected):
             if found.numel() or wanted.numel():
                 yield Fault(*place, found.flatten(), wanted.flatten(), [], tensors)
             continue
+        tolerance = max(TOLERANCES.get(x.dtype, 0) for x in [found, *tensors])
         if torch.equal(found, wanted) or (
-            found.is_floating_point() and torch.allclose(found, wanted, 1e-5, 0, equal_nan=True)
+            found.is_floating_point()
+            and torch.allclose(found, wanted, tolerance, 0, equal_nan=True)
         ):
             continue
         is_elementwise = is_ufunc and index == 0 and sample.op.full_name not in CANCELLING
-        bad = _differing(found, wanted, is_elementwise)
+        bad = _differing(found, wanted, tolerance, is_elementwise)
         if bad.any() and found.is_floating_point():
             exact = _in_float64(sample, tensors, index, wanted)
             errors = (wanted - exact).abs().nan_to_num(0, 0, 0)
             slack = 4 * (errors if is_elementwise else errors.max())
-            bad &= _differing(found, exact, is_elementwise) & ~((found - exact).abs() <= slack)
+            bad &= _differing(found, exact, tolerance, is_elementwise) & ~(
+                (found - exact).abs() <= slack
+            )
         if bad.any():
             arguments = tensors[: len(tensors) - len(sample.weights)]
             operands = [x.expand_as(bad)[bad] for x in arguments if _broadcasts(x, bad)]
@@ -366,7 +385,7 @@ class Judge:
         places = [i for i, x in enumerate(arguments) if x.is_floating_point() and x.numel()]
         if not places or tensors[places[0]].numel() > 100_000:
             return sample.tensors, None
-        place = generator.choice(places[:1] + places)
+        place = 0 if self._op.full_name in GRID_SAMPLERS else generator.choice(places[:1] + places)
         tensors[place] = VARIANTS[variant](tensors[place], generator)
         try:
             return tensors, sample.eager(tensors)

@@ -59,6 +59,7 @@ def test_functions_keep_their_range(session):
         "atan2": (lambda y, x: 1 / torch.atan2(y, x), sides[2:, None], sides[2:]),
         "floor": (lambda x, y: 1 / (x // y), sides[2:, None], sides[2:]),
         "std": (lambda x: x.std(1), torch.randn(2, 9) * torch.tensor([[1e25], [1e-25]])),
+        "gelu": (gradient(lambda x: F.gelu(x, approximate="tanh")), torch.tensor([1e15, -1e15])),
         "cumprod": (lambda x: x.cumprod(0), torch.tensor([1e-30, 1e30, 1e30, 1e-30])),
     }
     assert_like_eager(session, cases)
@@ -136,8 +137,10 @@ def resize(mode, **options):
 
 def test_windows_keep_special_values_local(session):
     x = torch.randn(1, 2, 12, 10)
-    x[0, 0, 2, 3], x[0, 1, 7, 7] = NAN, INF
+    x[0, 0, 0, 0], x[0, 1, 7, 7] = NAN, INF
+    grid = torch.linspace(-1.5, 1.5, 30).view(1, 1, -1, 1).expand(-1, -1, -1, 2)
     functions = {
+        "grid": lambda x: F.grid_sample(x, grid, align_corners=False),
         "adaptive": lambda x: F.adaptive_avg_pool2d(x, (5, 4)),
         "divisor": lambda x: F.avg_pool2d(x, 3, 2, 1, ceil_mode=True, divisor_override=5),
         "antialias": resize("bilinear", size=(5, 4), antialias=True),

@@ -28,15 +28,17 @@ static ged_value_t *lower_sigmoid(onnx_node_t *n) {
   return mul(n, mul(n, n->in[0], complement(n, y)), y);
 }
 
-/* The derivative of x sigmoid(u), given u and x du/dx. */
-static ged_value_t *gate_slope(onnx_node_t *n, ged_value_t *u, ged_value_t *x_du) {
+/* The derivative of x sigmoid(u), given u and du/dx, or NULL for 1. The factor that vanishes comes
+ * first, so that a large x does not overflow. */
+static ged_value_t *gate_slope(onnx_node_t *n, ged_value_t *x, ged_value_t *u, ged_value_t *du) {
   ged_value_t *gate = unary(n, GED_OP_SIGMOID, u);
-  return mul(n, gate, with(n, GED_OP_ADD, mul(n, x_du, complement(n, gate)), 1));
+  ged_value_t *bend = mul(n, mul(n, gate, complement(n, gate)), x);
+  return add(n, gate, du ? mul(n, bend, du) : bend);
 }
 
 static ged_value_t *lower_silu(onnx_node_t *n) {
   ged_value_t *x = saved(n);
-  return mul(n, n->in[0], gate_slope(n, x, x));
+  return mul(n, n->in[0], gate_slope(n, x, x, NULL));
 }
 
 /* (1 + tanh v) / 2 is the sigmoid of 2v. */
@@ -44,7 +46,7 @@ static ged_value_t *gelu_tanh_slope(onnx_node_t *n, ged_value_t *x) {
   const double linear = 2 * sqrt(M_2_PI), cubic = linear * 0.044715;
   ged_value_t *square = mul(n, x, x);
   ged_value_t *u = mul(n, x, with(n, GED_OP_ADD, scaled(n, square, cubic), linear));
-  return gate_slope(n, u, mul(n, x, with(n, GED_OP_ADD, scaled(n, square, 3 * cubic), linear)));
+  return gate_slope(n, x, u, with(n, GED_OP_ADD, scaled(n, square, 3 * cubic), linear));
 }
 
 static ged_value_t *gelu_slope(onnx_node_t *n, ged_value_t *x) {

@@ -141,7 +141,7 @@ def _distances_backward(dy: Tensor, x: Tensor, y: Tensor, p: float, distances: T
         elif p == math.inf:
             slopes = differences.sign() * (differences.abs() == distances)
         elif p in (0, 1):
-            slopes = differences.sign() * p
+            slopes = differences.sign().where(~differences.isnan(), differences) * p
         else:
             slopes = differences.sign() * (differences.abs() / distances) ** (p - 1)
             slopes = slopes.masked_fill(differences == 0, 0)
@@ -160,11 +160,27 @@ def _smooth_l1_backward(dy: Tensor, x: Tensor, y: Tensor, reduction: int, beta: 
     return slope * dy / (x.numel() if reduction == _MEAN_LOSS else 1)
 
 
+_sample_by_corners = torch._decomp.decomposition_table[torch.ops.aten.grid_sampler_2d.default]
+
+
+@decomposes("grid_sampler_2d")
+def _sample(x: Tensor, grid: Tensor, *modes: Any) -> Tensor:
+    """For a place outside the image, PyTorch's definition multiplies the first pixel by 0.
+
+    So if that pixel is not finite, it is taken out, and added only where it has a weight.
+    """
+    x, grid = x.to(wide(x.dtype)), grid.to(wide(grid.dtype))
+    is_first = (torch.arange(x.shape[2] * x.shape[3]) == 0).view(x.shape[2:])
+    shares = _sample_by_corners(is_first.to(x.dtype).expand_as(x[:, :1]), grid, *modes)
+    first = x[:, :, :1, :1]
+    y: Tensor = _sample_by_corners(x.masked_fill(is_first & ~first.isfinite(), 0), grid, *modes)
+    return y.where(first.isfinite() | (shares == 0), y + shares * first)
+
+
 @decomposes("grid_sampler_2d_backward")
 def _sample_backward(dy: Tensor, x: Tensor, grid: Tensor, *modes: Any) -> Sequence[Tensor]:
-    sample = torch._decomp.decomposition_table[torch.ops.aten.grid_sampler_2d.default]
     dy, x, grid = (each.to(wide(each.dtype)) for each in (dy, x, grid))
-    return _gradients(lambda x, grid: sample(x, grid, *modes[:-1]), dy, x, grid)
+    return _gradients(lambda x, grid: _sample_by_corners(x, grid, *modes[:-1]), dy, x, grid)
 
 
 @decomposes("_weight_norm_interface_backward")

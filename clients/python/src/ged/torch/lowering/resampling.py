@@ -3,6 +3,9 @@
 A result reads only its own taps, so a NaN stays local, and no table is larger than they are.
 """
 
+import functools
+import math
+import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +15,9 @@ from torch import Tensor
 from ged.torch.builder import Value
 from ged.torch.lowering.table import Call, lowers
 from ged.torch.lowering.windows import spatial_axes
+
+_FUSED_TAPS = 8  # So many are added in one elementwise pass, and more by a reduction.
+_LONG_ROW = 16
 
 
 @dataclass
@@ -35,26 +41,27 @@ class _Taps:
             self.weights.new_zeros(shape).index_put(places, self.weights[is_tap][order]),
         )
 
-    def apply(self, x: Value, axis: int) -> Value:
+    def apply(self, x: Value) -> Value:
+        """Along the middle axis of three."""
         count, width = self.sources.shape
-        copies = count * width // self.extent
-        shape = (*x.shape[:axis], count, width, *x.shape[axis + 1 :])
-        if torch.equal(self.sources.flatten(), torch.arange(self.extent)):
-            taps = x.reshape(shape)
-        elif torch.equal(
-            self.sources.flatten(), torch.arange(self.extent).repeat_interleave(copies)
-        ):
-            taps = x.unsqueeze(axis + 1)
-            taps = taps.expand(taps.resized(axis + 1, copies)).reshape(shape)
+        is_tap, sources = self.sources < self.extent, self.sources.flatten()
+        copies = len(sources) // self.extent
+        if torch.equal(sources, torch.arange(self.extent).repeat_interleave(copies)):
+            taps = x.unsqueeze(2).expand([*x.shape[:2], copies, x.shape[2]])
         else:
-            padded = x.pad(axis, 0, int(self.sources.max() == self.extent))
-            taps = padded.take(axis, x.graph.constant(self.sources))
-        if not (self.weights == 1).all():
-            weights = x.graph.constant(self.weights.to(x.dtype))
-            taps *= weights.reshape([count, width, *[1] * (x.rank - axis - 1)])
-        return (taps.reduce("Sum", [axis + 1]) if width > 1 else taps).reshape(
-            x.resized(axis, count)
-        )
+            taps = x.take(1, x.graph.constant(sources.clamp(max=self.extent - 1)))
+        taps = taps.reshape([x.shape[0], count, width, x.shape[2]])
+
+        def terms(start: int, end: int) -> Value:
+            part, weights = taps.slice(2, start, end), self.weights[:, start:end, None]
+            if not (weights == 1).all():
+                part *= x.graph.constant(weights.to(x.dtype))
+            kept = is_tap[:, start:end, None]
+            return part if kept.all() else part.where(x.graph.constant(kept), 0)
+
+        if width > _FUSED_TAPS:
+            return terms(0, width).reduce("Sum", [2])
+        return functools.reduce(operator.add, (terms(tap, tap + 1) for tap in range(width)))
 
 
 def _ranges(extent: int, starts: Tensor, ends: Tensor) -> Tensor:
@@ -64,9 +71,17 @@ def _ranges(extent: int, starts: Tensor, ends: Tensor) -> Tensor:
 
 
 def _along_axes(x: Value, maps: list[_Taps], backward: bool) -> Value:
-    for axis, taps in enumerate(maps, x.rank - len(maps)):
-        x = (taps.transposed() if backward else taps).apply(x, axis)
-    return x
+    """The channels go last, and the batch too if they are few, so that each tap is a long row."""
+    planes = x.rank - len(maps)
+    first = planes - 1 if x.shape[planes - 1] >= _LONG_ROW else 0
+    order = [*range(first), *range(planes, x.rank), *range(first, planes)]
+    x = x.permute(order)
+    for axis, given in enumerate(maps, first):
+        taps = given.transposed() if backward else given
+        before, after = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
+        result = taps.apply(x.reshape([before, taps.extent, after]))
+        x = result.reshape(x.resized(axis, len(taps.sources)))
+    return x.unpermute(order)
 
 
 @lowers("_adaptive_avg_pool2d _adaptive_avg_pool3d")
