@@ -51,7 +51,7 @@ typedef struct {
 typedef struct {
   size_t in_progress;
   int64_t duration_ns; /* Of the latest. */
-  size_t bytes;        /* What that was to write. */
+  int64_t estimate_ns; /* Of that duration, from what it was to write. */
   int64_t failed_ns;   /* When it failed, or 0. */
 } ged_autosave_t;
 

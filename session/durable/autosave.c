@@ -11,8 +11,8 @@
  * for the note of change that the next step writes. */
 enum { STEPS_PER_CHECKPOINT_TIME = 24 };
 
-/* For bytes that no checkpoint has timed yet: 250 MB/s. */
-enum { ASSUMED_NS_PER_BYTE = 4 };
+/* For what no checkpoint has timed yet: 250 MB/s, and a flush of each variable's file. */
+enum { ASSUMED_NS_PER_BYTE = 4, ASSUMED_NS_PER_VARIABLE = 2 * 1000 * 1000 };
 
 typedef struct {
   ged_session_t *session;
@@ -23,8 +23,8 @@ typedef struct {
   void (*on_done)(void *context, ged_status_t status);
   void *context;
   ged_commit_t commit;
-  int64_t started_ns;
-  size_t bytes, count, waiting;
+  int64_t started_ns, estimate_ns;
+  size_t count, waiting;
   participant_t participants[]; /* The session that it was asked for comes first. */
 } checkpoint_t;
 
@@ -46,12 +46,14 @@ bool ged_autosave_can_start(const ged_session_t *session) {
   return true;
 }
 
-static size_t changed_bytes(const ged_variables_t *variables) {
-  size_t bytes = 0;
+/* Of the time that storing their changes takes. */
+static int64_t estimate_ns(const ged_variables_t *variables) {
+  int64_t ns = 0;
   for (const ged_variable_t *each = ged_table_oldest(&variables->table); each;
        each = ged_table_next(&each->entry))
-    if (each->state == GED_VARIABLE_CHANGED) bytes += (size_t)ged_type_bytes(&each->type);
-  return bytes;
+    if (each->state == GED_VARIABLE_CHANGED)
+      ns += ASSUMED_NS_PER_VARIABLE + ged_type_bytes(&each->type) * ASSUMED_NS_PER_BYTE;
+  return ns;
 }
 
 static ged_status_t fill(void *context, ged_draft_t *draft) {
@@ -98,7 +100,7 @@ static void committed(void *context, ged_status_t status) {
   for (size_t i = 0; i < checkpoint->count; i++) {
     ged_session_t *session = checkpoint->participants[i].session;
     session->autosave.duration_ns = now_ns - checkpoint->started_ns;
-    session->autosave.bytes = checkpoint->bytes;
+    session->autosave.estimate_ns = checkpoint->estimate_ns;
     session->autosave.failed_ns = failed ? now_ns : 0;
     if (!status)
       ged_checkpoint_settle(session->variables, false);
@@ -117,7 +119,7 @@ static void turn_came(void *context) {
   for (size_t i = 0; i < checkpoint->count; i++) {
     const ged_variables_t *variables = checkpoint->participants[i].session->variables;
     changed |= variables->changed_ns != 0;
-    checkpoint->bytes += changed_bytes(variables);
+    checkpoint->estimate_ns += estimate_ns(variables);
   }
   ged_executor_t *executor = checkpoint->participants[0].session->service->executor;
   checkpoint->started_ns = ged_now_ns();
@@ -154,12 +156,12 @@ static void ignore_result(void *context, ged_status_t status) {
   ged_status_free(status);
 }
 
+/* The latest checkpoint's duration, and the estimate for whatever more there is to write now. */
 static int64_t expected_duration_ns(ged_session_t *session) {
-  size_t bytes = changed_bytes(session->variables), timed = session->autosave.bytes;
+  int64_t more_ns = estimate_ns(session->variables) - session->autosave.estimate_ns;
   for (ged_session_t *each = next_peer(session); each != session; each = next_peer(each))
-    bytes += changed_bytes(each->variables);
-  return session->autosave.duration_ns +
-         (int64_t)(bytes > timed ? bytes - timed : 0) * ASSUMED_NS_PER_BYTE;
+    more_ns += estimate_ns(each->variables);
+  return session->autosave.duration_ns + (more_ns > 0 ? more_ns : 0);
 }
 
 void ged_autosave_if_due(ged_session_t *session, uint32_t interval_seconds) {

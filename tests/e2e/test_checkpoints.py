@@ -7,6 +7,7 @@ import resource
 import shutil
 import signal
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -58,6 +59,16 @@ def test_one_long_run_is_stored_between_its_steps(kept):
     session.call("CheckpointVariables", accept_rollback=True)
     a, b, step = (each.item() for each in session.read("a", "b", "ge_global_step"))
     assert a == b == min(step, 1 << 24) > 0
+
+
+def test_the_first_checkpoint_of_many_small_variables_comes_later(kept):
+    session, names = Kept(kept), [f"v{n}" for n in range(60)]
+    session.add(counting(outputs=["step"], names=names))
+    session.write(dict.fromkeys(names, full(0, 1)))
+    started = time.monotonic()
+    session.steps(ONE)
+    wait_until(lambda: kept.client.stats().checkpoints, "a checkpoint")
+    assert time.monotonic() - started > 24 * 60 * 0.002
 
 
 def test_the_interval_is_reloaded(tmp_path):
