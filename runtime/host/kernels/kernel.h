@@ -33,8 +33,8 @@ typedef struct {
   uint32_t absorbed;
 } ged_recipe_t;
 
-#define GED_WHOLE_TEAM INT64_MAX /* As `work`: the stage has as many parts as the recipe threads.  \
-                                  */
+/* As `work`: the stage has as many parts as the recipe has threads. */
+#define GED_WHOLE_TEAM INT64_MAX
 
 /* `work`, in elements, decides whether a team is worth waking. 0 keeps the stage on one thread. */
 void ged_add_stage(ged_recipe_t *recipe, ged_stage_fn run, const void *state, int64_t work,

@@ -64,9 +64,9 @@ typedef struct {
   size_t operands[GED_ROLE_COUNT];
   int output; /* A role. */
   dnnl_stream_t stream;
-  int parts,
-      threads;      /* Tiles are shared among the parts, and a call among the threads. One is 1. */
-  int64_t elements; /* Of the results of all tiles. */
+  int parts;                  /* How many threads take whole tiles. */
+  int threads;                /* How many share each call. Either this or `parts` is 1. */
+  int64_t elements;           /* Of the results of all tiles. */
   const widening_t *widening; /* Or NULL. */
 } stage_t;
 
@@ -297,7 +297,7 @@ static ged_status_t find_variants(builder_t *b, const ged_problem_t *problem, va
   return GED_OK;
 }
 
-/* Packs on one thread: a team here, on a worker, would slow the lanes' team for good. */
+/* Packs on one thread, since this may be a worker, which has no helpers. */
 static ged_status_t pack_now(const builder_t *b, const ged_problem_t *problem, tile_t *tile) {
   struct ged_onednn *o = b->recipe->onednn;
   const dnnl_memory_desc_t *wanted;
@@ -385,7 +385,7 @@ ged_status_t ged_add_onednn_stage(ged_recipe_t *recipe, const ged_onednn_op_t *o
   }
   if (prepacked) recipe->absorbed |= 1U << op->operands[GED_WEIGHTS];
   if (op->widens) stage->widening = add_widening(recipe);
-  ged_add_stage(recipe, run_stage, stage, stage->parts > 1 ? INT64_MAX : 0, scratch_bytes);
+  ged_add_stage(recipe, run_stage, stage, stage->parts > 1 ? GED_WHOLE_TEAM : 0, scratch_bytes);
   recipe->steps_done = op->steps;
   return GED_OK;
 }
