@@ -10,9 +10,6 @@
 static const ged_compile_hooks_t hooks = {.env.evaluate = ged_host_evaluate, .dump = true};
 
 const char *rig_backend = "host", *rig_target = "";
-__attribute__((constructor)) static void HACK(void) {
-  if (getenv("HACK")) rig_backend = "ascend", rig_target = "Ascend910B3";
-}
 
 ged_graph_t *parse_graph(const char *text) {
   ged_graph_t *graph = ged_graph_create(&hooks.env);
