@@ -3,11 +3,12 @@ BUILD ?= build
 CMAKE_FLAGS ?=
 PYTEST_FLAGS ?=
 FUZZ_FLAGS ?=
+OPINFO_FLAGS ?=
 export CMAKE_GENERATOR ?= Ninja
 
 C_FILES = $(shell find clients core daemon deploy passes rpc runtime session taskgen tests -name '*.[ch]')
 
-.PHONY: all everything configure demo package test fuzz fuzz-short tsan docs lint format bench clean
+.PHONY: all everything configure demo package test opinfo fuzz fuzz-short tsan docs lint format bench clean
 .NOTPARALLEL:
 
 all: configure
@@ -32,6 +33,9 @@ everything: configure
 test: needs-test everything
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
 	GED_BUILD=$(BUILD) .venv/bin/python -m pytest $(PYTEST_FLAGS)
+
+opinfo: needs-torch all
+	GED_BUILD=$(BUILD) .venv/bin/python tests/e2e/opinfo.py $(OPINFO_FLAGS)
 
 # $(call variant,FOLDER,CMAKE FLAGS,TARGET) builds one target in a folder beside the usual one.
 variant = cmake -S . -B $(BUILD)-$1 --log-level=WARNING $2 && cmake --build $(BUILD)-$1 --target $3

@@ -62,8 +62,6 @@ def _variance(
 def _position(c: Call, x: Value, dim: int | None, keepdim: bool) -> Value:
     x, axis = _lines(c, x, dim)
     op = "ArgMax" if c.name.endswith("max") else "ArgMin"
-    if op == "ArgMin" and x.dtype.is_floating_point:  # ArgMax finds a NaN, as both must.
-        x, op = -x, "ArgMax"
     return c.graph.emit(op, [x], (torch.int64, x.resized(axis, 1)), axis=axis)
 
 

@@ -166,7 +166,7 @@ def _average_pool(c: Call, given: Value, *arguments: Any) -> Value:
         op = "ged.AveragePoolBackward"
         return c.graph.emit(op, [given], (given.dtype, x.shape), input_shape=x.shape, **window)
 
-    # The gradient holds a filter of the kernel's size, which may be far larger than the image.
+    # The gradient's time and memory follow the kernel, which may be far larger than the image.
     trimmed = _trim(window, extents, counts)
     if not divisor and not is_integer and trimmed["kernel_shape"] == window["kernel_shape"]:
         return pool(given, window)
