@@ -54,11 +54,10 @@ static bool assigns_or_adds(const ged_call_t *call, const ged_type_t *result) {
          (reduction == GED_SCATTER_ADD && REALS >> result->dtype & 1);
 }
 
-static const struct ged_ascend_limit planar = {is_small_convolution, "1 or 2 spatial axes"},
-                                     batches = {has_few_batches, "rank up to 6"},
-                                     labels = {has_wide_labels, "labels of i32 or i64"},
-                                     scatters = {assigns_or_adds,
-                                                 "assigning, or adding f32, f16 or bf16"};
+static const struct ged_ascend_limit
+    planar = {is_small_convolution, "1 or 2 spatial axes, within [limits](ascend.md#operators)"},
+    batches = {has_few_batches, "rank up to 6"}, labels = {has_wide_labels, "labels of i32 or i64"},
+    scatters = {assigns_or_adds, "assigning, or adding f32, f16 or bf16"};
 
 /* Integer division and powers are left out, since aclnn's are not the host's. Flow control counts
  * steps in u64, after placement. Importers widen what is listed for f32 alone. */

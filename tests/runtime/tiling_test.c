@@ -72,7 +72,7 @@ Test(tiling, wide_convolutions) {
   }
 }
 
-Test(tiling, products_and_norms) {
+Test(tiling, products) {
   static const char *const graphs[] = {
       "%a = Input f32[2,3,37,70]\n%t = Input f32[1,3,45,70]\n%b = Transpose %t perm=[0,1,3,2]\n"
       "%c = Weight f32[45]\n%p = MatMul %a %b\n%y = Add %p %c\nOutput \"y\" %y",
@@ -81,8 +81,6 @@ Test(tiling, products_and_norms) {
       "%a = Input f32[33,300]\n%b = Weight f32[300,270]\n%c = Weight f32[270]\n"
       "%p = MatMul %a %b\n%y = Add %p %c\nOutput \"y\" %y",
       "%a = Input bf16[40,90]\n%b = Input bf16[90,50]\n%y = MatMul %a %b\nOutput \"y\" %y",
-      "%x = Input f32[7,33,50]\n%s = Weight f32[50]\n%b = Weight f32[50]\n"
-      "%y = LayerNorm %x %s %b epsilon=0.5\nOutput \"y\" %y",
   };
   for (size_t i = 0; i < GED_COUNT(graphs); i++) {
     for (int shift = 15; shift < 22; shift += 2) {

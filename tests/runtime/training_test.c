@@ -2,6 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "core/tensor_info.h"
 #include "runtime/host/simd/simd.h"
 #include "tests/support/harness.h"
 
@@ -113,6 +114,116 @@ Test(winograd, agrees_with_the_definitions) {
         "Output \"c\" %%c\nOutput \"dx\" %%dx\nOutput \"dw\" %%dw",
         n, c, h, w, m, c, window, window, window, m, c);
     expect_reference_everywhere(text);
+  }
+}
+
+enum { MAX_ELEMENTS = 2 * 32 * 13 * 12 };
+
+/* A product of two tensors, in f32 by the fast kernels and in f64 by the definition. */
+typedef struct {
+  ged_plan_t *plans[2];
+  rig_t rigs[2];
+  size_t counts[3]; /* Of its inputs and its result. */
+} product_t;
+
+static product_t open_product(const char *op, const char *a, const char *b, const char *last,
+                              int threads) {
+  product_t p;
+  for (size_t wide = 0; wide < 2; wide++) {
+    const char *dtype = wide ? "f64" : "f32";
+    char text[512];
+    snprintf(text, sizeof text,
+             "%%a = Input %s[%s]\n%%b = Input %s[%s]\n%%y = %s %%a %%b strides=[1,1] "
+             "dilations=[1,1] before=[1,1] after=[1,1] %s\nOutput \"y\" %%y",
+             dtype, a, dtype, b, op, last);
+    p.plans[wide] = compile_text(text, NULL);
+    p.rigs[wide] = rig_load(p.plans[wide], threads, NULL);
+  }
+  const Ged__V1__Plan *plan = ged_plan_message(p.plans[0]);
+  for (size_t i = 0; i < 3; i++)
+    p.counts[i] = ged_tensor_info_bytes(i < 2 ? plan->inputs[i] : plan->outputs[0]) / sizeof(float);
+  return p;
+}
+
+static void run_product(const rig_t *rig, const void *a, const void *b, void *y) {
+  ASSERT_OK(ged_model_run(rig->model, rig->context, INPUTS(a, b), OUTPUTS(y), NULL));
+}
+
+/* Half of all elements are 0, so that many results give an outlier no weight. An error is measured
+ * against the sum of the result's own products' absolute values. */
+static void expect_accurate(const product_t *p, size_t spoilt, float outlier, float scale) {
+  static float in[2][MAX_ELEMENTS], got[MAX_ELEMENTS];
+  static double wide[2][MAX_ELEMENTS], absolute[2][MAX_ELEMENTS], wanted[MAX_ELEMENTS],
+      bounds[MAX_ELEMENTS];
+  uint64_t state = spoilt;
+  for (size_t t = 0; t < 2; t++) {
+    for (size_t i = 0; i < p->counts[t]; i++) {
+      uint64_t bits = next_random(&state);
+      in[t][i] =
+          bits & 1 ? 0 : ((float)(bits >> 40) * 0x1p-23F - 1) * (t == spoilt ? scale : 1 / scale);
+    }
+    for (size_t i = 0; i < 4 && t == spoilt; i++)
+      in[t][i ? next_random(&state) % p->counts[t] : 0] = i % 2 ? -outlier : outlier;
+    for (size_t i = 0; i < p->counts[t]; i++) absolute[t][i] = fabs(wide[t][i] = in[t][i]);
+  }
+  run_product(&p->rigs[0], in[0], in[1], got);
+  run_product(&p->rigs[1], wide[0], wide[1], wanted);
+  run_product(&p->rigs[1], absolute[0], absolute[1], bounds);
+  for (size_t i = 0; i < p->counts[2]; i++) {
+    bool right = isfinite(wanted[i]) ? fabs(got[i] - wanted[i]) <= 1e-4 * bounds[i]
+                 : isnan(wanted[i])  ? isnan(got[i])
+                                     : got[i] == wanted[i];
+    if (!right)
+      cr_assert_fail("with %g in input %zu, [%zu] is %g, not %g", outlier, spoilt, i, got[i],
+                     wanted[i]);
+  }
+}
+
+/* The small image is held whole, and beside the large one the filter is. */
+Test(winograd, is_as_accurate_as_the_definitions) {
+  static const char *const images[] = {"1,32,7,6", "2,32,13,12"}, *const filter = "32,32,3,3";
+  static const float outliers[] = {NAN, INFINITY, 1e4F, 1e30F};
+  for (size_t round = 0; round < 9; round++) {
+    if (!use_instruction_set(instruction_sets[round / 3])) continue;
+    const char *image = images[round % 2];
+    int threads = 1 + (int)round % 2;
+    product_t p = round % 3 == 2 ? open_product("ConvFilterGradient", image, image,
+                                                "filter=[32,32,3,3]", threads)
+                                 : open_product(round % 3 ? "Conv" : "ConvTranspose", image, filter,
+                                                "groups=1", threads);
+    for (size_t spoilt = 0; spoilt < 2; spoilt++) {
+      for (size_t i = 0; i < GED_COUNT(outliers); i++) expect_accurate(&p, spoilt, outliers[i], 1);
+      expect_accurate(&p, spoilt, 3e38F, 3e38F);
+    }
+    for (size_t i = 0; i < 2; i++) {
+      rig_close(&p.rigs[i]);
+      ged_plan_release(p.plans[i]);
+    }
+  }
+}
+
+/* Each row alternates between two values, which then become -1 and 1 unless they are equal. */
+Test(layer_norm, keeps_its_digits_at_any_offset_and_size) {
+  enum { LENGTH = 770, ROWS = 6 };
+  static const float pairs[ROWS][2] = {{12345.678F, 12345.678F}, {1e7F, 1e7F + 2}, {-1e20F, 3e20F},
+                                       {2e38F, 3e38F},           {0, NAN},         {0, INFINITY}};
+  static float x[ROWS][LENGTH], y[ROWS][LENGTH], scale[LENGTH], bias[LENGTH];
+  for (size_t i = 0; i < LENGTH; i++) {
+    scale[i] = (float)(i % 5);
+    bias[i] = (float)(i % 3);
+    for (size_t row = 0; row < ROWS; row++) x[row][i] = pairs[row][i % 2];
+  }
+  for (size_t set = 0; set < GED_COUNT(instruction_sets); set++) {
+    if (!use_instruction_set(instruction_sets[set])) continue;
+    ASSERT_OK(run_text("%x = Input f32[6,770]\n%s = Input f32[770]\n%b = Input f32[770]\n"
+                       "%y = LayerNorm %x %s %b epsilon=0.0000001\nOutput \"y\" %y",
+                       INPUTS(x, scale, bias), OUTPUTS(y)));
+    for (size_t i = 0; i < LENGTH; i++) {
+      cr_assert_eq(y[0][i], bias[i]);
+      for (size_t row = 1; row < 4; row++)
+        cr_assert_float_eq(y[row][i], bias[i] + (i % 2 ? scale[i] : -scale[i]), 1e-6);
+      cr_assert(isnan(y[4][i]) && isnan(y[5][i]));
+    }
   }
 }
 

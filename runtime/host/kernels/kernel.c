@@ -74,7 +74,7 @@ static const struct {
     [GED_OP_SOFTMAX_GRADIENT] = {ged_prepare_softmax_gradient},
     [GED_OP_CUMSUM] = {ged_prepare_cumsum},
     [GED_OP_TOP_K] = {ged_prepare_top_k},
-    [GED_OP_LAYER_NORM] = {ged_prepare_layer_norm, ged_onednn_layer_norm},
+    [GED_OP_LAYER_NORM] = {ged_prepare_layer_norm},
     [GED_OP_MATMUL] = {ged_prepare_matmul, ged_onednn_matmul},
     [GED_OP_MIXED_MATMUL] = {ged_prepare_matmul, ged_onednn_matmul},
     [GED_OP_CONV] = {ged_prepare_conv, ged_onednn_conv, ged_prepare_winograd},

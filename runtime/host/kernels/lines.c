@@ -120,6 +120,11 @@ ged_status_t ged_prepare_softmax_gradient(ged_recipe_t *recipe) {
 }
 
 static void layer_norm_line(const line_t *line) {
+  if (is_row(line, 4)) {
+    line->simd->layer_norm(line->length, line->at[3], line->at[0], line->at[1], line->at[2],
+                           line->step->attrs[0].real);
+    return;
+  }
   double mean = 0, squares = 0, n = (double)line->length;
   for (int64_t i = 0; goes_on(line, i); i++) mean += real_at(line, 0, i);
   mean /= n;

@@ -15,5 +15,5 @@ void ged_onednn_destroy(struct ged_onednn *onednn);
 size_t ged_onednn_footprint(const struct ged_onednn *onednn);
 
 /* Each adds no stage if oneDNN cannot take the dtype, the layout or the attributes. */
-ged_prepare_fn ged_onednn_matmul, ged_onednn_conv, ged_onednn_pool, ged_onednn_layer_norm;
+ged_prepare_fn ged_onednn_matmul, ged_onednn_conv, ged_onednn_pool;
 ged_prepare_fn ged_onednn_filter_gradient;

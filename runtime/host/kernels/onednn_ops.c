@@ -258,18 +258,3 @@ ged_status_t ged_onednn_pool(ged_recipe_t *recipe) {
   set_tensor(&op, GED_RESULT, 1, as_image(&y->type));
   return ged_add_onednn_stage(recipe, &op);
 }
-
-ged_status_t ged_onednn_layer_norm(ged_recipe_t *recipe) {
-  static const int roles[] = {GED_SOURCE, GED_WEIGHTS, GED_BIAS, GED_RESULT};
-  const ged_tensor_t *operands = recipe->kernel->operands;
-  int64_t length = operands[1].type.dims[0], elements = ged_type_elements(&operands[0].type);
-  ged_type_t rows = {GED_F32, 2, {elements / length, length}};
-  ged_onednn_op_t op = {{GED_PROBLEM_LAYER_NORM, .epsilon = recipe->kernel->steps->attrs[0].real},
-                        .steps = 1,
-                        .flops = 16.0 * (double)elements};
-  for (size_t i = 0; i < GED_COUNT(roles); i++) {
-    if (!is_row_major(&operands[i])) return GED_OK;
-    set_tensor(&op, roles[i], i, as_rows(i == 1 || i == 2 ? &operands[i].type : &rows));
-  }
-  return ged_add_onednn_stage(recipe, &op);
-}

@@ -43,9 +43,7 @@ dnnl_memory_desc_t ged_problem_layout(const ged_problem_t *problem, int role) {
 int ged_problem_argument(const ged_problem_t *problem, int role) {
   static const int usual[] = {DNNL_ARG_WEIGHTS, DNNL_ARG_SRC, DNNL_ARG_DST, DNNL_ARG_BIAS};
   static const int gradient[] = {DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, 0};
-  static const int norm[] = {DNNL_ARG_SCALE, DNNL_ARG_SRC, DNNL_ARG_DST, DNNL_ARG_SHIFT};
-  if (problem->kind == GED_PROBLEM_FILTER_GRADIENT) return gradient[role];
-  return problem->kind == GED_PROBLEM_LAYER_NORM ? norm[role] : usual[role];
+  return (problem->kind == GED_PROBLEM_FILTER_GRADIENT ? gradient : usual)[role];
 }
 
 /* For the gradient of a strided 1x1 filter, oneDNN 2.6 packs the image into scratch as if each
@@ -95,10 +93,6 @@ bool ged_problem_describe(const ged_problem_t *problem, ged_descriptor_t *out) {
   if (ged_problem_has_window(problem))
     return !overruns_scratch(problem) && describe_windowed(problem, bias, out) == dnnl_success;
   dnnl_memory_desc_t x = ged_problem_layout(problem, GED_SOURCE);
-  if (problem->kind == GED_PROBLEM_LAYER_NORM)
-    return dnnl_layer_normalization_forward_desc_init(
-               &out->layer_norm, dnnl_forward_inference, &x, NULL, (float)problem->epsilon,
-               dnnl_use_scale | dnnl_use_shift) == dnnl_success;
   dnnl_memory_desc_t w = ged_problem_layout(problem, GED_WEIGHTS);
   dnnl_memory_desc_t y = ged_problem_layout(problem, GED_RESULT);
   return dnnl_matmul_desc_init(&out->matmul, &x, &w, bias, &y) == dnnl_success;

@@ -10,7 +10,6 @@ typedef enum {
   GED_PROBLEM_FILTER_GRADIENT, /* It reads the source and the result, and writes the weights. */
   GED_PROBLEM_AVG_POOL,
   GED_PROBLEM_MATMUL,
-  GED_PROBLEM_LAYER_NORM, /* Its weights are the scale. */
 } ged_problem_kind_t;
 
 /* A problem's tensors, named as in the forward op. */
@@ -30,7 +29,6 @@ typedef struct {
   int accumulates;                      /* It adds to the tensor that it writes. */
   ged_tensor_t tensors[GED_ROLE_COUNT]; /* Of rank 0 where there is none. */
   ged_problem_window_t window;
-  double epsilon;
 } ged_problem_t;
 
 static inline bool ged_problem_has_window(const ged_problem_t *problem) {
@@ -55,7 +53,6 @@ typedef union {
   dnnl_convolution_desc_t conv;
   dnnl_pooling_desc_t pool;
   dnnl_matmul_desc_t matmul;
-  dnnl_layer_normalization_desc_t layer_norm;
 } ged_descriptor_t;
 
 /* False if oneDNN refuses the shapes. A filter's layout is left for it to choose. */

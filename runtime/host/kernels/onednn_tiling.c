@@ -158,10 +158,8 @@ void ged_tiling_init(ged_tiling_t *tiling, const ged_problem_t *whole, int threa
     list_window_axes(tiling);
     limit_filter(tiling, max_cost);
     if (whole->kind == GED_PROBLEM_CONV) limit_width(tiling, threads);
-  } else if (whole->kind == GED_PROBLEM_MATMUL) {
-    list_matmul_axes(tiling);
   } else {
-    add_axis(tiling, whole->tensors[GED_SOURCE].type.dims[0], 1, -1, 0, 0, -1);
+    list_matmul_axes(tiling);
   }
   shrink(tiling, 0, tiling->axis_count, tile_cost, max_cost);
   for (int i = 0; i < tiling->axis_count; i++) balance(&tiling->axes[i]);

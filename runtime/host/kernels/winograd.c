@@ -1,9 +1,16 @@
 /* 3x3 convolutions of stride 1 and their gradients, by Winograd's F(2x2, 3x3): 16 products for each
- * 2x2 tile of the result in place of 36. A result still depends on its own window alone.
+ * 2x2 tile of the result in place of 36.
+ *
+ * The transforms add pixels, and taps, that the definition never multiplies with each other. So a
+ * huge one could swamp a result that gives it no weight, an infinity could turn into NaN, and a
+ * large sum could overflow. Each of those shows as the points are collected: the result is far
+ * smaller than its terms, or not finite. Such a result is computed again from the definition.
  *
  * Work is cut into blocks of tiles and panels of features. Of the transformed image and the
  * transformed filter, the smaller is held whole in the common scratch, and the other lives a piece
  * at a time in one thread's cache. */
+#include <math.h>
+
 #include "runtime/host/kernels/kernel.h"
 
 enum {
@@ -36,17 +43,34 @@ static int64_t block_size(const winograd_t *w) { return POINTS * w->block_pitch;
 static int64_t panel_size(const winograd_t *w) { return POINTS * w->panel_pitch; }
 static int64_t block_work(const winograd_t *w) { return block_size(w) * PANEL; }
 
+/* A tile's first pixel in the result. */
+typedef struct {
+  int64_t image, top, left;
+} corner_t;
+
+static corner_t corner_of(const winograd_t *w, int64_t tile) {
+  int64_t line = tile / w->across;
+  return (corner_t){line / w->down, line % w->down * 2, tile % w->across * 2};
+}
+
+/* It spares corner_of's divisions. */
+static corner_t next_corner(const winograd_t *w, corner_t at) {
+  if (at.left + 2 < 2 * w->across) return (corner_t){at.image, at.top, at.left + 2};
+  if (at.top + 2 < 2 * w->down) return (corner_t){at.image, at.top + 2, 0};
+  return (corner_t){at.image + 1, 0, 0};
+}
+
 /* Points at the pixels of a square from a tile's corner, less `shift`, or at `outside`. */
-static void find_pixels(const winograd_t *w, const ged_tensor_t *tensor, float *base, int64_t tile,
-                        const int64_t *shift, int side, float *outside, float **cells) {
-  int64_t line = tile / w->across, image = line / w->down;
-  int64_t top = line % w->down * 2 - shift[0], left = tile % w->across * 2 - shift[1];
+static inline void find_pixels(const ged_tensor_t *tensor, float *base, corner_t corner,
+                               const int64_t *shift, int side, float *outside, float **cells) {
   const int64_t *dims = tensor->type.dims, *strides = tensor->strides;
-  for (int64_t y = top; y < top + side; y++)
+  int64_t top = corner.top - shift[0], left = corner.left - shift[1];
+  for (int64_t y = top; y < top + side; y++) {
+    int64_t width = corner.image < dims[0] && y >= 0 && y < dims[2] ? dims[3] : 0;
+    int64_t row = corner.image * strides[0] + y * strides[2];
     for (int64_t x = left; x < left + side; x++)
-      *cells++ = image < dims[0] && y >= 0 && y < dims[2] && x >= 0 && x < dims[3]
-                     ? base + image * strides[0] + y * strides[2] + x * strides[3]
-                     : outside;
+      *cells++ = x >= 0 && x < width ? base + row + x * strides[3] : outside;
+  }
 }
 
 static int64_t whole_rows(int64_t count) {
@@ -54,10 +78,114 @@ static int64_t whole_rows(int64_t count) {
 }
 
 /* One row of a block. A tile past the last is zero. */
-static void spread_tile(const winograd_t *w, void *const *addresses, int64_t tile, float *row) {
+static void spread_tile(const winograd_t *w, void *const *addresses, corner_t corner, float *row) {
   float *cells[POINTS];
-  find_pixels(w, w->image.tensor, addresses[w->image.operand], tile, w->before, 4, w->zeros, cells);
+  find_pixels(w->image.tensor, addresses[w->image.operand], corner, w->before, 4, w->zeros, cells);
   w->simd->spread_image(w->channels, row, w->block_pitch, cells);
+}
+
+/* A result's sum by the definition, so far. */
+typedef struct {
+  double value, magnitude; /* Of its products, and of their absolute values. */
+} direct_sum_t;
+
+static void add_product(direct_sum_t *sum, float a, float b) {
+  double product = (double)a * b;
+  sum->value += product;
+  sum->magnitude += fabs(product);
+}
+
+/* Whether the rest of the sum is needless. Most results cancel by chance, and would in a direct
+ * convolution too: their first few products show that its terms are about as large as the points'
+ * `magnitude`, and *result then stays. Nor can anything change a NaN. */
+static bool is_settled(const direct_sum_t *sum, float magnitude, float *result) {
+  enum { TOLERANCE = 64 };
+  if (!isnan(sum->value)) return isfinite(magnitude) && sum->magnitude * TOLERANCE >= magnitude;
+  *result = NAN;
+  return true;
+}
+
+/* `patch` has a tile's 4x4 pixels, and NULL for the padding. `cell` is one of its 2x2 results. */
+static void refine_result(const winograd_t *w, void *const *addresses, float *const *patch,
+                          int cell, int64_t feature, float magnitude, float *result) {
+  const int64_t *strides = w->filter.tensor->strides;
+  const float *filter = (float *)addresses[w->filter.operand] + feature * strides[w->transposed];
+  const float *pixels[TAPS];
+  for (int tap = 0; tap < TAPS; tap++)
+    pixels[w->transposed ? TAPS - 1 - tap : tap] =
+        patch[(cell / 2 + tap / 3) * 4 + cell % 2 + tap % 3];
+  direct_sum_t sum = {0};
+  for (int64_t c = 0; c < w->channels; c++, filter += strides[!w->transposed]) {
+    for (int tap = 0; tap < TAPS; tap++)
+      if (pixels[tap]) add_product(&sum, pixels[tap][c], filter[tap]);
+    if (is_settled(&sum, magnitude, result)) return;
+  }
+  *result = (float)sum.value;
+}
+
+/* The same for one tap of a filter's gradient. */
+static void refine_tap(const winograd_t *w, void *const *addresses, int64_t feature,
+                       int64_t channel, int tap, float magnitude, float *result) {
+  const ged_tensor_t *dy = w->result.tensor, *x = w->image.tensor;
+  int64_t down = tap / 3 - w->before[0], right = tap % 3 - w->before[1];
+  int64_t end_row = ged_min(dy->type.dims[2], x->type.dims[2] - down);
+  int64_t end_column = ged_min(dy->type.dims[3], x->type.dims[3] - right);
+  direct_sum_t sum = {0};
+  for (int64_t image = 0; image < dy->type.dims[0]; image++) {
+    for (int64_t row = ged_max(-down, 0); row < end_row && !ged_must_stop(dy->type.dims[3]);
+         row++) {
+      const float *a = (float *)addresses[w->result.operand] + image * dy->strides[0] +
+                       row * dy->strides[2] + feature;
+      const float *b = (float *)addresses[w->image.operand] + image * x->strides[0] +
+                       (row + down) * x->strides[2] + channel;
+      for (int64_t column = ged_max(-right, 0); column < end_column; column++)
+        add_product(&sum, a[column * dy->strides[3]], b[(column + right) * x->strides[3]]);
+      if (is_settled(&sum, magnitude, result)) return;
+    }
+  }
+  *result = (float)sum.value;
+}
+
+/* Takes the lowest bit out of a set that is not empty. */
+static int take_bit(uint32_t *bits) {
+  int lowest = __builtin_ctz(*bits);
+  *bits &= *bits - 1;
+  return lowest;
+}
+
+/* One channel's gradients for a panel's features. */
+static void collect_taps(const winograd_t *w, void *const *addresses, int64_t panel,
+                         int64_t channel, const float *points, float *const *cells) {
+  _Alignas(64) ged_cancellations_t found;
+  for (uint32_t features = w->simd->collect_filter(points, w->panel_pitch, cells, &found);
+       features;) {
+    int f = take_bit(&features);
+    while (found.cells[f]) {
+      int tap = take_bit(&found.cells[f]);
+      refine_tap(w, addresses, panel * PANEL + f, channel, tap, found.magnitudes[tap][f],
+                 &cells[tap][f]);
+    }
+  }
+}
+
+/* One tile's results for a panel's features. Its cells outside the result are `discarded`. */
+static void collect_tile(const winograd_t *w, void *const *addresses, int64_t panel,
+                         corner_t corner, const float *points, float *const *cells,
+                         const float *discarded) {
+  _Alignas(64) ged_cancellations_t found;
+  uint32_t features = w->simd->collect_result(points, SMALL_PITCH, cells, &found);
+  if (!features) return;
+  float *patch[POINTS];
+  find_pixels(w->image.tensor, addresses[w->image.operand], corner, w->before, 4, NULL, patch);
+  while (features && !ged_must_stop(w->channels * TAPS)) {
+    int f = take_bit(&features);
+    while (found.cells[f]) {
+      int cell = take_bit(&found.cells[f]);
+      if (cells[cell] != discarded)
+        refine_result(w, addresses, patch, cell, panel * PANEL + f, found.magnitudes[cell][f],
+                      &cells[cell][f]);
+    }
+  }
 }
 
 /* Copies a chunk of a panel's taps between the filter and `taps`, in which features are adjacent.
@@ -91,8 +219,11 @@ static void transform_chunk(const winograd_t *w, void *const *addresses, int64_t
   for (int c = 0; c < CHUNK; c++) {
     float *cells[TAPS];
     for (int tap = 0; tap < TAPS; tap++) cells[tap] = taps[c][w->transposed ? TAPS - 1 - tap : tap];
-    (w->gradient ? w->simd->collect_filter : w->simd->spread_filter)(
-        PANEL, points + (channel + c) * PANEL, w->panel_pitch, cells);
+    float *own = points + (channel + c) * PANEL;
+    if (w->gradient)
+      collect_taps(w, addresses, panel, channel + c, own, cells);
+    else
+      w->simd->spread_filter(PANEL, own, w->panel_pitch, cells);
   }
   if (w->gradient) exchange_taps(w, addresses, panel, channel, taps);
 }
@@ -101,11 +232,15 @@ static void transform_chunk(const winograd_t *w, void *const *addresses, int64_t
 static void transform_results(const winograd_t *w, void *const *addresses, ged_range_t tiles,
                               int64_t panel, float *points) {
   float *base = (float *)addresses[w->result.operand] + panel * PANEL, *cells[4], discarded[PANEL];
-  for (int64_t tile = tiles.first; tile < tiles.end; tile++, points += PANEL) {
-    find_pixels(w, w->result.tensor, base, tile, (int64_t[2]){0}, 2,
+  corner_t corner = corner_of(w, tiles.first);
+  for (int64_t tile = tiles.first; tile < tiles.end;
+       tile++, points += PANEL, corner = next_corner(w, corner)) {
+    find_pixels(w->result.tensor, base, corner, (int64_t[2]){0}, 2,
                 w->gradient ? w->zeros : discarded, cells);
-    (w->gradient ? w->simd->spread_result : w->simd->collect_result)(PANEL, points, SMALL_PITCH,
-                                                                     cells);
+    if (w->gradient)
+      w->simd->spread_result(PANEL, points, SMALL_PITCH, cells);
+    else
+      collect_tile(w, addresses, panel, corner, points, cells, discarded);
   }
 }
 
@@ -136,7 +271,7 @@ static ged_status_t hold_image(const void *state, const ged_share_t *share) {
   const winograd_t *w = state;
   ged_range_t range = ged_share_of(share, whole_rows(w->tiles));
   for (int64_t tile = range.first; tile < range.end && !ged_must_stop(w->channels * POINTS); tile++)
-    spread_tile(w, share->addresses, tile,
+    spread_tile(w, share->addresses, corner_of(w, tile),
                 (float *)share->common + tile / BLOCK * block_size(w) + tile % BLOCK * w->row_size);
   return GED_OK;
 }
@@ -164,8 +299,10 @@ static void run_lane(const winograd_t *w, const ged_share_t *share, int64_t lane
   int64_t start = w->tiles * lane / w->lanes, end = w->tiles * (lane + 1) / w->lanes;
   for (int64_t tile = start; tile < end && !ged_must_stop(1); tile += BLOCK) {
     ged_range_t tiles = {tile, ged_min(tile + BLOCK, end)};
-    for (int64_t row = 0; row < whole_rows(tiles.end - tile); row++)
-      spread_tile(w, share->addresses, tile + row, block + row * w->row_size);
+    corner_t corner = corner_of(w, tile);
+    for (int64_t row = 0; row < whole_rows(tiles.end - tile);
+         row++, corner = next_corner(w, corner))
+      spread_tile(w, share->addresses, corner, block + row * w->row_size);
     for (int64_t panel = 0; panel < w->panels && !ged_must_stop(block_work(w)); panel++)
       multiply(w, share, tiles, block, panel, filter + panel * panel_size(w), tile == start);
   }

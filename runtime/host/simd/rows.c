@@ -159,6 +159,22 @@ static void row_sums(int64_t n, double *sums, const float *a, const float *b, do
   sums[GED_SUM_AB] += sum_ab;
 }
 
+/* The statistics are in f64 and about the first element, so a row of any size or offset keeps its
+ * digits, and a constant one gives the bias exactly. */
+static void layer_norm(int64_t n, float *out, const float *x, const float *scale, const float *bias,
+                       double epsilon) {
+  double first = x[0], total = 0, squares = 0;
+#pragma omp simd reduction(+ : total, squares)
+  for (int64_t i = 0; i < n; i++) {
+    total += x[i] - first;
+    squares += (x[i] - first) * (x[i] - first);
+  }
+  double shift = total / (double)n, mean = first + shift;
+  double factor = 1 / sqrt(squares / (double)n - shift * shift + epsilon);
+#pragma omp simd
+  for (int64_t i = 0; i < n; i++) out[i] = (float)((x[i] - mean) * factor) * scale[i] + bias[i];
+}
+
 static void column_sums(int64_t n, double *sums, int64_t pitch, const float *a, const float *b,
                         const float *a0, const float *b0) {
 #pragma omp simd
@@ -269,6 +285,7 @@ TABLE(GED_ISA) = {
   .softmax = softmax,
   .log_softmax = log_softmax,
   .softmax_gradient = softmax_gradient,
+  .layer_norm = layer_norm,
   .sum_exp = sum_exp,
   .row_sums = row_sums,
   .column_sums = column_sums,

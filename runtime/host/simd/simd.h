@@ -21,9 +21,19 @@ typedef struct {
 
 enum { GED_WINOGRAD_POINTS = 16, GED_PANEL = 32, GED_PANEL_ROWS = 8 };
 
-/* Moves n channels, a multiple of GED_PANEL, between the cells of a square and Winograd's points,
- * which lie `pitch` apart: a spread to the points, and a collect from them. */
-typedef void (*ged_transform_fn)(int64_t n, float *points, int64_t pitch, float *const *cells);
+/* Transforms n channels, a multiple of GED_PANEL, from the cells of a square to Winograd's points,
+ * which lie `pitch` apart. */
+typedef void (*ged_spread_fn)(int64_t n, float *points, int64_t pitch, float *const *cells);
+
+/* The cells in which a sum of points has cancelled most of its digits, or is not finite. */
+typedef struct {
+  uint32_t cells[GED_PANEL];      /* By channel: a bit for each such cell. */
+  float magnitudes[9][GED_PANEL]; /* By cell and channel: the sum of its terms' absolute values. */
+} ged_cancellations_t;
+
+/* The way back, for GED_PANEL channels. It gives a bit for each channel that has such a cell. */
+typedef uint32_t (*ged_collect_fn)(const float *points, int64_t pitch, float *const *cells,
+                                   ged_cancellations_t *out);
 
 /* out[rows][GED_PANEL] from a[rows][depth], at these strides, times b[depth][GED_PANEL]. */
 typedef struct {
@@ -46,6 +56,8 @@ typedef struct {
   void (*softmax)(int64_t n, float *out, const float *x);
   void (*log_softmax)(int64_t n, float *out, const float *x);
   void (*softmax_gradient)(int64_t n, float *out, const float *dy, const float *y);
+  void (*layer_norm)(int64_t n, float *out, const float *x, const float *scale, const float *bias,
+                     double epsilon);
 
   /* The sum of e^(x - *most), where *most is set to the largest x. */
   double (*sum_exp)(int64_t n, const float *x, float *most);
@@ -66,7 +78,8 @@ typedef struct {
   void (*random)(int64_t n, float *out, ged_random_key_t key, uint64_t first);
 
   /* Of a 4x4 patch of an image, the 3x3 taps of a filter, and a 2x2 tile of a result. */
-  ged_transform_fn spread_image, spread_filter, collect_filter, spread_result, collect_result;
+  ged_spread_fn spread_image, spread_filter, spread_result;
+  ged_collect_fn collect_filter, collect_result;
   void (*multiply_panel)(ged_panel_product_t product, float *out, const float *a, const float *b);
 } ged_simd_t;
 

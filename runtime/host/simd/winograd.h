@@ -14,28 +14,30 @@ enum { LANES = 4, ROWS = 4 };
 #endif
 
 typedef float vector_t __attribute__((vector_size(LANES * sizeof(float)), aligned(4), may_alias));
+typedef int32_t bits_t __attribute__((vector_size(sizeof(vector_t)), aligned(4), may_alias));
 
 #define UNROLLED _Pragma("GCC unroll 16")
 
-/* out = (matrix . in)', where the matrix is `to` by `from`. Once inlined, only the terms that are
- * not zero remain. */
-GED_INLINE void turn(const float *matrix, int to, int from, int columns, vector_t *out,
+/* out = (matrix . in)', where the matrix is `to` by `from` and may be taken without its signs. Once
+ * inlined, only the terms that are not zero remain. */
+GED_INLINE void turn(const float *matrix, bool signs, int to, int from, int columns, vector_t *out,
                      const vector_t *in) {
   UNROLLED for (int i = 0; i < to * columns; i++) {
     vector_t total = -(vector_t){0};
     UNROLLED for (int j = 0; j < from; j++) {
-      if (matrix[i % to * from + j] != 0)
-        total += matrix[i % to * from + j] * in[j * columns + i / to];
+      float factor = matrix[i % to * from + j];
+      if (factor != 0) total += (signs ? factor : fabsf(factor)) * in[j * columns + i / to];
     }
     out[i] = total;
   }
 }
 
 /* out = matrix . in . matrix'. */
-GED_INLINE void sandwich(const float *matrix, int to, int from, vector_t *out, const vector_t *in) {
+GED_INLINE void sandwich(const float *matrix, bool signs, int to, int from, vector_t *out,
+                         const vector_t *in) {
   vector_t half[GED_WINOGRAD_POINTS];
-  turn(matrix, to, from, from, half, in);
-  turn(matrix, to, from, to, out, half);
+  turn(matrix, signs, to, from, from, half, in);
+  turn(matrix, signs, to, from, to, out, half);
 }
 
 GED_INLINE void spread(const float *matrix, int side, int64_t n, float *points, int64_t pitch,
@@ -43,35 +45,60 @@ GED_INLINE void spread(const float *matrix, int side, int64_t n, float *points, 
   for (int64_t at = 0; at < n; at += LANES) {
     vector_t in[GED_WINOGRAD_POINTS], out[GED_WINOGRAD_POINTS];
     UNROLLED for (int i = 0; i < side * side; i++) in[i] = *(const vector_t *)(cells[i] + at);
-    sandwich(matrix, 4, side, out, in);
+    sandwich(matrix, true, 4, side, out, in);
     UNROLLED for (int i = 0; i < GED_WINOGRAD_POINTS; i++) * (vector_t *)(points + i * pitch + at) =
         out[i];
   }
 }
 
-GED_INLINE void collect(const float *matrix, int side, int64_t n, const float *points,
-                        int64_t pitch, float *const *cells) {
-  for (int64_t at = 0; at < n; at += LANES) {
-    vector_t in[GED_WINOGRAD_POINTS], out[GED_WINOGRAD_POINTS];
+GED_INLINE vector_t magnitude_of(vector_t x) { return (vector_t)((bits_t)x & INT32_MAX); }
+
+/* A cell counts as cancelled if it is this much smaller than its terms. Chance does that to about
+ * three in a thousand. */
+#define CANCELLATION 1024.0F
+
+GED_INLINE uint32_t collect(const float *matrix, int side, const float *points, int64_t pitch,
+                            float *const *cells, ged_cancellations_t *cancelled) {
+  for (int at = 0; at < GED_PANEL; at += LANES) {
+    vector_t in[GED_WINOGRAD_POINTS], out[GED_WINOGRAD_POINTS], magnitudes[GED_WINOGRAD_POINTS];
     UNROLLED for (int i = 0; i < GED_WINOGRAD_POINTS; i++) in[i] =
         *(const vector_t *)(points + i * pitch + at);
-    sandwich(matrix, side, 4, out, in);
-    UNROLLED for (int i = 0; i < side * side; i++) * (vector_t *)(cells[i] + at) = out[i];
+    sandwich(matrix, true, side, 4, out, in);
+    UNROLLED for (int i = 0; i < GED_WINOGRAD_POINTS; i++) in[i] = magnitude_of(in[i]);
+    sandwich(matrix, false, side, 4, magnitudes, in);
+    bits_t found = {0};
+    UNROLLED for (int i = 0; i < side * side; i++) {
+      *(vector_t *)(cells[i] + at) = out[i];
+      *(vector_t *)(cancelled->magnitudes[i] + at) = magnitudes[i];
+      /* As a difference, so that an infinity fails the comparison as NaN does. */
+      found |= ~(magnitudes[i] - CANCELLATION * magnitude_of(out[i]) <= 0) & 1 << i;
+    }
+    *(bits_t *)(cancelled->cells + at) = found;
   }
+  uint32_t channels = 0;
+#pragma omp simd reduction(| : channels)
+  for (uint32_t i = 0; i < GED_PANEL; i++) channels |= (uint32_t)(cancelled->cells[i] != 0) << i;
+  return channels;
 }
 
-#define TRANSFORM(name, direction, side, ...)                                                      \
+#define SPREAD(name, side, ...)                                                                    \
   static void name(int64_t n, float *points, int64_t pitch, float *const *cells) {                 \
     static const float matrix[] = {__VA_ARGS__};                                                   \
-    direction(matrix, side, n, points, pitch, cells);                                              \
+    spread(matrix, side, n, points, pitch, cells);                                                 \
+  }
+#define COLLECT(name, side, ...)                                                                   \
+  static uint32_t name(const float *points, int64_t pitch, float *const *cells,                    \
+                       ged_cancellations_t *out) {                                                 \
+    static const float matrix[] = {__VA_ARGS__};                                                   \
+    return collect(matrix, side, points, pitch, cells, out);                                       \
   }
 
 // clang-format off
-TRANSFORM(spread_image, spread, 4,     1, 0, -1, 0,   0, 1, 1, 0,   0, -1, 1, 0,   0, 1, 0, -1)
-TRANSFORM(spread_filter, spread, 3,    1, 0, 0,   0.5F, 0.5F, 0.5F,   0.5F, -0.5F, 0.5F,   0, 0, 1)
-TRANSFORM(spread_result, spread, 2,    1, 0,   1, 1,   1, -1,   0, -1)
-TRANSFORM(collect_result, collect, 2,  1, 1, 1, 0,   0, 1, -1, -1)
-TRANSFORM(collect_filter, collect, 3,  1, 0.5F, 0.5F, 0,   0, 0.5F, -0.5F, 0,   0, 0.5F, 0.5F, 1)
+SPREAD(spread_image, 4,      1, 0, -1, 0,   0, 1, 1, 0,   0, -1, 1, 0,   0, 1, 0, -1)
+SPREAD(spread_filter, 3,     1, 0, 0,   0.5F, 0.5F, 0.5F,   0.5F, -0.5F, 0.5F,   0, 0, 1)
+SPREAD(spread_result, 2,     1, 0,   1, 1,   1, -1,   0, -1)
+COLLECT(collect_result, 2,    1, 1, 1, 0,   0, 1, -1, -1)
+COLLECT(collect_filter, 3,    1, 0.5F, 0.5F, 0,   0, 0.5F, -0.5F, 0,   0, 0.5F, 0.5F, 1)
 // clang-format on
 
 GED_INLINE void multiply_block(const ged_panel_product_t *p, float *out, const float *a,
