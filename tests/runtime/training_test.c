@@ -227,6 +227,45 @@ Test(layer_norm, keeps_its_digits_at_any_offset_and_size) {
   }
 }
 
+/* With no epsilon, a row's result is the same at every power of two. */
+Test(layer_norm, is_accurate_on_both_sides_of_its_switch_to_f64) {
+  enum { LONGEST = 4097, OFFSETS = 6, ROWS = 5 * OFFSETS };
+  static const float offsets[OFFSETS] = {0, 1, 1.2F, -4, 30, 1000},
+                     factors[] = {1, 0x1p-38F, 0x1p-70F, 0x1p55F, 0x1p62F};
+  static const size_t lengths[] = {2, 15, 16, 47, 96, 1023, LONGEST - 1, LONGEST};
+  static float x[ROWS * LONGEST], y[ROWS * LONGEST], ones[LONGEST], zeros[LONGEST];
+  uint64_t state = 0;
+  for (size_t round = 0; round < GED_COUNT(instruction_sets) * GED_COUNT(lengths); round++) {
+    if (!use_instruction_set(instruction_sets[round / GED_COUNT(lengths)])) continue;
+    size_t n = lengths[round % GED_COUNT(lengths)];
+    for (size_t i = 0; i < ROWS * n; i++) {
+      float noise = (float)(next_random(&state) >> 40) * 0x1p-23F - 1;
+      x[i] = (offsets[i / n % OFFSETS] + noise) * factors[i / n / OFFSETS];
+      ones[i % n] = 1;
+    }
+    char text[256];
+    snprintf(text, sizeof text,
+             "%%x = Input f32[%d,%zu]\n%%s = Input f32[%zu]\n%%b = Input f32[%zu]\n"
+             "%%y = LayerNorm %%x %%s %%b epsilon=0\nOutput \"y\" %%y",
+             ROWS, n, n, n);
+    ASSERT_OK(run_text(text, INPUTS(x, ones, zeros), OUTPUTS(y)));
+    for (size_t first = 0; first < ROWS * n; first += n) {
+      double mean = 0, variance = 0, worst = 0;
+      for (size_t i = first; i < first + n; i++) mean += x[i] / (double)n;
+      for (size_t i = first; i < first + n; i++) variance += pow(x[i] - mean, 2) / (double)n;
+      for (size_t i = first; i < first + n; i++)
+        worst = isnan(y[i]) ? INFINITY : fmax(worst, fabs(y[i] - (x[i] - mean) / sqrt(variance)));
+      cr_assert_lt(worst, 3e-6, "row %zu of %zu elements is off by %g", first / n, n, worst);
+    }
+  }
+}
+
+Test(layer_norm, takes_rows_at_any_pitch) {
+  expect_reference_everywhere("%x = Input f32[33,7,50]\n%t = Transpose %x perm=[1,0,2]\n"
+                              "%s = Weight f32[50]\n%b = Weight f32[50]\n"
+                              "%y = LayerNorm %t %s %b epsilon=0.5\nOutput \"y\" %y");
+}
+
 Test(softmax_gradient, at_any_layout_and_with_an_epilogue) {
   expect_reference_everywhere(
       "%dy = Input f32[40,600]\n%x = Input f32[600,40]\n%t = Transpose %x perm=[1,0]\n"

@@ -40,12 +40,11 @@ static ged_status_t run_lines(const void *state, const ged_share_t *share) {
   return GED_OK;
 }
 
-static ged_status_t add_lines(ged_recipe_t *recipe, int64_t axis, void (*compute)(const line_t *)) {
+static lines_t *describe_lines(ged_recipe_t *recipe, int64_t axis,
+                               void (*compute)(const line_t *)) {
   const ged_kernel_t *kernel = recipe->kernel;
   const ged_step_t *step = kernel->steps;
   ged_type_t space = kernel->operands[0].type;
-  /* There is one workspace, so its users keep to one thread. */
-  int64_t work = ged_ops[step->op].workspace ? 0 : ged_type_elements(&space);
   lines_t *lines = GED_NEW(recipe->arena, lines_t, 1);
   lines->line = (line_t){step, recipe->simd, space.dtype, space.dims[axis]};
   lines->compute = compute;
@@ -60,7 +59,15 @@ static ged_status_t add_lines(ged_recipe_t *recipe, int64_t axis, void (*compute
   }
   space.dims[axis] = 1;
   lines->nest = ged_nest(recipe->arena, &space, tensors, (int)count);
-  ged_add_stage(recipe, run_lines, lines, work, 0);
+  return lines;
+}
+
+static ged_status_t add_lines(ged_recipe_t *recipe, int64_t axis, void (*compute)(const line_t *)) {
+  const ged_kernel_t *kernel = recipe->kernel;
+  /* There is one workspace, so its users keep to one thread. */
+  int64_t work =
+      ged_ops[kernel->steps->op].workspace ? 0 : ged_type_elements(&kernel->operands[0].type);
+  ged_add_stage(recipe, run_lines, describe_lines(recipe, axis, compute), work, 0);
   return GED_OK;
 }
 
@@ -120,11 +127,6 @@ ged_status_t ged_prepare_softmax_gradient(ged_recipe_t *recipe) {
 }
 
 static void layer_norm_line(const line_t *line) {
-  if (is_row(line, 4)) {
-    line->simd->layer_norm(line->length, line->at[3], line->at[0], line->at[1], line->at[2],
-                           line->step->attrs[0].real);
-    return;
-  }
   double mean = 0, squares = 0, n = (double)line->length;
   for (int64_t i = 0; goes_on(line, i); i++) mean += real_at(line, 0, i);
   mean /= n;
@@ -135,8 +137,39 @@ static void layer_norm_line(const line_t *line) {
                  (real_at(line, 0, i) - mean) * scale * real_at(line, 1, i) + real_at(line, 2, i));
 }
 
+/* The vectorised loop takes many rows in a call, which hides the latency of each one's root. */
+static ged_status_t run_layer_norm_rows(const void *state, const ged_share_t *share) {
+  enum { X, SCALE, BIAS, Y, ELEMENTS_PER_CALL = 1 << 16 };
+  const lines_t *lines = state;
+  const ged_nest_t *nest = &lines->nest;
+  char *bases[MAX_OPERANDS];
+  for (int t = 0; t < MAX_OPERANDS; t++) bases[t] = share->addresses[lines->operands[t]];
+  ged_layer_norm_t norm = {lines->line.length,
+                           nest->strides[Y][0] / (int64_t)sizeof(float),
+                           nest->strides[X][0] / (int64_t)sizeof(float),
+                           (float *)bases[SCALE],
+                           (float *)bases[BIAS],
+                           lines->line.step->attrs[0].real};
+  ged_range_t range = ged_share_of(share, ged_nest_size(nest));
+  for (int64_t i = range.first, rows; i < range.end; i += rows) {
+    ged_cursor_t at;
+    ged_cursor_seek(nest, i, &at);
+    rows = ged_min(ged_min(range.end - i, nest->extents[0] - at.index[0]),
+                   ged_ceil_div(ELEMENTS_PER_CALL, norm.length));
+    if (ged_must_stop(rows * norm.length)) break;
+    lines->line.simd->layer_norm(&norm, rows, (float *)(bases[Y] + at.offsets[Y]),
+                                 (float *)(bases[X] + at.offsets[X]));
+  }
+  return GED_OK;
+}
+
 ged_status_t ged_prepare_layer_norm(ged_recipe_t *recipe) {
-  return add_lines(recipe, recipe->kernel->steps->type.rank - 1, layer_norm_line);
+  const ged_type_t *type = &recipe->kernel->steps->type;
+  lines_t *lines = describe_lines(recipe, type->rank - 1, layer_norm_line);
+  bool vectorised = is_row(&lines->line, MAX_OPERANDS) && lines->line.length > 0;
+  ged_add_stage(recipe, vectorised ? run_layer_norm_rows : run_lines, lines,
+                ged_type_elements(type), 0);
+  return GED_OK;
 }
 
 static void cumsum_line(const line_t *line) {

@@ -44,6 +44,8 @@ ged_status_t ged_onednn_open(ged_budget_t *budget, ged_onednn_cache_t **out) {
   *out = GED_CALLOC(ged_onednn_cache_t);
   **out = (ged_onednn_cache_t){NULL, budget, PTHREAD_MUTEX_INITIALIZER};
   GED_TRY(ged_onednn_status(dnnl_set_primitive_cache_capacity(0)));
+  /* Or ONEDNN_DEFAULT_FPMATH_MODE could round the factors of f32 products to 16 bits. */
+  GED_TRY(ged_onednn_status(dnnl_set_default_fpmath_mode(dnnl_fpmath_mode_strict)));
   return ged_onednn_status(dnnl_engine_create(&(*out)->engine, dnnl_cpu, 0));
 }
 

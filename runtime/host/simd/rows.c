@@ -1,5 +1,6 @@
 /* The loops of simd.h. The build compiles this file once for each instruction set. */
 #include "runtime/host/simd/functions.h"
+#include "runtime/host/simd/layer_norm.h"
 #include "runtime/host/simd/simd.h"
 #include "runtime/host/simd/winograd.h"
 
@@ -157,22 +158,6 @@ static void row_sums(int64_t n, double *sums, const float *a, const float *b, do
   sums[GED_SUM_A] += sum_a;
   sums[GED_SUM_B] += sum_b;
   sums[GED_SUM_AB] += sum_ab;
-}
-
-/* The statistics are in f64 and about the first element, so a row of any size or offset keeps its
- * digits, and a constant one gives the bias exactly. */
-static void layer_norm(int64_t n, float *out, const float *x, const float *scale, const float *bias,
-                       double epsilon) {
-  double first = x[0], total = 0, squares = 0;
-#pragma omp simd reduction(+ : total, squares)
-  for (int64_t i = 0; i < n; i++) {
-    total += x[i] - first;
-    squares += (x[i] - first) * (x[i] - first);
-  }
-  double shift = total / (double)n, mean = first + shift;
-  double factor = 1 / sqrt(squares / (double)n - shift * shift + epsilon);
-#pragma omp simd
-  for (int64_t i = 0; i < n; i++) out[i] = (float)((x[i] - mean) * factor) * scale[i] + bias[i];
 }
 
 static void column_sums(int64_t n, double *sums, int64_t pitch, const float *a, const float *b,

@@ -35,6 +35,13 @@ typedef struct {
 typedef uint32_t (*ged_collect_fn)(const float *points, int64_t pitch, float *const *cells,
                                    ged_cancellations_t *out);
 
+/* A layer norm of one or more rows. A pitch leads from a row to the next, in floats. */
+typedef struct {
+  int64_t length, out_pitch, x_pitch;
+  const float *scale, *bias;
+  double epsilon;
+} ged_layer_norm_t;
+
 /* out[rows][GED_PANEL] from a[rows][depth], at these strides, times b[depth][GED_PANEL]. */
 typedef struct {
   int64_t rows; /* A multiple of GED_PANEL_ROWS. */
@@ -56,8 +63,7 @@ typedef struct {
   void (*softmax)(int64_t n, float *out, const float *x);
   void (*log_softmax)(int64_t n, float *out, const float *x);
   void (*softmax_gradient)(int64_t n, float *out, const float *dy, const float *y);
-  void (*layer_norm)(int64_t n, float *out, const float *x, const float *scale, const float *bias,
-                     double epsilon);
+  void (*layer_norm)(const ged_layer_norm_t *norm, int64_t rows, float *out, const float *x);
 
   /* The sum of e^(x - *most), where *most is set to the largest x. */
   double (*sum_exp)(int64_t n, const float *x, float *most);

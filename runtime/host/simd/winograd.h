@@ -3,20 +3,10 @@
 #pragma once
 #include "runtime/host/simd/functions.h"
 #include "runtime/host/simd/simd.h"
+#include "runtime/host/simd/vector.h"
 
 /* A product keeps ROWS by two vectors in registers. */
-#if defined(__AVX512F__)
-enum { LANES = 16, ROWS = 8 };
-#elif defined(__AVX2__)
-enum { LANES = 8, ROWS = 4 };
-#else
-enum { LANES = 4, ROWS = 4 };
-#endif
-
-typedef float vector_t __attribute__((vector_size(LANES * sizeof(float)), aligned(4), may_alias));
-typedef int32_t bits_t __attribute__((vector_size(sizeof(vector_t)), aligned(4), may_alias));
-
-#define UNROLLED _Pragma("GCC unroll 16")
+enum { ROWS = LANES == 16 ? 8 : 4 };
 
 /* out = (matrix . in)', where the matrix is `to` by `from` and may be taken without its signs. Once
  * inlined, only the terms that are not zero remain. */
