@@ -22,7 +22,7 @@ from ged.torch.errors import UnsupportedError
 from ged.torch.lowering import Lowerer
 from ged.torch.resizes import WholeResizes
 from ged.torch.tensors import to_array, to_tensor
-from ged.torch.tracing import Origin, Replay, trace
+from ged.torch.tracing import ASSERTIONS, Origin, Replay, assertion_text, origin_of, trace
 
 _KEY = "key"
 _lock = threading.Lock()
@@ -85,6 +85,12 @@ class _Specialised:
             node if isinstance(x, torch.Tensor) and _storage(x) not in self._owners else None
             for node, x in zip(traced.outputs, self._results, strict=True)
         ]
+        checks = [node for node in traced.module.graph.nodes if node.target in ASSERTIONS]
+        self._checks = {
+            f"output_{index}": assertion_text(node.args, origin_of(node))
+            for index, node in enumerate(checks, len(traced.outputs))
+        }
+        traced.outputs += [node.args[0] for node in checks]
         builder = Builder()
         inputs = [builder.input(f"input_{i}", x.dtype, x.shape) for i, x in enumerate(fakes)]
         lowerer = Lowerer(builder, builder.input(_KEY, torch.int64, [2]))
@@ -106,6 +112,9 @@ class _Specialised:
             named[_KEY] = torch.randint(2**62, [2], device="cpu")
         inputs = {name: to_array(named[name]) for name in self._needed}
         arrays = self._graph.run(inputs) if self._graph else {}
+        for name, text in self._checks.items():
+            if not arrays[name].all():
+                raise RuntimeError(text)
         for index in self._written:
             tensors[index].detach().copy_(to_tensor(arrays[f"written_{index}"]))
         storages: dict[StorageWeakRef, torch.Tensor] = {}
@@ -139,11 +148,26 @@ class _Specialised:
         return result
 
 
+def _lift_data_assignments(module: fx.GraphModule) -> list[int]:
+    """Makes the value of each `input.data = value` a last output. Gives those inputs' positions."""
+    graph = module.graph
+    inputs = list(graph.find_nodes(op="placeholder", sort=True))
+    nodes = graph.find_nodes(op="call_function", target=torch.ops.aten.set_.source_Tensor)
+    pairs = [node.args for node in nodes]
+    for node in nodes:
+        node.replace_all_uses_with(node.args[1])
+        graph.erase_node(node)
+    output = graph.output_node()
+    output.args = ((*output.args[0], *(value for _, value in pairs)),)  # type: ignore[misc]
+    return [inputs.index(target) for target, _ in pairs]
+
+
 class _Compiled:
     """One of AOTAutograd's graphs. Its shapes may be symbolic, so it is built as they are met."""
 
     def __init__(self, module: fx.GraphModule, options: Mapping[str, Any]) -> None:
         self._module = module
+        self._assigned = _lift_data_assignments(module)
         self._options = dict(options)
         self._cache: GraphCache[_Specialised] = GraphCache()
 
@@ -162,7 +186,10 @@ class _Compiled:
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
             with _lock:
                 specialised = self._cache.get(key, lambda: self._specialise(args))
-            return specialised(args)
+            results = specialised(args)
+            for position in reversed(self._assigned):
+                args[position].data = results.pop()
+            return results
 
 
 def compile_graph(
@@ -173,6 +200,8 @@ def compile_graph(
     def compile_part(part: fx.GraphModule, _: Sequence[Any]) -> Any:
         return make_boxed_func(_Compiled(part, options or {}).run)
 
+    # AOTAutograd can only leave an assignment to an input's `data` within the graph.
+    backend = aot_autograd(fw_compiler=compile_part, keep_inference_input_mutations=True)
     with WholeResizes():
-        compiled: Callable[..., Any] = aot_autograd(fw_compiler=compile_part)(module, examples)
+        compiled: Callable[..., Any] = backend(module, examples)
     return compiled

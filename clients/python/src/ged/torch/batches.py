@@ -114,6 +114,14 @@ class Batch:
         shapes = [(size, *x.shape[1:]) if x.shape[:1] == length else x.shape for x in self.arrays]
         return Batch(_rebuild(self._tree, map(_zeros, leaves, shapes)))
 
+    def shares_memory(self, position: int) -> bool:
+        """Whether that tensor, as it was given, overlaps another of the batch."""
+        leaves: list[Any] = []
+        _flatten(self._tree, leaves)
+        arrays = [leaf if isinstance(leaf, np.ndarray) else to_array(leaf) for leaf in leaves]
+        own = arrays.pop(position)
+        return any(np.shares_memory(own, other) for other in arrays)
+
     def tensors(self) -> list[torch.Tensor]:
         return [to_tensor(array) for array in self.arrays]
 

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Generic, Protocol, TypeVar
 
-_MAX_GRAPHS = 32
+MAX_GRAPHS = 32
 
 
 class _Closable(Protocol):
@@ -20,12 +20,18 @@ class GraphCache(Generic[G]):
     def __init__(self) -> None:
         self._graphs: OrderedDict[Hashable, G] = OrderedDict()
 
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._graphs
+
     def get(self, key: Hashable, build: Callable[[], G]) -> G:
         if key not in self._graphs:
             self._graphs[key] = build()
-        self._graphs.move_to_end(key)
-        if len(self._graphs) > _MAX_GRAPHS:
+        if len(self._graphs) > MAX_GRAPHS:
             self._graphs.popitem(last=False)[1].close()
+        return self.use(key)
+
+    def use(self, key: Hashable) -> G:
+        self._graphs.move_to_end(key)
         return self._graphs[key]
 
     def close(self) -> None:

@@ -1,38 +1,53 @@
-"""Captures the user's step: the forward pass, the loss, its metrics and its gradients."""
+"""Captures the user's step: the forward pass, the loss, its metrics and its gradients.
+
+What the step reads or changes is carried by the graph, or guarded, or refused. Tensors are carried.
+Python objects are guarded; if the step changes one, it is called again, and must do the same.
+"""
 
 import contextlib
-import pickle
-import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
-import numpy as np
 import torch
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.distributions import Distribution
-from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import _disable_current_modes
 
+from ged.torch import aliases, holders
 from ged.torch.batches import Batch
+from ged.torch.code_use import CodeUse
 from ged.torch.errors import UnsupportedError
+from ged.torch.guard import Guard
+from ged.torch.repetition import Numbering, evolves
+from ged.torch.snapshot import Change, Snapshot
 from ged.torch.state import Entry, ModelState
-from ged.torch.tracing import Trace, Watcher, trace
+from ged.torch.tracing import Trace, new_input, trace
+from ged.torch.watcher import Watcher
 
 StepFunction = Callable[[Any, Any], Any]
+
+_SEED = 0x6765645F73656564  # Of PyTorch's generator during a capture: one that no script sets.
+
+
+class Output(NamedTuple):
+    """What one of a trace's outputs is."""
+
+    role: str  # "result", "gradient", "value" (a tensor's new one) or "check".
+    subject: Any  # A result's name, the id of the script's tensor, or an assertion's text.
 
 
 @dataclass
 class Capture:
-    """A trace from the model's entries and a batch's tensors.
-
-    It gives the loss and the metrics; each entry's gradient, or None; and each entry's new value,
-    or None.
-    """
+    """A trace from the model's entries, a batch's tensors and `outside`. It reads no others."""
 
     trace: Trace
-    names: list[str]  # "loss" and those of the metrics.
+    outputs: list[Output]  # The first is the loss.
+    outside: list[tuple[str, torch.Tensor]]  # The other tensors that it reads, with their paths.
+    written_batch: dict[int, str]  # By position in the batch, a line that writes to the tensor.
+    guard: Guard
 
 
 def _split_result(result: Any) -> dict[str, Any]:
@@ -100,125 +115,292 @@ def _traceable(state: ModelState) -> Iterator[None]:
         yield
 
 
-def _host_generators() -> bytes:
-    return pickle.dumps((random.getstate(), np.random.get_state()))
-
-
 def _prepare(entry: Entry, fake: torch.Tensor, training: bool) -> None:
-    if not (training and entry.tensor.requires_grad and entry.tensor.is_leaf):
+    vars(fake).update(vars(entry.tensor))
+    if not (entry.tensor.requires_grad and entry.tensor.is_leaf):
         return
-    if entry.tensor._post_accumulate_grad_hooks:
+    if training and entry.tensor._post_accumulate_grad_hooks:
         raise UnsupportedError(f"{entry.name} has a hook that runs after its gradient is summed")
     fake.requires_grad_()
     for hook in (entry.tensor._backward_hooks or {}).values():
         fake.register_hook(hook)  # type: ignore[no-untyped-call]
 
 
-def _rebound(entry: Entry, fake: torch.Tensor) -> torch.Tensor | None:
-    """What the step put in the entry's place, if anything."""
-    first, *others = (holder.get(key) for holder, key in entry.places)
-    fits = isinstance(first, torch.Tensor) and first.shape == fake.shape
-    if not fits or any(other is not first for other in others):
-        raise UnsupportedError(f"the step changes the shape of {entry.name}, or unties it")
-    return None if first is fake else first
+def _settings_of(fake: torch.Tensor) -> dict[str, Any]:
+    return {"requires_grad": fake.requires_grad, **vars(fake)}
 
 
-def _changed(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
-    def same(old: Any, new: Any) -> bool:
-        return old is new or (isinstance(old, int | float) and old == new)
+def _fits(new: Any, old: torch.Tensor) -> bool:
+    return isinstance(new, FakeTensor) and (new.shape, new.dtype) == (old.shape, old.dtype)
 
-    return [name for name, value in after.items() if not same(before.get(name), value)]
+
+class _Call:
+    """One call of the step, on fakes."""
+
+    def __init__(self, step: "_Step", inputs: Sequence[torch.Tensor], snapshot: Snapshot) -> None:
+        self._step, self._snapshot = step, snapshot
+        entries = step.state.entries
+        fakes, self._batch = inputs[: len(entries)], inputs[len(entries) :]
+        scopes = {id(module): name for name, module in step.state.modules.items()}
+        self.watcher = Watcher(scopes, [entry.tensor for entry in entries], fakes, self._batch)
+        self.outputs: list[tuple[Output, torch.Tensor]] = []
+        self._values: dict[int, torch.Tensor] = {}  # What takes each tensor's place, by position.
+        for entry, fake in zip(entries, fakes, strict=True):
+            _prepare(entry, fake, step.training)
+        before = list(map(_settings_of, fakes))
+        # The backward pass is within the swap, since activation checkpoints run modules again.
+        with step.state.swapped(fakes), _traceable(step.state):
+            self._run()
+            self._take_rebound_entries()
+        for entry, fake, old in zip(entries, fakes, before, strict=True):
+            for key, value in _settings_of(fake).items():
+                if old.get(key, holders.MISSING) is not value:
+                    setattr(entry.tensor, key, value)  # For the snapshot to see, and to undo.
+        self.changes = self._take_rebound_outside(snapshot.changes())
+        self._check_values()
+        reals = self.watcher.reals
+        self.outputs += [(Output("value", id(reals[p])), x) for p, x in self._values.items()]
+        self.outputs += [(Output("check", text), x) for x, text in self.watcher.checks]
+
+    def inputs(self) -> list[Hashable]:
+        """What its placeholders stand for, in their order."""
+        ids, count = list(map(id, self.watcher.reals)), len(self._step.state.entries)
+        return [*ids[:count], *(("batch", i) for i in range(len(self._batch))), *ids[count:]]
+
+    def constants(self) -> set[Hashable]:
+        """Those of `inputs` that no step changes."""
+        changed = self.watcher.written.keys() | self._values.keys()
+        reals = enumerate(self.watcher.reals)
+        return {id(x) for position, x in reals if position not in changed and not x.requires_grad}
+
+    def _run(self) -> None:
+        step, watcher = self._step, self.watcher
+        batch, autocast = step.batch.tree(self._batch), step.autocast
+        with torch.set_grad_enabled(step.training), watcher.watching(), step.use.observing():
+            with torch.autocast("cpu", autocast, enabled=autocast is not None):
+                results = _split_result(step.function(step.state.model, batch))
+            self.outputs += [(Output("result", name), x.detach()) for name, x in results.items()]
+            if step.training:
+                self._backward(results["loss"])
+
+    def _backward(self, loss: torch.Tensor) -> None:
+        if not loss.requires_grad:
+            raise UnsupportedError("the loss depends on no parameter that requires a gradient")
+        with contextlib.ExitStack() as stack:  # No fake gradient may stay on a real tensor.
+            for tensor in self.watcher.reals:
+                if tensor.requires_grad and tensor.is_leaf:
+                    stack.callback(setattr, tensor, "grad", tensor.grad)
+                    tensor.grad = None
+            loss.backward()  # type: ignore[no-untyped-call]
+            for entry, fake in zip(self._step.state.entries, self.watcher.fakes, strict=False):
+                # The real one has a gradient if the step used a reference that was taken earlier.
+                tensors = (fake, entry.tensor) if entry.tensor.is_leaf else ()
+                parts = [x.grad for x in tensors if x.grad is not None]
+                if len(parts) > 1 and entry.tensor._backward_hooks:
+                    raise UnsupportedError(
+                        f"{entry.name} has a hook, and the step also uses a reference to it that"
+                        " was taken earlier; read it from the model within the step"
+                    )
+                if parts:
+                    output = Output("gradient", id(entry.tensor))
+                    self.outputs.append((output, sum(parts[1:], parts[0])))
+
+    def _take_rebound_entries(self) -> None:
+        for position, entry in enumerate(self._step.state.entries):
+            first, *others = (holder.get(key) for holder, key in entry.places)
+            fits = isinstance(first, torch.Tensor) and first.shape == entry.tensor.shape
+            if not fits or any(other is not first for other in others):
+                raise self._step.refusal(
+                    entry.name, f"changes the shape of {entry.name}, or unties it"
+                )
+            if first is not self.watcher.fakes[position]:
+                self._values[position] = self.watcher.fake_of(first)  # type: ignore[arg-type]
+
+    def _take_rebound_outside(self, changes: list[Change]) -> list[Change]:
+        """A tensor that the step reads and then replaces is carried. Gives the other changes."""
+        replaced: dict[int, list[Change]] = {}
+        for change in changes:
+            position = self.watcher.positions.get(id(change.old), -1)
+            if position >= len(self._step.state.entries) and _fits(change.new, change.old):
+                replaced.setdefault(position, []).append(change)
+        carried = set()
+        for position, (first, *others) in replaced.items():
+            is_whole = self._snapshot.references[id(first.old)] == 1 + len(others)
+            if not is_whole or any(other.new is not first.new for other in others):
+                continue
+            self._values[position] = first.new
+            for change in (first, *others):
+                holder = change.holder
+                holder.kind.write(
+                    holder.owner, holder.kind.read(holder.owner) | {change.key: change.old}
+                )
+                carried.add(id(change))
+        return [change for change in changes if id(change) not in carried]
+
+    def _check_values(self) -> None:
+        """A variable has memory of its own, so a tensor cannot start or cease to share."""
+        watcher = self.watcher
+        for position in watcher.reassigned:
+            self._values.setdefault(position, watcher.fakes[position])
+        for position, value in self._values.items():
+            real = watcher.reals[position]
+            path = self._snapshot.paths.get(id(real), "a tensor")
+            line = watcher.reassigned.get(position)
+            owner = watcher.owners.get(aliases.storage_key(value), position)
+            if value.shape != real.shape or (line and value.dtype != real.dtype):
+                raise self._step.refusal(path, f"changes the shape or the type of {path}", line)
+            if owner == position and aliases.storage_key(value) in watcher.owners:
+                continue
+            moves = owner in watcher.written or watcher.reals[owner].requires_grad
+            is_shared = owner != position and (moves or real.requires_grad)
+            if is_shared or position in watcher.overlaps:
+                raise self._step.refusal(
+                    path, f"changes which memory {path} shares with another tensor; use copy_", line
+                )
 
 
 class _Step:
     """The step as a function of flat tensors."""
 
     def __init__(
-        self, state: ModelState, step: StepFunction, batch: Batch, autocast: torch.dtype | None
+        self,
+        state: ModelState,
+        function: StepFunction,
+        batch: Batch,
+        autocast: torch.dtype | None,
+        training: bool,
     ) -> None:
-        self._state, self._step, self._batch, self._autocast = state, step, batch, autocast
-        self._scopes = {id(module): name for name, module in state.modules.items()}
-        self.names: list[str] = []
-        self.sets_attributes = False
+        self.state, self.function, self.batch = state, function, batch
+        self.autocast, self.training = autocast, training
+        self.use = CodeUse()
+        self.snapshot = Snapshot(state.model, function, self.use)
+        self.calls: list[_Call] = []
 
-    def _forward(self, tensors: Sequence[torch.Tensor]) -> dict[str, Any]:
-        with torch.autocast("cpu", self._autocast, enabled=self._autocast is not None):
-            return _split_result(self._step(self._state.model, self._batch.tree(tensors)))
+    def refusal(self, path: str, what: str, line: str | None = None) -> UnsupportedError:
+        """`line` defaults to one that names the object at `path`, or else to the step's first."""
+        code = getattr(self.function, "__code__", None)
+        start = f"{code.co_filename}:{code.co_firstlineno}" if code else repr(self.function)
+        return UnsupportedError(f"{line or self.use.line_of(path) or start}: the step {what}")
 
-    def run(self, tensors: Sequence[torch.Tensor], training: bool) -> list[Any]:
-        entries = self._state.entries
-        fakes, batch = tensors[: len(entries)], tensors[len(entries) :]
-        for entry, fake in zip(entries, fakes, strict=True):
-            _prepare(entry, fake, training)
-        # The backward pass is within the swap, since activation checkpoints run modules again.
-        with self._state.swapped(fakes), torch.set_grad_enabled(training):
-            before = self._state.attributes()
-            with Watcher(self._scopes) as watcher:
-                results = self._forward(batch)
-                self._backward(results["loss"], watcher, training)
-            known = {entry.name for entry in entries}
-            self.sets_attributes = not known.issuperset(_changed(before, self._state.attributes()))
-            new = [_rebound(entry, fake) for entry, fake in zip(entries, fakes, strict=True)]
-        self.names = list(results)
-        return [*results.values(), *(fake.grad for fake in fakes), *new]
-
-    def _backward(self, loss: torch.Tensor, watcher: Watcher, training: bool) -> None:
-        outside = [x for x in watcher.read.values() if not isinstance(x, FakeTensor)]
-        for tensor in outside:
-            if id(tensor) in self._state.positions:
-                name = self._state.entries[self._state.positions[id(tensor)]].name
-                raise UnsupportedError(
-                    f"the step uses a reference to {name} that was taken earlier; read it from"
-                    " the model within the step"
+    def run(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
+        first = self._call(inputs, self.snapshot)
+        if not first.changes and not self.use.asks_system:
+            return [tensor for _, tensor in first.outputs]
+        outputs = [tensor.clone() for _, tensor in first.outputs]
+        later = Snapshot(self.state.model, self.function, self.use)
+        try:
+            second = self._call(list(map(new_input, self.examples())), later)
+        finally:
+            later.close()
+        for change in second.changes:
+            if evolves(change, self.use):
+                raise self.refusal(
+                    change.path,
+                    f"carries {change.path} from step to step in Python; make it a tensor that"
+                    " the step changes in place",
                 )
-        if not training:
-            return
-        if not loss.requires_grad:
-            raise UnsupportedError("the loss depends on no parameter that requires a gradient")
-        with contextlib.ExitStack() as stack:  # No fake gradient may stay on a real tensor.
-            for tensor in outside:
-                if tensor.requires_grad and tensor.is_leaf:
-                    stack.callback(setattr, tensor, "grad", tensor.grad)
-                    tensor.grad = None
-            loss.backward()  # type: ignore[no-untyped-call]
+        return outputs + [tensor for _, tensor in second.outputs]
 
-    def refuse_python_state(self, *tensors: torch.Tensor) -> list[Any]:
-        """Runs twice. A cache is set once, and a log is never read; anything else is state."""
-        count = len(self._state.entries)
-        with self._state.swapped(tensors[:count]):
-            self._forward(tensors[count:])
-            first = self._state.attributes()
-            with Watcher({}) as watcher:
-                self._forward(tensors[count:])
-            changed = set(_changed(first, self._state.attributes()))
-        for name in sorted(changed - {entry.name for entry in self._state.entries}):
-            held = pytree.tree_leaves(first.get(name))
-            if isinstance(first.get(name), int | float) or any(id(x) in watcher.read for x in held):
-                raise UnsupportedError(
-                    f"the model carries {name} from step to step in Python; make it a buffer"
+    def examples(self) -> list[torch.Tensor]:
+        with _disable_current_modes():
+            tensors = [*(entry.tensor for entry in self.state.entries), *self.batch.tensors()]
+            return [torch.empty(x.shape, dtype=x.dtype, device="meta") for x in tensors]
+
+    def _call(self, inputs: Sequence[torch.Tensor], snapshot: Snapshot) -> _Call:
+        before = _generator_state()
+        self.calls.append(call := _Call(self, inputs, snapshot))
+        for change in call.changes:
+            if change.holder.kind is holders.RANDOM:
+                raise self.refusal(
+                    change.path,
+                    f"draws Python's or NumPy's random numbers ({change.path}), which it would do"
+                    " only once; use torch.rand, or draw them with the batch",
                 )
-        return []
+            if change.holder.kind is holders.ITERATOR and not change.holder.is_private:
+                raise self.refusal(
+                    change.path,
+                    f"advances the iterator {change.path}, which it would do only once; put its"
+                    " values in the batch",
+                )
+        watcher, seeded = call.watcher, self.use.seeded
+        given = watcher.generators.items()
+        lines = [
+            seeded.get(k, line) for k, line in given if k in seeded or k not in snapshot.generators
+        ]
+        is_rewound = torch.initial_seed() != _SEED or _generator_state() == before
+        if watcher.draws and (is_rewound or torch.default_generator._cdata in seeded):  # type: ignore[attr-defined]
+            lines += [*seeded.values(), *watcher.draws.values()]
+        if lines:
+            raise self.refusal(
+                "",
+                "makes, seeds or rewinds a generator, but the device's numbers differ in each"
+                " step; draw fixed noise outside the step",
+                lines[0],
+            )
+        return call
+
+    def check_repeats(self, traced: Trace) -> None:
+        """Raises unless the trace's two calls give the same from the same."""
+        first, second = self.calls
+        nodes, count = traced.placeholders, len(first.inputs())
+        inputs = dict(zip(nodes, first.inputs() + second.inputs(), strict=True))
+        numbering, constants = Numbering(traced), first.constants()
+        lasting = {node: inputs[node] for node in nodes[:count] if inputs[node] in constants}
+        results, outputs = [], iter(traced.outputs)
+        for call, own in ((first, nodes[:count]), (second, nodes[count:])):
+            names = {node: inputs[node] for node in own}
+            numbers = numbering.of(lasting | names, call.watcher.draws)
+            updates = {nodes[i]: numbers[new] for i, new in traced.updates.items()}
+            results.append(
+                (
+                    [(output, numbers[next(outputs)]) for output, _ in call.outputs],
+                    {names[node]: number for node, number in updates.items() if node in names},
+                )
+            )
+        if results[0] != results[1]:
+            changes = sorted(first.changes, key=lambda c: (c.holder.is_private, not c.may_be_read))
+            paths = list(dict.fromkeys(change.path for change in changes)) or [""]
+            cause = f"carries {', '.join(paths[:3])} in Python" if changes else "asks the system"
+            raise self.refusal(
+                paths[0],
+                f"{cause}, so its second call would differ from its first; keep such state in a"
+                " tensor, or run the step once in PyTorch beforehand",
+            )
+
+
+def _generator_state() -> list[int]:
+    with _disable_current_modes():
+        return torch.get_rng_state().tolist()
 
 
 def capture(
     state: ModelState,
-    step: StepFunction,
+    function: StepFunction,
     batch: Batch,
     autocast: torch.dtype | None,
     training: bool,
 ) -> Capture:
-    """Leaves the model and PyTorch's generator as they were."""
-    function = _Step(state, step, batch, autocast)
-    tensors = [*(entry.tensor for entry in state.entries), *batch.tensors()]
-    examples = [torch.empty(x.shape, dtype=x.dtype, device="meta") for x in tensors]
-    generators = _host_generators()
-    with _traceable(state), torch.random.fork_rng([]):
-        traced = trace(lambda *fakes: function.run(fakes, training), examples)
-        if function.sets_attributes:
-            trace(function.refuse_python_state, examples)
-    if generators != _host_generators():
-        raise UnsupportedError(
-            "the step draws from Python's or NumPy's random numbers, which it would do only once;"
-            " use torch.rand, or draw them with the batch"
-        )
-    return Capture(traced, function.names)
+    """Leaves the script's objects and PyTorch's generator as they were."""
+    step = _Step(state, function, batch, autocast, training)
+    snapshot = step.snapshot
+    try:
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(_SEED)
+            traced = trace(step.run, step.examples())
+    finally:
+        snapshot.close()
+        snapshot.restore(lambda value: isinstance(value, FakeTensor))
+    first, *later = step.calls
+    if later:
+        step.check_repeats(traced)
+    count = len(first.inputs())
+    traced.outputs = traced.outputs[: len(first.outputs)]
+    traced.updates = {index: node for index, node in traced.updates.items() if index < count}
+    outside = first.watcher.reals[len(state.entries) :]
+    return Capture(
+        traced,
+        [output for output, _ in first.outputs],
+        [(snapshot.paths.get(id(x), "tensor"), x) for x in outside],
+        first.watcher.written_batch,
+        Guard(snapshot),
+    )

@@ -12,9 +12,10 @@ import ged
 from ged._errors import TIMED_OUT
 from ged._interrupts import HeldInterrupt
 from ged._retry import deadline_after, seconds_until
+from ged.torch.assembly import Recipe, signatures
 from ged.torch.batches import Batch, Line
 from ged.torch.errors import UnsupportedError
-from ged.torch.programs import Programs, Recipe, signatures
+from ged.torch.programs import Program, Programs
 from ged.torch.schedule import Schedule, Settings
 from ged.torch.tensors import Array, to_tensor
 from ged.v1 import service_pb2
@@ -67,6 +68,10 @@ class Loop:
         self._deadline = deadline_after(timeout)
         self.trains = recipe.update is not None
         self._run: ged.Run | None = None
+        self.program: Program | None = None  # Of the latest stretch.
+        self._first: list[Batch] = []  # Its first step's batches.
+        self._first_settings = _NO_SETTINGS
+        self._stretch = 0  # Its steps so far.
         self._was_cut_off = False
         self._sent: deque[list[Batch]] = deque()
         self._settings = _NO_SETTINGS  # The optimiser's, after the last step that was counted.
@@ -122,14 +127,30 @@ class Loop:
                 " Trainer a scheduler, change them between runs, or iterate with lockstep=True"
             )
 
+    def _check_script(self) -> None:
+        """After a stretch: a loop's body, an iterator or a scheduler may have changed the step."""
+        steps, self._stretch = self._stretch, 0
+        if steps < 2 or self.program is None:
+            return
+        program, _ = self._programs.find(self._recipe, self._first, self._first_settings)
+        if program.digest != self.program.digest or self._programs.has_changes(program):
+            raise UnsupportedError(
+                "something that the step reads was changed while later steps were under way, and"
+                " they did not see it; change it between runs, put it in the batch, or iterate"
+                " with lockstep=True"
+            )
+
     def _start(self) -> ged.Run | None:
+        self._check_script()
         batches = None if self._left == 0 else self._line.peek(self._recipe.accumulate)
         if batches is None:
             return None
         self._settings = self._schedule.now() if self._schedule else _NO_SETTINGS
-        graph = self._programs.find(self._recipe, batches, self._settings)
+        program, graph = self._programs.find(self._recipe, batches, self._settings)
+        self._programs.send_changes(program)
+        self.program, self._first, self._first_settings = program, batches, self._settings
         ahead = self._schedule.ahead() if self._schedule else itertools.repeat(_NO_SETTINGS)
-        feed = self._feed(batches, ahead)
+        feed = self._feed(program, batches, ahead)
         iterations = 1 if self._lockstep else self._left
         if (timeout := seconds_until(self._deadline)) == 0:
             raise ged.DeadlineExceededError(TIMED_OUT)
@@ -139,7 +160,9 @@ class Loop:
             self.profiled.append(run)
         return run
 
-    def _feed(self, first: list[Batch], ahead: Iterator[Settings]) -> Iterator[list[Array]]:
+    def _feed(
+        self, program: Program, first: list[Batch], ahead: Iterator[Settings]
+    ) -> Iterator[list[Array]]:
         """Ends with the data, or before a step that needs another graph than `first` does."""
         update, count = self._recipe.update, len(first)
         served = [signatures(group) for group in self._programs.served_with(first)]
@@ -152,6 +175,7 @@ class Loop:
             batches = self._line.peek(count)
             if batches is None or signatures(batches) not in served:
                 return
+            program.check_batches(batches)
             self._line.take(count)
             self._sent.append(batches)
             yield [*[array for batch in batches for array in batch.arrays], fed]
@@ -164,8 +188,10 @@ class Loop:
             except KeyboardInterrupt:  # The second, which does not wait.
                 run.cancel()
                 raise
-            except ged.OutOfRangeError:
+            except ged.OutOfRangeError as error:
                 self._sent.popleft()  # These batches would fail the next run too.
+                if text := self.program and self.program.failed_assertion(error):
+                    raise ged.OutOfRangeError(text) from None
                 raise
             except ged.FailedPreconditionError as error:
                 if self._recipe.ranks > 1 and not isinstance(error, ged.RolledBackError):
@@ -177,6 +203,7 @@ class Loop:
 
     def _finish(self, result: ged.Step) -> None:
         self._sent.popleft()
+        self._stretch += 1
         if self._left is not None:
             self._left -= 1
         metrics = {name: _plain(array) for name, array in result.outputs.items()}

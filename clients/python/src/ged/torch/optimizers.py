@@ -1,14 +1,17 @@
 """PyTorch's optimisers as updates in the graph, and their state as variables."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
 
 import torch
 from torch.optim import SGD, Adam, AdamW, Optimizer
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from ged.torch.builder import Builder, Value, wide
 from ged.torch.errors import UnsupportedError
 from ged.torch.schedule import Group, Settings
 from ged.torch.state import ModelState
+from ged.torch.tensors import version_of
 from ged.torch.variables import Variables
 
 _STEPS = "optimizer/steps"  # For each of the model's entries, the updates that it has had.
@@ -26,13 +29,65 @@ class Update:
                 f"the optimiser is {kind.__module__}.{kind.__name__}; ged has torch.optim's SGD,"
                 " Adam and AdamW"
             )
-        if optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks:
-            raise UnsupportedError("the optimiser has step hooks, which cannot run on the device")
         self._optimizer = optimizer
         self._is_sgd = kind is SGD
         self._state = state
         self._variables = variables
-        self.members()
+        self._former: dict[int, torch.Tensor] = {}  # Parameters that the model no longer has.
+        self._is_stale = False  # Whether the variables are newer than the optimiser's state.
+        self._mark = self._read_mark()
+        self.structure()
+
+    def _check_hooks(self) -> None:
+        optimizer = self._optimizer
+        hooks: list[Any] = [
+            *optimizer._optimizer_step_pre_hooks.values(),
+            *optimizer._optimizer_step_post_hooks.values(),
+            *_global_optimizer_pre_hooks.values(),
+            *_global_optimizer_post_hooks.values(),
+        ]
+        if (step := vars(optimizer).get("step")) and not hasattr(step, "_wrapped_by_lr_sched"):
+            hooks.append(step)
+        if hooks:
+            code = getattr(hooks[0], "__code__", None)
+            place = f"{code.co_filename}:{code.co_firstlineno}" if code else repr(hooks[0])
+            raise UnsupportedError(
+                f"{place}: the optimiser has step hooks, which cannot run on the device"
+            )
+
+    def _read_mark(self) -> tuple[Any, list[tuple[int, int]]]:
+        state = self._optimizer.state
+        values = [value for each in state.values() for value in each.values()]
+        return state, [(id(x), version_of(x)) for x in values if isinstance(x, torch.Tensor)]
+
+    def is_changed(self) -> bool:
+        """Whether the script has changed the optimiser's state since the last copy."""
+        state, tensors = self._read_mark()
+        return state is not self._mark[0] or tensors != self._mark[1]
+
+    def note_steps(self) -> None:
+        self._is_stale = True
+
+    def follow_script(self) -> None:
+        """Takes over a state that the script has loaded, cleared, or changed after a `sync`."""
+        if not self.is_changed():
+            return
+        if self._is_stale and self._optimizer.state and self._optimizer.state is self._mark[0]:
+            raise UnsupportedError(
+                "the script has changed the optimiser's state while that was older than the"
+                " trainer's; call trainer.sync(), and change it then"
+            )
+        self.upload()
+
+    def copy_back(self) -> None:
+        self._optimizer.state.update(self.download())
+        self.note_equal()
+
+    def note_former(self, tensors: list[torch.Tensor]) -> None:
+        """These may leave the model. The optimiser then skips them, as it has no gradients."""
+        held = {id(p) for group in self._optimizer.param_groups for p in group["params"]}
+        former = self._former | {id(tensor): tensor for tensor in tensors}
+        self._former = {key: tensor for key, tensor in former.items() if key in held}
 
     def members(self) -> dict[int, int]:
         """The group of each entry that the optimiser holds."""
@@ -40,6 +95,8 @@ class Update:
         for index, group in enumerate(self._optimizer.param_groups):
             for parameter in group["params"]:
                 position = self._state.positions.get(id(parameter))
+                if position is None and id(parameter) in self._former:
+                    continue
                 if position is None or position in members:
                     raise UnsupportedError(
                         f"a parameter of shape {list(parameter.shape)} in the optimiser's group"
@@ -50,6 +107,7 @@ class Update:
 
     def structure(self) -> Hashable:
         """What the graph depends on, besides `momenta`."""
+        self._check_hooks()
         groups = self._optimizer.param_groups
         return *self.members().items(), *(bool(g.get(flag)) for g in groups for flag in _FLAGS)
 
@@ -76,6 +134,14 @@ class Update:
                     values[name] = torch.zeros_like(parameter)
         return values
 
+    def upload(self) -> None:
+        self._variables.write(self.script_state())
+        self.note_equal()
+
+    def note_equal(self) -> None:
+        """The variables and the optimiser hold the same state."""
+        self._mark, self._is_stale = self._read_mark(), False
+
     def check_stored(self) -> None:
         """Raises unless the state that an earlier trainer left is of this kind of optimiser."""
         steps = self._variables.read([_STEPS])[_STEPS]
@@ -99,19 +165,23 @@ class Update:
         steps = {_STEPS: torch.zeros(len(entries), dtype=torch.float64)}
         return steps | {name: x for name, x in slots.items() if name in self._variables.stored}
 
+    def variable_names(self) -> set[str]:
+        return {name for name in self._variables.stored if name.startswith("optimizer/")}
+
     def download(self) -> dict[torch.Tensor, dict[str, torch.Tensor]]:
         """The state by parameter, as PyTorch's optimiser would hold it."""
         steps = self._variables.read([_STEPS])[_STEPS]
         states = {}
-        for position in self.members():
-            if not steps[position]:
+        held = {id(p) for group in self._optimizer.param_groups for p in group["params"]}
+        for position, entry in enumerate(self._state.entries):
+            if not steps[position] or id(entry.tensor) not in held:
                 continue
             names = {slot: self._slot_name(position, slot) for slot in _SLOTS}
             state = {} if self._is_sgd else {"step": steps[position].float()}
             for slot, name in names.items():  # One by one, since the daemon copies what it sends.
                 if name in self._variables.stored:
                     state[slot] = self._variables.read([name])[name]
-            states[self._state.entries[position].tensor] = state
+            states[entry.tensor] = state
         return states
 
     def emit(
@@ -120,8 +190,9 @@ class Update:
         momenta: tuple[bool, ...],
         weights: Mapping[int, Value],
         gradients: Mapping[int, Value],
-    ) -> tuple[dict[int, Value], dict[str, torch.Tensor]]:
-        """The new weights by position, and for each variable of state a tensor of its type."""
+        assign: Callable[[int, Value], None],
+    ) -> dict[str, torch.Tensor]:
+        """Assigns each new weight in turn. Gives each variable of state, with its type."""
         graph, members = settings.graph, self.members()
         counted = [p in gradients and momenta[members[p]] for p in range(len(self._state.entries))]
         increments = torch.tensor(counted, dtype=torch.float64)
@@ -135,7 +206,6 @@ class Update:
         ]
         # SGD's first update copies the gradient: an empty buffer, with no dampening.
         undamped = [row[2].fill(done.equals(0), 0) for row in rows]
-        results: dict[int, Value] = {}
         slots: dict[str, torch.Tensor] = {}
         for position, gradient in gradients.items():
             entry, index = self._state.entries[position], members[position]
@@ -148,16 +218,17 @@ class Update:
             inputs = [value.widen() for value in inputs]
             if self._is_sgd:
                 row = [*row[:2], undamped[index].select(0, position), row[3]]
-                results[position], *new = _sgd(graph, group, inputs, row)
+                weight, *new = _sgd(graph, group, inputs, row)
             else:
                 decoupled = bool(
                     group.get("decoupled_weight_decay", type(self._optimizer) is AdamW)
                 )
                 row = [*row, steps.select(0, position)]
-                results[position], *new = _adam(graph, decoupled, inputs, row)
+                weight, *new = _adam(graph, decoupled, inputs, row)
+            assign(position, weight)
             for variable, value in zip(state, new, strict=True):
                 graph.assign(variable, value)
-        return results, slots
+        return slots
 
     def _slots(self, group: Group, has_momentum: bool) -> tuple[str, ...]:
         if self._is_sgd:

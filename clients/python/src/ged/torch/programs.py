@@ -1,174 +1,71 @@
-"""Puts a step's graph together from its captures, and keeps the graphs that are built."""
+"""A trainer's graphs, each with the guards that tell whether it still is the script's step."""
 
+import hashlib
+import re
 import threading
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 import ged
-from ged.torch import deployment
+from ged.torch import aliases, deployment
+from ged.torch.assembly import CHECK_SCOPE, Assembly, Recipe, signatures
 from ged.torch.batches import Batch
-from ged.torch.builder import Builder, Value
-from ged.torch.cache import GraphCache
-from ged.torch.capture import Capture, StepFunction, capture
+from ged.torch.cache import MAX_GRAPHS, GraphCache
+from ged.torch.capture import Capture, capture
 from ged.torch.errors import UnsupportedError
 from ged.torch.gears import Group, grouped, merge
-from ged.torch.lowering import Lowerer
-from ged.torch.optimizers import Update, clip_norm
-from ged.torch.ranks import Collectives
+from ged.torch.guard import Guard
+from ged.torch.mirror import Mirror
+from ged.torch.optimizers import Update
 from ged.torch.schedule import Settings
-from ged.torch.state import Entry, ModelState
-from ged.torch.variables import EVALUATION_RANDOM, RANDOM, Variables
+from ged.torch.state import ModelState
+from ged.torch.variables import Variables
+from ged.torch.writes import own_access
 from ged.v1 import graph_pb2
 
 _tracing = threading.RLock()  # PyTorch's tracer is global, and a group's ranks may be threads.
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """What a step does."""
+@dataclass(eq=False)
+class Program:
+    """A captured step."""
 
-    step: StepFunction
-    autocast: torch.dtype | None
-    update: Update | None = None  # None evaluates.
-    accumulate: int = 1
-    max_grad_norm: float | None = None
-    max_grad_value: float | None = None
-    ranks: int = 1  # Of the group whose gradients it averages.
+    key: tuple[Any, Hashable]  # Its recipe and batches, and its optimiser's structure.
+    digest: Hashable = None  # Of its graph, which other captures may come to as well.
+    guards: list[Guard] = field(default_factory=list)
+    tensors: dict[str, torch.Tensor] = field(default_factory=dict)  # By their variables' names.
+    stepped: set[str] = field(default_factory=set)  # The names that it assigns to.
+    checks: list[str] = field(default_factory=list)  # The texts of its assertions.
+    written_batch: dict[int, str] = field(default_factory=dict)
+    addresses: list[int] = field(default_factory=list)
+    overlaps: dict[int, list[int]] = field(default_factory=dict)
 
+    def holds(self) -> bool:
+        if not all(guard.holds() for guard in self.guards):
+            return False
+        with torch._C.DisableTorchFunctionSubclass():
+            tensors = list(self.tensors.values())
+            addresses = [tensor.const_data_ptr() for tensor in tensors]
+            if addresses != self.addresses:
+                if self.overlaps or aliases.overlapping(tensors):
+                    return False
+                self.addresses = addresses
+        return True
 
-def variable_name(entry: Entry) -> str:
-    return f"model/{entry.name}"
-
-
-def signatures(batches: Group) -> tuple[Hashable, ...]:
-    return tuple(batch.signature for batch in batches)
-
-
-def _combine(values: list[Value]) -> Value:
-    """One step's result from those of its batches: scalars' mean, and other tensors end to end."""
-    first = values[0]
-    if len(values) == 1:
-        return first
-    if first.rank:
-        return first.graph.concat(values, 0)
-    dtype = torch.promote_types(first.dtype, torch.float32)
-    return first.graph.concat([value.to(dtype).flatten() for value in values], 0).total() / len(
-        values
-    )
-
-
-class _Assembly:
-    """The graph of one step. Its queue holds the batches' tensors and then the settings."""
-
-    def __init__(self, state: ModelState, variables: Variables, recipe: Recipe) -> None:
-        self._state, self._variables, self._recipe = state, variables, recipe
-        self._graph = Builder()
-        self._group = (
-            Collectives(self._graph, variables, recipe.ranks) if recipe.ranks > 1 else None
-        )
-        self._initial = [self._declare(variable_name(e), e.tensor) for e in state.entries]
-        self._current = dict(enumerate(self._initial))
-        self._captured: dict[str, tuple[Value, Value]] = {}  # As the step starts, and now.
-        self._gradients: dict[int, Value] = {}
-        self._results: dict[str, list[Value]] = {}
-        self.attributes: dict[str, torch.Tensor] = {}  # The model's plain tensors that are read.
-        self.slots: dict[str, torch.Tensor] = {}
-
-    def _declare(self, name: str, like: torch.Tensor) -> Value:
-        return self._variables.declare(self._graph, name, like)
-
-    def assemble(
-        self, batches: Group, settings: Settings, captures: dict[Hashable, Capture]
-    ) -> graph_pb2.Graph:
-        """`captures` holds those made so far, by a batch's signature."""
-        graph, recipe = self._graph, self._recipe
-        types = [(x.dtype, x.shape) for batch in batches for x in batch.tensors()]
-        rows = (len(settings), len(settings[0]))
-        *fed, fed_settings = graph.get_next(self._variables.prefix, [*types, (torch.float64, rows)])
-        next_key = torch.tensor([0, 1])
-        key = self._declare(RANDOM if recipe.update else EVALUATION_RANDOM, next_key)
-        lowerer = Lowerer(graph, self._group.own_key(key) if self._group else key)
-        for batch in batches:
-            if batch.signature not in captures:
-                captures[batch.signature] = capture(
-                    self._state, recipe.step, batch, recipe.autocast, recipe.update is not None
+    def check_batches(self, batches: Group) -> None:
+        for position, line in self.written_batch.items():
+            if any(position < len(x.arrays) and x.shares_memory(position) for x in batches):
+                raise UnsupportedError(
+                    f"{line}: the step writes to a tensor of the batch that shares memory with"
+                    " another; clone it first"
                 )
-            self._add_batch(lowerer, captures[batch.signature], fed[: len(batch.arrays)])
-            del fed[: len(batch.arrays)]
-        graph.scope = "optimizer"
-        outputs = {name: _combine(values) for name, values in self._results.items()}
-        if self._group:
-            fed_settings = self._agree(self._group, fed_settings)
-        if recipe.update:
-            outputs |= self._update(recipe.update, fed_settings, settings)
-        graph.scope = "state"
-        graph.assign(key, key + graph.constant(next_key))
-        for pair in (
-            *zip(self._initial, self._current.values(), strict=True),
-            *self._captured.values(),
-        ):
-            graph.assign(*pair)
-        return graph.finish(outputs)
 
-    def _add_batch(self, lowerer: Lowerer, captured: Capture, batch: list[Value]) -> None:
-        entries, traced = self._state.entries, captured.trace
-        outside = [self._variables.capture(tensor) for tensor in traced.captured]
-        for name, tensor in zip(outside, traced.captured, strict=True):
-            variable = self._declare(name, tensor)
-            self._captured.setdefault(name, (variable, variable))
-        inputs = [*self._current.values(), *batch, *(self._captured[name][1] for name in outside)]
-        outputs, written = lowerer.lower(traced, inputs)
-        for name in captured.names:
-            value = outputs.pop(0)
-            self._results.setdefault(name, []).append(
-                value.reshape(()) if name == "loss" else value
-            )
-        for position, name in enumerate(outside, len(entries) + len(batch)):
-            if position in written:
-                self._variables.note_changing(name)
-            self._captured[name] = (
-                self._captured[name][0],
-                written.get(position, inputs[position]),
-            )
-        live = set(traced.live_nodes())
-        for position, (entry, node) in enumerate(zip(entries, traced.placeholders, strict=False)):
-            if not entry.is_registered:
-                if node not in live:
-                    continue
-                self.attributes[variable_name(entry)] = entry.tensor
-            if new := outputs[len(entries) + position] or written.get(position):
-                self._current[position] = new.to(entry.tensor.dtype)
-            if gradient := outputs[position]:
-                total = self._gradients.get(position)
-                self._gradients[position] = total + gradient if total else gradient
-
-    def _agree(self, group: Collectives, settings: Value) -> Value:
-        """All ranks take the gradients' mean, and rank 0's buffers and settings."""
-        settings = group.from_first(settings)
-        for position, entry in enumerate(self._state.entries):
-            if entry.is_registered and self._current[position] is not self._initial[position]:
-                self._current[position] = group.from_first(self._current[position])
-        # Collectives keep their order, and the last layer's gradient is the first to be ready.
-        for position in reversed(self._gradients):
-            self._gradients[position] = group.mean(self._gradients[position])
-        return settings
-
-    def _update(self, update: Update, fed: Value, settings: Settings) -> dict[str, Value]:
-        recipe, members = self._recipe, update.members()
-        gradients = {p: g / recipe.accumulate for p, g in self._gradients.items() if p in members}
-        if not gradients:
-            raise UnsupportedError("the loss depends on none of the optimiser's parameters")
-        metrics = {}
-        if (limit := recipe.max_grad_value) is not None:
-            gradients = {p: g.map("Max", -limit).map("Min", limit) for p, g in gradients.items()}
-        if recipe.max_grad_norm is not None:
-            metrics["grad_norm"] = clip_norm(gradients, recipe.max_grad_norm)
-        weights, self.slots = update.emit(fed, update.momenta(settings), self._current, gradients)
-        self._current.update(weights)
-        return metrics
+    def failed_assertion(self, error: ged.Error) -> str | None:
+        found = re.search(rf'"{CHECK_SCOPE}(\d+)/', str(error))
+        return self.checks[int(found[1])] if found and self.checks else None
 
 
 class Programs:
@@ -179,12 +76,16 @@ class Programs:
         session: ged.Session,
         state: ModelState,
         variables: Variables,
+        mirror: Mirror,
+        update: Update,
         gears: Sequence[Batch],
         options: dict[str, Any],
     ) -> None:
         self._session, self._state, self._variables = session, state, variables
+        self._mirror, self._update = mirror, update
         self._gears, self._options = gears, options
         self._cache: GraphCache[ged.Graph] = GraphCache()
+        self._programs: list[Program] = []  # The one used last is first.
         self.queue = variables.prefix
 
     def served_with(self, batches: Group) -> list[Group]:
@@ -192,36 +93,125 @@ class Programs:
         groups = grouped(self._gears, len(batches))
         return groups if signatures(batches) in map(signatures, groups) else [batches]
 
-    def find(self, recipe: Recipe, batches: Group, settings: Settings) -> ged.Graph:
-        """The graph for these batches, with its variables ready."""
-        update, groups = recipe.update, self.served_with(batches)
-        structure = (update.structure(), update.momenta(settings)) if update else None
-
-        def lookup() -> ged.Graph:
-            key = (recipe, signatures(groups[0]), structure, self._state.flags())
-            return self._cache.get(key, lambda: self._build(recipe, groups, settings))
-
-        if update:
-            graph = lookup()
-        else:
+    def find(self, recipe: Recipe, batches: Group, settings: Settings) -> tuple[Program, ged.Graph]:
+        """The program for these batches and the script as it is now, with its variables linked."""
+        with own_access():
+            if recipe.update:
+                return self._find(recipe, batches, settings)
             with self._state.evaluating():
-                graph = lookup()
-        self._variables.refresh_captured()
-        return graph
+                return self._find(recipe, batches, settings)
 
-    def _build(self, recipe: Recipe, groups: list[Group], settings: Settings) -> ged.Graph:
-        captures: dict[Hashable, Capture] = {}
-        graphs, stored = [], self._variables.stored
-        for batches in groups:
-            assembly = _Assembly(self._state, self._variables, recipe)
-            with _tracing:
-                graphs.append(assembly.assemble(batches, settings, captures))
-            self._variables.write({k: x for k, x in assembly.attributes.items() if k not in stored})
-            self._variables.write(
-                {k: torch.zeros_like(x) for k, x in assembly.slots.items() if k not in stored}
+    def _find(
+        self, recipe: Recipe, batches: Group, settings: Settings
+    ) -> tuple[Program, ged.Graph]:
+        groups, update = self.served_with(batches), recipe.update
+        kind = (recipe, signatures(groups[0]))
+        known = (each for each in self._programs if each.key[0] == kind and each.holds())
+        first = next(known, None)
+        if first is None or first is not self._programs[0]:
+            self.follow_model()
+        key = (kind, (update.structure(), update.momenta(settings)) if update else None)
+        candidates = [first] if first and first.key == key else known
+        program = next((x for x in candidates if x.key == key and x.digest in self._cache), None)
+        if program is None:
+            program, graph = self._capture(Program(key), recipe, groups, settings)
+        else:
+            graph = self._cache.use(program.digest)
+        if self._programs[:1] != [program]:
+            others = [each for each in self._programs if each is not program]
+            self._programs = [program, *others[: MAX_GRAPHS - 1]]
+            self._mirror.link(program.tensors, program.stepped)
+        return program, graph
+
+    def send_changes(self, program: Program) -> None:
+        """Before a run: what the script has written to its tensors goes to their variables."""
+        with own_access():
+            self._mirror.fetch_shared(program.tensors.keys() - program.stepped)
+            self._mirror.upload()
+            self._update.follow_script()
+            self._mirror.note_steps(program.stepped)
+
+    def has_changes(self, program: Program) -> bool:
+        """Whether the script has written to a tensor that the program reads."""
+        return not program.tensors.keys().isdisjoint(self._mirror.changed())
+
+    def follow_model(self) -> None:
+        """Takes up parameters and buffers that the script has added, removed or replaced."""
+        state, mirror = self._state, self._mirror
+        now = ModelState(state.model)
+        pairs = zip(state.entries, now.entries, strict=False)
+        replaced = {p for p, (old, new) in enumerate(pairs) if old.tensor is not new.tensor}
+        is_trained = any(state.entries[p].tensor.requires_grad for p in replaced)
+        is_other = now.types != state.types or is_trained
+        if is_other:  # The script's objects take the values across to the new variables.
+            mirror.check_new(
+                {e.name: e.tensor for e in now.entries if id(e.tensor) not in state.positions}
             )
-        message, gear_options = merge(graphs)
-        options = self._options | gear_options
+            mirror.download(keep_changed=True)
+            if not self._update.is_changed():
+                self._update.copy_back()
+            self.close()
+            kept = set(state.types).intersection(now.types)
+            gone = {
+                e.variable for e, t in zip(state.entries, state.types, strict=True) if t not in kept
+            }
+            gone |= {f"model/{name}" for name, _, _ in set(now.types) - kept}
+            mirror.unlink(gone)
+            self._variables.remove(gone | self._update.variable_names())
+        if is_other or replaced:
+            self._update.note_former([entry.tensor for entry in state.entries])
+            self._programs = [] if is_other else self._programs
+        state.scan()
+        mirror.link({entry.variable: entry.tensor for entry in state.entries})
+        if is_other:
+            self._update.upload()
+
+    def _capture(
+        self, program: Program, recipe: Recipe, groups: list[Group], settings: Settings
+    ) -> tuple[Program, ged.Graph]:
+        names: dict[int, str] = {}
+
+        def name_of(path: str, tensor: torch.Tensor) -> str:
+            if id(tensor) not in names:
+                attribute = self._state.attributes.get(id(tensor))
+                name = f"model/{attribute}" if attribute else f"outside/{path}"
+                names[id(tensor)] = self._mirror.name_for(name, tensor, set(names.values()))
+            return names[id(tensor)]
+
+        captures: dict[Hashable, Capture] = {}
+        graphs, slots = [], {}
+        with _tracing:
+            for signature, batch in {x.signature: x for group in groups for x in group}.items():
+                captures[signature] = captured = capture(
+                    self._state, recipe.step, batch, recipe.autocast, recipe.update is not None
+                )
+                program.guards.append(captured.guard)
+                program.written_batch |= captured.written_batch
+            for batches in groups:
+                assembly = Assembly(self._state, self._variables, recipe, name_of, program.checks)
+                graphs.append(assembly.assemble(batches, settings, captures))
+                program.tensors |= assembly.tensors
+                program.stepped |= assembly.stepped
+                slots |= assembly.slots
+        tensors = list(program.tensors.values())
+        program.addresses = [tensor.const_data_ptr() for tensor in tensors]
+        program.overlaps = aliases.overlapping(tensors)
+        self._mirror.link(program.tensors, program.stepped)
+        self._mirror.upload(strict=False)
+        stored = self._variables.stored
+        self._variables.write({k: torch.zeros_like(x) for k, x in slots.items() if k not in stored})
+        message, options = merge(graphs)
+        serialized = message.SerializeToString(deterministic=True)
+        program.digest = (hashlib.sha256(serialized).digest(), program.key[0][1], repr(options))
+        graph = self._cache.get(
+            program.digest, lambda: self._build(message, options, recipe, groups)
+        )
+        return program, graph
+
+    def _build(
+        self, message: graph_pb2.Graph, options: dict[str, Any], recipe: Recipe, groups: list[Group]
+    ) -> ged.Graph:
+        options = self._options | options
         if not recipe.update:  # These name nodes of the training step.
             options.pop("fp_point", None)
             options.pop("bp_point", None)
@@ -229,5 +219,10 @@ class Programs:
         strict = is_example and recipe.update is not None
         return deployment.build(self._session, message, groups, options, strict)
 
+    def has(self, program: Program) -> bool:
+        """Whether its graph is still open."""
+        return program.digest in self._cache
+
     def close(self) -> None:
+        self._programs = []
         self._cache.close()

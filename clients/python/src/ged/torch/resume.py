@@ -3,7 +3,6 @@
 from collections import defaultdict
 
 import ged
-from ged.torch.programs import variable_name
 from ged.torch.state import ModelState
 from ged.torch.tensors import data_type
 from ged.torch.variables import RANDOM, Variables
@@ -15,15 +14,15 @@ _Held = dict[str, tensor_pb2.TensorInfo]
 def _difference(held: _Held, state: ModelState) -> str | None:
     """How the model differs from the one that the variables are of."""
     for entry in state.entries:
-        info = held.get(variable_name(entry))
+        info = held.get(entry.variable)
         if info is None:
-            if entry.is_registered:
-                return f"has no {entry.name}"
-        elif (info.dtype, tuple(info.dims)) != (data_type(entry.tensor.dtype), entry.tensor.shape):
+            return f"has no {entry.name}"
+        if (info.dtype, tuple(info.dims)) != (data_type(entry.tensor.dtype), entry.tensor.shape):
             dtype = tensor_pb2.DataType.Name(info.dtype).lower()
             return f"has {entry.name} as {dtype} {list(info.dims)}"
-    extra = {name for name in held if name.startswith("model/")}
-    extra -= set(map(variable_name, state.entries))
+    extra = {name.partition("#")[0] for name in held if name.startswith("model/")}
+    extra -= {entry.variable for entry in state.entries}
+    extra -= {f"model/{name}" for name in state.attributes.values()}
     return f"also has {min(extra).removeprefix('model/')}" if extra else None
 
 

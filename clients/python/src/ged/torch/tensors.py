@@ -58,3 +58,12 @@ def to_tensor(array: Array) -> torch.Tensor:
 def version_of(tensor: torch.Tensor) -> int:
     """A number that grows whenever the tensor is changed in place."""
     return 0 if tensor.is_inference() else tensor._version
+
+
+def byte_range(tensor: torch.Tensor) -> range:
+    """The addresses from its first element to the end of its last."""
+    start: int = tensor.const_data_ptr()
+    if tensor.is_contiguous():
+        return range(start, start + tensor.nbytes)
+    last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return range(start, start + (last + 1) * tensor.element_size())

@@ -1,12 +1,11 @@
 """Traces a function on fake tensors into a pure ATen graph whose nodes know their origins."""
 
 import contextlib
-import inspect
 import os
 import sysconfig
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
@@ -14,9 +13,7 @@ import torch
 from torch import fx
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses import fake_tensor
-from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
-from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot, make_fx
 
 from ged.torch.errors import UnsupportedError
 from ged.torch.resizes import WholeResizes
@@ -26,6 +23,7 @@ _FRAMEWORK = (
     os.path.join(sysconfig.get_path("stdlib"), "contextlib.py"),
     "<",
 )
+ASSERTIONS = (torch.ops.aten._assert_async.default, torch.ops.aten._assert_async.msg)
 _DATA_DEPENDENT = (
     fake_tensor.DataDependentOutputException,
     fake_tensor.DynamicOutputShapeException,
@@ -43,7 +41,7 @@ class Origin:
 
 @dataclass
 class Trace:
-    """A graph without side effects. Its placeholders are the inputs and then `captured`."""
+    """A pure graph. Its placeholders are the inputs, each `new_input`, `captured`."""
 
     module: fx.GraphModule
     outputs: list[Any]  # Nodes, and whatever is not a tensor.
@@ -69,7 +67,7 @@ def origin_of(node: fx.Node) -> Origin:
     return origin
 
 
-def _mark_new_nodes(origin: Origin) -> None:
+def mark_new_nodes(origin: Origin) -> None:
     mode: Any = get_proxy_mode()
     for node in reversed(mode.tracer.graph.nodes if mode else ()):
         if "ged_origin" in node.meta:
@@ -77,7 +75,7 @@ def _mark_new_nodes(origin: Origin) -> None:
         node.meta["ged_origin"] = origin
 
 
-def _user_line(frames: Sequence[tuple[FrameType, int]]) -> str:
+def user_line(frames: Sequence[tuple[FrameType, int]]) -> str:
     """The innermost of the frames that is neither PyTorch's nor ours."""
     for frame, line in frames:
         if not frame.f_code.co_filename.startswith(_FRAMEWORK):
@@ -85,60 +83,17 @@ def _user_line(frames: Sequence[tuple[FrameType, int]]) -> str:
     return ""
 
 
-@contextlib.contextmanager
-def _values_kept(target: object) -> Iterator[None]:
-    """Fake mode really carries out `x.add_(1)` on a real tensor, which a trace must undo."""
-    if not isinstance(target, torch.Tensor) or fake_tensor.is_fake(target):
-        yield
-        return
-    with _disable_current_modes():
-        saved = target.detach().clone()
-    try:
-        yield
-    finally:
-        with _disable_current_modes():
-            target.detach().copy_(saved)
+def assertion_text(args: Sequence[Any], origin: Origin) -> str:
+    """For the arguments of one of ASSERTIONS."""
+    return f"{origin.source}: {args[1] if len(args) > 1 else 'torch._assert_async has failed'}"
 
 
-class Watcher(TorchDispatchMode):
-    """Gives each op of eager code its origin. A gradient's is that of its forward op."""
-
-    def __init__(self, scopes: Mapping[int, str]) -> None:
-        """`scopes` names modules by their ids."""
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.read: dict[int, torch.Tensor] = {}  # What ops were given, by id.
-        self._scopes = scopes
-        self._forward: dict[int, Origin] = {}
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func.namespace == "prim":
-            return func(*args, **kwargs or {})
-        if torch.Tag.data_dependent_output in func.tags and not fake_tensor.is_fake(args[0]):
-            raise fake_tensor.DataDependentOutputException(func)  # It may change after the trace.
-        origin = self._origin()
-        if torch.Tag.nondeterministic_seeded in func.tags:
-            # An activation checkpoint rewinds the generator, so its second run draws the same.
-            with _disable_current_modes():
-                origin = replace(origin, draw=int(torch.randint(2**62, ())))
-        for leaf in pytree.arg_tree_leaves(*args, **kwargs or {}):
-            if isinstance(leaf, torch.Tensor):
-                self.read[id(leaf)] = leaf
-        with _values_kept(args[0]) if func._schema.is_mutable else contextlib.nullcontext():
-            result = func(*args, **kwargs or {})
-        _mark_new_nodes(origin)
-        return result
-
-    def _origin(self) -> Origin:
-        gradient = torch._C._current_autograd_node()
-        if gradient is not None:
-            origin = self._forward.get(gradient._sequence_nr(), Origin())
-            return replace(origin, scope=f"{origin.scope}/grad")
-        frames = list(traceback.walk_stack(inspect.currentframe()))
-        owners = (id(f.f_locals.get("self")) for f, _ in frames if f.f_code.co_name == "forward")
-        scope = next((self._scopes[owner] for owner in owners if owner in self._scopes), "")
-        origin = Origin(scope, _user_line(frames))
-        self._forward.setdefault(torch._C._autograd._get_sequence_nr() - 1, origin)
-        return origin
+def new_input(like: torch.Tensor) -> torch.Tensor:
+    """Within a trace, the fake of one more placeholder."""
+    fake = torch.empty(like.shape, dtype=like.dtype, device="cpu")
+    tracer = get_proxy_mode().tracer  # type: ignore[union-attr]
+    get_proxy_slot(fake, tracer).proxy.node.meta["ged_input"] = True
+    return fake
 
 
 class Replay(fx.Interpreter):
@@ -153,7 +108,7 @@ class Replay(fx.Interpreter):
 
     def run_node(self, n: fx.Node) -> Any:
         result = super().run_node(n)
-        _mark_new_nodes(self._origin(n))
+        mark_new_nodes(self._origin(n))
         return result
 
 
@@ -162,7 +117,7 @@ def _refusing_data_dependence() -> Iterator[None]:
     try:
         yield
     except _DATA_DEPENDENT as error:
-        line = _user_line(list(traceback.walk_tb(error.__traceback__))[::-1])
+        line = user_line(list(traceback.walk_tb(error.__traceback__))[::-1])
         raise UnsupportedError(
             f"{line}: a shape, a branch or a Python number depends on a tensor's values"
             f" ({error.func}); use torch.where or a mask, and return metrics as tensors"
@@ -191,6 +146,21 @@ def _record(function: Callable[..., Any], examples: Sequence[torch.Tensor]) -> f
     return module
 
 
+def _lift_new_inputs(graph: fx.Graph) -> list[torch.Tensor]:
+    examples: list[torch.Tensor] = []
+    start = graph.create_node("call_function", id)  # A fixed point to insert before.
+    next(node for node in graph.nodes if node.op != "placeholder").prepend(start)
+    for node in [node for node in graph.nodes if node.meta.get("ged_input")]:
+        with graph.inserting_before(start):
+            placeholder = graph.placeholder(f"input_{len(examples)}")
+        placeholder.meta["val"] = node.meta["val"]
+        examples.append(node.meta["val"])
+        node.replace_all_uses_with(placeholder)
+        graph.erase_node(node)
+    graph.erase_node(start)
+    return examples
+
+
 def _lift_captured(module: fx.GraphModule) -> list[torch.Tensor]:
     """Turns the real tensors that a graph reads into inputs. Literals stay."""
     graph = module.graph
@@ -216,6 +186,7 @@ def _writes(node: fx.Node) -> bool:
 def trace(function: Callable[..., Sequence[Any]], examples: Sequence[torch.Tensor]) -> Trace:
     """`function` returns a flat list. Only the examples' types and strides matter."""
     module = _record(lambda *inputs: list(function(*inputs)), examples)
+    examples = [*examples, *_lift_new_inputs(module.graph)]
     captured = _lift_captured(module)
     for node in module.graph.find_nodes(op="call_function", target=torch.ops.prims.copy_to.default):
         node.target = torch.ops.aten.copy_.default  # The same, but it can be functionalised.

@@ -18,19 +18,21 @@ import ged
 from ged._files import replacing
 from ged._interrupts import HeldInterrupt
 from ged.torch import ranks
+from ged.torch.assembly import Recipe
 from ged.torch.batches import Batch, Line
 from ged.torch.capture import StepFunction
 from ged.torch.errors import UnsupportedError
 from ged.torch.gears import take_gears
 from ged.torch.loop import Loop, Step
+from ged.torch.mirror import Mirror
 from ged.torch.optimizers import Update
-from ged.torch.programs import Programs, Recipe, variable_name
+from ged.torch.programs import Programs
 from ged.torch.resume import find_variables
 from ged.torch.schedule import Schedule
-from ged.torch.state import Entry, ModelState
-from ged.torch.tensors import element_bytes, version_of
+from ged.torch.state import ModelState
+from ged.torch.tensors import element_bytes
 from ged.torch.variables import RANDOM, SCHEDULE, Variables, random_keys
-from ged.v1 import plan_pb2
+from ged.torch.writes import own_access
 
 _CHECKPOINT_FORMAT = 1
 
@@ -40,26 +42,19 @@ class Memory(NamedTuple):
 
     model: int  # Weights and buffers.
     optimizer: int
-    arena: int  # Activations, gradients and workspaces.
-
-
-class _Versions(NamedTuple):
-    """What tells whether the script has changed its tensors."""
-
-    model: list[int]
-    optimizer: list[tuple[int, int]]
+    arena: int  # All else: activations, gradients, workspaces, constants, what stages pass on.
 
 
 class Trainer:
     """Trains a model whose weights stay in the session. It serves one thread at a time.
 
-    The model and the optimiser are copied to the daemon here, and change again only by `sync`,
-    or when an exception ends the trainer's, the session's or the client's `with` block.
+    The model and the optimiser are copied to the daemon here. They get the trained values by
+    `sync`, before the script writes to a trained tensor, and when an exception ends the trainer's,
+    the session's or the client's `with` block. What the script changes, the next run sees.
     Under torchrun, or in a session that has joined a group, the ranks' trainers train one model.
 
     Attributes:
         name: What its variables' names start with, such as "trainer0".
-        graph: The step's graph for `example` and the gears, with its `summary` and `plan()`.
         group: The group of which it is one rank, or None.
         global_step: The optimiser steps that have run.
         unseen: The steps that had run ahead when the script last left `iterate` early.
@@ -139,8 +134,7 @@ class Trainer:
         self._steps_may_differ = bool(resume)  # Between ranks, each of which was stored by itself.
         # After a run was cut off, the batches whose steps may have run unreported.
         self._in_doubt: list[Batch] | None = None
-        # The script's tensors as of the last step, if the daemon has newer values than they do.
-        self._versions: _Versions | None = None
+        self._has_trained = False  # Whether the daemon has newer values than the script.
         if resume:
             name = resume if isinstance(resume, str) else None
             self._variables = find_variables(session, self._state, name)
@@ -148,15 +142,24 @@ class Trainer:
             seed = torch.initial_seed() if seed is None else seed
             self._variables = Variables.create(session, seed % 2**63)
         self.name = self._variables.prefix
+        self._mirror = Mirror(self._variables, self._catch_up)
+        self._examples = kinds[:1] * accumulate
+        try:
+            self._update = Update(optimizer, self._state, self._variables)
+        except BaseException:
+            if not resume:
+                self._variables.remove()
+            raise
         self._programs = Programs(
             session,
             self._state,
             self._variables,
+            self._mirror,
+            self._update,
             kinds,
             options | {"devices": devices} if devices > 1 else options,
         )
         try:
-            self._update = Update(optimizer, self._state, self._variables)
             self._recipe = Recipe(
                 step,
                 autocast,
@@ -166,12 +169,15 @@ class Trainer:
                 max_grad_value,
                 self.group.size if self.group else 1,
             )
-            if resume:
-                self._resume()
-            else:
-                self._variables.write(self._script_state(0))
-            batches = kinds[:1] * accumulate
-            self.graph = self._programs.find(self._recipe, batches, self._schedule.now())
+            tensors = self._script_weights()
+            self._mirror.link(tensors, stepped=tensors if resume else ())
+            with own_access():
+                if resume:
+                    self._resume()
+                else:
+                    self._variables.write(self._script_state(0))
+                    self._mirror.note_equal(tensors)
+            self._example = self._programs.find(self._recipe, self._examples, self._schedule.now())
             self._agree()
         except BaseException:
             self._release(keep_variables=bool(resume))
@@ -233,16 +239,20 @@ class Trainer:
         return list(self._drive(loop))
 
     @property
+    def graph(self) -> ged.Graph:
+        """The step's graph for `example` and the gears, with its `summary` and `plan()`."""
+        if not self._closed and not self._programs.has(self._example[0]):
+            self._catch_up()
+            self._example = self._programs.find(self._recipe, self._examples, self._schedule.now())
+        return self._example[1]
+
+    @property
     def memory(self) -> Memory:
         """Of the step for `example`, or for the gear that needs most; on the fullest device."""
-        variables, arena = self.graph.summary.variables, self.graph.summary.arena_bytes
+        variables, total = self.graph.summary.variables, self.graph.summary.memory_bytes
         if self._devices > 1:
-            plan = self.graph.plan()
-            fullest = max(plan.deployment.classes, key=lambda each: each.memory_bytes)
-            programs = plan.programs[fullest.first_program :][: fullest.program_count]
-            variables = fullest.plan.variables
-            steps = (each for each in programs if each.role != plan_pb2.ROLE_LOAD)
-            arena = max(each.arena_bytes - each.swap_bytes for each in steps)
+            fullest = max(self.graph.plan().deployment.classes, key=lambda x: x.memory_bytes)
+            variables, total = fullest.plan.variables, fullest.memory_bytes
         sizes = {
             each.info.name: math.prod(each.info.dims) * element_bytes(each.info.dtype)
             for each in variables
@@ -250,7 +260,7 @@ class Trainer:
         }
         prefix = f"{self._variables.prefix}/optimizer/"
         state = sum(size for name, size in sizes.items() if name.startswith(prefix))
-        return Memory(sum(sizes.values()) - state, state, arena)
+        return Memory(sum(sizes.values()) - state, state, total - sum(sizes.values()))
 
     @property
     def pending(self) -> list[Any]:
@@ -264,24 +274,34 @@ class Trainer:
 
     def state_dict(self) -> dict[str, Any]:
         """The model's state as the daemon has it, under the model's own keys."""
-        self._catch_up()
+        self._follow_script()
         entries = self._state.entries
-        stored = self._variables.read(self._variables.stored & set(map(variable_name, entries)))
-        with self._state.swapped([stored.get(variable_name(e), e.tensor) for e in entries]):
+        stored = self._variables.read(self._variables.stored & {e.variable for e in entries})
+        with self._state.swapped([stored.get(e.variable, e.tensor) for e in entries]):
             return self._state.model.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         """Loads weights into the model and the daemon. The optimiser's state is kept."""
-        self._download_model(self._state.entries)
-        self._state.model.load_state_dict(state, strict)
+        self._follow_script()
+        self._mirror.download()
+        with own_access():
+            self._state.model.load_state_dict(state, strict)
         if self._session.stored:  # Or a crash would pair these weights with an older optimiser.
             self._session.checkpoint()
         self._agreed = False
-        self._variables.write(self._script_weights())
+        with own_access():
+            self._variables.write(weights := self._script_weights())
+        self._mirror.note_equal(weights)
 
     def sync(self) -> None:
-        """Copies the weights, buffers and optimiser state back into the script's objects."""
-        self._copy_back(self._state.entries, with_optimizer=True)
+        """Copies what steps have changed into the script's model, optimiser and other tensors."""
+        self._catch_up()
+        with HeldInterrupt():
+            self._mirror.download()
+            self._follow_script()
+            self._mirror.fetch(entry.variable for entry in self._state.entries)
+            self._update.copy_back()
+        self._has_trained = False
 
     def checkpoint(self) -> dict[str, Any]:
         """All that `restore` needs to continue to the same bits, for `torch.save`."""
@@ -290,8 +310,10 @@ class Trainer:
         parameters = [p for group in self._optimizer.param_groups for p in group["params"]]
         states = self._update.download()
         scheduler = self._schedule.scheduler
-        entries = [entry for entry in self._state.entries if entry.name not in model]
-        others = self._variables.stored & {RANDOM, *map(variable_name, entries)}
+        stored = self._variables.stored
+        others = {name for name in stored if name.startswith("model/")}
+        others -= {f"model/{name}" for name in model}
+        others |= stored & {RANDOM, *self._mirror.stepped_outside(stored)}
         return {
             "format": _CHECKPOINT_FORMAT,
             "model": model,
@@ -321,20 +343,24 @@ class Trainer:
         scheduler = self._schedule.scheduler
         if (scheduler is None) != (checkpoint["scheduler"] is None):
             raise ValueError("of the checkpoint and the trainer, only one has a scheduler")
-        with HeldInterrupt():
+        with HeldInterrupt(), own_access():
             self._load(checkpoint)
 
     def _load(self, checkpoint: Mapping[str, Any]) -> None:
         scheduler = self._schedule.scheduler
         step, others = checkpoint["step"], checkpoint["variables"]
         pending = list(map(Batch, checkpoint["pending"]))
-        self._download_model(self._state.entries)
+        self._follow_script()
+        self._mirror.download()
         self._state.model.load_state_dict(checkpoint["model"])
         self._optimizer.load_state_dict(copy.deepcopy(checkpoint["optimizer"]))
         if scheduler:
             scheduler.load_state_dict(copy.deepcopy(checkpoint["scheduler"]))
         keys = random_keys(*others[RANDOM].tolist())
         self._variables.replace(self._script_state(step) | keys | others)
+        self._mirror.note_equal(self._script_weights())
+        self._mirror.fetch(others)
+        self._update.note_equal()
         self.global_step, self._agreed = step, False
         self._schedule.forget()
         self._waiting.clear()
@@ -353,6 +379,7 @@ class Trainer:
         known = self.global_step
         self._move_to(self._variables.step())
         self._agreed, self._steps_may_differ = False, True
+        self._mirror.note_rollback()
         if self.global_step < known:
             self._note_training()
         return max(known - self.global_step, 0)
@@ -364,6 +391,7 @@ class Trainer:
             self._closed = True
             self._session.remove_sync(self._sync_unchanged)
             self._programs.close()
+            self._mirror.close()
             self._variables.remove()
 
     def __enter__(self) -> Self:
@@ -382,12 +410,14 @@ class Trainer:
         """Closes the trainer on the way out of an exception."""
         self._closed = True
         self._programs.close()
+        self._mirror.close()
         if not keep_variables and self._session.answers():
             with contextlib.suppress(ged.Error):
                 self._variables.remove()
 
     def _resume(self) -> None:
         self._update.check_stored()
+        self._update.note_steps()
         self.global_step = self._variables.step()
         has_schedule = SCHEDULE in self._variables.stored
         if self._schedule.scheduler is None:
@@ -404,7 +434,7 @@ class Trainer:
         self._schedule.move(start, self.global_step)
 
     def _script_weights(self) -> dict[str, torch.Tensor]:
-        return {variable_name(e): e.tensor for e in self._state.entries if e.is_registered}
+        return {entry.variable: entry.tensor for entry in self._state.entries}
 
     def _script_state(self, step: int) -> dict[str, torch.Tensor]:
         """The script's model, optimiser and scheduler by variable, as of that step."""
@@ -422,9 +452,10 @@ class Trainer:
         return Loop(self._programs, self._recipe, self._schedule, line, count, **how)
 
     def _drive(self, loop: Loop) -> Generator[Step, None, None]:
-        for entry in self._state.entries:
-            if entry.tensor.is_meta:
-                raise UnsupportedError(f"{entry.name} is on the meta device, so it has no values")
+        with torch._C.DisableTorchFunctionSubclass():
+            empty = [entry.name for entry in self._state.entries if entry.tensor.is_meta]
+        if empty:
+            raise UnsupportedError(f"{empty[0]} is on the meta device, so it has no values")
         try:
             yield from self._steps(loop)
         except ged.DeadlineExceededError:
@@ -489,16 +520,19 @@ class Trainer:
         self._schedule.move(self.global_step, step)
         self.global_step, self._in_doubt = step, None
 
-    def _script_versions(self) -> _Versions:
-        states = (value for state in self._optimizer.state.values() for value in state.values())
-        return _Versions(
-            [version_of(entry.tensor) for entry in self._state.entries],
-            [(id(x), version_of(x)) for x in states if isinstance(x, torch.Tensor)],
-        )
-
     def _note_training(self) -> None:
-        self._versions = self._script_versions()
+        self._has_trained = True
+        self._update.note_steps()
         self._session.add_sync(self._sync_unchanged)
+
+    def _follow_script(self) -> None:
+        """Pauses, and sends what the script has changed, but for what a run would refuse."""
+        self._catch_up()
+        with own_access():
+            self._programs.follow_model()
+            self._mirror.upload(strict=False)
+            with contextlib.suppress(UnsupportedError):
+                self._update.follow_script()
 
     def _sync_unchanged(self) -> None:
         """As `sync`, but leaves what the script itself has changed since the last step."""
@@ -506,25 +540,19 @@ class Trainer:
             return
         with contextlib.suppress(ged.Error):  # The failure of a step that ran ahead.
             self._stop()
-        if then := self._versions:
-            now = self._script_versions()
-            pairs = zip(self._state.entries, then.model, now.model, strict=True)
-            unchanged = [entry for entry, old, new in pairs if old == new]
-            with_optimizer = then.optimizer == now.optimizer
+        if self._has_trained:
             try:
-                self._copy_back(unchanged, with_optimizer)
+                self._copy_unchanged()
             except ged.ResourceExhaustedError:
                 self._programs.close()  # A read needs room, which the graphs may have taken.
-                self._copy_back(unchanged, with_optimizer)
+                self._copy_unchanged()
 
-    def _copy_back(self, entries: Iterable[Entry], with_optimizer: bool) -> None:
-        self._catch_up()
+    def _copy_unchanged(self) -> None:
         with HeldInterrupt():
-            self._download_model(entries)
-            self._variables.download_captured()
-            if with_optimizer:
-                self._optimizer.state.update(self._update.download())
-        self._versions = None
+            self._mirror.download(keep_changed=True)
+            if not self._update.is_changed():
+                self._update.copy_back()
+        self._has_trained = False
 
     def _agree(self) -> None:
         """After weights were loaded, every rank takes rank 0's, and its optimiser's state."""
@@ -534,6 +562,7 @@ class Trainer:
                 self._take_first_step(self.group.size)
             shared = self._script_weights() | self._update.stored()
             ranks.broadcast(self._session, self._variables, self.group.size, shared)
+            self._mirror.note_steps(list(self._script_weights()) if self.group.rank else ())
         self._agreed, self._steps_may_differ = True, False
 
     def _take_first_step(self, size: int) -> None:
@@ -543,14 +572,3 @@ class Trainer:
             key[1] = step
             self._variables.write({RANDOM: key})
             self._move_to(step)
-
-    def _download_model(self, entries: Iterable[Entry]) -> None:
-        """Plain attributes are copied only if steps change them."""
-        self._catch_up()
-        assigned = {each.info.name for each in self.graph.summary.variables if each.assigned}
-        with torch.no_grad():
-            for entry in entries:
-                name = variable_name(entry)
-                is_wanted = entry.is_registered or f"{self.name}/{name}" in assigned
-                if is_wanted and name in self._variables.stored:
-                    entry.tensor.copy_(self._variables.read([name])[name])

@@ -9,7 +9,7 @@ import torch
 
 import ged
 from ged.torch.builder import Builder, Value
-from ged.torch.tensors import to_array, to_tensor, version_of
+from ged.torch.tensors import to_array, to_tensor
 
 RANDOM = "random"  # The key of training's random numbers: the seed and the step.
 EVALUATION_RANDOM = "evaluation_random"
@@ -29,9 +29,6 @@ class Variables:
         self._session = session
         self.prefix = prefix
         self.stored = set(stored)
-        self._captured: dict[int, tuple[str, torch.Tensor]] = {}
-        self._versions: dict[str, int] = {}
-        self._changing: set[str] = set()  # The captured ones that steps change.
 
     @classmethod
     def create(cls, session: ged.Session, seed: int) -> Self:
@@ -42,6 +39,10 @@ class Variables:
             variables = cls(session, prefix)
             variables.write(random_keys(seed, 0))
         return variables
+
+    @property
+    def is_open(self) -> bool:
+        return self._session.is_open
 
     def step(self) -> int:
         """The optimiser steps that the values have had."""
@@ -54,8 +55,10 @@ class Variables:
         """Tensors on the meta device have nothing to write."""
         real = {name: tensor for name, tensor in tensors.items() if not tensor.is_meta}
         if real:
+            # Through DLPack, since a tensor that NumPy has seen needs a checksum before each run.
+            views = {name: torch.from_dlpack(tensor.detach()) for name, tensor in real.items()}
             self._session.write_variables(
-                {f"{self.prefix}/{name}": to_array(tensor) for name, tensor in real.items()}
+                {f"{self.prefix}/{name}": to_array(view) for name, view in views.items()}
             )
         self.stored.update(real)
 
@@ -77,34 +80,9 @@ class Variables:
         arrays = self._session.read_variables(list(full)) if full else {}
         return {name: to_tensor(arrays[key]) for key, name in full.items()}
 
-    def capture(self, tensor: torch.Tensor) -> str:
-        """The name of a variable that follows a tensor from outside the model."""
-        name = f"captured/{len(self._captured)}"
-        return self._captured.setdefault(id(tensor), (name, tensor))[0]
-
-    def note_changing(self, name: str) -> None:
-        """Steps change this captured tensor, so a value that the session has already is newer."""
-        self._changing.add(name)
-        for each, tensor in self._captured.values():
-            if each == name and name in self.stored:
-                self._versions.setdefault(name, version_of(tensor))
-
-    def refresh_captured(self) -> None:
-        """Writes those that are new, or that the script has changed in place."""
-        for name, tensor in self._captured.values():
-            version = version_of(tensor)
-            if self._versions.get(name) != version:
-                self.write({name: tensor})
-                self._versions[name] = version
-
-    def download_captured(self) -> None:
-        """Copies back those that steps change, unless the script has changed them since."""
-        for name, tensor in self._captured.values():
-            if name in self._changing and self._versions.get(name) == version_of(tensor):
-                with torch.no_grad():
-                    tensor.copy_(self.read([name])[name])
-                self._versions[name] = version_of(tensor)
-
-    def remove(self) -> None:
-        self._session.remove_variables([f"{self.prefix}/{name}" for name in sorted(self.stored)])
-        self.stored.clear()
+    def remove(self, names: Iterable[str] | None = None) -> None:
+        """These, or all."""
+        gone = self.stored.intersection(self.stored if names is None else names)
+        if gone:
+            self._session.remove_variables([f"{self.prefix}/{name}" for name in sorted(gone)])
+        self.stored -= gone

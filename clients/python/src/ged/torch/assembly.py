@@ -1,0 +1,203 @@
+"""Puts the graph of one step together from its captures and the optimiser's update."""
+
+import functools
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ged.torch import aliases
+from ged.torch.builder import Builder, Value
+from ged.torch.capture import Capture, StepFunction
+from ged.torch.errors import UnsupportedError
+from ged.torch.gears import Group
+from ged.torch.lowering import Lowerer
+from ged.torch.optimizers import Update, clip_norm
+from ged.torch.ranks import Collectives
+from ged.torch.schedule import Settings
+from ged.torch.state import ModelState
+from ged.torch.tracing import trace
+from ged.torch.variables import EVALUATION_RANDOM, RANDOM, Variables
+from ged.v1 import graph_pb2
+
+CHECK_SCOPE = "assertion"  # With a number, that of the node which fails with an assertion.
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a step does."""
+
+    step: StepFunction
+    autocast: torch.dtype | None
+    update: Update | None = None  # None evaluates.
+    accumulate: int = 1
+    max_grad_norm: float | None = None
+    max_grad_value: float | None = None
+    ranks: int = 1  # Of the group whose gradients it averages.
+
+
+def signatures(batches: Group) -> tuple[Hashable, ...]:
+    return tuple(batch.signature for batch in batches)
+
+
+def _combine(values: list[Value]) -> Value:
+    """One step's result from those of its batches: scalars' mean, and other tensors end to end."""
+    first = values[0]
+    if len(values) == 1:
+        return first
+    if first.rank:
+        return first.graph.concat(values, 0)
+    dtype = torch.promote_types(first.dtype, torch.float32)
+    return first.graph.concat([value.to(dtype).flatten() for value in values], 0).total() / len(
+        values
+    )
+
+
+class Assembly:
+    """The graph of one step. Its queue holds the batches' tensors and then the settings.
+
+    Attributes:
+        tensors: The script's tensors that it reads, by their variables' names.
+        stepped: Those of the names that it assigns to.
+        slots: For each variable of the optimiser, a tensor of its type.
+    """
+
+    def __init__(
+        self,
+        state: ModelState,
+        variables: Variables,
+        recipe: Recipe,
+        name_of: Callable[[str, torch.Tensor], str],
+        checks: list[str],
+    ) -> None:
+        """`name_of` names an outside tensor's variable. `checks` receives assertions' texts."""
+        self._state, self._variables, self._recipe = state, variables, recipe
+        self._name_of, self._checks = name_of, checks
+        self._graph = Builder()
+        self._group = (
+            Collectives(self._graph, variables, recipe.ranks) if recipe.ranks > 1 else None
+        )
+        self.tensors: dict[str, torch.Tensor] = {}
+        self.stepped: set[str] = set()
+        self.slots: dict[str, torch.Tensor] = {}
+        self._positions: dict[int, int] = {}  # By a tensor's id.
+        self._initial: list[Value] = []
+        self._current: dict[int, Value] = {}
+        for entry in state.entries:
+            self._add_tensor(entry.variable, entry.tensor)
+        self._gradients: dict[int, Value] = {}
+        self._results: dict[str, list[Value]] = {}
+        self._passed: list[Value] = []  # For each assertion, a zero that needs it to hold.
+
+    def _add_tensor(self, name: str, tensor: torch.Tensor) -> None:
+        position = self._positions[id(tensor)] = len(self.tensors)
+        self.tensors[name] = tensor
+        self._initial.append(self._declare(name, tensor))
+        self._current[position] = self._initial[-1]
+
+    def _declare(self, name: str, like: torch.Tensor) -> Value:
+        return self._variables.declare(self._graph, name, like)
+
+    def assemble(
+        self, batches: Group, settings: Settings, captures: Mapping[Hashable, Capture]
+    ) -> graph_pb2.Graph:
+        """`captures` are by a batch's signature."""
+        graph, recipe = self._graph, self._recipe
+        types = [(x.dtype, x.shape) for batch in batches for x in batch.tensors()]
+        rows = (len(settings), len(settings[0]))
+        *fed, fed_settings = graph.get_next(self._variables.prefix, [*types, (torch.float64, rows)])
+        next_key = torch.tensor([0, 1])
+        key = self._declare(RANDOM if recipe.update else EVALUATION_RANDOM, next_key)
+        lowerer = Lowerer(graph, self._group.own_key(key) if self._group else key)
+        for batch in batches:
+            self._add_batch(lowerer, captures[batch.signature], fed[: len(batch.arrays)])
+            del fed[: len(batch.arrays)]
+        graph.scope = "optimizer"
+        outputs = {name: _combine(values) for name, values in self._results.items()}
+        if self._group:
+            fed_settings = self._agree(self._group, fed_settings)
+        if recipe.update:
+            outputs |= self._update(recipe.update, lowerer, fed_settings, settings)
+        graph.scope = "state"
+        graph.assign(key, sum(self._passed, key + graph.constant(next_key)))
+        for name, old, new in zip(self.tensors, self._initial, self._current.values(), strict=True):
+            graph.assign(old, new)
+            if new is not old:
+                self.stepped.add(name)
+        return graph.finish(outputs)
+
+    def _add_batch(self, lowerer: Lowerer, captured: Capture, batch: list[Value]) -> None:
+        for path, tensor in captured.outside:
+            if id(tensor) not in self._positions:
+                self._add_tensor(self._name_of(path, tensor), tensor)
+        count = len(self._state.entries)
+        outside = [self._positions[id(tensor)] for _, tensor in captured.outside]
+        positions = [*range(count), *[None] * len(batch), *outside]
+        fed = iter(batch)
+        inputs: list[Any] = [next(fed) if p is None else self._current[p] for p in positions]
+        inputs += [None] * (len(captured.trace.placeholders) - len(inputs))
+        outputs, written = lowerer.lower(captured.trace, inputs)
+        for index, value in written.items():
+            if (position := positions[index]) is not None:
+                self._current[position] = value
+        for (role, subject), value in zip(captured.outputs, outputs, strict=True):
+            if role == "result":
+                value = value.reshape(()) if subject == "loss" else value
+                self._results.setdefault(subject, []).append(value)
+            elif role == "check":
+                self._add_check(value, subject)
+            elif role == "value":
+                position = self._positions[subject]
+                self._current[position] = value.to(self._initial[position].dtype)
+            else:
+                total = self._gradients.get(position := self._positions[subject])
+                self._gradients[position] = total + value if total else value
+
+    def _add_check(self, condition: Value, text: str) -> None:
+        """An index out of range fails a step on any device, and the step then changes nothing."""
+        graph = self._graph
+        graph.scope = f"{CHECK_SCOPE}{len(self._checks)}"
+        self._checks.append(text)
+        index = graph.ints([0]).where(condition.reshape([1]), graph.ints([1]))
+        self._passed.append(graph.ints([0]).take(0, index))
+
+    def _agree(self, group: Collectives, settings: Value) -> Value:
+        """All ranks take the gradients' mean, and rank 0's buffers and settings."""
+        settings = group.from_first(settings)
+        for position in range(len(self._state.entries)):
+            if self._current[position] is not self._initial[position]:
+                self._current[position] = group.from_first(self._current[position])
+        # Collectives keep their order, and the last layer's gradient is the first to be ready.
+        for position in reversed(self._gradients):
+            self._gradients[position] = group.mean(self._gradients[position])
+        return settings
+
+    def _update(
+        self, update: Update, lowerer: Lowerer, fed: Value, settings: Settings
+    ) -> dict[str, Value]:
+        recipe, members = self._recipe, update.members()
+        gradients = {p: g / recipe.accumulate for p, g in self._gradients.items() if p in members}
+        if not gradients:
+            raise UnsupportedError("the loss depends on none of the optimiser's parameters")
+        metrics = {}
+        if (limit := recipe.max_grad_value) is not None:
+            gradients = {p: g.map("Max", -limit).map("Min", limit) for p, g in gradients.items()}
+        if recipe.max_grad_norm is not None:
+            metrics["grad_norm"] = clip_norm(gradients, recipe.max_grad_norm)
+        tensors = list(self.tensors.values())
+        overlaps = aliases.overlapping(tensors)
+        if overlaps:  # Each update then sees those before it.
+            gradients = {p: gradients[p] for p in members if p in gradients}
+
+        def assign(position: int, weight: Value) -> None:
+            self._current[position] = weight = weight.to(tensors[position].dtype)
+            for other in overlaps.get(position, ()):
+                pair = [tensors[position], tensors[other]]
+                repeat = functools.partial(aliases.repeat_write, *pair)
+                examples = [torch.empty(x.shape, dtype=x.dtype, device="meta") for x in pair]
+                traced = trace(lambda *x, repeat=repeat: [repeat(*x)], examples)
+                (self._current[other],), _ = lowerer.lower(traced, [weight, self._current[other]])
+
+        self.slots = update.emit(fed, update.momenta(settings), self._current, gradients, assign)
+        return metrics

@@ -1,0 +1,177 @@
+"""Which Python code a step runs, and which names that code uses."""
+
+import contextlib
+import cProfile
+import dis
+import enum
+import functools
+import itertools
+import os
+import sys
+import sysconfig
+import traceback
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from types import CodeType, FrameType
+from typing import Any
+
+import numpy as np
+import torch
+
+from ged.torch.tracing import user_line
+
+
+class Author(enum.Enum):
+    """Whose code a file holds."""
+
+    SCRIPT = enum.auto()
+    LIBRARY = enum.auto()  # An installed package, such as transformers.
+    FRAMEWORK = enum.auto()  # PyTorch, NumPy and ged.
+    PYTHON = enum.auto()
+
+
+_FRAMEWORK = tuple(
+    os.path.dirname(path) + os.sep
+    for path in (torch.__file__, np.__file__, os.path.dirname(__file__))
+)
+_MODULES = os.path.join(os.path.dirname(torch.__file__), "nn", "")
+_PYTHON = (os.path.join(sysconfig.get_path("stdlib"), ""), "<frozen")
+# With these, code reaches attributes and globals that it does not name.
+_REFLECTION = frozenset(
+    {"getattr", "hasattr", "vars", "globals", "eval", "exec", "__dict__", "attrgetter", "format"}
+    | {"asdict", "astuple", "replace", "copy", "deepcopy"}
+)
+_GLOBAL_OPS = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME")
+_APPENDS = ("append", "appendleft", "extend", "add")
+# Their C functions give values that no object of the script holds: clocks, files and entropy.
+_SYSTEM_MODULES = ("time", "posix", "io", "_io", "datetime", "_random")
+
+
+@functools.cache
+def author_of_file(path: str) -> Author:
+    if path.startswith(_FRAMEWORK):
+        return Author.FRAMEWORK
+    if "site-packages" in path or "dist-packages" in path:
+        return Author.LIBRARY
+    return Author.PYTHON if path.startswith(_PYTHON) else Author.SCRIPT
+
+
+def author_of_module(name: str | None) -> Author:
+    if str(name).partition(".")[0] in sys.builtin_module_names:
+        return Author.PYTHON
+    path = getattr(sys.modules.get(str(name)), "__dict__", {}).get("__file__")
+    return author_of_file(path) if isinstance(path, str) else Author.SCRIPT
+
+
+def _strings(constants: Iterable[Any]) -> Iterator[str]:
+    for constant in constants:
+        if isinstance(constant, str):
+            yield constant
+        elif isinstance(constant, tuple | frozenset):
+            yield from _strings(constant)
+
+
+class CodeUse:
+    """What the code that has run so far may read or write. Each function is noted before it runs.
+
+    Attributes:
+        names: The attributes that it names, in code or in strings.
+        globals: By the id of a module's dict, that dict and the globals that its code uses.
+        reflects: Whether the script's code may reach attributes that it does not name.
+        asks_system: Whether the script's code has read a clock, a file or the like.
+        seeded: The line that has seeded each torch.Generator, by its `_cdata`.
+        listeners: Called with the new names, and the module's dict, whenever there are any.
+    """
+
+    def __init__(self) -> None:
+        self.names: set[str] = set()
+        self.globals: dict[int, tuple[dict[str, Any], set[str]]] = {}
+        self.reflects = False
+        self.asks_system = False
+        self.seeded: dict[int, str] = {}
+        self.listeners: list[Callable[[set[str], dict[str, Any] | None], None]] = []
+        self._seen: dict[int, CodeType] = {}
+        self._lines: dict[str, list[tuple[bool, str]]] = defaultdict(list)  # True for a store.
+        self._measured: set[str] = set()
+
+    @contextlib.contextmanager
+    def observing(self) -> Iterator[None]:
+        previous: Any = sys.getprofile()
+        sys.setprofile(self._on_event)
+        try:
+            yield
+        finally:
+            if isinstance(previous, cProfile.Profile):
+                previous.enable()
+            else:
+                sys.setprofile(previous)
+
+    def line_of(self, path: str) -> str:
+        """The line that most likely writes to the object at this dotted path, or ""."""
+        for name in reversed(path.split(".")):
+            if lines := self._lines.get(name):
+                return max(lines, key=lambda line: line[0])[1]
+        return ""
+
+    def takes_length(self, path: str) -> bool:
+        """Whether a function that calls `len` also reads the container at this dotted path."""
+        return path.rpartition(".")[2] in self._measured
+
+    def _on_event(self, frame: FrameType, event: str, function: Any) -> None:
+        if event == "call":
+            if id(frame.f_code) not in self._seen:
+                self._note(frame.f_code, frame.f_globals)
+        elif event == "c_call":
+            owner = function.__self__
+            if type(owner) is torch.Generator:
+                is_default = owner is torch.default_generator  # Checkpoints set its state back.
+                if function.__name__ in ("manual_seed", None if is_default else "set_state"):
+                    self.seeded[owner._cdata] = user_line(list(traceback.walk_stack(frame)))  # type: ignore[attr-defined]
+            elif function.__module__ in _SYSTEM_MODULES or function.__name__ == "now":
+                is_script = author_of_file(frame.f_code.co_filename) is Author.SCRIPT
+                self.asks_system |= is_script or function.__name__ == "urandom"
+
+    def _note(self, code: CodeType, module: dict[str, Any]) -> None:
+        self._seen[id(code)] = code
+        author = author_of_file(code.co_filename)
+        is_own = author in (Author.SCRIPT, Author.LIBRARY)
+        if not is_own and not code.co_filename.startswith(_MODULES):
+            return
+        new = {*code.co_names, *_strings(code.co_consts)} - self.names
+        self.names |= new
+        if is_own:
+            used = self.globals.setdefault(id(module), (module, set()))[1]
+            used.update(self._read_instructions(code))
+            if author is Author.SCRIPT and not code.co_filename.startswith("<string>"):
+                self.reflects |= not _REFLECTION.isdisjoint(code.co_names)
+            if not {"globals", "eval"}.isdisjoint(code.co_names):
+                used.update(module)
+        for listener in self.listeners:
+            listener(new, module if is_own else None)
+
+    def _read_instructions(self, code: CodeType) -> Iterator[str]:
+        """Notes the lines of names, and gives those of globals."""
+        for each, following in itertools.pairwise(dis.get_instructions(code)):
+            name = each.argval
+            if not isinstance(name, str) or each.opname.endswith("_FAST"):
+                continue
+            line = f"{code.co_filename}:{each.positions and each.positions.lineno}"
+            self._lines[name].append((each.opname.startswith("STORE"), line))
+            if "len" in code.co_names and following.argval not in _APPENDS:
+                self._measured.add(name)
+            if each.opname in _GLOBAL_OPS:
+                yield name
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """For PyTorch's tracer, whose many calls `CodeUse` would only slow down."""
+    observer = sys.getprofile()
+    is_ours = isinstance(getattr(observer, "__self__", None), CodeUse)
+    if is_ours:
+        sys.setprofile(None)
+    try:
+        yield
+    finally:
+        if is_ours:
+            sys.setprofile(observer)

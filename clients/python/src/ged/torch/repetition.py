@@ -1,0 +1,79 @@
+"""Whether a step's second call does what its first did, so that one graph serves for all."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import fx
+from torch.utils import _pytree as pytree
+
+from ged.torch import holders
+from ged.torch.code_use import CodeUse
+from ged.torch.holders import ATOMS, MISSING
+from ged.torch.snapshot import Change, nested_values
+from ged.torch.tensors import to_array
+from ged.torch.tracing import Trace, origin_of
+
+_aten = torch.ops.aten
+_COPIES = (_aten.clone.default, _aten.detach.default, _aten.alias.default)
+
+
+class Numbering:
+    """Value numbering: nodes of a trace that compute the same from the same get one number."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self._numbers: dict[Hashable, int] = {}
+
+    def of(self, inputs: Mapping[fx.Node, Hashable], draws: Iterable[int]) -> dict[fx.Node, int]:
+        """As one call sees them: its `inputs` by what they stand for, and its draws in order."""
+        order = {draw: index for index, draw in enumerate(draws)}
+        numbers: dict[fx.Node, int] = {}
+        for node in self._trace.module.graph.nodes:
+            if node.target in _COPIES:
+                numbers[node] = numbers[node.all_input_nodes[0]]
+                continue
+            if node.op == "placeholder":
+                key: Hashable = inputs.get(node, node)
+            elif node.op == "get_attr":
+                key = self._literal(getattr(self._trace.module, node.target))
+            else:
+                arguments = fx.map_arg((node.args, node.kwargs), lambda x: ("node", numbers[x]))
+                draw = origin_of(node).draw
+                leaves = [
+                    x for x in pytree.tree_leaves(arguments) if type(x) is not torch.Generator
+                ]
+                key = node.target, repr(leaves), order.get(draw, draw) if draw else None
+            numbers[node] = self._numbers.setdefault(key, len(self._numbers))
+        return numbers
+
+    @staticmethod
+    def _literal(value: Any) -> Hashable:
+        if isinstance(value, torch.Tensor):
+            return value.dtype, value.shape, to_array(value).tobytes()
+        return type(value)
+
+
+def _outline(value: Any) -> list[Any]:
+    return [
+        repr(x)
+        if isinstance(x, ATOMS)
+        else torch.Tensor
+        if isinstance(x, torch.Tensor)
+        else type(x)
+        for x in nested_values([value])
+    ]
+
+
+def evolves(change: Change, use: CodeUse) -> bool:
+    """Whether a change that a second call has made may alter some later call.
+
+    A counter may, though two calls are alike: `if self.calls > 100`. A tensor that is only
+    replaced, or a log that is only appended to, may not.
+    """
+    holder = change.holder
+    if holder.is_private or holder.kind is holders.TENSOR:
+        return False
+    if change.old is MISSING and holder.may_read is None:
+        return use.takes_length(holder.path)
+    return _outline(change.old) != _outline(change.new)

@@ -1,0 +1,214 @@
+"""Stands between one call of the user's step and the tracer, and sees each op first."""
+
+import contextlib
+import inspect
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTensor
+from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot, set_proxy_slot
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+
+from ged.torch import aliases
+from ged.torch.code_use import unobserved
+from ged.torch.errors import UnsupportedError
+from ged.torch.tracing import (
+    ASSERTIONS,
+    Origin,
+    assertion_text,
+    mark_new_nodes,
+    new_input,
+    user_line,
+)
+
+_LITERALS = (torch.ops.aten.lift_fresh.default, torch.ops.aten.lift_fresh_copy.default)
+_UNROLLED = frozenset(
+    {"add", "sub", "mul", "div", "lerp", "copy", "zero", "neg", "abs", "sqrt", "sign"}
+    | {"clamp_min", "clamp_max", "exp", "log", "reciprocal"}
+)
+_DATA: Any = vars(torch._C.TensorBase)["data"]
+
+
+def _written(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterator[torch.Tensor]:
+    for index, parameter in enumerate(func._schema.arguments):
+        if parameter.alias_info and parameter.alias_info.is_write:
+            value = args[index] if index < len(args) else kwargs.get(parameter.name)
+            yield from (x for x in pytree.tree_leaves(value) if isinstance(x, torch.Tensor))
+
+
+def _call(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """An op on lists of tensors, such as `_foreach_lerp_`, becomes one op for each."""
+    name = func._opname.removeprefix("_foreach_")
+    if name == func._opname or name.rstrip("_") not in _UNROLLED:
+        return func(*args, **kwargs)
+    results = [
+        getattr(torch.ops.aten, name)(*(x[i] if isinstance(x, list) else x for x in args), **kwargs)
+        for i in range(len(args[0]))
+    ]
+    return None if name.endswith("_") else results
+
+
+def _frames() -> list[Any]:
+    return list(traceback.walk_stack(inspect.currentframe()))
+
+
+class Watcher(TorchDispatchMode):
+    """Gives each op its origin, and a fake in the place of each of the script's own tensors.
+
+    Attributes:
+        reals: The script's tensors: those given, and then the others as ops first read them.
+        fakes: The input that stands for each.
+        written: By position, the line that first wrote in place to each that was written.
+        written_batch: The same for the batch's tensors.
+        reassigned: By position, the line that assigned to `data`.
+        checks: Each assertion's condition and text.
+        draws: By its draw, the line of each random op.
+        generators: By its `_cdata`, the line of an op that was given each torch.Generator.
+    """
+
+    def __init__(
+        self,
+        scopes: Mapping[int, str],
+        reals: Sequence[torch.Tensor],
+        fakes: Sequence[torch.Tensor],
+        batch: Sequence[torch.Tensor],
+    ) -> None:
+        """`scopes` names modules by their ids."""
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.reals, self.fakes = list(reals), list(fakes)
+        self.written: dict[int, str] = {}
+        self.written_batch: dict[int, str] = {}
+        self.reassigned: dict[int, str] = {}
+        self.checks: list[tuple[torch.Tensor, str]] = []
+        self.draws: dict[int, str] = {}
+        self.generators: dict[int, str] = {}
+        self.positions = {id(real): position for position, real in enumerate(reals)}
+        self.owners = {aliases.storage_key(fake): position for position, fake in enumerate(fakes)}
+        self.overlaps = aliases.overlapping(reals)
+        self._batch = {aliases.storage_key(fake): position for position, fake in enumerate(batch)}
+        self._scopes = scopes
+        self._forward: dict[int, Origin] = {}
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Also takes over the methods of a tensor that no op stands for."""
+        mode = get_proxy_mode()
+
+        def set_data(tensor: torch.Tensor, value: torch.Tensor) -> None:
+            if get_proxy_mode() is mode:  # Not in other threads.
+                self._set_data(tensor, value)
+            else:
+                _DATA.__set__(tensor, value)
+
+        def refusing(name: str) -> Any:
+            def method(tensor: torch.Tensor, **options: Any) -> Any:
+                if get_proxy_mode() is mode:
+                    raise DataDependentOutputException(name)  # type: ignore[arg-type]
+                return getattr(torch._C.TensorBase, name)(tensor, **options)
+
+            return method
+
+        data = property(_DATA.__get__, set_data)
+        patches = {"data": data, "tolist": refusing("tolist"), "numpy": refusing("numpy")}
+        with mock.patch.multiple(torch.Tensor, **patches), self:  # type: ignore[call-overload]
+            yield
+
+    def fake_of(self, tensor: torch.Tensor) -> torch.Tensor:
+        if isinstance(tensor, FakeTensor):
+            return tensor
+        if id(tensor) not in self.positions:
+            self._add(tensor)
+        return self.fakes[self.positions[id(tensor)]]
+
+    def _add(self, real: torch.Tensor) -> None:
+        if real.layout is not torch.strided:
+            raise UnsupportedError(f"{user_line(_frames())}: sparse tensors are not supported")
+        position, fake = len(self.reals), new_input(real)
+        others = [i for i, other in enumerate(self.reals) if aliases.overlap(real, other)]
+        self.positions[id(real)] = self.owners[aliases.storage_key(fake)] = position
+        self.reals.append(real)
+        self.fakes.append(fake)
+        for other in others:
+            self.overlaps.setdefault(other, []).append(position)
+            self.overlaps.setdefault(position, []).append(other)
+            if other in self.written:
+                self._repeat_write(other, position)
+
+    def _repeat_write(self, source: int, target: int) -> None:
+        written, old = self.fakes[source].detach(), self.fakes[target].detach()
+        old.copy_(aliases.repeat_write(self.reals[source], self.reals[target], written, old))
+        self.written.setdefault(target, self.written[source])
+
+    def _set_data(self, tensor: torch.Tensor, value: torch.Tensor) -> None:
+        """The tensor keeps its place in autograd, and older views keep its old values."""
+        new, tracer = value.detach(), get_proxy_mode().tracer  # type: ignore[union-attr]
+        if not isinstance(tensor, FakeTensor):
+            tensor.detach()  # As any op does, this gives it a fake.
+            tensor = self.fake_of(tensor)
+        for position, fake in enumerate(self.fakes):
+            if fake is tensor:
+                self.reassigned[position] = user_line(_frames())
+        _DATA.__set__(tensor, new)
+        set_proxy_slot(tensor, tracer, get_proxy_slot(new, tracer))
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with unobserved():
+            if func.namespace == "prim":
+                return func(*args, **kwargs or {})
+            return self._dispatch(func, args, kwargs or {})
+
+    def _dispatch(self, func: Any, args: Any, kwargs: Any) -> Any:
+        leaves = pytree.arg_tree_leaves(*args, **kwargs)
+        has_real = any(
+            isinstance(x, torch.Tensor) and not isinstance(x, FakeTensor) for x in leaves
+        )
+        if has_real and func not in _LITERALS:
+            args, kwargs = pytree.tree_map_only(torch.Tensor, self.fake_of, (args, kwargs))
+        origin = self._origin()
+        if func in ASSERTIONS:
+            self.checks.append((args[0].bool().clone(), assertion_text(args, origin)))
+            mark_new_nodes(origin)
+            return None
+        if torch.Tag.nondeterministic_seeded in func.tags:
+            origin = replace(origin, draw=self._draw(leaves, origin))
+        result = _call(func, args, kwargs)
+        for target in _written(func, args, kwargs) if func._schema.is_mutable else ():
+            self._note_write(aliases.storage_key(target), origin.source)
+        mark_new_nodes(origin)
+        return result
+
+    def _note_write(self, storage: int, line: str) -> None:
+        if storage in self._batch:
+            self.written_batch.setdefault(self._batch[storage], line)
+        elif (position := self.owners.get(storage)) is not None:
+            self.written.setdefault(position, line)
+            for other in self.overlaps.get(position, ()):
+                self._repeat_write(position, other)
+
+    def _draw(self, leaves: Sequence[Any], origin: Origin) -> int:
+        """An activation checkpoint rewinds the generator, so its second run draws the same."""
+        for leaf in leaves:
+            if isinstance(leaf, torch.Generator):
+                self.generators[leaf._cdata] = origin.source  # type: ignore[attr-defined]
+        with _disable_current_modes():
+            draw = int(torch.randint(2**62, ()))
+        self.draws.setdefault(draw, origin.source)
+        return draw
+
+    def _origin(self) -> Origin:
+        """A gradient's is that of its forward op."""
+        gradient = torch._C._current_autograd_node()
+        if gradient is not None:
+            origin = self._forward.get(gradient._sequence_nr(), Origin())
+            return replace(origin, scope=f"{origin.scope}/grad")
+        frames = _frames()
+        owners = (id(f.f_locals.get("self")) for f, _ in frames if f.f_code.co_name == "forward")
+        scope = next((self._scopes[owner] for owner in owners if owner in self._scopes), "")
+        origin = Origin(scope, user_line(frames))
+        self._forward.setdefault(torch._C._autograd._get_sequence_nr() - 1, origin)
+        return origin

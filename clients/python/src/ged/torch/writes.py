@@ -1,0 +1,191 @@
+"""Notices writes to the script's tensors: after the fact by a mark, or beforehand by a trap."""
+
+import contextlib
+import ctypes
+import os
+import sys
+import threading
+import weakref
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils import _pytree as pytree
+
+from ged.torch.aliases import storage_key
+from ged.torch.tensors import byte_range, version_of
+
+_SMALL_BYTES = 1 << 14  # Up to here, a checksum costs no more than a few calls into PyTorch.
+_TORCH = os.path.dirname(torch.__file__)
+_EDITORS = (os.path.join(_TORCH, "nn", "utils", ""), os.path.join(_TORCH, "nn", "init.py"))
+_VIEWS = ("data", "T", "mT", "H", "mH", "real")  # The properties that give its values.
+_METADATA = frozenset(
+    {"size", "dim", "ndimension", "numel", "nelement", "element_size", "stride", "storage_offset"}
+    | {"is_floating_point", "is_complex", "is_contiguous", "is_inference", "__len__", "__hash__"}
+    | {"requires_grad_", "register_hook", "register_post_accumulate_grad_hook", "retain_grad"}
+    | {"empty_like", "zeros_like", "ones_like", "full_like", "rand_like", "randn_like"}
+    | {"new_empty", "new_zeros", "new_ones", "new_full", "new_tensor", "const_data_ptr"}
+)
+_local = threading.local()
+
+
+class _Turn:
+    """One unbroken time for which a storage is copy-on-write. Several marks may share it."""
+
+
+_protectors: weakref.WeakValueDictionary[int, _Turn] = weakref.WeakValueDictionary()
+
+
+def _checksum(tensor: torch.Tensor) -> int:
+    dense = tensor if tensor.is_cpu else tensor.detach().cpu()
+    span = byte_range(dense)
+    return zlib.crc32((ctypes.c_char * len(span)).from_address(span.start)) if span else 0
+
+
+class Mark:
+    """A tensor's values at one moment, without a copy of them.
+
+    Its version counter misses writes through `data` and NumPy, so there is a checksum too. A large
+    tensor is made copy-on-write, with no other owner: PyTorch ends that state, for free, whenever
+    it gives out a pointer to write through, and only then is the checksum taken again.
+    """
+
+    __slots__ = ("_checksum", "_is_protected", "_layout", "_tensor", "_turn", "_version")
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._tensor, self._version = tensor, version_of(tensor)
+        self._checksum = _checksum(tensor)
+        self._protect()
+
+    def _read_layout(self) -> tuple[Any, ...]:
+        tensor = self._tensor
+        return tensor.const_data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+    def _protect(self) -> None:
+        tensor, self._is_protected = self._tensor, False
+        # Memory that NumPy has seen is not resizable, and may be written at any time.
+        if tensor.nbytes > _SMALL_BYTES and tensor.untyped_storage().resizable():
+            with contextlib.suppress(RuntimeError):  # Memory that other processes share.
+                key = storage_key(tensor)
+                turn = _protectors.get(key) if torch._C._is_cow_tensor(tensor) else None
+                tensor.detach()._lazy_clone()
+                self._turn = _protectors[key] = turn or _Turn()
+                self._is_protected = True
+        self._layout = self._read_layout()
+
+    def _is_untouched(self) -> bool:
+        tensor = self._tensor
+        return (
+            torch._C._is_cow_tensor(tensor) and _protectors.get(storage_key(tensor)) is self._turn
+        )
+
+    def was_written(self) -> bool:
+        """Even with the values that it had."""
+        return version_of(self._tensor) != self._version or self.differs()
+
+    def differs(self) -> bool:
+        tensor, layout = self._tensor, self._read_layout()
+        if layout[1:] != self._layout[1:]:
+            return True
+        is_same = layout == self._layout and version_of(tensor) == self._version
+        if is_same and self._is_protected and self._is_untouched():
+            return False
+        if _checksum(tensor) != self._checksum:
+            return True
+        if self._is_protected:
+            self._protect()
+        return False
+
+
+@contextlib.contextmanager
+def own_access() -> Iterator[None]:
+    """No trap springs in this thread meanwhile."""
+    before, _local.is_own = getattr(_local, "is_own", False), True
+    try:
+        yield
+    finally:
+        _local.is_own = before
+
+
+def _is_editing() -> bool:
+    """Whether PyTorch is reading a tensor to replace it: pruning, parametrising, `Module.to`."""
+    frame: Any = sys._getframe()
+    while frame and frame.f_code.co_name not in ("forward", "_call_impl"):
+        path, name = frame.f_code.co_filename, frame.f_code.co_name
+        if path.startswith(_EDITORS) or (name == "_apply" and path.startswith(_TORCH)):
+            return True
+        frame = frame.f_back
+    return False
+
+
+class _Trapped:
+    """The class of a tensor until its values are first used. It then gets its own back."""
+
+    plain: type
+    spring: Callable[[], Callable[[bool], None] | None]
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, getattr(func, "__name__", "")
+        if name in ("__get__", "__set__", "__delete__"):
+            name = getattr(func.__self__, "__name__", "")
+            is_use, is_write = name in _VIEWS, name == "data"
+        else:
+            is_use = name not in _METADATA
+            is_operator = name.startswith("__i") and name not in (
+                "__int__",
+                "__index__",
+                "__iter__",
+            )
+            is_in_place = name.endswith("_") and not name.endswith("__")
+            is_write = is_operator or is_in_place or name == "__setitem__" or "out" in kwargs
+        if is_use and not getattr(_local, "is_own", False):
+            for leaf in pytree.arg_tree_leaves(*args, **kwargs):
+                _spring(leaf, is_write)
+        with torch._C.DisableTorchFunctionSubclass():
+            return func(*args, **kwargs)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        _spring(self, False)
+        return self.__deepcopy__(memo)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        _spring(self, False)
+        return self.__reduce_ex__(protocol)
+
+    def __repr__(self) -> str:
+        _spring(self, False)
+        return repr(self)
+
+
+def _spring(tensor: Any, is_write: bool) -> None:
+    if isinstance(tensor, _Trapped):
+        callback = type(tensor).spring()
+        release(tensor)
+        if callback:
+            callback(is_write or _is_editing())
+
+
+def release(tensor: Any) -> None:
+    if isinstance(tensor, _Trapped):
+        tensor.__class__ = tensor.plain
+
+
+class Trap:
+    """Calls a method before the script first uses a tensor's values, with whether that is a write.
+
+    Tensors of the script's own subclasses are not trapped.
+    """
+
+    def __init__(self, method: Callable[[bool], None]) -> None:
+        spring = weakref.WeakMethod(method)
+        self._classes = {
+            plain: type(plain.__name__, (_Trapped, plain), {"plain": plain, "spring": spring})
+            for plain in (torch.Tensor, nn.Parameter)
+        }
+
+    def set(self, tensor: torch.Tensor) -> None:
+        plain = tensor.plain if isinstance(tensor, _Trapped) else type(tensor)
+        tensor.__class__ = self._classes.get(plain, plain)

@@ -1,0 +1,519 @@
+"""Whatever a step reads or changes is carried by the graph, or guarded, or refused."""
+
+import copy
+import dataclasses
+import functools
+import io
+import itertools
+import logging
+import os
+import random
+import sys
+import time
+from types import ModuleType, SimpleNamespace
+
+import pytest
+
+pytest.importorskip("torch")
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.utils import parametrizations, prune
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+import ged
+from ged.torch import Trainer, UnsupportedError, programs
+from programs import ROOT
+from torch_checks import assert_same_bits, sgd, torch_session, train_eagerly  # noqa: F401
+
+pytestmark = pytest.mark.unsanitized
+
+BATCHES = [torch.randn(6, 4, generator=torch.Generator().manual_seed(i)) for i in range(6)]
+GAIN = 1.0
+settings = ModuleType("settings")
+settings.gain = 1.0
+
+
+class Net(nn.Module):
+    gain = 1.0
+
+    def __init__(self, body, setup=None):
+        super().__init__()
+        torch.manual_seed(1)
+        self.a, self.b, self.act, self.body = nn.Linear(4, 4), nn.Linear(4, 4), nn.Tanh(), body
+        self.register_buffer("state", torch.ones(4))
+        if setup:
+            setup(self)
+
+    def forward(self, x):
+        return self.body(self, x)
+
+
+def step(model, x):
+    return (model(x) - 1).square().mean()
+
+
+def plain(net, x):
+    return net.b(net.act(net.a(x)) * net.state)
+
+
+def having(**values):
+    return lambda net: [setattr(net, k, copy.deepcopy(v)) for k, v in values.items()]
+
+
+def assert_eager(session, body, setup=None, change=lambda net, optimizer: None):
+    """Three runs of two steps, with `change` after the first. Gives both models."""
+    model, reference = Net(body, setup), Net(body, setup)
+    optimizer, eager = sgd(model, 0.05), sgd(reference, 0.05)
+    trainer = Trainer(session, model, step, optimizer, BATCHES[0])
+    losses, expected = trainer.run(BATCHES[:2]), train_eagerly(reference, step, eager, BATCHES[:2])
+    change(model, optimizer)
+    change(reference, eager)
+    losses += trainer.run(BATCHES[2:4]) + trainer.run(BATCHES[4:])
+    expected += train_eagerly(reference, step, eager, BATCHES[2:])
+    assert losses == pytest.approx(expected, rel=1e-4)
+    trainer.sync()
+    torch.testing.assert_close(model.state_dict(), reference.state_dict(), rtol=1e-4, atol=1e-5)
+    return model, reference
+
+
+@pytest.fixture
+def captures(monkeypatch):
+    """Grows by one with each capture."""
+    seen, capture = [], programs.capture
+    monkeypatch.setattr(programs, "capture", lambda *args: seen.append(0) or capture(*args))
+    return seen
+
+
+def moving_average(net, x):
+    h, old = net.a(x), net.state.data
+    net.state.data = 0.5 * old + 0.5 * h.data.mean(0)
+    return net.b(h - net.state + old)
+
+
+def clipped_weight(net, x):
+    net.a.weight.data = net.a.weight.data.clamp(-0.1, 0.1)
+    return plain(net, x)
+
+
+def binarised(net, x):
+    h = net.a(x)
+    h.data = h.data.sign()
+    return net.b(h)
+
+
+def memory_in_list(net, x):
+    h = net.a(x)
+    y = net.b(h + net.held[0])
+    net.held[0] = h.detach().mean(0)
+    return y
+
+
+def held_data(net, x):
+    old = net.held[0].data
+    net.held[0].data = old * 0.5
+    return plain(net, x * net.held[0] + old)
+
+
+def write_then_read_view(net, x):
+    net.state.mul_(0.9)
+    return plain(net, x) * net.view.sum()
+
+
+def cached_mask(net, x):
+    if not hasattr(net, "mask"):
+        logging.getLogger(__name__).info("making the mask")
+        net.mask = torch.arange(4) / 4
+    net.log.append(x.mean())
+    net.last = x
+    return plain(net, x * net.mask)
+
+
+@functools.cache
+def ramp(count):
+    return torch.arange(count) / count
+
+
+def share_weights(net):
+    net.b.weight.data = net.a.weight.data.t()
+
+
+def flatten_weights(net):
+    flat = torch.randn(32)
+    net.a.weight.data, net.b.weight.data = flat[:16].view(4, 4), flat[16:].view(4, 4)
+    net.held = [flat]
+
+
+CARRIED = {
+    "buffer's data": (moving_average, None),
+    "weight's data": (clipped_weight, None),
+    "activation's data": (binarised, None),
+    "outside data": (held_data, having(held=[torch.ones(4)])),
+    "tensor in a list": (memory_in_list, having(held=[torch.ones(4)])),
+    "view of a buffer": (write_then_read_view, lambda n: setattr(n, "view", n.state[1::2])),
+    "two weights in one memory": (plain, share_weights),
+    "flat weights": (lambda n, x: plain(n, x) * n.held[0].mean(), flatten_weights),
+    "earlier reference": (
+        lambda n, x: plain(n, x) + x @ n.held[0] + x @ n.held[1],
+        lambda n: setattr(n, "held", [n.a.weight, n.b.weight.t()]),
+    ),
+    "cache and log": (cached_mask, having(log=[])),
+    "functools.cache": (lambda n, x: plain(n, x * ramp(4)), None),
+    "weight's attribute": (
+        lambda n, x: plain(n, x) * getattr(n.a.weight, "scale", 1),
+        lambda n: setattr(n.a.weight, "scale", 2),
+    ),
+    "clock that is not used": (lambda n, x: (time.time(), plain(n, x))[1], None),
+}
+
+
+@pytest.mark.parametrize("name", CARRIED)
+def test_what_a_step_changes_is_carried(session, captures, name):
+    ramp.cache_clear()
+    model, reference = assert_eager(session, *CARRIED[name])
+    torch.testing.assert_close(getattr(model, "held", 0), getattr(reference, "held", 0))
+    assert len(captures) == 1
+    assert not hasattr(model, "mask")
+    assert not getattr(model, "log", None)
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    gain: float = 1.0
+
+
+def tuned(net, x):
+    h = plain(net, x) * float(net.number) * net.config.inner["gains"][0] * net.slotted.gain
+    h = h * torch.from_numpy(net.array) * net.tensor * net.held[0] * getattr(net, "extra", 1)
+    return h.tanh() if net.mode == "tanh" else h
+
+
+TUNED = having(
+    number=np.float64(1),
+    config=SimpleNamespace(inner={"gains": [1.0]}),
+    slotted=Slotted(),
+    array=np.ones(4, np.float32),
+    tensor=torch.ones(()),
+    held=[torch.ones(4)],
+    mode="",
+)
+
+
+def without_grad(change):
+    return torch.no_grad()(lambda net, _: change(net))
+
+
+RECAPTURED = {
+    "NumPy number": lambda n, _: setattr(n, "number", np.exp(1.0)),
+    "string": lambda n, _: setattr(n, "mode", "tanh"),
+    "new attribute": lambda n, _: setattr(n, "extra", 2),
+    "nested container": lambda n, _: n.config.inner["gains"].insert(0, 2.0),
+    "slot": lambda n, _: setattr(n.slotted, "gain", 2.0),
+    "array": lambda n, _: n.array.fill(2),
+    "rebound tensor": lambda n, _: setattr(n, "tensor", torch.tensor(2.0)),
+    "reshaped tensor": lambda n, _: setattr(n, "tensor", torch.arange(4.0)),
+    "rebound buffer": lambda n, _: setattr(n, "state", torch.arange(4.0)),
+    "activation": lambda n, _: setattr(n, "act", nn.LeakyReLU(0.9)),
+    "layer": lambda n, _: setattr(n, "b", copy.deepcopy(Net(plain).a)),
+    "method": lambda n, _: setattr(n.act, "forward", torch.sin),
+    "forward hook": lambda n, _: n.a.register_forward_hook(lambda _, __, y: y * 3),
+    "gradient hook": lambda n, _: n.a.weight.register_hook(lambda g: g * -5),
+    "backward hook": lambda n, _: n.b.register_full_backward_pre_hook(lambda _, g: (g[0] * 3,)),
+    "frozen": lambda n, _: n.a.requires_grad_(False),
+    "pruning": lambda n, _: prune.l1_unstructured(n.a, "weight", 0.5),
+    "parametrisation": lambda n, _: parametrizations.weight_norm(n.a),
+    "new group": lambda n, optimizer: (
+        setattr(n, "tensor", nn.Parameter(torch.tensor(2.0))),
+        optimizer.add_param_group({"params": [n.tensor]}),
+    ),
+}
+UPLOADED = {
+    "attribute": without_grad(lambda n: n.tensor.fill_(2)),
+    "buffer": without_grad(lambda n: n.state.mul_(2)),
+    "outside, by data": without_grad(lambda n: n.held[0].data.fill_(2)),
+    "outside, by NumPy": without_grad(lambda n: n.held[0].numpy().fill(2)),
+    "weight": without_grad(lambda n: n.a.weight.mul_(0.5)),
+    "weight, by data": without_grad(lambda n: n.a.weight.data.clamp_(-0.2, 0.2)),
+    "weight's data": without_grad(lambda n: setattr(n.a.weight, "data", n.b.weight.data * 2)),
+    "loaded weights": without_grad(lambda n: n.load_state_dict(Net(plain).state_dict())),
+    "loaded optimiser": lambda n, optimizer: optimizer.load_state_dict(sgd(n, 0.1).state_dict()),
+    "equal number": lambda n, _: setattr(n.slotted, "gain", float("1")),
+    "unread list": lambda n, _: setattr(n, "my_history", [1]),
+}
+
+
+@pytest.mark.parametrize("name", RECAPTURED | UPLOADED)
+def test_a_change_between_runs_is_seen(session, captures, name):
+    if name == "unread list":  # `tuned` calls getattr, which could read anything.
+        assert_eager(session, plain, None, UPLOADED[name])
+    else:
+        assert_eager(session, tuned, TUNED, (RECAPTURED | UPLOADED)[name])
+    assert len(captures) == 1 + (name in RECAPTURED)
+
+
+@pytest.mark.parametrize("where", ["global", "module", "class", "closure", "environment", "hook"])
+def test_a_change_outside_the_model_is_seen(session, monkeypatch, request, where):
+    local = 1.0
+
+    def body(net, x):
+        gain = GAIN * settings.gain * net.gain * local * float(os.environ.get("TEST_GAIN", "1"))
+        return plain(net, x) * gain
+
+    def change(*_):
+        nonlocal local
+        if where == "closure":
+            local = 2.0
+        elif where == "environment":
+            monkeypatch.setenv("TEST_GAIN", "2")
+        elif where == "hook":
+            if not nn.modules.module._global_forward_hooks:
+                hook = nn.modules.module.register_module_forward_hook(lambda _, __, y: y * 1.1)
+                request.addfinalizer(hook.remove)
+        else:
+            owner = {"global": sys.modules[__name__], "module": settings, "class": Net}[where]
+            monkeypatch.setattr(owner, "GAIN" if where == "global" else "gain", 2.0)
+
+    assert_eager(session, body, None, change)
+
+
+def test_a_large_tensor_is_watched_through_every_alias(session):
+    table = torch.ones(100, 100)
+    alias, model = table.data, Net(plain)
+
+    def scaled(model, x):
+        return step(model, x), {"sum": table.sum()}
+
+    first, second = (Trainer(session, model, scaled, sgd(model), BATCHES[0]) for _ in "ab")
+    for value, write in enumerate(
+        [lambda v: table.data.fill_(v), alias.fill_, lambda v: table.numpy().fill(v)] * 2
+    ):
+        write(value)
+        for trainer in (first, second):
+            assert next(trainer.iterate(BATCHES[:1])).metrics["sum"] == value * 10_000
+
+
+def test_a_change_that_may_come_from_old_values_is_refused_until_sync(session):
+    model = Net(plain)
+    trainer = Trainer(session, model, step, sgd(model), BATCHES[0])
+    trainer.run(BATCHES)
+    trained = trainer.state_dict()
+    model.load_state_dict({name: x * 0.5 for name, x in model.state_dict().items()})
+    with pytest.raises(UnsupportedError, match=r"a\.weight.*sync"):
+        trainer.run(BATCHES)
+    trainer.sync()
+    assert_same_bits(model.a.weight.detach(), trained["a.weight"])
+    assert len(trainer.run(BATCHES)) == len(BATCHES)
+
+
+def test_a_change_while_steps_run_ahead_is_refused(session):
+    model, reference = Net(tuned, TUNED), Net(tuned, TUNED)
+    trainer = Trainer(session, model, step, sgd(model), BATCHES[0])
+
+    def annealing(steps, net):
+        for each in steps:
+            yield each
+            net.slotted.gain *= 0.5
+
+    losses = [each.loss for each in annealing(trainer.iterate(BATCHES[:3], lockstep=True), model)]
+    expected = train_eagerly(reference, step, sgd(reference), annealing(BATCHES[:3], reference))
+    assert losses == pytest.approx(expected, rel=1e-4)
+    with pytest.raises(UnsupportedError, match="lockstep"):
+        list(annealing(trainer.iterate(BATCHES), model))
+
+
+def test_a_trainer_reads_what_another_has_trained(session):
+    def players():
+        one, other = Net(plain), Net(clipped_weight)
+        return [
+            (one, lambda m, x: step(m, other.a(x)), sgd(one, 0.1)),
+            (other, lambda m, x: step(m, one.a(x)), sgd(other, 0.1)),
+        ]
+
+    trainers, eager = [Trainer(session, *each, BATCHES[0]) for each in players()], players()
+    for _, index in itertools.product(range(2), range(2)):
+        expected = train_eagerly(*eager[index], BATCHES)
+        assert trainers[index].run(BATCHES) == pytest.approx(expected, rel=1e-4)
+
+
+def averaged():
+    model = Net(plain)
+    average = copy.deepcopy(model).requires_grad_(False)
+
+    def averaging(model, x):
+        with torch.no_grad():
+            torch._foreach_lerp_(list(average.parameters()), list(model.parameters()), 0.5)
+        return step(model, x)
+
+    return (model, averaging, sgd(model, 0.1)), average
+
+
+@pytest.mark.parametrize("way", ["sync", "exception", "checkpoint", "resume"])
+def test_an_average_outside_the_model_comes_back(session, way):
+    (script, average), (eager, expected) = averaged(), averaged()
+    train_eagerly(*eager, BATCHES)
+    trainer, file = Trainer(session, *script, BATCHES[0]), io.BytesIO()
+    trainer.run(BATCHES[:3])
+    if way == "checkpoint":
+        torch.save(trainer.checkpoint(), file)
+    if way in ("checkpoint", "resume"):
+        script, average = averaged()
+        trainer = Trainer(session, *script, BATCHES[0], resume=way == "resume")
+    if way == "checkpoint":
+        trainer.restore(torch.load(io.BytesIO(file.getvalue())))
+    trainer.run(BATCHES[3:])
+    if way == "exception":
+        with pytest.raises(KeyError), trainer:
+            raise KeyError
+    else:
+        trainer.sync()
+    torch.testing.assert_close(average.state_dict(), expected.state_dict())
+
+
+def count_in_dict(net, x):
+    net.counts["calls"] += 1
+    return plain(net, x) * (net.counts["calls"] > 100)
+
+
+def count_in_array(net, x):
+    net.array += 1
+    return plain(net, x)
+
+
+def count_in_global(net, x):
+    global GAIN
+    GAIN += 1
+    return plain(net, x)
+
+
+def count_by_length(net, x):
+    net.log.append(1)
+    return plain(net, x) * (len(net.log) > 100)
+
+
+def first_call(net, x):
+    if not net.is_ready:
+        net.is_ready, _ = True, net.state.copy_(x.std(0))
+    return plain(net, x)
+
+
+def first_noise(net, x):
+    net.noise = torch.randn(4) if net.noise is None else net.noise
+    return plain(net, x + net.noise)
+
+
+def delayed(net, x):
+    net.line = [*net.line[1:], x]
+    return plain(net, x if net.line[0] is None else net.line[0])
+
+
+def numpy_draw(net, x):
+    return plain(net, x * net.numpy.uniform())
+
+
+def python_draw(net, x):
+    return plain(net, x * net.python.random())
+
+
+def iterating(net, x):
+    return plain(net, x * next(net.counter))
+
+
+def seeding(net, x):
+    torch.manual_seed(5)
+    return plain(net, x + torch.randn(4))
+
+
+def own_generator(net, x):
+    return plain(net, x + torch.randn(4, generator=torch.Generator()))
+
+
+def clock(net, x):
+    return plain(net, x * time.perf_counter())
+
+
+def listing(net, x):
+    return plain(net, x * net.tensor.tolist())
+
+
+def tying(net, x):
+    net.b.weight.data = net.a.weight.data
+    return plain(net, x)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        *(count_in_dict, count_in_array, count_in_global, count_by_length, first_call, first_noise),
+        *(delayed, numpy_draw, python_draw, iterating, seeding, own_generator, listing, tying),
+    ],
+)
+def test_a_step_whose_calls_would_differ_is_refused_with_its_line(session, body):
+    model = Net(body, having(counts={"calls": 0}, array=np.zeros(2), log=[], is_ready=False))
+    having(noise=None, line=[None] * 4, tensor=torch.ones(()))(model)
+    having(numpy=np.random.default_rng(0), python=random.Random(0))(model)
+    model.counter = itertools.count()
+    lines = "|".join(str(body.__code__.co_firstlineno + n) for n in (1, 2))
+    with pytest.raises(UnsupportedError, match=f"{__file__}:({lines}): "):
+        Trainer(session, model, step, sgd(model), BATCHES[0])
+    assert (model.counts, model.log, model.is_ready, model.noise) == ({"calls": 0}, [], False, None)
+    assert (GAIN, model.array.sum()) == (1, 0)
+    assert model.numpy.uniform() == np.random.default_rng(0).uniform()
+
+
+def test_a_step_that_uses_the_clock_is_refused(session):
+    model = Net(clock)
+    with pytest.raises(UnsupportedError, match="second call would differ"):
+        Trainer(session, model, step, sgd(model), BATCHES[0])
+
+
+def test_a_write_to_a_batch_that_shares_memory_is_refused(session):
+    def doubling(model, batch):
+        return step(model, batch[1].mul_(2) + batch[0])
+
+    model, x = Net(plain), BATCHES[0].clone()
+    trainer = Trainer(session, model, doubling, sgd(model), (x, x))
+    assert len(trainer.run([(x, x.clone())])) == 1
+    with pytest.raises(UnsupportedError, match=f"{doubling.__code__.co_firstlineno + 1}: .*shares"):
+        trainer.run([(x, x[:])])
+
+
+@pytest.mark.parametrize("options", [{}, {"devices": 2}, {"accumulate": 2}])
+def test_a_failed_assertion_fails_its_step_which_changes_nothing(session, options):
+    def guarded(model, x):
+        torch._assert_async(x.isfinite().all(), "the batch is not finite")
+        return step(model, x)
+
+    model = Net(plain)
+    trainer = Trainer(session, model, guarded, sgd(model), BATCHES[0], **options)
+    trainer.run(BATCHES[:2])
+    before, line = trainer.state_dict(), guarded.__code__.co_firstlineno + 1
+    with pytest.raises(ged.OutOfRangeError, match=f":{line}: the batch is not finite"):
+        trainer.run([BATCHES[0] / 0] * 2)
+    assert_same_bits(trainer.state_dict(), before)
+
+
+@pytest.mark.parametrize("is_global", [False, True])
+def test_an_optimiser_hook_is_refused_whenever_it_comes(session, is_global):
+    optimizer = sgd(model := Net(plain))
+    trainer = Trainer(session, model, step, optimizer, BATCHES[0])
+    register = register_optimizer_step_post_hook if is_global else optimizer.register_step_pre_hook
+    with register(lambda *_: None), pytest.raises(UnsupportedError, match=f"{__file__}.*hooks"):
+        trainer.run(BATCHES)
+    assert len(trainer.run(BATCHES[:1], steps=1)) == 1
+
+
+def test_a_checkpoint_of_format_1_opens(session):
+    """Release 2783890 wrote the file, after three steps of this script."""
+
+    def script():
+        model = Net(write_then_read_view, having(view=torch.ones(2)))
+        optimizer = torch.optim.Adam(model.parameters(), 0.01)
+        return model, optimizer, torch.optim.lr_scheduler.StepLR(optimizer, 2, 0.5)
+
+    (model, optimizer, scheduler), (reference, eager, schedule) = script(), script()
+    trainer = Trainer(session, model, step, optimizer, BATCHES[0], scheduler=scheduler)
+    trainer.restore(torch.load(ROOT / "tests/data/trainer_checkpoint_1.pt"))
+    expected = train_eagerly(reference, step, eager, BATCHES, schedule)
+    assert trainer.global_step == 3
+    assert trainer.run(BATCHES[3:]) == pytest.approx(expected[3:], rel=1e-4)
