@@ -77,6 +77,7 @@ bench: needs-torch all
 	.venv/bin/python tests/bench/step_time.py
 	.venv/bin/python tests/bench/contention.py
 	.venv/bin/python tests/bench/training.py
+	.venv/bin/python tests/bench/guards.py
 	.venv/bin/python tests/bench/shapes.py
 	.venv/bin/python tests/bench/deployment.py
 	.venv/bin/python tests/bench/sharing.py

@@ -320,6 +320,33 @@ def test_a_change_while_steps_run_ahead_is_refused(session):
     assert losses == pytest.approx(expected, rel=1e-4)
     with pytest.raises(UnsupportedError, match="lockstep"):
         list(annealing(trainer.iterate(BATCHES), model))
+    endless = annealing(trainer.iterate(itertools.cycle(BATCHES)), model)
+    with pytest.raises(UnsupportedError, match="lockstep"):
+        list(itertools.islice(endless, 5))
+
+
+def test_a_loops_body_may_change_what_makes_no_difference(session):
+    def start():
+        model = Net(tuned, TUNED)
+        return model, Trainer(session, model, step, sgd(model), BATCHES[0])
+
+    (model, trainer), losses = start(), []
+    for each in trainer.iterate(BATCHES):
+        model.config.progress = each.index
+        losses.append(each.loss)
+    assert losses == start()[1].run(BATCHES)
+
+
+def test_a_buffer_that_is_rebound_from_its_old_values_is_refused(session):
+    def counting(net, x):
+        return plain(net, x * net.count.add_(1))
+
+    model = Net(counting, lambda net: net.register_buffer("count", torch.zeros(())))
+    trainer = Trainer(session, model, step, sgd(model), BATCHES[0])
+    trainer.run(BATCHES[:2])
+    model.count = model.count / 2
+    with pytest.raises(UnsupportedError, match=r"count.*sync"):
+        trainer.run(BATCHES)
 
 
 def test_a_trainer_reads_what_another_has_trained(session):
@@ -368,6 +395,15 @@ def test_an_average_outside_the_model_comes_back(session, way):
     else:
         trainer.sync()
     torch.testing.assert_close(average.state_dict(), expected.state_dict())
+
+
+def test_a_checkpoint_with_the_average_under_another_name_is_refused(session):
+    trainer = Trainer(session, *averaged()[0], BATCHES[0])
+    checkpoint = trainer.checkpoint()
+    saved = checkpoint["variables"]
+    saved["outside/ema.a.bias"] = saved.pop("outside/average.a.bias")
+    with pytest.raises(ValueError, match=r"average\.a\.bias.*ema\.a\.bias"):
+        trainer.restore(checkpoint)
 
 
 def count_in_dict(net, x):

@@ -399,8 +399,8 @@ def sparse(model, batch):
 @pytest.mark.parametrize(
     ("step", "words"),
     [
-        (counting, "carries count"),
-        (carrying, "carries carried"),
+        (counting, "carries model.count"),
+        (carrying, "carries model.carried"),
         (
             branching,
             f"test_torch_trainer.py:{branching.__code__.co_firstlineno + 1}: .* depends on",
@@ -423,7 +423,7 @@ def test_a_step_that_cannot_be_reproduced_is_refused(session, step, words):
 
 def test_other_refusals_name_their_cause(session):
     model, (batch,) = mlp(), labelled(1)
-    optimizer, weight = sgd(model), model[0].weight
+    optimizer = sgd(model)
     given = {"model": model, "step": classify, "optimizer": optimizer, "example": batch}
     for words, change in {
         "RMSprop": {"optimizer": torch.optim.RMSprop(model.parameters())},
@@ -431,7 +431,6 @@ def test_other_refusals_name_their_cause(session):
         "ReduceLROnPlateau": {"scheduler": lr_scheduler.ReduceLROnPlateau(optimizer)},
         "another optimiser": {"scheduler": one_cycle(sgd(model))},
         "holds a count": {"example": itertools.count()},
-        "reference to 0.weight": {"step": lambda m, b: classify(m, b) + weight.sum()},
     }.items():
         with pytest.raises(UnsupportedError, match=words):
             Trainer(session, **given | change)

@@ -79,10 +79,10 @@ def _attributes(names: Callable[[Any], Any], read: Callable[[Any, str], Any]) ->
     def write(owner: Any, old: Contents) -> None:
         new, base = contents(owner), type if isinstance(owner, type) else object
         for name in new.keys() - old.keys():
-            base.__delattr__(owner, name)  # type: ignore[arg-type]
+            base.__delattr__(owner, name)
         for name, value in old.items():
             if new.get(name, MISSING) is not value:
-                base.__setattr__(owner, name, value)  # type: ignore[call-arg, arg-type]
+                base.__setattr__(owner, name, value)
 
     return Kind(contents, write)
 

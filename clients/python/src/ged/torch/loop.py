@@ -1,6 +1,8 @@
 """Runs steps on the device, ahead of the script that reads their results."""
 
 import itertools
+import math
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -21,6 +23,8 @@ from ged.torch.tensors import Array, to_tensor
 from ged.v1 import service_pb2
 
 _NO_SETTINGS: Settings = ((0.0,),)
+# The checks after a loop's body take this share of the loop's time, and so many seconds at first.
+_CHECK_SHARE, _CHECK_CREDIT = 0.005, 0.002
 _UNEVEN = (
     "Every rank needs the same model and as many batches, as DistributedSampler gives them. A"
     " step's batches must have the same shapes on all ranks, or be among the trainer's gears."
@@ -56,16 +60,21 @@ class Loop:
         *,
         steps: int | None,
         lockstep: bool = False,
+        has_body: bool = False,
         profile: bool = False,
         timeout: float | None = None,
     ) -> None:
-        """`count` is called once for each step that ran, and gives its index."""
+        """`count` is called once for each step that ran, and gives its index.
+
+        `has_body` says that the script's code runs between one step's results and the next.
+        """
         if steps is not None and steps < 0:
             raise ValueError(f"steps is {steps}; it cannot be negative")
         self._programs, self._recipe, self._schedule = programs, recipe, schedule
         self._line, self._count = line, count
         self._left, self._lockstep, self._profile = steps, lockstep, profile
         self._deadline = deadline_after(timeout)
+        self._next_check = time.monotonic() - _CHECK_CREDIT / _CHECK_SHARE if has_body else math.inf
         self.trains = recipe.update is not None
         self._run: ged.Run | None = None
         self.program: Program | None = None  # Of the latest stretch.
@@ -91,6 +100,7 @@ class Loop:
         """The next step's results, or None at the end."""
         if self._run or self.finished:
             self._check_settings()
+            self._check_body()
         while not self.finished:
             self._run = self._run or self._start()
             if not self._run:
@@ -127,10 +137,18 @@ class Loop:
                 " Trainer a scheduler, change them between runs, or iterate with lockstep=True"
             )
 
+    def _check_body(self) -> None:
+        """A stretch may be long, or be left by a `break`, so a change is looked for within it."""
+        if (start := time.monotonic()) < self._next_check or self.program is None:
+            return
+        if not self.program.holds() or self._programs.has_changes(self.program):
+            self.pause()
+            self._check_script()
+        self._next_check += (time.monotonic() - start) / _CHECK_SHARE
+
     def _check_script(self) -> None:
         """After a stretch: a loop's body, an iterator or a scheduler may have changed the step."""
-        steps, self._stretch = self._stretch, 0
-        if steps < 2 or self.program is None:
+        if self._stretch < 2 or self.program is None:
             return
         program, _ = self._programs.find(self._recipe, self._first, self._first_settings)
         if program.digest != self.program.digest or self._programs.has_changes(program):
@@ -139,9 +157,11 @@ class Loop:
                 " they did not see it; change it between runs, put it in the batch, or iterate"
                 " with lockstep=True"
             )
+        self.program = program
 
     def _start(self) -> ged.Run | None:
         self._check_script()
+        self._stretch = 0
         batches = None if self._left == 0 else self._line.peek(self._recipe.accumulate)
         if batches is None:
             return None

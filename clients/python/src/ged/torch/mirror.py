@@ -63,6 +63,16 @@ class Mirror:
         outside = (name for name in names if name.startswith("outside/"))
         return [name for name in outside if name not in self._links or self._links[name].is_stepped]
 
+    def check_outside(self, saved: Collection[str]) -> None:
+        """Raises if a checkpoint with these variables has a stepped tensor under another name."""
+        missing = [name for name in self.stepped_outside(self._links) if name not in saved]
+        unknown = [name for name in self.stepped_outside(saved) if name not in self._links]
+        if missing and unknown:
+            raise ValueError(
+                f"the step changes {missing[0]}, but the checkpoint has {unknown[0]}; rename that"
+                ' key of its "variables"'
+            )
+
     def name_for(self, name: str, tensor: torch.Tensor, taken: Collection[str]) -> str:
         """A variable keeps its type, so a tensor of another gets `name` with a number."""
         names = (f"{name}#{n}" if n else name for n in range(len(self._links) + len(taken) + 1))
@@ -79,7 +89,9 @@ class Mirror:
             link = self._links.get(name)
             if link is None or link.tensor is not tensor:
                 is_kept = link is None and name in stepped and name in self._variables.stored
-                if link and link.is_stale and not self._was_read_stale:
+                if link and link.is_stale:
+                    if self._was_read_stale:
+                        raise _conflict(name.partition("/")[2])
                     self.download()  # The script may still hold the one that it has replaced.
                 with _untrapped():
                     mark = Mark(tensor) if is_kept else None

@@ -179,7 +179,7 @@ class Programs:
             return names[id(tensor)]
 
         captures: dict[Hashable, Capture] = {}
-        graphs, slots = [], {}
+        graphs, slots = [], dict[str, torch.Tensor]()
         with _tracing:
             for signature, batch in {x.signature: x for group in groups for x in group}.items():
                 captures[signature] = captured = capture(

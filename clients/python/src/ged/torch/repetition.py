@@ -51,7 +51,7 @@ class Numbering:
     def _literal(value: Any) -> Hashable:
         if isinstance(value, torch.Tensor):
             return value.dtype, value.shape, to_array(value).tobytes()
-        return type(value)
+        return type(value).__name__
 
 
 def _outline(value: Any) -> list[Any]:

@@ -34,7 +34,10 @@ _UNWATCHED = frozenset(
     | {"socket", "grpc", "tqdm", "_pytest", "typing", "re", "importlib", "_frozen_importlib"}
 )
 _SILENT_KEYS = ("_parameters", "_buffers", "_modules", "cell_contents")  # Left out of paths.
-_BOOKKEEPING = ("__warningregistry__", "__slotnames__", "__builtins__", "__annotations__")
+_BOOKKEEPING = (
+    *("__warningregistry__", "__slotnames__", "__builtins__", "__annotations__"),  # Python's own.
+    *("_is_fastpath_enabled", "_detect_is_causal_mask"),  # Patched while a step is captured.
+)
 _GLOBAL_HOOKS = {k: v for k, v in vars(nn.modules.module).items() if k.startswith("_global_")}
 _LRU_CACHE = type(functools.cache(len))
 _HEAP_TYPE = 1 << 9
@@ -138,7 +141,7 @@ class Snapshot:
         for holder, key, old, _ in self.changes():
             is_namespace = holder.kind is holders.NAMESPACE
             if is_namespace and id(holder.owner) in self._modules:
-                if not holder.may_read(key, old) or isinstance(holder.owner.get(key), ModuleType):  # type: ignore[misc]
+                if not holder.may_read(key, old) or isinstance(holder.owner.get(key), ModuleType):
                     continue  # Another thread's doing, or an import.
                 contents = undone.setdefault(holder, dict(holder.owner))
                 contents.pop(key) if old is MISSING else contents.update({key: old})

@@ -192,7 +192,8 @@ class Trainer:
 
         After `timeout` seconds it raises DeadlineExceededError. The steps until then count.
         """
-        return [step.loss for step in self.iterate(batches, steps, timeout=timeout)]
+        loop = self._training(batches, steps=steps, timeout=timeout)
+        return [step.loss for step in self._drive(loop)]
 
     def iterate(
         self,
@@ -206,7 +207,10 @@ class Trainer:
 
         The device runs ahead of the script, unless `lockstep` makes each step a call of its own.
         """
-        return self._drive(self._training(batches, steps=steps, lockstep=lockstep, timeout=timeout))
+        loop = self._training(
+            batches, steps=steps, lockstep=lockstep, has_body=True, timeout=timeout
+        )
+        return self._drive(loop)
 
     def profile(
         self,
@@ -343,6 +347,7 @@ class Trainer:
         scheduler = self._schedule.scheduler
         if (scheduler is None) != (checkpoint["scheduler"] is None):
             raise ValueError("of the checkpoint and the trainer, only one has a scheduler")
+        self._mirror.check_outside(checkpoint["variables"])
         with HeldInterrupt(), own_access():
             self._load(checkpoint)
 
@@ -352,12 +357,18 @@ class Trainer:
         pending = list(map(Batch, checkpoint["pending"]))
         self._follow_script()
         self._mirror.download()
-        self._state.model.load_state_dict(checkpoint["model"])
-        self._optimizer.load_state_dict(copy.deepcopy(checkpoint["optimizer"]))
-        if scheduler:
-            scheduler.load_state_dict(copy.deepcopy(checkpoint["scheduler"]))
         keys = random_keys(*others[RANDOM].tolist())
-        self._variables.replace(self._script_state(step) | keys | others)
+        with contextlib.ExitStack() as undo:  # Or the next run would upload a part of it.
+            undo.callback(self._mirror.fetch, self._script_weights())
+            self._state.model.load_state_dict(checkpoint["model"])
+            undo.callback(self._update.copy_back)
+            undo.callback(self._optimizer.load_state_dict, self._optimizer.state_dict())
+            self._optimizer.load_state_dict(copy.deepcopy(checkpoint["optimizer"]))
+            if scheduler:
+                undo.callback(scheduler.load_state_dict, scheduler.state_dict())
+                scheduler.load_state_dict(copy.deepcopy(checkpoint["scheduler"]))
+            self._variables.replace(self._script_state(step) | keys | others)
+            undo.pop_all()
         self._mirror.note_equal(self._script_weights())
         self._mirror.fetch(others)
         self._update.note_equal()

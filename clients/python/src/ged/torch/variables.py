@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Self
 
 import torch
+from torch.utils.dlpack import from_dlpack
 
 import ged
 from ged.torch.builder import Builder, Value
@@ -56,7 +57,7 @@ class Variables:
         real = {name: tensor for name, tensor in tensors.items() if not tensor.is_meta}
         if real:
             # Through DLPack, since a tensor that NumPy has seen needs a checksum before each run.
-            views = {name: torch.from_dlpack(tensor.detach()) for name, tensor in real.items()}
+            views = {name: from_dlpack(tensor.detach()) for name, tensor in real.items()}
             self._session.write_variables(
                 {f"{self.prefix}/{name}": to_array(view) for name, view in views.items()}
             )

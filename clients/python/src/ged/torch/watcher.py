@@ -115,7 +115,7 @@ class Watcher(TorchDispatchMode):
 
         data = property(_DATA.__get__, set_data)
         patches = {"data": data, "tolist": refusing("tolist"), "numpy": refusing("numpy")}
-        with mock.patch.multiple(torch.Tensor, **patches), self:  # type: ignore[call-overload]
+        with mock.patch.multiple(torch.Tensor, **patches), self:
             yield
 
     def fake_of(self, tensor: torch.Tensor) -> torch.Tensor:

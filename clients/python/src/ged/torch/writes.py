@@ -181,7 +181,7 @@ class Trap:
 
     def __init__(self, method: Callable[[bool], None]) -> None:
         spring = weakref.WeakMethod(method)
-        self._classes = {
+        self._classes: dict[type, type] = {
             plain: type(plain.__name__, (_Trapped, plain), {"plain": plain, "spring": spring})
             for plain in (torch.Tensor, nn.Parameter)
         }
