@@ -188,6 +188,19 @@ static void collect_tile(const winograd_t *w, void *const *addresses, int64_t pa
   }
 }
 
+static inline void transpose_4x4(float *to, int64_t to_pitch, const float *from,
+                                 int64_t from_pitch) {
+  typedef float quad_t __attribute__((vector_size(4 * sizeof(float)), aligned(4), may_alias));
+  quad_t a = *(const quad_t *)from, b = *(const quad_t *)(from + from_pitch),
+         c = *(const quad_t *)(from + 2 * from_pitch), d = *(const quad_t *)(from + 3 * from_pitch);
+  quad_t ab_low = {a[0], b[0], a[1], b[1]}, ab_high = {a[2], b[2], a[3], b[3]},
+         cd_low = {c[0], d[0], c[1], d[1]}, cd_high = {c[2], d[2], c[3], d[3]};
+  *(quad_t *)to = (quad_t){ab_low[0], ab_low[1], cd_low[0], cd_low[1]};
+  *(quad_t *)(to + to_pitch) = (quad_t){ab_low[2], ab_low[3], cd_low[2], cd_low[3]};
+  *(quad_t *)(to + 2 * to_pitch) = (quad_t){ab_high[0], ab_high[1], cd_high[0], cd_high[1]};
+  *(quad_t *)(to + 3 * to_pitch) = (quad_t){ab_high[2], ab_high[3], cd_high[2], cd_high[3]};
+}
+
 /* Copies a chunk of a panel's taps between the filter and `taps`, in which features are adjacent.
  */
 static void exchange_taps(const winograd_t *w, void *const *addresses, int64_t panel,
@@ -196,16 +209,23 @@ static void exchange_taps(const winograd_t *w, void *const *addresses, int64_t p
   int64_t per_feature = strides[w->transposed], per_channel = strides[!w->transposed];
   float *first =
       (float *)addresses[w->filter.operand] + panel * PANEL * per_feature + channel * per_channel;
-  for (int feature = 0; feature < PANEL; feature++) {
+  for (int feature = 0; feature < PANEL; feature += 4) {
     for (int c = 0; c < CHUNK; c++) {
-      float *filter = first + feature * per_feature + c * per_channel;
-      __builtin_prefetch(filter + CHUNK * per_channel); /* Too many streams for the CPU to see. */
+      float *filter = first + feature * per_feature + c * per_channel, *own = &taps[c][0][feature];
+      /* There are too many streams for the CPU to see. */
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; i++)
+        __builtin_prefetch(filter + i * per_feature + CHUNK * per_channel);
       if (w->gradient) {
-#pragma GCC unroll 9
-        for (int tap = 0; tap < TAPS; tap++) filter[tap] = taps[c][tap][feature];
+        transpose_4x4(filter, per_feature, own, PANEL);
+        transpose_4x4(filter + 4, per_feature, own + 4 * PANEL, PANEL);
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; i++) filter[i * per_feature + 8] = own[8 * PANEL + i];
       } else {
-#pragma GCC unroll 9
-        for (int tap = 0; tap < TAPS; tap++) taps[c][tap][feature] = filter[tap];
+        transpose_4x4(own, PANEL, filter, per_feature);
+        transpose_4x4(own + 4 * PANEL, PANEL, filter + 4, per_feature);
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; i++) own[8 * PANEL + i] = filter[i * per_feature + 8];
       }
     }
   }
