@@ -35,7 +35,7 @@ test: needs-test everything
 	GED_BUILD=$(BUILD) .venv/bin/python -m pytest $(PYTEST_FLAGS)
 
 opinfo: needs-torch all
-	GED_BUILD=$(BUILD) .venv/bin/python tests/e2e/opinfo.py $(OPINFO_FLAGS)
+	GED_BUILD=$(BUILD) .venv/bin/python tests/e2e/support/opinfo.py $(OPINFO_FLAGS)
 
 # $(call variant,FOLDER,CMAKE FLAGS,TARGET) builds one target in a folder beside the usual one.
 variant = cmake -S . -B $(BUILD)-$1 --log-level=WARNING $2 && cmake --build $(BUILD)-$1 --target $3
@@ -63,6 +63,7 @@ lint: needs-lint all
 	@echo clang-format && clang-format --dry-run --Werror $(C_FILES)
 	@echo clang-tidy && printf '%s\n' $(filter %.c,$(C_FILES)) | \
 	  xargs -n 4 -P "$$(nproc)" clang-tidy -p $(BUILD) --quiet --extra-arg=-fno-caret-diagnostics
+	.venv/bin/python tests/tools/check_includes.py
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/python tests/support/checkout.py

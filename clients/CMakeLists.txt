@@ -6,7 +6,7 @@ target_link_libraries(gectl_arguments PUBLIC ged_core)
 add_library(gectl_cases STATIC gectl/selftest/cases.c gectl/selftest/graph.c) # For tests too.
 target_link_libraries(gectl_cases PUBLIC ged_core)
 add_executable(gectl ${sources} gectl/selftest/selftest.c gectl/selftest/table.c)
-target_link_libraries(gectl PRIVATE gectl_arguments gectl_cases ged_taskgen ged_runtime PkgConfig::GRPC)
+target_link_libraries(gectl PRIVATE gectl_arguments gectl_cases ged_session PkgConfig::GRPC)
 install(TARGETS gectl)
 
 option(GED_MPI "Let gectl run a rank in each process under mpirun, if Open MPI is installed" ON)

@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "core/file.h"
+#include "core/os/file.h"
 
 struct ged_lock {
   const char *path;

@@ -1,7 +1,7 @@
 /* What only one daemon may have at a time. A claim is a lock on a file, which the system frees
  * however the process ends. */
 #pragma once
-#include "core/address.h"
+#include "core/os/address.h"
 
 /* Zero-initialise it. */
 typedef struct {

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "core/file.h"
+#include "core/os/file.h"
 #include "daemon/settings.h"
 
 typedef struct {

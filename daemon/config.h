@@ -3,11 +3,11 @@
 #pragma once
 #include <sys/socket.h>
 
-#include "core/address.h"
-#include "core/flags.h"
-#include "core/tls.h"
-#include "session/limits.h"
-#include "session/shared/shared.h"
+#include "core/os/address.h"
+#include "core/os/flags.h"
+#include "core/os/tls.h"
+#include "session/cache/redis/shared_plans.h"
+#include "session/loop/limits.h"
 
 typedef struct {
   ged_arena_t arena;

@@ -4,9 +4,9 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
-#include "core/log.h"
-#include "core/prompt.h"
-#include "core/threads.h"
+#include "core/base/log.h"
+#include "core/os/thread_priority.h"
+#include "core/os/threads.h"
 #include "daemon/logger.h"
 #include "daemon/parts.h"
 
@@ -128,7 +128,7 @@ static ged_status_t run_loop(ged_daemon_t *daemon) {
   ged_status_t status =
       ged_pool_create(&daemon->loop, daemon->device, daemon->config->workers, &daemon->pool);
   if (!status) status = start_serving(daemon);
-  ged_wake_promptly();
+  ged_raise_thread_priority();
   uv_run(&daemon->loop, UV_RUN_DEFAULT);
   ged_daemon_stop_watchdog(daemon);
   ged_daemon_destroy_server(daemon);

@@ -1,7 +1,7 @@
 /* Threads for jobs that wait for the disk, so that those take no worker. They start in order.
  * libuv's thread pool would report through an async handle, which pool.c avoids. */
 #pragma once
-#include "session/executor.h"
+#include "session/loop/dispatcher.h"
 
 typedef struct ged_disk ged_disk_t;
 

@@ -1,8 +1,8 @@
 /* What time does to sessions: periodic checkpoints, and unloading or closing the idle ones. */
-#include "core/log.h"
+#include "core/base/log.h"
 #include "daemon/parts.h"
-#include "session/durable/autosave.h"
-#include "session/durable/unload.h"
+#include "session/state/durable/autosave.h"
+#include "session/state/durable/unload.h"
 
 enum { SWEEP_MS = 500 };
 

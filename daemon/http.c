@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/queue.h>
 
-#include "core/alloc.h"
+#include "core/base/alloc.h"
 
 enum { MAX_CONNECTIONS = 32, MAX_REQUEST_BYTES = 8192, CONNECTION_MS = 10000, BACKLOG = 128 };
 

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <uv.h>
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 typedef struct ged_http ged_http_t;
 

@@ -1,5 +1,5 @@
 /* The gRPC server, its addresses, and who may reach it. */
-#include "core/log.h"
+#include "core/base/log.h"
 #include "daemon/daemon.h"
 #include "daemon/net/sockets.h"
 #include "daemon/parts.h"

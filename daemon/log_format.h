@@ -3,7 +3,7 @@
 #pragma once
 #include <stdio.h>
 
-#include "core/log.h"
+#include "core/base/log.h"
 
 typedef enum {
   GED_LOG_TEXT,    /* A line: `ged: [level: ]message[ key=value]...` */

@@ -11,7 +11,7 @@
 #define SD_JOURNAL_SUPPRESS_LOCATION
 #include <systemd/sd-journal.h>
 
-#include "core/alloc.h"
+#include "core/base/alloc.h"
 #include "daemon/log_format.h"
 #include "rpc/grpc_compat.h"
 

@@ -1,4 +1,4 @@
-/* Takes core/log.h's events, and gRPC's messages, to standard error or the journal.
+/* Takes core/base/log.h's events, and gRPC's messages, to standard error or the journal.
  *
  * A regular file is written at once. Anything else has a reader who may stop reading, so a thread
  * writes to it from a bounded queue; what does not fit is dropped, counted and reported. */

@@ -6,8 +6,8 @@
 #include <time.h>
 #include <uv.h>
 
-#include "core/embed.h"
-#include "core/schema.h"
+#include "core/api/field_comments.h"
+#include "core/base/embed.h"
 #include "daemon/logger.h"
 
 GED_EMBED(ged_service_schema, GED_SERVICE_SCHEMA);

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <systemd/sd-daemon.h>
 
-#include "core/log.h"
+#include "core/base/log.h"
 #include "daemon/metrics.h"
 
 /* After the drain, how long systemd is asked to wait for a store that writes nothing. */

@@ -5,9 +5,9 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "core/alloc.h"
-#include "core/clock.h"
-#include "core/threads.h"
+#include "core/base/alloc.h"
+#include "core/base/clock.h"
+#include "core/os/threads.h"
 #include "daemon/disk.h"
 
 enum {
@@ -30,7 +30,7 @@ typedef STAILQ_HEAD(, ged_event) events_t;
 
 /* Neither lock is taken while the other is held. */
 struct ged_pool {
-  ged_executor_t executor;
+  ged_dispatcher_t dispatcher;
   ged_disk_t *disk;
   /* Not libuv's async handle, at which the loop spins and yields the CPU until a sender that it has
    * just displaced runs again. */
@@ -44,9 +44,9 @@ struct ged_pool {
   ged_device_t *device;
   ged_threads_t threads;
 
-  pthread_mutex_t lock;         /* For all below, and each worker's job. */
-  TAILQ_HEAD(, ged_lane) lanes; /* Those with waiting jobs, the longest waiting first. */
-  ged_lane_t own_lane;
+  pthread_mutex_t lock;                   /* For all below, and each worker's job. */
+  TAILQ_HEAD(, ged_job_queue) job_queues; /* Those with waiting jobs, the longest waiting first. */
+  ged_job_queue_t own_job_queue;
   LIST_HEAD(, worker) idle;    /* The latest first: its caches are warm. */
   LIST_HEAD(, worker) running; /* Those that have a run, and have not been replaced. */
   size_t runs, all_but_one;    /* The first is how many those are. */
@@ -63,8 +63,8 @@ static void mail(ged_pool_t *pool, ged_event_t *event, size_t jobs_finished) {
   if (is_first) eventfd_write(pool->bell_fd, 1);
 }
 
-static void post(ged_executor_t *executor, ged_event_t *event) {
-  mail((ged_pool_t *)executor, event, 0);
+static void post(ged_dispatcher_t *dispatcher, ged_event_t *event) {
+  mail((ged_pool_t *)dispatcher, event, 0);
 }
 
 static void deliver_mail(uv_poll_t *bell, int error, int ready) {
@@ -89,23 +89,24 @@ static void deliver_mail(uv_poll_t *bell, int error, int ready) {
 }
 
 /* The caller of this function and the next five holds the lock. */
-static ged_lane_t *lane_of(ged_pool_t *pool, const ged_job_t *job) {
-  return job->lane ? job->lane : &pool->own_lane;
+static ged_job_queue_t *job_queue_of(ged_pool_t *pool, const ged_job_t *job) {
+  return job->job_queue ? job->job_queue : &pool->own_job_queue;
 }
 
 static void enqueue(ged_pool_t *pool, ged_job_t *job) {
-  ged_lane_t *lane = lane_of(pool, job);
-  if (TAILQ_EMPTY(&lane->waiting)) {
-    TAILQ_INIT(&lane->waiting);
-    TAILQ_INSERT_TAIL(&pool->lanes, lane, link);
+  ged_job_queue_t *job_queue = job_queue_of(pool, job);
+  if (TAILQ_EMPTY(&job_queue->waiting)) {
+    TAILQ_INIT(&job_queue->waiting);
+    TAILQ_INSERT_TAIL(&pool->job_queues, job_queue, link);
   }
-  TAILQ_INSERT_TAIL(&lane->waiting, job, link);
+  TAILQ_INSERT_TAIL(&job_queue->waiting, job, link);
 }
 
-static ged_job_t *first_startable(const ged_pool_t *pool, const ged_lane_t *lane) {
-  bool takes_runs = pool->runs < pool->all_but_one && lane->working < pool->executor.workers;
-  for (ged_job_t *job = TAILQ_FIRST(&lane->waiting); job; job = TAILQ_NEXT(job, link))
-    if ((takes_runs || !job->is_run) && !(job->is_compile && lane->compiling == pool->all_but_one))
+static ged_job_t *first_startable(const ged_pool_t *pool, const ged_job_queue_t *job_queue) {
+  bool takes_runs = pool->runs < pool->all_but_one && job_queue->working < pool->dispatcher.workers;
+  for (ged_job_t *job = TAILQ_FIRST(&job_queue->waiting); job; job = TAILQ_NEXT(job, link))
+    if ((takes_runs || !job->is_run) &&
+        !(job->is_compile && job_queue->compiling == pool->all_but_one))
       return job;
   return NULL;
 }
@@ -113,30 +114,30 @@ static ged_job_t *first_startable(const ged_pool_t *pool, const ged_lane_t *lane
 static ged_job_t *choose_job(const ged_pool_t *pool) {
   ged_job_t *chosen = NULL;
   size_t fewest = SIZE_MAX;
-  for (ged_lane_t *lane = TAILQ_FIRST(&pool->lanes); lane && fewest;
-       lane = TAILQ_NEXT(lane, link)) {
-    ged_job_t *job = lane->working < fewest ? first_startable(pool, lane) : NULL;
+  for (ged_job_queue_t *job_queue = TAILQ_FIRST(&pool->job_queues); job_queue && fewest;
+       job_queue = TAILQ_NEXT(job_queue, link)) {
+    ged_job_t *job = job_queue->working < fewest ? first_startable(pool, job_queue) : NULL;
     if (!job) continue;
     chosen = job;
-    fewest = lane->working;
+    fewest = job_queue->working;
   }
   return chosen;
 }
 
-/* A lane's wait begins anew whenever it gets a worker or gives one back. */
-static void send_to_back(ged_pool_t *pool, ged_lane_t *lane) {
-  TAILQ_REMOVE(&pool->lanes, lane, link);
-  if (!TAILQ_EMPTY(&lane->waiting)) TAILQ_INSERT_TAIL(&pool->lanes, lane, link);
+/* A job queue's wait begins anew whenever it gets a worker or gives one back. */
+static void send_to_back(ged_pool_t *pool, ged_job_queue_t *job_queue) {
+  TAILQ_REMOVE(&pool->job_queues, job_queue, link);
+  if (!TAILQ_EMPTY(&job_queue->waiting)) TAILQ_INSERT_TAIL(&pool->job_queues, job_queue, link);
 }
 
 /* Hands waiting jobs to idle workers. */
 static void dispatch(ged_pool_t *pool) {
   for (ged_job_t *job; !LIST_EMPTY(&pool->idle) && (job = choose_job(pool));) {
-    ged_lane_t *lane = lane_of(pool, job);
-    TAILQ_REMOVE(&lane->waiting, job, link);
-    send_to_back(pool, lane);
-    lane->working++;
-    lane->compiling += job->is_compile;
+    ged_job_queue_t *job_queue = job_queue_of(pool, job);
+    TAILQ_REMOVE(&job_queue->waiting, job, link);
+    send_to_back(pool, job_queue);
+    job_queue->working++;
+    job_queue->compiling += job->is_compile;
     pool->runs += job->is_run;
     worker_t *worker = LIST_FIRST(&pool->idle);
     LIST_REMOVE(worker, link);
@@ -188,8 +189,8 @@ static void watch_queues(uv_timer_t *watch) {
   ged_pool_t *pool = watch->data;
   pthread_mutex_lock(&pool->lock);
   do dispatch(pool);
-  while (!TAILQ_EMPTY(&pool->lanes) && replace_a_long_run(pool));
-  bool goes_on = !TAILQ_EMPTY(&pool->lanes) || pool->replaced;
+  while (!TAILQ_EMPTY(&pool->job_queues) && replace_a_long_run(pool));
+  bool goes_on = !TAILQ_EMPTY(&pool->job_queues) || pool->replaced;
   pthread_mutex_unlock(&pool->lock);
   if (goes_on && !uv_is_active((uv_handle_t *)watch))
     uv_timer_start(watch, watch_queues, WATCH_MS, 0);
@@ -197,8 +198,8 @@ static void watch_queues(uv_timer_t *watch) {
 
 static void end_disk_work(void *pool, ged_job_t *job) { mail(pool, &job->done, 1); }
 
-static void submit(ged_executor_t *executor, ged_job_t *job) {
-  ged_pool_t *pool = (ged_pool_t *)executor;
+static void submit(ged_dispatcher_t *dispatcher, ged_job_t *job) {
+  ged_pool_t *pool = (ged_pool_t *)dispatcher;
   pthread_mutex_lock(&pool->mail_lock);
   pool->unfinished++;
   pthread_mutex_unlock(&pool->mail_lock);
@@ -212,25 +213,25 @@ static void submit(ged_executor_t *executor, ged_job_t *job) {
   watch_queues(&pool->watch);
 }
 
-/* The jobs of a lane that are running, or waiting before `job`. SIZE_MAX if that is not waiting
- * there; NULL is the end of the queue. The caller holds the lock. */
-static size_t count_ahead(const ged_lane_t *lane, const ged_job_t *job) {
-  size_t count = lane->working;
-  const ged_job_t *each = TAILQ_FIRST(&lane->waiting);
+/* The jobs of a job queue that are running, or waiting before `job`. SIZE_MAX if that is not
+ * waiting there; NULL is the end of the queue. The caller holds the lock. */
+static size_t count_ahead(const ged_job_queue_t *job_queue, const ged_job_t *job) {
+  size_t count = job_queue->working;
+  const ged_job_t *each = TAILQ_FIRST(&job_queue->waiting);
   for (; each && each != job; each = TAILQ_NEXT(each, link)) count++;
   return each == job ? count : SIZE_MAX;
 }
 
-static bool hasten(ged_executor_t *executor, ged_job_t *job, ged_lane_t *to) {
-  ged_pool_t *pool = (ged_pool_t *)executor;
+static bool hasten(ged_dispatcher_t *dispatcher, ged_job_t *job, ged_job_queue_t *to) {
+  ged_pool_t *pool = (ged_pool_t *)dispatcher;
   pthread_mutex_lock(&pool->lock);
-  ged_lane_t *from = lane_of(pool, job);
+  ged_job_queue_t *from = job_queue_of(pool, job);
   size_t ahead = count_ahead(from, job);
   bool moves = ahead != SIZE_MAX && count_ahead(to, NULL) < ahead;
   if (moves) {
     TAILQ_REMOVE(&from->waiting, job, link);
-    if (TAILQ_EMPTY(&from->waiting)) TAILQ_REMOVE(&pool->lanes, from, link);
-    job->lane = to;
+    if (TAILQ_EMPTY(&from->waiting)) TAILQ_REMOVE(&pool->job_queues, from, link);
+    job->job_queue = to;
     enqueue(pool, job);
     dispatch(pool);
   }
@@ -253,10 +254,10 @@ static void ring_alarm(uv_timer_t *timer) {
   alarm->ring(timer->data);
 }
 
-static ged_alarm_t *set_alarm(ged_executor_t *executor, uint64_t ms, void (*ring)(void *data),
+static ged_alarm_t *set_alarm(ged_dispatcher_t *dispatcher, uint64_t ms, void (*ring)(void *data),
                               void *data) {
   ged_alarm_t *alarm = GED_CALLOC(ged_alarm_t);
-  uv_timer_init(((ged_pool_t *)executor)->bell.loop, &alarm->timer);
+  uv_timer_init(((ged_pool_t *)dispatcher)->bell.loop, &alarm->timer);
   alarm->ring = ring;
   alarm->timer.data = data;
   uv_timer_start(&alarm->timer, ring_alarm, ms, 0);
@@ -278,15 +279,15 @@ static void put_down(worker_t *worker, bool has_more) {
   ged_pool_t *pool = worker->pool;
   pthread_mutex_lock(&pool->lock);
   ged_job_t *job = worker->job;
-  ged_lane_t *lane = lane_of(pool, job);
-  lane->working--;
-  lane->compiling -= job->is_compile;
+  ged_job_queue_t *job_queue = job_queue_of(pool, job);
+  job_queue->working--;
+  job_queue->compiling -= job->is_compile;
   if (job->is_run && !worker->replaced) {
     LIST_REMOVE(worker, link);
     pool->runs--;
   }
   pool->replaced -= worker->replaced;
-  if (!TAILQ_EMPTY(&lane->waiting)) send_to_back(pool, lane);
+  if (!TAILQ_EMPTY(&job_queue->waiting)) send_to_back(pool, job_queue);
   if (has_more) enqueue(pool, job);
   worker->job = NULL;
   if (!worker->replaced) LIST_INSERT_HEAD(&pool->idle, worker, link);
@@ -318,14 +319,14 @@ static ged_status_t hang_bell(ged_pool_t *pool, uv_loop_t *loop) {
 ged_status_t ged_pool_create(uv_loop_t *loop, ged_device_t *device, size_t workers,
                              ged_pool_t **out) {
   ged_pool_t *pool = GED_CALLOC(ged_pool_t);
-  pool->executor = (ged_executor_t){post, submit, hasten, set_alarm, clear_alarm, workers};
+  pool->dispatcher = (ged_dispatcher_t){post, submit, hasten, set_alarm, clear_alarm, workers};
   pool->bell_fd = -1;
   pool->device = device;
   pool->threads = (ged_threads_t)GED_THREADS_INIT;
   pthread_mutex_init(&pool->mail_lock, NULL);
   pthread_mutex_init(&pool->lock, NULL);
   STAILQ_INIT(&pool->mail);
-  TAILQ_INIT(&pool->lanes);
+  TAILQ_INIT(&pool->job_queues);
   pool->all_but_one = workers > 1 ? workers - 1 : 1;
   ged_status_t status = ged_disk_create(end_disk_work, pool, &pool->disk);
   pthread_mutex_lock(&pool->lock);
@@ -338,7 +339,7 @@ ged_status_t ged_pool_create(uv_loop_t *loop, ged_device_t *device, size_t worke
   return status;
 }
 
-ged_executor_t *ged_pool_executor(ged_pool_t *pool) { return &pool->executor; }
+ged_dispatcher_t *ged_pool_dispatcher(ged_pool_t *pool) { return &pool->dispatcher; }
 
 void ged_pool_close(ged_pool_t *pool) {
   pool->closing = true;

@@ -1,6 +1,6 @@
 /* SIGHUP. Whatever can fail, such as reading a file that a setting names, is done before anything
  * changes. */
-#include "core/log.h"
+#include "core/base/log.h"
 #include "daemon/logger.h"
 #include "daemon/parts.h"
 
@@ -13,7 +13,7 @@ static void apply(ged_daemon_t *daemon, const ged_config_t *config) {
   ged_cache_set_limit(&daemon->service.cache, config->cache_bytes);
   if (!daemon->store) return;
   ged_store_set_limit(daemon->store, config->store_bytes);
-  ged_dispose(daemon->service.executor, trim_store, daemon->store); /* On a worker. */
+  ged_dispose(daemon->service.dispatcher, trim_store, daemon->store); /* On a worker. */
 }
 
 void ged_daemon_reload(ged_daemon_t *daemon) {

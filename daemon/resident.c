@@ -9,9 +9,9 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "core/alloc.h"
-#include "core/sanitizer.h"
-#include "core/type.h"
+#include "core/base/alloc.h"
+#include "core/base/sanitizer.h"
+#include "core/ir/type.h"
 
 enum {
   PERIOD_NS = 100 * 1000 * 1000,

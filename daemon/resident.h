@@ -4,7 +4,7 @@
  * buffers, threads' stacks, the pages that malloc keeps. A thread compares the two figures, has
  * malloc give back its free pages when they differ, and charges the rest to the budget. */
 #pragma once
-#include "core/budget.h"
+#include "core/base/budget.h"
 
 typedef struct ged_resident_monitor ged_resident_monitor_t;
 

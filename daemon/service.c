@@ -1,7 +1,7 @@
 /* What the daemon serves: the device, the state folder and the sessions. */
 #include "daemon/parts.h"
-#include "session/durable/reclaim.h"
-#include "session/durable/restore.h"
+#include "session/state/durable/reclaim.h"
+#include "session/state/durable/restore.h"
 
 ged_status_t ged_daemon_open_resources(ged_daemon_t *daemon) {
   const ged_config_t *config = daemon->config;
@@ -19,14 +19,15 @@ ged_status_t ged_daemon_open_resources(ged_daemon_t *daemon) {
 ged_status_t ged_daemon_start_service(ged_daemon_t *daemon) {
   const ged_config_t *config = daemon->config;
   ged_service_t *service = &daemon->service;
-  ged_service_init(service, ged_pool_executor(daemon->pool), daemon->device, &daemon->budget,
+  ged_service_init(service, ged_pool_dispatcher(daemon->pool), daemon->device, &daemon->budget,
                    config->cache_bytes);
   ged_service_set_limits(service, &config->limits);
   service->stats.device = (char *)ged_device_description(daemon->device);
   service->stats.workers = config->workers;
   service->store = daemon->store;
   if (config->shared.endpoint.host)
-    GED_TRY(ged_shared_open(&config->shared, service->executor, service->budget, &service->shared));
+    GED_TRY(
+        ged_shared_open(&config->shared, service->dispatcher, service->budget, &service->shared));
   if (service->store)
     GED_TRY(ged_status_wrap(ged_service_restore(service), "cannot use the state folder %s",
                             config->state_dir));

@@ -5,9 +5,9 @@
 #include <sys/param.h>
 #include <uv.h>
 
-#include "core/machine.h"
-#include "core/onnx/onnx.h"
-#include "core/wire.h"
+#include "core/base/wire.h"
+#include "core/import/onnx/onnx.h"
+#include "core/os/machine.h"
 
 enum { MAX_THREADS = 1024, MIN_SECRET_BYTES = 32 };
 

@@ -1,8 +1,8 @@
 /* Graph to graph. Each pass keeps the graph valid and its outputs' values, and leaves nodes that it
  * made unused for ged_pass_dead_code. `scratch` is cleared by the caller afterwards. */
 #pragma once
-#include "core/builder.h"
-#include "core/target.h"
+#include "core/ir/builder.h"
+#include "core/target/target.h"
 
 typedef ged_status_t ged_pass_fn(ged_graph_t *graph, ged_arena_t *scratch);
 

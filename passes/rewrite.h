@@ -1,6 +1,6 @@
 /* What passes share: a sweep that applies local rules. */
 #pragma once
-#include "core/builder.h"
+#include "core/ir/builder.h"
 
 /* Returns a value that equals the node's one result, built with `b`, or NULL to leave it. */
 typedef ged_value_t *ged_rule_fn(ged_builder_t *b, ged_node_t *node);

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "core/clock.h"
+#include "core/base/clock.h"
 
 /* How far light calls may go past max_calls, so that a caller can still see and free what it has.
  */

@@ -1,11 +1,11 @@
 /* The methods on a session's blobs. */
 #include <openssl/evp.h>
 
-#include "core/alloc.h"
+#include "core/base/alloc.h"
 #include "rpc/change.h"
 #include "rpc/methods.h"
 #include "rpc/upload.h"
-#include "session/durable/save.h"
+#include "session/state/durable/save.h"
 
 typedef struct {
   const Ged__V1__FindMissingBlobsRequest *request;
@@ -58,9 +58,9 @@ const ged_method_t ged_method_find_missing_blobs = {
 
 typedef GED_VEC(const char *) digests_t;
 
-static ged_status_t save_removal(ged_rpc_t *rpc, ged_draft_t *draft) {
+static ged_status_t save_removal(ged_rpc_t *rpc, ged_store_txn_t *txn) {
   const digests_t *digests = rpc->state;
-  for (size_t i = 0; i < digests->size; i++) ged_save_blob_removal(draft, digests->data[i]);
+  for (size_t i = 0; i < digests->size; i++) ged_save_blob_removal(txn, digests->data[i]);
   return GED_OK;
 }
 
@@ -131,9 +131,9 @@ static ged_status_t absorb_chunk(ged_rpc_t *rpc) {
   return GED_OK;
 }
 
-static ged_status_t save_blob(ged_rpc_t *rpc, ged_draft_t *draft) {
+static ged_status_t save_blob(ged_rpc_t *rpc, ged_store_txn_t *txn) {
   const upload_t *upload = rpc->state;
-  return ged_status_wrap(ged_save_blob(draft, upload->blob), "blob %zu", upload->digests.size);
+  return ged_status_wrap(ged_save_blob(txn, upload->blob), "blob %zu", upload->digests.size);
 }
 
 static ged_status_t keep_blob(ged_rpc_t *rpc, ged_session_t *session) {
@@ -192,7 +192,7 @@ static ged_status_t end_upload(ged_rpc_t *rpc) {
 static void close_upload(ged_rpc_t *rpc) {
   upload_t *upload = rpc->state;
   EVP_MD_CTX_free(upload->hash);
-  ged_dispose_blob(rpc->service->executor, upload->blob);
+  ged_dispose_blob(rpc->service->dispatcher, upload->blob);
 }
 
 const ged_method_t ged_method_upload_blobs = {&ged__v1__upload_blobs_request__descriptor,

@@ -1,6 +1,6 @@
 /* The methods that build a graph, and the one that sends its plan. */
 #include "rpc/methods.h"
-#include "session/build.h"
+#include "session/state/build.h"
 
 typedef struct {
   ged_build_t build;
@@ -54,7 +54,7 @@ static void close_building(ged_rpc_t *rpc) {
   ged_held_graph_release(state->graph);
   ged_status_free(state->failure);
   for (size_t i = 0; i < state->dumps.size; i++)
-    ged_dispose_blob(rpc->service->executor, state->dumps.data[i]);
+    ged_dispose_blob(rpc->service->dispatcher, state->dumps.data[i]);
 }
 
 static Ged__V1__BuildGraphResponse *result(ged_rpc_t *rpc) {

@@ -2,8 +2,8 @@
 #include <grpc/byte_buffer.h>
 #include <grpc/byte_buffer_reader.h>
 
-#include "core/alloc.h"
-#include "core/wire.h"
+#include "core/base/alloc.h"
+#include "core/base/wire.h"
 #include "rpc/admission.h"
 #include "rpc/transport.h"
 
@@ -220,12 +220,13 @@ ged_status_t ged_rpc_offload(ged_rpc_t *rpc, size_t bytes, ged_handler_t *work,
   }
   call->work = work;
   call->then = then;
-  call->job = (ged_job_t){offloaded_work,
-                          {offload_ended, call},
-                          .is_compile = bytes == SIZE_MAX,
-                          .lane = rpc->quota ? &rpc->quota->lane : &rpc->account->lane};
+  call->job =
+      (ged_job_t){offloaded_work,
+                  {offload_ended, call},
+                  .is_compile = bytes == SIZE_MAX,
+                  .job_queue = rpc->quota ? &rpc->quota->job_queue : &rpc->account->job_queue};
   call->pending++;
-  rpc->service->executor->submit(rpc->service->executor, &call->job);
+  rpc->service->dispatcher->submit(rpc->service->dispatcher, &call->job);
   return GED_OK;
 }
 

@@ -3,7 +3,7 @@
  * A handler that returns an error ends the call with it. Sending on a call that has ended or has
  * been cancelled does nothing, so handlers need not check. */
 #pragma once
-#include "session/session.h"
+#include "session/state/session.h"
 
 typedef struct ged_rpc ged_rpc_t;
 typedef ged_status_t ged_handler_t(ged_rpc_t *rpc);
@@ -39,7 +39,7 @@ struct ged_rpc {
   ged_account_t *account;       /* The caller's. */
   ged_standing_t standing;      /* The caller's. */
   ged_connection_t *connection; /* That it came by, once it is admitted. */
-  ged_quota_t *quota; /* Of the session that it has found, or NULL: its memory and lane. */
+  ged_quota_t *quota; /* Of the session that it has found, or NULL: its memory and job queue. */
   bool is_queued;     /* Whether it counts against max_queue_depth there. */
   ged_graph_limits_t graph_limits; /* The service's when the call came, for workers to read. */
   struct ged_upload *upload;       /* NULL until ged_rpc_offload_upload. */

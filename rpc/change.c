@@ -1,7 +1,7 @@
 #include "rpc/change.h"
 
-#include "core/alloc.h"
-#include "session/durable/commit.h"
+#include "core/base/alloc.h"
+#include "session/state/durable/commit.h"
 
 typedef struct {
   ged_rpc_t *rpc;
@@ -15,9 +15,9 @@ static ged_status_t check(ged_rpc_t *rpc, ged_session_t *session, const ged_chan
   return change->check ? change->check(rpc, session) : GED_OK;
 }
 
-static ged_status_t save(void *context, ged_draft_t *draft) {
+static ged_status_t save(void *context, ged_store_txn_t *txn) {
   const changing_t *changing = context;
-  return changing->change->save(changing->rpc, draft);
+  return changing->change->save(changing->rpc, txn);
 }
 
 static ged_status_t check_open(const ged_session_t *session) {
@@ -34,7 +34,7 @@ static void finish(void *context, ged_status_t status) {
   else if (change->undo && !session->closed)
     change->undo(session);
   ged_rpc_fail(changing->rpc, status);
-  ged_gate_leave(&changing->turn);
+  ged_rw_lock_leave(&changing->turn);
   ged_session_release(session);
   ged_rpc_release(changing->rpc);
   free(changing);
@@ -49,7 +49,7 @@ static void refused(void *data) {
 static void begin(void *context) {
   changing_t *changing = context;
   ged_rpc_t *rpc = changing->rpc;
-  ged_executor_t *executor = rpc->service->executor;
+  ged_dispatcher_t *dispatcher = rpc->service->dispatcher;
   ged_commit_t *commit = &changing->commit;
   *commit = (ged_commit_t){rpc->service->store, changing->session->id, save, finish, changing};
   commit->status = ged_rpc_is_over(rpc) ? ged_error(GED_CANCELLED, "the call has ended")
@@ -57,13 +57,13 @@ static void begin(void *context) {
   if (!commit->status) commit->status = check(rpc, changing->session, changing->change);
   commit->job.done = (ged_event_t){refused, changing};
   if (commit->status)
-    executor->post(executor, &commit->job.done);
+    dispatcher->post(dispatcher, &commit->job.done);
   else
-    ged_commit_start(commit, executor);
+    ged_commit_start(commit, dispatcher);
 }
 
 static ged_status_t start(ged_rpc_t *rpc, ged_session_t *session, const ged_change_t *change,
-                          ged_gate_t *gate) {
+                          ged_rw_lock_t *rw_lock) {
   if (!rpc->service->store) {
     GED_TRY(check(rpc, session, change));
     return change->apply(rpc, session);
@@ -71,15 +71,15 @@ static ged_status_t start(ged_rpc_t *rpc, ged_session_t *session, const ged_chan
   changing_t *changing = GED_CALLOC(changing_t);
   *changing =
       (changing_t){ged_rpc_retain(rpc), ged_session_retain(session), change, {begin, changing}};
-  if (gate)
-    ged_gate_enter(gate, &changing->turn);
+  if (rw_lock)
+    ged_rw_lock_enter(rw_lock, &changing->turn);
   else
     begin(changing);
   return GED_OK;
 }
 
 ged_status_t ged_rpc_change(ged_rpc_t *rpc, ged_session_t *session, const ged_change_t *change) {
-  return start(rpc, session, change, &session->gate);
+  return start(rpc, session, change, &session->rw_lock);
 }
 
 ged_status_t ged_rpc_change_in_turn(ged_rpc_t *rpc, ged_session_t *session,

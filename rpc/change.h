@@ -10,7 +10,7 @@ typedef struct {
   /* On the loop, and may be NULL. No other change of the session comes between it and `apply`. */
   ged_session_handler_t *check;
   /* On another thread, as a worker does in ged_rpc_offload. */
-  ged_status_t (*save)(ged_rpc_t *rpc, ged_draft_t *draft);
+  ged_status_t (*save)(ged_rpc_t *rpc, ged_store_txn_t *txn);
   /* On the loop, even if the call has been cancelled since `save`. */
   ged_session_handler_t *apply;
   /* May be NULL. It is called in place of `apply`, unless the session has closed. */
@@ -21,6 +21,6 @@ typedef struct {
 GED_MUST_USE ged_status_t ged_rpc_change(ged_rpc_t *rpc, ged_session_t *session,
                                          const ged_change_t *change);
 
-/* For a change of variables, by a call that has its own turn at their gate. */
+/* For a change of variables, by a call that has its own turn at their lock. */
 GED_MUST_USE ged_status_t ged_rpc_change_in_turn(ged_rpc_t *rpc, ged_session_t *session,
                                                  const ged_change_t *change);

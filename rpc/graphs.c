@@ -1,7 +1,7 @@
 /* The methods that add, change, list and remove a session's graphs. */
 #include "rpc/change.h"
 #include "rpc/methods.h"
-#include "session/durable/save.h"
+#include "session/state/durable/save.h"
 
 static Ged__V1__GraphState state_of(const ged_held_graph_t *graph) {
   if (graph->model) return GED__V1__GRAPH_STATE__GRAPH_STATE_LOADED;
@@ -59,10 +59,10 @@ static ged_status_t check_addition(ged_rpc_t *rpc, ged_session_t *session) {
                                  &addition->is_held);
 }
 
-static ged_status_t save_addition(ged_rpc_t *rpc, ged_draft_t *draft) {
+static ged_status_t save_addition(ged_rpc_t *rpc, ged_store_txn_t *txn) {
   const addition_t *addition = rpc->state;
-  GED_TRY(ged_save_graph_files(draft, addition->source));
-  if (!addition->is_held) ged_save_graph(draft, addition->request, addition->source);
+  GED_TRY(ged_save_graph_files(txn, addition->source));
+  if (!addition->is_held) ged_save_graph(txn, addition->request, addition->source);
   return GED_OK;
 }
 
@@ -121,10 +121,10 @@ static ged_status_t add_graph(ged_rpc_t *rpc, void *message) {
 
 static void close_addition(ged_rpc_t *rpc) {
   addition_t *addition = rpc->state;
-  ged_executor_t *executor = rpc->service->executor;
-  ged_dispose_source(executor, addition->source);
+  ged_dispatcher_t *dispatcher = rpc->service->dispatcher;
+  ged_dispose_source(dispatcher, addition->source);
   for (size_t i = 0; i < addition->operands.size; i++)
-    ged_dispose_blob(executor, addition->operands.data[i].content.blob);
+    ged_dispose_blob(dispatcher, addition->operands.data[i].content.blob);
 }
 
 const ged_method_t ged_method_add_graph = {&ged__v1__add_graph_request__descriptor, add_graph,
@@ -158,10 +158,10 @@ static ged_status_t check_bindings(ged_rpc_t *rpc, ged_session_t *session) {
   return GED_OK;
 }
 
-static ged_status_t save_bindings(ged_rpc_t *rpc, ged_draft_t *draft) {
+static ged_status_t save_bindings(ged_rpc_t *rpc, ged_store_txn_t *txn) {
   const binding_t *binding = rpc->state;
   for (size_t i = 0; i < binding->request->n_weights; i++)
-    ged_save_binding(draft, binding->request->graph_id, binding->request->weights[i]->name,
+    ged_save_binding(txn, binding->request->graph_id, binding->request->weights[i]->name,
                      &binding->values[i].file);
   return GED_OK;
 }
@@ -210,8 +210,8 @@ static ged_status_t check_removal(ged_rpc_t *rpc, ged_session_t *session) {
   return ged_session_find_graph(session, removal->graph_id, &removal->graph);
 }
 
-static ged_status_t save_removal(ged_rpc_t *rpc, ged_draft_t *draft) {
-  ged_save_graph_removal(draft, ((removal_t *)rpc->state)->graph_id);
+static ged_status_t save_removal(ged_rpc_t *rpc, ged_store_txn_t *txn) {
+  ged_save_graph_removal(txn, ((removal_t *)rpc->state)->graph_id);
   return GED_OK;
 }
 

@@ -1,8 +1,8 @@
 /* JoinGroup. The call is the membership, so the death of a member's process is noticed at once. */
 #include "rpc/change.h"
 #include "rpc/methods.h"
-#include "session/durable/save.h"
-#include "session/group.h"
+#include "session/state/durable/save.h"
+#include "session/state/group.h"
 
 typedef struct {
   const Ged__V1__JoinGroupRequest *request;
@@ -22,8 +22,8 @@ static ged_status_t take_rank(ged_rpc_t *rpc, ged_session_t *session) {
   return GED_OK;
 }
 
-static ged_status_t save_rank(ged_rpc_t *rpc, ged_draft_t *draft) {
-  ged_save_membership(draft, ((joining_t *)rpc->state)->request);
+static ged_status_t save_rank(ged_rpc_t *rpc, ged_store_txn_t *txn) {
+  ged_save_membership(txn, ((joining_t *)rpc->state)->request);
   return GED_OK;
 }
 

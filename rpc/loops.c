@@ -1,14 +1,14 @@
 /* RunLoop. Requests are taken one at a time, and results are sent while they come in. */
 #include "rpc/methods.h"
 #include "rpc/upload.h"
-#include "session/build.h"
-#include "session/run.h"
+#include "session/run/run.h"
+#include "session/state/build.h"
 
 typedef struct {
   ged_held_graph_t *graph;
   ged_build_t build;
   ged_steps_t *steps; /* These two are the run's, once there is one. */
-  ged_conveyor_t *conveyor;
+  ged_loop_io_t *loop_io;
   ged_run_t *run;
 
   const Ged__V1__RunLoopRequest *request; /* Until the next read. */
@@ -47,7 +47,7 @@ static ged_status_t start_run(ged_rpc_t *rpc) {
   looping_t *state = rpc->state;
   if (state->run) return GED_OK;
   GED_TRY(ged_steps_check_inputs(state->steps));
-  ged_run_start(state->graph, state->steps, state->conveyor,
+  ged_run_start(state->graph, state->steps, state->loop_io,
                 &(ged_run_owner_t){run_ended, run_stepped, rpc, state->claim}, &state->run);
   return GED_OK;
 }
@@ -55,7 +55,7 @@ static ged_status_t start_run(ged_rpc_t *rpc) {
 static void stop(looping_t *state, Ged__V1__LoopEndReason reason) {
   if (!state->reason) state->reason = reason;
   state->paced = false;
-  ged_conveyor_stop(state->conveyor);
+  ged_loop_io_stop(state->loop_io);
 }
 
 /* A bad request ends the call, but not before the client has learnt which steps have run. */
@@ -83,8 +83,8 @@ static ged_status_t send_last(ged_rpc_t *rpc) {
   }
   Ged__V1__LoopEnd end = GED__V1__LOOP_END__INIT;
   end.variables_version = ged_run_version(state->run);
-  end.steps = ged_conveyor_steps(state->conveyor);
-  end.reason = ged_conveyor_stopped(state->conveyor)
+  end.steps = ged_loop_io_steps(state->loop_io);
+  end.reason = ged_loop_io_stopped(state->loop_io)
                    ? GED__V1__LOOP_END_REASON__LOOP_END_REASON_STOPPED
                    : GED__V1__LOOP_END_REASON__LOOP_END_REASON_DATA;
   if (state->reason) end.reason = state->reason;
@@ -101,16 +101,16 @@ static ged_status_t send_next(ged_rpc_t *rpc) {
   if (!ged_rpc_all_sent(rpc)) return GED_OK;
   if (state->paced && !state->wanted && !state->blocked && !state->ended) return GED_OK;
   Ged__V1__StepResults results;
-  if (!ged_conveyor_peek(state->conveyor, &results)) {
+  if (!ged_loop_io_peek(state->loop_io, &results)) {
     if (state->ended) return send_last(rpc);
     ged_run_watch(state->run);
-    if (!ged_conveyor_peek(state->conveyor, &results)) return GED_OK;
+    if (!ged_loop_io_peek(state->loop_io, &results)) return GED_OK;
   }
   Ged__V1__RunLoopResponse response = GED__V1__RUN_LOOP_RESPONSE__INIT;
   response.event_case = GED__V1__RUN_LOOP_RESPONSE__EVENT_RESULTS;
   response.results = &results;
   ged_rpc_send(rpc, &response.base);
-  ged_conveyor_consume(state->conveyor, &results);
+  ged_loop_io_consume(state->loop_io, &results);
   if (results.steps) state->wanted = false;
   return GED_OK;
 }
@@ -119,7 +119,7 @@ static ged_status_t copy_batches(ged_rpc_t *rpc) {
   looping_t *state = rpc->state;
   for (; state->chunks_taken < state->request->n_batches; state->chunks_taken++) {
     Ged__V1__QueueChunk *chunk = state->request->batches[state->chunks_taken];
-    state->refusal = ged_conveyor_feed(state->conveyor, chunk);
+    state->refusal = ged_loop_io_feed(state->loop_io, chunk);
     if (state->refusal || chunk->data.len) break;
   }
   return GED_OK;
@@ -130,7 +130,7 @@ static ged_status_t take_flags(ged_rpc_t *rpc) {
   const Ged__V1__RunLoopRequest *request = state->request;
   if (request->stop) stop(state, GED__V1__LOOP_END_REASON__LOOP_END_REASON_STOPPED);
   state->wanted |= request->more;
-  if (request->end_of_data) GED_TRY(ged_conveyor_end_data(state->conveyor));
+  if (request->end_of_data) GED_TRY(ged_loop_io_end_data(state->loop_io));
   /* Whole inputs start the run. Until then, only inputs may come. */
   ged_status_t status = start_run(rpc);
   if (request->n_batches || request->end_of_data || request->stop) GED_TRY(status);
@@ -171,9 +171,9 @@ static ged_status_t advance(ged_rpc_t *rpc) {
   if (!state->blocked || state->ended) return GED_OK;
   ged_run_watch(state->run);
   bool has_room = false;
-  ged_status_t status = ged_conveyor_has_room(
-      state->conveyor, state->request->batches[state->chunks_taken], &has_room);
-  if (state->iterations && ged_conveyor_steps(state->conveyor) == state->iterations) {
+  ged_status_t status =
+      ged_loop_io_has_room(state->loop_io, state->request->batches[state->chunks_taken], &has_room);
+  if (state->iterations && ged_loop_io_steps(state->loop_io) == state->iterations) {
     ged_status_free(status); /* No step is left to wait for a batch. */
     return GED_OK;
   }
@@ -198,7 +198,7 @@ static ged_status_t create_loop(ged_rpc_t *rpc) {
   looping_t *state = rpc->state;
   const Ged__V1__LoopStart *start = state->request->start;
   GED_TRY(ged_steps_create_loop(state->graph->plan, start, rpc->quota->budget, &state->steps));
-  return ged_conveyor_create(state->graph->plan, start, rpc->quota->budget, &state->conveyor);
+  return ged_loop_io_create(state->graph->plan, start, rpc->quota->budget, &state->loop_io);
 }
 
 static ged_status_t open_loop(ged_rpc_t *rpc) {
@@ -214,7 +214,7 @@ static ged_status_t open_loop(ged_rpc_t *rpc) {
   opened.miss = state->build.miss;
   opened.n_outputs = plan->n_outputs;
   opened.outputs = plan->outputs;
-  opened.queue_capacity = (uint32_t)ged_conveyor_capacity(state->conveyor);
+  opened.queue_capacity = (uint32_t)ged_loop_io_capacity(state->loop_io);
   Ged__V1__RunLoopResponse response = GED__V1__RUN_LOOP_RESPONSE__INIT;
   response.event_case = GED__V1__RUN_LOOP_RESPONSE__EVENT_OPENED;
   response.opened = &opened;
@@ -251,7 +251,7 @@ static ged_status_t end_requests(ged_rpc_t *rpc) {
   if (!state->opened) return ged_invalid("the stream has no start");
   state->paced = false;
   GED_TRY(start_run(rpc));
-  ged_status_t status = ged_conveyor_end_data(state->conveyor);
+  ged_status_t status = ged_loop_io_end_data(state->loop_io);
   return status ? refuse(rpc, status) : advance(rpc);
 }
 
@@ -269,7 +269,7 @@ static void close_looping(ged_rpc_t *rpc) {
   if (state->run)
     ged_run_close(state->run);
   else
-    ged_dispose_steps(rpc->service->executor, state->steps, state->conveyor);
+    ged_dispose_steps(rpc->service->dispatcher, state->steps, state->loop_io);
   ged_held_graph_release(state->graph);
   ged_status_free(state->refusal);
   ged_status_free(state->failure);

@@ -1,6 +1,6 @@
 /* Server reflection, from the descriptor set that the build embeds. */
-#include "core/embed.h"
-#include "core/wire.h"
+#include "core/base/embed.h"
+#include "core/base/wire.h"
 #include "google/protobuf/descriptor.pb-c.h"
 #include "grpc/reflection/v1/reflection.pb-c.h"
 #include "rpc/methods.h"

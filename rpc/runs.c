@@ -1,8 +1,8 @@
 /* The methods that run a graph. A call builds it, takes the inputs, runs, and sends the outputs. */
 #include "rpc/methods.h"
 #include "rpc/upload.h"
-#include "session/build.h"
-#include "session/run.h"
+#include "session/run/run.h"
+#include "session/state/build.h"
 
 typedef struct {
   bool streams;
@@ -129,7 +129,7 @@ static void close_running(ged_rpc_t *rpc) {
   if (state->run)
     ged_run_close(state->run);
   else
-    ged_dispose_steps(rpc->service->executor, state->steps, NULL);
+    ged_dispose_steps(rpc->service->dispatcher, state->steps, NULL);
   ged_held_graph_release(state->graph);
 }
 

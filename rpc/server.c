@@ -5,8 +5,8 @@
 #include <limits.h>
 #include <pthread.h>
 
-#include "core/alloc.h"
-#include "core/prompt.h"
+#include "core/base/alloc.h"
+#include "core/os/thread_priority.h"
 #include "rpc/grpc_compat.h"
 #include "rpc/methods.h"
 #include "rpc/transport.h"
@@ -51,15 +51,15 @@ struct ged_server {
 /* The completion queue has no descriptor that a loop could watch. */
 static void *poll_queue(void *data) {
   ged_server_t *server = data;
-  ged_executor_t *executor = server->service->executor;
-  ged_wake_promptly();
+  ged_dispatcher_t *dispatcher = server->service->dispatcher;
+  ged_raise_thread_priority();
   for (;;) {
     grpc_event event =
         grpc_completion_queue_next(server->queue, gpr_inf_future(GPR_CLOCK_REALTIME), NULL);
     if (event.type == GRPC_QUEUE_SHUTDOWN) return NULL;
     ged_tag_t *tag = event.tag;
     tag->succeeded = event.success;
-    executor->post(executor, &tag->event);
+    dispatcher->post(dispatcher, &tag->event);
   }
 }
 
@@ -99,7 +99,7 @@ static ged_status_t admit(const ged_transport_t *transport, ged_rpc_t *rpc) {
 }
 
 static void post_once(ged_server_t *server, ged_event_t **event) {
-  if (*event) server->service->executor->post(server->service->executor, *event);
+  if (*event) server->service->dispatcher->post(server->service->dispatcher, *event);
   *event = NULL;
 }
 

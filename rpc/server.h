@@ -1,4 +1,4 @@
-/* The gRPC server. One thread of its own polls gRPC; all else happens on the executor's loop. */
+/* The gRPC server. One thread of its own polls gRPC; all else happens on the dispatcher's loop. */
 #pragma once
 #include "rpc/call.h"
 #include "rpc/tally.h"

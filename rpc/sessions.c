@@ -1,12 +1,12 @@
 /* The methods on sessions, and the daemon's statistics. */
-#include "core/log.h"
+#include "core/base/log.h"
 #include "rpc/change.h"
 #include "rpc/methods.h"
-#include "session/durable/autosave.h"
-#include "session/durable/save.h"
-#include "session/durable/unload.h"
-#include "session/group.h"
-#include "session/versions.h"
+#include "session/state/durable/autosave.h"
+#include "session/state/durable/save.h"
+#include "session/state/durable/unload.h"
+#include "session/state/group.h"
+#include "session/state/versions.h"
 
 static Ged__V1__Session *describe(ged_session_t *session, ged_arena_t *arena) {
   Ged__V1__Session *info = ged_message_new(arena, &ged__v1__session__descriptor);
@@ -44,8 +44,8 @@ typedef struct {
   ged_session_t *session;
 } creation_t;
 
-static ged_status_t save_creation(ged_rpc_t *rpc, ged_draft_t *draft) {
-  ged_save_session(draft, ((creation_t *)rpc->state)->session);
+static ged_status_t save_creation(ged_rpc_t *rpc, ged_store_txn_t *txn) {
+  ged_save_session(txn, ((creation_t *)rpc->state)->session);
   return GED_OK;
 }
 
@@ -83,9 +83,9 @@ static ged_status_t list_sessions(ged_rpc_t *rpc, void *message) {
 const ged_method_t ged_method_list_sessions = {&ged__v1__list_sessions_request__descriptor,
                                                list_sessions, .is_light = true};
 
-static ged_status_t save_closing(ged_rpc_t *rpc, ged_draft_t *draft) {
+static ged_status_t save_closing(ged_rpc_t *rpc, ged_store_txn_t *txn) {
   (void)rpc;
-  ged_draft_remove_all(draft);
+  ged_txn_remove_all(txn);
   return GED_OK;
 }
 
@@ -130,7 +130,7 @@ static void retry_unload(void *rpc) {
 }
 
 static ged_status_t try_unload(ged_rpc_t *rpc) {
-  ged_executor_t *executor = rpc->service->executor;
+  ged_dispatcher_t *dispatcher = rpc->service->dispatcher;
   unloading_t *state = rpc->state;
   ged_session_t *session;
   GED_TRY(ged_rpc_find_visible(rpc, state->session_id, &session));
@@ -141,7 +141,7 @@ static ged_status_t try_unload(ged_rpc_t *rpc) {
   if (!waits && ged_autosave_can_start(session))
     ged_session_unload(session, "request", unloaded, ged_rpc_retain(rpc));
   else
-    executor->set_alarm(executor, UNLOAD_RETRY_MS, retry_unload, ged_rpc_retain(rpc));
+    dispatcher->set_alarm(dispatcher, UNLOAD_RETRY_MS, retry_unload, ged_rpc_retain(rpc));
   return GED_OK;
 }
 

@@ -1,7 +1,7 @@
 #include "rpc/tally.h"
 
-#include "core/clock.h"
-#include "core/log.h"
+#include "core/base/clock.h"
+#include "core/base/log.h"
 #include "rpc/methods.h"
 
 enum { LOGGED_PER_SECOND = 20, MAX_REASON_BYTES = 1024 };

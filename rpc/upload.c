@@ -1,6 +1,6 @@
 #include "rpc/upload.h"
 
-#include "core/clock.h"
+#include "core/base/clock.h"
 
 /* A refused upload's memory is freed by a worker, and its whole blobs only once its client has
  * removed them. */
@@ -43,7 +43,7 @@ bool ged_rpc_upload_waits(ged_rpc_t *rpc, ged_handler_t *again) {
     return false;
   }
   upload->again = again;
-  service->executor->set_alarm(service->executor, RETRY_MS, end_wait, ged_rpc_retain(rpc));
+  service->dispatcher->set_alarm(service->dispatcher, RETRY_MS, end_wait, ged_rpc_retain(rpc));
   return true;
 }
 

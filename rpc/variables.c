@@ -2,13 +2,13 @@
  * fills new memory and then swaps it in, and a read sends a copy. */
 #include <inttypes.h>
 
-#include "core/map.h"
+#include "core/base/map.h"
 #include "rpc/change.h"
 #include "rpc/methods.h"
 #include "rpc/upload.h"
-#include "session/durable/checkpoint.h"
-#include "session/durable/save.h"
-#include "session/versions.h"
+#include "session/state/durable/checkpoint.h"
+#include "session/state/durable/save.h"
+#include "session/state/versions.h"
 
 typedef struct {
   ged_session_t *session;
@@ -48,26 +48,26 @@ static void turn_came(void *context) {
   ged_status_t status = ged_variables_check_open(state->table);
   if (!status) status = ged_version_check(state->table, state->claim);
   if (!status && !ged_rpc_is_over(rpc)) status = state->in_turn(rpc);
-  if (status) ged_gate_leave(&state->turn);
+  if (status) ged_rw_lock_leave(&state->turn);
   ged_rpc_fail(rpc, status);
 }
 
-/* `in_turn` leaves the gate, unless it fails. */
+/* `in_turn` leaves the lock, unless it fails. */
 static ged_status_t await_turn(ged_rpc_t *rpc, bool shared, ged_handler_t *in_turn) {
   access_t *state = rpc->state;
   state->in_turn = in_turn;
   state->turn = (ged_turn_t){turn_came, rpc, shared};
-  ged_gate_enter(&state->table->gate, &state->turn);
+  ged_rw_lock_enter(&state->table->rw_lock, &state->turn);
   return GED_OK;
 }
 
 static void close_access(ged_rpc_t *rpc) {
   access_t *state = rpc->state;
   if (!state->table) return;
-  ged_gate_leave(&state->turn);
+  ged_rw_lock_leave(&state->turn);
   ged_dispose_variables(state->table, state->owned.data, state->owned.size);
   for (size_t i = 0; i < state->copies.size; i++)
-    ged_dispose_blob(rpc->service->executor, state->copies.data[i]);
+    ged_dispose_blob(rpc->service->dispatcher, state->copies.data[i]);
   ged_session_release(state->session);
 }
 
@@ -128,11 +128,11 @@ static ged_status_t wrong_size(const ged_variable_t *variable, size_t given) {
                      given, GED_TYPE_TEXT(&variable->type), size_of(variable));
 }
 
-static ged_status_t save_write(ged_rpc_t *rpc, ged_draft_t *draft) {
+static ged_status_t save_write(ged_rpc_t *rpc, ged_store_txn_t *txn) {
   const access_t *state = rpc->state;
   for (size_t i = 0; i < state->owned.size; i++)
-    GED_TRY(ged_save_variable(draft, state->owned.data[i], &state->owned.data[i]->file));
-  ged_save_version(draft, state->table->version + 1);
+    GED_TRY(ged_save_variable(txn, state->owned.data[i], &state->owned.data[i]->file));
+  ged_save_version(txn, state->table->version + 1);
   return GED_OK;
 }
 
@@ -142,7 +142,7 @@ static ged_status_t apply_write(ged_rpc_t *rpc, ged_session_t *session) {
     state->owned.data[i] = ged_variables_put(session->variables, state->owned.data[i]);
   Ged__V1__WriteVariablesResponse response = GED__V1__WRITE_VARIABLES_RESPONSE__INIT;
   response.variables_version = ++session->variables->version;
-  ged_gate_leave(&state->turn);
+  ged_rw_lock_leave(&state->turn);
   return ged_rpc_reply(rpc, &response.base);
 }
 
@@ -245,7 +245,7 @@ static ged_status_t copy_values(ged_rpc_t *rpc) {
 
 static ged_status_t values_copied(ged_rpc_t *rpc) {
   access_t *state = rpc->state;
-  ged_gate_leave(&state->turn);
+  ged_rw_lock_leave(&state->turn);
   if (!state->streams) return ged_rpc_reply(rpc, &state->response.base);
   state->values =
       ged_take_values(state->response.variables, state->response.n_variables, &rpc->arena);
@@ -327,11 +327,11 @@ static ged_status_t list_variables(ged_rpc_t *rpc, void *message) {
 const ged_method_t ged_method_list_variables = {&ged__v1__list_variables_request__descriptor,
                                                 list_variables, .is_light = true};
 
-static ged_status_t save_removal(ged_rpc_t *rpc, ged_draft_t *draft) {
+static ged_status_t save_removal(ged_rpc_t *rpc, ged_store_txn_t *txn) {
   const access_t *state = rpc->state;
   const Ged__V1__RemoveVariablesRequest *request = state->request;
-  for (size_t i = 0; i < request->n_names; i++) ged_save_variable_removal(draft, request->names[i]);
-  ged_save_version(draft, state->table->version + 1);
+  for (size_t i = 0; i < request->n_names; i++) ged_save_variable_removal(txn, request->names[i]);
+  ged_save_version(txn, state->table->version + 1);
   return GED_OK;
 }
 
@@ -342,7 +342,7 @@ static ged_status_t apply_removal(ged_rpc_t *rpc, ged_session_t *session) {
     GED_PUSH(&rpc->arena, &state->owned, ged_variables_take(session->variables, request->names[i]));
   Ged__V1__RemoveVariablesResponse response = GED__V1__REMOVE_VARIABLES_RESPONSE__INIT;
   response.variables_version = ++session->variables->version;
-  ged_gate_leave(&state->turn);
+  ged_rw_lock_leave(&state->turn);
   return ged_rpc_reply(rpc, &response.base);
 }
 
@@ -361,10 +361,10 @@ const ged_method_t ged_method_remove_variables = {&ged__v1__remove_variables_req
                                                   remove_variables, sizeof(access_t),
                                                   .on_close = close_access, .is_light = true};
 
-static ged_status_t save_checkpoint(ged_rpc_t *rpc, ged_draft_t *draft) {
+static ged_status_t save_checkpoint(ged_rpc_t *rpc, ged_store_txn_t *txn) {
   access_t *state = rpc->state;
   const Ged__V1__CheckpointVariablesRequest *request = state->request;
-  return ged_checkpoint_fill(state->table, request->accept_rollback, draft, &state->checkpoint);
+  return ged_checkpoint_fill(state->table, request->accept_rollback, txn, &state->checkpoint);
 }
 
 static ged_status_t apply_checkpoint(ged_rpc_t *rpc, ged_session_t *session) {
@@ -372,7 +372,7 @@ static ged_status_t apply_checkpoint(ged_rpc_t *rpc, ged_session_t *session) {
   const Ged__V1__CheckpointVariablesRequest *request = state->request;
   ged_checkpoint_settle(session->variables, request->accept_rollback);
   state->checkpoint.variables_version = session->variables->version;
-  ged_gate_leave(&state->turn);
+  ged_rw_lock_leave(&state->turn);
   return ged_rpc_reply(rpc, &state->checkpoint.base);
 }
 

@@ -1,12 +1,12 @@
 /* Runs plans. A process opens one device; each thread that works on it owns a context. */
 #pragma once
-#include "core/blob.h"
-#include "core/cancel.h"
-#include "core/kernel.h"
-#include "core/loop.h"
-#include "core/plan.h"
-#include "core/target.h"
-#include "runtime/link.h"
+#include "core/base/blob.h"
+#include "core/base/cancel.h"
+#include "core/ir/kernel.h"
+#include "core/ir/loop.h"
+#include "core/plan/plan.h"
+#include "core/target/target.h"
+#include "runtime/collective/link.h"
 
 typedef struct ged_device ged_device_t;   /* Thread-safe. */
 typedef struct ged_context ged_context_t; /* Streams and events, for one thread at a time. */
@@ -128,7 +128,7 @@ typedef struct {
   uint64_t iterations; /* At least 1. */
   bool timed;          /* Whether after_step gets spans. */
 
-  /* A step that assigns heeds this up to its commit point (runtime/transaction.h). */
+  /* A step that assigns heeds this up to its commit point (runtime/exec/transaction.h). */
   const ged_cancel_t *cancel;
 
   /* Points `feeds` at the row-major tensors of one batch from each queue, numbered through all

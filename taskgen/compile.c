@@ -4,15 +4,16 @@
 
 #include <stdlib.h>
 
-#include "core/clock.h"
-#include "core/message.h"
-#include "core/pages.h"
-#include "core/text.h"
-#include "core/wire.h"
+#include "core/base/clock.h"
+#include "core/base/pages.h"
+#include "core/base/proto.h"
+#include "core/base/wire.h"
+#include "core/import/onnx/onnx.h"
+#include "core/ir/text/text.h"
 #include "passes/passes.h"
 #include "taskgen/gears.h"
 #include "taskgen/link/ranks.h"
-#include "taskgen/swap/swap.h"
+#include "taskgen/memory/swap/swap.h"
 #include "taskgen/units.h"
 
 static const struct {

@@ -1,10 +1,10 @@
 /* The compiler, from a graph's bytes to a verified plan. Compiles share nothing, so any number may
  * run at once. */
 #pragma once
-#include "core/digest.h"
-#include "core/graph.h"
-#include "core/options.h"
-#include "core/plan.h"
+#include "core/base/digest.h"
+#include "core/ir/graph.h"
+#include "core/plan/plan.h"
+#include "core/target/options.h"
 
 /* One finished pass. Its strings last only for the callback. */
 typedef struct {

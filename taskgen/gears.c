@@ -2,9 +2,9 @@
 
 #include <assert.h>
 
-#include "core/gears.h"
-#include "core/onnx/onnx.h"
-#include "core/subgraph.h"
+#include "core/import/onnx/onnx.h"
+#include "core/ir/gears.h"
+#include "core/ir/subgraph.h"
 #include "passes/passes.h"
 
 /* The making of a new graph for each gear. */

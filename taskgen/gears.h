@@ -1,5 +1,5 @@
-/* From a model or a graph with gears to a whole graph for each gear; see core/gears.h. Both steps
- * take the gears side by side, and an error is that of the first gear that fails. */
+/* From a model or a graph with gears to a whole graph for each gear; see core/ir/gears.h. Both
+ * steps take the gears side by side, and an error is that of the first gear that fails. */
 #pragma once
 #include "taskgen/compile.h"
 

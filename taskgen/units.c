@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "core/alloc.h"
-#include "core/gears.h"
-#include "core/text.h"
+#include "core/base/alloc.h"
+#include "core/ir/gears.h"
+#include "core/ir/text/text.h"
 #include "taskgen/gears.h"
 
 static int64_t first_rank(const ged_units_t *units, size_t module) {

@@ -1,13 +1,13 @@
 /* The parts of all gears and all classes of ranks, as they go through the pipeline side by side. */
 #pragma once
-#include "passes/deploy/deploy.h"
+#include "passes/distribute/deploy.h"
 #include "taskgen/compile.h"
 #include "taskgen/link/link.h"
-#include "taskgen/schedule.h"
+#include "taskgen/schedule/schedule.h"
 
 /* One part that has a graph. */
 typedef struct ged_unit {
-  ged_build_t build;
+  ged_plan_builder_t build;
   ged_options_t options;
   const ged_part_t *part;
   size_t module;

@@ -6,10 +6,10 @@
 #include <string.h>
 
 #include "clients/gectl/retry.h"
-#include "core/address.h"
-#include "core/embed.h"
-#include "core/schema.h"
-#include "runtime/steps.h"
+#include "core/api/field_comments.h"
+#include "core/base/embed.h"
+#include "core/os/address.h"
+#include "session/run/steps.h"
 
 GED_EMBED(ged_options_schema, GED_OPTIONS_SCHEMA);
 

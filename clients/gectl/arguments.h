@@ -2,8 +2,8 @@
 #pragma once
 #include "clients/gectl/inputs.h"
 #include "clients/gectl/tls.h"
-#include "core/file.h"
-#include "core/flags.h"
+#include "core/os/file.h"
+#include "core/os/flags.h"
 #include "ged/v1/options.pb-c.h"
 
 typedef enum {

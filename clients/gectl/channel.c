@@ -7,8 +7,8 @@
 #include <grpc/support/time.h>
 #include <signal.h>
 
-#include "core/alloc.h"
-#include "core/wire.h"
+#include "core/base/alloc.h"
+#include "core/base/wire.h"
 #include "rpc/grpc_compat.h"
 
 enum { SIGNAL_POLL_MS = 50, TIDY_MS = 5000 };

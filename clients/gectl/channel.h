@@ -5,7 +5,7 @@
  * signal. */
 #pragma once
 #include "clients/gectl/tls.h"
-#include "core/message.h"
+#include "core/api/message.h"
 
 typedef struct ged_channel ged_channel_t;
 

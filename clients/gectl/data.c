@@ -1,4 +1,5 @@
 #include "clients/gectl/data.h"
+#include "core/import/onnx/onnx.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -7,9 +8,9 @@
 
 #include "clients/gectl/npy.h"
 #include "clients/gectl/output.h"
-#include "core/alloc.h"
-#include "core/loop.h"
-#include "core/options.h"
+#include "core/base/alloc.h"
+#include "core/ir/loop.h"
+#include "core/target/options.h"
 
 static const char *input_path(ged_invocation_t *invocation, size_t index, const char *extension) {
   const char *path =

@@ -3,8 +3,8 @@
 #pragma once
 #include <sys/stat.h>
 
-#include "core/arena.h"
-#include "core/file.h"
+#include "core/base/arena.h"
+#include "core/os/file.h"
 
 typedef struct {
   const char *path;

@@ -4,9 +4,9 @@
 #include <unistd.h>
 
 #include "clients/gectl/mpi/world.h"
-#include "core/machine.h"
-#include "core/map.h"
-#include "core/message.h"
+#include "core/api/message.h"
+#include "core/base/map.h"
+#include "core/os/machine.h"
 
 /* 0 unless mpirun has set it. */
 static long launcher_count(const char *variable) {

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "clients/gectl/data.h"
-#include "core/options.h"
-#include "core/plan_group.h"
+#include "core/plan/group.h"
+#include "core/target/options.h"
 
 ged_status_t ged_local_open_plan(const char *path, ged_plan_t **out) {
   ged_file_t file;

@@ -1,7 +1,7 @@
 /* Plan files, and running one in this process. */
 #pragma once
 #include "clients/gectl/model.h"
-#include "runtime/steps.h"
+#include "session/run/steps.h"
 
 /* Reads and verifies a plan file. */
 GED_MUST_USE ged_status_t ged_local_open_plan(const char *path, ged_plan_t **out);

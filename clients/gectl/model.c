@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "core/ge/ge.h"
+#include "core/import/ge/ge.h"
 
 /* Whether a resolved path lies under the folder that holds `file`. */
 static bool lies_beside(const char *path, const char *file, ged_arena_t *arena) {

@@ -1,8 +1,9 @@
 /* A model file, split into its skeleton and weights, with the external files beside it. */
 #pragma once
 #include "clients/gectl/arguments.h"
-#include "core/map.h"
-#include "core/message.h"
+#include "core/api/message.h"
+#include "core/base/map.h"
+#include "core/import/onnx/onnx.h"
 
 typedef struct {
   ged_invocation_t *invocation;

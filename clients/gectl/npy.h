@@ -1,7 +1,7 @@
 /* NumPy's .npy files. */
 #pragma once
-#include "core/file.h"
-#include "core/type.h"
+#include "core/ir/type.h"
+#include "core/os/file.h"
 
 /* Reads versions 1 to 3, in either byte order and in C or Fortran order. The elements that it gives
  * are row-major and little-endian, and lie in the file or in `arena`. */

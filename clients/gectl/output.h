@@ -2,8 +2,8 @@
  * file stays until the new one is whole. Links are followed. A pipe or a device is written as it
  * is. */
 #pragma once
-#include "core/arena.h"
-#include "core/file.h"
+#include "core/base/arena.h"
+#include "core/os/file.h"
 
 typedef struct {
   FILE *stream; /* NULL unless it is open. */

@@ -4,9 +4,9 @@
 
 #include "clients/gectl/output.h"
 #include "clients/gectl/report.h"
-#include "core/embed.h"
-#include "core/resolve.h"
-#include "core/task.h"
+#include "core/base/embed.h"
+#include "core/plan/specialize.h"
+#include "core/plan/task.h"
 
 GED_EMBED(ged_page_template, GED_PAGE_TEMPLATE);
 

@@ -1,6 +1,6 @@
 /* A plan as one self-contained web page. */
 #pragma once
-#include "core/message.h"
+#include "core/api/message.h"
 
 /* `build` gives the time per pass, which no plan file holds. It may be NULL. */
 GED_MUST_USE ged_status_t ged_page_write(const char *path, const ged_plan_t *plan,

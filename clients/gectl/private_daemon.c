@@ -15,7 +15,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "core/file.h"
+#include "core/os/file.h"
 
 enum { EXIT_POLL_MS = 20, MAX_TMPDIR_BYTES = 80 };
 

@@ -8,7 +8,7 @@
 #include "clients/gectl/data.h"
 #include "clients/gectl/output.h"
 #include "clients/gectl/terminal.h"
-#include "core/wire.h"
+#include "core/base/wire.h"
 
 /* No private daemon has it, so the system's is waited for. */
 static bool names_session(const ged_invocation_t *invocation) {

@@ -7,11 +7,11 @@
 #include "clients/gectl/cache.h"
 #include "clients/gectl/deployment.h"
 #include "clients/gectl/rows.h"
-#include "core/alloc.h"
-#include "core/json.h"
-#include "core/ranks.h"
-#include "core/resolve.h"
-#include "core/task.h"
+#include "core/base/alloc.h"
+#include "core/os/json.h"
+#include "core/plan/ranks.h"
+#include "core/plan/specialize.h"
+#include "core/plan/task.h"
 
 enum { SHOWN_TENSORS = 4, SHOWN_VALUES = 4, SHOWN_OPS = 8, SHOWN_NODES = 8 };
 

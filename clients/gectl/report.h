@@ -2,7 +2,7 @@
 #pragma once
 #include <jansson.h>
 
-#include "core/message.h"
+#include "core/api/message.h"
 
 /* `run` is NULL after a compile. */
 void ged_report_build(const Ged__V1__BuildGraphResponse *build,

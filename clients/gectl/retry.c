@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "clients/gectl/terminal.h"
-#include "core/clock.h"
-#include "core/flags.h"
+#include "core/base/clock.h"
+#include "core/os/flags.h"
 
 enum { DEFAULT_SECONDS = 60, BRIEF_SECONDS = 3, PAUSE_NS = 100000000 };
 

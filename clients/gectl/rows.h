@@ -1,7 +1,7 @@
 /* The lines of gectl's reports: a label, and then its text. */
 #pragma once
 #include "clients/gectl/terminal.h"
-#include "core/status.h"
+#include "core/base/status.h"
 
 #define SIZE(bytes) (ged_size_text(bytes).text)
 

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 void ged_print_text(FILE *out, const char *text) {
   for (const unsigned char *at = (const unsigned char *)text; *at; at++) {

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 
 #include "clients/gectl/output.h"
-#include "core/wire.h"
+#include "core/base/wire.h"
 
 const char *ged_times_path(const char *plan_path, ged_arena_t *arena) {
   return ged_arena_printf(arena, "%s.times", plan_path);

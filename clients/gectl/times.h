@@ -1,7 +1,7 @@
 /* The time per pass. One key gives the same plan bytes, so it is kept beside a plan file, in
  * PLAN.times. That is only a note: nothing fails for want of it. */
 #pragma once
-#include "core/message.h"
+#include "core/api/message.h"
 
 /* Does nothing after a cache hit, or if the plan went to no regular file. */
 void ged_times_save(const char *plan_path, const Ged__V1__BuildGraphResponse *build,

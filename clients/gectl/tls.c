@@ -4,9 +4,9 @@
 #include <signal.h>
 #include <sys/socket.h>
 
-#include "core/alloc.h"
-#include "core/file.h"
-#include "core/flags.h"
+#include "core/base/alloc.h"
+#include "core/os/file.h"
+#include "core/os/flags.h"
 #include "rpc/grpc_compat.h"
 
 enum { PROBE_SECONDS = 5, PROBE_NAP_MS = 10 };

@@ -2,8 +2,8 @@
 #pragma once
 #include <grpc/grpc_security.h>
 
-#include "core/address.h"
-#include "core/tls.h"
+#include "core/os/address.h"
+#include "core/os/tls.h"
 
 enum { GED_TLS_UNSAID = -1 };
 

@@ -1,6 +1,6 @@
 /* Where each of a program's buffers lies. */
-#include "core/loop.h"
-#include "core/tensor_info.h"
+#include "core/ir/loop.h"
+#include "core/plan/tensor_info.h"
 #include "core/verify/verifier.h"
 
 /* Open extents are left to each instance. */

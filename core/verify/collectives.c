@@ -2,9 +2,9 @@
  * knows are compared when the ranks meet. */
 #include <inttypes.h>
 
-#include "core/ranks.h"
-#include "core/route.h"
-#include "core/rows.h"
+#include "core/ir/rows.h"
+#include "core/plan/ranks.h"
+#include "core/plan/route.h"
 #include "core/verify/verifier.h"
 
 enum { MAX_WORK = 1 << 27 };

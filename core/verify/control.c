@@ -1,5 +1,5 @@
 /* How a program starts and ends. */
-#include "core/tensor_info.h"
+#include "core/plan/tensor_info.h"
 #include "core/verify/verifier.h"
 
 /* Whether a tensor could be the other's entries along its first `skipped` axes. */

@@ -2,8 +2,8 @@
  * collective for all replicas of its stage. */
 #include <inttypes.h>
 
-#include "core/ranks.h"
-#include "core/route.h"
+#include "core/plan/ranks.h"
+#include "core/plan/route.h"
 #include "core/verify/verifier.h"
 
 enum { MAX_EXCHANGES = 1 << 26 };

@@ -1,8 +1,8 @@
 /* What a plan takes, keeps and gives. */
 #include <stdlib.h>
 
-#include "core/options.h"
-#include "core/tensor_info.h"
+#include "core/plan/tensor_info.h"
+#include "core/target/options.h"
 #include "core/verify/verifier.h"
 
 static ged_status_t check_ports(Ged__V1__TensorInfo *const *ports, size_t count, bool may_be_open) {

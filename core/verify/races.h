@@ -1,6 +1,6 @@
 /* The verifier's check of order. */
 #pragma once
-#include "core/arena.h"
+#include "core/base/arena.h"
 #include "ged/v1/plan.pb-c.h"
 
 /* Follows a program with vector clocks. Fails if two accesses to the same bytes, one of them a

@@ -1,5 +1,5 @@
 /* A deployed plan: each class's plan by itself, and then what ties the ranks together. */
-#include "core/ranks.h"
+#include "core/plan/ranks.h"
 
 #include "core/verify/verifier.h"
 #include "core/verify/verify.h"

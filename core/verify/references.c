@@ -1,4 +1,5 @@
-/* The numbers by which a program refers to its sizes and buffers, which core/resolve.c trusts. */
+/* The numbers by which a program refers to its sizes and buffers, which core/plan/specialize.c
+ * trusts. */
 #include "core/verify/verifier.h"
 
 static bool is_size(uint32_t position, size_t count) { return position >= 1 && position <= count; }

@@ -1,8 +1,8 @@
 /* That each rank's tensors are the whole plan's, or its share of them. */
 #include <inttypes.h>
 
-#include "core/rows.h"
-#include "core/tensor_info.h"
+#include "core/ir/rows.h"
+#include "core/plan/tensor_info.h"
 #include "core/verify/verifier.h"
 
 typedef struct {

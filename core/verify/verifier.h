@@ -1,7 +1,7 @@
 /* The verifier's state, and its parts. */
 #pragma once
-#include "core/target.h"
-#include "core/task.h"
+#include "core/plan/task.h"
+#include "core/target/target.h"
 
 typedef struct {
   const Ged__V1__Plan *plan;

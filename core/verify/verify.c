@@ -3,8 +3,8 @@
 
 #include <inttypes.h>
 
-#include "core/figures.h"
-#include "core/resolve.h"
+#include "core/plan/specialize.h"
+#include "core/plan/statistics.h"
 #include "core/verify/races.h"
 #include "core/verify/verifier.h"
 

@@ -7,8 +7,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "core/alloc.h"
-#include "core/log.h"
+#include "core/base/alloc.h"
+#include "core/base/log.h"
 #include "daemon/net/liveness.h"
 #include "daemon/net/tunnel.h"
 #include "rpc/admission.h"
@@ -208,7 +208,7 @@ static void tunnel_ended(void *data) {
 
 static bool start_tunnel(connection_t *connection, const struct sockaddr_storage *peer) {
   ged_gateway_t *gateway = connection->gateway;
-  connection->tunnel = (ged_tunnel_t){gateway->service->executor,
+  connection->tunnel = (ged_tunnel_t){gateway->service->dispatcher,
                                       connection->socket,
                                       *peer,
                                       {tunnel_secured, connection},
@@ -336,7 +336,7 @@ void ged_gateway_close(ged_gateway_t *gateway) {
     uv_close((uv_handle_t *)&each->watch, free_listener);
   while (gateway->guests.size) drop(TAILQ_FIRST(&gateway->guests.list));
   while (gateway->strangers.size) drop(TAILQ_FIRST(&gateway->strangers.list));
-  /* So that each tunnel's last event is in the mail before the executor closes. */
+  /* So that each tunnel's last event is in the mail before the dispatcher closes. */
   for (connection_t *each = TAILQ_FIRST(&gateway->leaving.list); each;
        each = TAILQ_NEXT(each, link))
     ged_tunnel_join(&each->tunnel);

@@ -3,8 +3,8 @@
 #include <openssl/x509v3.h>
 #include <pwd.h>
 
-#include "core/flags.h"
-#include "core/wire.h"
+#include "core/base/wire.h"
+#include "core/os/flags.h"
 #include "daemon/net/sock_diag.h"
 
 ged_identity_t ged_identity_of_user(uid_t user) {

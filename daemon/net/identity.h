@@ -3,8 +3,8 @@
 #include <openssl/x509.h>
 #include <sys/socket.h>
 
-#include "core/arena.h"
-#include "session/quota.h"
+#include "core/base/arena.h"
+#include "session/loop/quota.h"
 
 typedef struct {
   char text[GED_IDENTITY_BYTES];

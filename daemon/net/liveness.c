@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <sys/socket.h>
 
-#include "core/arena.h"
+#include "core/base/arena.h"
 
 #ifndef TCP_RTO_MAX_MS
 #define TCP_RTO_MAX_MS 44 /* From Linux 6.15. Before, a full window is probed every 120 s. */

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "core/log.h"
+#include "core/base/log.h"
 
 static int require_name(int verified, X509_STORE_CTX *chain) {
   if (!verified || X509_STORE_CTX_get_error_depth(chain) > 0) return verified;

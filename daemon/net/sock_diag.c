@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "core/address.h"
+#include "core/os/address.h"
 
 enum { LOOPBACK_INTERFACE = 1 };
 

@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 #include <sys/types.h>
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 /* `fd` is an accepted socket, and `peer` the address that accept gave. *out_is_local is false for a
  * peer on another machine or in another network namespace. A peer that is, or must be, on this

@@ -6,10 +6,10 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "core/alloc.h"
-#include "core/log.h"
-#include "core/prompt.h"
-#include "core/tls.h"
+#include "core/base/alloc.h"
+#include "core/base/log.h"
+#include "core/os/thread_priority.h"
+#include "core/os/tls.h"
 
 enum { BUFFER_BYTES = 64 << 10, STACK_BYTES = 1 << 20 };
 
@@ -145,14 +145,14 @@ static void *serve(void *data) {
   if (shake_hands(tunnel) &&
       !socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair)) {
     tunnel->plain = pair[0];
-    tunnel->executor->post(tunnel->executor, &tunnel->secured);
+    tunnel->dispatcher->post(tunnel->dispatcher, &tunnel->secured);
     ERR_clear_error();
-    ged_wake_promptly();
+    ged_raise_thread_priority();
     carry(tunnel, pair[1]);
     close(pair[1]);
   }
   SSL_free(tunnel->ssl);
-  tunnel->executor->post(tunnel->executor, &tunnel->ended);
+  tunnel->dispatcher->post(tunnel->dispatcher, &tunnel->ended);
   return NULL;
 }
 

@@ -9,11 +9,11 @@
 #include <pthread.h>
 #include <sys/socket.h>
 
-#include "session/executor.h"
+#include "session/loop/dispatcher.h"
 
 /* The caller zeroes it and sets the first five members. */
 typedef struct {
-  ged_executor_t *executor;
+  ged_dispatcher_t *dispatcher;
   int socket;                   /* Borrowed, and non-blocking. Shutting it down ends the tunnel. */
   struct sockaddr_storage peer; /* For the log: a socket that was reset no longer tells. */
   ged_event_t secured; /* Posted if the handshake succeeds. Its handler takes over `plain`. */

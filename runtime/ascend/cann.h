@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "core/status.h"
+#include "core/base/status.h"
 #include "runtime/ascend/aclnn.h"
 
 typedef void *aclrtContext, *aclrtStream, *aclrtEvent, *aclmdlRI, *HcclComm;

@@ -1,15 +1,15 @@
 #include "runtime/ascend/capture.h"
 
-#include "core/alloc.h"
-#include "core/log.h"
+#include "core/base/alloc.h"
+#include "core/base/log.h"
 
 /* A While's body alternates between the regions of what it carries, so one capture is too few. */
 enum { MAX_VARIANTS = 4 };
 
 typedef struct ged_capture {
   LIST_ENTRY(ged_capture) link;
-  const ged_station_t *station;
-  const ged_card_t *card;
+  const ged_acl_context_t *acl_context;
+  const ged_ascend_device_t *npu;
   aclrtContext context;
   const ged_ascend_kernels_t *set;
   size_t first, end; /* Its range of tasks. */
@@ -21,15 +21,15 @@ typedef struct ged_capture {
 
 static void destroy(capture_t *capture) {
   if (capture->model) {
-    ged_card_enter_to_release(capture->card, capture->context);
-    GED_RELEASE(capture->card, aclmdlRIDestroy, capture->model);
+    ged_npu_enter_to_release(capture->npu, capture->context);
+    GED_RELEASE(capture->npu, aclmdlRIDestroy, capture->model);
   }
   ged_arena_clear(&capture->memory);
   free(capture);
 }
 
 typedef struct {
-  const ged_station_t *station;
+  const ged_acl_context_t *acl_context;
   const ged_ascend_kernels_t *set;
   const char *base;
   size_t bytes;
@@ -38,10 +38,10 @@ typedef struct {
 static bool depends_on(const capture_t *capture, const ending_t *ending) {
   for (size_t i = 0; i < capture->base_count && ending->bytes; i++)
     if ((uintptr_t)capture->bases[i] - (uintptr_t)ending->base < ending->bytes) return true;
-  return capture->station == ending->station || capture->set == ending->set;
+  return capture->acl_context == ending->acl_context || capture->set == ending->set;
 }
 
-static void drop(ged_cards_t *all, const ending_t *ending) {
+static void drop(ged_ascend_devices_t *all, const ending_t *ending) {
   pthread_mutex_lock(&all->capturing);
   for (capture_t *capture = LIST_FIRST(&all->captures), *next; capture; capture = next) {
     next = LIST_NEXT(capture, link);
@@ -52,26 +52,27 @@ static void drop(ged_cards_t *all, const ending_t *ending) {
   pthread_mutex_unlock(&all->capturing);
 }
 
-void ged_captures_drop_station(const ged_station_t *station) {
-  drop(station->card->all, &(ending_t){station});
+void ged_captures_drop_acl_context(const ged_acl_context_t *acl_context) {
+  drop(acl_context->npu->all, &(ending_t){acl_context});
 }
 
 void ged_captures_drop_kernels(const ged_ascend_kernels_t *set) {
-  drop(set->card->all, &(ending_t){.set = set});
+  drop(set->npu->all, &(ending_t){.set = set});
 }
 
-void ged_captures_drop_users(ged_cards_t *all, const char *base, size_t bytes) {
+void ged_captures_drop_users(ged_ascend_devices_t *all, const char *base, size_t bytes) {
   drop(all, &(ending_t){.base = base, bytes});
 }
 
 /* No other thread can drop what it finds, since that uses only what the run does. */
-static capture_t *find(const ged_station_t *station, const ged_work_t *work, size_t *out_variants) {
-  ged_cards_t *all = station->card->all;
+static capture_t *find(const ged_acl_context_t *acl_context, const ged_device_program_t *work,
+                       size_t *out_variants) {
+  ged_ascend_devices_t *all = acl_context->npu->all;
   capture_t *capture;
   *out_variants = 0;
   pthread_mutex_lock(&all->capturing);
   LIST_FOREACH(capture, &all->captures, link) {
-    if (capture->station != station || capture->set != ged_kernels_of(work)) continue;
+    if (capture->acl_context != acl_context || capture->set != ged_kernels_of(work)) continue;
     if (capture->first != work->range.first || capture->end != work->range.end) continue;
     if (memcmp(capture->bases, work->bases, capture->base_count * sizeof *work->bases) == 0) break;
     ++*out_variants;
@@ -89,8 +90,8 @@ static bool is_refusal(int code) {
  * again. The mode leaves other threads free to copy. */
 static ged_status_t make_model(capture_t *capture, const ged_passage_t *passage,
                                bool *out_refused) {
-  const ged_cann_t *cann = capture->card->cann;
-  aclrtStream stream = *capture->station->streams.handles;
+  const ged_cann_t *cann = capture->npu->cann;
+  aclrtStream stream = *capture->acl_context->streams.handles;
   int code = cann->aclmdlRICaptureBegin(stream, ACL_MODEL_RI_CAPTURE_MODE_THREAD_LOCAL);
   *out_refused = is_refusal(code);
   GED_TRY(ged_cann_status(cann, "aclmdlRICaptureBegin", code));
@@ -103,11 +104,11 @@ static ged_status_t make_model(capture_t *capture, const ged_passage_t *passage,
   return status;
 }
 
-static capture_t *create(const ged_station_t *station, const ged_work_t *work) {
+static capture_t *create(const ged_acl_context_t *acl_context, const ged_device_program_t *work) {
   capture_t *capture = GED_CALLOC(capture_t);
-  *capture = (capture_t){.station = station,
-                         station->card,
-                         station->context,
+  *capture = (capture_t){.acl_context = acl_context,
+                         acl_context->npu,
+                         acl_context->context,
                          ged_kernels_of(work),
                          work->range.first,
                          work->range.end};
@@ -118,8 +119,9 @@ static capture_t *create(const ged_station_t *station, const ged_work_t *work) {
 }
 
 /* *out stays NULL if CANN refuses. */
-static ged_status_t record(ged_ascend_context_t *context, const ged_work_t *work, capture_t **out) {
-  capture_t *capture = create(context->station, work);
+static ged_status_t record(ged_ascend_context_t *context, const ged_device_program_t *work,
+                           capture_t **out) {
+  capture_t *capture = create(context->acl_context, work);
   bool refused;
   ged_status_t status =
       make_model(capture, &(ged_passage_t){context, work, GED_EVENTS_CAPTURED}, &refused);
@@ -132,7 +134,7 @@ static ged_status_t record(ged_ascend_context_t *context, const ged_work_t *work
     ged_kernels_of(work)->never_captured = true;
     return GED_OK;
   }
-  ged_cards_t *all = context->card->all;
+  ged_ascend_devices_t *all = context->npu->all;
   pthread_mutex_lock(&all->capturing);
   LIST_INSERT_HEAD(&all->captures, capture, link);
   pthread_mutex_unlock(&all->capturing);
@@ -140,15 +142,15 @@ static ged_status_t record(ged_ascend_context_t *context, const ged_work_t *work
   return GED_OK;
 }
 
-ged_status_t ged_capture_replay(ged_ascend_context_t *context, const ged_work_t *work,
+ged_status_t ged_capture_replay(ged_ascend_context_t *context, const ged_device_program_t *work,
                                 bool *out_replayed) {
-  const ged_station_t *station = context->station;
+  const ged_acl_context_t *acl_context = context->acl_context;
   size_t variants;
-  capture_t *capture = find(station, work, &variants);
+  capture_t *capture = find(acl_context, work, &variants);
   if (!capture && variants < MAX_VARIANTS) GED_TRY(record(context, work, &capture));
   *out_replayed = capture;
   if (!capture) return GED_OK;
-  if (ged_kernels_of(work)->takes_indices) ged_indices_expect(context->station, work);
-  return GED_CANN(station->card->cann, aclmdlRIExecuteAsync, capture->model,
-                  *station->streams.handles);
+  if (ged_kernels_of(work)->takes_indices) ged_indices_expect(context->acl_context, work);
+  return GED_CANN(acl_context->npu->cann, aclmdlRIExecuteAsync, capture->model,
+                  *acl_context->streams.handles);
 }

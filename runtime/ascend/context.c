@@ -1,17 +1,18 @@
-/* Runs on a card. HCCL needs a thread for each device, so a context that is started gets one. */
+/* Runs on a device. HCCL needs a thread for each device, so a context that is started gets one. */
 #include "runtime/ascend/context.h"
 
-#include "core/alloc.h"
-#include "runtime/rendezvous.h"
+#include "core/base/alloc.h"
+#include "runtime/collective/rendezvous.h"
 
 ged_context_t *ged_ascend_create_context(ged_device_t *device) {
   ged_ascend_context_t *context = GED_CALLOC(ged_ascend_context_t);
-  *context = (ged_ascend_context_t){{device}, (ged_card_t *)device, {(ged_card_t *)device}};
+  *context = (ged_ascend_context_t){
+      {device}, (ged_ascend_device_t *)device, {(ged_ascend_device_t *)device}};
   return &context->common;
 }
 
 static void set_state(ged_ascend_context_t *context, unsigned state) {
-  ged_cards_t *all = context->card->all;
+  ged_ascend_devices_t *all = context->npu->all;
   pthread_mutex_lock(&all->meeting);
   context->state = state;
   pthread_cond_broadcast(&all->changed);
@@ -24,7 +25,7 @@ void ged_ascend_destroy_context(ged_context_t *common) {
     set_state(context, GED_RUN_NEVER_AGAIN);
     pthread_join(context->thread, NULL);
   }
-  ged_station_close(&context->own);
+  ged_acl_context_close(&context->own);
   ged_region_free(common->device, &context->host_scratch);
   free(context);
 }
@@ -33,7 +34,8 @@ void ged_ascend_destroy_context(ged_context_t *common) {
 ged_status_t ged_ascend_run(ged_context_t *common, ged_issue_fn issue, void *data,
                             const ged_cancel_t *cancel) {
   ged_ascend_context_t *context = (ged_ascend_context_t *)common;
-  context->station = common->communicator ? ged_fabric_station(context) : &context->own;
+  context->acl_context =
+      common->communicator ? ged_device_group_acl_context(context) : &context->own;
   context->cancel = cancel;
   ged_status_t status = GED_OK;
   for (bool done = false; !done && !status;) status = issue(data, &done);
@@ -45,7 +47,7 @@ ged_status_t ged_ascend_run(ged_context_t *common, ged_issue_fn issue, void *dat
 
 /* False once the context is being destroyed. */
 static bool await_start(ged_ascend_context_t *context) {
-  ged_cards_t *all = context->card->all;
+  ged_ascend_devices_t *all = context->npu->all;
   pthread_mutex_lock(&all->meeting);
   while (context->state != GED_RUN_ASKED && context->state != GED_RUN_NEVER_AGAIN)
     pthread_cond_wait(&all->changed, &all->meeting);
@@ -81,7 +83,7 @@ void ged_ascend_start(ged_context_t *common, ged_issue_fn issue, void *data,
 
 static bool can_go_on(const ged_ascend_context_t *context) {
   if (context->state == GED_RUN_NONE) return false;
-  return !context->stalled || context->errand_count ||
+  return !context->stalled || context->hccl_call_count ||
          ged_communicator_released(context->common.communicator, context->common.rank);
 }
 
@@ -97,7 +99,7 @@ static bool find_ended(ged_context_t *const *contexts, size_t count, size_t *out
 }
 
 ged_status_t ged_ascend_wait(ged_context_t *const *contexts, size_t count, size_t *out_index) {
-  ged_cards_t *all = ((ged_ascend_context_t *)*contexts)->card->all;
+  ged_ascend_devices_t *all = ((ged_ascend_context_t *)*contexts)->npu->all;
   pthread_mutex_lock(&all->meeting);
   while (!find_ended(contexts, count, out_index)) pthread_cond_wait(&all->changed, &all->meeting);
   ged_ascend_context_t *ended =
@@ -109,7 +111,7 @@ ged_status_t ged_ascend_wait(ged_context_t *const *contexts, size_t count, size_
 
 /* The ranks of a plan for the host wait among its threads. */
 void ged_ascend_wake(ged_device_t *device) {
-  ged_cards_t *all = ((ged_card_t *)device)->all;
+  ged_ascend_devices_t *all = ((ged_ascend_device_t *)device)->all;
   pthread_mutex_lock(&all->meeting);
   pthread_cond_broadcast(&all->changed);
   pthread_mutex_unlock(&all->meeting);

@@ -5,7 +5,7 @@
 /* An output's gaps are copied there and back with it, so neither another stream nor another output
  * may be writing them. The load program's inputs are not on the device, and a workspace would have
  * no copy. */
-bool ged_fallback_applies(const ged_work_t *work, size_t task) {
+bool ged_fallback_applies(const ged_device_program_t *work, size_t task) {
   const ged_kernel_t *kernel = &work->launches[task].decoded;
   Ged__V1__Operand *const *outputs = work->message->tasks[task]->outputs;
   for (size_t i = 0; i < kernel->output_count; i++)
@@ -53,7 +53,7 @@ static ged_status_t copy(const ged_cann_t *cann, const ged_tensor_t *tensor, cha
 }
 
 ged_status_t ged_fallback_compute(ged_ascend_context_t *context, const ged_launch_t *launch) {
-  const ged_cann_t *cann = context->card->cann;
+  const ged_cann_t *cann = context->npu->cann;
   const ged_kernel_t *kernel = &launch->decoded;
   const ged_tensor_t *operands = kernel->operands;
   size_t count = kernel->input_count + kernel->output_count;

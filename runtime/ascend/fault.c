@@ -13,7 +13,7 @@ ged_status_t ged_ascend_await(ged_ascend_context_t *context, size_t stream) {
   for (;;) {
     bool finished;
     ged_status_t status =
-        ged_station_await(context->station, stream, communicator ? POLL_MS : -1, &finished);
+        ged_acl_context_await(context->acl_context, stream, communicator ? POLL_MS : -1, &finished);
     if (status) return ged_ascend_diagnose(context, status, true);
     if (finished) return GED_OK;
     GED_TRY(ged_communicator_check(communicator));
@@ -25,7 +25,7 @@ static const char *name_node(const Ged__V1__Task *task, ged_arena_t *arena) {
 }
 
 /* Several streams may each have had one running. NULL if every kernel has left its mark. */
-static const char *name_suspects(const ged_work_t *work, ged_arena_t *arena) {
+static const char *name_suspects(const ged_device_program_t *work, ged_arena_t *arena) {
   const Ged__V1__Program *program = work->message;
   const char *trail = ged_kernels_of(work)->trail.base, *names = NULL;
   bool *held = GED_NEW(arena, bool, program->stream_count),
@@ -51,39 +51,39 @@ static const Ged__V1__Task *last_kernel(const Ged__V1__Program *program) {
   return program->tasks[i];
 }
 
-static ged_status_t blame(ged_station_t *station, ged_status_t status) {
-  for (size_t i = 0; i < station->queued.size; i++) {
-    const char *names = name_suspects(station->queued.data[i], &station->memory);
+static ged_status_t blame(ged_acl_context_t *acl_context, ged_status_t status) {
+  for (size_t i = 0; i < acl_context->queued.size; i++) {
+    const char *names = name_suspects(acl_context->queued.data[i], &acl_context->memory);
     if (names) return ged_status_wrap(status, "%s", names);
   }
-  if (!station->queued.size) return status;
-  const Ged__V1__Task *last = last_kernel(station->queued.data[0]->message);
+  if (!acl_context->queued.size) return status;
+  const Ged__V1__Task *last = last_kernel(acl_context->queued.data[0]->message);
   return ged_status_wrap(status, "outside the kernels of the program that ends in %s",
-                         name_node(last, &station->memory));
+                         name_node(last, &acl_context->memory));
 }
 
 /* A call may have failed only because an earlier task had. */
-static ged_status_t find_cause(ged_station_t *station, ged_status_t status, bool waited) {
-  ged_status_t late = ged_station_quiesce(station);
+static ged_status_t find_cause(ged_acl_context_t *acl_context, ged_status_t status, bool waited) {
+  ged_status_t late = ged_acl_context_quiesce(acl_context);
   if (late && (!waited || strlen(ged_status_message(late)) > strlen(ged_status_message(status)))) {
     ged_status_free(status);
-    return blame(station, late);
+    return blame(acl_context, late);
   }
   ged_status_free(late);
-  return waited ? blame(station, status) : status;
+  return waited ? blame(acl_context, status) : status;
 }
 
 ged_status_t ged_ascend_diagnose(ged_ascend_context_t *context, ged_status_t status, bool waited) {
-  ged_station_t *station = context->station;
+  ged_acl_context_t *acl_context = context->acl_context;
   ged_communicator_t *communicator = context->common.communicator;
-  if (station->failed) return status;
-  station->failed = true;
+  if (acl_context->failed) return status;
+  acl_context->failed = true;
   ged_status_t others = communicator ? ged_communicator_check(communicator) : GED_OK;
   if (others) {
     ged_status_free(status);
     return others;
   }
-  status = find_cause(station, status, waited);
+  status = find_cause(acl_context, status, waited);
   if (communicator)
     ged_communicator_abort(communicator, ged_status_wrap(ged_status_clone(status), "rank %" PRIu32,
                                                          context->common.rank));
@@ -92,8 +92,8 @@ ged_status_t ged_ascend_diagnose(ged_ascend_context_t *context, ged_status_t sta
 
 ged_status_t ged_ascend_recover(ged_ascend_context_t *context, ged_status_t status) {
   if (!status) return GED_OK;
-  ged_station_t *station = context->station;
+  ged_acl_context_t *acl_context = context->acl_context;
   status = ged_ascend_diagnose(context, status, false);
-  ged_station_close(station);
+  ged_acl_context_close(acl_context);
   return status;
 }

@@ -187,7 +187,7 @@ size_t ged_hccl_scratch_bytes(const ged_collective_t *collective, const ged_sum_
 }
 
 ged_status_t ged_hccl_queue(const ged_cann_t *cann, const ged_exchange_t *exchange,
-                            const ged_errand_t *errand) {
+                            const ged_hccl_call_t *hccl_call) {
   const ged_party_t *party = &exchange->party;
   const ged_collective_t *collective = party->collective;
   share_t share = {cann,
@@ -197,14 +197,14 @@ ged_status_t ged_hccl_queue(const ged_cann_t *cann, const ged_exchange_t *exchan
                    exchange->scratch,
                    exchange->sum,
                    exchange->stream,
-                   errand->channel ? errand->channel->handle : NULL,
-                   errand->size,
-                   errand->index};
+                   hccl_call->channel ? hccl_call->channel->handle : NULL,
+                   hccl_call->size,
+                   hccl_call->index};
   switch (collective->op) {
   case GED_OP_ALL_REDUCE:
   case GED_OP_REDUCE_SCATTER: return sum(&share);
   case GED_OP_SEND_RECEIVE:
-    return errand->sends
+    return hccl_call->sends
                ? send_bytes(&share, share.given, bytes_of(&collective->given), 1 - share.index)
                : receive_bytes(&share, share.taken, bytes_of(&collective->taken), 1 - share.index);
   default: return trade_rows(&share);

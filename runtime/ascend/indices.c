@@ -4,7 +4,7 @@
 #include "runtime/ascend/kernels.h"
 
 /* Reading an alarm silences it. *stray gets the first that was raised, unless it has one. */
-static ged_status_t read_alarms(const ged_work_t *work, ged_status_t *stray) {
+static ged_status_t read_alarms(const ged_device_program_t *work, ged_status_t *stray) {
   for (size_t i = 0; i < work->message->n_tasks; i++) {
     const ged_ascend_kernel_t *kernel = work->launches[i].handle;
     ged_status_t status = kernel && kernel->operation ? ged_aclnn_check(kernel->operation) : GED_OK;
@@ -20,25 +20,25 @@ static ged_status_t read_alarms(const ged_work_t *work, ged_status_t *stray) {
   return GED_OK;
 }
 
-ged_status_t ged_indices_forget(const ged_work_t *work) {
+ged_status_t ged_indices_forget(const ged_device_program_t *work) {
   ged_status_t stray = GED_OK;
   ged_status_t status = ged_kernels_of(work)->unchecked ? read_alarms(work, &stray) : GED_OK;
   ged_status_free(stray);
   return status;
 }
 
-void ged_indices_expect(ged_station_t *station, const ged_work_t *work) {
-  if (!work->range.checked) station->unchecked = ged_kernels_of(work)->unchecked = true;
+void ged_indices_expect(ged_acl_context_t *acl_context, const ged_device_program_t *work) {
+  if (!work->range.checked) acl_context->unchecked = ged_kernels_of(work)->unchecked = true;
 }
 
-ged_status_t ged_indices_check(ged_station_t *station) {
+ged_status_t ged_indices_check(ged_acl_context_t *acl_context) {
   ged_status_t status = GED_OK, stray = GED_OK;
-  for (size_t i = 0; i < station->queued.size && !status; i++)
-    if (ged_kernels_of(station->queued.data[i])->unchecked)
-      status = read_alarms(station->queued.data[i], &stray);
+  for (size_t i = 0; i < acl_context->queued.size && !status; i++)
+    if (ged_kernels_of(acl_context->queued.data[i])->unchecked)
+      status = read_alarms(acl_context->queued.data[i], &stray);
   if (stray) ged_status_free(status);
   GED_TRY(stray ? stray : status);
-  station->unchecked = false;
-  station->doubtful_flags.size = 0;
+  acl_context->unchecked = false;
+  acl_context->doubtful_flags.size = 0;
   return GED_OK;
 }

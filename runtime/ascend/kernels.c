@@ -1,6 +1,6 @@
 #include "runtime/ascend/kernels.h"
 
-#include "core/alloc.h"
+#include "core/base/alloc.h"
 #include "runtime/ascend/capture.h"
 
 /* An estimate of what CANN keeps on the host for an aclnn call. */
@@ -11,14 +11,14 @@ ged_kernel_set_t *ged_ascend_create_kernels(ged_device_t *device, ged_packed_t *
   (void)stream_count; /* The host engine's kernels run one at a time. */
   ged_ascend_kernels_t *set = GED_CALLOC(ged_ascend_kernels_t);
   *set = (ged_ascend_kernels_t){
-      {device}, (ged_card_t *)device, {device->budget}, .packed = packed, narrow};
+      {device}, (ged_ascend_device_t *)device, {device->budget}, .packed = packed, narrow};
   return &set->common;
 }
 
 void ged_ascend_destroy_kernels(ged_kernel_set_t *common) {
   ged_ascend_kernels_t *set = (ged_ascend_kernels_t *)common;
   ged_captures_drop_kernels(set);
-  if (set->operations.size) ged_card_enter_to_release(set->card, set->card->context);
+  if (set->operations.size) ged_npu_enter_to_release(set->npu, set->npu->context);
   for (size_t i = 0; i < set->operations.size; i++) ged_aclnn_destroy(set->operations.data[i]);
   if (set->host_set) set->host_set->device->backend->destroy_kernels(set->host_set);
   ged_region_free(common->device, &set->trail);
@@ -33,8 +33,8 @@ size_t ged_ascend_footprint(const ged_kernel_set_t *common) {
   return set->arena.bytes + set->charged + (host ? host->device->backend->footprint(host) : 0);
 }
 
-static ged_status_t prepare_on_host(ged_ascend_kernels_t *set, const ged_work_t *work, size_t task,
-                                    ged_ascend_kernel_t *kernel) {
+static ged_status_t prepare_on_host(ged_ascend_kernels_t *set, const ged_device_program_t *work,
+                                    size_t task, ged_ascend_kernel_t *kernel) {
   ged_device_t *host = set->common.device->host;
   ged_launch_t *launch = &work->launches[task];
   if (!set->host_set)
@@ -48,8 +48,8 @@ static ged_status_t prepare_on_host(ged_ascend_kernels_t *set, const ged_work_t 
 }
 
 /* The host must not take the device's constants for its own. */
-static ged_status_t prepare_fallback(ged_ascend_kernels_t *set, const ged_work_t *work, size_t task,
-                                     ged_ascend_kernel_t *kernel) {
+static ged_status_t prepare_fallback(ged_ascend_kernels_t *set, const ged_device_program_t *work,
+                                     size_t task, ged_ascend_kernel_t *kernel) {
   const ged_launch_t *launch = &work->launches[task];
   for (size_t i = 0; i < launch->decoded.input_count; i++) launch->addresses[i] = NULL;
   GED_TRY(prepare_on_host(set, work, task, kernel));
@@ -60,7 +60,7 @@ static ged_status_t prepare_fallback(ged_ascend_kernels_t *set, const ged_work_t
 
 static size_t aligned(int64_t bytes) { return (size_t)ged_round_up(bytes, GED_TENSOR_ALIGNMENT); }
 
-size_t ged_guest_bytes(const ged_work_t *work, const Ged__V1__Operand *operand) {
+size_t ged_guest_bytes(const ged_device_program_t *work, const Ged__V1__Operand *operand) {
   return aligned(ged_target_padded(work->kernels->device->target,
                                    (int64_t)work->message->buffers[operand->buffer]->bytes));
 }
@@ -71,7 +71,7 @@ size_t ged_guests_offset(const ged_ascend_kernel_t *kernel) {
 
 /* From an operand's first element to its buffer's padding, which only the plan's own blocks count.
  */
-static size_t room_of(const ged_work_t *work, const Ged__V1__Operand *operand) {
+static size_t room_of(const ged_device_program_t *work, const Ged__V1__Operand *operand) {
   const Ged__V1__Buffer *buffer = work->message->buffers[operand->buffer];
   int64_t room =
       (int64_t)(buffer->bytes - operand->offset * ged_dtype_size((ged_dtype_t)operand->dtype));
@@ -81,14 +81,14 @@ static size_t room_of(const ged_work_t *work, const Ged__V1__Operand *operand) {
 }
 
 /* `computed` gives the outputs of the task `message` or, if that is NULL, whole blocks. */
-static ged_status_t add_operation(ged_ascend_kernels_t *set, const ged_work_t *work,
+static ged_status_t add_operation(ged_ascend_kernels_t *set, const ged_device_program_t *work,
                                   const Ged__V1__Task *message, const ged_kernel_t *computed,
                                   ged_aclnn_operator_t **out) {
-  GED_TRY(ged_card_enter(set->card, set->card->context));
+  GED_TRY(ged_npu_enter(set->npu, set->npu->context));
   size_t rooms[GED_MAX_FUSED_OPERANDS];
   for (size_t i = 0; message && i < message->n_outputs; i++)
     rooms[i] = room_of(work, message->outputs[i]);
-  GED_TRY(ged_aclnn_prepare(set->card->cann, computed, message ? rooms : NULL, out));
+  GED_TRY(ged_aclnn_prepare(set->npu->cann, computed, message ? rooms : NULL, out));
   GED_PUSH(&set->arena, &set->operations, *out);
   set->takes_indices |= ged_aclnn_takes_indices(*out);
   size_t calls = ged_aclnn_call_count(*out);
@@ -97,7 +97,7 @@ static ged_status_t add_operation(ged_ascend_kernels_t *set, const ged_work_t *w
   return GED_OK;
 }
 
-static ged_status_t prepare_operation(ged_ascend_kernels_t *set, const ged_work_t *work,
+static ged_status_t prepare_operation(ged_ascend_kernels_t *set, const ged_device_program_t *work,
                                       size_t task, ged_ascend_kernel_t *kernel) {
   const Ged__V1__Task *message = work->message->tasks[task];
   ged_launch_t *launch = &work->launches[task];
@@ -113,7 +113,7 @@ static ged_tensor_t vector_of(const ged_type_t *type, ged_dtype_t dtype) {
   return (ged_tensor_t){{dtype, 1, {ged_type_elements(type)}}, {1}};
 }
 
-static ged_status_t add_cast(ged_ascend_kernels_t *set, const ged_work_t *work,
+static ged_status_t add_cast(ged_ascend_kernels_t *set, const ged_device_program_t *work,
                              const Ged__V1__Task *message, ged_tensor_t from, ged_dtype_t dtype,
                              ged_aclnn_operator_t **out) {
   ged_tensor_t to = vector_of(&from.type, dtype);
@@ -122,7 +122,7 @@ static ged_status_t add_cast(ged_ascend_kernels_t *set, const ged_work_t *work,
   return add_operation(set, work, message, &cast, out);
 }
 
-static ged_status_t add_sum_operators(ged_ascend_kernels_t *set, const ged_work_t *work,
+static ged_status_t add_sum_operators(ged_ascend_kernels_t *set, const ged_device_program_t *work,
                                       const Ged__V1__Task *message,
                                       const ged_collective_t *collective,
                                       ged_sum_operators_t *out) {
@@ -140,7 +140,7 @@ static ged_status_t add_sum_operators(ged_ascend_kernels_t *set, const ged_work_
   return add_operation(set, work, message, &adder, &out->adder);
 }
 
-static ged_status_t prepare_collective(ged_ascend_kernels_t *set, const ged_work_t *work,
+static ged_status_t prepare_collective(ged_ascend_kernels_t *set, const ged_device_program_t *work,
                                        size_t task, const ged_collective_t *collective,
                                        ged_ascend_kernel_t *kernel) {
   *kernel = (ged_ascend_kernel_t){GED_BY_HCCL, .collective = collective};
@@ -152,8 +152,8 @@ static ged_status_t prepare_collective(ged_ascend_kernels_t *set, const ged_work
   return GED_OK;
 }
 
-static ged_status_t prepare(ged_ascend_kernels_t *set, const ged_work_t *work, size_t task,
-                            ged_ascend_kernel_t *kernel) {
+static ged_status_t prepare(ged_ascend_kernels_t *set, const ged_device_program_t *work,
+                            size_t task, ged_ascend_kernel_t *kernel) {
   const Ged__V1__Task *message = work->message->tasks[task];
   ged_launch_t *launch = &work->launches[task];
   bool on_host = strcmp(message->engine, ged_engine_names[GED_ENGINE_HOST]) == 0;
@@ -170,7 +170,8 @@ static ged_status_t prepare(ged_ascend_kernels_t *set, const ged_work_t *work, s
   return GED_OK;
 }
 
-ged_status_t ged_ascend_prepare(ged_kernel_set_t *common, const ged_work_t *work, size_t task) {
+ged_status_t ged_ascend_prepare(ged_kernel_set_t *common, const ged_device_program_t *work,
+                                size_t task) {
   ged_ascend_kernels_t *set = (ged_ascend_kernels_t *)common;
   if (!set->count++)
     GED_TRY(ged_region_alloc_in(common->device->staging, work->message->n_tasks,

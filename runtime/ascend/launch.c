@@ -1,12 +1,12 @@
 /* Queues one kernel: aclnn calls, copies, a collective, or work of the host engine. */
 #include "runtime/ascend/kernels.h"
+#include "runtime/collective/rendezvous.h"
 #include "runtime/host/device.h"
-#include "runtime/rendezvous.h"
 
 typedef struct {
   ged_ascend_context_t *context;
   const ged_cann_t *cann;
-  const ged_work_t *work;
+  const ged_device_program_t *work;
   const Ged__V1__Task *task;
   const ged_launch_t *launch;
   const ged_ascend_kernel_t *kernel;
@@ -61,7 +61,7 @@ static ged_status_t admit_guests(const call_t *call) {
 static ged_status_t call_aclnn(const call_t *call) {
   GED_TRY(admit_guests(call));
   if (ged_aclnn_takes_indices(call->kernel->operation))
-    ged_indices_expect(call->context->station, call->work);
+    ged_indices_expect(call->context->acl_context, call->work);
   return at_node(call, ged_aclnn_launch(call->kernel->operation, call->launch->addresses,
                                         call->scratch, call->stream));
 }
@@ -130,12 +130,12 @@ static ged_status_t write_rank(const call_t *call) {
 
 /* The others could not tell that what this rank gives them is wrong. */
 static ged_status_t meet_others(ged_ascend_context_t *context, const ged_exchange_t *exchange) {
-  ged_station_t *station = context->station;
-  if (station->unchecked) {
-    for (size_t i = 0; i < station->streams.count; i++) GED_TRY(ged_ascend_await(context, i));
-    GED_TRY(ged_indices_check(station));
+  ged_acl_context_t *acl_context = context->acl_context;
+  if (acl_context->unchecked) {
+    for (size_t i = 0; i < acl_context->streams.count; i++) GED_TRY(ged_ascend_await(context, i));
+    GED_TRY(ged_indices_check(acl_context));
   }
-  return ged_fabric_meet(context, exchange);
+  return ged_device_group_meet(context, exchange);
 }
 
 static ged_status_t take_part(const call_t *call) {
@@ -151,20 +151,21 @@ static ged_status_t take_part(const call_t *call) {
     return at_node(call, ged_error(GED_FAILED_PRECONDITION,
                                    "it runs only among the ranks of a deployed plan"));
   GED_TRY(at_node(call, ged_collective_check(collective, 1, 1, 0)));
-  return at_node(call, ged_hccl_queue(call->cann, &exchange, &(ged_errand_t){.size = 1}));
+  return at_node(call, ged_hccl_queue(call->cann, &exchange, &(ged_hccl_call_t){.size = 1}));
 }
 
-ged_status_t ged_ascend_launch(ged_ascend_context_t *context, const ged_work_t *work, size_t task) {
+ged_status_t ged_ascend_launch(ged_ascend_context_t *context, const ged_device_program_t *work,
+                               size_t task) {
   const Ged__V1__Task *message = work->message->tasks[task];
-  const ged_launch_t *launch = ged_work_aim(work, task);
+  const ged_launch_t *launch = ged_bind_launch(work, task);
   call_t call = {context,
-                 context->card->cann,
+                 context->npu->cann,
                  work,
                  message,
                  launch,
                  launch->handle,
-                 context->station->streams.handles[message->stream],
-                 ged_work_scratch(work, message->stream)};
+                 context->acl_context->streams.handles[message->stream],
+                 ged_stream_scratch(work, message->stream)};
   switch (call.kernel->means) {
   case GED_BY_HOST:
   case GED_BY_HOST_ON_COPIES: GED_TRY(compute_on_host(&call)); break;
@@ -172,6 +173,6 @@ ged_status_t ged_ascend_launch(ged_ascend_context_t *context, const ged_work_t *
   case GED_BY_HCCL: GED_TRY(take_part(&call)); break;
   default: GED_TRY(call_aclnn(&call));
   }
-  return at_node(&call, ged_card_queue_mark(context->card, ged_kernels_of(work)->trail.base + task,
-                                            call.stream));
+  return at_node(&call, ged_npu_queue_mark(context->npu, ged_kernels_of(work)->trail.base + task,
+                                           call.stream));
 }

@@ -1,43 +1,43 @@
-/* A card's own memory, and the pinned host memory that its streams can copy without waiting. */
+/* A device's own memory, and the pinned host memory that its streams can copy without waiting. */
 #include <inttypes.h>
 
 #include "runtime/ascend/capture.h"
 
-#define CARD_OF(pointer, member) ((ged_card_t *)((char *)(pointer)-offsetof(ged_card_t, member)))
+#define NPU_OF(pointer, member)                                                                    \
+  ((ged_ascend_device_t *)((char *)(pointer)-offsetof(ged_ascend_device_t, member)))
 
-static ged_status_t no_room(const ged_card_t *card, size_t bytes, const char *what,
+static ged_status_t no_room(const ged_ascend_device_t *npu, size_t bytes, const char *what,
                             ged_status_t status) {
   size_t left, total;
-  ged_status_t asked = GED_CANN(card->cann, aclrtGetMemInfo, ACL_HBM_MEM, &left, &total);
+  ged_status_t asked = GED_CANN(npu->cann, aclrtGetMemInfo, ACL_HBM_MEM, &left, &total);
   if (!asked)
     return ged_status_wrap(status,
                            "%s needs %zu bytes, and device %" PRId32 " has %zu of its %zu free",
-                           what, bytes, card->id, left, total);
+                           what, bytes, npu->id, left, total);
   ged_status_free(asked);
-  return ged_status_wrap(status, "%s needs %zu bytes on device %" PRId32, what, bytes, card->id);
+  return ged_status_wrap(status, "%s needs %zu bytes on device %" PRId32, what, bytes, npu->id);
 }
 
 /* Kernels may touch the padding behind any tensor, and so behind the last one of a region. */
 static ged_status_t allocate_on_device(ged_memory_t *memory, size_t bytes, const char *what,
                                        char **out) {
-  const ged_card_t *card = CARD_OF(memory, memory);
-  size_t padded = bytes > INT64_MAX / 2
-                      ? bytes
-                      : (size_t)ged_target_padded(card->common.target, (int64_t)bytes);
-  GED_TRY(ged_card_enter(card, card->context));
+  const ged_ascend_device_t *npu = NPU_OF(memory, memory);
+  size_t padded =
+      bytes > INT64_MAX / 2 ? bytes : (size_t)ged_target_padded(npu->common.target, (int64_t)bytes);
+  GED_TRY(ged_npu_enter(npu, npu->context));
   ged_status_t status =
-      GED_CANN(card->cann, aclrtMalloc, (void **)out, padded, ACL_MEM_MALLOC_HUGE_FIRST);
-  if (status) return no_room(card, padded, what, status);
-  status = GED_CANN(card->cann, aclrtMemset, *out, padded, 0, padded);
-  if (status) GED_RELEASE(card, aclrtFree, *out);
+      GED_CANN(npu->cann, aclrtMalloc, (void **)out, padded, ACL_MEM_MALLOC_HUGE_FIRST);
+  if (status) return no_room(npu, padded, what, status);
+  status = GED_CANN(npu->cann, aclrtMemset, *out, padded, 0, padded);
+  if (status) GED_RELEASE(npu, aclrtFree, *out);
   return status;
 }
 
 static void release_on_device(ged_memory_t *memory, const ged_region_t *region) {
-  const ged_card_t *card = CARD_OF(memory, memory);
-  ged_captures_drop_users(card->all, region->base, region->bytes);
-  ged_card_enter_to_release(card, card->context);
-  GED_RELEASE(card, aclrtFree, region->base);
+  const ged_ascend_device_t *npu = NPU_OF(memory, memory);
+  ged_captures_drop_users(npu->all, region->base, region->bytes);
+  ged_npu_enter_to_release(npu, npu->context);
+  GED_RELEASE(npu, aclrtFree, region->base);
 }
 
 int ged_memcpy_kind(ged_direction_t direction) {
@@ -49,60 +49,60 @@ int ged_memcpy_kind(ged_direction_t direction) {
 
 static ged_status_t copy(ged_memory_t *memory, ged_direction_t direction, void *to,
                          const void *from, size_t bytes) {
-  const ged_card_t *card = CARD_OF(memory, memory);
-  GED_TRY(ged_card_enter(card, card->context));
-  return GED_CANN(card->cann, aclrtMemcpy, to, bytes, from, bytes, ged_memcpy_kind(direction));
+  const ged_ascend_device_t *npu = NPU_OF(memory, memory);
+  GED_TRY(ged_npu_enter(npu, npu->context));
+  return GED_CANN(npu->cann, aclrtMemcpy, to, bytes, from, bytes, ged_memcpy_kind(direction));
 }
 
 static ged_status_t allocate_pinned(ged_memory_t *memory, size_t bytes, const char *what,
                                     char **out) {
-  const ged_card_t *card = CARD_OF(memory, pinned);
-  GED_TRY(ged_card_enter(card, card->context));
-  GED_TRY(ged_budget_reserve(card->common.budget, bytes, what));
-  ged_status_t status = GED_CANN(card->cann, aclrtMallocHost, (void **)out, bytes);
+  const ged_ascend_device_t *npu = NPU_OF(memory, pinned);
+  GED_TRY(ged_npu_enter(npu, npu->context));
+  GED_TRY(ged_budget_reserve(npu->common.budget, bytes, what));
+  ged_status_t status = GED_CANN(npu->cann, aclrtMallocHost, (void **)out, bytes);
   if (status)
-    ged_budget_release(card->common.budget, bytes);
+    ged_budget_release(npu->common.budget, bytes);
   else
     memset(*out, 0, bytes);
   return ged_status_wrap(status, "%s needs %zu bytes of pinned host memory", what, bytes);
 }
 
 static void release_pinned(ged_memory_t *memory, const ged_region_t *region) {
-  const ged_card_t *card = CARD_OF(memory, pinned);
-  ged_captures_drop_users(card->all, region->base, region->bytes);
-  ged_card_enter_to_release(card, card->context);
-  GED_RELEASE(card, aclrtFreeHost, region->base);
-  ged_budget_release(card->common.budget, region->bytes);
+  const ged_ascend_device_t *npu = NPU_OF(memory, pinned);
+  ged_captures_drop_users(npu->all, region->base, region->bytes);
+  ged_npu_enter_to_release(npu, npu->context);
+  GED_RELEASE(npu, aclrtFreeHost, region->base);
+  ged_budget_release(npu->common.budget, region->bytes);
 }
 
-void ged_card_init_memory(ged_card_t *card) {
-  card->memory = (ged_memory_t){allocate_on_device, release_on_device, copy};
-  card->pinned = (ged_memory_t){allocate_pinned, release_pinned};
+void ged_npu_init_memory(ged_ascend_device_t *npu) {
+  npu->memory = (ged_memory_t){allocate_on_device, release_on_device, copy};
+  npu->pinned = (ged_memory_t){allocate_pinned, release_pinned};
 }
 
-ged_status_t ged_card_make_constants(ged_card_t *card) {
+ged_status_t ged_npu_make_constants(ged_ascend_device_t *npu) {
   static const char bytes[1 + GED_CONSTANT_ZEROS] = {1};
   void *block;
-  GED_TRY(GED_CANN(card->cann, aclrtMalloc, &block, sizeof bytes, ACL_MEM_MALLOC_HUGE_FIRST));
-  ged_status_t status = GED_CANN(card->cann, aclrtMemcpy, block, sizeof bytes, bytes, sizeof bytes,
+  GED_TRY(GED_CANN(npu->cann, aclrtMalloc, &block, sizeof bytes, ACL_MEM_MALLOC_HUGE_FIRST));
+  ged_status_t status = GED_CANN(npu->cann, aclrtMemcpy, block, sizeof bytes, bytes, sizeof bytes,
                                  ACL_MEMCPY_HOST_TO_DEVICE);
   if (status)
-    GED_RELEASE(card, aclrtFree, block);
+    GED_RELEASE(npu, aclrtFree, block);
   else
-    card->constants = block;
+    npu->constants = block;
   return status;
 }
 
-ged_status_t ged_card_queue_mark(const ged_card_t *card, void *byte, aclrtStream stream) {
-  return GED_CANN(card->cann, aclrtMemcpyAsync, byte, 1, card->constants, 1,
+ged_status_t ged_npu_queue_mark(const ged_ascend_device_t *npu, void *byte, aclrtStream stream) {
+  return GED_CANN(npu->cann, aclrtMemcpyAsync, byte, 1, npu->constants, 1,
                   ACL_MEMCPY_DEVICE_TO_HOST, stream);
 }
 
-ged_status_t ged_card_queue_clear(const ged_card_t *card, char *bytes, size_t count,
-                                  aclrtStream stream) {
+ged_status_t ged_npu_queue_clear(const ged_ascend_device_t *npu, char *bytes, size_t count,
+                                 aclrtStream stream) {
   for (size_t done = 0, n; done < count; done += n) {
     n = (size_t)ged_min((int64_t)(count - done), GED_CONSTANT_ZEROS);
-    GED_TRY(GED_CANN(card->cann, aclrtMemcpyAsync, bytes + done, n, card->constants + 1, n,
+    GED_TRY(GED_CANN(npu->cann, aclrtMemcpyAsync, bytes + done, n, npu->constants + 1, n,
                      ACL_MEMCPY_DEVICE_TO_HOST, stream));
   }
   return GED_OK;

@@ -66,8 +66,8 @@ static ged_status_t queue_tasks(queuer_t *q) {
   const ged_region_t *trail = &ged_kernels_of(passage->work)->trail;
   ged_task_range_t range = passage->work->range;
   if (trail->base)
-    GED_TRY(ged_card_queue_clear(passage->context->card, trail->base + range.first,
-                                 range.end - range.first, *q->streams));
+    GED_TRY(ged_npu_queue_clear(passage->context->npu, trail->base + range.first,
+                                range.end - range.first, *q->streams));
   GED_TRY(part_streams(q));
   for (size_t i = range.first; i < range.end; i++) GED_TRY(queue_task(q, i));
   return GED_OK;
@@ -75,13 +75,13 @@ static ged_status_t queue_tasks(queuer_t *q) {
 
 /* A capture cannot be ended before its streams are joined, even one that has failed. */
 ged_status_t ged_passage_queue(const ged_passage_t *passage) {
-  const ged_station_t *station = passage->context->station;
+  const ged_acl_context_t *acl_context = passage->context->acl_context;
   const Ged__V1__Program *program = passage->work->message;
   ged_arena_t scratch = {0};
   queuer_t q = {passage,
-                station->card->cann,
-                station->streams.handles,
-                station->events[passage->events].handles,
+                acl_context->npu->cann,
+                acl_context->streams.handles,
+                acl_context->events[passage->events].handles,
                 passage->stamps,
                 GED_NEW(&scratch, bool, program->stream_count),
                 GED_NEW(&scratch, bool, program->event_count)};

@@ -1,6 +1,6 @@
 /* Collectives among ranks whose operands are all in the host's memory. */
 #pragma once
-#include "runtime/collective.h"
+#include "runtime/collective/collective.h"
 
 /* Copies whatever rows of the collective's tensor both pieces of it hold. */
 void ged_rows_copy(const ged_collective_t *collective, void *to, ged_rows_t to_rows,

@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
-#include "core/alloc.h"
-#include "core/machine.h"
+#include "core/base/alloc.h"
+#include "core/os/machine.h"
 #include "runtime/host/collective.h"
 #include "runtime/host/kernels/onednn.h"
 #include "runtime/host/memory.h"
@@ -13,7 +13,7 @@ enum { MAX_THREADS = 1024 };
 
 static void close_host(ged_device_t *device) {
   ged_host_t *host = (ged_host_t *)device;
-  ged_lanes_stop(host->lanes);
+  ged_stream_threads_stop(host->stream_threads);
   ged_onednn_close(host->onednn);
   free(host);
 }
@@ -51,7 +51,7 @@ ged_status_t ged_host_open(const ged_device_options_t *options, ged_device_t **o
   ged_status_t status = ged_target_find("host", &device->target);
   if (!status) status = ged_simd_choose(getenv("GED_SIMD"), &host->simd);
   if (!status) status = ged_onednn_open(options->budget, &host->onednn);
-  if (!status) status = ged_lanes_start(host->threads, &host->lanes);
+  if (!status) status = ged_stream_threads_start(host->threads, &host->stream_threads);
   if (status) {
     close_host(device);
     return status;

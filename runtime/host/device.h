@@ -1,6 +1,6 @@
 /* The host device's state, shared by its memory, its streams and its kernels. */
 #pragma once
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 #include "runtime/host/simd/simd.h"
 
 struct ged_device_kernel;
@@ -13,12 +13,12 @@ typedef struct {
   const ged_simd_t *simd;
   struct ged_onednn_cache *onednn;
   double max_call_flops; /* Of one call of oneDNN, for each thread. Tests lower it. */
-  struct ged_lanes *lanes;
+  struct ged_stream_threads *stream_threads;
 } ged_host_t;
 
 /* lanes.c: the threads that run every context's streams. */
-GED_MUST_USE ged_status_t ged_lanes_start(int count, struct ged_lanes **out);
-void ged_lanes_stop(struct ged_lanes *lanes); /* Accepts NULL. */
+GED_MUST_USE ged_status_t ged_stream_threads_start(int count, struct ged_stream_threads **out);
+void ged_stream_threads_stop(struct ged_stream_threads *stream_threads); /* Accepts NULL. */
 
 /* These and the next few are as in ged_backend_t. */
 ged_context_t *ged_host_create_context(ged_device_t *device);
@@ -30,7 +30,8 @@ ged_status_t ged_host_run(ged_context_t *common, ged_issue_fn issue, void *data,
 void ged_host_start(ged_context_t *common, ged_issue_fn issue, void *data,
                     const ged_cancel_t *cancel);
 ged_status_t ged_host_wait(ged_context_t *const *contexts, size_t count, size_t *out_index);
-ged_status_t ged_host_submit(ged_context_t *common, const ged_work_t *work, ged_span_t *spans);
+ged_status_t ged_host_submit(ged_context_t *common, const ged_device_program_t *work,
+                             ged_span_t *spans);
 void ged_host_yield(ged_context_t *common);
 void ged_host_wake(ged_device_t *device);
 
@@ -45,7 +46,8 @@ ged_kernel_set_t *ged_host_create_kernels(ged_device_t *device, ged_packed_t *pa
                                           uint32_t stream_count, bool narrow);
 void ged_host_destroy_kernels(ged_kernel_set_t *common);
 size_t ged_host_footprint(const ged_kernel_set_t *common);
-ged_status_t ged_host_prepare(ged_kernel_set_t *common, const ged_work_t *work, size_t task);
+ged_status_t ged_host_prepare(ged_kernel_set_t *common, const ged_device_program_t *work,
+                              size_t task);
 
 /* What the kernel asks of a rank, or NULL. Running it instead is for a model that is no rank. */
 const ged_collective_t *ged_kernel_collective(const struct ged_device_kernel *kernel);

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "core/mapping.h"
+#include "core/base/mapping.h"
 #include "runtime/host/device.h"
 
 static const ged_host_t *owner_of(const ged_memory_t *memory) {

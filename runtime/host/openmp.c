@@ -1,6 +1,6 @@
 #include "runtime/host/openmp.h"
 
-#include "core/machine.h"
+#include "core/os/machine.h"
 #include "runtime/host/parallel.h"
 
 /* A thread's place in OpenMP's team. A part of one of ged's own regions is in none, so that a

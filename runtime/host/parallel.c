@@ -8,10 +8,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "core/alloc.h"
-#include "core/clock.h"
-#include "core/machine.h"
-#include "core/threads.h"
+#include "core/base/alloc.h"
+#include "core/base/clock.h"
+#include "core/os/machine.h"
+#include "core/os/threads.h"
 #include "runtime/host/preempt.h"
 #include "runtime/host/subnormals.h"
 

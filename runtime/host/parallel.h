@@ -5,7 +5,7 @@
  * since the parts are the same whoever runs them, so are the results. An offer stands for as long
  * as the caller is busy, so parts may also wait for one another, as some of oneDNN's do. */
 #pragma once
-#include "core/status.h"
+#include "core/base/status.h"
 
 /* Helpers that several callers share. */
 typedef struct ged_helpers ged_helpers_t;

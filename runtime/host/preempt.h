@@ -3,7 +3,7 @@
 #pragma once
 #include <stdint.h>
 
-#include "core/cancel.h"
+#include "core/base/cancel.h"
 
 /* What the threads of one running kernel heed. */
 typedef struct ged_preemption {

@@ -1,7 +1,7 @@
 /* The host's contexts, and the submission of commands to their streams. */
 #include "runtime/host/streams.h"
 
-#include "core/alloc.h"
+#include "core/base/alloc.h"
 
 ged_context_t *ged_host_create_context(ged_device_t *device) {
   context_t *context = GED_CALLOC(context_t);
@@ -48,18 +48,19 @@ static void submit(context_t *context, uint32_t stream, command_t command) {
   context->streams[stream].submitted++;
 }
 
-static void submit_kernel(context_t *context, const ged_work_t *work, size_t task,
+static void submit_kernel(context_t *context, const ged_device_program_t *work, size_t task,
                           ged_span_t *span) {
-  const ged_launch_t *launch = ged_work_aim(work, task);
+  const ged_launch_t *launch = ged_bind_launch(work, task);
   uint32_t stream = work->message->tasks[task]->stream;
   command_t command = {
-      .kernel = launch->handle, launch->addresses, ged_work_scratch(work, stream), .span = span};
+      .kernel = launch->handle, launch->addresses, ged_stream_scratch(work, stream), .span = span};
   if (context->common.communicator && ged_kernel_collective(command.kernel))
     command.ticket = ++context->tickets;
   submit(context, stream, command);
 }
 
-ged_status_t ged_host_submit(ged_context_t *common, const ged_work_t *work, ged_span_t *spans) {
+ged_status_t ged_host_submit(ged_context_t *common, const ged_device_program_t *work,
+                             ged_span_t *spans) {
   context_t *context = (context_t *)common;
   context->cancel = work->range.cancel;
   for (size_t i = work->range.first; i < work->range.end; i++) {

@@ -37,7 +37,8 @@ typedef struct {
   pthread_cond_t changed;
 } watch_t;
 
-/* While it is in the lanes' queue, their mutex guards all of it. Otherwise one thread has it. */
+/* While it is in the stream threads' queue, their mutex guards all of it. Otherwise one thread has
+ * it. */
 struct context {
   ged_context_t common;
   const ged_host_t *device;

@@ -11,7 +11,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "core/alloc.h"
+#include "core/base/alloc.h"
 #include "session/store/store.h"
 
 enum { CHUNK_BYTES = 1 << 20 };

@@ -1,8 +1,8 @@
 /* The files of one folder of the store. They appear whole or not at all: each is written under a
  * temporary name, flushed, and renamed. A folder's functions are thread-safe. */
 #pragma once
-#include "core/digest.h"
-#include "core/status.h"
+#include "core/base/digest.h"
+#include "core/base/status.h"
 
 /* Gives the bytes at `offset` to be written, or takes those that were read. */
 typedef ged_status_t ged_transfer_fn(void *context, size_t offset, void *data, size_t size);

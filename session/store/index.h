@@ -2,7 +2,7 @@
 #pragma once
 #include <sqlite3.h>
 
-#include "core/map.h"
+#include "core/base/map.h"
 #include "session/store/files.h"
 
 typedef struct {

@@ -2,9 +2,9 @@
 #pragma once
 #include <pthread.h>
 
+#include "session/loop/table.h"
 #include "session/store/index.h"
 #include "session/store/records.h"
-#include "session/table.h"
 
 struct ged_store {
   ged_shelf_t root, data, plans, damaged, compiles;
@@ -14,7 +14,7 @@ struct ged_store {
 
   pthread_mutex_t lock; /* For these two, and to give or take a name in `data` or `plans`. */
   ged_index_t index;
-  ged_table_t pins; /* The files that drafts are about to hold. */
+  ged_table_t pins; /* The files that transactions are about to hold. */
 
   pthread_mutex_t compiles_lock; /* Never taken with the other. */
   ged_table_t compiling;
@@ -29,7 +29,8 @@ GED_MUST_USE ged_status_t ged_store_publish(ged_store_t *store, const ged_shelf_
                                             ged_temporary_t *file, const char *name);
 void ged_store_unlink(ged_store_t *store, const ged_shelf_t *shelf, const char *name);
 
-/* Whether a record holds a file of `data`, or a draft is about to. True if that cannot be told. */
+/* Whether a record holds a file of `data`, or a transaction is about to. True if that cannot be
+ * told. */
 bool ged_store_is_held(ged_store_t *store, const char *file);
 
 /* Makes a plan the most recently used, within a transaction. */

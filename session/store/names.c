@@ -1,5 +1,5 @@
 /* The parts of the key that each graph name had last. */
-#include "core/alloc.h"
+#include "core/base/alloc.h"
 #include "session/store/internal.h"
 
 enum { MAX_NAMES = 10000 };

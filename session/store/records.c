@@ -1,5 +1,5 @@
 /* Reads records and their files. */
-#include "core/log.h"
+#include "core/base/log.h"
 #include "session/store/internal.h"
 
 ged_digest_t ged_record_checksum(const char *session, const char *kind, const char *name,

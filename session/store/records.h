@@ -1,7 +1,7 @@
 /* What sessions keep in the store: records, and the files that those hold. A file is named by its
  * digest, and goes with the last record that holds it. The terms of store.h apply. */
 #pragma once
-#include "core/blob.h"
+#include "core/base/blob.h"
 #include "session/store/files.h"
 #include "session/store/store.h"
 
@@ -15,42 +15,44 @@ typedef struct {
 } ged_record_id_t;
 
 /* Changes to a session, which happen together or not at all. For one thread at a time. */
-typedef struct ged_draft ged_draft_t;
+typedef struct ged_store_txn ged_store_txn_t;
 
-/* Calls `fill` with an empty draft, and commits that unless it fails. GED_ABORTED if the store has
- * no such session. */
+/* Calls `fill` with an empty transaction, and commits that unless it fails. GED_ABORTED if the
+ * store has no such session. */
 GED_MUST_USE ged_status_t ged_store_commit(ged_store_t *store, const char *session,
-                                           ged_status_t (*fill)(void *context, ged_draft_t *draft),
+                                           ged_status_t (*fill)(void *context,
+                                                                ged_store_txn_t *txn),
                                            void *context);
 
 /* The changes that follow are to another session, and are left out if the store lacks that one.
  * The id is borrowed until the commit has ended. */
-void ged_draft_switch_session(ged_draft_t *draft, const char *session);
+void ged_txn_switch_session(ged_store_txn_t *txn, const char *session);
 
-/* Memory that lasts as long as the draft. */
-ged_arena_t *ged_draft_arena(ged_draft_t *draft);
+/* Memory that lasts as long as the transaction. */
+ged_arena_t *ged_txn_arena(ged_store_txn_t *txn);
 
-/* Writes a file, for a record of the draft to hold. One that is there is mended if it is damaged.
- * The blob is hashed. */
-GED_MUST_USE ged_status_t ged_draft_write_blob(ged_draft_t *draft, const ged_blob_t *blob);
-GED_MUST_USE ged_status_t ged_draft_write(ged_draft_t *draft, size_t size, ged_transfer_fn *source,
-                                          void *context, ged_digest_hex_t *out_digest);
+/* Writes a file, for a record of the transaction to hold. One that is there is mended if it is
+ * damaged. The blob is hashed. */
+GED_MUST_USE ged_status_t ged_txn_write_blob(ged_store_txn_t *txn, const ged_blob_t *blob);
+GED_MUST_USE ged_status_t ged_txn_write(ged_store_txn_t *txn, size_t size, ged_transfer_fn *source,
+                                        void *context, ged_digest_hex_t *out_digest);
 
 /* Adds or replaces a record, which keeps its place in the order. Replacing a whole drops its parts.
  * The body is copied, and the texts, here and below, are borrowed until the commit has ended. */
-void ged_draft_put(ged_draft_t *draft, ged_record_id_t id, const ProtobufCMessage *body);
+void ged_txn_put(ged_store_txn_t *txn, ged_record_id_t id, const ProtobufCMessage *body);
 
-/* The record that was put last holds a file, which this draft has written or another of the
+/* The record that was put last holds a file, which this transaction has written or another of the
  * session's records holds; or the plan with a key, whenever there is one. */
-void ged_draft_hold_file(ged_draft_t *draft, const char *digest);
-void ged_draft_hold_plan(ged_draft_t *draft, const char *key);
+void ged_txn_hold_file(ged_store_txn_t *txn, const char *digest);
+void ged_txn_hold_plan(ged_store_txn_t *txn, const char *key);
 
-/* These remove a record if it is there, or all of the session's. Both make the draft urgent. */
-void ged_draft_remove(ged_draft_t *draft, ged_record_id_t id);
-void ged_draft_remove_all(ged_draft_t *draft);
+/* These remove a record if it is there, or all of the session's. Both make the transaction urgent.
+ */
+void ged_txn_remove(ged_store_txn_t *txn, ged_record_id_t id);
+void ged_txn_remove_all(ged_store_txn_t *txn);
 
-/* A draft that writes no file is then committed even if the disk is full. */
-void ged_draft_urge(ged_draft_t *draft);
+/* A transaction that writes no file is then committed even if the disk is full. */
+void ged_txn_urge(ged_store_txn_t *txn);
 
 /* It lasts for one visit. */
 typedef struct {

@@ -3,7 +3,7 @@
  * makes none while it serves, but for those that never wait. What a call has written is durable
  * when it returns. A full disk is GED_RESOURCE_EXHAUSTED, and changes nothing. */
 #pragma once
-#include "core/plan.h"
+#include "core/plan/plan.h"
 
 typedef struct ged_store ged_store_t;
 

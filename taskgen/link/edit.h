@@ -1,8 +1,8 @@
 /* Changes to a plan's message, which the linker's steps share. */
 #pragma once
-#include "core/message.h"
-#include "core/task.h"
-#include "core/tensor_info.h"
+#include "core/base/proto.h"
+#include "core/plan/task.h"
+#include "core/plan/tensor_info.h"
 
 #define GED_MESSAGE(arena, type, name)                                                             \
   ((Ged__V1__##type *)ged_message_new(arena, &ged__v1__##name##__descriptor))

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "core/figures.h"
+#include "core/plan/statistics.h"
 
 const char *ged_limit_advice(const ged_options_t *options, uint64_t excess, uint64_t arena,
                              uint64_t variables, ged_arena_t *scratch) {

@@ -1,5 +1,5 @@
 #pragma once
-#include "core/options.h"
+#include "core/target/options.h"
 #include "ged/v1/plan.pb-c.h"
 
 /* Checks memory_limit on a linked plan. Programs run one at a time in the same arena, so the

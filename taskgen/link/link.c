@@ -174,7 +174,7 @@ static void link_symbols(linker_t *l) {
 }
 
 static ged_status_t link_module(linker_t *l, const ged_module_t *module) {
-  const ged_cut_t *cut = &module->cut;
+  const ged_partition_t *cut = &module->cut;
   size_t count = cut->parts.size;
   l->module = module;
   l->first_program = (uint32_t)l->programs.size;

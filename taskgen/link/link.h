@@ -5,7 +5,7 @@
 
 /* A cut graph, and the plan of each of its parts: NULL for one that has no graph. */
 typedef struct {
-  ged_cut_t cut;
+  ged_partition_t cut;
   ged_points_t points;
   Ged__V1__Plan **plans;
 } ged_module_t;

@@ -15,7 +15,7 @@ static bool has_node(const ged_part_t *part, const char *name) {
   return false;
 }
 
-static ged_status_t find_start(const ged_cut_t *cut, const char *name, ged_point_t *out) {
+static ged_status_t find_start(const ged_partition_t *cut, const char *name, ged_point_t *out) {
   for (uint32_t i = 0; i < cut->parts.size; i++) {
     *out = (ged_point_t){i, is(cut->parts.data[i]->node, name)};
     if (out->at_edge || has_node(cut->parts.data[i], name)) return GED_OK;
@@ -23,7 +23,7 @@ static ged_status_t find_start(const ged_cut_t *cut, const char *name, ged_point
   return ged_invalid("fp_point \"%s\" matches no node that runs in the step", name);
 }
 
-static ged_status_t find_end(const ged_cut_t *cut, const char *name, ged_point_t *out) {
+static ged_status_t find_end(const ged_partition_t *cut, const char *name, ged_point_t *out) {
   for (uint32_t i = (uint32_t)cut->parts.size; i-- > 0;) {
     *out = (ged_point_t){i, is(cut->parts.data[i]->follows, name)};
     if (out->at_edge || has_node(cut->parts.data[i], name)) return GED_OK;
@@ -32,7 +32,7 @@ static ged_status_t find_end(const ged_cut_t *cut, const char *name, ged_point_t
 }
 
 /* The first part to read the data, or the one before the control flow that does. */
-static ged_point_t guess_start(const ged_cut_t *cut) {
+static ged_point_t guess_start(const ged_partition_t *cut) {
   Ged__V1__Space data =
       cut->graph->queues.size ? GED__V1__SPACE__SPACE_QUEUE : GED__V1__SPACE__SPACE_INPUT;
   uint32_t certain = 0;
@@ -46,7 +46,7 @@ static ged_point_t guess_start(const ged_cut_t *cut) {
   return (ged_point_t){0};
 }
 
-static ged_point_t guess_end(const ged_cut_t *cut) {
+static ged_point_t guess_end(const ged_partition_t *cut) {
   uint32_t last = (uint32_t)cut->parts.size - 1;
   for (uint32_t i = last + 1; i-- > 0;) {
     const ged_part_t *part = cut->parts.data[i];
@@ -62,7 +62,7 @@ static bool in_order(const ged_points_t *points) {
   return !points->start.at_edge && !points->end.at_edge;
 }
 
-ged_status_t ged_choose_points(const ged_cut_t *cut, const ged_options_t *options,
+ged_status_t ged_choose_points(const ged_partition_t *cut, const ged_options_t *options,
                                ged_points_t *out) {
   *out = (ged_points_t){0};
   if (!options->profiling || cut->parts.size == 1) return GED_OK;

@@ -1,8 +1,8 @@
 /* Profiling points across parts. Each part is planned with points of its own, as if it were the
  * whole; the linker keeps those of the parts chosen here. */
 #pragma once
-#include "core/options.h"
-#include "passes/parts.h"
+#include "core/target/options.h"
+#include "passes/partition/parts.h"
 
 typedef struct {
   uint32_t part;
@@ -14,8 +14,8 @@ typedef struct {
 } ged_points_t;
 
 /* Before the parts are compiled. */
-GED_MUST_USE ged_status_t ged_choose_points(const ged_cut_t *cut, const ged_options_t *options,
-                                            ged_points_t *out);
+GED_MUST_USE ged_status_t ged_choose_points(const ged_partition_t *cut,
+                                            const ged_options_t *options, ged_points_t *out);
 
 /* The options for one part: it looks for a named point only if that is its own. */
 ged_options_t ged_options_of_part(const ged_options_t *options, const ged_points_t *points,

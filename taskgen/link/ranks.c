@@ -1,7 +1,7 @@
 #include "taskgen/link/ranks.h"
 
-#include "core/figures.h"
-#include "core/rows.h"
+#include "core/ir/rows.h"
+#include "core/plan/statistics.h"
 
 #define CLONE(arena, message) ged_arena_copy(arena, message, sizeof *(message))
 #define CLONE_LIST(arena, list, count) ged_arena_copy(arena, list, (count) * sizeof *(list))
@@ -83,7 +83,7 @@ static void restore_sharded_variables(const ged_deployment_t *deployment, Ged__V
 static void add_figures(Ged__V1__RankClass *rank_class, const ged_target_t *target,
                         int64_t replicas) {
   const Ged__V1__Plan *plan = rank_class->plan;
-  ged_step_figures_t step = ged_step_figures(plan, replicas);
+  ged_step_statistics_t step = ged_step_statistics(plan, replicas);
   rank_class->memory_bytes = ged_plan_device_bytes(plan, target);
   rank_class->variable_bytes = ged_plan_variable_bytes(plan, false);
   rank_class->swapped_bytes = ged_plan_swapped_bytes(plan);

@@ -1,7 +1,7 @@
 /* Joins the plans of a deployment's classes into one. */
 #pragma once
 #include "ged/v1/plan.pb-c.h"
-#include "passes/deploy/deploy.h"
+#include "passes/distribute/deploy.h"
 
 /* `plans` has one for each class. Takes them to pieces; *out lies in `arena`, and borrows from them
  * and from the deployment. */

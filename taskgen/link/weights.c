@@ -5,6 +5,7 @@
 
 #include <stdlib.h>
 
+#include "core/base/digest.h"
 #include "taskgen/link/edit.h"
 
 typedef struct {

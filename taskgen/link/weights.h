@@ -1,6 +1,6 @@
 /* One weight region and one load program for many small plans. */
 #pragma once
-#include "core/target.h"
+#include "core/target/target.h"
 #include "ged/v1/plan.pb-c.h"
 
 /* Gives equal contents one place, and moves every weight buffer of the plans' programs there. Sets

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "core/alloc.h"
+#include "core/base/alloc.h"
 #include "tests/cann/control.h"
 
 enum { NEIGHBOURS = 16, PADDING = 64, WORKSPACE = 4 << 20 };

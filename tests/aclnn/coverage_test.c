@@ -1,8 +1,8 @@
 /* Placement, the mapping and the selftest agree, with no library. */
 #include <stdlib.h>
 
-#include "core/ascend_ops.h"
-#include "core/task.h"
+#include "core/plan/task.h"
+#include "core/target/ascend_ops.h"
 #include "runtime/ascend/ops/operator.h"
 #include "tests/support/aclnn_survey.h"
 #include "tests/support/harness.h"

@@ -2,7 +2,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "core/task.h"
+#include "core/plan/task.h"
 #include "tests/aclnn/bench.h"
 #include "tests/cann/control.h"
 

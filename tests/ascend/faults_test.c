@@ -1,7 +1,7 @@
 /* Whatever fails gives an error, leaks nothing, and leaves the next run whole. */
 #include <pthread.h>
 
-#include "runtime/communicator.h"
+#include "runtime/collective/communicator.h"
 #include "tests/ascend/job.h"
 
 TestSuite(faults, .init = use_double, .fini = check_double);

@@ -3,9 +3,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "core/alloc.h"
-#include "core/tensor_info.h"
-#include "runtime/communicator.h"
+#include "core/base/alloc.h"
+#include "core/plan/tensor_info.h"
+#include "runtime/collective/communicator.h"
 
 void use_double(void) {
   setenv("ASCEND_OPP_PATH", "/", true);

@@ -1,6 +1,6 @@
 /* Small training jobs, on the double of CANN and on the host. */
 #pragma once
-#include "runtime/communicator.h"
+#include "runtime/collective/communicator.h"
 #include "tests/cann/control.h"
 #include "tests/support/harness.h"
 

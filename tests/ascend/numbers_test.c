@@ -2,7 +2,7 @@
  * past their limits. */
 #include <stdlib.h>
 
-#include "core/dtype.h"
+#include "core/ir/dtype.h"
 #include "tests/ascend/job.h"
 
 TestSuite(numbers, .init = use_double, .fini = check_double);

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from harness import ROOT
 
-sys.path.append(str(ROOT / "tests" / "e2e"))
+sys.path.append(str(ROOT / "tests" / "e2e" / "support"))
 from crashes import survive  # noqa: E402
 
 CLIENTS = 6

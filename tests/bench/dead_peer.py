@@ -14,7 +14,7 @@ from collections.abc import Iterator
 
 from harness import ROOT, Row, daemon, report
 
-sys.path.append(str(ROOT / "tests" / "e2e"))
+sys.path.append(str(ROOT / "tests" / "e2e" / "support"))
 import ged
 from api import Client, message, random
 from http2 import PING, PREFACE, frame, one_call

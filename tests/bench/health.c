@@ -6,9 +6,9 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-#include "core/clock.h"
-#include "core/prompt.h"
-#include "core/status.h"
+#include "core/base/clock.h"
+#include "core/base/status.h"
+#include "core/os/thread_priority.h"
 
 #include <grpc/byte_buffer_reader.h>
 
@@ -56,7 +56,7 @@ static bool check(grpc_channel *channel, grpc_completion_queue *queue) {
 int main(int argc, char **argv) {
   if (argc != 2) return 2;
   grpc_init();
-  ged_wake_promptly(); /* It stands for a monitor on a machine of its own. */
+  ged_raise_thread_priority(); /* It stands for a monitor on a machine of its own. */
   grpc_arg direct = {GRPC_ARG_INTEGER, GRPC_ARG_ENABLE_HTTP_PROXY, {.integer = 0}};
   grpc_channel *channel = grpc_channel_create(argv[1], grpc_insecure_credentials_create(),
                                               &(grpc_channel_args){1, &direct});

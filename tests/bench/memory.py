@@ -12,7 +12,7 @@ from functools import partial
 
 from harness import ROOT, Row, daemon, report
 
-sys.path.append(str(ROOT / "tests" / "e2e"))
+sys.path.append(str(ROOT / "tests" / "e2e" / "support"))
 from new_shapes import MIB, SLACK, soak  # noqa: E402
 
 # The budget in MiB, and sessions enough to fill it several times.

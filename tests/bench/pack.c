@@ -10,8 +10,8 @@
 #include <string.h>
 #include <strings.h>
 
-#include "core/file.h"
-#include "core/pack.h"
+#include "core/os/file.h"
+#include "core/plan/offset_assignment.h"
 
 enum { LOWER, UPPER, SIZE, COLUMNS };
 static const char *const column_names[COLUMNS] = {"lower", "upper", "size"};
@@ -93,7 +93,7 @@ static ged_status_t read_table(const char *path, table_t *table) {
 static ged_status_t pack_table(const char *path, int64_t capacity, table_t *table) {
   GED_TRY(read_table(path, table));
   int64_t height =
-      ged_pack(table->blocks.data, table->blocks.size, capacity, budget, &table->arena);
+      ged_assign_offsets(table->blocks.data, table->blocks.size, capacity, budget, &table->arena);
   printf("%s,offset\n", table->lines.data[0]);
   for (size_t i = 0; i < table->blocks.size; i++)
     printf("%s,%" PRId64 "\n", table->lines.data[i + 1], table->blocks.data[i].offset);

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness import BIN, ROOT, Row, daemon, report
 
-sys.path.append(str(ROOT / "tests" / "e2e"))
+sys.path.append(str(ROOT / "tests" / "e2e" / "support"))
 from api import long_chain
 from redis_server import Redis
 

@@ -19,7 +19,7 @@ import numpy as np
 
 import harness
 
-sys.path.append(str(harness.ROOT / "tests/e2e"))
+sys.path.append(str(harness.ROOT / "tests/e2e/support"))
 
 from api import Client  # noqa: E402
 from load import User, busy, descriptors, drive, held, start_on_tcp  # noqa: E402

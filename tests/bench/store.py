@@ -14,7 +14,7 @@ import numpy as np
 
 from harness import ROOT, Row, daemon, report
 
-sys.path.append(str(ROOT / "tests" / "e2e"))
+sys.path.append(str(ROOT / "tests" / "e2e" / "support"))
 import ged
 from api import long_chain
 from stateful import ONE, counting, full

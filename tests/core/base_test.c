@@ -1,8 +1,8 @@
 #include <math.h>
 
-#include "core/digest.h"
-#include "core/type.h"
-#include "core/wire.h"
+#include "core/base/digest.h"
+#include "core/base/wire.h"
+#include "core/ir/type.h"
 #include "ged/v1/plan.pb-c.h"
 #include "tests/support/expect.h"
 

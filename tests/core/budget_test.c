@@ -1,7 +1,7 @@
 #include <criterion/criterion.h>
 #include <string.h>
 
-#include "core/budget.h"
+#include "core/base/budget.h"
 
 static void expect_refusal(ged_status_t status, const char *setting) {
   cr_expect_eq(ged_status_code(status), GED_RESOURCE_EXHAUSTED);

@@ -1,9 +1,9 @@
 /* Expressions of dimensions, checked against plain arithmetic. */
-#include "core/dim.h"
+#include "core/ir/dim.h"
 
 #include <stdlib.h>
 
-#include "core/type.h"
+#include "core/ir/type.h"
 #include "tests/support/expect.h"
 
 static ged_arena_t arena;

@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "core/text.h"
+#include "core/ir/text/text.h"
 #include "tests/support/expect.h"
 
 static ged_graph_t *graph;

@@ -1,4 +1,4 @@
-#include "core/options.h"
+#include "core/target/options.h"
 #include "tests/support/expect.h"
 
 static ged_arena_t arena;

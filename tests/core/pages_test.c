@@ -1,7 +1,7 @@
-#include "core/pages.h"
+#include "core/base/pages.h"
 
-#include "core/arena.h"
-#include "core/map.h"
+#include "core/base/arena.h"
+#include "core/base/map.h"
 #include "tests/support/expect.h"
 
 /* Enough for pages to be kept, joined, cut and stocked. */

@@ -1,9 +1,9 @@
-#include "core/wire.h"
+#include "core/base/wire.h"
 
 #include <criterion/criterion.h>
 
-#include "core/message.h"
-#include "core/wire_borrow.h"
+#include "core/api/message.h"
+#include "core/base/wire_borrow.h"
 #include "ge/ge_ir.pb-c.h"
 
 Test(wire, borrowing_gives_the_same_message_without_a_copy_of_its_large_fields) {

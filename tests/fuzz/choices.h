@@ -1,7 +1,7 @@
 /* Seeded choices. */
 #pragma once
-#include "core/map.h"
-#include "core/onnx/onnx.h"
+#include "core/base/map.h"
+#include "core/import/onnx/onnx.h"
 
 /* A number below `count`, which is not 0. */
 static inline size_t choose(uint64_t *seed, size_t count) {

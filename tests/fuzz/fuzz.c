@@ -6,8 +6,8 @@
 #include <sys/time.h>
 #include <unistd.h>
 
-#include "core/json.h"
-#include "core/text.h"
+#include "core/ir/text/text.h"
+#include "core/os/json.h"
 #include "runtime/runtime.h"
 #include "tests/fuzz/choices.h"
 

@@ -1,6 +1,6 @@
 /* What the fuzz targets share. A finding ends the process, and libFuzzer keeps the input. */
 #pragma once
-#include "core/message.h"
+#include "core/api/message.h"
 #include "taskgen/compile.h"
 
 /* libFuzzer's side. */

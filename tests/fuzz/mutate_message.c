@@ -1,4 +1,4 @@
-#include "core/wire.h"
+#include "core/base/wire.h"
 #include "tests/fuzz/choices.h"
 #include "tests/fuzz/mutate.h"
 

@@ -13,7 +13,10 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-sys.path[:0] = [str(HERE.parent / "support"), str(HERE.parent / "e2e")]
+sys.path[:0] = [
+    str(HERE.parent / "support"),
+    *(str(HERE.parent / "e2e" / name) for name in ("support", "import")),
+]
 
 import checkout  # noqa: E402, F401
 from seeds import FURTHER_SEEDS, LARGEST, SEEDS  # noqa: E402
@@ -33,12 +36,12 @@ HARVESTED = [
 # The sources of which a target must reach a third of the functions.
 COMPILER = ["passes/", "taskgen/", "core/verify/"]
 REACHES = {
-    "onnx": ["core/onnx/", *COMPILER],
-    "ge_ir": ["core/ge/", *COMPILER],
-    "native": ["core/native.c", *COMPILER],
+    "onnx": ["core/import/onnx/", *COMPILER],
+    "ge_ir": ["core/import/ge/", *COMPILER],
+    "native": ["core/import/native.c", *COMPILER],
     "plan": ["core/verify/"],
     "ir_text": ["core/text_", *COMPILER],
-    "options": ["core/options.c", *COMPILER],
+    "options": ["core/target/options.c", *COMPILER],
     "npy": ["clients/gectl/npy.c"],
 }
 
@@ -49,7 +52,7 @@ def harvest(build):
     if not folder.exists():
         partial = folder.with_suffix(".partial")
         partial.mkdir(parents=True, exist_ok=True)
-        tests = [HERE.parent / f"e2e/test_{name}.py" for name in HARVESTED]
+        tests = [next(HERE.parent.glob(f"e2e/*/test_{name}.py")) for name in HARVESTED]
         env = os.environ | {"GED_HARVEST": str(partial), "PYTHONPATH": str(HERE)}
         subprocess.run([sys.executable, "-m", "pytest", "-pharvest", *tests], env=env, check=True)
         partial.rename(folder)

@@ -1,7 +1,7 @@
 #include <criterion/criterion.h>
 #include <stdlib.h>
 
-#include "core/text.h"
+#include "core/ir/text/text.h"
 #include "tests/onnx/model.h"
 
 TestSuite(import, .fini = clear_arena);

@@ -1,6 +1,6 @@
 /* Writing small ONNX models for tests. All that these return lies in `arena`. */
 #pragma once
-#include "core/onnx/onnx.h"
+#include "core/import/onnx/onnx.h"
 #include "onnx/onnx.pb-c.h"
 
 /* Each test runs in a process of its own. A suite passes clear_arena as its `fini`. */

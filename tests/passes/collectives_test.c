@@ -1,7 +1,7 @@
 /* Collective fusion, and the streams that collectives run on. */
 #include <stdlib.h>
 
-#include "passes/deploy/fusion/fusion.h"
+#include "passes/distribute/fusion/fusion.h"
 #include "tests/support/train_step.h"
 
 static ged_status_t fuse(ged_graph_t *graph, ged_arena_t *scratch) {

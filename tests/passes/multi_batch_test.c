@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "core/text.h"
+#include "core/ir/text/text.h"
 #include "tests/support/harness.h"
 
 #define TABLE " type=1 order=[0] values=[1,2] combined=[1,2]"
@@ -47,7 +47,7 @@ Test(multi_batch, a_pipeline_refuses_a_graphs_own_gears) {
                "a pipeline cannot have gears");
 }
 
-Test(multi_batch, labels_spread_and_stop) {
+Test(multi_batch, labels_sharding_and_stop) {
   expect_result(ged_pass_multi_batch_labels,
                 START SWITCH_X "%c = Const f32[] [3]\n"
                                "%a = Mul %x0 %c\n"

@@ -2,9 +2,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "core/ranks.h"
-#include "core/route.h"
-#include "core/tensor_info.h"
+#include "core/plan/ranks.h"
+#include "core/plan/route.h"
+#include "core/plan/tensor_info.h"
 #include "core/verify/verify.h"
 #include "tests/support/harness.h"
 

@@ -1,5 +1,5 @@
 /* Separate models whose collectives meet, on one thread of the device. */
-#include "runtime/communicator.h"
+#include "runtime/collective/communicator.h"
 
 #include <pthread.h>
 

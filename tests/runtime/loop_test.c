@@ -1,5 +1,5 @@
 /* Variables, queues, the loop and its profile. */
-#include "core/text.h"
+#include "core/ir/text/text.h"
 #include "tests/support/harness.h"
 
 enum { MAX_STEPS = 16, MAX_VARIABLES = 4 };

@@ -1,6 +1,6 @@
 #include "runtime/host/preempt.h"
 
-#include "core/fold.h"
+#include "core/ir/fold.h"
 #include "tests/support/harness.h"
 
 #define WINDOW "strides=[1] dilations=[1] before=[0] after=[0]"

@@ -103,7 +103,7 @@ static ged_problem_t square_product(int64_t side) {
 Test(tiling, only_a_large_product_is_cut_and_its_tiles_are_bounded) {
   for (int64_t side = 1024; side <= 16384; side *= 16) {
     ged_problem_t whole = square_product(side);
-    ged_tiling_t tiling;
+    ged_onednn_tiling_t tiling;
     ged_tiling_init(&tiling, &whole, 1, 1e10);
     int64_t total = 0, count = 0;
     for (ged_problem_tile_t tile; ged_tiling_next(&tiling, &tile); count++) {
@@ -123,7 +123,7 @@ Test(tiling, a_long_convolution_has_narrow_tiles) {
       GED_PROBLEM_CONV,
       .tensors = {dense((ged_type_t){GED_F32, 3, {32, 32, 7}}, false), image, image},
       .window = {{1}, {11}, {7}, {36}, {36}}};
-  ged_tiling_t tiling;
+  ged_onednn_tiling_t tiling;
   ged_tiling_init(&tiling, &whole, 2, 1e10);
   for (ged_problem_tile_t tile; ged_tiling_next(&tiling, &tile);) {
     bool padded = tile.problem.window.before[0] || tile.problem.window.after[0];

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "core/tensor_info.h"
+#include "core/plan/tensor_info.h"
 #include "runtime/host/simd/simd.h"
 #include "tests/support/harness.h"
 

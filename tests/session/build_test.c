@@ -1,6 +1,6 @@
 #include <criterion/criterion.h>
 
-#include "session/build.h"
+#include "session/state/build.h"
 #include "tests/session/fixture.h"
 
 TestSuite(build, .init = open_service, .fini = close_service);

@@ -14,7 +14,7 @@ Test(cache, evicts_the_least_recently_used) {
   ged_plan_t *a = add_built_graph("Neg", NULL)->plan, *b = add_built_graph("Abs", NULL)->plan,
              *c = add_built_graph("Exp", NULL)->plan;
   ged_cache_t cache;
-  ged_cache_init(&cache, service.executor, service.budget, service.cache.bytes - 1);
+  ged_cache_init(&cache, service.dispatcher, service.budget, service.cache.bytes - 1);
   ged_cache_put(&cache, a);
   ged_cache_put(&cache, b);
   cr_expect(holds(&cache, a));
@@ -29,7 +29,8 @@ Test(cache, takes_a_plan_only_if_it_fits) {
   ged_plan_t *plan = add_built_graph("Neg", NULL)->plan;
   for (size_t shortfall = 0; shortfall < 2; shortfall++) {
     ged_cache_t cache;
-    ged_cache_init(&cache, service.executor, service.budget, ged_plan_footprint(plan) - shortfall);
+    ged_cache_init(&cache, service.dispatcher, service.budget,
+                   ged_plan_footprint(plan) - shortfall);
     ged_cache_put(&cache, plan);
     cr_expect_eq(holds(&cache, plan), !shortfall);
     ged_cache_clear(&cache);

@@ -1,6 +1,6 @@
 #include <criterion/criterion.h>
 
-#include "session/shared/endpoint.h"
+#include "session/cache/redis/endpoint.h"
 
 Test(endpoint, each_spelling_is_read) {
   const struct {

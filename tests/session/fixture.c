@@ -2,7 +2,7 @@
 
 #include <criterion/criterion.h>
 
-#include "session/build.h"
+#include "session/state/build.h"
 
 ged_service_t service;
 
@@ -12,26 +12,26 @@ static ged_context_t *worker_context;
 static STAILQ_HEAD(, ged_event) events = STAILQ_HEAD_INITIALIZER(events);
 static TAILQ_HEAD(, ged_job) jobs = TAILQ_HEAD_INITIALIZER(jobs);
 
-static void post(ged_executor_t *executor, ged_event_t *event) {
-  (void)executor;
+static void post(ged_dispatcher_t *dispatcher, ged_event_t *event) {
+  (void)dispatcher;
   STAILQ_INSERT_TAIL(&events, event, link);
 }
 
-static void submit(ged_executor_t *executor, ged_job_t *job) {
-  (void)executor;
+static void submit(ged_dispatcher_t *dispatcher, ged_job_t *job) {
+  (void)dispatcher;
   TAILQ_INSERT_TAIL(&jobs, job, link);
 }
 
-static bool hasten(ged_executor_t *executor, ged_job_t *job, ged_lane_t *lane) {
-  (void)executor;
-  job->lane = lane;
+static bool hasten(ged_dispatcher_t *dispatcher, ged_job_t *job, ged_job_queue_t *job_queue) {
+  (void)dispatcher;
+  job->job_queue = job_queue;
   return true;
 }
 
 /* No time passes, so no alarm rings. */
-static ged_alarm_t *set_alarm(ged_executor_t *executor, uint64_t ms, void (*ring)(void *data),
+static ged_alarm_t *set_alarm(ged_dispatcher_t *dispatcher, uint64_t ms, void (*ring)(void *data),
                               void *data) {
-  (void)executor, (void)ms, (void)ring, (void)data;
+  (void)dispatcher, (void)ms, (void)ring, (void)data;
   return NULL;
 }
 
@@ -52,10 +52,10 @@ void run_jobs(void) {
 }
 
 void open_service(void) {
-  static ged_executor_t executor = {post, submit, hasten, set_alarm};
+  static ged_dispatcher_t dispatcher = {post, submit, hasten, set_alarm};
   cr_assert_null(ged_device_open(&(ged_device_options_t){"host", 1, &budget}, &device));
   cr_assert_null(ged_context_create(device, &worker_context));
-  ged_service_init(&service, &executor, device, &budget, 1 << 20);
+  ged_service_init(&service, &dispatcher, device, &budget, 1 << 20);
 }
 
 void close_service(void) {

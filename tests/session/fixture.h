@@ -1,6 +1,6 @@
 /* A service whose jobs and events run only when a test says so, which fixes their order. */
 #pragma once
-#include "session/session.h"
+#include "session/state/session.h"
 
 extern ged_service_t service;
 

@@ -1,7 +1,7 @@
 #include <criterion/criterion.h>
 
-#include "core/wire.h"
-#include "session/key_parts.h"
+#include "core/base/wire.h"
+#include "session/cache/key_parts.h"
 #include "tests/session/fixture.h"
 
 TestSuite(history, .init = open_service, .fini = close_service);

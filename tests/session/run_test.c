@@ -1,6 +1,6 @@
 #include <criterion/criterion.h>
 
-#include "session/run.h"
+#include "session/run/run.h"
 #include "tests/session/fixture.h"
 
 TestSuite(run, .init = open_service, .fini = close_service);

@@ -1,8 +1,8 @@
 #include "tests/support/aclnn_survey.h"
 
 #include "clients/gectl/selftest/cases.h"
-#include "core/resolve.h"
-#include "core/task.h"
+#include "core/plan/specialize.h"
+#include "core/plan/task.h"
 #include "runtime/ascend/ops/script.h"
 #include "runtime/runtime.h"
 #include "taskgen/compile.h"
@@ -30,7 +30,7 @@ static ged_status_t survey_program(const Ged__V1__Plan *plan, Ged__V1__Program *
   int64_t *symbols = GED_NEW(arena, int64_t, plan->n_symbols);
   for (size_t i = 0; i < plan->n_symbols; i++) symbols[i] = 9;
   if (ged_program_open(program))
-    GED_TRY(ged_program_resolve(plan, program, symbols, arena, &program));
+    GED_TRY(ged_program_specialize(plan, program, symbols, arena, &program));
   for (size_t i = 0; i < program->n_tasks; i++) GED_TRY(survey_task(program->tasks[i], arena, out));
   return GED_OK;
 }

@@ -1,6 +1,6 @@
 /* What the graphs of gectl selftest ask of an Ascend device. */
 #pragma once
-#include "core/op.h"
+#include "core/ir/op.h"
 #include "runtime/ascend/aclnn.h"
 
 typedef struct {

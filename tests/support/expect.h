@@ -3,7 +3,7 @@
 #include <criterion/criterion.h>
 #include <string.h>
 
-#include "core/status.h"
+#include "core/base/status.h"
 
 #define ASSERT_OK(expression)                                                                      \
   do {                                                                                             \

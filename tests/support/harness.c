@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "core/fold.h"
-#include "core/text.h"
+#include "core/ir/fold.h"
+#include "core/ir/text/text.h"
 #include "runtime/host/device.h"
 
 static const ged_compile_hooks_t hooks = {.env.evaluate = ged_host_evaluate, .dump = true};

@@ -1,6 +1,6 @@
 /* Hides a graph's sizes from the compiler. A size becomes a symbol, or an expression of symbols,
  * that has its value in the run; each symbol is the length of one more input. */
-#include "core/builder.h"
+#include "core/ir/builder.h"
 #include "tests/support/harness.h"
 
 enum { MAX_HIDDEN = 64 };

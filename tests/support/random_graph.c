@@ -3,9 +3,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "core/builder.h"
-#include "core/fold.h"
-#include "core/text.h"
+#include "core/ir/builder.h"
+#include "core/ir/fold.h"
+#include "core/ir/text/text.h"
 #include "tests/support/harness.h"
 
 enum { MAX_ELEMENTS = 40000, MAX_MAGNITUDE = 256 };

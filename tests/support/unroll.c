@@ -1,7 +1,7 @@
-#include "core/builder.h"
-#include "core/fold.h"
-#include "core/gears.h"
-#include "core/tensor_info.h"
+#include "core/ir/builder.h"
+#include "core/ir/fold.h"
+#include "core/ir/gears.h"
+#include "core/plan/tensor_info.h"
 #include "tests/support/flow.h"
 
 typedef struct {

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <sys/time.h>
 
-#include "core/message.h"
-#include "core/tensor_info.h"
-#include "core/wire.h"
+#include "core/api/message.h"
+#include "core/base/wire.h"
+#include "core/plan/tensor_info.h"
 #include "tests/support/flow.h"
 
 static ged_cancel_t timeout;

@@ -1,5 +1,5 @@
 /* The verifier against damaged plans of several programs, and against damaged instances. */
-#include "core/resolve.h"
+#include "core/plan/specialize.h"
 #include "tests/support/damage.h"
 
 /* Its programs: the start, the body, the one that collects, and the end. */
@@ -83,7 +83,7 @@ Test(linked_verifier, checks_open_programs_and_then_their_instances) {
   EXPECT_REFUSED(plan->programs[4]->n_tasks, 0, "loading does not fill it");
 
   ged_arena_t arena = {0};
-  ASSERT_OK(ged_program_resolve(plan, body, (int64_t[]){4, 4, 4, 4}, &arena, &instance));
+  ASSERT_OK(ged_program_specialize(plan, body, (int64_t[]){4, 4, 4, 4}, &arena, &instance));
   ASSERT_OK(ged_plan_verify_instance(plan, 1, instance, NULL));
   EXPECT_ERROR(ged_plan_verify_instance(plan, 1, body, NULL), "yet to be resolved");
   slot = state_of(instance);

@@ -2,9 +2,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/resolve.h"
-#include "core/task.h"
-#include "core/text.h"
+#include "core/ir/text/text.h"
+#include "core/plan/specialize.h"
+#include "core/plan/task.h"
 #include "tests/support/flow.h"
 
 Test(parts, random_nests_match_their_unrolled_form) {

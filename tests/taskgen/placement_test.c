@@ -1,5 +1,5 @@
 /* The host-CPU build, and the host as an accelerator's fallback. */
-#include "core/resolve.h"
+#include "core/plan/specialize.h"
 #include "tests/support/harness.h"
 
 #define ASCEND(...) OPTIONS(.soc_version = "Ascend910B3", __VA_ARGS__)
@@ -75,9 +75,9 @@ Test(fallback, nor_is_it_in_an_open_program) {
   ged_arena_t arena = {0};
   Ged__V1__Program *instance;
   const Ged__V1__Plan *message = ged_plan_message(plan);
-  ASSERT_OK(ged_program_resolve(message, step_of(plan), (int64_t[]){1024}, &arena, &instance));
+  ASSERT_OK(ged_program_specialize(message, step_of(plan), (int64_t[]){1024}, &arena, &instance));
   cr_expect_gt(instance->arena_bytes, 2 * BYTES);
-  EXPECT_ERROR(ged_program_resolve(message, step_of(plan), (int64_t[]){1025}, &arena, &instance),
+  EXPECT_ERROR(ged_program_specialize(message, step_of(plan), (int64_t[]){1025}, &arena, &instance),
                "more than memory_limit");
   ged_arena_clear(&arena);
   ged_plan_release(plan);

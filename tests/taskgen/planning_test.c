@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
-#include "core/pack.h"
-#include "core/usage.h"
+#include "core/base/usage.h"
+#include "core/plan/offset_assignment.h"
 #include "tests/support/harness.h"
 
 #define X "%x = Input f32[512,512]\n"
@@ -152,7 +152,7 @@ Test(pack, blocks_alive_at_once_never_overlap) {
     ged_usage_t usage = ged_usage(300 + longest, &scratch);
     for (const ged_block_life_t *b = blocks; b < blocks + COUNT; b++)
       ged_usage_add(&usage, b->birth, b->death, b->size);
-    int64_t height = ged_pack(blocks, COUNT, 0, 20000000, &scratch);
+    int64_t height = ged_assign_offsets(blocks, COUNT, 0, 20000000, &scratch);
     cr_expect_leq(height, (int64_t)ged_usage_peak(&usage).bytes * 5 / 4);
     size_t faults = 0;
     for (const ged_block_life_t *a = blocks; a < blocks + COUNT; a++) {
@@ -189,8 +189,9 @@ Test(pack, the_search_finds_perfect_fits_that_greed_misses) {
     ged_block_life_t blocks[1 << DEPTH], *next = blocks;
     cut((ged_block_life_t){0, 1 << 20, HEIGHT}, DEPTH, &state, &next);
     ged_arena_t scratch = {0};
-    searched += ged_pack(blocks, GED_COUNT(blocks), HEIGHT, 100000, &scratch) > HEIGHT;
-    cr_expect_eq(ged_pack(blocks, GED_COUNT(blocks), HEIGHT, 1000000000, &scratch), HEIGHT);
+    searched += ged_assign_offsets(blocks, GED_COUNT(blocks), HEIGHT, 100000, &scratch) > HEIGHT;
+    cr_expect_eq(ged_assign_offsets(blocks, GED_COUNT(blocks), HEIGHT, 1000000000, &scratch),
+                 HEIGHT);
     ged_arena_clear(&scratch);
   }
   cr_expect_gt(searched, 0);

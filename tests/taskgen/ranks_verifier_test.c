@@ -1,5 +1,5 @@
 /* Deployed plans that were damaged, and the figures of those that were not. */
-#include "core/task.h"
+#include "core/plan/task.h"
 #include "tests/support/damage.h"
 
 /* On 3 devices, 7 rows give classes of 3 rows and of 2. */

@@ -1,7 +1,7 @@
 /* The verifier against plans that the compiler made and a test then damaged. */
 #include <stdlib.h>
 
-#include "core/task.h"
+#include "core/plan/task.h"
 #include "tests/support/damage.h"
 
 static const char text[] = "%x = Input f32[16,16]\n%w = Weight f32[16,16]\n%a = MatMul %x %w\n"

@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/ascend_ops.h"
-#include "core/onnx/operator.h"
+#include "core/import/onnx/operator.h"
+#include "core/target/ascend_ops.h"
 #include "tests/support/aclnn_survey.h"
 
 static int by_name(const void *a, const void *b) {
@@ -94,7 +94,7 @@ int main(void) {
        "translation's own.\n");
   print_operators(onnx_ge_families, false);
   puts("\n## Core ops\n\n"
-       "Every operator is lowered to these, which `core/op.h` defines. Floats are float16, "
+       "Every operator is lowered to these, which `core/ir/op.h` defines. Floats are float16, "
        "bfloat16,\n"
        "float32 and float64, and integers have 8 to 64 bits.\n\n"
        "| Ops | Types of the first input |\n|---|---|");

@@ -2,7 +2,7 @@
 #include <mpi.h>
 
 #include "clients/gectl/mpi/world.h"
-#include "core/alloc.h"
+#include "core/base/alloc.h"
 
 enum { MESSAGE_BYTES = 1 << 30 }; /* MPI counts in int. */
 

@@ -1,7 +1,7 @@
 /* The processes that mpirun has started. open_mpi.c is this in a build with MPI, and absent.c in
  * one without. */
 #pragma once
-#include "runtime/link.h"
+#include "runtime/collective/link.h"
 
 /* The link lasts until ged_mpi_leave. */
 GED_MUST_USE ged_status_t ged_mpi_join(const ged_link_t **out);

@@ -1,6 +1,6 @@
 #include "clients/gectl/selftest/cases.h"
 
-#include "core/ascend_ops.h"
+#include "core/target/ascend_ops.h"
 
 #define F32 (1U << GED_F32)
 #define REALS GED_ASCEND_REALS

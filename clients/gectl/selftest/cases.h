@@ -10,7 +10,8 @@
  *
  * Results whose names start with y are the outputs. */
 #pragma once
-#include "core/message.h"
+#include "core/api/message.h"
+#include "core/import/onnx/onnx.h"
 
 typedef struct {
   const char *name;

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "clients/gectl/selftest/cases.h"
-#include "core/map.h"
-#include "core/native.h"
+#include "core/base/map.h"
+#include "core/import/native.h"
 
 enum { MOST = 64 }; /* Of whatever a case lists. */
 

@@ -1,6 +1,6 @@
 /* What the selftest found, and how it is printed. */
 #pragma once
-#include "core/message.h"
+#include "core/api/message.h"
 
 typedef enum { GED_TRIAL_OK, GED_TRIAL_DIFFERS, GED_TRIAL_FAILED } ged_verdict_t;
 

@@ -1,11 +1,11 @@
 /* From a kernel to its script, step by step. */
 #include <math.h>
 
-#include "core/ascend_ops.h"
+#include "core/target/ascend_ops.h"
 #include "runtime/ascend/ops/emit.h"
 #include "runtime/ascend/ops/operator.h"
 
-/* By op, for all that core/ascend_ops.c lists and that are not elementwise. */
+/* By op, for all that core/target/ascend_ops.c lists and that are not elementwise. */
 // clang-format off
 static const struct {
   npu_recipe_fn *map;

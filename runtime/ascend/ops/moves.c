@@ -1,5 +1,5 @@
 /* Copies, fills, joins and margins. */
-#include "core/ascend_ops.h"
+#include "core/target/ascend_ops.h"
 #include "runtime/ascend/ops/emit.h"
 
 /* Joins the axes that both views step through as one, and drops those of extent 1. */

@@ -2,7 +2,7 @@
 
 #include <stdatomic.h>
 
-#include "core/alloc.h"
+#include "core/base/alloc.h"
 #include "runtime/ascend/ops/binding.h"
 
 /* The calls as one thread has bound them. */

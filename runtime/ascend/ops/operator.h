@@ -3,7 +3,7 @@
  * An operator is for one thread at a time, which may change from call to call, and which needs a
  * current context on the operator's device. */
 #pragma once
-#include "core/kernel.h"
+#include "core/ir/kernel.h"
 #include "runtime/ascend/cann.h"
 
 typedef struct ged_aclnn_operator ged_aclnn_operator_t;

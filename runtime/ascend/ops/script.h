@@ -1,8 +1,8 @@
 /* What a kernel maps to: aclnn calls over views of its operands and of temporaries. A script is
  * plain data, and making one needs no library. */
 #pragma once
-#include "core/arena.h"
-#include "core/kernel.h"
+#include "core/base/arena.h"
+#include "core/ir/kernel.h"
 #include "runtime/ascend/aclnn.h"
 
 enum { NPU_MAX_ARGUMENTS = 15 };

@@ -1,7 +1,7 @@
 /* Each row's loss, without writing its probabilities. */
 #include <math.h>
 
-#include "core/data_checks.h"
+#include "core/ir/data_checks.h"
 #include "runtime/host/kernels/kernel.h"
 
 enum { LOGITS, LABELS, LOSS, LOG_SUM };

@@ -1,6 +1,6 @@
 /* Gathers and scatters. All five walk the elements that the indices select: an element's place in
  * the data is what the loops give it, plus what its tuple of indices does. */
-#include "core/data_checks.h"
+#include "core/ir/data_checks.h"
 #include "runtime/host/kernels/number.h"
 #include "runtime/host/kernels/tiles.h"
 

@@ -4,7 +4,7 @@
 #include <assert.h>
 #include <pthread.h>
 
-#include "core/alloc.h"
+#include "core/base/alloc.h"
 #include "runtime/host/kernels/map.h"
 #include "runtime/host/kernels/onednn.h"
 #include "runtime/host/kernels/onednn_packed.h"
@@ -234,7 +234,8 @@ void ged_host_destroy_kernels(ged_kernel_set_t *common) {
   free(set);
 }
 
-ged_status_t ged_host_prepare(ged_kernel_set_t *common, const ged_work_t *work, size_t task) {
+ged_status_t ged_host_prepare(ged_kernel_set_t *common, const ged_device_program_t *work,
+                              size_t task) {
   set_t *set = (set_t *)common;
   ged_launch_t *launch = &work->launches[task];
   set->arena.overdrawn = false; /* An earlier call has reported that, and may be repeated. */

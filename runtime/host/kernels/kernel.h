@@ -2,7 +2,7 @@
  * turn, on one thread or on a team. Every loop whose length the graph decides has a preemption
  * point, ged_must_stop. */
 #pragma once
-#include "core/kernel.h"
+#include "core/ir/kernel.h"
 #include "runtime/host/device.h"
 #include "runtime/host/preempt.h"
 

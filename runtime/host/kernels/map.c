@@ -3,7 +3,7 @@
  * whose tile is adjacent in memory stands in for its register, and is not copied. */
 #include "runtime/host/kernels/map.h"
 
-#include "core/data_checks.h"
+#include "core/ir/data_checks.h"
 #include "runtime/host/kernels/tiles.h"
 #include "runtime/host/simd/wide.h"
 

@@ -1,6 +1,6 @@
 /* A nest of loops over one index space, through which several tensors move at their own strides. */
 #pragma once
-#include "core/kernel.h"
+#include "core/ir/kernel.h"
 
 /* Room for a fusion group's operands, and its leader's result. */
 enum { GED_NEST_TENSORS = GED_MAX_FUSED_OPERANDS + 1 };

@@ -2,7 +2,7 @@
 #pragma once
 #include <math.h>
 
-#include "core/op.h"
+#include "core/ir/op.h"
 
 /* `real` for floats, and `bits` for the rest. */
 typedef union {

@@ -6,8 +6,8 @@
 #include <string.h>
 #include <sys/resource.h>
 
-#include "core/alloc.h"
-#include "core/sanitizer.h"
+#include "core/base/alloc.h"
+#include "core/base/sanitizer.h"
 #include "runtime/host/kernels/onednn.h"
 #include "runtime/host/openmp.h"
 

@@ -5,7 +5,7 @@
 #pragma once
 #include <dnnl.h>
 
-#include "core/budget.h"
+#include "core/base/budget.h"
 #include "runtime/host/kernels/onednn_problem.h"
 
 typedef struct ged_onednn_cache ged_onednn_cache_t;

@@ -2,9 +2,9 @@
 
 #include <pthread.h>
 
-#include "core/alloc.h"
-#include "core/map.h"
-#include "core/target.h"
+#include "core/base/alloc.h"
+#include "core/base/map.h"
+#include "core/target/target.h"
 
 enum {
   PAGE = 4096,

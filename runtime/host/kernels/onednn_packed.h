@@ -2,7 +2,7 @@
 #pragma once
 #include <dnnl.h>
 
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 
 typedef struct {
   const void *source;

@@ -1,6 +1,6 @@
 #include "runtime/host/kernels/onednn_primitive.h"
 
-#include "core/target.h"
+#include "core/target/target.h"
 #include "runtime/host/kernels/onednn_cache.h"
 #include "runtime/host/kernels/onednn_packed.h"
 #include "runtime/host/kernels/onednn_tiling.h"
@@ -328,7 +328,7 @@ static double max_tile_cost(const builder_t *b, int slowdown) {
 static ged_status_t add_tiles(builder_t *b, const ged_problem_t *problem, const tile_t *outer,
                               int slowdown) {
   stage_t *stage = b->stage;
-  ged_tiling_t tiling;
+  ged_onednn_tiling_t tiling;
   ged_tiling_init(&tiling, problem, stage->threads, max_tile_cost(b, slowdown));
   for (ged_problem_tile_t next; !b->unsupported && ged_tiling_next(&tiling, &next);) {
     if (ged_must_stop(GED_POLL_WORK)) return ged_check_stopped();
@@ -356,7 +356,7 @@ static ged_status_t add_tiles(builder_t *b, const ged_problem_t *problem, const 
 
 static void divide_team(stage_t *stage, const ged_recipe_t *recipe, const ged_onednn_op_t *op) {
   int team = op->flops < TEAM_FLOPS ? 1 : recipe->threads;
-  ged_tiling_t tiling;
+  ged_onednn_tiling_t tiling;
   ged_tiling_init(&tiling, &op->problem, 1, recipe->onednn->device->max_call_flops);
   stage->parts = ged_tiling_suits_team(&tiling, team) ? team : 1;
   stage->threads = team / stage->parts;

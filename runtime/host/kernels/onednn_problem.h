@@ -2,7 +2,7 @@
 #pragma once
 #include <dnnl.h>
 
-#include "core/kernel.h"
+#include "core/ir/kernel.h"
 
 typedef enum {
   GED_PROBLEM_CONV,

@@ -1,6 +1,6 @@
 #include "runtime/host/kernels/onednn_tiling.h"
 
-#include "core/target.h"
+#include "core/target/target.h"
 
 enum {
   ELEMENT_COST = 32, /* Of reading or writing one, in flops. */
@@ -24,7 +24,7 @@ enum {
   COPIED_PER_THREAD = 256 << 10, /* Elements, which stay in the cache. */
 };
 
-static ged_tiled_axis_t *add_axis(ged_tiling_t *tiling, int64_t extent, int64_t efficient,
+static ged_tiled_axis_t *add_axis(ged_onednn_tiling_t *tiling, int64_t extent, int64_t efficient,
                                   int weights, int source, int result, int bias) {
   ged_tiled_axis_t *axis = &tiling->axes[tiling->axis_count++];
   *axis = (ged_tiled_axis_t){extent, extent, efficient, {weights, source, result, bias}, -1};
@@ -35,7 +35,7 @@ static int64_t ceil_div(int64_t a, int64_t b) { return a > 0 ? (a + b - 1) / b :
 
 /* Groups come before features and channels, so those are cut only within one group. A step along a
  * transposed convolution is one pixel of its source, and a stride's worth of its result. */
-static void list_window_axes(ged_tiling_t *tiling) {
+static void list_window_axes(ged_onednn_tiling_t *tiling) {
   const ged_problem_t *p = tiling->whole;
   const ged_type_t *x = &p->tensors[GED_SOURCE].type, *y = &p->tensors[GED_RESULT].type;
   const ged_type_t *filter = &p->tensors[GED_WEIGHTS].type;
@@ -56,7 +56,7 @@ static void list_window_axes(ged_tiling_t *tiling) {
   add_axis(tiling, filter->dims[grouped + 1], 256, grouped + 1, 1, -1, -1);
 }
 
-static void list_matmul_axes(ged_tiling_t *tiling) {
+static void list_matmul_axes(ged_onednn_tiling_t *tiling) {
   const ged_tensor_t *tensors = tiling->whole->tensors;
   const ged_type_t *a = &tensors[GED_SOURCE].type, *b = &tensors[GED_WEIGHTS].type;
   const ged_type_t *y = &tensors[GED_RESULT].type;
@@ -69,7 +69,7 @@ static void list_matmul_axes(ged_tiling_t *tiling) {
 }
 
 /* Of a tensor, in one tile. The pixels that neighbouring windows share are left out. */
-static double tile_elements(const ged_tiling_t *tiling, int role) {
+static double tile_elements(const ged_onednn_tiling_t *tiling, int role) {
   const ged_type_t *type = &tiling->whole->tensors[role].type;
   double elements = type->rank ? (double)ged_type_elements(type) : 0;
   for (const ged_tiled_axis_t *axis = tiling->axes; axis < tiling->axes + tiling->axis_count;
@@ -78,15 +78,15 @@ static double tile_elements(const ged_tiling_t *tiling, int role) {
   return elements;
 }
 
-static double filter_elements(const ged_tiling_t *tiling) {
+static double filter_elements(const ged_onednn_tiling_t *tiling) {
   return tile_elements(tiling, GED_WEIGHTS);
 }
 
-static double image_elements(const ged_tiling_t *tiling) {
+static double image_elements(const ged_onednn_tiling_t *tiling) {
   return tile_elements(tiling, GED_SOURCE) + tile_elements(tiling, GED_RESULT);
 }
 
-static double tile_cost(const ged_tiling_t *tiling) {
+static double tile_cost(const ged_onednn_tiling_t *tiling) {
   double flops = 2;
   for (int i = 0; i < tiling->axis_count; i++) {
     const ged_tiled_axis_t *axis = &tiling->axes[i];
@@ -102,8 +102,8 @@ static int64_t power_of_two_below(int64_t count) {
 
 /* Shrinks the tiles of a run of axes, in order, until a measure is within a limit. If efficient
  * sizes do not reach it, the longest side is halved until it does. */
-static void shrink(ged_tiling_t *tiling, int from, int to, double (*measure)(const ged_tiling_t *),
-                   double limit) {
+static void shrink(ged_onednn_tiling_t *tiling, int from, int to,
+                   double (*measure)(const ged_onednn_tiling_t *), double limit) {
   for (ged_tiled_axis_t *axis = tiling->axes + from; axis < tiling->axes + to; axis++)
     while (axis->tile > axis->efficient && measure(tiling) > limit)
       axis->tile = power_of_two_below(axis->tile);
@@ -117,7 +117,7 @@ static void shrink(ged_tiling_t *tiling, int from, int to, double (*measure)(con
 }
 
 /* A filter of one tap needs no tables. */
-static void limit_width(ged_tiling_t *tiling, int threads) {
+static void limit_width(ged_onednn_tiling_t *tiling, int threads) {
   const ged_tensor_t *tensors = tiling->whole->tensors;
   const ged_type_t *x = &tensors[GED_SOURCE].type, *y = &tensors[GED_RESULT].type;
   const ged_type_t *filter = &tensors[GED_WEIGHTS].type;
@@ -135,7 +135,7 @@ static void limit_width(ged_tiling_t *tiling, int threads) {
 }
 
 /* How a filter is cut does not depend on the image, so that one packed copy serves all shapes. */
-static void limit_filter(ged_tiling_t *tiling, double max_cost) {
+static void limit_filter(ged_onednn_tiling_t *tiling, double max_cost) {
   int first = tiling->whole->tensors[GED_SOURCE].type.rank - 1;
   bool gradient = tiling->whole->kind == GED_PROBLEM_FILTER_GRADIENT;
   if (filter_elements(tiling) > MAX_FILTER || (gradient && tile_cost(tiling) > max_cost))
@@ -151,9 +151,9 @@ static void balance(ged_tiled_axis_t *axis) {
       ged_round_up(even, ged_max(axis->tile / 8, axis->vectorised ? ged_min(axis->tile, 64) : 1));
 }
 
-void ged_tiling_init(ged_tiling_t *tiling, const ged_problem_t *whole, int threads,
+void ged_tiling_init(ged_onednn_tiling_t *tiling, const ged_problem_t *whole, int threads,
                      double max_cost) {
-  *tiling = (ged_tiling_t){whole};
+  *tiling = (ged_onednn_tiling_t){whole};
   if (ged_problem_has_window(whole)) {
     list_window_axes(tiling);
     limit_filter(tiling, max_cost);
@@ -165,7 +165,7 @@ void ged_tiling_init(ged_tiling_t *tiling, const ged_problem_t *whole, int threa
   for (int i = 0; i < tiling->axis_count; i++) balance(&tiling->axes[i]);
 }
 
-bool ged_tiling_suits_team(const ged_tiling_t *tiling, int threads) {
+bool ged_tiling_suits_team(const ged_onednn_tiling_t *tiling, int threads) {
   bool narrow = false;
   int64_t full_tiles = 1;
   for (const ged_tiled_axis_t *axis = tiling->axes; axis < tiling->axes + tiling->axis_count;
@@ -232,7 +232,7 @@ static void slice_tensors(ged_problem_tile_t *tile, const ged_tiled_axis_t *axis
   }
 }
 
-bool ged_tiling_next(ged_tiling_t *tiling, ged_problem_tile_t *out) {
+bool ged_tiling_next(ged_onednn_tiling_t *tiling, ged_problem_tile_t *out) {
   if (tiling->done) return false;
   const ged_problem_t *whole = tiling->whole;
   *out = (ged_problem_tile_t){*whole};

@@ -22,7 +22,7 @@ typedef struct {
   ged_tiled_axis_t axes[GED_MAX_RANK + 1]; /* The first moves fastest. */
   int axis_count;
   bool done;
-} ged_tiling_t;
+} ged_onednn_tiling_t;
 
 typedef struct {
   ged_problem_t problem;
@@ -30,13 +30,13 @@ typedef struct {
 } ged_problem_tile_t;
 
 /* A tile's cost is its time, as that of so many flops in a large product. */
-void ged_tiling_init(ged_tiling_t *tiling, const ged_problem_t *whole, int threads,
+void ged_tiling_init(ged_onednn_tiling_t *tiling, const ged_problem_t *whole, int threads,
                      double max_cost);
 
 /* Whether each thread of a team had better take whole tiles, which are then cut for one thread. So
  * it is with the many narrow tiles of a wide convolution, which add to no other. */
-bool ged_tiling_suits_team(const ged_tiling_t *for_one_thread, int threads);
+bool ged_tiling_suits_team(const ged_onednn_tiling_t *for_one_thread, int threads);
 
 /* False after the last. Tiles are to be computed in this order, in which those that read the same
  * weights are neighbours, and one that accumulates follows the one that it adds to. */
-bool ged_tiling_next(ged_tiling_t *tiling, ged_problem_tile_t *out);
+bool ged_tiling_next(ged_onednn_tiling_t *tiling, ged_problem_tile_t *out);

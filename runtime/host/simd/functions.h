@@ -3,7 +3,7 @@
 #pragma once
 #include <math.h>
 
-#include "core/dtype.h"
+#include "core/ir/dtype.h"
 
 #define GED_INLINE static inline __attribute__((always_inline))
 

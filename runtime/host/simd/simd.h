@@ -1,7 +1,7 @@
 /* Loops over rows of adjacent elements, compiled for each instruction set and chosen at run time.
  * An output may be one of the inputs, but may not otherwise overlap them. */
 #pragma once
-#include "core/op.h"
+#include "core/ir/op.h"
 
 /* out[i] = op(a[i], b[i], c[i]) for i below n. False after an integer division by zero. */
 typedef bool (*ged_row_fn)(int64_t n, void *out, const void *a, const void *b, const void *c);

@@ -1,5 +1,5 @@
 /* An .air file. */
-#include "core/ge/ge.h"
+#include "core/import/ge/ge.h"
 #include "ge/ge_ir.pb-c.h"
 #include "tests/fuzz/mutate.h"
 

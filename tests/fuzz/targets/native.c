@@ -1,7 +1,7 @@
 /* A ged.v1.Graph, and its JSON form, which ged writes and clients parse. */
-#include "core/native.h"
+#include "core/import/native.h"
 
-#include "core/wire.h"
+#include "core/base/wire.h"
 #include "tests/fuzz/mutate.h"
 
 FUZZ_MESSAGES(&ged__v1__graph__descriptor)

@@ -1,7 +1,7 @@
 /* Build options as gectl's flags, a word on each line, applied to a model and a training step. */
-#include "core/embed.h"
-#include "core/flags.h"
-#include "core/wire.h"
+#include "core/base/embed.h"
+#include "core/base/wire.h"
+#include "core/os/flags.h"
 #include "tests/fuzz/choices.h"
 #include "tests/fuzz/mutate.h"
 

@@ -1,8 +1,8 @@
 /* A plan file, and what a run derives from one that is verified. */
 #include <endian.h>
 
-#include "core/ranks.h"
-#include "core/resolve.h"
+#include "core/plan/ranks.h"
+#include "core/plan/specialize.h"
 #include "core/verify/verify.h"
 #include "tests/fuzz/choices.h"
 #include "tests/fuzz/mutate.h"
@@ -36,7 +36,7 @@ size_t LLVMFuzzerCustomCrossOver(const uint8_t *data, size_t size, const uint8_t
 static ged_status_t resolve(trial_t *trial, const Ged__V1__Plan *plan, size_t number,
                             const int64_t *symbols) {
   Ged__V1__Program *instance;
-  GED_TRY(ged_program_resolve(plan, plan->programs[number], symbols, &trial->arena, &instance));
+  GED_TRY(ged_program_specialize(plan, plan->programs[number], symbols, &trial->arena, &instance));
   return ged_plan_verify_instance(plan, number, instance, trial->arena.budget);
 }
 

@@ -1,0 +1,32 @@
+/* What the service and its C clients share about messages: the limits on their size, and the
+ * chunks in which tensors and files travel that are too large for one. */
+#pragma once
+#include "core/base/digest.h"
+#include "core/ir/tensor_message.h"
+#include "core/plan/plan.h"
+#include "core/plan/tensor_info.h"
+#include "ged/v1/service.pb-c.h"
+
+enum { GED_MAX_MESSAGE_BYTES = 16 << 20, GED_CHUNK_BYTES = 1 << 20 };
+
+/* The first chunk of what is left of some bytes after `offset`. */
+static inline ProtobufCBinaryData ged_chunk(const void *data, size_t size, size_t offset) {
+  size_t left = size - offset;
+  return (ProtobufCBinaryData){left < GED_CHUNK_BYTES ? left : GED_CHUNK_BYTES,
+                               (uint8_t *)data + offset};
+}
+
+/* Tensors' bytes, and how far sending them has come. */
+typedef struct {
+  ProtobufCBinaryData *values;
+  size_t count, index, offset;
+} ged_chunker_t;
+
+/* Moves the bytes out of some tensors, to be sent after them. */
+ged_chunker_t ged_take_values(Ged__V1__Tensor *const *tensors, size_t count, ged_arena_t *arena);
+
+/* False once nothing is left. */
+bool ged_next_chunk(ged_chunker_t *chunker, Ged__V1__TensorChunk *out);
+
+/* ged_digest_parse, with an error that quotes the text. */
+GED_MUST_USE ged_status_t ged_digest_read(const char *text, ged_digest_t *out);

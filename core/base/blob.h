@@ -1,0 +1,34 @@
+/* Bytes that are reserved against a budget, aligned for any kernel and shared by counting. */
+#pragma once
+#include "core/base/budget.h"
+#include "core/base/digest.h"
+
+typedef struct {
+  uint8_t *data; /* Never NULL. Whoever creates the blob fills it before sharing it. */
+  size_t size;
+  ged_digest_hex_t digest; /* Empty unless its creator has hashed it. */
+  ged_budget_t *budget;
+  atomic_size_t references;
+} ged_blob_t;
+
+/* The bytes are undefined. An error names `what`. */
+GED_MUST_USE ged_status_t ged_blob_create(size_t size, ged_budget_t *budget, const char *what,
+                                          ged_blob_t **out);
+GED_MUST_USE ged_status_t ged_blob_copy(const void *data, size_t size, ged_budget_t *budget,
+                                        const char *what, ged_blob_t **out);
+
+/* Replaces a blob that no one shares, or NULL, unless it has `size` bytes at least. */
+GED_MUST_USE ged_status_t ged_blob_fit(ged_blob_t **blob, size_t size, ged_budget_t *budget,
+                                       const char *what);
+
+/* How much memory to hold for an upload of which some bytes have arrived: at most twice as many. */
+size_t ged_upload_capacity(size_t arrived, size_t announced);
+
+/* Grows a blob that no one shares to that capacity, unless it has room for the bytes that have
+ * arrived. Its data is kept, but may move. With the last byte its size is the announced one. */
+GED_MUST_USE ged_status_t ged_blob_extend(ged_blob_t *blob, size_t arrived, size_t announced,
+                                          const char *what);
+
+/* These are thread-safe and accept NULL. */
+ged_blob_t *ged_blob_retain(ged_blob_t *blob);
+void ged_blob_release(ged_blob_t *blob);

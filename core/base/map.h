@@ -1,0 +1,34 @@
+/* A hash map from byte strings to pointers, in an arena. Keys are borrowed; nothing is removed. */
+#pragma once
+#include <stdint.h>
+#include <string.h>
+
+#include "core/base/arena.h"
+
+/* Zero-initialise it. */
+typedef struct {
+  struct ged_map_entry *entries;
+  size_t size, capacity;
+} ged_map_t;
+
+uint64_t ged_hash(uint64_t seed, const void *data, size_t bytes);
+
+/* Makes room for that many more keys, which saves growing step by step. */
+void ged_map_reserve(ged_map_t *map, ged_arena_t *arena, size_t more);
+
+/* Starts to fetch a name's entry, for a look-up that will come soon. */
+void ged_map_prefetch(const ged_map_t *map, const char *name);
+
+/* NULL if the key is absent. */
+void *ged_map_find(const ged_map_t *map, const void *key, size_t key_bytes);
+
+/* The key's slot, which holds NULL if the key is new. Valid until the next call. */
+void **ged_map_slot(ged_map_t *map, ged_arena_t *arena, const void *key, size_t key_bytes);
+
+static inline void *ged_map_get(const ged_map_t *map, const char *name) {
+  return ged_map_find(map, name, strlen(name));
+}
+
+static inline void ged_map_put(ged_map_t *map, ged_arena_t *arena, const char *name, void *value) {
+  *ged_map_slot(map, arena, name, strlen(name)) = value;
+}

@@ -1,0 +1,23 @@
+/* Anonymous memory, zeroed and in huge pages. Thread-safe.
+ *
+ * A system call that faults in or frees pages holds the process's mmap lock, for which any other
+ * thread's mmap or large malloc waits, the event loop's too. So these functions work in pieces. */
+#pragma once
+#include <stddef.h>
+
+#include "core/base/cancel.h"
+
+enum { GED_HUGE_PAGE = 2 << 20 };
+
+/* NULL if the system refuses. */
+void *ged_mapping_create(size_t bytes);
+void ged_mapping_destroy(void *memory, size_t bytes);
+
+/* Gives the new address, without copying. NULL if the system refuses, which changes nothing. */
+void *ged_mapping_grow(void *memory, size_t bytes, size_t new_bytes);
+
+/* Faults in the pages of any writable bytes. It stops early once `cancel` is set. */
+void ged_mapping_populate(void *memory, size_t bytes, const ged_cancel_t *cancel);
+
+/* Frees the whole pages among some bytes, which then read as zero. Returns their size. */
+size_t ged_mapping_discard(void *memory, size_t bytes);

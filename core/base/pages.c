@@ -1,0 +1,109 @@
+#include "core/base/pages.h"
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+enum {
+  STOCK_AFTER = 32 << 20, /* Work that has mapped less is not worth a helper. */
+  STOCK = 16 << 20,       /* The least that is then mapped at once. */
+};
+
+/* At the start of the pages that it describes. */
+typedef struct span {
+  struct span *next;
+  size_t size;
+} span_t;
+
+/* New pages. Their owner takes them from the start, while a helper faults them in from the end. */
+typedef struct {
+  char *start, *next, *end;
+  pthread_t helper;
+  bool helped;
+} stock_t;
+
+static _Thread_local span_t *kept;
+static _Thread_local stock_t stock;
+static _Thread_local size_t mapped; /* Since keeping began. */
+static _Thread_local int keepers;
+
+/* Takes the end of a span. */
+static void *cut(span_t **link, size_t size) {
+  span_t *span = *link;
+  span->size -= size;
+  if (span->size == 0) *link = span->next;
+  return (char *)span + span->size;
+}
+
+static void unmap_kept(size_t pages) {
+  while (kept && pages) {
+    size_t count = kept->size / GED_HUGE_PAGE < pages ? kept->size / GED_HUGE_PAGE : pages;
+    ged_mapping_destroy(cut(&kept, count * GED_HUGE_PAGE), count * GED_HUGE_PAGE);
+    pages -= count;
+  }
+}
+
+static void *map(size_t size) {
+  void *memory = ged_mapping_create(size);
+  if (memory && keepers) mapped += size;
+  return memory;
+}
+
+static void *fault_in(void *context) {
+  const stock_t *owners = context;
+  for (char *page = owners->end; page > owners->start; page -= GED_HUGE_PAGE)
+    ged_mapping_populate(page - GED_HUGE_PAGE, GED_HUGE_PAGE, NULL);
+  return NULL;
+}
+
+/* What is left of it is kept. */
+static void close_stock(void) {
+  if (stock.helped) pthread_join(stock.helper, NULL);
+  if (stock.next != stock.end) ged_pages_give(stock.next, (size_t)(stock.end - stock.next));
+  stock = (stock_t){0};
+}
+
+static void *take_from_stock(size_t size) {
+  if (!stock.next || size > (size_t)(stock.end - stock.next)) {
+    close_stock();
+    size_t bytes = size > STOCK ? size : STOCK;
+    char *start = map(bytes);
+    if (!start) return NULL;
+    stock = (stock_t){start, start, start + bytes};
+    stock.helped = pthread_create(&stock.helper, NULL, fault_in, &stock) == 0;
+  }
+  stock.next += size;
+  return stock.next - size;
+}
+
+void *ged_pages_take(size_t size) {
+  bool whole = size % GED_HUGE_PAGE == 0;
+  for (span_t **link = &kept; *link && whole; link = &(*link)->next)
+    if ((*link)->size >= size) return memset(cut(link, size), 0, size);
+  unmap_kept((size + GED_HUGE_PAGE - 1) / GED_HUGE_PAGE);
+  return whole && mapped >= STOCK_AFTER ? take_from_stock(size) : map(size);
+}
+
+/* An arena's blocks are mostly neighbours and come back in order, so they join the latest span. */
+void ged_pages_give(void *memory, size_t size) {
+  if (!keepers || size % GED_HUGE_PAGE) {
+    ged_mapping_destroy(memory, size);
+  } else if (kept && (char *)kept + kept->size == memory) {
+    kept->size += size;
+  } else {
+    span_t *span = memory;
+    *span = (char *)memory + size == (char *)kept ? (span_t){kept->next, size + kept->size}
+                                                  : (span_t){kept, size};
+    kept = span;
+  }
+}
+
+void ged_pages_keep(void) { keepers++; }
+
+void ged_pages_stop_keeping(void) {
+  if (--keepers) return;
+  close_stock();
+  unmap_kept(SIZE_MAX);
+  mapped = 0;
+}

@@ -1,0 +1,15 @@
+/* Large blocks of zeroed memory, in huge pages. A large compile would otherwise spend its time on
+ * page faults and TLB misses. */
+#pragma once
+#include "core/base/mapping.h"
+
+/* NULL if the system refuses. Any thread may give a block back. */
+void *ged_pages_take(size_t size);
+void ged_pages_give(void *memory, size_t size);
+
+/* Between these two, which nest, the whole huge pages that this thread gives back are kept for its
+ * next takes, since clearing a page costs far less than a fault. For each page that it maps, a kept
+ * one is unmapped, so keeping does not raise the peak. Once it has mapped much, a helper thread
+ * faults pages in up to 16 MiB ahead of it. */
+void ged_pages_keep(void);
+void ged_pages_stop_keeping(void);

@@ -1,0 +1,214 @@
+/* What the files that translate GE IR share.
+ *
+ * GE changes variables in place, and orders that by edges. Here each change gives a new tensor,
+ * which later readers take. A tensor that a Switch may leave dead has a condition that says
+ * whether it is alive, and the nodes that compute it run only if that holds. */
+#pragma once
+#include "core/base/graph_limits.h"
+#include "core/base/map.h"
+#include "core/import/onnx/write.h"
+#include "core/ir/dtype.h"
+#include "ge/ge_ir.pb-c.h"
+
+/* A tensor that an op may change in place: a variable, or an input of the root. */
+typedef struct {
+  char *first, *current; /* Its tensors as the step starts, and now. */
+  bool is_data;          /* A Data, which only an op that does nothing else changes. */
+  bool in_gear;          /* An input after a SwitchN of gears, where a change is refused. */
+} ge_ref_t;
+
+/* A scalar bool that says whether tensors are alive. NULL stands for one that always holds. */
+typedef struct ge_condition {
+  char *name;
+  const struct ge_condition *outer, *other; /* It holds only where these do. */
+  const struct ge_condition *opposite;      /* Where `outer` holds, exactly one of the two does. */
+} ge_condition_t;
+
+typedef struct {
+  char *name;
+  ge_ref_t *ref; /* If it stands for one. */
+  const ge_condition_t *alive;
+} ge_tensor_t;
+
+typedef GED_VEC(ge_tensor_t) ge_tensors_t;
+
+/* A Data or RefData of the root. */
+typedef struct {
+  char *name;
+  int64_t index;
+  ged_dtype_t dtype;
+  int64_t *dims;
+  size_t rank;
+  int64_t *gear_shapes; /* A row of `rank` for each gear, or NULL. */
+  bool is_selector;     /* Of gears. No run feeds it. */
+  ge_ref_t *ref;
+} ge_input_t;
+
+typedef GED_VEC(ge_input_t *) ge_inputs_t;
+
+/* One gear, as the result of a SwitchN that all its nodes wait for. */
+typedef struct {
+  size_t index;
+  char *pivot;
+} ge_gear_t;
+
+typedef struct {
+  size_t count;
+  const ge_gear_t *current; /* That of the op which is being translated, or NULL. */
+  GED_VEC(struct ge_switch) switches;
+  ged_map_t map_indices; /* Each MapIndex, by its result. */
+} ge_gears_t;
+
+typedef struct {
+  ged_arena_t *arena;
+  ged_graph_limits_t *limits; /* Or NULL. */
+  ged_map_t graphs, variables, files, inputs_by_name;
+  ged_map_t conditions; /* By what they are made of, so that equal ones are shared. */
+  ged_map_t guards;     /* By a node's first output: the condition on which it runs. */
+  GED_VEC(ge_ref_t *) variable_list;
+  ge_inputs_t inputs;
+  ge_gears_t gears;
+  GED_VEC(Onnx__TensorProto *) initializers;
+  onnx_nodes_t nodes;           /* The main graph's. */
+  size_t op_count, graph_count; /* In all uses of all graphs. */
+} ge_model_t;
+
+/* One use of a graph. A call is inlined, so several may write the same nodes. */
+typedef struct {
+  ge_model_t *model;
+  onnx_nodes_t *nodes;
+  const char *prefix;            /* Of its names. */
+  const ge_tensors_t *arguments; /* Its owner's inputs, or NULL for the root. */
+  const ge_condition_t *alive;
+  int depth;
+  bool is_call; /* Its results may be dead. */
+} ge_scope_t;
+
+typedef struct {
+  const ge_scope_t *scope;
+  ged_arena_t *arena;
+  const Ge__Proto__OpDef *def;
+  char *name;          /* With the scope's prefix. */
+  ge_tensors_t inputs; /* An unconnected one has an empty name. */
+  ge_tensors_t outputs;
+  const ge_condition_t *alive;
+  const ge_gear_t *gear;         /* NULL if it is in all. */
+  const ge_gear_t *output_gears; /* One for each output, if it starts them. */
+  int made;                      /* Tensors of its own making. */
+} ge_op_t;
+
+typedef ged_status_t ge_translate_fn(ge_op_t *op);
+
+/* model.c */
+
+/* Adds a node to the main graph. */
+Onnx__NodeProto *ge_add_node(ge_model_t *model, const char *name, const char *type,
+                             onnx_names_t inputs, onnx_names_t outputs);
+
+/* Adds to the entries that say where an initializer's external data is. */
+void ge_add_external(ged_arena_t *arena, Onnx__TensorProto *tensor, char *key, char *value);
+
+/* graph.c */
+
+GED_MUST_USE ged_status_t ge_translate_graph(const ge_scope_t *scope,
+                                             const Ge__Proto__GraphDef *graph,
+                                             ge_tensors_t *out_results);
+
+/* translate.c */
+
+/* Sets the op's outputs, from its inputs. */
+GED_MUST_USE ged_status_t ge_translate(ge_op_t *op);
+
+/* Whether an op changes one of its inputs in place. */
+bool ge_writes(const Ge__Proto__OpDef *def);
+
+static inline char *ge_read(const ge_tensor_t *tensor) {
+  return tensor->ref ? tensor->ref->current : tensor->name;
+}
+
+/* Adds a node under the op's name, which runs if the op is alive. The first gives it the op's own
+ * outputs, `count` of them. */
+Onnx__NodeProto *ge_emit_own(ge_op_t *op, const char *type, onnx_names_t inputs, size_t count);
+Onnx__NodeProto *ge_emit(ge_op_t *op, const char *type, onnx_names_t inputs);
+
+/* The same for a node that cannot fail, and that runs on a dead side too. Returns its output. */
+char *ge_emit_always(ge_op_t *op, const char *type, onnx_names_t inputs);
+
+onnx_names_t ge_names(ged_arena_t *arena, char *const *names, size_t count);
+#define GE_NAMES(op, ...)                                                                          \
+  ge_names((op)->arena, (char *[]){__VA_ARGS__}, GED_COUNT(((char *[]){__VA_ARGS__})))
+#define GE_EMIT(op, type, ...) (*ge_emit(op, type, GE_NAMES(op, __VA_ARGS__))->output)
+
+/* What the tensors hold now, from `first` on. */
+onnx_names_t ge_read_all(ged_arena_t *arena, const ge_tensors_t *tensors, size_t first);
+
+/* NULL if it is absent or has no value. */
+const Ge__Proto__AttrDef *ge_attribute(Ge__Proto__Attr *const *attrs, size_t count,
+                                       const char *name);
+#define GE_ATTRIBUTE(owner, name) ge_attribute((owner)->attr, (owner)->n_attr, name)
+
+/* NULL unless the attribute is a list. Accepts NULL. */
+static inline const Ge__Proto__ListValue *ge_list(const Ge__Proto__AttrDef *attribute) {
+  return attribute && attribute->value_case == GE__PROTO__ATTR_DEF__VALUE_LIST ? attribute->list
+                                                                               : NULL;
+}
+
+/* An attribute that is an integer or a type's number. */
+GED_MUST_USE ged_status_t ge_integer(const Ge__Proto__AttrDef *attribute, const char *name,
+                                     int64_t *out);
+
+GED_MUST_USE ged_status_t ge_need_inputs(const ge_op_t *op, size_t count);
+
+/* sources.c */
+ge_translate_fn ge_translate_data, ge_translate_constant, ge_translate_file, ge_translate_variable,
+    ge_translate_get_next;
+
+/* switch.c */
+ge_translate_fn ge_translate_switch, ge_translate_switch_n, ge_translate_merge;
+
+/* Where both conditions hold. */
+const ge_condition_t *ge_both_alive(ge_op_t *op, const ge_condition_t *a, const ge_condition_t *b);
+
+/* Makes a run fail if a result is dead in a scope that is alive. */
+void ge_require_alive(const ge_scope_t *scope, ge_tensors_t *results);
+
+/* guard.c */
+
+/* A graph of these nodes, in which those that have a guard stand in the bodies of ge.When nodes. */
+Onnx__GraphProto *ge_new_graph(ge_model_t *model, onnx_nodes_t nodes, onnx_names_t inputs,
+                               onnx_names_t outputs);
+
+/* control.c */
+ge_translate_fn ge_translate_frame, ge_translate_call, ge_translate_if, ge_translate_case,
+    ge_translate_while;
+
+/* The one element of x, in that type. */
+char *ge_as_scalar(ge_op_t *op, char *x, ged_dtype_t dtype);
+
+/* Gives a ge.Case its next branch. */
+void ge_add_branch(ge_op_t *op, Onnx__NodeProto *node, onnx_nodes_t nodes, onnx_names_t results);
+
+/* Writes one of an op's subgraphs into `nodes`. `role` keeps its names apart from its other uses'.
+ */
+GED_MUST_USE ged_status_t ge_inline_subgraph(ge_op_t *op, size_t index, const char *role,
+                                             const ge_tensors_t *arguments, onnx_nodes_t *nodes,
+                                             ge_tensors_t *out_results);
+
+/* gears.c */
+ge_translate_fn ge_translate_gear_switch, ge_translate_gear_merge, ge_translate_gear_case,
+    ge_translate_map_index;
+
+/* Whether a SwitchN, any op and a Case are those of gears. */
+bool ge_switches_gears(const Ge__Proto__OpDef *def);
+bool ge_merges_gears(const Ge__Proto__OpDef *def);
+bool ge_chooses_gears(const ge_op_t *op);
+
+/* The main graph's nodes that are added between these two are the gear's. It may be NULL. */
+size_t ge_enter_gear(ge_model_t *model, const ge_gear_t *gear);
+void ge_leave_gear(ge_model_t *model, size_t first_node);
+
+/* A tensor that is `value` in the current gear, if there is one, and `otherwise` in the rest. */
+char *ge_in_this_gear(ge_op_t *op, char *value, char *otherwise);
+
+/* After the last op: settles the inputs' shapes. */
+GED_MUST_USE ged_status_t ge_finish_gears(ge_model_t *model);

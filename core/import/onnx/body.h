@@ -1,0 +1,81 @@
+/* An ONNX graph or function with its names resolved and its nodes in an order that can be lowered.
+ *
+ * A body is linked once and may be lowered many times. Functions do not recurse, so one lowering of
+ * a body is under way at most, and each name holds its current value itself. */
+#pragma once
+#include "core/import/onnx/operator.h"
+#include "core/target/options.h"
+
+/* An attribute of any node, for control edges: all that the node lowers to waits for the tensor
+ * that it names. */
+#define ONNX_AFTER "_after"
+
+typedef GED_VEC(ged_value_t *) onnx_values_t;
+
+/* What a name stands for: a tensor, a sequence of tensors, or nothing (an empty optional). */
+typedef struct {
+  ged_value_t *tensor;
+  onnx_values_t *sequence; /* Its first `length` values; a longer sequence may share them. */
+  size_t length;
+  ged_value_t *stack; /* Instead of those, if only a run knows how many: the values along axis 0. */
+} onnx_item_t;
+
+typedef struct {
+  const char *name;
+  struct onnx_step *producer;
+  const Onnx__TensorProto *initializer; /* Emitted when it is first read. */
+  const ged_input_shape_t *given;       /* By input_shape, to an input or a tensor of a queue. */
+  bool used;
+  onnx_item_t item;
+} onnx_symbol_t;
+
+typedef struct onnx_step {
+  const Onnx__NodeProto *proto;
+  onnx_symbol_t **inputs, **outputs; /* NULL where the name is empty. */
+  GED_VEC(onnx_symbol_t *) captures; /* What its subgraphs read of this body, and `after`. */
+  onnx_symbol_t *after;              /* By ONNX_AFTER, or NULL. */
+  struct onnx_body **subgraphs;      /* By attribute; NULL if it has no subgraph. */
+  const onnx_operator_t *op;         /* This or `callee` is set by onnx_resolve_operators. */
+  struct onnx_body *callee;
+  const char *origin; /* Its name in the graph's arena, once it has been lowered. */
+  enum { ONNX_UNSORTED, ONNX_SORTING, ONNX_SORTED } state;
+  bool needed;
+} onnx_step_t;
+
+typedef struct onnx_body {
+  struct onnx_body *outer;
+  onnx_step_t *owner;                  /* The node of `outer` that holds this subgraph. */
+  const Onnx__FunctionProto *function; /* If it is one. */
+  int64_t opset;                       /* Of the standard domain; 0 if none is imported. */
+  ged_map_t symbols;
+  GED_VEC(onnx_symbol_t *) inputs, outputs; /* Inputs that have an initializer are left out. */
+  onnx_step_t *steps;                       /* As in the file. */
+  size_t step_count;
+  GED_VEC(onnx_step_t *) order; /* Those that the outputs need, producers first. */
+  enum { ONNX_UNRESOLVED, ONNX_RESOLVING, ONNX_RESOLVED } state;
+} onnx_body_t;
+
+/* Links the main graph and its subgraphs, to compute `out_nodes` if there are any. Refuses a name
+ * that is defined twice or never, a cycle, and nesting past the limit. */
+GED_MUST_USE ged_status_t onnx_link_model(const Onnx__ModelProto *model,
+                                          const char *const *out_nodes, size_t out_node_count,
+                                          ged_arena_t *arena, onnx_body_t *out);
+
+/* `opset` serves a function that imports none. */
+GED_MUST_USE ged_status_t onnx_link_function(const Onnx__FunctionProto *function, int64_t opset,
+                                             ged_arena_t *arena, onnx_body_t *out);
+
+/* Finds the operator or function of every needed node, or lists all that are not supported. */
+GED_MUST_USE ged_status_t onnx_resolve_operators(const Onnx__ModelProto *model, onnx_body_t *main,
+                                                 ged_arena_t *arena);
+
+/* If all that a body does with an input is to append one value and give that as an output, the
+ * value. Otherwise NULL. */
+onnx_symbol_t *onnx_appended(const onnx_body_t *body, size_t input, size_t output);
+
+/* Refuses a depth past GED_ONNX_MAX_NESTING. */
+GED_MUST_USE ged_status_t onnx_check_nesting(int depth);
+
+/* Whether a node, or one in its subgraphs, changes a variable or a queue, or starts gears. It is
+ * then kept whether or not an output depends on it. */
+bool onnx_has_effect(const Onnx__NodeProto *node);

@@ -1,0 +1,22 @@
+/* Loops within the lowering of one operator: unrolled where the trips can be counted, and else a
+ * While. */
+#pragma once
+#include "core/import/onnx/emit.h"
+
+enum { ONNX_LOOP_VALUES = 8 };
+
+/* A step reads no value from outside but through this. Any of the values may be NULL. */
+typedef struct {
+  ged_value_t *carried[ONNX_LOOP_VALUES]; /* A step replaces these, keeping their shapes. */
+  ged_value_t *fixed[ONNX_LOOP_VALUES];
+  ged_value_t *collected; /* What a step puts here is stacked along a new axis 0, by index. */
+  ged_value_t *goes_on;   /* For a loop that may end early: a scalar bool, which a step replaces. */
+  bool backwards;         /* The index falls. */
+  const void *context;
+} onnx_loop_t;
+
+/* `index` is a scalar i64. */
+typedef void onnx_step_fn(onnx_node_t *n, onnx_loop_t *loop, ged_value_t *index);
+
+/* Takes up to `trips` steps, and leaves the last carried values, and all collected, in *loop. */
+void onnx_iterate(onnx_node_t *n, ged_dim_t trips, onnx_step_fn *step, onnx_loop_t *loop);

@@ -1,0 +1,27 @@
+/* What Loop and Scan share: a body that runs many times, with values that are carried from each
+ * iteration to the next and values that are collected from all. */
+#pragma once
+#include "core/import/onnx/emit.h"
+
+typedef struct {
+  onnx_body_t *body;
+  size_t first_input, first_output; /* Of the carried values, in the node's and the body's lists. */
+  size_t carried_count, collected_count;
+  ged_value_t *trips; /* The most iterations, an i64 scalar, or NULL. */
+  ged_value_t
+      *condition;        /* Whether to start. Unless it is NULL, the body's first output follows. */
+  ged_value_t **scanned; /* Each gives an iteration one slice along axis 0. */
+  size_t scanned_count;
+  ged_value_t **collected; /* Set by onnx_lower_loop: the iterations' values along axis 0. */
+} onnx_body_loop_t;
+
+/* Sets the node's first outputs to the carried values. The loop stays rolled if it can: if it
+ * carries tensors of fixed ranks, and its body needs no iteration's values at compile time. One
+ * that carries a sequence is unrolled if it can be, and else may only append. False after an
+ * error. */
+bool onnx_lower_loop(onnx_node_t *n, onnx_body_loop_t *loop);
+
+/* Gives the node the results of the branch that a scalar numbers, or else of the last. `names` are
+ * 1 to ONNX_MAX_ATTRIBUTES of its attributes. */
+void onnx_lower_branches(onnx_node_t *n, ged_value_t *index, const char *const *names,
+                         size_t count);

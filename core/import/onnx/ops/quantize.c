@@ -1,0 +1,156 @@
+/* Linear quantisation to 8 and 16-bit integers, and convolutions and products of its results. */
+#include <inttypes.h>
+
+#include "core/import/onnx/window.h"
+
+/* A scale or zero point, shaped to broadcast over x: one in all, per index of an axis, or per block
+ * of indices. */
+static ged_value_t *parameter(onnx_node_t *n, const char *what, ged_value_t *value) {
+  ged_value_t *x = n->in[0];
+  int64_t given_axis = onnx_int(n, "axis", 1), block = onnx_int(n, "block_size", 0);
+  if (block == 0 && elements(value) == 1) return onnx_as_scalar(n, value);
+  int axis = onnx_axis(n, given_axis, rank_of(x));
+  if (block == 0) return onnx_per_index(n, what, value, x, axis);
+  if (!onnx_check_range(n, "block_size", block, 1, ONNX_MAX_EXTENT) ||
+      !onnx_check_rank(n, what, value, rank_of(x), rank_of(x)))
+    return NULL;
+  if (!need_equal(n, extent(value, axis), dim_ceil_div(n, extent(x, axis), block)))
+    return onnx_fail(n, "%s, %s, does not have one entry per block of %" PRId64, what,
+                     TYPE_TEXT(n, value), block);
+  int64_t times[GED_MAX_RANK];
+  for (int i = 0; i < rank_of(x); i++) times[i] = i == axis ? block : 1;
+  value = onnx_slice(n, onnx_repeat(n, value, times, true), axis, 0, 1, extent(x, axis));
+  return onnx_fitting(n, what, value, x);
+}
+
+/* Rounds x, moves it by `zero` if there is one, and saturates. */
+static ged_value_t *quantized(onnx_node_t *n, ged_value_t *x, ged_value_t *zero,
+                              ged_dtype_t dtype) {
+  if (!ged_dtype_in(dtype, GED_INTEGERS) || ged_dtype_size(dtype) > 2)
+    return onnx_unsupported(n, "quantising to %s is not supported", ged_dtype_name(dtype));
+  x = unary(n, GED_OP_ROUND, x);
+  if (zero) x = add(n, x, cast(n, zero, dtype_of(x)));
+  double levels = 1 << 8 * ged_dtype_size(dtype);
+  double low = ged_dtype_in(dtype, GED_SIGNED) ? -levels / 2 : 0;
+  return cast(n, clip(n, x, low, low + levels - 1), dtype);
+}
+
+static ged_value_t *lower_quantize(onnx_node_t *n) {
+  onnx_ignore(n, "saturate"); /* It concerns 8-bit floats. */
+  ged_dtype_t dtype = onnx_dtype(n, "output_dtype", n->in[2] ? dtype_of(n->in[2]) : GED_U8);
+  ged_dtype_t precision = onnx_dtype(n, "precision", dtype_of(n->in[1]));
+  ged_value_t *scale = cast(n, parameter(n, "the scale", n->in[1]), precision);
+  ged_value_t *x = cast(n, divide(n, cast(n, n->in[0], precision), scale), GED_F32);
+  return quantized(n, x, n->in[2] ? parameter(n, "the zero point", n->in[2]) : NULL, dtype);
+}
+
+static ged_value_t *lower_dequantize(onnx_node_t *n) {
+  ged_value_t *x = cast(n, n->in[0], GED_F32);
+  if (n->in[2]) x = sub(n, x, cast(n, parameter(n, "the zero point", n->in[2]), GED_F32));
+  x = mul(n, x, cast(n, parameter(n, "the scale", n->in[1]), GED_F32));
+  return cast(n, x, onnx_dtype(n, "output_dtype", dtype_of(n->in[1])));
+}
+
+static ged_value_t *extreme(onnx_node_t *n, ged_opcode_t op) {
+  return onnx_squeeze(n, onnx_reduce(n, op, n->in[0], ~0U), ~0U);
+}
+
+static ged_value_t *lower_dynamic_quantize(onnx_node_t *n) {
+  ged_value_t *low = with(n, GED_OP_MIN, extreme(n, GED_OP_REDUCE_MIN), 0);
+  ged_value_t *range = sub(n, with(n, GED_OP_MAX, extreme(n, GED_OP_REDUCE_MAX), 0), low);
+  ged_value_t *scale =
+      where(n, with(n, GED_OP_EQUAL, range, 0), like(n, range, 1), with(n, GED_OP_DIV, range, 255));
+  ged_value_t *zero = quantized(n, unary(n, GED_OP_NEG, divide(n, low, scale)), NULL, GED_U8);
+  onnx_set(n, 1, scale);
+  onnx_set(n, 2, zero);
+  return quantized(n, divide(n, n->in[0], scale), zero, GED_U8);
+}
+
+/* A scale or zero point: one in all, or one for each index of an axis of x. */
+static ged_value_t *along(onnx_node_t *n, const char *what, ged_value_t *value, ged_value_t *x,
+                          int axis, ged_dtype_t dtype) {
+  value = cast(n, value, dtype);
+  if (elements(value) == 1) return onnx_as_scalar(n, value);
+  if (rank_of(value) != 1) return onnx_fitting(n, what, value, x);
+  return onnx_per_index(n, what, value, x, onnx_axis(n, axis, rank_of(x)));
+}
+
+static ged_value_t *centered(onnx_node_t *n, ged_value_t *x, ged_value_t *zero, int axis,
+                             ged_dtype_t dtype) {
+  x = cast(n, x, dtype);
+  return zero ? sub(n, x, along(n, "a zero point", zero, x, axis, dtype)) : x;
+}
+
+static ged_value_t *lower_conv_integer(onnx_node_t *n) {
+  ged_value_t *x = centered(n, n->in[0], n->in[2], 1, GED_I32);
+  return window_convolve(n, x, centered(n, n->in[1], n->in[3], 0, GED_I32), NULL);
+}
+
+static bool is_byte(const ged_value_t *x, const ged_value_t *zero) {
+  return (dtype_of(x) == GED_U8 || dtype_of(x) == GED_I8) &&
+         (!zero || dtype_of(zero) == dtype_of(x));
+}
+
+/* The i32 product of two tensors less their zero points, which may be NULL. Runs of up to EXACT
+ * products of centered bytes have exact sums in f32, whose kernels are the fast ones. */
+static ged_value_t *exact_product(onnx_node_t *n, ged_value_t *a, ged_value_t *a_zero,
+                                  ged_value_t *b, ged_value_t *b_zero) {
+  enum { EXACT = 256 };
+  int a_axis = (int)larger(rank_of(a) - 1, 0), b_axis = (int)larger(rank_of(b) - 2, 0);
+  ged_dim_t depth = extent(b, b_axis);
+  bool in_runs =
+      depth > 0 && depth == extent(a, a_axis) && is_byte(a, a_zero) && is_byte(b, b_zero);
+  a = centered(n, a, a_zero, -2, in_runs ? GED_F32 : GED_I32);
+  b = centered(n, b, b_zero, -1, dtype_of(a));
+  ged_value_t *sum = NULL;
+  if (!in_runs) return onnx_product(n, a, b);
+  for (int64_t start = 0; start < depth && onnx_unroll(n, 1); start += EXACT) {
+    int64_t count = smaller(depth - start, EXACT);
+    ged_value_t *run = onnx_slice(n, a, a_axis, start, 1, count);
+    run = cast(n, onnx_product(n, run, onnx_slice(n, b, b_axis, start, 1, count)), GED_I32);
+    sum = sum ? add(n, sum, run) : run;
+  }
+  return sum;
+}
+
+static ged_value_t *lower_matmul_integer(onnx_node_t *n) {
+  return exact_product(n, n->in[0], n->in[2], n->in[1], n->in[3]);
+}
+
+enum { A, A_SCALE, A_ZERO, B, B_SCALE, B_ZERO, Y_SCALE, Y_ZERO, BIAS };
+
+/* The axes are those of `sums` along which the operands' scales may vary. */
+static ged_value_t *requantized(onnx_node_t *n, ged_value_t *sums, int a_axis, int b_axis) {
+  ged_value_t *scale = along(n, "a scale", n->in[A_SCALE], sums, a_axis, GED_F32);
+  scale = mul(n, scale, along(n, "a scale", n->in[B_SCALE], sums, b_axis, GED_F32));
+  scale = divide(n, scale, along(n, "a scale", n->in[Y_SCALE], sums, a_axis, GED_F32));
+  ged_value_t *zero = along(n, "a zero point", n->in[Y_ZERO], sums, a_axis, GED_F32);
+  return quantized(n, mul(n, sums, scale), zero, dtype_of(n->in[Y_ZERO]));
+}
+
+/* It sums in f32, whose kernels are the fast ones. What that loses, past 2^24, is far below a step
+ * of its 8-bit result. */
+static ged_value_t *lower_linear_conv(onnx_node_t *n) {
+  ged_value_t *x = centered(n, n->in[A], onnx_as_scalar(n, n->in[A_ZERO]), 0, GED_F32);
+  ged_value_t *w = centered(n, n->in[B], n->in[B_ZERO], 0, GED_F32);
+  ged_value_t *bias = onnx_optional_tensor(n, BIAS);
+  onnx_as_scalar(n, n->in[A_SCALE]);
+  return requantized(n, window_convolve(n, x, w, bias ? cast(n, bias, GED_F32) : NULL), 1, 1);
+}
+
+static ged_value_t *lower_linear_matmul(onnx_node_t *n) {
+  ged_value_t *sums = exact_product(n, n->in[A], n->in[A_ZERO], n->in[B], n->in[B_ZERO]);
+  return requantized(n, cast(n, sums, GED_F32), rank_of(n->in[B]) == 1 ? -1 : -2, -1);
+}
+
+const onnx_operator_t onnx_quantize_ops[] = {
+    {"ConvInteger", lower_conv_integer, 10, 2, 4, ONNX_OPEN_SHAPES},
+    {"DequantizeLinear", lower_dequantize, 10, 2, 3, ONNX_OPEN_SHAPES},
+    {"DynamicQuantizeLinear", lower_dynamic_quantize, 11, 1, 1,
+     ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
+    {"MatMulInteger", lower_matmul_integer, 10, 2, 4, ONNX_OPEN_SHAPES},
+    {"QLinearConv", lower_linear_conv, 10, 8, 9, ONNX_OPEN_SHAPES},
+    {"QLinearMatMul", lower_linear_matmul, 10, 8, 8, ONNX_OPEN_SHAPES},
+    {"QuantizeLinear", lower_quantize, 10, 2, 3, ONNX_OPEN_SHAPES},
+    {0},
+};

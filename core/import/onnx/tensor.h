@@ -1,0 +1,26 @@
+/* Reading TensorProto messages and the types of graph inputs. */
+#pragma once
+#include "core/import/onnx/onnx.h"
+#include "onnx/onnx.pb-c.h"
+
+/* Parses a model and checks that it has a graph. */
+GED_MUST_USE ged_status_t onnx_parse_model(const void *data, size_t size,
+                                           ged_graph_limits_t *limits, ged_arena_t *arena,
+                                           Onnx__ModelProto **out);
+
+/* Refuses, by its ONNX name, an element type that ged does not have. */
+GED_MUST_USE ged_status_t onnx_check_dtype(int64_t number);
+
+GED_MUST_USE ged_status_t onnx_tensor_type(const Onnx__TensorProto *tensor, ged_type_t *out);
+
+static inline bool onnx_is_external(const Onnx__TensorProto *tensor) {
+  return tensor->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL;
+}
+
+/* A tensor's type, and its elements or where they are. Refuses more or less data than the type
+ * declares. Errors do not name the tensor. */
+GED_MUST_USE ged_status_t onnx_read_tensor(const Onnx__TensorProto *tensor, ged_arena_t *arena,
+                                           ged_onnx_weight_t *out);
+
+/* What a graph declares of an input. Errors name it. */
+GED_MUST_USE ged_status_t onnx_read_input(const Onnx__ValueInfoProto *info, ged_onnx_input_t *out);

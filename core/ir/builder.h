@@ -1,0 +1,75 @@
+/* Adds checked, typed nodes to a graph.
+ *
+ * The first error sticks: that call and all later ones return NULL, and accept NULL values, so a
+ * lowering is written as plain expressions and its status is read once, with ged_builder_finish.
+ * Check for NULL only before reading a value's fields. */
+#pragma once
+#include "core/ir/graph.h"
+
+typedef struct {
+  ged_graph_t *graph;
+  ged_block_t *block;
+  ged_node_t *before; /* New nodes go before this one, or last if it is NULL. */
+  const char *origin; /* The user's node that new nodes belong to. Interned. */
+  ged_branch_t branch;
+  ged_status_t status;
+} ged_builder_t;
+
+/* Builds at the end of the root, or just before a node and under that node's name. */
+ged_builder_t ged_builder(ged_graph_t *graph);
+ged_builder_t ged_builder_before(ged_graph_t *graph, ged_node_t *node);
+
+/* Hands over the first error, if any, and clears it. */
+GED_MUST_USE ged_status_t ged_builder_finish(ged_builder_t *b);
+
+/* Takes `status` as the builder's error unless it has one. True if it has none even now. */
+bool ged_builder_accept(ged_builder_t *b, ged_status_t status);
+
+/* Any op with a shape rule. Returns its first result; others follow it in memory. Attributes are
+ * copied. */
+ged_value_t *ged_emit(ged_builder_t *b, ged_opcode_t op, ged_value_t *const *inputs,
+                      size_t input_count, const ged_attr_t *attrs);
+
+/* The boundary. Each kind is numbered in the order of these calls. Names are copied. */
+ged_value_t *ged_emit_input(ged_builder_t *b, const char *name, const ged_type_t *type);
+ged_value_t *ged_emit_weight(ged_builder_t *b, const char *name, const ged_type_t *type);
+void ged_emit_output(ged_builder_t *b, const char *name, ged_value_t *value);
+
+/* The session's variable of that name: the same value each time, if the type is the same. */
+ged_value_t *ged_emit_variable(ged_builder_t *b, const char *name, const ged_type_t *type);
+
+/* Every read of the variable sees its old value. It may be assigned once. */
+void ged_emit_assign(ged_builder_t *b, ged_value_t *variable, ged_value_t *value);
+
+/* Returns the first of `count` results. A graph reads each queue once. */
+ged_value_t *ged_emit_get_next(ged_builder_t *b, const char *queue, const ged_type_t *types,
+                               size_t count);
+
+/* A boundary node, unchecked. Its result, if it has one, is left for the caller to type. */
+ged_node_t *ged_emit_boundary(ged_builder_t *b, ged_opcode_t op, ged_value_t *const *inputs,
+                              const ged_attr_t *attrs);
+
+/* All of an op's attributes, in the graph's arena. */
+const ged_attr_t *ged_copy_attrs(ged_graph_t *graph, ged_opcode_t op, const ged_attr_t *attrs);
+
+/* A constant whose zeroed, row-major elements the caller fills through *out_data. */
+ged_value_t *ged_emit_blank(ged_builder_t *b, const ged_type_t *type, void **out_data);
+ged_value_t *ged_emit_const(ged_builder_t *b, const ged_type_t *type, const void *data);
+ged_value_t *ged_emit_scalar(ged_builder_t *b, ged_dtype_t dtype, double value);
+ged_value_t *ged_emit_ints(ged_builder_t *b, const int64_t *values, size_t count); /* i64[count] */
+
+ged_value_t *ged_emit_unary(ged_builder_t *b, ged_opcode_t op, ged_value_t *x);
+ged_value_t *ged_emit_binary(ged_builder_t *b, ged_opcode_t op, ged_value_t *x, ged_value_t *y);
+ged_value_t *ged_emit_select(ged_builder_t *b, ged_value_t *condition, ged_value_t *if_true,
+                             ged_value_t *if_false);
+
+/* An op of one input and one attribute: Transpose, Expand, a reduction, Softmax. */
+ged_value_t *ged_emit_with(ged_builder_t *b, ged_opcode_t op, ged_value_t *x, ged_attr_t attr);
+
+/* These return x itself where they would change nothing. */
+ged_value_t *ged_emit_cast(ged_builder_t *b, ged_value_t *x, ged_dtype_t dtype);
+ged_value_t *ged_emit_reshape(ged_builder_t *b, ged_value_t *x, const ged_dim_t *dims, size_t rank);
+
+/* `count` elements of one axis, from `start`, `step` apart. */
+ged_value_t *ged_emit_slice(ged_builder_t *b, ged_value_t *x, int axis, ged_dim_t start,
+                            ged_dim_t step, ged_dim_t count);

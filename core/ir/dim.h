@@ -1,0 +1,140 @@
+/* Dimensions: constants, symbols and expressions of symbols, each in one integer.
+ *
+ * A constant stands for itself, and anything else is an entry of a table, on which C's own
+ * arithmetic means nothing. Entries are kept in a normal form and shared, so `==` proves that two
+ * dimensions are equal in every run; `!=` proves nothing. Arithmetic never overflows: it sticks at
+ * GED_DIM_OVERFLOW, which no valid type holds. On constants it leaves the table alone, which may
+ * then be NULL. */
+#pragma once
+#include <stdint.h>
+#include <stdio.h>
+
+#include "core/base/map.h"
+
+typedef int64_t ged_dim_t;
+
+#define GED_DIM_OVERFLOW ((ged_dim_t)1 << 62)
+
+/* An integer from a tensor is clamped to plus or minus this when it becomes a dimension. */
+#define GED_DIM_LIMIT ((ged_dim_t)1 << 60)
+
+/* No tensor is larger, so that sums of sizes and offsets cannot overflow. */
+#define GED_MAX_TENSOR_BYTES ((int64_t)1 << 44)
+
+/* The numbers are those of the plan's SizeKind. */
+typedef enum {
+  GED_DIM_SYMBOL = 2, /* 1 is a constant, which has no entry. */
+  GED_DIM_SUM,
+  GED_DIM_PRODUCT,
+  GED_DIM_QUOTIENT, /* Rounded down; 0 for a divisor of 0. */
+  GED_DIM_MIN,
+  GED_DIM_MAX,
+  GED_DIM_BROADCAST, /* The right one if the left one is 1, and else the left one. */
+} ged_dim_kind_t;
+
+typedef struct {
+  int64_t kind;          /* A ged_dim_kind_t. */
+  ged_dim_t left, right; /* Earlier entries, or constants. For a symbol, `left` is its number. */
+  ged_dim_t dim;
+  const char *name;    /* A symbol's. */
+  int64_t least, most; /* Bounds on its value. */
+  int64_t guess;       /* A likely value, for decisions that can only cost time. */
+  uint32_t symbols;    /* Above the number of every symbol in it. */
+  ged_dim_t winner;    /* Of a broadcast: the operand that it is known to equal, or 0. */
+} ged_dim_entry_t;
+
+/* The numbers are those of the plan's Relation. */
+typedef enum {
+  GED_EQUALS = 1,
+  GED_AT_MOST,
+  GED_BROADCASTS_TO, /* The left one is 1 or the right one. */
+} ged_relation_t;
+
+typedef struct {
+  ged_relation_t relation;
+  ged_dim_t left, right;
+  const char *reason; /* What a run that fails it says, with {0} and {1} for the two; or NULL. */
+} ged_requirement_t;
+
+/* Zero-initialise it and set `arena`. */
+typedef struct {
+  ged_arena_t *arena;
+  GED_VEC(const ged_dim_entry_t *) entries;
+  ged_map_t symbols, expressions;
+  uint32_t symbol_count;
+  GED_VEC(ged_requirement_t) pending; /* From ged_dim_require, until a builder takes them. */
+} ged_dim_table_t;
+
+static inline bool ged_dim_known(ged_dim_t dim) { return dim >= -GED_DIM_OVERFLOW; }
+
+static inline ged_dim_t ged_dim_clamped(int64_t value) {
+  return value > GED_DIM_LIMIT ? GED_DIM_LIMIT : value < -GED_DIM_LIMIT ? -GED_DIM_LIMIT : value;
+}
+
+/* The place of a dimension that is not known among the table's entries. */
+size_t ged_dim_index(ged_dim_t dim);
+
+/* NULL for a constant, and for an integer that is no entry. */
+const ged_dim_entry_t *ged_dim_entry(const ged_dim_table_t *table, ged_dim_t dim);
+
+/* Whether an integer is an extent: not negative, or an entry of the table. */
+static inline bool ged_dim_valid(const ged_dim_table_t *table, ged_dim_t dim) {
+  return dim >= 0 || ged_dim_entry(table, dim);
+}
+
+/* The extent of that name: the same each time. */
+ged_dim_t ged_dim_symbol(ged_dim_table_t *table, const char *name);
+
+/* A new symbol, whatever others are called. `least` is 0 for an extent, or -GED_DIM_LIMIT. */
+ged_dim_t ged_dim_fresh(ged_dim_table_t *table, const char *name, int64_t least);
+
+/* One step of an expression, on constants. */
+int64_t ged_dim_compute(ged_dim_kind_t kind, int64_t left, int64_t right);
+
+ged_dim_t ged_dim_add(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b);
+ged_dim_t ged_dim_sub(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b);
+ged_dim_t ged_dim_mul(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b);
+ged_dim_t ged_dim_product(ged_dim_table_t *table, const ged_dim_t *dims, int count);
+ged_dim_t ged_dim_min(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b);
+ged_dim_t ged_dim_max(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b);
+
+/* Rounds down. In a run where the divisor is 0, the result is some integer. */
+ged_dim_t ged_dim_div(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b);
+
+/* Whether a = b * *out in every run. */
+bool ged_dim_divides(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b, ged_dim_t *out);
+
+/* These give 1 or 0, and a constant wherever the bounds decide. */
+ged_dim_t ged_dim_less(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b);
+ged_dim_t ged_dim_equal(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b);
+
+/* The condition is 1 or 0. */
+ged_dim_t ged_dim_select(ged_dim_table_t *table, ged_dim_t condition, ged_dim_t if_true,
+                         ged_dim_t if_false);
+
+int64_t ged_dim_least(const ged_dim_table_t *table, ged_dim_t dim);
+int64_t ged_dim_most(const ged_dim_table_t *table, ged_dim_t dim);
+int64_t ged_dim_guess(const ged_dim_table_t *table, ged_dim_t dim);
+
+/* False if the relation holds in no run. If it holds in only some, it is added to `pending`. */
+bool ged_dim_require(ged_dim_table_t *table, ged_requirement_t needed);
+
+/* The extent to which two broadcast, requiring that they do. False if they never can. */
+bool ged_dim_broadcast(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b, ged_dim_t *out);
+
+/* Notes that a run fails unless a == b. True if that makes a later ged_dim_broadcast simpler. */
+bool ged_dim_learn(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b);
+
+void ged_dim_print(FILE *out, const ged_dim_table_t *table, ged_dim_t dim);
+
+/* The same, but the caller prints each symbol. */
+typedef struct {
+  void (*print)(void *data, const ged_dim_entry_t *symbol);
+  void *data;
+} ged_dim_namer_t;
+void ged_dim_print_named(FILE *out, const ged_dim_table_t *table, ged_dim_t dim,
+                         const ged_dim_namer_t *namer);
+
+/* For the normal forms: the entry of a step, as it is. */
+ged_dim_t ged_dim_intern(ged_dim_table_t *table, ged_dim_kind_t kind, ged_dim_t left,
+                         ged_dim_t right);

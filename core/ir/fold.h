@@ -1,0 +1,16 @@
+/* Computes values at compile time, through the graph's evaluate callback and within a budget. */
+#pragma once
+#include "core/ir/graph.h"
+
+/* Whether what is left of the budget covers a node. */
+bool ged_fold_affordable(ged_graph_t *graph, const ged_node_t *node);
+
+/* Sets `data` on a node's results from its inputs' `data`, all of which must be set. The node
+ * itself stays. GED_RESOURCE_EXHAUSTED past the budget. */
+GED_MUST_USE ged_status_t ged_fold_node(ged_graph_t *graph, ged_node_t *node);
+
+/* Sets value->data, folding whatever it depends on, or leaves it NULL if it depends on an input, a
+ * weight or a symbol; *out_blocker is then that value. Importers follow shape arithmetic with it.
+ */
+GED_MUST_USE ged_status_t ged_fold_value(ged_graph_t *graph, ged_value_t *value,
+                                         const ged_value_t **out_blocker);

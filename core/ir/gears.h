@@ -1,0 +1,61 @@
+/* Gears in the IR: a graph that serves a fixed set of input shapes, with a copy of its work for
+ * each. The inputs have open extents, and the copies stand in one of GE's two forms:
+ *
+ *     %s = GearValues                           %s = GearValues
+ *     %i = StreamSwitchN %s                     %x0, %x1 = SwitchN %x %s
+ *     %y = Case %i %x {gear 0} {gear 1}         %y0 = ... %x0
+ *                                               %y1 = ... %x1
+ *                                               %y = Merge %y0 %y1
+ *
+ * Such a Case is no ordinary one. Its branches take known shapes for open ones, and may assign to
+ * variables and read queues. If the root does nothing but hand its inputs to the Case and its
+ * results on, they may also have dimension tables of their own. No pass but ged_pass_multi_batch
+ * meets it, nor does the cut: each gear is then taken out as a whole graph and compiled like any
+ * other, and their programs are linked behind one switch. */
+#pragma once
+#include "core/ir/builder.h"
+#include "core/ir/gear_table.h"
+
+/* Attributes of SwitchN and StreamSwitchN. The last two have a row for each gear. */
+enum {
+  GED_SWITCH_TYPE,     /* A ged_gear_kind_t. */
+  GED_SWITCH_ORDER,    /* The inputs that have gears, by number, in the user's order. */
+  GED_SWITCH_VALUES,   /* What the selector holds in that gear. */
+  GED_SWITCH_COMBINED, /* The extents that the gear gives those inputs. */
+};
+
+static inline bool ged_is_gear_op(ged_opcode_t op) {
+  return op >= GED_OP_GEAR_VALUES && op <= GED_OP_MERGE;
+}
+
+/* Whether two types are the same but for open extents, which a gear may fix. */
+bool ged_types_may_match(const ged_type_t *a, const ged_type_t *b);
+
+/* A node of such an op, in a root, with the given results. Returns the first. Whether the nodes of
+ * a graph agree is for ged_pass_multi_batch to check. */
+ged_value_t *ged_emit_gear_op(ged_builder_t *b, ged_opcode_t op, ged_value_t *const *inputs,
+                              size_t input_count, const ged_type_t *results, size_t result_count,
+                              const ged_attr_t *attrs);
+
+typedef GED_VEC(ged_value_t *) ged_values_t;
+
+/* What a run feeds, as GED_SWITCH_ORDER numbers it: the inputs, then the tensors of all queues. */
+ged_values_t ged_gear_ports(const ged_graph_t *graph, ged_arena_t *arena);
+
+/* The first StreamSwitchN of a root, or NULL. */
+ged_node_t *ged_gear_switch(const ged_graph_t *graph);
+
+/* What a StreamSwitchN chooses from. */
+ged_gear_table_t ged_gear_table(const ged_node_t *gear_switch);
+
+static inline bool ged_is_gear_index(const ged_value_t *value) {
+  return value->producer->op == GED_OP_STREAM_SWITCH_N;
+}
+
+static inline bool ged_is_gear_case(const ged_node_t *node) {
+  return node->op == GED_OP_CASE && ged_is_gear_index(ged_input(node, 0));
+}
+
+/* Puts the gear's values before an error's message. */
+GED_MUST_USE ged_status_t ged_blame_gear(ged_status_t status, const ged_gear_table_t *gears,
+                                         size_t gear);

@@ -1,0 +1,48 @@
+/* What one kernel computes, apart from any graph or plan: what devices and folding work from. */
+#pragma once
+#include "core/base/cancel.h"
+#include "core/ir/op.h"
+
+/* The most steps, and the most inputs and outputs together, that a fusion group may have. */
+enum { GED_MAX_STEPS = 48, GED_MAX_FUSED_OPERANDS = 24 };
+
+typedef struct {
+  ged_type_t type;
+  int64_t strides[GED_MAX_RANK]; /* In elements. Its address is that of the element at index 0. */
+} ged_tensor_t;
+
+/* Values are numbered: the kernel's inputs first, then the results of its steps. */
+typedef struct {
+  ged_opcode_t op;
+  ged_attr_t attrs[GED_MAX_ATTRS];
+  const uint32_t *inputs;
+  size_t input_count;
+  ged_type_t type; /* Of its first result. */
+} ged_step_t;
+
+/* One op over the inputs in order, or a fusion group: elementwise steps of one shape, perhaps led
+ * by one that takes an epilogue. */
+typedef struct {
+  const ged_step_t *steps;
+  size_t step_count;
+  const ged_tensor_t *operands; /* The inputs, then the outputs. */
+  size_t input_count, output_count;
+  const uint32_t *results; /* For each output, the value that it receives. */
+} ged_kernel_t;
+
+/* Computes a kernel in host memory, at once, with the same bits on every machine. `addresses` has
+ * the operands', then the workspace's. */
+typedef ged_status_t (*ged_evaluate_fn)(const ged_kernel_t *kernel, void *const *addresses,
+                                        const ged_cancel_t *cancel);
+
+static inline ged_tensor_t ged_tensor(const ged_type_t *type, const ged_layout_t *layout) {
+  ged_tensor_t tensor = {.type = *type};
+  memcpy(tensor.strides, layout->strides, sizeof tensor.strides);
+  return tensor;
+}
+
+static inline ged_layout_t ged_tensor_layout(const ged_tensor_t *tensor) {
+  ged_layout_t layout = {0};
+  memcpy(layout.strides, tensor->strides, sizeof layout.strides);
+  return layout;
+}

@@ -1,0 +1,250 @@
+#include "core/ir/op.h"
+
+#include "core/ir/ops/rules.h"
+
+// clang-format off
+#define INT(name) {name, GED_ATTR_INT}
+#define INTS(name) {name, GED_ATTR_INTS}
+#define CUT(rule) .cut = (&ged_cut_##rule)
+#define LEADER (GED_ACCUMULATES | GED_TAKES_EPILOGUE)
+#define WINDOW INTS("strides"), INTS("dilations"), INTS("before"), INTS("after")
+#define GEARS INT("type"), INTS("order"), INTS("values"), INTS("combined")
+
+#define VIEW(name, rule, ...) \
+  {name, 1, 1, 0, GED_ANY_TYPE, GED_LAYOUT_FOLLOW, {__VA_ARGS__}, ged_infer_##rule, ged_view_##rule, \
+   CUT(rule)}
+#define MAP_CUT(name, inputs, flags, dtypes, rule, cut) \
+  {name, inputs, 1, GED_ELEMENTWISE | (flags), dtypes, GED_LAYOUT_FOLLOW, \
+   .infer = ged_infer_##rule, CUT(cut)}
+#define MAP(name, inputs, flags, dtypes, rule) MAP_CUT(name, inputs, flags, dtypes, rule, elementwise)
+#define LINEAR(name, inputs, flags, cut) MAP_CUT(name, inputs, flags, GED_NUMBERS, elementwise, cut)
+#define UNARY(name, dtypes) MAP(name, 1, 0, dtypes, elementwise)
+#define BINARY(name, flags, dtypes) MAP(name, 2, flags, dtypes, elementwise)
+#define REDUCE(name, dtypes, cut) \
+  {name, 1, 1, GED_ACCUMULATES, dtypes, GED_LAYOUT_FOLLOW, {INTS("axes")}, ged_infer_reduce, \
+   CUT(cut)}
+#define ALONG_AXIS(name, flags, dtypes) \
+  {name, 1, 1, flags, dtypes, GED_LAYOUT_LINES, {INT("axis")}, ged_infer_along_axis, CUT(lines)}
+
+const ged_op_t ged_ops[GED_OP_COUNT] = {
+  [GED_OP_INPUT] = {"Input", 0, 1, GED_BOUNDARY, .attrs = {INT("index")}},
+  [GED_OP_WEIGHT] = {"Weight", 0, 1, GED_BOUNDARY, .attrs = {INT("index")}},
+  [GED_OP_CONST] = {"Const", 0, 1, GED_BOUNDARY},
+  [GED_OP_OUTPUT] = {"Output", 1, 0, GED_BOUNDARY, .attrs = {INT("index")}},
+  [GED_OP_VARIABLE] = {"Variable", 0, 1, GED_BOUNDARY},
+  [GED_OP_ASSIGN] = {"Assign", 2, 0, GED_BOUNDARY},
+  [GED_OP_GET_NEXT] = {"GetNext", 0, GED_VARIADIC, GED_BOUNDARY},
+  [GED_OP_COUNTER] = {"Counter", 0, 1, GED_BOUNDARY, .attrs = {INT("index")}},
+  [GED_OP_STREAM_SWITCH] = {"StreamSwitch", 2, 0, GED_BOUNDARY | GED_CONTROL,
+                            .attrs = {INTS("targets")}},
+  [GED_OP_STREAM_ACTIVE] = {"StreamActive", 0, 0, GED_BOUNDARY | GED_CONTROL,
+                            .attrs = {INTS("targets")}},
+  [GED_OP_MODEL_EXIT] = {"ModelExit", 0, 0, GED_BOUNDARY | GED_CONTROL},
+  [GED_OP_CASE] = {"Case", GED_VARIADIC, GED_VARIADIC, GED_BOUNDARY},
+  [GED_OP_WHILE] = {"While", GED_VARIADIC, GED_VARIADIC, GED_BOUNDARY, .attrs = {INT("carried")}},
+  [GED_OP_GEAR_VALUES] = {"GearValues", 0, 1, GED_BOUNDARY},
+  [GED_OP_SWITCH_N] = {"SwitchN", GED_VARIADIC, GED_VARIADIC, GED_BOUNDARY, .attrs = {GEARS}},
+  [GED_OP_STREAM_SWITCH_N] = {"StreamSwitchN", 1, 1, GED_BOUNDARY, .attrs = {GEARS}},
+  [GED_OP_MERGE] = {"Merge", GED_VARIADIC, 1, GED_BOUNDARY},
+  [GED_OP_MEASURE] = {"Measure", 1, 0, GED_BOUNDARY, .attrs = {INTS("symbols")}},
+  [GED_OP_REQUIRE] = {"Require", 0, 0, GED_BOUNDARY, .attrs = {INT("relation"), INTS("sizes")}},
+  [GED_OP_EXTENTS] = {"Extents", 0, 1, .attrs = {INTS("values")}, ged_infer_extents},
+  [GED_OP_IOTA] = {"Iota", 0, 1, .attrs = {INT("count")}, ged_infer_iota},
+  [GED_OP_FUSED] = {"Fused", GED_VARIADIC, GED_VARIADIC, .layout = GED_LAYOUT_FOLLOW},
+  [GED_OP_TRANSFER] = {"Transfer", 1, 1, 0, GED_ANY_TYPE, GED_LAYOUT_ROW_MAJOR,
+                       .infer = ged_infer_elementwise},
+
+  [GED_OP_IDENTITY] = {"Identity", 1, 1, 0, GED_ANY_TYPE, GED_LAYOUT_FOLLOW,
+                       .infer = ged_infer_elementwise, .view = ged_view_expand, CUT(additive)},
+  [GED_OP_RESHAPE] = VIEW("Reshape", reshape, INTS("shape")),
+  [GED_OP_TRANSPOSE] = VIEW("Transpose", transpose, INTS("perm")),
+  [GED_OP_SLICE] = VIEW("Slice", slice, INTS("starts"), INTS("steps"), INTS("shape")),
+  [GED_OP_EXPAND] = VIEW("Expand", expand, INTS("shape")),
+
+  [GED_OP_COPY] = UNARY("Copy", GED_ANY_TYPE),
+  [GED_OP_CAST] = {"Cast", 1, 1, GED_ELEMENTWISE, GED_ANY_TYPE, GED_LAYOUT_FOLLOW, {INT("to")},
+                   ged_infer_cast, CUT(elementwise)},
+  [GED_OP_NEG] = LINEAR("Neg", 1, 0, additive),
+  [GED_OP_ABS] = UNARY("Abs", GED_NUMBERS),
+  [GED_OP_SIGN] = UNARY("Sign", GED_NUMBERS),
+  [GED_OP_RELU] = UNARY("Relu", GED_NUMBERS),
+  [GED_OP_FLOOR] = UNARY("Floor", GED_FLOATS),
+  [GED_OP_CEIL] = UNARY("Ceil", GED_FLOATS),
+  [GED_OP_ROUND] = UNARY("Round", GED_FLOATS),
+  [GED_OP_SQRT] = UNARY("Sqrt", GED_FLOATS),
+  [GED_OP_EXP] = UNARY("Exp", GED_FLOATS),
+  [GED_OP_LOG] = UNARY("Log", GED_FLOATS),
+  [GED_OP_TANH] = UNARY("Tanh", GED_FLOATS),
+  [GED_OP_SIGMOID] = UNARY("Sigmoid", GED_FLOATS),
+  [GED_OP_SOFTPLUS] = UNARY("Softplus", GED_FLOATS),
+  [GED_OP_ERF] = UNARY("Erf", GED_FLOATS),
+  [GED_OP_GELU] = UNARY("Gelu", GED_FLOATS),
+  [GED_OP_GELU_TANH] = UNARY("GeluTanh", GED_FLOATS),
+  [GED_OP_SIN] = UNARY("Sin", GED_FLOATS),
+  [GED_OP_COS] = UNARY("Cos", GED_FLOATS),
+  [GED_OP_TAN] = UNARY("Tan", GED_FLOATS),
+  [GED_OP_ASIN] = UNARY("Asin", GED_FLOATS),
+  [GED_OP_ACOS] = UNARY("Acos", GED_FLOATS),
+  [GED_OP_ATAN] = UNARY("Atan", GED_FLOATS),
+  [GED_OP_SINH] = UNARY("Sinh", GED_FLOATS),
+  [GED_OP_COSH] = UNARY("Cosh", GED_FLOATS),
+  [GED_OP_ASINH] = UNARY("Asinh", GED_FLOATS),
+  [GED_OP_ACOSH] = UNARY("Acosh", GED_FLOATS),
+  [GED_OP_ATANH] = UNARY("Atanh", GED_FLOATS),
+  [GED_OP_NOT] = UNARY("Not", GED_INTEGERS | GED_BOOLS),
+  [GED_OP_AND] = BINARY("And", GED_COMMUTATIVE, GED_INTEGERS | GED_BOOLS),
+  [GED_OP_OR] = BINARY("Or", GED_COMMUTATIVE, GED_INTEGERS | GED_BOOLS),
+  [GED_OP_XOR] = BINARY("Xor", GED_COMMUTATIVE, GED_INTEGERS | GED_BOOLS),
+  [GED_OP_SHIFT_LEFT] = BINARY("ShiftLeft", 0, GED_UNSIGNED),
+  [GED_OP_SHIFT_RIGHT] = BINARY("ShiftRight", 0, GED_UNSIGNED),
+  [GED_OP_ADD] = LINEAR("Add", 2, GED_COMMUTATIVE, additive),
+  [GED_OP_SUB] = LINEAR("Sub", 2, 0, additive),
+  [GED_OP_MUL] = LINEAR("Mul", 2, GED_COMMUTATIVE, product),
+  [GED_OP_DIV] = LINEAR("Div", 2, 0, quotient),
+  [GED_OP_MOD] = BINARY("Mod", 0, GED_NUMBERS),
+  [GED_OP_FMOD] = BINARY("Fmod", 0, GED_NUMBERS),
+  [GED_OP_POW] = BINARY("Pow", 0, GED_NUMBERS),
+  [GED_OP_MAX] = BINARY("Max", GED_COMMUTATIVE, GED_ANY_TYPE),
+  [GED_OP_MIN] = BINARY("Min", GED_COMMUTATIVE, GED_ANY_TYPE),
+  [GED_OP_IS_NAN] = MAP("IsNaN", 1, GED_PREDICATE, GED_FLOATS, elementwise),
+  [GED_OP_EQUAL] = BINARY("Equal", GED_PREDICATE | GED_COMMUTATIVE, GED_ANY_TYPE),
+  [GED_OP_LESS] = BINARY("Less", GED_PREDICATE, GED_ANY_TYPE),
+  [GED_OP_LESS_EQUAL] = BINARY("LessEqual", GED_PREDICATE, GED_ANY_TYPE),
+  [GED_OP_SELECT] = MAP("Select", 3, 0, GED_BOOLS, select),
+
+  [GED_OP_REDUCE_SUM] = REDUCE("ReduceSum", GED_NUMBERS, sum),
+  [GED_OP_REDUCE_MEAN] = REDUCE("ReduceMean", GED_NUMBERS, mean),
+  [GED_OP_REDUCE_PROD] = REDUCE("ReduceProd", GED_NUMBERS, reduction),
+  [GED_OP_REDUCE_MAX] = REDUCE("ReduceMax", GED_ANY_TYPE, reduction),
+  [GED_OP_REDUCE_MIN] = REDUCE("ReduceMin", GED_ANY_TYPE, reduction),
+  [GED_OP_COVARIANCE] = {"Covariance", 2, 3, GED_ACCUMULATES, GED_FLOATS, GED_LAYOUT_FOLLOW,
+                         {INTS("axes")}, ged_infer_covariance,
+                         .workspace = ged_workspace_covariance, CUT(covariance)},
+
+  [GED_OP_SOFTMAX] = ALONG_AXIS("Softmax", LEADER, GED_FLOATS),
+  [GED_OP_LOG_SOFTMAX] = ALONG_AXIS("LogSoftmax", LEADER, GED_FLOATS),
+  [GED_OP_SOFTMAX_GRADIENT] = {"SoftmaxGradient", 2, 1, LEADER, GED_FLOATS, GED_LAYOUT_LINES,
+                               {INT("axis")}, ged_infer_softmax_gradient, CUT(lines)},
+  [GED_OP_CUMSUM] = ALONG_AXIS("CumSum", GED_IRREGULAR, GED_NUMBERS),
+  [GED_OP_TOP_K] = {"TopK", 1, 2, GED_IRREGULAR, GED_ANY_TYPE, GED_LAYOUT_FOLLOW,
+                    {INT("axis"), INT("k"), INT("largest")}, ged_infer_top_k,
+                    .workspace = ged_workspace_top_k, CUT(lines)},
+  [GED_OP_LAYER_NORM] = {"LayerNorm", 3, 1, GED_ACCUMULATES, GED_FLOATS, GED_LAYOUT_ROW_MAJOR,
+                         {{"epsilon", GED_ATTR_REAL}}, ged_infer_layer_norm, CUT(rows)},
+  [GED_OP_CROSS_ENTROPY] = {"CrossEntropy", 2, 2, GED_ACCUMULATES, GED_FLOATS,
+                            GED_LAYOUT_ROW_MAJOR, {INT("ignore_index")}, ged_infer_cross_entropy,
+                            CUT(rows)},
+
+  [GED_OP_MATMUL] = {"MatMul", 2, 1, LEADER, GED_NUMBERS, GED_LAYOUT_MATRIX,
+                     .infer = ged_infer_matmul, .flops = ged_flops_matmul, CUT(matmul)},
+  [GED_OP_MIXED_MATMUL] = {"MixedMatMul", 2, 1, LEADER, GED_FLOATS, GED_LAYOUT_MATRIX,
+                           .infer = ged_infer_mixed_matmul, .flops = ged_flops_matmul, CUT(matmul)},
+  [GED_OP_CONV] = {"Conv", 2, 1, LEADER, GED_NUMBERS, GED_LAYOUT_IMAGE,
+                   {WINDOW, INT("groups")}, ged_infer_conv, .flops = ged_flops_conv, CUT(window)},
+  [GED_OP_CONV_TRANSPOSE] = {"ConvTranspose", 2, 1, LEADER, GED_NUMBERS,
+                             GED_LAYOUT_IMAGE, {WINDOW, INT("groups")}, ged_infer_conv_transpose,
+                             .flops = ged_flops_conv_transpose, CUT(window)},
+  [GED_OP_MAX_POOL] = {"MaxPool", 1, 1, GED_ACCUMULATES, GED_NUMBERS, GED_LAYOUT_IMAGE,
+                       {WINDOW, INTS("kernel")}, ged_infer_pool, .flops = ged_flops_pool,
+                       CUT(window)},
+  [GED_OP_AVG_POOL] = {"AvgPool", 1, 1, GED_ACCUMULATES, GED_FLOATS, GED_LAYOUT_IMAGE,
+                       {WINDOW, INTS("kernel")}, ged_infer_pool, .flops = ged_flops_pool,
+                       CUT(window)},
+  [GED_OP_CONV_FILTER_GRADIENT] = {"ConvFilterGradient", 2, 1, GED_ACCUMULATES, GED_FLOATS,
+                                   GED_LAYOUT_FILTER, {WINDOW, INTS("filter")},
+                                   ged_infer_filter_gradient, .flops = ged_flops_filter_gradient,
+                                   CUT(window)},
+  [GED_OP_MAX_POOL_GRADIENT] = {"MaxPoolGradient", 2, 1, GED_ACCUMULATES, GED_FLOATS,
+                                GED_LAYOUT_IMAGES, {WINDOW, INTS("kernel")},
+                                ged_infer_pool_gradient, .flops = ged_flops_pool_gradient,
+                                CUT(window)},
+
+  [GED_OP_RANDOM] = {"Random", 1, 1, GED_RANDOM, GED_SIGNED, GED_LAYOUT_ROW_MAJOR,
+                     {INTS("shape"), INT("stream")}, ged_infer_random, CUT(random)},
+  [GED_OP_RANDOM_PART] = {"RandomPart", 2, 1, GED_RANDOM, GED_SIGNED, GED_LAYOUT_ROW_MAJOR,
+                          {INTS("shape"), INT("stream"), INT("run"), INT("period")},
+                          ged_infer_random_part},
+
+  [GED_OP_CONCAT] = {"Concat", GED_VARIADIC, 1, 0, GED_ANY_TYPE, GED_LAYOUT_FOLLOW, {INT("axis")},
+                     ged_infer_concat, CUT(lines)},
+  [GED_OP_PAD] = {"Pad", 2, 1, 0, GED_ANY_TYPE, GED_LAYOUT_FOLLOW, {INTS("before"), INTS("after")},
+                  ged_infer_pad, CUT(pad)},
+  [GED_OP_GATHER] = {"Gather", 2, 1, 0, GED_ANY_TYPE, GED_LAYOUT_FOLLOW, {INT("axis")},
+                     ged_infer_gather, CUT(gather)},
+  [GED_OP_GATHER_ELEMENTS] = {"GatherElements", 2, 1, 0, GED_ANY_TYPE, GED_LAYOUT_FOLLOW,
+                              {INT("axis")}, ged_infer_gather_elements, CUT(elements)},
+  [GED_OP_GATHER_ND] = {"GatherND", 2, 1, 0, GED_ANY_TYPE, GED_LAYOUT_FOLLOW, {INT("batch_dims")},
+                        ged_infer_gather_nd, CUT(tuples)},
+  [GED_OP_SCATTER_ELEMENTS] = {"ScatterElements", 3, 1, GED_IRREGULAR | GED_REF, GED_ANY_TYPE,
+                               GED_LAYOUT_FOLLOW, {INT("reduction"), INT("axis")},
+                               ged_infer_scatter_elements, CUT(elements)},
+  [GED_OP_SCATTER_ND] = {"ScatterND", 3, 1, GED_IRREGULAR | GED_REF, GED_ANY_TYPE,
+                         GED_LAYOUT_FOLLOW, {INT("reduction")}, ged_infer_scatter_nd, CUT(tuples)},
+
+  [GED_OP_RANK] = {"Rank", 0, 1, GED_RANDOM, .infer = ged_infer_rank},
+  [GED_OP_ALL_REDUCE] = {"AllReduce", 1, 1, GED_COLLECTIVE | GED_REF, GED_NUMBERS,
+                         GED_LAYOUT_ROW_MAJOR, .infer = ged_infer_elementwise},
+  [GED_OP_ALL_GATHER] = {"AllGather", 1, 1, GED_COLLECTIVE, GED_ANY_TYPE, GED_LAYOUT_ROW_MAJOR,
+                         {INT("ranks"), INT("extent")}, ged_infer_all_gather},
+  [GED_OP_HALO] = {"Halo", 1, 1, GED_COLLECTIVE, GED_ANY_TYPE, GED_LAYOUT_ROW_MAJOR,
+                   {INT("ranks"), INT("extent"), INT("target"), INTS("reach"), INT("rows")},
+                   ged_infer_halo},
+  [GED_OP_REDUCE_SCATTER] = {"ReduceScatter", 1, 1, GED_COLLECTIVE, GED_NUMBERS,
+                             GED_LAYOUT_ROW_MAJOR, .infer = ged_infer_reduce_scatter},
+  [GED_OP_SEND_RECEIVE] = {"SendReceive", 1, 1, GED_COLLECTIVE, GED_ANY_TYPE, GED_LAYOUT_ROW_MAJOR,
+                           {INT("to"), INT("from"), INT("dtype"), INTS("shape")},
+                           ged_infer_send_receive},
+};
+// clang-format on
+
+ged_opcode_t ged_op_find(const char *name) {
+  ged_opcode_t op = 0;
+  while (op < GED_OP_COUNT && (*ged_ops[op].name != *name || strcmp(ged_ops[op].name, name) != 0))
+    op++;
+  return op;
+}
+
+int ged_op_attr_count(ged_opcode_t op) {
+  int count = 0;
+  while (count < GED_MAX_ATTRS && ged_ops[op].attrs[count].name) count++;
+  return count;
+}
+
+ged_status_t ged_op_infer(const ged_call_t *call, ged_type_t *results) {
+  const ged_op_t *op = &ged_ops[call->op];
+  if (!op->infer) return ged_invalid("%s computes nothing", op->name);
+  if (op->input_count == GED_VARIADIC ? call->input_count == 0
+                                      : call->input_count != (size_t)op->input_count)
+    return ged_invalid("%s cannot take %zu inputs", op->name, call->input_count);
+  if (call->input_count && !ged_dtype_in(call->inputs[0]->dtype, op->dtypes))
+    return ged_error(GED_UNIMPLEMENTED, "%s does not take %s", op->name,
+                     ged_dtype_name(call->inputs[0]->dtype));
+  for (int attr = 0; attr < ged_op_attr_count(call->op); attr++)
+    if (op->attrs[attr].kind == GED_ATTR_INT) GED_TRY(ged_need_count(call, attr, 1));
+  results[0] = call->input_count ? *call->inputs[0] : (ged_type_t){0};
+  GED_TRY(op->infer(call, results));
+  for (int i = 0; i < op->result_count; i++) GED_TRY(ged_type_check(&results[i]));
+  return GED_OK;
+}
+
+double ged_op_flops(const ged_call_t *call, const ged_type_t *result) {
+  if (ged_ops[call->op].flops) return ged_ops[call->op].flops(call, result);
+  int64_t read = call->input_count ? ged_type_elements(call->inputs[0]) : 0;
+  int64_t written = ged_type_elements(result);
+  return (double)(read > written && !ged_ops[call->op].view ? read : written);
+}
+
+bool ged_broadcast(ged_dim_table_t *dims, ged_type_t *shape, const ged_type_t *other) {
+  int added = other->rank - shape->rank;
+  if (added > 0) {
+    memmove(shape->dims + added, shape->dims, (size_t)shape->rank * sizeof(ged_dim_t));
+    for (int axis = 0; axis < added; axis++) shape->dims[axis] = 1;
+    shape->rank = other->rank;
+  }
+  ged_dim_t *extents = shape->dims + shape->rank - other->rank;
+  for (int axis = 0; axis < other->rank; axis++)
+    if (extents[axis] != other->dims[axis] &&
+        !ged_dim_broadcast(dims, extents[axis], other->dims[axis], &extents[axis]))
+      return false;
+  return true;
+}

@@ -1,0 +1,137 @@
+/* How a tensor that is split over ranks passes through each op. */
+#include "core/ir/ops/rules.h"
+
+static const ged_type_t *type_of(const ged_operand_axes_t *x) {
+  return x->operand < x->call->input_count ? x->call->inputs[x->operand] : x->result;
+}
+
+static bool is_result(const ged_operand_axes_t *x) { return x->operand == x->call->input_count; }
+
+static int64_t attr(const ged_operand_axes_t *x, int index, int at) {
+  return x->call->attrs[index].ints[at];
+}
+
+static void in_order(ged_operand_axes_t *x) {
+  for (int axis = 0; axis < type_of(x)->rank; axis++) x->labels[axis] = axis;
+}
+
+static void broadcasting(ged_operand_axes_t *x) {
+  const ged_type_t *type = type_of(x);
+  for (int axis = 0; axis < type->rank; axis++)
+    if (type->dims[axis] != 1) x->labels[axis] = x->result->rank - type->rank + axis;
+}
+
+static void transposing(ged_operand_axes_t *x) {
+  in_order(x);
+  for (int axis = 0; is_result(x) && axis < x->result->rank; axis++)
+    x->labels[axis] = (int)attr(x, 0, axis);
+}
+
+static void slicing(ged_operand_axes_t *x) {
+  for (int axis = 0; axis < x->result->rank; axis++) {
+    ged_dim_t start = attr(x, GED_SLICE_STARTS, axis), step = attr(x, GED_SLICE_STEPS, axis);
+    if (start == 0 && step == 1 && x->result->dims[axis] == x->call->inputs[0]->dims[axis])
+      x->labels[axis] = axis;
+    else if (start >= 0 && step > 0)
+      x->labels[axis] = GED_WINDOW_LABEL + axis;
+  }
+}
+
+static void padding(ged_operand_axes_t *x) {
+  for (int axis = 0; axis < type_of(x)->rank; axis++) {
+    ged_dim_t before = attr(x, GED_PAD_BEFORE, axis), after = attr(x, GED_PAD_AFTER, axis);
+    if (before >= 0) x->labels[axis] = before || after ? GED_WINDOW_LABEL + axis : axis;
+  }
+}
+
+static void reducing(ged_operand_axes_t *x) {
+  in_order(x);
+  for (int i = 0; is_result(x) && i < x->call->attrs[0].count; i++)
+    x->labels[attr(x, 0, i)] = GED_NO_LABEL;
+}
+
+static void beside_axis(ged_operand_axes_t *x) {
+  in_order(x);
+  x->labels[attr(x, 0, 0)] = GED_NO_LABEL;
+}
+
+/* Of a norm's operands and a loss's, those that have rows. */
+static void by_rows(ged_operand_axes_t *x) {
+  if (x->call->op == GED_OP_LAYER_NORM && x->operand > 0 && !is_result(x)) return;
+  for (int axis = 0; axis < x->call->inputs[0]->rank - 1; axis++) x->labels[axis] = axis;
+}
+
+static void multiplying(ged_operand_axes_t *x) {
+  int inner = x->result->rank;
+  broadcasting(x);
+  if (!is_result(x)) x->labels[inner - 1 - (int)x->operand] = inner;
+}
+
+static void sliding(ged_operand_axes_t *x) {
+  ged_opcode_t op = x->call->op;
+  bool sums_images = op == GED_OP_CONV_FILTER_GRADIENT;
+  bool has_filter = op == GED_OP_CONV || op == GED_OP_CONV_TRANSPOSE;
+  if (sums_images ? is_result(x) : has_filter && x->operand == 1) return;
+  x->labels[0] = 0;
+  if (!sums_images && !has_filter) x->labels[1] = 1;
+  for (int axis = 2; axis < x->result->rank; axis++)
+    if (ged_dim_known(attr(x, GED_WINDOW_BEFORE, axis - 2)))
+      x->labels[axis] = GED_WINDOW_LABEL + axis;
+}
+
+static void gathering(ged_operand_axes_t *x) {
+  int along = (int)attr(x, 0, 0), added = x->call->inputs[1]->rank - 1;
+  in_order(x);
+  for (int axis = 0; axis < type_of(x)->rank && !is_result(x); axis++) {
+    if (x->operand == 1) x->labels[axis] += along;
+    if (x->operand == 0 && axis >= along)
+      x->labels[axis] = axis == along ? GED_NO_LABEL : axis + added;
+  }
+}
+
+/* Along the indexed axis the data is whole, whatever the indices are. */
+static void by_elements(ged_operand_axes_t *x) {
+  bool scatters = x->call->input_count == 3;
+  in_order(x);
+  if (x->operand == 0 || (scatters && is_result(x)))
+    x->labels[attr(x, scatters ? GED_SCATTER_AXIS : 0, 0)] = GED_NO_LABEL;
+}
+
+/* Labels are the axes of what the tuples select. */
+static void by_tuples(ged_operand_axes_t *x) {
+  const ged_type_t *indices = x->call->inputs[1];
+  bool scatters = x->call->input_count == 3;
+  int batch = scatters ? 0 : (int)attr(x, 0, 0), tuples = indices->rank - 1;
+  int indexed = batch + (int)indices->dims[tuples];
+  in_order(x);
+  if (x->operand == 1) x->labels[tuples] = GED_NO_LABEL;
+  if (x->operand != 0 && !(scatters && is_result(x))) return;
+  for (int axis = batch; axis < type_of(x)->rank; axis++)
+    x->labels[axis] = axis < indexed ? GED_NO_LABEL : axis - indexed + tuples;
+}
+
+static void generating(ged_operand_axes_t *x) {
+  if (is_result(x)) in_order(x);
+}
+
+const ged_cut_rule_t ged_cut_elementwise = {broadcasting};
+const ged_cut_rule_t ged_cut_additive = {broadcasting, .linear = GED_LINEAR_IN_ALL};
+const ged_cut_rule_t ged_cut_product = {broadcasting, .linear = GED_LINEAR_IN_EACH};
+const ged_cut_rule_t ged_cut_quotient = {broadcasting, .linear = GED_LINEAR_IN_FIRST};
+const ged_cut_rule_t ged_cut_expand = {broadcasting};
+const ged_cut_rule_t ged_cut_reshape = {NULL, .linear = GED_LINEAR_IN_ALL};
+const ged_cut_rule_t ged_cut_transpose = {transposing, .linear = GED_LINEAR_IN_ALL};
+const ged_cut_rule_t ged_cut_slice = {slicing, .linear = GED_LINEAR_IN_ALL};
+const ged_cut_rule_t ged_cut_pad = {padding};
+const ged_cut_rule_t ged_cut_sum = {reducing, GED_COMBINE_SUM, GED_LINEAR_IN_ALL};
+const ged_cut_rule_t ged_cut_mean = {reducing, GED_COMBINE_MEAN, GED_LINEAR_IN_ALL};
+const ged_cut_rule_t ged_cut_reduction = {reducing, GED_COMBINE_AGAIN};
+const ged_cut_rule_t ged_cut_covariance = {reducing, GED_COMBINE_COVARIANCE};
+const ged_cut_rule_t ged_cut_lines = {beside_axis};
+const ged_cut_rule_t ged_cut_rows = {by_rows};
+const ged_cut_rule_t ged_cut_matmul = {multiplying, GED_COMBINE_SUM};
+const ged_cut_rule_t ged_cut_window = {sliding, GED_COMBINE_SUM};
+const ged_cut_rule_t ged_cut_gather = {gathering};
+const ged_cut_rule_t ged_cut_elements = {by_elements, GED_COMBINE_SCATTER};
+const ged_cut_rule_t ged_cut_tuples = {by_tuples, GED_COMBINE_SCATTER};
+const ged_cut_rule_t ged_cut_random = {generating};

@@ -1,0 +1,39 @@
+/* Which rows of a tensor belong to which rank. The compiler and the collectives both go by this. */
+#pragma once
+#include "core/ir/op.h"
+
+typedef struct {
+  ged_dim_t first, end;
+} ged_rows_t;
+
+static inline ged_dim_t ged_rows_count(ged_dim_table_t *dims, ged_rows_t rows) {
+  return ged_dim_sub(dims, rows.end, rows.first);
+}
+
+/* Rows go to ranks in order, and the first ranks take one more where they do not divide. */
+ged_rows_t ged_shared_rows(ged_dim_table_t *dims, ged_dim_t extent, int64_t ranks, ged_dim_t rank);
+
+/* The same, but the last row in place of none, since no window can be slid over nothing. */
+ged_rows_t ged_working_rows(ged_dim_table_t *dims, ged_dim_t extent, int64_t ranks, ged_dim_t rank);
+
+/* The rows of an input that some rows of a result depend on: an end at row r of the result lies at
+ * (r * scale + shift) / divisor, rounded down. */
+typedef struct {
+  int64_t scale, first_shift, end_shift, divisor;
+} ged_reach_t;
+
+ged_rows_t ged_reached(ged_dim_table_t *dims, const ged_reach_t *reach, ged_rows_t rows);
+
+/* A halo exchange: each rank has its share of `extent` rows, and needs those that its working share
+ * of `target` rows reaches. */
+typedef struct {
+  ged_dim_t extent, target;
+  ged_reach_t reach;
+  int64_t ranks;
+} ged_halo_t;
+
+/* From a checked Halo's attributes. */
+ged_halo_t ged_halo_of(const ged_attr_t *attrs);
+
+/* What a rank receives: at least one row, and none outside the tensor. */
+ged_rows_t ged_halo_rows(ged_dim_table_t *dims, const ged_halo_t *halo, ged_dim_t rank);

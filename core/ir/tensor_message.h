@@ -1,0 +1,29 @@
+/* Converts between ged.v1.Tensor messages and typed memory. A message carries its values either as
+ * raw bytes or as a list of numbers, which is what JSON clients such as grpcurl write. */
+#pragma once
+#include "core/base/proto.h"
+#include "core/ir/type.h"
+#include "ged/v1/graph.pb-c.h"
+
+/* A tensor without values. It borrows the name. */
+Ged__V1__Tensor *ged_tensor_new(ged_arena_t *arena, const char *name, const ged_type_t *type);
+
+/* The same as a TensorInfo. */
+Ged__V1__TensorInfo *ged_tensor_info_new(ged_arena_t *arena, const char *name,
+                                         const ged_type_t *type);
+
+/* The memory that its bytes or numbers take: 0 if it carries none. */
+size_t ged_tensor_value_bytes(const Ged__V1__Tensor *tensor);
+
+/* Roughly the work of taking some tensors from a request, in bytes. */
+size_t ged_tensors_work(Ged__V1__Tensor *const *tensors, size_t count);
+
+/* Refuses values of the wrong kind or count for `type`. */
+GED_MUST_USE ged_status_t ged_tensor_check(const Ged__V1__Tensor *tensor, const ged_type_t *type);
+
+/* Writes a checked tensor's elements to `out`. Refuses a number that the dtype cannot hold. */
+GED_MUST_USE ged_status_t ged_tensor_read(const Ged__V1__Tensor *tensor, const ged_type_t *type,
+                                          void *out);
+
+/* Replaces a valid tensor's aligned bytes by numbers. */
+void ged_tensor_to_numbers(Ged__V1__Tensor *tensor, ged_arena_t *arena);

@@ -1,8 +1,0 @@
-/* The exact search behind ged_pack. */
-#pragma once
-#include "core/pack.h"
-
-/* Looks for offsets within `capacity`, and sets them only if it finds some. It gives up after
- * `budget` steps, each about a nanosecond's work. */
-bool ged_pack_search(ged_block_life_t *blocks, size_t count, int64_t capacity, int64_t budget,
-                     ged_arena_t *scratch);

@@ -1,0 +1,33 @@
+/* A verified plan and its file. Immutable and reference-counted, so threads share it freely. */
+#pragma once
+#include "core/base/arena.h"
+#include "ged/v1/service.pb-c.h"
+
+typedef struct ged_plan ged_plan_t;
+
+/* Verifies a message that lies in `arena`, and takes over the arena if it passes. */
+GED_MUST_USE ged_status_t ged_plan_create(const Ged__V1__Plan *message, ged_arena_t *arena,
+                                          ged_plan_t **out);
+
+/* Checks a plan file's version and checksum, parses it and verifies it. The bytes are copied. */
+GED_MUST_USE ged_status_t ged_plan_open(const void *file, size_t size, ged_budget_t *budget,
+                                        ged_plan_t **out);
+
+ged_plan_t *ged_plan_retain(ged_plan_t *plan);
+void ged_plan_release(ged_plan_t *plan); /* Accepts NULL. */
+
+/* These live as long as the plan. */
+const Ged__V1__Plan *ged_plan_message(const ged_plan_t *plan);
+const uint8_t *ged_plan_file(const ged_plan_t *plan, size_t *out_size);
+
+/* Whether a plan is one rank's, and so must meet the other ranks of a group; see plan_group.h. */
+bool ged_plan_meets(const ged_plan_t *plan);
+
+/* Takes constant time, and borrows from the plan. */
+Ged__V1__PlanSummary ged_plan_summary(const ged_plan_t *plan);
+
+/* The first program of a role. Every plan has a step; the load program may be NULL. */
+const Ged__V1__Program *ged_plan_program(const ged_plan_t *plan, Ged__V1__Role role);
+
+/* The memory that the plan holds, which is charged to its budget until the last release. */
+size_t ged_plan_footprint(const ged_plan_t *plan);

@@ -1,0 +1,16 @@
+/* Turns an unknown-shape program into a known-shape one, once its symbols have values. */
+#pragma once
+#include "core/base/arena.h"
+#include "ged/v1/plan.pb-c.h"
+
+/* Whether a program needs resolving before it can run. */
+bool ged_program_open(const Ged__V1__Program *program);
+
+/* `program` is from a verified plan, and `symbols` has a value for each of the plan's. Fails,
+ * naming the user's node, if a requirement does not hold. Otherwise *out has numbers for all sizes,
+ * and its pool buffers lie in an arena. It lies in `arena`, borrows from `program`, depends only on
+ * the symbols that the program's sizes name, and has yet to be verified. */
+GED_MUST_USE ged_status_t ged_program_specialize(const Ged__V1__Plan *plan,
+                                                 const Ged__V1__Program *program,
+                                                 const int64_t *symbols, ged_arena_t *arena,
+                                                 Ged__V1__Program **out);

@@ -1,0 +1,156 @@
+#include "core/plan/statistics.h"
+
+#include "core/plan/route.h"
+#include "core/plan/specialize.h"
+#include "core/plan/task.h"
+#include "core/plan/tensor_info.h"
+
+static uint64_t total_bytes(Ged__V1__TensorInfo *const *infos, size_t count) {
+  uint64_t total = 0;
+  for (size_t i = 0; i < count && total < INT64_MAX / 16; i++)
+    total += ged_tensor_info_bytes(infos[i]);
+  return total;
+}
+
+uint64_t ged_plan_handed_bytes(const Ged__V1__Plan *plan) {
+  uint64_t most =
+      total_bytes(plan->inputs, plan->n_inputs) + total_bytes(plan->outputs, plan->n_outputs);
+  for (size_t i = 0; i < plan->n_queues && most < INT64_MAX / 8; i++)
+    most += total_bytes(plan->queues[i]->tensors, plan->queues[i]->n_tensors);
+  for (size_t i = 0; i < plan->n_gears; i++) {
+    const Ged__V1__Gear *gear = plan->gears[i];
+    uint64_t own =
+        total_bytes(gear->inputs, gear->n_inputs) + total_bytes(gear->outputs, gear->n_outputs);
+    if (own > most) most = own;
+  }
+  return most + total_bytes(plan->slots, plan->n_slots);
+}
+
+/* An accelerator's arena ends where the host's buffers begin. */
+uint64_t ged_device_arena_bytes(const Ged__V1__Program *program, const ged_target_t *target) {
+  uint64_t bytes = program->arena_bytes - program->swap_bytes;
+  for (size_t i = 0; i < program->n_buffers && target->accelerator; i++) {
+    const Ged__V1__Buffer *buffer = program->buffers[i];
+    if (buffer->space == GED__V1__SPACE__SPACE_ARENA && buffer->offset < bytes &&
+        buffer->memory_type == GED__V1__MEMORY_TYPE__MEMORY_TYPE_HOST)
+      bytes = buffer->offset;
+  }
+  return bytes;
+}
+
+uint64_t ged_plan_variable_bytes(const Ged__V1__Plan *plan, bool swapped) {
+  uint64_t total = 0;
+  for (size_t i = 0; i < plan->n_variables && total < INT64_MAX / 8; i++)
+    if ((bool)plan->variables[i]->swapped == swapped)
+      total += ged_tensor_info_bytes(plan->variables[i]->info);
+  return total;
+}
+
+/* The load program reads the client's weights where they are, and holds nothing else. */
+uint64_t ged_plan_device_bytes(const Ged__V1__Plan *plan, const ged_target_t *target) {
+  uint64_t held = ged_plan_handed_bytes(plan) + ged_plan_variable_bytes(plan, false), most = 0;
+  for (size_t i = 0; i < plan->n_programs; i++) {
+    const Ged__V1__Program *program = plan->programs[i];
+    uint64_t own = ged_device_arena_bytes(program, target) +
+                   (program->role == GED__V1__ROLE__ROLE_LOAD ? 0 : held);
+    if (own > most) most = own;
+  }
+  return plan->weight_bytes + most;
+}
+
+uint64_t ged_plan_swapped_bytes(const Ged__V1__Plan *plan) {
+  uint64_t most = 0;
+  for (size_t i = 0; i < plan->n_programs; i++)
+    if (plan->programs[i]->swap_bytes > most) most = plan->programs[i]->swap_bytes;
+  return most + ged_plan_variable_bytes(plan, true);
+}
+
+static void add(uint64_t *sum, uint64_t value, uint64_t times) {
+  if (__builtin_mul_overflow(value, times, &value) || __builtin_add_overflow(*sum, value, sum) ||
+      *sum > INT64_MAX)
+    *sum = INT64_MAX;
+}
+
+/* 0 if its sizes are open. */
+static uint64_t collective_bytes(const Ged__V1__Task *task, int64_t replicas, ged_arena_t *arena) {
+  ged_kernel_t kernel;
+  ged_status_t status = ged_task_decode(task, arena, &kernel);
+  bool known = !status && !task->inputs[0]->n_open_dims && !task->outputs[0]->n_open_dims;
+  ged_status_free(status);
+  if (!known) return 0;
+  const ged_type_t *given = &kernel.operands[0].type;
+  ged_call_t call = {kernel.steps->op, &given, 1, kernel.steps->attrs};
+  return (uint64_t)ged_collective_bytes(&call, &kernel.steps->type, replicas);
+}
+
+static uint64_t swapped_by(const Ged__V1__Program *program, const Ged__V1__Task *task) {
+  const Ged__V1__Operand *operand;
+  for (size_t i = 0; (operand = ged_task_operand(task, i)); i++)
+    if (program->buffers[operand->buffer]->memory_type == GED__V1__MEMORY_TYPE__MEMORY_TYPE_SWAP)
+      return program->buffers[operand->buffer]->bytes;
+  return 0;
+}
+
+static uint64_t modelled_ns(const Ged__V1__Program *program, ged_arena_t *arena) {
+  uint64_t *streams = GED_NEW(arena, uint64_t, program->stream_count), end = 0;
+  uint64_t *events = GED_NEW(arena, uint64_t, program->event_count);
+  for (size_t i = 0; i < program->n_tasks; i++) {
+    const Ged__V1__Task *task = program->tasks[i];
+    uint64_t *clock = &streams[task->stream];
+    uint64_t done =
+        task->kind == GED__V1__TASK_KIND__TASK_KIND_EVENT_WAIT ? events[task->event] : *clock;
+    add(&done, task->modelled_ns, 1);
+    if (done > *clock) *clock = done;
+    if (task->kind == GED__V1__TASK_KIND__TASK_KIND_EVENT_RECORD) events[task->event] = *clock;
+    if (*clock > end) end = *clock;
+  }
+  return end;
+}
+
+static void add_program(ged_step_statistics_t *sum, const Ged__V1__Program *program, uint64_t times,
+                        int64_t replicas, ged_arena_t *arena) {
+  add(&sum->step_ns, modelled_ns(program, arena), times);
+  for (size_t i = 0; i < program->n_tasks; i++) {
+    const Ged__V1__Task *task = program->tasks[i];
+    if (task->kind != GED__V1__TASK_KIND__TASK_KIND_KERNEL) continue;
+    uint64_t swapped = swapped_by(program, task);
+    bool collective = ged_task_collective(task) != GED_OP_COUNT;
+    add(&sum->swap_traffic_bytes, swapped, times);
+    if (!swapped) add(collective ? &sum->traffic_ns : &sum->compute_ns, task->modelled_ns, times);
+    if (!collective) continue;
+    add(&sum->collectives, 1, times);
+    add(&sum->traffic_bytes, collective_bytes(task, replicas, arena), times);
+  }
+}
+
+/* Whether only a run knows how long a program takes, or which follows it. The choice of a gear does
+ * not count, since the longest is taken. */
+static bool depends_on_run(const Ged__V1__Plan *plan, const Ged__V1__Program *program,
+                           bool routed) {
+  const Ged__V1__Task *control = ged_program_control(program);
+  bool chooses_gear = plan->n_gears && !*program->batch_label;
+  return ged_program_open(program) ||
+         (!routed && control && control->n_targets > 1 && !chooses_gear);
+}
+
+ged_step_statistics_t ged_step_statistics(const Ged__V1__Plan *plan, int64_t replicas) {
+  ged_arena_t arena = {0};
+  ged_route_t route;
+  bool routed = ged_plan_route(plan, &arena, &route);
+  uint64_t *starts = GED_NEW(&arena, uint64_t, plan->n_programs);
+  for (size_t i = 0; i < route.size; i++) starts[route.data[i]]++;
+  ged_step_statistics_t gear = {0}, longest = {0};
+  bool is_timed = true;
+  for (size_t i = 0; i < plan->n_programs; i++) {
+    const Ged__V1__Program *program = plan->programs[i];
+    if (program->role == GED__V1__ROLE__ROLE_LOAD) continue;
+    if (i && strcmp(program->batch_label, plan->programs[i - 1]->batch_label) != 0)
+      gear = (ged_step_statistics_t){0};
+    add_program(&gear, program, routed ? starts[i] : 1, replicas, &arena);
+    if (gear.step_ns >= longest.step_ns) longest = gear;
+    is_timed &= !depends_on_run(plan, program, routed);
+  }
+  if (!is_timed) longest.compute_ns = longest.traffic_ns = longest.step_ns = 0;
+  ged_arena_clear(&arena);
+  return longest;
+}

@@ -1,0 +1,32 @@
+/* What a plan for one device, or for one class of ranks, takes of memory and time. */
+#pragma once
+#include "core/target/target.h"
+#include "ged/v1/plan.pb-c.h"
+
+/* Sizes that are open count as 0, and sums stop growing before they overflow.
+ *
+ * The inputs, outputs and one batch, in the gear that has most, and the slots. */
+uint64_t ged_plan_handed_bytes(const Ged__V1__Plan *plan);
+
+/* The variables that live on the device, or those that swap keeps on the host. */
+uint64_t ged_plan_variable_bytes(const Ged__V1__Plan *plan, bool swapped);
+
+/* The part of a program's arena that is on the device. */
+uint64_t ged_device_arena_bytes(const Ged__V1__Program *program, const ged_target_t *target);
+
+/* All that memory_limit counts, for the program that needs most. */
+uint64_t ged_plan_device_bytes(const Ged__V1__Plan *plan, const ged_target_t *target);
+
+/* What swap keeps on the host: variables, and the largest pool of a program. */
+uint64_t ged_plan_swapped_bytes(const Ged__V1__Plan *plan);
+
+/* A step by the cost model. Times are in nanoseconds. */
+typedef struct {
+  uint64_t compute_ns, traffic_ns; /* Sums over kernels, and over collectives. */
+  uint64_t step_ns;                /* With streams overlapping, and no wait for another rank. */
+  uint64_t traffic_bytes, swap_traffic_bytes, collectives;
+} ged_step_statistics_t;
+
+/* Each program counts as often as a step starts it. Where only a run knows that, each counts once,
+ * in the gear that takes longest. The times are 0 if they depend on a run's shapes or data. */
+ged_step_statistics_t ged_step_statistics(const Ged__V1__Plan *plan, int64_t replicas);

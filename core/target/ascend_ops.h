@@ -1,0 +1,32 @@
+/* Which core ops an Ascend device computes. Placement reads this, and so does the mapping to aclnn
+ * calls (runtime/ascend/ops/), which takes all of it and nothing else. */
+#pragma once
+#include "core/ir/op.h"
+
+enum { GED_ACLNN_MAX_RANK = 8 };
+
+/* Sets of types, with a bit for each ged_dtype_t. */
+enum {
+  GED_ASCEND_REALS = 1 << GED_F32 | 1 << GED_F16 | 1 << GED_BF16,
+  GED_ASCEND_FLOATS = GED_ASCEND_REALS | 1 << GED_F64,
+  GED_ASCEND_INDICES = 1 << GED_I32 | 1 << GED_I64,
+  GED_ASCEND_NUMBERS = GED_ASCEND_FLOATS | GED_ASCEND_INDICES,
+  GED_ASCEND_BOOLS = 1 << GED_BOOL,
+  GED_ASCEND_STORED =
+      GED_ASCEND_NUMBERS | GED_ASCEND_BOOLS | 1 << GED_I8 | 1 << GED_U8 | 1 << GED_I16,
+  GED_ASCEND_ANY = GED_ASCEND_STORED | 1 << GED_U16 | 1 << GED_U32 | 1 << GED_U64,
+};
+
+typedef struct {
+  uint32_t dtypes; /* Of the first input and of the results. */
+  const struct ged_ascend_limit {
+    bool (*admits)(const ged_call_t *call, const ged_type_t *result);
+    const char *text; /* For the manual. */
+  } * limit;          /* NULL if there is none. */
+} ged_ascend_op_t;
+
+extern const ged_ascend_op_t ged_ascend_ops[GED_OP_COUNT];
+
+/* `result` is the type of the checked call's first result. An unknown extent is taken to be within
+ * aclnn's limits; in a run where it is not, the back end computes that kernel on the host. */
+bool ged_ascend_computes(const ged_call_t *call, const ged_type_t *result);

@@ -1,0 +1,61 @@
+/* Build options, parsed from their message and checked. */
+#pragma once
+#include "core/ir/gear_table.h"
+#include "core/target/target.h"
+#include "ged/v1/options.pb-c.h"
+
+typedef struct {
+  const char *name;
+  int rank;
+  int64_t dims[GED_MAX_RANK];   /* -1 where a gear or a run gives the extent. */
+  size_t columns[GED_MAX_RANK]; /* With gears: which of a gear's values fills each -1. */
+} ged_input_shape_t;
+
+/* The numbers are those of the plan's Cut. */
+typedef enum { GED_CUT_AUTO, GED_CUT_NONE, GED_CUT_N, GED_CUT_H, GED_CUT_ALL } ged_cut_kind_t;
+
+/* Each level shards what the one before does, and more. */
+typedef enum { GED_SHARD_NONE, GED_SHARD_STATE, GED_SHARD_GRADIENT, GED_SHARD_WEIGHT } ged_shard_t;
+
+typedef enum { GED_GELU_UNSTATED, GED_GELU_TANH, GED_GELU_ERF } ged_gelu_form_t;
+
+typedef struct {
+  int64_t devices, stages; /* At least 1, and the second divides the first. */
+  int64_t micro_batches;   /* 0 if it is left to the compiler. */
+  ged_cut_kind_t cut;
+  const char *const *batch_inputs;
+  size_t batch_input_count;
+  ged_shard_t shard;
+  bool local_batch_norm, swap, hcom_parallel;
+} ged_deploy_options_t;
+
+typedef struct {
+  const ged_input_shape_t *input_shapes; /* Sorted by name, each name once. */
+  size_t input_shape_count;
+  ged_gear_table_t gears;
+  size_t gear;                  /* The one that ged_options_of_gear filled in. */
+  const char *const *out_nodes; /* As typed: "node:0", or a tensor's name. */
+  size_t out_node_count;
+  const ged_target_t *target;
+  bool on_host;          /* placement=host. The target is then the host, whatever soc_version is. */
+  uint64_t memory_limit; /* The lesser of the option and the target's memory. */
+  uint32_t max_streams;  /* At least 1. */
+  uint32_t engine_streams[GED_ENGINE_COUNT];
+  bool single_stream;
+  bool reuse_memory;
+  bool profiling;
+  const char *fp_point, *bp_point; /* Empty if they are to be found. */
+  ged_deploy_options_t deploy;
+  bool alone;
+  ged_gelu_form_t gelu;
+} ged_options_t;
+
+/* `message` may be NULL, for the defaults. What *out points to lies in `arena`. */
+GED_MUST_USE ged_status_t ged_options_parse(const Ged__V1__BuildOptions *message,
+                                            ged_arena_t *arena, ged_options_t *out);
+
+/* NULL if input_shape does not name that input. */
+const ged_input_shape_t *ged_options_input_shape(const ged_options_t *options, const char *name);
+
+/* The options for importing one gear: its values stand for each -1. */
+ged_options_t ged_options_of_gear(const ged_options_t *options, size_t gear, ged_arena_t *arena);

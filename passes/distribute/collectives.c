@@ -1,0 +1,88 @@
+/* The steps for graphs that hold their collectives, as a group's rank does from the start. */
+#include "passes/distribute/fusion/fusion.h"
+#include "passes/distribute/shard/shard.h"
+#include "passes/passes.h"
+
+typedef struct {
+  ged_deployment_t *deployment;
+  size_t gears;
+  ged_arena_t *arena;
+  bool in_group; /* Its ranks are sessions, each of which may run another gear or branch. */
+} arranger_t;
+
+/* One past the last class of a stage. */
+static size_t stage_end(const ged_deployment_t *out, size_t first) {
+  size_t end = first;
+  while (end < out->classes.size && out->classes.data[end].stage == out->classes.data[first].stage)
+    end++;
+  return end;
+}
+
+/* A step for graphs that meet in their collectives. */
+typedef ged_status_t peers_fn(const arranger_t *a, ged_graph_t *const *graphs, size_t count,
+                              ged_arena_t *scratch);
+
+static ged_status_t take_step(const arranger_t *a, peers_fn *step, ged_graph_t *const *graphs,
+                              size_t count) {
+  ged_arena_t scratch = {.budget = a->arena->budget};
+  ged_status_t status = step(a, graphs, count, &scratch);
+  ged_arena_clear(&scratch);
+  return status;
+}
+
+/* Those are a group's gears, or else a stage's classes in one gear. */
+static ged_status_t for_all_peers(const arranger_t *a, peers_fn *step) {
+  const ged_rank_class_t *classes = a->deployment->classes.data;
+  if (a->in_group) return take_step(a, step, classes->graphs, a->gears);
+  ged_graph_t **peers = GED_NEW(a->arena, ged_graph_t *, a->deployment->classes.size);
+  for (size_t first = 0, end; first < a->deployment->classes.size; first = end) {
+    end = stage_end(a->deployment, first);
+    for (size_t gear = 0; gear < a->gears; gear++) {
+      for (size_t i = first; i < end; i++) peers[i - first] = classes[i].graphs[gear];
+      GED_TRY(take_step(a, step, peers, end - first));
+    }
+  }
+  return GED_OK;
+}
+
+/* Returns whether any class has collectives. */
+static bool count_unfused(const arranger_t *a) {
+  bool any = false;
+  for (size_t i = 0; i < a->deployment->classes.size; i++) {
+    ged_rank_class_t *rank_class = &a->deployment->classes.data[i];
+    for (size_t gear = 0; gear < a->gears; gear++) {
+      uint32_t count = ged_count_collectives(rank_class->graphs[gear]);
+      if (count > rank_class->unfused) rank_class->unfused = count;
+      any |= count > 0;
+    }
+  }
+  return any;
+}
+
+/* A group's graph has been through no pass, so equal all-reduces may still have different inputs.
+ */
+static ged_status_t order(const arranger_t *a, ged_graph_t *const *graphs, size_t count,
+                          ged_arena_t *scratch) {
+  for (size_t i = 0; i < count && a->in_group; i++)
+    GED_TRY(ged_pass_common_subexpressions(graphs[i], scratch));
+  ged_issue_when_ready(graphs, count, scratch);
+  return GED_OK;
+}
+
+static ged_status_t fuse(const arranger_t *a, ged_graph_t *const *graphs, size_t count,
+                         ged_arena_t *scratch) {
+  return ged_fuse_collectives(graphs, count, !a->in_group, scratch);
+}
+
+ged_status_t ged_arrange_collectives(ged_deployment_t *deployment, size_t gears,
+                                     const ged_options_t *options, ged_arena_t *arena) {
+  arranger_t a = {deployment, gears, arena, options->deploy.devices == 1};
+  ged_shard_t level = options->deploy.shard;
+  if (!level && !count_unfused(&a)) return GED_OK;
+  GED_TRY(for_all_peers(&a, order));
+  if (level) {
+    GED_TRY(ged_shard(deployment, gears, level, arena));
+    count_unfused(&a);
+  }
+  return for_all_peers(&a, fuse);
+}

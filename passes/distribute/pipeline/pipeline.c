@@ -1,0 +1,152 @@
+/* What the options mean for a pipeline: how many micro-batches, what is refused, and what is said.
+ */
+#include <inttypes.h>
+
+#include "passes/distribute/deploy.h"
+#include "passes/distribute/pipeline/stage_builder.h"
+#include "passes/passes.h"
+
+typedef struct {
+  const ged_options_t *options;
+  ged_arena_t *arena;
+  ged_deployment_t *out;
+  ged_placement_t placement;
+  ged_propagation_t by_micro_batch, by_replica;
+} pipeliner_t;
+
+static ged_status_t check_supported(const ged_graph_t *graph, const ged_options_t *options) {
+  if (options->deploy.cut > GED_CUT_N)
+    return ged_error(GED_UNIMPLEMENTED,
+                     "a pipeline's replicas share the batch: cut must be n or auto");
+  GED_EACH_NODE (&graph->root, node)
+    if (node->subgraphs || ged_node_open(node))
+      return ged_error(GED_UNIMPLEMENTED,
+                       "a pipeline needs known shapes and no control flow, and node \"%s\" (%s) %s",
+                       node->origin.name, ged_ops[node->op].name,
+                       node->subgraphs ? "has subgraphs" : "has a size that only a run knows");
+  return GED_OK;
+}
+
+/* The first node whose statistics would be a micro-batch's own. */
+static const ged_node_t *find_statistics(const ged_propagation_t *propagation) {
+  GED_EACH_NODE (&propagation->graph->root, node)
+    if (node->output_count && propagation->values[node->outputs->id].kind == GED_LOCAL) return node;
+  return NULL;
+}
+
+/* With 4 for each stage, at most a fifth of the time is bubbles. A count that divides every share
+ * needs only one loop, and is taken if it keeps all stages busy. */
+static int64_t default_count(int64_t batch, int64_t replicas, int64_t stages) {
+  int64_t share = batch / replicas, most = share < 4 * stages ? share : 4 * stages;
+  for (int64_t count = most; count >= stages && batch % replicas == 0; count--)
+    if (share % count == 0) return count;
+  return most > 1 ? most : 1;
+}
+
+static ged_status_t count_micro_batches(pipeliner_t *x) {
+  const ged_deploy_options_t *given = &x->options->deploy;
+  int64_t batch = x->by_micro_batch.batch, replicas = x->out->replicas;
+  const ged_node_t *norm = find_statistics(&x->by_micro_batch);
+  int64_t *count = &x->out->micro_batches;
+  *count =
+      given->micro_batches ? given->micro_batches : default_count(batch, replicas, given->stages);
+  if (*count > 1 && *count > batch / replicas)
+    return ged_invalid(
+        "micro_batches is %" PRId64 ", and a batch of %" PRId64 " gives %s only %" PRId64 " rows",
+        *count, batch, replicas > 1 ? "a replica" : "the pipeline", batch / replicas);
+  if (!norm || *count == 1) return GED_OK;
+  const char *effect =
+      "takes batch statistics from each micro-batch alone, and averages the running ones; "
+      "the result differs from one device's";
+  if (!given->micro_batches) {
+    *count = 1;
+    effect = "takes batch statistics, which micro-batches would change, so the batch stays whole "
+             "and the "
+             "stages take turns; set micro_batches to overlap them";
+  }
+  GED_PUSH(x->arena, &x->out->warnings,
+           ged_arena_printf(x->arena, "node \"%s\" %s", norm->origin.name, effect));
+  return GED_OK;
+}
+
+/* A batch that cannot be cut can still go through the stages whole. */
+static ged_status_t sharding(pipeliner_t *x, ged_graph_t *graph) {
+  ged_options_t local = *x->options;
+  local.deploy.local_batch_norm = true;
+  ged_status_t status = ged_sharding_by(graph, GED_CUT_N, &local, x->arena, &x->by_micro_batch);
+  x->out->micro_batches = 1;
+  if (status && (x->out->replicas > 1 || local.deploy.micro_batches > 1)) return status;
+  if (!status) GED_TRY(count_micro_batches(x));
+  x->placement.loops = x->out->micro_batches > 1;
+  x->placement.pieces = x->out->replicas * x->out->micro_batches;
+  x->placement.propagation = status ? NULL : &x->by_micro_batch;
+  ged_status_free(status);
+  if (x->out->replicas == 1) {
+    x->by_replica = ged_propagation(graph, x->arena);
+    ged_propagate_shardings(&x->by_replica, x->arena);
+    return GED_OK;
+  }
+  x->by_replica = x->by_micro_batch;
+  x->placement.propagation = &x->by_replica;
+  return x->placement.loops
+             ? GED_OK
+             : ged_sharding_by(graph, GED_CUT_N, x->options, x->arena, &x->by_replica);
+}
+
+static void warn_of_waits(const pipeliner_t *x) {
+  const ged_placement_t *p = &x->placement;
+  double total = 0, outside = 0;
+  const ged_node_t *first = NULL;
+  GED_EACH_NODE (&p->graph->root, node) {
+    const ged_node_stage_t *node_stage = ged_node_stage(p, node);
+    if (node_stage->floats || !node->output_count) continue;
+    if (!first && node_stage->time != GED_IN_LOOP) first = node;
+    if (!ged_ops[node->op].flops) continue;
+    ged_call_t call = ged_node_call(p->graph, node, x->arena);
+    double flops = ged_op_flops(&call, &node->outputs->type);
+    total += flops;
+    if (node_stage->time != GED_IN_LOOP) outside += flops;
+  }
+  if (first && outside > 0.1 * total)
+    GED_PUSH(x->arena, &x->out->warnings,
+             ged_arena_printf(
+                 x->arena,
+                 "the stages take turns for %.0f%% of the arithmetic, from node \"%s\" (%s) "
+                 "on, which needs all micro-batches at once",
+                 100 * outside / total, first->origin.name, ged_ops[first->op].name));
+}
+
+/* A stage has a class for the replicas that take one more row, if some do, and one for the others.
+ */
+static ged_status_t add_classes(const pipeliner_t *x) {
+  ged_deployment_t *out = x->out;
+  int64_t stages = x->placement.stages, firsts[] = {0, x->by_replica.batch % out->replicas};
+  int64_t kinds = firsts[1] ? 2 : 1;
+  ged_graph_t **graphs = GED_NEW(x->arena, ged_graph_t *, kinds * stages);
+  for (int64_t kind = 0; kind < kinds; kind++)
+    GED_TRY(ged_write_stages(&x->placement, &x->by_replica, out->replicas, firsts[kind],
+                             out->micro_batches, graphs + kind * stages));
+  for (int64_t stage = 0; stage < stages; stage++)
+    for (int64_t kind = 0; kind < kinds; kind++)
+      GED_PUSH(x->arena, &out->classes,
+               (ged_rank_class_t){stage, firsts[kind], &graphs[kind * stages + stage]});
+  return GED_OK;
+}
+
+ged_status_t ged_pipeline(ged_graph_t *graph, const ged_options_t *options, ged_arena_t *arena,
+                          ged_deployment_t *out) {
+  pipeliner_t x = {options, arena, out, {graph, .target = options->target, options->deploy.stages}};
+  GED_TRY(check_supported(graph, options));
+  ged_builder_t b = ged_builder(graph);
+  ged_count_steps(&b);
+  GED_TRY(ged_builder_finish(&b));
+  GED_TRY(ged_find_batch_inputs(graph, options, arena, &x.placement.batch));
+  GED_TRY(sharding(&x, graph));
+  GED_TRY(ged_place_stages(&x.placement, arena));
+  if (x.placement.loops) warn_of_waits(&x);
+  out->cut = out->replicas > 1 ? GED_CUT_N : GED_CUT_NONE;
+  out->reason =
+      out->replicas > 1 ? "a pipeline's replicas share the batch" : "each stage has one device";
+  ged_list_port_cuts(&x.by_replica, arena, out);
+  return add_classes(&x);
+}

@@ -1,0 +1,151 @@
+#include "passes/partition/part_builder.h"
+
+ged_part_t *ged_start_part(ged_part_builder_t *c, const char *name) {
+  ged_partition_t *cut = c->cut;
+  ged_builder_accept(&c->b, ged_graph_poll(c->b.graph ? c->b.graph : cut->graph));
+  ged_builder_accept(&c->b, ged_arena_check(c->survey.scratch));
+  ged_part_t *part = c->part = GED_NEW(&cut->arena, ged_part_t, 1);
+  part->number = (uint32_t)cut->parts.size;
+  part->name = name ? name : ged_arena_printf(&cut->arena, "part %u", part->number);
+  part->conditional = c->depth > 0;
+  GED_PUSH(&cut->arena, &cut->parts, part);
+  c->weights = (ged_map_t){0};
+  c->heavy = false;
+  return part;
+}
+
+ged_builder_t *ged_part_builder(ged_part_builder_t *c) {
+  if (c->part->graph) return &c->b;
+  ged_graph_t *graph = c->part->graph = ged_graph_create(&c->cut->graph->env);
+  c->b = (ged_builder_t){graph, &graph->root, .origin = "", .status = c->b.status};
+  return &c->b;
+}
+
+/* A part of known shapes keeps its own, empty table, so that it shares nothing that is written. */
+static void share_table_if(ged_part_builder_t *c, bool open) {
+  if (open) ged_part_builder(c)->graph->dims = c->survey.dims;
+}
+
+static const char *name_of(const ged_value_t *value) {
+  return value->name ? value->name : value->producer->origin.name;
+}
+
+ged_site_t ged_new_slot(ged_part_builder_t *c, const ged_value_t *value) {
+  GED_PUSH(&c->cut->arena, &c->cut->slots, (ged_port_t){name_of(value), value->type});
+  return (ged_site_t){GED__V1__SPACE__SPACE_SLOT, (uint32_t)c->cut->slots.size - 1};
+}
+
+static void add_output(ged_part_builder_t *c, ged_part_t *part, ged_value_t *value, ged_site_t site,
+                       const char *name) {
+  if (c->b.status) return;
+  ged_builder_t b = ged_builder(part->graph);
+  ged_emit_output(&b, name, value);
+  GED_PUSH(&c->cut->arena, &part->outputs, site);
+}
+
+static void set_local(const ged_part_builder_t *c, ged_fact_t *fact, ged_value_t *value) {
+  fact->reader = c->part;
+  fact->local = value;
+}
+
+/* Its inputs are in the part already. An edge from an earlier part needs no keeping. */
+static void copy_node(ged_part_builder_t *c, ged_item_t *item) {
+  const ged_node_t *node = item->node;
+  ged_graph_t *graph = ged_part_builder(c)->graph;
+  share_table_if(c, ged_node_open(node));
+  ged_node_t *copy = item->copy = ged_node_clone(graph, node);
+  item->part = c->part;
+  for (uint32_t i = 0; i < node->input_count + node->control_count; i++) {
+    const ged_fact_t *input = ged_operand(item, i);
+    if (i < node->input_count)
+      ged_use_set(&copy->inputs[i], input->local);
+    else if (input->reader == c->part)
+      ged_node_add_control(graph, copy, input->local);
+  }
+  for (uint32_t i = 0; i < node->output_count; i++)
+    set_local(c, ged_result(item, i), &copy->outputs[i]);
+  ged_node_move(copy, &graph->root, NULL);
+}
+
+static ged_value_t *name_weight(ged_part_builder_t *c, const ged_node_t *node) {
+  ged_value_t *weight = ged_map_get(&c->weights, node->origin.name);
+  if (weight && ged_same_type(&weight->type, &node->outputs->type)) return weight;
+  weight = ged_emit_weight(&c->b, node->origin.name, &node->outputs->type);
+  ged_map_put(&c->weights, c->survey.scratch, node->origin.name, weight);
+  return weight;
+}
+
+/* A value that needs no other in the current part. NULL if it does. */
+static ged_value_t *add_source(ged_part_builder_t *c, ged_fact_t *fact) {
+  const ged_value_t *value = fact->value;
+  const ged_node_t *node = value->producer;
+  ged_builder_t *b = ged_part_builder(c);
+  if (node->op == GED_OP_WEIGHT) return name_weight(c, node);
+  if (node->op == GED_OP_VARIABLE) return ged_emit_variable(b, node->origin.name, &value->type);
+  if (fact->item->folded) return ged_emit_const(b, &value->type, value->data);
+  if (fact->item->floats) return NULL;
+  share_table_if(c, !ged_type_known(&value->type));
+  ged_site_t site = ged_site_of(c, fact);
+  GED_PUSH(&c->cut->arena, &c->part->inputs, site);
+  return ged_emit_input(b, name_of(value), &value->type);
+}
+
+ged_value_t *ged_fetch(ged_part_builder_t *c, ged_fact_t *wanted) {
+  GED_PUSH(c->survey.scratch, &c->stack, wanted);
+  while (c->stack.size && !c->b.status) {
+    size_t height = c->stack.size;
+    ged_fact_t *fact = c->stack.data[height - 1];
+    ged_value_t *source = fact->reader == c->part ? fact->local : add_source(c, fact);
+    for (uint32_t i = source ? 0 : fact->item->node->input_count; i-- > 0;)
+      if (ged_operand(fact->item, i)->reader != c->part)
+        GED_PUSH(c->survey.scratch, &c->stack, ged_operand(fact->item, i));
+    if (c->stack.size > height || c->b.status) continue;
+    if (source)
+      set_local(c, fact, source);
+    else
+      copy_node(c, fact->item);
+    c->stack.size--;
+  }
+  return c->b.status ? NULL : wanted->local;
+}
+
+void ged_place_item(ged_part_builder_t *c, ged_item_t *item) {
+  uint32_t inputs = item->node->input_count;
+  for (uint32_t i = 0; i < inputs + item->node->control_count; i++)
+    if (i < inputs || ged_operand(item, i)->item->floats) ged_fetch(c, ged_operand(item, i));
+  if (c->b.status) return;
+  if (item->node->op != GED_OP_ASSIGN) {
+    copy_node(c, item);
+    return;
+  }
+  c->b.origin = ged_intern(c->b.graph, item->node->origin.name);
+  ged_emit_assign(&c->b, ged_operand(item, 0)->local, ged_operand(item, 1)->local);
+}
+
+void ged_deliver(ged_part_builder_t *c, ged_fact_t *fact, ged_site_t site, const char *name) {
+  add_output(c, c->part, ged_fetch(c, fact), site, name);
+}
+
+void ged_deliver_empty(ged_part_builder_t *c, const ged_type_t *type, ged_site_t site,
+                       const char *name) {
+  ged_builder_t *b = ged_part_builder(c);
+  share_table_if(c, !ged_type_known(type));
+  b->origin = ged_intern(b->graph, name);
+  ged_value_t *zero = ged_emit_scalar(b, type->dtype, 0);
+  add_output(c, c->part, ged_emit_with(b, GED_OP_EXPAND, zero, GED_INTS(type->dims, type->rank)),
+             site, name);
+}
+
+/* What floats is written anew each time, since the part that wrote it last may not have run. */
+ged_site_t ged_site_of(ged_part_builder_t *c, ged_fact_t *fact) {
+  if (fact->site.space || c->b.status) return fact->site;
+  ged_item_t *item = fact->item;
+  ged_site_t slot = ged_new_slot(c, fact->value);
+  if (item->floats) {
+    ged_deliver(c, fact, slot, name_of(fact->value));
+    return slot;
+  }
+  add_output(c, item->part, &item->copy->outputs[fact->value - item->node->outputs], slot,
+             name_of(fact->value));
+  return fact->site = slot;
+}

@@ -1,0 +1,83 @@
+#include "runtime/collective/collective.h"
+
+#include <inttypes.h>
+
+static bool is_row_major(const ged_tensor_t *tensor) {
+  ged_layout_t layout = ged_tensor_layout(tensor);
+  return ged_type_elements(&tensor->type) == 0 || ged_is_row_major(NULL, &tensor->type, &layout);
+}
+
+const ged_collective_t *ged_collective_describe(const ged_kernel_t *kernel, const char *node,
+                                                ged_arena_t *arena) {
+  ged_opcode_t op = kernel->steps->op;
+  if (op != GED_OP_RANK && !ged_op_is(op, GED_COLLECTIVE)) return NULL;
+  const ged_attr_t *attrs = kernel->steps->attrs;
+  const ged_tensor_t *given = kernel->operands, *taken = given + kernel->input_count;
+  ged_collective_t *c = GED_NEW(arena, ged_collective_t, 1);
+  *c = (ged_collective_t){node, op, given->type, taken->type,
+                          is_row_major(given) && is_row_major(taken)};
+  if (op == GED_OP_HALO) c->halo = ged_halo_of(attrs);
+  if (op == GED_OP_ALL_GATHER)
+    c->halo = (ged_halo_t){attrs[GED_ROWS_EXTENT].ints[0], .ranks = attrs[GED_ROWS_RANKS].ints[0]};
+  if (op == GED_OP_SEND_RECEIVE) {
+    c->to = attrs[GED_SEND_TO].ints[0];
+    c->from = attrs[GED_RECEIVE_FROM].ints[0];
+  }
+  return c;
+}
+
+ged_rows_t ged_rows_given(const ged_collective_t *collective, int64_t replica) {
+  return ged_shared_rows(NULL, collective->halo.extent, collective->halo.ranks, replica);
+}
+
+ged_rows_t ged_rows_taken(const ged_collective_t *collective, int64_t replica) {
+  if (collective->op == GED_OP_HALO) return ged_halo_rows(NULL, &collective->halo, replica);
+  return (ged_rows_t){0, collective->halo.extent};
+}
+
+static ged_status_t check_replicas(int64_t planned, uint32_t replicas) {
+  if (planned == replicas) return GED_OK;
+  return ged_invalid("it is for %" PRId64 " ranks, and there are %" PRIu32, planned, replicas);
+}
+
+static ged_status_t check_rows(const ged_collective_t *c, uint32_t replicas, uint32_t replica) {
+  GED_TRY(check_replicas(c->halo.ranks, replicas));
+  ged_rows_t given = ged_rows_given(c, replica), taken = ged_rows_taken(c, replica);
+  if (c->given.dims[1] == given.end - given.first && c->taken.dims[1] == taken.end - taken.first &&
+      taken.end <= c->halo.extent)
+    return GED_OK;
+  return ged_invalid("%s and %s are not replica %" PRIu32 "'s share of %" PRId64 " rows",
+                     GED_TYPE_TEXT(&c->given), GED_TYPE_TEXT(&c->taken), replica, c->halo.extent);
+}
+
+static ged_status_t check_stage(int64_t stage, uint32_t stages) {
+  if (stage >= 0 && stage < stages) return GED_OK;
+  return ged_invalid("its peer is stage %" PRId64 ", and there are %" PRIu32, stage, stages);
+}
+
+ged_status_t ged_collective_check(const ged_collective_t *collective, uint32_t stages,
+                                  uint32_t replicas, uint32_t rank) {
+  if (!collective->row_major) return ged_invalid("its tensors must be row-major");
+  switch (collective->op) {
+  case GED_OP_ALL_GATHER:
+  case GED_OP_HALO: return check_rows(collective, replicas, rank % replicas);
+  case GED_OP_REDUCE_SCATTER: return check_replicas(collective->given.dims[0], replicas);
+  case GED_OP_SEND_RECEIVE:
+    GED_TRY(check_stage(rank / replicas + collective->to, stages));
+    return check_stage(rank / replicas + collective->from, stages);
+  default: return GED_OK;
+  }
+}
+
+bool ged_collectives_agree(const ged_collective_t *a, const ged_collective_t *b) {
+  if (a->op != b->op) return false;
+  if (a->op != GED_OP_ALL_GATHER && a->op != GED_OP_HALO)
+    return ged_same_type(&a->given, &b->given);
+  return a->given.dtype == b->given.dtype && a->given.dims[0] == b->given.dims[0] &&
+         a->given.dims[2] == b->given.dims[2] && memcmp(&a->halo, &b->halo, sizeof a->halo) == 0;
+}
+
+ged_rows_t ged_rows_common(ged_rows_t a, ged_rows_t b) {
+  int64_t first = a.first > b.first ? a.first : b.first, end = a.end < b.end ? a.end : b.end;
+  return (ged_rows_t){first, end > first ? end : first};
+}

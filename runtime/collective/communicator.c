@@ -1,0 +1,305 @@
+/* Ranks in one process: each leaves its operands at its participant, and the last to come serves
+ * all. */
+#include <inttypes.h>
+#include <pthread.h>
+
+#include "core/base/alloc.h"
+#include "runtime/collective/rendezvous.h"
+#include "runtime/host/remote_collectives.h"
+
+/* What a rank may wait for. */
+enum { REPLICAS = 1, RECEIVER = 2, SENDER = 4 };
+
+typedef struct {
+  unsigned awaits;
+  int users; /* Threads that work on its operands. */
+  bool failed;
+  atomic_bool released;
+  bool carried; /* Its latest vote was, and it has not been told. */
+} participant_t;
+
+struct ged_communicator {
+  ged_device_t *device;
+  uint32_t stages, replicas;
+  pthread_mutex_t mutex;
+  ged_status_t reason;
+  ged_device_group_t *device_group;
+  ged_remote_collectives_t *remote; /* If the other ranks are elsewhere. */
+  ged_party_t *parties;             /* By rank. */
+  participant_t *participants;      /* By rank. */
+  uint32_t *present;                /* By stage: the replicas that wait for one another. */
+  ged_status_t retired;             /* What a collective fails with, once a rank has retired. */
+
+  pthread_cond_t changed; /* For ranks that wait for the outcome of their vote. */
+  uint32_t votes;
+  uint64_t collectives; /* As the first of those votes describes them. */
+  bool disputed;        /* Another describes them differently. */
+};
+
+ged_communicator_t *ged_communicator_create(ged_device_t *device, uint32_t stages,
+                                            uint32_t replicas) {
+  ged_communicator_t *c = GED_CALLOC(ged_communicator_t);
+  *c = (ged_communicator_t){device, stages, replicas, PTHREAD_MUTEX_INITIALIZER,
+                            .changed = PTHREAD_COND_INITIALIZER};
+  c->parties = ged_allocated(calloc((size_t)stages * replicas, sizeof *c->parties));
+  c->participants = ged_allocated(calloc((size_t)stages * replicas, sizeof *c->participants));
+  c->present = ged_allocated(calloc(stages, sizeof *c->present));
+  if (device->link)
+    c->remote = ged_remote_collectives_create(device->link, replicas, device->budget);
+  if (device->backend->create_device_group)
+    c->device_group = device->backend->create_device_group(device, stages, replicas);
+  return c;
+}
+
+void ged_communicator_destroy(ged_communicator_t *communicator) {
+  if (!communicator) return;
+  if (communicator->device_group)
+    communicator->device->backend->destroy_device_group(communicator->device_group);
+  pthread_cond_destroy(&communicator->changed);
+  pthread_mutex_destroy(&communicator->mutex);
+  ged_status_free(communicator->reason);
+  ged_remote_collectives_destroy(communicator->remote);
+  ged_status_free(communicator->retired);
+  free(communicator->parties);
+  free(communicator->participants);
+  free(communicator->present);
+  free(communicator);
+}
+
+ged_device_group_t *ged_communicator_device_group(const ged_communicator_t *communicator) {
+  return communicator->device_group;
+}
+
+static void release_if_done(participant_t *participant) {
+  if (!participant->awaits && !participant->users) participant->released = true;
+}
+
+/* With the mutex held. The executor would take GED_UNAVAILABLE for a call to try again. */
+static void break_up(ged_communicator_t *c, ged_status_t reason) {
+  ged_code_t code = ged_status_code(reason);
+  if (!c->reason)
+    c->reason =
+        ged_error(code == GED_UNAVAILABLE ? GED_ABORTED : code, "%s", ged_status_message(reason));
+  ged_status_free(reason);
+  pthread_cond_broadcast(&c->changed);
+  for (participant_t *participant = c->participants;
+       participant < c->participants + (size_t)c->stages * c->replicas; participant++) {
+    if (!participant->awaits) continue;
+    participant->awaits = 0;
+    participant->failed = true;
+    release_if_done(participant);
+  }
+}
+
+void ged_communicator_abort(ged_communicator_t *communicator, ged_status_t reason) {
+  ged_device_t *device = communicator->device; /* A released rank may destroy the communicator. */
+  pthread_mutex_lock(&communicator->mutex);
+  break_up(communicator, reason);
+  pthread_mutex_unlock(&communicator->mutex);
+  device->backend->wake(device);
+}
+
+ged_status_t ged_too_few_collectives(uint32_t rank) {
+  return ged_invalid("rank %" PRIu32 " has ended its step with fewer collectives than another",
+                     rank);
+}
+
+void ged_communicator_retire(ged_communicator_t *communicator, uint32_t rank) {
+  pthread_mutex_lock(&communicator->mutex);
+  if (!communicator->retired) communicator->retired = ged_too_few_collectives(rank);
+  bool awaited = *communicator->present || communicator->votes;
+  ged_status_t reason = awaited ? ged_status_clone(communicator->retired) : GED_OK;
+  pthread_mutex_unlock(&communicator->mutex);
+  if (reason) ged_communicator_abort(communicator, reason);
+}
+
+ged_status_t ged_communicator_check(ged_communicator_t *communicator) {
+  pthread_mutex_lock(&communicator->mutex);
+  ged_status_t reason = ged_status_clone(communicator->reason);
+  pthread_mutex_unlock(&communicator->mutex);
+  return reason;
+}
+
+void ged_communicator_mend(ged_communicator_t *communicator) {
+  pthread_mutex_lock(&communicator->mutex);
+  ged_status_free(communicator->reason);
+  ged_status_free(communicator->retired);
+  communicator->reason = communicator->retired = GED_OK;
+  memset(communicator->present, 0, communicator->stages * sizeof *communicator->present);
+  communicator->votes = 0;
+  communicator->disputed = false;
+  pthread_mutex_unlock(&communicator->mutex);
+}
+
+/* Processes keep no variables past a failure, so a rank among them commits by itself. */
+void ged_communicator_vote(ged_communicator_t *communicator, uint32_t rank, uint64_t collectives) {
+  ged_communicator_t *c = communicator;
+  uint32_t size = c->stages * c->replicas;
+  pthread_mutex_lock(&c->mutex);
+  if (c->retired) break_up(c, ged_status_clone(c->retired));
+  c->participants[rank].carried = c->remote;
+  if (!c->remote && c->votes++ == 0) c->collectives = collectives;
+  c->disputed |= c->collectives != collectives;
+  if (c->votes == size && !c->reason && !c->disputed) {
+    for (uint32_t i = 0; i < size; i++) c->participants[i].carried = true;
+    c->votes = 0;
+  }
+  pthread_cond_broadcast(&c->changed);
+  pthread_mutex_unlock(&c->mutex);
+}
+
+/* Whether another rank waits for this one in a collective. The mutex is held. */
+static bool is_awaited(const ged_communicator_t *c, uint32_t rank) {
+  for (uint32_t other = rank % c->replicas; other < c->stages * c->replicas; other += c->replicas) {
+    unsigned awaits = c->participants[other].awaits;
+    int64_t stages_on = ((int64_t)rank - other) / c->replicas;
+    if ((awaits & RECEIVER && c->parties[other].collective->to == stages_on) ||
+        (awaits & SENDER && c->parties[other].collective->from == stages_on))
+      return true;
+  }
+  return c->present[rank / c->replicas];
+}
+
+/* Ranks that dispute the collectives go on, and so come to the first in which they differ. */
+static ged_vote_t count_votes(ged_communicator_t *c, uint32_t rank) {
+  if (c->participants[rank].carried) {
+    c->participants[rank].carried = false;
+    return GED_VOTE_CARRIED;
+  }
+  if (c->reason) return GED_VOTE_LOST;
+  return c->disputed || is_awaited(c, rank) ? GED_VOTE_NEEDED : GED_VOTE_PENDING;
+}
+
+ged_vote_t ged_communicator_count(ged_communicator_t *communicator, uint32_t rank, bool waits) {
+  pthread_mutex_lock(&communicator->mutex);
+  ged_vote_t vote;
+  while ((vote = count_votes(communicator, rank)) == GED_VOTE_PENDING && waits)
+    pthread_cond_wait(&communicator->changed, &communicator->mutex);
+  pthread_mutex_unlock(&communicator->mutex);
+  return vote;
+}
+
+static ged_status_t mismatch(const ged_communicator_t *c, uint32_t a, uint32_t b) {
+  const ged_collective_t *first = c->parties[a].collective, *second = c->parties[b].collective;
+  return ged_invalid(
+      "ranks disagree: rank %" PRIu32 " is at node \"%s\" (%s of %s), and rank %" PRIu32
+      " at node \"%s\" (%s of %s)",
+      a, first->node, ged_ops[first->op].name, GED_TYPE_TEXT(&first->given), b, second->node,
+      ged_ops[second->op].name,
+      GED_TYPE_TEXT(second->op == GED_OP_SEND_RECEIVE ? &second->taken : &second->given));
+}
+
+/* Below, the mutex is held, except while bytes move. */
+
+static void take_participant(participant_t *participant, unsigned awaited) {
+  participant->awaits &= ~awaited;
+  participant->users++;
+}
+
+static void yield_participant(participant_t *participant) {
+  participant->users--;
+  release_if_done(participant);
+}
+
+static ged_status_t carry(ged_communicator_t *c, const ged_party_t *parties, uint32_t count,
+                          int threads) {
+  pthread_mutex_unlock(&c->mutex);
+  ged_status_t status = parties->context->device->backend->carry(parties, count, threads);
+  pthread_mutex_lock(&c->mutex);
+  if (!status) return GED_OK;
+  break_up(c, ged_status_wrap(status, "node \"%s\" (%s)", parties->collective->node,
+                              ged_ops[parties->collective->op].name));
+  for (uint32_t i = 0; i < count; i++) c->participants[parties[i].context->rank].failed = true;
+  return ged_status_clone(c->reason);
+}
+
+static ged_status_t meet_replicas(ged_communicator_t *c, uint32_t stage, int threads) {
+  if (++c->present[stage] < c->replicas) return GED_OK;
+  c->present[stage] = 0;
+  uint32_t first = stage * c->replicas, end = first + c->replicas;
+  for (uint32_t i = first + 1; i < end; i++)
+    if (!ged_collectives_agree(c->parties[first].collective, c->parties[i].collective))
+      return mismatch(c, first, i);
+  for (uint32_t i = first; i < end; i++) take_participant(&c->participants[i], REPLICAS);
+  ged_status_t status = carry(c, c->parties + first, c->replicas, threads);
+  for (uint32_t i = first; i < end; i++) yield_participant(&c->participants[i]);
+  return status;
+}
+
+/* Does nothing unless the two wait for each other. */
+static ged_status_t pass_on(ged_communicator_t *c, uint32_t sender, int64_t stages_on) {
+  uint32_t receiver = (uint32_t)(sender + stages_on * c->replicas);
+  const ged_party_t *from = &c->parties[sender], *to = &c->parties[receiver];
+  if (!(c->participants[sender].awaits & RECEIVER) ||
+      !(c->participants[receiver].awaits & SENDER) || from->collective->to != stages_on ||
+      to->collective->from != -stages_on)
+    return GED_OK;
+  const ged_type_t *type = &from->collective->given;
+  if (type->dtype != to->collective->taken.dtype ||
+      ged_type_bytes(type) != ged_type_bytes(&to->collective->taken))
+    return mismatch(c, sender, receiver);
+  take_participant(&c->participants[sender], RECEIVER);
+  take_participant(&c->participants[receiver], SENDER);
+  ged_status_t status = carry(c, (ged_party_t[]){*from, *to}, 2, 1);
+  yield_participant(&c->participants[sender]);
+  yield_participant(&c->participants[receiver]);
+  return status;
+}
+
+static ged_status_t at_node(const ged_communicator_t *c, uint32_t rank, ged_status_t status) {
+  const ged_collective_t *collective = c->parties[rank].collective;
+  return ged_status_wrap(status, "rank %" PRIu32 ": node \"%s\" (%s)", rank, collective->node,
+                         ged_ops[collective->op].name);
+}
+
+static ged_status_t meet_elsewhere(ged_communicator_t *c, uint32_t rank) {
+  pthread_mutex_unlock(&c->mutex);
+  ged_status_t status = ged_remote_collectives_run(c->remote, &c->parties[rank]);
+  pthread_mutex_lock(&c->mutex);
+  return at_node(c, rank, status);
+}
+
+static ged_status_t meet(ged_communicator_t *c, uint32_t rank, int threads) {
+  const ged_collective_t *collective = c->parties[rank].collective;
+  participant_t *participant = &c->participants[rank];
+  GED_TRY(ged_status_clone(c->reason));
+  GED_TRY(at_node(c, rank, ged_collective_check(collective, c->stages, c->replicas, rank)));
+  if (collective->op == GED_OP_RANK) {
+    *(int64_t *)c->parties[rank].taken = rank % c->replicas;
+    return GED_OK;
+  }
+  if (c->remote) return meet_elsewhere(c, rank);
+  if (collective->op != GED_OP_SEND_RECEIVE) {
+    GED_TRY(ged_status_clone(c->retired));
+    participant->awaits = REPLICAS;
+    return meet_replicas(c, rank / c->replicas, threads);
+  }
+  participant->awaits = (collective->to ? RECEIVER : 0) | (collective->from ? SENDER : 0);
+  GED_TRY(pass_on(c, rank, collective->to));
+  return pass_on(c, (uint32_t)(rank + collective->from * c->replicas), -collective->from);
+}
+
+void ged_communicator_enter(ged_communicator_t *communicator, uint32_t rank,
+                            const ged_party_t *party, int threads) {
+  participant_t *participant = &communicator->participants[rank];
+  pthread_mutex_lock(&communicator->mutex);
+  communicator->parties[rank] = *party;
+  participant->released = participant->failed = false;
+  participant->users = 1;
+  ged_status_t status = meet(communicator, rank, threads);
+  if (status) {
+    participant->failed = true;
+    break_up(communicator, status);
+  }
+  yield_participant(participant);
+  if (communicator->votes) pthread_cond_broadcast(&communicator->changed);
+  pthread_mutex_unlock(&communicator->mutex);
+}
+
+bool ged_communicator_released(const ged_communicator_t *communicator, uint32_t rank) {
+  return communicator->participants[rank].released;
+}
+
+ged_status_t ged_communicator_leave(const ged_communicator_t *communicator, uint32_t rank) {
+  return communicator->participants[rank].failed ? ged_status_clone(communicator->reason) : GED_OK;
+}

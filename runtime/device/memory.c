@@ -1,0 +1,100 @@
+#include "runtime/device/memory.h"
+
+#include "core/base/alloc.h"
+#include "core/base/blob.h"
+#include "runtime/device/device.h"
+
+enum { RELAY_BYTES = 4 << 20 };
+
+ged_status_t ged_region_alloc_in(ged_memory_t *memory, size_t bytes, const char *what,
+                                 ged_region_t *out) {
+  *out = (ged_region_t){0};
+  if (bytes == 0) bytes = 1;
+  char *base;
+  GED_TRY(memory->allocate(memory, bytes, what, &base));
+  *out = (ged_region_t){base, bytes, .memory = memory};
+  return GED_OK;
+}
+
+ged_status_t ged_region_alloc(ged_device_t *device, size_t bytes, const char *what,
+                              ged_region_t *out) {
+  return ged_region_alloc_in(device->memory, bytes, what, out);
+}
+
+size_t ged_region_upload_capacity(const ged_device_t *device, size_t arrived, size_t announced) {
+  return device->memory->grow ? ged_upload_capacity(arrived, announced) : announced;
+}
+
+ged_status_t ged_region_grow(ged_device_t *device, ged_region_t *region, size_t bytes,
+                             const char *what) {
+  if (!region->base) return ged_region_alloc(device, bytes, what, region);
+  return bytes > region->bytes ? region->memory->grow(region->memory, region, bytes, what) : GED_OK;
+}
+
+void ged_region_free(ged_device_t *device, ged_region_t *region) {
+  (void)device; /* It may have moved since that one made it. */
+  if (region->base) region->memory->release(region->memory, region);
+  *region = (ged_region_t){0};
+}
+
+static bool is_remote(const ged_region_t *region) { return region->memory && region->memory->copy; }
+
+static ged_status_t copy_bytes(const ged_region_t *region, ged_direction_t direction, void *to,
+                               const void *from, size_t bytes) {
+  if (is_remote(region)) return region->memory->copy(region->memory, direction, to, from, bytes);
+  memcpy(to, from, bytes);
+  return GED_OK;
+}
+
+ged_status_t ged_region_write(ged_region_t *region, size_t offset, const void *data, size_t bytes) {
+  region->edition = 0;
+  return bytes ? copy_bytes(region, GED_TO_DEVICE, region->base + offset, data, bytes) : GED_OK;
+}
+
+ged_status_t ged_region_read(const ged_region_t *region, size_t offset, void *data, size_t bytes) {
+  return bytes ? copy_bytes(region, GED_FROM_DEVICE, data, region->base + offset, bytes) : GED_OK;
+}
+
+/* Between two accelerators, by way of the host. */
+static ged_status_t relay(ged_region_t *to, size_t offset, const ged_region_t *from, size_t bytes) {
+  void *room = ged_allocated(malloc(RELAY_BYTES));
+  ged_status_t status = GED_OK;
+  for (size_t done = 0; done < bytes && !status; done += RELAY_BYTES) {
+    size_t piece = bytes - done < RELAY_BYTES ? bytes - done : RELAY_BYTES;
+    status = ged_region_read(from, done, room, piece);
+    if (!status) status = ged_region_write(to, offset + done, room, piece);
+  }
+  free(room);
+  return status;
+}
+
+ged_status_t ged_region_copy(ged_region_t *to, size_t offset, const ged_region_t *from,
+                             size_t bytes) {
+  if (!bytes || !is_remote(from)) return ged_region_write(to, offset, from->base, bytes);
+  to->edition = 0;
+  if (!is_remote(to)) return ged_region_read(from, 0, to->base + offset, bytes);
+  if (to->memory != from->memory) return relay(to, offset, from, bytes);
+  return to->memory->copy(to->memory, GED_WITHIN_DEVICE, to->base + offset, from->base, bytes);
+}
+
+ged_status_t ged_lodge(ged_lodging_t *lodging, ged_region_t *variable, bool may_move,
+                       ged_region_t **out) {
+  *out = variable;
+  if (variable->memory == lodging->home) return GED_OK;
+  ged_region_t *mirror = &lodging->mirror;
+  if (mirror->bytes != variable->bytes) {
+    ged_region_free(NULL, mirror);
+    GED_TRY(ged_region_alloc_in(lodging->home, variable->bytes, "it", mirror));
+  }
+  GED_TRY(ged_region_copy(mirror, 0, variable, variable->bytes));
+  if (!may_move) {
+    *out = mirror;
+    return GED_OK;
+  }
+  ged_region_t old = *variable;
+  variable->base = mirror->base;
+  variable->memory = mirror->memory;
+  *mirror = (ged_region_t){0};
+  ged_region_free(NULL, &old);
+  return GED_OK;
+}

@@ -1,0 +1,36 @@
+/* What a prepared program does that bears on the wholeness of a step: which of its tasks write
+ * variables, and which can fail on data. runtime/exec/transaction.h places the commit point by
+ * this. */
+#pragma once
+#include "runtime/device/device.h"
+
+/* The first task that writes a variable. */
+typedef struct {
+  size_t task;
+  uint32_t variable;
+} ged_first_write_t;
+
+/* An op that can fail, and whose deciding input is there before its task starts. */
+typedef struct {
+  size_t task;
+  const ged_step_t *step;
+} ged_early_check_t;
+
+typedef struct {
+  GED_VEC(ged_first_write_t) writes; /* Both in the order of the tasks. */
+  GED_VEC(ged_early_check_t) checks;
+  size_t first_fallible; /* The first task that can fail on data, or SIZE_MAX. */
+  /* Once this many tasks have run, `checks` tell whether any of the rest would fail. */
+  size_t decided_after;
+  uint64_t collectives; /* A sum of digests, equal for programs whose collectives are alike. */
+} ged_effects_t;
+
+/* The work's kernels have been decoded. *out lies in `arena`. */
+void ged_effects_find(const Ged__V1__Plan *plan, const ged_device_program_t *work,
+                      ged_arena_t *arena, ged_effects_t *out);
+
+/* The first collective from a task on, or the number of tasks. */
+size_t ged_next_collective(const ged_device_program_t *work, size_t task);
+
+/* Whether nothing but the counting of steps follows a program in its step. */
+bool ged_program_ends_step(const Ged__V1__Plan *plan, uint32_t number);

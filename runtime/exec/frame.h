@@ -1,0 +1,104 @@
+/* What the programs of a model work in: its device memory, the tensors that they hand to one
+ * another, and the values of its symbols. One program runs at a time, so all share one arena.
+ * The verifier has shown that each tensor and symbol gets a value of its type before it is read. */
+#pragma once
+#include "core/base/map.h"
+#include "runtime/device/device.h"
+
+/* So that what an accelerator writes past the end of one counter spares the other. */
+enum { GED_COUNTER_STRIDE = 64 };
+
+/* An input, a queue's tensor, an output or a slot. */
+typedef struct {
+  ged_device_tensor_t tensor;
+  const Ged__V1__TensorInfo *info;
+  const char *kind; /* For messages. */
+  bool pooled;      /* Its memory is the frame's, and may be larger than it. */
+} ged_frame_tensor_t;
+
+/* The parts of an accelerator's arena and weights that are in the host's memory. */
+typedef struct {
+  ged_region_t arena, weights;
+  ged_map_t homes; /* By a weight's offset in the plan: its address here. */
+} ged_host_side_t;
+
+typedef struct {
+  const Ged__V1__Plan *plan;
+  ged_device_t *device;
+  ged_region_t weights, counters, arena, scratch;
+  ged_host_side_t host;     /* Empty unless the device is an accelerator. */
+  ged_region_t **variables; /* For a run, each where its lodging has put it. */
+  ged_lodging_t *lodgings;
+  ged_frame_tensor_t *inputs, *feeds, *outputs, *slots; /* One array, in this order. */
+  ged_frame_tensor_t *weight_inputs;                    /* The load program's, while it runs. */
+  int64_t *symbols;
+  const Ged__V1__Binding **bindings; /* By symbol: its latest. */
+  bool may_block;                    /* False on one of the host's kernel threads. */
+  const ged_cancel_t *cancel;        /* Of the load or the run in progress, or NULL. */
+  ged_context_t *queue; /* The accelerator's context, while work may be queued in it. */
+} ged_frame_t;
+
+/* Waits for what an accelerator has queued, before the host reads, changes or frees what it uses.
+ */
+static inline ged_status_t ged_frame_settle(const ged_frame_t *frame) {
+  return frame->queue ? frame->device->backend->finish(frame->queue) : GED_OK;
+}
+
+/* Whatever would take long while the frame may not block fails with this code, and has changed
+ * nothing. It is then to be called again from a thread that may. */
+#define GED_WOULD_BLOCK GED_UNAVAILABLE
+
+static inline ged_status_t ged_frame_block(const ged_frame_t *frame) {
+  if (frame->may_block) return ged_frame_settle(frame);
+  return ged_error(GED_WOULD_BLOCK, "a device's thread cannot wait");
+}
+
+/* Where a plan works on one of its variables. */
+static inline ged_memory_t *ged_variable_home(const ged_device_t *device,
+                                              const Ged__V1__PlanVariable *variable) {
+  return variable->swapped ? device->staging : device->memory;
+}
+
+/* It goes on using `arena`. */
+void ged_frame_init(ged_frame_t *frame, const Ged__V1__Plan *plan, ged_device_t *device,
+                    ged_arena_t *arena);
+void ged_frame_destroy(ged_frame_t *frame);
+
+/* These free the memory of the slots and the outputs, and the arena with the scratch. */
+void ged_frame_drop_tensors(ged_frame_t *frame);
+void ged_frame_drop_arena(ged_frame_t *frame);
+
+/* NULL for a space that has no places. */
+ged_frame_tensor_t *ged_frame_place(const ged_frame_t *frame, Ged__V1__Space space, uint32_t index);
+
+/* Gives the places the caller's tensors, whose types it checks. */
+GED_MUST_USE ged_status_t ged_frame_begin_step(ged_frame_t *frame, const ged_loop_t *loop,
+                                               const void *const *feeds);
+
+/* Gives the frame a run's variables. */
+GED_MUST_USE ged_status_t ged_frame_lodge(ged_frame_t *frame, ged_region_t *const *variables,
+                                          bool may_move);
+
+/* What a program needs of the memory that all share, in bytes. */
+typedef struct {
+  size_t arena, host_arena, scratch;
+} ged_room_t;
+
+/* Makes that memory so large at least. */
+GED_MUST_USE ged_status_t ged_frame_fit_program(ged_frame_t *frame, const ged_room_t *room);
+
+/* Makes a region that large at least. Its contents are lost if it has to grow. */
+GED_MUST_USE ged_status_t ged_frame_fit(const ged_frame_t *frame, ged_memory_t *memory,
+                                        ged_region_t *region, size_t bytes, const char *what);
+
+/* Makes an output or a slot ready to be written with a type. */
+GED_MUST_USE ged_status_t ged_frame_claim(ged_frame_t *frame, ged_frame_tensor_t *place,
+                                          const ged_type_t *type);
+
+GED_MUST_USE ged_status_t ged_frame_move(ged_frame_t *frame, const Ged__V1__Move *move);
+GED_MUST_USE ged_status_t ged_frame_bind(ged_frame_t *frame, const Ged__V1__Binding *binding);
+
+/* An element of a place of integers, clamped as a size is. */
+GED_MUST_USE ged_status_t ged_frame_element(const ged_frame_t *frame,
+                                            const ged_frame_tensor_t *place, size_t position,
+                                            int64_t *out);

@@ -1,0 +1,142 @@
+/* Loads a deployed plan. On the host, the ranks of a class share their weights, packed or not. */
+#include <inttypes.h>
+
+#include "core/base/alloc.h"
+#include "core/plan/ranks.h"
+#include "runtime/exec/multi_rank/multi_rank.h"
+
+typedef struct {
+  Ged__V1__Plan plan;
+  const ged_rank_t *first;
+} class_t;
+
+static class_t *class_of(const ged_multi_rank_t *multi_rank, class_t *classes,
+                         const ged_member_t *member) {
+  return &classes[multi_rank->plan->deployment->ranks[member->number]->rank_class];
+}
+
+static class_t *add_members(ged_multi_rank_t *multi_rank) {
+  const Ged__V1__Deployment *deployment = multi_rank->plan->deployment;
+  class_t *classes = GED_NEW(&multi_rank->memory, class_t, deployment->n_classes);
+  for (size_t i = 0; i < deployment->n_classes; i++)
+    classes[i].plan = ged_class_plan(multi_rank->plan, i);
+  const ged_link_t *link = multi_rank->device->link;
+  multi_rank->count = link ? 1 : deployment->n_ranks;
+  multi_rank->members = GED_NEW(&multi_rank->memory, ged_member_t, multi_rank->count);
+  multi_rank->contexts = GED_NEW(&multi_rank->memory, ged_context_t *, multi_rank->count);
+  for (size_t i = 0; i < multi_rank->count; i++) {
+    ged_member_t *member = &multi_rank->members[i];
+    member->multi_rank = multi_rank;
+    member->number = link ? link->rank : (uint32_t)i;
+    member->plan = &class_of(multi_rank, classes, member)->plan;
+  }
+  return classes;
+}
+
+/* So that ranks which cannot all fit are refused before any takes its memory. */
+static ged_status_t check_room(const ged_multi_rank_t *multi_rank) {
+  if (ged_is_accelerator(multi_rank->device))
+    return ged_device_check_ranks(multi_rank->device, multi_rank->count);
+  size_t bytes = 0;
+  for (const ged_member_t *member = multi_rank->members;
+       member < multi_rank->members + multi_rank->count; member++) {
+    size_t most = 0;
+    for (size_t i = 0; i < member->plan->n_programs; i++) {
+      const Ged__V1__Program *program = member->plan->programs[i];
+      if (program->role != GED__V1__ROLE__ROLE_LOAD && program->arena_bytes > most)
+        most = program->arena_bytes;
+    }
+    if (__builtin_add_overflow(bytes, most, &bytes)) bytes = SIZE_MAX;
+  }
+  ged_budget_t *budget = multi_rank->device->budget;
+  GED_TRY(ged_status_wrap(ged_budget_reserve(budget, bytes, "an arena for each"),
+                          "%zu ranks in one process", multi_rank->count));
+  ged_budget_release(budget, bytes);
+  return GED_OK;
+}
+
+/* Picks a class's weights out of the whole plan's. */
+static const void **pick_weights(const Ged__V1__Plan *whole, const Ged__V1__Plan *plan,
+                                 const void *const *weights, ged_arena_t *arena) {
+  ged_map_t by_name = {0};
+  for (size_t i = 0; i < whole->n_weights; i++)
+    ged_map_put(&by_name, arena, whole->weights[i]->name, (void *)weights[i]);
+  const void **picked = GED_NEW(arena, const void *, plan->n_weights);
+  for (size_t i = 0; i < plan->n_weights; i++)
+    picked[i] = ged_map_get(&by_name, plan->weights[i]->name);
+  return picked;
+}
+
+static ged_status_t load_member(ged_multi_rank_t *multi_rank, size_t index, class_t *rank_class,
+                                const void *const *weights, const ged_cancel_t *cancel) {
+  const Ged__V1__Deployment *deployment = multi_rank->plan->deployment;
+  ged_member_t *member = &multi_rank->members[index];
+  const void **picked = rank_class->first ? NULL
+                                          : pick_weights(multi_rank->plan, member->plan, weights,
+                                                         &multi_rank->memory);
+  ged_device_t *device;
+  GED_TRY(ged_device_of_rank(multi_rank->device, member->number, &device));
+  GED_TRY(ged_context_create(device, &multi_rank->contexts[index]));
+  ged_company_t company = {multi_rank->count > 1 ? deployment->replicas : 1, rank_class->first};
+  GED_TRY(ged_rank_load(multi_rank->contexts[index], member->plan, picked, &company, cancel,
+                        &member->rank));
+  member->rank->communicator = multi_rank->communicator;
+  member->rank->number = member->number;
+  if (!rank_class->first && !ged_is_accelerator(device)) rank_class->first = member->rank;
+  if (deployment->ranks[member->number]->returns_results) multi_rank->speaker = member->rank;
+  member->rank->deployed = true;
+  member->rank->transacts = multi_rank->assigns;
+  return GED_OK;
+}
+
+static ged_status_t load(ged_multi_rank_t *multi_rank, const void *const *weights,
+                         const ged_cancel_t *cancel) {
+  const Ged__V1__Deployment *deployment = multi_rank->plan->deployment;
+  const ged_link_t *link = multi_rank->device->link;
+  if (link && link->size != deployment->n_ranks)
+    return ged_invalid("the plan has %zu ranks, and there are %" PRIu32 " processes",
+                       deployment->n_ranks, link->size);
+  for (size_t i = 0; i < multi_rank->plan->n_variables; i++)
+    multi_rank->assigns |= multi_rank->plan->variables[i]->assigned;
+  class_t *classes = add_members(multi_rank);
+  GED_TRY(check_room(multi_rank));
+  multi_rank->communicator = ged_communicator_create(
+      multi_rank->device, (uint32_t)deployment->n_ranks / deployment->replicas,
+      deployment->replicas);
+  for (size_t i = 0; i < multi_rank->count; i++) {
+    const ged_member_t *member = &multi_rank->members[i];
+    GED_TRY(ged_status_wrap(
+        load_member(multi_rank, i, class_of(multi_rank, classes, member), weights, cancel),
+        "rank %" PRIu32, member->number));
+  }
+  GED_TRY(ged_ports_open(multi_rank));
+  GED_TRY(ged_variable_shards_open(multi_rank));
+  return ged_arena_check(&multi_rank->memory);
+}
+
+ged_status_t ged_multi_rank_load(ged_context_t *context, const Ged__V1__Plan *plan,
+                                 const void *const *weights, const ged_cancel_t *cancel,
+                                 ged_multi_rank_t **out) {
+  ged_device_t *device = context->device;
+  ged_multi_rank_t *multi_rank = GED_CALLOC(ged_multi_rank_t);
+  *multi_rank = (ged_multi_rank_t){plan, device, .memory.budget = device->budget};
+  ged_status_t status = load(multi_rank, weights, cancel);
+  if (status) ged_multi_rank_destroy(multi_rank);
+  *out = status ? NULL : multi_rank;
+  return status;
+}
+
+/* Lenders come before their borrowers, and so go after them. */
+void ged_multi_rank_destroy(ged_multi_rank_t *multi_rank) {
+  if (!multi_rank) return;
+  ged_multi_rank_abandon(multi_rank);
+  ged_variable_shards_close(multi_rank);
+  ged_ports_close(multi_rank);
+  for (size_t i = multi_rank->count; i-- > 0;) {
+    ged_rank_destroy(multi_rank->members[i].rank);
+    ged_context_destroy(multi_rank->contexts[i]);
+  }
+  ged_communicator_destroy(multi_rank->communicator);
+  ged_arena_clear(&multi_rank->memory);
+  free(multi_rank);
+}

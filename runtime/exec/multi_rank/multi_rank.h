@@ -1,0 +1,91 @@
+/* The ranks of a deployed plan that are in this process, run in step as if they were one model.
+ * The verifier has shown that their tensors, weights and variables are the whole plan's. */
+#pragma once
+#include "core/base/blob.h"
+#include "runtime/exec/rank.h"
+
+/* Where a rank keeps one of its variables. */
+typedef struct {
+  uint32_t whole;       /* Which of the whole plan's it is. */
+  size_t offset, bytes; /* The part of that which the rank has. */
+  bool keeper;          /* What it assigns is what the session gets. */
+  ged_region_t own;     /* Empty if it works in the session's memory. */
+  ged_region_t view;    /* Of that memory. */
+  uint64_t edition;     /* Of the whole, when `own` was last equal to it. */
+} ged_variable_shard_t;
+
+typedef struct {
+  const struct ged_multi_rank *multi_rank;
+  uint32_t number;
+  const Ged__V1__Plan *plan; /* Its class's. */
+  ged_rank_t *rank;
+
+  /* Its tensors. The first three are for the inputs and then the feeds. */
+  const void **ports;
+  ged_type_t *types;
+  ged_blob_t **gathered; /* For rows that do not lie together in the whole tensor. */
+  void **outputs;        /* Those that are not returned. */
+  ged_variable_shard_t *variable_shards;
+  ged_region_t **variables;
+
+  /* Its part in the current step. */
+  ged_loop_t loop;
+  ged_bookmark_t bookmark;
+  ged_progress_t progress;
+  bool running, awaits_vote;
+  const ged_span_t *spans;
+  size_t span_count;
+} ged_member_t;
+
+typedef struct ged_multi_rank {
+  const Ged__V1__Plan *plan;
+  ged_device_t *device;
+  ged_arena_t memory;
+  ged_communicator_t *communicator;
+  ged_member_t *members;
+  ged_context_t **contexts; /* By member. */
+  size_t count;
+  const ged_rank_t *speaker; /* The one that returns results, if it is here. */
+  bool assigns;
+
+  /* The whole inputs and then feeds. */
+  size_t port_count;
+  ged_frame_t frame; /* Only its places and its variables are used. */
+  const void **feeds;
+  uint32_t gear;
+
+  bool in_step;           /* All members have finished the same steps. */
+  bool torn;              /* The variables could not be made whole again. */
+  const ged_loop_t *loop; /* The caller's, while it runs. */
+} ged_multi_rank_t;
+
+/* load.c: as the model's functions. The plan must outlive the multi-rank run. */
+GED_MUST_USE ged_status_t ged_multi_rank_load(ged_context_t *context, const Ged__V1__Plan *plan,
+                                              const void *const *weights,
+                                              const ged_cancel_t *cancel, ged_multi_rank_t **out);
+void ged_multi_rank_destroy(ged_multi_rank_t *multi_rank); /* Accepts NULL. */
+
+/* loop.c */
+GED_MUST_USE ged_status_t ged_multi_rank_loop(ged_multi_rank_t *multi_rank, const ged_loop_t *loop,
+                                              uint64_t *out_steps);
+
+/* Ends a step that was left and never taken up again, if there is one. */
+void ged_multi_rank_abandon(ged_multi_rank_t *multi_rank);
+
+/* ports.c */
+GED_MUST_USE ged_status_t ged_ports_open(ged_multi_rank_t *multi_rank);
+void ged_ports_close(ged_multi_rank_t *multi_rank);
+
+/* Checks a step's whole tensors, and gives each member its share. */
+GED_MUST_USE ged_status_t ged_ports_deal(ged_multi_rank_t *multi_rank, const ged_loop_t *loop);
+
+/* holdings.c */
+GED_MUST_USE ged_status_t ged_variable_shards_open(ged_multi_rank_t *multi_rank);
+void ged_variable_shards_close(ged_multi_rank_t *multi_rank);
+
+/* Gives each member the values of `variables`, which are whole. */
+GED_MUST_USE ged_status_t ged_variable_shards_lend(ged_multi_rank_t *multi_rank,
+                                                   ged_region_t *const *variables);
+
+/* Makes them whole again. `in_step` says that all members have finished the same steps. */
+GED_MUST_USE ged_status_t ged_variable_shards_collect(ged_multi_rank_t *multi_rank, bool in_step);

@@ -1,0 +1,37 @@
+/* Carries the tensors of steps between the caller's memory and an accelerator's. Kernels always
+ * find them at the same device addresses. Each step that is queued has a trip, with staging of its
+ * own, so that its copies are queued with its kernels and the next step need not wait for them. */
+#pragma once
+#include "runtime/exec/frame.h"
+
+typedef struct ged_staging ged_staging_t;
+
+/* It lies in `arena`. After a failure too, *out is to be destroyed. */
+GED_MUST_USE ged_status_t ged_staging_create(ged_frame_t *frame, ged_arena_t *arena,
+                                             ged_staging_t **out);
+void ged_staging_destroy(ged_staging_t *staging); /* Accepts NULL. */
+
+/* After ged_frame_begin_step: puts device memory in the place of the caller's, and queues the
+ * copies of the feeds, and of the inputs unless the device has them from the step before. */
+GED_MUST_USE ged_status_t ged_staging_copy_in(ged_staging_t *staging, bool has_inputs);
+
+/* Once the types of a step's outputs are known: gets the staging that ged_staging_copy_out needs.
+ */
+GED_MUST_USE ged_status_t ged_staging_reserve(ged_staging_t *staging);
+
+/* After a step's last program: queues the copies of its outputs. */
+GED_MUST_USE ged_status_t ged_staging_copy_out(ged_staging_t *staging, uint32_t gear);
+
+/* Whether steps must be unloaded before another departs. */
+bool ged_staging_full(const ged_staging_t *staging);
+
+/* While the device is idle: unloads the oldest step into `outputs`, which is as in ged_loop_t.
+ * False if there is none that has finished. */
+bool ged_staging_collect(ged_staging_t *staging, void *const *outputs);
+
+/* Forgets the steps that are not unloaded, and says how many they were. */
+size_t ged_staging_reset(ged_staging_t *staging);
+
+/* Of the step that was unloaded last, until another ends. */
+const ged_device_tensor_t *ged_staging_output(const ged_staging_t *staging, size_t index);
+uint32_t ged_staging_gear(const ged_staging_t *staging);

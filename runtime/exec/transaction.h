@@ -1,0 +1,58 @@
+/* Makes one rank's step happen wholly or not at all, without copying all its variables.
+ *
+ * The step's last program is divided at a commit point. Before it, the step may fail or be
+ * cancelled, so each variable that it writes there is first copied, and put back after a failure.
+ * At it, the indices and divisors of the remaining tasks are checked, and the ranks vote. After it,
+ * no task can fail on data, and the step runs to its end. An ordinary training step commits before
+ * its first update, and copies nothing. A long step commits as late as copies that cost a hundredth
+ * of its time allow, so that it can still be cancelled.
+ *
+ * A rank that has voted may be needed in a collective by one that has not. It then goes on through
+ * that collective, copying what it writes, and waits again. */
+#pragma once
+#include "runtime/exec/program.h"
+
+typedef struct {
+  ged_frame_t *frame;
+  ged_region_t *copies; /* By variable. Each is allocated when it is first needed, and kept. */
+  bool *saved;          /* By variable: its copy has its value from before this step. */
+  size_t saved_count;
+
+  enum {
+    GED_STEP_IDLE,
+    GED_STEP_OPEN,
+    GED_STEP_AT_COMMIT_POINT, /* The tasks before it have been submitted. */
+    GED_STEP_VOTED,
+    GED_STEP_COMMITTED,
+  } state;
+  bool unconfirmed;     /* An accelerator has been given tasks that may yet fail on data. */
+  uint64_t collectives; /* Of the step's programs so far. See ged_effects_t. */
+  ged_program_t *timed; /* The last program, if it started at `started_ns`. */
+  int64_t started_ns;
+} ged_transaction_t;
+
+/* It goes on using `arena`. */
+void ged_transaction_init(ged_transaction_t *transaction, ged_frame_t *frame, ged_arena_t *arena);
+void ged_transaction_destroy(ged_transaction_t *transaction);
+size_t ged_transaction_bytes(const ged_transaction_t *transaction); /* Of its copies. */
+
+void ged_transaction_begin(ged_transaction_t *transaction);
+
+/* The next three may fail with GED_WOULD_BLOCK. This one prepares for a program's tasks before
+ * `end`, which are about to be submitted while the step may still be undone. */
+GED_MUST_USE ged_status_t ged_transaction_cover(ged_transaction_t *transaction,
+                                                const ged_program_t *program, size_t end);
+
+/* Chooses the commit point of the step's last program, and covers the tasks before it. */
+GED_MUST_USE ged_status_t ged_transaction_place(ged_transaction_t *transaction,
+                                                ged_program_t *program, size_t *out_point);
+
+/* At the commit point: fails if a task before it has failed, or one after it would. */
+GED_MUST_USE ged_status_t ged_transaction_check(ged_transaction_t *transaction,
+                                                const ged_program_t *program, size_t point);
+
+/* All of the step has been submitted. */
+void ged_transaction_end(ged_transaction_t *transaction);
+
+/* After a failure, with the device idle. False if the variables could not be put back. */
+bool ged_transaction_roll_back(ged_transaction_t *transaction);

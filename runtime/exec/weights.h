@@ -1,0 +1,26 @@
+/* Fills a frame's weights, from the plan's constants and by its load program. */
+#pragma once
+#include "core/base/blob.h"
+#include "runtime/exec/program.h"
+
+/* How far the load program has come. Zero-initialise it, and free `failure` in the end. */
+typedef struct {
+  size_t tasks_done;
+  ged_status_t failure; /* Of tasks that cannot be run again. */
+} ged_load_progress_t;
+
+/* `weights` is as for ged_model_load. The frame goes on using `arena`. */
+GED_MUST_USE ged_status_t ged_weights_load(ged_frame_t *frame, ged_context_t *context,
+                                           const void *const *weights, const ged_cancel_t *cancel,
+                                           ged_arena_t *arena);
+
+/* Whether a plan can be loaded as below, and is large enough to gain by it. */
+bool ged_weights_can_stream(const Ged__V1__Plan *plan, const ged_device_t *device);
+
+/* The same, a few tasks at a time. The weight region grows as they write it, and each of `blobs` is
+ * released and set to NULL once its weight has been read. After a failure it may be called again.
+ */
+GED_MUST_USE ged_status_t ged_weights_stream(ged_frame_t *frame, ged_context_t *context,
+                                             const void *const *weights, ged_blob_t **blobs,
+                                             const ged_cancel_t *cancel,
+                                             ged_load_progress_t *progress);

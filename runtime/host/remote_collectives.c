@@ -1,0 +1,181 @@
+#include "runtime/host/remote_collectives.h"
+
+#include "core/base/alloc.h"
+#include "core/base/blob.h"
+#include "runtime/host/preempt.h"
+
+struct ged_remote_collectives {
+  const ged_link_t *link;
+  ged_budget_t *budget;
+  uint32_t replicas, replica; /* The second is this rank's. */
+  ged_blob_t *room;
+  ged_party_t *terms; /* By replica. */
+  ged_parcel_t *parcels;
+  size_t parcel_count;
+};
+
+ged_remote_collectives_t *ged_remote_collectives_create(const ged_link_t *link, uint32_t replicas,
+                                                        ged_budget_t *budget) {
+  ged_remote_collectives_t *c = GED_CALLOC(ged_remote_collectives_t);
+  *c = (ged_remote_collectives_t){link, budget, replicas, link->rank % replicas};
+  c->terms = ged_allocated(calloc(replicas, sizeof *c->terms));
+  c->parcels = ged_allocated(calloc(2 * (size_t)replicas, sizeof *c->parcels));
+  return c;
+}
+
+void ged_remote_collectives_destroy(ged_remote_collectives_t *remote) {
+  if (!remote) return;
+  ged_blob_release(remote->room);
+  free(remote->terms);
+  free(remote->parcels);
+  free(remote);
+}
+
+/* `peer` counts from the stage's first rank. */
+static void add_parcel(ged_remote_collectives_t *c, int64_t peer, bool incoming, const void *data,
+                       int64_t bytes) {
+  c->parcels[c->parcel_count++] = (ged_parcel_t){(uint32_t)(c->link->rank - c->replica + peer),
+                                                 incoming, (void *)data, (size_t)bytes};
+}
+
+static ged_status_t exchange(ged_remote_collectives_t *c) {
+  size_t count = c->parcel_count;
+  c->parcel_count = 0;
+  GED_TRY(ged_check_stopped()); /* What was to be sent may be partial. */
+  return c->link->exchange(c->parcels, count);
+}
+
+static ged_status_t make_room(ged_remote_collectives_t *c, int64_t bytes, char **out) {
+  GED_TRY(ged_blob_fit(&c->room, (size_t)bytes, c->budget, "a collective's messages"));
+  *out = (char *)c->room->data;
+  return GED_OK;
+}
+
+/* A replica's share of the bytes that are summed. */
+static ged_rows_t piece_of(const ged_remote_collectives_t *c, const ged_party_t *party,
+                           uint32_t replica) {
+  const ged_type_t *type = &party->collective->given;
+  int64_t size = (int64_t)ged_dtype_size(type->dtype);
+  ged_rows_t piece = ged_shared_rows(NULL, ged_type_elements(type), c->replicas, replica);
+  return (ged_rows_t){piece.first * size, piece.end * size};
+}
+
+static ged_status_t reduce_scatter(ged_remote_collectives_t *c, const ged_party_t *party,
+                                   char *out) {
+  ged_rows_t own = piece_of(c, party, c->replica);
+  int64_t bytes = own.end - own.first;
+  char *room;
+  GED_TRY(make_room(c, bytes * c->replicas, &room));
+  for (uint32_t i = 0; i < c->replicas; i++) {
+    ged_rows_t piece = piece_of(c, party, i);
+    c->terms[i] = (ged_party_t){party->collective,
+                                i == c->replica ? party->given + own.first : room + i * bytes};
+    if (i == c->replica) continue;
+    add_parcel(c, i, true, c->terms[i].given, bytes);
+    add_parcel(c, i, false, party->given + piece.first, piece.end - piece.first);
+  }
+  GED_TRY(exchange(c));
+  int64_t size = (int64_t)ged_dtype_size(party->collective->given.dtype);
+  ged_collective_sum(c->terms, c->replicas, 0, bytes / size, out);
+  return GED_OK;
+}
+
+static ged_status_t all_reduce(ged_remote_collectives_t *c, const ged_party_t *party) {
+  ged_rows_t own = piece_of(c, party, c->replica);
+  GED_TRY(reduce_scatter(c, party, party->taken + own.first));
+  for (uint32_t i = 0; i < c->replicas; i++) {
+    if (i == c->replica) continue;
+    ged_rows_t piece = piece_of(c, party, i);
+    add_parcel(c, i, true, party->taken + piece.first, piece.end - piece.first);
+    add_parcel(c, i, false, party->taken + own.first, own.end - own.first);
+  }
+  return exchange(c);
+}
+
+static ged_rows_t rows_between(const ged_collective_t *collective, uint32_t from, uint32_t to) {
+  return ged_rows_common(ged_rows_given(collective, from), ged_rows_taken(collective, to));
+}
+
+static int64_t bytes_of(const ged_collective_t *collective, ged_rows_t rows) {
+  ged_type_t type = collective->given;
+  type.dims[1] = rows.end - rows.first;
+  return ged_type_bytes(&type);
+}
+
+/* For rows that lie together in every rank's tensors. */
+static ged_status_t trade_in_place(ged_remote_collectives_t *c, const ged_party_t *party) {
+  const ged_collective_t *collective = party->collective;
+  int64_t given = ged_rows_given(collective, c->replica).first;
+  int64_t taken = ged_rows_taken(collective, c->replica).first;
+  int64_t row = bytes_of(collective, (ged_rows_t){0, 1});
+  for (uint32_t i = 0; i < c->replicas; i++) {
+    ged_rows_t in = rows_between(collective, i, c->replica);
+    ged_rows_t out = rows_between(collective, c->replica, i);
+    if (i != c->replica && in.first < in.end)
+      add_parcel(c, i, true, party->taken + (in.first - taken) * row, bytes_of(collective, in));
+    if (i != c->replica && out.first < out.end)
+      add_parcel(c, i, false, party->given + (out.first - given) * row, bytes_of(collective, out));
+  }
+  return exchange(c);
+}
+
+/* The room has what comes in, by replica, and then what goes out. */
+static ged_status_t trade_packed(ged_remote_collectives_t *c, const ged_party_t *party) {
+  const ged_collective_t *collective = party->collective;
+  int64_t incoming = ged_type_bytes(&collective->taken), bytes = incoming;
+  for (uint32_t i = 0; i < c->replicas; i++)
+    bytes += bytes_of(collective, rows_between(collective, c->replica, i));
+  char *room;
+  GED_TRY(make_room(c, bytes, &room));
+  char *next_in = room, *next_out = room + incoming;
+  for (uint32_t i = 0; i < c->replicas; i++) {
+    if (i == c->replica) continue;
+    ged_rows_t in = rows_between(collective, i, c->replica);
+    ged_rows_t out = rows_between(collective, c->replica, i);
+    ged_rows_copy(collective, next_out, out, party->given, ged_rows_given(collective, c->replica));
+    if (in.first < in.end) add_parcel(c, i, true, next_in, bytes_of(collective, in));
+    if (out.first < out.end) add_parcel(c, i, false, next_out, bytes_of(collective, out));
+    c->terms[i].given = next_in;
+    next_in += bytes_of(collective, in);
+    next_out += bytes_of(collective, out);
+  }
+  GED_TRY(exchange(c));
+  for (uint32_t i = 0; i < c->replicas; i++)
+    if (i != c->replica)
+      ged_rows_copy(collective, party->taken, ged_rows_taken(collective, c->replica),
+                    c->terms[i].given, rows_between(collective, i, c->replica));
+  return GED_OK;
+}
+
+static ged_status_t trade_rows(ged_remote_collectives_t *c, const ged_party_t *party) {
+  const ged_collective_t *collective = party->collective;
+  ged_rows_copy(collective, party->taken, ged_rows_taken(collective, c->replica), party->given,
+                ged_rows_given(collective, c->replica));
+  return collective->given.dims[0] == 1 ? trade_in_place(c, party) : trade_packed(c, party);
+}
+
+static ged_status_t send_receive(ged_remote_collectives_t *c, const ged_party_t *party) {
+  const ged_collective_t *collective = party->collective;
+  if (collective->from)
+    add_parcel(c, c->replica + collective->from * c->replicas, true, party->taken,
+               ged_type_bytes(&collective->taken));
+  if (collective->to)
+    add_parcel(c, c->replica + collective->to * c->replicas, false, party->given,
+               ged_type_bytes(&collective->given));
+  return exchange(c);
+}
+
+static ged_status_t run(ged_remote_collectives_t *remote, const ged_party_t *party) {
+  switch (party->collective->op) {
+  case GED_OP_ALL_REDUCE: return all_reduce(remote, party);
+  case GED_OP_REDUCE_SCATTER: return reduce_scatter(remote, party, party->taken);
+  case GED_OP_SEND_RECEIVE: return send_receive(remote, party);
+  default: return trade_rows(remote, party);
+  }
+}
+
+ged_status_t ged_remote_collectives_run(ged_remote_collectives_t *remote,
+                                        const ged_party_t *party) {
+  GED_TRY(run(remote, party));
+  return ged_check_stopped();
+}

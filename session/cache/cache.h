@@ -1,0 +1,31 @@
+/* Plans by their key, within a budget of bytes; the least recently used goes first. Only the loop
+ * uses it.
+ *
+ * An open plan takes ten to twenty times the size of its file. So of the small plans, which can be
+ * very many, only the latest stay open, and the others are opened again at their next hit. */
+#pragma once
+#include "core/plan/plan.h"
+#include "session/loop/dispatcher.h"
+#include "session/loop/table.h"
+
+typedef struct {
+  ged_dispatcher_t *dispatcher;
+  ged_budget_t *budget;
+  ged_table_t plans;
+  TAILQ_HEAD(, ged_cached) open_small; /* The least recently used first. */
+  size_t bytes, limit, open_small_bytes;
+  uint64_t evictions;
+} ged_cache_t;
+
+void ged_cache_init(ged_cache_t *cache, ged_dispatcher_t *dispatcher, ged_budget_t *budget,
+                    size_t limit);
+void ged_cache_clear(ged_cache_t *cache);
+
+/* Evicts what no longer fits. */
+void ged_cache_set_limit(ged_cache_t *cache, size_t limit);
+
+/* NULL on a miss. The caller releases a hit, which outlives eviction. */
+ged_plan_t *ged_cache_find(ged_cache_t *cache, const char *key);
+
+/* Retains the plan, unless its key is present or it alone exceeds the limit. */
+void ged_cache_put(ged_cache_t *cache, ged_plan_t *plan);

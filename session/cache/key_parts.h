@@ -1,0 +1,20 @@
+/* What a key is made of, in a form that later releases can compare with theirs: a JSON object with
+ * the texts "key", "compiler" and "graph", and in "options" a text for each that was given. */
+#pragma once
+#include <jansson.h>
+
+#include "session/cache/source.h"
+
+json_t *ged_key_parts(const ged_source_t *source);
+
+/* The key of some parts, which may be any JSON. Empty if they have none. */
+const char *ged_parts_key(const json_t *parts);
+
+typedef GED_VEC(Ged__V1__KeyChange *) ged_key_changes_t;
+
+/* How a source differs from earlier parts. Options that are only spelt differently do not. */
+ged_key_changes_t ged_key_changes(const json_t *earlier, const ged_source_t *source,
+                                  ged_arena_t *arena);
+
+/* For people, such as: option devices changed from "2" to "4". */
+const char *ged_key_change_text(const Ged__V1__KeyChange *change, ged_arena_t *arena);

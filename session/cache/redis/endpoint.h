@@ -1,0 +1,31 @@
+/* Where a Redis or Valkey server is, and how to log in to it. */
+#pragma once
+#include <stdint.h>
+
+#include "core/base/arena.h"
+#include "core/os/tls.h"
+
+typedef struct {
+  const char *host;            /* Or the path of a unix socket, if the port is 0. */
+  const char *user, *password; /* Empty if there is none. */
+  uint32_t port, database;
+  bool has_tls;
+  ged_tls_files_t tls; /* Without authorities, the system's count. */
+} ged_endpoint_t;
+
+/* Reads "redis://[user[:password]@]host[:port][/database]", the same without its scheme or with
+ * "rediss://" for TLS, or "unix://[user[:password]@]/path[?db=database]". An error never quotes the
+ * text, which may hold a password. What *out points to lies in `arena`. */
+GED_MUST_USE ged_status_t ged_endpoint_parse(const char *text, ged_arena_t *arena,
+                                             ged_endpoint_t *out);
+
+/* The first line of a file, without the blanks around it. */
+GED_MUST_USE ged_status_t ged_read_secret(const char *path, ged_arena_t *arena, const char **out);
+
+/* A context for a connection that has TLS, from the files as they are now. */
+GED_MUST_USE ged_status_t ged_endpoint_open_tls(const ged_endpoint_t *endpoint, SSL_CTX **out);
+
+ged_endpoint_t ged_endpoint_copy(const ged_endpoint_t *endpoint, ged_arena_t *arena);
+
+/* For logs: the host and port, or the path. */
+const char *ged_endpoint_text(const ged_endpoint_t *endpoint, ged_arena_t *arena);

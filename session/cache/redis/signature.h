@@ -1,0 +1,12 @@
+/* The signature that follows a plan file in Redis: an HMAC-SHA-256, under the cluster's secret, of
+ * the text "ged plan\n", the plan's key and the file's SHA-256 in hexadecimal. */
+#pragma once
+#include "core/base/digest.h"
+#include "core/base/status.h"
+
+ged_digest_t ged_sign_plan(const char *secret, const char *key, const void *file, size_t size);
+
+/* `value` should be a plan file and its signature. Gives the file's size, or GED_DATA_LOSS. */
+GED_MUST_USE ged_status_t ged_check_signature(const char *secret, const char *key,
+                                              const uint8_t *value, size_t size,
+                                              size_t *out_file_size);

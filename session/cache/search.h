@@ -1,0 +1,46 @@
+/* One key's way to its plan: the store, then Redis, then a compile. With a store, the plan is in it
+ * before the search succeeds. A search holds a worker only while it has work to do. Only the loop
+ * calls these functions, and it makes the callbacks, but for on_pass. */
+#pragma once
+#include "session/state/session.h"
+#include "taskgen/compile.h"
+
+/* The caller zeroes it, sets the first group of members, and keeps it and the graph until on_done.
+ * The callbacks get the search. */
+typedef struct ged_search {
+  ged_held_graph_t *graph;
+  ged_plan_t *plan; /* Owned. If it is known already, it only has to be stored. */
+  bool dump;        /* Compile in any case, and report the IR. */
+  void (*on_compile)(struct ged_search *search); /* No plan was found. */
+  /* On the worker. An error becomes the search's. */
+  ged_status_t (*on_pass)(struct ged_search *search, const ged_pass_report_t *report);
+  void (*on_done)(struct ged_search *search); /* Never from within ged_search_start. */
+
+  /* The results. There may be a plan despite an error, as when the disk is full. */
+  ged_status_t status;
+  Ged__V1__PlanOrigin origin;
+  bool waited;              /* For another daemon's compile. */
+  ProtobufCBinaryData miss; /* After a compile that was no dump: the bytes of a Miss. */
+
+  ged_cancel_t cancel;
+  int64_t compile_start_ns;
+  ged_job_t job;
+  ged_quota_t *quota; /* Retained. Its job queue has the job. */
+  ged_arena_t arena;
+  ged_ticket_t *lookup, *upload; /* The first is also the lease. */
+  ged_blob_t *file;              /* From Redis, and not yet checked. */
+  unsigned damaged_plans, downloads;
+  bool awaits_redis, refused;
+} ged_search_t;
+
+void ged_search_start(ged_search_t *search);
+
+/* From on_compile on: says that this quota's session waits too, so that the backlog of the one that
+ * asked first does not hold it up. */
+void ged_search_hasten(ged_search_t *search, ged_quota_t *quota);
+
+/* Ends it as soon as can be, which may be before this returns. It does nothing after the end. */
+void ged_search_cancel(ged_search_t *search);
+
+/* Frees the results, on any thread. */
+void ged_search_clear(ged_search_t *search);

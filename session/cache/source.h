@@ -1,0 +1,89 @@
+/* A graph as a client added it, parsed: what a compile needs, and apart from that, its weights. */
+#pragma once
+#include "core/api/message.h"
+#include "core/base/blob.h"
+#include "core/base/map.h"
+#include "core/import/onnx/onnx.h"
+#include "core/target/options.h"
+#include "session/loop/dispatcher.h"
+#include "session/store/records.h"
+
+/* Hashed bytes. After a restart they are only in the store, and `blob` is NULL. */
+typedef struct {
+  ged_stored_t file;
+  ged_blob_t *blob;
+} ged_content_t;
+
+typedef struct {
+  const char *name;
+  ged_type_t type;
+  const char *location; /* The external file that the model names for it, or NULL. */
+  bool has_values;
+  bool is_bound;     /* They came from a binding, and not with the graph. */
+  ged_stored_t file; /* Has them from `offset` on. */
+  size_t offset;
+  ged_blob_t *blob; /* Its bytes, if they came since the start and no load has taken them. */
+} ged_weight_t;
+
+/* Only the weights change after parsing. */
+typedef struct {
+  ged_arena_t arena;
+  ged_blob_t *skeleton; /* NULL if it is only in the store: see ged_held_graph_load. */
+  ged_stored_t skeleton_file;
+  size_t node_count;
+  ged_options_t options;
+  Ged__V1__BuildOptions *given_options; /* As they were spelt. */
+  ged_digest_t name_digest;
+  ged_digest_hex_t key;
+  ged_digest_t graph_digest;
+  ged_digest_t weights_digest; /* Of the values that came with the graph, and of their files. */
+  ged_weight_t *weights;
+  size_t weight_count;
+  ged_map_t weights_by_name;
+} ged_source_t;
+
+/* Takes time. `model` is the blob that a digest names, and `files` has one for each of the
+ * request's files; those that hold weights are retained. `limits` may be NULL. */
+GED_MUST_USE ged_status_t ged_source_parse(const Ged__V1__AddGraphRequest *request,
+                                           const ged_blob_t *model, ged_blob_t *const *files,
+                                           ged_graph_limits_t *limits, ged_budget_t *budget,
+                                           ged_source_t **out);
+
+/* The steps by which a source is made, in their order. `weights` has room for each that is added.
+ * The texts are copied. */
+ged_source_t *ged_source_create(ged_budget_t *budget);
+GED_MUST_USE ged_status_t ged_source_describe(ged_source_t *source, const char *name,
+                                              const Ged__V1__BuildOptions *options);
+void ged_source_identify(ged_source_t *source, const ged_stored_t *skeleton);
+ged_weight_t *ged_source_add_weight(ged_source_t *source, const char *name, const ged_type_t *type,
+                                    const char *location);
+
+/* These accept NULL. The loop uses the second, which leaves the work to a worker. */
+void ged_source_destroy(ged_source_t *source);
+void ged_dispose_source(ged_dispatcher_t *dispatcher, ged_source_t *source);
+
+/* NULL for the same content; else what differs, such as "other weights". */
+const char *ged_source_difference(const ged_source_t *a, const ged_source_t *b);
+
+/* Refuses a file that the named weight cannot take. The one that it has already passes. */
+GED_MUST_USE ged_status_t ged_source_check_binding(const ged_source_t *source, const char *name,
+                                                   const ged_stored_t *file);
+
+/* Gives a weight the values that have passed that check. It retains the blob. */
+void ged_source_bind(ged_source_t *source, const char *name, const ged_content_t *values);
+
+/* Finds the values of a plan's weights, or names one that has none. Those that are only in the
+ * store are NULL. */
+GED_MUST_USE ged_status_t ged_source_find_weights(const ged_source_t *source,
+                                                  const ged_plan_t *plan, const void **out_data);
+
+/* Moves the blobs of those weights to `out_blobs`, and disposes of all others. */
+void ged_source_take_blobs(ged_source_t *source, const ged_plan_t *plan,
+                           ged_dispatcher_t *dispatcher, ged_blob_t **out_blobs);
+
+/* On a worker: fills in those NULLs from the store. Whatever the result, the caller releases the
+ * blobs, of which there is room for one a weight. */
+GED_MUST_USE ged_status_t ged_source_load_weights(const ged_source_t *source,
+                                                  const ged_plan_t *plan, ged_store_t *store,
+                                                  const ged_cancel_t *cancel, const void **data,
+                                                  ged_blob_t **out_blobs);

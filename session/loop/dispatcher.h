@@ -1,0 +1,64 @@
+/* The threads that sessions and calls live on: one loop, which owns them and never blocks, and
+ * workers for all that takes time. The daemon supplies them. */
+#pragma once
+#include <sys/queue.h>
+
+#include "core/base/blob.h"
+#include "runtime/runtime.h"
+
+/* A function for the loop to call. */
+typedef struct ged_event {
+  void (*handle)(void *data);
+  void *data;
+  STAILQ_ENTRY(ged_event) link;
+} ged_event_t;
+
+/* A queue of jobs. Job queues take turns at the workers, and each session has one. Zero-initialise
+ * it; its members are the dispatcher's. */
+typedef struct ged_job_queue {
+  TAILQ_HEAD(, ged_job) waiting;
+  size_t working, compiling;
+  TAILQ_ENTRY(ged_job_queue) link;
+} ged_job_queue_t;
+
+/* A function for a worker to call. It never waits for a queued job or for a client. */
+typedef struct ged_job {
+  /* Gets done.data. True asks to be called again, which may be later and on another worker. */
+  bool (*work)(void *data, ged_context_t *context);
+  ged_event_t done; /* Posted after the last call, and after whatever `work` posted. */
+  bool is_run;      /* Runs leave a worker free for other jobs. */
+  bool is_compile;  /* So do one job queue's compiles, and other long jobs that cannot pause. */
+  ged_job_queue_t *job_queue; /* Borrowed as the job is. NULL is the daemon's own. */
+  /* It mostly waits, so it runs on threads apart, which no compile or run holds up. It is called
+   * once, and gets no context. */
+  bool is_disk_work;
+  TAILQ_ENTRY(ged_job) link;
+} ged_job_t;
+
+typedef struct ged_alarm ged_alarm_t;
+
+/* Events and jobs are borrowed until their `handle` is called. */
+typedef struct ged_dispatcher {
+  void (*post)(struct ged_dispatcher *dispatcher, ged_event_t *event); /* From any thread. */
+  void (*submit)(struct ged_dispatcher *dispatcher, ged_job_t *job);   /* From the loop. */
+  /* From the loop. Moves a job that is still waiting to another job queue, if fewer jobs are ahead
+   * of it there, and says whether it did. */
+  bool (*hasten)(struct ged_dispatcher *dispatcher, ged_job_t *job, ged_job_queue_t *job_queue);
+  /* From the loop. An alarm lasts until the loop calls `ring`, or until it is cleared. */
+  ged_alarm_t *(*set_alarm)(struct ged_dispatcher *dispatcher, uint64_t ms,
+                            void (*ring)(void *data), void *data);
+  void (*clear_alarm)(ged_alarm_t *alarm);
+  size_t workers;
+  LIST_HEAD(, ged_disposal) disposals; /* Those that have not ended. Zero-initialise it. */
+} ged_dispatcher_t;
+
+/* Frees an object on a worker, because returning gigabytes to the system takes a while. */
+void ged_dispose(ged_dispatcher_t *dispatcher, void (*destroy)(void *object), void *object);
+
+/* Has a disk thread take over the disposals that still wait for a worker. The loop calls `done`
+ * once those, and the ones that workers have begun, have ended. False, and `done` is not called, if
+ * there are none that an earlier call does not cover. */
+bool ged_hasten_disposals(ged_dispatcher_t *dispatcher, ged_event_t done);
+
+/* Releases a blob in the same way. Accepts NULL. */
+void ged_dispose_blob(ged_dispatcher_t *dispatcher, ged_blob_t *blob);

@@ -1,0 +1,33 @@
+/* A lock for the loop, which cannot wait: turns are granted by a callback, in the order in which
+ * they were asked for, so nobody starves. Shared turns may overlap. Whoever enters or leaves
+ * keeps the lock alive for the length of that call. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <sys/queue.h>
+
+/* The caller zeroes it and sets the first three members. */
+typedef struct ged_turn {
+  void (*on_turn)(void *context);
+  void *context;
+  bool shared;
+
+  bool granted;
+  struct ged_rw_lock *rw_lock; /* NULL unless it is waiting or granted. */
+  TAILQ_ENTRY(ged_turn) link;
+} ged_turn_t;
+
+typedef struct ged_rw_lock {
+  TAILQ_HEAD(, ged_turn) waiting;
+  size_t holders;
+  bool shared; /* Whether the holders' turns are. */
+  bool admitting;
+} ged_rw_lock_t;
+
+void ged_rw_lock_init(ged_rw_lock_t *rw_lock);
+
+/* on_turn may be called before this returns. */
+void ged_rw_lock_enter(ged_rw_lock_t *rw_lock, ged_turn_t *turn);
+
+/* Ends a turn, or the wait for it. Does nothing if there is neither. */
+void ged_rw_lock_leave(ged_turn_t *turn);

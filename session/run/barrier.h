@@ -1,0 +1,57 @@
+/* Where the runs of a group's members meet. A run waits for the others on the loop, holding
+ * nothing. Once all are ready and have their turns, one job runs a slice of steps for all of them.
+ *
+ * Steps meet one by one, however they are divided into runs. But loops that have met end together:
+ * stopping one stops the others, and once one is out of data the others may take no further step.
+ */
+#pragma once
+#include "session/run/loop_io.h"
+#include "session/state/group.h"
+
+/* A run's place in its group. The run zeroes it and sets the members above the gap. */
+typedef struct ged_participant {
+  const ged_plan_t *plan;
+  ged_steps_t *steps;
+  ged_loop_io_t *loop_io;           /* NULL unless it is a loop. */
+  void (*on_change)(void *context); /* The group has broken, or the loop I/O was stopped. */
+  void (*on_call)(
+      void *context); /* All are ready. Get the turns, then call ged_participant_arrive. */
+  ged_status_t (*work)(void *context, ged_context_t *device_context); /* On some thread. */
+  void (*on_done)(void *context, ged_status_t status); /* After `work`, and owns its status. */
+  void *context;
+
+  ged_group_member_t *member; /* NULL unless it is taken. */
+  enum {
+    GED_PARTICIPANT_IDLE,
+    GED_PARTICIPANT_READY,
+    GED_PARTICIPANT_CALLED,
+    GED_PARTICIPANT_ARRIVED,
+    GED_PARTICIPANT_WORKING
+  } state;
+  ged_model_t *model;
+  ged_alarm_t *alarm;
+  bool has_met;
+  bool is_torn; /* For on_done: ged_model_take_torn has said so of some member's model. */
+  /* One whose loop has met this one, and has run out of data. */
+  const ged_group_member_t *exhausted;
+} ged_participant_t;
+
+/* A member has one participant. From now on its steps run only in barriers. */
+GED_MUST_USE ged_status_t ged_participant_take(ged_participant_t *participant,
+                                               ged_group_member_t *member);
+
+/* A copy of the reason why the group has broken, or GED_OK. */
+GED_MUST_USE ged_status_t ged_participant_check(const ged_participant_t *participant);
+
+/* The run can take a step, and the group is whole. Callbacks may come before this returns. */
+void ged_participant_ready(ged_participant_t *participant);
+void ged_participant_withdraw(
+    ged_participant_t *participant); /* Takes that back, before on_call. */
+void ged_participant_arrive(ged_participant_t *participant, ged_model_t *model);
+
+/* The run has been cancelled. If it is working, that breaks the group, which stops the step. */
+void ged_participant_cancel(const ged_participant_t *participant);
+
+/* The run has ended with `status`, which is borrowed. An error breaks the group. Does nothing if
+ * the participant was never taken. */
+void ged_participant_leave(ged_participant_t *participant, ged_status_t status);

@@ -1,0 +1,22 @@
+/* Turns the spans of timed steps into breakdowns and a Chrome trace. For one thread at a time. */
+#pragma once
+#include "core/api/message.h"
+#include "runtime/runtime.h"
+
+typedef struct ged_profiler ged_profiler_t;
+
+/* How many all-reduces have profiling points. */
+size_t ged_count_all_reduces(const Ged__V1__Plan *plan);
+
+/* The profiler lies in `arena`, and goes on using it. */
+GED_MUST_USE ged_status_t ged_profiler_create(const Ged__V1__Plan *plan, bool keeps_trace,
+                                              ged_arena_t *arena, ged_profiler_t **out);
+
+/* Takes a step's spans. The breakdown lasts until the next step's. */
+const Ged__V1__StepProfile *ged_profiler_add(ged_profiler_t *profiler, const ged_span_t *spans,
+                                             size_t count);
+
+/* The trace, as JSON in the arena; empty if none is kept. It has a track for each stream, and ends
+ * after 100,000 events or 32 MiB, which otherData.truncated then says. */
+GED_MUST_USE ged_status_t ged_profiler_render(const ged_profiler_t *profiler,
+                                              ProtobufCBinaryData *out);

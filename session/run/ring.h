@@ -1,0 +1,34 @@
+/* A ring of slots, of which entry n has number n modulo their count. Only an entry's writer may
+ * enlarge its slot, which then stays that large. */
+#pragma once
+#include "core/base/blob.h"
+
+/* Zero-initialise it. */
+typedef struct {
+  size_t count, slot_bytes;
+  ged_blob_t *block;   /* Has every slot at its first size. */
+  ged_blob_t **larger; /* By slot: NULL until it has outgrown that. */
+  const char *what;
+} ged_ring_t;
+
+/* How many things of a size to hold: enough to ride out the client's pauses if they are small, and
+ * to load one while another is in use if they are large. SIZE_MAX stands for a size without bound.
+ * `most` is a limit, unless it is 0. */
+size_t ged_ring_count_for(size_t bytes, uint64_t most);
+
+GED_MUST_USE ged_status_t ged_ring_create(ged_ring_t *ring, size_t count, size_t slot_bytes,
+                                          ged_budget_t *budget, const char *what);
+void ged_ring_destroy(ged_ring_t *ring);
+
+/* The same for entries that a client has only announced. Unless they are small, the slots start
+ * empty. */
+GED_MUST_USE ged_status_t ged_ring_announce(ged_ring_t *ring, size_t count, size_t slot_bytes,
+                                            ged_budget_t *budget, const char *what);
+
+/* Makes room for an entry that is about to be written. */
+GED_MUST_USE ged_status_t ged_ring_fit(ged_ring_t *ring, uint64_t entry, size_t bytes);
+
+/* Makes room for as much of an entry as has arrived, and keeps what it has. */
+GED_MUST_USE ged_status_t ged_ring_extend(ged_ring_t *ring, uint64_t entry, size_t arrived,
+                                          size_t announced);
+uint8_t *ged_ring_at(const ged_ring_t *ring, uint64_t entry);

@@ -1,0 +1,45 @@
+/* Runs built graphs on the workers, a slice of steps at a time. For a slice, a run has a turn at
+ * its graph's model, which the first run loads, and then one at the session's variables, if it uses
+ * any. Between slices it holds nothing. In a group, a run with collectives first waits for the
+ * other members' (session/run/barrier.h). Only the loop calls these functions, and it makes the
+ * callbacks. */
+#pragma once
+#include "session/run/loop_io.h"
+#include "session/state/session.h"
+#include "session/state/versions.h"
+
+typedef struct ged_run ged_run_t;
+
+typedef struct {
+  void (*on_done)(void *context, ged_status_t status); /* Owns the status. */
+  void (*on_step)(void *context);                      /* Once for each ged_run_watch. */
+  void *context;
+  ged_version_claim_t claim; /* Checked once, before the first step. */
+} ged_run_owner_t;
+
+/* Takes over `steps`, whose inputs are whole, and `loop_io`, which only a loop has. on_done may be
+ * called before this returns; *out is set by then. */
+void ged_run_start(ged_held_graph_t *graph, ged_steps_t *steps, ged_loop_io_t *loop_io,
+                   const ged_run_owner_t *owner, ged_run_t **out);
+
+/* Says that the loop I/O has changed. on_done may be called before this returns. */
+void ged_run_resume(ged_run_t *run);
+
+/* Asks for on_step after a loop's next step. Look at the loop I/O after this call, not before. */
+void ged_run_watch(ged_run_t *run);
+
+/* The version of the session's variables after the run's latest slice. */
+uint64_t ged_run_version(const ged_run_t *run);
+
+/* Frees what never started, on a worker. Accepts NULLs. */
+void ged_dispose_steps(ged_dispatcher_t *dispatcher, ged_steps_t *steps, ged_loop_io_t *loop_io);
+
+/* Stops the run if it has not ended, and frees it with what it took over. No callback follows. */
+void ged_run_close(ged_run_t *run);
+
+/* Lets the steps of a graph stop half-way, because its session's variables are being deleted. */
+void ged_runs_abandon(ged_held_graph_t *graph);
+
+/* Fails the runs of a graph that has been removed. Once its session has ended, a step that has
+ * committed gets some seconds to finish, and is then abandoned. */
+void ged_runs_abort(ged_held_graph_t *graph);

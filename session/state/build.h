@@ -1,0 +1,32 @@
+/* Gives graphs their plans. Builds of one key share one search (search.h), which stops when the
+ * last of them leaves. Only the loop calls these functions, and it makes the callbacks. */
+#pragma once
+#include "session/state/session.h"
+
+/* One caller's wait for a plan. The caller zeroes it and sets the first four members. */
+typedef struct ged_build {
+  bool dump; /* Compile anew, and report the IR. */
+  /* May be NULL. Both arguments are borrowed; `ir` may be NULL. */
+  void (*on_pass)(void *context, const Ged__V1__PassReport *report, ged_blob_t *ir);
+  /* Owns the status. After success the graph has its plan. */
+  void (*on_done)(void *context, ged_status_t status);
+  void *context;
+
+  /* After success. */
+  Ged__V1__CacheOutcome outcome;
+  Ged__V1__PlanOrigin origin;
+  Ged__V1__Miss *miss; /* The graph's, or NULL. */
+
+  ged_held_graph_t *graph;
+  struct ged_flight *flight; /* NULL unless it is waiting. */
+  LIST_ENTRY(ged_build) graph_link, flight_link;
+} ged_build_t;
+
+/* A hit may be reported before this returns. */
+void ged_build_start(ged_build_t *build, ged_held_graph_t *graph);
+
+/* Stops waiting, if it still is. No callback follows. */
+void ged_build_leave(ged_build_t *build);
+
+/* Fails the builds of a graph that has been removed. */
+void ged_builds_abort(ged_held_graph_t *graph);

@@ -1,0 +1,21 @@
+/* Commits to the store from the loop, which goes on meanwhile. */
+#pragma once
+#include "session/loop/dispatcher.h"
+#include "session/store/records.h"
+
+/* The caller sets all but the last two members, and keeps it until on_done. */
+typedef struct {
+  ged_store_t *store;
+  const char *session_id;
+  ged_status_t (*fill)(void *context, ged_store_txn_t *txn); /* On another thread. */
+  void (*on_done)(void *context, ged_status_t status);       /* On the loop. Owns the status. */
+  void *context;
+
+  ged_job_t job;
+  ged_status_t status;
+} ged_commit_t;
+
+void ged_commit_start(ged_commit_t *commit, ged_dispatcher_t *dispatcher);
+
+/* Removes a session from the store, while nobody waits. A failure is logged. */
+void ged_forget_session(ged_store_t *store, ged_dispatcher_t *dispatcher, const char *id);

@@ -1,0 +1,6 @@
+#pragma once
+#include "session/state/session.h"
+
+/* Gives a new service the sessions in its store, before it serves. It reads only the index: graphs,
+ * weights and values are read when they are first needed. */
+GED_MUST_USE ged_status_t ged_service_restore(ged_service_t *service);

@@ -1,0 +1,45 @@
+/* The version of a session's variables. It grows with each write and each slice of steps that
+ * assigns. A roll-back, which a crash or a step that stopped half-way causes, moves it to the next
+ * era, so no number ever names two states. Only the loop calls these functions. */
+#pragma once
+#include "session/state/variables.h"
+
+/* What a call says of the version. 0 says nothing. */
+typedef struct {
+  uint64_t exact, since;
+} ged_version_claim_t;
+
+#define GED_CLAIM_OF(request)                                                                      \
+  ((ged_version_claim_t){(request)->variables_version, (request)->variables_since})
+
+GED_MUST_USE ged_status_t ged_version_check(const ged_variables_t *variables,
+                                            ged_version_claim_t claim);
+
+/* A call that says nothing cannot know of a roll-back, so it is refused a variable that one has
+ * touched. */
+GED_MUST_USE ged_status_t ged_version_check_use(const ged_variables_t *variables,
+                                                ged_version_claim_t claim,
+                                                const ged_variable_t *variable);
+
+/* Both checks, for a run. */
+GED_MUST_USE ged_status_t ged_version_check_run(const ged_variables_t *variables,
+                                                ged_version_claim_t claim, const ged_plan_t *plan);
+
+/* Steps of a plan that assigns have run, or may have. `regions` are from ged_variables_bind. */
+void ged_variables_note_steps(ged_variables_t *variables, const ged_plan_t *plan,
+                              ged_region_t *const *regions);
+
+/* In place of ged_variables_note_steps, for a step that has stopped after its first write. The
+ * caller still has the run's turn. With a store, all that steps have changed since the last
+ * checkpoint returns to its stored value. Without one, the plan's assigned variables stay as the
+ * step left them. Either way they count as rolled back. */
+void ged_variables_discard_steps(ged_variables_t *variables, const ged_plan_t *plan,
+                                 ged_region_t *const *regions);
+
+/* Whether they have ever been rolled back. */
+bool ged_variables_were_rolled_back(const ged_variables_t *variables);
+
+/* At the start: what steps had made of a variable, from `version` on, was never stored. */
+void ged_variables_roll_back(ged_variables_t *variables, const char *name, uint64_t version);
+
+uint32_t ged_variables_count_rolled_back(const ged_variables_t *variables);
