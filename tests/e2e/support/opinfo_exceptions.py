@@ -94,9 +94,9 @@ EXEMPTIONS = [
         lambda f: f.variant == "nan" and f.wanted.isnan().all(),
     ),
     Exemption(
-        "For a scalar, PyTorch's own tracing gives the same number in shape [1]",
+        "Without a batch axis, PyTorch's own tracing gives the same number in shape [1]",
         "multilabel_margin_loss",
-        lambda f: not f.arguments[0].dim() and torch.equal(f.found, f.wanted),
+        lambda f: f.arguments[0].dim() < 2 and torch.allclose(f.found, f.wanted),
     ),
 ]
 

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 import ged
 from ged.torch import Trainer
 from ged.torch.backend import compile_graph
+from ged.torch.errors import UnsupportedError
 from torch_checks import first_step, sgd, torch_session  # noqa: F401
 
 INF, NAN = torch.inf, torch.nan
@@ -61,9 +62,35 @@ def test_functions_keep_their_range(session):
         "std": (lambda x: x.std(1), torch.randn(2, 9) * torch.tensor([[1e25], [1e-25]])),
         "gelu": (gradient(lambda x: F.gelu(x, approximate="tanh")), torch.tensor([1e15, -1e15])),
         "cumprod": (lambda x: x.cumprod(0), torch.tensor([1e-30, 1e30, 1e30, 1e-30])),
+        "after 0": (lambda x: x.cumprod(0), torch.tensor([3, 0] + [1e30] * 40)),
+        "ldexp": (torch.ldexp, torch.tensor([1e-30, 1e30, 0]), torch.tensor([200, -200, 900])),
     }
     assert_like_eager(session, cases)
+    factors = torch.tensor([1e-300, 1e300, -1e300, 1e-300], dtype=torch.float64)
+    assert_like_eager(session, {"cumprod": (lambda x: x.cumprod(0), factors)}, rtol=1e-14)
     assert_like_eager(session, {"erfc": (torch.erfc, tail.double() * 2.5)}, rtol=1e-13)
+
+
+def test_a_variance_keeps_its_digits_and_range(session):
+    rows = torch.randn(4, 1003) * torch.tensor([[1], [0], [3e18], [0]])
+    rows += torch.tensor([[3e6], [0.1], [0], [3e37]])
+    cases = {
+        "var": (lambda x: x.var(1), rows),
+        "mean": (lambda x: torch.var_mean(x, 1)[1], rows[[0, 1, 3]]),
+        "d std": (gradient(torch.std), rows[1]),
+    }
+    assert_like_eager(session, cases)
+
+
+def test_halves_round_their_operands_as_pytorch_does(session):
+    x, tenths = torch.tensor([1000, 7, 60000]).half(), torch.full([3], 0.1).bfloat16()
+    cases = {
+        "count": (torch.div, x, torch.tensor([100_000])),
+        "factor": (torch.mul, x, torch.tensor(1e-8, dtype=torch.float64)),
+        "remainder": (lambda x: x % 0.1, x),
+        "trunc": (lambda x, y: x.div(y, rounding_mode="trunc"), torch.ones(3).bfloat16(), tenths),
+    }
+    assert_like_eager(session, cases, rtol=1e-3)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -84,20 +111,39 @@ def test_integers_do_not_wrap_on_the_way(session):
         "bytes": (lambda x: x.clamp(0, 256) + x.clamp_min(-1) + x.clamp_max(300), x.byte()),
         "hardtanh": (lambda x: F.hardtanh(x, -(2**40), 2**40), x.int()),
         "floor": (lambda x, y: x // y, x[:, None], x[[0, 1, 4, 5]]),
+        "pool": (lambda x: F.avg_pool2d(x.view(1, 3, 2), (1, 2)), x.long() * (2**54 + 1)),
     }
-    assert_like_eager(session, cases)
+    assert_like_eager(session, cases, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch.where(x > 1, x, 300),
+        lambda x: F.pad(x, (1, 1), value=300),
+        lambda x: x.scatter(0, x.long(), 300),
+    ],
+)
+def test_a_number_that_would_wrap_is_refused(session, function):
+    with pytest.raises(UnsupportedError, match="uint8 cannot hold 300"):
+        assert_like_eager(session, {"y": (function, torch.arange(3).byte())})
 
 
 def test_special_values(session):
     x, ones = torch.tensor([1, NAN, 0, -2, 3]), torch.ones(2, 2)
+    zeros = torch.tensor([0.0, -0.0])
     cases = {
         "argmin": (torch.argmin, x),
         "min": (lambda x: x.min(0).indices, x),
         "median": (lambda x: x.median(0).indices, x),
         "pool": (lambda x: F.max_pool1d(x[None], 3, 1, return_indices=True)[1], x),
         "addmm": (lambda c, a: torch.addmm(c, a, c, alpha=0), ones, ones * NAN),
-        "minimum": (lambda a, b: 1 / a.minimum(b), -torch.zeros(1), torch.zeros(1)),
-        "maximum": (lambda a, b: 1 / a.maximum(b), torch.zeros(1), -torch.zeros(1)),
+        "addmv": (lambda c, a: torch.addmv(c, a, c, alpha=0), ones[0], ones * NAN),
+        "adaptive": (lambda x: F.adaptive_max_pool1d(x.repeat(1, 2), 1, True)[1], x),
+        "cdist": (lambda x, y: torch.cdist(x, y, INF), x[None], torch.zeros(2, 5)),
+        "minimum": (lambda a, b: 1 / a.minimum(b), zeros, -zeros),
+        "maximum": (lambda a, b: 1 / a.maximum(b), zeros, -zeros),
+        "clamp": (lambda x: 1 / torch.cat([x.clamp(min=0), x.clamp(max=0)]), zeros),
     }
     assert_like_eager(session, cases)
 
@@ -211,8 +257,16 @@ def test_memory_grows_with_the_tensors_alone(daemon, name):
 
 
 def test_distances_are_computed_in_parts(daemon, session, monkeypatch):
-    monkeypatch.setattr("ged.torch.lowering.composites._MOST_DIFFERENCES", 1 << 18)
+    monkeypatch.setattr("ged.torch.lowering.composites._MOST_TERMS", 1 << 18)
     x, y = torch.randn(200, 128), torch.randn(200, 128)
     assert held_bytes(daemon, lambda x: torch.cdist(x, x * 2, 1), x) < 8 << 20
     cases = {"cdist": (lambda x, y: torch.cdist(x, y, 3), x[:30], y)}
     assert_like_eager(session, with_gradients(cases), atol=1e-4)
+
+
+def test_bags_are_computed_in_parts(daemon, session, monkeypatch):
+    monkeypatch.setattr("ged.torch.lowering.composites._MOST_TERMS", 1 << 18)
+    x, words = torch.randn(16, 512), torch.randint(16, (10, 1000))
+    assert held_bytes(daemon, lambda x: F.embedding_bag(words, x), x) < 8 << 20
+    cases = with_gradients({"bags": (lambda x, words: F.embedding_bag(words, x), x, words)})
+    assert_like_eager(session, cases, atol=1e-4)

@@ -13,7 +13,7 @@ from ged.torch.lowering.table import decomposes
 
 _MEAN_LOSS = 1  # A loss's `reduction`.
 _FEW = 16  # So many members are each compared with every element.
-_MOST_DIFFERENCES = 1 << 24  # That distances hold at once.
+_MOST_TERMS = 1 << 24  # That distances and bags hold at once.
 
 
 def _gradients(function: Callable[..., Tensor], dy: Tensor, *inputs: Tensor) -> Sequence[Tensor]:
@@ -81,17 +81,51 @@ def _median_of_all(x: Tensor) -> Tensor:
     return _median(x.flatten(), 0)[0] if x.numel() else x.new_full((), math.nan)
 
 
-@decomposes("cumprod")
-def _cumprod(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
-    """A scan that doubles its reach in each round. Floats run in float64, as in PyTorch."""
-    x = x.to(dtype or x.dtype)
-    x = x.to(torch.float64 if x.is_floating_point() else torch.int64)
+def _times_power_of_2(x: Tensor, exponents: Tensor) -> Tensor:
+    """In three steps, since the power may be out of range where the result is not."""
+    limit = -2.5 * math.log2(torch.finfo(x.dtype).tiny)
+    exponents = exponents.to(x.dtype).clamp(-limit, limit)
+    third = (exponents / 3).trunc()
+    factor = third.exp2()
+    return x * factor * factor * (exponents - 2 * third).exp2()
+
+
+@decomposes("ldexp")
+def _ldexp(x: Tensor, exponents: Tensor) -> Tensor:
+    if x.is_floating_point() and not exponents.is_floating_point():
+        return _times_power_of_2(x.to(wide(x.dtype)), exponents)
+    common = wide(torch.true_divide(x, exponents).dtype)
+    return x.to(common) * exponents.to(common).exp2()
+
+
+def _scan_products(x: Tensor, dim: int) -> Tensor:
+    """A scan that doubles its reach in each round."""
     reach = 1
-    while x.dim() and reach < x.shape[dim]:
+    while reach < x.shape[dim]:
         earlier = x.narrow(dim, 0, x.shape[dim] - reach)
         x = x * torch.cat([torch.ones_like(x.narrow(dim, 0, reach)), earlier], dim)
         reach *= 2
     return x
+
+
+@decomposes("cumprod")
+def _cumprod(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
+    """Floats run in float64, as in PyTorch.
+
+    The scan forms the product of every stretch, which may overflow where no result does. So powers
+    of 2 are summed apart, and those products stay near 1.
+    """
+    x = x.to(dtype or x.dtype).reshape(x.shape or [1])
+    if not x.is_floating_point():
+        return _scan_products(x.long(), dim)
+    exponents = x.double().abs().log2().nan_to_num(0, 0, 0).cumsum(dim).round()
+    steps = exponents.diff(dim=dim, prepend=torch.zeros_like(exponents.narrow(dim, 0, 1)))
+    return _times_power_of_2(_scan_products(_times_power_of_2(x.double(), -steps), dim), exponents)
+
+
+@decomposes("addmv")
+def _addmv(bias: Tensor, a: Tensor, x: Tensor, **factors: float) -> Tensor:
+    return torch.addmm(bias.unsqueeze(-1), a, x.unsqueeze(-1), **factors)
 
 
 @decomposes("linspace")
@@ -123,12 +157,14 @@ def _masked_scatter_backward(dy: Tensor, mask: Tensor, shape: list[int]) -> Tens
 
 def _rows_at_once(x: Tensor, y: Tensor) -> int:
     batch = torch.broadcast_shapes(x.shape[:-2], y.shape[:-2])  # type: ignore[no-untyped-call]
-    return max(_MOST_DIFFERENCES // max(math.prod([*batch, *y.shape[-2:]]), 1), 1)
+    return max(_MOST_TERMS // max(math.prod([*batch, *y.shape[-2:]]), 1), 1)
 
 
 @decomposes("_cdist_forward")
 def _distances(x: Tensor, y: Tensor, p: float, mode: int | None = None) -> Tensor:
     parts = (part.unsqueeze(-2) - y.unsqueeze(-3) for part in x.split(_rows_at_once(x, y), -2))
+    if p == math.inf:  # PyTorch's kernel passes over a NaN here.
+        parts = (part.masked_fill(part.isnan(), 0) for part in parts)
     return torch.cat([torch.linalg.vector_norm(part, p, -1) for part in parts], -2)
 
 
@@ -136,14 +172,15 @@ def _distances(x: Tensor, y: Tensor, p: float, mode: int | None = None) -> Tenso
 def _distances_backward(dy: Tensor, x: Tensor, y: Tensor, p: float, distances: Tensor) -> Tensor:
     def gradient(dy: Tensor, x: Tensor, distances: Tensor) -> Tensor:
         differences, distances = x.unsqueeze(-2) - y.unsqueeze(-3), distances.unsqueeze(-1)
+        signs = differences.sign().where(~differences.isnan(), differences)
         if p == 2:
             slopes = (differences / distances).masked_fill(distances == 0, 0)
         elif p == math.inf:
-            slopes = differences.sign() * (differences.abs() == distances)
+            slopes = signs * (differences.abs() == distances)
         elif p in (0, 1):
-            slopes = differences.sign().where(~differences.isnan(), differences) * p
+            slopes = signs * p
         else:
-            slopes = differences.sign() * (differences.abs() / distances) ** (p - 1)
+            slopes = signs * (differences.abs() / distances) ** (p - 1)
             slopes = slopes.masked_fill(differences == 0, 0)
         return (slopes * dy.unsqueeze(-1)).sum(-2)
 
@@ -209,6 +246,16 @@ def _bags(
     return bags, weights[:, None]
 
 
+def _add_rows(rows: Tensor, sources: Tensor, weights: Tensor, places: Tensor, count: int) -> Tensor:
+    """`count` sums, each of the weighted `rows[sources]` that have its place."""
+    sums = rows.new_zeros(count, rows.shape[1], dtype=wide(rows.dtype))
+    at_once = max(_MOST_TERMS // max(rows.shape[1], 1), 1)
+    parts = (each.split(at_once) for each in (sources, weights.to(sums.dtype), places))
+    for source, weight, place in zip(*parts, strict=True):
+        sums = sums.index_add(0, place, torch.embedding(rows, source) * weight)
+    return sums
+
+
 @decomposes("_embedding_bag _embedding_bag_forward_only")
 def _embedding_bag(
     table: Tensor,
@@ -227,8 +274,7 @@ def _embedding_bag(
         table, indices, offsets, by_frequency, mode, sparse, weights, has_end, padding
     )
     bags, weights = _bags(indices, offsets, len(shaped), padding, mode, weights)
-    rows = torch.embedding(table, indices) * weights.to(wide(table.dtype))
-    sums = rows.new_zeros(len(shaped) + 1, table.shape[1]).index_add(0, bags, rows)
+    sums = _add_rows(table, indices, weights, bags, len(shaped) + 1)
     # The other results are notes for the gradient, which here works from the offsets.
     return [sums[:-1], *(torch.zeros(note.shape, dtype=note.dtype) for note in notes)]
 
@@ -238,5 +284,4 @@ def _embedding_bag_backward(dy: Tensor, indices: Tensor, offsets: Tensor, *other
     rows, _, mode, _, weights = others[3:8]
     padding = others[8] if len(others) > 8 else -1
     bags, weights = _bags(indices, offsets, len(dy), padding, mode, weights)
-    drows = torch.nn.functional.pad(dy, (0, 0, 0, 1))[bags] * weights.to(wide(dy.dtype))
-    return drows.new_zeros(rows, dy.shape[1]).index_add(0, indices, drows)
+    return _add_rows(torch.nn.functional.pad(dy, (0, 0, 0, 1)), bags, weights, indices, rows)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from ged.torch.builder import Operand, Value, wide
+from ged.torch.errors import UnsupportedError
 from ged.torch.lowering import functions
 from ged.torch.lowering.table import Call, lowers
 
@@ -21,12 +22,27 @@ _LOGIC = {"and": "And", "or": "Or", "xor": "Xor", "not": "Not"}
 
 
 def promote(c: Call, x: Operand, dtype: torch.dtype | None = None) -> Value:
-    """An operand of an op on `dtype`, by default the result's, in the type that it computes in."""
+    """An operand of an op on `dtype`, by default the result's, in the type that it computes in.
+
+    A single number is not rounded to a 16-bit `dtype` on the way: a count may be past its range.
+    """
     dtype = dtype or c.dtype
     computed = torch.uint8 if dtype is torch.bool else wide(dtype)
     if not isinstance(x, Value):
         return c.graph.scalar(bool(x) if dtype is torch.bool else x, computed)
-    return (x if x.dtype == computed and not x.rank else x.to(dtype)).to(computed)
+    return (x if x.size == 1 and dtype.is_floating_point else x.to(dtype)).to(computed)
+
+
+def element(c: Call, x: Operand) -> Value:
+    """An operand that is stored as an element of the result. An integer must not wrap round."""
+    if isinstance(x, Value):
+        return x.to(c.dtype)
+    if not c.dtype.is_floating_point:
+        try:
+            torch.zeros(1, dtype=c.dtype).fill_(x)
+        except RuntimeError as error:
+            raise UnsupportedError(f"{c.dtype} cannot hold {x}") from error
+    return c.graph.scalar(x, c.dtype)
 
 
 def _formula(names: str, function: Callable[..., Value]) -> None:
@@ -56,8 +72,8 @@ def _hardswish_backward(dy: Value, x: Value) -> Value:
 
 
 _formula("mul", lambda x, y: x * y)
-_formula("maximum max.other", lambda x, y: x.map("Max", y))
-_formula("minimum min.other", lambda x, y: x.map("Min", y))
+_formula("maximum max.other", lambda x, y: functions.extreme("Max", x, y))
+_formula("minimum min.other", lambda x, y: functions.extreme("Min", x, y))
 _formula("reciprocal", lambda x: 1 / x)
 _formula("rsqrt", lambda x: 1 / x.sqrt())
 _formula("log2", lambda x: functions.logarithm(x, 2))
@@ -65,13 +81,11 @@ _formula("log10", lambda x: functions.logarithm(x, 10))
 _formula("exp2", lambda x: x.like(2).map("Pow", x))
 _formula("erfc", functions.erfc)
 _formula("hypot", functions.hypot)
-_formula("fmod", lambda x, y: x.map("Mod", y, fmod=1))
 _formula("copysign", functions.copysign)
 _formula("trunc", functions.truncate)
 _formula("log1p", functions.log1p)
 _formula("expm1", functions.expm1)
 _formula("atan2", functions.atan2)
-_formula("remainder", functions.remainder)
 _formula("floor_divide", functions.floor_divide)
 _formula("silu", _silu)
 _formula("silu_backward", lambda dy, x: dy.apply("ged.SiluBackward", x))
@@ -93,7 +107,16 @@ def _div(c: Call, x: Operand, y: Operand, rounding_mode: str | None = None) -> V
     x, y = promote(c, x), promote(c, y)
     if rounding_mode == "floor":
         return functions.floor_divide(x, y)
-    return functions.truncate(x / y) if rounding_mode == "trunc" else x / y
+    if rounding_mode == "trunc":  # PyTorch first rounds a quotient of two tensors to their type.
+        return functions.truncate((x / y).to(c.dtype).widen() if y.size > 1 else x / y)
+    return x / y
+
+
+@lowers("remainder fmod")
+def _remainder(c: Call, x: Operand, y: Operand) -> Value:
+    """Even a single number is rounded to the result's type, since the result jumps with it."""
+    x, y = (promote(c, each).to(c.dtype).widen() for each in (x, y))
+    return x.map("Mod", y, fmod=1) if c.name == "fmod" else functions.remainder(x, y)
 
 
 @lowers("pow")
@@ -118,7 +141,12 @@ def _clamp(c: Call, x: Value, low: "Operand | None", high: "Operand | None" = No
         if isinstance(bound, int | float) and not x.dtype.is_floating_point:
             limits = torch.iinfo(x.dtype)
             bound = min(max(bound, limits.min), limits.max)  # Or it would wrap round.
-        x = x if bound is None else x.map(op, promote(c, bound))
+        if isinstance(bound, Value):
+            x = functions.extreme(op, x, promote(c, bound))
+        elif bound == 0 and op == "Max":
+            x = x.map("Relu")  # Which keeps a -0.
+        elif bound is not None:
+            x = x.map(op, promote(c, bound))
     return x
 
 
@@ -165,7 +193,7 @@ def _where(c: Call, condition: Value, x: Value, y: Value) -> Value:
 
 @lowers("masked_fill")
 def _masked_fill(c: Call, x: Value, mask: Value, value: Operand) -> Value:
-    return x.fill(mask, x.like(value).to(x.dtype))
+    return x.fill(mask, element(c, value))
 
 
 @lowers("gelu")

@@ -18,6 +18,11 @@ def copysign(x: Value, sign: Value) -> Value:
     return (-x.map("Abs")).where(is_negative(sign), x.map("Abs"))
 
 
+def extreme(op: str, x: Value, y: Value) -> Value:
+    """Max or Min. Of two zeros it gives the first, as C++'s functions do."""
+    return x.map(op, y).fill(x.equals(y), x) if x.dtype.is_floating_point else x.map(op, y)
+
+
 def truncate(x: Value) -> Value:
     return x.map("Ceil").where(x < 0, x.map("Floor")) if x.dtype.is_floating_point else x
 

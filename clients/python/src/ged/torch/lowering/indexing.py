@@ -7,6 +7,7 @@ import torch
 
 from ged.torch.builder import Operand, Value
 from ged.torch.errors import UnsupportedError
+from ged.torch.lowering.elementwise import element
 from ged.torch.lowering.table import Call, lowers
 
 _REDUCTIONS: dict[str | None, str] = {
@@ -71,10 +72,9 @@ def _scatter(
         for axis, extent in enumerate(indices.shape):
             source = source.slice(axis, 0, extent)
     reduction = _REDUCTIONS["add" if c.name == "scatter_add" else reduce]
-    updates = x.like(source)
     if reduction in ("add", "mul"):
         x = x.widen()
-    updates = updates.to(x.dtype).expand(indices.shape)
+    updates = element(c, source).to(x.dtype).expand(indices.shape)
     indices = from_start(indices, x.shape[dim])
     return x.apply("ScatterElements", indices, updates, axis=x.axis(dim), reduction=reduction)
 

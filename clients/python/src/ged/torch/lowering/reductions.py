@@ -44,13 +44,20 @@ def _quantify(c: Call, x: Value, dims: Dims = None, *_: Any) -> Value:
 def _variance(
     c: Call, x: Value, dims: Dims, correction: float | None = None, **_: Any
 ) -> Value | list[Value]:
-    x, axes = x.widen(), _axes(x, dims)
-    mean = x.reduce("Mean", axes)
-    centred = x - mean
-    count = math.prod(x.shape[axis] for axis in axes if x.rank)
+    """Measures from the first element, so that a mean far from 0 costs the spread no digits."""
+    x, axes = x.widen(), _axes(x, dims) if x.rank else []
+    count = math.prod(x.shape[axis] for axis in axes)
     freedom = max(count - (1 if correction is None else correction), 0)
+    origin = x if count else x.like(0)
+    for axis in axes if count else ():
+        origin = origin.slice(axis, 0, 1)
+    origin = origin.fill(origin.test("IsInf"), 0)
+    share = 0.5 ** count.bit_length()  # Scales terms exactly, so that no sum overflows.
+    centred = x - origin
+    offset = (centred * share).reduce("Sum", axes) / (count * share)
+    centred, mean = centred - offset, origin + offset
     if c.name.startswith("var"):
-        spread = (centred * centred).reduce("Sum", axes) / freedom
+        spread = (centred * share * centred).reduce("Sum", axes) / (freedom * share)
     else:  # A deviation has twice the range of its square, so the terms are scaled first.
         scale = centred.map("Abs").reduce("Max", axes).map("Max", torch.finfo(x.dtype).tiny)
         centred /= scale

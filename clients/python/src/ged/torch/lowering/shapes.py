@@ -9,6 +9,7 @@ import torch
 
 from ged.torch.builder import Operand, Value
 from ged.torch.errors import UnsupportedError
+from ged.torch.lowering.elementwise import element
 from ged.torch.lowering.table import Call, lowers
 
 
@@ -33,7 +34,7 @@ def _broadcast_in_dim(c: Call, x: Value, shape: list[int], axes: list[int]) -> V
 
 @lowers("copy fill")
 def _copy(c: Call, x: Value, source: Operand, *_: Any) -> Value:
-    return x.like(source).to(x.dtype).expand(x.shape)
+    return element(c, source).expand(x.shape)
 
 
 @lowers("t transpose.int")
@@ -94,6 +95,7 @@ def _repeat(c: Call, x: Value, repeats: list[int]) -> Value:
 
 @lowers("constant_pad_nd")
 def _pad(c: Call, x: Value, pads: list[int], value: float) -> Value:
+    element(c, value)  # Refuses one that would wrap.
     for index, (before, after) in enumerate(zip(pads[::2], pads[1::2], strict=True)):
         axis = x.rank - 1 - index
         x = x.pad(axis, max(before, 0), max(after, 0), value)
@@ -246,7 +248,7 @@ def _ones(c: Call, *_: Any, **__: Any) -> Value:
 
 @lowers("full full_like new_full scalar_tensor")
 def _full(c: Call, *args: Any, **_: Any) -> Value:
-    return c.graph.full(c.shape, args[-1], c.dtype)
+    return element(c, args[-1]).expand(c.shape)
 
 
 @lowers("arange")

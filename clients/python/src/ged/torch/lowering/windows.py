@@ -154,7 +154,7 @@ def _divisors(
 def _average_pool(c: Call, given: Value, *arguments: Any) -> Value:
     axes, backward = spatial_axes(c), c.name.endswith("backward")
     is_integer = not c.dtype.is_floating_point
-    given = _images(given.to(torch.float64) if is_integer else given, axes)
+    given = _images(given, axes)
     x = _images(arguments[0], axes) if backward else given
     *geometry, count_padding, divisor = arguments[backward:]
     window = _pool_window(axes, *geometry) | {"count_include_pad": count_padding}
@@ -162,7 +162,9 @@ def _average_pool(c: Call, given: Value, *arguments: Any) -> Value:
 
     def pool(given: Value, window: dict[str, Any]) -> Value:
         if not backward:
-            return c.graph.emit("AveragePool", [x], (x.dtype, x.shape[:2] + counts), **window)
+            return c.graph.emit(
+                "AveragePool", [given], (given.dtype, x.shape[:2] + counts), **window
+            )
         op = "ged.AveragePoolBackward"
         return c.graph.emit(op, [given], (given.dtype, x.shape), input_shape=x.shape, **window)
 
@@ -171,9 +173,13 @@ def _average_pool(c: Call, given: Value, *arguments: Any) -> Value:
     if not divisor and not is_integer and trimmed["kernel_shape"] == window["kernel_shape"]:
         return pool(given, window)
     inside, divisors = map(c.graph.constant, _divisors(window, extents, counts, divisor))
-    if is_integer:
-        sums = (pool(given, trimmed) * inside.to(given.dtype)).map("Round")
-        return sums.to(torch.int64) / divisors
+    if is_integer:  # float64 sums each half of the bits exactly.
+        low = given.map("Mod", 2**32)
+        low, high = (
+            (pool(half.to(torch.float64), trimmed) * inside.to(torch.float64)).map("Round")
+            for half in (low, (given - low) / 2**32)
+        )
+        return (high.to(torch.int64) * 2**32 + low.to(torch.int64)) / divisors
     factors = inside.to(x.dtype) / divisors.to(x.dtype)
     return pool(given * factors, trimmed) if backward else pool(given, trimmed) * factors
 
@@ -196,7 +202,9 @@ def _adaptive_max_pool(c: Call, x: Value, sizes: list[int]) -> list[Value]:
     planes = x.widen().reshape([math.prod(x.shape[:-axes]), math.prod(x.shape[-axes:])])
     windows = planes.take(1, table)
     best = c.graph.emit("ArgMax", [windows], (torch.int64, windows.resized(2, 1)), axis=2)
-    return [windows.reduce("Max", [2]), table.expand(windows.shape).gather(2, best)]
+    y, indices = windows.reduce("Max", [2]), table.expand(windows.shape).gather(2, best)
+    last_nan = table.where(windows.test("IsNaN"), -1).reduce("Max", [2])
+    return [y, indices.fill(last_nan > -1, last_nan)]
 
 
 @lowers("adaptive_max_pool2d_backward adaptive_max_pool3d_backward")
