@@ -56,6 +56,10 @@ def _has_ties(fault):
     return x.unique().numel() < x.numel()
 
 
+def _is_nan_or_0(x):
+    return not x.nan_to_num(0).any()
+
+
 EXEMPTIONS = [
     Exemption(
         "C leaves the cast of a float that the integer type cannot hold undefined",
@@ -87,6 +91,16 @@ EXEMPTIONS = [
         "multi_margin_loss multilabel_margin_loss scaled_dot_product_attention"
         " torch.ops.aten._scaled_dot_product_flash_attention_for_cpu",
         lambda f: f.variant == "nan" and f.found.isnan().all(),
+    ),
+    Exemption(
+        "A traced product's gradient is the product of the others. Eager divides, or counts zeros",
+        "prod masked.prod",
+        lambda f: f.variant == "nan" and f.is_gradient and _is_nan_or_0(f.wanted),
+    ),
+    Exemption(
+        "Where the grid is clipped its gradient is 0, which PyTorch multiplies by a NaN",
+        "grid_sample grid_sampler_2d",
+        lambda f: f.is_gradient and f.wanted.isnan().all() and not f.found.any(),
     ),
     Exemption(
         "PyTorch multiplies padding by a NaN, and ged skips padding",

@@ -111,6 +111,7 @@ def test_integers_do_not_wrap_on_the_way(session):
         "bytes": (lambda x: x.clamp(0, 256) + x.clamp_min(-1) + x.clamp_max(300), x.byte()),
         "hardtanh": (lambda x: F.hardtanh(x, -(2**40), 2**40), x.int()),
         "floor": (lambda x, y: x // y, x[:, None], x[[0, 1, 4, 5]]),
+        "linspace": (lambda: torch.linspace(4.3, -3, 50, dtype=torch.int64),),
         "pool": (lambda x: F.avg_pool2d(x.view(1, 3, 2), (1, 2)), x.long() * (2**54 + 1)),
     }
     assert_like_eager(session, cases, rtol=0)
@@ -194,6 +195,21 @@ def test_windows_keep_special_values_local(session):
     }
     cases = {name: (function, x) for name, function in functions.items()}
     assert_like_eager(session, with_gradients(cases), atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(2, 32, 5, 6), (1, 32, 41, 38)])
+@pytest.mark.parametrize("special", [INF, NAN, 3e38])
+def test_winograd_keeps_special_values(session, shape, special):
+    """Few tiles and many take different paths. The transforms would overflow at 3e38."""
+    x, w, dy = torch.rand(shape), torch.randn(64, 32, 3, 3), torch.randn(shape[0], 64, *shape[2:])
+    w, dy, plain = w / 10, dy / 10, dy / 10
+    x[0, 3, -1, 1:3], dy[0, 40, 1, 1] = special, -special
+    cases = {
+        "y": (lambda x, w: F.conv2d(x, w, padding=1), x, w),
+        "dx": (lambda dy, w: F.conv_transpose2d(dy, w, padding=1), dy, w),
+        "dw": (lambda x, dy: nn.grad.conv2d_weight(x, (64, 32, 3, 3), dy, padding=1), x, plain),
+    }
+    assert_like_eager(session, cases, rtol=1e-2, atol=1e-4)
 
 
 def test_a_scale_that_leaves_or_doubles_the_size(session):

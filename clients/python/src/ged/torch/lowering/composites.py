@@ -124,7 +124,7 @@ def _cumprod(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
 
 
 @decomposes("addmv")
-def _addmv(bias: Tensor, a: Tensor, x: Tensor, **factors: float) -> Tensor:
+def _addmv(bias: Tensor, a: Tensor, x: Tensor, **factors: Any) -> Tensor:
     return torch.addmm(bias.unsqueeze(-1), a, x.unsqueeze(-1), **factors)
 
 
@@ -133,7 +133,8 @@ def _linspace(start: Any, end: Any, steps: int, **options: Any) -> Tensor:
     """PyTorch's kernel casts the ends to an integer result's type, and its definition does not."""
     dtype = options.get("dtype")
     if dtype and not dtype.is_floating_point:
-        start, end = (x.to(dtype) if isinstance(x, Tensor) else x for x in (start, end))
+        start, end = (x.to(dtype) if isinstance(x, Tensor) else int(x) for x in (start, end))
+        dtype = torch.float64  # In which the kernel steps.
     spaced: Tensor = torch._refs.linspace(start, end, steps, dtype=dtype)
     return spaced
 
@@ -162,7 +163,9 @@ def _rows_at_once(x: Tensor, y: Tensor) -> int:
 
 @decomposes("_cdist_forward")
 def _distances(x: Tensor, y: Tensor, p: float, mode: int | None = None) -> Tensor:
-    parts = (part.unsqueeze(-2) - y.unsqueeze(-3) for part in x.split(_rows_at_once(x, y), -2))
+    parts = (
+        part.unsqueeze(-2) - y.unsqueeze(-3) for part in torch.split(x, _rows_at_once(x, y), -2)
+    )
     if p == math.inf:  # PyTorch's kernel passes over a NaN here.
         parts = (part.masked_fill(part.isnan(), 0) for part in parts)
     return torch.cat([torch.linalg.vector_norm(part, p, -1) for part in parts], -2)
@@ -184,7 +187,7 @@ def _distances_backward(dy: Tensor, x: Tensor, y: Tensor, p: float, distances: T
             slopes = slopes.masked_fill(differences == 0, 0)
         return (slopes * dy.unsqueeze(-1)).sum(-2)
 
-    parts = (each.split(_rows_at_once(x, y), -2) for each in (dy, x, distances))
+    parts = (torch.split(each, _rows_at_once(x, y), -2) for each in (dy, x, distances))
     return torch.cat([gradient(*part) for part in zip(*parts, strict=True)], -2)
 
 
@@ -250,7 +253,7 @@ def _add_rows(rows: Tensor, sources: Tensor, weights: Tensor, places: Tensor, co
     """`count` sums, each of the weighted `rows[sources]` that have its place."""
     sums = rows.new_zeros(count, rows.shape[1], dtype=wide(rows.dtype))
     at_once = max(_MOST_TERMS // max(rows.shape[1], 1), 1)
-    parts = (each.split(at_once) for each in (sources, weights.to(sums.dtype), places))
+    parts = (torch.split(each, at_once) for each in (sources, weights.to(sums.dtype), places))
     for source, weight, place in zip(*parts, strict=True):
         sums = sums.index_add(0, place, torch.embedding(rows, source) * weight)
     return sums

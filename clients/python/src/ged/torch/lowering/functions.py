@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -88,10 +89,9 @@ def floor_divide(x: Value, y: Value) -> Value:
 def _erfc_polynomial(dtype: torch.dtype) -> list[float]:
     """Coefficients of erfc(x) e^(x^2) / t in 2t - 1, where t = 2 / (2 + x), highest first."""
 
-    def smooth(u: np.ndarray) -> np.ndarray:
+    def smooth(u: Any) -> Any:
         t = torch.from_numpy((u + 1) / 2)
-        values: np.ndarray = (torch.special.erfcx(2 / t - 2) / t).numpy()
-        return values
+        return (torch.special.erfcx(2 / t - 2) / t).numpy()
 
     fit = np.polynomial.chebyshev.chebinterpolate(smooth, 27 if dtype is torch.float64 else 12)
     return [float(each) for each in np.polynomial.chebyshev.cheb2poly(fit)[::-1]]

@@ -258,6 +258,12 @@ def _arange(c: Call, *bounds: float, **_: Any) -> Value:
     return steps * step + start if start or step != 1 else steps
 
 
+@lowers("linspace.default logspace.default")
+def _spaced(c: Call, *numbers: float, **_: Any) -> Value:
+    """PyTorch's own values, since a rounding error would move an integer by 1."""
+    return c.graph.constant(getattr(torch, c.name)(*numbers, dtype=c.dtype))
+
+
 @lowers("prims::iota")
 def _iota(c: Call, length: int, start: int, step: int, **_: Any) -> Value:
     return _arange(c, start, start + length * step, step)
