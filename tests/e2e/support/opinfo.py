@@ -50,7 +50,7 @@ def judge_operator(session, name, dtype_name, done, arguments):
 
 def report(records):
     """Prints the wrong results and a table. Returns the number of wrong results."""
-    counts = {name: Counter() for name in DTYPES}
+    counts = {record["dtype"]: Counter() for record in records}
     totals = {(record["operator"], record["dtype"]): record["total"] for record in records}
     for record in records:
         for verdict in record["verdicts"]:
