@@ -1,5 +1,6 @@
 """Whatever a step reads or changes is carried by the graph, or guarded, or refused."""
 
+import array
 import copy
 import dataclasses
 import functools
@@ -9,6 +10,7 @@ import logging
 import os
 import random
 import sys
+import threading
 import time
 from types import ModuleType, SimpleNamespace
 
@@ -216,6 +218,7 @@ RECAPTURED = {
     "rebound buffer": lambda n, _: setattr(n, "state", torch.arange(4.0)),
     "activation": lambda n, _: setattr(n, "act", nn.LeakyReLU(0.9)),
     "layer": lambda n, _: setattr(n, "b", copy.deepcopy(Net(plain).a)),
+    "class": lambda n, _: setattr(n.act, "__class__", nn.Sigmoid),
     "method": lambda n, _: setattr(n.act, "forward", torch.sin),
     "forward hook": lambda n, _: n.a.register_forward_hook(lambda _, __, y: y * 3),
     "gradient hook": lambda n, _: n.a.weight.register_hook(lambda g: g * -5),
@@ -236,6 +239,10 @@ UPLOADED = {
     "weight": without_grad(lambda n: n.a.weight.mul_(0.5)),
     "weight, by data": without_grad(lambda n: n.a.weight.data.clamp_(-0.2, 0.2)),
     "weight's data": without_grad(lambda n: setattr(n.a.weight, "data", n.b.weight.data * 2)),
+    "weight's row": without_grad(lambda n: n.a.weight[0].zero_()),
+    "weight, from itself": without_grad(lambda n: n.a.weight.copy_(n.a.weight.clamp(-0.2, 0.2))),
+    "cleared momentum": lambda n, optimizer: optimizer.state.clear(),
+    "one momentum": lambda n, optimizer: optimizer.state[n.a.weight]["momentum_buffer"].neg_(),
     "loaded weights": without_grad(lambda n: n.load_state_dict(Net(plain).state_dict())),
     "loaded optimiser": lambda n, optimizer: optimizer.load_state_dict(sgd(n, 0.1).state_dict()),
     "equal number": lambda n, _: setattr(n.slotted, "gain", float("1")),
@@ -275,6 +282,43 @@ def test_a_change_outside_the_model_is_seen(session, monkeypatch, request, where
             monkeypatch.setattr(owner, "GAIN" if where == "global" else "gain", 2.0)
 
     assert_eager(session, body, None, change)
+
+
+# How to make each, read a number from it, and change that.
+HELD = {
+    "distribution": (
+        lambda: torch.distributions.Normal(0.0, 1.0),
+        lambda x: x.entropy(),
+        lambda x: setattr(x, "scale", torch.tensor(2.0)),
+    ),
+    "array": (lambda: array.array("d", [1]), lambda x: x[0], lambda x: x.insert(0, 2)),
+    "objects": (
+        lambda: np.array([[1], None], object),
+        lambda x: x[0][-1],
+        lambda x: x[0].append(2),
+    ),
+    "event": (threading.Event, lambda x: 1 + x.is_set(), threading.Event.set),
+}
+
+
+@pytest.mark.parametrize("name", HELD)
+def test_a_change_within_an_object_of_any_kind_is_seen(session, name):
+    make, read, change = HELD[name]
+    assert_eager(
+        session,
+        lambda net, x: plain(net, x * read(net.held)),
+        lambda net: setattr(net, "held", make()),
+        lambda net, _: change(net.held),
+    )
+
+
+def test_a_file_that_the_step_reads_is_read_for_each_run(session, tmp_path):
+    (path := tmp_path / "gain").write_text("1")
+    assert_eager(
+        session,
+        lambda net, x: plain(net, x * float(path.read_text())),
+        change=lambda *_: path.write_text("2"),
+    )
 
 
 def test_a_large_tensor_is_watched_through_every_alias(session):
@@ -427,6 +471,20 @@ def count_by_length(net, x):
     return plain(net, x) * (len(net.log) > 100)
 
 
+def count_by_slice(net, x):
+    net.log.append(1)
+    return plain(net, x) * bool(net.log[100:])
+
+
+def hooking(net, x):
+    net.a.weight.register_hook(lambda gradient: gradient / 2)
+    return plain(net, x)
+
+
+def through_array(net, x):
+    return plain(net, x * torch.from_numpy(net.array).add_(1).float().sum())
+
+
 def first_call(net, x):
     if not net.is_ready:
         net.is_ready, _ = True, net.state.copy_(x.std(0))
@@ -482,6 +540,7 @@ def tying(net, x):
     [
         *(count_in_dict, count_in_array, count_in_global, count_by_length, first_call, first_noise),
         *(delayed, numpy_draw, python_draw, iterating, seeding, own_generator, listing, tying),
+        *(count_by_slice, hooking, through_array),
     ],
 )
 def test_a_step_whose_calls_would_differ_is_refused_with_its_line(session, body):

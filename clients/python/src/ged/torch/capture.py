@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 from unittest import mock
 
+import numpy as np
 import torch
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensor
@@ -21,9 +22,10 @@ from ged.torch.batches import Batch
 from ged.torch.code_use import CodeUse
 from ged.torch.errors import UnsupportedError
 from ged.torch.guard import Guard
-from ged.torch.repetition import Numbering, evolves
+from ged.torch.repetition import Numbering, evolves, lengthen_logs
 from ged.torch.snapshot import Change, Snapshot
 from ged.torch.state import Entry, ModelState
+from ged.torch.tensors import memory_of
 from ged.torch.tracing import Trace, new_input, trace
 from ged.torch.watcher import Watcher
 
@@ -152,7 +154,13 @@ class _Call:
         with step.state.swapped(fakes), _traceable(step.state):
             self._run()
             self._take_rebound_entries()
+        self._check_arrays()
         for entry, fake, old in zip(entries, fakes, before, strict=True):
+            if len(fake._backward_hooks or ()) > len(entry.tensor._backward_hooks or ()):
+                raise step.refusal(
+                    "register_hook",
+                    f"adds a hook to {entry.name} in each call; register it once, outside the step",
+                )
             for key, value in _settings_of(fake).items():
                 if old.get(key, holders.MISSING) is not value:
                     setattr(entry.tensor, key, value)  # For the snapshot to see, and to undo.
@@ -237,6 +245,15 @@ class _Call:
                 carried.add(id(change))
         return [change for change in changes if id(change) not in carried]
 
+    def _check_arrays(self) -> None:
+        """A tensor that the step makes of a NumPy array is a constant, so a write would be lost."""
+        for tensor, line in self.watcher.written_arrays:
+            memory = np.frombuffer(memory_of(tensor), np.uint8)
+            for holder in self._snapshot.holders:
+                if holder.kind is holders.ARRAY and np.may_share_memory(memory, holder.owner):
+                    what = f"writes to the NumPy array {holder.path}; make that a tensor"
+                    raise self._step.refusal(holder.path, what, line)
+
     def _check_values(self) -> None:
         """A variable has memory of its own, so a tensor cannot start or cease to share."""
         watcher = self.watcher
@@ -287,6 +304,7 @@ class _Step:
         if not first.changes and not self.use.asks_system:
             return [tensor for _, tensor in first.outputs]
         outputs = [tensor.clone() for _, tensor in first.outputs]
+        lengthen_logs(first.changes)
         later = Snapshot(self.state.model, self.function, self.use)
         try:
             second = self._call(list(map(new_input, self.examples())), later)

@@ -9,6 +9,7 @@ import itertools
 import os
 import sys
 import sysconfig
+import tokenize
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -34,7 +35,8 @@ _FRAMEWORK = tuple(
     os.path.dirname(path) + os.sep
     for path in (torch.__file__, np.__file__, os.path.dirname(__file__))
 )
-_MODULES = os.path.join(os.path.dirname(torch.__file__), "nn", "")
+# PyTorch's packages whose objects a model holds.
+_MODULES = tuple(os.path.join(torch.__path__[0], x, "") for x in ("nn", "distributions", "ao"))
 _PYTHON = (os.path.join(sysconfig.get_path("stdlib"), ""), "<frozen")
 # With these, code reaches attributes and globals that it does not name.
 _REFLECTION = frozenset(
@@ -79,6 +81,7 @@ class CodeUse:
         globals: By the id of a module's dict, that dict and the globals that its code uses.
         reflects: Whether the script's code may reach attributes that it does not name.
         asks_system: Whether the script's code has read a clock, a file or the like.
+        opens_files: Whether any code has opened a file, but for a traceback's source lines.
         seeded: The line that has seeded each torch.Generator, by its `_cdata`.
         listeners: Called with the new names, and the module's dict, whenever there are any.
     """
@@ -88,6 +91,7 @@ class CodeUse:
         self.globals: dict[int, tuple[dict[str, Any], set[str]]] = {}
         self.reflects = False
         self.asks_system = False
+        self.opens_files = False
         self.seeded: dict[int, str] = {}
         self.listeners: list[Callable[[set[str], dict[str, Any] | None], None]] = []
         self._seen: dict[int, CodeType] = {}
@@ -130,6 +134,7 @@ class CodeUse:
             elif function.__module__ in _SYSTEM_MODULES or function.__name__ == "now":
                 is_script = author_of_file(frame.f_code.co_filename) is Author.SCRIPT
                 self.asks_system |= is_script or function.__name__ == "urandom"
+                self.opens_files |= function is open and frame.f_globals is not vars(tokenize)
 
     def _note(self, code: CodeType, module: dict[str, Any]) -> None:
         self._seen[id(code)] = code

@@ -21,6 +21,9 @@ class Guard:
         self._bulk: list[Holder] = []
         self._single: list[Holder] = []
         self._tensors: list[Holder] = []
+        self._is_volatile = snapshot.is_volatile
+        self._instances = snapshot.instances
+        self._classes = list(map(type, self._instances))
         for holder in snapshot.holders:
             if holder.kind in (holders.RANDOM, holders.ITERATOR):
                 continue  # A step that advances one is refused.
@@ -31,12 +34,15 @@ class Guard:
                 self._tensors.append(holder)
             elif holder.kind is not holders.FUNCTION or not holder.is_private:
                 is_plain = is_dict or holder.kind in (holders.SEQUENCE, holders.SET, holders.CLASS)
+                is_plain |= holder.kind is holders.CELL and bool(holder.contents)
                 (self._bulk if is_plain else self._single).append(holder)
         self._settings = _global_settings()
         self._tensor_states = self._read_tensors()
         self._rebase()
 
     def holds(self) -> bool:
+        if self._is_volatile or list(map(type, self._instances)) != self._classes:
+            return False
         suspects = self._single
         is_moved = any(self._empty) or not _identical(self._read_bulk(), self._values)
         if is_moved:
@@ -66,8 +72,11 @@ class Guard:
         ]
 
     def _rebase(self) -> None:
+        self._cells = [each.owner for each in self._bulk if each.kind is holders.CELL]
         owners = [
-            vars(each.owner) if each.kind is holders.CLASS else each.owner for each in self._bulk
+            vars(each.owner) if each.kind is holders.CLASS else each.owner
+            for each in self._bulk
+            if each.kind is not holders.CELL
         ]
         self._empty = [owner for owner in owners if not owner]
         self._filled = [owner for owner in owners if owner]
@@ -76,7 +85,11 @@ class Guard:
 
     def _read_bulk(self) -> tuple[list[int], list[Any]]:
         items = chain.from_iterable(chain(self._filled, self._views))
-        return list(map(len, self._filled)), list(items)
+        try:
+            contents = list(map(operator.attrgetter("cell_contents"), self._cells))
+        except ValueError:  # The script has deleted a closure's variable.
+            return [-1], []
+        return list(map(len, self._filled)), [*items, *contents]
 
 
 def _identical(new: tuple[list[int], list[Any]], old: tuple[list[int], list[Any]]) -> bool:

@@ -1,6 +1,8 @@
 """Python's mutable objects, each as a mapping whose contents can be compared and put back."""
 
+import array
 import contextlib
+import ctypes
 import gc
 import operator
 import pickle
@@ -93,8 +95,21 @@ def slot_names(owner: Any) -> Iterator[str]:
             yield from (k for k, v in vars(base).items() if isinstance(v, MemberDescriptorType))
 
 
-def _write_array(array: Any, contents: Contents) -> None:
-    array[...] = np.frombuffer(contents["values"], array.dtype).reshape(array.shape)
+def _read_array(values: Any) -> Contents:
+    plain = tuple(values.flat) if values.dtype == object else values.tobytes()
+    return {"shape": values.shape, "values": plain}
+
+
+def _write_array(values: Any, contents: Contents) -> None:
+    read: Any = np.fromiter if values.dtype == object else np.frombuffer
+    values[...] = read(contents["values"], values.dtype).reshape(values.shape)
+
+
+def _write_buffer(buffer: Any, contents: Contents) -> None:
+    if isinstance(buffer, array.array):
+        buffer[:] = array.array(buffer.typecode, contents["values"])
+    else:
+        ctypes.memmove(ctypes.addressof(buffer), contents["values"], ctypes.sizeof(buffer))
 
 
 def _read_tensor(tensor: torch.Tensor) -> Contents:
@@ -150,7 +165,8 @@ SLOTS = _attributes(slot_names, object.__getattribute__)
 CELL = _attributes(lambda _: ["cell_contents"], getattr)
 FUNCTION = _attributes(lambda _: ["__code__", "__defaults__", "__kwdefaults__"], getattr)
 CONTEXT = Kind(lambda each: {"value": each.get(None)}, lambda each, old: each.set(old["value"]))
-ARRAY = Kind(lambda array: {"shape": array.shape, "values": array.tobytes()}, _write_array)
+ARRAY = Kind(_read_array, _write_array)
+BUFFER = Kind(lambda buffer: {"values": bytes(buffer)}, _write_buffer)
 TENSOR = Kind(_read_tensor, _write_tensor)  # All but its values.
 RANDOM = Kind(_read_random, _write_random)
 ITERATOR = Kind(_read_iterator, lambda *_: None)  # It cannot be rewound.
@@ -164,6 +180,7 @@ _KINDS: list[tuple[Any, Kind]] = [
     (FunctionType, FUNCTION),
     (ContextVar, CONTEXT),
     (np.ndarray, ARRAY),
+    ((array.array, ctypes._SimpleCData, ctypes.Array), BUFFER),
     (RANDOM_GENERATORS, RANDOM),
 ]
 

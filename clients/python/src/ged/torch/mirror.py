@@ -54,7 +54,7 @@ class Mirror:
         self._trap = writes.Trap(self._on_use)
         self._trapped: Collection[str] = ()
         self._stale_storages: set[int] = set()
-        self._was_read_stale = False
+        self.was_read_stale = False
         with _lock:
             _mirrors.add(self)
 
@@ -90,7 +90,7 @@ class Mirror:
             if link is None or link.tensor is not tensor:
                 is_kept = link is None and name in stepped and name in self._variables.stored
                 if link and link.is_stale:
-                    if self._was_read_stale:
+                    if self.was_read_stale:
                         raise _conflict(name.partition("/")[2])
                     self.download()  # The script may still hold the one that it has replaced.
                 with _untrapped():
@@ -126,7 +126,7 @@ class Mirror:
                 if link := self._links.get(name):
                     link.is_stale = True
                     self._stale_storages.add(aliases.storage_key(link.tensor))
-                    if not self._was_read_stale:
+                    if not self.was_read_stale:
                         self._trap.set(link.tensor)
 
     def fetch_shared(self, names: Iterable[str]) -> None:
@@ -175,7 +175,7 @@ class Mirror:
 
     def _suspect_shapes(self) -> set[torch.Size]:
         """Those of stale tensors, if the script has read one: it may have made a copy or a mask."""
-        links = self._links.values() if self._was_read_stale else ()
+        links = self._links.values() if self.was_read_stale else ()
         return {link.tensor.shape for link in links if link.is_stale and link.tensor.numel() > 1}
 
     def _conflicts(self, changed: list[str]) -> list[str]:
@@ -223,7 +223,7 @@ class Mirror:
                 link.mark, link.is_stale = None if link.tensor.is_meta else Mark(link.tensor), False
         self._trapped = ()
         if not any(link.is_stale for link in self._links.values()):
-            self._was_read_stale = False
+            self.was_read_stale = False
             self._stale_storages.clear()
 
     def _on_use(self, is_write: bool) -> None:
@@ -231,7 +231,7 @@ class Mirror:
         if is_write:
             self._download_if_open()
         else:
-            self._was_read_stale = True
+            self.was_read_stale = True
 
     def _download_if_open(self) -> None:
         """Without the daemon, the tensors stay stale, and a change to one is refused later."""

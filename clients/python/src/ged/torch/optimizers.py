@@ -1,5 +1,6 @@
 """PyTorch's optimisers as updates in the graph, and their state as variables."""
 
+import weakref
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from ged.torch.schedule import Group, Settings
 from ged.torch.state import ModelState
 from ged.torch.tensors import version_of
 from ged.torch.variables import Variables
+from ged.torch.writes import TrappedState, own_access
 
 _STEPS = "optimizer/steps"  # For each of the model's entries, the updates that it has had.
 _FLAGS = ("nesterov", "maximize", "amsgrad", "decoupled_weight_decay")
@@ -22,7 +24,14 @@ _SLOTS = ("momentum_buffer", "exp_avg", "exp_avg_sq", "max_exp_avg_sq")
 class Update:
     """An optimiser's step. Its state is variables named after PyTorch's own keys."""
 
-    def __init__(self, optimizer: Optimizer, state: ModelState, variables: Variables) -> None:
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        state: ModelState,
+        variables: Variables,
+        on_use: Callable[[bool], None],
+    ) -> None:
+        """The method `on_use` is called before the script uses a state that steps have outdated."""
         kind = type(optimizer)
         if kind not in (SGD, Adam, AdamW):
             raise UnsupportedError(
@@ -35,8 +44,9 @@ class Update:
         self._variables = variables
         self._former: dict[int, torch.Tensor] = {}  # Parameters that the model no longer has.
         self._is_stale = False  # Whether the variables are newer than the optimiser's state.
-        self._mark = self._read_mark()
+        self._on_use = weakref.WeakMethod(on_use)
         self.structure()
+        self.note_equal()
 
     def _check_hooks(self) -> None:
         optimizer = self._optimizer
@@ -57,7 +67,7 @@ class Update:
 
     def _read_mark(self) -> tuple[Any, list[tuple[int, int]]]:
         state = self._optimizer.state
-        values = [value for each in state.values() for value in each.values()]
+        values = [value for each in dict.values(state) for value in each.values()]
         return state, [(id(x), version_of(x)) for x in values if isinstance(x, torch.Tensor)]
 
     def is_changed(self) -> bool:
@@ -67,6 +77,7 @@ class Update:
 
     def note_steps(self) -> None:
         self._is_stale = True
+        self._mark[0].spring = self._on_use
 
     def follow_script(self) -> None:
         """Takes over a state that the script has loaded, cleared, or changed after a `sync`."""
@@ -118,6 +129,7 @@ class Update:
     def _slot_name(self, position: int, slot: str) -> str:
         return f"optimizer/{self._state.entries[position].name}/{slot}"
 
+    @own_access()
     def script_state(self) -> dict[str, torch.Tensor]:
         """The state that the script's optimiser has, by variable. What it lacks is zero."""
         steps = torch.zeros(len(self._state.entries), dtype=torch.float64)
@@ -140,7 +152,12 @@ class Update:
 
     def note_equal(self) -> None:
         """The variables and the optimiser hold the same state."""
-        self._mark, self._is_stale = self._read_mark(), False
+        state = self._optimizer.state
+        if not isinstance(state, TrappedState):
+            self._optimizer.state = state = TrappedState(dict, state)
+        state.spring = None
+        self._mark: tuple[Any, list[tuple[int, int]]] = self._read_mark()
+        self._is_stale = False
 
     def check_stored(self) -> None:
         """Raises unless the state that an earlier trainer left is of this kind of optimiser."""

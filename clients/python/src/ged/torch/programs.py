@@ -130,9 +130,13 @@ class Programs:
             self._mirror.upload()
             self._update.follow_script()
             self._mirror.note_steps(program.stepped)
+            if program.key[1]:
+                self._update.note_steps()
 
     def has_changes(self, program: Program) -> bool:
         """Whether the script has written to a tensor that the program reads."""
+        if program.key[1] and self._update.is_changed():
+            return True
         return not program.tensors.keys().isdisjoint(self._mirror.changed())
 
     def follow_model(self) -> None:

@@ -10,12 +10,13 @@ from torch.utils import _pytree as pytree
 from ged.torch import holders
 from ged.torch.code_use import CodeUse
 from ged.torch.holders import ATOMS, MISSING
-from ged.torch.snapshot import Change, nested_values
+from ged.torch.snapshot import Change, Holder, nested_values
 from ged.torch.tensors import to_array
 from ged.torch.tracing import Trace, origin_of
 
 _aten = torch.ops.aten
 _COPIES = (_aten.clone.default, _aten.detach.default, _aten.alias.default)
+_LOG_ITEMS = 1024
 
 
 class Numbering:
@@ -52,6 +53,16 @@ class Numbering:
         if isinstance(value, torch.Tensor):
             return value.dtype, value.shape, to_array(value).tobytes()
         return type(value).__name__
+
+
+def lengthen_logs(changes: Iterable[Change]) -> None:
+    """Fills each list that a call has appended to as many calls would, for the next call to see."""
+    added: dict[Holder, list[Any]] = {}
+    for holder, _, old, new in changes:
+        if holder.kind is holders.SEQUENCE and old is MISSING and not holder.is_private:
+            added.setdefault(holder, []).append(new)
+    for holder, items in added.items():
+        holder.owner.extend(items * (_LOG_ITEMS // len(items)))
 
 
 def _outline(value: Any) -> list[Any]:

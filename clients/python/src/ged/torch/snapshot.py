@@ -10,12 +10,15 @@ import functools
 import gc
 import operator
 import os
+import queue
 import random
 import sys
+import threading
 import weakref
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from multiprocessing.sharedctypes import SynchronizedBase
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, GeneratorType, ModuleType
 from typing import Any, NamedTuple
 
@@ -32,7 +35,9 @@ _LEAVES = (*ATOMS, enum.Enum, CodeType, FrameType)
 _UNWATCHED = frozenset(
     {"logging", "io", "_io", "threading", "queue", "concurrent", "multiprocessing", "asyncio"}
     | {"socket", "grpc", "tqdm", "_pytest", "typing", "re", "importlib", "_frozen_importlib"}
+    | {"dataclasses"}
 )
+_VOLATILE = (threading.Event, queue.Queue, SynchronizedBase)  # Made for others to change.
 _SILENT_KEYS = ("_parameters", "_buffers", "_modules", "cell_contents")  # Left out of paths.
 _BOOKKEEPING = (
     *("__warningregistry__", "__slotnames__", "__builtins__", "__annotations__"),  # Python's own.
@@ -97,6 +102,7 @@ class Snapshot:
         paths: By id, a dotted name for each tensor that it has met.
         generators: The `_cdata` of each torch.Generator.
         references: By id, the number of places in which it has met each tensor.
+        instances: The objects that have attributes, and so may be given another class.
     """
 
     def __init__(self, model: nn.Module, step: Callable[..., Any], use: CodeUse) -> None:
@@ -105,6 +111,8 @@ class Snapshot:
         self.paths: dict[int, str] = {}
         self.generators: set[int] = set()
         self.references: Counter[int] = Counter()
+        self.instances: list[Any] = []
+        self._has_volatile = False
         self._seen: dict[int, Any] = {}
         self._modules: dict[int, Holder] = {}  # By the id of their dicts.
         self._as_objects: set[int] = set()  # Those of them whose attributes are read from outside.
@@ -125,6 +133,11 @@ class Snapshot:
         for module, _ in list(use.globals.values()):
             self._extend(use.names, module)
         use.listeners.append(self._extend)
+
+    @property
+    def is_volatile(self) -> bool:
+        """Whether the step may read what no snapshot holds: a file, or another thread's flag."""
+        return self._has_volatile or self._use.opens_files
 
     def close(self) -> None:
         """Stops growing."""
@@ -208,6 +221,7 @@ class Snapshot:
         kind = type(value)
         package = str(kind.__module__).partition(".")[0]
         if package in _UNWATCHED:
+            self._has_volatile |= issubclass(kind, _VOLATILE) and not is_private
             return
         if issubclass(kind, ModuleType):
             self._as_objects.add(id(vars(value)))
@@ -285,6 +299,7 @@ class Snapshot:
     ) -> None:
         kind = type(value)
         if kind.__dictoffset__:
+            self.instances.append(value)
             self._hold(
                 object.__getattribute__(value, "__dict__"),
                 holders.NAMESPACE,

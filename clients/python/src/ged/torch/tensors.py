@@ -1,5 +1,6 @@
 """PyTorch's tensors as the arrays and element types that travel to the daemon."""
 
+import ctypes
 from typing import Any
 
 import numpy as np
@@ -67,3 +68,9 @@ def byte_range(tensor: torch.Tensor) -> range:
         return range(start, start + tensor.nbytes)
     last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
     return range(start, start + (last + 1) * tensor.element_size())
+
+
+def memory_of(tensor: torch.Tensor) -> Any:
+    """Its `byte_range` as a buffer to read, of which PyTorch knows nothing."""
+    span = byte_range(tensor)
+    return (ctypes.c_char * len(span)).from_address(span.start) if span else b""

@@ -145,7 +145,7 @@ class Trainer:
         self._mirror = Mirror(self._variables, self._catch_up)
         self._examples = kinds[:1] * accumulate
         try:
-            self._update = Update(optimizer, self._state, self._variables)
+            self._update = Update(optimizer, self._state, self._variables, self._on_optimizer_use)
         except BaseException:
             if not resume:
                 self._variables.remove()
@@ -310,7 +310,8 @@ class Trainer:
     def checkpoint(self) -> dict[str, Any]:
         """All that `restore` needs to continue to the same bits, for `torch.save`."""
         model = self.state_dict()
-        optimizer = self._optimizer.state_dict()
+        with own_access():
+            optimizer = self._optimizer.state_dict()
         parameters = [p for group in self._optimizer.param_groups for p in group["params"]]
         states = self._update.download()
         scheduler = self._schedule.scheduler
@@ -544,6 +545,16 @@ class Trainer:
             self._mirror.upload(strict=False)
             with contextlib.suppress(UnsupportedError):
                 self._update.follow_script()
+
+    def _on_optimizer_use(self, is_removal: bool) -> None:
+        """A script that has read the old weights goes on with the old state, which fits them."""
+        if self._closed or not self._variables.is_open:
+            return
+        if is_removal or not self._mirror.was_read_stale:
+            with contextlib.suppress(ged.Error):
+                self._catch_up()
+                if not self._update.is_changed():
+                    self._update.copy_back()
 
     def _sync_unchanged(self) -> None:
         """As `sync`, but leaves what the script itself has changed since the last step."""

@@ -65,6 +65,7 @@ class Watcher(TorchDispatchMode):
         fakes: The input that stands for each.
         written: By position, the line that first wrote in place to each that was written.
         written_batch: The same for the batch's tensors.
+        written_arrays: Each tensor over a NumPy array's memory that was written, with the line.
         reassigned: By position, the line that assigned to `data`.
         checks: Each assertion's condition and text.
         draws: By its draw, the line of each random op.
@@ -83,6 +84,7 @@ class Watcher(TorchDispatchMode):
         self.reals, self.fakes = list(reals), list(fakes)
         self.written: dict[int, str] = {}
         self.written_batch: dict[int, str] = {}
+        self.written_arrays: list[tuple[torch.Tensor, str]] = []
         self.reassigned: dict[int, str] = {}
         self.checks: list[tuple[torch.Tensor, str]] = []
         self.draws: dict[int, str] = {}
@@ -91,6 +93,7 @@ class Watcher(TorchDispatchMode):
         self.owners = {aliases.storage_key(fake): position for position, fake in enumerate(fakes)}
         self.overlaps = aliases.overlapping(reals)
         self._batch = {aliases.storage_key(fake): position for position, fake in enumerate(batch)}
+        self._arrays: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # The real, and its fake.
         self._scopes = scopes
         self._forward: dict[int, Origin] = {}
 
@@ -177,6 +180,8 @@ class Watcher(TorchDispatchMode):
         if torch.Tag.nondeterministic_seeded in func.tags:
             origin = replace(origin, draw=self._draw(leaves, origin))
         result = _call(func, args, kwargs)
+        if has_real and func in _LITERALS and not args[0].untyped_storage().resizable():
+            self._arrays[aliases.storage_key(result)] = args[0], result
         for target in _written(func, args, kwargs) if func._schema.is_mutable else ():
             self._note_write(aliases.storage_key(target), origin.source)
         mark_new_nodes(origin)
@@ -185,6 +190,8 @@ class Watcher(TorchDispatchMode):
     def _note_write(self, storage: int, line: str) -> None:
         if storage in self._batch:
             self.written_batch.setdefault(self._batch[storage], line)
+        elif storage in self._arrays:
+            self.written_arrays.append((self._arrays[storage][0], line))
         elif (position := self.owners.get(storage)) is not None:
             self.written.setdefault(position, line)
             for other in self.overlaps.get(position, ()):

@@ -1,12 +1,12 @@
 """Notices writes to the script's tensors: after the fact by a mark, or beforehand by a trap."""
 
 import contextlib
-import ctypes
 import os
 import sys
 import threading
 import weakref
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,7 +15,7 @@ from torch import nn
 from torch.utils import _pytree as pytree
 
 from ged.torch.aliases import storage_key
-from ged.torch.tensors import byte_range, version_of
+from ged.torch.tensors import memory_of, version_of
 
 _SMALL_BYTES = 1 << 14  # Up to here, a checksum costs no more than a few calls into PyTorch.
 _TORCH = os.path.dirname(torch.__file__)
@@ -40,8 +40,7 @@ _protectors: weakref.WeakValueDictionary[int, _Turn] = weakref.WeakValueDictiona
 
 def _checksum(tensor: torch.Tensor) -> int:
     dense = tensor if tensor.is_cpu else tensor.detach().cpu()
-    span = byte_range(dense)
-    return zlib.crc32((ctypes.c_char * len(span)).from_address(span.start)) if span else 0
+    return zlib.crc32(memory_of(dense))
 
 
 class Mark:
@@ -109,15 +108,18 @@ def own_access() -> Iterator[None]:
         _local.is_own = before
 
 
-def _is_editing() -> bool:
-    """Whether PyTorch is reading a tensor to replace it: pruning, parametrising, `Module.to`."""
+def _is_editing(is_indexing: bool) -> bool:
+    """Whether a tensor is likely read in order to be changed, unlike in a forward pass.
+
+    PyTorch does so to prune, parametrise or convert it, and a script by index or under `no_grad`.
+    """
     frame: Any = sys._getframe()
     while frame and frame.f_code.co_name not in ("forward", "_call_impl"):
         path, name = frame.f_code.co_filename, frame.f_code.co_name
         if path.startswith(_EDITORS) or (name == "_apply" and path.startswith(_TORCH)):
             return True
         frame = frame.f_back
-    return False
+    return frame is None and (is_indexing or not torch.is_grad_enabled())
 
 
 class _Trapped:
@@ -143,7 +145,7 @@ class _Trapped:
             is_write = is_operator or is_in_place or name == "__setitem__" or "out" in kwargs
         if is_use and not getattr(_local, "is_own", False):
             for leaf in pytree.arg_tree_leaves(*args, **kwargs):
-                _spring(leaf, is_write)
+                _spring(leaf, is_write, is_indexing=name == "__getitem__")
         with torch._C.DisableTorchFunctionSubclass():
             return func(*args, **kwargs)
 
@@ -160,17 +162,43 @@ class _Trapped:
         return repr(self)
 
 
-def _spring(tensor: Any, is_write: bool) -> None:
+def _spring(tensor: Any, is_write: bool, is_indexing: bool = False) -> None:
     if isinstance(tensor, _Trapped):
         callback = type(tensor).spring()
         release(tensor)
         if callback:
-            callback(is_write or _is_editing())
+            callback(is_write or _is_editing(is_indexing))
 
 
 def release(tensor: Any) -> None:
     if isinstance(tensor, _Trapped):
         tensor.__class__ = tensor.plain
+
+
+class TrappedState(defaultdict[Any, Any]):
+    """An optimiser's `state`. It calls `spring` before each use, with whether that is a removal."""
+
+    spring: Callable[[], Callable[[bool], None] | None] | None = None
+
+    def __reduce__(self) -> Any:
+        return defaultdict, (dict,), None, None, iter(self.items())
+
+
+def _springing(name: str) -> Callable[..., Any]:
+    def method(state: TrappedState, *args: Any) -> Any:
+        if state.spring and not getattr(_local, "is_own", False) and (callback := state.spring()):
+            with own_access():
+                callback(name in ("clear", "pop", "__delitem__"))
+        return getattr(defaultdict, name)(state, *args)
+
+    return method
+
+
+for _name in (
+    *("__contains__", "__delitem__", "__getitem__", "__iter__", "__setitem__"),
+    *("clear", "get", "items", "keys", "pop", "values"),
+):
+    setattr(TrappedState, _name, _springing(_name))
 
 
 class Trap:
