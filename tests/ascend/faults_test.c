@@ -1,5 +1,6 @@
 /* Whatever fails gives an error, leaks nothing, and leaves the next run whole. */
 #include <pthread.h>
+#include <time.h>
 
 #include "runtime/collective/communicator.h"
 #include "tests/ascend/job.h"
@@ -104,6 +105,8 @@ Test(faults, a_task_of_a_replay_is_traced_to_its_node) {
   size_t named = 0;
   char call[64], words[64];
   for (int number = 1;; number++) {
+    /* This run captures the program and leaves all its marks, which the replay must clear. */
+    ASSERT_OK(ged_model_run(rig.model, rig.context, (const void *[]){x}, (void *[]){y}, NULL));
     arm("task", number);
     ged_status_t status =
         ged_model_run(rig.model, rig.context, (const void *[]){x}, (void *[]){y}, NULL);
@@ -211,20 +214,22 @@ Test(faults, too_few_devices_and_bad_lists_are_refused) {
 
 typedef struct {
   job_t *job;
+  long delay_ms;
   ged_status_t status;
 } member_t;
 
 static void *run_member(void *data) {
   member_t *member = data;
+  nanosleep(&(struct timespec){0, member->delay_ms * 1000 * 1000}, NULL);
   member->status = job_run(member->job, STEPS);
   if (member->status)
     ged_communicator_abort(member->job->communicator, ged_status_clone(member->status));
   return NULL;
 }
 
-/* How many of the two failed. */
-static int run_group(job_t *const *jobs) {
-  member_t members[] = {{jobs[0]}, {jobs[1]}};
+/* How many of the two failed. The second starts `delay_ms` late. */
+static int run_group(job_t *const *jobs, long delay_ms) {
+  member_t members[] = {{jobs[0]}, {jobs[1], delay_ms}};
   pthread_t thread;
   cr_assert_eq(pthread_create(&thread, NULL, run_member, &members[1]), 0);
   run_member(members);
@@ -236,7 +241,7 @@ static int run_group(job_t *const *jobs) {
   return failed;
 }
 
-/* Each device has work for many polls. */
+/* The first rank waits for the second, while its device has work for many polls. */
 Test(faults, a_waiting_rank_makes_cann_log_no_timeout) {
   ged_device_t *device = open_device("ascend");
   ged_communicator_t *communicator = ged_communicator_create(device, 1, 2);
@@ -250,7 +255,7 @@ Test(faults, a_waiting_rank_makes_cann_log_no_timeout) {
     jobs[rank]->communicator = communicator;
     jobs[rank]->rank = rank;
   }
-  for (int round = 0; round < 4; round++) cr_assert_eq(run_group(jobs), 0);
+  for (int round = 0; round < 2; round++) cr_assert_eq(run_group(jobs, 100), 0);
   json_t *report = cann_report();
   cr_expect_eq(json_integer_value(json_object_get(report, "timeouts")), 0);
   json_decref(report);
@@ -276,14 +281,14 @@ Test(faults, in_each_call_and_task_of_a_group) {
   static const char *const kinds[] = {"HcclAllReduce", "task", "any"};
   char call[64];
   arm("HcclCommInitRootInfo", 2);
-  cr_expect_eq(run_group(jobs), 2);
+  cr_expect_eq(run_group(jobs, 0), 2);
   for (size_t kind = 0; kind < GED_COUNT(kinds); kind++) {
     for (int number = 1;; number++) {
       arm(kinds[kind], number);
-      int failed = run_group(jobs);
+      int failed = run_group(jobs, 0);
       if (!disarm(call, sizeof call)) break;
       cr_assert(failed || may_go_unreported(call), "a fault in %s went unreported", call);
-      cr_assert_eq(run_group(jobs), 0, "after a fault in %s", call);
+      cr_assert_eq(run_group(jobs, 0), 0, "after a fault in %s", call);
       for (size_t rank = 0; rank < 2; rank++) expect_same_job(wanted, jobs[rank]);
     }
   }
