@@ -31,14 +31,35 @@ static double worst_error(const ged_simd_t *simd, ged_opcode_t op) {
   return worst;
 }
 
-Test(simd, every_unary_function_is_accurate_in_every_instruction_set) {
-  static const char *const names[] = {"portable", "avx2", "avx512"};
-  for (size_t i = 0; i < GED_COUNT(names); i++) {
+static const char *const instruction_sets[] = {"portable", "avx2", "avx512"};
+
+Test(simd, casts_to_integers_are_those_of_the_definition) {
+  static const float sizes[] = {0,       0.9F,        127.5F,  255.9F,  256,      70001,
+                                0x1p31F, 0x1.234p33F, 0x1p63F, 0x1p64F, INFINITY, NAN};
+  static const ged_dtype_t dtypes[] = {GED_U8, GED_I8, GED_I32};
+  enum { COUNT = 6 * GED_COUNT(sizes) }; /* More than any vector holds. */
+  float x[COUNT];
+  for (size_t i = 0; i < COUNT; i++) x[i] = sizes[i / 2 % GED_COUNT(sizes)] * (i % 2 ? -1.0F : 1);
+  for (size_t set = 0; set < GED_COUNT(instruction_sets); set++) {
     const ged_simd_t *simd;
-    ged_status_t missing = ged_simd_choose(names[i], &simd);
+    ged_status_t missing = ged_simd_choose(instruction_sets[set], &simd);
+    for (size_t i = 0; i < GED_COUNT(dtypes) && !missing; i++) {
+      int32_t got[COUNT] = {0}, wanted[COUNT] = {0};
+      simd->from_f32[dtypes[i]](COUNT, got, x, x, x);
+      ged_convert_row(COUNT, wanted, dtypes[i], x, GED_F32);
+      cr_expect_arr_eq(got, wanted, sizeof got, "%s", ged_dtype_name(dtypes[i]));
+    }
+    ged_status_free(missing);
+  }
+}
+
+Test(simd, every_unary_function_is_accurate_in_every_instruction_set) {
+  for (size_t i = 0; i < GED_COUNT(instruction_sets); i++) {
+    const ged_simd_t *simd;
+    ged_status_t missing = ged_simd_choose(instruction_sets[i], &simd);
     for (ged_opcode_t op = GED_OP_NEG; op <= GED_OP_ATANH && !missing; op++)
       if (simd->f32[op])
-        cr_expect_leq(worst_error(simd, op), 4, "%s %s: %g", names[i], ged_ops[op].name,
+        cr_expect_leq(worst_error(simd, op), 4, "%s %s: %g", instruction_sets[i], ged_ops[op].name,
                       worst_error(simd, op));
     cr_expect(i > 0 || !missing);
     ged_status_free(missing);

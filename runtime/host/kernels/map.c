@@ -78,6 +78,7 @@ static uint8_t emit_cast(compiler_t *c, uint8_t slot, ged_dtype_t from, ged_dtyp
 /* The loop for an op, and the dtype that it computes in. */
 static ged_row_fn find_row(const ged_simd_t *simd, ged_opcode_t op, ged_dtype_t *dtype) {
   if (*dtype == GED_BOOL && simd->boolean[op]) return simd->boolean[op];
+  if (*dtype == GED_I32 && simd->i32[op]) return simd->i32[op];
   if (ged_dtype_in(*dtype, GED_FLOATS) && *dtype != GED_F64 && simd->f32[op]) {
     *dtype = GED_F32;
     return simd->f32[op];

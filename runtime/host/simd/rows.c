@@ -51,16 +51,27 @@ LOGIC(and_bool, (x != 0) & (y != 0))
 LOGIC(or_bool, (x | y) != 0)
 LOGIC(xor_bool, (x != 0) ^ (y != 0))
 
+GED_ROW(add_i32, uint32_t, uint32_t, uint32_t, x + y)
+GED_ROW(subtract_i32, uint32_t, uint32_t, uint32_t, x - y)
+GED_ROW(multiply_i32, uint32_t, uint32_t, uint32_t, (x * y))
+
 GED_ROW(select_1, uint8_t, uint8_t, uint8_t, x ? y : z)
 GED_ROW(select_2, uint16_t, uint8_t, uint16_t, x ? y : z)
 GED_ROW(select_4, uint32_t, uint8_t, uint32_t, x ? y : z)
 GED_ROW(select_8, uint64_t, uint8_t, uint64_t, x ? y : z)
+
+/* The low bits of x as an i64, which is truncated and saturated. NaN gives 0. */
+GED_INLINE uint32_t wrapped(float x) {
+  return (uint32_t)(int64_t)(fabsf(x) < 0x1p63F ? x : x > 0 ? -1.0F : 0.0F);
+}
 
 #define CAST(name, to, from, expression) GED_ROW(name, to, from, from, expression)
 CAST(f32_to_f16, uint16_t, float, ged_float_to_f16(x))
 CAST(f32_to_bf16, uint16_t, float, ged_float_to_bf16(x))
 CAST(f32_to_f64, double, float, x)
 CAST(f32_to_bool, uint8_t, float, x != 0)
+CAST(f32_to_byte, uint8_t, float, wrapped(x))
+CAST(f32_to_i32, uint32_t, float, wrapped(x))
 CAST(f16_to_f32, float, uint16_t, ged_f16_to_float(x))
 CAST(bf16_to_f32, float, uint16_t, ged_bf16_to_float(x))
 CAST(f64_to_f32, float, double, x)
@@ -254,9 +265,11 @@ TABLE(GED_ISA) = {
     [GED_OP_NOT] = not_bool, [GED_OP_AND] = and_bool, [GED_OP_OR] = or_bool,
     [GED_OP_XOR] = xor_bool,
   },
+  .i32 = {[GED_OP_ADD] = add_i32, [GED_OP_SUB] = subtract_i32, [GED_OP_MUL] = multiply_i32},
   .from_f32 = {
     [GED_F16] = f32_to_f16, [GED_BF16] = f32_to_bf16, [GED_F64] = f32_to_f64,
-    [GED_BOOL] = f32_to_bool,
+    [GED_BOOL] = f32_to_bool, [GED_U8] = f32_to_byte, [GED_I8] = f32_to_byte,
+    [GED_I32] = f32_to_i32,
   },
   .to_f32 = {
     [GED_F16] = f16_to_f32, [GED_BF16] = bf16_to_f32, [GED_F64] = f64_to_f32,

@@ -52,8 +52,8 @@ typedef struct {
 typedef struct {
   const char *name;
 
-  /* f32 and bool, the types of real models. The others are in wide.h. */
-  ged_row_fn f32[GED_OP_COUNT], boolean[GED_OP_COUNT];
+  /* The common ops of real models, by type. All others are in wide.h. */
+  ged_row_fn f32[GED_OP_COUNT], boolean[GED_OP_COUNT], i32[GED_OP_COUNT];
   ged_row_fn from_f32[GED_DTYPE_END], to_f32[GED_DTYPE_END]; /* Some are NULL. */
   ged_row_fn select[9];                                      /* By element size. */
 
