@@ -178,6 +178,16 @@ CASES = {
         {},
         [[100]],
     ),
+    "QLinearConv of sums that cancel": (
+        [
+            np.full((1, 2731, 3), 255, np.uint8),
+            *(np.float32(1), np.uint8(0)),
+            np.int8([127] * 4096 + [-127] * 4096 + [0]).reshape(1, -1, 3),
+            *(np.float32(1), np.int8(0), np.float32(1), np.uint8(100)),
+        ],
+        {},
+        [[[100]]],
+    ),
 }
 
 
@@ -188,6 +198,36 @@ def test_an_operator_keeps_its_range_and_special_values(build, case):
     feeds = {f"x{i}": np.asarray(each) for i, each in enumerate(inputs)}
     node = helper.make_node(op, feeds, ["values", "y"] if op == "MaxPool" else ["y"], **attributes)
     assert_allclose(build(make_model([node], feeds, ["y"])).run(feeds)["y"], expected, 1e-6)
+
+
+@pytest.mark.parametrize("groups", [1, 3])
+@pytest.mark.parametrize(("members", "side"), [(300, 1), (70, 3), (3, 16), (2, 17)])
+def test_integer_convolutions_are_exact_past_the_digits_of_float32(build, groups, members, side):
+    random = np.random.default_rng(side)
+    x = random.integers(240, 256, (2, groups * members, side, side), np.uint8)
+    w = random.integers(240, 256, (groups * 4, members, side, side), np.uint8)
+    feeds = {"x": x, "w": w}
+    graph = build(
+        make_model([helper.make_node("ConvInteger", feeds, ["y"], group=groups)], feeds, ["y"])
+    )
+    sums = np.einsum("ngk,gfk->ngf", x.reshape(2, groups, -1), w.reshape(groups, 4, -1), dtype=int)
+    assert graph.run(feeds)["y"].ravel().tolist() == sums.ravel().tolist()
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "attributes"),
+    [
+        ("RMSNormalization", [f32(1, 1)], {}),
+        ("LayerNormalization", [f32(1, 1)], {}),
+        ("GroupNormalization", [f32(1), f32(0)], {"num_groups": 1}),
+    ],
+)
+def test_a_stash_type_of_double_has_its_range(build, op, operands, attributes):
+    feeds = {"x": f32([[-1e30, 1e30]])} | {f"p{i}": each for i, each in enumerate(operands)}
+    node = helper.make_node(op, feeds, ["y"], stash_type=11, **attributes)
+    assert_allclose(
+        build(make_model([node], feeds, ["y"], opset=23)).run(feeds)["y"], [[[-1, 1]]], 1e-6
+    )
 
 
 @pytest.mark.parametrize("op", ["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"])

@@ -129,9 +129,10 @@ def test_sigterm_ends_a_long_kernel(start_daemon):
         assert isinstance(run.exception(), ged.Error)
 
 
-def test_no_variable_of_openmp_has_an_effect(start_daemon):
+def test_no_variable_of_openmp_or_of_precision_has_an_effect(start_daemon):
     hostile = {"OMP_THREAD_LIMIT": "1", "OMP_DYNAMIC": "true", "OMP_NUM_THREADS": "7"}
     hostile |= {"OMP_MAX_ACTIVE_LEVELS": "0", "OMP_PROC_BIND": "true", "OMP_STACKSIZE": "99999G"}
+    hostile |= {"ONEDNN_DEFAULT_FPMATH_MODE": "ANY"}
     results = []
     for env in {}, hostile:
         daemon = start_daemon("--threads", 3, env=env)

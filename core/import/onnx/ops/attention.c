@@ -106,7 +106,7 @@ static ged_value_t *apply_scale(onnx_node_t *n, ged_value_t *scores, ged_dim_t w
 }
 
 static ged_value_t *lower_attention(onnx_node_t *n) {
-  onnx_ignore(n, "softmax_precision"); /* It is never below f32. */
+  bool in_doubles = onnx_dtype(n, "softmax_precision", GED_F32) == GED_F64;
   int64_t shown = onnx_int(n, "qk_matmul_output_mode", PRODUCT);
   if (!n->in[PAST_KEY] != !n->in[PAST_VALUE])
     return onnx_fail(n, "past_key and past_value must be given together");
@@ -123,7 +123,8 @@ static ged_value_t *lower_attention(onnx_node_t *n) {
   stages[CAPPED] = scores;
   ged_value_t *added = bias(n, scores);
   stages[MASKED] = scores = added ? add(n, scores, added) : scores;
-  scores = ged_emit_with(n->b, GED_OP_SOFTMAX, scores, GED_INT(3));
+  if (in_doubles) scores = cast(n, scores, GED_F64);
+  scores = cast(n, ged_emit_with(n->b, GED_OP_SOFTMAX, scores, GED_INT(3)), dtype_of(q));
   /* A row that may attend to nothing gives zeros. */
   if (n->in[MASK] || n->in[KEY_COUNTS] || reach(n, "left_window_size") >= 0) {
     onnx_axes_t keys = 1U << larger(rank_of(added) - 1, 0);

@@ -22,6 +22,11 @@ static moments_t moments(onnx_node_t *n, ged_value_t *x, onnx_axes_t axes) {
   return m;
 }
 
+/* x in the type of its statistics: that of the node's stash_type, but no narrower than f32 or x. */
+static ged_value_t *stashed(onnx_node_t *n, ged_value_t *x) {
+  return onnx_dtype(n, "stash_type", GED_F32) == GED_F64 ? cast(n, x, GED_F64) : onnx_widen(n, x);
+}
+
 /* An input with one value per channel of x, in x's type. */
 static ged_value_t *per_channel(onnx_node_t *n, const char *what, size_t index, ged_value_t *x) {
   return onnx_per_index(n, what, cast(n, n->in[index], dtype_of(x)), x, 1);
@@ -75,12 +80,12 @@ static ged_value_t *group_parameter(onnx_node_t *n, const char *what, size_t ind
                                     ged_value_t *x) {
   if (n->opset < 21 && dim_count(n, n->in[index]) == extent(x, 1))
     return per_channel(n, what, index, x);
-  return RESHAPE(n, per_channel(n, what, index, n->in[0]), extent(x, 1), extent(x, 2), 1);
+  ged_value_t *values = cast(n, per_channel(n, what, index, n->in[0]), dtype_of(x));
+  return RESHAPE(n, values, extent(x, 1), extent(x, 2), 1);
 }
 
 static ged_value_t *lower_group_norm(onnx_node_t *n) {
   const ged_type_t *type = &n->in[0]->type;
-  onnx_ignore(n, "stash_type");
   onnx_require(n, "num_groups");
   int64_t groups = onnx_int(n, "num_groups", 1);
   if (!onnx_check_rank(n, "X", n->in[0], 2, GED_MAX_RANK)) return NULL;
@@ -88,12 +93,13 @@ static ged_value_t *lower_group_norm(onnx_node_t *n) {
   if (groups < 1 || groups > ONNX_MAX_EXTENT || !need_multiple(n, type->dims[1], groups, &members))
     return onnx_fail(n, "the channels of %s do not divide into %" PRId64 " groups",
                      TYPE_TEXT(n, n->in[0]), groups);
-  ged_value_t *x =
-      RESHAPE(n, n->in[0], type->dims[0], groups, members, dim_span(n, n->in[0], 2, type->rank));
+  ged_value_t *x = stashed(n, n->in[0]);
+  x = RESHAPE(n, x, type->dims[0], groups, members, dim_span(n, n->in[0], 2, type->rank));
   moments_t m = moments(n, x, axis_range(2, 4));
   ged_value_t *scale = group_parameter(n, "the scale", 1, x);
   ged_value_t *y = mul(n, m.centered, divide(n, scale, deviation(n, m.variance)));
-  return reshape_as(n, add(n, y, group_parameter(n, "the bias", 2, x)), type);
+  y = add(n, y, group_parameter(n, "the bias", 2, x));
+  return reshape_as(n, cast(n, y, type->dtype), type);
 }
 
 /* One core op over the axes from `axis` on, if scale and bias do not vary along the others. */
@@ -118,9 +124,9 @@ static ged_value_t *lower_layer_norm(onnx_node_t *n) {
   ged_value_t *bias = n->in[2] ? onnx_fitting(n, "the bias", n->in[2], x) : like(n, x, 0);
   if (!onnx_ok(n)) return NULL;
   if (rank_of(scale) <= rank - axis && rank_of(bias) <= rank - axis && !onnx_wants(n, 1) &&
-      !onnx_wants(n, 2))
+      !onnx_wants(n, 2) && (stash != GED_F64 || dtype_of(x) == GED_F64))
     return fused_layer_norm(n, axis, scale, bias);
-  moments_t m = moments(n, onnx_widen(n, x), axis_range(axis, rank));
+  moments_t m = moments(n, stashed(n, x), axis_range(axis, rank));
   ged_value_t *inverse = inverse_deviation(n, m.variance);
   onnx_set(n, 1, cast(n, m.mean, stash));
   onnx_set(n, 2, cast(n, inverse, stash));
@@ -128,8 +134,7 @@ static ged_value_t *lower_layer_norm(onnx_node_t *n) {
 }
 
 static ged_value_t *lower_rms_norm(onnx_node_t *n) {
-  ged_value_t *x = onnx_widen(n, n->in[0]), *scale = onnx_fitting(n, "the scale", n->in[1], x);
-  onnx_ignore(n, "stash_type");
+  ged_value_t *x = stashed(n, n->in[0]), *scale = onnx_fitting(n, "the scale", n->in[1], x);
   int axis = onnx_axis(n, onnx_int(n, "axis", -1), rank_of(x));
   ged_value_t *inverse = inverse_deviation(n, mean_square(n, x, axis_range(axis, rank_of(x))));
   return mul(n, cast(n, mul(n, x, inverse), dtype_of(scale)), scale);

@@ -81,21 +81,18 @@ static ged_value_t *centered(onnx_node_t *n, ged_value_t *x, ged_value_t *zero, 
   return zero ? sub(n, x, along(n, "a zero point", zero, x, axis, dtype)) : x;
 }
 
-static ged_value_t *lower_conv_integer(onnx_node_t *n) {
-  ged_value_t *x = centered(n, n->in[0], n->in[2], 1, GED_I32);
-  return window_convolve(n, x, centered(n, n->in[1], n->in[3], 0, GED_I32), NULL);
-}
+/* Runs of up to this many products of centered bytes have exact sums in f32, whose kernels are the
+ * fast ones. */
+enum { EXACT = 256 };
 
 static bool is_byte(const ged_value_t *x, const ged_value_t *zero) {
   return (dtype_of(x) == GED_U8 || dtype_of(x) == GED_I8) &&
          (!zero || dtype_of(zero) == dtype_of(x));
 }
 
-/* The i32 product of two tensors less their zero points, which may be NULL. Runs of up to EXACT
- * products of centered bytes have exact sums in f32, whose kernels are the fast ones. */
+/* The i32 product of two tensors less their zero points, which may be NULL. */
 static ged_value_t *exact_product(onnx_node_t *n, ged_value_t *a, ged_value_t *a_zero,
                                   ged_value_t *b, ged_value_t *b_zero) {
-  enum { EXACT = 256 };
   int a_axis = (int)larger(rank_of(a) - 1, 0), b_axis = (int)larger(rank_of(b) - 2, 0);
   ged_dim_t depth = extent(b, b_axis);
   bool in_runs =
@@ -117,6 +114,50 @@ static ged_value_t *lower_matmul_integer(onnx_node_t *n) {
   return exact_product(n, n->in[0], n->in[2], n->in[1], n->in[3]);
 }
 
+/* How many of a filter's channels make a run, in whole vectors where it can. 0 if one is too many.
+ */
+static int64_t channels_in_run(onnx_node_t *n, ged_value_t *w) {
+  enum { VECTOR = 16 };
+  if (rank_of(w) < 3 || extent(w, 1) <= 0) return 0;
+  ged_dim_t taps = dim_span(n, w, 2, rank_of(w));
+  int64_t most = taps > 0 ? EXACT / taps : 0;
+  return most >= extent(w, 1) || most < VECTOR ? most : most - most % VECTOR;
+}
+
+/* The same range of channels from each of an image's groups, which have `members` each. */
+static ged_value_t *slice_groups(onnx_node_t *n, ged_value_t *x, int64_t members, int64_t start,
+                                 int64_t count) {
+  int64_t groups = window_groups(n);
+  if (groups == 1) return onnx_slice(n, x, 1, start, 1, count);
+  ged_type_t sliced = x->type;
+  sliced.dims[1] = groups * count;
+  x = RESHAPE(n, x, extent(x, 0), groups, members, dim_span(n, x, 2, rank_of(x)));
+  return reshape_as(n, onnx_slice(n, x, 2, start, 1, count), &sliced);
+}
+
+/* As exact_product, for a convolution. */
+static ged_value_t *exact_convolution(onnx_node_t *n, ged_value_t *x, ged_value_t *x_zero,
+                                      ged_value_t *w, ged_value_t *w_zero) {
+  int64_t run = channels_in_run(n, w), members = run ? extent(w, 1) : 0;
+  bool in_runs = run && rank_of(x) == rank_of(w) && is_byte(x, x_zero) && is_byte(w, w_zero) &&
+                 extent(x, 1) == dim_mul(n, members, window_groups(n));
+  x = centered(n, x, x_zero, 1, in_runs ? GED_F32 : GED_I32);
+  w = centered(n, w, w_zero, 0, dtype_of(x));
+  if (!in_runs) return window_convolve(n, x, w, NULL);
+  ged_value_t *sum = NULL;
+  for (int64_t start = 0; start < members && onnx_ok(n) && onnx_unroll(n, 1); start += run) {
+    int64_t count = smaller(members - start, run);
+    ged_value_t *part = slice_groups(n, x, members, start, count);
+    part = cast(n, window_convolve(n, part, onnx_slice(n, w, 1, start, 1, count), NULL), GED_I32);
+    sum = sum ? add(n, sum, part) : part;
+  }
+  return sum;
+}
+
+static ged_value_t *lower_conv_integer(onnx_node_t *n) {
+  return exact_convolution(n, n->in[0], n->in[2], n->in[1], n->in[3]);
+}
+
 enum { A, A_SCALE, A_ZERO, B, B_SCALE, B_ZERO, Y_SCALE, Y_ZERO, BIAS };
 
 /* The axes are those of `sums` along which the operands' scales may vary. */
@@ -128,14 +169,12 @@ static ged_value_t *requantized(onnx_node_t *n, ged_value_t *sums, int a_axis, i
   return quantized(n, mul(n, sums, scale), zero, dtype_of(n->in[Y_ZERO]));
 }
 
-/* It sums in f32, whose kernels are the fast ones. What that loses, past 2^24, is far below a step
- * of its 8-bit result. */
 static ged_value_t *lower_linear_conv(onnx_node_t *n) {
-  ged_value_t *x = centered(n, n->in[A], onnx_as_scalar(n, n->in[A_ZERO]), 0, GED_F32);
-  ged_value_t *w = centered(n, n->in[B], n->in[B_ZERO], 0, GED_F32);
-  ged_value_t *bias = onnx_optional_tensor(n, BIAS);
+  ged_value_t *x_zero = onnx_as_scalar(n, n->in[A_ZERO]), *bias = onnx_optional_tensor(n, BIAS);
   onnx_as_scalar(n, n->in[A_SCALE]);
-  return requantized(n, window_convolve(n, x, w, bias ? cast(n, bias, GED_F32) : NULL), 1, 1);
+  ged_value_t *sums = exact_convolution(n, n->in[A], x_zero, n->in[B], n->in[B_ZERO]);
+  if (bias) sums = add(n, sums, onnx_per_index(n, "the bias", cast(n, bias, GED_I32), sums, 1));
+  return requantized(n, cast(n, sums, GED_F32), 1, 1);
 }
 
 static ged_value_t *lower_linear_matmul(onnx_node_t *n) {
