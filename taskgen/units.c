@@ -48,7 +48,7 @@ static void list_units(ged_units_t *units, size_t index, uint64_t trace_id) {
     const ged_part_t *part = module->cut.parts.data[i];
     if (!part->graph) continue;
     ged_unit_t *unit = GED_NEW(&units->arena, ged_unit_t, 1);
-    *unit = (ged_unit_t){{part->graph, &unit->options, trace_id},
+    *unit = (ged_unit_t){{part->graph, &unit->options, trace_id, ged_cost_model(units->options)},
                          ged_options_of_part(units->options, &module->points, i),
                          part,
                          index,

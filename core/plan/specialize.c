@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "core/plan/offset_assignment.h"
+#include "core/target/memory_limit.h"
 #include "core/target/target.h"
 
 /* A new shape waits for its placement, which therefore gets about a millisecond. */
@@ -206,23 +207,14 @@ static ged_status_t place_pool(resolver_t *r, const ged_block_life_t *lives, boo
 static ged_status_t check_limit(const resolver_t *r) {
   const Ged__V1__Program *program = r->program;
   uint64_t limit = program->memory_limit ? program->memory_limit : r->target->memory_bytes;
-  uint64_t others = 0;
-  for (size_t i = 0; i < program->n_buffers && others < INT64_MAX / 4; i++) {
+  ged_device_memory_t memory = {r->plan->weight_bytes, .arena_bytes = program->arena_bytes};
+  for (size_t i = 0; i < program->n_buffers; i++) {
     const Ged__V1__Buffer *buffer = program->buffers[i];
-    /* What is still in the pool is the host's. */
-    bool on_host = buffer->space == GED__V1__SPACE__SPACE_POOL ||
-                   buffer->memory_type == GED__V1__MEMORY_TYPE__MEMORY_TYPE_SWAP;
-    if (!on_host && buffer->space != GED__V1__SPACE__SPACE_ARENA &&
-        buffer->space != GED__V1__SPACE__SPACE_WEIGHT)
-      others += buffer->bytes;
+    if (buffer->memory_type != GED__V1__MEMORY_TYPE__MEMORY_TYPE_SWAP)
+      ged_count_buffer(&memory, buffer->space, buffer->bytes);
   }
-  uint64_t total = r->plan->weight_bytes + program->arena_bytes + others;
-  if (total <= limit) return GED_OK;
-  return ged_error(GED_RESOURCE_EXHAUSTED,
-                   "the run needs %" PRIu64 " bytes, %" PRIu64 " more than %s: %" PRIu64
-                   " of weights, %" PRIu64 " of pool and %" PRIu64 " of other tensors",
-                   total, total - limit, program->memory_limit ? "memory_limit" : "the target has",
-                   r->plan->weight_bytes, program->arena_bytes, others);
+  if (ged_device_memory_bytes(&memory) <= limit) return GED_OK;
+  return ged_over_memory_limit(&memory, limit, r->target, "the run", "");
 }
 
 static ged_status_t resolve(resolver_t *r, const int64_t *symbols, ged_arena_t *scratch) {

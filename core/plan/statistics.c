@@ -4,6 +4,7 @@
 #include "core/plan/specialize.h"
 #include "core/plan/task.h"
 #include "core/plan/tensor_info.h"
+#include "core/target/cost.h"
 
 static uint64_t total_bytes(Ged__V1__TensorInfo *const *infos, size_t count) {
   uint64_t total = 0;
@@ -47,15 +48,25 @@ uint64_t ged_plan_variable_bytes(const Ged__V1__Plan *plan, bool swapped) {
 }
 
 /* The load program reads the client's weights where they are, and holds nothing else. */
-uint64_t ged_plan_device_bytes(const Ged__V1__Plan *plan, const ged_target_t *target) {
-  uint64_t held = ged_plan_handed_bytes(plan) + ged_plan_variable_bytes(plan, false), most = 0;
+ged_device_memory_t ged_plan_device_memory(const Ged__V1__Plan *plan, const ged_target_t *target,
+                                           const Ged__V1__Program **out_program) {
+  ged_device_memory_t loading = {plan->weight_bytes}, most = loading;
+  ged_device_memory_t running = {plan->weight_bytes, ged_plan_handed_bytes(plan),
+                                 ged_plan_variable_bytes(plan, false)};
   for (size_t i = 0; i < plan->n_programs; i++) {
     const Ged__V1__Program *program = plan->programs[i];
-    uint64_t own = ged_device_arena_bytes(program, target) +
-                   (program->role == GED__V1__ROLE__ROLE_LOAD ? 0 : held);
-    if (own > most) most = own;
+    ged_device_memory_t own = program->role == GED__V1__ROLE__ROLE_LOAD ? loading : running;
+    own.arena_bytes = ged_device_arena_bytes(program, target);
+    if (i > 0 && ged_device_memory_bytes(&own) <= ged_device_memory_bytes(&most)) continue;
+    most = own;
+    if (out_program) *out_program = program;
   }
-  return plan->weight_bytes + most;
+  return most;
+}
+
+uint64_t ged_plan_device_bytes(const Ged__V1__Plan *plan, const ged_target_t *target) {
+  ged_device_memory_t memory = ged_plan_device_memory(plan, target, NULL);
+  return ged_device_memory_bytes(&memory);
 }
 
 uint64_t ged_plan_swapped_bytes(const Ged__V1__Plan *plan) {

@@ -1,6 +1,6 @@
 /* What a plan for one device, or for one class of ranks, takes of memory and time. */
 #pragma once
-#include "core/target/target.h"
+#include "core/target/memory_limit.h"
 #include "ged/v1/plan.pb-c.h"
 
 /* Sizes that are open count as 0, and sums stop growing before they overflow.
@@ -14,7 +14,12 @@ uint64_t ged_plan_variable_bytes(const Ged__V1__Plan *plan, bool swapped);
 /* The part of a program's arena that is on the device. */
 uint64_t ged_device_arena_bytes(const Ged__V1__Program *program, const ged_target_t *target);
 
-/* All that memory_limit counts, for the program that needs most. */
+/* All that memory_limit counts, for the program that needs most. That program is put in
+ * *out_program, unless this is NULL. */
+ged_device_memory_t ged_plan_device_memory(const Ged__V1__Plan *plan, const ged_target_t *target,
+                                           const Ged__V1__Program **out_program);
+
+/* The total of ged_plan_device_memory. */
 uint64_t ged_plan_device_bytes(const Ged__V1__Plan *plan, const ged_target_t *target);
 
 /* What swap keeps on the host: variables, and the largest pool of a program. */

@@ -178,7 +178,7 @@ static ged_status_t parse_engine(char *item, uint32_t *counts) {
   int64_t count;
   GED_TRY(cut_name(item, "AIcoreEngine:2", &value));
   GED_TRY(parse_number(value, 1, &count));
-  for (int engine = 0; engine < GED_ENGINE_TRANSFER; engine++) {
+  for (int engine = 0; engine < GED_COMPUTE_ENGINES; engine++) {
     if (strcasecmp(item, ged_engine_names[engine]) != 0) continue;
     if (counts[engine]) return ged_invalid("\"%s\" is given twice", item);
     counts[engine] = count < UINT16_MAX ? (uint32_t)count : UINT16_MAX;

@@ -1,6 +1,5 @@
 #include "core/target/target.h"
 
-#include <math.h>
 #include <strings.h>
 
 #include "core/target/ascend_ops.h"
@@ -13,30 +12,31 @@ const char *const ged_engine_names[GED_ENGINE_COUNT] = {
 
 #define GIB ((uint64_t)1 << 30)
 
-/* PCIe 4.0 x16. The cost model counts a transfer's bytes twice, as read and as written. */
-#define LINK_BANDWIDTH 2.5e10
+/* The host computes 16-bit floats in f32, and a vector holds half as many f64. */
+#define HOST_RATES                                                                                 \
+  {                                                                                                \
+    1e-6, 2e10, { [GED_F32] = 1e11, [GED_F64] = 5e10 }                                             \
+  }
 
-/* HCCS, as one direction of one pair of devices has it. */
-#define PEER_BANDWIDTH 2.8e10
-
-#define HOST_COSTS                                                                                 \
-  { .launch_time = 1e-6, .bandwidth = 2e10, .flops = 1e11 }
-
-/* Limits and padding follow the CANN runtime. The cost figures are estimates that only rank one
- * schedule against another: none was measured on a device. */
-#define ASCEND_910B(soc, memory, cube_flops, bytes_per_second)                                     \
+/* Limits and padding follow the CANN runtime. No rate was measured on a device. That for 16-bit
+ * floats is the peak, cube cores x 16^3 x 2 x clock, and published runs give f32 a little over a
+ * quarter of it. The host link is PCIe 4.0 x16, and the peer link one pair of devices' HCCS. */
+#define ASCEND_910B(soc, memory, f32_flops, f16_flops, bandwidth)                                  \
   {                                                                                                \
     .name = (soc), .accelerator = true, .memory_bytes = (memory)*GIB, .alignment = 512,            \
     .granule = 32, .guard = 32, .max_streams = 1984, .max_events = 65536,                          \
     .max_stream_tasks = 2013, .vector_engine = GED_ENGINE_AI_CORE,                                 \
     .scalar_engine = GED_ENGINE_AI_CPU,                                                            \
     .vector_dtypes = ~(1U << GED_F64 | 1U << GED_U16 | 1U << GED_U32 | 1U << GED_U64),             \
-    .computes = ged_ascend_computes, .event_time = 2e-6,                                           \
-    .engines = {[GED_ENGINE_HOST] = HOST_COSTS,                                                    \
-                [GED_ENGINE_AI_CORE] = {4e-6, (bytes_per_second), (cube_flops)},                   \
-                [GED_ENGINE_AI_CPU] = {4e-6, (bytes_per_second), 1e10},                            \
-                [GED_ENGINE_TRANSFER] = {1e-5, 2 * LINK_BANDWIDTH, INFINITY},                      \
-                [GED_ENGINE_COLLECTIVE] = {2e-5, PEER_BANDWIDTH, INFINITY}},                       \
+    .computes = ged_ascend_computes,                                                               \
+    .engines =                                                                                     \
+        {[GED_ENGINE_HOST] = HOST_RATES,                                                           \
+         [GED_ENGINE_AI_CORE] =                                                                    \
+             {4e-6,                                                                                \
+              (bandwidth),                                                                         \
+              {[GED_F32] = (f32_flops), [GED_F16] = (f16_flops), [GED_BF16] = (f16_flops)}},       \
+         [GED_ENGINE_AI_CPU] = {4e-6, (bandwidth), {[GED_F32] = 1e10}}},                           \
+    .host_link = {1e-5, 2.5e10}, .peer_link = {2e-5, 2.8e10}, .event_seconds = 2e-6,               \
   }
 
 static const ged_target_t targets[] = {
@@ -48,14 +48,14 @@ static const ged_target_t targets[] = {
      .max_streams = 64,
      .max_events = 65536,
      .max_stream_tasks = UINT32_MAX,
-     .event_time = 1e-5,
-     .engines = {[GED_ENGINE_HOST] = HOST_COSTS,
-                 [GED_ENGINE_TRANSFER] = HOST_COSTS,
-                 [GED_ENGINE_COLLECTIVE] = {1e-5, 1e10, INFINITY}}},
-    ASCEND_910B("Ascend910B1", 64, 100e12, 1.6e12),
-    ASCEND_910B("Ascend910B2", 64, 95e12, 1.6e12),
-    ASCEND_910B("Ascend910B3", 64, 80e12, 1.6e12),
-    ASCEND_910B("Ascend910B4", 32, 70e12, 0.8e12),
+     .engines = {[GED_ENGINE_HOST] = HOST_RATES},
+     .host_link = {1e-6, 1e10},
+     .peer_link = {1e-5, 1e10},
+     .event_seconds = 1e-5},
+    ASCEND_910B("Ascend910B1", 64, 100e12, 364e12, 1.6e12),
+    ASCEND_910B("Ascend910B2", 64, 95e12, 354e12, 1.6e12),
+    ASCEND_910B("Ascend910B3", 64, 80e12, 295e12, 1.6e12),
+    ASCEND_910B("Ascend910B4", 32, 70e12, 246e12, 0.8e12),
 };
 
 ged_status_t ged_target_find(const char *name, const ged_target_t **out) {
@@ -75,26 +75,6 @@ bool ged_target_computes(const ged_target_t *target, const ged_call_t *call,
                          const ged_type_t *result) {
   return !target->accelerator || ged_op_is(call->op, GED_COLLECTIVE) || call->op == GED_OP_RANK ||
          target->computes(call, result);
-}
-
-/* An all-reduce goes round a ring twice. Most others move the rows that a rank lacks or gives up.
- */
-double ged_collective_bytes(const ged_call_t *call, const ged_type_t *result, int64_t ranks) {
-  double given = (double)ged_type_bytes(call->inputs[0]), taken = (double)ged_type_bytes(result);
-  if (call->op == GED_OP_SEND_RECEIVE) return fmax(given, taken);
-  return call->op == GED_OP_ALL_REDUCE ? 2 * given * (double)(ranks - 1) / (double)ranks
-                                       : fabs(taken - given);
-}
-
-double ged_collective_seconds(const ged_target_t *target, const ged_call_t *call,
-                              const ged_type_t *result, int64_t ranks) {
-  const struct ged_engine_costs *costs = &target->engines[GED_ENGINE_COLLECTIVE];
-  return costs->launch_time + ged_collective_bytes(call, result, ranks) / costs->bandwidth;
-}
-
-double ged_transfer_seconds(const ged_target_t *target, int64_t bytes) {
-  const struct ged_engine_costs *costs = &target->engines[GED_ENGINE_TRANSFER];
-  return costs->launch_time + 2 * (double)bytes / costs->bandwidth;
 }
 
 int64_t ged_target_padded(const ged_target_t *target, int64_t bytes) {

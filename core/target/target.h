@@ -1,19 +1,35 @@
-/* What the compiler knows of a device. A target is data, so compiling needs no device. */
+/* Targets: what the compiler knows of each kind of device, the host CPU or an Ascend chip.
+ *
+ * A target holds the device's memory size and padding rules, its limits on streams and events,
+ * which ops it computes itself, and the rates that the cost model (cost.h) reads. It is plain data,
+ * so a plan for a device can be compiled on a machine that has none. */
 #pragma once
 #include "core/ir/op.h"
 
-/* An engine computes a family of ops. */
+/* An engine is GraphEngine's word for the unit of a device that runs a family of tasks. */
 typedef enum {
   GED_ENGINE_HOST,
-  GED_ENGINE_AI_CORE,
-  GED_ENGINE_AI_CPU,
-  GED_ENGINE_TRANSFER,   /* Copies between the two memories, on the host engine's streams. */
-  GED_ENGINE_COLLECTIVE, /* Its bandwidth is what one rank can send. */
-  GED_ENGINE_COUNT
+  GED_ENGINE_AI_CORE,    /* Ascend's matrix and vector units. */
+  GED_ENGINE_AI_CPU,     /* Ascend's general-purpose cores. */
+  GED_ENGINE_TRANSFER,   /* Copies between the device's memory and the host's. */
+  GED_ENGINE_COLLECTIVE, /* Communication between ranks. */
+  GED_ENGINE_COUNT,
+  GED_COMPUTE_ENGINES = GED_ENGINE_TRANSFER /* The engines before this one compute. */
 } ged_engine_t;
 
 /* The names are GE's, as stream_max_parallel_num takes them. */
 extern const char *const ged_engine_names[GED_ENGINE_COUNT];
+
+/* How fast an engine computes. All zero for one that the target lacks. */
+typedef struct {
+  double launch_seconds, bytes_per_second;
+  double flops_per_second[GED_DTYPE_END]; /* By element type. One left at 0 goes as fast as f32. */
+} ged_engine_rates_t;
+
+/* How fast a link carries bytes, in one direction. */
+typedef struct {
+  double latency_seconds, bytes_per_second;
+} ged_link_rates_t;
 
 typedef struct {
   const char *name;
@@ -31,11 +47,11 @@ typedef struct {
   ged_engine_t scalar_engine; /* Takes irregular ops, and dtypes outside vector_dtypes. */
   uint32_t vector_dtypes;
 
-  /* The cost model, in seconds and per second. */
-  double event_time;
-  struct ged_engine_costs {
-    double launch_time, bandwidth, flops;
-  } engines[GED_ENGINE_COUNT];
+  /* For the cost model alone. */
+  ged_engine_rates_t engines[GED_COMPUTE_ENGINES];
+  ged_link_rates_t host_link; /* Between the device and the host. */
+  ged_link_rates_t peer_link; /* Between two devices. */
+  double event_seconds;
 } ged_target_t;
 
 /* An empty name is the host. Case is ignored. The error lists the targets. */
@@ -45,13 +61,9 @@ GED_MUST_USE ged_status_t ged_target_find(const char *name, const ged_target_t *
 bool ged_target_computes(const ged_target_t *target, const ged_call_t *call,
                          const ged_type_t *result);
 
-/* What a collective of known shapes sends or receives on one of `ranks`, and its modelled time. */
-double ged_collective_bytes(const ged_call_t *call, const ged_type_t *result, int64_t ranks);
-double ged_collective_seconds(const ged_target_t *target, const ged_call_t *call,
-                              const ged_type_t *result, int64_t ranks);
-
-/* The modelled time of a copy between the device's memory and the host's. */
-double ged_transfer_seconds(const ged_target_t *target, int64_t bytes);
+static inline bool ged_target_has_engine(const ged_target_t *target, ged_engine_t engine) {
+  return engine >= GED_COMPUTE_ENGINES || target->engines[engine].bytes_per_second > 0;
+}
 
 /* The bytes that a buffer owns when its elements take `bytes`. */
 int64_t ged_target_padded(const ged_target_t *target, int64_t bytes);

@@ -46,7 +46,7 @@ static ged_status_t check_memory(ged_verifier_t *v, const Ged__V1__Buffer *buffe
 static ged_status_t find_engine(const ged_verifier_t *v, const Ged__V1__Task *task,
                                 ged_engine_t *out) {
   for (*out = 0; *out < GED_ENGINE_COUNT; ++*out)
-    if (v->target->engines[*out].bandwidth > 0 && strcmp(task->engine, ged_engine_names[*out]) == 0)
+    if (ged_target_has_engine(v->target, *out) && strcmp(task->engine, ged_engine_names[*out]) == 0)
       return GED_OK;
   return ged_invalid("%s has no engine \"%s\"", v->target->name, task->engine);
 }

@@ -4,6 +4,7 @@
 #include "core/ir/gears.h"
 #include "core/ir/rows.h"
 #include "core/ir/subgraph.h"
+#include "core/target/cost.h"
 #include "passes/distribute/deploy.h"
 
 static const char *name_of(const ged_value_t *port) {
@@ -112,20 +113,13 @@ bool ged_may_cut_all(const ged_graph_t *graph) {
   return true;
 }
 
-/* The first replica's step, which is the longest: arithmetic, then traffic. */
-static ged_status_t model_step(const ged_propagation_t *propagation, const ged_target_t *target,
-                               int64_t replicas, ged_arena_t *arena, double *out) {
+/* The modelled time of the first replica's step, which is the longest. */
+static ged_status_t model_step(const ged_propagation_t *propagation, const ged_options_t *options,
+                               ged_arena_t *arena, double *out_seconds) {
+  ged_cost_model_t costs = ged_cost_model(options);
   ged_graph_t *graph = ged_subgraph_create(propagation->graph);
-  GED_TRY(ged_partition_spmd(propagation, replicas, 0, GED_FOR_ONE_RANK, graph));
-  *out = 0;
-  GED_EACH_NODE (&graph->root, node) {
-    if (!ged_is_kernel(node) || ged_node_open(node)) continue;
-    ged_call_t call = ged_node_call(graph, node, arena);
-    *out += ged_op_is(node->op, GED_COLLECTIVE)
-                ? ged_collective_seconds(target, &call, &node->outputs->type, replicas)
-                : ged_op_flops(&call, &node->outputs->type) /
-                      target->engines[target->vector_engine].flops;
-  }
+  GED_TRY(ged_partition_spmd(propagation, costs.replicas, 0, GED_FOR_ONE_RANK, graph));
+  *out_seconds = ged_estimate_graph_seconds(&costs, graph, arena);
   return GED_OK;
 }
 
@@ -141,8 +135,8 @@ static ged_status_t compare_cuts(const ged_propagation_t *by_batch,
     return GED_OK;
   }
   double n, h;
-  GED_TRY(model_step(by_batch, options->target, d->replicas, arena, &n));
-  GED_TRY(model_step(by_height, options->target, d->replicas, arena, &h));
+  GED_TRY(model_step(by_batch, options, arena, &n));
+  GED_TRY(model_step(by_height, options, arena, &h));
   d->cut = n <= h ? GED_CUT_N : GED_CUT_H;
   d->reason =
       ged_arena_printf(arena, "the modelled step takes %.3g ms under cut N and %.3g ms under cut H",

@@ -8,6 +8,7 @@ typedef struct {
   size_t gears;
   ged_arena_t *arena;
   bool in_group; /* Its ranks are sessions, each of which may run another gear or branch. */
+  ged_cost_model_t costs;
 } arranger_t;
 
 /* One past the last class of a stage. */
@@ -71,12 +72,12 @@ static ged_status_t order(const arranger_t *a, ged_graph_t *const *graphs, size_
 
 static ged_status_t fuse(const arranger_t *a, ged_graph_t *const *graphs, size_t count,
                          ged_arena_t *scratch) {
-  return ged_fuse_collectives(graphs, count, !a->in_group, scratch);
+  return ged_fuse_collectives(graphs, count, !a->in_group, &a->costs, scratch);
 }
 
 ged_status_t ged_arrange_collectives(ged_deployment_t *deployment, size_t gears,
                                      const ged_options_t *options, ged_arena_t *arena) {
-  arranger_t a = {deployment, gears, arena, options->deploy.devices == 1};
+  arranger_t a = {deployment, gears, arena, options->deploy.devices == 1, ged_cost_model(options)};
   ged_shard_t level = options->deploy.shard;
   if (!level && !count_unfused(&a)) return GED_OK;
   GED_TRY(for_all_peers(&a, order));

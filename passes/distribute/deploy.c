@@ -4,6 +4,7 @@
 
 #include "core/ir/gears.h"
 #include "core/ir/subgraph.h"
+#include "core/target/cost.h"
 #include "passes/passes.h"
 
 typedef struct {
@@ -116,8 +117,7 @@ static void warn_of_gathers(deployer_t *d, const ged_propagation_t *propagation)
     }
     if (gathered[node->id] && !first) first = node;
     if (!ged_ops[node->op].flops || ged_node_open(node)) continue;
-    ged_call_t call = ged_node_call(propagation->graph, node, d->arena);
-    double flops = ged_op_flops(&call, &node->outputs->type);
+    double flops = ged_node_flops(propagation->graph, node, d->arena);
     total += flops;
     if (gathered[node->id]) repeated += flops;
   }

@@ -7,6 +7,7 @@
  *
  * A loop's results are thus in `next` however often it ran, and no carried value is written while
  * it may be read. If it collects, a part of its own appends before the second switch. */
+#include "core/target/cost.h"
 #include "passes/partition/part_builder.h"
 #include "passes/partition/slots.h"
 
@@ -256,9 +257,8 @@ static double work_of(ged_part_builder_t *c, ged_item_t *const *items, size_t co
   double work = 0;
   for (size_t i = 0; i < count && work < real_work; i++) {
     const ged_node_t *node = items[i]->node;
-    if (!ged_is_kernel(node)) continue;
-    ged_call_t call = ged_node_call(items[i]->scope->graph, node, c->survey.scratch);
-    work += ged_op_flops(&call, &node->outputs->type);
+    if (ged_is_kernel(node))
+      work += ged_node_flops(items[i]->scope->graph, node, c->survey.scratch);
   }
   return work;
 }

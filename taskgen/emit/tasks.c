@@ -197,7 +197,7 @@ static Ged__V1__Task *add_job(generator_t *g, Ged__V1__Program *program,
     Ged__V1__Task *wait =
         add_task(g, program, GED__V1__TASK_KIND__TASK_KIND_EVENT_WAIT, job->stream);
     wait->event = job->waits.data[i]->event;
-    wait->modelled_ns = (uint64_t)(g->build->options->target->event_time * 1e9);
+    wait->modelled_ns = (uint64_t)(ged_event_seconds(&g->build->costs) * 1e9);
   }
   add_traces(g, program, job->stream, job->traces_before.data, job->traces_before.size);
   Ged__V1__Task *task = add_task(g, program, GED__V1__TASK_KIND__TASK_KIND_KERNEL, job->stream);

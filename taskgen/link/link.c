@@ -3,9 +3,9 @@
 #include "taskgen/link/link.h"
 
 #include "taskgen/link/edit.h"
-#include "taskgen/link/limit.h"
 #include "taskgen/link/ports.h"
 #include "taskgen/link/weights.h"
+#include "taskgen/memory/limit.h"
 
 typedef struct {
   const ged_options_t *options;

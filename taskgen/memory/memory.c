@@ -4,7 +4,7 @@
 
 #include "core/base/usage.h"
 #include "core/plan/offset_assignment.h"
-#include "taskgen/link/limit.h"
+#include "taskgen/memory/limit.h"
 #include "taskgen/schedule/schedule.h"
 
 enum { BASE_STEPS = 20000000, STEPS_PER_BUFFER = 2000 }; /* The placement's budget. */
@@ -78,29 +78,20 @@ static ged_status_t check_limit(const ged_plan_builder_t *build, const ged_sched
   const ged_options_t *options = build->options;
   bool is_step = program->role == GED__V1__ROLE__ROLE_STEP;
   if (is_step && options->deploy.swap) return GED_OK;
-  uint64_t callers = 0, variables = 0;
+  ged_device_memory_t memory = {(uint64_t)build->weight_bytes,
+                                .arena_bytes = (uint64_t)program->arena_bytes};
   for (size_t i = 0; i < program->buffers.size && is_step; i++) {
     const ged_buffer_t *buffer = program->buffers.data[i];
-    if (ged_in_arena(buffer) || buffer->reused || buffer->space == GED__V1__SPACE__SPACE_WEIGHT ||
-        !ged_dim_known(buffer->size) || callers >= INT64_MAX / 4)
-      continue;
-    callers += (uint64_t)buffer->bytes;
-    if (buffer->space == GED__V1__SPACE__SPACE_VARIABLE) variables += (uint64_t)buffer->bytes;
+    if (!buffer->reused && ged_dim_known(buffer->size))
+      ged_count_buffer(&memory, buffer->space, (uint64_t)buffer->bytes);
   }
-  uint64_t total = (uint64_t)build->weight_bytes + (uint64_t)program->arena_bytes + callers;
-  if (total <= options->memory_limit) return GED_OK;
-  return ged_error(
-      GED_RESOURCE_EXHAUSTED,
-      "the plan needs %" PRIu64 " bytes, %" PRIu64 " more than %s: %" PRId64 " of weights, %" PRId64
-      " of arena and %" PRIu64
-      " of inputs, outputs and variables%s; any of these would help: %s%s%s",
-      total, total - options->memory_limit,
-      options->memory_limit < options->target->memory_bytes ? "memory_limit" : "the target has",
-      build->weight_bytes, program->arena_bytes, callers, describe_peak(program, tenants, scratch),
-      ged_limit_advice(options, total - options->memory_limit,
-                       is_step ? (uint64_t)program->arena_bytes : 0, variables, scratch),
-      program->stream_count > 1 ? ", enable_single_stream" : "",
-      options->reuse_memory ? "" : ", dropping disable_reuse_memory");
+  if (ged_device_memory_bytes(&memory) <= options->memory_limit) return GED_OK;
+  const char *detail =
+      ged_arena_printf(scratch, "%s%s%s%s", describe_peak(program, tenants, scratch),
+                       ged_limit_advice(options, &memory, program->role, scratch),
+                       program->stream_count > 1 ? ", enable_single_stream" : "",
+                       options->reuse_memory ? "" : ", dropping disable_reuse_memory");
+  return ged_over_memory_limit(&memory, options->memory_limit, options->target, "the plan", detail);
 }
 
 /* Places the buffers of one memory above all that have been placed. */

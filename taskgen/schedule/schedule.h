@@ -2,7 +2,7 @@
  * hand each other. All of it lies in the graph's arena. */
 #pragma once
 #include "core/ir/graph.h"
-#include "core/target/options.h"
+#include "core/target/cost.h"
 #include "ged/v1/plan.pb-c.h"
 
 typedef struct ged_kernel_job ged_kernel_job_t;
@@ -68,6 +68,7 @@ typedef struct {
   ged_graph_t *graph;
   const ged_options_t *options;
   uint64_t trace_id;
+  ged_cost_model_t costs;
   ged_schedule_t programs[GED_BRANCH_COUNT + 1]; /* By branch, and then the load program. */
   size_t program_count;
   GED_VEC(const ged_node_t *) inputs, outputs, weights, variables, queues;

@@ -13,6 +13,7 @@ typedef struct {
 
 typedef struct {
   const ged_options_t *options;
+  double event_seconds;
   stream_t *streams;
   uint32_t count;
   uint32_t spare; /* How many more unlabelled streams may be opened. */
@@ -28,7 +29,7 @@ static double start_time(const scheduler_t *s, const ged_kernel_job_t *job, uint
   for (size_t i = 0; i < job->after.size; i++) {
     const ged_kernel_job_t *before = job->after.data[i];
     double ready = s->ends[before->position];
-    if (before->stream != stream) ready += s->options->target->event_time;
+    if (before->stream != stream) ready += s->event_seconds;
     if (ready > start) start = ready;
   }
   return start;
@@ -38,7 +39,7 @@ static double start_time(const scheduler_t *s, const ged_kernel_job_t *job, uint
  * an event, and so keeps events off the critical path. */
 static double cost_on(const scheduler_t *s, const ged_kernel_job_t *job, uint32_t stream) {
   const ged_kernel_job_t *heir = s->streams[stream].heir;
-  double event = s->options->target->event_time;
+  double event = s->event_seconds;
   bool yields = heir && heir->position > job->position && job->seconds > event &&
                 s->urgencies[heir->position] > s->urgencies[job->position] + event;
   return start_time(s, job, stream) + (yields ? 3 * event : 0);
@@ -101,8 +102,7 @@ static uint32_t choose_stream(scheduler_t *s, const ged_kernel_job_t *job) {
       !label && s->spare &&
       s->per_engine[stream_class_of(s, job)] < s->options->engine_streams[stream_class_of(s, job)];
   /* A new stream must win by more than the event that will join it again. */
-  if (may_open &&
-      start_time(s, job, s->count) + s->options->target->event_time < cost_on(s, job, best))
+  if (may_open && start_time(s, job, s->count) + s->event_seconds < cost_on(s, job, best))
     return open_stream(s, job);
   return best;
 }
@@ -151,7 +151,7 @@ typedef struct progress {
 /* Of a stream's last few jobs, the latest that a wait at `time` would not be held up by. */
 static const progress_t *finished_by(const scheduler_t *s, const progress_t *latest, double time) {
   for (int tries = 0; latest && tries < 8; tries++, latest = latest->previous)
-    if (s->ends[latest->job->position] + s->options->target->event_time <= time) return latest;
+    if (s->ends[latest->job->position] + s->event_seconds <= time) return latest;
   return NULL;
 }
 
@@ -197,7 +197,8 @@ ged_status_t ged_build_streams(ged_plan_builder_t *build, ged_schedule_t *progra
                                ged_arena_t *scratch) {
   program->stream_count = 1;
   if (program->pooled) return GED_OK;
-  scheduler_t s = {build->options, GED_NEW(scratch, stream_t, build->options->max_streams + 1),
+  scheduler_t s = {build->options, ged_event_seconds(&build->costs),
+                   GED_NEW(scratch, stream_t, build->options->max_streams + 1),
                    .ends = GED_NEW(scratch, double, program->jobs.size)};
   s.urgencies = GED_NEW(scratch, double, program->jobs.size);
   s.heirs = GED_NEW(scratch, const ged_kernel_job_t *, program->jobs.size);

@@ -4,9 +4,16 @@
 #include "passes/distribute/fusion/fusion.h"
 #include "tests/support/train_step.h"
 
+static ged_cost_model_t host_costs(void) {
+  ged_cost_model_t costs = {.replicas = 2};
+  ASSERT_OK(ged_target_find("host", &costs.target));
+  return costs;
+}
+
 static ged_status_t fuse(ged_graph_t *graph, ged_arena_t *scratch) {
   ged_issue_when_ready(&graph, 1, scratch);
-  return ged_fuse_collectives(&graph, 1, true, scratch);
+  ged_cost_model_t costs = host_costs();
+  return ged_fuse_collectives(&graph, 1, true, &costs, scratch);
 }
 
 static bool is_op(const Ged__V1__Task *task, const char *op) {
@@ -49,11 +56,26 @@ Test(collectives, readers_wait_for_their_bucket_and_outputs_keep_their_order) {
       "%n = Neg %r\nOutput \"n\" %n\nOutput \"a\" %a\nOutput \"s\" %s\n");
 }
 
+Test(collectives, buckets_grow_with_the_latency_of_the_link) {
+  for (int slow = 0; slow < 2; slow++) {
+    ged_cost_model_t costs = host_costs();
+    ged_target_t target = *costs.target;
+    if (slow) target.peer_link.latency_seconds = 1e-2;
+    costs.target = &target;
+    ged_graph_t *graph = parse_graph("%a = Input f32[1000000]\n%b = Input f32[1000000]\n"
+                                     "%r = AllReduce %a\n%s = AllReduce %b");
+    ASSERT_OK(ged_fuse_collectives(&graph, 1, true, &costs, &graph->arena));
+    cr_expect_eq(ged_count_collectives(graph), slow ? 1 : 2);
+    ged_graph_destroy(graph);
+  }
+}
+
 Test(collectives, classes_fuse_only_what_all_of_them_can) {
   ged_graph_t *graphs[] = {
       parse_graph(INPUTS "%r = AllReduce %a\n%n = Neg %a\n%s = AllReduce %n\n%t = AllReduce %b"),
       parse_graph(INPUTS "%r = AllReduce %a\n%n = Neg %r\n%s = AllReduce %n\n%t = AllReduce %b")};
-  ASSERT_OK(ged_fuse_collectives(graphs, 2, true, &(*graphs)->arena));
+  ged_cost_model_t costs = host_costs();
+  ASSERT_OK(ged_fuse_collectives(graphs, 2, true, &costs, &(*graphs)->arena));
   for (size_t i = 2; i-- > 0;) {
     ASSERT_OK(ged_graph_check(graphs[i]));
     cr_expect_eq(ged_count_collectives(graphs[i]), 2);

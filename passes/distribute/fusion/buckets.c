@@ -111,11 +111,13 @@ static void sort_into_kinds(const ged_collectives_t *list, entry_t *entries, ged
   }
 }
 
-/* A bucket holds a dozen average tensors. Its memory is taken all at once, so a few large tensors
- * still make four buckets of 8 MiB or more. Below 1 MiB, latency outweighs memory. */
-static double full_bytes(const kind_t *kind) {
+/* The size at which a bucket is sent. It holds a dozen average tensors. Its memory is taken all at
+ * once, so a few large tensors still make four buckets of 8 MiB or more. It is no smaller than
+ * 1 MiB, which is not worth saving, nor so small that the link's latency outweighs its bytes. */
+static double full_bytes(const kind_t *kind, const ged_cost_model_t *costs) {
   double buckets = floor(fmax(kind->count / 12, fmin(4, kind->total_bytes / 0x1p23)));
-  return fmin(0x1p31, fmax(0x1p20, kind->total_bytes / fmax(1, buckets)));
+  double least = fmax(0x1p20, ged_latency_bound_bytes(costs));
+  return fmin(0x1p31, fmax(least, kind->total_bytes / fmax(1, buckets)));
 }
 
 /* A variable is gathered a second time on purpose, unless that would be in the same bucket. */
@@ -127,9 +129,9 @@ static bool merges(const entry_t *entry, uint32_t number, const ged_bucket_choic
 
 /* A tensor that would half fill a bucket is not worth copying, and passes the open one. */
 static ged_bucket_t *take_choice(const entry_t *entry, uint32_t number, double bytes,
-                                 ged_arena_t *arena) {
+                                 const ged_cost_model_t *costs, ged_arena_t *arena) {
   kind_t *kind = entry->kind;
-  if (2 * bytes >= full_bytes(kind)) return NULL;
+  if (2 * bytes >= full_bytes(kind, costs)) return NULL;
   if (!kind->open || (!entry->early && number >= kind->deadline)) {
     kind->open = GED_NEW(arena, ged_bucket_t, 1);
     kind->open->early = entry->early;
@@ -139,13 +141,13 @@ static ged_bucket_t *take_choice(const entry_t *entry, uint32_t number, double b
   ged_bucket_t *bucket = kind->open;
   GED_PUSH(arena, &bucket->members, number);
   kind->open_bytes += bytes;
-  if (kind->open_bytes >= full_bytes(kind)) kind->open = NULL;
+  if (kind->open_bytes >= full_bytes(kind, costs)) kind->open = NULL;
   return bucket;
 }
 
 const ged_bucket_choice_t *ged_choose_buckets(ged_graph_t *const *graphs,
                                               const ged_collectives_t *lists, size_t count,
-                                              ged_arena_t *arena) {
+                                              const ged_cost_model_t *costs, ged_arena_t *arena) {
   entry_t *entries = GED_NEW(arena, entry_t, lists->size);
   for (size_t i = 0; i < count; i++) survey(graphs[i], &lists[i], lists, entries, arena);
   sort_into_kinds(lists, entries, arena);
@@ -156,7 +158,7 @@ const ged_bucket_choice_t *ged_choose_buckets(ged_graph_t *const *graphs,
     choices[i].original = merges(entry, i, choices) ? choices[entry->twin].original : i;
     if (!kind) continue;
     if (choices[i].original == i)
-      choices[i].bucket = take_choice(entry, i, bytes_of(lists->data[i]), arena);
+      choices[i].bucket = take_choice(entry, i, bytes_of(lists->data[i]), costs, arena);
     if (choices[choices[i].original].bucket == kind->open && entry->deadline < kind->deadline)
       kind->deadline = entry->deadline;
   }

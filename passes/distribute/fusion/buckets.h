@@ -24,4 +24,4 @@ typedef struct {
  * number, in `arena`. */
 const ged_bucket_choice_t *ged_choose_buckets(ged_graph_t *const *graphs,
                                               const ged_collectives_t *lists, size_t count,
-                                              ged_arena_t *arena);
+                                              const ged_cost_model_t *costs, ged_arena_t *arena);

@@ -157,7 +157,7 @@ static void list_contents(const ged_graph_t *graph, ged_collectives_t *collectiv
 }
 
 ged_status_t ged_fuse_collectives(ged_graph_t *const *graphs, size_t count, bool in_step,
-                                  ged_arena_t *scratch) {
+                                  const ged_cost_model_t *costs, ged_arena_t *scratch) {
   ged_collectives_t *lists = GED_NEW(scratch, ged_collectives_t, count);
   graphs_t *subgraphs = GED_NEW(scratch, graphs_t, count);
   for (size_t i = 0; i < count; i++) {
@@ -167,10 +167,10 @@ ged_status_t ged_fuse_collectives(ged_graph_t *const *graphs, size_t count, bool
   ged_graph_t **peers = GED_NEW(scratch, ged_graph_t *, count);
   for (size_t j = 0; j < subgraphs->size && in_step; j++) {
     for (size_t i = 0; i < count; i++) peers[i] = subgraphs[i].data[j];
-    GED_TRY(ged_fuse_collectives(peers, count, true, scratch));
+    GED_TRY(ged_fuse_collectives(peers, count, true, costs, scratch));
   }
   if (lists->size < 2) return GED_OK;
-  const ged_bucket_choice_t *choices = ged_choose_buckets(graphs, lists, count, scratch);
+  const ged_bucket_choice_t *choices = ged_choose_buckets(graphs, lists, count, costs, scratch);
   for (size_t i = 0; i < count; i++) GED_TRY(rewrite(graphs[i], &lists[i], choices, scratch));
   return GED_OK;
 }

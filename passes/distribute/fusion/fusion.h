@@ -1,6 +1,7 @@
 /* Collective fusion: duplicates merge, and small tensors travel together in buckets. */
 #pragma once
 #include "core/ir/builder.h"
+#include "core/target/cost.h"
 
 /* Both take `count` graphs that meet in their collectives, and decide once for all. They change
  * nothing if the graphs differ in how many they have. */
@@ -10,7 +11,8 @@ void ged_issue_when_ready(ged_graph_t *const *graphs, size_t count, ged_arena_t 
 
 /* `in_step` says that all ranks take the same branches, so that subgraphs may be fused too. */
 GED_MUST_USE ged_status_t ged_fuse_collectives(ged_graph_t *const *graphs, size_t count,
-                                               bool in_step, ged_arena_t *scratch);
+                                               bool in_step, const ged_cost_model_t *costs,
+                                               ged_arena_t *scratch);
 
 /* With those of its subgraphs. */
 uint32_t ged_count_collectives(const ged_graph_t *graph);

@@ -1,8 +1,6 @@
 /* In a graph that only infers, each kernel is a layer. In one that trains, a layer starts where a
  * parameter is first read. What follows the product with the last parameter is the backward pass,
  * each node of which belongs to the layer whose activations and parameters it reads. */
-#include <math.h>
-
 #include "passes/distribute/pipeline/placer.h"
 
 static void find_trunk(const placer_t *x) {
@@ -120,7 +118,9 @@ static double part_of(const placer_t *x, const ged_sharding_t *sharding) {
 /* Weights are read for each micro-batch, and a sum is read again to be added to. */
 static double model_bytes(const placer_t *x, const ged_node_t *node) {
   const ged_propagation_t *propagation = x->p->propagation;
-  double bytes = (double)ged_type_bytes(&node->outputs->type);
+  double bytes = 0;
+  for (uint32_t i = 0; i < node->output_count; i++)
+    bytes += (double)ged_type_bytes(&node->outputs[i].type);
   if (propagation) bytes *= part_of(x, &propagation->values[node->outputs->id]);
   if (x->p->loops && propagation->values[node->outputs->id].kind == GED_PARTIAL) bytes *= 3;
   for (uint32_t i = 0; i < node->input_count; i++)
@@ -137,24 +137,13 @@ static double part_of_work(const placer_t *x, const ged_node_t *node) {
   return part_of(x, &x->p->propagation->values[node->outputs->id]);
 }
 
-/* For one micro-batch. Elementwise work mostly fuses, so that each op is left about one tensor to
- * move. What an accelerator leaves to the host has to travel. */
+/* The modelled time of a node for one micro-batch. */
 static double model_seconds(const placer_t *x, const ged_node_t *node) {
-  const ged_target_t *target = x->p->target;
   if (!ged_is_kernel(node)) return 0;
-  ged_call_t call = ged_node_call(x->p->graph, node, x->arena);
-  bool left = !ged_target_computes(target, &call, &node->outputs->type);
-  ged_engine_t engine =
-      ged_op_is(node->op, GED_IRREGULAR) ? target->scalar_engine : target->vector_engine;
-  const struct ged_engine_costs *costs = &target->engines[left ? GED_ENGINE_HOST : engine];
-  double arithmetic =
-      ged_op_flops(&call, &node->outputs->type) / costs->flops * part_of_work(x, node);
-  double bytes = model_bytes(x, node);
-  if (ged_op_is(node->op, GED_ELEMENTWISE) && !left)
-    return fmax(arithmetic, bytes / (1 + node->input_count) / costs->bandwidth);
-  return costs->launch_time + fmax(arithmetic, bytes / costs->bandwidth) +
-         (left ? ged_transfer_seconds(target, (int64_t)fmin(bytes, (double)GED_MAX_TENSOR_BYTES))
-               : 0);
+  ged_kernel_work_t work = ged_estimate_work(&x->p->costs, x->p->graph, node, x->arena);
+  work.flops *= part_of_work(x, node);
+  work.bytes = model_bytes(x, node);
+  return ged_work_seconds(&x->p->costs, &work);
 }
 
 /* What floats for each micro-batch, such as a dropout mask, is paid for by its readers, and in both

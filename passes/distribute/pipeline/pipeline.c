@@ -102,8 +102,7 @@ static void warn_of_waits(const pipeliner_t *x) {
     if (node_stage->floats || !node->output_count) continue;
     if (!first && node_stage->time != GED_IN_LOOP) first = node;
     if (!ged_ops[node->op].flops) continue;
-    ged_call_t call = ged_node_call(p->graph, node, x->arena);
-    double flops = ged_op_flops(&call, &node->outputs->type);
+    double flops = ged_node_flops(p->graph, node, x->arena);
     total += flops;
     if (node_stage->time != GED_IN_LOOP) outside += flops;
   }
@@ -135,7 +134,8 @@ static ged_status_t add_classes(const pipeliner_t *x) {
 
 ged_status_t ged_pipeline(ged_graph_t *graph, const ged_options_t *options, ged_arena_t *arena,
                           ged_deployment_t *out) {
-  pipeliner_t x = {options, arena, out, {graph, .target = options->target, options->deploy.stages}};
+  pipeliner_t x = {
+      options, arena, out, {graph, .costs = ged_cost_model(options), options->deploy.stages}};
   GED_TRY(check_supported(graph, options));
   ged_builder_t b = ged_builder(graph);
   ged_count_steps(&b);

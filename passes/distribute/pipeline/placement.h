@@ -1,7 +1,7 @@
 /* Where and when a pipeline computes each node of the whole graph. */
 #pragma once
 #include "core/ir/gears.h"
-#include "core/target/target.h"
+#include "core/target/cost.h"
 #include "passes/distribute/spmd/propagation.h"
 
 typedef enum { GED_BEFORE_LOOP, GED_IN_LOOP, GED_AFTER_LOOP } ged_time_t;
@@ -22,7 +22,7 @@ typedef struct {
   ged_graph_t *graph;
   const ged_propagation_t *propagation; /* Over micro-batches. NULL if the batch cannot be cut. */
   ged_values_t batch;                   /* The ports that carry it. */
-  const ged_target_t *target;
+  ged_cost_model_t costs;
   int64_t stages;
   int64_t pieces; /* Of the batch: replicas times micro-batches. */
   bool loops;     /* There are several micro-batches. */

@@ -16,8 +16,8 @@ typedef struct {
   ged_arena_t *scratch;
   GED_VEC(ged_state_t) states;
   int64_t state_bytes;
-  int64_t weights, callers, pinned; /* These stay on the device. The last are variables. */
-  int64_t room;                     /* What they leave of the limit. It may be negative. */
+  ged_device_memory_t fixed; /* What swap cannot move. It has no arena. */
+  int64_t room;              /* What that leaves of the limit. It may be negative. */
 } rank_t;
 
 static bool is_open(const ged_unit_t *unit) { return unit->build.programs[GED_BRANCH_STEP].pooled; }
@@ -28,9 +28,13 @@ static ged_status_t add_states(rank_t *r, const ged_unit_t *unit, ged_map_t *nam
     if (ged_map_get(names, node->origin.name)) continue;
     ged_map_put(names, r->scratch, node->origin.name, r);
     ged_state_t state = {node->origin.name, ged_type_bytes(&node->outputs->type)};
-    if (!is_open(unit)) GED_PUSH(r->scratch, &r->states, state);
-    *(is_open(unit) ? &r->pinned : &r->state_bytes) += state.bytes;
-    if (r->pinned + r->state_bytes > INT64_MAX / 16)
+    if (is_open(unit)) {
+      r->fixed.variable_bytes += (uint64_t)state.bytes;
+    } else {
+      GED_PUSH(r->scratch, &r->states, state);
+      r->state_bytes += state.bytes;
+    }
+    if ((int64_t)r->fixed.variable_bytes + r->state_bytes > INT64_MAX / 16)
       return ged_invalid("the sum of the variables' sizes overflows");
   }
   return GED_OK;
@@ -71,9 +75,9 @@ static ged_status_t find_room(rank_t *r) {
     for (size_t i = 0; i < module->cut.slots.size; i++)
       GED_PUSH(r->scratch, &slots, ged_port_info(&module->cut.slots.data[i], r->scratch));
   GED_SET_LIST(&plan, slots, slots);
-  r->weights = (int64_t)plan.weight_bytes;
-  r->callers = (int64_t)ged_plan_handed_bytes(&plan);
-  r->room = (int64_t)units->options->memory_limit - r->weights - r->callers - r->pinned;
+  r->fixed.weight_bytes = plan.weight_bytes;
+  r->fixed.io_bytes = ged_plan_handed_bytes(&plan);
+  r->room = (int64_t)units->options->memory_limit - (int64_t)ged_device_memory_bytes(&r->fixed);
   return GED_OK;
 }
 
@@ -97,20 +101,16 @@ static ged_status_t refuse(const rank_t *r, const ged_swap_problem_t *swap_probl
     GED_TRY(ged_find_swap_schedule(&swap_problems[i], 0, r->scratch, &swap_schedules[i]));
     if (swap_schedules[i].total > swap_schedules[worst].total) worst = i;
   }
-  int64_t arena = swap_schedules[worst].total;
-  const char *pinned =
-      !r->pinned ? ""
-                 : ged_arena_printf(r->scratch,
-                                    ", %" PRId64 " of variables that programs of open sizes use",
-                                    r->pinned);
-  ged_status_t status =
-      ged_error(GED_RESOURCE_EXHAUSTED,
-                "even with swap the plan needs %" PRId64 " bytes, %" PRId64
-                " more than memory_limit: %" PRId64 " of weights%s, %" PRId64
-                " of inputs, outputs and slots, and %" PRId64
-                " of arena%s; a smaller input_shape or more devices would help",
-                r->weights + r->pinned + r->callers + arena, arena - r->room, r->weights, pinned,
-                r->callers, arena, describe_peak(r, &swap_problems[worst], &swap_schedules[worst]));
+  ged_device_memory_t memory = r->fixed;
+  memory.arena_bytes = (uint64_t)swap_schedules[worst].total;
+  const char *detail = ged_arena_printf(
+      r->scratch, "%s%s; a smaller input_shape or more devices would help",
+      describe_peak(r, &swap_problems[worst], &swap_schedules[worst]),
+      memory.variable_bytes ? "; swap moves no bytes of variables that programs of open sizes use"
+                            : "");
+  const ged_options_t *options = r->units->options;
+  ged_status_t status = ged_over_memory_limit(&memory, options->memory_limit, options->target,
+                                              "even with swap the plan", detail);
   return ged_units_blame(r->units, r->members[worst]->module, status);
 }
 

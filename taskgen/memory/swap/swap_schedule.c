@@ -52,8 +52,8 @@ typedef struct {
 } stretcher_t;
 
 static double transfer_seconds(const stretcher_t *s, const ged_residency_t *residency) {
-  const ged_target_t *target = s->swap_problem->build->options->target;
-  return ged_transfer_seconds(target, residency->candidate->size) + target->event_time;
+  const ged_cost_model_t *costs = &s->swap_problem->build->costs;
+  return ged_transfer_seconds(costs, (double)residency->candidate->size) + ged_event_seconds(costs);
 }
 
 /* How many jobs start before a moment. */

@@ -72,7 +72,7 @@ static ged_kernel_job_t *add_transfer(mover_t *m, bool fetches) {
   *job =
       (ged_kernel_job_t){.node = node,
                          .engine = GED_ENGINE_TRANSFER,
-                         .seconds = ged_transfer_seconds(m->build->options->target, m->home->size),
+                         .seconds = ged_transfer_seconds(&m->build->costs, (double)m->home->size),
                          .stream = fetches ? m->fetch_stream : m->save_stream};
   GED_PUSH(m->arena, &job->reads, ged_buffer_of(m->program, from));
   if (m->transfer) GED_PUSH(m->arena, &job->after, m->transfer);

@@ -1,0 +1,71 @@
+/* The cost model: how long kernels, copies and collectives take on a target, in seconds.
+ *
+ * Whatever weighs time asks here: stream scheduling, swap, the balance of pipeline stages, the
+ * choice between splitting a batch and an image, and the size of collectives' buckets. A plan
+ * records each task's time, and its statistics add those up, so they agree with the scheduler.
+ *
+ * A kernel follows a roofline: a launch, and then its arithmetic or its memory traffic, whichever
+ * takes longer. Arithmetic goes at the engine's rate for the element type. A copy or a collective
+ * takes a link's latency, and its bytes at the link's bandwidth. The rates are the target's
+ * (target.c). They are estimates that rank one plan against another, and predict no real time. */
+#pragma once
+#include "core/ir/graph.h"
+#include "core/target/options.h"
+
+/* The devices that a plan is for. Callers name no link: the model finds it from this. */
+typedef struct {
+  const ged_target_t *target;
+  int64_t replicas; /* How many ranks take part in a collective. */
+} ged_cost_model_t;
+
+static inline ged_cost_model_t ged_cost_model(const ged_options_t *options) {
+  return (ged_cost_model_t){options->target, options->deploy.devices / options->deploy.stages};
+}
+
+/* What one kernel asks of a device. A caller that runs it on a fraction of its tensors, such as a
+ * micro-batch, lowers `flops` and `bytes` before it asks for the time. */
+typedef struct {
+  ged_engine_t engine;
+  ged_dtype_t dtype; /* Of the arithmetic. */
+  double flops;
+  double bytes; /* Read and written; or, for a copy or a collective, sent over the link. */
+  /* Set by ged_estimate_work for an op that is expected to fuse with its neighbours: its number of
+   * operands. Such an op has no launch, and only about one of those reaches memory. */
+  uint32_t fused_operands;
+  bool falls_back; /* Set by ged_estimate_work if its bytes must travel to and from the host. */
+} ged_kernel_work_t;
+
+/* The functions on nodes take a kernel of known shapes, which may be a fusion group, and leave
+ * garbage in `scratch`. */
+
+/* The engine that runs a kernel, once the place pass has run. Its shapes may be unknown. */
+ged_engine_t ged_node_engine(const ged_target_t *target, const ged_node_t *node);
+
+/* A kernel's arithmetic operations. */
+double ged_node_flops(ged_graph_t *graph, const ged_node_t *node, ged_arena_t *scratch);
+
+/* The work of a kernel as it will be launched, after the place and fuse passes. */
+ged_kernel_work_t ged_node_work(const ged_cost_model_t *model, ged_graph_t *graph,
+                                const ged_node_t *node, ged_arena_t *scratch);
+
+/* The work of a kernel before the place and fuse passes, with a forecast of what they will do. */
+ged_kernel_work_t ged_estimate_work(const ged_cost_model_t *model, ged_graph_t *graph,
+                                    const ged_node_t *node, ged_arena_t *scratch);
+
+double ged_work_seconds(const ged_cost_model_t *model, const ged_kernel_work_t *work);
+
+/* The sum of the estimates for a graph's kernels of known shapes, with nothing overlapping. */
+double ged_estimate_graph_seconds(const ged_cost_model_t *model, ged_graph_t *graph,
+                                  ged_arena_t *scratch);
+
+/* The time of one copy between the device's memory and the host's. */
+double ged_transfer_seconds(const ged_cost_model_t *model, double bytes);
+
+/* The delay of a task that waits for an event of another stream. */
+double ged_event_seconds(const ged_cost_model_t *model);
+
+/* The bytes that a collective of known shapes sends or receives on one of `ranks`. */
+double ged_collective_bytes(const ged_call_t *call, const ged_type_t *result, int64_t ranks);
+
+/* The size below which a collective spends more time on latency than on its bytes. */
+double ged_latency_bound_bytes(const ged_cost_model_t *model);

@@ -1,0 +1,112 @@
+/* The cost model and the sum of device memory, and that all who ask them get the same answer. */
+#include "core/target/cost.h"
+
+#include "core/plan/statistics.h"
+#include "tests/support/harness.h"
+
+#define ASCEND(...) OPTIONS(.soc_version = "Ascend910B3", __VA_ARGS__)
+
+/* What the passes before placement expect of a graph, in microseconds. */
+static double estimate_us(const char *text, const Ged__V1__BuildOptions *given) {
+  ged_arena_t arena = {0};
+  ged_options_t options;
+  ASSERT_OK(parse_options(given, &arena, &options));
+  ged_cost_model_t costs = ged_cost_model(&options);
+  ged_graph_t *graph = parse_graph(text);
+  double seconds = ged_estimate_graph_seconds(&costs, graph, &arena);
+  ged_graph_destroy(graph);
+  ged_arena_clear(&arena);
+  return 1e6 * seconds;
+}
+
+static double product_us(const char *dtype, const Ged__V1__BuildOptions *options) {
+  char text[128];
+  snprintf(text, sizeof text, "%%x = Input %s[4096,4096]\n%%y = MatMul %%x %%x\nOutput \"y\" %%y",
+           dtype);
+  return estimate_us(text, options);
+}
+
+Test(cost, a_product_goes_at_the_rate_of_its_element_type) {
+  double flops = 2 * 4096.0 * 4096 * 4096;
+  cr_expect_float_eq(product_us("f32", ASCEND()), 4 + flops / 80e6, 0.01);
+  cr_expect_float_eq(product_us("f16", ASCEND()), 4 + flops / 295e6, 0.01);
+  cr_expect_float_eq(product_us("bf16", ASCEND()), 4 + flops / 295e6, 0.01);
+  cr_expect_float_eq(product_us("f32", NULL), 1 + flops / 1e5, 0.01);
+  cr_expect_float_eq(product_us("f16", NULL), 1 + flops / 1e5, 0.01, "a type without a rate");
+  cr_expect_float_eq(product_us("f64", NULL), 1 + flops / 5e4, 0.01);
+}
+
+Test(cost, a_kernel_with_little_arithmetic_goes_at_the_rate_of_memory) {
+  const char *text = "%x = Input f32[1000,1000]\n%y = Softmax %x axis=1\nOutput \"y\" %y";
+  cr_expect_float_eq(estimate_us(text, ASCEND()), 4 + 8e6 / 1.6e6, 0.01);
+}
+
+Test(cost, an_op_that_the_accelerator_lacks_pays_for_the_host_and_the_link) {
+  const char *text = "%x = Input f32[1000,1000]\n%y = CumSum %x axis=1\nOutput \"y\" %y";
+  cr_expect_float_eq(estimate_us(text, ASCEND()), 1 + 8e6 / 2e4 + 10 + 8e6 / 2.5e4, 0.01);
+}
+
+Test(cost, an_all_reduce_goes_twice_round_the_replicas_of_one_stage) {
+  const char *text = "%x = Input f32[1000,1000]\n%y = AllReduce %x\nOutput \"y\" %y";
+  cr_expect_float_eq(estimate_us(text, ASCEND(.devices = 4)), 20 + 6e6 / 2.8e4, 0.01);
+  cr_expect_float_eq(estimate_us(text, ASCEND(.devices = 4, .pipeline_stages = 2)),
+                     20 + 4e6 / 2.8e4, 0.01);
+}
+
+/* Four products in f16, which together take about as long as the one in f32 that follows. */
+static const char mixed_layers[] =
+    "%x = Input f16[4096,4096]\n%w = Weight f16[4096,4096]\n%v = Weight f32[4096,4096]\n"
+    "%a = MatMul %x %w\n%b = MatMul %a %w\n%c = MatMul %b %w\n%d = MatMul %c %w\n"
+    "%wide = Cast %d to=1\n%e = MatMul %wide %v\n%y = Relu %e\nOutput \"y\" %y";
+
+Test(cost, the_estimate_the_schedule_and_the_statistics_agree) {
+  ged_plan_t *plan = compile_text(mixed_layers, ASCEND());
+  const Ged__V1__Program *step = step_of(plan);
+  uint64_t scheduled_ns = 0;
+  for (size_t i = 0; i < step->n_tasks; i++) scheduled_ns += step->tasks[i]->modelled_ns;
+  ged_step_statistics_t statistics = ged_step_statistics(ged_plan_message(plan), 1);
+  cr_expect_eq(statistics.compute_ns, scheduled_ns);
+  cr_expect_eq(statistics.step_ns, scheduled_ns);
+  double estimate = estimate_us(mixed_layers, ASCEND());
+  cr_expect_float_eq(1e-3 * (double)scheduled_ns, estimate, 0.02 * estimate);
+  ged_plan_release(plan);
+}
+
+Test(cost, stages_are_balanced_by_the_times_that_their_plans_report) {
+  ged_plan_t *plan =
+      compile_text(mixed_layers, ASCEND(.devices = 2, .pipeline_stages = 2, .micro_batches = 1));
+  Ged__V1__RankClass *const *stages = ged_plan_message(plan)->deployment->classes;
+  double first = 1e-3 * (double)stages[0]->modelled_compute_ns;
+  double second = 1e-3 * (double)stages[1]->modelled_compute_ns;
+  double estimate = estimate_us(mixed_layers, ASCEND());
+  cr_expect_float_eq(first + second, estimate, 0.05 * estimate);
+  cr_expect_float_eq(first, second, 0.1 * estimate, "stages of %g and %g us", first, second);
+  ged_plan_release(plan);
+}
+
+Test(memory_limit, a_plan_fits_in_exactly_the_bytes_that_it_reports) {
+  static const char training[] =
+      "%x = GetNext \"data\" f32[8,64]\n%w = Variable f32[64,64]\n%h = MatMul %x %w\n"
+      "%t = Transpose %x perm=[1,0]\n%g = MatMul %t %h\n%v = Sub %w %g\nAssign %w %v\n"
+      "Output \"h\" %h";
+  const char *texts[] = {mixed_layers, training};
+  const Ged__V1__BuildOptions *variants[] = {OPTIONS(.devices = 1), ASCEND(), OPTIONS(.devices = 3),
+                                             ASCEND(.devices = 2)};
+  for (size_t i = 0; i < GED_COUNT(texts) * GED_COUNT(variants); i++) {
+    const char *text = texts[i % GED_COUNT(texts)];
+    Ged__V1__BuildOptions options = *variants[i / GED_COUNT(texts)];
+    ged_plan_t *plan = compile_text(text, &options);
+    options.memory_limit = ged_plan_summary(plan).memory_bytes;
+    ged_plan_release(plan);
+    ged_plan_release(compile_text(text, &options));
+    options.memory_limit--;
+    EXPECT_ERROR(try_compile(text, &options, &plan), ", 1 more than memory_limit");
+  }
+}
+
+Test(memory_limit, the_sum_does_not_overflow) {
+  ged_device_memory_t memory = {UINT64_MAX, .arena_bytes = 1};
+  for (int i = 0; i < 3; i++) ged_count_buffer(&memory, GED__V1__SPACE__SPACE_INPUT, INT64_MAX);
+  cr_expect_eq(memory.io_bytes, INT64_MAX);
+  cr_expect_eq(ged_device_memory_bytes(&memory), INT64_MAX);
+}
