@@ -16,7 +16,7 @@ UNJUDGED = {
 GRID_SAMPLERS = {"nn.functional.grid_sample", "grid_sampler_2d", "grid_sampler_3d"}
 
 # A difference of terms that cancel is held to the rounding of those terms, not of itself.
-CANCELLING = {"nn.functional.tanhshrink", "nn.functional.gelu", "special.ndtr"}
+CANCELLING = {"nn.functional.tanhshrink", "nn.functional.gelu", "special.ndtr", "logaddexp"}
 
 
 @dataclass
