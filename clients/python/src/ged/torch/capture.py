@@ -14,7 +14,8 @@ import numpy as np
 import torch
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensor
-from torch.distributions import Distribution
+from torch.distributions import constraints
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ged.torch import aliases, holders
@@ -89,6 +90,19 @@ def _average_cumulatively(module: Any, hooks: contextlib.ExitStack) -> None:
     hooks.enter_context(module.register_forward_hook(blend))
 
 
+def _assert_valid(valid: torch.Tensor) -> Any:
+    """A distribution's check of its arguments, which would read values, becomes an assertion."""
+    if get_proxy_mode() is None:  # Another thread's.
+        return valid.all()
+    torch._assert_async(valid.all(), "a distribution's parameter or value is out of its range")
+    return True
+
+
+def _is_simplex(_: Any, value: torch.Tensor) -> torch.Tensor:
+    """PyTorch's limit of 1e-6 on the sum does not allow for another order of summation."""
+    return (value >= 0).all(-1) & ((value.sum(-1) - 1).abs() < 1e-3)
+
+
 @contextlib.contextmanager
 def _traceable(state: ModelState) -> Iterator[None]:
     """Steers PyTorch's own modules off the paths that read values or call opaque kernels."""
@@ -104,7 +118,8 @@ def _traceable(state: ModelState) -> Iterator[None]:
                 lambda mask, is_causal=None, size=None: is_causal is True,
             )
         )
-        stack.enter_context(mock.patch.object(Distribution, "_validate_args", False))
+        stack.enter_context(mock.patch.object(torch, "_is_all_true", _assert_valid))
+        stack.enter_context(mock.patch.object(type(constraints.simplex), "check", _is_simplex))
         for module in state.modules.values():
             is_norm = isinstance(module, nn.modules.batchnorm._BatchNorm)
             if (

@@ -41,7 +41,7 @@ _VOLATILE = (threading.Event, queue.Queue, SynchronizedBase)  # Made for others 
 _SILENT_KEYS = ("_parameters", "_buffers", "_modules", "cell_contents")  # Left out of paths.
 _BOOKKEEPING = (
     *("__warningregistry__", "__slotnames__", "__builtins__", "__annotations__"),  # Python's own.
-    *("_is_fastpath_enabled", "_detect_is_causal_mask"),  # Patched while a step is captured.
+    *("_is_fastpath_enabled", "_detect_is_causal_mask", "_is_all_true"),  # A capture's patches.
 )
 _GLOBAL_HOOKS = {k: v for k, v in vars(nn.modules.module).items() if k.startswith("_global_")}
 _LRU_CACHE = type(functools.cache(len))
@@ -126,7 +126,7 @@ class Snapshot:
             (step, ""),
             (_GLOBAL_HOOKS, "torch"),
             (random.random, "random"),
-            (np.random.mtrand._rand, "random"),  # type: ignore[attr-defined]
+            (np.random.mtrand._rand, "random"),
         ):
             self._work.append((root, path, False))
             self._walk()
@@ -151,10 +151,11 @@ class Snapshot:
     def restore(self, is_temporary: Callable[[Any], bool]) -> None:
         """Also empties each `functools.cache` that has come to hold a temporary value."""
         undone: dict[Holder, Contents] = {}
-        for holder, key, old, _ in self.changes():
+        for change in self.changes():
+            holder, key, old, _ = change
             is_namespace = holder.kind is holders.NAMESPACE
             if is_namespace and id(holder.owner) in self._modules:
-                if not holder.may_read(key, old) or isinstance(holder.owner.get(key), ModuleType):
+                if not change.may_be_read or isinstance(holder.owner.get(key), ModuleType):
                     continue  # Another thread's doing, or an import.
                 contents = undone.setdefault(holder, dict(holder.owner))
                 contents.pop(key) if old is MISSING else contents.update({key: old})

@@ -588,6 +588,21 @@ def test_a_failed_assertion_fails_its_step_which_changes_nothing(session, option
     assert_same_bits(trainer.state_dict(), before)
 
 
+def test_a_distribution_checks_its_arguments_in_each_step(session):
+    def likelihood(net, x):
+        kinds, y = torch.distributions, plain(net, x)
+        return (
+            kinds.Normal(y, x.abs()).log_prob(x).exp()
+            + kinds.Bernoulli(logits=y).log_prob((x > 0).float())
+            + kinds.Categorical(probs=y.softmax(1)).log_prob(x.argmax(1))[:, None]
+        )
+
+    model, _ = assert_eager(session, likelihood)
+    trainer = Trainer(session, model, step, sgd(model), BATCHES[0])
+    with pytest.raises(ged.OutOfRangeError, match=f"{__file__}.*distribution"):
+        trainer.run([torch.zeros(6, 4)])
+
+
 @pytest.mark.parametrize("is_global", [False, True])
 def test_an_optimiser_hook_is_refused_whenever_it_comes(session, is_global):
     optimizer = sgd(model := Net(plain))
