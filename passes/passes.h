@@ -1,5 +1,13 @@
-/* Graph to graph. Each pass keeps the graph valid and its outputs' values, and leaves nodes that it
- * made unused for ged_pass_dead_code. `scratch` is cleared by the caller afterwards. */
+/* The passes that rewrite one device's graph. taskgen/compile.c lists them in their order.
+ *
+ * A pass is a plain function that changes a graph in place. It keeps the graph valid and the values
+ * of its outputs as they were, and leaves nodes that it made unused for ged_pass_dead_code.
+ * `scratch` is for its temporary data, and the caller clears it afterwards.
+ *
+ * gears/ handles graphs that are compiled for several sets of input sizes, or *gears*. optimize/
+ * makes a graph cheaper. lower/ decides where, when and in which layout each node runs: in the
+ * *load program*, which runs once to prepare the weights, or in the *step*, which runs for each
+ * batch. */
 #pragma once
 #include "core/ir/builder.h"
 #include "core/target/target.h"
@@ -11,7 +19,7 @@ typedef ged_status_t ged_pass_fn(ged_graph_t *graph, ged_arena_t *scratch);
  * label too, and replaces them by one StreamSwitchN, which takes over their control edges. */
 ged_pass_fn ged_pass_multi_batch;
 
-/* The same checks and labels, and no change to nodes or edges. */
+/* Makes the checks and gives the labels of ged_pass_multi_batch, and changes no node or edge. */
 ged_pass_fn ged_pass_multi_batch_labels;
 
 /* After ged_pass_multi_batch: fills an empty graph with what one gear runs, which is all that has
@@ -46,7 +54,8 @@ ged_pass_fn ged_pass_widen_halves;
  * weight region. */
 ged_pass_fn ged_pass_split_load;
 
-/* Computes cheap values a second time where keeping them would raise the peak of memory. */
+/* Rematerialization: computes cheap values a second time where keeping them would raise the peak of
+ * memory. */
 ged_pass_fn ged_pass_recompute;
 
 /* Marks assignments and the elementwise work that only leads to them as updates, and moves them
@@ -66,14 +75,15 @@ ged_pass_fn ged_pass_fuse;
  * in GED_GLOBAL_STEP if it assigns. Any other graph, and one that loops already, is unchanged. */
 ged_pass_fn ged_pass_flow_control;
 
-/* That count alone. */
+/* Adds only the increment of GED_GLOBAL_STEP, to a graph that assigns to variables and lacks it. */
 void ged_count_steps(ged_builder_t *b);
 
 /* Gives every value a place. Views share their input's storage; a copy is added where a view, a
  * kernel or an output needs another layout. */
 ged_pass_fn ged_pass_layout;
 
-/* The same after placement. An accelerator's kernels read any strides, and write row-major. */
+/* The layout pass for an accelerator, whose kernels read any strides, and write row-major. Run it
+ * after ged_pass_place. */
 GED_MUST_USE ged_status_t ged_pass_layout_placed(ged_graph_t *graph, const ged_target_t *target,
                                                  ged_arena_t *scratch);
 

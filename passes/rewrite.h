@@ -1,4 +1,10 @@
-/* What passes share: a sweep that applies local rules. */
+/* The driver for peephole passes, which replace one node at a time by something that equals it.
+ *
+ * A pass gives a rule. The driver visits the nodes once, in order, redirects the readers of each
+ * node that the rule replaces, and erases it. A *pinned* node, one with control edges or a stream
+ * label, must keep its place and is never offered to a rule. The driver also maintains each node's
+ * at_load flag (it depends on constants and weights alone), by which rules tell what is computed
+ * only once. */
 #pragma once
 #include "core/ir/builder.h"
 

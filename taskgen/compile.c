@@ -47,7 +47,7 @@ static const struct {
   ged_build_fn *run;
 } planners[] = {
     {"buffers", ged_build_jobs},        {"order", ged_build_order},
-    {"aliases", ged_build_aliases},     {"partition", ged_build_partition},
+    {"aliases", ged_build_aliases},     {"partition", ged_build_clusters},
     {"streams", ged_build_streams},     {"profiling", ged_build_profiling},
     {"lifetimes", ged_build_lifetimes}, {"memory", ged_build_memory},
 };
@@ -111,7 +111,7 @@ static ged_status_t run_pass(ged_unit_t *unit, const void *index, ged_arena_t *s
 
 static ged_status_t run_planner(ged_unit_t *unit, const void *index, ged_arena_t *scratch) {
   size_t i = *(const size_t *)index;
-  if (i == 0) ged_survey_graph(&unit->build);
+  if (i == 0) ged_list_programs(&unit->build);
   for (size_t j = 0; j < unit->build.program_count; j++)
     GED_TRY(planners[i].run(&unit->build, &unit->build.programs[j], scratch));
   return GED_OK;
@@ -140,7 +140,7 @@ static ged_status_t plan_parts(pipeline_t *p, uint64_t trace_id) {
   GED_TRY(run_on_root(p, "batch labels", ged_pass_multi_batch_labels));
   GED_TRY(run_on_root(p, "multi batch", ged_pass_multi_batch));
   GED_TRY(finish_pass(p, "deploy", false, ged_units_deploy(&p->units, p->graph)));
-  GED_TRY(finish_pass(p, "cut", true, ged_units_cut(&p->units, trace_id)));
+  GED_TRY(finish_pass(p, "cut", true, ged_units_partition(&p->units, trace_id)));
   for (size_t i = 0; i < GED_COUNT(passes); i++)
     GED_TRY(finish_pass(p, passes[i].name, true, ged_units_run(&p->units, run_pass, &i)));
   for (size_t i = 0; i < GED_COUNT(planners); i++)
@@ -163,7 +163,7 @@ static ged_status_t link_parts(ged_units_t *units, uint64_t trace_id, ged_arena_
   Ged__V1__Plan **plans = GED_NEW(&units->arena, Ged__V1__Plan *, units->deployment.classes.size);
   for (size_t i = 0; i < units->deployment.classes.size; i++) {
     const ged_module_t *modules = units->modules + i * units->gear_count;
-    if (!units->gears.count && ged_cut_is_whole(&modules->cut))
+    if (!units->gears.count && ged_partition_is_whole(&modules->partition))
       plans[i] = *modules->plans;
     else
       GED_TRY(ged_link(modules, &units->gears, units->options, trace_id, &units->arena, &plans[i]));

@@ -1,5 +1,11 @@
-/* The compiler, from a graph's bytes to a verified plan. Compiles share nothing, so any number may
- * run at once. */
+/* The compiler's entry point: from a model's bytes and build options to a verified plan, the list
+ * of kernels, streams and buffer offsets that a device runs.
+ *
+ * The model comes as a *skeleton*, an ONNX file without its weights' data, so compiling is quick
+ * and a plan serves any weights. compile.c lists the passes in order: import, distribution over
+ * devices, the graph passes (passes/), scheduling and memory planning (schedule/, memory/),
+ * linking, and the verifier. Compiles share nothing, so any number may run at once. The output is
+ * deterministic, so a plan can be cached under ged_compile_key. */
 #pragma once
 #include "core/base/digest.h"
 #include "core/ir/graph.h"

@@ -1,5 +1,10 @@
-/* From a model or a graph with gears to a whole graph for each gear; see core/ir/gears.h. Both
- * steps take the gears side by side, and an error is that of the first gear that fails. */
+/* Makes a separate graph for each gear. A *gear* is one of the sets of input sizes that a plan is
+ * compiled for, such as a batch of 1, 4 or 8; a run takes the gear that matches its inputs. Each
+ * gets known shapes throughout, and so is planned as well as a model of fixed sizes.
+ *
+ * Gears come from build options, and the model is then imported once for each, or they are in the
+ * graph already (core/ir/gears.h). Both functions work on the gears in parallel, and an error is
+ * that of the first gear that fails. */
 #pragma once
 #include "taskgen/compile.h"
 

@@ -1,3 +1,6 @@
+/* The key under which a plan is cached: a SHA-256 of the compiler's id, the graph's digest and the
+ * parsed options. Options that are spelt differently but mean the same thus give one key. Every
+ * option that can change a plan must be added here, or the cache would return a wrong plan. */
 #include <endian.h>
 #include <openssl/evp.h>
 #include <stdlib.h>

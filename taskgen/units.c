@@ -29,23 +29,23 @@ static ged_status_t first_of(ged_status_t earlier, ged_status_t later) {
 typedef struct {
   const ged_units_t *units;
   ged_status_t *statuses;
-} cutting_t;
+} partitioning_t;
 
-static void cut_module(void *data, size_t index) {
-  const cutting_t *cutting = data;
-  const ged_options_t *options = cutting->units->options;
-  ged_module_t *module = &cutting->units->modules[index];
-  ged_status_t status = ged_cut(&module->cut, !options->on_host);
-  if (!status) status = ged_choose_points(&module->cut, options, &module->points);
-  cutting->statuses[index] = ged_units_blame(cutting->units, index, status);
+static void partition_module(void *data, size_t index) {
+  const partitioning_t *partitioning = data;
+  const ged_options_t *options = partitioning->units->options;
+  ged_module_t *module = &partitioning->units->modules[index];
+  ged_status_t status = ged_partition_graph(&module->partition, !options->on_host);
+  if (!status) status = ged_choose_profiling_points(&module->partition, options, &module->points);
+  partitioning->statuses[index] = ged_units_blame(partitioning->units, index, status);
 }
 
 static void list_units(ged_units_t *units, size_t index, uint64_t trace_id) {
   ged_module_t *module = &units->modules[index];
-  module->plans = GED_NEW(&units->arena, Ged__V1__Plan *, module->cut.parts.size);
+  module->plans = GED_NEW(&units->arena, Ged__V1__Plan *, module->partition.parts.size);
   ged_unit_t *last_open = NULL;
-  for (uint32_t i = 0; i < module->cut.parts.size; i++) {
-    const ged_part_t *part = module->cut.parts.data[i];
+  for (uint32_t i = 0; i < module->partition.parts.size; i++) {
+    const ged_part_t *part = module->partition.parts.data[i];
     if (!part->graph) continue;
     ged_unit_t *unit = GED_NEW(&units->arena, ged_unit_t, 1);
     *unit = (ged_unit_t){{part->graph, &unit->options, trace_id, ged_cost_model(units->options)},
@@ -55,7 +55,7 @@ static void list_units(ged_units_t *units, size_t index, uint64_t trace_id) {
                          {.budget = units->arena.budget},
                          &module->plans[i]};
     GED_PUSH(&units->arena, &units->all, unit);
-    bool open = part->graph->dims == module->cut.graph->dims;
+    bool open = part->graph->dims == module->partition.graph->dims;
     if (open && last_open)
       last_open->next = unit;
     else
@@ -72,45 +72,46 @@ ged_status_t ged_units_deploy(ged_units_t *units, ged_graph_t *root) {
   units->module_count = units->deployment.classes.size * units->gear_count;
   units->modules = GED_NEW(&units->arena, ged_module_t, units->module_count);
   for (size_t i = 0; i < units->module_count; i++)
-    units->modules[i].cut.graph =
+    units->modules[i].partition.graph =
         units->deployment.classes.data[i / units->gear_count].graphs[i % units->gear_count];
   return GED_OK;
 }
 
-ged_status_t ged_units_cut(ged_units_t *units, uint64_t trace_id) {
+ged_status_t ged_units_partition(ged_units_t *units, uint64_t trace_id) {
   size_t count = units->module_count;
-  cutting_t cutting = {units, GED_NEW(&units->arena, ged_status_t, count)};
-  ged_side_by_side(units->hooks, count, cut_module, &cutting);
+  partitioning_t partitioning = {units, GED_NEW(&units->arena, ged_status_t, count)};
+  ged_side_by_side(units->hooks, count, partition_module, &partitioning);
   ged_status_t status = GED_OK;
-  for (size_t i = 0; i < count; i++) status = first_of(status, cutting.statuses[i]);
+  for (size_t i = 0; i < count; i++) status = first_of(status, partitioning.statuses[i]);
   for (size_t i = 0; i < count && !status; i++) list_units(units, i, trace_id);
   return status;
 }
 
 bool ged_units_plain(const ged_units_t *units) {
   return units->gears.count == 0 && units->options->deploy.devices == 1 &&
-         ged_cut_is_whole(&units->modules->cut);
+         ged_partition_is_whole(&units->modules->partition);
 }
 
 typedef struct {
   ged_units_t *units;
-  ged_unit_fn *step;
+  ged_unit_fn *pass;
   const void *data;
-} stepping_t;
+} pass_run_t;
 
-static void step_units(void *data, size_t leader) {
-  const stepping_t *stepping = data;
-  for (ged_unit_t *unit = stepping->units->leaders.data[leader]; unit; unit = unit->next) {
+static void run_on_thread(void *data, size_t leader) {
+  const pass_run_t *run = data;
+  for (ged_unit_t *unit = run->units->leaders.data[leader]; unit; unit = unit->next) {
     ged_arena_t scratch = {.budget = unit->arena.budget};
-    unit->status = stepping->step(unit, stepping->data, &scratch);
+    unit->status = run->pass(unit, run->data, &scratch);
     ged_arena_clear(&scratch);
     if (!unit->status) unit->status = ged_graph_poll(unit->build.graph);
     if (unit->status) return;
   }
 }
 
-ged_status_t ged_units_run(ged_units_t *units, ged_unit_fn *step, const void *data) {
-  ged_side_by_side(units->hooks, units->leaders.size, step_units, &(stepping_t){units, step, data});
+ged_status_t ged_units_run(ged_units_t *units, ged_unit_fn *pass, const void *data) {
+  ged_side_by_side(units->hooks, units->leaders.size, run_on_thread,
+                   &(pass_run_t){units, pass, data});
   ged_status_t status = GED_OK;
   for (size_t i = 0; i < units->all.size; i++) {
     ged_unit_t *unit = units->all.data[i];
@@ -150,6 +151,7 @@ ged_status_t ged_units_text(const ged_units_t *units, char **out) {
 
 void ged_units_destroy(ged_units_t *units) {
   for (size_t i = 0; i < units->all.size; i++) ged_arena_clear(&units->all.data[i]->arena);
-  for (size_t i = 0; i < units->module_count; i++) ged_cut_destroy(&units->modules[i].cut);
+  for (size_t i = 0; i < units->module_count; i++)
+    ged_partition_destroy(&units->modules[i].partition);
   ged_arena_clear(&units->arena);
 }

@@ -1,4 +1,12 @@
-/* The parts of all gears and all classes of ranks, as they go through the pipeline side by side. */
+/* The compilation units of one compile, and the running of a pass on all of them in parallel.
+ *
+ * One model may need many graphs: one for each *rank class* (devices that run the same tasks),
+ * times each *gear* (set of input sizes). Each of those is a *module*, and is partitioned into
+ * *parts* that have no control flow. A *unit* is one such part on its way to a small plan of its
+ * own, and the linker joins those plans. A graph of known shapes for one device is a single unit.
+ *
+ * Units are independent, so they run on any threads, except that those which share a table of
+ * symbolic dimensions run in turn. Errors and plans do not depend on the threads' timing. */
 #pragma once
 #include "passes/distribute/deploy.h"
 #include "taskgen/compile.h"
@@ -11,13 +19,13 @@ typedef struct ged_unit {
   ged_options_t options;
   const ged_part_t *part;
   size_t module;
-  ged_arena_t arena; /* Its plan's. */
+  ged_arena_t arena; /* Holds its plan. */
   Ged__V1__Plan **plan;
   ged_status_t status;
   struct ged_unit *next; /* The next that shares its dimension table, and so its thread. */
 } ged_unit_t;
 
-/* Set the first two members and the arena's budget, and zero the rest. */
+/* All units of a compile. Set the first two members and the arena's budget, and zero the rest. */
 typedef struct {
   const ged_options_t *options;
   const ged_compile_hooks_t *hooks;
@@ -30,19 +38,19 @@ typedef struct {
   GED_VEC(ged_unit_t *) all, leaders;
 } ged_units_t;
 
-/* Takes the gears out of a root, and deploys them. */
+/* Makes the modules: takes the gears out of a root, and distributes each over the devices. */
 GED_MUST_USE ged_status_t ged_units_deploy(ged_units_t *units, ged_graph_t *root);
 
-/* Cuts each graph that deploying gave. */
-GED_MUST_USE ged_status_t ged_units_cut(ged_units_t *units, uint64_t trace_id);
+/* Partitions each module, and lists the units. */
+GED_MUST_USE ged_status_t ged_units_partition(ged_units_t *units, uint64_t trace_id);
 
 /* Whether the root is the only unit, so that its plan needs no linking. */
 bool ged_units_plain(const ged_units_t *units);
 
 typedef ged_status_t ged_unit_fn(ged_unit_t *unit, const void *data, ged_arena_t *scratch);
 
-/* Runs a step on every unit. The error is that of the first to fail, however threads took them. */
-GED_MUST_USE ged_status_t ged_units_run(ged_units_t *units, ged_unit_fn *step, const void *data);
+/* Runs a pass on every unit. The error is that of the first to fail, however threads took them. */
+GED_MUST_USE ged_status_t ged_units_run(ged_units_t *units, ged_unit_fn *pass, const void *data);
 
 /* Names a module's gear and rank in an error. */
 GED_MUST_USE ged_status_t ged_units_blame(const ged_units_t *units, size_t module,

@@ -13,7 +13,7 @@ static uint64_t total_bytes(Ged__V1__TensorInfo *const *infos, size_t count) {
   return total;
 }
 
-uint64_t ged_plan_handed_bytes(const Ged__V1__Plan *plan) {
+uint64_t ged_plan_io_bytes(const Ged__V1__Plan *plan) {
   uint64_t most =
       total_bytes(plan->inputs, plan->n_inputs) + total_bytes(plan->outputs, plan->n_outputs);
   for (size_t i = 0; i < plan->n_queues && most < INT64_MAX / 8; i++)
@@ -51,7 +51,7 @@ uint64_t ged_plan_variable_bytes(const Ged__V1__Plan *plan, bool swapped) {
 ged_device_memory_t ged_plan_device_memory(const Ged__V1__Plan *plan, const ged_target_t *target,
                                            const Ged__V1__Program **out_program) {
   ged_device_memory_t loading = {plan->weight_bytes}, most = loading;
-  ged_device_memory_t running = {plan->weight_bytes, ged_plan_handed_bytes(plan),
+  ged_device_memory_t running = {plan->weight_bytes, ged_plan_io_bytes(plan),
                                  ged_plan_variable_bytes(plan, false)};
   for (size_t i = 0; i < plan->n_programs; i++) {
     const Ged__V1__Program *program = plan->programs[i];

@@ -6,7 +6,7 @@
 /* Sizes that are open count as 0, and sums stop growing before they overflow.
  *
  * The inputs, outputs and one batch, in the gear that has most, and the slots. */
-uint64_t ged_plan_handed_bytes(const Ged__V1__Plan *plan);
+uint64_t ged_plan_io_bytes(const Ged__V1__Plan *plan);
 
 /* The variables that live on the device, or those that swap keeps on the host. */
 uint64_t ged_plan_variable_bytes(const Ged__V1__Plan *plan, bool swapped);

@@ -1,5 +1,10 @@
-/* Which core ops an Ascend device computes. Placement reads this, and so does the mapping to aclnn
- * calls (runtime/ascend/ops/), which takes all of it and nothing else. */
+/* The table of which core ops an Ascend device computes, for which element types and within which
+ * limits. They are the ops that aclnn, the operator library of Huawei's CANN toolkit, has calls
+ * for.
+ *
+ * The place pass reads the table, and leaves every other op to the host CPU. The mapping to aclnn
+ * calls (runtime/ascend/ops/) handles exactly what the table admits. The table lies here, and not
+ * in the back end, so that a plan for Ascend compiles on a machine without CANN. */
 #pragma once
 #include "core/ir/op.h"
 

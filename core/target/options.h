@@ -1,4 +1,12 @@
-/* Build options, parsed from their message and checked. */
+/* Build options: what a user asks of a compile, such as the target, input shapes and the number of
+ * devices.
+ *
+ * They arrive as a BuildOptions message (proto/ged/v1/options.proto documents each), in which lists
+ * are text in GraphEngine's syntax. Parsing checks them, fills in the defaults and gives the typed
+ * form that the whole compiler reads, so no pass sees an option's spelling.
+ *
+ * A *gear* is GraphEngine's word for one of several sets of input sizes that a plan is compiled
+ * for, also known as a shape bucket. A *cut* says along which axis devices divide the data. */
 #pragma once
 #include "core/ir/gear_table.h"
 #include "core/target/target.h"
@@ -11,16 +19,17 @@ typedef struct {
   size_t columns[GED_MAX_RANK]; /* With gears: which of a gear's values fills each -1. */
 } ged_input_shape_t;
 
-/* The numbers are those of the plan's Cut. */
+/* Along which axis devices divide the data: the batch (N), an image's height (H), or whichever
+ * suits each run (ALL). The numbers are those of the plan's Cut. */
 typedef enum { GED_CUT_AUTO, GED_CUT_NONE, GED_CUT_N, GED_CUT_H, GED_CUT_ALL } ged_cut_kind_t;
 
-/* Each level shards what the one before does, and more. */
+/* ZeRO's levels 0 to 3. Each shards what the one before does, and more. */
 typedef enum { GED_SHARD_NONE, GED_SHARD_STATE, GED_SHARD_GRADIENT, GED_SHARD_WEIGHT } ged_shard_t;
 
 typedef enum { GED_GELU_UNSTATED, GED_GELU_TANH, GED_GELU_ERF } ged_gelu_form_t;
 
 typedef struct {
-  int64_t devices, stages; /* At least 1, and the second divides the first. */
+  int64_t devices, stages; /* Each is at least 1, and `stages` divides `devices`. */
   int64_t micro_batches;   /* 0 if it is left to the compiler. */
   ged_cut_kind_t cut;
   const char *const *batch_inputs;
@@ -33,7 +42,7 @@ typedef struct {
   const ged_input_shape_t *input_shapes; /* Sorted by name, each name once. */
   size_t input_shape_count;
   ged_gear_table_t gears;
-  size_t gear;                  /* The one that ged_options_of_gear filled in. */
+  size_t gear;                  /* The gear that ged_options_of_gear filled in. */
   const char *const *out_nodes; /* As typed: "node:0", or a tensor's name. */
   size_t out_node_count;
   const ged_target_t *target;
@@ -44,7 +53,7 @@ typedef struct {
   bool single_stream;
   bool reuse_memory;
   bool profiling;
-  const char *fp_point, *bp_point; /* Empty if they are to be found. */
+  const char *fp_point, *bp_point; /* For profiling; empty if the compiler is to find them. */
   ged_deploy_options_t deploy;
   bool alone;
   ged_gelu_form_t gelu;

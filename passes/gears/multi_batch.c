@@ -1,4 +1,9 @@
-/* GE's MultiBatchPass. core/ir/gears.h shows the two forms that it takes. */
+/* GraphEngine's MultiBatchPass, for a graph that arrives with a copy of its work for each of
+ * several input sizes, or *gears*. core/ir/gears.h shows the two forms of such a graph.
+ *
+ * The pass labels each node with the gear that runs it, by following the edges from each SwitchN up
+ * to the Merge nodes. It then replaces all SwitchN nodes by one StreamSwitchN, which picks the gear
+ * in a run. take_gear.c uses the labels to make a separate graph for each gear. */
 #include "core/ir/sizes.h"
 #include "passes/gears/multi_batch_check.h"
 #include "passes/passes.h"
@@ -8,7 +13,7 @@ typedef struct {
   ged_arena_t *scratch;
   ged_nodes_t switches; /* The SwitchN nodes. */
   size_t gear_count;
-  ged_nodes_t *heads; /* For each gear, the nodes from which its labels spread. */
+  ged_nodes_t *heads; /* For each gear, the nodes at which its labels start. */
 } pass_t;
 
 static void label_cases(const ged_graph_t *graph) {
@@ -22,12 +27,12 @@ static void push_readers(pass_t *p, const ged_value_t *value, ged_nodes_t *nodes
 }
 
 /* Marks a node, and says whether the label goes on to its successors. */
-typedef ged_status_t label_fn(pass_t *p, ged_node_t *node, size_t gear, bool *spreads);
+typedef ged_status_t label_fn(pass_t *p, ged_node_t *node, size_t gear, bool *propagates);
 
-static ged_status_t set_batch_label(pass_t *p, ged_node_t *node, size_t gear, bool *spreads) {
+static ged_status_t set_batch_label(pass_t *p, ged_node_t *node, size_t gear, bool *propagates) {
   (void)p;
-  *spreads = node->op != GED_OP_MERGE && node->batch_label != gear + 1;
-  if (!*spreads) return GED_OK;
+  *propagates = node->op != GED_OP_MERGE && node->batch_label != gear + 1;
+  if (!*propagates) return GED_OK;
   if (node->op == GED_OP_OUTPUT)
     return ged_invalid("gear %zu reaches output \"%s\" without a Merge", gear, node->origin.name);
   if (node->batch_label || node->op == GED_OP_SWITCH_N)
@@ -37,23 +42,23 @@ static ged_status_t set_batch_label(pass_t *p, ged_node_t *node, size_t gear, bo
   return GED_OK;
 }
 
-static ged_status_t set_stream_label(pass_t *p, ged_node_t *node, size_t gear, bool *spreads) {
-  *spreads = !node->stream_label;
-  if (*spreads)
+static ged_status_t set_stream_label(pass_t *p, ged_node_t *node, size_t gear, bool *propagates) {
+  *propagates = !node->stream_label;
+  if (*propagates)
     node->stream_label =
         ged_intern(p->graph, ged_arena_printf(p->scratch, "stream_label_batch_%zu", gear));
   return GED_OK;
 }
 
-static ged_status_t spread(pass_t *p, size_t gear, label_fn *label) {
+static ged_status_t propagate_label(pass_t *p, size_t gear, label_fn *label) {
   ged_nodes_t stack = {0};
   for (size_t i = 0; i < p->heads[gear].size; i++)
     GED_PUSH(p->scratch, &stack, p->heads[gear].data[i]);
   while (stack.size) {
     ged_node_t *node = stack.data[--stack.size];
-    bool spreads;
-    GED_TRY(label(p, node, gear, &spreads));
-    for (uint32_t i = 0; spreads && i < node->output_count; i++)
+    bool propagates;
+    GED_TRY(label(p, node, gear, &propagates));
+    for (uint32_t i = 0; propagates && i < node->output_count; i++)
       push_readers(p, &node->outputs[i], &stack);
   }
   return ged_graph_poll(p->graph);
@@ -71,8 +76,8 @@ static ged_status_t check_merge(const ged_node_t *merge) {
 
 static ged_status_t attach_labels(pass_t *p) {
   for (size_t gear = 0; gear < p->gear_count; gear++) {
-    GED_TRY(spread(p, gear, set_batch_label));
-    GED_TRY(spread(p, gear, set_stream_label));
+    GED_TRY(propagate_label(p, gear, set_batch_label));
+    GED_TRY(propagate_label(p, gear, set_stream_label));
   }
   GED_EACH_NODE (&p->graph->root, node)
     if (node->op == GED_OP_MERGE) GED_TRY(check_merge(node));

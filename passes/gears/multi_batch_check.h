@@ -1,4 +1,9 @@
-/* What MultiBatchPass asks of a graph's switches before it changes anything. */
+/* Checks the switches of a graph that brings its own gears, before multi_batch.c changes anything.
+ *
+ * A *gear* is one of several sets of input sizes that a graph has a separate branch for. A SwitchN
+ * node sends an input to the branch of the run's gear, and lists the sizes of all gears. Those
+ * nodes come from a user's file, so their tables may be malformed or disagree; an error names the
+ * node. */
 #pragma once
 #include "core/ir/gears.h"
 

@@ -1,6 +1,7 @@
-/* Copies what one gear runs into a graph of its own. Every node is emitted anew, with the gear's
- * extents for the symbols that they fix, so work before and after the gears gets known shapes too.
- */
+/* Extracts one gear, that is, one set of input sizes, from a graph that has several: copies the
+ * nodes that this gear runs into a graph of their own. Every node is emitted anew, with the gear's
+ * extents in place of the symbols that they fix, so the work that all gears share gets known shapes
+ * too. */
 #include "core/ir/gears.h"
 #include "core/ir/sizes.h"
 #include "core/ir/subgraph.h"
@@ -10,8 +11,8 @@ typedef struct {
   ged_arena_t *scratch;
   const ged_dim_table_t *from;
   ged_dim_table_t *to;
-  ged_dim_t *dims; /* By the index of an entry of `from`, where `settled`. */
-  bool *settled;
+  ged_dim_t *dims; /* By the index of an entry of `from`, where `mapped`. */
+  bool *mapped;
   ged_gear_table_t gears;
   size_t gear;
 } gear_t;
@@ -20,7 +21,7 @@ typedef struct {
 typedef struct {
   ged_value_t *value; /* NULL in the other gears. */
   ged_values_t after; /* Control edges of a node that left no copy, for its readers to take. */
-} image_t;
+} counterpart_t;
 
 /* The copy of one graph. A gear's branch is copied into its owner's graph. */
 typedef struct {
@@ -29,25 +30,25 @@ typedef struct {
   ged_map_t *weights;            /* Of b's graph, by name. */
   ged_value_t *const *arguments; /* Set for such a branch, which then has... */
   ged_value_t **results;         /* ...these instead of outputs. */
-  image_t *images;               /* By the id of the original. */
+  counterpart_t *counterparts;   /* By the id of the original. */
 } copy_t;
 
-static bool is_settled(const gear_t *g, ged_dim_t dim) {
-  return !ged_dim_entry(g->from, dim) || g->settled[ged_dim_index(dim)];
+static bool is_mapped(const gear_t *g, ged_dim_t dim) {
+  return !ged_dim_entry(g->from, dim) || g->mapped[ged_dim_index(dim)];
 }
 
-static ged_dim_t settled_value(const gear_t *g, ged_dim_t dim) {
+static ged_dim_t mapped_value(const gear_t *g, ged_dim_t dim) {
   return ged_dim_entry(g->from, dim) ? g->dims[ged_dim_index(dim)] : dim;
 }
 
-static void settle(gear_t *g, ged_dim_t dim, ged_dim_t value) {
+static void map_dim(gear_t *g, ged_dim_t dim, ged_dim_t value) {
   g->dims[ged_dim_index(dim)] = value;
-  g->settled[ged_dim_index(dim)] = true;
+  g->mapped[ged_dim_index(dim)] = true;
 }
 
 static ged_dim_t compute(gear_t *g, const ged_dim_entry_t *entry) {
   if (entry->kind == GED_DIM_SYMBOL) return ged_dim_fresh(g->to, entry->name, entry->least);
-  ged_dim_t left = settled_value(g, entry->left), right = settled_value(g, entry->right), result;
+  ged_dim_t left = mapped_value(g, entry->left), right = mapped_value(g, entry->right), result;
   switch (entry->kind) {
   case GED_DIM_SUM: return ged_dim_add(g->to, left, right);
   case GED_DIM_PRODUCT: return ged_dim_mul(g->to, left, right);
@@ -60,22 +61,22 @@ static ged_dim_t compute(gear_t *g, const ged_dim_entry_t *entry) {
 
 static ged_dim_t copy_dim(gear_t *g, ged_dim_t dim) {
   GED_VEC(ged_dim_t) stack = {0};
-  if (!is_settled(g, dim)) GED_PUSH(g->scratch, &stack, dim);
+  if (!is_mapped(g, dim)) GED_PUSH(g->scratch, &stack, dim);
   while (stack.size) {
     const ged_dim_entry_t *entry = ged_dim_entry(g->from, stack.data[stack.size - 1]);
-    ged_dim_t operand = is_settled(g, entry->left) ? entry->right : entry->left;
-    if (is_settled(g, operand))
-      settle(g, stack.data[--stack.size], compute(g, entry));
+    ged_dim_t operand = is_mapped(g, entry->left) ? entry->right : entry->left;
+    if (is_mapped(g, operand))
+      map_dim(g, stack.data[--stack.size], compute(g, entry));
     else
       GED_PUSH(g->scratch, &stack, operand);
   }
-  return settled_value(g, dim);
+  return mapped_value(g, dim);
 }
 
 /* Gives a symbol its value if it has none. False if `dim` then stands for another value. */
 static bool bind_symbol(gear_t *g, ged_dim_t dim, ged_dim_t value) {
-  if (!is_settled(g, dim) && ged_dim_entry(g->from, dim)->kind == GED_DIM_SYMBOL)
-    settle(g, dim, value);
+  if (!is_mapped(g, dim) && ged_dim_entry(g->from, dim)->kind == GED_DIM_SYMBOL)
+    map_dim(g, dim, value);
   return copy_dim(g, dim) == value;
 }
 
@@ -95,7 +96,7 @@ static void define(copy_t *c, const ged_value_t *original, ged_value_t *copy) {
     c->b->status = ged_invalid("it states %s, and the gear gives it %s", GED_TYPE_TEXT(&stated),
                                GED_TYPE_TEXT(&copy->type));
   if (!copy->name && original->name) copy->name = ged_intern(c->b->graph, original->name);
-  c->images[original->id].value = copy;
+  c->counterparts[original->id].value = copy;
 }
 
 static void define_all(copy_t *c, const ged_node_t *node, ged_value_t *results) {
@@ -223,9 +224,10 @@ static void add_edge(copy_t *c, ged_values_t *edges, ged_value_t *value) {
 static ged_values_t control_edges(copy_t *c, const ged_node_t *node) {
   ged_values_t edges = {0};
   for (uint32_t i = 0; i < node->input_count + node->control_count; i++) {
-    const image_t *image = &c->images[ged_input(node, i)->id];
-    if (i >= node->input_count) add_edge(c, &edges, image->value);
-    for (size_t j = 0; j < image->after.size; j++) add_edge(c, &edges, image->after.data[j]);
+    const counterpart_t *counterpart = &c->counterparts[ged_input(node, i)->id];
+    if (i >= node->input_count) add_edge(c, &edges, counterpart->value);
+    for (size_t j = 0; j < counterpart->after.size; j++)
+      add_edge(c, &edges, counterpart->after.data[j]);
   }
   return edges;
 }
@@ -243,13 +245,13 @@ static void copy_order(copy_t *c, const ged_node_t *node, const ged_node_t *befo
     taken = true;
   }
   for (uint32_t i = 0; !taken && i < node->output_count; i++)
-    c->images[node->outputs[i].id].after = edges;
+    c->counterparts[node->outputs[i].id].after = edges;
 }
 
 static void copy_node(copy_t *c, const ged_node_t *node) {
   ged_value_t **inputs = GED_NEW(c->gear->scratch, ged_value_t *, node->input_count);
   for (uint32_t i = 0; i < node->input_count; i++) {
-    inputs[i] = c->images[ged_input(node, i)->id].value;
+    inputs[i] = c->counterparts[ged_input(node, i)->id].value;
     if (inputs[i] || (node->op == GED_OP_MERGE && i != c->gear->gear)) continue;
     c->b->status = ged_invalid("input %u belongs to another gear", i);
     return;
@@ -264,7 +266,7 @@ static void copy_node(copy_t *c, const ged_node_t *node) {
 }
 
 static void copy_graph(copy_t c, const ged_graph_t *graph) {
-  c.images = GED_NEW(c.gear->scratch, image_t, graph->value_ids);
+  c.counterparts = GED_NEW(c.gear->scratch, counterpart_t, graph->value_ids);
   for (const ged_node_t *node = graph->root.first; node && !c.b->status; node = node->next) {
     if (node->batch_label && node->batch_label != c.gear->gear + 1) continue;
     copy_node(&c, node);

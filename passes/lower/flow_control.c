@@ -1,13 +1,15 @@
-/* GE's FlowCtrlPass. The step is followed by a switch on the loop counter, into one of two
- * branches:
+/* Builds the training loop into a graph that assigns to variables or reads queues, so that the
+ * device runs many steps for one request. This is GraphEngine's FlowCtrlPass. The step is followed
+ * by a switch on the loop counter, into one of two branches:
  *
  *     step:    ...; global step += 1; StreamSwitch(counter < last) repeat, finish
  *     repeat:  counter += 1; StreamActive step
  *     finish:  counter = 0; with several data sets, StreamActive exit
  *     exit:    ModelExit
  *
- * A run sets `last` to N - 1, so N means N steps and needs no new compile. The small cycle needs no
- * node: a queue is a ring that its client fills while the step computes. */
+ * A run sets `last` to N - 1, so N means N steps and needs no new compile. GraphEngine's inner loop
+ * that fetches data needs no node here: a queue is a ring that its client fills while the step
+ * computes. */
 #include "core/ir/builder.h"
 #include "passes/passes.h"
 

@@ -1,5 +1,9 @@
-/* A layout is only strides: a channels-last image keeps its shape [N, C, H, W]. So no op needs a
- * second form, and transposes, slices and most reshapes cost nothing. */
+/* Layout assignment: chooses the strides of every value, by each op's layout rule, and inserts a
+ * copy where a kernel or an output needs other strides than its input has. Where it can, it has the
+ * producer write the wanted layout instead.
+ *
+ * A layout is only strides: a channels-last image keeps its shape [N, C, H, W]. So no op needs a
+ * second form, and transposes, slices and most reshapes are views that cost nothing. */
 #include "core/ir/builder.h"
 #include "passes/passes.h"
 

@@ -1,4 +1,7 @@
-/* Every value lies in one memory: that of the engine which computes it, or of what it is a view of.
+/* Device placement for an accelerator: marks the ops that it lacks to run on the host CPU, and
+ * inserts a Transfer wherever a value must change memory.
+ *
+ * Every value lies in one memory: that of the engine which computes it, or of what it is a view of.
  * Whatever enters or leaves the graph is the device's. */
 #include "core/ir/builder.h"
 #include "passes/passes.h"

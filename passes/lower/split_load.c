@@ -1,3 +1,7 @@
+/* Divides a graph between the load program, which runs once, and the step, which runs for each
+ * batch. Whatever depends on weights and constants alone is marked at_load. Its results lie in the
+ * weight region, device memory that lasts as long as the loaded plan, and each weight that the step
+ * reads as it is gets copied there. */
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 

@@ -1,4 +1,7 @@
-/* Assignments: gathering the arithmetic that leads to them, and making it safe in place. */
+/* Two passes that let an optimiser update variables in place. In the IR a variable keeps its old
+ * value throughout a step, and an Assign takes effect at the end; on the device the new value
+ * overwrites the old. ged_pass_defer_updates moves the updates behind the other reads of the
+ * variables, and ged_pass_protect_reads adds a copy wherever a read would still come too late. */
 #include "core/ir/builder.h"
 #include "passes/passes.h"
 

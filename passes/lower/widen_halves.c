@@ -1,3 +1,6 @@
+/* For the host CPU: computes in f32 the f16 and bf16 ops that accumulate, such as products and
+ * reductions, with casts around them. The host has no fast 16-bit kernels for those, and a running
+ * sum in 16 bits would lose digits. A product of bf16 activations keeps its narrow inputs. */
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 

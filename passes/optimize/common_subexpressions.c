@@ -1,3 +1,6 @@
+/* Common subexpression elimination: merges nodes of the same op, inputs and attributes, and equal
+ * constants, by hashing them in one sweep. Collectives are left alone, since other ranks wait for
+ * each of them, and so are nodes with control edges or a stream label. */
 #include "passes/passes.h"
 
 typedef GED_VEC(int64_t) key_words_t;

@@ -1,3 +1,6 @@
+/* Constant folding: computes at compile time the nodes whose inputs are all constants, and replaces
+ * them by their results. Constants are stored in the plan, so a large result of small inputs, such
+ * as a broadcast, is left to be computed when the plan is loaded. */
 #include "core/ir/fold.h"
 #include "passes/passes.h"
 

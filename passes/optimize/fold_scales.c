@@ -1,3 +1,6 @@
+/* Folds a per-channel scale and shift, such as an inference batch norm, into the convolution before
+ * it: (conv(x, w) + b) * s becomes conv(x, w * s) + b * s. The new filter and bias depend on
+ * weights alone, so they are computed once, when the plan is loaded. */
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 

@@ -1,4 +1,8 @@
-/* One sweep grows the groups. A group runs where its last member stood, so it is open to new
+/* Operator fusion: collapses connected elementwise ops into one Fused node, which runs as one
+ * kernel and keeps its intermediate values out of memory. A group may start with one *leader*, such
+ * as a matmul, and the elementwise ops are then its epilogue.
+ *
+ * One sweep grows the groups. A group runs where its last member stood, so it is open to new
  * members only until some other node has read it; that also rules out cycles. */
 #include "passes/passes.h"
 
@@ -47,17 +51,17 @@ static bool find_boundary(fuser_t *f, ged_node_t *const *members, size_t count, 
     }
     f->tallies[members[m]->outputs->id] = (struct tally){.round = round};
   }
-  bool housed = !is_led(members);
+  bool leader_has_output = !is_led(members);
   for (size_t m = 0; m < count; m++) {
     ged_value_t *value = members[m]->outputs;
     if (value->use_count == f->tallies[value->id].inner_uses) continue;
     out->outputs[out->output_count++] = value;
-    if (housed || value->type.dtype != members[0]->outputs->type.dtype) continue;
+    if (leader_has_output || value->type.dtype != members[0]->outputs->type.dtype) continue;
     out->outputs[out->output_count - 1] = out->outputs[0];
     out->outputs[0] = value;
-    housed = true;
+    leader_has_output = true;
   }
-  return housed && out->input_count + out->output_count <= GED_MAX_FUSED_OPERANDS;
+  return leader_has_output && out->input_count + out->output_count <= GED_MAX_FUSED_OPERANDS;
 }
 
 /* Merges `other`, which feeds `group`, into it if the two can run as one kernel. Updates keep to

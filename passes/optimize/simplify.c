@@ -1,4 +1,6 @@
-/* Local rules. Each keeps NaN, infinities and the sign of zero as they were. */
+/* Algebraic simplification: peephole rules that remove ops which change nothing, merge reshapes and
+ * transposes, and replace arithmetic by cheaper arithmetic. Each rule keeps NaN, infinities and the
+ * sign of zero as they were. To add one, write a function and list it in `rules`. */
 #include <math.h>
 
 #include "passes/passes.h"

@@ -1,3 +1,6 @@
+/* Moves reshapes later in the graph, past elementwise ops: relu(reshape(matmul(a, b))) becomes
+ * reshape(relu(matmul(a, b))). A fusion group has one shape throughout, so a reshape between a
+ * matmul and its bias or activation would otherwise keep them in separate kernels. */
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 

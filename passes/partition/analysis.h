@@ -1,102 +1,113 @@
-/* What the cut finds out about a graph and its subgraphs before it makes any part. */
+/* The analysis that graph partitioning (partition.h) runs before it makes any part.
+ *
+ * It takes a graph with its nested subgraphs, and gives a record for each node, value and size:
+ * whether it is live, which node gives each symbolic size its value, and which values a Case or a
+ * While merely passes on. A *scope* is one graph, the root or a subgraph, and its *owner* is the
+ * Case or While that holds it. Liveness runs through all scopes at once, and through sizes too, so
+ * that a loop's unused state is dropped while a node that only supplies a size is kept. */
 #pragma once
-#include "passes/partition/parts.h"
+#include "passes/partition/partition.h"
 
 typedef struct ged_scope ged_scope_t;
 
-/* Of a node. */
+/* What is known of a node. */
 typedef struct {
   ged_node_t *node;
   ged_scope_t *scope;
   ged_scope_t *subscopes; /* Of a Case or a While. */
   uint32_t subscope_count;
   bool live;
-  bool folded;   /* Its result is small and known, so its inputs do not matter. */
-  bool constant; /* It depends on constants and weights alone. */
-  bool floats;   /* It has no part of its own: each that reads it gets a copy. */
+  bool folded;     /* Its result is small and known, so its inputs do not matter. */
+  bool constant;   /* It depends on constants and weights alone. */
+  bool duplicated; /* Each part that reads it computes a copy, as of a constant or a view. */
   bool is_update;
   bool communicates; /* It is or holds a collective, so it stays, and in its order among such. */
-  uint32_t stage, rank, order; /* When it runs; see timing.c. */
-  ged_part_t *part;            /* Once it has been put in one... */
-  ged_node_t *copy;            /* ...as this node. */
-} ged_item_t;
+  uint32_t phase, level, order; /* When it runs; see node_order.c. */
+  ged_part_t *part;             /* Once it has been put in one... */
+  ged_node_t *copy;             /* ...as this node. */
+} ged_node_info_t;
 
-/* Of a value. */
-typedef struct ged_fact {
+/* What is known of a value. */
+typedef struct ged_value_info {
   ged_value_t *value;
-  ged_item_t *item;
-  struct ged_fact *same; /* The value that it merely passes on, or NULL. */
+  ged_node_info_t *node_info;
+  struct ged_value_info *same; /* The value that it merely passes on, or NULL. */
   bool live;
   bool measured;      /* Others need a symbol that one of its extents binds. */
-  ged_site_t site;    /* Where other parts find it, once that is settled. */
+  ged_site_t site;    /* Where other parts find it, once that is decided. */
   ged_site_t wanted;  /* Where its scope must leave it, if it is a result. */
   ged_part_t *reader; /* The latest part that has it... */
   ged_value_t *local; /* ...and what it is there. */
-} ged_fact_t;
+} ged_value_info_t;
 
-/* Of a graph. */
+/* One graph: the root, or a subgraph of a Case or a While. */
 struct ged_scope {
   ged_graph_t *graph;
-  ged_item_t *owner;              /* NULL for the root. */
-  ged_item_t *items;              /* By node id. */
-  ged_fact_t *facts;              /* By value id. */
-  ged_item_t **inputs, **outputs; /* By index. */
+  ged_node_info_t *owner;              /* NULL for the root. */
+  ged_node_info_t *node_infos;         /* By node id. */
+  ged_value_info_t *value_infos;       /* By value id. */
+  ged_node_info_t **inputs, **outputs; /* By index. */
 };
 
-/* Of an entry of the dimension table. */
+/* What is known of a size: an entry of the dimension table. */
 typedef struct {
-  ged_item_t *binder; /* For a symbol: the node that gives it its value... */
-  ged_fact_t *fact;   /* ...and the result whose extent it is, unless that is a Measure. */
+  /* For a symbol: the node that gives it its value, and the result whose extent it is. */
+  ged_node_info_t *binder;
+  ged_value_info_t *value_info; /* NULL if the binder is a Measure. */
   bool live;
-  const ged_scope_t *timed_in; /* The scope for which `stage` holds. */
-  uint32_t stage;
-} ged_size_fact_t;
+  const ged_scope_t *ordered_in; /* The scope for which `phase` holds. */
+  uint32_t phase;
+} ged_size_info_t;
 
 typedef struct {
   ged_arena_t *scratch;
   ged_dim_table_t *dims;
-  ged_size_fact_t *sizes; /* By ged_dim_index. */
+  ged_size_info_t *sizes; /* By ged_dim_index. */
   ged_scope_t root;
-} ged_survey_t;
+} ged_graph_analysis_t;
 
-typedef GED_VEC(ged_item_t *) ged_items_t;
+typedef GED_VEC(ged_node_info_t *) ged_node_infos_t;
 
 /* Replaces each Case whose index is constant by its branch, or at least drops the others. */
 void ged_inline_cases(ged_graph_t *graph, ged_arena_t *scratch);
 
-/* Finds who binds each symbol, what floats, and what the root's results and requirements need. */
-void ged_survey(ged_graph_t *graph, ged_arena_t *scratch, ged_survey_t *out);
+/* Finds which node binds each symbol, which nodes are duplicated, and which are live. *out lies in
+ * `scratch`. */
+void ged_analyze_graph(ged_graph_t *graph, ged_arena_t *scratch, ged_graph_analysis_t *out);
 
-/* The live nodes of a scope that do not float and are no source, in the order in which they run. */
-ged_items_t ged_timetable(ged_survey_t *survey, ged_scope_t *scope);
+/* The live nodes of a scope that are neither duplicated nor inputs, in the order in which they
+ * run. */
+ged_node_infos_t ged_order_nodes(ged_graph_analysis_t *analysis, ged_scope_t *scope);
 
-static inline ged_fact_t *ged_raw_fact(const ged_scope_t *scope, const ged_value_t *value) {
-  return &scope->facts[value->id];
+/* The record of a value, even if it merely passes on another. */
+static inline ged_value_info_t *ged_value_info(const ged_scope_t *scope, const ged_value_t *value) {
+  return &scope->value_infos[value->id];
 }
 
 /* What an input of a node really is, which may be a value of an outer scope. */
-static inline ged_fact_t *ged_operand(const ged_item_t *item, size_t index) {
-  ged_fact_t *fact = ged_raw_fact(item->scope, ged_input(item->node, index));
-  return fact->same ? fact->same : fact;
+static inline ged_value_info_t *ged_operand(const ged_node_info_t *node_info, size_t index) {
+  ged_value_info_t *value_info =
+      ged_value_info(node_info->scope, ged_input(node_info->node, index));
+  return value_info->same ? value_info->same : value_info;
 }
 
-static inline ged_fact_t *ged_result(const ged_item_t *item, size_t index) {
-  return ged_raw_fact(item->scope, &item->node->outputs[index]);
+static inline ged_value_info_t *ged_result(const ged_node_info_t *node_info, size_t index) {
+  return ged_value_info(node_info->scope, &node_info->node->outputs[index]);
 }
 
 /* How many of its first arguments an owner replaces by results. */
-static inline size_t ged_carried(const ged_item_t *owner) {
+static inline size_t ged_carried(const ged_node_info_t *owner) {
   return owner->node->op == GED_OP_WHILE ? (size_t)ged_attr_int(owner->node, 0) : 0;
 }
 
 /* Whether an owner's first input decides anything. */
-static inline bool ged_chooses(const ged_item_t *owner) {
+static inline bool ged_chooses(const ged_node_info_t *owner) {
   return owner->node->op == GED_OP_WHILE || owner->subscope_count > 1;
 }
 
-/* NULL for a constant. */
-static inline ged_size_fact_t *ged_size_fact(const ged_survey_t *survey, ged_dim_t dim) {
-  return ged_dim_entry(survey->dims, dim) ? &survey->sizes[ged_dim_index(dim)] : NULL;
+/* The record of a size, or NULL for a constant. */
+static inline ged_size_info_t *ged_size_info(const ged_graph_analysis_t *analysis, ged_dim_t dim) {
+  return ged_dim_entry(analysis->dims, dim) ? &analysis->sizes[ged_dim_index(dim)] : NULL;
 }
 
 /* Calls `visit` on the extents of a node's results and on its attributes. */

@@ -1,5 +1,10 @@
+/* Slot reuse. A *slot* is a buffer that carries a tensor from one part of a partitioned graph
+ * (partition.h) to a later one. Partitioning makes a new slot for every such tensor, and each would
+ * hold device memory for the whole step. This module finds each slot's live range and merges slots
+ * whose ranges do not overlap, as a linear-scan register allocator does. */
 #pragma once
-#include "passes/partition/parts.h"
+#include "passes/partition/partition.h"
 
-/* Makes one of slots that are of one type and never in use together, and numbers all anew. */
-void ged_share_slots(ged_partition_t *cut, ged_arena_t *scratch);
+/* Merges slots that have one type and are never live together, and renumbers every use of a
+ * slot. */
+void ged_share_slots(ged_partition_t *partition, ged_arena_t *scratch);

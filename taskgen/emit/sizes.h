@@ -1,4 +1,10 @@
-/* Writes dimensions into a program, as its list of sizes. */
+/* Writes symbolic dimensions into a program of the plan, for shapes that only a run knows.
+ *
+ * In the graph such a dimension is an expression over symbols, such as batch * 4. A program stores
+ * these as its list of *sizes*, each a constant, a symbol, or an operation on two earlier entries,
+ * so that a run evaluates them all in one sweep. Equal expressions share an entry. A message with
+ * dimensions has a plain field for the known ones, and an open_* field with the positions of the
+ * others. */
 #pragma once
 #include "core/ir/dim.h"
 #include "ged/v1/plan.pb-c.h"
@@ -14,7 +20,7 @@ typedef struct {
 /* The position of a dimension in the list, from 1. It is added if it is new. */
 uint32_t ged_write_size(ged_size_writer_t *writer, ged_dim_t dim);
 
-/* Makes a plain field and its open_* one: the plain one has -1 where a dimension is open, and the
- * other stays empty if none is. */
+/* Returns the plain field for `dims`, with -1 where one is symbolic, and fills the open_* field,
+ * which stays empty if none is. */
 int64_t *ged_write_dims(ged_size_writer_t *writer, const ged_dim_t *dims, size_t count,
                         uint32_t **out_open, size_t *out_open_count);

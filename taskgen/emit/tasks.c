@@ -1,4 +1,6 @@
-/* The TaskGenerator: from jobs to the plan's message. */
+/* The last step of planning, GraphEngine's TaskGenerator: writes the scheduled jobs and placed
+ * buffers (schedule/schedule.h) as the plan's protobuf message. A job becomes its event waits, its
+ * kernel between its profiling traces, and its event record. Nothing is decided here. */
 #include "taskgen/emit/sizes.h"
 #include "taskgen/schedule/schedule.h"
 
@@ -242,7 +244,7 @@ static void add_buffers(generator_t *g, Ged__V1__Program *program) {
   }
 }
 
-/* What a run needs in order to resolve an unknown-shape program. */
+/* What a run needs in order to specialise a program of unknown shapes. */
 static void add_sizes(generator_t *g, Ged__V1__Program *program) {
   const ged_options_t *options = g->build->options;
   program->n_requirements = g->program->requirements.size;

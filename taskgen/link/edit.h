@@ -1,13 +1,18 @@
-/* Changes to a plan's message, which the linker's steps share. */
+/* Helpers for editing a plan's protobuf message in place.
+ *
+ * The linker (link.h) does not generate tasks anew. It takes the messages of separately compiled
+ * programs, adds jumps and profiling traces to them, and renumbers their buffers. Whatever these
+ * helpers allocate lies in the arena that they are given. */
 #pragma once
 #include "core/base/proto.h"
 #include "core/plan/task.h"
 #include "core/plan/tensor_info.h"
 
+/* A new message of a type, with its defaults. */
 #define GED_MESSAGE(arena, type, name)                                                             \
   ((Ged__V1__##type *)ged_message_new(arena, &ged__v1__##name##__descriptor))
 
-/* Hands a vector to a repeated field. */
+/* Makes a vector's array a repeated field, without a copy. */
 #define GED_SET_LIST(message, field, vec)                                                          \
   ((message)->field = (vec).data, (message)->n_##field = (vec).size)
 

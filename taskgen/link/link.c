@@ -56,7 +56,8 @@ static ged_status_t link_variable(linker_t *l, Ged__V1__PlanVariable *own, uint3
                      GED_TYPE_TEXT(&b));
 }
 
-/* The ports of a graph that was not cut are the plan's already. */
+/* Points a part's inputs and outputs at their sites. Those of a graph that is its own only part are
+ * the plan's already. */
 static ged_status_t link_buffers(linker_t *l, const ged_part_t *part, const Ged__V1__Plan *plan) {
   const Ged__V1__Program *program = plan->programs[0];
   for (size_t i = 0; i < program->n_buffers; i++) {
@@ -65,7 +66,7 @@ static ged_status_t link_buffers(linker_t *l, const ged_part_t *part, const Ged_
       GED_TRY(link_variable(l, plan->variables[buffer->index], &buffer->index));
     bool enters = buffer->space == GED__V1__SPACE__SPACE_INPUT;
     if ((!enters && buffer->space != GED__V1__SPACE__SPACE_OUTPUT) ||
-        ged_cut_is_whole(&l->module->cut))
+        ged_partition_is_whole(&l->module->partition))
       continue;
     ged_site_t site = (enters ? part->inputs.data : part->outputs.data)[buffer->index];
     buffer->space = site.space;
@@ -142,7 +143,7 @@ static void link_loop(linker_t *l, const Ged__V1__Plan *plan) {
 
 /* The plan lists, and binds, only the symbols that some size names. */
 static void link_symbols(linker_t *l) {
-  const ged_dim_table_t *dims = l->module->cut.graph->dims;
+  const ged_dim_table_t *dims = l->module->partition.graph->dims;
   uint32_t *numbers = GED_NEW(l->arena, uint32_t, dims->symbol_count); /* From 1. */
   for (size_t i = l->first_program; i < l->programs.size; i++)
     for (size_t j = 0; j < l->programs.data[i]->n_sizes; j++)
@@ -174,15 +175,15 @@ static void link_symbols(linker_t *l) {
 }
 
 static ged_status_t link_module(linker_t *l, const ged_module_t *module) {
-  const ged_partition_t *cut = &module->cut;
-  size_t count = cut->parts.size;
+  const ged_partition_t *partition = &module->partition;
+  size_t count = partition->parts.size;
   l->module = module;
   l->first_program = (uint32_t)l->programs.size;
   l->first_slot = (uint32_t)l->slots.size;
-  for (size_t i = 0; i < cut->slots.size; i++)
-    GED_PUSH(l->arena, &l->slots, ged_port_info(&cut->slots.data[i], l->arena));
+  for (size_t i = 0; i < partition->slots.size; i++)
+    GED_PUSH(l->arena, &l->slots, ged_port_info(&partition->slots.data[i], l->arena));
   for (size_t i = 0; i < count; i++) {
-    const ged_part_t *part = cut->parts.data[i];
+    const ged_part_t *part = partition->parts.data[i];
     const Ged__V1__Plan *plan = module->plans[i];
     Ged__V1__Program *program = plan ? plan->programs[0] : empty_program(l);
     program->name = (char *)part->name;
@@ -194,8 +195,8 @@ static ged_status_t link_module(linker_t *l, const ged_module_t *module) {
   if (module->plans[count - 1]) link_loop(l, module->plans[count - 1]);
   link_symbols(l);
   if (!l->options->profiling) return ged_arena_check(l->arena);
-  return ged_link_points(&module->points, l->trace_id, l->programs.data + l->first_program, count,
-                         l->arena);
+  return ged_link_profiling_points(&module->points, l->trace_id,
+                                   l->programs.data + l->first_program, count, l->arena);
 }
 
 static bool only_jumps(const Ged__V1__Task *task) {
@@ -208,8 +209,8 @@ static bool is_idle(const Ged__V1__Program *program) {
          program->n_tasks == only_jumps(ged_program_control(program));
 }
 
-/* Leads control past idle programs, and drops them. A jump goes forward or to the step, so those
- * further on are settled first. */
+/* Leads control past idle programs, and drops them. A jump goes forward or to the step, so the
+ * programs further on are handled first. */
 static void skip_idle_programs(linker_t *l) {
   Ged__V1__Program **programs = l->programs.data;
   bool *started = GED_NEW(l->arena, bool, l->programs.size);
@@ -268,7 +269,7 @@ ged_status_t ged_link(const ged_module_t *modules, const ged_gear_table_t *gears
   GED_TRY(ged_link_ports(modules, gears, arena, plan));
   GED_VEC(Ged__V1__Plan *) plans = {0};
   for (size_t i = 0; i < (gears->count ? gears->count : 1); i++)
-    for (size_t j = 0; j < modules[i].cut.parts.size; j++)
+    for (size_t j = 0; j < modules[i].partition.parts.size; j++)
       if (modules[i].plans[j]) GED_PUSH(arena, &plans, modules[i].plans[j]);
   Ged__V1__Program *load;
   GED_TRY(ged_link_weights(plans.data, plans.size, options->target, arena, plan, &load));

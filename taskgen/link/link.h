@@ -1,17 +1,23 @@
-/* The linker: joins the small plans of parts, and of gears, into one. Gears reach it as whole
- * graphs, each with its own dimension table and with the same inputs, outputs and queues. */
+/* The linker: joins separately compiled plans into the one plan for a device.
+ *
+ * A graph with control flow or unknown shapes is compiled as several *parts*
+ * (passes/partition/partition.h), and a model with several *gears*, or sets of input sizes, as one
+ * graph for each. Every part gives a small plan. The linker makes their programs jump to each
+ * other, puts a switch on the gear in front, merges their weights and variables, and checks the
+ * memory limit on the whole. Each gear has its own dimension table, and all have the same inputs,
+ * outputs and queues. */
 #pragma once
-#include "taskgen/link/points.h"
+#include "taskgen/link/profiling_points.h"
 
-/* A cut graph, and the plan of each of its parts: NULL for one that has no graph. */
+/* One partitioned graph, and the plan of each of its parts: NULL for a part that has no graph. */
 typedef struct {
-  ged_partition_t cut;
-  ged_points_t points;
+  ged_partition_t partition;
+  ged_profiling_points_t points;
   Ged__V1__Plan **plans;
 } ged_module_t;
 
-/* There is one module for each of `gears`, or just one if that has none. Takes the parts' plans to
- * pieces; *out lies in `arena`, and borrows from them and from the graphs. */
+/* Links one module for each of `gears`, or just one if there are none. The parts' plans are changed
+ * and must not be used again. *out lies in `arena`, and borrows from them and from the graphs. */
 GED_MUST_USE ged_status_t ged_link(const ged_module_t *modules, const ged_gear_table_t *gears,
                                    const ged_options_t *options, uint64_t trace_id,
                                    ged_arena_t *arena, Ged__V1__Plan **out);

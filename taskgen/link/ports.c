@@ -74,7 +74,7 @@ static ged_status_t fill_gear(const interface_t *all, const ged_graph_t *graph, 
 
 ged_status_t ged_link_ports(const ged_module_t *modules, const ged_gear_table_t *gears,
                             ged_arena_t *arena, Ged__V1__Plan *plan) {
-  interface_t all = interface_of(modules->cut.graph, arena);
+  interface_t all = interface_of(modules->partition.graph, arena);
   GED_SET_LIST(plan, inputs, all.inputs);
   GED_SET_LIST(plan, outputs, all.outputs);
   GED_SET_LIST(plan, queues, all.queues);
@@ -84,7 +84,7 @@ ged_status_t ged_link_ports(const ged_module_t *modules, const ged_gear_table_t 
     Ged__V1__Gear *gear = plan->gears[i] = GED_MESSAGE(arena, Gear, gear);
     gear->n_values = gears->width;
     gear->values = (int64_t *)gears->values + i * gears->width;
-    GED_TRY(ged_status_wrap(fill_gear(&all, modules[i].cut.graph, arena, gear), "gear %s",
+    GED_TRY(ged_status_wrap(fill_gear(&all, modules[i].partition.graph, arena, gear), "gear %s",
                             ged_gear_text(gears, i, arena)));
   }
   return GED_OK;

@@ -1,10 +1,16 @@
-/* What a linked plan takes and gives. */
+/* The interface of a linked plan: its inputs, outputs and queues, which are called *ports*.
+ *
+ * The plan of one part of a graph lists only what that part reads and writes, so the linker takes
+ * the ports from the whole graph instead. With several *gears*, or sets of input sizes, the plan
+ * lists each gear's exact shapes, by which a run picks its gear, and its own ports have -1 where
+ * they differ. */
 #pragma once
 #include "taskgen/link/link.h"
 
-/* An open extent becomes -1. */
+/* A port's message, in `arena`. An extent that only a run knows becomes -1. */
 Ged__V1__TensorInfo *ged_port_info(const ged_port_t *port, ged_arena_t *arena);
 
-/* Sets a plan's inputs, outputs, queues and gears. An extent on which gears differ is open. */
+/* Sets a plan's inputs, outputs, queues and gears. Refuses gears whose ports differ in number,
+ * element type or rank. */
 GED_MUST_USE ged_status_t ged_link_ports(const ged_module_t *modules, const ged_gear_table_t *gears,
                                          ged_arena_t *arena, Ged__V1__Plan *plan);

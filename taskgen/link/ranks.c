@@ -23,15 +23,15 @@ static void restore_shared_ports(const ged_deployment_t *deployment, Ged__V1__Pl
   whole->queues = CLONE_LIST(arena, whole->queues, whole->n_queues);
   message->shared = GED_NEW(arena, Ged__V1__SharedPort *, deployment->ports.size);
   for (size_t i = 0; i < deployment->ports.size; i++) {
-    const ged_port_cut_t *cut = &deployment->ports.data[i];
+    const ged_split_port_t *port = &deployment->ports.data[i];
     Ged__V1__SharedPort shared = GED__V1__SHARED_PORT__INIT;
-    shared.port = cut->port;
-    shared.axis = (uint32_t)cut->axis;
+    shared.port = port->port;
+    shared.axis = (uint32_t)port->axis;
     message->shared[message->n_shared++] = CLONE(arena, &shared);
-    Ged__V1__TensorInfo **info = own_port(whole, cut->port, arena);
+    Ged__V1__TensorInfo **info = own_port(whole, port->port, arena);
     *info = CLONE(arena, *info);
     (*info)->dims = CLONE_LIST(arena, (*info)->dims, (*info)->n_dims);
-    (*info)->dims[cut->axis] = cut->extent;
+    (*info)->dims[port->axis] = port->extent;
   }
 }
 
@@ -62,7 +62,7 @@ static void unite_state(Ged__V1__Plan *whole, Ged__V1__Plan *const *plans, size_
   whole->n_variables = variables.size;
 }
 
-/* The classes keep pieces, and the whole plan the whole. */
+/* The classes keep shards of a sharded variable, and the whole plan lists its whole type. */
 static void restore_sharded_variables(const ged_deployment_t *deployment, Ged__V1__Plan *whole,
                                       Ged__V1__Plan *const *plans, ged_arena_t *arena) {
   for (size_t i = 0; i < whole->n_variables; i++) {
@@ -80,8 +80,8 @@ static void restore_sharded_variables(const ged_deployment_t *deployment, Ged__V
     }
 }
 
-static void add_figures(Ged__V1__RankClass *rank_class, const ged_target_t *target,
-                        int64_t replicas) {
+static void add_statistics(Ged__V1__RankClass *rank_class, const ged_target_t *target,
+                           int64_t replicas) {
   const Ged__V1__Plan *plan = rank_class->plan;
   ged_step_statistics_t step = ged_step_statistics(plan, replicas);
   rank_class->memory_bytes = ged_plan_device_bytes(plan, target);
@@ -105,7 +105,7 @@ static void add_classes(Ged__V1__Plan *whole, Ged__V1__Plan *const *plans, size_
     rank_class.first_program = (uint32_t)programs.size;
     rank_class.program_count = (uint32_t)plan->n_programs;
     for (size_t i = 0; i < plan->n_programs; i++) GED_PUSH(arena, &programs, plan->programs[i]);
-    add_figures(&rank_class, target, message->replicas);
+    add_statistics(&rank_class, target, message->replicas);
     plan->n_programs = 0;
     message->classes[message->n_classes] = CLONE(arena, &rank_class);
   }

@@ -1,6 +1,7 @@
-/* Contents are named by digests: a constant by its bytes, a weight by its name, and what a load
- * task writes by the task and the names of what it reads. A task stays only if it leads to contents
- * that no earlier plan has. */
+/* Contents are identified by digests: a constant by its bytes, a weight by its name, and what a
+ * load task writes by the task and the digests of what it reads. A *resident* is one such content
+ * with its place in the region. A task stays only if it leads to contents that no earlier plan
+ * has. */
 #include "taskgen/link/weights.h"
 
 #include <stdlib.h>
@@ -36,9 +37,10 @@ static resident_t *resident_of(const ged_map_t *moved, const Ged__V1__Buffer *bu
   return ged_map_find(moved, &buffer->offset, sizeof buffer->offset);
 }
 
-/* Says whether the contents are new. The region stops growing past the target's memory. */
-static bool settle(region_t *r, ged_map_t *moved, const Ged__V1__Buffer *buffer,
-                   ged_digest_t contents, const uint8_t *data) {
+/* Gives contents a place, and says whether they are new. The region stops growing past the target's
+ * memory. */
+static bool place_contents(region_t *r, ged_map_t *moved, const Ged__V1__Buffer *buffer,
+                           ged_digest_t contents, const uint8_t *data) {
   contents.bytes[0] ^= (uint8_t)buffer->memory_type; /* Each memory needs its own copy. */
   resident_t *resident = ged_map_find(&r->by_contents, &contents, sizeof contents);
   bool is_new = !resident;
@@ -55,13 +57,13 @@ static bool settle(region_t *r, ged_map_t *moved, const Ged__V1__Buffer *buffer,
   return is_new;
 }
 
-static void settle_constants(region_t *r, const Ged__V1__Plan *plan, ged_map_t *moved) {
+static void place_constants(region_t *r, const Ged__V1__Plan *plan, ged_map_t *moved) {
   for (size_t i = 0; i < plan->n_programs; i++) {
     for (size_t j = 0; j < plan->programs[i]->n_buffers; j++) {
       const Ged__V1__Buffer *buffer = plan->programs[i]->buffers[j];
       if (!is_resident(buffer) || buffer->offset >= plan->constants.len) continue;
       const uint8_t *data = plan->constants.data + buffer->offset;
-      settle(r, moved, buffer, ged_digest(data, buffer->bytes), data);
+      place_contents(r, moved, buffer, ged_digest(data, buffer->bytes), data);
     }
   }
 }
@@ -82,36 +84,36 @@ static ged_status_t merge_constants(const region_t *r, ProtobufCBinaryData *out)
 typedef struct {
   ged_arena_t *scratch;
   GED_VEC(int64_t) words;
-} recipe_t;
+} hash_input_t;
 
-static void add_word(recipe_t *recipe, int64_t word) {
-  GED_PUSH(recipe->scratch, &recipe->words, word);
+static void add_word(hash_input_t *input, int64_t word) {
+  GED_PUSH(input->scratch, &input->words, word);
 }
 
-static void add_bytes(recipe_t *recipe, const void *data, size_t bytes) {
-  add_word(recipe, (int64_t)bytes);
+static void add_bytes(hash_input_t *input, const void *data, size_t bytes) {
+  add_word(input, (int64_t)bytes);
   for (size_t at = 0; at < bytes; at += sizeof(int64_t)) {
     int64_t word = 0;
     memcpy(&word, (const char *)data + at, bytes - at < sizeof word ? bytes - at : sizeof word);
-    add_word(recipe, word);
+    add_word(input, word);
   }
 }
 
 /* No constant's bytes give such a digest, since the last byte is changed. */
-static ged_digest_t digest_of(const recipe_t *recipe) {
-  ged_digest_t digest = ged_digest(recipe->words.data, recipe->words.size * sizeof(int64_t));
+static ged_digest_t digest_of(const hash_input_t *input) {
+  ged_digest_t digest = ged_digest(input->words.data, input->words.size * sizeof(int64_t));
   digest.bytes[sizeof digest - 1] ^= 1;
   return digest;
 }
 
-static void add_steps(recipe_t *recipe, const Ged__V1__Task *task) {
-  recipe->words.size = 0;
-  add_word(recipe, (int64_t)task->n_steps);
+static void add_steps(hash_input_t *input, const Ged__V1__Task *task) {
+  input->words.size = 0;
+  add_word(input, (int64_t)task->n_steps);
   for (size_t i = 0; i < task->n_steps; i++) {
-    ProtobufCBinaryData step = ged_message_pack(recipe->scratch, &task->steps[i]->base);
-    add_bytes(recipe, step.data, step.len);
+    ProtobufCBinaryData step = ged_message_pack(input->scratch, &task->steps[i]->base);
+    add_bytes(input, step.data, step.len);
   }
-  add_bytes(recipe, task->results, task->n_results * sizeof *task->results);
+  add_bytes(input, task->results, task->n_results * sizeof *task->results);
 }
 
 static bool reads(const Ged__V1__Task *task, uint32_t buffer) {
@@ -122,53 +124,53 @@ static bool reads(const Ged__V1__Task *task, uint32_t buffer) {
 
 /* What an output held before counts, since it may be written only in part; but not twice, so that
  * computing in place changes no name. */
-static void name_results(recipe_t *recipe, const Ged__V1__Task *task, ged_digest_t *contents) {
+static void name_results(hash_input_t *input, const Ged__V1__Task *task, ged_digest_t *contents) {
   static const ged_digest_t nothing;
-  add_steps(recipe, task);
+  add_steps(input, task);
   for (size_t i = 0; i < task->n_inputs + task->n_outputs; i++) {
     const Ged__V1__Operand *operand = ged_task_operand(task, i);
     bool counted = i >= task->n_inputs && reads(task, operand->buffer);
-    add_word(recipe, operand->dtype);
-    add_word(recipe, operand->offset);
-    add_bytes(recipe, operand->dims, operand->n_dims * sizeof(int64_t));
-    add_bytes(recipe, operand->strides, operand->n_strides * sizeof(int64_t));
-    add_bytes(recipe, counted ? &nothing : &contents[operand->buffer], sizeof nothing);
+    add_word(input, operand->dtype);
+    add_word(input, operand->offset);
+    add_bytes(input, operand->dims, operand->n_dims * sizeof(int64_t));
+    add_bytes(input, operand->strides, operand->n_strides * sizeof(int64_t));
+    add_bytes(input, counted ? &nothing : &contents[operand->buffer], sizeof nothing);
   }
   for (size_t i = 0; i < task->n_outputs; i++) {
-    add_word(recipe, (int64_t)i);
-    contents[task->outputs[i]->buffer] = digest_of(recipe);
+    add_word(input, (int64_t)i);
+    contents[task->outputs[i]->buffer] = digest_of(input);
   }
 }
 
-static ged_digest_t *name_sources(recipe_t *recipe, const Ged__V1__Plan *plan,
+static ged_digest_t *name_sources(hash_input_t *input, const Ged__V1__Plan *plan,
                                   const Ged__V1__Program *load, const ged_map_t *moved) {
-  ged_digest_t *contents = GED_NEW(recipe->scratch, ged_digest_t, load->n_buffers);
+  ged_digest_t *contents = GED_NEW(input->scratch, ged_digest_t, load->n_buffers);
   for (size_t i = 0; i < load->n_buffers; i++) {
     const Ged__V1__Buffer *buffer = load->buffers[i];
     if (is_resident(buffer) && resident_of(moved, buffer))
       contents[i] = resident_of(moved, buffer)->contents;
     if (buffer->space != GED__V1__SPACE__SPACE_INPUT) continue;
     const char *name = plan->weights[buffer->index]->name;
-    recipe->words.size = 0;
-    add_word(recipe, 0);
-    add_bytes(recipe, name, strlen(name));
-    contents[i] = digest_of(recipe);
+    input->words.size = 0;
+    add_word(input, 0);
+    add_bytes(input, name, strlen(name));
+    contents[i] = digest_of(input);
   }
   return contents;
 }
 
-/* Settles what a load program leaves in the region, and says by task whether it must run. */
-static bool *settle_results(region_t *r, const Ged__V1__Plan *plan, const Ged__V1__Program *load,
-                            ged_map_t *moved, ged_arena_t *scratch) {
-  recipe_t recipe = {scratch};
-  ged_digest_t *contents = name_sources(&recipe, plan, load, moved);
+/* Places what a load program leaves in the region, and says by task whether it must run. */
+static bool *place_results(region_t *r, const Ged__V1__Plan *plan, const Ged__V1__Program *load,
+                           ged_map_t *moved, ged_arena_t *scratch) {
+  hash_input_t input = {scratch};
+  ged_digest_t *contents = name_sources(&input, plan, load, moved);
   bool *wanted = GED_NEW(scratch, bool, load->n_buffers);
   for (size_t i = 0; i < load->n_tasks; i++) {
     const Ged__V1__Task *task = load->tasks[i];
-    if (task->n_steps) name_results(&recipe, task, contents);
+    if (task->n_steps) name_results(&input, task, contents);
     for (const uint32_t *at = task->writes; at != task->writes + task->n_writes; at++)
       if (is_resident(load->buffers[*at]))
-        wanted[*at] = settle(r, moved, load->buffers[*at], contents[*at], NULL);
+        wanted[*at] = place_contents(r, moved, load->buffers[*at], contents[*at], NULL);
   }
   bool *needed = GED_NEW(scratch, bool, load->n_tasks);
   for (size_t i = load->n_tasks; i-- > 0;) {
@@ -259,7 +261,7 @@ static ged_status_t link_plan(region_t *r, const Ged__V1__Plan *plan, ged_map_t 
   GED_TRY(number_weights(r, plan, weights));
   const Ged__V1__Program *last = plan->programs[plan->n_programs - 1];
   if (last->role == GED__V1__ROLE__ROLE_LOAD)
-    take_tasks(r, last, settle_results(r, plan, last, moved, scratch), weights, scratch);
+    take_tasks(r, last, place_results(r, plan, last, moved, scratch), weights, scratch);
   for (size_t i = 0; i < plan->n_programs; i++) {
     Ged__V1__Program *program = plan->programs[i];
     for (size_t j = 0; j < program->n_buffers; j++) {
@@ -311,7 +313,7 @@ ged_status_t ged_link_weights(Ged__V1__Plan *const *plans, size_t count, const g
                               Ged__V1__Program **out_load) {
   region_t r = {target, arena};
   ged_map_t *moved = GED_NEW(arena, ged_map_t, count);
-  for (size_t i = 0; i < count; i++) settle_constants(&r, plans[i], &moved[i]);
+  for (size_t i = 0; i < count; i++) place_constants(&r, plans[i], &moved[i]);
   GED_TRY(merge_constants(&r, &linked->constants));
   for (size_t i = 0; i < count; i++) {
     ged_arena_t scratch = {.budget = arena->budget};

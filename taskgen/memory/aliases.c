@@ -1,5 +1,6 @@
-/* Results that need no buffer of their own: those written straight into a concatenation, and those
- * computed in place of an input that dies. */
+/* Buffer aliasing: finds results that need no buffer of their own. The inputs of a concatenation
+ * are written straight into their places in its result, and an elementwise kernel overwrites an
+ * input that nothing reads later. Both add the dependencies between jobs that make this safe. */
 #include "taskgen/schedule/schedule.h"
 
 /* A concatenation's memory is taken from its first part on, so a part may come only this many jobs
@@ -47,7 +48,7 @@ static void write_parts_directly(ged_plan_builder_t *build, const ged_schedule_t
   const ged_node_t *node = job->node;
   ged_buffer_t *whole = ged_buffer_of(program, node->outputs);
   if (whole->reused || whole->space == GED__V1__SPACE__SPACE_WEIGHT) return;
-  bool patient = !ged_in_arena(whole) || feeds_collective(whole);
+  bool any_head_start = !ged_in_arena(whole) || feeds_collective(whole);
   ged_dim_table_t *dims = build->graph->dims;
   int64_t axis = ged_attr_int(node, 0);
   ged_dim_t offset = 0, stride = node->outputs->place->layout.strides[axis];
@@ -56,7 +57,8 @@ static void write_parts_directly(ged_plan_builder_t *build, const ged_schedule_t
     ged_value_t *part = ged_input(node, i);
     ged_buffer_t *buffer = ged_buffer_of(program, part);
     if (ged_in_arena(buffer) &&
-        (patient || job->position - buffer->writer->position <= HEAD_START * node->input_count) &&
+        (any_head_start ||
+         job->position - buffer->writer->position <= HEAD_START * node->input_count) &&
         fit_part(build, part, node->outputs, offset)) {
       buffer->reused = whole;
       buffer->shift = offset;

@@ -1,5 +1,9 @@
-/* The arena. A buffer lives until every job that touches it has settled, so two buffers share bytes
- * only where streams and events already order their uses. */
+/* Buffer assignment: gives each intermediate buffer an offset in the *arena*, one block of device
+ * memory, and checks the program against memory_limit. core/plan/offset_assignment.h does the
+ * search.
+ *
+ * A buffer is live until every job that uses it is known to have finished, so two buffers share
+ * bytes only where streams and events already order their uses. */
 #include <inttypes.h>
 
 #include "core/base/usage.h"
@@ -7,23 +11,23 @@
 #include "taskgen/memory/limit.h"
 #include "taskgen/schedule/schedule.h"
 
-enum { BASE_STEPS = 20000000, STEPS_PER_BUFFER = 2000 }; /* The placement's budget. */
+enum { BASE_STEPS = 20000000, STEPS_PER_BUFFER = 2000 }; /* The budget of the search for offsets. */
 
 typedef struct {
   ged_block_life_t *blocks;
   ged_buffer_t **buffers;
   size_t count;
-} tenants_t;
+} arena_blocks_t;
 
 static void outlive(ged_block_life_t *block, const ged_kernel_job_t *job) {
-  if (job->settled > block->death) block->death = job->settled;
+  if (job->finished_before > block->death) block->death = job->finished_before;
 }
 
-static ged_status_t find_tenants(const ged_plan_builder_t *build, const ged_schedule_t *program,
-                                 bool on_host, ged_arena_t *scratch, tenants_t *t) {
+static ged_status_t find_blocks(const ged_plan_builder_t *build, const ged_schedule_t *program,
+                                bool on_host, ged_arena_t *scratch, arena_blocks_t *t) {
   size_t count = program->buffers.size, *block_of = GED_NEW(scratch, size_t, count);
-  *t = (tenants_t){GED_NEW(scratch, ged_block_life_t, count),
-                   GED_NEW(scratch, ged_buffer_t *, count)};
+  *t = (arena_blocks_t){GED_NEW(scratch, ged_block_life_t, count),
+                        GED_NEW(scratch, ged_buffer_t *, count)};
   int64_t total = 0;
   for (size_t i = 0; i < count; i++) {
     ged_buffer_t *buffer = program->buffers.data[i];
@@ -48,7 +52,7 @@ static ged_status_t find_tenants(const ged_plan_builder_t *build, const ged_sche
 }
 
 /* Names the largest tensors that are alive when the most bytes are. */
-static const char *describe_peak(const ged_schedule_t *program, tenants_t *t,
+static const char *describe_peak(const ged_schedule_t *program, arena_blocks_t *t,
                                  ged_arena_t *scratch) {
   enum { SHOWN = 5 };
   ged_usage_t usage = ged_usage(program->jobs.size, scratch);
@@ -74,7 +78,7 @@ static const char *describe_peak(const ged_schedule_t *program, tenants_t *t,
 /* The load program reads the client's weights where they are, which is not on the device. With
  * swap, a step is yet to be made to fit. */
 static ged_status_t check_limit(const ged_plan_builder_t *build, const ged_schedule_t *program,
-                                tenants_t *tenants, ged_arena_t *scratch) {
+                                arena_blocks_t *blocks, ged_arena_t *scratch) {
   const ged_options_t *options = build->options;
   bool is_step = program->role == GED__V1__ROLE__ROLE_STEP;
   if (is_step && options->deploy.swap) return GED_OK;
@@ -87,7 +91,7 @@ static ged_status_t check_limit(const ged_plan_builder_t *build, const ged_sched
   }
   if (ged_device_memory_bytes(&memory) <= options->memory_limit) return GED_OK;
   const char *detail =
-      ged_arena_printf(scratch, "%s%s%s%s", describe_peak(program, tenants, scratch),
+      ged_arena_printf(scratch, "%s%s%s%s", describe_peak(program, blocks, scratch),
                        ged_limit_advice(options, &memory, program->role, scratch),
                        program->stream_count > 1 ? ", enable_single_stream" : "",
                        options->reuse_memory ? "" : ", dropping disable_reuse_memory");
@@ -96,8 +100,8 @@ static ged_status_t check_limit(const ged_plan_builder_t *build, const ged_sched
 
 /* Places the buffers of one memory above all that have been placed. */
 static ged_status_t place(const ged_plan_builder_t *build, ged_schedule_t *program, bool on_host,
-                          ged_arena_t *scratch, tenants_t *t) {
-  GED_TRY(find_tenants(build, program, on_host, scratch, t));
+                          ged_arena_t *scratch, arena_blocks_t *t) {
+  GED_TRY(find_blocks(build, program, on_host, scratch, t));
   /* The load program's arena is soon freed, so only the step's is worth a search. */
   int64_t budget = program->role == GED__V1__ROLE__ROLE_STEP
                        ? BASE_STEPS + STEPS_PER_BUFFER * (int64_t)t->count
@@ -111,11 +115,11 @@ static ged_status_t place(const ged_plan_builder_t *build, ged_schedule_t *progr
 /* The limit is the target's, so what an accelerator leaves to the host does not count. */
 ged_status_t ged_build_memory(ged_plan_builder_t *build, ged_schedule_t *program,
                               ged_arena_t *scratch) {
-  tenants_t tenants = {0};
-  if (program->pooled) return check_limit(build, program, &tenants, scratch);
-  GED_TRY(place(build, program, false, scratch, &tenants));
+  arena_blocks_t blocks = {0};
+  if (program->pooled) return check_limit(build, program, &blocks, scratch);
+  GED_TRY(place(build, program, false, scratch, &blocks));
   program->device_bytes = program->arena_bytes;
-  GED_TRY(check_limit(build, program, &tenants, scratch));
-  return build->options->target->accelerator ? place(build, program, true, scratch, &tenants)
+  GED_TRY(check_limit(build, program, &blocks, scratch));
+  return build->options->target->accelerator ? place(build, program, true, scratch, &blocks)
                                              : GED_OK;
 }

@@ -1,4 +1,6 @@
-/* Engine placement, the cost model, and the second partition. */
+/* Gives each job its engine and its modelled time, and joins chains of jobs into *clusters*, which
+ * the stream scheduler keeps together. This is GraphEngine's second partition, and the compile's
+ * report calls it "partition". */
 #include "taskgen/schedule/schedule.h"
 
 /* 0 if only a run knows its sizes. */
@@ -18,8 +20,8 @@ static ged_kernel_job_t *only_predecessor(const ged_kernel_job_t *job) {
 
 /* A cluster is a chain on one engine and under one label. Nothing enters or leaves it midway, so
  * clusters form no cycle, and no stream could run part of one sooner. */
-ged_status_t ged_build_partition(ged_plan_builder_t *build, ged_schedule_t *program,
-                                 ged_arena_t *scratch) {
+ged_status_t ged_build_clusters(ged_plan_builder_t *build, ged_schedule_t *program,
+                                ged_arena_t *scratch) {
   ged_arena_t brief = {0};
   uint32_t *successors = GED_NEW(scratch, uint32_t, program->jobs.size);
   for (size_t i = 0; i < program->jobs.size; i++)

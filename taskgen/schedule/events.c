@@ -1,5 +1,9 @@
-/* Events, by vector clocks. A job's clock has, for each stream, how many positions of the program
- * are known to hold no unfinished job of that stream once the job itself has finished. */
+/* Synchronises streams: adds the fewest event waits that enforce the jobs' dependencies, splits
+ * streams that exceed the target's limit on tasks, and numbers the events. It also tells buffer
+ * assignment from which position on each job has surely finished.
+ *
+ * Both use vector clocks. A job's clock has, for each stream, how many positions of the program are
+ * known to hold no unfinished job of that stream once the job itself has finished. */
 #include "taskgen/schedule/schedule.h"
 
 typedef struct {
@@ -43,15 +47,17 @@ static bool follow(timeline_t *t, const ged_kernel_job_t *job, const ged_kernel_
 
 /* For each pair of streams, walks both backwards to the last job of one that may overlap each job
  * of the other. */
-static void find_settled(const timeline_t *t) {
+static void find_finished_before(const timeline_t *t) {
   ged_kernel_job_t **jobs = t->program->jobs.data;
   for (size_t stream = 0; stream < t->streams; stream++) {
     for (size_t other = 0; other < t->streams; other++) {
-      uint32_t rival = t->last[other];
+      uint32_t concurrent = t->last[other];
       for (uint32_t at = t->last[stream]; at; at = t->previous[at - 1]) {
-        while (rival && clock_of(t, rival - 1)[stream] >= at) rival = t->previous[rival - 1];
-        uint32_t settled = rival > at ? rival : at;
-        if (settled > jobs[at - 1]->settled) jobs[at - 1]->settled = settled;
+        while (concurrent && clock_of(t, concurrent - 1)[stream] >= at)
+          concurrent = t->previous[concurrent - 1];
+        uint32_t finished_before = concurrent > at ? concurrent : at;
+        if (finished_before > jobs[at - 1]->finished_before)
+          jobs[at - 1]->finished_before = finished_before;
       }
     }
   }
@@ -61,7 +67,8 @@ ged_status_t ged_build_lifetimes(ged_plan_builder_t *build, ged_schedule_t *prog
                                  ged_arena_t *scratch) {
   (void)build;
   if (program->stream_count == 1) {
-    for (uint32_t i = 0; i < program->jobs.size; i++) program->jobs.data[i]->settled = i + 1;
+    for (uint32_t i = 0; i < program->jobs.size; i++)
+      program->jobs.data[i]->finished_before = i + 1;
     return GED_OK;
   }
   timeline_t t;
@@ -72,7 +79,7 @@ ged_status_t ged_build_lifetimes(ged_plan_builder_t *build, ged_schedule_t *prog
     for (size_t j = 0; j < job->after.size; j++) follow(&t, job, job->after.data[j]);
     while (job->waits.size) follow(&t, job, job->waits.data[--job->waits.size]);
   }
-  find_settled(&t);
+  find_finished_before(&t);
   return GED_OK;
 }
 
@@ -83,38 +90,42 @@ static void add_waits(timeline_t *t, ged_kernel_job_t *job, ged_arena_t *arena) 
     if (follow(t, job, job->after.data[i])) GED_PUSH(arena, &job->waits, job->after.data[i]);
 }
 
-/* A job's only wait may as well be for the latest job of that stream which has settled. That costs
- * no time, and saves the waits that the next reuses of memory would need. `settled` has that job
- * for each stream. */
-static void wait_for_more(timeline_t *t, ged_kernel_job_t *job, ged_kernel_job_t *const *settled) {
-  ged_kernel_job_t *latest = job->waits.size == 1 ? settled[job->waits.data[0]->stream] : NULL;
+/* A job's only wait may as well be for the latest job of that stream which has surely finished.
+ * That costs no time, and saves the waits that the next reuses of memory would need.
+ * `finished_before` has that job for each stream. */
+static void wait_for_more(timeline_t *t, ged_kernel_job_t *job,
+                          ged_kernel_job_t *const *finished_before) {
+  ged_kernel_job_t *latest =
+      job->waits.size == 1 ? finished_before[job->waits.data[0]->stream] : NULL;
   if (latest && follow(t, job, latest)) job->waits.data[0] = latest;
 }
 
 static void add_all_waits(timeline_t *t, ged_arena_t *arena, ged_arena_t *scratch) {
   ged_kernel_job_t **jobs = t->program->jobs.data,
-                   **settled = GED_NEW(scratch, ged_kernel_job_t *, t->streams);
+                   **finished_before = GED_NEW(scratch, ged_kernel_job_t *, t->streams);
   size_t count = t->program->jobs.size;
-  GED_VEC(ged_kernel_job_t *) *settling = ged_arena_alloc(scratch, (count + 1) * sizeof *settling);
+  GED_VEC(ged_kernel_job_t *) *finishing =
+      ged_arena_alloc(scratch, (count + 1) * sizeof *finishing);
   for (size_t i = 0; i < count; i++) {
     ged_kernel_job_t *job = jobs[i];
-    for (size_t j = 0; j < settling[i].size; j++)
-      settled[settling[i].data[j]->stream] = settling[i].data[j];
-    GED_PUSH(scratch, &settling[job->settled], job);
+    for (size_t j = 0; j < finishing[i].size; j++)
+      finished_before[finishing[i].data[j]->stream] = finishing[i].data[j];
+    GED_PUSH(scratch, &finishing[job->finished_before], job);
     append(t, job);
     add_waits(t, job, arena);
-    wait_for_more(t, job, settled);
+    wait_for_more(t, job, finished_before);
     for (size_t j = 0; j < job->waits.size; j++) job->waits.data[j]->waiters++;
   }
 }
 
 typedef struct {
   uint32_t stream, tasks;
-} piece_t;
+} segment_t;
 
-/* Has the first job of a new piece wait for the last of the old, unless its waits imply that. */
-static void join_pieces(const timeline_t *t, ged_kernel_job_t *job, uint32_t whole,
-                        ged_arena_t *arena) {
+/* Has the first job of a stream's new segment wait for the last of the old, unless its waits imply
+ * that. */
+static void join_segments(const timeline_t *t, ged_kernel_job_t *job, uint32_t whole,
+                          ged_arena_t *arena) {
   ged_kernel_job_t *last = t->program->jobs.data[t->previous[job->position] - 1];
   for (size_t i = 0; i < job->waits.size; i++)
     if (clock_of(t, job->waits.data[i]->position)[whole] > last->position) return;
@@ -126,18 +137,18 @@ static void join_pieces(const timeline_t *t, ged_kernel_job_t *job, uint32_t who
 static void split_streams(const timeline_t *t, uint32_t limit, ged_arena_t *arena,
                           ged_arena_t *scratch) {
   enum { SPARE = 3 }; /* For the two ends of a join, and a control task. */
-  piece_t *pieces = GED_NEW(scratch, piece_t, t->streams);
-  for (uint32_t stream = 0; stream < t->streams; stream++) pieces[stream].stream = stream;
+  segment_t *segments = GED_NEW(scratch, segment_t, t->streams);
+  for (uint32_t stream = 0; stream < t->streams; stream++) segments[stream].stream = stream;
   for (size_t i = 0; i < t->program->jobs.size; i++) {
     ged_kernel_job_t *job = t->program->jobs.data[i];
-    piece_t *piece = &pieces[job->stream];
+    segment_t *segment = &segments[job->stream];
     uint32_t tasks = (uint32_t)ged_task_count(job);
-    if (piece->tasks && piece->tasks + tasks > limit - SPARE) {
-      *piece = (piece_t){t->program->stream_count++};
-      join_pieces(t, job, job->stream, arena);
+    if (segment->tasks && segment->tasks + tasks > limit - SPARE) {
+      *segment = (segment_t){t->program->stream_count++};
+      join_segments(t, job, job->stream, arena);
     }
-    piece->tasks += tasks;
-    job->stream = piece->stream;
+    segment->tasks += tasks;
+    job->stream = segment->stream;
   }
 }
 

@@ -1,4 +1,6 @@
-/* From nodes and values to jobs and buffers. */
+/* The first steps of planning (schedule.h). They sort a graph's nodes into programs, give constants
+ * and prepared weights their offsets in the weight region, and make a job of each kernel and a
+ * buffer of each tensor's storage, with the dependencies that data and control edges give. */
 #include "taskgen/schedule/schedule.h"
 
 static void add_resident(ged_plan_builder_t *build, const ged_value_t *storage) {
@@ -59,7 +61,7 @@ static void add_loaded(ged_plan_builder_t *build, const ged_schedule_t *program)
   }
 }
 
-void ged_survey_graph(ged_plan_builder_t *build) {
+void ged_list_programs(ged_plan_builder_t *build) {
   ged_graph_t *graph = build->graph;
   build->resident_offsets = GED_NEW(&graph->arena, int64_t, graph->value_ids);
   memset(build->resident_offsets, -1, graph->value_ids * sizeof(int64_t));

@@ -1,11 +1,13 @@
-/* The graph's own order is kept, except that a job which frees as much as it takes runs as soon as
- * it can. In a training step, that applies each update as soon as its gradient exists.
+/* Orders a program's jobs for a low peak of memory. The graph's own order is kept, except that a
+ * job which frees as much as it takes runs as soon as it can. In a training step, that applies each
+ * update as soon as its gradient exists.
  *
- * A step commits once it is known whether any job will fail on data (runtime/exec/transaction.h),
- * and must copy the variables that it writes before then. So indices and divisors are computed
- * early where that takes little memory, and no update runs early until all of them are there.
+ * A step that fails must leave its variables unchanged (runtime/exec/transaction.h), so it copies
+ * those that it writes before it is known whether any job will fail on data. Hence indices and
+ * divisors, which *decide* that, are computed early where it takes little memory, and no update
+ * runs early until all of them are there.
  *
- * With hcom_parallel a collective stays in flight: light jobs that need it are put off until the
+ * With hcom_parallel a collective stays in flight: light jobs that need it are deferred until the
  * next collective or a heavy job does, so that they do not hold up their stream. Neither side may
  * get two collectives ahead of the other, or buckets would pile up between them. */
 #include <stdlib.h>
@@ -32,12 +34,12 @@ typedef struct {
   ged_arena_t *scratch, *arena;
   state_t *states; /* By position in the graph's order. */
   size_t *unread;  /* By buffer: how many readers have not run. */
-  jobs_t listed, eager, put_off;
+  jobs_t listed, eager, deferred;
   size_t undecided; /* The jobs that decide, and are not listed. */
   jobs_t held;      /* Updates that would have run early, but for those. */
   bool overlaps;
   ged_kernel_job_t *in_flight; /* Listed, but its successors are still blocked. */
-  ged_kernel_job_t *landed;    /* The one before, until a heavy job has been made to wait for it. */
+  ged_kernel_job_t *finished;  /* The one before, until a heavy job has been made to wait for it. */
   ged_kernel_job_t *fence;     /* The job that was listed just before the latest collective. */
 } orderer_t;
 
@@ -66,7 +68,7 @@ static void release_successors(orderer_t *o, const ged_kernel_job_t *job) {
   }
 }
 
-static void take_off(orderer_t *o, ged_kernel_job_t *collective) {
+static void start_collective(orderer_t *o, ged_kernel_job_t *collective) {
   if (o->fence) GED_PUSH(o->arena, &collective->after, o->fence);
   o->fence = o->listed.size > 1 ? o->listed.data[o->listed.size - 2] : NULL;
   o->in_flight = collective;
@@ -83,7 +85,7 @@ static void list_job(orderer_t *o, ged_kernel_job_t *job) {
   for (size_t i = 0; i < job->reads.size; i++)
     if (--o->unread[job->reads.data[i]->number] == 1) credit_last_reader(o, job->reads.data[i]);
   if (o->overlaps && ged_op_is(job->node->op, GED_COLLECTIVE))
-    take_off(o, job);
+    start_collective(o, job);
   else
     release_successors(o, job);
 }
@@ -93,27 +95,27 @@ static void list_eager_jobs(orderer_t *o) {
 }
 
 /* Lists what waited for the collective in flight. That may start the next. */
-static void land(orderer_t *o) {
-  o->landed = o->in_flight;
+static void finish_collective(orderer_t *o) {
+  o->finished = o->in_flight;
   o->in_flight = NULL;
-  release_successors(o, o->landed);
-  for (size_t i = 0; i < o->put_off.size; i++) list_job(o, o->put_off.data[i]);
-  o->put_off.size = 0;
+  release_successors(o, o->finished);
+  for (size_t i = 0; i < o->deferred.size; i++) list_job(o, o->deferred.data[i]);
+  o->deferred.size = 0;
   list_eager_jobs(o);
 }
 
 /* The first job that has not run is ready, unless it needs the collective in flight. */
-static void take_turn(orderer_t *o, ged_kernel_job_t *job) {
+static void visit_job(orderer_t *o, ged_kernel_job_t *job) {
   const state_t *state = &o->states[job->position];
   ged_opcode_t op = ged_node_leader(job->node)->op;
   if (state->blockers && !ged_op_is(op, GED_COLLECTIVE) && !ged_ops[op].flops) {
-    GED_PUSH(o->scratch, &o->put_off, job);
+    GED_PUSH(o->scratch, &o->deferred, job);
     return;
   }
-  while (state->blockers) land(o);
-  if (o->landed && ged_ops[op].flops && !state->listed) {
-    GED_PUSH(o->arena, &job->after, o->landed);
-    o->landed = NULL;
+  while (state->blockers) finish_collective(o);
+  if (o->finished && ged_ops[op].flops && !state->listed) {
+    GED_PUSH(o->arena, &job->after, o->finished);
+    o->finished = NULL;
   }
   list_job(o, job);
   list_eager_jobs(o);
@@ -201,8 +203,8 @@ ged_status_t ged_build_order(ged_plan_builder_t *build, ged_schedule_t *program,
       o.states[buffer->readers.data[0]->position].growth -= buffer->bytes;
   }
   if (mark_updates(&o, program)) hoist_checks(&o, program);
-  for (size_t i = 0; i < count; i++) take_turn(&o, program->jobs.data[i]);
-  while (o.in_flight) land(&o);
+  for (size_t i = 0; i < count; i++) visit_job(&o, program->jobs.data[i]);
+  while (o.in_flight) finish_collective(&o);
   for (uint32_t i = 0; i < count; i++) {
     program->jobs.data[i] = o.listed.data[i];
     o.listed.data[i]->position = i;

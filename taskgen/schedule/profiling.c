@@ -1,4 +1,6 @@
-/* Finds the profiling points, which become trace tasks. */
+/* With the option `profiling`, marks the jobs at which trace tasks record a time: the start of the
+ * forward pass, the end of the backward pass, each all-reduce, and the step's end. The options
+ * fp_point and bp_point may name the first two; otherwise they are found from the graph. */
 #include "taskgen/schedule/schedule.h"
 
 static bool is_named(const ged_node_t *node, const char *name) {

@@ -1,5 +1,12 @@
-/* The GraphBuilder: the steps from a laid-out graph to a plan, and what they
- * hand each other. All of it lies in the graph's arena. */
+/* Planning, GraphEngine's GraphBuilder: the steps from an optimised graph without control flow to a
+ * plan, and the data that they hand each other. All of it lies in the graph's arena.
+ *
+ * A plan has several *programs*: the step, the small branches of the training loop, and the load
+ * program, which prepares the weights once. In each, a kernel node becomes a *job*, and a tensor's
+ * storage a *buffer*. The steps order the jobs, put them on *streams* (queues that a device runs in
+ * parallel), give the intermediate buffers offsets in one block of memory, the program's *arena*,
+ * and add the *events* by which one stream waits for another. Streams come before offsets, because
+ * two buffers may share bytes only if their uses are ordered. */
 #pragma once
 #include "core/ir/graph.h"
 #include "core/target/cost.h"
@@ -22,11 +29,11 @@ typedef struct ged_buffer {
   uint32_t number;                     /* In its program's list. */
   bool on_host;                        /* On an accelerator: it is in the host's memory. */
   bool swapped;                        /* It is where swap keeps a tensor on the host. */
-  /* With swap: where it lies each time that it has come back, from their writers on. */
-  GED_VEC(struct ged_buffer *) returns;
+  /* With swap: the buffer that holds it after each copy back from the host, in order. */
+  GED_VEC(struct ged_buffer *) reloads;
 } ged_buffer_t;
 
-/* A kernel task in the making. */
+/* One launch of a kernel, which becomes a task of the plan. */
 struct ged_kernel_job {
   ged_node_t *node;
   uint32_t position;
@@ -40,19 +47,21 @@ struct ged_kernel_job {
   uint32_t stream;
   GED_VEC(uint64_t) traces_before, traces_after; /* Log ids. */
 
-  /* The jobs whose events it waits for; until then, those that it offers to, to free memory. */
+  /* The jobs whose events it waits for. Until events are made: those that it could wait for at no
+   * cost in time, which would let their memory be reused. */
   GED_VEC(ged_kernel_job_t *) waits;
-  uint32_t waiters; /* How many wait for its own. */
+  uint32_t waiters; /* How many jobs wait for its event. */
   uint32_t event;
-  uint32_t settled; /* The first position from which every job starts after it has finished. */
+  uint32_t
+      finished_before; /* The first position from which every job starts after it has finished. */
 };
 
 /* One program. */
 typedef struct {
   Ged__V1__Role role;
   ged_branch_t branch;
-  bool pooled; /* It gets the unknown-shape build: one stream, and offsets only at run time. */
-  bool offers_waits; /* Some job does. */
+  bool pooled;       /* Its shapes are unknown: it gets one stream, and offsets only at run time. */
+  bool offers_waits; /* Some job has such optional waits. */
   GED_VEC(ged_node_t *) kernels, boundaries;
   GED_VEC(const ged_node_t *) requirements;
   const ged_node_t *control; /* What ends it, or NULL. */
@@ -61,7 +70,8 @@ typedef struct {
   ged_buffer_t **buffer_of;        /* By the id of a value that is its own storage. */
   uint32_t stream_count, event_count;
   int64_t arena_bytes;
-  int64_t device_bytes, swap_bytes; /* The arena's lowest part, and its highest. */
+  int64_t device_bytes,
+      swap_bytes; /* The arena's lowest bytes, on the device; and its highest, for swap. */
 } ged_schedule_t;
 
 typedef struct {
@@ -78,12 +88,12 @@ typedef struct {
   int64_t constant_bytes, weight_bytes;
 } ged_plan_builder_t;
 
-/* The steps, in order. `scratch` is cleared after each. */
+/* The steps follow in their order. `scratch` is cleared after each. */
 typedef ged_status_t ged_build_fn(ged_plan_builder_t *build, ged_schedule_t *program,
                                   ged_arena_t *scratch);
 
 /* Lists the graph's interface and its programs, and gives each weight its offset. */
-void ged_survey_graph(ged_plan_builder_t *build);
+void ged_list_programs(ged_plan_builder_t *build);
 
 /* Makes a job of each kernel and a buffer of each storage, sized with the target's padding. */
 ged_build_fn ged_build_jobs;
@@ -95,7 +105,7 @@ ged_build_fn ged_build_order;
 ged_build_fn ged_build_aliases;
 
 /* Places each job on an engine, models its time, and joins chains into clusters. */
-ged_build_fn ged_build_partition;
+ged_build_fn ged_build_clusters;
 
 /* Gives each cluster the stream on which it can start soonest. */
 ged_build_fn ged_build_streams;
@@ -103,7 +113,7 @@ ged_build_fn ged_build_streams;
 /* Marks the profiling points, if the options ask for them. */
 ged_build_fn ged_build_profiling;
 
-/* Finds when each job has settled, if all waits are made that are offered. */
+/* Sets each job's finished_before, supposing that all optional waits are made. */
 ged_build_fn ged_build_lifetimes;
 
 /* Gives each buffer in the arena its offset, and checks the memory limit. */
@@ -113,7 +123,7 @@ ged_build_fn ged_build_memory;
  * are too long. */
 ged_build_fn ged_build_events;
 
-/* The TaskGenerator. The message lies in `arena`, and borrows nothing from the build. */
+/* Writes the plan's message, which lies in `arena` and borrows nothing from the build. */
 GED_MUST_USE ged_status_t ged_generate_plan(ged_plan_builder_t *build, ged_arena_t *arena,
                                             Ged__V1__Plan **out);
 
@@ -124,10 +134,10 @@ void ged_follow_readers(ged_kernel_job_t *job, const ged_buffer_t *buffer, ged_a
 void ged_follow_previous_users(const ged_schedule_t *program, ged_arena_t *arena,
                                ged_arena_t *scratch);
 
-/* By position. */
+/* Sorts jobs by position. */
 void ged_sort_jobs(ged_kernel_job_t **jobs, size_t count);
 
-/* Its waits, traces, kernel and record. */
+/* How many tasks a job becomes: its waits, traces, kernel and record. */
 static inline size_t ged_task_count(const ged_kernel_job_t *job) {
   return job->waits.size + job->traces_before.size + 1 + job->traces_after.size +
          (job->waiters > 0);
@@ -146,15 +156,15 @@ static inline ged_buffer_t *ged_real_buffer(ged_buffer_t *buffer) {
 /* The real buffer as a job finds it, which after a swap is another. */
 static inline ged_buffer_t *ged_buffer_at(ged_buffer_t *buffer, const ged_kernel_job_t *job) {
   buffer = ged_real_buffer(buffer);
-  size_t low = 0, high = buffer->returns.size;
+  size_t low = 0, high = buffer->reloads.size;
   while (low < high) {
     size_t middle = (low + high) / 2;
-    if (buffer->returns.data[middle]->writer->position <= job->position)
+    if (buffer->reloads.data[middle]->writer->position <= job->position)
       low = middle + 1;
     else
       high = middle;
   }
-  return low ? buffer->returns.data[low - 1] : buffer;
+  return low ? buffer->reloads.data[low - 1] : buffer;
 }
 
 static inline bool ged_in_arena(const ged_buffer_t *buffer) {

@@ -1,4 +1,7 @@
-/* List scheduling by the cost model. */
+/* Stream assignment, by list scheduling. It takes the jobs in order, simulates their times by the
+ * cost model, and puts each cluster on the stream of its engine where it can start soonest, opening
+ * a new stream where that wins. It then notes which waits between streams would cost no time and
+ * let memory be reused sooner. */
 #include <math.h>
 
 #include "core/base/usage.h"
@@ -8,7 +11,7 @@ typedef struct {
   ged_engine_t engine;
   const char *label; /* Interned. A labelled stream runs nothing else. */
   double free_at;
-  const ged_kernel_job_t *heir; /* The most urgent successor of its last job. */
+  const ged_kernel_job_t *critical_successor; /* The most urgent successor of its last job. */
 } stream_t;
 
 typedef struct {
@@ -20,8 +23,8 @@ typedef struct {
   uint32_t per_engine[GED_ENGINE_COUNT];
   /* By job. */
   double *ends;
-  double *urgencies; /* The longest path from its start to the program's end. */
-  const ged_kernel_job_t **heirs;
+  double *critical_paths; /* The longest path from its start to the program's end. */
+  const ged_kernel_job_t **critical_successors;
 } scheduler_t;
 
 static double start_time(const scheduler_t *s, const ged_kernel_job_t *job, uint32_t stream) {
@@ -38,22 +41,23 @@ static double start_time(const scheduler_t *s, const ged_kernel_job_t *job, uint
 /* A job with time to spare leaves a stream to the more urgent one that would follow on it without
  * an event, and so keeps events off the critical path. */
 static double cost_on(const scheduler_t *s, const ged_kernel_job_t *job, uint32_t stream) {
-  const ged_kernel_job_t *heir = s->streams[stream].heir;
+  const ged_kernel_job_t *critical_successor = s->streams[stream].critical_successor;
   double event = s->event_seconds;
-  bool yields = heir && heir->position > job->position && job->seconds > event &&
-                s->urgencies[heir->position] > s->urgencies[job->position] + event;
+  bool yields =
+      critical_successor && critical_successor->position > job->position && job->seconds > event &&
+      s->critical_paths[critical_successor->position] > s->critical_paths[job->position] + event;
   return start_time(s, job, stream) + (yields ? 3 * event : 0);
 }
 
-static void find_urgencies(scheduler_t *s, const ged_schedule_t *program) {
+static void find_critical_paths(scheduler_t *s, const ged_schedule_t *program) {
   for (size_t i = program->jobs.size; i-- > 0;) {
     const ged_kernel_job_t *job = program->jobs.data[i];
-    s->urgencies[i] += job->seconds;
+    s->critical_paths[i] += job->seconds;
     for (size_t j = 0; j < job->after.size; j++) {
       uint32_t before = job->after.data[j]->position;
-      if (s->urgencies[i] <= s->urgencies[before]) continue;
-      s->urgencies[before] = s->urgencies[i];
-      s->heirs[before] = job;
+      if (s->critical_paths[i] <= s->critical_paths[before]) continue;
+      s->critical_paths[before] = s->critical_paths[i];
+      s->critical_successors[before] = job;
     }
   }
 }
@@ -74,7 +78,7 @@ static uint32_t open_stream(scheduler_t *s, const ged_kernel_job_t *job) {
   return s->count++;
 }
 
-/* Collectives run in turn, and so keep to the first stream of their lane. With hcom_parallel that
+/* Collectives run in turn, and so keep to the first stream of their engine. With hcom_parallel that
  * is their own, and is opened before others can use up the streams. */
 static void reserve_for_collectives(scheduler_t *s, const ged_schedule_t *program) {
   if (!s->options->deploy.hcom_parallel || s->spare < 2) return;
@@ -172,7 +176,7 @@ static void release_memory(const scheduler_t *s, ged_schedule_t *program, ged_ar
     ged_kernel_job_t *job = program->jobs.data[i];
     double start = s->ends[i] - job->seconds;
     front = fmax(front, start);
-    double time = fmax(start, fmin(front, end - s->urgencies[i]));
+    double time = fmax(start, fmin(front, end - s->critical_paths[i]));
     double *known = released + job->stream * s->count;
     for (size_t j = 0; j < job->after.size; j++) {
       const ged_kernel_job_t *before = job->after.data[j];
@@ -200,16 +204,16 @@ ged_status_t ged_build_streams(ged_plan_builder_t *build, ged_schedule_t *progra
   scheduler_t s = {build->options, ged_event_seconds(&build->costs),
                    GED_NEW(scratch, stream_t, build->options->max_streams + 1),
                    .ends = GED_NEW(scratch, double, program->jobs.size)};
-  s.urgencies = GED_NEW(scratch, double, program->jobs.size);
-  s.heirs = GED_NEW(scratch, const ged_kernel_job_t *, program->jobs.size);
-  find_urgencies(&s, program);
+  s.critical_paths = GED_NEW(scratch, double, program->jobs.size);
+  s.critical_successors = GED_NEW(scratch, const ged_kernel_job_t *, program->jobs.size);
+  find_critical_paths(&s, program);
   GED_TRY(count_spare(build, program, scratch, &s.spare));
   reserve_for_collectives(&s, program);
   for (size_t i = 0; i < program->jobs.size; i++) {
     ged_kernel_job_t *job = program->jobs.data[i];
     job->stream = job->cluster == job ? choose_stream(&s, job) : job->cluster->stream;
     s.ends[i] = s.streams[job->stream].free_at = start_time(&s, job, job->stream) + job->seconds;
-    s.streams[job->stream].heir = s.heirs[i];
+    s.streams[job->stream].critical_successor = s.critical_successors[i];
   }
   if (s.count) program->stream_count = s.count;
   if (s.count > 1 && build->options->reuse_memory)

@@ -1,7 +1,7 @@
 /* Collective fusion, and the streams that collectives run on. */
 #include <stdlib.h>
 
-#include "passes/distribute/fusion/fusion.h"
+#include "passes/distribute/collectives/fusion.h"
 #include "tests/support/train_step.h"
 
 static ged_cost_model_t host_costs(void) {

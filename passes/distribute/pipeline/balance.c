@@ -1,6 +1,9 @@
+/* Balances a pipeline: divides a sequence of layers into one run for each stage, so that the
+ * slowest stage is as fast as it can be. Bisection finds that time. Among the boundaries that keep
+ * within 2% of it, each stage then takes the one that sends the fewest bytes. */
 #include <math.h>
 
-#include "passes/distribute/pipeline/placement.h"
+#include "passes/distribute/pipeline/stage_assignment.h"
 
 static const double slack = 1.02;
 
@@ -25,7 +28,7 @@ static double least_limit(const double *sums, int64_t count, int64_t stages, int
   return suffices;
 }
 
-void ged_balance(ged_layer_t *layers, int64_t count, int64_t stages, ged_arena_t *arena) {
+void ged_balance_stages(ged_layer_t *layers, int64_t count, int64_t stages, ged_arena_t *arena) {
   double *sums = GED_NEW(arena, double, count + 1);
   int64_t *earliest = GED_NEW(arena, int64_t, stages + 1);
   for (int64_t i = 0; i < count; i++) sums[i + 1] = sums[i] + layers[i].seconds;

@@ -1,8 +1,10 @@
-/* What the options mean for a pipeline: how many micro-batches, what is refused, and what is said.
- */
+/* Pipeline parallelism, from the options to each stage's graph. It chooses the number of
+ * micro-batches, propagates the split of the batch, has stage_assignment.c give each node a stage,
+ * and stage_builder.c write the graphs. It refuses what a pipeline cannot run, and warns where
+ * stages could not overlap or the result would change. */
 #include <inttypes.h>
 
-#include "passes/distribute/deploy.h"
+#include "passes/distribute/data_parallel/data_parallel.h"
 #include "passes/distribute/pipeline/stage_builder.h"
 #include "passes/passes.h"
 
@@ -10,7 +12,7 @@ typedef struct {
   const ged_options_t *options;
   ged_arena_t *arena;
   ged_deployment_t *out;
-  ged_placement_t placement;
+  ged_stage_assignment_t assignment;
   ged_propagation_t by_micro_batch, by_replica;
 } pipeliner_t;
 
@@ -30,7 +32,8 @@ static ged_status_t check_supported(const ged_graph_t *graph, const ged_options_
 /* The first node whose statistics would be a micro-batch's own. */
 static const ged_node_t *find_statistics(const ged_propagation_t *propagation) {
   GED_EACH_NODE (&propagation->graph->root, node)
-    if (node->output_count && propagation->values[node->outputs->id].kind == GED_LOCAL) return node;
+    if (node->output_count && propagation->values[node->outputs->id].kind == GED_LOCAL_STATISTIC)
+      return node;
   return NULL;
 }
 
@@ -69,17 +72,17 @@ static ged_status_t count_micro_batches(pipeliner_t *x) {
   return GED_OK;
 }
 
-/* A batch that cannot be cut can still go through the stages whole. */
-static ged_status_t sharding(pipeliner_t *x, ged_graph_t *graph) {
+/* A batch that cannot be split can still go through the stages whole. */
+static ged_status_t propagate_batch_split(pipeliner_t *x, ged_graph_t *graph) {
   ged_options_t local = *x->options;
   local.deploy.local_batch_norm = true;
-  ged_status_t status = ged_sharding_by(graph, GED_CUT_N, &local, x->arena, &x->by_micro_batch);
+  ged_status_t status = ged_propagate_cut(graph, GED_CUT_N, &local, x->arena, &x->by_micro_batch);
   x->out->micro_batches = 1;
   if (status && (x->out->replicas > 1 || local.deploy.micro_batches > 1)) return status;
   if (!status) GED_TRY(count_micro_batches(x));
-  x->placement.loops = x->out->micro_batches > 1;
-  x->placement.pieces = x->out->replicas * x->out->micro_batches;
-  x->placement.propagation = status ? NULL : &x->by_micro_batch;
+  x->assignment.loops = x->out->micro_batches > 1;
+  x->assignment.batch_divisor = x->out->replicas * x->out->micro_batches;
+  x->assignment.propagation = status ? NULL : &x->by_micro_batch;
   ged_status_free(status);
   if (x->out->replicas == 1) {
     x->by_replica = ged_propagation(graph, x->arena);
@@ -87,24 +90,24 @@ static ged_status_t sharding(pipeliner_t *x, ged_graph_t *graph) {
     return GED_OK;
   }
   x->by_replica = x->by_micro_batch;
-  x->placement.propagation = &x->by_replica;
-  return x->placement.loops
+  x->assignment.propagation = &x->by_replica;
+  return x->assignment.loops
              ? GED_OK
-             : ged_sharding_by(graph, GED_CUT_N, x->options, x->arena, &x->by_replica);
+             : ged_propagate_cut(graph, GED_CUT_N, x->options, x->arena, &x->by_replica);
 }
 
 static void warn_of_waits(const pipeliner_t *x) {
-  const ged_placement_t *p = &x->placement;
+  const ged_stage_assignment_t *p = &x->assignment;
   double total = 0, outside = 0;
   const ged_node_t *first = NULL;
   GED_EACH_NODE (&p->graph->root, node) {
     const ged_node_stage_t *node_stage = ged_node_stage(p, node);
-    if (node_stage->floats || !node->output_count) continue;
-    if (!first && node_stage->time != GED_IN_LOOP) first = node;
+    if (node_stage->duplicated || !node->output_count) continue;
+    if (!first && node_stage->phase != GED_IN_LOOP) first = node;
     if (!ged_ops[node->op].flops) continue;
     double flops = ged_node_flops(p->graph, node, x->arena);
     total += flops;
-    if (node_stage->time != GED_IN_LOOP) outside += flops;
+    if (node_stage->phase != GED_IN_LOOP) outside += flops;
   }
   if (first && outside > 0.1 * total)
     GED_PUSH(x->arena, &x->out->warnings,
@@ -119,11 +122,11 @@ static void warn_of_waits(const pipeliner_t *x) {
  */
 static ged_status_t add_classes(const pipeliner_t *x) {
   ged_deployment_t *out = x->out;
-  int64_t stages = x->placement.stages, firsts[] = {0, x->by_replica.batch % out->replicas};
+  int64_t stages = x->assignment.stages, firsts[] = {0, x->by_replica.batch % out->replicas};
   int64_t kinds = firsts[1] ? 2 : 1;
   ged_graph_t **graphs = GED_NEW(x->arena, ged_graph_t *, kinds * stages);
   for (int64_t kind = 0; kind < kinds; kind++)
-    GED_TRY(ged_write_stages(&x->placement, &x->by_replica, out->replicas, firsts[kind],
+    GED_TRY(ged_write_stages(&x->assignment, &x->by_replica, out->replicas, firsts[kind],
                              out->micro_batches, graphs + kind * stages));
   for (int64_t stage = 0; stage < stages; stage++)
     for (int64_t kind = 0; kind < kinds; kind++)
@@ -132,21 +135,21 @@ static ged_status_t add_classes(const pipeliner_t *x) {
   return GED_OK;
 }
 
-ged_status_t ged_pipeline(ged_graph_t *graph, const ged_options_t *options, ged_arena_t *arena,
-                          ged_deployment_t *out) {
+ged_status_t ged_pipeline_parallel(ged_graph_t *graph, const ged_options_t *options,
+                                   ged_arena_t *arena, ged_deployment_t *out) {
   pipeliner_t x = {
       options, arena, out, {graph, .costs = ged_cost_model(options), options->deploy.stages}};
   GED_TRY(check_supported(graph, options));
   ged_builder_t b = ged_builder(graph);
   ged_count_steps(&b);
   GED_TRY(ged_builder_finish(&b));
-  GED_TRY(ged_find_batch_inputs(graph, options, arena, &x.placement.batch));
-  GED_TRY(sharding(&x, graph));
-  GED_TRY(ged_place_stages(&x.placement, arena));
-  if (x.placement.loops) warn_of_waits(&x);
+  GED_TRY(ged_find_batch_inputs(graph, options, arena, &x.assignment.batch));
+  GED_TRY(propagate_batch_split(&x, graph));
+  GED_TRY(ged_assign_stages(&x.assignment, arena));
+  if (x.assignment.loops) warn_of_waits(&x);
   out->cut = out->replicas > 1 ? GED_CUT_N : GED_CUT_NONE;
   out->reason =
       out->replicas > 1 ? "a pipeline's replicas share the batch" : "each stage has one device";
-  ged_list_port_cuts(&x.by_replica, arena, out);
+  ged_list_split_ports(&x.by_replica, arena, out);
   return add_classes(&x);
 }

@@ -1,4 +1,7 @@
-/* Brings to a graph builder what a node reads there. */
+/* Makes a node's inputs available in the pipeline stage that runs it. A duplicated value, such as a
+ * constant or a mask, is computed again there. Outside the loop, a value of another stage gets a
+ * send and a receive. Within the loop, it becomes an output and an input of every forward or
+ * backward pass on its way, and schedule_1f1b.c adds the sends between those. */
 #include "core/ir/sizes.h"
 #include "passes/distribute/pipeline/stage_builder.h"
 
@@ -8,13 +11,13 @@ static const char *name_of(const ged_value_t *value) {
   return value->name ? value->name : value->producer->origin.name;
 }
 
-ged_graph_builder_t *ged_pass_of(const ged_stage_builder_t *c, const ged_node_t *node) {
-  const ged_node_stage_t *node_stage = ged_node_stage(c->placement, node);
+ged_stage_graph_t *ged_pass_of(const ged_stage_builder_t *c, const ged_node_t *node) {
+  const ged_node_stage_t *node_stage = ged_node_stage(c->assignment, node);
   return &c->passes[node_stage->backward ? c->pass_count - 1 - node_stage->stage
                                          : node_stage->stage];
 }
 
-ged_value_t *ged_enter_pass(ged_stage_builder_t *c, ged_graph_builder_t *pass, ged_flow_t flow,
+ged_value_t *ged_enter_pass(ged_stage_builder_t *c, ged_stage_graph_t *pass, ged_flow_t flow,
                             const char *name, const ged_type_t *type) {
   ged_value_t *input = ged_emit_input(&pass->b, name, type);
   GED_PUSH(c->scratch, &pass->in.of[flow], input);
@@ -31,118 +34,122 @@ ged_value_t *ged_emit_exchange(ged_builder_t *b, int64_t distance, ged_value_t *
   return ged_emit(b, GED_OP_SEND_RECEIVE, &sent, 1, attrs);
 }
 
-/* Whether a graph builder can give a value as it is wanted. A pass cannot make one whole. */
-static bool has(const ged_graph_builder_t *graph_builder, const ged_value_t *value,
-                const ged_sharding_t *want) {
-  const ged_held_t *held = &graph_builder->s.held[value->id];
-  if (ged_same_sharding(ged_sharding_of(&graph_builder->s, value), want)) return held->own;
-  return held->whole || (held->own && !graph_builder->s.offset);
+/* Whether a graph can give a value in the wanted sharding. A pass cannot make one whole. */
+static bool is_available(const ged_stage_graph_t *stage_graph, const ged_value_t *value,
+                         const ged_sharding_t *want) {
+  const ged_local_value_t *locals = &stage_graph->spmd.locals[value->id];
+  if (ged_same_sharding(ged_sharding_of(&stage_graph->spmd, value), want)) return locals->own;
+  return locals->whole || (locals->own && !stage_graph->spmd.offset);
 }
 
-static void hold(ged_graph_builder_t *graph_builder, const ged_value_t *value,
-                 const ged_sharding_t *sharding, ged_value_t *copy) {
-  ged_held_t *held = &graph_builder->s.held[value->id];
-  *(ged_same_sharding(ged_sharding_of(&graph_builder->s, value), sharding) ? &held->own
-                                                                           : &held->whole) = copy;
+static void set_available(ged_stage_graph_t *stage_graph, const ged_value_t *value,
+                          const ged_sharding_t *sharding, ged_value_t *copy) {
+  ged_local_value_t *locals = &stage_graph->spmd.locals[value->id];
+  *(ged_same_sharding(ged_sharding_of(&stage_graph->spmd, value), sharding) ? &locals->own
+                                                                            : &locals->whole) =
+      copy;
 }
 
-static void transfer(ged_stage_builder_t *c, ged_graph_builder_t *to, const ged_value_t *value,
+static void transfer(ged_stage_builder_t *c, ged_stage_graph_t *to, const ged_value_t *value,
                      const ged_sharding_t *want) {
-  ged_graph_builder_t *from = &c->stages[ged_node_stage(c->placement, value->producer)->stage];
-  if (!ged_same_sharding(ged_sharding_of(&to->s, value), want)) want = &whole;
-  if (!from->s.held[value->id].own)
-    c->status = ged_split_node(&from->s, value->producer); /* A variable. */
+  ged_stage_graph_t *from = &c->stages[ged_node_stage(c->assignment, value->producer)->stage];
+  if (!ged_same_sharding(ged_sharding_of(&to->spmd, value), want)) want = &whole;
+  if (!from->spmd.locals[value->id].own)
+    c->status = ged_partition_node(&from->spmd, value->producer); /* A variable. */
   if (c->status) return;
   from->b.origin = ged_intern(from->b.graph, value->producer->origin.name);
   to->b.origin = ged_intern(to->b.graph, value->producer->origin.name);
-  ged_value_t *sent = ged_sharding_as(&from->s, value, want);
+  ged_value_t *sent = ged_reshard(&from->spmd, value, want);
   if (sent) {
     ged_emit_exchange(&from->b, to->stage - from->stage, sent, NULL);
-    hold(to, value, want, ged_emit_exchange(&to->b, from->stage - to->stage, NULL, &sent->type));
+    set_available(to, value, want,
+                  ged_emit_exchange(&to->b, from->stage - to->stage, NULL, &sent->type));
   }
   ged_stage_builder_check(c, &from->b);
 }
 
-static bool is_backward(const ged_stage_builder_t *c, const ged_graph_builder_t *pass) {
+static bool is_backward(const ged_stage_builder_t *c, const ged_stage_graph_t *pass) {
   return pass - c->passes != pass->stage;
 }
 
 /* The pass that hands on to this one what `origin` has made. */
-static ged_graph_builder_t *supplier(const ged_stage_builder_t *c, ged_graph_builder_t *pass,
-                                     const ged_graph_builder_t *origin) {
+static ged_stage_graph_t *supplier(const ged_stage_builder_t *c, ged_stage_graph_t *pass,
+                                   const ged_stage_graph_t *origin) {
   bool passed_by = is_backward(c, pass) && origin - c->passes <= pass->stage;
   return passed_by ? &c->passes[pass->stage] : pass - 1;
 }
 
 /* Carries a value of the loop through every pass on its way. */
-static void relay(ged_stage_builder_t *c, ged_graph_builder_t *pass, const ged_value_t *value) {
-  const ged_graph_builder_t *origin = ged_pass_of(c, value->producer);
-  const ged_type_t *type = &origin->s.held[value->id].own->type;
+static void carry_between_passes(ged_stage_builder_t *c, ged_stage_graph_t *pass,
+                                 const ged_value_t *value) {
+  const ged_stage_graph_t *origin = ged_pass_of(c, value->producer);
+  const ged_type_t *type = &origin->spmd.locals[value->id].own->type;
   for (bool arrived = false; !arrived;) {
-    ged_graph_builder_t *from = supplier(c, pass, origin);
+    ged_stage_graph_t *from = supplier(c, pass, origin);
     ged_flow_t flow = from->stage == pass->stage  ? GED_FLOW_STASH
                       : from->stage < pass->stage ? GED_FLOW_ACTIVATION
                                                   : GED_FLOW_GRADIENT;
-    pass->s.held[value->id].own = ged_enter_pass(c, pass, flow, name_of(value), type);
+    pass->spmd.locals[value->id].own = ged_enter_pass(c, pass, flow, name_of(value), type);
     GED_PUSH(c->scratch, &from->exits.of[flow], (ged_value_t *)value);
-    arrived = from->s.held[value->id].own;
+    arrived = from->spmd.locals[value->id].own;
     pass = from;
   }
 }
 
 /* The micro-batch's rows of a port. */
-static ged_value_t *take_rows(ged_graph_builder_t *pass, ged_value_t *share) {
+static ged_value_t *take_rows(ged_stage_graph_t *pass, ged_value_t *share) {
   ged_builder_t *b = &pass->b;
   ged_value_t *rows =
-      ged_emit_binary(b, GED_OP_ADD, ged_emit_iota(b, pass->s.rows), pass->s.offset);
+      ged_emit_binary(b, GED_OP_ADD, ged_emit_iota(b, pass->spmd.rows), pass->spmd.offset);
   return ged_emit(b, GED_OP_GATHER, (ged_value_t *[]){share, rows}, 2, &GED_INT(0));
 }
 
-static bool is_computed_at(const ged_stage_builder_t *c, const ged_graph_builder_t *graph_builder,
+static bool is_computed_at(const ged_stage_builder_t *c, const ged_stage_graph_t *stage_graph,
                            const ged_value_t *value, const ged_sharding_t *want) {
-  const ged_node_stage_t *node_stage = ged_node_stage(c->placement, value->producer);
-  if (!graph_builder->s.offset)
-    return node_stage->floats && (!node_stage->owned || node_stage->stage == graph_builder->stage);
-  return node_stage->floats && !ged_op_is(value->producer->op, GED_BOUNDARY) &&
+  const ged_node_stage_t *node_stage = ged_node_stage(c->assignment, value->producer);
+  if (!stage_graph->spmd.offset)
+    return node_stage->duplicated &&
+           (!node_stage->owned || node_stage->stage == stage_graph->stage);
+  return node_stage->duplicated && !ged_op_is(value->producer->op, GED_BOUNDARY) &&
          want->kind != GED_WHOLE &&
-         ged_same_sharding(ged_sharding_of(&graph_builder->s, value), want);
+         ged_same_sharding(ged_sharding_of(&stage_graph->spmd, value), want);
 }
 
 /* What is the same for all micro-batches is made once, before the loop. So is a sum over the batch
  * that needs only inputs, such as the count of labels by which a mean loss divides. */
-static void import(ged_stage_builder_t *c, ged_graph_builder_t *pass, const ged_value_t *value,
+static void import(ged_stage_builder_t *c, ged_stage_graph_t *pass, const ged_value_t *value,
                    const ged_sharding_t *want) {
-  ged_graph_builder_t *stage = &c->stages[pass->stage];
+  ged_stage_graph_t *stage = &c->stages[pass->stage];
   bool shared =
-      want->kind == GED_SPLIT && ged_same_sharding(ged_sharding_of(&pass->s, value), want);
-  const ged_sharding_t *outside = shared ? ged_sharding_of(&stage->s, value) : &whole;
-  if (!has(stage, value, outside)) {
+      want->kind == GED_SPLIT && ged_same_sharding(ged_sharding_of(&pass->spmd, value), want);
+  const ged_sharding_t *outside = shared ? ged_sharding_of(&stage->spmd, value) : &whole;
+  if (!is_available(stage, value, outside)) {
     if (is_computed_at(c, stage, value, outside))
       ged_write_node(c, stage, value->producer);
     else
       transfer(c, stage, value, outside);
   }
-  ged_value_t *outer = c->status ? NULL : ged_sharding_as(&stage->s, value, outside);
+  ged_value_t *outer = c->status ? NULL : ged_reshard(&stage->spmd, value, outside);
   ged_stage_builder_check(c, &stage->b);
   if (c->status) return;
   GED_PUSH(c->scratch, &pass->outer, outer);
   ged_value_t *input = ged_enter_pass(c, pass, GED_FLOW_OUTER, name_of(value), &outer->type);
   pass->b.origin = ged_intern(pass->b.graph, name_of(value));
-  hold(pass, value, shared ? want : &whole, shared ? take_rows(pass, input) : input);
+  set_available(pass, value, shared ? want : &whole, shared ? take_rows(pass, input) : input);
 }
 
-static void fetch(ged_stage_builder_t *c, ged_graph_builder_t *graph_builder,
-                  const ged_value_t *value, const ged_sharding_t *want) {
-  if (!graph_builder->s.offset)
-    transfer(c, graph_builder, value, want);
-  else if (ged_node_stage(c->placement, value->producer)->time == GED_IN_LOOP)
-    relay(c, graph_builder, value);
+static void fetch(ged_stage_builder_t *c, ged_stage_graph_t *stage_graph, const ged_value_t *value,
+                  const ged_sharding_t *want) {
+  if (!stage_graph->spmd.offset)
+    transfer(c, stage_graph, value, want);
+  else if (ged_node_stage(c->assignment, value->producer)->phase == GED_IN_LOOP)
+    carry_between_passes(c, stage_graph, value);
   else
-    import(c, graph_builder, value, want);
-  ged_stage_builder_check(c, &graph_builder->b);
+    import(c, stage_graph, value, want);
+  ged_stage_builder_check(c, &stage_graph->b);
 }
 
-void ged_write_node(ged_stage_builder_t *c, ged_graph_builder_t *graph_builder,
+void ged_write_node(ged_stage_builder_t *c, ged_stage_graph_t *stage_graph,
                     const ged_node_t *node) {
   size_t bottom = c->stack.size;
   GED_PUSH(c->scratch, &c->stack, node);
@@ -151,16 +158,17 @@ void ged_write_node(ged_stage_builder_t *c, ged_graph_builder_t *graph_builder,
     node = c->stack.data[height - 1];
     for (uint32_t i = 0; i < node->input_count && !c->status; i++) {
       const ged_value_t *value = ged_input(node, i);
-      const ged_sharding_t *want = &graph_builder->s.propagation->nodes[node->id].wants[i];
-      if (has(graph_builder, value, want)) continue;
-      if (is_computed_at(c, graph_builder, value, want))
+      const ged_sharding_t *want =
+          &stage_graph->spmd.propagation->nodes[node->id].input_shardings[i];
+      if (is_available(stage_graph, value, want)) continue;
+      if (is_computed_at(c, stage_graph, value, want))
         GED_PUSH(c->scratch, &c->stack, value->producer);
       else
-        fetch(c, graph_builder, value, want);
+        fetch(c, stage_graph, value, want);
     }
     if (c->stack.size > height || c->status) continue;
-    if (node->output_count == 0 || !graph_builder->s.held[node->outputs->id].own)
-      c->status = ged_split_node(&graph_builder->s, node);
+    if (node->output_count == 0 || !stage_graph->spmd.locals[node->outputs->id].own)
+      c->status = ged_partition_node(&stage_graph->spmd, node);
     c->stack.size--;
   }
   c->stack.size = bottom;

@@ -10,85 +10,86 @@ void ged_stage_builder_check(ged_stage_builder_t *c, ged_builder_t *b) {
     c->status = status;
 }
 
-static void open_graph_builder(ged_stage_builder_t *c, ged_graph_builder_t *graph_builder,
-                               int64_t stage, ged_graph_t *graph, ged_partitioner_t s) {
-  *graph_builder = (ged_graph_builder_t){ged_builder(graph), s, stage};
-  graph_builder->s.b = &graph_builder->b;
-  graph_builder->s.dims = graph->dims;
-  graph_builder->s.held = GED_NEW(c->scratch, ged_held_t, c->placement->graph->value_ids);
+static void open_stage_graph(ged_stage_builder_t *c, ged_stage_graph_t *stage_graph, int64_t stage,
+                             ged_graph_t *graph, ged_partitioner_t s) {
+  *stage_graph = (ged_stage_graph_t){ged_builder(graph), s, stage};
+  stage_graph->spmd.b = &stage_graph->b;
+  stage_graph->spmd.dims = graph->dims;
+  stage_graph->spmd.locals =
+      GED_NEW(c->scratch, ged_local_value_t, c->assignment->graph->value_ids);
   if (!c->status) c->status = ged_arena_check(c->scratch);
 }
 
-/* Each stage has every port. The first ends last, and so returns the results. All count steps,
- * which also makes all of them loop. */
-static bool belongs_to(const ged_placement_t *p, const ged_node_t *node, int64_t stage) {
+/* Each stage has every input and queue. The first stage ends last, and so returns the results. All
+ * count steps, which also makes all of them loop. */
+static bool belongs_to(const ged_stage_assignment_t *p, const ged_node_t *node, int64_t stage) {
   if (node->op == GED_OP_OUTPUT) return stage == 0;
   const ged_node_stage_t *node_stage =
       ged_node_stage(p, node->op == GED_OP_ASSIGN ? ged_input(node, 0)->producer : node);
   if (node->op == GED_OP_ASSIGN && !node_stage->owned) return true;
   if (node->op == GED_OP_INPUT || node->op == GED_OP_GET_NEXT) return true;
-  return (!node_stage->floats || node->op == GED_OP_ASSIGN) && node_stage->stage == stage;
+  return (!node_stage->duplicated || node->op == GED_OP_ASSIGN) && node_stage->stage == stage;
 }
 
-static void write_outside(ged_stage_builder_t *c, ged_time_t time) {
-  const ged_placement_t *p = c->placement;
+static void write_outside(ged_stage_builder_t *c, ged_loop_phase_t phase) {
+  const ged_stage_assignment_t *p = c->assignment;
   GED_EACH_NODE (&p->graph->root, node)
-    for (int64_t stage = 0; stage < p->stages && ged_node_stage(p, node)->time == time; stage++)
+    for (int64_t stage = 0; stage < p->stages && ged_node_stage(p, node)->phase == phase; stage++)
       if (belongs_to(p, node, stage)) ged_write_node(c, &c->stages[stage], node);
 }
 
 /* The values of the loop that are read after it, in the order in which they are made. */
 static ged_values_t find_exits(const ged_stage_builder_t *c) {
-  const ged_placement_t *p = c->placement;
+  const ged_stage_assignment_t *p = c->assignment;
   bool *read_later = GED_NEW(c->scratch, bool, p->graph->value_ids);
   ged_values_t exits = {0};
   GED_EACH_NODE (&p->graph->root, node)
-    for (uint32_t i = 0; i < node->input_count && ged_node_stage(p, node)->time == GED_AFTER_LOOP;
+    for (uint32_t i = 0; i < node->input_count && ged_node_stage(p, node)->phase == GED_AFTER_LOOP;
          i++)
-      read_later[ged_base(p, ged_input(node, i))->id] = true;
+      read_later[ged_view_base(p, ged_input(node, i))->id] = true;
   GED_EACH_NODE (&p->graph->root, node)
-    for (uint32_t i = 0; i < node->output_count && ged_node_stage(p, node)->time == GED_IN_LOOP;
+    for (uint32_t i = 0; i < node->output_count && ged_node_stage(p, node)->phase == GED_IN_LOOP;
          i++)
       if (read_later[node->outputs[i].id]) GED_PUSH(c->scratch, &exits, &node->outputs[i]);
   return exits;
 }
 
 /* 16-bit floats are summed in f32. A statistic counts by its part of the replica's rows. */
-static ged_value_t *accumulate(ged_stage_builder_t *c, ged_graph_builder_t *pass,
+static ged_value_t *accumulate(ged_stage_builder_t *c, ged_stage_graph_t *pass,
                                const ged_value_t *value) {
   ged_builder_t *b = &pass->b;
-  ged_value_t *own = pass->s.held[value->id].own;
+  ged_value_t *own = pass->spmd.locals[value->id].own;
   ged_type_t type = own->type;
   if (ged_dtype_in(type.dtype, GED_FLOATS) && type.dtype != GED_F64) type.dtype = GED_F32;
   ged_value_t *sum =
       ged_enter_pass(c, pass, GED_FLOW_SUM, own->name ? own->name : b->origin, &type);
   own = ged_emit_cast(b, own, type.dtype);
-  if (ged_sharding_of(&pass->s, value)->kind == GED_LOCAL) {
+  if (ged_sharding_of(&pass->spmd, value)->kind == GED_LOCAL_STATISTIC) {
     ged_dim_t share =
-        ged_rows_count(NULL, ged_own_share(&c->stages->s, pass->s.propagation->batch));
+        ged_rows_count(NULL, ged_own_share(&c->stages->spmd, pass->spmd.propagation->batch));
     own = ged_emit_binary(b, GED_OP_MUL, own,
-                          ged_emit_scalar(b, type.dtype, (double)pass->s.rows / (double)share));
+                          ged_emit_scalar(b, type.dtype, (double)pass->spmd.rows / (double)share));
   }
   return ged_emit_binary(b, GED_OP_ADD, own, sum);
 }
 
-/* As [all before the rows, the rest]. */
-static ged_value_t *as_matrix(ged_graph_builder_t *pass, const ged_value_t *value) {
-  const ged_sharding_t *split = ged_sharding_of(&pass->s, value);
-  ged_value_t *own = pass->s.held[value->id].own;
+/* A micro-batch's rows of a value, as [all before the rows, the rest]. */
+static ged_value_t *as_matrix(ged_stage_graph_t *pass, const ged_value_t *value) {
+  const ged_sharding_t *split = ged_sharding_of(&pass->spmd, value);
+  ged_value_t *own = pass->spmd.locals[value->id].own;
   int64_t before = ged_type_span(&own->type, 0, split->axis) * split->outer;
   return ged_emit_reshape(&pass->b, own,
                           (ged_dim_t[]){before, ged_type_elements(&own->type) / before}, 2);
 }
 
-static void write_outputs(ged_stage_builder_t *c, ged_graph_builder_t *pass) {
+static void write_outputs(ged_stage_builder_t *c, ged_stage_graph_t *pass) {
   for (ged_flow_t flow = 0; flow < GED_FLOW_COUNT; flow++)
     for (size_t i = 0; i < pass->exits.of[flow].size; i++) {
       const ged_value_t *value = pass->exits.of[flow].data[i];
       pass->b.origin = ged_intern(pass->b.graph, value->producer->origin.name);
       ged_value_t *output = flow == GED_FLOW_SUM    ? accumulate(c, pass, value)
                             : flow == GED_FLOW_ROWS ? as_matrix(pass, value)
-                                                    : pass->s.held[value->id].own;
+                                                    : pass->spmd.locals[value->id].own;
       ged_emit_output(&pass->b, pass->b.origin, output);
       GED_PUSH(c->scratch, &pass->out.of[flow], output);
     }
@@ -96,18 +97,19 @@ static void write_outputs(ged_stage_builder_t *c, ged_graph_builder_t *pass) {
 }
 
 static void write_passes(ged_stage_builder_t *c, const ged_values_t *exits, int64_t rows) {
-  const ged_placement_t *p = c->placement;
+  const ged_stage_assignment_t *p = c->assignment;
   for (int64_t i = 0; i < c->pass_count && !c->status; i++) {
-    ged_graph_builder_t *pass = &c->passes[i],
-                        *stage = &c->stages[i < p->stages ? i : c->pass_count - 1 - i];
-    open_graph_builder(c, pass, stage->stage, ged_subgraph_create(stage->b.graph), stage->s);
-    pass->s.propagation = p->propagation;
-    pass->s.rows = rows;
-    pass->s.offset = ged_enter_pass(c, pass, GED_FLOW_OFFSET, "offset", &(ged_type_t){GED_I64});
+    ged_stage_graph_t *pass = &c->passes[i],
+                      *stage = &c->stages[i < p->stages ? i : c->pass_count - 1 - i];
+    open_stage_graph(c, pass, stage->stage, ged_subgraph_create(stage->b.graph), stage->spmd);
+    pass->spmd.propagation = p->propagation;
+    pass->spmd.rows = rows;
+    pass->spmd.offset = ged_enter_pass(c, pass, GED_FLOW_OFFSET, "offset", &(ged_type_t){GED_I64});
     ged_stage_builder_check(c, &pass->b);
   }
   GED_EACH_NODE (&p->graph->root, node)
-    if (ged_node_stage(p, node)->time == GED_IN_LOOP) ged_write_node(c, ged_pass_of(c, node), node);
+    if (ged_node_stage(p, node)->phase == GED_IN_LOOP)
+      ged_write_node(c, ged_pass_of(c, node), node);
   for (size_t i = 0; i < exits->size; i++) {
     ged_value_t *value = exits->data[i];
     ged_flow_t flow =
@@ -133,13 +135,12 @@ static void add_to_total(ged_stage_builder_t *c, ged_builder_t *b, ged_flow_t fl
                : ged_emit(b, GED_OP_CONCAT, (ged_value_t *[]){*total, result}, 2, &GED_INT(1));
 }
 
-static void write_train(ged_stage_builder_t *c, const ged_values_t *exits,
-                        const ged_micro_batch_range_t *train) {
-  write_passes(c, exits, train->rows);
-  for (int64_t stage = 0; stage < c->placement->stages && !c->status; stage++) {
-    ged_flows_t results = ged_write_loop(c, stage, train);
-    const ged_graph_builder_t *passes[] = {&c->passes[stage],
-                                           &c->passes[c->pass_count - 1 - stage]};
+static void write_range(ged_stage_builder_t *c, const ged_values_t *exits,
+                        const ged_micro_batch_range_t *range) {
+  write_passes(c, exits, range->rows);
+  for (int64_t stage = 0; stage < c->assignment->stages && !c->status; stage++) {
+    ged_flows_t results = ged_write_loop(c, stage, range);
+    const ged_stage_graph_t *passes[] = {&c->passes[stage], &c->passes[c->pass_count - 1 - stage]};
     for (ged_flow_t flow = GED_FLOW_SUM; flow <= GED_FLOW_ROWS && !c->status; flow++)
       for (size_t i = 0, ahead = passes[0]->exits.of[flow].size; i < results.of[flow].size; i++)
         add_to_total(c, &c->stages[stage].b, flow,
@@ -151,16 +152,16 @@ static void write_train(ged_stage_builder_t *c, const ged_values_t *exits,
 
 /* Where micro-batches do not divide a share, the first take one more row. A new loop starts
  * wherever the size changes on any replica, so that all replicas issue the same collectives. */
-static void write_trains(ged_stage_builder_t *c, const ged_values_t *exits, int64_t count) {
-  const ged_partitioner_t *s = &c->stages->s;
-  int64_t batch = c->placement->propagation->batch,
+static void write_ranges(ged_stage_builder_t *c, const ged_values_t *exits, int64_t count) {
+  const ged_partitioner_t *s = &c->stages->spmd;
+  int64_t batch = c->assignment->propagation->batch,
           share = ged_rows_count(NULL, ged_own_share(s, batch));
   int64_t longer = batch / s->ranks % count,
           ends[] = {longer, longer + (batch % s->ranks != 0), count};
   for (int64_t i = 0, start = 0; i < (int64_t)GED_COUNT(ends); start = ends[i++]) {
     ged_rows_t first = ged_shared_rows(NULL, share, count, start);
     if (start < ends[i])
-      write_train(
+      write_range(
           c, exits,
           &(ged_micro_batch_range_t){ends[i] - start, ged_rows_count(NULL, first), first.first});
   }
@@ -168,40 +169,40 @@ static void write_trains(ged_stage_builder_t *c, const ged_values_t *exits, int6
 
 static void write_loops(ged_stage_builder_t *c, int64_t count) {
   ged_values_t exits = find_exits(c);
-  write_trains(c, &exits, count);
+  write_ranges(c, &exits, count);
   for (size_t i = 0; i < exits.size && !c->status; i++) {
     const ged_value_t *value = exits.data[i];
-    ged_graph_builder_t *graph_builder =
-        &c->stages[ged_node_stage(c->placement, value->producer)->stage];
-    ged_type_t type =
-        ged_part_type(&graph_builder->s, &value->type, ged_sharding_of(&graph_builder->s, value));
-    graph_builder->b.origin = ged_intern(graph_builder->b.graph, value->producer->origin.name);
-    ged_value_t *total = ged_emit_cast(&graph_builder->b, c->totals[value->id], type.dtype);
-    ged_split_hold(&graph_builder->s, value,
-                   ged_emit_reshape(&graph_builder->b, total, type.dims, (size_t)type.rank));
-    ged_stage_builder_check(c, &graph_builder->b);
+    ged_stage_graph_t *stage_graph =
+        &c->stages[ged_node_stage(c->assignment, value->producer)->stage];
+    ged_type_t type = ged_local_type(&stage_graph->spmd, &value->type,
+                                     ged_sharding_of(&stage_graph->spmd, value));
+    stage_graph->b.origin = ged_intern(stage_graph->b.graph, value->producer->origin.name);
+    ged_value_t *total = ged_emit_cast(&stage_graph->b, c->totals[value->id], type.dtype);
+    ged_set_local_value(&stage_graph->spmd, value,
+                        ged_emit_reshape(&stage_graph->b, total, type.dims, (size_t)type.rank));
+    ged_stage_builder_check(c, &stage_graph->b);
   }
 }
 
-ged_status_t ged_write_stages(const ged_placement_t *placement, const ged_propagation_t *by_replica,
-                              int64_t replicas, int64_t replica, int64_t micro_batches,
-                              ged_graph_t **graphs) {
-  ged_graph_t *whole = placement->graph;
+ged_status_t ged_write_stages(const ged_stage_assignment_t *assignment,
+                              const ged_propagation_t *by_replica, int64_t replicas,
+                              int64_t replica, int64_t micro_batches, ged_graph_t **graphs) {
+  ged_graph_t *whole = assignment->graph;
   ged_arena_t scratch = {.budget = whole->env.budget};
-  ged_stage_builder_t c = {placement, &scratch,
-                           GED_NEW(&scratch, ged_graph_builder_t, placement->stages),
-                           .pass_count = 2 * placement->stages - 1,
+  ged_stage_builder_t c = {assignment, &scratch,
+                           GED_NEW(&scratch, ged_stage_graph_t, assignment->stages),
+                           .pass_count = 2 * assignment->stages - 1,
                            .totals = GED_NEW(&scratch, ged_value_t *, whole->value_ids)};
-  c.passes = GED_NEW(&scratch, ged_graph_builder_t, c.pass_count);
-  for (int64_t stage = 0; stage < placement->stages && !c.status; stage++) {
+  c.passes = GED_NEW(&scratch, ged_stage_graph_t, c.pass_count);
+  for (int64_t stage = 0; stage < assignment->stages && !c.status; stage++) {
     graphs[stage] = ged_graph_create(&whole->env);
     ged_graph_adopt(whole, graphs[stage]);
-    open_graph_builder(&c, &c.stages[stage], stage, graphs[stage],
-                       (ged_partitioner_t){by_replica, .scratch = &scratch, replicas, replica,
-                                           GED_FOR_ALIKE_RANKS});
+    open_stage_graph(&c, &c.stages[stage], stage, graphs[stage],
+                     (ged_partitioner_t){by_replica, .scratch = &scratch, replicas, replica,
+                                         GED_FOR_ALIKE_RANKS});
   }
   write_outside(&c, GED_BEFORE_LOOP);
-  if (placement->loops && !c.status) write_loops(&c, micro_batches);
+  if (assignment->loops && !c.status) write_loops(&c, micro_batches);
   write_outside(&c, GED_AFTER_LOOP);
   ged_arena_clear(&scratch);
   return c.status;

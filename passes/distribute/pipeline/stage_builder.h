@@ -1,11 +1,13 @@
-/* Writes the graphs of one replica's stages, all at once.
+/* Writes the graph of each pipeline stage, from the graph for one device and its stage assignment
+ * (stage_assignment.h). One call writes all the stages of one data-parallel replica.
  *
- * Outside the loop a stage works on the replica's whole share, as under cut N. Both ends of each
- * transfer are written together, so all stages' transfers lie in one order, and cannot deadlock.
- * Within the loop a stage has a forward and a backward pass over one micro-batch, which are
- * subgraphs, and values travel only between neighbours. */
+ * A stage's graph has a loop over micro-batches, and work before and after it. Outside the loop a
+ * stage works on all of the replica's rows of the batch. Both ends of each send are written
+ * together, so all stages' sends lie in one order, and cannot deadlock. Within the loop a stage has
+ * a forward and a backward *pass* over one micro-batch, which are subgraphs, and values travel only
+ * between neighbouring stages. */
 #pragma once
-#include "passes/distribute/pipeline/placement.h"
+#include "passes/distribute/pipeline/stage_assignment.h"
 #include "passes/distribute/spmd/partitioner.h"
 
 /* Why a value enters or leaves a pass. */
@@ -27,33 +29,33 @@ typedef struct {
 /* One graph that is being written: a stage's, or one of its passes. */
 typedef struct {
   ged_builder_t b;
-  ged_partitioner_t s;
+  ged_partitioner_t spmd;
   int64_t stage;
 
-  /* Of a pass. */
+  /* These are for a pass alone. */
   ged_flows_t in, out;
   ged_values_t outer; /* What its outer inputs are in the stage's graph. */
   ged_flows_t exits;  /* What its sums and rows are in the whole graph. */
-} ged_graph_builder_t;
+} ged_stage_graph_t;
 
 typedef struct {
-  const ged_placement_t *placement;
+  const ged_stage_assignment_t *assignment;
   ged_arena_t *scratch;
-  ged_graph_builder_t *stages;
+  ged_stage_graph_t *stages;
   /* In the order in which a micro-batch meets them: forward through all stages, and then backward
    * from the last but one. */
-  ged_graph_builder_t *passes;
+  ged_stage_graph_t *passes;
   int64_t pass_count;
   ged_value_t **totals; /* By value id: the sum or the rows that the loops have given so far. */
   GED_VEC(const ged_node_t *) stack;
   ged_status_t status; /* The first error. */
 } ged_stage_builder_t;
 
-/* crew.c */
+/* stage_builder.c */
 
-/* `graphs` gets one for each stage, each with a dimension table of its own. `by_replica` is the
- * whole graph's propagation outside the loop. */
-GED_MUST_USE ged_status_t ged_write_stages(const ged_placement_t *placement,
+/* Writes all stages of one replica. `graphs` gets one for each stage, each with a dimension table
+ * of its own. `by_replica` is the whole graph's propagation outside the loop. */
+GED_MUST_USE ged_status_t ged_write_stages(const ged_stage_assignment_t *assignment,
                                            const ged_propagation_t *by_replica, int64_t replicas,
                                            int64_t replica, int64_t micro_batches,
                                            ged_graph_t **graphs);
@@ -61,24 +63,23 @@ GED_MUST_USE ged_status_t ged_write_stages(const ged_placement_t *placement,
 /* Keeps the builder's error, if it is the first. */
 void ged_stage_builder_check(ged_stage_builder_t *c, ged_builder_t *b);
 
-/* relay.c */
+/* send_receive.c */
 
-/* Writes a node at a graph builder, after computing or fetching what it reads. */
-void ged_write_node(ged_stage_builder_t *c, ged_graph_builder_t *graph_builder,
-                    const ged_node_t *node);
+/* Writes a node into a stage's graph or a pass, after computing or receiving what it reads. */
+void ged_write_node(ged_stage_builder_t *c, ged_stage_graph_t *stage_graph, const ged_node_t *node);
 
 /* The pass that computes a node of the loop. */
-ged_graph_builder_t *ged_pass_of(const ged_stage_builder_t *c, const ged_node_t *node);
+ged_stage_graph_t *ged_pass_of(const ged_stage_builder_t *c, const ged_node_t *node);
 
 /* A new input of a pass. */
-ged_value_t *ged_enter_pass(ged_stage_builder_t *c, ged_graph_builder_t *pass, ged_flow_t flow,
+ged_value_t *ged_enter_pass(ged_stage_builder_t *c, ged_stage_graph_t *pass, ged_flow_t flow,
                             const char *name, const ged_type_t *type);
 
 /* Sends to the stage `distance` on and receives from it. Either may be NULL, for nothing. */
 ged_value_t *ged_emit_exchange(ged_builder_t *b, int64_t distance, ged_value_t *sent,
                                const ged_type_t *received);
 
-/* schedule.c */
+/* schedule_1f1b.c */
 
 /* Some micro-batches of one size, which follow one another. */
 typedef struct {
@@ -88,6 +89,6 @@ typedef struct {
 /* Adds a stage's loop over its finished passes to its graph. Returns the sums and the rows of its
  * forward pass and then those of its backward pass, the latter as [micro-batch, matrix]. */
 ged_flows_t ged_write_loop(ged_stage_builder_t *c, int64_t stage,
-                           const ged_micro_batch_range_t *train);
+                           const ged_micro_batch_range_t *range);
 
 ged_value_t *ged_emit_zeros(ged_builder_t *b, const ged_type_t *type);

@@ -1,5 +1,7 @@
-/* Ops whose windows cross the split axis. A rank fetches the rows that its share of the result
- * reaches, and applies the op to those, with padding only where they meet the image's edge. */
+/* Partitions ops whose windows cross the split axis, such as a convolution of an image that is
+ * split by height. A rank fetches from its neighbours the *halo*, the further rows that its share
+ * of the result depends on, and applies the op with padding only where its rows meet the image's
+ * edge. */
 #include "passes/distribute/spmd/partitioner.h"
 
 typedef struct {
@@ -10,13 +12,13 @@ typedef struct {
   /* Window i covers `span` rows from row i * stride - before on. */
   int64_t stride, span, before;
   ged_attr_t attrs[GED_MAX_ATTRS]; /* The node's, to be changed for this rank. */
-} slide_t;
+} window_op_t;
 
-static int64_t window_attr(const slide_t *w, int attr) {
+static int64_t window_attr(const window_op_t *w, int attr) {
   return w->node->attrs[attr].ints[w->axis - 2];
 }
 
-static void read_window(slide_t *w) {
+static void read_window(window_op_t *w) {
   const ged_node_t *node = w->node;
   w->stride = w->span = 1;
   if (node->op == GED_OP_PAD) {
@@ -35,41 +37,42 @@ static void read_window(slide_t *w) {
   }
 }
 
-static void set_attr(slide_t *w, int attr, ged_dim_t value) {
+static void set_attr(window_op_t *w, int attr, ged_dim_t value) {
   ged_attr_t *list = &w->attrs[attr];
   int64_t *ints = ged_arena_copy(w->s->scratch, list->ints, (size_t)list->count * sizeof *ints);
   ints[w->axis - (w->node->outputs->type.rank - list->count)] = value;
   list->ints = ints;
 }
 
-static void set_pads(slide_t *w, ged_dim_t before, ged_dim_t after) {
+static void set_pads(window_op_t *w, ged_dim_t before, ged_dim_t after) {
   int first = w->node->op == GED_OP_PAD ? GED_PAD_BEFORE : GED_WINDOW_BEFORE;
   set_attr(w, first, before);
   set_attr(w, first + 1, after);
 }
 
 /* From some windows to the rows that they cover. */
-static ged_reach_t covered(const slide_t *w) {
+static ged_reach_t covered(const window_op_t *w) {
   return (ged_reach_t){w->stride, -w->before, w->span - w->stride - w->before, 1};
 }
 
 /* From some rows to the windows that cover them; or, in a gap, to the one before. */
-static ged_reach_t covering(const slide_t *w) {
+static ged_reach_t covering(const window_op_t *w) {
   int64_t back = w->span > w->stride ? w->span - w->stride : 0;
   return (ged_reach_t){1, w->before - back, w->before - 1 + w->stride, w->stride};
 }
 
-static ged_band_t fetch_band(slide_t *w, size_t input, ged_dim_t target, ged_reach_t reach) {
-  return ged_fetch_band(w->s, ged_wanted_input(w->s, w->node, input),
-                        &w->s->propagation->nodes[w->node->id].wants[input], target, reach);
+static ged_band_t fetch_band(window_op_t *w, size_t input, ged_dim_t target, ged_reach_t reach) {
+  return ged_fetch_band(w->s, ged_resharded_input(w->s, w->node, input),
+                        &w->s->propagation->nodes[w->node->id].input_shardings[input], target,
+                        reach);
 }
 
-static ged_rows_t working_share(const slide_t *w, ged_dim_t extent) {
+static ged_rows_t working_share(const window_op_t *w, ged_dim_t extent) {
   return ged_working_rows(w->dims, extent, w->s->ranks, w->s->rank);
 }
 
 /* How many of `rows` lie before a band that lies within them or is empty, and how many after it. */
-static void find_margins(const slide_t *w, ged_rows_t band, ged_rows_t rows, ged_dim_t *before,
+static void find_margins(const window_op_t *w, ged_rows_t band, ged_rows_t rows, ged_dim_t *before,
                          ged_dim_t *after) {
   ged_dim_table_t *t = w->dims;
   ged_dim_t spare = ged_dim_sub(t, ged_rows_count(t, rows), ged_rows_count(t, band));
@@ -78,7 +81,7 @@ static void find_margins(const slide_t *w, ged_rows_t band, ged_rows_t rows, ged
 }
 
 /* The part of a band that some windows cover. The rest of what they cover becomes the padding. */
-static ged_band_t under_windows(slide_t *w, ged_band_t band, ged_rows_t windows) {
+static ged_band_t under_windows(window_op_t *w, ged_band_t band, ged_rows_t windows) {
   ged_reach_t reach = covered(w);
   ged_rows_t rows = ged_reached(w->dims, &reach, windows);
   ged_dim_t before, after;
@@ -89,7 +92,7 @@ static ged_band_t under_windows(slide_t *w, ged_band_t band, ged_rows_t windows)
 }
 
 /* Exactly these rows, with zeros where the band has none. */
-static ged_value_t *fit(slide_t *w, ged_band_t band, ged_rows_t rows) {
+static ged_value_t *fit(window_op_t *w, ged_band_t band, ged_rows_t rows) {
   band = ged_narrow_band(w->s, band, rows);
   if (!band.value) return NULL;
   ged_type_t type = band.value->type;
@@ -104,19 +107,19 @@ static ged_value_t *fit(slide_t *w, ged_band_t band, ged_rows_t rows) {
 }
 
 /* This rank's share of the result, from rows that start at `first` and include it. */
-static ged_value_t *own_rows(slide_t *w, ged_value_t *result, ged_dim_t first) {
+static ged_value_t *own_rows(window_op_t *w, ged_value_t *result, ged_dim_t first) {
   ged_dim_t extent = w->node->outputs->type.dims[w->axis];
   ged_dim_t start = ged_dim_sub(w->dims, working_share(w, extent).first, first);
   return ged_emit_slice(w->s->b, result, w->axis, start, 1,
                         ged_rows_count(w->dims, ged_own_share(w->s, extent)));
 }
 
-static ged_value_t *apply(slide_t *w, ged_value_t *first, ged_value_t *second) {
+static ged_value_t *apply(window_op_t *w, ged_value_t *first, ged_value_t *second) {
   return ged_emit(w->s->b, w->node->op, (ged_value_t *[]){first, second}, w->node->input_count,
                   w->attrs);
 }
 
-static ged_value_t *split_forward(slide_t *w) {
+static ged_value_t *split_forward(window_op_t *w) {
   const ged_node_t *node = w->node;
   ged_dim_t extent = node->outputs->type.dims[w->axis];
   ged_rows_t windows = working_share(w, extent);
@@ -125,21 +128,21 @@ static ged_value_t *split_forward(slide_t *w) {
     set_attr(w, GED_SLICE_STARTS, 0);
     set_attr(w, GED_SLICE_SHAPE, ged_rows_count(w->dims, windows));
   }
-  ged_value_t *other = node->input_count > 1 ? ged_wanted_input(w->s, node, 1) : NULL;
+  ged_value_t *other = node->input_count > 1 ? ged_resharded_input(w->s, node, 1) : NULL;
   return own_rows(w, apply(w, x.value, other), windows.first);
 }
 
-static ged_value_t *split_filter_gradient(slide_t *w) {
+static ged_value_t *split_filter_gradient(window_op_t *w) {
   ged_dim_t extent = ged_input(w->node, 0)->type.dims[w->axis];
   ged_rows_t windows = working_share(w, extent);
-  ged_band_t dy = {ged_wanted_input(w->s, w->node, 0), w->axis, ged_own_share(w->s, extent)};
+  ged_band_t dy = {ged_resharded_input(w->s, w->node, 0), w->axis, ged_own_share(w->s, extent)};
   ged_value_t *weights = fit(w, dy, windows);
   return apply(w, weights, under_windows(w, fetch_band(w, 1, extent, covered(w)), windows).value);
 }
 
 /* Pads crop. More than a window's span is left to a slice, since libraries have no kernel for it.
  */
-static ged_value_t *split_transposed(slide_t *w) {
+static ged_value_t *split_transposed(window_op_t *w) {
   ged_dim_table_t *t = w->dims;
   ged_dim_t extent = w->node->outputs->type.dims[w->axis];
   ged_band_t x = fetch_band(w, 0, extent, covering(w));
@@ -147,12 +150,12 @@ static ged_value_t *split_transposed(slide_t *w) {
   ged_rows_t made = ged_reached(t, &reach, x.rows), wanted = working_share(w, extent);
   ged_dim_t before = ged_dim_min(t, ged_dim_sub(t, wanted.first, made.first), w->span - 1);
   set_pads(w, before, ged_dim_min(t, ged_dim_sub(t, made.end, wanted.end), w->span - 1));
-  return own_rows(w, apply(w, x.value, ged_wanted_input(w->s, w->node, 1)),
+  return own_rows(w, apply(w, x.value, ged_resharded_input(w->s, w->node, 1)),
                   ged_dim_add(t, made.first, before));
 }
 
 /* Each window that touches the share is needed whole, to find its maximum. */
-static ged_value_t *split_pool_gradient(slide_t *w) {
+static ged_value_t *split_pool_gradient(window_op_t *w) {
   ged_dim_t extent = w->node->outputs->type.dims[w->axis];
   ged_reach_t back = covering(w);
   ged_halo_t touching = {ged_input(w->node, 0)->type.dims[w->axis], extent, back, w->s->ranks};
@@ -165,8 +168,8 @@ static ged_value_t *split_pool_gradient(slide_t *w) {
   return fit(w, x, ged_own_share(w->s, extent));
 }
 
-ged_value_t *ged_split_window(ged_partitioner_t *s, const ged_node_t *node) {
-  slide_t w = {s, s->dims, node, s->propagation->nodes[node->id].axis};
+ged_value_t *ged_partition_window(ged_partitioner_t *s, const ged_node_t *node) {
+  window_op_t w = {s, s->dims, node, s->propagation->nodes[node->id].axis};
   memcpy(w.attrs, node->attrs, (size_t)ged_op_attr_count(node->op) * sizeof *w.attrs);
   read_window(&w);
   if (node->op == GED_OP_CONV_FILTER_GRADIENT) return split_filter_gradient(&w);

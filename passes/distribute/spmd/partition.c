@@ -1,4 +1,6 @@
-/* Writes one rank's graph, node by node. */
+/* SPMD partitioning: writes one rank's graph, node by node. Most ops are emitted as they are, on
+ * the rank's shares of their inputs. This file also handles the graph's inputs, outputs and
+ * variables, and random numbers, which must not depend on the number of ranks. */
 #include "passes/distribute/spmd/partitioner.h"
 
 static const ged_sharding_t whole = {GED_WHOLE};
@@ -6,7 +8,7 @@ static const ged_sharding_t whole = {GED_WHOLE};
 /* A rank draws the very numbers that its share has on one device. */
 static ged_value_t *split_random(ged_partitioner_t *s, const ged_node_t *node, ged_value_t *key) {
   const ged_sharding_t *split = ged_sharding_of(s, node->outputs);
-  ged_type_t type = ged_part_type(s, &node->outputs->type, split), row = type;
+  ged_type_t type = ged_local_type(s, &node->outputs->type, split), row = type;
   row.dims[split->axis] = split->inner;
   ged_dim_t each = ged_dim_product(s->dims, row.dims + split->axis, row.rank - split->axis);
   ged_dim_t rows = ged_rows_count(s->dims, ged_own_share(s, split->extent));
@@ -20,11 +22,11 @@ static ged_value_t *split_random(ged_partitioner_t *s, const ged_node_t *node, g
 
 static ged_value_t *apply_as_is(ged_partitioner_t *s, const ged_node_t *node) {
   ged_value_t **inputs = GED_NEW(s->scratch, ged_value_t *, node->input_count);
-  for (uint32_t i = 0; i < node->input_count; i++) inputs[i] = ged_wanted_input(s, node, i);
+  for (uint32_t i = 0; i < node->input_count; i++) inputs[i] = ged_resharded_input(s, node, i);
   const ged_sharding_t *sharding = ged_sharding_of(s, node->outputs);
   if (node->op == GED_OP_RANDOM && sharding->kind == GED_SPLIT)
     return split_random(s, node, *inputs);
-  ged_type_t type = ged_part_type(s, &node->outputs->type, sharding);
+  ged_type_t type = ged_local_type(s, &node->outputs->type, sharding);
   ged_attr_t attrs[GED_MAX_ATTRS];
   for (int i = 0; i < ged_op_attr_count(node->op); i++)
     attrs[i] = strcmp(ged_ops[node->op].attrs[i].name, "shape") == 0
@@ -36,15 +38,16 @@ static ged_value_t *apply_as_is(ged_partitioner_t *s, const ged_node_t *node) {
 static void apply_op(ged_partitioner_t *s, const ged_node_t *node, ged_value_t **results) {
   const ged_node_sharding_t *work = &s->propagation->nodes[node->id];
   if (work->kind == GED_WORK_REDUCES) {
-    ged_split_reduction(s, node, results);
+    ged_partition_reduction(s, node, results);
     return;
   }
   ged_value_t *first =
-      work->kind == GED_WORK_SLIDES ? ged_split_window(s, node) : apply_as_is(s, node);
+      work->kind == GED_WORK_SLIDES ? ged_partition_window(s, node) : apply_as_is(s, node);
   for (uint32_t i = 0; first && i < node->output_count; i++) results[i] = first + i;
 }
 
-ged_value_t *ged_emit_fed(ged_builder_t *b, const ged_node_t *node, const ged_type_t *types) {
+ged_value_t *ged_emit_source_like(ged_builder_t *b, const ged_node_t *node,
+                                  const ged_type_t *types) {
   ged_value_t *first = node->op == GED_OP_INPUT
                            ? ged_emit_input(b, node->origin.name, types)
                            : ged_emit_get_next(b, node->origin.name, types, node->output_count);
@@ -52,34 +55,34 @@ ged_value_t *ged_emit_fed(ged_builder_t *b, const ged_node_t *node, const ged_ty
   return first;
 }
 
-static void take_fed(ged_partitioner_t *s, const ged_node_t *node, ged_value_t **results) {
+static void partition_source(ged_partitioner_t *s, const ged_node_t *node, ged_value_t **results) {
   bool takes_whole = s->propagation->whole_inputs;
   ged_type_t *types = GED_NEW(s->scratch, ged_type_t, node->output_count);
   for (uint32_t i = 0; i < node->output_count; i++)
-    types[i] = ged_part_type(s, &node->outputs[i].type,
-                             takes_whole ? &whole : ged_sharding_of(s, &node->outputs[i]));
-  ged_value_t *first = s->audience == GED_FOR_A_BRANCH ? NULL : ged_emit_fed(s->b, node, types);
+    types[i] = ged_local_type(s, &node->outputs[i].type,
+                              takes_whole ? &whole : ged_sharding_of(s, &node->outputs[i]));
+  ged_value_t *first = s->mode == GED_FOR_A_BRANCH ? NULL : ged_emit_source_like(s->b, node, types);
   for (uint32_t i = 0; i < node->output_count; i++) {
     const ged_value_t *value = &node->outputs[i];
     results[i] = first ? first + i : ged_emit_input(s->b, node->origin.name, &types[i]);
     if (!takes_whole || ged_sharding_of(s, value)->kind != GED_SPLIT) continue;
-    s->held[value->id].whole = results[i];
+    s->locals[value->id].whole = results[i];
     results[i] = ged_take_share(s, results[i], ged_sharding_of(s, value));
   }
 }
 
 static void assign(ged_partitioner_t *s, const ged_node_t *node) {
-  ged_value_t *value = ged_wanted_input(s, node, 1);
-  if (s->audience == GED_FOR_A_BRANCH)
+  ged_value_t *value = ged_resharded_input(s, node, 1);
+  if (s->mode == GED_FOR_A_BRANCH)
     ged_emit_output(s->b, node->origin.name, value);
   else
-    ged_emit_assign(s->b, ged_wanted_input(s, node, 0), value);
+    ged_emit_assign(s->b, ged_resharded_input(s, node, 0), value);
 }
 
-/* Control flow is not cut: every rank runs it, on whole values. */
+/* Control flow is not partitioned: every rank runs it, on whole values. */
 static void copy_node(ged_partitioner_t *s, const ged_node_t *node, ged_value_t **results) {
   ged_value_t **inputs = GED_NEW(s->scratch, ged_value_t *, node->input_count);
-  for (uint32_t i = 0; i < node->input_count; i++) inputs[i] = ged_wanted_input(s, node, i);
+  for (uint32_t i = 0; i < node->input_count; i++) inputs[i] = ged_resharded_input(s, node, i);
   if (s->b->status) return;
   ged_node_t *copy = ged_node_clone(s->b->graph, node);
   for (uint32_t i = 0; i < node->input_count; i++) ged_use_set(&copy->inputs[i], inputs[i]);
@@ -91,10 +94,10 @@ static void apply_boundary(ged_partitioner_t *s, const ged_node_t *node, ged_val
   const char *name = node->origin.name;
   switch (node->op) {
   case GED_OP_INPUT:
-  case GED_OP_GET_NEXT: take_fed(s, node, results); break;
+  case GED_OP_GET_NEXT: partition_source(s, node, results); break;
   case GED_OP_WEIGHT: *results = ged_emit_weight(s->b, name, &node->outputs->type); break;
   case GED_OP_VARIABLE: *results = ged_emit_variable(s->b, name, &node->outputs->type); break;
-  case GED_OP_OUTPUT: ged_emit_output(s->b, name, ged_wanted_input(s, node, 0)); break;
+  case GED_OP_OUTPUT: ged_emit_output(s->b, name, ged_resharded_input(s, node, 0)); break;
   case GED_OP_ASSIGN: assign(s, node); break;
   default: copy_node(s, node, results);
   }
@@ -106,7 +109,7 @@ static void keep_pins(ged_partitioner_t *s, const ged_node_t *node, ged_node_t *
     if (ged_op_is(made->op, GED_BOUNDARY) && made->op != node->op) continue;
     made->stream_label = node->stream_label;
     for (uint32_t i = 0; i < node->control_count; i++) {
-      ged_value_t *after = s->held[ged_input(node, node->input_count + i)->id].own;
+      ged_value_t *after = s->locals[ged_input(node, node->input_count + i)->id].own;
       if (after) ged_node_add_control(s->b->graph, made, after);
     }
   }
@@ -114,21 +117,22 @@ static void keep_pins(ged_partitioner_t *s, const ged_node_t *node, ged_node_t *
 
 /* A sum that no op defers is made at once, so that it can travel while the ranks go on. */
 static bool is_summed_now(const ged_partitioner_t *s, const ged_value_t *value) {
-  if (ged_sharding_of(s, value)->kind != GED_PARTIAL || s->offset) return false;
+  if (ged_sharding_of(s, value)->kind != GED_PARTIAL_SUM || s->offset) return false;
   GED_EACH_USE (value, use)
     if (!ged_use_is_control(use) &&
-        s->propagation->nodes[use->node->id].wants[use - use->node->inputs].kind != GED_PARTIAL)
+        s->propagation->nodes[use->node->id].input_shardings[use - use->node->inputs].kind !=
+            GED_PARTIAL_SUM)
       return true;
   return false;
 }
 
-void ged_split_hold(ged_partitioner_t *s, const ged_value_t *value, ged_value_t *own) {
-  s->held[value->id].own = own;
+void ged_set_local_value(ged_partitioner_t *s, const ged_value_t *value, ged_value_t *own) {
+  s->locals[value->id].own = own;
   if (own && !own->name) own->name = value->name;
-  if (is_summed_now(s, value)) ged_sharding_as(s, value, &whole);
+  if (is_summed_now(s, value)) ged_reshard(s, value, &whole);
 }
 
-static ged_status_t split_node(ged_partitioner_t *s, const ged_node_t *node) {
+static ged_status_t partition_node(ged_partitioner_t *s, const ged_node_t *node) {
   ged_value_t **results = GED_NEW(s->scratch, ged_value_t *, node->output_count);
   ged_node_t *last = s->b->block->last;
   s->b->origin = ged_intern(s->b->graph, node->origin.name);
@@ -138,29 +142,31 @@ static ged_status_t split_node(ged_partitioner_t *s, const ged_node_t *node) {
   if (node->output_count && node->origin.next)
     ged_node_add_origins(s->b->graph, (*results)->producer, node);
   for (uint32_t i = 0; i < node->output_count; i++)
-    ged_split_hold(s, &node->outputs[i], results[i]);
+    ged_set_local_value(s, &node->outputs[i], results[i]);
   return ged_builder_finish(s->b);
 }
 
-ged_status_t ged_split_node(ged_partitioner_t *s, const ged_node_t *node) {
-  return ged_status_wrap(split_node(s, node), "node \"%s\"", node->origin.name);
+ged_status_t ged_partition_node(ged_partitioner_t *s, const ged_node_t *node) {
+  return ged_status_wrap(partition_node(s, node), "node \"%s\"", node->origin.name);
 }
 
 ged_status_t ged_partition_spmd(const ged_propagation_t *propagation, int64_t ranks, int64_t rank,
-                                ged_audience_t audience, ged_graph_t *out) {
+                                ged_spmd_mode_t mode, ged_graph_t *out) {
   ged_builder_t b = ged_builder(out);
   ged_arena_t scratch = {.budget = out->env.budget};
   ged_partitioner_t s = {
-      propagation, &b,   out->dims, &scratch,
-      ranks,       rank, audience,  GED_NEW(&scratch, ged_held_t, propagation->graph->value_ids)};
-  if (audience >= GED_FOR_ANY_RANK) {
+      propagation, &b,
+      out->dims,   &scratch,
+      ranks,       rank,
+      mode,        GED_NEW(&scratch, ged_local_value_t, propagation->graph->value_ids)};
+  if (mode >= GED_FOR_ANY_RANK) {
     b.origin = "rank";
     const ged_dim_t *symbol = ged_emit_measure(&b, ged_emit(&b, GED_OP_RANK, NULL, 0, NULL), 0);
     if (symbol) s.rank = *symbol;
   }
   ged_status_t status = ged_builder_finish(&b);
   for (const ged_node_t *node = propagation->graph->root.first; node && !status; node = node->next)
-    status = ged_split_node(&s, node);
+    status = ged_partition_node(&s, node);
   ged_arena_clear(&scratch);
   return status;
 }

@@ -1,5 +1,13 @@
-/* What the files that write a rank's graph share. As with the builder, the first error sticks, and
- * every function accepts NULL values after it. */
+/* The state of the SPMD partitioner, which writes one rank's graph from the graph for one device
+ * and the shardings that propagation.h gave its values.
+ *
+ * It visits the original nodes in order, and maps each value to the local one that this rank holds.
+ * partition.c emits the ops, resharding.c the slices and collectives between them, and reductions.c
+ * and halos.c the ops that reduce or slide over the split axis. The pipeline's stage builder drives
+ * it node by node. A rank's *share* is its run of rows along the split axis.
+ *
+ * As with the graph builder, the first error is kept, and every function accepts NULL values after
+ * it. */
 #pragma once
 #include "core/ir/rows.h"
 #include "core/ir/sizes.h"
@@ -7,11 +15,11 @@
 
 /* A value of the whole graph, as this rank has it. */
 typedef struct {
-  ged_value_t *own;              /* As it lies. */
-  ged_value_t *whole;            /* NULL until it is needed. */
+  ged_value_t *own;              /* In the value's own sharding. */
+  ged_value_t *whole;            /* All of it; NULL until that is needed. */
   ged_value_t *other;            /* The latest other split that was made of it... */
   ged_sharding_t other_sharding; /* ...and which. */
-} ged_held_t;
+} ged_local_value_t;
 
 typedef struct {
   const ged_propagation_t *propagation;
@@ -20,8 +28,8 @@ typedef struct {
   ged_arena_t *scratch;
   int64_t ranks;
   ged_dim_t rank;
-  ged_audience_t audience;
-  ged_held_t *held; /* By the id of a value of the whole graph. */
+  ged_spmd_mode_t mode;
+  ged_local_value_t *locals; /* By the id of a value of the whole graph. */
 
   /* For a pipeline's micro-batch, which has only `rows` of the rank's share, from this scalar i64
    * on. It issues no collective. NULL otherwise. */
@@ -39,31 +47,33 @@ static inline const ged_sharding_t *ged_sharding_of(const ged_partitioner_t *s,
   return &s->propagation->values[value->id];
 }
 
-/* split.c */
+/* partition.c */
 
-/* Writes a node whose inputs are held, and holds its results. */
-GED_MUST_USE ged_status_t ged_split_node(ged_partitioner_t *s, const ged_node_t *node);
+/* Writes a node whose inputs have local values, and records those of its results. */
+GED_MUST_USE ged_status_t ged_partition_node(ged_partitioner_t *s, const ged_node_t *node);
 
 /* Takes `own` as this rank's part of a value. */
-void ged_split_hold(ged_partitioner_t *s, const ged_value_t *value, ged_value_t *own);
+void ged_set_local_value(ged_partitioner_t *s, const ged_value_t *value, ged_value_t *own);
 
-/* moves.c */
+/* resharding.c */
 
 /* The type of this rank's part of a tensor. */
-ged_type_t ged_part_type(const ged_partitioner_t *s, const ged_type_t *whole,
-                         const ged_sharding_t *sharding);
+ged_type_t ged_local_type(const ged_partitioner_t *s, const ged_type_t *whole,
+                          const ged_sharding_t *sharding);
 
-/* A value of the whole graph, lying as wanted. */
-ged_value_t *ged_sharding_as(ged_partitioner_t *s, const ged_value_t *value,
-                             const ged_sharding_t *wanted);
+/* A value of the whole graph, in the wanted sharding. */
+ged_value_t *ged_reshard(ged_partitioner_t *s, const ged_value_t *value,
+                         const ged_sharding_t *wanted);
 
-/* A node's input, as the node wants it. */
-ged_value_t *ged_wanted_input(ged_partitioner_t *s, const ged_node_t *node, size_t input);
+/* A node's input, in the sharding that the node needs. */
+ged_value_t *ged_resharded_input(ged_partitioner_t *s, const ged_node_t *node, size_t input);
 
 /* Where this rank's share starts, as a scalar i64. */
 ged_value_t *ged_share_start(ged_partitioner_t *s, ged_dim_t extent);
 
+/* This rank's share of a tensor that it has whole. */
 ged_value_t *ged_take_share(ged_partitioner_t *s, ged_value_t *whole, const ged_sharding_t *split);
+/* The whole tensor, all-gathered from each rank's `part`. */
 ged_value_t *ged_gather_shares(ged_partitioner_t *s, ged_value_t *part,
                                const ged_sharding_t *split);
 
@@ -74,8 +84,9 @@ typedef struct {
   ged_rows_t rows;
 } ged_band_t;
 
-/* At least the rows within a value that this rank's working share of `target` rows reaches, and at
- * least one. `split` has no outer factor and a known inner one. */
+/* Halo exchange. Gives at least one row of a value, and all those that this rank needs for its
+ * share of a result of `target` rows; `reach` maps the result's rows to the value's. `split` has no
+ * outer factor and a known inner one. */
 ged_band_t ged_fetch_band(ged_partitioner_t *s, ged_value_t *part, const ged_sharding_t *split,
                           ged_dim_t target, ged_reach_t reach);
 
@@ -85,10 +96,10 @@ ged_band_t ged_narrow_band(ged_partitioner_t *s, ged_band_t band, ged_rows_t row
 /* reductions.c */
 
 /* Puts all of the node's results in `out`. */
-void ged_split_reduction(ged_partitioner_t *s, const ged_node_t *node, ged_value_t **out);
+void ged_partition_reduction(ged_partitioner_t *s, const ged_node_t *node, ged_value_t **out);
 
 /* The mean of each rank's statistic, weighted by its share of `extent` rows. */
 ged_value_t *ged_average_statistic(ged_partitioner_t *s, ged_value_t *own, ged_dim_t extent);
 
-/* windows.c */
-ged_value_t *ged_split_window(ged_partitioner_t *s, const ged_node_t *node);
+/* halos.c: this rank's share of a convolution, pool, pad or slice over the split axis. */
+ged_value_t *ged_partition_window(ged_partitioner_t *s, const ged_node_t *node);

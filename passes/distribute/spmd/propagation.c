@@ -29,7 +29,7 @@ static const ged_type_t *operand_type(const ged_node_t *node, size_t operand) {
 }
 
 static ged_sharding_t *operand_sharding(const ged_node_t *node, choice_t *choice, size_t operand) {
-  return operand < node->input_count ? &choice->work.wants[operand] : &choice->result;
+  return operand < node->input_count ? &choice->work.input_shardings[operand] : &choice->result;
 }
 
 /* The same elements of a reshaped tensor, if the shared factor falls within one of its axes. */
@@ -84,7 +84,7 @@ static bool reduce(const propagator_t *p, const ged_node_t *node, const ged_shar
                    choice_t *out) {
   if (out->work.kind == GED_WORK_AS_IS) out->work.kind = GED_WORK_REDUCES;
   ged_dtype_t dtype = node->outputs->type.dtype;
-  out->result.kind = GED_PARTIAL;
+  out->result.kind = GED_PARTIAL_SUM;
   switch (ged_ops[node->op].cut->combine) {
   case GED_COMBINE_SUM: return true;
   case GED_COMBINE_MEAN: return ged_dtype_in(dtype, GED_FLOATS);
@@ -92,9 +92,9 @@ static bool reduce(const propagator_t *p, const ged_node_t *node, const ged_shar
     return ged_attr_int(node, GED_SCATTER_REDUCTION) == GED_SCATTER_ADD && dtype != GED_BOOL;
   case GED_COMBINE_COVARIANCE:
     out->result.kind = p->s->local_statistics && !p->s->halos && split->extent == p->s->batch
-                           ? GED_LOCAL
+                           ? GED_LOCAL_STATISTIC
                            : GED_WHOLE;
-    if (out->result.kind == GED_LOCAL) out->work.kind = GED_WORK_AS_IS;
+    if (out->result.kind == GED_LOCAL_STATISTIC) out->work.kind = GED_WORK_AS_IS;
     return true;
   case GED_COMBINE_AGAIN: out->result.kind = GED_WHOLE; return true;
   default: return false;
@@ -107,7 +107,8 @@ static bool follow_label(const propagator_t *p, const ged_node_t *node, size_t g
   int label = label_axes(&call, node, given).labels[split->axis];
   bool slides = label >= GED_WINDOW_LABEL;
   if (label == GED_NO_LABEL || (slides && !p->s->halos)) return false;
-  if (slides) out->work = (ged_node_sharding_t){GED_WORK_SLIDES, split->axis, out->work.wants};
+  if (slides)
+    out->work = (ged_node_sharding_t){GED_WORK_SLIDES, split->axis, out->work.input_shardings};
   for (size_t i = 0; i <= node->input_count; i++) {
     int axis = find_label(&call, node, i, label);
     if (axis < 0) continue;
@@ -127,7 +128,7 @@ static bool try_split(const propagator_t *p, const ged_node_t *node, size_t oper
                       const ged_sharding_t *split, choice_t *out) {
   const ged_cut_rule_t *rule = ged_ops[node->op].cut;
   if (!rule || ged_type_elements(&node->outputs->type) == 0) return false;
-  *out = (choice_t){.work.wants = GED_NEW(p->arena, ged_sharding_t, node->input_count)};
+  *out = (choice_t){.work.input_shardings = GED_NEW(p->arena, ged_sharding_t, node->input_count)};
   if (rule->label) return follow_label(p, node, operand, split, out);
   *operand_sharding(node, out, operand) = *split;
   return reshape_split(p->dims, operand_type(node, operand), split, operand_type(node, !operand),
@@ -151,40 +152,43 @@ static bool follow_splits(const propagator_t *p, const ged_node_t *node, choice_
 }
 
 /* A sum can wait until after a linear op, if nothing else needs it and it grows no larger. */
-static bool may_wait(const propagator_t *p, const ged_node_t *node, size_t input) {
+static bool may_defer_sum(const propagator_t *p, const ged_node_t *node, size_t input) {
   const ged_value_t *x = ged_input(node, input);
-  return sharding_of(p, node, input)->kind == GED_PARTIAL && x->use_count == 1 &&
+  return sharding_of(p, node, input)->kind == GED_PARTIAL_SUM && x->use_count == 1 &&
          ged_type_guess(p->dims, &node->outputs->type) <= ged_type_guess(p->dims, &x->type);
 }
 
 static void follow_sums(const propagator_t *p, const ged_node_t *node, choice_t *out) {
   const ged_cut_rule_t *rule = ged_ops[node->op].cut;
   if (!rule || !ged_dtype_in(node->outputs->type.dtype, GED_FLOATS)) return;
-  uint32_t waiting = 0;
+  uint32_t deferred = 0;
   for (uint32_t i = 0; i < node->input_count; i++) {
     bool linear = rule->linear == GED_LINEAR_IN_ALL ||
-                  (rule->linear == GED_LINEAR_IN_EACH && !waiting) ||
+                  (rule->linear == GED_LINEAR_IN_EACH && !deferred) ||
                   (rule->linear == GED_LINEAR_IN_FIRST && i == 0);
-    if (linear && may_wait(p, node, i)) waiting |= 1U << i;
+    if (linear && may_defer_sum(p, node, i)) deferred |= 1U << i;
   }
-  if (!waiting || (rule->linear == GED_LINEAR_IN_ALL && waiting + 1 != 1U << node->input_count))
+  if (!deferred || (rule->linear == GED_LINEAR_IN_ALL && deferred + 1 != 1U << node->input_count))
     return;
-  out->result.kind = GED_PARTIAL;
+  out->result.kind = GED_PARTIAL_SUM;
   for (uint32_t i = 0; i < node->input_count; i++)
-    if (waiting >> i & 1) out->work.wants[i].kind = GED_PARTIAL;
+    if (deferred >> i & 1) out->work.input_shardings[i].kind = GED_PARTIAL_SUM;
 }
 
 /* A rank's own statistics stay its own within the norms, and are averaged for anything else. */
 static void follow_statistics(propagator_t *p, const ged_node_t *node, choice_t *choice) {
-  if (choice->result.kind == GED_LOCAL) ged_map_put(&p->norms, p->arena, node->origin.name, p);
+  if (choice->result.kind == GED_LOCAL_STATISTIC)
+    ged_map_put(&p->norms, p->arena, node->origin.name, p);
   bool applies = ged_op_is(node->op, GED_ELEMENTWISE) || ged_ops[node->op].view;
-  if (!applies || choice->result.kind == GED_PARTIAL || !ged_map_get(&p->norms, node->origin.name))
+  if (!applies || choice->result.kind == GED_PARTIAL_SUM ||
+      !ged_map_get(&p->norms, node->origin.name))
     return;
   for (uint32_t i = 0; i < node->input_count; i++) {
-    if (sharding_of(p, node, i)->kind != GED_LOCAL || choice->work.wants[i].kind != GED_WHOLE)
+    if (sharding_of(p, node, i)->kind != GED_LOCAL_STATISTIC ||
+        choice->work.input_shardings[i].kind != GED_WHOLE)
       continue;
-    choice->work.wants[i].kind = GED_LOCAL;
-    if (choice->result.kind == GED_WHOLE) choice->result.kind = GED_LOCAL;
+    choice->work.input_shardings[i].kind = GED_LOCAL_STATISTIC;
+    if (choice->result.kind == GED_WHOLE) choice->result.kind = GED_LOCAL_STATISTIC;
   }
 }
 
@@ -194,8 +198,8 @@ static void adopt(const propagator_t *p, const ged_node_t *node, const choice_t 
     p->s->values[node->outputs[i].id] = choice->result;
 }
 
-static void push(propagator_t *p, const ged_node_t *node) {
-  choice_t choice = {.work.wants = GED_NEW(p->arena, ged_sharding_t, node->input_count)};
+static void propagate_forward(propagator_t *p, const ged_node_t *node) {
+  choice_t choice = {.work.input_shardings = GED_NEW(p->arena, ged_sharding_t, node->input_count)};
   if (ged_op_is(node->op, GED_BOUNDARY)) {
     p->s->nodes[node->id] = choice.work;
     return;
@@ -210,7 +214,8 @@ static const ged_sharding_t *wanted_split(const propagator_t *p, const ged_value
   const ged_sharding_t *wanted = NULL;
   GED_EACH_USE (value, use) {
     if (ged_use_is_control(use)) continue;
-    const ged_sharding_t *want = &p->s->nodes[use->node->id].wants[use - use->node->inputs];
+    const ged_sharding_t *want =
+        &p->s->nodes[use->node->id].input_shardings[use - use->node->inputs];
     if (want->kind != GED_SPLIT || (wanted && !ged_same_sharding(want, wanted))) return NULL;
     wanted = want;
   }
@@ -218,7 +223,7 @@ static const ged_sharding_t *wanted_split(const propagator_t *p, const ged_value
 }
 
 /* A whole value of which only shares are read, such as a dropout mask, is made in shares. */
-static void pull(const propagator_t *p, const ged_node_t *node) {
+static void propagate_backward(const propagator_t *p, const ged_node_t *node) {
   if (node->output_count != 1 || p->s->values[node->outputs->id].kind != GED_WHOLE ||
       p->s->nodes[node->id].kind != GED_WORK_AS_IS)
     return;
@@ -229,6 +234,6 @@ static void pull(const propagator_t *p, const ged_node_t *node) {
 
 void ged_propagate_shardings(ged_propagation_t *propagation, ged_arena_t *arena) {
   propagator_t p = {propagation, propagation->graph->dims, arena};
-  GED_EACH_NODE (&propagation->graph->root, node) push(&p, node);
-  GED_EACH_NODE_REVERSED (&propagation->graph->root, node) pull(&p, node);
+  GED_EACH_NODE (&propagation->graph->root, node) propagate_forward(&p, node);
+  GED_EACH_NODE_REVERSED (&propagation->graph->root, node) propagate_backward(&p, node);
 }

@@ -1,15 +1,21 @@
-/* One graph in, a graph for each rank out, which together compute the same.
+/* Sharding propagation and SPMD partitioning, as in XLA's GSPMD: from one graph and the way that
+ * its inputs are split, to a graph for each rank, which together compute the same.
  *
- * Propagation decides, once for all ranks, how each value lies over them. Splitting then writes one
- * rank's graph, with a slice or a collective wherever a value is wanted otherwise than it lies. */
+ * A value's *sharding* says how the ranks hold it: whole (replicated), split along an axis, or as a
+ * partial sum. A rank's *share* is its run of rows along the split axis. Propagation gives every
+ * value a sharding, by the rules in the op records, once for all ranks. Partitioning then writes
+ * one rank's graph on its shares, and reshards, by a slice or a collective, wherever a node needs
+ * an input otherwise than it is held. With x split by rows, for example, matmul(x, w) is split too,
+ * and matmul(transpose(x), dy) is a partial sum that an all-reduce completes. */
 #pragma once
 #include "core/ir/builder.h"
 
 typedef enum {
-  GED_WHOLE,   /* Every rank has all of it. */
-  GED_SPLIT,   /* Each rank has its share. */
-  GED_PARTIAL, /* It is the sum of what the ranks have. */
-  GED_LOCAL,   /* Each rank has a statistic of its own share, and the whole is their mean. */
+  GED_WHOLE,           /* Every rank has all of it. */
+  GED_SPLIT,           /* Each rank has its share. */
+  GED_PARTIAL_SUM,     /* It is the sum of what the ranks have. */
+  GED_LOCAL_STATISTIC, /* Each rank has a statistic of its own share, and the whole is their mean.
+                        */
 } ged_sharding_kind_t;
 
 /* A split axis has outer * extent * inner elements, and it is the middle factor that is shared. So
@@ -32,49 +38,50 @@ static inline ged_sharding_t ged_split_along(const ged_type_t *type, int axis) {
 /* How the ranks share a node's work. */
 typedef struct {
   enum {
-    GED_WORK_AS_IS,   /* Each applies the op to what it has. */
+    GED_WORK_AS_IS,   /* Each rank applies the op to what it has. */
     GED_WORK_REDUCES, /* The split axis is reduced: see the op's ged_combine_t. */
     GED_WORK_SLIDES,  /* A window crosses the split axis, and needs a halo. */
   } kind;
-  int axis;              /* That of the window. */
-  ged_sharding_t *wants; /* By input. */
+  int axis;                        /* The axis that a window crosses. */
+  ged_sharding_t *input_shardings; /* The sharding that it needs of each input. */
 } ged_node_sharding_t;
 
 typedef struct {
-  /* The caller's. */
+  /* Set by the caller. */
   ged_graph_t *graph;
   bool halos;             /* Cut H: windows may cross the split axis. */
   bool local_statistics;  /* Batch norms go by each rank's own share. */
   bool whole_inputs;      /* A rank is fed whole tensors, and takes its shares itself. */
-  ged_dim_t batch;        /* The extent that those shares are of. */
+  ged_dim_t batch;        /* The batch size, before the split. */
   ged_sharding_t *values; /* By id. The caller splits some inputs and queue tensors. */
 
   ged_node_sharding_t *nodes; /* By id. */
 } ged_propagation_t;
 
-/* With every value whole. It lies in `arena`. */
+/* A propagation in which every value is whole. It lies in `arena`. */
 ged_propagation_t ged_propagation(ged_graph_t *graph, ged_arena_t *arena);
 
-/* Follows the splits through the graph, by each op's cut rule. Where there is none, a value is
- * gathered and every rank does the work, so any graph can be spread. */
+/* Propagates the splits through the graph, by each op's sharding rule. Where there is none, the
+ * inputs are gathered and every rank does the work, so this succeeds for any graph. */
 void ged_propagate_shardings(ged_propagation_t *propagation, ged_arena_t *arena);
 
 typedef enum {
-  /* The graph is this rank's alone. */
+  /* The graph is for this rank alone. */
   GED_FOR_ONE_RANK,
-  /* The same, for every rank whose shares are as large as this one's. Not with halos. */
+  /* The graph serves every rank whose shares are as large as this one's. Not with halos. */
   GED_FOR_ALIKE_RANKS,
   /* The graph serves any rank: its sizes are expressions of the rank. It needs whole_inputs. */
   GED_FOR_ANY_RANK,
-  /* The same, as a subgraph: queues' tensors are inputs too, and assigned values outputs. */
+  /* The graph serves any rank, as a subgraph: queues' tensors are inputs too, and assigned values
+   * are outputs. */
   GED_FOR_A_BRANCH,
-} ged_audience_t;
+} ged_spmd_mode_t;
 
 /* Writes a rank's graph into an empty one that shares the dimensions of the whole. Its outputs and
  * variables are whole. Every rank's graph has the same collectives in the same order. */
 GED_MUST_USE ged_status_t ged_partition_spmd(const ged_propagation_t *propagation, int64_t ranks,
-                                             int64_t rank, ged_audience_t audience,
-                                             ged_graph_t *out);
+                                             int64_t rank, ged_spmd_mode_t mode, ged_graph_t *out);
 
 /* An Input or a GetNext like `node`, with results of these types. Returns the first. */
-ged_value_t *ged_emit_fed(ged_builder_t *b, const ged_node_t *node, const ged_type_t *types);
+ged_value_t *ged_emit_source_like(ged_builder_t *b, const ged_node_t *node,
+                                  const ged_type_t *types);

@@ -1,4 +1,6 @@
-/* Ops that reduce the split axis. A rank's share may be empty, and then adds nothing. */
+/* Partitions ops that reduce the split axis, such as a mean over the batch. Each rank reduces its
+ * own rows, and the op's sharding rule says how those results combine. A rank may have no rows, and
+ * then adds nothing. */
 #include "passes/distribute/spmd/partitioner.h"
 
 static ged_value_t *number(ged_partitioner_t *s, ged_dim_t value, ged_dtype_t dtype) {
@@ -63,7 +65,8 @@ static void merge_by_moments(ged_partitioner_t *s, ged_value_t **x, const ged_sh
   x[COVARIANCE] = binary(s, GED_OP_SUB, x[COVARIANCE], binary(s, GED_OP_MUL, x[MEAN_A], x[MEAN_B]));
 }
 
-/* With no digits to spare, the means come first, and then the spread around them. */
+/* In f64 there are no digits to spare, so the means come first, and then the deviations from
+ * them. */
 static void merge_by_deviations(ged_partitioner_t *s, ged_value_t **x,
                                 const ged_sharding_t *split) {
   ged_value_t *deviations[2];
@@ -104,10 +107,10 @@ static ged_value_t *on_first_rank(ged_partitioner_t *s, const ged_value_t *value
                          number(s, 0, value->type.dtype), whole);
 }
 
-void ged_split_reduction(ged_partitioner_t *s, const ged_node_t *node, ged_value_t **out) {
-  const ged_sharding_t *split = s->propagation->nodes[node->id].wants;
+void ged_partition_reduction(ged_partitioner_t *s, const ged_node_t *node, ged_value_t **out) {
+  const ged_sharding_t *split = s->propagation->nodes[node->id].input_shardings;
   ged_value_t *inputs[3] = {0};
-  for (uint32_t i = 0; i < node->input_count; i++) inputs[i] = ged_wanted_input(s, node, i);
+  for (uint32_t i = 0; i < node->input_count; i++) inputs[i] = ged_resharded_input(s, node, i);
   switch (ged_ops[node->op].cut->combine) {
   case GED_COMBINE_MEAN: *out = split_mean(s, node, *inputs); return;
   case GED_COMBINE_AGAIN: *out = reduce_again(s, node, apply(s, node, inputs), split->axis); return;

@@ -1,4 +1,7 @@
-/* From how a value lies to how it is wanted. */
+/* Resharding: converts a value from the sharding in which the ranks hold it to the one that a
+ * reader needs. Split becomes whole by an all-gather, a partial sum by an all-reduce, and whole
+ * becomes split by a local slice. Rows next to a rank's share come by a halo exchange. Results are
+ * kept, so that several readers share one collective. */
 #include "passes/distribute/spmd/partitioner.h"
 
 static ged_value_t *reshape_as(ged_partitioner_t *s, ged_value_t *x, const ged_type_t *type) {
@@ -12,8 +15,8 @@ static ged_type_t with_rows(const ged_partitioner_t *s, ged_type_t type,
   return type;
 }
 
-ged_type_t ged_part_type(const ged_partitioner_t *s, const ged_type_t *whole,
-                         const ged_sharding_t *sharding) {
+ged_type_t ged_local_type(const ged_partitioner_t *s, const ged_type_t *whole,
+                          const ged_sharding_t *sharding) {
   if (sharding->kind != GED_SPLIT) return *whole;
   return with_rows(s, *whole, sharding,
                    ged_rows_count(s->dims, ged_own_share(s, sharding->extent)));
@@ -64,7 +67,7 @@ ged_value_t *ged_gather_shares(ged_partitioner_t *s, ged_value_t *part,
 ged_value_t *ged_share_start(ged_partitioner_t *s, ged_dim_t extent) {
   ged_builder_t *b = s->b;
   ged_dim_t first = ged_own_share(s, extent).first;
-  if (s->audience != GED_FOR_ALIKE_RANKS)
+  if (s->mode != GED_FOR_ALIKE_RANKS)
     return ged_emit_reshape(b, ged_emit_extents(b, &first, 1), NULL, 0);
   /* Alike ranks' starts are evenly spaced. */
   int64_t each = ged_rows_count(NULL, ged_shared_rows(NULL, extent, s->ranks, s->rank));
@@ -79,8 +82,7 @@ ged_value_t *ged_share_start(ged_partitioner_t *s, ged_dim_t extent) {
 static ged_value_t *take_rows(ged_partitioner_t *s, ged_value_t *x, int axis, ged_dim_t extent) {
   ged_rows_t share = ged_own_share(s, extent);
   ged_dim_t count = ged_rows_count(s->dims, share);
-  if (s->audience != GED_FOR_ALIKE_RANKS)
-    return ged_emit_slice(s->b, x, axis, share.first, 1, count);
+  if (s->mode != GED_FOR_ALIKE_RANKS) return ged_emit_slice(s->b, x, axis, share.first, 1, count);
   ged_value_t *steps = ged_emit_iota(s->b, count);
   ged_value_t *indices = ged_emit_binary(s->b, GED_OP_ADD, steps, ged_share_start(s, extent));
   return ged_emit(s->b, GED_OP_GATHER, (ged_value_t *[]){x, indices}, 2, &GED_INT(axis));
@@ -90,7 +92,7 @@ ged_value_t *ged_take_share(ged_partitioner_t *s, ged_value_t *whole, const ged_
   if (!whole) return NULL;
   if (split->outer == 1 && split->inner == 1)
     return take_rows(s, whole, split->axis, split->extent);
-  ged_type_t type = ged_part_type(s, &whole->type, split);
+  ged_type_t type = ged_local_type(s, &whole->type, split);
   return reshape_as(s, take_rows(s, as_rows(s, whole, split, split->extent), 1, split->extent),
                     &type);
 }
@@ -148,40 +150,43 @@ static ged_value_t *regroup(ged_partitioner_t *s, const ged_value_t *value,
                             const ged_sharding_t *wanted) {
   ged_reach_t reach = {wanted->inner, 0, 0, 1};
   ged_band_t band =
-      ged_fetch_band(s, s->held[value->id].own, ged_sharding_of(s, value), wanted->extent, reach);
+      ged_fetch_band(s, s->locals[value->id].own, ged_sharding_of(s, value), wanted->extent, reach);
   band = ged_narrow_band(s, band, ged_reached(s->dims, &reach, ged_own_share(s, wanted->extent)));
-  ged_type_t type = ged_part_type(s, &value->type, wanted);
+  ged_type_t type = ged_local_type(s, &value->type, wanted);
   return reshape_as(s, band.value, &type);
 }
 
 static ged_value_t *make_whole(ged_partitioner_t *s, const ged_value_t *value) {
   const ged_sharding_t *sharding = ged_sharding_of(s, value);
-  ged_held_t *held = &s->held[value->id];
-  if (held->whole) return held->whole;
+  ged_local_value_t *locals = &s->locals[value->id];
+  if (locals->whole) return locals->whole;
   switch (sharding->kind) {
-  case GED_SPLIT: held->whole = ged_gather_shares(s, held->own, sharding); break;
-  case GED_PARTIAL: held->whole = ged_emit_unary(s->b, GED_OP_ALL_REDUCE, held->own); break;
-  case GED_LOCAL: held->whole = ged_average_statistic(s, held->own, s->propagation->batch); break;
-  default: held->whole = held->own;
+  case GED_SPLIT: locals->whole = ged_gather_shares(s, locals->own, sharding); break;
+  case GED_PARTIAL_SUM: locals->whole = ged_emit_unary(s->b, GED_OP_ALL_REDUCE, locals->own); break;
+  case GED_LOCAL_STATISTIC:
+    locals->whole = ged_average_statistic(s, locals->own, s->propagation->batch);
+    break;
+  default: locals->whole = locals->own;
   }
-  if (held->whole && held->own && !held->whole->name) held->whole->name = held->own->name;
-  return held->whole;
+  if (locals->whole && locals->own && !locals->whole->name) locals->whole->name = locals->own->name;
+  return locals->whole;
 }
 
-ged_value_t *ged_sharding_as(ged_partitioner_t *s, const ged_value_t *value,
-                             const ged_sharding_t *wanted) {
+ged_value_t *ged_reshard(ged_partitioner_t *s, const ged_value_t *value,
+                         const ged_sharding_t *wanted) {
   const ged_sharding_t *sharding = ged_sharding_of(s, value);
-  ged_held_t *held = &s->held[value->id];
-  if (ged_same_sharding(sharding, wanted)) return held->own;
+  ged_local_value_t *locals = &s->locals[value->id];
+  if (ged_same_sharding(sharding, wanted)) return locals->own;
   if (wanted->kind == GED_WHOLE) return make_whole(s, value);
-  if (!held->other || !ged_same_sharding(&held->other_sharding, wanted))
-    held->other = is_regrouping(s, sharding, wanted) && !held->whole
-                      ? regroup(s, value, wanted)
-                      : ged_take_share(s, make_whole(s, value), wanted);
-  held->other_sharding = *wanted;
-  return held->other;
+  if (!locals->other || !ged_same_sharding(&locals->other_sharding, wanted))
+    locals->other = is_regrouping(s, sharding, wanted) && !locals->whole
+                        ? regroup(s, value, wanted)
+                        : ged_take_share(s, make_whole(s, value), wanted);
+  locals->other_sharding = *wanted;
+  return locals->other;
 }
 
-ged_value_t *ged_wanted_input(ged_partitioner_t *s, const ged_node_t *node, size_t input) {
-  return ged_sharding_as(s, ged_input(node, input), &s->propagation->nodes[node->id].wants[input]);
+ged_value_t *ged_resharded_input(ged_partitioner_t *s, const ged_node_t *node, size_t input) {
+  return ged_reshard(s, ged_input(node, input),
+                     &s->propagation->nodes[node->id].input_shardings[input]);
 }

@@ -1,38 +1,46 @@
-/* What the steps of swapping hand each other. A swap candidate is a tensor that takes device memory
- * and may leave it. Time is the position of a job in the program. */
+/* The data that the steps of swapping (swap.h) hand each other. Time is a job's position in its
+ * program.
+ *
+ * A *candidate* is a tensor in device memory that could be moved to the host. A *gap* is the time
+ * between two of its accesses. A gap is *evicted* if the tensor spends it on the host, and a
+ * *residency* is a stretch that the tensor spends on the device, between evicted gaps.
+ *
+ * candidates.c lists the candidates and their gaps. evictions.c chooses the gaps to evict so that
+ * the bytes on the device stay under a *ceiling*. swap_schedule.c searches for a ceiling at which
+ * the residencies can be given offsets within the limit. transfers.c inserts the copies. */
 #pragma once
 #include "taskgen/memory/swap/usage_tree.h"
 #include "taskgen/schedule/schedule.h"
 
-/* A variable of a class of ranks. All its programs agree on where it lives. */
+/* A variable on one device. All that device's programs agree on where it lives. */
 typedef struct {
   const char *name;
   int64_t bytes;
-  bool swapped; /* It lives on the host. */
-} ged_state_t;
+  bool swapped; /* It lives on the host between steps. */
+} ged_swap_variable_t;
 
 typedef struct {
-  ged_state_t *data;
+  ged_swap_variable_t *data;
   size_t size;
-} ged_states_t;
+} ged_swap_variables_t;
 
 typedef struct {
   uint32_t time;
   bool reads, writes;
-} ged_touch_t;
+} ged_buffer_access_t;
 
 typedef struct {
-  ged_buffer_t *buffer; /* A real one; NULL for a variable that only other programs have. */
-  ged_state_t *state;   /* If it is a variable. */
-  int64_t size;         /* In the arena. */
-  GED_VEC(ged_touch_t) touches;
-  /* Its gaps are numbered from here, one after each touch. A variable's last reaches round to its
-   * first touch in the next step, and it has that one even if nothing touches it. */
+  ged_buffer_t *buffer;          /* No alias; NULL for a variable that only other programs have. */
+  ged_swap_variable_t *variable; /* If it is a variable. */
+  int64_t size;                  /* In the arena. */
+  GED_VEC(ged_buffer_access_t) accesses;
+  /* Its gaps are numbered from here, one after each access. A variable's last gap reaches round to
+   * its first access in the next step, and it has that one even if nothing accesses it. */
   size_t first_gap;
 } ged_swap_candidate_t;
 
-/* The times at which a swap candidate could be away. Those from the program's length on are the
- * next step's. It is empty if the swap candidate cannot leave. */
+/* The times at which a candidate could be on the host. Those from the program's length on are the
+ * next step's. A gap is empty if the candidate cannot leave. */
 typedef struct {
   const ged_swap_candidate_t *candidate;
   uint32_t from, to;
@@ -41,63 +49,63 @@ typedef struct {
 typedef struct {
   ged_plan_builder_t *build;
   ged_schedule_t *program;
-  uint32_t length; /* At least 1. */
+  uint32_t length; /* The number of jobs, or 1 if there is none. */
   GED_VEC(ged_swap_candidate_t) candidates;
   GED_VEC(ged_gap_t) gaps;
-  const ged_gap_t **largest_first, **earliest_first; /* Those that are not empty... */
+  const ged_gap_t **largest_first, **earliest_first; /* The gaps that are not empty... */
   size_t open_gaps;                                  /* ...and how many they are. */
 } ged_swap_problem_t;
 
-/* Some touches of a swap candidate, for which it has one place in the arena. */
+/* Consecutive accesses of a candidate, for which it has one place in the arena. */
 typedef struct {
   const ged_swap_candidate_t *candidate;
-  uint32_t first, last;  /* The times of the touches. */
-  bool fetched, saved;   /* Whether a transfer precedes and follows them. */
-  uint32_t birth, death; /* When it holds the place. */
+  uint32_t first, last;         /* The times of the first and last access. */
+  bool swapped_in, swapped_out; /* Whether a transfer precedes and follows them. */
+  uint32_t birth, death;        /* When it holds the place. */
   int64_t offset;
 } ged_residency_t;
 
-typedef GED_VEC(ged_residency_t) ged_residencies_t; /* Each swap candidate's together, in order. */
+typedef GED_VEC(ged_residency_t) ged_residencies_t; /* Each candidate's together, in order. */
 
-/* A placement that swaps. */
+/* A complete decision: what is evicted, and where everything lies meanwhile. */
 typedef struct {
-  bool *away; /* By gap. */
+  bool *evicted; /* By gap. */
   ged_residencies_t residencies;
   int64_t arena; /* The device's part. */
   int64_t total; /* With the variables that stay on the device. */
 } ged_swap_schedule_t;
 
-/* Its home's gap: the one that is taken if a variable lives on the host. */
-static inline size_t ged_home_gap(const ged_swap_candidate_t *candidate) {
-  return candidate->first_gap + (candidate->touches.size ? candidate->touches.size - 1 : 0);
+/* The number of a variable's last gap, which is evicted if the variable lives on the host. */
+static inline size_t ged_gap_between_steps(const ged_swap_candidate_t *candidate) {
+  return candidate->first_gap + (candidate->accesses.size ? candidate->accesses.size - 1 : 0);
 }
 
-/* lodgers.c: surveys a unit's step. */
-ged_swap_problem_t ged_find_swap_candidates(ged_plan_builder_t *build, ged_states_t states,
-                                            ged_arena_t *arena);
+/* candidates.c: lists the candidates of a unit's step, with their accesses and gaps. */
+ged_swap_problem_t ged_find_swap_candidates(ged_plan_builder_t *build,
+                                            ged_swap_variables_t variables, ged_arena_t *arena);
 
-/* Below, `away` says of each gap whether it is taken. The bytes on the device at each time: */
-ged_usage_tree_t ged_occupancy(const ged_swap_problem_t *swap_problem, const bool *away,
+/* The bytes on the device at each time. Here and below, `evicted` is indexed by gap. */
+ged_usage_tree_t ged_occupancy(const ged_swap_problem_t *problem, const bool *evicted,
                                ged_arena_t *arena);
 
 /* Adds bytes to the times of a gap. */
-void ged_raise_gap(const ged_swap_problem_t *swap_problem, ged_usage_tree_t *usage_tree,
-                   const ged_gap_t *gap, int64_t bytes);
+void ged_add_to_gap(const ged_swap_problem_t *problem, ged_usage_tree_t *usage,
+                    const ged_gap_t *gap, int64_t bytes);
 
-/* The stays, each as brief as it can be. A variable that lives on the device has none. */
-ged_residencies_t ged_list_residencies(const ged_swap_problem_t *swap_problem, const bool *away,
+/* The residencies, each as brief as it can be. A variable that lives on the device has none. */
+ged_residencies_t ged_list_residencies(const ged_swap_problem_t *problem, const bool *evicted,
                                        ged_arena_t *arena);
 
-/* choose.c: gaps that keep the occupancy at a level, and move few bytes. Where no choice does, all
- * gaps there are taken. */
-bool *ged_choose_gaps(const ged_swap_problem_t *swap_problem, int64_t level, ged_arena_t *arena);
+/* evictions.c: gaps whose eviction keeps the occupancy under a ceiling, and moves few bytes. At a
+ * time where no choice does, all gaps are evicted. */
+bool *ged_choose_evictions(const ged_swap_problem_t *problem, int64_t ceiling, ged_arena_t *arena);
 
-/* rota.c: the swap schedule within `room` that moves the fewest bytes of those tried. If even the
- * one that takes every gap is too large, that one. */
-GED_MUST_USE ged_status_t ged_find_swap_schedule(const ged_swap_problem_t *swap_problem,
-                                                 int64_t room, ged_arena_t *arena,
+/* swap_schedule.c: the schedule within `available_bytes` that moves the fewest bytes of those
+ * tried. If even the one that evicts every gap is too large, gives that one. */
+GED_MUST_USE ged_status_t ged_find_swap_schedule(const ged_swap_problem_t *problem,
+                                                 int64_t available_bytes, ged_arena_t *arena,
                                                  ged_swap_schedule_t *out);
 
 /* transfers.c: changes the program to follow a swap schedule. */
-void ged_follow_swap_schedule(const ged_swap_problem_t *swap_problem,
-                              const ged_swap_schedule_t *swap_schedule, ged_arena_t *scratch);
+void ged_follow_swap_schedule(const ged_swap_problem_t *problem,
+                              const ged_swap_schedule_t *schedule, ged_arena_t *scratch);

@@ -1,4 +1,3 @@
-/* A class of ranks at a time: its programs share the device, and their variables. */
 #include "taskgen/memory/swap/swap.h"
 
 #include <inttypes.h>
@@ -14,43 +13,43 @@ typedef struct {
   ged_unit_t **members;
   size_t count;
   ged_arena_t *scratch;
-  GED_VEC(ged_state_t) states;
-  int64_t state_bytes;
+  GED_VEC(ged_swap_variable_t) variables;
+  int64_t movable_variable_bytes;
   ged_device_memory_t fixed; /* What swap cannot move. It has no arena. */
-  int64_t room;              /* What that leaves of the limit. It may be negative. */
-} rank_t;
+  int64_t available_bytes;   /* What that leaves of the limit. It may be negative. */
+} rank_class_t;
 
 static bool is_open(const ged_unit_t *unit) { return unit->build.programs[GED_BRANCH_STEP].pooled; }
 
-static ged_status_t add_states(rank_t *r, const ged_unit_t *unit, ged_map_t *names) {
+static ged_status_t add_variables(rank_class_t *r, const ged_unit_t *unit, ged_map_t *names) {
   for (size_t i = 0; i < unit->build.variables.size; i++) {
     const ged_node_t *node = unit->build.variables.data[i];
     if (ged_map_get(names, node->origin.name)) continue;
     ged_map_put(names, r->scratch, node->origin.name, r);
-    ged_state_t state = {node->origin.name, ged_type_bytes(&node->outputs->type)};
+    ged_swap_variable_t variable = {node->origin.name, ged_type_bytes(&node->outputs->type)};
     if (is_open(unit)) {
-      r->fixed.variable_bytes += (uint64_t)state.bytes;
+      r->fixed.variable_bytes += (uint64_t)variable.bytes;
     } else {
-      GED_PUSH(r->scratch, &r->states, state);
-      r->state_bytes += state.bytes;
+      GED_PUSH(r->scratch, &r->variables, variable);
+      r->movable_variable_bytes += variable.bytes;
     }
-    if ((int64_t)r->fixed.variable_bytes + r->state_bytes > INT64_MAX / 16)
+    if ((int64_t)r->fixed.variable_bytes + r->movable_variable_bytes > INT64_MAX / 16)
       return ged_invalid("the sum of the variables' sizes overflows");
   }
   return GED_OK;
 }
 
 /* A program of open sizes gets no transfers, so its variables stay on the device. */
-static ged_status_t list_states(rank_t *r) {
+static ged_status_t list_variables(rank_class_t *r) {
   ged_map_t names = {0};
   for (size_t i = 0; i < r->count; i++)
-    if (is_open(r->members[i])) GED_TRY(add_states(r, r->members[i], &names));
-  for (size_t i = 0; i < r->count; i++) GED_TRY(add_states(r, r->members[i], &names));
+    if (is_open(r->members[i])) GED_TRY(add_variables(r, r->members[i], &names));
+  for (size_t i = 0; i < r->count; i++) GED_TRY(add_variables(r, r->members[i], &names));
   return GED_OK;
 }
 
 /* Parts and gears share their weights, and only linking tells how far. */
-static ged_status_t link_weights(rank_t *r, Ged__V1__Plan *linked) {
+static ged_status_t link_weights(rank_class_t *r, Ged__V1__Plan *linked) {
   Ged__V1__Plan **plans = GED_NEW(r->scratch, Ged__V1__Plan *, r->count);
   for (size_t i = 0; i < r->count; i++) {
     ged_plan_builder_t *build = &r->members[i]->build;
@@ -62,50 +61,52 @@ static ged_status_t link_weights(rank_t *r, Ged__V1__Plan *linked) {
   return ged_link_weights(plans, r->count, r->units->options->target, r->scratch, linked, &load);
 }
 
-static ged_status_t find_room(rank_t *r) {
+static ged_status_t find_available_bytes(rank_class_t *r) {
   const ged_units_t *units = r->units;
   const ged_module_t *modules =
       units->modules + r->members[0]->module / units->gear_count * units->gear_count;
   Ged__V1__Plan plan = GED__V1__PLAN__INIT;
   plan.weight_bytes = (uint64_t)r->members[0]->build.weight_bytes;
-  if (units->gears.count || !ged_cut_is_whole(&modules->cut)) GED_TRY(link_weights(r, &plan));
+  if (units->gears.count || !ged_partition_is_whole(&modules->partition))
+    GED_TRY(link_weights(r, &plan));
   GED_TRY(ged_link_ports(modules, &units->gears, r->scratch, &plan));
   GED_VEC(Ged__V1__TensorInfo *) slots = {0};
   for (const ged_module_t *module = modules; module < modules + units->gear_count; module++)
-    for (size_t i = 0; i < module->cut.slots.size; i++)
-      GED_PUSH(r->scratch, &slots, ged_port_info(&module->cut.slots.data[i], r->scratch));
+    for (size_t i = 0; i < module->partition.slots.size; i++)
+      GED_PUSH(r->scratch, &slots, ged_port_info(&module->partition.slots.data[i], r->scratch));
   GED_SET_LIST(&plan, slots, slots);
   r->fixed.weight_bytes = plan.weight_bytes;
-  r->fixed.io_bytes = ged_plan_handed_bytes(&plan);
-  r->room = (int64_t)units->options->memory_limit - (int64_t)ged_device_memory_bytes(&r->fixed);
+  r->fixed.io_bytes = ged_plan_io_bytes(&plan);
+  r->available_bytes =
+      (int64_t)units->options->memory_limit - (int64_t)ged_device_memory_bytes(&r->fixed);
   return GED_OK;
 }
 
 /* Names the job at which most is left on the device. */
-static const char *describe_peak(const rank_t *r, const ged_swap_problem_t *swap_problem,
-                                 const ged_swap_schedule_t *swap_schedule) {
-  ged_usage_tree_t usage_tree = ged_occupancy(swap_problem, swap_schedule->away, r->scratch);
-  int64_t top = ged_usage_tree_top(&usage_tree);
-  uint32_t time = ged_usage_tree_first_above(&usage_tree, 0, swap_problem->length, top - 1);
-  if (top == 0 || time >= swap_problem->program->jobs.size) return "";
-  const ged_node_t *node = swap_problem->program->jobs.data[time]->node;
+static const char *describe_peak(const rank_class_t *r, const ged_swap_problem_t *problem,
+                                 const ged_swap_schedule_t *schedule) {
+  ged_usage_tree_t usage = ged_occupancy(problem, schedule->evicted, r->scratch);
+  int64_t top = ged_usage_tree_top(&usage);
+  uint32_t time = ged_usage_tree_first_above(&usage, 0, problem->length, top - 1);
+  if (top == 0 || time >= problem->program->jobs.size) return "";
+  const ged_node_t *node = problem->program->jobs.data[time]->node;
   return ged_arena_printf(r->scratch, ", since node \"%s\" (%s) needs %" PRId64 " at once",
                           node->origin.name, ged_ops[ged_node_leader(node)->op].name, top);
 }
 
-/* Gives the least that the hungriest program can do with. */
-static ged_status_t refuse(const rank_t *r, const ged_swap_problem_t *swap_problems) {
+/* The refusal, which gives the least memory that the largest program could do with. */
+static ged_status_t refuse(const rank_class_t *r, const ged_swap_problem_t *problems) {
   size_t worst = 0;
-  ged_swap_schedule_t *swap_schedules = GED_NEW(r->scratch, ged_swap_schedule_t, r->count);
+  ged_swap_schedule_t *schedules = GED_NEW(r->scratch, ged_swap_schedule_t, r->count);
   for (size_t i = 0; i < r->count; i++) {
-    GED_TRY(ged_find_swap_schedule(&swap_problems[i], 0, r->scratch, &swap_schedules[i]));
-    if (swap_schedules[i].total > swap_schedules[worst].total) worst = i;
+    GED_TRY(ged_find_swap_schedule(&problems[i], 0, r->scratch, &schedules[i]));
+    if (schedules[i].total > schedules[worst].total) worst = i;
   }
   ged_device_memory_t memory = r->fixed;
-  memory.arena_bytes = (uint64_t)swap_schedules[worst].total;
+  memory.arena_bytes = (uint64_t)schedules[worst].total;
   const char *detail = ged_arena_printf(
       r->scratch, "%s%s; a smaller input_shape or more devices would help",
-      describe_peak(r, &swap_problems[worst], &swap_schedules[worst]),
+      describe_peak(r, &problems[worst], &schedules[worst]),
       memory.variable_bytes ? "; swap moves no bytes of variables that programs of open sizes use"
                             : "");
   const ged_options_t *options = r->units->options;
@@ -115,41 +116,41 @@ static ged_status_t refuse(const rank_t *r, const ged_swap_problem_t *swap_probl
 }
 
 /* Whether the swap schedule sends variables to the host that were not there. */
-static bool move_states(const ged_swap_problem_t *swap_problem,
-                        const ged_swap_schedule_t *swap_schedule) {
+static bool swap_variables(const ged_swap_problem_t *problem, const ged_swap_schedule_t *schedule) {
   bool moved = false;
-  for (size_t i = 0; i < swap_problem->candidates.size; i++) {
-    const ged_swap_candidate_t *candidate = &swap_problem->candidates.data[i];
-    if (!candidate->state || candidate->state->swapped ||
-        !swap_schedule->away[ged_home_gap(candidate)])
+  for (size_t i = 0; i < problem->candidates.size; i++) {
+    const ged_swap_candidate_t *candidate = &problem->candidates.data[i];
+    if (!candidate->variable || candidate->variable->swapped ||
+        !schedule->evicted[ged_gap_between_steps(candidate)])
       continue;
-    moved = candidate->state->swapped = true;
+    moved = candidate->variable->swapped = true;
   }
   return moved;
 }
 
 /* A variable that one program sends to the host is there for all, so the others plan again. */
-static ged_status_t swap_members(rank_t *r) {
-  ged_swap_problem_t *swap_problems = GED_NEW(r->scratch, ged_swap_problem_t, r->count);
-  ged_swap_schedule_t *swap_schedules = GED_NEW(r->scratch, ged_swap_schedule_t, r->count);
+static ged_status_t swap_members(rank_class_t *r) {
+  ged_swap_problem_t *problems = GED_NEW(r->scratch, ged_swap_problem_t, r->count);
+  ged_swap_schedule_t *schedules = GED_NEW(r->scratch, ged_swap_schedule_t, r->count);
   for (size_t i = 0; i < r->count; i++)
-    swap_problems[i] = ged_find_swap_candidates(
-        &r->members[i]->build, (ged_states_t){r->states.data, r->states.size}, r->scratch);
+    problems[i] = ged_find_swap_candidates(
+        &r->members[i]->build, (ged_swap_variables_t){r->variables.data, r->variables.size},
+        r->scratch);
   for (size_t i = 0, agreed = 0; agreed < r->count; i = (i + 1) % r->count) {
-    GED_TRY(ged_find_swap_schedule(&swap_problems[i], r->room, r->scratch, &swap_schedules[i]));
-    if (swap_schedules[i].total > r->room) return refuse(r, swap_problems);
-    agreed = move_states(&swap_problems[i], &swap_schedules[i]) ? 1 : agreed + 1;
+    GED_TRY(ged_find_swap_schedule(&problems[i], r->available_bytes, r->scratch, &schedules[i]));
+    if (schedules[i].total > r->available_bytes) return refuse(r, problems);
+    agreed = swap_variables(&problems[i], &schedules[i]) ? 1 : agreed + 1;
   }
   for (size_t i = 0; i < r->count; i++) {
-    ged_follow_swap_schedule(&swap_problems[i], &swap_schedules[i], r->scratch);
-    GED_TRY(ged_build_lifetimes(swap_problems[i].build, swap_problems[i].program, r->scratch));
+    ged_follow_swap_schedule(&problems[i], &schedules[i], r->scratch);
+    GED_TRY(ged_build_lifetimes(problems[i].build, problems[i].program, r->scratch));
   }
   return GED_OK;
 }
 
-static ged_status_t swap_rank(rank_t *r) {
-  GED_TRY(list_states(r));
-  GED_TRY(find_room(r));
+static ged_status_t swap_rank_class(rank_class_t *r) {
+  GED_TRY(list_variables(r));
+  GED_TRY(find_available_bytes(r));
   ged_unit_t **known = GED_NEW(r->scratch, ged_unit_t *, r->count);
   size_t count = 0;
   int64_t arena = 0;
@@ -163,7 +164,7 @@ static ged_status_t swap_rank(rank_t *r) {
                        "give input_shape, or gears");
   r->members = known;
   r->count = count;
-  return arena + r->state_bytes <= r->room ? GED_OK : swap_members(r);
+  return arena + r->movable_variable_bytes <= r->available_bytes ? GED_OK : swap_members(r);
 }
 
 ged_status_t ged_units_swap(ged_units_t *units) {
@@ -175,7 +176,7 @@ ged_status_t ged_units_swap(ged_units_t *units) {
            all[end]->module / units->gear_count == all[first]->module / units->gear_count)
       end++;
     ged_arena_t scratch = {.budget = units->arena.budget};
-    status = swap_rank(&(rank_t){units, all + first, end - first, &scratch});
+    status = swap_rank_class(&(rank_class_t){units, all + first, end - first, &scratch});
     ged_arena_clear(&scratch);
   }
   return status;

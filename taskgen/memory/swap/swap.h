@@ -1,7 +1,13 @@
-/* Swap: makes plans fit memory_limit by moving idle tensors to the host's memory and back. */
+/* Swap, or host offloading: makes a plan fit memory_limit by copying idle tensors to the host's
+ * memory, and back before they are needed. Activations and variables may both be moved.
+ *
+ * It takes programs whose jobs have their order and streams, inserts the copies on streams of their
+ * own so that they overlap kernels, and assigns the buffers' offsets anew. It works on all the
+ * programs of one device together, since they share that device's variables. candidates.h describes
+ * its steps. */
 #pragma once
 #include "taskgen/units.h"
 
-/* After ged_build_memory on every unit. A class of ranks whose plan fits is left as it is. In the
- * others, steps get transfers and a new placement. */
+/* Run it after ged_build_memory on every unit. A device whose plan fits is left as it is. Fails
+ * with GED_RESOURCE_EXHAUSTED if even swapping all that can be swapped is not enough. */
 GED_MUST_USE ged_status_t ged_units_swap(ged_units_t *units);

@@ -32,26 +32,26 @@ static void raise_node(ged_usage_tree_t *s, node_t node, uint32_t from, uint32_t
   s->top[node.index] = s->raised[node.index] + (left > right ? left : right);
 }
 
-void ged_usage_tree_raise(ged_usage_tree_t *usage_tree, uint32_t from, uint32_t to, int64_t bytes) {
-  if (from < to) raise_node(usage_tree, (node_t){1, 0, usage_tree->leaves}, from, to, bytes);
+void ged_usage_tree_raise(ged_usage_tree_t *usage, uint32_t from, uint32_t to, int64_t bytes) {
+  if (from < to) raise_node(usage, (node_t){1, 0, usage->leaves}, from, to, bytes);
 }
 
 static uint32_t find(const ged_usage_tree_t *s, node_t node, uint32_t from, uint32_t to,
-                     int64_t level, bool last) {
-  if (from >= to || to <= node.from || node.to <= from || s->top[node.index] <= level)
+                     int64_t ceiling, bool last) {
+  if (from >= to || to <= node.from || node.to <= from || s->top[node.index] <= ceiling)
     return GED_NEVER;
   if (node.index >= s->leaves) return node.from;
-  level -= s->raised[node.index];
-  uint32_t found = find(s, child(node, last), from, to, level, last);
-  return found != GED_NEVER ? found : find(s, child(node, !last), from, to, level, last);
+  ceiling -= s->raised[node.index];
+  uint32_t found = find(s, child(node, last), from, to, ceiling, last);
+  return found != GED_NEVER ? found : find(s, child(node, !last), from, to, ceiling, last);
 }
 
-uint32_t ged_usage_tree_first_above(const ged_usage_tree_t *usage_tree, uint32_t from, uint32_t to,
-                                    int64_t level) {
-  return find(usage_tree, (node_t){1, 0, usage_tree->leaves}, from, to, level, false);
+uint32_t ged_usage_tree_first_above(const ged_usage_tree_t *usage, uint32_t from, uint32_t to,
+                                    int64_t ceiling) {
+  return find(usage, (node_t){1, 0, usage->leaves}, from, to, ceiling, false);
 }
 
-uint32_t ged_usage_tree_last_above(const ged_usage_tree_t *usage_tree, uint32_t from, uint32_t to,
-                                   int64_t level) {
-  return find(usage_tree, (node_t){1, 0, usage_tree->leaves}, from, to, level, true);
+uint32_t ged_usage_tree_last_above(const ged_usage_tree_t *usage, uint32_t from, uint32_t to,
+                                   int64_t ceiling) {
+  return find(usage, (node_t){1, 0, usage->leaves}, from, to, ceiling, true);
 }

@@ -1,5 +1,10 @@
-/* The bytes in use at each time, under changes to whole spans of time. Every call takes logarithmic
- * time. A span is from its first time up to, but not including, its second. */
+/* A segment tree of how many bytes are in use at each time, where time is a job's position in a
+ * program.
+ *
+ * Swap tries many evictions, each of which changes the usage over a span of time, and then asks
+ * where the usage still exceeds a limit. Here both take logarithmic time. A span is from its first
+ * time up to, but not including, its second. For one peak of fixed lifetimes, core/base/usage.h is
+ * enough. */
 #pragma once
 #include <stdint.h>
 
@@ -14,17 +19,17 @@ typedef struct {
 
 #define GED_NEVER UINT32_MAX
 
-/* At 0 for `length` times. */
+/* A tree with a usage of 0 at each of `length` times. It lies in `arena`. */
 ged_usage_tree_t ged_usage_tree(uint32_t length, ged_arena_t *arena);
 
-void ged_usage_tree_raise(ged_usage_tree_t *usage_tree, uint32_t from, uint32_t to, int64_t bytes);
+/* Adds `bytes`, which may be negative, to each time in a span. */
+void ged_usage_tree_raise(ged_usage_tree_t *usage, uint32_t from, uint32_t to, int64_t bytes);
 
-/* The first and the last time in a span that is above a level, or GED_NEVER. */
-uint32_t ged_usage_tree_first_above(const ged_usage_tree_t *usage_tree, uint32_t from, uint32_t to,
-                                    int64_t level);
-uint32_t ged_usage_tree_last_above(const ged_usage_tree_t *usage_tree, uint32_t from, uint32_t to,
-                                   int64_t level);
+/* The first and the last time in a span at which the usage exceeds `ceiling`, or GED_NEVER. */
+uint32_t ged_usage_tree_first_above(const ged_usage_tree_t *usage, uint32_t from, uint32_t to,
+                                    int64_t ceiling);
+uint32_t ged_usage_tree_last_above(const ged_usage_tree_t *usage, uint32_t from, uint32_t to,
+                                   int64_t ceiling);
 
-static inline int64_t ged_usage_tree_top(const ged_usage_tree_t *usage_tree) {
-  return usage_tree->top[1];
-}
+/* The peak usage. */
+static inline int64_t ged_usage_tree_top(const ged_usage_tree_t *usage) { return usage->top[1]; }

@@ -1,33 +1,31 @@
-/* The model's trunk is cut into layers, and runs of layers become stages. Whatever comes after the
- * trunk, such as the optimiser, goes to the stage of the parameter that it updates. */
 #include <inttypes.h>
 
 #include "core/ir/loop.h"
-#include "passes/distribute/pipeline/placer.h"
+#include "passes/distribute/pipeline/stage_assigner.h"
 
 bool ged_works_on_shares(const ged_propagation_t *propagation, const ged_node_t *node) {
   ged_sharding_kind_t kind = propagation->values[node->outputs->id].kind;
-  return kind == GED_PARTIAL ? propagation->nodes[node->id].kind == GED_WORK_REDUCES
-                             : kind != GED_WHOLE;
+  return kind == GED_PARTIAL_SUM ? propagation->nodes[node->id].kind == GED_WORK_REDUCES
+                                 : kind != GED_WHOLE;
 }
 
-static void trace_origins(const placer_t *x, const ged_node_t *node) {
-  note_t origin = {.first_read = NONE, .lowest = NONE};
+static void trace_origins(const assigner_t *x, const ged_node_t *node) {
+  value_info_t origin = {.first_read = NONE, .lowest = NONE};
   for (uint32_t i = 0; i < node->input_count; i++) {
     const ged_value_t *parameter = parameter_of(x, node, i);
-    origin.fed |= note_of(x, ged_input(node, i))->fed;
+    origin.from_batch |= value_info(x, ged_input(node, i))->from_batch;
     if (parameter && (!origin.parameter || size_of(parameter) > size_of(origin.parameter)))
       origin.parameter = parameter;
   }
   for (const ged_value_t *value = node->outputs; value < node->outputs + node->output_count;
        value++) {
-    note_t *note = note_of(x, value);
-    bool fed = origin.fed || note->fed;
-    *note = origin;
-    note->fed = fed;
+    value_info_t *info = value_info(x, value);
+    bool from_batch = origin.from_batch || info->from_batch;
+    *info = origin;
+    info->from_batch = from_batch;
     if (ged_op_is(node->op, GED_BOUNDARY) && node->op != GED_OP_CONST && is_real(value))
-      note->parameter = value;
-    if (fed || size_of(value) <= 1) note->parameter = NULL;
+      info->parameter = value;
+    if (from_batch || size_of(value) <= 1) info->parameter = NULL;
   }
 }
 
@@ -44,15 +42,17 @@ static bool is_assigned(const ged_graph_t *graph, const ged_node_t *node) {
   return node->op == GED_OP_VARIABLE && ged_map_get(&graph->assigns, node->origin.name);
 }
 
-static void find_parameters(placer_t *x) {
+static void find_parameters(assigner_t *x) {
   const ged_graph_t *graph = x->p->graph;
   bool *multiplied = GED_NEW(x->arena, bool, graph->value_ids);
-  for (size_t i = 0; i < x->p->batch.size; i++) note_of(x, x->p->batch.data[i])->fed = true;
+  for (size_t i = 0; i < x->p->batch.size; i++)
+    value_info(x, x->p->batch.data[i])->from_batch = true;
   GED_EACH_NODE (&graph->root, node) {
     trace_origins(x, node);
     for (uint32_t i = 0; i < node->input_count && is_heavy(node); i++) {
       const ged_value_t *parameter = parameter_of(x, node, i);
-      if (!parameter || multiplied[parameter->id] || !note_of(x, node->outputs)->fed) continue;
+      if (!parameter || multiplied[parameter->id] || !value_info(x, node->outputs)->from_batch)
+        continue;
       multiplied[parameter->id] = true;
       x->last_parameter = parameter;
     }
@@ -65,13 +65,13 @@ static void find_parameters(placer_t *x) {
 static bool takes_share(const ged_propagation_t *propagation, const ged_node_t *node,
                         size_t input) {
   const ged_sharding_t *sharding = &propagation->values[ged_input(node, input)->id];
-  return sharding->kind != GED_PARTIAL &&
-         ged_same_sharding(sharding, &propagation->nodes[node->id].wants[input]);
+  return sharding->kind != GED_PARTIAL_SUM &&
+         ged_same_sharding(sharding, &propagation->nodes[node->id].input_shardings[input]);
 }
 
 /* Whether a node only looks up a vector that the step leaves alone, such as the weights of classes.
  * A loss's divisor comes from that, and the backward pass needs it before the loop. */
-static bool reads_table(const placer_t *x, const ged_node_t *node, const ged_value_t *parameter) {
+static bool reads_table(const assigner_t *x, const ged_node_t *node, const ged_value_t *parameter) {
   return (node->op == GED_OP_GATHER || node->op == GED_OP_GATHER_ELEMENTS) &&
          parameter->type.rank == 1 && !is_assigned(x->p->graph, parameter->producer) &&
          !may_return(x->p->graph, parameter);
@@ -79,124 +79,126 @@ static bool reads_table(const placer_t *x, const ged_node_t *node, const ged_val
 
 /* Real numbers of the batch are the model's data, and not worth repeating work on, unless they may
  * be a loss's targets. */
-static bool is_repeatable(const placer_t *x, const ged_node_t *node) {
+static bool is_repeatable(const assigner_t *x, const ged_node_t *node) {
   const ged_propagation_t *propagation = x->p->propagation;
-  bool fed = note_of(x, node->outputs)->fed;
+  bool from_batch = value_info(x, node->outputs)->from_batch;
   for (uint32_t i = 0; i < node->input_count; i++) {
     const ged_value_t *input = operand(x, node, i), *parameter = parameter_of(x, node, i);
-    bool layer = fed && parameter && !reads_table(x, node, parameter);
-    bool data = note_of(x, input)->fed && is_real(input) && !input->producer->input_count;
-    if (!floats(x, input) || layer || (data && !x->last_parameter)) return false;
+    bool layer = from_batch && parameter && !reads_table(x, node, parameter);
+    bool data = value_info(x, input)->from_batch && is_real(input) && !input->producer->input_count;
+    if (!duplicated(x, input) || layer || (data && !x->last_parameter)) return false;
   }
-  return !(fed && is_heavy(node)) &&
-         !(propagation && propagation->values[node->outputs->id].kind == GED_LOCAL);
+  return !(from_batch && is_heavy(node)) &&
+         !(propagation && propagation->values[node->outputs->id].kind == GED_LOCAL_STATISTIC);
 }
 
-static void find_floating(const placer_t *x) {
-  const ged_placement_t *p = x->p;
+static void find_duplicated(const assigner_t *x) {
+  const ged_stage_assignment_t *p = x->p;
   GED_EACH_NODE (&p->graph->root, node) {
     ged_node_stage_t *node_stage = ged_node_stage(p, node);
     if (node->output_count == 0) continue;
     if (ged_ops[node->op].view && size_of(node->outputs) >= size_of(operand(x, node, 0)) &&
         (!p->propagation || takes_share(p->propagation, node, 0)))
       node_stage->base = operand(x, node, 0);
-    node_stage->floats = node_stage->base || is_repeatable(x, node);
+    node_stage->duplicated = node_stage->base || is_repeatable(x, node);
     node_stage->owned =
         is_assigned(p->graph, node) && strcmp(node->origin.name, GED_GLOBAL_STEP) != 0;
   }
 }
 
-static void settle(const placer_t *x, const ged_node_t *node, int64_t stage) {
-  if (trait_of(x, node)->anchored) return;
-  trait_of(x, node)->anchored = true;
+static void assign_stage(const assigner_t *x, const ged_node_t *node, int64_t stage) {
+  if (node_info(x, node)->anchored) return;
+  node_info(x, node)->anchored = true;
   ged_node_stage(x->p, node)->stage = stage;
 }
 
-/* A parameter is at home where it is first read. From here on, `anchored` says that a node has its
- * stage. */
-static void place_trunk(const placer_t *x) {
+/* A parameter belongs to the stage that first reads it. From here on, `anchored` says that a node
+ * has its stage. */
+static void assign_layer_nodes(const assigner_t *x) {
   GED_EACH_NODE (&x->p->graph->root, node) {
-    if (!trait_of(x, node)->trunk) continue;
+    if (!node_info(x, node)->in_layers) continue;
     ged_node_stage_t *node_stage = ged_node_stage(x->p, node);
-    node_stage->stage = x->layers[trait_of(x, node)->layer].stage;
+    node_stage->stage = x->layers[node_info(x, node)->layer].stage;
     node_stage->backward &=
         node_stage->stage < x->p->stages - 1; /* There the two passes are one. */
-    trait_of(x, node)->anchored = true;
+    node_info(x, node)->anchored = true;
     for (uint32_t i = 0; i < node->input_count; i++)
       if (parameter_of(x, node, i))
-        settle(x, parameter_of(x, node, i)->producer, node_stage->stage);
+        assign_stage(x, parameter_of(x, node, i)->producer, node_stage->stage);
   }
 }
 
-/* Work on a parameter goes to its home, and draws there what leads to it element for element. */
-static void place_updates(const placer_t *x) {
+/* Work on a parameter goes to its stage, and so does what leads to that work element for
+ * element. */
+static void assign_updates(const assigner_t *x) {
   GED_EACH_NODE_REVERSED (&x->p->graph->root, node) {
-    if (trait_of(x, node)->trunk || !node->output_count || floats(x, node->outputs)) continue;
+    if (node_info(x, node)->in_layers || !node->output_count || duplicated(x, node->outputs))
+      continue;
     for (uint32_t i = 0; i < node->input_count; i++) {
       const ged_value_t *parameter = parameter_of(x, node, i);
-      if (parameter && trait_of(x, parameter->producer)->anchored)
-        settle(x, node, ged_node_stage(x->p, parameter->producer)->stage);
+      if (parameter && node_info(x, parameter->producer)->anchored)
+        assign_stage(x, node, ged_node_stage(x->p, parameter->producer)->stage);
     }
-    for (uint32_t i = 0; i < node->input_count && trait_of(x, node)->anchored; i++) {
+    for (uint32_t i = 0; i < node->input_count && node_info(x, node)->anchored; i++) {
       const ged_value_t *input = operand(x, node, i);
-      if (!floats(x, input) && size_of(input) == size_of(node->outputs))
-        settle(x, input->producer, ged_node_stage(x->p, node)->stage);
+      if (!duplicated(x, input) && size_of(input) == size_of(node->outputs))
+        assign_stage(x, input->producer, ged_node_stage(x->p, node)->stage);
     }
   }
 }
 
 /* Any other node stays with its largest input, and any other variable with its next value. */
-static void place_the_rest(const placer_t *x) {
+static void assign_the_rest(const assigner_t *x) {
   GED_EACH_NODE (&x->p->graph->root, node) {
     const ged_value_t *largest = NULL;
     for (uint32_t i = 0; i < node->input_count; i++) {
       const ged_value_t *input = operand(x, node, i);
-      if (!floats(x, input) && (!largest || size_of(input) > size_of(largest))) largest = input;
+      if (!duplicated(x, input) && (!largest || size_of(input) > size_of(largest))) largest = input;
     }
     if (largest)
-      settle(x, node->op == GED_OP_ASSIGN ? ged_input(node, 0)->producer : node,
-             ged_node_stage(x->p, largest->producer)->stage);
+      assign_stage(x, node->op == GED_OP_ASSIGN ? ged_input(node, 0)->producer : node,
+                   ged_node_stage(x->p, largest->producer)->stage);
   }
 }
 
 /* What needs the results of all micro-batches waits for the loop's end, as does all that follows.
  */
-static void find_times(const placer_t *x) {
-  const ged_placement_t *p = x->p;
+static void find_phases(const assigner_t *x) {
+  const ged_stage_assignment_t *p = x->p;
   GED_EACH_NODE (&p->graph->root, node) {
     ged_node_stage_t *node_stage = ged_node_stage(p, node);
-    if (node_stage->floats) continue;
-    node_stage->time = node->output_count == 0                                 ? GED_AFTER_LOOP
-                       : p->loops && ged_works_on_shares(p->propagation, node) ? GED_IN_LOOP
-                                                                               : GED_BEFORE_LOOP;
+    if (node_stage->duplicated) continue;
+    node_stage->phase = node->output_count == 0                                 ? GED_AFTER_LOOP
+                        : p->loops && ged_works_on_shares(p->propagation, node) ? GED_IN_LOOP
+                                                                                : GED_BEFORE_LOOP;
     for (uint32_t i = 0; i < node->input_count; i++) {
-      ged_time_t made = ged_node_stage(p, operand(x, node, i)->producer)->time;
+      ged_loop_phase_t made = ged_node_stage(p, operand(x, node, i)->producer)->phase;
       if (made == GED_AFTER_LOOP ||
           (made == GED_IN_LOOP &&
-           !(node_stage->time == GED_IN_LOOP && takes_share(p->propagation, node, i))))
-        node_stage->time = GED_AFTER_LOOP;
+           !(node_stage->phase == GED_IN_LOOP && takes_share(p->propagation, node, i))))
+        node_stage->phase = GED_AFTER_LOOP;
     }
   }
 }
 
-ged_status_t ged_place_stages(ged_placement_t *placement, ged_arena_t *arena) {
-  const ged_graph_t *graph = placement->graph;
-  placer_t x = {placement, arena, GED_NEW(arena, trait_t, graph->node_ids),
-                GED_NEW(arena, note_t, graph->value_ids)};
-  placement->node_stages = GED_NEW(arena, ged_node_stage_t, graph->node_ids);
+ged_status_t ged_assign_stages(ged_stage_assignment_t *assignment, ged_arena_t *arena) {
+  const ged_graph_t *graph = assignment->graph;
+  assigner_t x = {assignment, arena, GED_NEW(arena, node_info_t, graph->node_ids),
+                  GED_NEW(arena, value_info_t, graph->value_ids)};
+  assignment->node_stages = GED_NEW(arena, ged_node_stage_t, graph->node_ids);
   find_parameters(&x);
-  find_floating(&x);
+  find_duplicated(&x);
   ged_find_layers(&x);
-  if (x.layer_count < placement->stages)
+  if (x.layer_count < assignment->stages)
     return ged_invalid("pipeline_stages is %" PRId64 ", and the graph has work for only %" PRId64
                        ": each stage needs %s",
-                       placement->stages, x.layer_count,
+                       assignment->stages, x.layer_count,
                        x.last_parameter ? "a parameter of its own" : "an op on the batch");
 
-  ged_balance(x.layers, x.layer_count, placement->stages, arena);
-  place_trunk(&x);
-  place_updates(&x);
-  place_the_rest(&x);
-  find_times(&x);
+  ged_balance_stages(x.layers, x.layer_count, assignment->stages, arena);
+  assign_layer_nodes(&x);
+  assign_updates(&x);
+  assign_the_rest(&x);
+  find_phases(&x);
   return ged_arena_check(arena);
 }

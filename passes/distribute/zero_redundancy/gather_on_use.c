@@ -1,42 +1,44 @@
-/* Gathers a sharded variable just before it is read, and again if it was last read long ago.
+/* All-gathers a sharded variable just before it is read, and again if it was last read long ago, so
+ * that a whole weight is not kept from the forward pass to the backward pass.
  *
- * Views and casts of it are its *forms*, which the forward and the backward pass share. They are
- * made anew from each gather, or they would keep the first one alive. Time is counted in reads of
- * sharded variables, since every class of ranks has the same sequence of those. */
-#include "passes/distribute/shard/sharder.h"
+ * Views and casts of the variable are its *derived values*, which both passes share. They are made
+ * anew from each gather, or they would keep the first one alive. Time is counted in reads of
+ * sharded variables, since every rank has the same sequence of those. */
+#include "passes/distribute/zero_redundancy/sharder.h"
 #include "passes/passes.h"
 
 enum {
   MAX_IDLE = 8,  /* Reads of others, across which a gathered variable is kept. */
-  MAX_DEPTH = 8, /* Of a form. */
+  MAX_DEPTH = 8, /* Of a chain of derived values. */
 };
 
 typedef struct {
-  ged_value_t *piece, *parcel;
+  ged_value_t *shard, *gather_operand;
   uint32_t last_read; /* 0 until it is read. */
-  uint32_t round;     /* It grows whenever what was gathered is let go. */
-  bool stays;
+  uint32_t round;     /* Counts the gathers. */
+  bool stays_gathered;
 } variable_t;
 
 typedef struct {
-  variable_t *variable; /* NULL if the value is no form. */
+  variable_t *variable; /* NULL if the value derives from no sharded variable. */
   int depth;
   ged_value_t *made;
   uint32_t round; /* In which it was made. */
-} form_t;
+} derived_t;
 
 typedef struct {
   int64_t replicas;
-  form_t *forms; /* By value id. */
+  derived_t *derived_values; /* By value id. */
   uint32_t time;
 } gatherer_t;
 
 /* A cast comes first, so that fewer bytes travel. */
 static ged_value_t *gather(const gatherer_t *g, ged_builder_t *b, variable_t *variable,
                            const ged_type_t *type) {
-  if (!variable->parcel || variable->parcel->type.dtype != type->dtype)
-    variable->parcel = ged_emit_parcel(b, ged_emit_cast(b, variable->piece, type->dtype));
-  return ged_emit_whole(b, variable->parcel, type, g->replicas);
+  if (!variable->gather_operand || variable->gather_operand->type.dtype != type->dtype)
+    variable->gather_operand =
+        ged_emit_gather_operand(b, ged_emit_cast(b, variable->shard, type->dtype));
+  return ged_emit_all_gather(b, variable->gather_operand, type, g->replicas);
 }
 
 static bool narrows(const ged_node_t *node) {
@@ -44,43 +46,44 @@ static bool narrows(const ged_node_t *node) {
          ged_dtype_size(node->outputs->type.dtype) < ged_dtype_size(ged_input(node, 0)->type.dtype);
 }
 
-static ged_value_t *make_form(const gatherer_t *g, ged_builder_t *b, const ged_value_t *value) {
-  form_t *form = &g->forms[value->id];
-  if (form->round == form->variable->round) return form->made;
+static ged_value_t *make_derived(const gatherer_t *g, ged_builder_t *b, const ged_value_t *value) {
+  derived_t *derived = &g->derived_values[value->id];
+  if (derived->round == derived->variable->round) return derived->made;
   const ged_node_t *node = value->producer;
-  if (form->depth == 0 || (form->depth == 1 && narrows(node))) {
-    form->made = gather(g, b, form->variable, &value->type);
+  if (derived->depth == 0 || (derived->depth == 1 && narrows(node))) {
+    derived->made = gather(g, b, derived->variable, &value->type);
   } else {
-    ged_value_t *input = make_form(g, b, ged_input(node, 0));
-    form->made = ged_emit(b, node->op, &input, 1, node->attrs);
+    ged_value_t *input = make_derived(g, b, ged_input(node, 0));
+    derived->made = ged_emit(b, node->op, &input, 1, node->attrs);
   }
-  if (form->made) form->made->name = value->name;
-  form->round = form->variable->round;
-  return form->made;
+  if (derived->made) derived->made->name = value->name;
+  derived->round = derived->variable->round;
+  return derived->made;
 }
 
-/* What control flow reads stays. A stage's classes may differ in how many loops read it. */
+/* What control flow reads stays gathered. A stage's classes may differ in how many loops read
+ * it. */
 static void note_read(gatherer_t *g, variable_t *variable, const ged_node_t *reader) {
-  if (variable->stays) return;
-  variable->stays = reader->subgraphs != NULL;
+  if (variable->stays_gathered) return;
+  variable->stays_gathered = reader->subgraphs != NULL;
   if (!variable->last_read || g->time - variable->last_read > MAX_IDLE) variable->round++;
   if (!variable->last_read || variable->last_read != g->time) variable->last_read = ++g->time;
 }
 
-static bool extends_form(const gatherer_t *g, const ged_node_t *node) {
+static bool is_derived(const gatherer_t *g, const ged_node_t *node) {
   if ((!ged_ops[node->op].view && node->op != GED_OP_CAST) || ged_node_pinned(node)) return false;
-  const form_t *base = &g->forms[ged_input(node, 0)->id];
+  const derived_t *base = &g->derived_values[ged_input(node, 0)->id];
   if (!base->variable || base->depth == MAX_DEPTH) return false;
-  g->forms[node->outputs->id] = (form_t){base->variable, base->depth + 1};
+  g->derived_values[node->outputs->id] = (derived_t){base->variable, base->depth + 1};
   return true;
 }
 
 static void gather_inputs(gatherer_t *g, ged_builder_t *b, ged_node_t *node) {
   for (uint32_t i = 0; i < node->input_count + node->control_count; i++) {
-    variable_t *variable = g->forms[ged_input(node, i)->id].variable;
+    variable_t *variable = g->derived_values[ged_input(node, i)->id].variable;
     if (!variable) continue;
     note_read(g, variable, node);
-    ged_value_t *made = make_form(g, b, ged_input(node, i));
+    ged_value_t *made = make_derived(g, b, ged_input(node, i));
     if (made) ged_use_set(&node->inputs[i], made);
   }
 }
@@ -92,21 +95,22 @@ static bool is_whole_of_sharded(const ged_node_t *node, const ged_map_t *sharded
 }
 
 static void add_variable(gatherer_t *g, ged_builder_t *b, ged_node_t *node, ged_arena_t *scratch) {
-  variable_t *variable = g->forms[node->outputs->id].variable = GED_NEW(scratch, variable_t, 1);
-  variable->piece = ged_emit_piece_variable(b, node, g->replicas);
+  variable_t *variable = g->derived_values[node->outputs->id].variable =
+      GED_NEW(scratch, variable_t, 1);
+  variable->shard = ged_emit_shard_variable(b, node, g->replicas);
 }
 
 ged_status_t ged_gather_on_use(ged_graph_t *graph, const ged_map_t *sharded, int64_t replicas,
                                ged_arena_t *scratch) {
   GED_TRY(ged_pass_dead_code(graph, scratch)); /* No later pass could drop a needless gather. */
-  gatherer_t g = {replicas, GED_NEW(scratch, form_t, graph->value_ids)};
+  gatherer_t g = {replicas, GED_NEW(scratch, derived_t, graph->value_ids)};
   GED_EACH_NODE (&graph->root, node) {
     for (size_t i = 0; node->subgraphs && node->subgraphs[i]; i++)
       GED_TRY(ged_gather_on_use(node->subgraphs[i], sharded, replicas, scratch));
     ged_builder_t b = ged_builder_before(graph, node);
     if (is_whole_of_sharded(node, sharded))
       add_variable(&g, &b, node, scratch);
-    else if (!extends_form(&g, node))
+    else if (!is_derived(&g, node))
       gather_inputs(&g, &b, node);
     GED_TRY(ged_status_wrap(ged_builder_finish(&b), "node \"%s\"", node->origin.name));
   }

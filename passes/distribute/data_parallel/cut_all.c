@@ -1,8 +1,10 @@
-/* Both cuts, as the branches of a Case. Queues and assignments stay outside it. */
+/* Cut all: a graph that holds both the split by batch and the split by height, as the branches of a
+ * Case, and picks one from each run's sizes. Queues and assignments stay outside the Case, since a
+ * subgraph may have neither. */
 #include "core/ir/rows.h"
 #include "core/ir/sizes.h"
 #include "core/ir/subgraph.h"
-#include "passes/distribute/deploy.h"
+#include "passes/distribute/data_parallel/data_parallel.h"
 
 typedef GED_VEC(ged_value_t *) values_t;
 
@@ -11,7 +13,7 @@ static void emit_ports(ged_builder_t *b, const ged_graph_t *whole, values_t *out
     if (node->op != GED_OP_INPUT && node->op != GED_OP_GET_NEXT) continue;
     ged_type_t *types = GED_NEW(&b->graph->arena, ged_type_t, node->output_count);
     for (uint32_t i = 0; i < node->output_count; i++) types[i] = node->outputs[i].type;
-    ged_value_t *first = ged_emit_fed(b, node, types);
+    ged_value_t *first = ged_emit_source_like(b, node, types);
     for (uint32_t i = 0; first && i < node->output_count; i++)
       GED_PUSH(&b->graph->arena, out, first + i);
   }

@@ -1,12 +1,12 @@
-/* Has each replica do only its piece of the optimiser's work. */
-#include "passes/distribute/shard/sharder.h"
+#include "passes/distribute/zero_redundancy/sharder.h"
 
 typedef struct {
   ged_graph_t *graph;
   const ged_map_t *sharded;
   int64_t replicas;
-  const ged_role_t *roles; /* By the id of a value that was there before, as are the pieces. */
-  ged_value_t **pieces;
+  const ged_shard_role_t
+      *roles; /* By the id of a value that was there before, as are the shards. */
+  ged_value_t **shards;
   uint32_t value_ids;
 } sharder_t;
 
@@ -15,37 +15,37 @@ static bool is_sharded(const sharder_t *s, const ged_value_t *value) {
          ged_map_get(s->sharded, value->producer->origin.name);
 }
 
-static ged_role_t role_of(const sharder_t *s, const ged_value_t *value) {
-  return value->id < s->value_ids ? s->roles[value->id] : (ged_role_t){0};
+static ged_shard_role_t role_of(const sharder_t *s, const ged_value_t *value) {
+  return value->id < s->value_ids ? s->roles[value->id] : (ged_shard_role_t){0};
 }
 
-/* What was computed whole is cut at once, so that the rest of it need not stay. */
-static ged_value_t *piece_of(sharder_t *s, ged_builder_t *b, ged_value_t *value) {
+/* What was computed whole is sliced at once, so that the rest of it can be freed. */
+static ged_value_t *shard_of(sharder_t *s, ged_builder_t *b, ged_value_t *value) {
   if (ged_type_elements(&value->type) == 1) return ged_emit_reshape(b, value, NULL, 0);
-  ged_value_t **piece = &s->pieces[value->id];
-  if (*piece) return *piece;
+  ged_value_t **shard = &s->shards[value->id];
+  if (*shard) return *shard;
   ged_node_t *producer = value->producer, *before = b->before;
   if (is_sharded(s, value) || !ged_op_is(producer->op, GED_BOUNDARY)) b->before = producer->next;
-  *piece = is_sharded(s, value) ? ged_emit_piece_variable(b, producer, s->replicas)
-                                : ged_emit_own_piece(b, value, s->replicas);
+  *shard = is_sharded(s, value) ? ged_emit_shard_variable(b, producer, s->replicas)
+                                : ged_emit_own_shard(b, value, s->replicas);
   b->before = before;
-  return *piece;
+  return *shard;
 }
 
-static ged_value_t *compute_piece(sharder_t *s, ged_builder_t *b, const ged_node_t *node) {
+static ged_value_t *compute_shard(sharder_t *s, ged_builder_t *b, const ged_node_t *node) {
   if (node->op == GED_OP_ALL_REDUCE)
-    return ged_emit_piece_of_sum(b, ged_input(node, 0), s->replicas);
+    return ged_emit_reduce_scatter(b, ged_input(node, 0), s->replicas);
   ged_value_t *inputs[3] = {0};
-  for (uint32_t i = 0; i < node->input_count; i++) inputs[i] = piece_of(s, b, ged_input(node, i));
+  for (uint32_t i = 0; i < node->input_count; i++) inputs[i] = shard_of(s, b, ged_input(node, i));
   if (ged_ops[node->op].view) return *inputs;
   return ged_emit(b, node->op, inputs, node->input_count, node->attrs);
 }
 
-static void sum_pieces(sharder_t *s, ged_builder_t *b, ged_node_t *node) {
+static void sum_shards(sharder_t *s, ged_builder_t *b, ged_node_t *node) {
   const ged_type_t *type = &node->outputs->type;
   ged_value_t *x = ged_input(node, 0);
   ged_value_t *sum =
-      ged_emit_sum_of_pieces(b, piece_of(s, b, x), ged_type_elements(&x->type), s->replicas);
+      ged_emit_sum_of_shards(b, shard_of(s, b, x), ged_type_elements(&x->type), s->replicas);
   sum = ged_emit_reshape(b, ged_emit_cast(b, sum, type->dtype), type->dims, (size_t)type->rank);
   if (sum) ged_replace_uses(node->outputs, sum);
 }
@@ -53,10 +53,11 @@ static void sum_pieces(sharder_t *s, ged_builder_t *b, ged_node_t *node) {
 static void assign(sharder_t *s, ged_builder_t *b, ged_node_t *node) {
   ged_value_t *variable = ged_input(node, 0), *value = ged_input(node, 1);
   if (is_sharded(s, variable)) {
-    variable = piece_of(s, b, variable);
-    value = piece_of(s, b, value);
-  } else if (role_of(s, value).in_pieces) {
-    value = ged_emit_whole(b, ged_emit_parcel(b, piece_of(s, b, value)), &value->type, s->replicas);
+    variable = shard_of(s, b, variable);
+    value = shard_of(s, b, value);
+  } else if (role_of(s, value).in_shards) {
+    value = ged_emit_all_gather(b, ged_emit_gather_operand(b, shard_of(s, b, value)), &value->type,
+                                s->replicas);
   }
   if (b->status) return;
   ged_use_set(&node->inputs[0], variable);
@@ -65,30 +66,30 @@ static void assign(sharder_t *s, ged_builder_t *b, ged_node_t *node) {
 
 static ged_status_t shard_node(sharder_t *s, ged_node_t *node) {
   ged_builder_t b = ged_builder_before(s->graph, node);
-  ged_role_t role = node->output_count ? role_of(s, node->outputs) : (ged_role_t){0};
+  ged_shard_role_t role = node->output_count ? role_of(s, node->outputs) : (ged_shard_role_t){0};
   if (node->op == GED_OP_ASSIGN) assign(s, &b, node);
-  if (role.summed) sum_pieces(s, &b, node);
-  if (role.in_pieces) {
-    ged_value_t *piece = s->pieces[node->outputs->id] = compute_piece(s, &b, node);
-    if (piece && !piece->name) piece->name = node->outputs->name;
+  if (role.summed) sum_shards(s, &b, node);
+  if (role.in_shards) {
+    ged_value_t *shard = s->shards[node->outputs->id] = compute_shard(s, &b, node);
+    if (shard && !shard->name) shard->name = node->outputs->name;
   }
   return ged_status_wrap(ged_builder_finish(&b), "node \"%s\"", node->origin.name);
 }
 
 static ged_status_t shard_graph(sharder_t *s, ged_arena_t *scratch) {
   s->value_ids = s->graph->value_ids;
-  s->pieces = GED_NEW(scratch, ged_value_t *, s->value_ids);
+  s->shards = GED_NEW(scratch, ged_value_t *, s->value_ids);
   GED_EACH_NODE (&s->graph->root, node) GED_TRY(shard_node(s, node));
   GED_EACH_NODE_REVERSED (&s->graph->root, node) {
-    ged_role_t role = node->output_count ? role_of(s, node->outputs) : (ged_role_t){0};
-    if (role.in_pieces || role.summed) ged_node_erase(node);
+    ged_shard_role_t role = node->output_count ? role_of(s, node->outputs) : (ged_shard_role_t){0};
+    if (role.in_shards || role.summed) ged_node_erase(node);
   }
   return ged_gather_on_use(s->graph, s->sharded, s->replicas, scratch);
 }
 
-static bool has_work_in_pieces(const ged_graph_t *graph, const ged_role_t *roles) {
+static bool has_work_in_shards(const ged_graph_t *graph, const ged_shard_role_t *roles) {
   for (uint32_t id = 0; id < graph->value_ids; id++)
-    if (roles[id].in_pieces) return true;
+    if (roles[id].in_shards) return true;
   return false;
 }
 
@@ -105,7 +106,7 @@ static ged_status_t refuse(bool has_variables, ged_shard_t level) {
 
 typedef GED_VEC(ged_graph_t *) graphs_t;
 
-/* Those that hold the work: each class's, or under cut all their branches. */
+/* Lists the graphs that hold the work: each class's, or under cut all their branches. */
 static ged_status_t list_graphs(const ged_deployment_t *deployment, size_t gears,
                                 ged_arena_t *arena, graphs_t *out) {
   for (size_t i = 0; i < deployment->classes.size * gears; i++) {
@@ -113,7 +114,7 @@ static ged_status_t list_graphs(const ged_deployment_t *deployment, size_t gears
     const ged_node_t *choice = deployment->cut == GED_CUT_ALL ? ged_case_of_cuts(graph) : NULL;
     if (!choice) GED_PUSH(arena, out, graph);
     for (size_t j = 0; choice && choice->subgraphs[j]; j++) {
-      GED_TRY(ged_lend_assignments(choice, choice->subgraphs[j]));
+      GED_TRY(ged_move_assignments_in(choice, choice->subgraphs[j]));
       GED_PUSH(arena, out, choice->subgraphs[j]);
     }
   }
@@ -128,8 +129,8 @@ static ged_status_t shard_graphs(ged_deployment_t *deployment, const graphs_t *g
   for (size_t i = 0; i < graphs->size; i++) {
     ged_graph_t *graph = graphs->data[i];
     sharders[i] = (sharder_t){graph, &deployment->sharded, deployment->replicas,
-                              ged_find_roles(graph, level, &deployment->sharded, arena)};
-    has_work |= has_work_in_pieces(graph, sharders[i].roles);
+                              ged_find_shard_roles(graph, level, &deployment->sharded, arena)};
+    has_work |= has_work_in_shards(graph, sharders[i].roles);
     has_variables |= graph->variables.size > 0;
   }
   if (!has_work && deployment->sharded.size == 0) return refuse(has_variables, level);
@@ -151,7 +152,7 @@ ged_status_t ged_shard(ged_deployment_t *deployment, size_t gears, ged_shard_t l
   GED_TRY(list_graphs(deployment, gears, arena, &graphs));
   GED_TRY(shard_graphs(deployment, &graphs, level, arena));
   for (size_t gear = 0; gear < gears && deployment->cut == GED_CUT_ALL; gear++)
-    GED_TRY(ged_take_back_assignments(deployment->classes.data->graphs[gear], deployment->replicas,
-                                      arena));
+    GED_TRY(ged_move_assignments_out(deployment->classes.data->graphs[gear], deployment->replicas,
+                                     arena));
   return GED_OK;
 }

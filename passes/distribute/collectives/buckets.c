@@ -1,5 +1,4 @@
-/* Buckets fill in the order of issue. One leaves when it is full, or when a result is needed. */
-#include "passes/distribute/fusion/buckets.h"
+#include "passes/distribute/collectives/buckets.h"
 
 #include <math.h>
 
@@ -21,8 +20,8 @@ typedef struct {
 /* What holds of a collective in all graphs. */
 typedef struct {
   bool alone, early;
-  uint32_t twin;     /* The latest before it that computes the same, or its own number. */
-  uint32_t deadline; /* How many are issued before its result is needed. */
+  uint32_t duplicate_of; /* The latest before it that computes the same, or its own number. */
+  uint32_t deadline;     /* How many are issued before its result is needed. */
   kind_t *kind;
 } entry_t;
 
@@ -61,7 +60,7 @@ static bool gathers_variable(const ged_node_t *node) {
   return node->op == GED_OP_VARIABLE;
 }
 
-static bool are_twins(const ged_node_t *a, const ged_node_t *b) {
+static bool are_duplicates(const ged_node_t *a, const ged_node_t *b) {
   if (a->op != b->op || ged_node_pinned(a) || ged_node_pinned(b)) return false;
   for (int i = 0; i < ged_op_attr_count(a->op); i++)
     if (memcmp(a->attrs[i].ints, b->attrs[i].ints, (size_t)a->attrs[i].count * sizeof(int64_t)) !=
@@ -70,16 +69,19 @@ static bool are_twins(const ged_node_t *a, const ged_node_t *b) {
   return true;
 }
 
-static void survey(const ged_graph_t *graph, const ged_collectives_t *list,
-                   const ged_collectives_t *first, entry_t *entries, ged_arena_t *arena) {
+static void describe_collectives(const ged_graph_t *graph, const ged_collectives_t *list,
+                                 const ged_collectives_t *first, entry_t *entries,
+                                 ged_arena_t *arena) {
   uint32_t *senders = GED_NEW(arena, uint32_t, graph->value_ids); /* The latest's number, from 1. */
   for (uint32_t i = 0; i < list->size; i++) {
     const ged_node_t *node = list->data[i];
     uint32_t *sender = &senders[ged_input(node, 0)->id];
-    uint32_t twin = *sender && are_twins(list->data[*sender - 1], node) ? *sender - 1 : i;
+    uint32_t duplicate_of =
+        *sender && are_duplicates(list->data[*sender - 1], node) ? *sender - 1 : i;
     *sender = i + 1;
-    if (list == first) entries[i] = (entry_t){.early = true, .twin = twin, .deadline = UINT32_MAX};
-    if (entries[i].twin != twin) entries[i].twin = i;
+    if (list == first)
+      entries[i] = (entry_t){.early = true, .duplicate_of = duplicate_of, .deadline = UINT32_MAX};
+    if (entries[i].duplicate_of != duplicate_of) entries[i].duplicate_of = i;
     entries[i].alone |=
         !may_fuse(node) || !ged_same_type(&node->outputs->type, &first->data[i]->outputs->type);
     entries[i].early &= gathers_variable(node);
@@ -87,7 +89,7 @@ static void survey(const ged_graph_t *graph, const ged_collectives_t *list,
   find_deadlines(graph, (uint32_t)list->size, entries, arena);
 }
 
-/* Those of the larger end, which all ranks agree on. */
+/* The bytes of a collective's input or result, whichever is larger. All ranks agree on that. */
 static double bytes_of(const ged_node_t *node) {
   const ged_value_t *larger = node->op == GED_OP_ALL_GATHER ? node->outputs : ged_input(node, 0);
   return (double)ged_type_bytes(&larger->type);
@@ -122,14 +124,14 @@ static double full_bytes(const kind_t *kind, const ged_cost_model_t *costs) {
 
 /* A variable is gathered a second time on purpose, unless that would be in the same bucket. */
 static bool merges(const entry_t *entry, uint32_t number, const ged_bucket_choice_t *choices) {
-  if (entry->twin == number) return false;
-  const ged_bucket_t *bucket = choices[choices[entry->twin].original].bucket;
+  if (entry->duplicate_of == number) return false;
+  const ged_bucket_t *bucket = choices[choices[entry->duplicate_of].original].bucket;
   return !entry->early || (bucket && entry->kind && bucket == entry->kind->open);
 }
 
 /* A tensor that would half fill a bucket is not worth copying, and passes the open one. */
-static ged_bucket_t *take_choice(const entry_t *entry, uint32_t number, double bytes,
-                                 const ged_cost_model_t *costs, ged_arena_t *arena) {
+static ged_bucket_t *choose_bucket(const entry_t *entry, uint32_t number, double bytes,
+                                   const ged_cost_model_t *costs, ged_arena_t *arena) {
   kind_t *kind = entry->kind;
   if (2 * bytes >= full_bytes(kind, costs)) return NULL;
   if (!kind->open || (!entry->early && number >= kind->deadline)) {
@@ -149,16 +151,17 @@ const ged_bucket_choice_t *ged_choose_buckets(ged_graph_t *const *graphs,
                                               const ged_collectives_t *lists, size_t count,
                                               const ged_cost_model_t *costs, ged_arena_t *arena) {
   entry_t *entries = GED_NEW(arena, entry_t, lists->size);
-  for (size_t i = 0; i < count; i++) survey(graphs[i], &lists[i], lists, entries, arena);
+  for (size_t i = 0; i < count; i++)
+    describe_collectives(graphs[i], &lists[i], lists, entries, arena);
   sort_into_kinds(lists, entries, arena);
   ged_bucket_choice_t *choices = GED_NEW(arena, ged_bucket_choice_t, lists->size);
   for (uint32_t i = 0; i < lists->size; i++) {
     const entry_t *entry = &entries[i];
     kind_t *kind = entry->kind;
-    choices[i].original = merges(entry, i, choices) ? choices[entry->twin].original : i;
+    choices[i].original = merges(entry, i, choices) ? choices[entry->duplicate_of].original : i;
     if (!kind) continue;
     if (choices[i].original == i)
-      choices[i].bucket = take_choice(entry, i, bytes_of(lists->data[i]), costs, arena);
+      choices[i].bucket = choose_bucket(entry, i, bytes_of(lists->data[i]), costs, arena);
     if (choices[choices[i].original].bucket == kind->open && entry->deadline < kind->deadline)
       kind->deadline = entry->deadline;
   }

@@ -1,3 +1,6 @@
+/* Removes control flow that is decided at compile time: a Case whose index folds to a constant is
+ * replaced by the nodes of the branch that it takes. That spares a part boundary, and lets later
+ * passes optimise across it. */
 #include "core/ir/fold.h"
 #include "passes/partition/analysis.h"
 

@@ -1,6 +1,6 @@
-/* Rewrites graphs for their buckets. What reads a member's result too soon moves behind its bucket.
- */
-#include "passes/distribute/fusion/buckets.h"
+/* Rewrites graphs to send the buckets that buckets.c chose. A node that reads a member's result
+ * before the bucket is complete moves behind the bucket. */
+#include "passes/distribute/collectives/buckets.h"
 
 typedef GED_VEC(ged_node_t *) nodes_t;
 
@@ -138,11 +138,11 @@ static ged_status_t rewrite(ged_graph_t *graph, const ged_collectives_t *list,
 
 typedef GED_VEC(ged_graph_t *) graphs_t;
 
-static bool meets_replicas(const ged_graph_t *graph) {
+static bool has_replica_collectives(const ged_graph_t *graph) {
   GED_EACH_NODE (&graph->root, node) {
     if (ged_is_among_replicas(node)) return true;
     for (size_t i = 0; node->subgraphs && node->subgraphs[i]; i++)
-      if (meets_replicas(node->subgraphs[i])) return true;
+      if (has_replica_collectives(node->subgraphs[i])) return true;
   }
   return false;
 }
@@ -152,11 +152,12 @@ static void list_contents(const ged_graph_t *graph, ged_collectives_t *collectiv
   GED_EACH_NODE (&graph->root, node) {
     if (ged_is_among_replicas(node)) GED_PUSH(scratch, collectives, node);
     for (size_t i = 0; node->subgraphs && node->subgraphs[i]; i++)
-      if (meets_replicas(node->subgraphs[i])) GED_PUSH(scratch, subgraphs, node->subgraphs[i]);
+      if (has_replica_collectives(node->subgraphs[i]))
+        GED_PUSH(scratch, subgraphs, node->subgraphs[i]);
   }
 }
 
-ged_status_t ged_fuse_collectives(ged_graph_t *const *graphs, size_t count, bool in_step,
+ged_status_t ged_fuse_collectives(ged_graph_t *const *graphs, size_t count, bool same_branches,
                                   const ged_cost_model_t *costs, ged_arena_t *scratch) {
   ged_collectives_t *lists = GED_NEW(scratch, ged_collectives_t, count);
   graphs_t *subgraphs = GED_NEW(scratch, graphs_t, count);
@@ -165,7 +166,7 @@ ged_status_t ged_fuse_collectives(ged_graph_t *const *graphs, size_t count, bool
     if (lists[i].size != lists->size || subgraphs[i].size != subgraphs->size) return GED_OK;
   }
   ged_graph_t **peers = GED_NEW(scratch, ged_graph_t *, count);
-  for (size_t j = 0; j < subgraphs->size && in_step; j++) {
+  for (size_t j = 0; j < subgraphs->size && same_branches; j++) {
     for (size_t i = 0; i < count; i++) peers[i] = subgraphs[i].data[j];
     GED_TRY(ged_fuse_collectives(peers, count, true, costs, scratch));
   }

@@ -1,6 +1,11 @@
-/* The steps for graphs that hold their collectives, as a group's rank does from the start. */
-#include "passes/distribute/fusion/fusion.h"
-#include "passes/distribute/shard/shard.h"
+/* The last step of deploying, for all graphs that hold collectives: issues those early, shards the
+ * optimiser if the options ask for that, and fuses them into buckets.
+ *
+ * It also serves a graph for one device that arrives with its all-reduces, to run as one rank of a
+ * *group* of sessions. Graphs whose collectives must match are *peers*, and are changed
+ * together. */
+#include "passes/distribute/collectives/fusion.h"
+#include "passes/distribute/zero_redundancy/shard.h"
 #include "passes/passes.h"
 
 typedef struct {
@@ -19,28 +24,28 @@ static size_t stage_end(const ged_deployment_t *out, size_t first) {
   return end;
 }
 
-/* A step for graphs that meet in their collectives. */
+/* A transformation of peer graphs. */
 typedef ged_status_t peers_fn(const arranger_t *a, ged_graph_t *const *graphs, size_t count,
                               ged_arena_t *scratch);
 
-static ged_status_t take_step(const arranger_t *a, peers_fn *step, ged_graph_t *const *graphs,
-                              size_t count) {
+static ged_status_t run_on_peers(const arranger_t *a, peers_fn *transform,
+                                 ged_graph_t *const *graphs, size_t count) {
   ged_arena_t scratch = {.budget = a->arena->budget};
-  ged_status_t status = step(a, graphs, count, &scratch);
+  ged_status_t status = transform(a, graphs, count, &scratch);
   ged_arena_clear(&scratch);
   return status;
 }
 
-/* Those are a group's gears, or else a stage's classes in one gear. */
-static ged_status_t for_all_peers(const arranger_t *a, peers_fn *step) {
+/* Peers are a group's gears, or else a stage's classes in one gear. */
+static ged_status_t for_all_peer_graphs(const arranger_t *a, peers_fn *transform) {
   const ged_rank_class_t *classes = a->deployment->classes.data;
-  if (a->in_group) return take_step(a, step, classes->graphs, a->gears);
+  if (a->in_group) return run_on_peers(a, transform, classes->graphs, a->gears);
   ged_graph_t **peers = GED_NEW(a->arena, ged_graph_t *, a->deployment->classes.size);
   for (size_t first = 0, end; first < a->deployment->classes.size; first = end) {
     end = stage_end(a->deployment, first);
     for (size_t gear = 0; gear < a->gears; gear++) {
       for (size_t i = first; i < end; i++) peers[i - first] = classes[i].graphs[gear];
-      GED_TRY(take_step(a, step, peers, end - first));
+      GED_TRY(run_on_peers(a, transform, peers, end - first));
     }
   }
   return GED_OK;
@@ -80,10 +85,10 @@ ged_status_t ged_arrange_collectives(ged_deployment_t *deployment, size_t gears,
   arranger_t a = {deployment, gears, arena, options->deploy.devices == 1, ged_cost_model(options)};
   ged_shard_t level = options->deploy.shard;
   if (!level && !count_unfused(&a)) return GED_OK;
-  GED_TRY(for_all_peers(&a, order));
+  GED_TRY(for_all_peer_graphs(&a, order));
   if (level) {
     GED_TRY(ged_shard(deployment, gears, level, arena));
     count_unfused(&a);
   }
-  return for_all_peers(&a, fuse);
+  return for_all_peer_graphs(&a, fuse);
 }

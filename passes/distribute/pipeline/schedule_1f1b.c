@@ -1,4 +1,5 @@
-/* One forward, one backward. A stage with `lag` stages after it runs micro-batches + lag ticks:
+/* The 1F1B pipeline schedule (one forward, one backward), written as a While in each stage's graph.
+ * A stage with `lag` stages after it runs micro-batches + lag iterations, or ticks:
  *
  *     tick k:   to and from the stage before:  gradients k - lag - 1,  activations k
  *               forward pass k
@@ -15,14 +16,14 @@
 
 typedef struct {
   ged_stage_builder_t *c;
-  const ged_micro_batch_range_t *train;
-  ged_graph_builder_t *forward, *backward; /* The second is NULL on the last stage. */
-  bool turns;                              /* The pipeline has a backward pass. */
+  const ged_micro_batch_range_t *range;
+  ged_stage_graph_t *forward, *backward; /* The second is NULL on the last stage. */
+  bool has_backward;                     /* The pipeline has a backward pass. */
   int64_t lag;
   ged_builder_t *outer, body;
   ged_values_t arguments;
   ged_value_t *tick;
-} looper_t;
+} loop_builder_t;
 
 ged_value_t *ged_emit_zeros(ged_builder_t *b, const ged_type_t *type) {
   return ged_emit_with(b, GED_OP_EXPAND, ged_emit_scalar(b, type->dtype, 0),
@@ -37,28 +38,30 @@ static ged_value_t *as_scalar(ged_builder_t *b, ged_value_t *x) {
   return ged_emit_reshape(b, x, NULL, 0);
 }
 
-static void append(const looper_t *l, ged_values_t *to, const ged_values_t *from) {
+static void append(const loop_builder_t *l, ged_values_t *to, const ged_values_t *from) {
   for (size_t i = 0; i < from->size; i++) GED_PUSH(l->c->scratch, to, from->data[i]);
 }
 
 /* A new input of the body. */
-static ged_value_t *take(looper_t *l, const ged_value_t *like, ged_value_t *argument) {
+static ged_value_t *add_argument(loop_builder_t *l, const ged_value_t *like,
+                                 ged_value_t *argument) {
   GED_PUSH(l->c->scratch, &l->arguments, argument);
   return ged_emit_input(&l->body, like->name ? like->name : like->producer->origin.name,
                         &like->type);
 }
 
-static ged_values_t carry_zeros(looper_t *l, const ged_values_t *like) {
+static ged_values_t carry_zeros(loop_builder_t *l, const ged_values_t *like) {
   ged_values_t inputs = {0};
   for (size_t i = 0; i < like->size; i++) {
-    ged_value_t *input = take(l, like->data[i], ged_emit_zeros(l->outer, &like->data[i]->type));
+    ged_value_t *input =
+        add_argument(l, like->data[i], ged_emit_zeros(l->outer, &like->data[i]->type));
     GED_PUSH(l->c->scratch, &inputs, input);
   }
   return inputs;
 }
 
 /* The neighbour lists the same tensors the other way round. */
-static ged_values_t exchange(const looper_t *l, ged_builder_t *b, int64_t distance,
+static ged_values_t exchange(const loop_builder_t *l, ged_builder_t *b, int64_t distance,
                              const ged_values_t *sent, const ged_values_t *like) {
   ged_values_t received = {0};
   for (size_t i = 0; i < sent->size || i < like->size; i++) {
@@ -70,7 +73,7 @@ static ged_values_t exchange(const looper_t *l, ged_builder_t *b, int64_t distan
 }
 
 /* Stands in for a pass, and leaves its sums as they are. */
-static ged_graph_t *write_idle(const looper_t *l, const ged_graph_builder_t *pass) {
+static ged_graph_t *write_idle(const loop_builder_t *l, const ged_stage_graph_t *pass) {
   ged_builder_t b = ged_builder(ged_subgraph_create(l->outer->graph));
   ged_value_t **inputs = GED_NEW(l->c->scratch, ged_value_t *, pass->b.graph->input_count);
   b.origin = ged_intern(b.graph, "bubble");
@@ -88,17 +91,17 @@ static ged_graph_t *write_idle(const looper_t *l, const ged_graph_builder_t *pas
 }
 
 /* Runs a pass for micro-batch tick - delay, unless `idle` holds. That is NULL if it never does. */
-static ged_flows_t call(looper_t *l, const ged_graph_builder_t *pass, ged_flows_t given,
+static ged_flows_t call(loop_builder_t *l, const ged_stage_graph_t *pass, ged_flows_t given,
                         int64_t delay, ged_value_t *idle) {
   ged_builder_t *b = &l->body;
   ged_arena_t *scratch = l->c->scratch;
   const ged_graph_t *graph = pass->b.graph;
   ged_value_t *offset =
-      with_number(b, GED_OP_ADD, with_number(b, GED_OP_MUL, l->tick, l->train->rows),
-                  l->train->first_row - delay * l->train->rows);
+      with_number(b, GED_OP_ADD, with_number(b, GED_OP_MUL, l->tick, l->range->rows),
+                  l->range->first_row - delay * l->range->rows);
   GED_PUSH(scratch, &given.of[GED_FLOW_OFFSET], as_scalar(b, offset));
   for (size_t i = 0; i < pass->outer.size; i++) {
-    ged_value_t *input = take(l, pass->in.of[GED_FLOW_OUTER].data[i], pass->outer.data[i]);
+    ged_value_t *input = add_argument(l, pass->in.of[GED_FLOW_OUTER].data[i], pass->outer.data[i]);
     GED_PUSH(scratch, &given.of[GED_FLOW_OUTER], input);
   }
   ged_value_t **arguments = GED_NEW(scratch, ged_value_t *, graph->input_count);
@@ -118,19 +121,19 @@ static ged_flows_t call(looper_t *l, const ged_graph_builder_t *pass, ged_flows_
   return got;
 }
 
-static void give(looper_t *l, const ged_values_t *values) {
+static void add_results(loop_builder_t *l, const ged_values_t *values) {
   for (size_t i = 0; i < values->size; i++)
     ged_emit_output(&l->body, l->body.origin, values->data[i]);
 }
 
 /* The pass that sends to the stage before. */
-static const ged_graph_builder_t *final_pass(const looper_t *l) {
+static const ged_stage_graph_t *final_pass(const loop_builder_t *l) {
   return l->backward ? l->backward : l->forward;
 }
 
-/* It carries the tick, the gradients that are yet to be sent, the sums, and the queue. Returns how
- * many values those are. */
-static size_t write_body(looper_t *l) {
+/* Writes the loop's body, which carries the tick, the gradients that are yet to be sent, the sums,
+ * and the queue. Returns how many values those are. */
+static size_t write_body(loop_builder_t *l) {
   ged_builder_t *b = &l->body;
   ged_flows_t forward = {0}, backward = {0}, behind = {0};
   l->tick = ged_emit_input(b, "tick", &(ged_type_t){GED_I64, 1, {1}});
@@ -147,7 +150,7 @@ static size_t write_body(looper_t *l) {
       exchange(l, b, -1, &unsent, &l->forward->in.of[GED_FLOW_ACTIVATION]);
   ged_value_t *draining = NULL;
   if (l->lag)
-    draining = ged_emit_unary(b, GED_OP_NOT, with_number(b, GED_OP_LESS, l->tick, l->train->count));
+    draining = ged_emit_unary(b, GED_OP_NOT, with_number(b, GED_OP_LESS, l->tick, l->range->count));
   ged_flows_t ahead = call(l, l->forward, forward, 0, draining);
   queue[l->lag] = ahead.of[GED_FLOW_STASH];
   if (l->backward) {
@@ -160,48 +163,49 @@ static size_t write_body(looper_t *l) {
 
   ged_value_t *next = with_number(b, GED_OP_ADD, l->tick, 1);
   ged_emit_output(b, b->origin,
-                  as_scalar(b, with_number(b, GED_OP_LESS, next, l->train->count + l->lag)));
+                  as_scalar(b, with_number(b, GED_OP_LESS, next, l->range->count + l->lag)));
   ged_emit_output(b, "tick", next);
-  give(l, &(l->backward ? &behind : &ahead)->of[GED_FLOW_GRADIENT]);
-  give(l, &ahead.of[GED_FLOW_SUM]);
-  give(l, &behind.of[GED_FLOW_SUM]);
-  for (int64_t i = 1; i <= l->lag; i++) give(l, &queue[i]);
-  give(l, &ahead.of[GED_FLOW_ROWS]);
-  give(l, &behind.of[GED_FLOW_ROWS]);
+  add_results(l, &(l->backward ? &behind : &ahead)->of[GED_FLOW_GRADIENT]);
+  add_results(l, &ahead.of[GED_FLOW_SUM]);
+  add_results(l, &behind.of[GED_FLOW_SUM]);
+  for (int64_t i = 1; i <= l->lag; i++) add_results(l, &queue[i]);
+  add_results(l, &ahead.of[GED_FLOW_ROWS]);
+  add_results(l, &behind.of[GED_FLOW_ROWS]);
   return carried;
 }
 
 /* The next results of the loop, one for each of `like`. */
-static ged_values_t next_results(const looper_t *l, ged_value_t **result,
+static ged_values_t next_results(const loop_builder_t *l, ged_value_t **result,
                                  const ged_values_t *like) {
   ged_values_t values = {0};
   while (values.size < like->size) GED_PUSH(l->c->scratch, &values, (*result)++);
   return values;
 }
 
-static ged_flows_t read_results(const looper_t *l, const ged_node_t *loop, size_t carried) {
-  const ged_graph_builder_t *passes[] = {l->forward, l->backward};
+static ged_flows_t read_results(const loop_builder_t *l, const ged_node_t *loop, size_t carried) {
+  const ged_stage_graph_t *passes[] = {l->forward, l->backward};
   ged_value_t *result = loop->outputs + 1, *rows = loop->outputs + carried;
   ged_values_t unsent = next_results(l, &result, &final_pass(l)->out.of[GED_FLOW_GRADIENT]);
-  if (l->turns) exchange(l, l->outer, -1, &unsent, &l->forward->in.of[GED_FLOW_ACTIVATION]);
+  if (l->has_backward) exchange(l, l->outer, -1, &unsent, &l->forward->in.of[GED_FLOW_ACTIVATION]);
   ged_flows_t got = {0};
   for (int64_t i = 0; i < 2 && passes[i]; i++) {
     ged_values_t sums = next_results(l, &result, &passes[i]->out.of[GED_FLOW_SUM]);
     append(l, &got.of[GED_FLOW_SUM], &sums);
     for (size_t j = 0; j < passes[i]->out.of[GED_FLOW_ROWS].size; j++)
       GED_PUSH(l->c->scratch, &got.of[GED_FLOW_ROWS],
-               ged_emit_slice(l->outer, rows++, 0, i * l->lag, 1, l->train->count));
+               ged_emit_slice(l->outer, rows++, 0, i * l->lag, 1, l->range->count));
   }
   return got;
 }
 
 ged_flows_t ged_write_loop(ged_stage_builder_t *c, int64_t stage,
-                           const ged_micro_batch_range_t *train) {
-  int64_t later = c->placement->stages - 1 - stage;
-  looper_t l = {c, train, &c->passes[stage], later ? &c->passes[c->pass_count - 1 - stage] : NULL};
-  for (int64_t i = c->placement->stages; i < c->pass_count; i++)
-    l.turns |= c->passes[i].b.graph->output_count > 0;
-  l.lag = l.turns ? later : 0;
+                           const ged_micro_batch_range_t *range) {
+  int64_t later = c->assignment->stages - 1 - stage;
+  loop_builder_t l = {c, range, &c->passes[stage],
+                      later ? &c->passes[c->pass_count - 1 - stage] : NULL};
+  for (int64_t i = c->assignment->stages; i < c->pass_count; i++)
+    l.has_backward |= c->passes[i].b.graph->output_count > 0;
+  l.lag = l.has_backward ? later : 0;
   l.outer = &c->stages[stage].b;
   l.body = ged_builder(ged_subgraph_create(l.outer->graph));
   l.body.origin = l.outer->origin = ged_intern(l.outer->graph, "pipeline");

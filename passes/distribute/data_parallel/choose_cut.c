@@ -1,11 +1,13 @@
-/* Which inputs are split, and whether along the batch or the height. */
+/* Chooses which inputs the replicas split, and whether along the batch (cut N) or an image's height
+ * (cut H). Where both are possible, it partitions the graph both ways and takes the one that the
+ * cost model finds faster. */
 #include <inttypes.h>
 
 #include "core/ir/gears.h"
 #include "core/ir/rows.h"
 #include "core/ir/subgraph.h"
 #include "core/target/cost.h"
-#include "passes/distribute/deploy.h"
+#include "passes/distribute/data_parallel/data_parallel.h"
 
 static const char *name_of(const ged_value_t *port) {
   return port->name ? port->name : port->producer->origin.name;
@@ -94,8 +96,8 @@ static bool shares_work(const ged_propagation_t *propagation) {
   return false;
 }
 
-ged_status_t ged_sharding_by(ged_graph_t *graph, ged_cut_kind_t cut, const ged_options_t *options,
-                             ged_arena_t *arena, ged_propagation_t *out) {
+ged_status_t ged_propagate_cut(ged_graph_t *graph, ged_cut_kind_t cut, const ged_options_t *options,
+                               ged_arena_t *arena, ged_propagation_t *out) {
   ged_values_t inputs = {0};
   *out = ged_propagation(graph, arena);
   out->local_statistics = options->deploy.local_batch_norm;
@@ -150,8 +152,8 @@ ged_status_t ged_choose_cut(ged_graph_t *graph, const ged_options_t *options, ge
   deployment->reason = "the option cut asks for it";
   if (deployment->cut != GED_CUT_AUTO) return GED_OK;
   ged_propagation_t by_batch, by_height;
-  ged_status_t n = ged_sharding_by(graph, GED_CUT_N, options, arena, &by_batch);
-  ged_status_t h = ged_sharding_by(graph, GED_CUT_H, options, arena, &by_height);
+  ged_status_t n = ged_propagate_cut(graph, GED_CUT_N, options, arena, &by_batch);
+  ged_status_t h = ged_propagate_cut(graph, GED_CUT_H, options, arena, &by_height);
   if (!n && !h) return compare_cuts(&by_batch, &by_height, options, arena, deployment);
   ged_status_t status = GED_OK;
   deployment->cut = n ? GED_CUT_H : GED_CUT_N;

@@ -1,4 +1,4 @@
-#include "taskgen/link/points.h"
+#include "taskgen/link/profiling_points.h"
 
 #include "taskgen/link/edit.h"
 
@@ -15,74 +15,77 @@ static bool has_node(const ged_part_t *part, const char *name) {
   return false;
 }
 
-static ged_status_t find_start(const ged_partition_t *cut, const char *name, ged_point_t *out) {
-  for (uint32_t i = 0; i < cut->parts.size; i++) {
-    *out = (ged_point_t){i, is(cut->parts.data[i]->node, name)};
-    if (out->at_edge || has_node(cut->parts.data[i], name)) return GED_OK;
+static ged_status_t find_start(const ged_partition_t *partition, const char *name,
+                               ged_profiling_point_t *out) {
+  for (uint32_t i = 0; i < partition->parts.size; i++) {
+    *out = (ged_profiling_point_t){i, is(partition->parts.data[i]->node, name)};
+    if (out->at_edge || has_node(partition->parts.data[i], name)) return GED_OK;
   }
   return ged_invalid("fp_point \"%s\" matches no node that runs in the step", name);
 }
 
-static ged_status_t find_end(const ged_partition_t *cut, const char *name, ged_point_t *out) {
-  for (uint32_t i = (uint32_t)cut->parts.size; i-- > 0;) {
-    *out = (ged_point_t){i, is(cut->parts.data[i]->follows, name)};
-    if (out->at_edge || has_node(cut->parts.data[i], name)) return GED_OK;
+static ged_status_t find_end(const ged_partition_t *partition, const char *name,
+                             ged_profiling_point_t *out) {
+  for (uint32_t i = (uint32_t)partition->parts.size; i-- > 0;) {
+    *out = (ged_profiling_point_t){i, is(partition->parts.data[i]->follows, name)};
+    if (out->at_edge || has_node(partition->parts.data[i], name)) return GED_OK;
   }
   return ged_invalid("bp_point \"%s\" matches no node that runs in the step", name);
 }
 
 /* The first part to read the data, or the one before the control flow that does. */
-static ged_point_t guess_start(const ged_partition_t *cut) {
+static ged_profiling_point_t guess_start(const ged_partition_t *partition) {
   Ged__V1__Space data =
-      cut->graph->queues.size ? GED__V1__SPACE__SPACE_QUEUE : GED__V1__SPACE__SPACE_INPUT;
+      partition->graph->queues.size ? GED__V1__SPACE__SPACE_QUEUE : GED__V1__SPACE__SPACE_INPUT;
   uint32_t certain = 0;
-  for (uint32_t i = 0; i < cut->parts.size; i++) {
-    const ged_part_t *part = cut->parts.data[i];
+  for (uint32_t i = 0; i < partition->parts.size; i++) {
+    const ged_part_t *part = partition->parts.data[i];
     if (!part->conditional) certain = i;
     for (size_t j = 0; j < part->inputs.size; j++)
       if (part->inputs.data[j].space == data && part->inputs.data[j].index == 0)
-        return (ged_point_t){certain, part->conditional};
+        return (ged_profiling_point_t){certain, part->conditional};
   }
-  return (ged_point_t){0};
+  return (ged_profiling_point_t){0};
 }
 
-static ged_point_t guess_end(const ged_partition_t *cut) {
-  uint32_t last = (uint32_t)cut->parts.size - 1;
+static ged_profiling_point_t guess_end(const ged_partition_t *partition) {
+  uint32_t last = (uint32_t)partition->parts.size - 1;
   for (uint32_t i = last + 1; i-- > 0;) {
-    const ged_part_t *part = cut->parts.data[i];
+    const ged_part_t *part = partition->parts.data[i];
     if (part->conditional || !part->graph) continue;
     GED_EACH_NODE (&part->graph->root, node)
-      if (node->op == GED_OP_ALL_REDUCE) return (ged_point_t){i};
+      if (node->op == GED_OP_ALL_REDUCE) return (ged_profiling_point_t){i};
   }
-  return (ged_point_t){last, last > 0 && cut->parts.data[last]->only_updates};
+  return (ged_profiling_point_t){last, last > 0 && partition->parts.data[last]->only_updates};
 }
 
-static bool in_order(const ged_points_t *points) {
+static bool in_order(const ged_profiling_points_t *points) {
   if (points->start.part != points->end.part) return points->start.part < points->end.part;
   return !points->start.at_edge && !points->end.at_edge;
 }
 
-ged_status_t ged_choose_points(const ged_partition_t *cut, const ged_options_t *options,
-                               ged_points_t *out) {
-  *out = (ged_points_t){0};
-  if (!options->profiling || cut->parts.size == 1) return GED_OK;
-  *out = (ged_points_t){guess_start(cut), guess_end(cut)};
-  if (*options->fp_point) GED_TRY(find_start(cut, options->fp_point, &out->start));
-  if (*options->bp_point) GED_TRY(find_end(cut, options->bp_point, &out->end));
+ged_status_t ged_choose_profiling_points(const ged_partition_t *partition,
+                                         const ged_options_t *options,
+                                         ged_profiling_points_t *out) {
+  *out = (ged_profiling_points_t){0};
+  if (!options->profiling || partition->parts.size == 1) return GED_OK;
+  *out = (ged_profiling_points_t){guess_start(partition), guess_end(partition)};
+  if (*options->fp_point) GED_TRY(find_start(partition, options->fp_point, &out->start));
+  if (*options->bp_point) GED_TRY(find_end(partition, options->bp_point, &out->end));
   if (!in_order(out) && !*options->bp_point)
-    out->end = (ged_point_t){(uint32_t)cut->parts.size - 1};
-  if (!in_order(out) && !*options->fp_point) out->start = (ged_point_t){0};
+    out->end = (ged_profiling_point_t){(uint32_t)partition->parts.size - 1};
+  if (!in_order(out) && !*options->fp_point) out->start = (ged_profiling_point_t){0};
   if (in_order(out)) return GED_OK;
   return ged_invalid("bp_point \"%s\" runs before fp_point \"%s\"", options->bp_point,
                      options->fp_point);
 }
 
-static bool is_within(const ged_point_t *point, uint32_t part) {
+static bool is_within(const ged_profiling_point_t *point, uint32_t part) {
   return point->part == part && !point->at_edge;
 }
 
-ged_options_t ged_options_of_part(const ged_options_t *options, const ged_points_t *points,
-                                  uint32_t part) {
+ged_options_t ged_options_of_part(const ged_options_t *options,
+                                  const ged_profiling_points_t *points, uint32_t part) {
   ged_options_t own = *options;
   if (!is_within(&points->start, part)) own.fp_point = "";
   if (!is_within(&points->end, part)) own.bp_point = "";
@@ -90,8 +93,8 @@ ged_options_t ged_options_of_part(const ged_options_t *options, const ged_points
 }
 
 /* Drops the traces that are not a part's to make. Its all-reduces are numbered from *next_id. */
-static void prune(const ged_points_t *points, uint32_t part, bool last, Ged__V1__Program *program,
-                  uint64_t *next_id) {
+static void prune(const ged_profiling_points_t *points, uint32_t part, bool last,
+                  Ged__V1__Program *program, uint64_t *next_id) {
   size_t kept = 0;
   uint64_t shift = *next_id - GED_TRACE_FIRST_ALL_REDUCE;
   for (size_t i = 0; i < program->n_tasks; i++) {
@@ -121,8 +124,9 @@ static void ensure(Ged__V1__Program *program, uint64_t log_id, bool at_end, ged_
   task->notify = log_id == GED_TRACE_STEP_END;
 }
 
-ged_status_t ged_link_points(const ged_points_t *points, uint64_t trace_id,
-                             Ged__V1__Program *const *programs, size_t count, ged_arena_t *arena) {
+ged_status_t ged_link_profiling_points(const ged_profiling_points_t *points, uint64_t trace_id,
+                                       Ged__V1__Program *const *programs, size_t count,
+                                       ged_arena_t *arena) {
   uint64_t next_id = GED_TRACE_FIRST_ALL_REDUCE;
   for (uint32_t i = 0; i < count; i++) prune(points, i, i + 1 == count, programs[i], &next_id);
   if (next_id >= GED_TRACE_STEP_END) return ged_invalid("there are more all-reduces than log ids");

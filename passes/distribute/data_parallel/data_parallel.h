@@ -1,0 +1,46 @@
+/* Data parallelism: has several devices, the replicas, each work on a share of the input.
+ *
+ * The *cut* is GraphEngine's word for the axis that is divided. Cut N divides the batch. Cut H
+ * divides an image's height (spatial partitioning), which helps where the batch is too small. Cut
+ * all compiles both, and picks one in each run. This module chooses the cut, by the cost model
+ * unless an option says which, and marks the inputs as split. spmd/ then derives everything else,
+ * such as the all-reduces of gradients, so nothing here needs to know what the graph computes. */
+#pragma once
+#include "core/ir/gears.h"
+#include "passes/distribute/deploy.h"
+#include "passes/distribute/spmd/propagation.h"
+
+/* Fills a deployment of one stage, whose `replicas` is set. `graphs` has one for each gear. */
+GED_MUST_USE ged_status_t ged_data_parallel(ged_graph_t *const *graphs, size_t count,
+                                            const ged_options_t *options, ged_arena_t *arena,
+                                            ged_deployment_t *out);
+
+/* Lists in out->ports the inputs and queue tensors that a propagation splits. */
+void ged_list_split_ports(const ged_propagation_t *propagation, ged_arena_t *arena,
+                          ged_deployment_t *out);
+
+/* choose_cut.c */
+
+/* The inputs and queue tensors that carry the batch: at least one. */
+GED_MUST_USE ged_status_t ged_find_batch_inputs(const ged_graph_t *graph,
+                                                const ged_options_t *options, ged_arena_t *arena,
+                                                ged_values_t *out);
+
+/* Splits the inputs under cut N or H and propagates that, or says why nothing can be split that
+ * way. */
+GED_MUST_USE ged_status_t ged_propagate_cut(ged_graph_t *graph, ged_cut_kind_t cut,
+                                            const ged_options_t *options, ged_arena_t *arena,
+                                            ged_propagation_t *out);
+
+/* Sets the cut of a deployment whose `replicas` is set, and the reason that users are shown. */
+GED_MUST_USE ged_status_t ged_choose_cut(ged_graph_t *graph, const ged_options_t *options,
+                                         ged_arena_t *arena, ged_deployment_t *deployment);
+
+/* Whether a graph can keep both cuts. It cannot if it binds sizes of its own. */
+bool ged_may_cut_all(const ged_graph_t *graph);
+
+/* cut_all.c: a graph for any rank, which takes cut N in runs whose batch reaches all replicas at
+ * least as evenly as their image would, and cut H in the others. */
+GED_MUST_USE ged_status_t ged_cut_all(const ged_propagation_t *by_batch,
+                                      const ged_propagation_t *by_height, int64_t replicas,
+                                      ged_graph_t *out);

@@ -1,0 +1,72 @@
+/* Stage assignment for pipeline parallelism: decides on which stage, and when, each node of a graph
+ * for one device runs. It changes nothing; stage_builder.h writes the stages' graphs from the
+ * result.
+ *
+ * The model's forward and backward computation is divided into layers, and each stage gets a run of
+ * layers, balanced by the cost model. The optimiser's work goes to the stage of the parameter that
+ * it updates. A node runs in the loop over micro-batches if it can work on one at a time, and
+ * otherwise before or after that loop. All of this is found from the graph's structure, never from
+ * names. */
+#pragma once
+#include "core/ir/gears.h"
+#include "core/target/cost.h"
+#include "passes/distribute/spmd/propagation.h"
+
+typedef enum { GED_BEFORE_LOOP, GED_IN_LOOP, GED_AFTER_LOOP } ged_loop_phase_t;
+
+typedef struct {
+  /* The node has no stage, and each stage that reads it computes a copy: an input, a constant, a
+   * view, or cheap work on those alone, such as a mask. */
+  bool duplicated;
+  bool backward;
+  bool owned; /* A variable that changes. One stage holds it, and sends it to other readers. */
+  ged_loop_phase_t phase;
+  int64_t stage;
+  const ged_value_t *base; /* For a duplicated view: the value behind all such views. */
+} ged_node_stage_t;
+
+typedef struct {
+  /* Set by the caller. */
+  ged_graph_t *graph;
+  const ged_propagation_t *propagation; /* Over micro-batches. NULL if the batch cannot be split. */
+  ged_values_t batch;                   /* The inputs that carry the batch. */
+  ged_cost_model_t costs;
+  int64_t stages;
+  int64_t batch_divisor; /* Replicas times micro-batches. */
+  bool loops;            /* There are several micro-batches. */
+
+  ged_node_stage_t *node_stages; /* By node id. */
+} ged_stage_assignment_t;
+
+/* Fills node_stages, in `arena`. Along each edge within the loop, the stage rises in the forward
+ * pass and falls in the backward pass. Any such assignment is correct, so a wrong guess about the
+ * graph's purpose costs only time. */
+GED_MUST_USE ged_status_t ged_assign_stages(ged_stage_assignment_t *assignment, ged_arena_t *arena);
+
+static inline ged_node_stage_t *ged_node_stage(const ged_stage_assignment_t *p,
+                                               const ged_node_t *node) {
+  return &p->node_stages[node->id];
+}
+
+/* The value that a duplicated view is of; any other value itself. */
+static inline const ged_value_t *ged_view_base(const ged_stage_assignment_t *p,
+                                               const ged_value_t *value) {
+  const ged_value_t *base = ged_node_stage(p, value->producer)->base;
+  return base ? base : value;
+}
+
+/* Whether a micro-batch can do its part of a node's work by itself. */
+bool ged_works_on_shares(const ged_propagation_t *propagation, const ged_node_t *node);
+
+/* balance.c */
+
+/* The smallest unit of a model that a stage can take. */
+typedef struct {
+  double seconds;
+  double bytes; /* What is sent between stages if one starts with this layer. */
+  int64_t stage;
+} ged_layer_t;
+
+/* Gives each stage a run of at least one layer. The slowest run is within 2% of the least that it
+ * can be, and that slack is spent on less traffic. */
+void ged_balance_stages(ged_layer_t *layers, int64_t count, int64_t stages, ged_arena_t *arena);

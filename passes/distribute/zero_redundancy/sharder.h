@@ -1,0 +1,59 @@
+/* The steps of ZeRO sharding (shard.h), which shard.c takes in turn.
+ *
+ * find_optimizer.c finds the optimiser's work in a graph, and so which values may be computed as
+ * shards. flat_shards.c emits the conversions between a tensor and a *shard*, one replica's equal
+ * run of its flattened elements. gather_on_use.c all-gathers sharded weights for the model's own
+ * ops. cut_all_branches.c adapts a graph that chooses at run time between splitting batch and
+ * height. */
+#pragma once
+#include "core/ir/builder.h"
+#include "passes/distribute/zero_redundancy/shard.h"
+
+/* find_optimizer.c */
+
+typedef struct {
+  bool in_shards; /* Each replica computes only its shard of the value. */
+  bool summed;    /* The value is the sum of a whole tensor, to be taken over the shards. */
+} ged_shard_role_t;
+
+/* Finds the optimiser's work, and adds to `sharded` the variables that `level` shards, by name and
+ * with their types. Returns the roles by value id. All lies in `arena`. */
+const ged_shard_role_t *ged_find_shard_roles(const ged_graph_t *graph, ged_shard_t level,
+                                             ged_map_t *sharded, ged_arena_t *arena);
+
+/* flat_shards.c. As with the builder, the first error is kept, and values may be NULL after it. */
+
+/* The variable that holds the shard, in place of a Variable node of the whole type. */
+ged_value_t *ged_emit_shard_variable(ged_builder_t *b, const ged_node_t *whole, int64_t replicas);
+
+/* This replica's shard of a tensor that it has whole. */
+ged_value_t *ged_emit_own_shard(ged_builder_t *b, ged_value_t *whole, int64_t replicas);
+
+/* This replica's shard of the sum of all replicas' `term`. */
+ged_value_t *ged_emit_reduce_scatter(ged_builder_t *b, ged_value_t *term, int64_t replicas);
+
+/* The sum of all `count` elements of a sharded tensor, as a vector of one. */
+ged_value_t *ged_emit_sum_of_shards(ged_builder_t *b, ged_value_t *shard, int64_t count,
+                                    int64_t replicas);
+
+/* A shard, reshaped for ged_emit_all_gather. */
+ged_value_t *ged_emit_gather_operand(ged_builder_t *b, ged_value_t *shard);
+/* The tensor of `shape` that all replicas' shards make. */
+ged_value_t *ged_emit_all_gather(ged_builder_t *b, ged_value_t *gather_operand,
+                                 const ged_type_t *shape, int64_t replicas);
+
+/* gather_on_use.c: wherever a graph or its subgraphs still read all of a sharded variable, gathers
+ * it. */
+GED_MUST_USE ged_status_t ged_gather_on_use(ged_graph_t *graph, const ged_map_t *sharded,
+                                            int64_t replicas, ged_arena_t *scratch);
+
+/* cut_all_branches.c, for a graph of ged_cut_all. */
+
+ged_node_t *ged_case_of_cuts(const ged_graph_t *graph);
+
+/* Makes a branch assign to variables itself, as a root does, and so no valid subgraph. */
+GED_MUST_USE ged_status_t ged_move_assignments_in(const ged_node_t *choice, ged_graph_t *branch);
+
+/* Undoes ged_move_assignments_in for all branches, which may now assign shards. */
+GED_MUST_USE ged_status_t ged_move_assignments_out(ged_graph_t *graph, int64_t replicas,
+                                                   ged_arena_t *scratch);

@@ -1,0 +1,36 @@
+/* Places the profiling points in a graph that is compiled as several parts
+ * (passes/partition/partition.h).
+ *
+ * A *profiling point* is a trace task that records when the forward pass starts or the backward
+ * pass ends; the options fp_point and bp_point may name their nodes. A step must have each once.
+ * But every part is planned as if it were the whole graph, and so gets points of its own. This
+ * module chooses beforehand which part holds each point, and at link time removes the traces of the
+ * others. */
+#pragma once
+#include "core/target/options.h"
+#include "passes/partition/partition.h"
+
+typedef struct {
+  uint32_t part;
+  bool at_edge; /* The forward start ends its part, or the backward end begins it. */
+} ged_profiling_point_t;
+
+typedef struct {
+  ged_profiling_point_t start, end;
+} ged_profiling_points_t;
+
+/* Chooses the part of each point, before the parts are compiled. */
+GED_MUST_USE ged_status_t ged_choose_profiling_points(const ged_partition_t *partition,
+                                                      const ged_options_t *options,
+                                                      ged_profiling_points_t *out);
+
+/* The options for one part: it looks for a named point only if that is its own. */
+ged_options_t ged_options_of_part(const ged_options_t *options,
+                                  const ged_profiling_points_t *points, uint32_t part);
+
+/* `programs` are those of the parts, in order, and the last has the loop if there is one. Leaves
+ * each point once, and numbers the all-reduces through. */
+GED_MUST_USE ged_status_t ged_link_profiling_points(const ged_profiling_points_t *points,
+                                                    uint64_t trace_id,
+                                                    Ged__V1__Program *const *programs, size_t count,
+                                                    ged_arena_t *arena);
