@@ -246,6 +246,7 @@ UPLOADED = {
     "loaded weights": without_grad(lambda n: n.load_state_dict(Net(plain).state_dict())),
     "loaded optimiser": lambda n, optimizer: optimizer.load_state_dict(sgd(n, 0.1).state_dict()),
     "equal number": lambda n, _: setattr(n.slotted, "gain", float("1")),
+    "equal list": lambda n, _: n.config.inner.update(gains=[1.0]),
     "unread list": lambda n, _: setattr(n, "my_history", [1]),
 }
 
@@ -319,6 +320,16 @@ def test_a_file_that_the_step_reads_is_read_for_each_run(session, tmp_path):
         lambda net, x: plain(net, x * float(path.read_text())),
         change=lambda *_: path.write_text("2"),
     )
+
+
+def test_a_list_that_took_an_equal_ones_place_is_watched(session, captures):
+    model = Net(tuned, TUNED)
+    trainer = Trainer(session, model, step, sgd(model), BATCHES[0])
+    model.config.inner["gains"] = gains = [1.0]
+    trainer.run(BATCHES[:1])
+    gains[0] = 2.0
+    trainer.run(BATCHES[:1])
+    assert len(captures) == 2
 
 
 def test_a_large_tensor_is_watched_through_every_alias(session):

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from ged.torch import holders
-from ged.torch.snapshot import Holder, Snapshot
+from ged.torch.snapshot import Change, Holder, Snapshot
 
 
 class Guard:
@@ -50,9 +50,10 @@ class Guard:
         with torch._C.DisableTorchFunctionSubclass():
             if self._read_tensors() != self._tensor_states or self._settings != _global_settings():
                 return False
-        changed = {change.holder: change for each in suspects for change in each.changes()}
-        if any(change.may_be_read for holder in changed for change in holder.changes()):
+        changes = [change for each in suspects for change in each.changes()]
+        if any(change.may_be_read and not _is_equal_list(change) for change in changes):
             return False
+        changed = {change.holder for change in changes}
         if is_moved:  # What has changed harmlessly, such as a script's globals, will do so again.
             self._single += [each for each in self._bulk if each in changed]
             self._bulk = [each for each in self._bulk if each not in changed]
@@ -90,6 +91,12 @@ class Guard:
         except ValueError:  # The script has deleted a closure's variable.
             return [-1], []
         return list(map(len, self._filled)), [*items, *contents]
+
+
+def _is_equal_list(change: Change) -> bool:
+    """Such as the one that transformers puts in a model's config whenever it saves the model."""
+    _, _, old, new = change
+    return type(old) is type(new) is list and holders.same(tuple(old), tuple(new))
 
 
 def _identical(new: tuple[list[int], list[Any]], old: tuple[list[int], list[Any]]) -> bool:
