@@ -38,15 +38,7 @@ if(GED_TSAN)
 endif()
 include_directories(${PROJECT_SOURCE_DIR})
 
-find_package(PkgConfig REQUIRED)
-find_package(Threads REQUIRED)
-if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  include(CheckLibraryExists)
-  check_library_exists(mvec _ZGVdN8v_log1pf "" GED_HAS_VECTOR_LOG1P)
-  if(NOT GED_HAS_VECTOR_LOG1P)
-    message(FATAL_ERROR "On x86-64, ged needs the libmvec of glibc 2.35 or later")
-  endif()
-endif()
+include(dependencies.cmake)
 
 # ged_library(NAME USES...): the C files under this folder as the library ged_NAME.
 function(ged_library name)

@@ -1,6 +1,3 @@
-pkg_check_modules(UV REQUIRED IMPORTED_TARGET libuv)
-pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
-
 file(GLOB sources CONFIGURE_DEPENDS *.c net/*.c)
 list(FILTER sources EXCLUDE REGEX /main\\.c$)
 add_library(ged_daemon STATIC ${sources})

@@ -1,16 +1,20 @@
 #!/usr/bin/env bash
-# Installs whatever is missing, on Debian 12: packages through apt, Python tools into .venv.
-# Each level includes those before it.
+# Installs whatever is missing, on Debian 12 or 13: packages through apt, Python tools into .venv.
+# Each level includes those before it. For a cross build, DEB_HOST_ARCH names the libraries'
+# architecture, which dpkg must have been given.
 #
 #   deploy/install-deps.sh [build|test|fuzz|torch|lint]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 level=${1:-build}
+libraries=(
+  libc6-dev libcriterion-dev libdnnl-dev libgrpc-dev libhiredis-dev libjansson-dev libprotobuf-c-dev
+  libsqlite3-dev libssl-dev libsystemd-dev libuv1-dev
+)
 packages=(
-  ca-certificates cmake dpkg-dev gcc grpc-proto libc6-dev libcriterion-dev libdnnl-dev libgrpc-dev
-  libhiredis-dev libjansson-dev libprotobuf-c-dev libprotobuf-dev libsqlite3-dev libssl-dev
-  libsystemd-dev libuv1-dev make ninja-build pkgconf protobuf-c-compiler protobuf-compiler
+  ca-certificates cmake dpkg-dev gcc libprotobuf-dev make ninja-build pkgconf
+  protobuf-c-compiler protobuf-compiler "${libraries[@]/%/${DEB_HOST_ARCH:+:$DEB_HOST_ARCH}}"
 )
 case $level in
   lint) packages+=(chromium clang-format clang-tidy) ;&

@@ -1,14 +1,17 @@
-find_library(DNNL_LIBRARY dnnl REQUIRED)
-ged_library(runtime ged_core Threads::Threads ${CMAKE_DL_LIBS} ${DNNL_LIBRARY})
+ged_library(runtime ged_core Threads::Threads ${CMAKE_DL_LIBS} oneDNN)
 target_compile_options(ged_runtime PRIVATE -fopenmp-simd)
 
 # host/openmp.c stands in for oneDNN's OpenMP runtime, so it must have all that oneDNN asks of one.
 set(openmp GOMP_barrier GOMP_parallel omp_get_max_threads omp_get_num_threads omp_get_thread_num
-           omp_in_parallel)
+           omp_in_parallel omp_set_num_threads)
 execute_process(COMMAND ${CMAKE_NM} -D --undefined-only ${DNNL_LIBRARY} OUTPUT_VARIABLE imports
                 COMMAND_ERROR_IS_FATAL ANY)
-string(REGEX MATCHALL " (GOMP|omp|__kmpc)_[a-z_]+" missing "${imports}")
+string(REGEX MATCHALL " (GOMP|omp|__kmpc)_[a-z_0-9]+" missing "${imports}")
 list(TRANSFORM missing STRIP)
+if(NOT GOMP_parallel IN_LIST missing)
+  message(FATAL_ERROR "ged needs a oneDNN that was built by gcc with DNNL_CPU_RUNTIME=OMP, and "
+                      "${DNNL_LIBRARY} was not")
+endif()
 list(REMOVE_ITEM missing ${openmp})
 if(missing)
   message(FATAL_ERROR "${DNNL_LIBRARY} needs ${missing}, which runtime/host/openmp.c lacks")

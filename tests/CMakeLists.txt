@@ -1,5 +1,3 @@
-pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
-
 # ged_suite(FOLDER USES...): the Criterion tests under tests/FOLDER as the program test_FOLDER.
 function(ged_suite folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.c)

@@ -1,12 +1,11 @@
 # A strict double of CANN's libraries, which is never installed. See README.md.
-pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 # The state and the arithmetic. It exports none of CANN's names, so that each library of an
 # install gives only its own.
 file(GLOB sources CONFIGURE_DEPENDS core/*.c ops/*.c)
 add_library(cann_core SHARED ${sources})
-target_link_libraries(cann_core PUBLIC PkgConfig::JANSSON Threads::Threads m PRIVATE ${DNNL_LIBRARY})
+target_link_libraries(cann_core PUBLIC PkgConfig::JANSSON Threads::Threads m PRIVATE oneDNN)
 target_link_options(cann_core PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
 
 function(cann_part name)

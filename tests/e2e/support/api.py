@@ -24,7 +24,7 @@ SERVICES = ("ged.v1.GraphEngine", "grpc.health.v1.Health", "grpc.reflection.v1.S
 def schema_files():
     with tempfile.NamedTemporaryFile() as out:
         command = [
-            *("protoc", f"-I{ROOT}/proto", "-I/usr/share/grpc-proto", f"-o{out.name}"),
+            *("protoc", f"-I{ROOT}/proto", f"-o{out.name}"),
             *("--include_imports", "--include_source_info"),
             "ged/v1/service.proto",
             "ged/v1/plan.proto",
