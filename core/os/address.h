@@ -1,4 +1,8 @@
-/* Where a daemon listens: "host:port" or "unix:///path". */
+/* The address of a daemon, which users type as "host:port" or "unix:///path".
+ *
+ * The daemon and gectl both parse addresses here, so they accept and refuse the same texts.
+ * Parsing gives the form that gRPC connects to and, for a unix socket, the form that the system
+ * binds to. */
 #pragma once
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -11,7 +15,7 @@ typedef struct {
   struct sockaddr_un socket; /* Its path is empty for TCP. */
 } ged_address_t;
 
-/* What *out points to lies in `arena`, or in `text`. */
+/* Parses an address. The strings in *out lie in `arena`, or in `text`. */
 GED_MUST_USE ged_status_t ged_address_parse(const char *text, ged_arena_t *arena,
                                             ged_address_t *out);
 

@@ -1,5 +1,9 @@
-/* Command lines: `--name value`, `--name=value`, and booleans alone or with `=true` or `=false`.
- * A dash and an underscore within a name are the same. */
+/* The command-line parser of ged and gectl. A program lists its flags in a table, and parsing
+ * stores each value in the variable that its row points to. --help, the manual pages and bash
+ * completion are made from the same table, so they cannot disagree with it.
+ *
+ * A flag is typed as `--name value` or `--name=value`, and a boolean alone or with `=true` or
+ * `=false`. A dash and an underscore within a name are the same. */
 #pragma once
 #include <stdint.h>
 #include <stdio.h>
@@ -22,8 +26,8 @@ typedef struct {
   ged_flag_kind_t kind;
   void *target;
   const char *value_name, *help;
-  char letter;      /* Its short form, or 0. */
-  const char *bare; /* Its value when a flag, an existing file or nothing follows it. Or NULL. */
+  char letter;      /* The flag's short form, or 0. */
+  const char *bare; /* If not NULL, the value when a flag, a file or nothing follows. */
   bool given;       /* Set by parsing. */
 } ged_flag_t;
 

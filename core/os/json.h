@@ -1,7 +1,8 @@
-/* proto3 messages as JSON, under their .proto field names.
+/* Prints any proto3 message as JSON, under its .proto field names. protobuf-c has no such
+ * printer, and gectl's output for scripts needs one.
  *
- * The text is written as the message is walked. A tree of JSON values for a large plan would take
- * many times the plan's memory, and most of the time. */
+ * The text is written as the message is walked. A tree of JSON values for a large plan would
+ * take many times the plan's memory, and most of the time. */
 #pragma once
 #include <protobuf-c/protobuf-c.h>
 #include <stdio.h>

@@ -1,4 +1,9 @@
-/* What the machine allows this process. Cgroups of both versions count, with their ancestors. */
+/* How much memory and how many CPUs this process may use, from which ged takes its default
+ * memory budget and number of threads.
+ *
+ * In a container or a systemd unit that is less than the machine has, and using more would get
+ * the process killed or throttled. So the limits of its cgroups count too, in version 1 or 2, as
+ * do those of the cgroups above them. */
 #pragma once
 #include <sched.h>
 #include <stdint.h>

@@ -1,5 +1,9 @@
-/* A set of threads that come and go. One that ends is joined by the next that ends, so its owner
- * has only to wait for them all at its own end. Thread-safe. */
+/* A set of threads that start and end at any time, such as a pool's, and a way to wait for them
+ * all.
+ *
+ * A thread that ends is joined by the next one that ends. So ended threads do not pile up, and
+ * the set's owner keeps no list of them: it only calls ged_threads_join before it frees what
+ * they use. Thread-safe. */
 #pragma once
 #include <pthread.h>
 #include <stdbool.h>
@@ -21,7 +25,7 @@ typedef struct {
 GED_MUST_USE ged_status_t ged_threads_start(ged_threads_t *threads, const char *name,
                                             void (*run)(void *data), void *data);
 
-/* Returns once all have ended. */
+/* Returns once all the set's threads have ended. */
 void ged_threads_join(ged_threads_t *threads);
 
 /* Fails unless that many more threads can exist at once, which it finds out by starting them. */

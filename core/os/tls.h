@@ -1,10 +1,14 @@
-/* TLS contexts from PEM files, for the daemon and for gectl. */
+/* Makes an OpenSSL context from PEM files: a certificate, its key, and the authorities to trust.
+ *
+ * The daemon and gectl share this code, so both have the same protocol settings. A file that is
+ * missing, unreadable or mismatched gives an error that names the user's setting and the cause,
+ * which OpenSSL's own messages do not. */
 #pragma once
 #include <openssl/ssl.h>
 
 #include "core/base/status.h"
 
-/* Each may be NULL, but a certificate and its key come together. */
+/* Paths. Each may be NULL, but a certificate and its key come together. */
 typedef struct {
   const char *cert; /* One's own certificate, and then its issuers'. */
   const char *key;

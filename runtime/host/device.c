@@ -6,7 +6,7 @@
 #include "core/base/alloc.h"
 #include "core/os/machine.h"
 #include "runtime/host/collective.h"
-#include "runtime/host/kernels/onednn.h"
+#include "runtime/host/kernels/onednn/onednn.h"
 #include "runtime/host/memory.h"
 
 enum { MAX_THREADS = 1024 };

@@ -1,5 +1,5 @@
 /* Ops that are cut into several calls of oneDNN agree with their definitions. */
-#include "runtime/host/kernels/onednn_tiling.h"
+#include "runtime/host/kernels/onednn/tiling.h"
 #include "tests/support/harness.h"
 
 enum { TEXT = 2048, LIST = 64 };

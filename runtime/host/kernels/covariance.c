@@ -1,5 +1,9 @@
-/* Means and covariances in one pass, summed in f64 about each result's first elements. How the
- * elements are cut into runs depends on the shape alone, so any team gives the same bits. */
+/* The CPU kernel of Covariance, which gives the means of two tensors and their covariance over
+ * some axes. Norms take their statistics and their gradients' sums from it.
+ *
+ * One pass sums in f64, after subtracting each result's first element so that the products do
+ * not cancel. A long sum is divided into runs, whose totals a second phase adds. The runs depend
+ * on the shape alone, so any number of threads gives the same bits. */
 #include "runtime/host/kernels/kernel.h"
 #include "runtime/host/kernels/nest.h"
 
@@ -38,10 +42,10 @@ static void add_row(const covariance_t *c, void *const *addresses, const ged_cur
 }
 
 /* One result at a time, in one run. */
-static ged_status_t sum_rows(const void *state, const ged_share_t *share) {
+static ged_status_t sum_rows(const void *state, const ged_phase_thread_t *thread) {
   const covariance_t *c = state;
-  double *workspace = share->addresses[WORKSPACE];
-  ged_range_t range = ged_share_of(share, c->results);
+  double *workspace = thread->addresses[WORKSPACE];
+  ged_range_t range = ged_thread_range(thread, c->results);
   int64_t rows = ged_nest_size(&c->reduced_rows);
   ged_cursor_t at, row;
   ged_cursor_seek(&c->kept, range.first, &at);
@@ -50,7 +54,7 @@ static ged_status_t sum_rows(const void *state, const ged_share_t *share) {
        i++, ged_cursor_next(&c->kept, &at)) {
     double sums[GED_SUMS] = {0};
     for (int64_t j = 0; j < rows && !ged_must_stop(1); j++, ged_cursor_next(&c->reduced_rows, &row))
-      add_row(c, share->addresses, &at, &row, sums);
+      add_row(c, thread->addresses, &at, &row, sums);
     for (int s = 0; s < GED_SUMS; s++) workspace[s * c->results + i] = sums[s];
   }
   return GED_OK;
@@ -75,23 +79,23 @@ static void sum_strip(const covariance_t *c, void *const *addresses, int64_t run
 }
 
 /* Threads take whole runs where they can, and so the rows that they wrote themselves. */
-static ged_status_t sum_strips(const void *state, const ged_share_t *share) {
+static ged_status_t sum_strips(const void *state, const ged_phase_thread_t *thread) {
   const covariance_t *c = state;
   int64_t width = c->kept.extents[0];
-  ged_range_t range = ged_share_of(share, c->runs * c->results);
+  ged_range_t range = ged_thread_range(thread, c->runs * c->results);
   for (int64_t i = range.first, n; i < range.end && !ged_must_stop(1); i += n) {
     n = ged_min(STRIP, ged_min(range.end - i, width - i % width));
-    sum_strip(c, share->addresses, i / c->results, i % c->results, n);
+    sum_strip(c, thread->addresses, i / c->results, i % c->results, n);
   }
   return GED_OK;
 }
 
-static ged_status_t finish(const void *state, const ged_share_t *share) {
+static ged_status_t finish(const void *state, const ged_phase_thread_t *thread) {
   const covariance_t *c = state;
-  void *const *addresses = share->addresses;
+  void *const *addresses = thread->addresses;
   const double *workspace = addresses[WORKSPACE];
   double weight = 1 / (double)c->count;
-  ged_range_t range = ged_share_of(share, c->results);
+  ged_range_t range = ged_thread_range(thread, c->results);
   ged_cursor_t at;
   ged_cursor_seek(&c->kept, range.first, &at);
   for (int64_t i = range.first; i < range.end && !ged_must_stop(c->runs + 1);
@@ -111,8 +115,8 @@ static ged_status_t finish(const void *state, const ged_share_t *share) {
   return GED_OK;
 }
 
-ged_status_t ged_prepare_covariance(ged_recipe_t *recipe) {
-  const ged_tensor_t *operands = recipe->kernel->operands;
+ged_status_t ged_prepare_covariance(ged_kernel_builder_t *builder) {
+  const ged_tensor_t *operands = builder->kernel->operands;
   const ged_type_t *kept = &operands[MEAN_A].type;
   ged_layout_t tensors[WORKSPACE];
   for (int t = 0; t < WORKSPACE; t++) tensors[t] = ged_tensor_layout(&operands[t]);
@@ -120,19 +124,19 @@ ged_status_t ged_prepare_covariance(ged_recipe_t *recipe) {
   for (int axis = 0; axis < reduced.rank; axis++)
     if (kept->dims[axis] == reduced.dims[axis]) reduced.dims[axis] = 1;
 
-  covariance_t *c = GED_NEW(recipe->arena, covariance_t, 1);
-  *c = (covariance_t){.kept = ged_nest(recipe->arena, kept, tensors, WORKSPACE),
-                      .reduced = ged_nest(recipe->arena, &reduced, tensors, 2),
+  covariance_t *c = GED_NEW(builder->arena, covariance_t, 1);
+  *c = (covariance_t){.kept = ged_nest(builder->arena, kept, tensors, WORKSPACE),
+                      .reduced = ged_nest(builder->arena, &reduced, tensors, 2),
                       .dtype = kept->dtype,
                       .results = ged_type_elements(kept),
                       .count = ged_type_elements(&reduced),
-                      .simd = recipe->simd};
-  c->reduced_rows = ged_nest_outer(recipe->arena, &c->reduced, 1);
+                      .simd = builder->simd};
+  c->reduced_rows = ged_nest_outer(builder->arena, &c->reduced, 1);
   bool strips = c->dtype == GED_F32 && c->kept.strides[A][0] == 1 && c->kept.strides[B][0] == 1;
   if (c->count > 0) {
     c->runs = strips ? ged_covariance_runs(NULL, c->count) : 1;
-    ged_add_stage(recipe, strips ? sum_strips : sum_rows, c, c->count * c->results, 0);
+    ged_add_phase(builder, strips ? sum_strips : sum_rows, c, c->count * c->results, 0);
   }
-  ged_add_stage(recipe, finish, c, 16 * c->results, 0);
+  ged_add_phase(builder, finish, c, 16 * c->results, 0);
   return GED_OK;
 }

@@ -1,4 +1,6 @@
-/* Each row's loss, without writing its probabilities. */
+/* The CPU kernel of CrossEntropy. From logits [rows, classes] and a label for each row, it gives
+ * each row's loss and the logarithm of its sum of exponentials, which the gradient needs. The
+ * probabilities are never written, as they would be as large as the logits. */
 #include <math.h>
 
 #include "core/ir/data_checks.h"
@@ -32,13 +34,13 @@ static double sum_exp(const loss_t *loss, const void *data, int64_t offset, doub
   return total;
 }
 
-static ged_status_t run_rows(const void *state, const ged_share_t *share) {
+static ged_status_t run_rows(const void *state, const ged_phase_thread_t *thread) {
   const loss_t *loss = state;
   const ged_tensor_t *operands = loss->operands, *logits = &operands[LOGITS],
                      *labels = &operands[LABELS];
-  void *const *addresses = share->addresses;
+  void *const *addresses = thread->addresses;
   ged_dtype_t dtype = logits->type.dtype;
-  ged_range_t range = ged_share_of(share, logits->type.dims[0]);
+  ged_range_t range = ged_thread_range(thread, logits->type.dims[0]);
   for (int64_t row = range.first; row < range.end && !ged_must_stop(1 + logits->type.dims[1]);
        row++) {
     int64_t label = ged_get_int(labels->type.dtype, addresses[LABELS], row * labels->strides[0]);
@@ -55,10 +57,10 @@ static ged_status_t run_rows(const void *state, const ged_share_t *share) {
   return GED_OK;
 }
 
-ged_status_t ged_prepare_cross_entropy(ged_recipe_t *recipe) {
-  const ged_kernel_t *kernel = recipe->kernel;
-  loss_t *loss = GED_NEW(recipe->arena, loss_t, 1);
-  *loss = (loss_t){kernel->operands, kernel->steps->attrs[0].ints[0], recipe->simd};
-  ged_add_stage(recipe, run_rows, loss, ged_type_elements(&kernel->operands[LOGITS].type), 0);
+ged_status_t ged_prepare_cross_entropy(ged_kernel_builder_t *builder) {
+  const ged_kernel_t *kernel = builder->kernel;
+  loss_t *loss = GED_NEW(builder->arena, loss_t, 1);
+  *loss = (loss_t){kernel->operands, kernel->steps->attrs[0].ints[0], builder->simd};
+  ged_add_phase(builder, run_rows, loss, ged_type_elements(&kernel->operands[LOGITS].type), 0);
   return GED_OK;
 }

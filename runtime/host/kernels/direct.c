@@ -1,5 +1,7 @@
-/* MatMul, convolutions and pools straight from their definitions, for any dtype and layout. They
- * serve folding, whatever oneDNN does not take, and the tests as a reference. */
+/* The portable CPU kernels of MatMul, convolutions and pools. Each element of the result is
+ * computed straight from the op's definition, so they are slow but take any dtype and layout.
+ * They serve constant folding, the cases that oneDNN does not take, and the tests as a
+ * reference. */
 #include "runtime/host/kernels/kernel.h"
 #include "runtime/host/kernels/number.h"
 
@@ -13,10 +15,10 @@ struct direct {
   element_fn element;
 };
 
-static ged_status_t run_direct(const void *state, const ged_share_t *share) {
+static ged_status_t run_direct(const void *state, const ged_phase_thread_t *thread) {
   const direct_t *d = state;
   const ged_type_t *type = &d->y->type;
-  ged_range_t range = ged_share_of(share, ged_type_elements(type));
+  ged_range_t range = ged_thread_range(thread, ged_type_elements(type));
   for (int64_t position = range.first; position < range.end && !ged_must_stop(1); position++) {
     int64_t index[GED_MAX_RANK], offset = 0, rest = position;
     for (int axis = type->rank - 1; axis >= 0; axis--) {
@@ -24,19 +26,19 @@ static ged_status_t run_direct(const void *state, const ged_share_t *share) {
       rest /= type->dims[axis];
       offset += index[axis] * d->y->strides[axis];
     }
-    ged_store(type->dtype, share->addresses[d->output], offset,
-              d->element(d, share->addresses, index));
+    ged_store(type->dtype, thread->addresses[d->output], offset,
+              d->element(d, thread->addresses, index));
   }
   return GED_OK;
 }
 
-static ged_status_t add_direct(ged_recipe_t *recipe, element_fn element) {
-  const ged_kernel_t *kernel = recipe->kernel;
-  direct_t *d = GED_NEW(recipe->arena, direct_t, 1);
+static ged_status_t add_direct(ged_kernel_builder_t *builder, element_fn element) {
+  const ged_kernel_t *kernel = builder->kernel;
+  direct_t *d = GED_NEW(builder->arena, direct_t, 1);
   *d = (direct_t){kernel->steps,        &kernel->operands[0],
                   &kernel->operands[1], ged_first_output(kernel),
                   kernel->input_count,  element};
-  ged_add_stage(recipe, run_direct, d, 8 * ged_type_elements(&d->y->type), 0);
+  ged_add_phase(builder, run_direct, d, 8 * ged_type_elements(&d->y->type), 0);
   return GED_OK;
 }
 
@@ -75,7 +77,9 @@ static ged_number_t matmul_element(const direct_t *d, void *const *inputs, const
   return add_products(d, inputs, a, b, d->x->type.dims[column], ged_number(d->y->type.dtype, 0));
 }
 
-ged_status_t ged_prepare_matmul(ged_recipe_t *recipe) { return add_direct(recipe, matmul_element); }
+ged_status_t ged_prepare_matmul(ged_kernel_builder_t *builder) {
+  return add_direct(builder, matmul_element);
+}
 
 /* Adds to the offsets in x and w of one tap of the window. False if it falls outside x. */
 static bool find_tap(const direct_t *d, const int64_t *kernel, const int64_t *index, int64_t tap,
@@ -116,7 +120,9 @@ static ged_number_t conv_element(const direct_t *d, void *const *inputs, const i
   return sum;
 }
 
-ged_status_t ged_prepare_conv(ged_recipe_t *recipe) { return add_direct(recipe, conv_element); }
+ged_status_t ged_prepare_conv(ged_kernel_builder_t *builder) {
+  return add_direct(builder, conv_element);
+}
 
 /* Here `x` is the gradient of the convolution's result, `w` its image and `y` the filter's. */
 static ged_number_t filter_element(const direct_t *d, void *const *inputs, const int64_t *index) {
@@ -145,8 +151,8 @@ static ged_number_t filter_element(const direct_t *d, void *const *inputs, const
   return sum;
 }
 
-ged_status_t ged_prepare_filter_gradient(ged_recipe_t *recipe) {
-  return add_direct(recipe, filter_element);
+ged_status_t ged_prepare_filter_gradient(ged_kernel_builder_t *builder) {
+  return add_direct(builder, filter_element);
 }
 
 /* A window that lies wholly in the padding has a mean of 0. */
@@ -167,4 +173,6 @@ static ged_number_t pool_element(const direct_t *d, void *const *inputs, const i
   return total;
 }
 
-ged_status_t ged_prepare_pool(ged_recipe_t *recipe) { return add_direct(recipe, pool_element); }
+ged_status_t ged_prepare_pool(ged_kernel_builder_t *builder) {
+  return add_direct(builder, pool_element);
+}

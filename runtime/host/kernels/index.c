@@ -1,5 +1,8 @@
-/* Gathers and scatters. All five walk the elements that the indices select: an element's place in
- * the data is what the loops give it, plus what its tuple of indices does. */
+/* The CPU kernels of Gather, GatherElements, GatherND, ScatterElements and ScatterND.
+ *
+ * All five are one walk over the selected elements: a gather's result, or a scatter's updates.
+ * An element's offset in the data is the sum of two terms, one from the loop nest and one from
+ * its tuple of indices. An index out of range fails the run. */
 #include "core/ir/data_checks.h"
 #include "runtime/host/kernels/number.h"
 #include "runtime/host/kernels/tiles.h"
@@ -29,7 +32,8 @@ static ged_status_t follow(const walk_t *walk, const char *tuple, char **data) {
   return GED_OK;
 }
 
-static void transfer(const walk_t *walk, ged_window_t selected, ged_window_t data, int64_t count) {
+static void transfer(const walk_t *walk, ged_tile_view_t selected, ged_tile_view_t data,
+                     int64_t count) {
   static const ged_opcode_t combiners[] = {[GED_SCATTER_ADD] = GED_OP_ADD,
                                            [GED_SCATTER_MUL] = GED_OP_MUL,
                                            [GED_SCATTER_MAX] = GED_OP_MAX,
@@ -60,8 +64,8 @@ static ged_status_t walk_row(const walk_t *walk, void *const *addresses, const g
   for (int64_t i = 0, run; i < nest->extents[0]; i += run) {
     run = index_stride ? 1 : ged_min(GED_POLL_WORK, nest->extents[0] - i); /* They share a tuple. */
     if (ged_must_stop(run)) break;
-    ged_window_t selected = {addresses[walk->selected], nest->strides[SELECTED][0]};
-    ged_window_t data = {addresses[walk->data], nest->strides[DATA][0]};
+    ged_tile_view_t selected = {addresses[walk->selected], nest->strides[SELECTED][0]};
+    ged_tile_view_t data = {addresses[walk->data], nest->strides[DATA][0]};
     selected.base += at->offsets[SELECTED] + i * selected.column_stride;
     GED_TRY(
         follow(walk, (char *)addresses[1] + at->offsets[INDICES] + i * index_stride, &data.base));
@@ -71,14 +75,14 @@ static ged_status_t walk_row(const walk_t *walk, void *const *addresses, const g
   return GED_OK;
 }
 
-static ged_status_t run_walk(const void *state, const ged_share_t *share) {
+static ged_status_t run_walk(const void *state, const ged_phase_thread_t *thread) {
   const walk_t *walk = state;
-  ged_range_t range = ged_share_of(share, ged_nest_size(&walk->rows));
+  ged_range_t range = ged_thread_range(thread, ged_nest_size(&walk->rows));
   ged_cursor_t at;
   ged_cursor_seek(&walk->rows, range.first, &at);
   for (int64_t i = range.first; i < range.end && !ged_must_stop(1);
        i++, ged_cursor_next(&walk->rows, &at))
-    GED_TRY(walk_row(walk, share->addresses, &at));
+    GED_TRY(walk_row(walk, thread->addresses, &at));
   return GED_OK;
 }
 
@@ -118,32 +122,32 @@ static void align_axes(walk_t *walk, const ged_kernel_t *kernel, ged_layout_t *t
   }
 }
 
-static void add_walk(ged_recipe_t *recipe, walk_t settings) {
-  const ged_kernel_t *kernel = recipe->kernel;
+static void add_walk(ged_kernel_builder_t *builder, walk_t settings) {
+  const ged_kernel_t *kernel = builder->kernel;
   const ged_tensor_t *selected = &kernel->operands[settings.selected];
   if (ged_type_elements(&selected->type) == 0) return;
-  walk_t *walk = ged_arena_copy(recipe->arena, &settings, sizeof settings);
-  walk->simd = recipe->simd;
+  walk_t *walk = ged_arena_copy(builder->arena, &settings, sizeof settings);
+  walk->simd = builder->simd;
   walk->dtype = selected->type.dtype;
   walk->index_dtype = kernel->operands[1].type.dtype;
   memcpy(walk->extents, kernel->operands[0].type.dims, sizeof walk->extents);
   /* A scatter goes in row-major order on one thread, so that of equal indices the last wins. */
   ged_layout_t tensors[3] = {ged_byte_strides(selected, selected->type.rank)};
   align_axes(walk, kernel, tensors);
-  walk->nest = walk->scatters ? ged_nest_row_major(recipe->arena, &selected->type, tensors, 3)
-                              : ged_nest(recipe->arena, &selected->type, tensors, 3);
-  walk->rows = ged_nest_outer(recipe->arena, &walk->nest, 1);
-  ged_add_stage(recipe, run_walk, walk, walk->scatters ? 0 : ged_nest_size(&walk->nest), 0);
+  walk->nest = walk->scatters ? ged_nest_row_major(builder->arena, &selected->type, tensors, 3)
+                              : ged_nest(builder->arena, &selected->type, tensors, 3);
+  walk->rows = ged_nest_outer(builder->arena, &walk->nest, 1);
+  ged_add_phase(builder, run_walk, walk, walk->scatters ? 0 : ged_nest_size(&walk->nest), 0);
 }
 
-ged_status_t ged_prepare_gather(ged_recipe_t *recipe) {
-  add_walk(recipe, (walk_t){.data = 0, .selected = 2});
+ged_status_t ged_prepare_gather(ged_kernel_builder_t *builder) {
+  add_walk(builder, (walk_t){.data = 0, .selected = 2});
   return GED_OK;
 }
 
-ged_status_t ged_prepare_scatter(ged_recipe_t *recipe) {
-  ged_scatter_t reduction = recipe->kernel->steps->attrs[GED_SCATTER_REDUCTION].ints[0];
-  ged_add_whole_copy(recipe, 0);
-  add_walk(recipe, (walk_t){.selected = 2, .data = 3, .scatters = true, .reduction = reduction});
+ged_status_t ged_prepare_scatter(ged_kernel_builder_t *builder) {
+  ged_scatter_t reduction = builder->kernel->steps->attrs[GED_SCATTER_REDUCTION].ints[0];
+  ged_add_whole_copy(builder, 0);
+  add_walk(builder, (walk_t){.selected = 2, .data = 3, .scatters = true, .reduction = reduction});
   return GED_OK;
 }

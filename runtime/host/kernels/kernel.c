@@ -1,4 +1,5 @@
-/* Prepares and runs host kernels. */
+/* Prepares and runs the CPU back end's kernels (kernel.h). The table `kernels` chooses each op's
+ * implementation, and a new op's kernel is added there. */
 #include "runtime/host/kernels/kernel.h"
 
 #include <assert.h>
@@ -6,23 +7,23 @@
 
 #include "core/base/alloc.h"
 #include "runtime/host/kernels/map.h"
-#include "runtime/host/kernels/onednn.h"
-#include "runtime/host/kernels/onednn_packed.h"
+#include "runtime/host/kernels/onednn/onednn.h"
+#include "runtime/host/kernels/onednn/packed.h"
 #include "runtime/host/kernels/tiles.h"
 #include "runtime/host/parallel.h"
 
 enum {
-  MAX_STAGES = 4,
+  MAX_PHASES = 4,
   TEAM_WORK = 8192, /* Fewer elements take less time than a team's barrier. */
   CACHE_LINE = 64,
 };
 
 typedef struct {
-  ged_stage_fn run;
+  ged_phase_fn run;
   const void *state;
   size_t scratch_bytes; /* Per thread. */
   int threads;
-} stage_t;
+} phase_t;
 
 struct ged_device_kernel {
   const char *node;
@@ -30,8 +31,8 @@ struct ged_device_kernel {
   const ged_collective_t *collective;
   int width;
   size_t scratch_bytes, common_bytes; /* The common scratch is the first part of the whole. */
-  size_t stage_count;
-  stage_t stages[MAX_STAGES];
+  size_t phase_count;
+  phase_t phases[MAX_PHASES];
 };
 
 typedef struct {
@@ -43,19 +44,19 @@ typedef struct {
 } set_t;
 
 /* A sum over one rank, or a transfer where there is one memory. */
-static ged_status_t prepare_unchanged(ged_recipe_t *recipe) {
-  ged_add_whole_copy(recipe, 0);
+static ged_status_t prepare_unchanged(ged_kernel_builder_t *builder) {
+  ged_add_whole_copy(builder, 0);
   return GED_OK;
 }
 
-static ged_status_t refuse_alone(const void *state, const ged_share_t *share) {
+static ged_status_t refuse_alone(const void *state, const ged_phase_thread_t *thread) {
   (void)state;
-  (void)share;
+  (void)thread;
   return ged_error(GED_FAILED_PRECONDITION, "it runs only among the ranks of a deployed plan");
 }
 
-static ged_status_t prepare_ranked(ged_recipe_t *recipe) {
-  ged_add_stage(recipe, refuse_alone, NULL, 0, 0);
+static ged_status_t prepare_ranked(ged_kernel_builder_t *builder) {
+  ged_add_phase(builder, refuse_alone, NULL, 0, 0);
   return GED_OK;
 }
 
@@ -83,7 +84,7 @@ static const struct {
     [GED_OP_AVG_POOL] = {ged_prepare_pool, ged_onednn_pool},
     [GED_OP_TRANSFER] = {prepare_unchanged},
     [GED_OP_ALL_REDUCE] = {prepare_unchanged},
-    [GED_OP_RANK] = {ged_prepare_sizes}, /* Alone, it is the first. */
+    [GED_OP_RANK] = {ged_prepare_sizes}, /* A lone device is rank 0. */
     [GED_OP_ALL_GATHER] = {prepare_ranked},
     [GED_OP_HALO] = {prepare_ranked},
     [GED_OP_REDUCE_SCATTER] = {prepare_ranked},
@@ -110,66 +111,68 @@ static size_t whole_lines(size_t bytes) {
   return (bytes + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
 }
 
-void ged_set_common_scratch(ged_recipe_t *recipe, size_t bytes) {
-  recipe->out->common_bytes = whole_lines(bytes);
+void ged_set_common_scratch(ged_kernel_builder_t *builder, size_t bytes) {
+  builder->out->common_bytes = whole_lines(bytes);
 }
 
-void ged_add_stage(ged_recipe_t *recipe, ged_stage_fn run, const void *state, int64_t work,
+void ged_add_phase(ged_kernel_builder_t *builder, ged_phase_fn run, const void *state, int64_t work,
                    size_t scratch_bytes) {
-  struct ged_device_kernel *kernel = recipe->out;
-  assert(kernel->stage_count < MAX_STAGES);
-  stage_t stage = {run, state, whole_lines(scratch_bytes), work >= TEAM_WORK ? recipe->threads : 1};
-  kernel->stages[kernel->stage_count++] = stage;
-  size_t total = kernel->common_bytes + stage.scratch_bytes * (size_t)stage.threads;
+  struct ged_device_kernel *kernel = builder->out;
+  assert(kernel->phase_count < MAX_PHASES);
+  phase_t phase = {run, state, whole_lines(scratch_bytes),
+                   work >= TEAM_WORK ? builder->threads : 1};
+  kernel->phases[kernel->phase_count++] = phase;
+  size_t total = kernel->common_bytes + phase.scratch_bytes * (size_t)phase.threads;
   if (total > kernel->scratch_bytes) kernel->scratch_bytes = total;
 }
 
-static ged_status_t add_stages(ged_recipe_t *recipe) {
-  const ged_kernel_t *kernel = recipe->kernel;
+static ged_status_t add_phases(ged_kernel_builder_t *builder) {
+  const ged_kernel_t *kernel = builder->kernel;
   ged_opcode_t op = kernel->steps->op;
-  recipe->out->op = ged_ops[op].name;
-  recipe->out->width = recipe->threads;
+  builder->out->op = ged_ops[op].name;
+  builder->out->width = builder->threads;
   if (ged_type_elements(&kernel->steps->type) == 0) return GED_OK;
   if (!ged_op_is(op, GED_ELEMENTWISE)) {
-    recipe->steps_done = 1;
-    if (recipe->onednn && kernels[op].shortcut) GED_TRY(kernels[op].shortcut(recipe));
-    if (recipe->onednn && kernels[op].library && recipe->out->stage_count == 0)
-      GED_TRY(kernels[op].library(recipe));
-    if (recipe->out->stage_count == 0) GED_TRY(kernels[op].portable(recipe));
+    builder->steps_done = 1;
+    if (builder->onednn && kernels[op].shortcut) GED_TRY(kernels[op].shortcut(builder));
+    if (builder->onednn && kernels[op].library && builder->out->phase_count == 0)
+      GED_TRY(kernels[op].library(builder));
+    if (builder->out->phase_count == 0) GED_TRY(kernels[op].portable(builder));
   }
-  if (recipe->steps_done < kernel->step_count) ged_prepare_map(recipe);
+  if (builder->steps_done < kernel->step_count) ged_prepare_map(builder);
   return GED_OK;
 }
 
-ged_status_t ged_prepare_inner(const ged_recipe_t *recipe, const ged_kernel_t *kernel,
+ged_status_t ged_prepare_inner(const ged_kernel_builder_t *builder, const ged_kernel_t *kernel,
                                ged_prepare_fn *prepare, const struct ged_device_kernel **out,
                                size_t *scratch_bytes) {
-  ged_recipe_t inner = *recipe;
+  ged_kernel_builder_t inner = *builder;
   inner.kernel = kernel;
   inner.threads = 1;
-  inner.out = GED_NEW(recipe->arena, struct ged_device_kernel, 1);
+  inner.out = GED_NEW(builder->arena, struct ged_device_kernel, 1);
   GED_TRY(prepare(&inner));
-  *out = inner.out->stage_count ? inner.out : NULL;
+  *out = inner.out->phase_count ? inner.out : NULL;
   if (inner.out->scratch_bytes > *scratch_bytes) *scratch_bytes = inner.out->scratch_bytes;
   return GED_OK;
 }
 
-/* One run of a stage. */
+/* One run of a phase. */
 typedef struct {
-  const stage_t *stage;
+  const phase_t *phase;
   void *const *addresses;
   void *common, *scratch;
   pthread_mutex_t mutex; /* For these two. */
   ged_status_t failure;  /* That of the lowest part, so that timing does not choose the message. */
   int failed_part;
-} stage_run_t;
+} phase_run_t;
 
 static void run_part(void *data, int part) {
-  stage_run_t *run = data;
-  const stage_t *stage = run->stage;
-  ged_share_t share = {run->addresses, (char *)run->scratch + (size_t)part * stage->scratch_bytes,
-                       part, stage->threads, run->common};
-  ged_status_t status = stage->run(stage->state, &share);
+  phase_run_t *run = data;
+  const phase_t *phase = run->phase;
+  ged_phase_thread_t thread = {run->addresses,
+                               (char *)run->scratch + (size_t)part * phase->scratch_bytes, part,
+                               phase->threads, run->common};
+  ged_status_t status = phase->run(phase->state, &thread);
   if (!status) return;
   pthread_mutex_lock(&run->mutex);
   bool is_lowest = !run->failure || part < run->failed_part;
@@ -178,20 +181,20 @@ static void run_part(void *data, int part) {
   pthread_mutex_unlock(&run->mutex);
 }
 
-static ged_status_t run_stage(const stage_t *stage, void *const *addresses, void *common,
+static ged_status_t run_phase(const phase_t *phase, void *const *addresses, void *common,
                               void *scratch) {
-  if (stage->threads == 1)
-    return stage->run(stage->state, &(ged_share_t){addresses, scratch, 0, 1, common});
-  stage_run_t run = {stage, addresses, common, scratch, PTHREAD_MUTEX_INITIALIZER};
-  ged_parallel(stage->threads, run_part, &run);
+  if (phase->threads == 1)
+    return phase->run(phase->state, &(ged_phase_thread_t){addresses, scratch, 0, 1, common});
+  phase_run_t run = {phase, addresses, common, scratch, PTHREAD_MUTEX_INITIALIZER};
+  ged_parallel(phase->threads, run_part, &run);
   return run.failure;
 }
 
-ged_status_t ged_run_stages(const struct ged_device_kernel *kernel, void *const *addresses,
+ged_status_t ged_run_phases(const struct ged_device_kernel *kernel, void *const *addresses,
                             void *scratch) {
   void *own = kernel->common_bytes ? (char *)scratch + kernel->common_bytes : scratch;
-  for (size_t i = 0; i < kernel->stage_count; i++) {
-    GED_TRY(run_stage(&kernel->stages[i], addresses, scratch, own));
+  for (size_t i = 0; i < kernel->phase_count; i++) {
+    GED_TRY(run_phase(&kernel->phases[i], addresses, scratch, own));
     GED_TRY(ged_check_stopped());
   }
   return GED_OK;
@@ -199,7 +202,7 @@ ged_status_t ged_run_stages(const struct ged_device_kernel *kernel, void *const 
 
 ged_status_t ged_kernel_run(const struct ged_device_kernel *kernel, void *const *addresses,
                             void *scratch) {
-  return ged_status_wrap(ged_run_stages(kernel, addresses, scratch), "node \"%s\" (%s)",
+  return ged_status_wrap(ged_run_phases(kernel, addresses, scratch), "node \"%s\" (%s)",
                          kernel->node, kernel->op);
 }
 
@@ -242,20 +245,20 @@ ged_status_t ged_host_prepare(ged_kernel_set_t *common, const ged_device_program
   struct ged_device_kernel *prepared = GED_NEW(&set->arena, struct ged_device_kernel, 1);
   prepared->node = work->message->tasks[task]->node;
   prepared->collective = ged_collective_describe(&launch->decoded, prepared->node, &set->arena);
-  ged_recipe_t recipe = {&launch->decoded,
-                         (const void *const *)launch->addresses,
-                         ((ged_host_t *)common->device)->simd,
-                         set->onednn,
-                         &set->arena,
-                         set->width,
-                         prepared};
+  ged_kernel_builder_t builder = {&launch->decoded,
+                                  (const void *const *)launch->addresses,
+                                  ((ged_host_t *)common->device)->simd,
+                                  set->onednn,
+                                  &set->arena,
+                                  set->width,
+                                  prepared};
   ged_packed_lock(set->packed);
-  ged_status_t status = add_stages(&recipe);
+  ged_status_t status = add_phases(&builder);
   ged_packed_unlock(set->packed);
   GED_TRY(status);
   launch->handle = prepared;
   launch->scratch_bytes = prepared->scratch_bytes;
-  launch->absorbed = recipe.absorbed;
+  launch->absorbed = builder.absorbed;
   return ged_arena_check(&set->arena);
 }
 
@@ -263,12 +266,12 @@ ged_status_t ged_host_evaluate(const ged_kernel_t *kernel, void *const *addresse
                                const ged_cancel_t *cancel) {
   ged_arena_t arena = {0};
   struct ged_device_kernel prepared = {0};
-  ged_recipe_t recipe = {kernel, NULL, &ged_simd_portable, NULL, &arena, 1, &prepared};
-  ged_status_t status = add_stages(&recipe);
+  ged_kernel_builder_t builder = {kernel, NULL, &ged_simd_portable, NULL, &arena, 1, &prepared};
+  ged_status_t status = add_phases(&builder);
   ged_preemption_t own = {cancel}, *outer = ged_preemption;
   ged_preemption = outer ? outer : &own;
   if (!status)
-    status = ged_run_stages(&prepared, addresses, ged_arena_alloc(&arena, prepared.scratch_bytes));
+    status = ged_run_phases(&prepared, addresses, ged_arena_alloc(&arena, prepared.scratch_bytes));
   ged_preemption = outer;
   ged_arena_clear(&arena);
   return status;

@@ -1,6 +1,11 @@
-/* How a host kernel is put together. Preparing one lists its stages; running it runs each stage in
- * turn, on one thread or on a team. Every loop whose length the graph decides has a preemption
- * point, ged_must_stop. */
+/* How the CPU back end builds a kernel. A kernel computes one task of a plan: a single op, or a
+ * fusion group, whose ops are called its steps (core/ir/kernel.h).
+ *
+ * A kernel is prepared once, when its plan is loaded. The op's ged_prepare_fn looks at the
+ * shapes and strides, and adds one or more phases to a builder. Running the kernel runs each
+ * phase in turn, on one thread or on a team of them, with a barrier in between. So all choices
+ * are made and all scratch memory is sized before the first run. Every loop whose length the
+ * graph decides calls ged_must_stop, where a run can be cancelled or give up its cores. */
 #pragma once
 #include "core/ir/kernel.h"
 #include "runtime/host/device.h"
@@ -9,42 +14,45 @@
 /* The most adjacent elements that a vectorised loop is given between two preemption points. */
 enum { GED_LONGEST_ROW = 1 << 25 };
 
-/* One thread's share of a stage. */
+/* What one thread of a phase is given. */
 typedef struct {
   void *const *addresses; /* The operands', then the workspace's. */
   void *scratch;          /* This thread's own. */
-  int part, parts;
-  void *common; /* Scratch that all threads share, and that lasts from stage to stage. */
-} ged_share_t;
+  int index, count;       /* This thread's number, and how many run the phase. */
+  void *common;           /* Scratch that all threads share, and that lasts from phase to phase. */
+} ged_phase_thread_t;
 
-typedef ged_status_t (*ged_stage_fn)(const void *state, const ged_share_t *share);
+/* Does one thread's share of a phase. `state` is what was given to ged_add_phase. */
+typedef ged_status_t (*ged_phase_fn)(const void *state, const ged_phase_thread_t *thread);
 
-/* What preparing a kernel works from. */
+/* A kernel that is being prepared: what is known of it, and the phases so far. */
 typedef struct {
   const ged_kernel_t *kernel;
   const void *const *constants; /* Per input: its address if it never changes. */
   const ged_simd_t *simd;
-  struct ged_onednn *onednn; /* NULL when folding, which must give the same bits everywhere. */
-  ged_arena_t *arena;        /* For the stages' state. */
+  struct ged_onednn
+      *onednn;        /* NULL in constant folding, which must give the same bits everywhere. */
+  ged_arena_t *arena; /* For the phases' state. */
   int threads;
   struct ged_device_kernel *out;
 
-  size_t steps_done; /* How many steps the stages so far compute. The rest are the epilogue. */
-  uint32_t absorbed;
-} ged_recipe_t;
+  size_t steps_done; /* How many steps the phases so far compute. The rest are the epilogue. */
+  uint32_t absorbed; /* A bit for each constant input that is read only from a packed copy. */
+} ged_kernel_builder_t;
 
-/* As `work`: the stage has as many parts as the recipe has threads. */
+/* As `work`: the phase runs on all of the builder's threads. */
 #define GED_WHOLE_TEAM INT64_MAX
 
-/* `work`, in elements, decides whether a team is worth waking. 0 keeps the stage on one thread. */
-void ged_add_stage(ged_recipe_t *recipe, ged_stage_fn run, const void *state, int64_t work,
+/* Appends a phase, with `scratch_bytes` for each thread. `work`, in elements, decides whether a
+ * team is worth waking. 0 keeps the phase on one thread. */
+void ged_add_phase(ged_kernel_builder_t *builder, ged_phase_fn run, const void *state, int64_t work,
                    size_t scratch_bytes);
 
-/* Sizes the common scratch. Call it before adding any stage. */
-void ged_set_common_scratch(ged_recipe_t *recipe, size_t bytes);
+/* Sizes the common scratch. Call it before adding any phase. */
+void ged_set_common_scratch(ged_kernel_builder_t *builder, size_t bytes);
 
-/* Each adds the stages of the kernel's first step, whose result goes to the first output. */
-typedef ged_status_t ged_prepare_fn(ged_recipe_t *recipe);
+/* Each adds the phases of the kernel's first step, whose result goes to the first output. */
+typedef ged_status_t ged_prepare_fn(ged_kernel_builder_t *builder);
 ged_prepare_fn ged_prepare_concat, ged_prepare_pad;                    /* join.c */
 ged_prepare_fn ged_prepare_gather, ged_prepare_scatter;                /* index.c */
 ged_prepare_fn ged_prepare_reduce;                                     /* reduce.c */
@@ -59,22 +67,22 @@ ged_prepare_fn ged_prepare_cross_entropy;                              /* cross_
 ged_prepare_fn ged_prepare_random;                                     /* random.c */
 ged_prepare_fn ged_prepare_sizes;                                      /* sizes.c */
 
-/* oneDNN's filter gradient, divided by ged where that suits. It too may add no stage. */
+/* oneDNN's filter gradient, divided by ged where that suits. Adds no phase if oneDNN declines. */
 ged_prepare_fn ged_prepare_split_filter_gradient; /* filter_gradient.c */
 
-/* Prepares a kernel that one part of a stage is to run by itself, with ged_run_stages, and raises
- * *scratch_bytes to what that needs. Gives NULL if `prepare` adds no stage. */
-GED_MUST_USE ged_status_t ged_prepare_inner(const ged_recipe_t *recipe, const ged_kernel_t *kernel,
-                                            ged_prepare_fn *prepare,
+/* Prepares a kernel that one thread of a phase is to run by itself, with ged_run_phases, and raises
+ * *scratch_bytes to what that needs. Gives NULL if `prepare` adds no phase. */
+GED_MUST_USE ged_status_t ged_prepare_inner(const ged_kernel_builder_t *builder,
+                                            const ged_kernel_t *kernel, ged_prepare_fn *prepare,
                                             const struct ged_device_kernel **out,
                                             size_t *scratch_bytes);
-GED_MUST_USE ged_status_t ged_run_stages(const struct ged_device_kernel *kernel,
+GED_MUST_USE ged_status_t ged_run_phases(const struct ged_device_kernel *kernel,
                                          void *const *addresses, void *scratch);
 
-/* It adds no stage for a type or layout that it lacks. */
+/* The vectorised MaxPool. Adds no phase for a dtype or layout that it lacks. */
 ged_prepare_fn ged_prepare_max_pool; /* max_pool.c */
 
-/* Convolutions and their gradients. It adds no stage where it would not pay. */
+/* 3x3 convolutions and their gradients. Adds no phase where Winograd's method would not pay. */
 ged_prepare_fn ged_prepare_winograd;
 
 static inline const ged_tensor_t *ged_first_output(const ged_kernel_t *kernel) {
@@ -86,9 +94,9 @@ typedef struct {
   int64_t first, end;
 } ged_range_t;
 
-static inline ged_range_t ged_share_of(const ged_share_t *share, int64_t count) {
-  return (ged_range_t){count * share->part / share->parts,
-                       count * (share->part + 1) / share->parts};
+static inline ged_range_t ged_thread_range(const ged_phase_thread_t *thread, int64_t count) {
+  return (ged_range_t){count * thread->index / thread->count,
+                       count * (thread->index + 1) / thread->count};
 }
 
 static inline int64_t ged_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }

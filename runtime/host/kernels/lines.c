@@ -1,5 +1,9 @@
-/* Ops that work on each line along one axis: Softmax and its gradient, LayerNorm, CumSum and TopK.
- */
+/* The CPU kernels of the ops that work along one axis: Softmax and its gradient, LayerNorm,
+ * CumSum and TopK.
+ *
+ * A line is the elements along that axis at one position of the other axes. Threads take whole
+ * lines. Adjacent f32 elements go to a vectorised loop where there is one, and any other dtype
+ * or stride is computed element by element. */
 #include "runtime/host/kernels/kernel.h"
 #include "runtime/host/kernels/nest.h"
 #include "runtime/host/kernels/number.h"
@@ -24,29 +28,29 @@ typedef struct {
   size_t operands[MAX_OPERANDS], workspace;
 } lines_t;
 
-static ged_status_t run_lines(const void *state, const ged_share_t *share) {
+static ged_status_t run_lines(const void *state, const ged_phase_thread_t *thread) {
   const lines_t *lines = state;
   line_t line = lines->line;
-  if (ged_ops[line.step->op].workspace) line.workspace = share->addresses[lines->workspace];
-  ged_range_t range = ged_share_of(share, ged_nest_size(&lines->nest));
+  if (ged_ops[line.step->op].workspace) line.workspace = thread->addresses[lines->workspace];
+  ged_range_t range = ged_thread_range(thread, ged_nest_size(&lines->nest));
   ged_cursor_t at;
   ged_cursor_seek(&lines->nest, range.first, &at);
   for (int64_t i = range.first; i < range.end && !ged_must_stop(1 + line.length);
        i++, ged_cursor_next(&lines->nest, &at)) {
     for (int t = 0; t < lines->nest.tensor_count; t++)
-      line.at[t] = (char *)share->addresses[lines->operands[t]] + at.offsets[t];
+      line.at[t] = (char *)thread->addresses[lines->operands[t]] + at.offsets[t];
     lines->compute(&line);
   }
   return GED_OK;
 }
 
-static lines_t *describe_lines(ged_recipe_t *recipe, int64_t axis,
+static lines_t *describe_lines(ged_kernel_builder_t *builder, int64_t axis,
                                void (*compute)(const line_t *)) {
-  const ged_kernel_t *kernel = recipe->kernel;
+  const ged_kernel_t *kernel = builder->kernel;
   const ged_step_t *step = kernel->steps;
   ged_type_t space = kernel->operands[0].type;
-  lines_t *lines = GED_NEW(recipe->arena, lines_t, 1);
-  lines->line = (line_t){step, recipe->simd, space.dtype, space.dims[axis]};
+  lines_t *lines = GED_NEW(builder->arena, lines_t, 1);
+  lines->line = (line_t){step, builder->simd, space.dtype, space.dims[axis]};
   lines->compute = compute;
   lines->workspace = kernel->input_count + kernel->output_count;
   ged_layout_t tensors[MAX_OPERANDS];
@@ -58,16 +62,17 @@ static lines_t *describe_lines(ged_recipe_t *recipe, int64_t axis,
     lines->line.strides[t] = tensors[t].strides[axis] / (int64_t)ged_dtype_size(tensor->type.dtype);
   }
   space.dims[axis] = 1;
-  lines->nest = ged_nest(recipe->arena, &space, tensors, (int)count);
+  lines->nest = ged_nest(builder->arena, &space, tensors, (int)count);
   return lines;
 }
 
-static ged_status_t add_lines(ged_recipe_t *recipe, int64_t axis, void (*compute)(const line_t *)) {
-  const ged_kernel_t *kernel = recipe->kernel;
+static ged_status_t add_lines(ged_kernel_builder_t *builder, int64_t axis,
+                              void (*compute)(const line_t *)) {
+  const ged_kernel_t *kernel = builder->kernel;
   /* There is one workspace, so its users keep to one thread. */
   int64_t work =
       ged_ops[kernel->steps->op].workspace ? 0 : ged_type_elements(&kernel->operands[0].type);
-  ged_add_stage(recipe, run_lines, describe_lines(recipe, axis, compute), work, 0);
+  ged_add_phase(builder, run_lines, describe_lines(builder, axis, compute), work, 0);
   return GED_OK;
 }
 
@@ -106,8 +111,8 @@ static void softmax_line(const line_t *line) {
   }
 }
 
-ged_status_t ged_prepare_softmax(ged_recipe_t *recipe) {
-  return add_lines(recipe, recipe->kernel->steps->attrs[0].ints[0], softmax_line);
+ged_status_t ged_prepare_softmax(ged_kernel_builder_t *builder) {
+  return add_lines(builder, builder->kernel->steps->attrs[0].ints[0], softmax_line);
 }
 
 static void softmax_gradient_line(const line_t *line) {
@@ -122,8 +127,8 @@ static void softmax_gradient_line(const line_t *line) {
                  real_at(line, 1, i) * (real_at(line, 0, i) - total));
 }
 
-ged_status_t ged_prepare_softmax_gradient(ged_recipe_t *recipe) {
-  return add_lines(recipe, recipe->kernel->steps->attrs[0].ints[0], softmax_gradient_line);
+ged_status_t ged_prepare_softmax_gradient(ged_kernel_builder_t *builder) {
+  return add_lines(builder, builder->kernel->steps->attrs[0].ints[0], softmax_gradient_line);
 }
 
 static void layer_norm_line(const line_t *line) {
@@ -138,19 +143,19 @@ static void layer_norm_line(const line_t *line) {
 }
 
 /* The vectorised loop takes many rows in a call, which hides the latency of each one's root. */
-static ged_status_t run_layer_norm_rows(const void *state, const ged_share_t *share) {
+static ged_status_t run_layer_norm_rows(const void *state, const ged_phase_thread_t *thread) {
   enum { X, SCALE, BIAS, Y, ELEMENTS_PER_CALL = 1 << 16 };
   const lines_t *lines = state;
   const ged_nest_t *nest = &lines->nest;
   char *bases[MAX_OPERANDS];
-  for (int t = 0; t < MAX_OPERANDS; t++) bases[t] = share->addresses[lines->operands[t]];
+  for (int t = 0; t < MAX_OPERANDS; t++) bases[t] = thread->addresses[lines->operands[t]];
   ged_layer_norm_t norm = {lines->line.length,
                            nest->strides[Y][0] / (int64_t)sizeof(float),
                            nest->strides[X][0] / (int64_t)sizeof(float),
                            (float *)bases[SCALE],
                            (float *)bases[BIAS],
                            lines->line.step->attrs[0].real};
-  ged_range_t range = ged_share_of(share, ged_nest_size(nest));
+  ged_range_t range = ged_thread_range(thread, ged_nest_size(nest));
   for (int64_t i = range.first, rows; i < range.end; i += rows) {
     ged_cursor_t at;
     ged_cursor_seek(nest, i, &at);
@@ -163,11 +168,11 @@ static ged_status_t run_layer_norm_rows(const void *state, const ged_share_t *sh
   return GED_OK;
 }
 
-ged_status_t ged_prepare_layer_norm(ged_recipe_t *recipe) {
-  const ged_type_t *type = &recipe->kernel->steps->type;
-  lines_t *lines = describe_lines(recipe, type->rank - 1, layer_norm_line);
+ged_status_t ged_prepare_layer_norm(ged_kernel_builder_t *builder) {
+  const ged_type_t *type = &builder->kernel->steps->type;
+  lines_t *lines = describe_lines(builder, type->rank - 1, layer_norm_line);
   bool vectorised = is_row(&lines->line, MAX_OPERANDS) && lines->line.length > 0;
-  ged_add_stage(recipe, vectorised ? run_layer_norm_rows : run_lines, lines,
+  ged_add_phase(builder, vectorised ? run_layer_norm_rows : run_lines, lines,
                 ged_type_elements(type), 0);
   return GED_OK;
 }
@@ -181,8 +186,8 @@ static void cumsum_line(const line_t *line) {
   }
 }
 
-ged_status_t ged_prepare_cumsum(ged_recipe_t *recipe) {
-  return add_lines(recipe, recipe->kernel->steps->attrs[0].ints[0], cumsum_line);
+ged_status_t ged_prepare_cumsum(ged_kernel_builder_t *builder) {
+  return add_lines(builder, builder->kernel->steps->attrs[0].ints[0], cumsum_line);
 }
 
 typedef struct {
@@ -228,6 +233,6 @@ static void top_k_line(const line_t *line) {
   }
 }
 
-ged_status_t ged_prepare_top_k(ged_recipe_t *recipe) {
-  return add_lines(recipe, recipe->kernel->steps->attrs[GED_TOP_K_AXIS].ints[0], top_k_line);
+ged_status_t ged_prepare_top_k(ged_kernel_builder_t *builder) {
+  return add_lines(builder, builder->kernel->steps->attrs[GED_TOP_K_AXIS].ints[0], top_k_line);
 }

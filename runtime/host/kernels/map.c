@@ -40,7 +40,7 @@ typedef struct {
 } map_t;
 
 typedef struct {
-  ged_recipe_t *recipe;
+  ged_kernel_builder_t *builder;
   map_t *map;
   uint8_t slots[MAX_VALUES];
   size_t last_use[MAX_VALUES]; /* A step's number; SIZE_MAX for what must stay in its register. */
@@ -65,12 +65,12 @@ static uint8_t take_register(compiler_t *c, ged_dtype_t dtype) {
 /* The result never shares a register with an input, whose elements may be of another size. */
 static uint8_t emit(compiler_t *c, instruction_t instruction, ged_dtype_t result) {
   instruction.out = take_register(c, result);
-  GED_PUSH(c->recipe->arena, &c->map->code, instruction);
+  GED_PUSH(c->builder->arena, &c->map->code, instruction);
   return instruction.out;
 }
 
 static uint8_t emit_cast(compiler_t *c, uint8_t slot, ged_dtype_t from, ged_dtype_t to) {
-  const ged_simd_t *simd = c->recipe->simd;
+  const ged_simd_t *simd = c->builder->simd;
   ged_row_fn run = from == GED_F32 ? simd->from_f32[to] : to == GED_F32 ? simd->to_f32[from] : NULL;
   return emit(c, (instruction_t){run, 0, {slot, slot, slot}, from, to}, to);
 }
@@ -91,7 +91,7 @@ static ged_row_fn find_row(const ged_simd_t *simd, ged_opcode_t op, ged_dtype_t 
 static uint8_t emit_arithmetic(compiler_t *c, const ged_step_t *step, const uint8_t *slots,
                                ged_dtype_t given) {
   ged_dtype_t computed = given;
-  ged_row_fn run = find_row(c->recipe->simd, step->op, &computed);
+  ged_row_fn run = find_row(c->builder->simd, step->op, &computed);
   uint8_t x = slots[0], y = slots[step->input_count - 1];
   if (computed == given) return emit(c, (instruction_t){run, 0, {x, y, x}}, step->type.dtype);
   x = emit_cast(c, x, given, computed);
@@ -108,24 +108,24 @@ static uint8_t emit_arithmetic(compiler_t *c, const ged_step_t *step, const uint
 static uint8_t emit_step(compiler_t *c, const ged_step_t *step) {
   uint8_t in[3] = {0};
   for (size_t i = 0; i < step->input_count; i++) in[i] = c->slots[step->inputs[i]];
-  ged_dtype_t given = dtype_of(c->recipe->kernel, step->inputs[0]), result = step->type.dtype;
+  ged_dtype_t given = dtype_of(c->builder->kernel, step->inputs[0]), result = step->type.dtype;
   if (step->op == GED_OP_COPY || step->op == GED_OP_CAST) return emit_cast(c, in[0], given, result);
   if (step->op != GED_OP_SELECT) return emit_arithmetic(c, step, in, given);
-  ged_row_fn select = c->recipe->simd->select[ged_dtype_size(result)];
+  ged_row_fn select = c->builder->simd->select[ged_dtype_size(result)];
   return emit(c, (instruction_t){select, 0, {in[0], in[1], in[2]}}, result);
 }
 
 /* Inputs keep their registers, so that a broadcast tile is fetched once and used again. */
 static void add_input(compiler_t *c, size_t value, size_t operand) {
-  ged_dtype_t dtype = dtype_of(c->recipe->kernel, value);
+  ged_dtype_t dtype = dtype_of(c->builder->kernel, value);
   c->slots[value] = take_register(c, dtype);
   c->last_use[value] = SIZE_MAX;
   c->map->ports[c->map->port_count++] = (port_t){operand, c->slots[value], ged_dtype_size(dtype)};
 }
 
 static void add_inputs(compiler_t *c) {
-  const ged_kernel_t *kernel = c->recipe->kernel;
-  size_t first = c->recipe->steps_done, defined = kernel->input_count + first;
+  const ged_kernel_t *kernel = c->builder->kernel;
+  size_t first = c->builder->steps_done, defined = kernel->input_count + first;
   for (size_t i = first; i < kernel->step_count; i++)
     for (size_t j = 0; j < kernel->steps[i].input_count; j++)
       c->last_use[kernel->steps[i].inputs[j]] = i + 1;
@@ -135,18 +135,18 @@ static void add_inputs(compiler_t *c) {
 }
 
 static void compile(compiler_t *c) {
-  const ged_kernel_t *kernel = c->recipe->kernel;
+  const ged_kernel_t *kernel = c->builder->kernel;
   map_t *map = c->map;
   map->port_count = map->output_count = (int)kernel->output_count;
   add_inputs(c);
-  size_t leader = kernel->input_count + c->recipe->steps_done - 1;
+  size_t leader = kernel->input_count + c->builder->steps_done - 1;
   bool leader_moves = false;
   for (size_t i = 1; i < kernel->output_count; i++) leader_moves |= kernel->results[i] == leader;
   if (leader_moves) { /* It lies in the first output, which is about to change. */
     ged_dtype_t dtype = dtype_of(kernel, leader);
     c->slots[leader] = emit_cast(c, c->slots[leader], dtype, dtype);
   }
-  for (size_t i = c->recipe->steps_done; i < kernel->step_count; i++) {
+  for (size_t i = c->builder->steps_done; i < kernel->step_count; i++) {
     const ged_step_t *step = &kernel->steps[i];
     c->slots[kernel->input_count + i] = emit_step(c, step);
     for (size_t j = 0; j < step->input_count; j++)
@@ -168,14 +168,14 @@ static int last_touch(const map_t *map, uint8_t slot, bool writing) {
 }
 
 static void tile(compiler_t *c) {
-  const ged_kernel_t *kernel = c->recipe->kernel;
+  const ged_kernel_t *kernel = c->builder->kernel;
   const ged_type_t *space = &kernel->steps->type;
   map_t *map = c->map;
   ged_layout_t tensors[GED_NEST_TENSORS];
   for (int i = 0; i < map->port_count; i++)
     tensors[i] = ged_byte_strides(&kernel->operands[map->ports[i].operand], space->rank);
   const ged_tiling_t *tiling = &map->tiling;
-  map->tiling = ged_tiling(c->recipe->arena, space, tensors, map->port_count,
+  map->tiling = ged_tiling(c->builder->arena, space, tensors, map->port_count,
                            (int64_t)(REGISTER_BYTES / c->widest));
   if (ged_type_elements(space) > CACHED_ELEMENTS)
     map->lines = (size_t)ged_ceil_div(REGISTER_BYTES / CACHE_LINE, (int64_t)map->code.size);
@@ -202,11 +202,11 @@ typedef struct {
   int streamed[GED_NEST_TENSORS], streamed_count; /* The ports whose next tile is prefetched. */
 } machine_t;
 
-static ged_window_t register_window(const machine_t *m, const port_t *port) {
-  return (ged_window_t){m->at[port->slot], port->size, m->columns * port->size};
+static ged_tile_view_t register_window(const machine_t *m, const port_t *port) {
+  return (ged_tile_view_t){m->at[port->slot], port->size, m->columns * port->size};
 }
 
-static void fetch(machine_t *m, int index, const port_t *port, ged_window_t from) {
+static void fetch(machine_t *m, int index, const port_t *port, ged_tile_view_t from) {
   if (port->adjacent) {
     m->at[port->slot] = from.base;
     return;
@@ -243,19 +243,19 @@ static bool may_write_at_once(const map_t *map, const port_t *output, void *cons
   return output->adjacent && output->last_touch >= 0;
 }
 
-static void start_machine(const map_t *map, machine_t *m, const ged_share_t *share) {
-  m->scratch = share->scratch;
+static void start_machine(const map_t *map, machine_t *m, const ged_phase_thread_t *thread) {
+  m->scratch = thread->scratch;
   m->streamed_count = 0;
   for (int i = 0; i < map->register_count; i++) m->at[i] = m->scratch + i * REGISTER_STRIDE;
   memset(m->direct, -1, map->code.size * sizeof *m->direct);
   for (int i = 0; i < map->port_count; i++) {
     const port_t *port = &map->ports[i];
     m->fetched[i].base = NULL;
-    if (i < map->output_count && may_write_at_once(map, port, share->addresses))
+    if (i < map->output_count && may_write_at_once(map, port, thread->addresses))
       m->direct[port->last_touch] = i;
     bool wanted = map->lines && port->adjacent;
     for (int j = 0; j < i && wanted; j++)
-      wanted = share->addresses[map->ports[j].operand] != share->addresses[port->operand];
+      wanted = thread->addresses[map->ports[j].operand] != thread->addresses[port->operand];
     if (wanted) m->streamed[m->streamed_count++] = i;
   }
 }
@@ -280,7 +280,7 @@ static bool run_tile(const map_t *map, machine_t *m, const ged_cursor_t *at,
   m->rows = ged_tile_rows(tiling, at);
   m->columns = ged_tile_columns(tiling, at);
   for (int i = map->output_count; i < map->port_count; i++)
-    fetch(m, i, &map->ports[i], ged_tile_window(tiling, at, i, addresses[map->ports[i].operand]));
+    fetch(m, i, &map->ports[i], ged_tile_view(tiling, at, i, addresses[map->ports[i].operand]));
   for (size_t i = 0; i < map->code.size; i++) {
     const instruction_t *instruction = &map->code.data[i];
     int direct = m->direct[i];
@@ -291,7 +291,7 @@ static bool run_tile(const map_t *map, machine_t *m, const ged_cursor_t *at,
   }
   for (int i = 0; i < map->output_count; i++) {
     const port_t *port = &map->ports[i];
-    ged_window_t to = ged_tile_window(tiling, at, i, addresses[port->operand]);
+    ged_tile_view_t to = ged_tile_view(tiling, at, i, addresses[port->operand]);
     if (to.base != m->at[port->slot])
       ged_copy_tile(to, register_window(m, port), m->rows, m->columns, port->size);
   }
@@ -300,30 +300,30 @@ static bool run_tile(const map_t *map, machine_t *m, const ged_cursor_t *at,
   return true;
 }
 
-static ged_status_t run_map(const void *state, const ged_share_t *share) {
+static ged_status_t run_map(const void *state, const ged_phase_thread_t *thread) {
   const map_t *map = state;
   machine_t m;
-  start_machine(map, &m, share);
+  start_machine(map, &m, thread);
   const ged_nest_t *tiles = &map->tiling.tiles;
-  ged_range_t range = ged_share_of(share, ged_nest_size(tiles));
+  ged_range_t range = ged_thread_range(thread, ged_nest_size(tiles));
   ged_cursor_t at;
   ged_cursor_seek(tiles, range.first, &at);
   int64_t tile_work = map->tiling.rows * map->tiling.columns * (int64_t)map->code.size + 1;
   for (int64_t i = range.first; i < range.end && !ged_must_stop(tile_work);
        i++, ged_cursor_next(tiles, &at))
-    if (!run_tile(map, &m, &at, share->addresses)) return ged_bad_divisor();
+    if (!run_tile(map, &m, &at, thread->addresses)) return ged_bad_divisor();
   return GED_OK;
 }
 
-void ged_prepare_map(ged_recipe_t *recipe) {
-  const ged_kernel_t *kernel = recipe->kernel;
+void ged_prepare_map(ged_kernel_builder_t *builder) {
+  const ged_kernel_t *kernel = builder->kernel;
   if (kernel->step_count == 1 && kernel->output_count == 1 && kernel->steps->op == GED_OP_COPY) {
-    ged_add_whole_copy(recipe, kernel->steps->inputs[0]);
+    ged_add_whole_copy(builder, kernel->steps->inputs[0]);
     return;
   }
-  compiler_t c = {.recipe = recipe, .map = GED_NEW(recipe->arena, map_t, 1), .widest = 4};
+  compiler_t c = {.builder = builder, .map = GED_NEW(builder->arena, map_t, 1), .widest = 4};
   compile(&c);
   tile(&c);
-  ged_add_stage(recipe, run_map, c.map, ged_type_elements(&kernel->steps->type),
+  ged_add_phase(builder, run_map, c.map, ged_type_elements(&kernel->steps->type),
                 (size_t)c.map->register_count * REGISTER_STRIDE);
 }

@@ -1,7 +1,9 @@
-/* Elementwise steps, any number of them, in one pass over memory. */
+/* The CPU kernel for elementwise ops: a single one, a fused chain of them, or the epilogue that
+ * follows an op such as MatMul. The whole chain takes one pass over memory, because its
+ * intermediate values stay in small buffers in the L1 cache. */
 #pragma once
 #include "runtime/host/kernels/kernel.h"
 
-/* Adds a stage for the steps from recipe->steps_done on. The result of the step before, if there
+/* Adds a phase for the steps from builder->steps_done on. The result of the step before, if there
  * is one, is in the first output. */
-void ged_prepare_map(ged_recipe_t *recipe);
+void ged_prepare_map(ged_kernel_builder_t *builder);

@@ -1,8 +1,13 @@
-/* A nest of loops over one index space, through which several tensors move at their own strides. */
+/* Loop nests for CPU kernels that walk several strided tensors together.
+ *
+ * A nest is made from a shape and each tensor's strides. Its loops are reordered and merged, so
+ * that the innermost is as long as the layouts allow and can be given to a vectorised function.
+ * A cursor is a position in the nest with each tensor's offset there. It can start anywhere,
+ * which lets each thread take a range of positions, and then advances without division. */
 #pragma once
 #include "core/ir/kernel.h"
 
-/* Room for a fusion group's operands, and its leader's result. */
+/* Room for a fusion group's operands, and the result of the op that leads it. */
 enum { GED_NEST_TENSORS = GED_MAX_FUSED_OPERANDS + 1 };
 
 /* Loop 0 is the innermost. Strides are in whatever unit the caller chooses. */
@@ -24,17 +29,17 @@ typedef struct {
 ged_nest_t ged_nest(ged_arena_t *arena, const ged_type_t *space, const ged_layout_t *tensors,
                     int tensor_count);
 
-/* The same in the order of the axes. */
+/* Like ged_nest, but the loops keep the order of the axes, with the last innermost. */
 ged_nest_t ged_nest_row_major(ged_arena_t *arena, const ged_type_t *space,
                               const ged_layout_t *tensors, int tensor_count);
 
-/* The loops from `first` outwards. */
+/* A nest of the loops from `first` outwards. */
 ged_nest_t ged_nest_outer(ged_arena_t *arena, const ged_nest_t *nest, int first);
 
 void ged_nest_swap(ged_nest_t *nest, int a, int b);
 int64_t ged_nest_size(const ged_nest_t *nest);
 
-/* The nest must not be empty. */
+/* Puts the cursor at a position, counted from 0. The nest must not be empty. */
 void ged_cursor_seek(const ged_nest_t *nest, int64_t position, ged_cursor_t *cursor);
 
 static inline void ged_cursor_next(const ged_nest_t *nest, ged_cursor_t *cursor) {

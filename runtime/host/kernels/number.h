@@ -1,10 +1,15 @@
-/* One element of any dtype, for the kernels that favour breadth over speed. */
+/* Arithmetic on one element of any dtype. An element is loaded as a double or as 64 bits,
+ * computed on, and stored in its own dtype again.
+ *
+ * That lets a kernel be written once for all dtypes, at the cost of a branch for each element.
+ * The reference kernels and the rare dtypes use it; the common cases have vectorised loops
+ * (simd/simd.h). */
 #pragma once
 #include <math.h>
 
 #include "core/ir/op.h"
 
-/* `real` for floats, and `bits` for the rest. */
+/* `real` for floating-point dtypes, and `bits` for the rest. */
 typedef union {
   double real;
   uint64_t bits;
@@ -28,7 +33,7 @@ static inline void ged_store(ged_dtype_t dtype, void *array, int64_t index, ged_
     ged_set_int(dtype, array, index, (int64_t)value.bits);
 }
 
-/* `op` is Add, Mul, Max or Min. */
+/* op(a, b), where `op` is Add, Mul, Max or Min. */
 ged_number_t ged_combine(ged_dtype_t dtype, ged_opcode_t op, ged_number_t a, ged_number_t b);
 
 /* The value that changes nothing under `op`. */

@@ -1,5 +1,9 @@
-/* Counter-based random numbers. Element i is word i % 4 of the block whose counter has i / 4 in its
- * low 40 bits, then the stream in 24, then the step in 64; docs/training-ops.md promises that. */
+/* The CPU kernel of Random and RandomPart, by the counter-based generator Philox. A number
+ * depends only on its key and position, so the result is the same however threads or devices
+ * divide it.
+ *
+ * Element i is word i % 4 of the block whose counter has i / 4 in its low 40 bits, then the
+ * stream in 24, then the training step in 64; docs/training-ops.md promises that. */
 #include "runtime/host/kernels/kernel.h"
 #include "runtime/host/kernels/nest.h"
 
@@ -21,15 +25,15 @@ static void scatter(const ged_nest_t *nest, float *out, int64_t first, const flo
   for (int64_t i = 0; i < n; i++, ged_cursor_next(nest, &at)) out[at.offsets[0]] = numbers[i];
 }
 
-static ged_status_t run_random(const void *state, const ged_share_t *share) {
+static ged_status_t run_random(const void *state, const ged_phase_thread_t *thread) {
   const random_t *r = state;
-  const uint64_t *words = share->addresses[KEY];
+  const uint64_t *words = thread->addresses[KEY];
   ged_random_key_t key = {words[0], words[r->key_stride]};
-  uint64_t base = r->out > FIRST ? *(const uint64_t *)share->addresses[FIRST] : 0;
-  float *out = share->addresses[r->out], held[CHUNK + WORDS];
+  uint64_t base = r->out > FIRST ? *(const uint64_t *)thread->addresses[FIRST] : 0;
+  float *out = thread->addresses[r->out], held[CHUNK + WORDS];
   int64_t count = ged_nest_size(&r->nest);
   bool adjacent = r->nest.depth == 1 && r->nest.strides[0][0] == 1;
-  ged_range_t range = ged_share_of(share, ged_ceil_div(count, CHUNK));
+  ged_range_t range = ged_thread_range(thread, ged_ceil_div(count, CHUNK));
   int64_t end = ged_min(range.end * CHUNK, count);
   for (int64_t at = range.first * CHUNK, n; at < end && !ged_must_stop(CHUNK); at += n) {
     n = ged_min(ged_min(CHUNK, end - at), r->run - at % r->run);
@@ -44,20 +48,20 @@ static ged_status_t run_random(const void *state, const ged_share_t *share) {
   return GED_OK;
 }
 
-ged_status_t ged_prepare_random(ged_recipe_t *recipe) {
-  const ged_kernel_t *kernel = recipe->kernel;
+ged_status_t ged_prepare_random(ged_kernel_builder_t *builder) {
+  const ged_kernel_t *kernel = builder->kernel;
   const ged_attr_t *attrs = kernel->steps->attrs;
   const ged_tensor_t *out = ged_first_output(kernel);
   ged_layout_t layout = ged_tensor_layout(out);
   bool part = kernel->steps->op == GED_OP_RANDOM_PART;
-  random_t *r = GED_NEW(recipe->arena, random_t, 1);
-  *r = (random_t){ged_nest_row_major(recipe->arena, &out->type, &layout, 1),
+  random_t *r = GED_NEW(builder->arena, random_t, 1);
+  *r = (random_t){ged_nest_row_major(builder->arena, &out->type, &layout, 1),
                   kernel->operands[KEY].strides[0],
                   (uint64_t)attrs[GED_RANDOM_STREAM].ints[0] << STREAM_SHIFT,
                   kernel->input_count,
                   part ? attrs[GED_RANDOM_RUN].ints[0] : INT64_MAX,
                   part ? attrs[GED_RANDOM_PERIOD].ints[0] : 0,
-                  recipe->simd};
-  ged_add_stage(recipe, run_random, r, ged_type_elements(&out->type), 0);
+                  builder->simd};
+  ged_add_phase(builder, run_random, r, ged_type_elements(&out->type), 0);
   return GED_OK;
 }

@@ -1,4 +1,9 @@
-/* Reductions. f32 is vectorised along whichever axis is adjacent in memory, kept or reduced. */
+/* The CPU kernel of ReduceSum, ReduceMean, ReduceProd, ReduceMax and ReduceMin. Threads divide
+ * the results among themselves.
+ *
+ * f32 is vectorised along whichever axis is adjacent in memory. If that axis is reduced, each
+ * result is computed from whole rows; if it is kept, a strip of neighbouring results is computed
+ * together. */
 #include "runtime/host/kernels/kernel.h"
 #include "runtime/host/kernels/nest.h"
 #include "runtime/host/kernels/number.h"
@@ -51,9 +56,9 @@ static ged_number_t reduce_row(const reduce_t *r, const void *x, int64_t offset,
 }
 
 /* One result at a time. */
-static ged_status_t run_rows(const void *state, const ged_share_t *share) {
+static ged_status_t run_rows(const void *state, const ged_phase_thread_t *thread) {
   const reduce_t *r = state;
-  ged_range_t range = ged_share_of(share, ged_nest_size(&r->kept));
+  ged_range_t range = ged_thread_range(thread, ged_nest_size(&r->kept));
   int64_t rows = r->count ? ged_nest_size(&r->reduced_rows) : 0;
   ged_cursor_t at, row;
   ged_cursor_seek(&r->kept, range.first, &at);
@@ -62,8 +67,8 @@ static ged_status_t run_rows(const void *state, const ged_share_t *share) {
        i++, ged_cursor_next(&r->kept, &at)) {
     ged_number_t total = ged_neutral(r->dtype, r->op);
     for (int64_t j = 0; j < rows && !ged_must_stop(1); j++, ged_cursor_next(&r->reduced_rows, &row))
-      total = reduce_row(r, share->addresses[IN], at.offsets[IN] + row.offsets[IN], total);
-    finish(r, share->addresses[OUT], at.offsets[OUT], total);
+      total = reduce_row(r, thread->addresses[IN], at.offsets[IN] + row.offsets[IN], total);
+    finish(r, thread->addresses[OUT], at.offsets[OUT], total);
   }
   return GED_OK;
 }
@@ -83,17 +88,17 @@ static void reduce_strip(const reduce_t *r, const float *x, int64_t n, double *t
 }
 
 /* A strip of adjacent results at a time. */
-static ged_status_t run_strips(const void *state, const ged_share_t *share) {
+static ged_status_t run_strips(const void *state, const ged_phase_thread_t *thread) {
   const reduce_t *r = state;
   int64_t width = r->kept.extents[0];
-  ged_range_t range = ged_share_of(share, ged_nest_size(&r->kept));
+  ged_range_t range = ged_thread_range(thread, ged_nest_size(&r->kept));
   for (int64_t i = range.first, n; i < range.end && !ged_must_stop(1); i += n) {
     n = ged_min(STRIP, ged_min(range.end - i, width - i % width));
     ged_cursor_t at;
     ged_cursor_seek(&r->kept, i, &at);
     double totals[STRIP];
-    reduce_strip(r, (const float *)share->addresses[IN] + at.offsets[IN], n, totals);
-    float *out = (float *)share->addresses[OUT] + at.offsets[OUT];
+    reduce_strip(r, (const float *)thread->addresses[IN] + at.offsets[IN], n, totals);
+    float *out = (float *)thread->addresses[OUT] + at.offsets[OUT];
     for (int64_t j = 0; j < n; j++)
       out[j * r->kept.strides[OUT][0]] =
           (float)(r->mean ? totals[j] / (double)r->count : totals[j]);
@@ -101,29 +106,29 @@ static ged_status_t run_strips(const void *state, const ged_share_t *share) {
   return GED_OK;
 }
 
-ged_status_t ged_prepare_reduce(ged_recipe_t *recipe) {
+ged_status_t ged_prepare_reduce(ged_kernel_builder_t *builder) {
   static const ged_opcode_t combiners[GED_OP_COUNT] = {[GED_OP_REDUCE_SUM] = GED_OP_ADD,
                                                        [GED_OP_REDUCE_MEAN] = GED_OP_ADD,
                                                        [GED_OP_REDUCE_PROD] = GED_OP_MUL,
                                                        [GED_OP_REDUCE_MAX] = GED_OP_MAX,
                                                        [GED_OP_REDUCE_MIN] = GED_OP_MIN};
-  const ged_tensor_t *x = &recipe->kernel->operands[IN], *y = &recipe->kernel->operands[OUT];
-  ged_opcode_t op = recipe->kernel->steps->op;
+  const ged_tensor_t *x = &builder->kernel->operands[IN], *y = &builder->kernel->operands[OUT];
+  ged_opcode_t op = builder->kernel->steps->op;
   ged_layout_t tensors[] = {ged_tensor_layout(x), ged_tensor_layout(y)};
   ged_type_t reduced = x->type;
   for (int axis = 0; axis < reduced.rank; axis++)
     if (y->type.dims[axis] == reduced.dims[axis]) reduced.dims[axis] = 1;
 
-  reduce_t *r = GED_NEW(recipe->arena, reduce_t, 1);
-  *r = (reduce_t){.kept = ged_nest(recipe->arena, &y->type, tensors, 2),
-                  .reduced = ged_nest(recipe->arena, &reduced, tensors, 1),
+  reduce_t *r = GED_NEW(builder->arena, reduce_t, 1);
+  *r = (reduce_t){.kept = ged_nest(builder->arena, &y->type, tensors, 2),
+                  .reduced = ged_nest(builder->arena, &reduced, tensors, 1),
                   .dtype = x->type.dtype,
                   .op = combiners[op],
                   .mean = op == GED_OP_REDUCE_MEAN,
                   .count = ged_type_elements(&reduced),
-                  .simd = recipe->simd};
-  r->reduced_rows = ged_nest_outer(recipe->arena, &r->reduced, 1);
+                  .simd = builder->simd};
+  r->reduced_rows = ged_nest_outer(builder->arena, &r->reduced, 1);
   bool strips = r->dtype == GED_F32 && r->count > 0 && r->kept.strides[IN][0] == 1;
-  ged_add_stage(recipe, strips ? run_strips : run_rows, r, ged_type_elements(&x->type), 0);
+  ged_add_phase(builder, strips ? run_strips : run_rows, r, ged_type_elements(&x->type), 0);
   return GED_OK;
 }

@@ -43,8 +43,9 @@ ged_tiling_t ged_tiling(ged_arena_t *arena, const ged_type_t *space, const ged_l
 }
 
 /* `size` is a constant at each call, so that an element moves in one instruction. */
-static inline __attribute__((always_inline)) void
-copy_elements(ged_window_t to, ged_window_t from, int64_t rows, int64_t columns, size_t size) {
+static inline __attribute__((always_inline)) void copy_elements(ged_tile_view_t to,
+                                                                ged_tile_view_t from, int64_t rows,
+                                                                int64_t columns, size_t size) {
   for (int64_t row = 0; row < rows; row++) {
     char *out = to.base + row * to.row_stride;
     const char *in = from.base + row * from.row_stride;
@@ -61,7 +62,8 @@ copy_elements(ged_window_t to, ged_window_t from, int64_t rows, int64_t columns,
   }
 }
 
-void ged_copy_tile(ged_window_t to, ged_window_t from, int64_t rows, int64_t columns, size_t size) {
+void ged_copy_tile(ged_tile_view_t to, ged_tile_view_t from, int64_t rows, int64_t columns,
+                   size_t size) {
   if (to.column_stride == (int64_t)size && from.column_stride == (int64_t)size && columns > 4) {
     for (int64_t row = 0; row < rows; row++)
       memmove(to.base + row * to.row_stride, from.base + row * from.row_stride,
@@ -69,8 +71,8 @@ void ged_copy_tile(ged_window_t to, ged_window_t from, int64_t rows, int64_t col
     return;
   }
   if (columns <= 4 && rows > columns) { /* Short rows: run down the columns instead. */
-    ged_copy_tile((ged_window_t){to.base, to.row_stride, to.column_stride},
-                  (ged_window_t){from.base, from.row_stride, from.column_stride}, columns, rows,
+    ged_copy_tile((ged_tile_view_t){to.base, to.row_stride, to.column_stride},
+                  (ged_tile_view_t){from.base, from.row_stride, from.column_stride}, columns, rows,
                   size);
     return;
   }
@@ -82,14 +84,14 @@ void ged_copy_tile(ged_window_t to, ged_window_t from, int64_t rows, int64_t col
   }
 }
 
-ged_copy_t ged_copy(const ged_recipe_t *recipe, const ged_type_t *space, size_t from,
+ged_copy_t ged_copy(const ged_kernel_builder_t *builder, const ged_type_t *space, size_t from,
                     int64_t offset) {
   enum { CAPACITY = 2048 };
-  const ged_kernel_t *kernel = recipe->kernel;
+  const ged_kernel_t *kernel = builder->kernel;
   size_t size = ged_dtype_size(space->dtype);
   ged_layout_t tensors[] = {ged_byte_strides(ged_first_output(kernel), space->rank),
                             ged_byte_strides(&kernel->operands[from], space->rank)};
-  return (ged_copy_t){ged_tiling(recipe->arena, space, tensors, 2, CAPACITY), size, from,
+  return (ged_copy_t){ged_tiling(builder->arena, space, tensors, 2, CAPACITY), size, from,
                       kernel->input_count, offset * (int64_t)size};
 }
 
@@ -98,33 +100,33 @@ typedef struct {
   size_t count;
 } copies_t;
 
-static ged_status_t run_copies(const void *state, const ged_share_t *share) {
+static ged_status_t run_copies(const void *state, const ged_phase_thread_t *thread) {
   const copies_t *list = state;
   for (const ged_copy_t *copy = list->copies; copy < list->copies + list->count; copy++) {
     const ged_tiling_t *tiling = &copy->tiling;
-    char *to = (char *)share->addresses[copy->to] + copy->to_offset;
-    if (to == share->addresses[copy->from]) continue; /* It was computed in place. */
-    ged_range_t range = ged_share_of(share, ged_nest_size(&tiling->tiles));
+    char *to = (char *)thread->addresses[copy->to] + copy->to_offset;
+    if (to == thread->addresses[copy->from]) continue; /* It was computed in place. */
+    ged_range_t range = ged_thread_range(thread, ged_nest_size(&tiling->tiles));
     ged_cursor_t at;
     ged_cursor_seek(&tiling->tiles, range.first, &at);
     for (int64_t i = range.first; i < range.end && !ged_must_stop(tiling->rows * tiling->columns);
          i++, ged_cursor_next(&tiling->tiles, &at))
-      ged_copy_tile(ged_tile_window(tiling, &at, 0, to),
-                    ged_tile_window(tiling, &at, 1, share->addresses[copy->from]),
+      ged_copy_tile(ged_tile_view(tiling, &at, 0, to),
+                    ged_tile_view(tiling, &at, 1, thread->addresses[copy->from]),
                     ged_tile_rows(tiling, &at), ged_tile_columns(tiling, &at), copy->size);
   }
   return GED_OK;
 }
 
-void ged_add_copies(ged_recipe_t *recipe, const ged_copy_t *copies, size_t count) {
-  copies_t *list = GED_NEW(recipe->arena, copies_t, 1);
-  *list = (copies_t){ged_arena_copy(recipe->arena, copies, count * sizeof *copies), count};
+void ged_add_copies(ged_kernel_builder_t *builder, const ged_copy_t *copies, size_t count) {
+  copies_t *list = GED_NEW(builder->arena, copies_t, 1);
+  *list = (copies_t){ged_arena_copy(builder->arena, copies, count * sizeof *copies), count};
   int64_t work = 0;
   for (size_t i = 0; i < count; i++) work += ged_nest_size(&copies[i].tiling.nest);
-  ged_add_stage(recipe, run_copies, list, work, 0);
+  ged_add_phase(builder, run_copies, list, work, 0);
 }
 
-void ged_add_whole_copy(ged_recipe_t *recipe, size_t from) {
-  ged_copy_t copy = ged_copy(recipe, &ged_first_output(recipe->kernel)->type, from, 0);
-  ged_add_copies(recipe, &copy, 1);
+void ged_add_whole_copy(ged_kernel_builder_t *builder, size_t from) {
+  ged_copy_t copy = ged_copy(builder, &ged_first_output(builder->kernel)->type, from, 0);
+  ged_add_copies(builder, &copy, 1);
 }

@@ -1,4 +1,10 @@
-/* An index space cut into tiles of rows and columns, and copies between strided tensors. */
+/* Divides a loop nest (nest.h) into two-dimensional tiles that fit the L1 cache, and copies
+ * strided tensors tile by tile.
+ *
+ * A tile's columns and rows are the nest's two innermost loops. If one tensor is transposed
+ * against another, the rows are chosen so that a tile uses the whole of every cache line that it
+ * touches in both. Elementwise kernels compute on these tiles, and Concat, Pad and plain copies
+ * are built from the copies below. */
 #pragma once
 #include "runtime/host/kernels/kernel.h"
 #include "runtime/host/kernels/nest.h"
@@ -7,7 +13,7 @@
 typedef struct {
   char *base;
   int64_t column_stride, row_stride;
-} ged_window_t;
+} ged_tile_view_t;
 
 typedef struct {
   ged_nest_t nest;  /* Over elements; loops 0 and 1 are the columns and the rows. */
@@ -28,13 +34,15 @@ static inline int64_t ged_tile_rows(const ged_tiling_t *tiling, const ged_cursor
   return ged_min(tiling->rows, tiling->nest.extents[1] - at->index[1] * tiling->rows);
 }
 
-static inline ged_window_t ged_tile_window(const ged_tiling_t *tiling, const ged_cursor_t *at,
-                                           int tensor, void *base) {
+static inline ged_tile_view_t ged_tile_view(const ged_tiling_t *tiling, const ged_cursor_t *at,
+                                            int tensor, void *base) {
   const int64_t *strides = tiling->nest.strides[tensor];
-  return (ged_window_t){(char *)base + at->offsets[tensor], strides[0], strides[1]};
+  return (ged_tile_view_t){(char *)base + at->offsets[tensor], strides[0], strides[1]};
 }
 
-void ged_copy_tile(ged_window_t to, ged_window_t from, int64_t rows, int64_t columns, size_t size);
+/* `size` is that of an element, in bytes. */
+void ged_copy_tile(ged_tile_view_t to, ged_tile_view_t from, int64_t rows, int64_t columns,
+                   size_t size);
 
 /* A copy from one operand into part of another. */
 typedef struct {
@@ -44,12 +52,13 @@ typedef struct {
   int64_t to_offset;
 } ged_copy_t;
 
-/* Copies operand `from`, broadcast to `space`, to the first output from element `offset` on. */
-ged_copy_t ged_copy(const ged_recipe_t *recipe, const ged_type_t *space, size_t from,
+/* Plans a copy of operand `from`, broadcast to `space`, to the first output from element `offset`.
+ */
+ged_copy_t ged_copy(const ged_kernel_builder_t *builder, const ged_type_t *space, size_t from,
                     int64_t offset);
 
-/* Adds one stage that does all these copies, which must not overlap. */
-void ged_add_copies(ged_recipe_t *recipe, const ged_copy_t *copies, size_t count);
+/* Adds one phase that does all these copies, which must not overlap. */
+void ged_add_copies(ged_kernel_builder_t *builder, const ged_copy_t *copies, size_t count);
 
-/* Adds a stage that fills the first output from operand `from`, broadcast. */
-void ged_add_whole_copy(ged_recipe_t *recipe, size_t from);
+/* Adds a phase that fills the first output from operand `from`, broadcast. */
+void ged_add_whole_copy(ged_kernel_builder_t *builder, size_t from);

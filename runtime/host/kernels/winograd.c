@@ -3,10 +3,10 @@
  *
  * The transforms add pixels, and taps, that the definition never multiplies with each other. So a
  * huge one could swamp a result that gives it no weight, an infinity could turn into NaN, and a
- * large sum could overflow. Each of those shows as the points are collected: the result is far
+ * large sum could overflow. Each of those shows in the inverse transform: the result is far
  * smaller than its terms, or not finite. Such a result is computed again from the definition.
  *
- * Work is cut into blocks of tiles and panels of features. Of the transformed image and the
+ * Work is divided into blocks of tiles and panels of features. Of the transformed image and the
  * transformed filter, the smaller is held whole in the common scratch, and the other lives a piece
  * at a time in one thread's cache. */
 #include <math.h>
@@ -33,7 +33,7 @@ typedef struct {
 typedef struct {
   role_t image, filter, result; /* In a gradient, the result is read and the filter is written. */
   bool gradient, transposed;
-  int64_t before[2], across, down, tiles, channels, panels, lanes;
+  int64_t before[2], across, down, tiles, channels, panels, slices;
   int64_t row_size, block_pitch, panel_pitch;
   float *zeros;
   const ged_simd_t *simd;
@@ -53,7 +53,7 @@ static corner_t corner_of(const winograd_t *w, int64_t tile) {
   return (corner_t){line / w->down, line % w->down * 2, tile % w->across * 2};
 }
 
-/* It spares corner_of's divisions. */
+/* The next tile's corner, without corner_of's divisions. */
 static corner_t next_corner(const winograd_t *w, corner_t at) {
   if (at.left + 2 < 2 * w->across) return (corner_t){at.image, at.top, at.left + 2};
   if (at.top + 2 < 2 * w->down) return (corner_t){at.image, at.top + 2, 0};
@@ -78,10 +78,11 @@ static int64_t whole_rows(int64_t count) {
 }
 
 /* One row of a block. A tile past the last is zero. */
-static void spread_tile(const winograd_t *w, void *const *addresses, corner_t corner, float *row) {
+static void tile_to_points(const winograd_t *w, void *const *addresses, corner_t corner,
+                           float *row) {
   float *cells[POINTS];
   find_pixels(w->image.tensor, addresses[w->image.operand], corner, w->before, 4, w->zeros, cells);
-  w->simd->spread_image(w->channels, row, w->block_pitch, cells);
+  w->simd->image_to_points(w->channels, row, w->block_pitch, cells);
 }
 
 /* A result's sum by the definition, so far. */
@@ -105,7 +106,8 @@ static bool is_settled(const direct_sum_t *sum, float magnitude, float *result) 
   return true;
 }
 
-/* `patch` has a tile's 4x4 pixels, and NULL for the padding. `cell` is one of its 2x2 results. */
+/* Checks one result against the definition, and recomputes it if need be. `patch` has a tile's 4x4
+ * pixels, and NULL for the padding. `cell` is one of its 2x2 results. */
 static void refine_result(const winograd_t *w, void *const *addresses, float *const *patch,
                           int cell, int64_t feature, float magnitude, float *result) {
   const int64_t *strides = w->filter.tensor->strides;
@@ -123,7 +125,7 @@ static void refine_result(const winograd_t *w, void *const *addresses, float *co
   *result = (float)sum.value;
 }
 
-/* The same for one tap of a filter's gradient. */
+/* Checks one tap of a filter's gradient against the definition, and recomputes it if need be. */
 static void refine_tap(const winograd_t *w, void *const *addresses, int64_t feature,
                        int64_t channel, int tap, float magnitude, float *result) {
   const ged_tensor_t *dy = w->result.tensor, *x = w->image.tensor;
@@ -154,10 +156,10 @@ static int take_bit(uint32_t *bits) {
 }
 
 /* One channel's gradients for a panel's features. */
-static void collect_taps(const winograd_t *w, void *const *addresses, int64_t panel,
-                         int64_t channel, const float *points, float *const *cells) {
+static void points_to_taps(const winograd_t *w, void *const *addresses, int64_t panel,
+                           int64_t channel, const float *points, float *const *cells) {
   _Alignas(64) ged_cancellations_t found;
-  for (uint32_t features = w->simd->collect_filter(points, w->panel_pitch, cells, &found);
+  for (uint32_t features = w->simd->points_to_filter(points, w->panel_pitch, cells, &found);
        features;) {
     int f = take_bit(&features);
     while (found.cells[f]) {
@@ -169,11 +171,11 @@ static void collect_taps(const winograd_t *w, void *const *addresses, int64_t pa
 }
 
 /* One tile's results for a panel's features. Its cells outside the result are `discarded`. */
-static void collect_tile(const winograd_t *w, void *const *addresses, int64_t panel,
-                         corner_t corner, const float *points, float *const *cells,
-                         const float *discarded) {
+static void points_to_tile(const winograd_t *w, void *const *addresses, int64_t panel,
+                           corner_t corner, const float *points, float *const *cells,
+                           const float *discarded) {
   _Alignas(64) ged_cancellations_t found;
-  uint32_t features = w->simd->collect_result(points, SMALL_PITCH, cells, &found);
+  uint32_t features = w->simd->points_to_result(points, SMALL_PITCH, cells, &found);
   if (!features) return;
   float *patch[POINTS];
   find_pixels(w->image.tensor, addresses[w->image.operand], corner, w->before, 4, NULL, patch);
@@ -212,7 +214,7 @@ static void exchange_taps(const winograd_t *w, void *const *addresses, int64_t p
   for (int feature = 0; feature < PANEL; feature += 4) {
     for (int c = 0; c < CHUNK; c++) {
       float *filter = first + feature * per_feature + c * per_channel, *own = &taps[c][0][feature];
-      /* There are too many streams for the CPU to see. */
+      /* The CPU's own prefetcher cannot follow this many rows. */
 #pragma GCC unroll 4
       for (int i = 0; i < 4; i++)
         __builtin_prefetch(filter + i * per_feature + CHUNK * per_channel);
@@ -241,9 +243,9 @@ static void transform_chunk(const winograd_t *w, void *const *addresses, int64_t
     for (int tap = 0; tap < TAPS; tap++) cells[tap] = taps[c][w->transposed ? TAPS - 1 - tap : tap];
     float *own = points + (channel + c) * PANEL;
     if (w->gradient)
-      collect_taps(w, addresses, panel, channel + c, own, cells);
+      points_to_taps(w, addresses, panel, channel + c, own, cells);
     else
-      w->simd->spread_filter(PANEL, own, w->panel_pitch, cells);
+      w->simd->filter_to_points(PANEL, own, w->panel_pitch, cells);
   }
   if (w->gradient) exchange_taps(w, addresses, panel, channel, taps);
 }
@@ -258,20 +260,20 @@ static void transform_results(const winograd_t *w, void *const *addresses, ged_r
     find_pixels(w->result.tensor, base, corner, (int64_t[2]){0}, 2,
                 w->gradient ? w->zeros : discarded, cells);
     if (w->gradient)
-      w->simd->spread_result(PANEL, points, SMALL_PITCH, cells);
+      w->simd->result_to_points(PANEL, points, SMALL_PITCH, cells);
     else
-      collect_tile(w, addresses, panel, corner, points, cells, discarded);
+      points_to_tile(w, addresses, panel, corner, points, cells, discarded);
   }
 }
 
 /* One block with one panel. A gradient is added to the panel unless it is the `first`. */
-static void multiply(const winograd_t *w, const ged_share_t *share, ged_range_t tiles,
+static void multiply(const winograd_t *w, const ged_phase_thread_t *thread, ged_range_t tiles,
                      const float *block, int64_t panel, float *filter, bool first) {
-  float *small = share->scratch;
+  float *small = thread->scratch;
   int64_t count = tiles.end - tiles.first;
   ged_panel_product_t forward = {whole_rows(count), w->channels, w->row_size, 1, false};
   ged_panel_product_t backward = {w->channels, count, 1, w->row_size, !first};
-  if (w->gradient) transform_results(w, share->addresses, tiles, panel, small);
+  if (w->gradient) transform_results(w, thread->addresses, tiles, panel, small);
   for (int point = 0; point < POINTS; point++) {
     float *results = small + point * SMALL_PITCH, *weights = filter + point * w->panel_pitch;
     if (w->gradient)
@@ -279,78 +281,80 @@ static void multiply(const winograd_t *w, const ged_share_t *share, ged_range_t 
     else
       w->simd->multiply_panel(forward, results, block + point * w->block_pitch, weights);
   }
-  if (!w->gradient) transform_results(w, share->addresses, tiles, panel, small);
+  if (!w->gradient) transform_results(w, thread->addresses, tiles, panel, small);
 }
 
-static float *own_piece(const ged_share_t *share) {
-  return (float *)share->scratch + POINTS * SMALL_PITCH;
+static float *own_piece(const ged_phase_thread_t *thread) {
+  return (float *)thread->scratch + POINTS * SMALL_PITCH;
 }
 
 /* With the image held whole: it is transformed, and then threads take panels. */
-static ged_status_t hold_image(const void *state, const ged_share_t *share) {
+static ged_status_t hold_image(const void *state, const ged_phase_thread_t *thread) {
   const winograd_t *w = state;
-  ged_range_t range = ged_share_of(share, whole_rows(w->tiles));
+  ged_range_t range = ged_thread_range(thread, whole_rows(w->tiles));
   for (int64_t tile = range.first; tile < range.end && !ged_must_stop(w->channels * POINTS); tile++)
-    spread_tile(w, share->addresses, corner_of(w, tile),
-                (float *)share->common + tile / BLOCK * block_size(w) + tile % BLOCK * w->row_size);
+    tile_to_points(w, thread->addresses, corner_of(w, tile),
+                   (float *)thread->common + tile / BLOCK * block_size(w) +
+                       tile % BLOCK * w->row_size);
   return GED_OK;
 }
 
-static ged_status_t run_panels(const void *state, const ged_share_t *share) {
+static ged_status_t run_panels(const void *state, const ged_phase_thread_t *thread) {
   const winograd_t *w = state;
-  float *filter = own_piece(share);
-  ged_range_t range = ged_share_of(share, w->panels);
+  float *filter = own_piece(thread);
+  ged_range_t range = ged_thread_range(thread, w->panels);
   for (int64_t panel = range.first; panel < range.end && !ged_must_stop(w->panel_pitch); panel++) {
     for (int64_t c = 0; c < w->channels && !w->gradient; c += CHUNK)
-      transform_chunk(w, share->addresses, panel, c, filter);
+      transform_chunk(w, thread->addresses, panel, c, filter);
     for (int64_t tile = 0; tile < w->tiles && !ged_must_stop(block_work(w)); tile += BLOCK)
-      multiply(w, share, (ged_range_t){tile, ged_min(tile + BLOCK, w->tiles)},
-               (float *)share->common + tile / BLOCK * block_size(w), panel, filter, tile == 0);
+      multiply(w, thread, (ged_range_t){tile, ged_min(tile + BLOCK, w->tiles)},
+               (float *)thread->common + tile / BLOCK * block_size(w), panel, filter, tile == 0);
     for (int64_t c = 0; c < w->channels && w->gradient; c += CHUNK)
-      transform_chunk(w, share->addresses, panel, c, filter);
+      transform_chunk(w, thread->addresses, panel, c, filter);
   }
   return GED_OK;
 }
 
-/* With the filter held whole: threads take lanes of tiles. Each lane sums a gradient of its own. */
-static void run_lane(const winograd_t *w, const ged_share_t *share, int64_t lane) {
-  float *block = own_piece(share);
-  float *filter = (float *)share->common + (w->gradient ? lane : 0) * w->panels * panel_size(w);
-  int64_t start = w->tiles * lane / w->lanes, end = w->tiles * (lane + 1) / w->lanes;
+/* With the filter held whole: threads take slices of tiles. Each slice sums a gradient of its own.
+ */
+static void run_slice(const winograd_t *w, const ged_phase_thread_t *thread, int64_t slice) {
+  float *block = own_piece(thread);
+  float *filter = (float *)thread->common + (w->gradient ? slice : 0) * w->panels * panel_size(w);
+  int64_t start = w->tiles * slice / w->slices, end = w->tiles * (slice + 1) / w->slices;
   for (int64_t tile = start; tile < end && !ged_must_stop(1); tile += BLOCK) {
     ged_range_t tiles = {tile, ged_min(tile + BLOCK, end)};
     corner_t corner = corner_of(w, tile);
     for (int64_t row = 0; row < whole_rows(tiles.end - tile);
          row++, corner = next_corner(w, corner))
-      spread_tile(w, share->addresses, corner, block + row * w->row_size);
+      tile_to_points(w, thread->addresses, corner, block + row * w->row_size);
     for (int64_t panel = 0; panel < w->panels && !ged_must_stop(block_work(w)); panel++)
-      multiply(w, share, tiles, block, panel, filter + panel * panel_size(w), tile == start);
+      multiply(w, thread, tiles, block, panel, filter + panel * panel_size(w), tile == start);
   }
 }
 
-static ged_status_t run_lanes(const void *state, const ged_share_t *share) {
+static ged_status_t run_slices(const void *state, const ged_phase_thread_t *thread) {
   const winograd_t *w = state;
-  ged_range_t range = ged_share_of(share, w->lanes);
-  for (int64_t lane = range.first; lane < range.end; lane++) run_lane(w, share, lane);
+  ged_range_t range = ged_thread_range(thread, w->slices);
+  for (int64_t slice = range.first; slice < range.end; slice++) run_slice(w, thread, slice);
   return GED_OK;
 }
 
-static void sum_lanes(const winograd_t *w, float *chunk) {
-  for (int64_t lane = 1; lane < w->lanes; lane++)
+static void sum_slices(const winograd_t *w, float *chunk) {
+  for (int64_t slice = 1; slice < w->slices; slice++)
     for (float *sums = chunk; sums < chunk + panel_size(w); sums += w->panel_pitch)
-      w->simd->f32[GED_OP_ADD](CHUNK * PANEL, sums, sums, sums + lane * w->panels * panel_size(w),
+      w->simd->f32[GED_OP_ADD](CHUNK * PANEL, sums, sums, sums + slice * w->panels * panel_size(w),
                                sums);
 }
 
-static ged_status_t transform_filter(const void *state, const ged_share_t *share) {
+static ged_status_t transform_filter(const void *state, const ged_phase_thread_t *thread) {
   const winograd_t *w = state;
   int64_t chunks = w->channels / CHUNK;
-  ged_range_t range = ged_share_of(share, w->panels * chunks);
+  ged_range_t range = ged_thread_range(thread, w->panels * chunks);
   for (int64_t i = range.first; i < range.end && !ged_must_stop(CHUNK * PANEL * POINTS); i++) {
     int64_t panel = i / chunks, channel = i % chunks * CHUNK;
-    float *points = (float *)share->common + panel * panel_size(w);
-    if (w->gradient) sum_lanes(w, points + channel * PANEL);
-    transform_chunk(w, share->addresses, panel, channel, points);
+    float *points = (float *)thread->common + panel * panel_size(w);
+    if (w->gradient) sum_slices(w, points + channel * PANEL);
+    transform_chunk(w, thread->addresses, panel, channel, points);
   }
   return GED_OK;
 }
@@ -362,11 +366,11 @@ static bool is_image(const ged_tensor_t *tensor) {
 }
 
 /* A constant filter is left to oneDNN, which packs it once. */
-static bool applies(const ged_recipe_t *recipe, const winograd_t *w) {
+static bool applies(const ged_kernel_builder_t *builder, const winograd_t *w) {
   const ged_tensor_t *filter = w->filter.tensor;
-  const ged_attr_t *attrs = recipe->kernel->steps->attrs;
+  const ged_attr_t *attrs = builder->kernel->steps->attrs;
   if (filter->type.dtype != GED_F32 || filter->type.rank != 4 ||
-      (!w->gradient && recipe->constants[1]))
+      (!w->gradient && builder->constants[1]))
     return false;
   for (int i = 0; i < 2; i++)
     if (filter->type.dims[2 + i] != 3 || attrs[GED_WINDOW_STRIDES].ints[i] != 1 ||
@@ -378,10 +382,10 @@ static bool applies(const ged_recipe_t *recipe, const winograd_t *w) {
          is_image(w->image.tensor) && is_image(w->result.tensor);
 }
 
-static void measure(const ged_recipe_t *recipe, winograd_t *w) {
+static void measure(const ged_kernel_builder_t *builder, winograd_t *w) {
   const int64_t *result = w->result.tensor->type.dims;
   for (int i = 0; i < 2; i++) {
-    int64_t before = recipe->kernel->steps->attrs[GED_WINDOW_BEFORE].ints[i];
+    int64_t before = builder->kernel->steps->attrs[GED_WINDOW_BEFORE].ints[i];
     w->before[i] = w->transposed ? 2 - before : before;
   }
   w->down = ged_ceil_div(result[2], 2);
@@ -389,7 +393,7 @@ static void measure(const ged_recipe_t *recipe, winograd_t *w) {
   w->tiles = result[0] * w->down * w->across;
   w->channels = w->image.tensor->type.dims[1];
   w->panels = result[1] / PANEL;
-  w->lanes = recipe->threads;
+  w->slices = builder->threads;
   w->row_size = w->channels + SKEW;
   w->block_pitch = BLOCK * w->row_size + SKEW;
   w->panel_pitch = w->channels * PANEL + SKEW;
@@ -397,37 +401,37 @@ static void measure(const ged_recipe_t *recipe, winograd_t *w) {
 
 static size_t bytes_of(int64_t floats) { return (size_t)floats * sizeof(float); }
 
-static void add_stages(ged_recipe_t *recipe, const winograd_t *w, bool holds_image) {
+static void add_phases(ged_kernel_builder_t *builder, const winograd_t *w, bool holds_image) {
   int64_t work = w->tiles * w->channels * POINTS, small = POINTS * SMALL_PITCH;
   if (holds_image) {
-    ged_set_common_scratch(recipe, bytes_of(ged_ceil_div(w->tiles, BLOCK) * block_size(w)));
-    ged_add_stage(recipe, hold_image, w, work, 0);
-    ged_add_stage(recipe, run_panels, w, work, bytes_of(small + panel_size(w)));
+    ged_set_common_scratch(builder, bytes_of(ged_ceil_div(w->tiles, BLOCK) * block_size(w)));
+    ged_add_phase(builder, hold_image, w, work, 0);
+    ged_add_phase(builder, run_panels, w, work, bytes_of(small + panel_size(w)));
     return;
   }
-  ged_set_common_scratch(recipe,
-                         bytes_of((w->gradient ? w->lanes : 1) * w->panels * panel_size(w)));
-  if (!w->gradient) ged_add_stage(recipe, transform_filter, w, work, 0);
-  ged_add_stage(recipe, run_lanes, w, work, bytes_of(small + block_size(w)));
-  if (w->gradient) ged_add_stage(recipe, transform_filter, w, work, 0);
+  ged_set_common_scratch(builder,
+                         bytes_of((w->gradient ? w->slices : 1) * w->panels * panel_size(w)));
+  if (!w->gradient) ged_add_phase(builder, transform_filter, w, work, 0);
+  ged_add_phase(builder, run_slices, w, work, bytes_of(small + block_size(w)));
+  if (w->gradient) ged_add_phase(builder, transform_filter, w, work, 0);
 }
 
-ged_status_t ged_prepare_winograd(ged_recipe_t *recipe) {
-  const ged_kernel_t *kernel = recipe->kernel;
+ged_status_t ged_prepare_winograd(ged_kernel_builder_t *builder) {
+  const ged_kernel_t *kernel = builder->kernel;
   role_t first = {&kernel->operands[0], 0}, second = {&kernel->operands[1], 1};
   role_t output = {ged_first_output(kernel), kernel->input_count};
   winograd_t w = kernel->steps->op == GED_OP_CONV_FILTER_GRADIENT
                      ? (winograd_t){second, output, first, .gradient = true}
                      : (winograd_t){first, second, output,
                                     .transposed = kernel->steps->op == GED_OP_CONV_TRANSPOSE};
-  if (!applies(recipe, &w)) return GED_OK;
-  measure(recipe, &w);
+  if (!applies(builder, &w)) return GED_OK;
+  measure(builder, &w);
   /* Either way must keep the whole team busy, or oneDNN does better. */
-  bool panels_divide = 4 * w.panels >= 3 * ged_ceil_div(w.panels, w.lanes) * w.lanes;
+  bool panels_divide = 4 * w.panels >= 3 * ged_ceil_div(w.panels, w.slices) * w.slices;
   bool holds_image = panels_divide && w.tiles <= 2 * w.panels * PANEL;
-  if (w.tiles < (holds_image ? GED_PANEL_ROWS : BLOCK * w.lanes)) return GED_OK;
-  w.zeros = GED_NEW(recipe->arena, float, w.channels);
-  w.simd = recipe->simd;
-  add_stages(recipe, ged_arena_copy(recipe->arena, &w, sizeof w), holds_image);
+  if (w.tiles < (holds_image ? GED_PANEL_ROWS : BLOCK * w.slices)) return GED_OK;
+  w.zeros = GED_NEW(builder->arena, float, w.channels);
+  w.simd = builder->simd;
+  add_phases(builder, ged_arena_copy(builder->arena, &w, sizeof w), holds_image);
   return GED_OK;
 }

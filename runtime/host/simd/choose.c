@@ -1,3 +1,5 @@
+/* Picks the table of inner loops (simd.h) for this processor. The tables for AVX2 and AVX-512
+ * exist only on x86-64. */
 #include "runtime/host/simd/simd.h"
 
 ged_status_t ged_simd_choose(const char *name, const ged_simd_t **out) {

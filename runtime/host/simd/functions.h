@@ -1,5 +1,8 @@
-/* Transcendental functions without branches or tables, so that loops over them vectorise. Each is
- * within 4 units in the last place. The coefficients are minimax fits. */
+/* Scalar f32 functions such as exp, tanh and erf, for the elementwise loops in rows.c.
+ *
+ * They have no branches or tables and are always inlined, so a loop that calls one vectorises,
+ * as a call of libm would not. Each is within 4 units in the last place. The polynomials'
+ * coefficients are minimax fits. */
 #pragma once
 #include <math.h>
 

@@ -1,5 +1,9 @@
-/* Layer norm, for rows.c. One pass in f32 gives a row's mean and variance. Where those show that
- * f32 has lost digits, overflowed or underflowed, the row is computed in f64 instead. */
+/* The vectorised loop of layer norm, which rows.c compiles for each instruction set. It
+ * normalizes rows of adjacent f32, and applies the scale and the bias.
+ *
+ * One pass in f32 gives a row's mean and variance, and a second writes the row. Where those
+ * statistics show that f32 has lost digits, overflowed or underflowed, the row is computed in
+ * f64 instead. */
 #pragma once
 #include <float.h>
 

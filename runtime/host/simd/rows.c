@@ -1,4 +1,6 @@
-/* The loops of simd.h. The build compiles this file once for each instruction set. */
+/* The inner loops that simd.h declares, and their table. The build compiles this file once for
+ * each instruction set, with GED_ISA as the set's name, and relies on the compiler to vectorise
+ * it. */
 #include "runtime/host/simd/functions.h"
 #include "runtime/host/simd/layer_norm.h"
 #include "runtime/host/simd/simd.h"
@@ -200,20 +202,21 @@ static void largest_tap(int64_t n, float *out, const float *x, const ged_tap_t *
   }
 }
 
-static void compete(int64_t n, float *best, int32_t *winners, const float *x, int32_t tap) {
+static void track_argmax(int64_t n, float *best, int32_t *argmax, const float *x, int32_t tap) {
 #pragma omp simd
   for (int64_t i = 0; i < n; i++) {
     bool wins = (x[i] > best[i]) | (x[i] != x[i]);
-    winners[i] = wins ? tap : winners[i];
+    argmax[i] = wins ? tap : argmax[i];
     best[i] = wins ? x[i] : best[i];
   }
 }
 
-static void reward(int64_t n, float *out, const int32_t *winners, const float *dy, int32_t tap) {
+static void add_at_argmax(int64_t n, float *out, const int32_t *argmax, const float *dy,
+                          int32_t tap) {
 #pragma omp simd
   for (int64_t i = 0; i < n; i++) {
     float share = dy[i];
-    out[i] += winners[i] == tap ? share : 0.0F;
+    out[i] += argmax[i] == tap ? share : 0.0F;
   }
 }
 
@@ -288,14 +291,14 @@ TABLE(GED_ISA) = {
   .row_sums = row_sums,
   .column_sums = column_sums,
   .largest_tap = largest_tap,
-  .compete = compete,
-  .reward = reward,
+  .track_argmax = track_argmax,
+  .add_at_argmax = add_at_argmax,
   .random = random_numbers,
-  .spread_image = spread_image,
-  .spread_filter = spread_filter,
-  .collect_filter = collect_filter,
-  .spread_result = spread_result,
-  .collect_result = collect_result,
+  .image_to_points = image_to_points,
+  .filter_to_points = filter_to_points,
+  .points_to_filter = points_to_filter,
+  .result_to_points = result_to_points,
+  .points_to_result = points_to_result,
   .multiply_panel = multiply_panel,
 };
 // clang-format on

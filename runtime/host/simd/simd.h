@@ -1,5 +1,9 @@
-/* Loops over rows of adjacent elements, compiled for each instruction set and chosen at run time.
- * An output may be one of the inputs, but may not otherwise overlap them. */
+/* The CPU kernels' inner loops, as a table of functions for each instruction set.
+ *
+ * Each function works on rows of adjacent elements, and knows nothing of shapes or threads. They
+ * are written once in plain C (rows.c) and compiled for AVX-512, AVX2 and the baseline, which on
+ * Arm is NEON. A device picks its table when it opens, so one binary suits every processor. An
+ * output may be one of the inputs, but may not otherwise overlap them. */
 #pragma once
 #include "core/ir/op.h"
 
@@ -14,16 +18,17 @@ typedef struct {
   uint64_t seed, step;
 } ged_random_key_t;
 
-/* Offsets of one place of a window, in an image and in its gradient. */
+/* A tap is one place of a pooling window. These are its offsets in an image and in its gradient. */
 typedef struct {
   int64_t x, dx;
 } ged_tap_t;
 
+/* For Winograd's convolution (winograd.h). A panel is the features that are computed together. */
 enum { GED_WINOGRAD_POINTS = 16, GED_PANEL = 32, GED_PANEL_ROWS = 8 };
 
 /* Transforms n channels, a multiple of GED_PANEL, from the cells of a square to Winograd's points,
  * which lie `pitch` apart. */
-typedef void (*ged_spread_fn)(int64_t n, float *points, int64_t pitch, float *const *cells);
+typedef void (*ged_to_points_fn)(int64_t n, float *points, int64_t pitch, float *const *cells);
 
 /* The cells in which a sum of points has cancelled most of its digits, or is not finite. */
 typedef struct {
@@ -31,9 +36,10 @@ typedef struct {
   float magnitudes[9][GED_PANEL]; /* By cell and channel: the sum of its terms' absolute values. */
 } ged_cancellations_t;
 
-/* The way back, for GED_PANEL channels. It gives a bit for each channel that has such a cell. */
-typedef uint32_t (*ged_collect_fn)(const float *points, int64_t pitch, float *const *cells,
-                                   ged_cancellations_t *out);
+/* Transforms GED_PANEL channels from Winograd's points back to a square's cells. Returns a bit for
+ * each channel that has a cell in *out. */
+typedef uint32_t (*ged_from_points_fn)(const float *points, int64_t pitch, float *const *cells,
+                                       ged_cancellations_t *out);
 
 /* A layer norm of one or more rows. A pitch leads from a row to the next, in floats. */
 typedef struct {
@@ -76,22 +82,25 @@ typedef struct {
   /* For each of n channels, the largest element of x at the taps. NaN propagates. */
   void (*largest_tap)(int64_t n, float *out, const float *x, const ged_tap_t *taps, int32_t count);
 
-  /* Where x beats `best` or is NaN, it takes its place, and `tap` that in `winners`. */
-  void (*compete)(int64_t n, float *best, int32_t *winners, const float *x, int32_t tap);
-  void (*reward)(int64_t n, float *out, const int32_t *winners, const float *dy, int32_t tap);
+  /* MaxPool's gradient. Where x exceeds `best` or is NaN, the first sets `best` to x and `argmax`
+   * to `tap`. The second adds dy to `out` where `argmax` is `tap`. */
+  void (*track_argmax)(int64_t n, float *best, int32_t *argmax, const float *x, int32_t tap);
+  void (*add_at_argmax)(int64_t n, float *out, const int32_t *argmax, const float *dy, int32_t tap);
 
   /* Four numbers in [0, 1) from each of n counters, from `first` on. */
   void (*random)(int64_t n, float *out, ged_random_key_t key, uint64_t first);
 
-  /* Of a 4x4 patch of an image, the 3x3 taps of a filter, and a 2x2 tile of a result. */
-  ged_spread_fn spread_image, spread_filter, spread_result;
-  ged_collect_fn collect_filter, collect_result;
+  /* Winograd's transforms of a 4x4 patch of an image, the 3x3 taps of a filter, and a 2x2 tile of a
+   * result. */
+  ged_to_points_fn image_to_points, filter_to_points, result_to_points;
+  ged_from_points_fn points_to_filter, points_to_result;
   void (*multiply_panel)(ged_panel_product_t product, float *out, const float *a, const float *b);
 } ged_simd_t;
 
 extern const ged_simd_t ged_simd_portable, ged_simd_avx2, ged_simd_avx512;
 
-/* The set of that name, or the widest that the CPU has if the name is NULL. */
+/* The table of the instruction set of that name, or the widest that the CPU has if the name is
+ * NULL. */
 GED_MUST_USE ged_status_t ged_simd_choose(const char *name, const ged_simd_t **out);
 
 /* Defines a ged_row_fn from an expression of x, y and z. Callers pass `a` for unused inputs. */

@@ -1,4 +1,9 @@
-/* Vectors as wide as the registers of the instruction set for which rows.c is being compiled. */
+/* Vector types for the few loops in rows.c that the compiler does not vectorise well by itself.
+ *
+ * rows.c is compiled once for each instruction set, and these types are as wide as that set's
+ * registers: LANES floats, or LANES masks from a comparison. They use gcc's vector extension in
+ * place of intrinsics, so the same code serves x86-64 and Arm. They may point at any array of
+ * floats, aligned or not. */
 #pragma once
 #include <stdint.h>
 

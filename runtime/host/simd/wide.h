@@ -1,5 +1,8 @@
-/* Elementwise ops on f64, i64 and u64. Whatever has no loop in simd.h is widened to one of these,
- * computed and narrowed again. */
+/* Elementwise ops on the widest dtypes, f64, i64 and u64, as loops over rows.
+ *
+ * simd.h has fast loops only for the ops and dtypes that real models use most. For any other
+ * pair, the elementwise kernel converts a row to the widest dtype of its family, computes it
+ * here, and converts it back. So every op works on every dtype without a loop for each pair. */
 #pragma once
 #include "runtime/host/simd/simd.h"
 

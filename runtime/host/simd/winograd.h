@@ -1,5 +1,10 @@
-/* The arithmetic of Winograd's F(2x2, 3x3), for rows.c. Lavin and Gray give the matrices:
- * y = A'[(G w G') . (B' x B)]A, and so dw = G'[(A dy A') . (B' x B)]G. */
+/* The vectorised arithmetic of Winograd's F(2x2, 3x3) convolution, which rows.c compiles for
+ * each instruction set. kernels/winograd.c decides what to compute.
+ *
+ * A 4x4 patch x of the image and a 3x3 filter w are each transformed to 16 values, called
+ * points. The points' products are summed over the channels, as 16 matrix products, and
+ * transformed back to a 2x2 tile y of the result. Lavin and Gray give the matrices: y = A'[(G w
+ * G') . (B' x B)]A, and so dw = G'[(A dy A') . (B' x B)]G. */
 #pragma once
 #include "runtime/host/simd/functions.h"
 #include "runtime/host/simd/simd.h"
@@ -10,8 +15,8 @@ enum { ROWS = LANES == 16 ? 8 : 4 };
 
 /* out = (matrix . in)', where the matrix is `to` by `from` and may be taken without its signs. Once
  * inlined, only the terms that are not zero remain. */
-GED_INLINE void turn(const float *matrix, bool signs, int to, int from, int columns, vector_t *out,
-                     const vector_t *in) {
+GED_INLINE void transform_columns(const float *matrix, bool signs, int to, int from, int columns,
+                                  vector_t *out, const vector_t *in) {
   UNROLLED for (int i = 0; i < to * columns; i++) {
     vector_t total = -(vector_t){0};
     UNROLLED for (int j = 0; j < from; j++) {
@@ -23,19 +28,19 @@ GED_INLINE void turn(const float *matrix, bool signs, int to, int from, int colu
 }
 
 /* out = matrix . in . matrix'. */
-GED_INLINE void sandwich(const float *matrix, bool signs, int to, int from, vector_t *out,
-                         const vector_t *in) {
+GED_INLINE void transform_square(const float *matrix, bool signs, int to, int from, vector_t *out,
+                                 const vector_t *in) {
   vector_t half[GED_WINOGRAD_POINTS];
-  turn(matrix, signs, to, from, from, half, in);
-  turn(matrix, signs, to, from, to, out, half);
+  transform_columns(matrix, signs, to, from, from, half, in);
+  transform_columns(matrix, signs, to, from, to, out, half);
 }
 
-GED_INLINE void spread(const float *matrix, int side, int64_t n, float *points, int64_t pitch,
-                       float *const *cells) {
+GED_INLINE void to_points(const float *matrix, int side, int64_t n, float *points, int64_t pitch,
+                          float *const *cells) {
   for (int64_t at = 0; at < n; at += LANES) {
     vector_t in[GED_WINOGRAD_POINTS], out[GED_WINOGRAD_POINTS];
     UNROLLED for (int i = 0; i < side * side; i++) in[i] = *(const vector_t *)(cells[i] + at);
-    sandwich(matrix, true, 4, side, out, in);
+    transform_square(matrix, true, 4, side, out, in);
     UNROLLED for (int i = 0; i < GED_WINOGRAD_POINTS; i++) * (vector_t *)(points + i * pitch + at) =
         out[i];
   }
@@ -47,15 +52,15 @@ GED_INLINE vector_t magnitude_of(vector_t x) { return (vector_t)((bits_t)x & INT
  * three in a thousand. */
 #define CANCELLATION 1024.0F
 
-GED_INLINE uint32_t collect(const float *matrix, int side, const float *points, int64_t pitch,
-                            float *const *cells, ged_cancellations_t *cancelled) {
+GED_INLINE uint32_t from_points(const float *matrix, int side, const float *points, int64_t pitch,
+                                float *const *cells, ged_cancellations_t *cancelled) {
   for (int at = 0; at < GED_PANEL; at += LANES) {
     vector_t in[GED_WINOGRAD_POINTS], out[GED_WINOGRAD_POINTS], magnitudes[GED_WINOGRAD_POINTS];
     UNROLLED for (int i = 0; i < GED_WINOGRAD_POINTS; i++) in[i] =
         *(const vector_t *)(points + i * pitch + at);
-    sandwich(matrix, true, side, 4, out, in);
+    transform_square(matrix, true, side, 4, out, in);
     UNROLLED for (int i = 0; i < GED_WINOGRAD_POINTS; i++) in[i] = magnitude_of(in[i]);
-    sandwich(matrix, false, side, 4, magnitudes, in);
+    transform_square(matrix, false, side, 4, magnitudes, in);
     bits_t found = {0};
     UNROLLED for (int i = 0; i < side * side; i++) {
       *(vector_t *)(cells[i] + at) = out[i];
@@ -71,24 +76,24 @@ GED_INLINE uint32_t collect(const float *matrix, int side, const float *points, 
   return channels;
 }
 
-#define SPREAD(name, side, ...)                                                                    \
+#define TO_POINTS(name, side, ...)                                                                 \
   static void name(int64_t n, float *points, int64_t pitch, float *const *cells) {                 \
     static const float matrix[] = {__VA_ARGS__};                                                   \
-    spread(matrix, side, n, points, pitch, cells);                                                 \
+    to_points(matrix, side, n, points, pitch, cells);                                              \
   }
-#define COLLECT(name, side, ...)                                                                   \
+#define FROM_POINTS(name, side, ...)                                                               \
   static uint32_t name(const float *points, int64_t pitch, float *const *cells,                    \
                        ged_cancellations_t *out) {                                                 \
     static const float matrix[] = {__VA_ARGS__};                                                   \
-    return collect(matrix, side, points, pitch, cells, out);                                       \
+    return from_points(matrix, side, points, pitch, cells, out);                                   \
   }
 
 // clang-format off
-SPREAD(spread_image, 4,      1, 0, -1, 0,   0, 1, 1, 0,   0, -1, 1, 0,   0, 1, 0, -1)
-SPREAD(spread_filter, 3,     1, 0, 0,   0.5F, 0.5F, 0.5F,   0.5F, -0.5F, 0.5F,   0, 0, 1)
-SPREAD(spread_result, 2,     1, 0,   1, 1,   1, -1,   0, -1)
-COLLECT(collect_result, 2,    1, 1, 1, 0,   0, 1, -1, -1)
-COLLECT(collect_filter, 3,    1, 0.5F, 0.5F, 0,   0, 0.5F, -0.5F, 0,   0, 0.5F, 0.5F, 1)
+TO_POINTS(image_to_points, 4,      1, 0, -1, 0,   0, 1, 1, 0,   0, -1, 1, 0,   0, 1, 0, -1)
+TO_POINTS(filter_to_points, 3,     1, 0, 0,   0.5F, 0.5F, 0.5F,   0.5F, -0.5F, 0.5F,   0, 0, 1)
+TO_POINTS(result_to_points, 2,     1, 0,   1, 1,   1, -1,   0, -1)
+FROM_POINTS(points_to_result, 2,    1, 1, 1, 0,   0, 1, -1, -1)
+FROM_POINTS(points_to_filter, 3,    1, 0.5F, 0.5F, 0,   0, 0.5F, -0.5F, 0,   0, 0.5F, 0.5F, 1)
 // clang-format on
 
 GED_INLINE void multiply_block(const ged_panel_product_t *p, float *out, const float *a,

@@ -1,6 +1,10 @@
-/* Describes ops to oneDNN. Of an epilogue it is given only the bias: its ReLU and clip turn NaN
- * into a number, and the rest costs little in map.c while the result is still in the cache. */
-#include "runtime/host/kernels/onednn_primitive.h"
+/* Describes ged's ops to oneDNN as problems (problem.h), or declines those whose dtype, layout
+ * or attributes it would compute wrongly or slowly. Another kernel then takes them.
+ *
+ * Of the elementwise ops that are fused after one, oneDNN is given only the bias: its ReLU and
+ * clip turn NaN into a number, and the rest costs little in map.c while the result is still in
+ * the cache. */
+#include "runtime/host/kernels/onednn/primitive.h"
 
 /* oneDNN computes offsets in 32 bits here and there. */
 static bool usable_as(const ged_tensor_t *tensor, ged_dtype_t dtype) {
@@ -100,7 +104,7 @@ typedef struct {
   int bias_axis;
 } conv_t;
 
-static ged_status_t add_conv(ged_recipe_t *recipe, const conv_t *conv) {
+static ged_status_t add_conv(ged_kernel_builder_t *builder, const conv_t *conv) {
   ged_onednn_op_t op = {
       {conv->transposed ? GED_PROBLEM_CONV_TRANSPOSE : GED_PROBLEM_CONV, .window = conv->window},
       .steps = 1};
@@ -108,9 +112,9 @@ static ged_status_t add_conv(ged_recipe_t *recipe, const conv_t *conv) {
              (double)ged_type_elements(&conv->y) / (double)conv->y.dims[1];
   set_tensor(&op, GED_SOURCE, 0, as_image(&conv->x));
   set_tensor(&op, GED_WEIGHTS, 1, conv->filter);
-  set_tensor(&op, GED_RESULT, recipe->kernel->input_count, as_image(&conv->y));
-  add_bias(&op, recipe->kernel, conv->bias_axis, &(ged_type_t){GED_F32, 1, {conv->y.dims[1]}});
-  return ged_add_onednn_stage(recipe, &op);
+  set_tensor(&op, GED_RESULT, builder->kernel->input_count, as_image(&conv->y));
+  add_bias(&op, builder->kernel, conv->bias_axis, &(ged_type_t){GED_F32, 1, {conv->y.dims[1]}});
+  return ged_add_onednn_phase(builder, &op);
 }
 
 static ged_tensor_t as_filter(const ged_tensor_t *w, int64_t groups, bool transposed) {
@@ -126,8 +130,8 @@ static ged_tensor_t as_filter(const ged_tensor_t *w, int64_t groups, bool transp
   return filter;
 }
 
-ged_status_t ged_onednn_conv(ged_recipe_t *recipe) {
-  const ged_kernel_t *kernel = recipe->kernel;
+ged_status_t ged_onednn_conv(ged_kernel_builder_t *builder) {
+  const ged_kernel_t *kernel = builder->kernel;
   const ged_tensor_t *x = &kernel->operands[0], *w = &kernel->operands[1];
   const ged_tensor_t *y = ged_first_output(kernel);
   conv_t conv = {kernel->steps->op == GED_OP_CONV_TRANSPOSE, x->type, y->type, .bias_axis = 1};
@@ -135,15 +139,15 @@ ged_status_t ged_onednn_conv(ged_recipe_t *recipe) {
       !read_window(kernel->steps->attrs, w->type.dims + 2, &conv.window))
     return GED_OK;
   conv.filter = as_filter(w, kernel->steps->attrs[GED_WINDOW_GROUPS].ints[0], conv.transposed);
-  return add_conv(recipe, &conv);
+  return add_conv(builder, &conv);
 }
 
-ged_status_t ged_onednn_filter_gradient(ged_recipe_t *recipe) {
-  const ged_tensor_t *operands = recipe->kernel->operands;
+ged_status_t ged_onednn_filter_gradient(ged_kernel_builder_t *builder) {
+  const ged_tensor_t *operands = builder->kernel->operands;
   const ged_tensor_t *dy = &operands[0], *x = &operands[1], *dw = &operands[2];
   ged_problem_window_t w;
   if (!is_image(dy) || !is_image(x) || !usable(dw) ||
-      !read_window(recipe->kernel->steps->attrs, dw->type.dims + 2, &w))
+      !read_window(builder->kernel->steps->attrs, dw->type.dims + 2, &w))
     return GED_OK;
   ged_onednn_op_t op = {{GED_PROBLEM_FILTER_GRADIENT, .window = w}, .steps = 1};
   op.flops = 2.0 * (double)ged_type_elements(&dy->type) *
@@ -151,16 +155,16 @@ ged_status_t ged_onednn_filter_gradient(ged_recipe_t *recipe) {
   set_tensor(&op, GED_RESULT, 0, as_image(&dy->type));
   set_tensor(&op, GED_SOURCE, 1, as_image(&x->type));
   set_tensor(&op, GED_WEIGHTS, 2, as_filter(dw, x->type.dims[1] / dw->type.dims[1], false));
-  return ged_add_onednn_stage(recipe, &op);
+  return ged_add_onednn_phase(builder, &op);
 }
 
 /* With constant weights, a 1x1 convolution is as fast as oneDNN's matmul at best and three times
  * as fast at worst: it packs them on every instruction set. */
-static ged_status_t add_dense_layer(ged_recipe_t *recipe) {
-  const ged_tensor_t *b = &recipe->kernel->operands[1];
+static ged_status_t add_dense_layer(ged_kernel_builder_t *builder) {
+  const ged_tensor_t *b = &builder->kernel->operands[1];
   int last = b->type.rank - 1;
   int64_t channels = b->type.dims[last - 1], features = b->type.dims[last];
-  int64_t rows = ged_type_span(&recipe->kernel->steps->type, 0, last);
+  int64_t rows = ged_type_span(&builder->kernel->steps->type, 0, last);
   conv_t conv = {.x = {GED_F32, 4, {1, channels, 1, rows}},
                  .y = {GED_F32, 4, {1, features, 1, rows}},
                  .filter = {{GED_F32, 4, {features, channels, 1, 1}},
@@ -168,7 +172,7 @@ static ged_status_t add_dense_layer(ged_recipe_t *recipe) {
                  .window = {.strides = {1, 1}, .kernel = {1, 1}},
                  .bias_axis = last};
   ged_settle_unit_axes(&conv.filter);
-  return add_conv(recipe, &conv);
+  return add_conv(builder, &conv);
 }
 
 /* Without the leading axes that are 1 in the result. `flatten` moves all of them into the rows. */
@@ -202,8 +206,8 @@ static bool cpu_multiplies_bf16(void) {
          dnnl_cpu_isa_avx512_core_bf16;
 }
 
-ged_status_t ged_onednn_matmul(ged_recipe_t *recipe) {
-  const ged_kernel_t *kernel = recipe->kernel;
+ged_status_t ged_onednn_matmul(ged_kernel_builder_t *builder) {
+  const ged_kernel_t *kernel = builder->kernel;
   const ged_tensor_t *operands[] = {&kernel->operands[0], &kernel->operands[1],
                                     ged_first_output(kernel)};
   const ged_type_t *result = &operands[2]->type;
@@ -215,7 +219,7 @@ ged_status_t ged_onednn_matmul(ged_recipe_t *recipe) {
   ged_layout_t left = ged_tensor_layout(operands[0]);
   bool flatten = ged_type_span(&operands[1]->type, 0, last - 1) == 1 &&
                  ged_is_row_major(NULL, &operands[0]->type, &left);
-  if (flatten && !mixed && recipe->constants[1]) return add_dense_layer(recipe);
+  if (flatten && !mixed && builder->constants[1]) return add_dense_layer(builder);
 
   ged_onednn_op_t op = {{GED_PROBLEM_MATMUL}, .steps = 1};
   op.flops = 2.0 * (double)ged_type_elements(result) * (double)operands[0]->type.dims[last];
@@ -229,7 +233,7 @@ ged_status_t ged_onednn_matmul(ged_recipe_t *recipe) {
   }
   for (int axis = 0; axis < matrices.type.rank - 1; axis++) matrices.type.dims[axis] = 1;
   add_bias(&op, kernel, last, &matrices.type);
-  return ged_add_onednn_stage(recipe, &op);
+  return ged_add_onednn_phase(builder, &op);
 }
 
 /* oneDNN unrolls the width of a pool's window, for each column that meets the padding and for a
@@ -242,9 +246,9 @@ static bool pool_code_is_huge(const ged_type_t *y, const ged_problem_window_t *w
   return columns * w->kernel[last] > MAX_CODE_BYTES / TAP_BYTES;
 }
 
-ged_status_t ged_onednn_pool(ged_recipe_t *recipe) {
-  const ged_step_t *step = recipe->kernel->steps;
-  const ged_tensor_t *x = &recipe->kernel->operands[0], *y = &recipe->kernel->operands[1];
+ged_status_t ged_onednn_pool(ged_kernel_builder_t *builder) {
+  const ged_step_t *step = builder->kernel->steps;
+  const ged_tensor_t *x = &builder->kernel->operands[0], *y = &builder->kernel->operands[1];
   ged_problem_window_t w;
   if (!is_image(x) || !is_image(y) ||
       !read_window(step->attrs, step->attrs[GED_WINDOW_KERNEL].ints, &w))
@@ -256,5 +260,5 @@ ged_status_t ged_onednn_pool(ged_recipe_t *recipe) {
                         .flops = 16.0 * (double)ged_type_elements(&x->type)};
   set_tensor(&op, GED_SOURCE, 0, as_image(&x->type));
   set_tensor(&op, GED_RESULT, 1, as_image(&y->type));
-  return ged_add_onednn_stage(recipe, &op);
+  return ged_add_onednn_phase(builder, &op);
 }

@@ -1,10 +1,11 @@
-#include "runtime/host/kernels/onednn_packed.h"
+#include "runtime/host/kernels/onednn/packed.h"
 
 #include <pthread.h>
 
 #include "core/base/alloc.h"
 #include "core/base/map.h"
 #include "core/target/target.h"
+#include "runtime/host/kernels/onednn/cache.h"
 
 enum {
   PAGE = 4096,
@@ -23,7 +24,8 @@ struct ged_packed {
   ged_arena_t arena;
   ged_map_t forms; /* By source. */
   GED_VEC(ged_region_t) pools;
-  size_t pool_used, form_count;
+  GED_VEC(dnnl_memory_desc_t) layouts; /* One for each form. */
+  size_t pool_used;
 };
 
 ged_packed_t *ged_packed_create(ged_device_t *device) {
@@ -35,6 +37,8 @@ ged_packed_t *ged_packed_create(ged_device_t *device) {
 void ged_packed_destroy(ged_packed_t *packed) {
   for (size_t i = 0; i < packed->pools.size; i++)
     ged_region_free(packed->device, &packed->pools.data[i]);
+  for (size_t i = 0; i < packed->layouts.size; i++)
+    dnnl_memory_desc_destroy(packed->layouts.data[i]);
   ged_arena_clear(&packed->arena);
   pthread_mutex_destroy(&packed->mutex);
   free(packed);
@@ -47,7 +51,7 @@ size_t ged_packed_bytes(const ged_packed_t *packed) {
   return bytes;
 }
 
-size_t ged_packed_count(const ged_packed_t *packed) { return packed->form_count; }
+size_t ged_packed_count(const ged_packed_t *packed) { return packed->layouts.size; }
 
 void ged_packed_lock(ged_packed_t *packed) { pthread_mutex_lock(&packed->mutex); }
 void ged_packed_unlock(ged_packed_t *packed) { pthread_mutex_unlock(&packed->mutex); }
@@ -55,15 +59,15 @@ void ged_packed_unlock(ged_packed_t *packed) { pthread_mutex_unlock(&packed->mut
 void *ged_packed_find(const ged_packed_t *packed, const ged_packing_t *packing) {
   const form_t *form = ged_map_find(&packed->forms, &packing->source, sizeof packing->source);
   for (; form; form = form->next)
-    if (dnnl_memory_desc_equal(&form->packing.to, &packing->to) &&
-        dnnl_memory_desc_equal(&form->packing.from, &packing->from))
+    if (dnnl_memory_desc_equal(form->packing.to, packing->to) &&
+        memcmp(&form->packing.from, &packing->from, sizeof packing->from) == 0)
       return form->data;
   return NULL;
 }
 
 ged_status_t ged_packed_allocate(ged_packed_t *packed, const ged_packing_t *packing, void **out) {
   size_t bytes =
-      (size_t)ged_round_up((int64_t)dnnl_memory_desc_get_size(&packing->to), GED_TENSOR_ALIGNMENT);
+      (size_t)ged_round_up((int64_t)dnnl_memory_desc_get_size(packing->to), GED_TENSOR_ALIGNMENT);
   size_t last = packed->pools.size ? packed->pools.data[packed->pools.size - 1].bytes : 0;
   if (packed->pool_used + bytes + PAGE > last) {
     /* Pools double up to their full size. A page is spare, as kernels prefetch past the end. */
@@ -82,11 +86,15 @@ ged_status_t ged_packed_allocate(ged_packed_t *packed, const ged_packing_t *pack
   return GED_OK;
 }
 
-void ged_packed_add(ged_packed_t *packed, const ged_packing_t *packing, void *data) {
-  form_t *form = ged_arena_copy(&packed->arena, &(form_t){*packing, data}, sizeof *form);
+ged_status_t ged_packed_add(ged_packed_t *packed, const ged_packing_t *packing, void *data) {
+  dnnl_memory_desc_t to;
+  GED_TRY(ged_onednn_status(dnnl_memory_desc_clone(&to, packing->to)));
+  GED_PUSH(&packed->arena, &packed->layouts, to);
+  form_t *form = ged_arena_copy(
+      &packed->arena, &(form_t){{packing->source, packing->from, to}, data}, sizeof *form);
   void **first =
       ged_map_slot(&packed->forms, &packed->arena, &form->packing.source, sizeof packing->source);
   form->next = *first;
   *first = form;
-  packed->form_count++;
+  return GED_OK;
 }

@@ -1,4 +1,4 @@
-#include "runtime/host/kernels/onednn_tiling.h"
+#include "runtime/host/kernels/onednn/tiling.h"
 
 #include "core/target/target.h"
 
@@ -33,8 +33,8 @@ static ged_tiled_axis_t *add_axis(ged_onednn_tiling_t *tiling, int64_t extent, i
 
 static int64_t ceil_div(int64_t a, int64_t b) { return a > 0 ? (a + b - 1) / b : a / b; }
 
-/* Groups come before features and channels, so those are cut only within one group. A step along a
- * transposed convolution is one pixel of its source, and a stride's worth of its result. */
+/* Groups come before features and channels, so those are split only within one group. A step along
+ * a transposed convolution is one pixel of its source, and a stride's worth of its result. */
 static void list_window_axes(ged_onednn_tiling_t *tiling) {
   const ged_problem_t *p = tiling->whole;
   const ged_type_t *x = &p->tensors[GED_SOURCE].type, *y = &p->tensors[GED_RESULT].type;
@@ -134,7 +134,7 @@ static void limit_width(ged_onednn_tiling_t *tiling, int threads) {
   shrink(tiling, 0, last, image_elements, copied ? COPIED_PER_THREAD * (double)threads : 0);
 }
 
-/* How a filter is cut does not depend on the image, so that one packed copy serves all shapes. */
+/* How a filter is split does not depend on the image, so that one packed copy serves all shapes. */
 static void limit_filter(ged_onednn_tiling_t *tiling, double max_cost) {
   int first = tiling->whole->tensors[GED_SOURCE].type.rank - 1;
   bool gradient = tiling->whole->kind == GED_PROBLEM_FILTER_GRADIENT;
