@@ -10,9 +10,13 @@
  * batch. */
 #pragma once
 #include "core/ir/builder.h"
-#include "core/target/target.h"
+#include "core/target/options.h"
 
 typedef ged_status_t ged_pass_fn(ged_graph_t *graph, ged_arena_t *scratch);
+
+/* A pass that depends on the target, or on other build options. */
+typedef ged_status_t ged_target_pass_fn(ged_graph_t *graph, const ged_options_t *options,
+                                        ged_arena_t *scratch);
 
 /* GE's MultiBatchPass, on a root; one without gears is unchanged. It gives the nodes of each gear
  * their batch label. If there are SwitchN nodes it checks that they agree, gives each gear a stream
@@ -56,7 +60,7 @@ ged_pass_fn ged_pass_split_load;
 
 /* Rematerialization: computes cheap values a second time where keeping them would raise the peak of
  * memory. */
-ged_pass_fn ged_pass_recompute;
+ged_target_pass_fn ged_pass_recompute;
 
 /* Marks assignments and the elementwise work that only leads to them as updates, and moves them
  * behind all else, so that they follow every other read of the variables. */
@@ -64,8 +68,7 @@ ged_pass_fn ged_pass_defer_updates;
 
 /* Leaves to the host what an accelerator lacks, with a Transfer wherever a value changes memory. No
  * fusion group reaches across one. */
-GED_MUST_USE ged_status_t ged_pass_place(ged_graph_t *graph, const ged_target_t *target,
-                                         ged_arena_t *scratch);
+ged_target_pass_fn ged_pass_place;
 
 /* Makes fusion groups: chains of elementwise ops, each perhaps led by a matmul, a convolution or a
  * softmax. */
@@ -79,13 +82,9 @@ ged_pass_fn ged_pass_flow_control;
 void ged_count_steps(ged_builder_t *b);
 
 /* Gives every value a place. Views share their input's storage; a copy is added where a view, a
- * kernel or an output needs another layout. */
-ged_pass_fn ged_pass_layout;
-
-/* The layout pass for an accelerator, whose kernels read any strides, and write row-major. Run it
- * after ged_pass_place. */
-GED_MUST_USE ged_status_t ged_pass_layout_placed(ged_graph_t *graph, const ged_target_t *target,
-                                                 ged_arena_t *scratch);
+ * kernel or an output needs another layout. An accelerator's kernels read any strides, and write
+ * row-major. Run it after ged_pass_place. */
+ged_target_pass_fn ged_pass_layout;
 
 /* An assigned value is computed straight into its variable. Where that would spoil a read of the
  * old value, this has it copied there at the end instead. */

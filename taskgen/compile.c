@@ -20,8 +20,7 @@ static const struct {
   const char *name;
   ged_pass_fn *run;
   bool host_only;
-  /* What an accelerator gets instead. */
-  ged_status_t (*run_for)(ged_graph_t *graph, const ged_target_t *target, ged_arena_t *scratch);
+  ged_target_pass_fn *run_for; /* Instead of `run`. */
 } passes[] = {
     {"dead code", ged_pass_dead_code},
     {"fold constants", ged_pass_fold_constants},
@@ -33,12 +32,12 @@ static const struct {
     {"common subexpressions", ged_pass_common_subexpressions},
     {"dead code again", ged_pass_dead_code},
     {"split load", ged_pass_split_load},
-    {"recompute", ged_pass_recompute},
+    {"recompute", .run_for = ged_pass_recompute},
     {"defer updates", ged_pass_defer_updates},
     {"place", .run_for = ged_pass_place},
     {"fuse", ged_pass_fuse},
     {"flow control", ged_pass_flow_control},
-    {"layout", ged_pass_layout, .run_for = ged_pass_layout_placed},
+    {"layout", .run_for = ged_pass_layout},
     {"protect reads", ged_pass_protect_reads},
 };
 
@@ -102,10 +101,8 @@ static ged_status_t finish_pass(pipeline_t *p, const char *name, bool changed_gr
 
 static ged_status_t run_pass(ged_unit_t *unit, const void *index, ged_arena_t *scratch) {
   size_t i = *(const size_t *)index;
-  const ged_target_t *target = unit->options.target;
-  if (passes[i].run_for && target->accelerator)
-    return passes[i].run_for(unit->build.graph, target, scratch);
-  if (!passes[i].run || (passes[i].host_only && target->accelerator)) return GED_OK;
+  if (passes[i].host_only && unit->options.target->accelerator) return GED_OK;
+  if (passes[i].run_for) return passes[i].run_for(unit->build.graph, &unit->options, scratch);
   return passes[i].run(unit->build.graph, scratch);
 }
 

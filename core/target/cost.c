@@ -97,8 +97,9 @@ double ged_work_seconds(const ged_cost_model_t *model, const ged_kernel_work_t *
   double arithmetic = work->flops / rates->flops_per_second[listed];
   if (work->fused_operands)
     return fmax(arithmetic, work->bytes / work->fused_operands / rates->bytes_per_second);
+  double there_and_back = work->falls_back ? 2 * ged_transfer_seconds(model, work->bytes / 2) : 0;
   return rates->launch_seconds + fmax(arithmetic, work->bytes / rates->bytes_per_second) +
-         (work->falls_back ? ged_transfer_seconds(model, work->bytes) : 0);
+         there_and_back;
 }
 
 double ged_estimate_graph_seconds(const ged_cost_model_t *model, ged_graph_t *graph,

@@ -1,8 +1,9 @@
 /* The cost model: how long kernels, copies and collectives take on a target, in seconds.
  *
- * Whatever weighs time asks here: stream scheduling, swap, the balance of pipeline stages, the
- * choice between splitting a batch and an image, and the size of collectives' buckets. A plan
- * records each task's time, and its statistics add those up, so they agree with the scheduler.
+ * Whatever weighs time asks here: stream scheduling, recomputation, swap, the balance of pipeline
+ * stages, the choice between splitting a batch and an image, and the size of collectives' buckets.
+ * A plan records each task's time, and its statistics add those up, so they agree with the
+ * scheduler.
  *
  * A kernel follows a roofline: a launch, and then its arithmetic or its memory traffic, whichever
  * takes longer. Arithmetic goes at the engine's rate for the element type. A copy or a collective

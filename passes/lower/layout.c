@@ -256,11 +256,7 @@ static ged_status_t place_nodes(placer_t *p) {
   return GED_OK;
 }
 
-ged_status_t ged_pass_layout(ged_graph_t *graph, ged_arena_t *scratch) {
-  return place_nodes(&(placer_t){graph, graph->dims, scratch});
-}
-
-ged_status_t ged_pass_layout_placed(ged_graph_t *graph, const ged_target_t *target,
-                                    ged_arena_t *scratch) {
-  return place_nodes(&(placer_t){graph, graph->dims, scratch, target->accelerator});
+ged_status_t ged_pass_layout(ged_graph_t *graph, const ged_options_t *options,
+                             ged_arena_t *scratch) {
+  return place_nodes(&(placer_t){graph, graph->dims, scratch, options->target->accelerator});
 }

@@ -33,7 +33,10 @@ static ged_status_t transfer(ged_graph_t *graph, ged_use_t *use, ged_value_t **t
   return GED_OK;
 }
 
-ged_status_t ged_pass_place(ged_graph_t *graph, const ged_target_t *target, ged_arena_t *scratch) {
+ged_status_t ged_pass_place(ged_graph_t *graph, const ged_options_t *options,
+                            ged_arena_t *scratch) {
+  const ged_target_t *target = options->target;
+  if (!target->accelerator) return GED_OK;
   ged_value_t **transferred = GED_NEW(scratch, ged_value_t *, graph->value_ids);
   GED_EACH_NODE (&graph->root, node) {
     node->on_host = runs_on_host(graph, target, node, scratch);

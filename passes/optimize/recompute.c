@@ -4,6 +4,7 @@
  * Common subexpression elimination would undo this, and so runs earlier. */
 #include "core/base/usage.h"
 #include "core/ir/builder.h"
+#include "core/target/cost.h"
 #include "passes/passes.h"
 
 enum {
@@ -28,6 +29,8 @@ typedef struct {
 typedef struct {
   ged_graph_t *graph;
   value_info_t *infos; /* By value id. */
+  ged_cost_model_t costs;
+  ged_arena_t *scratch;
   uint32_t peak;
 } planner_t;
 
@@ -86,11 +89,20 @@ static bool is_available(const planner_t *p, const value_info_t *source, const v
          (!source->dropped && source->last_read > p->peak + (goal->next_read - p->peak) / 2);
 }
 
+/* Whether a node is faster to run again than its result is to copy to the host and back. One that
+ * an accelerator leaves to the host never is. */
+static bool is_cheap(const planner_t *p, const ged_node_t *node) {
+  if (!ged_op_is(node->op, GED_ELEMENTWISE) || ged_node_pinned(node)) return false;
+  ged_kernel_work_t work = ged_estimate_work(&p->costs, p->graph, node, p->scratch);
+  return ged_work_seconds(&p->costs, &work) <=
+         2 * ged_transfer_seconds(&p->costs, (double)ged_type_bytes(&node->outputs->type));
+}
+
+/* `spent`, plus the number of ops that compute a value again; or TOO_COSTLY. */
 static int cost_of(const planner_t *p, const value_info_t *info, const value_info_t *goal,
                    int spent) {
   const ged_node_t *node = info->storage->producer;
-  if (++spent > MAX_OPS || !ged_op_is(node->op, GED_ELEMENTWISE) || ged_node_pinned(node))
-    return TOO_COSTLY;
+  if (++spent > MAX_OPS || !is_cheap(p, node)) return TOO_COSTLY;
   for (uint32_t i = 0; i < node->input_count && spent < TOO_COSTLY; i++) {
     const value_info_t *source = storage_of(p, ged_input(node, i));
     if (!is_available(p, source, goal)) spent = cost_of(p, source, goal, spent);
@@ -134,10 +146,12 @@ static ged_status_t redirect_late_reads(planner_t *p, ged_arena_t *scratch) {
   return ged_pass_dead_code(p->graph, scratch);
 }
 
-ged_status_t ged_pass_recompute(ged_graph_t *graph, ged_arena_t *scratch) {
+ged_status_t ged_pass_recompute(ged_graph_t *graph, const ged_options_t *options,
+                                ged_arena_t *scratch) {
   for (ged_node_t *node = graph->root.first; node && graph->dims->symbol_count; node = node->next)
     if (node->output_count && !ged_type_known(&node->outputs->type)) return GED_OK;
-  planner_t p = {graph, GED_NEW(scratch, value_info_t, graph->value_ids)};
+  planner_t p = {graph, GED_NEW(scratch, value_info_t, graph->value_ids), ged_cost_model(options),
+                 scratch};
   int64_t peak_bytes = find_peak(&p, describe_values(&p), scratch), saved = 0;
   GED_EACH_NODE (&graph->root, node) {
     if (!ged_op_is(node->op, GED_ELEMENTWISE)) continue;

@@ -138,15 +138,21 @@ Test(fuse, never_around_a_node_outside_the_group) {
   expect_pass(ged_pass_fuse, text, text);
 }
 
+static ged_status_t layout_for_host(ged_graph_t *graph, ged_arena_t *scratch) {
+  ged_options_t options;
+  GED_TRY(parse_options(NULL, scratch, &options));
+  return ged_pass_layout(graph, &options, scratch);
+}
+
 Test(layout, transposes_and_slices_are_free_and_a_kernel_writes_as_its_reader_needs) {
   const char *text = X "%t = Transpose %x perm=[1,0]\n"
                        "%s = Slice %t starts=[1,0] steps=[1,1] shape=[2,2]\n%e = Exp %s\n"
                        "%y = Reshape %e shape=[4]\nOutput \"y\" %y\n";
-  expect_pass(ged_pass_layout, text, text);
+  expect_pass(layout_for_host, text, text);
 }
 
 Test(layout, copies_for_a_reshape_that_is_no_view_and_for_a_repeated_output) {
-  expect_pass(ged_pass_layout,
+  expect_pass(layout_for_host,
               X "%t = Transpose %x perm=[1,0]\n%y = Reshape %t shape=[6]\n"
                 "Output \"a\" %y\nOutput \"b\" %y",
               X "%t = Transpose %x perm=[1,0]\n%0 = Copy %t\n%y = Reshape %0 shape=[6]\n"

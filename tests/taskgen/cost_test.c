@@ -43,7 +43,12 @@ Test(cost, a_kernel_with_little_arithmetic_goes_at_the_rate_of_memory) {
 
 Test(cost, an_op_that_the_accelerator_lacks_pays_for_the_host_and_the_link) {
   const char *text = "%x = Input f32[1000,1000]\n%y = CumSum %x axis=1\nOutput \"y\" %y";
-  cr_expect_float_eq(estimate_us(text, ASCEND()), 1 + 8e6 / 2e4 + 10 + 8e6 / 2.5e4, 0.01);
+  double expected = 1 + 8e6 / 2e4 + 2 * (10 + 4e6 / 2.5e4);
+  cr_expect_float_eq(estimate_us(text, ASCEND()), expected, 0.01);
+  ged_plan_t *plan = compile_text(text, ASCEND());
+  uint64_t scheduled_ns = ged_step_statistics(ged_plan_message(plan), 1).step_ns;
+  cr_expect_float_eq(1e-3 * (double)scheduled_ns, expected, 0.01);
+  ged_plan_release(plan);
 }
 
 Test(cost, an_all_reduce_goes_twice_round_the_replicas_of_one_stage) {
@@ -82,6 +87,30 @@ Test(cost, stages_are_balanced_by_the_times_that_their_plans_report) {
   cr_expect_float_eq(first + second, estimate, 0.05 * estimate);
   cr_expect_float_eq(first, second, 0.1 * estimate, "stages of %g and %g us", first, second);
   ged_plan_release(plan);
+}
+
+/* How often a plan computes an activation that is needed again after the peak of memory. */
+static size_t count_activations(const char *op, const Ged__V1__BuildOptions *options) {
+  ged_arena_t arena = {0};
+  const char *text =
+      ged_arena_printf(&arena, "%%x = Input f32[64,64]\n%%a = %s %%x\n%%h0 = MatMul %%a %%x\n", op);
+  for (int i = 0; i < 16; i++)
+    text = ged_arena_printf(&arena, "%s%%h%d = MatMul %%h%d %%x\n", text, i + 1, i);
+  ged_plan_t *plan = compile_text(
+      ged_arena_printf(&arena, "%s%%y = MatMul %%h16 %%a\nOutput \"y\" %%y", text), options);
+  const Ged__V1__Program *step = step_of(plan);
+  size_t count = 0;
+  for (size_t i = 0; i < step->n_tasks; i++)
+    count += step->tasks[i]->n_steps && strcmp(step->tasks[i]->steps[0]->op, op) == 0;
+  ged_plan_release(plan);
+  ged_arena_clear(&arena);
+  return count;
+}
+
+Test(cost, only_what_is_cheap_on_the_target_is_recomputed) {
+  cr_expect_eq(count_activations("Sin", NULL), 2);
+  cr_expect_eq(count_activations("Tanh", ASCEND()), 2);
+  cr_expect_eq(count_activations("Sin", ASCEND()), 1, "Ascend leaves Sin to the host");
 }
 
 Test(memory_limit, a_plan_fits_in_exactly_the_bytes_that_it_reports) {
