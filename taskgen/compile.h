@@ -31,6 +31,8 @@ typedef struct {
   void *context;
 } ged_compile_hooks_t;
 
+/* A parallel for: calls run(data, i) for each i below `count`, by hooks->parallel if there is
+ * one. */
 static inline void ged_side_by_side(const ged_compile_hooks_t *hooks, size_t count,
                                     void (*run)(void *data, size_t index), void *data) {
   if (hooks->parallel && count > 1)
@@ -51,7 +53,7 @@ GED_MUST_USE ged_status_t ged_compile(const void *skeleton, size_t size,
                                       const ged_options_t *options,
                                       const ged_compile_hooks_t *hooks, ged_plan_t **out);
 
-/* The same from the second pass on, for a graph made with hooks->env. It is left rewritten. */
+/* Compiles a graph that is imported already, and was made with hooks->env. It is left rewritten. */
 GED_MUST_USE ged_status_t ged_compile_graph(ged_graph_t *graph, const ged_digest_t *digest,
                                             const ged_options_t *options,
                                             const ged_compile_hooks_t *hooks, ged_plan_t **out);

@@ -1,5 +1,9 @@
-/* Refuses a plan that exceeds the option memory_limit, and says which options would make it fit.
- * core/target/memory_limit.h defines what the limit counts. */
+/* Refuses a plan that exceeds the option memory_limit, the most bytes that it may take of one
+ * device.
+ *
+ * core/target/memory_limit.h defines what the limit counts. The refusal says which options could
+ * make this plan fit, judged from where its bytes are: swap or more devices for intermediate
+ * results, and sharding for variables. It leaves out an option that could not save enough. */
 #pragma once
 #include "core/target/memory_limit.h"
 #include "core/target/options.h"

@@ -11,7 +11,7 @@ typedef struct {
   size_t streams;
   uint32_t *clocks;
   uint32_t *previous; /* By job: the position + 1 of the job before it on its stream, or 0. */
-  uint32_t *last;     /* The same for each stream's last job. */
+  uint32_t *last;     /* By stream: the position + 1 of its last job, or 0. */
 } timeline_t;
 
 static uint32_t *clock_of(const timeline_t *t, uint32_t position) {

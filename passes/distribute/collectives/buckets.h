@@ -18,7 +18,7 @@ static inline bool ged_is_among_replicas(const ged_node_t *node) {
 
 typedef struct {
   GED_VEC(uint32_t) members; /* The collectives' numbers, rising. */
-  /* It gathers variables, and is issued in place of its first member, not of its last. */
+  /* The bucket gathers variables, and is issued in place of its first member, not of its last. */
   bool early;
 } ged_bucket_t;
 

@@ -11,7 +11,7 @@ enum { NONE = -1 };
 
 /* What is known of a node. */
 typedef struct {
-  /* It is part of the model's forward or backward computation, and so has a layer. */
+  /* The node is part of the model's forward or backward computation, and so has a layer. */
   bool in_layers;
   bool ends_forward; /* It is the product with the last parameter: the backward pass follows. */
   bool anchored;     /* It reads something that has a layer or a stage already. */

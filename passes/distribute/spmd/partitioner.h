@@ -90,7 +90,7 @@ typedef struct {
 ged_band_t ged_fetch_band(ged_partitioner_t *s, ged_value_t *part, const ged_sharding_t *split,
                           ged_dim_t target, ged_reach_t reach);
 
-/* Those of a band's rows that lie within `rows`. */
+/* A band, narrowed to the rows that lie within `rows`. */
 ged_band_t ged_narrow_band(ged_partitioner_t *s, ged_band_t band, ged_rows_t rows);
 
 /* reductions.c */

@@ -32,7 +32,7 @@ static ged_sharding_t *operand_sharding(const ged_node_t *node, choice_t *choice
   return operand < node->input_count ? &choice->work.input_shardings[operand] : &choice->result;
 }
 
-/* The same elements of a reshaped tensor, if the shared factor falls within one of its axes. */
+/* Carries a split through a reshape. False unless the shared factor falls within one axis. */
 static bool reshape_split(ged_dim_table_t *dims, const ged_type_t *from,
                           const ged_sharding_t *split, const ged_type_t *to, ged_sharding_t *out) {
   int after = split->axis + 1;

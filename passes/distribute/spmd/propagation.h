@@ -11,9 +11,9 @@
 #include "core/ir/builder.h"
 
 typedef enum {
-  GED_WHOLE,           /* Every rank has all of it. */
+  GED_WHOLE,           /* Replicated: every rank has the whole value. */
   GED_SPLIT,           /* Each rank has its share. */
-  GED_PARTIAL_SUM,     /* It is the sum of what the ranks have. */
+  GED_PARTIAL_SUM,     /* The value is the sum of what the ranks have. */
   GED_LOCAL_STATISTIC, /* Each rank has a statistic of its own share, and the whole is their mean.
                         */
 } ged_sharding_kind_t;

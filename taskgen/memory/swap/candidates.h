@@ -34,8 +34,9 @@ typedef struct {
   ged_swap_variable_t *variable; /* If it is a variable. */
   int64_t size;                  /* In the arena. */
   GED_VEC(ged_buffer_access_t) accesses;
-  /* Its gaps are numbered from here, one after each access. A variable's last gap reaches round to
-   * its first access in the next step, and it has that one even if nothing accesses it. */
+  /* The candidate's gaps are numbered from here, one after each access. A variable's last gap
+   * reaches round to its first access in the next step, and it has that one even if nothing
+   * accesses it. */
   size_t first_gap;
 } ged_swap_candidate_t;
 
