@@ -146,7 +146,7 @@ static ged_status_t complete(const reader_t *reader) {
     if (!reader->flags[i].given) GED_TRY(set_default(reader->config, &ged_settings[i]));
     GED_TRY(check_value(reader->config, &ged_settings[i]));
   }
-  return ged_settings_settle(reader->config);
+  return ged_settings_finish(reader->config);
 }
 
 static ged_status_t read_all(char *const *words, ged_config_t *config, reader_t *reader) {

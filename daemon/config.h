@@ -40,7 +40,7 @@ typedef struct {
   uint64_t cache_bytes;
   const char *redis, *redis_password_file, *redis_secret_file; /* May be NULL. */
   ged_tls_files_t redis_tls;
-  ged_shared_options_t shared; /* Its endpoint has no host unless plans are shared. */
+  ged_redis_cache_options_t shared; /* Its endpoint has no host unless plans are shared. */
 
   /* Operation. */
   uint32_t drain_seconds;

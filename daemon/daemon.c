@@ -7,8 +7,8 @@
 #include "core/base/log.h"
 #include "core/os/thread_priority.h"
 #include "core/os/threads.h"
+#include "daemon/lifecycle.h"
 #include "daemon/logger.h"
-#include "daemon/parts.h"
 
 /* After the last call, the time that clients get to close their connections. One that is frozen or
  * not polling would otherwise hold the daemon for 20 seconds. */

@@ -1,6 +1,6 @@
 /* What time does to sessions: periodic checkpoints, and unloading or closing the idle ones. */
 #include "core/base/log.h"
-#include "daemon/parts.h"
+#include "daemon/lifecycle.h"
 #include "session/state/durable/autosave.h"
 #include "session/state/durable/unload.h"
 

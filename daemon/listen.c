@@ -1,8 +1,8 @@
 /* The gRPC server, its addresses, and who may reach it. */
 #include "core/base/log.h"
 #include "daemon/daemon.h"
+#include "daemon/lifecycle.h"
 #include "daemon/net/sockets.h"
-#include "daemon/parts.h"
 
 /* No refusal, since the daemon can serve without sharing. */
 static void report_missing_secret(const ged_config_t *config) {
@@ -64,7 +64,7 @@ ged_status_t ged_daemon_listen(ged_daemon_t *daemon) {
   GED_TRY(ged_daemon_load_access(daemon, config));
   report_missing_secret(config);
   ged_sockets_t sockets;
-  ged_status_t status = ged_sockets_open(config, &daemon->claims, &sockets);
+  ged_status_t status = ged_sockets_open(config, &daemon->file_locks, &sockets);
   for (const ged_socket_t *each = sockets.data; each < sockets.data + sockets.size; each++) {
     ged_gateway_listen(daemon->gateway, each->fd);
     if (each->address)

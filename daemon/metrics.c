@@ -70,24 +70,24 @@ static void print_stats(FILE *out, const Ged__V1__Stats *stats) {
   ged_arena_clear(&arena);
 }
 
-static uint64_t count_ended(const ged_method_tally_t *row) {
+static uint64_t count_ended(const ged_method_stats_t *row) {
   uint64_t count = 0;
   for (int code = 0; code < GED_CODE_COUNT; code++) count += row->ended[code];
   return count;
 }
 
-static void print_active(FILE *out, const char *name, const ged_method_tally_t *row) {
+static void print_active(FILE *out, const char *name, const ged_method_stats_t *row) {
   fprintf(out, "%s{method=\"%s\"} %" PRIu64 "\n", name, row->name, row->started - count_ended(row));
 }
 
-static void print_codes(FILE *out, const char *name, const ged_method_tally_t *row) {
+static void print_codes(FILE *out, const char *name, const ged_method_stats_t *row) {
   for (int code = 0; code < GED_CODE_COUNT; code++)
     if (row->ended[code] || code == GED_CODE_OK)
       fprintf(out, "%s{method=\"%s\",code=\"%s\"} %" PRIu64 "\n", name, row->name,
               ged_code_name((ged_code_t)code), row->ended[code]);
 }
 
-static void print_latencies(FILE *out, const char *name, const ged_method_tally_t *row) {
+static void print_latencies(FILE *out, const char *name, const ged_method_stats_t *row) {
   uint64_t below = 0, count = count_ended(row);
   for (size_t i = 0; i < GED_LATENCY_BUCKETS; i++) {
     below += row->latencies[i];
@@ -99,10 +99,10 @@ static void print_latencies(FILE *out, const char *name, const ged_method_tally_
   fprintf(out, "%s_count{method=\"%s\"} %" PRIu64 "\n", name, row->name, count);
 }
 
-static void print_calls(FILE *out, const ged_tally_t *tally) {
+static void print_calls(FILE *out, const ged_call_stats_t *call_stats) {
   static const struct {
     const char *name, *type, *help;
-    void (*print)(FILE *out, const char *name, const ged_method_tally_t *row);
+    void (*print)(FILE *out, const char *name, const ged_method_stats_t *row);
   } families[] = {
       {"ged_calls_active", "gauge", "Calls in flight.", print_active},
       {"ged_calls_total", "counter", "Calls that have ended, by their status.", print_codes},
@@ -111,8 +111,8 @@ static void print_calls(FILE *out, const ged_tally_t *tally) {
   };
   for (size_t i = 0; i < GED_COUNT(families); i++) {
     declare(out, families[i].name, families[i].type, families[i].help);
-    for (size_t j = 0; j < tally->methods.size; j++)
-      families[i].print(out, families[i].name, &tally->methods.data[j]);
+    for (size_t j = 0; j < call_stats->methods.size; j++)
+      families[i].print(out, families[i].name, &call_stats->methods.data[j]);
   }
 }
 
@@ -150,6 +150,6 @@ void ged_metrics_print(FILE *out, const ged_daemon_t *daemon) {
                "Events that could not be logged.");
   Ged__V1__Stats stats = ged_service_stats(&daemon->service);
   print_stats(out, &stats);
-  print_calls(out, ged_server_tally(daemon->server));
+  print_calls(out, ged_server_call_stats(daemon->server));
   print_process(out, daemon->service.started);
 }

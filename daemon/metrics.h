@@ -2,6 +2,6 @@
 #pragma once
 #include <stdio.h>
 
-#include "daemon/parts.h"
+#include "daemon/lifecycle.h"
 
 void ged_metrics_print(FILE *out, const ged_daemon_t *daemon);

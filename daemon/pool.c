@@ -222,7 +222,7 @@ static size_t count_ahead(const ged_job_queue_t *job_queue, const ged_job_t *job
   return each == job ? count : SIZE_MAX;
 }
 
-static bool hasten(ged_dispatcher_t *dispatcher, ged_job_t *job, ged_job_queue_t *to) {
+static bool promote(ged_dispatcher_t *dispatcher, ged_job_t *job, ged_job_queue_t *to) {
   ged_pool_t *pool = (ged_pool_t *)dispatcher;
   pthread_mutex_lock(&pool->lock);
   ged_job_queue_t *from = job_queue_of(pool, job);
@@ -319,7 +319,7 @@ static ged_status_t hang_bell(ged_pool_t *pool, uv_loop_t *loop) {
 ged_status_t ged_pool_create(uv_loop_t *loop, ged_device_t *device, size_t workers,
                              ged_pool_t **out) {
   ged_pool_t *pool = GED_CALLOC(ged_pool_t);
-  pool->dispatcher = (ged_dispatcher_t){post, submit, hasten, set_alarm, clear_alarm, workers};
+  pool->dispatcher = (ged_dispatcher_t){post, submit, promote, set_alarm, clear_alarm, workers};
   pool->bell_fd = -1;
   pool->device = device;
   pool->threads = (ged_threads_t)GED_THREADS_INIT;

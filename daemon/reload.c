@@ -1,8 +1,8 @@
 /* SIGHUP. Whatever can fail, such as reading a file that a setting names, is done before anything
  * changes. */
 #include "core/base/log.h"
+#include "daemon/lifecycle.h"
 #include "daemon/logger.h"
-#include "daemon/parts.h"
 
 static void trim_store(void *store) { ged_store_trim(store); }
 

@@ -1,5 +1,5 @@
 /* What the daemon serves: the device, the state folder and the sessions. */
-#include "daemon/parts.h"
+#include "daemon/lifecycle.h"
 #include "session/state/durable/reclaim.h"
 #include "session/state/durable/restore.h"
 
@@ -11,7 +11,7 @@ ged_status_t ged_daemon_open_resources(ged_daemon_t *daemon) {
   GED_TRY(ged_device_open(&options, &daemon->device));
   GED_TRY(ged_resident_monitor_start(&daemon->budget, &daemon->resident_monitor));
   if (!config->state_dir) return GED_OK;
-  ged_status_t status = ged_claim_folder(&daemon->claims, config->state_dir);
+  ged_status_t status = ged_lock_folder(&daemon->file_locks, config->state_dir);
   if (!status) status = ged_store_open(config->state_dir, config->store_bytes, &daemon->store);
   return ged_status_wrap(status, "cannot use the state folder %s", config->state_dir);
 }
@@ -26,8 +26,8 @@ ged_status_t ged_daemon_start_service(ged_daemon_t *daemon) {
   service->stats.workers = config->workers;
   service->store = daemon->store;
   if (config->shared.endpoint.host)
-    GED_TRY(
-        ged_shared_open(&config->shared, service->dispatcher, service->budget, &service->shared));
+    GED_TRY(ged_redis_cache_open(&config->shared, service->dispatcher, service->budget,
+                                 &service->shared));
   if (service->store)
     GED_TRY(ged_status_wrap(ged_service_restore(service), "cannot use the state folder %s",
                             config->state_dir));
@@ -42,5 +42,5 @@ void ged_daemon_close_resources(ged_daemon_t *daemon) {
   ged_service_destroy(&daemon->service);
   ged_device_close(daemon->device);
   ged_store_close(daemon->store);
-  ged_claims_release(&daemon->claims);
+  ged_file_locks_release(&daemon->file_locks);
 }

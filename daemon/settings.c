@@ -283,7 +283,7 @@ static ged_status_t settle_redis(ged_config_t *config) {
                          "redis_password_file");
 }
 
-ged_status_t ged_settings_settle(ged_config_t *config) {
+ged_status_t ged_settings_finish(ged_config_t *config) {
   GED_TRY(ged_status_wrap(settle_listening(config), "listen"));
   GED_TRY(settle_device(config));
   GED_TRY(settle_limits(&config->limits));

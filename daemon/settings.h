@@ -29,4 +29,4 @@ extern const size_t ged_setting_count;
 
 /* Checks what no single row can, and fills the fields that follow from the rows'. It may be called
  * again, and changes nothing outside `config`. */
-GED_MUST_USE ged_status_t ged_settings_settle(ged_config_t *config);
+GED_MUST_USE ged_status_t ged_settings_finish(ged_config_t *config);

@@ -56,16 +56,16 @@ static ged_status_t enter_quota(ged_rpc_t *rpc, ged_quota_t *quota) {
   return GED_OK;
 }
 
-void ged_rpc_discharge(ged_rpc_t *rpc) {
+void ged_rpc_release_admission(ged_rpc_t *rpc) {
   leave_quota(rpc);
   ged_connection_release(rpc->connection);
   if (!rpc->account) return;
   rpc->account->calls--;
-  ged_account_settle(&rpc->service->accounts, rpc->account);
+  ged_account_free_if_unused(&rpc->service->accounts, rpc->account);
 }
 
 bool ged_rpc_is_operator(const ged_rpc_t *rpc) {
-  if (rpc->standing == GED_ADMINISTRATOR) return true;
+  if (rpc->privilege == GED_ADMINISTRATOR) return true;
   for (const char *const *each = rpc->service->operators; each && *each; each++)
     if (strcmp(*each, rpc->identity) == 0) return true;
   return false;
@@ -73,7 +73,7 @@ bool ged_rpc_is_operator(const ged_rpc_t *rpc) {
 
 static bool may_use(const ged_rpc_t *rpc, const ged_session_t *session) {
   return session->account == rpc->account ||
-         (rpc->standing != GED_ORDINARY_CALLER && strcmp(session->owner, GED_ANONYMOUS) == 0);
+         (rpc->privilege != GED_ORDINARY_CALLER && strcmp(session->owner, GED_ANONYMOUS) == 0);
 }
 
 bool ged_rpc_sees(const ged_rpc_t *rpc, const ged_session_t *session) {

@@ -9,7 +9,7 @@ GED_MUST_USE ged_status_t ged_rpc_admit(ged_rpc_t *rpc, ged_account_t *account);
 void ged_rpc_leave_queue(ged_rpc_t *rpc);
 
 /* Gives back whatever was counted for a call. */
-void ged_rpc_discharge(ged_rpc_t *rpc);
+void ged_rpc_release_admission(ged_rpc_t *rpc);
 
 /* Whether the caller may list and close every session. */
 bool ged_rpc_is_operator(const ged_rpc_t *rpc);
@@ -21,7 +21,7 @@ bool ged_rpc_sees(const ged_rpc_t *rpc, const ged_session_t *session);
 GED_MUST_USE ged_status_t ged_rpc_find_visible(const ged_rpc_t *rpc, const char *id,
                                                ged_session_t **out);
 
-/* A session that the caller may use: its own, or one that its standing opens. From now on the call
+/* A session that the caller may use: its own, or one that its privilege opens. From now on the call
  * is that session's: see rpc->quota. */
 GED_MUST_USE ged_status_t ged_rpc_find_session(ged_rpc_t *rpc, const char *id, ged_session_t **out);
 

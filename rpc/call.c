@@ -68,7 +68,7 @@ static void settle(call_t *call) {
   if (--call->pending) return;
   ged_rpc_t *rpc = &call->rpc;
   if (!call->finishing)
-    ged_tally_end(&call->timing, GED_CANCELLED, "the client has left", rpc->identity);
+    ged_call_stats_end(&call->timing, GED_CANCELLED, "the client has left", rpc->identity);
   if (rpc->method && rpc->method->on_close) rpc->method->on_close(rpc);
   while (!STAILQ_EMPTY(&call->queue)) grpc_byte_buffer_destroy(dequeue(call));
   grpc_byte_buffer_destroy(call->received);
@@ -77,7 +77,7 @@ static void settle(call_t *call) {
   ged_status_free(call->status);
   ged_arena_clear(&call->message_arena);
   ged_arena_clear(&rpc->arena);
-  ged_rpc_discharge(rpc);
+  ged_rpc_release_admission(rpc);
   ged_server_forget(call->server, rpc);
   free(call);
 }
@@ -177,11 +177,12 @@ void ged_rpc_finish(ged_rpc_t *rpc, ged_status_t status) {
   rpc->service->stats.limit_refusals += rpc->graph_limits.exceeded;
   call->finishing = true;
   call->status = status;
-  ged_tally_end(&call->timing, ged_status_code(status), ged_status_message(status), rpc->identity);
+  ged_call_stats_end(&call->timing, ged_status_code(status), ged_status_message(status),
+                     rpc->identity);
   flush(call);
 }
 
-void ged_rpc_turn_away(ged_rpc_t *rpc, ged_status_t status) {
+void ged_rpc_reject(ged_rpc_t *rpc, ged_status_t status) {
   ((call_t *)rpc)->turned_away = true;
   ged_rpc_finish(rpc, status);
 }
@@ -296,7 +297,7 @@ ged_rpc_t *ged_rpc_open(ged_server_t *server, ged_service_t *service, grpc_call 
                                limits->max_nesting}},
       .server = server,
       .handle = handle,
-      .timing = ged_tally_start(ged_server_tally(server), method),
+      .timing = ged_call_stats_start(ged_server_call_stats(server), method),
       .close_tag = {{call_closed, call}},
       .read_tag = {{read_ended, call}},
       .write_tag = {{write_ended, call}},

@@ -27,7 +27,7 @@ typedef enum {
   GED_ORDINARY_CALLER,
   GED_ADMINISTRATOR_OVER_TCP, /* May use the sessions of GED_ANONYMOUS. */
   GED_ADMINISTRATOR,          /* Is an operator as well. */
-} ged_standing_t;
+} ged_privilege_t;
 
 struct ged_rpc {
   ged_service_t *service;
@@ -37,7 +37,7 @@ struct ged_rpc {
   ged_arena_t arena;            /* Lasts as long as the call. */
   const char *identity;         /* The caller's. */
   ged_account_t *account;       /* The caller's. */
-  ged_standing_t standing;      /* The caller's. */
+  ged_privilege_t privilege;    /* The caller's. */
   ged_connection_t *connection; /* That it came by, once it is admitted. */
   ged_quota_t *quota; /* Of the session that it has found, or NULL: its memory and job queue. */
   bool is_queued;     /* Whether it counts against max_queue_depth there. */

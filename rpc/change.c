@@ -7,7 +7,7 @@ typedef struct {
   ged_rpc_t *rpc;
   ged_session_t *session;
   const ged_change_t *change;
-  ged_turn_t turn;
+  ged_lock_request_t lock_request;
   ged_commit_t commit;
 } changing_t;
 
@@ -34,7 +34,7 @@ static void finish(void *context, ged_status_t status) {
   else if (change->undo && !session->closed)
     change->undo(session);
   ged_rpc_fail(changing->rpc, status);
-  ged_rw_lock_leave(&changing->turn);
+  ged_rw_lock_release(&changing->lock_request);
   ged_session_release(session);
   ged_rpc_release(changing->rpc);
   free(changing);
@@ -72,7 +72,7 @@ static ged_status_t start(ged_rpc_t *rpc, ged_session_t *session, const ged_chan
   *changing =
       (changing_t){ged_rpc_retain(rpc), ged_session_retain(session), change, {begin, changing}};
   if (rw_lock)
-    ged_rw_lock_enter(rw_lock, &changing->turn);
+    ged_rw_lock_acquire(rw_lock, &changing->lock_request);
   else
     begin(changing);
   return GED_OK;
@@ -82,7 +82,7 @@ ged_status_t ged_rpc_change(ged_rpc_t *rpc, ged_session_t *session, const ged_ch
   return start(rpc, session, change, &session->rw_lock);
 }
 
-ged_status_t ged_rpc_change_in_turn(ged_rpc_t *rpc, ged_session_t *session,
-                                    const ged_change_t *change) {
+ged_status_t ged_rpc_change_locked(ged_rpc_t *rpc, ged_session_t *session,
+                                   const ged_change_t *change) {
   return start(rpc, session, change, NULL);
 }

@@ -22,5 +22,5 @@ GED_MUST_USE ged_status_t ged_rpc_change(ged_rpc_t *rpc, ged_session_t *session,
                                          const ged_change_t *change);
 
 /* For a change of variables, by a call that has its own turn at their lock. */
-GED_MUST_USE ged_status_t ged_rpc_change_in_turn(ged_rpc_t *rpc, ged_session_t *session,
-                                                 const ged_change_t *change);
+GED_MUST_USE ged_status_t ged_rpc_change_locked(ged_rpc_t *rpc, ged_session_t *session,
+                                                const ged_change_t *change);

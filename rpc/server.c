@@ -13,7 +13,7 @@
 
 enum { ACCEPTORS = 8 };
 
-/* A standing request to gRPC for a connection's next call. */
+/* A privilege request to gRPC for a connection's next call. */
 typedef struct {
   ged_tag_t tag;
   ged_transport_t *transport;
@@ -43,7 +43,7 @@ struct ged_server {
   pthread_t poller;
   LIST_HEAD(, ged_transport) transports;  /* Those that have a handle. */
   LIST_HEAD(, ged_rpc) calls, late_calls; /* A drain waits only for the first. */
-  ged_tally_t tally;
+  ged_call_stats_t call_stats;
   enum { SERVING, DRAINING, CLOSING } phase;
   ged_event_t *idle, *stopped; /* Each is NULL once posted. */
 };
@@ -78,7 +78,7 @@ ged_status_t ged_server_create(ged_service_t *service, ged_server_t **out) {
     *out = NULL;
     return ged_error(GED_RESOURCE_EXHAUSTED, "cannot start a thread: %s", strerror(error));
   }
-  ged_tally_init(&server->tally);
+  ged_call_stats_init(&server->call_stats);
   server->buffers = grpc_resource_quota_create("ged");
   return GED_OK;
 }
@@ -93,7 +93,7 @@ static ged_status_t admit(const ged_transport_t *transport, ged_rpc_t *rpc) {
   const ged_peer_t *peer = transport->peer;
   if (!peer) return ged_error(GED_UNAVAILABLE, "the connection has ended");
   if (peer->refusal) return ged_status_clone(peer->refusal);
-  rpc->standing = peer->standing;
+  rpc->privilege = peer->privilege;
   rpc->connection = ged_connection_retain(transport->connection);
   return ged_rpc_admit(rpc, peer->account);
 }
@@ -178,7 +178,7 @@ static void open_call(acceptor_t *acceptor) {
   rpc->is_late = server->phase != SERVING;
   LIST_INSERT_HEAD(rpc->is_late ? &server->late_calls : &server->calls, rpc, link);
   if (rpc->is_late && !is_for_monitors(method))
-    ged_rpc_turn_away(rpc, ged_error(GED_UNAVAILABLE, "the daemon is shutting down"));
+    ged_rpc_reject(rpc, ged_error(GED_UNAVAILABLE, "the daemon is shutting down"));
   else if (!method)
     ged_rpc_finish(rpc, ged_error(GED_UNIMPLEMENTED, "there is no method %s", path));
   else
@@ -248,7 +248,7 @@ void ged_transport_disown(ged_transport_t *transport) {
   grpc_server_cancel_all_calls(transport->handle);
 }
 
-ged_tally_t *ged_server_tally(ged_server_t *server) { return &server->tally; }
+ged_call_stats_t *ged_server_call_stats(ged_server_t *server) { return &server->call_stats; }
 
 void ged_server_drain(ged_server_t *server, ged_event_t *idle, ged_event_t *stopped) {
   server->phase = DRAINING;
@@ -271,7 +271,7 @@ void ged_server_destroy(ged_server_t *server) {
   grpc_completion_queue_shutdown(server->queue);
   pthread_join(server->poller, NULL);
   grpc_completion_queue_destroy(server->queue);
-  ged_arena_clear(&server->tally.arena);
+  ged_arena_clear(&server->call_stats.arena);
   free(server);
   grpc_shutdown_blocking();
 }

@@ -1,7 +1,7 @@
 /* The gRPC server. One thread of its own polls gRPC; all else happens on the dispatcher's loop. */
 #pragma once
 #include "rpc/call.h"
-#include "rpc/tally.h"
+#include "rpc/call_stats.h"
 
 typedef struct ged_server ged_server_t;
 
@@ -14,7 +14,7 @@ void ged_server_limit_buffers(ged_server_t *server, size_t bytes);
 typedef struct {
   ged_account_t *account;
   ged_status_t refusal; /* What each of its calls gets. */
-  ged_standing_t standing;
+  ged_privilege_t privilege;
 } ged_peer_t;
 
 /* Whether it takes connections, as it does until the calls of a drain have ended. */
@@ -30,7 +30,7 @@ ged_transport_t *ged_server_adopt(ged_server_t *server, int fd, const ged_peer_t
 /* Once the connection has ended: cancels its calls, and gives the transport up. */
 void ged_transport_disown(ged_transport_t *transport);
 
-ged_tally_t *ged_server_tally(ged_server_t *server);
+ged_call_stats_t *ged_server_call_stats(ged_server_t *server);
 
 /* Refuses new calls, but for health and reflection. Once the calls in flight have ended `idle` is
  * posted, and once every connection has closed as well, `stopped`. */

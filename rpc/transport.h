@@ -17,7 +17,7 @@ ged_rpc_t *ged_rpc_open(ged_server_t *server, ged_service_t *service, grpc_call 
                         const ged_method_t *method);
 
 /* Ends a call that no handler has seen, and tells the client so. */
-void ged_rpc_turn_away(ged_rpc_t *rpc, ged_status_t status);
+void ged_rpc_reject(ged_rpc_t *rpc, ged_status_t status);
 
 /* Called by a call just before it is freed. */
 void ged_server_forget(ged_server_t *server, ged_rpc_t *rpc);

@@ -16,7 +16,7 @@ typedef struct {
   ged_version_claim_t claim;
   const void *request; /* Until the next read. */
   bool streams;
-  ged_turn_t turn;
+  ged_lock_request_t lock_request;
   ged_handler_t *in_turn;
   GED_VEC(ged_variable_t *) owned; /* Those that are not in the table. */
   /* For a write. */
@@ -42,13 +42,13 @@ static ged_status_t begin(ged_rpc_t *rpc, const char *session_id, const void *re
   return GED_OK;
 }
 
-static void turn_came(void *context) {
+static void lock_granted(void *context) {
   ged_rpc_t *rpc = context;
   access_t *state = rpc->state;
   ged_status_t status = ged_variables_check_open(state->table);
   if (!status) status = ged_version_check(state->table, state->claim);
   if (!status && !ged_rpc_is_over(rpc)) status = state->in_turn(rpc);
-  if (status) ged_rw_lock_leave(&state->turn);
+  if (status) ged_rw_lock_release(&state->lock_request);
   ged_rpc_fail(rpc, status);
 }
 
@@ -56,15 +56,15 @@ static void turn_came(void *context) {
 static ged_status_t await_turn(ged_rpc_t *rpc, bool shared, ged_handler_t *in_turn) {
   access_t *state = rpc->state;
   state->in_turn = in_turn;
-  state->turn = (ged_turn_t){turn_came, rpc, shared};
-  ged_rw_lock_enter(&state->table->rw_lock, &state->turn);
+  state->lock_request = (ged_lock_request_t){lock_granted, rpc, shared};
+  ged_rw_lock_acquire(&state->table->rw_lock, &state->lock_request);
   return GED_OK;
 }
 
 static void close_access(ged_rpc_t *rpc) {
   access_t *state = rpc->state;
   if (!state->table) return;
-  ged_rw_lock_leave(&state->turn);
+  ged_rw_lock_release(&state->lock_request);
   ged_dispose_variables(state->table, state->owned.data, state->owned.size);
   for (size_t i = 0; i < state->copies.size; i++)
     ged_dispose_blob(rpc->service->dispatcher, state->copies.data[i]);
@@ -142,7 +142,7 @@ static ged_status_t apply_write(ged_rpc_t *rpc, ged_session_t *session) {
     state->owned.data[i] = ged_variables_put(session->variables, state->owned.data[i]);
   Ged__V1__WriteVariablesResponse response = GED__V1__WRITE_VARIABLES_RESPONSE__INIT;
   response.variables_version = ++session->variables->version;
-  ged_rw_lock_leave(&state->turn);
+  ged_rw_lock_release(&state->lock_request);
   return ged_rpc_reply(rpc, &response.base);
 }
 
@@ -150,7 +150,7 @@ static ged_status_t commit(ged_rpc_t *rpc) {
   access_t *state = rpc->state;
   GED_TRY(check_types(state));
   static const ged_change_t write = {NULL, save_write, apply_write};
-  return ged_rpc_change_in_turn(rpc, state->session, &write);
+  return ged_rpc_change_locked(rpc, state->session, &write);
 }
 
 static ged_status_t end_write(ged_rpc_t *rpc) {
@@ -245,7 +245,7 @@ static ged_status_t copy_values(ged_rpc_t *rpc) {
 
 static ged_status_t values_copied(ged_rpc_t *rpc) {
   access_t *state = rpc->state;
-  ged_rw_lock_leave(&state->turn);
+  ged_rw_lock_release(&state->lock_request);
   if (!state->streams) return ged_rpc_reply(rpc, &state->response.base);
   state->values =
       ged_take_values(state->response.variables, state->response.n_variables, &rpc->arena);
@@ -342,13 +342,13 @@ static ged_status_t apply_removal(ged_rpc_t *rpc, ged_session_t *session) {
     GED_PUSH(&rpc->arena, &state->owned, ged_variables_take(session->variables, request->names[i]));
   Ged__V1__RemoveVariablesResponse response = GED__V1__REMOVE_VARIABLES_RESPONSE__INIT;
   response.variables_version = ++session->variables->version;
-  ged_rw_lock_leave(&state->turn);
+  ged_rw_lock_release(&state->lock_request);
   return ged_rpc_reply(rpc, &response.base);
 }
 
 static ged_status_t take_out(ged_rpc_t *rpc) {
   static const ged_change_t removal = {NULL, save_removal, apply_removal};
-  return ged_rpc_change_in_turn(rpc, ((access_t *)rpc->state)->session, &removal);
+  return ged_rpc_change_locked(rpc, ((access_t *)rpc->state)->session, &removal);
 }
 
 static ged_status_t remove_variables(ged_rpc_t *rpc, void *message) {
@@ -370,9 +370,9 @@ static ged_status_t save_checkpoint(ged_rpc_t *rpc, ged_store_txn_t *txn) {
 static ged_status_t apply_checkpoint(ged_rpc_t *rpc, ged_session_t *session) {
   access_t *state = rpc->state;
   const Ged__V1__CheckpointVariablesRequest *request = state->request;
-  ged_checkpoint_settle(session->variables, request->accept_rollback);
+  ged_checkpoint_mark_saved(session->variables, request->accept_rollback);
   state->checkpoint.variables_version = session->variables->version;
-  ged_rw_lock_leave(&state->turn);
+  ged_rw_lock_release(&state->lock_request);
   return ged_rpc_reply(rpc, &state->checkpoint.base);
 }
 
@@ -385,7 +385,7 @@ static ged_status_t take_checkpoint(ged_rpc_t *rpc) {
     GED_TRY(ged_version_check_use(state->table, state->claim, each));
   ged__v1__checkpoint_variables_response__init(&state->checkpoint);
   static const ged_change_t checkpoint = {NULL, save_checkpoint, apply_checkpoint};
-  return ged_rpc_change_in_turn(rpc, state->session, &checkpoint);
+  return ged_rpc_change_locked(rpc, state->session, &checkpoint);
 }
 
 static ged_status_t checkpoint_variables(ged_rpc_t *rpc, void *message) {

@@ -99,7 +99,7 @@ static void forget(connection_t *connection) {
   if (connection->transport) ged_transport_disown(connection->transport);
   if (connection->peer.account) {
     connection->peer.account->connections--;
-    ged_account_settle(&gateway->service->accounts, connection->peer.account);
+    ged_account_free_if_unused(&gateway->service->accounts, connection->peer.account);
   }
   if (connection->watch.data)
     uv_close((uv_handle_t *)&connection->watch, watch_closed);
@@ -181,7 +181,7 @@ static void hand_over(connection_t *connection, int fd) {
   } else {
     move(connection, &gateway->guests);
     if (connection->is_tcp) uv_timer_start(&connection->deadline, check_tcp_guest, 0, 0);
-    peer->standing = ged_policy_standing(&connection->identity, connection->is_tcp);
+    peer->privilege = ged_policy_privilege(&connection->identity, connection->is_tcp);
     peer->account = ged_account_open(&gateway->service->accounts, connection->identity.text);
     peer->account->connections++;
   }

@@ -63,7 +63,7 @@ void ged_policy_map_tcp_user(const ged_policy_t *policy, ged_identity_t *identit
     if (strcmp(*each, identity->text) == 0) *identity = (ged_identity_t){GED_ANONYMOUS};
 }
 
-ged_standing_t ged_policy_standing(const ged_identity_t *identity, bool over_tcp) {
+ged_privilege_t ged_policy_privilege(const ged_identity_t *identity, bool over_tcp) {
   if (strcmp(identity->text, ged_identity_of_user(0).text) != 0 &&
       strcmp(identity->text, ged_identity_of_user(geteuid()).text) != 0)
     return GED_ORDINARY_CALLER;

@@ -19,7 +19,7 @@ void ged_policy_clear(ged_policy_t *policy);
 /* Makes a local user's identity over TCP anonymous, if the policy says so. */
 void ged_policy_map_tcp_user(const ged_policy_t *policy, ged_identity_t *identity);
 
-ged_standing_t ged_policy_standing(const ged_identity_t *identity, bool over_tcp);
+ged_privilege_t ged_policy_privilege(const ged_identity_t *identity, bool over_tcp);
 
 /* Whether TCP callers are known by their certificates. */
 bool ged_policy_is_mutual(const ged_policy_t *policy);

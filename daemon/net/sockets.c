@@ -10,7 +10,7 @@
 
 typedef struct {
   const ged_config_t *config;
-  ged_claims_t *claims;
+  ged_file_locks_t *file_locks;
   ged_sockets_t *sockets;
   mode_t mode; /* These two are for the files of unix sockets. */
   gid_t group;
@@ -119,14 +119,14 @@ static ged_status_t start_listening(opener_t *opener, int fd, const char *addres
     close(fd);
     return status;
   }
-  GED_PUSH(&opener->claims->arena, opener->sockets, (ged_socket_t){fd, address});
+  GED_PUSH(&opener->file_locks->arena, opener->sockets, (ged_socket_t){fd, address});
   return GED_OK;
 }
 
 /* Nobody can connect until it listens, and by then it has its mode. */
 static ged_status_t open_unix(opener_t *opener, const ged_address_t *address) {
   const char *path = address->socket.sun_path;
-  GED_TRY(ged_claim_socket(opener->claims, &address->socket));
+  GED_TRY(ged_lock_socket(opener->file_locks, &address->socket));
   int fd = bind_socket(&(endpoint_t){.local = address->socket});
   if (fd < 0) return system_error(errno);
   ged_status_t status = GED_OK;
@@ -152,7 +152,7 @@ static int bind_tcp(const endpoint_t *endpoint) {
 
 /* A name's addresses share one port. Those that this machine lacks are passed over. */
 static ged_status_t open_tcp(opener_t *opener, const ged_address_t *address) {
-  ged_arena_t *arena = &opener->claims->arena;
+  ged_arena_t *arena = &opener->file_locks->arena;
   endpoints_t endpoints = {0};
   GED_TRY(resolve(opener->config, address, arena, &endpoints));
   endpoint_t bound = {0};
@@ -189,14 +189,14 @@ static ged_status_t inherit(opener_t *opener, int fd) {
                      "inherited descriptor %d is no listening stream socket; the socket unit needs "
                      "ListenStream= and Accept=no",
                      fd);
-  const char *name = name_of(&endpoint, &opener->claims->arena);
+  const char *name = name_of(&endpoint, &opener->file_locks->arena);
   if (endpoint.any.sa_family != AF_UNIX)
     GED_TRY(
         ged_status_wrap(check_exposure(opener->config, &endpoint), "cannot listen on %s", name));
   else if (!*endpoint.local.sun_path)
     return ged_error(GED_FAILED_PRECONDITION,
                      "inherited socket %d is abstract, so no file mode guards it", fd);
-  GED_PUSH(&opener->claims->arena, opener->sockets, (ged_socket_t){fd, name});
+  GED_PUSH(&opener->file_locks->arena, opener->sockets, (ged_socket_t){fd, name});
   return GED_OK;
 }
 
@@ -207,10 +207,10 @@ static bool is_inherited(const ged_address_t *address, int inherited) {
   return false;
 }
 
-ged_status_t ged_sockets_open(const ged_config_t *config, ged_claims_t *claims,
+ged_status_t ged_sockets_open(const ged_config_t *config, ged_file_locks_t *file_locks,
                               ged_sockets_t *out) {
   *out = (ged_sockets_t){0};
-  opener_t opener = {config, claims, out};
+  opener_t opener = {config, file_locks, out};
   GED_TRY(read_permissions(&opener));
   int inherited = sd_listen_fds(false);
   for (int i = 0; i < inherited; i++) GED_TRY(inherit(&opener, SD_LISTEN_FDS_START + i));

@@ -1,7 +1,7 @@
 /* Listening sockets: those that the daemon binds, and those that systemd hands it. */
 #pragma once
-#include "daemon/claim.h"
 #include "daemon/config.h"
+#include "daemon/file_locks.h"
 
 typedef struct {
   int fd;
@@ -13,7 +13,7 @@ typedef GED_VEC(ged_socket_t) ged_sockets_t;
 /* Refuses what ged_sockets_open would for the settings alone. It binds nothing. */
 GED_MUST_USE ged_status_t ged_sockets_check(const ged_config_t *config);
 
-/* Lists the inherited sockets and then binds the configured ones. The list lies in the claims'
+/* Lists the inherited sockets and then binds the configured ones. The list lies in the file_locks'
  * arena, and the caller takes over its descriptors, whatever the result. */
-GED_MUST_USE ged_status_t ged_sockets_open(const ged_config_t *config, ged_claims_t *claims,
+GED_MUST_USE ged_status_t ged_sockets_open(const ged_config_t *config, ged_file_locks_t *file_locks,
                                            ged_sockets_t *out);

@@ -56,7 +56,7 @@ static ged_status_t check_variable(const survey_t *survey, const Ged__V1__PlanVa
 }
 
 /* The verifier has held the plan's buffers, and its ranks' plans, to this list of variables. */
-ged_status_t ged_onnx_check_variables(const void *skeleton, size_t size, const ged_plan_t *plan,
+ged_status_t ged_check_plan_variables(const void *skeleton, size_t size, const ged_plan_t *plan,
                                       ged_budget_t *budget) {
   const Ged__V1__Plan *message = ged_plan_message(plan);
   survey_t survey = {{.budget = budget}};

@@ -8,13 +8,12 @@
 /* After this many bad plans from Redis, a search compiles without the lease. */
 enum { MAX_DOWNLOADS = 2 };
 
-static ged_service_t *service_of(const ged_search_t *search) { return search->graph->service; }
-static const char *key_of(const ged_search_t *search) { return search->graph->source->key.text; }
+static const char *key_of(const ged_search_t *search) { return search->source->key.text; }
 
 /* Until `done`, the worker has the results. */
 static void submit(ged_search_t *search, bool (*work)(void *data, ged_context_t *context),
                    void (*done)(void *data)) {
-  ged_dispatcher_t *dispatcher = service_of(search)->dispatcher;
+  ged_dispatcher_t *dispatcher = search->env.dispatcher;
   search->job =
       (ged_job_t){work,
                   {done, search},
@@ -26,10 +25,10 @@ static void submit(ged_search_t *search, bool (*work)(void *data, ged_context_t 
 static void finish(void *data) {
   ged_search_t *search = data;
   search->awaits_redis = false;
-  ged_ticket_drop(search->upload);
-  ged_ticket_drop(search->lookup);
+  ged_redis_operation_drop(search->upload);
+  ged_redis_operation_drop(search->lookup);
   search->upload = search->lookup = NULL;
-  service_of(search)->stats.plans_damaged += search->damaged_plans;
+  search->env.stats->plans_damaged += search->damaged_plans;
   ged_quota_release(search->quota);
   search->quota = NULL;
   search->on_done(search);
@@ -39,7 +38,7 @@ static void finish(void *data) {
 static bool store_plan(void *data, ged_context_t *context) {
   (void)context;
   ged_search_t *search = data;
-  ged_store_t *store = service_of(search)->store;
+  ged_store_t *store = search->env.store;
   if (store && search->plan && !search->status)
     search->status = ged_status_wrap(ged_store_put_plan(store, search->plan), "storing the plan");
   return false;
@@ -56,16 +55,24 @@ static void pass_over(ged_search_t *search, const char *place, bool damaged, ged
   ged_status_free(status);
 }
 
+/* On a worker. Gives the graph's skeleton, to release, from the store if it is only there. */
+static ged_status_t load_skeleton(const ged_search_t *search, ged_blob_t **out) {
+  *out = ged_blob_retain(search->source->skeleton);
+  return ged_status_wrap(
+      ged_store_load(search->env.store, &search->source->skeleton_file, search->env.budget, out),
+      "graph \"%s\"", search->graph_id);
+}
+
 /* On a worker. Holds a plan that this process did not compile to the variables of its graph.
  * *out_unread says that an error is the graph's, and no fault of the plan. */
 static ged_status_t check_variables(const ged_search_t *search, bool *out_unread) {
   if (!ged_plan_message(search->plan)->n_variables) return GED_OK;
   ged_blob_t *skeleton = NULL;
-  ged_status_t status = ged_held_graph_load(search->graph, &skeleton);
+  ged_status_t status = load_skeleton(search, &skeleton);
   *out_unread = status;
   if (!status)
-    status = ged_onnx_check_variables(skeleton->data, skeleton->size, search->plan,
-                                      service_of(search)->budget);
+    status =
+        ged_check_plan_variables(skeleton->data, skeleton->size, search->plan, search->env.budget);
   ged_blob_release(skeleton);
   return status;
 }
@@ -75,7 +82,7 @@ static ged_status_t check_variables(const ged_search_t *search, bool *out_unread
 static void share_work(void *context, size_t count, void (*run)(void *data, size_t index),
                        void *data) {
   const ged_search_t *search = context;
-  ged_parallel_for(service_of(search)->dispatcher, search->quota, count, run, data);
+  ged_parallel_for(search->env.dispatcher, search->quota, count, run, data);
 }
 
 static void report_pass(void *context, const ged_pass_report_t *report) {
@@ -88,32 +95,30 @@ static void report_pass(void *context, const ged_pass_report_t *report) {
 }
 
 static ged_status_t compile_on_record(ged_search_t *search, const ged_blob_t *skeleton) {
-  const ged_service_t *service = service_of(search);
-  const ged_source_t *source = search->graph->source;
-  ged_status_t status =
-      service->store ? ged_store_begin_compile(service->store, key_of(search)) : GED_OK;
+  const ged_search_env_t *env = &search->env;
+  const ged_source_t *source = search->source;
+  ged_status_t status = env->store ? ged_store_begin_compile(env->store, key_of(search)) : GED_OK;
   search->refused = ged_status_code(status) == GED_FAILED_PRECONDITION;
   if (status) return status;
   ged_compile_hooks_t hooks = {
-      .env = {service->budget, &search->cancel, ged_host_evaluate},
+      .env = {env->budget, &search->cancel, ged_host_evaluate},
       .dump = search->dump,
       .on_pass = report_pass,
       .parallel = share_work,
       .context = search,
   };
   status = ged_compile(skeleton->data, skeleton->size, &source->options, &hooks, &search->plan);
-  if (service->store)
-    ged_store_end_compile(service->store, key_of(search), ged_status_code(status) != GED_CANCELLED);
+  if (env->store)
+    ged_store_end_compile(env->store, key_of(search), ged_status_code(status) != GED_CANCELLED);
   return status;
 }
 
 static void explain(ged_search_t *search) {
-  const ged_service_t *service = service_of(search);
-  const ged_held_graph_t *graph = search->graph;
-  Ged__V1__Miss *miss = ged_history_explain(service->history, service->store, graph->name.text,
-                                            graph->source, search->damaged_plans, &search->arena);
+  const ged_search_env_t *env = &search->env;
+  Ged__V1__Miss *miss = ged_history_explain(env->history, env->store, search->history_name,
+                                            search->source, search->damaged_plans, &search->arena);
   search->miss = ged_message_pack(&search->arena, &miss->base);
-  ged_history_note(service->history, service->store, graph->name.text, graph->source,
+  ged_history_note(env->history, env->store, search->history_name, search->source,
                    miss->previous_key);
 }
 
@@ -121,7 +126,7 @@ static bool compile_work(void *data, ged_context_t *context) {
   ged_search_t *search = data;
   ged_blob_t *skeleton = NULL;
   ged_status_t status = ged_cancel_check(&search->cancel);
-  if (!status) status = ged_held_graph_load(search->graph, &skeleton);
+  if (!status) status = load_skeleton(search, &skeleton);
   if (!status) status = compile_on_record(search, skeleton);
   ged_blob_release(skeleton);
   if (status) {
@@ -133,50 +138,39 @@ static bool compile_work(void *data, ged_context_t *context) {
   return false;
 }
 
-static void log_compile(const ged_search_t *search) {
-  const ged_held_graph_t *graph = search->graph;
-  ged_log(GED_LOG_INFO, "compiled",
-          GED_FIELDS(GED_TEXT("key", key_of(search)), GED_TEXT("graph", graph->id),
-                     GED_NUMBER("nodes", graph->source->node_count),
-                     GED_NUMBER("ms", (ged_now_ns() - search->compile_start_ns) / 1000000),
-                     GED_TEXT("identity", graph->session ? graph->session->owner : NULL)),
-          "compiled a graph");
-}
-
 /* The lease lasts until the plan is in Redis. So does the wait of this daemon's callers, who may
  * count on a hit in any daemon from then on. But none waits twice for a slow server. */
 static void compiled(void *data) {
   ged_search_t *search = data;
-  ged_service_t *service = service_of(search);
-  service->stats.compiles_active--;
-  service->stats.compiles_refused += search->refused;
+  const ged_search_env_t *env = &search->env;
+  env->stats->compiles_active--;
+  env->stats->compiles_refused += search->refused;
   if (ged_status_code(search->status) == GED_CANCELLED)
-    service->stats.compiles_cancelled++;
+    env->stats->compiles_cancelled++;
   else if (search->status)
-    service->stats.compiles_failed++;
-  else
-    log_compile(search);
-  if (search->plan && ged_ticket_was_late(search->lookup))
-    ged_shared_offer(service->shared, search->plan);
+    env->stats->compiles_failed++;
+  search->compile_ns = ged_now_ns() - search->compile_start_ns;
+  if (search->plan && ged_redis_operation_was_late(search->lookup))
+    ged_redis_cache_offer(env->shared, search->plan);
   else if (search->plan)
-    search->upload = ged_shared_publish(service->shared, search->plan, finish, search);
+    search->upload = ged_redis_cache_publish(env->shared, search->plan, finish, search);
   search->awaits_redis = search->upload && !ged_cancelled(&search->cancel);
   if (!search->awaits_redis) finish(search);
 }
 
 static void compile(ged_search_t *search) {
-  ged_service_t *service = service_of(search);
+  const ged_search_env_t *env = &search->env;
   search->compile_start_ns = ged_now_ns();
-  service->stats.compiles++;
-  service->stats.compiles_active++;
+  env->stats->compiles++;
+  env->stats->compiles_active++;
   search->origin = GED__V1__PLAN_ORIGIN__PLAN_ORIGIN_COMPILE;
   submit(search, compile_work, compiled);
   search->on_compile(search);
 }
 
-void ged_search_hasten(ged_search_t *search, ged_quota_t *quota) {
-  ged_dispatcher_t *dispatcher = service_of(search)->dispatcher;
-  if (quota == search->quota || !dispatcher->hasten(dispatcher, &search->job, &quota->job_queue))
+void ged_search_promote(ged_search_t *search, ged_quota_t *quota) {
+  ged_dispatcher_t *dispatcher = search->env.dispatcher;
+  if (quota == search->quota || !dispatcher->promote(dispatcher, &search->job, &quota->job_queue))
     return;
   ged_quota_release(search->quota);
   search->quota = ged_quota_retain(quota);
@@ -187,7 +181,7 @@ void ged_search_hasten(ged_search_t *search, ged_quota_t *quota) {
 static bool check_download(void *data, ged_context_t *context) {
   ged_search_t *search = data;
   ged_status_t status =
-      ged_shared_open_plan(service_of(search)->shared, key_of(search), search->file, &search->plan);
+      ged_redis_cache_open_plan(search->env.shared, key_of(search), search->file, &search->plan);
   if (!status && strcmp(ged_plan_message(search->plan)->key, key_of(search)) != 0)
     status = ged_error(GED_DATA_LOSS, "it is the plan of another key");
   bool graph_unread = false;
@@ -209,7 +203,7 @@ static void redis_answered(void *context, ged_blob_t *file, bool waited) {
     compile(search);
     return;
   }
-  ged_ticket_drop(search->lookup);
+  ged_redis_operation_drop(search->lookup);
   search->lookup = NULL;
   search->file = file;
   search->waited = waited;
@@ -226,8 +220,8 @@ static void look_further(void *data) {
     return;
   }
   if (search->downloads < MAX_DOWNLOADS)
-    search->lookup = ged_shared_find(service_of(search)->shared, key_of(search),
-                                     search->downloads > 0, redis_answered, search);
+    search->lookup = ged_redis_cache_find(search->env.shared, key_of(search), search->downloads > 0,
+                                          redis_answered, search);
   search->awaits_redis = search->lookup;
   if (!search->lookup) compile(search);
 }
@@ -244,29 +238,28 @@ static ged_status_t check_stored(const ged_search_t *search) {
     ged_status_free(status);
     return GED_OK;
   }
-  ged_store_set_plan_aside(service_of(search)->store, key_of(search));
+  ged_store_set_plan_aside(search->env.store, key_of(search));
   return status;
 }
 
 static bool find_stored(void *data, ged_context_t *context) {
   (void)context;
   ged_search_t *search = data;
-  const ged_service_t *service = service_of(search);
-  ged_status_t status =
-      ged_store_find_plan(service->store, key_of(search), service->budget, &search->plan);
+  const ged_search_env_t *env = &search->env;
+  ged_status_t status = ged_store_find_plan(env->store, key_of(search), env->budget, &search->plan);
   if (search->plan) status = check_stored(search);
   if (status) pass_over(search, "the store", ged_status_code(status) == GED_DATA_LOSS, status);
   return false;
 }
 
-void ged_search_start(ged_search_t *search) {
-  search->quota = ged_quota_retain(search->graph->quota);
+void ged_search_start(ged_search_t *search, ged_quota_t *quota) {
+  search->quota = ged_quota_retain(quota);
   if (search->plan) {
     search->origin = GED__V1__PLAN_ORIGIN__PLAN_ORIGIN_MEMORY;
     submit(search, store_plan, finish);
   } else if (search->dump) {
     compile(search);
-  } else if (service_of(search)->store) {
+  } else if (search->env.store) {
     search->origin = GED__V1__PLAN_ORIGIN__PLAN_ORIGIN_STORE;
     submit(search, find_stored, look_further);
   } else {

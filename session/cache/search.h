@@ -2,15 +2,30 @@
  * before the search succeeds. A search holds a worker only while it has work to do. Only the loop
  * calls these functions, and it makes the callbacks, but for on_pass. */
 #pragma once
-#include "session/state/session.h"
+#include "session/cache/history.h"
+#include "session/cache/redis/shared_plans.h"
+#include "session/loop/quota.h"
 #include "taskgen/compile.h"
 
-/* The caller zeroes it, sets the first group of members, and keeps it and the graph until on_done.
- * The callbacks get the search. */
+/* The parts of the daemon that a search uses. All are borrowed. */
+typedef struct {
+  ged_dispatcher_t *dispatcher;
+  ged_budget_t *budget;
+  ged_store_t *store;        /* NULL without a state folder. */
+  ged_redis_cache_t *shared; /* NULL without Redis. */
+  ged_history_t *history;
+  Ged__V1__Stats *stats;
+} ged_search_env_t;
+
+/* The caller zeroes the search, sets the first group of members, and keeps the search and what
+ * those point to until on_done. The callbacks get the search. */
 typedef struct ged_search {
-  ged_held_graph_t *graph;
-  ged_plan_t *plan; /* Owned. If it is known already, it only has to be stored. */
-  bool dump;        /* Compile in any case, and report the IR. */
+  ged_search_env_t env;
+  const ged_source_t *source;
+  const char *graph_id;     /* For messages. */
+  const char *history_name; /* See ged_history_name. */
+  ged_plan_t *plan;         /* Owned. If it is known already, it only has to be stored. */
+  bool dump;                /* Compile in any case, and report the IR. */
   void (*on_compile)(struct ged_search *search); /* No plan was found. */
   /* On the worker. An error becomes the search's. */
   ged_status_t (*on_pass)(struct ged_search *search, const ged_pass_report_t *report);
@@ -20,6 +35,7 @@ typedef struct ged_search {
   ged_status_t status;
   Ged__V1__PlanOrigin origin;
   bool waited;              /* For another daemon's compile. */
+  int64_t compile_ns;       /* How long the compile took, if there was one. */
   ProtobufCBinaryData miss; /* After a compile that was no dump: the bytes of a Miss. */
 
   ged_cancel_t cancel;
@@ -27,17 +43,18 @@ typedef struct ged_search {
   ged_job_t job;
   ged_quota_t *quota; /* Retained. Its job queue has the job. */
   ged_arena_t arena;
-  ged_ticket_t *lookup, *upload; /* The first is also the lease. */
-  ged_blob_t *file;              /* From Redis, and not yet checked. */
+  ged_redis_operation_t *lookup, *upload; /* The first is also the lease. */
+  ged_blob_t *file;                       /* From Redis, and not yet checked. */
   unsigned damaged_plans, downloads;
   bool awaits_redis, refused;
 } ged_search_t;
 
-void ged_search_start(ged_search_t *search);
+/* The search's jobs go to the job queue of `quota`, which it retains. */
+void ged_search_start(ged_search_t *search, ged_quota_t *quota);
 
 /* From on_compile on: says that this quota's session waits too, so that the backlog of the one that
  * asked first does not hold it up. */
-void ged_search_hasten(ged_search_t *search, ged_quota_t *quota);
+void ged_search_promote(ged_search_t *search, ged_quota_t *quota);
 
 /* Ends it as soon as can be, which may be before this returns. It does nothing after the end. */
 void ged_search_cancel(ged_search_t *search);

@@ -28,7 +28,7 @@ typedef struct {
 /* Only the weights change after parsing. */
 typedef struct {
   ged_arena_t arena;
-  ged_blob_t *skeleton; /* NULL if it is only in the store: see ged_held_graph_load. */
+  ged_blob_t *skeleton; /* NULL if it is only in the store. */
   ged_stored_t skeleton_file;
   size_t node_count;
   ged_options_t options;

@@ -7,7 +7,7 @@ typedef struct {
   void *object;
 } garbage_t;
 
-/* The disposals that one call of ged_hasten_disposals waits for. */
+/* The disposals that one call of ged_expedite_disposals waits for. */
 typedef struct {
   ged_job_t job;
   ged_event_t done;
@@ -63,7 +63,7 @@ static bool dispose_batch(void *data, ged_context_t *context) {
   return false;
 }
 
-bool ged_hasten_disposals(ged_dispatcher_t *dispatcher, ged_event_t done) {
+bool ged_expedite_disposals(ged_dispatcher_t *dispatcher, ged_event_t done) {
   batch_t *batch = GED_CALLOC(batch_t);
   *batch = (batch_t){{dispose_batch, {finish_part, batch}, .is_disk_work = true}, done};
   for (disposal_t *each = LIST_FIRST(&dispatcher->disposals); each; each = LIST_NEXT(each, link)) {

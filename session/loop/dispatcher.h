@@ -43,7 +43,7 @@ typedef struct ged_dispatcher {
   void (*submit)(struct ged_dispatcher *dispatcher, ged_job_t *job);   /* From the loop. */
   /* From the loop. Moves a job that is still waiting to another job queue, if fewer jobs are ahead
    * of it there, and says whether it did. */
-  bool (*hasten)(struct ged_dispatcher *dispatcher, ged_job_t *job, ged_job_queue_t *job_queue);
+  bool (*promote)(struct ged_dispatcher *dispatcher, ged_job_t *job, ged_job_queue_t *job_queue);
   /* From the loop. An alarm lasts until the loop calls `ring`, or until it is cleared. */
   ged_alarm_t *(*set_alarm)(struct ged_dispatcher *dispatcher, uint64_t ms,
                             void (*ring)(void *data), void *data);
@@ -58,7 +58,7 @@ void ged_dispose(ged_dispatcher_t *dispatcher, void (*destroy)(void *object), vo
 /* Has a disk thread take over the disposals that still wait for a worker. The loop calls `done`
  * once those, and the ones that workers have begun, have ended. False, and `done` is not called, if
  * there are none that an earlier call does not cover. */
-bool ged_hasten_disposals(ged_dispatcher_t *dispatcher, ged_event_t done);
+bool ged_expedite_disposals(ged_dispatcher_t *dispatcher, ged_event_t done);
 
 /* Releases a blob in the same way. Accepts NULL. */
 void ged_dispose_blob(ged_dispatcher_t *dispatcher, ged_blob_t *blob);

@@ -15,7 +15,7 @@ ged_account_t *ged_account_open(ged_table_t *accounts, const char *identity) {
   return account;
 }
 
-void ged_account_settle(ged_table_t *accounts, ged_account_t *account) {
+void ged_account_free_if_unused(ged_table_t *accounts, ged_account_t *account) {
   if (account->sessions || account->connections || account->calls) return;
   ged_table_remove(accounts, &account->entry);
   free(account);

@@ -20,7 +20,7 @@ typedef struct {
 ged_account_t *ged_account_open(ged_table_t *accounts, const char *identity);
 
 /* Frees it if it counts nothing any more. */
-void ged_account_settle(ged_table_t *accounts, ged_account_t *account);
+void ged_account_free_if_unused(ged_table_t *accounts, ged_account_t *account);
 
 /* A client's connection. Its calls, and the sessions that it used last, retain it. */
 typedef struct {

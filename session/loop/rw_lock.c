@@ -9,31 +9,31 @@ void ged_rw_lock_init(ged_rw_lock_t *rw_lock) {
 static void admit(ged_rw_lock_t *rw_lock) {
   if (rw_lock->admitting) return;
   rw_lock->admitting = true;
-  for (ged_turn_t *turn; (turn = TAILQ_FIRST(&rw_lock->waiting));) {
-    if (rw_lock->holders && !(rw_lock->shared && turn->shared)) break;
-    TAILQ_REMOVE(&rw_lock->waiting, turn, link);
+  for (ged_lock_request_t *request; (request = TAILQ_FIRST(&rw_lock->waiting));) {
+    if (rw_lock->holders && !(rw_lock->shared && request->shared)) break;
+    TAILQ_REMOVE(&rw_lock->waiting, request, link);
     rw_lock->holders++;
-    rw_lock->shared = turn->shared;
-    turn->granted = true;
-    turn->on_turn(turn->context);
+    rw_lock->shared = request->shared;
+    request->granted = true;
+    request->on_grant(request->context);
   }
   rw_lock->admitting = false;
 }
 
-void ged_rw_lock_enter(ged_rw_lock_t *rw_lock, ged_turn_t *turn) {
-  turn->rw_lock = rw_lock;
-  TAILQ_INSERT_TAIL(&rw_lock->waiting, turn, link);
+void ged_rw_lock_acquire(ged_rw_lock_t *rw_lock, ged_lock_request_t *request) {
+  request->rw_lock = rw_lock;
+  TAILQ_INSERT_TAIL(&rw_lock->waiting, request, link);
   admit(rw_lock);
 }
 
-void ged_rw_lock_leave(ged_turn_t *turn) {
-  ged_rw_lock_t *rw_lock = turn->rw_lock;
+void ged_rw_lock_release(ged_lock_request_t *request) {
+  ged_rw_lock_t *rw_lock = request->rw_lock;
   if (!rw_lock) return;
-  if (turn->granted)
+  if (request->granted)
     rw_lock->holders--;
   else
-    TAILQ_REMOVE(&rw_lock->waiting, turn, link);
-  turn->rw_lock = NULL;
-  turn->granted = false;
+    TAILQ_REMOVE(&rw_lock->waiting, request, link);
+  request->rw_lock = NULL;
+  request->granted = false;
   admit(rw_lock);
 }

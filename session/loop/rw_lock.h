@@ -7,18 +7,18 @@
 #include <sys/queue.h>
 
 /* The caller zeroes it and sets the first three members. */
-typedef struct ged_turn {
-  void (*on_turn)(void *context);
+typedef struct ged_lock_request {
+  void (*on_grant)(void *context);
   void *context;
   bool shared;
 
   bool granted;
   struct ged_rw_lock *rw_lock; /* NULL unless it is waiting or granted. */
-  TAILQ_ENTRY(ged_turn) link;
-} ged_turn_t;
+  TAILQ_ENTRY(ged_lock_request) link;
+} ged_lock_request_t;
 
 typedef struct ged_rw_lock {
-  TAILQ_HEAD(, ged_turn) waiting;
+  TAILQ_HEAD(, ged_lock_request) waiting;
   size_t holders;
   bool shared; /* Whether the holders' turns are. */
   bool admitting;
@@ -26,8 +26,8 @@ typedef struct ged_rw_lock {
 
 void ged_rw_lock_init(ged_rw_lock_t *rw_lock);
 
-/* on_turn may be called before this returns. */
-void ged_rw_lock_enter(ged_rw_lock_t *rw_lock, ged_turn_t *turn);
+/* on_grant may be called before this returns. */
+void ged_rw_lock_acquire(ged_rw_lock_t *rw_lock, ged_lock_request_t *request);
 
 /* Ends a turn, or the wait for it. Does nothing if there is neither. */
-void ged_rw_lock_leave(ged_turn_t *turn);
+void ged_rw_lock_release(ged_lock_request_t *request);

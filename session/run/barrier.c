@@ -18,6 +18,7 @@ ged_status_t ged_participant_take(ged_participant_t *participant, ged_group_memb
                      member->rank, member->group->name);
   participant->member = ged_member_retain(member);
   member->participant = participant;
+  member->on_break_for_run = (ged_event_t){participant->on_change, participant->context};
   ged_steps_pace(participant->steps, (ged_pace_t){take_no_step});
   return GED_OK;
 }
@@ -91,6 +92,7 @@ static void call_all(ged_group_t *group) {
   for (ged_group_member_t *each = first; each < end && !group->failure; each++) {
     ged_participant_withdraw(each->participant);
     each->participant->state = GED_PARTICIPANT_CALLED;
+    each->is_taking_locks = true;
     each->participant->on_call(each->participant->context);
   }
   ged_member_release(first);
@@ -145,6 +147,7 @@ static void slice_done(ged_group_t *group, ged_status_t *statuses, bool stepped)
 
 void ged_participant_arrive(ged_participant_t *participant, ged_model_t *model) {
   participant->state = GED_PARTICIPANT_ARRIVED;
+  participant->member->is_taking_locks = false;
   participant->model = model;
   ged_group_t *group = participant->member->group;
   if (find_straggler(group, GED_PARTICIPANT_ARRIVED)) return;
@@ -184,6 +187,7 @@ void ged_participant_leave(ged_participant_t *participant, ged_status_t status) 
   ged_participant_withdraw(participant);
   participant->member = NULL;
   member->participant = NULL;
+  member->is_taking_locks = false;
   if (status)
     break_by_run(member, ged_status_message(status));
   else if (participant->has_met && !ged_steps_finished(participant->steps))

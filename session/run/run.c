@@ -25,8 +25,8 @@ struct ged_run {
   ged_loop_io_t *loop_io;
   ged_run_owner_t owner; /* Zeroed once the run is closed. */
   state_t state;
-  LIST_ENTRY(ged_run) link;
-  ged_turn_t model_turn, variables_turn;
+  ged_graph_user_t graph_user;
+  ged_lock_request_t model_lock, variables_lock;
   ged_participant_t participant;
   ged_cancel_t cancel;
   atomic_int watch;
@@ -59,18 +59,18 @@ static void dispose(ged_run_t *run) {
   free(run);
 }
 
-static void leave_rw_locks(ged_run_t *run) {
-  ged_rw_lock_leave(&run->variables_turn);
-  ged_rw_lock_leave(&run->model_turn);
+static void release_locks(ged_run_t *run) {
+  ged_rw_lock_release(&run->variables_lock);
+  ged_rw_lock_release(&run->model_lock);
 }
 
 /* Tells a run's owner that it has ended, or frees it if it has none. */
 static void end(ged_run_t *run, ged_status_t status) {
   Ged__V1__Stats *stats = &run->graph->service->stats;
-  LIST_REMOVE(run, link);
+  LIST_REMOVE(&run->graph_user, link);
   run->state = ENDED;
   if (run->grace) run->graph->service->dispatcher->clear_alarm(run->grace);
-  leave_rw_locks(run);
+  release_locks(run);
   ged_participant_leave(&run->participant, status);
   stats->runs_active--;
   bool stopped = ged_cancelled(&run->cancel) || run->graph->removed;
@@ -183,18 +183,18 @@ static void submit_slice(void *context) {
 
 static void await_variables(void *context) {
   ged_run_t *run = context;
-  run->variables_turn.shared = !run->assigns;
+  run->variables_lock.shared = !run->assigns;
   if (ged_plan_message(run->graph->plan)->n_variables)
-    ged_rw_lock_enter(&run->graph->variables->rw_lock, &run->variables_turn);
+    ged_rw_lock_acquire(&run->graph->variables->rw_lock, &run->variables_lock);
   else
     submit_slice(run);
 }
 
-static void await_turns(void *context) {
+static void acquire_locks(void *context) {
   ged_run_t *run = context;
   ged_held_graph_t *graph = ged_held_graph_retain(run->graph);
   run->state = WAITING;
-  ged_rw_lock_enter(&graph->rw_lock, &run->model_turn);
+  ged_rw_lock_acquire(&graph->rw_lock, &run->model_lock);
   ged_held_graph_release(graph);
 }
 
@@ -218,7 +218,7 @@ void ged_run_resume(ged_run_t *run) {
     return;
   }
   if (run->state == BARRIER) ged_participant_withdraw(&run->participant);
-  await_turns(run);
+  acquire_locks(run);
 }
 
 static bool is_working(const ged_run_t *run) {
@@ -264,7 +264,7 @@ static void slice_done(void *data) {
     end(run, run->status);
     return;
   }
-  leave_rw_locks(run);
+  release_locks(run);
   run->state = PAUSED;
   ged_run_resume(run);
 }
@@ -283,7 +283,7 @@ static ged_status_t take_participant(ged_run_t *run) {
     GED_TRY(ged_plan_check_group(run->graph->plan, member->group->name, member->group->size));
   run->participant =
       (ged_participant_t){run->graph->plan, run->steps,    run->loop_io, group_changed,
-                          await_turns,      work_in_group, met,          run};
+                          acquire_locks,    work_in_group, met,          run};
   return ged_participant_take(&run->participant, member);
 }
 
@@ -293,45 +293,9 @@ static bool only_reads(const Ged__V1__Plan *plan) {
   return true;
 }
 
-/* The first slice does not wait for a batch, so that the model loads while the client gets one. */
-void ged_run_start(ged_held_graph_t *graph, ged_steps_t *steps, ged_loop_io_t *loop_io,
-                   const ged_run_owner_t *owner, ged_run_t **out) {
-  const Ged__V1__Plan *plan = ged_plan_message(graph->plan);
-  ged_run_t *run = *out = GED_CALLOC(ged_run_t);
-  *run = (ged_run_t){
-      ged_held_graph_retain(graph),
-      steps,
-      loop_io,
-      *owner,
-      .model_turn = {await_variables, run},
-      .variables_turn = {submit_slice, run},
-      .assigns = !only_reads(plan),
-      .stepped = {step_arrived, run},
-      .job = {run_work, {slice_done, run}, .is_run = true, .job_queue = &graph->quota->job_queue},
-      .variables = ged_allocated(calloc(plan->n_variables + 1, sizeof(ged_region_t *))),
-  };
-  graph->service->stats.runs++;
-  graph->service->stats.runs_active++;
-  LIST_INSERT_HEAD(&graph->runs, run, link);
-  ged_status_t status = take_participant(run);
-  if (status)
-    end(run, status);
-  else
-    await_turns(run);
-}
-
 static void cancel_run(ged_run_t *run) {
   ged_cancel(&run->cancel);
   ged_participant_cancel(&run->participant);
-}
-
-void ged_run_close(ged_run_t *run) {
-  run->owner = (ged_run_owner_t){0};
-  cancel_run(run);
-  if (run->state == ENDED)
-    dispose(run);
-  else if (!is_working(run))
-    end(run, ged_cancel_check(&run->cancel));
 }
 
 static void grace_over(void *data);
@@ -350,21 +314,56 @@ static void grace_over(void *data) {
     grant_grace(run);
 }
 
-/* A run that is working stops at once, or after a step that has committed, and those that wait end
- * at their turn. Ending one that is paused ends no other, since it holds no turn. */
-void ged_runs_abort(ged_held_graph_t *graph) {
-  for (ged_run_t *run = LIST_FIRST(&graph->runs), *next; run; run = next) {
-    next = LIST_NEXT(run, link);
-    cancel_run(run);
-    if (is_working(run))
-      grant_grace(run);
-    else if (run->state == PAUSED || run->state == BARRIER)
-      end(run, ged_held_graph_check(graph));
-  }
+/* A run that is working stops at once, or after a step that has committed, and one that waits for a
+ * lock ends when it gets it. Ending one that is paused ends no other, since it holds no lock. */
+static void graph_removed(void *context) {
+  ged_run_t *run = context;
+  cancel_run(run);
+  if (is_working(run))
+    grant_grace(run);
+  else if (run->state == PAUSED || run->state == BARRIER)
+    end(run, ged_held_graph_check(run->graph));
 }
 
-/* The other members of a group still need their step whole. */
-void ged_runs_abandon(ged_held_graph_t *graph) {
-  for (ged_run_t *run = LIST_FIRST(&graph->runs); run; run = LIST_NEXT(run, link))
-    if (!run->participant.member) ged_steps_abandon(run->steps);
+/* The step may now stop half-way, unless the other members of a group still need it whole. */
+static void variables_discarded(void *context) {
+  ged_run_t *run = context;
+  if (!run->participant.member) ged_steps_abandon(run->steps);
+}
+
+/* The first slice does not wait for a batch, so that the model loads while the client gets one. */
+void ged_run_start(ged_held_graph_t *graph, ged_steps_t *steps, ged_loop_io_t *loop_io,
+                   const ged_run_owner_t *owner, ged_run_t **out) {
+  const Ged__V1__Plan *plan = ged_plan_message(graph->plan);
+  ged_run_t *run = *out = GED_CALLOC(ged_run_t);
+  *run = (ged_run_t){
+      ged_held_graph_retain(graph),
+      steps,
+      loop_io,
+      *owner,
+      .graph_user = {graph_removed, variables_discarded, run},
+      .model_lock = {await_variables, run},
+      .variables_lock = {submit_slice, run},
+      .assigns = !only_reads(plan),
+      .stepped = {step_arrived, run},
+      .job = {run_work, {slice_done, run}, .is_run = true, .job_queue = &graph->quota->job_queue},
+      .variables = ged_allocated(calloc(plan->n_variables + 1, sizeof(ged_region_t *))),
+  };
+  graph->service->stats.runs++;
+  graph->service->stats.runs_active++;
+  LIST_INSERT_HEAD(&graph->runs, &run->graph_user, link);
+  ged_status_t status = take_participant(run);
+  if (status)
+    end(run, status);
+  else
+    acquire_locks(run);
+}
+
+void ged_run_close(ged_run_t *run) {
+  run->owner = (ged_run_owner_t){0};
+  cancel_run(run);
+  if (run->state == ENDED)
+    dispose(run);
+  else if (!is_working(run))
+    end(run, ged_cancel_check(&run->cancel));
 }

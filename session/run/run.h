@@ -36,10 +36,3 @@ void ged_dispose_steps(ged_dispatcher_t *dispatcher, ged_steps_t *steps, ged_loo
 
 /* Stops the run if it has not ended, and frees it with what it took over. No callback follows. */
 void ged_run_close(ged_run_t *run);
-
-/* Lets the steps of a graph stop half-way, because its session's variables are being deleted. */
-void ged_runs_abandon(ged_held_graph_t *graph);
-
-/* Fails the runs of a graph that has been removed. Once its session has ended, a step that has
- * committed gets some seconds to finish, and is then abandoned. */
-void ged_runs_abort(ged_held_graph_t *graph);

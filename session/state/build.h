@@ -18,8 +18,8 @@ typedef struct ged_build {
   Ged__V1__Miss *miss; /* The graph's, or NULL. */
 
   ged_held_graph_t *graph;
-  struct ged_flight *flight; /* NULL unless it is waiting. */
-  LIST_ENTRY(ged_build) graph_link, flight_link;
+  struct ged_shared_search *shared_search; /* NULL unless it is waiting. */
+  LIST_ENTRY(ged_build) graph_link, search_link;
 } ged_build_t;
 
 /* A hit may be reported before this returns. */

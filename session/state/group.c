@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "core/base/alloc.h"
-#include "session/run/barrier.h"
 
 enum { DEFAULT_TIMEOUT_MS = 10 * 60 * 1000 };
 
@@ -103,7 +102,7 @@ void ged_group_break(ged_group_t *group, ged_status_t reason) {
   for (ged_group_member_t *member = group->members; member < group->members + group->size;
        member++) {
     if (member->on_break.handle) member->on_break.handle(member->on_break.data);
-    if (member->participant) member->participant->on_change(member->participant->context);
+    if (member->participant) member->on_break_for_run.handle(member->on_break_for_run.data);
   }
   release(group);
 }

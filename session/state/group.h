@@ -12,8 +12,11 @@ typedef struct ged_group_member {
   struct ged_group *group; /* NULL until a session has this rank. */
   uint32_t rank;
   uint64_t timeout_ms;
-  ged_event_t on_break;                /* For whoever joined. Its `handle` may be NULL. */
-  struct ged_participant *participant; /* Its run that has collectives, if there is one. */
+  ged_event_t on_break; /* For whoever joined. Its `handle` may be NULL. */
+  /* Kept up by session/run/barrier.c, while the member has a run with collectives. */
+  struct ged_participant *participant;
+  ged_event_t on_break_for_run;
+  bool is_taking_locks; /* All members' runs are ready, and this one waits for its locks. */
 } ged_group_member_t;
 
 typedef struct ged_group {

@@ -1,75 +1,9 @@
 #include "session/state/session.h"
 
-#include <openssl/rand.h>
-
 #include "core/base/alloc.h"
-#include "session/run/run.h"
 #include "session/state/build.h"
-#include "session/state/durable/autosave.h"
 #include "session/state/durable/commit.h"
-#include "session/state/durable/reclaim.h"
 #include "session/state/group.h"
-#include "taskgen/compile.h"
-
-void ged_service_init(ged_service_t *service, ged_dispatcher_t *dispatcher, ged_device_t *device,
-                      ged_budget_t *budget, size_t cache_bytes) {
-  *service = (ged_service_t){dispatcher, device, budget, .stats = GED__V1__STATS__INIT,
-                             .started = time(NULL)};
-  ged_cache_init(&service->cache, dispatcher, budget, cache_bytes);
-  service->history = ged_history_create();
-  ged_table_init(&service->sessions);
-  ged_table_init(&service->flights);
-  ged_table_init(&service->groups);
-  ged_table_init(&service->accounts);
-  atomic_store(&budget->part_limit, SIZE_MAX);
-}
-
-void ged_service_set_limits(ged_service_t *service, const ged_limits_t *limits) {
-  service->limits = *limits;
-  atomic_store(&service->budget->part_limit, limits->max_session_bytes);
-  atomic_store(&service->budget->reserve_bytes, limits->reserve_bytes);
-}
-
-void ged_service_clear(ged_service_t *service) {
-  ged_reclaimer_stop(service->reclaimer);
-  for (ged_session_t *session; (session = ged_table_oldest(&service->sessions));) {
-    ged_autosave_at_exit(session);
-    ged_session_end(session);
-  }
-  ged_cache_clear(&service->cache);
-}
-
-void ged_service_destroy(ged_service_t *service) {
-  ged_shared_close(service->shared);
-  ged_reclaimer_destroy(service->reclaimer);
-  ged_history_destroy(service->history);
-}
-
-Ged__V1__Stats ged_service_stats(const ged_service_t *service) {
-  Ged__V1__Stats stats = service->stats;
-  stats.compiler = (char *)ged_compiler_id();
-  time_t now = time(NULL);
-  stats.uptime_seconds = now > service->started ? (uint64_t)(now - service->started) : 0;
-  stats.sessions = (uint32_t)service->sessions.size;
-  stats.memory_bytes = atomic_load(&service->budget->used);
-  stats.memory_limit_bytes = service->budget->limit;
-  stats.cache_plans = (uint32_t)service->cache.plans.size;
-  stats.cache_bytes = service->cache.bytes;
-  stats.cache_limit_bytes = service->cache.limit;
-  stats.cache_evictions = service->cache.evictions;
-  ged_shared_stats(service->shared, &stats);
-  if (service->store) ged_store_stats(service->store, &stats);
-  return stats;
-}
-
-ged_status_t ged_draw_id(char out[static GED_ID_BYTES]) {
-  ged_digest_t random;
-  if (RAND_bytes(random.bytes, sizeof random.bytes) != 1)
-    return ged_error(GED_INTERNAL, "the system gives no random numbers");
-  memcpy(out, ged_digest_hex(&random).text, GED_ID_BYTES - 1);
-  out[GED_ID_BYTES - 1] = 0;
-  return GED_OK;
-}
 
 ged_session_tag_t ged_session_tag(const char *id) {
   ged_session_tag_t tag = {0};
@@ -151,7 +85,7 @@ void ged_session_end(ged_session_t *session) {
   session->variables->closed = true;
   ged_quota_release(session->quota);
   session->account->sessions--;
-  ged_account_settle(&session->service->accounts, session->account);
+  ged_account_free_if_unused(&session->service->accounts, session->account);
   ged_table_remove(&session->service->sessions, &session->entry);
   ged_session_release(session);
 }
@@ -159,7 +93,8 @@ void ged_session_end(ged_session_t *session) {
 void ged_session_discard(ged_session_t *session) {
   for (ged_held_graph_t *graph = ged_table_oldest(&session->graphs); graph;
        graph = ged_table_next(&graph->entry))
-    ged_runs_abandon(graph);
+    for (ged_graph_user_t *run = LIST_FIRST(&graph->runs); run; run = LIST_NEXT(run, link))
+      run->on_discard(run->context);
   ged_session_end(session);
 }
 
@@ -247,42 +182,9 @@ void ged_session_remove_graph(ged_session_t *session, ged_held_graph_t *graph) {
   graph->removed = true;
   graph->session = NULL;
   ged_builds_abort(graph);
-  ged_runs_abort(graph);
+  for (ged_graph_user_t *run = LIST_FIRST(&graph->runs), *next; run; run = next) {
+    next = LIST_NEXT(run, link);
+    run->on_remove(run->context);
+  }
   ged_held_graph_release(graph);
-}
-
-ged_held_graph_t *ged_held_graph_retain(ged_held_graph_t *graph) {
-  graph->references++;
-  return graph;
-}
-
-static void destroy_graph(void *object) {
-  ged_held_graph_t *graph = object;
-  ged_model_destroy(graph->model);
-  ged_loading_clear(&graph->loading);
-  ged_plan_release(graph->plan);
-  ged__v1__miss__free_unpacked(graph->miss, NULL);
-  ged_source_destroy(graph->source);
-  free(graph);
-}
-
-void ged_held_graph_release(ged_held_graph_t *graph) {
-  if (!graph || --graph->references) return;
-  ged_variables_release(graph->variables);
-  ged_budget_disown(graph->quota->budget, graph->model_bytes);
-  ged_quota_release(graph->quota);
-  ged_dispose(graph->service->dispatcher, destroy_graph, graph);
-}
-
-ged_status_t ged_held_graph_check(const ged_held_graph_t *graph) {
-  if (!graph->removed) return GED_OK;
-  return ged_error(GED_ABORTED, "graph \"%s\" was removed, or its session closed", graph->id);
-}
-
-ged_status_t ged_held_graph_load(const ged_held_graph_t *graph, ged_blob_t **out) {
-  const ged_service_t *service = graph->service;
-  *out = ged_blob_retain(graph->source->skeleton);
-  return ged_status_wrap(
-      ged_store_load(service->store, &graph->source->skeleton_file, service->budget, out),
-      "graph \"%s\"", graph->id);
 }

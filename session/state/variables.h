@@ -5,11 +5,10 @@
 
 #include "core/api/message.h"
 #include "session/loop/dispatcher.h"
+#include "session/loop/random_id.h"
 #include "session/loop/rw_lock.h"
 #include "session/loop/table.h"
 #include "session/store/records.h"
-
-enum { GED_ID_BYTES = 33 };
 
 /* How a variable's value stands to the one in the store. */
 typedef enum {

@@ -5,7 +5,7 @@
 
 #include "core/base/clock.h"
 
-/* The versions in an era: decades of the briefest steps. It is decimal so that people see it. */
+/* The versions in an epoch: decades of the briefest steps. It is decimal so that people see it. */
 static const uint64_t era_length = UINT64_C(1000000000000);
 
 /* Clients know the error by these words. */
@@ -74,7 +74,7 @@ void ged_variables_note_steps(ged_variables_t *variables, const ged_plan_t *plan
     if (message->variables[i]->assigned) ged_variable_at(regions[i])->state = GED_VARIABLE_CHANGED;
 }
 
-/* Until something is stored in the new era, every start arrives at the same version, rightly. */
+/* Until something is stored in the new epoch, every start arrives at the same version, rightly. */
 void ged_variables_roll_back(ged_variables_t *variables, const char *name, uint64_t version) {
   uint64_t next_era = (version / era_length + 1) * era_length;
   if (variables->version < next_era) variables->version = next_era + 1;

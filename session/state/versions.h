@@ -1,6 +1,6 @@
 /* The version of a session's variables. It grows with each write and each slice of steps that
  * assigns. A roll-back, which a crash or a step that stopped half-way causes, moves it to the next
- * era, so no number ever names two states. Only the loop calls these functions. */
+ * epoch, so no number ever names two states. Only the loop calls these functions. */
 #pragma once
 #include "session/state/variables.h"
 

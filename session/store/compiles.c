@@ -19,7 +19,7 @@ static mark_t mark(const char *key, const char *state) {
 }
 
 static bool has_mark(const ged_store_t *store, const char *key, const char *state) {
-  return ged_shelf_size(&store->compiles, mark(key, state).text) >= 0;
+  return ged_directory_size(&store->compiles, mark(key, state).text) >= 0;
 }
 
 static void remove_mark(const ged_store_t *store, const char *key, const char *state) {
@@ -40,7 +40,7 @@ static ged_status_t count_against(void *context, const char *name) {
 }
 
 ged_status_t ged_store_count_crash(ged_store_t *store) {
-  return ged_shelf_each(&store->compiles, count_against, store);
+  return ged_directory_each(&store->compiles, count_against, store);
 }
 
 /* A disk with no room for the mark does not stop the compile. */
@@ -51,7 +51,7 @@ ged_status_t ged_store_begin_compile(ged_store_t *store, const char *key) {
                      "to try again, remove compiles/%s from state_dir",
                      mark(key, "refused").text);
   pthread_mutex_lock(&store->compiles_lock);
-  if (ged_tally_add(&store->compiling, key) == 1) {
+  if (ged_refcount_add(&store->compiling, key) == 1) {
     int fd =
         openat(store->compiles.fd, mark(key, "running").text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     if (fd >= 0) close(fd);
@@ -62,7 +62,7 @@ ged_status_t ged_store_begin_compile(ged_store_t *store, const char *key) {
 
 void ged_store_end_compile(ged_store_t *store, const char *key, bool finished) {
   pthread_mutex_lock(&store->compiles_lock);
-  if (!ged_tally_remove(&store->compiling, key)) remove_mark(store, key, "running");
+  if (!ged_refcount_remove(&store->compiling, key)) remove_mark(store, key, "running");
   if (finished) remove_mark(store, key, "crashed");
   pthread_mutex_unlock(&store->compiles_lock);
 }

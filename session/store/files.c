@@ -36,21 +36,22 @@ ged_status_t ged_disk_error(const char *action, const char *name) {
                    action, name, strerror(errno));
 }
 
-ged_status_t ged_shelf_open(const ged_shelf_t *parent, const char *name, ged_shelf_t *out) {
+ged_status_t ged_directory_open(const ged_directory_t *parent, const char *name,
+                                ged_directory_t *out) {
   if (mkdirat(parent->fd, name, 0700) && errno != EEXIST) return ged_disk_error("make", name);
   int fd = openat(parent->fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (fd < 0) return ged_disk_error("open", name);
-  *out = (ged_shelf_t){fd, name};
+  *out = (ged_directory_t){fd, name};
   return GED_OK;
 }
 
-void ged_shelf_close(ged_shelf_t *shelf) {
-  if (shelf->name) close(shelf->fd);
-  *shelf = (ged_shelf_t){0};
+void ged_directory_close(ged_directory_t *directory) {
+  if (directory->name) close(directory->fd);
+  *directory = (ged_directory_t){0};
 }
 
-ged_status_t ged_shelf_sync(const ged_shelf_t *shelf) {
-  return fsync(shelf->fd) ? ged_disk_error("flush", shelf->name) : GED_OK;
+ged_status_t ged_directory_sync(const ged_directory_t *directory) {
+  return fsync(directory->fd) ? ged_disk_error("flush", directory->name) : GED_OK;
 }
 
 /* A digest with any suffix, or a temporary name. */
@@ -60,11 +61,12 @@ static int is_ours(const struct dirent *entry) {
   return digits == sizeof(ged_digest_hex_t) - 1 || strcmp(name + digits, TEMPORARY_SUFFIX) == 0;
 }
 
-ged_status_t ged_shelf_each(const ged_shelf_t *shelf,
-                            ged_status_t (*visit)(void *context, const char *name), void *context) {
+ged_status_t ged_directory_each(const ged_directory_t *directory,
+                                ged_status_t (*visit)(void *context, const char *name),
+                                void *context) {
   struct dirent **entries;
-  int count = scandirat(shelf->fd, ".", &entries, is_ours, NULL);
-  if (count < 0) return ged_disk_error("list", shelf->name);
+  int count = scandirat(directory->fd, ".", &entries, is_ours, NULL);
+  if (count < 0) return ged_disk_error("list", directory->name);
   ged_status_t status = GED_OK;
   for (int i = 0; i < count; i++) {
     if (!status) status = visit(context, entries[i]->d_name);
@@ -74,9 +76,9 @@ ged_status_t ged_shelf_each(const ged_shelf_t *shelf,
   return status;
 }
 
-int64_t ged_shelf_size(const ged_shelf_t *shelf, const char *name) {
+int64_t ged_directory_size(const ged_directory_t *directory, const char *name) {
   struct stat file;
-  return fstatat(shelf->fd, name, &file, 0) ? -1 : file.st_size;
+  return fstatat(directory->fd, name, &file, 0) ? -1 : file.st_size;
 }
 
 /* Moves bytes through a buffer, and hashes them on the way unless `out_digest` is NULL. */
@@ -126,9 +128,9 @@ static ged_status_t write_chunk(void *context, size_t offset, void *data, size_t
 }
 
 /* A file that cannot fit must not fill the disk, even for a moment, and so fail other requests. */
-static ged_status_t check_room(const ged_shelf_t *shelf, size_t size) {
+static ged_status_t check_room(const ged_directory_t *directory, size_t size) {
   struct statvfs disk;
-  if (fstatvfs(shelf->fd, &disk) || !disk.f_blocks) return GED_OK;
+  if (fstatvfs(directory->fd, &disk) || !disk.f_blocks) return GED_OK;
   uint64_t room = (uint64_t)disk.f_bavail * disk.f_frsize;
   if (size <= room) return GED_OK;
   return ged_error(GED_RESOURCE_EXHAUSTED,
@@ -136,34 +138,36 @@ static ged_status_t check_room(const ged_shelf_t *shelf, size_t size) {
                    size, room);
 }
 
-ged_status_t ged_shelf_write(const ged_shelf_t *shelf, size_t size, ged_transfer_fn *source,
-                             void *context, ged_digest_hex_t *out_digest, ged_temporary_t *out) {
+ged_status_t ged_directory_write(const ged_directory_t *directory, size_t size,
+                                 ged_transfer_fn *source, void *context,
+                                 ged_digest_hex_t *out_digest, ged_temporary_t *out) {
   static atomic_ulong written;
-  GED_TRY(check_room(shelf, size));
+  GED_TRY(check_room(directory, size));
   snprintf(out->name, sizeof out->name, "%lu" TEMPORARY_SUFFIX, atomic_fetch_add(&written, 1));
   out->size = size;
-  out->fd = openat(shelf->fd, out->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-  if (out->fd < 0) return ged_disk_error("write to", shelf->name);
-  ged_status_t status =
-      pump(size, source, context, write_chunk, &(open_file_t){out->fd, shelf->name}, out_digest);
-  if (status) ged_shelf_discard(shelf, out);
+  out->fd = openat(directory->fd, out->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+  if (out->fd < 0) return ged_disk_error("write to", directory->name);
+  ged_status_t status = pump(size, source, context, write_chunk,
+                             &(open_file_t){out->fd, directory->name}, out_digest);
+  if (status) ged_directory_discard(directory, out);
   return status;
 }
 
-ged_status_t ged_shelf_flush(const ged_shelf_t *shelf, const ged_temporary_t *file) {
-  return fsync(file->fd) ? ged_disk_error("write to", shelf->name) : GED_OK;
+ged_status_t ged_directory_flush(const ged_directory_t *directory, const ged_temporary_t *file) {
+  return fsync(file->fd) ? ged_disk_error("write to", directory->name) : GED_OK;
 }
 
-ged_status_t ged_shelf_publish(const ged_shelf_t *shelf, ged_temporary_t *file, const char *name) {
-  if (renameat(shelf->fd, file->name, shelf->fd, name))
-    return ged_disk_error("write to", shelf->name);
+ged_status_t ged_directory_publish(const ged_directory_t *directory, ged_temporary_t *file,
+                                   const char *name) {
+  if (renameat(directory->fd, file->name, directory->fd, name))
+    return ged_disk_error("write to", directory->name);
   *file->name = '\0';
   return GED_OK;
 }
 
-void ged_shelf_discard(const ged_shelf_t *shelf, ged_temporary_t *file) {
+void ged_directory_discard(const ged_directory_t *directory, ged_temporary_t *file) {
   close(file->fd);
-  if (*file->name) unlinkat(shelf->fd, file->name, 0);
+  if (*file->name) unlinkat(directory->fd, file->name, 0);
 }
 
 static ged_status_t lost(const open_file_t *file, const char *reason) {
@@ -182,11 +186,12 @@ static ged_status_t read_chunk(void *context, size_t offset, void *data, size_t 
   return GED_OK;
 }
 
-ged_status_t ged_shelf_read(const ged_shelf_t *shelf, const char *name, size_t size,
-                            ged_transfer_fn *sink, void *context, ged_digest_hex_t *out_digest) {
-  open_file_t file = {openat(shelf->fd, name, O_RDONLY | O_CLOEXEC), shelf->name, name};
+ged_status_t ged_directory_read(const ged_directory_t *directory, const char *name, size_t size,
+                                ged_transfer_fn *sink, void *context,
+                                ged_digest_hex_t *out_digest) {
+  open_file_t file = {openat(directory->fd, name, O_RDONLY | O_CLOEXEC), directory->name, name};
   if (file.fd < 0)
-    return errno == ENOENT ? lost(&file, "it is missing") : ged_disk_error("read", shelf->name);
+    return errno == ENOENT ? lost(&file, "it is missing") : ged_disk_error("read", directory->name);
   ged_status_t status = lseek(file.fd, 0, SEEK_END) == (off_t)size
                             ? pump(size, read_chunk, &file, sink, context, out_digest)
                             : lost(&file, "its size has changed");

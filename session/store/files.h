@@ -13,7 +13,7 @@ ged_transfer_fn ged_from_memory, ged_to_memory;
 typedef struct {
   int fd;
   const char *name; /* For messages. */
-} ged_shelf_t;
+} ged_directory_t;
 
 typedef struct {
   int fd;
@@ -25,36 +25,37 @@ typedef struct {
 GED_MUST_USE ged_status_t ged_disk_error(const char *action, const char *name);
 
 /* Opens a folder within another, which is made if it is missing. `name` is borrowed. */
-GED_MUST_USE ged_status_t ged_shelf_open(const ged_shelf_t *parent, const char *name,
-                                         ged_shelf_t *out);
-void ged_shelf_close(ged_shelf_t *shelf); /* Accepts a zeroed one. */
+GED_MUST_USE ged_status_t ged_directory_open(const ged_directory_t *parent, const char *name,
+                                             ged_directory_t *out);
+void ged_directory_close(ged_directory_t *directory); /* Accepts a zeroed one. */
 
 /* Makes the renamings so far durable. */
-GED_MUST_USE ged_status_t ged_shelf_sync(const ged_shelf_t *shelf);
+GED_MUST_USE ged_status_t ged_directory_sync(const ged_directory_t *directory);
 
 /* Calls `visit` with each file's name. It may remove or rename that file. Names that the store
  * never gives are passed over, since the folder may have been the user's before. */
-GED_MUST_USE ged_status_t ged_shelf_each(const ged_shelf_t *shelf,
-                                         ged_status_t (*visit)(void *context, const char *name),
-                                         void *context);
+GED_MUST_USE ged_status_t ged_directory_each(const ged_directory_t *directory,
+                                             ged_status_t (*visit)(void *context, const char *name),
+                                             void *context);
 
 /* -1 if there is no such file. */
-int64_t ged_shelf_size(const ged_shelf_t *shelf, const char *name);
+int64_t ged_directory_size(const ged_directory_t *directory, const char *name);
 
 /* Writes a file under a temporary name, and hashes it unless `out_digest` is NULL. After success
  * the caller discards it, whether or not it has published it. */
-GED_MUST_USE ged_status_t ged_shelf_write(const ged_shelf_t *shelf, size_t size,
-                                          ged_transfer_fn *source, void *context,
-                                          ged_digest_hex_t *out_digest, ged_temporary_t *out);
-GED_MUST_USE ged_status_t ged_shelf_flush(const ged_shelf_t *shelf, const ged_temporary_t *file);
+GED_MUST_USE ged_status_t ged_directory_write(const ged_directory_t *directory, size_t size,
+                                              ged_transfer_fn *source, void *context,
+                                              ged_digest_hex_t *out_digest, ged_temporary_t *out);
+GED_MUST_USE ged_status_t ged_directory_flush(const ged_directory_t *directory,
+                                              const ged_temporary_t *file);
 
 /* Gives a flushed file its name, in place of any that has it. */
-GED_MUST_USE ged_status_t ged_shelf_publish(const ged_shelf_t *shelf, ged_temporary_t *file,
-                                            const char *name);
-void ged_shelf_discard(const ged_shelf_t *shelf, ged_temporary_t *file);
+GED_MUST_USE ged_status_t ged_directory_publish(const ged_directory_t *directory,
+                                                ged_temporary_t *file, const char *name);
+void ged_directory_discard(const ged_directory_t *directory, ged_temporary_t *file);
 
 /* Passes a file to `sink`, which may be NULL, and hashes it unless `out_digest` is NULL. One that
  * is missing, unreadable or of another size is GED_DATA_LOSS. */
-GED_MUST_USE ged_status_t ged_shelf_read(const ged_shelf_t *shelf, const char *name, size_t size,
-                                         ged_transfer_fn *sink, void *context,
-                                         ged_digest_hex_t *out_digest);
+GED_MUST_USE ged_status_t ged_directory_read(const ged_directory_t *directory, const char *name,
+                                             size_t size, ged_transfer_fn *sink, void *context,
+                                             ged_digest_hex_t *out_digest);

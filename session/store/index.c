@@ -177,10 +177,10 @@ static ged_status_t refuse_unlisted(void *context, const char *name) {
 
 /* A new index would make orphans of all that a lost one listed, and they would be swept away. */
 static ged_status_t create_tables(ged_index_t *index) {
-  ged_shelf_t data;
-  GED_TRY(ged_shelf_open(index->folder, "data", &data));
-  ged_status_t status = ged_shelf_each(&data, refuse_unlisted, NULL);
-  ged_shelf_close(&data);
+  ged_directory_t data;
+  GED_TRY(ged_directory_open(index->folder, "data", &data));
+  ged_status_t status = ged_directory_each(&data, refuse_unlisted, NULL);
+  ged_directory_close(&data);
   if (status) return status;
   const char *script = ged_arena_printf(
       &index->arena, "BEGIN; %s PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT;",
@@ -189,7 +189,7 @@ static ged_status_t create_tables(ged_index_t *index) {
 }
 
 /* The file is made here for its mode, which SQLite gives its log too. */
-ged_status_t ged_index_open(ged_index_t *index, const char *path, const ged_shelf_t *folder) {
+ged_status_t ged_index_open(ged_index_t *index, const char *path, const ged_directory_t *folder) {
   index->folder = folder;
   int fd = openat(folder->fd, index_name, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
   if (fd < 0) return ged_disk_error("open", index_name);

@@ -7,7 +7,7 @@
 
 typedef struct {
   sqlite3 *db;
-  const ged_shelf_t *folder;
+  const ged_directory_t *folder;
   ged_arena_t arena;
   ged_map_t statements; /* Prepared, by their text. */
   bool has_reserve;
@@ -26,7 +26,7 @@ typedef struct {
 /* Refuses a newer format, and leaves it untouched. `folder` is borrowed. Whatever the result, the
  * caller closes the index, which it had zeroed. */
 GED_MUST_USE ged_status_t ged_index_open(ged_index_t *index, const char *path,
-                                         const ged_shelf_t *folder);
+                                         const ged_directory_t *folder);
 void ged_index_close(ged_index_t *index);
 
 /* Runs a statement, whose text is a constant, and calls `visit` for each row unless it is NULL. */

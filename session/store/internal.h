@@ -7,7 +7,7 @@
 #include "session/store/records.h"
 
 struct ged_store {
-  ged_shelf_t root, data, plans, damaged, compiles;
+  ged_directory_t root, data, plans, damaged, compiles;
   _Atomic uint64_t limit;
   _Atomic uint64_t bytes; /* Of the files in `data` and `plans`. */
   _Atomic uint64_t evictions, damages;
@@ -21,13 +21,13 @@ struct ged_store {
 };
 
 /* Tables of digests, each with a count of those who added it. Both give the new count. */
-size_t ged_tally_add(ged_table_t *table, const char *digest);
-size_t ged_tally_remove(ged_table_t *table, const char *digest);
+size_t ged_refcount_add(ged_table_t *table, const char *digest);
+size_t ged_refcount_remove(ged_table_t *table, const char *digest);
 
 /* For the rest, the caller has the lock or is opening the store. These two keep count of bytes. */
-GED_MUST_USE ged_status_t ged_store_publish(ged_store_t *store, const ged_shelf_t *shelf,
+GED_MUST_USE ged_status_t ged_store_publish(ged_store_t *store, const ged_directory_t *directory,
                                             ged_temporary_t *file, const char *name);
-void ged_store_unlink(ged_store_t *store, const ged_shelf_t *shelf, const char *name);
+void ged_store_unlink(ged_store_t *store, const ged_directory_t *directory, const char *name);
 
 /* Whether a record holds a file of `data`, or a transaction is about to. True if that cannot be
  * told. */

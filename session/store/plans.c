@@ -89,7 +89,7 @@ ged_status_t ged_store_find_plan(ged_store_t *store, const char *key, ged_budget
   ged_blob_t *file;
   GED_TRY(ged_blob_create((size_t)size, budget, "the stored plan", &file));
   ged_status_t status =
-      ged_shelf_read(&store->plans, key, file->size, ged_to_memory, file->data, NULL);
+      ged_directory_read(&store->plans, key, file->size, ged_to_memory, file->data, NULL);
   if (!status) status = parse(file, key, budget, out);
   ged_blob_release(file);
   if (ged_status_code(status) != GED_DATA_LOSS || ged_store_set_plan_aside(store, key))
@@ -104,7 +104,7 @@ static ged_status_t publish(ged_store_t *store, ged_temporary_t *file, const cha
   GED_TRY(find_size(store, key, &size));
   if (size >= 0) return GED_OK;
   GED_TRY(ged_store_publish(store, &store->plans, file, key));
-  ged_status_t status = ged_shelf_sync(&store->plans);
+  ged_status_t status = ged_directory_sync(&store->plans);
   if (!status)
     status = ged_index_write(&store->index, GED_WRITE_DURABLE, insert,
                              &(plan_t){store, key, file->size});
@@ -121,12 +121,12 @@ ged_status_t ged_store_put_plan(ged_store_t *store, const ged_plan_t *plan) {
   size_t size;
   const uint8_t *bytes = ged_plan_file(plan, &size);
   ged_temporary_t file;
-  GED_TRY(ged_shelf_write(&store->plans, size, ged_from_memory, (void *)bytes, NULL, &file));
-  ged_status_t status = ged_shelf_flush(&store->plans, &file);
+  GED_TRY(ged_directory_write(&store->plans, size, ged_from_memory, (void *)bytes, NULL, &file));
+  ged_status_t status = ged_directory_flush(&store->plans, &file);
   pthread_mutex_lock(&store->lock);
   if (!status) status = publish(store, &file, key);
   pthread_mutex_unlock(&store->lock);
-  ged_shelf_discard(&store->plans, &file);
+  ged_directory_discard(&store->plans, &file);
   return status;
 }
 

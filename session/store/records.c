@@ -97,7 +97,7 @@ ged_status_t ged_store_read(ged_store_t *store, const ged_stored_t *file, ged_tr
                             void *context) {
   const char *name = file->digest.text;
   ged_digest_hex_t digest;
-  ged_status_t status = ged_shelf_read(&store->data, name, file->size, sink, context, &digest);
+  ged_status_t status = ged_directory_read(&store->data, name, file->size, sink, context, &digest);
   if (!status && strcmp(digest.text, name) != 0)
     status = ged_error(GED_DATA_LOSS,
                        "its stored file data/%s is damaged: its checksum does not match", name);

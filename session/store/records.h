@@ -52,7 +52,7 @@ void ged_txn_remove(ged_store_txn_t *txn, ged_record_id_t id);
 void ged_txn_remove_all(ged_store_txn_t *txn);
 
 /* A transaction that writes no file is then committed even if the disk is full. */
-void ged_txn_urge(ged_store_txn_t *txn);
+void ged_txn_mark_urgent(ged_store_txn_t *txn);
 
 /* It lasts for one visit. */
 typedef struct {

@@ -10,23 +10,23 @@ typedef struct {
   ged_entry_t entry;
   ged_digest_hex_t digest;
   size_t count;
-} tally_t;
+} refcount_t;
 
-size_t ged_tally_add(ged_table_t *table, const char *digest) {
-  tally_t *tally = ged_table_find(table, digest);
-  if (!tally) {
-    tally = GED_CALLOC(tally_t);
-    snprintf(tally->digest.text, sizeof tally->digest.text, "%s", digest);
-    ged_table_add(table, &tally->entry, tally->digest.text);
+size_t ged_refcount_add(ged_table_t *table, const char *digest) {
+  refcount_t *refcount = ged_table_find(table, digest);
+  if (!refcount) {
+    refcount = GED_CALLOC(refcount_t);
+    snprintf(refcount->digest.text, sizeof refcount->digest.text, "%s", digest);
+    ged_table_add(table, &refcount->entry, refcount->digest.text);
   }
-  return ++tally->count;
+  return ++refcount->count;
 }
 
-size_t ged_tally_remove(ged_table_t *table, const char *digest) {
-  tally_t *tally = ged_table_find(table, digest);
-  if (--tally->count) return tally->count;
-  ged_table_remove(table, &tally->entry);
-  free(tally);
+size_t ged_refcount_remove(ged_table_t *table, const char *digest) {
+  refcount_t *refcount = ged_table_find(table, digest);
+  if (--refcount->count) return refcount->count;
+  ged_table_remove(table, &refcount->entry);
+  free(refcount);
   return 0;
 }
 
@@ -35,18 +35,18 @@ static void uncount(ged_store_t *store, int64_t size) {
   if (size > 0) store->bytes -= (uint64_t)size < store->bytes ? (uint64_t)size : store->bytes;
 }
 
-ged_status_t ged_store_publish(ged_store_t *store, const ged_shelf_t *shelf, ged_temporary_t *file,
-                               const char *name) {
-  int64_t replaced = ged_shelf_size(shelf, name);
-  GED_TRY(ged_shelf_publish(shelf, file, name));
+ged_status_t ged_store_publish(ged_store_t *store, const ged_directory_t *directory,
+                               ged_temporary_t *file, const char *name) {
+  int64_t replaced = ged_directory_size(directory, name);
+  GED_TRY(ged_directory_publish(directory, file, name));
   uncount(store, replaced);
   store->bytes += file->size;
   return GED_OK;
 }
 
-void ged_store_unlink(ged_store_t *store, const ged_shelf_t *shelf, const char *name) {
-  int64_t size = ged_shelf_size(shelf, name);
-  if (!unlinkat(shelf->fd, name, 0)) uncount(store, size);
+void ged_store_unlink(ged_store_t *store, const ged_directory_t *directory, const char *name) {
+  int64_t size = ged_directory_size(directory, name);
+  if (!unlinkat(directory->fd, name, 0)) uncount(store, size);
 }
 
 bool ged_store_is_held(ged_store_t *store, const char *file) {
@@ -59,10 +59,11 @@ bool ged_store_is_held(ged_store_t *store, const char *file) {
   return held;
 }
 
-static void keep_if(ged_store_t *store, const ged_shelf_t *shelf, const char *name, bool keep) {
-  int64_t size = keep ? ged_shelf_size(shelf, name) : 0;
+static void keep_if(ged_store_t *store, const ged_directory_t *directory, const char *name,
+                    bool keep) {
+  int64_t size = keep ? ged_directory_size(directory, name) : 0;
   if (size > 0) store->bytes += (uint64_t)size;
-  if (!keep) unlinkat(shelf->fd, name, 0);
+  if (!keep) unlinkat(directory->fd, name, 0);
 }
 
 static ged_status_t sweep_data(void *context, const char *name) {
@@ -89,14 +90,14 @@ static ged_status_t check_finding(void *context, sqlite3_stmt *row) {
 /* Only an index that is sound may call a user's file an orphan. */
 static ged_status_t sweep(ged_store_t *store) {
   GED_TRY(ged_index_each(&store->index, "PRAGMA integrity_check(1)", NULL, check_finding, NULL));
-  GED_TRY(ged_shelf_each(&store->data, sweep_data, store));
-  GED_TRY(ged_shelf_each(&store->plans, sweep_plan, store));
+  GED_TRY(ged_directory_each(&store->data, sweep_data, store));
+  GED_TRY(ged_directory_each(&store->plans, sweep_plan, store));
   ged_store_evict(store);
   return ged_store_count_crash(store);
 }
 
 /* The state folder itself may be new. The one above it need not be readable. */
-static void sync_parent(const ged_shelf_t *root) {
+static void sync_parent(const ged_directory_t *root) {
   int fd = openat(root->fd, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (fd < 0) return;
   fsync(fd);
@@ -106,13 +107,13 @@ static void sync_parent(const ged_shelf_t *root) {
 static ged_status_t open_parts(ged_store_t *store, const char *folder) {
   int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (fd < 0) return ged_file_error(folder);
-  store->root = (ged_shelf_t){fd, "the folder"};
+  store->root = (ged_directory_t){fd, "the folder"};
   GED_TRY(ged_index_open(&store->index, folder, &store->root));
-  GED_TRY(ged_shelf_open(&store->root, "data", &store->data));
-  GED_TRY(ged_shelf_open(&store->root, "plans", &store->plans));
-  GED_TRY(ged_shelf_open(&store->root, "damaged", &store->damaged));
-  GED_TRY(ged_shelf_open(&store->root, "compiles", &store->compiles));
-  GED_TRY(ged_shelf_sync(&store->root));
+  GED_TRY(ged_directory_open(&store->root, "data", &store->data));
+  GED_TRY(ged_directory_open(&store->root, "plans", &store->plans));
+  GED_TRY(ged_directory_open(&store->root, "damaged", &store->damaged));
+  GED_TRY(ged_directory_open(&store->root, "compiles", &store->compiles));
+  GED_TRY(ged_directory_sync(&store->root));
   if (store->index.is_new) sync_parent(&store->root);
   return sweep(store);
 }
@@ -132,12 +133,12 @@ ged_status_t ged_store_open(const char *folder, uint64_t limit, ged_store_t **ou
 
 void ged_store_close(ged_store_t *store) {
   if (!store) return;
-  for (tally_t *left; (left = ged_table_oldest(&store->compiling));)
-    ged_tally_remove(&store->compiling, left->digest.text);
+  for (refcount_t *left; (left = ged_table_oldest(&store->compiling));)
+    ged_refcount_remove(&store->compiling, left->digest.text);
   ged_index_close(&store->index);
-  ged_shelf_t *shelves[] = {&store->data, &store->plans, &store->damaged, &store->compiles,
-                            &store->root};
-  for (size_t i = 0; i < GED_COUNT(shelves); i++) ged_shelf_close(shelves[i]);
+  ged_directory_t *directories[] = {&store->data, &store->plans, &store->damaged, &store->compiles,
+                                    &store->root};
+  for (size_t i = 0; i < GED_COUNT(directories); i++) ged_directory_close(directories[i]);
   pthread_mutex_destroy(&store->lock);
   pthread_mutex_destroy(&store->compiles_lock);
   free(store);

@@ -49,7 +49,7 @@ static const char *pin(ged_store_txn_t *txn, const char *digest) {
   ged_map_put(&txn->written, &txn->arena, copy, copy);
   GED_PUSH(&txn->arena, &txn->pinned, copy);
   pthread_mutex_lock(&txn->store->lock);
-  ged_tally_add(&txn->store->pins, copy);
+  ged_refcount_add(&txn->store->pins, copy);
   pthread_mutex_unlock(&txn->store->lock);
   return copy;
 }
@@ -58,13 +58,13 @@ static const char *pin(ged_store_txn_t *txn, const char *digest) {
 static ged_status_t settle_files(ged_store_txn_t *txn, ged_status_t status) {
   ged_store_t *store = txn->store;
   for (size_t i = 0; i < txn->unflushed_count && !status; i++)
-    status = ged_shelf_flush(&store->data, &txn->unflushed[i].file);
+    status = ged_directory_flush(&store->data, &txn->unflushed[i].file);
   for (size_t i = 0; i < txn->unflushed_count; i++) {
     ged_temporary_t *file = &txn->unflushed[i].file;
     pthread_mutex_lock(&store->lock);
     if (!status) status = ged_store_publish(store, &store->data, file, txn->unflushed[i].digest);
     pthread_mutex_unlock(&store->lock);
-    ged_shelf_discard(&store->data, file);
+    ged_directory_discard(&store->data, file);
   }
   txn->unflushed_count = 0;
   return status;
@@ -83,24 +83,25 @@ static ged_status_t compare(void *expected, size_t offset, void *data, size_t si
 }
 
 ged_status_t ged_txn_write_blob(ged_store_txn_t *txn, const ged_blob_t *blob) {
-  const ged_shelf_t *shelf = &txn->store->data;
+  const ged_directory_t *directory = &txn->store->data;
   const char *digest = pin(txn, blob->digest.text);
   if (!digest) return GED_OK;
-  ged_status_t differs = ged_shelf_read(shelf, digest, blob->size, compare, blob->data, NULL);
+  ged_status_t differs =
+      ged_directory_read(directory, digest, blob->size, compare, blob->data, NULL);
   if (!differs) return GED_OK;
   ged_status_free(differs);
   ged_temporary_t file;
-  GED_TRY(ged_shelf_write(shelf, blob->size, ged_from_memory, blob->data, NULL, &file));
+  GED_TRY(ged_directory_write(directory, blob->size, ged_from_memory, blob->data, NULL, &file));
   return queue_file(txn, &file, digest);
 }
 
 ged_status_t ged_txn_write(ged_store_txn_t *txn, size_t size, ged_transfer_fn *source,
                            void *context, ged_digest_hex_t *out_digest) {
   ged_temporary_t file;
-  GED_TRY(ged_shelf_write(&txn->store->data, size, source, context, out_digest, &file));
+  GED_TRY(ged_directory_write(&txn->store->data, size, source, context, out_digest, &file));
   const char *digest = pin(txn, out_digest->text);
   if (digest) return queue_file(txn, &file, digest);
-  ged_shelf_discard(&txn->store->data, &file);
+  ged_directory_discard(&txn->store->data, &file);
   return GED_OK;
 }
 
@@ -129,7 +130,7 @@ void ged_txn_remove(ged_store_txn_t *txn, ged_record_id_t id) {
 
 void ged_txn_remove_all(ged_store_txn_t *txn) { txn->removes_all = true; }
 
-void ged_txn_urge(ged_store_txn_t *txn) { txn->urgent = true; }
+void ged_txn_mark_urgent(ged_store_txn_t *txn) { txn->urgent = true; }
 
 static ged_status_t note_released(void *context, sqlite3_stmt *row) {
   ged_store_txn_t *txn = context;
@@ -231,12 +232,13 @@ ged_status_t ged_store_commit(ged_store_t *store, const char *session,
                               void *context) {
   ged_store_txn_t txn = {store, session, session};
   ged_status_t status = settle_files(&txn, fill(context, &txn));
-  if (!status && txn.pinned.size) status = ged_shelf_sync(&store->data);
+  if (!status && txn.pinned.size) status = ged_directory_sync(&store->data);
   bool needs_room = txn.pinned.size || (txn.changes.size && !txn.urgent);
   ged_write_kind_t kind = needs_room ? GED_WRITE_DURABLE : GED_WRITE_URGENT;
   pthread_mutex_lock(&store->lock);
   if (!status) status = ged_index_write(&store->index, kind, write_records, &txn);
-  for (size_t i = 0; i < txn.pinned.size; i++) ged_tally_remove(&store->pins, txn.pinned.data[i]);
+  for (size_t i = 0; i < txn.pinned.size; i++)
+    ged_refcount_remove(&store->pins, txn.pinned.data[i]);
   pthread_mutex_unlock(&store->lock);
   /* After a fault of the disk, only the next start can tell whether the commit got through. */
   if (ged_status_code(status) != GED_INTERNAL) collect(store, &txn.pinned);

@@ -171,9 +171,9 @@ Test(pool, a_waiting_job_moves_only_to_a_shorter_queue) {
         (ged_job_t){note_job_queue, {count_done, &letters[i]}, .job_queue = i < 3 ? &busy : &other};
     dispatcher->submit(dispatcher, &jobs[i]);
   }
-  cr_expect_not(dispatcher->hasten(dispatcher, &gate, &idle), "it is running");
-  cr_expect_not(dispatcher->hasten(dispatcher, &jobs[0], &other));
-  cr_expect(dispatcher->hasten(dispatcher, &jobs[2], &idle));
+  cr_expect_not(dispatcher->promote(dispatcher, &gate, &idle), "it is running");
+  cr_expect_not(dispatcher->promote(dispatcher, &jobs[0], &other));
+  cr_expect(dispatcher->promote(dispatcher, &jobs[2], &idle));
   opened = true;
   close_pool();
   cr_expect_str_eq(order, "xcayb");

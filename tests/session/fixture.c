@@ -22,7 +22,7 @@ static void submit(ged_dispatcher_t *dispatcher, ged_job_t *job) {
   TAILQ_INSERT_TAIL(&jobs, job, link);
 }
 
-static bool hasten(ged_dispatcher_t *dispatcher, ged_job_t *job, ged_job_queue_t *job_queue) {
+static bool promote(ged_dispatcher_t *dispatcher, ged_job_t *job, ged_job_queue_t *job_queue) {
   (void)dispatcher;
   job->job_queue = job_queue;
   return true;
@@ -52,7 +52,7 @@ void run_jobs(void) {
 }
 
 void open_service(void) {
-  static ged_dispatcher_t dispatcher = {post, submit, hasten, set_alarm};
+  static ged_dispatcher_t dispatcher = {post, submit, promote, set_alarm};
   cr_assert_null(ged_device_open(&(ged_device_options_t){"host", 1, &budget}, &device));
   cr_assert_null(ged_context_create(device, &worker_context));
   ged_service_init(&service, &dispatcher, device, &budget, 1 << 20);

@@ -7,7 +7,7 @@
 #include "core/base/clock.h"
 #include "session/cache/redis/redis_thread.h"
 #include "session/cache/redis/signature.h"
-#include "session/state/session.h"
+#include "session/loop/random_id.h"
 
 enum {
   MS = 1000000,
@@ -64,13 +64,13 @@ static const char memory_script[] =
     "local info = redis.pcall('INFO', 'memory')\n"
     "return type(info) == 'string' and tonumber(string.match(info, '\\nmaxmemory:(%d+)')) or 0";
 
-struct ged_shared {
-  ged_shared_options_t options; /* Without the endpoint. */
+struct ged_redis_cache {
+  ged_redis_cache_options_t options; /* Without the endpoint. */
   ged_arena_t arena;
   ged_budget_t *budget;
   ged_redis_thread_t *redis_thread;
   char id[GED_ID_BYTES];
-  uint64_t tickets;
+  uint64_t operations;
   uint32_t lookups;
   _Atomic uint64_t uploads;
   size_t refused_bytes; /* These two are the thread's. */
@@ -81,9 +81,9 @@ struct ged_shared {
   } offers[256]; /* The latest, by the first two digits of the key. */
 };
 
-struct ged_ticket {
+struct ged_redis_operation {
   ged_redis_request_t request;
-  ged_shared_t *shared;
+  ged_redis_cache_t *shared;
   char plan_name[80], lease_name[80];
   char token[GED_ID_BYTES + 24];
   size_t offset; /* Of the next piece. */
@@ -103,10 +103,10 @@ struct ged_ticket {
 };
 
 /* The time for an answer that follows a pause and the transfer of some bytes. */
-static void allow(ged_ticket_t *ticket, uint32_t pause_ms, size_t bytes) {
+static void allow(ged_redis_operation_t *operation, uint32_t pause_ms, size_t bytes) {
   double timeouts = 1 + (double)bytes / BYTES_PER_TIMEOUT;
-  double ms = pause_ms + timeouts * ticket->shared->options.timeout_ms;
-  ticket->request.deadline_ns = ged_now_ns() + (int64_t)(ms * MS);
+  double ms = pause_ms + timeouts * operation->shared->options.timeout_ms;
+  operation->request.deadline_ns = ged_now_ns() + (int64_t)(ms * MS);
 }
 
 static ged_status_t finish(ged_redis_request_t *request) {
@@ -117,132 +117,134 @@ static ged_status_t finish(ged_redis_request_t *request) {
 /* A lookup's steps. */
 
 static ged_status_t hold_lease(ged_redis_request_t *request, ged_redis_t *redis) {
-  ged_ticket_t *ticket = (ged_ticket_t *)request;
+  ged_redis_operation_t *operation = (ged_redis_operation_t *)request;
   if (request->dropped) {
-    GED_TRY(ged_redis_command(redis, NULL, "EVAL %s 1 %s %s", release_script, ticket->lease_name,
-                              ticket->token));
+    GED_TRY(ged_redis_command(redis, NULL, "EVAL %s 1 %s %s", release_script, operation->lease_name,
+                              operation->token));
     return finish(request);
   }
   /* The compile goes on in any case, and the next renewal may get through. */
   ged_status_free(ged_redis_command(redis, NULL, "EVAL %s 1 %s %s %u", renew_script,
-                                    ticket->lease_name, ticket->token,
-                                    ticket->shared->options.lease_seconds));
+                                    operation->lease_name, operation->token,
+                                    operation->shared->options.lease_seconds));
   request->pause_ms = RENEWAL_MS;
   return GED_OK;
 }
 
 static ged_status_t download(ged_redis_request_t *request, ged_redis_t *redis) {
-  ged_ticket_t *ticket = (ged_ticket_t *)request;
+  ged_redis_operation_t *operation = (ged_redis_operation_t *)request;
   if (request->dropped || request->failed) return finish(request);
-  ProtobufCBinaryData piece = ged_chunk(ticket->file->data, ticket->file->size, ticket->offset);
-  GED_TRY(ged_redis_read(redis, ticket->plan_name, ticket->offset, piece.len, piece.data));
-  ticket->offset += piece.len;
-  return ticket->offset == ticket->file->size ? finish(request) : GED_OK;
+  ProtobufCBinaryData piece =
+      ged_chunk(operation->file->data, operation->file->size, operation->offset);
+  GED_TRY(ged_redis_read(redis, operation->plan_name, operation->offset, piece.len, piece.data));
+  operation->offset += piece.len;
+  return operation->offset == operation->file->size ? finish(request) : GED_OK;
 }
 
 /* The pause is a tenth of the wait so far, which is then as much too long at worst. */
-static ged_status_t wait_for_holder(ged_ticket_t *ticket) {
-  uint32_t limit = ticket->shared->options.wait_seconds;
-  int64_t waited_ms = (ged_now_ns() - ticket->started_ns) / MS;
+static ged_status_t wait_for_holder(ged_redis_operation_t *operation) {
+  uint32_t limit = operation->shared->options.wait_seconds;
+  int64_t waited_ms = (ged_now_ns() - operation->started_ns) / MS;
   if (waited_ms >= limit * INT64_C(1000))
     return ged_error(GED_DEADLINE_EXCEEDED,
                      "another daemon has had %s for redis_wait_seconds, which is %u",
-                     ticket->lease_name, limit);
-  ticket->waited = true;
-  ticket->damaged = false; /* The holder has removed it. */
-  ticket->request.pause_ms =
+                     operation->lease_name, limit);
+  operation->waited = true;
+  operation->damaged = false; /* The holder has removed it. */
+  operation->request.pause_ms =
       waited_ms / 10 < MAX_POLL_MS ? (uint32_t)waited_ms / 10 + 1 : MAX_POLL_MS;
-  allow(ticket, ticket->request.pause_ms, 0);
+  allow(operation, operation->request.pause_ms, 0);
   return GED_OK;
 }
 
 static ged_status_t claim(ged_redis_request_t *request, ged_redis_t *redis) {
-  ged_ticket_t *ticket = (ged_ticket_t *)request;
-  const ged_shared_options_t *options = &ticket->shared->options;
+  ged_redis_operation_t *operation = (ged_redis_operation_t *)request;
+  const ged_redis_cache_options_t *options = &operation->shared->options;
   if (request->dropped || request->failed) return finish(request);
   long long size;
   GED_TRY(ged_redis_command(redis, &size, "EVAL %s 2 %s %s %s %u %u %d", claim_script,
-                            ticket->plan_name, ticket->lease_name, ticket->token,
-                            options->lease_seconds, options->expiry_seconds, ticket->damaged));
-  if (size <= LEASE_HELD) return wait_for_holder(ticket);
+                            operation->plan_name, operation->lease_name, operation->token,
+                            options->lease_seconds, options->expiry_seconds, operation->damaged));
+  if (size <= LEASE_HELD) return wait_for_holder(operation);
   if (size == LEASE_TAKEN) {
     request->step = hold_lease;
     request->pause_ms = RENEWAL_MS;
     ged_redis_request_answer(request);
     return GED_OK;
   }
-  GED_TRY(ged_blob_create((size_t)size, ticket->shared->budget, "a shared plan", &ticket->file));
+  GED_TRY(
+      ged_blob_create((size_t)size, operation->shared->budget, "a shared plan", &operation->file));
   request->step = download;
-  allow(ticket, 0, (size_t)size);
+  allow(operation, 0, (size_t)size);
   return GED_OK;
 }
 
 /* An upload's steps. A plan of several pieces gets its name only when it is whole. */
 
-static ged_status_t uploaded(ged_ticket_t *ticket) {
-  ticket->shared->uploads++;
-  return finish(&ticket->request);
+static ged_status_t uploaded(ged_redis_operation_t *operation) {
+  operation->shared->uploads++;
+  return finish(&operation->request);
 }
 
-static ged_status_t send_piece(ged_ticket_t *ticket, ged_redis_t *redis, const uint8_t *file,
-                               size_t size) {
-  if (ticket->offset == size) {
+static ged_status_t send_piece(ged_redis_operation_t *operation, ged_redis_t *redis,
+                               const uint8_t *file, size_t size) {
+  if (operation->offset == size) {
     GED_TRY(ged_redis_command(
-        redis, NULL, "EVAL %s 2 ged:upload:%s %s %u %b %llu", commit_script, ticket->token,
-        ticket->plan_name, ticket->shared->options.expiry_seconds, ticket->signature.bytes,
-        sizeof ticket->signature, (unsigned long long)size + sizeof ticket->signature));
-    return uploaded(ticket);
+        redis, NULL, "EVAL %s 2 ged:upload:%s %s %u %b %llu", commit_script, operation->token,
+        operation->plan_name, operation->shared->options.expiry_seconds, operation->signature.bytes,
+        sizeof operation->signature, (unsigned long long)size + sizeof operation->signature));
+    return uploaded(operation);
   }
-  ProtobufCBinaryData piece = ged_chunk(file, size, ticket->offset);
-  ticket->offset += piece.len;
+  ProtobufCBinaryData piece = ged_chunk(file, size, operation->offset);
+  operation->offset += piece.len;
   if (piece.data == file)
-    return ged_redis_command(redis, NULL, "SET ged:upload:%s %b EX %d", ticket->token, piece.data,
-                             piece.len, UPLOAD_SECONDS);
+    return ged_redis_command(redis, NULL, "SET ged:upload:%s %b EX %d", operation->token,
+                             piece.data, piece.len, UPLOAD_SECONDS);
   long long held;
-  GED_TRY(ged_redis_command(redis, &held, "APPEND ged:upload:%s %b", ticket->token, piece.data,
+  GED_TRY(ged_redis_command(redis, &held, "APPEND ged:upload:%s %b", operation->token, piece.data,
                             piece.len));
-  if ((size_t)held == ticket->offset) return GED_OK;
+  if ((size_t)held == operation->offset) return GED_OK;
   return ged_error(GED_ABORTED, "the server has lost the first pieces of a plan");
 }
 
-static bool was_refused(const ged_shared_t *shared, size_t size) {
+static bool was_refused(const ged_redis_cache_t *shared, size_t size) {
   return size >= shared->refused_bytes && ged_now_ns() < shared->refused_until_ns;
 }
 
 static ged_status_t upload(ged_redis_request_t *request, ged_redis_t *redis) {
-  ged_ticket_t *ticket = (ged_ticket_t *)request;
-  ged_shared_t *shared = ticket->shared;
+  ged_redis_operation_t *operation = (ged_redis_operation_t *)request;
+  ged_redis_cache_t *shared = operation->shared;
   size_t size;
-  const uint8_t *file = ged_plan_file(ticket->plan, &size);
-  if (!ticket->offset)
-    ticket->signature =
-        ged_sign_plan(shared->options.secret, ged_plan_message(ticket->plan)->key, file, size);
-  if (size + sizeof ticket->signature <= GED_CHUNK_BYTES) {
-    GED_TRY(ged_redis_command(redis, NULL, "SET %s %b%b EX %u", ticket->plan_name, file, size,
-                              ticket->signature.bytes, sizeof ticket->signature,
+  const uint8_t *file = ged_plan_file(operation->plan, &size);
+  if (!operation->offset)
+    operation->signature =
+        ged_sign_plan(shared->options.secret, ged_plan_message(operation->plan)->key, file, size);
+  if (size + sizeof operation->signature <= GED_CHUNK_BYTES) {
+    GED_TRY(ged_redis_command(redis, NULL, "SET %s %b%b EX %u", operation->plan_name, file, size,
+                              operation->signature.bytes, sizeof operation->signature,
                               shared->options.expiry_seconds));
-    return uploaded(ticket);
+    return uploaded(operation);
   }
-  ged_status_t status = send_piece(ticket, redis, file, size);
+  ged_status_t status = send_piece(operation, redis, file, size);
   if (!status) return GED_OK;
   if (redis->context && !was_refused(shared, size)) { /* The server itself has said no. */
     shared->refused_bytes = size;
     shared->refused_until_ns = ged_now_ns() + (int64_t)MS * REFUSAL_MS;
   }
-  ged_status_free(ged_redis_command(redis, NULL, "DEL ged:upload:%s", ticket->token));
+  ged_status_free(ged_redis_command(redis, NULL, "DEL ged:upload:%s", operation->token));
   return status;
 }
 
 /* A server that evicts would give up all other plans to make room for one that is too large. An
  * upload whose time is up before it starts is skipped, or a slow server's would pile up. */
 static ged_status_t start_upload(ged_redis_request_t *request, ged_redis_t *redis) {
-  ged_ticket_t *ticket = (ged_ticket_t *)request;
+  ged_redis_operation_t *operation = (ged_redis_operation_t *)request;
   if (request->failed) return finish(request);
   long long memory;
   GED_TRY(ged_redis_command(redis, &memory, "EVAL %s 0", memory_script));
-  uint64_t size = ged_plan_summary(ticket->plan).file_bytes;
+  uint64_t size = ged_plan_summary(operation->plan).file_bytes;
   request->step = memory <= 0 || size <= (uint64_t)memory / MIN_PLANS_IN_MEMORY ? upload : NULL;
-  if (request->step || !ticket->on_done) return GED_OK; /* Offers would say so at each hit. */
+  if (request->step || !operation->on_done) return GED_OK; /* Offers would say so at each hit. */
   return ged_error(GED_RESOURCE_EXHAUSTED,
                    "a plan of %" PRIu64 " bytes is not shared, as that is over 1/%d of the "
                    "server's maxmemory",
@@ -250,86 +252,91 @@ static ged_status_t start_upload(ged_redis_request_t *request, ged_redis_t *redi
 }
 
 static ged_status_t refresh(ged_redis_request_t *request, ged_redis_t *redis) {
-  ged_ticket_t *ticket = (ged_ticket_t *)request;
+  ged_redis_operation_t *operation = (ged_redis_operation_t *)request;
   long long present;
-  GED_TRY(ged_redis_command(redis, &present, "EXPIRE %s %u", ticket->plan_name,
-                            ticket->shared->options.expiry_seconds));
-  bool in_vain = was_refused(ticket->shared, ged_plan_summary(ticket->plan).file_bytes);
+  GED_TRY(ged_redis_command(redis, &present, "EXPIRE %s %u", operation->plan_name,
+                            operation->shared->options.expiry_seconds));
+  bool in_vain = was_refused(operation->shared, ged_plan_summary(operation->plan).file_bytes);
   request->step = present || in_vain ? NULL : start_upload;
   return GED_OK;
 }
 
 /* The loop's side. */
 
-static void destroy_ticket(ged_redis_request_t *request) {
-  ged_ticket_t *ticket = (ged_ticket_t *)request;
-  ged_blob_release(ticket->file);
-  ged_plan_release(ticket->plan);
-  free(ticket);
+static void destroy_operation(ged_redis_request_t *request) {
+  ged_redis_operation_t *operation = (ged_redis_operation_t *)request;
+  ged_blob_release(operation->file);
+  ged_plan_release(operation->plan);
+  free(operation);
 }
 
-static ged_ticket_t *new_ticket(ged_shared_t *shared, const char *key, void *context) {
+static ged_redis_operation_t *new_operation(ged_redis_cache_t *shared, const char *key,
+                                            void *context) {
   if (!shared || ged_redis_thread_state(shared->redis_thread).stalled) return NULL;
-  ged_ticket_t *ticket = GED_CALLOC(ged_ticket_t);
-  ticket->request.destroy = destroy_ticket;
-  ticket->shared = shared;
-  ticket->context = context;
-  snprintf(ticket->plan_name, sizeof ticket->plan_name, "ged:plan:%s", key);
-  snprintf(ticket->lease_name, sizeof ticket->lease_name, "ged:lease:%s", key);
-  snprintf(ticket->token, sizeof ticket->token, "%s-%" PRIu64, shared->id, ++shared->tickets);
-  return ticket;
+  ged_redis_operation_t *operation = GED_CALLOC(ged_redis_operation_t);
+  operation->request.destroy = destroy_operation;
+  operation->shared = shared;
+  operation->context = context;
+  snprintf(operation->plan_name, sizeof operation->plan_name, "ged:plan:%s", key);
+  snprintf(operation->lease_name, sizeof operation->lease_name, "ged:lease:%s", key);
+  snprintf(operation->token, sizeof operation->token, "%s-%" PRIu64, shared->id,
+           ++shared->operations);
+  return operation;
 }
 
 static void lookup_answered(ged_redis_request_t *request, bool timely) {
-  ged_ticket_t *ticket = (ged_ticket_t *)request;
-  ged_found_fn *on_found = ticket->on_found;
-  ticket->on_found = NULL;
-  ticket->late = !timely;
-  ticket->shared->lookups--;
-  ged_blob_t *file =
-      timely && ticket->file && ticket->offset == ticket->file->size ? ticket->file : NULL;
-  if (file) ticket->file = NULL;
-  on_found(ticket->context, file, file && ticket->waited);
+  ged_redis_operation_t *operation = (ged_redis_operation_t *)request;
+  ged_found_fn *on_found = operation->on_found;
+  operation->on_found = NULL;
+  operation->late = !timely;
+  operation->shared->lookups--;
+  ged_blob_t *file = timely && operation->file && operation->offset == operation->file->size
+                         ? operation->file
+                         : NULL;
+  if (file) operation->file = NULL;
+  on_found(operation->context, file, file && operation->waited);
 }
 
-ged_ticket_t *ged_shared_find(ged_shared_t *shared, const char *key, bool damaged,
-                              ged_found_fn *on_found, void *context) {
-  ged_ticket_t *ticket = new_ticket(shared, key, context);
-  if (!ticket) return NULL;
-  ticket->request.step = claim;
-  ticket->request.on_answer = lookup_answered;
-  ticket->on_found = on_found;
-  ticket->damaged = damaged;
-  ticket->started_ns = ged_now_ns();
-  allow(ticket, 0, 0);
+ged_redis_operation_t *ged_redis_cache_find(ged_redis_cache_t *shared, const char *key,
+                                            bool damaged, ged_found_fn *on_found, void *context) {
+  ged_redis_operation_t *operation = new_operation(shared, key, context);
+  if (!operation) return NULL;
+  operation->request.step = claim;
+  operation->request.on_answer = lookup_answered;
+  operation->on_found = on_found;
+  operation->damaged = damaged;
+  operation->started_ns = ged_now_ns();
+  allow(operation, 0, 0);
   shared->lookups++;
-  ged_redis_thread_send(shared->redis_thread, &ticket->request);
-  return ticket;
+  ged_redis_thread_send(shared->redis_thread, &operation->request);
+  return operation;
 }
 
-bool ged_ticket_was_late(const ged_ticket_t *lookup) { return lookup && lookup->late; }
+bool ged_redis_operation_was_late(const ged_redis_operation_t *lookup) {
+  return lookup && lookup->late;
+}
 
 static void upload_answered(ged_redis_request_t *request, bool timely) {
   (void)timely;
-  ged_ticket_t *ticket = (ged_ticket_t *)request;
-  ticket->on_done(ticket->context);
+  ged_redis_operation_t *operation = (ged_redis_operation_t *)request;
+  operation->on_done(operation->context);
 }
 
-ged_ticket_t *ged_shared_publish(ged_shared_t *shared, ged_plan_t *plan,
-                                 void (*on_done)(void *context), void *context) {
-  ged_ticket_t *ticket = new_ticket(shared, ged_plan_message(plan)->key, context);
-  if (!ticket) return NULL;
-  ticket->request.step = start_upload;
-  ticket->request.on_answer = upload_answered;
-  ticket->on_done = on_done;
-  ticket->plan = ged_plan_retain(plan);
-  allow(ticket, 0, ged_plan_summary(plan).file_bytes);
-  ged_redis_thread_send(shared->redis_thread, &ticket->request);
-  return ticket;
+ged_redis_operation_t *ged_redis_cache_publish(ged_redis_cache_t *shared, ged_plan_t *plan,
+                                               void (*on_done)(void *context), void *context) {
+  ged_redis_operation_t *operation = new_operation(shared, ged_plan_message(plan)->key, context);
+  if (!operation) return NULL;
+  operation->request.step = start_upload;
+  operation->request.on_answer = upload_answered;
+  operation->on_done = on_done;
+  operation->plan = ged_plan_retain(plan);
+  allow(operation, 0, ged_plan_summary(plan).file_bytes);
+  ged_redis_thread_send(shared->redis_thread, &operation->request);
+  return operation;
 }
 
 /* Every rank of a job hits the same plan at once. */
-static bool is_due(ged_shared_t *shared, const ged_plan_t *plan) {
+static bool is_due(ged_redis_cache_t *shared, const ged_plan_t *plan) {
   const char *key = ged_plan_message(plan)->key;
   struct offer *offer = &shared->offers[strtoul((char[]){key[0], key[1], 0}, NULL, 16)];
   int64_t now = ged_now_ns();
@@ -338,27 +345,28 @@ static bool is_due(ged_shared_t *shared, const ged_plan_t *plan) {
   return true;
 }
 
-void ged_shared_offer(ged_shared_t *shared, ged_plan_t *plan) {
+void ged_redis_cache_offer(ged_redis_cache_t *shared, ged_plan_t *plan) {
   if (!shared) return;
   ged_redis_thread_state_t state = ged_redis_thread_state(shared->redis_thread);
   if (!state.up || state.requests >= MAX_REQUESTS_TO_OFFER || !is_due(shared, plan)) return;
-  ged_ticket_t *ticket = new_ticket(shared, ged_plan_message(plan)->key, NULL);
-  if (!ticket) return;
-  ticket->request.step = refresh;
-  ticket->plan = ged_plan_retain(plan);
-  ged_redis_thread_send(shared->redis_thread, &ticket->request);
-  ged_ticket_drop(ticket);
+  ged_redis_operation_t *operation = new_operation(shared, ged_plan_message(plan)->key, NULL);
+  if (!operation) return;
+  operation->request.step = refresh;
+  operation->plan = ged_plan_retain(plan);
+  ged_redis_thread_send(shared->redis_thread, &operation->request);
+  ged_redis_operation_drop(operation);
 }
 
-void ged_ticket_drop(ged_ticket_t *ticket) {
-  if (!ticket) return;
-  ticket->shared->lookups -= ticket->on_found != NULL;
-  ged_redis_request_drop(&ticket->request);
+void ged_redis_operation_drop(ged_redis_operation_t *operation) {
+  if (!operation) return;
+  operation->shared->lookups -= operation->on_found != NULL;
+  ged_redis_request_drop(&operation->request);
 }
 
-ged_status_t ged_shared_open(const ged_shared_options_t *options, ged_dispatcher_t *dispatcher,
-                             ged_budget_t *budget, ged_shared_t **out) {
-  ged_shared_t *shared = GED_CALLOC(ged_shared_t);
+ged_status_t ged_redis_cache_open(const ged_redis_cache_options_t *options,
+                                  ged_dispatcher_t *dispatcher, ged_budget_t *budget,
+                                  ged_redis_cache_t **out) {
+  ged_redis_cache_t *shared = GED_CALLOC(ged_redis_cache_t);
   shared->options = *options;
   shared->options.endpoint = (ged_endpoint_t){0};
   shared->options.secret = ged_arena_strdup(&shared->arena, options->secret);
@@ -367,27 +375,27 @@ ged_status_t ged_shared_open(const ged_shared_options_t *options, ged_dispatcher
   if (!status)
     status = ged_redis_thread_create(&options->endpoint, options->timeout_ms, dispatcher,
                                      &shared->redis_thread);
-  if (status) ged_shared_close(shared);
+  if (status) ged_redis_cache_close(shared);
   *out = status ? NULL : shared;
   return status;
 }
 
-void ged_shared_close(ged_shared_t *shared) {
+void ged_redis_cache_close(ged_redis_cache_t *shared) {
   if (!shared) return;
   ged_redis_thread_destroy(shared->redis_thread);
   ged_arena_clear(&shared->arena);
   free(shared);
 }
 
-ged_status_t ged_shared_open_plan(const ged_shared_t *shared, const char *key,
-                                  const ged_blob_t *file, ged_plan_t **out) {
+ged_status_t ged_redis_cache_open_plan(const ged_redis_cache_t *shared, const char *key,
+                                       const ged_blob_t *file, ged_plan_t **out) {
   *out = NULL;
   size_t size;
   GED_TRY(ged_check_signature(shared->options.secret, key, file->data, file->size, &size));
   return ged_plan_open(file->data, size, shared->budget, out);
 }
 
-void ged_shared_stats(const ged_shared_t *shared, Ged__V1__Stats *stats) {
+void ged_redis_cache_stats(const ged_redis_cache_t *shared, Ged__V1__Stats *stats) {
   if (!shared) return;
   ged_redis_thread_state_t state = ged_redis_thread_state(shared->redis_thread);
   stats->redis_up = state.up;

@@ -6,10 +6,10 @@
 #include "session/cache/redis/endpoint.h"
 #include "session/loop/dispatcher.h"
 
-typedef struct ged_shared ged_shared_t;
+typedef struct ged_redis_cache ged_redis_cache_t;
 
 /* A lookup or an upload, and the lease that a lookup may have won. */
-typedef struct ged_ticket ged_ticket_t;
+typedef struct ged_redis_operation ged_redis_operation_t;
 
 typedef struct {
   ged_endpoint_t endpoint;
@@ -18,43 +18,44 @@ typedef struct {
   uint32_t lease_seconds;  /* How long a lease outlives its holder. */
   uint32_t wait_seconds;   /* For another daemon's compile. */
   uint32_t expiry_seconds; /* Of a plan, from its last use. */
-} ged_shared_options_t;
+} ged_redis_cache_options_t;
 
-/* `file` is the callee's, for ged_shared_open_plan. If it is NULL, the key is to be compiled here.
- * `waited` says that another daemon had the lease. */
+/* `file` is the callee's, for ged_redis_cache_open_plan. If it is NULL, the key is to be compiled
+ * here. `waited` says that another daemon had the lease. */
 typedef void ged_found_fn(void *context, ged_blob_t *file, bool waited);
 
-GED_MUST_USE ged_status_t ged_shared_open(const ged_shared_options_t *options,
-                                          ged_dispatcher_t *dispatcher, ged_budget_t *budget,
-                                          ged_shared_t **out);
+GED_MUST_USE ged_status_t ged_redis_cache_open(const ged_redis_cache_options_t *options,
+                                               ged_dispatcher_t *dispatcher, ged_budget_t *budget,
+                                               ged_redis_cache_t **out);
 
-/* After every ticket has been dropped. It may wait for the timeout. Accepts NULL. */
-void ged_shared_close(ged_shared_t *shared);
+/* After every operation has been dropped. It may wait for the timeout. Accepts NULL. */
+void ged_redis_cache_close(ged_redis_cache_t *shared);
 
 /* On a worker: the plan in what a lookup has found, if a daemon with the secret has signed it for
  * this key. No other bytes are parsed. */
-GED_MUST_USE ged_status_t ged_shared_open_plan(const ged_shared_t *shared, const char *key,
-                                               const ged_blob_t *file, ged_plan_t **out);
+GED_MUST_USE ged_status_t ged_redis_cache_open_plan(const ged_redis_cache_t *shared,
+                                                    const char *key, const ged_blob_t *file,
+                                                    ged_plan_t **out);
 
 /* The rest accept a NULL `shared`. They then, and while the server is known not to answer, give no
- * ticket and make no callback. */
+ * operation and make no callback. */
 
-void ged_shared_stats(const ged_shared_t *shared, Ged__V1__Stats *stats);
+void ged_redis_cache_stats(const ged_redis_cache_t *shared, Ged__V1__Stats *stats);
 
 /* Fetches a key's plan or takes its lease, waiting while another daemon has that. `damaged` says
  * that the plan which is there is to be replaced. */
-ged_ticket_t *ged_shared_find(ged_shared_t *shared, const char *key, bool damaged,
-                              ged_found_fn *on_found, void *context);
+ged_redis_operation_t *ged_redis_cache_find(ged_redis_cache_t *shared, const char *key,
+                                            bool damaged, ged_found_fn *on_found, void *context);
 
 /* Sends a new plan. The callback says only that there is no more to wait for. */
-ged_ticket_t *ged_shared_publish(ged_shared_t *shared, ged_plan_t *plan,
-                                 void (*on_done)(void *context), void *context);
+ged_redis_operation_t *ged_redis_cache_publish(ged_redis_cache_t *shared, ged_plan_t *plan,
+                                               void (*on_done)(void *context), void *context);
 
 /* Whether a lookup was given up because the server was too slow. Accepts NULL. */
-bool ged_ticket_was_late(const ged_ticket_t *lookup);
+bool ged_redis_operation_was_late(const ged_redis_operation_t *lookup);
 
 /* In the background, puts off a plan's expiry, or sends it if the server lacks it. */
-void ged_shared_offer(ged_shared_t *shared, ged_plan_t *plan);
+void ged_redis_cache_offer(ged_redis_cache_t *shared, ged_plan_t *plan);
 
 /* Ends a lookup and gives its lease back; an upload goes on. No callback follows. Accepts NULL. */
-void ged_ticket_drop(ged_ticket_t *ticket);
+void ged_redis_operation_drop(ged_redis_operation_t *operation);

@@ -3,9 +3,9 @@
 #include "core/base/alloc.h"
 #include "core/base/clock.h"
 #include "core/base/log.h"
-#include "session/run/barrier.h"
 #include "session/state/durable/checkpoint.h"
 #include "session/state/durable/commit.h"
+#include "session/state/group.h"
 
 /* Steps get this many times a checkpoint's duration. That makes it 4% of the time, and leaves room
  * for the note of change that the next step writes. */
@@ -16,7 +16,7 @@ enum { ASSUMED_NS_PER_BYTE = 4, ASSUMED_NS_PER_VARIABLE = 2 * 1000 * 1000 };
 
 typedef struct {
   ged_session_t *session;
-  ged_turn_t turn;
+  ged_lock_request_t lock_request;
 } participant_t;
 
 typedef struct {
@@ -41,9 +41,7 @@ static ged_session_t *next_peer(ged_session_t *session) {
 bool ged_autosave_can_start(const ged_session_t *session) {
   const ged_group_t *group = session->member ? session->member->group : NULL;
   for (uint32_t rank = 0; group && rank < group->size; rank++)
-    if (group->members[rank].participant &&
-        group->members[rank].participant->state == GED_PARTICIPANT_CALLED)
-      return false;
+    if (group->members[rank].is_taking_locks) return false;
   return true;
 }
 
@@ -73,7 +71,7 @@ static void finish(checkpoint_t *checkpoint, ged_status_t status) {
   for (size_t i = 0; i < checkpoint->count; i++) {
     participant_t *each = &checkpoint->participants[i];
     each->session->autosave.in_progress--;
-    ged_rw_lock_leave(&each->turn);
+    ged_rw_lock_release(&each->lock_request);
     ged_session_release(each->session);
   }
   free(checkpoint);
@@ -104,7 +102,7 @@ static void committed(void *context, ged_status_t status) {
     session->autosave.estimate_ns = checkpoint->estimate_ns;
     session->autosave.failed_ns = failed ? now_ns : 0;
     if (!status)
-      ged_checkpoint_settle(session->variables, false);
+      ged_checkpoint_mark_saved(session->variables, false);
     else if (session->variables->changed_ns)
       session->variables->changed_ns = now_ns;
   }
@@ -113,7 +111,7 @@ static void committed(void *context, ged_status_t status) {
 
 static void found_unchanged(void *checkpoint) { finish(checkpoint, GED_OK); }
 
-static void turn_came(void *context) {
+static void lock_granted(void *context) {
   checkpoint_t *checkpoint = context;
   if (--checkpoint->waiting) return;
   bool changed = false;
@@ -146,9 +144,9 @@ void ged_autosave_start(ged_session_t *session, void (*on_done)(void *context, g
                                .waiting = count};
   for (size_t i = 0; i < count; i++, session = next_peer(session)) {
     participant_t *each = &checkpoint->participants[i];
-    *each = (participant_t){ged_session_retain(session), {turn_came, checkpoint}};
+    *each = (participant_t){ged_session_retain(session), {lock_granted, checkpoint}};
     session->autosave.in_progress++;
-    ged_rw_lock_enter(&session->variables->rw_lock, &each->turn);
+    ged_rw_lock_acquire(&session->variables->rw_lock, &each->lock_request);
   }
 }
 

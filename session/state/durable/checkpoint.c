@@ -20,7 +20,7 @@ static ged_status_t note_changes(void *context, ged_store_txn_t *txn) {
     if (begins_to_change(steps, i))
       ged_save_change(txn, steps->plan->variables[i]->info->name, steps->variables->version);
   ged_save_version(txn, steps->variables->version);
-  ged_txn_urge(txn);
+  ged_txn_mark_urgent(txn);
   return GED_OK;
 }
 
@@ -55,7 +55,7 @@ ged_status_t ged_checkpoint_fill(ged_variables_t *variables, bool accept_rollbac
   return GED_OK;
 }
 
-void ged_checkpoint_settle(ged_variables_t *variables, bool accept_rollback) {
+void ged_checkpoint_mark_saved(ged_variables_t *variables, bool accept_rollback) {
   for (ged_variable_t *each = ged_table_oldest(&variables->table); each;
        each = ged_table_next(&each->entry)) {
     if (each->state == GED_VARIABLE_CHANGED) each->file = each->txn;

@@ -15,4 +15,4 @@ GED_MUST_USE ged_status_t ged_checkpoint_fill(ged_variables_t *variables, bool a
                                               Ged__V1__CheckpointVariablesResponse *out);
 
 /* On the loop, once that transaction is committed. */
-void ged_checkpoint_settle(ged_variables_t *variables, bool accept_rollback);
+void ged_checkpoint_mark_saved(ged_variables_t *variables, bool accept_rollback);

@@ -61,8 +61,8 @@ static void serve_request(void *data) {
   bool has_new_waiter = reclaimer->has_new_waiter;
   reclaimer->has_new_waiter = false;
   pthread_mutex_unlock(&reclaimer->lock);
-  if (has_new_waiter && ged_hasten_disposals(reclaimer->service->dispatcher,
-                                             (ged_event_t){disposals_ended, reclaimer}))
+  if (has_new_waiter && ged_expedite_disposals(reclaimer->service->dispatcher,
+                                               (ged_event_t){disposals_ended, reclaimer}))
     ged_reclaimer_begin_unload(reclaimer, 0);
   make_room(reclaimer, 0);
   bool is_short = needs_room(reclaimer, 0);

@@ -1,7 +1,7 @@
 /* The daemon's state, and the parts of its life in the order in which daemon.c calls them. */
 #pragma once
-#include "daemon/claim.h"
 #include "daemon/config.h"
+#include "daemon/file_locks.h"
 #include "daemon/http.h"
 #include "daemon/net/gateway.h"
 #include "daemon/pool.h"
@@ -15,7 +15,7 @@ typedef struct {
   const ged_config_t *config;  /* In effect. For the loop alone, since a reload frees it. */
   ged_config_t reloaded;
   bool reload_failed; /* The latest one. */
-  ged_claims_t claims;
+  ged_file_locks_t file_locks;
 
   /* service.c */
   ged_budget_t budget;

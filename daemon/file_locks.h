@@ -7,12 +7,13 @@
 typedef struct {
   ged_arena_t arena;
   GED_VEC(struct ged_lock) locks;
-} ged_claims_t;
+} ged_file_locks_t;
 
 /* Makes the folder if it is missing. */
-GED_MUST_USE ged_status_t ged_claim_folder(ged_claims_t *claims, const char *path);
+GED_MUST_USE ged_status_t ged_lock_folder(ged_file_locks_t *file_locks, const char *path);
 
 /* Clears the path for binding, of a dead socket only. Releasing the claim removes the new one. */
-GED_MUST_USE ged_status_t ged_claim_socket(ged_claims_t *claims, const struct sockaddr_un *address);
+GED_MUST_USE ged_status_t ged_lock_socket(ged_file_locks_t *file_locks,
+                                          const struct sockaddr_un *address);
 
-void ged_claims_release(ged_claims_t *claims);
+void ged_file_locks_release(ged_file_locks_t *file_locks);

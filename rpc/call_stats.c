@@ -1,4 +1,4 @@
-#include "rpc/tally.h"
+#include "rpc/call_stats.h"
 
 #include "core/base/clock.h"
 #include "core/base/log.h"
@@ -35,24 +35,24 @@ const char *ged_code_name(ged_code_t code) {
   return names[code];
 }
 
-static ged_method_tally_t *find_row(const ged_tally_t *tally, const ged_method_t *method) {
-  for (size_t i = 0; i < tally->methods.size; i++)
-    if (tally->methods.data[i].method == method) return &tally->methods.data[i];
+static ged_method_stats_t *find_row(const ged_call_stats_t *stats, const ged_method_t *method) {
+  for (size_t i = 0; i < stats->methods.size; i++)
+    if (stats->methods.data[i].method == method) return &stats->methods.data[i];
   return NULL;
 }
 
-void ged_tally_init(ged_tally_t *tally) {
-  *tally = (ged_tally_t){0};
-  ged_method_tally_t row = {0};
+void ged_call_stats_init(ged_call_stats_t *stats) {
+  *stats = (ged_call_stats_t){0};
+  ged_method_stats_t row = {0};
   for (size_t i = 0; (row.method = ged_method_at(i, &row.name)); i++)
-    if (!find_row(tally, row.method)) GED_PUSH(&tally->arena, &tally->methods, row);
-  GED_PUSH(&tally->arena, &tally->methods, (ged_method_tally_t){NULL, "unknown"});
+    if (!find_row(stats, row.method)) GED_PUSH(&stats->arena, &stats->methods, row);
+  GED_PUSH(&stats->arena, &stats->methods, (ged_method_stats_t){NULL, "unknown"});
 }
 
-ged_timing_t ged_tally_start(ged_tally_t *tally, const ged_method_t *method) {
-  ged_method_tally_t *row = find_row(tally, method);
+ged_timing_t ged_call_stats_start(ged_call_stats_t *stats, const ged_method_t *method) {
+  ged_method_stats_t *row = find_row(stats, method);
   row->started++;
-  return (ged_timing_t){tally, row, ged_now_ns()};
+  return (ged_timing_t){stats, row, ged_now_ns()};
 }
 
 static ged_log_level_t level_of(ged_code_t code) {
@@ -82,22 +82,22 @@ static void shorten_ids(const char *message, char out[static MAX_REASON_BYTES]) 
   if (!size) *out = 0;
 }
 
-static bool may_log(ged_tally_t *tally, int64_t now_ns) {
-  if (tally->log_second != now_ns / 1000000000) {
-    if (tally->unlogged)
-      ged_log(GED_LOG_WARNING, "calls_unlogged", GED_FIELDS(GED_NUMBER("calls", tally->unlogged)),
+static bool may_log(ged_call_stats_t *stats, int64_t now_ns) {
+  if (stats->log_second != now_ns / 1000000000) {
+    if (stats->unlogged)
+      ged_log(GED_LOG_WARNING, "calls_unlogged", GED_FIELDS(GED_NUMBER("calls", stats->unlogged)),
               "more calls failed than are logged in a second");
-    tally->log_second = now_ns / 1000000000;
-    tally->logged = tally->unlogged = 0;
+    stats->log_second = now_ns / 1000000000;
+    stats->logged = stats->unlogged = 0;
   }
-  bool has_room = tally->logged < LOGGED_PER_SECOND;
-  ++*(has_room ? &tally->logged : &tally->unlogged);
+  bool has_room = stats->logged < LOGGED_PER_SECOND;
+  ++*(has_room ? &stats->logged : &stats->unlogged);
   return has_room;
 }
 
-void ged_tally_end(const ged_timing_t *timing, ged_code_t code, const char *message,
-                   const char *identity) {
-  ged_method_tally_t *row = timing->row;
+void ged_call_stats_end(const ged_timing_t *timing, ged_code_t code, const char *message,
+                        const char *identity) {
+  ged_method_stats_t *row = timing->row;
   int64_t now_ns = ged_now_ns(), elapsed_ns = now_ns - timing->start_ns;
   double seconds = (double)elapsed_ns / 1e9;
   row->ended[code]++;
@@ -108,7 +108,7 @@ void ged_tally_end(const ged_timing_t *timing, ged_code_t code, const char *mess
 
   ged_log_level_t level = level_of(code);
   if (!ged_log_wants(level)) return;
-  if (!ged_log_wants(GED_LOG_DEBUG) && !may_log(timing->tally, now_ns)) return;
+  if (!ged_log_wants(GED_LOG_DEBUG) && !may_log(timing->stats, now_ns)) return;
   char reason[MAX_REASON_BYTES];
   shorten_ids(message, reason);
   ged_log(level, code ? "call_failed" : "call_ended",

@@ -17,29 +17,29 @@ typedef struct {
   uint64_t ended[GED_CODE_COUNT];
   uint64_t latencies[GED_LATENCY_BUCKETS]; /* A call is in one bucket, or beyond the last. */
   double seconds;
-} ged_method_tally_t;
+} ged_method_stats_t;
 
 typedef struct {
   ged_arena_t arena;
-  GED_VEC(ged_method_tally_t) methods;
+  GED_VEC(ged_method_stats_t) methods;
   /* So that a client who fails in a loop cannot fill the disk. */
   int64_t log_second;
   uint32_t logged, unlogged;
-} ged_tally_t;
+} ged_call_stats_t;
 
 /* A call that is being timed. */
 typedef struct {
-  ged_tally_t *tally;
-  ged_method_tally_t *row;
+  ged_call_stats_t *stats;
+  ged_method_stats_t *row;
   int64_t start_ns;
 } ged_timing_t;
 
 /* The caller clears its arena. */
-void ged_tally_init(ged_tally_t *tally);
+void ged_call_stats_init(ged_call_stats_t *stats);
 
 /* `method` may be NULL. */
-ged_timing_t ged_tally_start(ged_tally_t *tally, const ged_method_t *method);
+ged_timing_t ged_call_stats_start(ged_call_stats_t *stats, const ged_method_t *method);
 
 /* Once for each start. `identity` is the caller's, or NULL. */
-void ged_tally_end(const ged_timing_t *timing, ged_code_t code, const char *message,
-                   const char *identity);
+void ged_call_stats_end(const ged_timing_t *timing, ged_code_t code, const char *message,
+                        const char *identity);

@@ -1,4 +1,4 @@
-#include "session/run/loading.h"
+#include "session/state/loading.h"
 
 #include "core/base/alloc.h"
 #include "session/state/session.h"

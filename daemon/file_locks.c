@@ -1,4 +1,4 @@
-#include "daemon/claim.h"
+#include "daemon/file_locks.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,7 +15,7 @@ struct ged_lock {
   const char *socket; /* The one that it guards, or NULL. */
 };
 
-static ged_status_t lock(ged_claims_t *claims, const char *path) {
+static ged_status_t lock(ged_file_locks_t *file_locks, const char *path) {
   for (;;) {
     int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
     if (fd < 0) return ged_file_error(path);
@@ -28,21 +28,21 @@ static ged_status_t lock(ged_claims_t *claims, const char *path) {
       return status;
     }
     if (file.st_nlink) {
-      GED_PUSH(&claims->arena, &claims->locks, (struct ged_lock){path, fd});
+      GED_PUSH(&file_locks->arena, &file_locks->locks, (struct ged_lock){path, fd});
       return GED_OK;
     }
     close(fd); /* Its last owner removed it between our opening and our locking. */
   }
 }
 
-ged_status_t ged_claim_folder(ged_claims_t *claims, const char *path) {
+ged_status_t ged_lock_folder(ged_file_locks_t *file_locks, const char *path) {
   GED_TRY(ged_folder_make(path));
-  return lock(claims, ged_arena_printf(&claims->arena, "%s/ged.lock", path));
+  return lock(file_locks, ged_arena_printf(&file_locks->arena, "%s/ged.lock", path));
 }
 
-ged_status_t ged_claim_socket(ged_claims_t *claims, const struct sockaddr_un *address) {
-  GED_TRY(ged_folder_make(dirname(ged_arena_strdup(&claims->arena, address->sun_path))));
-  GED_TRY(lock(claims, ged_arena_printf(&claims->arena, "%s.lock", address->sun_path)));
+ged_status_t ged_lock_socket(ged_file_locks_t *file_locks, const struct sockaddr_un *address) {
+  GED_TRY(ged_folder_make(dirname(ged_arena_strdup(&file_locks->arena, address->sun_path))));
+  GED_TRY(lock(file_locks, ged_arena_printf(&file_locks->arena, "%s.lock", address->sun_path)));
   if (ged_socket_is_live(address))
     return ged_error(GED_ALREADY_EXISTS, "it is in use by another program");
   struct stat file;
@@ -51,17 +51,17 @@ ged_status_t ged_claim_socket(ged_claims_t *claims, const struct sockaddr_un *ad
       return ged_error(GED_ALREADY_EXISTS, "it is a file, and no socket");
     if (unlink(address->sun_path)) return ged_file_error(address->sun_path);
   }
-  claims->locks.data[claims->locks.size - 1].socket =
-      ged_arena_strdup(&claims->arena, address->sun_path);
+  file_locks->locks.data[file_locks->locks.size - 1].socket =
+      ged_arena_strdup(&file_locks->arena, address->sun_path);
   return GED_OK;
 }
 
-void ged_claims_release(ged_claims_t *claims) {
-  for (size_t i = 0; i < claims->locks.size; i++) {
-    if (claims->locks.data[i].socket) unlink(claims->locks.data[i].socket);
-    unlink(claims->locks.data[i].path);
-    close(claims->locks.data[i].fd);
+void ged_file_locks_release(ged_file_locks_t *file_locks) {
+  for (size_t i = 0; i < file_locks->locks.size; i++) {
+    if (file_locks->locks.data[i].socket) unlink(file_locks->locks.data[i].socket);
+    unlink(file_locks->locks.data[i].path);
+    close(file_locks->locks.data[i].fd);
   }
-  ged_arena_clear(&claims->arena);
-  *claims = (ged_claims_t){0};
+  ged_arena_clear(&file_locks->arena);
+  *file_locks = (ged_file_locks_t){0};
 }
