@@ -82,7 +82,7 @@ EXEMPTIONS = [
         lambda f: f.operands[-1].isnan().all(),
     ),
     Exemption(
-        "At NaN, PyTorch's vector loop and its scalar loop give different gradients",
+        "At NaN, PyTorch's vector loop, scalar loop and traced formula give different gradients",
         "hardshrink softshrink hardtanh relu6 hardswish logit elu celu selu",
         lambda f: f.is_gradient and f.operands[0].isnan().all(),
     ),

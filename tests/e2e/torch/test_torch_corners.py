@@ -139,7 +139,6 @@ def test_special_values(session):
         "median": (lambda x: x.median(0).indices, x),
         "pool": (lambda x: F.max_pool1d(x[None], 3, 1, return_indices=True)[1], x),
         "addmm": (lambda c, a: torch.addmm(c, a, c, alpha=0), ones, ones * NAN),
-        "d hardshrink": (gradient(F.hardshrink), x.repeat(64)),
         "addmv": (lambda c, a: torch.addmv(c, a, c, alpha=0), ones[0], ones * NAN),
         "adaptive": (lambda x: F.adaptive_max_pool1d(x.repeat(1, 2), 1, True)[1], x),
         "cdist": (lambda x, y: torch.cdist(x, y, INF), x[None], torch.zeros(2, 5)),

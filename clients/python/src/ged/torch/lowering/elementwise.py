@@ -92,7 +92,6 @@ _formula("silu_backward", lambda dy, x: dy.apply("ged.SiluBackward", x))
 _formula("tanh_backward", lambda dy, y: dy.apply("ged.TanhBackward", y))
 _formula("sigmoid_backward", lambda dy, y: dy.apply("ged.SigmoidBackward", y))
 _formula("hardtanh_backward", lambda dy, x, low, high: dy.where((x > low).map("And", x < high), 0))
-_formula("hardshrink_backward", lambda dy, x, limit: dy.where(x.map("Abs") > limit, 0))
 _formula("hardswish_backward", _hardswish_backward)
 _formula("leaky_relu", lambda x, slope: x.where(x > 0, x * slope))
 
