@@ -1,7 +1,7 @@
 #include "session/cache/plan_variables.h"
 
 #include "core/base/wire.h"
-#include "core/import/onnx/operator.h"
+#include "core/import/training/training.h"
 #include "core/ir/loop.h"
 
 typedef struct {
@@ -21,8 +21,8 @@ static void add_text(survey_t *survey, ged_map_t *texts, const Onnx__AttributePr
 static void survey_nodes(survey_t *survey, Onnx__NodeProto *const *nodes, size_t count) {
   for (size_t i = 0; i < count; i++) {
     const Onnx__NodeProto *node = nodes[i];
-    bool is_variable = onnx_is_training_op(node, "Variable");
-    survey->assigns |= onnx_is_training_op(node, "Assign");
+    bool is_variable = onnx_node_is(node, &training_operators, "Variable");
+    survey->assigns |= onnx_node_is(node, &training_operators, "Assign");
     for (size_t j = 0; j < node->n_attribute; j++) {
       const Onnx__AttributeProto *attribute = node->attribute[j];
       bool is_name = is_variable && strcmp(attribute->name, "name") == 0;

@@ -2,7 +2,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/import/onnx/operator.h"
+#include "core/import/ge/ops/ops.h"
+#include "core/import/training/training.h"
 #include "core/target/ascend_ops.h"
 #include "tests/support/aclnn_survey.h"
 
@@ -85,14 +86,14 @@ int main(void) {
        "whether its inputs may have extents that only a run knows. [onnx.md](onnx.md) lists the "
        "forms\n"
        "that are refused.\n");
-  print_operators(onnx_families, true);
+  print_operators(onnx_standard_operators.families, true);
   puts("\n## The training domain\n\n[training-ops.md](training-ops.md) defines these.\n");
-  print_operators(onnx_training_families, false);
+  print_operators(training_operators.families, false);
   puts("\n## GE IR\n\n[ge-ir.md](ge-ir.md) has the rest. `Scalar`, `When`, `Alive`, `FirstAlive` "
        "and `GearValues` "
        "are the\n"
        "translation's own.\n");
-  print_operators(onnx_ge_families, false);
+  print_operators(ge_operators.families, false);
   puts("\n## Core ops\n\n"
        "Every operator is lowered to these, which `core/ir/op.h` defines. Floats are float16, "
        "bfloat16,\n"

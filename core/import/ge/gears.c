@@ -5,6 +5,7 @@
  * the extents that vary are open, and the selector follows from them. */
 #include <inttypes.h>
 
+#include "core/import/ge/ops/ops.h"
 #include "core/import/ge/translator.h"
 #include "core/import/onnx/body.h"
 #include "core/target/options.h"
@@ -314,7 +315,7 @@ size_t ge_enter_gear(ge_model_t *model, const ge_gear_t *gear) {
 
 void ge_leave_gear(ge_model_t *model, size_t first_node) {
   for (size_t i = first_node; model->gears.current && i < model->nodes.size; i++)
-    if (!onnx_is_ge_op(model->nodes.data[i], "Merge"))
+    if (!onnx_node_is(model->nodes.data[i], &ge_operators, "Merge"))
       onnx_add_attribute(model->arena, model->nodes.data[i],
                          onnx_new_string(model->arena, ONNX_AFTER, model->gears.current->pivot));
   model->gears.current = NULL;

@@ -219,13 +219,12 @@ bool onnx_has_effect(const Onnx__NodeProto *node) {
   for (size_t i = 0; i < node->n_attribute; i++)
     for (size_t j = 0; node->attribute[i]->g && j < node->attribute[i]->g->n_node; j++)
       if (onnx_has_effect(node->attribute[i]->g->node[j])) return true;
-  return onnx_is_training_op(node, "Assign") || onnx_is_training_op(node, "GetNext") ||
-         onnx_is_ge_op(node, "SwitchN");
+  return onnx_node_has(node, ONNX_EFFECTS);
 }
 
 static bool has_result(const Onnx__GraphProto *graph) {
   for (size_t i = 0; i < graph->n_node; i++)
-    if (onnx_is_training_op(graph->node[i], "Assign")) return true;
+    if (onnx_node_has(graph->node[i], ONNX_ASSIGNS)) return true;
   return graph->n_output > 0;
 }
 

@@ -3,6 +3,7 @@
  * A body is linked once and may be lowered many times. Functions do not recurse, so one lowering of
  * a body is under way at most, and each name holds its current value itself. */
 #pragma once
+#include "core/import/lower/scope.h"
 #include "core/import/onnx/operator.h"
 #include "core/target/options.h"
 
@@ -10,12 +11,10 @@
  * that it names. */
 #define ONNX_AFTER "_after"
 
-typedef GED_VEC(ged_value_t *) onnx_values_t;
-
 /* What a name stands for: a tensor, a sequence of tensors, or nothing (an empty optional). */
 typedef struct {
   ged_value_t *tensor;
-  onnx_values_t *sequence; /* Its first `length` values; a longer sequence may share them. */
+  import_values_t *sequence; /* Its first `length` values; a longer sequence may share them. */
   size_t length;
   ged_value_t *stack; /* Instead of those, if only a run knows how many: the values along axis 0. */
 } onnx_item_t;

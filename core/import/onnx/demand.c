@@ -11,7 +11,7 @@ typedef GED_VEC(const char *) names_t;
 typedef struct {
   ged_arena_t *arena;
   bool has_functions;
-  ged_map_t operators, producers;
+  ged_map_t producers;
   ged_map_t
       fed; /* The main graph's names that surely depend on an input's values, to their nodes. */
   names_t read, handed;
@@ -20,7 +20,7 @@ typedef struct {
 static void scan_graph(tracer_t *t, const Onnx__GraphProto *graph);
 
 static void scan_node(tracer_t *t, Onnx__NodeProto *node) {
-  const onnx_operator_t *op = onnx_find_operator(&t->operators, node);
+  const onnx_operator_t *op = onnx_find_operator(node);
   bool hands_on = !op && t->has_functions;
   for (size_t i = 0; i < node->n_attribute; i++) {
     if (!node->attribute[i]->g) continue;
@@ -28,7 +28,7 @@ static void scan_node(tracer_t *t, Onnx__NodeProto *node) {
     hands_on = true;
   }
   for (size_t i = 0; i < node->n_input; i++) {
-    if (op && i < ONNX_FIXED_INPUTS && (op->known & ONNX_INPUT(i)))
+    if (op && i < IMPORT_FIXED_INPUTS && (op->known & ONNX_INPUT(i)))
       GED_PUSH(t->arena, &t->read, node->input[i]);
     else if (hands_on)
       GED_PUSH(t->arena, &t->handed, node->input[i]);
@@ -44,8 +44,8 @@ static void scan_graph(tracer_t *t, const Onnx__GraphProto *graph) {
 }
 
 /* How many of a node's inputs, from the first, its results' values depend on. */
-static size_t inputs_read(const tracer_t *t, const Onnx__NodeProto *node) {
-  const onnx_operator_t *op = onnx_find_operator(&t->operators, node);
+static size_t inputs_read(const Onnx__NodeProto *node) {
+  const onnx_operator_t *op = onnx_find_operator(node);
   return node->n_input - (node->n_input && op && (op->flags & ONNX_LAST_IS_TYPE));
 }
 
@@ -58,9 +58,9 @@ static void find_fed(tracer_t *t, const Onnx__GraphProto *graph) {
     ged_map_put(&t->fed, t->arena, graph->initializer[i]->name, NULL);
   for (size_t i = 0; i < graph->n_node; i++) {
     Onnx__NodeProto *node = graph->node[i];
-    const onnx_operator_t *op = onnx_find_operator(&t->operators, node);
+    const onnx_operator_t *op = onnx_find_operator(node);
     if (!op || (op->flags & ONNX_TAKES_ITEMS) || node->n_output == 0 || !*node->output[0]) continue;
-    for (size_t j = 0, count = inputs_read(t, node); j < count; j++)
+    for (size_t j = 0, count = inputs_read(node); j < count; j++)
       if (ged_map_get(&t->fed, node->input[j]))
         ged_map_put(&t->fed, t->arena, node->output[0], node);
   }
@@ -78,13 +78,13 @@ static void spread(tracer_t *t, onnx_demand_t *demand, names_t *names, const int
     void **seen = ged_map_slot(&visited, t->arena, &node->output, sizeof node->output);
     if (*seen) continue;
     *seen = node;
-    for (size_t i = 0, count = inputs_read(t, node); i < count; i++)
+    for (size_t i = 0, count = inputs_read(node); i < count; i++)
       GED_PUSH(t->arena, names, node->input[i]);
   }
 }
 
 void onnx_demand_trace(onnx_demand_t *demand, const Onnx__ModelProto *model, ged_arena_t *arena) {
-  tracer_t t = {arena, model->n_functions > 0, onnx_index_operators(arena)};
+  tracer_t t = {arena, model->n_functions > 0};
   for (size_t i = 0; i < model->graph->n_node; i++) scan_node(&t, model->graph->node[i]);
   for (size_t i = 0; i < model->n_functions; i++)
     for (size_t j = 0; j < model->functions[i]->n_node; j++)

@@ -54,7 +54,7 @@ static ged_status_t bind_symbols(const input_t *input, ged_map_t *symbols, ged_a
   return GED_OK;
 }
 
-static ged_dim_t settle_extent(onnx_importer_t *importer, const input_t *input, int axis,
+static ged_dim_t settle_extent(importer_t *importer, const input_t *input, int axis,
                                const ged_map_t *symbols) {
   int64_t stated = input->given ? input->given->dims[axis] : input->declared.dims[axis];
   if (stated >= 0) return stated;
@@ -67,7 +67,7 @@ static ged_dim_t settle_extent(onnx_importer_t *importer, const input_t *input, 
       dims, ged_arena_printf(importer->scratch, "%s[%d]", input->declared.name, axis), 0);
 }
 
-static ged_status_t settle_type(onnx_importer_t *importer, const input_t *input,
+static ged_status_t settle_type(importer_t *importer, const input_t *input,
                                 const ged_map_t *symbols, ged_type_t *out) {
   if (!input->shape && !input->given)
     return ged_invalid(
@@ -85,14 +85,14 @@ static ged_status_t give_shapes(const onnx_body_t *main, const ged_options_t *op
     const char *name = options->input_shapes[i].name;
     onnx_symbol_t *symbol = ged_map_get(&main->symbols, name);
     if (!symbol || symbol->initializer ||
-        (symbol->producer && !onnx_is_training_op(symbol->producer->proto, "GetNext")))
+        (symbol->producer && !onnx_node_has(symbol->producer->proto, ONNX_READS_QUEUE)))
       return ged_invalid("input_shape names \"%s\", which is not an input of the model", name);
     symbol->given = &options->input_shapes[i];
   }
   return GED_OK;
 }
 
-static ged_status_t emit_inputs(onnx_importer_t *importer, const Onnx__GraphProto *graph,
+static ged_status_t emit_inputs(importer_t *importer, const Onnx__GraphProto *graph,
                                 const onnx_body_t *main, const ged_options_t *options) {
   GED_TRY(give_shapes(main, options));
   ged_arena_t *arena = importer->scratch;
@@ -117,7 +117,7 @@ static ged_status_t emit_inputs(onnx_importer_t *importer, const Onnx__GraphProt
   return ged_builder_finish(&importer->builder);
 }
 
-static ged_status_t emit_outputs(onnx_importer_t *importer, const onnx_body_t *main) {
+static ged_status_t emit_outputs(importer_t *importer, const onnx_body_t *main) {
   for (size_t i = 0; i < main->outputs.size; i++) {
     onnx_symbol_t *symbol = main->outputs.data[i];
     importer->builder.origin = ged_intern(importer->builder.graph, symbol->name);
@@ -131,7 +131,7 @@ static ged_status_t emit_outputs(onnx_importer_t *importer, const onnx_body_t *m
   return ged_builder_finish(&importer->builder);
 }
 
-static ged_status_t import(onnx_importer_t *importer, const void *skeleton, size_t size,
+static ged_status_t import(importer_t *importer, const void *skeleton, size_t size,
                            const ged_options_t *options) {
   ged_arena_t *scratch = importer->scratch;
   Onnx__ModelProto *model;
@@ -151,9 +151,8 @@ static ged_status_t import(onnx_importer_t *importer, const void *skeleton, size
 static ged_status_t attempt(const void *skeleton, size_t size, const ged_options_t *options,
                             ged_graph_t *graph, bool lenient, bool *out_may_retry) {
   ged_arena_t scratch = {.budget = graph->env.budget};
-  onnx_scope_t scope = {.graph = graph, .scratch = &scratch};
-  onnx_importer_t importer = {ged_builder(graph), &scratch, &scope, options, graph,
-                              .lenient = lenient};
+  import_scope_t scope = {.graph = graph, .scratch = &scratch};
+  importer_t importer = {ged_builder(graph), &scratch, &scope, options, graph, .lenient = lenient};
   ged_status_t status = import(&importer, skeleton, size, options);
   *out_may_retry = importer.may_retry;
   ged_arena_clear(&scratch);

@@ -1,7 +1,7 @@
 /* Loops within the lowering of one operator: unrolled where the trips can be counted, and else a
  * While. */
 #pragma once
-#include "core/import/onnx/emit.h"
+#include "core/import/onnx/node.h"
 
 enum { ONNX_LOOP_VALUES = 8 };
 
@@ -16,7 +16,7 @@ typedef struct {
 } onnx_loop_t;
 
 /* `index` is a scalar i64. */
-typedef void onnx_step_fn(onnx_node_t *n, onnx_loop_t *loop, ged_value_t *index);
+typedef void onnx_step_fn(import_node_t *n, onnx_loop_t *loop, ged_value_t *index);
 
 /* Takes up to `trips` steps, and leaves the last carried values, and all collected, in *loop. */
-void onnx_iterate(onnx_node_t *n, ged_dim_t trips, onnx_step_fn *step, onnx_loop_t *loop);
+void onnx_iterate(import_node_t *n, ged_dim_t trips, onnx_step_fn *step, onnx_loop_t *loop);

@@ -1,7 +1,7 @@
 /* What Loop and Scan share: a body that runs many times, with values that are carried from each
  * iteration to the next and values that are collected from all. */
 #pragma once
-#include "core/import/onnx/emit.h"
+#include "core/import/onnx/node.h"
 
 typedef struct {
   onnx_body_t *body;
@@ -19,9 +19,9 @@ typedef struct {
  * carries tensors of fixed ranks, and its body needs no iteration's values at compile time. One
  * that carries a sequence is unrolled if it can be, and else may only append. False after an
  * error. */
-bool onnx_lower_loop(onnx_node_t *n, onnx_body_loop_t *loop);
+bool onnx_lower_loop(import_node_t *n, onnx_body_loop_t *loop);
 
 /* Gives the node the results of the branch that a scalar numbers, or else of the last. `names` are
  * 1 to ONNX_MAX_ATTRIBUTES of its attributes. */
-void onnx_lower_branches(onnx_node_t *n, ged_value_t *index, const char *const *names,
+void onnx_lower_branches(import_node_t *n, ged_value_t *index, const char *const *names,
                          size_t count);

@@ -1,134 +1,118 @@
-#include "core/import/onnx/emit.h"
+#include "core/import/onnx/node.h"
 #include "core/import/onnx/tensor.h"
 
-ged_value_t *onnx_emit_tensor(onnx_importer_t *importer, const Onnx__TensorProto *tensor) {
+ged_value_t *onnx_emit_tensor(importer_t *importer, const Onnx__TensorProto *tensor) {
   ged_builder_t *b = &importer->builder;
   ged_onnx_weight_t read;
   ged_status_t status = onnx_read_tensor(tensor, importer->scratch, &read);
   if (*tensor->name) status = ged_status_wrap(status, "tensor \"%s\"", tensor->name);
   if (!ged_builder_accept(b, status)) return NULL;
   if (read.data) return ged_emit_const(b, &read.type, read.data);
-  return onnx_scope_weight(importer->scope, b, read.name, &read.type);
+  return import_scope_weight(importer->scope, b, read.name, &read.type);
 }
 
-static void name_value(onnx_importer_t *importer, const onnx_symbol_t *symbol) {
+static void name_value(importer_t *importer, const onnx_symbol_t *symbol) {
   ged_value_t *value = symbol->item.tensor;
   if (value && !value->name)
     value->name = ged_arena_strdup(&importer->builder.graph->arena, symbol->name);
 }
 
 /* A sequence's values are all of one scope. */
-static onnx_item_t bring_item(onnx_importer_t *importer, onnx_item_t item) {
-  onnx_scope_t *scope = importer->scope;
+static onnx_item_t bring_item(importer_t *importer, onnx_item_t item) {
+  import_scope_t *scope = importer->scope;
   ged_builder_t *b = &importer->builder;
-  item.tensor = onnx_scope_bring(scope, b, item.tensor);
-  item.stack = onnx_scope_bring(scope, b, item.stack);
-  if (item.length == 0 || b->status || onnx_scope_owns(scope, *item.sequence->data)) return item;
-  onnx_values_t *brought = GED_NEW(importer->scratch, onnx_values_t, 1);
+  item.tensor = import_scope_bring(scope, b, item.tensor);
+  item.stack = import_scope_bring(scope, b, item.stack);
+  if (item.length == 0 || b->status || import_scope_owns(scope, *item.sequence->data)) return item;
+  import_values_t *brought = GED_NEW(importer->scratch, import_values_t, 1);
   for (size_t i = 0; i < item.length; i++)
-    GED_PUSH(importer->scratch, brought, onnx_scope_bring(scope, b, item.sequence->data[i]));
+    GED_PUSH(importer->scratch, brought, import_scope_bring(scope, b, item.sequence->data[i]));
   item.sequence = brought;
   return item;
 }
 
-onnx_item_t onnx_symbol_item(onnx_importer_t *importer, onnx_symbol_t *symbol) {
+onnx_item_t onnx_symbol_item(importer_t *importer, onnx_symbol_t *symbol) {
   if (!symbol) return (onnx_item_t){0};
   const ged_value_t *held = symbol->item.tensor;
-  if (symbol->initializer && !(held && onnx_scope_owns(importer->scope, held))) {
+  if (symbol->initializer && !(held && import_scope_owns(importer->scope, held))) {
     symbol->item.tensor = onnx_emit_tensor(importer, symbol->initializer);
     name_value(importer, symbol);
   }
   return bring_item(importer, symbol->item);
 }
 
-void onnx_build_in(onnx_node_t *n, onnx_scope_t *scope) {
-  ged_emit_pending(n->b);
-  n->importer->scope = scope;
-  n->b->graph = scope->graph;
-  n->b->block = &scope->graph->root;
-}
-
-bool onnx_unroll(onnx_node_t *n, int64_t steps) {
-  if (steps > ONNX_MAX_UNROLLED - n->importer->unrolled)
-    onnx_refuse(n, GED_RESOURCE_EXHAUSTED, "unrolling is past the limit of %d steps",
-                ONNX_MAX_UNROLLED);
-  else
-    n->importer->unrolled += steps;
-  return onnx_ok(n) && ged_builder_accept(n->b, ged_graph_poll(n->b->graph));
-}
-
-bool onnx_lower_nested(onnx_node_t *n, onnx_body_t *body) {
-  onnx_importer_t *importer = n->importer;
+bool onnx_lower_nested(import_node_t *n, onnx_body_t *body) {
+  importer_t *importer = n->importer;
   int64_t steps = (int64_t)(1 + body->order.size + (body->inputs.size + body->outputs.size) / 8);
-  if (!onnx_unroll(n, steps)) return false;
+  if (!import_unroll(n, steps)) return false;
   if (!ged_builder_accept(n->b, onnx_check_nesting(importer->depth + 1))) return false;
   const char *origin = n->b->origin;
   importer->depth++;
   onnx_lower_body(importer, body);
   importer->depth--;
   n->b->origin = origin;
-  return onnx_ok(n);
+  return import_ok(n);
 }
 
-ged_value_t *onnx_body_tensor(onnx_node_t *n, const onnx_body_t *body, size_t index) {
+ged_value_t *onnx_body_tensor(import_node_t *n, const onnx_body_t *body, size_t index) {
   onnx_symbol_t *symbol = body->outputs.data[index];
   ged_value_t *value = onnx_symbol_item(n->importer, symbol).tensor;
   return value ? value
-               : onnx_unsupported(
+               : import_unsupported(
                      n, "the body's output \"%s\": only tensors are supported as outputs here",
                      symbol->name);
 }
 
-ged_value_t *onnx_emit_body_output(onnx_node_t *n, const onnx_body_t *body, size_t index) {
+ged_value_t *onnx_emit_body_output(import_node_t *n, const onnx_body_t *body, size_t index) {
   ged_value_t *value = onnx_body_tensor(n, body, index);
   ged_emit_output(n->b, body->outputs.data[index]->name, value);
   return value;
 }
 
-static void inline_call(onnx_node_t *n, onnx_body_t *callee) {
+static void inline_call(import_node_t *n, onnx_body_t *callee) {
   if (n->input_count > callee->inputs.size || n->output_count > callee->outputs.size) {
-    onnx_fail(n, "it has %zu inputs and %zu outputs, and the function has %zu and %zu",
-              n->input_count, n->output_count, callee->inputs.size, callee->outputs.size);
+    import_fail(n, "it has %zu inputs and %zu outputs, and the function has %zu and %zu",
+                n->input_count, n->output_count, callee->inputs.size, callee->outputs.size);
     return;
   }
   for (size_t i = 0; i < callee->inputs.size; i++) callee->inputs.data[i]->item = onnx_item(n, i);
   n->importer->call = n;
   onnx_lower_nested(n, callee);
   n->importer->call = n->call;
-  for (size_t i = 0; i < n->output_count && onnx_ok(n); i++)
+  for (size_t i = 0; i < n->output_count && import_ok(n); i++)
     onnx_set_item(n, i, callee->outputs.data[i]->item);
 }
 
-static void refuse_open_inputs(onnx_node_t *n) {
+static void refuse_open_inputs(import_node_t *n) {
   for (size_t i = 0; i < n->input_count; i++) {
     const ged_value_t *x = onnx_item(n, i).tensor;
     if (is_open(x))
-      onnx_unsupported(
+      import_unsupported(
           n, "input \"%s\" is %s, and this operator needs a shape that is known at compile time",
           n->step->inputs[i]->name, TYPE_TEXT(n, x));
   }
 }
 
-static void gather_inputs(onnx_node_t *n) {
+static void gather_inputs(import_node_t *n) {
   const onnx_operator_t *op = n->op;
   if (n->input_count < (size_t)op->min_inputs)
-    onnx_fail(n, "it has %zu inputs, and needs %d", n->input_count, op->min_inputs);
+    import_fail(n, "it has %zu inputs, and needs %d", n->input_count, op->min_inputs);
   for (size_t i = (size_t)op->max_inputs; i < n->input_count; i++) /* Never, if variadic. */
     if (n->step->inputs[i])
-      onnx_fail(n, "it has %zu inputs, and at most %d are supported", n->input_count,
-                op->max_inputs);
+      import_fail(n, "it has %zu inputs, and at most %d are supported", n->input_count,
+                  op->max_inputs);
   if (!(op->flags & ONNX_OPEN_SHAPES)) refuse_open_inputs(n);
   if (op->flags & ONNX_TAKES_ITEMS) return;
-  for (size_t i = 0; i < n->input_count && i < ONNX_FIXED_INPUTS; i++) {
+  for (size_t i = 0; i < n->input_count && i < IMPORT_FIXED_INPUTS; i++) {
     n->in[i] = i < (size_t)op->min_inputs ? onnx_tensor(n, i) : onnx_optional_tensor(n, i);
-    if (op->flags & ONNX_WIDENS) n->in[i] = onnx_widen(n, n->in[i]);
+    if (op->flags & ONNX_WIDENS) n->in[i] = emit_widen(n, n->in[i]);
   }
-  if (onnx_ok(n) && (op->flags & ONNX_FLOATS_ONLY) && !is_float(n->in[0]))
-    onnx_fail(n, "its input is %s, and must be of a float type", TYPE_TEXT(n, n->in[0]));
+  if (import_ok(n) && (op->flags & ONNX_FLOATS_ONLY) && !is_float(n->in[0]))
+    import_fail(n, "its input is %s, and must be of a float type", TYPE_TEXT(n, n->in[0]));
 }
 
 /* Results go back to the first input's type. */
-static void narrow_outputs(onnx_node_t *n) {
+static void narrow_outputs(import_node_t *n) {
   ged_dtype_t dtype = onnx_tensor(n, 0)->type.dtype;
   if (dtype != GED_F16 && dtype != GED_BF16) return;
   for (size_t i = 0; i < n->output_count; i++) {
@@ -137,44 +121,27 @@ static void narrow_outputs(onnx_node_t *n) {
   }
 }
 
-static void check_complete(onnx_node_t *n) {
+static void check_complete(import_node_t *n) {
   const Onnx__NodeProto *proto = n->step->proto;
   for (size_t i = 0; i < proto->n_attribute; i++)
     if (!(n->attributes_read >> i & 1) && strcmp(proto->attribute[i]->name, ONNX_AFTER) != 0)
-      onnx_unsupported(n, "attribute %s is not supported", proto->attribute[i]->name);
+      import_unsupported(n, "attribute %s is not supported", proto->attribute[i]->name);
   for (size_t i = 0; i < n->output_count && !(n->op->flags & ONNX_TAKES_ITEMS); i++) {
     const onnx_symbol_t *symbol = n->step->outputs[i];
     if (onnx_wants(n, i) && !symbol->item.tensor && !symbol->item.sequence)
-      onnx_unsupported(n, "output %zu, \"%s\", is not supported", i, symbol->name);
+      import_unsupported(n, "output %zu, \"%s\", is not supported", i, symbol->name);
   }
 }
 
-static void apply_operator(onnx_node_t *n) {
+static void apply_operator(import_node_t *n) {
   if (n->step->proto->n_attribute > ONNX_MAX_ATTRIBUTES)
-    onnx_fail(n, "it has more than %d attributes", ONNX_MAX_ATTRIBUTES);
+    import_fail(n, "it has more than %d attributes", ONNX_MAX_ATTRIBUTES);
   gather_inputs(n);
-  if (!onnx_ok(n)) return;
+  if (!import_ok(n)) return;
   ged_value_t *result = n->op->lower(n);
   if (result) onnx_set(n, 0, result);
-  if (onnx_ok(n) && (n->op->flags & ONNX_WIDENS)) narrow_outputs(n);
-  if (onnx_ok(n)) check_complete(n);
-}
-
-ged_value_t *onnx_apply(onnx_node_t *n, const Onnx__NodeProto *proto, ged_value_t *const *inputs) {
-  if (!onnx_ok(n)) return NULL;
-  onnx_importer_t *importer = n->importer;
-  if (!importer->operators.size) importer->operators = onnx_index_operators(importer->scratch);
-  onnx_symbol_t symbols[ONNX_FIXED_INPUTS], *given[ONNX_FIXED_INPUTS],
-      result = {"result", .used = true};
-  for (size_t i = 0; i < proto->n_input; i++) {
-    symbols[i] = (onnx_symbol_t){"operand", .item.tensor = inputs[i]};
-    given[i] = inputs[i] ? &symbols[i] : NULL;
-  }
-  onnx_step_t step = {proto, given, &(onnx_symbol_t *[]){NULL, &result}[2 - proto->n_output],
-                      .op = onnx_find_operator(&importer->operators, proto)};
-  apply_operator(&(onnx_node_t){importer, n->b, &step, step.op, NULL, ONNX_NEWEST_OPSET,
-                                proto->n_input, proto->n_output});
-  return onnx_ok(n) ? result.item.tensor : NULL;
+  if (import_ok(n) && (n->op->flags & ONNX_WIDENS)) narrow_outputs(n);
+  if (import_ok(n)) check_complete(n);
 }
 
 /* Has the nodes since `last` wait for a value, but for those that any node may come to share. */
@@ -184,7 +151,7 @@ static void order_after(ged_builder_t *b, const ged_node_t *last, ged_value_t *v
       ged_node_add_control(b->graph, node, value);
 }
 
-static void lower_step(onnx_importer_t *importer, const onnx_body_t *body, onnx_step_t *step) {
+static void lower_step(importer_t *importer, const onnx_body_t *body, onnx_step_t *step) {
   ged_builder_t *b = &importer->builder;
   const Onnx__NodeProto *proto = step->proto;
   if (!importer->call) { /* A function's nodes go by the name of the call. */
@@ -192,8 +159,8 @@ static void lower_step(onnx_importer_t *importer, const onnx_body_t *body, onnx_
       step->origin = ged_arena_strdup(&b->graph->arena, onnx_node_name(proto, importer->scratch));
     b->origin = step->origin;
   }
-  onnx_node_t n = {importer,       b,           step,           step->op,
-                   importer->call, body->opset, proto->n_input, proto->n_output};
+  import_node_t n = {importer,       b,           step,           step->op,
+                     importer->call, body->opset, proto->n_input, proto->n_output};
   ged_value_t *after = onnx_symbol_item(importer, step->after).tensor;
   const ged_node_t *last = b->block->last;
   if (step->callee)
@@ -208,7 +175,7 @@ static void lower_step(onnx_importer_t *importer, const onnx_body_t *body, onnx_
   b->status = onnx_blame(b->status, proto, importer->scratch);
 }
 
-void onnx_lower_body(onnx_importer_t *importer, onnx_body_t *body) {
+void onnx_lower_body(importer_t *importer, onnx_body_t *body) {
   for (size_t i = 0; i < body->order.size && !importer->builder.status; i++)
     lower_step(importer, body, body->order.data[i]);
 }

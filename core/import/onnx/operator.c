@@ -1,77 +1,77 @@
 #include "core/import/onnx/operator.h"
 
-const onnx_operator_t *const onnx_families[] = {onnx_activation_ops,
-                                                onnx_attention_ops,
-                                                onnx_constant_ops,
-                                                onnx_control_ops,
-                                                onnx_einsum_ops,
-                                                onnx_elementwise_ops,
-                                                onnx_index_ops,
-                                                onnx_loss_ops,
-                                                onnx_matrix_ops,
-                                                onnx_norm_ops,
-                                                onnx_pad_ops,
-                                                onnx_quantize_ops,
-                                                onnx_recurrent_ops,
-                                                onnx_reduce_ops,
-                                                onnx_resize_ops,
-                                                onnx_sample_ops,
-                                                onnx_sequence_ops,
-                                                onnx_shape_ops,
-                                                onnx_signal_ops,
-                                                onnx_slice_ops,
-                                                onnx_window_ops,
-                                                onnx_detection_ops,
-                                                onnx_determinant_ops,
-                                                onnx_unique_ops,
-                                                NULL};
+#include <assert.h>
+#include <pthread.h>
 
-const onnx_operator_t *const onnx_training_families[] = {
-    onnx_state_ops,           onnx_optimizer_ops, onnx_gradient_ops,
-    onnx_window_gradient_ops, onnx_random_ops,    NULL};
+static const onnx_operator_t *const families[] = {
+    onnx_activation_ops,
+    onnx_attention_ops,
+    onnx_constant_ops,
+    onnx_control_ops,
+    onnx_detection_ops,
+    onnx_determinant_ops,
+    onnx_einsum_ops,
+    onnx_elementwise_ops,
+    onnx_index_ops,
+    onnx_loss_ops,
+    onnx_matrix_ops,
+    onnx_norm_ops,
+    onnx_pad_ops,
+    onnx_quantize_ops,
+    onnx_recurrent_ops,
+    onnx_reduce_ops,
+    onnx_resize_ops,
+    onnx_sample_ops,
+    onnx_sequence_ops,
+    onnx_shape_ops,
+    onnx_signal_ops,
+    onnx_slice_ops,
+    onnx_unique_ops,
+    onnx_window_ops,
+    NULL,
+};
 
-const onnx_operator_t *const onnx_ge_families[] = {ge_activation_ops,
-                                                   ge_collective_ops,
-                                                   ge_control_ops,
-                                                   ge_elementwise_ops,
-                                                   ge_gear_ops,
-                                                   ge_index_ops,
-                                                   ge_reduce_ops,
-                                                   ge_matrix_ops,
-                                                   ge_norm_ops,
-                                                   ge_shape_ops,
-                                                   ge_state_ops,
-                                                   ge_window_ops,
-                                                   NULL};
+const onnx_operator_set_t onnx_standard_operators = {"", families};
 
-ged_map_t onnx_index_operators(ged_arena_t *arena) {
-  ged_map_t index = {0};
-  for (size_t i = 0; onnx_families[i]; i++)
-    for (const onnx_operator_t *op = onnx_families[i]; op->name; op++)
-      ged_map_put(&index, arena, op->name, (void *)op);
-  return index;
+/* The rows of all sets, hashed by name with linear probing. It is filled once for the process. */
+enum { SLOT_COUNT = 2048 };
+static struct slot {
+  const onnx_operator_set_t *set;
+  const onnx_operator_t *op;
+} slots[SLOT_COUNT];
+
+/* The slot of an operator, or else the free one that it would take. */
+static struct slot *find_slot(const char *domain, const char *name) {
+  for (uint64_t i = ged_hash(0, name, strlen(name));; i++) {
+    struct slot *slot = &slots[i % SLOT_COUNT];
+    if (!slot->op || (strcmp(slot->op->name, name) == 0 && strcmp(slot->set->domain, domain) == 0))
+      return slot;
+  }
 }
 
-static const onnx_operator_t *search(const onnx_operator_t *const *families, const char *name) {
-  for (; *families; families++)
-    for (const onnx_operator_t *op = *families; op->name; op++)
-      if (strcmp(op->name, name) == 0) return op;
-  return NULL;
+static void fill_slots(void) {
+  size_t count = 0;
+  for (const onnx_operator_set_t *const *set = ged_operator_sets; *set; set++)
+    for (const onnx_operator_t *const *family = (*set)->families; *family; family++)
+      for (const onnx_operator_t *op = *family; op->name; op++, count++)
+        *find_slot((*set)->domain, op->name) = (struct slot){*set, op};
+  assert(count <= SLOT_COUNT / 2);
+  (void)count;
 }
 
-const onnx_operator_t *onnx_find_operator(const ged_map_t *index, const Onnx__NodeProto *node) {
-  if (onnx_is_standard_domain(node->domain)) return ged_map_get(index, node->op_type);
-  if (strcmp(node->domain, ONNX_TRAINING_DOMAIN) == 0)
-    return search(onnx_training_families, node->op_type);
-  return strcmp(node->domain, ONNX_GE_DOMAIN) == 0 ? search(onnx_ge_families, node->op_type) : NULL;
+const onnx_operator_t *onnx_find_operator(const Onnx__NodeProto *node) {
+  static pthread_once_t filled = PTHREAD_ONCE_INIT;
+  pthread_once(&filled, fill_slots);
+  return find_slot(onnx_is_standard_domain(node->domain) ? "" : node->domain, node->op_type)->op;
 }
 
-bool onnx_is_ge_op(const Onnx__NodeProto *node, const char *name) {
-  return strcmp(node->op_type, name) == 0 && strcmp(node->domain, ONNX_GE_DOMAIN) == 0;
+bool onnx_node_is(const Onnx__NodeProto *node, const onnx_operator_set_t *set, const char *name) {
+  return strcmp(node->domain, set->domain) == 0 && strcmp(node->op_type, name) == 0;
 }
 
-bool onnx_is_training_op(const Onnx__NodeProto *node, const char *name) {
-  return strcmp(node->domain, ONNX_TRAINING_DOMAIN) == 0 && strcmp(node->op_type, name) == 0;
+bool onnx_node_has(const Onnx__NodeProto *node, unsigned flags) {
+  const onnx_operator_t *op = *node->domain ? onnx_find_operator(node) : NULL;
+  return op && (op->flags & flags);
 }
 
 bool onnx_is_standard_domain(const char *domain) {

@@ -1,13 +1,12 @@
 /* The table of ONNX operators. Each file under ops/ holds a family's rows and lowerings. */
 #pragma once
-#include "core/ir/graph.h"
+#include "core/import/lower/context.h"
 #include "onnx/onnx.pb-c.h"
 
 /* Up to this opset, no operator in the table has changed other than as its lowering knows. */
 enum { ONNX_NEWEST_OPSET = 29 };
 
-/* The most inputs of an operator that is not ONNX_VARIADIC. */
-enum { ONNX_FIXED_INPUTS = 8, ONNX_VARIADIC = -1 };
+enum { ONNX_VARIADIC = -1 };
 
 #define ONNX_INPUT(index) (1U << (index))
 
@@ -18,15 +17,18 @@ enum {
   ONNX_TAKES_ITEMS = 1 << 2,  /* Inputs may be sequences or empty; it checks them itself. */
   ONNX_LAST_IS_TYPE = 1 << 3, /* Of its last input it reads the type or shape, not the values. */
   ONNX_OPEN_SHAPES = 1 << 4,  /* Its inputs may have extents that only a run knows; see dims.h. */
+  ONNX_ASSIGNS = 1 << 5,      /* It changes a variable. */
+  ONNX_READS_QUEUE = 1 << 6,  /* It takes a batch, whose shapes input_shape may give. */
+  ONNX_STARTS_GEARS = 1 << 7, /* It sends a tensor into each gear; see core/ir/gears.h. */
+  ONNX_SELECTS_GEAR = 1 << 8, /* It tells a run's gear, so the model brings gears of its own. */
   ONNX_REAL = ONNX_WIDENS | ONNX_FLOATS_ONLY,
+  ONNX_EFFECTS = ONNX_ASSIGNS | ONNX_READS_QUEUE | ONNX_STARTS_GEARS, /* Kept even if unread. */
 };
 
-typedef struct onnx_node onnx_node_t;
-
-typedef struct {
+typedef struct onnx_operator {
   const char *name;
   /* Emits the node and returns its first result, or NULL if it has set that itself or failed. */
-  ged_value_t *(*lower)(onnx_node_t *n);
+  ged_value_t *(*lower)(import_node_t *n);
   int since; /* The oldest opset whose definition the lowering implements. */
   int min_inputs, max_inputs;
   unsigned flags;
@@ -42,30 +44,29 @@ extern const onnx_operator_t onnx_activation_ops[], onnx_attention_ops[], onnx_c
     onnx_sequence_ops[], onnx_shape_ops[], onnx_signal_ops[], onnx_slice_ops[], onnx_window_ops[],
     onnx_detection_ops[], onnx_determinant_ops[], onnx_unique_ops[];
 
-/* The same for the domain of docs/training-ops.md, which has no versions. */
-#define ONNX_TRAINING_DOMAIN "ged"
-extern const onnx_operator_t onnx_gradient_ops[], onnx_optimizer_ops[], onnx_random_ops[],
-    onnx_state_ops[], onnx_window_gradient_ops[];
+/* The operators of one ONNX domain. */
+typedef struct {
+  const char *domain;                     /* "" for the standard one, the only one with opsets. */
+  const onnx_operator_t *const *families; /* Its tables, ending with NULL. */
+} onnx_operator_set_t;
 
-/* The same for GE's operators; see core/import/ge/ge.h. */
-#define ONNX_GE_DOMAIN "ge"
-extern const onnx_operator_t ge_activation_ops[], ge_collective_ops[], ge_control_ops[],
-    ge_elementwise_ops[], ge_gear_ops[], ge_index_ops[], ge_matrix_ops[], ge_norm_ops[],
-    ge_reduce_ops[], ge_shape_ops[], ge_state_ops[], ge_window_ops[];
+extern const onnx_operator_set_t onnx_standard_operators;
 
-/* The tables of each domain, ending with NULL. */
-extern const onnx_operator_t *const onnx_families[], *const onnx_training_families[],
-                                                         *const onnx_ge_families[];
+/* Every set that a model may use, ending with NULL. core/import/registry.c defines the list, so
+ * that this folder depends on no other set. */
+extern const onnx_operator_set_t *const ged_operator_sets[];
 
-/* All rows by name, and the row for a node in that index or NULL. */
-ged_map_t onnx_index_operators(ged_arena_t *arena);
-const onnx_operator_t *onnx_find_operator(const ged_map_t *index, const Onnx__NodeProto *node);
+/* The row for a node, or NULL. Thread-safe. */
+const onnx_operator_t *onnx_find_operator(const Onnx__NodeProto *node);
 
 bool onnx_is_standard_domain(const char *domain);
 
-/* Whether a node is that operator of the training domain, and of GE's. */
-bool onnx_is_training_op(const Onnx__NodeProto *node, const char *name);
-bool onnx_is_ge_op(const Onnx__NodeProto *node, const char *name);
+/* Whether a node is the operator `name` of a set. */
+bool onnx_node_is(const Onnx__NodeProto *node, const onnx_operator_set_t *set, const char *name);
+
+/* Whether a node's operator has one of these ONNX_EFFECTS, or ONNX_SELECTS_GEAR. No standard one
+ * has, so for most nodes this needs no search. */
+bool onnx_node_has(const Onnx__NodeProto *node, unsigned flags);
 
 /* The node's own name, or one made of its type and first output. */
 const char *onnx_node_name(const Onnx__NodeProto *node, ged_arena_t *arena);

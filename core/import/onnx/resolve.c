@@ -14,7 +14,7 @@ typedef struct {
 typedef struct {
   ged_arena_t *arena;
   int64_t opset;
-  ged_map_t operators, functions, missing_by_name;
+  ged_map_t functions, missing_by_name;
   GED_VEC(missing_t *) missing;
 } resolver_t;
 
@@ -50,7 +50,7 @@ static ged_status_t resolve_step(resolver_t *r, const onnx_body_t *body, onnx_st
   const Onnx__NodeProto *node = step->proto;
   for (size_t i = 0; step->subgraphs && i < node->n_attribute; i++)
     if (step->subgraphs[i]) GED_TRY(resolve_body(r, step->subgraphs[i], depth + 1));
-  step->op = onnx_find_operator(&r->operators, node);
+  step->op = onnx_find_operator(node);
   if (!step->op) {
     const char *name = qualified(r, node->domain, node->op_type, node->overload);
     step->callee = ged_map_get(&r->functions, name);
@@ -99,7 +99,7 @@ static ged_status_t list_missing(const resolver_t *r) {
 
 ged_status_t onnx_resolve_operators(const Onnx__ModelProto *model, onnx_body_t *main,
                                     ged_arena_t *arena) {
-  resolver_t r = {arena, main->opset, onnx_index_operators(arena)};
+  resolver_t r = {arena, main->opset};
   for (size_t i = 0; i < model->n_functions; i++) {
     const Onnx__FunctionProto *function = model->functions[i];
     const char *name = qualified(&r, function->domain, function->name, function->overload);

@@ -17,7 +17,7 @@ typedef struct {
 } sampler_t;
 
 /* [N, C, points], from a position [N, 1, points] for each spatial axis, in elements. */
-ged_value_t *onnx_sample(onnx_node_t *n, const sampler_t *s, ged_value_t *const *positions);
+ged_value_t *onnx_sample(import_node_t *n, const sampler_t *s, ged_value_t *const *positions);
 
 /* Keys' cubic kernel with the parameter `a`, at distances that are not negative. */
-ged_value_t *onnx_cubic_weight(onnx_node_t *n, ged_value_t *distance, double a);
+ged_value_t *onnx_cubic_weight(import_node_t *n, ged_value_t *distance, double a);

@@ -184,7 +184,7 @@ static ged_status_t split_model(splitter_t *s, Onnx__ModelProto *model, ged_onnx
   void *skeleton;
   GED_TRY(ged_arena_try_alloc(s->arena, size, "the graph", &skeleton));
   for (size_t i = 0; i < model->graph->n_node && !out->geared; i++)
-    out->geared = onnx_is_ge_op(model->graph->node[i], "GearValues");
+    out->geared = onnx_node_has(model->graph->node[i], ONNX_SELECTS_GEAR);
   out->skeleton = skeleton;
   out->skeleton_size = onnx__model_proto__pack(model, skeleton);
   out->weights = s->weights.data;

@@ -1,81 +1,76 @@
 /* Activations and their gradients. */
 #include "core/import/ge/ops/ops.h"
-#include "core/import/onnx/write.h"
+#include "core/import/lower/gradients.h"
 
-static ged_value_t *is_positive(onnx_node_t *n, ged_value_t *x) {
+static ged_value_t *is_positive(import_node_t *n, ged_value_t *x) {
   return less(n, like(n, x, 0), x);
 }
 
-static ged_value_t *lower_relu_grad(onnx_node_t *n) {
+static ged_value_t *lower_relu_grad(import_node_t *n) {
   return where(n, is_positive(n, n->in[1]), n->in[0], like(n, n->in[0], 0));
 }
 
 /* For LeakyRelu, which takes x, and its gradient, which takes (dy, x). */
-static ged_value_t *lower_leaky(onnx_node_t *n) {
+static ged_value_t *lower_leaky(import_node_t *n) {
   ged_value_t *leak = scaled(n, n->in[0], onnx_real(n, "negative_slope", 0));
   return where(n, is_positive(n, n->in[n->op->max_inputs - 1]), n->in[0], leak);
 }
 
 /* These take (y, dy). */
-static ged_value_t *lower_saved_result_grad(onnx_node_t *n) {
+static ged_value_t *lower_saved_result_grad(import_node_t *n) {
   onnx_ignore(n, "complex_conj");
-  return ge_apply(n, n->op->core == GED_OP_TANH ? "ged.TanhBackward" : "ged.SigmoidBackward",
-                  GE_VALUES(n->in[1], n->in[0]), NULL);
+  return emit_activation_gradient(n, n->op->core, n->in[1], n->in[0]);
 }
 
-static bool gelu_is_erf(onnx_node_t *n) {
+static ged_opcode_t gelu_form(import_node_t *n) {
   ged_gelu_form_t form = n->importer->options->gelu;
   if (form == GED_GELU_UNSTATED)
-    onnx_warn(n,
-              "Gelu is taken as the tanh form, but torchair writes it for the erf form too, which "
-              "differs by up to 5e-4. Say which the model has with the option gelu: tanh or erf");
-  return form == GED_GELU_ERF;
+    import_warn(
+        n, "Gelu is taken as the tanh form, but torchair writes it for the erf form too, which "
+           "differs by up to 5e-4. Say which the model has with the option gelu: tanh or erf");
+  return form == GED_GELU_ERF ? GED_OP_GELU : GED_OP_GELU_TANH;
 }
 
-static ged_value_t *lower_gelu(onnx_node_t *n) {
-  return unary(n, gelu_is_erf(n) ? GED_OP_GELU : GED_OP_GELU_TANH, n->in[0]);
+static ged_value_t *lower_gelu(import_node_t *n) { return unary(n, gelu_form(n), n->in[0]); }
+
+static ged_value_t *lower_gelu_grad(import_node_t *n) {
+  return emit_activation_gradient(n, gelu_form(n), n->in[0], n->in[1]);
 }
 
-static ged_value_t *lower_gelu_grad(onnx_node_t *n) {
-  const char *form = gelu_is_erf(n) ? "none" : "tanh";
-  return ge_apply(n, "ged.GeluBackward", n->in, 2,
-                  GE_WITH(onnx_new_string(n->importer->scratch, "approximate", form)));
-}
-
-static ged_value_t *lower_swish(onnx_node_t *n) {
+static ged_value_t *lower_swish(import_node_t *n) {
   return mul(n, n->in[0], unary(n, GED_OP_SIGMOID, scaled(n, n->in[0], onnx_real(n, "scale", 1))));
 }
 
 /* dy where x lies strictly between two bounds, and 0 elsewhere. */
-static ged_value_t *between(onnx_node_t *n, ged_value_t *x, double low, double high,
+static ged_value_t *between(import_node_t *n, ged_value_t *x, double low, double high,
                             ged_value_t *dy) {
   ged_value_t *above = less(n, like(n, x, low), x);
   ged_value_t *within = binary(n, GED_OP_AND, above, with(n, GED_OP_LESS, x, high));
   return where(n, within, dy, like(n, dy, 0));
 }
 
-static ged_value_t *lower_hardtanh_grad(onnx_node_t *n) {
+static ged_value_t *lower_hardtanh_grad(import_node_t *n) {
   double low = onnx_real(n, "min_val", -1);
   return between(n, n->in[0], low, onnx_real(n, "max_val", 1), n->in[1]);
 }
 
 /* The line that a hard sigmoid clips. */
-static double slope_of(onnx_node_t *n) { return onnx_real(n, "alpha", 1.0F / 6); }
-static ged_value_t *ramp(onnx_node_t *n, ged_value_t *x) {
+static double slope_of(import_node_t *n) { return onnx_real(n, "alpha", 1.0F / 6); }
+static ged_value_t *ramp(import_node_t *n, ged_value_t *x) {
   return with(n, GED_OP_ADD, scaled(n, x, slope_of(n)), onnx_real(n, "beta", 0.5F));
 }
 
-static ged_value_t *lower_hard_sigmoid(onnx_node_t *n) { return clip(n, ramp(n, n->in[0]), 0, 1); }
+static ged_value_t *lower_hard_sigmoid(import_node_t *n) {
+  return clip(n, ramp(n, n->in[0]), 0, 1);
+}
 
-static ged_value_t *lower_hard_sigmoid_grad(onnx_node_t *n) {
+static ged_value_t *lower_hard_sigmoid_grad(import_node_t *n) {
   return between(n, ramp(n, n->in[1]), 0, 1, scaled(n, n->in[0], slope_of(n)));
 }
 
-static ged_value_t *lower_hard_swish(onnx_node_t *n) {
-  return ge_apply(n, "HardSwish", n->in, 1, NULL);
-}
+static ged_value_t *lower_hard_swish(import_node_t *n) { return hard_swish(n, n->in[0]); }
 
-static ged_value_t *lower_hard_swish_grad(onnx_node_t *n) {
+static ged_value_t *lower_hard_swish_grad(import_node_t *n) {
   ged_value_t *dy = n->in[0], *x = n->in[1];
   ged_value_t *curved = mul(n, dy, with(n, GED_OP_ADD, with(n, GED_OP_DIV, x, 3), 0.5));
   curved = between(n, x, -3, 3, curved);
@@ -84,7 +79,7 @@ static ged_value_t *lower_hard_swish_grad(onnx_node_t *n) {
 
 const onnx_operator_t ge_activation_ops[] = {
     {"Gelu", lower_gelu, 0, 1, 1, GE_OPEN},
-    {"GeluGrad", lower_gelu_grad, 0, 2, 3, GE_OPEN},
+    {"GeluGrad", lower_gelu_grad, 0, 2, 3, GE_REAL},
     {"HardSigmoid", lower_hard_sigmoid, 0, 1, 1, GE_REAL},
     {"HardSigmoidGrad", lower_hard_sigmoid_grad, 0, 2, 2, GE_REAL},
     {"HardSwish", lower_hard_swish, 0, 1, 1, GE_REAL},
@@ -95,9 +90,9 @@ const onnx_operator_t ge_activation_ops[] = {
     {"Relu", ge_lower_unary, 0, 1, 1, GE_OPEN, .core = GED_OP_RELU},
     {"ReluGrad", lower_relu_grad, 0, 2, 2, GE_OPEN},
     {"Sigmoid", ge_lower_real, 0, 1, 1, GE_OPEN, .core = GED_OP_SIGMOID},
-    {"SigmoidGrad", lower_saved_result_grad, 0, 2, 2, GE_OPEN, .core = GED_OP_SIGMOID},
+    {"SigmoidGrad", lower_saved_result_grad, 0, 2, 2, GE_REAL, .core = GED_OP_SIGMOID},
     {"Swish", lower_swish, 0, 1, 1, GE_REAL},
     {"Tanh", ge_lower_real, 0, 1, 1, GE_OPEN, .core = GED_OP_TANH},
-    {"TanhGrad", lower_saved_result_grad, 0, 2, 2, GE_OPEN, .core = GED_OP_TANH},
+    {"TanhGrad", lower_saved_result_grad, 0, 2, 2, GE_REAL, .core = GED_OP_TANH},
     {0},
 };

@@ -2,18 +2,18 @@
 #include <math.h>
 
 #include "core/import/ge/ops/ops.h"
-#include "core/import/onnx/write.h"
+#include "core/import/lower/indexing.h"
 
-static ged_value_t *lower_identity(onnx_node_t *n) { return n->in[0]; }
-static ged_value_t *lower_ones_like(onnx_node_t *n) { return onnx_full(n, &n->in[0]->type, 1); }
-static ged_value_t *lower_zeros_like(onnx_node_t *n) { return onnx_full(n, &n->in[0]->type, 0); }
+static ged_value_t *lower_identity(import_node_t *n) { return n->in[0]; }
+static ged_value_t *lower_ones_like(import_node_t *n) { return emit_full(n, &n->in[0]->type, 1); }
+static ged_value_t *lower_zeros_like(import_node_t *n) { return emit_full(n, &n->in[0]->type, 0); }
 /* Two operands in one type. */
 typedef struct {
   ged_value_t *x, *y;
   ged_dtype_t result; /* As in PyTorch, a scalar does not widen a tensor of its own kind. */
 } pair_t;
 
-static pair_t pair_of(onnx_node_t *n, ged_value_t *x, ged_value_t *y) {
+static pair_t pair_of(import_node_t *n, ged_value_t *x, ged_value_t *y) {
   ged_dtype_t common = ge_common_dtype(dtype_of(x), dtype_of(y));
   const ged_value_t *tensor = rank_of(x) ? x : y;
   bool stays =
@@ -21,31 +21,32 @@ static pair_t pair_of(onnx_node_t *n, ged_value_t *x, ged_value_t *y) {
   return (pair_t){cast(n, x, common), cast(n, y, common), stays ? dtype_of(tensor) : common};
 }
 
-static ged_value_t *combine(onnx_node_t *n, ged_opcode_t op, ged_value_t *x, ged_value_t *y) {
+static ged_value_t *combine(import_node_t *n, ged_opcode_t op, ged_value_t *x, ged_value_t *y) {
   pair_t p = pair_of(n, x, y);
   if (p.result == GED_BOOL && op == GED_OP_ADD) op = GED_OP_OR;
   if (p.result == GED_BOOL && op == GED_OP_MUL) op = GED_OP_AND;
   return cast(n, binary(n, op, p.x, p.y), p.result);
 }
 
-static ged_value_t *lower_binary(onnx_node_t *n) {
+static ged_value_t *lower_binary(import_node_t *n) {
   return combine(n, n->op->core, n->in[0], n->in[1]);
 }
 
-static ged_value_t *lower_real_div(onnx_node_t *n) {
+static ged_value_t *lower_real_div(import_node_t *n) {
   if (!is_float(n->in[0]) && !is_float(n->in[1]))
-    onnx_warn(n, "RealDiv of two integers is taken to truncate, as Div does. For a fraction, cast "
-                 "them to a float type first");
+    import_warn(n,
+                "RealDiv of two integers is taken to truncate, as Div does. For a fraction, cast "
+                "them to a float type first");
   return lower_binary(n);
 }
 
-static ged_value_t *lower_clip(onnx_node_t *n) {
+static ged_value_t *lower_clip(import_node_t *n) {
   return combine(n, GED_OP_MIN, combine(n, GED_OP_MAX, n->in[0], n->in[1]), n->in[2]);
 }
 
-static ged_value_t *lower_floor_div(onnx_node_t *n) {
+static ged_value_t *lower_floor_div(import_node_t *n) {
   pair_t p = pair_of(n, n->in[0], n->in[1]);
-  ged_value_t *x = onnx_widen(n, p.x), *y = onnx_widen(n, p.y);
+  ged_value_t *x = emit_widen(n, p.x), *y = emit_widen(n, p.y);
   if (is_float(x)) return cast(n, unary(n, GED_OP_FLOOR, divide(n, x, y)), p.result);
   /* Div truncates, which is one too high where the two remainders differ. */
   ged_value_t *is_floor = equal(n, binary(n, GED_OP_MOD, x, y), binary(n, GED_OP_FMOD, x, y));
@@ -54,70 +55,70 @@ static ged_value_t *lower_floor_div(onnx_node_t *n) {
 }
 
 /* As in PyTorch, a float scalar is rounded to the type of the tensor that it is compared with. */
-static pair_t compared(onnx_node_t *n) {
+static pair_t compared(import_node_t *n) {
   pair_t p = pair_of(n, n->in[0], n->in[1]);
   return is_float(p.x) ? (pair_t){cast(n, p.x, p.result), cast(n, p.y, p.result)} : p;
 }
 
-static ged_value_t *lower_compare(onnx_node_t *n) {
+static ged_value_t *lower_compare(import_node_t *n) {
   pair_t p = compared(n);
   return binary(n, n->op->core, p.x, p.y);
 }
 
-static ged_value_t *lower_swapped(onnx_node_t *n) {
+static ged_value_t *lower_swapped(import_node_t *n) {
   pair_t p = compared(n);
   return binary(n, n->op->core, p.y, p.x);
 }
 
-static ged_value_t *lower_not_equal(onnx_node_t *n) {
+static ged_value_t *lower_not_equal(import_node_t *n) {
   return unary(n, GED_OP_NOT, lower_compare(n));
 }
 
 /* The core's ops would take integers bit by bit. */
-static ged_value_t *lower_logical(onnx_node_t *n) {
+static ged_value_t *lower_logical(import_node_t *n) {
   ged_value_t *x = cast(n, n->in[0], GED_BOOL);
   return n->in[1] ? binary(n, n->op->core, x, cast(n, n->in[1], GED_BOOL))
                   : unary(n, n->op->core, x);
 }
 
-static ged_value_t *lower_select(onnx_node_t *n) {
+static ged_value_t *lower_select(import_node_t *n) {
   pair_t p = pair_of(n, n->in[1], n->in[2]);
   return cast(n, where(n, cast(n, n->in[0], GED_BOOL), p.x, p.y), p.result);
 }
 
-static ged_value_t *lower_cast(onnx_node_t *n) {
+static ged_value_t *lower_cast(import_node_t *n) {
   onnx_require(n, "dst_type");
   return cast(n, n->in[0], ge_dtype(n, "dst_type", GED_F32));
 }
 
-static ged_value_t *lower_add_n(onnx_node_t *n) {
+static ged_value_t *lower_add_n(import_node_t *n) {
   ge_only(n, "N", (int64_t)n->input_count);
   ged_value_t *sum = n->in[0];
-  for (size_t i = 1; i < n->input_count; i++) sum = add(n, sum, onnx_widen(n, onnx_tensor(n, i)));
+  for (size_t i = 1; i < n->input_count; i++) sum = add(n, sum, emit_widen(n, onnx_tensor(n, i)));
   return sum;
 }
 
-static ged_value_t *lower_masked_fill(onnx_node_t *n) {
+static ged_value_t *lower_masked_fill(import_node_t *n) {
   return where(n, cast(n, n->in[1], GED_BOOL), cast(n, n->in[2], dtype_of(n->in[0])), n->in[0]);
 }
 
-static ged_value_t *lower_reciprocal(onnx_node_t *n) {
+static ged_value_t *lower_reciprocal(import_node_t *n) {
   return divide(n, like(n, n->in[0], 1), n->in[0]);
 }
 
-static ged_value_t *lower_rsqrt(onnx_node_t *n) {
+static ged_value_t *lower_rsqrt(import_node_t *n) {
   return divide(n, like(n, n->in[0], 1), unary(n, GED_OP_SQRT, n->in[0]));
 }
 
-static ged_value_t *lower_muls(onnx_node_t *n) {
+static ged_value_t *lower_muls(import_node_t *n) {
   onnx_require(n, "value");
   return scaled(n, n->in[0], onnx_real(n, "value", 1));
 }
 
 /* Exp and Log are of scale * x + shift. A base of -1 stands for e. */
-static ged_value_t *lower_to_base(onnx_node_t *n) {
+static ged_value_t *lower_to_base(import_node_t *n) {
   double base = onnx_real(n, "base", -1), shift = onnx_real(n, "shift", 0);
-  if (base != -1 && !(base > 0)) return onnx_fail(n, "base must be positive, or -1");
+  if (base != -1 && !(base > 0)) return import_fail(n, "base must be positive, or -1");
   double log_base = base == -1 ? 1 : log(base);
   ged_value_t *x = scaled(n, n->in[0], onnx_real(n, "scale", 1));
   if (shift != 0) x = with(n, GED_OP_ADD, x, shift);
@@ -126,34 +127,32 @@ static ged_value_t *lower_to_base(onnx_node_t *n) {
 }
 
 /* x1 plus or minus alpha * x2. */
-static ged_value_t *lower_axpy(onnx_node_t *n) {
+static ged_value_t *lower_axpy(import_node_t *n) {
   return combine(n, n->op->core, n->in[0],
                  n->in[2] ? combine(n, GED_OP_MUL, n->in[1], n->in[2]) : n->in[1]);
 }
 
 /* x plus value times the product or quotient of two others. */
-static ged_value_t *lower_add_combined(onnx_node_t *n) {
+static ged_value_t *lower_add_combined(import_node_t *n) {
   ged_value_t *term = combine(n, n->op->core, combine(n, GED_OP_MUL, n->in[3], n->in[1]), n->in[2]);
   return combine(n, GED_OP_ADD, n->in[0], term);
 }
 
 /* From the nearer end, so that a weight of 0 or 1 gives that end exactly. */
-static ged_value_t *lower_lerp(onnx_node_t *n) {
+static ged_value_t *lower_lerp(import_node_t *n) {
   ged_value_t *gap = sub(n, n->in[1], n->in[0]), *weight = cast(n, n->in[2], dtype_of(gap));
   ged_value_t *near_start = with(n, GED_OP_LESS, unary(n, GED_OP_ABS, weight), 0.5);
   weight = where(n, near_start, weight, with(n, GED_OP_SUB, weight, 1));
   return add(n, where(n, near_start, n->in[0], n->in[1]), mul(n, gap, weight));
 }
 
-static ged_value_t *triangle(onnx_node_t *n, bool upper) {
+static ged_value_t *triangle(import_node_t *n, bool upper) {
   int64_t diagonal = onnx_int(n, "diagonal", 0);
-  return ge_apply(n, "Trilu",
-                  GE_VALUES(n->in[0], ged_emit_const(n->b, &(ged_type_t){GED_I64}, &diagonal)),
-                  GE_WITH(onnx_new_int(n->importer->scratch, "upper", upper)));
+  return emit_triangle(n, n->in[0], ged_emit_const(n->b, &(ged_type_t){GED_I64}, &diagonal), upper);
 }
 
-static ged_value_t *lower_tril(onnx_node_t *n) { return triangle(n, false); }
-static ged_value_t *lower_triu(onnx_node_t *n) { return triangle(n, true); }
+static ged_value_t *lower_tril(import_node_t *n) { return triangle(n, false); }
+static ged_value_t *lower_triu(import_node_t *n) { return triangle(n, true); }
 
 const onnx_operator_t ge_elementwise_ops[] = {
     {"Abs", ge_lower_unary, 0, 1, 1, GE_OPEN, .core = GED_OP_ABS},

@@ -5,15 +5,15 @@
 
 enum { DATA, SELECTOR, VALUES, FIRST_ORDERED };
 
-static ged_value_t *lower_gear_values(onnx_node_t *n) {
+static ged_value_t *lower_gear_values(import_node_t *n) {
   int64_t width = onnx_int(n, "width", 0);
-  if (!onnx_check_range(n, "the selector's length", width, 1, INT32_MAX)) return NULL;
+  if (!import_check_range(n, "the selector's length", width, 1, INT32_MAX)) return NULL;
   return ged_emit_gear_op(n->b, GED_OP_GEAR_VALUES, NULL, 0, &(ged_type_t){GED_I64, 1, {width}}, 1,
                           NULL);
 }
 
 /* The numbers of the inputs that follow the fixed ones. */
-static ged_attr_t input_order(onnx_node_t *n) {
+static ged_attr_t input_order(import_node_t *n) {
   size_t count = n->input_count - FIRST_ORDERED;
   int64_t *order = GED_NEW(n->importer->scratch, int64_t, count);
   for (size_t i = 0; i < count; i++) {
@@ -21,17 +21,18 @@ static ged_attr_t input_order(onnx_node_t *n) {
     if (input && input->producer->op == GED_OP_INPUT)
       order[i] = ged_attr_int(input->producer, 0);
     else
-      onnx_fail(n, "entry %zu of its order is no input", i);
+      import_fail(n, "entry %zu of its order is no input", i);
   }
   return GED_INTS(order, count);
 }
 
-static const ged_type_t *gear_types(onnx_node_t *n, const ged_type_t *data) {
-  onnx_ints_t shapes = onnx_ints(n, "shapes");
+static const ged_type_t *gear_types(import_node_t *n, const ged_type_t *data) {
+  import_ints_t shapes = onnx_ints(n, "shapes");
   size_t rank = (size_t)data->rank;
   ged_type_t *types = GED_NEW(n->importer->scratch, ged_type_t, n->output_count);
-  if (shapes.given) onnx_check_count(n, "its list of shapes", shapes.count, n->output_count * rank);
-  for (size_t gear = 0; gear < n->output_count && onnx_ok(n); gear++) {
+  if (shapes.given)
+    import_check_count(n, "its list of shapes", shapes.count, n->output_count * rank);
+  for (size_t gear = 0; gear < n->output_count && import_ok(n); gear++) {
     types[gear] = *data;
     if (shapes.given)
       ged_builder_accept(n->b,
@@ -40,8 +41,8 @@ static const ged_type_t *gear_types(onnx_node_t *n, const ged_type_t *data) {
   return types;
 }
 
-static ged_value_t *lower_switch_n(onnx_node_t *n) {
-  onnx_ints_t values = onnx_known_ints(n, n->in[VALUES]), combined = onnx_ints(n, "combined");
+static ged_value_t *lower_switch_n(import_node_t *n) {
+  import_ints_t values = import_known_ints(n, n->in[VALUES]), combined = onnx_ints(n, "combined");
   const ged_attr_t attrs[] = {GED_INT(onnx_int(n, "type", 0)), input_order(n),
                               GED_INTS(values.data, values.count),
                               GED_INTS(combined.data, combined.count)};
@@ -54,10 +55,10 @@ static ged_value_t *lower_switch_n(onnx_node_t *n) {
 }
 
 /* An extent in which the gears differ is a new symbol, until each gear is taken out. */
-static ged_value_t *lower_merge(onnx_node_t *n) {
+static ged_value_t *lower_merge(import_node_t *n) {
   ged_value_t **inputs = GED_NEW(n->importer->scratch, ged_value_t *, n->input_count);
   for (size_t gear = 0; gear < n->input_count; gear++) inputs[gear] = onnx_tensor(n, gear);
-  if (!onnx_ok(n)) return NULL;
+  if (!import_ok(n)) return NULL;
   ged_type_t type = (*inputs)->type;
   for (int axis = 0; axis < type.rank; axis++) {
     size_t same = 1;
@@ -70,8 +71,9 @@ static ged_value_t *lower_merge(onnx_node_t *n) {
 }
 
 const onnx_operator_t ge_gear_ops[] = {
-    {"GearValues", lower_gear_values, 0, 0, 0, GE_OPEN},
+    {"GearValues", lower_gear_values, 0, 0, 0, GE_OPEN | ONNX_SELECTS_GEAR},
     {"Merge", lower_merge, 0, 1, ONNX_VARIADIC, GE_OPEN},
-    {"SwitchN", lower_switch_n, 0, FIRST_ORDERED, ONNX_VARIADIC, GE_OPEN, ONNX_INPUT(VALUES)},
+    {"SwitchN", lower_switch_n, 0, FIRST_ORDERED, ONNX_VARIADIC, GE_OPEN | ONNX_STARTS_GEARS,
+     ONNX_INPUT(VALUES)},
     {0},
 };

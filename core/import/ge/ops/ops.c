@@ -3,9 +3,8 @@
 #include <inttypes.h>
 
 #include "core/import/ge/types.h"
-#include "core/import/onnx/write.h"
 
-ged_dtype_t ge_dtype(onnx_node_t *n, const char *name, ged_dtype_t fallback) {
+ged_dtype_t ge_dtype(import_node_t *n, const char *name, ged_dtype_t fallback) {
   if (onnx_has(n, name))
     ged_builder_accept(n->b, ge_attribute_dtype(onnx_int(n, name, 0), &fallback));
   return fallback;
@@ -18,21 +17,20 @@ ged_dtype_t ge_common_dtype(ged_dtype_t a, ged_dtype_t b) {
   return !a_real ? GED_I64 : a == GED_F64 || b == GED_F64 ? GED_F64 : GED_F32;
 }
 
-void ge_only(onnx_node_t *n, const char *name, int64_t value) {
+void ge_only(import_node_t *n, const char *name, int64_t value) {
   if (onnx_int(n, name, value) != value)
-    onnx_unsupported(n, "attribute %s is supported only as %" PRId64, name, value);
+    import_unsupported(n, "attribute %s is supported only as %" PRId64, name, value);
 }
 
-bool ge_channels_last(onnx_node_t *n) {
+bool ge_channels_last(import_node_t *n) {
   static const char *const formats[] = {"NCHW", "NCDHW", "ND", "NHWC", "NDHWC"};
   return ONNX_CHOOSE(n, "data_format", formats) >= 3;
 }
 
-ged_value_t *ge_apply_for(onnx_node_t *n, size_t result, const char *op, ged_value_t *const *inputs,
-                          size_t count, Onnx__AttributeProto *const *attributes) {
-  ged_arena_t *arena = n->importer->scratch;
-  Onnx__NodeProto *proto = onnx_new_node(arena, "", op, (onnx_names_t){.size = count},
-                                         (onnx_names_t){.size = result + 1});
-  for (; attributes && *attributes; attributes++) onnx_add_attribute(arena, proto, *attributes);
-  return onnx_apply(n, proto, inputs);
-}
+static const onnx_operator_t *const families[] = {
+    ge_activation_ops, ge_collective_ops, ge_control_ops, ge_elementwise_ops, ge_gear_ops,
+    ge_index_ops,      ge_matrix_ops,     ge_norm_ops,    ge_reduce_ops,      ge_shape_ops,
+    ge_state_ops,      ge_window_ops,     NULL,
+};
+
+const onnx_operator_set_t ge_operators = {"ge", families};

@@ -3,27 +3,27 @@
 #include "core/import/ge/ops/ops.h"
 
 /* An input, in the type that the update is computed in. */
-static ged_value_t *operand(onnx_node_t *n, size_t input) {
+static ged_value_t *operand(import_node_t *n, size_t input) {
   onnx_ignore(n, "use_locking");
-  return onnx_fitting(n, "an operand", cast(n, onnx_tensor(n, input), dtype_of(n->in[0])),
+  return emit_fitting(n, "an operand", cast(n, onnx_tensor(n, input), dtype_of(n->in[0])),
                       n->in[0]);
 }
 
-static ged_value_t *lower_assign(onnx_node_t *n) {
+static ged_value_t *lower_assign(import_node_t *n) {
   onnx_ignore(n, "validate_shape");
-  return onnx_shaped_as(n, "the value", operand(n, 1), n->in[0]);
+  return emit_shaped_as(n, "the value", operand(n, 1), n->in[0]);
 }
 
-static ged_value_t *lower_assign_with(onnx_node_t *n) {
+static ged_value_t *lower_assign_with(import_node_t *n) {
   return binary(n, n->op->core, n->in[0], operand(n, 1));
 }
 
-static ged_value_t *lower_descent(onnx_node_t *n) {
+static ged_value_t *lower_descent(import_node_t *n) {
   ged_value_t *rate = operand(n, 1);
   return sub(n, n->in[0], mul(n, rate, operand(n, 2)));
 }
 
-static ged_value_t *lower_momentum(onnx_node_t *n) {
+static ged_value_t *lower_momentum(import_node_t *n) {
   ged_value_t *rate = operand(n, 2), *gradient = operand(n, 3), *momentum = operand(n, 4);
   ged_value_t *velocity = add(n, mul(n, operand(n, 1), momentum), gradient);
   onnx_set(n, 1, velocity);
@@ -31,15 +31,13 @@ static ged_value_t *lower_momentum(onnx_node_t *n) {
   return sub(n, n->in[0], mul(n, rate, velocity));
 }
 
-static ged_value_t *complement(onnx_node_t *n, ged_value_t *x) { return sub(n, like(n, x, 1), x); }
-
-static ged_value_t *towards(onnx_node_t *n, ged_value_t *old, ged_value_t *goal,
+static ged_value_t *towards(import_node_t *n, ged_value_t *old, ged_value_t *goal,
                             ged_value_t *beta) {
   ged_value_t *gap = sub(n, goal, old);
   return add(n, old, mul(n, gap, complement(n, beta)));
 }
 
-static ged_value_t *lower_adam(onnx_node_t *n) {
+static ged_value_t *lower_adam(import_node_t *n) {
   enum { M = 1, V, BETA1_POWER, BETA2_POWER, RATE, BETA1, BETA2, EPSILON, GRADIENT, COUNT };
   ged_value_t *x[COUNT];
   for (size_t i = M; i < COUNT; i++) x[i] = operand(n, i);

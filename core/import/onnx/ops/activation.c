@@ -1,11 +1,11 @@
 /* Activations that are not one core op. */
-#include "core/import/onnx/emit.h"
+#include "core/import/onnx/node.h"
 
-static ged_value_t *is_negative(onnx_node_t *n, ged_value_t *x) {
+static ged_value_t *is_negative(import_node_t *n, ged_value_t *x) {
   return with(n, GED_OP_LESS, x, 0);
 }
 
-static ged_value_t *lower_leaky_relu(onnx_node_t *n) {
+static ged_value_t *lower_leaky_relu(import_node_t *n) {
   ged_value_t *x = n->in[0];
   double alpha = onnx_real(n, "alpha", 0.01F);
   ged_value_t *leak = scaled(n, x, alpha);
@@ -13,62 +13,56 @@ static ged_value_t *lower_leaky_relu(onnx_node_t *n) {
   return where(n, is_negative(n, x), leak, x);
 }
 
-static ged_value_t *lower_prelu(onnx_node_t *n) {
-  ged_value_t *x = n->in[0], *leak = mul(n, x, onnx_fitting(n, "the slope", n->in[1], x));
+static ged_value_t *lower_prelu(import_node_t *n) {
+  ged_value_t *x = n->in[0], *leak = mul(n, x, emit_fitting(n, "the slope", n->in[1], x));
   return where(n, is_negative(n, x), leak, x);
 }
 
 /* x, or alpha * (exp(x * rate) - 1) below zero. */
-static ged_value_t *exponential_unit(onnx_node_t *n, double alpha, double rate) {
-  ged_value_t *x = n->in[0], *below = scaled(n, onnx_expm1(n, scaled(n, x, rate)), alpha);
+static ged_value_t *exponential_unit(import_node_t *n, double alpha, double rate) {
+  ged_value_t *x = n->in[0], *below = scaled(n, emit_expm1(n, scaled(n, x, rate)), alpha);
   return where(n, is_negative(n, x), below, x);
 }
 
-static ged_value_t *lower_elu(onnx_node_t *n) {
+static ged_value_t *lower_elu(import_node_t *n) {
   return exponential_unit(n, onnx_real(n, "alpha", 1), 1);
 }
 
-static ged_value_t *lower_selu(onnx_node_t *n) {
+static ged_value_t *lower_selu(import_node_t *n) {
   ged_value_t *unit = exponential_unit(n, onnx_real(n, "alpha", 1.67326319F), 1);
   return scaled(n, unit, onnx_real(n, "gamma", 1.05070102F));
 }
 
-static ged_value_t *lower_celu(onnx_node_t *n) {
+static ged_value_t *lower_celu(import_node_t *n) {
   double alpha = onnx_real(n, "alpha", 1);
-  return alpha == 0 ? onnx_fail(n, "alpha is 0") : exponential_unit(n, alpha, 1 / alpha);
+  return alpha == 0 ? import_fail(n, "alpha is 0") : exponential_unit(n, alpha, 1 / alpha);
 }
 
-static ged_value_t *hard_sigmoid(onnx_node_t *n, double alpha, double beta) {
-  return clip(n, with(n, GED_OP_ADD, scaled(n, n->in[0], alpha), beta), 0, 1);
+static ged_value_t *lower_hard_sigmoid(import_node_t *n) {
+  return hard_sigmoid(n, n->in[0], onnx_real(n, "alpha", 0.2F), onnx_real(n, "beta", 0.5F));
 }
 
-static ged_value_t *lower_hard_sigmoid(onnx_node_t *n) {
-  return hard_sigmoid(n, onnx_real(n, "alpha", 0.2F), onnx_real(n, "beta", 0.5F));
-}
+static ged_value_t *lower_hard_swish(import_node_t *n) { return hard_swish(n, n->in[0]); }
 
-static ged_value_t *lower_hard_swish(onnx_node_t *n) {
-  return mul(n, n->in[0], hard_sigmoid(n, 1.0 / 6, 0.5));
-}
-
-static ged_value_t *lower_swish(onnx_node_t *n) {
+static ged_value_t *lower_swish(import_node_t *n) {
   ged_value_t *x = n->in[0];
   return mul(n, x, unary(n, GED_OP_SIGMOID, scaled(n, x, onnx_real(n, "alpha", 1))));
 }
 
-static ged_value_t *lower_mish(onnx_node_t *n) {
+static ged_value_t *lower_mish(import_node_t *n) {
   return mul(n, n->in[0], unary(n, GED_OP_TANH, unary(n, GED_OP_SOFTPLUS, n->in[0])));
 }
 
-static ged_value_t *lower_softsign(onnx_node_t *n) {
+static ged_value_t *lower_softsign(import_node_t *n) {
   return divide(n, n->in[0], with(n, GED_OP_ADD, unary(n, GED_OP_ABS, n->in[0]), 1));
 }
 
-static ged_value_t *lower_thresholded_relu(onnx_node_t *n) {
+static ged_value_t *lower_thresholded_relu(import_node_t *n) {
   ged_value_t *x = n->in[0], *above = less(n, like(n, x, onnx_real(n, "alpha", 1)), x);
   return where(n, above, x, like(n, x, 0));
 }
 
-static ged_value_t *lower_shrink(onnx_node_t *n) {
+static ged_value_t *lower_shrink(import_node_t *n) {
   double bias = onnx_real(n, "bias", 0), bound = onnx_real(n, "lambd", 0.5F);
   ged_value_t *x = is_float(n->in[0]) ? n->in[0] : cast(n, n->in[0], GED_F64);
   ged_value_t *high =
@@ -77,42 +71,42 @@ static ged_value_t *lower_shrink(onnx_node_t *n) {
   return cast(n, y, dtype_of(n->in[0]));
 }
 
-static ged_value_t *lower_gelu(onnx_node_t *n) {
+static ged_value_t *lower_gelu(import_node_t *n) {
   static const char *const forms[] = {"none", "tanh"};
   return unary(n, ONNX_CHOOSE(n, "approximate", forms) ? GED_OP_GELU_TANH : GED_OP_GELU, n->in[0]);
 }
 
-static ged_value_t *gated(onnx_node_t *n, ged_value_t *gate) {
-  return mul(n, gate, onnx_shaped_as(n, "B", n->in[1], n->in[0]));
+static ged_value_t *gated(import_node_t *n, ged_value_t *gate) {
+  return mul(n, gate, emit_shaped_as(n, "B", n->in[1], n->in[0]));
 }
 
-static ged_value_t *lower_geglu(onnx_node_t *n) { return gated(n, lower_gelu(n)); }
-static ged_value_t *lower_swiglu(onnx_node_t *n) { return gated(n, lower_swish(n)); }
+static ged_value_t *lower_geglu(import_node_t *n) { return gated(n, lower_gelu(n)); }
+static ged_value_t *lower_swiglu(import_node_t *n) { return gated(n, lower_swish(n)); }
 
 /* The input and its axis. Before opset 13, all axes from the given one on count as one. */
-static ged_value_t *softmax_input(onnx_node_t *n, int *out_axis) {
+static ged_value_t *softmax_input(import_node_t *n, int *out_axis) {
   ged_type_t shape = n->in[0]->type;
-  int axis = *out_axis = onnx_axis(n, onnx_int(n, "axis", n->opset < 13 ? 1 : -1), shape.rank);
-  if (n->opset >= 13 || !onnx_ok(n)) return n->in[0];
+  int axis = *out_axis = import_axis(n, onnx_int(n, "axis", n->opset < 13 ? 1 : -1), shape.rank);
+  if (n->opset >= 13 || !import_ok(n)) return n->in[0];
   shape.dims[axis] = dim_span(n, n->in[0], axis, shape.rank);
   shape.rank = axis + 1;
   return reshape_as(n, n->in[0], &shape);
 }
 
-static ged_value_t *lower_softmax(onnx_node_t *n) {
+static ged_value_t *lower_softmax(import_node_t *n) {
   int axis;
   ged_value_t *x = softmax_input(n, &axis);
   return reshape_as(n, ged_emit_with(n->b, n->op->core, x, GED_INT(axis)), &n->in[0]->type);
 }
 
-static ged_value_t *lower_hardmax(onnx_node_t *n) {
+static ged_value_t *lower_hardmax(import_node_t *n) {
   int axis;
   ged_value_t *x = softmax_input(n, &axis);
   if (elements(x) == 0) return n->in[0];
   ged_attr_t attrs[] = {GED_INT(axis), GED_INT(dim_min(n, extent(x, axis), 1)), GED_INT(true)};
   ged_value_t *top = ged_emit(n->b, GED_OP_TOP_K, &x, 1, attrs);
   if (!top) return NULL;
-  ged_value_t *chosen = equal(n, top + 1, onnx_iota(n, extent(x, axis), axis, rank_of(x)));
+  ged_value_t *chosen = equal(n, top + 1, emit_iota(n, extent(x, axis), axis, rank_of(x)));
   return reshape_as(n, cast(n, chosen, dtype_of(x)), &n->in[0]->type);
 }
 

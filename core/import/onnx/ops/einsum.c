@@ -2,7 +2,7 @@
  *
  * Axes of extent 1 are dropped at the start and put back at the end, and open ones are expanded,
  * which settles broadcasting: in between, a label has one extent. */
-#include "core/import/onnx/emit.h"
+#include "core/import/onnx/node.h"
 
 /* The axes of an ellipsis come first, so that labels sort as an implicit output's do. */
 enum { LETTERS = 26, FIRST_LETTER = GED_MAX_RANK, LABELS = FIRST_LETTER + 2 * LETTERS };
@@ -16,7 +16,7 @@ typedef struct {
 } term_t;
 
 typedef struct {
-  onnx_node_t *n;
+  import_node_t *n;
   ged_dim_t extents[LABELS];
   int ellipsis_rank; /* The longest so far. */
 } einsum_t;
@@ -100,7 +100,7 @@ static ged_dim_t take(const einsum_t *e, term_t *to, const term_t *from, labels_
   for (int axis = 0; axis < from->rank; axis++) {
     if (!(set & bit(from->labels[axis]))) continue;
     if (!add_label(to, from->labels[axis]))
-      onnx_unsupported(e->n, "a product's rank is past the limit of %d", GED_MAX_RANK);
+      import_unsupported(e->n, "a product's rank is past the limit of %d", GED_MAX_RANK);
     product = dim_mul(e->n, product, e->extents[from->labels[axis]]);
   }
   return product;
@@ -112,47 +112,48 @@ static ged_value_t *arranged(const einsum_t *e, const term_t *term, const term_t
   size_t rank = 0;
   for (int i = 0; i < order->rank; i++)
     if (labels_of(term) & bit(order->labels[i])) perm[rank++] = axis_of(term, order->labels[i]);
-  return onnx_transpose(e->n, term->value, perm, rank);
+  return emit_transpose(e->n, term->value, perm, rank);
 }
 
 /* Reshapes a value to the extents of a term's labels. */
 static ged_value_t *shaped(const einsum_t *e, ged_value_t *value, const term_t *term) {
   ged_dim_t dims[GED_MAX_RANK];
   for (int axis = 0; axis < term->rank; axis++) dims[axis] = e->extents[term->labels[axis]];
-  return onnx_reshape(e->n, value, dims, (size_t)term->rank);
+  return emit_reshape(e->n, value, dims, (size_t)term->rank);
 }
 
 /* Keeps axis `kept` of two of one extent, where their indices are equal. */
-static ged_value_t *diagonal(onnx_node_t *n, ged_value_t *x, int kept, int dropped) {
-  x = onnx_move_axis(n, x, dropped, kept + 1);
+static ged_value_t *diagonal(import_node_t *n, ged_value_t *x, int kept, int dropped) {
+  x = emit_move_axis(n, x, dropped, kept + 1);
   if (!x) return NULL;
   ged_type_t merged = x->type;
   ged_dim_t size = merged.dims[kept];
   merged.dims[kept] = dim_mul(n, size, size);
   merged.dims[kept + 1] = 1;
-  x = onnx_slice(n, reshape_as(n, x, &merged), kept, 0, dim_add(n, size, 1), size);
-  return onnx_squeeze(n, x, 1U << (kept + 1));
+  x = emit_slice(n, reshape_as(n, x, &merged), kept, 0, dim_add(n, size, 1), size);
+  return emit_squeeze(n, x, 1U << (kept + 1));
 }
 
 static void record_extents(einsum_t *e, const term_t *term) {
   for (int axis = 0; axis < term->rank; axis++) {
     ged_dim_t *all = &e->extents[term->labels[axis]], own = extent(term->value, axis);
     if (*all != own && !ged_dim_broadcast(dim_table(e->n), *all, own, all))
-      onnx_fail(e->n, "one label has extents %s and %s", DIM_TEXT(e->n, *all), DIM_TEXT(e->n, own));
+      import_fail(e->n, "one label has extents %s and %s", DIM_TEXT(e->n, *all),
+                  DIM_TEXT(e->n, own));
   }
   ged_emit_pending(e->n->b);
 }
 
 /* Gives a term's axes their labels' extents or drops them, and takes its diagonals. */
 static term_t simplify(const einsum_t *e, const term_t *term) {
-  ged_type_t shape = *onnx_type(term->value);
+  ged_type_t shape = *type_of(term->value);
   for (int axis = 0; axis < term->rank; axis++)
     if (shape.dims[axis] != 1) shape.dims[axis] = e->extents[term->labels[axis]];
-  term_t result = {onnx_expand(e->n, term->value, &shape)};
+  term_t result = {emit_expand(e->n, term->value, &shape)};
   for (int axis = 0; axis < term->rank && result.value; axis++) {
     int label = term->labels[axis], earlier = axis_of(&result, label);
     if (shape.dims[axis] == 1)
-      result.value = onnx_squeeze(e->n, result.value, 1U << result.rank);
+      result.value = emit_squeeze(e->n, result.value, 1U << result.rank);
     else if (earlier < result.rank)
       result.value = diagonal(e->n, result.value, earlier, result.rank);
     else
@@ -163,11 +164,11 @@ static term_t simplify(const einsum_t *e, const term_t *term) {
 
 /* Sums over every label that is not in `kept`. */
 static term_t sum_out(const einsum_t *e, const term_t *term, labels_t kept) {
-  onnx_axes_t axes = 0;
+  import_axes_t axes = 0;
   for (int axis = 0; axis < term->rank; axis++)
     if (!(kept & bit(term->labels[axis]))) axes |= 1U << axis;
   term_t result = {
-      onnx_squeeze(e->n, onnx_reduce(e->n, GED_OP_REDUCE_SUM, term->value, axes), axes)};
+      emit_squeeze(e->n, emit_reduce(e->n, GED_OP_REDUCE_SUM, term->value, axes), axes)};
   take(e, &result, term, kept);
   return result;
 }
@@ -186,22 +187,22 @@ static term_t contract(const einsum_t *e, term_t a, term_t b, labels_t kept) {
   take(e, &result, &b, ~shared);
   ged_value_t *x = RESHAPE(e->n, arranged(e, &a, &left), batch, rows, inner);
   ged_value_t *y = RESHAPE(e->n, arranged(e, &b, &right), batch, inner, columns);
-  result.value = shaped(e, inner == 1 ? mul(e->n, x, y) : onnx_matmul(e->n, x, y), &result);
+  result.value = shaped(e, inner == 1 ? mul(e->n, x, y) : emit_matmul(e->n, x, y), &result);
   return result;
 }
 
-static ged_value_t *lower_einsum(onnx_node_t *n) {
+static ged_value_t *lower_einsum(import_node_t *n) {
   einsum_t e = {n};
   for (int label = 0; label < LABELS; label++) e.extents[label] = 1;
   size_t count = n->input_count;
   term_t *terms = GED_NEW(n->importer->scratch, term_t, count), output = {0};
   for (size_t i = 0; i < count; i++) /* No partial product is rounded to 16 bits. */
-    terms[i].value = count > 2 ? onnx_widen(n, onnx_tensor(n, i)) : onnx_tensor(n, i);
+    terms[i].value = count > 2 ? emit_widen(n, onnx_tensor(n, i)) : onnx_tensor(n, i);
   if (!onnx_require(n, "equation")) return NULL;
   const char *equation = onnx_string(n, "equation", "");
   if (!parse(&e, equation, terms, &output))
-    return onnx_fail(n, "equation \"%s\" is malformed, or does not fit the inputs' ranks",
-                     equation);
+    return import_fail(n, "equation \"%s\" is malformed, or does not fit the inputs' ranks",
+                       equation);
 
   labels_t *later = GED_NEW(n->importer->scratch, labels_t, count); /* Used after each term. */
   later[count - 1] = labels_of(&output);
@@ -209,7 +210,7 @@ static ged_value_t *lower_einsum(onnx_node_t *n) {
   for (size_t i = 0; i < count; i++) terms[i] = simplify(&e, &terms[i]);
   for (size_t i = count - 1; i > 0; i--) later[i - 1] = later[i] | labels_of(&terms[i]);
   term_t result = sum_out(&e, terms, *later);
-  for (size_t i = 1; i < count && onnx_ok(n); i++)
+  for (size_t i = 1; i < count && import_ok(n); i++)
     result = contract(&e, result, terms[i], later[i]);
   return cast(n, shaped(&e, arranged(&e, &result, &output), &output), dtype_of(n->in[0]));
 }

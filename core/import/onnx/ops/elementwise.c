@@ -1,57 +1,57 @@
 /* Arithmetic, logic, comparisons and casts. */
 #include <math.h>
 
-#include "core/import/onnx/emit.h"
+#include "core/import/onnx/node.h"
 
-static ged_value_t *lower_unary(onnx_node_t *n) { return unary(n, n->op->core, n->in[0]); }
+static ged_value_t *lower_unary(import_node_t *n) { return unary(n, n->op->core, n->in[0]); }
 
 /* In opset 6, B broadcasts to A only if asked to, from an axis on or else at the end. */
-static ged_value_t *second_operand(onnx_node_t *n) {
+static ged_value_t *second_operand(import_node_t *n) {
   ged_value_t *a = n->in[0], *b = n->in[1];
   if (n->opset >= 7 || !onnx_flag(n, "broadcast", false) || !onnx_has(n, "axis")) return b;
-  int axis = onnx_axis(n, onnx_int(n, "axis", 0), rank_of(a));
-  while (b && axis + rank_of(b) < rank_of(a)) b = onnx_unsqueeze(n, b, rank_of(b));
+  int axis = import_axis(n, onnx_int(n, "axis", 0), rank_of(a));
+  while (b && axis + rank_of(b) < rank_of(a)) b = emit_unsqueeze(n, b, rank_of(b));
   return b;
 }
 
-static ged_value_t *lower_binary(onnx_node_t *n) {
+static ged_value_t *lower_binary(import_node_t *n) {
   return binary(n, n->op->core, n->in[0], second_operand(n));
 }
 
-static ged_value_t *lower_swapped(onnx_node_t *n) {
+static ged_value_t *lower_swapped(import_node_t *n) {
   return binary(n, n->op->core, n->in[1], n->in[0]);
 }
 
-static ged_value_t *lower_chain(onnx_node_t *n) {
+static ged_value_t *lower_chain(import_node_t *n) {
   ged_value_t *result = n->in[0];
   for (size_t i = 1; i < n->input_count; i++)
     result = binary(n, n->op->core, result, onnx_tensor(n, i));
   return result;
 }
 
-static ged_value_t *lower_sum(onnx_node_t *n) {
+static ged_value_t *lower_sum(import_node_t *n) {
   ged_value_t *sum = n->in[0];
-  for (size_t i = 1; i < n->input_count; i++) sum = add(n, sum, onnx_widen(n, onnx_tensor(n, i)));
+  for (size_t i = 1; i < n->input_count; i++) sum = add(n, sum, emit_widen(n, onnx_tensor(n, i)));
   return sum;
 }
 
-static ged_value_t *lower_mean(onnx_node_t *n) {
+static ged_value_t *lower_mean(import_node_t *n) {
   return with(n, GED_OP_DIV, lower_sum(n), (double)n->input_count);
 }
 
-static ged_value_t *lower_reciprocal(onnx_node_t *n) {
+static ged_value_t *lower_reciprocal(import_node_t *n) {
   return divide(n, like(n, n->in[0], 1), n->in[0]);
 }
 
 /* Whether f32 surely holds an exponent. Past 2^24 it would make an odd integer even. */
-static bool fits_f32(onnx_node_t *n, ged_value_t *x) {
+static bool fits_f32(import_node_t *n, ged_value_t *x) {
   if (is_float(x) || ged_dtype_size(dtype_of(x)) <= 2) return dtype_of(x) != GED_F64;
-  return elements(x) == 1 && onnx_try_fold(n, x) &&
+  return elements(x) == 1 && import_try_fold(n, x) &&
          fabs(ged_get_real(dtype_of(x), x->data, 0)) <= 0x1p24;
 }
 
 /* The exponent may be of any type. Mixed types meet in one that holds both. */
-static ged_value_t *lower_pow(onnx_node_t *n) {
+static ged_value_t *lower_pow(import_node_t *n) {
   ged_value_t *base = n->in[0], *exponent = n->in[1];
   ged_dtype_t dtype = dtype_of(base), common = dtype;
   if (dtype_of(exponent) != dtype) {
@@ -64,12 +64,12 @@ static ged_value_t *lower_pow(onnx_node_t *n) {
   return cast(n, binary(n, GED_OP_POW, base, cast(n, exponent, common)), dtype);
 }
 
-static ged_value_t *lower_mod(onnx_node_t *n) {
+static ged_value_t *lower_mod(import_node_t *n) {
   return binary(n, onnx_flag(n, "fmod", false) ? GED_OP_FMOD : GED_OP_MOD, n->in[0], n->in[1]);
 }
 
 /* Signed numbers shift as their bits do; to the right, a negative one as its complement. */
-static ged_value_t *lower_bit_shift(onnx_node_t *n) {
+static ged_value_t *lower_bit_shift(import_node_t *n) {
   static const char *const directions[] = {"LEFT", "RIGHT"};
   onnx_require(n, "direction");
   ged_opcode_t op =
@@ -85,17 +85,17 @@ static ged_value_t *lower_bit_shift(onnx_node_t *n) {
   return binary(n, GED_OP_XOR, cast(n, x, dtype_of(n->in[0])), fill);
 }
 
-static ged_value_t *lower_expm1(onnx_node_t *n) { return onnx_expm1(n, n->in[0]); }
+static ged_value_t *lower_expm1(import_node_t *n) { return emit_expm1(n, n->in[0]); }
 
 /* The logarithm of the rounded 1 + x, corrected by how far it was rounded. */
-static ged_value_t *lower_log1p(onnx_node_t *n) {
+static ged_value_t *lower_log1p(import_node_t *n) {
   ged_value_t *x = n->in[0], *sum = with(n, GED_OP_ADD, x, 1);
   ged_value_t *kept = with(n, GED_OP_SUB, sum, 1), *log = unary(n, GED_OP_LOG, sum);
   ged_value_t *y = where(n, equal(n, kept, x), log, mul(n, log, divide(n, x, kept)));
   return where(n, with(n, GED_OP_EQUAL, kept, 0), x, y);
 }
 
-static ged_value_t *lower_is_inf(onnx_node_t *n) {
+static ged_value_t *lower_is_inf(import_node_t *n) {
   ged_value_t *x = n->in[0];
   bool negative = onnx_flag(n, "detect_negative", true);
   bool positive = onnx_flag(n, "detect_positive", true);
@@ -103,53 +103,53 @@ static ged_value_t *lower_is_inf(onnx_node_t *n) {
   return with(n, GED_OP_EQUAL, x, positive ? INFINITY : negative ? -INFINITY : NAN);
 }
 
-static ged_value_t *lower_where(onnx_node_t *n) { return where(n, n->in[0], n->in[1], n->in[2]); }
+static ged_value_t *lower_where(import_node_t *n) { return where(n, n->in[0], n->in[1], n->in[2]); }
 
-static ged_value_t *lower_clip(onnx_node_t *n) {
+static ged_value_t *lower_clip(import_node_t *n) {
   static const char *const names[] = {"min", "max"};
   static const ged_opcode_t ops[] = {GED_OP_MAX, GED_OP_MIN};
   ged_value_t *x = n->in[0];
   for (int i = 0; i < 2; i++) {
     if (n->in[i + 1])
-      x = binary(n, ops[i], x, onnx_as_scalar(n, n->in[i + 1]));
+      x = binary(n, ops[i], x, emit_as_scalar(n, n->in[i + 1]));
     else if (onnx_has(n, names[i]))
       x = with(n, ops[i], x, onnx_real(n, names[i], 0));
   }
   return x;
 }
 
-static ged_value_t *cast_to(onnx_node_t *n, ged_dtype_t dtype) {
+static ged_value_t *cast_to(import_node_t *n, ged_dtype_t dtype) {
   onnx_ignore(n, "saturate"); /* Both concern 8-bit floats. */
   onnx_ignore(n, "round_mode");
   return cast(n, n->in[0], dtype);
 }
 
-static ged_value_t *lower_cast(onnx_node_t *n) {
-  if (onnx_int(n, "to", 0) == 0) return onnx_fail(n, "attribute to is required");
+static ged_value_t *lower_cast(import_node_t *n) {
+  if (onnx_int(n, "to", 0) == 0) return import_fail(n, "attribute to is required");
   return cast_to(n, onnx_dtype(n, "to", GED_F32));
 }
 
-static ged_value_t *lower_cast_like(onnx_node_t *n) { return cast_to(n, dtype_of(n->in[1])); }
+static ged_value_t *lower_cast_like(import_node_t *n) { return cast_to(n, dtype_of(n->in[1])); }
 
 /* Whether Dropout drops anything. Where only a run can tell, it is the run that is refused. */
-static ged_dim_t drops(onnx_node_t *n) {
+static ged_dim_t drops(import_node_t *n) {
   ged_value_t *ratio = n->in[1], *training = n->in[2];
-  if (!onnx_needs_run(n, training) && !onnx_known_int(n, training, false)) return false;
-  training = cast(n, onnx_as_scalar(n, training), GED_BOOL);
-  if (ratio) ratio = cast(n, onnx_as_scalar(n, ratio), GED_BOOL);
+  if (!import_needs_run(n, training) && !import_known_int(n, training, false)) return false;
+  training = cast(n, emit_as_scalar(n, training), GED_BOOL);
+  if (ratio) ratio = cast(n, emit_as_scalar(n, ratio), GED_BOOL);
   ged_value_t *both = binary(n, GED_OP_AND, training, ratio ? ratio : training);
   if (both) both->name = ged_intern(n->b->graph, "Dropout's unsupported training_mode");
-  return onnx_dim(n, both, ONNX_UNSIGNED, false);
+  return import_dim(n, both, IMPORT_UNSIGNED, false);
 }
 
-static ged_value_t *lower_dropout(onnx_node_t *n) {
+static ged_value_t *lower_dropout(import_node_t *n) {
   onnx_ignore(n, "ratio");
   onnx_ignore(n, "seed");
   const char *reason = "training_mode is not supported, since it is random";
-  if (!need_false(n, drops(n), reason)) return onnx_unsupported(n, "%s", reason);
+  if (!need_false(n, drops(n), reason)) return import_unsupported(n, "%s", reason);
   ged_type_t mask = n->in[0]->type;
   if (n->opset >= 10) mask.dtype = GED_BOOL;
-  if (onnx_wants(n, 1)) onnx_set(n, 1, onnx_full(n, &mask, 1));
+  if (onnx_wants(n, 1)) onnx_set(n, 1, emit_full(n, &mask, 1));
   return n->in[0];
 }
 

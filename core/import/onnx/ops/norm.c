@@ -1,13 +1,13 @@
 /* Normalisations. */
 #include <inttypes.h>
 
-#include "core/import/onnx/emit.h"
+#include "core/import/onnx/node.h"
 
-static ged_value_t *mean(onnx_node_t *n, ged_value_t *x, onnx_axes_t axes) {
-  return onnx_reduce(n, GED_OP_REDUCE_MEAN, x, axes);
+static ged_value_t *mean(import_node_t *n, ged_value_t *x, import_axes_t axes) {
+  return emit_reduce(n, GED_OP_REDUCE_MEAN, x, axes);
 }
 
-static ged_value_t *mean_square(onnx_node_t *n, ged_value_t *x, onnx_axes_t axes) {
+static ged_value_t *mean_square(import_node_t *n, ged_value_t *x, import_axes_t axes) {
   return mean(n, mul(n, x, x), axes);
 }
 
@@ -15,7 +15,7 @@ typedef struct {
   ged_value_t *mean, *centered, *variance;
 } moments_t;
 
-static moments_t moments(onnx_node_t *n, ged_value_t *x, onnx_axes_t axes) {
+static moments_t moments(import_node_t *n, ged_value_t *x, import_axes_t axes) {
   moments_t m = {mean(n, x, axes)};
   m.centered = sub(n, x, m.mean);
   m.variance = mean_square(n, m.centered, axes);
@@ -23,32 +23,32 @@ static moments_t moments(onnx_node_t *n, ged_value_t *x, onnx_axes_t axes) {
 }
 
 /* x in the type of its statistics: that of the node's stash_type, but no narrower than f32 or x. */
-static ged_value_t *stashed(onnx_node_t *n, ged_value_t *x) {
-  return onnx_dtype(n, "stash_type", GED_F32) == GED_F64 ? cast(n, x, GED_F64) : onnx_widen(n, x);
+static ged_value_t *stashed(import_node_t *n, ged_value_t *x) {
+  return onnx_dtype(n, "stash_type", GED_F32) == GED_F64 ? cast(n, x, GED_F64) : emit_widen(n, x);
 }
 
 /* An input with one value per channel of x, in x's type. */
-static ged_value_t *per_channel(onnx_node_t *n, const char *what, size_t index, ged_value_t *x) {
-  return onnx_per_index(n, what, cast(n, n->in[index], dtype_of(x)), x, 1);
+static ged_value_t *per_channel(import_node_t *n, const char *what, size_t index, ged_value_t *x) {
+  return emit_per_index(n, what, cast(n, n->in[index], dtype_of(x)), x, 1);
 }
 
 /* Sets an output to the running statistic of input `index`, moved towards the batch's. */
-static void update_running(onnx_node_t *n, size_t index, ged_value_t *old, ged_value_t *current) {
+static void update_running(import_node_t *n, size_t index, ged_value_t *old, ged_value_t *current) {
   double momentum = onnx_real(n, "momentum", 0.9F);
   ged_value_t *kept = scaled(n, old, momentum);
   ged_value_t *moved = add(n, kept, scaled(n, current, 1 - momentum));
-  const ged_type_t *type = onnx_type(onnx_tensor(n, index));
+  const ged_type_t *type = type_of(onnx_tensor(n, index));
   onnx_set(n, index - 2, cast(n, reshape_as(n, moved, type), type->dtype));
 }
 
-static ged_value_t *lower_batch_norm(onnx_node_t *n) {
-  ged_value_t *x = onnx_widen(n, n->in[0]);
+static ged_value_t *lower_batch_norm(import_node_t *n) {
+  ged_value_t *x = emit_widen(n, n->in[0]);
   onnx_ignore(n, "momentum");
-  if (!onnx_flag(n, "spatial", true)) return onnx_unsupported(n, "spatial 0 is not supported");
+  if (!onnx_flag(n, "spatial", true)) return import_unsupported(n, "spatial 0 is not supported");
   if (n->opset < 14 && n->output_count > 1 && n->step->outputs[1])
-    return onnx_unsupported(n, "training is not supported before opset 14");
-  if (rank_of(x) == 1) x = onnx_unsqueeze(n, x, 1);
-  if (!onnx_check_rank(n, "X", x, 2, GED_MAX_RANK)) return NULL;
+    return import_unsupported(n, "training is not supported before opset 14");
+  if (rank_of(x) == 1) x = emit_unsqueeze(n, x, 1);
+  if (!import_check_rank(n, "X", x, 2, GED_MAX_RANK)) return NULL;
   ged_value_t *average = per_channel(n, "the mean", 3, x);
   ged_value_t *variance = per_channel(n, "the variance", 4, x);
   if (onnx_flag(n, "training_mode", false)) {
@@ -66,9 +66,9 @@ static ged_value_t *lower_batch_norm(onnx_node_t *n) {
   return reshape_as(n, cast(n, y, dtype_of(n->in[0])), &n->in[0]->type);
 }
 
-static ged_value_t *lower_instance_norm(onnx_node_t *n) {
+static ged_value_t *lower_instance_norm(import_node_t *n) {
   ged_value_t *x = n->in[0];
-  if (!onnx_check_rank(n, "the input", x, 3, GED_MAX_RANK)) return NULL;
+  if (!import_check_rank(n, "the input", x, 3, GED_MAX_RANK)) return NULL;
   moments_t m = moments(n, x, axis_range(2, rank_of(x)));
   ged_value_t *scale = per_channel(n, "the scale", 1, x);
   ged_value_t *y = mul(n, m.centered, divide(n, scale, deviation(n, m.variance)));
@@ -76,7 +76,7 @@ static ged_value_t *lower_instance_norm(onnx_node_t *n) {
 }
 
 /* Scale and bias are per group in opset 18, and per channel from 21 on. */
-static ged_value_t *group_parameter(onnx_node_t *n, const char *what, size_t index,
+static ged_value_t *group_parameter(import_node_t *n, const char *what, size_t index,
                                     ged_value_t *x) {
   if (n->opset < 21 && dim_count(n, n->in[index]) == extent(x, 1))
     return per_channel(n, what, index, x);
@@ -84,15 +84,16 @@ static ged_value_t *group_parameter(onnx_node_t *n, const char *what, size_t ind
   return RESHAPE(n, values, extent(x, 1), extent(x, 2), 1);
 }
 
-static ged_value_t *lower_group_norm(onnx_node_t *n) {
+static ged_value_t *lower_group_norm(import_node_t *n) {
   const ged_type_t *type = &n->in[0]->type;
   onnx_require(n, "num_groups");
   int64_t groups = onnx_int(n, "num_groups", 1);
-  if (!onnx_check_rank(n, "X", n->in[0], 2, GED_MAX_RANK)) return NULL;
+  if (!import_check_rank(n, "X", n->in[0], 2, GED_MAX_RANK)) return NULL;
   ged_dim_t members;
-  if (groups < 1 || groups > ONNX_MAX_EXTENT || !need_multiple(n, type->dims[1], groups, &members))
-    return onnx_fail(n, "the channels of %s do not divide into %" PRId64 " groups",
-                     TYPE_TEXT(n, n->in[0]), groups);
+  if (groups < 1 || groups > IMPORT_MAX_EXTENT ||
+      !need_multiple(n, type->dims[1], groups, &members))
+    return import_fail(n, "the channels of %s do not divide into %" PRId64 " groups",
+                       TYPE_TEXT(n, n->in[0]), groups);
   ged_value_t *x = stashed(n, n->in[0]);
   x = RESHAPE(n, x, type->dims[0], groups, members, dim_span(n, n->in[0], 2, type->rank));
   moments_t m = moments(n, x, axis_range(2, 4));
@@ -103,26 +104,26 @@ static ged_value_t *lower_group_norm(onnx_node_t *n) {
 }
 
 /* One core op over the axes from `axis` on, if scale and bias do not vary along the others. */
-static ged_value_t *fused_layer_norm(onnx_node_t *n, int axis, ged_value_t *scale,
+static ged_value_t *fused_layer_norm(import_node_t *n, int axis, ged_value_t *scale,
                                      ged_value_t *bias) {
   ged_type_t rows = n->in[0]->type, row = {.rank = rows.rank - axis};
   memcpy(row.dims, rows.dims + axis, (size_t)row.rank * sizeof *row.dims);
   ged_dim_t width = rows.dims[axis] = dim_span(n, n->in[0], axis, rows.rank);
   rows.rank = axis + 1;
   ged_value_t *inputs[3] = {reshape_as(n, n->in[0], &rows)};
-  inputs[1] = RESHAPE(n, onnx_expand(n, scale, &row), width);
-  inputs[2] = RESHAPE(n, onnx_expand(n, bias, &row), width);
+  inputs[1] = RESHAPE(n, emit_expand(n, scale, &row), width);
+  inputs[2] = RESHAPE(n, emit_expand(n, bias, &row), width);
   ged_attr_t epsilon = GED_REAL(onnx_real(n, "epsilon", 1e-5F));
   return reshape_as(n, ged_emit(n->b, GED_OP_LAYER_NORM, inputs, 3, &epsilon), &n->in[0]->type);
 }
 
-static ged_value_t *lower_layer_norm(onnx_node_t *n) {
+static ged_value_t *lower_layer_norm(import_node_t *n) {
   ged_value_t *x = n->in[0];
-  int rank = rank_of(x), axis = onnx_axis(n, onnx_int(n, "axis", -1), rank);
+  int rank = rank_of(x), axis = import_axis(n, onnx_int(n, "axis", -1), rank);
   ged_dtype_t stash = onnx_dtype(n, "stash_type", GED_F32);
-  ged_value_t *scale = onnx_fitting(n, "the scale", n->in[1], x);
-  ged_value_t *bias = n->in[2] ? onnx_fitting(n, "the bias", n->in[2], x) : like(n, x, 0);
-  if (!onnx_ok(n)) return NULL;
+  ged_value_t *scale = emit_fitting(n, "the scale", n->in[1], x);
+  ged_value_t *bias = n->in[2] ? emit_fitting(n, "the bias", n->in[2], x) : like(n, x, 0);
+  if (!import_ok(n)) return NULL;
   if (rank_of(scale) <= rank - axis && rank_of(bias) <= rank - axis && !onnx_wants(n, 1) &&
       !onnx_wants(n, 2) && (stash != GED_F64 || dtype_of(x) == GED_F64))
     return fused_layer_norm(n, axis, scale, bias);
@@ -133,46 +134,46 @@ static ged_value_t *lower_layer_norm(onnx_node_t *n) {
   return add(n, mul(n, cast(n, mul(n, m.centered, inverse), dtype_of(x)), scale), bias);
 }
 
-static ged_value_t *lower_rms_norm(onnx_node_t *n) {
-  ged_value_t *x = stashed(n, n->in[0]), *scale = onnx_fitting(n, "the scale", n->in[1], x);
-  int axis = onnx_axis(n, onnx_int(n, "axis", -1), rank_of(x));
+static ged_value_t *lower_rms_norm(import_node_t *n) {
+  ged_value_t *x = stashed(n, n->in[0]), *scale = emit_fitting(n, "the scale", n->in[1], x);
+  int axis = import_axis(n, onnx_int(n, "axis", -1), rank_of(x));
   ged_value_t *inverse = inverse_deviation(n, mean_square(n, x, axis_range(axis, rank_of(x))));
   return mul(n, cast(n, mul(n, x, inverse), dtype_of(scale)), scale);
 }
 
-static ged_value_t *lower_lp_norm(onnx_node_t *n) {
+static ged_value_t *lower_lp_norm(import_node_t *n) {
   ged_value_t *x = n->in[0];
   int64_t p = onnx_int(n, "p", 2);
-  onnx_check_range(n, "p", p, 1, 2);
-  onnx_axes_t axes = 1U << onnx_axis(n, onnx_int(n, "axis", -1), rank_of(x));
+  import_check_range(n, "p", p, 1, 2);
+  import_axes_t axes = 1U << import_axis(n, onnx_int(n, "axis", -1), rank_of(x));
   ged_value_t *terms = p == 1 ? unary(n, GED_OP_ABS, x) : mul(n, x, x);
-  ged_value_t *norm = onnx_reduce(n, GED_OP_REDUCE_SUM, terms, axes);
+  ged_value_t *norm = emit_reduce(n, GED_OP_REDUCE_SUM, terms, axes);
   if (p == 2) norm = unary(n, GED_OP_SQRT, norm);
   ged_value_t *zero = with(n, GED_OP_EQUAL, norm, 0);
   return divide(n, x, where(n, zero, like(n, x, 1), norm));
 }
 
-static ged_value_t *lower_mean_variance_norm(onnx_node_t *n) {
-  onnx_ints_t axes = onnx_ints(n, "axes");
-  const onnx_ints_t all_but_channels = {ONNX_LIST(0, 2, 3)};
+static ged_value_t *lower_mean_variance_norm(import_node_t *n) {
+  import_ints_t axes = onnx_ints(n, "axes");
+  const import_ints_t all_but_channels = {IMPORT_LIST(0, 2, 3)};
   ged_value_t *x = n->in[0];
   if (!axes.given) axes = all_but_channels;
-  moments_t m = moments(n, x, axes.count ? onnx_axes(n, axes, rank_of(x)) : ~0U);
+  moments_t m = moments(n, x, axes.count ? import_axes(n, axes, rank_of(x)) : ~0U);
   ged_value_t *root = unary(n, GED_OP_SQRT, m.variance);
   return divide(n, m.centered, with(n, GED_OP_ADD, root, onnx_real(n, "epsilon", 1e-9F)));
 }
 
-static ged_value_t *lower_lrn(onnx_node_t *n) {
+static ged_value_t *lower_lrn(import_node_t *n) {
   ged_value_t *x = n->in[0];
   onnx_require(n, "size");
   int64_t size = onnx_int(n, "size", 1);
-  if (!onnx_check_range(n, "size", size, 1, ONNX_MAX_EXTENT) || !onnx_unroll(n, size) ||
-      !onnx_check_rank(n, "X", x, 2, GED_MAX_RANK))
+  if (!import_check_range(n, "size", size, 1, IMPORT_MAX_EXTENT) || !import_unroll(n, size) ||
+      !import_check_rank(n, "X", x, 2, GED_MAX_RANK))
     return NULL;
-  ged_value_t *squares = onnx_pad_axis(n, mul(n, x, x), 1, (size - 1) / 2, size / 2, 0);
-  ged_value_t *sum = onnx_slice(n, squares, 1, 0, 1, extent(x, 1));
+  ged_value_t *squares = emit_pad_axis(n, mul(n, x, x), 1, (size - 1) / 2, size / 2, 0);
+  ged_value_t *sum = emit_slice(n, squares, 1, 0, 1, extent(x, 1));
   for (int64_t i = 1; i < size; i++)
-    sum = add(n, sum, onnx_slice(n, squares, 1, i, 1, extent(x, 1)));
+    sum = add(n, sum, emit_slice(n, squares, 1, i, 1, extent(x, 1)));
   sum = scaled(n, sum, onnx_real(n, "alpha", 1e-4F) / (double)size);
   sum = with(n, GED_OP_ADD, sum, onnx_real(n, "bias", 1));
   return mul(n, x, with(n, GED_OP_POW, sum, -onnx_real(n, "beta", 0.75F)));

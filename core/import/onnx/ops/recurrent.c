@@ -12,7 +12,7 @@ typedef struct {
 
 /* One direction of a layer. */
 typedef struct {
-  onnx_node_t *n;
+  import_node_t *n;
   int64_t width;
   ged_value_t *recurrence;                 /* [width, gates * width]. */
   ged_value_t *recurrent_bias, *peepholes; /* Either may be NULL. */
@@ -30,11 +30,11 @@ typedef struct {
 
 /* Consecutive gates' parts of the last axis. Accepts a tensor that is left out. */
 static ged_value_t *gates(const layer_t *l, ged_value_t *x, int first, int count) {
-  return x ? onnx_slice(l->n, x, rank_of(x) - 1, first * l->width, 1, count * l->width) : NULL;
+  return x ? emit_slice(l->n, x, rank_of(x) - 1, first * l->width, 1, count * l->width) : NULL;
 }
 
 static ged_value_t *recur(const layer_t *l, ged_value_t *hidden, int first, int count) {
-  ged_value_t *y = onnx_matmul(l->n, hidden, gates(l, l->recurrence, first, count));
+  ged_value_t *y = emit_matmul(l->n, hidden, gates(l, l->recurrence, first, count));
   return l->recurrent_bias ? add(l->n, y, gates(l, l->recurrent_bias, first, count)) : y;
 }
 
@@ -49,7 +49,7 @@ static state_t rnn_step(const layer_t *l, ged_value_t *x, state_t state) {
 }
 
 static state_t gru_step(const layer_t *l, ged_value_t *x, state_t state) {
-  onnx_node_t *n = l->n;
+  import_node_t *n = l->n;
   ged_value_t *hidden = state.hidden;
   ged_value_t *both = activate(l, 0, add(n, recur(l, hidden, 0, 2), gates(l, x, 0, 2)));
   ged_value_t *update = gates(l, both, 0, 1), *reset = gates(l, both, 1, 1);
@@ -68,7 +68,7 @@ static ged_value_t *lstm_gate(const layer_t *l, ged_value_t *sums, int gate, ged
 
 static state_t lstm_step(const layer_t *l, ged_value_t *x, state_t state) {
   enum { IN, OUT, FORGET, FRESH };
-  onnx_node_t *n = l->n;
+  import_node_t *n = l->n;
   ged_value_t *sums = add(n, recur(l, state.hidden, 0, 4), x);
   ged_value_t *in = lstm_gate(l, sums, IN, state.cell);
   ged_value_t *forget = onnx_flag(n, "input_forget", false)
@@ -80,22 +80,22 @@ static state_t lstm_step(const layer_t *l, ged_value_t *x, state_t state) {
   return (state_t){mul(n, out, unary(n, l->activations[2], cell)), cell};
 }
 
-static ged_opcode_t activation(onnx_node_t *n, size_t index, const char *fallback) {
+static ged_opcode_t activation(import_node_t *n, size_t index, const char *fallback) {
   static const ged_opcode_t ops[] = {GED_OP_SIGMOID, GED_OP_TANH, GED_OP_RELU, GED_OP_SOFTPLUS};
   const char *name = onnx_string_at(n, "activations", index, fallback);
   for (size_t i = 0; i < GED_COUNT(ops); i++)
     if (strcasecmp(name, ged_ops[ops[i]].name) == 0) return ops[i];
-  onnx_unsupported(n, "activation \"%s\" is not supported", name);
+  import_unsupported(n, "activation \"%s\" is not supported", name);
   return GED_OP_TANH;
 }
 
 /* One direction's part of an input, or NULL if the input is left out. */
-static ged_value_t *part(onnx_node_t *n, size_t input, int direction) {
-  return n->in[input] ? onnx_pick(n, n->in[input], 0, direction) : NULL;
+static ged_value_t *part(import_node_t *n, size_t input, int direction) {
+  return n->in[input] ? emit_pick(n, n->in[input], 0, direction) : NULL;
 }
 
 /* `fresh` for the rows whose sequence has this step, and `otherwise` for the rest. */
-static ged_value_t *while_running(onnx_node_t *n, ged_value_t *lengths, ged_value_t *step,
+static ged_value_t *while_running(import_node_t *n, ged_value_t *lengths, ged_value_t *step,
                                   ged_value_t *fresh, ged_value_t *otherwise) {
   return lengths && fresh ? where(n, less(n, step, lengths), fresh, otherwise) : fresh;
 }
@@ -108,7 +108,7 @@ typedef struct {
 
 enum { HIDDEN, CELL };
 
-static void take_step(onnx_node_t *n, onnx_loop_t *loop, ged_value_t *step) {
+static void take_step(import_node_t *n, onnx_loop_t *loop, ged_value_t *step) {
   const direction_t *d = loop->context;
   ged_value_t *const *fixed = loop->fixed, **state = loop->carried, *lengths = fixed[LENGTHS];
   layer_t l = {n,
@@ -117,7 +117,7 @@ static void take_step(onnx_node_t *n, onnx_loop_t *loop, ged_value_t *step) {
                fixed[BIASES],
                fixed[PEEPHOLES],
                d->activations};
-  state_t next = d->cell->step(&l, onnx_gather(n, fixed[INPUT], step, 0),
+  state_t next = d->cell->step(&l, emit_gather(n, fixed[INPUT], step, 0),
                                (state_t){state[HIDDEN], state[CELL]});
   loop->collected = while_running(n, lengths, step, next.hidden, like(n, next.hidden, 0));
   state[HIDDEN] = while_running(n, lengths, step, next.hidden, state[HIDDEN]);
@@ -125,7 +125,7 @@ static void take_step(onnx_node_t *n, onnx_loop_t *loop, ged_value_t *step) {
 }
 
 /* Sets the direction's Y, last hidden state and last cell. */
-static void run_direction(onnx_node_t *n, const cell_t *cell, int direction, bool backwards,
+static void run_direction(import_node_t *n, const cell_t *cell, int direction, bool backwards,
                           ged_value_t *results[3][2]) {
   direction_t d = {cell};
   for (size_t i = 0; i < cell->activation_count; i++)
@@ -134,61 +134,62 @@ static void run_direction(onnx_node_t *n, const cell_t *cell, int direction, boo
   layer_t l = {n, extent(n->in[RECURRENCE], 2)};
   onnx_loop_t loop = {.backwards = backwards, .context = &d};
   ged_value_t *biases = part(n, BIASES, direction), **fixed = loop.fixed;
-  ged_value_t *x = onnx_matmul(n, n->in[INPUT], TRANSPOSE(n, part(n, WEIGHTS, direction), 1, 0));
+  ged_value_t *x = emit_matmul(n, n->in[INPUT], TRANSPOSE(n, part(n, WEIGHTS, direction), 1, 0));
   fixed[INPUT] = biases ? add(n, x, gates(&l, biases, 0, cell->gates)) : x;
   fixed[RECURRENCE] = TRANSPOSE(n, part(n, RECURRENCE, direction), 1, 0);
   fixed[BIASES] = gates(&l, biases, cell->gates, cell->gates);
   fixed[PEEPHOLES] = part(n, PEEPHOLES, direction);
-  if (n->in[LENGTHS]) fixed[LENGTHS] = cast(n, onnx_along(n, n->in[LENGTHS], 0, 2), GED_I64);
-  ged_value_t *zeros = onnx_full(n, &(ged_type_t){dtype_of(x), 2, {extent(x, 1), l.width}}, 0);
+  if (n->in[LENGTHS]) fixed[LENGTHS] = cast(n, emit_along(n, n->in[LENGTHS], 0, 2), GED_I64);
+  ged_value_t *zeros = emit_full(n, &(ged_type_t){dtype_of(x), 2, {extent(x, 1), l.width}}, 0);
   for (size_t i = 0; i < cell->states; i++)
     loop.carried[i] = n->in[FIRST_HIDDEN + i] ? part(n, FIRST_HIDDEN + i, direction) : zeros;
   onnx_iterate(n, extent(x, 0), take_step, &loop);
   results[0][direction] = loop.collected;
   for (size_t i = 0; i < cell->states; i++)
     results[1 + i][direction] =
-        while_running(n, fixed[LENGTHS], onnx_dim_value(n, 0, GED_I64), loop.carried[i], zeros);
+        while_running(n, fixed[LENGTHS], emit_dim_value(n, 0, GED_I64), loop.carried[i], zeros);
 }
 
 /* Gives an input the extents that it must have. */
-static void check_shape(onnx_node_t *n, const char *what, size_t input, const ged_dim_t *dims,
+static void check_shape(import_node_t *n, const char *what, size_t input, const ged_dim_t *dims,
                         size_t rank) {
   ged_value_t *x = n->in[input];
   ged_type_t type;
-  if (!x || !onnx_make_type(n, dtype_of(x), dims, rank, &type)) return;
+  if (!x || !import_make_type(n, dtype_of(x), dims, rank, &type)) return;
   if (!need_shape(n, &x->type, &type))
-    onnx_fail(n, "%s is %s, and needs shape %s", what, TYPE_TEXT(n, x),
-              onnx_dims_text(n, (onnx_dims_t){dims, rank}));
+    import_fail(n, "%s is %s, and needs shape %s", what, TYPE_TEXT(n, x),
+                import_dims_text(n, (import_dims_t){dims, rank}));
   n->in[input] = reshape_as(n, x, &type);
 }
 
-static bool check_shapes(onnx_node_t *n, const cell_t *cell, int directions) {
+static bool check_shapes(import_node_t *n, const cell_t *cell, int directions) {
   ged_dim_t width = extent(n->in[RECURRENCE], 2), batch = extent(n->in[INPUT], 1);
-  if (!onnx_check_rank(n, "R", n->in[RECURRENCE], 3, 3) ||
-      !onnx_check_fixed(n, "the hidden size", width))
+  if (!import_check_rank(n, "R", n->in[RECURRENCE], 3, 3) ||
+      !import_check_fixed(n, "the hidden size", width))
     return false;
   int64_t all = cell->gates * width;
-  onnx_check_range(n, "hidden_size", onnx_int(n, "hidden_size", width), width, width);
+  import_check_range(n, "hidden_size", onnx_int(n, "hidden_size", width), width, width);
   ged_dim_t features = extent(n->in[INPUT], 2);
   check_shape(
       n, "W", WEIGHTS,
-      ONNX_LIST(directions, all, ged_dim_known(features) ? features : extent(n->in[WEIGHTS], 2)));
-  check_shape(n, "R", RECURRENCE, ONNX_LIST(directions, all, width));
-  check_shape(n, "B", BIASES, ONNX_LIST(directions, 2 * all));
-  check_shape(n, "sequence_lens", LENGTHS, ONNX_LIST(batch));
-  check_shape(n, "initial_h", FIRST_HIDDEN, ONNX_LIST(directions, batch, width));
-  check_shape(n, "initial_c", FIRST_CELL, ONNX_LIST(directions, batch, width));
-  check_shape(n, "P", PEEPHOLES, ONNX_LIST(directions, 3 * width));
-  return onnx_check_dim(n, "the sequence's length", extent(n->in[INPUT], 0), 1, ONNX_MAX_EXTENT);
+      IMPORT_LIST(directions, all, ged_dim_known(features) ? features : extent(n->in[WEIGHTS], 2)));
+  check_shape(n, "R", RECURRENCE, IMPORT_LIST(directions, all, width));
+  check_shape(n, "B", BIASES, IMPORT_LIST(directions, 2 * all));
+  check_shape(n, "sequence_lens", LENGTHS, IMPORT_LIST(batch));
+  check_shape(n, "initial_h", FIRST_HIDDEN, IMPORT_LIST(directions, batch, width));
+  check_shape(n, "initial_c", FIRST_CELL, IMPORT_LIST(directions, batch, width));
+  check_shape(n, "P", PEEPHOLES, IMPORT_LIST(directions, 3 * width));
+  return import_check_dim(n, "the sequence's length", extent(n->in[INPUT], 0), 1,
+                          IMPORT_MAX_EXTENT);
 }
 
-static ged_value_t *lower_layer(onnx_node_t *n, const cell_t *cell) {
+static ged_value_t *lower_layer(import_node_t *n, const cell_t *cell) {
   enum { FORWARD, REVERSE, BIDIRECTIONAL };
   static const char *const ways[] = {"forward", "reverse", "bidirectional"};
   static const size_t batched[] = {INPUT, FIRST_HIDDEN, FIRST_CELL};
   int way = ONNX_CHOOSE(n, "direction", ways), directions = way == BIDIRECTIONAL ? 2 : 1;
   bool batch_first = onnx_flag(n, "layout", false);
-  if (!onnx_check_rank(n, "X", n->in[INPUT], 3, 3)) return NULL;
+  if (!import_check_rank(n, "X", n->in[INPUT], 3, 3)) return NULL;
   for (size_t i = 0; i < GED_COUNT(batched) && batch_first; i++)
     if (n->in[batched[i]]) n->in[batched[i]] = TRANSPOSE(n, n->in[batched[i]], 1, 0, 2);
   if (!check_shapes(n, cell, directions)) return NULL;
@@ -196,21 +197,21 @@ static ged_value_t *lower_layer(onnx_node_t *n, const cell_t *cell) {
   for (int i = 0; i < directions; i++) run_direction(n, cell, i, i == 1 || way == REVERSE, results);
   for (size_t i = 0; i <= cell->states; i++) {
     int axis = i == 0; /* Of the directions; the batch follows it. */
-    ged_value_t *y = onnx_stack(n, results[i], (size_t)directions, axis);
-    onnx_set(n, i, batch_first ? onnx_move_axis(n, y, axis + 1, 0) : y);
+    ged_value_t *y = emit_stack(n, results[i], (size_t)directions, axis);
+    onnx_set(n, i, batch_first ? emit_move_axis(n, y, axis + 1, 0) : y);
   }
   return NULL;
 }
 
-static ged_value_t *lower_rnn(onnx_node_t *n) {
+static ged_value_t *lower_rnn(import_node_t *n) {
   return lower_layer(n, &(cell_t){1, 1, {"Tanh"}, 1, rnn_step});
 }
 
-static ged_value_t *lower_gru(onnx_node_t *n) {
+static ged_value_t *lower_gru(import_node_t *n) {
   return lower_layer(n, &(cell_t){3, 1, {"Sigmoid", "Tanh"}, 2, gru_step});
 }
 
-static ged_value_t *lower_lstm(onnx_node_t *n) {
+static ged_value_t *lower_lstm(import_node_t *n) {
   return lower_layer(n, &(cell_t){4, 2, {"Sigmoid", "Tanh", "Tanh"}, 3, lstm_step});
 }
 

@@ -1,28 +1,26 @@
 /* Optimiser updates, as chains of elementwise ops that fuse into one pass. As in PyTorch, what
  * depends on hyperparameters alone is computed in f64; all parameters then share it. */
-#include "core/import/onnx/emit.h"
+#include "core/import/training/training.h"
 
-static ged_value_t *hyperparameter(onnx_node_t *n, size_t index) {
-  return cast(n, onnx_as_scalar(n, onnx_tensor(n, index)), GED_F64);
+static ged_value_t *hyperparameter(import_node_t *n, size_t index) {
+  return cast(n, emit_as_scalar(n, onnx_tensor(n, index)), GED_F64);
 }
 
-static ged_value_t *complement(onnx_node_t *n, ged_value_t *x) { return sub(n, like(n, x, 1), x); }
-
-static ged_value_t *times(onnx_node_t *n, ged_value_t *x, ged_value_t *scalar) {
+static ged_value_t *times(import_node_t *n, ged_value_t *x, ged_value_t *scalar) {
   return mul(n, x, cast(n, scalar, dtype_of(x)));
 }
 
 /* An input with an element for each of the parameter's, in the type that the update is done in. */
-static ged_value_t *per_element(onnx_node_t *n, const char *what, size_t index) {
-  ged_value_t *value = onnx_shaped_as(n, what, onnx_tensor(n, index), n->in[0]);
+static ged_value_t *per_element(import_node_t *n, const char *what, size_t index) {
+  ged_value_t *value = emit_shaped_as(n, what, onnx_tensor(n, index), n->in[0]);
   return cast(n, value, dtype_of(n->in[0]) == GED_F64 ? GED_F64 : GED_F32);
 }
 
-static void set_like_input(onnx_node_t *n, size_t output, ged_value_t *value, size_t input) {
+static void set_like_input(import_node_t *n, size_t output, ged_value_t *value, size_t input) {
   onnx_set(n, output, cast(n, value, dtype_of(n->in[input])));
 }
 
-static ged_value_t *lower_momentum(onnx_node_t *n) {
+static ged_value_t *lower_momentum(import_node_t *n) {
   enum { P, G, BUFFER, LR, MOMENTUM, DAMPENING, DECAY };
   ged_value_t *lr = hyperparameter(n, LR), *momentum = hyperparameter(n, MOMENTUM);
   ged_value_t *share = complement(n, hyperparameter(n, DAMPENING));
@@ -36,11 +34,11 @@ static ged_value_t *lower_momentum(onnx_node_t *n) {
   return NULL;
 }
 
-static ged_value_t *bias_correction(onnx_node_t *n, ged_value_t *beta, ged_value_t *step) {
+static ged_value_t *bias_correction(import_node_t *n, ged_value_t *beta, ged_value_t *step) {
   return complement(n, binary(n, GED_OP_POW, beta, step));
 }
 
-static ged_value_t *lower_adam(onnx_node_t *n) {
+static ged_value_t *lower_adam(import_node_t *n) {
   enum { P, G, M, V, LR, BETA1, BETA2, EPSILON, DECAY, STEP };
   ged_value_t *lr = hyperparameter(n, LR), *decay = hyperparameter(n, DECAY);
   ged_value_t *beta1 = hyperparameter(n, BETA1), *beta2 = hyperparameter(n, BETA2);
@@ -65,7 +63,7 @@ static ged_value_t *lower_adam(onnx_node_t *n) {
   return NULL;
 }
 
-const onnx_operator_t onnx_optimizer_ops[] = {
+const onnx_operator_t training_optimizer_ops[] = {
     {"ApplyAdam", lower_adam, 0, 10, 10, ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
     {"ApplyMomentum", lower_momentum, 0, 7, 7, ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
     {0},

@@ -1,20 +1,20 @@
 /* Variables, queues and collectives. */
-#include "core/import/onnx/emit.h"
 #include "core/import/onnx/tensor.h"
+#include "core/import/training/training.h"
 
 /* Both branches of an If may be lowered, and a loop's body many times. */
-static bool at_top_level(onnx_node_t *n) {
-  if (n->importer->depth > 0) onnx_unsupported(n, "it may not be in a subgraph or a function");
-  return onnx_ok(n);
+static bool at_top_level(import_node_t *n) {
+  if (n->importer->depth > 0) import_unsupported(n, "it may not be in a subgraph or a function");
+  return import_ok(n);
 }
 
-static const char *required_name(onnx_node_t *n, const char *attribute) {
+static const char *required_name(import_node_t *n, const char *attribute) {
   const char *name = onnx_string(n, attribute, "");
-  if (!*name) onnx_fail(n, "attribute %s is required, and may not be empty", attribute);
+  if (!*name) import_fail(n, "attribute %s is required, and may not be empty", attribute);
   return name;
 }
 
-static ged_value_t *lower_variable(onnx_node_t *n) {
+static ged_value_t *lower_variable(import_node_t *n) {
   const char *name = required_name(n, "name");
   int64_t dtype = onnx_int(n, "dtype", 0);
   ged_type_t type;
@@ -22,28 +22,28 @@ static ged_value_t *lower_variable(onnx_node_t *n) {
       !onnx_shape(n, "shape", (ged_dtype_t)dtype, &type))
     return NULL;
   if (n->importer->scope->outer)
-    return onnx_unsupported(n, "it may not be in a branch or a loop that a run decides");
+    return import_unsupported(n, "it may not be in a branch or a loop that a run decides");
   return ged_emit_variable(n->b, name, &type);
 }
 
-static ged_value_t *lower_assign(onnx_node_t *n) {
-  if (n->output_count) onnx_fail(n, "it has no outputs");
+static ged_value_t *lower_assign(import_node_t *n) {
+  if (n->output_count) import_fail(n, "it has no outputs");
   ged_value_t *value =
-      is_open(n->in[1]) ? onnx_shaped_as(n, "the value", n->in[1], n->in[0]) : n->in[1];
+      is_open(n->in[1]) ? emit_shaped_as(n, "the value", n->in[1], n->in[0]) : n->in[1];
   if (at_top_level(n)) ged_emit_assign(n->b, n->in[0], value);
   return NULL;
 }
 
 /* An extent of -1 is the one that input_shape gives the tensor, or else a new symbol. */
-static ged_type_t queued_type(onnx_node_t *n, size_t index, int64_t dtype, const int64_t *declared,
-                              int rank) {
+static ged_type_t queued_type(import_node_t *n, size_t index, int64_t dtype,
+                              const int64_t *declared, int rank) {
   const onnx_symbol_t *symbol = n->step->outputs[index];
   const ged_input_shape_t *given = symbol ? symbol->given : NULL;
   bool agrees = !given || given->rank == rank;
   ged_type_t type = {GED_F32, rank};
   if (ged_builder_accept(n->b, onnx_check_dtype(dtype))) type.dtype = (ged_dtype_t)dtype;
   for (int axis = 0; axis < rank && agrees; axis++) {
-    onnx_check_range(n, "an extent", declared[axis], -1, ONNX_MAX_EXTENT);
+    import_check_range(n, "an extent", declared[axis], -1, IMPORT_MAX_EXTENT);
     type.dims[axis] = given ? given->dims[axis] : declared[axis];
     agrees = declared[axis] < 0 || type.dims[axis] < 0 || type.dims[axis] == declared[axis];
     if (type.dims[axis] >= 0) continue;
@@ -52,22 +52,22 @@ static ged_type_t queued_type(onnx_node_t *n, size_t index, int64_t dtype, const
         n->b->graph->dims, ged_arena_printf(n->importer->scratch, "%s[%d]", name, axis), 0);
   }
   if (!agrees)
-    onnx_fail(n, "input_shape contradicts %s, the shape that it declares for \"%s\"",
-              onnx_ints_text(n, (onnx_ints_t){declared, (size_t)rank}), symbol->name);
+    import_fail(n, "input_shape contradicts %s, the shape that it declares for \"%s\"",
+                import_ints_text(n, (import_ints_t){declared, (size_t)rank}), symbol->name);
   return type;
 }
 
 /* The types that the attributes dtypes, ranks and dims give, one per output. */
-static const ged_type_t *batch_types(onnx_node_t *n) {
-  onnx_ints_t dtypes = onnx_ints(n, "dtypes"), ranks = onnx_ints(n, "ranks"),
-              dims = onnx_ints(n, "dims");
-  onnx_check_count(n, "dtypes", dtypes.count, n->output_count);
-  onnx_check_count(n, "ranks", ranks.count, n->output_count);
+static const ged_type_t *batch_types(import_node_t *n) {
+  import_ints_t dtypes = onnx_ints(n, "dtypes"), ranks = onnx_ints(n, "ranks"),
+                dims = onnx_ints(n, "dims");
+  import_check_count(n, "dtypes", dtypes.count, n->output_count);
+  import_check_count(n, "ranks", ranks.count, n->output_count);
   size_t axes = 0;
   for (size_t i = 0;
-       i < ranks.count && onnx_check_range(n, "a rank", ranks.data[i], 0, GED_MAX_RANK); i++)
+       i < ranks.count && import_check_range(n, "a rank", ranks.data[i], 0, GED_MAX_RANK); i++)
     axes += (size_t)ranks.data[i];
-  if (!onnx_check_count(n, "dims", dims.count, axes)) return NULL;
+  if (!import_check_count(n, "dims", dims.count, axes)) return NULL;
   ged_type_t *types = GED_NEW(n->importer->scratch, ged_type_t, n->output_count);
   for (size_t i = 0, at = 0; i < n->output_count; at += (size_t)ranks.data[i++])
     types[i] =
@@ -75,7 +75,7 @@ static const ged_type_t *batch_types(onnx_node_t *n) {
   return types;
 }
 
-static ged_value_t *lower_get_next(onnx_node_t *n) {
+static ged_value_t *lower_get_next(import_node_t *n) {
   const char *queue = required_name(n, "queue");
   const ged_type_t *types = batch_types(n);
   if (!at_top_level(n)) return NULL;
@@ -84,12 +84,12 @@ static ged_value_t *lower_get_next(onnx_node_t *n) {
   return NULL;
 }
 
-static ged_value_t *lower_all_reduce(onnx_node_t *n) { return onnx_all_reduce(n, n->in[0]); }
+static ged_value_t *lower_all_reduce(import_node_t *n) { return emit_all_reduce(n, n->in[0]); }
 
-const onnx_operator_t onnx_state_ops[] = {
+const onnx_operator_t training_state_ops[] = {
     {"Variable", lower_variable},
-    {"Assign", lower_assign, 0, 2, 2, ONNX_OPEN_SHAPES},
-    {"GetNext", lower_get_next},
+    {"Assign", lower_assign, 0, 2, 2, ONNX_OPEN_SHAPES | ONNX_ASSIGNS},
+    {"GetNext", lower_get_next, .flags = ONNX_READS_QUEUE},
     {"AllReduce", lower_all_reduce, 0, 1, 1, ONNX_OPEN_SHAPES},
     {0},
 };

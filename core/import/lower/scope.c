@@ -1,4 +1,4 @@
-#include "core/import/onnx/scope.h"
+#include "core/import/lower/scope.h"
 
 #include "core/ir/fold.h"
 #include "core/ir/sizes.h"
@@ -7,13 +7,13 @@
 /* The most elements of an outer value that is computed so as to be a constant within. */
 enum { MAX_FOLDED = 1 << 16 };
 
-onnx_scope_t *onnx_scope_create(onnx_scope_t *outer) {
-  onnx_scope_t *scope = GED_NEW(outer->scratch, onnx_scope_t, 1);
-  *scope = (onnx_scope_t){outer, ged_subgraph_create(outer->graph), outer->scratch};
+import_scope_t *import_scope_create(import_scope_t *outer) {
+  import_scope_t *scope = GED_NEW(outer->scratch, import_scope_t, 1);
+  *scope = (import_scope_t){outer, ged_subgraph_create(outer->graph), outer->scratch};
   return scope;
 }
 
-const char *onnx_source_kind(const ged_node_t *node) {
+const char *import_source_kind(const ged_node_t *node) {
   switch (node->op) {
   case GED_OP_INPUT: return "run-time input";
   case GED_OP_WEIGHT: return "weight";
@@ -29,8 +29,8 @@ const char *onnx_source_kind(const ged_node_t *node) {
   }
 }
 
-static void trace(onnx_scope_t *scope, const ged_node_t *node) {
-  const ged_value_t *source = onnx_source_kind(node) ? node->outputs : NULL;
+static void trace(import_scope_t *scope, const ged_node_t *node) {
+  const ged_value_t *source = import_source_kind(node) ? node->outputs : NULL;
   for (uint32_t i = 0; i < node->input_count; i++) {
     const ged_value_t *other = scope->sources.data[ged_input(node, i)->id];
     if (other && (!source || other->producer->op != GED_OP_WEIGHT)) source = other;
@@ -43,20 +43,20 @@ static void trace(onnx_scope_t *scope, const ged_node_t *node) {
   scope->traced = node;
 }
 
-const ged_value_t *onnx_runtime_source(onnx_scope_t *scope, const ged_value_t *value) {
+const ged_value_t *import_runtime_source(import_scope_t *scope, const ged_value_t *value) {
   while (scope->sources.size <= value->id)
     trace(scope, scope->traced ? scope->traced->next : scope->graph->root.first);
   return scope->sources.data[value->id];
 }
 
-static ged_builder_t builder_of(const onnx_scope_t *scope, const ged_builder_t *b) {
+static ged_builder_t builder_of(const import_scope_t *scope, const ged_builder_t *b) {
   ged_builder_t own = ged_builder(scope->graph);
   own.origin = b->origin;
   return own;
 }
 
-ged_value_t *onnx_scope_weight(onnx_scope_t *scope, ged_builder_t *b, const char *name,
-                               const ged_type_t *type) {
+ged_value_t *import_scope_weight(import_scope_t *scope, ged_builder_t *b, const char *name,
+                                 const ged_type_t *type) {
   ged_builder_t own = builder_of(scope, b);
   ged_value_t *weight = ged_map_get(&scope->weights, name);
   if (!weight) weight = ged_emit_weight(&own, name, type);
@@ -64,8 +64,8 @@ ged_value_t *onnx_scope_weight(onnx_scope_t *scope, ged_builder_t *b, const char
   return ged_builder_accept(b, own.status) ? weight : NULL;
 }
 
-ged_value_t *onnx_scope_input(onnx_scope_t *scope, ged_builder_t *b, ged_value_t *argument,
-                              const ged_type_t *type) {
+ged_value_t *import_scope_input(import_scope_t *scope, ged_builder_t *b, ged_value_t *argument,
+                                const ged_type_t *type) {
   if (b->status) return NULL;
   ged_builder_t own = builder_of(scope, b);
   GED_PUSH(scope->scratch, &scope->arguments, argument);
@@ -73,20 +73,20 @@ ged_value_t *onnx_scope_input(onnx_scope_t *scope, ged_builder_t *b, ged_value_t
   return ged_builder_accept(b, own.status) ? input : NULL;
 }
 
-static ged_value_t *remember(onnx_scope_t *scope, ged_value_t *outer, ged_value_t *stand_in) {
+static ged_value_t *remember(import_scope_t *scope, ged_value_t *outer, ged_value_t *stand_in) {
   void *key = ged_arena_copy(scope->scratch, &outer, sizeof(ged_value_t *));
   return *ged_map_slot(&scope->brought, scope->scratch, key, sizeof(ged_value_t *)) = stand_in;
 }
 
-static ged_value_t *recall(const onnx_scope_t *scope, const ged_value_t *outer) {
+static ged_value_t *recall(const import_scope_t *scope, const ged_value_t *outer) {
   return ged_map_find(&scope->brought, &outer, sizeof(ged_value_t *));
 }
 
-ged_value_t *onnx_scope_capture(onnx_scope_t *scope, ged_builder_t *b, ged_value_t *argument) {
+ged_value_t *import_scope_capture(import_scope_t *scope, ged_builder_t *b, ged_value_t *argument) {
   if (b->status) return NULL;
   ged_value_t *input = recall(scope, argument);
   if (input) return input;
-  input = onnx_scope_input(scope, b, argument, &argument->type);
+  input = import_scope_input(scope, b, argument, &argument->type);
   if (input) input->sizes = argument->sizes;
   ged_builder_t own = builder_of(scope, b);
   ged_emit_overflow_checks(&own, argument);
@@ -94,23 +94,23 @@ ged_value_t *onnx_scope_capture(onnx_scope_t *scope, ged_builder_t *b, ged_value
   return remember(scope, argument, input);
 }
 
-static bool is_constant(onnx_scope_t *scope, ged_value_t *value) {
-  while (!onnx_scope_owns(scope, value)) scope = scope->outer;
+static bool is_constant(import_scope_t *scope, ged_value_t *value) {
+  while (!import_scope_owns(scope, value)) scope = scope->outer;
   const ged_value_t *blocker;
-  if (ged_type_elements(&value->type) <= MAX_FOLDED && !onnx_runtime_source(scope, value))
+  if (ged_type_elements(&value->type) <= MAX_FOLDED && !import_runtime_source(scope, value))
     ged_status_free(ged_fold_value(scope->graph, value, &blocker)); /* A run will meet the fault. */
   return value->data;
 }
 
-ged_value_t *onnx_scope_bring(onnx_scope_t *scope, ged_builder_t *b, ged_value_t *value) {
-  if (!value || onnx_scope_owns(scope, value)) return value;
+ged_value_t *import_scope_bring(import_scope_t *scope, ged_builder_t *b, ged_value_t *value) {
+  if (!value || import_scope_owns(scope, value)) return value;
   if (b->status) return NULL;
   ged_value_t *stand_in = recall(scope, value);
   if (stand_in) return stand_in;
   if (value->producer->op == GED_OP_WEIGHT)
-    return onnx_scope_weight(scope, b, value->producer->origin.name, &value->type);
+    return import_scope_weight(scope, b, value->producer->origin.name, &value->type);
   if (!is_constant(scope, value))
-    return onnx_scope_capture(scope, b, onnx_scope_bring(scope->outer, b, value));
+    return import_scope_capture(scope, b, import_scope_bring(scope->outer, b, value));
   ged_builder_t own = builder_of(scope, b);
   stand_in = ged_emit_const(&own, &value->type, value->data);
   return ged_builder_accept(b, own.status) ? remember(scope, value, stand_in) : NULL;

@@ -1,0 +1,15 @@
+#pragma once
+#include "core/import/lower/emit.h"
+
+/* An entry of -1 is inferred. With `zero_copies`, one of 0 stands for x's own extent. */
+ged_value_t *emit_listed_reshape(import_node_t *n, ged_value_t *x, ged_value_t *list,
+                                 bool zero_copies);
+
+/* Removes the listed axes or, if there are none, all that have extent 1. */
+ged_value_t *emit_listed_squeeze(import_node_t *n, ged_value_t *x, import_dims_t list);
+
+/* Broadcasts x and the listed shape against each other. */
+ged_value_t *emit_listed_expand(import_node_t *n, ged_value_t *x, ged_value_t *list);
+
+/* Repeats each axis as a whole, as often as its entry says. */
+ged_value_t *emit_tile(import_node_t *n, ged_value_t *x, ged_value_t *list);

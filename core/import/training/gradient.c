@@ -1,0 +1,171 @@
+/* Gradients of activations, normalisations, embeddings and the loss, with the forward operators
+ * that keep something for them. Input 0 of a gradient is dy. */
+#include "core/import/lower/gradients.h"
+#include "core/import/lower/indexing.h"
+#include "core/import/training/training.h"
+
+/* The forward operator's input or result, which dy must match. */
+static ged_value_t *saved(import_node_t *n) {
+  ged_value_t *dy = emit_shaped_as(n, "dy", n->in[0], n->in[1]);
+  if (dy) n->in[0] = dy;
+  return n->in[1];
+}
+
+static ged_value_t *lower_relu(import_node_t *n) {
+  ged_value_t *y = saved(n), *off = with(n, GED_OP_LESS_EQUAL, y, 0);
+  return where(n, off, like(n, n->in[0], 0), n->in[0]);
+}
+
+static ged_value_t *lower_activation(import_node_t *n) {
+  return emit_activation_gradient(n, n->op->core, n->in[0], n->in[1]);
+}
+
+static ged_value_t *lower_silu(import_node_t *n) {
+  return emit_silu_gradient(n, n->in[0], n->in[1]);
+}
+
+static ged_value_t *lower_gelu(import_node_t *n) {
+  static const char *const forms[] = {"none", "tanh"};
+  ged_opcode_t op = ONNX_CHOOSE(n, "approximate", forms) ? GED_OP_GELU_TANH : GED_OP_GELU;
+  return emit_activation_gradient(n, op, n->in[0], n->in[1]);
+}
+
+static int axis_of(import_node_t *n) {
+  return import_axis(n, onnx_int(n, "axis", -1), rank_of(n->in[0]));
+}
+
+static ged_value_t *lower_softmax(import_node_t *n) {
+  return ged_emit(n->b, GED_OP_SOFTMAX_GRADIENT, n->in, 2, &GED_INT(axis_of(n)));
+}
+
+static ged_value_t *lower_log_softmax(import_node_t *n) {
+  return emit_log_softmax_gradient(n, n->in[0], n->in[1], axis_of(n));
+}
+
+static ged_value_t *per_channel(import_node_t *n, const char *what, size_t index,
+                                const ged_value_t *x) {
+  return emit_per_index(n, what, cast(n, n->in[index], dtype_of(x)), x, 1);
+}
+
+static import_axes_t all_but_channels(const ged_value_t *x) {
+  return axis_range(0, rank_of(x)) & ~2U;
+}
+
+/* In the shape and type of an input. */
+static ged_value_t *like_input(import_node_t *n, ged_value_t *value, size_t index) {
+  return reshape_as(n, cast(n, value, dtype_of(n->in[index])), &n->in[index]->type);
+}
+
+static ged_value_t *lower_batch_norm_training(import_node_t *n) {
+  ged_value_t *x = emit_widen(n, n->in[0]);
+  if (!import_check_rank(n, "x", x, 2, GED_MAX_RANK)) return NULL;
+  covariance_t batch = emit_covariance(n, x, x, all_but_channels(x));
+  onnx_set(n, 1, RESHAPE(n, batch.mean_a, extent(x, 1)));
+  onnx_set(n, 2, RESHAPE(n, batch.covariance, extent(x, 1)));
+  ged_value_t *gain = per_channel(n, "the scale", 1, x);
+  gain = mul(n, gain, inverse_deviation(n, batch.covariance));
+  ged_value_t *y = mul(n, sub(n, x, batch.mean_a), gain);
+  return like_input(n, add(n, y, per_channel(n, "the bias", 2, x)), 0);
+}
+
+static ged_value_t *lower_batch_norm(import_node_t *n) {
+  enum { DY, X, SCALE, MEAN, VARIANCE };
+  ged_value_t *x = emit_widen(n, saved(n)), *dy = emit_widen(n, n->in[DY]);
+  if (!import_check_rank(n, "x", x, 2, GED_MAX_RANK)) return NULL;
+  ged_dim_t per_mean = dim_mul(n, extent(x, 0), dim_span(n, x, 2, rank_of(x)));
+  ged_value_t *count = emit_dim_value(n, per_mean, dtype_of(x));
+  ged_value_t *mean = per_channel(n, "the mean", MEAN, x);
+  covariance_t batch = emit_covariance(n, dy, x, all_but_channels(x));
+  ged_value_t *inverse = inverse_deviation(n, per_channel(n, "the variance", VARIANCE, x));
+  ged_value_t *about_mean =
+      add(n, batch.covariance, mul(n, batch.mean_a, sub(n, batch.mean_b, mean)));
+  ged_value_t *projection = mul(n, about_mean, inverse); /* The mean of dy times normalised x. */
+  onnx_set(n, 1, like_input(n, mul(n, projection, count), SCALE));
+  onnx_set(n, 2, like_input(n, mul(n, batch.mean_a, count), SCALE));
+  ged_value_t *slope = mul(n, projection, inverse);
+  ged_value_t *gain = mul(n, per_channel(n, "the scale", SCALE, x), inverse);
+  ged_value_t *fitted = mul(n, sub(n, x, mean), slope);
+  return like_input(n, mul(n, sub(n, sub(n, dy, batch.mean_a), fitted), gain), X);
+}
+
+static ged_value_t *lower_layer_norm(import_node_t *n) {
+  enum { DY, X, SCALE };
+  ged_value_t *x = emit_widen(n, saved(n)), *dy = emit_widen(n, n->in[DY]);
+  int rank = rank_of(x), axis = axis_of(n);
+  if (!import_ok(n)) return NULL;
+  ged_type_t row = {dtype_of(n->in[SCALE]), rank - axis};
+  memcpy(row.dims, x->type.dims + axis, (size_t)row.rank * sizeof *row.dims);
+  if (!need_shape(n, &n->in[SCALE]->type, &row))
+    return import_fail(n, "the scale is %s, and must be %s", TYPE_TEXT(n, n->in[SCALE]),
+                       ged_type_text(dim_table(n), &row).text);
+  import_axes_t inner = axis_range(axis, rank), outer = axis_range(0, axis);
+  ged_value_t *g = mul(n, dy, cast(n, reshape_as(n, n->in[SCALE], &row), dtype_of(x)));
+  covariance_t own = emit_covariance(n, x, x, inner), mixed = emit_covariance(n, g, x, inner);
+  ged_value_t *inverse = inverse_deviation(n, own.covariance);
+  ged_value_t *projection = mul(n, mixed.covariance, inverse);
+  ged_value_t *normal = mul(n, sub(n, x, own.mean_a), inverse), *terms = mul(n, dy, normal);
+  ged_value_t *centered = sub(n, g, mixed.mean_a);
+  ged_value_t *dx = mul(n, sub(n, centered, mul(n, normal, projection)), inverse);
+  dx = like_input(n, dx, X);
+  onnx_set(n, 1, like_input(n, emit_reduce(n, GED_OP_REDUCE_SUM, terms, outer), SCALE));
+  onnx_set(n, 2, like_input(n, emit_reduce(n, GED_OP_REDUCE_SUM, dy, outer), SCALE));
+  return dx;
+}
+
+static ged_value_t *lower_embedding(import_node_t *n) {
+  onnx_require(n, "rows");
+  int64_t rows = onnx_int(n, "rows", 0), padding = onnx_int(n, "padding_index", -1);
+  return emit_embedding_gradient(n, n->in[0], n->in[1], rows, padding);
+}
+
+static int64_t ignore_index(import_node_t *n) { return onnx_int(n, "ignore_index", -100); }
+
+static ged_value_t *lower_cross_entropy(import_node_t *n) {
+  ged_value_t *inputs[] = {emit_widen(n, n->in[0]), n->in[1]};
+  ged_value_t *loss = ged_emit(n->b, GED_OP_CROSS_ENTROPY, inputs, 2, &GED_INT(ignore_index(n)));
+  if (loss) onnx_set(n, 1, loss + 1);
+  return cast(n, loss, dtype_of(n->in[0]));
+}
+
+/* Classes are compared as floats, which vector units take, wherever those are exact. */
+static ged_value_t *one_hot(import_node_t *n, ged_value_t *labels, ged_dim_t classes) {
+  ged_dtype_t dtype = ged_dim_most(dim_table(n), classes) < 1 << 24 ? GED_F32 : GED_I64;
+  ged_value_t *each = cast(n, emit_iota(n, classes, 1, 2), dtype);
+  return equal(n, each, cast(n, labels, dtype));
+}
+
+static ged_value_t *lower_cross_entropy_backward(import_node_t *n) {
+  enum { DLOSS, LOGITS, LABELS, LOG_SUM };
+  ged_value_t *logits = emit_widen(n, n->in[LOGITS]);
+  if (!import_check_rank(n, "logits", logits, 2, 2)) return NULL;
+  if (!ged_dtype_in(dtype_of(n->in[LABELS]), GED_INTEGERS))
+    return import_fail(n, "the labels must be integers");
+  ged_dtype_t dtype = dtype_of(logits);
+  ged_value_t *labels = emit_per_index(n, "labels", n->in[LABELS], logits, 0);
+  ged_value_t *log_sum = emit_per_index(n, "logsumexp", cast(n, n->in[LOG_SUM], dtype), logits, 0);
+  ged_value_t *dloss = emit_per_index(n, "dloss", cast(n, n->in[DLOSS], dtype), logits, 0);
+  ged_value_t *ignored = emit_is_index(n, labels, ignore_index(n));
+  dloss = where(n, ignored, like(n, dloss, 0), dloss);
+  ged_value_t *wanted = cast(n, one_hot(n, labels, extent(logits, 1)), dtype);
+  ged_value_t *error = sub(n, unary(n, GED_OP_EXP, sub(n, logits, log_sum)), wanted);
+  return like_input(n, mul(n, error, dloss), LOGITS);
+}
+
+const onnx_operator_t training_gradient_ops[] = {
+    {"BatchNormBackward", lower_batch_norm, 0, 5, 5, ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
+    {"BatchNormTraining", lower_batch_norm_training, 0, 3, 3, ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
+    {"CrossEntropy", lower_cross_entropy, 0, 2, 2, ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
+    {"CrossEntropyBackward", lower_cross_entropy_backward, 0, 4, 4,
+     ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
+    {"EmbeddingBackward", lower_embedding, 0, 2, 2, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"GeluBackward", lower_gelu, 0, 2, 2, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"LayerNormBackward", lower_layer_norm, 0, 3, 3, ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
+    {"LogSoftmaxBackward", lower_log_softmax, 0, 2, 2, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"ReluBackward", lower_relu, 0, 2, 2, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"SigmoidBackward", lower_activation, 0, 2, 2, ONNX_REAL | ONNX_OPEN_SHAPES,
+     .core = GED_OP_SIGMOID},
+    {"SiluBackward", lower_silu, 0, 2, 2, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"SoftmaxBackward", lower_softmax, 0, 2, 2, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"TanhBackward", lower_activation, 0, 2, 2, ONNX_REAL | ONNX_OPEN_SHAPES, .core = GED_OP_TANH},
+    {0},
+};
