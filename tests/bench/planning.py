@@ -48,14 +48,24 @@ def paired(pairs: int, ours: Callable[[], object], theirs: Callable[[], object])
 
 
 def measure_compile() -> Iterator[Row]:
-    limits = itertools.count(1 << 40)  # Each gives another key.
+    """Times what a caller waits for, from gectl's start to its exit and around Session.build."""
+    limits = itertools.count(1 << 40)  # Each gives another key, so that no cache has the plan.
     with daemon() as (address, _), ged.connect(address) as client, client.session() as session:
 
-        def build() -> None:
+        def with_gectl() -> None:
+            command = [BIN / "gectl", "--server", address, "compile", TRAINING_STEP]
+            report = subprocess.check_output([*command, f"--memory_limit={next(limits)}"])
+            assert b"miss" in report
+
+        def with_python() -> None:
             assert session.build(TRAINING_STEP, memory_limit=next(limits)).cache == "miss"
 
-        ours, theirs, ratio = paired(9, build, lambda: onnxruntime.InferenceSession(TRAINING_STEP))
-    yield f"Cold compile, {1e3 * ours:.0f} ms, over ONNX Runtime's {1e3 * theirs:.0f}", ratio, 0.1
+        for caller, build in (("gectl", with_gectl), ("Python", with_python)):
+            ours, theirs, ratio = paired(
+                15, build, lambda: onnxruntime.InferenceSession(TRAINING_STEP)
+            )
+            what = f"Cold compile with {caller}, {1e3 * ours:.1f} ms"
+            yield f"{what}, over ONNX Runtime's {1e3 * theirs:.0f}", ratio, 0.05
 
 
 def measure_hit() -> Iterator[Row]:
