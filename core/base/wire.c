@@ -1,11 +1,10 @@
 #include "core/base/wire.h"
 
-#include <inttypes.h>
+#include <assert.h>
+#include <endian.h>
+#include <string.h>
 
-#include "core/base/wire_borrow.h"
-#include "ge/ge_ir.pb-c.h"
-#include "ged/v1/graph.pb-c.h"
-#include "onnx/onnx.pb-c.h"
+#include "core/base/wire_limits.h"
 
 /* The length of the character at `at`, or 0 if it is malformed. */
 static size_t character_length(const uint8_t *at, size_t left) {
@@ -21,7 +20,22 @@ static size_t character_length(const uint8_t *at, size_t left) {
   return code < least[length] || code > 0x10ffff || (code & ~0x7ffU) == 0xd800 ? 0 : length;
 }
 
+/* Whether all bytes are from 1 to 127, as nearly all names are. It tests eight at a time. */
+static bool is_ascii(const uint8_t *data, size_t size) {
+  uint64_t flags = 0, word;
+  if (size < sizeof word) {
+    for (size_t i = 0; i < size; i++) flags |= data[i] | (data[i] - 1U);
+    return !(flags & 0x80);
+  }
+  for (size_t at = 0; at < size; at += sizeof word) {
+    memcpy(&word, data + (size - at < sizeof word ? size - sizeof word : at), sizeof word);
+    flags |= word | (word - UINT64_C(0x0101010101010101));
+  }
+  return !(flags & UINT64_C(0x8080808080808080));
+}
+
 bool ged_is_text(const void *data, size_t size) {
+  if (is_ascii(data, size)) return true;
   for (size_t at = 0, length; at < size; at += length) {
     length = character_length((const uint8_t *)data + at, size - at);
     if (length == 0) return false;
@@ -29,145 +43,238 @@ bool ged_is_text(const void *data, size_t size) {
   return true;
 }
 
-/* A message that is part of a graph. The fields that count towards max_graph_bytes are those that
- * the graph keeps as ONNX without weights, so the sum is no more than that size. */
-typedef struct {
-  const ProtobufCMessageDescriptor *descriptor;
-  uint32_t counted; /* A bit for each field's number. */
-  enum { OTHER, NODE, ATTRIBUTE, GRAPH } role;
-} graph_part_t;
-
-#define FIELD(number) (UINT32_C(1) << (number))
-
-static const graph_part_t graph_parts[] = {
-    {&onnx__node_proto__descriptor, UINT32_MAX, NODE},
-    {&onnx__attribute_proto__descriptor, UINT32_MAX, ATTRIBUTE},
-    {&onnx__tensor_proto__descriptor, FIELD(1) | FIELD(8)}, /* Its dims and name. */
-    {&onnx__graph_proto__descriptor, ~FIELD(2), GRAPH},     /* All but its name. */
-    {&onnx__function_proto__descriptor, UINT32_MAX},
-    {&onnx__model_proto__descriptor, ~FIELD(1)}, /* All but ir_version. */
-    {&ged__v1__node__descriptor, UINT32_MAX, NODE},
-    {&ged__v1__attribute__descriptor, UINT32_MAX},
-    {&ged__v1__graph__descriptor, UINT32_MAX},
-    {&ge__proto__op_def__descriptor, FIELD(1), NODE}, /* Its name. */
-    {&ge__proto__graph_def__descriptor, FIELD(6)},    /* Its ops. */
+/* How each type lies in a struct, and on the wire when it is not packed. */
+static const struct {
+  uint8_t bytes, wire_type;
+} types[] = {
+    [PROTOBUF_C_TYPE_INT32] = {4, PROTOBUF_C_WIRE_TYPE_VARINT},
+    [PROTOBUF_C_TYPE_SINT32] = {4, PROTOBUF_C_WIRE_TYPE_VARINT},
+    [PROTOBUF_C_TYPE_UINT32] = {4, PROTOBUF_C_WIRE_TYPE_VARINT},
+    [PROTOBUF_C_TYPE_ENUM] = {4, PROTOBUF_C_WIRE_TYPE_VARINT},
+    [PROTOBUF_C_TYPE_BOOL] = {sizeof(protobuf_c_boolean), PROTOBUF_C_WIRE_TYPE_VARINT},
+    [PROTOBUF_C_TYPE_INT64] = {8, PROTOBUF_C_WIRE_TYPE_VARINT},
+    [PROTOBUF_C_TYPE_SINT64] = {8, PROTOBUF_C_WIRE_TYPE_VARINT},
+    [PROTOBUF_C_TYPE_UINT64] = {8, PROTOBUF_C_WIRE_TYPE_VARINT},
+    [PROTOBUF_C_TYPE_SFIXED32] = {4, PROTOBUF_C_WIRE_TYPE_32BIT},
+    [PROTOBUF_C_TYPE_FIXED32] = {4, PROTOBUF_C_WIRE_TYPE_32BIT},
+    [PROTOBUF_C_TYPE_FLOAT] = {4, PROTOBUF_C_WIRE_TYPE_32BIT},
+    [PROTOBUF_C_TYPE_SFIXED64] = {8, PROTOBUF_C_WIRE_TYPE_64BIT},
+    [PROTOBUF_C_TYPE_FIXED64] = {8, PROTOBUF_C_WIRE_TYPE_64BIT},
+    [PROTOBUF_C_TYPE_DOUBLE] = {8, PROTOBUF_C_WIRE_TYPE_64BIT},
+    [PROTOBUF_C_TYPE_STRING] = {sizeof(char *), PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED},
+    [PROTOBUF_C_TYPE_BYTES] = {sizeof(ProtobufCBinaryData), PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED},
+    [PROTOBUF_C_TYPE_MESSAGE] = {sizeof(void *), PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED},
 };
 
-/* What protobuf-c allocates besides the payloads, in bytes, and how much of that is accepted. */
 enum {
-  FIELDS_ON_STACK = 16,
-  FIELD_RECORD_BYTES = 48, /* For each further field of a message, while that is parsed. */
-  SCALAR_BYTES = 8,
-  STRING_BYTES = 24,
-  UNKNOWN_FIELD_BYTES = 32,
-  FREE_OVERHEAD_BYTES = 16 << 20,
-  MAX_EXPANSION = 32, /* Real graphs stay under 20. */
+  UNCHECKED_BYTES = 4 << 20, /* The most that is allocated before the limits are checked. */
+  SMALL_BYTES = 4 << 10,     /* An allocation that need not be reserved first. */
+  MESSAGES_PER_SUBGRAPH = 2, /* At least: an attribute, and the graph that it holds. */
 };
 
 typedef struct {
-  bool measures; /* Whether the members below are wanted. */
-  ged_graph_size_t graph;
-  uint64_t overhead_bytes;
-  size_t borrowable_bytes, borrowable_count;
-} scanner_t;
+  const ProtobufCMessageDescriptor *descriptor; /* Of the outermost message. */
+  ged_wire_reader_t bytes;                      /* All of the input. */
+  ged_wire_options_t options;
+  ged_arena_t *arena;
+  bool awaits_check; /* There are limits, and the input has not been held to them yet. */
+  size_t allocated_bytes, message_count;
+  uint32_t deepest;
+} decoder_t;
 
-static const graph_part_t *find_part(const scanner_t *s,
-                                     const ProtobufCMessageDescriptor *descriptor) {
-  static const graph_part_t none = {0};
-  for (size_t i = 0; s->measures && i < sizeof graph_parts / sizeof *graph_parts; i++)
-    if (graph_parts[i].descriptor == descriptor) return &graph_parts[i];
-  return &none;
+static ged_status_t check_limits(decoder_t *d) {
+  d->awaits_check = false;
+  return ged_wire_check_limits(d->descriptor, d->bytes, d->options.limits, d->arena->budget);
 }
 
-static void measure(scanner_t *s, const graph_part_t *part, const ged_wire_field_t *field,
-                    size_t wire_bytes, size_t position) {
-  const ProtobufCFieldDescriptor *known = field->known;
-  bool is_message = ged_wire_holds(field, PROTOBUF_C_TYPE_MESSAGE);
-  if (known && known->id < 32 && part->counted & FIELD(known->id))
-    s->graph.bytes += is_message ? 2 : wire_bytes;
-  if (position >= FIELDS_ON_STACK) s->overhead_bytes += FIELD_RECORD_BYTES;
-  if (is_message)
-    s->overhead_bytes +=
-        sizeof(void *) + ((const ProtobufCMessageDescriptor *)known->descriptor)->sizeof_message;
+static inline ged_status_t allocate(decoder_t *d, size_t bytes, void **out) {
+  d->allocated_bytes += bytes;
+  if (d->awaits_check && d->allocated_bytes > UNCHECKED_BYTES) GED_TRY(check_limits(d));
+  if (bytes > SMALL_BYTES || d->arena->overdrawn)
+    return ged_arena_try_alloc(d->arena, bytes, "parsing", out);
+  *out = ged_arena_alloc(d->arena, bytes);
+  return GED_OK;
+}
+
+static void *member(void *message, unsigned offset) { return (char *)message + offset; }
+
+/* Whether a field is a run of numbers with one tag. Any repeated number may come either way. */
+static bool is_packed(const ged_wire_field_t *field) {
+  return field->wire_type == PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED &&
+         types[field->known->type].wire_type != PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED;
+}
+
+static size_t element_count(const ged_wire_field_t *field) {
+  if (!is_packed(field)) return 1;
+  if (types[field->known->type].wire_type != PROTOBUF_C_WIRE_TYPE_VARINT)
+    return ged_wire_left(field->payload) / types[field->known->type].bytes;
+  size_t count = 0;
+  for (const uint8_t *at = field->payload.at; at < field->payload.end; at++) count += *at < 0x80;
+  return count;
+}
+
+/* The elements that come with `field` and with those of its number in the rest of its message. An
+ * unknown field counts with all other unknown ones. */
+static size_t count_elements(const ProtobufCMessageDescriptor *descriptor,
+                             const ged_wire_field_t *field, ged_wire_reader_t rest) {
+  size_t count = field->known ? element_count(field) : 1;
+  for (ged_wire_field_t next; rest.at < rest.end && ged_wire_read_field(descriptor, &rest, &next);)
+    if (next.known == field->known) count += next.known ? element_count(&next) : 1;
+  return count;
+}
+
+/* Moves an array to where `more` elements fit after its `count`. It has some already only if its
+ * message occurs twice, which protobuf takes as one with the fields of both. */
+static ged_status_t extend(decoder_t *d, void **array, size_t count, size_t more, size_t bytes) {
+  void *old = *array;
+  GED_TRY(allocate(d, (count + more) * bytes, array));
+  if (count) memcpy(*array, old, count * bytes);
+  return GED_OK;
+}
+
+/* False if the reader does not start with a whole number of that type. */
+static inline bool read_number(ProtobufCType type, ged_wire_reader_t *reader, void *out) {
+  uint64_t value = 0;
+  size_t bytes = types[type].bytes;
+  if (types[type].wire_type == PROTOBUF_C_WIRE_TYPE_VARINT) {
+    if (!ged_wire_read_varint(reader, &value)) return false;
+  } else {
+    if (ged_wire_left(*reader) < bytes) return false;
+    memcpy(&value, reader->at, bytes == 4 ? 4 : 8);
+    value = le64toh(value);
+    reader->at += bytes;
+  }
+  if (type == PROTOBUF_C_TYPE_BOOL) value = value != 0;
+  if (type == PROTOBUF_C_TYPE_SINT32) value = (uint32_t)value;
+  if (type == PROTOBUF_C_TYPE_SINT32 || type == PROTOBUF_C_TYPE_SINT64)
+    value = value >> 1 ^ -(value & 1);
+  if (bytes == 4)
+    memcpy(out, &(uint32_t){(uint32_t)value}, 4);
   else
-    s->overhead_bytes += !known              ? UNKNOWN_FIELD_BYTES
-                         : field->has_length ? STRING_BYTES
-                                             : SCALAR_BYTES;
-  if (ged_wire_holds(field, PROTOBUF_C_TYPE_BYTES) &&
-      ged_wire_left(field->payload) >= GED_BORROWED_BYTES) {
-    s->borrowable_bytes += ged_wire_left(field->payload);
-    s->borrowable_count++;
+    memcpy(out, &value, 8);
+  return true;
+}
+
+static ged_status_t decode_message(decoder_t *d, const ProtobufCMessageDescriptor *descriptor,
+                                   ged_wire_reader_t reader, uint32_t depth, void **message);
+
+/* Decodes one value of a known field into `out`, which is a member or an array's element. */
+static inline ged_status_t decode_value(decoder_t *d, const ProtobufCMessageDescriptor *owner,
+                                        ged_wire_field_t *field, uint32_t depth, void *out) {
+  const ProtobufCFieldDescriptor *known = field->known;
+  if (field->wire_type != types[known->type].wire_type) return ged_wire_malformed(owner, known);
+  size_t size = ged_wire_left(field->payload);
+  switch (known->type) {
+  case PROTOBUF_C_TYPE_MESSAGE:
+    return decode_message(d, known->descriptor, field->payload, depth + 1, out);
+  case PROTOBUF_C_TYPE_STRING:
+    if (!ged_is_text(field->payload.at, size))
+      return ged_invalid("%s.%s is not UTF-8 text", owner->name, known->name);
+    GED_TRY(allocate(d, size + 1, out));
+    memcpy(*(void **)out, field->payload.at, size);
+    return GED_OK;
+  case PROTOBUF_C_TYPE_BYTES: {
+    void *data = size ? (void *)field->payload.at : NULL;
+    if (size && !(d->options.borrows && d->options.limits && size >= GED_BORROWED_BYTES)) {
+      GED_TRY(allocate(d, size, &data));
+      memcpy(data, field->payload.at, size);
+    }
+    *(ProtobufCBinaryData *)out = (ProtobufCBinaryData){size, data};
+    return GED_OK;
+  }
+  default:
+    return read_number(known->type, &field->payload, out) ? GED_OK
+                                                          : ged_wire_malformed(owner, known);
   }
 }
 
-/* Where a message lies. */
-typedef struct {
-  int depth;
-  uint32_t nesting;
-  bool in_attribute;
-} place_t;
+/* Marks a field that is not repeated as present, and gives its member. */
+static void *claim_member(void *message, const ProtobufCFieldDescriptor *known) {
+  void *value = member(message, known->offset);
+  uint32_t *presence = member(message, known->quantifier_offset);
+  if (known->flags & PROTOBUF_C_FIELD_FLAG_ONEOF) {
+    if (*presence != known->id) memset(value, 0, types[known->type].bytes);
+    *presence = known->id;
+  } else if (known->quantifier_offset) {
+    *presence = true;
+  }
+  return value;
+}
 
-static ged_status_t scan(scanner_t *s, const ProtobufCMessageDescriptor *descriptor,
-                         ged_wire_reader_t reader, place_t place) {
-  if (++place.depth > GED_MAX_MESSAGE_DEPTH)
-    return ged_invalid("%s is nested past the limit of %d messages, which no max_nesting reaches",
-                       descriptor->name, GED_MAX_MESSAGE_DEPTH);
-  const graph_part_t *part = find_part(s, descriptor);
-  s->graph.nodes += part->role == NODE;
-  place.nesting += part->role == GRAPH && place.in_attribute;
-  if (place.nesting > s->graph.nesting) s->graph.nesting = place.nesting;
-  place.in_attribute = part->role == ATTRIBUTE;
-  for (size_t position = 0; reader.at < reader.end; position++) {
+/* Appends to a repeated field, which has room. */
+static inline ged_status_t decode_elements(decoder_t *d, ProtobufCMessage *message,
+                                           ged_wire_field_t *field, uint32_t depth) {
+  const ProtobufCFieldDescriptor *known = field->known;
+  size_t *count = member(message, known->quantifier_offset), bytes = types[known->type].bytes;
+  char *array = *(char **)member(message, known->offset);
+  if (!is_packed(field))
+    return decode_value(d, message->descriptor, field, depth, array + bytes * (*count)++);
+  while (field->payload.at < field->payload.end)
+    if (!read_number(known->type, &field->payload, array + bytes * (*count)++))
+      return ged_wire_malformed(message->descriptor, known);
+  return GED_OK;
+}
+
+/* `rest` follows the field in its message. */
+static ged_status_t keep_unknown(decoder_t *d, ProtobufCMessage *message,
+                                 const ged_wire_field_t *field, ged_wire_reader_t rest,
+                                 bool is_first) {
+  if (is_first)
+    GED_TRY(extend(d, (void **)&message->unknown_fields, message->n_unknown_fields,
+                   count_elements(message->descriptor, field, rest),
+                   sizeof *message->unknown_fields));
+  size_t size = (size_t)(rest.at - field->value);
+  void *data;
+  GED_TRY(allocate(d, size, &data));
+  message->unknown_fields[message->n_unknown_fields++] = (ProtobufCMessageUnknownField){
+      field->number, field->wire_type, size, memcpy(data, field->value, size)};
+  return GED_OK;
+}
+
+/* Makes *message if it is NULL, and adds the fields to it. A repeated field's array is sized where
+ * the field first occurs, by looking ahead. */
+static ged_status_t decode_message(decoder_t *d, const ProtobufCMessageDescriptor *descriptor,
+                                   ged_wire_reader_t reader, uint32_t depth, void **message) {
+  if (depth > GED_MAX_MESSAGE_DEPTH) return ged_wire_too_deep(descriptor);
+  if (depth > d->deepest) d->deepest = depth;
+  d->message_count++;
+  if (!*message) {
+    GED_TRY(allocate(d, descriptor->sizeof_message, message));
+    descriptor->message_init(*message);
+  }
+  uint64_t sized[4] = {0}; /* A bit for each repeated field whose array has been sized. */
+  assert(descriptor->n_fields <= 8 * sizeof sized);
+  bool has_unknown = false;
+  while (reader.at < reader.end) {
     ged_wire_field_t field;
     if (!ged_wire_read_field(descriptor, &reader, &field))
-      return field.known ? ged_invalid("%s.%s is truncated or malformed", descriptor->name,
-                                       field.known->name)
-                         : ged_invalid("the bytes are not of type %s", descriptor->name);
-    if (s->measures) measure(s, part, &field, (size_t)(reader.at - field.tag), position);
-    if (ged_wire_holds(&field, PROTOBUF_C_TYPE_MESSAGE))
-      GED_TRY(scan(s, field.known->descriptor, field.payload, place));
-    if (ged_wire_holds(&field, PROTOBUF_C_TYPE_STRING) &&
-        !ged_is_text(field.payload.at, ged_wire_left(field.payload)))
-      return ged_invalid("%s.%s is not UTF-8 text", descriptor->name, field.known->name);
+      return ged_wire_malformed(descriptor, field.known);
+    const ProtobufCFieldDescriptor *known = field.known;
+    if (!known) {
+      if (!d->options.drops_unknown_fields)
+        GED_TRY(keep_unknown(d, *message, &field, reader, !has_unknown));
+      has_unknown = true;
+    } else if (known->label != PROTOBUF_C_LABEL_REPEATED) {
+      GED_TRY(decode_value(d, descriptor, &field, depth, claim_member(*message, known)));
+    } else {
+      size_t index = (size_t)(known - descriptor->fields);
+      if (!(sized[index / 64] >> index % 64 & 1))
+        GED_TRY(extend(d, member(*message, known->offset),
+                       *(size_t *)member(*message, known->quantifier_offset),
+                       count_elements(descriptor, &field, reader), types[known->type].bytes));
+      sized[index / 64] |= UINT64_C(1) << index % 64;
+      GED_TRY(decode_elements(d, *message, &field, depth));
+    }
   }
   return GED_OK;
 }
 
-/* Refuses, before any of it is allocated, what a scan has found to be too much. */
-static ged_status_t check_measures(const scanner_t *s, size_t size, ged_graph_limits_t *limits,
-                                   const ged_arena_t *arena) {
-  GED_TRY(ged_graph_limits_check(limits, s->graph));
-  size_t structure_bytes = size - s->borrowable_bytes;
-  if (s->overhead_bytes > FREE_OVERHEAD_BYTES + (uint64_t)MAX_EXPANSION * structure_bytes)
-    return ged_error(GED_RESOURCE_EXHAUSTED,
-                     "its fields are nearly all empty: %zu bytes would take %" PRIu64
-                     " once parsed, and the limit is %d times their size",
-                     structure_bytes, s->overhead_bytes, MAX_EXPANSION);
-  return ged_budget_check_announced(arena->budget, s->overhead_bytes, "parsing");
-}
-
-typedef struct {
-  ged_arena_t *arena;
-  ged_status_t status;
-} allocator_t;
-
-static void *allocate(void *context, size_t bytes) {
-  allocator_t *allocator = context;
-  void *data = NULL;
-  if (!allocator->status)
-    allocator->status = ged_arena_try_alloc(allocator->arena, bytes, "parsing", &data);
-  return data;
-}
-
-static void keep(void *context, void *data) { (void)context, (void)data; }
-
-static ged_status_t unpack(const ProtobufCMessageDescriptor *descriptor, ged_wire_reader_t bytes,
-                           ged_arena_t *arena, void **out) {
-  allocator_t allocator = {.arena = arena};
-  *out = protobuf_c_message_unpack(descriptor, &(ProtobufCAllocator){allocate, keep, &allocator},
-                                   ged_wire_left(bytes), bytes.at);
-  if (allocator.status) return allocator.status;
-  return *out ? GED_OK : ged_invalid("the bytes are not of type %s", descriptor->name);
+/* Whether a decoded message is so small that no graph in it can be past the limits. */
+static bool is_clear_of_limits(const decoder_t *d) {
+  const ged_graph_limits_t *limits = d->options.limits;
+  return ged_wire_left(d->bytes) <= limits->max_graph_bytes &&
+         d->message_count <= limits->max_graph_nodes &&
+         d->deepest / MESSAGES_PER_SUBGRAPH <= limits->max_nesting;
 }
 
 ged_status_t ged_wire_unpack_within(const ProtobufCMessageDescriptor *descriptor, const void *data,
@@ -175,20 +282,19 @@ ged_status_t ged_wire_unpack_within(const ProtobufCMessageDescriptor *descriptor
                                     void **out) {
   *out = NULL;
   if (size == 0) data = "";
-  ged_wire_reader_t bytes = {data, (const uint8_t *)data + size};
-  scanner_t s = {.measures = options.limits};
-  GED_TRY(scan(&s, descriptor, bytes, (place_t){0}));
-  if (options.limits) GED_TRY(check_measures(&s, size, options.limits, arena));
-  if (!options.borrows || s.borrowable_bytes <= size / 2)
-    return unpack(descriptor, bytes, arena, out);
-  void *copy;
-  GED_TRY(ged_arena_try_alloc(arena,
-                              size - s.borrowable_bytes + s.borrowable_count * GED_REFERENCE_BYTES,
-                              "parsing", &copy));
-  bytes = (ged_wire_reader_t){copy, ged_wire_write_references(descriptor, bytes, copy)};
-  GED_TRY(unpack(descriptor, bytes, arena, out));
-  ged_wire_resolve_references(*out, arena);
-  return GED_OK;
+  decoder_t d = {
+      descriptor, {data, (const uint8_t *)data + size}, options, arena, options.limits != NULL};
+  void *message = NULL;
+  ged_status_t status = decode_message(&d, descriptor, d.bytes, 1, &message);
+  /* A limit is the better reason for a refusal than the budget, which the caller cannot change. */
+  if (d.awaits_check && (status ? ged_status_code(status) == GED_RESOURCE_EXHAUSTED
+                                : !is_clear_of_limits(&d))) {
+    ged_status_t refusal = check_limits(&d);
+    if (refusal) ged_status_free(status);
+    if (refusal) return refusal;
+  }
+  if (!status) *out = message;
+  return status;
 }
 
 ged_status_t ged_wire_unpack(const ProtobufCMessageDescriptor *descriptor, const void *data,

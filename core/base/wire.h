@@ -1,29 +1,33 @@
-/* Protobuf messages from outside, parsed within limits. */
+/* Decodes protobuf messages that come from outside: requests, models, plan files and records.
+ *
+ * It takes bytes and a protobuf-c descriptor, and gives protobuf-c's structs in an arena, so that
+ * nothing has to be freed. protobuf-c's own decoder is not used: it recurses without bound, cuts
+ * strings at a NUL, copies every weight and names no field when it fails, and a walk that checks
+ * the bytes for it costs more than decoding them here. */
 #pragma once
-#include <protobuf-c/protobuf-c.h>
-
 #include "core/base/arena.h"
 #include "core/base/graph_limits.h"
+#include "core/base/wire_field.h"
 
-/* Messages within messages. protobuf-c recurses, so this bounds its stack. */
-enum { GED_MAX_MESSAGE_DEPTH = 100 };
-
-/* Parses bytes into `arena`. Refuses, naming the field, what protobuf-c would crash on or misread:
- * nesting past the limit, truncation, and strings with a NUL or invalid UTF-8. *out is a message
- * of the descriptor's type. */
+/* Sets *out to a message of the descriptor's type, in `arena`. Refuses, naming the field, nesting
+ * past GED_MAX_MESSAGE_DEPTH, truncation, and strings with a NUL or invalid UTF-8. */
 GED_MUST_USE ged_status_t ged_wire_unpack(const ProtobufCMessageDescriptor *descriptor,
                                           const void *data, size_t size, ged_arena_t *arena,
                                           void **out);
 
+/* The shortest `bytes` field that is borrowed rather than copied. */
+enum { GED_BORROWED_BYTES = 64 << 10 };
+
 typedef struct {
   /* Unless it is NULL: these are applied to the graph that the message holds, in any format, and
-   * the message may expand only so far. Both happen before anything is allocated. */
+   * the message may expand only so far. Both happen before more than a few MiB are allocated. */
   ged_graph_limits_t *limits;
-  /* With limits: large `bytes` fields may point into `data`, and are then not aligned. */
+  /* With limits: large `bytes` fields point into `data`, and so are not aligned. */
   bool borrows;
+  bool drops_unknown_fields;
 } ged_wire_options_t;
 
-/* The same for a client's message. */
+/* ged_wire_unpack with options, for a client's message. */
 GED_MUST_USE ged_status_t ged_wire_unpack_within(const ProtobufCMessageDescriptor *descriptor,
                                                  const void *data, size_t size,
                                                  ged_wire_options_t options, ged_arena_t *arena,

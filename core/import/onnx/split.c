@@ -25,20 +25,6 @@ typedef struct {
   size_t node_count;
 } splitter_t;
 
-static void drop_unknown_fields(ProtobufCMessage *message) {
-  message->n_unknown_fields = 0;
-  for (unsigned i = 0; i < message->descriptor->n_fields; i++) {
-    const ProtobufCFieldDescriptor *field = &message->descriptor->fields[i];
-    if (field->type != PROTOBUF_C_TYPE_MESSAGE) continue;
-    void *member = (char *)message + field->offset;
-    bool repeated = field->label == PROTOBUF_C_LABEL_REPEATED;
-    size_t count = repeated ? *(size_t *)((char *)message + field->quantifier_offset) : 1;
-    ProtobufCMessage **children = repeated ? *(ProtobufCMessage ***)member : member;
-    for (size_t j = 0; j < count; j++)
-      if (children[j]) drop_unknown_fields(children[j]);
-  }
-}
-
 static void drop_data(Onnx__TensorProto *tensor) {
   Onnx__TensorProto bare = ONNX__TENSOR_PROTO__INIT;
   bare.name = tensor->name;
@@ -172,7 +158,6 @@ static ged_status_t split_model(splitter_t *s, Onnx__ModelProto *model, ged_onnx
                      "the model has IR version %" PRId64 ", and those up to %d are supported",
                      model->ir_version, NEWEST_IR_VERSION);
   model->has_ir_version = false;
-  drop_unknown_fields(&model->base);
   GED_TRY(split_inputs(s, model->graph, out));
   GED_TRY(split_graph(s, model->graph));
   for (size_t i = 0; i < model->n_functions; i++)

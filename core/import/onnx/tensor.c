@@ -11,7 +11,7 @@ ged_status_t onnx_parse_model(const void *data, size_t size, ged_graph_limits_t 
   void *message;
   ged_status_t status =
       ged_wire_unpack_within(&onnx__model_proto__descriptor, data, size,
-                             (ged_wire_options_t){limits, .borrows = true}, arena, &message);
+                             (ged_wire_options_t){limits, .borrows = true, .drops_unknown_fields = true}, arena, &message);
   *out = message;
   if (!status && !(*out)->graph) status = ged_invalid("it holds no graph");
   if (ged_status_code(status) != GED_INVALID_ARGUMENT || (limits && limits->exceeded))
