@@ -8,6 +8,7 @@
 #include <signal.h>
 
 #include "core/base/alloc.h"
+#include "core/base/sanitizer.h"
 #include "core/base/wire.h"
 #include "rpc/grpc_compat.h"
 
@@ -26,6 +27,9 @@ struct ged_channel {
   ged_call_fate_t fate;
   grpc_call *call;
   const ProtobufCMessageDescriptor *response;
+  /* Sends that wait for the next batch, so that a small call is one write to the socket. */
+  bool owes_headers;
+  grpc_byte_buffer *last_request;
 };
 
 static void note_signal(int number) { caught_signal = number; }
@@ -81,7 +85,8 @@ void ged_channel_close(ged_channel_t *channel) {
   if (!channel) return;
   grpc_channel_destroy(channel->handle);
   grpc_completion_queue_destroy(channel->queue);
-  grpc_shutdown_blocking();
+  /* Joining gRPC's threads takes milliseconds, and only a check for leaks gains by it. */
+  if (GED_SANITIZED) grpc_shutdown_blocking();
   for (size_t i = 0; i < GED_COUNT(stop_signals); i++)
     sigaction(stop_signals[i], &channel->former_actions[i], NULL);
   free(channel);
@@ -93,8 +98,8 @@ static gpr_timespec from_now(int64_t milliseconds) {
                       gpr_time_from_millis(milliseconds, GPR_TIMESPAN));
 }
 
-static bool perform(ged_channel_t *channel, const grpc_op *op) {
-  grpc_call_error error = grpc_call_start_batch(channel->call, op, 1, channel, NULL);
+static bool perform_all(ged_channel_t *channel, const grpc_op *ops, size_t count) {
+  grpc_call_error error = grpc_call_start_batch(channel->call, ops, count, channel, NULL);
   assert(error == GRPC_CALL_OK);
   (void)error;
   for (;;) {
@@ -102,6 +107,23 @@ static bool perform(ged_channel_t *channel, const grpc_op *op) {
     grpc_event event = grpc_completion_queue_next(channel->queue, from_now(SIGNAL_POLL_MS), NULL);
     if (event.type == GRPC_OP_COMPLETE) return event.success;
   }
+}
+
+static bool perform(ged_channel_t *channel, const grpc_op *op) {
+  return perform_all(channel, op, 1);
+}
+
+/* Sends a message unless it is NULL, after any headers that are owed, and frees it. */
+static bool send_batch(ged_channel_t *channel, grpc_byte_buffer *message, bool ends_requests) {
+  grpc_op ops[3];
+  size_t count = 0;
+  if (channel->owes_headers) ops[count++] = (grpc_op){GRPC_OP_SEND_INITIAL_METADATA};
+  if (message) ops[count++] = (grpc_op){GRPC_OP_SEND_MESSAGE, .data.send_message = {message}};
+  if (ends_requests) ops[count++] = (grpc_op){GRPC_OP_SEND_CLOSE_FROM_CLIENT};
+  channel->owes_headers = false;
+  bool sent = perform_all(channel, ops, count);
+  if (message) grpc_byte_buffer_destroy(message);
+  return sent;
 }
 
 void ged_channel_begin(ged_channel_t *channel, const char *method) {
@@ -120,17 +142,25 @@ void ged_channel_begin_timed(ged_channel_t *channel, const char *method, int64_t
   channel->call = grpc_channel_create_call(channel->handle, NULL, GRPC_PROPAGATE_DEFAULTS,
                                            channel->queue, slice, NULL, deadline, NULL);
   grpc_slice_unref(slice);
-  perform(channel, &(grpc_op){GRPC_OP_SEND_INITIAL_METADATA});
+  channel->owes_headers = true;
 }
 
-bool ged_channel_send(ged_channel_t *channel, const ProtobufCMessage *message) {
+static grpc_byte_buffer *serialize(const ProtobufCMessage *message) {
   grpc_slice slice = grpc_slice_malloc(protobuf_c_message_get_packed_size(message));
   protobuf_c_message_pack(message, GRPC_SLICE_START_PTR(slice));
   grpc_byte_buffer *bytes = grpc_raw_byte_buffer_create(&slice, 1);
   grpc_slice_unref(slice);
-  bool sent = perform(channel, &(grpc_op){GRPC_OP_SEND_MESSAGE, .data.send_message = {bytes}});
-  grpc_byte_buffer_destroy(bytes);
-  return sent;
+  return bytes;
+}
+
+bool ged_channel_send(ged_channel_t *channel, const ProtobufCMessage *message) {
+  return send_batch(channel, serialize(message), false);
+}
+
+void ged_channel_begin_with(ged_channel_t *channel, const char *method,
+                            const ProtobufCMessage *request) {
+  ged_channel_begin(channel, method);
+  channel->last_request = serialize(request);
 }
 
 static ged_status_t deliver(const ged_channel_t *channel, grpc_byte_buffer *received,
@@ -221,7 +251,8 @@ static ged_status_t receive_status(ged_channel_t *channel) {
 
 ged_status_t ged_channel_end(ged_channel_t *channel, ged_receiver_t *receive, void *context) {
   grpc_metadata_array headers = {0};
-  perform(channel, &(grpc_op){GRPC_OP_SEND_CLOSE_FROM_CLIENT});
+  send_batch(channel, channel->last_request, true);
+  channel->last_request = NULL;
   perform(channel,
           &(grpc_op){GRPC_OP_RECV_INITIAL_METADATA, .data.recv_initial_metadata = {&headers}});
   ged_status_t status = receive_all(channel, receive, context);
@@ -249,8 +280,7 @@ static ged_status_t keep(void *context, void *response) {
 ged_status_t ged_channel_call(ged_channel_t *channel, const char *method,
                               const ProtobufCMessage *request, ged_arena_t *arena, void **out) {
   kept_t kept = {arena};
-  ged_channel_begin(channel, method);
-  ged_channel_send(channel, request);
+  ged_channel_begin_with(channel, method, request);
   GED_TRY(ged_channel_end(channel, out ? keep : NULL, &kept));
   if (!out) return GED_OK;
   *out = kept.response;

@@ -46,7 +46,12 @@ bool ged_channel_probe(ged_channel_t *channel);
 /* A streaming call is begin, any number of sends, and end. */
 void ged_channel_begin(ged_channel_t *channel, const char *method);
 
-/* The same for a call that ends with GED_DEADLINE_EXCEEDED after that time, unless it is 0. */
+/* ged_channel_begin for a call whose only request is this. ged_channel_end follows. */
+void ged_channel_begin_with(ged_channel_t *channel, const char *method,
+                            const ProtobufCMessage *request);
+
+/* ged_channel_begin for a call that ends with GED_DEADLINE_EXCEEDED after that time, unless it is
+ * 0. */
 void ged_channel_begin_timed(ged_channel_t *channel, const char *method, int64_t timeout_ms);
 
 /* False once the call has failed; ged_channel_end says why. */

@@ -1,6 +1,7 @@
 /* `gectl run` under mpirun, where each process is one rank of a deployed plan. */
 #pragma once
 #include "clients/gectl/arguments.h"
+#include "ged/v1/service.pb-c.h"
 #include "runtime/runtime.h"
 
 /* Refuses a run that mpirun would only repeat in every process. */

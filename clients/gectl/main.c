@@ -4,6 +4,7 @@
 #include "clients/gectl/launch.h"
 #include "clients/gectl/local.h"
 #include "clients/gectl/mpi/world.h"
+#include "clients/gectl/onednn.h"
 #include "clients/gectl/output.h"
 #include "clients/gectl/overwrites.h"
 #include "clients/gectl/page.h"
@@ -93,6 +94,7 @@ static ged_status_t run_remotely(ged_model_file_t *model, Ged__V1__RunGraphReque
 static ged_status_t run_plan(ged_model_file_t *model, Ged__V1__RunGraphRequest *request,
                              ged_plan_t *plan) {
   GED_TRY(ged_local_check(plan, model));
+  GED_TRY(ged_onednn_load());
   Ged__V1__PlanSummary summary = ged_plan_summary(plan);
   Ged__V1__BuildGraphResponse build = GED__V1__BUILD_GRAPH_RESPONSE__INIT;
   build.cache = GED__V1__CACHE_OUTCOME__CACHE_OUTCOME_HIT;

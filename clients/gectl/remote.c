@@ -260,20 +260,33 @@ static ged_status_t incomplete(const char *what) {
   return ged_error(GED_DATA_LOSS, "the daemon's answer does not hold the whole %s", what);
 }
 
-ged_status_t ged_remote_build(ged_remote_t *remote, const ged_model_file_t *model,
-                              Ged__V1__BuildGraphResponse **out) {
-  if (!remote->session_id) GED_TRY(open_session(remote));
-  GED_TRY(add_graph(remote, model));
+/* StreamBuild reports each pass as it ends. */
+static ged_status_t build_with_events(ged_remote_t *remote, Ged__V1__BuildGraphResponse **out) {
   Ged__V1__StreamBuildRequest request = GED__V1__STREAM_BUILD_REQUEST__INIT;
   request.session_id = remote->session_id;
   request.graph_id = remote->graph_id;
   request.dump = remote->invocation->dump != NULL;
   building_t building = {remote->invocation};
   ged_progress_show(0, 1, "compiling", "");
-  ged_channel_begin(remote->channel, "StreamBuild");
-  ged_channel_send(remote->channel, &request.base);
+  ged_channel_begin_with(remote->channel, "StreamBuild", &request.base);
   GED_TRY(end_dump(&building, ged_channel_end(remote->channel, take_build_event, &building)));
   *out = building.result;
+  return GED_OK;
+}
+
+static ged_status_t build_quietly(ged_remote_t *remote, Ged__V1__BuildGraphResponse **out) {
+  Ged__V1__BuildGraphRequest request = GED__V1__BUILD_GRAPH_REQUEST__INIT;
+  request.session_id = remote->session_id;
+  request.graph_id = remote->graph_id;
+  return call(remote, "BuildGraph", &request.base, out);
+}
+
+ged_status_t ged_remote_build(ged_remote_t *remote, const ged_model_file_t *model,
+                              Ged__V1__BuildGraphResponse **out) {
+  if (!remote->session_id) GED_TRY(open_session(remote));
+  GED_TRY(add_graph(remote, model));
+  GED_TRY(ged_progress_is_shown() || remote->invocation->dump ? build_with_events(remote, out)
+                                                              : build_quietly(remote, out));
   return *out && (*out)->plan ? GED_OK : incomplete("result");
 }
 
@@ -307,8 +320,7 @@ ged_status_t ged_remote_fetch_plan(ged_remote_t *remote, const Ged__V1__PlanSumm
   Ged__V1__FetchPlanRequest request = GED__V1__FETCH_PLAN_REQUEST__INIT;
   request.session_id = remote->session_id;
   request.graph_id = remote->graph_id;
-  ged_channel_begin(remote->channel, "FetchPlan");
-  ged_channel_send(remote->channel, &request.base);
+  ged_channel_begin_with(remote->channel, "FetchPlan", &request.base);
   GED_TRY(ged_channel_end(remote->channel, take_plan_chunk, &file));
   *out = (ged_file_t){file.data, file.size};
   return file.filled == file.size ? GED_OK : incomplete("plan");

@@ -28,14 +28,14 @@ ged_size_text_t ged_size_text(uint64_t bytes) {
   return size;
 }
 
-static bool has_terminal(void) {
+bool ged_progress_is_shown(void) {
   const char *kind = getenv("TERM");
   return isatty(STDERR_FILENO) && !(kind && strcmp(kind, "dumb") == 0);
 }
 
 void ged_progress_show(size_t done, size_t total, const char *action, const char *subject) {
   static const char full[] = "########################";
-  if (!has_terminal()) return;
+  if (!ged_progress_is_shown()) return;
   int width = (int)strlen(full), filled = done < total ? (int)(done * strlen(full) / total) : width;
   fprintf(stderr, "\r[%-*.*s] %s ", width, filled, full, action);
   ged_print_text(stderr, subject);
@@ -43,5 +43,5 @@ void ged_progress_show(size_t done, size_t total, const char *action, const char
 }
 
 void ged_progress_clear(void) {
-  if (has_terminal()) fputs("\r\033[K", stderr);
+  if (ged_progress_is_shown()) fputs("\r\033[K", stderr);
 }

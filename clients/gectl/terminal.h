@@ -1,5 +1,6 @@
 /* Text for people. */
 #pragma once
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 
@@ -15,3 +16,6 @@ ged_size_text_t ged_size_text(uint64_t bytes);
 /* A line with a bar on standard error, which each call replaces. Only a terminal gets it. */
 void ged_progress_show(size_t done, size_t total, const char *action, const char *subject);
 void ged_progress_clear(void);
+
+/* Whether standard error is a terminal that can show progress. */
+bool ged_progress_is_shown(void);

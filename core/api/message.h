@@ -1,6 +1,7 @@
 /* What the service and its C clients share about messages: the limits on their size, and the
  * chunks in which tensors and files travel that are too large for one. */
 #pragma once
+#include "core/api/summary.h"
 #include "core/base/digest.h"
 #include "core/ir/tensor_message.h"
 #include "core/plan/plan.h"

@@ -97,8 +97,10 @@ static Ged__V1__BuildKind build_kind(const survey_t *survey) {
                                  : GED__V1__BUILD_KIND__BUILD_KIND_UNKNOWN_SHAPE;
 }
 
-Ged__V1__PlanSummary ged_summarize(const Ged__V1__Plan *plan, size_t file_bytes,
-                                   ged_arena_t *arena) {
+static const void *summarize(const ged_plan_t *verified, ged_arena_t *arena) {
+  const Ged__V1__Plan *plan = ged_plan_message(verified);
+  size_t file_bytes;
+  ged_plan_file(verified, &file_bytes);
   Ged__V1__PlanSummary summary = {
       PROTOBUF_C_MESSAGE_INIT(&ged__v1__plan_summary__descriptor),
       .key = plan->key,
@@ -131,5 +133,9 @@ Ged__V1__PlanSummary ged_summarize(const Ged__V1__Plan *plan, size_t file_bytes,
   }
   summary.build = plan->host_build ? GED__V1__BUILD_KIND__BUILD_KIND_HOST_CPU : build_kind(&survey);
   ged_arena_clear(&survey.scratch);
-  return summary;
+  return ged_arena_copy(arena, &summary, sizeof summary);
+}
+
+Ged__V1__PlanSummary ged_plan_summary(const ged_plan_t *plan) {
+  return *(const Ged__V1__PlanSummary *)ged_plan_memo(plan, summarize);
 }

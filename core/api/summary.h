@@ -1,8 +1,10 @@
-/* What a client is told of a plan. */
+/* A plan's summary: what BuildGraph tells a client of a plan, such as its inputs, outputs, memory
+ * and ranks. It is derived from the plan's message, so the plan file holds none of it and does not
+ * depend on the service's schema. */
 #pragma once
-#include "core/base/arena.h"
+#include "core/plan/plan.h"
 #include "ged/v1/service.pb-c.h"
 
-/* Of a verified plan. It borrows from the plan and from `arena`. */
-Ged__V1__PlanSummary ged_summarize(const Ged__V1__Plan *plan, size_t file_bytes,
-                                   ged_arena_t *arena);
+/* The result borrows from the plan. The first call for a plan walks all of its tasks, so the daemon
+ * makes that one on a worker; later calls take constant time. */
+Ged__V1__PlanSummary ged_plan_summary(const ged_plan_t *plan);

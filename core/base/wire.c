@@ -287,8 +287,8 @@ ged_status_t ged_wire_unpack_within(const ProtobufCMessageDescriptor *descriptor
   void *message = NULL;
   ged_status_t status = decode_message(&d, descriptor, d.bytes, 1, &message);
   /* A limit is the better reason for a refusal than the budget, which the caller cannot change. */
-  if (d.awaits_check && (status ? ged_status_code(status) == GED_RESOURCE_EXHAUSTED
-                                : !is_clear_of_limits(&d))) {
+  if (d.awaits_check &&
+      (status ? ged_status_code(status) == GED_RESOURCE_EXHAUSTED : !is_clear_of_limits(&d))) {
     ged_status_t refusal = check_limits(&d);
     if (refusal) ged_status_free(status);
     if (refusal) return refusal;

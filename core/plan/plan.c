@@ -2,9 +2,9 @@
 
 #include <endian.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <string.h>
 
-#include "core/api/summary.h"
 #include "core/base/digest.h"
 #include "core/base/wire.h"
 #include "core/ir/op.h"
@@ -27,9 +27,10 @@ struct ged_plan {
   ged_arena_t arena; /* Holds this, the message and the file. */
   const Ged__V1__Plan *message;
   const uint8_t *file;
-  size_t file_size;
-  Ged__V1__PlanSummary summary;
+  size_t file_size, footprint;
   bool meets;
+  pthread_mutex_t memo_lock; /* Guards `memo`, and `arena` once the plan is shared. */
+  const void *memo;
 };
 
 static bool is_collective(const Ged__V1__Task *task) {
@@ -48,8 +49,14 @@ bool ged_plan_meets(const ged_plan_t *plan) { return plan->meets; }
 static ged_plan_t *adopt(ged_arena_t *arena, const Ged__V1__Plan *message, const void *file,
                          size_t file_size) {
   ged_plan_t *plan = GED_NEW(arena, ged_plan_t, 1);
-  Ged__V1__PlanSummary summary = ged_summarize(message, file_size, arena);
-  *plan = (ged_plan_t){1, *arena, message, file, file_size, summary, has_own_collectives(message)};
+  *plan = (ged_plan_t){1,
+                       *arena,
+                       message,
+                       file,
+                       file_size,
+                       arena->bytes,
+                       has_own_collectives(message),
+                       PTHREAD_MUTEX_INITIALIZER};
   *arena = (ged_arena_t){.budget = arena->budget};
   return plan;
 }
@@ -125,7 +132,14 @@ const uint8_t *ged_plan_file(const ged_plan_t *plan, size_t *out_size) {
   return plan->file;
 }
 
-Ged__V1__PlanSummary ged_plan_summary(const ged_plan_t *plan) { return plan->summary; }
+const void *ged_plan_memo(const ged_plan_t *plan,
+                          const void *(*derive)(const ged_plan_t *plan, ged_arena_t *arena)) {
+  ged_plan_t *owner = (ged_plan_t *)plan;
+  pthread_mutex_lock(&owner->memo_lock);
+  if (!owner->memo) owner->memo = derive(plan, &owner->arena);
+  pthread_mutex_unlock(&owner->memo_lock);
+  return plan->memo;
+}
 
 const Ged__V1__Program *ged_plan_program(const ged_plan_t *plan, Ged__V1__Role role) {
   for (size_t i = 0; i < plan->message->n_programs; i++)
@@ -133,4 +147,4 @@ const Ged__V1__Program *ged_plan_program(const ged_plan_t *plan, Ged__V1__Role r
   return NULL;
 }
 
-size_t ged_plan_footprint(const ged_plan_t *plan) { return plan->arena.bytes; }
+size_t ged_plan_footprint(const ged_plan_t *plan) { return plan->footprint; }

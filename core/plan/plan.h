@@ -1,7 +1,7 @@
 /* A verified plan and its file. Immutable and reference-counted, so threads share it freely. */
 #pragma once
 #include "core/base/arena.h"
-#include "ged/v1/service.pb-c.h"
+#include "ged/v1/plan.pb-c.h"
 
 typedef struct ged_plan ged_plan_t;
 
@@ -23,11 +23,15 @@ const uint8_t *ged_plan_file(const ged_plan_t *plan, size_t *out_size);
 /* Whether a plan is one rank's, and so must meet the other ranks of a group; see plan_group.h. */
 bool ged_plan_meets(const ged_plan_t *plan);
 
-/* Takes constant time, and borrows from the plan. */
-Ged__V1__PlanSummary ged_plan_summary(const ged_plan_t *plan);
+/* A value that a higher layer derives from the plan, and that lives as long as the plan does. The
+ * first call makes it, in the arena that it is given; later ones take constant time. A plan has
+ * room for one such value, which is its summary (core/api/summary.h). */
+const void *ged_plan_memo(const ged_plan_t *plan,
+                          const void *(*derive)(const ged_plan_t *plan, ged_arena_t *arena));
 
 /* The first program of a role. Every plan has a step; the load program may be NULL. */
 const Ged__V1__Program *ged_plan_program(const ged_plan_t *plan, Ged__V1__Role role);
 
-/* The memory that the plan holds, which is charged to its budget until the last release. */
+/* The memory that the plan holds, which is charged to its budget until the last release. It
+ * never changes, and so leaves out the little that ged_plan_memo adds. */
 size_t ged_plan_footprint(const ged_plan_t *plan);

@@ -34,10 +34,16 @@ static void finish(void *data) {
   search->on_done(search);
 }
 
+/* On a worker. Makes the plan's summary, so that the loop's answer takes constant time. */
+static void summarize(const ged_search_t *search) {
+  if (search->plan) ged_plan_summary(search->plan);
+}
+
 /* On a worker. */
 static bool store_plan(void *data, ged_context_t *context) {
   (void)context;
   ged_search_t *search = data;
+  summarize(search);
   ged_store_t *store = search->env.store;
   if (store && search->plan && !search->status)
     search->status = ged_status_wrap(ged_store_put_plan(store, search->plan), "storing the plan");
@@ -249,6 +255,7 @@ static bool find_stored(void *data, ged_context_t *context) {
   ged_status_t status = ged_store_find_plan(env->store, key_of(search), env->budget, &search->plan);
   if (search->plan) status = check_stored(search);
   if (status) pass_over(search, "the store", ged_status_code(status) == GED_DATA_LOSS, status);
+  summarize(search);
   return false;
 }
 

@@ -4,6 +4,7 @@
  * when it returns. A full disk is GED_RESOURCE_EXHAUSTED, and changes nothing. */
 #pragma once
 #include "core/plan/plan.h"
+#include "ged/v1/service.pb-c.h"
 
 typedef struct ged_store ged_store_t;
 

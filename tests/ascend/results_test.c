@@ -1,6 +1,7 @@
 /* Every kind of plan gives on the double what its graph means. */
 #include <stdlib.h>
 
+#include "core/api/summary.h"
 #include "tests/ascend/job.h"
 #include "tests/support/flow.h"
 #include "tests/support/train_step.h"

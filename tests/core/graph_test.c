@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
-#include "core/ir/text/text.h"
 #include "tests/support/expect.h"
+#include "tests/support/ir_text/parse.h"
 
 static ged_graph_t *graph;
 

@@ -2,7 +2,7 @@
 add_compile_options(-fno-sanitize=fuzzer-no-link)
 
 add_library(ged_fuzz STATIC choices.c fuzz.c mutate_message.c mutate_text.c)
-target_link_libraries(ged_fuzz PUBLIC ged_taskgen ged_runtime)
+target_link_libraries(ged_fuzz PUBLIC ged_ir_text ged_taskgen ged_runtime)
 
 add_executable(fuzz_ir_seeds ir_seeds.c choices.c)
 target_link_libraries(fuzz_ir_seeds PRIVATE ged_harness)

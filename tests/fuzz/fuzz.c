@@ -6,10 +6,10 @@
 #include <sys/time.h>
 #include <unistd.h>
 
-#include "core/ir/text/text.h"
 #include "core/os/json.h"
 #include "runtime/runtime.h"
 #include "tests/fuzz/choices.h"
+#include "tests/support/ir_text/parse.h"
 
 /* Time on the CPU, so that a busy machine makes no findings. */
 enum { HANG_SECONDS = 20, BUDGET_BYTES = 64 << 20 };

@@ -1,6 +1,6 @@
 /* Variables, queues, the loop and its profile. */
-#include "core/ir/text/text.h"
 #include "tests/support/harness.h"
+#include "tests/support/ir_text/parse.h"
 
 enum { MAX_STEPS = 16, MAX_VARIABLES = 4 };
 

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "core/ir/fold.h"
-#include "core/ir/text/text.h"
 #include "runtime/host/device.h"
+#include "tests/support/ir_text/parse.h"
 
 static const ged_compile_hooks_t hooks = {.env.evaluate = ged_host_evaluate, .dump = true};
 

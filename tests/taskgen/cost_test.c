@@ -1,4 +1,5 @@
 /* The cost model and the sum of device memory, and that all who ask them get the same answer. */
+#include "core/api/summary.h"
 #include "core/target/cost.h"
 
 #include "core/plan/statistics.h"

@@ -1,4 +1,5 @@
 /* Deployed plans that were damaged, and the figures of those that were not. */
+#include "core/api/summary.h"
 #include "core/plan/task.h"
 #include "tests/support/damage.h"
 

@@ -1,6 +1,7 @@
 /* Swap: plans keep ever lower limits and their results, and move no more than they must. */
 #include <stdlib.h>
 
+#include "core/api/summary.h"
 #include "tests/support/damage.h"
 #include "tests/support/flow.h"
 

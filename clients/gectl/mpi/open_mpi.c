@@ -1,4 +1,7 @@
-/* Only sends and receives are used: MPI's own reductions do not promise an order of summing. */
+/* world.h over Open MPI. Its library is loaded only under mpirun, so that no other command waits
+ * for it or needs it. Only sends and receives are used: MPI's own reductions do not promise an
+ * order of summing. */
+#include <dlfcn.h>
 #include <mpi.h>
 
 #include "clients/gectl/mpi/world.h"
@@ -6,11 +9,37 @@
 
 enum { MESSAGE_BYTES = 1 << 30 }; /* MPI counts in int. */
 
+#define EACH_FUNCTION(X)                                                                           \
+  X(Abort)                                                                                         \
+  X(Comm_rank) X(Comm_set_errhandler) X(Comm_size) X(Error_string) X(Finalize) X(Get_count)        \
+      X(Init_thread) X(Irecv) X(Isend) X(Wait)
+
+/* What is used of the library. Open MPI's constants are the addresses of its objects. */
+static struct {
+#define DECLARE(name) __typeof__(MPI_##name) *(name);
+  EACH_FUNCTION(DECLARE)
+  MPI_Comm world;
+  MPI_Datatype byte;
+  MPI_Errhandler errors_return;
+  bool joined;
+} mpi;
+
+static ged_status_t load(void) {
+  void *library = dlopen(GED_MPI_SONAME, RTLD_LAZY | RTLD_GLOBAL); /* Its plug-ins call it. */
+  if (!library) return ged_error(GED_FAILED_PRECONDITION, "cannot load Open MPI: %s", dlerror());
+#define FIND(name) mpi.name = (__typeof__(mpi.name))dlsym(library, "MPI_" #name);
+  EACH_FUNCTION(FIND)
+  mpi.world = dlsym(library, "ompi_mpi_comm_world");
+  mpi.byte = dlsym(library, "ompi_mpi_byte");
+  mpi.errors_return = dlsym(library, "ompi_mpi_errors_return");
+  return GED_OK;
+}
+
 static ged_status_t check(int code) {
   if (code == MPI_SUCCESS) return GED_OK;
   char text[MPI_MAX_ERROR_STRING];
   int length;
-  MPI_Error_string(code, text, &length);
+  mpi.Error_string(code, text, &length);
   return ged_error(GED_ABORTED, "%s", text);
 }
 
@@ -22,18 +51,17 @@ typedef struct {
 static ged_status_t post(message_t *message) {
   const ged_parcel_t *part = &message->part;
   int bytes = (int)part->bytes, peer = (int)part->peer;
-  return check(
-      part->incoming
-          ? MPI_Irecv(part->data, bytes, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &message->request)
-          : MPI_Isend(part->data, bytes, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &message->request));
+  return check(part->incoming
+                   ? mpi.Irecv(part->data, bytes, mpi.byte, peer, 0, mpi.world, &message->request)
+                   : mpi.Isend(part->data, bytes, mpi.byte, peer, 0, mpi.world, &message->request));
 }
 
 static ged_status_t await(message_t *message) {
   MPI_Status status;
   int bytes;
-  GED_TRY(check(MPI_Wait(&message->request, &status)));
+  GED_TRY(check(mpi.Wait(&message->request, &status)));
   if (!message->part.incoming) return GED_OK;
-  GED_TRY(check(MPI_Get_count(&status, MPI_BYTE, &bytes)));
+  GED_TRY(check(mpi.Get_count(&status, mpi.byte, &bytes)));
   if ((size_t)bytes == message->part.bytes) return GED_OK;
   return ged_invalid("%d bytes came, and %zu were due", bytes, message->part.bytes);
 }
@@ -65,20 +93,20 @@ static ged_status_t exchange(const ged_parcel_t *parcels, size_t count) {
 ged_status_t ged_mpi_join(const ged_link_t **out) {
   static ged_link_t link;
   int level, rank, size;
-  GED_TRY(check(MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &level)));
-  GED_TRY(check(MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN)));
+  GED_TRY(load());
+  GED_TRY(check(mpi.Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &level)));
+  mpi.joined = true;
+  GED_TRY(check(mpi.Comm_set_errhandler(mpi.world, mpi.errors_return)));
   if (level < MPI_THREAD_SERIALIZED)
     return ged_error(GED_UNIMPLEMENTED, "this MPI takes calls only from the main thread");
-  GED_TRY(check(MPI_Comm_rank(MPI_COMM_WORLD, &rank)));
-  GED_TRY(check(MPI_Comm_size(MPI_COMM_WORLD, &size)));
+  GED_TRY(check(mpi.Comm_rank(mpi.world, &rank)));
+  GED_TRY(check(mpi.Comm_size(mpi.world, &size)));
   link = (ged_link_t){(uint32_t)rank, (uint32_t)size, exchange};
   *out = &link;
   return GED_OK;
 }
 
 void ged_mpi_leave(int exit_status) {
-  int joined;
-  MPI_Initialized(&joined);
-  if (joined && exit_status) MPI_Abort(MPI_COMM_WORLD, exit_status);
-  if (joined) MPI_Finalize();
+  if (mpi.joined && exit_status) mpi.Abort(mpi.world, exit_status);
+  if (mpi.joined) mpi.Finalize();
 }

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "clients/gectl/local.h"
+#include "clients/gectl/onednn.h"
 #include "clients/gectl/remote.h"
 #include "clients/gectl/selftest/cases.h"
 #include "clients/gectl/selftest/table.h"
@@ -123,6 +124,7 @@ static ged_status_t try_all(ged_remote_t *remote, ged_findings_t *findings) {
 }
 
 ged_status_t ged_selftest(ged_invocation_t *invocation) {
+  GED_TRY(ged_onednn_load());
   ged_remote_t remote;
   ged_findings_t findings = {0};
   ged_status_t status = ged_remote_open(invocation, &remote);

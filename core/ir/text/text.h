@@ -36,13 +36,9 @@
 #include "core/ir/graph.h"
 
 typedef enum {
-  GED_TEXT_BRIEF,    /* Nodes and attributes, which is all that the parser needs. */
+  GED_TEXT_BRIEF,    /* Nodes and attributes, which is all that the tests' parser needs. */
   GED_TEXT_DETAILED, /* Also types, layouts and users' node names; long constants are cut. */
 } ged_text_style_t;
 
 /* The caller frees the text. NULL if memory runs out. */
 char *ged_graph_text(const ged_graph_t *graph, ged_text_style_t style);
-
-/* Adds the brief form's nodes to a graph, except those that passes make: fusion groups, transfers
- * and flow control. Each is named after its first value. */
-GED_MUST_USE ged_status_t ged_graph_parse(ged_graph_t *graph, const char *text);

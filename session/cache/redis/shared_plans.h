@@ -2,7 +2,7 @@
  * loop calls these functions, and it makes the callbacks. None waits, and each callback comes
  * within a bounded time whatever the server does. */
 #pragma once
-#include "core/plan/plan.h"
+#include "core/api/summary.h"
 #include "session/cache/redis/endpoint.h"
 #include "session/loop/dispatcher.h"
 

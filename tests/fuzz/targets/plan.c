@@ -1,6 +1,7 @@
 /* A plan file, and what a run derives from one that is verified. */
 #include <endian.h>
 
+#include "core/api/summary.h"
 #include "core/plan/ranks.h"
 #include "core/plan/specialize.h"
 #include "core/verify/verify.h"

@@ -1,8 +1,8 @@
+#include "tests/support/ir_text/parse.h"
 #include "core/ir/gears.h"
 #include "core/ir/sizes.h"
 #include "core/ir/subgraph.h"
-#include "core/ir/text/scan.h"
-#include "core/ir/text/text.h"
+#include "tests/support/ir_text/scan.h"
 
 static ged_type_t parse_known_type(ged_parser_t *p) {
   ged_type_t type = ged_scan_type(p);

@@ -1,4 +1,4 @@
-#include "core/ir/text/scan.h"
+#include "tests/support/ir_text/scan.h"
 
 #include <ctype.h>
 #include <stdlib.h>
