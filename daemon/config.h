@@ -1,5 +1,6 @@
-/* The daemon's settings. Each is a flag and a key of the JSON configuration file; a flag wins.
- * A setting is a field here and a row in settings.c. */
+/* Reads the daemon's settings from its command line and its JSON configuration file into one
+ * struct. Each setting is both a flag and a key of the file, and a flag wins. To add one, add a
+ * field here and a row in settings.c. */
 #pragma once
 #include <sys/socket.h>
 
@@ -62,9 +63,9 @@ typedef struct {
  * borrowed. Whatever the result, the caller clears out->arena. */
 GED_MUST_USE ged_status_t ged_config_read(char *const *words, ged_config_t *out);
 
-/* The same again, for a daemon that began with `started`, which must outlive *out. Settings that
- * only a restart can change keep their values; the keys of those that the file would change are
- * listed in *out_waiting, in out->arena. */
+/* Reads the settings again, for a daemon that began with `started`, which must outlive *out.
+ * Settings that only a restart can change keep their values; the keys of those that the file would
+ * change are listed in *out_waiting, in out->arena. */
 GED_MUST_USE ged_status_t ged_config_reread(const ged_config_t *started, ged_config_t *out,
                                             ged_words_t *out_waiting);
 

@@ -1,4 +1,6 @@
-/* The daemon's life: start, serve, drain, stop. */
+/* The daemon's top level, which main calls with the parsed settings. It opens the device and the
+ * state folder, serves gRPC on a libuv event loop until a signal comes, lets the calls in flight
+ * end, checkpoints the sessions, and stops. */
 #pragma once
 #include "daemon/config.h"
 

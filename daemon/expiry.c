@@ -1,4 +1,5 @@
-/* What time does to sessions: periodic checkpoints, and unloading or closing the idle ones. */
+/* A timer that looks over all sessions. It starts the periodic checkpoints that are due, and
+ * unloads or closes the sessions that have been idle for too long. */
 #include "core/base/log.h"
 #include "daemon/lifecycle.h"
 #include "session/state/durable/autosave.h"

@@ -1,5 +1,6 @@
-/* What only one daemon may have at a time. A claim is a lock on a file, which the system frees
- * however the process ends. */
+/* Keeps two daemons from using the same state folder or unix socket. Each is guarded by a lock
+ * on a file, which the system frees however the process ends, so a crash leaves nothing to clean
+ * up by hand. */
 #pragma once
 #include "core/os/address.h"
 
@@ -9,10 +10,11 @@ typedef struct {
   GED_VEC(struct ged_lock) locks;
 } ged_file_locks_t;
 
-/* Makes the folder if it is missing. */
+/* Locks a state folder, which is made if it is missing. */
 GED_MUST_USE ged_status_t ged_lock_folder(ged_file_locks_t *file_locks, const char *path);
 
-/* Clears the path for binding, of a dead socket only. Releasing the claim removes the new one. */
+/* Locks a socket's path, and removes a dead socket that is there. Releasing the locks removes the
+ * new one. */
 GED_MUST_USE ged_status_t ged_lock_socket(ged_file_locks_t *file_locks,
                                           const struct sockaddr_un *address);
 

@@ -1,5 +1,6 @@
-/* As much of an HTTP/1.1 server as a monitor needs: one GET or HEAD for each connection, on the
- * loop. Connections, requests' sizes and their time are bounded. */
+/* A minimal HTTP/1.1 server on the event loop, for Prometheus and health probes. It answers one
+ * GET or HEAD on each connection with plain text from a callback. The number of connections, the
+ * size of a request and its time are all bounded, so a client cannot tie the daemon up. */
 #pragma once
 #include <stdbool.h>
 #include <stdio.h>
@@ -17,5 +18,5 @@ GED_MUST_USE ged_status_t ged_http_listen(uv_loop_t *loop, const struct sockaddr
                                           ged_http_page_t *page, void *context, ged_http_t **out,
                                           int *out_port);
 
-/* Drops every connection. The loop frees it. Accepts NULL. */
+/* Drops every connection. The event loop frees it. Accepts NULL. */
 void ged_http_close(ged_http_t *http);

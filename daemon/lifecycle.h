@@ -1,4 +1,6 @@
-/* The daemon's state, and the parts of its life in the order in which daemon.c calls them. */
+/* The daemon's state, and the phases of starting and stopping it. Each phase is implemented in
+ * the file of its subject (service.c, listen.c, monitor.c, expiry.c, reload.c), and they are
+ * declared here in the order in which daemon.c calls them. Private to daemon/. */
 #pragma once
 #include "daemon/config.h"
 #include "daemon/file_locks.h"
@@ -50,7 +52,7 @@ typedef struct {
 /* Before there is a loop or a worker. */
 GED_MUST_USE ged_status_t ged_daemon_open_resources(ged_daemon_t *daemon);
 
-/* On the loop's thread, before it runs. */
+/* On the event loop's thread, before it runs. */
 GED_MUST_USE ged_status_t ged_daemon_start_service(ged_daemon_t *daemon);
 GED_MUST_USE ged_status_t ged_daemon_create_server(ged_daemon_t *daemon);
 GED_MUST_USE ged_status_t ged_daemon_start_monitors(ged_daemon_t *daemon);
@@ -67,12 +69,12 @@ void ged_daemon_reload(ged_daemon_t *daemon);
 /* Tells systemd of the stop, and from then on asks it for the time that is needed. */
 void ged_daemon_announce_stop(ged_daemon_t *daemon);
 
-/* On the loop, once no call is left, or after a failed start. Workers still take jobs. */
+/* On the event loop, once no call is left, or after a failed start. Workers still take jobs. */
 void ged_daemon_stop_expiry(ged_daemon_t *daemon);
 void ged_daemon_stop_monitors(ged_daemon_t *daemon);
 void ged_daemon_stop_service(ged_daemon_t *daemon);
 
-/* After the loop has ended. */
+/* After the event loop has ended. */
 void ged_daemon_stop_watchdog(ged_daemon_t *daemon);
 void ged_daemon_destroy_server(ged_daemon_t *daemon);
 

@@ -1,4 +1,5 @@
-/* The gRPC server, its addresses, and who may reach it. */
+/* The phases of the daemon's life that create the gRPC server, open its listening sockets, and
+ * load the access policy that says who may reach it. */
 #include "core/base/log.h"
 #include "daemon/daemon.h"
 #include "daemon/lifecycle.h"

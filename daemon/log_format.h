@@ -1,5 +1,6 @@
-/* An event as bytes. Whatever its texts hold, it stays one entry of valid UTF-8 and bounded size.
- */
+/* Formats one log record as text, as JSON, or as fields for systemd's journal. Records quote
+ * clients' text, so whatever that holds, a record stays one entry of valid UTF-8 and of bounded
+ * size. */
 #pragma once
 #include <stdio.h>
 

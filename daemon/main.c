@@ -1,3 +1,4 @@
+/* The `ged` program: reads the settings, starts the log, and runs the daemon (daemon.h). */
 #include "core/base/log.h"
 #include "daemon/daemon.h"
 #include "daemon/logger.h"

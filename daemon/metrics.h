@@ -1,4 +1,5 @@
-/* The daemon's figures in Prometheus's text format. No label holds a client's text. */
+/* Prints the daemon's counters and call latencies in Prometheus's text format, for its metrics
+ * page. No label holds a client's text, so clients cannot make the number of series grow. */
 #pragma once
 #include <stdio.h>
 

@@ -1,4 +1,5 @@
-/* What watches the daemon from outside: a scraper of metrics, and systemd's watchdog. */
+/* Serves those that watch the daemon from outside: the HTTP pages for metrics and health, and
+ * the messages that systemd's watchdog expects. */
 #include <inttypes.h>
 #include <systemd/sd-daemon.h>
 

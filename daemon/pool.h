@@ -1,12 +1,15 @@
-/* The workers, and the mailbox by which any thread reaches the loop.
+/* The pool of worker threads, and the queue by which any thread posts events to the libuv event
+ * loop. Together they implement session/loop/dispatcher.h.
  *
- * A free worker serves the job queue that has the fewest workers, and of those the one that has
- * waited longest. Within a job queue, jobs start in the order of their submission, and one that
- * asks to be called again goes to the back. Neither all runs together nor one job queue's compiles
- * take the last free worker of several.
+ * Each session has a job queue, and workers are shared fairly among the queues. A free worker
+ * serves the queue that has the fewest workers, and of those the one that has waited longest.
+ * Within a queue, jobs start in the order of their submission, and one that asks to be called
+ * again goes to the back. If there are several workers, the last free one is kept from runs, and
+ * from a queue's further compiles, so that short calls are always served.
  *
- * A run that keeps its worker for long, while other jobs wait, no longer counts: a new worker takes
- * that one's place. A job queue gets no more runs at once than there are places. */
+ * A run that keeps its worker for long while other jobs wait stops counting as one of the pool:
+ * a new thread takes that worker's place. One queue never has more runs at once than the pool
+ * has workers. */
 #pragma once
 #include <uv.h>
 
@@ -23,6 +26,6 @@ ged_dispatcher_t *ged_pool_dispatcher(ged_pool_t *pool);
 /* Lets go of the loop once every job is done, those that they submit included. */
 void ged_pool_close(ged_pool_t *pool);
 
-/* After the pool has been closed, the loop has ended, and every thread that posts but is no part of
- * a job has been joined. Accepts NULL. */
+/* After the pool has been closed, the event loop has ended, and every thread that posts but is no
+ * part of a job has been joined. Accepts NULL. */
 void ged_pool_destroy(ged_pool_t *pool);

@@ -1,5 +1,5 @@
-/* SIGHUP. Whatever can fail, such as reading a file that a setting names, is done before anything
- * changes. */
+/* Reloads the configuration file on SIGHUP. Whatever can fail, such as reading a file that a
+ * setting names, is done before anything changes, so a reload takes effect wholly or not at all. */
 #include "core/base/log.h"
 #include "daemon/lifecycle.h"
 #include "daemon/logger.h"

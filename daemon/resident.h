@@ -1,8 +1,10 @@
-/* Keeps the process's resident memory in step with the budget.
+/* Keeps the process's resident memory within the memory budget, although libraries allocate
+ * outside it.
  *
- * What ged allocates is reserved first, but what libraries hold for it is not: gRPC's and SQLite's
- * buffers, threads' stacks, the pages that malloc keeps. A thread compares the two figures, has
- * malloc give back its free pages when they differ, and charges the rest to the budget. */
+ * What ged allocates is reserved in the budget first, but what libraries hold for it is not:
+ * gRPC's and SQLite's buffers, threads' stacks, the pages that malloc keeps. A thread compares
+ * resident memory with the budget's count. When they differ it has malloc give back its free
+ * pages, and charges the rest to the budget. */
 #pragma once
 #include "core/base/budget.h"
 

@@ -1,4 +1,5 @@
-/* What the daemon serves: the device, the state folder and the sessions. */
+/* The phases of the daemon's life that open and close what it serves: the memory budget, the
+ * device, the state folder and the sessions. */
 #include "daemon/lifecycle.h"
 #include "session/state/durable/reclaim.h"
 #include "session/state/durable/restore.h"

@@ -1,5 +1,6 @@
-/* The table of settings, from which flags, the file's keys, reloads, --help, the manual page and
- * shell completion are all made. */
+/* The table of the daemon's settings, with one row for each: its name, type, default, range and
+ * help. Flags, the configuration file's keys, reloads, --help, the manual page and shell
+ * completion are all made from it, so they cannot disagree. */
 #pragma once
 #include "daemon/config.h"
 

@@ -1,11 +1,16 @@
-/* Who may do what, and how much of it: every call passes here, and reaches a session only so. */
+/* Admission control and authorisation of calls.
+ *
+ * Every call is counted against its caller's limits before a handler sees it. Handlers find
+ * sessions only through these functions, which check that the caller owns the session, so no
+ * handler can forget to. Only the event loop calls them. */
 #pragma once
 #include "rpc/call.h"
 
 /* Counts a call for its caller, unless it refuses it. */
 GED_MUST_USE ged_status_t ged_rpc_admit(ged_rpc_t *rpc, ged_account_t *account);
 
-/* Frees its place before the client has the answer, and so before the client can ask again. */
+/* Frees the call's place in its session's queue before the client has the answer, and so before the
+ * client can ask again. */
 void ged_rpc_leave_queue(ged_rpc_t *rpc);
 
 /* Gives back whatever was counted for a call. */
@@ -29,6 +34,6 @@ GED_MUST_USE ged_status_t ged_rpc_find_session(ged_rpc_t *rpc, const char *id, g
 GED_MUST_USE ged_status_t ged_check_limit(ged_service_t *service, const char *what, uint64_t amount,
                                           const char *setting, uint64_t limit);
 
-/* The same for a member of the service's limits, which is named as its setting is. */
+/* ged_check_limit for a member of the service's limits, which is named as its setting is. */
 #define GED_CHECK_LIMIT(service, what, amount, setting)                                            \
   ged_check_limit(service, what, amount, #setting, (service)->limits.setting)

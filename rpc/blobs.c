@@ -1,4 +1,6 @@
-/* The methods on a session's blobs. */
+/* The gRPC methods that upload, look up and remove a session's blobs: files such as models and
+ * weights, which are named by their SHA-256 so that a client sends only those that the session
+ * lacks. */
 #include <openssl/evp.h>
 
 #include "core/base/alloc.h"

@@ -1,7 +1,9 @@
-/* One call to the server, as its handlers see it. Everything here happens on the loop.
+/* The interface for writing a gRPC method's handlers, over gRPC's C core.
  *
- * A handler that returns an error ends the call with it. Sending on a call that has ended or has
- * been cancelled does nothing, so handlers need not check. */
+ * A method is a ged_method_t: callbacks that get parsed request messages, and answer through the
+ * functions below. All callbacks run on the event loop, and hand slow work to a worker thread
+ * with ged_rpc_offload. A handler that returns an error ends the call with it. Sending on a call
+ * that has ended or has been cancelled does nothing, so handlers need not check. */
 #pragma once
 #include "session/state/session.h"
 
@@ -66,15 +68,15 @@ bool ged_rpc_is_over(const ged_rpc_t *rpc);
 /* Ends the call after what is queued, and consumes the status. */
 void ged_rpc_finish(ged_rpc_t *rpc, ged_status_t status);
 
-/* The same if the status is an error; nothing otherwise. */
+/* Ends the call if the status is an error, and otherwise does nothing. */
 void ged_rpc_fail(ged_rpc_t *rpc, ged_status_t status);
 
 /* Sends the last message and ends the call. It returns GED_OK, for a handler to return. */
 ged_status_t ged_rpc_reply(ged_rpc_t *rpc, const ProtobufCMessage *message);
 
-/* Calls `work` on a worker and, if it succeeds, `then` on the loop. `work` may use the state, the
- * arena and the latest message. If it passes over only a few `bytes`, the loop does it at once.
- * SIZE_MAX is for work that may take as long as a compile. Returns what a handler should. One at a
- * time. */
+/* Calls `work` on a worker and, if it succeeds, `then` on the event loop. `work` may use the state,
+ * the arena and the latest message. If it passes over only a few `bytes`, the event loop does it at
+ * once. SIZE_MAX is for work that may take as long as a compile. Returns what a handler should. One
+ * at a time. */
 GED_MUST_USE ged_status_t ged_rpc_offload(ged_rpc_t *rpc, size_t bytes, ged_handler_t *work,
                                           ged_handler_t *then);

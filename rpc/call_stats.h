@@ -1,4 +1,5 @@
-/* How calls have ended, for metrics and the log. Only the loop uses it. */
+/* Counts the calls of each gRPC method by status code and by duration, for the Prometheus
+ * metrics, and logs failed calls at a bounded rate. Only the event loop uses it. */
 #pragma once
 #include "rpc/call.h"
 

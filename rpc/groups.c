@@ -1,4 +1,5 @@
-/* JoinGroup. The call is the membership, so the death of a member's process is noticed at once. */
+/* The gRPC method JoinGroup, which makes a session one rank of a job. The membership lasts as
+ * long as the call stays open, so the death of a member's process is noticed at once. */
 #include "rpc/change.h"
 #include "rpc/methods.h"
 #include "session/state/durable/save.h"

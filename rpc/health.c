@@ -1,4 +1,5 @@
-/* grpc.health.v1. The loop answers, so no compile or run can delay it. */
+/* The standard gRPC health service, grpc.health.v1. The event loop answers it without a worker,
+ * so no compile or run can delay it. */
 #include "grpc/health/v1/health.pb-c.h"
 #include "rpc/methods.h"
 

@@ -1,4 +1,6 @@
-/* RunLoop. Requests are taken one at a time, and results are sent while they come in. */
+/* The gRPC method RunLoop, which streams batches into a training loop on the device and its
+ * results back. The next request is read only when the last has found room, so a fast client is
+ * held back by gRPC's flow control. */
 #include "rpc/methods.h"
 #include "rpc/upload.h"
 #include "session/run/run.h"

@@ -1,4 +1,6 @@
-/* The methods that the server offers, and what their handlers share. */
+/* The table of gRPC methods that the server offers, and the helpers that their handlers share.
+ * Each method is defined in the file of its subject (sessions.c, graphs.c, runs.c and so on) and
+ * has a row in methods.c, by which the server routes a call from its path. */
 #pragma once
 #include "rpc/admission.h"
 

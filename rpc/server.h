@@ -1,4 +1,9 @@
-/* The gRPC server. One thread of its own polls gRPC; all else happens on the dispatcher's loop. */
+/* The gRPC server. It binds no address: the daemon accepts each connection, learns who is
+ * calling (daemon/net/gateway.h), and hands the socket over with that identity. The server then
+ * routes the connection's calls to their methods (methods.h).
+ *
+ * One thread of its own polls gRPC's completion queue, and posts each result to the event loop,
+ * where all else happens. */
 #pragma once
 #include "rpc/call.h"
 #include "rpc/call_stats.h"

@@ -1,4 +1,5 @@
-/* What the server and its calls know of each other. Handlers need only call.h. */
+/* The private interface between server.c, which accepts calls from gRPC, and call.c, which
+ * carries each call's messages. Handlers of methods need only call.h. */
 #pragma once
 #include <grpc/grpc.h>
 

@@ -1,5 +1,7 @@
-/* Uploads take their memory as their bytes arrive, so several may run out of it together, each half
- * way. One of them is then refused, and the others wait for its memory to come back. */
+/* Lets concurrent uploads share too little memory without all failing.
+ *
+ * An upload reserves memory as its bytes arrive, so several may run out together, each half
+ * done. One of them is then refused, and the others wait for its memory to come back. */
 #pragma once
 #include "rpc/call.h"
 

@@ -1,5 +1,6 @@
-/* The methods on a session's variables. None holds a turn while it waits for its client: a write
- * fills new memory and then swaps it in, and a read sends a copy. */
+/* The gRPC methods that write, read, list, remove and checkpoint a session's variables. None
+ * holds the variables' lock while it waits for its client, so a slow client cannot stall a run:
+ * a write fills new memory and then swaps it in, and a read sends a copy. */
 #include <inttypes.h>
 
 #include "core/base/map.h"

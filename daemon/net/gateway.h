@@ -1,5 +1,9 @@
-/* Accepts connections, learns whose they are, bounds their number, and hands them to the server.
- * Only the loop calls these functions. */
+/* Accepts the daemon's connections, and hands each to the gRPC server as a plain socket with its
+ * caller's identity.
+ *
+ * gRPC could accept by itself, but could then neither tell which local user is calling, nor take
+ * systemd's sockets, nor bound the number of connections. TLS is ended here too (tunnel.h). Only
+ * the event loop calls these functions. */
 #pragma once
 #include <uv.h>
 
@@ -22,5 +26,5 @@ void ged_gateway_apply_policy(ged_gateway_t *gateway);
 /* Once the server has stopped: lets go of the loop. */
 void ged_gateway_close(ged_gateway_t *gateway);
 
-/* After the loop has ended. Accepts NULL. */
+/* After the event loop has ended. Accepts NULL. */
 void ged_gateway_destroy(ged_gateway_t *gateway);

@@ -1,4 +1,6 @@
-/* Who is at the other end of a connection. */
+/* Works out a caller's identity: the text that says who owns a session, and whose limits a call
+ * counts against. It is "uid:N" for a user of this machine, "cert:NAME" for a verified client
+ * certificate, and "anonymous" for anyone else. See docs/access.md. */
 #pragma once
 #include <openssl/x509.h>
 #include <sys/socket.h>

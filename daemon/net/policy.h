@@ -1,5 +1,7 @@
-/* The settings that say who may connect and who is an operator, with the files and the names in
- * them looked up. A reload replaces them whole. */
+/* The access policy: the TLS certificates that TCP callers meet, and which identities are
+ * operators, who may list and close every session. It is made from the settings by reading the
+ * files and looking up the user names in them. A reload builds a new policy and then swaps it
+ * in, so a faulty file changes nothing. */
 #pragma once
 #include "daemon/config.h"
 #include "daemon/net/identity.h"

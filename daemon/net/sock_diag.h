@@ -1,4 +1,6 @@
-/* Which user holds the other end of a TCP connection, by the kernel's sock_diag(7). */
+/* Finds which local user holds the other end of a TCP connection, by asking the kernel's
+ * sock_diag(7). TCP has no peer credentials as unix sockets do, and without this all users of a
+ * machine would be one caller on loopback, and could read each other's sessions. */
 #pragma once
 #include <stdbool.h>
 #include <sys/socket.h>

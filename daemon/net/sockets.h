@@ -1,4 +1,6 @@
-/* Listening sockets: those that the daemon binds, and those that systemd hands it. */
+/* Opens the daemon's listening sockets: those that its settings name, and those that systemd
+ * hands it by socket activation. It refuses an address that the settings would expose unsafely.
+ * gateway.h then accepts connections on them. */
 #pragma once
 #include "daemon/config.h"
 #include "daemon/file_locks.h"

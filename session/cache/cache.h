@@ -1,8 +1,9 @@
-/* Plans by their key, within a budget of bytes; the least recently used goes first. Only the loop
- * uses it.
+/* The in-memory cache of compiled plans, by cache key, shared by all sessions. It stays within a
+ * limit of bytes by evicting the least recently used. Only the event loop uses it.
  *
- * An open plan takes ten to twenty times the size of its file. So of the small plans, which can be
- * very many, only the latest stay open, and the others are opened again at their next hit. */
+ * A plan that is open (parsed and verified) takes ten to twenty times the size of its file. So
+ * of the small plans, which can be very many, only the latest stay open. The others are kept as
+ * their files' bytes, and are opened again at their next hit. */
 #pragma once
 #include "core/plan/plan.h"
 #include "session/loop/dispatcher.h"

@@ -1,5 +1,9 @@
-/* The latest builds of each graph name, by which a miss is explained. The most recent names are in
- * memory, and a store, which may be NULL, keeps more. All is thread-safe. */
+/* Explains cache misses: tells a user why a graph had to be compiled again.
+ *
+ * For each graph name, the history remembers what the cache keys of its latest builds were made
+ * of (key_parts.h). On a miss it compares the new key with those, and reports what changed: the
+ * graph, an option or the compiler. The most recent names are in memory, and the state folder,
+ * if there is one, keeps more. All functions are thread-safe, and accept a NULL store. */
 #pragma once
 #include <sys/queue.h>
 

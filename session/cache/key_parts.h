@@ -1,5 +1,9 @@
-/* What a key is made of, in a form that later releases can compare with theirs: a JSON object with
- * the texts "key", "compiler" and "graph", and in "options" a text for each that was given. */
+/* The ingredients of a plan's cache key, kept apart so that two keys can be compared. The key
+ * itself is a hash, which cannot say what changed; history.h uses these to explain a cache miss.
+ *
+ * They are a JSON object, so that later releases can read what earlier ones stored. It has the
+ * texts "key", "compiler" and "graph", and under "options" a text for each build option that was
+ * given. */
 #pragma once
 #include <jansson.h>
 

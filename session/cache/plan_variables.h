@@ -1,4 +1,6 @@
-/* Checks a plan's variables against its graph, for a plan that was compiled elsewhere. */
+/* Checks that a plan from Redis or the state folder touches only the variables that its graph
+ * names. The verifier shows that a plan is safe to run, but not that it belongs to this graph;
+ * without this check, a substituted plan could read or overwrite a session's other variables. */
 #pragma once
 #include "core/import/onnx/onnx.h"
 #include "core/plan/plan.h"

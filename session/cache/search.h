@@ -1,6 +1,10 @@
-/* One key's way to its plan: the store, then Redis, then a compile. With a store, the plan is in it
- * before the search succeeds. A search holds a worker only while it has work to do. Only the loop
- * calls these functions, and it makes the callbacks, but for on_pass. */
+/* Finds the plan for a cache key that the in-memory cache lacks. It tries the state folder, then
+ * Redis, and then compiles the graph.
+ *
+ * A search is asynchronous, and holds a worker thread only while it has work to do. With a state
+ * folder, the plan is stored before the search succeeds; with Redis, a new plan is offered to
+ * the other daemons. session/state/build.h starts searches. Only the event loop calls these
+ * functions, and it makes the callbacks, but for on_pass. */
 #pragma once
 #include "session/cache/history.h"
 #include "session/cache/redis/shared_plans.h"

@@ -1,5 +1,10 @@
-/* The threads that sessions and calls live on: one loop, which owns them and never blocks, and
- * workers for all that takes time. The daemon supplies them. */
+/* The daemon's threading model, as the code under session/ and rpc/ sees it.
+ *
+ * One thread, the event loop, owns every session and call, so those need no mutex, and it never
+ * blocks. Whatever takes time (parsing, compiling, running, waiting for the disk) is a job for a
+ * worker thread, which reports back by posting an event to the event loop. A dispatcher is the
+ * table of functions that post events, submit jobs and set timers. daemon/pool.c implements it
+ * with libuv, and tests with a queue that they drain by hand. */
 #pragma once
 #include <sys/queue.h>
 
@@ -25,12 +30,12 @@ typedef struct ged_job_queue {
 typedef struct ged_job {
   /* Gets done.data. True asks to be called again, which may be later and on another worker. */
   bool (*work)(void *data, ged_context_t *context);
-  ged_event_t done; /* Posted after the last call, and after whatever `work` posted. */
-  bool is_run;      /* Runs leave a worker free for other jobs. */
-  bool is_compile;  /* So do one job queue's compiles, and other long jobs that cannot pause. */
+  ged_event_t done;           /* Posted after the last call, and after whatever `work` posted. */
+  bool is_run;                /* Runs leave a worker free for other jobs. */
+  bool is_compile;            /* So do a queue's compiles, and other long jobs that cannot pause. */
   ged_job_queue_t *job_queue; /* Borrowed as the job is. NULL is the daemon's own. */
-  /* It mostly waits, so it runs on threads apart, which no compile or run holds up. It is called
-   * once, and gets no context. */
+  /* The job mostly waits, so it runs on a disk thread, which no compile or run holds up. It is
+   * called once, and gets no context. */
   bool is_disk_work;
   TAILQ_ENTRY(ged_job) link;
 } ged_job_t;
@@ -40,11 +45,12 @@ typedef struct ged_alarm ged_alarm_t;
 /* Events and jobs are borrowed until their `handle` is called. */
 typedef struct ged_dispatcher {
   void (*post)(struct ged_dispatcher *dispatcher, ged_event_t *event); /* From any thread. */
-  void (*submit)(struct ged_dispatcher *dispatcher, ged_job_t *job);   /* From the loop. */
-  /* From the loop. Moves a job that is still waiting to another job queue, if fewer jobs are ahead
-   * of it there, and says whether it did. */
+  void (*submit)(struct ged_dispatcher *dispatcher, ged_job_t *job);   /* From the event loop. */
+  /* From the event loop. Moves a job that is still waiting to another job queue, if fewer jobs are
+   * ahead of it there, and says whether it did. */
   bool (*promote)(struct ged_dispatcher *dispatcher, ged_job_t *job, ged_job_queue_t *job_queue);
-  /* From the loop. An alarm lasts until the loop calls `ring`, or until it is cleared. */
+  /* From the event loop. An alarm lasts until the event loop calls `ring`, or until it is cleared.
+   */
   ged_alarm_t *(*set_alarm)(struct ged_dispatcher *dispatcher, uint64_t ms,
                             void (*ring)(void *data), void *data);
   void (*clear_alarm)(ged_alarm_t *alarm);
@@ -55,10 +61,10 @@ typedef struct ged_dispatcher {
 /* Frees an object on a worker, because returning gigabytes to the system takes a while. */
 void ged_dispose(ged_dispatcher_t *dispatcher, void (*destroy)(void *object), void *object);
 
-/* Has a disk thread take over the disposals that still wait for a worker. The loop calls `done`
- * once those, and the ones that workers have begun, have ended. False, and `done` is not called, if
- * there are none that an earlier call does not cover. */
+/* Has a disk thread take over the disposals that still wait for a worker. The event loop calls
+ * `done` once those, and the ones that workers have begun, have ended. False, and `done` is not
+ * called, if there are none that an earlier call does not cover. */
 bool ged_expedite_disposals(ged_dispatcher_t *dispatcher, ged_event_t done);
 
-/* Releases a blob in the same way. Accepts NULL. */
+/* Releases a blob on a worker, as ged_dispose frees an object. Accepts NULL. */
 void ged_dispose_blob(ged_dispatcher_t *dispatcher, ged_blob_t *blob);

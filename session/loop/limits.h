@@ -1,5 +1,6 @@
-/* What callers may ask of the daemon. Each member is the setting of that name, and docs/limits.md
- * says what it counts. */
+/* The limits on what callers may ask of the daemon: sizes of messages and graphs, and numbers of
+ * connections, sessions and calls. The daemon fills them from its settings, and the RPC handlers
+ * enforce them. Each member is the setting of that name, and docs/limits.md says what it counts. */
 #pragma once
 #include <stdint.h>
 

@@ -1,4 +1,6 @@
-/* Lets idle workers help a job with items that are independent. */
+/* A parallel for over the daemon's worker threads. A compile uses it for pieces that are
+ * independent, such as the graphs of several input shapes. Idle workers help, and the caller
+ * does all the work itself if there are none, so a busy daemon cannot deadlock. */
 #pragma once
 #include "session/loop/quota.h"
 

@@ -1,4 +1,9 @@
-/* What each identity and each session is using, for the limits and for fairness. Only the loop
+/* Counts what each caller and each session is using, so that limits can be enforced and workers
+ * shared fairly.
+ *
+ * An identity names a caller: a local user or a client certificate. Its account counts its
+ * sessions, connections and calls. A session's quota holds its share of the memory budget and
+ * its queue of jobs. rpc/admission.h compares the counts with the limits. Only the event loop
  * calls these functions. */
 #pragma once
 #include "session/loop/dispatcher.h"

@@ -1,12 +1,16 @@
-/* A lock for the loop, which cannot wait: turns are granted by a callback, in the order in which
- * they were asked for, so nobody starves. Shared turns may overlap. Whoever enters or leaves
- * keeps the lock alive for the length of that call. */
+/* A read-write lock for the event loop, which must never block.
+ *
+ * Asking for the lock queues a request, and a callback says when it is granted. Requests are
+ * granted in the order in which they were made, so nobody starves; shared ones may hold the lock
+ * together. The holder may hand the protected data to a worker thread until it releases the
+ * lock. Only the event loop calls these functions, and a caller keeps the lock alive until its
+ * call returns. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
 #include <sys/queue.h>
 
-/* The caller zeroes it and sets the first three members. */
+/* One user's claim on a lock. The caller zeroes it and sets the first three members. */
 typedef struct ged_lock_request {
   void (*on_grant)(void *context);
   void *context;
@@ -20,7 +24,7 @@ typedef struct ged_lock_request {
 typedef struct ged_rw_lock {
   TAILQ_HEAD(, ged_lock_request) waiting;
   size_t holders;
-  bool shared; /* Whether the holders' turns are. */
+  bool shared; /* Whether those who hold it share it. */
   bool admitting;
 } ged_rw_lock_t;
 
@@ -29,5 +33,5 @@ void ged_rw_lock_init(ged_rw_lock_t *rw_lock);
 /* on_grant may be called before this returns. */
 void ged_rw_lock_acquire(ged_rw_lock_t *rw_lock, ged_lock_request_t *request);
 
-/* Ends a turn, or the wait for it. Does nothing if there is neither. */
+/* Releases the lock, or stops waiting for it. Does nothing if the request does neither. */
 void ged_rw_lock_release(ged_lock_request_t *request);

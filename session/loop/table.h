@@ -1,5 +1,8 @@
-/* Objects by a text key, which also remembers the order in which they were added. Not thread-safe.
- * A lookup takes logarithmic time whichever keys a client chooses. */
+/* An ordered map from text keys to objects, for sessions, graphs, variables and cached plans.
+ *
+ * It is intrusive: each object starts with a ged_entry_t. It remembers the order of insertion,
+ * so it also serves as a least-recently-used list. It is a balanced tree and no hash table,
+ * because clients choose the keys and must not be able to make lookups slow. Not thread-safe. */
 #pragma once
 #include <stddef.h>
 #include <sys/queue.h>

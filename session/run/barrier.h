@@ -1,9 +1,11 @@
-/* Where the runs of a group's members meet. A run waits for the others on the loop, holding
- * nothing. Once all are ready and have their turns, one job runs a slice of steps for all of them.
+/* The barrier at which the runs of a group's members (session/state/group.h) wait for one
+ * another, since a collective needs all ranks at once.
  *
- * Steps meet one by one, however they are divided into runs. But loops that have met end together:
- * stopping one stops the others, and once one is out of data the others may take no further step.
- */
+ * A run waits on the event loop, holding no thread and no lock. Once all are ready and have
+ * taken their locks, one job runs a time slice of steps for all of them. Steps are matched one
+ * by one, however each rank divides them into runs. But training loops that have been matched
+ * end together: stopping one stops the others, and once one is out of data the others may take
+ * no further step. */
 #pragma once
 #include "session/run/loop_io.h"
 #include "session/state/group.h"
@@ -14,8 +16,8 @@ typedef struct ged_participant {
   ged_steps_t *steps;
   ged_loop_io_t *loop_io;           /* NULL unless it is a loop. */
   void (*on_change)(void *context); /* The group has broken, or the loop I/O was stopped. */
-  void (*on_call)(
-      void *context); /* All are ready. Get the turns, then call ged_participant_arrive. */
+  /* All members are ready. The run takes its locks, and then calls ged_participant_arrive. */
+  void (*on_call)(void *context);
   ged_status_t (*work)(void *context, ged_context_t *device_context); /* On some thread. */
   void (*on_done)(void *context, ged_status_t status); /* After `work`, and owns its status. */
   void *context;
@@ -36,7 +38,7 @@ typedef struct ged_participant {
   const ged_group_member_t *exhausted;
 } ged_participant_t;
 
-/* A member has one participant. From now on its steps run only in barriers. */
+/* A member has one participant. From now on its steps run only together with the other members'. */
 GED_MUST_USE ged_status_t ged_participant_take(ged_participant_t *participant,
                                                ged_group_member_t *member);
 
@@ -45,8 +47,11 @@ GED_MUST_USE ged_status_t ged_participant_check(const ged_participant_t *partici
 
 /* The run can take a step, and the group is whole. Callbacks may come before this returns. */
 void ged_participant_ready(ged_participant_t *participant);
-void ged_participant_withdraw(
-    ged_participant_t *participant); /* Takes that back, before on_call. */
+
+/* Takes ged_participant_ready back, before on_call has come. */
+void ged_participant_withdraw(ged_participant_t *participant);
+
+/* After on_call: the run holds its locks. `model` is NULL if it has yet to be loaded. */
 void ged_participant_arrive(ged_participant_t *participant, ged_model_t *model);
 
 /* The run has been cancelled. If it is working, that breaks the group, which stops the step. */

@@ -101,9 +101,9 @@ static void finish(void *data) {
 }
 
 /* How many steps it can take without waiting for its client. */
-static uint64_t steps_in_hand(const ged_participant_t *participant) {
+static uint64_t runnable_steps(const ged_participant_t *participant) {
   uint64_t left = ged_steps_left(participant->steps);
-  uint64_t fed = participant->loop_io ? ged_loop_io_steps_in_hand(participant->loop_io) : left;
+  uint64_t fed = participant->loop_io ? ged_loop_io_runnable_steps(participant->loop_io) : left;
   return fed < left ? fed : left;
 }
 
@@ -117,7 +117,7 @@ void ged_lockstep_submit(ged_group_t *group, ged_lockstep_done_fn *done) {
                       .limit = UINT64_MAX};
   for (uint32_t i = 0; i < group->size; i++) {
     all->ranks[i] = (rank_t){all, group->members[i].participant};
-    uint64_t steps = steps_in_hand(group->members[i].participant);
+    uint64_t steps = runnable_steps(group->members[i].participant);
     if (steps < all->limit) all->limit = steps;
   }
   group->service->dispatcher->submit(group->service->dispatcher, &all->job);

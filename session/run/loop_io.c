@@ -228,7 +228,7 @@ ged_loop_io_state_t ged_loop_io_state(const ged_loop_io_t *loop_io) {
                                                             : GED_LOOP_IO_WAITING;
 }
 
-uint64_t ged_loop_io_steps_in_hand(const ged_loop_io_t *loop_io) {
+uint64_t ged_loop_io_runnable_steps(const ged_loop_io_t *loop_io) {
   uint64_t last = loop_io->consumed + loop_io->results.count;
   for (size_t i = 0; i < loop_io->queue_count; i++) {
     uint64_t arrived = loop_io->queues[i].arrived;

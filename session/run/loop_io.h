@@ -1,5 +1,9 @@
-/* What a loop's client and its device hand each other: a bounded ring of batches for each queue,
- * and one of results. Each ring has one thread at a time at either end, and takes no lock. */
+/* The infeed and outfeed of a training loop that runs on the device (the RunLoop call).
+ *
+ * The client streams batches in and gets each step's results back, while steps run without
+ * waiting for a round trip. This module buffers both directions: a bounded ring of batches for
+ * each input queue of the graph, and one ring of results. A full ring holds the producer back.
+ * Each ring has one thread at a time at either end, and takes no lock. */
 #pragma once
 #include "session/run/steps.h"
 
@@ -47,9 +51,9 @@ typedef enum {
 ged_loop_io_state_t ged_loop_io_state(const ged_loop_io_t *loop_io);
 
 /* How many more steps can begin: they have their batches, and room for their results. */
-uint64_t ged_loop_io_steps_in_hand(const ged_loop_io_t *loop_io);
+uint64_t ged_loop_io_runnable_steps(const ged_loop_io_t *loop_io);
 
-/* As ged_step_hooks_t's before_step and after_step, for a step that is in hand. */
+/* As ged_step_hooks_t's before_step and after_step, for a step that can begin. */
 void ged_loop_io_begin_step(ged_loop_io_t *loop_io, const void **feeds, ged_type_t *types);
 GED_MUST_USE ged_status_t ged_loop_io_end_step(ged_loop_io_t *loop_io, const ged_model_t *model,
                                                const Ged__V1__StepProfile *profile);

@@ -1,5 +1,8 @@
-/* One queue of a loop: a ring of batches, which the client's bytes fill. Batch n stays until step n
- * has finished. On the wire a batch is its open extents, as int64, and then its tensors. */
+/* One input queue of a training loop (loop_io.h): reassembles the client's stream of bytes into
+ * batches, in a ring from which steps read them in place.
+ *
+ * Batch n stays until step n has finished. On the wire a batch is the sizes of its dynamic
+ * dimensions, as int64, and then its tensors' bytes; messages may divide it anywhere. */
 #pragma once
 #include "core/api/message.h"
 #include "session/run/ring.h"

@@ -1,5 +1,8 @@
-/* A ring of slots, of which entry n has number n modulo their count. Only an entry's writer may
- * enlarge its slot, which then stays that large. */
+/* The memory of a ring buffer, for the batches and results of a training loop (loop_io.h).
+ *
+ * Entry n lies in slot n modulo the number of slots; the caller keeps the read and write
+ * positions. Entries may differ in size, so an entry's writer may enlarge its slot, which then
+ * stays that large. All of it counts against a memory budget. */
 #pragma once
 #include "core/base/blob.h"
 
@@ -20,8 +23,8 @@ GED_MUST_USE ged_status_t ged_ring_create(ged_ring_t *ring, size_t count, size_t
                                           ged_budget_t *budget, const char *what);
 void ged_ring_destroy(ged_ring_t *ring);
 
-/* The same for entries that a client has only announced. Unless they are small, the slots start
- * empty. */
+/* Creates a ring for entries whose size a client has only announced. Unless they are small, the
+ * slots start empty. */
 GED_MUST_USE ged_status_t ged_ring_announce(ged_ring_t *ring, size_t count, size_t slot_bytes,
                                             ged_budget_t *budget, const char *what);
 

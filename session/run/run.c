@@ -8,7 +8,7 @@
 typedef enum {
   PAUSED,  /* Until the client does something. */
   BARRIER, /* Until its group's other members are ready. */
-  WAITING, /* For its turns, or for theirs. */
+  WAITING, /* For its locks, or until the other members have theirs. */
   WORKING,
   ENDED,
 } state_t;
@@ -87,7 +87,7 @@ static void end(ged_run_t *run, ged_status_t status) {
 static bool before_step(void *data, const void **feeds, ged_type_t *types) {
   ged_run_t *run = data;
   /* A step that a group has begun cannot be declined. */
-  if (!run->participant.member && !ged_loop_io_steps_in_hand(run->loop_io)) return false;
+  if (!run->participant.member && !ged_loop_io_runnable_steps(run->loop_io)) return false;
   ged_loop_io_begin_step(run->loop_io, feeds, types);
   return true;
 }
@@ -137,7 +137,7 @@ static ged_status_t run_slice(ged_run_t *run, ged_context_t *context, const ged_
   return run->finished ? ged_steps_render_trace(run->steps) : GED_OK;
 }
 
-/* Within a step a run gives up only its worker, and keeps its turns. */
+/* Within a step a run gives up only its worker, and keeps its locks. */
 static bool run_work(void *data, ged_context_t *context) {
   ged_run_t *run = data;
   run->status = run_slice(run, context, &run->cancel);

@@ -1,8 +1,10 @@
-/* Runs built graphs on the workers, a slice of steps at a time. For a slice, a run has a turn at
- * its graph's model, which the first run loads, and then one at the session's variables, if it uses
- * any. Between slices it holds nothing. In a group, a run with collectives first waits for the
- * other members' (session/run/barrier.h). Only the loop calls these functions, and it makes the
- * callbacks. */
+/* Schedules a run of a session's graph on the worker threads.
+ *
+ * A run may be many steps, so it is done in time slices, between which it holds no worker and no
+ * lock, and other calls get their turn. For a slice it locks its graph's model, which the first
+ * run loads, and then the session's variables, if it uses any. In a group of ranks, a run with
+ * collectives first waits for the other members' runs (barrier.h). Only the event loop calls
+ * these functions, and it makes the callbacks. */
 #pragma once
 #include "session/run/loop_io.h"
 #include "session/state/session.h"

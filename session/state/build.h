@@ -1,5 +1,10 @@
-/* Gives graphs their plans. Builds of one key share one search (search.h), which stops when the
- * last of them leaves. Only the loop calls these functions, and it makes the callbacks. */
+/* Builds: gives a session's graph its compiled plan, and reports the compiler's progress to the
+ * caller.
+ *
+ * A plan in the in-memory cache is given at once. Otherwise a search (session/cache/search.h)
+ * finds or compiles it. Concurrent builds with the same cache key, from any sessions, share one
+ * search, which is cancelled when the last of them leaves. Only the event loop calls these
+ * functions, and it makes the callbacks. */
 #pragma once
 #include "session/state/session.h"
 

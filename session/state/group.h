@@ -1,6 +1,10 @@
-/* Groups: sessions that are the ranks of one job. A group that loses a member breaks for good and
- * gives up its name, and its sessions can run no collective until they join another. Only the loop
- * calls these functions, and it makes the callbacks. */
+/* Groups: several sessions that are the ranks of one job, as under torchrun, so that the
+ * collectives in their graphs exchange data with one another. Each session joins by name and
+ * rank, and session/run/barrier.h brings their runs together.
+ *
+ * A group that loses a member breaks for good and gives up its name, so the other ranks get an
+ * error instead of waiting for ever. Their sessions can run no collective until they join
+ * another. Only the event loop calls these functions, and it makes the callbacks. */
 #pragma once
 #include "runtime/collective/communicator.h"
 #include "session/state/session.h"

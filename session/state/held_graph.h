@@ -1,4 +1,8 @@
-/* x */
+/* A graph as a session holds it, under the id that the client gave it.
+ *
+ * It starts as a parsed source. A build (build.h) gives it a plan, and its first run loads that
+ * plan and its weights onto the device as a model (loading.h). It is reference-counted, because
+ * a client may remove it while workers still use it. Only the event loop calls these functions. */
 #pragma once
 #include "session/cache/source.h"
 #include "session/state/loading.h"
@@ -17,13 +21,13 @@ typedef struct ged_graph_user {
   LIST_ENTRY(ged_graph_user) link;
 } ged_graph_user_t;
 
-/* A graph under an id. Builds and runs retain it, so it may outlive its session. */
+/* Builds and runs retain it, so it may outlive its session. */
 typedef struct ged_held_graph {
   ged_entry_t entry;
   ged_service_t *service;
   struct ged_session *session; /* Until it is removed. */
   char id[GED_MAX_LABEL_BYTES + 1];
-  ged_digest_hex_t name; /* In the history. */
+  ged_digest_hex_t name; /* Its name in session/cache/history.h. */
   ged_source_t *source;
   Ged__V1__Miss *miss;   /* Why it was compiled, or NULL. */
   ged_plan_t *plan;      /* NULL until it is built. */
@@ -32,7 +36,7 @@ typedef struct ged_held_graph {
   bool has_stored_plan;  /* As the store had it at the start, or when it was unloaded. */
   LIST_HEAD(, ged_build) builds;
   LIST_HEAD(, ged_graph_user) runs;
-  ged_rw_lock_t rw_lock;      /* To the model. */
+  ged_rw_lock_t rw_lock;      /* Guards the model. */
   ged_variables_t *variables; /* Its session's. */
   ged_quota_t *quota;         /* Its session's. */
   size_t model_bytes;         /* What the quota counts for the model. */

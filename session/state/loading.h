@@ -1,6 +1,10 @@
-/* Loads a graph's model, and counts it in its session's memory. The load takes the weights' blobs
- * from the source and frees each once it is read, so one that fails keeps what it has done, and the
- * next run goes on from there. Only the run that has the graph's turn calls these functions. */
+/* Loads a graph's plan and weights onto the device, at its first run, and counts the resulting
+ * model against its session's memory.
+ *
+ * The load takes the blobs of the weights from the graph's source and frees each once it has
+ * been read, so that weights are not held twice. A load that fails or is cancelled therefore
+ * keeps what it has done, and the next run goes on from there. Only the run that holds the
+ * graph's lock calls these functions. */
 #pragma once
 #include "core/base/blob.h"
 #include "runtime/runtime.h"
@@ -15,15 +19,15 @@ typedef struct {
   ged_model_t *model;   /* Unfinished, or NULL. */
 } ged_loading_t;
 
-/* On the loop, for a graph without a model. Refuses a weight that has no values, and a model that
- * is too large for the session. */
+/* On the event loop, for a graph without a model. Refuses a weight that has no values, and a model
+ * that is too large for the session. */
 GED_MUST_USE ged_status_t ged_loading_begin(struct ged_held_graph *graph);
 
 /* On a worker, after that. Success clears the graph's load. */
 GED_MUST_USE ged_status_t ged_loading_finish(struct ged_held_graph *graph, ged_context_t *context,
                                              const ged_cancel_t *cancel, ged_model_t **out);
 
-/* On the loop, after a worker has loaded or run the model: counts what that really holds. */
+/* On the event loop, after a worker has loaded or run the model: counts what that really holds. */
 void ged_loading_recount(struct ged_held_graph *graph);
 
 /* From any thread. */

@@ -1,4 +1,8 @@
-/* x */
+/* The daemon's shared state: the table of sessions, and all that they have in common, such as
+ * the device, the memory budget, the plan caches, the state folder and the counters.
+ *
+ * The daemon makes one, and every RPC handler reaches it through its call. Only the event loop
+ * changes it, so it needs no lock. */
 #pragma once
 #include <time.h>
 

@@ -1,5 +1,10 @@
-/* Sessions, and the graphs, blobs and variables that they hold. Only the loop uses them. A session
- * or a graph that a function gives is borrowed until the loop turns. */
+/* Sessions. A session is one client's workspace in the daemon, which outlives its calls and
+ * connections. It holds graphs (held_graph.h), variables (variables.h), and blobs: uploaded
+ * files such as models and weights, named by their SHA-256.
+ *
+ * These functions change a session in memory only; rpc/change.h stores a change first. Only the
+ * event loop uses sessions. A session or graph that a function gives is borrowed until control
+ * returns to the event loop, so retain it to keep it longer. */
 #pragma once
 #include "session/state/held_graph.h"
 
@@ -51,7 +56,7 @@ typedef struct {
 GED_MUST_USE ged_status_t ged_session_create(ged_service_t *service, const char *owner,
                                              const char *name, ged_session_t **out);
 
-/* The same for one that has its id already. */
+/* Creates a session whose id is known, such as one from the state folder. */
 ged_session_t *ged_session_open(ged_service_t *service, const char *id, const char *owner,
                                 const char *name);
 

@@ -1,5 +1,9 @@
-/* A session's variables. The loop owns the table. Whoever touches the values of a variable in it,
- * or replaces or removes one, has a turn at the lock, and a shared turn only reads. */
+/* A session's variables: named tensors in device memory, such as weights and optimiser state,
+ * which last from one run to the next and are shared by all the session's graphs.
+ *
+ * With a state folder a variable may be absent: only on disk, until it is needed. The event loop
+ * owns the table. Whoever reads values holds the variables' read-write lock
+ * (session/loop/rw_lock.h), and whoever changes, replaces or removes one holds it exclusively. */
 #pragma once
 #include <pthread.h>
 
@@ -22,9 +26,9 @@ typedef struct {
   ged_type_t type;
   ged_region_t region;
   ged_variable_state_t state;
-  atomic_bool is_absent; /* It has no region, and its value is in `file`. */
-  ged_stored_t file;     /* Its latest stored value. Without a digest, that is zero. */
-  ged_stored_t txn;      /* What a checkpoint in progress has written. */
+  atomic_bool is_absent;     /* It has no region, and its value is in `file`. */
+  ged_stored_t file;         /* Its latest stored value. Without a digest, that is zero. */
+  ged_stored_t pending_file; /* What a checkpoint in progress has written. */
   char name[];
 } ged_variable_t;
 
@@ -39,7 +43,7 @@ typedef struct {
   ged_store_t *store; /* NULL without one. */
   char session_id[GED_ID_BYTES];
   ged_rw_lock_t rw_lock;
-  pthread_mutex_t load_lock; /* Lets shared turns load variables. */
+  pthread_mutex_t load_lock; /* Lets those who share the lock load variables. */
   int64_t changed_ns;        /* When steps first changed any since a checkpoint, or 0. */
   size_t references;
   bool closed;
@@ -54,8 +58,9 @@ void ged_variables_release(ged_variables_t *variables); /* Accepts NULL. */
 GED_MUST_USE ged_status_t ged_variable_create(const ged_variables_t *variables, const char *name,
                                               const ged_type_t *type, ged_variable_t **out);
 
-/* The same in steps, for a write whose values come later. The first refuses a write that can never
- * fit, the second gives a variable without memory, and the third makes room for its first bytes. */
+/* These three create a variable gradually, for a write whose values come later. The first refuses a
+ * write that can never fit, the second gives a variable without memory, and the third makes room
+ * for its first bytes. */
 GED_MUST_USE ged_status_t ged_variables_check_announced(const ged_variables_t *variables,
                                                         size_t bytes);
 GED_MUST_USE ged_status_t ged_variable_announce(const ged_variables_t *variables, const char *name,
@@ -67,10 +72,10 @@ GED_MUST_USE ged_status_t ged_variable_extend(const ged_variables_t *variables,
 void ged_variables_add_stored(ged_variables_t *variables, const char *name, const ged_type_t *type,
                               const ged_stored_t *file);
 
-/* Reads it from the store if it is absent, which takes a worker and a turn. */
+/* On a worker, with the lock: reads a variable from the store if it is absent. */
 GED_MUST_USE ged_status_t ged_variable_load(ged_variables_t *variables, ged_variable_t *variable);
 
-/* With a store, and a turn that is not shared: makes every variable absent that has no unsaved
+/* With a store, and the lock held exclusively: makes every variable absent that has no unsaved
  * change. Gives their memory, for ged_evicted_destroy to free on another thread. */
 void *ged_variables_evict(ged_variables_t *variables);
 void ged_evicted_destroy(void *object);
@@ -97,7 +102,7 @@ GED_MUST_USE ged_status_t ged_variables_check_type(const ged_variables_t *variab
                                                    const char *name, const ged_type_t *type,
                                                    const char *user);
 
-/* The same for each of a plan's variables. */
+/* Applies ged_variables_check_type to each of a plan's variables. */
 GED_MUST_USE ged_status_t ged_variables_check_plan(const ged_variables_t *variables,
                                                    const ged_plan_t *plan);
 
@@ -108,7 +113,7 @@ ged_variable_t *ged_variables_put(ged_variables_t *variables, ged_variable_t *va
 /* Takes a variable out of the table. NULL if there is none. */
 ged_variable_t *ged_variables_take(ged_variables_t *variables, const char *name);
 
-/* Finds the regions of a plan's variables, for one turn, or names one that has no value. The global
- * step is created if it is missing. */
+/* Finds the regions of a plan's variables, valid while the lock is held, or names one that has no
+ * value. The global step is created if it is missing. */
 GED_MUST_USE ged_status_t ged_variables_bind(ged_variables_t *variables, const ged_plan_t *plan,
                                              ged_region_t **out_regions);

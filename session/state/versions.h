@@ -1,6 +1,9 @@
-/* The version of a session's variables. It grows with each write and each slice of steps that
- * assigns. A roll-back, which a crash or a step that stopped half-way causes, moves it to the next
- * epoch, so no number ever names two states. Only the loop calls these functions. */
+/* The version number of a session's variables, by which a client notices that training was lost.
+ *
+ * The version grows with each write, and with each time slice of steps that assign to variables.
+ * A roll-back, which a crash or a step that stopped half-way causes, moves it to the next epoch
+ * (its leading decimal digits), so no number ever names two states. A call may say which version it
+ * expects, and is refused if that no longer holds. Only the event loop calls these functions. */
 #pragma once
 #include "session/state/variables.h"
 
@@ -21,7 +24,7 @@ GED_MUST_USE ged_status_t ged_version_check_use(const ged_variables_t *variables
                                                 ged_version_claim_t claim,
                                                 const ged_variable_t *variable);
 
-/* Both checks, for a run. */
+/* Makes both checks above, for all the variables of a run's plan. */
 GED_MUST_USE ged_status_t ged_version_check_run(const ged_variables_t *variables,
                                                 ged_version_claim_t claim, const ged_plan_t *plan);
 
@@ -30,13 +33,13 @@ void ged_variables_note_steps(ged_variables_t *variables, const ged_plan_t *plan
                               ged_region_t *const *regions);
 
 /* In place of ged_variables_note_steps, for a step that has stopped after its first write. The
- * caller still has the run's turn. With a store, all that steps have changed since the last
+ * caller still holds the variables' lock. With a store, all that steps have changed since the last
  * checkpoint returns to its stored value. Without one, the plan's assigned variables stay as the
  * step left them. Either way they count as rolled back. */
 void ged_variables_discard_steps(ged_variables_t *variables, const ged_plan_t *plan,
                                  ged_region_t *const *regions);
 
-/* Whether they have ever been rolled back. */
+/* Whether the variables have ever been rolled back. */
 bool ged_variables_were_rolled_back(const ged_variables_t *variables);
 
 /* At the start: what steps had made of a variable, from `version` on, was never stored. */

@@ -1,6 +1,9 @@
-/* Counts crashes against the keys that were compiling, with empty files: KEY.running becomes
- * KEY.crashed at the next start, and KEY.refused the second time. They are never flushed, which
- * would slow each compile: the crash of a process loses none, and a power cut is no key's fault. */
+/* Keeps a graph that crashes the compiler from crashing the daemon again and again. Each compile
+ * in progress has an empty file KEY.running. One that is found at the next start becomes
+ * KEY.crashed, and the second time KEY.refused, after which that key is not compiled.
+ *
+ * The files are never flushed, which would slow each compile: the crash of a process loses none,
+ * and a power cut is no key's fault. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>

@@ -1,5 +1,9 @@
-/* The files of one folder of the store. They appear whole or not at all: each is written under a
- * temporary name, flushed, and renamed. A folder's functions are thread-safe. */
+/* Atomic, hashed file I/O within one directory of the state folder.
+ *
+ * A file appears whole or not at all, even across a power cut: it is written under a temporary
+ * name, flushed, and renamed. Its bytes come from a callback and go to one, piece by piece, so a
+ * variable in an accelerator's memory needs no whole copy on the host. All functions are
+ * thread-safe. */
 #pragma once
 #include "core/base/digest.h"
 #include "core/base/status.h"

@@ -1,4 +1,8 @@
-/* The store's SQLite database. For one thread at a time. */
+/* The SQLite database of the state folder, which lists the stored records, files and plans.
+ *
+ * This module opens it, checks its format version, caches prepared statements, and turns
+ * SQLite's errors into statuses. It also keeps some disk space in reserve, so that a session can
+ * still be deleted when the disk is full. For one thread at a time: the store's mutex guards it. */
 #pragma once
 #include <sqlite3.h>
 
@@ -47,7 +51,7 @@ const char *ged_row_text(sqlite3_stmt *row, int column);
 typedef enum {
   GED_WRITE_HINT,    /* A power cut may undo it. */
   GED_WRITE_DURABLE, /* It is on the disk. */
-  GED_WRITE_URGENT,  /* Likewise, and on a full disk it may take the room that is kept for it. */
+  GED_WRITE_URGENT,  /* Durable too, and on a full disk it may use the reserve. */
 } ged_write_kind_t;
 
 /* Calls `write`, perhaps twice, within a transaction. */

@@ -1,4 +1,5 @@
-/* What the store's own files share. */
+/* The store's private state and helpers, for the files of session/store/ alone. Others use
+ * store.h (the state folder and its plans) and records.h (what sessions keep there). */
 #pragma once
 #include <pthread.h>
 

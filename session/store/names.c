@@ -1,4 +1,5 @@
-/* The parts of the key that each graph name had last. */
+/* Stores, for each graph name, what the cache key of its latest build was made of, so that a
+ * cache miss can be explained after a restart too (session/cache/history.h). */
 #include "core/base/alloc.h"
 #include "session/store/internal.h"
 

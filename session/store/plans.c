@@ -1,4 +1,5 @@
-/* Stored plans. Each is a plan file under its key, and carries its own checksum. */
+/* The state folder's cache of compiled plans. Each is a plan file named by its cache key, and
+ * carries its own checksum. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>

@@ -1,5 +1,10 @@
-/* What sessions keep in the store: records, and the files that those hold. A file is named by its
- * digest, and goes with the last record that holds it. The terms of store.h apply. */
+/* Transactions on what sessions keep in the state folder (store.h).
+ *
+ * A session is stored as records: small protobuf messages in the SQLite index, one for each
+ * graph, variable and so on. Large data lies in files that are named by their SHA-256. A record
+ * holds the files that it needs, and a file is deleted with the last record that holds it, so
+ * equal content is stored once. This layer does not know what a record means;
+ * session/state/durable/ does. Calls are thread-safe, and may wait for the disk. */
 #pragma once
 #include "core/base/blob.h"
 #include "session/store/files.h"
@@ -54,7 +59,7 @@ void ged_txn_remove_all(ged_store_txn_t *txn);
 /* A transaction that writes no file is then committed even if the disk is full. */
 void ged_txn_mark_urgent(ged_store_txn_t *txn);
 
-/* It lasts for one visit. */
+/* A stored record, as ged_store_each shows it. It lasts for one visit. */
 typedef struct {
   const char *session, *name, *part;
   const void *body;
@@ -80,6 +85,6 @@ typedef struct {
 GED_MUST_USE ged_status_t ged_store_read(ged_store_t *store, const ged_stored_t *file,
                                          ged_transfer_fn *sink, void *context);
 
-/* The same into a hashed blob, unless *blob has it already. */
+/* Reads a file into a hashed blob, unless *blob has it already. */
 GED_MUST_USE ged_status_t ged_store_load(ged_store_t *store, const ged_stored_t *file,
                                          ged_budget_t *budget, ged_blob_t **blob);

@@ -1,7 +1,13 @@
-/* The state folder: checksummed files, named by their content, and an SQLite index of them.
- * docs/store.md has the layout. Every call is thread-safe and may wait for the disk, so the loop
- * makes none while it serves, but for those that never wait. What a call has written is durable
- * when it returns. A full disk is GED_RESOURCE_EXHAUSTED, and changes nothing. */
+/* The store: the daemon's state folder, which lets plans and sessions outlast a restart or a
+ * crash.
+ *
+ * It holds checksummed files, named by their content, and an SQLite index of them; docs/store.md
+ * has the layout. This header opens it and stores compiled plans by cache key. records.h stores
+ * what sessions hold.
+ *
+ * Every call is thread-safe and may wait for the disk, so the event loop makes only those marked
+ * as never waiting. What a call has written is durable when it returns. A full disk is
+ * GED_RESOURCE_EXHAUSTED, and changes nothing. */
 #pragma once
 #include "core/plan/plan.h"
 #include "ged/v1/service.pb-c.h"

@@ -1,4 +1,6 @@
-/* A blocking connection to Redis, which is made when it is needed. One thread uses it. */
+/* A blocking connection to a Redis server, over TCP, TLS or a unix socket. It connects and logs
+ * in when a command needs it, and again after a failure. Every read and write has a timeout.
+ * Only the Redis thread (redis_thread.h) uses it. */
 #pragma once
 #include "session/cache/redis/endpoint.h"
 

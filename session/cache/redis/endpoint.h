@@ -1,4 +1,6 @@
-/* Where a Redis or Valkey server is, and how to log in to it. */
+/* Parses the URL of a Redis or Valkey server into its address, credentials and TLS settings, for
+ * the daemon's `redis` setting. A URL may hold a password, so no error or log text made here
+ * quotes it. */
 #pragma once
 #include <stdint.h>
 

@@ -1,8 +1,10 @@
-/* The one thread that talks to Redis, so that neither the loop nor a worker ever waits for it.
+/* The one thread that talks to Redis, so that neither the event loop nor a worker ever waits for
+ * the server.
  *
- * A request is a series of steps, each a single exchange, and requests take turns by the step: a
- * large plan holds up no lease. The loop keeps its own watch on the time, so a request is answered
- * by its deadline whatever the thread is stuck in. */
+ * The event loop sends it requests. A request is a series of steps, each a single exchange with
+ * the server, and requests alternate step by step, so the transfer of a large plan does not
+ * delay the renewal of a lease. The event loop keeps its own timer for each, and answers it by
+ * its deadline even if the thread is stuck. */
 #pragma once
 #include "session/cache/redis/connection.h"
 #include "session/loop/dispatcher.h"
@@ -15,8 +17,8 @@ typedef struct ged_redis_request {
    * answers a request that has not been answered. */
   ged_status_t (*step)(struct ged_redis_request *request, ged_redis_t *redis);
   void (*destroy)(struct ged_redis_request *request); /* On either side. */
-  /* On the loop, once, unless the request has been dropped. If it is not `timely`, the thread is
-   * still at work on it. May be NULL. */
+  /* On the event loop, once, unless the request has been dropped. If it is not `timely`, the thread
+   * is still at work on it. May be NULL. */
   void (*on_answer)(struct ged_redis_request *request, bool timely);
   _Atomic int64_t deadline_ns; /* For the answer. Steps may move it on. */
 
@@ -50,7 +52,7 @@ void ged_redis_thread_destroy(ged_redis_thread_t *redis_thread);
 
 ged_redis_thread_state_t ged_redis_thread_state(const ged_redis_thread_t *redis_thread);
 
-/* From the loop, which drops each request that it has sent. The request's steps go on. */
+/* From the event loop, which drops each request that it has sent. The request's steps go on. */
 void ged_redis_thread_send(ged_redis_thread_t *redis_thread, ged_redis_request_t *request);
 void ged_redis_request_drop(ged_redis_request_t *request);
 

@@ -1,6 +1,11 @@
-/* Plans and leases in the Redis server that daemons share; docs/cache.md lists the keys. Only the
- * loop calls these functions, and it makes the callbacks. None waits, and each callback comes
- * within a bounded time whatever the server does. */
+/* A plan cache in Redis that the daemons of a cluster share, so that only one of them compiles
+ * each graph.
+ *
+ * A lookup either downloads the key's plan or wins its lease: the right to compile it while the
+ * other daemons wait. Plans are signed (signature.h), and docs/cache.md lists the Redis keys.
+ * Only the event loop calls these functions, and it makes the callbacks. None blocks, and each
+ * callback comes within a bounded time whatever the server does, so a failed Redis costs only a
+ * compile. */
 #pragma once
 #include "core/api/summary.h"
 #include "session/cache/redis/endpoint.h"

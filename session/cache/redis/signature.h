@@ -1,5 +1,9 @@
-/* The signature that follows a plan file in Redis: an HMAC-SHA-256, under the cluster's secret, of
- * the text "ged plan\n", the plan's key and the file's SHA-256 in hexadecimal. */
+/* Signs the plans that daemons share through Redis, and checks their signatures. A plan is code
+ * that a daemon runs, so write access to Redis must not be enough to supply one.
+ *
+ * The signature follows the plan file's bytes. It is an HMAC-SHA-256, under the cluster's
+ * secret, of the text "ged plan\n", the plan's cache key and the file's SHA-256 in hexadecimal.
+ * Covering the key keeps a valid plan from being served for another graph. */
 #pragma once
 #include "core/base/digest.h"
 #include "core/base/status.h"

@@ -129,7 +129,7 @@ static void lock_granted(void *context) {
     dispatcher->post(dispatcher, &checkpoint->commit.job.done);
 }
 
-/* A group's steps ask for their turns all at once, as this does, so it comes between the same two
+/* A group's steps ask for their locks all at once, as this does, so it comes between the same two
  * steps at every rank. */
 void ged_autosave_start(ged_session_t *session, void (*on_done)(void *context, ged_status_t status),
                         void *context) {

@@ -46,7 +46,7 @@ ged_status_t ged_checkpoint_fill(ged_variables_t *variables, bool accept_rollbac
       ged_save_change_removal(txn, each->name);
       accepts = true;
     } else if (each->state == GED_VARIABLE_CHANGED) {
-      GED_TRY(ged_save_variable(txn, each, &each->txn));
+      GED_TRY(ged_save_variable(txn, each, &each->pending_file));
       out->written_count++;
       out->written_bytes += (uint64_t)ged_type_bytes(&each->type);
     }
@@ -58,7 +58,7 @@ ged_status_t ged_checkpoint_fill(ged_variables_t *variables, bool accept_rollbac
 void ged_checkpoint_mark_saved(ged_variables_t *variables, bool accept_rollback) {
   for (ged_variable_t *each = ged_table_oldest(&variables->table); each;
        each = ged_table_next(&each->entry)) {
-    if (each->state == GED_VARIABLE_CHANGED) each->file = each->txn;
+    if (each->state == GED_VARIABLE_CHANGED) each->file = each->pending_file;
     if (each->state == GED_VARIABLE_CHANGED || accept_rollback) each->state = GED_VARIABLE_SAVED;
   }
   variables->changed_ns = 0;

@@ -1,5 +1,10 @@
-/* Keeps the stored variables in step with those on the device. Whoever calls these functions has a
- * turn at the variables' lock, and one of its own if anything is to be saved. */
+/* Checkpoints of a session's variables: writes the values that training steps have changed to
+ * the state folder.
+ *
+ * Steps change variables only in device memory. Before the first such change, a small note is
+ * stored which says that the stored value is out of date, so that after a crash the daemon can
+ * tell the client that steps were lost. A checkpoint writes the values and removes the notes.
+ * Callers hold the variables' lock, and hold it exclusively to save anything. */
 #pragma once
 #include "session/state/session.h"
 
@@ -14,5 +19,5 @@ GED_MUST_USE ged_status_t ged_checkpoint_fill(ged_variables_t *variables, bool a
                                               ged_store_txn_t *txn,
                                               Ged__V1__CheckpointVariablesResponse *out);
 
-/* On the loop, once that transaction is committed. */
+/* On the event loop, once that transaction is committed. */
 void ged_checkpoint_mark_saved(ged_variables_t *variables, bool accept_rollback);

@@ -1,4 +1,6 @@
-/* Commits to the store from the loop, which goes on meanwhile. */
+/* Commits a transaction to the state folder asynchronously. A commit waits for the disk, which
+ * the event loop must not do, so this runs it on a disk thread and calls back on the event loop
+ * with the result. */
 #pragma once
 #include "session/loop/dispatcher.h"
 #include "session/store/records.h"
@@ -8,7 +10,7 @@ typedef struct {
   ged_store_t *store;
   const char *session_id;
   ged_status_t (*fill)(void *context, ged_store_txn_t *txn); /* On another thread. */
-  void (*on_done)(void *context, ged_status_t status);       /* On the loop. Owns the status. */
+  void (*on_done)(void *context, ged_status_t status); /* On the event loop. Owns the status. */
   void *context;
 
   ged_job_t job;

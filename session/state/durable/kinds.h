@@ -1,5 +1,7 @@
-/* The kinds of a session's records, besides GED_SESSION_RECORD. Each is part of the format, as is
- * its body in proto/ged/store/records.proto. */
+/* The kinds of record under which a session's contents are kept in the state folder, besides
+ * GED_SESSION_RECORD. save.h writes them and restore.h reads them. The comments name each one's
+ * message in proto/ged/store/records.proto. Names and messages are part of the stored format,
+ * and must not change. */
 #pragma once
 #include "ged/store/records.pb-c.h"
 

@@ -1,3 +1,6 @@
+/* Brings back the sessions that the state folder holds, when the daemon starts and before it
+ * serves. It reads only the index, so a start is quick however much is stored: graphs, weights
+ * and values are read when they are first needed. */
 #pragma once
 #include "session/state/session.h"
 

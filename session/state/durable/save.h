@@ -1,4 +1,7 @@
-/* Writes what a session holds into a transaction. What they are given must not change meanwhile. */
+/* Turns what a session holds (blobs, graphs, variables, its membership of a group) into records
+ * of the state folder. Each function adds one change to a transaction (session/store/records.h);
+ * restore.h reads the records back. They run on a disk thread, so what they are given must not
+ * change meanwhile. */
 #pragma once
 #include "session/state/session.h"
 

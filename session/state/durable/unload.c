@@ -52,7 +52,8 @@ static void take_graph(unload_t *unload, ged_held_graph_t *graph) {
   graph->has_stored_plan = true;
 }
 
-/* False if a call is using some of it. A change that has its turn borrows the session's blobs. */
+/* False if a call is using some of it. A change that holds the session's lock borrows the session's
+ * blobs. */
 static bool take_memory(unload_t *unload) {
   ged_session_t *session = unload->session;
   unload->variables = ged_variables_evict(session->variables);

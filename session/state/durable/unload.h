@@ -1,5 +1,7 @@
-/* Unloading: a session gives up the memory of all that the store has, and stays as it would be
- * after a clean restart. Its calls load what they need. Only the loop calls these functions. */
+/* Unloads a session: checkpoints it, and frees the memory of all that the state folder holds.
+ * The session stays, as it would after a clean restart, and its next calls load what they need.
+ * This is how the daemon deals with idle sessions and a lack of memory without deleting
+ * anything. Only the event loop calls these functions. */
 #pragma once
 #include "session/state/session.h"
 

@@ -1,5 +1,6 @@
 """GE IR: torchair's own exports, and small graphs for what those lack."""
 
+import contextlib
 import functools
 import itertools
 import re
@@ -52,15 +53,19 @@ def test_a_sample_matches(gectl, package_session, tmp_path, data):
 
 
 def run_ranks(daemon, models, inputs, group="job"):
-    def run(rank):
-        with ged.connect(daemon.address) as client, client.session() as session:
-            session.join(f"{models[0]}/{group}", rank=rank, size=len(models), timeout=60)
-            graph = session.build(models[rank])
-            names = [info.name for info in graph.summary.inputs]
-            return list(graph.run(dict(zip(names, inputs[rank], strict=True))).values())
+    """No session closes before all runs have ended, so each rank's error is its own."""
 
-    with ThreadPoolExecutor(len(models)) as pool:
-        return list(pool.map(run, range(len(models))))
+    def run(rank, session):
+        session.join(f"{models[0]}/{group}", rank=rank, size=len(models), timeout=60)
+        graph = session.build(models[rank])
+        names = [info.name for info in graph.summary.inputs]
+        return list(graph.run(dict(zip(names, inputs[rank], strict=True))).values())
+
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(ged.connect(daemon.address)) for _ in models]
+        sessions = [stack.enter_context(client.session()) for client in clients]
+        with ThreadPoolExecutor(len(models)) as pool:
+            return list(pool.map(run, range(len(models)), sessions))
 
 
 def test_the_two_rank_sample_matches(daemon):

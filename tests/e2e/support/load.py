@@ -253,6 +253,15 @@ class User:
             self.client.CheckpointVariables({"session_id": self.session.id})
             assert run.cancel()
 
+    def unload(self):
+        """Only a daemon with a state folder can, and the session works on in either case."""
+        try:
+            self.client.UnloadSession({"session_id": self.session.id})
+        except grpc.RpcError as error:
+            if "no state_dir" not in error.details():
+                raise
+        self.run_model()
+
     def cancel_a_run(self):
         with self.endless_steps() as request:
             run = self.client.RunGraph.future(request)
@@ -308,7 +317,7 @@ class User:
         **{run_model: 25, run_open_shape: 10, compile_and_run: 8, stream_large_tensors: 1},
         **{train: 5, feed_a_loop: 3, reduce_in_a_group: 1, look_around: 4, change_session: 1},
         **{bind_a_weight: 1, stream_a_variable: 1, checkpoint_during_a_run: 1},
-        **{cancel_a_compile: 2, cancel_a_run: 2, miss_a_deadline: 1},
+        **{cancel_a_compile: 2, cancel_a_run: 2, miss_a_deadline: 1, unload: 1},
         **{drop_a_connection: 2, reset_a_connection: 2},
         **{send_a_wrong_graph: 3, send_a_damaged_model: 5, send_a_wrong_input: 2},
     }
