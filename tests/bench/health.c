@@ -1,7 +1,7 @@
 /* bench_health ADDRESS: asks for the daemon's health about every 5 ms on one connection, until its
  * input ends, and prints each round trip in microseconds. It fails unless the answer is SERVING. */
+#include <grpc/byte_buffer_reader.h>
 #include <grpc/grpc.h>
-#include <grpc/grpc_security.h>
 #include <poll.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -9,8 +9,7 @@
 #include "core/base/clock.h"
 #include "core/base/status.h"
 #include "core/os/thread_priority.h"
-
-#include <grpc/byte_buffer_reader.h>
+#include "rpc/grpc_compat.h"
 
 enum { PAUSE_MS = 5, DEADLINE_SECONDS = 60 };
 

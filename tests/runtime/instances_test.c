@@ -84,9 +84,11 @@ Test(instances, a_shape_over_the_budget_is_refused_and_smaller_ones_still_run) {
        SIZE_MAX);
   float sum;
   uint64_t steps;
-  ged_type_t type = {GED_F32, 2, {MAX_ROWS, WIDTH}};
-  ged_loop_t loop = {(const void *[]){rows}, (void *[]){&sum}, .iterations = 1, .types = &type};
-  budget.limit = atomic_load(&budget.used) + MIB / 2;
+  static float many_rows[2048][WIDTH]; /* Their product takes 16 MiB. */
+  ged_type_t type = {GED_F32, 2, {GED_COUNT(many_rows), WIDTH}};
+  ged_loop_t loop = {(const void *[]){many_rows}, (void *[]){&sum}, .iterations = 1,
+                     .types = &type};
+  budget.limit = atomic_load(&budget.used) + 12 * MIB; /* oneDNN 3 takes 1 MiB for a matmul. */
   EXPECT_ERROR(ged_model_loop(rig.model, rig.context, &loop, &steps), "the arena needs");
   type.dims[0] = 3;
   ASSERT_OK(ged_model_loop(rig.model, rig.context, &loop, &steps));

@@ -15,7 +15,7 @@ enum { LANES = 8 };
 enum { LANES = 4 };
 #endif
 
-typedef float vector_t __attribute__((vector_size(LANES * sizeof(float)), aligned(4), may_alias));
-typedef int32_t bits_t __attribute__((vector_size(sizeof(vector_t)), aligned(4), may_alias));
+typedef float vector_t __attribute__((vector_size(LANES * sizeof(float)), aligned(4)));
+typedef int32_t bits_t __attribute__((vector_size(sizeof(vector_t)), aligned(4)));
 
 #define UNROLLED _Pragma("GCC unroll 16")
