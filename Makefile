@@ -4,6 +4,7 @@ CMAKE_FLAGS ?=
 PYTEST_FLAGS ?=
 FUZZ_FLAGS ?=
 OPINFO_FLAGS ?=
+BENCHMARKS ?=
 export CMAKE_GENERATOR ?= Ninja
 
 C_FILES = $(shell find clients core daemon deploy passes rpc runtime session taskgen tests -name '*.[ch]')
@@ -73,21 +74,9 @@ format: needs-lint
 	@clang-format -i $(C_FILES)
 	.venv/bin/ruff format
 
-# A missed target fails this, but for the scaling of compile time, which is known to miss.
+# Runs every benchmark, lists the misses, and fails if there is one.
 bench: needs-torch all
-	.venv/bin/python tests/bench/step_time.py
-	.venv/bin/python tests/bench/contention.py
-	.venv/bin/python tests/bench/training.py
-	.venv/bin/python tests/bench/guards.py
-	.venv/bin/python tests/bench/shapes.py
-	.venv/bin/python tests/bench/deployment.py
-	.venv/bin/python tests/bench/sharing.py
-	.venv/bin/python tests/bench/soak.py
-	.venv/bin/python tests/bench/memory.py
-	.venv/bin/python tests/bench/crash.py
-	.venv/bin/python tests/bench/store.py
-	.venv/bin/python tests/bench/planning.py compile hit arenas packing streams
-	-.venv/bin/python tests/bench/planning.py scaling
+	GED_BUILD=$(BUILD) .venv/bin/python tests/bench/run_all.py $(BENCHMARKS)
 
 clean:
 	rm -rf $(BUILD)

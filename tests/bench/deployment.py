@@ -3,6 +3,7 @@
 deployment.py [MEASURE...]
 """
 
+import math
 import subprocess
 import sys
 import tempfile
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 
 import steps
-from harness import BIN, ROOT, SHARED, Measure, Row, daemon, report
+from harness import BIN, EXAMPLES, ROOT, Measure, Row, daemon, report
 
 # isort: split
 import ged
@@ -28,7 +29,7 @@ def matching() -> Iterator[Row]:
     """The worst difference from one device's outputs, over each output's largest magnitude."""
     for name, cuts in {"resnet50": "nh", "bert_base": "n", "gpt_train_step_12l": "n"}.items():
         with tempfile.TemporaryDirectory() as temporary:
-            folder, skeleton = Path(temporary), SHARED / "graphs" / "onnx" / f"{name}.onnx"
+            folder, skeleton = Path(temporary), EXAMPLES / f"{name}.onnx"
             materialize = str(ROOT / "tests" / "support" / "materialize.py")
             subprocess.check_output([sys.executable, materialize, skeleton, folder, "batch=12"])
             run = [f"{BIN}/gectl", "run", f"{folder}/model.onnx"]
@@ -58,7 +59,7 @@ def _plan(graph: Path | graph_pb2.Graph, **options: Any) -> tuple[plan_pb2.Plan,
 def fusion() -> Iterator[Row]:
     gpt = steps.gpt2(8)
     cases: list[tuple[str, Path | graph_pb2.Graph, str]] = [
-        ("gpt_train_step_12l", ROOT / "examples" / "gpt_train_step_12l.onnx", "none"),
+        ("gpt_train_step_12l", EXAMPLES / "gpt_train_step_12l.onnx", "none"),
         *(("GPT-2", gpt, shard) for shard in SHARD_LEVELS),
     ]
     for name, graph, shard in cases:
@@ -111,7 +112,7 @@ def _compute_ns(program: plan_pb2.Program) -> int:
 
 
 def splitting() -> Iterator[Row]:
-    """No limit holds where the input's rows do not divide."""
+    """An even share is counted in whole rows: of 4 rows on 3 devices, one device must take 2."""
     cases = [
         ("resnet50", "image:12,3,224,224", "n", 12),
         ("resnet50", "image:12,3,224,224", "h", 224),
@@ -119,18 +120,18 @@ def splitting() -> Iterator[Row]:
         ("gpt_train_step_12l", "", "n", 4),
     ]
     for name, shape, cut, rows in cases:
-        model = SHARED / "graphs" / "onnx" / f"{name}.onnx"
+        model = EXAMPLES / f"{name}.onnx"
         whole = _compute_ns(_plan(model, input_shape=shape)[0].programs[0])
         for devices in (2, 3, 4):
             plan, _ = _plan(model, input_shape=shape, devices=devices, cut=cut)
             most = max(_compute_ns(plan.programs[c.first_program]) for c in plan.deployment.classes)
             what = f"{name}, cut {cut} on {devices} devices: modelled compute over an even share"
-            yield what, most * devices / whole, float("inf") if rows % devices else 1.15
+            yield what, most / (whole * math.ceil(rows / devices) / rows), 1.15
 
 
 def swapping() -> Iterator[Row]:
     """The limit is the plain plan's memory less half its arena."""
-    step = ROOT / "examples" / "gpt_train_step_12l.onnx"
+    step = EXAMPLES / "gpt_train_step_12l.onnx"
     with daemon() as (address, _), ged.connect(address) as client, client.session() as session:
         for name, graph in {"gpt_train_step_12l": step, "GPT-2": steps.gpt2(8)}.items():
             for target in ("host", "Ascend910B3"):
@@ -143,8 +144,7 @@ def swapping() -> Iterator[Row]:
                 moved = swap.traffic_bytes / (2 * lacking)
                 yield f"{what}: bytes moved over those that must go and return", moved, 1.1
                 slowed = swap.modelled_step_ns / swap.modelled_compute_ns
-                most = 1.05 if target == "host" else float("inf")
-                yield f"{what}: modelled step over its kernels", slowed, most
+                yield f"{what}: modelled step over its kernels", slowed, 1.05
 
 
 MEASURES: dict[str, Measure] = {

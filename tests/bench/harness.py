@@ -13,6 +13,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = ROOT / os.environ.get("GED_BUILD", "build") / "bin"
+EXAMPLES = ROOT / "examples"
+MODELS = sorted(EXAMPLES.glob("*.onnx"))
+# Others' data, which may not be copied into the repository. docs/testing.md says what it holds.
 SHARED = Path(os.environ.get("GED_SHARED", ROOT.parent / "shared"))
 
 # What was measured, its value, and the most that it may be.
@@ -52,7 +55,7 @@ def report(measures: Mapping[str, Measure], names: list[str]) -> int:
     missed = False
     for name in names or measures:
         for what, value, most in measures[name]():
-            verdict = "missed" if value > most else ""
+            verdict = "" if value <= most else "missed"  # A NaN misses.
             print(f"| {what} | {value:.4g} | {most} | {verdict} |", flush=True)
-            missed |= value > most
+            missed |= bool(verdict)
     return int(missed)

@@ -2,7 +2,7 @@
 
     planning.py [compile | hit | arenas | packing | streams | scaling]...
 
-Exits with 1 if a target is missed. What needs $GED_SHARED/graphs is skipped without it.
+Exits with 1 if a target is missed. `packing` needs $GED_SHARED/graphs/buffers, and says so without.
 """
 
 import csv
@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from harness import BIN, ROOT, SHARED, Row, daemon, report
+from harness import BIN, EXAMPLES, MODELS, SHARED, Row, daemon, report
 
 # isort: split
 import grpc
@@ -31,8 +31,7 @@ import graphs
 from ged.v1 import plan_pb2, service_pb2
 from materialize import DEFAULT_DIMS
 
-TRAINING_STEP = ROOT / "examples" / "gpt_train_step_12l.onnx"
-MODELS = sorted(SHARED.glob("graphs/onnx/*.onnx"))
+TRAINING_STEP = EXAMPLES / "gpt_train_step_12l.onnx"
 
 
 def seconds(action: Callable[[], object]) -> float:
@@ -107,7 +106,7 @@ def live_at_peak(program: plan_pb2.Program) -> int:
 
 def measure_arenas() -> Iterator[Row]:
     with daemon() as (address, _), ged.connect(address) as client, client.session() as session:
-        steps = [step_of(session, model) for model in MODELS or [TRAINING_STEP]]
+        steps = [step_of(session, model) for model in MODELS]
         worst = max(step.arena_bytes / live_at_peak(step) for step in steps)
         yield f"Arena over live bytes at the peak, worst of {len(steps)} graphs", worst, 1.01
         yield (
@@ -129,7 +128,12 @@ def overlaps(table: str, capacity: int) -> bool:
 
 
 def measure_packing() -> Iterator[Row]:
-    tables, capacity = sorted(SHARED.glob("graphs/buffers/*.csv")), 1 << 20
+    folder, capacity = SHARED / "graphs" / "buffers", 1 << 20
+    if not folder.is_dir():
+        print(f"| MiniMalloc's instances, which are not in {folder} | | | not measured |")
+        return
+    tables = sorted(folder.glob("*.csv"))
+    assert len(tables) == 11, f"{folder} must hold all of MiniMalloc's challenging instances"
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     runs = [
         subprocess.run([BIN / "bench_pack", table, str(capacity)], capture_output=True, text=True)
@@ -137,9 +141,8 @@ def measure_packing() -> Iterator[Row]:
     ]
     spent = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
     failures = sum(bool(run.returncode) or overlaps(run.stdout, capacity) for run in runs)
-    if tables:
-        yield f"MiniMalloc's instances that do not fit, of {len(tables)}", failures, 0
-        yield "CPU seconds to place them", spent, 48
+    yield f"MiniMalloc's instances that do not fit, of {len(tables)}", failures, 0
+    yield "CPU seconds to place them", spent, 48
 
 
 def modelled_times(program: plan_pb2.Program) -> tuple[int, int, int]:
@@ -161,15 +164,15 @@ def modelled_times(program: plan_pb2.Program) -> tuple[int, int, int]:
 
 
 def measure_streams() -> Iterator[Row]:
-    for model in (each for each in MODELS if each.stem == "googlenet"):
-        with daemon() as (address, _), ged.connect(address) as client, client.session() as session:
-            one, four = (
-                step_of(session, model, soc_version="Ascend910B3", max_streams=n) for n in (1, 4)
-            )
-        step, path, work = modelled_times(four)
-        what = f"googlenet on {four.stream_count} Ascend streams"
-        yield f"{what}: modelled step over its bound", step / max(path, work / 4), 1.1
-        yield f"{what}: arena over one stream's", four.arena_bytes / one.arena_bytes, 1.5
+    model = EXAMPLES / "googlenet.onnx"
+    with daemon() as (address, _), ged.connect(address) as client, client.session() as session:
+        one, four = (
+            step_of(session, model, soc_version="Ascend910B3", max_streams=n) for n in (1, 4)
+        )
+    step, path, work = modelled_times(four)
+    what = f"googlenet on {four.stream_count} Ascend streams"
+    yield f"{what}: modelled step over its bound", step / max(path, work / 4), 1.1
+    yield f"{what}: arena over one stream's", four.arena_bytes / one.arena_bytes, 1.5
 
 
 def peak_bytes(pid: int) -> int:

@@ -2,8 +2,7 @@
 
     shapes.py [--threads N] [--pairs N] [gears] [unknown]
 
-The models are those in $GED_SHARED/graphs/onnx. Exits with 1 if an output is wrong or a target is
-missed.
+The models are those in examples/. Exits with 1 if an output is wrong or a target is missed.
 """
 
 import argparse
@@ -16,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from harness import SHARED, daemon
+from harness import EXAMPLES, daemon
 
 # isort: split
 import ged
@@ -68,7 +67,7 @@ class Row(NamedTuple):
 @contextlib.contextmanager
 def opened(client: ged.Client, name: str) -> Iterator[tuple[ged.Session, Reference]]:
     with tempfile.TemporaryDirectory() as folder, client.session() as session:
-        yield session, Reference(SHARED / "graphs" / "onnx" / f"{name}.onnx", Path(folder))
+        yield session, Reference(EXAMPLES / f"{name}.onnx", Path(folder))
 
 
 def measure(
@@ -158,9 +157,6 @@ def main() -> int:
     arguments = parser.parse_args()
     if set(arguments.parts) - set(parts):
         parser.error(f"the parts are {' and '.join(parts)}")
-    if not (SHARED / "graphs" / "onnx").is_dir():
-        print(f"Skipped: {SHARED} does not hold the graphs")
-        return 0
     print(f"{arguments.threads} threads, {arguments.pairs} pairs")
     with daemon("--threads", str(arguments.threads)) as (server, _), ged.connect(server) as client:
         met = [parts[name](client, arguments.pairs) for name in arguments.parts or parts]

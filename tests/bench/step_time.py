@@ -3,8 +3,8 @@
     step_time.py [--threads N] [--rounds N] [MODEL.onnx | CASE_FOLDER]...
 
 A model is a skeleton for materialize.py. A case is a folder with model.onnx and test_data_set_0.
-With none given, the models are those in $GED_SHARED/graphs/onnx, or else the example. Exits with 1
-if an output is wrong or a target is missed.
+With none given, the models are those in examples/. Exits with 1 if an output is wrong or a
+target is missed.
 """
 
 import argparse
@@ -23,7 +23,7 @@ import onnx
 import onnxruntime
 from numpy.typing import NDArray
 
-from harness import BIN, ROOT, SHARED, daemon
+from harness import BIN, MODELS, ROOT, daemon
 
 MAX_MEAN_RATIO = 1.0
 MAX_RATIO = 1.3
@@ -119,11 +119,7 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("models", type=Path, nargs="*")
     arguments = parser.parse_args()
-    models = (
-        arguments.models
-        or sorted(SHARED.glob("graphs/onnx/*.onnx"))
-        or sorted(ROOT.glob("examples/*.onnx"))
-    )
+    models = arguments.models or MODELS
     with daemon("--threads", str(arguments.threads)) as (server, _):
         return 0 if compare(server, models, arguments.threads, arguments.rounds) else 1
 

@@ -10,14 +10,15 @@ import pytest
 import ged
 from api import Client, Session
 from onnx_models import parse
-from programs import BIN, ISOLATED, Daemon, Gectl, starter
+from programs import BIN, ISOLATED, NO_OUTSIDE_DATA, Daemon, Gectl, starter
 from stored import Restartable
 
 
 def pytest_sessionfinish(session):
     """CI sets GED_NO_SKIPS, so that a missing tool cannot pass for a green run."""
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    if os.environ.get("GED_NO_SKIPS") and reporter.stats.get("skipped"):
+    reasons = [report.longrepr[2] for report in reporter.stats.get("skipped", [])]
+    if os.environ.get("GED_NO_SKIPS") and any(NO_OUTSIDE_DATA not in each for each in reasons):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 

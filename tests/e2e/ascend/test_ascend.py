@@ -25,10 +25,10 @@ from deployed import classifier, training
 from ge_models import assert_outputs as assert_sample
 from materialize import make_inputs, write_weights
 from onnx_models import floats, parse
-from programs import BIN, SHARED
+from programs import BIN, EXAMPLES
 from stateful import full, regression
 from test_changing_shapes import ENDLESS, repeating
-from test_ge_ir import SAMPLES, numbered, run_ranks, sample_cases
+from test_ge_ir import SAMPLES, needs_samples, numbered, run_ranks, sample_cases
 
 
 @pytest.fixture(scope="module")
@@ -89,9 +89,7 @@ def descend(session, folder, steps=6, dtype=np.float32, **options):
     ],
 )
 def test_a_real_model(ascend, device, host, tmp_path, name, dims, call, least):
-    skeleton = SHARED / "graphs" / "onnx" / f"{name}.onnx"
-    if not skeleton.exists():
-        pytest.skip(f"{SHARED} does not hold the graphs")
+    skeleton = EXAMPLES / f"{name}.onnx"
     path, model = shutil.copy(skeleton, tmp_path), onnx.load(skeleton, load_external_data=False)
     write_weights(model, tmp_path)
     inputs, before = make_inputs(model, dims), ascend.calls()
@@ -304,10 +302,9 @@ def test_a_sample_of_ge_ir(device, data):
     assert not host_ops(graph) & HEAVY
 
 
+@needs_samples
 def test_the_two_rank_sample_of_ge_ir(ascend):
     folders = [SAMPLES / f"allreduce_dp/rank_{rank}" for rank in range(2)]
-    if not folders[0].is_dir():
-        pytest.skip(f"{SAMPLES} is missing")
     models = [folder / f"export{rank}.air" for rank, folder in enumerate(folders)]
     before = ascend.calls()
     results = run_ranks(ascend, models, [numbered(folder, "input") for folder in folders])

@@ -22,15 +22,16 @@ from ge_models import (
     port,
     set_attribute,
 )
-from programs import ROOT, SHARED
+from programs import NO_OUTSIDE_DATA, ROOT, SHARED
 
 SAMPLES = SHARED / "graphs/ge-ir"
+needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason=f"{NO_OUTSIDE_DATA}: {SAMPLES}")
 
 
 def sample_cases():
     folders = sorted(path.parent for path in SAMPLES.glob("**/output_0.npy"))
     alone = [folder for folder in folders if not folder.name.startswith("rank_")]
-    missing = pytest.param(None, marks=pytest.mark.skip(reason=f"{SAMPLES} is missing"))
+    missing = pytest.param(None, marks=needs_samples)
     return [pytest.param(each, id=str(each.relative_to(SAMPLES))) for each in alone] or [missing]
 
 
@@ -68,10 +69,9 @@ def run_ranks(daemon, models, inputs, group="job"):
             return list(pool.map(run, range(len(models)), sessions))
 
 
+@needs_samples
 def test_the_two_rank_sample_matches(daemon):
     folders = [SAMPLES / f"allreduce_dp/rank_{rank}" for rank in range(2)]
-    if not folders[0].is_dir():
-        pytest.skip(f"{SAMPLES} is missing")
     models = [folder / f"export{rank}.air" for rank, folder in enumerate(folders)]
     results = run_ranks(daemon, models, [numbered(folder, "input") for folder in folders])
     for outputs, folder in zip(results, folders, strict=True):
@@ -168,10 +168,9 @@ def test_a_collective_needs_a_group_or_the_word_that_it_is_alone(package_session
     assert numbered(tmp_path, "output") == [3, 3]
 
 
+@needs_samples
 def test_the_manuals_command_converts_a_text_dump(gectl, tmp_path):
     sample = SAMPLES / "mlp_train_fwd"
-    if not sample.is_dir():
-        pytest.skip(f"{SAMPLES} is missing")
     command = re.search(r".*\| protoc .*", (ROOT / "docs/ge-ir.md").read_text())[0]
     (tmp_path / "dump.txt").write_text((sample / "dynamo_optimized_graph.txt").read_text())
     (tmp_path / "proto").symlink_to(ROOT / "proto")

@@ -1,8 +1,5 @@
 """Gears through the daemon: results, refusals, training loops, and compiling side by side."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
@@ -10,7 +7,8 @@ import ged
 from api import Client, Session, long_chain
 from ged.v1 import graph_pb2
 from onnx_models import floats, make_model, parse
-from programs import SHARED, wait_until
+from plan_races import assert_race_free
+from programs import EXAMPLES, wait_until
 from reference import Reference
 from stateful import FLOAT32, full, get_next, node, variable
 
@@ -161,9 +159,7 @@ REAL = {
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("name", REAL)
 def test_real_models_match_in_every_gear(package_session, gectl, tmp_path, name):
-    skeleton = SHARED / "graphs" / "onnx" / f"{name.partition('-')[0]}.onnx"
-    if not skeleton.exists():
-        pytest.skip(f"{SHARED} does not hold the graphs")
+    skeleton = EXAMPLES / f"{name.partition('-')[0]}.onnx"
     (options, fixed, gears), model = REAL[name], Reference(skeleton, tmp_path)
     graph = package_session.build(model.path, input_shape=model.input_shape(**fixed), **options)
     for dims in gears:
@@ -174,9 +170,6 @@ def test_real_models_match_in_every_gear(package_session, gectl, tmp_path, name)
     assert graph.summary.weight_bytes <= 1.02 * max(each.summary.weight_bytes for each in alone)
 
     (tmp_path / "plan").write_bytes(graph.plan_file())
-    described = gectl("inspect", tmp_path / "plan", "--json").stdout
-    subprocess.run(
-        [sys.executable, SHARED / "check_plan.py"], input=described, text=True, check=True
-    )
+    assert_race_free(gectl("inspect", tmp_path / "plan", "--json").stdout)
     for file in tmp_path.iterdir():
         file.unlink()

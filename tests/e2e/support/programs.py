@@ -8,7 +8,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
 BIN = ROOT / os.environ.get("GED_BUILD", "build") / "bin"
+EXAMPLES = ROOT / "examples"
+# Others' data, which may not be copied into the repository. docs/testing.md says what it holds.
 SHARED = Path(os.environ.get("GED_SHARED", ROOT.parent / "shared"))
+# Begins the reason of a skip for want of that data, which is the only skip that CI allows.
+NO_OUTSIDE_DATA = "outside data is absent"
 # Runs a command that would listen on every interface in a network that has only loopback.
 ISOLATED = [
     "unshare",

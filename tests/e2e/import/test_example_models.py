@@ -1,8 +1,6 @@
-"""Real models through the daemon, against ONNX Runtime's outputs and an outside check of plans.
+"""The models of examples/ through the daemon, against ONNX Runtime and a check for races."""
 
-They lie in shared/ beside the checkout, or in the folder that GED_SHARED names.
-"""
-
+import json
 import shutil
 import subprocess
 import sys
@@ -13,7 +11,8 @@ import onnxruntime
 import pytest
 
 from materialize import make_inputs, write_weights
-from programs import ROOT, SHARED
+from plan_races import assert_race_free
+from programs import EXAMPLES, ROOT
 
 LARGE = ["densenet121", "resnet50", "vit_b_16", "gpt2", "gpt_train_step_12l", "llama_8l"]
 GRAPHS = [
@@ -32,9 +31,7 @@ DEPLOYED = {
 @pytest.fixture(params=GRAPHS)
 def case(request, tmp_path):
     """A model with seeded weights, its data, and its input_shape. It may take a gigabyte."""
-    skeleton = SHARED / "graphs" / "onnx" / f"{request.param}.onnx"
-    if not skeleton.exists():
-        pytest.skip(f"{SHARED} does not hold the graphs")
+    skeleton = EXAMPLES / f"{request.param}.onnx"
     command = [sys.executable, ROOT / "tests" / "support" / "materialize.py", skeleton, tmp_path]
     yield skeleton, tmp_path, subprocess.check_output(command, text=True).strip()
     shutil.rmtree(tmp_path)
@@ -69,18 +66,29 @@ def test_outputs_match_and_the_plan_is_safe(gectl, case):
         )
 
     assert gectl.json("compile", skeleton, "--input_shape", shapes, "-o", plan)["key"] == key
-    check = [sys.executable, SHARED / "check_plan.py"]
-    subprocess.run(check, input=gectl("inspect", plan, "--json").stdout, text=True, check=True)
+    assert_race_free(gectl("inspect", plan, "--json").stdout)
     if skeleton.stem in DEPLOYED:
         check_deployed(gectl, folder, ["--data", data], *DEPLOYED[skeleton.stem])
+
+
+def test_the_check_for_races_finds_planted_ones(gectl, tmp_path):
+    flags = ["--input_shape", "image:1,3,224,224", "--soc_version=Ascend910B3", "--max_streams=4"]
+    gectl("compile", EXAMPLES / "googlenet.onnx", *flags, "-o", tmp_path / "plan")
+    described = gectl("inspect", tmp_path / "plan", "--json").stdout
+    assert_race_free(described)
+    with pytest.raises(AssertionError, match="races for buffer"):
+        assert_race_free(described.replace("TASK_KIND_EVENT_WAIT", "TASK_KIND_KERNEL"))
+    plan = json.loads(described)
+    for buffer in plan["programs"][0]["buffers"]:
+        buffer["offset"] = 0
+    with pytest.raises(AssertionError, match="share memory"):
+        assert_race_free(json.dumps(plan))
 
 
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("name", ["bert_base", "gpt2", "llama_8l"])
 def test_one_compile_serves_a_series_of_shapes(package_session, tmp_path, name):
-    skeleton = SHARED / "graphs" / "onnx" / f"{name}.onnx"
-    if not skeleton.exists():
-        pytest.skip(f"{SHARED} does not hold the graphs")
+    skeleton = EXAMPLES / f"{name}.onnx"
     path, model = shutil.copy(skeleton, tmp_path), onnx.load(skeleton, load_external_data=False)
     write_weights(model, tmp_path)
     peer = onnxruntime.InferenceSession(path)
