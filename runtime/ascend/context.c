@@ -31,14 +31,12 @@ void ged_ascend_destroy_context(ged_context_t *common) {
 }
 
 /* What was queued before a failure on the host still runs, and may have failed earlier. */
-ged_status_t ged_ascend_run(ged_context_t *common, ged_issue_fn issue, void *data,
-                            const ged_cancel_t *cancel) {
-  ged_ascend_context_t *context = (ged_ascend_context_t *)common;
+static ged_status_t run(ged_ascend_context_t *context) {
+  ged_context_t *common = &context->common;
   context->acl_context =
       common->communicator ? ged_device_group_acl_context(context) : &context->own;
-  context->cancel = cancel;
   ged_status_t status = GED_OK;
-  for (bool done = false; !done && !status;) status = issue(data, &done);
+  for (bool done = false; !done && !status;) status = context->issue(context->data, true, &done);
   ged_status_t earlier = ged_ascend_finish(common);
   if (!earlier) return status;
   ged_status_free(status);
@@ -60,19 +58,21 @@ static bool await_start(ged_ascend_context_t *context) {
 static void *serve(void *argument) {
   ged_ascend_context_t *context = argument;
   while (await_start(context)) {
-    context->status =
-        ged_ascend_run(&context->common, context->issue, context->data, context->cancel);
+    context->status = run(context);
     set_state(context, GED_RUN_ENDED);
   }
   return NULL;
 }
 
-void ged_ascend_start(ged_context_t *common, ged_issue_fn issue, void *data,
-                      const ged_cancel_t *cancel) {
+void ged_ascend_start(ged_context_t *common, ged_issue_fn issue, void *data) {
   ged_ascend_context_t *context = (ged_ascend_context_t *)common;
   context->issue = issue;
   context->data = data;
-  context->cancel = cancel;
+  if (!common->communicator) {
+    context->status = run(context);
+    set_state(context, GED_RUN_ENDED);
+    return;
+  }
   int error = context->has_thread ? 0 : pthread_create(&context->thread, NULL, serve, context);
   context->has_thread = !error;
   if (error)

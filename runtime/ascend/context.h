@@ -37,10 +37,7 @@ typedef struct {
 /* context.c */
 ged_context_t *ged_ascend_create_context(ged_device_t *device);
 void ged_ascend_destroy_context(ged_context_t *common);
-ged_status_t ged_ascend_run(ged_context_t *common, ged_issue_fn issue, void *data,
-                            const ged_cancel_t *cancel);
-void ged_ascend_start(ged_context_t *common, ged_issue_fn issue, void *data,
-                      const ged_cancel_t *cancel);
+void ged_ascend_start(ged_context_t *common, ged_issue_fn issue, void *data);
 ged_status_t ged_ascend_wait(ged_context_t *const *contexts, size_t count, size_t *out_index);
 void ged_ascend_wake(ged_device_t *device);
 

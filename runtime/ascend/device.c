@@ -88,14 +88,11 @@ static const ged_backend_t backend = {
     .destroy_kernels = ged_ascend_destroy_kernels,
     .footprint = ged_ascend_footprint,
     .prepare = ged_ascend_prepare,
-    .run = ged_ascend_run,
     .start = ged_ascend_start,
     .wait = ged_ascend_wait,
     .submit = ged_ascend_submit,
-    .copy = ged_ascend_copy,
-    .flag = ged_ascend_flag,
-    .finish = ged_ascend_finish,
-    .carry = ged_ascend_carry,
+    .synchronize = ged_ascend_finish,
+    .run_collective = ged_ascend_carry,
     .wake = ged_ascend_wake,
     .create_device_group = ged_ascend_create_device_group,
     .destroy_device_group = ged_ascend_destroy_device_group,
@@ -162,7 +159,9 @@ static void describe(ged_ascend_devices_t *all, const char *soc, const ged_targe
   fclose(out);
 }
 
-static ged_status_t open_all(ged_ascend_devices_t *all, const ged_device_options_t *options) {
+static ged_status_t open_all(ged_ascend_devices_t *all, const ged_device_options_t *options,
+                             ged_status_t (*open_host)(const ged_device_options_t *,
+                                                       ged_device_t **)) {
   GED_TRY(ged_cann_load(&all->cann));
   int code = all->cann.aclInit(NULL);
   if (code != ACL_ERROR_REPEAT_INITIALIZE) GED_TRY(ged_cann_status(&all->cann, "aclInit", code));
@@ -173,14 +172,15 @@ static ged_status_t open_all(ged_ascend_devices_t *all, const ged_device_options
   if (!soc) return ged_error(GED_FAILED_PRECONDITION, "aclrtGetSocName names no SoC");
   const ged_target_t *target;
   GED_TRY(find_target(soc, &target));
-  GED_TRY(ged_host_open(options, &all->host));
+  GED_TRY(open_host(options, &all->host));
+  all->backend = backend;
+  all->backend.create_packed = all->host->backend->create_packed;
+  all->backend.destroy_packed = all->host->backend->destroy_packed;
+  all->backend.packed_bytes = all->host->backend->packed_bytes;
+  all->backend.packed_count = all->host->backend->packed_count;
   for (ged_ascend_device_t *npu = all->npus; npu < all->npus + all->count; npu++) {
-    npu->common = (ged_device_t){&backend,
-                                 all->host,
-                                 target,
-                                 &npu->memory,
-                                 &npu->pinned,
-                                 options->budget,
+    npu->common = (ged_device_t){&all->backend,          all->host,    target,
+                                 &npu->memory,           &npu->pinned, options->budget,
                                  .max_ranks = all->count};
     ged_npu_init_memory(npu);
     describe(all, soc, target, npu->common.description, sizeof npu->common.description);
@@ -188,7 +188,10 @@ static ged_status_t open_all(ged_ascend_devices_t *all, const ged_device_options
   return GED_OK;
 }
 
-ged_status_t ged_ascend_open(const ged_device_options_t *options, ged_device_t **out) {
+ged_status_t ged_ascend_open(const ged_device_options_t *options,
+                             ged_status_t (*open_host)(const ged_device_options_t *,
+                                                       ged_device_t **),
+                             ged_device_t **out) {
   if (options->link)
     return ged_error(GED_UNIMPLEMENTED,
                      "the back end \"ascend\" runs all ranks in one process, and not under MPI");
@@ -197,7 +200,7 @@ ged_status_t ged_ascend_open(const ged_device_options_t *options, ged_device_t *
                                 .meeting = PTHREAD_MUTEX_INITIALIZER,
                                 .changed = PTHREAD_COND_INITIALIZER,
                                 .capturing = PTHREAD_MUTEX_INITIALIZER};
-  ged_status_t status = open_all(all, options);
+  ged_status_t status = open_all(all, options, open_host);
   *out = status ? NULL : &all->npus->common;
   if (status) close_all(all);
   return status;

@@ -4,7 +4,7 @@
 #include <sys/queue.h>
 
 #include "runtime/ascend/cann.h"
-#include "runtime/device/device.h"
+#include "runtime/device/backend.h"
 
 enum { GED_CONSTANT_ZEROS = 4095 };
 
@@ -23,6 +23,7 @@ typedef struct ged_ascend_device {
 typedef struct ged_ascend_devices {
   ged_cann_t cann;
   bool initialised;
+  ged_backend_t backend;
   ged_device_t *host;
   pthread_mutex_t opening;
 
@@ -36,6 +37,11 @@ typedef struct ged_ascend_devices {
   uint32_t count;
   ged_ascend_device_t *npus; /* In the order of the ranks. */
 } ged_ascend_devices_t;
+
+GED_MUST_USE ged_status_t ged_ascend_open(const ged_device_options_t *options,
+                                          ged_status_t (*open_host)(const ged_device_options_t *,
+                                                                    ged_device_t **),
+                                          ged_device_t **out);
 
 /* CANN's current context is the thread's, and threads come and go among contexts. So whatever the
  * executor or a session calls enters one first. */

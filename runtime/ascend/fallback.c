@@ -1,6 +1,5 @@
 /* Computes a device kernel on the host, through copies of its operands. */
 #include "runtime/ascend/kernels.h"
-#include "runtime/host/device.h"
 
 /* An output's gaps are copied there and back with it, so neither another stream nor another output
  * may be writing them. The load program's inputs are not on the device, and a workspace would have
@@ -52,7 +51,8 @@ static ged_status_t copy(const ged_cann_t *cann, const ged_tensor_t *tensor, cha
                   kind);
 }
 
-ged_status_t ged_fallback_compute(ged_ascend_context_t *context, const ged_launch_t *launch) {
+ged_status_t ged_fallback_compute(ged_ascend_context_t *context, ged_kernel_set_t *host_set,
+                                  const ged_launch_t *launch) {
   const ged_cann_t *cann = context->npu->cann;
   const ged_kernel_t *kernel = &launch->decoded;
   const ged_tensor_t *operands = kernel->operands;
@@ -63,9 +63,10 @@ ged_status_t ged_fallback_compute(ged_ascend_context_t *context, const ged_launc
     copies[i] = room + footprint_of(&operands[i]).below_bytes;
     GED_TRY(copy(cann, &operands[i], copies[i], launch->addresses[i], ACL_MEMCPY_DEVICE_TO_HOST));
   }
-  GED_TRY(ged_host_compute(ged_context_on(&context->common, context->common.device->host),
-                           ((const ged_ascend_kernel_t *)launch->handle)->host_kernel, copies, room,
-                           context->cancel));
+  ged_launch_t on_copies = {.addresses = copies,
+                            ((const ged_ascend_kernel_t *)launch->handle)->host_kernel};
+  GED_TRY(ged_context_run_kernel(ged_context_on(&context->common, context->common.device->host),
+                                 host_set, &on_copies, room, context->cancel));
   for (size_t i = kernel->input_count; i < count; i++)
     GED_TRY(copy(cann, &operands[i], launch->addresses[i], copies[i], ACL_MEMCPY_HOST_TO_DEVICE));
   return GED_OK;

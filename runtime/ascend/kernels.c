@@ -39,7 +39,7 @@ static ged_status_t prepare_on_host(ged_ascend_kernels_t *set, const ged_device_
   ged_launch_t *launch = &work->launches[task];
   if (!set->host_set)
     set->host_set = host->backend->create_kernels(host, set->packed, 1, set->narrow);
-  GED_TRY(host->backend->prepare(set->host_set, work, task));
+  GED_TRY(host->backend->prepare(set->host_set, work, task, set->cancel));
   *kernel =
       (ged_ascend_kernel_t){GED_BY_HOST, .host_kernel = launch->handle, launch->scratch_bytes};
   launch->scratch_bytes = launch->absorbed = 0; /* Pinned weights cannot be discarded. */
@@ -171,8 +171,9 @@ static ged_status_t prepare(ged_ascend_kernels_t *set, const ged_device_program_
 }
 
 ged_status_t ged_ascend_prepare(ged_kernel_set_t *common, const ged_device_program_t *work,
-                                size_t task) {
+                                size_t task, const ged_cancel_t *cancel) {
   ged_ascend_kernels_t *set = (ged_ascend_kernels_t *)common;
+  set->cancel = cancel;
   if (!set->count++)
     GED_TRY(ged_region_alloc_in(common->device->staging, work->message->n_tasks,
                                 "the program's trail", &set->trail));

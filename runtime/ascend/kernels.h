@@ -21,6 +21,7 @@ typedef struct {
   ged_kernel_set_t *host_set; /* Of the host engine's kernels. NULL until there is one. */
   ged_packed_t *packed;
   bool narrow;
+  const ged_cancel_t *cancel; /* Of the task that is being prepared. */
 
   size_t count;
   bool takes_indices;  /* One of its operations does. */
@@ -50,7 +51,7 @@ ged_kernel_set_t *ged_ascend_create_kernels(ged_device_t *device, ged_packed_t *
 void ged_ascend_destroy_kernels(ged_kernel_set_t *common);
 size_t ged_ascend_footprint(const ged_kernel_set_t *common);
 ged_status_t ged_ascend_prepare(ged_kernel_set_t *common, const ged_device_program_t *work,
-                                size_t task);
+                                size_t task, const ged_cancel_t *cancel);
 
 /* indices.c: drops what a run that failed has left of a program that is not queued. */
 GED_MUST_USE ged_status_t ged_indices_forget(const ged_device_program_t *work);
@@ -76,6 +77,7 @@ size_t ged_fallback_bytes(const ged_kernel_t *kernel);
 
 /* While the stream is idle. The copies lie at the start of the context's host scratch. */
 GED_MUST_USE ged_status_t ged_fallback_compute(ged_ascend_context_t *context,
+                                               ged_kernel_set_t *host_set,
                                                const ged_launch_t *launch);
 
 /* The stretches of bytes that lie together in both tensors of a transfer. */

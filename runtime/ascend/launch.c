@@ -1,7 +1,6 @@
 /* Queues one kernel: aclnn calls, copies, a collective, or work of the host engine. */
 #include "runtime/ascend/kernels.h"
 #include "runtime/collective/rendezvous.h"
-#include "runtime/host/device.h"
 
 typedef struct {
   ged_ascend_context_t *context;
@@ -35,9 +34,11 @@ static ged_status_t compute_on_host(const call_t *call) {
   }
   GED_TRY(await_stream(call));
   if (call->kernel->means == GED_BY_HOST_ON_COPIES)
-    return ged_fallback_compute(context, call->launch);
-  return ged_host_compute(ged_context_on(&context->common, host), call->kernel->host_kernel,
-                          call->launch->addresses, scratch->base, context->cancel);
+    return ged_fallback_compute(context, ged_kernels_of(call->work)->host_set, call->launch);
+  ged_launch_t launch = {.addresses = call->launch->addresses, call->kernel->host_kernel};
+  return ged_context_run_kernel(ged_context_on(&context->common, host),
+                                ged_kernels_of(call->work)->host_set, &launch, scratch->base,
+                                context->cancel);
 }
 
 /* One weight at a time, so that loading never holds them all twice. */

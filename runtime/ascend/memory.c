@@ -76,7 +76,8 @@ static void release_pinned(ged_memory_t *memory, const ged_region_t *region) {
 }
 
 void ged_npu_init_memory(ged_ascend_device_t *npu) {
-  npu->memory = (ged_memory_t){allocate_on_device, release_on_device, copy};
+  static const ged_transfers_t transfers = {copy, ged_ascend_copy, ged_ascend_flag};
+  npu->memory = (ged_memory_t){allocate_on_device, release_on_device, &transfers};
   npu->pinned = (ged_memory_t){allocate_pinned, release_pinned};
 }
 

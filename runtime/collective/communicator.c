@@ -5,7 +5,6 @@
 
 #include "core/base/alloc.h"
 #include "runtime/collective/rendezvous.h"
-#include "runtime/host/remote_collectives.h"
 
 /* What a rank may wait for. */
 enum { REPLICAS = 1, RECEIVER = 2, SENDER = 4 };
@@ -24,13 +23,10 @@ struct ged_communicator {
   pthread_mutex_t mutex;
   ged_status_t reason;
   ged_device_group_t *device_group;
-  ged_remote_collectives_t *remote; /* If the other ranks are elsewhere. */
-  ged_party_t *parties;             /* By rank. */
-  participant_t *participants;      /* By rank. */
-  uint32_t *present;                /* By stage: the replicas that wait for one another. */
-  ged_status_t retired;             /* What a collective fails with, once a rank has retired. */
+  ged_party_t *parties;        /* By rank. */
+  participant_t *participants; /* By rank. */
+  uint32_t *present;           /* By stage: the replicas that wait for one another. */
 
-  pthread_cond_t changed; /* For ranks that wait for the outcome of their vote. */
   uint32_t votes;
   uint64_t collectives; /* As the first of those votes describes them. */
   bool disputed;        /* Another describes them differently. */
@@ -39,27 +35,19 @@ struct ged_communicator {
 ged_communicator_t *ged_communicator_create(ged_device_t *device, uint32_t stages,
                                             uint32_t replicas) {
   ged_communicator_t *c = GED_CALLOC(ged_communicator_t);
-  *c = (ged_communicator_t){device, stages, replicas, PTHREAD_MUTEX_INITIALIZER,
-                            .changed = PTHREAD_COND_INITIALIZER};
+  *c = (ged_communicator_t){device, stages, replicas, PTHREAD_MUTEX_INITIALIZER};
   c->parties = ged_allocated(calloc((size_t)stages * replicas, sizeof *c->parties));
   c->participants = ged_allocated(calloc((size_t)stages * replicas, sizeof *c->participants));
   c->present = ged_allocated(calloc(stages, sizeof *c->present));
-  if (device->link)
-    c->remote = ged_remote_collectives_create(device->link, replicas, device->budget);
-  if (device->backend->create_device_group)
-    c->device_group = device->backend->create_device_group(device, stages, replicas);
+  c->device_group = device->backend->create_device_group(device, stages, replicas);
   return c;
 }
 
 void ged_communicator_destroy(ged_communicator_t *communicator) {
   if (!communicator) return;
-  if (communicator->device_group)
-    communicator->device->backend->destroy_device_group(communicator->device_group);
-  pthread_cond_destroy(&communicator->changed);
+  communicator->device->backend->destroy_device_group(communicator->device_group);
   pthread_mutex_destroy(&communicator->mutex);
   ged_status_free(communicator->reason);
-  ged_remote_collectives_destroy(communicator->remote);
-  ged_status_free(communicator->retired);
   free(communicator->parties);
   free(communicator->participants);
   free(communicator->present);
@@ -81,7 +69,6 @@ static void break_up(ged_communicator_t *c, ged_status_t reason) {
     c->reason =
         ged_error(code == GED_UNAVAILABLE ? GED_ABORTED : code, "%s", ged_status_message(reason));
   ged_status_free(reason);
-  pthread_cond_broadcast(&c->changed);
   for (participant_t *participant = c->participants;
        participant < c->participants + (size_t)c->stages * c->replicas; participant++) {
     if (!participant->awaits) continue;
@@ -104,15 +91,6 @@ ged_status_t ged_too_few_collectives(uint32_t rank) {
                      rank);
 }
 
-void ged_communicator_retire(ged_communicator_t *communicator, uint32_t rank) {
-  pthread_mutex_lock(&communicator->mutex);
-  if (!communicator->retired) communicator->retired = ged_too_few_collectives(rank);
-  bool awaited = *communicator->present || communicator->votes;
-  ged_status_t reason = awaited ? ged_status_clone(communicator->retired) : GED_OK;
-  pthread_mutex_unlock(&communicator->mutex);
-  if (reason) ged_communicator_abort(communicator, reason);
-}
-
 ged_status_t ged_communicator_check(ged_communicator_t *communicator) {
   pthread_mutex_lock(&communicator->mutex);
   ged_status_t reason = ged_status_clone(communicator->reason);
@@ -123,8 +101,7 @@ ged_status_t ged_communicator_check(ged_communicator_t *communicator) {
 void ged_communicator_mend(ged_communicator_t *communicator) {
   pthread_mutex_lock(&communicator->mutex);
   ged_status_free(communicator->reason);
-  ged_status_free(communicator->retired);
-  communicator->reason = communicator->retired = GED_OK;
+  communicator->reason = GED_OK;
   memset(communicator->present, 0, communicator->stages * sizeof *communicator->present);
   communicator->votes = 0;
   communicator->disputed = false;
@@ -136,15 +113,13 @@ void ged_communicator_vote(ged_communicator_t *communicator, uint32_t rank, uint
   ged_communicator_t *c = communicator;
   uint32_t size = c->stages * c->replicas;
   pthread_mutex_lock(&c->mutex);
-  if (c->retired) break_up(c, ged_status_clone(c->retired));
-  c->participants[rank].carried = c->remote;
-  if (!c->remote && c->votes++ == 0) c->collectives = collectives;
+  c->participants[rank].carried = c->device->link;
+  if (!c->device->link && c->votes++ == 0) c->collectives = collectives;
   c->disputed |= c->collectives != collectives;
   if (c->votes == size && !c->reason && !c->disputed) {
     for (uint32_t i = 0; i < size; i++) c->participants[i].carried = true;
     c->votes = 0;
   }
-  pthread_cond_broadcast(&c->changed);
   pthread_mutex_unlock(&c->mutex);
 }
 
@@ -170,11 +145,9 @@ static ged_vote_t count_votes(ged_communicator_t *c, uint32_t rank) {
   return c->disputed || is_awaited(c, rank) ? GED_VOTE_NEEDED : GED_VOTE_PENDING;
 }
 
-ged_vote_t ged_communicator_count(ged_communicator_t *communicator, uint32_t rank, bool waits) {
+ged_vote_t ged_communicator_count(ged_communicator_t *communicator, uint32_t rank) {
   pthread_mutex_lock(&communicator->mutex);
-  ged_vote_t vote;
-  while ((vote = count_votes(communicator, rank)) == GED_VOTE_PENDING && waits)
-    pthread_cond_wait(&communicator->changed, &communicator->mutex);
+  ged_vote_t vote = count_votes(communicator, rank);
   pthread_mutex_unlock(&communicator->mutex);
   return vote;
 }
@@ -204,7 +177,7 @@ static void yield_participant(participant_t *participant) {
 static ged_status_t carry(ged_communicator_t *c, const ged_party_t *parties, uint32_t count,
                           int threads) {
   pthread_mutex_unlock(&c->mutex);
-  ged_status_t status = parties->context->device->backend->carry(parties, count, threads);
+  ged_status_t status = parties->context->device->backend->run_collective(parties, count, threads);
   pthread_mutex_lock(&c->mutex);
   if (!status) return GED_OK;
   break_up(c, ged_status_wrap(status, "node \"%s\" (%s)", parties->collective->node,
@@ -254,7 +227,7 @@ static ged_status_t at_node(const ged_communicator_t *c, uint32_t rank, ged_stat
 
 static ged_status_t meet_elsewhere(ged_communicator_t *c, uint32_t rank) {
   pthread_mutex_unlock(&c->mutex);
-  ged_status_t status = ged_remote_collectives_run(c->remote, &c->parties[rank]);
+  ged_status_t status = c->device->backend->run_collective(&c->parties[rank], 1, 1);
   pthread_mutex_lock(&c->mutex);
   return at_node(c, rank, status);
 }
@@ -268,9 +241,8 @@ static ged_status_t meet(ged_communicator_t *c, uint32_t rank, int threads) {
     *(int64_t *)c->parties[rank].taken = rank % c->replicas;
     return GED_OK;
   }
-  if (c->remote) return meet_elsewhere(c, rank);
+  if (c->device->link) return meet_elsewhere(c, rank);
   if (collective->op != GED_OP_SEND_RECEIVE) {
-    GED_TRY(ged_status_clone(c->retired));
     participant->awaits = REPLICAS;
     return meet_replicas(c, rank / c->replicas, threads);
   }
@@ -292,7 +264,6 @@ void ged_communicator_enter(ged_communicator_t *communicator, uint32_t rank,
     break_up(communicator, status);
   }
   yield_participant(participant);
-  if (communicator->votes) pthread_cond_broadcast(&communicator->changed);
   pthread_mutex_unlock(&communicator->mutex);
 }
 

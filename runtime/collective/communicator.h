@@ -5,7 +5,7 @@
  * are taken in the order of the ranks, in f32 for 16-bit floats, and every rank gets the same bits.
  * A rank that waits for others holds none of the device's threads. */
 #pragma once
-#include "runtime/runtime.h"
+#include "runtime/device/device.h"
 
 typedef struct ged_communicator ged_communicator_t;
 
@@ -23,10 +23,6 @@ void ged_communicator_abort(ged_communicator_t *communicator, ged_status_t reaso
 /* A copy of that reason, or GED_OK. */
 GED_MUST_USE ged_status_t ged_communicator_check(ged_communicator_t *communicator);
 
-/* Says that a rank of a single stage will issue nothing more until it is mended. If another waits
- * for that rank, now or later, it breaks. */
-void ged_communicator_retire(ged_communicator_t *communicator, uint32_t rank);
-
 /* Ranks whose steps assign vote on each, so that all commit it or none does. A rank votes once
  * nothing more in its step can fail. `collectives` describes the step's, and must be equal for all.
  */
@@ -39,16 +35,11 @@ typedef enum {
   GED_VOTE_LOST,    /* The communicator is broken. */
 } ged_vote_t;
 
-/* How a rank's vote stands. If it `waits`, that is never GED_VOTE_PENDING. */
-ged_vote_t ged_communicator_count(ged_communicator_t *communicator, uint32_t rank, bool waits);
+/* How a rank's vote stands. It does not block. */
+ged_vote_t ged_communicator_count(ged_communicator_t *communicator, uint32_t rank);
 
 /* The failure of a rank that is needed in a collective, and has none left in its step. */
 ged_status_t ged_too_few_collectives(uint32_t rank);
 
 /* Makes it as good as new, while no rank runs. */
 void ged_communicator_mend(ged_communicator_t *communicator);
-
-/* Makes the model of a plan for one device a rank, from its next run on, or alone again if
- * `communicator` is NULL. ged_model_loop blocks its caller while the rank waits, so every rank
- * needs a calling thread and a context of its own at the same time. */
-void ged_model_join(ged_model_t *model, ged_communicator_t *communicator, uint32_t rank);

@@ -1,6 +1,6 @@
 /* A communicator, as back ends use it. A rank is in one collective at a time. */
 #pragma once
-#include "runtime/device/device.h"
+#include "runtime/device/backend.h"
 
 /* Whoever completes a meeting has the back end carry it out, on up to `threads` threads. The others
  * return at once, and their operands stay in use until they are released. Where the others are in

@@ -1,21 +1,8 @@
-/* Devices and contexts, of whichever back end. */
 #include "runtime/device/device.h"
 
 #include <inttypes.h>
 
-#include "core/plan/task.h"
-
-ged_status_t ged_device_open(const ged_device_options_t *options, ged_device_t **out) {
-  *out = NULL;
-  const char *name = options->backend ? options->backend : "host";
-  if (strcmp(name, "ascend") == 0) return ged_ascend_open(options, out);
-  if (strcmp(name, "host") != 0)
-    return ged_error(GED_UNIMPLEMENTED, "there is no back end \"%s\", only \"host\" and \"ascend\"",
-                     name);
-  if (options->device_ids && *options->device_ids)
-    return ged_invalid("device_ids is for the back end \"ascend\", and this is \"host\"");
-  return ged_host_open(options, out);
-}
+#include "runtime/device/backend.h"
 
 void ged_device_close(ged_device_t *device) {
   if (device) device->backend->close(device);
@@ -35,8 +22,7 @@ ged_status_t ged_device_check_ranks(const ged_device_t *device, size_t count) {
 ged_status_t ged_device_of_rank(ged_device_t *device, uint32_t rank, ged_device_t **out) {
   *out = device;
   GED_TRY(ged_device_check_ranks(device, (size_t)rank + 1));
-  return device->backend->device_of_rank ? device->backend->device_of_rank(device, rank, out)
-                                         : GED_OK;
+  return device->backend->device_of_rank(device, rank, out);
 }
 
 ged_status_t ged_context_create(ged_device_t *device, ged_context_t **out) {
@@ -55,12 +41,4 @@ ged_context_t *ged_context_on(ged_context_t *context, ged_device_t *device) {
   for (; context->device != device; context = context->sibling)
     if (!context->sibling) context->sibling = device->backend->create_context(device);
   return context;
-}
-
-const ged_launch_t *ged_bind_launch(const ged_device_program_t *work, size_t task) {
-  const Ged__V1__Task *message = work->message->tasks[task];
-  const ged_launch_t *launch = &work->launches[task];
-  for (size_t i = 0; ged_task_operand(message, i); i++)
-    launch->addresses[i] = ged_operand_address(work, ged_task_operand(message, i));
-  return launch;
 }

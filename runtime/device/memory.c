@@ -2,7 +2,7 @@
 
 #include "core/base/alloc.h"
 #include "core/base/blob.h"
-#include "runtime/device/device.h"
+#include "runtime/device/backend.h"
 
 enum { RELAY_BYTES = 4 << 20 };
 
@@ -37,11 +37,18 @@ void ged_region_free(ged_device_t *device, ged_region_t *region) {
   *region = (ged_region_t){0};
 }
 
-static bool is_remote(const ged_region_t *region) { return region->memory && region->memory->copy; }
+void ged_region_discard(ged_region_t *region, size_t offset, size_t bytes) {
+  if (region->memory->discard) region->memory->discard(region->memory, region, offset, bytes);
+}
+
+static bool is_remote(const ged_region_t *region) {
+  return region->memory && region->memory->transfers;
+}
 
 static ged_status_t copy_bytes(const ged_region_t *region, ged_direction_t direction, void *to,
                                const void *from, size_t bytes) {
-  if (is_remote(region)) return region->memory->copy(region->memory, direction, to, from, bytes);
+  if (is_remote(region))
+    return region->memory->transfers->copy(region->memory, direction, to, from, bytes);
   memcpy(to, from, bytes);
   return GED_OK;
 }
@@ -74,7 +81,8 @@ ged_status_t ged_region_copy(ged_region_t *to, size_t offset, const ged_region_t
   to->edition = 0;
   if (!is_remote(to)) return ged_region_read(from, 0, to->base + offset, bytes);
   if (to->memory != from->memory) return relay(to, offset, from, bytes);
-  return to->memory->copy(to->memory, GED_WITHIN_DEVICE, to->base + offset, from->base, bytes);
+  return to->memory->transfers->copy(to->memory, GED_WITHIN_DEVICE, to->base + offset, from->base,
+                                     bytes);
 }
 
 ged_status_t ged_lodge(ged_lodging_t *lodging, ged_region_t *variable, bool may_move,

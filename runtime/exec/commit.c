@@ -74,7 +74,7 @@ bool ged_commit_has_more(const run_t *run) {
 void ged_commit_roll_back(run_t *run) {
   ged_rank_t *rank = run->rank;
   if (rank->transaction.state == GED_STEP_VOTED &&
-      ged_communicator_count(rank->communicator, rank->number, false) == GED_VOTE_CARRIED)
+      ged_communicator_count(rank->communicator, rank->number) == GED_VOTE_CARRIED)
     rank->transaction.state = GED_STEP_COMMITTED;
   rank->torn |= !ged_transaction_roll_back(&rank->transaction);
 }

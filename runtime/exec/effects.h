@@ -2,7 +2,7 @@
  * variables, and which can fail on data. runtime/exec/transaction.h places the commit point by
  * this. */
 #pragma once
-#include "runtime/device/device.h"
+#include "runtime/device/backend.h"
 
 /* The first task that writes a variable. */
 typedef struct {

@@ -17,8 +17,6 @@ enum { REPEATED_SPANS = 100 * 1000 };
 
 typedef ged_progress_t run_t;
 
-static const ged_backend_t *backend_of(const run_t *run) { return run->context->device->backend; }
-
 /* After GED_WOULD_BLOCK, another call goes on where this one stopped. */
 static ged_status_t start(run_t *run) {
   ged_frame_t *frame = &run->rank->frame;
@@ -193,8 +191,9 @@ static ged_status_t prepare_range(run_t *run) {
   return GED_OK;
 }
 
-static ged_status_t issue_next(void *data, bool *out_done) {
+static ged_status_t issue_next(void *data, bool may_block, bool *out_done) {
   run_t *run = data;
+  run->rank->frame.may_block = may_block;
   if (!run->begun) GED_TRY(begin_run(run));
   if (!run->submitting) {
     run->moves_made = 0;
@@ -205,9 +204,8 @@ static ged_status_t issue_next(void *data, bool *out_done) {
   if (run->routine && !run->has_range) GED_TRY(prepare_range(run));
   *out_done = !run->has_range;
   if (*out_done) return GED_OK;
+  run->range.yields = run->went_back; /* Even a While without kernels must let others run. */
   GED_TRY(ged_program_issue(run->program, run->context, &run->rank->frame, run->range, run->spans));
-  /* So that even a While without kernels lets other contexts have their turns. */
-  if (run->went_back && !run->rank->staging) backend_of(run)->yield(run->context);
   run->has_range = run->went_back = false;
   run->submitting = ged_commit_has_more(run);
   return GED_OK;
@@ -230,13 +228,9 @@ static void tidy_after(ged_rank_t *rank, ged_status_t failure) {
 
 static run_t prepare_run(ged_rank_t *rank, ged_context_t *context, const ged_loop_t *loop) {
   ged_frame_t *frame = &rank->frame;
-  frame->may_block = rank->staging;
   frame->cancel = loop->cancel;
-  frame->queue = rank->staging ? context : NULL;
+  frame->queue = context;
   if (loop->timed && !rank->spans) allocate_spans(rank);
-  if (context->device->backend->reserve)
-    context->device->backend->reserve(context, rank->stream_count, rank->event_count,
-                                      rank->task_count + 1);
   context->communicator = rank->communicator;
   context->rank = rank->number;
   run_t run = {rank, context, loop};
@@ -261,7 +255,7 @@ static bool goes_on(run_t *run, ged_status_t *status) {
   rank->frame.cancel = NULL;
   if (rank->staging) unload_steps(run);
   if (!*status) return false;
-  if (run->routine && rank->communicator)
+  if (rank->communicator)
     ged_communicator_abort(rank->communicator,
                            ged_status_wrap(ged_status_clone(*status), "rank %u", rank->number));
   ged_commit_roll_back(run);
@@ -271,29 +265,9 @@ static bool goes_on(run_t *run, ged_status_t *status) {
   return false;
 }
 
-/* False while the vote that the rank awaits is pending. */
-static bool count_votes(run_t *run, bool waits) {
-  run->vote = ged_communicator_count(run->rank->communicator, run->rank->number, waits);
-  run->awaits_vote = run->vote == GED_VOTE_PENDING;
-  if (run->vote == GED_VOTE_CARRIED) run->rank->transaction.state = GED_STEP_COMMITTED;
-  return !run->awaits_vote;
-}
-
-/* Each submission brings its own cancellation, so the back end is given none. */
-ged_status_t ged_rank_loop(ged_rank_t *rank, ged_context_t *context, const ged_loop_t *loop,
-                           uint64_t *out_steps) {
-  run_t run = prepare_run(rank, context, loop);
-  ged_status_t status;
-  do {
-    if (run.awaits_vote) count_votes(&run, true);
-    status = backend_of(&run)->run(context, issue_next, &run, NULL);
-  } while (goes_on(&run, &status));
-  *out_steps = run.steps;
-  return status;
-}
-
 static void start_context(run_t *run) {
-  backend_of(run)->start(run->context, issue_next, run, NULL);
+  run->state = GED_RANK_RUNS;
+  run->context->device->backend->start(run->context, issue_next, run);
 }
 
 void ged_rank_start(ged_rank_t *rank, ged_context_t *context, const ged_loop_t *loop,
@@ -302,15 +276,23 @@ void ged_rank_start(ged_rank_t *rank, ged_context_t *context, const ged_loop_t *
   start_context(out);
 }
 
-ged_rank_state_t ged_rank_continue(ged_progress_t *progress, ged_status_t *status) {
-  if (!goes_on(progress, status)) return GED_RANK_ENDED;
-  if (progress->awaits_vote) return GED_RANK_AWAITS_VOTE;
-  start_context(progress);
-  return GED_RANK_RUNS;
+void ged_rank_continue(ged_progress_t *progress, ged_status_t status) {
+  if (!goes_on(progress, &status)) {
+    progress->state = GED_RANK_ENDED;
+    progress->status = status;
+  } else if (progress->awaits_vote) {
+    progress->state = GED_RANK_AWAITS_VOTE;
+  } else {
+    start_context(progress);
+  }
 }
 
 bool ged_rank_poll_vote(ged_progress_t *progress) {
-  if (!count_votes(progress, false)) return false;
+  ged_rank_t *rank = progress->rank;
+  progress->vote = ged_communicator_count(rank->communicator, rank->number);
+  if (progress->vote == GED_VOTE_PENDING) return false;
+  if (progress->vote == GED_VOTE_CARRIED) rank->transaction.state = GED_STEP_COMMITTED;
+  progress->awaits_vote = false;
   start_context(progress);
   return true;
 }

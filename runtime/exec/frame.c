@@ -110,7 +110,7 @@ ged_status_t ged_frame_fit(const ged_frame_t *frame, ged_memory_t *memory, ged_r
   ged_region_free(frame->device, region);
   if (ample > bytes) ged_status_free(ged_region_alloc_in(memory, ample, what, region));
   if (!region->base) GED_TRY(ged_region_alloc_in(memory, bytes, what, region));
-  if (memory->commit) memory->commit(memory, region, frame->cancel);
+  if (memory->populate) memory->populate(memory, region, frame->cancel);
   return GED_OK;
 }
 

@@ -3,7 +3,8 @@
  * The verifier has shown that each tensor and symbol gets a value of its type before it is read. */
 #pragma once
 #include "core/base/map.h"
-#include "runtime/device/device.h"
+#include "runtime/device/backend.h"
+#include "runtime/exec/model.h"
 
 /* So that what an accelerator writes past the end of one counter spares the other. */
 enum { GED_COUNTER_STRIDE = 64 };
@@ -33,15 +34,14 @@ typedef struct {
   ged_frame_tensor_t *weight_inputs;                    /* The load program's, while it runs. */
   int64_t *symbols;
   const Ged__V1__Binding **bindings; /* By symbol: its latest. */
-  bool may_block;                    /* False on one of the host's kernel threads. */
+  bool may_block;                    /* As for a ged_issue_fn. */
   const ged_cancel_t *cancel;        /* Of the load or the run in progress, or NULL. */
-  ged_context_t *queue; /* The accelerator's context, while work may be queued in it. */
+  ged_context_t *queue;              /* The context of the run in progress, or NULL. */
 } ged_frame_t;
 
-/* Waits for what an accelerator has queued, before the host reads, changes or frees what it uses.
- */
+/* Waits for all that has been submitted, before the host reads, changes or frees what that uses. */
 static inline ged_status_t ged_frame_settle(const ged_frame_t *frame) {
-  return frame->queue ? frame->device->backend->finish(frame->queue) : GED_OK;
+  return frame->queue ? frame->device->backend->synchronize(frame->queue) : GED_OK;
 }
 
 /* Whatever would take long while the frame may not block fails with this code, and has changed

@@ -1,11 +1,14 @@
-/* A model is one rank or, for a deployed plan, a multi-rank run of them. */
+#include "runtime/exec/model.h"
+
 #include "core/base/alloc.h"
 #include "runtime/exec/multi_rank/multi_rank.h"
 
+/* One rank or, for a deployed plan, several. */
 struct ged_model {
   ged_plan_t *plan;
   ged_rank_t *rank;
   ged_multi_rank_t *multi_rank;
+  ged_context_t *group_context; /* In which it runs as a group's rank. NULL until it first does. */
 };
 
 ged_status_t ged_model_resume_load(ged_context_t *context, ged_plan_t *plan,
@@ -40,28 +43,75 @@ ged_status_t ged_model_load(ged_context_t *context, ged_plan_t *plan, const void
 void ged_model_destroy(ged_model_t *model) {
   if (!model) return;
   ged_rank_destroy(model->rank);
+  ged_context_destroy(model->group_context);
   ged_multi_rank_destroy(model->multi_rank);
   ged_plan_release(model->plan);
   free(model);
 }
 
-void ged_model_join(ged_model_t *model, ged_communicator_t *communicator, uint32_t rank) {
-  if (!model->rank) return;
-  model->rank->communicator = communicator;
-  model->rank->number = rank;
+static ged_status_t check_loop(const ged_model_t *model, const ged_loop_t *loop) {
+  const Ged__V1__Plan *plan = ged_plan_message(model->plan);
+  if ((plan->n_variables && !loop->variables) || (plan->n_queues && !loop->before_step))
+    return ged_error(GED_FAILED_PRECONDITION, "the plan needs a session's variables or queues");
+  return plan->n_gears && !loop->types ? ged_invalid("a plan with gears needs shapes") : GED_OK;
 }
 
 ged_status_t ged_model_loop(ged_model_t *model, ged_context_t *context, const ged_loop_t *loop,
                             uint64_t *out_steps) {
   *out_steps = 0;
-  const Ged__V1__Plan *plan = ged_plan_message(model->plan);
-  if ((plan->n_variables && !loop->variables) || (plan->n_queues && !loop->before_step))
-    return ged_error(GED_FAILED_PRECONDITION, "the plan needs a session's variables or queues");
-  if (plan->n_gears && !loop->types) return ged_invalid("a plan with gears needs shapes");
+  GED_TRY(check_loop(model, loop));
   if (loop->iterations == 0) return GED_OK;
   if (model->multi_rank) return ged_multi_rank_loop(model->multi_rank, loop, out_steps);
-  return ged_rank_loop(model->rank, ged_context_on(context, model->rank->frame.device), loop,
-                       out_steps);
+  ged_progress_t run;
+  context = ged_context_on(context, model->rank->frame.device);
+  ged_rank_start(model->rank, context, loop, &run);
+  ged_coordinator_finish(&(ged_coordinator_t){&run, &context, 1});
+  *out_steps = run.steps;
+  return run.status;
+}
+
+static ged_status_t prepare_for_group(ged_model_t *model, const ged_loop_t *loop) {
+  if (!model->rank) return ged_invalid("a deployed plan cannot be one rank of a group");
+  GED_TRY(check_loop(model, loop));
+  return model->group_context
+             ? GED_OK
+             : ged_context_create(model->rank->frame.device, &model->group_context);
+}
+
+/* If one rank cannot start, none does, and all fail. */
+static bool prepare_group(ged_communicator_t *communicator, ged_group_loop_t *ranks,
+                          uint32_t count) {
+  ged_status_t status = GED_OK;
+  for (uint32_t i = 0; i < count && !status; i++)
+    status = ged_status_wrap(prepare_for_group(ranks[i].model, ranks[i].loop), "rank %u", i);
+  for (uint32_t i = 0; i < count; i++) {
+    ranks[i].steps = 0;
+    ranks[i].status = ged_status_clone(status);
+  }
+  if (status) ged_communicator_abort(communicator, status);
+  return !status;
+}
+
+void ged_models_loop(ged_communicator_t *communicator, ged_group_loop_t *ranks, uint32_t count) {
+  if (!prepare_group(communicator, ranks, count)) return;
+  ged_arena_t scratch = {0};
+  ged_coordinator_t coordinator = {GED_NEW(&scratch, ged_progress_t, count),
+                                   GED_NEW(&scratch, ged_context_t *, count), count};
+  for (uint32_t i = 0; i < count; i++) {
+    ged_rank_t *rank = ranks[i].model->rank;
+    rank->communicator = communicator;
+    rank->number = i;
+    coordinator.contexts[i] = ranks[i].model->group_context;
+    ged_rank_start(rank, coordinator.contexts[i], ranks[i].loop, &coordinator.runs[i]);
+  }
+  ged_coordinator_finish(&coordinator);
+  for (uint32_t i = 0; i < count; i++) {
+    ranks[i].model->rank->communicator = NULL;
+    ranks[i].model->rank->number = 0;
+    ranks[i].steps = coordinator.runs[i].steps;
+    ranks[i].status = coordinator.runs[i].status;
+  }
+  ged_arena_clear(&scratch);
 }
 
 ged_status_t ged_model_run(ged_model_t *model, ged_context_t *context, const void *const *inputs,
@@ -107,7 +157,7 @@ static size_t rank_bytes(const ged_rank_t *rank) {
   bytes += ged_transaction_bytes(&rank->transaction);
   if (rank->borrows) return bytes;
   return bytes + ged_region_held_bytes(&frame->weights) + frame->host.weights.bytes +
-         ged_packed_bytes(rank->preparer.packed);
+         frame->device->backend->packed_bytes(rank->preparer.packed);
 }
 
 size_t ged_model_bytes(const ged_model_t *model) {

@@ -5,7 +5,6 @@
 #include "core/plan/task.h"
 #include "core/plan/tensor_info.h"
 #include "core/target/target.h"
-#include "runtime/host/preempt.h"
 
 /* What an element of an operand costs, and a step as short as its feeding, both in flops. */
 enum { ELEMENT_COST = 16, BRIEF_COST = 25000000, SCRATCH_ALIGNMENT = 4096 };
@@ -73,7 +72,6 @@ static void discard_absorbed(const ged_program_t *program, ged_preparer_t *prepa
   }
 }
 
-/* A host kernel may pack large weights now, and can be cancelled between their tiles. */
 static ged_status_t prepare_task(ged_program_t *program, const ged_frame_t *frame, size_t index,
                                  const ged_cancel_t *cancel) {
   ged_device_program_t *work = &program->work;
@@ -86,11 +84,7 @@ static ged_status_t prepare_task(ged_program_t *program, const ged_frame_t *fram
     work->bases[input->buffer] = base_of(program, frame, work->message->buffers[input->buffer]);
     addresses[i] = ged_operand_address(work, input);
   }
-  ged_preemption_t preemption = {cancel}, *outer = ged_preemption;
-  ged_preemption = &preemption;
-  ged_status_t status = frame->device->backend->prepare(work->kernels, work, index);
-  ged_preemption = outer;
-  GED_TRY(status);
+  GED_TRY(frame->device->backend->prepare(work->kernels, work, index, cancel));
   return ged_arena_check(&program->memory);
 }
 

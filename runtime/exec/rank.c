@@ -23,8 +23,6 @@ static void add_routine(ged_rank_t *rank, const Ged__V1__Program *message) {
     rank->iterates |= routine->control->targets[i] && routine->control->targets[i] <= number;
   if (ged_program_open(message))
     routine->template = ged_template_create(rank->frame.plan, number, &rank->memory);
-  if (message->stream_count > rank->stream_count) rank->stream_count = message->stream_count;
-  if (message->event_count > rank->event_count) rank->event_count = message->event_count;
   if (message->n_tasks > rank->task_count) rank->task_count = message->n_tasks;
 }
 
@@ -62,7 +60,7 @@ static ged_status_t prepare(ged_rank_t *rank, const ged_cancel_t *cancel) {
   if (!rank->routines) add_routines(rank);
   GED_TRY(prepare_routines(rank, cancel));
   GED_TRY(ged_cancel_check(cancel));
-  if (ged_is_accelerator(rank->frame.device))
+  if (rank->frame.device->memory->transfers)
     GED_TRY(ged_staging_create(&rank->frame, &rank->memory, &rank->staging));
   return ged_region_alloc(rank->frame.device, (size_t)GED_COUNTER_COUNT * GED_COUNTER_STRIDE,
                           "the loop's counters", &rank->frame.counters);
@@ -72,12 +70,13 @@ static ged_rank_t *create(ged_device_t *device, const Ged__V1__Plan *plan,
                           const ged_company_t *company) {
   const ged_rank_t *lender = company->lender;
   ged_rank_t *rank = GED_CALLOC(ged_rank_t);
-  *rank = (ged_rank_t){.borrows = lender, .stream_count = 1, .task_count = 1};
+  *rank = (ged_rank_t){.borrows = lender, .task_count = 1};
   ged_frame_init(&rank->frame, plan, device, &rank->memory);
   ged_transaction_init(&rank->transaction, &rank->frame, &rank->memory);
   if (lender) rank->frame.weights = lender->frame.weights;
   rank->preparer = (ged_preparer_t){
-      &rank->frame, lender ? lender->preparer.packed : ged_packed_create(device), company->abreast};
+      &rank->frame, lender ? lender->preparer.packed : device->backend->create_packed(device),
+      company->abreast};
   ged_instances_init(&rank->instances, &rank->preparer, device->budget);
   return rank;
 }
@@ -86,9 +85,10 @@ static ged_rank_t *create(ged_device_t *device, const Ged__V1__Plan *plan,
  * same way, and so needs only those packed forms. This checks that it did. */
 static ged_status_t prepare_borrower(ged_rank_t *rank, const ged_rank_t *lender,
                                      const ged_cancel_t *cancel) {
-  size_t forms = ged_packed_count(rank->preparer.packed);
+  const ged_backend_t *backend = rank->frame.device->backend;
+  size_t forms = backend->packed_count(rank->preparer.packed);
   GED_TRY(prepare(rank, cancel));
-  bool same = forms == ged_packed_count(rank->preparer.packed);
+  bool same = forms == backend->packed_count(rank->preparer.packed);
   for (size_t i = 0; i < rank->routine_count; i++) {
     const ged_program_t *own = &rank->routines[i].prepared, *lent = &lender->routines[i].prepared;
     for (size_t task = 0; task < own->tasks_prepared; task++)
@@ -140,7 +140,7 @@ void ged_rank_destroy(ged_rank_t *rank) {
   if (rank->borrows)
     rank->frame.weights = (ged_region_t){0};
   else
-    ged_packed_destroy(rank->preparer.packed);
+    rank->frame.device->backend->destroy_packed(rank->preparer.packed);
   ged_status_free(rank->load_progress.failure);
   ged_staging_destroy(rank->staging);
   ged_transaction_destroy(&rank->transaction);

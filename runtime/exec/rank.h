@@ -18,11 +18,15 @@ typedef struct {
 
 typedef struct ged_rank ged_rank_t;
 
-/* A call of ged_rank_loop, as far as it has come. */
+typedef enum { GED_RANK_ENDED, GED_RANK_RUNS, GED_RANK_AWAITS_VOTE } ged_rank_state_t;
+
+/* How far a rank has come in a loop. */
 typedef struct {
   ged_rank_t *rank;
   ged_context_t *context;
   const ged_loop_t *loop;
+  ged_rank_state_t state;
+  ged_status_t status;    /* Once it has ended. Whoever started it owns this. */
   ged_routine_t *routine; /* The one that is being submitted or was submitted last, or NULL. */
   bool begun, went_back;
   bool submitting; /* The routine has more to submit. */
@@ -45,7 +49,7 @@ struct ged_rank {
   size_t routines_prepared;
   ged_arena_t memory;
   ged_frame_t frame;
-  ged_staging_t *staging; /* Only on an accelerator. */
+  ged_staging_t *staging; /* NULL if the host can address the device's memory. */
   ged_preparer_t preparer;
   ged_instances_t instances;
   ged_routine_t *routines; /* By program number. */
@@ -59,11 +63,8 @@ struct ged_rank {
   bool deployed;  /* So the verifier has matched its collectives with the other ranks'. */
   bool torn;      /* See ged_model_take_torn. */
   ged_transaction_t transaction;
-  bool iterates; /* A program may run twice in a step. */
-
-  /* The most of any program. */
-  uint32_t stream_count, event_count;
-  size_t task_count;
+  bool iterates;     /* A program may run twice in a step. */
+  size_t task_count; /* The most of any program. */
 };
 
 /* How a rank stands to the others on its device. */
@@ -83,19 +84,14 @@ GED_MUST_USE ged_status_t ged_rank_resume_load(ged_context_t *context, const Ged
                                                const ged_cancel_t *cancel, ged_rank_t **rank);
 void ged_rank_destroy(ged_rank_t *rank); /* Accepts NULL. */
 
-/* As ged_model_loop, for a loop that has what the plan needs. */
-GED_MUST_USE ged_status_t ged_rank_loop(ged_rank_t *rank, ged_context_t *context,
-                                        const ged_loop_t *loop, uint64_t *out_steps);
-
-/* The same in parts, so that one thread can run many ranks. This starts the context. */
+/* executor.c: a rank's loop, in the parts that runtime/exec/coordinator.h puts together. This one
+ * starts the context, and does not wait for other ranks. */
 void ged_rank_start(ged_rank_t *rank, ged_context_t *context, const ged_loop_t *loop,
                     ged_progress_t *out);
 
-typedef enum { GED_RANK_RUNS, GED_RANK_AWAITS_VOTE, GED_RANK_ENDED } ged_rank_state_t;
+/* Takes over the status that the context ended with. It may start the context again, and otherwise
+ * changes the progress's state. */
+void ged_rank_continue(ged_progress_t *progress, ged_status_t status);
 
-/* Takes what the context ended with, and may start it again. If the loop has ended, *status says
- * how. */
-ged_rank_state_t ged_rank_continue(ged_progress_t *progress, ged_status_t *status);
-
-/* For one that awaits a vote: starts the context again, unless the vote is still pending. */
+/* For a rank that awaits a vote: starts the context again, unless the vote is still pending. */
 bool ged_rank_poll_vote(ged_progress_t *progress);

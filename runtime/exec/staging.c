@@ -120,8 +120,8 @@ ged_status_t ged_staging_copy_in(ged_staging_t *staging, bool has_inputs) {
     if (!bytes) continue;
     GED_TRY(fit_berth(staging, place, bytes));
     const void *staged = memcpy(pinned->base + offset, place->tensor.memory.base, bytes);
-    GED_TRY(frame->device->backend->copy(frame->queue, GED_TO_DEVICE,
-                                         berth_of(staging, place)->base, staged, bytes));
+    GED_TRY(frame->device->memory->transfers->queue_copy(
+        frame->queue, GED_TO_DEVICE, berth_of(staging, place)->base, staged, bytes));
   }
   for (ged_frame_tensor_t *place = frame->inputs; place < frame->slots; place++)
     if (!place->pooled) place->tensor.memory = *berth_of(staging, place);
@@ -136,7 +136,7 @@ ged_status_t ged_staging_reserve(ged_staging_t *staging) {
 
 ged_status_t ged_staging_copy_out(ged_staging_t *staging, uint32_t gear) {
   const ged_frame_t *frame = staging->frame;
-  const ged_backend_t *backend = frame->device->backend;
+  const ged_transfers_t *transfers = frame->device->memory->transfers;
   trip_t *trip = &staging->trips[staging->returned];
   size_t offset = GED_TENSOR_ALIGNMENT;
   GED_TRY(ged_staging_reserve(staging));
@@ -145,12 +145,12 @@ ged_status_t ged_staging_copy_out(ged_staging_t *staging, uint32_t gear) {
     ged_region_t room = ged_region_part(&trip->homeward, offset, bytes_of(place));
     trip->outputs[place - frame->outputs] = (ged_device_tensor_t){place->tensor.type, room};
     if (room.bytes)
-      GED_TRY(backend->copy(frame->queue, GED_FROM_DEVICE, room.base, place->tensor.memory.base,
-                            room.bytes));
+      GED_TRY(transfers->queue_copy(frame->queue, GED_FROM_DEVICE, room.base,
+                                    place->tensor.memory.base, room.bytes));
   }
   trip->gear = gear;
   *trip->homeward.base = 0;
-  GED_TRY(backend->flag(frame->queue, (uint8_t *)trip->homeward.base));
+  GED_TRY(transfers->queue_flag(frame->queue, (uint8_t *)trip->homeward.base));
   staging->returned++;
   return GED_OK;
 }

@@ -132,7 +132,7 @@ static ged_status_t check_step(const ged_frame_t *frame, const ged_program_t *pr
   ged_region_t buffer = ged_program_buffer(program, frame, operand->buffer);
   GED_TRY(buffer.bytes < LIGHT_BYTES ? ged_frame_settle(frame) : ged_frame_block(frame));
   void *values = buffer.base;
-  if (buffer.memory && buffer.memory->copy) {
+  if (buffer.memory && buffer.memory->transfers) {
     GED_TRY(ged_arena_try_alloc(scratch, buffer.bytes, "checking its indices", &values));
     GED_TRY(ged_region_read(&buffer, 0, values, buffer.bytes));
   }

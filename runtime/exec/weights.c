@@ -67,7 +67,8 @@ typedef struct {
   bool issued;
 } submission_t;
 
-static ged_status_t issue_once(void *data, bool *out_done) {
+static ged_status_t issue_once(void *data, bool may_block, bool *out_done) {
+  (void)may_block;
   submission_t *submission = data;
   *out_done = submission->issued;
   submission->issued = true;
@@ -107,14 +108,9 @@ static ged_status_t place_weights(ged_frame_t *frame, const Ged__V1__Program *ta
 
 static ged_status_t run_submission(submission_t *submission, ged_preparer_t *preparer,
                                    const ged_cancel_t *cancel) {
-  const Ged__V1__Program *message = submission->program.work.message;
-  const ged_backend_t *backend = submission->context->device->backend;
   GED_TRY(ged_program_prepare(&submission->program, preparer, cancel));
   GED_TRY(ged_frame_fit_program(preparer->frame, &submission->program.room));
-  if (backend->reserve)
-    backend->reserve(submission->context, message->stream_count, message->event_count,
-                     message->n_tasks);
-  return backend->run(submission->context, issue_once, submission, submission->all.cancel);
+  return ged_context_run(submission->context, issue_once, submission);
 }
 
 /* Runs the load program, or one with some of its tasks. Unless `out_failure` is NULL they must not
@@ -125,13 +121,13 @@ static ged_status_t run_tasks(ged_frame_t *frame, ged_context_t *context,
   submission_t submission = {
       {{tasks, tasks}}, context, frame, {0, tasks->n_tasks, out_failure ? NULL : cancel}};
   ged_arena_t scratch = {.budget = frame->device->budget};
-  ged_preparer_t preparer = {frame, ged_packed_create(frame->device), 1};
+  ged_preparer_t preparer = {frame, frame->device->backend->create_packed(frame->device), 1};
   ged_status_t status = place_weights(frame, tasks, weights, &scratch);
   if (!status) status = run_submission(&submission, &preparer, cancel);
   if (status && submission.issued && out_failure) *out_failure = ged_status_clone(status);
   frame->weight_inputs = NULL;
   ged_program_destroy(&submission.program);
-  ged_packed_destroy(preparer.packed);
+  frame->device->backend->destroy_packed(preparer.packed);
   ged_arena_clear(&scratch);
   return status;
 }

@@ -121,7 +121,7 @@ static void deliver_part(void *data, int part) {
     deliver(exchange->parties, exchange->count, i);
 }
 
-ged_status_t ged_host_carry(const ged_party_t *parties, uint32_t count, int threads) {
+ged_status_t ged_collective_run_locally(const ged_party_t *parties, uint32_t count, int threads) {
   const ged_collective_t *collective = parties->collective;
   if (ged_type_bytes(&collective->taken) < TEAM_BYTES / count) threads = 1;
   if (collective->op == GED_OP_SEND_RECEIVE)

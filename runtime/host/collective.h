@@ -12,4 +12,5 @@ void ged_collective_sum(const ged_party_t *parties, size_t party_count, int64_t 
                         int64_t count, void *out);
 
 /* The back end's `carry`. */
-GED_MUST_USE ged_status_t ged_host_carry(const ged_party_t *parties, uint32_t count, int threads);
+GED_MUST_USE ged_status_t ged_collective_run_locally(const ged_party_t *parties, uint32_t count,
+                                                     int threads);

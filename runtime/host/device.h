@@ -1,6 +1,7 @@
 /* The host device's state, shared by its memory, its streams and its kernels. */
 #pragma once
-#include "runtime/device/device.h"
+#include "runtime/device/backend.h"
+#include "runtime/host/evaluate.h"
 #include "runtime/host/simd/simd.h"
 
 struct ged_device_kernel;
@@ -16,30 +17,26 @@ typedef struct {
   struct ged_stream_threads *stream_threads;
 } ged_host_t;
 
-/* lanes.c: the threads that run every context's streams. */
+GED_MUST_USE ged_status_t ged_host_open(const ged_device_options_t *options, ged_device_t **out);
+
+/* stream_threads.c: the threads that run every context's streams. */
 GED_MUST_USE ged_status_t ged_stream_threads_start(int count, struct ged_stream_threads **out);
 void ged_stream_threads_stop(struct ged_stream_threads *stream_threads); /* Accepts NULL. */
 
 /* These and the next few are as in ged_backend_t. */
 ged_context_t *ged_host_create_context(ged_device_t *device);
 void ged_host_destroy_context(ged_context_t *common);
-void ged_host_reserve(ged_context_t *common, uint32_t stream_count, uint32_t event_count,
-                      size_t task_count);
-ged_status_t ged_host_run(ged_context_t *common, ged_issue_fn issue, void *data,
-                          const ged_cancel_t *cancel);
-void ged_host_start(ged_context_t *common, ged_issue_fn issue, void *data,
-                    const ged_cancel_t *cancel);
+void ged_host_start(ged_context_t *common, ged_issue_fn issue, void *data);
 ged_status_t ged_host_wait(ged_context_t *const *contexts, size_t count, size_t *out_index);
 ged_status_t ged_host_submit(ged_context_t *common, const ged_device_program_t *work,
                              ged_span_t *spans);
-void ged_host_yield(ged_context_t *common);
 void ged_host_wake(ged_device_t *device);
 
-/* Runs one prepared kernel among the others that the host's threads serve, and waits for it. */
-GED_MUST_USE ged_status_t ged_host_compute(ged_context_t *common,
-                                           const struct ged_device_kernel *kernel,
-                                           void *const *addresses, void *scratch,
-                                           const ged_cancel_t *cancel);
+/* kernels/onednn_packed.c: as in ged_backend_t. */
+ged_packed_t *ged_packed_create(ged_device_t *device);
+void ged_packed_destroy(ged_packed_t *packed);
+size_t ged_packed_bytes(const ged_packed_t *packed);
+size_t ged_packed_count(const ged_packed_t *packed);
 
 /* kernels/kernel.c */
 ged_kernel_set_t *ged_host_create_kernels(ged_device_t *device, ged_packed_t *packed,

@@ -32,7 +32,7 @@ static void release(ged_memory_t *memory, const ged_region_t *region) {
   ged_budget_release(budget_of(memory), ged_region_held_bytes(region));
 }
 
-static void commit(ged_memory_t *memory, const ged_region_t *region, const ged_cancel_t *cancel) {
+static void populate(ged_memory_t *memory, const ged_region_t *region, const ged_cancel_t *cancel) {
   if (owner_of(memory)->stress_seed) memset(region->base, 0xff, region->bytes);
   ged_mapping_populate(region->base, region->bytes, cancel);
 }
@@ -47,12 +47,12 @@ static ged_status_t grow(ged_memory_t *memory, ged_region_t *region, size_t byte
   return GED_OK;
 }
 
-const ged_memory_t ged_host_memory = {allocate, release, NULL, commit, grow};
-
-void ged_region_discard(ged_region_t *region, size_t offset, size_t bytes) {
+static void discard(ged_memory_t *memory, ged_region_t *region, size_t offset, size_t bytes) {
   size_t freed = ged_mapping_discard(region->base + offset, bytes);
   /* Or the kernel would in time fill the holes again, to make huge pages. */
   if (freed && !region->discarded_bytes) madvise(region->base, region->bytes, MADV_NOHUGEPAGE);
   region->discarded_bytes += freed;
-  ged_budget_release(budget_of(region->memory), freed);
+  ged_budget_release(budget_of(memory), freed);
 }
+
+const ged_memory_t ged_host_memory = {allocate, release, NULL, populate, grow, discard};

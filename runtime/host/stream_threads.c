@@ -86,14 +86,14 @@ static void refill(struct ged_stream_threads *stream_threads, context_t *context
   pthread_mutex_unlock(&stream_threads->mutex);
   bool done = false;
   while (!context->status && !done && context->unfinished == 0)
-    context->status = context->issue(context->data, &done);
+    context->status = context->issue(context->data, false, &done);
   pthread_mutex_lock(&stream_threads->mutex);
   context->virtual_ns = ged_max(context->virtual_ns, stream_threads->virtual_ns) + REFILL_NS;
   context->done = context->unfinished == 0;
-  if (context->done)
-    pthread_cond_signal(context->watch ? &context->watch->changed : &context->ended);
-  else
+  if (!context->done)
     enqueue(stream_threads, context);
+  else if (context->watch)
+    pthread_cond_signal(&context->watch->changed);
 }
 
 static void finish_command(struct ged_stream_threads *stream_threads, context_t *context,
@@ -374,31 +374,18 @@ void ged_host_wake(ged_device_t *device) {
   pthread_mutex_unlock(&stream_threads->mutex);
 }
 
-void ged_host_start(ged_context_t *common, ged_issue_fn issue, void *data,
-                    const ged_cancel_t *cancel) {
+void ged_host_start(ged_context_t *common, ged_issue_fn issue, void *data) {
   context_t *context = (context_t *)common;
   struct ged_stream_threads *stream_threads = context->device->stream_threads;
   context->issue = issue;
   context->data = data;
-  context->cancel = cancel;
   context->status = GED_OK;
   pthread_mutex_lock(&stream_threads->mutex);
   context->started = true;
+  context->done = false;
   refill(stream_threads, context);
   if (!context->done) pthread_cond_signal(&stream_threads->work);
   pthread_mutex_unlock(&stream_threads->mutex);
-}
-
-ged_status_t ged_host_run(ged_context_t *common, ged_issue_fn issue, void *data,
-                          const ged_cancel_t *cancel) {
-  context_t *context = (context_t *)common;
-  struct ged_stream_threads *stream_threads = context->device->stream_threads;
-  ged_host_start(common, issue, data, cancel);
-  pthread_mutex_lock(&stream_threads->mutex);
-  while (!context->done) wait_and_supervise(stream_threads, &context->ended);
-  context->started = false;
-  pthread_mutex_unlock(&stream_threads->mutex);
-  return context->status;
 }
 
 static size_t first_ended(const watch_t *watch) {

@@ -5,13 +5,12 @@
 
 ged_context_t *ged_host_create_context(ged_device_t *device) {
   context_t *context = GED_CALLOC(context_t);
-  *context = (context_t){{device}, (ged_host_t *)device, .ended = PTHREAD_COND_INITIALIZER};
+  *context = (context_t){{device}, (ged_host_t *)device};
   return &context->common;
 }
 
 void ged_host_destroy_context(ged_context_t *common) {
   context_t *context = (context_t *)common;
-  pthread_cond_destroy(&context->ended);
   free(context->streams);
   free(context->events);
   free(context->commands);
@@ -26,19 +25,19 @@ static void *reserve(void *array, size_t *capacity, size_t count, size_t item_by
   return ged_allocated(calloc(count, item_bytes));
 }
 
-void ged_host_reserve(ged_context_t *common, uint32_t stream_count, uint32_t event_count,
-                      size_t task_count) {
-  context_t *context = (context_t *)common;
+/* Nothing is unfinished. The streams' counts go on from one submission to the next, since a later
+ * range of a program may wait for an event of an earlier one; only a new program can outgrow them.
+ */
+static void make_room(context_t *context, const Ged__V1__Program *program) {
+  context->stream_count = program->stream_count ? program->stream_count : 1;
+  context->events =
+      reserve(context->events, &context->event_capacity, program->event_count, sizeof(mark_t));
+  context->commands = reserve(context->commands, &context->command_capacity, program->n_tasks + 1,
+                              sizeof(command_t));
+  if (context->stream_count <= context->stream_capacity) return;
   context->streams =
-      reserve(context->streams, &context->stream_capacity, stream_count, sizeof(stream_t));
-  context->events = reserve(context->events, &context->event_capacity, event_count, sizeof(mark_t));
-  context->commands =
-      reserve(context->commands, &context->command_capacity, task_count, sizeof(command_t));
-  context->stream_count = stream_count;
-  for (uint32_t i = 0; i < stream_count; i++) {
-    context->streams[i] = (stream_t){0};
-    STAILQ_INIT(&context->streams[i].commands);
-  }
+      reserve(context->streams, &context->stream_capacity, context->stream_count, sizeof(stream_t));
+  for (size_t i = 0; i < context->stream_count; i++) STAILQ_INIT(&context->streams[i].commands);
 }
 
 static void submit(context_t *context, uint32_t stream, command_t command) {
@@ -63,6 +62,7 @@ ged_status_t ged_host_submit(ged_context_t *common, const ged_device_program_t *
                              ged_span_t *spans) {
   context_t *context = (context_t *)common;
   context->cancel = work->range.cancel;
+  make_room(context, work->message);
   for (size_t i = work->range.first; i < work->range.end; i++) {
     const Ged__V1__Task *task = work->message->tasks[i];
     switch (task->kind) {
@@ -82,27 +82,6 @@ ged_status_t ged_host_submit(ged_context_t *common, const ged_device_program_t *
     default: break;
     }
   }
+  if (work->range.yields && !context->unfinished) submit(context, 0, (command_t){0});
   return GED_OK;
-}
-
-void ged_host_yield(ged_context_t *common) { submit((context_t *)common, 0, (command_t){0}); }
-
-typedef struct {
-  context_t *context;
-  command_t command;
-} single_t;
-
-static ged_status_t issue_single(void *data, bool *out_done) {
-  single_t *single = data;
-  *out_done = !single->command.kernel;
-  if (!*out_done) submit(single->context, 0, single->command);
-  single->command.kernel = NULL;
-  return GED_OK;
-}
-
-ged_status_t ged_host_compute(ged_context_t *common, const struct ged_device_kernel *kernel,
-                              void *const *addresses, void *scratch, const ged_cancel_t *cancel) {
-  ged_host_reserve(common, 1, 0, 1);
-  single_t single = {(context_t *)common, {.kernel = kernel, addresses, scratch}};
-  return ged_host_run(common, issue_single, &single, cancel);
 }

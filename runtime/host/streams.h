@@ -43,7 +43,6 @@ struct context {
   ged_context_t common;
   const ged_host_t *device;
   TAILQ_ENTRY(context) link;
-  pthread_cond_t ended;
   ged_issue_fn issue;
   void *data;
   const ged_cancel_t *cancel;

@@ -18,8 +18,10 @@ typedef struct ged_participant {
   void (*on_change)(void *context); /* The group has broken, or the loop I/O was stopped. */
   /* All members are ready. The run takes its locks, and then calls ged_participant_arrive. */
   void (*on_call)(void *context);
-  ged_status_t (*work)(void *context, ged_context_t *device_context); /* On some thread. */
-  void (*on_done)(void *context, ged_status_t status); /* After `work`, and owns its status. */
+  /* On a worker, before and after the slice's steps. The first calls ged_steps_begin_slice. */
+  ged_status_t (*begin_slice)(void *context);
+  ged_status_t (*end_slice)(void *context);
+  void (*on_done)(void *context, ged_status_t status); /* After the slice, and owns its status. */
   void *context;
 
   ged_group_member_t *member; /* NULL unless it is taken. */

@@ -9,7 +9,6 @@
 typedef struct {
   struct lockstep *all;
   ged_participant_t *participant;
-  pthread_t thread;
   uint64_t begun; /* Its steps in this slice. */
 } rank_t;
 
@@ -18,6 +17,7 @@ typedef struct lockstep {
   ged_group_t *group;
   ged_lockstep_done_fn *done;
   ged_status_t *statuses;
+  ged_group_loop_t *loops;
 
   pthread_mutex_t lock; /* For these three. */
   uint64_t granted;     /* The steps that every rank must take. */
@@ -42,53 +42,69 @@ static bool may_step(void *data) {
   return may;
 }
 
-static void fail_rank(rank_t *rank, ged_status_t status) {
-  uint32_t number = rank->participant->member->rank;
-  rank->all->statuses[number] = status;
+/* The others may have been granted a step that this rank will not take. */
+static void abort_others(void *data, ged_status_t status) {
+  const rank_t *rank = data;
   ged_communicator_abort(rank->all->group->communicator,
-                         ged_error(GED_ABORTED, "rank %" PRIu32 " has failed: %s", number,
-                                   ged_status_message(status)));
+                         ged_error(GED_ABORTED, "rank %" PRIu32 " has failed: %s",
+                                   rank->participant->member->rank, ged_status_message(status)));
 }
 
-static void run_rank(rank_t *rank, ged_context_t *context) {
-  ged_participant_t *participant = rank->participant;
-  ged_steps_pace(participant->steps, (ged_pace_t){may_step, rank});
-  ged_model_join(participant->model, rank->all->group->communicator, participant->member->rank);
-  ged_status_t status = participant->work(participant->context, context);
-  ged_model_join(participant->model, NULL, 0);
-  if (status)
-    fail_rank(rank, status);
-  else
-    ged_communicator_retire(rank->all->group->communicator, participant->member->rank);
+/* Takes over a rank's status, and says whether that is GED_OK. */
+static bool note_status(lockstep_t *all, uint32_t rank, ged_status_t status) {
+  all->statuses[rank] = status;
+  if (status) abort_others(&all->ranks[rank], status);
+  return !status;
 }
 
-static void *rank_main(void *data) {
-  rank_t *rank = data;
-  ged_context_t *context;
-  ged_status_t status = ged_context_create(rank->all->group->service->device, &context);
-  if (status) {
-    fail_rank(rank, status);
-    return NULL;
+static bool begin_slices(lockstep_t *all) {
+  bool ok = true;
+  for (uint32_t i = 0; i < all->group->size; i++) {
+    ged_participant_t *participant = all->ranks[i].participant;
+    ged_steps_pace(participant->steps, (ged_pace_t){may_step, &all->ranks[i], abort_others});
+    ok &= note_status(all, i, participant->begin_slice(participant->context));
   }
-  run_rank(rank, context);
-  ged_context_destroy(context);
-  return NULL;
+  for (uint32_t i = 0; i < all->group->size && !ok; i++)
+    if (!all->statuses[i]) all->statuses[i] = ged_communicator_check(all->group->communicator);
+  return ok;
 }
 
-/* The worker is rank 0's thread. The others' only issue work and wait for the device. */
+/* Runs steps up to the next end of any rank's repeat. False if the slice is over. */
+static bool run_round(lockstep_t *all) {
+  uint32_t size = all->group->size;
+  uint64_t iterations = UINT64_MAX;
+  for (uint32_t i = 0; i < size; i++) {
+    const ged_loop_t *loop = ged_steps_loop(all->ranks[i].participant->steps);
+    if (!loop) return false;
+    if (loop->iterations < iterations) iterations = loop->iterations;
+  }
+  for (uint32_t i = 0; i < size; i++) {
+    ged_loop_t *loop = ged_steps_loop(all->ranks[i].participant->steps);
+    loop->iterations = iterations;
+    all->loops[i] = (ged_group_loop_t){all->ranks[i].participant->model, loop};
+  }
+  int64_t start_ns = ged_now_ns();
+  ged_models_loop(all->group->communicator, all->loops, size);
+  int64_t ns = ged_now_ns() - start_ns;
+  bool ok = true;
+  for (uint32_t i = 0; i < size; i++)
+    ok &= note_status(all, i,
+                      ged_steps_count(all->ranks[i].participant->steps, all->loops[i].status,
+                                      all->loops[i].steps, ns));
+  return ok;
+}
+
+/* The models have contexts of their own, since each rank needs one. */
 static bool run_all(void *data, ged_context_t *context) {
+  (void)context;
   lockstep_t *all = data;
   all->deadline_ns = ged_now_ns() + GED_SLICE_NS;
-  rank_t *rank = all->ranks + 1, *end = all->ranks + all->group->size;
-  for (; rank < end; rank++) {
-    int error = pthread_create(&rank->thread, NULL, rank_main, rank);
-    if (!error) continue;
-    fail_rank(rank,
-              ged_error(GED_RESOURCE_EXHAUSTED, "cannot start a thread: %s", strerror(error)));
-    break;
+  if (!begin_slices(all)) return false;
+  while (run_round(all)) continue;
+  for (uint32_t i = 0; i < all->group->size; i++) {
+    const ged_participant_t *participant = all->ranks[i].participant;
+    if (!all->statuses[i]) note_status(all, i, participant->end_slice(participant->context));
   }
-  run_rank(all->ranks, context);
-  while (--rank > all->ranks) pthread_join(rank->thread, NULL);
   return false;
 }
 
@@ -97,6 +113,7 @@ static void finish(void *data) {
   all->done(all->group, all->statuses, all->granted > 0);
   pthread_mutex_destroy(&all->lock);
   free(all->statuses);
+  free(all->loops);
   free(all);
 }
 
@@ -113,6 +130,7 @@ void ged_lockstep_submit(ged_group_t *group, ged_lockstep_done_fn *done) {
                       group,
                       done,
                       ged_allocated(calloc(group->size, sizeof(ged_status_t))),
+                      ged_allocated(calloc(group->size, sizeof(ged_group_loop_t))),
                       PTHREAD_MUTEX_INITIALIZER,
                       .limit = UINT64_MAX};
   for (uint32_t i = 0; i < group->size; i++) {

@@ -1,4 +1,10 @@
-/* One job that runs the same number of steps for every member of a group. */
+/* One job that runs a slice of steps for all the members of a group, which are sessions that
+ * train as the ranks of one model.
+ *
+ * A step's collectives need every rank, so all must take the same number of steps, although
+ * their runs may ask for different numbers and have different numbers of batches in hand. The
+ * first rank to come to a step decides for all whether the slice has room for it. One worker
+ * drives all the ranks, through ged_models_loop. */
 #pragma once
 #include "session/run/barrier.h"
 

@@ -123,18 +123,27 @@ static ged_status_t load_model(ged_run_t *run, ged_context_t *context, const ged
   return ged_loading_finish(run->graph, ged_context_on(context, device), cancel, &run->model);
 }
 
-static ged_status_t run_slice(ged_run_t *run, ged_context_t *context, const ged_cancel_t *cancel) {
-  if (!run->model) GED_TRY(load_model(run, context, cancel));
+static ged_status_t prepare_variables(ged_run_t *run) {
   if (!run->stepping)
     GED_TRY(ged_variables_prepare(run->graph->variables, run->graph->plan, run->variables));
   run->stepping = true;
-  ged_step_hooks_t hooks = {before_step, after_step, before_commit, run};
-  GED_TRY(ged_steps_next(run->steps, run->model, context, run->variables,
-                         run->loop_io ? &hooks : NULL, cancel));
-  if (ged_steps_interrupted(run->steps)) return GED_OK;
+  return GED_OK;
+}
+
+static ged_status_t end_slice(void *data) {
+  ged_run_t *run = data;
   run->finished = ged_steps_finished(run->steps) ||
                   (run->loop_io && ged_loop_io_state(run->loop_io) == GED_LOOP_IO_OVER);
   return run->finished ? ged_steps_render_trace(run->steps) : GED_OK;
+}
+
+static ged_status_t run_slice(ged_run_t *run, ged_context_t *context, const ged_cancel_t *cancel) {
+  if (!run->model) GED_TRY(load_model(run, context, cancel));
+  GED_TRY(prepare_variables(run));
+  ged_step_hooks_t hooks = {before_step, after_step, before_commit, run};
+  GED_TRY(ged_steps_next(run->steps, run->model, context, run->variables,
+                         run->loop_io ? &hooks : NULL, cancel));
+  return ged_steps_interrupted(run->steps) ? GED_OK : end_slice(run);
 }
 
 /* Within a step a run gives up only its worker, and keeps its locks. */
@@ -145,11 +154,12 @@ static bool run_work(void *data, ged_context_t *context) {
 }
 
 /* Whatever cancels a member's run breaks its group, which cancels the step on every rank. */
-static ged_status_t work_in_group(void *data, ged_context_t *context) {
+static ged_status_t begin_slice_in_group(void *data) {
   ged_run_t *run = data;
-  do GED_TRY(run_slice(run, context, &run->participant.member->group->broken));
-  while (ged_steps_interrupted(run->steps));
-  return GED_OK;
+  GED_TRY(prepare_variables(run));
+  ged_step_hooks_t hooks = {before_step, after_step, before_commit, run};
+  return ged_steps_begin_slice(run->steps, run->model, run->variables, run->loop_io ? &hooks : NULL,
+                               &run->participant.member->group->broken);
 }
 
 /* Where the variables are and, for a run that loads the model, the weights. */
@@ -281,9 +291,9 @@ static ged_status_t take_participant(ged_run_t *run) {
   if (!member) return ged_plan_check_group(run->graph->plan, NULL, 0);
   if (!member->group->failure) /* Which the run reports instead. */
     GED_TRY(ged_plan_check_group(run->graph->plan, member->group->name, member->group->size));
-  run->participant =
-      (ged_participant_t){run->graph->plan, run->steps,    run->loop_io, group_changed,
-                          acquire_locks,    work_in_group, met,          run};
+  run->participant = (ged_participant_t){run->graph->plan, run->steps,    run->loop_io,
+                                         group_changed,    acquire_locks, begin_slice_in_group,
+                                         end_slice,        met,           run};
   return ged_participant_take(&run->participant, member);
 }
 

@@ -15,6 +15,16 @@ typedef struct {
   size_t bytes, filled;
 } input_t;
 
+/* The slice that is running. */
+typedef struct {
+  ged_step_hooks_t hooks; /* Zeroed unless it is a loop's. */
+  const ged_model_t *model;
+  ged_loop_t loop;
+  int64_t deadline_ns; /* Set by its first step. */
+  bool declined;
+  ged_status_t failure; /* A hook's. */
+} slice_t;
+
 struct ged_steps {
   ged_arena_t arena;
   ged_plan_t *plan;
@@ -32,6 +42,7 @@ struct ged_steps {
   int64_t busy_ns;           /* So far in this repeat. */
   ged_bookmark_t bookmark;
   ged_pace_t pace;
+  slice_t slice;
   ged_cancel_t abandon;
   ged_status_t (*check_outputs)(size_t bytes); /* Or NULL. */
   size_t reserved_bytes;                       /* In the budget, for outputs of open shapes. */
@@ -258,20 +269,11 @@ static ged_status_t add_open_outputs(ged_steps_t *steps, const ged_model_t *mode
   return GED_OK;
 }
 
-/* One call of ged_steps_next. */
-typedef struct {
-  ged_steps_t *steps;
-  const ged_step_hooks_t *hooks;
-  const ged_model_t *model;
-  int64_t deadline_ns; /* Set by its first step. */
-  bool declined;
-  ged_status_t failure; /* A hook's. */
-} slice_t;
-
 void ged_steps_pace(ged_steps_t *steps, ged_pace_t pace) { steps->pace = pace; }
 
-static bool may_step(slice_t *slice) {
-  const ged_pace_t *pace = &slice->steps->pace;
+static bool may_step(ged_steps_t *steps) {
+  slice_t *slice = &steps->slice;
+  const ged_pace_t *pace = &steps->pace;
   if (pace->may_step) return pace->may_step(pace->data);
   int64_t now = ged_now_ns();
   if (!slice->deadline_ns) slice->deadline_ns = now + GED_SLICE_NS;
@@ -279,20 +281,21 @@ static bool may_step(slice_t *slice) {
 }
 
 static bool before_step(void *data, const void **feeds) {
-  slice_t *slice = data;
-  const ged_steps_t *steps = slice->steps;
+  ged_steps_t *steps = data;
+  slice_t *slice = &steps->slice;
   for (size_t i = steps->message->n_inputs; i < steps->input_count; i++)
     *feeds++ = steps->input_data[i];
   ged_type_t *types = steps->types + steps->message->n_inputs;
-  slice->declined = slice->failure || !may_step(slice) ||
-                    (slice->hooks && !slice->hooks->before_step(slice->hooks->data, feeds, types));
+  slice->declined =
+      slice->failure || !may_step(steps) ||
+      (slice->hooks.data && !slice->hooks.before_step(slice->hooks.data, feeds, types));
   return !slice->declined;
 }
 
 static ged_status_t before_commit(void *data, size_t output_bytes) {
-  const slice_t *slice = data;
-  ged_steps_t *steps = slice->steps;
-  if (slice->hooks) return slice->hooks->before_commit(slice->hooks->data, output_bytes);
+  ged_steps_t *steps = data;
+  const slice_t *slice = &steps->slice;
+  if (slice->hooks.data) return slice->hooks.before_commit(slice->hooks.data, output_bytes);
   if (steps->check_outputs) GED_TRY(steps->check_outputs(output_bytes));
   size_t held = steps->reserved_bytes;
   for (size_t i = 0; i < steps->message->n_outputs; i++)
@@ -312,16 +315,18 @@ static void keep_profile(ged_steps_t *steps, const Ged__V1__StepProfile *profile
 }
 
 static void after_step(void *data, const ged_span_t *spans, size_t span_count) {
-  slice_t *slice = data;
-  ged_steps_t *steps = slice->steps;
+  ged_steps_t *steps = data;
+  slice_t *slice = &steps->slice;
   if (slice->failure) return; /* This step was queued before that. */
   const Ged__V1__StepProfile *profile =
       steps->profiler ? ged_profiler_add(steps->profiler, spans, span_count) : NULL;
-  if (slice->hooks)
-    slice->failure = slice->hooks->after_step(slice->hooks->data, slice->model,
-                                              steps->profiled ? profile : NULL);
+  if (slice->hooks.data)
+    slice->failure =
+        slice->hooks.after_step(slice->hooks.data, slice->model, steps->profiled ? profile : NULL);
   else if (steps->profiled)
     keep_profile(steps, profile);
+  if (slice->failure && steps->pace.on_failure)
+    steps->pace.on_failure(steps->pace.data, slice->failure);
 }
 
 /* Counts some steps towards the current repeat. */
@@ -335,39 +340,52 @@ static void account(ged_steps_t *steps, uint64_t count, int64_t ns) {
   steps->busy_ns = 0;
 }
 
-ged_status_t ged_steps_next(ged_steps_t *steps, ged_model_t *model, ged_context_t *context,
-                            ged_region_t *const *variables, const ged_step_hooks_t *hooks,
-                            const ged_cancel_t *cancel) {
+ged_status_t ged_steps_begin_slice(ged_steps_t *steps, const ged_model_t *model,
+                                   ged_region_t *const *variables, const ged_step_hooks_t *hooks,
+                                   const ged_cancel_t *cancel) {
   if (!ged_steps_interrupted(steps)) GED_TRY(ged_cancel_check(cancel));
   if (!steps->output_data) GED_TRY(add_known_outputs(steps, cancel));
   if (!*steps->response.device)
     steps->response.device = (char *)ged_model_describe_device(model, &steps->arena);
-  slice_t slice = {steps, hooks, model};
-  ged_loop_t loop = {steps->input_data,
-                     steps->output_data,
-                     variables,
-                     .timed = steps->profiler,
-                     .cancel = cancel,
-                     .before_step = before_step,
-                     .after_step = after_step,
-                     .data = &slice,
-                     .types = steps->types,
-                     .bookmark = &steps->bookmark,
-                     .abandon = &steps->abandon};
+  steps->slice =
+      (slice_t){hooks ? *hooks : (ged_step_hooks_t){0},
+                model,
+                {steps->input_data, steps->output_data, variables, .timed = steps->profiler,
+                 .cancel = cancel, .before_step = before_step, .after_step = after_step,
+                 .data = steps, .types = steps->types, .abandon = &steps->abandon}};
   if (ged_tensor_infos_open(steps->message->outputs, steps->message->n_outputs))
-    loop.before_commit = before_commit;
+    steps->slice.loop.before_commit = before_commit;
+  return GED_OK;
+}
+
+ged_loop_t *ged_steps_loop(ged_steps_t *steps) {
+  if (steps->slice.declined || ged_steps_finished(steps)) return NULL;
+  steps->slice.loop.iterations = steps->iterations - steps->done;
+  return &steps->slice.loop;
+}
+
+ged_status_t ged_steps_count(ged_steps_t *steps, ged_status_t status, uint64_t count, int64_t ns) {
+  if (steps->slice.failure) ged_status_free(status);
+  GED_TRY(steps->slice.failure ? steps->slice.failure : status);
+  account(steps, count, ns);
+  if (steps->slice.hooks.data || !ged_steps_finished(steps)) return GED_OK;
+  return add_open_outputs(steps, steps->slice.model);
+}
+
+ged_status_t ged_steps_next(ged_steps_t *steps, ged_model_t *model, ged_context_t *context,
+                            ged_region_t *const *variables, const ged_step_hooks_t *hooks,
+                            const ged_cancel_t *cancel) {
+  GED_TRY(ged_steps_begin_slice(steps, model, variables, hooks, cancel));
   steps->bookmark.after_ns = ged_now_ns() + GED_SLICE_NS;
-  while (!slice.declined && !ged_steps_finished(steps)) {
-    loop.iterations = steps->iterations - steps->done;
+  for (ged_loop_t *loop; (loop = ged_steps_loop(steps));) {
+    loop->bookmark = &steps->bookmark;
     uint64_t count;
     int64_t start = ged_now_ns();
-    ged_status_t status = ged_model_loop(model, context, &loop, &count);
-    if (slice.failure) ged_status_free(status);
-    GED_TRY(slice.failure ? slice.failure : status);
-    account(steps, count, ged_now_ns() - start);
+    ged_status_t status = ged_model_loop(model, context, loop, &count);
+    GED_TRY(ged_steps_count(steps, status, count, ged_now_ns() - start));
     if (ged_steps_interrupted(steps)) break;
   }
-  return !hooks && ged_steps_finished(steps) ? add_open_outputs(steps, model) : GED_OK;
+  return GED_OK;
 }
 
 ged_status_t ged_steps_render_trace(ged_steps_t *steps) {

@@ -1,5 +1,9 @@
-/* A run request carried out: its tensors, checked against the plan, and its timed steps. For one
- * thread at a time. */
+/* The steps of one run request: takes and checks its input tensors, runs its steps on a loaded
+ * model, times them, and builds the response.
+ *
+ * A request asks for some repeats of some iterations each. Those may take hours, so they run in
+ * slices of about GED_SLICE_NS, and between slices the worker, the model and the variables are
+ * free for other runs. gectl runs local plans through this too. For one thread at a time. */
 #pragma once
 #include "core/api/message.h"
 #include "session/run/profile.h"
@@ -14,7 +18,7 @@ GED_MUST_USE ged_status_t ged_steps_create(ged_plan_t *plan,
                                            const Ged__V1__RunGraphRequest *request,
                                            ged_budget_t *budget, ged_steps_t **out);
 
-/* The same for a loop, whose batches and results go through hooks. */
+/* As ged_steps_create, for a loop, whose batches and results go through hooks. */
 GED_MUST_USE ged_status_t ged_steps_create_loop(ged_plan_t *plan, const Ged__V1__LoopStart *start,
                                                 ged_budget_t *budget, ged_steps_t **out);
 void ged_steps_destroy(ged_steps_t *steps); /* Accepts NULL. */
@@ -26,7 +30,8 @@ GED_MUST_USE ged_status_t ged_steps_append(ged_steps_t *steps, const Ged__V1__Te
 GED_MUST_USE ged_status_t ged_steps_check_inputs(const ged_steps_t *steps);
 
 /* What a loop does between steps, under the terms of ged_loop_t's callbacks. before_step also gives
- * the feeds' types. `profile` is NULL unless it was asked for. A failure ends the loop. */
+ * the feeds' types. `profile` is NULL unless it was asked for. A failure ends the loop. `data` is
+ * not NULL. */
 typedef struct {
   bool (*before_step)(void *data, const void **feeds, ged_type_t *types);
   ged_status_t (*after_step)(void *data, const ged_model_t *model,
@@ -35,20 +40,34 @@ typedef struct {
   void *data;
 } ged_step_hooks_t;
 
-/* Decides before each step whether it starts, under the same terms. */
+/* Decides before each step whether it starts, under the terms of ged_loop_t's callbacks. */
 typedef struct {
   bool (*may_step)(void *data);
   void *data;
+  void (*on_failure)(void *data, ged_status_t status); /* Borrows a hook's. May be NULL. */
 } ged_pace_t;
 
-/* From now on the pace ends each call of ged_steps_next, and the clock does not. */
+/* From now on the pace ends each slice, and the clock does not. */
 void ged_steps_pace(ged_steps_t *steps, ged_pace_t pace);
 
-/* Runs and times the next steps: at least one, unless a hook declines, and no more than start
+/* Runs and times a slice: at least one step, unless a hook declines, and no more than start
  * within GED_SLICE_NS. `variables` are as in ged_loop_t. Only a loop has `hooks`. */
 GED_MUST_USE ged_status_t ged_steps_next(ged_steps_t *steps, ged_model_t *model,
                                          ged_context_t *context, ged_region_t *const *variables,
                                          const ged_step_hooks_t *hooks, const ged_cancel_t *cancel);
+
+/* ged_steps_next in parts, for a caller that runs several models at once. After
+ * ged_steps_begin_slice, it runs each loop that ged_steps_loop gives, perhaps with fewer
+ * iterations, until that is NULL. It hands each outcome to ged_steps_count, which takes over
+ * `status`, and whose failure ends the slice. No step is interrupted. */
+GED_MUST_USE ged_status_t ged_steps_begin_slice(ged_steps_t *steps, const ged_model_t *model,
+                                                ged_region_t *const *variables,
+                                                const ged_step_hooks_t *hooks,
+                                                const ged_cancel_t *cancel);
+ged_loop_t *ged_steps_loop(ged_steps_t *steps);
+GED_MUST_USE ged_status_t ged_steps_count(ged_steps_t *steps, ged_status_t status, uint64_t count,
+                                          int64_t ns);
+
 bool ged_steps_finished(const ged_steps_t *steps);
 uint64_t ged_steps_left(const ged_steps_t *steps); /* In all repeats, or UINT64_MAX if more. */
 
@@ -58,8 +77,8 @@ void ged_steps_abandon(ged_steps_t *steps);
 /* A step that assigns is undone if `check` refuses the size of its outputs. */
 void ged_steps_limit_outputs(ged_steps_t *steps, ged_status_t (*check)(size_t bytes));
 
-/* Whether that time ran out within a While. The next call goes on with the step, and until then
- * nothing else may use the model or the variables. */
+/* Whether a slice's time ran out within a While. The next call goes on with the step, and until
+ * then nothing else may use the model or the variables. */
 bool ged_steps_interrupted(const ged_steps_t *steps);
 
 /* After the last step: puts the trace, if one was asked for, into the response. Takes time. */

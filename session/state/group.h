@@ -9,7 +9,7 @@
 #include "runtime/collective/communicator.h"
 #include "session/state/session.h"
 
-enum { GED_MAX_GROUP_SIZE = 1024 }; /* Each member has a thread while they run. */
+enum { GED_MAX_GROUP_SIZE = 1024 };
 enum { GED_GROUP_KEY_BYTES = GED_IDENTITY_BYTES + GED_MAX_LABEL_BYTES + 1 };
 
 typedef struct ged_group_member {

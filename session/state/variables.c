@@ -1,7 +1,7 @@
 #include "session/state/variables.h"
 
 #include "core/base/alloc.h"
-#include "runtime/device/device.h"
+#include "runtime/device/backend.h"
 
 /* What a variable costs besides its values while it has a region: the rest of its last page. */
 enum { PAGE_BYTES = 4096 };

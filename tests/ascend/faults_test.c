@@ -1,5 +1,4 @@
 /* Whatever fails gives an error, leaks nothing, and leaves the next run whole. */
-#include <pthread.h>
 #include <time.h>
 
 #include "runtime/collective/communicator.h"
@@ -212,32 +211,25 @@ Test(faults, too_few_devices_and_bad_lists_are_refused) {
   ged_device_close(device);
 }
 
-typedef struct {
-  job_t *job;
-  long delay_ms;
-  ged_status_t status;
-} member_t;
-
-static void *run_member(void *data) {
-  member_t *member = data;
-  nanosleep(&(struct timespec){0, member->delay_ms * 1000 * 1000}, NULL);
-  member->status = job_run(member->job, STEPS);
-  if (member->status)
-    ged_communicator_abort(member->job->communicator, ged_status_clone(member->status));
-  return NULL;
-}
-
-/* How many of the two failed. The second starts `delay_ms` late. */
-static int run_group(job_t *const *jobs, long delay_ms) {
-  member_t members[] = {{jobs[0]}, {jobs[1], delay_ms}};
-  pthread_t thread;
-  cr_assert_eq(pthread_create(&thread, NULL, run_member, &members[1]), 0);
-  run_member(members);
-  pthread_join(thread, NULL);
-  ged_communicator_mend(jobs[0]->communicator);
-  int failed = !!members[0].status + !!members[1].status;
-  ged_status_free(members[0].status);
-  ged_status_free(members[1].status);
+/* How many of the two failed. The second starts `delay_ms` late. If one cannot load, both fail. */
+static int run_group(ged_communicator_t *communicator, job_t *const *jobs, long delay_ms) {
+  ged_group_loop_t ranks[2];
+  jobs[1]->delay_ms = delay_ms;
+  for (size_t i = 0; i < 2; i++) {
+    ged_status_t status = job_prepare(jobs[i], STEPS);
+    ranks[i] = (ged_group_loop_t){jobs[i]->model, &jobs[i]->loop};
+    if (!status) continue;
+    ged_status_free(status);
+    return 2;
+  }
+  ged_models_loop(communicator, ranks, 2);
+  ged_communicator_mend(communicator);
+  int failed = 0;
+  for (size_t i = 0; i < 2; i++) {
+    cr_expect_eq(ranks[i].steps, jobs[i]->ended);
+    failed += ranks[i].status != GED_OK;
+    ged_status_free(ranks[i].status);
+  }
   return failed;
 }
 
@@ -252,10 +244,9 @@ Test(faults, a_waiting_rank_makes_cann_log_no_timeout) {
                           "%a = Mul %x %t\n%b = Softmax %a axis=0\n%c = Softmax %b axis=1\n"
                           "%s = ReduceSum %c axes=[0,1]\n%g = AllReduce %s\nOutput \"loss\" %g",
                           NULL);
-    jobs[rank]->communicator = communicator;
     jobs[rank]->rank = rank;
   }
-  for (int round = 0; round < 2; round++) cr_assert_eq(run_group(jobs, 100), 0);
+  for (int round = 0; round < 2; round++) cr_assert_eq(run_group(communicator, jobs, 100), 0);
   json_t *report = cann_report();
   cr_expect_eq(json_integer_value(json_object_get(report, "timeouts")), 0);
   json_decref(report);
@@ -275,20 +266,19 @@ Test(faults, in_each_call_and_task_of_a_group) {
   ged_communicator_t *communicator = ged_communicator_create(device, 1, 2);
   for (uint32_t rank = 0; rank < 2; rank++) {
     jobs[rank] = job_open(device, SUMMING("AllReduce %y"), NULL);
-    jobs[rank]->communicator = communicator;
     jobs[rank]->rank = rank;
   }
   static const char *const kinds[] = {"HcclAllReduce", "task", "any"};
   char call[64];
   arm("HcclCommInitRootInfo", 2);
-  cr_expect_eq(run_group(jobs, 0), 2);
+  cr_expect_eq(run_group(communicator, jobs, 0), 2);
   for (size_t kind = 0; kind < GED_COUNT(kinds); kind++) {
     for (int number = 1;; number++) {
       arm(kinds[kind], number);
-      int failed = run_group(jobs, 0);
+      int failed = run_group(communicator, jobs, 0);
       if (!disarm(call, sizeof call)) break;
       cr_assert(failed || may_go_unreported(call), "a fault in %s went unreported", call);
-      cr_assert_eq(run_group(jobs, 0), 0, "after a fault in %s", call);
+      cr_assert_eq(run_group(communicator, jobs, 0), 0, "after a fault in %s", call);
       for (size_t rank = 0; rank < 2; rank++) expect_same_job(wanted, jobs[rank]);
     }
   }

@@ -2,10 +2,10 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "core/base/alloc.h"
 #include "core/plan/tensor_info.h"
-#include "runtime/collective/communicator.h"
 
 void use_double(void) {
   setenv("ASCEND_OPP_PATH", "/", true);
@@ -73,6 +73,8 @@ static void fill(float *data, size_t count, uint64_t seed) {
 
 static bool feed(void *data, const void **feeds) {
   job_t *job = data;
+  if (!job->begun && job->delay_ms)
+    nanosleep(&(struct timespec){0, job->delay_ms * 1000 * 1000}, NULL);
   fill(job->batch, MAX_BATCH, job->begun++);
   feeds[0] = job->batch;
   return true;
@@ -99,22 +101,26 @@ static ged_status_t reset_variable(job_t *job, size_t index) {
   return status;
 }
 
-ged_status_t job_run(job_t *job, uint64_t steps) {
-  ged_region_t *variables[MAX_VARIABLES];
+ged_status_t job_prepare(job_t *job, uint64_t steps) {
   job->begun = job->ended = 0;
   for (size_t i = 0; i < ged_plan_message(job->plan)->n_variables; i++) {
     GED_TRY(reset_variable(job, i));
-    variables[i] = &job->variables[i];
+    job->bound[i] = &job->variables[i];
   }
   ged_device_t *device;
   GED_TRY(ged_device_of_rank(job->device, job->rank, &device));
   if (!job->model)
     GED_TRY(
         ged_model_load(ged_context_on(job->context, device), job->plan, NULL, NULL, &job->model));
-  ged_model_join(job->model, job->communicator, job->rank);
-  ged_loop_t loop = {NULL,       (void *[]){&job->loss}, variables, steps,
-                     job->timed, .before_step = feed,    note,      job};
-  ged_status_t status = ged_model_loop(job->model, job->context, &loop, &steps);
+  job->outputs[0] = &job->loss;
+  job->loop = (ged_loop_t){NULL,       job->outputs,        job->bound, steps,
+                           job->timed, .before_step = feed, note,       job};
+  return GED_OK;
+}
+
+ged_status_t job_run(job_t *job, uint64_t steps) {
+  GED_TRY(job_prepare(job, steps));
+  ged_status_t status = ged_model_loop(job->model, job->context, &job->loop, &steps);
   cr_expect_eq(steps, job->ended);
   return status;
 }

@@ -1,6 +1,5 @@
 /* Small training jobs, on the double of CANN and on the host. */
 #pragma once
-#include "runtime/collective/communicator.h"
 #include "tests/cann/control.h"
 #include "tests/support/harness.h"
 
@@ -21,8 +20,11 @@ typedef struct {
   ged_context_t *context;
   ged_model_t *model; /* The first run loads it. */
   ged_region_t variables[MAX_VARIABLES];
-  ged_communicator_t *communicator; /* May be NULL. */
+  ged_region_t *bound[MAX_VARIABLES];
+  void *outputs[1];
+  ged_loop_t loop;
   uint32_t rank;
+  long delay_ms; /* Before the first step of a run. */
   float batch[MAX_BATCH], loss, losses[MAX_STEPS];
   uint64_t begun, ended;
   size_t span_count;
@@ -38,6 +40,9 @@ void job_close(job_t *job);
 
 /* Starts from the same variables and batches each time. */
 ged_status_t job_run(job_t *job, uint64_t steps);
+
+/* What job_run does first: resets the variables, loads the model, and sets the job's loop. */
+ged_status_t job_prepare(job_t *job, uint64_t steps);
 
 /* A job that has run that many steps on the host's back end, and has a device of its own. */
 job_t *job_on_host(const char *text, uint64_t steps);

@@ -1,50 +1,46 @@
 /* Separate models whose collectives meet, on one thread of the device. */
 #include "runtime/collective/communicator.h"
 
-#include <pthread.h>
-
 #include "tests/support/harness.h"
 
 enum { RANKS = 3, ROOM = 64 };
 
 typedef struct {
-  ged_context_t *context;
-  ged_model_t *model;
+  const void *inputs[1];
+  void *outputs[1];
+  ged_loop_t loop;
   _Alignas(8) char input[ROOM], output[ROOM];
   ged_status_t status;
 } member_t;
 
-static void *run_member(void *data) {
-  member_t *m = data;
-  m->status =
-      ged_model_run(m->model, m->context, (const void *[]){m->input}, (void *[]){m->output}, NULL);
-  return NULL;
-}
-
-/* Each text makes %y of %x. A rank without one is lost while the others wait. */
+/* Each text makes %y of %x. A rank without one has been lost. */
 static void meet(uint32_t stages, const char *const *texts, member_t *members) {
   ged_device_t *device;
-  pthread_t threads[RANKS];
+  ged_context_t *context;
+  ged_group_loop_t ranks[RANKS];
   ASSERT_OK(ged_device_open(&(ged_device_options_t){"host", 1}, &device));
   ged_communicator_t *communicator = ged_communicator_create(device, stages, RANKS / stages);
+  ASSERT_OK(ged_context_create(device, &context));
   uint32_t count = 0;
   for (; count < RANKS && texts[count]; count++) {
     char text[256];
     snprintf(text, sizeof text, "%s\nOutput \"y\" %%y", texts[count]);
     ged_plan_t *plan = compile_text(text, NULL);
     member_t *m = &members[count];
-    ASSERT_OK(ged_context_create(device, &m->context));
-    ASSERT_OK(ged_model_load(m->context, plan, NULL, NULL, &m->model));
+    m->inputs[0] = m->input;
+    m->outputs[0] = m->output;
+    m->loop = (ged_loop_t){m->inputs, m->outputs, .iterations = 1};
+    ranks[count].loop = &m->loop;
+    ASSERT_OK(ged_model_load(context, plan, NULL, NULL, &ranks[count].model));
     ged_plan_release(plan);
-    ged_model_join(m->model, communicator, count);
-    pthread_create(&threads[count], NULL, run_member, m);
   }
   if (count < RANKS) ged_communicator_abort(communicator, ged_error(GED_UNAVAILABLE, "it is lost"));
+  ged_models_loop(communicator, ranks, count);
   for (uint32_t i = 0; i < count; i++) {
-    pthread_join(threads[i], NULL);
-    ged_model_destroy(members[i].model);
-    ged_context_destroy(members[i].context);
+    members[i].status = ranks[i].status;
+    ged_model_destroy(ranks[i].model);
   }
+  ged_context_destroy(context);
   ged_communicator_destroy(communicator);
   ged_device_close(device);
 }
@@ -114,4 +110,12 @@ Test(communicator, ranks_that_disagree_or_are_lost_fail_all) {
       1,
       TEXTS(SUM("i32[2]"), SUM("i32[2]"), "%x = Input i32[2]\n%q = Div %x %x\n%y = AllReduce %q"),
       "zero");
+}
+
+Test(communicator, a_rank_that_ends_while_others_wait_for_it_is_named) {
+  member_t members[RANKS] = {0};
+  meet(1, TEXTS(SUM("f32[2]"), "%x = Input f32[2]\n%y = Neg %x", SUM("f32[2]")), members);
+  ASSERT_OK(members[1].status);
+  for (int i = 0; i < RANKS; i += 2)
+    EXPECT_ERROR(members[i].status, "rank 1 has ended its step with fewer collectives");
 }

@@ -23,7 +23,9 @@ static class_t *add_members(ged_multi_rank_t *multi_rank) {
   const ged_link_t *link = multi_rank->device->link;
   multi_rank->count = link ? 1 : deployment->n_ranks;
   multi_rank->members = GED_NEW(&multi_rank->memory, ged_member_t, multi_rank->count);
-  multi_rank->contexts = GED_NEW(&multi_rank->memory, ged_context_t *, multi_rank->count);
+  multi_rank->coordinator = (ged_coordinator_t){
+      GED_NEW(&multi_rank->memory, ged_progress_t, multi_rank->count),
+      GED_NEW(&multi_rank->memory, ged_context_t *, multi_rank->count), multi_rank->count};
   for (size_t i = 0; i < multi_rank->count; i++) {
     ged_member_t *member = &multi_rank->members[i];
     member->multi_rank = multi_rank;
@@ -76,10 +78,10 @@ static ged_status_t load_member(ged_multi_rank_t *multi_rank, size_t index, clas
                                                          &multi_rank->memory);
   ged_device_t *device;
   GED_TRY(ged_device_of_rank(multi_rank->device, member->number, &device));
-  GED_TRY(ged_context_create(device, &multi_rank->contexts[index]));
+  GED_TRY(ged_context_create(device, &multi_rank->coordinator.contexts[index]));
   ged_company_t company = {multi_rank->count > 1 ? deployment->replicas : 1, rank_class->first};
-  GED_TRY(ged_rank_load(multi_rank->contexts[index], member->plan, picked, &company, cancel,
-                        &member->rank));
+  GED_TRY(ged_rank_load(multi_rank->coordinator.contexts[index], member->plan, picked, &company,
+                        cancel, &member->rank));
   member->rank->communicator = multi_rank->communicator;
   member->rank->number = member->number;
   if (!rank_class->first && !ged_is_accelerator(device)) rank_class->first = member->rank;
@@ -134,7 +136,7 @@ void ged_multi_rank_destroy(ged_multi_rank_t *multi_rank) {
   ged_ports_close(multi_rank);
   for (size_t i = multi_rank->count; i-- > 0;) {
     ged_rank_destroy(multi_rank->members[i].rank);
-    ged_context_destroy(multi_rank->contexts[i]);
+    ged_context_destroy(multi_rank->coordinator.contexts[i]);
   }
   ged_communicator_destroy(multi_rank->communicator);
   ged_arena_clear(&multi_rank->memory);

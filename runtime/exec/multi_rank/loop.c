@@ -34,9 +34,9 @@ static void start_members(ged_multi_rank_t *multi_rank, const ged_loop_t *loop, 
     multi_rank->members[i].bookmark.after_ns = pause_ns;
   for (size_t i = 0; i < multi_rank->count; i++) {
     ged_member_t *member = &multi_rank->members[i];
-    if (!all && (member->running || !member->bookmark.program)) continue;
-    member->running = true;
-    ged_rank_start(member->rank, multi_rank->contexts[i], &member->loop, &member->progress);
+    ged_progress_t *run = &multi_rank->coordinator.runs[i];
+    if (all || (run->state == GED_RANK_ENDED && member->bookmark.program))
+      ged_rank_start(member->rank, multi_rank->coordinator.contexts[i], &member->loop, run);
   }
 }
 
@@ -64,64 +64,33 @@ static ged_status_t begin_step(ged_multi_rank_t *multi_rank, const ged_loop_t *l
   return GED_OK;
 }
 
-/* False if no member that awaits a vote can go on. */
-static bool poll_votes(ged_multi_rank_t *multi_rank) {
-  bool started = false;
-  for (ged_member_t *member = multi_rank->members; member < multi_rank->members + multi_rank->count;
-       member++)
-    if (member->awaits_vote && ged_rank_poll_vote(&member->progress)) {
-      member->awaits_vote = false;
-      started = true;
-    }
-  return started;
-}
-
-/* Returns when no member can go on by itself. A failure breaks the communicator. */
-static void attend(ged_multi_rank_t *multi_rank) {
-  for (;;) {
-    size_t index;
-    ged_status_t status =
-        multi_rank->device->backend->wait(multi_rank->contexts, multi_rank->count, &index);
-    if (index == multi_rank->count) {
-      if (poll_votes(multi_rank)) continue;
-      return;
-    }
-    ged_member_t *member = &multi_rank->members[index];
-    ged_rank_state_t state = ged_rank_continue(&member->progress, &status);
-    member->running = state != GED_RANK_ENDED;
-    member->awaits_vote = state == GED_RANK_AWAITS_VOTE;
-    if (status)
-      ged_communicator_abort(multi_rank->communicator,
-                             ged_status_wrap(status, "rank %u", member->number));
-  }
-}
-
-static const ged_member_t *find_waiting(const ged_multi_rank_t *multi_rank) {
-  for (size_t i = 0; i < multi_rank->count; i++)
-    if (multi_rank->members[i].running) return &multi_rank->members[i];
-  return NULL;
-}
-
 static bool is_paused(const ged_multi_rank_t *multi_rank) {
   for (size_t i = 0; i < multi_rank->count; i++)
     if (multi_rank->members[i].bookmark.program) return true;
   return false;
 }
 
-void ged_multi_rank_abandon(ged_multi_rank_t *multi_rank) {
-  if (find_waiting(multi_rank)) {
-    ged_communicator_abort(multi_rank->communicator,
-                           ged_error(GED_ABORTED, "the step was given up"));
-    attend(multi_rank);
+/* The communicator has the first failure, and the other ranks' only follow from it. */
+static ged_status_t take_failure(ged_multi_rank_t *multi_rank) {
+  for (size_t i = 0; i < multi_rank->count; i++) {
+    ged_status_free(multi_rank->coordinator.runs[i].status);
+    multi_rank->coordinator.runs[i].status = GED_OK;
   }
-  if (multi_rank->communicator) ged_communicator_mend(multi_rank->communicator);
+  return ged_communicator_check(multi_rank->communicator);
+}
+
+void ged_multi_rank_abandon(ged_multi_rank_t *multi_rank) {
+  if (!multi_rank->communicator) return;
+  ged_coordinator_finish(&multi_rank->coordinator);
+  ged_status_free(take_failure(multi_rank));
+  ged_communicator_mend(multi_rank->communicator);
 }
 
 /* Returns when the step has finished, or when it is paused and the caller has a bookmark. */
 static ged_status_t finish_step(ged_multi_rank_t *multi_rank, const ged_loop_t *loop) {
   for (;;) {
-    attend(multi_rank);
-    GED_TRY(ged_communicator_check(multi_rank->communicator));
+    ged_coordinator_advance(&multi_rank->coordinator);
+    GED_TRY(take_failure(multi_rank));
     if (!is_paused(multi_rank)) break;
     if (loop->bookmark) {
       loop->bookmark->program = 1;
@@ -129,9 +98,8 @@ static ged_status_t finish_step(ged_multi_rank_t *multi_rank, const ged_loop_t *
     }
     start_members(multi_rank, loop, false);
   }
-  const ged_member_t *waiting = find_waiting(multi_rank);
-  if (!waiting) return GED_OK;
-  return ged_invalid("rank %u waits in a collective that the others never reach", waiting->number);
+  ged_coordinator_finish(&multi_rank->coordinator);
+  return take_failure(multi_rank);
 }
 
 static ged_status_t run_steps(ged_multi_rank_t *multi_rank, const ged_loop_t *loop, bool resumes,

@@ -2,7 +2,7 @@
  * The verifier has shown that their tensors, weights and variables are the whole plan's. */
 #pragma once
 #include "core/base/blob.h"
-#include "runtime/exec/rank.h"
+#include "runtime/exec/coordinator.h"
 
 /* Where a rank keeps one of its variables. */
 typedef struct {
@@ -31,8 +31,6 @@ typedef struct {
   /* Its part in the current step. */
   ged_loop_t loop;
   ged_bookmark_t bookmark;
-  ged_progress_t progress;
-  bool running, awaits_vote;
   const ged_span_t *spans;
   size_t span_count;
 } ged_member_t;
@@ -43,7 +41,7 @@ typedef struct ged_multi_rank {
   ged_arena_t memory;
   ged_communicator_t *communicator;
   ged_member_t *members;
-  ged_context_t **contexts; /* By member. */
+  ged_coordinator_t coordinator; /* Its arrays are by member. */
   size_t count;
   const ged_rank_t *speaker; /* The one that returns results, if it is here. */
   bool assigns;

@@ -6,7 +6,7 @@
  * device's memory budget, and last until the model is unloaded. */
 #pragma once
 #include "core/ir/kernel.h"
-#include "runtime/device/device.h"
+#include "runtime/host/device.h"
 #include "runtime/host/kernels/onednn/api.h"
 
 /* Names one packed copy. */

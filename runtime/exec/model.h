@@ -1,0 +1,127 @@
+/* Models and their steps: loads a compiled plan on a device, and runs it.
+ *
+ * A model is a loaded plan: its weights on the device, its kernels prepared, and the memory of its
+ * steps allocated. A step runs the plan once, on the caller's inputs and one batch from each of the
+ * plan's queues, and may assign to the caller's variables; it happens wholly or not at all. A loop
+ * is many steps in one call, which follow one another on the device with no thread switch between
+ * them. A deployed plan, one that is divided among several ranks, is still one model, and takes and
+ * gives whole tensors. A model serves one run at a time. */
+#pragma once
+#include "core/base/blob.h"
+#include "core/ir/loop.h"
+#include "runtime/collective/communicator.h"
+#include "runtime/device/memory.h"
+
+typedef struct ged_model ged_model_t;
+
+/* Runs the load program and prepares the step. `weights` has the row-major bytes of each of the
+ * plan's weights, at any alignment, whose sizes the caller has checked; they are not needed
+ * afterwards. The model retains the plan, and may run in any context. It lies on this one's device,
+ * or on the host if the plan is for the host. A deployed plan's spans are its first rank's. */
+GED_MUST_USE ged_status_t ged_model_load(ged_context_t *context, ged_plan_t *plan,
+                                         const void *const *weights, const ged_cancel_t *cancel,
+                                         ged_model_t **out);
+
+/* Loads as ged_model_load does, in about half the memory, for a caller that gives up its weights.
+ * `blobs` has one for each, or is NULL. Any may be released and set to NULL. After a failure *model
+ * is NULL, or unfinished: the caller destroys it, or calls again with it and the same arguments.
+ * Start with NULL. */
+GED_MUST_USE ged_status_t ged_model_resume_load(ged_context_t *context, ged_plan_t *plan,
+                                                const void *const *weights, ged_blob_t **blobs,
+                                                const ged_cancel_t *cancel, ged_model_t **model);
+void ged_model_destroy(ged_model_t *model); /* From any thread. Accepts NULL. */
+
+/* Runs one step of a plan without variables, queues or open extents in its inputs, over tensors as
+ * in ged_loop_t. Cancelling stops it within moments. After a failure the outputs are undefined, and
+ * the model and the context are still usable. */
+GED_MUST_USE ged_status_t ged_model_run(ged_model_t *model, ged_context_t *context,
+                                        const void *const *inputs, void *const *outputs,
+                                        const ged_cancel_t *cancel);
+
+/* Where a step stands that was paused between two iterations of a While, so that a long step does
+ * not keep its thread from other runs. Zero-initialise it. */
+typedef struct {
+  int64_t after_ns; /* By CLOCK_MONOTONIC: the time from which a step may be paused. */
+  uint32_t program; /* The next to start, or 0 if no step is paused. */
+  size_t span_count, repeated_spans;
+} ged_bookmark_t;
+
+/* Steps that follow one another on the device. The callbacks come from one of its threads, one at
+ * a time. They must not block, and either may be NULL. A device may queue steps, so before_step may
+ * come for several before after_step comes for the first. */
+typedef struct {
+  const void *const *inputs; /* Row-major, in the plan's order, and the same for every step. */
+  /* Each step overwrites them. One with an open extent is not used: see ged_model_output. */
+  void *const *outputs;
+  /* In the plan's order, and of at least its sizes. A plan that assigns to any may move them all
+   * into the memory where it works. */
+  ged_region_t *const *variables;
+  uint64_t iterations; /* At least 1. */
+  bool timed;          /* Whether after_step gets spans. */
+
+  /* A step that assigns heeds this up to its commit point (runtime/exec/transaction.h). */
+  const ged_cancel_t *cancel;
+
+  /* Points `feeds` at the row-major tensors of one batch from each queue, numbered through all
+   * queues, to stay valid until after_step or the end of the run. False ends the run here. */
+  bool (*before_step)(void *data, const void **feeds);
+
+  /* A step has finished: its batches are used up and its outputs are ready. Of a long While, only
+   * the first iterations have spans. */
+  void (*after_step)(void *data, const ged_span_t *spans, size_t span_count);
+  void *data;
+
+  /* Of the inputs and then the feeds, whose types before_step may change. It may be NULL if none
+   * has an open extent. */
+  const ged_type_t *types;
+
+  /* Lets a long step be paused, unless it is NULL. The next call goes on with that step, in any
+   * context, if the model has not run in between. */
+  ged_bookmark_t *bookmark;
+
+  const ged_cancel_t *abandon; /* Stops a step even after its commit point. May be NULL. */
+
+  /* A step that assigns is about to commit, and its outputs will have so many bytes in all. A
+   * failure undoes it. May be NULL. */
+  ged_status_t (*before_commit)(void *data, size_t output_bytes);
+} ged_loop_t;
+
+/* Runs any plan for that many steps, or until before_step declines; *out_steps says how many
+ * finished, also after a failure. To pause, decline, and call again for the rest. A step that fails
+ * changes no variable on any rank, unless ged_model_take_torn then says so. */
+GED_MUST_USE ged_status_t ged_model_loop(ged_model_t *model, ged_context_t *context,
+                                         const ged_loop_t *loop, uint64_t *out_steps);
+
+/* One rank of a group: the model of a plan for one device, and its loop, which has no bookmark. */
+typedef struct {
+  ged_model_t *model;
+  const ged_loop_t *loop;
+  uint64_t steps;      /* Out: how many have finished. */
+  ged_status_t status; /* Out: for the caller to own. */
+} ged_group_loop_t;
+
+/* Runs ged_model_loop for separate models at once, as ranks 0 to `count` - 1 of a communicator, in
+ * which their collectives meet. The calling thread drives them all, and their loops must take the
+ * same number of steps. A rank that fails aborts the communicator; reset it before the next call.
+ */
+void ged_models_loop(ged_communicator_t *communicator, ged_group_loop_t *ranks, uint32_t count);
+
+/* Whether, since the last call, a step has stopped half-way through its updates and could not be
+ * undone: because a device failed, or the step was abandoned. */
+bool ged_model_take_torn(ged_model_t *model);
+
+/* What the latest step gave, if it succeeded, until the model runs again: an output, and the number
+ * of its gear if the plan has gears, which are the variants compiled for different input shapes. */
+const ged_device_tensor_t *ged_model_output(const ged_model_t *model, size_t index);
+uint32_t ged_model_gear(const ged_model_t *model);
+
+/* What a model that is not running holds of its devices' and the host's memory: weights, packed
+ * or not, arenas, scratch, tensors of open shapes, and its own copies of variables. */
+size_t ged_model_bytes(const ged_model_t *model);
+
+/* Says what runs the model: its device, and whether that stands in for the plan's target or ranks.
+ */
+const char *ged_model_describe_device(const ged_model_t *model, ged_arena_t *arena);
+
+/* How often, since the last call, a program has been prepared for sizes that were new to it. */
+uint64_t ged_model_take_resolved(ged_model_t *model);
