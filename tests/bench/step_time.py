@@ -108,6 +108,7 @@ def compare(server: str, models: list[Path], threads: int, rounds: int) -> bool:
         ratios.append(ratio)
         right &= error <= TOLERANCE
     mean = statistics.geometric_mean(ratios)
+    print(f"| Geometric mean | | | {mean:.2f} | |")
     print(f"\nGeometric mean {mean:.2f} (target {MAX_MEAN_RATIO}), ", end="")
     print(f"worst {max(ratios):.2f} (target {MAX_RATIO}), outputs {'right' if right else 'WRONG'}")
     return right and mean <= MAX_MEAN_RATIO and max(ratios) <= MAX_RATIO

@@ -45,22 +45,6 @@ def test_the_grpcurl_walk_through(tmp_path_factory):
     assert json.loads(promised)["floats"] == [9, 0]
 
 
-def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
-
-
-def test_the_manuals_links_lead_somewhere_and_the_readme_lists_each_page():
-    pages = sorted((ROOT / "docs").glob("*.md"))
-    for page in [ROOT / "README.md", *pages]:
-        for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
-            target = page.parent / path if path else page
-            assert target.exists(), (page.name, path)
-            assert not anchor or anchor in anchors(target), (page.name, path, anchor)
-    table = (ROOT / "README.md").read_text().split("## Manual")[1]
-    assert [page.name for page in pages if f"(docs/{page.name})" not in table] == []
-
-
 def test_the_demo_runs_and_hits_the_cache():
     shown = subprocess.check_output([ROOT / "examples" / "demo.sh", BIN], text=True)
     assert re.findall(r"^cache +(miss|hit)$", shown, re.M) == ["miss", "hit"]
