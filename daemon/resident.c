@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "core/base/alloc.h"
+#include "core/base/pages.h"
 #include "core/base/sanitizer.h"
 #include "core/ir/type.h"
 
@@ -21,6 +22,7 @@ enum {
   /* malloc_trim leaves the free end of each thread's arena, which by default may be 64 MiB. */
   ARENA_END_BYTES = 8 << 20,
   MAX_ARENAS = 8,
+  MAX_SPARE_BYTES = 12 << 20, /* In huge pages. They take what is left of the allowance. */
 };
 
 struct ged_resident_monitor {
@@ -49,7 +51,7 @@ static int64_t resident_bytes(const ged_resident_monitor_t *monitor) {
 /* The budget is read on both sides, so that what comes or goes meanwhile is taken as counted. */
 static int64_t uncounted_bytes(const ged_resident_monitor_t *monitor) {
   int64_t before = (int64_t)atomic_load(&monitor->budget->used);
-  int64_t resident = resident_bytes(monitor);
+  int64_t resident = resident_bytes(monitor) - (int64_t)ged_pages_spare_bytes();
   int64_t used = ged_max(before, (int64_t)atomic_load(&monitor->budget->used));
   return resident - monitor->baseline_bytes - (used - monitor->charged_bytes);
 }
@@ -78,8 +80,11 @@ static void *monitor_main(void *argument) {
     if (uncounted_bytes(monitor) > TRIM_BYTES) malloc_trim(0);
     int64_t now = uncounted_bytes(monitor);
     set_charge(monitor, ged_max(ged_min(now, last) - ALLOWANCE_BYTES, 0));
+    int64_t room = ged_min(ALLOWANCE_BYTES - ged_min(now, last), MAX_SPARE_BYTES);
+    ged_pages_set_spares((size_t)ged_max(room, 0) / GED_HUGE_PAGE);
     last = now;
   }
+  ged_pages_set_spares(0);
   set_charge(monitor, 0);
   return NULL;
 }

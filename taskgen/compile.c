@@ -1,5 +1,6 @@
-/* The pipeline. The graph is cut into flat parts, which all finish one pass before any starts the
- * next, and their plans are linked. A flat graph of known shapes is its own only part. */
+/* The pipeline. A graph with gears, control flow or open shapes is partitioned into parts: flat
+ * graphs that are compiled alike. All parts finish one pass before any starts the next, and their
+ * plans are then linked. A flat graph of known shapes is its own only part. */
 #include "taskgen/compile.h"
 
 #include <stdlib.h>
@@ -147,7 +148,8 @@ static ged_status_t plan_parts(pipeline_t *p, uint64_t trace_id) {
   return finish_pass(p, "tasks", false, ged_units_run(&p->units, write_tasks, NULL));
 }
 
-/* A linked message is strewn over its parts' memory, and gathered by a trip through its bytes. */
+/* A linked message points into the arenas of all its parts, which hold much else. Encoding and
+ * decoding it gives a compact copy in `arena`. */
 static ged_status_t link_parts(ged_units_t *units, uint64_t trace_id, ged_arena_t *arena,
                                Ged__V1__Plan **out) {
   if (ged_units_plain(units)) {
@@ -232,16 +234,29 @@ ged_status_t ged_compile_graph(ged_graph_t *graph, const ged_digest_t *digest,
                  digest, out);
 }
 
-ged_status_t ged_compile(const void *skeleton, size_t size, const ged_options_t *options,
+/* All gears read one parsed model. */
+static ged_status_t import(ged_skeleton_t *skeleton, const pipeline_t *p) {
+  const ged_options_t *options = p->units.options;
+  if (!skeleton->parsed) {
+    skeleton->arena.budget = p->graph->env.budget;
+    GED_TRY(ged_onnx_parse(skeleton->data, skeleton->size, &skeleton->arena, &skeleton->parsed));
+  }
+  return options->gears.count
+             ? ged_expand_gears(skeleton->parsed, options, p->units.hooks, p->graph)
+             : ged_onnx_import(skeleton->parsed, options, p->graph);
+}
+
+ged_status_t ged_compile(ged_skeleton_t *skeleton, const ged_options_t *options,
                          const ged_compile_hooks_t *hooks, ged_plan_t **out) {
   *out = NULL;
   pipeline_t p = {
       ged_graph_create(&hooks->env), {options, hooks}, .owns_graph = true, .started = ged_now_ns()};
-  ged_digest_t digest = ged_digest(skeleton, size);
+  ged_digest_t digest =
+      skeleton->digest ? *skeleton->digest : ged_digest(skeleton->data, skeleton->size);
   ged_pages_keep();
-  ged_status_t status = options->gears.count
-                            ? ged_expand_gears(skeleton, size, options, hooks, p.graph)
-                            : ged_onnx_import(skeleton, size, options, p.graph);
+  ged_status_t status = import(skeleton, &p);
+  ged_arena_clear(&skeleton->arena);
+  skeleton->parsed = NULL;
   status = finish_pass(&p, "import", true, status);
   if (status)
     ged_graph_destroy(p.graph);

@@ -11,6 +11,7 @@
 #include "core/ir/graph.h"
 #include "core/plan/plan.h"
 #include "core/target/options.h"
+#include "onnx/onnx.pb-c.h"
 
 /* One finished pass. Its strings last only for the callback. */
 typedef struct {
@@ -48,9 +49,17 @@ const char *ged_compiler_id(void);
  * are spelt differently but mean the same give one key. */
 ged_digest_t ged_compile_key(const ged_digest_t *graph, const ged_options_t *options);
 
+/* A skeleton's bytes, and what the caller may have derived from them already. */
+typedef struct {
+  const void *data;
+  size_t size;
+  const ged_digest_t *digest;     /* Of the bytes, or NULL. */
+  const Onnx__ModelProto *parsed; /* Or NULL. */
+  ged_arena_t arena;              /* Holds `parsed`. The compile clears it after the import. */
+} ged_skeleton_t;
+
 /* Compiles a skeleton from ged_onnx_split. The plan lists only the weights that it needs. */
-GED_MUST_USE ged_status_t ged_compile(const void *skeleton, size_t size,
-                                      const ged_options_t *options,
+GED_MUST_USE ged_status_t ged_compile(ged_skeleton_t *skeleton, const ged_options_t *options,
                                       const ged_compile_hooks_t *hooks, ged_plan_t **out);
 
 /* Compiles a graph that is imported already, and was made with hooks->env. It is left rewritten. */

@@ -12,8 +12,7 @@ typedef struct maker {
   ged_graph_t *root;
   ged_gear_table_t gears;
   ged_status_t (*fill)(const struct maker *maker, size_t gear, ged_graph_t *graph);
-  const void *skeleton;
-  size_t size;
+  const Onnx__ModelProto *model;
   const ged_options_t *options;
   ged_graph_t **graphs;
   ged_status_t *statuses;
@@ -141,15 +140,15 @@ static ged_status_t emit_root(const maker_t *maker, const ged_values_t *ports) {
 
 static ged_status_t import_gear(const maker_t *maker, size_t gear, ged_graph_t *graph) {
   ged_options_t options = ged_options_of_gear(maker->options, gear, &graph->arena);
-  ged_status_t status = ged_onnx_import(maker->skeleton, maker->size, &options, graph);
+  ged_status_t status = ged_onnx_import(maker->model, &options, graph);
   if (!graph->geared) return status;
   ged_status_free(status);
   return ged_invalid("the graph brings its own gears: give no gear option");
 }
 
-ged_status_t ged_expand_gears(const void *skeleton, size_t size, const ged_options_t *options,
+ged_status_t ged_expand_gears(const Onnx__ModelProto *model, const ged_options_t *options,
                               const ged_compile_hooks_t *hooks, ged_graph_t *root) {
-  maker_t maker = {root, options->gears, import_gear, skeleton, size, options};
+  maker_t maker = {root, options->gears, import_gear, model, options};
   ged_values_t *ports;
   GED_TRY(make_all(&maker, hooks));
   GED_TRY(find_ports(&maker, &ports));

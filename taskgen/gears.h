@@ -10,7 +10,7 @@
 
 /* Imports a skeleton once for each of the options' gears, as the branches of a Case in `root`,
  * which must be empty. */
-GED_MUST_USE ged_status_t ged_expand_gears(const void *skeleton, size_t size,
+GED_MUST_USE ged_status_t ged_expand_gears(const Onnx__ModelProto *model,
                                            const ged_options_t *options,
                                            const ged_compile_hooks_t *hooks, ged_graph_t *root);
 

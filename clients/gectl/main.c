@@ -41,6 +41,7 @@ static ged_status_t compile(ged_invocation_t *invocation) {
       status = ged_remote_fetch_plan(&remote, build->plan, &plan);
   } while (ged_remote_retry(&remote, &status));
   ged_remote_close(&remote);
+  status = ged_model_file_blame(&model, status);
   if (!status && invocation->plan_out)
     status = ged_output_write(invocation->plan_out, plan, &invocation->arena);
   if (!status && invocation->plan_out)

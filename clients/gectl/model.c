@@ -61,10 +61,14 @@ static ged_status_t open_external(void *context, const char *location, const voi
 }
 
 /* Neither format has a magic number, so the file's name tells them apart. */
+static bool is_air(const char *path) {
+  const char *suffix = strrchr(path, '.');
+  return suffix && strcasecmp(suffix, ".air") == 0;
+}
+
 static ged_status_t split(ged_model_file_t *model, ProtobufCBinaryData bytes) {
   ged_arena_t *arena = &model->invocation->arena;
-  const char *suffix = strrchr(model->invocation->path, '.');
-  if (suffix && strcasecmp(suffix, ".air") == 0)
+  if (is_air(model->invocation->path))
     GED_TRY(ged_ge_to_onnx(bytes.data, bytes.len, arena, &bytes));
   return ged_onnx_split(bytes.data, bytes.len, &(ged_onnx_files_t){open_external, model}, arena,
                         &model->onnx);
@@ -75,6 +79,12 @@ ged_status_t ged_model_file_open(ged_invocation_t *invocation, ged_model_file_t 
   ged_file_t file;
   ged_arena_t *arena = &invocation->arena;
   GED_TRY(ged_inputs_map(&invocation->inputs, invocation->path, arena, &file));
+  out->is_unparsed = invocation->command == GED_COMMAND_COMPILE && !is_air(invocation->path) &&
+                     file.size <= GED_CHUNK_BYTES && ged_onnx_is_weightless(file.data, file.size);
+  if (out->is_unparsed) {
+    out->onnx = (ged_onnx_model_t){file.data, file.size};
+    return GED_OK;
+  }
   GED_TRY(ged_status_wrap(split(out, (ProtobufCBinaryData){file.size, (uint8_t *)file.data}), "%s",
                           invocation->path));
   ged_map_t listed = {0};
@@ -89,6 +99,15 @@ ged_status_t ged_model_file_open(ged_invocation_t *invocation, ged_model_file_t 
       ged_status_free(open_external(out, weight->location, &(const void *){NULL}, &(size_t){0}));
   }
   return GED_OK;
+}
+
+ged_status_t ged_model_file_blame(ged_model_file_t *model, ged_status_t status) {
+  if (!status || !model->is_unparsed) return status;
+  ged_status_t fault = split(
+      model, (ProtobufCBinaryData){model->onnx.skeleton_size, (uint8_t *)model->onnx.skeleton});
+  if (!fault) return status;
+  ged_status_free(status);
+  return ged_status_wrap(fault, "%s", model->invocation->path);
 }
 
 static ged_status_t find_weight(ged_model_file_t *model, const Ged__V1__TensorInfo *info,

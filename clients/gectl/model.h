@@ -11,10 +11,16 @@ typedef struct {
   ged_map_t weights;          /* ged_onnx_weight_t by name. */
   ged_map_t files;            /* ged_file_t by location. */
   ged_words_t external_paths; /* Of the files that its tensors name, which may be missing. */
+  /* For a compile of a file without weights: onnx.skeleton is that file, and the rest is unset. */
+  bool is_unparsed;
 } ged_model_file_t;
 
 /* Reads the invocation's MODEL. Its external files may be missing. */
 GED_MUST_USE ged_status_t ged_model_file_open(ged_invocation_t *invocation, ged_model_file_t *out);
+
+/* For a command that has failed with `status`, which it consumes. If the model was left for the
+ * daemon to parse and is at fault, this gives the error that names its file. */
+GED_MUST_USE ged_status_t ged_model_file_blame(ged_model_file_t *model, ged_status_t status);
 
 /* The bytes of each weight that a plan needs. */
 GED_MUST_USE ged_status_t ged_model_file_weights(ged_model_file_t *model,

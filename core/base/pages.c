@@ -26,27 +26,85 @@ typedef struct {
 static _Thread_local span_t *kept;
 static _Thread_local stock_t stock;
 static _Thread_local size_t mapped; /* Since keeping began. */
-static _Thread_local int keepers;
+static _Thread_local int keep_depth;
+
+/* Single huge pages, for all threads. */
+static struct {
+  pthread_mutex_t lock;
+  span_t *first;
+  size_t count, wanted;
+} spares = {PTHREAD_MUTEX_INITIALIZER};
+
+/* NULL unless there are more than `keep`. The page is not zeroed. */
+static void *pop_spare(size_t keep) {
+  pthread_mutex_lock(&spares.lock);
+  span_t *page = spares.count > keep ? spares.first : NULL;
+  if (page) {
+    spares.first = page->next;
+    spares.count--;
+  }
+  pthread_mutex_unlock(&spares.lock);
+  return page;
+}
+
+/* False if there are enough. */
+static bool push_spare(span_t *page) {
+  pthread_mutex_lock(&spares.lock);
+  bool is_wanted = spares.count < spares.wanted;
+  if (is_wanted) {
+    page->next = spares.first;
+    spares.first = page;
+    spares.count++;
+  }
+  pthread_mutex_unlock(&spares.lock);
+  return is_wanted;
+}
+
+/* Makes spares of the pages that are wanted, and unmaps the rest. */
+static void release(char *memory, size_t size) {
+  while (size && size % GED_HUGE_PAGE == 0 && push_spare((span_t *)(memory + size - GED_HUGE_PAGE)))
+    size -= GED_HUGE_PAGE;
+  if (size) ged_mapping_destroy(memory, size);
+}
+
+size_t ged_pages_spare_bytes(void) {
+  pthread_mutex_lock(&spares.lock);
+  size_t count = spares.count;
+  pthread_mutex_unlock(&spares.lock);
+  return count * GED_HUGE_PAGE;
+}
+
+void ged_pages_set_spares(size_t count) {
+  pthread_mutex_lock(&spares.lock);
+  spares.wanted = count;
+  size_t held = spares.count;
+  pthread_mutex_unlock(&spares.lock);
+  for (void *page; (page = pop_spare(count));) ged_mapping_destroy(page, GED_HUGE_PAGE);
+  for (void *page; held < count && (page = ged_mapping_create(GED_HUGE_PAGE)); held++) {
+    ged_mapping_populate(page, GED_HUGE_PAGE, NULL);
+    release(page, GED_HUGE_PAGE);
+  }
+}
 
 /* Takes the end of a span. */
-static void *cut(span_t **link, size_t size) {
+static void *split_off(span_t **link, size_t size) {
   span_t *span = *link;
   span->size -= size;
   if (span->size == 0) *link = span->next;
   return (char *)span + span->size;
 }
 
-static void unmap_kept(size_t pages) {
+static void release_kept(size_t pages) {
   while (kept && pages) {
     size_t count = kept->size / GED_HUGE_PAGE < pages ? kept->size / GED_HUGE_PAGE : pages;
-    ged_mapping_destroy(cut(&kept, count * GED_HUGE_PAGE), count * GED_HUGE_PAGE);
+    release(split_off(&kept, count * GED_HUGE_PAGE), count * GED_HUGE_PAGE);
     pages -= count;
   }
 }
 
 static void *map(size_t size) {
   void *memory = ged_mapping_create(size);
-  if (memory && keepers) mapped += size;
+  if (memory && keep_depth) mapped += size;
   return memory;
 }
 
@@ -80,15 +138,17 @@ static void *take_from_stock(size_t size) {
 void *ged_pages_take(size_t size) {
   bool whole = size % GED_HUGE_PAGE == 0;
   for (span_t **link = &kept; *link && whole; link = &(*link)->next)
-    if ((*link)->size >= size) return memset(cut(link, size), 0, size);
-  unmap_kept((size + GED_HUGE_PAGE - 1) / GED_HUGE_PAGE);
+    if ((*link)->size >= size) return memset(split_off(link, size), 0, size);
+  void *spare = size == GED_HUGE_PAGE ? pop_spare(0) : NULL;
+  if (spare) return memset(spare, 0, size);
+  release_kept((size + GED_HUGE_PAGE - 1) / GED_HUGE_PAGE);
   return whole && mapped >= STOCK_AFTER ? take_from_stock(size) : map(size);
 }
 
 /* An arena's blocks are mostly neighbours and come back in order, so they join the latest span. */
 void ged_pages_give(void *memory, size_t size) {
-  if (!keepers || size % GED_HUGE_PAGE) {
-    ged_mapping_destroy(memory, size);
+  if (!keep_depth || size % GED_HUGE_PAGE) {
+    release(memory, size);
   } else if (kept && (char *)kept + kept->size == memory) {
     kept->size += size;
   } else {
@@ -99,11 +159,11 @@ void ged_pages_give(void *memory, size_t size) {
   }
 }
 
-void ged_pages_keep(void) { keepers++; }
+void ged_pages_keep(void) { keep_depth++; }
 
 void ged_pages_stop_keeping(void) {
-  if (--keepers) return;
+  if (--keep_depth) return;
   close_stock();
-  unmap_kept(SIZE_MAX);
+  release_kept(SIZE_MAX);
   mapped = 0;
 }

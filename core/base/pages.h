@@ -13,3 +13,11 @@ void ged_pages_give(void *memory, size_t size);
  * faults pages in up to 16 MiB ahead of it. */
 void ged_pages_keep(void);
 void ged_pages_stop_keeping(void);
+
+/* Has the process hold that many spare huge pages, faulted in, for any thread's next takes. A fault
+ * can cost a virtual machine a millisecond, and a small compile would have several. Pages that are
+ * given back refill the spares; so does this call, which is slow and is made in the background. */
+void ged_pages_set_spares(size_t count);
+
+/* What the spare pages hold now. No budget counts it. */
+size_t ged_pages_spare_bytes(void);

@@ -135,9 +135,18 @@ static rivals_t *find_rivals(const block_t *blocks, size_t count, const rank_t *
   return rivals;
 }
 
-static int compare_spans(const void *a, const void *b) {
-  int64_t x = ((const span_t *)a)->start, y = ((const span_t *)b)->start;
-  return (x > y) - (x < y);
+/* Sorts by start. Shell's sort, inline, is several times quicker than qsort on these short lists.
+ */
+static void sort_spans(span_t *spans, size_t count) {
+  size_t gap = 1;
+  while (gap < count / 9) gap = 3 * gap + 1;
+  for (; gap; gap /= 3)
+    for (size_t i = gap, j; i < count; i++) {
+      span_t span = spans[i];
+      for (j = i; j >= gap && spans[j - gap].start > span.start; j -= gap)
+        spans[j] = spans[j - gap];
+      spans[j] = span;
+    }
 }
 
 /* Puts each block in turn at the lowest offset that is free for all its life. Gives up at `limit`.
@@ -155,7 +164,7 @@ static int64_t place_greedily(const block_t *blocks, size_t count, const rank_t 
       if (offsets[rival] >= 0)
         taken[taken_count++] = (span_t){offsets[rival], offsets[rival] + blocks[rival].size};
     }
-    qsort(taken, taken_count, sizeof *taken, compare_spans);
+    sort_spans(taken, taken_count);
     int64_t offset = 0, size = blocks[block].size;
     for (size_t j = 0; j < taken_count && taken[j].start < offset + size; j++)
       if (taken[j].end > offset) offset = taken[j].end;

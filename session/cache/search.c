@@ -113,7 +113,9 @@ static ged_status_t compile_on_record(ged_search_t *search, const ged_blob_t *sk
       .parallel = share_work,
       .context = search,
   };
-  status = ged_compile(skeleton->data, skeleton->size, &source->options, &hooks, &search->plan);
+  ged_skeleton_t input = {skeleton->data, skeleton->size, &source->graph_digest};
+  input.parsed = ged_source_take_parsed(source, &input.arena);
+  status = ged_compile(&input, &source->options, &hooks, &search->plan);
   if (env->store)
     ged_store_end_compile(env->store, key_of(search), ged_status_code(status) != GED_CANCELLED);
   return status;

@@ -118,6 +118,61 @@ ged_status_t ged_source_describe(ged_source_t *source, const char *name,
                          &source->arena, (void **)&source->given_options);
 }
 
+/* A decoded skeleton, between AddGraph and the graph's first build. */
+typedef struct ged_parsed_model {
+  ged_arena_t arena; /* Counted in the session's budget. */
+  const Onnx__ModelProto *model;
+} parsed_model_t;
+
+/* All of them together stay within these, so that they never crowd out what is needed. */
+enum { MAX_PARSED_BYTES = 16 << 20, PARSED_SHARE_OF_BUDGET = 64 };
+static atomic_size_t parsed_bytes;
+
+/* Takes over `arena`, which holds the model, if there is room. */
+static void keep_parsed(ged_source_t *source, const Onnx__ModelProto *model, ged_arena_t *arena) {
+  size_t room = MAX_PARSED_BYTES;
+  const ged_budget_t *whole =
+      arena->budget && arena->budget->whole ? arena->budget->whole : arena->budget;
+  if (whole) {
+    size_t limit =
+        whole->part_limit && whole->part_limit < whole->limit ? whole->part_limit : whole->limit;
+    if (limit / PARSED_SHARE_OF_BUDGET < room) room = limit / PARSED_SHARE_OF_BUDGET;
+  }
+  if (atomic_fetch_add(&parsed_bytes, arena->bytes) + arena->bytes > room) {
+    atomic_fetch_sub(&parsed_bytes, arena->bytes);
+    return;
+  }
+  parsed_model_t *parsed = GED_CALLOC(parsed_model_t);
+  *parsed = (parsed_model_t){*arena, model};
+  *arena = (ged_arena_t){0};
+  source->parsed = parsed;
+}
+
+static parsed_model_t *detach_parsed(const ged_source_t *source) {
+  parsed_model_t *parsed = atomic_exchange(&((ged_source_t *)source)->parsed, NULL);
+  if (parsed) atomic_fetch_sub(&parsed_bytes, parsed->arena.bytes);
+  return parsed;
+}
+
+static void destroy_parsed(void *parsed) {
+  if (parsed) ged_arena_clear(&((parsed_model_t *)parsed)->arena);
+  free(parsed);
+}
+
+const Onnx__ModelProto *ged_source_take_parsed(const ged_source_t *source, ged_arena_t *out_arena) {
+  parsed_model_t *parsed = detach_parsed(source);
+  if (!parsed) return NULL;
+  const Onnx__ModelProto *model = parsed->model;
+  *out_arena = parsed->arena;
+  free(parsed);
+  return model;
+}
+
+void ged_source_drop_parsed(const ged_source_t *source, ged_dispatcher_t *dispatcher) {
+  parsed_model_t *parsed = detach_parsed(source);
+  if (parsed) ged_dispose(dispatcher, destroy_parsed, parsed);
+}
+
 static ged_status_t parse(ged_source_t *source, const Ged__V1__AddGraphRequest *request,
                           const ged_blob_t *blob, ged_blob_t *const *file_blobs,
                           ged_graph_limits_t *limits, ged_arena_t *scratch) {
@@ -145,7 +200,9 @@ static ged_status_t parse(ged_source_t *source, const Ged__V1__AddGraphRequest *
   ged_digest_t digest = ged_digest(model.skeleton, model.skeleton_size);
   source->skeleton->digest = ged_digest_hex(&digest);
   ged_source_identify(source, &(ged_stored_t){source->skeleton->digest, model.skeleton_size});
-  return take_weights(source, &model, &files, &air);
+  GED_TRY(take_weights(source, &model, &files, &air));
+  if (model.parsed) keep_parsed(source, model.parsed, scratch);
+  return GED_OK;
 }
 
 ged_status_t ged_source_parse(const Ged__V1__AddGraphRequest *request, const ged_blob_t *model,
@@ -164,6 +221,7 @@ void ged_source_destroy(ged_source_t *source) {
   if (!source) return;
   for (size_t i = 0; i < source->weight_count; i++) ged_blob_release(source->weights[i].blob);
   ged_blob_release(source->skeleton);
+  destroy_parsed(detach_parsed(source));
   ged_arena_clear(&source->arena);
   free(source);
 }

@@ -25,11 +25,12 @@ typedef struct {
   ged_blob_t *blob; /* Its bytes, if they came since the start and no load has taken them. */
 } ged_weight_t;
 
-/* Only the weights change after parsing. */
+/* Only the weights and `parsed` change after parsing. */
 typedef struct {
   ged_arena_t arena;
   ged_blob_t *skeleton; /* NULL if it is only in the store. */
   ged_stored_t skeleton_file;
+  _Atomic(struct ged_parsed_model *) parsed; /* See ged_source_take_parsed. */
   size_t node_count;
   ged_options_t options;
   Ged__V1__BuildOptions *given_options; /* As they were spelt. */
@@ -61,6 +62,13 @@ ged_weight_t *ged_source_add_weight(ged_source_t *source, const char *name, cons
 /* These accept NULL. The loop uses the second, which leaves the work to a worker. */
 void ged_source_destroy(ged_source_t *source);
 void ged_dispose_source(ged_dispatcher_t *dispatcher, ged_source_t *source);
+
+/* Takes over the tree that ged_source_parse decoded, and the arena that holds it, so that the first
+ * compile need not parse again. NULL if none was kept: trees are several times their skeletons'
+ * size, so the daemon keeps only a few MiB of them in all. Any thread may call these two. */
+const Onnx__ModelProto *ged_source_take_parsed(const ged_source_t *source, ged_arena_t *out_arena);
+/* Frees that tree, for a graph whose plan was found without a compile. */
+void ged_source_drop_parsed(const ged_source_t *source, ged_dispatcher_t *dispatcher);
 
 /* NULL for the same content; else what differs, such as "other weights". */
 const char *ged_source_difference(const ged_source_t *a, const ged_source_t *b);

@@ -80,6 +80,7 @@ static void build_noted(void *data) {
 static void give_plan(ged_held_graph_t *graph, ged_plan_t *plan) {
   ged_service_t *service = graph->service;
   graph->plan = plan;
+  ged_source_drop_parsed(graph->source, service->dispatcher);
   if (ged_history_has(service->history, graph->name.text, graph->source->key.text)) return;
   noting_t *noting = GED_CALLOC(noting_t);
   *noting = (noting_t){{note_build, {build_noted, noting}},

@@ -116,8 +116,8 @@ ged_status_t fuzz_compile_onnx(trial_t *trial, const ged_onnx_model_t *model,
   ged_options_t options;
   GED_TRY(parse_options(trial, given, &options));
   ged_plan_t *plan;
-  ged_status_t status =
-      ged_compile(model->skeleton, model->skeleton_size, &options, &trial->hooks, &plan);
+  ged_status_t status = ged_compile(&(ged_skeleton_t){model->skeleton, model->skeleton_size},
+                                    &options, &trial->hooks, &plan);
   return judge(trial, status, plan);
 }
 

@@ -12,8 +12,7 @@ static ged_status_t import_file(ProtobufCBinaryData file, const ged_graph_env_t 
   ged_onnx_model_t parts;
   GED_TRY(ged_onnx_split(file.data, file.len, NULL, &arena, &parts));
   ged_graph_t *graph = ged_graph_create(env);
-  ged_status_t status =
-      ged_onnx_import(parts.skeleton, parts.skeleton_size, &(ged_options_t){0}, graph);
+  ged_status_t status = ged_onnx_import(parts.parsed, &(ged_options_t){0}, graph);
   if (!status) {
     cr_assert_null(ged_graph_check(graph));
     char *text = ged_graph_text(graph, GED_TEXT_BRIEF);

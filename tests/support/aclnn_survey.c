@@ -45,7 +45,8 @@ static ged_status_t survey_case(const ged_case_t *test, ged_dtype_t dtype, ged_a
   ged_plan_t *plan;
   GED_TRY(ged_options_parse(&given, arena, &options));
   GED_TRY(ged_case_graph(test, dtype, arena, &graph));
-  GED_TRY(ged_compile(graph.model.skeleton, graph.model.skeleton_size, &options, &hooks, &plan));
+  GED_TRY(ged_compile(&(ged_skeleton_t){graph.model.skeleton, graph.model.skeleton_size}, &options,
+                      &hooks, &plan));
   const Ged__V1__Plan *message = ged_plan_message(plan);
   ged_status_t status = GED_OK;
   for (size_t i = 0; i < message->n_programs && !status; i++)

@@ -110,8 +110,8 @@ grpc_event grpc_completion_queue_next(grpc_completion_queue *cq, gpr_timespec de
   return event;
 }
 
-ged_status_t wrap_compile(const void *skeleton, size_t size, const ged_options_t *options,
+ged_status_t wrap_compile(ged_skeleton_t *skeleton, const ged_options_t *options,
                           const ged_compile_hooks_t *hooks, ged_plan_t **out) {
   if (planting) planted_in_calls++;
-  return real_compile(skeleton, size, options, hooks, out);
+  return real_compile(skeleton, options, hooks, out);
 }

@@ -49,7 +49,8 @@ static ged_status_t compare_with_host(ged_invocation_t *invocation, const ged_on
   ged_options_t options;
   GED_TRY(ged_options_parse(NULL, &invocation->arena, &options));
   ged_plan_t *plan;
-  GED_TRY(ged_compile(model->skeleton, model->skeleton_size, &options, &hooks, &plan));
+  GED_TRY(ged_compile(&(ged_skeleton_t){model->skeleton, model->skeleton_size}, &options, &hooks,
+                      &plan));
   ged_steps_t *steps = NULL;
   ged_status_t status = ged_steps_create(plan, request, NULL, &steps);
   if (!status) status = ged_local_run(invocation, plan, NULL, NULL, steps);

@@ -131,14 +131,12 @@ static ged_status_t emit_outputs(importer_t *importer, const onnx_body_t *main) 
   return ged_builder_finish(&importer->builder);
 }
 
-static ged_status_t import(importer_t *importer, const void *skeleton, size_t size,
+static ged_status_t import(importer_t *importer, const Onnx__ModelProto *model,
                            const ged_options_t *options) {
   ged_arena_t *scratch = importer->scratch;
-  Onnx__ModelProto *model;
   onnx_body_t main;
-  GED_TRY(onnx_parse_model(skeleton, size, NULL, scratch, &model));
   GED_TRY(ged_graph_poll(importer->builder.graph));
-  GED_TRY(onnx_select_gear(model->graph, options, scratch));
+  GED_TRY(onnx_select_gear(&model, options, scratch));
   GED_TRY(onnx_link_model(model, options->out_nodes, options->out_node_count, scratch, &main));
   GED_TRY(onnx_resolve_operators(model, &main, scratch));
   GED_TRY(emit_inputs(importer, model->graph, &main, options));
@@ -148,12 +146,12 @@ static ged_status_t import(importer_t *importer, const void *skeleton, size_t si
 }
 
 /* *out_may_retry is set after a failure too. */
-static ged_status_t attempt(const void *skeleton, size_t size, const ged_options_t *options,
+static ged_status_t attempt(const Onnx__ModelProto *model, const ged_options_t *options,
                             ged_graph_t *graph, bool lenient, bool *out_may_retry) {
   ged_arena_t scratch = {.budget = graph->env.budget};
   import_scope_t scope = {.graph = graph, .scratch = &scratch};
   importer_t importer = {ged_builder(graph), &scratch, &scope, options, graph, .lenient = lenient};
-  ged_status_t status = import(&importer, skeleton, size, options);
+  ged_status_t status = import(&importer, model, options);
   *out_may_retry = importer.may_retry;
   ged_arena_clear(&scratch);
   return status;
@@ -162,13 +160,13 @@ static ged_status_t attempt(const void *skeleton, size_t size, const ged_options
 /* A rolled loop hides its results' values, and some of their extents, from the nodes after it. So a
  * model that is refused gets a second chance with its loops unrolled, in which an If may
  * also do without an invalid branch. */
-static ged_status_t import_either_way(const void *skeleton, size_t size,
-                                      const ged_options_t *options, ged_graph_t *graph) {
+static ged_status_t import_either_way(const Onnx__ModelProto *model, const ged_options_t *options,
+                                      ged_graph_t *graph) {
   bool may_retry;
-  ged_status_t status = attempt(skeleton, size, options, graph, false, &may_retry);
+  ged_status_t status = attempt(model, options, graph, false, &may_retry);
   if (!status || !may_retry) return status;
   ged_graph_clear(graph);
-  ged_status_t second = attempt(skeleton, size, options, graph, true, &may_retry);
+  ged_status_t second = attempt(model, options, graph, true, &may_retry);
   bool refused = second != GED_OK;
   ged_status_free(refused ? second : status);
   return refused ? status : GED_OK;
@@ -183,12 +181,17 @@ static bool learn_from_requirements(ged_graph_t *graph) {
   return learned;
 }
 
+ged_status_t ged_onnx_parse(const void *skeleton, size_t size, ged_arena_t *arena,
+                            const Onnx__ModelProto **out) {
+  return onnx_parse_model(skeleton, size, NULL, arena, (Onnx__ModelProto **)out);
+}
+
 /* A later node may settle which of two extents an earlier one broadcasts to, as attention's values
  * do for its scores and mask. Imported with that knowledge, the earlier one can fuse. */
-ged_status_t ged_onnx_import(const void *skeleton, size_t size, const ged_options_t *options,
+ged_status_t ged_onnx_import(const Onnx__ModelProto *model, const ged_options_t *options,
                              ged_graph_t *graph) {
-  GED_TRY(import_either_way(skeleton, size, options, graph));
+  GED_TRY(import_either_way(model, options, graph));
   if (!learn_from_requirements(graph)) return GED_OK;
   ged_graph_clear(graph);
-  return import_either_way(skeleton, size, options, graph);
+  return import_either_way(model, options, graph);
 }

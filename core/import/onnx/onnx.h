@@ -3,6 +3,7 @@
 #include "core/base/graph_limits.h"
 #include "core/ir/graph.h"
 #include "core/target/options.h"
+#include "onnx/onnx.pb-c.h"
 
 /* Of subgraphs and functions. The importer recurses, so this bounds its stack. */
 enum { GED_ONNX_MAX_NESTING = 30 };
@@ -29,6 +30,8 @@ typedef struct {
    * change a plan. Splitting a skeleton gives the same bytes again. */
   const uint8_t *skeleton;
   size_t skeleton_size;
+  /* What ged_onnx_parse would give for the skeleton. NULL if the model's file was large. */
+  const Onnx__ModelProto *parsed;
   const ged_onnx_weight_t *weights;
   size_t weight_count;
   const ged_onnx_input_t *inputs;
@@ -58,6 +61,10 @@ GED_MUST_USE ged_status_t ged_onnx_split_within(const void *data, size_t size,
                                                 ged_graph_limits_t *limits, ged_arena_t *arena,
                                                 ged_onnx_model_t *out);
 
+/* Whether a model file holds no weight's values and names no external file, so that a client can
+ * send it as it is. This only skims the bytes, and is false for those that it cannot read. */
+bool ged_onnx_is_weightless(const void *data, size_t size);
+
 /* Parses a TensorProto file, such as a test case's input_0.pb. *out lies in `arena`, with data. */
 GED_MUST_USE ged_status_t ged_onnx_read_tensor(const void *data, size_t size, ged_arena_t *arena,
                                                ged_onnx_weight_t *out);
@@ -65,7 +72,12 @@ GED_MUST_USE ged_status_t ged_onnx_read_tensor(const void *data, size_t size, ge
 /* Refuses an external file of `size` bytes that ends before the weight does. */
 GED_MUST_USE ged_status_t ged_weight_check_file(const ged_onnx_weight_t *weight, size_t size);
 
-/* Lowers a skeleton into an empty graph, applying input_shape and out_nodes. The graph's inputs
- * are the model's, in order; its weights keep the names that ged_onnx_split gave them. */
-GED_MUST_USE ged_status_t ged_onnx_import(const void *skeleton, size_t size,
+/* Decodes a skeleton into `arena`. */
+GED_MUST_USE ged_status_t ged_onnx_parse(const void *skeleton, size_t size, ged_arena_t *arena,
+                                         const Onnx__ModelProto **out);
+
+/* Lowers a parsed skeleton into an empty graph, applying input_shape and out_nodes. The graph's
+ * inputs are the model's, in order; its weights keep the names that ged_onnx_split gave them. The
+ * model is only read, so threads may share it, and the graph does not point into it. */
+GED_MUST_USE ged_status_t ged_onnx_import(const Onnx__ModelProto *model,
                                           const ged_options_t *options, ged_graph_t *graph);

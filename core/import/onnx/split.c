@@ -2,6 +2,7 @@
  * external and names no file, and every other tensor is raw bytes. */
 #include <inttypes.h>
 
+#include "core/base/wire_field.h"
 #include "core/import/onnx/demand.h"
 #include "core/import/onnx/operator.h"
 #include "core/import/onnx/tensor.h"
@@ -35,10 +36,14 @@ static void drop_data(Onnx__TensorProto *tensor) {
   *tensor = bare;
 }
 
+static int64_t most_kept_elements(int64_t dtype, bool initializer) {
+  bool trained = initializer && (!ged_dtype_valid(dtype) || ged_dtype_in(dtype, GED_FLOATS));
+  return trained ? TRAINED_LIMIT : STRUCTURAL_LIMIT;
+}
+
 static bool stays(splitter_t *s, const ged_onnx_weight_t *tensor, bool initializer) {
   int64_t elements = ged_type_elements(&tensor->type);
-  bool trained = initializer && ged_dtype_in(tensor->type.dtype, GED_FLOATS);
-  if (elements <= (trained ? TRAINED_LIMIT : STRUCTURAL_LIMIT)) return true;
+  if (elements <= most_kept_elements(tensor->type.dtype, initializer)) return true;
   if (!s->traced) onnx_demand_trace(&s->demand, s->model, &s->scratch);
   s->traced = true;
   return onnx_demand_keeps(&s->demand, tensor->name, elements);
@@ -61,7 +66,9 @@ static ged_status_t fetch(splitter_t *s, ged_onnx_weight_t *tensor) {
         "its data is shorter than declared: \"%s\" has %zu bytes, where %s needs %zu "
         "from byte %" PRIu64,
         tensor->location, size, GED_TYPE_TEXT(&tensor->type), bytes, tensor->offset);
-  tensor->data = (const char *)file + tensor->offset; /* Packed before the file is closed. */
+  void *copy;
+  GED_TRY(ged_arena_try_alloc(s->arena, bytes, "it", &copy));
+  tensor->data = memcpy(copy, (const char *)file + tensor->offset, bytes);
   return GED_OK;
 }
 
@@ -158,6 +165,7 @@ static ged_status_t split_model(splitter_t *s, Onnx__ModelProto *model, ged_onnx
                      "the model has IR version %" PRId64 ", and those up to %d are supported",
                      model->ir_version, NEWEST_IR_VERSION);
   model->has_ir_version = false;
+  model->ir_version = 0;
   GED_TRY(split_inputs(s, model->graph, out));
   GED_TRY(split_graph(s, model->graph));
   for (size_t i = 0; i < model->n_functions; i++)
@@ -186,6 +194,7 @@ ged_status_t ged_onnx_split_within(const void *data, size_t size, const ged_onnx
   GED_TRY(onnx_parse_model(data, size, limits, arena, &model));
   splitter_t s = {arena, {.budget = arena->budget}, model, files, limits};
   ged_status_t status = split_model(&s, model, out);
+  if (size <= ONNX_SMALL_MODEL_BYTES) out->parsed = model;
   ged_arena_clear(&s.scratch);
   return status;
 }
@@ -193,4 +202,42 @@ ged_status_t ged_onnx_split_within(const void *data, size_t size, const ged_onnx
 ged_status_t ged_onnx_split(const void *data, size_t size, const ged_onnx_files_t *files,
                             ged_arena_t *arena, ged_onnx_model_t *out) {
   return ged_onnx_split_within(data, size, files, NULL, arena, out);
+}
+
+/* Whether the bytes of a TensorProto are those of one that a skeleton keeps whole. */
+static bool is_small_tensor(ged_wire_reader_t reader, bool initializer) {
+  enum { DIMS = 1, DATA_TYPE = 2, EXTERNAL_DATA = 13 };
+  double elements = 1;
+  uint64_t dtype = 0;
+  for (ged_wire_field_t field; reader.at < reader.end;) {
+    if (!ged_wire_read_field(&onnx__tensor_proto__descriptor, &reader, &field) ||
+        field.number == EXTERNAL_DATA)
+      return false;
+    if (field.number == DATA_TYPE) ged_wire_read_varint(&field.payload, &dtype);
+    for (uint64_t extent; field.number == DIMS && ged_wire_read_varint(&field.payload, &extent);)
+      elements *= (double)extent;
+  }
+  return elements <= (double)most_kept_elements((int64_t)dtype, initializer);
+}
+
+static bool has_only_small_tensors(const ProtobufCMessageDescriptor *descriptor,
+                                   ged_wire_reader_t reader, int depth) {
+  enum { TRAINING_INFO = 20 }; /* A model's field, which ged does not read, with initializers. */
+  if (depth > GED_MAX_MESSAGE_DEPTH) return false;
+  for (ged_wire_field_t field; reader.at < reader.end;) {
+    if (!ged_wire_read_field(descriptor, &reader, &field)) return false;
+    if (depth == 1 && field.number == TRAINING_INFO) return false;
+    if (!ged_wire_holds(&field, PROTOBUF_C_TYPE_MESSAGE)) continue;
+    const ProtobufCMessageDescriptor *inner = field.known->descriptor;
+    if (inner == &onnx__tensor_proto__descriptor
+            ? !is_small_tensor(field.payload, descriptor != &onnx__attribute_proto__descriptor)
+            : !has_only_small_tensors(inner, field.payload, depth + 1))
+      return false;
+  }
+  return true;
+}
+
+bool ged_onnx_is_weightless(const void *data, size_t size) {
+  return size && has_only_small_tensors(&onnx__model_proto__descriptor,
+                                        (ged_wire_reader_t){data, (const uint8_t *)data + size}, 1);
 }

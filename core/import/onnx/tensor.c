@@ -9,9 +9,11 @@
 ged_status_t onnx_parse_model(const void *data, size_t size, ged_graph_limits_t *limits,
                               ged_arena_t *arena, Onnx__ModelProto **out) {
   void *message;
-  ged_status_t status = ged_wire_unpack_within(
-      &onnx__model_proto__descriptor, data, size,
-      (ged_wire_options_t){limits, .borrows = true, .drops_unknown_fields = true}, arena, &message);
+  ged_status_t status =
+      ged_wire_unpack_within(&onnx__model_proto__descriptor, data, size,
+                             (ged_wire_options_t){limits, .borrows = size > ONNX_SMALL_MODEL_BYTES,
+                                                  .drops_unknown_fields = true},
+                             arena, &message);
   *out = message;
   if (!status && !(*out)->graph) status = ged_invalid("it holds no graph");
   if (ged_status_code(status) != GED_INVALID_ARGUMENT || (limits && limits->exceeded))

@@ -3,6 +3,9 @@
 #include "core/import/onnx/onnx.h"
 #include "onnx/onnx.pb-c.h"
 
+/* A model file up to this size is parsed into a tree that does not point into it. */
+enum { ONNX_SMALL_MODEL_BYTES = 2 << 20 };
+
 /* Parses a model and checks that it has a graph. */
 GED_MUST_USE ged_status_t onnx_parse_model(const void *data, size_t size,
                                            ged_graph_limits_t *limits, ged_arena_t *arena,

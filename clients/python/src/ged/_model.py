@@ -18,16 +18,23 @@ from ged._external import ExternalFiles
 from ged.v1 import tensor_pb2
 
 _EXTERNAL = 1
+_EXTERNAL_MARK = b"\x70\x01"  # How a tensor's data_location = EXTERNAL is encoded.
 _FLOATS = {tensor_pb2.FLOAT16, tensor_pb2.BFLOAT16, tensor_pb2.FLOAT32, tensor_pb2.FLOAT64}
 # A compile reads no tensor with more elements than the second, and only indices beyond the first.
 _FLOAT_LIMIT, _LIMIT = 4096, 1 << 20
 
 
 @functools.cache
-def _message_class(name: str) -> Any:
+def _message_class(name: str, opaque_nodes: bool = False) -> Any:
+    """With `opaque_nodes`, an ONNX graph's nodes stay bytes, which is much quicker to parse."""
     pool = descriptor_pool.DescriptorPool()
     schemas = resources.files("ged.v1").joinpath("models.desc").read_bytes()
     for file in descriptor_pb2.FileDescriptorSet.FromString(schemas).file:
+        for each in file.message_type if opaque_nodes else ():
+            for field in each.field:
+                if field.type_name == ".onnx.NodeProto":
+                    field.type = field.TYPE_BYTES
+                    field.ClearField("type_name")
         pool.AddSerializedFile(file.SerializeToString())
     return message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
 
@@ -118,22 +125,31 @@ class Model:
         self.locations: set[str] = set()
         self._held: dict[str, bytes] = {}
         self._external: dict[str, _Extent] = {}
+        map_file = functools.cache(self.files.map)
         try:
             data = source if isinstance(source, bytes) else source.read_bytes()
-            model = _message_class("onnx.ModelProto").FromString(data)
+            self.skeleton = self._split(data, map_file)
         except message.DecodeError:
             raise InvalidArgumentError(f"{path or 'the data'} is not an ONNX model") from None
-        map_file = functools.cache(self.files.map)
-        for tensor in model.graph.initializer:
-            self._separate(tensor, _is_large(tensor), map_file)
-        for owner in (model.graph, *model.functions):
-            for tensor in _node_tensors(owner.node):
-                self._separate(tensor, False, map_file)
         for location in self.locations:
             # A build may do without the file. The run that needs it says what is wrong.
             with contextlib.suppress(NotFoundError, InvalidArgumentError):
                 self.files.find(location)
-        self.skeleton: bytes = model.SerializeToString()
+
+    def _split(self, data: bytes, map_file: Callable[[str], memoryview]) -> bytes:
+        """Gives the skeleton. The nodes are parsed only if one may hold an external tensor."""
+        model = _message_class("onnx.ModelProto", opaque_nodes=True).FromString(data)
+        for tensor in model.graph.initializer:
+            self._separate(tensor, _is_large(tensor), map_file)
+        skeleton: bytes = model.SerializeToString()
+        external = sum(tensor.data_location == _EXTERNAL for tensor in model.graph.initializer)
+        if skeleton.count(_EXTERNAL_MARK) == external:
+            return skeleton
+        model = _message_class("onnx.ModelProto").FromString(skeleton)
+        for owner in (model.graph, *model.functions):
+            for tensor in _node_tensors(owner.node):
+                self._separate(tensor, False, map_file)
+        return bytes(model.SerializeToString())
 
     def _separate(
         self, tensor: Any, hold_back: bool, map_file: Callable[[str], memoryview]
