@@ -8,7 +8,6 @@
 #include "core/base/clock.h"
 #include "core/base/pages.h"
 #include "core/base/proto.h"
-#include "core/base/wire.h"
 #include "core/import/onnx/onnx.h"
 #include "core/ir/text/text.h"
 #include "passes/passes.h"
@@ -148,8 +147,8 @@ static ged_status_t plan_parts(pipeline_t *p, uint64_t trace_id) {
   return finish_pass(p, "tasks", false, ged_units_run(&p->units, write_tasks, NULL));
 }
 
-/* A linked message points into the arenas of all its parts, which hold much else. Encoding and
- * decoding it gives a compact copy in `arena`. */
+/* A linked message points into the arenas of all its parts, which hold much else. So the plan
+ * keeps a copy, in `arena`. */
 static ged_status_t link_parts(ged_units_t *units, uint64_t trace_id, ged_arena_t *arena,
                                Ged__V1__Plan **out) {
   if (ged_units_plain(units)) {
@@ -171,9 +170,9 @@ static ged_status_t link_parts(ged_units_t *units, uint64_t trace_id, ged_arena_
   *out = units->options->deploy.devices == 1
              ? *plans
              : ged_join_ranks(&units->deployment, plans, units->options, &units->arena);
-  ProtobufCBinaryData bytes = ged_message_pack(&units->arena, &(*out)->base);
   GED_TRY(ged_arena_check(&units->arena));
-  return ged_wire_unpack(&ged__v1__plan__descriptor, bytes.data, bytes.len, arena, (void **)out);
+  *out = ged_message_copy(arena, &(*out)->base);
+  return ged_arena_check(arena);
 }
 
 static bool has_warning(const Ged__V1__Plan *plan, const char *warning) {

@@ -46,9 +46,7 @@ const ged_command_info_t ged_commands[GED_COMMAND_COUNT] = {
 
 static ged_flag_t option_flag(const ProtobufCFieldDescriptor *field, ged_invocation_t *invocation) {
   ged_flag_t flag = {field->name, GED_FLAG_TEXT, (char *)&invocation->options + field->offset,
-                     "TEXT",
-                     ged_schema_comment(ged_options_schema, &ged__v1__build_options__descriptor,
-                                        field, &invocation->arena)};
+                     "TEXT"};
   assert(field->label == PROTOBUF_C_LABEL_NONE && !(field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF));
   switch (field->type) {
   case PROTOBUF_C_TYPE_BOOL: flag.kind = GED_FLAG_BOOL; break;
@@ -157,7 +155,8 @@ static void add_command_flags(ged_flag_table_t *table, ged_invocation_t *in) {
   add_rows(table, &in->arena, rows, GED_COUNT(rows));
 }
 
-ged_flag_table_t ged_invocation_flags(ged_invocation_t *in) {
+/* The build options have no help yet, since finding it takes time. */
+static ged_flag_table_t list_flags(ged_invocation_t *in) {
   ged_flag_table_t table = {0};
   add_connection_flags(&table, in);
   add_command_flags(&table, in);
@@ -165,6 +164,15 @@ ged_flag_table_t ged_invocation_flags(ged_invocation_t *in) {
   const ProtobufCMessageDescriptor *options = &ged__v1__build_options__descriptor;
   for (unsigned i = 0; i < options->n_fields; i++)
     add_rows(&table, &in->arena, &(row_t){BUILDS, option_flag(&options->fields[i], in)}, 1);
+  return table;
+}
+
+ged_flag_table_t ged_invocation_flags(ged_invocation_t *in) {
+  ged_flag_table_t table = list_flags(in);
+  const ProtobufCMessageDescriptor *options = &ged__v1__build_options__descriptor;
+  for (unsigned i = 0; i < options->n_fields; i++)
+    table.flags.data[table.first_option + i].help =
+        ged_schema_comment(ged_options_schema, options, &options->fields[i], &in->arena);
   return table;
 }
 
@@ -235,7 +243,7 @@ ged_status_t ged_invocation_parse(char *const *words, ged_invocation_t *out) {
                             .retry_seconds = GED_RETRY_UNSAID,
                             .iterations_per_loop = 1,
                             .options = GED__V1__BUILD_OPTIONS__INIT};
-  ged_flag_table_t table = ged_invocation_flags(out);
+  ged_flag_table_t table = list_flags(out);
   ged_words_t operands = {0};
   GED_TRY(ged_flags_parse(table.flags.data, table.flags.size, words, &out->arena, &operands));
   GED_TRY(take_operands(out, &operands));

@@ -8,6 +8,7 @@
 #include <signal.h>
 
 #include "core/base/alloc.h"
+#include "core/base/proto.h"
 #include "core/base/sanitizer.h"
 #include "core/base/wire.h"
 #include "rpc/grpc_compat.h"
@@ -262,11 +263,6 @@ ged_status_t ged_channel_end(ged_channel_t *channel, ged_receiver_t *receive, vo
   return status;
 }
 
-ged_status_t ged_response_keep(const ProtobufCMessage *response, ged_arena_t *arena, void **out) {
-  ProtobufCBinaryData bytes = ged_message_pack(arena, response);
-  return ged_wire_unpack(response->descriptor, bytes.data, bytes.len, arena, out);
-}
-
 typedef struct {
   ged_arena_t *arena;
   void *response;
@@ -274,7 +270,8 @@ typedef struct {
 
 static ged_status_t keep(void *context, void *response) {
   kept_t *kept = context;
-  return ged_response_keep(response, kept->arena, &kept->response);
+  kept->response = ged_message_copy(kept->arena, response);
+  return GED_OK;
 }
 
 ged_status_t ged_channel_call(ged_channel_t *channel, const char *method,

@@ -63,7 +63,3 @@ typedef ged_status_t ged_receiver_t(void *context, void *response);
 /* Ends the requests, and receives the responses and the call's status. */
 GED_MUST_USE ged_status_t ged_channel_end(ged_channel_t *channel, ged_receiver_t *receive,
                                           void *context);
-
-/* A copy of a response that lasts. */
-GED_MUST_USE ged_status_t ged_response_keep(const ProtobufCMessage *response, ged_arena_t *arena,
-                                            void **out);

@@ -250,8 +250,8 @@ static ged_status_t take_build_event(void *context, void *message) {
     return begin_pass(building, event->pass_report);
   case GED__V1__STREAM_BUILD_RESPONSE__EVENT_IR: return write_dump(building, event->ir);
   case GED__V1__STREAM_BUILD_RESPONSE__EVENT_RESULT:
-    return ged_response_keep(&event->result->base, &building->invocation->arena,
-                             (void **)&building->result);
+    building->result = ged_message_copy(&building->invocation->arena, &event->result->base);
+    return GED_OK;
   default: return GED_OK;
   }
 }
@@ -451,7 +451,7 @@ typedef struct {
 } running_t;
 
 static ged_status_t take_result(running_t *running, const Ged__V1__RunGraphResponse *result) {
-  GED_TRY(ged_response_keep(&result->base, running->arena, (void **)&running->result));
+  running->result = ged_message_copy(running->arena, &result->base);
   running->outputs = GED_NEW(running->arena, arrival_t, result->n_outputs);
   for (size_t i = 0; i < result->n_outputs; i++) {
     Ged__V1__Tensor *output = running->result->outputs[i];

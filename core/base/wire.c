@@ -4,6 +4,7 @@
 #include <endian.h>
 #include <string.h>
 
+#include "core/base/proto.h"
 #include "core/base/wire_limits.h"
 
 /* The length of the character at `at`, or 0 if it is malformed. */
@@ -43,27 +44,17 @@ bool ged_is_text(const void *data, size_t size) {
   return true;
 }
 
-/* How each type lies in a struct, and on the wire when it is not packed. */
-static const struct {
-  uint8_t bytes, wire_type;
-} types[] = {
-    [PROTOBUF_C_TYPE_INT32] = {4, PROTOBUF_C_WIRE_TYPE_VARINT},
-    [PROTOBUF_C_TYPE_SINT32] = {4, PROTOBUF_C_WIRE_TYPE_VARINT},
-    [PROTOBUF_C_TYPE_UINT32] = {4, PROTOBUF_C_WIRE_TYPE_VARINT},
-    [PROTOBUF_C_TYPE_ENUM] = {4, PROTOBUF_C_WIRE_TYPE_VARINT},
-    [PROTOBUF_C_TYPE_BOOL] = {sizeof(protobuf_c_boolean), PROTOBUF_C_WIRE_TYPE_VARINT},
-    [PROTOBUF_C_TYPE_INT64] = {8, PROTOBUF_C_WIRE_TYPE_VARINT},
-    [PROTOBUF_C_TYPE_SINT64] = {8, PROTOBUF_C_WIRE_TYPE_VARINT},
-    [PROTOBUF_C_TYPE_UINT64] = {8, PROTOBUF_C_WIRE_TYPE_VARINT},
-    [PROTOBUF_C_TYPE_SFIXED32] = {4, PROTOBUF_C_WIRE_TYPE_32BIT},
-    [PROTOBUF_C_TYPE_FIXED32] = {4, PROTOBUF_C_WIRE_TYPE_32BIT},
-    [PROTOBUF_C_TYPE_FLOAT] = {4, PROTOBUF_C_WIRE_TYPE_32BIT},
-    [PROTOBUF_C_TYPE_SFIXED64] = {8, PROTOBUF_C_WIRE_TYPE_64BIT},
-    [PROTOBUF_C_TYPE_FIXED64] = {8, PROTOBUF_C_WIRE_TYPE_64BIT},
-    [PROTOBUF_C_TYPE_DOUBLE] = {8, PROTOBUF_C_WIRE_TYPE_64BIT},
-    [PROTOBUF_C_TYPE_STRING] = {sizeof(char *), PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED},
-    [PROTOBUF_C_TYPE_BYTES] = {sizeof(ProtobufCBinaryData), PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED},
-    [PROTOBUF_C_TYPE_MESSAGE] = {sizeof(void *), PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED},
+/* How each type is encoded when it is not packed. Types that are not listed are varints. */
+static const uint8_t wire_types[PROTOBUF_C_TYPE_MESSAGE + 1] = {
+    [PROTOBUF_C_TYPE_SFIXED32] = PROTOBUF_C_WIRE_TYPE_32BIT,
+    [PROTOBUF_C_TYPE_FIXED32] = PROTOBUF_C_WIRE_TYPE_32BIT,
+    [PROTOBUF_C_TYPE_FLOAT] = PROTOBUF_C_WIRE_TYPE_32BIT,
+    [PROTOBUF_C_TYPE_SFIXED64] = PROTOBUF_C_WIRE_TYPE_64BIT,
+    [PROTOBUF_C_TYPE_FIXED64] = PROTOBUF_C_WIRE_TYPE_64BIT,
+    [PROTOBUF_C_TYPE_DOUBLE] = PROTOBUF_C_WIRE_TYPE_64BIT,
+    [PROTOBUF_C_TYPE_STRING] = PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED,
+    [PROTOBUF_C_TYPE_BYTES] = PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED,
+    [PROTOBUF_C_TYPE_MESSAGE] = PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED,
 };
 
 enum {
@@ -101,13 +92,13 @@ static void *member(void *message, unsigned offset) { return (char *)message + o
 /* Whether a field is a run of numbers with one tag. Any repeated number may come either way. */
 static bool is_packed(const ged_wire_field_t *field) {
   return field->wire_type == PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED &&
-         types[field->known->type].wire_type != PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED;
+         wire_types[field->known->type] != PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED;
 }
 
 static size_t element_count(const ged_wire_field_t *field) {
   if (!is_packed(field)) return 1;
-  if (types[field->known->type].wire_type != PROTOBUF_C_WIRE_TYPE_VARINT)
-    return ged_wire_left(field->payload) / types[field->known->type].bytes;
+  if (wire_types[field->known->type] != PROTOBUF_C_WIRE_TYPE_VARINT)
+    return ged_wire_left(field->payload) / ged_member_bytes(field->known->type);
   size_t count = 0;
   for (const uint8_t *at = field->payload.at; at < field->payload.end; at++) count += *at < 0x80;
   return count;
@@ -135,8 +126,8 @@ static ged_status_t extend(decoder_t *d, void **array, size_t count, size_t more
 /* False if the reader does not start with a whole number of that type. */
 static inline bool read_number(ProtobufCType type, ged_wire_reader_t *reader, void *out) {
   uint64_t value = 0;
-  size_t bytes = types[type].bytes;
-  if (types[type].wire_type == PROTOBUF_C_WIRE_TYPE_VARINT) {
+  size_t bytes = ged_member_bytes(type);
+  if (wire_types[type] == PROTOBUF_C_WIRE_TYPE_VARINT) {
     if (!ged_wire_read_varint(reader, &value)) return false;
   } else {
     if (ged_wire_left(*reader) < bytes) return false;
@@ -162,7 +153,7 @@ static ged_status_t decode_message(decoder_t *d, const ProtobufCMessageDescripto
 static inline ged_status_t decode_value(decoder_t *d, const ProtobufCMessageDescriptor *owner,
                                         ged_wire_field_t *field, uint32_t depth, void *out) {
   const ProtobufCFieldDescriptor *known = field->known;
-  if (field->wire_type != types[known->type].wire_type) return ged_wire_malformed(owner, known);
+  if (field->wire_type != wire_types[known->type]) return ged_wire_malformed(owner, known);
   size_t size = ged_wire_left(field->payload);
   switch (known->type) {
   case PROTOBUF_C_TYPE_MESSAGE:
@@ -193,7 +184,7 @@ static void *claim_member(void *message, const ProtobufCFieldDescriptor *known) 
   void *value = member(message, known->offset);
   uint32_t *presence = member(message, known->quantifier_offset);
   if (known->flags & PROTOBUF_C_FIELD_FLAG_ONEOF) {
-    if (*presence != known->id) memset(value, 0, types[known->type].bytes);
+    if (*presence != known->id) memset(value, 0, ged_member_bytes(known->type));
     *presence = known->id;
   } else if (known->quantifier_offset) {
     *presence = true;
@@ -205,7 +196,7 @@ static void *claim_member(void *message, const ProtobufCFieldDescriptor *known) 
 static inline ged_status_t decode_elements(decoder_t *d, ProtobufCMessage *message,
                                            ged_wire_field_t *field, uint32_t depth) {
   const ProtobufCFieldDescriptor *known = field->known;
-  size_t *count = member(message, known->quantifier_offset), bytes = types[known->type].bytes;
+  size_t *count = member(message, known->quantifier_offset), bytes = ged_member_bytes(known->type);
   char *array = *(char **)member(message, known->offset);
   if (!is_packed(field))
     return decode_value(d, message->descriptor, field, depth, array + bytes * (*count)++);
@@ -261,7 +252,7 @@ static ged_status_t decode_message(decoder_t *d, const ProtobufCMessageDescripto
       if (!(sized[index / 64] >> index % 64 & 1))
         GED_TRY(extend(d, member(*message, known->offset),
                        *(size_t *)member(*message, known->quantifier_offset),
-                       count_elements(descriptor, &field, reader), types[known->type].bytes));
+                       count_elements(descriptor, &field, reader), ged_member_bytes(known->type)));
       sized[index / 64] |= UINT64_C(1) << index % 64;
       GED_TRY(decode_elements(d, *message, &field, depth));
     }

@@ -1,5 +1,8 @@
 #include "core/ir/op.h"
 
+#include <pthread.h>
+
+#include "core/base/map.h"
 #include "core/ir/ops/rules.h"
 
 // clang-format off
@@ -197,11 +200,20 @@ const ged_op_t ged_ops[GED_OP_COUNT] = {
 };
 // clang-format on
 
+/* The records by name, since plans name their ops. It lasts as long as the process. */
+static ged_map_t ops_by_name;
+
+static void index_ops(void) {
+  static ged_arena_t arena;
+  for (size_t op = 0; op < GED_OP_COUNT; op++)
+    ged_map_put(&ops_by_name, &arena, ged_ops[op].name, (void *)&ged_ops[op]);
+}
+
 ged_opcode_t ged_op_find(const char *name) {
-  ged_opcode_t op = 0;
-  while (op < GED_OP_COUNT && (*ged_ops[op].name != *name || strcmp(ged_ops[op].name, name) != 0))
-    op++;
-  return op;
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, index_ops);
+  const ged_op_t *op = ged_map_get(&ops_by_name, name);
+  return op ? (ged_opcode_t)(op - ged_ops) : GED_OP_COUNT;
 }
 
 int ged_op_attr_count(ged_opcode_t op) {

@@ -21,35 +21,40 @@ typedef struct {
 typedef struct {
   int64_t key, tie;
   uint32_t block;
-} rank_t;
+} sort_key_t;
 
-static int compare_ranks(const void *a, const void *b) {
-  const rank_t *x = a, *y = b;
+static int compare_keys(const void *a, const void *b) {
+  const sort_key_t *x = a, *y = b;
   if (x->key != y->key) return x->key < y->key ? -1 : 1;
   if (x->tie != y->tie) return x->tie < y->tie ? -1 : 1;
   return (x->block > y->block) - (x->block < y->block);
 }
 
-typedef rank_t rank_fn(const block_t *block);
+typedef sort_key_t sort_key_fn(const block_t *block);
 
-static rank_t by_birth(const block_t *b) { return (rank_t){b->birth, -b->size}; }
-static rank_t by_death(const block_t *b) { return (rank_t){b->death, 0}; }
-static rank_t by_size(const block_t *b) { return (rank_t){-b->size, b->birth}; }
-static rank_t by_life(const block_t *b) { return (rank_t){(int64_t)b->birth - b->death, -b->size}; }
-static rank_t by_late_death(const block_t *b) { return (rank_t){-(int64_t)b->death, -b->size}; }
-
-static rank_t *sorted(const block_t *blocks, size_t count, rank_fn *rank, ged_arena_t *scratch) {
-  rank_t *ranks = GED_NEW(scratch, rank_t, count);
-  for (uint32_t i = 0; i < count; i++) {
-    ranks[i] = rank(&blocks[i]);
-    ranks[i].block = i;
-  }
-  qsort(ranks, count, sizeof *ranks, compare_ranks);
-  return ranks;
+static sort_key_t by_birth(const block_t *b) { return (sort_key_t){b->birth, -b->size}; }
+static sort_key_t by_death(const block_t *b) { return (sort_key_t){b->death, 0}; }
+static sort_key_t by_size(const block_t *b) { return (sort_key_t){-b->size, b->birth}; }
+static sort_key_t by_life(const block_t *b) {
+  return (sort_key_t){(int64_t)b->birth - b->death, -b->size};
+}
+static sort_key_t by_late_death(const block_t *b) {
+  return (sort_key_t){-(int64_t)b->death, -b->size};
 }
 
-static int64_t find_bound(const block_t *blocks, size_t count, const rank_t *births,
-                          const rank_t *deaths) {
+static sort_key_t *sorted(const block_t *blocks, size_t count, sort_key_fn *key_of,
+                          ged_arena_t *scratch) {
+  sort_key_t *keys = GED_NEW(scratch, sort_key_t, count);
+  for (uint32_t i = 0; i < count; i++) {
+    keys[i] = key_of(&blocks[i]);
+    keys[i].block = i;
+  }
+  qsort(keys, count, sizeof *keys, compare_keys);
+  return keys;
+}
+
+static int64_t find_bound(const block_t *blocks, size_t count, const sort_key_t *births,
+                          const sort_key_t *deaths) {
   int64_t alive = 0, peak = 0;
   for (size_t born = 0, dead = 0; born < count; born++) {
     const block_t *block = &blocks[births[born].block];
@@ -101,8 +106,8 @@ static void give_back(heap_t *heap, span_t freed) {
 }
 
 /* Allocates and frees in order of time. Also counts the pairs of blocks that are alive at once. */
-static int64_t sweep(block_t *blocks, size_t count, const rank_t *births, const rank_t *deaths,
-                     size_t *out_pairs) {
+static int64_t sweep(block_t *blocks, size_t count, const sort_key_t *births,
+                     const sort_key_t *deaths, size_t *out_pairs) {
   heap_t heap = {.count = 0};
   int64_t height = 0;
   *out_pairs = 0;
@@ -120,51 +125,56 @@ static int64_t sweep(block_t *blocks, size_t count, const rank_t *births, const 
 }
 
 /* For each block, those that are alive at some time that it is. */
-typedef GED_VEC(uint32_t) rivals_t;
+typedef GED_VEC(uint32_t) conflicts_t;
 
-static rivals_t *find_rivals(const block_t *blocks, size_t count, const rank_t *births,
-                             ged_arena_t *scratch) {
-  rivals_t *rivals = GED_NEW(scratch, rivals_t, count);
+static conflicts_t *find_conflicts(const block_t *blocks, size_t count, const sort_key_t *births,
+                                   ged_arena_t *scratch) {
+  conflicts_t *conflicts = GED_NEW(scratch, conflicts_t, count);
   for (size_t i = 0; i < count; i++) {
     uint32_t block = births[i].block;
     for (size_t j = i + 1; j < count && births[j].key < blocks[block].death; j++) {
-      GED_PUSH(scratch, &rivals[block], births[j].block);
-      GED_PUSH(scratch, &rivals[births[j].block], block);
+      GED_PUSH(scratch, &conflicts[block], births[j].block);
+      GED_PUSH(scratch, &conflicts[births[j].block], block);
     }
   }
-  return rivals;
+  return conflicts;
 }
 
-/* Sorts by start. Shell's sort, inline, is several times quicker than qsort on these short lists.
- */
-static void sort_spans(span_t *spans, size_t count) {
-  size_t gap = 1;
-  while (gap < count / 9) gap = 3 * gap + 1;
-  for (; gap; gap /= 3)
-    for (size_t i = gap, j; i < count; i++) {
-      span_t span = spans[i];
-      for (j = i; j >= gap && spans[j - gap].start > span.start; j -= gap)
-        spans[j] = spans[j - gap];
-      spans[j] = span;
-    }
+/* Adds a span to a sorted list of spans that do not touch, and gives the list's new length. Placed
+ * blocks mostly adjoin, so the list stays much shorter than their number. */
+static size_t add_span(span_t *spans, size_t count, span_t span) {
+  size_t first = 0;
+  for (size_t left = count; left;) { /* The first that does not end before it. */
+    size_t half = left / 2, is_before = spans[first + half].end < span.start;
+    first += is_before * (left - half);
+    left = half;
+  }
+  size_t last = first;
+  for (; last < count && spans[last].start <= span.end; last++) {
+    if (spans[last].start < span.start) span.start = spans[last].start;
+    if (spans[last].end > span.end) span.end = spans[last].end;
+  }
+  if (last != first + 1) memmove(spans + first + 1, spans + last, (count - last) * sizeof span);
+  spans[first] = span;
+  return count + 1 - (last - first);
 }
 
 /* Puts each block in turn at the lowest offset that is free for all its life. Gives up at `limit`.
  */
-static int64_t place_greedily(const block_t *blocks, size_t count, const rank_t *order,
-                              const rivals_t *rivals, int64_t limit, int64_t *offsets,
+static int64_t place_greedily(const block_t *blocks, size_t count, const sort_key_t *order,
+                              const conflicts_t *conflicts, int64_t limit, int64_t *offsets,
                               span_t *taken) {
   memset(offsets, -1, count * sizeof *offsets);
   int64_t height = 0;
   for (size_t i = 0; i < count && height < limit; i++) {
     uint32_t block = order[i].block;
     size_t taken_count = 0;
-    for (size_t j = 0; j < rivals[block].size; j++) {
-      uint32_t rival = rivals[block].data[j];
-      if (offsets[rival] >= 0)
-        taken[taken_count++] = (span_t){offsets[rival], offsets[rival] + blocks[rival].size};
+    for (size_t j = 0; j < conflicts[block].size; j++) {
+      uint32_t other = conflicts[block].data[j];
+      if (offsets[other] >= 0)
+        taken_count = add_span(taken, taken_count,
+                               (span_t){offsets[other], offsets[other] + blocks[other].size});
     }
-    sort_spans(taken, taken_count);
     int64_t offset = 0, size = blocks[block].size;
     for (size_t j = 0; j < taken_count && taken[j].start < offset + size; j++)
       if (taken[j].end > offset) offset = taken[j].end;
@@ -174,15 +184,15 @@ static int64_t place_greedily(const block_t *blocks, size_t count, const rank_t 
   return height;
 }
 
-static int64_t improve_greedily(block_t *blocks, size_t count, const rank_t *births, int64_t height,
-                                int64_t enough, ged_arena_t *scratch) {
-  static rank_fn *const orders[] = {by_size, by_late_death, by_life};
-  const rivals_t *rivals = find_rivals(blocks, count, births, scratch);
+static int64_t improve_greedily(block_t *blocks, size_t count, const sort_key_t *births,
+                                int64_t height, int64_t enough, ged_arena_t *scratch) {
+  static sort_key_fn *const orders[] = {by_size, by_late_death, by_life};
+  const conflicts_t *conflicts = find_conflicts(blocks, count, births, scratch);
   int64_t *offsets = GED_NEW(scratch, int64_t, count);
   span_t *taken = GED_NEW(scratch, span_t, count);
   for (size_t i = 0; i < GED_COUNT(orders) && height > enough; i++) {
-    const rank_t *order = sorted(blocks, count, orders[i], scratch);
-    int64_t lower = place_greedily(blocks, count, order, rivals, height, offsets, taken);
+    const sort_key_t *order = sorted(blocks, count, orders[i], scratch);
+    int64_t lower = place_greedily(blocks, count, order, conflicts, height, offsets, taken);
     if (lower >= height) continue;
     height = lower;
     for (size_t j = 0; j < count; j++) blocks[j].offset = offsets[j];
@@ -211,8 +221,8 @@ static int64_t improve_by_search(block_t *blocks, size_t count, int64_t height, 
 
 int64_t ged_assign_offsets(block_t *blocks, size_t count, int64_t enough, int64_t budget,
                            ged_arena_t *scratch) {
-  const rank_t *births = sorted(blocks, count, by_birth, scratch);
-  const rank_t *deaths = sorted(blocks, count, by_death, scratch);
+  const sort_key_t *births = sorted(blocks, count, by_birth, scratch);
+  const sort_key_t *deaths = sorted(blocks, count, by_death, scratch);
   size_t pairs;
   int64_t height = sweep(blocks, count, births, deaths, &pairs);
   int64_t bound = find_bound(blocks, count, births, deaths);

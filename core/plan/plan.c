@@ -7,7 +7,7 @@
 
 #include "core/base/digest.h"
 #include "core/base/wire.h"
-#include "core/ir/op.h"
+#include "core/plan/task.h"
 #include "core/verify/verify.h"
 
 /* Version 2 added fields, and means the same by those of version 1. */
@@ -33,14 +33,10 @@ struct ged_plan {
   const void *memo;
 };
 
-static bool is_collective(const Ged__V1__Task *task) {
-  return task->n_steps && ged_op_is(ged_op_find(task->steps[0]->op), GED_COLLECTIVE);
-}
-
 static bool has_own_collectives(const Ged__V1__Plan *message) {
   for (size_t i = 0; i < message->n_programs && !message->deployment; i++)
     for (size_t j = 0; j < message->programs[i]->n_tasks; j++)
-      if (is_collective(message->programs[i]->tasks[j])) return true;
+      if (ged_task_collective(message->programs[i]->tasks[j]) != GED_OP_COUNT) return true;
   return false;
 }
 

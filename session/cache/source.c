@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "core/base/alloc.h"
-#include "core/base/wire.h"
+#include "core/base/proto.h"
 #include "core/import/ge/ge.h"
 #include "core/import/native.h"
 #include "core/import/onnx/onnx.h"
@@ -112,10 +112,10 @@ ged_status_t ged_source_describe(ged_source_t *source, const char *name,
                                  const Ged__V1__BuildOptions *options) {
   GED_TRY(ged_options_parse(options, &source->arena, &source->options));
   source->name_digest = ged_digest(name, strlen(name));
-  ProtobufCBinaryData packed = {0, (uint8_t *)""};
-  if (options) packed = ged_message_pack(&source->arena, &options->base);
-  return ged_wire_unpack(&ged__v1__build_options__descriptor, packed.data, packed.len,
-                         &source->arena, (void **)&source->given_options);
+  source->given_options =
+      options ? ged_message_copy(&source->arena, &options->base)
+              : ged_message_new(&source->arena, &ged__v1__build_options__descriptor);
+  return ged_arena_check(&source->arena);
 }
 
 /* A decoded skeleton, between AddGraph and the graph's first build. */
@@ -130,14 +130,10 @@ static atomic_size_t parsed_bytes;
 
 /* Takes over `arena`, which holds the model, if there is room. */
 static void keep_parsed(ged_source_t *source, const Onnx__ModelProto *model, ged_arena_t *arena) {
-  size_t room = MAX_PARSED_BYTES;
-  const ged_budget_t *whole =
-      arena->budget && arena->budget->whole ? arena->budget->whole : arena->budget;
-  if (whole) {
-    size_t limit =
-        whole->part_limit && whole->part_limit < whole->limit ? whole->part_limit : whole->limit;
-    if (limit / PARSED_SHARE_OF_BUDGET < room) room = limit / PARSED_SHARE_OF_BUDGET;
-  }
+  const ged_budget_t *whole = arena->budget ? arena->budget->whole : NULL;
+  size_t limit = whole ? atomic_load(&whole->part_limit) : SIZE_MAX;
+  if (whole && whole->limit < limit) limit = whole->limit;
+  size_t room = (size_t)ged_min((int64_t)(limit / PARSED_SHARE_OF_BUDGET), MAX_PARSED_BYTES);
   if (atomic_fetch_add(&parsed_bytes, arena->bytes) + arena->bytes > room) {
     atomic_fetch_sub(&parsed_bytes, arena->bytes);
     return;

@@ -98,3 +98,19 @@ Test(wire, text_is_checked_at_every_position) {
       }
   }
 }
+
+Test(wire, a_copy_outlives_its_original) {
+  ged_arena_t first = {0}, second = {0};
+  ProtobufCBinaryData sent = BYTES("\x0a\x01n\x22\x02xy\x2a\x06\x08\x02\x08\x03\x42\x00\x4a\x01z");
+  void *original;
+  cr_assert_null(
+      ged_wire_unpack(&onnx__attribute_proto__descriptor, sent.data, sent.len, &first, &original));
+  Onnx__AttributeProto *attribute = original, *copy = ged_message_copy(&second, original);
+  *attribute->name = '?';
+  *attribute->s.data = *attribute->strings->data = '?';
+  *attribute->t->dims = 9;
+  ProtobufCBinaryData again = ged_message_pack(&second, &copy->base);
+  cr_expect(again.len == sent.len && memcmp(again.data, sent.data, sent.len) == 0);
+  ged_arena_clear(&first);
+  ged_arena_clear(&second);
+}

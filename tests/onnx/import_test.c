@@ -11,6 +11,8 @@ static ged_status_t import_file(ProtobufCBinaryData file, const ged_graph_env_t 
                                 const char **out_text) {
   ged_onnx_model_t parts;
   GED_TRY(ged_onnx_split(file.data, file.len, NULL, &arena, &parts));
+  if (!parts.parsed)
+    GED_TRY(ged_onnx_parse(parts.skeleton, parts.skeleton_size, &arena, &parts.parsed));
   ged_graph_t *graph = ged_graph_create(env);
   ged_status_t status = ged_onnx_import(parts.parsed, &(ged_options_t){0}, graph);
   if (!status) {
