@@ -58,7 +58,6 @@ enum { PASS_COUNT = GED_COUNT(passes) + GED_COUNT(planners) + 10 };
 typedef struct {
   ged_graph_t *graph;
   ged_units_t units; /* Once it has been cut. */
-  bool owns_graph;
   uint32_t index, nodes;
   int64_t started;
 } pipeline_t;
@@ -212,25 +211,21 @@ static ged_status_t make_message(pipeline_t *p, const ged_digest_t *digest, ged_
   return GED_OK;
 }
 
-/* The graph goes before the last pass, which then needs no new memory. */
-static ged_status_t compile(pipeline_t *p, const ged_digest_t *digest, ged_plan_t **out) {
-  ged_arena_t arena = p->units.arena = (ged_arena_t){.budget = p->graph->env.budget};
-  Ged__V1__Plan *message = NULL;
-  ged_status_t status = make_message(p, digest, &arena, &message);
-  ged_units_destroy(&p->units);
-  if (p->owns_graph) ged_graph_destroy(p->graph);
-  if (!status) status = ged_status_wrap(ged_plan_create(message, &arena, out), "verify");
-  if (!status) report_pass(p, "verify", ged_now_ns(), NULL);
-  ged_arena_clear(&arena);
-  return status;
-}
-
+/* The graph is freed before the last pass, which then needs no new memory. */
 ged_status_t ged_compile_graph(ged_graph_t *graph, const ged_digest_t *digest,
                                const ged_options_t *options, const ged_compile_hooks_t *hooks,
                                ged_plan_t **out) {
   *out = NULL;
-  return compile(&(pipeline_t){graph, {options, hooks}, .index = 1, .started = ged_now_ns()},
-                 digest, out);
+  pipeline_t p = {graph, {options, hooks}, .index = 1, .started = ged_now_ns()};
+  ged_arena_t arena = p.units.arena = (ged_arena_t){.budget = graph->env.budget};
+  Ged__V1__Plan *message = NULL;
+  ged_status_t status = make_message(&p, digest, &arena, &message);
+  ged_units_destroy(&p.units);
+  ged_graph_destroy(graph);
+  if (!status) status = ged_status_wrap(ged_plan_create(message, &arena, out), "verify");
+  if (!status) report_pass(&p, "verify", ged_now_ns(), NULL);
+  ged_arena_clear(&arena);
+  return status;
 }
 
 /* All gears read one parsed model. */
@@ -248,8 +243,7 @@ static ged_status_t import(ged_skeleton_t *skeleton, const pipeline_t *p) {
 ged_status_t ged_compile(ged_skeleton_t *skeleton, const ged_options_t *options,
                          const ged_compile_hooks_t *hooks, ged_plan_t **out) {
   *out = NULL;
-  pipeline_t p = {
-      ged_graph_create(&hooks->env), {options, hooks}, .owns_graph = true, .started = ged_now_ns()};
+  pipeline_t p = {ged_graph_create(&hooks->env), {options, hooks}, .started = ged_now_ns()};
   ged_digest_t digest =
       skeleton->digest ? *skeleton->digest : ged_digest(skeleton->data, skeleton->size);
   ged_pages_keep();
@@ -260,7 +254,7 @@ ged_status_t ged_compile(ged_skeleton_t *skeleton, const ged_options_t *options,
   if (status)
     ged_graph_destroy(p.graph);
   else
-    status = compile(&p, &digest, out);
+    status = ged_compile_graph(p.graph, &digest, options, hooks, out);
   ged_pages_stop_keeping();
   return status;
 }

@@ -62,7 +62,8 @@ typedef struct {
 GED_MUST_USE ged_status_t ged_compile(ged_skeleton_t *skeleton, const ged_options_t *options,
                                       const ged_compile_hooks_t *hooks, ged_plan_t **out);
 
-/* Compiles a graph that is imported already, and was made with hooks->env. It is left rewritten. */
+/* The rest of ged_compile, after the import. It destroys the graph, which was made with
+ * hooks->env. `digest` stands for the graph in the plan's key. */
 GED_MUST_USE ged_status_t ged_compile_graph(ged_graph_t *graph, const ged_digest_t *digest,
                                             const ged_options_t *options,
                                             const ged_compile_hooks_t *hooks, ged_plan_t **out);

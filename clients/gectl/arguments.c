@@ -238,9 +238,9 @@ static void note_fixed_options(const ged_invocation_t *invocation, const ged_fla
 
 ged_status_t ged_invocation_parse(char *const *words, ged_invocation_t *out) {
   *out = (ged_invocation_t){.command = GED_COMMAND_COUNT,
-                            .tls.enabled = GED_TLS_UNSAID,
+                            .tls.enabled = GED_TLS_UNSET,
                             .repeat = 1,
-                            .retry_seconds = GED_RETRY_UNSAID,
+                            .retry_seconds = GED_RETRY_UNSET,
                             .iterations_per_loop = 1,
                             .options = GED__V1__BUILD_OPTIONS__INIT};
   ged_flag_table_t table = list_flags(out);

@@ -1,4 +1,9 @@
-/* gectl's command line. */
+/* Parses gectl's command line into an invocation: the command, its operand and all flags. Every
+ * other module of gectl takes that struct, and allocates from its arena.
+ *
+ * The flags are rows of one table, from which --help, the manual page and bash completion are
+ * made too. Those for build options are generated from the BuildOptions message, so a new option
+ * needs no code here. */
 #pragma once
 #include "clients/gectl/inputs.h"
 #include "clients/gectl/tls.h"
@@ -46,7 +51,8 @@ typedef struct {
   Ged__V1__BuildOptions options;
 } ged_invocation_t;
 
-/* Flags, each with a bit for each command that takes it. The build options come last. */
+/* All flags. `takers[i]` has a bit for each command that accepts flag i. The build options come
+ * last, from `first_option` on. */
 typedef struct {
   GED_VEC(ged_flag_t) flags;
   GED_VEC(unsigned) takers;

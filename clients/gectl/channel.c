@@ -13,7 +13,7 @@
 #include "core/base/wire.h"
 #include "rpc/grpc_compat.h"
 
-enum { SIGNAL_POLL_MS = 50, TIDY_MS = 5000 };
+enum { SIGNAL_POLL_MS = 50, CLEAN_UP_MS = 5000 };
 
 static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
 static atomic_int caught_signal;
@@ -24,8 +24,8 @@ struct ged_channel {
   grpc_channel *handle;
   grpc_completion_queue *queue;
   struct sigaction former_actions[GED_COUNT(stop_signals)];
-  bool tidying, probing, has_answered, was_silent;
-  ged_call_fate_t fate;
+  bool cleaning_up, probing, has_answered, was_silent;
+  ged_call_outcome_t outcome;
   grpc_call *call;
   const ProtobufCMessageDescriptor *response;
   /* Sends that wait for the next batch, so that a small call is one write to the socket. */
@@ -104,7 +104,7 @@ static bool perform_all(ged_channel_t *channel, const grpc_op *ops, size_t count
   assert(error == GRPC_CALL_OK);
   (void)error;
   for (;;) {
-    if (caught_signal && !channel->tidying) grpc_call_cancel(channel->call, NULL);
+    if (caught_signal && !channel->cleaning_up) grpc_call_cancel(channel->call, NULL);
     grpc_event event = grpc_completion_queue_next(channel->queue, from_now(SIGNAL_POLL_MS), NULL);
     if (event.type == GRPC_OP_COMPLETE) return event.success;
   }
@@ -128,13 +128,14 @@ static bool send_batch(ged_channel_t *channel, grpc_byte_buffer *message, bool e
 }
 
 void ged_channel_begin(ged_channel_t *channel, const char *method) {
-  ged_channel_begin_timed(channel, method, channel->tidying || channel->probing ? TIDY_MS : 0);
+  ged_channel_begin_timed(channel, method,
+                          channel->cleaning_up || channel->probing ? CLEAN_UP_MS : 0);
 }
 
 void ged_channel_begin_timed(ged_channel_t *channel, const char *method, int64_t timeout_ms) {
   const ProtobufCServiceDescriptor *service = &ged__v1__graph_engine__descriptor;
   channel->response = protobuf_c_service_descriptor_get_method_by_name(service, method)->output;
-  channel->fate = GED_CALL_SETTLED;
+  channel->outcome = GED_CALL_SETTLED;
   channel->was_silent = false;
   char path[128];
   snprintf(path, sizeof path, "/%s/%s", service->name, method);
@@ -203,8 +204,8 @@ static ged_status_t explain_silence(const ged_channel_t *channel, ged_status_t s
   return cause;
 }
 
-static ged_call_fate_t judge(ged_channel_t *channel, ged_status_t status,
-                             const grpc_metadata_array *trailers) {
+static ged_call_outcome_t judge(ged_channel_t *channel, ged_status_t status,
+                                const grpc_metadata_array *trailers) {
   for (const grpc_metadata *each = trailers->metadata; each < trailers->metadata + trailers->count;
        each++)
     if (grpc_slice_str_cmp(each->key, "ged-started") == 0) {
@@ -242,7 +243,7 @@ static ged_status_t receive_status(ged_channel_t *channel) {
   ged_status_t status = code ? ged_error((ged_code_t)code, "%.*s", (int)GRPC_SLICE_LENGTH(details),
                                          GRPC_SLICE_START_PTR(details))
                              : GED_OK;
-  channel->fate = judge(channel, status, &trailers);
+  channel->outcome = judge(channel, status, &trailers);
   grpc_slice_unref(details);
   grpc_metadata_array_destroy(&trailers);
   if (code == GRPC_STATUS_UNAVAILABLE) return explain_silence(channel, status);
@@ -284,14 +285,15 @@ ged_status_t ged_channel_call(ged_channel_t *channel, const char *method,
   return *out ? GED_OK : ged_error(GED_INTERNAL, "the daemon gave no answer to %s", method);
 }
 
-void ged_channel_tidy(ged_channel_t *channel, const char *method, const ProtobufCMessage *request) {
-  channel->tidying = true;
+void ged_channel_clean_up(ged_channel_t *channel, const char *method,
+                          const ProtobufCMessage *request) {
+  channel->cleaning_up = true;
   ged_status_free(ged_channel_call(channel, method, request, NULL, NULL));
-  channel->tidying = false;
+  channel->cleaning_up = false;
 }
 
-ged_call_fate_t ged_channel_fate(const ged_channel_t *channel) {
-  return caught_signal ? GED_CALL_SETTLED : channel->fate;
+ged_call_outcome_t ged_channel_outcome(const ged_channel_t *channel) {
+  return caught_signal ? GED_CALL_SETTLED : channel->outcome;
 }
 
 bool ged_channel_was_silent(const ged_channel_t *channel) { return channel->was_silent; }

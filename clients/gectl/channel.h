@@ -1,8 +1,10 @@
-/* Blocking calls to a daemon's GraphEngine service, one at a time.
+/* gectl's gRPC client: a connection to a daemon's GraphEngine service, with blocking calls, one
+ * at a time. A call takes a method's name and protobuf-c messages, and gives a status. It wraps
+ * gRPC's C core, which has no generated stubs.
  *
  * While a channel is open, SIGINT, SIGTERM and SIGHUP cancel its calls instead of ending the
- * process, so that gectl can free what it holds in the daemon. Closing the channel then raises the
- * signal. */
+ * process, so that gectl can free what it holds in the daemon. Closing the channel then raises
+ * the signal. */
 #pragma once
 #include "clients/gectl/tls.h"
 #include "core/api/message.h"
@@ -23,21 +25,25 @@ GED_MUST_USE ged_status_t ged_channel_call(ged_channel_t *channel, const char *m
                                            const ProtobufCMessage *request, ged_arena_t *arena,
                                            void **out);
 
-/* A call that tidies up: it is made even after a signal, soon gives up, and reports nothing. */
-void ged_channel_tidy(ged_channel_t *channel, const char *method, const ProtobufCMessage *request);
+/* A call that frees something in the daemon, such as CloseSession. It is made even after a
+ * signal, gives up after a few seconds, and reports no error. */
+void ged_channel_clean_up(ged_channel_t *channel, const char *method,
+                          const ProtobufCMessage *request);
 
+/* How a call ended, which decides whether it is safe and useful to repeat it. */
 typedef enum {
   GED_CALL_SETTLED,   /* It succeeded, or failed in a way that waiting does not mend. */
   GED_CALL_UNSTARTED, /* No daemon was there, or a draining one turned it away. */
   GED_CALL_LOST,      /* The connection broke, so it may have taken effect. */
-} ged_call_fate_t;
+} ged_call_outcome_t;
 
-/* Of the latest call. */
-ged_call_fate_t ged_channel_fate(const ged_channel_t *channel);
+/* How the latest call ended. */
+ged_call_outcome_t ged_channel_outcome(const ged_channel_t *channel);
 
 /* Whether the latest call was lost because a ping had no answer. */
 bool ged_channel_was_silent(const ged_channel_t *channel);
 
+/* Whether the daemon has ever answered on this channel. */
 bool ged_channel_has_answered(const ged_channel_t *channel);
 
 /* Connects anew, and makes a call that changes nothing. True if it succeeds. */

@@ -197,8 +197,8 @@ static ged_status_t invent_input(ged_invocation_t *invocation, const Ged__V1__Pl
   return invent(&info, state, &invocation->arena, out);
 }
 
-ged_status_t ged_data_invent(ged_invocation_t *invocation, const Ged__V1__PlanSummary *plan,
-                             Ged__V1__RunGraphRequest *request) {
+ged_status_t ged_data_generate(ged_invocation_t *invocation, const Ged__V1__PlanSummary *plan,
+                               Ged__V1__RunGraphRequest *request) {
   unsigned short state[3] = {1, 2, 3};
   request->n_inputs = plan->n_inputs;
   request->inputs = GED_NEW(&invocation->arena, Ged__V1__Tensor *, plan->n_inputs);
@@ -207,8 +207,8 @@ ged_status_t ged_data_invent(ged_invocation_t *invocation, const Ged__V1__PlanSu
   return GED_OK;
 }
 
-ged_status_t ged_data_invent_batch(ged_invocation_t *invocation, const Ged__V1__PlanSummary *plan,
-                                   Ged__V1__RunGraphRequest *request) {
+ged_status_t ged_data_generate_batch(ged_invocation_t *invocation, const Ged__V1__PlanSummary *plan,
+                                     Ged__V1__RunGraphRequest *request) {
   unsigned short state[3] = {4, 5, 6};
   GED_VEC(Ged__V1__Tensor *) batch = {0};
   for (size_t i = 0; i < plan->n_queues; i++) {
@@ -224,8 +224,8 @@ ged_status_t ged_data_invent_batch(ged_invocation_t *invocation, const Ged__V1__
   return GED_OK;
 }
 
-ged_status_t ged_data_invent_variable(const Ged__V1__PlanSummary *plan, size_t index,
-                                      ged_arena_t *arena, Ged__V1__Tensor **out) {
+ged_status_t ged_data_generate_variable(const Ged__V1__PlanSummary *plan, size_t index,
+                                        ged_arena_t *arena, Ged__V1__Tensor **out) {
   const Ged__V1__TensorInfo *info = plan->variables[index]->info;
   GED_TRY(invent(info, (unsigned short[]){index, index >> 16, 7}, arena, out));
   if (strcmp(info->name, GED_GLOBAL_STEP) == 0) memset((*out)->data.data, 0, (*out)->data.len);

@@ -1,8 +1,11 @@
+/* Prints the part of a plan's report that says how it is spread over hardware: its ranks, if it
+ * is for several devices, and what it swaps out to host memory. All of it comes from the plan's
+ * summary, so `compile`, `run` and `inspect` show the same rows. */
 #pragma once
 #include "ged/v1/service.pb-c.h"
 
-/* Prints what a summary says of ranks and of swap, if anything. */
+/* Prints nothing for a plan on one device that swaps nothing. */
 void ged_report_deployment(const Ged__V1__PlanSummary *plan);
 
-/* On standard error. */
+/* Prints the compiler's warnings, on standard error. */
 void ged_report_warnings(const Ged__V1__PlanSummary *plan);

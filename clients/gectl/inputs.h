@@ -1,5 +1,8 @@
-/* The files that a command reads. They stay mapped until it ends, so one that is renamed, replaced
- * or linked elsewhere meanwhile keeps the bytes that it had. */
+/* The list of files that a gectl command reads, such as the model and its weights.
+ *
+ * They are mapped rather than copied, since weights can take gigabytes, and stay mapped until
+ * the command ends. A file that is renamed or replaced meanwhile keeps the bytes that it had.
+ * One that is written in place does not, so the list records each file's status to detect that. */
 #pragma once
 #include <sys/stat.h>
 

@@ -1,4 +1,9 @@
-/* `gectl run` under mpirun, where each process is one rank of a deployed plan. */
+/* `gectl run --plan` under mpirun, where each process runs one rank of a plan for several
+ * devices.
+ *
+ * This module detects the launcher, connects the processes (mpi/world.h) and gives the runtime a
+ * link, over which the plan's collectives travel. Processes on different machines may have been
+ * given different files, so they first compare what they are about to run. */
 #pragma once
 #include "clients/gectl/arguments.h"
 #include "ged/v1/service.pb-c.h"

@@ -47,7 +47,7 @@ ged_status_t ged_local_check(const ged_plan_t *plan, const ged_model_file_t *mod
                      invocation->plan, invocation->path);
   ged_options_t options;
   GED_TRY(ged_options_parse(&invocation->options, &invocation->arena, &options));
-  if (ged_plan_meets(plan) && !options.alone) GED_TRY(ged_plan_check_group(plan, NULL, 0));
+  if (ged_plan_needs_group(plan) && !options.alone) GED_TRY(ged_plan_check_group(plan, NULL, 0));
   return check_shapes(ged_plan_message(plan), &options);
 }
 
@@ -55,7 +55,7 @@ static ged_status_t seed_variable(ged_device_t *device, const Ged__V1__PlanSumma
                                   size_t index, ged_region_t *out) {
   ged_arena_t scratch = {0};
   Ged__V1__Tensor *tensor;
-  ged_status_t status = ged_data_invent_variable(plan, index, &scratch, &tensor);
+  ged_status_t status = ged_data_generate_variable(plan, index, &scratch, &tensor);
   if (!status) status = ged_region_alloc(device, tensor->data.len, tensor->name, out);
   if (!status) status = ged_region_write(out, 0, tensor->data.data, tensor->data.len);
   ged_arena_clear(&scratch);

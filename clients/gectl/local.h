@@ -1,4 +1,7 @@
-/* Plan files, and running one in this process. */
+/* Runs a plan inside gectl's own process, with no daemon, as `gectl run --plan` and the
+ * selftest's reference runs do. It uses the daemon's runtime as a library. A plan file holds no
+ * weights, so the model file is needed too, and is checked to be the one that the plan was
+ * compiled from. */
 #pragma once
 #include "clients/gectl/model.h"
 #include "session/run/steps.h"

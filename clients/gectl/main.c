@@ -41,7 +41,7 @@ static ged_status_t compile(ged_invocation_t *invocation) {
       status = ged_remote_fetch_plan(&remote, build->plan, &plan);
   } while (ged_remote_retry(&remote, &status));
   ged_remote_close(&remote);
-  status = ged_model_file_blame(&model, status);
+  status = ged_model_file_explain(&model, status);
   if (!status && invocation->plan_out)
     status = ged_output_write(invocation->plan_out, plan, &invocation->arena);
   if (!status && invocation->plan_out)
@@ -57,8 +57,8 @@ static ged_status_t gather(ged_model_file_t *model, const Ged__V1__PlanSummary *
   GED_TRY(ged_model_file_weights(model, plan, out_weights));
   ged_invocation_t *invocation = model->invocation;
   request->options->profile = plan->profiling;
-  GED_TRY(ged_data_invent_batch(invocation, plan, request));
-  return invocation->data ? GED_OK : ged_data_invent(invocation, plan, request);
+  GED_TRY(ged_data_generate_batch(invocation, plan, request));
+  return invocation->data ? GED_OK : ged_data_generate(invocation, plan, request);
 }
 
 static ged_status_t present(ged_invocation_t *invocation, const Ged__V1__BuildGraphResponse *build,

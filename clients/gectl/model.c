@@ -101,7 +101,7 @@ ged_status_t ged_model_file_open(ged_invocation_t *invocation, ged_model_file_t 
   return GED_OK;
 }
 
-ged_status_t ged_model_file_blame(ged_model_file_t *model, ged_status_t status) {
+ged_status_t ged_model_file_explain(ged_model_file_t *model, ged_status_t status) {
   if (!status || !model->is_unparsed) return status;
   ged_status_t fault = split(
       model, (ProtobufCBinaryData){model->onnx.skeleton_size, (uint8_t *)model->onnx.skeleton});

@@ -1,4 +1,9 @@
-/* A model file, split into its skeleton and weights, with the external files beside it. */
+/* Opens the ONNX or AIR model that a gectl command names, and splits it into a skeleton and
+ * weights.
+ *
+ * The skeleton is the graph without the weights' values. It is small, and is all that the daemon
+ * needs to compile. The weights stay in the mapped model file, or in the external files beside
+ * it, and are read only if a run needs them. */
 #pragma once
 #include "clients/gectl/arguments.h"
 #include "core/api/message.h"
@@ -20,7 +25,7 @@ GED_MUST_USE ged_status_t ged_model_file_open(ged_invocation_t *invocation, ged_
 
 /* For a command that has failed with `status`, which it consumes. If the model was left for the
  * daemon to parse and is at fault, this gives the error that names its file. */
-GED_MUST_USE ged_status_t ged_model_file_blame(ged_model_file_t *model, ged_status_t status);
+GED_MUST_USE ged_status_t ged_model_file_explain(ged_model_file_t *model, ged_status_t status);
 
 /* The bytes of each weight that a plan needs. */
 GED_MUST_USE ged_status_t ged_model_file_weights(ged_model_file_t *model,

@@ -1,4 +1,6 @@
-/* NumPy's .npy files. */
+/* Reads and writes NumPy's .npy format, in which `gectl run` takes its inputs and gives its
+ * outputs, so that numpy.save and numpy.load work on them. A file is a short text header, with
+ * the element type and shape, followed by one array's elements. */
 #pragma once
 #include "core/ir/type.h"
 #include "core/os/file.h"

@@ -1,6 +1,10 @@
-/* A file that gectl writes. It is written under a temporary name beside its target, so an older
- * file stays until the new one is whole. Links are followed. A pipe or a device is written as it
- * is. */
+/* Writes one of gectl's output files, such as a plan or a trace, so that a failure leaves no
+ * half-written file. The bytes go to a temporary file beside the target, which is renamed over
+ * it once it is whole. Symbolic links are followed. A pipe or a device cannot be renamed over,
+ * and is written directly.
+ *
+ * Open an output, write to its stream, and then commit or discard it. ged_output_write does all
+ * of that for bytes that are in memory. */
 #pragma once
 #include "core/base/arena.h"
 #include "core/os/file.h"

@@ -1,4 +1,6 @@
-/* Refuses a command that would write over one of its inputs, or write two outputs to one file. */
+/* Protects the user's files from a mistyped command. Before any work starts, it compares the
+ * files that the command would write with those that it reads, and refuses it if an output would
+ * replace an input, or if two outputs are the same file. */
 #pragma once
 #include "clients/gectl/model.h"
 

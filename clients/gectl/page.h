@@ -1,4 +1,8 @@
-/* A plan as one self-contained web page. */
+/* Writes the report that --html asks for: a web page that shows a plan's tasks, streams and
+ * memory.
+ *
+ * The plan is put as JSON into a template (page.html), whose script draws it. The page loads
+ * nothing else, so it can be mailed, or opened without a network. */
 #pragma once
 #include "core/api/message.h"
 

@@ -1,5 +1,9 @@
-/* A daemon for one gectl alone, started from the ged beside it. The system kills it when gectl
- * ends, however that happens. */
+/* Starts a temporary daemon when gectl finds none running, so that it works with no set-up and
+ * still compiles and runs through the service.
+ *
+ * The daemon is the ged program in gectl's own folder. It is a child process that listens on a
+ * unix socket which only this user can reach, and the system kills it when gectl ends, however
+ * that happens. */
 #pragma once
 #include <stdint.h>
 #include <sys/types.h>

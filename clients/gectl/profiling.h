@@ -1,4 +1,6 @@
-/* GE's way to ask for profiling: PROFILING_MODE and PROFILING_OPTIONS in the environment. */
+/* Reads the environment variables PROFILING_MODE and PROFILING_OPTIONS into the build options.
+ * Huawei's GraphEngine (GE) turns profiling on through them, so job scripts that were written
+ * for it work with gectl too. A flag on the command line takes precedence. */
 #pragma once
 #include "clients/gectl/arguments.h"
 

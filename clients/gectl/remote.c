@@ -54,11 +54,11 @@ static void leave_session(const ged_remote_t *remote) {
     Ged__V1__RemoveGraphRequest request = GED__V1__REMOVE_GRAPH_REQUEST__INIT;
     request.session_id = remote->session_id;
     request.graph_id = remote->graph_id;
-    ged_channel_tidy(remote->channel, "RemoveGraph", &request.base);
+    ged_channel_clean_up(remote->channel, "RemoveGraph", &request.base);
   } else if (!remote->is_kept && remote->session_id) {
     Ged__V1__CloseSessionRequest request = GED__V1__CLOSE_SESSION_REQUEST__INIT;
     request.session_id = remote->session_id;
-    ged_channel_tidy(remote->channel, "CloseSession", &request.base);
+    ged_channel_clean_up(remote->channel, "CloseSession", &request.base);
   }
 }
 
@@ -71,7 +71,7 @@ void ged_remote_leave(ged_remote_t *remote) {
 
 bool ged_remote_retry(ged_remote_t *remote, ged_status_t *status) {
   if (!*status || !remote->channel) return false;
-  if (remote->is_unrepeatable && ged_channel_fate(remote->channel) == GED_CALL_LOST) {
+  if (remote->is_unrepeatable && ged_channel_outcome(remote->channel) == GED_CALL_LOST) {
     *status =
         ged_status_wrap(*status, "the call may have changed variables, so it is not repeated");
     return false;
@@ -95,10 +95,10 @@ void ged_remote_keep_if_cut_short(ged_remote_t *remote, ged_status_t status) {
           "gectl close %s%s%s\n",
           id, id, server ? " --server " : "", server ? server : "");
   leave_session(remote);
-  if (ged_channel_fate(remote->channel) == GED_CALL_SETTLED) remote->graph_id = NULL;
+  if (ged_channel_outcome(remote->channel) == GED_CALL_SETTLED) remote->graph_id = NULL;
   Ged__V1__UnloadSessionRequest request = GED__V1__UNLOAD_SESSION_REQUEST__INIT;
   request.session_id = remote->session_id;
-  ged_channel_tidy(remote->channel, "UnloadSession", &request.base);
+  ged_channel_clean_up(remote->channel, "UnloadSession", &request.base);
 }
 
 void ged_remote_close(ged_remote_t *remote) {
@@ -409,7 +409,7 @@ ged_status_t ged_remote_seed(ged_remote_t *remote, const Ged__V1__PlanSummary *p
   size_t count = 0;
   for (size_t i = 0; i < plan->n_variables; i++)
     if (!ged_map_get(&held, plan->variables[i]->info->name))
-      GED_TRY(ged_data_invent_variable(plan, i, arena, &missing[count++]));
+      GED_TRY(ged_data_generate_variable(plan, i, arena, &missing[count++]));
   return write_variables(remote, missing, count);
 }
 

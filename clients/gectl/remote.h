@@ -1,4 +1,9 @@
-/* gectl's work on a daemon: one graph in one session. */
+/* The sequence of calls by which gectl compiles and runs one graph on a daemon.
+ *
+ * A command opens a remote and builds the graph. It then fetches the plan, or binds the weights,
+ * seeds the variables and runs. Closing removes what it made in the daemon: its session, or only
+ * its graph if --session named an existing one. If the daemon restarts meanwhile,
+ * ged_remote_retry tells the command to go through the sequence again. */
 #pragma once
 #include "clients/gectl/channel.h"
 #include "clients/gectl/model.h"

@@ -1,4 +1,7 @@
-/* What gectl prints on standard output, for people or as JSON. */
+/* Prints the result of each gectl command on standard output. Each function takes the daemon's
+ * response, or a plan, and prints either labelled rows for people or, with --json, one JSON
+ * object for scripts. Progress and errors go to standard error, so that this output can be
+ * piped. */
 #pragma once
 #include <jansson.h>
 

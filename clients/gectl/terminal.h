@@ -1,4 +1,6 @@
-/* Text for people. */
+/* Helpers for what gectl shows on a terminal: untrusted text, sizes in readable units, and a
+ * progress bar. Names in a model could hold escape sequences that a terminal would obey, so all
+ * such text is printed through ged_print_text. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>

@@ -1,5 +1,8 @@
-/* The time per pass. One key gives the same plan bytes, so it is kept beside a plan file, in
- * PLAN.times. That is only a note: nothing fails for want of it. */
+/* Saves how long each compiler pass took, so that `gectl inspect --html` can show it later.
+ *
+ * The times cannot go into the plan file, since the same graph and options must always give the
+ * same bytes. They are written beside it, to PLAN.times. That file is optional: failing to write
+ * or read it is no error. */
 #pragma once
 #include "core/api/message.h"
 

@@ -23,7 +23,7 @@ static ged_status_t read_environment(ged_client_tls_t *tls) {
   if (!tls->files.cert) tls->files.cert = variable("GED_TLS_CERT");
   if (!tls->files.key) tls->files.key = variable("GED_TLS_KEY");
   if (!tls->server_name) tls->server_name = variable("GED_TLS_SERVER_NAME");
-  if (tls->enabled != GED_TLS_UNSAID) return GED_OK;
+  if (tls->enabled != GED_TLS_UNSET) return GED_OK;
   const char *wanted = variable("GED_TLS");
   ged_flag_t flag = {.kind = GED_FLAG_BOOL, .target = &tls->enabled};
   return ged_status_wrap(ged_flag_set(&flag, wanted ? wanted : "false", NULL), "GED_TLS");

@@ -1,14 +1,17 @@
-/* How gectl secures a connection over TCP, and why that has failed. */
+/* gectl's side of TLS, for a daemon that it reaches over TCP. It gathers the settings from the
+ * flags and the environment, makes gRPC's credentials from them, and explains a failed
+ * handshake, such as one with an expired certificate. */
 #pragma once
 #include <grpc/grpc_security.h>
 
 #include "core/os/address.h"
 #include "core/os/tls.h"
 
-enum { GED_TLS_UNSAID = -1 };
+/* The value of `enabled` when --tls was not given. */
+enum { GED_TLS_UNSET = -1 };
 
 typedef struct {
-  int enabled; /* A boolean, or GED_TLS_UNSAID until it is completed. */
+  int enabled; /* A boolean, or GED_TLS_UNSET until it is completed. */
   ged_tls_files_t files;
   const char *server_name; /* What the daemon's certificate must name, if not the address's host. */
 } ged_client_tls_t;

@@ -1,4 +1,6 @@
-/* The comments of a .proto file, which describe its fields to users. */
+/* Finds the comment above a field in the text of a .proto file. gectl's --help takes its
+ * descriptions of the build options from there, so that each is written once. protobuf-c's
+ * descriptors hold no comments, which is why this reads the text. */
 #pragma once
 #include <protobuf-c/protobuf-c.h>
 

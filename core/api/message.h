@@ -1,5 +1,9 @@
-/* What the service and its C clients share about messages: the limits on their size, and the
- * chunks in which tensors and files travel that are too large for one. */
+/* The size limits of the service's messages, and the code that cuts larger data into chunks. The
+ * daemon and gectl both use it.
+ *
+ * gRPC holds each message whole in memory, so a message's size is limited. A tensor or file that
+ * may be larger is streamed: first a message that describes it, and then its bytes,
+ * GED_CHUNK_BYTES at a time. */
 #pragma once
 #include "core/api/summary.h"
 #include "core/base/digest.h"
@@ -17,7 +21,8 @@ static inline ProtobufCBinaryData ged_chunk(const void *data, size_t size, size_
                                (uint8_t *)data + offset};
 }
 
-/* Tensors' bytes, and how far sending them has come. */
+/* An iterator over the chunks of several tensors: the next starts at `offset` in
+ * `values[index]`. */
 typedef struct {
   ProtobufCBinaryData *values;
   size_t count, index, offset;
@@ -26,7 +31,7 @@ typedef struct {
 /* Moves the bytes out of some tensors, to be sent after them. */
 ged_chunker_t ged_take_values(Ged__V1__Tensor *const *tensors, size_t count, ged_arena_t *arena);
 
-/* False once nothing is left. */
+/* Gives the next chunk, which points into the tensor's bytes. False once nothing is left. */
 bool ged_next_chunk(ged_chunker_t *chunker, Ged__V1__TensorChunk *out);
 
 /* ged_digest_parse, with an error that quotes the text. */

@@ -1,4 +1,10 @@
-/* Heap objects of small, fixed size. As with an arena's bookkeeping, allocating one cannot fail. */
+/* malloc for small objects of a fixed size, such as one struct. The caller frees them with
+ * free().
+ *
+ * These allocations abort the process instead of returning NULL, so callers need no error path.
+ * A system that cannot give a few bytes leaves no way to go on. Memory whose size depends on a
+ * client's input must come from an arena (arena.h) or a blob (blob.h), which a budget can
+ * refuse. */
 #pragma once
 #include <stdio.h>
 #include <stdlib.h>

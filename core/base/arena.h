@@ -1,8 +1,12 @@
-/* A region of zeroed memory that is freed at once. Not thread-safe.
+/* An arena allocator: it hands out zeroed memory from large blocks, and frees all of it at once.
+ * Graphs, plans and decoded messages each live in one, so their many small objects need no
+ * freeing one by one. Not thread-safe.
  *
- * Bookkeeping that grows in step with the input uses ged_arena_alloc, which cannot fail: it
- * overdraws the budget instead, and the owner polls ged_arena_check. A size that the input merely
- * states (a tensor's, say) goes through ged_arena_try_alloc, which reserves first. */
+ * The blocks count against a memory budget (budget.h), in one of two ways. Objects whose total
+ * grows in step with the input use ged_arena_alloc, which cannot fail: it lets the budget go
+ * past its limit, and the arena's owner polls ged_arena_check. A size that the input merely
+ * states, such as a tensor's, could be anything, so it goes through ged_arena_try_alloc, which
+ * asks the budget first. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -23,13 +27,14 @@ typedef struct {
 /* Frees everything; the arena may then be used again. */
 void ged_arena_clear(ged_arena_t *arena);
 
-/* The same, but it may keep a block: for scratch that is used many times, and cleared at the end.
- */
+/* Like ged_arena_clear, but it may keep a block for the next use. For scratch memory in a loop,
+ * which must still be cleared after the loop. */
 void ged_arena_rewind(ged_arena_t *arena);
 
 /* GED_RESOURCE_EXHAUSTED once the arena has overdrawn its budget. */
 GED_MUST_USE ged_status_t ged_arena_check(const ged_arena_t *arena);
 
+/* Zeroed bytes, aligned to 8. ged_arena_try_alloc's error names `what`, such as "the plan". */
 __attribute__((returns_nonnull)) void *ged_arena_alloc(ged_arena_t *arena, size_t bytes);
 GED_MUST_USE ged_status_t ged_arena_try_alloc(ged_arena_t *arena, size_t bytes, const char *what,
                                               void **out);

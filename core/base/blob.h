@@ -1,4 +1,8 @@
-/* Bytes that are reserved against a budget, aligned for any kernel and shared by counting. */
+/* A reference-counted buffer for large data, such as a weight, a tensor or an uploaded file.
+ *
+ * Its size is reserved in a memory budget before it is allocated, and given back with the last
+ * reference. Its bytes are aligned for any kernel, so the service, the cache and the runtime can
+ * share one buffer without copying it. */
 #pragma once
 #include "core/base/budget.h"
 #include "core/base/digest.h"
@@ -17,11 +21,13 @@ GED_MUST_USE ged_status_t ged_blob_create(size_t size, ged_budget_t *budget, con
 GED_MUST_USE ged_status_t ged_blob_copy(const void *data, size_t size, ged_budget_t *budget,
                                         const char *what, ged_blob_t **out);
 
-/* Replaces a blob that no one shares, or NULL, unless it has `size` bytes at least. */
+/* Makes *blob hold at least `size` bytes, replacing it if it is NULL or smaller. The old bytes
+ * are then lost. No one else may hold a reference to it. */
 GED_MUST_USE ged_status_t ged_blob_fit(ged_blob_t **blob, size_t size, ged_budget_t *budget,
                                        const char *what);
 
-/* How much memory to hold for an upload of which some bytes have arrived: at most twice as many. */
+/* How much memory to hold for an upload of `announced` bytes, of which `arrived` are here. It is
+ * at most twice `arrived`, so a client cannot take memory just by announcing a large upload. */
 size_t ged_upload_capacity(size_t arrived, size_t announced);
 
 /* Grows a blob that no one shares to that capacity, unless it has room for the bytes that have

@@ -1,8 +1,15 @@
-/* Bytes that many threads reserve before they allocate. A NULL budget has no limit.
+/* A memory budget: a count of bytes with a limit. Code reserves bytes here before it allocates
+ * them and releases them after freeing, so that the daemon refuses a request rather than being
+ * killed for lack of memory. A budget allocates nothing itself. Thread-safe. A NULL budget has
+ * no limit.
  *
- * The daemon's budget has a part for each session. What is reserved in a part is reserved in the
- * whole too. So that no session can take everything, the whole's last `reserve_bytes` are only for
- * what is small: a part that stays within half of them, or one such reservation in the whole. */
+ * Budgets have two levels. The daemon has one, the "whole" (the setting memory_bytes), and each
+ * session has a "part" of it (max_session_bytes). Bytes reserved in a part count in the whole
+ * too.
+ *
+ * The whole's last `reserve_bytes` are kept for small users, so that one large session cannot
+ * lock all others out. They go only to a part that stays within half of `reserve_bytes`, or to a
+ * reservation of at most that size that is made in the whole itself. */
 #pragma once
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -39,11 +46,14 @@ bool ged_budget_charge(ged_budget_t *budget, size_t bytes);
 /* The error for work that has overdrawn a budget after taking `bytes`. */
 GED_MUST_USE ged_status_t ged_budget_overdrawn(const ged_budget_t *budget, size_t bytes);
 
-/* A new part. Once abandoned it takes nothing more, and ends when its last byte is released. */
+/* Makes a part for a new session. Its owner abandons it when the session ends. It is freed once
+ * its last byte has been released, since a cached plan, say, may outlive the session. */
 ged_budget_t *ged_budget_divide(ged_budget_t *whole);
 void ged_budget_abandon(ged_budget_t *part);
 
-/* Reserve and release in a part alone, for memory that a device counts by itself. */
+/* Count bytes in a session's part but not in the whole, and take them off again. This is for
+ * device memory, which the device counts in the whole by itself, or which is not host memory at
+ * all. */
 GED_MUST_USE ged_status_t ged_budget_attribute(ged_budget_t *part, size_t bytes, const char *what);
 void ged_budget_disown(ged_budget_t *part, size_t bytes);
 
@@ -51,5 +61,6 @@ void ged_budget_disown(ged_budget_t *part, size_t bytes);
 GED_MUST_USE ged_status_t ged_budget_check_announced(const ged_budget_t *budget, size_t bytes,
                                                      const char *what);
 
-/* Replaces a figure that was attributed by one that was measured, and so cannot be refused. */
+/* Replaces an estimate that ged_budget_attribute counted by the measured size. The memory is in
+ * use by then, so this cannot be refused. */
 void ged_budget_reattribute(ged_budget_t *part, size_t bytes, size_t new_bytes);

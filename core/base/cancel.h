@@ -1,4 +1,7 @@
-/* A flag by which one thread asks another to stop. Zero-initialise it. */
+/* Cooperative cancellation. One thread sets a flag, as when a client hangs up or a deadline
+ * passes. The thread that compiles or runs polls the flag between pieces of work, and returns
+ * GED_CANCELLED through its usual error path, which frees what it holds. Zero-initialise the
+ * flag; it is never reset. */
 #pragma once
 #include <stdatomic.h>
 #include <stdbool.h>

@@ -1,3 +1,5 @@
+/* The clock for durations and deadlines. It is monotonic, so setting the system's time does not
+ * disturb it; only the difference between two readings has a meaning. */
 #pragma once
 #include <stdint.h>
 #include <time.h>

@@ -1,4 +1,8 @@
-/* SHA-256, which names all content. */
+/* SHA-256 digests, as 32 bytes and as 64 hexadecimal digits.
+ *
+ * ged identifies graphs, weights and plans by the digest of their bytes. Equal content thus has
+ * one name in every process, which lets caches share it and lets a client skip uploading what
+ * the daemon has. For hash tables, map.h has a much cheaper hash. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>

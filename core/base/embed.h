@@ -1,4 +1,6 @@
-/* Files that the build puts into a program. */
+/* Embeds a file's bytes in the program at build time, through the assembler's .incbin. Schemas
+ * and the template of the HTML report are embedded, so that an installed program needs no data
+ * files. */
 #pragma once
 
 /* Defines `name` as the bytes of a file followed by a NUL, and `name`_end as that NUL's address.

@@ -1,7 +1,9 @@
-/* Events for an operator's log, from any thread. Nothing is logged until a program sets a sink.
+/* Structured logging, from any thread. An event has a level, a name, key-value fields and a
+ * message. It goes to the sink, a function that the daemon installs to format and write events.
+ * Without a sink nothing is logged, so library code can log whichever program it is in.
  *
- *   ged_log(GED_LOG_WARNING, "plan_damaged", GED_FIELDS(GED_TEXT("key", key), GED_NUMBER("bytes",
- * n)), "a stored plan is set aside: %s", ged_status_message(status));
+ *   ged_log(GED_LOG_WARNING, "plan_damaged", GED_FIELDS(GED_TEXT("key", key)),
+ *           "a stored plan is set aside: %s", ged_status_message(status));
  *
  * Event names and keys are constants in lower_snake_case. The message and the texts may be a
  * user's: the sink escapes and shortens them. A session's id or a password belongs in neither. */

@@ -1,4 +1,9 @@
-/* A hash map from byte strings to pointers, in an arena. Keys are borrowed; nothing is removed. */
+/* A hash map from byte strings to pointers, for tables that are filled and then dropped whole,
+ * such as a graph's tensors by name.
+ *
+ * Its memory comes from an arena, so it needs no destructor, and entries cannot be removed. It
+ * does not copy keys: they must outlive the map. Threads may share a map that none of them
+ * changes. */
 #pragma once
 #include <stdint.h>
 #include <string.h>
@@ -11,6 +16,7 @@ typedef struct {
   size_t size, capacity;
 } ged_map_t;
 
+/* A fast hash for tables. It is not cryptographic; digest.h has one that is. */
 uint64_t ged_hash(uint64_t seed, const void *data, size_t bytes);
 
 /* Makes room for that many more keys, which saves growing step by step. */

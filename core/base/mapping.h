@@ -1,7 +1,10 @@
-/* Anonymous memory, zeroed and in huge pages. Thread-safe.
+/* Large zeroed memory straight from the kernel, by mmap, in transparent huge pages. Blobs,
+ * device memory and arenas' large blocks use it, since huge pages need far fewer page faults
+ * than malloc's small ones. Thread-safe.
  *
- * A system call that faults in or frees pages holds the process's mmap lock, for which any other
- * thread's mmap or large malloc waits, the event loop's too. So these functions work in pieces. */
+ * A system call that faults in or frees pages holds the process's mmap lock. Any other thread's
+ * mmap or large malloc waits for that lock, even the event loop's. So these functions work
+ * through a large range in pieces. */
 #pragma once
 #include <stddef.h>
 

@@ -1,5 +1,9 @@
-/* Large blocks of zeroed memory, in huge pages. A large compile would otherwise spend its time on
- * page faults and TLB misses. */
+/* The allocator of arenas' large blocks: zeroed memory in 2 MiB huge pages.
+ *
+ * A compile fills and frees several arenas. If each block came fresh from the kernel
+ * (mapping.h), page faults would take much of its time. So freed pages can be cleared and used
+ * again, at two levels: by one thread during one compile, and from a small pool of spare pages
+ * that all threads share. */
 #pragma once
 #include "core/base/mapping.h"
 

@@ -1,5 +1,8 @@
-/* A sanitizer's shadow and quarantine are resident too, so under one, pages say little of what the
- * program itself holds. */
+/* Tells whether this is a build with AddressSanitizer or ThreadSanitizer, as a constant for a
+ * plain `if`.
+ *
+ * A sanitizer adds shadow memory and holds freed blocks back. Resident memory then says little
+ * about what the program holds, so code that measures it is switched off in such builds. */
 #pragma once
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)

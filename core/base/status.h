@@ -1,4 +1,11 @@
-/* Errors as values. GED_OK is NULL; whoever receives an error returns it or frees it. */
+/* How functions report errors. A function that can fail returns a ged_status_t: GED_OK, which is
+ * NULL, or a heap object with a code and a message for the user. Whoever receives an error must
+ * return it or free it.
+ *
+ * The codes are gRPC's, so an error reaches a client unchanged. On the way up each layer can add
+ * what only it knows, with ged_status_wrap:
+ *
+ *   gear 8: node "fc1" (BiasAdd): bias length 10, input width 12 */
 #pragma once
 #include <stdarg.h>
 #include <stddef.h>

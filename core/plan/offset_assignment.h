@@ -1,4 +1,10 @@
-/* Places blocks of known lifetimes in one range of memory. */
+/* Offset assignment: lays out buffers in one block of memory, so that those that are live at the
+ * same time do not overlap. It takes each buffer's size and live range, and gives its offset.
+ * Buffers whose ranges are disjoint may share bytes, which is how a plan reuses memory.
+ *
+ * The best layout is NP-hard to find. So a quick sweep makes a valid one, and greedy orders and
+ * then an exact search improve it while a budget of work lasts. The budget counts steps, not
+ * time, so that a graph always gets the same plan. */
 #pragma once
 #include <stdint.h>
 
@@ -10,8 +16,8 @@ typedef struct {
   int64_t offset;
 } ged_block_life_t;
 
-/* Sets the offsets, each a sum of sizes, so that blocks alive at once do not overlap, and returns
- * the height. It stops improving at `enough`, or after about `budget` steps of a nanosecond each.
- * The result depends only on the arguments. */
+/* Sets each block's offset, and returns the bytes that the layout spans. Every offset is a sum
+ * of sizes, so aligned sizes give aligned offsets. It stops improving once the layout fits in
+ * `enough` bytes, or after `budget` steps of about a nanosecond each. */
 int64_t ged_assign_offsets(ged_block_life_t *blocks, size_t count, int64_t enough, int64_t budget,
                            ged_arena_t *scratch);

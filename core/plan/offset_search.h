@@ -1,4 +1,7 @@
-/* The exact search behind ged_assign_offsets. */
+/* The last stage of offset assignment (offset_assignment.h): a backtracking search for a layout
+ * of buffers that fits a given number of bytes. It runs only when the greedy layouts leave gaps.
+ * Given enough steps it finds a layout whenever one exists, but that may take exponential time,
+ * hence the budget. offset_search.c explains the method. */
 #pragma once
 #include "core/plan/offset_assignment.h"
 

@@ -28,7 +28,7 @@ struct ged_plan {
   const Ged__V1__Plan *message;
   const uint8_t *file;
   size_t file_size, footprint;
-  bool meets;
+  bool needs_group;
   pthread_mutex_t memo_lock; /* Guards `memo`, and `arena` once the plan is shared. */
   const void *memo;
 };
@@ -40,7 +40,7 @@ static bool has_own_collectives(const Ged__V1__Plan *message) {
   return false;
 }
 
-bool ged_plan_meets(const ged_plan_t *plan) { return plan->meets; }
+bool ged_plan_needs_group(const ged_plan_t *plan) { return plan->needs_group; }
 
 static ged_plan_t *adopt(ged_arena_t *arena, const Ged__V1__Plan *message, const void *file,
                          size_t file_size) {

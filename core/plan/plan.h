@@ -1,4 +1,11 @@
-/* A verified plan and its file. Immutable and reference-counted, so threads share it freely. */
+/* A plan: the compiler's output, and all that the runtime needs to run a graph, apart from the
+ * weights' values. It is a protobuf message (proto/ged/v1/plan.proto) that lists programs, each
+ * with its buffers and its tasks. A step program runs for every step; a load program runs once,
+ * to prepare the weights.
+ *
+ * A ged_plan_t holds that message and its encoding as a plan file. Both ways to make one run the
+ * verifier (core/verify/verify.h), so code that is given one can trust it. It is immutable and
+ * reference-counted, so caches, sessions and threads share it freely. */
 #pragma once
 #include "core/base/arena.h"
 #include "ged/v1/plan.pb-c.h"
@@ -20,8 +27,9 @@ void ged_plan_release(ged_plan_t *plan); /* Accepts NULL. */
 const Ged__V1__Plan *ged_plan_message(const ged_plan_t *plan);
 const uint8_t *ged_plan_file(const ged_plan_t *plan, size_t *out_size);
 
-/* Whether a plan is one rank's, and so must meet the other ranks of a group; see plan_group.h. */
-bool ged_plan_meets(const ged_plan_t *plan);
+/* Whether the graph came with its own collectives. The plan is then one rank's, and can run only
+ * together with the other ranks of a group; see group.h. */
+bool ged_plan_needs_group(const ged_plan_t *plan);
 
 /* A value that a higher layer derives from the plan, and that lives as long as the plan does. The
  * first call makes it, in the arena that it is given; later ones take constant time. A plan has

@@ -1,11 +1,17 @@
-/* The way that a step takes through a plan's programs, where only constants decide it, as in a
- * pipeline's loops. It is found by computing the plan's small integers. */
+/* Works out, without running a plan, which programs one step executes and in what order. That
+ * sequence is the step's route.
+ *
+ * A plan with control flow has several programs, and jumps between them. Often only constants
+ * decide the jumps, as in a pipeline's loop over micro-batches, so interpreting the plan's
+ * scalar integer kernels reveals them. The route lets the cost model count a loop's body as
+ * often as it runs, and lets the verifier pair sends with receives. */
 #pragma once
 #include "core/base/arena.h"
 #include "ged/v1/plan.pb-c.h"
 
 typedef GED_VEC(uint32_t) ged_route_t;
 
-/* The programs that one step of a verified plan for one device or class starts, in order, each as
- * often as it runs. False if a gear or data decides, or if that is millions of them. */
+/* Lists the indices of the programs, one for each execution. `plan` is verified, and is for one
+ * device or one rank class. False if a jump depends on the input's shape or data, or if the list
+ * would have millions of entries. */
 bool ged_plan_route(const Ged__V1__Plan *plan, ged_arena_t *arena, ged_route_t *out);

@@ -1,9 +1,14 @@
-/* Turns an unknown-shape program into a known-shape one, once its symbols have values. */
+/* Specialises a program with dynamic shapes for the shapes of one run.
+ *
+ * When dimensions are unknown at compile time, a program states its sizes as expressions over
+ * symbols, and its buffers have no offsets. Given the symbols' values, this evaluates the sizes
+ * and lays the buffers out. The result is an ordinary program with static shapes, called an
+ * instance, which the runtime verifies, caches and runs like any other. */
 #pragma once
 #include "core/base/arena.h"
 #include "ged/v1/plan.pb-c.h"
 
-/* Whether a program needs resolving before it can run. */
+/* Whether a program is "open": it has dynamic shapes, and must be specialised before it can run. */
 bool ged_program_open(const Ged__V1__Program *program);
 
 /* `program` is from a verified plan, and `symbols` has a value for each of the plan's. Fails,

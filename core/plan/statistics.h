@@ -1,11 +1,15 @@
-/* What a plan for one device, or for one class of ranks, takes of memory and time. */
+/* Adds up a plan's memory and its modelled time, for summaries, for the check of memory_limit
+ * and for comparing deployments. The functions take a plan for one device or for one rank class
+ * (ranks.h). They read only the plan's message, so a stored plan gives the same figures as a
+ * fresh one.
+ *
+ * A size that only a run can know counts as 0. Sums saturate instead of overflowing. */
 #pragma once
 #include "core/target/memory_limit.h"
 #include "ged/v1/plan.pb-c.h"
 
-/* Sizes that are open count as 0, and sums stop growing before they overflow.
- *
- * The inputs, outputs and one batch, in the gear that has most, and the slots. */
+/* The bytes of the inputs, the outputs and one batch from the queues, in the gear (shape bucket)
+ * that needs most, and of the slots, which carry values from one program to another. */
 uint64_t ged_plan_io_bytes(const Ged__V1__Plan *plan);
 
 /* The variables that live on the device, or those that swap keeps on the host. */

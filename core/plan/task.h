@@ -1,4 +1,9 @@
-/* The kernel that a task of a plan describes. */
+/* Reads the tasks of a plan. A task is one entry on a device stream: a kernel launch, an event's
+ * record or wait, or a control task, which ends a program and chooses the next.
+ *
+ * A kernel task's message names its ops, as text that stays valid from one release to the next.
+ * Decoding turns it into a ged_kernel_t, with opcodes and types, which is what devices execute.
+ * The verifier and the runtime both decode through here, so what runs is what was checked. */
 #pragma once
 #include "core/ir/kernel.h"
 #include "ged/v1/plan.pb-c.h"

@@ -1,4 +1,4 @@
-/* Where each of a program's buffers lies. */
+/* Checks that each of a program's buffers lies within its memory space. */
 #include "core/ir/loop.h"
 #include "core/plan/tensor_info.h"
 #include "core/verify/verifier.h"
@@ -52,7 +52,7 @@ static ged_status_t check_unique(ged_verifier_t *v, size_t index) {
   const Ged__V1__Buffer *buffer = v->program->buffers[index];
   uint64_t *key = GED_NEW(&v->scratch, uint64_t, 1);
   *key = (uint64_t)buffer->space << 32 | buffer->index;
-  void **slot = ged_map_slot(&v->handed, &v->scratch, key, sizeof *key);
+  void **slot = ged_map_slot(&v->run_buffers, &v->scratch, key, sizeof *key);
   const bool *other_written = *slot;
   if (other_written &&
       (*other_written || v->written[index] || buffer->space != GED__V1__SPACE__SPACE_SLOT))
@@ -61,7 +61,7 @@ static ged_status_t check_unique(ged_verifier_t *v, size_t index) {
   return GED_OK;
 }
 
-static ged_status_t check_handed(ged_verifier_t *v, size_t index) {
+static ged_status_t check_run_buffer(ged_verifier_t *v, size_t index) {
   const Ged__V1__Plan *plan = v->plan;
   const Ged__V1__Buffer *buffer = v->program->buffers[index];
   uint32_t which = buffer->index;
@@ -96,7 +96,7 @@ static ged_status_t check_buffer(ged_verifier_t *v, size_t index, uint64_t *weig
   case GED__V1__SPACE__SPACE_SLOT: v->valid[index] = v->written[index] ? 0 : buffer->bytes; break;
   default: v->valid[index] = buffer->bytes;
   }
-  return check_handed(v, index);
+  return check_run_buffer(v, index);
 }
 
 ged_status_t ged_verify_buffers(ged_verifier_t *v) {

@@ -1,5 +1,5 @@
-/* That the replicas of each stage issue matching collectives in one order. Sizes that only a run
- * knows are compared when the ranks meet. */
+/* Checks that the replicas of each pipeline stage issue matching collectives in the same order.
+ * Sizes that only a run knows are compared at run time. */
 #include <inttypes.h>
 
 #include "core/ir/rows.h"

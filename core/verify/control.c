@@ -1,4 +1,4 @@
-/* How a program starts and ends. */
+/* Checks what a program does when it starts, and the control task that ends it. */
 #include "core/plan/tensor_info.h"
 #include "core/verify/verifier.h"
 

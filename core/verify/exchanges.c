@@ -1,5 +1,5 @@
-/* Plays a step's sends and receives through, with each waiting for its peer, and each other
- * collective for all replicas of its stage. */
+/* Looks for deadlocks by simulating a step's communication: each send and receive waits for its
+ * peer, and each other collective for all replicas of its stage. */
 #include <inttypes.h>
 
 #include "core/plan/ranks.h"

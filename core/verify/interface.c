@@ -1,4 +1,4 @@
-/* What a plan takes, keeps and gives. */
+/* Checks a plan's declarations: its inputs, outputs, weights, variables, queues and gears. */
 #include <stdlib.h>
 
 #include "core/plan/tensor_info.h"

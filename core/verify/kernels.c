@@ -1,4 +1,4 @@
-/* One kernel: what it computes, and the bytes that it touches. */
+/* Checks one kernel task: what it computes, and the bytes that it reads and writes. */
 #include "core/verify/verifier.h"
 
 static bool is_read_only(const ged_verifier_t *v, const Ged__V1__Buffer *buffer) {

@@ -1,4 +1,9 @@
-/* The verifier's check of order. */
+/* The verifier's check for data races between a program's streams.
+ *
+ * Tasks on one stream run in order, but those on different streams are ordered only by events.
+ * Buffers share memory, so a missing event could corrupt a result on some runs and not on
+ * others. This check compares the byte ranges that tasks touch, and so covers every possible
+ * interleaving without running any. */
 #pragma once
 #include "core/base/arena.h"
 #include "ged/v1/plan.pb-c.h"

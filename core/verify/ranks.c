@@ -1,4 +1,4 @@
-/* A deployed plan: each class's plan by itself, and then what ties the ranks together. */
+/* Checks a plan for several devices: each rank class's plan by itself, and then that they agree. */
 #include "core/plan/ranks.h"
 
 #include "core/verify/verifier.h"
@@ -76,7 +76,7 @@ static ged_status_t check_deployment(ged_verifier_t *v) {
   GED_TRY(check_roles(deployment, &v->scratch));
   ged_list_feeds(v);
   GED_TRY(ged_verify_interface(v));
-  GED_TRY(ged_verify_shares(v, spans));
+  GED_TRY(ged_verify_shards(v, spans));
   GED_TRY(ged_verify_collectives(v, spans));
   return ged_verify_exchanges(v->plan, v->scratch.budget);
 }

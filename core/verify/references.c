@@ -1,5 +1,5 @@
-/* The numbers by which a program refers to its sizes and buffers, which core/plan/specialize.c
- * trusts. */
+/* Checks the indices by which a program refers to its sizes and buffers. Later checks and
+ * core/plan/specialize.c rely on them. */
 #include "core/verify/verifier.h"
 
 static bool is_size(uint32_t position, size_t count) { return position >= 1 && position <= count; }

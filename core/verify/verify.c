@@ -9,9 +9,9 @@
 #include "core/verify/verifier.h"
 
 static ged_status_t check_kernel(ged_verifier_t *v, const Ged__V1__Task *task) {
-  ged_arena_rewind(&v->brief);
-  if (!v->open) GED_TRY(ged_verify_kernel(v, task, &v->brief));
-  return ged_verify_reach(v, task);
+  ged_arena_rewind(&v->task_scratch);
+  if (!v->open) GED_TRY(ged_verify_kernel(v, task, &v->task_scratch));
+  return ged_verify_addressing(v, task);
 }
 
 static ged_status_t check_task(ged_verifier_t *v, const Ged__V1__Task *task) {
@@ -71,7 +71,7 @@ static ged_status_t check_program(ged_verifier_t *v, size_t number, const Ged__V
   if (program->role != role) return ged_invalid("program \"%s\" is out of place", program->name);
   v->program = program;
   v->number = number;
-  v->handed = v->parts = (ged_map_t){0};
+  v->run_buffers = v->parts = (ged_map_t){0};
   v->loading = role == GED__V1__ROLE__ROLE_LOAD;
   v->open = ged_program_open(program);
   v->written = GED_NEW(&v->scratch, bool, program->n_buffers);
@@ -109,7 +109,7 @@ ged_status_t ged_plan_verify(const Ged__V1__Plan *plan, ged_budget_t *budget) {
   ged_list_feeds(&v);
   ged_status_t status = check_plan(&v);
   ged_arena_clear(&v.scratch);
-  ged_arena_clear(&v.brief);
+  ged_arena_clear(&v.task_scratch);
   return status;
 }
 
@@ -121,6 +121,6 @@ ged_status_t ged_plan_verify_instance(const Ged__V1__Plan *plan, size_t number,
   ged_list_feeds(&v);
   ged_status_t status = check_program(&v, number, instance, role_of(number));
   ged_arena_clear(&v.scratch);
-  ged_arena_clear(&v.brief);
+  ged_arena_clear(&v.task_scratch);
   return status;
 }

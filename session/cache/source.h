@@ -1,4 +1,13 @@
-/* A graph as a client added it, parsed: what a compile needs, and apart from that, its weights. */
+/* A source: what the daemon keeps of a graph that a client has added, whatever its format was.
+ *
+ * AddGraph splits a model in two. The skeleton is an ONNX model without the values of its
+ * weights. It is all that a compile reads, and with the build options it determines the plan's
+ * cache key. So a model with new weights finds its old plan. The weights are listed beside it;
+ * their values come with the graph or are bound later, and are needed only to load the plan on a
+ * device.
+ *
+ * A worker makes a source. After that it belongs to the event loop, unless a function says
+ * otherwise. */
 #pragma once
 #include "core/api/message.h"
 #include "core/base/blob.h"
@@ -8,7 +17,8 @@
 #include "session/loop/dispatcher.h"
 #include "session/store/records.h"
 
-/* Hashed bytes. After a restart they are only in the store, and `blob` is NULL. */
+/* Bytes with their digest and size. After a restart they are only in the state folder's store,
+ * and `blob` is NULL. */
 typedef struct {
   ged_stored_t file;
   ged_blob_t *blob;
@@ -19,10 +29,10 @@ typedef struct {
   ged_type_t type;
   const char *location; /* The external file that the model names for it, or NULL. */
   bool has_values;
-  bool is_bound;     /* They came from a binding, and not with the graph. */
-  ged_stored_t file; /* Has them from `offset` on. */
+  bool is_bound;     /* The values came from a later binding, and not with the graph. */
+  ged_stored_t file; /* The stored file that has the values, from `offset` on. */
   size_t offset;
-  ged_blob_t *blob; /* Its bytes, if they came since the start and no load has taken them. */
+  ged_blob_t *blob; /* That file's bytes. NULL after a restart, or once a load has taken them. */
 } ged_weight_t;
 
 /* Only the weights and `parsed` change after parsing. */
@@ -43,15 +53,17 @@ typedef struct {
   ged_map_t weights_by_name;
 } ged_source_t;
 
-/* Takes time. `model` is the blob that a digest names, and `files` has one for each of the
- * request's files; those that hold weights are retained. `limits` may be NULL. */
+/* Parses, checks and hashes the request's graph. This is slow, so a worker calls it. `model` is
+ * the uploaded model if the request names one by its digest. `files` has a blob for each of the
+ * request's external files; those that hold weights are retained. `limits` may be NULL. */
 GED_MUST_USE ged_status_t ged_source_parse(const Ged__V1__AddGraphRequest *request,
                                            const ged_blob_t *model, ged_blob_t *const *files,
                                            ged_graph_limits_t *limits, ged_budget_t *budget,
                                            ged_source_t **out);
 
-/* The steps by which a source is made, in their order. `weights` has room for each that is added.
- * The texts are copied. */
+/* The steps by which a source is made, in their order, for restoring one from the store: set its
+ * name and options, derive its key from the skeleton's digest, and add each weight. The caller
+ * makes room in `weights`. The texts are copied. */
 ged_source_t *ged_source_create(ged_budget_t *budget);
 GED_MUST_USE ged_status_t ged_source_describe(ged_source_t *source, const char *name,
                                               const Ged__V1__BuildOptions *options);
@@ -89,8 +101,9 @@ GED_MUST_USE ged_status_t ged_source_find_weights(const ged_source_t *source,
 void ged_source_take_blobs(ged_source_t *source, const ged_plan_t *plan,
                            ged_dispatcher_t *dispatcher, ged_blob_t **out_blobs);
 
-/* On a worker: fills in those NULLs from the store. Whatever the result, the caller releases the
- * blobs, of which there is room for one a weight. */
+/* On a worker: reads from the store the weights that ged_source_find_weights left NULL in
+ * `data`. `out_blobs` has one entry for each weight; the caller releases them, whatever the
+ * result. */
 GED_MUST_USE ged_status_t ged_source_load_weights(const ged_source_t *source,
                                                   const ged_plan_t *plan, ged_store_t *store,
                                                   const ged_cancel_t *cancel, const void **data,

@@ -287,7 +287,7 @@ static void met(void *context, ged_status_t status) {
 
 static ged_status_t take_participant(ged_run_t *run) {
   ged_group_member_t *member = run->graph->session ? run->graph->session->member : NULL;
-  if (!ged_plan_meets(run->graph->plan)) return GED_OK;
+  if (!ged_plan_needs_group(run->graph->plan)) return GED_OK;
   if (!member) return ged_plan_check_group(run->graph->plan, NULL, 0);
   if (!member->group->failure) /* Which the run reports instead. */
     GED_TRY(ged_plan_check_group(run->graph->plan, member->group->name, member->group->size));

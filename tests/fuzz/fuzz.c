@@ -128,9 +128,10 @@ ged_status_t fuzz_compile_text(trial_t *trial, const char *text,
   ged_plan_t *plan = NULL;
   ged_graph_t *graph = ged_graph_create(&trial->hooks.env);
   ged_status_t status = ged_graph_parse(graph, text);
-  if (!status)
+  if (status)
+    ged_graph_destroy(graph);
+  else
     status = ged_compile_graph(graph, &(ged_digest_t){0}, &options, &trial->hooks, &plan);
-  ged_graph_destroy(graph);
   return judge(trial, status, plan);
 }
 

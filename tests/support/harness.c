@@ -43,20 +43,20 @@ ged_status_t parse_options(const Ged__V1__BuildOptions *given, ged_arena_t *aren
   return ged_options_parse(&message, arena, out);
 }
 
-/* `text` stands for the graph in the key. */
+/* Destroys the graph. `text` stands for it in the key. */
 static ged_status_t compile_graph(ged_graph_t *graph, const char *text,
                                   const Ged__V1__BuildOptions *given, ged_plan_t **out) {
   ged_options_t options;
-  ASSERT_OK(parse_options(given, &graph->arena, &options));
+  ged_arena_t arena = {0};
+  ASSERT_OK(parse_options(given, &arena, &options));
   ged_digest_t digest = ged_digest(text, strlen(text));
-  return ged_compile_graph(graph, &digest, &options, &hooks, out);
+  ged_status_t status = ged_compile_graph(graph, &digest, &options, &hooks, out);
+  ged_arena_clear(&arena);
+  return status;
 }
 
 ged_status_t try_compile(const char *text, const Ged__V1__BuildOptions *given, ged_plan_t **out) {
-  ged_graph_t *graph = parse_graph(text);
-  ged_status_t status = compile_graph(graph, text, given, out);
-  ged_graph_destroy(graph);
-  return status;
+  return compile_graph(parse_graph(text), text, given, out);
 }
 
 ged_plan_t *compile_text(const char *text, const Ged__V1__BuildOptions *options) {
@@ -202,7 +202,6 @@ ged_status_t try_open_reference(const char *text, uint64_t seed,
   ged_plan_t *plan;
   ged_status_t status = compile_graph(open, text, options, &plan);
   if (!status) expect_results(text, plan, &sizes, threads);
-  ged_graph_destroy(open);
   ged_graph_destroy(known);
   return status;
 }

@@ -199,8 +199,9 @@ Test(parts, the_plan_does_not_depend_on_who_takes_which_part) {
   for (uint64_t seed = 0; seed < 20; seed++) {
     char *text = random_flow(seed);
     ged_graph_t *graph = parse_graph(text);
+    ged_arena_t arena = {0};
     ged_options_t options;
-    ASSERT_OK(ged_options_parse(NULL, &graph->arena, &options));
+    ASSERT_OK(ged_options_parse(NULL, &arena, &options));
     ged_digest_t digest = ged_digest(text, strlen(text));
     ged_plan_t *a = compile_text(text, NULL), *b;
     ASSERT_OK(ged_compile_graph(graph, &digest, &options, &hooks, &b));
@@ -209,7 +210,7 @@ Test(parts, the_plan_does_not_depend_on_who_takes_which_part) {
     cr_expect(size == other && memcmp(first, second, size) == 0, "%s", text);
     ged_plan_release(a);
     ged_plan_release(b);
-    ged_graph_destroy(graph);
+    ged_arena_clear(&arena);
     free(text);
   }
   cr_expect(calls > 0);

@@ -1,5 +1,8 @@
-/* The processes that mpirun has started. open_mpi.c is this in a build with MPI, and absent.c in
- * one without. */
+/* Connects the processes that mpirun has started (MPI_COMM_WORLD), and gives the runtime a link:
+ * this process's rank, and functions to send to and receive from the others.
+ *
+ * MPI is optional, so there are two implementations, of which the build picks one: open_mpi.c,
+ * and absent.c, which refuses with an explanation. */
 #pragma once
 #include "runtime/collective/link.h"
 

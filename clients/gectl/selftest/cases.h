@@ -1,12 +1,17 @@
-/* The selftest's graphs. Between them they reach every op and type that an Ascend device computes,
- * and every aclnn operator that ged calls.
+/* The small graphs that `gectl selftest` runs. Between them they reach every op and element type
+ * that an Ascend device computes, and every operator of Ascend's library (aclnn) that ged calls.
  *
- * A graph is statements with semicolons between, in which T is the type that it is tried in:
+ * They are written in a short notation, which ged_case_graph turns into an ONNX model and its
+ * inputs. Statements are separated by semicolons, and T is the element type that the case is
+ * tried in:
  *
- *     x T[2,?3]          an input of seeded numbers; the second extent is open until the run
- *     x T[4] positive    ...from 0.5 to 2.5; or `extreme`, with NaN, infinities and zeros among
- * them i i64[4] 0,-1,2    ...or these, over and over n i64[2] =4,6      a constant y,z = Op x i a=1
- * b=0.5 c=[1,2] d=text e=T     an ONNX or ged operator
+ *     x T[2,?3]          an input of seeded numbers, whose second extent is dynamic and will be 3
+ *     x T[4] positive    an input of numbers from 0.5 to 2.5
+ *     x T[4] extreme     an input with NaN, infinities and zeros among its numbers
+ *     i i64[4] 0,-1,2    an input of these numbers, repeated
+ *     n i64[2] =4,6      a constant
+ *     y,z = Op x i a=1 b=0.5 c=[1,2] d=text e=T
+ *                        an ONNX or ged operator, with its inputs and attributes
  *
  * Results whose names start with y are the outputs. */
 #pragma once

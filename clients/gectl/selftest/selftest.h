@@ -1,4 +1,6 @@
-/* gectl selftest: small graphs on the daemon's back end, beside the host's in this process. */
+/* `gectl selftest`, which checks that a daemon's device computes correctly, as after installing
+ * a new driver. It runs each graph of cases.h twice, on the daemon's back end and on the CPU in
+ * this process, and compares the outputs. */
 #pragma once
 #include "clients/gectl/arguments.h"
 

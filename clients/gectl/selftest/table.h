@@ -1,4 +1,6 @@
-/* What the selftest found, and how it is printed. */
+/* The results of `gectl selftest`, and their printing as a table or as JSON. There is one trial
+ * for each graph (cases.h) in each element type. It records whether the device's outputs matched
+ * the CPU's, and if not, the largest error or the reason that the run failed. */
 #pragma once
 #include "core/api/message.h"
 

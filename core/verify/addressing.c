@@ -1,4 +1,4 @@
-/* Which memory each kernel may touch. */
+/* Checks that each kernel touches only memory that its engine can address. */
 #include "core/verify/verifier.h"
 
 static bool on_host(const Ged__V1__Buffer *buffer) {
@@ -37,7 +37,8 @@ static ged_status_t check_memory(ged_verifier_t *v, const Ged__V1__Buffer *buffe
   if (buffer->space != GED__V1__SPACE__SPACE_WEIGHT)
     return device ? GED_OK : ged_invalid("\"%s\" must be in the device's memory", buffer->name);
   if (buffer->bytes == 0) return GED_OK;
-  void **first = ged_map_slot(&v->residents, &v->scratch, &buffer->offset, sizeof buffer->offset);
+  void **first =
+      ged_map_slot(&v->weight_buffers, &v->scratch, &buffer->offset, sizeof buffer->offset);
   if (!*first) *first = (void *)buffer;
   if (on_host(*first) == on_host(buffer)) return GED_OK;
   return ged_invalid("\"%s\" is in another memory than it was loaded into", buffer->name);
@@ -65,7 +66,7 @@ static ged_status_t check_transfer(const ged_verifier_t *v, const Ged__V1__Task 
   return ged_invalid("it transfers \"%s\" within one memory", from->name);
 }
 
-ged_status_t ged_verify_reach(ged_verifier_t *v, const Ged__V1__Task *task) {
+ged_status_t ged_verify_addressing(ged_verifier_t *v, const Ged__V1__Task *task) {
   ged_engine_t engine;
   GED_TRY(find_engine(v, task, &engine));
   const Ged__V1__Operand *operand;

@@ -1,4 +1,4 @@
-/* That each rank's tensors are the whole plan's, or its share of them. */
+/* Checks that each rank's tensors are the whole plan's, or its shards of them. */
 #include <inttypes.h>
 
 #include "core/ir/rows.h"
@@ -159,7 +159,7 @@ static ged_status_t check_class(checker_t *c, size_t number, ged_rank_span_t spa
   return check_variables(c, number, span.leader);
 }
 
-ged_status_t ged_verify_shares(ged_verifier_t *v, const ged_rank_span_t *spans) {
+ged_status_t ged_verify_shards(ged_verifier_t *v, const ged_rank_span_t *spans) {
   const Ged__V1__Plan *whole = v->plan;
   checker_t c = {whole, &v->scratch, list_ports(whole, &v->scratch),
                  whole->n_inputs + v->feeds.size};
