@@ -79,12 +79,12 @@ static void *monitor_main(void *argument) {
   for (int64_t last = 0; wait_a_period(monitor);) {
     if (uncounted_bytes(monitor) > TRIM_BYTES) malloc_trim(0);
     int64_t now = uncounted_bytes(monitor);
-    set_charge(monitor, ged_max(ged_min(now, last) - ALLOWANCE_BYTES, 0));
-    int64_t room = ged_min(ALLOWANCE_BYTES - ged_min(now, last), MAX_SPARE_BYTES);
-    ged_pages_set_spares((size_t)ged_max(room, 0) / GED_HUGE_PAGE);
+    int64_t excess = ged_min(now, last) - ALLOWANCE_BYTES;
+    set_charge(monitor, ged_max(excess, 0));
+    ged_pages_limit_spares((size_t)ged_min(ged_max(-excess, 0), MAX_SPARE_BYTES) / GED_HUGE_PAGE);
     last = now;
   }
-  ged_pages_set_spares(0);
+  ged_pages_limit_spares(0);
   set_charge(monitor, 0);
   return NULL;
 }

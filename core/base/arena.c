@@ -13,7 +13,8 @@
 enum {
   ALIGNMENT = 8,
   MIN_BLOCK = 4 << 10,
-  LARGE = 256 << 10, /* A stated size past this is reserved, and gets a block to itself. */
+  CLEARED_AT_ONCE = 16 << 10, /* So little that it is still in the cache when it is used. */
+  LARGE = 256 << 10,          /* A stated size past this is reserved, and gets a block to itself. */
 };
 
 /* Under AddressSanitizer, poisoned gaps make an overrun within a block visible. */
@@ -46,10 +47,17 @@ ged_status_t ged_arena_check(const ged_arena_t *arena) {
   return arena->overdrawn ? ged_budget_overdrawn(arena->budget, arena->bytes) : GED_OK;
 }
 
-static char *add_block(ged_arena_t *arena, size_t bytes) {
+/* With `out_is_dirty`, the block may come without being zeroed. */
+static char *add_block(ged_arena_t *arena, size_t bytes, bool *out_is_dirty) {
   if (bytes > PTRDIFF_MAX / 2) return NULL;
   size_t size = sizeof(struct ged_arena_block) + bytes;
-  struct ged_arena_block *block = size >= GED_HUGE_PAGE ? ged_pages_take(size) : calloc(1, size);
+  struct ged_arena_block *block;
+  if (size >= GED_HUGE_PAGE) {
+    block = out_is_dirty ? ged_pages_take_dirty(size, out_is_dirty) : ged_pages_take(size);
+  } else {
+    block = out_is_dirty ? malloc(size) : calloc(1, size);
+    if (out_is_dirty) *out_is_dirty = true;
+  }
   if (!block) return NULL;
   block->size = size;
   block->next = arena->blocks;
@@ -68,21 +76,38 @@ static size_t next_block_bytes(const ged_arena_t *arena, size_t taken) {
 /* The arena goes on in whichever block has more room left. */
 static char *take_from_new_block(ged_arena_t *arena, size_t taken) {
   size_t bytes = next_block_bytes(arena, taken);
-  char *data = ged_allocated(add_block(arena, bytes));
+  bool is_dirty;
+  char *data = ged_allocated(add_block(arena, bytes, &is_dirty));
   if (!ged_budget_charge(arena->budget, bytes)) arena->overdrawn = true;
+  if (is_dirty) memset(data, 0, taken);
   ASAN_POISON_MEMORY_REGION(data, bytes);
-  if (bytes - taken >= arena->room) {
+  size_t left = (bytes - taken) & ~(size_t)(ALIGNMENT - 1);
+  if (left >= arena->room + arena->uncleared) {
     arena->next = data + taken;
-    arena->room = bytes - taken;
+    arena->room = is_dirty ? 0 : left;
+    arena->uncleared = left - arena->room;
   }
   return data;
 }
 
-void *ged_arena_alloc(ged_arena_t *arena, size_t bytes) {
+/* Zeroes more of the current block, so that `taken` bytes fit in its room. */
+static void make_room(ged_arena_t *arena, size_t taken) {
+  size_t more = taken - arena->room + CLEARED_AT_ONCE;
+  if (more > arena->uncleared) more = arena->uncleared;
+  char *start = arena->next + arena->room;
+  ASAN_UNPOISON_MEMORY_REGION(start, more);
+  memset(start, 0, more);
+  ASAN_POISON_MEMORY_REGION(start, more);
+  arena->room += more;
+  arena->uncleared -= more;
+}
+
+void *ged_arena_alloc_slowly(ged_arena_t *arena, size_t bytes) {
   if (bytes > PTRDIFF_MAX / 2) return ged_allocated(NULL);
   size_t taken = (bytes + GAP + ALIGNMENT - 1) & ~(size_t)(ALIGNMENT - 1);
   char *data = arena->next;
-  if (data && taken <= arena->room) {
+  if (data && taken <= arena->room + arena->uncleared) {
+    if (taken > arena->room) make_room(arena, taken);
     arena->next += taken;
     arena->room -= taken;
   } else {
@@ -113,7 +138,7 @@ ged_status_t ged_arena_try_alloc(ged_arena_t *arena, size_t bytes, const char *w
     return GED_OK;
   }
   GED_TRY(ged_budget_reserve(arena->budget, bytes, what));
-  *out = add_block(arena, bytes);
+  *out = add_block(arena, bytes, NULL);
   if (*out) return GED_OK;
   ged_budget_release(arena->budget, bytes);
   return ged_error(GED_RESOURCE_EXHAUSTED, "%s needs %zu bytes, which the system refused", what,

@@ -12,6 +12,7 @@
 #include <stddef.h>
 
 #include "core/base/budget.h"
+#include "core/base/sanitizer.h"
 #include "core/base/status.h"
 
 /* Zero-initialise it, then set `budget` if there is one. */
@@ -19,8 +20,9 @@ typedef struct {
   ged_budget_t *budget;
   struct ged_arena_block *blocks;
   char *next;
-  size_t room;  /* After `next`. */
-  size_t bytes; /* Held in all blocks. */
+  size_t room;      /* The zeroed bytes after `next`, a multiple of 8. */
+  size_t uncleared; /* The rest of that block, which is zeroed just before it is used. */
+  size_t bytes;     /* Held in all blocks. */
   bool overdrawn;
 } ged_arena_t;
 
@@ -34,8 +36,20 @@ void ged_arena_rewind(ged_arena_t *arena);
 /* GED_RESOURCE_EXHAUSTED once the arena has overdrawn its budget. */
 GED_MUST_USE ged_status_t ged_arena_check(const ged_arena_t *arena);
 
-/* Zeroed bytes, aligned to 8. ged_arena_try_alloc's error names `what`, such as "the plan". */
-__attribute__((returns_nonnull)) void *ged_arena_alloc(ged_arena_t *arena, size_t bytes);
+/* ged_arena_alloc's way out when the zeroed bytes do not suffice. */
+__attribute__((returns_nonnull)) void *ged_arena_alloc_slowly(ged_arena_t *arena, size_t bytes);
+
+/* Zeroed bytes, aligned to 8. */
+__attribute__((returns_nonnull)) static inline void *ged_arena_alloc(ged_arena_t *arena,
+                                                                     size_t bytes) {
+  if (GED_SANITIZED || bytes >= arena->room) return ged_arena_alloc_slowly(arena, bytes);
+  size_t taken = (bytes + 7) & ~(size_t)7;
+  arena->room -= taken;
+  arena->next += taken;
+  return arena->next - taken;
+}
+
+/* The same, if the budget allows. The error names `what`, such as "the plan". */
 GED_MUST_USE ged_status_t ged_arena_try_alloc(ged_arena_t *arena, size_t bytes, const char *what,
                                               void **out);
 void *ged_arena_copy(ged_arena_t *arena, const void *data, size_t bytes);

@@ -6,8 +6,8 @@
 #include <string.h>
 
 enum {
-  STOCK_AFTER = 32 << 20, /* Work that has mapped less is not worth a helper. */
-  STOCK = 16 << 20,       /* The least that is then mapped at once. */
+  PREFAULT_AFTER = 32 << 20, /* Work that has mapped less is not worth a helper. */
+  PREFAULT_BYTES = 16 << 20, /* The least that is then mapped at once. */
 };
 
 /* At the start of the pages that it describes. */
@@ -21,10 +21,10 @@ typedef struct {
   char *start, *next, *end;
   pthread_t helper;
   bool helped;
-} stock_t;
+} prefault_t;
 
 static _Thread_local span_t *kept;
-static _Thread_local stock_t stock;
+static _Thread_local prefault_t prefault;
 static _Thread_local size_t mapped; /* Since keeping began. */
 static _Thread_local int keep_depth;
 
@@ -74,16 +74,11 @@ size_t ged_pages_spare_bytes(void) {
   return count * GED_HUGE_PAGE;
 }
 
-void ged_pages_set_spares(size_t count) {
+void ged_pages_limit_spares(size_t count) {
   pthread_mutex_lock(&spares.lock);
   spares.wanted = count;
-  size_t held = spares.count;
   pthread_mutex_unlock(&spares.lock);
   for (void *page; (page = pop_spare(count));) ged_mapping_destroy(page, GED_HUGE_PAGE);
-  for (void *page; held < count && (page = ged_mapping_create(GED_HUGE_PAGE)); held++) {
-    ged_mapping_populate(page, GED_HUGE_PAGE, NULL);
-    release(page, GED_HUGE_PAGE);
-  }
 }
 
 /* Takes the end of a span. */
@@ -109,40 +104,49 @@ static void *map(size_t size) {
 }
 
 static void *fault_in(void *context) {
-  const stock_t *owners = context;
+  const prefault_t *owners = context;
   for (char *page = owners->end; page > owners->start; page -= GED_HUGE_PAGE)
     ged_mapping_populate(page - GED_HUGE_PAGE, GED_HUGE_PAGE, NULL);
   return NULL;
 }
 
 /* What is left of it is kept. */
-static void close_stock(void) {
-  if (stock.helped) pthread_join(stock.helper, NULL);
-  if (stock.next != stock.end) ged_pages_give(stock.next, (size_t)(stock.end - stock.next));
-  stock = (stock_t){0};
+static void end_prefault(void) {
+  if (prefault.helped) pthread_join(prefault.helper, NULL);
+  if (prefault.next != prefault.end)
+    ged_pages_give(prefault.next, (size_t)(prefault.end - prefault.next));
+  prefault = (prefault_t){0};
 }
 
-static void *take_from_stock(size_t size) {
-  if (!stock.next || size > (size_t)(stock.end - stock.next)) {
-    close_stock();
-    size_t bytes = size > STOCK ? size : STOCK;
+static void *take_prefaulted(size_t size) {
+  if (!prefault.next || size > (size_t)(prefault.end - prefault.next)) {
+    end_prefault();
+    size_t bytes = size > PREFAULT_BYTES ? size : PREFAULT_BYTES;
     char *start = map(bytes);
     if (!start) return NULL;
-    stock = (stock_t){start, start, start + bytes};
-    stock.helped = pthread_create(&stock.helper, NULL, fault_in, &stock) == 0;
+    prefault = (prefault_t){start, start, start + bytes};
+    prefault.helped = pthread_create(&prefault.helper, NULL, fault_in, &prefault) == 0;
   }
-  stock.next += size;
-  return stock.next - size;
+  prefault.next += size;
+  return prefault.next - size;
+}
+
+void *ged_pages_take_dirty(size_t size, bool *out_is_dirty) {
+  *out_is_dirty = true;
+  bool whole = size % GED_HUGE_PAGE == 0;
+  for (span_t **link = &kept; *link && whole; link = &(*link)->next)
+    if ((*link)->size >= size) return split_off(link, size);
+  void *spare = size == GED_HUGE_PAGE ? pop_spare(0) : NULL;
+  if (spare) return spare;
+  *out_is_dirty = false;
+  release_kept((size + GED_HUGE_PAGE - 1) / GED_HUGE_PAGE);
+  return whole && mapped >= PREFAULT_AFTER ? take_prefaulted(size) : map(size);
 }
 
 void *ged_pages_take(size_t size) {
-  bool whole = size % GED_HUGE_PAGE == 0;
-  for (span_t **link = &kept; *link && whole; link = &(*link)->next)
-    if ((*link)->size >= size) return memset(split_off(link, size), 0, size);
-  void *spare = size == GED_HUGE_PAGE ? pop_spare(0) : NULL;
-  if (spare) return memset(spare, 0, size);
-  release_kept((size + GED_HUGE_PAGE - 1) / GED_HUGE_PAGE);
-  return whole && mapped >= STOCK_AFTER ? take_from_stock(size) : map(size);
+  bool is_dirty;
+  void *memory = ged_pages_take_dirty(size, &is_dirty);
+  return is_dirty ? memset(memory, 0, size) : memory;
 }
 
 /* An arena's blocks are mostly neighbours and come back in order, so they join the latest span. */
@@ -163,7 +167,7 @@ void ged_pages_keep(void) { keep_depth++; }
 
 void ged_pages_stop_keeping(void) {
   if (--keep_depth) return;
-  close_stock();
+  end_prefault();
   release_kept(SIZE_MAX);
   mapped = 0;
 }

@@ -11,6 +11,9 @@
 void *ged_pages_take(size_t size);
 void ged_pages_give(void *memory, size_t size);
 
+/* For a caller that zeroes only what it uses. *out_is_dirty says whether that is needed. */
+void *ged_pages_take_dirty(size_t size, bool *out_is_dirty);
+
 /* Between these two, which nest, the whole huge pages that this thread gives back are kept for its
  * next takes, since clearing a page costs far less than a fault. For each page that it maps, a kept
  * one is unmapped, so keeping does not raise the peak. Once it has mapped much, a helper thread
@@ -18,10 +21,10 @@ void ged_pages_give(void *memory, size_t size);
 void ged_pages_keep(void);
 void ged_pages_stop_keeping(void);
 
-/* Has the process hold that many spare huge pages, faulted in, for any thread's next takes. A fault
- * can cost a virtual machine a millisecond, and a small compile would have several. Pages that are
- * given back refill the spares; so does this call, which is slow and is made in the background. */
-void ged_pages_set_spares(size_t count);
+/* Lets the process keep up to `count` of the huge pages that are given back, for any thread's
+ * next takes, and unmaps those beyond. The limit is 0 at first. A fault of a huge page can cost
+ * a virtual machine a millisecond, and a small compile would have several. */
+void ged_pages_limit_spares(size_t count);
 
-/* What the spare pages hold now. No budget counts it. */
+/* What the spare pages hold now. Whoever sets their limit accounts for it. */
 size_t ged_pages_spare_bytes(void);

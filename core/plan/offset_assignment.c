@@ -130,6 +130,13 @@ typedef GED_VEC(uint32_t) conflicts_t;
 static conflicts_t *find_conflicts(const block_t *blocks, size_t count, const sort_key_t *births,
                                    ged_arena_t *scratch) {
   conflicts_t *conflicts = GED_NEW(scratch, conflicts_t, count);
+  for (size_t i = 0; i < count; i++) /* Counting first saves growing the lists. */
+    for (size_t j = i + 1; j < count && births[j].key < blocks[births[i].block].death; j++) {
+      conflicts[births[i].block].capacity++;
+      conflicts[births[j].block].capacity++;
+    }
+  for (size_t i = 0; i < count; i++)
+    conflicts[i].data = GED_NEW(scratch, uint32_t, conflicts[i].capacity);
   for (size_t i = 0; i < count; i++) {
     uint32_t block = births[i].block;
     for (size_t j = i + 1; j < count && births[j].key < blocks[block].death; j++) {

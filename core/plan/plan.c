@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "core/base/digest.h"
+#include "core/base/encode.h"
 #include "core/base/wire.h"
 #include "core/plan/task.h"
 #include "core/verify/verify.h"
@@ -60,14 +61,16 @@ static ged_plan_t *adopt(ged_arena_t *arena, const Ged__V1__Plan *message, const
 ged_status_t ged_plan_create(const Ged__V1__Plan *message, ged_arena_t *arena, ged_plan_t **out) {
   *out = NULL;
   GED_TRY(ged_plan_verify(message, arena->budget));
-  size_t size = ged__v1__plan__get_packed_size(message);
-  if (size > INT32_MAX)
-    return ged_error(GED_RESOURCE_EXHAUSTED, "the plan takes %zu bytes, past protobuf's 2 GiB",
-                     size);
-  void *file;
-  GED_TRY(ged_arena_try_alloc(arena, sizeof(header_t) + size, "the plan", &file));
+  ged_encoding_t encoding = ged_encoding_begin(&message->base);
+  size_t size = encoding.size;
+  void *file = NULL;
+  ged_status_t status =
+      size > INT32_MAX ? ged_error(GED_RESOURCE_EXHAUSTED,
+                                   "the plan takes %zu bytes, past protobuf's 2 GiB", size)
+                       : ged_arena_try_alloc(arena, sizeof(header_t) + size, "the plan", &file);
   header_t *header = file;
-  ged__v1__plan__pack(message, (uint8_t *)(header + 1));
+  ged_encoding_finish(&encoding, status ? NULL : header + 1);
+  GED_TRY(status);
   *header = (header_t){"", htole64(FORMAT_VERSION), htole64(size), ged_digest(header + 1, size)};
   memcpy(header->magic, magic, sizeof magic);
   *out = adopt(arena, message, file, sizeof *header + size);

@@ -62,9 +62,9 @@ ged_status_t try_open_reference(const char *text, uint64_t seed,
 char *random_graph(uint64_t seed, int size);
 
 /* The same graph with many of its sizes made symbols. It has one more input for each, of that many
- * bytes, whose values are put in *out_sizes. They last as long as the graph. */
+ * bytes, whose values are put in *out_sizes. They last as long as `known`. */
 typedef GED_VEC(int64_t) hidden_sizes_t;
-ged_graph_t *open_graph(const ged_graph_t *known, uint64_t seed, hidden_sizes_t *out_sizes);
+ged_graph_t *open_graph(ged_graph_t *known, uint64_t seed, hidden_sizes_t *out_sizes);
 
 /* How many random graphs a test tries. GED_TEST_SEEDS raises it for a longer hunt. */
 uint64_t seed_count(void);

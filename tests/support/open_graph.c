@@ -11,6 +11,7 @@ typedef struct {
   ged_dim_t shared[MAX_HIDDEN]; /* By value, or 0. */
   ged_value_t **copies;         /* By value id. */
   hidden_sizes_t *sizes;
+  ged_arena_t *sizes_arena;
 } opener_t;
 
 static ged_dim_t new_symbol(opener_t *o, int64_t value) {
@@ -18,7 +19,7 @@ static ged_dim_t new_symbol(opener_t *o, int64_t value) {
   const char *name = ged_arena_printf(&graph->arena, "n%zu", o->sizes->size);
   ged_dim_t symbol = ged_dim_symbol(graph->dims, name);
   ged_emit_input(&o->b, name, &(ged_type_t){GED_U8, 1, {symbol}});
-  GED_PUSH(&graph->arena, o->sizes, value);
+  GED_PUSH(o->sizes_arena, o->sizes, value);
   return symbol;
 }
 
@@ -80,10 +81,10 @@ static ged_value_t *copy_node(opener_t *o, const ged_node_t *node) {
   }
 }
 
-ged_graph_t *open_graph(const ged_graph_t *known, uint64_t seed, hidden_sizes_t *out_sizes) {
+ged_graph_t *open_graph(ged_graph_t *known, uint64_t seed, hidden_sizes_t *out_sizes) {
   ged_graph_t *graph = parse_graph("");
   *out_sizes = (hidden_sizes_t){0};
-  opener_t o = {ged_builder(graph), seed << 32, .sizes = out_sizes};
+  opener_t o = {ged_builder(graph), seed << 32, .sizes = out_sizes, .sizes_arena = &known->arena};
   o.copies = GED_NEW(&graph->arena, ged_value_t *, known->value_ids);
   GED_EACH_NODE (&known->root, node)
     if (node->op == GED_OP_INPUT)

@@ -10,6 +10,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
 from ged._arrays import dtype_of
@@ -47,6 +48,13 @@ def _node_tensors(nodes: Any) -> Iterator[Any]:
             if attribute.HasField("g"):
                 yield from attribute.g.initializer
                 yield from _node_tensors(attribute.g.node)
+
+
+def _count_external_marks(data: bytes) -> int:
+    """At least the number of a model's external tensors. bytes.count takes ten times as long."""
+    values = np.frombuffer(data, np.uint8)
+    first, second = _EXTERNAL_MARK
+    return int(np.count_nonzero((values[:-1] == first) & (values[1:] == second)))
 
 
 def _is_large(tensor: Any) -> bool:
@@ -125,6 +133,7 @@ class Model:
         self.locations: set[str] = set()
         self._held: dict[str, bytes] = {}
         self._external: dict[str, _Extent] = {}
+        self._absent: set[str] = set()  # Locations that need not be looked for again.
         map_file = functools.cache(self.files.map)
         try:
             data = source if isinstance(source, bytes) else source.read_bytes()
@@ -139,11 +148,12 @@ class Model:
     def _split(self, data: bytes, map_file: Callable[[str], memoryview]) -> bytes:
         """Gives the skeleton. The nodes are parsed only if one may hold an external tensor."""
         model = _message_class("onnx.ModelProto", opaque_nodes=True).FromString(data)
-        for tensor in model.graph.initializer:
+        initializers = model.graph.initializer
+        for tensor in initializers:
             self._separate(tensor, _is_large(tensor), map_file)
-        skeleton: bytes = model.SerializeToString()
-        external = sum(tensor.data_location == _EXTERNAL for tensor in model.graph.initializer)
-        if skeleton.count(_EXTERNAL_MARK) == external:
+        skeleton: bytes = model.SerializeToString() if initializers else data
+        external = sum(tensor.data_location == _EXTERNAL for tensor in initializers)
+        if _count_external_marks(skeleton) == external:
             return skeleton
         model = _message_class("onnx.ModelProto").FromString(skeleton)
         for owner in (model.graph, *model.functions):
@@ -165,9 +175,11 @@ class Model:
         extent = _extent(tensor)
         if extent.location:
             self.locations.add(extent.location)
+        is_absent = extent.size and extent.location in self._absent
         try:
-            data = None if hold_back else _read(tensor.name, extent, map_file)
+            data = None if hold_back or is_absent else _read(tensor.name, extent, map_file)
         except NotFoundError:
+            self._absent.add(extent.location)
             data = None  # A build may do without it.
         if data is None:
             self._external[tensor.name] = extent
