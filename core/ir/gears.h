@@ -24,10 +24,6 @@ enum {
   GED_SWITCH_COMBINED, /* The extents that the gear gives those inputs. */
 };
 
-static inline bool ged_is_gear_op(ged_opcode_t op) {
-  return op >= GED_OP_GEAR_VALUES && op <= GED_OP_MERGE;
-}
-
 /* Whether two types are the same but for open extents, which a gear may fix. */
 bool ged_types_may_match(const ged_type_t *a, const ged_type_t *b);
 

@@ -140,10 +140,4 @@ const void *ged_plan_memo(const ged_plan_t *plan,
   return plan->memo;
 }
 
-const Ged__V1__Program *ged_plan_program(const ged_plan_t *plan, Ged__V1__Role role) {
-  for (size_t i = 0; i < plan->message->n_programs; i++)
-    if (plan->message->programs[i]->role == role) return plan->message->programs[i];
-  return NULL;
-}
-
 size_t ged_plan_footprint(const ged_plan_t *plan) { return plan->footprint; }

@@ -37,9 +37,6 @@ bool ged_plan_needs_group(const ged_plan_t *plan);
 const void *ged_plan_memo(const ged_plan_t *plan,
                           const void *(*derive)(const ged_plan_t *plan, ged_arena_t *arena));
 
-/* The first program of a role. Every plan has a step; the load program may be NULL. */
-const Ged__V1__Program *ged_plan_program(const ged_plan_t *plan, Ged__V1__Role role);
-
 /* The memory that the plan holds, which is charged to its budget until the last release. It
  * never changes, and so leaves out the little that ged_plan_memo adds. */
 size_t ged_plan_footprint(const ged_plan_t *plan);

@@ -114,13 +114,6 @@ void ged_models_loop(ged_communicator_t *communicator, ged_group_loop_t *ranks, 
   ged_arena_clear(&scratch);
 }
 
-ged_status_t ged_model_run(ged_model_t *model, ged_context_t *context, const void *const *inputs,
-                           void *const *outputs, const ged_cancel_t *cancel) {
-  uint64_t steps;
-  return ged_model_loop(model, context,
-                        &(ged_loop_t){inputs, outputs, .iterations = 1, .cancel = cancel}, &steps);
-}
-
 const ged_device_tensor_t *ged_model_output(const ged_model_t *model, size_t index) {
   static const ged_device_tensor_t elsewhere = {{GED_U8, 1}};
   const ged_rank_t *rank = model->multi_rank ? model->multi_rank->speaker : model->rank;

@@ -31,13 +31,6 @@ GED_MUST_USE ged_status_t ged_model_resume_load(ged_context_t *context, ged_plan
                                                 const ged_cancel_t *cancel, ged_model_t **model);
 void ged_model_destroy(ged_model_t *model); /* From any thread. Accepts NULL. */
 
-/* Runs one step of a plan without variables, queues or open extents in its inputs, over tensors as
- * in ged_loop_t. Cancelling stops it within moments. After a failure the outputs are undefined, and
- * the model and the context are still usable. */
-GED_MUST_USE ged_status_t ged_model_run(ged_model_t *model, ged_context_t *context,
-                                        const void *const *inputs, void *const *outputs,
-                                        const ged_cancel_t *cancel);
-
 /* Where a step stands that was paused between two iterations of a While, so that a long step does
  * not keep its thread from other runs. Zero-initialise it. */
 typedef struct {

@@ -58,3 +58,22 @@ Test(arena, rewinds_to_zeroed_memory) {
   ged_arena_clear(&arena);
   cr_expect_eq(budget.used, 0);
 }
+
+Test(arena, gives_zeroed_memory_out_of_blocks_that_were_used_before) {
+  ged_pages_limit_spares(4);
+  for (size_t round = 0; round < 3; round++) {
+    ged_arena_t arena = {0};
+    size_t dirty = 0;
+    for (size_t i = 0; i < 4000; i++) {
+      size_t size = (i * 7919 + round) % (i % 100 ? 500 : 400000);
+      char *data = ged_arena_alloc(&arena, size);
+      for (size_t j = 0; j < size; j++) dirty += data[j] != 0;
+      memset(data, 1, size);
+    }
+    cr_expect_eq(dirty, 0);
+    ged_arena_clear(&arena);
+    cr_expect_eq(ged_pages_spare_bytes(), 4 * GED_HUGE_PAGE);
+  }
+  ged_pages_limit_spares(0);
+  cr_expect_eq(ged_pages_spare_bytes(), 0);
+}

@@ -6,15 +6,10 @@
 
 TestSuite(import, .fini = clear_arena);
 
-/* Splits and imports a file. *out_text is the graph, if that succeeds. */
-static ged_status_t import_file(ProtobufCBinaryData file, const ged_graph_env_t *env,
-                                const char **out_text) {
-  ged_onnx_model_t parts;
-  GED_TRY(ged_onnx_split(file.data, file.len, NULL, &arena, &parts));
-  if (!parts.parsed)
-    GED_TRY(ged_onnx_parse(parts.skeleton, parts.skeleton_size, &arena, &parts.parsed));
+static ged_status_t import_model(const Onnx__ModelProto *model, const ged_graph_env_t *env,
+                                 const char **out_text) {
   ged_graph_t *graph = ged_graph_create(env);
-  ged_status_t status = ged_onnx_import(parts.parsed, &(ged_options_t){0}, graph);
+  ged_status_t status = ged_onnx_import(model, &(ged_options_t){0}, graph);
   if (!status) {
     cr_assert_null(ged_graph_check(graph));
     char *text = ged_graph_text(graph, GED_TEXT_BRIEF);
@@ -23,6 +18,22 @@ static ged_status_t import_file(ProtobufCBinaryData file, const ged_graph_env_t 
   }
   ged_graph_destroy(graph);
   return status;
+}
+
+/* Splits and imports a file. *out_text is the graph, if that succeeds. The tree that splitting
+ * leaves must give the same graph as the skeleton's bytes, since both have one cache key. */
+static ged_status_t import_file(ProtobufCBinaryData file, const ged_graph_env_t *env,
+                                const char **out_text) {
+  ged_onnx_model_t parts;
+  const Onnx__ModelProto *reparsed;
+  GED_TRY(ged_onnx_split(file.data, file.len, NULL, &arena, &parts));
+  GED_TRY(ged_onnx_parse(parts.skeleton, parts.skeleton_size, &arena, &reparsed));
+  GED_TRY(import_model(reparsed, env, out_text));
+  if (!parts.parsed) return GED_OK;
+  const char *again = NULL;
+  cr_assert_null(import_model(parts.parsed, env, &again));
+  cr_expect_str_eq(again, *out_text);
+  return GED_OK;
 }
 
 /* The graph's text, or the reason that there is none. */

@@ -66,6 +66,20 @@ ged_plan_t *compile_text(const char *text, const Ged__V1__BuildOptions *options)
   return plan;
 }
 
+const Ged__V1__Program *ged_plan_program(const ged_plan_t *plan, Ged__V1__Role role) {
+  for (size_t i = 0; i < ged_plan_message(plan)->n_programs; i++)
+    if (ged_plan_message(plan)->programs[i]->role == role)
+      return ged_plan_message(plan)->programs[i];
+  return NULL;
+}
+
+ged_status_t ged_model_run(ged_model_t *model, ged_context_t *context, const void *const *inputs,
+                           void *const *outputs, const ged_cancel_t *cancel) {
+  uint64_t steps;
+  return ged_model_loop(model, context,
+                        &(ged_loop_t){inputs, outputs, .iterations = 1, .cancel = cancel}, &steps);
+}
+
 const Ged__V1__Program *step_of(const ged_plan_t *plan) {
   return ged_plan_program(plan, GED__V1__ROLE__ROLE_STEP);
 }

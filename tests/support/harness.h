@@ -70,3 +70,11 @@ ged_graph_t *open_graph(ged_graph_t *known, uint64_t seed, hidden_sizes_t *out_s
 uint64_t seed_count(void);
 
 static inline uint64_t next_random(uint64_t *state) { return ged_hash(++*state, "", 0); }
+
+/* The first program of a role. Every plan has a step; the load program may be NULL. */
+const Ged__V1__Program *ged_plan_program(const ged_plan_t *plan, Ged__V1__Role role);
+
+/* Runs one step. */
+GED_MUST_USE ged_status_t ged_model_run(ged_model_t *model, ged_context_t *context,
+                                        const void *const *inputs, void *const *outputs,
+                                        const ged_cancel_t *cancel);

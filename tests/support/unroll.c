@@ -3,6 +3,7 @@
 #include "core/ir/gears.h"
 #include "core/plan/tensor_info.h"
 #include "tests/support/flow.h"
+#include "tests/support/ir_text/parse.h"
 
 typedef struct {
   const char *text;
