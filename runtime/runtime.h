@@ -3,8 +3,8 @@
  * A process opens one device here, by the name of its back end. Each thread that works on it makes
  * a context (runtime/device/device.h). A plan is then loaded as a model and run in steps
  * (runtime/exec/model.h), on variables that lie in regions of the device's memory
- * (runtime/device/memory.h). runtime.c is the only file that names the back ends, so a new one is
- * added to its table. */
+ * (runtime/device/memory.h). runtime.c is the only file that names the back ends, so a new
+ * accelerator's driver (runtime/accelerator/driver.h) is added to its table. */
 #pragma once
 #include "runtime/exec/model.h"
 #include "runtime/host/evaluate.h"

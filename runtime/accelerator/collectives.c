@@ -1,21 +1,16 @@
-/* One rank's share in a collective, as HCCL calls and copies on its stream. */
-#include <stdlib.h>
-#include <strings.h>
+/* One rank's share in a collective, as calls of the collective library and copies on its stream. */
 
-#include "runtime/ascend/context.h"
+#include "runtime/accelerator/context.h"
 
 typedef struct {
-  const ged_cann_t *cann;
+  const ged_driver_t *driver;
   const ged_collective_t *collective;
   char *given, *taken, *scratch;
   const ged_sum_operators_t *sum;
-  aclrtStream stream;
-  HcclComm comm;
+  ged_stream_handle_t stream;
+  ged_comm_handle_t comm;
   uint32_t size, index;
 } share_t;
-
-/* What is only moved goes as bytes, so any type may be. */
-enum { BYTES = HCCL_DATA_TYPE_INT8 };
 
 enum { PADDING = 64 }; /* Covers what an operator may spoil behind a tensor. */
 
@@ -23,35 +18,15 @@ static size_t bytes_of(const ged_type_t *type) { return (size_t)ged_type_bytes(t
 
 static ged_status_t copy(const share_t *share, char *to, const char *from, size_t bytes) {
   if (!bytes || to == from) return GED_OK;
-  return GED_CANN(share->cann, aclrtMemcpyAsync, to, bytes, from, bytes,
-                  ACL_MEMCPY_DEVICE_TO_DEVICE, share->stream);
-}
-
-/* HCCL sums no unsigned type, but the sign makes no difference to the bits. */
-static const int summed_types[GED_DTYPE_END] = {
-    [GED_F32] = HCCL_DATA_TYPE_FP32,  [GED_I8] = HCCL_DATA_TYPE_INT8,
-    [GED_U8] = HCCL_DATA_TYPE_INT8,   [GED_I16] = HCCL_DATA_TYPE_INT16,
-    [GED_U16] = HCCL_DATA_TYPE_INT16, [GED_I32] = HCCL_DATA_TYPE_INT32,
-    [GED_U32] = HCCL_DATA_TYPE_INT32, [GED_I64] = HCCL_DATA_TYPE_INT64,
-    [GED_U64] = HCCL_DATA_TYPE_INT64};
-
-/* The variable takes precedence over the call. */
-ged_status_t ged_hccl_fix_order(const ged_cann_t *cann) {
-  const char *variable = getenv("HCCL_DETERMINISTIC");
-  if (variable && strcasecmp(variable, "true") != 0 && strcasecmp(variable, "strict") != 0)
-    return ged_error(GED_FAILED_PRECONDITION,
-                     "HCCL_DETERMINISTIC is \"%s\", so sums among ranks would differ between runs: "
-                     "start ged without that variable",
-                     variable);
-  return GED_CANN(cann, HcclSetConfig, HCCL_DETERMINISTIC, (HcclConfigValue){1});
+  return GED_DRIVER(share->driver, queue_copy, GED_WITHIN_DEVICE, to, from, bytes, share->stream);
 }
 
 /* In the scratch, a sum's terms lie behind what its operators need. */
 static size_t terms_offset(const ged_sum_operators_t *sum) {
-  const ged_aclnn_operator_t *operators[] = {sum->adder, sum->widener, sum->narrower};
+  const ged_device_operator_t *operators[] = {sum->adder, sum->widener, sum->narrower};
   int64_t bytes = 0;
   for (size_t i = 0; i < GED_COUNT(operators); i++)
-    if (operators[i]) bytes = ged_max(bytes, (int64_t)ged_aclnn_scratch_bytes(operators[i]));
+    if (operators[i]) bytes = ged_max(bytes, (int64_t)operators[i]->scratch_bytes);
   return (size_t)ged_round_up(bytes, GED_TENSOR_ALIGNMENT);
 }
 
@@ -65,23 +40,22 @@ static ged_status_t gather_and_add(const share_t *share) {
   const ged_collective_t *collective = share->collective;
   size_t stride = bytes_of(&collective->given);
   char *terms = share->scratch + terms_offset(share->sum);
-  GED_TRY(GED_CANN(share->cann, HcclAllGather, share->given, terms, stride, BYTES, share->comm,
-                   share->stream));
+  GED_TRY(GED_DRIVER(share->driver, all_gather, share->given, terms, stride, share->comm,
+                     share->stream));
   if (collective->op == GED_OP_REDUCE_SCATTER) terms += share->index * bytes_of(&collective->taken);
   for (uint32_t rank = 1; rank < share->size; rank++) {
     void *operands[] = {rank == 1 ? terms : share->taken, terms + rank * stride, share->taken};
-    GED_TRY(ged_aclnn_launch(share->sum->adder, operands, share->scratch, share->stream));
+    GED_TRY(
+        share->driver->launch_operator(share->sum->adder, operands, share->scratch, share->stream));
   }
   return GED_OK;
 }
 
 static ged_status_t reduce(const share_t *share, void *terms, void *sums, ged_dtype_t dtype) {
-  uint64_t count = (uint64_t)ged_type_elements(&share->collective->taken);
+  ged_comm_sum_t sum = {terms, sums, (uint64_t)ged_type_elements(&share->collective->taken), dtype};
   if (share->collective->op == GED_OP_ALL_REDUCE)
-    return GED_CANN(share->cann, HcclAllReduce, terms, sums, count, summed_types[dtype],
-                    HCCL_REDUCE_SUM, share->comm, share->stream);
-  return GED_CANN(share->cann, HcclReduceScatter, terms, sums, count, summed_types[dtype],
-                  HCCL_REDUCE_SUM, share->comm, share->stream);
+    return GED_DRIVER(share->driver, all_reduce, &sum, share->comm, share->stream);
+  return GED_DRIVER(share->driver, reduce_scatter, &sum, share->comm, share->stream);
 }
 
 /* An all-reduce works in place, and a reduce-scatter's sums lie behind its terms. */
@@ -89,11 +63,11 @@ static ged_status_t reduce_in_f32(const share_t *share) {
   char *terms = share->scratch + terms_offset(share->sum), *sums = terms;
   if (share->collective->op == GED_OP_REDUCE_SCATTER)
     sums += widened_bytes(&share->collective->given);
-  GED_TRY(ged_aclnn_launch(share->sum->widener, (void *[]){share->given, terms}, share->scratch,
-                           share->stream));
+  GED_TRY(share->driver->launch_operator(share->sum->widener, (void *[]){share->given, terms},
+                                         share->scratch, share->stream));
   GED_TRY(reduce(share, terms, sums, GED_F32));
-  return ged_aclnn_launch(share->sum->narrower, (void *[]){sums, share->taken}, share->scratch,
-                          share->stream);
+  return share->driver->launch_operator(share->sum->narrower, (void *[]){sums, share->taken},
+                                        share->scratch, share->stream);
 }
 
 static ged_status_t sum(const share_t *share) {
@@ -106,14 +80,13 @@ static ged_status_t sum(const share_t *share) {
 }
 
 static ged_status_t send_bytes(const share_t *share, char *data, size_t bytes, uint32_t to) {
-  return bytes ? GED_CANN(share->cann, HcclSend, data, bytes, BYTES, to, share->comm, share->stream)
+  return bytes ? GED_DRIVER(share->driver, send, data, bytes, to, share->comm, share->stream)
                : GED_OK;
 }
 
 static ged_status_t receive_bytes(const share_t *share, char *data, size_t bytes, uint32_t from) {
-  return bytes
-             ? GED_CANN(share->cann, HcclRecv, data, bytes, BYTES, from, share->comm, share->stream)
-             : GED_OK;
+  return bytes ? GED_DRIVER(share->driver, receive, data, bytes, from, share->comm, share->stream)
+               : GED_OK;
 }
 
 /* Some rows of the collective's tensor, which is [outer, rows, inner]. */
@@ -147,35 +120,35 @@ static ged_status_t pass_rows(const share_t *share, uint32_t from, uint32_t to) 
           taken = {share->taken, ged_rows_taken(collective, to)};
   if (from == to) return copy_rows(share, taken, given);
   bool sends = from == share->index, direct = collective->given.dims[0] == 1;
-  piece_t parcel = {share->scratch, ged_rows_common(given.rows, taken.rows)};
-  size_t bytes = (size_t)(collective->given.dims[0] * (parcel.rows.end - parcel.rows.first)) *
+  piece_t message = {share->scratch, ged_rows_common(given.rows, taken.rows)};
+  size_t bytes = (size_t)(collective->given.dims[0] * (message.rows.end - message.rows.first)) *
                  row_bytes(collective);
   if (!bytes) return GED_OK;
-  if (direct) parcel.data = row_of(share, sends ? given : taken, 0, parcel.rows.first);
+  if (direct) message.data = row_of(share, sends ? given : taken, 0, message.rows.first);
   if (sends) {
-    if (!direct) GED_TRY(copy_rows(share, parcel, given));
-    return send_bytes(share, parcel.data, bytes, to);
+    if (!direct) GED_TRY(copy_rows(share, message, given));
+    return send_bytes(share, message.data, bytes, to);
   }
-  GED_TRY(receive_bytes(share, parcel.data, bytes, from));
-  return direct ? GED_OK : copy_rows(share, taken, parcel);
+  GED_TRY(receive_bytes(share, message.data, bytes, from));
+  return direct ? GED_OK : copy_rows(share, taken, message);
 }
 
 /* A send waits for its receive, so all ranks go through the pairs in one order. */
-static ged_status_t trade_rows(const share_t *share) {
+static ged_status_t exchange_rows(const share_t *share) {
   const ged_collective_t *collective = share->collective;
   size_t bytes = bytes_of(&collective->given);
   if (collective->op == GED_OP_ALL_GATHER && share->size > 1 && bytes &&
       collective->given.dims[0] == 1 && collective->halo.extent % share->size == 0)
-    return GED_CANN(share->cann, HcclAllGather, share->given, share->taken, bytes, BYTES,
-                    share->comm, share->stream);
+    return GED_DRIVER(share->driver, all_gather, share->given, share->taken, bytes, share->comm,
+                      share->stream);
   for (uint32_t from = 0; from < share->size; from++)
     for (uint32_t to = 0; to < share->size; to++)
       if (from == share->index || to == share->index) GED_TRY(pass_rows(share, from, to));
   return GED_OK;
 }
 
-size_t ged_hccl_scratch_bytes(const ged_collective_t *collective, const ged_sum_operators_t *sum,
-                              uint32_t max_ranks) {
+size_t ged_collective_scratch_bytes(const ged_collective_t *collective,
+                                    const ged_sum_operators_t *sum, uint32_t max_ranks) {
   if (sum->adder) return terms_offset(sum) + max_ranks * bytes_of(&collective->given) + PADDING;
   if (sum->widener)
     return terms_offset(sum) + widened_bytes(&collective->given) +
@@ -186,27 +159,27 @@ size_t ged_hccl_scratch_bytes(const ged_collective_t *collective, const ged_sum_
          PADDING;
 }
 
-ged_status_t ged_hccl_queue(const ged_cann_t *cann, const ged_exchange_t *exchange,
-                            const ged_hccl_call_t *hccl_call) {
+ged_status_t ged_collective_queue(const ged_driver_t *driver, const ged_exchange_t *exchange,
+                                  const ged_comm_call_t *comm_call) {
   const ged_party_t *party = &exchange->party;
   const ged_collective_t *collective = party->collective;
-  share_t share = {cann,
+  share_t share = {driver,
                    collective,
                    (char *)party->given,
                    party->taken,
                    exchange->scratch,
                    exchange->sum,
                    exchange->stream,
-                   hccl_call->channel ? hccl_call->channel->handle : NULL,
-                   hccl_call->size,
-                   hccl_call->index};
+                   comm_call->comm ? comm_call->comm->handle : NULL,
+                   comm_call->size,
+                   comm_call->index};
   switch (collective->op) {
   case GED_OP_ALL_REDUCE:
   case GED_OP_REDUCE_SCATTER: return sum(&share);
   case GED_OP_SEND_RECEIVE:
-    return hccl_call->sends
+    return comm_call->sends
                ? send_bytes(&share, share.given, bytes_of(&collective->given), 1 - share.index)
                : receive_bytes(&share, share.taken, bytes_of(&collective->taken), 1 - share.index);
-  default: return trade_rows(&share);
+  default: return exchange_rows(&share);
   }
 }

@@ -1,5 +1,5 @@
 /* Computes a device kernel on the host, through copies of its operands. */
-#include "runtime/ascend/kernels.h"
+#include "runtime/accelerator/kernels.h"
 
 /* An output's gaps are copied there and back with it, so neither another stream nor another output
  * may be writing them. The load program's inputs are not on the device, and a workspace would have
@@ -13,7 +13,7 @@ bool ged_fallback_applies(const ged_device_program_t *work, size_t task) {
   return work->message->stream_count == 1 && work->message->role != GED__V1__ROLE__ROLE_LOAD &&
          !ged_ops[kernel->steps->op].workspace &&
          kernel->input_count + kernel->output_count <= GED_MAX_FUSED_OPERANDS &&
-         !ged_aclnn_maps(kernel);
+         !ged_kernels_of(work)->accelerator->driver->has_operator(kernel);
 }
 
 /* The bytes from a tensor's lowest element to its highest. */
@@ -43,17 +43,16 @@ size_t ged_fallback_bytes(const ged_kernel_t *kernel) {
   return bytes;
 }
 
-static ged_status_t copy(const ged_cann_t *cann, const ged_tensor_t *tensor, char *to,
-                         const char *from, int kind) {
+static ged_status_t copy(const ged_driver_t *driver, const ged_tensor_t *tensor, char *to,
+                         const char *from, ged_direction_t direction) {
   footprint_t f = footprint_of(tensor);
   if (!f.bytes) return GED_OK;
-  return GED_CANN(cann, aclrtMemcpy, to - f.below_bytes, f.bytes, from - f.below_bytes, f.bytes,
-                  kind);
+  return GED_DRIVER(driver, copy, direction, to - f.below_bytes, from - f.below_bytes, f.bytes);
 }
 
-ged_status_t ged_fallback_compute(ged_ascend_context_t *context, ged_kernel_set_t *host_set,
+ged_status_t ged_fallback_compute(ged_accelerator_context_t *context, ged_kernel_set_t *host_set,
                                   const ged_launch_t *launch) {
-  const ged_cann_t *cann = context->npu->cann;
+  const ged_driver_t *driver = context->accelerator->driver;
   const ged_kernel_t *kernel = &launch->decoded;
   const ged_tensor_t *operands = kernel->operands;
   size_t count = kernel->input_count + kernel->output_count;
@@ -61,13 +60,13 @@ ged_status_t ged_fallback_compute(ged_ascend_context_t *context, ged_kernel_set_
   char *room = context->host_scratch.base;
   for (size_t i = 0; i < count; room += room_of(&operands[i++])) {
     copies[i] = room + footprint_of(&operands[i]).below_bytes;
-    GED_TRY(copy(cann, &operands[i], copies[i], launch->addresses[i], ACL_MEMCPY_DEVICE_TO_HOST));
+    GED_TRY(copy(driver, &operands[i], copies[i], launch->addresses[i], GED_FROM_DEVICE));
   }
   ged_launch_t on_copies = {.addresses = copies,
-                            ((const ged_ascend_kernel_t *)launch->handle)->host_kernel};
+                            ((const ged_accelerator_kernel_t *)launch->handle)->host_kernel};
   GED_TRY(ged_context_run_kernel(ged_context_on(&context->common, context->common.device->host),
                                  host_set, &on_copies, room, context->cancel));
   for (size_t i = kernel->input_count; i < count; i++)
-    GED_TRY(copy(cann, &operands[i], launch->addresses[i], copies[i], ACL_MEMCPY_HOST_TO_DEVICE));
+    GED_TRY(copy(driver, &operands[i], launch->addresses[i], copies[i], GED_TO_DEVICE));
   return GED_OK;
 }

@@ -1,0 +1,214 @@
+/* The ranks of a communicator on their devices. They meet on the host before each collective,
+ * without waiting for their devices, so ranks that disagree get an error and not a hang. Each then
+ * gets a ticket for its device. All tickets are drawn under one lock, so every device makes its
+ * comm calls one at a time and in the same order, across all communicators, and a send is always
+ * queued opposite its receive. */
+#include <inttypes.h>
+
+#include "core/base/alloc.h"
+#include "core/base/clock.h"
+#include "runtime/accelerator/context.h"
+#include "runtime/collective/rendezvous.h"
+
+enum { POLL_MS = 1, NS_PER_MS = 1000 * 1000, NS_PER_S = 1000 * NS_PER_MS };
+
+/* A comm stays with the driver's context that made it, so each rank has its stream set here. */
+struct ged_device_group {
+  uint32_t stages, replicas;
+  ged_stream_set_t stream_sets[];
+};
+
+ged_device_group_t *ged_accelerator_create_device_group(ged_device_t *device, uint32_t stages,
+                                                        uint32_t replicas) {
+  (void)device;
+  ged_device_group_t *device_group = ged_allocated(
+      calloc(1, sizeof *device_group + (size_t)stages * replicas * sizeof(ged_stream_set_t)));
+  *device_group = (ged_device_group_t){stages, replicas};
+  return device_group;
+}
+
+void ged_accelerator_destroy_device_group(ged_device_group_t *device_group) {
+  for (size_t i = 0; i < (size_t)device_group->stages * device_group->replicas; i++) {
+    ged_stream_set_close(&device_group->stream_sets[i]);
+    free(device_group->stream_sets[i].comms);
+  }
+  free(device_group);
+}
+
+ged_stream_set_t *ged_device_group_stream_set(const ged_accelerator_context_t *context) {
+  ged_device_group_t *device_group = ged_communicator_device_group(context->common.communicator);
+  ged_stream_set_t *stream_set = &device_group->stream_sets[context->common.rank];
+  if (stream_set->accelerator != context->accelerator) ged_stream_set_close(stream_set);
+  stream_set->accelerator = context->accelerator;
+  if (!stream_set->comms)
+    stream_set->comms = ged_allocated(calloc(device_group->stages, sizeof(ged_comm_t)));
+  stream_set->comm_count = device_group->stages;
+  return stream_set;
+}
+
+static ged_accelerator_context_t *context_of(const ged_party_t *party) {
+  return (ged_accelerator_context_t *)party->context;
+}
+
+static ged_status_t check_distinct_devices(const ged_party_t *parties, uint32_t count) {
+  for (uint32_t i = 0; i < count; i++)
+    for (uint32_t j = 0; j < i; j++)
+      if (context_of(&parties[i])->accelerator == context_of(&parties[j])->accelerator)
+        return ged_error(GED_FAILED_PRECONDITION,
+                         "ranks %" PRIu32 " and %" PRIu32 " have their graphs on device %" PRId32
+                         ", and each needs its own: join the group before a graph first runs",
+                         parties[j].context->rank, parties[i].context->rank,
+                         context_of(&parties[i])->accelerator->id);
+  return GED_OK;
+}
+
+static bool is_pair(const ged_party_t *parties) {
+  return parties->collective->op == GED_OP_SEND_RECEIVE;
+}
+
+static ged_comm_t *comm_of(const ged_party_t *parties, uint32_t index) {
+  const ged_context_t *other = parties[is_pair(parties) ? 1 - index : index].context;
+  uint32_t stage = other->rank / ged_communicator_device_group(other->communicator)->replicas;
+  return &context_of(&parties[index])->stream_set->comms[stage];
+}
+
+/* If one rank has lost its end of the comm, all make a new one. */
+static ged_status_t agree(const ged_party_t *parties, uint32_t count, bool *out_renewed) {
+  *out_renewed = false;
+  for (uint32_t i = 0; i < count; i++) *out_renewed |= !comm_of(parties, i)->agreed;
+  if (!*out_renewed) return GED_OK;
+  ged_comm_id_t id;
+  GED_TRY(GED_DRIVER(context_of(parties)->accelerator->driver, create_comm_id, &id));
+  for (uint32_t i = 0; i < count; i++) {
+    comm_of(parties, i)->id = id;
+    comm_of(parties, i)->agreed = true;
+  }
+  return GED_OK;
+}
+
+static void issue_tickets(const ged_party_t *parties, uint32_t count, bool renews) {
+  for (uint32_t i = 0; i < count; i++) {
+    ged_accelerator_context_t *context = context_of(&parties[i]);
+    uint32_t index = is_pair(parties) ? context->common.rank > parties[1 - i].context->rank : i;
+    context->comm_calls[context->comm_call_count++] =
+        (ged_comm_call_t){context->accelerator->tickets++,
+                          count > 1 ? comm_of(parties, i) : NULL,
+                          renews,
+                          count,
+                          index,
+                          i == 0};
+  }
+}
+
+ged_status_t ged_accelerator_run_collective(const ged_party_t *parties, uint32_t count,
+                                            int threads) {
+  (void)threads;
+  GED_TRY(check_distinct_devices(parties, count));
+  ged_platform_t *platform = context_of(parties)->accelerator->platform;
+  bool renewed = false;
+  pthread_mutex_lock(&platform->mutex);
+  ged_status_t status = count > 1 ? agree(parties, count, &renewed) : GED_OK;
+  if (!status) issue_tickets(parties, count, renewed);
+  pthread_cond_broadcast(&platform->changed);
+  pthread_mutex_unlock(&platform->mutex);
+  return status;
+}
+
+static ged_status_t renew(const ged_accelerator_t *accelerator, const ged_comm_call_t *comm_call) {
+  ged_comm_t *comm = comm_call->comm;
+  if (comm->handle) GED_RELEASE(accelerator, destroy_comm, comm->handle);
+  ged_comm_handle_t handle = comm->handle = NULL;
+  GED_TRY(GED_DRIVER(accelerator->driver, create_comm, &comm->id, comm_call->size, comm_call->index,
+                     &handle));
+  comm->handle = handle;
+  return GED_OK;
+}
+
+/* The functions below are called with the platform's mutex, and release it while the driver works.
+ */
+
+/* Even a rank that has failed makes its comm calls, since the others are in the same calls. */
+static ged_status_t make_comm_call(ged_accelerator_context_t *context,
+                                   const ged_exchange_t *exchange) {
+  ged_accelerator_t *accelerator = context->accelerator;
+  ged_comm_call_t comm_call = context->comm_calls[0];
+  context->comm_calls[0] = context->comm_calls[1];
+  context->comm_call_count--;
+  while (accelerator->tickets_served != comm_call.ticket)
+    pthread_cond_wait(&accelerator->platform->changed, &accelerator->platform->mutex);
+  pthread_mutex_unlock(&accelerator->platform->mutex);
+  ged_status_t status = comm_call.renews ? renew(accelerator, &comm_call) : GED_OK;
+  if (!status && (!comm_call.comm || comm_call.comm->handle))
+    status = ged_collective_queue(accelerator->driver, exchange, &comm_call);
+  pthread_mutex_lock(&accelerator->platform->mutex);
+  accelerator->tickets_served++;
+  pthread_cond_broadcast(&accelerator->platform->changed);
+  const ged_collective_t *collective = exchange->party.collective;
+  return ged_status_wrap(status, "node \"%s\" (%s)", collective->node,
+                         ged_ops[collective->op].name);
+}
+
+static bool can_continue(const ged_accelerator_context_t *context) {
+  return context->comm_call_count ||
+         ged_communicator_released(context->common.communicator, context->common.rank);
+}
+
+/* The others may be waiting for its device, which may have failed. */
+static ged_status_t poll_device(ged_accelerator_context_t *context, bool *out_idle) {
+  ged_platform_t *platform = context->accelerator->platform;
+  int64_t until = ged_now_ns() + (int64_t)POLL_MS * NS_PER_MS;
+  pthread_cond_clockwait(&platform->changed, &platform->mutex, CLOCK_MONOTONIC,
+                         &(struct timespec){until / NS_PER_S, until % NS_PER_S});
+  if (can_continue(context)) return GED_OK;
+  pthread_mutex_unlock(&platform->mutex);
+  ged_status_t status = GED_OK;
+  *out_idle = true;
+  for (size_t i = 0; i < context->stream_set->streams.count && *out_idle && !status; i++)
+    status = ged_stream_set_await(context->stream_set, i, POLL_MS, out_idle);
+  pthread_mutex_lock(&platform->mutex);
+  return status;
+}
+
+static void stall(ged_accelerator_context_t *context) {
+  ged_platform_t *platform = context->accelerator->platform;
+  context->stalled = true;
+  pthread_cond_broadcast(&platform->changed);
+  while (!can_continue(context)) pthread_cond_wait(&platform->changed, &platform->mutex);
+  context->stalled = false;
+}
+
+/* It breaks the communicator, which releases this rank too. */
+static void note_failure(ged_accelerator_context_t *context, ged_status_t *first,
+                         ged_status_t status, bool waited) {
+  if (*first || !status) {
+    ged_status_free(status);
+    return;
+  }
+  pthread_mutex_unlock(&context->accelerator->platform->mutex);
+  *first = ged_accelerator_diagnose(context, status, waited);
+  pthread_mutex_lock(&context->accelerator->platform->mutex);
+}
+
+ged_status_t ged_device_group_meet(ged_accelerator_context_t *context,
+                                   const ged_exchange_t *exchange) {
+  ged_platform_t *platform = context->accelerator->platform;
+  ged_communicator_t *communicator = context->common.communicator;
+  ged_communicator_enter(communicator, context->common.rank, &exchange->party, 1);
+  ged_status_t status = GED_OK;
+  pthread_mutex_lock(&platform->mutex);
+  pthread_cond_broadcast(&platform->changed); /* Entering may have released others. */
+  for (bool idle = false;;) {
+    if (context->comm_call_count) {
+      note_failure(context, &status, make_comm_call(context, exchange), false);
+      idle = false;
+    } else if (can_continue(context)) {
+      break;
+    } else if (idle || status) {
+      stall(context);
+    } else {
+      note_failure(context, &status, poll_device(context, &idle), true);
+    }
+  }
+  pthread_mutex_unlock(&platform->mutex);
+  return status ? status : ged_communicator_leave(communicator, context->common.rank);
+}

@@ -1,0 +1,126 @@
+/* A program's kernels on an accelerator: how each is prepared at load, and queued in a step. For
+ * the files of this folder.
+ *
+ * Preparing takes a kernel task of the plan, and decides by what means it will run: an operator of
+ * the driver, a copy between host and device, a collective, or the host's kernel. The last is for
+ * the tasks that the plan gives to the host, and for those that the driver has no operator for. A
+ * step then only binds addresses and queues the work. The kernel set also keeps what is needed to
+ * explain a failure that the device reports late: which tasks have completed, and whether indices
+ * are yet to be checked. */
+#pragma once
+#include "runtime/accelerator/context.h"
+
+/* One kernel task: the `handle` of its ged_launch_t. */
+typedef struct {
+  enum {
+    GED_BY_OPERATOR,
+    GED_BY_HOST,
+    GED_BY_HOST_ON_COPIES,
+    GED_BY_COPY,
+    GED_BY_COLLECTIVE
+  } means;
+  ged_device_operator_t *op;
+  const ged_collective_t *collective;
+  ged_sum_operators_t sum;
+  const void *host_kernel;
+  size_t host_scratch_bytes;
+} ged_accelerator_kernel_t;
+
+typedef struct {
+  ged_kernel_set_t common;
+  ged_accelerator_t *accelerator;
+  ged_arena_t arena;
+  GED_VEC(ged_device_operator_t *) operators;
+  size_t charged; /* To the budget, for what the driver keeps for those. */
+
+  ged_kernel_set_t *host_set; /* Of the host engine's kernels. NULL until there is one. */
+  ged_packed_t *packed;
+  bool narrow;
+  const ged_cancel_t *cancel; /* Of the task that is being prepared. */
+
+  size_t count;
+  bool takes_indices; /* One of its operations does. */
+  bool unchecked;     /* It has been queued since its operations last reported on their indices. */
+  bool has_collectives; /* One kernel is a collective, or asks for its rank. */
+  bool never_captured;  /* The host takes part in one, or the driver has refused. */
+  ged_region_t
+      completed; /* Pinned: a byte for each task, which is 0 until it has run. See fault.c. */
+} ged_accelerator_kernels_t;
+
+static inline ged_accelerator_kernels_t *ged_kernels_of(const ged_device_program_t *work) {
+  return (ged_accelerator_kernels_t *)work->kernels;
+}
+
+/* A weight that the load program reads where the client has it, in memory that is not pinned. */
+static inline bool ged_is_unpinned_input(const ged_device_program_t *work,
+                                         const Ged__V1__Operand *operand) {
+  return work->message->role == GED__V1__ROLE__ROLE_LOAD &&
+         work->message->buffers[operand->buffer]->space == GED__V1__SPACE__SPACE_INPUT;
+}
+
+/* Such inputs are copied into the scratch, behind the operator's own part. These give the bytes
+ * that one takes there, and where the first lies. */
+size_t ged_unpinned_input_bytes(const ged_device_program_t *work, const Ged__V1__Operand *operand);
+size_t ged_unpinned_inputs_offset(const ged_accelerator_kernel_t *kernel);
+
+/* kernels.c: as in ged_backend_t. */
+ged_kernel_set_t *ged_accelerator_create_kernels(ged_device_t *device, ged_packed_t *packed,
+                                                 uint32_t stream_count, bool narrow);
+void ged_accelerator_destroy_kernels(ged_kernel_set_t *common);
+size_t ged_accelerator_footprint(const ged_kernel_set_t *common);
+ged_status_t ged_accelerator_prepare(ged_kernel_set_t *common, const ged_device_program_t *work,
+                                     size_t task, const ged_cancel_t *cancel);
+
+/* indices.c: clears the index errors that a failed run has left in a program that is not queued. */
+GED_MUST_USE ged_status_t ged_indices_forget(const ged_device_program_t *work);
+
+/* Before an operator of the program that takes indices is queued. It does nothing for a range
+ * whose indices have been checked. */
+void ged_indices_expect(ged_stream_set_t *stream_set, const ged_device_program_t *work);
+
+/* While the streams are idle: GED_OUT_OF_RANGE if any of those has met an index out of range. */
+GED_MUST_USE ged_status_t ged_indices_check(ged_stream_set_t *stream_set);
+
+/* launch.c: queues one kernel task. If the host takes part, it first waits for the task's stream.
+ */
+GED_MUST_USE ged_status_t ged_accelerator_launch(ged_accelerator_context_t *context,
+                                                 const ged_device_program_t *work, size_t task);
+
+/* fallback.c: a kernel that the plan gives the device and the driver has no operator for, such as
+ * one whose open extent turns out too large. The host computes it, on copies of its operands. */
+bool ged_fallback_applies(const ged_device_program_t *work, size_t task);
+
+/* The host memory that the copies take. */
+size_t ged_fallback_bytes(const ged_kernel_t *kernel);
+
+/* While the stream is idle. The copies lie at the start of the context's host scratch. */
+GED_MUST_USE ged_status_t ged_fallback_compute(ged_accelerator_context_t *context,
+                                               ged_kernel_set_t *host_set,
+                                               const ged_launch_t *launch);
+
+/* The blocks of bytes that are contiguous in both tensors of a transfer, and so take one copy each.
+ */
+typedef struct {
+  int outer_rank; /* The axes before this one number them. */
+  int64_t count;
+  size_t bytes;
+} ged_transfer_blocks_t;
+
+ged_transfer_blocks_t ged_transfer_blocks(const ged_kernel_t *transfer);
+
+/* submission.c: a program's range of tasks, as they are put on a stream set's streams. */
+typedef struct {
+  ged_accelerator_context_t *context;
+  const ged_device_program_t *work;
+  ged_event_use_t events; /* Plain or captured. */
+  const ged_event_handle_t
+      *stamps; /* If it is timed: two for each kernel, and one for each trace. */
+} ged_submission_t;
+
+/* Queues the tasks. They start after all that the first stream has, which goes on after them all.
+ */
+GED_MUST_USE ged_status_t ged_submission_queue(const ged_submission_t *submission);
+
+/* timing.c: runs a range of a program, waits for it and fills its spans. */
+GED_MUST_USE ged_status_t ged_accelerator_time(ged_accelerator_context_t *context,
+                                               const ged_device_program_t *work, ged_span_t *spans);
