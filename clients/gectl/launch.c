@@ -43,7 +43,7 @@ static fingerprint_t fingerprint(const ged_plan_t *plan, const ged_file_t *weigh
 
 static ged_status_t pass(const ged_link_t *link, uint32_t peer, bool incoming, void *data,
                          size_t bytes) {
-  return link->exchange(&(ged_parcel_t){peer, incoming, data, bytes}, 1);
+  return link->exchange(&(ged_link_message_t){peer, incoming, data, bytes}, 1);
 }
 
 /* Rank 0 compares, and starts no step until it has. */

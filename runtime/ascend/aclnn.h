@@ -1,4 +1,10 @@
-/* The aclnn operators that ged calls, each with the form of its parameters. */
+/* The list of the aclnn operators that ged calls. aclnn is CANN's library of ready-made kernels.
+ *
+ * Each operator has two functions. Phase 1, aclnnNameGetWorkspaceSize, takes the tensors and other
+ * arguments, and gives a workspace size and an aclOpExecutor. Phase 2, aclnnName, queues that on a
+ * stream. An entry here has the name, and the form of phase 1's parameters, which ops/forms.c
+ * defines. The enumeration and the symbols that cann.c loads are made from this list, so a new
+ * operator of a known form takes one line. */
 #pragma once
 
 // clang-format off

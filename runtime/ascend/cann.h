@@ -1,5 +1,10 @@
-/* What ged uses of CANN, declared here so that no build needs it: the runtime, capture, aclnn and
- * HCCL, as one table of functions that is filled at run time. The names are CANN's own. */
+/* The part of CANN, Huawei's software stack for Ascend devices, that ged calls: its runtime,
+ * capture, the aclnn operators and the HCCL collectives.
+ *
+ * The types, constants and functions are declared here, under CANN's own names, so that no build
+ * needs CANN. ged_cann_load finds the libraries at run time, and fills one table of function
+ * pointers. GED_CANN calls through that table, and turns a code into a status. Each function is
+ * listed once, in an X macro, from which both the table and the names to look up are made. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>

@@ -1,18 +1,27 @@
-/* What a collective asks of one rank, however its bytes then travel. */
+/* Describes one rank's part in a collective: an op, such as AllReduce, in which several ranks
+ * exchange data.
+ *
+ * A back end decodes each collective task into a ged_collective_t at load. The communicator
+ * compares those of the ranks before any byte moves, and the back ends read from them which rows go
+ * where. So the checks and the row arithmetic are the same whether bytes travel by memcpy, MPI or a
+ * vendor's library. Ranks form a grid: each pipeline stage has the same number of replicas.
+ * SendReceive is between stages, and all other collectives are among the replicas of one stage. */
 #pragma once
 #include "core/ir/kernel.h"
 #include "core/ir/rows.h"
 
+/* One collective task, as one rank has it. */
 typedef struct {
   const char *node;
-  ged_opcode_t op; /* A collective, or Rank. */
-  ged_type_t given, taken;
+  ged_opcode_t op;         /* A collective, or Rank. */
+  ged_type_t given, taken; /* This rank's input, and its output. */
   bool row_major;
   ged_halo_t halo;  /* An AllGather has only its extent and ranks. */
-  int64_t to, from; /* A SendReceive's. */
+  int64_t to, from; /* A SendReceive's peers, in stages from this one. 0 is none. */
 } ged_collective_t;
 
-/* A rank's collective, with its operands. They may be the same bytes only for an AllReduce. */
+/* One party to a collective: a rank's call of it, with the addresses of its operands. They may be
+ * the same bytes only for an AllReduce. */
 typedef struct {
   const ged_collective_t *collective;
   const char *given;
@@ -20,7 +29,7 @@ typedef struct {
   struct ged_context *context;
 } ged_party_t;
 
-/* NULL for a kernel that needs no rank. */
+/* The description lies in `arena`. NULL for a kernel that is neither a collective nor Rank. */
 const ged_collective_t *ged_collective_describe(const ged_kernel_t *kernel, const char *node,
                                                 ged_arena_t *arena);
 

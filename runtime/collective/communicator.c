@@ -1,4 +1,4 @@
-/* Ranks in one process: each leaves its operands at its participant, and the last to come serves
+/* Ranks in one process: each records its operands, and the last to arrive runs the collective for
  * all. */
 #include <inttypes.h>
 #include <pthread.h>
@@ -14,7 +14,7 @@ typedef struct {
   int users; /* Threads that work on its operands. */
   bool failed;
   atomic_bool released;
-  bool carried; /* Its latest vote was, and it has not been told. */
+  bool vote_passed; /* Its latest vote was, and it has not been told. */
 } participant_t;
 
 struct ged_communicator {
@@ -29,7 +29,7 @@ struct ged_communicator {
 
   uint32_t votes;
   uint64_t collectives; /* As the first of those votes describes them. */
-  bool disputed;        /* Another describes them differently. */
+  bool votes_differ;    /* Another describes them differently. */
 };
 
 ged_communicator_t *ged_communicator_create(ged_device_t *device, uint32_t stages,
@@ -63,7 +63,7 @@ static void release_if_done(participant_t *participant) {
 }
 
 /* With the mutex held. The executor would take GED_UNAVAILABLE for a call to try again. */
-static void break_up(ged_communicator_t *c, ged_status_t reason) {
+static void abort_locked(ged_communicator_t *c, ged_status_t reason) {
   ged_code_t code = ged_status_code(reason);
   if (!c->reason)
     c->reason =
@@ -81,7 +81,7 @@ static void break_up(ged_communicator_t *c, ged_status_t reason) {
 void ged_communicator_abort(ged_communicator_t *communicator, ged_status_t reason) {
   ged_device_t *device = communicator->device; /* A released rank may destroy the communicator. */
   pthread_mutex_lock(&communicator->mutex);
-  break_up(communicator, reason);
+  abort_locked(communicator, reason);
   pthread_mutex_unlock(&communicator->mutex);
   device->backend->wake(device);
 }
@@ -98,13 +98,13 @@ ged_status_t ged_communicator_check(ged_communicator_t *communicator) {
   return reason;
 }
 
-void ged_communicator_mend(ged_communicator_t *communicator) {
+void ged_communicator_reset(ged_communicator_t *communicator) {
   pthread_mutex_lock(&communicator->mutex);
   ged_status_free(communicator->reason);
   communicator->reason = GED_OK;
   memset(communicator->present, 0, communicator->stages * sizeof *communicator->present);
   communicator->votes = 0;
-  communicator->disputed = false;
+  communicator->votes_differ = false;
   pthread_mutex_unlock(&communicator->mutex);
 }
 
@@ -113,11 +113,11 @@ void ged_communicator_vote(ged_communicator_t *communicator, uint32_t rank, uint
   ged_communicator_t *c = communicator;
   uint32_t size = c->stages * c->replicas;
   pthread_mutex_lock(&c->mutex);
-  c->participants[rank].carried = c->device->link;
+  c->participants[rank].vote_passed = c->device->link;
   if (!c->device->link && c->votes++ == 0) c->collectives = collectives;
-  c->disputed |= c->collectives != collectives;
-  if (c->votes == size && !c->reason && !c->disputed) {
-    for (uint32_t i = 0; i < size; i++) c->participants[i].carried = true;
+  c->votes_differ |= c->collectives != collectives;
+  if (c->votes == size && !c->reason && !c->votes_differ) {
+    for (uint32_t i = 0; i < size; i++) c->participants[i].vote_passed = true;
     c->votes = 0;
   }
   pthread_mutex_unlock(&c->mutex);
@@ -135,17 +135,18 @@ static bool is_awaited(const ged_communicator_t *c, uint32_t rank) {
   return c->present[rank / c->replicas];
 }
 
-/* Ranks that dispute the collectives go on, and so come to the first in which they differ. */
+/* Ranks whose votes describe different collectives go on, and so come to the first in which they
+ * differ. */
 static ged_vote_t count_votes(ged_communicator_t *c, uint32_t rank) {
-  if (c->participants[rank].carried) {
-    c->participants[rank].carried = false;
-    return GED_VOTE_CARRIED;
+  if (c->participants[rank].vote_passed) {
+    c->participants[rank].vote_passed = false;
+    return GED_VOTE_PASSED;
   }
   if (c->reason) return GED_VOTE_LOST;
-  return c->disputed || is_awaited(c, rank) ? GED_VOTE_NEEDED : GED_VOTE_PENDING;
+  return c->votes_differ || is_awaited(c, rank) ? GED_VOTE_NEEDED : GED_VOTE_PENDING;
 }
 
-ged_vote_t ged_communicator_count(ged_communicator_t *communicator, uint32_t rank) {
+ged_vote_t ged_communicator_poll_vote(ged_communicator_t *communicator, uint32_t rank) {
   pthread_mutex_lock(&communicator->mutex);
   ged_vote_t vote = count_votes(communicator, rank);
   pthread_mutex_unlock(&communicator->mutex);
@@ -164,24 +165,24 @@ static ged_status_t mismatch(const ged_communicator_t *c, uint32_t a, uint32_t b
 
 /* Below, the mutex is held, except while bytes move. */
 
-static void take_participant(participant_t *participant, unsigned awaited) {
+static void begin_use(participant_t *participant, unsigned awaited) {
   participant->awaits &= ~awaited;
   participant->users++;
 }
 
-static void yield_participant(participant_t *participant) {
+static void end_use(participant_t *participant) {
   participant->users--;
   release_if_done(participant);
 }
 
-static ged_status_t carry(ged_communicator_t *c, const ged_party_t *parties, uint32_t count,
-                          int threads) {
+static ged_status_t run_collective(ged_communicator_t *c, const ged_party_t *parties,
+                                   uint32_t count, int threads) {
   pthread_mutex_unlock(&c->mutex);
   ged_status_t status = parties->context->device->backend->run_collective(parties, count, threads);
   pthread_mutex_lock(&c->mutex);
   if (!status) return GED_OK;
-  break_up(c, ged_status_wrap(status, "node \"%s\" (%s)", parties->collective->node,
-                              ged_ops[parties->collective->op].name));
+  abort_locked(c, ged_status_wrap(status, "node \"%s\" (%s)", parties->collective->node,
+                                  ged_ops[parties->collective->op].name));
   for (uint32_t i = 0; i < count; i++) c->participants[parties[i].context->rank].failed = true;
   return ged_status_clone(c->reason);
 }
@@ -193,14 +194,14 @@ static ged_status_t meet_replicas(ged_communicator_t *c, uint32_t stage, int thr
   for (uint32_t i = first + 1; i < end; i++)
     if (!ged_collectives_agree(c->parties[first].collective, c->parties[i].collective))
       return mismatch(c, first, i);
-  for (uint32_t i = first; i < end; i++) take_participant(&c->participants[i], REPLICAS);
-  ged_status_t status = carry(c, c->parties + first, c->replicas, threads);
-  for (uint32_t i = first; i < end; i++) yield_participant(&c->participants[i]);
+  for (uint32_t i = first; i < end; i++) begin_use(&c->participants[i], REPLICAS);
+  ged_status_t status = run_collective(c, c->parties + first, c->replicas, threads);
+  for (uint32_t i = first; i < end; i++) end_use(&c->participants[i]);
   return status;
 }
 
 /* Does nothing unless the two wait for each other. */
-static ged_status_t pass_on(ged_communicator_t *c, uint32_t sender, int64_t stages_on) {
+static ged_status_t meet_pair(ged_communicator_t *c, uint32_t sender, int64_t stages_on) {
   uint32_t receiver = (uint32_t)(sender + stages_on * c->replicas);
   const ged_party_t *from = &c->parties[sender], *to = &c->parties[receiver];
   if (!(c->participants[sender].awaits & RECEIVER) ||
@@ -211,11 +212,11 @@ static ged_status_t pass_on(ged_communicator_t *c, uint32_t sender, int64_t stag
   if (type->dtype != to->collective->taken.dtype ||
       ged_type_bytes(type) != ged_type_bytes(&to->collective->taken))
     return mismatch(c, sender, receiver);
-  take_participant(&c->participants[sender], RECEIVER);
-  take_participant(&c->participants[receiver], SENDER);
-  ged_status_t status = carry(c, (ged_party_t[]){*from, *to}, 2, 1);
-  yield_participant(&c->participants[sender]);
-  yield_participant(&c->participants[receiver]);
+  begin_use(&c->participants[sender], RECEIVER);
+  begin_use(&c->participants[receiver], SENDER);
+  ged_status_t status = run_collective(c, (ged_party_t[]){*from, *to}, 2, 1);
+  end_use(&c->participants[sender]);
+  end_use(&c->participants[receiver]);
   return status;
 }
 
@@ -225,7 +226,7 @@ static ged_status_t at_node(const ged_communicator_t *c, uint32_t rank, ged_stat
                          ged_ops[collective->op].name);
 }
 
-static ged_status_t meet_elsewhere(ged_communicator_t *c, uint32_t rank) {
+static ged_status_t run_over_link(ged_communicator_t *c, uint32_t rank) {
   pthread_mutex_unlock(&c->mutex);
   ged_status_t status = c->device->backend->run_collective(&c->parties[rank], 1, 1);
   pthread_mutex_lock(&c->mutex);
@@ -241,14 +242,14 @@ static ged_status_t meet(ged_communicator_t *c, uint32_t rank, int threads) {
     *(int64_t *)c->parties[rank].taken = rank % c->replicas;
     return GED_OK;
   }
-  if (c->device->link) return meet_elsewhere(c, rank);
+  if (c->device->link) return run_over_link(c, rank);
   if (collective->op != GED_OP_SEND_RECEIVE) {
     participant->awaits = REPLICAS;
     return meet_replicas(c, rank / c->replicas, threads);
   }
   participant->awaits = (collective->to ? RECEIVER : 0) | (collective->from ? SENDER : 0);
-  GED_TRY(pass_on(c, rank, collective->to));
-  return pass_on(c, (uint32_t)(rank + collective->from * c->replicas), -collective->from);
+  GED_TRY(meet_pair(c, rank, collective->to));
+  return meet_pair(c, (uint32_t)(rank + collective->from * c->replicas), -collective->from);
 }
 
 void ged_communicator_enter(ged_communicator_t *communicator, uint32_t rank,
@@ -261,9 +262,9 @@ void ged_communicator_enter(ged_communicator_t *communicator, uint32_t rank,
   ged_status_t status = meet(communicator, rank, threads);
   if (status) {
     participant->failed = true;
-    break_up(communicator, status);
+    abort_locked(communicator, status);
   }
-  yield_participant(participant);
+  end_use(participant);
   pthread_mutex_unlock(&communicator->mutex);
 }
 

@@ -1,10 +1,16 @@
-/* A communicator, as back ends use it. A rank is in one collective at a time. */
+/* The side of a communicator (communicator.h) that back ends use: how a rank waits for the others
+ * in a collective.
+ *
+ * A rank enters with its operands, is released once the collective has run or the communicator is
+ * aborted, and then leaves. Entering does not wait for the others, so a back end can use the thread
+ * for other work, and asks later whether the rank is released. A rank is in one collective at a
+ * time. */
 #pragma once
 #include "runtime/device/backend.h"
 
-/* Whoever completes a meeting has the back end carry it out, on up to `threads` threads. The others
- * return at once, and their operands stay in use until they are released. Where the others are in
- * other processes, this blocks until it is done. */
+/* The last rank to enter a collective has the back end run it, on up to `threads` threads. The
+ * others return at once, and their operands stay in use until they are released. Where the others
+ * are in other processes, this blocks until it is done. */
 void ged_communicator_enter(ged_communicator_t *communicator, uint32_t rank,
                             const ged_party_t *party, int threads);
 
@@ -13,4 +19,5 @@ bool ged_communicator_released(const ged_communicator_t *communicator, uint32_t 
 GED_MUST_USE ged_status_t ged_communicator_leave(const ged_communicator_t *communicator,
                                                  uint32_t rank);
 
+/* What the back end's create_device_group made for it. */
 ged_device_group_t *ged_communicator_device_group(const ged_communicator_t *communicator);

@@ -6,8 +6,8 @@
  * the thread that has just finished the last kernel, which saves two thread switches a step. An
  * accelerator asks again at once, and so queues steps ahead of the device. The executor is written
  * to one contract that allows both, and never follows a device address. Every back end fills in
- * every member of ged_backend_t. An accelerator needs only a driver table, from which
- * runtime/accelerator/ makes the back end. */
+ * every member of ged_backend_t. An accelerator needs only a driver table
+ * (runtime/accelerator/driver.h). */
 #pragma once
 #include "runtime/collective/collective.h"
 #include "runtime/collective/communicator.h"
@@ -63,7 +63,7 @@ typedef struct {
   size_t first, end;
   const ged_cancel_t *cancel; /* May be NULL. */
   bool checked;               /* Their indices are known to be in range. */
-  bool yields; /* Other contexts get their turn before the next, even if this one is empty. */
+  bool yields; /* Other contexts may run before the next, even if this one is empty. */
 } ged_task_range_t;
 
 /* A program of known shapes, as a back end sees it. */

@@ -54,7 +54,7 @@ static ged_status_t copy_bytes(const ged_region_t *region, ged_direction_t direc
 }
 
 ged_status_t ged_region_write(ged_region_t *region, size_t offset, const void *data, size_t bytes) {
-  region->edition = 0;
+  region->content_id = 0;
   return bytes ? copy_bytes(region, GED_TO_DEVICE, region->base + offset, data, bytes) : GED_OK;
 }
 
@@ -63,7 +63,8 @@ ged_status_t ged_region_read(const ged_region_t *region, size_t offset, void *da
 }
 
 /* Between two accelerators, by way of the host. */
-static ged_status_t relay(ged_region_t *to, size_t offset, const ged_region_t *from, size_t bytes) {
+static ged_status_t copy_through_host(ged_region_t *to, size_t offset, const ged_region_t *from,
+                                      size_t bytes) {
   void *room = ged_allocated(malloc(RELAY_BYTES));
   ged_status_t status = GED_OK;
   for (size_t done = 0; done < bytes && !status; done += RELAY_BYTES) {
@@ -78,31 +79,31 @@ static ged_status_t relay(ged_region_t *to, size_t offset, const ged_region_t *f
 ged_status_t ged_region_copy(ged_region_t *to, size_t offset, const ged_region_t *from,
                              size_t bytes) {
   if (!bytes || !is_remote(from)) return ged_region_write(to, offset, from->base, bytes);
-  to->edition = 0;
+  to->content_id = 0;
   if (!is_remote(to)) return ged_region_read(from, 0, to->base + offset, bytes);
-  if (to->memory != from->memory) return relay(to, offset, from, bytes);
+  if (to->memory != from->memory) return copy_through_host(to, offset, from, bytes);
   return to->memory->transfers->copy(to->memory, GED_WITHIN_DEVICE, to->base + offset, from->base,
                                      bytes);
 }
 
-ged_status_t ged_lodge(ged_lodging_t *lodging, ged_region_t *variable, bool may_move,
-                       ged_region_t **out) {
+ged_status_t ged_place_variable(ged_variable_placement_t *placement, ged_region_t *variable,
+                                bool may_move, ged_region_t **out) {
   *out = variable;
-  if (variable->memory == lodging->home) return GED_OK;
-  ged_region_t *mirror = &lodging->mirror;
-  if (mirror->bytes != variable->bytes) {
-    ged_region_free(NULL, mirror);
-    GED_TRY(ged_region_alloc_in(lodging->home, variable->bytes, "it", mirror));
+  if (variable->memory == placement->home) return GED_OK;
+  ged_region_t *copy = &placement->copy;
+  if (copy->bytes != variable->bytes) {
+    ged_region_free(NULL, copy);
+    GED_TRY(ged_region_alloc_in(placement->home, variable->bytes, "it", copy));
   }
-  GED_TRY(ged_region_copy(mirror, 0, variable, variable->bytes));
+  GED_TRY(ged_region_copy(copy, 0, variable, variable->bytes));
   if (!may_move) {
-    *out = mirror;
+    *out = copy;
     return GED_OK;
   }
   ged_region_t old = *variable;
-  variable->base = mirror->base;
-  variable->memory = mirror->memory;
-  *mirror = (ged_region_t){0};
+  variable->base = copy->base;
+  variable->memory = copy->memory;
+  *copy = (ged_region_t){0};
   ged_region_free(NULL, &old);
   return GED_OK;
 }

@@ -18,7 +18,7 @@ typedef struct {
   char *base; /* A device address: not for the host to follow. */
   size_t bytes;
   /* Identifies the contents, so that a rank can tell whether its copy is stale. 0 is unknown. */
-  uint64_t edition;
+  uint64_t content_id;
   ged_memory_t *memory;   /* Where it lies. NULL is for host memory that someone else owns. */
   size_t discarded_bytes; /* See ged_region_discard. */
 } ged_region_t;
@@ -36,7 +36,7 @@ typedef struct {
   ged_status_t (*copy)(ged_memory_t *memory, ged_direction_t direction, void *to, const void *from,
                        size_t bytes);
 
-  /* These two are for a ged_issue_fn, and take their turn among its submissions. The host's side is
+  /* These two are for a ged_issue_fn, and are ordered with its submissions. The host's side is
    * in the device's staging memory. `queue_flag` sets a byte to 1; after a failure the byte is 1
    * only if all that was submitted before it can be trusted. */
   ged_status_t (*queue_copy)(ged_context_t *context, ged_direction_t direction, void *to,
@@ -97,14 +97,14 @@ GED_MUST_USE ged_status_t ged_region_grow(ged_device_t *device, ged_region_t *re
  * counting them. No byte may be discarded twice. */
 void ged_region_discard(ged_region_t *region, size_t offset, size_t bytes);
 
-/* The memory in which a model needs one of the session's variables, and the model's copy of it
- * there, if it needs one. Set `home`, and free `mirror` in the end. */
+/* Where a model works on one of the session's variables. Set `home`, and free `copy` in the end. */
 typedef struct {
-  ged_memory_t *home;
-  ged_region_t mirror;
-} ged_lodging_t;
+  ged_memory_t *home; /* The memory in which the model needs it. */
+  ged_region_t copy;  /* The model's own, if the variable has to stay in another memory. */
+} ged_variable_placement_t;
 
 /* Gives the variable itself if it lies in that memory, or if it `may_move` there. Otherwise, since
  * others may be reading it where it is, gives a copy. */
-GED_MUST_USE ged_status_t ged_lodge(ged_lodging_t *lodging, ged_region_t *variable, bool may_move,
-                                    ged_region_t **out);
+GED_MUST_USE ged_status_t ged_place_variable(ged_variable_placement_t *placement,
+                                             ged_region_t *variable, bool may_move,
+                                             ged_region_t **out);

@@ -43,7 +43,7 @@ static ged_status_t follow_vote(run_t *run) {
   if (run->vote == GED_VOTE_LOST) return ged_communicator_check(rank->communicator);
   size_t end = ged_next_collective(&run->program->work, run->range.end) + 1;
   if (end > task_count(run)) return ged_too_few_collectives(rank->number);
-  GED_TRY(ged_transaction_cover(&rank->transaction, run->program, end));
+  GED_TRY(ged_transaction_back_up(&rank->transaction, run->program, end));
   extend_range(run, end, run->loop->abandon, true);
   run->vote = GED_VOTE_PENDING;
   return GED_OK;
@@ -59,8 +59,9 @@ ged_status_t ged_commit_next_range(run_t *run) {
     return GED_OK;
   }
   if (run->rank->transacts)
-    GED_TRY(run->routine->ends_step ? ged_transaction_place(transaction, run->program, &end)
-                                    : ged_transaction_cover(transaction, run->program, end));
+    GED_TRY(run->loaded->ends_step
+                ? ged_transaction_choose_commit_point(transaction, run->program, &end)
+                : ged_transaction_back_up(transaction, run->program, end));
   extend_range(run, end, run->loop->cancel, false);
   return GED_OK;
 }
@@ -70,11 +71,11 @@ bool ged_commit_has_more(const run_t *run) {
   return state == GED_STEP_AT_COMMIT_POINT || state == GED_STEP_VOTED;
 }
 
-/* The vote may have been carried while this rank went on through a collective, and failed. */
+/* The vote may have passed while this rank went on through a collective, and failed. */
 void ged_commit_roll_back(run_t *run) {
   ged_rank_t *rank = run->rank;
   if (rank->transaction.state == GED_STEP_VOTED &&
-      ged_communicator_count(rank->communicator, rank->number) == GED_VOTE_CARRIED)
+      ged_communicator_poll_vote(rank->communicator, rank->number) == GED_VOTE_PASSED)
     rank->transaction.state = GED_STEP_COMMITTED;
   rank->torn |= !ged_transaction_roll_back(&rank->transaction);
 }

@@ -1,5 +1,10 @@
-/* Takes a rank through its step's commit point: says which tasks the executor submits next, under
- * which cancellation, and when the rank votes. runtime/exec/transaction.h describes the scheme. */
+/* Takes a rank through the commit point of its step, from which on the step can no longer be
+ * undone. transaction.h describes the scheme, and keeps the copies of variables.
+ *
+ * The executor asks here which range of the current program to submit next. Before the point, a
+ * range can be cancelled. At the point the rank checks that the rest cannot fail and, if it has a
+ * communicator, votes and waits for the others' votes. The rest then runs to its end, whatever is
+ * cancelled. So either all ranks assign their variables, or none does. */
 #pragma once
 #include "runtime/exec/rank.h"
 

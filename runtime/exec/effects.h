@@ -1,6 +1,10 @@
-/* What a prepared program does that bears on the wholeness of a step: which of its tasks write
- * variables, and which can fail on data. runtime/exec/transaction.h places the commit point by
- * this. */
+/* Finds which tasks of a prepared program write variables, and which can fail on their data, as a
+ * gather does on an index out of range.
+ *
+ * A step that fails must leave its variables unchanged. transaction.h uses these lists to choose a
+ * commit point, after which nothing can fail, and to copy only the variables that are written
+ * before it. Where the input that decides a failure is ready early, the check is made at the commit
+ * point instead of in its kernel, so that the point need not wait for that kernel. */
 #pragma once
 #include "runtime/device/backend.h"
 

@@ -1,4 +1,4 @@
-/* Runs a rank's programs one after another, as their control tasks direct.
+/* The executor: runs a rank's programs one after another, as their control tasks direct.
  *
  * On the host, the kernel thread that finishes a program starts the next. If that would take long,
  * for a new instance or more memory, it hands the start to the thread that called, so that other
@@ -20,16 +20,16 @@ typedef ged_progress_t run_t;
 /* After GED_WOULD_BLOCK, another call goes on where this one stopped. */
 static ged_status_t start(run_t *run) {
   ged_frame_t *frame = &run->rank->frame;
-  const Ged__V1__Program *message = run->routine->message;
+  const Ged__V1__Program *message = run->loaded->message;
   for (; run->moves_made < message->n_moves; run->moves_made++)
     GED_TRY(ged_frame_move(frame, message->moves[run->moves_made]));
   for (size_t i = 0; i < message->n_bindings; i++)
     GED_TRY(ged_frame_bind(frame, message->bindings[i]));
-  ged_program_t *program = &run->routine->prepared;
-  if (run->routine->template)
-    GED_TRY(ged_instances_find(&run->rank->instances, run->routine->template, run->loop->cancel,
+  ged_program_t *program = &run->loaded->prepared;
+  if (run->loaded->template)
+    GED_TRY(ged_instances_find(&run->rank->instances, run->loaded->template, run->loop->cancel,
                                &program));
-  GED_TRY(ged_program_admit(program, frame));
+  GED_TRY(ged_program_reserve(program, frame));
   run->program = program;
   return GED_OK;
 }
@@ -41,23 +41,23 @@ static uint64_t counter(const run_t *run, size_t index) {
 }
 
 static const Ged__V1__Buffer *operand_of(const run_t *run, size_t input) {
-  return run->routine->message->buffers[run->routine->control->inputs[input]->buffer];
+  return run->loaded->message->buffers[run->loaded->control->inputs[input]->buffer];
 }
 
 static ged_status_t read_label(const run_t *run, size_t *out) {
   const ged_frame_t *frame = &run->rank->frame;
   const Ged__V1__Buffer *buffer = operand_of(run, 0);
-  size_t count = run->routine->control->n_targets;
+  size_t count = run->loaded->control->n_targets;
   int64_t label;
   GED_TRY(
-      ged_frame_element(frame, ged_frame_place(frame, buffer->space, buffer->index), 0, &label));
+      ged_frame_element(frame, ged_frame_tensor(frame, buffer->space, buffer->index), 0, &label));
   *out = (size_t)label < count ? (size_t)label : count - 1;
   return GED_OK;
 }
 
-/* Gives the routine that the finished one starts, or NULL. */
-static ged_status_t follow_control(const run_t *run, ged_routine_t **out) {
-  const Ged__V1__Task *control = run->routine->control;
+/* Gives the program that the finished one starts, or NULL. */
+static ged_status_t follow_control(const run_t *run, ged_loaded_program_t **out) {
+  const Ged__V1__Task *control = run->loaded->control;
   size_t choice = 0;
   *out = NULL;
   if (!control || control->n_targets == 0) return GED_OK;
@@ -69,7 +69,7 @@ static ged_status_t follow_control(const run_t *run, ged_routine_t **out) {
   case GED__V1__TASK_KIND__TASK_KIND_LABEL_SWITCH: GED_TRY(read_label(run, &choice)); break;
   default: break;
   }
-  *out = &run->rank->routines[control->targets[choice]];
+  *out = &run->rank->programs[control->targets[choice]];
   return GED_OK;
 }
 
@@ -78,7 +78,7 @@ static void report_step(const run_t *run, size_t span_count) {
 }
 
 /* With the accelerator idle. After a failure, some of the steps may not have finished. */
-static void unload_steps(run_t *run) {
+static void collect_steps(run_t *run) {
   ged_staging_t *staging = run->rank->staging;
   while (ged_staging_collect(staging, run->loop->outputs)) report_step(run, run->span_count);
   size_t lost = ged_staging_reset(staging);
@@ -95,18 +95,18 @@ static ged_status_t end_step(run_t *run) {
   if (!rank->staging) {
     report_step(run, run->span_count);
   } else if (run->loop->timed || ged_staging_full(rank->staging)) {
-    GED_TRY(ged_frame_settle(&rank->frame));
-    unload_steps(run);
+    GED_TRY(ged_frame_synchronize(&rank->frame));
+    collect_steps(run);
   }
   run->span_count = run->repeated_spans = 0;
   return GED_OK;
 }
 
-/* Leaves the run without a routine if there is to be no further step. */
+/* Leaves the run without a program if there is to be no further step. */
 static ged_status_t begin_step(run_t *run) {
   const ged_loop_t *loop = run->loop;
   ged_rank_t *rank = run->rank;
-  run->routine = NULL;
+  run->loaded = NULL;
   if (run->steps == loop->iterations) return GED_OK;
   GED_TRY(ged_cancel_check(loop->cancel));
   if (loop->before_step && !loop->before_step(loop->data, rank->feeds)) return GED_OK;
@@ -114,56 +114,56 @@ static ged_status_t begin_step(run_t *run) {
   if (rank->frame.plan->n_gears) GED_TRY(ged_gear_of(rank->frame.plan, loop->types, &rank->gear));
   rank->step++;
   ged_transaction_begin(&rank->transaction);
-  run->routine = rank->routines;
+  run->loaded = rank->programs;
   return rank->staging ? ged_staging_copy_in(rank->staging, run->steps > 0) : GED_OK;
 }
 
-/* A While may be endless, so this is where a run can be stopped or left. */
+/* A While may be endless, so this is where a run can be cancelled or paused. */
 static ged_status_t go_back(run_t *run) {
   GED_TRY(ged_cancel_check(run->loop->cancel));
   run->went_back = true;
-  ged_bookmark_t *bookmark = run->loop->bookmark;
-  if (!bookmark || ged_now_ns() < bookmark->after_ns) return GED_OK;
-  bookmark->program = (uint32_t)(run->routine - run->rank->routines);
-  bookmark->span_count = run->span_count;
-  bookmark->repeated_spans = run->repeated_spans;
-  run->routine = NULL;
+  ged_resume_point_t *resume_point = run->loop->resume_point;
+  if (!resume_point || ged_now_ns() < resume_point->after_ns) return GED_OK;
+  resume_point->program = (uint32_t)(run->loaded - run->rank->programs);
+  resume_point->span_count = run->span_count;
+  resume_point->repeated_spans = run->repeated_spans;
+  run->loaded = NULL;
   return GED_OK;
 }
 
-static void resume(run_t *run, ged_bookmark_t *bookmark) {
-  run->routine = &run->rank->routines[bookmark->program];
-  run->span_count = bookmark->span_count;
-  run->repeated_spans = bookmark->repeated_spans;
+static void resume(run_t *run, ged_resume_point_t *resume_point) {
+  run->loaded = &run->rank->programs[resume_point->program];
+  run->span_count = resume_point->span_count;
+  run->repeated_spans = resume_point->repeated_spans;
   run->submitting = true;
-  bookmark->program = 0;
+  resume_point->program = 0;
 }
 
 /* A step ends where the programs do, or where one starts the first again. */
-static ged_status_t choose_routine(run_t *run) {
-  if (!run->routine) return begin_step(run);
-  ged_routine_t *next;
+static ged_status_t choose_program(run_t *run) {
+  if (!run->loaded) return begin_step(run);
+  ged_loaded_program_t *next;
   GED_TRY(follow_control(run, &next));
-  if (!next || next == run->rank->routines) {
+  if (!next || next == run->rank->programs) {
     GED_TRY(end_step(run));
     return begin_step(run);
   }
-  bool back = next <= run->routine;
-  run->routine = next;
+  bool back = next <= run->loaded;
+  run->loaded = next;
   return back ? go_back(run) : GED_OK;
 }
 
-/* A routine's first spans in a step always have room, so that no profiling point is lost. */
+/* A program's first spans in a step always have room, so that no profiling point is lost. */
 static ged_span_t *take_spans(run_t *run) {
-  ged_routine_t *routine = run->routine;
+  ged_loaded_program_t *loaded = run->loaded;
   if (!run->loop->timed) return NULL;
-  if (routine->timed_in == run->rank->step) {
+  if (loaded->timed_in == run->rank->step) {
     if (run->repeated_spans >= REPEATED_SPANS) return NULL;
-    run->repeated_spans += routine->span_count;
+    run->repeated_spans += loaded->span_count;
   }
-  routine->timed_in = run->rank->step;
-  run->span_count += routine->span_count;
-  return run->rank->spans + run->span_count - routine->span_count;
+  loaded->timed_in = run->rank->step;
+  run->span_count += loaded->span_count;
+  return run->rank->spans + run->span_count - loaded->span_count;
 }
 
 /* A plan that assigns has the session's variables to itself. */
@@ -172,9 +172,9 @@ static ged_status_t begin_run(run_t *run) {
   int64_t counters[GED_COUNTER_COUNT][GED_COUNTER_STRIDE / sizeof(int64_t)] = {
       [GED_COUNTER_LAST] = {(int64_t)counter(run, GED_COUNTER_LAST)}};
   run->begun = true;
-  GED_TRY(ged_frame_lodge(frame, run->loop->variables, run->rank->assigns));
+  GED_TRY(ged_frame_place_variables(frame, run->loop->variables, run->rank->assigns));
   for (size_t i = 0; i < frame->plan->n_variables; i++)
-    if (frame->plan->variables[i]->assigned) frame->variables[i]->edition = 0;
+    if (frame->plan->variables[i]->assigned) frame->variables[i]->content_id = 0;
   return ged_region_write(&frame->counters, 0, counters, sizeof counters);
 }
 
@@ -198,10 +198,10 @@ static ged_status_t issue_next(void *data, bool may_block, bool *out_done) {
   if (!run->submitting) {
     run->moves_made = 0;
     run->program = NULL;
-    GED_TRY(choose_routine(run));
-    run->submitting = run->routine;
+    GED_TRY(choose_program(run));
+    run->submitting = run->loaded;
   }
-  if (run->routine && !run->has_range) GED_TRY(prepare_range(run));
+  if (run->loaded && !run->has_range) GED_TRY(prepare_range(run));
   *out_done = !run->has_range;
   if (*out_done) return GED_OK;
   run->range.yields = run->went_back; /* Even a While without kernels must let others run. */
@@ -213,13 +213,13 @@ static ged_status_t issue_next(void *data, bool may_block, bool *out_done) {
 
 static void allocate_spans(ged_rank_t *rank) {
   size_t count = rank->iterates ? REPEATED_SPANS + rank->task_count : 0;
-  for (size_t i = 0; i < rank->routine_count; i++) count += rank->routines[i].span_count;
+  for (size_t i = 0; i < rank->program_count; i++) count += rank->programs[i].span_count;
   rank->spans = GED_NEW(&rank->memory, ged_span_t, count);
 }
 
 /* A run that was stopped may have collected a great deal, and one that failed for want of memory
  * must not keep it from others. */
-static void tidy_after(ged_rank_t *rank, ged_status_t failure) {
+static void release_after_failure(ged_rank_t *rank, ged_status_t failure) {
   ged_frame_drop_tensors(&rank->frame);
   if (ged_status_code(failure) != GED_RESOURCE_EXHAUSTED) return;
   ged_frame_drop_arena(&rank->frame);
@@ -229,12 +229,12 @@ static void tidy_after(ged_rank_t *rank, ged_status_t failure) {
 static run_t prepare_run(ged_rank_t *rank, ged_context_t *context, const ged_loop_t *loop) {
   ged_frame_t *frame = &rank->frame;
   frame->cancel = loop->cancel;
-  frame->queue = context;
+  frame->context = context;
   if (loop->timed && !rank->spans) allocate_spans(rank);
   context->communicator = rank->communicator;
   context->rank = rank->number;
   run_t run = {rank, context, loop};
-  if (loop->bookmark && loop->bookmark->program) resume(&run, loop->bookmark);
+  if (loop->resume_point && loop->resume_point->program) resume(&run, loop->resume_point);
   return run;
 }
 
@@ -251,9 +251,9 @@ static bool goes_on(run_t *run, ged_status_t *status) {
   }
   if (!*status && run->awaits_vote) return true;
   run->context->communicator = NULL;
-  rank->frame.queue = NULL;
+  rank->frame.context = NULL;
   rank->frame.cancel = NULL;
-  if (rank->staging) unload_steps(run);
+  if (rank->staging) collect_steps(run);
   if (!*status) return false;
   if (rank->communicator)
     ged_communicator_abort(rank->communicator,
@@ -261,7 +261,7 @@ static bool goes_on(run_t *run, ged_status_t *status) {
   ged_commit_roll_back(run);
   /* A device may report a fault after the last step, which the caller then takes to have failed. */
   rank->torn |= rank->transacts && run->steps == run->loop->iterations;
-  tidy_after(rank, *status);
+  release_after_failure(rank, *status);
   return false;
 }
 
@@ -289,9 +289,9 @@ void ged_rank_continue(ged_progress_t *progress, ged_status_t status) {
 
 bool ged_rank_poll_vote(ged_progress_t *progress) {
   ged_rank_t *rank = progress->rank;
-  progress->vote = ged_communicator_count(rank->communicator, rank->number);
+  progress->vote = ged_communicator_poll_vote(rank->communicator, rank->number);
   if (progress->vote == GED_VOTE_PENDING) return false;
-  if (progress->vote == GED_VOTE_CARRIED) rank->transaction.state = GED_STEP_COMMITTED;
+  if (progress->vote == GED_VOTE_PASSED) rank->transaction.state = GED_STEP_COMMITTED;
   progress->awaits_vote = false;
   start_context(progress);
   return true;

@@ -15,9 +15,9 @@ void ged_frame_init(ged_frame_t *frame, const Ged__V1__Plan *plan, ged_device_t 
                     ged_arena_t *arena) {
   *frame = (ged_frame_t){plan, device, .may_block = true};
   frame->variables = GED_NEW(arena, ged_region_t *, plan->n_variables);
-  frame->lodgings = GED_NEW(arena, ged_lodging_t, plan->n_variables);
+  frame->placements = GED_NEW(arena, ged_variable_placement_t, plan->n_variables);
   for (size_t i = 0; i < plan->n_variables; i++)
-    frame->lodgings[i].home = ged_variable_home(device, plan->variables[i]);
+    frame->placements[i].home = ged_variable_home(device, plan->variables[i]);
   frame->symbols = GED_NEW(arena, int64_t, plan->n_symbols);
   frame->bindings = GED_NEW(arena, const Ged__V1__Binding *, plan->n_symbols);
   frame->inputs = GED_NEW(arena, ged_frame_tensor_t,
@@ -51,11 +51,11 @@ void ged_frame_destroy(ged_frame_t *frame) {
   ged_region_free(frame->device, &frame->host.weights);
   ged_region_free(frame->device, &frame->counters);
   for (size_t i = 0; i < frame->plan->n_variables; i++)
-    ged_region_free(frame->device, &frame->lodgings[i].mirror);
+    ged_region_free(frame->device, &frame->placements[i].copy);
 }
 
-ged_frame_tensor_t *ged_frame_place(const ged_frame_t *frame, Ged__V1__Space space,
-                                    uint32_t index) {
+ged_frame_tensor_t *ged_frame_tensor(const ged_frame_t *frame, Ged__V1__Space space,
+                                     uint32_t index) {
   switch (space) {
   case GED__V1__SPACE__SPACE_INPUT:
     return frame->weight_inputs ? &frame->weight_inputs[index] : &frame->inputs[index];
@@ -91,11 +91,12 @@ ged_status_t ged_frame_begin_step(ged_frame_t *frame, const ged_loop_t *loop,
   return GED_OK;
 }
 
-ged_status_t ged_frame_lodge(ged_frame_t *frame, ged_region_t *const *variables, bool may_move) {
+ged_status_t ged_frame_place_variables(ged_frame_t *frame, ged_region_t *const *variables,
+                                       bool may_move) {
   for (size_t i = 0; i < frame->plan->n_variables; i++) {
     const Ged__V1__PlanVariable *variable = frame->plan->variables[i];
     GED_TRY(ged_status_wrap(
-        ged_lodge(&frame->lodgings[i], variables[i], may_move, &frame->variables[i]),
+        ged_place_variable(&frame->placements[i], variables[i], may_move, &frame->variables[i]),
         "variable \"%s\"", variable->info->name));
   }
   return GED_OK;
@@ -114,18 +115,18 @@ ged_status_t ged_frame_fit(const ged_frame_t *frame, ged_memory_t *memory, ged_r
   return GED_OK;
 }
 
-ged_status_t ged_frame_fit_program(ged_frame_t *frame, const ged_room_t *room) {
+ged_status_t ged_frame_fit_program(ged_frame_t *frame, const ged_program_bytes_t *needs) {
   const ged_device_t *device = frame->device;
-  GED_TRY(ged_frame_fit(frame, device->memory, &frame->arena, room->arena, "the arena"));
-  if (room->host_arena)
-    GED_TRY(ged_frame_fit(frame, device->staging, &frame->host.arena, room->host_arena,
+  GED_TRY(ged_frame_fit(frame, device->memory, &frame->arena, needs->arena, "the arena"));
+  if (needs->host_arena)
+    GED_TRY(ged_frame_fit(frame, device->staging, &frame->host.arena, needs->host_arena,
                           "the host's part of the arena"));
-  return ged_frame_fit(frame, device->memory, &frame->scratch, room->scratch,
+  return ged_frame_fit(frame, device->memory, &frame->scratch, needs->scratch,
                        "the kernels' scratch");
 }
 
-ged_status_t ged_frame_claim(ged_frame_t *frame, ged_frame_tensor_t *place,
-                             const ged_type_t *type) {
+ged_status_t ged_frame_reserve(ged_frame_t *frame, ged_frame_tensor_t *place,
+                               const ged_type_t *type) {
   if (place->pooled)
     GED_TRY(about(place, ged_frame_fit(frame, frame->device->memory, &place->tensor.memory,
                                        bytes_of(type), "it")));
@@ -133,7 +134,7 @@ ged_status_t ged_frame_claim(ged_frame_t *frame, ged_frame_tensor_t *place,
   return GED_OK;
 }
 
-/* The source gets the target's memory, so a loop alternates between two regions. */
+/* The source gets the target's memory, so a While alternates between two regions. */
 static void take(ged_frame_tensor_t *target, ged_frame_tensor_t *source) {
   ged_device_tensor_t taken = source->tensor;
   source->tensor.memory = target->tensor.memory;
@@ -144,7 +145,7 @@ static ged_status_t clear(ged_frame_t *frame, ged_frame_tensor_t *target) {
   ged_type_t type = ged_tensor_info_type(target->info);
   for (int axis = 0; axis < type.rank; axis++)
     if (axis == 0 || type.dims[axis] < 0) type.dims[axis] = 0;
-  return ged_frame_claim(frame, target, &type);
+  return ged_frame_reserve(frame, target, &type);
 }
 
 /* The type of a list that has one more entry. */
@@ -157,7 +158,7 @@ static ged_status_t lengthen(const ged_type_t *list, const ged_type_t *entry, ge
   return ged_type_make(entry->dtype, dims, (size_t)entry->rank + 1, out);
 }
 
-/* It doubles or fails. Smaller steps near the budget's end would each copy everything. */
+/* It doubles or fails. Smaller increases near the budget's end would each copy everything. */
 static ged_status_t grow_list(ged_frame_t *frame, ged_region_t *list, size_t kept, size_t bytes) {
   GED_TRY(ged_frame_block(frame));
   ged_region_t larger;
@@ -175,7 +176,7 @@ static ged_status_t append(ged_frame_t *frame, ged_frame_tensor_t *list,
   ged_type_t type;
   GED_TRY(lengthen(&list->tensor.type, &entry->tensor.type, &type));
   size_t bytes = bytes_of(&type), added = bytes_of(&entry->tensor.type);
-  GED_TRY(ged_frame_settle(frame));
+  GED_TRY(ged_frame_synchronize(frame));
   if (bytes > memory->bytes) GED_TRY(grow_list(frame, memory, bytes - added, bytes));
   GED_TRY(ged_region_copy(memory, bytes - added, &entry->tensor.memory, added));
   list->tensor.type = type;
@@ -193,7 +194,7 @@ ged_status_t ged_frame_move(ged_frame_t *frame, const Ged__V1__Move *move) {
 
 ged_status_t ged_frame_element(const ged_frame_t *frame, const ged_frame_tensor_t *place,
                                size_t position, int64_t *out) {
-  GED_TRY(ged_frame_settle(frame));
+  GED_TRY(ged_frame_synchronize(frame));
   ged_dtype_t dtype = place->tensor.type.dtype;
   uint64_t element;
   size_t bytes = ged_dtype_size(dtype);
@@ -204,7 +205,7 @@ ged_status_t ged_frame_element(const ged_frame_t *frame, const ged_frame_tensor_
 }
 
 ged_status_t ged_frame_bind(ged_frame_t *frame, const Ged__V1__Binding *binding) {
-  const ged_frame_tensor_t *place = ged_frame_place(frame, binding->space, binding->index);
+  const ged_frame_tensor_t *place = ged_frame_tensor(frame, binding->space, binding->index);
   int64_t *symbol = &frame->symbols[binding->symbol];
   frame->bindings[binding->symbol] = binding;
   if (binding->element) return ged_frame_element(frame, place, binding->position, symbol);

@@ -1,6 +1,12 @@
-/* What the programs of a model work in: its device memory, the tensors that they hand to one
- * another, and the values of its symbols. One program runs at a time, so all share one arena.
- * The verifier has shown that each tensor and symbol gets a value of its type before it is read. */
+/* The frame: all the memory and values that a rank's programs work in, as a stack frame is for a
+ * function.
+ *
+ * It has the weights, the arena for intermediate values, the kernels' scratch, and the tensors that
+ * cross a program's border: inputs, feeds (the tensors of a queue's batch), outputs, and slots,
+ * through which one program hands a tensor to a later one. It also has the values of the symbols
+ * that stand for open extents. One program runs at a time, so all share one arena, which grows to
+ * the largest need. The verifier has shown that each tensor and symbol gets a value of its type
+ * before it is read, so that is not checked here. */
 #pragma once
 #include "core/base/map.h"
 #include "runtime/device/backend.h"
@@ -9,7 +15,8 @@
 /* So that what an accelerator writes past the end of one counter spares the other. */
 enum { GED_COUNTER_STRIDE = 64 };
 
-/* An input, a queue's tensor, an output or a slot. */
+/* An input, a queue's tensor, an output or a slot. Variables that point at one are called `place`.
+ */
 typedef struct {
   ged_device_tensor_t tensor;
   const Ged__V1__TensorInfo *info;
@@ -28,20 +35,20 @@ typedef struct {
   ged_device_t *device;
   ged_region_t weights, counters, arena, scratch;
   ged_host_side_t host;     /* Empty unless the device is an accelerator. */
-  ged_region_t **variables; /* For a run, each where its lodging has put it. */
-  ged_lodging_t *lodgings;
+  ged_region_t **variables; /* For a run, each where its placement has put it. */
+  ged_variable_placement_t *placements;
   ged_frame_tensor_t *inputs, *feeds, *outputs, *slots; /* One array, in this order. */
   ged_frame_tensor_t *weight_inputs;                    /* The load program's, while it runs. */
   int64_t *symbols;
   const Ged__V1__Binding **bindings; /* By symbol: its latest. */
   bool may_block;                    /* As for a ged_issue_fn. */
   const ged_cancel_t *cancel;        /* Of the load or the run in progress, or NULL. */
-  ged_context_t *queue;              /* The context of the run in progress, or NULL. */
+  ged_context_t *context;            /* The context of the run in progress, or NULL. */
 } ged_frame_t;
 
 /* Waits for all that has been submitted, before the host reads, changes or frees what that uses. */
-static inline ged_status_t ged_frame_settle(const ged_frame_t *frame) {
-  return frame->queue ? frame->device->backend->synchronize(frame->queue) : GED_OK;
+static inline ged_status_t ged_frame_synchronize(const ged_frame_t *frame) {
+  return frame->context ? frame->device->backend->synchronize(frame->context) : GED_OK;
 }
 
 /* Whatever would take long while the frame may not block fails with this code, and has changed
@@ -49,7 +56,7 @@ static inline ged_status_t ged_frame_settle(const ged_frame_t *frame) {
 #define GED_WOULD_BLOCK GED_UNAVAILABLE
 
 static inline ged_status_t ged_frame_block(const ged_frame_t *frame) {
-  if (frame->may_block) return ged_frame_settle(frame);
+  if (frame->may_block) return ged_frame_synchronize(frame);
   return ged_error(GED_WOULD_BLOCK, "a device's thread cannot wait");
 }
 
@@ -68,37 +75,41 @@ void ged_frame_destroy(ged_frame_t *frame);
 void ged_frame_drop_tensors(ged_frame_t *frame);
 void ged_frame_drop_arena(ged_frame_t *frame);
 
-/* NULL for a space that has no places. */
-ged_frame_tensor_t *ged_frame_place(const ged_frame_t *frame, Ged__V1__Space space, uint32_t index);
+/* The tensor that a buffer of that space and index stands for. NULL for other spaces. */
+ged_frame_tensor_t *ged_frame_tensor(const ged_frame_t *frame, Ged__V1__Space space,
+                                     uint32_t index);
 
-/* Gives the places the caller's tensors, whose types it checks. */
+/* Points the inputs, feeds and outputs at the caller's tensors, whose types it checks. */
 GED_MUST_USE ged_status_t ged_frame_begin_step(ged_frame_t *frame, const ged_loop_t *loop,
                                                const void *const *feeds);
 
 /* Gives the frame a run's variables. */
-GED_MUST_USE ged_status_t ged_frame_lodge(ged_frame_t *frame, ged_region_t *const *variables,
-                                          bool may_move);
+GED_MUST_USE ged_status_t ged_frame_place_variables(ged_frame_t *frame,
+                                                    ged_region_t *const *variables, bool may_move);
 
 /* What a program needs of the memory that all share, in bytes. */
 typedef struct {
   size_t arena, host_arena, scratch;
-} ged_room_t;
+} ged_program_bytes_t;
 
 /* Makes that memory so large at least. */
-GED_MUST_USE ged_status_t ged_frame_fit_program(ged_frame_t *frame, const ged_room_t *room);
+GED_MUST_USE ged_status_t ged_frame_fit_program(ged_frame_t *frame,
+                                                const ged_program_bytes_t *needs);
 
 /* Makes a region that large at least. Its contents are lost if it has to grow. */
 GED_MUST_USE ged_status_t ged_frame_fit(const ged_frame_t *frame, ged_memory_t *memory,
                                         ged_region_t *region, size_t bytes, const char *what);
 
 /* Makes an output or a slot ready to be written with a type. */
-GED_MUST_USE ged_status_t ged_frame_claim(ged_frame_t *frame, ged_frame_tensor_t *place,
-                                          const ged_type_t *type);
+GED_MUST_USE ged_status_t ged_frame_reserve(ged_frame_t *frame, ged_frame_tensor_t *place,
+                                            const ged_type_t *type);
 
+/* What a program asks for before it starts: to hand a tensor on to a slot or an output, and to give
+ * a symbol its value. */
 GED_MUST_USE ged_status_t ged_frame_move(ged_frame_t *frame, const Ged__V1__Move *move);
 GED_MUST_USE ged_status_t ged_frame_bind(ged_frame_t *frame, const Ged__V1__Binding *binding);
 
-/* An element of a place of integers, clamped as a size is. */
+/* An element of a tensor of integers, clamped as a size is. */
 GED_MUST_USE ged_status_t ged_frame_element(const ged_frame_t *frame,
                                             const ged_frame_tensor_t *place, size_t position,
                                             int64_t *out);

@@ -124,7 +124,7 @@ static ged_status_t instantiate(ged_instances_t *cache, const ged_template_t *te
 static ged_status_t make(ged_instances_t *cache, ged_template_t *template,
                          const ged_cancel_t *cancel) {
   const ged_frame_t *frame = cache->preparer->frame;
-  GED_TRY(template->brief ? ged_frame_settle(frame) : ged_frame_block(frame));
+  GED_TRY(template->brief ? ged_frame_synchronize(frame) : ged_frame_block(frame));
   int64_t start = ged_now_ns();
   instance_t *instance = GED_CALLOC(instance_t);
   instance->cache = cache;

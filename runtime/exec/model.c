@@ -27,7 +27,8 @@ ged_status_t ged_model_resume_load(ged_context_t *context, ged_plan_t *plan,
   ged_status_t status =
       message->deployment
           ? ged_multi_rank_load(context, message, weights, cancel, &(*model)->multi_rank)
-          : ged_rank_load(context, message, weights, &(ged_company_t){1}, cancel, &(*model)->rank);
+          : ged_rank_load(context, message, weights, &(ged_rank_sharing_t){1}, cancel,
+                          &(*model)->rank);
   if (!status) return GED_OK;
   ged_model_destroy(*model);
   *model = NULL;
@@ -116,7 +117,7 @@ void ged_models_loop(ged_communicator_t *communicator, ged_group_loop_t *ranks, 
 
 const ged_device_tensor_t *ged_model_output(const ged_model_t *model, size_t index) {
   static const ged_device_tensor_t elsewhere = {{GED_U8, 1}};
-  const ged_rank_t *rank = model->multi_rank ? model->multi_rank->speaker : model->rank;
+  const ged_rank_t *rank = model->multi_rank ? model->multi_rank->result_rank : model->rank;
   if (!rank) return &elsewhere;
   return rank->staging ? ged_staging_output(rank->staging, index)
                        : &rank->frame.outputs[index].tensor;
@@ -146,9 +147,9 @@ static size_t rank_bytes(const ged_rank_t *rank) {
   for (const ged_frame_tensor_t *place = frame->outputs;
        place < frame->slots + frame->plan->n_slots; place++)
     if (place->pooled) bytes += place->tensor.memory.bytes;
-  for (size_t i = 0; i < frame->plan->n_variables; i++) bytes += frame->lodgings[i].mirror.bytes;
+  for (size_t i = 0; i < frame->plan->n_variables; i++) bytes += frame->placements[i].copy.bytes;
   bytes += ged_transaction_bytes(&rank->transaction);
-  if (rank->borrows) return bytes;
+  if (rank->shares_weights) return bytes;
   return bytes + ged_region_held_bytes(&frame->weights) + frame->host.weights.bytes +
          frame->device->backend->packed_bytes(rank->preparer.packed);
 }

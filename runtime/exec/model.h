@@ -37,7 +37,7 @@ typedef struct {
   int64_t after_ns; /* By CLOCK_MONOTONIC: the time from which a step may be paused. */
   uint32_t program; /* The next to start, or 0 if no step is paused. */
   size_t span_count, repeated_spans;
-} ged_bookmark_t;
+} ged_resume_point_t;
 
 /* Steps that follow one another on the device. The callbacks come from one of its threads, one at
  * a time. They must not block, and either may be NULL. A device may queue steps, so before_step may
@@ -70,7 +70,7 @@ typedef struct {
 
   /* Lets a long step be paused, unless it is NULL. The next call goes on with that step, in any
    * context, if the model has not run in between. */
-  ged_bookmark_t *bookmark;
+  ged_resume_point_t *resume_point;
 
   const ged_cancel_t *abandon; /* Stops a step even after its commit point. May be NULL. */
 
@@ -85,7 +85,8 @@ typedef struct {
 GED_MUST_USE ged_status_t ged_model_loop(ged_model_t *model, ged_context_t *context,
                                          const ged_loop_t *loop, uint64_t *out_steps);
 
-/* One rank of a group: the model of a plan for one device, and its loop, which has no bookmark. */
+/* One rank of a group: the model of a plan for one device, and its loop, which has no resume point.
+ */
 typedef struct {
   ged_model_t *model;
   const ged_loop_t *loop;

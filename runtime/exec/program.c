@@ -28,14 +28,14 @@ static char *base_of(const ged_program_t *program, const ged_frame_t *frame,
   switch (buffer->space) {
   case GED__V1__SPACE__SPACE_ARENA:
     if (!on_host_side(frame, buffer)) return frame->arena.base + buffer->offset;
-    return frame->host.arena.base + (buffer->offset - program->room.arena);
+    return frame->host.arena.base + (buffer->offset - program->needs.arena);
   case GED__V1__SPACE__SPACE_WEIGHT:
     if (!on_host_side(frame, buffer)) return frame->weights.base + buffer->offset;
     return ged_map_find(&frame->host.homes, &buffer->offset, sizeof buffer->offset);
   case GED__V1__SPACE__SPACE_VARIABLE: return frame->variables[buffer->index]->base;
   case GED__V1__SPACE__SPACE_COUNTER:
     return frame->counters.base + (size_t)buffer->index * GED_COUNTER_STRIDE;
-  default: return ged_frame_place(frame, buffer->space, buffer->index)->tensor.memory.base;
+  default: return ged_frame_tensor(frame, buffer->space, buffer->index)->tensor.memory.base;
   }
 }
 
@@ -121,7 +121,7 @@ static uint32_t computing_streams(ged_program_t *program) {
   return count;
 }
 
-/* A brief step that a queue feeds gets one core. A multi-rank run would save it little, and would
+/* A brief step that a queue feeds gets one core. More threads would save it little, and would
  * spin on the cores that its next batches need. */
 static ged_status_t open_kernels(ged_program_t *program, const ged_preparer_t *preparer) {
   const Ged__V1__Program *message = program->work.message;
@@ -139,12 +139,12 @@ static ged_status_t open_kernels(ged_program_t *program, const ged_preparer_t *p
     fed |= message->buffers[i]->space == GED__V1__SPACE__SPACE_QUEUE;
   ged_device_t *device = preparer->frame->device;
   program->work.kernels = device->backend->create_kernels(
-      device, preparer->packed, computing_streams(program) * preparer->abreast,
+      device, preparer->packed, computing_streams(program) * preparer->concurrent_ranks,
       fed && cost < BRIEF_COST);
   return GED_OK;
 }
 
-/* Kernels on one stream never overlap, so they share the scratch of the hungriest. */
+/* Kernels on one stream never overlap, so they share the scratch of the one that needs most. */
 static void place_scratch(ged_program_t *program) {
   const Ged__V1__Program *message = program->work.message;
   size_t *offsets = GED_NEW(&program->memory, size_t, message->stream_count + 1);
@@ -156,19 +156,20 @@ static void place_scratch(ged_program_t *program) {
   for (uint32_t stream = 0; stream < message->stream_count; stream++)
     offsets[stream + 1] += offsets[stream];
   program->scratch_offsets = offsets;
-  program->room.scratch = offsets[message->stream_count];
+  program->needs.scratch = offsets[message->stream_count];
 }
 
 /* What is the host's, or swapped out, lies above all that is an accelerator's. */
 static void divide_arena(ged_program_t *program, const ged_frame_t *frame) {
   const Ged__V1__Program *message = program->work.message;
-  ged_room_t *room = &program->room;
-  room->arena = message->arena_bytes;
+  ged_program_bytes_t *needs = &program->needs;
+  needs->arena = message->arena_bytes;
   for (size_t i = 0; i < message->n_buffers; i++) {
     const Ged__V1__Buffer *buffer = message->buffers[i];
     if (buffer->space != GED__V1__SPACE__SPACE_ARENA || !on_host_side(frame, buffer)) continue;
-    if (buffer->offset < room->arena) room->arena = buffer->offset;
-    room->host_arena = message->arena_bytes - room->arena + 1; /* Empty buffers need a place too. */
+    if (buffer->offset < needs->arena) needs->arena = buffer->offset;
+    needs->host_arena =
+        message->arena_bytes - needs->arena + 1; /* Empty buffers need a place too. */
   }
 }
 
@@ -191,7 +192,7 @@ static void list_uses(ged_program_t *program, const ged_frame_t *frame) {
   const uint8_t *accesses = find_accesses(program);
   for (size_t i = 0; i < program->work.message->n_buffers; i++) {
     const Ged__V1__Buffer *buffer = program->work.message->buffers[i];
-    ged_frame_tensor_t *place = ged_frame_place(frame, buffer->space, buffer->index);
+    ged_frame_tensor_t *place = ged_frame_tensor(frame, buffer->space, buffer->index);
     if (!place || (buffer->space == GED__V1__SPACE__SPACE_SLOT && !accesses[i])) continue;
     struct ged_use use = {place, ged_tensor_info_type(place->info),
                           program->work.listed->buffers[i],
@@ -256,7 +257,7 @@ static ged_status_t wrong_shape(const ged_program_t *program, const ged_frame_t 
   for (int axis = 0; axis < given->rank; axis++) {
     const Ged__V1__Binding *binding = origin_of(program, frame, use, (size_t)axis);
     if (!binding || given->dims[axis] == use->type.dims[axis]) continue;
-    const ged_frame_tensor_t *other = ged_frame_place(frame, binding->space, binding->index);
+    const ged_frame_tensor_t *other = ged_frame_tensor(frame, binding->space, binding->index);
     return ged_invalid("the size \"%s\" is %" PRId64 " on axis %d of %s \"%s\", and %" PRId64
                        " on axis %u of %s \"%s\"",
                        frame->plan->symbols[binding->symbol]->name, given->dims[axis], axis,
@@ -267,15 +268,15 @@ static ged_status_t wrong_shape(const ged_program_t *program, const ged_frame_t 
                      place->info->name, GED_TYPE_TEXT(given), GED_TYPE_TEXT(&use->type));
 }
 
-ged_status_t ged_program_admit(const ged_program_t *program, ged_frame_t *frame) {
+ged_status_t ged_program_reserve(const ged_program_t *program, ged_frame_t *frame) {
   for (size_t i = 0; i < program->uses.size; i++) {
     const struct ged_use *use = &program->uses.data[i];
     if (use->writes)
-      GED_TRY(ged_frame_claim(frame, use->place, &use->type));
+      GED_TRY(ged_frame_reserve(frame, use->place, &use->type));
     else if (!ged_same_shape(&use->place->tensor.type, &use->type))
       return wrong_shape(program, frame, use);
   }
-  return ged_frame_fit_program(frame, &program->room);
+  return ged_frame_fit_program(frame, &program->needs);
 }
 
 static void find_bases(const ged_program_t *program, const ged_frame_t *frame) {

@@ -1,4 +1,10 @@
-/* A program of known shapes, made ready to be issued to a device. */
+/* Prepares one program of a plan for a device, and submits its tasks.
+ *
+ * A program is a list of tasks that runs straight through; here all its shapes are known. Preparing
+ * decodes each kernel task, has the back end make a kernel for it, and works out how much of the
+ * frame's arena and scratch it needs. That happens once, at load or when new shapes are first met
+ * (instances.h). A step then only checks the tensors' shapes, finds each buffer's address in the
+ * frame, and submits. */
 #pragma once
 #include "core/base/map.h"
 #include "runtime/exec/effects.h"
@@ -8,7 +14,7 @@
 typedef struct {
   ged_frame_t *frame;
   ged_packed_t *packed;
-  uint32_t abreast; /* How many ranks work on the device at once. */
+  uint32_t concurrent_ranks; /* How many ranks work on the device at once. */
   /* By a weight's offset: how many operands have yet to copy it. See ged_weights_count_readers. */
   ged_map_t readers;
 } ged_preparer_t;
@@ -17,7 +23,7 @@ typedef struct {
 typedef struct {
   ged_device_program_t work;
   ged_arena_t memory;
-  ged_room_t room;
+  ged_program_bytes_t needs;
   size_t tasks_prepared;
   size_t *scratch_offsets; /* By stream. */
   GED_VEC(struct ged_use) uses;
@@ -39,14 +45,15 @@ void ged_program_destroy(ged_program_t *program); /* Accepts one that is zeroed 
 /* The host memory that it holds. */
 size_t ged_program_footprint(const ged_program_t *program);
 
-/* Checks the shapes of what it reads, and makes room for what it writes. It may be repeated. */
-GED_MUST_USE ged_status_t ged_program_admit(const ged_program_t *program, ged_frame_t *frame);
+/* Before each run of it: checks the shapes of what it reads, and makes room for what it writes. It
+ * may be repeated. */
+GED_MUST_USE ged_status_t ged_program_reserve(const ged_program_t *program, ged_frame_t *frame);
 
-/* Where one of an admitted program's buffers lies. It is not to be freed. */
+/* Where one of its buffers lies, after ged_program_reserve. It is not to be freed. */
 ged_region_t ged_program_buffer(const ged_program_t *program, const ged_frame_t *frame,
                                 uint32_t buffer);
 
-/* Submits some tasks of a program that has been admitted. Unless `spans` is NULL, it has one for
+/* Submits some tasks after ged_program_reserve. Unless `spans` is NULL, it has one for
  * each of the program's kernels and traces. */
 GED_MUST_USE ged_status_t ged_program_issue(ged_program_t *program, ged_context_t *context,
                                             const ged_frame_t *frame, ged_task_range_t range,

@@ -1,40 +1,50 @@
-/* A loaded plan for one device: all of an ordinary model, or one rank of a deployed one. */
+/* A rank: a plan loaded for one device. An ordinary model (model.h) has one, and the model of a
+ * deployed plan has one for each device.
+ *
+ * Loading puts the weights on the device, prepares the kernels of each program, and allocates the
+ * frame that the programs work in. A program is a list of tasks that runs straight through. A plan
+ * has several if it has gears, branches, a While or sizes that depend on data, and each ends in a
+ * control task that chooses the next. The executor follows those tasks, and submits the programs to
+ * a context. It is written as a state machine, whose state is a ged_progress_t, since a back end
+ * calls it for one submission at a time, and from a thread of its own choice. */
 #pragma once
 #include "runtime/exec/instances.h"
 #include "runtime/exec/staging.h"
 #include "runtime/exec/transaction.h"
 #include "runtime/exec/weights.h"
 
-/* One of the plan's programs, other than the load program. */
+/* One of the plan's programs, other than the load program, as a rank holds it. */
 typedef struct {
   const Ged__V1__Program *message;
-  const Ged__V1__Task *control; /* Or NULL. */
-  ged_template_t *template;     /* If it is open. */
+  const Ged__V1__Task *control; /* The task that chooses the next program, or NULL. */
+  ged_template_t *template;     /* If it has open shapes. */
   ged_program_t prepared;       /* If it is not. */
   size_t span_count;            /* Its kernels and traces. */
   uint64_t timed_in;            /* The latest step that has spans of it. */
   bool ends_step;               /* See ged_program_ends_step. */
-} ged_routine_t;
+} ged_loaded_program_t;
 
 typedef struct ged_rank ged_rank_t;
 
 typedef enum { GED_RANK_ENDED, GED_RANK_RUNS, GED_RANK_AWAITS_VOTE } ged_rank_state_t;
 
-/* How far a rank has come in a loop. */
+/* How far a rank has come in a loop: the executor's state between two submissions. */
 typedef struct {
   ged_rank_t *rank;
   ged_context_t *context;
   const ged_loop_t *loop;
   ged_rank_state_t state;
-  ged_status_t status;    /* Once it has ended. Whoever started it owns this. */
-  ged_routine_t *routine; /* The one that is being submitted or was submitted last, or NULL. */
-  bool begun, went_back;
-  bool submitting; /* The routine has more to submit. */
+  ged_status_t status; /* Once it has ended. Whoever started it owns this. */
+  ged_loaded_program_t
+      *loaded;     /* The one that is being submitted or was submitted last, or NULL. */
+  bool begun;      /* The variables are in place, and the counters set. */
+  bool went_back;  /* The latest control task has started another iteration of a While. */
+  bool submitting; /* That program has more to submit. */
   bool has_range;  /* Its next range has been prepared. */
   bool awaits_vote;
-  ged_vote_t vote; /* What it has learnt by waiting. */
-  size_t moves_made;
-  ged_program_t *program; /* The routine's, once it has started. */
+  ged_vote_t vote;        /* What it has learnt by waiting. */
+  size_t moves_made;      /* Of the slot moves that precede the program. */
+  ged_program_t *program; /* Its form for the current shapes, once it has started. */
   ged_task_range_t range; /* Of that: the latest, or the next. */
   ged_span_t *spans;      /* Of that, or NULL. */
   size_t span_count, repeated_spans;
@@ -44,16 +54,16 @@ typedef struct {
 struct ged_rank {
   ged_communicator_t *communicator; /* Or NULL. */
   uint32_t number;
-  bool borrows; /* Its weights are another rank's. */
+  bool shares_weights; /* Its weights are another rank's. */
   ged_load_progress_t load_progress;
-  size_t routines_prepared;
+  size_t programs_prepared;
   ged_arena_t memory;
   ged_frame_t frame;
   ged_staging_t *staging; /* NULL if the host can address the device's memory. */
   ged_preparer_t preparer;
   ged_instances_t instances;
-  ged_routine_t *routines; /* By program number. */
-  size_t routine_count;
+  ged_loaded_program_t *programs; /* By program number. */
+  size_t program_count;
   const void **feeds;
   ged_span_t *spans; /* NULL until a run is timed. */
   uint64_t step;     /* Counts from 1, through all runs. */
@@ -67,15 +77,16 @@ struct ged_rank {
   size_t task_count; /* The most of any program. */
 };
 
-/* How a rank stands to the others on its device. */
+/* What a rank shares with the others on its device. */
 typedef struct {
-  uint32_t abreast;         /* How many of them work at once, with this one. */
-  const ged_rank_t *lender; /* One of the same plan whose weights it shares, or NULL. */
-} ged_company_t;
+  uint32_t concurrent_ranks;       /* How many of them work at once, with this one. */
+  const ged_rank_t *weights_owner; /* One of the same plan whose weights it shares, or NULL. */
+} ged_rank_sharing_t;
 
-/* As ged_model_load. The plan and the lender must outlive the rank. */
+/* As ged_model_load. The plan and the weights' owner must outlive the rank. */
 GED_MUST_USE ged_status_t ged_rank_load(ged_context_t *context, const Ged__V1__Plan *plan,
-                                        const void *const *weights, const ged_company_t *company,
+                                        const void *const *weights,
+                                        const ged_rank_sharing_t *sharing,
                                         const ged_cancel_t *cancel, ged_rank_t **out);
 
 /* As ged_model_resume_load, for a plan that passes ged_weights_can_stream. */
@@ -84,8 +95,8 @@ GED_MUST_USE ged_status_t ged_rank_resume_load(ged_context_t *context, const Ged
                                                const ged_cancel_t *cancel, ged_rank_t **rank);
 void ged_rank_destroy(ged_rank_t *rank); /* Accepts NULL. */
 
-/* executor.c: a rank's loop, in the parts that runtime/exec/coordinator.h puts together. This one
- * starts the context, and does not wait for other ranks. */
+/* The executor (executor.c) runs a rank's loop. runtime/exec/coordinator.h calls these three. This
+ * one starts the context, and does not wait for other ranks. */
 void ged_rank_start(ged_rank_t *rank, ged_context_t *context, const ged_loop_t *loop,
                     ged_progress_t *out);
 

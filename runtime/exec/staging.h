@@ -1,6 +1,11 @@
-/* Carries the tensors of steps between the caller's memory and an accelerator's. Kernels always
- * find them at the same device addresses. Each step that is queued has a trip, with staging of its
- * own, so that its copies are queued with its kernels and the next step need not wait for them. */
+/* Copies each step's inputs and batches from the caller's memory to an accelerator's, and its
+ * outputs back, by way of pinned host memory.
+ *
+ * Kernels always find those tensors at the same device addresses, so a captured program can be
+ * replayed. Each step that is queued has pinned buffers of its own, so its copies are queued with
+ * its kernels, and the next step is queued without waiting for them. A flag behind the last copy
+ * tells which steps have finished. It uses only the device's ged_transfers_t, and so serves any
+ * accelerator. The CPU device needs none of this. */
 #pragma once
 #include "runtime/exec/frame.h"
 
@@ -22,16 +27,16 @@ GED_MUST_USE ged_status_t ged_staging_reserve(ged_staging_t *staging);
 /* After a step's last program: queues the copies of its outputs. */
 GED_MUST_USE ged_status_t ged_staging_copy_out(ged_staging_t *staging, uint32_t gear);
 
-/* Whether steps must be unloaded before another departs. */
+/* Whether steps must be collected before another is queued. */
 bool ged_staging_full(const ged_staging_t *staging);
 
-/* While the device is idle: unloads the oldest step into `outputs`, which is as in ged_loop_t.
- * False if there is none that has finished. */
+/* While the device is idle: copies the oldest step's results into `outputs`, which is as in
+ * ged_loop_t. False if there is none that has finished. */
 bool ged_staging_collect(ged_staging_t *staging, void *const *outputs);
 
-/* Forgets the steps that are not unloaded, and says how many they were. */
+/* Forgets the steps that are not collected, and says how many they were. */
 size_t ged_staging_reset(ged_staging_t *staging);
 
-/* Of the step that was unloaded last, until another ends. */
+/* Of the step that was collected last, until another ends. */
 const ged_device_tensor_t *ged_staging_output(const ged_staging_t *staging, size_t index);
 uint32_t ged_staging_gear(const ged_staging_t *staging);

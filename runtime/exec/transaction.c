@@ -53,9 +53,10 @@ static ged_status_t copy_variable(ged_transaction_t *t, uint32_t variable) {
   ged_frame_t *frame = t->frame;
   ged_region_t *copy = &t->copies[variable];
   size_t bytes = variable_bytes(t, variable);
-  GED_TRY(copy->base && bytes < LIGHT_BYTES ? ged_frame_settle(frame) : ged_frame_block(frame));
+  GED_TRY(copy->base && bytes < LIGHT_BYTES ? ged_frame_synchronize(frame)
+                                            : ged_frame_block(frame));
   if (!copy->base)
-    GED_TRY(ged_region_alloc_in(frame->lodgings[variable].home, bytes,
+    GED_TRY(ged_region_alloc_in(frame->placements[variable].home, bytes,
                                 "a copy by which to undo a failed step", copy));
   return ged_region_copy(copy, 0, frame->variables[variable], bytes);
 }
@@ -69,8 +70,8 @@ static ged_status_t save(ged_transaction_t *t, uint32_t variable) {
   return GED_OK;
 }
 
-ged_status_t ged_transaction_cover(ged_transaction_t *transaction, const ged_program_t *program,
-                                   size_t end) {
+ged_status_t ged_transaction_back_up(ged_transaction_t *transaction, const ged_program_t *program,
+                                     size_t end) {
   const ged_effects_t *effects = &program->effects;
   for (size_t i = 0; i < effects->writes.size && effects->writes.data[i].task < end; i++)
     GED_TRY(save(transaction, effects->writes.data[i].variable));
@@ -108,12 +109,12 @@ static ged_status_t postpone(ged_transaction_t *t, const ged_program_t *program,
 
 /* An accelerator's kernels cannot be cancelled. But its calls may be refused, so it commits no
  * sooner than it must. */
-ged_status_t ged_transaction_place(ged_transaction_t *transaction, ged_program_t *program,
-                                   size_t *out_point) {
+ged_status_t ged_transaction_choose_commit_point(ged_transaction_t *transaction,
+                                                 ged_program_t *program, size_t *out_point) {
   bool accelerated = ged_is_accelerator(transaction->frame->device);
   double spare = accelerated ? 0 : spare_bytes(program);
   size_t point = program->effects.decided_after;
-  GED_TRY(ged_transaction_cover(transaction, program, point));
+  GED_TRY(ged_transaction_back_up(transaction, program, point));
   if (accelerated || spare > 0) GED_TRY(postpone(transaction, program, spare, &point));
   transaction->unconfirmed |= program->effects.first_fallible < point;
   transaction->timed = spare > 0 ? program : NULL;
@@ -130,7 +131,7 @@ static ged_status_t check_step(const ged_frame_t *frame, const ged_program_t *pr
   const Ged__V1__Operand *operand =
       work->message->tasks[check->task]->inputs[check->step->inputs[GED_CHECKED_INPUT]];
   ged_region_t buffer = ged_program_buffer(program, frame, operand->buffer);
-  GED_TRY(buffer.bytes < LIGHT_BYTES ? ged_frame_settle(frame) : ged_frame_block(frame));
+  GED_TRY(buffer.bytes < LIGHT_BYTES ? ged_frame_synchronize(frame) : ged_frame_block(frame));
   void *values = buffer.base;
   if (buffer.memory && buffer.memory->transfers) {
     GED_TRY(ged_arena_try_alloc(scratch, buffer.bytes, "checking its indices", &values));
@@ -144,7 +145,7 @@ static ged_status_t check_step(const ged_frame_t *frame, const ged_program_t *pr
 ged_status_t ged_transaction_check(ged_transaction_t *transaction, const ged_program_t *program,
                                    size_t point) {
   const ged_frame_t *frame = transaction->frame;
-  if (transaction->unconfirmed) GED_TRY(ged_frame_settle(frame));
+  if (transaction->unconfirmed) GED_TRY(ged_frame_synchronize(frame));
   for (size_t i = 0; i < program->effects.checks.size; i++) {
     const ged_early_check_t *check = &program->effects.checks.data[i];
     if (check->task < point) continue;

@@ -38,14 +38,16 @@ size_t ged_transaction_bytes(const ged_transaction_t *transaction); /* Of its co
 
 void ged_transaction_begin(ged_transaction_t *transaction);
 
-/* The next three may fail with GED_WOULD_BLOCK. This one prepares for a program's tasks before
- * `end`, which are about to be submitted while the step may still be undone. */
-GED_MUST_USE ged_status_t ged_transaction_cover(ged_transaction_t *transaction,
-                                                const ged_program_t *program, size_t end);
+/* The next three may fail with GED_WOULD_BLOCK. This one copies the variables that a program's
+ * tasks before `end` write, since those are about to be submitted while the step may still be
+ * undone. */
+GED_MUST_USE ged_status_t ged_transaction_back_up(ged_transaction_t *transaction,
+                                                  const ged_program_t *program, size_t end);
 
-/* Chooses the commit point of the step's last program, and covers the tasks before it. */
-GED_MUST_USE ged_status_t ged_transaction_place(ged_transaction_t *transaction,
-                                                ged_program_t *program, size_t *out_point);
+/* Chooses the commit point of the step's last program, and backs up for the tasks before it. */
+GED_MUST_USE ged_status_t ged_transaction_choose_commit_point(ged_transaction_t *transaction,
+                                                              ged_program_t *program,
+                                                              size_t *out_point);
 
 /* At the commit point: fails if a task before it has failed, or one after it would. */
 GED_MUST_USE ged_status_t ged_transaction_check(ged_transaction_t *transaction,

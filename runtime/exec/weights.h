@@ -1,4 +1,10 @@
-/* Fills a frame's weights, from the plan's constants and by its load program. */
+/* Puts a plan's weights on the device, in the form that its kernels read.
+ *
+ * It takes the caller's weights, in row-major bytes, and fills the frame's weight region. The
+ * plan's own constants are copied there. The rest is written by the plan's load program, which runs
+ * once and does all that depends on weights alone, such as folding a batch norm into a filter. So a
+ * compiled plan holds no weights, and serves any checkpoint. A large model can be streamed, so that
+ * its weights are not in memory twice. */
 #pragma once
 #include "core/base/blob.h"
 #include "runtime/exec/program.h"

@@ -1,4 +1,10 @@
-/* The host device's state, shared by its memory, its streams and its kernels. */
+/* The CPU back end: the host's cores as a ged_device_t (runtime/device/backend.h).
+ *
+ * ged_host_open takes the device options, picks the widest instruction set that the CPU has, and
+ * starts the threads that run kernels. All contexts share those threads, so sessions divide the
+ * cores fairly and never oversubscribe them. An accelerator opens one too, for the kernels that it
+ * leaves to the CPU. The rest of this header is for runtime/host/: the device's state, and the
+ * functions that fill its ged_backend_t. */
 #pragma once
 #include "runtime/device/backend.h"
 #include "runtime/host/evaluate.h"
@@ -32,7 +38,7 @@ ged_status_t ged_host_submit(ged_context_t *common, const ged_device_program_t *
                              ged_span_t *spans);
 void ged_host_wake(ged_device_t *device);
 
-/* kernels/onednn_packed.c: as in ged_backend_t. */
+/* kernels/onednn/packed.c: as in ged_backend_t. */
 ged_packed_t *ged_packed_create(ged_device_t *device);
 void ged_packed_destroy(ged_packed_t *packed);
 size_t ged_packed_bytes(const ged_packed_t *packed);
@@ -46,7 +52,8 @@ size_t ged_host_footprint(const ged_kernel_set_t *common);
 ged_status_t ged_host_prepare(ged_kernel_set_t *common, const ged_device_program_t *work,
                               size_t task);
 
-/* What the kernel asks of a rank, or NULL. Running it instead is for a model that is no rank. */
+/* The collective that the kernel is, or NULL. Only a model with no communicator runs such a kernel
+ * itself. */
 const ged_collective_t *ged_kernel_collective(const struct ged_device_kernel *kernel);
 
 /* Runs a prepared kernel on the calling thread and its helpers, under its ged_preemption. */

@@ -1,8 +1,10 @@
-/* The entry points of OpenMP that oneDNN calls, on ged_parallel. The executable exports them, so
- * they take the place of libgomp's. A region then always has the team that its primitive was made
- * for, no OMP_ variable has any effect, and no thread starts within a kernel.
+/* ged's own implementation of the few OpenMP functions that oneDNN calls, on ged_parallel
+ * (parallel.h).
  *
- * runtime/CMakeLists.txt refuses a build of oneDNN that needs any other. */
+ * The executable exports them, so they take the place of libgomp's. oneDNN then runs on the
+ * device's threads: a parallel region always has the number of threads that its primitive was made
+ * for, no OMP_ variable has any effect, and no thread starts within a kernel.
+ * runtime/CMakeLists.txt refuses a build of oneDNN that needs any other function. */
 #pragma once
 
 /* For the primitives that the calling thread makes or runs from now on. At first it is 1. */

@@ -1,5 +1,10 @@
-/* Preemption points: the places inside a kernel at which it can be cancelled, or be suspended while
- * other runs have the cores. */
+/* Preemption points: the places inside a CPU kernel at which it can be cancelled, or be suspended
+ * while other runs have the cores.
+ *
+ * One kernel may take minutes, and must hold up neither a cancellation nor another session. So
+ * kernels call ged_must_stop as they work. That only counts down a thread-local number, and now and
+ * then reads the cancellation flag and the clock. The thread that starts a kernel
+ * (stream_threads.c) sets ged_preemption to say what to heed. */
 #pragma once
 #include <stdint.h>
 
@@ -23,8 +28,9 @@ extern _Thread_local int64_t ged_work_until_poll;
 bool ged_poll_preemption(void);
 
 /* A preemption point, before `work` more elements or multiplications. Once it has returned true it
- * always does, and the stage returns as soon as it can: the kernel then fails as cancelled,
- * whatever the stage returns. A stage must not work for more than about 0.1 s without one. */
+ * always does, and the kernel's phase returns as soon as it can: the kernel then fails as
+ * cancelled, whatever the phase returns. A phase must not work for more than about 0.1 s without
+ * one. */
 static inline bool ged_must_stop(int64_t work) {
   return __builtin_expect((ged_work_until_poll -= work) <= 0, 0) && ged_poll_preemption();
 }

@@ -8,10 +8,10 @@ struct ged_remote_collectives {
   const ged_link_t *link;
   ged_budget_t *budget;
   uint32_t replicas, replica; /* The second is this rank's. */
-  ged_blob_t *room;
+  ged_blob_t *buffer;
   ged_party_t *terms; /* By replica. */
-  ged_parcel_t *parcels;
-  size_t parcel_count;
+  ged_link_message_t *messages;
+  size_t message_count;
 };
 
 ged_remote_collectives_t *ged_remote_collectives_create(const ged_link_t *link, uint32_t replicas,
@@ -19,35 +19,35 @@ ged_remote_collectives_t *ged_remote_collectives_create(const ged_link_t *link, 
   ged_remote_collectives_t *c = GED_CALLOC(ged_remote_collectives_t);
   *c = (ged_remote_collectives_t){link, budget, replicas, link->rank % replicas};
   c->terms = ged_allocated(calloc(replicas, sizeof *c->terms));
-  c->parcels = ged_allocated(calloc(2 * (size_t)replicas, sizeof *c->parcels));
+  c->messages = ged_allocated(calloc(2 * (size_t)replicas, sizeof *c->messages));
   return c;
 }
 
 void ged_remote_collectives_destroy(ged_remote_collectives_t *remote) {
   if (!remote) return;
-  ged_blob_release(remote->room);
+  ged_blob_release(remote->buffer);
   free(remote->terms);
-  free(remote->parcels);
+  free(remote->messages);
   free(remote);
 }
 
 /* `peer` counts from the stage's first rank. */
-static void add_parcel(ged_remote_collectives_t *c, int64_t peer, bool incoming, const void *data,
-                       int64_t bytes) {
-  c->parcels[c->parcel_count++] = (ged_parcel_t){(uint32_t)(c->link->rank - c->replica + peer),
-                                                 incoming, (void *)data, (size_t)bytes};
+static void add_message(ged_remote_collectives_t *c, int64_t peer, bool incoming, const void *data,
+                        int64_t bytes) {
+  c->messages[c->message_count++] = (ged_link_message_t){
+      (uint32_t)(c->link->rank - c->replica + peer), incoming, (void *)data, (size_t)bytes};
 }
 
 static ged_status_t exchange(ged_remote_collectives_t *c) {
-  size_t count = c->parcel_count;
-  c->parcel_count = 0;
+  size_t count = c->message_count;
+  c->message_count = 0;
   GED_TRY(ged_check_stopped()); /* What was to be sent may be partial. */
-  return c->link->exchange(c->parcels, count);
+  return c->link->exchange(c->messages, count);
 }
 
 static ged_status_t make_room(ged_remote_collectives_t *c, int64_t bytes, char **out) {
-  GED_TRY(ged_blob_fit(&c->room, (size_t)bytes, c->budget, "a collective's messages"));
-  *out = (char *)c->room->data;
+  GED_TRY(ged_blob_fit(&c->buffer, (size_t)bytes, c->budget, "a collective's messages"));
+  *out = (char *)c->buffer->data;
   return GED_OK;
 }
 
@@ -64,15 +64,15 @@ static ged_status_t reduce_scatter(ged_remote_collectives_t *c, const ged_party_
                                    char *out) {
   ged_rows_t own = piece_of(c, party, c->replica);
   int64_t bytes = own.end - own.first;
-  char *room;
-  GED_TRY(make_room(c, bytes * c->replicas, &room));
+  char *buffer;
+  GED_TRY(make_room(c, bytes * c->replicas, &buffer));
   for (uint32_t i = 0; i < c->replicas; i++) {
     ged_rows_t piece = piece_of(c, party, i);
     c->terms[i] = (ged_party_t){party->collective,
-                                i == c->replica ? party->given + own.first : room + i * bytes};
+                                i == c->replica ? party->given + own.first : buffer + i * bytes};
     if (i == c->replica) continue;
-    add_parcel(c, i, true, c->terms[i].given, bytes);
-    add_parcel(c, i, false, party->given + piece.first, piece.end - piece.first);
+    add_message(c, i, true, c->terms[i].given, bytes);
+    add_message(c, i, false, party->given + piece.first, piece.end - piece.first);
   }
   GED_TRY(exchange(c));
   int64_t size = (int64_t)ged_dtype_size(party->collective->given.dtype);
@@ -86,8 +86,8 @@ static ged_status_t all_reduce(ged_remote_collectives_t *c, const ged_party_t *p
   for (uint32_t i = 0; i < c->replicas; i++) {
     if (i == c->replica) continue;
     ged_rows_t piece = piece_of(c, party, i);
-    add_parcel(c, i, true, party->taken + piece.first, piece.end - piece.first);
-    add_parcel(c, i, false, party->taken + own.first, own.end - own.first);
+    add_message(c, i, true, party->taken + piece.first, piece.end - piece.first);
+    add_message(c, i, false, party->taken + own.first, own.end - own.first);
   }
   return exchange(c);
 }
@@ -103,7 +103,7 @@ static int64_t bytes_of(const ged_collective_t *collective, ged_rows_t rows) {
 }
 
 /* For rows that lie together in every rank's tensors. */
-static ged_status_t trade_in_place(ged_remote_collectives_t *c, const ged_party_t *party) {
+static ged_status_t exchange_in_place(ged_remote_collectives_t *c, const ged_party_t *party) {
   const ged_collective_t *collective = party->collective;
   int64_t given = ged_rows_given(collective, c->replica).first;
   int64_t taken = ged_rows_taken(collective, c->replica).first;
@@ -112,29 +112,29 @@ static ged_status_t trade_in_place(ged_remote_collectives_t *c, const ged_party_
     ged_rows_t in = rows_between(collective, i, c->replica);
     ged_rows_t out = rows_between(collective, c->replica, i);
     if (i != c->replica && in.first < in.end)
-      add_parcel(c, i, true, party->taken + (in.first - taken) * row, bytes_of(collective, in));
+      add_message(c, i, true, party->taken + (in.first - taken) * row, bytes_of(collective, in));
     if (i != c->replica && out.first < out.end)
-      add_parcel(c, i, false, party->given + (out.first - given) * row, bytes_of(collective, out));
+      add_message(c, i, false, party->given + (out.first - given) * row, bytes_of(collective, out));
   }
   return exchange(c);
 }
 
-/* The room has what comes in, by replica, and then what goes out. */
-static ged_status_t trade_packed(ged_remote_collectives_t *c, const ged_party_t *party) {
+/* The buffer has what comes in, by replica, and then what goes out. */
+static ged_status_t exchange_packed(ged_remote_collectives_t *c, const ged_party_t *party) {
   const ged_collective_t *collective = party->collective;
   int64_t incoming = ged_type_bytes(&collective->taken), bytes = incoming;
   for (uint32_t i = 0; i < c->replicas; i++)
     bytes += bytes_of(collective, rows_between(collective, c->replica, i));
-  char *room;
-  GED_TRY(make_room(c, bytes, &room));
-  char *next_in = room, *next_out = room + incoming;
+  char *buffer;
+  GED_TRY(make_room(c, bytes, &buffer));
+  char *next_in = buffer, *next_out = buffer + incoming;
   for (uint32_t i = 0; i < c->replicas; i++) {
     if (i == c->replica) continue;
     ged_rows_t in = rows_between(collective, i, c->replica);
     ged_rows_t out = rows_between(collective, c->replica, i);
     ged_rows_copy(collective, next_out, out, party->given, ged_rows_given(collective, c->replica));
-    if (in.first < in.end) add_parcel(c, i, true, next_in, bytes_of(collective, in));
-    if (out.first < out.end) add_parcel(c, i, false, next_out, bytes_of(collective, out));
+    if (in.first < in.end) add_message(c, i, true, next_in, bytes_of(collective, in));
+    if (out.first < out.end) add_message(c, i, false, next_out, bytes_of(collective, out));
     c->terms[i].given = next_in;
     next_in += bytes_of(collective, in);
     next_out += bytes_of(collective, out);
@@ -151,17 +151,17 @@ static ged_status_t trade_rows(ged_remote_collectives_t *c, const ged_party_t *p
   const ged_collective_t *collective = party->collective;
   ged_rows_copy(collective, party->taken, ged_rows_taken(collective, c->replica), party->given,
                 ged_rows_given(collective, c->replica));
-  return collective->given.dims[0] == 1 ? trade_in_place(c, party) : trade_packed(c, party);
+  return collective->given.dims[0] == 1 ? exchange_in_place(c, party) : exchange_packed(c, party);
 }
 
 static ged_status_t send_receive(ged_remote_collectives_t *c, const ged_party_t *party) {
   const ged_collective_t *collective = party->collective;
   if (collective->from)
-    add_parcel(c, c->replica + collective->from * c->replicas, true, party->taken,
-               ged_type_bytes(&collective->taken));
+    add_message(c, c->replica + collective->from * c->replicas, true, party->taken,
+                ged_type_bytes(&collective->taken));
   if (collective->to)
-    add_parcel(c, c->replica + collective->to * c->replicas, false, party->given,
-               ged_type_bytes(&collective->given));
+    add_message(c, c->replica + collective->to * c->replicas, false, party->given,
+                ged_type_bytes(&collective->given));
   return exchange(c);
 }
 

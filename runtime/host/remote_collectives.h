@@ -1,5 +1,10 @@
-/* One rank's collectives with ranks in other processes. They give the very bits that ranks in one
- * process get. */
+/* The CPU back end's collectives for a process that runs one rank, while the others are in other
+ * processes.
+ *
+ * It takes this rank's operands, and exchanges them with the peers over a link
+ * (runtime/collective/link.h). It adds the terms itself, in the order of the ranks, and does not
+ * use the transport's reductions. So the results have the same bits as when all ranks are in one
+ * process. Its message buffers are kept between calls, and count against the budget. */
 #pragma once
 #include "runtime/collective/link.h"
 #include "runtime/host/collective.h"

@@ -1,4 +1,11 @@
-/* A host context's streams, which streams.c fills and lanes.c serves. */
+/* The streams of a context on the CPU. For streams.c, which fills them, and stream_threads.c, which
+ * runs them.
+ *
+ * A stream is a queue of commands that run in order, as on an accelerator, and different streams
+ * may run at once. streams.c turns each submitted task into a command. An event is just a position
+ * in a stream: recording it notes how many commands the stream has been given, and a wait passes
+ * once that many have finished. A stream is not a thread, so a plan may have more streams than
+ * there are cores. */
 #pragma once
 #include <pthread.h>
 #include <sys/queue.h>
@@ -11,9 +18,10 @@ typedef struct {
   uint64_t count;
 } mark_t;
 
+/* One entry of a stream: a kernel, a wait for an event, or a timestamp. */
 typedef struct command {
   STAILQ_ENTRY(command) link;
-  const struct ged_device_kernel *kernel; /* NULL for a wait or a stamp. */
+  const struct ged_device_kernel *kernel; /* NULL for a wait or a timestamp. */
   void *const *addresses;
   void *scratch;
   mark_t awaited;
@@ -49,9 +57,9 @@ struct context {
   ged_status_t status;
   bool done, started; /* It stays started until it has been waited for. */
   watch_t *watch;
-  int64_t virtual_ns; /* The time of cores that it has had: see lanes.c. */
+  int64_t virtual_ns; /* The time of cores that it has had: see stream_threads.c. */
   uint64_t tickets, tickets_served;
-  stream_t *parked; /* Its first command is a collective that has been entered. */
+  stream_t *parked; /* The one that waits in a collective for other ranks, or NULL. */
   stream_t *streams;
   mark_t *events;
   command_t *commands;

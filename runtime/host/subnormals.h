@@ -1,6 +1,9 @@
-/* On x86, arithmetic on subnormal numbers is some hundred times slower, so a call of oneDNN that
- * was sized for a tenth of a second may take half a minute. Flushing them to zero would change the
- * results. But those of a cancelled kernel are thrown away, so a signal has its threads flush. */
+/* Hurries a cancelled kernel that is slowed down by subnormal numbers.
+ *
+ * On x86, arithmetic on subnormals is some hundred times slower, so a call of oneDNN that was sized
+ * for a tenth of a second, and cannot be interrupted, may take half a minute. Flushing them to zero
+ * would change the results. But those of a cancelled kernel are thrown away, so a signal switches
+ * its threads to flush-to-zero mode. */
 #pragma once
 #include <pthread.h>
 

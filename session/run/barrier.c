@@ -19,7 +19,7 @@ ged_status_t ged_participant_take(ged_participant_t *participant, ged_group_memb
   participant->member = ged_member_retain(member);
   member->participant = participant;
   member->on_break_for_run = (ged_event_t){participant->on_change, participant->context};
-  ged_steps_pace(participant->steps, (ged_pace_t){take_no_step});
+  ged_steps_set_slice_policy(participant->steps, (ged_slice_policy_t){take_no_step});
   return GED_OK;
 }
 
@@ -126,7 +126,7 @@ static void slice_done(ged_group_t *group, ged_status_t *statuses, bool stepped)
   for (ged_group_member_t *each = first; each < end; each++) {
     each->participant->has_met |= stepped;
     is_torn |= ged_model_take_torn(each->participant->model);
-    ged_steps_pace(each->participant->steps, (ged_pace_t){take_no_step});
+    ged_steps_set_slice_policy(each->participant->steps, (ged_slice_policy_t){take_no_step});
   }
   for (uint32_t rank = 0; rank < group->size && group->failure; rank++) {
     if (!statuses[rank]) continue;
@@ -135,7 +135,7 @@ static void slice_done(ged_group_t *group, ged_status_t *statuses, bool stepped)
   }
   ged_status_t failure = ged_communicator_check(group->communicator);
   if (failure) ged_group_break(group, failure);
-  ged_communicator_mend(group->communicator);
+  ged_communicator_reset(group->communicator);
   for (ged_group_member_t *each = first; each < end; each++) {
     if (is_torn && !statuses[each->rank]) statuses[each->rank] = ged_status_clone(group->failure);
     each->participant->is_torn = is_torn;

@@ -53,7 +53,7 @@ void ged_participant_ready(ged_participant_t *participant);
 /* Takes ged_participant_ready back, before on_call has come. */
 void ged_participant_withdraw(ged_participant_t *participant);
 
-/* After on_call: the run holds its locks. `model` is NULL if it has yet to be loaded. */
+/* After on_call: the run holds its locks. Its first slice has loaded `model`. */
 void ged_participant_arrive(ged_participant_t *participant, ged_model_t *model);
 
 /* The run has been cancelled. If it is working, that breaks the group, which stops the step. */

@@ -61,7 +61,8 @@ static bool begin_slices(lockstep_t *all) {
   bool ok = true;
   for (uint32_t i = 0; i < all->group->size; i++) {
     ged_participant_t *participant = all->ranks[i].participant;
-    ged_steps_pace(participant->steps, (ged_pace_t){may_step, &all->ranks[i], abort_others});
+    ged_steps_set_slice_policy(participant->steps,
+                               (ged_slice_policy_t){may_step, &all->ranks[i], abort_others});
     ok &= note_status(all, i, participant->begin_slice(participant->context));
   }
   for (uint32_t i = 0; i < all->group->size && !ok; i++)

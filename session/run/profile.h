@@ -1,4 +1,10 @@
-/* Turns the spans of timed steps into breakdowns and a Chrome trace. For one thread at a time. */
+/* The profiler of a run that asked for a profile or a trace.
+ *
+ * It takes the spans of each step, which say when each kernel ran and when each of the plan's
+ * profiling points was passed. From those it gives the step's breakdown, a ged.v1.StepProfile with
+ * the times of the forward and backward passes and of each all-reduce. It can also keep the spans
+ * of all steps, and render them as a trace in Chrome's JSON format. Rendering is slow, so it is a
+ * separate call, made after the last step. For one thread at a time. */
 #pragma once
 #include "core/api/message.h"
 #include "runtime/runtime.h"

@@ -40,8 +40,8 @@ struct ged_steps {
   size_t repeat;
   uint64_t iterations, done; /* In each repeat, and so far in this one. */
   int64_t busy_ns;           /* So far in this repeat. */
-  ged_bookmark_t bookmark;
-  ged_pace_t pace;
+  ged_resume_point_t resume_point;
+  ged_slice_policy_t policy;
   slice_t slice;
   ged_cancel_t abandon;
   ged_status_t (*check_outputs)(size_t bytes); /* Or NULL. */
@@ -269,12 +269,14 @@ static ged_status_t add_open_outputs(ged_steps_t *steps, const ged_model_t *mode
   return GED_OK;
 }
 
-void ged_steps_pace(ged_steps_t *steps, ged_pace_t pace) { steps->pace = pace; }
+void ged_steps_set_slice_policy(ged_steps_t *steps, ged_slice_policy_t policy) {
+  steps->policy = policy;
+}
 
 static bool may_step(ged_steps_t *steps) {
   slice_t *slice = &steps->slice;
-  const ged_pace_t *pace = &steps->pace;
-  if (pace->may_step) return pace->may_step(pace->data);
+  const ged_slice_policy_t *policy = &steps->policy;
+  if (policy->may_step) return policy->may_step(policy->data);
   int64_t now = ged_now_ns();
   if (!slice->deadline_ns) slice->deadline_ns = now + GED_SLICE_NS;
   return now <= slice->deadline_ns;
@@ -325,8 +327,8 @@ static void after_step(void *data, const ged_span_t *spans, size_t span_count) {
         slice->hooks.after_step(slice->hooks.data, slice->model, steps->profiled ? profile : NULL);
   else if (steps->profiled)
     keep_profile(steps, profile);
-  if (slice->failure && steps->pace.on_failure)
-    steps->pace.on_failure(steps->pace.data, slice->failure);
+  if (slice->failure && steps->policy.on_failure)
+    steps->policy.on_failure(steps->policy.data, slice->failure);
 }
 
 /* Counts some steps towards the current repeat. */
@@ -376,9 +378,9 @@ ged_status_t ged_steps_next(ged_steps_t *steps, ged_model_t *model, ged_context_
                             ged_region_t *const *variables, const ged_step_hooks_t *hooks,
                             const ged_cancel_t *cancel) {
   GED_TRY(ged_steps_begin_slice(steps, model, variables, hooks, cancel));
-  steps->bookmark.after_ns = ged_now_ns() + GED_SLICE_NS;
+  steps->resume_point.after_ns = ged_now_ns() + GED_SLICE_NS;
   for (ged_loop_t *loop; (loop = ged_steps_loop(steps));) {
-    loop->bookmark = &steps->bookmark;
+    loop->resume_point = &steps->resume_point;
     uint64_t count;
     int64_t start = ged_now_ns();
     ged_status_t status = ged_model_loop(model, context, loop, &count);
@@ -398,7 +400,7 @@ void ged_steps_limit_outputs(ged_steps_t *steps, ged_status_t (*check)(size_t by
   steps->check_outputs = check;
 }
 
-bool ged_steps_interrupted(const ged_steps_t *steps) { return steps->bookmark.program; }
+bool ged_steps_interrupted(const ged_steps_t *steps) { return steps->resume_point.program; }
 
 bool ged_steps_finished(const ged_steps_t *steps) {
   return steps->response.n_step_ms == steps->repeat;

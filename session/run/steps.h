@@ -40,15 +40,16 @@ typedef struct {
   void *data;
 } ged_step_hooks_t;
 
-/* Decides before each step whether it starts, under the terms of ged_loop_t's callbacks. */
+/* Decides before each step whether the slice goes on, so that the ranks of a group can agree on
+ * that. It is called under the terms of ged_loop_t's callbacks. */
 typedef struct {
   bool (*may_step)(void *data);
   void *data;
   void (*on_failure)(void *data, ged_status_t status); /* Borrows a hook's. May be NULL. */
-} ged_pace_t;
+} ged_slice_policy_t;
 
-/* From now on the pace ends each slice, and the clock does not. */
-void ged_steps_pace(ged_steps_t *steps, ged_pace_t pace);
+/* From now on the policy ends each slice, and the clock does not. */
+void ged_steps_set_slice_policy(ged_steps_t *steps, ged_slice_policy_t policy);
 
 /* Runs and times a slice: at least one step, unless a hook declines, and no more than start
  * within GED_SLICE_NS. `variables` are as in ged_loop_t. Only a loop has `hooks`. */

@@ -223,7 +223,7 @@ static int run_group(ged_communicator_t *communicator, job_t *const *jobs, long 
     return 2;
   }
   ged_models_loop(communicator, ranks, 2);
-  ged_communicator_mend(communicator);
+  ged_communicator_reset(communicator);
   int failed = 0;
   for (size_t i = 0; i < 2; i++) {
     cr_expect_eq(ranks[i].steps, jobs[i]->ended);

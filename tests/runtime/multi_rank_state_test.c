@@ -129,7 +129,7 @@ Test(multi_rank_state, copies_are_not_made_again_unless_the_whole_has_changed) {
     open_state(&rig, states[i]);
     train(&rig, &graph, states[i], 1);
     memset(states[i]->w.base, 0, states[i]->w.bytes);
-    if (states[i] == &told) told.w.edition = 0;
+    if (states[i] == &told) told.w.content_id = 0;
     train(&rig, &graph, states[i], 1);
     close_state(&rig, states[i]);
   }
@@ -153,14 +153,14 @@ Test(multi_rank_state, a_long_while_is_left_taken_up_and_cancelled) {
   ged_region_t regions[2];
   for (int i = 0; i < 2; i++) ASSERT_OK(ged_region_alloc(rig.device, 8, "v", &regions[i]));
   int32_t count = 5, total = 0;
-  ged_bookmark_t bookmark = {0};
+  ged_resume_point_t resume_point = {0};
   ged_cancel_t cancel = {0};
   ged_loop_t loop = {(const void *[]){(int32_t[]){1, 2, 3, 4}, &count},
                      (void *[]){&total},
                      (ged_region_t *[]){regions, regions + 1},
                      1,
                      .cancel = &cancel,
-                     .bookmark = &bookmark};
+                     .resume_point = &resume_point};
   uint64_t steps = 0, calls = 0;
   for (; !steps; calls++) ASSERT_OK(ged_model_loop(rig.model, rig.context, &loop, &steps));
   cr_expect(calls >= 4 && total == 10);
@@ -170,7 +170,7 @@ Test(multi_rank_state, a_long_while_is_left_taken_up_and_cancelled) {
   ged_cancel(&cancel);
   ged_status_t status;
   do status = ged_model_loop(rig.model, rig.context, &loop, &steps);
-  while (!status && bookmark.program);
+  while (!status && resume_point.program);
   EXPECT_ERROR(status, "cancelled");
 
   count = 0;
@@ -203,10 +203,11 @@ Test(multi_rank_state, a_cancelled_pipeline_changes_nothing_on_any_stage) {
     ASSERT_OK(ged_region_alloc(rig.device, 4 * sizeof(float), "it", variables[i] = &regions[i]));
     ASSERT_OK(ged_region_write(variables[i], 0, x, 4 * sizeof(float)));
   }
-  ged_bookmark_t bookmark = {0};
+  ged_resume_point_t resume_point = {0};
   ged_cancel_t cancel = {0};
-  ged_loop_t loop = {(const void *[]){x}, (void *[]){&loss},    variables, 5,
-                     .cancel = &cancel,   .bookmark = &bookmark};
+  ged_loop_t loop = {(const void *[]){x}, (void *[]){&loss},
+                     variables,           5,
+                     .cancel = &cancel,   .resume_point = &resume_point};
   uint64_t steps, pauses = 0;
   ged_status_t status;
   for (; !(status = ged_model_loop(rig.model, rig.context, &loop, &steps)); pauses++)

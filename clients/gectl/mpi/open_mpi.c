@@ -11,8 +11,9 @@ enum { MESSAGE_BYTES = 1 << 30 }; /* MPI counts in int. */
 
 #define EACH_FUNCTION(X)                                                                           \
   X(Abort)                                                                                         \
-  X(Comm_rank) X(Comm_set_errhandler) X(Comm_size) X(Error_string) X(Finalize) X(Get_count)        \
-      X(Init_thread) X(Irecv) X(Isend) X(Wait)
+  X(Comm_rank)                                                                                     \
+  X(Comm_set_errhandler) X(Comm_size) X(Error_string) X(Finalize) X(Get_count) X(Init_thread)      \
+      X(Irecv) X(Isend) X(Wait)
 
 /* What is used of the library. Open MPI's constants are the addresses of its objects. */
 static struct {
@@ -44,12 +45,12 @@ static ged_status_t check(int code) {
 }
 
 typedef struct {
-  ged_parcel_t part;
+  ged_link_message_t part;
   MPI_Request request;
 } message_t;
 
 static ged_status_t post(message_t *message) {
-  const ged_parcel_t *part = &message->part;
+  const ged_link_message_t *part = &message->part;
   int bytes = (int)part->bytes, peer = (int)part->peer;
   return check(part->incoming
                    ? mpi.Irecv(part->data, bytes, mpi.byte, peer, 0, mpi.world, &message->request)
@@ -67,21 +68,21 @@ static ged_status_t await(message_t *message) {
 }
 
 /* A parcel's last message is never full, so that one of the wrong size always shows. */
-static size_t split(const ged_parcel_t *parcel, message_t *out) {
-  size_t full = parcel->bytes / MESSAGE_BYTES;
+static size_t split(const ged_link_message_t *whole, message_t *out) {
+  size_t full = whole->bytes / MESSAGE_BYTES;
   for (size_t i = 0; i <= full; i++) {
-    out[i].part = *parcel;
-    if (i) out[i].part.data = (char *)parcel->data + i * MESSAGE_BYTES;
-    out[i].part.bytes = i < full ? MESSAGE_BYTES : parcel->bytes % MESSAGE_BYTES;
+    out[i].part = *whole;
+    if (i) out[i].part.data = (char *)whole->data + i * MESSAGE_BYTES;
+    out[i].part.bytes = i < full ? MESSAGE_BYTES : whole->bytes % MESSAGE_BYTES;
   }
   return full + 1;
 }
 
-static ged_status_t exchange(const ged_parcel_t *parcels, size_t count) {
+static ged_status_t exchange(const ged_link_message_t *wholes, size_t count) {
   size_t total = 0;
-  for (size_t i = 0; i < count; i++) total += parcels[i].bytes / MESSAGE_BYTES + 1;
+  for (size_t i = 0; i < count; i++) total += wholes[i].bytes / MESSAGE_BYTES + 1;
   message_t *messages = ged_allocated(calloc(total + 1, sizeof *messages));
-  for (size_t i = 0, made = 0; i < count; i++) made += split(&parcels[i], messages + made);
+  for (size_t i = 0, made = 0; i < count; i++) made += split(&wholes[i], messages + made);
   ged_status_t status = GED_OK;
   for (size_t i = 0; i < total && !status; i++) status = post(&messages[i]);
   for (size_t i = 0; i < total && !status; i++)

@@ -47,7 +47,7 @@ static ged_status_t describe(const ged_cann_t *cann, const npu_argument_t *argum
 
 void npu_unbind(npu_binding_t *binding) {
   const ged_cann_t *cann = binding->cann;
-  if (binding->executor) cann->aclDestroyAclOpExecutor(binding->executor);
+  if (binding->op_executor) cann->aclDestroyAclOpExecutor(binding->op_executor);
   for (size_t i = 0; i < binding->call->count; i++) {
     void *descriptor = binding->slots[i].descriptor;
     binding->slots[i] = (npu_slot_t){0};
@@ -93,9 +93,9 @@ static ged_status_t move(npu_binding_t *binding, const npu_place_t *places) {
     if (slot->place.address == places[i].address) continue;
     slot->place = places[i];
     char *data = places[i].address - excess(places[i].address);
-    GED_TRY(is_input ? GED_CANN(binding->cann, aclSetInputTensorAddr, binding->executor, index,
+    GED_TRY(is_input ? GED_CANN(binding->cann, aclSetInputTensorAddr, binding->op_executor, index,
                                 slot->descriptor, data)
-                     : GED_CANN(binding->cann, aclSetOutputTensorAddr, binding->executor, index,
+                     : GED_CANN(binding->cann, aclSetOutputTensorAddr, binding->op_executor, index,
                                 slot->descriptor, data));
   }
   return GED_OK;
@@ -104,13 +104,13 @@ static ged_status_t move(npu_binding_t *binding, const npu_place_t *places) {
 static ged_status_t plan(npu_binding_t *binding) {
   int code = npu_plan(binding);
   if (!code) return GED_OK;
-  binding->executor = NULL;
+  binding->op_executor = NULL;
   char name[64];
   snprintf(name, sizeof name, "%sGetWorkspaceSize", ged_aclnn_names[binding->call->operator_id]);
   return ged_cann_status(binding->cann, name, code);
 }
 
-/* The library may refuse to repeat an executor. Its message is then of no later failure. */
+/* The library may refuse to repeat an aclOpExecutor. Its message is then of no later failure. */
 static ged_status_t bind_anew(npu_binding_t *binding, const npu_place_t *places) {
   npu_unbind(binding);
   for (size_t i = 0; i < binding->call->count; i++) {
@@ -119,7 +119,7 @@ static ged_status_t bind_anew(npu_binding_t *binding, const npu_place_t *places)
   }
   binding->described = true;
   GED_TRY(plan(binding));
-  binding->repeatable = binding->cann->aclSetAclOpExecutorRepeatable(binding->executor) == 0;
+  binding->repeatable = binding->cann->aclSetAclOpExecutorRepeatable(binding->op_executor) == 0;
   if (!binding->repeatable) binding->cann->aclGetRecentErrMsg();
   return GED_OK;
 }
@@ -127,17 +127,17 @@ static ged_status_t bind_anew(npu_binding_t *binding, const npu_place_t *places)
 ged_status_t npu_bind(npu_binding_t *binding, const npu_place_t *places) {
   ged_status_t status = !binding->described || !can_move(binding, places)
                             ? bind_anew(binding, places)
-                        : binding->executor ? move(binding, places)
-                                            : plan(binding);
+                        : binding->op_executor ? move(binding, places)
+                                               : plan(binding);
   if (status) npu_unbind(binding);
   return status;
 }
 
-/* A launch frees an executor that is not repeatable, even if it fails. */
+/* A launch frees an aclOpExecutor that is not repeatable, even if it fails. */
 ged_status_t npu_launch(npu_binding_t *binding, void *workspace, aclrtStream stream) {
   ged_aclnn_t id = binding->call->operator_id;
   uint64_t bytes = binding->workspace_bytes;
-  int code = binding->cann->operators[id].launch(workspace, bytes, binding->executor, stream);
-  if (!binding->repeatable) binding->executor = NULL;
+  int code = binding->cann->operators[id].launch(workspace, bytes, binding->op_executor, stream);
+  if (!binding->repeatable) binding->op_executor = NULL;
   return ged_cann_status(binding->cann, ged_aclnn_names[id], code);
 }

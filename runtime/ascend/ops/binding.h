@@ -1,5 +1,9 @@
-/* One call of a script, bound to addresses: its descriptors and its executor. It belongs to the
- * thread that made it, since one thread must run both of an operator's phases. */
+/* Binds one aclnn call of a script (script.h) to device addresses, and launches it.
+ *
+ * aclnn takes descriptors of its tensors, and its phase 1 turns those into an aclOpExecutor, which
+ * phase 2 queues on a stream. Phase 1 is slow, so a binding keeps both from one launch to the next
+ * where the library allows, and only changes their addresses. A binding belongs to the thread that
+ * made it, since one thread must run both phases. */
 #pragma once
 #include "runtime/ascend/cann.h"
 #include "runtime/ascend/ops/script.h"
@@ -19,8 +23,8 @@ typedef struct {
 typedef struct {
   const ged_cann_t *cann;
   const npu_call_t *call;
-  npu_slot_t *slots;       /* One for each argument. */
-  aclOpExecutor *executor; /* From phase 1 to the launch, and beyond if it is repeatable. */
+  npu_slot_t *slots;          /* One for each argument. */
+  aclOpExecutor *op_executor; /* From phase 1 to the launch, and beyond if it is repeatable. */
   uint64_t workspace_bytes;
   bool described, repeatable;
 } npu_binding_t;
@@ -32,7 +36,7 @@ GED_MUST_USE ged_status_t npu_bind(npu_binding_t *binding, const npu_place_t *pl
 /* Phase 2. */
 GED_MUST_USE ged_status_t npu_launch(npu_binding_t *binding, void *workspace, aclrtStream stream);
 
-/* Frees the executor and the descriptors. It may then be bound again. */
+/* Frees the aclOpExecutor and the descriptors. It may then be bound again. */
 void npu_unbind(npu_binding_t *binding);
 
 /* Phase 1 of a call whose descriptors stand. Gives CANN's code. In forms.c. */

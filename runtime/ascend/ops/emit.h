@@ -1,5 +1,10 @@
-/* What the mappings are written in. Each result is a new row-major temporary, so that no call's
- * output is aliased; npu_finish then moves the last ones into the kernel's outputs. */
+/* The functions with which each of ged's ops is written as calls of aclnn, CANN's operator library.
+ *
+ * A recipe takes views of an op's inputs, appends calls to a script (script.h), and gives views of
+ * the results. The helpers below work like a small tensor library: each appends what calls it
+ * needs, and returns a view. Each result is a new row-major temporary, so that no call's output
+ * overlaps its inputs, and npu_finish then moves the last ones into the kernel's outputs. To map
+ * another op, write a recipe and list it in map.c. */
 #pragma once
 #include "runtime/ascend/ops/script.h"
 
@@ -79,7 +84,7 @@ npu_value_t npu_reduce(npu_script_t *s, ged_opcode_t op, npu_value_t x, ged_attr
 
 /* Indices: indexing.c. */
 
-/* The indices, brought within 0 to extent - 1. One that was not raises the alarm. */
+/* The indices, brought within 0 to extent - 1. One that was not sets the error flag. */
 npu_value_t npu_confine(npu_script_t *s, npu_value_t indices, int64_t extent);
 
 /* aclnn's Gather: along one axis, element by element. */

@@ -24,12 +24,12 @@ static uint32_t find_hazards(const npu_script_t *s, const ged_kernel_t *kernel,
 /* aclnn promises to read strided tensors, but not to write them. */
 static bool can_house(npu_value_t output, npu_value_t result) {
   const npu_buffer_t *buffer = result->buffer;
-  return buffer->kind == NPU_TEMPORARY && !buffer->housed && npu_is_row_major(result) &&
+  return buffer->kind == NPU_TEMPORARY && !buffer->in_output && npu_is_row_major(result) &&
          buffer->bytes == ged_type_bytes(&result->type) && npu_is_row_major(output);
 }
 
 static bool needs_room(const npu_buffer_t *buffer) {
-  return buffer->first != SIZE_MAX && (!buffer->housed || buffer->hazards);
+  return buffer->first != SIZE_MAX && (!buffer->in_output || buffer->hazards);
 }
 
 static size_t end_of(const npu_buffer_t *buffer) {
@@ -62,13 +62,13 @@ void npu_finish(npu_script_t *script, const ged_kernel_t *kernel, const npu_valu
         npu_span(outputs[i]) * (int64_t)ged_dtype_size(outputs[i]->type.dtype);
     if (!can_house(outputs[i], results[i])) continue;
     npu_buffer_t *buffer = results[i]->buffer;
-    buffer->housed = true;
+    buffer->in_output = true;
     buffer->operand = kernel->input_count + i;
     buffer->hazards = find_hazards(script, kernel, results[i]);
   }
   for (size_t i = 0; i < kernel->output_count; i++) {
     const npu_buffer_t *buffer = results[i]->buffer;
-    if (!buffer->housed || buffer->hazards || buffer->operand != kernel->input_count + i)
+    if (!buffer->in_output || buffer->hazards || buffer->operand != kernel->input_count + i)
       npu_copy(script, outputs[i], results[i]);
   }
   place_temporaries(script);

@@ -33,7 +33,7 @@ typedef const aclIntArray *list_t;
 
 /* Phase 1 as a function of those parameters, which all end alike. */
 #define PLAN(...) ((int32_t(*)(__VA_ARGS__, uint64_t *, aclOpExecutor **))plan)
-#define RESULTS &binding->workspace_bytes, &binding->executor
+#define RESULTS &binding->workspace_bytes, &binding->op_executor
 
 /* Argument i, as a descriptor and as a number. */
 #define D(i) binding->slots[i].descriptor

@@ -4,31 +4,32 @@
 
 #include "runtime/ascend/ops/emit.h"
 
-static void raise_alarm(npu_script_t *s, npu_value_t strays) {
-  if (!s->alarm) {
+static void set_error_flag(npu_script_t *s, npu_value_t out_of_range) {
+  if (!s->error_flag) {
     npu_buffer_t *word = GED_NEW(s->arena, npu_buffer_t, 1);
-    word->kind = NPU_ALARM;
-    s->alarm = npu_keep(s, (npu_view_t){{GED_F32, 1, {1}}, {1}, 0, word});
+    word->kind = NPU_ERROR_FLAG;
+    s->error_flag = npu_keep(s, (npu_view_t){{GED_F32, 1, {1}}, {1}, 0, word});
   }
-  npu_value_t all = NPU_RESHAPE(s, npu_cast(s, strays, GED_F32), ged_type_elements(&strays->type));
+  npu_value_t all =
+      NPU_RESHAPE(s, npu_cast(s, out_of_range, GED_F32), ged_type_elements(&out_of_range->type));
   npu_value_t any = npu_reduce(s, GED_OP_REDUCE_MAX, all, GED_INT(0));
-  npu_copy(s, s->alarm, npu_apply(s, GED_OP_MAX, s->alarm, any));
+  npu_copy(s, s->error_flag, npu_apply(s, GED_OP_MAX, s->error_flag, any));
 }
 
 npu_value_t npu_confine(npu_script_t *s, npu_value_t indices, int64_t extent) {
   npu_value_t last = npu_full_whole(s, (ged_type_t){GED_I64}, extent - 1);
   npu_value_t raised = npu_apply(s, GED_OP_MAX, indices, npu_constant(s, GED_I64, 0));
   npu_value_t confined = npu_apply(s, GED_OP_MIN, raised, last);
-  raise_alarm(s, npu_differs(s, confined, indices));
+  set_error_flag(s, npu_differs(s, confined, indices));
   return confined;
 }
 
 /* Indices along an axis of the data, as i64 that aclnn takes. */
 static npu_value_t settle(npu_script_t *s, npu_value_t indices, npu_value_t data, int axis) {
   int64_t extent = data->type.dims[axis];
-  const char *before = s->complaint ? s->complaint : "an index is outside";
-  s->complaint = ged_arena_printf(s->arena, "%s%s axis %d, of extent %" PRId64, before,
-                                  s->complaint ? ", or" : "", axis, extent);
+  const char *before = s->error_message ? s->error_message : "an index is outside";
+  s->error_message = ged_arena_printf(s->arena, "%s%s axis %d, of extent %" PRId64, before,
+                                      s->error_message ? ", or" : "", axis, extent);
   indices = npu_cast(s, indices, GED_I64);
   npu_value_t negative = npu_apply(s, GED_OP_LESS, indices, npu_constant(s, GED_I64, 0));
   return npu_confine(s, npu_where(s, negative, npu_plus(s, indices, extent), indices), extent);

@@ -6,20 +6,20 @@
 #include "runtime/ascend/ops/binding.h"
 
 /* The calls as one thread has bound them. */
-typedef struct crew {
-  struct crew *next;
+typedef struct thread_bindings {
+  struct thread_bindings *next;
   uint64_t thread;
   npu_binding_t *bindings;
-} crew_t;
+} thread_bindings_t;
 
 struct ged_aclnn_operator {
   const ged_cann_t *cann;
   ged_arena_t arena;
   npu_script_t script;
-  size_t *rooms;          /* By operand; 0 if it ends its buffer. */
-  size_t workspace_bytes; /* Of the hungriest call. It lies after the temporaries. */
-  crew_t *crews;
-  void *alarm;
+  size_t *output_extents; /* By operand; 0 if it ends its buffer. */
+  size_t workspace_bytes; /* Of the call that needs most. It lies after the temporaries. */
+  thread_bindings_t *threads;
+  void *error_flag;
 
   /* Workspaces of its own, each larger than the last, for calls that outgrow what was sized. */
   GED_VEC(void *) overflows;
@@ -90,26 +90,28 @@ static ged_status_t size_workspaces(ged_aclnn_operator_t *op) {
   return status;
 }
 
-static ged_status_t silence_alarm(const ged_aclnn_operator_t *op) {
-  return GED_CANN(op->cann, aclrtMemset, op->alarm, sizeof(float), 0, sizeof(float));
+static ged_status_t clear_error_flag(const ged_aclnn_operator_t *op) {
+  return GED_CANN(op->cann, aclrtMemset, op->error_flag, sizeof(float), 0, sizeof(float));
 }
 
 static ged_status_t prepare(ged_aclnn_operator_t *op, const ged_kernel_t *kernel,
-                            const size_t *rooms) {
+                            const size_t *output_extents) {
   GED_TRY(npu_map(kernel, &op->arena, &op->script));
-  op->rooms = GED_NEW(&op->arena, size_t, kernel->input_count + kernel->output_count);
-  if (rooms) memcpy(op->rooms + kernel->input_count, rooms, kernel->output_count * sizeof *rooms);
+  op->output_extents = GED_NEW(&op->arena, size_t, kernel->input_count + kernel->output_count);
+  if (output_extents)
+    memcpy(op->output_extents + kernel->input_count, output_extents,
+           kernel->output_count * sizeof *output_extents);
   GED_TRY(size_workspaces(op));
-  if (!op->script.alarm) return GED_OK;
-  GED_TRY(allocate(op->cann, sizeof(float), "checking its indices", &op->alarm));
-  return silence_alarm(op);
+  if (!op->script.error_flag) return GED_OK;
+  GED_TRY(allocate(op->cann, sizeof(float), "checking its indices", &op->error_flag));
+  return clear_error_flag(op);
 }
 
 ged_status_t ged_aclnn_prepare(const ged_cann_t *cann, const ged_kernel_t *kernel,
-                               const size_t *rooms, ged_aclnn_operator_t **out) {
+                               const size_t *output_extents, ged_aclnn_operator_t **out) {
   ged_aclnn_operator_t *op = GED_CALLOC(ged_aclnn_operator_t);
   op->cann = cann;
-  ged_status_t status = prepare(op, kernel, rooms);
+  ged_status_t status = prepare(op, kernel, output_extents);
   if (status) ged_aclnn_destroy(op);
   *out = status ? NULL : op;
   return status;
@@ -117,10 +119,11 @@ ged_status_t ged_aclnn_prepare(const ged_cann_t *cann, const ged_kernel_t *kerne
 
 void ged_aclnn_destroy(ged_aclnn_operator_t *op) {
   if (!op) return;
-  for (crew_t *crew = op->crews; crew; crew = crew->next)
-    for (size_t i = 0; i < op->script.calls.size; i++) npu_unbind(&crew->bindings[i]);
+  for (thread_bindings_t *thread_bindings = op->threads; thread_bindings;
+       thread_bindings = thread_bindings->next)
+    for (size_t i = 0; i < op->script.calls.size; i++) npu_unbind(&thread_bindings->bindings[i]);
   for (size_t i = 0; i < op->overflows.size; i++) op->cann->aclrtFree(op->overflows.data[i]);
-  if (op->alarm) op->cann->aclrtFree(op->alarm);
+  if (op->error_flag) op->cann->aclrtFree(op->error_flag);
   ged_arena_clear(&op->arena);
   free(op);
 }
@@ -140,22 +143,23 @@ static uint64_t thread_number(void) {
 }
 
 static npu_binding_t *own_bindings(ged_aclnn_operator_t *op) {
-  for (crew_t *crew = op->crews; crew; crew = crew->next)
-    if (crew->thread == thread_number()) return crew->bindings;
+  for (thread_bindings_t *thread_bindings = op->threads; thread_bindings;
+       thread_bindings = thread_bindings->next)
+    if (thread_bindings->thread == thread_number()) return thread_bindings->bindings;
   npu_binding_t *bindings = GED_NEW(&op->arena, npu_binding_t, op->script.calls.size);
   for (size_t i = 0; i < op->script.calls.size; i++) {
     const npu_call_t *call = &op->script.calls.data[i];
     bindings[i] = (npu_binding_t){op->cann, call, GED_NEW(&op->arena, npu_slot_t, call->count)};
   }
-  crew_t crew = {op->crews, thread_number(), bindings};
-  op->crews = ged_arena_copy(&op->arena, &crew, sizeof crew);
+  thread_bindings_t thread_bindings = {op->threads, thread_number(), bindings};
+  op->threads = ged_arena_copy(&op->arena, &thread_bindings, sizeof thread_bindings);
   return bindings;
 }
 
 static bool lies_in_operand(const npu_buffer_t *buffer, void *const *operands) {
   for (uint32_t i = 0, rest = buffer->hazards; rest; i++, rest >>= 1)
     if (rest & 1 && operands[i] == operands[buffer->operand]) return false;
-  return buffer->kind == NPU_OPERAND || buffer->housed;
+  return buffer->kind == NPU_OPERAND || buffer->in_output;
 }
 
 /* What a call writes has all the rest of its buffer as storage, which keeps that from being
@@ -164,11 +168,11 @@ static npu_place_t locate(const ged_aclnn_operator_t *op, const npu_argument_t *
                           void *const *operands, char *scratch) {
   npu_value_t view = argument->view;
   const npu_buffer_t *buffer = view->buffer;
-  char *start = op->alarm;
+  char *start = op->error_flag;
   int64_t bytes = buffer->bytes, skipped = view->offset * (int64_t)ged_dtype_size(view->type.dtype);
   if (lies_in_operand(buffer, operands)) {
     start = operands[buffer->operand];
-    bytes = ged_max(bytes, (int64_t)op->rooms[buffer->operand]);
+    bytes = ged_max(bytes, (int64_t)op->output_extents[buffer->operand]);
   } else if (buffer->kind == NPU_TEMPORARY) {
     start = scratch + buffer->offset;
   }
@@ -217,14 +221,14 @@ ged_status_t ged_aclnn_launch(ged_aclnn_operator_t *op, void *const *addresses, 
   return GED_OK;
 }
 
-bool ged_aclnn_takes_indices(const ged_aclnn_operator_t *op) { return op->alarm; }
+bool ged_aclnn_takes_indices(const ged_aclnn_operator_t *op) { return op->error_flag; }
 
 ged_status_t ged_aclnn_check(ged_aclnn_operator_t *op) {
-  if (!op->alarm) return GED_OK;
+  if (!op->error_flag) return GED_OK;
   float raised;
-  GED_TRY(GED_CANN(op->cann, aclrtMemcpy, &raised, sizeof raised, op->alarm, sizeof raised,
+  GED_TRY(GED_CANN(op->cann, aclrtMemcpy, &raised, sizeof raised, op->error_flag, sizeof raised,
                    ACL_MEMCPY_DEVICE_TO_HOST));
   if (raised == 0) return GED_OK;
-  GED_TRY(silence_alarm(op));
-  return ged_error(GED_OUT_OF_RANGE, "%s", op->script.complaint);
+  GED_TRY(clear_error_flag(op));
+  return ged_error(GED_OUT_OF_RANGE, "%s", op->script.error_message);
 }

@@ -1,4 +1,9 @@
-/* A kernel as a sequence of aclnn calls. Transfers and collectives are not among these.
+/* Runs one kernel of a plan on an Ascend device, as a sequence of calls of aclnn, CANN's operator
+ * library. These are the operators of the driver table (runtime/accelerator/driver.h).
+ *
+ * Preparing maps the kernel to a script of calls (script.h), and asks the library how much
+ * workspace they need, so that a step allocates nothing. Launching binds the calls to the operands'
+ * addresses (binding.h), and queues them. Transfers and collectives are not handled here.
  *
  * An operator is for one thread at a time, which may change from call to call, and which needs a
  * current context on the operator's device. */
@@ -15,11 +20,12 @@ bool ged_aclnn_maps(const ged_kernel_t *kernel);
 /* Maps a kernel, and asks the library for its workspaces. GED_UNIMPLEMENTED if it has no mapping.
  * It allocates and frees device memory. `cann` must outlive the operator; `kernel` need not.
  *
- * An operator may spoil the padding after the storage that it writes, so an output that is a part
- * of a buffer must declare the rest. `rooms` has, for each output, the bytes from its first element
- * to its buffer's padding. It is NULL if each output ends its buffer. */
+ * An operator may overwrite the padding after the storage that it writes, so an output that is a
+ * part of a buffer must declare the rest. `output_extents` has, for each output, the bytes from its
+ * first element to its buffer's padding. It is NULL if each output ends its buffer. */
 GED_MUST_USE ged_status_t ged_aclnn_prepare(const ged_cann_t *cann, const ged_kernel_t *kernel,
-                                            const size_t *rooms, ged_aclnn_operator_t **out);
+                                            const size_t *output_extents,
+                                            ged_aclnn_operator_t **out);
 
 /* Its launches must have finished, and the models that captured them be destroyed. Accepts NULL. */
 void ged_aclnn_destroy(ged_aclnn_operator_t *op);

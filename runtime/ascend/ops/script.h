@@ -1,5 +1,10 @@
-/* What a kernel maps to: aclnn calls over views of its operands and of temporaries. A script is
- * plain data, and making one needs no library. */
+/* A script: the aclnn calls that compute one kernel on an Ascend device, in order.
+ *
+ * aclnn, CANN's operator library, has no fused kernels and lacks some of ged's ops, so one kernel
+ * may take many calls. npu_map takes a kernel and gives its script, whose arguments are strided
+ * views of the kernel's operands and of temporaries in the scratch. A script is plain data with no
+ * addresses, and making one needs no library. So tests can check every mapping without a device,
+ * and operator.h can run it at any addresses. */
 #pragma once
 #include "core/base/arena.h"
 #include "core/ir/kernel.h"
@@ -9,12 +14,12 @@ enum { NPU_MAX_ARGUMENTS = 15 };
 
 /* Memory that calls work on. */
 typedef struct {
-  enum { NPU_OPERAND, NPU_TEMPORARY, NPU_ALARM } kind;
+  enum { NPU_OPERAND, NPU_TEMPORARY, NPU_ERROR_FLAG } kind;
   size_t operand; /* Its number; or that of the output in which a temporary is computed. */
   int64_t bytes;  /* A temporary's; or an output's, from its first element to its last. */
 
   /* The rest is a temporary's. */
-  bool housed;        /* It lies in its output, unless that is in the place of one of `hazards`. */
+  bool in_output;     /* It lies in its output, unless that is in the place of one of `hazards`. */
   uint32_t hazards;   /* A bit for each input that is still read once it is written. */
   size_t offset;      /* In the scratch. */
   size_t first, last; /* The calls that use it. */
@@ -29,6 +34,7 @@ typedef struct {
 
 typedef const npu_view_t *npu_value_t;
 
+/* One argument of a call. The macros below make them. */
 typedef struct {
   enum { NPU_END, NPU_INPUT, NPU_OUTPUT, NPU_SCALAR, NPU_LIST, NPU_MASK, NPU_NUMBER } kind;
   npu_value_t view; /* NULL for a tensor that is left out. */
@@ -68,9 +74,10 @@ typedef struct {
   size_t temporary_bytes;
   const ged_tensor_t *operands;
 
-  /* A float32 in device memory, which stays 0 until an index strays, and what that then means. */
-  npu_value_t alarm;
-  const char *complaint;
+  /* A float32 in device memory, which stays 0 until an index is out of range, and the message for
+   * that. */
+  npu_value_t error_flag;
+  const char *error_message;
 } npu_script_t;
 
 /* The type of a value that one of the kernel's steps reads. */

@@ -74,7 +74,8 @@ void npu_cross_entropy(npu_script_t *s, const ged_step_t *step, const npu_value_
   npu_value_t ignore_index = npu_full_whole(s, (ged_type_t){GED_I64}, step->attrs[0].ints[0]);
   npu_value_t ignored = npu_apply(s, GED_OP_EQUAL, labels, ignore_index);
   labels = npu_confine(s, npu_where(s, ignored, npu_constant(s, GED_I64, 0), labels), classes);
-  s->complaint = ged_arena_printf(s->arena, "a label is outside the %" PRId64 " classes", classes);
+  s->error_message =
+      ged_arena_printf(s->arena, "a label is outside the %" PRId64 " classes", classes);
 
   npu_value_t loss = npu_apply(s, GED_OP_SUB, rest, npu_pick(s, shifted, 1, labels));
   out[0] = npu_where(s, ignored, npu_constant(s, GED_F32, 0), loss);

@@ -1,4 +1,9 @@
-/* A window as aclnn's convolutions and AvgPool2d take it: over two axes. */
+/* The sliding window of a convolution or a pool, in the form that CANN's operators take. For the
+ * recipes in convolutions.c and pools.c.
+ *
+ * ged's windows go over one axis or two, and those operators are used with two only. So these
+ * helpers read an op's strides, dilations and padding as those of a plane, and view a tensor with
+ * one spatial axis as an image of a single row. */
 #pragma once
 #include "runtime/ascend/ops/emit.h"
 

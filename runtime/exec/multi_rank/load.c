@@ -79,13 +79,14 @@ static ged_status_t load_member(ged_multi_rank_t *multi_rank, size_t index, clas
   ged_device_t *device;
   GED_TRY(ged_device_of_rank(multi_rank->device, member->number, &device));
   GED_TRY(ged_context_create(device, &multi_rank->coordinator.contexts[index]));
-  ged_company_t company = {multi_rank->count > 1 ? deployment->replicas : 1, rank_class->first};
-  GED_TRY(ged_rank_load(multi_rank->coordinator.contexts[index], member->plan, picked, &company,
+  ged_rank_sharing_t sharing = {multi_rank->count > 1 ? deployment->replicas : 1,
+                                rank_class->first};
+  GED_TRY(ged_rank_load(multi_rank->coordinator.contexts[index], member->plan, picked, &sharing,
                         cancel, &member->rank));
   member->rank->communicator = multi_rank->communicator;
   member->rank->number = member->number;
   if (!rank_class->first && !ged_is_accelerator(device)) rank_class->first = member->rank;
-  if (deployment->ranks[member->number]->returns_results) multi_rank->speaker = member->rank;
+  if (deployment->ranks[member->number]->returns_results) multi_rank->result_rank = member->rank;
   member->rank->deployed = true;
   member->rank->transacts = multi_rank->assigns;
   return GED_OK;
@@ -128,7 +129,7 @@ ged_status_t ged_multi_rank_load(ged_context_t *context, const Ged__V1__Plan *pl
   return status;
 }
 
-/* Lenders come before their borrowers, and so go after them. */
+/* The owner of some weights comes before the ranks that share them, and so goes after them. */
 void ged_multi_rank_destroy(ged_multi_rank_t *multi_rank) {
   if (!multi_rank) return;
   ged_multi_rank_abandon(multi_rank);

@@ -1,16 +1,16 @@
-/* Deals a step's inputs and batches out to the ranks, and finds room for their outputs. */
+/* Divides a step's inputs and batches among the ranks, and finds room for their outputs. */
 #include "core/ir/rows.h"
 #include "core/plan/tensor_info.h"
 #include "runtime/exec/multi_rank/multi_rank.h"
 
 static ged_status_t open_member(ged_multi_rank_t *multi_rank, ged_member_t *member) {
   const Ged__V1__Plan *plan = member->plan;
-  bool speaks = member->rank == multi_rank->speaker;
+  bool returns_results = member->rank == multi_rank->result_rank;
   member->ports = GED_NEW(&multi_rank->memory, const void *, multi_rank->port_count);
   member->types = GED_NEW(&multi_rank->memory, ged_type_t, multi_rank->port_count);
   member->gathered = GED_NEW(&multi_rank->memory, ged_blob_t *, multi_rank->port_count);
   member->outputs = GED_NEW(&multi_rank->memory, void *, plan->n_outputs);
-  for (size_t i = 0; i < plan->n_outputs && !speaks; i++)
+  for (size_t i = 0; i < plan->n_outputs && !returns_results; i++)
     GED_TRY(ged_arena_try_alloc(&multi_rank->memory, ged_tensor_info_bytes(plan->outputs[i]),
                                 "a rank's output", &member->outputs[i]));
   return GED_OK;
@@ -55,7 +55,7 @@ static ged_status_t take_rows(const ged_multi_rank_t *multi_rank, ged_member_t *
   return GED_OK;
 }
 
-ged_status_t ged_ports_deal(ged_multi_rank_t *multi_rank, const ged_loop_t *loop) {
+ged_status_t ged_ports_scatter(ged_multi_rank_t *multi_rank, const ged_loop_t *loop) {
   const Ged__V1__Deployment *deployment = multi_rank->plan->deployment;
   GED_TRY(ged_frame_begin_step(&multi_rank->frame, loop, multi_rank->feeds));
   if (multi_rank->plan->n_gears)
