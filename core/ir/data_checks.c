@@ -44,18 +44,18 @@ int64_t ged_checked_count(const ged_tensor_t *tensor) {
 }
 
 /* `position` is along the last axis of the checked input. */
-static ged_status_t check_value(const ged_kernel_t *kernel, const ged_step_t *step, int64_t value,
-                                int64_t position) {
+static ged_status_t check_value(const ged_kernel_t *kernel, const ged_operation_t *operation,
+                                int64_t value, int64_t position) {
   const int64_t *extents = kernel->operands[0].type.dims;
   int64_t axis;
-  switch (step->op) {
+  switch (operation->op) {
   case GED_OP_CROSS_ENTROPY:
-    if (value == step->attrs[0].ints[0] || (value >= 0 && value < extents[1])) return GED_OK;
+    if (value == operation->attrs[0].ints[0] || (value >= 0 && value < extents[1])) return GED_OK;
     return ged_bad_label(value, position, extents[1]);
   case GED_OP_GATHER:
-  case GED_OP_GATHER_ELEMENTS: axis = step->attrs[0].ints[0]; break;
-  case GED_OP_GATHER_ND: axis = step->attrs[0].ints[0] + position; break;
-  case GED_OP_SCATTER_ELEMENTS: axis = step->attrs[GED_SCATTER_AXIS].ints[0]; break;
+  case GED_OP_GATHER_ELEMENTS: axis = operation->attrs[0].ints[0]; break;
+  case GED_OP_GATHER_ND: axis = operation->attrs[0].ints[0] + position; break;
+  case GED_OP_SCATTER_ELEMENTS: axis = operation->attrs[GED_SCATTER_AXIS].ints[0]; break;
   case GED_OP_SCATTER_ND: axis = position; break;
   default: return value ? GED_OK : ged_bad_divisor();
   }
@@ -63,20 +63,21 @@ static ged_status_t check_value(const ged_kernel_t *kernel, const ged_step_t *st
   return ged_bad_index(value, (int)axis, extents[axis]);
 }
 
-static bool has_no_work(const ged_kernel_t *kernel, const ged_step_t *step) {
-  bool scatters = step->op == GED_OP_SCATTER_ELEMENTS || step->op == GED_OP_SCATTER_ND;
-  return ged_type_elements(scatters ? &kernel->operands[2].type : &step->type) == 0;
+static bool has_no_work(const ged_kernel_t *kernel, const ged_operation_t *operation) {
+  bool scatters = operation->op == GED_OP_SCATTER_ELEMENTS || operation->op == GED_OP_SCATTER_ND;
+  return ged_type_elements(scatters ? &kernel->operands[2].type : &operation->type) == 0;
 }
 
-ged_status_t ged_check_data(const ged_kernel_t *kernel, const ged_step_t *step,
+ged_status_t ged_check_data(const ged_kernel_t *kernel, const ged_operation_t *operation,
                             const void *values) {
-  const ged_tensor_t *tensor = &kernel->operands[step->inputs[GED_CHECKED_INPUT]];
-  ged_type_t type =
-      without_repeats(tensor, step->op == GED_OP_GATHER_ND || step->op == GED_OP_SCATTER_ND);
+  const ged_tensor_t *tensor = &kernel->operands[operation->inputs[GED_CHECKED_INPUT]];
+  ged_type_t type = without_repeats(tensor, operation->op == GED_OP_GATHER_ND ||
+                                                operation->op == GED_OP_SCATTER_ND);
   int64_t place[GED_MAX_RANK] = {0}, offset = 0;
   int last = type.rank ? type.rank - 1 : 0;
-  for (int64_t left = has_no_work(kernel, step) ? 0 : ged_type_elements(&type); left > 0; left--) {
-    GED_TRY(check_value(kernel, step, ged_get_int(type.dtype, values, offset), place[last]));
+  for (int64_t left = has_no_work(kernel, operation) ? 0 : ged_type_elements(&type); left > 0;
+       left--) {
+    GED_TRY(check_value(kernel, operation, ged_get_int(type.dtype, values, offset), place[last]));
     for (int axis = type.rank; axis-- > 0;) {
       offset += tensor->strides[axis];
       if (++place[axis] < type.dims[axis]) break;

@@ -1,6 +1,6 @@
 /* The ops that can fail on the values that they are given: those that take indices or labels, and
- * integer divisions. In each, the second input alone decides. So a step can look at that input
- * before it changes a variable, and then knows that the op will not fail afterwards. */
+ * integer divisions. In each, the second input alone decides. So an operation can look at that
+ * input before it changes a variable, and then knows that the op will not fail afterwards. */
 #pragma once
 #include "core/ir/kernel.h"
 
@@ -12,10 +12,10 @@ bool ged_op_checks_data(ged_opcode_t op, ged_dtype_t result);
 /* How many elements of a tensor a check reads. Those that a broadcast repeats count once. */
 int64_t ged_checked_count(const ged_tensor_t *tensor);
 
-/* Fails as such a step of a kernel would. Its checked input is one of the kernel's own, and
+/* Fails as such an operation of a kernel would. Its checked input is one of the kernel's own, and
  * `values` is where that starts in host memory. */
-GED_MUST_USE ged_status_t ged_check_data(const ged_kernel_t *kernel, const ged_step_t *step,
-                                         const void *values);
+GED_MUST_USE ged_status_t ged_check_data(const ged_kernel_t *kernel,
+                                         const ged_operation_t *operation, const void *values);
 
 /* The errors of those ops. */
 ged_status_t ged_bad_index(int64_t index, int axis, int64_t extent);

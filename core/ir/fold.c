@@ -46,7 +46,7 @@ static ged_status_t evaluate(ged_graph_t *graph, ged_node_t *node, const ged_cal
       GED_TRY(ged_arena_try_alloc(&graph->arena, (size_t)ged_type_bytes(&value->type), "folding",
                                   &addresses[i]));
   }
-  ged_step_t step = {node->op, {{0}}, numbers, node->input_count, node->outputs->type};
+  ged_operation_t step = {node->op, {{0}}, numbers, node->input_count, node->outputs->type};
   for (int i = 0; i < ged_op_attr_count(node->op); i++) step.attrs[i] = node->attrs[i];
   if (op->workspace)
     GED_TRY(

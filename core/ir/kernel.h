@@ -3,7 +3,7 @@
 #include "core/base/cancel.h"
 #include "core/ir/op.h"
 
-/* The most steps, and the most inputs and outputs together, that a fusion group may have. */
+/* The most operations, and the most inputs and outputs together, that a fusion group may have. */
 enum { GED_MAX_STEPS = 48, GED_MAX_FUSED_OPERANDS = 24 };
 
 typedef struct {
@@ -11,20 +11,21 @@ typedef struct {
   int64_t strides[GED_MAX_RANK]; /* In elements. Its address is that of the element at index 0. */
 } ged_tensor_t;
 
-/* Values are numbered: the kernel's inputs first, then the results of its steps. */
+/* One use of an op, with its attributes and inputs. A plan lists these as a task's `steps`. Values
+ * are numbered: the kernel's inputs first, then the results of its operations. */
 typedef struct {
   ged_opcode_t op;
   ged_attr_t attrs[GED_MAX_ATTRS];
   const uint32_t *inputs;
   size_t input_count;
   ged_type_t type; /* Of its first result. */
-} ged_step_t;
+} ged_operation_t;
 
-/* One op over the inputs in order, or a fusion group: elementwise steps of one shape, perhaps led
- * by one that takes an epilogue. */
+/* One op over the inputs in order, or a fusion group: elementwise operations of one shape, perhaps
+ * led by one that takes an epilogue. */
 typedef struct {
-  const ged_step_t *steps;
-  size_t step_count;
+  const ged_operation_t *operations;
+  size_t operation_count;
   const ged_tensor_t *operands; /* The inputs, then the outputs. */
   size_t input_count, output_count;
   const uint32_t *results; /* For each output, the value that it receives. */

@@ -90,8 +90,8 @@ static uint64_t collective_bytes(const Ged__V1__Task *task, int64_t replicas, ge
   ged_status_free(status);
   if (!known) return 0;
   const ged_type_t *given = &kernel.operands[0].type;
-  ged_call_t call = {kernel.steps->op, &given, 1, kernel.steps->attrs};
-  return (uint64_t)ged_collective_bytes(&call, &kernel.steps->type, replicas);
+  ged_call_t call = {kernel.operations->op, &given, 1, kernel.operations->attrs};
+  return (uint64_t)ged_collective_bytes(&call, &kernel.operations->type, replicas);
 }
 
 static uint64_t swapped_by(const Ged__V1__Program *program, const Ged__V1__Task *task) {

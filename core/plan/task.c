@@ -20,7 +20,7 @@ static ged_status_t decode_operand(const Ged__V1__Operand *operand, ged_tensor_t
   return GED_OK;
 }
 
-static ged_status_t decode_attrs(const Ged__V1__Step *message, ged_step_t *step) {
+static ged_status_t decode_attrs(const Ged__V1__Step *message, ged_operation_t *step) {
   const ged_op_t *op = &ged_ops[step->op];
   if (message->n_attributes != (size_t)ged_op_attr_count(step->op))
     return ged_invalid("%s cannot take %zu attributes", op->name, message->n_attributes);
@@ -42,8 +42,8 @@ static ged_status_t check_workspace(const Ged__V1__Operand *workspace, const ged
   return ged_invalid("it needs a workspace of %" PRId64 " bytes", bytes);
 }
 
-static ged_status_t decode_step(decoder_t *d, const Ged__V1__Step *message, ged_step_t *step) {
-  *step = (ged_step_t){ged_op_find(message->op), {{0}}, message->inputs, message->n_inputs};
+static ged_status_t decode_step(decoder_t *d, const Ged__V1__Step *message, ged_operation_t *step) {
+  *step = (ged_operation_t){ged_op_find(message->op), {{0}}, message->inputs, message->n_inputs};
   if (step->op == GED_OP_COUNT || ged_ops[step->op].view)
     return ged_invalid("there is no kernel \"%s\"", message->op);
   GED_TRY(decode_attrs(message, step));
@@ -62,10 +62,10 @@ static ged_status_t decode_step(decoder_t *d, const Ged__V1__Step *message, ged_
 /* A step that is not elementwise reads the first inputs, in order, and is computed into the first
  * output, where any epilogue finds it. */
 static ged_status_t check_leader(const ged_kernel_t *kernel) {
-  const ged_step_t *leader = kernel->steps;
+  const ged_operation_t *leader = kernel->operations;
   for (size_t i = 0; i < leader->input_count; i++)
     if (leader->inputs[i] != i) return ged_invalid("its first step takes the inputs out of order");
-  if (kernel->step_count > 1)
+  if (kernel->operation_count > 1)
     return ged_op_is(leader->op, GED_TAKES_EPILOGUE) &&
                    ged_same_type(&leader->type, &kernel->operands[kernel->input_count].type)
                ? GED_OK
@@ -78,14 +78,14 @@ static ged_status_t check_leader(const ged_kernel_t *kernel) {
 }
 
 static ged_status_t check_structure(const ged_kernel_t *kernel) {
-  bool led = !ged_op_is(kernel->steps->op, GED_ELEMENTWISE);
+  bool led = !ged_op_is(kernel->operations->op, GED_ELEMENTWISE);
   if (led) GED_TRY(check_leader(kernel));
-  if (led && kernel->step_count == 1) return GED_OK;
+  if (led && kernel->operation_count == 1) return GED_OK;
   if (kernel->input_count + kernel->output_count > GED_MAX_FUSED_OPERANDS)
     return ged_invalid("it has more than %d operands", GED_MAX_FUSED_OPERANDS);
-  for (size_t i = led; i < kernel->step_count; i++)
-    if (!ged_op_is(kernel->steps[i].op, GED_ELEMENTWISE) ||
-        !ged_same_shape(&kernel->steps[i].type, &kernel->steps->type))
+  for (size_t i = led; i < kernel->operation_count; i++)
+    if (!ged_op_is(kernel->operations[i].op, GED_ELEMENTWISE) ||
+        !ged_same_shape(&kernel->operations[i].type, &kernel->operations->type))
       return ged_invalid("step %zu cannot be fused with the first", i);
   return GED_OK;
 }
@@ -104,7 +104,7 @@ ged_status_t ged_task_decode(const Ged__V1__Task *task, ged_arena_t *arena, ged_
                  GED_NEW(arena, ged_type_t, task->n_inputs + task->n_steps * GED_MAX_RESULTS)};
   for (; d.value_count < task->n_inputs; d.value_count++)
     d.values[d.value_count] = operands[d.value_count].type;
-  ged_step_t *steps = GED_NEW(arena, ged_step_t, task->n_steps);
+  ged_operation_t *steps = GED_NEW(arena, ged_operation_t, task->n_steps);
   for (size_t i = 0; i < task->n_steps; i++)
     GED_TRY(ged_status_wrap(decode_step(&d, task->steps[i], &steps[i]), "step %zu", i));
   for (size_t i = 0; i < task->n_outputs; i++)

@@ -36,12 +36,12 @@ static bool is_open(const Ged__V1__Task *task) {
 }
 
 static ged_status_t check_share(const ged_kernel_t *kernel, int64_t replica) {
-  const ged_attr_t *attrs = kernel->steps->attrs;
+  const ged_attr_t *attrs = kernel->operations->attrs;
   ged_rows_t own =
       ged_shared_rows(NULL, attrs[GED_ROWS_EXTENT].ints[0], attrs[GED_ROWS_RANKS].ints[0], replica);
   if (kernel->operands[0].type.dims[1] != ged_rows_count(NULL, own))
     return ged_invalid("replica %" PRId64 " gives other rows than its share", replica);
-  if (kernel->steps->op != GED_OP_HALO) return GED_OK;
+  if (kernel->operations->op != GED_OP_HALO) return GED_OK;
   ged_halo_t halo = ged_halo_of(attrs);
   if (kernel->operands[1].type.dims[1] == ged_rows_count(NULL, ged_halo_rows(NULL, &halo, replica)))
     return GED_OK;
@@ -54,7 +54,7 @@ static ged_status_t check_rows(matcher_t *m, const Ged__V1__Task *task, ged_rank
   ged_kernel_t kernel;
   GED_TRY(ged_task_decode(task, m->scratch, &kernel));
   int64_t ranks = op == GED_OP_REDUCE_SCATTER ? kernel.operands[0].type.dims[0]
-                                              : kernel.steps->attrs[GED_ROWS_RANKS].ints[0];
+                                              : kernel.operations->attrs[GED_ROWS_RANKS].ints[0];
   if (ranks != m->replicas)
     return ged_invalid("it is among %" PRId64 " ranks, and there are %" PRId64 " replicas", ranks,
                        m->replicas);

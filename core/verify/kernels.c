@@ -115,7 +115,7 @@ static ged_status_t check_in_place(const Ged__V1__Task *task, const ged_kernel_t
                                    size_t output) {
   const Ged__V1__Operand *written = ged_task_operand(task, output);
   const ged_tensor_t *to = &kernel->operands[output];
-  ged_opcode_t op = kernel->steps->op;
+  ged_opcode_t op = kernel->operations->op;
   int64_t offset = written->offset;
   for (size_t i = 0; i < task->n_inputs; i++) {
     const ged_tensor_t *from = &kernel->operands[i];
@@ -127,7 +127,7 @@ static ged_status_t check_in_place(const Ged__V1__Task *task, const ged_kernel_t
           task->inputs[i]->offset != offset || !ged_same_strides(&from->type, &a, &b))
         return ged_invalid("it overwrites its own input %zu", i);
     }
-    int64_t axis = joins ? kernel->steps->attrs[0].ints[0] : -1;
+    int64_t axis = joins ? kernel->operations->attrs[0].ints[0] : -1;
     if (joins && ged_type_elements(&to->type)) offset += from->type.dims[axis] * to->strides[axis];
   }
   return GED_OK;

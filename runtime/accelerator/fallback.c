@@ -11,7 +11,7 @@ bool ged_fallback_applies(const ged_device_program_t *work, size_t task) {
     for (size_t j = 0; j < i; j++)
       if (outputs[i]->buffer == outputs[j]->buffer) return false;
   return work->message->stream_count == 1 && work->message->role != GED__V1__ROLE__ROLE_LOAD &&
-         !ged_ops[kernel->steps->op].workspace &&
+         !ged_ops[kernel->operations->op].workspace &&
          kernel->input_count + kernel->output_count <= GED_MAX_FUSED_OPERANDS &&
          !ged_kernels_of(work)->accelerator->driver->has_operator(kernel);
 }

@@ -122,8 +122,9 @@ static ged_status_t add_cast(ged_accelerator_kernels_t *set, const ged_device_pr
                              const Ged__V1__Task *message, ged_tensor_t from, ged_dtype_t dtype,
                              ged_device_operator_t **out) {
   ged_tensor_t to = vector_of(&from.type, dtype);
-  ged_step_t step = {GED_OP_CAST, .attrs = {GED_INT(dtype)}, .inputs = (uint32_t[]){0}, 1, to.type};
-  ged_kernel_t cast = {&step, 1, (ged_tensor_t[]){from, to}, 1, 1, (uint32_t[]){1}};
+  ged_operation_t operation = {GED_OP_CAST, .attrs = {GED_INT(dtype)}, .inputs = (uint32_t[]){0}, 1,
+                               to.type};
+  ged_kernel_t cast = {&operation, 1, (ged_tensor_t[]){from, to}, 1, 1, (uint32_t[]){1}};
   return add_operator(set, work, message, &cast, out);
 }
 
@@ -141,7 +142,7 @@ static ged_status_t add_sum_operators(ged_accelerator_kernels_t *set,
   }
   if (dtype != GED_F64 || set->accelerator->driver->sums_f64) return GED_OK;
   ged_tensor_t vector = vector_of(&collective->taken, dtype);
-  ged_step_t add = {GED_OP_ADD, .inputs = (uint32_t[]){0, 1}, 2, vector.type};
+  ged_operation_t add = {GED_OP_ADD, .inputs = (uint32_t[]){0, 1}, 2, vector.type};
   ged_kernel_t adder = {&add, 1, (ged_tensor_t[]){vector, vector, vector}, 2, 1, (uint32_t[]){2}};
   return add_operator(set, work, message, &adder, &out->adder);
 }

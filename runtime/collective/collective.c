@@ -9,9 +9,9 @@ static bool is_row_major(const ged_tensor_t *tensor) {
 
 const ged_collective_t *ged_collective_describe(const ged_kernel_t *kernel, const char *node,
                                                 ged_arena_t *arena) {
-  ged_opcode_t op = kernel->steps->op;
+  ged_opcode_t op = kernel->operations->op;
   if (op != GED_OP_RANK && !ged_op_is(op, GED_COLLECTIVE)) return NULL;
-  const ged_attr_t *attrs = kernel->steps->attrs;
+  const ged_attr_t *attrs = kernel->operations->attrs;
   const ged_tensor_t *given = kernel->operands, *taken = given + kernel->input_count;
   ged_collective_t *c = GED_NEW(arena, ged_collective_t, 1);
   *c = (ged_collective_t){node, op, given->type, taken->type,

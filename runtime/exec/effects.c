@@ -15,17 +15,17 @@ typedef struct {
 
 /* A value that the kernel computes itself cannot be checked beforehand. Nor can a view that repeats
  * its elements by overlapping strides, since that might take for ever. */
-static void note_fallible(const finder_t *f, size_t task, const ged_step_t *step) {
+static void note_fallible(const finder_t *f, size_t task, const ged_operation_t *operation) {
   const ged_kernel_t *kernel = &f->work->launches[task].decoded;
   const Ged__V1__Program *program = f->work->message;
   ged_effects_t *effects = f->effects;
-  uint32_t input = step->inputs[GED_CHECKED_INPUT];
+  uint32_t input = operation->inputs[GED_CHECKED_INPUT];
   size_t after = task + 1;
   if (input < kernel->input_count) {
     uint32_t buffer = program->tasks[task]->inputs[input]->buffer;
     if ((uint64_t)ged_checked_count(&kernel->operands[input]) <= program->buffers[buffer]->bytes) {
       after = f->written_after[buffer];
-      GED_PUSH(f->arena, &effects->checks, ((ged_early_check_t){task, step}));
+      GED_PUSH(f->arena, &effects->checks, ((ged_early_check_t){task, operation}));
     }
   }
   if (after > effects->decided_after) effects->decided_after = after;
@@ -46,8 +46,8 @@ static void note_writes(const finder_t *f, size_t task) {
 }
 
 static bool is_collective(const ged_device_program_t *work, size_t task) {
-  const ged_step_t *step = work->launches[task].decoded.steps;
-  return step && ged_op_is(step->op, GED_COLLECTIVE);
+  const ged_operation_t *operation = work->launches[task].decoded.operations;
+  return operation && ged_op_is(operation->op, GED_COLLECTIVE);
 }
 
 void ged_effects_find(const Ged__V1__Plan *plan, const ged_device_program_t *work,
@@ -58,11 +58,13 @@ void ged_effects_find(const Ged__V1__Plan *plan, const ged_device_program_t *wor
                 GED_NEW(&scratch, bool, plan->n_variables)};
   for (size_t task = 0; task < work->message->n_tasks; task++) {
     const ged_kernel_t *kernel = &work->launches[task].decoded;
-    if (!kernel->steps) continue;
-    for (const ged_step_t *step = kernel->steps; step < kernel->steps + kernel->step_count; step++)
-      if (ged_op_checks_data(step->op, step->type.dtype)) note_fallible(&f, task, step);
+    if (!kernel->operations) continue;
+    for (const ged_operation_t *operation = kernel->operations;
+         operation < kernel->operations + kernel->operation_count; operation++)
+      if (ged_op_checks_data(operation->op, operation->type.dtype))
+        note_fallible(&f, task, operation);
     note_writes(&f, task);
-    const ged_type_t *type = &kernel->steps->type;
+    const ged_type_t *type = &kernel->operations->type;
     if (is_collective(work, task))
       out->collectives += ged_hash(type->dtype, type->dims, (size_t)type->rank * sizeof(int64_t));
   }

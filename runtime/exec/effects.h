@@ -17,7 +17,7 @@ typedef struct {
 /* An op that can fail, and whose deciding input is there before its task starts. */
 typedef struct {
   size_t task;
-  const ged_step_t *step;
+  const ged_operation_t *operation;
 } ged_early_check_t;
 
 typedef struct {

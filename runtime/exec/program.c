@@ -89,20 +89,21 @@ static ged_status_t prepare_task(ged_program_t *program, const ged_frame_t *fram
 }
 
 static double cost_of(const ged_kernel_t *kernel) {
-  const ged_step_t *step = kernel->steps;
+  const ged_operation_t *operation = kernel->operations;
   double cost = 0;
   for (size_t i = 0; i < kernel->input_count + kernel->output_count; i++)
     cost += ELEMENT_COST * (double)ged_type_elements(&kernel->operands[i].type);
-  if (!ged_ops[step->op].flops) return cost;
+  if (!ged_ops[operation->op].flops) return cost;
   const ged_type_t *types[] = {&kernel->operands[0].type, &kernel->operands[1].type};
   return cost +
-         ged_op_flops(&(ged_call_t){step->op, types, step->input_count, step->attrs}, &step->type);
+         ged_op_flops(&(ged_call_t){operation->op, types, operation->input_count, operation->attrs},
+                      &operation->type);
 }
 
 /* Products and windows in these types are computed by direct loops. */
-static bool is_untuned(const ged_step_t *step) {
-  return ged_ops[step->op].flops &&
-         (step->type.dtype == GED_F64 || !ged_dtype_in(step->type.dtype, GED_FLOATS));
+static bool is_untuned(const ged_operation_t *operation) {
+  return ged_ops[operation->op].flops &&
+         (operation->type.dtype == GED_F64 || !ged_dtype_in(operation->type.dtype, GED_FLOATS));
 }
 
 /* Streams of transfers get no share of the cores. */
@@ -113,7 +114,7 @@ static uint32_t computing_streams(ged_program_t *program) {
   for (size_t i = 0; i < message->n_tasks; i++) {
     const Ged__V1__Task *task = message->tasks[i];
     if (task->kind != GED__V1__TASK_KIND__TASK_KIND_KERNEL ||
-        program->work.launches[i].decoded.steps->op == GED_OP_TRANSFER)
+        program->work.launches[i].decoded.operations->op == GED_OP_TRANSFER)
       continue;
     count += !computes[task->stream];
     computes[task->stream] = true;
@@ -132,7 +133,7 @@ static ged_status_t open_kernels(ged_program_t *program, const ged_preparer_t *p
         ged_task_decode(message->tasks[i], &program->memory, &program->work.launches[i].decoded));
     const ged_kernel_t *kernel = &program->work.launches[i].decoded;
     cost += cost_of(kernel);
-    program->cost += cost_of(kernel) * (is_untuned(kernel->steps) ? UNTUNED_SLOWDOWN : 1);
+    program->cost += cost_of(kernel) * (is_untuned(kernel->operations) ? UNTUNED_SLOWDOWN : 1);
   }
   bool fed = false;
   for (size_t i = 0; i < message->n_buffers; i++)

@@ -125,11 +125,11 @@ ged_status_t ged_transaction_choose_commit_point(ged_transaction_t *transaction,
 }
 
 /* Checks in a copy of the buffer, if the host cannot read it where it is. */
-static ged_status_t check_step(const ged_frame_t *frame, const ged_program_t *program,
-                               const ged_early_check_t *check, ged_arena_t *scratch) {
+static ged_status_t run_early_check(const ged_frame_t *frame, const ged_program_t *program,
+                                    const ged_early_check_t *check, ged_arena_t *scratch) {
   const ged_device_program_t *work = &program->work;
   const Ged__V1__Operand *operand =
-      work->message->tasks[check->task]->inputs[check->step->inputs[GED_CHECKED_INPUT]];
+      work->message->tasks[check->task]->inputs[check->operation->inputs[GED_CHECKED_INPUT]];
   ged_region_t buffer = ged_program_buffer(program, frame, operand->buffer);
   GED_TRY(buffer.bytes < LIGHT_BYTES ? ged_frame_synchronize(frame) : ged_frame_block(frame));
   void *values = buffer.base;
@@ -139,7 +139,8 @@ static ged_status_t check_step(const ged_frame_t *frame, const ged_program_t *pr
   }
   if (!values) return GED_OK; /* The caller's tensor is empty. */
   size_t offset = operand->offset * ged_dtype_size((ged_dtype_t)operand->dtype);
-  return ged_check_data(&work->launches[check->task].decoded, check->step, (char *)values + offset);
+  return ged_check_data(&work->launches[check->task].decoded, check->operation,
+                        (char *)values + offset);
 }
 
 ged_status_t ged_transaction_check(ged_transaction_t *transaction, const ged_program_t *program,
@@ -151,7 +152,7 @@ ged_status_t ged_transaction_check(ged_transaction_t *transaction, const ged_pro
     if (check->task < point) continue;
     const Ged__V1__Task *task = program->work.message->tasks[check->task];
     ged_arena_t scratch = {.budget = frame->device->budget};
-    ged_status_t status = check_step(frame, program, check, &scratch);
+    ged_status_t status = run_early_check(frame, program, check, &scratch);
     ged_arena_clear(&scratch);
     GED_TRY(ged_status_wrap(status, "node \"%s\" (%s)", task->node, task->steps[0]->op));
   }

@@ -109,7 +109,7 @@ static ged_status_t place_weights(ged_frame_t *frame, const Ged__V1__Program *ta
 static ged_status_t run_submission(submission_t *submission, ged_preparer_t *preparer,
                                    const ged_cancel_t *cancel) {
   GED_TRY(ged_program_prepare(&submission->program, preparer, cancel));
-  GED_TRY(ged_frame_fit_program(preparer->frame, &submission->program.room));
+  GED_TRY(ged_frame_fit_program(preparer->frame, &submission->program.needs));
   return ged_context_run(submission->context, issue_once, submission);
 }
 

@@ -77,7 +77,7 @@ static void fill(block_t *block, bool extreme, uint64_t *state) {
 }
 
 static void fill_indices(const ged_kernel_t *kernel, block_t *block, uint64_t *state) {
-  ged_opcode_t op = kernel->steps->op;
+  ged_opcode_t op = kernel->operations->op;
   if (op != GED_OP_CROSS_ENTROPY && (op < GED_OP_GATHER || op > GED_OP_SCATTER_ND)) return;
   for (int64_t i = 0; i < block->count; i++)
     ged_set_int(block->dtype, block->host, i, -(int64_t)(next_random(state) % 2));
@@ -86,9 +86,9 @@ static void fill_indices(const ged_kernel_t *kernel, block_t *block, uint64_t *s
 static block_t *find_tenancy(const trial_t *trial, size_t output) {
   const ged_kernel_t *kernel = trial->kernel;
   const ged_tensor_t *result = &kernel->operands[output];
-  size_t count = ged_op_is(kernel->steps->op, GED_ELEMENTWISE)
+  size_t count = ged_op_is(kernel->operations->op, GED_ELEMENTWISE)
                      ? kernel->input_count
-                     : ged_op_is(kernel->steps->op, GED_REF);
+                     : ged_op_is(kernel->operations->op, GED_REF);
   for (size_t i = 0; i < count; i++) {
     ged_layout_t a = ged_tensor_layout(&kernel->operands[i]), b = ged_tensor_layout(result);
     bool fits = ged_same_type(&kernel->operands[i].type, &result->type) &&
@@ -153,7 +153,7 @@ static void **addresses_of(trial_t *trial, bool on_device) {
     addresses[i] = (on_device ? (char *)block->device : block->host) +
                    (size_t)block->origin * ged_dtype_size(block->dtype);
   }
-  if (!on_device && ged_ops[trial->kernel->steps->op].workspace)
+  if (!on_device && ged_ops[trial->kernel->operations->op].workspace)
     addresses[count] = ged_arena_alloc(&trial->arena, WORKSPACE);
   return addresses;
 }

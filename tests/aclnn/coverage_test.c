@@ -30,7 +30,7 @@ static void expect_agreement(const Ged__V1__Program *program, const char *text, 
     ASSERT_OK(ged_task_decode(task, &arena, &kernel));
     bool on_device = strcmp(task->engine, ged_engine_names[GED_ENGINE_HOST]) != 0;
     counts[on_device]++;
-    if (on_device || kernel.steps->op != GED_OP_COPY)
+    if (on_device || kernel.operations->op != GED_OP_COPY)
       cr_assert_eq(ged_aclnn_maps(&kernel), on_device, "%s in\n%s", task->node, text);
   }
   ged_arena_clear(&arena);

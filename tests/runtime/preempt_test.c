@@ -69,8 +69,8 @@ Test(preempt, every_kind_of_kernel_stops_half_way) {
 
 Test(preempt, folding_heeds_the_flag_of_its_compile) {
   ged_type_t type = {GED_I64, 1, {2 * GED_POLL_WORK}};
-  ged_step_t step = {GED_OP_IOTA, .type = type};
-  ged_kernel_t kernel = {&step, 1, &(ged_tensor_t){type, {1}}, 0, 1, &(uint32_t){0}};
+  ged_operation_t operation = {GED_OP_IOTA, .type = type};
+  ged_kernel_t kernel = {&operation, 1, &(ged_tensor_t){type, {1}}, 0, 1, &(uint32_t){0}};
   static int64_t out[2 * GED_POLL_WORK];
   ged_cancel(&cancel);
   EXPECT_ERROR(ged_host_evaluate(&kernel, (void *[]){out}, &cancel), "cancelled");

@@ -14,10 +14,12 @@ static ged_status_t survey_task(const Ged__V1__Task *task, ged_arena_t *arena,
   npu_script_t script;
   GED_TRY(ged_task_decode(task, arena, &kernel));
   GED_TRY(npu_map(&kernel, arena, &script));
-  for (const ged_step_t *step = kernel.steps; step < kernel.steps + kernel.step_count; step++) {
-    const ged_type_t *type = &step->type;
-    if (ged_op_is(step->op, GED_PREDICATE)) type = npu_value_type(&kernel, step->inputs[0]);
-    out->dtypes[step->op] |= 1U << type->dtype;
+  for (const ged_operation_t *operation = kernel.operations;
+       operation < kernel.operations + kernel.operation_count; operation++) {
+    const ged_type_t *type = &operation->type;
+    if (ged_op_is(operation->op, GED_PREDICATE))
+      type = npu_value_type(&kernel, operation->inputs[0]);
+    out->dtypes[operation->op] |= 1U << type->dtype;
   }
   for (size_t i = 0; i < script.calls.size; i++)
     out->calls[script.calls.data[i].op][script.calls.data[i].operator_id] = true;

@@ -144,14 +144,14 @@ npu_value_t npu_apply(npu_script_t *s, ged_opcode_t op, npu_value_t a, npu_value
 }
 
 /* The result is always new, so that an output never reads an input which another has replaced. */
-void npu_elementwise(npu_script_t *s, const ged_step_t *step, const npu_value_t *in,
+void npu_elementwise(npu_script_t *s, const ged_operation_t *operation, const npu_value_t *in,
                      npu_value_t *out) {
-  if (step->op == GED_OP_SELECT)
+  if (operation->op == GED_OP_SELECT)
     *out = npu_where(s, in[0], in[1], in[2]);
-  else if (step->op != GED_OP_CAST)
-    *out = npu_apply(s, step->op, in[0], step->input_count > 1 ? in[1] : NULL);
-  else if (step->type.dtype == in[0]->type.dtype)
+  else if (operation->op != GED_OP_CAST)
+    *out = npu_apply(s, operation->op, in[0], operation->input_count > 1 ? in[1] : NULL);
+  else if (operation->type.dtype == in[0]->type.dtype)
     *out = npu_duplicate(s, in[0]);
   else
-    *out = npu_cast(s, in[0], step->type.dtype);
+    *out = npu_cast(s, in[0], operation->type.dtype);
 }

@@ -8,8 +8,9 @@
 #pragma once
 #include "runtime/ascend/ops/script.h"
 
-/* Maps a step, none of whose results is empty. Its inputs are, only if its op joins or scatters. */
-typedef void npu_recipe_fn(npu_script_t *s, const ged_step_t *step, const npu_value_t *in,
+/* Maps an operation, none of whose results is empty. Its inputs are, only if its op joins or
+ * scatters. */
+typedef void npu_recipe_fn(npu_script_t *s, const ged_operation_t *operation, const npu_value_t *in,
                            npu_value_t *out);
 
 npu_recipe_fn npu_elementwise;                                       /* elementwise.c */

@@ -8,7 +8,7 @@
 /* The inputs that a plan could overlay with a result, and that are read once it is written. */
 static uint32_t find_hazards(const npu_script_t *s, const ged_kernel_t *kernel,
                              npu_value_t result) {
-  if (!ged_op_is(kernel->steps->op, GED_ELEMENTWISE | GED_REF)) return 0;
+  if (!ged_op_is(kernel->operations->op, GED_ELEMENTWISE | GED_REF)) return 0;
   uint32_t hazards = 0;
   for (size_t i = result->buffer->first; i < s->calls.size; i++) {
     const npu_call_t *call = &s->calls.data[i];

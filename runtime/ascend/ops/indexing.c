@@ -53,18 +53,19 @@ static npu_value_t flatten(npu_script_t *s, npu_value_t x) {
   return NPU_RESHAPE(s, x, ged_type_elements(&x->type));
 }
 
-void npu_gather(npu_script_t *s, const ged_step_t *step, const npu_value_t *in, npu_value_t *out) {
-  int axis = (int)step->attrs[0].ints[0];
+void npu_gather(npu_script_t *s, const ged_operation_t *operation, const npu_value_t *in,
+                npu_value_t *out) {
+  int axis = (int)operation->attrs[0].ints[0];
   npu_value_t indices = flatten(s, settle(s, in[1], in[0], axis));
-  *out = npu_reshape(s, npu_take(s, in[0], axis, indices), step->type);
+  *out = npu_reshape(s, npu_take(s, in[0], axis, indices), operation->type);
 }
 
-void npu_gather_elements(npu_script_t *s, const ged_step_t *step, const npu_value_t *in,
+void npu_gather_elements(npu_script_t *s, const ged_operation_t *operation, const npu_value_t *in,
                          npu_value_t *out) {
-  int axis = (int)step->attrs[0].ints[0];
+  int axis = (int)operation->attrs[0].ints[0];
   npu_value_t data = in[0];
   for (int i = 0; i < data->type.rank; i++)
-    if (i != axis) data = npu_slice(s, data, i, 0, step->type.dims[i]);
+    if (i != axis) data = npu_slice(s, data, i, 0, operation->type.dims[i]);
   *out = npu_pick(s, data, axis, settle(s, in[1], data, axis));
 }
 
@@ -97,14 +98,14 @@ static npu_value_t find_rows(npu_script_t *s, npu_value_t data, npu_value_t tupl
   return flatten(s, rows);
 }
 
-void npu_gather_tuples(npu_script_t *s, const ged_step_t *step, const npu_value_t *in,
+void npu_gather_tuples(npu_script_t *s, const ged_operation_t *operation, const npu_value_t *in,
                        npu_value_t *out) {
   const ged_type_t *type = &in[0]->type;
   int axis;
-  npu_value_t rows = find_rows(s, in[0], in[1], (int)step->attrs[0].ints[0], &axis);
+  npu_value_t rows = find_rows(s, in[0], in[1], (int)operation->attrs[0].ints[0], &axis);
   npu_value_t table =
       NPU_RESHAPE(s, in[0], ged_type_span(type, 0, axis), ged_type_span(type, axis, type->rank));
-  *out = npu_reshape(s, npu_take(s, table, 0, rows), step->type);
+  *out = npu_reshape(s, npu_take(s, table, 0, rows), operation->type);
 }
 
 /* The sum of the updates to each of a table's rows, which is an embedding's gradient. */
@@ -142,37 +143,37 @@ static npu_value_t assign_rows(npu_script_t *s, npu_value_t table, npu_value_t r
 }
 
 /* Scatters into the data as a table whose rows start at `axis`. */
-static npu_value_t scatter_rows(npu_script_t *s, const ged_step_t *step, const npu_value_t *in,
-                                int axis, npu_value_t rows) {
-  int64_t height = ged_type_span(&step->type, 0, axis);
-  int64_t width = ged_type_span(&step->type, axis, step->type.rank);
+static npu_value_t scatter_rows(npu_script_t *s, const ged_operation_t *operation,
+                                const npu_value_t *in, int axis, npu_value_t rows) {
+  int64_t height = ged_type_span(&operation->type, 0, axis);
+  int64_t width = ged_type_span(&operation->type, axis, operation->type.rank);
   npu_value_t table = NPU_RESHAPE(s, in[0], height, width);
   npu_value_t updates = NPU_RESHAPE(s, in[2], rows->type.dims[0], width);
-  if (step->attrs[GED_SCATTER_REDUCTION].ints[0] == GED_SCATTER_ASSIGN)
-    return npu_reshape(s, assign_rows(s, table, rows, updates), step->type);
+  if (operation->attrs[GED_SCATTER_REDUCTION].ints[0] == GED_SCATTER_ASSIGN)
+    return npu_reshape(s, assign_rows(s, table, rows, updates), operation->type);
   npu_value_t sums = sum_by_row(s, updates, rows, height);
   table = npu_apply(s, GED_OP_ADD, npu_cast(s, table, GED_F32), sums);
-  return npu_reshape(s, npu_cast(s, table, step->type.dtype), step->type);
+  return npu_reshape(s, npu_cast(s, table, operation->type.dtype), operation->type);
 }
 
-void npu_scatter_tuples(npu_script_t *s, const ged_step_t *step, const npu_value_t *in,
+void npu_scatter_tuples(npu_script_t *s, const ged_operation_t *operation, const npu_value_t *in,
                         npu_value_t *out) {
   *out = in[0];
   if (npu_is_empty(in[2])) return;
   int axis;
   npu_value_t rows = find_rows(s, in[0], in[1], 0, &axis);
-  *out = scatter_rows(s, step, in, axis, rows);
+  *out = scatter_rows(s, operation, in, axis, rows);
 }
 
-void npu_scatter_elements(npu_script_t *s, const ged_step_t *step, const npu_value_t *in,
+void npu_scatter_elements(npu_script_t *s, const ged_operation_t *operation, const npu_value_t *in,
                           npu_value_t *out) {
   *out = in[0];
   if (npu_is_empty(in[2])) return;
   npu_value_t positions = NULL;
-  for (int axis = 0; axis < step->type.rank; axis++)
-    positions =
-        refine(s, positions, step->type.dims[axis],
-               axis == step->attrs[GED_SCATTER_AXIS].ints[0] ? settle(s, in[1], in[0], axis)
-                                                             : own_places(s, &in[1]->type, axis));
-  *out = scatter_rows(s, step, in, step->type.rank, flatten(s, positions));
+  for (int axis = 0; axis < operation->type.rank; axis++)
+    positions = refine(s, positions, operation->type.dims[axis],
+                       axis == operation->attrs[GED_SCATTER_AXIS].ints[0]
+                           ? settle(s, in[1], in[0], axis)
+                           : own_places(s, &in[1]->type, axis));
+  *out = scatter_rows(s, operation, in, operation->type.rank, flatten(s, positions));
 }

@@ -1,4 +1,4 @@
-/* From a kernel to its script, step by step. */
+/* From a kernel to its script, operation by operation. */
 #include <math.h>
 
 #include "core/target/ascend_ops.h"
@@ -43,17 +43,18 @@ static const struct {
 
 const ged_type_t *npu_value_type(const ged_kernel_t *kernel, size_t value) {
   return value < kernel->input_count ? &kernel->operands[value].type
-                                     : &kernel->steps[value - kernel->input_count].type;
+                                     : &kernel->operations[value - kernel->input_count].type;
 }
 
-/* The first step that the device lacks, or NULL. */
-static const ged_step_t *find_unmapped(const ged_kernel_t *kernel, ged_arena_t *arena) {
-  for (const ged_step_t *step = kernel->steps; step < kernel->steps + kernel->step_count; step++) {
-    const ged_type_t **types = GED_NEW(arena, const ged_type_t *, step->input_count);
-    for (size_t i = 0; i < step->input_count; i++)
-      types[i] = npu_value_type(kernel, step->inputs[i]);
-    ged_call_t call = {step->op, types, step->input_count, step->attrs};
-    if (!ged_ascend_computes(&call, &step->type)) return step;
+/* The first operation that the device lacks, or NULL. */
+static const ged_operation_t *find_unmapped(const ged_kernel_t *kernel, ged_arena_t *arena) {
+  for (const ged_operation_t *operation = kernel->operations;
+       operation < kernel->operations + kernel->operation_count; operation++) {
+    const ged_type_t **types = GED_NEW(arena, const ged_type_t *, operation->input_count);
+    for (size_t i = 0; i < operation->input_count; i++)
+      types[i] = npu_value_type(kernel, operation->inputs[i]);
+    ged_call_t call = {operation->op, types, operation->input_count, operation->attrs};
+    if (!ged_ascend_computes(&call, &operation->type)) return operation;
   }
   return NULL;
 }
@@ -74,49 +75,53 @@ bool ged_aclnn_maps(const ged_kernel_t *kernel) {
   return maps;
 }
 
-static npu_value_t fill_result(npu_script_t *s, const ged_step_t *step) {
+static npu_value_t fill_result(npu_script_t *s, const ged_operation_t *operation) {
   static const double reals[] = {[LEAST] = -INFINITY, [MOST] = INFINITY, [UNDEFINED] = NAN};
-  unsigned filling = recipes[step->op].over_nothing;
-  if (filling == ZERO || ged_dtype_in(step->type.dtype, GED_FLOATS))
-    return npu_full(s, step->type, reals[filling]);
-  int64_t most = step->type.dtype == GED_I32 ? INT32_MAX : INT64_MAX;
-  return npu_full_whole(s, step->type, filling == MOST ? most : -1 - most);
+  unsigned filling = recipes[operation->op].over_nothing;
+  if (filling == ZERO || ged_dtype_in(operation->type.dtype, GED_FLOATS))
+    return npu_full(s, operation->type, reals[filling]);
+  int64_t most = operation->type.dtype == GED_I32 ? INT32_MAX : INT64_MAX;
+  return npu_full_whole(s, operation->type, filling == MOST ? most : -1 - most);
 }
 
-static ged_status_t map_step(npu_script_t *s, const ged_step_t *step, const npu_value_t *in,
-                             npu_value_t *out) {
-  unsigned over_nothing = recipes[step->op].over_nothing;
+static ged_status_t map_operation(npu_script_t *s, const ged_operation_t *operation,
+                                  const npu_value_t *in, npu_value_t *out) {
+  unsigned over_nothing = recipes[operation->op].over_nothing;
   if (over_nothing == NO_INDEX_FITS && npu_is_empty(in[0]))
     return ged_error(GED_OUT_OF_RANGE, "an index is outside its data, which is empty");
   bool empty = false;
-  for (size_t i = 0; i < step->input_count; i++) empty |= npu_is_empty(in[i]);
+  for (size_t i = 0; i < operation->input_count; i++) empty |= npu_is_empty(in[i]);
   if (empty && over_nothing < NO_INDEX_FITS)
-    for (int i = 0; i < ged_ops[step->op].result_count; i++) out[i] = fill_result(s, step);
+    for (int i = 0; i < ged_ops[operation->op].result_count; i++)
+      out[i] = fill_result(s, operation);
   else
-    (recipes[step->op].map ? recipes[step->op].map : npu_elementwise)(s, step, in, out);
+    (recipes[operation->op].map ? recipes[operation->op].map : npu_elementwise)(s, operation, in,
+                                                                                out);
   return GED_OK;
 }
 
 ged_status_t npu_map(const ged_kernel_t *kernel, ged_arena_t *arena, npu_script_t *out) {
-  const ged_step_t *lacking = find_unmapped(kernel, arena);
+  const ged_operation_t *lacking = find_unmapped(kernel, arena);
   if (lacking || writes_backwards(kernel)) {
-    const ged_step_t *step = lacking ? lacking : kernel->steps;
+    const ged_operation_t *operation = lacking ? lacking : kernel->operations;
     return ged_error(GED_UNIMPLEMENTED, "no aclnn operators compute this %s, which gives %s",
-                     ged_ops[step->op].name, GED_TYPE_TEXT(&step->type));
+                     ged_ops[operation->op].name, GED_TYPE_TEXT(&operation->type));
   }
   size_t count = kernel->input_count, operand_count = count + kernel->output_count;
   *out = (npu_script_t){arena, GED_OP_COPY};
   out->operands = ged_arena_copy(arena, kernel->operands, operand_count * sizeof(ged_tensor_t));
-  if (ged_type_elements(&kernel->steps->type) == 0) return GED_OK;
+  if (ged_type_elements(&kernel->operations->type) == 0) return GED_OK;
 
-  npu_value_t *values = GED_NEW(arena, npu_value_t, count + kernel->step_count * GED_MAX_RESULTS);
+  npu_value_t *values =
+      GED_NEW(arena, npu_value_t, count + kernel->operation_count * GED_MAX_RESULTS);
   for (size_t i = 0; i < count; i++) values[i] = npu_forwards(out, npu_operand(out, i));
-  for (const ged_step_t *step = kernel->steps; step < kernel->steps + kernel->step_count; step++) {
-    npu_value_t *inputs = GED_NEW(arena, npu_value_t, step->input_count);
-    for (size_t i = 0; i < step->input_count; i++) inputs[i] = values[step->inputs[i]];
-    out->op = step->op;
-    GED_TRY(map_step(out, step, inputs, values + count));
-    count += (size_t)ged_ops[step->op].result_count;
+  for (const ged_operation_t *operation = kernel->operations;
+       operation < kernel->operations + kernel->operation_count; operation++) {
+    npu_value_t *inputs = GED_NEW(arena, npu_value_t, operation->input_count);
+    for (size_t i = 0; i < operation->input_count; i++) inputs[i] = values[operation->inputs[i]];
+    out->op = operation->op;
+    GED_TRY(map_operation(out, operation, inputs, values + count));
+    count += (size_t)ged_ops[operation->op].result_count;
   }
   npu_value_t *results = GED_NEW(arena, npu_value_t, kernel->output_count);
   for (size_t i = 0; i < kernel->output_count; i++) results[i] = values[kernel->results[i]];

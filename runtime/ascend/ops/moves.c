@@ -2,7 +2,7 @@
 #include "core/target/ascend_ops.h"
 #include "runtime/ascend/ops/emit.h"
 
-/* Joins the axes that both views step through as one, and drops those of extent 1. */
+/* Joins the axes that are contiguous with each other in both views, and drops those of extent 1. */
 static void simplify(npu_view_t *a, npu_view_t *b) {
   int rank = 0;
   for (int axis = 0; axis < a->type.rank; axis++) {
@@ -119,29 +119,33 @@ npu_value_t npu_frame(npu_script_t *s, npu_value_t x, const int64_t *before, con
   return canvas;
 }
 
-void npu_pad(npu_script_t *s, const ged_step_t *step, const npu_value_t *in, npu_value_t *out) {
-  npu_value_t filling = npu_keep(s, (npu_view_t){step->type, {0}, in[1]->offset, in[1]->buffer});
+void npu_pad(npu_script_t *s, const ged_operation_t *operation, const npu_value_t *in,
+             npu_value_t *out) {
+  npu_value_t filling =
+      npu_keep(s, (npu_view_t){operation->type, {0}, in[1]->offset, in[1]->buffer});
   *out = npu_duplicate(s, filling);
-  paste(s, *out, in[0], step->attrs[GED_PAD_BEFORE].ints);
+  paste(s, *out, in[0], operation->attrs[GED_PAD_BEFORE].ints);
 }
 
 /* One copy for each part, so that those which the plan has put in place already are skipped. */
-void npu_concat(npu_script_t *s, const ged_step_t *step, const npu_value_t *in, npu_value_t *out) {
-  int axis = (int)step->attrs[0].ints[0];
-  *out = npu_new(s, step->type);
+void npu_concat(npu_script_t *s, const ged_operation_t *operation, const npu_value_t *in,
+                npu_value_t *out) {
+  int axis = (int)operation->attrs[0].ints[0];
+  *out = npu_new(s, operation->type);
   int64_t start = 0;
-  for (size_t i = 0; i < step->input_count; start += in[i++]->type.dims[axis])
+  for (size_t i = 0; i < operation->input_count; start += in[i++]->type.dims[axis])
     npu_copy(s, npu_slice(s, *out, axis, start, in[i]->type.dims[axis]), in[i]);
 }
 
-void npu_sizes(npu_script_t *s, const ged_step_t *step, const npu_value_t *in, npu_value_t *out) {
+void npu_sizes(npu_script_t *s, const ged_operation_t *operation, const npu_value_t *in,
+               npu_value_t *out) {
   (void)in;
-  if (step->op == GED_OP_IOTA) {
-    *out = npu_iota(s, step->type.dims[0]);
+  if (operation->op == GED_OP_IOTA) {
+    *out = npu_iota(s, operation->type.dims[0]);
     return;
   }
-  *out = npu_new(s, step->type);
-  for (int i = 0; i < step->attrs[0].count; i++)
+  *out = npu_new(s, operation->type);
+  for (int i = 0; i < operation->attrs[0].count; i++)
     NPU_CALL(s, InplaceFillScalar, OUT(npu_slice(s, *out, 0, i, 1)),
-             WHOLE_SCALAR(step->attrs[0].ints[i]));
+             WHOLE_SCALAR(operation->attrs[0].ints[i]));
 }

@@ -2,8 +2,8 @@
  * library. These are the operators of the driver table (runtime/accelerator/driver.h).
  *
  * Preparing maps the kernel to a script of calls (script.h), and asks the library how much
- * workspace they need, so that a step allocates nothing. Launching binds the calls to the operands'
- * addresses (binding.h), and queues them. Transfers and collectives are not handled here.
+ * workspace they need, so that an operation allocates nothing. Launching binds the calls to the
+ * operands' addresses (binding.h), and queues them. Transfers and collectives are not handled here.
  *
  * An operator is for one thread at a time, which may change from call to call, and which needs a
  * current context on the operator's device. */

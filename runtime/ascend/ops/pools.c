@@ -12,8 +12,8 @@ typedef struct {
   int64_t kernel, stride, dilation, before, count;
 } line_t;
 
-static line_t line_of(const ged_step_t *step, const ged_type_t *pooled, int axis) {
-  const ged_attr_t *attrs = step->attrs;
+static line_t line_of(const ged_operation_t *operation, const ged_type_t *pooled, int axis) {
+  const ged_attr_t *attrs = operation->attrs;
   return (line_t){axis,
                   attrs[GED_WINDOW_KERNEL].ints[axis - 2],
                   attrs[GED_WINDOW_STRIDES].ints[axis - 2],
@@ -63,31 +63,33 @@ static npu_value_t fold(npu_script_t *s, npu_value_t taps, const line_t *line, i
   return npu_frame(s, sums, before, after, 0);
 }
 
-static npu_value_t pool(npu_script_t *s, const ged_step_t *step, ged_opcode_t op, npu_value_t x) {
+static npu_value_t pool(npu_script_t *s, const ged_operation_t *operation, ged_opcode_t op,
+                        npu_value_t x) {
   for (int axis = 2; axis < x->type.rank; axis++) {
-    line_t line = line_of(step, &step->type, axis);
+    line_t line = line_of(operation, &operation->type, axis);
     npu_value_t taps = unfold(s, x, &line, op == GED_OP_REDUCE_MAX ? -INFINITY : 0);
     x = npu_drop_axis(s, npu_reduce(s, op, taps, GED_INT(axis + 1)), axis + 1);
   }
   return x;
 }
 
-void npu_max_pool(npu_script_t *s, const ged_step_t *step, const npu_value_t *in,
+void npu_max_pool(npu_script_t *s, const ged_operation_t *operation, const npu_value_t *in,
                   npu_value_t *out) {
-  *out = pool(s, step, GED_OP_REDUCE_MAX, in[0]);
+  *out = pool(s, operation, GED_OP_REDUCE_MAX, in[0]);
 }
 
 /* One call, if AvgPool2d takes the window. */
-static npu_value_t average_at_once(npu_script_t *s, const ged_step_t *step, npu_value_t x) {
-  const ged_attr_t *taps = &step->attrs[GED_WINDOW_KERNEL];
+static npu_value_t average_at_once(npu_script_t *s, const ged_operation_t *operation,
+                                   npu_value_t x) {
+  const ged_attr_t *taps = &operation->attrs[GED_WINDOW_KERNEL];
   if (taps->count > NPU_PLANE) return NULL;
-  npu_window_t window = npu_window(step);
+  npu_window_t window = npu_window(operation);
   int64_t kernel[] = {taps->count == 1 ? 1 : taps->ints[0], taps->ints[taps->count - 1]};
   for (int i = 0; i < NPU_PLANE; i++)
     if (window.dilations[i] > 1 || window.before[i] != window.after[i] ||
         window.before[i] > kernel[i] / 2)
       return NULL;
-  npu_value_t y = npu_new(s, step->type);
+  npu_value_t y = npu_new(s, operation->type);
   NPU_CALL(s, AvgPool2d, IMAGE_IN(npu_as_plane(s, x)), LIST(kernel, NPU_PLANE),
            LIST(window.strides, NPU_PLANE), LIST(window.before, NPU_PLANE), NUMBER(false),
            NUMBER(false), NUMBER(0), EXACT_CUBE, IMAGE_OUT(npu_as_plane(s, y)));
@@ -95,16 +97,16 @@ static npu_value_t average_at_once(npu_script_t *s, const ged_step_t *step, npu_
 }
 
 /* A window that lies wholly in the padding has a mean of 0. */
-void npu_average_pool(npu_script_t *s, const ged_step_t *step, const npu_value_t *in,
+void npu_average_pool(npu_script_t *s, const ged_operation_t *operation, const npu_value_t *in,
                       npu_value_t *out) {
-  *out = average_at_once(s, step, in[0]);
+  *out = average_at_once(s, operation, in[0]);
   if (*out) return;
   ged_type_t image = npu_retyped(in[0]->type, GED_F32);
   image.dims[0] = image.dims[1] = 1;
-  npu_value_t counts = pool(s, step, GED_OP_REDUCE_SUM, npu_full(s, image, 1));
+  npu_value_t counts = pool(s, operation, GED_OP_REDUCE_SUM, npu_full(s, image, 1));
   counts = npu_apply(s, GED_OP_MAX, counts, npu_constant(s, GED_F32, 1));
-  npu_value_t sums = pool(s, step, GED_OP_REDUCE_SUM, npu_cast(s, in[0], GED_F32));
-  *out = npu_cast(s, npu_apply(s, GED_OP_DIV, sums, counts), step->type.dtype);
+  npu_value_t sums = pool(s, operation, GED_OP_REDUCE_SUM, npu_cast(s, in[0], GED_F32));
+  *out = npu_cast(s, npu_apply(s, GED_OP_DIV, sums, counts), operation->type.dtype);
 }
 
 /* A vector's windows, to broadcast over those of x. */
@@ -135,19 +137,19 @@ static npu_value_t find_winners(npu_script_t *s, npu_value_t x, const line_t *li
 }
 
 /* The winner of a window is that of the winning row, so the gradient goes back axis by axis. */
-void npu_max_pool_gradient(npu_script_t *s, const ged_step_t *step, const npu_value_t *in,
+void npu_max_pool_gradient(npu_script_t *s, const ged_operation_t *operation, const npu_value_t *in,
                            npu_value_t *out) {
-  int rank = step->type.rank;
+  int rank = operation->type.rank;
   npu_value_t winners[GED_MAX_RANK] = {0}, x = in[1];
   for (int axis = rank - 1; axis >= 2; axis--) {
-    line_t line = line_of(step, &in[0]->type, axis);
+    line_t line = line_of(operation, &in[0]->type, axis);
     winners[axis] = find_winners(s, x, &line, &x);
   }
   npu_value_t gradient = npu_cast(s, in[0], GED_F32), zero = npu_constant(s, GED_F32, 0);
   for (int axis = 2; axis < rank; axis++) {
-    line_t line = line_of(step, &in[0]->type, axis);
+    line_t line = line_of(operation, &in[0]->type, axis);
     npu_value_t shares = npu_where(s, winners[axis], npu_insert_axis(s, gradient, axis + 1), zero);
-    gradient = fold(s, shares, &line, step->type.dims[axis]);
+    gradient = fold(s, shares, &line, operation->type.dims[axis]);
   }
-  *out = npu_cast(s, gradient, step->type.dtype);
+  *out = npu_cast(s, gradient, operation->type.dtype);
 }

@@ -61,14 +61,14 @@ typedef struct {
 
 typedef struct {
   ged_aclnn_t operator_id;
-  ged_opcode_t op; /* Of the step that it serves. */
+  ged_opcode_t op; /* Of the operation that it serves. */
   const npu_argument_t *arguments;
   size_t count;
 } npu_call_t;
 
 typedef struct {
   ged_arena_t *arena;
-  ged_opcode_t op; /* Of the step that is being mapped. */
+  ged_opcode_t op; /* Of the operation that is being mapped. */
   GED_VEC(npu_call_t) calls;
   GED_VEC(npu_buffer_t *) temporaries;
   size_t temporary_bytes;
@@ -80,7 +80,7 @@ typedef struct {
   const char *error_message;
 } npu_script_t;
 
-/* The type of a value that one of the kernel's steps reads. */
+/* The type of a value that one of the kernel's operations reads. */
 const ged_type_t *npu_value_type(const ged_kernel_t *kernel, size_t value);
 
 /* *out lies in the arena, and keeps nothing of the kernel's. */

@@ -22,45 +22,48 @@ static npu_value_t mirror(npu_script_t *s, npu_value_t x) {
   return npu_apply(s, GED_OP_SUB, npu_constant(s, x->type.dtype, -1), x);
 }
 
-void npu_reduction(npu_script_t *s, const ged_step_t *step, const npu_value_t *in,
+void npu_reduction(npu_script_t *s, const ged_operation_t *operation, const npu_value_t *in,
                    npu_value_t *out) {
-  *out = step->op == GED_OP_REDUCE_MIN
-             ? mirror(s, npu_reduce(s, GED_OP_REDUCE_MAX, mirror(s, in[0]), step->attrs[0]))
-             : npu_reduce(s, step->op, in[0], step->attrs[0]);
+  *out = operation->op == GED_OP_REDUCE_MIN
+             ? mirror(s, npu_reduce(s, GED_OP_REDUCE_MAX, mirror(s, in[0]), operation->attrs[0]))
+             : npu_reduce(s, operation->op, in[0], operation->attrs[0]);
 }
 
 /* In two passes, since the mean of the products less the product of the means would cancel. */
-void npu_covariance(npu_script_t *s, const ged_step_t *step, const npu_value_t *in,
+void npu_covariance(npu_script_t *s, const ged_operation_t *operation, const npu_value_t *in,
                     npu_value_t *out) {
   npu_value_t centred[2];
   for (size_t i = 0; i < 2; i++) {
-    out[i] = npu_reduce(s, GED_OP_REDUCE_MEAN, in[i], step->attrs[0]);
+    out[i] = npu_reduce(s, GED_OP_REDUCE_MEAN, in[i], operation->attrs[0]);
     centred[i] = npu_apply(s, GED_OP_SUB, in[i], out[i]);
   }
   npu_value_t products = npu_apply(s, GED_OP_MUL, centred[0], centred[1]);
-  out[2] = npu_reduce(s, GED_OP_REDUCE_MEAN, products, step->attrs[0]);
+  out[2] = npu_reduce(s, GED_OP_REDUCE_MEAN, products, operation->attrs[0]);
 }
 
-void npu_softmax(npu_script_t *s, const ged_step_t *step, const npu_value_t *in, npu_value_t *out) {
-  *out = npu_new(s, step->type);
-  npu_call(s, step->op == GED_OP_SOFTMAX ? GED_ACLNN_Softmax : GED_ACLNN_LogSoftmax,
-           (npu_argument_t[]){IN(in[0]), NUMBER(step->attrs[0].ints[0]), OUT(*out), {NPU_END}});
+void npu_softmax(npu_script_t *s, const ged_operation_t *operation, const npu_value_t *in,
+                 npu_value_t *out) {
+  *out = npu_new(s, operation->type);
+  npu_call(
+      s, operation->op == GED_OP_SOFTMAX ? GED_ACLNN_Softmax : GED_ACLNN_LogSoftmax,
+      (npu_argument_t[]){IN(in[0]), NUMBER(operation->attrs[0].ints[0]), OUT(*out), {NPU_END}});
 }
 
-void npu_softmax_gradient(npu_script_t *s, const ged_step_t *step, const npu_value_t *in,
+void npu_softmax_gradient(npu_script_t *s, const ged_operation_t *operation, const npu_value_t *in,
                           npu_value_t *out) {
-  *out = npu_new(s, step->type);
-  NPU_CALL(s, SoftmaxBackward, IN(in[0]), IN(in[1]), NUMBER(step->attrs[0].ints[0]), OUT(*out));
+  *out = npu_new(s, operation->type);
+  NPU_CALL(s, SoftmaxBackward, IN(in[0]), IN(in[1]), NUMBER(operation->attrs[0].ints[0]),
+           OUT(*out));
 }
 
-void npu_layer_norm(npu_script_t *s, const ged_step_t *step, const npu_value_t *in,
+void npu_layer_norm(npu_script_t *s, const ged_operation_t *operation, const npu_value_t *in,
                     npu_value_t *out) {
-  *out = npu_new(s, step->type);
+  *out = npu_new(s, operation->type);
   NPU_CALL(s, LayerNorm, IN(in[0]), LIST(in[1]->type.dims, 1), IN(in[1]), IN(in[2]),
-           REAL_NUMBER(step->attrs[0].real), OUT(*out), OUT(NULL), OUT(NULL));
+           REAL_NUMBER(operation->attrs[0].real), OUT(*out), OUT(NULL), OUT(NULL));
 }
 
-void npu_cross_entropy(npu_script_t *s, const ged_step_t *step, const npu_value_t *in,
+void npu_cross_entropy(npu_script_t *s, const ged_operation_t *operation, const npu_value_t *in,
                        npu_value_t *out) {
   int64_t classes = in[0]->type.dims[1];
   npu_value_t logits = in[0];
@@ -71,7 +74,7 @@ void npu_cross_entropy(npu_script_t *s, const ged_step_t *step, const npu_value_
       npu_apply(s, GED_OP_LOG, npu_reduce(s, GED_OP_REDUCE_SUM, terms, GED_INT(1)), NULL);
 
   npu_value_t labels = npu_cast(s, npu_insert_axis(s, in[1], 1), GED_I64);
-  npu_value_t ignore_index = npu_full_whole(s, (ged_type_t){GED_I64}, step->attrs[0].ints[0]);
+  npu_value_t ignore_index = npu_full_whole(s, (ged_type_t){GED_I64}, operation->attrs[0].ints[0]);
   npu_value_t ignored = npu_apply(s, GED_OP_EQUAL, labels, ignore_index);
   labels = npu_confine(s, npu_where(s, ignored, npu_constant(s, GED_I64, 0), labels), classes);
   s->error_message =
@@ -83,7 +86,8 @@ void npu_cross_entropy(npu_script_t *s, const ged_step_t *step, const npu_value_
   for (size_t i = 0; i < 2; i++) out[i] = npu_drop_axis(s, out[i], 1);
 }
 
-void npu_matmul(npu_script_t *s, const ged_step_t *step, const npu_value_t *in, npu_value_t *out) {
-  *out = npu_new(s, step->type);
+void npu_matmul(npu_script_t *s, const ged_operation_t *operation, const npu_value_t *in,
+                npu_value_t *out) {
+  *out = npu_new(s, operation->type);
   NPU_CALL(s, Matmul, IN(in[0]), IN(in[1]), OUT(*out), EXACT_CUBE);
 }

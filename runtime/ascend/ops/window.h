@@ -14,14 +14,14 @@ typedef struct {
 } npu_window_t;
 
 /* A window over one axis gets a first that does nothing. */
-static inline npu_window_t npu_window(const ged_step_t *step) {
+static inline npu_window_t npu_window(const ged_operation_t *operation) {
   npu_window_t window = {{1, 1}, {1, 1}};
-  int count = step->attrs[GED_WINDOW_STRIDES].count;
+  int count = operation->attrs[GED_WINDOW_STRIDES].count;
   for (int i = 0, at = NPU_PLANE - count; i < count; i++, at++) {
-    window.strides[at] = step->attrs[GED_WINDOW_STRIDES].ints[i];
-    window.dilations[at] = step->attrs[GED_WINDOW_DILATIONS].ints[i];
-    window.before[at] = step->attrs[GED_WINDOW_BEFORE].ints[i];
-    window.after[at] = step->attrs[GED_WINDOW_AFTER].ints[i];
+    window.strides[at] = operation->attrs[GED_WINDOW_STRIDES].ints[i];
+    window.dilations[at] = operation->attrs[GED_WINDOW_DILATIONS].ints[i];
+    window.before[at] = operation->attrs[GED_WINDOW_BEFORE].ints[i];
+    window.after[at] = operation->attrs[GED_WINDOW_AFTER].ints[i];
   }
   return window;
 }

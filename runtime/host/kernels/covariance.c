@@ -24,17 +24,17 @@ static void add_row(const covariance_t *c, void *const *addresses, const ged_cur
   double a0 = ged_get_real(c->dtype, addresses[A], at->offsets[A]);
   double b0 = ged_get_real(c->dtype, addresses[B], at->offsets[B]);
   int64_t a = at->offsets[A] + row->offsets[A], b = at->offsets[B] + row->offsets[B];
-  int64_t n = c->reduced.extents[0], a_step = c->reduced.strides[A][0],
-          b_step = c->reduced.strides[B][0];
-  if (c->dtype == GED_F32 && a_step == 1 && b_step == 1) {
+  int64_t n = c->reduced.extents[0], a_stride = c->reduced.strides[A][0],
+          b_stride = c->reduced.strides[B][0];
+  if (c->dtype == GED_F32 && a_stride == 1 && b_stride == 1) {
     for (int64_t i = 0; i < n && !ged_must_stop(n); i += GED_LONGEST_ROW)
       c->simd->row_sums(ged_min(GED_LONGEST_ROW, n - i), sums, (const float *)addresses[A] + a + i,
                         (const float *)addresses[B] + b + i, a0, b0);
     return;
   }
   for (int64_t i = 0; i < n && !ged_must_stop(1); i++) {
-    double x = ged_get_real(c->dtype, addresses[A], a + i * a_step) - a0;
-    double y = ged_get_real(c->dtype, addresses[B], b + i * b_step) - b0;
+    double x = ged_get_real(c->dtype, addresses[A], a + i * a_stride) - a0;
+    double y = ged_get_real(c->dtype, addresses[B], b + i * b_stride) - b0;
     sums[GED_SUM_A] += x;
     sums[GED_SUM_B] += y;
     sums[GED_SUM_AB] += x * y;

@@ -60,7 +60,7 @@ static ged_status_t run_rows(const void *state, const ged_phase_thread_t *thread
 ged_status_t ged_prepare_cross_entropy(ged_kernel_builder_t *builder) {
   const ged_kernel_t *kernel = builder->kernel;
   loss_t *loss = GED_NEW(builder->arena, loss_t, 1);
-  *loss = (loss_t){kernel->operands, kernel->steps->attrs[0].ints[0], builder->simd};
+  *loss = (loss_t){kernel->operands, kernel->operations->attrs[0].ints[0], builder->simd};
   ged_add_phase(builder, run_rows, loss, ged_type_elements(&kernel->operands[LOGITS].type), 0);
   return GED_OK;
 }

@@ -9,7 +9,7 @@ typedef struct direct direct_t;
 typedef ged_number_t (*element_fn)(const direct_t *d, void *const *inputs, const int64_t *index);
 
 struct direct {
-  const ged_step_t *step;
+  const ged_operation_t *operation;
   const ged_tensor_t *x, *w, *y;
   size_t output;
   element_fn element;
@@ -35,9 +35,8 @@ static ged_status_t run_direct(const void *state, const ged_phase_thread_t *thre
 static ged_status_t add_direct(ged_kernel_builder_t *builder, element_fn element) {
   const ged_kernel_t *kernel = builder->kernel;
   direct_t *d = GED_NEW(builder->arena, direct_t, 1);
-  *d = (direct_t){kernel->steps,        &kernel->operands[0],
-                  &kernel->operands[1], ged_first_output(kernel),
-                  kernel->input_count,  element};
+  *d = (direct_t){kernel->operations,       &kernel->operands[0], &kernel->operands[1],
+                  ged_first_output(kernel), kernel->input_count,  element};
   ged_add_phase(builder, run_direct, d, 8 * ged_type_elements(&d->y->type), 0);
   return GED_OK;
 }
@@ -84,13 +83,13 @@ ged_status_t ged_prepare_matmul(ged_kernel_builder_t *builder) {
 /* Adds to the offsets in x and w of one tap of the window. False if it falls outside x. */
 static bool find_tap(const direct_t *d, const int64_t *kernel, const int64_t *index, int64_t tap,
                      int64_t *x_offset, int64_t *w_offset) {
-  const ged_attr_t *attrs = d->step->attrs;
+  const ged_attr_t *attrs = d->operation->attrs;
   for (int axis = d->y->type.rank - 1; axis >= 2; axis--) {
     int64_t k = tap % kernel[axis - 2], stride = attrs[GED_WINDOW_STRIDES].ints[axis - 2];
     int64_t shift =
         k * attrs[GED_WINDOW_DILATIONS].ints[axis - 2] - attrs[GED_WINDOW_BEFORE].ints[axis - 2];
     tap /= kernel[axis - 2];
-    bool transposed = d->step->op == GED_OP_CONV_TRANSPOSE;
+    bool transposed = d->operation->op == GED_OP_CONV_TRANSPOSE;
     if (transposed && (index[axis] - shift) % stride != 0) return false;
     int64_t at = transposed ? (index[axis] - shift) / stride : index[axis] * stride + shift;
     if (at < 0 || at >= d->x->type.dims[axis]) return false;
@@ -102,12 +101,12 @@ static bool find_tap(const direct_t *d, const int64_t *kernel, const int64_t *in
 
 static ged_number_t conv_element(const direct_t *d, void *const *inputs, const int64_t *index) {
   const ged_tensor_t *x = d->x, *w = d->w;
-  int64_t groups = d->step->attrs[GED_WINDOW_GROUPS].ints[0];
+  int64_t groups = d->operation->attrs[GED_WINDOW_GROUPS].ints[0];
   int64_t channels = x->type.dims[1] / groups, features = d->y->type.dims[1] / groups;
   int64_t first_channel = index[1] / features * channels;
   line_t pixel = {index[0] * x->strides[0] + first_channel * x->strides[1], x->strides[1]};
   line_t filter = {index[1] * w->strides[0], w->strides[1]};
-  if (d->step->op == GED_OP_CONV_TRANSPOSE)
+  if (d->operation->op == GED_OP_CONV_TRANSPOSE)
     filter = (line_t){first_channel * w->strides[0] + index[1] % features * w->strides[1],
                       w->strides[0]};
   ged_number_t sum = ged_number(x->type.dtype, 0);
@@ -127,7 +126,7 @@ ged_status_t ged_prepare_conv(ged_kernel_builder_t *builder) {
 /* Here `x` is the gradient of the convolution's result, `w` its image and `y` the filter's. */
 static ged_number_t filter_element(const direct_t *d, void *const *inputs, const int64_t *index) {
   const ged_tensor_t *dy = d->x, *image = d->w;
-  const ged_attr_t *attrs = d->step->attrs;
+  const ged_attr_t *attrs = d->operation->attrs;
   int64_t channels = d->y->type.dims[1], groups = image->type.dims[1] / channels;
   int64_t channel = index[0] / (dy->type.dims[1] / groups) * channels + index[1];
   ged_number_t sum = {.real = 0};
@@ -157,9 +156,9 @@ ged_status_t ged_prepare_filter_gradient(ged_kernel_builder_t *builder) {
 
 /* A window that lies wholly in the padding has a mean of 0. */
 static ged_number_t pool_element(const direct_t *d, void *const *inputs, const int64_t *index) {
-  const ged_attr_t *kernel = &d->step->attrs[GED_WINDOW_KERNEL];
+  const ged_attr_t *kernel = &d->operation->attrs[GED_WINDOW_KERNEL];
   ged_dtype_t dtype = d->y->type.dtype;
-  ged_opcode_t op = d->step->op == GED_OP_MAX_POOL ? GED_OP_MAX : GED_OP_ADD;
+  ged_opcode_t op = d->operation->op == GED_OP_MAX_POOL ? GED_OP_MAX : GED_OP_ADD;
   ged_number_t total = ged_neutral(dtype, op);
   int64_t taps = 1, inside = 0;
   for (int i = 0; i < kernel->count; i++) taps *= kernel->ints[i];

@@ -58,7 +58,7 @@ static bool suits(const ged_tensor_t *operands, int threads) {
          (ged_type_elements(dw) <= SMALL_FILTER || images * pixels >= MANY_PIXELS);
 }
 
-/* The kernel's first step alone, on a part's images. */
+/* The kernel's first operation alone, on a part's images. */
 static const ged_kernel_t *kernel_of_part(const ged_kernel_builder_t *builder, int part) {
   static const uint32_t result = DW;
   const ged_kernel_t *whole = builder->kernel;
@@ -68,7 +68,7 @@ static const ged_kernel_t *kernel_of_part(const ged_kernel_builder_t *builder, i
   ged_tensor_t *operands =
       ged_arena_copy(builder->arena, whole->operands, OPERANDS * sizeof *operands);
   operands[DY].type.dims[0] = operands[X].type.dims[0] = images.end - images.first;
-  ged_kernel_t kernel = {whole->steps, 1, operands, DW, 1, &result};
+  ged_kernel_t kernel = {whole->operations, 1, operands, DW, 1, &result};
   return ged_arena_copy(builder->arena, &kernel, sizeof kernel);
 }
 

@@ -93,22 +93,22 @@ static void take_axes(ged_layout_t *to, int to_axis, const ged_layout_t *from, i
 
 /* Says how the data and the indices move along each axis of the selection. */
 static void align_axes(walk_t *walk, const ged_kernel_t *kernel, ged_layout_t *tensors) {
-  const ged_step_t *step = kernel->steps;
+  const ged_operation_t *operation = kernel->operations;
   const ged_tensor_t *index_tensor = &kernel->operands[1];
   int data_rank = kernel->operands[0].type.rank, index_rank = index_tensor->type.rank;
   ged_layout_t data = ged_byte_strides(&kernel->operands[walk->data], data_rank);
   ged_layout_t indices = ged_byte_strides(index_tensor, index_rank);
   memcpy(walk->strides, data.strides, sizeof walk->strides);
-  int axis = step->op == GED_OP_SCATTER_ND
+  int axis = operation->op == GED_OP_SCATTER_ND
                  ? 0
-                 : (int)step->attrs[walk->scatters ? GED_SCATTER_AXIS : 0].ints[0];
+                 : (int)operation->attrs[walk->scatters ? GED_SCATTER_AXIS : 0].ints[0];
   walk->first_axis = axis;
   walk->tuple_length = 1;
-  if (step->op == GED_OP_GATHER) {
+  if (operation->op == GED_OP_GATHER) {
     take_axes(&tensors[DATA], 0, &data, 0, axis);
     take_axes(&tensors[INDICES], axis, &indices, 0, index_rank);
     take_axes(&tensors[DATA], axis + index_rank, &data, axis + 1, data_rank - axis - 1);
-  } else if (step->op == GED_OP_GATHER_ELEMENTS || step->op == GED_OP_SCATTER_ELEMENTS) {
+  } else if (operation->op == GED_OP_GATHER_ELEMENTS || operation->op == GED_OP_SCATTER_ELEMENTS) {
     tensors[INDICES] = indices;
     tensors[DATA] = data;
     tensors[DATA].strides[axis] = 0;
@@ -146,7 +146,7 @@ ged_status_t ged_prepare_gather(ged_kernel_builder_t *builder) {
 }
 
 ged_status_t ged_prepare_scatter(ged_kernel_builder_t *builder) {
-  ged_scatter_t reduction = builder->kernel->steps->attrs[GED_SCATTER_REDUCTION].ints[0];
+  ged_scatter_t reduction = builder->kernel->operations->attrs[GED_SCATTER_REDUCTION].ints[0];
   ged_add_whole_copy(builder, 0);
   add_walk(builder, (walk_t){.selected = 2, .data = 3, .scatters = true, .reduction = reduction});
   return GED_OK;

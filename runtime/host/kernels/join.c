@@ -4,7 +4,7 @@
 
 ged_status_t ged_prepare_concat(ged_kernel_builder_t *builder) {
   const ged_kernel_t *kernel = builder->kernel;
-  int64_t axis = kernel->steps->attrs[0].ints[0], offset = 0;
+  int64_t axis = kernel->operations->attrs[0].ints[0], offset = 0;
   ged_copy_t *copies = GED_NEW(builder->arena, ged_copy_t, kernel->input_count);
   size_t count = 0;
   for (size_t i = 0; i < kernel->input_count; i++) {
@@ -19,7 +19,7 @@ ged_status_t ged_prepare_concat(ged_kernel_builder_t *builder) {
 /* Each axis adds two slabs of filling, which span the padding of later axes but not of earlier. */
 ged_status_t ged_prepare_pad(ged_kernel_builder_t *builder) {
   const ged_tensor_t *out = ged_first_output(builder->kernel);
-  const ged_attr_t *attrs = builder->kernel->steps->attrs;
+  const ged_attr_t *attrs = builder->kernel->operations->attrs;
   ged_copy_t copies[2 * GED_MAX_RANK + 1];
   size_t count = 0;
   ged_type_t slab = out->type;

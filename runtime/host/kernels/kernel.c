@@ -128,18 +128,18 @@ void ged_add_phase(ged_kernel_builder_t *builder, ged_phase_fn run, const void *
 
 static ged_status_t add_phases(ged_kernel_builder_t *builder) {
   const ged_kernel_t *kernel = builder->kernel;
-  ged_opcode_t op = kernel->steps->op;
+  ged_opcode_t op = kernel->operations->op;
   builder->out->op = ged_ops[op].name;
   builder->out->width = builder->threads;
-  if (ged_type_elements(&kernel->steps->type) == 0) return GED_OK;
+  if (ged_type_elements(&kernel->operations->type) == 0) return GED_OK;
   if (!ged_op_is(op, GED_ELEMENTWISE)) {
-    builder->steps_done = 1;
+    builder->operations_done = 1;
     if (builder->onednn && kernels[op].shortcut) GED_TRY(kernels[op].shortcut(builder));
     if (builder->onednn && kernels[op].library && builder->out->phase_count == 0)
       GED_TRY(kernels[op].library(builder));
     if (builder->out->phase_count == 0) GED_TRY(kernels[op].portable(builder));
   }
-  if (builder->steps_done < kernel->step_count) ged_prepare_map(builder);
+  if (builder->operations_done < kernel->operation_count) ged_prepare_map(builder);
   return GED_OK;
 }
 

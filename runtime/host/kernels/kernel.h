@@ -1,5 +1,5 @@
-/* How the CPU back end builds a kernel. A kernel computes one task of a plan: a single op, or a
- * fusion group, whose ops are called its steps (core/ir/kernel.h).
+/* How the CPU back end builds a kernel. A kernel computes one task of a plan: a single operation,
+ * or a fusion group of several (core/ir/kernel.h).
  *
  * A kernel is prepared once, when its plan is loaded. The op's ged_prepare_fn looks at the
  * shapes and strides, and adds one or more phases to a builder. Running the kernel runs each
@@ -36,8 +36,9 @@ typedef struct {
   int threads;
   struct ged_device_kernel *out;
 
-  size_t steps_done; /* How many steps the phases so far compute. The rest are the epilogue. */
-  uint32_t absorbed; /* A bit for each constant input that is read only from a packed copy. */
+  size_t operations_done; /* How many operations the phases so far compute. The rest are the
+                             epilogue. */
+  uint32_t absorbed;      /* A bit for each constant input that is read only from a packed copy. */
 } ged_kernel_builder_t;
 
 /* As `work`: the phase runs on all of the builder's threads. */
@@ -51,7 +52,7 @@ void ged_add_phase(ged_kernel_builder_t *builder, ged_phase_fn run, const void *
 /* Sizes the common scratch. Call it before adding any phase. */
 void ged_set_common_scratch(ged_kernel_builder_t *builder, size_t bytes);
 
-/* Each adds the phases of the kernel's first step, whose result goes to the first output. */
+/* Each adds the phases of the kernel's first operation, whose result goes to the first output. */
 typedef ged_status_t ged_prepare_fn(ged_kernel_builder_t *builder);
 ged_prepare_fn ged_prepare_concat, ged_prepare_pad;                    /* join.c */
 ged_prepare_fn ged_prepare_gather, ged_prepare_scatter;                /* index.c */

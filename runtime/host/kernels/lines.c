@@ -10,9 +10,9 @@
 
 enum { MAX_OPERANDS = 4 };
 
-/* One line of each of the step's inputs and results. */
+/* One line of each of the operation's inputs and results. */
 typedef struct {
-  const ged_step_t *step;
+  const ged_operation_t *operation;
   const ged_simd_t *simd;
   ged_dtype_t dtype;
   int64_t length;
@@ -31,7 +31,7 @@ typedef struct {
 static ged_status_t run_lines(const void *state, const ged_phase_thread_t *thread) {
   const lines_t *lines = state;
   line_t line = lines->line;
-  if (ged_ops[line.step->op].workspace) line.workspace = thread->addresses[lines->workspace];
+  if (ged_ops[line.operation->op].workspace) line.workspace = thread->addresses[lines->workspace];
   ged_range_t range = ged_thread_range(thread, ged_nest_size(&lines->nest));
   ged_cursor_t at;
   ged_cursor_seek(&lines->nest, range.first, &at);
@@ -47,16 +47,17 @@ static ged_status_t run_lines(const void *state, const ged_phase_thread_t *threa
 static lines_t *describe_lines(ged_kernel_builder_t *builder, int64_t axis,
                                void (*compute)(const line_t *)) {
   const ged_kernel_t *kernel = builder->kernel;
-  const ged_step_t *step = kernel->steps;
+  const ged_operation_t *operation = kernel->operations;
   ged_type_t space = kernel->operands[0].type;
   lines_t *lines = GED_NEW(builder->arena, lines_t, 1);
-  lines->line = (line_t){step, builder->simd, space.dtype, space.dims[axis]};
+  lines->line = (line_t){operation, builder->simd, space.dtype, space.dims[axis]};
   lines->compute = compute;
   lines->workspace = kernel->input_count + kernel->output_count;
   ged_layout_t tensors[MAX_OPERANDS];
-  size_t count = step->input_count + (size_t)ged_ops[step->op].result_count;
+  size_t count = operation->input_count + (size_t)ged_ops[operation->op].result_count;
   for (size_t t = 0; t < count; t++) {
-    lines->operands[t] = t < step->input_count ? t : kernel->input_count + t - step->input_count;
+    lines->operands[t] =
+        t < operation->input_count ? t : kernel->input_count + t - operation->input_count;
     const ged_tensor_t *tensor = &kernel->operands[lines->operands[t]];
     tensors[t] = ged_byte_strides(tensor, space.rank);
     lines->line.strides[t] = tensors[t].strides[axis] / (int64_t)ged_dtype_size(tensor->type.dtype);
@@ -71,7 +72,7 @@ static ged_status_t add_lines(ged_kernel_builder_t *builder, int64_t axis,
   const ged_kernel_t *kernel = builder->kernel;
   /* There is one workspace, so its users keep to one thread. */
   int64_t work =
-      ged_ops[kernel->steps->op].workspace ? 0 : ged_type_elements(&kernel->operands[0].type);
+      ged_ops[kernel->operations->op].workspace ? 0 : ged_type_elements(&kernel->operands[0].type);
   ged_add_phase(builder, run_lines, describe_lines(builder, axis, compute), work, 0);
   return GED_OK;
 }
@@ -91,7 +92,7 @@ static double real_at(const line_t *line, int tensor, int64_t i) {
 }
 
 static void softmax_line(const line_t *line) {
-  bool logarithm = line->step->op == GED_OP_LOG_SOFTMAX;
+  bool logarithm = line->operation->op == GED_OP_LOG_SOFTMAX;
   if (is_row(line, 2)) {
     (logarithm ? line->simd->log_softmax : line->simd->softmax)(line->length, line->at[1],
                                                                 line->at[0]);
@@ -112,7 +113,7 @@ static void softmax_line(const line_t *line) {
 }
 
 ged_status_t ged_prepare_softmax(ged_kernel_builder_t *builder) {
-  return add_lines(builder, builder->kernel->steps->attrs[0].ints[0], softmax_line);
+  return add_lines(builder, builder->kernel->operations->attrs[0].ints[0], softmax_line);
 }
 
 static void softmax_gradient_line(const line_t *line) {
@@ -128,7 +129,7 @@ static void softmax_gradient_line(const line_t *line) {
 }
 
 ged_status_t ged_prepare_softmax_gradient(ged_kernel_builder_t *builder) {
-  return add_lines(builder, builder->kernel->steps->attrs[0].ints[0], softmax_gradient_line);
+  return add_lines(builder, builder->kernel->operations->attrs[0].ints[0], softmax_gradient_line);
 }
 
 static void layer_norm_line(const line_t *line) {
@@ -136,7 +137,7 @@ static void layer_norm_line(const line_t *line) {
   for (int64_t i = 0; goes_on(line, i); i++) mean += real_at(line, 0, i);
   mean /= n;
   for (int64_t i = 0; goes_on(line, i); i++) squares += pow(real_at(line, 0, i) - mean, 2);
-  double scale = 1 / sqrt(squares / n + line->step->attrs[0].real);
+  double scale = 1 / sqrt(squares / n + line->operation->attrs[0].real);
   for (int64_t i = 0; goes_on(line, i); i++)
     ged_set_real(line->dtype, line->at[3], i * line->strides[3],
                  (real_at(line, 0, i) - mean) * scale * real_at(line, 1, i) + real_at(line, 2, i));
@@ -154,7 +155,7 @@ static ged_status_t run_layer_norm_rows(const void *state, const ged_phase_threa
                            nest->strides[X][0] / (int64_t)sizeof(float),
                            (float *)bases[SCALE],
                            (float *)bases[BIAS],
-                           lines->line.step->attrs[0].real};
+                           lines->line.operation->attrs[0].real};
   ged_range_t range = ged_thread_range(thread, ged_nest_size(nest));
   for (int64_t i = range.first, rows; i < range.end; i += rows) {
     ged_cursor_t at;
@@ -169,7 +170,7 @@ static ged_status_t run_layer_norm_rows(const void *state, const ged_phase_threa
 }
 
 ged_status_t ged_prepare_layer_norm(ged_kernel_builder_t *builder) {
-  const ged_type_t *type = &builder->kernel->steps->type;
+  const ged_type_t *type = &builder->kernel->operations->type;
   lines_t *lines = describe_lines(builder, type->rank - 1, layer_norm_line);
   bool vectorised = is_row(&lines->line, MAX_OPERANDS) && lines->line.length > 0;
   ged_add_phase(builder, vectorised ? run_layer_norm_rows : run_lines, lines,
@@ -187,7 +188,7 @@ static void cumsum_line(const line_t *line) {
 }
 
 ged_status_t ged_prepare_cumsum(ged_kernel_builder_t *builder) {
-  return add_lines(builder, builder->kernel->steps->attrs[0].ints[0], cumsum_line);
+  return add_lines(builder, builder->kernel->operations->attrs[0].ints[0], cumsum_line);
 }
 
 typedef struct {
@@ -212,12 +213,12 @@ static void sift_down(candidate_t *heap, int64_t size, int64_t at, candidate_t i
 static candidate_t candidate_at(const line_t *line, int64_t i) {
   uint64_t key =
       ged_rank_key(line->dtype, ged_load(line->dtype, line->at[0], i * line->strides[0]));
-  return (candidate_t){line->step->attrs[GED_TOP_K_LARGEST].ints[0] ? key : ~key, i};
+  return (candidate_t){line->operation->attrs[GED_TOP_K_LARGEST].ints[0] ? key : ~key, i};
 }
 
 static void top_k_line(const line_t *line) {
   candidate_t *heap = line->workspace;
-  int64_t k = line->step->attrs[GED_TOP_K_K].ints[0];
+  int64_t k = line->operation->attrs[GED_TOP_K_K].ints[0];
   for (int64_t i = k - 1; i >= 0 && !ged_must_stop(1); i--)
     sift_down(heap, k, i, candidate_at(line, i));
   for (int64_t i = k; goes_on(line, i); i++) {
@@ -234,5 +235,5 @@ static void top_k_line(const line_t *line) {
 }
 
 ged_status_t ged_prepare_top_k(ged_kernel_builder_t *builder) {
-  return add_lines(builder, builder->kernel->steps->attrs[GED_TOP_K_AXIS].ints[0], top_k_line);
+  return add_lines(builder, builder->kernel->operations->attrs[GED_TOP_K_AXIS].ints[0], top_k_line);
 }

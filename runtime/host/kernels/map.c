@@ -1,6 +1,6 @@
-/* The steps become a short program over registers, each of which holds one tile in the L1 cache.
- * An instruction is one vectorised loop, so dispatch is paid per tile and not per element. A tensor
- * whose tile is adjacent in memory stands in for its register, and is not copied. */
+/* The operations become a short program over registers, each of which holds one tile in the L1
+ * cache. An instruction is one vectorised loop, so dispatch is paid per tile and not per element. A
+ * tensor whose tile is adjacent in memory stands in for its register, and is not copied. */
 #include "runtime/host/kernels/map.h"
 
 #include "core/ir/data_checks.h"
@@ -14,7 +14,8 @@ enum {
   CACHED_ELEMENTS = 1 << 16,
   MAX_VALUES = GED_MAX_FUSED_OPERANDS + GED_MAX_STEPS,
   MAX_REGISTERS = GED_NEST_TENSORS + GED_MAX_STEPS + 4,
-  MAX_INSTRUCTIONS = 4 * GED_MAX_STEPS + 1, /* A step may convert two inputs and its result. */
+  MAX_INSTRUCTIONS =
+      4 * GED_MAX_STEPS + 1, /* An operation may convert two inputs and its result. */
 };
 
 typedef struct {
@@ -43,14 +44,15 @@ typedef struct {
   ged_kernel_builder_t *builder;
   map_t *map;
   uint8_t slots[MAX_VALUES];
-  size_t last_use[MAX_VALUES]; /* A step's number; SIZE_MAX for what must stay in its register. */
+  size_t last_use[MAX_VALUES]; /* An operation's number; SIZE_MAX for what must stay in its
+                                  register. */
   bool busy[MAX_REGISTERS];
   size_t widest;
 } compiler_t;
 
 static ged_dtype_t dtype_of(const ged_kernel_t *kernel, size_t value) {
   return value < kernel->input_count ? kernel->operands[value].type.dtype
-                                     : kernel->steps[value - kernel->input_count].type.dtype;
+                                     : kernel->operations[value - kernel->input_count].type.dtype;
 }
 
 static uint8_t take_register(compiler_t *c, ged_dtype_t dtype) {
@@ -87,16 +89,16 @@ static ged_row_fn find_row(const ged_simd_t *simd, ged_opcode_t op, ged_dtype_t 
   return ged_wide_row(op, *dtype);
 }
 
-/* Narrow types are rounded after every step, so fusing changes no result. */
-static uint8_t emit_arithmetic(compiler_t *c, const ged_step_t *step, const uint8_t *slots,
-                               ged_dtype_t given) {
+/* Narrow types are rounded after every operation, so fusing changes no result. */
+static uint8_t emit_arithmetic(compiler_t *c, const ged_operation_t *operation,
+                               const uint8_t *slots, ged_dtype_t given) {
   ged_dtype_t computed = given;
-  ged_row_fn run = find_row(c->builder->simd, step->op, &computed);
-  uint8_t x = slots[0], y = slots[step->input_count - 1];
-  if (computed == given) return emit(c, (instruction_t){run, 0, {x, y, x}}, step->type.dtype);
+  ged_row_fn run = find_row(c->builder->simd, operation->op, &computed);
+  uint8_t x = slots[0], y = slots[operation->input_count - 1];
+  if (computed == given) return emit(c, (instruction_t){run, 0, {x, y, x}}, operation->type.dtype);
   x = emit_cast(c, x, given, computed);
-  y = step->input_count > 1 ? emit_cast(c, y, given, computed) : x;
-  bool predicate = ged_op_is(step->op, GED_PREDICATE);
+  y = operation->input_count > 1 ? emit_cast(c, y, given, computed) : x;
+  bool predicate = ged_op_is(operation->op, GED_PREDICATE);
   uint8_t wide = emit(c, (instruction_t){run, 0, {x, y, x}}, predicate ? GED_BOOL : computed);
   c->busy[x] = c->busy[y] = false;
   if (predicate) return wide;
@@ -105,12 +107,14 @@ static uint8_t emit_arithmetic(compiler_t *c, const ged_step_t *step, const uint
   return result;
 }
 
-static uint8_t emit_step(compiler_t *c, const ged_step_t *step) {
+static uint8_t emit_operation(compiler_t *c, const ged_operation_t *operation) {
   uint8_t in[3] = {0};
-  for (size_t i = 0; i < step->input_count; i++) in[i] = c->slots[step->inputs[i]];
-  ged_dtype_t given = dtype_of(c->builder->kernel, step->inputs[0]), result = step->type.dtype;
-  if (step->op == GED_OP_COPY || step->op == GED_OP_CAST) return emit_cast(c, in[0], given, result);
-  if (step->op != GED_OP_SELECT) return emit_arithmetic(c, step, in, given);
+  for (size_t i = 0; i < operation->input_count; i++) in[i] = c->slots[operation->inputs[i]];
+  ged_dtype_t given = dtype_of(c->builder->kernel, operation->inputs[0]),
+              result = operation->type.dtype;
+  if (operation->op == GED_OP_COPY || operation->op == GED_OP_CAST)
+    return emit_cast(c, in[0], given, result);
+  if (operation->op != GED_OP_SELECT) return emit_arithmetic(c, operation, in, given);
   ged_row_fn select = c->builder->simd->select[ged_dtype_size(result)];
   return emit(c, (instruction_t){select, 0, {in[0], in[1], in[2]}}, result);
 }
@@ -125,10 +129,10 @@ static void add_input(compiler_t *c, size_t value, size_t operand) {
 
 static void add_inputs(compiler_t *c) {
   const ged_kernel_t *kernel = c->builder->kernel;
-  size_t first = c->builder->steps_done, defined = kernel->input_count + first;
-  for (size_t i = first; i < kernel->step_count; i++)
-    for (size_t j = 0; j < kernel->steps[i].input_count; j++)
-      c->last_use[kernel->steps[i].inputs[j]] = i + 1;
+  size_t first = c->builder->operations_done, defined = kernel->input_count + first;
+  for (size_t i = first; i < kernel->operation_count; i++)
+    for (size_t j = 0; j < kernel->operations[i].input_count; j++)
+      c->last_use[kernel->operations[i].inputs[j]] = i + 1;
   for (size_t i = 0; i < kernel->output_count; i++) c->last_use[kernel->results[i]] = SIZE_MAX;
   for (size_t value = 0; value < defined; value++)
     if (c->last_use[value]) add_input(c, value, ged_min(value, kernel->input_count));
@@ -139,18 +143,19 @@ static void compile(compiler_t *c) {
   map_t *map = c->map;
   map->port_count = map->output_count = (int)kernel->output_count;
   add_inputs(c);
-  size_t leader = kernel->input_count + c->builder->steps_done - 1;
+  size_t leader = kernel->input_count + c->builder->operations_done - 1;
   bool leader_moves = false;
   for (size_t i = 1; i < kernel->output_count; i++) leader_moves |= kernel->results[i] == leader;
   if (leader_moves) { /* It lies in the first output, which is about to change. */
     ged_dtype_t dtype = dtype_of(kernel, leader);
     c->slots[leader] = emit_cast(c, c->slots[leader], dtype, dtype);
   }
-  for (size_t i = c->builder->steps_done; i < kernel->step_count; i++) {
-    const ged_step_t *step = &kernel->steps[i];
-    c->slots[kernel->input_count + i] = emit_step(c, step);
-    for (size_t j = 0; j < step->input_count; j++)
-      if (c->last_use[step->inputs[j]] == i + 1) c->busy[c->slots[step->inputs[j]]] = false;
+  for (size_t i = c->builder->operations_done; i < kernel->operation_count; i++) {
+    const ged_operation_t *operation = &kernel->operations[i];
+    c->slots[kernel->input_count + i] = emit_operation(c, operation);
+    for (size_t j = 0; j < operation->input_count; j++)
+      if (c->last_use[operation->inputs[j]] == i + 1)
+        c->busy[c->slots[operation->inputs[j]]] = false;
   }
   for (size_t i = 0; i < kernel->output_count; i++)
     map->ports[i] = (port_t){kernel->input_count + i, c->slots[kernel->results[i]],
@@ -169,7 +174,7 @@ static int last_touch(const map_t *map, uint8_t slot, bool writing) {
 
 static void tile(compiler_t *c) {
   const ged_kernel_t *kernel = c->builder->kernel;
-  const ged_type_t *space = &kernel->steps->type;
+  const ged_type_t *space = &kernel->operations->type;
   map_t *map = c->map;
   ged_layout_t tensors[GED_NEST_TENSORS];
   for (int i = 0; i < map->port_count; i++)
@@ -317,13 +322,14 @@ static ged_status_t run_map(const void *state, const ged_phase_thread_t *thread)
 
 void ged_prepare_map(ged_kernel_builder_t *builder) {
   const ged_kernel_t *kernel = builder->kernel;
-  if (kernel->step_count == 1 && kernel->output_count == 1 && kernel->steps->op == GED_OP_COPY) {
-    ged_add_whole_copy(builder, kernel->steps->inputs[0]);
+  if (kernel->operation_count == 1 && kernel->output_count == 1 &&
+      kernel->operations->op == GED_OP_COPY) {
+    ged_add_whole_copy(builder, kernel->operations->inputs[0]);
     return;
   }
   compiler_t c = {.builder = builder, .map = GED_NEW(builder->arena, map_t, 1), .widest = 4};
   compile(&c);
   tile(&c);
-  ged_add_phase(builder, run_map, c.map, ged_type_elements(&kernel->steps->type),
+  ged_add_phase(builder, run_map, c.map, ged_type_elements(&kernel->operations->type),
                 (size_t)c.map->register_count * REGISTER_STRIDE);
 }

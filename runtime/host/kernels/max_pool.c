@@ -158,7 +158,7 @@ static bool has_strips(const ged_tensor_t *operands) {
 
 static void add_pool(ged_kernel_builder_t *builder, const ged_tensor_t *operands,
                      ged_phase_fn run) {
-  const ged_attr_t *attrs = builder->kernel->steps->attrs;
+  const ged_attr_t *attrs = builder->kernel->operations->attrs;
   pool_t *pool = GED_NEW(builder->arena, pool_t, 1);
   *pool = (pool_t){operands, .strip = has_strips(operands) ? STRIP : 1, .simd = builder->simd};
   int missing = SPATIAL + 2 - operands[X].type.rank;
@@ -181,7 +181,7 @@ ged_status_t ged_prepare_max_pool(ged_kernel_builder_t *builder) {
   ged_tensor_t *operands = GED_NEW(builder->arena, ged_tensor_t, TENSORS);
   operands[DY] = own[1];
   operands[X] = operands[DX] = own[0];
-  const ged_attr_t *window = &builder->kernel->steps->attrs[GED_WINDOW_KERNEL];
+  const ged_attr_t *window = &builder->kernel->operations->attrs[GED_WINDOW_KERNEL];
   int64_t window_elements = own[0].type.dims[1];
   for (int i = 0; i < window->count; i++)
     window_elements *= ged_min(window->ints[i], own[0].type.dims[2 + i]);

@@ -50,10 +50,10 @@ static ged_status_t run_random(const void *state, const ged_phase_thread_t *thre
 
 ged_status_t ged_prepare_random(ged_kernel_builder_t *builder) {
   const ged_kernel_t *kernel = builder->kernel;
-  const ged_attr_t *attrs = kernel->steps->attrs;
+  const ged_attr_t *attrs = kernel->operations->attrs;
   const ged_tensor_t *out = ged_first_output(kernel);
   ged_layout_t layout = ged_tensor_layout(out);
-  bool part = kernel->steps->op == GED_OP_RANDOM_PART;
+  bool part = kernel->operations->op == GED_OP_RANDOM_PART;
   random_t *r = GED_NEW(builder->arena, random_t, 1);
   *r = (random_t){ged_nest_row_major(builder->arena, &out->type, &layout, 1),
                   kernel->operands[KEY].strides[0],

@@ -113,7 +113,7 @@ ged_status_t ged_prepare_reduce(ged_kernel_builder_t *builder) {
                                                        [GED_OP_REDUCE_MAX] = GED_OP_MAX,
                                                        [GED_OP_REDUCE_MIN] = GED_OP_MIN};
   const ged_tensor_t *x = &builder->kernel->operands[IN], *y = &builder->kernel->operands[OUT];
-  ged_opcode_t op = builder->kernel->steps->op;
+  ged_opcode_t op = builder->kernel->operations->op;
   ged_layout_t tensors[] = {ged_tensor_layout(x), ged_tensor_layout(y)};
   ged_type_t reduced = x->type;
   for (int axis = 0; axis < reduced.rank; axis++)

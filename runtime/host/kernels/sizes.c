@@ -18,10 +18,11 @@ static ged_status_t run_list(const void *state, const ged_phase_thread_t *thread
 }
 
 ged_status_t ged_prepare_sizes(ged_kernel_builder_t *builder) {
-  const ged_step_t *step = builder->kernel->steps;
+  const ged_operation_t *operation = builder->kernel->operations;
   list_t *list = GED_NEW(builder->arena, list_t, 1);
-  *list = (list_t){ged_type_elements(&step->type), ged_first_output(builder->kernel)->strides[0],
-                   step->op == GED_OP_EXTENTS ? step->attrs[0].ints : NULL};
+  *list =
+      (list_t){ged_type_elements(&operation->type), ged_first_output(builder->kernel)->strides[0],
+               operation->op == GED_OP_EXTENTS ? operation->attrs[0].ints : NULL};
   ged_add_phase(builder, run_list, list, list->count, 0);
   return GED_OK;
 }

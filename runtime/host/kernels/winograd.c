@@ -368,7 +368,7 @@ static bool is_image(const ged_tensor_t *tensor) {
 /* A constant filter is left to oneDNN, which packs it once. */
 static bool applies(const ged_kernel_builder_t *builder, const winograd_t *w) {
   const ged_tensor_t *filter = w->filter.tensor;
-  const ged_attr_t *attrs = builder->kernel->steps->attrs;
+  const ged_attr_t *attrs = builder->kernel->operations->attrs;
   if (filter->type.dtype != GED_F32 || filter->type.rank != 4 ||
       (!w->gradient && builder->constants[1]))
     return false;
@@ -385,7 +385,7 @@ static bool applies(const ged_kernel_builder_t *builder, const winograd_t *w) {
 static void measure(const ged_kernel_builder_t *builder, winograd_t *w) {
   const int64_t *result = w->result.tensor->type.dims;
   for (int i = 0; i < 2; i++) {
-    int64_t before = builder->kernel->steps->attrs[GED_WINDOW_BEFORE].ints[i];
+    int64_t before = builder->kernel->operations->attrs[GED_WINDOW_BEFORE].ints[i];
     w->before[i] = w->transposed ? 2 - before : before;
   }
   w->down = ged_ceil_div(result[2], 2);
@@ -420,10 +420,10 @@ ged_status_t ged_prepare_winograd(ged_kernel_builder_t *builder) {
   const ged_kernel_t *kernel = builder->kernel;
   role_t first = {&kernel->operands[0], 0}, second = {&kernel->operands[1], 1};
   role_t output = {ged_first_output(kernel), kernel->input_count};
-  winograd_t w = kernel->steps->op == GED_OP_CONV_FILTER_GRADIENT
+  winograd_t w = kernel->operations->op == GED_OP_CONV_FILTER_GRADIENT
                      ? (winograd_t){second, output, first, .gradient = true}
                      : (winograd_t){first, second, output,
-                                    .transposed = kernel->steps->op == GED_OP_CONV_TRANSPOSE};
+                                    .transposed = kernel->operations->op == GED_OP_CONV_TRANSPOSE};
   if (!applies(builder, &w)) return GED_OK;
   measure(builder, &w);
   /* Either way must keep the whole team busy, or oneDNN does better. */

@@ -51,7 +51,7 @@ typedef struct {
 /* out[rows][GED_PANEL] from a[rows][depth], at these strides, times b[depth][GED_PANEL]. */
 typedef struct {
   int64_t rows; /* A multiple of GED_PANEL_ROWS. */
-  int64_t depth, a_row, a_step;
+  int64_t depth, a_row, a_stride;
   bool accumulates;
 } ged_panel_product_t;
 

@@ -99,7 +99,7 @@ FROM_POINTS(points_to_filter, 3,    1, 0.5F, 0.5F, 0,   0, 0.5F, -0.5F, 0,   0, 
 GED_INLINE void multiply_block(const ged_panel_product_t *p, float *out, const float *a,
                                const float *b) {
   vector_t sums[ROWS][2] = {0};
-  for (int64_t k = 0; k < p->depth; k++, a += p->a_step, b += GED_PANEL) {
+  for (int64_t k = 0; k < p->depth; k++, a += p->a_stride, b += GED_PANEL) {
     vector_t low = *(const vector_t *)b, high = *(const vector_t *)(b + LANES);
     UNROLLED for (int row = 0; row < ROWS; row++) {
       sums[row][0] += a[row * p->a_row] * low;

@@ -51,19 +51,20 @@ static void set_tensor(ged_onednn_op_t *op, int role, size_t operand, ged_tensor
 static size_t count_uses(const ged_kernel_t *kernel, uint32_t value) {
   size_t uses = 0;
   for (size_t i = 0; i < kernel->output_count; i++) uses += kernel->results[i] == value;
-  for (size_t i = 0; i < kernel->step_count; i++)
-    for (size_t j = 0; j < kernel->steps[i].input_count; j++)
-      uses += kernel->steps[i].inputs[j] == value;
+  for (size_t i = 0; i < kernel->operation_count; i++)
+    for (size_t j = 0; j < kernel->operations[i].input_count; j++)
+      uses += kernel->operations[i].inputs[j] == value;
   return uses;
 }
 
-/* Takes over the second step if it only adds a vector along `axis`. `shape` is that vector's. */
+/* Takes over the second operation if it only adds a vector along `axis`. `shape` is that vector's.
+ */
 static void add_bias(ged_onednn_op_t *op, const ged_kernel_t *kernel, int axis,
                      const ged_type_t *shape) {
   uint32_t product = (uint32_t)kernel->input_count;
-  const ged_step_t *add = &kernel->steps[1];
-  if (kernel->step_count < 2 || add->op != GED_OP_ADD || count_uses(kernel, product) != 1 ||
-      (kernel->step_count == 2 && kernel->output_count > 1))
+  const ged_operation_t *add = &kernel->operations[1];
+  if (kernel->operation_count < 2 || add->op != GED_OP_ADD || count_uses(kernel, product) != 1 ||
+      (kernel->operation_count == 2 && kernel->output_count > 1))
     return;
   uint32_t bias = add->inputs[add->inputs[0] == product];
   if (bias >= product || add->inputs[add->inputs[0] != product] != product) return;
@@ -73,7 +74,7 @@ static void add_bias(ged_onednn_op_t *op, const ged_kernel_t *kernel, int axis,
   if (own_axis < 0 || vector->type.dims[own_axis] != length ||
       ged_type_elements(&vector->type) != length || !is_row_major(vector))
     return;
-  op->steps = 2;
+  op->operations = 2;
   set_tensor(op, GED_BIAS, bias, as_rows(shape));
 }
 
@@ -107,7 +108,7 @@ typedef struct {
 static ged_status_t add_conv(ged_kernel_builder_t *builder, const conv_t *conv) {
   ged_onednn_op_t op = {
       {conv->transposed ? GED_PROBLEM_CONV_TRANSPOSE : GED_PROBLEM_CONV, .window = conv->window},
-      .steps = 1};
+      .operations = 1};
   op.flops = 2.0 * (double)ged_type_elements(&conv->filter.type) *
              (double)ged_type_elements(&conv->y) / (double)conv->y.dims[1];
   set_tensor(&op, GED_SOURCE, 0, as_image(&conv->x));
@@ -134,11 +135,11 @@ ged_status_t ged_onednn_conv(ged_kernel_builder_t *builder) {
   const ged_kernel_t *kernel = builder->kernel;
   const ged_tensor_t *x = &kernel->operands[0], *w = &kernel->operands[1];
   const ged_tensor_t *y = ged_first_output(kernel);
-  conv_t conv = {kernel->steps->op == GED_OP_CONV_TRANSPOSE, x->type, y->type, .bias_axis = 1};
+  conv_t conv = {kernel->operations->op == GED_OP_CONV_TRANSPOSE, x->type, y->type, .bias_axis = 1};
   if (!is_image(x) || !is_image(y) || !usable(w) ||
-      !read_window(kernel->steps->attrs, w->type.dims + 2, &conv.window))
+      !read_window(kernel->operations->attrs, w->type.dims + 2, &conv.window))
     return GED_OK;
-  conv.filter = as_filter(w, kernel->steps->attrs[GED_WINDOW_GROUPS].ints[0], conv.transposed);
+  conv.filter = as_filter(w, kernel->operations->attrs[GED_WINDOW_GROUPS].ints[0], conv.transposed);
   return add_conv(builder, &conv);
 }
 
@@ -147,9 +148,9 @@ ged_status_t ged_onednn_filter_gradient(ged_kernel_builder_t *builder) {
   const ged_tensor_t *dy = &operands[0], *x = &operands[1], *dw = &operands[2];
   ged_problem_window_t w;
   if (!is_image(dy) || !is_image(x) || !usable(dw) ||
-      !read_window(builder->kernel->steps->attrs, dw->type.dims + 2, &w))
+      !read_window(builder->kernel->operations->attrs, dw->type.dims + 2, &w))
     return GED_OK;
-  ged_onednn_op_t op = {{GED_PROBLEM_FILTER_GRADIENT, .window = w}, .steps = 1};
+  ged_onednn_op_t op = {{GED_PROBLEM_FILTER_GRADIENT, .window = w}, .operations = 1};
   op.flops = 2.0 * (double)ged_type_elements(&dy->type) *
              (double)ged_type_span(&dw->type, 1, dw->type.rank);
   set_tensor(&op, GED_RESULT, 0, as_image(&dy->type));
@@ -164,7 +165,7 @@ static ged_status_t add_dense_layer(ged_kernel_builder_t *builder) {
   const ged_tensor_t *b = &builder->kernel->operands[1];
   int last = b->type.rank - 1;
   int64_t channels = b->type.dims[last - 1], features = b->type.dims[last];
-  int64_t rows = ged_type_span(&builder->kernel->steps->type, 0, last);
+  int64_t rows = ged_type_span(&builder->kernel->operations->type, 0, last);
   conv_t conv = {.x = {GED_F32, 4, {1, channels, 1, rows}},
                  .y = {GED_F32, 4, {1, features, 1, rows}},
                  .filter = {{GED_F32, 4, {features, channels, 1, 1}},
@@ -211,7 +212,7 @@ ged_status_t ged_onednn_matmul(ged_kernel_builder_t *builder) {
   const ged_tensor_t *operands[] = {&kernel->operands[0], &kernel->operands[1],
                                     ged_first_output(kernel)};
   const ged_type_t *result = &operands[2]->type;
-  bool mixed = kernel->steps->op == GED_OP_MIXED_MATMUL;
+  bool mixed = kernel->operations->op == GED_OP_MIXED_MATMUL;
   if (!is_factor(operands[0], mixed) || !is_factor(operands[1], mixed) ||
       !is_row_major(operands[2]))
     return GED_OK;
@@ -221,7 +222,7 @@ ged_status_t ged_onednn_matmul(ged_kernel_builder_t *builder) {
                  ged_is_row_major(NULL, &operands[0]->type, &left);
   if (flatten && !mixed && builder->constants[1]) return add_dense_layer(builder);
 
-  ged_onednn_op_t op = {{GED_PROBLEM_MATMUL}, .steps = 1};
+  ged_onednn_op_t op = {{GED_PROBLEM_MATMUL}, .operations = 1};
   op.flops = 2.0 * (double)ged_type_elements(result) * (double)operands[0]->type.dims[last];
   op.widens = mixed && !cpu_multiplies_bf16();
   static const int roles[] = {GED_SOURCE, GED_WEIGHTS, GED_RESULT};
@@ -247,16 +248,16 @@ static bool pool_code_is_huge(const ged_type_t *y, const ged_problem_window_t *w
 }
 
 ged_status_t ged_onednn_pool(ged_kernel_builder_t *builder) {
-  const ged_step_t *step = builder->kernel->steps;
+  const ged_operation_t *operation = builder->kernel->operations;
   const ged_tensor_t *x = &builder->kernel->operands[0], *y = &builder->kernel->operands[1];
   ged_problem_window_t w;
   if (!is_image(x) || !is_image(y) ||
-      !read_window(step->attrs, step->attrs[GED_WINDOW_KERNEL].ints, &w))
+      !read_window(operation->attrs, operation->attrs[GED_WINDOW_KERNEL].ints, &w))
     return GED_OK;
   if (w.gaps[0] || w.gaps[1] || w.gaps[2]) return GED_OK; /* It has only a slow kernel for those. */
   if (pool_code_is_huge(&y->type, &w)) return GED_OK;
   ged_onednn_op_t op = {{GED_PROBLEM_AVG_POOL, .window = w},
-                        .steps = 1,
+                        .operations = 1,
                         .flops = 16.0 * (double)ged_type_elements(&x->type)};
   set_tensor(&op, GED_SOURCE, 0, as_image(&x->type));
   set_tensor(&op, GED_RESULT, 1, as_image(&y->type));

@@ -383,6 +383,6 @@ ged_status_t ged_add_onednn_phase(ged_kernel_builder_t *builder, const ged_onedn
   if (op->widens) phase->widening = add_widening(builder);
   ged_add_phase(builder, run_phase, phase, phase->tile_threads > 1 ? GED_WHOLE_TEAM : 0,
                 scratch_bytes);
-  builder->steps_done = op->steps;
+  builder->operations_done = op->operations;
   return GED_OK;
 }

@@ -12,7 +12,7 @@
 typedef struct {
   ged_problem_t problem;
   size_t operands[GED_ROLE_COUNT]; /* The kernel's operand for each of its tensors. */
-  size_t steps;                    /* How many of the kernel's steps the problem covers. */
+  size_t operations;               /* How many of the kernel's operations the problem covers. */
   double flops;
   bool widens; /* Operands 0 and 1 are dense bf16, and oneDNN reads f32 copies of them. */
 } ged_onednn_op_t;

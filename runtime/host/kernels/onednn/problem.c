@@ -5,14 +5,14 @@
 /* NULL strides leave the layout to oneDNN. */
 static dnnl_status_t describe(const ged_type_t *type, const int64_t *strides,
                               dnnl_memory_desc_t *out) {
-  dnnl_dims_t dims = {0}, steps = {0};
+  dnnl_dims_t dims = {0}, dnnl_strides = {0};
   dnnl_data_type_t element = type->dtype == GED_BF16 ? dnnl_bf16 : dnnl_f32;
   memcpy(dims, type->dims, sizeof type->dims);
   *out = NULL;
   if (!strides)
     return dnnl_memory_desc_create_with_tag(out, type->rank, dims, element, dnnl_format_tag_any);
-  memcpy(steps, strides, sizeof type->dims);
-  return dnnl_memory_desc_create_with_strides(out, type->rank, dims, element, steps);
+  memcpy(dnnl_strides, strides, sizeof type->dims);
+  return dnnl_memory_desc_create_with_strides(out, type->rank, dims, element, dnnl_strides);
 }
 
 dnnl_status_t ged_onednn_describe(const ged_tensor_t *tensor, dnnl_memory_desc_t *out) {

@@ -33,8 +33,8 @@ static ged_tiled_axis_t *add_axis(ged_onednn_tiling_t *tiling, int64_t extent, i
 
 static int64_t ceil_div(int64_t a, int64_t b) { return a > 0 ? (a + b - 1) / b : a / b; }
 
-/* Groups come before features and channels, so those are split only within one group. A step along
- * a transposed convolution is one pixel of its source, and a stride's worth of its result. */
+/* Groups come before features and channels, so those are split only within one group. One index
+ * along a transposed convolution is one pixel of its source, and a stride's worth of its result. */
 static void list_window_axes(ged_onednn_tiling_t *tiling) {
   const ged_problem_t *p = tiling->whole;
   const ged_type_t *x = &p->tensors[GED_SOURCE].type, *y = &p->tensors[GED_RESULT].type;
@@ -222,13 +222,13 @@ static void slice_windows(ged_problem_tile_t *tile, const ged_tiled_axis_t *axis
   w->before[i] += first - from * stride;
 }
 
-/* A step along the groups covers all of a group's channels. */
+/* One index along the groups covers all of a group's channels. */
 static void slice_tensors(ged_problem_tile_t *tile, const ged_tiled_axis_t *axis, int64_t count) {
   for (int role = 0; role < GED_ROLE_COUNT; role++) {
     const ged_type_t *type = &tile->problem.tensors[role].type;
     if (axis->of[role] < 0 || !type->rank) continue;
-    int64_t step = type->dims[axis->of[role]] / axis->extent;
-    slice(tile, role, axis->of[role], axis->first * step, (axis->first + count) * step);
+    int64_t width = type->dims[axis->of[role]] / axis->extent;
+    slice(tile, role, axis->of[role], axis->first * width, (axis->first + count) * width);
   }
 }
 
