@@ -21,12 +21,12 @@ typedef struct ged_accelerator {
   const ged_driver_t *driver;
   int32_t id;
   bool is_open; /* In the driver. */
-  ged_context_handle_t
-      context;     /* For memory and for preparing, on any thread. NULL until it is first needed. */
+  /* For memory and for preparing, on any thread. NULL until it is first needed. */
+  ged_context_handle_t context;
   char *constants; /* On the device: a byte of 1, and then GED_CONSTANT_ZEROS bytes of 0. */
   ged_memory_t memory, pinned;
-  uint64_t tickets,
-      tickets_served; /* Order its comm calls: see device_group.c. Under the platform's mutex. */
+  /* These order its collectives: see device_group.c. Under the platform's mutex. */
+  uint64_t tickets, tickets_served;
 } ged_accelerator_t;
 
 typedef struct ged_platform {

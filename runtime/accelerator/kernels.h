@@ -26,6 +26,7 @@ typedef struct {
   size_t host_scratch_bytes;
 } ged_accelerator_kernel_t;
 
+/* The kernels of one program. */
 typedef struct {
   ged_kernel_set_t common;
   ged_accelerator_t *accelerator;
@@ -39,12 +40,12 @@ typedef struct {
   const ged_cancel_t *cancel; /* Of the task that is being prepared. */
 
   size_t count;
-  bool takes_indices; /* One of its operations does. */
-  bool unchecked;     /* It has been queued since its operations last reported on their indices. */
+  bool takes_indices;   /* One of its operators does. */
+  bool unchecked;       /* It has been queued since its operators' indices were last checked. */
   bool has_collectives; /* One kernel is a collective, or asks for its rank. */
   bool never_captured;  /* The host takes part in one, or the driver has refused. */
-  ged_region_t
-      completed; /* Pinned: a byte for each task, which is 0 until it has run. See fault.c. */
+  /* Pinned: a byte for each task, which is 0 until it has run. See fault.c. */
+  ged_region_t completed;
 } ged_accelerator_kernels_t;
 
 static inline ged_accelerator_kernels_t *ged_kernels_of(const ged_device_program_t *work) {
@@ -81,7 +82,7 @@ void ged_indices_expect(ged_stream_set_t *stream_set, const ged_device_program_t
 /* While the streams are idle: GED_OUT_OF_RANGE if any of those has met an index out of range. */
 GED_MUST_USE ged_status_t ged_indices_check(ged_stream_set_t *stream_set);
 
-/* launch.c: queues one kernel task. If the host takes part, it first waits for the task's stream.
+/* launch.c: queues one kernel task. If the host takes part, it first waits for the stream.
  */
 GED_MUST_USE ged_status_t ged_accelerator_launch(ged_accelerator_context_t *context,
                                                  const ged_device_program_t *work, size_t task);
@@ -98,7 +99,7 @@ GED_MUST_USE ged_status_t ged_fallback_compute(ged_accelerator_context_t *contex
                                                ged_kernel_set_t *host_set,
                                                const ged_launch_t *launch);
 
-/* The blocks of bytes that are contiguous in both tensors of a transfer, and so take one copy each.
+/* The blocks of bytes that are contiguous in both tensors of a transfer. Each takes one copy.
  */
 typedef struct {
   int outer_rank; /* The axes before this one number them. */
@@ -113,11 +114,11 @@ typedef struct {
   ged_accelerator_context_t *context;
   const ged_device_program_t *work;
   ged_event_use_t events; /* Plain or captured. */
-  const ged_event_handle_t
-      *stamps; /* If it is timed: two for each kernel, and one for each trace. */
+  /* If it is timed: two for each kernel, and one for each trace. */
+  const ged_event_handle_t *stamps;
 } ged_submission_t;
 
-/* Queues the tasks. They start after all that the first stream has, which goes on after them all.
+/* Queues the tasks. Their streams fork from the first stream, and join it again at the end.
  */
 GED_MUST_USE ged_status_t ged_submission_queue(const ged_submission_t *submission);
 

@@ -9,8 +9,8 @@ typedef struct {
   const ged_event_handle_t *events; /* The plan's, and then one that forks and joins the streams. */
   const ged_event_handle_t *stamps;
   bool *forked; /* By stream. */
-  bool
-      *recorded; /* By event. An earlier submission's records have passed before this one starts. */
+  /* By event. An earlier submission's records have passed before this one starts. */
+  bool *recorded;
 } queuer_t;
 
 /* Makes a stream wait for all that `leader` has been given. */

@@ -18,7 +18,7 @@ typedef struct {
   const Ged__V1__Program *message;
   const Ged__V1__Task *control; /* The task that chooses the next program, or NULL. */
   ged_template_t *template;     /* If it has open shapes. */
-  ged_program_t prepared;       /* If it is not. */
+  ged_program_t prepared;       /* If it has none. */
   size_t span_count;            /* Its kernels and traces. */
   uint64_t timed_in;            /* The latest step that has spans of it. */
   bool ends_step;               /* See ged_program_ends_step. */
@@ -35,9 +35,10 @@ typedef struct {
   const ged_loop_t *loop;
   ged_rank_state_t state;
   ged_status_t status; /* Once it has ended. Whoever started it owns this. */
-  ged_loaded_program_t
-      *loaded;     /* The one that is being submitted or was submitted last, or NULL. */
-  bool begun;      /* The variables are in place, and the counters set. */
+  bool begun;          /* The variables are in place, and the counters set. */
+  /* The program that is being submitted or was submitted last, or NULL. */
+  ged_loaded_program_t *loaded;
+
   bool went_back;  /* The latest control task has started another iteration of a While. */
   bool submitting; /* That program has more to submit. */
   bool has_range;  /* Its next range has been prepared. */

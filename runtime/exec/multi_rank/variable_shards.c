@@ -15,8 +15,8 @@
 
 typedef struct {
   uint32_t index;
-  const ged_member_t
-      *first; /* To hold it. It writes it back, or its stage does if it is sharded. */
+  /* To hold it. It writes it back, or its stage does if it is sharded. */
+  const ged_member_t *first;
 } entry_t;
 
 static ged_status_t hold(ged_multi_rank_t *multi_rank, ged_member_t *member, size_t index,

@@ -30,8 +30,8 @@ typedef struct {
   const ged_kernel_t *kernel;
   const void *const *constants; /* Per input: its address if it never changes. */
   const ged_simd_t *simd;
-  struct ged_onednn
-      *onednn;        /* NULL in constant folding, which must give the same bits everywhere. */
+  /* NULL in constant folding, which must give the same bits everywhere. */
+  struct ged_onednn *onednn;
   ged_arena_t *arena; /* For the phases' state. */
   int threads;
   struct ged_device_kernel *out;

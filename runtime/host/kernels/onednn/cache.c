@@ -31,8 +31,8 @@ struct ged_onednn_cache {
 /* oneDNN's layouts can be tested for equality but not ordered. So the tree is ordered by the rest
  * of a request, and holds the first of a list of entries that differ only in the layout. */
 typedef struct cache_entry {
-  ged_primitive_request_t
-      request; /* First, as the tree's key. Its layout is the primitive's own. */
+  /* First, as the tree's key. Its layout is the primitive's own. */
+  ged_primitive_request_t request;
   ged_primitive_t primitive;
   size_t references;
   struct cache_entry *next;
