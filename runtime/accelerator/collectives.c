@@ -1,5 +1,4 @@
 /* One rank's share in a collective, as calls of the collective library and copies on its stream. */
-
 #include "runtime/accelerator/context.h"
 
 typedef struct {

@@ -44,7 +44,6 @@ ged_status_t ged_stream_set_enter(ged_stream_set_t *stream_set, size_t stream_co
 ged_status_t ged_stream_set_reserve_events(ged_stream_set_t *stream_set, ged_event_use_t use,
                                            size_t event_count) {
   ged_handles_t *events = &stream_set->events[use];
-
   make_room(events, event_count);
   for (; events->count < event_count; events->count++)
     GED_TRY(too_few(stream_set,
@@ -66,7 +65,6 @@ static ged_status_t poll_stream(const ged_driver_t *driver, ged_stream_handle_t 
   for (int64_t start_ns = ged_now_ns();;) {
     GED_TRY(GED_DRIVER(driver, query_stream, stream, out_finished));
     int64_t waited_ns = ged_now_ns() - start_ns;
-
     if (*out_finished || waited_ns >= (int64_t)milliseconds * NS_PER_MS) return GED_OK;
     nanosleep(&(struct timespec){0, ged_min(waited_ns / PAUSE_SHARE, NS_PER_MS)}, NULL);
   }

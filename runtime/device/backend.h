@@ -80,8 +80,8 @@ typedef struct {
 static inline void *ged_operand_address(const ged_device_program_t *work,
                                         const Ged__V1__Operand *operand) {
   char *base = work->bases[operand->buffer];
-  size_t offset = operand->offset * ged_dtype_size((ged_dtype_t)operand->dtype);
-  return offset ? base + offset : base; /* An empty tensor of the caller's may be at NULL. */
+  if (!operand->offset) return base; /* An empty tensor of the caller's may be at NULL. */
+  return base + operand->offset * ged_dtype_size((ged_dtype_t)operand->dtype);
 }
 
 static inline char *ged_stream_scratch(const ged_device_program_t *work, uint32_t stream) {

@@ -4,8 +4,10 @@ typedef ged_progress_t run_t;
 
 static size_t task_count(const run_t *run) { return run->program->work.message->n_tasks; }
 
+/* A range yields after each iteration of a While, which must let other contexts run even if it has
+ * no kernels. */
 static void extend_range(run_t *run, size_t end, const ged_cancel_t *cancel, bool checked) {
-  run->range = (ged_task_range_t){run->range.end, end, cancel, checked};
+  run->range = (ged_task_range_t){run->range.end, end, cancel, checked, run->went_back};
 }
 
 /* Whatever the step's results need is reserved now, while a refusal can still undo it. */

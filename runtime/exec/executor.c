@@ -204,7 +204,6 @@ static ged_status_t issue_next(void *data, bool may_block, bool *out_done) {
   if (run->loaded && !run->has_range) GED_TRY(prepare_range(run));
   *out_done = !run->has_range;
   if (*out_done) return GED_OK;
-  run->range.yields = run->went_back; /* Even a While without kernels must let others run. */
   GED_TRY(ged_program_issue(run->program, run->context, &run->rank->frame, run->range, run->spans));
   run->has_range = run->went_back = false;
   run->submitting = ged_commit_has_more(run);
