@@ -139,3 +139,8 @@ static const void *summarize(const ged_plan_t *verified, ged_arena_t *arena) {
 Ged__V1__PlanSummary ged_plan_summary(const ged_plan_t *plan) {
   return *(const Ged__V1__PlanSummary *)ged_plan_memo(plan, summarize);
 }
+
+size_t ged_plan_footprint(const ged_plan_t *plan) {
+  ged_plan_summary(plan);
+  return ged_plan_arena_bytes(plan);
+}

@@ -8,3 +8,7 @@
 /* The result borrows from the plan. The first call for a plan walks all of its tasks, so the daemon
  * makes that one on a worker; later calls take constant time. */
 Ged__V1__PlanSummary ged_plan_summary(const ged_plan_t *plan);
+
+/* The memory that a plan holds, its summary included, which this derives if need be. So the figure
+ * never changes, and a cache can count by it. */
+size_t ged_plan_footprint(const ged_plan_t *plan);

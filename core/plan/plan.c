@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "core/base/digest.h"
-#include "core/base/encode.h"
 #include "core/base/wire.h"
 #include "core/plan/task.h"
 #include "core/verify/verify.h"
@@ -28,7 +27,7 @@ struct ged_plan {
   ged_arena_t arena; /* Holds this, the message and the file. */
   const Ged__V1__Plan *message;
   const uint8_t *file;
-  size_t file_size, footprint;
+  size_t file_size;
   bool needs_group;
   pthread_mutex_t memo_lock; /* Guards `memo`, and `arena` once the plan is shared. */
   const void *memo;
@@ -46,14 +45,8 @@ bool ged_plan_needs_group(const ged_plan_t *plan) { return plan->needs_group; }
 static ged_plan_t *adopt(ged_arena_t *arena, const Ged__V1__Plan *message, const void *file,
                          size_t file_size) {
   ged_plan_t *plan = GED_NEW(arena, ged_plan_t, 1);
-  *plan = (ged_plan_t){1,
-                       *arena,
-                       message,
-                       file,
-                       file_size,
-                       arena->bytes,
-                       has_own_collectives(message),
-                       PTHREAD_MUTEX_INITIALIZER};
+  *plan = (ged_plan_t){
+      1, *arena, message, file, file_size, has_own_collectives(message), PTHREAD_MUTEX_INITIALIZER};
   *arena = (ged_arena_t){.budget = arena->budget};
   return plan;
 }
@@ -61,16 +54,14 @@ static ged_plan_t *adopt(ged_arena_t *arena, const Ged__V1__Plan *message, const
 ged_status_t ged_plan_create(const Ged__V1__Plan *message, ged_arena_t *arena, ged_plan_t **out) {
   *out = NULL;
   GED_TRY(ged_plan_verify(message, arena->budget));
-  ged_encoding_t encoding = ged_encoding_begin(&message->base);
-  size_t size = encoding.size;
-  void *file = NULL;
-  ged_status_t status =
-      size > INT32_MAX ? ged_error(GED_RESOURCE_EXHAUSTED,
-                                   "the plan takes %zu bytes, past protobuf's 2 GiB", size)
-                       : ged_arena_try_alloc(arena, sizeof(header_t) + size, "the plan", &file);
+  size_t size = ged__v1__plan__get_packed_size(message);
+  if (size > INT32_MAX)
+    return ged_error(GED_RESOURCE_EXHAUSTED, "the plan takes %zu bytes, past protobuf's 2 GiB",
+                     size);
+  void *file;
+  GED_TRY(ged_arena_try_alloc(arena, sizeof(header_t) + size, "the plan", &file));
   header_t *header = file;
-  ged_encoding_finish(&encoding, status ? NULL : header + 1);
-  GED_TRY(status);
+  ged__v1__plan__pack(message, (uint8_t *)(header + 1));
   *header = (header_t){"", htole64(FORMAT_VERSION), htole64(size), ged_digest(header + 1, size)};
   memcpy(header->magic, magic, sizeof magic);
   *out = adopt(arena, message, file, sizeof *header + size);
@@ -140,4 +131,4 @@ const void *ged_plan_memo(const ged_plan_t *plan,
   return plan->memo;
 }
 
-size_t ged_plan_footprint(const ged_plan_t *plan) { return plan->footprint; }
+size_t ged_plan_arena_bytes(const ged_plan_t *plan) { return plan->arena.bytes; }

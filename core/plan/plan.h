@@ -37,6 +37,6 @@ bool ged_plan_needs_group(const ged_plan_t *plan);
 const void *ged_plan_memo(const ged_plan_t *plan,
                           const void *(*derive)(const ged_plan_t *plan, ged_arena_t *arena));
 
-/* The memory that the plan holds, which is charged to its budget until the last release. It
- * never changes, and so leaves out the little that ged_plan_memo adds. */
-size_t ged_plan_footprint(const ged_plan_t *plan);
+/* The memory that the plan holds, which is charged to its budget until the last release. Call it
+ * only after ged_plan_memo, which adds to it. */
+size_t ged_plan_arena_bytes(const ged_plan_t *plan);

@@ -5,6 +5,7 @@
  * of the small plans, which can be very many, only the latest stay open. The others are kept as
  * their files' bytes, and are opened again at their next hit. */
 #pragma once
+#include "core/api/summary.h"
 #include "core/plan/plan.h"
 #include "session/loop/dispatcher.h"
 #include "session/loop/table.h"

@@ -3,8 +3,6 @@
 #include <criterion/criterion.h>
 
 #include "core/api/message.h"
-#include "core/base/encode.h"
-#include "core/base/map.h"
 #include "ge/ge_ir.pb-c.h"
 #include "onnx/onnx.pb-c.h"
 
@@ -35,75 +33,6 @@ Test(wire, borrowing_gives_the_same_message_without_a_copy_of_its_large_fields) 
   ged_arena_clear(&test);
 }
 
-static void assert_encodes_as_protobuf_c(const ProtobufCMessage *message, ged_arena_t *arena) {
-  ProtobufCBinaryData wanted = ged_message_pack(arena, message);
-  ged_encoding_t encoding = ged_encoding_begin(message);
-  void *bytes = ged_arena_alloc(arena, encoding.size);
-  ged_encoding_finish(&encoding, bytes);
-  if (encoding.size != wanted.len || memcmp(bytes, wanted.data, wanted.len) != 0)
-    cr_assert_fail("%s is encoded differently", message->descriptor->name);
-}
-
-/* Random values in all fields, with the edge cases often: zeros, empty texts and large numbers. */
-static void *random_message(const ProtobufCMessageDescriptor *descriptor, int depth,
-                            uint64_t *state, ged_arena_t *arena) {
-  char *message = ged_message_new(arena, descriptor);
-  for (unsigned i = 0; i < descriptor->n_fields; i++) {
-    const ProtobufCFieldDescriptor *field = &descriptor->fields[i];
-    size_t count = (*state = ged_hash(*state, "", 0) + 1) % 3,
-           bytes = ged_member_bytes(field->type);
-    if (!count || (field->type == PROTOBUF_C_TYPE_MESSAGE && !depth)) continue;
-    char *value = message + field->offset, *quantifier = message + field->quantifier_offset;
-    if (field->label == PROTOBUF_C_LABEL_REPEATED) {
-      *(size_t *)quantifier = count;
-      value = *(char **)value = ged_arena_alloc(arena, count * bytes);
-    } else {
-      count = 1;
-      if (field->quantifier_offset) *(uint32_t *)quantifier = field->id;
-    }
-    for (; count--; value += bytes) {
-      uint64_t bits = *state = ged_hash(*state, "", 0) + 1;
-      bits = bits % 5 ? bits >> bits % 64 : bits % 2 * UINT64_MAX;
-      char *text = ged_arena_printf(arena, "%*s", (int)(bits % 200), "");
-      if (field->type == PROTOBUF_C_TYPE_MESSAGE)
-        *(void **)value = random_message(field->descriptor, depth - 1, state, arena);
-      else if (field->type == PROTOBUF_C_TYPE_STRING)
-        *(char **)value = text;
-      else if (field->type == PROTOBUF_C_TYPE_BYTES)
-        *(ProtobufCBinaryData *)value = (ProtobufCBinaryData){strlen(text), (uint8_t *)text};
-      else
-        memcpy(value, &bits, bytes);
-    }
-  }
-  return message;
-}
-
-Test(wire, messages_are_encoded_as_protobuf_c_encodes_them) {
-  const ProtobufCMessageDescriptor *types[] = {
-      &onnx__model_proto__descriptor, &ged__v1__plan__descriptor,
-      &ged__v1__add_graph_request__descriptor, &ge__proto__attr_def__descriptor};
-  for (uint64_t seed = 0; seed < 400; seed++) {
-    ged_arena_t arena = {0};
-    uint64_t state = seed;
-    assert_encodes_as_protobuf_c(random_message(types[seed % 4], 5, &state, &arena), &arena);
-    ged_arena_clear(&arena);
-  }
-}
-
-Test(wire, a_message_around_the_size_of_the_encoders_buffer_is_encoded_whole) {
-  static uint8_t data[(1 << 20) + 8];
-  for (size_t i = 0; i < sizeof data; i++) data[i] = (uint8_t)(i % 251);
-  for (size_t size = sizeof data - 24; size <= sizeof data; size++) {
-    ged_arena_t arena = {0};
-    Onnx__TensorProto tensor = ONNX__TENSOR_PROTO__INIT;
-    tensor.name = "w";
-    tensor.has_raw_data = true;
-    tensor.raw_data = (ProtobufCBinaryData){size, data};
-    assert_encodes_as_protobuf_c(&tensor.base, &arena);
-    ged_arena_clear(&arena);
-  }
-}
-
 /* Whether both decoders took the bytes. If they did, they must have found the same. */
 static bool agrees_with_protobuf_c(const ProtobufCMessageDescriptor *descriptor,
                                    ProtobufCBinaryData bytes) {
@@ -115,7 +44,6 @@ static bool agrees_with_protobuf_c(const ProtobufCMessageDescriptor *descriptor,
   if (both) {
     ProtobufCBinaryData a = ged_message_pack(&arena, ours), b = ged_message_pack(&arena, theirs);
     cr_assert(a.len == b.len && memcmp(a.data, b.data, a.len) == 0);
-    assert_encodes_as_protobuf_c(ours, &arena);
   }
   ged_status_free(status);
   if (theirs) protobuf_c_message_free_unpacked(theirs, NULL);

@@ -2,7 +2,6 @@
  * external and names no file, and every other tensor is raw bytes. */
 #include <inttypes.h>
 
-#include "core/base/encode.h"
 #include "core/base/wire_field.h"
 #include "core/import/onnx/demand.h"
 #include "core/import/onnx/operator.h"
@@ -173,17 +172,14 @@ static ged_status_t split_model(splitter_t *s, Onnx__ModelProto *model, ged_onnx
     GED_TRY(ged_status_wrap(split_function(s, model->functions[i]), "function \"%s\"",
                             model->functions[i]->name));
   GED_TRY(ged_arena_check(&s->scratch));
-  ged_encoding_t encoding = ged_encoding_begin(&model->base);
-  void *skeleton = NULL;
-  ged_status_t status =
-      ged_graph_limits_check(s->limits, (ged_graph_size_t){.bytes = encoding.size});
-  if (!status) status = ged_arena_try_alloc(s->arena, encoding.size, "the graph", &skeleton);
-  ged_encoding_finish(&encoding, skeleton);
-  GED_TRY(status);
+  size_t size = onnx__model_proto__get_packed_size(model);
+  GED_TRY(ged_graph_limits_check(s->limits, (ged_graph_size_t){.bytes = size}));
+  void *skeleton;
+  GED_TRY(ged_arena_try_alloc(s->arena, size, "the graph", &skeleton));
   for (size_t i = 0; i < model->graph->n_node && !out->geared; i++)
     out->geared = onnx_node_has(model->graph->node[i], ONNX_SELECTS_GEAR);
   out->skeleton = skeleton;
-  out->skeleton_size = encoding.size;
+  out->skeleton_size = onnx__model_proto__pack(model, skeleton);
   out->weights = s->weights.data;
   out->weight_count = s->weights.size;
   out->node_count = s->node_count;

@@ -1,5 +1,6 @@
 """Built graphs."""
 
+import functools
 import threading
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -73,9 +74,11 @@ class Graph:
         self.miss = read_miss(built.miss) if built.HasField("miss") else None
         # A graph without variables has nothing to lose in a roll-back, and no news of one.
         self._version = version if self.summary.variables else None
+
+    @functools.cached_property
+    def _outputs_are_small(self) -> bool:
         by_gear = (size_of(gear.outputs) for gear in self.summary.gears)
-        largest = max(by_gear, default=size_of(self.summary.outputs))
-        self._outputs_are_small = largest <= CHUNK_BYTES
+        return max(by_gear, default=size_of(self.summary.outputs)) <= CHUNK_BYTES
 
     def plan_file(self) -> bytes:
         """The plan as `gectl inspect` and `gectl run --plan` read it."""
