@@ -1,5 +1,6 @@
 """A model's external files, held to what they were when it was built."""
 
+import functools
 import mmap
 import os
 import time
@@ -29,8 +30,12 @@ class ExternalFiles:
 
     def __init__(self, model: Path | None) -> None:
         """`model` is None for one that came as bytes."""
-        self._folders = (model.parent.resolve(), model.resolve().parent) if model else None
+        self._model = model
         self._seen: dict[str, _Seen] = {}
+
+    @functools.cached_property
+    def _folders(self) -> tuple[Path, Path] | None:
+        return (self._model.parent.resolve(), self._model.resolve().parent) if self._model else None
 
     def find(self, location: str) -> Path:
         """The file's path without links, which stays the same if a link is moved later."""

@@ -20,6 +20,8 @@ from ged.v1 import tensor_pb2
 
 _EXTERNAL = 1
 _EXTERNAL_MARK = b"\x70\x01"  # How a tensor's data_location = EXTERNAL is encoded.
+_NUMBER = re.compile(r"\s*\+?\d{1,19}", re.ASCII)
+_DATA_TYPES = frozenset(tensor_pb2.DataType.values()) - {0}
 _FLOATS = {tensor_pb2.FLOAT16, tensor_pb2.BFLOAT16, tensor_pb2.FLOAT32, tensor_pb2.FLOAT64}
 # A compile reads no tensor with more elements than the second, and only indices beyond the first.
 _FLOAT_LIMIT, _LIMIT = 4096, 1 << 20
@@ -75,7 +77,7 @@ def _extent(tensor: Any) -> _Extent:
 
     def number(key: str, default: int) -> int:
         text = entries.get(key, str(default))
-        if not re.fullmatch(r"\s*\+?\d{1,19}", text, re.ASCII):
+        if not _NUMBER.fullmatch(text):
             raise InvalidArgumentError(
                 f'tensor "{tensor.name}": its external {key} "{text}" is not a number of bytes'
             )
@@ -170,7 +172,7 @@ class Model:
                 tensor.ClearField("raw_data")
                 tensor.data_location = _EXTERNAL
             return
-        if not tensor.data_type or tensor.data_type not in tensor_pb2.DataType.values():
+        if tensor.data_type not in _DATA_TYPES:
             return  # The daemon refuses it, if it is used.
         extent = _extent(tensor)
         if extent.location:
