@@ -26,7 +26,6 @@ FOREIGN = {
     *("init_process_group", "EmbeddingBag"),  # PyTorch
     *("set_env.sh", "aclrtLaunchCallback", "ge_proto_"),  # CANN and GraphEngine
     "dft_inverse_opset19",  # ONNX
-    "runtime/accelerator/",
 }
 
 
@@ -158,4 +157,4 @@ def test_the_tutorial_prints_what_it_shows(tmp_path_factory):
         assert numbers[0] == pytest.approx(numbers[1], rel=0.2)
     eager, *trained = [float(line.split()[-1]) for line in printed if "the loss fell" in line]
     assert trained == pytest.approx([eager] * 3, abs=0.011)
-    assert "<svg" in (folder / "cluster.html").read_text()
+    assert "Ascend910B3" in (folder / "cluster.html").read_text()
