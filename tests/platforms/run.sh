@@ -23,7 +23,14 @@ suite=trixie build=/build cmake_flags=-DGED_WERROR=ON architecture='' stages=(se
 case $platform in
   debian12) suite=bookworm ;&
   debian13) stages+=(package) ;;
-  conda) build=$root/build cmake_flags+=" -DCMAKE_PREFIX_PATH=$root" ;;
+  conda)
+    # Debian's pkgconf 1.8 takes minutes over the dependencies of a current gRPC. conda-forge's
+    # must be told where this machine's other libraries are, and that its own need their flags.
+    build=$root/build cmake_flags+=" -DCMAKE_PREFIX_PATH=$root"
+    export PKG_CONFIG=$root/bin/pkgconf PKG_CONFIG_SYSTEM_INCLUDE_PATH=/usr/include
+    PKG_CONFIG_LIBDIR=/usr/lib/$(uname -m)-linux-gnu/pkgconfig:/usr/share/pkgconfig
+    export PKG_CONFIG_LIBDIR
+    ;;
   aarch64)
     architecture=arm64 stages=(setup build test)
     cmake_flags+=" --toolchain tests/platforms/aarch64.cmake"
@@ -62,7 +69,8 @@ stage_setup() {
   if [[ $platform == conda ]]; then
     inside deploy/install-deps.sh
     [[ -d $root/conda-meta ]] ||
-      micromamba create --yes --prefix "$root" --override-channels -c conda-forge libgrpc onednn
+      micromamba create --yes --prefix "$root" --override-channels -c conda-forge \
+        libgrpc onednn pkgconf
     return
   fi
   [[ -e $root/etc/debian_version && ! -d $root/debootstrap ]] ||
