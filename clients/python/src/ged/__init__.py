@@ -1,4 +1,10 @@
-"""The client of the graph engine daemon. The PyTorch frontend is ged.torch."""
+"""The Python client of ged, the graph compilation daemon.
+
+`connect` gives a Client, which opens Sessions. A session holds variables, and builds a model into a
+Graph, which runs one step (`run`) or many on the device (`loop`). Tensors are NumPy arrays, and
+failures are subclasses of `Error`. The PyTorch frontend is `ged.torch`, which is imported
+separately so that this package works without PyTorch.
+"""
 
 from ged._arrays import bfloat16
 from ged._client import Client, connect

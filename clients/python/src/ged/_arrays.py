@@ -1,4 +1,9 @@
-"""NumPy arrays as the service's tensors."""
+"""Converts between NumPy arrays and the tensor messages of the gRPC service.
+
+A gRPC message has a limited size and is held whole in memory. So `Outgoing` sends only small data
+with the tensors' descriptions, and the rest as a stream of chunks. `receive` joins such chunks into
+arrays again.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence

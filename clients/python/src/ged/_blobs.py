@@ -1,4 +1,8 @@
-"""Bytes that a session holds for the length of a request that names them."""
+"""Uploads large data, such as weights, to a session as blobs that requests name by digest.
+
+The session keeps a blob for the length of a `with` block, in which the caller makes the request
+that refers to it. A graph keeps what it has taken from a blob after that.
+"""
 
 import contextlib
 import hashlib

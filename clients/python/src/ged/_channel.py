@@ -1,4 +1,9 @@
-"""Calls to one daemon's GraphEngine service."""
+"""The gRPC channel to one daemon, through which the whole package makes its calls.
+
+It takes a method's name and a request, and gives the response or raises a `ged.Error`. Retries
+across a restart of the daemon (`_retry`), the diagnosis of TLS failures (`_tls`) and the handling
+of Ctrl-C (`_interrupts`) are applied here, so that no caller repeats them.
+"""
 
 import contextlib
 import itertools
@@ -19,7 +24,7 @@ from ged._retry import (
     REPEATABLE,
     Attempts,
     Change,
-    Patience,
+    RetryPolicy,
     seconds_until,
 )
 from ged._tls import Tls, diagnose
@@ -57,14 +62,14 @@ class Channel:
     """Thread-safe. `address` is as the user gave it, and `target` as gRPC takes it."""
 
     def __init__(
-        self, address: str, target: str, tls: Tls | None, patience: Patience, is_private: bool
+        self, address: str, target: str, tls: Tls | None, retries: RetryPolicy, is_private: bool
     ) -> None:
         self.is_private = is_private  # Whether its daemon ends with it.
         self.address = address
         self._owner: int | None = os.getpid()
         self._tls = tls
         self._tidy_seconds: float = _TIDY_SECONDS
-        self._patience = patience
+        self._retries = retries
         self._channel = _open(target, tls)
         service = service_pb2.DESCRIPTOR.services_by_name["GraphEngine"]
         self._methods = {method.name: self._stub(method) for method in service.methods}
@@ -103,10 +108,10 @@ class Channel:
                 with SafeInterrupt():
                     result = attempt()
             except grpc.RpcError as failure:
-                if not (self.is_open and self._patience.waits(failure, attempts)):
+                if not (self.is_open and self._retries.waits(failure, attempts)):
                     raise self._explain(failure) from None
             else:
-                self._patience.note_answer()
+                self._retries.note_answer()
                 self._tidy_seconds = _TIDY_SECONDS
                 return result
 
@@ -168,7 +173,7 @@ class Channel:
 
     def _await_daemon(self, deadline: float | None) -> None:
         """Before a call that is never repeated, lest it go to a connection that has ended."""
-        if self._patience.seconds != 0:
+        if self._retries.seconds != 0:
             self.call("GetStats", service_pb2.GetStatsRequest(), deadline=deadline)
 
     def converse(self, method: str, request: object, deadline: float | None = None) -> Any:

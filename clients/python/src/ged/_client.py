@@ -1,4 +1,9 @@
-"""Finds a daemon, and connects to it."""
+"""`connect` and `Client`, the package's entry points.
+
+`connect` uses the address that it is given, else GED_SERVER, else the system's daemon, and else
+starts a private one, so that a script runs with no setup. The client that it gives opens sessions
+and reads the daemon's statistics.
+"""
 
 import atexit
 import contextlib
@@ -13,7 +18,7 @@ from ged._daemon import PrivateDaemon
 from ged._errors import InvalidArgumentError, RolledBackError
 from ged._job_daemon import JobDaemon
 from ged._launch import job_name
-from ged._retry import Patience
+from ged._retry import RetryPolicy
 from ged._session import Session
 from ged._tls import PathName, Tls
 from ged.v1 import service_pb2
@@ -52,20 +57,20 @@ class Client:
         tls_server_name: str | None = None,
         retry_seconds: float | None = None,
     ) -> None:
-        patience = Patience(retry_seconds)
+        retries = RetryPolicy(retry_seconds)
         self._daemon: PrivateDaemon | JobDaemon | None = None
         address = address or os.environ.get("GED_SERVER") or _system_address()
         if not address:
             self._daemon = JobDaemon(job) if (job := job_name()) else PrivateDaemon()
             address = self._daemon.address
-            patience = Patience(0)  # Nobody restarts it.
+            retries = RetryPolicy(0)  # Nobody restarts it.
         self.address = address
         security = None
         if not address.startswith("unix:"):
             security = Tls.choose(
                 tls, ca=tls_ca, cert=tls_cert, key=tls_key, server_name=tls_server_name
             )
-        self._channel = Channel(address, _target(address), security, patience, bool(self._daemon))
+        self._channel = Channel(address, _target(address), security, retries, bool(self._daemon))
         self._sessions: list[Session] = []
         atexit.register(self._abandon)
 

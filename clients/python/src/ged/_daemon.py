@@ -1,4 +1,8 @@
-"""A daemon of this process's own."""
+"""Starts a private daemon as a child process, for when `connect` finds none to use.
+
+The daemon listens on a unix socket in a temporary folder. It ends with its owner, even if that is
+killed, so a script leaves no process behind.
+"""
 
 import os
 import select

@@ -1,4 +1,8 @@
-"""Exceptions that carry the daemon's message."""
+"""The package's exceptions, and the translation of a failed gRPC call into one.
+
+There is a subclass of `Error` for each status code that the daemon gives, with the daemon's own
+message. So callers catch failures by kind, and never see grpcio's types.
+"""
 
 import grpc
 

@@ -1,4 +1,9 @@
-"""A model's external files, held to what they were when it was built."""
+"""Reads the files in which a model keeps its weights, and notices if they change.
+
+Weights are uploaded only when a run first needs them, which may be long after the build. A file
+that was rewritten meanwhile would silently give the graph other weights, so each file is remembered
+as it was first seen, and a change is an error.
+"""
 
 import functools
 import mmap

@@ -1,4 +1,9 @@
-"""Draws a loop's batches, and remembers them until their steps have finished."""
+"""Feeds the input queues of a loop that runs on the device (`Graph.loop`).
+
+`Feeder` draws batches from the caller's iterables, checks them against the plan's types, and
+encodes them for sending. It works ahead of the device, and keeps each batch until its step has
+finished, so that a loop which stops early can give back those that no step used.
+"""
 
 import math
 import struct

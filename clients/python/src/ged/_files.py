@@ -1,4 +1,8 @@
-"""Writes files without harming an input or an older version."""
+"""Writes output files, such as checkpoints and traces, so that a failure destroys nothing.
+
+A file is replaced only once its new content is complete, and an output that is also one of the
+inputs is refused.
+"""
 
 import contextlib
 import os

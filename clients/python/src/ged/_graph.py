@@ -1,4 +1,8 @@
-"""Built graphs."""
+"""`Graph`, the handle on a model that a session has compiled.
+
+It describes the plan, runs one step with `run`, and starts a loop on the device with `loop`. It
+uploads the model's weights when a run first needs them, so a script that only compiles sends none.
+"""
 
 import functools
 import threading

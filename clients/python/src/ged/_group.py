@@ -1,4 +1,9 @@
-"""A session's membership of a group."""
+"""`Group`, which makes a session one rank of a job that several processes run together.
+
+The collectives in the graphs of a group's sessions, such as AllReduce, exchange data with each
+other. Membership is a call that stays open, so the daemon learns at once when a rank's process has
+died, and fails the others' steps instead of leaving them to wait.
+"""
 
 import math
 from typing import Self

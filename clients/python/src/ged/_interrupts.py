@@ -1,4 +1,9 @@
-"""Ctrl-C, kept from the places where an exception would do harm."""
+"""Context managers that postpone Ctrl-C through code that an exception would corrupt.
+
+Python raises KeyboardInterrupt between any two bytecodes. That could leave one of grpcio's locks
+held, or lose the count of the steps that the device has run. These catch SIGINT, and deliver it at
+a safe point.
+"""
 
 # The module `signal` wraps this one in enums, which would add a tenth to a small call.
 import _signal  # type: ignore[import-not-found]

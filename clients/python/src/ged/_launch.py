@@ -1,4 +1,8 @@
-"""What torchrun, or a launcher that sets the same variables, says of this process."""
+"""Reads this process's rank and its job from the environment variables that torchrun sets.
+
+Any launcher that sets the same variables works. The job's name lets ranks that were started
+separately find the same private daemon and join the same group.
+"""
 
 import os
 from typing import NamedTuple

@@ -1,4 +1,8 @@
-"""Why a graph had to be compiled."""
+"""`Miss`, which explains why a build was compiled and not found in the plan cache.
+
+The daemon compares the build's cache key with an earlier one, and reports the parts that differ.
+This module turns that message into plain Python objects.
+"""
 
 from dataclasses import dataclass
 from typing import Any

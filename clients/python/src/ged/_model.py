@@ -1,4 +1,9 @@
-"""Model files. An ONNX model's large tensors are held back until a run needs them."""
+"""Reads a model file, and separates its graph from its weights.
+
+A compile needs only the skeleton, which is the ONNX graph without its large tensors. So `Model`
+gives that to send with a build, and the weights by name for when a run needs them. For a GE IR
+model, `air_files` finds the files that hold its constants.
+"""
 
 import contextlib
 import functools

@@ -1,4 +1,8 @@
-"""Build options, from keywords and from GE's environment variables."""
+"""Turns the keywords of `Session.build` into the service's BuildOptions message.
+
+An option that no keyword gives is taken from GraphEngine's environment variable for it, if there is
+one. Options that the service takes as text, such as shapes, may also be given as Python lists.
+"""
 
 import json
 import os

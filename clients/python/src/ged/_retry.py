@@ -1,4 +1,9 @@
-"""When a call is made again, so that it outlasts a restart of the daemon."""
+"""Decides whether a failed call is made again, so that scripts outlast a restart of the daemon.
+
+A call is repeated only if that cannot do its work twice: its method is idempotent, or the daemon is
+known not to have started on it. The channel asks after each failure, and this module also limits
+how long it waits for the daemon to return.
+"""
 
 import math
 import os
@@ -88,7 +93,7 @@ def _pin(failure: grpc.RpcError, change: Change | None) -> bool:
     return True
 
 
-class Patience:
+class RetryPolicy:
     """How long one channel waits for its daemon. `seconds` is as connect takes it."""
 
     def __init__(self, seconds: float | None) -> None:

@@ -1,4 +1,9 @@
-"""A loop on the device, as an iterator over its steps."""
+"""`Run`, the iterator over the steps of a loop that runs on the device.
+
+The whole loop is one streaming call, with batches going out and each step's outputs coming back.
+The device works ahead of the script, so it does not wait for a round trip between steps. Closing a
+run stops it between two steps, and tells exactly which have finished.
+"""
 
 import itertools
 import math

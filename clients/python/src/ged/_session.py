@@ -1,4 +1,9 @@
-"""Sessions, which hold graphs and variables."""
+"""`Session`, the handle on the graphs and variables that the daemon holds for one job.
+
+It builds models into graphs, and reads, writes and checkpoints variables. Variables stay in the
+daemon between steps, which may therefore have the only copy of trained weights. So a session that
+an exception ends is not simply deleted: see `Session.abandon`.
+"""
 
 import contextlib
 import itertools

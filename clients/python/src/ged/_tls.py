@@ -1,4 +1,9 @@
-"""How a connection over TCP is secured, and why that has failed."""
+"""TLS settings for connections over TCP, and explanations of failed handshakes.
+
+`Tls` takes its files from the keywords of `connect` or from the GED_TLS variables, and gives gRPC's
+credentials. gRPC does not say why a handshake failed, so `diagnose` repeats it with Python's `ssl`
+module, to name the certificate or the setting at fault.
+"""
 
 import os
 import socket

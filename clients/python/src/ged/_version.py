@@ -1,4 +1,9 @@
-"""What a client knows of its session's variables, so that a roll-back cannot pass unnoticed."""
+"""Tracks the version of a session's variables, so that a rollback cannot pass unnoticed.
+
+After a crash, the daemon restores variables from their last checkpoint. Each call on them carries
+the latest version that this client has seen. If the daemon has lost that version, the call raises
+RolledBackError instead of going on with older weights.
+"""
 
 import threading
 

@@ -1,4 +1,9 @@
-"""Tensors that share memory. Each has a variable, so a write to one is repeated on the others."""
+"""Reproduces in-place writes to tensors that share memory, such as a buffer and a view of it.
+
+In the daemon each tensor is a variable with memory of its own, so a write to one would not reach
+the other. This module finds the tensors that overlap, and expresses the effect of a write on each
+as ops that can be traced into the graph.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence

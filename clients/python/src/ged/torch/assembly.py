@@ -1,4 +1,9 @@
-"""Puts the graph of one step together from its captures and the optimiser's update."""
+"""Builds the graph of one optimiser step from the traces of the user's step function.
+
+It lowers the forward and backward pass (`capture`) for each batch of the step, combines the
+gradients, and adds the optimiser's update (`optimizers`). The result is one ged.v1.Graph that reads
+its batches from a queue and updates variables, so the daemon can repeat it without the script.
+"""
 
 import functools
 from collections.abc import Callable, Hashable, Mapping

@@ -1,4 +1,9 @@
-"""The `torch.compile` back end "ged": each forward and backward graph runs in the daemon."""
+"""The `torch.compile` back end "ged", which runs each forward and backward graph in the daemon.
+
+It takes the graphs that Dynamo and AOTAutograd produce, and lowers and builds each once for every
+set of shapes that it meets. The script keeps its own loop and optimiser, so tensors travel with
+every call. `Trainer` avoids that cost by keeping the whole loop in the daemon.
+"""
 
 import atexit
 import contextlib

@@ -1,4 +1,10 @@
-"""Batches, which are trees of tensors, and the line in which they wait for a step."""
+"""A trainer's batches, and the queue of those that were drawn and that no step has used yet.
+
+A batch is any nesting of tuples, lists and dicts with tensors in it. `Batch` separates the tensors,
+which travel to the daemon, from the structure and shapes, which decide the graph that can run it.
+Batches are drawn ahead of the device, so they are kept until a step has used them, and none is lost
+when a run stops early.
+"""
 
 import copy
 import dataclasses
@@ -130,7 +136,7 @@ class Batch:
         return _rebuild(self._tree, iter(self.tensors() if tensors is None else tensors))
 
 
-class Line:
+class BatchQueue:
     """Batches that were drawn and not yet used, ahead of those that an iterator still holds."""
 
     def __init__(self, waiting: deque[Batch], batches: Iterable[Any]) -> None:

@@ -1,4 +1,9 @@
-"""Writes a ged.v1.Graph. Its values know their types, and have tensor-like methods."""
+"""Builds a ged.v1.Graph, the service's own graph format, from Python expressions.
+
+`Builder` collects nodes, and each result is a `Value` that knows its type and has operators and
+methods like a tensor's. So the lowerings of PyTorch's ops and the optimisers' updates read as
+formulas. Nodes that nothing needs are left out of the finished graph.
+"""
 
 from __future__ import annotations
 

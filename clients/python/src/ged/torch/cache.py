@@ -1,4 +1,8 @@
-"""A bound on the graphs that ever-changing shapes leave in a session."""
+"""A least-recently-used cache of built graphs, which closes those that it evicts.
+
+The PyTorch frontend builds a graph for each set of shapes that it meets. Without a bound, data of
+ever-changing shapes would fill the session's memory in the daemon.
+"""
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable

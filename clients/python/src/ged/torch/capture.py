@@ -1,7 +1,10 @@
-"""Captures the user's step: the forward pass, the loss, its metrics and its gradients.
+"""Traces the user's step function: the forward pass, the loss, its metrics and its gradients.
 
-What the step reads or changes is carried by the graph, or guarded, or refused. Tensors are carried.
-Python objects are guarded; if the step changes one, it is called again, and must do the same.
+`capture` calls the function on fake tensors, which have shapes and no values, and gives a graph of
+ATen ops. That graph then runs in place of the function for every later step, so all that the
+function reads or changes must be accounted for. Tensors become inputs and outputs of the graph.
+Python objects are watched for changes (`snapshot`). If the step changes one itself, it is called
+again, and must compute the same (`repetition`). Anything else is refused, with its line.
 """
 
 import contextlib

@@ -1,4 +1,10 @@
-"""Which Python code a step runs, and which names that code uses."""
+"""Records which Python functions a step runs, and which attributes and globals they name.
+
+A captured graph is valid while the Python objects that the step reads stay the same. Watching every
+object that it can reach would be slow, and would capture again after unrelated changes. `snapshot`
+and `guard` use these names to watch only what the step may read. The record also says whether the
+step read a clock or a file, and gives lines for error messages.
+"""
 
 import contextlib
 import cProfile

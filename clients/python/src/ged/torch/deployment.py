@@ -1,4 +1,9 @@
-"""Builds a trainer's graphs for several devices."""
+"""Builds a trainer's graph for several devices, and says which of its inputs to partition.
+
+The daemon does the partitioning. This module tells it which tensors of the input queue have the
+batch's axis, since the queue also carries the optimiser's hyperparameters. A batch that cannot be
+divided as asked, such as a short last one, is built with a simpler deployment.
+"""
 
 import warnings
 from collections.abc import Iterable, Iterator, Sequence

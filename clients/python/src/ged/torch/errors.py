@@ -1,4 +1,8 @@
-"""What the PyTorch frontend refuses by itself."""
+"""The exception for a model, step or optimiser that the PyTorch frontend cannot reproduce.
+
+It is raised in the script's process, in place of a result that would differ from eager PyTorch's.
+The daemon's own refusals are the other subclasses of `ged.Error`.
+"""
 
 import ged
 

@@ -1,4 +1,10 @@
-"""Several captures of a step, each for its own shapes, as the gears of one graph."""
+"""Merges the graphs of a step for several batch shapes into one graph with gears.
+
+A gear is GraphEngine's word for one of a fixed list of input shapes that a plan is compiled for,
+elsewhere called a bucket. The step is traced once for each shape. The merged graph has one input
+queue, and the daemon picks the gear for each batch, so batches of mixed shapes run in one loop on
+the device.
+"""
 
 import itertools
 from collections.abc import Hashable, Iterable, Sequence

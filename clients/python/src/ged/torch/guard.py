@@ -1,4 +1,9 @@
-"""Notices whether the script has changed a Python object that a captured step may read."""
+"""Checks before a run that the Python objects which a captured step read are still the same.
+
+A trace fixes the values of Python objects, such as a module's dropout rate. `Guard` compares them
+with a snapshot (`snapshot`) from the time of the capture, like a guard of Dynamo. If one differs,
+the trainer does not use that graph. The check precedes every run, so it is kept cheap.
+"""
 
 import operator
 from itertools import chain

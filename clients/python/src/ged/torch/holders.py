@@ -1,4 +1,9 @@
-"""Python's mutable objects, each as a mapping whose contents can be compared and put back."""
+"""Reads and writes Python's mutable objects through one interface, whatever their type.
+
+A `Kind` presents the contents of a dict, a list, a set or the like as a mapping. With it,
+`snapshot` copies, compares and restores any object that a step can reach, with no case for each
+type.
+"""
 
 import array
 import contextlib

@@ -1,4 +1,9 @@
-"""Runs steps on the device, ahead of the script that reads their results."""
+"""The loop behind `Trainer.run` and `Trainer.iterate`, which feeds batches and gives results.
+
+Consecutive batches that use the same graph are one loop on the device, which works ahead of the
+script. When the batches need another graph, or the script stops, this module ends that loop between
+two steps, and counts exactly which steps ran and which batches are still unused.
+"""
 
 import itertools
 import math
@@ -15,7 +20,7 @@ from ged._errors import TIMED_OUT
 from ged._interrupts import HeldInterrupt
 from ged._retry import deadline_after, seconds_until
 from ged.torch.assembly import Recipe, signatures
-from ged.torch.batches import Batch, Line
+from ged.torch.batches import Batch, BatchQueue
 from ged.torch.errors import UnsupportedError
 from ged.torch.programs import Program, Programs
 from ged.torch.schedule import Schedule, Settings
@@ -55,7 +60,7 @@ class Loop:
         programs: Programs,
         recipe: Recipe,
         schedule: Schedule | None,
-        line: Line,
+        batch_queue: BatchQueue,
         count: Callable[[], int],
         *,
         steps: int | None,
@@ -71,7 +76,7 @@ class Loop:
         if steps is not None and steps < 0:
             raise ValueError(f"steps is {steps}; it cannot be negative")
         self._programs, self._recipe, self._schedule = programs, recipe, schedule
-        self._line, self._count = line, count
+        self._batch_queue, self._count = batch_queue, count
         self._left, self._lockstep, self._profile = steps, lockstep, profile
         self._deadline = deadline_after(timeout)
         self._next_check = time.monotonic() - _CHECK_CREDIT / _CHECK_SHARE if has_body else math.inf
@@ -121,14 +126,14 @@ class Loop:
                 self._was_cut_off |= run.was_cut_off
                 for result in run.remaining:
                     self._finish(result)
-                self._line.put_back([batch for batches in self._sent for batch in batches])
+                self._batch_queue.put_back([batch for batches in self._sent for batch in batches])
                 self._sent.clear()
 
     def close(self, complete: bool) -> None:
         self.pause()
         self._left = 0
         if not complete:
-            self._line.abandon()
+            self._batch_queue.abandon()
 
     def _check_settings(self) -> None:
         if self._schedule and self._schedule.now() != self._settings:
@@ -162,7 +167,7 @@ class Loop:
     def _start(self) -> ged.Run | None:
         self._check_script()
         self._stretch = 0
-        batches = None if self._left == 0 else self._line.peek(self._recipe.accumulate)
+        batches = None if self._left == 0 else self._batch_queue.peek(self._recipe.accumulate)
         if batches is None:
             return None
         self._settings = self._schedule.now() if self._schedule else _NO_SETTINGS
@@ -192,11 +197,11 @@ class Loop:
                 if update.momenta(settings) != update.momenta(current):
                     return
                 current, fed = settings, np.array(settings)
-            batches = self._line.peek(count)
+            batches = self._batch_queue.peek(count)
             if batches is None or signatures(batches) not in served:
                 return
             program.check_batches(batches)
-            self._line.take(count)
+            self._batch_queue.take(count)
             self._sent.append(batches)
             yield [*[array for batch in batches for array in batch.arrays], fed]
 

@@ -1,4 +1,10 @@
-"""Keeps the script's tensors and the variables that stand for them in step."""
+"""Keeps the script's tensors consistent with their copies, which are variables in the daemon.
+
+Training changes the variables, and the script may change its tensors between runs. Copying all of
+them for each run would cost more than many steps do. So `Mirror` tracks which side of each pair is
+newer, and copies only what has changed, when it is needed. `writes` tells it of the script's
+changes.
+"""
 
 import contextlib
 import threading

@@ -1,4 +1,10 @@
-"""PyTorch's optimisers as updates in the graph, and their state as variables."""
+"""Rewrites the step of a torch.optim optimiser as nodes of the training graph.
+
+`Update` takes the script's optimiser, and emits the assignments that give each weight its new
+value. The optimiser's state, such as Adam's moments, becomes variables in the daemon, and can be
+copied to and from the script's object. Hyperparameters are inputs of each step (`schedule`), so a
+new learning rate needs no compile.
+"""
 
 import weakref
 from collections.abc import Callable, Hashable, Mapping

@@ -1,4 +1,9 @@
-"""A trainer's graphs, each with the guards that tell whether it still is the script's step."""
+"""Finds or builds the graph that a trainer should run for its next batches.
+
+A program is a captured step with its built graph. It is valid for certain batch shapes, and only
+while the model, the optimiser and the Python objects that the step read are as they were (`guard`).
+`Programs` checks that before each run, and captures the step again when no program fits.
+"""
 
 import hashlib
 import re

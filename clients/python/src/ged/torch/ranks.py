@@ -1,4 +1,9 @@
-"""A trainer as one rank of a group, with the arithmetic of DistributedDataParallel."""
+"""Data-parallel training, in which each process has a trainer that is one rank of a group.
+
+This module joins the group, under torchrun by itself, starts all ranks from rank 0's values, and
+adds the collectives that keep their models equal to each step's graph. The arithmetic is that of
+DistributedDataParallel, so that the results match it.
+"""
 
 import datetime
 import itertools

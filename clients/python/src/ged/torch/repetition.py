@@ -1,4 +1,9 @@
-"""Whether a step's second call does what its first did, so that one graph serves for all."""
+"""Decides whether one graph can stand for a step that changes Python objects as it runs.
+
+Appending a loss to a list is harmless, but a counter that the step branches on is not. `capture`
+traces such a step twice. This module compares the two calls by value numbering, and judges whether
+the changes could make some later call differ.
+"""
 
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any

@@ -1,4 +1,9 @@
-"""Finds the variables that an earlier trainer has left in a session."""
+"""Finds the variables that an earlier trainer left in a session, to go on training from them.
+
+A session can outlive the script that made it. A new trainer is matched to the old variables by the
+trainer's name or else by the model's tensors. If they do not fit, the error says how the models
+differ.
+"""
 
 from collections import defaultdict
 

@@ -1,4 +1,9 @@
-"""The optimiser's hyperparameters from step to step, and the scheduler that changes them."""
+"""Gives the optimiser's hyperparameters, such as the learning rate, for each coming step.
+
+The device runs ahead of the script, so they are needed before those steps have run. `Schedule`
+computes them with a copy of the user's scheduler, and moves the real one only by the steps that did
+run.
+"""
 
 import copy
 import inspect

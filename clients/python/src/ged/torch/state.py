@@ -1,4 +1,8 @@
-"""The tensors that a model holds, and how to run it on others."""
+"""Lists a model's parameters and buffers, and swaps them for other tensors during a trace.
+
+Each becomes one variable in the daemon, so a tensor with several names, such as a tied weight, is
+one `Entry`. Tracing puts a fake tensor in all of its places, and the original back afterwards.
+"""
 
 import contextlib
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,9 @@
-"""PyTorch's tensors as the arrays and element types that travel to the daemon."""
+"""Converts between PyTorch's tensors and the NumPy arrays that the client sends and receives.
+
+Conversions share memory where they can, since weights are large. The module also maps element
+types, and gives a tensor's version and its range of memory, by which other modules notice writes
+and aliases.
+"""
 
 import ctypes
 from typing import Any

@@ -1,4 +1,9 @@
-"""Traces a function on fake tensors into a pure ATen graph whose nodes know their origins."""
+"""Traces a function into a graph of ATen ops that has no in-place writes.
+
+The function runs on fake tensors, which have types and strides but no values, so nothing is
+computed. Real tensors that it reads become inputs of the graph. Each node records the line of the
+script that it came from, so that an error in the lowering or in the daemon can name it.
+"""
 
 import contextlib
 import os

@@ -1,4 +1,10 @@
-"""Trainer: forward, loss, backward and the optimiser as one graph, looped on the device."""
+"""`Trainer`, which trains a PyTorch model with the whole loop inside the daemon.
+
+It takes a model, a step function and an optimiser, and compiles the forward pass, the loss, the
+backward pass and the update as one graph. Weights stay in the daemon, so only batches and results
+travel. This module is the public interface: `programs` finds the graph, `loop` runs it, and
+`mirror` keeps the script's tensors consistent with the daemon's.
+"""
 
 import contextlib
 import copy
@@ -19,7 +25,7 @@ from ged._files import replacing
 from ged._interrupts import HeldInterrupt
 from ged.torch import ranks
 from ged.torch.assembly import Recipe
-from ged.torch.batches import Batch, Line
+from ged.torch.batches import Batch, BatchQueue
 from ged.torch.capture import StepFunction
 from ged.torch.errors import UnsupportedError
 from ged.torch.gears import take_gears
@@ -238,8 +244,8 @@ class Trainer:
     ) -> list[Step]:
         """Runs `step`, by default the trainer's, in eval mode on the weights as they are."""
         recipe = Recipe(step or self._recipe.step, self._recipe.autocast)
-        line, count = Line(deque(), batches), itertools.count().__next__
-        loop = Loop(self._programs, recipe, None, line, count, steps=steps, timeout=timeout)
+        batch_queue, count = BatchQueue(deque(), batches), itertools.count().__next__
+        loop = Loop(self._programs, recipe, None, batch_queue, count, steps=steps, timeout=timeout)
         return list(self._drive(loop))
 
     @property
@@ -460,8 +466,8 @@ class Trainer:
             self.global_step += 1
             return self.global_step - 1
 
-        line = Line(self._waiting, batches)
-        return Loop(self._programs, self._recipe, self._schedule, line, count, **how)
+        batch_queue = BatchQueue(self._waiting, batches)
+        return Loop(self._programs, self._recipe, self._schedule, batch_queue, count, **how)
 
     def _drive(self, loop: Loop) -> Generator[Step, None, None]:
         with torch._C.DisableTorchFunctionSubclass():

@@ -1,4 +1,9 @@
-"""A trainer's share of a session's variables."""
+"""Reads, writes and removes the variables that belong to one trainer.
+
+Several trainers may share a session, so each puts its own prefix before its variables' names.
+`Variables` adds that prefix and converts to and from PyTorch's tensors, so the other modules use
+plain names.
+"""
 
 import itertools
 import threading

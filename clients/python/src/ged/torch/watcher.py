@@ -1,4 +1,9 @@
-"""Stands between one call of the user's step and the tracer, and sees each op first."""
+"""Intercepts each op that the user's step calls while it is traced, before the tracer sees it.
+
+A step may use real tensors of the script, such as a global. `Watcher` gives the tracer a fake in
+the place of each, so tracing never changes them. It also records in-place writes, assertions and
+random draws, each with its line, for `capture` to reproduce or refuse.
+"""
 
 import contextlib
 import inspect

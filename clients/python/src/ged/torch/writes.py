@@ -1,4 +1,9 @@
-"""Notices writes to the script's tensors: after the fact by a mark, or beforehand by a trap."""
+"""Detects the script's writes to its tensors, so that `mirror` knows what to copy and when.
+
+A `Mark` tells afterwards whether a tensor has changed, without keeping a copy of it. A `Trap` calls
+back just before the script first uses a tensor, which is the last chance to fetch the trained
+values that a write must apply to.
+"""
 
 import contextlib
 import os

@@ -1,4 +1,9 @@
-"""Definitions in PyTorch's own terms, of ops that its tables do not decompose."""
+"""Decompositions into simpler ATen ops, for ops that PyTorch's own tables do not decompose right.
+
+Each is ordinary PyTorch code, registered with `@decomposes`. It is traced in place of the op, and
+the ops that it calls are lowered in turn. Where PyTorch's definition of an op and its eager kernel
+differ, as on NaN, these follow the kernel.
+"""
 
 import math
 from collections.abc import Callable, Sequence

@@ -1,4 +1,8 @@
-"""Elementwise ops, with PyTorch's type promotion. Halves are computed in float32."""
+"""Lowers ATen's elementwise ops: arithmetic, comparisons, activations and their gradients.
+
+ged's operators take operands of one type, so PyTorch's type promotion is written out here as casts.
+float16 and bfloat16 are computed in float32, as in PyTorch's kernels.
+"""
 
 from collections.abc import Callable
 from typing import Any

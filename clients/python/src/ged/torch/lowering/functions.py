@@ -1,4 +1,8 @@
-"""Functions that ged has no operator for, with the range and special values of C's library."""
+"""Mathematical functions that ged has no operator for, such as log1p, hypot and erfc.
+
+Each takes and gives the builder's values, for use in lowerings. The textbook formulas overflow or
+lose digits, so these are written to keep the range and the special values of C's library.
+"""
 
 import functools
 import math

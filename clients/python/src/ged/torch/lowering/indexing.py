@@ -1,4 +1,8 @@
-"""Gathers and scatters."""
+"""Lowers ATen's ops that read or write a tensor at indices: gathers, scatters and `x[index]`.
+
+They become ged's gather and scatter operators, which count a negative index from the end. Where
+PyTorch refuses such an index, it is moved out of range, so that the step fails too.
+"""
 
 from typing import Any
 

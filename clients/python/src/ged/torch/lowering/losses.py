@@ -1,7 +1,9 @@
-"""Log-softmax and the negative log likelihood, which together become ged's cross-entropy.
+"""Lowers log-softmax, the negative log likelihood and their gradients to ged's cross-entropy.
 
-Each op is lowered by itself too, and leaves a hint. Where the next op can use the hint it bypasses
-that lowering, which then is dead.
+PyTorch traces a cross-entropy as those two ops, and ged has one operator that needs no tensor of
+log-probabilities. Each op is lowered by itself, and also leaves a hint on its result that names its
+inputs. Where the next op finds the hint it uses those inputs directly, and the first lowering
+becomes dead code.
 """
 
 from typing import Any

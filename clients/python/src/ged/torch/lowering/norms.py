@@ -1,4 +1,8 @@
-"""Batch and layer norm. PyTorch's own decompositions serve group, instance and RMS norm."""
+"""Lowers ATen's batch norm and layer norm, and their gradients.
+
+They map to ged's own operators, which have fast kernels. Group, instance and RMS norm need nothing
+here, since PyTorch's own decompositions serve them.
+"""
 
 from collections.abc import Sequence
 from typing import Any

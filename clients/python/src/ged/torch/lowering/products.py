@@ -1,4 +1,8 @@
-"""Matrix products and attention."""
+"""Lowers ATen's matrix products, and scaled dot-product attention with its gradient.
+
+Products become ged's MatMul. Attention is written out as products and a softmax, with its masks and
+its grouped heads.
+"""
 
 import math
 from typing import Any

@@ -1,4 +1,9 @@
-"""Random ops. They follow PyTorch's distributions, with ged's own numbers."""
+"""Lowers ATen's random ops, such as dropout, to ged's counter-based generator.
+
+The numbers follow from a key that the graph is given, so a step that is repeated from a checkpoint
+draws the same. They have PyTorch's distributions, but are not the numbers that its generator would
+give.
+"""
 
 from typing import Any
 

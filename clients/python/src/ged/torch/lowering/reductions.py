@@ -1,4 +1,8 @@
-"""Ops along axes: reductions, scans, sorts and softmax."""
+"""Lowers ATen's ops that work along axes: reductions, scans, sorts and softmax.
+
+Each function takes one call of an op, and writes it with ged's operators. PyTorch's conventions are
+handled here, such as an absent `dim`, `keepdim`, and an axis of a scalar.
+"""
 
 import math
 from typing import Any

@@ -1,6 +1,9 @@
-"""Resizing and adaptive average pooling, as a weighted sum of a few taps along each axis in turn.
+"""Lowers image resizing and adaptive average pooling, and their gradients.
 
-A result reads only its own taps, so a NaN stays local, and no table is larger than they are.
+Along one axis, each result is a weighted sum of a few source elements, called taps. The taps'
+positions and weights are computed here, as constants, and applied to each axis in turn. Unlike a
+product with a dense matrix, this lets a NaN reach only the results that read it, and needs no table
+larger than the taps.
 """
 
 import functools

@@ -1,4 +1,9 @@
-"""Views, copies and new tensors. A value has no strides: ged chooses its layout."""
+"""Lowers ATen's ops that rearrange or create tensors: views, copies, joins and factories.
+
+A value in ged's graph has a shape and no strides, since the compiler chooses its layout. So a view
+is an ordinary op here, and one that depends on memory order, such as `as_strided`, is worked out
+from the strides in the trace.
+"""
 
 import itertools
 import math

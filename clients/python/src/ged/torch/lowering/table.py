@@ -1,4 +1,8 @@
-"""The table of lowerings, and what a lowering is given."""
+"""The registry that says how each ATen op is translated, and the `Call` that a lowering gets.
+
+`@lowers` registers a function that writes an op with ged's operators. `@decomposes` registers one
+that defines it by other ATen ops. `walk` looks each op of a trace up here.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,9 @@
-"""Walks a trace, and lowers or decomposes each op."""
+"""Translates a whole trace, op by op, into a ged graph.
+
+`Lowerer` calls each op's lowering from `table`. An op without one is decomposed into simpler ATen
+ops, which are lowered in turn. An op with neither is refused, with the line of the script that
+called it.
+"""
 
 import linecache
 import operator

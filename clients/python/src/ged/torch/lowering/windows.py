@@ -1,4 +1,8 @@
-"""Convolution, pooling and padding, over one to three spatial axes."""
+"""Lowers ATen's sliding-window ops, which are convolution and pooling, and its padding ops.
+
+They and their gradients may have one to three spatial axes. Each function turns PyTorch's
+arguments, such as `ceil_mode` or a missing batch axis, into those of ged's operators.
+"""
 
 import math
 import re
