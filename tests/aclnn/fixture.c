@@ -1,4 +1,4 @@
-#include "tests/aclnn/bench.h"
+#include "tests/aclnn/fixture.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -8,29 +8,29 @@
 
 enum { NEIGHBOURS = 16, PADDING = 64, WORKSPACE = 4 << 20 };
 
-#define CANN(...) ASSERT_OK(GED_CANN(&bench.cann, __VA_ARGS__))
+#define CANN(...) ASSERT_OK(GED_CANN(&fixture.cann, __VA_ARGS__))
 
-bench_t bench;
+fixture_t fixture;
 
-void bench_open(void) {
+void fixture_open(void) {
   setenv("ASCEND_OPP_PATH", "/", true);
-  ASSERT_OK(ged_cann_load(&bench.cann));
+  ASSERT_OK(ged_cann_load(&fixture.cann));
   CANN(aclInit, NULL);
-  CANN(aclrtCreateContext, &bench.context, 0);
+  CANN(aclrtCreateContext, &fixture.context, 0);
   CANN(aclrtCtxSetSysParamOpt, ACL_OPT_DETERMINISTIC, 1);
-  CANN(aclrtCreateStreamWithConfig, &bench.stream, 0, 0);
+  CANN(aclrtCreateStreamWithConfig, &fixture.stream, 0, 0);
 }
 
-void bench_close(void) {
-  CANN(aclrtDestroyStream, bench.stream);
-  CANN(aclrtDestroyContext, bench.context);
+void fixture_close(void) {
+  CANN(aclrtDestroyStream, fixture.stream);
+  CANN(aclrtDestroyContext, fixture.context);
   json_t *report = cann_report(), *count;
   cr_expect_eq(json_array_size(json_object_get(report, "broken")), 0);
   const char *kind;
   json_object_foreach(json_object_get(report, "live"), kind, count)
       cr_expect_eq(json_integer_value(count), 0, "%s leaks", kind);
   json_decref(report);
-  bench.cann.aclFinalize();
+  fixture.cann.aclFinalize();
 }
 
 int64_t calls_of(const char *name) {
@@ -83,7 +83,7 @@ static void fill_indices(const ged_kernel_t *kernel, block_t *block, uint64_t *s
     ged_set_int(block->dtype, block->host, i, -(int64_t)(next_random(state) % 2));
 }
 
-static block_t *find_tenancy(const trial_t *trial, size_t output) {
+static block_t *find_reusable_input(const trial_t *trial, size_t output) {
   const ged_kernel_t *kernel = trial->kernel;
   const ged_tensor_t *result = &kernel->operands[output];
   size_t count = ged_op_is(kernel->operations->op, GED_ELEMENTWISE)
@@ -100,20 +100,21 @@ static block_t *find_tenancy(const trial_t *trial, size_t output) {
   return NULL;
 }
 
-trial_t *trial_create(const ged_kernel_t *kernel, setting_t setting, uint64_t seed) {
+trial_t *trial_create(const ged_kernel_t *kernel, trial_options_t options, uint64_t seed) {
   trial_t *trial = GED_CALLOC(trial_t);
   size_t count = kernel->input_count + kernel->output_count;
   trial->kernel = kernel;
   trial->blocks = GED_NEW(&trial->arena, block_t *, count);
   for (size_t i = 0; i < count; i++) {
-    if (setting.in_place && i >= kernel->input_count) trial->blocks[i] = find_tenancy(trial, i);
+    if (options.in_place && i >= kernel->input_count)
+      trial->blocks[i] = find_reusable_input(trial, i);
     if (trial->blocks[i]) continue;
     const ged_tensor_t *operand = &kernel->operands[i];
     block_t *block = trial->blocks[i] = GED_NEW(&trial->arena, block_t, 1);
-    *block = (block_t){operand->type.dtype, .origin = setting.skew + reach_of(operand, -1)};
+    *block = (block_t){operand->type.dtype, .origin = options.offset + reach_of(operand, -1)};
     block->count = block->origin + reach_of(operand, 1) + 1 + NEIGHBOURS;
     block->host = ged_arena_alloc(&trial->arena, bytes_of(block));
-    fill(block, setting.extreme, &seed);
+    fill(block, options.extreme, &seed);
     if (i == 1) fill_indices(kernel, block, &seed);
     CANN(aclrtMalloc, &block->device, bytes_of(block) + PADDING, ACL_MEM_MALLOC_HUGE_FIRST);
     GED_PUSH(&trial->arena, &trial->distinct, block);
@@ -140,7 +141,7 @@ ged_aclnn_operator_t *trial_prepare(const ged_kernel_t *kernel) {
     rooms[i] = (size_t)(reach_of(output, 1) + 1 + NEIGHBOURS) * ged_dtype_size(output->type.dtype);
   }
   ged_aclnn_operator_t *op;
-  ASSERT_OK(ged_aclnn_prepare(&bench.cann, kernel, rooms, &op));
+  ASSERT_OK(ged_aclnn_prepare(&fixture.cann, kernel, rooms, &op));
   return op;
 }
 
@@ -159,7 +160,7 @@ static void **addresses_of(trial_t *trial, bool on_device) {
 }
 
 ged_status_t trial_run(trial_t *trial, ged_aclnn_operator_t *op) {
-  CANN(aclrtSetCurrentContext, bench.context);
+  CANN(aclrtSetCurrentContext, fixture.context);
   for (size_t i = 0; i < trial->distinct.size; i++) {
     const block_t *block = trial->distinct.data[i];
     CANN(aclrtMemcpy, block->device, bytes_of(block), block->host, bytes_of(block),
@@ -168,8 +169,8 @@ ged_status_t trial_run(trial_t *trial, ged_aclnn_operator_t *op) {
   void *scratch = NULL;
   if (ged_aclnn_scratch_bytes(op))
     CANN(aclrtMalloc, &scratch, ged_aclnn_scratch_bytes(op), ACL_MEM_MALLOC_HUGE_FIRST);
-  ged_status_t status = ged_aclnn_launch(op, addresses_of(trial, true), scratch, bench.stream);
-  CANN(aclrtSynchronizeStream, bench.stream);
+  ged_status_t status = ged_aclnn_launch(op, addresses_of(trial, true), scratch, fixture.stream);
+  CANN(aclrtSynchronizeStream, fixture.stream);
   if (scratch) CANN(aclrtFree, scratch);
   return status ? status : ged_aclnn_check(op);
 }

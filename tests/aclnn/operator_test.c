@@ -3,16 +3,16 @@
 #include <stdlib.h>
 
 #include "core/plan/task.h"
-#include "tests/aclnn/bench.h"
+#include "tests/aclnn/fixture.h"
 #include "tests/cann/control.h"
 
 #define ASCEND OPTIONS(.soc_version = "Ascend910B3")
 
-TestSuite(aclnn, .init = bench_open, .fini = bench_close);
+TestSuite(aclnn, .init = fixture_open, .fini = fixture_close);
 
 /* The second run moves every address, and the third changes their alignment too. */
 static void expect_kernel(const ged_kernel_t *kernel, const char *text, bool extreme) {
-  const setting_t settings[] = {{0}, {.in_place = true, .extreme = extreme}, {.skew = 3}};
+  const trial_options_t settings[] = {{0}, {.in_place = true, .extreme = extreme}, {.offset = 3}};
   ged_aclnn_operator_t *op = trial_prepare(kernel);
   trial_t *trials[GED_COUNT(settings)];
   for (size_t i = 0; i < GED_COUNT(settings); i++) {
@@ -140,7 +140,7 @@ static void open_one(const char *text) {
   one.plan = compile_text(text, ASCEND);
   ASSERT_OK(ged_task_decode(step_of(one.plan)->tasks[0], &one.arena, &one.kernel));
   one.op = trial_prepare(&one.kernel);
-  one.trial = trial_create(&one.kernel, (setting_t){0}, 0);
+  one.trial = trial_create(&one.kernel, (trial_options_t){0}, 0);
 }
 
 static void close_one(void) {
@@ -201,7 +201,7 @@ Test(aclnn, a_repeatable_executor_is_rebound_and_made_once_for_each_thread) {
   int64_t at_load = calls_of("aclnnMatmulGetWorkspaceSize");
   for (int round = 0; round < 3; round++) {
     trial_t *last = one.trial;
-    one.trial = trial_create(&one.kernel, (setting_t){0}, (uint64_t)round);
+    one.trial = trial_create(&one.kernel, (trial_options_t){0}, (uint64_t)round);
     trial_destroy(last);
     expect_one("MatMul");
   }

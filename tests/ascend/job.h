@@ -1,13 +1,20 @@
-/* Small training jobs, on the double of CANN and on the host. */
+/* Runs a small training loop on a device, so that tests can compare the Ascend back end with the
+ * host.
+ *
+ * A job is a compiled graph with its variables, its input batches and the loss of each step. Every
+ * job starts from the same values. So a test runs one on the test double of CANN
+ * (tests/cann/README.md), perhaps with an injected fault, runs another on the host, and expects the
+ * same losses and variables. */
 #pragma once
 #include "tests/cann/control.h"
 #include "tests/support/harness.h"
 
-/* For a suite: rigs and compiles are for the double, which must end with no rule broken and nothing
- * alive. */
+/* A suite's `init` and `fini`. The first points harness.h's compiles and runs at the Ascend back
+ * end. The second fails the test if CANN was misused, or an object leaked. */
 void use_double(void);
 void check_double(void);
 
+/* From the double's report: the calls of a function, and the objects of a kind that exist now. */
 int64_t calls_of(const char *name);
 int64_t live_count(const char *kind);
 

@@ -1,4 +1,10 @@
-/* What the double's libraries export, declared apart from the back end's view of the same calls. */
+/* The functions and constants of Huawei's CANN that the test double of CANN (tests/cann/README.md)
+ * exports: those of the runtime (acl*), the operators (aclnn*) and the collectives (Hccl*).
+ *
+ * The Ascend back end has its own declarations of these calls, and finds them with dlsym. This
+ * second set is kept apart on purpose, so that a mistake in one shows as a failing test instead of
+ * being shared. Handles are void pointers. A function that returns int gives 0 or one of the codes
+ * below, whose numbers are CANN's. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -44,6 +50,8 @@ enum {
 };
 enum { HCCL_PARAMETER = 1, HCCL_NULL = 2, HCCL_INTERNAL = 4, HCCL_UNSUPPORTED, HCCL_TIMEOUT = 9 };
 
+/* CANN's numbers for element types, tensor formats, directions of a copy, flags of an event, modes
+ * of a capture and reductions. */
 enum { F32, F16, I8, I32, U8, I16 = 6, U16, U32, I64, U64, F64, BOOL, BF16 = 27 };
 enum { NCHW, NHWC, ND, NC = 35, NCL = 47 };
 enum { HOST_TO_HOST, HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE, ANY_DIRECTION };

@@ -1,5 +1,10 @@
-/* The aclnn operators: each one's name, the family that checks and computes it, and its signature,
- * which lists the role and name of each parameter. */
+/* The table of the aclnn operators that the test double of CANN (tests/cann/README.md) implements.
+ *
+ * Each row X(name, family, signature) becomes the two exported functions of aclnn<name>
+ * (ops/executor.h). The family is the code that checks and computes it (ops/family.h). The
+ * signature lists its parameters as P(role, name), and a role such as IN or SCALAR fixes both the C
+ * type and the checks of that argument. There are two tables because CANN exports the operators
+ * from two libraries. To add an operator, add a row, and a case in its family. */
 #pragma once
 
 /* clang-format off */

@@ -52,17 +52,17 @@ bool fuzz_accepted(ged_status_t status) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   ged_budget_t budget = {.limit = BUDGET_BYTES};
-  trial_t trial = {data, size, {&budget}, {.env = {&budget, .evaluate = ged_host_evaluate}}};
+  fuzz_input_t input = {data, size, {&budget}, {.env = {&budget, .evaluate = ged_host_evaluate}}};
   set_deadline(HANG_SECONDS);
-  fuzz_accepted(fuzz_target(&trial));
+  fuzz_accepted(fuzz_target(&input));
   set_deadline(0);
-  ged_arena_clear(&trial.arena);
+  ged_arena_clear(&input.arena);
   if (budget.used) fuzz_finding("%zu bytes of the budget were not given back", budget.used);
   return 0;
 }
 
-const char *fuzz_text(trial_t *trial) {
-  return ged_arena_strndup(&trial->arena, (const char *)trial->data, trial->size);
+const char *fuzz_text(fuzz_input_t *input) {
+  return ged_arena_strndup(&input->arena, (const char *)input->data, input->size);
 }
 
 void fuzz_check_json(const ProtobufCMessage *message) {
@@ -80,21 +80,21 @@ void fuzz_check_json(const ProtobufCMessage *message) {
   }
 }
 
-static ged_status_t parse_options(trial_t *trial, const Ged__V1__BuildOptions *given,
+static ged_status_t parse_options(fuzz_input_t *input, const Ged__V1__BuildOptions *given,
                                   ged_options_t *out) {
   if (getenv("GED_FUZZ_VERBOSE")) {
     ged_json_print(stderr, &given->base, GED_JSON_CANONICAL);
     fputs("\n", stderr);
   }
-  return ged_options_parse(given, &trial->arena, out);
+  return ged_options_parse(given, &input->arena, out);
 }
 
 /* Consumes the plan. */
-static ged_status_t reopen(trial_t *trial, ged_plan_t *plan) {
+static ged_status_t reopen(fuzz_input_t *input, ged_plan_t *plan) {
   size_t size;
   const uint8_t *file = ged_plan_file(plan, &size);
   ged_plan_t *opened;
-  ged_status_t status = ged_plan_open(file, size, trial->arena.budget, &opened);
+  ged_status_t status = ged_plan_open(file, size, input->arena.budget, &opened);
   if (status && ged_status_code(status) != GED_RESOURCE_EXHAUSTED)
     fuzz_finding("the plan's file does not open: %s", ged_status_message(status));
   ged_plan_release(opened);
@@ -103,55 +103,55 @@ static ged_status_t reopen(trial_t *trial, ged_plan_t *plan) {
 }
 
 /* The verifier's refusal of what the compiler made is the compiler's fault, whatever its code. */
-static ged_status_t judge(trial_t *trial, ged_status_t status, ged_plan_t *plan) {
-  if (!status) return reopen(trial, plan);
+static ged_status_t judge(fuzz_input_t *input, ged_status_t status, ged_plan_t *plan) {
+  if (!status) return reopen(input, plan);
   const char *message = ged_status_message(status);
   if (strncmp(message, "verify:", 7) == 0 && ged_status_code(status) != GED_RESOURCE_EXHAUSTED)
     fuzz_finding("%s", message);
   return status;
 }
 
-ged_status_t fuzz_compile_onnx(trial_t *trial, const ged_onnx_model_t *model,
+ged_status_t fuzz_compile_onnx(fuzz_input_t *input, const ged_onnx_model_t *model,
                                const Ged__V1__BuildOptions *given) {
   ged_options_t options;
-  GED_TRY(parse_options(trial, given, &options));
+  GED_TRY(parse_options(input, given, &options));
   ged_plan_t *plan;
   ged_status_t status = ged_compile(&(ged_skeleton_t){model->skeleton, model->skeleton_size},
-                                    &options, &trial->hooks, &plan);
-  return judge(trial, status, plan);
+                                    &options, &input->hooks, &plan);
+  return judge(input, status, plan);
 }
 
-ged_status_t fuzz_compile_text(trial_t *trial, const char *text,
+ged_status_t fuzz_compile_text(fuzz_input_t *input, const char *text,
                                const Ged__V1__BuildOptions *given) {
   ged_options_t options;
-  GED_TRY(parse_options(trial, given, &options));
+  GED_TRY(parse_options(input, given, &options));
   ged_plan_t *plan = NULL;
-  ged_graph_t *graph = ged_graph_create(&trial->hooks.env);
+  ged_graph_t *graph = ged_graph_create(&input->hooks.env);
   ged_status_t status = ged_graph_parse(graph, text);
   if (status)
     ged_graph_destroy(graph);
   else
-    status = ged_compile_graph(graph, &(ged_digest_t){0}, &options, &trial->hooks, &plan);
-  return judge(trial, status, plan);
+    status = ged_compile_graph(graph, &(ged_digest_t){0}, &options, &input->hooks, &plan);
+  return judge(input, status, plan);
 }
 
 /* A model's external file is the input itself, or is missing. */
 static ged_status_t open_external(void *context, const char *location, const void **out_data,
                                   size_t *out_size) {
-  const trial_t *trial = context;
-  *out_data = trial->data;
-  *out_size = trial->size;
+  const fuzz_input_t *input = context;
+  *out_data = input->data;
+  *out_size = input->size;
   return strlen(location) % 2 ? GED_OK : ged_error(GED_NOT_FOUND, "there is no such file");
 }
 
-ged_status_t fuzz_model(trial_t *trial, ProtobufCBinaryData bytes) {
+ged_status_t fuzz_model(fuzz_input_t *input, ProtobufCBinaryData bytes) {
   ged_onnx_model_t model;
-  GED_TRY(ged_onnx_split(bytes.data, bytes.len, &(ged_onnx_files_t){open_external, trial},
-                         &trial->arena, &model));
-  GED_TRY(fuzz_compile_onnx(trial, &model, &(Ged__V1__BuildOptions)GED__V1__BUILD_OPTIONS__INIT));
-  uint64_t seed = ged_hash(0, trial->data, trial->size);
+  GED_TRY(ged_onnx_split(bytes.data, bytes.len, &(ged_onnx_files_t){open_external, input},
+                         &input->arena, &model));
+  GED_TRY(fuzz_compile_onnx(input, &model, &(Ged__V1__BuildOptions)GED__V1__BUILD_OPTIONS__INIT));
+  uint64_t seed = ged_hash(0, input->data, input->size);
   Ged__V1__BuildOptions options = choose_options(&seed);
-  choose_shapes(&seed, &model, &trial->arena, &options);
-  trial->hooks.dump = !choose(&seed, 16); /* Which also checks the graph after each pass. */
-  return fuzz_compile_onnx(trial, &model, &options);
+  choose_shapes(&seed, &model, &input->arena, &options);
+  input->hooks.dump = !choose(&seed, 16); /* Which also checks the graph after each pass. */
+  return fuzz_compile_onnx(input, &model, &options);
 }

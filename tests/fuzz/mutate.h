@@ -1,4 +1,8 @@
-/* Mutations that keep an input's form, so that most get past the parser. */
+/* Structure-aware mutators for the fuzzers' protobuf and text inputs.
+ *
+ * libFuzzer's own mutations change bytes, and the parser refuses most of the results. These change
+ * a field of a message, or a word of a text, so most inputs still parse and reach the compiler.
+ * Each writes at most `room` bytes, and its choices follow from `seed`. */
 #pragma once
 #include "tests/fuzz/fuzz.h"
 

@@ -1,4 +1,9 @@
-/* A service whose jobs and events run only when a test says so, which fixes their order. */
+/* A session service without threads or gRPC, for the unit tests of session/.
+ *
+ * In the daemon, workers run jobs and post their results to the event loop, in an order that
+ * varies. Here jobs and events wait in lists until the test runs them. So a test can put a close or
+ * a cancellation at an exact point, such as after a compile has finished and before its result is
+ * delivered. */
 #pragma once
 #include "session/state/session.h"
 
@@ -14,10 +19,10 @@ void run_jobs(void);
 /* Runs the jobs that are waiting, but leaves their events undelivered. */
 void run_jobs_unannounced(void);
 
-/* y = op(x), on f32[2], in a session of its own. */
+/* Opens a session, and adds to it the graph y = op(x) on f32[2]. */
 ged_held_graph_t *add_graph(const char *op, ged_session_t **out_session);
 
-/* How something ended. */
+/* How often an operation has reported its end, and with which code. */
 typedef struct {
   int endings;
   ged_code_t code;

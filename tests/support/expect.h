@@ -1,4 +1,8 @@
-/* Assertions on statuses. Each consumes its status. */
+/* Criterion assertions on a ged_status_t, which show its message when they fail.
+ *
+ * ASSERT_OK ends the test unless the expression succeeds. EXPECT_ERROR fails the test, and lets it
+ * go on, unless the expression gives an error whose message contains `words`. It frees the
+ * error. */
 #pragma once
 #include <criterion/criterion.h>
 #include <string.h>

@@ -1,4 +1,12 @@
-/* Compiles and runs graphs written in the IR's text form. */
+/* What the unit tests of the compiler and the runtime share. Tests write a graph in the IR's text
+ * form (core/ir/text/text.h), and check it in one of three ways.
+ *
+ * expect_pass runs one pass and compares the graph's text afterwards. compile_text gives a plan to
+ * inspect, or to load on a device with rig_load. expect_reference compiles and runs the graph, and
+ * compares the outputs with those of an interpreter that applies no pass and no tuned kernel, so it
+ * needs no expected values and works on random graphs too.
+ *
+ * Functions that return no status fail the test on an error. */
 #pragma once
 #include "passes/passes.h"
 #include "runtime/runtime.h"
@@ -8,11 +16,11 @@
 /* Build options from designated fields, such as OPTIONS(.max_streams = 2). */
 #define OPTIONS(...) (&(Ged__V1__BuildOptions){__VA_ARGS__})
 
-/* The back end of every rig, and the target of every compile that names none. A test may set them.
- */
+/* The back end that rig_load opens, by default the host, and the soc_version of a compile whose
+ * options name none. A test may set them. */
 extern const char *rig_backend, *rig_target;
 
-/* Unless it is 0, the host of every rig cuts its calls of oneDNN to so many flops. */
+/* Unless it is 0, rig_load has the host divide its calls of oneDNN into pieces of so many flops. */
 extern double rig_max_call_flops;
 
 ged_status_t parse_options(const Ged__V1__BuildOptions *given, ged_arena_t *arena,
@@ -26,7 +34,8 @@ ged_status_t try_compile(const char *text, const Ged__V1__BuildOptions *given, g
 ged_plan_t *compile_text(const char *text, const Ged__V1__BuildOptions *options);
 const Ged__V1__Program *step_of(const ged_plan_t *plan);
 
-/* A device under stress, with one context and one model. */
+/* A plan that is loaded on a device of its own. The device is in stress mode, which varies the
+ * order of concurrent tasks to expose missing dependencies. */
 typedef struct {
   ged_device_t *device;
   ged_context_t *context;
@@ -39,17 +48,18 @@ void rig_close(rig_t *rig);
 /* Compiles a graph without weights, and runs it once. */
 ged_status_t run_text(const char *text, const void *const *inputs, void *const *outputs);
 
-/* Small whole numbers that depend on the value's name, so that sums and products are exact. */
+/* Gives a value data that depends on its name: whole numbers from -2 to 2, so that sums and
+ * products are exact. */
 void fill_value(ged_graph_t *graph, ged_value_t *value);
 
-/* Compares with the data of what an Output node reads. `text` is for the message. */
+/* Expects `actual` to match the data of an Output node's input. `text` is shown on failure. */
 void expect_close(const char *text, const ged_node_t *output, const void *actual);
 
-/* Runs the plan twice on such inputs and weights, and compares its outputs with those of the graph
- * as written, computed node by node with the portable kernels. */
+/* Runs the plan twice on fill_value's inputs and weights, and compares its outputs with those of
+ * the graph as written, computed node by node with the portable kernels. */
 void expect_reference(const char *text, const Ged__V1__BuildOptions *options, int threads);
 
-/* The same for a plan of open_graph's version of it. */
+/* The same, but the plan is compiled with dynamic sizes, from open_graph's copy of the graph. */
 void expect_open_reference(const char *text, uint64_t seed, const Ged__V1__BuildOptions *options,
                            int threads);
 
@@ -61,8 +71,9 @@ ged_status_t try_open_reference(const char *text, uint64_t seed,
 /* A seeded graph of every kind of op, on which expect_reference holds. The caller frees it. */
 char *random_graph(uint64_t seed, int size);
 
-/* The same graph with many of its sizes made symbols. It has one more input for each, of that many
- * bytes, whose values are put in *out_sizes. They last as long as `known`. */
+/* A copy of a graph in which many sizes are symbols, known only at run time. For each symbol the
+ * copy has one more input, whose length in bytes gives its value. *out_sizes gets the original
+ * sizes, and lasts as long as `known`. */
 typedef GED_VEC(int64_t) hidden_sizes_t;
 ged_graph_t *open_graph(ged_graph_t *known, uint64_t seed, hidden_sizes_t *out_sizes);
 

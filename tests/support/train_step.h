@@ -1,4 +1,10 @@
-/* Training steps of a perceptron in the IR's text form, and their runs. */
+/* Generates the training step of a multilayer perceptron, in the IR's text form: the forward pass,
+ * the gradients and the optimiser's update.
+ *
+ * Tests of sharding, pipelines and swap need graphs with the structure of real training, at sizes
+ * that run in milliseconds. train_step_t chooses the features that those passes must handle.
+ * expect_same_training then checks that build options change how the step runs, and not what it
+ * computes. */
 #pragma once
 #include "tests/support/harness.h"
 
@@ -17,7 +23,7 @@ char *train_step_text(const train_step_t *step);
 ged_plan_t *compile_step(const train_step_t *step, const Ged__V1__BuildOptions *options);
 
 /* Runs three steps from the same seeded variables and inputs, with and without the options, and
- * compares the variables and the outputs. An open first extent of an input is 5. */
+ * compares the variables and the outputs. A dynamic first dimension of an input is 5. */
 void expect_same_training(const char *text, const Ged__V1__BuildOptions *options);
 
 /* The tasks of that op in the first rank's step. */

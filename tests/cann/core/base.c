@@ -71,14 +71,14 @@ void cann_lock(void) {
 
 void cann_unlock(void) { pthread_mutex_unlock(&lock); }
 
-void cann_give_way(void) {
+void cann_yield(void) {
   if (!contenders) return;
   cann_unlock();
   sched_yield();
   cann_lock();
 }
 
-void cann_announce(void) { pthread_cond_broadcast(&news); }
+void cann_notify_all(void) { pthread_cond_broadcast(&news); }
 
 void cann_await(double ms) {
   int64_t ns = (int64_t)((cann_now_ms() + ms) * 1e6);

@@ -36,7 +36,7 @@ int cann_fail(int code, const char *format, ...) {
   return code;
 }
 
-void cann_blame(rule_t rule, const char *culprit, const char *format, ...) {
+void cann_break_late(rule_t rule, const char *culprit, const char *format, ...) {
   FORMAT(text);
   if (json_array_size(cann.broken) >= MAX_BROKEN) return;
   json_array_append_new(cann.broken,
@@ -46,7 +46,7 @@ void cann_blame(rule_t rule, const char *culprit, const char *format, ...) {
 
 int cann_break(rule_t rule, int code, const char *format, ...) {
   FORMAT(text);
-  cann_blame(rule, call_name, "%s", text);
+  cann_break_late(rule, call_name, "%s", text);
   return cann_fail(code, "%s", text);
 }
 

@@ -29,10 +29,10 @@ static void widen(vclock_t *clock, size_t count) {
   *clock = (vclock_t){ticks, count};
 }
 
-moment_t cann_clock_tick(vclock_t *clock, size_t agent) {
+epoch_t cann_clock_tick(vclock_t *clock, size_t agent) {
   widen(clock, agent + 1);
   clock->ticks[agent] = ++last_tick[agent];
-  return (moment_t){agent, last_tick[agent]};
+  return (epoch_t){agent, last_tick[agent]};
 }
 
 void cann_clock_join(vclock_t *clock, const vclock_t *other) {
@@ -41,13 +41,13 @@ void cann_clock_join(vclock_t *clock, const vclock_t *other) {
     if (other->ticks[i] > clock->ticks[i]) clock->ticks[i] = other->ticks[i];
 }
 
-bool cann_clock_follows(const vclock_t *clock, moment_t moment) {
-  return moment.tick <= (moment.agent < clock->count ? clock->ticks[moment.agent] : 0);
+bool cann_clock_follows(const vclock_t *clock, epoch_t epoch) {
+  return epoch.tick <= (epoch.agent < clock->count ? clock->ticks[epoch.agent] : 0);
 }
 
 bool cann_clock_includes(const vclock_t *clock, const vclock_t *other) {
   for (size_t agent = 0; agent < other->count; agent++)
-    if (!cann_clock_follows(clock, (moment_t){agent, other->ticks[agent]})) return false;
+    if (!cann_clock_follows(clock, (epoch_t){agent, other->ticks[agent]})) return false;
   return true;
 }
 

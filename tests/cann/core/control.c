@@ -73,7 +73,7 @@ __attribute__((constructor)) static void start(void) {
 
 __attribute__((destructor)) static void end(void) {
   cann_lock();
-  if (cann.initialised) cann_blame(RULE_LIFETIME, "exit", "aclFinalize was not called");
+  if (cann.initialised) cann_break_late(RULE_LIFETIME, "exit", "aclFinalize was not called");
   cann_unlock();
   if (!cann.settings.report[0]) return;
   json_t *report = cann_report();

@@ -7,15 +7,17 @@
 typedef struct unmatched {
   TAILQ_ENTRY(unmatched) link;
   int device, peer;
-  terms_t terms;
+  collective_args_t args;
 } unmatched_t;
 
 static TAILQ_HEAD(, unmatched) calls = TAILQ_HEAD_INITIALIZER(calls);
 
-static int compare(const terms_t *own, const terms_t *other, int peer) {
+static int compare(const collective_args_t *own, const collective_args_t *other, int peer) {
   static const char *const names[] = {"AllReduce", "AllGather", "ReduceScatter",
                                       "Broadcast", "Send",      "Recv"};
-  exchange_t expected = own->kind == SEND ? RECEIVE : own->kind == RECEIVE ? SEND : own->kind;
+  collective_kind_t expected = own->kind == SEND      ? RECEIVE
+                               : own->kind == RECEIVE ? SEND
+                                                      : own->kind;
   REQUIRE(own->group == other->group, RULE_COLLECTIVE, HCCL_PARAMETER,
           "in this place, device %d used another communicator", peer);
   REQUIRE(other->kind == expected && own->count == other->count && own->type == other->type &&
@@ -28,17 +30,17 @@ static int compare(const terms_t *own, const terms_t *other, int peer) {
   return 0;
 }
 
-int cann_match(int device, int peer, const terms_t *terms) {
+int cann_match(int device, int peer, const collective_args_t *args) {
   unmatched_t *call;
   TAILQ_FOREACH (call, &calls, link) {
     if (call->device != peer || call->peer != device) continue;
-    int error = compare(terms, &call->terms, peer);
+    int error = compare(args, &call->args, peer);
     TAILQ_REMOVE(&calls, call, link);
     free(call);
     return error;
   }
   call = cann_alloc(1, sizeof *call);
-  *call = (unmatched_t){.device = device, .peer = peer, .terms = *terms};
+  *call = (unmatched_t){.device = device, .peer = peer, .args = *args};
   TAILQ_INSERT_TAIL(&calls, call, link);
   return 0;
 }
@@ -46,7 +48,7 @@ int cann_match(int device, int peer, const terms_t *terms) {
 void cann_forget_calls(const group_t *group) {
   for (unmatched_t *call = TAILQ_FIRST(&calls), *next; call; call = next) {
     next = TAILQ_NEXT(call, link);
-    if (call->terms.group != group) continue;
+    if (call->args.group != group) continue;
     TAILQ_REMOVE(&calls, call, link);
     free(call);
   }

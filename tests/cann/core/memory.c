@@ -5,7 +5,7 @@
 
 struct past_access {
   access_t access;
-  moment_t moment;
+  epoch_t epoch;
   const char *name;
 };
 
@@ -114,30 +114,31 @@ static bool supersedes(const access_t *later, const access_t *earlier) {
          cann_region_covers(&later->region, &earlier->region);
 }
 
-void cann_track(const access_t *access, const char *name, const vclock_t *clock, moment_t moment) {
+void cann_track(const access_t *access, const char *name, const vclock_t *clock, epoch_t epoch) {
   static const char *const verbs[] = {"read", "write", "write to padding"};
   allocation_t *a = cann_allocation_at(access->region.start);
   if (!a || !access->region.span) return;
   size_t kept = 0;
   for (size_t i = 0; i < a->history_count; i++) {
     const struct past_access *past = &a->history[i];
-    if (cann_clock_follows(clock, past->moment)) {
+    if (cann_clock_follows(clock, past->epoch)) {
       if (supersedes(access, &past->access)) continue;
     } else if (conflict(access, &past->access)) {
-      cann_blame(RULE_RACE, name, "its %s at offset %td is not ordered with the %s at %td by %s",
-                 verbs[access->effect], access->region.start - a->address,
-                 verbs[past->access.effect], past->access.region.start - a->address, past->name);
+      cann_break_late(
+          RULE_RACE, name, "its %s at offset %td is not ordered with the %s at %td by %s",
+          verbs[access->effect], access->region.start - a->address, verbs[past->access.effect],
+          past->access.region.start - a->address, past->name);
     }
     if (kept++ != i) a->history[kept - 1] = *past;
   }
   if (kept == a->history_count) a->history = cann_grow(a->history, kept, sizeof *a->history);
-  a->history[kept] = (struct past_access){*access, moment, name};
+  a->history[kept] = (struct past_access){*access, epoch, name};
   a->history_count = kept + 1;
 }
 
 void cann_track_host(const access_t *access) {
-  moment_t moment = cann_clock_tick(&cann_host_clock, HOST_AGENT);
-  cann_track(access, cann_call_name(), &cann_host_clock, moment);
+  epoch_t epoch = cann_clock_tick(&cann_host_clock, HOST_AGENT);
+  cann_track(access, cann_call_name(), &cann_host_clock, epoch);
 }
 
 void cann_forget_history(void) {
@@ -146,7 +147,7 @@ void cann_forget_history(void) {
       allocation_t *a = (allocation_t *)object;
       size_t kept = 0;
       for (size_t i = 0; i < a->history_count; i++)
-        if (!cann_clock_follows(&cann_host_clock, a->history[i].moment))
+        if (!cann_clock_follows(&cann_host_clock, a->history[i].epoch))
           a->history[kept++] = a->history[i];
       a->history_count = kept;
     }

@@ -28,9 +28,9 @@ void *cann_create(kind_t kind, size_t size) {
 void cann_destroy(object_t *object) {
   bool describes = object->kind >= TENSOR && object->kind <= TENSOR_LIST;
   if (object->users)
-    cann_blame(describes ? RULE_EXECUTOR : RULE_CAPTURE, cann_call_name(),
-               "the %s must outlive the %s that uses it", cann_kind_names[object->kind],
-               describes ? "executor" : "model");
+    cann_break_late(describes ? RULE_EXECUTOR : RULE_CAPTURE, cann_call_name(),
+                    "the %s must outlive the %s that uses it", cann_kind_names[object->kind],
+                    describes ? "executor" : "model");
   table[(char *)object->handle - handles] = NULL;
   TAILQ_REMOVE(&cann.objects[object->kind], object, link);
   free(object);

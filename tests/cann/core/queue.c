@@ -38,7 +38,7 @@ void cann_queue_destroy(queue_t *queue) {
 
 static void note_progress(void) {
   last_progress_ms = cann_now_ms();
-  cann_announce();
+  cann_notify_all();
 }
 
 void cann_queue_replay(queue_t *queue, task_t *first) {
@@ -53,7 +53,7 @@ static void *run_for_callbacks(void *unused) {
   cann_lock();
   for (;;) {
     if (queued_callbacks && cann_step())
-      cann_give_way();
+      cann_yield();
     else
       cann_await(1000);
   }
@@ -93,9 +93,9 @@ static void begin(queue_t *queue, const task_t *task) {
   queue->begun = true;
   queue->stage = 0;
   cann_clock_join(&queue->clock, &task->submitted);
-  queue->moment = cann_clock_tick(&queue->clock, queue->agent);
+  queue->epoch = cann_clock_tick(&queue->clock, queue->agent);
   for (size_t i = 0; i < task->access_count && !queue->abandoned; i++)
-    cann_track(&task->accesses[i], task->name, &queue->clock, queue->moment);
+    cann_track(&task->accesses[i], task->name, &queue->clock, queue->epoch);
 }
 
 static void spoil(const task_t *task, effect_t effect) {
@@ -133,7 +133,7 @@ static bool advance(queue_t *queue) {
   const context_t *context = cann_find(queue->context, CONTEXT);
   if (context && context->stopped) queue->abandoned = true;
   if (!queue->abandoned && !memory_is_live(task)) {
-    cann_blame(RULE_RACE, task->name, "its memory was freed before it ran");
+    cann_break_late(RULE_RACE, task->name, "its memory was freed before it ran");
     cann_queue_fail(queue, E_CORE_FAULT, "its memory was freed");
     queue->abandoned = true;
   }
@@ -163,7 +163,7 @@ static void end_deadlock(void) {
   queue_t *queue;
   TAILQ_FOREACH (queue, &busy, link) {
     rule_t rule = queue->head->access_count ? RULE_COLLECTIVE : RULE_EVENT;
-    cann_blame(rule, queue->head->name, "deadlock: it waits for what never comes");
+    cann_break_late(rule, queue->head->name, "deadlock: it waits for what never comes");
     cann_queue_fail(queue, E_TIMEOUT, "deadlock");
     queue->abandoned = true;
   }
@@ -175,7 +175,7 @@ bool cann_run_until(bool (*done)(const void *), const void *argument, int32_t ms
   while (!done(argument)) {
     if (ms >= 0 && cann_now_ms() - start > ms) return false;
     if (cann_step())
-      cann_give_way();
+      cann_yield();
     else if (!cann_running_callbacks &&
              cann_now_ms() - last_progress_ms > cann.settings.patience_ms)
       end_deadlock();

@@ -1,4 +1,8 @@
-/* Sets of bytes at regular strides, so that interleaved slices are not taken to overlap. */
+/* The set of bytes that a strided tensor covers, and whether two such sets overlap.
+ *
+ * With it, the test double of CANN (tests/cann/README.md) finds races and outputs that alias an
+ * input. Comparing the ranges from first to last byte would not do: two interleaved slices, such as
+ * the even and the odd columns of a matrix, span the same range and share no byte. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -6,7 +10,8 @@
 
 enum { MAX_RANK = 8 };
 
-/* Runs of `run` bytes, repeated along axes that are sorted by stride. Empty if `span` is 0. */
+/* `run` contiguous bytes, repeated along axes that are sorted by their stride in bytes. `span` is
+ * the distance from `start` to the end of the last byte, and 0 for an empty region. */
 typedef struct {
   const char *start;
   size_t span, run;
@@ -18,7 +23,8 @@ typedef struct {
 
 region_t cann_range(const void *start, size_t size);
 
-/* Strides count items. `repeats` tells whether two items may share bytes. */
+/* The region of a tensor whose elements have `item` bytes, and whose strides count elements. Sets
+ * `*repeats` to whether two elements may share bytes. */
 region_t cann_region(const void *start, size_t item, int rank, const int64_t *dims,
                      const int64_t *strides, bool *repeats);
 

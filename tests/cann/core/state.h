@@ -1,5 +1,14 @@
-/* The double's settings, objects and calls. One lock guards all state: every exported call takes
- * it with ENTER, and every other function of the double expects it held. */
+/* The global state of the test double of CANN (tests/cann/README.md), and what every one of its
+ * exported functions is built from.
+ *
+ * That is the settings, the table of objects that have handles, and the reporting of misuse. An
+ * exported function starts with ENTER, which counts the call, checks that it is allowed now, and
+ * injects a fault if the test asked for one. It then resolves handles with GET and checks arguments
+ * with REQUIRE. A failed check "breaks a rule": it returns CANN's error code and is listed in the
+ * report, so the test fails even if the caller ignores the code.
+ *
+ * One lock guards all state. ENTER takes it until the function returns, and every other function of
+ * the double expects it held. */
 #pragma once
 #include <jansson.h>
 #include <pthread.h>
@@ -23,9 +32,12 @@ typedef enum {
   RULE_COLLECTIVE = 15,
 } rule_t;
 
+/* README.md describes each. */
 typedef struct {
   char soc[32];
-  bool captures, pads, saves_variance; /* What the SoC does. */
+  /* Whether that chip can capture streams, lets operators write past a tensor's end, and has batch
+   * norm save the variance in place of the inverse deviation. */
+  bool captures, pads, saves_variance;
   uint64_t devices, memory, streams, events, tasks;
   uint64_t release, seed, patience_ms, refusals, quiet;
   char fail[64]; /* A call's name, "any" or "task". */
@@ -96,9 +108,9 @@ void cann_spawn(void *(*function)(void *), void *argument);
 
 void cann_lock(void);
 void cann_unlock(void);
-void cann_give_way(void); /* To the threads that want the lock, if any do. */
-void cann_announce(void); /* Wakes whoever is in cann_await. */
-void cann_await(double ms);
+void cann_yield(void);      /* Lets the threads that wait for the lock have it. */
+void cann_notify_all(void); /* Wakes whoever is in cann_await. */
+void cann_await(double ms); /* Releases the lock until it is woken, or for that long. */
 
 void cann_apply_settings(const char *text);
 
@@ -127,19 +139,20 @@ const char *cann_take_message(void);
     if (failure) return failure;                                                                   \
   } while (0)
 
-/* Both set the thread's message and return `code`. Only the second blames the caller. */
+/* Both set the thread's error message and return `code`. cann_fail is for a failure that a correct
+ * program may meet. cann_break also reports a broken rule. */
 __attribute__((format(printf, 2, 3))) int cann_fail(int code, const char *format, ...);
 __attribute__((format(printf, 3, 4))) int cann_break(rule_t rule, int code, const char *format,
                                                      ...);
-/* Blames `culprit`, whose call has long returned. */
-__attribute__((format(printf, 3, 4))) void cann_blame(rule_t rule, const char *culprit,
-                                                      const char *format, ...);
+/* Reports a broken rule against the call `culprit`, which returned before its task ran. */
+__attribute__((format(printf, 3, 4))) void cann_break_late(rule_t rule, const char *culprit,
+                                                           const char *format, ...);
 #define REQUIRE(condition, rule, code, ...)                                                        \
   do {                                                                                             \
     if (!(condition)) return cann_break(rule, code, __VA_ARGS__);                                  \
   } while (0)
 
-/* Whether the awaited fault falls on this call or task. */
+/* Counts down to the fault that the setting `fail` asks for. True if it is to strike here. */
 bool cann_fault_is_due(const char *name, bool is_task);
 
 /* Objects. */
@@ -158,7 +171,7 @@ context_t *cann_context(void);
 #define EACH_OBJECT(name, kind)                                                                    \
   for (object_t * (name) = TAILQ_FIRST(&cann.objects[kind]); name; (name) = TAILQ_NEXT(name, link))
 
-/* Objects that must outlive their user. */
+/* The objects that a model or an executor refers to, and that must not be destroyed before it. */
 typedef struct {
   const void **handles;
   size_t count;

@@ -36,21 +36,21 @@ int cann_stream_get(const void *handle, stream_t **out) {
   return 0;
 }
 
-static int store(model_t *model, lane_t *lane, task_t *task) {
+static int store(model_t *model, branch_t *branch, task_t *task) {
   if (model->invalidated) return cann_fail(E_INVALIDATED, "the capture was invalidated");
-  if (lane->load + task->cost > cann.settings.tasks) {
+  if (branch->load + task->cost > cann.settings.tasks) {
     int error = check_spare_stream();
     model->invalidated = error;
     TRY(error);
     model->continuations++;
-    lane->load = 0;
+    branch->load = 0;
   }
   for (size_t i = 0; i < task->access_count; i++)
     cann_use(&model->uses, &cann_allocation_at(task->accesses[i].region.start)->object);
-  *(lane->first ? &lane->last->next : &lane->first) = task;
-  lane->last = task;
-  lane->load += task->cost;
-  lane->end = cann_clock_tick(&lane->captured, lane->queue.agent);
+  *(branch->first ? &branch->last->next : &branch->first) = task;
+  branch->last = task;
+  branch->load += task->cost;
+  branch->end = cann_clock_tick(&branch->captured, branch->queue.agent);
   model->calls_back |= task->calls_back;
   return 0;
 }
@@ -71,7 +71,8 @@ static int enqueue(stream_t *stream, task_t *task) {
 }
 
 int cann_submit(stream_t *stream, task_t *task) {
-  int error = stream->capture ? store(stream->capture, stream->lane, task) : enqueue(stream, task);
+  int error =
+      stream->capture ? store(stream->capture, stream->branch, task) : enqueue(stream, task);
   if (error) cann_task_destroy(task);
   return error;
 }
@@ -105,7 +106,7 @@ int cann_mark(stream_t *stream, uint32_t cost, mark_t **out) {
     cann_mark_release(mark);
     return error;
   }
-  if (stream->capture) cann_clock_join(&mark->captured, &stream->lane->captured);
+  if (stream->capture) cann_clock_join(&mark->captured, &stream->branch->captured);
   *out = mark;
   return 0;
 }
@@ -162,11 +163,11 @@ int cann_query(stream_t *stream, int *busy) {
 }
 
 void cann_capture_join(model_t *model, stream_t *stream) {
-  lane_t **end = &model->lanes;
+  branch_t **end = &model->branches;
   while (*end) end = &(*end)->next;
-  *end = stream->lane = cann_alloc(1, sizeof **end);
-  cann_queue_init(&stream->lane->queue);
-  stream->lane->queue.keeps_tasks = true;
+  *end = stream->branch = cann_alloc(1, sizeof **end);
+  cann_queue_init(&stream->branch->queue);
+  stream->branch->queue.keeps_tasks = true;
   stream->capture = model;
 }
 

@@ -21,11 +21,11 @@ int aclmdlRICaptureBegin(void *on, int mode) {
 }
 
 static void destroy(model_t *model) {
-  for (lane_t *lane; (lane = model->lanes); free(lane)) {
-    model->lanes = lane->next;
-    for (task_t *task; (task = lane->first); cann_task_destroy(task)) lane->first = task->next;
-    cann_queue_destroy(&lane->queue);
-    cann_clock_clear(&lane->captured);
+  for (branch_t *branch; (branch = model->branches); free(branch)) {
+    model->branches = branch->next;
+    for (task_t *task; (task = branch->first); cann_task_destroy(task)) branch->first = task->next;
+    cann_queue_destroy(&branch->queue);
+    cann_clock_clear(&branch->captured);
   }
   cann_drop_uses(&model->uses);
   cann_destroy(&model->object);
@@ -34,8 +34,8 @@ static void destroy(model_t *model) {
 /* A program that met an injected fault half way has no means to join its streams. */
 static int check_whole(const model_t *model) {
   if (model->invalidated) return cann_fail(E_INVALIDATED, "the capture was invalidated");
-  for (const lane_t *lane = model->lanes; lane; lane = lane->next) {
-    if (cann_clock_follows(&model->lanes->captured, lane->end)) continue;
+  for (const branch_t *branch = model->branches; branch; branch = branch->next) {
+    if (cann_clock_follows(&model->branches->captured, branch->end)) continue;
     const char *why = "a stream does not lead back to the first";
     return json_array_size(cann.injected) ? cann_fail(E_NOT_JOINED, "%s", why)
                                           : cann_capture_refuse(NULL, E_NOT_JOINED, why);
@@ -48,7 +48,7 @@ int aclmdlRICaptureEnd(void *on, void **out) {
   GET_STREAM(stream, on);
   model_t *model = stream->capture;
   REQUIRE(model, RULE_CAPTURE, E_NOT_CAPTURING, "the stream is not capturing");
-  REQUIRE(stream->lane == model->lanes, RULE_CAPTURE, E_WRONG_STREAM,
+  REQUIRE(stream->branch == model->branches, RULE_CAPTURE, E_WRONG_STREAM,
           "another stream began the capture");
   REQUIRE(model->mode == CAPTURE_RELAXED || pthread_equal(model->thread, pthread_self()),
           RULE_CAPTURE, E_WRONG_THREAD, "another thread began the capture");
@@ -77,10 +77,10 @@ typedef struct {
 static void start_lanes(model_t *model, queue_t *queue) {
   model->runner = queue;
   model->replays_begun++;
-  for (lane_t *lane = model->lanes; lane; lane = lane->next) {
-    cann_clock_join(&lane->queue.clock, &queue->clock);
-    lane->queue.stops_on_failure = queue->stops_on_failure;
-    cann_queue_replay(&lane->queue, lane->first);
+  for (branch_t *branch = model->branches; branch; branch = branch->next) {
+    cann_clock_join(&branch->queue.clock, &queue->clock);
+    branch->queue.stops_on_failure = queue->stops_on_failure;
+    cann_queue_replay(&branch->queue, branch->first);
   }
 }
 
@@ -89,18 +89,18 @@ static bool advance(task_t *task, queue_t *queue) {
   if (model->runner != queue) {
     if (queue->abandoned) return true;
     if (!cann_clock_follows(&queue->clock, model->last_replay) || model->runner) {
-      cann_blame(RULE_CAPTURE, task->name, "two replays of a model are not ordered");
+      cann_break_late(RULE_CAPTURE, task->name, "two replays of a model are not ordered");
       return true;
     }
-    model->last_replay = queue->moment;
+    model->last_replay = queue->epoch;
     start_lanes(model, queue);
   }
-  for (const lane_t *lane = model->lanes; lane; lane = lane->next)
-    if (lane->queue.head) return false;
-  for (lane_t *lane = model->lanes; lane; lane = lane->next) {
-    cann_clock_join(&queue->clock, &lane->queue.clock);
-    if (lane->queue.fault.code) cann_queue_fail(queue, E_MODEL, lane->queue.fault.text);
-    lane->queue.fault.code = 0;
+  for (const branch_t *branch = model->branches; branch; branch = branch->next)
+    if (branch->queue.head) return false;
+  for (branch_t *branch = model->branches; branch; branch = branch->next) {
+    cann_clock_join(&queue->clock, &branch->queue.clock);
+    if (branch->queue.fault.code) cann_queue_fail(queue, E_MODEL, branch->queue.fault.text);
+    branch->queue.fault.code = 0;
   }
   model->runner = NULL;
   return true;

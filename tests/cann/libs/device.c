@@ -17,7 +17,7 @@ int aclFinalize(void) {
   for (kind_t kind = 0; kind < KINDS; kind++) {
     size_t count = cann_count(kind, -1);
     if (count)
-      cann_blame(RULE_LIFETIME, __func__, "leaked: %s x %zu", cann_kind_names[kind], count);
+      cann_break_late(RULE_LIFETIME, __func__, "leaked: %s x %zu", cann_kind_names[kind], count);
   }
   return cann_outcome();
 }

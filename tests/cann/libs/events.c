@@ -10,7 +10,7 @@ typedef struct {
   mark_t *record; /* The latest that was submitted. */
   /* A plain event. */
   mark_t *signal; /* The record that has run since the last reset. */
-  moment_t reset;
+  epoch_t reset;
   const void *waiter;
   bool awaits_reset, shared;
 } event_t;
@@ -74,7 +74,7 @@ static bool wait_for_record(task_t *task, queue_t *queue) {
 
 static event_t *plain_event_of(const task_t *task) {
   event_t *event = cann_find(((const event_task_t *)task)->event, EVENT);
-  if (!event) cann_blame(RULE_LIFETIME, task->name, "its event was destroyed before it ran");
+  if (!event) cann_break_late(RULE_LIFETIME, task->name, "its event was destroyed before it ran");
   return event;
 }
 
@@ -90,7 +90,7 @@ static bool raise_signal(task_t *task, queue_t *queue) {
   event_t *event = plain_event_of(task);
   if (!event) return true;
   if (event->waiter && (event->signal || !cann_clock_follows(&queue->clock, event->reset)))
-    cann_blame(RULE_EVENT, task->name, "a plain event's record is not ordered with its reset");
+    cann_break_late(RULE_EVENT, task->name, "a plain event's record is not ordered with its reset");
   cann_mark_release(event->signal);
   event->signal = cann_mark_retain(((event_task_t *)task)->mark);
   return true;
@@ -100,10 +100,10 @@ static bool lower_signal(task_t *task, queue_t *queue) {
   event_t *event = plain_event_of(task);
   if (!event) return true;
   if (event->signal && !cann_clock_includes(&queue->clock, &event->signal->clock))
-    cann_blame(RULE_EVENT, task->name, "a plain event's record is not ordered with its reset");
+    cann_break_late(RULE_EVENT, task->name, "a plain event's record is not ordered with its reset");
   cann_mark_release(event->signal);
   event->signal = NULL;
-  event->reset = queue->moment;
+  event->reset = queue->epoch;
   return true;
 }
 
@@ -157,7 +157,7 @@ static int follow_capture(event_t *event, stream_t *stream) {
   if (stream->is_default)
     return cann_capture_refuse(model, E_DEFAULT_STREAM, "the default stream cannot be captured");
   if (!stream->capture) cann_capture_join(model, stream);
-  cann_clock_join(&stream->lane->captured, &record->captured);
+  cann_clock_join(&stream->branch->captured, &record->captured);
   return 0;
 }
 

@@ -12,7 +12,7 @@ enum { ARRIVING, WAITING, DONE };
 
 typedef struct collective {
   task_t task;
-  terms_t terms;
+  collective_args_t args;
   const void *comm;
   uint32_t peer; /* Of a send or a receive. */
   char *send, *receive;
@@ -23,12 +23,12 @@ typedef struct collective {
 /* By HCCL's numbers. */
 static const int types[] = {I8, I16, I32, F16, F32, I64, U64, U8, U16, U32, F64, BF16};
 
-static size_t size_of(const terms_t *terms) {
-  return terms->count * cann_item_size(types[terms->type]);
+static size_t size_of(const collective_args_t *args) {
+  return args->count * cann_item_size(types[args->type]);
 }
 
 static bool involves(const collective_t *c, uint32_t own, uint32_t rank) {
-  return rank != own && (c->terms.kind < SEND || rank == c->peer);
+  return rank != own && (c->args.kind < SEND || rank == c->peer);
 }
 
 static double combine_reals(int op, double a, double b) {
@@ -43,8 +43,9 @@ static int64_t combine_integers(int op, int64_t a, int64_t b) {
 
 /* Each partial sum is rounded to the tensor's type. Unless the group is deterministic, any rank's
  * term may come first. */
-static void reduce(const group_t *group, const terms_t *terms, size_t count, char *result) {
-  int type = types[terms->type], wide = cann_is_float(type) ? F64 : I64;
+static void reduce(const group_t *group, const collective_args_t *args, size_t count,
+                   char *result) {
+  int type = types[args->type], wide = cann_is_float(type) ? F64 : I64;
   union {
     double real;
     int64_t integer;
@@ -55,9 +56,9 @@ static void reduce(const group_t *group, const terms_t *terms, size_t count, cha
     cann_convert(turn ? part : total, wide, cann_bytes_at(giver->send), type, count);
     for (size_t i = 0; turn && i < count; i++) {
       if (wide == F64)
-        total[i].real = combine_reals(terms->op, total[i].real, part[i].real);
+        total[i].real = combine_reals(args->op, total[i].real, part[i].real);
       else
-        total[i].integer = combine_integers(terms->op, total[i].integer, part[i].integer);
+        total[i].integer = combine_integers(args->op, total[i].integer, part[i].integer);
     }
     cann_convert(result, type, total, wide, count);
     cann_convert(total, wide, result, type, count);
@@ -65,20 +66,20 @@ static void reduce(const group_t *group, const terms_t *terms, size_t count, cha
   free(total);
 }
 
-static void exchange_among_all(const group_t *group, const terms_t *terms) {
-  size_t size = size_of(terms);
+static void exchange_among_all(const group_t *group, const collective_args_t *args) {
+  size_t size = size_of(args);
   char *result = cann_alloc(group->size, size + 1);
-  if (terms->kind == BROADCAST)
-    memcpy(result, cann_bytes_at(group->ranks[terms->root]->waiting->send), size);
-  else if (terms->kind != ALL_GATHER)
-    reduce(group, terms, terms->count * (terms->kind == ALL_REDUCE ? 1 : group->size), result);
-  for (uint32_t rank = 0; terms->kind == ALL_GATHER && rank < group->size; rank++)
+  if (args->kind == BROADCAST)
+    memcpy(result, cann_bytes_at(group->ranks[args->root]->waiting->send), size);
+  else if (args->kind != ALL_GATHER)
+    reduce(group, args, args->count * (args->kind == ALL_REDUCE ? 1 : group->size), result);
+  for (uint32_t rank = 0; args->kind == ALL_GATHER && rank < group->size; rank++)
     memcpy(result + rank * size, cann_bytes_at(group->ranks[rank]->waiting->send), size);
   for (uint32_t rank = 0; rank < group->size; rank++) {
     char *receive = group->ranks[rank]->waiting->receive;
     if (receive)
-      memcpy(cann_bytes_at(receive), result + (terms->kind == REDUCE_SCATTER ? rank * size : 0),
-             terms->kind == ALL_GATHER ? group->size * size : size);
+      memcpy(cann_bytes_at(receive), result + (args->kind == REDUCE_SCATTER ? rank * size : 0),
+             args->kind == ALL_GATHER ? group->size * size : size);
   }
   free(result);
 }
@@ -100,12 +101,12 @@ static bool all_have_arrived(const collective_t *c, const communicator_t *comm) 
 
 static void exchange(const collective_t *c, communicator_t *comm) {
   const group_t *group = comm->group;
-  if (c->terms.kind < SEND) {
-    exchange_among_all(group, &c->terms);
+  if (c->args.kind < SEND) {
+    exchange_among_all(group, &c->args);
   } else {
     const collective_t *other = group->ranks[c->peer]->waiting;
     memcpy(cann_bytes_at((c->receive ? c : other)->receive),
-           cann_bytes_at((c->send ? c : other)->send), size_of(&c->terms));
+           cann_bytes_at((c->send ? c : other)->send), size_of(&c->args));
   }
   for (uint32_t rank = 0; rank < group->size; rank++) {
     if (rank != comm->rank && !involves(c, comm->rank, rank)) continue;
@@ -125,10 +126,10 @@ static bool advance(task_t *task, queue_t *queue) {
   }
   if (queue->stage == ARRIVING) {
     if (comm->waiting || !cann_clock_follows(&queue->clock, comm->last)) {
-      cann_blame(RULE_COLLECTIVE, task->name, "two operations of a communicator may overlap");
+      cann_break_late(RULE_COLLECTIVE, task->name, "two operations of a communicator may overlap");
       if (comm->waiting) return true;
     }
-    comm->last = queue->moment;
+    comm->last = queue->epoch;
     comm->waiting = c;
     c->queue = queue;
     queue->stage = WAITING;
@@ -151,7 +152,7 @@ static int check_alone(int device) {
 }
 
 static int check_terms(const collective_t *c, const communicator_t *comm) {
-  const terms_t *t = &c->terms;
+  const collective_args_t *t = &c->args;
   REQUIRE((size_t)t->type < sizeof types / sizeof *types && (unsigned)t->op <= HCCL_MIN,
           RULE_COLLECTIVE, HCCL_PARAMETER, "unknown type or op");
   int type = types[t->type];
@@ -168,7 +169,7 @@ static int check_terms(const collective_t *c, const communicator_t *comm) {
 }
 
 static int add_buffer(collective_t *c, effect_t effect, const char *buffer, size_t parts) {
-  size_t size = size_of(&c->terms) * parts;
+  size_t size = size_of(&c->args) * parts;
   REQUIRE(buffer, RULE_COLLECTIVE, HCCL_NULL, "a buffer is NULL");
   if (cann_check_device_range(buffer, size, "a buffer")) return HCCL_PARAMETER;
   cann_task_access(&c->task, effect, cann_range(buffer, size));
@@ -177,16 +178,16 @@ static int add_buffer(collective_t *c, effect_t effect, const char *buffer, size
 
 static int prepare(collective_t *c, communicator_t *comm) {
   group_t *group = comm->group;
-  exchange_t kind = c->terms.kind;
+  collective_kind_t kind = c->args.kind;
   TRY(check_terms(c, comm));
-  bool sends = kind == BROADCAST ? comm->rank == c->terms.root : kind != RECEIVE;
+  bool sends = kind == BROADCAST ? comm->rank == c->args.root : kind != RECEIVE;
   bool receives = kind == BROADCAST ? !sends : kind != SEND;
   if (sends) TRY(add_buffer(c, READ, c->send, kind == REDUCE_SCATTER ? group->size : 1));
   if (receives) TRY(add_buffer(c, WRITE, c->receive, kind == ALL_GATHER ? group->size : 1));
   if (group->broken) return cann_fail(HCCL_INTERNAL, "a rank's communicator is gone");
   for (uint32_t rank = 0; rank < group->size; rank++) {
     if (!involves(c, comm->rank, rank)) continue;
-    TRY(cann_match(comm->object.device, group->ranks[rank]->object.device, &c->terms));
+    TRY(cann_match(comm->object.device, group->ranks[rank]->object.device, &c->args));
     c->place[rank] = comm->issued[rank]++;
   }
   return 0;
@@ -206,8 +207,8 @@ static int issue(const char *name, collective_t call, void *on) {
   call.task = c->task;
   *c = call;
   c->task.cost = 4;
-  c->terms.group = comm->group;
-  c->terms.captured = stream->capture;
+  c->args.group = comm->group;
+  c->args.captured = stream->capture;
   int error = prepare(c, comm);
   if (error) {
     cann_task_destroy(&c->task);

@@ -47,7 +47,7 @@ static void leave(communicator_t *comm) {
   group->broken = true;
   if (!--group->live) free(group);
   cann_destroy(&comm->object);
-  cann_announce();
+  cann_notify_all();
 }
 
 static group_t *create_group(uint32_t size) {
@@ -60,7 +60,7 @@ static group_t *create_group(uint32_t size) {
 
 static bool await_ranks(const group_t *group) {
   double end = cann_now_ms() + cann.settings.patience_ms;
-  cann_announce();
+  cann_notify_all();
   while (group->joined < group->size && !group->broken && cann_now_ms() < end) cann_await(10);
   return group->joined == group->size;
 }

@@ -20,7 +20,7 @@ static void *call(void *argument) {
   queue->stage = RETURNED;
   cann_running_callbacks--;
   cann_step(); /* That is progress, however long the function took. */
-  cann_announce();
+  cann_notify_all();
   cann_unlock();
   return NULL;
 }

@@ -1,4 +1,11 @@
-/* aclnn's descriptors, and the two phases that all operators share. */
+/* The calling convention that all aclnn operators share, in the test double of CANN
+ * (tests/cann/README.md).
+ *
+ * A caller describes its tensors, scalars and arrays by descriptor objects, and then makes two
+ * calls. Phase 1, aclnnXxxGetWorkspaceSize, checks the arguments and gives an executor and the size
+ * of the workspace. Phase 2, aclnnXxx, queues that executor's work on a stream. DEFINE_OPERATOR
+ * generates both functions from a row of operators.h, so only an operator's own checks and
+ * arithmetic (family.h) are written by hand. */
 #pragma once
 #include "tests/cann/ops/family.h"
 
@@ -24,16 +31,19 @@ typedef struct {
   const void *tensors[];
 } list_t;
 
+/* What phase 1 keeps for phase 2. */
 typedef struct {
   object_t object;
   call_t call;
   const family_t *family;
   uses_t descriptors;
-  uint64_t fingerprint, workspace;
+  uint64_t fingerprint; /* A hash of the call, which seeds the double's arbitrary choices. */
+  uint64_t workspace;   /* In bytes. */
   pthread_t thread;
   bool repeatable, deterministic;
 } executor_t;
 
+/* One parameter of phase 1, with its role from operators.h. */
 typedef struct {
   enum {
     ROLE_END,
@@ -57,7 +67,7 @@ typedef struct {
   const void *value; /* Points at the parameter. */
 } argument_t;
 
-/* These two take the lock. */
+/* Phase 1 and phase 2. Unlike the double's other internal functions, they take its lock. */
 int cann_plan(const char *name, opcode_t op, const family_t *family, const argument_t *arguments,
               uint64_t *size, void **out);
 int cann_launch(const char *name, opcode_t op, void *workspace, uint64_t size, void *handle,
@@ -65,7 +75,7 @@ int cann_launch(const char *name, opcode_t op, void *workspace, uint64_t size, v
 
 void cann_executor_destroy(executor_t *executor);
 
-/* Refuses an output that shares bytes with another tensor. Unplaced tensors pass. */
+/* Refuses an output that shares bytes with another tensor. Tensors with no address yet pass. */
 int cann_check_aliases(const call_t *call);
 
 #define AS_ARGUMENT(role, name) {ROLE_##role, #name, &(name)},

@@ -1,4 +1,11 @@
-/* Operators come in families, each of which checks a call in phase 1 and computes it later. */
+/* The interface behind which the test double of CANN (tests/cann/README.md) checks and computes
+ * aclnn operators.
+ *
+ * Operators with the same kind of arguments, such as all reductions, form a family of two
+ * functions. `check` judges shapes and types when the caller asks for the workspace's size. `run`
+ * computes on the host later, when the operator's task comes up in its stream. Both get the
+ * arguments sorted by role in a call_t, and operators.h says which family an operator is in. "The
+ * cube" is Ascend's matrix unit. */
 #pragma once
 #include <math.h>
 #include <stdlib.h>
@@ -24,10 +31,10 @@ typedef struct {
   ints_t ints[5];
   int64_t n[6];
   double reals[2];
-  int cube;
+  int cube; /* cubeMathType: how far the matrix unit may lower the precision. */
 } call_t;
 
-/* Both give NULL, or what is wrong: with the arguments, and with the data. */
+/* Both give NULL, or the text of an error: `check` about the arguments, `run` about the data. */
 typedef struct {
   const char *(*check)(const call_t *call);
   const char *(*run)(const call_t *call);
@@ -50,7 +57,7 @@ NN_OPERATORS(DECLARE_FAMILY)
   } while (0)
 #define NEED_OUTPUT(condition) NEED(condition, "an output has the wrong shape")
 
-/* The types of the cube and of the operators of networks. */
+/* Whether the matrix unit and the neural-network operators take this type. */
 static inline bool is_network_float(int type) { return cann_is_float(type) && type != F64; }
 
 static inline const char *check_one_float_type(const call_t *call) {
@@ -69,7 +76,8 @@ static inline int axis_of(const view_t *view, int64_t dim) {
   return dim < -rank || dim >= rank ? -1 : (int)((dim + rank) % rank);
 }
 
-/* The outputs that the mask, which starts at `n[first]`, asks for. */
+/* A gradient operator has three flags, from `n[first]`, that ask for its outputs. Checks that each
+ * output that is asked for was given. */
 static inline const char *check_mask(const call_t *call, int first) {
   for (int i = 0; i < 3; i++)
     NEED(!call->n[first + i] || call->out[i].handle, "the mask asks for an output that is NULL");

@@ -111,7 +111,7 @@ static bool advance(task_t *task, queue_t *queue) {
   cann_region_fill(&o->workspace, cann_bytes_at(o->workspace.start), POISON);
   if (!o->deterministic) vary(&o->call);
   if (!strcmp(task->name, cann.settings.wrong)) falsify(o->call.out);
-  if (complaint && !cann.tainted) cann_blame(RULE_OPERATOR, task->name, "%s", complaint);
+  if (complaint && !cann.tainted) cann_break_late(RULE_OPERATOR, task->name, "%s", complaint);
   if (complaint) cann_queue_fail(queue, E_VECTOR_FAULT, complaint);
   return true;
 }

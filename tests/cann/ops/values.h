@@ -1,4 +1,9 @@
-/* Tensors as operators see them, and their values as dense arrays on the host. */
+/* Reads and writes tensors for the operators of the test double of CANN (tests/cann/README.md).
+ *
+ * A view is a tensor as aclnn describes it: a type, dims, strides and an offset into a block of
+ * device memory. An operator loads each input as a dense array of the type that it computes in, and
+ * stores a dense result through the output's view. So no operator deals with strides, broadcasting
+ * or conversions by itself. Types are api.h's numbers. */
 #pragma once
 #include "tests/cann/core/memory.h"
 
@@ -10,6 +15,7 @@ typedef struct {
   char *data;
 } view_t;
 
+/* The value of a scalar argument. */
 typedef struct {
   int type;
   double real;
@@ -35,5 +41,5 @@ void cann_convert(void *to, int to_type, const void *from, int from_type, size_t
 /* The elements in row-major order, as `type`. The caller frees them. */
 void *cann_load(const view_t *view, int type);
 
-/* Frees `values`. An absent view takes nothing. */
+/* Writes a dense array of `type` to the view, unless that is absent, and frees the array. */
 void cann_store(const view_t *view, int type, void *values);

@@ -1,5 +1,9 @@
-/* The small programs of these tests. Each starts on device 0 with two streams, and fails at its end
- * if it broke a rule that it did not expect to. */
+/* Helpers for the tests of the test double of CANN (tests/cann/README.md) itself.
+ *
+ * The back end's tests prove little unless the double notices misuse. So each test here is a short
+ * CANN program that breaks one of the README's rules on purpose, or keeps to it, and checks what
+ * the double reports. PROGRAM declares such a test. It starts on device 0 with two streams, and
+ * fails at its end if a rule was broken that BROKE or BREAKS did not expect. */
 #pragma once
 #include <criterion/criterion.h>
 
@@ -40,7 +44,7 @@ void *new_stream(void);
 void *new_event(bool ex, uint32_t flags);
 int fill(void *block, int value, void *stream);
 int first_byte(const void *block);
-void order(void *first, void *second); /* By an Ex event. */
+void order(void *first, void *second); /* Makes the second stream wait for the first. */
 void on_thread(void *(*function)(void *), void *argument);
 
 #define DIMS(...) (const int64_t[]){__VA_ARGS__}, sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)
@@ -51,7 +55,7 @@ void *new_tensor(int type, int format, const int64_t *dims, size_t rank);
 #define FLOATS(...) new_tensor(F32, ND, DIMS(__VA_ARGS__))
 #define IMAGE(...) new_tensor(F32, NCHW, DIMS(__VA_ARGS__))
 
-/* The latest phase 1's results. */
+/* PLAN calls an operator's GetWorkspaceSize, which sets these two. LAUNCH then queues it. */
 extern uint64_t workspace_size;
 extern void *executor;
 #define PLAN(name, ...) aclnn##name##GetWorkspaceSize(__VA_ARGS__, &workspace_size, &executor)

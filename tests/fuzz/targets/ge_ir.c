@@ -5,8 +5,8 @@
 
 FUZZ_MESSAGES(&ge__proto__model_def__descriptor)
 
-ged_status_t fuzz_target(trial_t *trial) {
+ged_status_t fuzz_target(fuzz_input_t *input) {
   ProtobufCBinaryData model;
-  GED_TRY(ged_ge_to_onnx(trial->data, trial->size, &trial->arena, &model));
-  return fuzz_model(trial, model);
+  GED_TRY(ged_ge_to_onnx(input->data, input->size, &input->arena, &model));
+  return fuzz_model(input, model);
 }

@@ -21,9 +21,9 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned
   return mutate_text(data, size, room, seed, similar_word);
 }
 
-ged_status_t fuzz_target(trial_t *trial) {
-  uint64_t seed = ged_hash(0, trial->data, trial->size);
+ged_status_t fuzz_target(fuzz_input_t *input) {
+  uint64_t seed = ged_hash(0, input->data, input->size);
   Ged__V1__BuildOptions options = choose_options(&seed);
-  trial->hooks.dump = !choose(&seed, 16);
-  return fuzz_compile_text(trial, fuzz_text(trial), &options);
+  input->hooks.dump = !choose(&seed, 16);
+  return fuzz_compile_text(input, fuzz_text(input), &options);
 }

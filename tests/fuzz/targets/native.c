@@ -6,12 +6,12 @@
 
 FUZZ_MESSAGES(&ged__v1__graph__descriptor)
 
-ged_status_t fuzz_target(trial_t *trial) {
+ged_status_t fuzz_target(fuzz_input_t *input) {
   void *graph;
-  GED_TRY(ged_wire_unpack(&ged__v1__graph__descriptor, trial->data, trial->size, &trial->arena,
+  GED_TRY(ged_wire_unpack(&ged__v1__graph__descriptor, input->data, input->size, &input->arena,
                           &graph));
   fuzz_check_json(graph);
   ProtobufCBinaryData model;
-  GED_TRY(ged_native_to_onnx(graph, &trial->arena, &model));
-  return fuzz_model(trial, model);
+  GED_TRY(ged_native_to_onnx(graph, &input->arena, &model));
+  return fuzz_model(input, model);
 }

@@ -4,6 +4,6 @@
 
 FUZZ_MESSAGES(&onnx__model_proto__descriptor)
 
-ged_status_t fuzz_target(trial_t *trial) {
-  return fuzz_model(trial, (ProtobufCBinaryData){trial->size, (uint8_t *)trial->data});
+ged_status_t fuzz_target(fuzz_input_t *input) {
+  return fuzz_model(input, (ProtobufCBinaryData){input->size, (uint8_t *)input->data});
 }

@@ -44,8 +44,8 @@ size_t LLVMFuzzerCustomCrossOver(const uint8_t *data, size_t size, const uint8_t
   return size + other_size;
 }
 
-static ged_status_t parse_flags(trial_t *trial, Ged__V1__BuildOptions *out) {
-  ged_flag_t *flags = GED_NEW(&trial->arena, ged_flag_t, schema->n_fields);
+static ged_status_t parse_flags(fuzz_input_t *input, Ged__V1__BuildOptions *out) {
+  ged_flag_t *flags = GED_NEW(&input->arena, ged_flag_t, schema->n_fields);
   for (unsigned i = 0; i < schema->n_fields; i++) {
     const ProtobufCFieldDescriptor *field = &schema->fields[i];
     ged_flag_kind_t kind = field->type == PROTOBUF_C_TYPE_STRING   ? GED_FLAG_TEXT
@@ -55,21 +55,21 @@ static ged_status_t parse_flags(trial_t *trial, Ged__V1__BuildOptions *out) {
     flags[i] = (ged_flag_t){field->name, kind, (char *)out + field->offset};
   }
   GED_VEC(char *) words = {0};
-  for (char *rest = (char *)fuzz_text(trial); rest && *rest;)
-    GED_PUSH(&trial->arena, &words, strsep(&rest, "\n"));
-  GED_PUSH(&trial->arena, &words, NULL);
-  return ged_flags_parse(flags, schema->n_fields, words.data, &trial->arena, &(ged_words_t){0});
+  for (char *rest = (char *)fuzz_text(input); rest && *rest;)
+    GED_PUSH(&input->arena, &words, strsep(&rest, "\n"));
+  GED_PUSH(&input->arena, &words, NULL);
+  return ged_flags_parse(flags, schema->n_fields, words.data, &input->arena, &(ged_words_t){0});
 }
 
-ged_status_t fuzz_target(trial_t *trial) {
+ged_status_t fuzz_target(fuzz_input_t *input) {
   Ged__V1__BuildOptions options = GED__V1__BUILD_OPTIONS__INIT;
-  GED_TRY(parse_flags(trial, &options));
-  GED_TRY(ged_options_parse(&options, &trial->arena, &(ged_options_t){0}));
-  if (!ged_is_text(trial->data, trial->size)) return GED_OK; /* No request could carry it. */
-  if (!*options.input_shape) fuzz_accepted(fuzz_compile_text(trial, step, &options));
+  GED_TRY(parse_flags(input, &options));
+  GED_TRY(ged_options_parse(&options, &input->arena, &(ged_options_t){0}));
+  if (!ged_is_text(input->data, input->size)) return GED_OK; /* No request could carry it. */
+  if (!*options.input_shape) fuzz_accepted(fuzz_compile_text(input, step, &options));
   ged_onnx_model_t model;
   if (!fuzz_accepted(ged_onnx_split(options_model, (size_t)(options_model_end - options_model),
-                                    NULL, &trial->arena, &model)))
+                                    NULL, &input->arena, &model)))
     fuzz_finding("the target's own model is refused");
-  return fuzz_compile_onnx(trial, &model, &options);
+  return fuzz_compile_onnx(input, &model, &options);
 }

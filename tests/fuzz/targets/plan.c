@@ -34,37 +34,37 @@ size_t LLVMFuzzerCustomCrossOver(const uint8_t *data, size_t size, const uint8_t
                                   room - HEADER, seed));
 }
 
-static ged_status_t resolve(trial_t *trial, const Ged__V1__Plan *plan, size_t number,
+static ged_status_t resolve(fuzz_input_t *input, const Ged__V1__Plan *plan, size_t number,
                             const int64_t *symbols) {
   Ged__V1__Program *instance;
-  GED_TRY(ged_program_specialize(plan, plan->programs[number], symbols, &trial->arena, &instance));
-  return ged_plan_verify_instance(plan, number, instance, trial->arena.budget);
+  GED_TRY(ged_program_specialize(plan, plan->programs[number], symbols, &input->arena, &instance));
+  return ged_plan_verify_instance(plan, number, instance, input->arena.budget);
 }
 
-static void resolve_all(trial_t *trial, const Ged__V1__Plan *plan, uint64_t *seed) {
-  int64_t *symbols = GED_NEW(&trial->arena, int64_t, plan->n_symbols);
+static void resolve_all(fuzz_input_t *input, const Ged__V1__Plan *plan, uint64_t *seed) {
+  int64_t *symbols = GED_NEW(&input->arena, int64_t, plan->n_symbols);
   for (size_t i = 0; i < plan->n_symbols; i++) symbols[i] = (int64_t)choose(seed, 6);
   for (size_t i = 0; i < plan->n_programs; i++)
-    if (ged_program_open(plan->programs[i])) ged_status_free(resolve(trial, plan, i, symbols));
+    if (ged_program_open(plan->programs[i])) ged_status_free(resolve(input, plan, i, symbols));
 }
 
-static void resolve_classes(trial_t *trial, const Ged__V1__Plan *plan, uint64_t *seed) {
-  if (!plan->deployment) resolve_all(trial, plan, seed);
+static void resolve_classes(fuzz_input_t *input, const Ged__V1__Plan *plan, uint64_t *seed) {
+  if (!plan->deployment) resolve_all(input, plan, seed);
   for (size_t i = 0; plan->deployment && i < plan->deployment->n_classes; i++) {
     Ged__V1__Plan own = ged_class_plan(plan, i);
-    resolve_all(trial, &own, seed);
+    resolve_all(input, &own, seed);
   }
 }
 
-ged_status_t fuzz_target(trial_t *trial) {
+ged_status_t fuzz_target(fuzz_input_t *input) {
   ged_plan_t *plan;
-  ged_status_t refusal = ged_plan_open(trial->data, trial->size, trial->arena.budget, &plan);
+  ged_status_t refusal = ged_plan_open(input->data, input->size, input->arena.budget, &plan);
   ged_status_free(refusal);
   if (refusal) return GED_OK;
   Ged__V1__PlanSummary summary = ged_plan_summary(plan);
   fuzz_check_json(&summary.base);
-  resolve_classes(trial, ged_plan_message(plan),
-                  &(uint64_t){ged_hash(0, trial->data, trial->size)});
+  resolve_classes(input, ged_plan_message(plan),
+                  &(uint64_t){ged_hash(0, input->data, input->size)});
   ged_plan_release(plan);
   return GED_OK;
 }

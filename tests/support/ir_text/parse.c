@@ -40,28 +40,28 @@ static ged_values_t parse_values(ged_parser_t *p, const char *prefix) {
 /* A node's inputs. Its control edges wait in the parser until it has been made. */
 static ged_values_t parse_edges(ged_parser_t *p) {
   ged_values_t inputs = parse_values(p, "%");
-  p->marks.controls = parse_values(p, "after %");
+  p->annotations.controls = parse_values(p, "after %");
   return inputs;
 }
 
 static void parse_labels(ged_parser_t *p) {
   if (ged_scan_accept(p, "label="))
-    p->marks.stream_label = ged_intern(p->b.graph, ged_scan_name(p));
+    p->annotations.stream_label = ged_intern(p->b.graph, ged_scan_name(p));
   if (!ged_scan_accept(p, "batch=")) return;
   int64_t gear = ged_scan_dim(p);
   if (gear < 0 || gear >= GED_MAX_GEARS) ged_scan_fail(p, "a gear's number before this");
-  p->marks.batch_label = (uint8_t)(gear + 1);
+  p->annotations.batch_label = (uint8_t)(gear + 1);
 }
 
 /* Of the nodes after `before`, the last is the line's own, and the others are its requirements. */
-static void apply_marks(ged_parser_t *p, const ged_node_t *before) {
+static void apply_annotations(ged_parser_t *p, const ged_node_t *before) {
   ged_node_t *last = p->b.block->last;
   if (p->b.status || last == before) return;
-  for (size_t i = 0; i < p->marks.controls.size; i++)
-    ged_node_add_control(p->b.graph, last, p->marks.controls.data[i]);
-  last->stream_label = p->marks.stream_label;
+  for (size_t i = 0; i < p->annotations.controls.size; i++)
+    ged_node_add_control(p->b.graph, last, p->annotations.controls.data[i]);
+  last->stream_label = p->annotations.stream_label;
   for (ged_node_t *node = last; node != before; node = node->previous)
-    node->batch_label = p->marks.batch_label;
+    node->batch_label = p->annotations.batch_label;
 }
 
 static const ged_attr_t *parse_attrs(ged_parser_t *p, ged_opcode_t op) {
@@ -214,7 +214,7 @@ static void parse_definition(ged_parser_t *p) {
 static void parse_line(ged_parser_t *p) {
   if (ged_scan_accept(p, "\n")) return;
   const ged_node_t *before = p->b.block->last;
-  p->marks = (ged_marks_t){0};
+  p->annotations = (ged_annotations_t){0};
   if (ged_scan_accept(p, "#")) {
     p->at += strcspn(p->at, "\n");
   } else if (ged_scan_accept(p, "Measure")) {
@@ -238,7 +238,7 @@ static void parse_line(ged_parser_t *p) {
     parse_definition(p);
   }
   parse_labels(p);
-  apply_marks(p, before);
+  apply_annotations(p, before);
   if (!ged_scan_accept(p, "\n") && *p->at) ged_scan_fail(p, "the end of the line");
 }
 

@@ -1,19 +1,23 @@
-/* The words, numbers, sizes and types of the IR's text form. */
+/* The scanner under parse.c, which reads graphs that tests write in the IR's text form.
+ *
+ * Each function reads one token or small phrase at `p->at` and moves past it: a name, a number, a
+ * dimension such as `batch`, or a type such as `f32[batch,3]`. None returns a status. The first
+ * error is kept in the parser's graph builder, and the parser asks for it at the end. */
 #pragma once
 #include "core/ir/gears.h"
 
-/* The names of a graph's dimensions. */
+/* The names of one graph's symbolic dimensions. `outer` has those of the enclosing graph. */
 typedef struct ged_size_names {
   ged_map_t by_name;
   struct ged_size_names *outer;
 } ged_size_names_t;
 
-/* What any line may say of its node. */
+/* What a line may add to any node: control dependencies, a stream label and a gear. */
 typedef struct {
   ged_values_t controls;
   const char *stream_label;
   uint8_t batch_label;
-} ged_marks_t;
+} ged_annotations_t;
 
 /* Errors stick in the builder. After one, nothing is accepted, so every loop ends. */
 typedef struct {
@@ -23,8 +27,8 @@ typedef struct {
   ged_map_t values;
   ged_map_t weights; /* Of all subgraphs too, since a name stands for the same bytes in each. */
   ged_size_names_t *sizes;
-  ged_marks_t marks;
-  bool in_fed_type; /* In a type of the root's, whose sizes must be known as a run starts. */
+  ged_annotations_t annotations;
+  bool in_fed_type; /* It is reading a type whose sizes must be known as a run starts. */
   int depth;        /* Of subgraphs and expressions together. */
 } ged_parser_t;
 
@@ -45,5 +49,5 @@ int64_t ged_scan_dim(ged_parser_t *p); /* An integer, a symbol or an expression.
 ged_attr_t ged_scan_dims(ged_parser_t *p);
 ged_type_t ged_scan_type(ged_parser_t *p); /* An extent that is a new name becomes a symbol. */
 
-/* A list in which each name is given to the dimension at its place. */
+/* Reads a list of new names, and binds the i-th to dims[i]. */
 void ged_scan_new_sizes(ged_parser_t *p, const ged_dim_t *dims, int64_t count);
