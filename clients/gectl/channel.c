@@ -228,10 +228,12 @@ static ged_call_outcome_t judge(ged_channel_t *channel, ged_status_t status,
   return is_absent || channel->has_answered ? GED_CALL_UNSTARTED : GED_CALL_SETTLED;
 }
 
-/* The daemon's gRPC cancels such a call by itself, and so names no setting. */
+/* The daemon's gRPC cancels such a call, or closes its connection, and names no setting. */
 static bool is_cut_off_by_buffers(ged_status_t status) {
-  return ged_status_code(status) == GED_RESOURCE_EXHAUSTED &&
-         strstr(ged_status_message(status), "RST_STREAM");
+  ged_code_t code = ged_status_code(status);
+  const char *message = ged_status_message(status);
+  return (code == GED_RESOURCE_EXHAUSTED && strstr(message, "RST_STREAM")) ||
+         (code == GED_UNAVAILABLE && strstr(message, "Buffers full"));
 }
 
 static ged_status_t receive_status(ged_channel_t *channel) {
@@ -246,9 +248,9 @@ static ged_status_t receive_status(ged_channel_t *channel) {
   channel->outcome = judge(channel, status, &trailers);
   grpc_slice_unref(details);
   grpc_metadata_array_destroy(&trailers);
-  if (code == GRPC_STATUS_UNAVAILABLE) return explain_silence(channel, status);
-  if (!is_cut_off_by_buffers(status)) return status;
-  return ged_status_wrap(status, "requests have filled the daemon's max_buffer_bytes");
+  if (is_cut_off_by_buffers(status))
+    return ged_status_wrap(status, "requests have filled the daemon's max_buffer_bytes");
+  return code == GRPC_STATUS_UNAVAILABLE ? explain_silence(channel, status) : status;
 }
 
 ged_status_t ged_channel_end(ged_channel_t *channel, ged_receiver_t *receive, void *context) {

@@ -7,6 +7,7 @@ import queue
 import signal
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
@@ -85,6 +86,29 @@ def test_both_clients_name_the_setting_that_grpc_cannot(start_daemon, tmp_path):
         pytest.raises(ged.ResourceExhaustedError, match="max_buffer_bytes"),
     ):
         client.session().build(path).run({"x": random(2, 1024)})
+
+
+def test_both_clients_name_the_setting_when_grpc_closes_the_connection(tmp_path):
+    """A real daemon's closing races with the client's writes, so a mock gives gRPC's words."""
+
+    def refuse(_, context):
+        context.abort(grpc.StatusCode.UNAVAILABLE, "GOAWAY received; Debug Text: Buffers full")
+
+    address, server = f"unix://{tmp_path}/mock.sock", grpc.server(ThreadPoolExecutor(1))
+    methods = {"GetStats": grpc.unary_unary_rpc_method_handler(refuse)}
+    service = grpc.method_handlers_generic_handler("ged.v1.GraphEngine", methods)
+    server.add_generic_rpc_handlers([service])
+    server.add_insecure_port(address)
+    server.start()
+    try:
+        assert "max_buffer_bytes" in Gectl(address).refusal("stats")
+        with (
+            pytest.raises(ged.UnavailableError, match="max_buffer_bytes"),
+            ged.connect(address, retry_seconds=0) as client,
+        ):
+            client.stats()
+    finally:
+        server.stop(None).wait()
 
 
 def test_a_compressed_message_is_not_inflated(session):

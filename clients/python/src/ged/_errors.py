@@ -106,6 +106,8 @@ class BuildWarning(UserWarning):
 TIMED_OUT = "the run did not end within its timeout, and was cancelled"
 
 _BY_CODE = {kind.code: kind for kind in Error.__subclasses__()}
+# gRPC's own words when it cancels a call, or closes a connection, for want of buffers.
+_BUFFERS_FULL = {ResourceExhaustedError.code: "RST_STREAM", UnavailableError.code: "Buffers full"}
 
 
 def translate(failure: grpc.RpcError, address: str) -> Error:
@@ -114,7 +116,7 @@ def translate(failure: grpc.RpcError, address: str) -> Error:
         message = f"the daemon at {address} is unavailable: {message}"
     if code == DeadlineExceededError.code:
         message = TIMED_OUT
-    if code == ResourceExhaustedError.code and "RST_STREAM" in message:  # From gRPC itself.
+    if code in _BUFFERS_FULL and _BUFFERS_FULL[code] in message:
         message = f"requests have filled the daemon's max_buffer_bytes: {message}"
     if code == RolledBackError.code and message.startswith("the variables were rolled back"):
         return RolledBackError(message)
