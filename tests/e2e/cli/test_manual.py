@@ -22,6 +22,7 @@ SOURCE_SUFFIXES = r"\.(c|h|py|proto|sh|cmake|md)$"
 
 # Names that belong to other programs, or to a page's own example.
 FOREIGN = {
+    "CMAKE_PREFIX_PATH",  # CMake
     *("PrivateNetwork", "ReadWritePaths", "MemoryMax"),  # systemd
     *("init_process_group", "EmbeddingBag"),  # PyTorch
     *("set_env.sh", "aclrtLaunchCallback", "ge_proto_"),  # CANN and GraphEngine
