@@ -107,3 +107,30 @@ def test_an_examples_loss_falls(daemon, command):
 def test_the_planning_example_shares_out_weights_and_moments(daemon):
     printed = run_example(daemon, "plan_memory.py", "--layers=1", "--devices=2", "--shard=weight")
     assert "0.9 GiB of weights, 1.7 GiB of optimiser state" in printed
+
+
+@pytest.mark.parametrize("overlaps_first", [True, False])
+def test_a_written_input_that_starts_or_ceases_to_overlap_is_refused(compiled, overlaps_first):
+    def function(a, b):
+        return a.add_(1).sum() + b * 2
+
+    def inputs(overlap):
+        x = torch.arange(6.0)
+        return x[:4] if overlap else x[:4].clone(), x[2:]
+
+    fast = compiled(function)
+    torch.testing.assert_close(fast(*inputs(overlaps_first)), function(*inputs(overlaps_first)))
+    with pytest.raises(UnsupportedError, match="share memory"):
+        fast(*inputs(not overlaps_first))
+
+
+def test_as_strided_counts_from_the_start_of_the_storage(compiled):
+    fast, x = compiled(lambda a: a.as_strided([2], [1], 2) * 2), torch.arange(6.0)
+    for start in range(3):
+        assert fast(x[start : start + 4]).tolist() == [4, 6]
+
+
+def test_inputs_that_are_only_read_may_overlap_in_any_way(compiled):
+    fast = compiled(lambda count, a, b: count.add_(1) * a + b)
+    count, x = torch.zeros(()), torch.arange(6.0)
+    assert [fast(count, x[i : i + 2], x[1:3]).tolist() for i in (0, 4)] == [[1, 3], [9, 12]]

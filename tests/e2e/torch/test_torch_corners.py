@@ -286,3 +286,50 @@ def test_bags_are_computed_in_parts(daemon, session, monkeypatch):
     assert held_bytes(daemon, lambda x: F.embedding_bag(words, x), x) < 8 << 20
     cases = with_gradients({"bags": (lambda x, words: F.embedding_bag(words, x), x, words)})
     assert_like_eager(session, cases, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x**300,
+        lambda x: F.threshold(x, 300, 1),
+        lambda x: x.add(x, alpha=300),
+        lambda x: x.half().masked_fill(x > 0, 1e9),
+    ],
+)
+def test_a_number_that_pytorchs_kernel_refuses_is_refused(session, function):
+    with pytest.raises(UnsupportedError, match="cannot hold"):
+        assert_like_eager(session, {"y": (function, torch.arange(3).byte())})
+
+
+# Each takes [0, 1, 1], and refuses [1, 2, -1].
+CHECKED = {
+    "one_hot": lambda x: F.one_hot(x, 2),
+    "one_hot in inference mode": torch.inference_mode()(lambda x: F.one_hot(x, 2)),
+    "input": lambda x: F.binary_cross_entropy(x.float(), torch.full([3], 0.5)),
+    "target": lambda x: F.binary_cross_entropy(torch.full([3], 0.5), x.float()),
+    "bernoulli": lambda x: x.float().bernoulli(),
+    "normal": lambda x: torch.normal(0, x.float()).isfinite(),
+    "index_add": lambda x: torch.zeros(3).index_add(0, x, torch.ones(3)),
+    "index_copy": lambda x: torch.zeros(3).index_copy(0, x, torch.ones(3)),
+    "offsets": lambda x: F.embedding_bag(torch.arange(3), torch.eye(3), x.abs()),
+}
+
+
+@pytest.mark.parametrize("name", CHECKED)
+def test_values_that_pytorchs_kernel_refuses_fail_the_step(session, name):
+    function, bad = CHECKED[name], torch.tensor([1, 2, -1])
+    assert_like_eager(session, {"y": (function, torch.tensor([0, 1, 1]))})
+    with pytest.raises(ged.OutOfRangeError):
+        assert_like_eager(session, {"y": (function, bad)})
+    if "inference" not in name:
+        with pytest.raises((RuntimeError, ged.OutOfRangeError)):
+            torch.compile(function, backend=compile_graph, options={"session": session})(bad)
+
+
+def test_distances_of_nothing(session):
+    cases = {
+        "no batch": (lambda x: torch.cdist(x[None][:0], x[None]).sum(), torch.randn(3, 4)),
+        "no features": (lambda x: torch.cdist(x[:, :0], x[:, :0], INF), torch.randn(3, 4)),
+    }
+    assert_like_eager(session, with_gradients(cases))

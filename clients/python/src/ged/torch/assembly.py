@@ -143,6 +143,8 @@ class Assembly:
         inputs: list[Any] = [next(fed) if p is None else self._current[p] for p in positions]
         inputs += [None] * (len(captured.trace.placeholders) - len(inputs))
         outputs, written = lowerer.lower(captured.trace, inputs)
+        for condition, text in lowerer.take_checks():
+            self._add_check(condition, text)
         for index, value in written.items():
             if (position := positions[index]) is not None:
                 self._current[position] = value

@@ -18,16 +18,18 @@ import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd.utils import make_boxed_func
+from torch._guards import TracingContext
 from torch.multiprocessing.reductions import StorageWeakRef
 
 import ged
+from ged.torch import aliases
 from ged.torch.builder import Builder
 from ged.torch.cache import GraphCache
 from ged.torch.errors import UnsupportedError
 from ged.torch.lowering import Lowerer
 from ged.torch.resizes import WholeResizes
-from ged.torch.tensors import to_array, to_tensor
-from ged.torch.tracing import ASSERTIONS, Origin, Replay, assertion_text, origin_of, trace
+from ged.torch.tensors import to_array, to_tensor, version_of
+from ged.torch.tracing import Origin, Replay, assertion_text, origin_of, trace
 
 _KEY = "key"
 _lock = threading.Lock()
@@ -90,17 +92,18 @@ class _Specialised:
             node if isinstance(x, torch.Tensor) and _storage(x) not in self._owners else None
             for node, x in zip(traced.outputs, self._results, strict=True)
         ]
-        checks = [node for node in traced.module.graph.nodes if node.target in ASSERTIONS]
+        count = len(traced.outputs)
         self._checks = {
             f"output_{index}": assertion_text(node.args, origin_of(node))
-            for index, node in enumerate(checks, len(traced.outputs))
+            for index, node in enumerate(traced.keep_assertions(), count)
         }
-        traced.outputs += [node.args[0] for node in checks]
         builder = Builder()
         inputs = [builder.input(f"input_{i}", x.dtype, x.shape) for i, x in enumerate(fakes)]
         lowerer = Lowerer(builder, builder.input(_KEY, torch.int64, [2]))
         values, written = lowerer.lower(traced, inputs)
         outputs = {f"output_{index}": value for index, value in enumerate(values) if value}
+        for index, (condition, text) in enumerate(lowerer.take_checks()):
+            outputs[f"check_{index}"], self._checks[f"check_{index}"] = condition, text
         message = builder.finish(outputs | {f"written_{i}": new for i, new in written.items()})
         self._written = list(written)
         self._needed = {info.name for info in message.inputs}
@@ -174,6 +177,8 @@ class _Compiled:
         self._module = module
         self._assigned = _lift_data_assignments(module)
         self._options = dict(options)
+        # `as_strided` counts from the start of an input's storage, so its offset matters too.
+        self._uses_offsets = any("as_strided" in str(node.target) for node in module.graph.nodes)
         self._cache: GraphCache[_Specialised] = GraphCache()
 
     def _specialise(self, args: Sequence[Any]) -> _Specialised:
@@ -184,7 +189,9 @@ class _Compiled:
 
     def run(self, *args: Any) -> list[Any]:
         key: Hashable = tuple(
-            (arg.dtype, arg.shape, arg.stride()) if isinstance(arg, torch.Tensor) else arg
+            (arg.dtype, arg.shape, arg.stride(), self._uses_offsets and arg.storage_offset())
+            if isinstance(arg, torch.Tensor)
+            else arg
             for arg in args
         )
         # Autocast's casts are in the graph already.
@@ -197,16 +204,49 @@ class _Compiled:
             return results
 
 
+def _dense(args: Sequence[Any]) -> list[torch.Tensor]:
+    return [x for x in args if isinstance(x, torch.Tensor) and x.layout is torch.strided]
+
+
+def _sharing(tensors: list[torch.Tensor]) -> dict[int, Any]:
+    """For each that overlaps others, their positions and offsets."""
+    overlaps = aliases.overlapping(tensors).items()
+    return {i: [(j, tensors[j].storage_offset()) for j in others] for i, others in overlaps}
+
+
+def _for_same_sharing(compiled: Callable[..., Any], examples: Sequence[Any]) -> Callable[..., Any]:
+    """AOTAutograd fixes which inputs see a write to another, and Dynamo has no guard for that."""
+    expected = _sharing(_dense(examples))
+
+    def run(*args: Any) -> Any:
+        found = _sharing(tensors := _dense(args))
+        moved = [tensors[i] for i in found | expected if found.get(i) != expected.get(i)]
+        versions = list(map(version_of, moved))
+        results = compiled(*args)
+        if list(map(version_of, moved)) != versions:
+            raise UnsupportedError(
+                "the compiled function writes to an input, and its inputs share memory in another"
+                " way than when it was compiled; clone those that overlap"
+            )
+        return results
+
+    return run
+
+
 def compile_graph(
     module: fx.GraphModule, examples: Sequence[Any], options: Mapping[str, Any] | None = None
 ) -> Callable[..., Any]:
     """`options` are build options, and `session` if the default connection is not wanted."""
+    writes_input = False
 
     def compile_part(part: fx.GraphModule, _: Sequence[Any]) -> Any:
+        nonlocal writes_input
+        if (context := TracingContext.try_get()) and context.fw_metadata:
+            writes_input |= any(each.mutates_data for each in context.fw_metadata.input_info)
         return make_boxed_func(_Compiled(part, options or {}).run)
 
     # AOTAutograd can only leave an assignment to an input's `data` within the graph.
     backend = aot_autograd(fw_compiler=compile_part, keep_inference_input_mutations=True)
     with WholeResizes():
         compiled: Callable[..., Any] = backend(module, examples)
-    return compiled
+    return _for_same_sharing(compiled, examples) if writes_input else compiled

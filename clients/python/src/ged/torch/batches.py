@@ -6,6 +6,7 @@ Batches are drawn ahead of the device, so they are kept until a step has used th
 when a run stops early.
 """
 
+import contextlib
 import copy
 import dataclasses
 import enum
@@ -16,6 +17,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ged.torch.code_use import may_change_state
 from ged.torch.errors import UnsupportedError
 from ged.torch.tensors import Array, to_array, to_tensor
 
@@ -24,57 +26,102 @@ _SEQUENCES = (tuple, list)
 _CONSTANTS = (type(None), int, float, str, bytes, enum.Enum, torch.dtype, np.generic)
 
 
-def _flatten(tree: Any, leaves: list[Any]) -> tuple[Any, ...]:
-    """Appends the tensors, and returns all but their values."""
-    if isinstance(tree, _TENSORS):
-        leaves.append(tree)
-        return tree.dtype, tree.shape
+def _is_store(tree: Any, value: Any) -> bool:
+    """Whether an attribute is the dict in which a mapping, such as a UserDict, keeps its items."""
+    is_wrapper = isinstance(tree, Mapping) and not isinstance(tree, dict)
+    return is_wrapper and isinstance(value, dict) and value.keys() == tree.keys()
+
+
+def _is_item(tree: Any, name: str, value: Any) -> bool:
+    """Whether an attribute is another name for the item with that key."""
+    return isinstance(tree, Mapping) and name in tree and tree[name] is value
+
+
+def _items(tree: Any) -> Iterable[tuple[Any, Any]]:
+    """What a container holds, by key, position or field."""
     if isinstance(tree, _SEQUENCES):
-        return type(tree), *[_flatten(item, leaves) for item in tree]
+        return zip(getattr(tree, "_fields", range(len(tree))), tree, strict=True)
     if isinstance(tree, Mapping):
-        return type(tree), *[(key, _flatten(item, leaves)) for key, item in tree.items()]
-    if isinstance(tree, _CONSTANTS):
-        return type(tree), tree
+        return tree.items()
     if dataclasses.is_dataclass(tree):
-        fields = dataclasses.fields(tree)
-        return type(tree), *[_flatten(getattr(tree, field.name), leaves) for field in fields]
+        return [(field.name, getattr(tree, field.name)) for field in dataclasses.fields(tree)]
     raise UnsupportedError(
         f"a batch holds a {type(tree).__name__}; it may hold tensors, arrays, numbers and strings"
         " in tuples, lists, mappings and dataclasses"
     )
 
 
-def _rebuild(tree: Any, tensors: Iterator[Any]) -> Any:
+def _attributes(tree: Any) -> dict[str, Any]:
+    """What a container holds besides its items, such as a mask that `__post_init__` has made.
+
+    Attributes that a batch cannot hold, such as a tokenizer's objects, are left out.
+    """
+    if not type(tree).__dictoffset__:
+        return {}
+    found, fields = {}, getattr(type(tree), "__dataclass_fields__", ())
+    for name, value in vars(tree).items():
+        if not (name in fields or _is_item(tree, name, value) or _is_store(tree, value)):
+            with contextlib.suppress(UnsupportedError):
+                _flatten(value, [])
+                found[name] = value
+    return found
+
+
+def _flatten(tree: Any, leaves: list[Any]) -> tuple[Any, ...]:
+    """Appends the tensors, and returns all but their values."""
+    if isinstance(tree, _TENSORS):
+        leaves.append(tree)
+        return tree.dtype, tree.shape
+    if (kind := type(tree)) in _SEQUENCES:
+        return kind, *[_flatten(item, leaves) for item in tree]
+    if isinstance(tree, _CONSTANTS):
+        return kind, tree
+    parts = [*_items(tree), *_attributes(tree).items()]
+    return kind, *[(key, _flatten(item, leaves)) for key, item in parts]
+
+
+def _rebuild(tree: Any, tensors: Iterator[Any], for_step: bool = False) -> Any:
+    """`for_step` drops the attributes that are left out, so that a step that reads one fails."""
     if isinstance(tree, _TENSORS):
         return next(tensors)
-    if isinstance(tree, _SEQUENCES):
-        items = [_rebuild(item, tensors) for item in tree]
-        return getattr(type(tree), "_make", type(tree))(items)
-    if isinstance(tree, Mapping):
-        mapping = copy.copy(tree) if isinstance(tree, MutableMapping) else {}
-        for key, item in tree.items():
-            mapping[key] = _rebuild(item, tensors)
-        return mapping
     if isinstance(tree, _CONSTANTS):
         return tree
-    record = copy.copy(tree)
-    for field in dataclasses.fields(tree):
-        object.__setattr__(record, field.name, _rebuild(getattr(tree, field.name), tensors))
-    return record
+    items = {key: _rebuild(item, tensors, for_step) for key, item in _items(tree)}
+    attributes = {key: _rebuild(x, tensors, for_step) for key, x in _attributes(tree).items()}
+    new: Any
+    if isinstance(tree, _SEQUENCES):
+        new = getattr(type(tree), "_make", type(tree))(list(items.values()))
+    elif isinstance(tree, Mapping) and not isinstance(tree, MutableMapping):
+        return items
+    else:
+        new = copy.copy(tree)
+    own = getattr(tree, "__dict__", {})
+    for name, value in own.items():
+        if name in attributes:
+            vars(new)[name] = attributes[name]
+        elif _is_store(tree, value):
+            vars(new)[name] = copy.copy(value)
+        elif _is_item(tree, name, value):
+            vars(new)[name] = items[name]
+    for key, item in () if isinstance(tree, _SEQUENCES) else items.items():
+        if isinstance(tree, Mapping):
+            new[key] = item
+        else:
+            object.__setattr__(new, key, item)
+    if own is tree:
+        new.__dict__ = new
+    for name, value in own.items() if for_step else ():
+        if not (name in attributes or name in items or _is_store(tree, value)):
+            vars(new).pop(name, None)
+    return new
 
 
 def _paths(tree: Any, path: str) -> Iterator[str]:
-    items: Iterable[tuple[object, Any]] = ()
     if isinstance(tree, _TENSORS):
         yield path.removeprefix(".")
-    elif isinstance(tree, _SEQUENCES):
-        items = zip(getattr(tree, "_fields", range(len(tree))), tree, strict=True)
-    elif isinstance(tree, Mapping):
-        items = tree.items()
     elif not isinstance(tree, _CONSTANTS):
-        items = ((field.name, getattr(tree, field.name)) for field in dataclasses.fields(tree))
-    for key, item in items:
-        yield from _paths(item, f"{path}.{key}")
+        for key, item in [*_items(tree), *_attributes(tree).items()]:
+            yield from _paths(item, f"{path}.{key}")
 
 
 def _zeros(like: Any, shape: tuple[int, ...]) -> Any:
@@ -132,8 +179,10 @@ class Batch:
         return [to_tensor(array) for array in self.arrays]
 
     def tree(self, tensors: Iterable[torch.Tensor] | None = None) -> Any:
-        """The batch as it was given, or with other tensors in the places of its own."""
-        return _rebuild(self._tree, iter(self.tensors() if tensors is None else tensors))
+        """The batch as it was given, or for a step, with other tensors in the places of its own."""
+        if tensors is None:
+            return _rebuild(self._tree, iter(self.tensors()))
+        return _rebuild(self._tree, iter(tensors), for_step=True)
 
 
 class BatchQueue:
@@ -145,6 +194,7 @@ class BatchQueue:
         self._ended = False
         self._is_collection = self._iterator is not batches
         self._drawn = 0
+        self.may_change_step = may_change_state(self._iterator)
 
     def peek(self, count: int) -> list[Batch] | None:
         """The next batches, or None if there are not so many."""

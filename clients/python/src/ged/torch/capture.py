@@ -26,7 +26,7 @@ from ged.torch.batches import Batch
 from ged.torch.code_use import CodeUse
 from ged.torch.errors import UnsupportedError
 from ged.torch.guard import Guard
-from ged.torch.repetition import Numbering, evolves, lengthen_logs
+from ged.torch.repetition import Numbering, evolves, lengthen_logs, years_later
 from ged.torch.snapshot import Change, Snapshot
 from ged.torch.state import Entry, ModelState
 from ged.torch.tensors import memory_of
@@ -121,6 +121,10 @@ def _traceable(state: ModelState) -> Iterator[None]:
                 lambda mask, is_causal=None, size=None: is_causal is True,
             )
         )
+        # In inference mode, composite ops reach the tracer whole, and lose their checks there.
+        stack.enter_context(
+            mock.patch.object(torch._C, "_InferenceMode", lambda on: torch.set_grad_enabled(not on))
+        )
         stack.enter_context(mock.patch.object(torch, "_is_all_true", _assert_valid))
         stack.enter_context(mock.patch.object(type(constraints.simplex), "check", _is_simplex))
         for module in state.modules.values():
@@ -135,19 +139,39 @@ def _traceable(state: ModelState) -> Iterator[None]:
         yield
 
 
-def _prepare(entry: Entry, fake: torch.Tensor, training: bool) -> None:
-    vars(fake).update(vars(entry.tensor))
-    if not (entry.tensor.requires_grad and entry.tensor.is_leaf):
-        return
-    if training and entry.tensor._post_accumulate_grad_hooks:
+def _stand_in(entry: Entry, fake: torch.Tensor, training: bool) -> torch.Tensor:
+    """What the model holds during a call.
+
+    That is its own tensor, which the optimiser and the script's sets and dicts know by identity.
+    The watcher gives each op the fake. Only a meta tensor is replaced, for its device's sake.
+    """
+    tensor = entry.tensor
+    is_trained = tensor.requires_grad and tensor.is_leaf
+    if training and is_trained and tensor._post_accumulate_grad_hooks:
         raise UnsupportedError(f"{entry.name} has a hook that runs after its gradient is summed")
-    fake.requires_grad_()
-    for hook in (entry.tensor._backward_hooks or {}).values():
-        fake.register_hook(hook)  # type: ignore[no-untyped-call]
+    if not tensor.is_meta:
+        return tensor
+    vars(fake).update(vars(tensor), _is_param=isinstance(tensor, nn.Parameter))
+    for hook in (tensor._backward_hooks or {}).values():
+        fake.requires_grad_().register_hook(hook)  # type: ignore[no-untyped-call]
+    return fake.requires_grad_(is_trained)
 
 
-def _settings_of(fake: torch.Tensor) -> dict[str, Any]:
-    return {"requires_grad": fake.requires_grad, **vars(fake)}
+@contextlib.contextmanager
+def _zeroed_gradients(tensors: Sequence[torch.Tensor]) -> Iterator[None]:
+    """A step starts as after `zero_grad`. The script then gets its own gradients back."""
+    saved = [(tensor, tensor.grad) for tensor in tensors if tensor.is_leaf]
+    try:
+        for tensor, _ in saved:
+            tensor.grad = None
+        yield
+    finally:
+        for tensor, gradient in saved:
+            tensor.grad = gradient
+
+
+def _is_fake(value: Any) -> bool:
+    return isinstance(value, FakeTensor)
 
 
 def _fits(new: Any, old: torch.Tensor) -> bool:
@@ -165,23 +189,20 @@ class _Call:
         self.watcher = Watcher(scopes, [entry.tensor for entry in entries], fakes, self._batch)
         self.outputs: list[tuple[Output, torch.Tensor]] = []
         self._values: dict[int, torch.Tensor] = {}  # What takes each tensor's place, by position.
-        for entry, fake in zip(entries, fakes, strict=True):
-            _prepare(entry, fake, step.training)
-        before = list(map(_settings_of, fakes))
+        step.watchers.append(self.watcher)
+        self._held = [_stand_in(e, x, step.training) for e, x in zip(entries, fakes, strict=True)]
+        hooks = [len(tensor._backward_hooks or ()) for tensor in self._held]
         # The backward pass is within the swap, since activation checkpoints run modules again.
-        with step.state.swapped(fakes), _traceable(step.state):
+        with step.state.swapped(self._held), _traceable(step.state), _zeroed_gradients(self._held):
             self._run()
             self._take_rebound_entries()
         self._check_arrays()
-        for entry, fake, old in zip(entries, fakes, before, strict=True):
-            if len(fake._backward_hooks or ()) > len(entry.tensor._backward_hooks or ()):
+        for entry, tensor, count in zip(entries, self._held, hooks, strict=True):
+            if len(tensor._backward_hooks or ()) > count:
                 raise step.refusal(
                     "register_hook",
                     f"adds a hook to {entry.name} in each call; register it once, outside the step",
                 )
-            for key, value in _settings_of(fake).items():
-                if old.get(key, holders.MISSING) is not value:
-                    setattr(entry.tensor, key, value)  # For the snapshot to see, and to undo.
         self.changes = self._take_rebound_outside(snapshot.changes())
         self._check_values()
         reals = self.watcher.reals
@@ -199,6 +220,13 @@ class _Call:
         reals = enumerate(self.watcher.reals)
         return {id(x) for position, x in reals if position not in changed and not x.requires_grad}
 
+    def lasting_gradients(self) -> list[torch.Tensor]:
+        """The tensors outside the model whose `grad` the call reads, and leaves for the next."""
+        watcher = self.watcher
+        outside = watcher.reals[len(self._held) :]
+        read = (x for x in outside if id(x) in watcher.read_gradients and x.is_leaf)
+        return [x for x in read if x.grad is not None]
+
     def _run(self) -> None:
         step, watcher = self._step, self.watcher
         batch, autocast = step.batch.tree(self._batch), step.autocast
@@ -212,24 +240,11 @@ class _Call:
     def _backward(self, loss: torch.Tensor) -> None:
         if not loss.requires_grad:
             raise UnsupportedError("the loss depends on no parameter that requires a gradient")
-        with contextlib.ExitStack() as stack:  # No fake gradient may stay on a real tensor.
-            for tensor in self.watcher.reals:
-                if tensor.requires_grad and tensor.is_leaf:
-                    stack.callback(setattr, tensor, "grad", tensor.grad)
-                    tensor.grad = None
-            loss.backward()  # type: ignore[no-untyped-call]
-            for entry, fake in zip(self._step.state.entries, self.watcher.fakes, strict=False):
-                # The real one has a gradient if the step used a reference that was taken earlier.
-                tensors = (fake, entry.tensor) if entry.tensor.is_leaf else ()
-                parts = [x.grad for x in tensors if x.grad is not None]
-                if len(parts) > 1 and entry.tensor._backward_hooks:
-                    raise UnsupportedError(
-                        f"{entry.name} has a hook, and the step also uses a reference to it that"
-                        " was taken earlier; read it from the model within the step"
-                    )
-                if parts:
-                    output = Output("gradient", id(entry.tensor))
-                    self.outputs.append((output, sum(parts[1:], parts[0])))
+        loss.backward()  # type: ignore[no-untyped-call]
+        for entry, tensor in zip(self._step.state.entries, self._held, strict=True):
+            if tensor.is_leaf and tensor.grad is not None:
+                gradient = self.watcher.fake_of(tensor.grad)
+                self.outputs.append((Output("gradient", id(entry.tensor)), gradient))
 
     def _take_rebound_entries(self) -> None:
         for position, entry in enumerate(self._step.state.entries):
@@ -239,15 +254,23 @@ class _Call:
                 raise self._step.refusal(
                     entry.name, f"changes the shape of {entry.name}, or unties it"
                 )
-            if first is not self.watcher.fakes[position]:
+            if first is not self._held[position]:
                 self._values[position] = self.watcher.fake_of(first)  # type: ignore[arg-type]
 
     def _take_rebound_outside(self, changes: list[Change]) -> list[Change]:
-        """A tensor that the step reads and then replaces is carried. Gives the other changes."""
+        """A tensor that the step replaces is carried. Gives the other changes.
+
+        One that it has not read is left out if it is part of a gradient's graph, as a hook's
+        features and a pruned weight are: each forward pass makes those anew.
+        """
         replaced: dict[int, list[Change]] = {}
         for change in changes:
-            position = self.watcher.positions.get(id(change.old), -1)
-            if position >= len(self._step.state.entries) and _fits(change.new, change.old):
+            _, _, old, new = change
+            if id(old) not in self._snapshot.paths or not _fits(new, old):
+                continue
+            if not (old.requires_grad or new.requires_grad or isinstance(old, FakeTensor)):
+                self.watcher.fake_of(old)
+            if (position := self.watcher.positions.get(id(old), -1)) >= len(self._held):
                 replaced.setdefault(position, []).append(change)
         carried = set()
         for position, (first, *others) in replaced.items():
@@ -264,8 +287,13 @@ class _Call:
         return [change for change in changes if id(change) not in carried]
 
     def _check_arrays(self) -> None:
-        """A tensor that the step makes of a NumPy array is a constant, so a write would be lost."""
-        for tensor, line in self.watcher.written_arrays:
+        """A NumPy array's values are constants, so they would miss a write to its memory."""
+        watcher = self.watcher
+        written = [(watcher.reals[position], line) for position, line in watcher.written.items()]
+        written += [(x, "") for x in self._held if x.requires_grad and self._step.training]
+        for tensor, line in watcher.written_arrays + written:
+            if tensor.untyped_storage().resizable():  # NumPy has never seen its memory.
+                continue
             memory = np.frombuffer(memory_of(tensor), np.uint8)
             for holder in self._snapshot.holders:
                 if holder.kind is holders.ARRAY and np.may_share_memory(memory, holder.owner):
@@ -310,6 +338,8 @@ class _Step:
         self.use = CodeUse()
         self.snapshot = Snapshot(state.model, function, self.use)
         self.calls: list[_Call] = []
+        self.watchers: list[Watcher] = []  # Also of a call that has failed.
+        self.lasting: list[str] = []  # The gradients and caches that the first call has filled.
 
     def refusal(self, path: str, what: str, line: str | None = None) -> UnsupportedError:
         """`line` defaults to one that names the object at `path`, or else to the step's first."""
@@ -319,17 +349,25 @@ class _Step:
 
     def run(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
         first = self._call(inputs, self.snapshot)
-        if not first.changes and not self.use.asks_system:
+        self.lasting = [
+            *(
+                f"{self.snapshot.paths.get(id(x), 'tensor')}.grad"
+                for x in first.lasting_gradients()
+            ),
+            *(getattr(x, "__name__", "a cache") for x in self.snapshot.caches_with(_is_fake)),
+        ]
+        if not (first.changes or self.use.asks_system or self.lasting):
             return [tensor for _, tensor in first.outputs]
         outputs = [tensor.clone() for _, tensor in first.outputs]
         lengthen_logs(first.changes)
-        later = Snapshot(self.state.model, self.function, self.use)
-        try:
-            second = self._call(list(map(new_input, self.examples())), later)
-        finally:
-            later.close()
+        with years_later() if self.use.asks_system else contextlib.nullcontext():
+            later = Snapshot(self.state.model, self.function, self.use)
+            try:
+                second = self._call(list(map(new_input, self.examples())), later)
+            finally:
+                later.close()
         for change in second.changes:
-            if evolves(change, self.use):
+            if evolves(change, self.use, self.snapshot):
                 raise self.refusal(
                     change.path,
                     f"carries {change.path} from step to step in Python; make it a tensor that"
@@ -340,11 +378,15 @@ class _Step:
     def examples(self) -> list[torch.Tensor]:
         with _disable_current_modes():
             tensors = [*(entry.tensor for entry in self.state.entries), *self.batch.tensors()]
-            return [torch.empty(x.shape, dtype=x.dtype, device="meta") for x in tensors]
+            return [torch.empty_like(x, device="meta") for x in tensors]
 
     def _call(self, inputs: Sequence[torch.Tensor], snapshot: Snapshot) -> _Call:
         before = _generator_state()
         self.calls.append(call := _Call(self, inputs, snapshot))
+        if call.watcher.value_read:
+            raise call.watcher.value_read
+        for line, what in self.use.unrepeatable:
+            raise self.refusal("", what, line)
         for change in call.changes:
             if change.holder.kind is holders.RANDOM:
                 raise self.refusal(
@@ -395,10 +437,10 @@ class _Step:
             )
         if results[0] != results[1]:
             changes = sorted(first.changes, key=lambda c: (c.holder.is_private, not c.may_be_read))
-            paths = list(dict.fromkeys(change.path for change in changes)) or [""]
-            cause = f"carries {', '.join(paths[:3])} in Python" if changes else "asks the system"
+            paths = list(dict.fromkeys([*self.lasting, *(change.path for change in changes)]))
+            cause = f"carries {', '.join(paths[:3])} in Python" if paths else "asks the system"
             raise self.refusal(
-                paths[0],
+                paths[0] if paths else "",
                 f"{cause}, so its second call would differ from its first; keep such state in a"
                 " tensor, or run the step once in PyTorch beforehand",
             )
@@ -424,8 +466,10 @@ def capture(
             torch.default_generator.manual_seed(_SEED)
             traced = trace(step.run, step.examples())
     finally:
+        for watcher in reversed(step.watchers):
+            watcher.restore_gradients()
         snapshot.close()
-        snapshot.restore(lambda value: isinstance(value, FakeTensor))
+        snapshot.restore(_is_fake)
     first, *later = step.calls
     if later:
         step.check_repeats(traced)

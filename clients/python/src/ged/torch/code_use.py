@@ -11,6 +11,7 @@ import cProfile
 import dis
 import enum
 import functools
+import io
 import itertools
 import os
 import sys
@@ -50,9 +51,14 @@ _REFLECTION = frozenset(
     | {"asdict", "astuple", "replace", "copy", "deepcopy"}
 )
 _GLOBAL_OPS = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME")
+_SHARED_STORES = ("STORE_ATTR", "STORE_SUBSCR", "STORE_GLOBAL", "STORE_DEREF")
+_SETTERS = frozenset({"setattr", "update", "train", "eval", "requires_grad_", "fill_", "copy_"})
 _APPENDS = ("append", "appendleft", "extend", "add")
 # Their C functions give values that no object of the script holds: clocks, files and entropy.
 _SYSTEM_MODULES = ("time", "posix", "io", "_io", "datetime", "_random")
+_FILE_QUERIES = (os.stat, os.lstat, os.access, os.listdir, os.scandir)
+_WAITS = ("Future.result", "Thread.join", "ApplyResult.get")
+_PATH_MODULES = ("genericpath", "posixpath", "pathlib", "glob")  # They query files for a caller.
 
 
 @functools.cache
@@ -71,6 +77,10 @@ def author_of_module(name: str | None) -> Author:
     return author_of_file(path) if isinstance(path, str) else Author.SCRIPT
 
 
+def _is_pythons(frame: FrameType) -> bool:
+    return author_of_file(frame.f_code.co_filename) is Author.PYTHON
+
+
 def _strings(constants: Iterable[Any]) -> Iterator[str]:
     for constant in constants:
         if isinstance(constant, str):
@@ -79,25 +89,45 @@ def _strings(constants: Iterable[Any]) -> Iterator[str]:
             yield from _strings(constant)
 
 
+def may_change_state(iterator: Iterator[Any]) -> bool:
+    """Whether it is the script's own, and its code assigns to an object or sets a model's mode."""
+    code = getattr(iterator, "gi_code", None) or getattr(type(iterator).__next__, "__code__", None)
+    return code is not None and _assigns(code)
+
+
+@functools.lru_cache
+def _assigns(code: CodeType) -> bool:
+    if author_of_file(code.co_filename) is not Author.SCRIPT:
+        return False
+    stores = (each.opname in _SHARED_STORES for each in dis.get_instructions(code))
+    return not _SETTERS.isdisjoint(code.co_names) or any(stores)
+
+
 class CodeUse:
     """What the code that has run so far may read or write. Each function is noted before it runs.
 
     Attributes:
         names: The attributes that it names, in code or in strings.
+        method_names: By a class's name, the attributes that the methods of Python's and the
+            framework's classes name. They count only for those classes' instances.
         globals: By the id of a module's dict, that dict and the globals that its code uses.
         reflects: Whether the script's code may reach attributes that it does not name.
         asks_system: Whether the script's code has read a clock, a file or the like.
-        opens_files: Whether any code has opened a file, but for a traceback's source lines.
+        opens_files: Whether any code has opened a file, but for a traceback's source lines, or
+            has asked which files there are.
+        unrepeatable: The line and the description of each deed that no graph can repeat.
         seeded: The line that has seeded each torch.Generator, by its `_cdata`.
         listeners: Called with the new names, and the module's dict, whenever there are any.
     """
 
     def __init__(self) -> None:
         self.names: set[str] = set()
+        self.method_names: dict[str, set[str]] = defaultdict(set)
         self.globals: dict[int, tuple[dict[str, Any], set[str]]] = {}
         self.reflects = False
         self.asks_system = False
         self.opens_files = False
+        self.unrepeatable: list[tuple[str, str]] = []
         self.seeded: dict[int, str] = {}
         self.listeners: list[Callable[[set[str], dict[str, Any] | None], None]] = []
         self._seen: dict[int, CodeType] = {}
@@ -131,22 +161,41 @@ class CodeUse:
         if event == "call":
             if id(frame.f_code) not in self._seen:
                 self._note(frame.f_code, frame.f_globals)
+                if frame.f_code.co_qualname in _WAITS and _is_pythons(frame):
+                    self._refuse(frame, "waits for another thread, whose ops are not captured")
         elif event == "c_call":
             owner = function.__self__
             if type(owner) is torch.Generator:
                 is_default = owner is torch.default_generator  # Checkpoints set its state back.
                 if function.__name__ in ("manual_seed", None if is_default else "set_state"):
                     self.seeded[owner._cdata] = user_line(list(traceback.walk_stack(frame)))  # type: ignore[attr-defined]
+            elif function.__name__.startswith("read") and isinstance(owner, io.IOBase):
+                is_script = author_of_file(frame.f_code.co_filename) is Author.SCRIPT
+                if is_script and not self.opens_files:
+                    self._refuse(frame, "reads on in an open file; put its values in the batch")
             elif function.__module__ in _SYSTEM_MODULES or function.__name__ == "now":
                 is_script = author_of_file(frame.f_code.co_filename) is Author.SCRIPT
                 self.asks_system |= is_script or function.__name__ == "urandom"
                 self.opens_files |= function is open and frame.f_globals is not vars(tokenize)
+                if function in _FILE_QUERIES:
+                    module = frame.f_globals.get("__name__", "").partition(".")[0]
+                    self.opens_files |= is_script or module in _PATH_MODULES
+
+    def _refuse(self, frame: FrameType, what: str) -> None:
+        frames = [each for each in traceback.walk_stack(frame) if not _is_pythons(each[0])]
+        self.unrepeatable.append((user_line(frames), what))
 
     def _note(self, code: CodeType, module: dict[str, Any]) -> None:
         self._seen[id(code)] = code
         author = author_of_file(code.co_filename)
         is_own = author in (Author.SCRIPT, Author.LIBRARY)
         if not is_own and not code.co_filename.startswith(_MODULES):
+            owner, is_method, _ = code.co_qualname.partition(".")
+            named = {*code.co_names, *_strings(code.co_consts)}
+            if is_method and (new := named - self.method_names[owner]):
+                self.method_names[owner] |= new
+                for listener in self.listeners:
+                    listener(new, None)
             return
         new = {*code.co_names, *_strings(code.co_consts)} - self.names
         self.names |= new

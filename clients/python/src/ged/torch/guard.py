@@ -27,14 +27,15 @@ class Guard:
         self._single: list[Holder] = []
         self._tensors: list[Holder] = []
         self._is_volatile = snapshot.is_volatile
+        self._matters = snapshot.matters
         self._instances = snapshot.instances
         self._classes = list(map(type, self._instances))
         for holder in snapshot.holders:
             if holder.kind in (holders.RANDOM, holders.ITERATOR):
                 continue  # A step that advances one is refused.
             is_dict = isinstance(holder.owner, dict)
-            if holder.is_private and holder.may_read is None and holder.kind is not holders.CELL:
-                continue  # A library's caches and registries fill as the script runs.
+            if holder.is_private and holder.kind is holders.TENSOR:
+                continue
             if holder.kind is holders.TENSOR:
                 self._tensors.append(holder)
             elif holder.kind is not holders.FUNCTION or not holder.is_private:
@@ -56,7 +57,7 @@ class Guard:
             if self._read_tensors() != self._tensor_states or self._settings != _global_settings():
                 return False
         changes = [change for each in suspects for change in each.changes()]
-        if any(change.may_be_read and not _is_equal_list(change) for change in changes):
+        if any(self._matters(change) and not _is_equal_list(change) for change in changes):
             return False
         changed = {change.holder for change in changes}
         if is_moved:  # What has changed harmlessly, such as a script's globals, will do so again.

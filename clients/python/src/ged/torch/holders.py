@@ -127,6 +127,8 @@ def _read_tensor(tensor: torch.Tensor) -> Contents:
 
 
 def _write_tensor(tensor: torch.Tensor, contents: Contents) -> None:
+    if not (tensor.is_leaf or contents["requires_grad"] or tensor._is_view()):
+        tensor.detach_()  # A write in place has made it part of the trace's autograd graph.
     if tensor.is_leaf:
         tensor.requires_grad_(contents["requires_grad"])
     for key, hook in list((tensor._backward_hooks or {}).items()):

@@ -6,8 +6,6 @@ two steps, and counts exactly which steps ran and which batches are still unused
 """
 
 import itertools
-import math
-import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -28,8 +26,6 @@ from ged.torch.tensors import Array, to_tensor
 from ged.v1 import service_pb2
 
 _NO_SETTINGS: Settings = ((0.0,),)
-# The checks after a loop's body take this share of the loop's time, and so many seconds at first.
-_CHECK_SHARE, _CHECK_CREDIT = 0.005, 0.002
 _UNEVEN = (
     "Every rank needs the same model and as many batches, as DistributedSampler gives them. A"
     " step's batches must have the same shapes on all ranks, or be among the trainer's gears."
@@ -79,7 +75,7 @@ class Loop:
         self._batch_queue, self._count = batch_queue, count
         self._left, self._lockstep, self._profile = steps, lockstep, profile
         self._deadline = deadline_after(timeout)
-        self._next_check = time.monotonic() - _CHECK_CREDIT / _CHECK_SHARE if has_body else math.inf
+        self._has_body = has_body
         self.trains = recipe.update is not None
         self._run: ged.Run | None = None
         self.program: Program | None = None  # Of the latest stretch.
@@ -87,7 +83,8 @@ class Loop:
         self._first_settings = _NO_SETTINGS
         self._stretch = 0  # Its steps so far.
         self._was_cut_off = False
-        self._sent: deque[list[Batch]] = deque()
+        self._sent: deque[tuple[list[Batch], Settings]] = deque()
+        self._had_other_settings = False  # Whether a step ran with others than the script's.
         self._settings = _NO_SETTINGS  # The optimiser's, after the last step that was counted.
         self.finished: deque[Step] = deque()  # Steps that ran, and that the script has not seen.
         self.profiled: list[ged.Run] = []
@@ -112,6 +109,8 @@ class Loop:
                 return None
             if not self._receive(self._run) or self._lockstep:
                 self.pause()
+            if self._had_other_settings:
+                self._check_settings()
         return self.finished.popleft()
 
     def pause(self) -> None:
@@ -126,7 +125,9 @@ class Loop:
                 self._was_cut_off |= run.was_cut_off
                 for result in run.remaining:
                     self._finish(result)
-                self._batch_queue.put_back([batch for batches in self._sent for batch in batches])
+                self._batch_queue.put_back(
+                    [batch for batches, _ in self._sent for batch in batches]
+                )
                 self._sent.clear()
 
     def close(self, complete: bool) -> None:
@@ -136,20 +137,17 @@ class Loop:
             self._batch_queue.abandon()
 
     def _check_settings(self) -> None:
-        if self._schedule and self._schedule.now() != self._settings:
+        if self._had_other_settings or (self._schedule and self._schedule.now() != self._settings):
             raise UnsupportedError(
                 "the optimiser's settings were changed while later steps were under way; give the"
                 " Trainer a scheduler, change them between runs, or iterate with lockstep=True"
             )
 
     def _check_body(self) -> None:
-        """A stretch may be long, or be left by a `break`, so a change is looked for within it."""
-        if (start := time.monotonic()) < self._next_check or self.program is None:
-            return
-        if not self.program.holds() or self._programs.has_changes(self.program):
+        """After every step, since the body may undo its change after the next one."""
+        if self._has_body and self.program and self._differs(self.program):
             self.pause()
             self._check_script()
-        self._next_check += (time.monotonic() - start) / _CHECK_SHARE
 
     def _check_script(self) -> None:
         """After a stretch: a loop's body, an iterator or a scheduler may have changed the step."""
@@ -200,10 +198,20 @@ class Loop:
             batches = self._batch_queue.peek(count)
             if batches is None or signatures(batches) not in served:
                 return
+            may_differ = self._batch_queue.may_change_step and batches[0] is not first[0]
+            if may_differ and self._differs(program):
+                return
             program.check_batches(batches)
             self._batch_queue.take(count)
-            self._sent.append(batches)
+            self._sent.append((batches, settings))
             yield [*[array for batch in batches for array in batch.arrays], fed]
+
+    def _differs(self, program: Program) -> bool:
+        """Whether the script may have changed the step, or the optimiser's settings."""
+        if self._schedule and self._schedule.now() != self._settings:
+            return True
+        programs = self._programs
+        return not programs.holds(program, self._recipe) or programs.has_changes(program)
 
     def _receive(self, run: ged.Run) -> bool:
         """Waits for a step. False if the run has ended."""
@@ -227,7 +235,10 @@ class Loop:
         return result is not None
 
     def _finish(self, result: ged.Step) -> None:
-        self._sent.popleft()
+        _, settings = self._sent.popleft()
+        if self._schedule and self._schedule.scheduler and self._stretch:
+            # A scheduler would take up a change by the script, which then would go unnoticed.
+            self._had_other_settings |= settings != self._schedule.now()
         self._stretch += 1
         if self._left is not None:
             self._left -= 1

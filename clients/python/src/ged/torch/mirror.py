@@ -95,6 +95,9 @@ class Mirror:
             link = self._links.get(name)
             if link is None or link.tensor is not tensor:
                 is_kept = link is None and name in stepped and name in self._variables.stored
+                is_outside = name.startswith("outside/") and not is_kept
+                if is_outside and tensor.shape in self._suspect_shapes() and self._is_new(tensor):
+                    raise _conflict(name.partition("/")[2])
                 if link and link.is_stale:
                     if self.was_read_stale:
                         raise _conflict(name.partition("/")[2])
@@ -107,6 +110,9 @@ class Mirror:
                     self._set_stale([name])
             if name in stepped:
                 self._links[name].is_stepped = True
+
+    def _is_new(self, tensor: torch.Tensor) -> bool:
+        return all(link.tensor is not tensor for link in self._links.values())
 
     def unlink(self, names: Iterable[str]) -> None:
         for name in names:
@@ -152,13 +158,18 @@ class Mirror:
     def changed(self) -> list[str]:
         """The names of the tensors that the script has written to."""
         with _untrapped():
-            return [
-                name
-                for name, link in self._links.items()
-                if not link.tensor.is_meta
-                and (link.mark is None or link.mark.was_written())
-                and (link.is_stale or link.mark is None or link.mark.differs())
-            ]
+            return [name for name, link in self._links.items() if self._is_changed(link)]
+
+    def _is_changed(self, link: _Link) -> bool:
+        """A write of the same values counts if trained ones were meant: it may be a stale copy."""
+        if link.mark is None:
+            return not link.tensor.is_meta
+        if not link.mark.was_written():
+            return False
+        if link.is_stale or link.mark.differs() or link.tensor.shape in self._suspect_shapes():
+            return True
+        link.mark.forget_write()
+        return False
 
     def upload(self, strict: bool = True) -> None:
         """Sends what the script has changed. Unless `strict`, it skips what it would refuse."""
@@ -188,7 +199,11 @@ class Mirror:
         suspect, stored = self._suspect_shapes(), self._variables.stored
         links = {name: self._links[name] for name in changed if name in stored}
         doubtful = [name for name, x in links.items() if x.is_stale or x.tensor.shape in suspect]
-        return [name for name in doubtful if not self._is_stored(name)]
+        return [name for name in doubtful if self._is_rewritten(name) or not self._is_stored(name)]
+
+    def _is_rewritten(self, name: str) -> bool:
+        link = self._links[name]
+        return not link.is_stale and link.mark is not None and not link.mark.differs()
 
     def _is_stored(self, name: str) -> bool:
         stored, tensor = self._variables.read([name])[name], self._links[name].tensor

@@ -20,7 +20,7 @@ from ged.torch.schedule import Group, Settings
 from ged.torch.state import ModelState
 from ged.torch.tensors import version_of
 from ged.torch.variables import Variables
-from ged.torch.writes import TrappedState, own_access
+from ged.torch.writes import Mark, TrappedState, own_access
 
 _STEPS = "optimizer/steps"  # For each of the model's entries, the updates that it has had.
 _FLAGS = ("nesterov", "maximize", "amsgrad", "decoupled_weight_decay")
@@ -71,15 +71,22 @@ class Update:
                 f"{place}: the optimiser has step hooks, which cannot run on the device"
             )
 
+    def _state_tensors(self) -> list[torch.Tensor]:
+        values = (value for each in dict.values(self._optimizer.state) for value in each.values())
+        return [x for x in values if isinstance(x, torch.Tensor)]
+
     def _read_mark(self) -> tuple[Any, list[tuple[int, int]]]:
-        state = self._optimizer.state
-        values = [value for each in dict.values(state) for value in each.values()]
-        return state, [(id(x), version_of(x)) for x in values if isinstance(x, torch.Tensor)]
+        return self._optimizer.state, [(id(x), version_of(x)) for x in self._state_tensors()]
 
     def is_changed(self) -> bool:
         """Whether the script has changed the optimiser's state since the last copy."""
         state, tensors = self._read_mark()
-        return state is not self._mark[0] or tensors != self._mark[1]
+        if state is not self._mark[0] or tensors != self._mark[1]:
+            return True
+        # Versions miss a write through `data` or NumPy. From one run to the next, the script
+        # reaches the tensors by the state, so their values are compared only if it has used that.
+        is_exposed = state.was_used or not self._is_stale
+        return is_exposed and any(mark.differs() for mark in self._values)
 
     def note_steps(self) -> None:
         self._is_stale = True
@@ -97,7 +104,7 @@ class Update:
         self.upload()
 
     def copy_back(self) -> None:
-        self._optimizer.state.update(self.download())
+        dict.update(self._optimizer.state, self.download())
         self.note_equal()
 
     def note_former(self, tensors: list[torch.Tensor]) -> None:
@@ -161,7 +168,8 @@ class Update:
         state = self._optimizer.state
         if not isinstance(state, TrappedState):
             self._optimizer.state = state = TrappedState(dict, state)
-        state.spring = None
+        state.spring, state.was_used = None, False
+        self._values = [Mark(x) for x in self._state_tensors() if not x.is_meta]
         self._mark: tuple[Any, list[tuple[int, int]]] = self._read_mark()
         self._is_stale = False
 

@@ -5,6 +5,7 @@ while the model, the optimiser and the Python objects that the step read are as 
 `Programs` checks that before each run, and captures the step again when no program fits.
 """
 
+import contextlib
 import hashlib
 import re
 import threading
@@ -137,6 +138,11 @@ class Programs:
             self._mirror.note_steps(program.stepped)
             if program.key[1]:
                 self._update.note_steps()
+
+    def holds(self, program: Program, recipe: Recipe) -> bool:
+        """Whether its guards hold, with the model in the mode that the recipe runs in."""
+        with own_access(), contextlib.nullcontext() if recipe.update else self._state.evaluating():
+            return program.holds()
 
     def has_changes(self, program: Program) -> bool:
         """Whether the script has written to a tensor that the program reads."""

@@ -5,8 +5,12 @@ traces such a step twice. This module compares the two calls by value numbering,
 the changes could make some later call differ.
 """
 
-from collections.abc import Hashable, Iterable, Mapping
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import fx
@@ -15,13 +19,14 @@ from torch.utils import _pytree as pytree
 from ged.torch import holders
 from ged.torch.code_use import CodeUse
 from ged.torch.holders import ATOMS, MISSING
-from ged.torch.snapshot import Change, Holder, nested_values
+from ged.torch.snapshot import Change, Holder, Snapshot, nested_values
 from ged.torch.tensors import to_array
 from ged.torch.tracing import Trace, origin_of
 
 _aten = torch.ops.aten
 _COPIES = (_aten.clone.default, _aten.detach.default, _aten.alias.default)
 _LOG_ITEMS = 1024
+_YEARS_SECONDS = 10**8
 
 
 class Numbering:
@@ -60,6 +65,21 @@ class Numbering:
         return type(value).__name__
 
 
+@contextlib.contextmanager
+def years_later() -> Iterator[None]:
+    """Sets `time`'s clocks forward for this thread, so that a branch on a deadline is taken."""
+    thread = threading.get_ident()
+
+    def forward(name: str) -> Callable[[], float]:
+        clock, jump = getattr(time, name), _YEARS_SECONDS * (10**9 if name.endswith("_ns") else 1)
+        return lambda: clock() + jump * (threading.get_ident() == thread)
+
+    names = [name + unit for name in ("time", "monotonic", "perf_counter") for unit in ("", "_ns")]
+    clocks: dict[str, Any] = {name: forward(name) for name in names}
+    with mock.patch.multiple(time, **clocks):
+        yield
+
+
 def lengthen_logs(changes: Iterable[Change]) -> None:
     """Fills each list that a call has appended to as many calls would, for the next call to see."""
     added: dict[Holder, list[Any]] = {}
@@ -81,15 +101,19 @@ def _outline(value: Any) -> list[Any]:
     ]
 
 
-def evolves(change: Change, use: CodeUse) -> bool:
+def evolves(change: Change, use: CodeUse, start: Snapshot) -> bool:
     """Whether a change that a second call has made may alter some later call.
 
     A counter may, though two calls are alike: `if self.calls > 100`. A tensor that is only
-    replaced, or a log that is only appended to, may not.
+    replaced, or a log that is only appended to, may not. `start` is from before the first call.
     """
     holder = change.holder
-    if holder.is_private or holder.kind is holders.TENSOR:
+    if holder.kind is holders.TENSOR:
         return False
+    if holder.is_private:  # Of a library's own state, only a number that its code names.
+        return type(change.old) in (int, float) and change.key in use.names and change.may_be_read
     if change.old is MISSING and holder.may_read is None:
         return use.takes_length(holder.path)
+    if start.has_met(change.new):  # It takes turns among the script's objects.
+        return True
     return _outline(change.old) != _outline(change.new)

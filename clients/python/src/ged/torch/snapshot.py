@@ -14,6 +14,7 @@ import queue
 import random
 import sys
 import threading
+import time
 import weakref
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
@@ -25,6 +26,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import nn
+from torch.optim import Optimizer
 
 from ged.torch import holders
 from ged.torch.code_use import Author, CodeUse, author_of_module
@@ -42,6 +44,7 @@ _SILENT_KEYS = ("_parameters", "_buffers", "_modules", "cell_contents")  # Left 
 _BOOKKEEPING = (
     *("__warningregistry__", "__slotnames__", "__builtins__", "__annotations__"),  # Python's own.
     *("_is_fastpath_enabled", "_detect_is_causal_mask", "_is_all_true"),  # A capture's patches.
+    "_InferenceMode",
 )
 _GLOBAL_HOOKS = {k: v for k, v in vars(nn.modules.module).items() if k.startswith("_global_")}
 _LRU_CACHE = type(functools.cache(len))
@@ -125,6 +128,7 @@ class Snapshot:
             (model, "model"),
             (step, ""),
             (_GLOBAL_HOOKS, "torch"),
+            (time, "time"),  # Before a second call sets its clocks forward.
             (random.random, "random"),
             (np.random.mtrand._rand, "random"),
         ):
@@ -138,6 +142,18 @@ class Snapshot:
     def is_volatile(self) -> bool:
         """Whether the step may read what no snapshot holds: a file, or another thread's flag."""
         return self._has_volatile or self._use.opens_files
+
+    def matters(self, change: Change) -> bool:
+        """Whether the step may read what has changed.
+
+        A library's caches and registries fill as the script runs. So in its containers, only a
+        plain value that is replaced counts, or a key that the step's code names.
+        """
+        holder, key, old, new = change
+        if holder.is_private and holder.may_read is None and holder.kind is not holders.CELL:
+            is_plain = all(issubclass(type(each), _LEAVES) for each in (old, new))
+            return is_plain or key in self._use.names
+        return change.may_be_read
 
     def close(self) -> None:
         """Stops growing."""
@@ -165,10 +181,20 @@ class Snapshot:
             holder.kind.write(holder.owner, contents)
         for tensor, version in self._versions:  # A write to its fake has counted as one to it.
             torch._C._autograd._unsafe_set_version_counter((tensor,), (version,))
-        for cache in self._caches:
-            held = [x for x in gc.get_referents(cache) if not callable(x)]
-            if any(map(is_temporary, nested_values(held))):
-                cache.cache_clear()
+        for cache in self.caches_with(is_temporary):
+            cache.cache_clear()
+
+    def caches_with(self, test: Callable[[Any], bool]) -> list[Any]:
+        """Each function under `functools.cache` that holds such a value."""
+
+        def held(cache: Any) -> Iterator[Any]:
+            return nested_values(x for x in gc.get_referents(cache) if not callable(x))
+
+        return [cache for cache in self._caches if any(map(test, held(cache)))]
+
+    def has_met(self, value: Any) -> bool:
+        """Whether it is one of the objects that it has followed. Valid until `close`."""
+        return id(value) in self._seen
 
     def _extend(self, names: set[str], module: dict[str, Any] | None) -> None:
         keys: Iterable[Any] = names
@@ -181,7 +207,7 @@ class Snapshot:
         for key in keys:
             for holder, value in self._skipped.pop(key, ()):
                 self._follow(holder, key, value)
-        if not names.isdisjoint(("environ", "getenv")):
+        if not self._use.names.isdisjoint(("environ", "getenv")):
             self._work.append((vars(os.environ)["_data"], "environ", False))
         self._walk()
 
@@ -223,7 +249,10 @@ class Snapshot:
         package = str(kind.__module__).partition(".")[0]
         if package in _UNWATCHED:
             self._has_volatile |= issubclass(kind, _VOLATILE) and not is_private
+            if package == "tqdm":  # A script may take its step count from its progress bar.
+                self._hold_attributes(value, path, is_private, self._is_progress)
             return
+        self._use.reflects |= kind is operator.attrgetter and not is_private
         if issubclass(kind, ModuleType):
             self._as_objects.add(id(vars(value)))
             holder = self._hold_module(vars(value))
@@ -277,8 +306,30 @@ class Snapshot:
         if issubclass(kind, nn.Module):
             self._hold_attributes(value, path, is_private, self._is_module_state)
         else:
-            test = self._is_used if is_script else self._is_setting
+            is_used = self._is_used if is_script else self._is_setting
+            by_methods = self._use.method_names
+            bases = [base.__name__ for base in kind.__mro__]
+
+            def test(key: Any, held: Any) -> bool:
+                return is_used(key, held) or any(key in by_methods.get(x, ()) for x in bases)
+
+            if issubclass(kind, Optimizer):
+                self._hold_groups(value, path, is_private)
             self._hold_attributes(value, path, is_private, test)
+
+    def _hold_groups(self, optimizer: Optimizer, path: str, is_private: bool) -> None:
+        """A scheduler changes these in each step, which must not cost a capture for `zero_grad`."""
+        use, bases = self._use, [base.__name__ for base in type(optimizer).__mro__]
+
+        def may_read(key: Any, _: Any) -> bool:
+            by_method = any(key in use.method_names.get(base, ()) for base in bases)
+            return by_method or "param_groups" in use.names
+
+        for index, group in enumerate(getattr(optimizer, "param_groups", ())):
+            if id(group) not in self._seen:
+                self._seen[id(group)] = group
+                name = f"{path}.param_groups.{index}"
+                self._hold(group, holders.MAPPING, name, is_private, may_read)
 
     def _visit_builtin(self, value: Any, path: str, is_private: bool) -> list[Any]:
         """What an object that is written in C refers to, such as a method or an iterator."""
@@ -340,6 +391,9 @@ class Snapshot:
 
     def _is_named(self, key: Any, _: Any) -> bool:
         return key in self._use.names
+
+    def _is_progress(self, key: Any, _: Any) -> bool:
+        return key in ("n", "total") and key in self._use.names
 
     def _is_public(self, key: Any, _: Any) -> bool:
         return key in self._use.names and not key.startswith("_")

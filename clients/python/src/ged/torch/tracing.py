@@ -19,6 +19,7 @@ from torch import fx
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses import fake_tensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot, make_fx
+from torch.utils._python_dispatch import _disable_current_modes
 
 from ged.torch.errors import UnsupportedError
 from ged.torch.resizes import WholeResizes
@@ -29,7 +30,7 @@ _FRAMEWORK = (
     "<",
 )
 ASSERTIONS = (torch.ops.aten._assert_async.default, torch.ops.aten._assert_async.msg)
-_DATA_DEPENDENT = (
+DATA_DEPENDENT = (
     fake_tensor.DataDependentOutputException,
     fake_tensor.DynamicOutputShapeException,
 )
@@ -56,6 +57,12 @@ class Trace:
     @property
     def placeholders(self) -> list[fx.Node]:
         return list(self.module.graph.find_nodes(op="placeholder", sort=True))
+
+    def keep_assertions(self) -> list[fx.Node]:
+        """Makes each assertion's condition a further output, and gives the assertions."""
+        assertions = [node for node in self.module.graph.nodes if node.target in ASSERTIONS]
+        self.outputs += [node.args[0] for node in assertions]
+        return assertions
 
     def live_nodes(self) -> list[fx.Node]:
         """In order, the nodes that an output or an update needs."""
@@ -95,7 +102,9 @@ def assertion_text(args: Sequence[Any], origin: Origin) -> str:
 
 def new_input(like: torch.Tensor) -> torch.Tensor:
     """Within a trace, the fake of one more placeholder."""
-    fake = torch.empty(like.shape, dtype=like.dtype, device="cpu")
+    with _disable_current_modes():  # Strides decide whether `reshape` and `contiguous` copy.
+        strides = torch.empty_like(like, device="meta").stride()
+    fake = torch.empty_strided(like.shape, strides, dtype=like.dtype, device="cpu")
     tracer = get_proxy_mode().tracer  # type: ignore[union-attr]
     get_proxy_slot(fake, tracer).proxy.node.meta["ged_input"] = True
     return fake
@@ -121,7 +130,7 @@ class Replay(fx.Interpreter):
 def _refusing_data_dependence() -> Iterator[None]:
     try:
         yield
-    except _DATA_DEPENDENT as error:
+    except DATA_DEPENDENT as error:
         line = user_line(list(traceback.walk_tb(error.__traceback__))[::-1])
         raise UnsupportedError(
             f"{line}: a shape, a branch or a Python number depends on a tensor's values"

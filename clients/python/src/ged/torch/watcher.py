@@ -24,6 +24,7 @@ from ged.torch.code_use import unobserved
 from ged.torch.errors import UnsupportedError
 from ged.torch.tracing import (
     ASSERTIONS,
+    DATA_DEPENDENT,
     Origin,
     assertion_text,
     mark_new_nodes,
@@ -37,6 +38,10 @@ _UNROLLED = frozenset(
     | {"clamp_min", "clamp_max", "exp", "log", "reciprocal"}
 )
 _DATA: Any = vars(torch._C.TensorBase)["data"]
+_GRAD: Any = vars(torch._C.TensorBase)["grad"]
+# These methods read a tensor's memory without an op. `torch.tensor([x])` calls the second kind.
+_EXPORTS = ("tolist", "numpy", "__dlpack__")
+_CONVERSIONS = ("__float__", "__int__", "__index__", "__bool__")
 
 
 def _written(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterator[torch.Tensor]:
@@ -75,6 +80,8 @@ class Watcher(TorchDispatchMode):
         checks: Each assertion's condition and text.
         draws: By its draw, the line of each random op.
         generators: By its `_cdata`, the line of an op that was given each torch.Generator.
+        value_read: The first refusal to give a tensor's values, which the step may have caught.
+        read_gradients: The ids of the tensors whose `grad` was read.
     """
 
     def __init__(
@@ -94,6 +101,9 @@ class Watcher(TorchDispatchMode):
         self.checks: list[tuple[torch.Tensor, str]] = []
         self.draws: dict[int, str] = {}
         self.generators: dict[int, str] = {}
+        self.value_read: Exception | None = None
+        self.read_gradients: set[int] = set()
+        self._gradients: list[tuple[torch.Tensor, torch.Tensor | None]] = []  # As they were.
         self.positions = {id(real): position for position, real in enumerate(reals)}
         self.owners = {aliases.storage_key(fake): position for position, fake in enumerate(fakes)}
         self.overlaps = aliases.overlapping(reals)
@@ -113,18 +123,41 @@ class Watcher(TorchDispatchMode):
             else:
                 _DATA.__set__(tensor, value)
 
+        def get_grad(tensor: torch.Tensor) -> Any:
+            self.read_gradients.add(id(tensor))
+            return _GRAD.__get__(tensor)
+
         def refusing(name: str) -> Any:
+            original = getattr(torch.Tensor, name)
+
             def method(tensor: torch.Tensor, **options: Any) -> Any:
-                if get_proxy_mode() is mode:
-                    raise DataDependentOutputException(name)  # type: ignore[arg-type]
-                return getattr(torch._C.TensorBase, name)(tensor, **options)
+                is_op = name in _CONVERSIONS and isinstance(tensor, FakeTensor)
+                if not is_op and get_proxy_mode() is mode:
+                    error = DataDependentOutputException(name)  # type: ignore[arg-type]
+                    if name != "__index__":  # PyTorch tries that to choose an overload.
+                        self.value_read = self.value_read or error
+                    raise error
+                return original(tensor, **options)
 
             return method
 
-        data = property(_DATA.__get__, set_data)
-        patches = {"data": data, "tolist": refusing("tolist"), "numpy": refusing("numpy")}
+        def deep_copy(tensor: torch.Tensor, memo: dict[int, Any]) -> Any:
+            if get_proxy_mode() is not mode or isinstance(tensor, FakeTensor):
+                return copy_memory(tensor, memo)
+            return tensor.detach().clone().requires_grad_(tensor.requires_grad)
+
+        copy_memory: Any = torch.Tensor.__deepcopy__
+        patches: dict[str, Any] = {name: refusing(name) for name in _EXPORTS + _CONVERSIONS}
+        patches["data"] = property(_DATA.__get__, set_data)
+        patches["grad"] = property(get_grad, _GRAD.__set__, _GRAD.__delete__)
+        patches["__deepcopy__"] = deep_copy
         with mock.patch.multiple(torch.Tensor, **patches), self:
             yield
+
+    def restore_gradients(self) -> None:
+        """No fake gradient may stay on a tensor outside the model."""
+        for tensor, gradient in self._gradients:
+            tensor.grad = gradient
 
     def fake_of(self, tensor: torch.Tensor) -> torch.Tensor:
         if isinstance(tensor, FakeTensor):
@@ -139,6 +172,8 @@ class Watcher(TorchDispatchMode):
         position, fake = len(self.reals), new_input(real)
         others = [i for i, other in enumerate(self.reals) if aliases.overlap(real, other)]
         self.positions[id(real)] = self.owners[aliases.storage_key(fake)] = position
+        if real.is_leaf:
+            self._gradients.append((real, _GRAD.__get__(real)))
         self.reals.append(real)
         self.fakes.append(fake)
         for other in others:
@@ -168,7 +203,11 @@ class Watcher(TorchDispatchMode):
         with unobserved():
             if func.namespace == "prim":
                 return func(*args, **kwargs or {})
-            return self._dispatch(func, args, kwargs or {})
+            try:
+                return self._dispatch(func, args, kwargs or {})
+            except DATA_DEPENDENT as error:
+                self.value_read = self.value_read or error
+                raise
 
     def _dispatch(self, func: Any, args: Any, kwargs: Any) -> Any:
         leaves = pytree.arg_tree_leaves(*args, **kwargs)

@@ -89,6 +89,10 @@ class Mark:
         """Even with the values that it had."""
         return version_of(self._tensor) != self._version or self.differs()
 
+    def forget_write(self) -> None:
+        """After a write that has left the values as they were."""
+        self._version = version_of(self._tensor)
+
     def differs(self) -> bool:
         tensor, layout = self._tensor, self._read_layout()
         if layout[1:] != self._layout[1:]:
@@ -184,6 +188,7 @@ class TrappedState(defaultdict[Any, Any]):
     """An optimiser's `state`. It calls `spring` before each use, with whether that is a removal."""
 
     spring: Callable[[], Callable[[bool], None] | None] | None = None
+    was_used = False  # Whether the script has used it since `spring` was set.
 
     def __reduce__(self) -> Any:
         return defaultdict, (dict,), None, None, iter(self.items())
@@ -192,8 +197,9 @@ class TrappedState(defaultdict[Any, Any]):
 def _springing(name: str) -> Callable[..., Any]:
     def method(state: TrappedState, *args: Any) -> Any:
         if state.spring and not getattr(_local, "is_own", False) and (callback := state.spring()):
+            state.was_used = True
             with own_access():
-                callback(name in ("clear", "pop", "__delitem__"))
+                callback(name in ("clear", "pop", "popitem", "__delitem__"))
         return getattr(defaultdict, name)(state, *args)
 
     return method
@@ -201,7 +207,7 @@ def _springing(name: str) -> Callable[..., Any]:
 
 for _name in (
     *("__contains__", "__delitem__", "__getitem__", "__iter__", "__setitem__"),
-    *("clear", "get", "items", "keys", "pop", "values"),
+    *("clear", "copy", "get", "items", "keys", "pop", "popitem", "setdefault", "update", "values"),
 ):
     setattr(TrappedState, _name, _springing(_name))
 

@@ -149,6 +149,21 @@ def _put(x: Tensor, indices: Tensor, source: Tensor, accumulate: bool = False) -
     return x.flatten().index_put((indices.flatten(),), source.flatten(), accumulate)
 
 
+def _from_start(op: torch._ops.OpOverload) -> Callable[..., Tensor]:
+    """PyTorch's definition counts a negative index from the end, which its kernel refuses."""
+
+    def define(x: Tensor, dim: int, indices: Tensor, *others: Any, **options: Any) -> Tensor:
+        indices = indices.where(indices >= 0, indices - (x.shape[dim] if x.dim() else 1))
+        y: Tensor = torch._decomp.decomposition_table[op](x, dim, indices, *others, **options)
+        return y
+
+    return define
+
+
+decomposes("index_add.default")(_from_start(torch.ops.aten.index_add.default))
+decomposes("index_copy.default")(_from_start(torch.ops.aten.index_copy.default))
+
+
 @decomposes("masked_scatter")
 def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     x, mask = torch.broadcast_tensors(x, mask)  # type: ignore[no-untyped-call]
@@ -168,6 +183,8 @@ def _rows_at_once(x: Tensor, y: Tensor) -> int:
 
 @decomposes("_cdist_forward")
 def _distances(x: Tensor, y: Tensor, p: float, mode: int | None = None) -> Tensor:
+    if not x.shape[-1]:
+        return x.unsqueeze(-2).sum(-1) + y.unsqueeze(-3).sum(-1)
     parts = (
         part.unsqueeze(-2) - y.unsqueeze(-3) for part in torch.split(x, _rows_at_once(x, y), -2)
     )
@@ -192,6 +209,8 @@ def _distances_backward(dy: Tensor, x: Tensor, y: Tensor, p: float, distances: T
             slopes = slopes.masked_fill(differences == 0, 0)
         return (slopes * dy.unsqueeze(-1)).sum(-2)
 
+    if not dy.numel():
+        return torch.zeros_like(x)
     parts = (torch.split(each, _rows_at_once(x, y), -2) for each in (dy, x, distances))
     return torch.cat([gradient(*part) for part in zip(*parts, strict=True)], -2)
 

@@ -16,9 +16,10 @@ from torch.utils import _pytree as pytree
 
 from ged.torch.builder import Builder, Value
 from ged.torch.errors import UnsupportedError
+from ged.torch.lowering.preconditions import check_numbers, conditions
 from ged.torch.lowering.table import Call, find_decomposition, find_lowering
 from ged.torch.tensors import data_type
-from ged.torch.tracing import Origin, Trace, origin_of, trace
+from ged.torch.tracing import Origin, Trace, assertion_text, origin_of, trace
 
 _MAX_DEPTH = 12  # Of decompositions within decompositions; some of PyTorch's lead in a circle.
 
@@ -30,8 +31,15 @@ class Lowerer:
         self._graph = graph
         self._key = key
         self._streams: dict[object, int] = {}
-        self._decompositions: dict[str, Trace] = {}
+        self._decompositions: dict[str, tuple[Trace, list[fx.Node]]] = {}  # With assertions.
         self._traces = 0
+        self._source = ""  # The user's line of the op in hand.
+        self._checks: list[tuple[Value, str]] = []
+
+    def take_checks(self) -> list[tuple[Value, str]]:
+        """The conditions that the ops lowered since the last call need, with their messages."""
+        checks, self._checks = self._checks, []
+        return checks
 
     def lower(self, traced: Trace, inputs: Sequence[Value]) -> tuple[list[Any], dict[int, Value]]:
         """The outputs, and the new values of inputs written in place. Names every op it lacks."""
@@ -40,7 +48,7 @@ class Lowerer:
 
         def attempt(node: fx.Node, values: dict[fx.Node, Any]) -> Any:
             origin = origin_of(node)
-            self._graph.scope = origin.scope
+            self._graph.scope, self._source = origin.scope, origin.source
             try:
                 return self._node(node, values, (self._traces, origin.draw or node.name))
             except UnsupportedError as error:
@@ -84,6 +92,8 @@ class Lowerer:
         _check_results(expected)
         if isinstance(expected, torch.Tensor) and not expected.numel():
             return self._graph.full(expected.shape, 0, expected.dtype)
+        check_numbers(op, node)
+        self._checks += [(x, f"{self._source}: {text}") for x, text in conditions(op._opname, args)]
         result = NotImplemented
         if lowering := find_lowering(op):
             is_random = torch.Tag.nondeterministic_seeded in op.tags
@@ -118,16 +128,20 @@ class Lowerer:
         signature = repr((op, types, fx.map_arg((node.args, node.kwargs), sources.index)))
         if signature not in self._decompositions:
             try:
-                self._decompositions[signature] = trace(function, examples)
+                traced = trace(function, examples)
             except (RuntimeError, AssertionError) as error:
                 raise UnsupportedError(str(error).partition("\n")[0]) from error
-        traced = self._decompositions[signature]
+            self._decompositions[signature] = traced, traced.keep_assertions()
+        traced, assertions = self._decompositions[signature]
         inputs = [
             *(values[source] for source in sources),
             *map(self._graph.constant, traced.captured),
         ]
         parts = self._walk(traced, inputs, lambda n, known: self._node(n, known, (*path, n.name)))
-        results = fx.map_arg(traced.outputs, parts.__getitem__)
+        results = list(fx.map_arg(traced.outputs, parts.__getitem__))
+        for assertion in reversed(assertions):
+            text = assertion_text(assertion.args, Origin(source=self._source))
+            self._checks.append((results.pop().to(torch.bool), text))
         return results[0] if isinstance(node.meta["val"], torch.Tensor) else results
 
 
