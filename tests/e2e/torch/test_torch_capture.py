@@ -599,7 +599,10 @@ def test_a_failed_assertion_fails_its_step_which_changes_nothing(session, option
     assert_same_bits(trainer.state_dict(), before)
 
 
-def test_a_distribution_checks_its_arguments_in_each_step(session):
+def test_a_distribution_checks_its_arguments_in_each_step(session, monkeypatch):
+    # torch.compile turns the checks off for the rest of the process.
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)
+
     def likelihood(net, x):
         kinds, y = torch.distributions, plain(net, x)
         return (
