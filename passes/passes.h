@@ -14,6 +14,10 @@
 
 typedef ged_status_t ged_pass_fn(ged_graph_t *graph, ged_arena_t *scratch);
 
+/* Expands the composite ops for which the target has no kernel, in a root and its subgraphs. */
+GED_MUST_USE ged_status_t ged_pass_decompose(ged_graph_t *graph, const ged_target_t *target,
+                                             ged_arena_t *scratch);
+
 /* A pass that depends on the target, or on other build options. */
 typedef ged_status_t ged_target_pass_fn(ged_graph_t *graph, const ged_options_t *options,
                                         ged_arena_t *scratch);

@@ -12,13 +12,13 @@ void ged_mark_at_load(ged_node_t *node) {
 /* Erases a node, and those of its producers that only it kept alive, so that use counts stay true
  * for the rules that look at them. */
 static void erase_with_producers(ged_node_t *node) {
-  ged_node_t *producers[3] = {0};
+  ged_node_t *producers[GED_MAX_INPUTS] = {0};
   for (uint32_t i = 0; i < node->input_count && i < GED_COUNT(producers); i++)
     producers[i] = ged_input(node, i)->producer;
   ged_node_erase(node);
-  for (size_t i = 0; i < GED_COUNT(producers); i++) {
+  for (size_t i = 0; i < GED_COUNT(producers) && producers[i]; i++) {
     ged_node_t *producer = producers[i];
-    if (producer && producer->block && !ged_op_is(producer->op, GED_BOUNDARY | GED_COLLECTIVE) &&
+    if (producer->block && !ged_op_is(producer->op, GED_BOUNDARY | GED_COLLECTIVE) &&
         producer->output_count == 1 && !producer->outputs->uses)
       ged_node_erase(producer);
   }

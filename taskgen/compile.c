@@ -51,9 +51,9 @@ static const struct {
     {"lifetimes", ged_build_lifetimes}, {"memory", ged_build_memory},
 };
 
-/* Besides those: import, batch labels, multi batch, deploy, cut, swap, events, tasks, link and
- * verify. */
-enum { PASS_COUNT = GED_COUNT(passes) + GED_COUNT(planners) + 10 };
+/* Besides those: import, decompose, batch labels, multi batch, deploy, cut, swap, events, tasks,
+ * link and verify. */
+enum { PASS_COUNT = GED_COUNT(passes) + GED_COUNT(planners) + 11 };
 
 typedef struct {
   ged_graph_t *graph;
@@ -132,7 +132,15 @@ static ged_status_t run_on_root(pipeline_t *p, const char *name, ged_pass_fn *pa
   return finish_pass(p, name, true, status);
 }
 
+static ged_status_t decompose(pipeline_t *p) {
+  ged_arena_t scratch = {.budget = p->graph->env.budget};
+  ged_status_t status = ged_pass_decompose(p->graph, p->units.options->target, &scratch);
+  ged_arena_clear(&scratch);
+  return finish_pass(p, "decompose", true, status);
+}
+
 static ged_status_t plan_parts(pipeline_t *p, uint64_t trace_id) {
+  GED_TRY(decompose(p));
   GED_TRY(run_on_root(p, "batch labels", ged_pass_multi_batch_labels));
   GED_TRY(run_on_root(p, "multi batch", ged_pass_multi_batch));
   GED_TRY(finish_pass(p, "deploy", false, ged_units_deploy(&p->units, p->graph)));

@@ -1,4 +1,8 @@
-/* Graphs written as ged.v1.Graph. They become ONNX, so that one importer gives them meaning. */
+/* Translates a ged.v1.Graph, the service's own message for a graph, into an ONNX model.
+ *
+ * That message is a short way to write ONNX's operators and ged's training operators, by hand in
+ * JSON or from the Python package. Translating it means that one importer (onnx/onnx.h) gives every
+ * format its meaning. */
 #pragma once
 #include "core/base/arena.h"
 #include "ged/v1/graph.pb-c.h"

@@ -45,7 +45,7 @@ static ged_node_t *add_node(ged_builder_t *b, ged_opcode_t op, size_t input_coun
 ged_value_t *ged_emit(ged_builder_t *b, ged_opcode_t op, ged_value_t *const *inputs,
                       size_t input_count, const ged_attr_t *attrs) {
   if (b->status || !ged_builder_accept(b, ged_graph_poll(b->graph))) return NULL;
-  const ged_type_t *few[4];
+  const ged_type_t *few[GED_MAX_INPUTS];
   const ged_type_t **types = input_count <= GED_COUNT(few)
                                  ? few
                                  : GED_NEW(&b->graph->arena, const ged_type_t *, input_count);
@@ -223,4 +223,23 @@ ged_value_t *ged_emit_slice(ged_builder_t *b, ged_value_t *x, int axis, ged_dim_
   ged_attr_t attrs[] = {GED_INTS(starts, result.rank), GED_INTS(steps, result.rank),
                         GED_INTS(result.dims, result.rank)};
   return ged_emit(b, GED_OP_SLICE, &x, 1, attrs);
+}
+
+ged_value_t *ged_emit_reduce(ged_builder_t *b, ged_opcode_t op, ged_value_t *x, unsigned axes) {
+  int64_t list[GED_MAX_RANK];
+  size_t count = 0;
+  for (int axis = 0; x && axis < x->type.rank; axis++)
+    if ((axes >> axis & 1) && x->type.dims[axis] != 1) list[count++] = axis;
+  return count ? ged_emit_with(b, op, x, GED_INTS(list, count)) : x;
+}
+
+ged_covariance_t ged_emit_covariance(ged_builder_t *b, ged_value_t *x, ged_value_t *y,
+                                     unsigned axes) {
+  int64_t list[GED_MAX_RANK];
+  size_t count = 0;
+  for (int axis = 0; x && axis < x->type.rank; axis++)
+    if (axes >> axis & 1) list[count++] = axis;
+  ged_value_t *first =
+      ged_emit(b, GED_OP_COVARIANCE, (ged_value_t *[]){x, y}, 2, &GED_INTS(list, count));
+  return first ? (ged_covariance_t){first, first + 1, first + 2} : (ged_covariance_t){0};
 }

@@ -1,12 +1,15 @@
-/* Adds checked, typed nodes to a graph.
+/* The graph builder, through which importers and passes add nodes to a graph (graph.h).
  *
- * The first error sticks: that call and all later ones return NULL, and accept NULL values, so a
- * lowering is written as plain expressions and its status is read once, with ged_builder_finish.
- * Check for NULL only before reading a value's fields. */
+ * ged_emit takes an op, its input values and its attributes. It checks them by the op's shape rule
+ * (op.h), adds a node, and returns that node's typed result. So no graph holds an ill-typed node.
+ *
+ * The builder keeps the first error. That call and all later ones return NULL, and accept NULL
+ * values, so code that emits is written as plain expressions and reads its status once, with
+ * ged_builder_finish. Check for NULL only before reading a value's fields. */
 #pragma once
 #include "core/ir/graph.h"
 
-typedef struct {
+typedef struct ged_builder {
   ged_graph_t *graph;
   ged_block_t *block;
   ged_node_t *before; /* New nodes go before this one, or last if it is NULL. */
@@ -30,7 +33,8 @@ bool ged_builder_accept(ged_builder_t *b, ged_status_t status);
 ged_value_t *ged_emit(ged_builder_t *b, ged_opcode_t op, ged_value_t *const *inputs,
                       size_t input_count, const ged_attr_t *attrs);
 
-/* The boundary. Each kind is numbered in the order of these calls. Names are copied. */
+/* A graph's inputs, weights and outputs. Each kind is numbered in the order of these calls. Names
+ * are copied. */
 ged_value_t *ged_emit_input(ged_builder_t *b, const char *name, const ged_type_t *type);
 ged_value_t *ged_emit_weight(ged_builder_t *b, const char *name, const ged_type_t *type);
 void ged_emit_output(ged_builder_t *b, const char *name, ged_value_t *value);
@@ -41,7 +45,8 @@ ged_value_t *ged_emit_variable(ged_builder_t *b, const char *name, const ged_typ
 /* Every read of the variable sees its old value. It may be assigned once. */
 void ged_emit_assign(ged_builder_t *b, ged_value_t *variable, ged_value_t *value);
 
-/* Returns the first of `count` results. A graph reads each queue once. */
+/* Takes the next batch, of `count` tensors, from an input queue, and returns the first. A graph
+ * reads each queue once. */
 ged_value_t *ged_emit_get_next(ged_builder_t *b, const char *queue, const ged_type_t *types,
                                size_t count);
 
@@ -49,7 +54,7 @@ ged_value_t *ged_emit_get_next(ged_builder_t *b, const char *queue, const ged_ty
 ged_node_t *ged_emit_boundary(ged_builder_t *b, ged_opcode_t op, ged_value_t *const *inputs,
                               const ged_attr_t *attrs);
 
-/* All of an op's attributes, in the graph's arena. */
+/* Copies all of an op's attributes into the graph's arena. */
 const ged_attr_t *ged_copy_attrs(ged_graph_t *graph, ged_opcode_t op, const ged_attr_t *attrs);
 
 /* A constant whose zeroed, row-major elements the caller fills through *out_data. */
@@ -69,6 +74,22 @@ ged_value_t *ged_emit_with(ged_builder_t *b, ged_opcode_t op, ged_value_t *x, ge
 /* These return x itself where they would change nothing. */
 ged_value_t *ged_emit_cast(ged_builder_t *b, ged_value_t *x, ged_dtype_t dtype);
 ged_value_t *ged_emit_reshape(ged_builder_t *b, ged_value_t *x, const ged_dim_t *dims, size_t rank);
+
+/* The type in which sums and chains of arithmetic are done: f32 for a 16-bit float. */
+static inline ged_dtype_t ged_widened_dtype(ged_dtype_t dtype) {
+  return dtype == GED_F16 || dtype == GED_BF16 ? GED_F32 : dtype;
+}
+
+/* A reduction over the axes whose bits are set, which stay with extent 1. */
+ged_value_t *ged_emit_reduce(ged_builder_t *b, ged_opcode_t op, ged_value_t *x, unsigned axes);
+
+typedef struct {
+  ged_value_t *mean_a, *mean_b, *covariance;
+} ged_covariance_t;
+
+/* The results of a Covariance over the axes whose bits are set. */
+ged_covariance_t ged_emit_covariance(ged_builder_t *b, ged_value_t *x, ged_value_t *y,
+                                     unsigned axes);
 
 /* `count` elements of one axis, from `start`, `step` apart. */
 ged_value_t *ged_emit_slice(ged_builder_t *b, ged_value_t *x, int axis, ged_dim_t start,

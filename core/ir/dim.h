@@ -1,10 +1,14 @@
-/* Dimensions: constants, symbols and expressions of symbols, each in one integer.
+/* Symbolic dimensions, with which shapes are written where only a run knows their sizes.
  *
- * A constant stands for itself, and anything else is an entry of a table, on which C's own
- * arithmetic means nothing. Entries are kept in a normal form and shared, so `==` proves that two
- * dimensions are equal in every run; `!=` proves nothing. Arithmetic never overflows: it sticks at
- * GED_DIM_OVERFLOW, which no valid type holds. On constants it leaves the table alone, which may
- * then be NULL. */
+ * A ged_dim_t is one integer that stands for a constant, a symbol such as "batch", or an expression
+ * such as batch * 12. A constant stands for itself, so known shapes cost nothing extra. Anything
+ * else is the code of an entry in a graph's table, on which C's own arithmetic means nothing: use
+ * the functions here. An *extent* is a dimension that is the length of an axis.
+ *
+ * Entries are kept in a normal form and shared, so `==` proves that two dimensions are equal in
+ * every run; `!=` proves nothing. A relation that cannot be decided now becomes a *requirement*,
+ * which each run checks. Arithmetic never overflows: it saturates at GED_DIM_OVERFLOW, which no
+ * valid type holds. On constants it leaves the table alone, which may then be NULL. */
 #pragma once
 #include <stdint.h>
 #include <stdio.h>
@@ -82,13 +86,13 @@ static inline bool ged_dim_valid(const ged_dim_table_t *table, ged_dim_t dim) {
   return dim >= 0 || ged_dim_entry(table, dim);
 }
 
-/* The extent of that name: the same each time. */
+/* The symbol of that name, which is an extent. The same name gives the same symbol. */
 ged_dim_t ged_dim_symbol(ged_dim_table_t *table, const char *name);
 
 /* A new symbol, whatever others are called. `least` is 0 for an extent, or -GED_DIM_LIMIT. */
 ged_dim_t ged_dim_fresh(ged_dim_table_t *table, const char *name, int64_t least);
 
-/* One step of an expression, on constants. */
+/* Applies one operation to two constants. */
 int64_t ged_dim_compute(ged_dim_kind_t kind, int64_t left, int64_t right);
 
 ged_dim_t ged_dim_add(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b);
@@ -112,6 +116,7 @@ ged_dim_t ged_dim_equal(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b);
 ged_dim_t ged_dim_select(ged_dim_table_t *table, ged_dim_t condition, ged_dim_t if_true,
                          ged_dim_t if_false);
 
+/* Bounds that hold in every run, and a likely value for decisions that can only cost time. */
 int64_t ged_dim_least(const ged_dim_table_t *table, ged_dim_t dim);
 int64_t ged_dim_most(const ged_dim_table_t *table, ged_dim_t dim);
 int64_t ged_dim_guess(const ged_dim_table_t *table, ged_dim_t dim);
@@ -135,6 +140,6 @@ typedef struct {
 void ged_dim_print_named(FILE *out, const ged_dim_table_t *table, ged_dim_t dim,
                          const ged_dim_namer_t *namer);
 
-/* For the normal forms: the entry of a step, as it is. */
+/* For polynomial.c, which keeps the normal form: the entry for an operation, unsimplified. */
 ged_dim_t ged_dim_intern(ged_dim_table_t *table, ged_dim_kind_t kind, ged_dim_t left,
                          ged_dim_t right);

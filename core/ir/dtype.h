@@ -1,4 +1,9 @@
-/* Element types, and single elements of any of them. */
+/* The element types of tensors: their names, sizes and families, and conversions between them.
+ *
+ * ged_get_* and ged_set_* read and write one element of an array of any type. They are slow and
+ * general, for constants, tests and reference kernels, and they define what Cast does. C has no
+ * portable 16-bit floats, so those are held as uint16_t and converted by the functions at the
+ * end. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,13 +1,15 @@
 #include "core/ir/fold.h"
 
+#include "core/ir/composites/composites.h"
+
 /* Bytes written plus arithmetic done, over a whole compile: a few seconds at worst. */
 static const double max_work = 1e9;
 
 static double work_of(ged_graph_t *graph, const ged_node_t *node) {
-  /* The rules for cost look at the first two inputs at most. */
-  const ged_type_t *types[] = {NULL, NULL};
+  const ged_type_t *types[GED_MAX_INPUTS]; /* The cost of a variadic op goes by its first input. */
   ged_call_t call = {node->op, types, 0, node->attrs, graph->dims};
-  for (; call.input_count < node->input_count && call.input_count < 2; call.input_count++)
+  for (; call.input_count < node->input_count && call.input_count < GED_MAX_INPUTS;
+       call.input_count++)
     types[call.input_count] = &ged_input(node, call.input_count)->type;
   double work = ged_op_flops(&call, &node->outputs->type);
   for (uint32_t i = 0; i < node->output_count; i++)
@@ -66,11 +68,27 @@ static ged_status_t evaluate(ged_graph_t *graph, ged_node_t *node, const ged_cal
   return GED_OK;
 }
 
+/* Folds a copy of the node's decomposition, in a block that is no part of the graph. */
+static ged_status_t fold_composite(ged_graph_t *graph, ged_node_t *node) {
+  ged_block_t aside = {0};
+  ged_builder_t b = {graph, &aside, .origin = node->origin.name};
+  ged_value_t *results[GED_MAX_RESULTS];
+  ged_decompose(&b, node, results);
+  ged_status_t status = ged_builder_finish(&b);
+  GED_EACH_NODE (&aside, made)
+    if (!status && !made->outputs->data) status = ged_fold_node(graph, made);
+  for (uint32_t i = 0; i < node->output_count && !status; i++)
+    node->outputs[i].data = results[i]->data;
+  GED_EACH_NODE_REVERSED (&aside, made) ged_node_erase(made);
+  return status;
+}
+
 ged_status_t ged_fold_node(ged_graph_t *graph, ged_node_t *node) {
   if (node->op == GED_OP_IDENTITY || node->op == GED_OP_RESHAPE) {
     node->outputs->data = ged_input(node, 0)->data;
     return GED_OK;
   }
+  if (ged_op_lacks_kernel(node->op)) return fold_composite(graph, node);
   if (!graph->env.evaluate)
     return ged_error(GED_UNIMPLEMENTED, "there are no kernels to fold with");
   ged_arena_t scratch = {.budget = graph->env.budget};

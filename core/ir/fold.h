@@ -1,4 +1,9 @@
-/* Computes values at compile time, through the graph's evaluate callback and within a budget. */
+/* Constant folding: computes at compile time the values that depend only on constants.
+ *
+ * Importers use it to read operands such as a Reshape's target shape, and the fold constants pass
+ * to shrink a graph. It fills a value's `data`, and changes no node. The arithmetic is done by the
+ * host's portable kernels, through the graph's `evaluate` callback, so it is written once. A graph
+ * has a fixed budget of work for folding, so that no model can make a compile run for long. */
 #pragma once
 #include "core/ir/graph.h"
 

@@ -1,5 +1,9 @@
-/* A graph's gears: the fixed list of input shapes that it is compiled for (elsewhere called shape
- * buckets). Build options give the table, or a graph brings its own; see core/ir/gears.h. */
+/* The table of a graph's gears.
+ *
+ * A *gear* is GraphEngine's word for a shape bucket: one of a fixed list of input sizes, for each
+ * of which the graph is compiled apart. Batch sizes 1, 2 and 8 are three gears of one value each;
+ * image sizes have two values each. The table comes from the build options, or from the graph
+ * itself (gears.h). */
 #pragma once
 #include <stdint.h>
 

@@ -1,5 +1,10 @@
-/* Gears in the IR: a graph that serves a fixed set of input shapes, with a copy of its work for
- * each. The inputs have open extents, and the copies stand in one of GE's two forms:
+/* The ops with which a graph holds a separate copy of its work for each *gear*, which is one of a
+ * fixed list of input sizes (gear_table.h). GraphEngine's files may come so, and gears from build
+ * options are put into the same form.
+ *
+ * The graph's inputs have symbolic extents. The *selector*, the result of GearValues, holds the
+ * sizes of the current run. The copies stand in one of two forms, as a Case's branches or between
+ * SwitchN and Merge:
  *
  *     %s = GearValues                           %s = GearValues
  *     %i = StreamSwitchN %s                     %x0, %x1 = SwitchN %x %s
@@ -7,11 +12,11 @@
  *                                               %y1 = ... %x1
  *                                               %y = Merge %y0 %y1
  *
- * Such a Case is no ordinary one. Its branches take known shapes for open ones, and may assign to
- * variables and read queues. If the root does nothing but hand its inputs to the Case and its
- * results on, they may also have dimension tables of their own. No pass but ged_pass_multi_batch
- * meets it, nor does the cut: each gear is then taken out as a whole graph and compiled like any
- * other, and their programs are linked behind one switch. */
+ * A Case of gears is freer than others (subgraph.h). Its branches take known shapes for symbolic
+ * ones, and may assign to variables and read queues. If the root does nothing but hand its inputs
+ * to the Case and its results on, they may also have dimension tables of their own. Only the first
+ * passes meet these ops: each gear is then taken out as a whole graph (ged_take_gear) and compiled
+ * like any other, and their programs are linked behind one switch. */
 #pragma once
 #include "core/ir/builder.h"
 #include "core/ir/gear_table.h"
@@ -27,8 +32,8 @@ enum {
 /* Whether two types are the same but for open extents, which a gear may fix. */
 bool ged_types_may_match(const ged_type_t *a, const ged_type_t *b);
 
-/* A node of such an op, in a root, with the given results. Returns the first. Whether the nodes of
- * a graph agree is for ged_pass_multi_batch to check. */
+/* Adds a GearValues, SwitchN, StreamSwitchN or Merge with results of the given types, and returns
+ * the first. Whether the nodes of a graph agree is for ged_pass_multi_batch to check. */
 ged_value_t *ged_emit_gear_op(ged_builder_t *b, ged_opcode_t op, ged_value_t *const *inputs,
                               size_t input_count, const ged_type_t *results, size_t result_count,
                               const ged_attr_t *attrs);

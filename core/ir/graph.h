@@ -1,7 +1,13 @@
-/* The graph IR: typed nodes in topological order, with use lists, all in one arena.
+/* The graph IR, which importers build, passes rewrite and task generation turns into a plan.
  *
- * One thread works on a graph at a time. Erased nodes stay readable until the graph is destroyed.
- * Ids are dense and never reused, so a pass keeps what it knows in arrays indexed by id. */
+ * A *node* applies an op (op.h) to input values and has typed result *values*. It is in SSA form:
+ * each value has one producer, and a list of its uses. A *block* lists nodes in an order in which
+ * they can run, and a graph's nodes are in its root block. Inputs, weights, constants and outputs
+ * are nodes too, the *boundary* nodes. Add nodes with builder.h; text/text.h prints them.
+ *
+ * All of a graph lies in one arena, so erased nodes stay readable until the graph is destroyed. Ids
+ * are dense and never reused, so a pass keeps what it knows in arrays indexed by id. One thread
+ * works on a graph at a time. */
 #pragma once
 #include "core/base/cancel.h"
 #include "core/ir/kernel.h"
@@ -50,7 +56,8 @@ typedef struct ged_origin {
   const struct ged_origin *next;
 } ged_origin_t;
 
-/* The programs of a graph that loops. Any other graph has only the step. */
+/* For a graph that loops on the device, which of the loop's programs a node is in: the step itself,
+ * the jump back to it, the end of the loop, or the exit. Any other graph has only the step. */
 typedef enum {
   GED_BRANCH_STEP,
   GED_BRANCH_REPEAT,
@@ -189,7 +196,7 @@ static inline bool ged_is_kernel(const ged_node_t *node) {
   return !ged_op_is(node->op, GED_BOUNDARY) && !ged_ops[node->op].view;
 }
 
-/* Once they have places: whether a kernel's result may share the storage of one of its inputs. */
+/* After the layout pass: whether a kernel's result may share the storage of one of its inputs. */
 bool ged_can_overwrite(const ged_value_t *storage, const ged_value_t *result);
 
 /* Whether one of its operands or attributes has a size that only a run knows. */
@@ -198,5 +205,6 @@ bool ged_node_open(const ged_node_t *node);
 /* Whether control edges or a stream label tie the node to its place, so that it must stay. */
 bool ged_node_pinned(const ged_node_t *node);
 
-/* The node whose op leads: the first step of a fusion group, or any other node itself. */
+/* The first op of a fusion group, such as the product before an epilogue, or any other node
+ * itself. */
 const ged_node_t *ged_node_leader(const ged_node_t *node);

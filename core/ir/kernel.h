@@ -1,4 +1,10 @@
-/* What one kernel computes, apart from any graph or plan: what devices and folding work from. */
+/* The description of one kernel: the ops that it computes, and the types and strides of its
+ * operands.
+ *
+ * A kernel is one op, or a *fusion group* of several that run in one pass over memory. An
+ * *operation* is one of those ops with its attributes and inputs. The description refers to no
+ * graph and no plan, and all its sizes are known. So a back end, which gets it from a plan's task,
+ * and constant folding, which gets it from a node, use the same kernels. */
 #pragma once
 #include "core/base/cancel.h"
 #include "core/ir/op.h"

@@ -1,4 +1,8 @@
-/* Names and numbers on which the compiler and whoever runs a looping plan agree. */
+/* Names and numbers on which the compiler and the runtime must agree for a training loop.
+ *
+ * A plan that assigns to variables or reads a queue runs many steps on the device in one call.
+ * passes/lower/flow_control.c writes that loop, and runtime/exec/ sets its counters and reads its
+ * trace. Neither may include the other, so what they share is here. */
 #pragma once
 
 /* The variable, u64[1], in which every plan that assigns to variables counts its steps. */

@@ -8,26 +8,32 @@
 // clang-format off
 #define INT(name) {name, GED_ATTR_INT}
 #define INTS(name) {name, GED_ATTR_INTS}
-#define CUT(rule) .cut = (&ged_cut_##rule)
+#define REAL(name) {name, GED_ATTR_REAL}
+#define SHARD(rule) .sharding = (&ged_sharding_##rule)
 #define LEADER (GED_ACCUMULATES | GED_TAKES_EPILOGUE)
 #define WINDOW INTS("strides"), INTS("dilations"), INTS("before"), INTS("after")
 #define GEARS INT("type"), INTS("order"), INTS("values"), INTS("combined")
 
 #define VIEW(name, rule, ...) \
   {name, 1, 1, 0, GED_ANY_TYPE, GED_LAYOUT_FOLLOW, {__VA_ARGS__}, ged_infer_##rule, ged_view_##rule, \
-   CUT(rule)}
-#define MAP_CUT(name, inputs, flags, dtypes, rule, cut) \
+   SHARD(rule)}
+#define MAP_SHARDED(name, inputs, flags, dtypes, rule, split) \
   {name, inputs, 1, GED_ELEMENTWISE | (flags), dtypes, GED_LAYOUT_FOLLOW, \
-   .infer = ged_infer_##rule, CUT(cut)}
-#define MAP(name, inputs, flags, dtypes, rule) MAP_CUT(name, inputs, flags, dtypes, rule, elementwise)
-#define LINEAR(name, inputs, flags, cut) MAP_CUT(name, inputs, flags, GED_NUMBERS, elementwise, cut)
+   .infer = ged_infer_##rule, SHARD(split)}
+#define MAP(name, inputs, flags, dtypes, rule) MAP_SHARDED(name, inputs, flags, dtypes, rule, elementwise)
+#define LINEAR(name, inputs, flags, split) MAP_SHARDED(name, inputs, flags, GED_NUMBERS, elementwise, split)
 #define UNARY(name, dtypes) MAP(name, 1, 0, dtypes, elementwise)
 #define BINARY(name, flags, dtypes) MAP(name, 2, flags, dtypes, elementwise)
-#define REDUCE(name, dtypes, cut) \
+#define REDUCE(name, dtypes, split) \
   {name, 1, 1, GED_ACCUMULATES, dtypes, GED_LAYOUT_FOLLOW, {INTS("axes")}, ged_infer_reduce, \
-   CUT(cut)}
+   SHARD(split)}
 #define ALONG_AXIS(name, flags, dtypes) \
-  {name, 1, 1, flags, dtypes, GED_LAYOUT_LINES, {INT("axis")}, ged_infer_along_axis, CUT(lines)}
+  {name, 1, 1, flags, dtypes, GED_LAYOUT_LINES, {INT("axis")}, ged_infer_along_axis, SHARD(lines)}
+#define COMPOSITE(label, inputs, results, types, rule, split) \
+  .name = (label), .input_count = (inputs), .result_count = (results), .dtypes = (types), \
+  .infer = ged_infer_##rule, .decompose = ged_decompose_##rule, SHARD(split)
+#define BATCH_NORM .attrs = {INT("axis"), REAL("epsilon")}
+#define ATTENTION .attrs = {REAL("scale"), REAL("softcap"), INT("left"), INT("right")}
 
 const ged_op_t ged_ops[GED_OP_COUNT] = {
   [GED_OP_INPUT] = {"Input", 0, 1, GED_BOUNDARY, .attrs = {INT("index")}},
@@ -58,7 +64,7 @@ const ged_op_t ged_ops[GED_OP_COUNT] = {
                        .infer = ged_infer_elementwise},
 
   [GED_OP_IDENTITY] = {"Identity", 1, 1, 0, GED_ANY_TYPE, GED_LAYOUT_FOLLOW,
-                       .infer = ged_infer_elementwise, .view = ged_view_expand, CUT(additive)},
+                       .infer = ged_infer_elementwise, .view = ged_view_expand, SHARD(additive)},
   [GED_OP_RESHAPE] = VIEW("Reshape", reshape, INTS("shape")),
   [GED_OP_TRANSPOSE] = VIEW("Transpose", transpose, INTS("perm")),
   [GED_OP_SLICE] = VIEW("Slice", slice, INTS("starts"), INTS("steps"), INTS("shape")),
@@ -66,7 +72,7 @@ const ged_op_t ged_ops[GED_OP_COUNT] = {
 
   [GED_OP_COPY] = UNARY("Copy", GED_ANY_TYPE),
   [GED_OP_CAST] = {"Cast", 1, 1, GED_ELEMENTWISE, GED_ANY_TYPE, GED_LAYOUT_FOLLOW, {INT("to")},
-                   ged_infer_cast, CUT(elementwise)},
+                   ged_infer_cast, SHARD(elementwise)},
   [GED_OP_NEG] = LINEAR("Neg", 1, 0, additive),
   [GED_OP_ABS] = UNARY("Abs", GED_NUMBERS),
   [GED_OP_SIGN] = UNARY("Sign", GED_NUMBERS),
@@ -122,67 +128,65 @@ const ged_op_t ged_ops[GED_OP_COUNT] = {
   [GED_OP_REDUCE_MIN] = REDUCE("ReduceMin", GED_ANY_TYPE, reduction),
   [GED_OP_COVARIANCE] = {"Covariance", 2, 3, GED_ACCUMULATES, GED_FLOATS, GED_LAYOUT_FOLLOW,
                          {INTS("axes")}, ged_infer_covariance,
-                         .workspace = ged_workspace_covariance, CUT(covariance)},
+                         .workspace = ged_workspace_covariance, SHARD(covariance)},
 
   [GED_OP_SOFTMAX] = ALONG_AXIS("Softmax", LEADER, GED_FLOATS),
   [GED_OP_LOG_SOFTMAX] = ALONG_AXIS("LogSoftmax", LEADER, GED_FLOATS),
   [GED_OP_SOFTMAX_GRADIENT] = {"SoftmaxGradient", 2, 1, LEADER, GED_FLOATS, GED_LAYOUT_LINES,
-                               {INT("axis")}, ged_infer_softmax_gradient, CUT(lines)},
+                               {INT("axis")}, ged_infer_softmax_gradient, SHARD(lines)},
   [GED_OP_CUMSUM] = ALONG_AXIS("CumSum", GED_IRREGULAR, GED_NUMBERS),
   [GED_OP_TOP_K] = {"TopK", 1, 2, GED_IRREGULAR, GED_ANY_TYPE, GED_LAYOUT_FOLLOW,
                     {INT("axis"), INT("k"), INT("largest")}, ged_infer_top_k,
-                    .workspace = ged_workspace_top_k, CUT(lines)},
-  [GED_OP_LAYER_NORM] = {"LayerNorm", 3, 1, GED_ACCUMULATES, GED_FLOATS, GED_LAYOUT_ROW_MAJOR,
-                         {{"epsilon", GED_ATTR_REAL}}, ged_infer_layer_norm, CUT(rows)},
+                    .workspace = ged_workspace_top_k, SHARD(lines)},
   [GED_OP_CROSS_ENTROPY] = {"CrossEntropy", 2, 2, GED_ACCUMULATES, GED_FLOATS,
                             GED_LAYOUT_ROW_MAJOR, {INT("ignore_index")}, ged_infer_cross_entropy,
-                            CUT(rows)},
+                            SHARD(rows)},
 
   [GED_OP_MATMUL] = {"MatMul", 2, 1, LEADER, GED_NUMBERS, GED_LAYOUT_MATRIX,
-                     .infer = ged_infer_matmul, .flops = ged_flops_matmul, CUT(matmul)},
+                     .infer = ged_infer_matmul, .flops = ged_flops_matmul, SHARD(matmul)},
   [GED_OP_MIXED_MATMUL] = {"MixedMatMul", 2, 1, LEADER, GED_FLOATS, GED_LAYOUT_MATRIX,
-                           .infer = ged_infer_mixed_matmul, .flops = ged_flops_matmul, CUT(matmul)},
+                           .infer = ged_infer_mixed_matmul, .flops = ged_flops_matmul, SHARD(matmul)},
   [GED_OP_CONV] = {"Conv", 2, 1, LEADER, GED_NUMBERS, GED_LAYOUT_IMAGE,
-                   {WINDOW, INT("groups")}, ged_infer_conv, .flops = ged_flops_conv, CUT(window)},
+                   {WINDOW, INT("groups")}, ged_infer_conv, .flops = ged_flops_conv, SHARD(window)},
   [GED_OP_CONV_TRANSPOSE] = {"ConvTranspose", 2, 1, LEADER, GED_NUMBERS,
                              GED_LAYOUT_IMAGE, {WINDOW, INT("groups")}, ged_infer_conv_transpose,
-                             .flops = ged_flops_conv_transpose, CUT(window)},
+                             .flops = ged_flops_conv_transpose, SHARD(window)},
   [GED_OP_MAX_POOL] = {"MaxPool", 1, 1, GED_ACCUMULATES, GED_NUMBERS, GED_LAYOUT_IMAGE,
                        {WINDOW, INTS("kernel")}, ged_infer_pool, .flops = ged_flops_pool,
-                       CUT(window)},
+                       SHARD(window)},
   [GED_OP_AVG_POOL] = {"AvgPool", 1, 1, GED_ACCUMULATES, GED_FLOATS, GED_LAYOUT_IMAGE,
                        {WINDOW, INTS("kernel")}, ged_infer_pool, .flops = ged_flops_pool,
-                       CUT(window)},
+                       SHARD(window)},
   [GED_OP_CONV_FILTER_GRADIENT] = {"ConvFilterGradient", 2, 1, GED_ACCUMULATES, GED_FLOATS,
                                    GED_LAYOUT_FILTER, {WINDOW, INTS("filter")},
                                    ged_infer_filter_gradient, .flops = ged_flops_filter_gradient,
-                                   CUT(window)},
+                                   SHARD(window)},
   [GED_OP_MAX_POOL_GRADIENT] = {"MaxPoolGradient", 2, 1, GED_ACCUMULATES, GED_FLOATS,
                                 GED_LAYOUT_IMAGES, {WINDOW, INTS("kernel")},
                                 ged_infer_pool_gradient, .flops = ged_flops_pool_gradient,
-                                CUT(window)},
+                                SHARD(window)},
 
   [GED_OP_RANDOM] = {"Random", 1, 1, GED_RANDOM, GED_SIGNED, GED_LAYOUT_ROW_MAJOR,
-                     {INTS("shape"), INT("stream")}, ged_infer_random, CUT(random)},
+                     {INTS("shape"), INT("stream")}, ged_infer_random, SHARD(random)},
   [GED_OP_RANDOM_PART] = {"RandomPart", 2, 1, GED_RANDOM, GED_SIGNED, GED_LAYOUT_ROW_MAJOR,
                           {INTS("shape"), INT("stream"), INT("run"), INT("period")},
                           ged_infer_random_part},
 
   [GED_OP_CONCAT] = {"Concat", GED_VARIADIC, 1, 0, GED_ANY_TYPE, GED_LAYOUT_FOLLOW, {INT("axis")},
-                     ged_infer_concat, CUT(lines)},
+                     ged_infer_concat, SHARD(lines)},
   [GED_OP_PAD] = {"Pad", 2, 1, 0, GED_ANY_TYPE, GED_LAYOUT_FOLLOW, {INTS("before"), INTS("after")},
-                  ged_infer_pad, CUT(pad)},
+                  ged_infer_pad, SHARD(pad)},
   [GED_OP_GATHER] = {"Gather", 2, 1, 0, GED_ANY_TYPE, GED_LAYOUT_FOLLOW, {INT("axis")},
-                     ged_infer_gather, CUT(gather)},
+                     ged_infer_gather, SHARD(gather)},
   [GED_OP_GATHER_ELEMENTS] = {"GatherElements", 2, 1, 0, GED_ANY_TYPE, GED_LAYOUT_FOLLOW,
-                              {INT("axis")}, ged_infer_gather_elements, CUT(elements)},
+                              {INT("axis")}, ged_infer_gather_elements, SHARD(elements)},
   [GED_OP_GATHER_ND] = {"GatherND", 2, 1, 0, GED_ANY_TYPE, GED_LAYOUT_FOLLOW, {INT("batch_dims")},
-                        ged_infer_gather_nd, CUT(tuples)},
+                        ged_infer_gather_nd, SHARD(tuples)},
   [GED_OP_SCATTER_ELEMENTS] = {"ScatterElements", 3, 1, GED_IRREGULAR | GED_REF, GED_ANY_TYPE,
                                GED_LAYOUT_FOLLOW, {INT("reduction"), INT("axis")},
-                               ged_infer_scatter_elements, CUT(elements)},
+                               ged_infer_scatter_elements, SHARD(elements)},
   [GED_OP_SCATTER_ND] = {"ScatterND", 3, 1, GED_IRREGULAR | GED_REF, GED_ANY_TYPE,
-                         GED_LAYOUT_FOLLOW, {INT("reduction")}, ged_infer_scatter_nd, CUT(tuples)},
+                         GED_LAYOUT_FOLLOW, {INT("reduction")}, ged_infer_scatter_nd, SHARD(tuples)},
 
   [GED_OP_RANK] = {"Rank", 0, 1, GED_RANDOM, .infer = ged_infer_rank},
   [GED_OP_ALL_REDUCE] = {"AllReduce", 1, 1, GED_COLLECTIVE | GED_REF, GED_NUMBERS,
@@ -197,6 +201,31 @@ const ged_op_t ged_ops[GED_OP_COUNT] = {
   [GED_OP_SEND_RECEIVE] = {"SendReceive", 1, 1, GED_COLLECTIVE, GED_ANY_TYPE, GED_LAYOUT_ROW_MAJOR,
                            {INT("to"), INT("from"), INT("dtype"), INTS("shape")},
                            ged_infer_send_receive},
+
+  [GED_OP_LAYER_NORM] = {COMPOSITE("LayerNorm", 3, 1, GED_FLOATS, layer_norm, row_norm),
+                         .flags = GED_ACCUMULATES | GED_HOST_KERNEL, .attrs = {REAL("epsilon")}},
+  [GED_OP_LAYER_NORM_GRADIENT] = {COMPOSITE("LayerNormGradient", 5, 3, GED_FLOATS,
+                                            layer_norm_gradient, row_norm_gradient)},
+  [GED_OP_RMS_NORM] = {COMPOSITE("RMSNorm", 2, 1, GED_FLOATS, rms_norm, row_norm),
+                       .attrs = {REAL("epsilon")}},
+  [GED_OP_BATCH_NORM] = {COMPOSITE("BatchNorm", 5, 1, GED_FLOATS, batch_norm, batch_norm),
+                         BATCH_NORM},
+  [GED_OP_BATCH_NORM_TRAINING] = {COMPOSITE("BatchNormTraining", 3, 3, GED_FLOATS,
+                                            batch_norm_training, channels), BATCH_NORM},
+  [GED_OP_BATCH_NORM_GRADIENT] = {COMPOSITE("BatchNormGradient", 5, 3, GED_FLOATS,
+                                            batch_norm_gradient, channels), BATCH_NORM},
+  [GED_OP_BATCH_NORM_INPUT_GRADIENT] = {COMPOSITE("BatchNormInputGradient", 7, 1, GED_FLOATS,
+                                                  batch_norm_input_gradient, channels), BATCH_NORM},
+  [GED_OP_RELU_GRADIENT] = {COMPOSITE("ReluGradient", 2, 1, GED_NUMBERS, relu_gradient,
+                                      elementwise)},
+  [GED_OP_ATTENTION] = {COMPOSITE("Attention", 5, 2, GED_FLOATS, attention, heads), ATTENTION,
+                        .flops = ged_flops_attention},
+  [GED_OP_ATTENTION_GRADIENT] = {COMPOSITE("AttentionGradient", 8, 3, GED_FLOATS,
+                                           attention_gradient, heads), ATTENTION,
+                                 .flops = ged_flops_attention},
+  [GED_OP_SGD] = {COMPOSITE("SGD", 7, 2, GED_NUMBERS, sgd, update), .attrs = {INT("nesterov")}},
+  [GED_OP_ADAM] = {COMPOSITE("Adam", 11, 4, GED_FLOATS, adam, update),
+                   .attrs = {INT("decoupled"), INT("nesterov")}},
 };
 // clang-format on
 

@@ -1,8 +1,15 @@
-/* The core op set, to which every importer lowers. One record per op holds what passes need.
+/* The core op set, to which every importer lowers, and the *record* that describes each op.
  *
- * Axes are never negative, no input is optional, and inputs that hold values share one dtype:
- * importers settle all that. Indices are i32 or i64; a negative one counts from the end, and one
- * out of range fails the run. Attributes that are extents, places or pads may be symbolic. */
+ * A record (ged_op_t; the table is in op.c) holds all that the compiler knows of an op: its shape
+ * rule, flags, preferred layout, cost and sharding rule. Passes ask the record and seldom name an
+ * op, so a new op needs a record and a kernel, and no change to them. A *composite* op, such as
+ * attention, has a decomposition into other ops and needs no kernel; see composites/composites.h.
+ * The comment on each opcode gives its (inputs) and then its attributes.
+ *
+ * Axes are never negative and, except in composites, no input is optional and inputs that hold
+ * values share one dtype: importers settle all that. Indices are i32 or i64; a negative one counts
+ * from the end, and one out of range fails the run. Attributes that are extents, places or pads may
+ * be symbolic. */
 #pragma once
 #include "core/ir/type.h"
 
@@ -116,9 +123,6 @@ typedef enum {
   GED_OP_CUMSUM,           /* Inclusive and forward. */
   GED_OP_TOP_K, /* axis, k, largest: sorted values and their i64 indices; ties go to the first. */
 
-  /* (x, scale, bias), epsilon: over the last axis, which is the shape of scale and bias. */
-  GED_OP_LAYER_NORM,
-
   /* (logits[N, C], labels[N]), ignore_index: each row's loss and its log-sum-exp. A label that is
    * neither ignored nor from 0 to C - 1 fails the run. */
   GED_OP_CROSS_ENTROPY,
@@ -165,9 +169,24 @@ typedef enum {
    * be 0, for nothing, and its tensor is then empty. It may wait for both peers. */
   GED_OP_SEND_RECEIVE,
 
+  /* Composites. composites/composites.h defines their operands and attributes. */
+  GED_OP_LAYER_NORM,
+  GED_OP_LAYER_NORM_GRADIENT,
+  GED_OP_RMS_NORM,
+  GED_OP_BATCH_NORM,
+  GED_OP_BATCH_NORM_TRAINING,
+  GED_OP_BATCH_NORM_GRADIENT,
+  GED_OP_BATCH_NORM_INPUT_GRADIENT,
+  GED_OP_RELU_GRADIENT,
+  GED_OP_ATTENTION,
+  GED_OP_ATTENTION_GRADIENT,
+  GED_OP_SGD,
+  GED_OP_ADAM,
+
   GED_OP_COUNT
 } ged_opcode_t;
 
+/* The positions of attributes, for the ops that have several. */
 enum { GED_SLICE_STARTS, GED_SLICE_STEPS, GED_SLICE_SHAPE };
 enum { GED_TOP_K_AXIS, GED_TOP_K_K, GED_TOP_K_LARGEST };
 enum { GED_RANDOM_SHAPE, GED_RANDOM_STREAM, GED_RANDOM_RUN, GED_RANDOM_PERIOD };
@@ -196,7 +215,9 @@ typedef enum {
   GED_SCATTER_MIN,
 } ged_scatter_t;
 
-enum { GED_MAX_ATTRS = 5, GED_MAX_RESULTS = 3, GED_VARIADIC = -1 };
+/* The most that a record may declare, and so the length of an array that holds any op's. An op
+ * whose count is GED_VARIADIC has no such limit. */
+enum { GED_MAX_ATTRS = 5, GED_MAX_INPUTS = 16, GED_MAX_RESULTS = 4, GED_VARIADIC = -1 };
 
 /* A list of integers, one integer (a list of one), or a real number. */
 typedef struct {
@@ -220,6 +241,7 @@ typedef struct {
   ged_dim_table_t *dims; /* NULL if every extent is known. */
 } ged_call_t;
 
+/* A record's flags. */
 enum {
   GED_BOUNDARY = 1 << 0,       /* No kernel: it names a value that enters or leaves. */
   GED_ELEMENTWISE = 1 << 1,    /* Each result depends only on the inputs at its own index. */
@@ -231,6 +253,7 @@ enum {
   GED_RANDOM = 1 << 7,         /* Never folded or computed at load, whatever its inputs are. */
   GED_COLLECTIVE = 1 << 8,     /* Every rank must issue it, so it is never folded or fused. */
   GED_CONTROL = 1 << 9,        /* A boundary that ends a program, and says what follows it. */
+  GED_HOST_KERNEL = 1 << 10,   /* A composite that the host computes without decomposing it. */
   GED_REF = 1 << 25, /* Its result is its first input, changed; so it may take that one's place. */
 };
 
@@ -245,16 +268,17 @@ typedef enum {
   GED_LAYOUT_FILTER,    /* Every input is channels-last, and the result is row-major. */
 } ged_layout_rule_t;
 
-/* An op's cut rule labels the axes of its operands. Where an input is split over ranks along a
+/* An op's sharding rule labels the axes of its operands. Where an input is split over ranks along a
  * labelled axis, so is every operand that has that label, and each rank applies the op to its
- * shares. A label that the result lacks is reduced. A window crosses the axes of a label from
+ * shares. A label that a result lacks is reduced. A window crosses the axes of a label from
  * GED_WINDOW_LABEL on, whose extents may differ. */
 enum { GED_NO_LABEL = -1, GED_WINDOW_LABEL = 2 * GED_MAX_RANK };
 
 typedef struct {
   const ged_call_t *call;
-  const ged_type_t *result;
-  size_t operand;           /* An input, or input_count for the results. */
+  const ged_type_t *result; /* The first. */
+  size_t operand;           /* The one to label: the inputs are numbered first, then the results. */
+  const ged_type_t *type;   /* That operand's. */
   int labels[GED_MAX_RANK]; /* They start as GED_NO_LABEL. */
 } ged_operand_axes_t;
 
@@ -273,8 +297,17 @@ typedef struct {
   ged_combine_t combine;
   /* In which inputs it is linear, so that a sum over ranks may follow it instead. */
   enum { GED_NOT_LINEAR, GED_LINEAR_IN_ALL, GED_LINEAR_IN_EACH, GED_LINEAR_IN_FIRST } linear;
-} ged_cut_rule_t;
+} ged_sharding_rule_t;
 
+struct ged_builder;
+struct ged_node;
+struct ged_value;
+
+/* Emits ops that compute a composite node's results, and puts those in `results`. */
+typedef void ged_decompose_fn(struct ged_builder *b, const struct ged_node *node,
+                              struct ged_value **results);
+
+/* An op's record. */
 typedef struct {
   const char *name;
   int input_count; /* GED_VARIADIC: one or more. */
@@ -300,7 +333,9 @@ typedef struct {
   /* Scratch bytes, if it needs any. */
   ged_dim_t (*workspace)(const ged_call_t *call);
 
-  const ged_cut_rule_t *cut; /* NULL if it needs whole inputs. */
+  const ged_sharding_rule_t *sharding; /* NULL if it needs whole inputs. */
+
+  ged_decompose_fn *decompose; /* A composite's definition. NULL for any other op. */
 } ged_op_t;
 
 extern const ged_op_t ged_ops[GED_OP_COUNT];
@@ -310,6 +345,11 @@ ged_opcode_t ged_op_find(const char *name);
 int ged_op_attr_count(ged_opcode_t op);
 
 static inline bool ged_op_is(ged_opcode_t op, unsigned flags) { return ged_ops[op].flags & flags; }
+
+/* Whether an op is a composite that no plan may hold, since the host has no kernel for it. */
+static inline bool ged_op_lacks_kernel(ged_opcode_t op) {
+  return ged_ops[op].decompose && !ged_op_is(op, GED_HOST_KERNEL);
+}
 
 /* Checks arity, attributes, dtypes and shapes, and gives the results' types. A call that passes is
  * safe to compute, in runs that meet the requirements which it leaves pending in call->dims.

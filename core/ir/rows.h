@@ -1,4 +1,10 @@
-/* Which rows of a tensor belong to which rank. The compiler and the collectives both go by this. */
+/* Divides one axis of a tensor among ranks, the devices that run a graph together.
+ *
+ * A *row* is one index along that axis, whichever axis it is, and a rank's *share* is its run of
+ * rows. A convolution over a share also reads some rows of the neighbouring shares, which are its
+ * *halo*. The compiler sizes tensors by these functions and the collectives move data by them, so
+ * the two always agree. They take symbolic dimensions (dim.h); `dims` may be NULL if all are
+ * known. */
 #pragma once
 #include "core/ir/op.h"
 
@@ -13,7 +19,8 @@ static inline ged_dim_t ged_rows_count(ged_dim_table_t *dims, ged_rows_t rows) {
 /* Rows go to ranks in order, and the first ranks take one more where they do not divide. */
 ged_rows_t ged_shared_rows(ged_dim_table_t *dims, ged_dim_t extent, int64_t ranks, ged_dim_t rank);
 
-/* The same, but the last row in place of none, since no window can be slid over nothing. */
+/* The rows that a rank computes: its share or, if that is empty, the last row, since a window op
+ * cannot have an empty result. */
 ged_rows_t ged_working_rows(ged_dim_table_t *dims, ged_dim_t extent, int64_t ranks, ged_dim_t rank);
 
 /* The rows of an input that some rows of a result depend on: an end at row r of the result lies at

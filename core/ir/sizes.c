@@ -12,6 +12,13 @@ ged_value_t *ged_emit_extents(ged_builder_t *b, const ged_dim_t *dims, size_t co
   return ged_emit(b, GED_OP_CONCAT, parts, 2, &GED_INT(0));
 }
 
+ged_value_t *ged_emit_dim(ged_builder_t *b, ged_dim_t dim, ged_dtype_t dtype) {
+  if (!ged_dim_known(dim))
+    return ged_emit_cast(b, ged_emit_reshape(b, ged_emit_extents(b, &dim, 1), NULL, 0), dtype);
+  if (dtype == GED_I64) return ged_emit_const(b, &(ged_type_t){GED_I64}, &dim);
+  return ged_emit_scalar(b, dtype, (double)dim);
+}
+
 ged_value_t *ged_emit_iota(ged_builder_t *b, ged_dim_t count) {
   return ged_emit(b, GED_OP_IOTA, NULL, 0, &GED_INT(count));
 }
@@ -253,7 +260,8 @@ static bool can_follow(const ged_node_t *node) {
   const ged_type_t *type = &node->outputs->type;
   bool has_sizes = false;
   for (uint32_t i = 0; i < node->input_count; i++) has_sizes |= ged_input(node, i)->sizes != NULL;
-  return has_sizes && may_hold_sizes(type) && !ged_node_open(node) &&
+  return has_sizes && !ged_ops[node->op].decompose && may_hold_sizes(type) &&
+         !ged_node_open(node) &&
          (type->dtype == GED_I64 || type->dtype == GED_I32 || type->dtype == GED_BOOL);
 }
 

@@ -1,9 +1,10 @@
-/* Control flow that stays rolled: nodes that own graphs.
+/* Control flow in the IR: Case and While, the nodes that own graphs as their branches or body.
  *
- * A subgraph is closed. It takes its owner's arguments through its Input nodes and gives results
- * through its Output nodes, in order; it may also name weights and variables itself. It assigns to
- * no variable and reads no queue. The symbols of its owner's graph mean the same within it. The
- * branches of a Case of gears have rules of their own; see gears.h. */
+ * A subgraph is closed: it reads no value of the graph around it. It takes its owner's arguments
+ * through its Input nodes and gives results through its Output nodes, in order; it may also name
+ * weights and variables itself. It assigns to no variable and reads no queue. So each can be
+ * compiled by itself (passes/partition/). The symbolic dimensions of its owner's graph mean the
+ * same within it. The branches of a Case of gears have rules of their own; see gears.h. */
 #pragma once
 #include "core/ir/builder.h"
 

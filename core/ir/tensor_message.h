@@ -1,5 +1,9 @@
-/* Converts between ged.v1.Tensor messages and typed memory. A message carries its values either as
- * raw bytes or as a list of numbers, which is what JSON clients such as grpcurl write. */
+/* Converts between ged.v1.Tensor messages, in which clients send inputs and get outputs, and
+ * tensors in memory.
+ *
+ * A message carries its values either as raw bytes or as a list of numbers, which is what JSON
+ * clients such as grpcurl write. Messages come from outside, so check one against the expected type
+ * before reading it. */
 #pragma once
 #include "core/base/proto.h"
 #include "core/ir/type.h"
@@ -15,7 +19,7 @@ Ged__V1__TensorInfo *ged_tensor_info_new(ged_arena_t *arena, const char *name,
 /* The memory that its bytes or numbers take: 0 if it carries none. */
 size_t ged_tensor_value_bytes(const Ged__V1__Tensor *tensor);
 
-/* Roughly the work of taking some tensors from a request, in bytes. */
+/* An estimate, in bytes, of the work of copying or converting these tensors. */
 size_t ged_tensors_work(Ged__V1__Tensor *const *tensors, size_t count);
 
 /* Refuses values of the wrong kind or count for `type`. */

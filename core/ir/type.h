@@ -1,4 +1,9 @@
-/* Tensor types, and how a tensor's elements lie in memory. */
+/* Tensor types and layouts.
+ *
+ * A *type* is an element type and a shape, whose extents may be symbolic (dim.h). Every value of a
+ * graph has one. A *layout* says where the elements lie in memory, as an offset and a stride for
+ * each axis. The two are kept apart, so a channels-last image still has the shape [N, C, H, W], and
+ * a transpose, a slice or a broadcast is only another layout of the same memory. */
 #pragma once
 #include "core/ir/dim.h"
 #include "core/ir/dtype.h"

@@ -44,7 +44,7 @@ static ged_status_t check_workspace(const Ged__V1__Operand *workspace, const ged
 
 static ged_status_t decode_step(decoder_t *d, const Ged__V1__Step *message, ged_operation_t *step) {
   *step = (ged_operation_t){ged_op_find(message->op), {{0}}, message->inputs, message->n_inputs};
-  if (step->op == GED_OP_COUNT || ged_ops[step->op].view)
+  if (step->op == GED_OP_COUNT || ged_ops[step->op].view || ged_op_lacks_kernel(step->op))
     return ged_invalid("there is no kernel \"%s\"", message->op);
   GED_TRY(decode_attrs(message, step));
   const ged_type_t **types = GED_NEW(d->arena, const ged_type_t *, step->input_count);

@@ -82,7 +82,9 @@ ged_kernel_work_t ged_estimate_work(const ged_cost_model_t *model, ged_graph_t *
                                     const ged_node_t *node, ged_arena_t *scratch) {
   ged_kernel_work_t work = ged_node_work(model, graph, node, scratch);
   ged_call_t call = ged_node_call(graph, node, scratch);
-  work.falls_back = !ged_target_computes(model->target, &call, &node->outputs->type);
+  /* A composite that the target lacks is decomposed, and never leaves the device as a whole. */
+  work.falls_back = !ged_ops[node->op].decompose &&
+                    !ged_target_computes(model->target, &call, &node->outputs->type);
   if (work.falls_back)
     work.engine = GED_ENGINE_HOST;
   else if (ged_op_is(node->op, GED_ELEMENTWISE))

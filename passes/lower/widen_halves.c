@@ -31,7 +31,7 @@ static ged_value_t *widen(ged_builder_t *b, ged_node_t *node) {
   if (mixed) return mixed;
   ged_dtype_t dtype = node->outputs->type.dtype;
   if ((dtype != GED_F16 && dtype != GED_BF16) || !accumulates(node)) return NULL;
-  ged_value_t *inputs[3];
+  ged_value_t *inputs[GED_MAX_INPUTS];
   for (uint32_t i = 0; i < node->input_count; i++) {
     ged_value_t *input = ged_input(node, i);
     inputs[i] = input->type.dtype == dtype ? ged_emit_cast(b, input, GED_F32) : input;

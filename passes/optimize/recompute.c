@@ -116,7 +116,7 @@ static ged_value_t *again(planner_t *p, ged_builder_t *b, ged_value_t *value,
   value_info_t *info = info_of(p, value);
   if (info->again) return info->again;
   const ged_node_t *node = value->producer;
-  ged_value_t *inputs[3];
+  ged_value_t *inputs[GED_MAX_INPUTS];
   for (uint32_t i = 0; i < node->input_count; i++) {
     ged_value_t *input = ged_input(node, i);
     bool clone = info->views || !is_available(p, storage_of(p, input), goal);

@@ -47,12 +47,12 @@ static ged_value_t *sink(ged_builder_t *b, ged_node_t *node) {
   if (!ged_op_is(node->op, GED_ELEMENTWISE)) return NULL;
   const ged_type_t *to = fusable_shape(node);
   if (!to || ged_same_shape(to, from) || ged_type_elements(to) <= 1) return NULL;
-  ged_type_t types[3];
+  ged_type_t types[GED_MAX_INPUTS];
   for (uint32_t i = 0; i < node->input_count; i++)
     if (!retarget(b->graph->dims, &ged_input(node, i)->type, from, to, &types[i]) ||
         !reshapes_freely(ged_input(node, i)))
       return NULL;
-  ged_value_t *inputs[3];
+  ged_value_t *inputs[GED_MAX_INPUTS];
   for (uint32_t i = 0; i < node->input_count; i++) {
     ged_node_t *reshape = ged_produced_by(ged_input(node, i), GED_OP_RESHAPE);
     ged_value_t *x = ged_input(node, i);

@@ -19,7 +19,7 @@ typedef struct {
   ged_graph_t *graphs[MAX_RANKS];
   ged_node_t *next[MAX_RANKS];
   size_t collectives[GED_OP_COUNT];
-} team_t;
+} ranks_t;
 
 static char *new_data(ged_graph_t *graph, ged_value_t *value) {
   char *data = ged_arena_alloc(&graph->arena, (size_t)ged_type_bytes(&value->type));
@@ -38,7 +38,7 @@ static void copy_rows(char *to, ged_rows_t to_rows, const char *from, ged_rows_t
                (size_t)bytes);
 }
 
-static void feed(team_t *t, int64_t rank, ged_value_t *part) {
+static void feed(ranks_t *t, int64_t rank, ged_value_t *part) {
   GED_EACH_NODE (&t->whole->root, node) {
     if (node->op != part->producer->op || strcmp(node->origin.name, part->name) != 0) continue;
     const ged_value_t *value = node->outputs;
@@ -53,7 +53,7 @@ static void feed(team_t *t, int64_t rank, ged_value_t *part) {
 }
 
 /* Up to the rank's next collective. */
-static void advance(team_t *t, int64_t rank) {
+static void advance(ranks_t *t, int64_t rank) {
   for (ged_node_t *node; (node = t->next[rank]) && !ged_op_is(node->op, GED_COLLECTIVE);
        t->next[rank] = node->next) {
     if (node->op == GED_OP_INPUT || node->op == GED_OP_WEIGHT)
@@ -65,7 +65,7 @@ static void advance(team_t *t, int64_t rank) {
   }
 }
 
-static void receive(const team_t *t, int64_t rank, char *out, int64_t sender) {
+static void receive(const ranks_t *t, int64_t rank, char *out, int64_t sender) {
   const ged_node_t *node = t->next[rank];
   const ged_value_t *sent = ged_input(t->next[sender], 0);
   const ged_type_t *type = &node->outputs->type;
@@ -89,7 +89,7 @@ static void receive(const team_t *t, int64_t rank, char *out, int64_t sender) {
             type->dims[2] * (int64_t)ged_dtype_size(type->dtype));
 }
 
-static bool take_step(team_t *t) {
+static bool take_step(ranks_t *t) {
   for (int64_t rank = 0; rank < t->count; rank++) advance(t, rank);
   for (int64_t rank = 0; rank < t->count; rank++) cr_assert_eq(!t->next[rank], !*t->next);
   if (!*t->next) return false;
@@ -102,7 +102,7 @@ static bool take_step(team_t *t) {
   return true;
 }
 
-static void expect_outputs(const team_t *t, const ged_graph_t *graph, const char *text) {
+static void expect_outputs(const ranks_t *t, const ged_graph_t *graph, const char *text) {
   const ged_node_t *wanted = t->whole->root.first;
   GED_EACH_NODE (&graph->root, node) {
     if (node->op != GED_OP_OUTPUT) continue;
@@ -115,8 +115,8 @@ static void expect_outputs(const team_t *t, const ged_graph_t *graph, const char
 
 /* Splits every input that has `axis`. Without halos, each rank gets the graph of the first that has
  * a share of the same size. */
-static team_t run_sharding(const char *text, int axis, int64_t ranks, bool halos) {
-  team_t t = {parse_graph(text), .count = ranks};
+static ranks_t run_sharding(const char *text, int axis, int64_t ranks, bool halos) {
+  ranks_t t = {parse_graph(text), .count = ranks};
   t.propagation = ged_propagation(t.whole, &t.whole->arena);
   t.propagation.halos = halos;
   int64_t extent = 0;
@@ -211,7 +211,7 @@ Test(sharding, an_upsampled_image_meets_a_larger_one_by_halos) {
 }
 
 Test(sharding, a_batch_stays_split_through_reshapes_and_a_gradient_is_summed_once) {
-  team_t t = run_sharding(
+  ranks_t t = run_sharding(
       "%x = Input f32[5,4,6]\n%w = Weight f32[6,6]\n%key = Const i64[2] [1,2]\n%t = Transpose %x "
       "perm=[1,0,2]\n"
       "%rows = Reshape %t shape=[20,6]\n%noise = Random %key shape=[20,6] stream=3\n%y = MatMul "
@@ -222,4 +222,46 @@ Test(sharding, a_batch_stays_split_through_reshapes_and_a_gradient_is_summed_onc
       0, 3, false);
   cr_expect_eq(t.collectives[GED_OP_ALL_GATHER], 0);
   cr_expect_eq(t.collectives[GED_OP_ALL_REDUCE], 2);
+}
+
+/* A target with a kernel for a composite shards it whole. Only results that are split are gathered,
+ * and only sums over the split axis are reduced. */
+Test(sharding, composites_are_split_by_their_own_rules_in_every_result) {
+  static const struct {
+    int axis;
+    size_t gathers, sums;
+    const char *text;
+  } cases[] = {
+      {0, 1, 0,
+       "%x = Input f32[5,6]\n%s = Weight f32[6]\n%a = RMSNorm %x %s epsilon=1\nOutput \"a\" %a"},
+      {0, 1, 2,
+       "%x = Input f32[5,6]\n%dy = Input f32[5,6]\n%m = Input f32[5,1]\n%s = Weight f32[6]\n"
+       "%a, %b, %c = LayerNormGradient %dy %x %s %m %m\n"
+       "Output \"a\" %a\nOutput \"b\" %b\nOutput \"c\" %c"},
+      {0, 1, 0,
+       "%x = Input f32[5,6]\n%s = Weight f32[6]\n%a = BatchNorm %x %s %s %s %s axis=1 epsilon=3\n"
+       "Output \"a\" %a"},
+      {1, 4, 0,
+       "%x = Input f32[5,6]\n%dy = Input f32[5,6]\n%s = Weight f32[6]\n"
+       "%y, %m, %v = BatchNormTraining %x %s %s axis=1 epsilon=1\n"
+       "%a, %b, %c = BatchNormGradient %dy %x %s %m %v axis=1 epsilon=1\n"
+       "%d = BatchNormInputGradient %dy %x %s %m %v %b %c axis=1 epsilon=1\n"
+       "Output \"y\" %y\nOutput \"a\" %a\nOutput \"b\" %b\nOutput \"d\" %d"},
+      {1, 1, 2,
+       "%q = Input f32[2,4,3,2]\n%k = Input f32[2,1,5,2]\n%n = Const f32[0] []\n"
+       "%y, %l = Attention %q %k %k %n %n scale=0.5 softcap=0 left=-1 right=0\n"
+       "%a, %b, %c = AttentionGradient %q %k %k %n %n %q %y %l scale=0.5 softcap=0 left=-1 "
+       "right=0\nOutput \"a\" %a\nOutput \"b\" %b\nOutput \"c\" %c"},
+      {0, 3, 0,
+       "%p = Input f32[5,6]\n%g = Input f32[5,6]\n%v = Abs %p\n%n = Const f32[0] []\n"
+       "%h = Const f32[] [0.5]\n"
+       "%a, %b, %c, %d = Adam %p %g %p %v %n %h %h %h %h %n %n decoupled=0 nesterov=0\n"
+       "Output \"a\" %a\nOutput \"b\" %b\nOutput \"c\" %c"},
+  };
+  for (size_t i = 0; i < GED_COUNT(cases); i++) {
+    ranks_t t = run_sharding(cases[i].text, cases[i].axis, 3, false);
+    cr_expect_eq(t.collectives[GED_OP_ALL_GATHER], cases[i].gathers, "%s", cases[i].text);
+    cr_expect_eq(t.collectives[GED_OP_ALL_REDUCE], cases[i].sums, "%s", cases[i].text);
+    for (int axis = 0; axis < 3; axis++) run_sharding(cases[i].text, axis, 2, false);
+  }
 }

@@ -1,6 +1,10 @@
-/* GE IR. It is translated to ONNX whose operators are GE's own, in the domain "ge", so that
- * weights, names, shapes, gears and subgraphs are the one importer's. core/import/ge/ops/ lowers
- * those operators. */
+/* Reads GE IR, the graph format of Huawei's GraphEngine, which torchair and MindSpore export as
+ * .air files.
+ *
+ * The file is translated to an ONNX model whose operators are still GE's own, in the domain "ge".
+ * ONNX serves only as the container, so that one importer (core/import/onnx/) handles weights,
+ * names, shapes, gears and subgraphs for every format. ops/ then lowers each GE operator to core
+ * ops. translator.h describes the translation. */
 #pragma once
 #include <protobuf-c/protobuf-c.h>
 

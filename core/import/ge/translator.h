@@ -1,8 +1,18 @@
-/* What the files that translate GE IR share.
+/* The state and functions that the files which translate GE IR to ONNX (ge.h) share.
  *
- * GE changes variables in place, and orders that by edges. Here each change gives a new tensor,
- * which later readers take. A tensor that a Switch may leave dead has a condition that says
- * whether it is alive, and the nodes that compute it run only if that holds. */
+ * graph.c visits a GE graph's ops in order, and translate.c writes ONNX nodes for each. Most become
+ * one node of the same name. Three things in GE have no like in ONNX:
+ *
+ * GE changes variables in place, and orders that by edges. Here each change gives a new tensor, and
+ * a *ref* remembers the latest, which later readers take.
+ *
+ * As in TensorFlow 1, a Switch sends its input to one of its outputs and leaves the other *dead*,
+ * and so is all that depends on that, up to a Merge. Here a tensor that may be dead has a
+ * *condition* that says whether it is alive, and the nodes that compute it are *guarded*: they run
+ * only if that holds.
+ *
+ * A graph may have a copy of its nodes for each *gear*, or set of input sizes; see
+ * core/ir/gears.h. */
 #pragma once
 #include "core/base/graph_limits.h"
 #include "core/base/map.h"

@@ -1,4 +1,8 @@
-/* GE's two numberings of element types. */
+/* Maps GE's numbers for element types to ged's.
+ *
+ * GE IR numbers types in two ways: a tensor's descriptor uses the enum of its protobuf schema, and
+ * an operator's attribute, such as Cast's dst_type, uses that of its C++ API. There is a function
+ * for each. Both refuse a type that ged does not have. */
 #pragma once
 #include "core/base/status.h"
 #include "core/ir/dtype.h"

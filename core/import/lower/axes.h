@@ -1,9 +1,13 @@
-/* Axes that may be known only to a run. Ranks never are, so an operator over such axes is a reshape
- * whose extents choose among its input's. Known axes give the plain result. */
+/* Lowerings whose axis is an input that may be known only to a run, such as Squeeze's axes.
+ *
+ * Such an *open* axis is a symbolic dimension. Ranks are always known, so the op becomes a reshape,
+ * each of whose extents is an expression that chooses among the input's. For a known axis the
+ * expressions are constants, and the result is the plain one. */
 #pragma once
 #include "core/import/lower/dims.h"
 
-/* As import_axis and import_axis_list. */
+/* These check axes against a rank, and count negative ones from the end, as import_axis and
+ * import_axis_list do for known ones. */
 ged_dim_t import_open_axis(import_node_t *n, ged_dim_t axis, int rank);
 bool import_open_axis_list(import_node_t *n, import_dims_t axes, size_t count, int rank,
                            ged_dim_t *out);

@@ -1,3 +1,13 @@
+/* The state that every lowering works with, and its ways to check operands and report errors.
+ *
+ * A *lowering* is a function that emits the core ops (core/ir/op.h) for one node of the user's
+ * model. This folder holds the lowerings that ONNX, GE IR and the training operators share. They
+ * take values and plain C arguments, never a file's attributes, so no operator set calls into
+ * another.
+ *
+ * Each takes an import_node_t, `n`, for the builder and for errors. As with the builder, the first
+ * error is kept and later calls accept NULL. So a lowering is written straight through, and asks
+ * import_ok only before it indexes with something that it has read. */
 #pragma once
 #include "core/import/lower/scope.h"
 #include "core/target/options.h"

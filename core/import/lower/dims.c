@@ -81,10 +81,3 @@ bool import_make_type(import_node_t *n, ged_dtype_t dtype, const ged_dim_t *dims
   for (size_t axis = 0; axis < rank; axis++) out->dims[axis] = dims[axis];
   return ged_builder_accept(n->b, ged_type_check(out));
 }
-
-ged_value_t *emit_dim_value(import_node_t *n, ged_dim_t dim, ged_dtype_t dtype) {
-  if (!ged_dim_known(dim))
-    return cast(n, emit_as_scalar(n, ged_emit_extents(n->b, &dim, 1)), dtype);
-  if (dtype == GED_I64) return ged_emit_const(n->b, &(ged_type_t){GED_I64}, &dim);
-  return ged_emit_scalar(n->b, dtype, (double)dim);
-}

@@ -1,8 +1,12 @@
-/* Extents, counts and places that may be known only to a run; see core/ir/dim.h.
+/* Symbolic dimensions (core/ir/dim.h) for lowerings: extents, counts and positions that may be
+ * *open*, that is, known only to a run. A lowering that computes with these serves known and
+ * unknown shapes alike. dim_* is arithmetic, need_* states what must hold, and import_dims reads
+ * sizes from an operand.
  *
  * C's arithmetic and order mean nothing on them. `a == b` proves equality, and `a != b` proves
- * nothing unless both are known. An integer from a model becomes one only through import_dims and
- * its kin, a range check, or ged_dim_clamped. */
+ * nothing unless both are known. An integer from a model could be mistaken for a symbol's code, so
+ * it becomes a dimension only through import_dims, import_clamp_all, a range check or
+ * ged_dim_clamped. */
 #pragma once
 #include "core/import/lower/context.h"
 #include "core/ir/sizes.h"
@@ -111,4 +115,6 @@ bool import_make_type(import_node_t *n, ged_dtype_t dtype, const ged_dim_t *dims
                       ged_type_t *out);
 
 /* A dimension as a scalar tensor. */
-ged_value_t *emit_dim_value(import_node_t *n, ged_dim_t dim, ged_dtype_t dtype);
+static inline ged_value_t *emit_dim_value(import_node_t *n, ged_dim_t dim, ged_dtype_t dtype) {
+  return ged_emit_dim(n->b, dim, dtype);
+}

@@ -11,7 +11,7 @@ const ged_type_t *type_of(const ged_value_t *x) {
 }
 
 ged_value_t *emit_widen(import_node_t *n, ged_value_t *x) {
-  return dtype_of(x) == GED_F16 || dtype_of(x) == GED_BF16 ? cast(n, x, GED_F32) : x;
+  return x ? cast(n, x, ged_widened_dtype(dtype_of(x))) : NULL;
 }
 
 /* (e^x + 1) tanh(x / 2), in which nothing cancels. */
@@ -92,13 +92,18 @@ ged_value_t *emit_along(import_node_t *n, ged_value_t *x, int axis, int rank) {
   return emit_reshape(n, x, dims, (size_t)rank);
 }
 
-ged_value_t *emit_per_index(import_node_t *n, const char *what, ged_value_t *vector,
-                            const ged_value_t *whole, int axis) {
+ged_value_t *emit_index_vector(import_node_t *n, const char *what, ged_value_t *vector,
+                               const ged_value_t *whole, int axis) {
   if (rank_of(vector) == 1 && need_equal(n, extent(vector, 0), extent(whole, axis)))
-    return emit_along(n, RESHAPE(n, vector, extent(whole, axis)), axis, rank_of(whole));
+    return RESHAPE(n, vector, extent(whole, axis));
   return import_fail(n, "%s is %s, and needs shape [%s] for axis %d of %s", what,
                      TYPE_TEXT(n, vector), DIM_TEXT(n, extent(whole, axis)), axis,
                      TYPE_TEXT(n, whole));
+}
+
+ged_value_t *emit_per_index(import_node_t *n, const char *what, ged_value_t *vector,
+                            const ged_value_t *whole, int axis) {
+  return emit_along(n, emit_index_vector(n, what, vector, whole, axis), axis, rank_of(whole));
 }
 
 ged_value_t *emit_fitting(import_node_t *n, const char *what, ged_value_t *part,
@@ -210,25 +215,7 @@ ged_value_t *emit_gather(import_node_t *n, ged_value_t *x, ged_value_t *indices,
   return emit_reshape(n, emit_expand(n, slice, &taken), dims, rank);
 }
 
-ged_value_t *emit_reduce(import_node_t *n, ged_opcode_t op, ged_value_t *x, import_axes_t axes) {
-  int64_t list[GED_MAX_RANK];
-  size_t count = 0;
-  for (int axis = 0; axis < rank_of(x); axis++)
-    if ((axes >> axis & 1) && extent(x, axis) != 1) list[count++] = axis;
-  return count ? ged_emit_with(n->b, op, x, GED_INTS(list, count)) : x;
-}
-
-covariance_t emit_covariance(import_node_t *n, ged_value_t *a, ged_value_t *b, import_axes_t axes) {
-  int64_t list[GED_MAX_RANK];
-  size_t count = 0;
-  for (int axis = 0; axis < rank_of(a); axis++)
-    if (axes >> axis & 1) list[count++] = axis;
-  ged_value_t *first =
-      ged_emit(n->b, GED_OP_COVARIANCE, (ged_value_t *[]){a, b}, 2, &GED_INTS(list, count));
-  return first ? (covariance_t){first, first + 1, first + 2} : (covariance_t){0};
-}
-
-static ged_value_t *raise_rank(import_node_t *n, ged_value_t *x, int rank) {
+ged_value_t *emit_raise_rank(import_node_t *n, ged_value_t *x, int rank) {
   ged_type_t shape = {.rank = rank};
   int added = rank - rank_of(x);
   for (int axis = 0; axis < rank; axis++)
@@ -238,8 +225,8 @@ static ged_value_t *raise_rank(import_node_t *n, ged_value_t *x, int rank) {
 
 ged_value_t *emit_matmul(import_node_t *n, ged_value_t *x, ged_value_t *y) {
   int rank = (int)larger(rank_of(x), rank_of(y));
-  x = raise_rank(n, x, rank);
-  return binary(n, GED_OP_MATMUL, x, raise_rank(n, y, rank));
+  x = emit_raise_rank(n, x, rank);
+  return binary(n, GED_OP_MATMUL, x, emit_raise_rank(n, y, rank));
 }
 
 ged_value_t *emit_product(import_node_t *n, ged_value_t *a, ged_value_t *b) {

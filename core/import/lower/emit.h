@@ -1,5 +1,10 @@
-/* The vocabulary of lowerings. As with the builder, every function accepts NULL after an error.
- * Extents, counts, places and pads may be symbolic, and what is open is checked by each run. */
+/* The small functions from which lowerings are written: arithmetic, views, checks of shapes and
+ * constants. Each emits a few core ops through the node's builder (context.h) and returns the
+ * result, so that a lowering reads as its formula: mul(n, x, unary(n, GED_OP_SIGMOID, x)).
+ *
+ * Every function accepts NULL after an error. Extents, counts, positions and pads may be symbolic
+ * (dims.h), and what cannot be checked now is checked by each run. `what` names an operand in an
+ * error. */
 #pragma once
 #include "core/import/lower/dims.h"
 
@@ -114,13 +119,20 @@ static inline ged_value_t *reshape_as(import_node_t *n, ged_value_t *x, const ge
   return emit_reshape(n, x, shape->dims, (size_t)shape->rank);
 }
 
+/* x with new leading axes of extent 1, up to `rank`. */
+ged_value_t *emit_raise_rank(import_node_t *n, ged_value_t *x, int rank);
+
 /* The one element of x, at rank 0. */
 ged_value_t *emit_as_scalar(import_node_t *n, ged_value_t *x);
 
 /* x's elements along one axis of a tensor of `rank`, for broadcasting. */
 ged_value_t *emit_along(import_node_t *n, ged_value_t *x, int axis, int rank);
 
-/* emit_along for a vector that must have one element per index of an axis of `whole`. */
+/* Returns `vector`, having checked that it has one element per index of an axis of `whole`. */
+ged_value_t *emit_index_vector(import_node_t *n, const char *what, ged_value_t *vector,
+                               const ged_value_t *whole, int axis);
+
+/* emit_index_vector, and then emit_along. */
 ged_value_t *emit_per_index(import_node_t *n, const char *what, ged_value_t *vector,
                             const ged_value_t *whole, int axis);
 
@@ -145,14 +157,10 @@ ged_value_t *emit_pad_axis(import_node_t *n, ged_value_t *x, int axis, ged_dim_t
 ged_value_t *emit_gather(import_node_t *n, ged_value_t *x, ged_value_t *indices, int axis);
 
 /* The axes stay, with extent 1. */
-ged_value_t *emit_reduce(import_node_t *n, ged_opcode_t op, ged_value_t *x, import_axes_t axes);
-
-typedef struct {
-  ged_value_t *mean_a, *mean_b, *covariance;
-} covariance_t;
-
-/* In one pass over two tensors of one type. The axes stay, with extent 1. */
-covariance_t emit_covariance(import_node_t *n, ged_value_t *a, ged_value_t *b, import_axes_t axes);
+static inline ged_value_t *emit_reduce(import_node_t *n, ged_opcode_t op, ged_value_t *x,
+                                       import_axes_t axes) {
+  return ged_emit_reduce(n->b, op, x, axes);
+}
 
 /* As NumPy's, for ranks of at least 2. */
 ged_value_t *emit_matmul(import_node_t *n, ged_value_t *x, ged_value_t *y);

@@ -1,3 +1,9 @@
+/* The gradients of activations, of log-softmax and of an embedding, as core ops. GE IR's operators
+ * and the training operators both lower to these, so they agree to the bit.
+ *
+ * Each takes dy, the gradient of the forward op's result, and what the forward op saved: its input
+ * x or its result y. It returns the gradient of the input. Those of the norms are in norms.h, and
+ * those of convolutions and pools in window_gradient.h. */
 #pragma once
 #include "core/import/lower/emit.h"
 

@@ -1,4 +1,7 @@
-/* The vocabulary of lowerings that sort, select and scatter. */
+/* Lowerings that work with indices: gather, scatter, sort, arg-max, nonzero, running sums and
+ * triangles. The core has only a few such ops, and these functions build the frontends' many forms
+ * from them. Axes are checked by the caller and not negative, and indices that they give are
+ * i64. */
 #pragma once
 #include "core/import/lower/emit.h"
 

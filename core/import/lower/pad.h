@@ -1,3 +1,8 @@
+/* Lowers padding in each of its modes, for ONNX's Pad and GE's alike.
+ *
+ * The core's Pad only fills a border with a constant. The other modes repeat elements of x, which
+ * for [a b c] padded by two in front gives c b (reflect), a a (edge) or b c (wrap). A negative pad
+ * removes elements. Pads and axes may be known only to a run (dims.h). */
 #pragma once
 #include "core/import/lower/emit.h"
 

@@ -1,3 +1,8 @@
+/* Lowers max, average and sum pooling. Each function takes x, [N, C, spatial axes...], and a
+ * checked window (window.h), and returns the pooled tensor.
+ *
+ * The core's two pools have no options. What frontends add to them is built here: rounding the
+ * result's size up, counting padding in an average, and the indices of the maxima. */
 #pragma once
 #include "core/import/lower/window.h"
 

@@ -1,3 +1,7 @@
+/* Lowers Range: the vector start, start + delta, ... that stops before `limit`.
+ *
+ * Its length depends on the values of its operands. It is a constant if they are, an expression if
+ * they are computed from shapes, and otherwise a size that each run reads (core/ir/sizes.h). */
 #pragma once
 #include "core/import/lower/emit.h"
 

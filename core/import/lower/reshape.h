@@ -1,3 +1,8 @@
+/* Lowers the operators that take a shape as a tensor, here called the `list`: Reshape, Squeeze,
+ * Expand and Tile.
+ *
+ * The core's ops have their result's whole shape as an attribute. So these functions read the list
+ * as dimensions, which may be symbolic (dims.h), and resolve its special entries such as -1. */
 #pragma once
 #include "core/import/lower/emit.h"
 

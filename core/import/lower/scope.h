@@ -1,7 +1,9 @@
-/* The core graph that is being built: the model's, or a subgraph of a branch or a rolled loop.
+/* Scopes: which core graph an importer is building in, and how values from further out get there.
  *
- * A subgraph is closed, so a value from further out is brought in when it is first read: a constant
- * or a weight is emitted again, and anything else becomes an argument. */
+ * A *scope* is the model's graph, or the subgraph of a branch or a loop. In ONNX a subgraph may
+ * read any value around it, but a core subgraph is closed (core/ir/subgraph.h). So a value from
+ * further out is *brought in* when it is first read: a constant or a weight is emitted again, and
+ * anything else becomes one more argument of the Case or While. */
 #pragma once
 #include "core/ir/builder.h"
 

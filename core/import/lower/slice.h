@@ -1,3 +1,9 @@
+/* Lowers a slice with Python's rules: negative positions count from the end, those out of range are
+ * clamped, and a step may be negative.
+ *
+ * The core's Slice is a view with a start, a step and a count for every axis, all within the input.
+ * This works those out as dimensions, so the lists and x's shape may be known only to a run
+ * (dims.h). */
 #pragma once
 #include "core/import/lower/emit.h"
 

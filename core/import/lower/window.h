@@ -1,4 +1,9 @@
-/* The window attributes that convolutions, pools and their gradients share. */
+/* The sliding window of a convolution or a pool: its kernel size, strides, dilations and padding.
+ *
+ * Each frontend spells these differently. It puts them into a window_lists_t, which window_make
+ * checks against x, [N, C, spatial axes...], and turns into a window_t. Convolutions (here), pools
+ * (pool.h) and their gradients (window_gradient.h) are lowered from that alone. Pads may be
+ * symbolic, since "same" padding depends on the input's size. */
 #pragma once
 #include "core/import/lower/emit.h"
 

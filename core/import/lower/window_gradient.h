@@ -1,3 +1,7 @@
+/* The gradients of convolutions and pools, as core ops, for GE IR and the training operators alike.
+ *
+ * Each takes dy, the gradient of the forward op's result, with that op's operands and window
+ * (window.h). It returns the gradient of the input x or of the filter, in that operand's shape. */
 #pragma once
 #include "core/import/lower/window.h"
 

@@ -1,4 +1,9 @@
-/* Models that bring a copy of their nodes for each gear. */
+/* Picks one gear's nodes from an ONNX model that has a copy of its nodes for each.
+ *
+ * A *gear* is one of a fixed list of input sizes, for each of which a model is imported and
+ * compiled apart (core/ir/gear_table.h). Where the copies differ in more than their shapes, a node
+ * names its gear in the attribute _batch_label, as in GraphEngine. A node without one belongs to
+ * every gear. */
 #pragma once
 #include "core/import/onnx/operator.h"
 #include "core/target/options.h"

@@ -1,7 +1,13 @@
-/* An ONNX graph or function with its names resolved and its nodes in an order that can be lowered.
+/* Linking: resolves the names in an ONNX graph or function, before any of it is lowered.
  *
- * A body is linked once and may be lowered many times. Functions do not recurse, so one lowering of
- * a body is under way at most, and each name holds its current value itself. */
+ * ONNX connects nodes by strings, in any order and across subgraphs. A *body* is one graph,
+ * subgraph or function in which each name has become a *symbol*, and each node a *step* that points
+ * to its symbols. Its `order` lists the nodes that the outputs need, producers first; lower.h walks
+ * that.
+ *
+ * A body is linked once and may be lowered many times, as a function or an unrolled loop is.
+ * Functions do not recurse, so at most one lowering of a body is under way, and each symbol can
+ * hold its current value itself. */
 #pragma once
 #include "core/import/lower/scope.h"
 #include "core/import/onnx/operator.h"

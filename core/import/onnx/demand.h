@@ -1,5 +1,9 @@
-/* Finds the tensors whose values a compile may need, because a shape or a branch depends on them.
- */
+/* Decides which of a model's stored tensors a compile may need the values of.
+ *
+ * Weights are split from a model before it is compiled (onnx.h), so that a new checkpoint finds the
+ * same plan. But ONNX stores a Reshape's target shape or a loop's count just as it does a weight.
+ * This module traces back from the inputs that operators read at compile time, and the tensors that
+ * it reaches stay in the graph if they are small enough. */
 #pragma once
 #include "core/base/map.h"
 #include "onnx/onnx.pb-c.h"
@@ -9,6 +13,7 @@ typedef struct {
   ged_map_t limits;
 } onnx_demand_t;
 
+/* Fills `demand` from the whole model, with its subgraphs and functions. */
 void onnx_demand_trace(onnx_demand_t *demand, const Onnx__ModelProto *model, ged_arena_t *arena);
 
 /* Whether a tensor of this name and size must stay in the graph. */

@@ -1,5 +1,8 @@
-/* Loops within the lowering of one operator: unrolled where the trips can be counted, and else a
- * While. */
+/* Emits a loop within the lowering of one operator, such as the time steps of an LSTM.
+ *
+ * The lowering gives a function that emits one iteration, here a *step*. If the number of trips is
+ * known, that is called once for each, which unrolls the loop. Otherwise it is called once, to
+ * build the body of a While. ONNX's own Loop and Scan are in loop.h. */
 #pragma once
 #include "core/import/onnx/node.h"
 

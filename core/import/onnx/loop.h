@@ -1,5 +1,10 @@
-/* What Loop and Scan share: a body that runs many times, with values that are carried from each
- * iteration to the next and values that are collected from all. */
+/* Lowers control flow whose bodies are subgraphs of the model: ONNX's Loop, Scan and If, and GE's
+ * While and Case.
+ *
+ * A loop's body runs many times. *Carried* values pass from each iteration to the next, *scanned*
+ * ones give each iteration a slice, and *collected* ones are stacked from all iterations. The loop
+ * either stays *rolled*, as one core While (core/ir/subgraph.h), or is unrolled into a copy of the
+ * body for each iteration. */
 #pragma once
 #include "core/import/onnx/node.h"
 

@@ -1,4 +1,10 @@
-/* Lowering linked bodies into the core graph. Errors stick to the builder. */
+/* The importer's main loop: walks a linked ONNX graph (body.h) and emits the core ops for each
+ * node.
+ *
+ * For each node it fetches the inputs, checks them against the operator's row (operator.h), calls
+ * the row's lowering, and stores the results under the node's output names. Function calls are
+ * inlined. Lowerings of control flow call back in here for their subgraphs. The first error is kept
+ * in the importer's builder, with the name of the node. */
 #pragma once
 #include "core/import/lower/context.h"
 #include "core/import/onnx/body.h"

@@ -1,6 +1,11 @@
-/* A lowering's view of its node: inputs, attributes, results and errors.
+/* What an operator's lowering calls to read its node's inputs and attributes, and to set its
+ * results. It serves every operator set, since all arrive as ONNX nodes.
  *
- * As with the builder, the first error sticks and later calls return harmless values: NULL, an
+ * Reading an attribute marks it, and a node with an attribute that its lowering never read is
+ * refused. So an option that ged does not implement cannot be ignored by mistake. An *item* is a
+ * tensor, a sequence of tensors, or an empty optional.
+ *
+ * As with the builder, the first error is kept and later calls return harmless values: NULL, an
  * empty list, the fallback. A lowering checks import_ok before it indexes with what it has read. */
 #pragma once
 #include "core/import/lower/emit.h"
@@ -43,12 +48,3 @@ int onnx_choose(import_node_t *n, const char *name, const char *const *choices, 
 /* A list that is an attribute in older opsets and an input in newer ones. */
 import_dims_t onnx_dims_operand(import_node_t *n, const char *attribute, size_t input,
                                 int64_t least);
-
-/* sqrt(variance + epsilon), with the node's epsilon. */
-static inline ged_value_t *deviation(import_node_t *n, ged_value_t *variance) {
-  return unary(n, GED_OP_SQRT, with(n, GED_OP_ADD, variance, onnx_real(n, "epsilon", 1e-5F)));
-}
-static inline ged_value_t *inverse_deviation(import_node_t *n, ged_value_t *variance) {
-  ged_value_t *root = deviation(n, variance);
-  return divide(n, like(n, root, 1), root);
-}

@@ -1,4 +1,9 @@
-/* ONNX models: separating weights from the graph, and importing the graph. */
+/* The ONNX importer's interface. Every graph format reaches the compiler through it.
+ *
+ * It works in two stages. *Splitting* parses a model file into its weights and its *skeleton*, the
+ * model without the weights' values. Only the skeleton is hashed and compiled, so a new checkpoint
+ * finds the same plan, and weights travel only when a graph is run. *Importing* lowers a skeleton
+ * to a graph of core ops (core/ir/graph.h). */
 #pragma once
 #include "core/base/graph_limits.h"
 #include "core/ir/graph.h"

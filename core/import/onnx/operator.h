@@ -1,4 +1,9 @@
-/* The table of ONNX operators. Each file under ops/ holds a family's rows and lowerings. */
+/* The tables of operators that a model may use, and the search for a node's row in them.
+ *
+ * A row has an operator's name, how many inputs it takes, and its *lowering*, the function that
+ * emits core ops for one node (core/import/lower/context.h). Rows are grouped in families, one to a
+ * file, and families in an *operator set*, one to an ONNX domain: the standard one in ops/, GE's
+ * and the training operators. To add an operator, add a function and a row to its family's file. */
 #pragma once
 #include "core/import/lower/context.h"
 #include "onnx/onnx.pb-c.h"

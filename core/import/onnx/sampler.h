@@ -1,4 +1,8 @@
-/* Reading images between their elements. */
+/* Samples an image at fractional positions, by nearest, linear or cubic interpolation. GridSample,
+ * RoiAlign and the like are lowered through it.
+ *
+ * The core has no such op. Each neighbour of a position is fetched by a gather from the flattened
+ * image, and the neighbours are weighted and summed by elementwise ops. */
 #pragma once
 #include "core/import/onnx/window.h"
 

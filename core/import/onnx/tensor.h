@@ -1,4 +1,9 @@
-/* Reading TensorProto messages and the types of graph inputs. */
+/* Reads and checks the parts of an ONNX file that describe data: stored tensors and graph inputs.
+ *
+ * ONNX keeps a tensor's elements as raw bytes, in one of several typed lists, or in an external
+ * file. This module gives all of those as one form, a type with row-major elements or with their
+ * place in the file. A model is outside input, so every type and length is checked here. Splitting
+ * and importing (onnx.h) both use it. */
 #pragma once
 #include "core/import/onnx/onnx.h"
 #include "onnx/onnx.pb-c.h"

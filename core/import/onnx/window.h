@@ -1,3 +1,9 @@
+/* Reads the window of a convolution or a pool from a node's attributes, as ONNX spells them:
+ * kernel_shape, strides, dilations, pads, auto_pad, ceil_mode and group.
+ *
+ * The result is the checked window_t of core/import/lower/window.h, from which the op is lowered.
+ * The training operators' gradients have the same attributes. A function that returns bool gives
+ * false after an error. */
 #pragma once
 #include "core/import/lower/window.h"
 #include "core/import/onnx/node.h"

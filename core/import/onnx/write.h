@@ -1,5 +1,9 @@
-/* Writes ONNX messages, for the formats that are translated to it. All lies in the arena, and
- * borrows its names and lists. */
+/* Builds ONNX messages in memory, for the formats that are imported by translation to ONNX: GE IR
+ * and ged.v1.Graph.
+ *
+ * Make attributes and nodes, put those in a graph, and pack that into a model's bytes. Every
+ * message lies in the arena and borrows the names and lists that it is given, so those must outlive
+ * it. Nothing is checked here; the importer does that. */
 #pragma once
 #include "core/base/arena.h"
 #include "onnx/onnx.pb-c.h"

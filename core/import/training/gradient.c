@@ -2,18 +2,11 @@
  * that keep something for them. Input 0 of a gradient is dy. */
 #include "core/import/lower/gradients.h"
 #include "core/import/lower/indexing.h"
+#include "core/import/lower/norms.h"
 #include "core/import/training/training.h"
 
-/* The forward operator's input or result, which dy must match. */
-static ged_value_t *saved(import_node_t *n) {
-  ged_value_t *dy = emit_shaped_as(n, "dy", n->in[0], n->in[1]);
-  if (dy) n->in[0] = dy;
-  return n->in[1];
-}
-
 static ged_value_t *lower_relu(import_node_t *n) {
-  ged_value_t *y = saved(n), *off = with(n, GED_OP_LESS_EQUAL, y, 0);
-  return where(n, off, like(n, n->in[0], 0), n->in[0]);
+  return binary(n, GED_OP_RELU_GRADIENT, emit_shaped_as(n, "dy", n->in[0], n->in[1]), n->in[1]);
 }
 
 static ged_value_t *lower_activation(import_node_t *n) {
@@ -42,74 +35,54 @@ static ged_value_t *lower_log_softmax(import_node_t *n) {
   return emit_log_softmax_gradient(n, n->in[0], n->in[1], axis_of(n));
 }
 
-static ged_value_t *per_channel(import_node_t *n, const char *what, size_t index,
-                                const ged_value_t *x) {
-  return emit_per_index(n, what, cast(n, n->in[index], dtype_of(x)), x, 1);
-}
-
-static import_axes_t all_but_channels(const ged_value_t *x) {
-  return axis_range(0, rank_of(x)) & ~2U;
-}
-
 /* In the shape and type of an input. */
 static ged_value_t *like_input(import_node_t *n, ged_value_t *value, size_t index) {
   return reshape_as(n, cast(n, value, dtype_of(n->in[index])), &n->in[index]->type);
 }
 
+static double epsilon_of(import_node_t *n) { return onnx_real(n, "epsilon", 1e-5F); }
+
 static ged_value_t *lower_batch_norm_training(import_node_t *n) {
-  ged_value_t *x = emit_widen(n, n->in[0]);
+  ged_value_t *x = n->in[0], *inputs[3] = {x};
   if (!import_check_rank(n, "x", x, 2, GED_MAX_RANK)) return NULL;
-  covariance_t batch = emit_covariance(n, x, x, all_but_channels(x));
-  onnx_set(n, 1, RESHAPE(n, batch.mean_a, extent(x, 1)));
-  onnx_set(n, 2, RESHAPE(n, batch.covariance, extent(x, 1)));
-  ged_value_t *gain = per_channel(n, "the scale", 1, x);
-  gain = mul(n, gain, inverse_deviation(n, batch.covariance));
-  ged_value_t *y = mul(n, sub(n, x, batch.mean_a), gain);
-  return like_input(n, add(n, y, per_channel(n, "the bias", 2, x)), 0);
+  inputs[1] = emit_per_channel(n, "the scale", n->in[1], x, 1);
+  inputs[2] = emit_per_channel(n, "the bias", n->in[2], x, 1);
+  ged_value_t *results = emit_batch_norm(n, GED_OP_BATCH_NORM_TRAINING, inputs, 1, epsilon_of(n));
+  for (size_t i = 1; results && i < 3; i++) onnx_set(n, i, results + i);
+  return results;
 }
 
 static ged_value_t *lower_batch_norm(import_node_t *n) {
-  enum { DY, X, SCALE, MEAN, VARIANCE };
-  ged_value_t *x = emit_widen(n, saved(n)), *dy = emit_widen(n, n->in[DY]);
+  enum { DY, X, SCALE, MEAN, VARIANCE, COUNT };
+  static const char *const names[] = {"dy", "x", "the scale", "the mean", "the variance"};
+  ged_value_t *x = n->in[X], *inputs[COUNT] = {emit_shaped_as(n, "dy", n->in[DY], x), x};
   if (!import_check_rank(n, "x", x, 2, GED_MAX_RANK)) return NULL;
-  ged_dim_t per_mean = dim_mul(n, extent(x, 0), dim_span(n, x, 2, rank_of(x)));
-  ged_value_t *count = emit_dim_value(n, per_mean, dtype_of(x));
-  ged_value_t *mean = per_channel(n, "the mean", MEAN, x);
-  covariance_t batch = emit_covariance(n, dy, x, all_but_channels(x));
-  ged_value_t *inverse = inverse_deviation(n, per_channel(n, "the variance", VARIANCE, x));
-  ged_value_t *about_mean =
-      add(n, batch.covariance, mul(n, batch.mean_a, sub(n, batch.mean_b, mean)));
-  ged_value_t *projection = mul(n, about_mean, inverse); /* The mean of dy times normalised x. */
-  onnx_set(n, 1, like_input(n, mul(n, projection, count), SCALE));
-  onnx_set(n, 2, like_input(n, mul(n, batch.mean_a, count), SCALE));
-  ged_value_t *slope = mul(n, projection, inverse);
-  ged_value_t *gain = mul(n, per_channel(n, "the scale", SCALE, x), inverse);
-  ged_value_t *fitted = mul(n, sub(n, x, mean), slope);
-  return like_input(n, mul(n, sub(n, sub(n, dy, batch.mean_a), fitted), gain), X);
+  for (size_t i = SCALE; i < COUNT; i++) inputs[i] = emit_per_channel(n, names[i], n->in[i], x, 1);
+  ged_value_t *results = emit_batch_norm(n, GED_OP_BATCH_NORM_GRADIENT, inputs, 1, epsilon_of(n));
+  for (size_t i = 1; results && i < 3; i++) onnx_set(n, i, like_input(n, results + i, SCALE));
+  return results;
 }
 
 static ged_value_t *lower_layer_norm(import_node_t *n) {
-  enum { DY, X, SCALE };
-  ged_value_t *x = emit_widen(n, saved(n)), *dy = emit_widen(n, n->in[DY]);
-  int rank = rank_of(x), axis = axis_of(n);
-  if (!import_ok(n)) return NULL;
-  ged_type_t row = {dtype_of(n->in[SCALE]), rank - axis};
+  enum { DY, X, SCALE, MEAN, INVERSE_DEVIATION };
+  ged_value_t *x = n->in[X];
+  int axis = axis_of(n);
+  if (!emit_shaped_as(n, "dy", n->in[DY], x) || !import_ok(n)) return NULL;
+  ged_type_t row = {dtype_of(n->in[SCALE]), rank_of(x) - axis};
   memcpy(row.dims, x->type.dims + axis, (size_t)row.rank * sizeof *row.dims);
   if (!need_shape(n, &n->in[SCALE]->type, &row))
     return import_fail(n, "the scale is %s, and must be %s", TYPE_TEXT(n, n->in[SCALE]),
                        ged_type_text(dim_table(n), &row).text);
-  import_axes_t inner = axis_range(axis, rank), outer = axis_range(0, axis);
-  ged_value_t *g = mul(n, dy, cast(n, reshape_as(n, n->in[SCALE], &row), dtype_of(x)));
-  covariance_t own = emit_covariance(n, x, x, inner), mixed = emit_covariance(n, g, x, inner);
-  ged_value_t *inverse = inverse_deviation(n, own.covariance);
-  ged_value_t *projection = mul(n, mixed.covariance, inverse);
-  ged_value_t *normal = mul(n, sub(n, x, own.mean_a), inverse), *terms = mul(n, dy, normal);
-  ged_value_t *centered = sub(n, g, mixed.mean_a);
-  ged_value_t *dx = mul(n, sub(n, centered, mul(n, normal, projection)), inverse);
-  dx = like_input(n, dx, X);
-  onnx_set(n, 1, like_input(n, emit_reduce(n, GED_OP_REDUCE_SUM, terms, outer), SCALE));
-  onnx_set(n, 2, like_input(n, emit_reduce(n, GED_OP_REDUCE_SUM, dy, outer), SCALE));
-  return dx;
+  ged_value_t *scale = reshape_as(n, n->in[SCALE], &row);
+  double epsilon = epsilon_of(n);
+  row_statistics_t statistics = {n->in[MEAN], n->in[INVERSE_DEVIATION]};
+  if (!statistics.mean != !statistics.inverse_deviation)
+    return import_fail(n, "the mean and the inverse deviation must be given together");
+  if (!statistics.mean) statistics = emit_row_statistics(n, x, axis, epsilon);
+  norm_gradients_t gradients = emit_layer_norm_gradient(n, n->in[DY], x, axis, scale, statistics);
+  onnx_set(n, 1, like_input(n, gradients.dscale, SCALE));
+  onnx_set(n, 2, like_input(n, gradients.dbias, SCALE));
+  return gradients.dx;
 }
 
 static ged_value_t *lower_embedding(import_node_t *n) {
@@ -159,9 +132,9 @@ const onnx_operator_t training_gradient_ops[] = {
      ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
     {"EmbeddingBackward", lower_embedding, 0, 2, 2, ONNX_REAL | ONNX_OPEN_SHAPES},
     {"GeluBackward", lower_gelu, 0, 2, 2, ONNX_REAL | ONNX_OPEN_SHAPES},
-    {"LayerNormBackward", lower_layer_norm, 0, 3, 3, ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
+    {"LayerNormBackward", lower_layer_norm, 0, 3, 5, ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
     {"LogSoftmaxBackward", lower_log_softmax, 0, 2, 2, ONNX_REAL | ONNX_OPEN_SHAPES},
-    {"ReluBackward", lower_relu, 0, 2, 2, ONNX_REAL | ONNX_OPEN_SHAPES},
+    {"ReluBackward", lower_relu, 0, 2, 2, ONNX_FLOATS_ONLY | ONNX_OPEN_SHAPES},
     {"SigmoidBackward", lower_activation, 0, 2, 2, ONNX_REAL | ONNX_OPEN_SHAPES,
      .core = GED_OP_SIGMOID},
     {"SiluBackward", lower_silu, 0, 2, 2, ONNX_REAL | ONNX_OPEN_SHAPES},

@@ -63,14 +63,6 @@ ged_dim_t ged_workspace_top_k(const ged_call_t *call) {
   return ged_dim_mul(call->dims, call->attrs[GED_TOP_K_K].ints[0], 2 * sizeof(int64_t));
 }
 
-ged_status_t ged_infer_layer_norm(const ged_call_t *call, ged_type_t *results) {
-  GED_TRY(ged_need_axis(results, 0));
-  ged_type_t row = {results->dtype, 1, {results->dims[results->rank - 1]}};
-  if (!ged_need_type(call, call->inputs[1], &row) || !ged_need_type(call, call->inputs[2], &row))
-    return ged_refuse_inputs(call, "scale and bias must match the last axis");
-  return GED_OK;
-}
-
 ged_status_t ged_infer_matmul(const ged_call_t *call, ged_type_t *results) {
   const ged_type_t *a = call->inputs[0];
   ged_type_t b = *call->inputs[1];

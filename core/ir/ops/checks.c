@@ -1,3 +1,4 @@
+/* The checks that shape rules share, and the wording of their errors; see rules.h. */
 #include <inttypes.h>
 
 #include "core/ir/ops/rules.h"

@@ -1,5 +1,11 @@
-/* The rules that the op records name. A shape rule may rely on arity, on the kinds of attributes
- * and on the first input's dtype family; results start as copies of the first input's type. */
+/* The functions that the op records in core/ir/op.c point to, and the checks that they share. Only
+ * core/ir includes it. A new op's rules go into the file of its family, and are declared here.
+ *
+ * A *shape rule* (infer) checks a call and gives its results' types. ged_op_infer has by then
+ * checked the number of inputs, the kinds of attributes and the first input's family of types, and
+ * has set each result to the first input's type. A *view rule* gives the layout at which a result
+ * shares its input's memory, or false if there is none. A *flops rule* counts arithmetic for the
+ * cost model. op.h describes sharding rules and decompositions. */
 #pragma once
 #include "core/ir/op.h"
 
@@ -14,7 +20,7 @@ ged_view_fn ged_view_reshape, ged_view_transpose, ged_view_slice, ged_view_expan
 
 /* arithmetic.c */
 ged_infer_fn ged_infer_elementwise, ged_infer_cast, ged_infer_select;
-ged_infer_fn ged_infer_reduce, ged_infer_along_axis, ged_infer_top_k, ged_infer_layer_norm;
+ged_infer_fn ged_infer_reduce, ged_infer_along_axis, ged_infer_top_k;
 ged_infer_fn ged_infer_matmul, ged_infer_mixed_matmul;
 ged_flops_fn ged_flops_matmul;
 ged_dim_t ged_workspace_top_k(const ged_call_t *call);
@@ -38,14 +44,31 @@ ged_dim_t ged_workspace_covariance(const ged_call_t *call);
 ged_infer_fn ged_infer_rank, ged_infer_all_gather, ged_infer_halo;
 ged_infer_fn ged_infer_reduce_scatter, ged_infer_send_receive;
 
-/* cuts.c */
-extern const ged_cut_rule_t ged_cut_elementwise, ged_cut_additive, ged_cut_product,
-    ged_cut_quotient;
-extern const ged_cut_rule_t ged_cut_expand, ged_cut_reshape, ged_cut_transpose, ged_cut_slice;
-extern const ged_cut_rule_t ged_cut_sum, ged_cut_mean, ged_cut_reduction, ged_cut_covariance;
-extern const ged_cut_rule_t ged_cut_lines, ged_cut_rows, ged_cut_matmul, ged_cut_window,
-    ged_cut_pad;
-extern const ged_cut_rule_t ged_cut_gather, ged_cut_elements, ged_cut_tuples, ged_cut_random;
+/* ../composites/ */
+ged_infer_fn ged_infer_layer_norm, ged_infer_layer_norm_gradient, ged_infer_rms_norm,
+    ged_infer_batch_norm, ged_infer_batch_norm_training, ged_infer_batch_norm_gradient,
+    ged_infer_batch_norm_input_gradient, ged_infer_relu_gradient, ged_infer_attention,
+    ged_infer_attention_gradient, ged_infer_sgd, ged_infer_adam;
+ged_decompose_fn ged_decompose_layer_norm, ged_decompose_layer_norm_gradient,
+    ged_decompose_rms_norm, ged_decompose_batch_norm, ged_decompose_batch_norm_training,
+    ged_decompose_batch_norm_gradient, ged_decompose_batch_norm_input_gradient,
+    ged_decompose_relu_gradient, ged_decompose_attention, ged_decompose_attention_gradient,
+    ged_decompose_sgd, ged_decompose_adam;
+ged_flops_fn ged_flops_attention;
+
+/* sharding_rules.c */
+extern const ged_sharding_rule_t ged_sharding_elementwise, ged_sharding_additive,
+    ged_sharding_product, ged_sharding_quotient;
+extern const ged_sharding_rule_t ged_sharding_expand, ged_sharding_reshape, ged_sharding_transpose,
+    ged_sharding_slice;
+extern const ged_sharding_rule_t ged_sharding_sum, ged_sharding_mean, ged_sharding_reduction,
+    ged_sharding_covariance;
+extern const ged_sharding_rule_t ged_sharding_lines, ged_sharding_rows, ged_sharding_matmul,
+    ged_sharding_window, ged_sharding_pad;
+extern const ged_sharding_rule_t ged_sharding_gather, ged_sharding_elements, ged_sharding_tuples,
+    ged_sharding_random;
+extern const ged_sharding_rule_t ged_sharding_row_norm, ged_sharding_row_norm_gradient,
+    ged_sharding_batch_norm, ged_sharding_channels, ged_sharding_heads, ged_sharding_update;
 
 /* Checks that rules share. `problem` continues a sentence whose subject is the inputs' types. */
 ged_status_t ged_refuse_inputs(const ged_call_t *call, const char *problem);

@@ -1,22 +1,19 @@
 /* How a tensor that is split over ranks passes through each op. */
+#include "core/ir/composites/composites.h"
 #include "core/ir/ops/rules.h"
 
-static const ged_type_t *type_of(const ged_operand_axes_t *x) {
-  return x->operand < x->call->input_count ? x->call->inputs[x->operand] : x->result;
-}
-
-static bool is_result(const ged_operand_axes_t *x) { return x->operand == x->call->input_count; }
+static bool is_result(const ged_operand_axes_t *x) { return x->operand >= x->call->input_count; }
 
 static int64_t attr(const ged_operand_axes_t *x, int index, int at) {
   return x->call->attrs[index].ints[at];
 }
 
 static void in_order(ged_operand_axes_t *x) {
-  for (int axis = 0; axis < type_of(x)->rank; axis++) x->labels[axis] = axis;
+  for (int axis = 0; axis < x->type->rank; axis++) x->labels[axis] = axis;
 }
 
 static void broadcasting(ged_operand_axes_t *x) {
-  const ged_type_t *type = type_of(x);
+  const ged_type_t *type = x->type;
   for (int axis = 0; axis < type->rank; axis++)
     if (type->dims[axis] != 1) x->labels[axis] = x->result->rank - type->rank + axis;
 }
@@ -38,7 +35,7 @@ static void slicing(ged_operand_axes_t *x) {
 }
 
 static void padding(ged_operand_axes_t *x) {
-  for (int axis = 0; axis < type_of(x)->rank; axis++) {
+  for (int axis = 0; axis < x->type->rank; axis++) {
     ged_dim_t before = attr(x, GED_PAD_BEFORE, axis), after = attr(x, GED_PAD_AFTER, axis);
     if (before >= 0) x->labels[axis] = before || after ? GED_WINDOW_LABEL + axis : axis;
   }
@@ -55,10 +52,35 @@ static void beside_axis(ged_operand_axes_t *x) {
   x->labels[attr(x, 0, 0)] = GED_NO_LABEL;
 }
 
-/* Of a norm's operands and a loss's, those that have rows. */
+/* The axes that the first input has before its last. */
 static void by_rows(ged_operand_axes_t *x) {
-  if (x->call->op == GED_OP_LAYER_NORM && x->operand > 0 && !is_result(x)) return;
   for (int axis = 0; axis < x->call->inputs[0]->rank - 1; axis++) x->labels[axis] = axis;
+}
+
+/* A norm's parameters and their gradients are vectors, which have no rows. */
+static void by_normalized_rows(ged_operand_axes_t *x) {
+  if (x->type->rank > 1) by_rows(x);
+}
+
+/* A batch norm's vectors lie along its channel axis. */
+static void by_channels(ged_operand_axes_t *x) {
+  int channels = (int)attr(x, GED_BATCH_NORM_AXIS, 0);
+  x->labels[x->type->rank > 1 ? channels : 0] = channels;
+}
+
+/* With its statistics given, a batch norm is elementwise. */
+static void by_channels_and_places(ged_operand_axes_t *x) {
+  (x->type->rank > 1 ? in_order : by_channels)(x);
+}
+
+/* Attention's batch and heads. */
+static void by_heads(ged_operand_axes_t *x) {
+  for (int axis = 0; axis < 2 && x->type->rank > 2; axis++)
+    if (x->type->dims[axis] != 1) x->labels[axis] = axis;
+}
+
+static void updating(ged_operand_axes_t *x) {
+  if (!ged_is_absent(x->type)) broadcasting(x);
 }
 
 static void multiplying(ged_operand_axes_t *x) {
@@ -82,7 +104,7 @@ static void sliding(ged_operand_axes_t *x) {
 static void gathering(ged_operand_axes_t *x) {
   int along = (int)attr(x, 0, 0), added = x->call->inputs[1]->rank - 1;
   in_order(x);
-  for (int axis = 0; axis < type_of(x)->rank && !is_result(x); axis++) {
+  for (int axis = 0; axis < x->type->rank && !is_result(x); axis++) {
     if (x->operand == 1) x->labels[axis] += along;
     if (x->operand == 0 && axis >= along)
       x->labels[axis] = axis == along ? GED_NO_LABEL : axis + added;
@@ -106,7 +128,7 @@ static void by_tuples(ged_operand_axes_t *x) {
   in_order(x);
   if (x->operand == 1) x->labels[tuples] = GED_NO_LABEL;
   if (x->operand != 0 && !(scatters && is_result(x))) return;
-  for (int axis = batch; axis < type_of(x)->rank; axis++)
+  for (int axis = batch; axis < x->type->rank; axis++)
     x->labels[axis] = axis < indexed ? GED_NO_LABEL : axis - indexed + tuples;
 }
 
@@ -114,24 +136,31 @@ static void generating(ged_operand_axes_t *x) {
   if (is_result(x)) in_order(x);
 }
 
-const ged_cut_rule_t ged_cut_elementwise = {broadcasting};
-const ged_cut_rule_t ged_cut_additive = {broadcasting, .linear = GED_LINEAR_IN_ALL};
-const ged_cut_rule_t ged_cut_product = {broadcasting, .linear = GED_LINEAR_IN_EACH};
-const ged_cut_rule_t ged_cut_quotient = {broadcasting, .linear = GED_LINEAR_IN_FIRST};
-const ged_cut_rule_t ged_cut_expand = {broadcasting};
-const ged_cut_rule_t ged_cut_reshape = {NULL, .linear = GED_LINEAR_IN_ALL};
-const ged_cut_rule_t ged_cut_transpose = {transposing, .linear = GED_LINEAR_IN_ALL};
-const ged_cut_rule_t ged_cut_slice = {slicing, .linear = GED_LINEAR_IN_ALL};
-const ged_cut_rule_t ged_cut_pad = {padding};
-const ged_cut_rule_t ged_cut_sum = {reducing, GED_COMBINE_SUM, GED_LINEAR_IN_ALL};
-const ged_cut_rule_t ged_cut_mean = {reducing, GED_COMBINE_MEAN, GED_LINEAR_IN_ALL};
-const ged_cut_rule_t ged_cut_reduction = {reducing, GED_COMBINE_AGAIN};
-const ged_cut_rule_t ged_cut_covariance = {reducing, GED_COMBINE_COVARIANCE};
-const ged_cut_rule_t ged_cut_lines = {beside_axis};
-const ged_cut_rule_t ged_cut_rows = {by_rows};
-const ged_cut_rule_t ged_cut_matmul = {multiplying, GED_COMBINE_SUM};
-const ged_cut_rule_t ged_cut_window = {sliding, GED_COMBINE_SUM};
-const ged_cut_rule_t ged_cut_gather = {gathering};
-const ged_cut_rule_t ged_cut_elements = {by_elements, GED_COMBINE_SCATTER};
-const ged_cut_rule_t ged_cut_tuples = {by_tuples, GED_COMBINE_SCATTER};
-const ged_cut_rule_t ged_cut_random = {generating};
+const ged_sharding_rule_t ged_sharding_elementwise = {broadcasting};
+const ged_sharding_rule_t ged_sharding_additive = {broadcasting, .linear = GED_LINEAR_IN_ALL};
+const ged_sharding_rule_t ged_sharding_product = {broadcasting, .linear = GED_LINEAR_IN_EACH};
+const ged_sharding_rule_t ged_sharding_quotient = {broadcasting, .linear = GED_LINEAR_IN_FIRST};
+const ged_sharding_rule_t ged_sharding_expand = {broadcasting};
+const ged_sharding_rule_t ged_sharding_reshape = {NULL, .linear = GED_LINEAR_IN_ALL};
+const ged_sharding_rule_t ged_sharding_transpose = {transposing, .linear = GED_LINEAR_IN_ALL};
+const ged_sharding_rule_t ged_sharding_slice = {slicing, .linear = GED_LINEAR_IN_ALL};
+const ged_sharding_rule_t ged_sharding_pad = {padding};
+const ged_sharding_rule_t ged_sharding_sum = {reducing, GED_COMBINE_SUM, GED_LINEAR_IN_ALL};
+const ged_sharding_rule_t ged_sharding_mean = {reducing, GED_COMBINE_MEAN, GED_LINEAR_IN_ALL};
+const ged_sharding_rule_t ged_sharding_reduction = {reducing, GED_COMBINE_AGAIN};
+const ged_sharding_rule_t ged_sharding_covariance = {reducing, GED_COMBINE_COVARIANCE};
+const ged_sharding_rule_t ged_sharding_lines = {beside_axis};
+const ged_sharding_rule_t ged_sharding_rows = {by_rows};
+const ged_sharding_rule_t ged_sharding_matmul = {multiplying, GED_COMBINE_SUM};
+const ged_sharding_rule_t ged_sharding_window = {sliding, GED_COMBINE_SUM};
+const ged_sharding_rule_t ged_sharding_gather = {gathering};
+const ged_sharding_rule_t ged_sharding_elements = {by_elements, GED_COMBINE_SCATTER};
+const ged_sharding_rule_t ged_sharding_tuples = {by_tuples, GED_COMBINE_SCATTER};
+const ged_sharding_rule_t ged_sharding_random = {generating};
+
+const ged_sharding_rule_t ged_sharding_row_norm = {by_normalized_rows};
+const ged_sharding_rule_t ged_sharding_row_norm_gradient = {by_normalized_rows, GED_COMBINE_SUM};
+const ged_sharding_rule_t ged_sharding_batch_norm = {by_channels_and_places};
+const ged_sharding_rule_t ged_sharding_channels = {by_channels};
+const ged_sharding_rule_t ged_sharding_heads = {by_heads, GED_COMBINE_SUM};
+const ged_sharding_rule_t ged_sharding_update = {updating};

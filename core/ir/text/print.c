@@ -1,3 +1,4 @@
+/* Prints a graph in the form that text.h describes. */
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,4 +1,5 @@
-/* The IR as text, for dumps and for the tests of passes. One node a line:
+/* Prints a graph as text, for `--dump` and for tests, which also parse it (tests/support/ir_text/).
+ * Each line is a node: its results, op, inputs and attributes. `after` marks a control edge.
  *
  *     %x = Input f32[batch,4]
  *     %c = Const f32[2] [1,2.5]

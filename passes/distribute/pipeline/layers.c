@@ -134,7 +134,7 @@ static double model_bytes(const assigner_t *x, const ged_node_t *node) {
 
 /* A scatter goes over all of its result, however few rows it adds. */
 static double fraction_of_work(const assigner_t *x, const ged_node_t *node) {
-  const ged_cut_rule_t *rule = ged_ops[node->op].cut;
+  const ged_sharding_rule_t *rule = ged_ops[node->op].sharding;
   if (!x->p->propagation || !rule || rule->combine != GED_COMBINE_SCATTER)
     return 1 / (double)x->p->batch_divisor;
   return fraction_of(x, &x->p->propagation->values[node->outputs->id]);

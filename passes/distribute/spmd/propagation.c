@@ -10,7 +10,7 @@ typedef struct {
 /* One way to share a node's work. */
 typedef struct {
   ged_node_sharding_t work;
-  ged_sharding_t result;
+  ged_sharding_t results[GED_MAX_RESULTS];
 } choice_t;
 
 ged_propagation_t ged_propagation(ged_graph_t *graph, ged_arena_t *arena) {
@@ -23,13 +23,16 @@ static const ged_sharding_t *sharding_of(const propagator_t *p, const ged_node_t
   return &p->s->values[ged_input(node, input)->id];
 }
 
-/* Operands are the inputs and then the first result. */
+/* Operands are the inputs and then the results. */
 static const ged_type_t *operand_type(const ged_node_t *node, size_t operand) {
-  return &(operand < node->input_count ? ged_input(node, operand) : node->outputs)->type;
+  return &(operand < node->input_count ? ged_input(node, operand)
+                                       : &node->outputs[operand - node->input_count])
+              ->type;
 }
 
 static ged_sharding_t *operand_sharding(const ged_node_t *node, choice_t *choice, size_t operand) {
-  return operand < node->input_count ? &choice->work.input_shardings[operand] : &choice->result;
+  return operand < node->input_count ? &choice->work.input_shardings[operand]
+                                     : &choice->results[operand - node->input_count];
 }
 
 /* Carries a split through a reshape. False unless the shared factor falls within one axis. */
@@ -54,9 +57,9 @@ static bool reshape_split(ged_dim_table_t *dims, const ged_type_t *from,
 
 static ged_operand_axes_t label_axes(const ged_call_t *call, const ged_node_t *node,
                                      size_t operand) {
-  ged_operand_axes_t axes = {call, &node->outputs->type, operand};
+  ged_operand_axes_t axes = {call, &node->outputs->type, operand, operand_type(node, operand)};
   for (int axis = 0; axis < GED_MAX_RANK; axis++) axes.labels[axis] = GED_NO_LABEL;
-  ged_ops[node->op].cut->label(&axes);
+  ged_ops[node->op].sharding->label(&axes);
   return axes;
 }
 
@@ -84,21 +87,34 @@ static bool reduce(const propagator_t *p, const ged_node_t *node, const ged_shar
                    choice_t *out) {
   if (out->work.kind == GED_WORK_AS_IS) out->work.kind = GED_WORK_REDUCES;
   ged_dtype_t dtype = node->outputs->type.dtype;
-  out->result.kind = GED_PARTIAL_SUM;
-  switch (ged_ops[node->op].cut->combine) {
+  out->results->kind = GED_PARTIAL_SUM;
+  switch (ged_ops[node->op].sharding->combine) {
   case GED_COMBINE_SUM: return true;
   case GED_COMBINE_MEAN: return ged_dtype_in(dtype, GED_FLOATS);
   case GED_COMBINE_SCATTER:
     return ged_attr_int(node, GED_SCATTER_REDUCTION) == GED_SCATTER_ADD && dtype != GED_BOOL;
   case GED_COMBINE_COVARIANCE:
-    out->result.kind = p->s->local_statistics && !p->s->halos && split->extent == p->s->batch
-                           ? GED_LOCAL_STATISTIC
-                           : GED_WHOLE;
-    if (out->result.kind == GED_LOCAL_STATISTIC) out->work.kind = GED_WORK_AS_IS;
+    out->results->kind = p->s->local_statistics && !p->s->halos && split->extent == p->s->batch
+                             ? GED_LOCAL_STATISTIC
+                             : GED_WHOLE;
+    if (out->results->kind == GED_LOCAL_STATISTIC) out->work.kind = GED_WORK_AS_IS;
+    for (uint32_t i = 1; i < node->output_count; i++) out->results[i] = *out->results;
     return true;
-  case GED_COMBINE_AGAIN: out->result.kind = GED_WHOLE; return true;
+  case GED_COMBINE_AGAIN: out->results->kind = GED_WHOLE; return true;
   default: return false;
   }
+}
+
+/* Beside a first result that stays split, one that lacks the label must be a sum over it, as a
+ * parameter's gradient is. */
+static bool sum_the_rest(const ged_node_t *node, choice_t *out) {
+  for (uint32_t i = 1; i < node->output_count; i++) {
+    if (out->results[i].kind == GED_SPLIT || ged_type_elements(&node->outputs[i].type) == 0)
+      continue;
+    if (ged_ops[node->op].sharding->combine != GED_COMBINE_SUM) return false;
+    out->results[i].kind = GED_PARTIAL_SUM;
+  }
+  return true;
 }
 
 static bool follow_label(const propagator_t *p, const ged_node_t *node, size_t given,
@@ -109,7 +125,7 @@ static bool follow_label(const propagator_t *p, const ged_node_t *node, size_t g
   if (label == GED_NO_LABEL || (slides && !p->s->halos)) return false;
   if (slides)
     out->work = (ged_node_sharding_t){GED_WORK_SLIDES, split->axis, out->work.input_shardings};
-  for (size_t i = 0; i <= node->input_count; i++) {
+  for (size_t i = 0; i < node->input_count + node->output_count; i++) {
     int axis = find_label(&call, node, i, label);
     if (axis < 0) continue;
     ged_dim_t extent = operand_type(node, i)->dims[axis];
@@ -120,13 +136,13 @@ static bool follow_label(const propagator_t *p, const ged_node_t *node, size_t g
     *sharding = slides ? window_operand(p, node, i, axis) : *split;
     sharding->axis = axis;
   }
-  return out->result.kind == GED_SPLIT || reduce(p, node, split, out);
+  return out->results->kind == GED_SPLIT ? sum_the_rest(node, out) : reduce(p, node, split, out);
 }
 
 /* How a node would work if one of its operands were split so. False if it cannot. */
 static bool try_split(const propagator_t *p, const ged_node_t *node, size_t operand,
                       const ged_sharding_t *split, choice_t *out) {
-  const ged_cut_rule_t *rule = ged_ops[node->op].cut;
+  const ged_sharding_rule_t *rule = ged_ops[node->op].sharding;
   if (!rule || ged_type_elements(&node->outputs->type) == 0) return false;
   *out = (choice_t){.work.input_shardings = GED_NEW(p->arena, ged_sharding_t, node->input_count)};
   if (rule->label) return follow_label(p, node, operand, split, out);
@@ -145,7 +161,7 @@ static bool follow_splits(const propagator_t *p, const ged_node_t *node, choice_
     tries++;
     if (!try_split(p, node, i, sharding_of(p, node, i), &choice)) continue;
     int64_t score = ged_type_guess(p->dims, operand_type(node, i)) +
-                    (choice.result.kind == GED_SPLIT ? GED_MAX_TENSOR_BYTES : 0);
+                    (choice.results->kind == GED_SPLIT ? GED_MAX_TENSOR_BYTES : 0);
     if (score > best_score) *best = choice, best_score = score;
   }
   return best_score >= 0;
@@ -159,7 +175,7 @@ static bool may_defer_sum(const propagator_t *p, const ged_node_t *node, size_t 
 }
 
 static void follow_sums(const propagator_t *p, const ged_node_t *node, choice_t *out) {
-  const ged_cut_rule_t *rule = ged_ops[node->op].cut;
+  const ged_sharding_rule_t *rule = ged_ops[node->op].sharding;
   if (!rule || !ged_dtype_in(node->outputs->type.dtype, GED_FLOATS)) return;
   uint32_t deferred = 0;
   for (uint32_t i = 0; i < node->input_count; i++) {
@@ -170,17 +186,17 @@ static void follow_sums(const propagator_t *p, const ged_node_t *node, choice_t 
   }
   if (!deferred || (rule->linear == GED_LINEAR_IN_ALL && deferred + 1 != 1U << node->input_count))
     return;
-  out->result.kind = GED_PARTIAL_SUM;
+  out->results->kind = GED_PARTIAL_SUM;
   for (uint32_t i = 0; i < node->input_count; i++)
     if (deferred >> i & 1) out->work.input_shardings[i].kind = GED_PARTIAL_SUM;
 }
 
 /* A rank's own statistics stay its own within the norms, and are averaged for anything else. */
 static void follow_statistics(propagator_t *p, const ged_node_t *node, choice_t *choice) {
-  if (choice->result.kind == GED_LOCAL_STATISTIC)
+  if (choice->results->kind == GED_LOCAL_STATISTIC)
     ged_map_put(&p->norms, p->arena, node->origin.name, p);
   bool applies = ged_op_is(node->op, GED_ELEMENTWISE) || ged_ops[node->op].view;
-  if (!applies || choice->result.kind == GED_PARTIAL_SUM ||
+  if (!applies || choice->results->kind == GED_PARTIAL_SUM ||
       !ged_map_get(&p->norms, node->origin.name))
     return;
   for (uint32_t i = 0; i < node->input_count; i++) {
@@ -188,14 +204,14 @@ static void follow_statistics(propagator_t *p, const ged_node_t *node, choice_t 
         choice->work.input_shardings[i].kind != GED_WHOLE)
       continue;
     choice->work.input_shardings[i].kind = GED_LOCAL_STATISTIC;
-    if (choice->result.kind == GED_WHOLE) choice->result.kind = GED_LOCAL_STATISTIC;
+    if (choice->results->kind == GED_WHOLE) choice->results->kind = GED_LOCAL_STATISTIC;
   }
 }
 
 static void adopt(const propagator_t *p, const ged_node_t *node, const choice_t *choice) {
   p->s->nodes[node->id] = choice->work;
   for (uint32_t i = 0; i < node->output_count; i++)
-    p->s->values[node->outputs[i].id] = choice->result;
+    p->s->values[node->outputs[i].id] = choice->results[i];
 }
 
 static void propagate_forward(propagator_t *p, const ged_node_t *node) {

@@ -109,9 +109,9 @@ static ged_value_t *on_first_rank(ged_partitioner_t *s, const ged_value_t *value
 
 void ged_partition_reduction(ged_partitioner_t *s, const ged_node_t *node, ged_value_t **out) {
   const ged_sharding_t *split = s->propagation->nodes[node->id].input_shardings;
-  ged_value_t *inputs[3] = {0};
+  ged_value_t *inputs[GED_MAX_INPUTS] = {0};
   for (uint32_t i = 0; i < node->input_count; i++) inputs[i] = ged_resharded_input(s, node, i);
-  switch (ged_ops[node->op].cut->combine) {
+  switch (ged_ops[node->op].sharding->combine) {
   case GED_COMBINE_MEAN: *out = split_mean(s, node, *inputs); return;
   case GED_COMBINE_AGAIN: *out = reduce_again(s, node, apply(s, node, inputs), split->axis); return;
   case GED_COMBINE_COVARIANCE:

@@ -35,7 +35,7 @@ static ged_value_t *shard_of(sharder_t *s, ged_builder_t *b, ged_value_t *value)
 static ged_value_t *compute_shard(sharder_t *s, ged_builder_t *b, const ged_node_t *node) {
   if (node->op == GED_OP_ALL_REDUCE)
     return ged_emit_reduce_scatter(b, ged_input(node, 0), s->replicas);
-  ged_value_t *inputs[3] = {0};
+  ged_value_t *inputs[GED_MAX_INPUTS] = {0};
   for (uint32_t i = 0; i < node->input_count; i++) inputs[i] = shard_of(s, b, ged_input(node, i));
   if (ged_ops[node->op].view) return *inputs;
   return ged_emit(b, node->op, inputs, node->input_count, node->attrs);

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import ged
 from ge_models import DT_FLOAT, DT_INT64, Graph, assert_outputs, floats, port
+from ged.v1 import plan_pb2
 
 
 @pytest.fixture
@@ -307,3 +308,12 @@ def test_a_real_division_of_integers_warns(build):
     g = Graph()
     with pytest.warns(ged.BuildWarning, match="RealDiv of two integers"):
         build(g.returns(g.op("RealDiv", g.data("x", [1], "int32"), 2)))
+
+
+def test_layer_norm_is_one_kernel(build):
+    g = Graph()
+    graph = build(g.returns(g.op("LayerNormV4", g.data("x", [3, 4]), [4], ROW, Y[0], outputs=3)))
+    (program,) = (each for each in graph.plan().programs if each.role == plan_pb2.ROLE_STEP)
+    assert [step.op for task in program.tasks for step in task.steps] == ["LayerNorm"]
+    normal = (X - X.mean(1, keepdims=True)) / np.sqrt(X.var(1, keepdims=True) + 1e-5)
+    assert_outputs(list(graph.run({"x": X}).values()), [normal * ROW + Y[0]])

@@ -154,9 +154,11 @@ def test_layer_norm(run, dtype, shape, axis):
     x, row = (10 + random(*shape)).astype(dtype), shape[axis:]
     scale = random(*row, seed=1).astype(dtype)
     _, dy, *expected = differentiate(lambda x, w, b: F.layer_norm(x, row, w, b), x, scale, scale)
-    actual = run("LayerNormBackward", dy, x, scale, results=3, axis=axis)
-    for pair in zip(actual, expected, strict=True):
-        assert_close(*pair, dtype)
+    over = {"axis": tuple(range(len(shape) - len(row), len(shape))), "keepdims": True}
+    for saved in [], [x.mean(**over), (x.var(**over) + 1e-5) ** -0.5]:
+        actual = run("LayerNormBackward", dy, x, scale, *saved, results=3, axis=axis)
+        for pair in zip(actual, expected, strict=True):
+            assert_close(*pair, dtype)
 
 
 @pytest.mark.parametrize(
@@ -257,6 +259,21 @@ def test_momentum(run, nesterov, dampening):
 
     settings = {"lr": 0.1, "momentum": 0.9, "dampening": dampening, "weight_decay": 0.01}
     follow(torch.optim.SGD, update, nesterov=nesterov, **settings)
+
+
+def test_plain_descent(run):
+    def update(p, g, state, step):
+        return [run("ApplyGradientDescent", p, g, 0.1, 0.01)]
+
+    follow(torch.optim.SGD, update, lr=0.1, weight_decay=0.01)
+
+
+def test_amsgrad(run):
+    def update(p, g, state, step):
+        m, v, most = [*state, state[0]][:3]
+        return run("ApplyAdam", p, g, m, v, 0.1, 0.9, 0.5, 1e-2, 0.0, step, most, results=4)
+
+    follow(torch.optim.Adam, update, lr=0.1, betas=(0.9, 0.5), eps=1e-2, amsgrad=True)
 
 
 @pytest.mark.parametrize("decoupled", [False, True])

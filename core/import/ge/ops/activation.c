@@ -7,7 +7,7 @@ static ged_value_t *is_positive(import_node_t *n, ged_value_t *x) {
 }
 
 static ged_value_t *lower_relu_grad(import_node_t *n) {
-  return where(n, is_positive(n, n->in[1]), n->in[0], like(n, n->in[0], 0));
+  return binary(n, GED_OP_RELU_GRADIENT, n->in[0], n->in[1]);
 }
 
 /* For LeakyRelu, which takes x, and its gradient, which takes (dy, x). */

@@ -1,102 +1,88 @@
-/* Layer and batch norms. They compute in f32 at least; statistics and parameters' gradients stay
- * so. */
+/* GE's layer and batch norms, as the core's composites. GE spreads a batch norm over several
+ * operators: one sums, the next normalises, and two give the gradients. Statistics and parameters'
+ * gradients are f32 at least. */
 #include "core/import/ge/ops/ops.h"
+#include "core/import/lower/norms.h"
 
-static ged_value_t *wide(import_node_t *n, size_t input) {
-  return emit_widen(n, onnx_tensor(n, input));
-}
-static ged_value_t *like_first(import_node_t *n, ged_value_t *y) {
-  return cast(n, y, dtype_of(n->in[0]));
-}
+/* The defaults, which differ between the forward operators and batch norm's gradients. */
+static double epsilon_of(import_node_t *n) { return onnx_real(n, "epsilon", 1e-5F); }
+static double gradient_epsilon(import_node_t *n) { return onnx_real(n, "epsilon", 1e-4F); }
 
 static ged_value_t *lower_layer_norm(import_node_t *n) {
-  ged_value_t *x = wide(n, 0);
+  ged_value_t *x = n->in[0];
   if (!import_check_range(n, "the length of normalized_shape", elements(n->in[1]), 1, rank_of(x)))
     return NULL;
-  covariance_t rows =
-      emit_covariance(n, x, x, axis_range(rank_of(x) - (int)elements(n->in[1]), rank_of(x)));
-  ged_value_t *inverse = inverse_deviation(n, rows.covariance),
-              *y = mul(n, sub(n, x, rows.mean_a), inverse);
-  onnx_set(n, 1, rows.mean_a);
-  onnx_set(n, 2, inverse);
-  if (n->in[2]) y = mul(n, y, emit_fitting(n, "gamma", wide(n, 2), x));
-  return like_first(n, n->in[3] ? add(n, y, emit_fitting(n, "beta", wide(n, 3), x)) : y);
+  int axis = rank_of(x) - (int)elements(n->in[1]);
+  if (onnx_wants(n, 1) || onnx_wants(n, 2)) {
+    row_statistics_t statistics = emit_row_statistics(n, x, axis, epsilon_of(n));
+    onnx_set(n, 1, statistics.mean);
+    onnx_set(n, 2, statistics.inverse_deviation);
+  }
+  return emit_layer_norm(n, x, axis, n->in[2], n->in[3], epsilon_of(n));
 }
 
 static ged_value_t *lower_layer_norm_grad(import_node_t *n) {
   enum { DY, X, INVERSE, MEAN, GAMMA };
-  ged_value_t *dy = wide(n, DY), *gamma = emit_fitting(n, "gamma", wide(n, GAMMA), dy);
-  if (!import_ok(n)) return NULL;
-  int first = rank_of(dy) - rank_of(gamma);
-  import_axes_t rows = axis_range(0, first), within = axis_range(first, rank_of(dy));
-  ged_value_t *inverse = wide(n, INVERSE), *h = mul(n, sub(n, wide(n, X), wide(n, MEAN)), inverse);
-  ged_value_t *g = mul(n, dy, gamma),
-              *slope = emit_reduce(n, GED_OP_REDUCE_MEAN, mul(n, g, h), within);
-  onnx_set(n, 1, ge_sum(n, mul(n, dy, h), rows));
-  onnx_set(n, 2, ge_sum(n, dy, rows));
-  g = sub(n, sub(n, g, emit_reduce(n, GED_OP_REDUCE_MEAN, g, within)), mul(n, h, slope));
-  return like_first(n, mul(n, g, inverse));
+  ged_value_t *x = n->in[X], *gamma = emit_fitting(n, "gamma", n->in[GAMMA], x);
+  if (!import_check_rank(n, "gamma", gamma, 1, GED_MAX_RANK)) return NULL;
+  norm_gradients_t gradients =
+      emit_layer_norm_gradient(n, n->in[DY], x, rank_of(x) - rank_of(gamma), gamma,
+                               (row_statistics_t){n->in[MEAN], n->in[INVERSE]});
+  onnx_set(n, 1, gradients.dscale);
+  onnx_set(n, 2, gradients.dbias);
+  return cast(n, gradients.dx, dtype_of(n->in[DY]));
 }
 
-/* A batch, by its channels. */
+/* A batch norm's x, and its channel axis. */
 typedef struct {
   import_node_t *n;
-  ged_value_t *x, *count; /* Of the elements of one channel. */
+  ged_value_t *x;
   int axis;
-  import_axes_t others;
 } batch_t;
 
 static batch_t read_batch(import_node_t *n, size_t input) {
-  batch_t b = {n, wide(n, input)};
-  b.axis = import_axis(n, ge_channels_last(n) ? -1 : 1, rank_of(b.x));
-  b.others = axis_range(0, rank_of(b.x)) & ~(1U << b.axis);
-  b.count = emit_dim_value(
-      n, dim_mul(n, dim_span(n, b.x, 0, b.axis), dim_span(n, b.x, b.axis + 1, rank_of(b.x))),
-      dtype_of(b.x));
-  return b;
+  return (batch_t){n, n->in[input],
+                   import_axis(n, ge_channels_last(n) ? -1 : 1, rank_of(n->in[input]))};
 }
 
 static ged_value_t *per_channel(const batch_t *b, size_t input) {
-  return emit_per_index(b->n, "a statistic or parameter",
-                        cast(b->n, onnx_tensor(b->n, input), dtype_of(b->x)), b->x, b->axis);
+  return emit_per_channel(b->n, "a statistic or parameter", b->n->in[input], b->x, b->axis);
 }
 
-static void set_per_channel(const batch_t *b, size_t output, ged_value_t *value) {
-  onnx_set(b->n, output, emit_along(b->n, value, 0, 1));
+static ged_value_t *for_all_channels(const batch_t *b, double value) {
+  return emit_full(
+      b->n, &(ged_type_t){ged_widened_dtype(dtype_of(b->x)), 1, {extent(b->x, b->axis)}}, value);
 }
 
-/* The scale and then the offset are inputs from `parameters` on. */
-static ged_value_t *normalized(const batch_t *b, ged_value_t *mean, ged_value_t *variance,
-                               size_t parameters) {
-  import_node_t *n = b->n;
-  ged_value_t *gain = mul(n, per_channel(b, parameters), inverse_deviation(n, variance));
-  return like_first(n, add(n, mul(n, sub(n, b->x, mean), gain), per_channel(b, parameters + 1)));
-}
-
-static ged_value_t *lower_infer(import_node_t *n) {
+/* The node's first inputs, as they are, through BatchNorm or BatchNormTraining. */
+static ged_value_t *normalize(import_node_t *n, ged_opcode_t op) {
   batch_t b = read_batch(n, 0);
-  ged_value_t *mean = per_channel(&b, 3);
-  return normalized(&b, mean, per_channel(&b, 4), 1);
+  ged_value_t *inputs[GED_MAX_INPUTS] = {b.x};
+  for (int i = 1; i < ged_ops[op].input_count; i++) inputs[i] = per_channel(&b, (size_t)i);
+  return emit_batch_norm(n, op, inputs, b.axis, epsilon_of(n));
 }
+
+static ged_value_t *lower_infer(import_node_t *n) { return normalize(n, GED_OP_BATCH_NORM); }
 
 /* torchair reads the other results against their names, so they are refused. */
 static ged_value_t *lower_batch_norm_v3(import_node_t *n) {
   onnx_ignore(n, "momentum");
-  if (!onnx_flag(n, "is_training", true)) return lower_infer(n);
-  batch_t b = read_batch(n, 0);
-  covariance_t own = emit_covariance(n, b.x, b.x, b.others);
-  return normalized(&b, own.mean_a, own.covariance, 1);
+  return normalize(n, onnx_flag(n, "is_training", true) ? GED_OP_BATCH_NORM_TRAINING
+                                                        : GED_OP_BATCH_NORM);
 }
 
 static ged_value_t *lower_training_reduce(import_node_t *n) {
   batch_t b = read_batch(n, 0);
-  onnx_set(n, 1, ge_sum(n, mul(n, b.x, b.x), b.others));
-  return ge_sum(n, b.x, b.others);
+  ged_value_t *x = emit_widen(n, b.x);
+  import_axes_t others = axis_range(0, rank_of(x)) & ~(1U << b.axis);
+  onnx_set(n, 1, ge_sum(n, mul(n, x, x), others));
+  return ge_sum(n, x, others);
 }
 
 static ged_value_t *running(import_node_t *n, ged_value_t *old, ged_value_t *batch) {
   double factor = onnx_real(n, "factor", 0.1F);
-  return add(n, scaled(n, old, 1 - factor), scaled(n, batch, factor));
+  ged_value_t *kept = scaled(n, old, 1 - factor);
+  return add(n, kept, scaled(n, batch, factor));
 }
 
 enum { SUM = 1, SQUARE_SUM };
@@ -110,63 +96,66 @@ static bool sums_are_own(const import_node_t *n) {
          reduce->outputs[0] == inputs[SUM] && reduce->outputs[1] == inputs[SQUARE_SUM];
 }
 
-/* The mean square less the squared mean cancels where the mean is large, so x serves if it can. */
-static covariance_t batch_statistics(const batch_t *b) {
-  import_node_t *n = b->n;
-  ged_value_t *mean = divide(n, per_channel(b, SUM), b->count),
-              *square = divide(n, per_channel(b, SQUARE_SUM), b->count);
-  if (sums_are_own(n)) return emit_covariance(n, b->x, b->x, b->others);
-  return (covariance_t){mean, mean, unary(n, GED_OP_RELU, sub(n, square, mul(n, mean, mean)))};
-}
-
+/* The mean square less the squared mean cancels where the mean is large, so the statistics are
+ * taken from x itself if the sums are known to be its own. */
 static ged_value_t *lower_training_update(import_node_t *n) {
   enum { SCALE = 3, OFFSET, MEAN, VARIANCE };
   batch_t b = read_batch(n, 0);
-  covariance_t own = batch_statistics(&b);
-  ged_value_t *mean = own.mean_a, *variance = own.covariance;
-  ged_value_t *correction =
-      divide(n, b.count, with(n, GED_OP_MAX, with(n, GED_OP_SUB, b.count, 1), 1));
-  set_per_channel(&b, 1, running(n, per_channel(&b, MEAN), mean));
-  set_per_channel(&b, 2, running(n, per_channel(&b, VARIANCE), mul(n, variance, correction)));
-  set_per_channel(&b, 3, mean);
-  set_per_channel(&b, 4, variance);
-  return normalized(&b, mean, variance, SCALE);
+  if (!import_ok(n)) return NULL;
+  ged_dim_t size =
+      dim_mul(n, dim_span(n, b.x, 0, b.axis), dim_span(n, b.x, b.axis + 1, rank_of(b.x)));
+  ged_value_t *count = emit_dim_value(n, size, ged_widened_dtype(dtype_of(b.x)));
+  ged_value_t *inputs[5] = {b.x, per_channel(&b, SCALE)};
+  inputs[2] = per_channel(&b, OFFSET);
+  ged_value_t *mean = inputs[3] = divide(n, per_channel(&b, SUM), count);
+  ged_value_t *square = divide(n, per_channel(&b, SQUARE_SUM), count);
+  ged_value_t *variance = inputs[4] = unary(n, GED_OP_RELU, sub(n, square, mul(n, mean, mean)));
+  bool own = sums_are_own(n);
+  ged_value_t *y = emit_batch_norm(n, own ? GED_OP_BATCH_NORM_TRAINING : GED_OP_BATCH_NORM, inputs,
+                                   b.axis, epsilon_of(n));
+  if (y && own) mean = y + 1, variance = y + 2;
+  ged_value_t *correction = divide(n, count, with(n, GED_OP_MAX, with(n, GED_OP_SUB, count, 1), 1));
+  ged_value_t *unbiased = mul(n, variance, correction);
+  onnx_set(n, 1, running(n, per_channel(&b, MEAN), mean));
+  onnx_set(n, 2, running(n, per_channel(&b, VARIANCE), unbiased));
+  onnx_set(n, 3, mean);
+  onnx_set(n, 4, variance);
+  return y;
 }
 
-/* GE's batch norm gradients have a default epsilon of their own. */
-static ged_value_t *inverse_for_gradient(import_node_t *n, ged_value_t *variance) {
-  ged_value_t *sum = with(n, GED_OP_ADD, variance, onnx_real(n, "epsilon", 1e-4F));
-  return divide(n, like(n, sum, 1), unary(n, GED_OP_SQRT, sum));
-}
-
-/* x, less its mean and over its deviation. Those are inputs from `statistics` on. */
-static ged_value_t *standardized(const batch_t *b, size_t statistics) {
-  ged_value_t *centred = sub(b->n, b->x, per_channel(b, statistics));
-  return mul(b->n, centred, inverse_for_gradient(b->n, per_channel(b, statistics + 1)));
-}
-
+/* The gradients of scale and offset, which do not depend on the scale. */
 static ged_value_t *lower_update_grad(import_node_t *n) {
-  batch_t b = read_batch(n, 1);
-  ged_value_t *dy = emit_shaped_as(n, "grads", wide(n, 0), b.x);
-  onnx_set(n, 1, ge_sum(n, dy, b.others));
-  return ge_sum(n, mul(n, dy, standardized(&b, 2)), b.others);
+  enum { DY, X, MEAN, VARIANCE };
+  batch_t b = read_batch(n, X);
+  ged_value_t *inputs[5] = {emit_shaped_as(n, "grads", n->in[DY], b.x), b.x};
+  inputs[2] = for_all_channels(&b, 1);
+  inputs[3] = per_channel(&b, MEAN);
+  inputs[4] = per_channel(&b, VARIANCE);
+  ged_value_t *results =
+      emit_batch_norm(n, GED_OP_BATCH_NORM_GRADIENT, inputs, b.axis, gradient_epsilon(n));
+  if (!results) return NULL;
+  onnx_set(n, 1, results + 2);
+  return results + 1;
 }
 
 static ged_value_t *lower_reduce_grad(import_node_t *n) {
-  enum { DY, X, DIFF_SCALE, DIFF_OFFSET, SCALE, MEAN, VARIANCE };
+  enum { DY, X, DIFF_SCALE, DIFF_OFFSET, SCALE, MEAN, VARIANCE, COUNT };
+  static const size_t vectors[] = {SCALE, MEAN, VARIANCE, DIFF_SCALE, DIFF_OFFSET};
   batch_t b = read_batch(n, X);
-  ged_value_t *slope = divide(n, per_channel(&b, DIFF_SCALE), b.count),
-              *level = divide(n, per_channel(&b, DIFF_OFFSET), b.count);
-  ged_value_t *gain = per_channel(&b, SCALE),
-              *trend = add(n, mul(n, standardized(&b, MEAN), slope), level);
-  gain = mul(n, gain, inverse_for_gradient(n, per_channel(&b, VARIANCE)));
-  return like_first(n, mul(n, sub(n, wide(n, DY), trend), gain));
+  ged_value_t *inputs[COUNT] = {emit_shaped_as(n, "grads", n->in[DY], b.x), b.x};
+  for (size_t i = 0; i < GED_COUNT(vectors); i++) inputs[2 + i] = per_channel(&b, vectors[i]);
+  ged_value_t *dx =
+      emit_batch_norm(n, GED_OP_BATCH_NORM_INPUT_GRADIENT, inputs, b.axis, gradient_epsilon(n));
+  return cast(n, dx, dtype_of(n->in[DY]));
 }
 
+/* With fixed statistics, the gradient is the batch norm of dy with no mean and no offset. */
 static ged_value_t *lower_infer_grad(import_node_t *n) {
   batch_t b = read_batch(n, 0);
-  ged_value_t *inverse = inverse_for_gradient(n, per_channel(&b, 2));
-  return like_first(n, mul(n, b.x, mul(n, per_channel(&b, 1), inverse)));
+  ged_value_t *inputs[5] = {b.x, per_channel(&b, 1)};
+  inputs[2] = inputs[3] = for_all_channels(&b, 0);
+  inputs[4] = per_channel(&b, 2);
+  return emit_batch_norm(n, GED_OP_BATCH_NORM, inputs, b.axis, gradient_epsilon(n));
 }
 
 enum { FLAGS = GE_OPEN | ONNX_FLOATS_ONLY };

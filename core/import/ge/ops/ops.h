@@ -1,4 +1,10 @@
-/* What the lowerings of GE's operators share. */
+/* The lowerings of GE's operators to core ops: their tables, and the helpers that they share.
+ *
+ * By now a GE op is a node of the domain "ge" with its own name and attributes
+ * (core/import/ge/ge.h). Each file here has a family's table, in the form of
+ * core/import/onnx/operator.h. A lowering reads GE's attributes, and leaves to core/import/lower/
+ * whatever another frontend needs too. To add an operator, add a function and a row to its family's
+ * file. */
 #pragma once
 #include "core/import/onnx/node.h"
 

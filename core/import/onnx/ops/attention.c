@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "core/import/onnx/node.h"
+#include "core/ir/composites/composites.h"
 
 enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_COUNTS };
 
@@ -34,36 +35,22 @@ static ged_value_t *present(import_node_t *n, const char *what, size_t index, si
   ged_value_t *x = split_heads(n, what, n->in[index], "kv_num_heads");
   if (n->in[past]) x = emit_concat(n, (ged_value_t *[]){n->in[past], x}, 2, 2);
   onnx_set(n, index, x);
-  return emit_widen(n, x);
+  return x;
 }
 
-/* The product of each head of x with the head of y that its group shares. */
-static ged_value_t *grouped_product(import_node_t *n, ged_value_t *x, ged_value_t *y) {
-  ged_dim_t batch = extent(x, 0), heads = extent(x, 1), rows = extent(x, 2), groups = extent(y, 1);
-  ged_dim_t members;
-  if (!need_multiple(n, heads, groups, &members))
-    return import_fail(n, "%s query heads do not divide into %s groups", DIM_TEXT(n, heads),
-                       DIM_TEXT(n, groups));
-  x = RESHAPE(n, x, batch, groups, dim_mul(n, members, rows), extent(x, 3));
-  return RESHAPE(n, emit_matmul(n, x, y), batch, heads, rows, extent(y, 3));
-}
-
-/* What the mask adds to the scores, or NULL. */
-static ged_value_t *mask_bias(import_node_t *n, ged_value_t *scores) {
-  ged_value_t *mask = emit_widen(n, n->in[MASK]);
+/* The mask at rank 4, or NULL. From opset 24 on it may be short, and hides the keys past its end.
+ */
+static ged_value_t *read_mask(import_node_t *n, const ged_value_t *scores) {
+  ged_value_t *mask = n->in[MASK];
   if (!mask) return NULL;
+  if (!is_float(mask) && dtype_of(mask) != GED_BOOL)
+    mask = cast(n, mask, ged_widened_dtype(dtype_of(scores)));
   int last = rank_of(mask) - 1;
-  mask = dtype_of(mask) == GED_BOOL ? where(n, mask, like(n, scores, 0), like(n, scores, -INFINITY))
-                                    : cast(n, mask, dtype_of(scores));
   if (n->opset >= 24 && last >= 0) {
     ged_dim_t missing = dim_max(n, dim_sub(n, extent(scores, 3), extent(mask, last)), 0);
-    mask = emit_pad_axis(n, mask, last, 0, missing, -INFINITY);
+    mask = emit_pad_axis(n, mask, last, 0, missing, is_float(mask) ? -INFINITY : 0);
   }
-  return emit_fitting(n, "the mask", mask, scores);
-}
-
-static ged_value_t *either(import_node_t *n, ged_value_t *earlier, ged_value_t *condition) {
-  return earlier ? binary(n, GED_OP_OR, earlier, condition) : condition;
+  return emit_raise_rank(n, emit_fitting(n, "the mask", mask, scores), 4);
 }
 
 /* How far a query sees to one side, or -1 if there is no limit. */
@@ -73,69 +60,64 @@ static int64_t reach(import_node_t *n, const char *attribute) {
                                                                : -1;
 }
 
-/* Where a key is padding, in a query's future or outside its window; NULL if none can be. Queries
- * stand after the past keys, or end with the last key that is no padding. */
-static ged_value_t *hidden_keys(import_node_t *n, ged_value_t *scores) {
-  int64_t left = reach(n, "left_window_size"), right = reach(n, "right_window_size");
-  if (onnx_flag(n, "is_causal", false)) right = 0;
-  if (left < 0 && right < 0 && !n->in[KEY_COUNTS]) return NULL;
-  ged_value_t *key = emit_iota(n, extent(scores, 3), 1, 2), *hidden = NULL;
-  ged_value_t *first = emit_dim_value(n, n->in[PAST_KEY] ? extent(n->in[PAST_KEY], 2) : 0, GED_I64);
+/* Sets the mask and the offset. Queries stand after the past keys, or end with the last key that is
+ * no padding. */
+static void place_queries(import_node_t *n, ged_value_t **inputs) {
+  const ged_value_t *q = inputs[GED_ATTENTION_Q];
+  ged_dim_t keys = extent(inputs[GED_ATTENTION_K], 2);
+  const ged_value_t scores = {
+      .type = {dtype_of(q), 4, {extent(q, 0), extent(q, 1), extent(q, 2), keys}}};
+  ged_value_t *mask = read_mask(n, &scores), *offset = NULL;
+  if (n->in[PAST_KEY]) offset = emit_dim_value(n, extent(n->in[PAST_KEY], 2), GED_I64);
   if (n->in[KEY_COUNTS]) {
-    ged_value_t *counts = emit_per_index(n, "nonpad_kv_seqlen", n->in[KEY_COUNTS], scores, 0);
-    hidden = binary(n, GED_OP_LESS_EQUAL, counts, key);
-    first = sub(n, counts, emit_dim_value(n, extent(scores, 2), GED_I64));
+    ged_value_t *counts = emit_per_index(n, "nonpad_kv_seqlen", n->in[KEY_COUNTS], &scores, 0);
+    ged_value_t *is_key = less(n, emit_iota(n, keys, 3, 4), counts);
+    mask = mask ? where(n, is_key, mask, like(n, mask, is_float(mask) ? -INFINITY : 0)) : is_key;
+    offset = sub(n, counts, emit_dim_value(n, extent(q, 2), GED_I64));
   }
-  ged_value_t *query = add(n, emit_iota(n, extent(scores, 2), 0, 2), first);
-  if (right >= 0)
-    hidden = either(n, hidden, less(n, with(n, GED_OP_ADD, query, (double)right), key));
-  if (left >= 0) hidden = either(n, hidden, less(n, key, with(n, GED_OP_SUB, query, (double)left)));
-  return hidden;
+  inputs[GED_ATTENTION_MASK] = mask;
+  inputs[GED_ATTENTION_OFFSET] = offset;
 }
 
-/* All that is added to the scores, or NULL. */
-static ged_value_t *bias(import_node_t *n, ged_value_t *scores) {
-  ged_value_t *mask = mask_bias(n, scores), *hidden = hidden_keys(n, scores);
-  if (!hidden) return mask;
-  return where(n, hidden, like(n, scores, -INFINITY), mask ? mask : like(n, scores, 0));
+/* The default is 1 / sqrt(width). If only a run knows the width, that goes into the queries. */
+static double settle_scale(import_node_t *n, ged_value_t **q) {
+  ged_dim_t width = extent(*q, 3);
+  if (onnx_has(n, "scale")) return onnx_real(n, "scale", 1);
+  if (ged_dim_known(width)) return 1 / sqrt((double)width);
+  *q = emit_widen(n, *q);
+  *q = divide(n, *q, unary(n, GED_OP_SQRT, emit_dim_value(n, width, dtype_of(*q))));
+  return 1;
 }
 
-static ged_value_t *apply_scale(import_node_t *n, ged_value_t *scores, ged_dim_t width) {
-  if (onnx_has(n, "scale")) return scaled(n, scores, onnx_real(n, "scale", 1));
-  if (ged_dim_known(width)) return scaled(n, scores, 1 / sqrt((double)width));
-  return divide(n, scores, unary(n, GED_OP_SQRT, emit_dim_value(n, width, dtype_of(scores))));
+static ged_value_t *scores_at(import_node_t *n, const ged_node_t *attention, int64_t stage) {
+  ged_value_t *inputs[GED_ATTENTION_DY];
+  for (size_t i = 0; i < GED_COUNT(inputs); i++) inputs[i] = ged_input(attention, i);
+  ged_attention_scores_t s = ged_emit_attention_scores(n->b, inputs, attention->attrs);
+  return (ged_value_t *[]){s.product, s.capped, s.masked, s.softmax}[stage];
 }
 
 static ged_value_t *lower_attention(import_node_t *n) {
-  bool in_doubles = onnx_dtype(n, "softmax_precision", GED_F32) == GED_F64;
   int64_t shown = onnx_int(n, "qk_matmul_output_mode", PRODUCT);
   if (!n->in[PAST_KEY] != !n->in[PAST_VALUE])
     return import_fail(n, "past_key and past_value must be given together");
   if (n->in[PAST_KEY] && n->in[KEY_COUNTS])
     return import_fail(n, "nonpad_kv_seqlen cannot be given with past_key");
-  ged_value_t *q = emit_widen(n, split_heads(n, "Q", n->in[QUERY], "q_num_heads"));
-  ged_value_t *k = present(n, "K", KEY, PAST_KEY), *v = present(n, "V", VALUE, PAST_VALUE);
+  ged_value_t *inputs[GED_ATTENTION_DY] = {split_heads(n, "Q", n->in[QUERY], "q_num_heads")};
+  inputs[GED_ATTENTION_K] = present(n, "K", KEY, PAST_KEY);
+  inputs[GED_ATTENTION_V] = present(n, "V", VALUE, PAST_VALUE);
   if (!import_check_range(n, "qk_matmul_output_mode", shown, PRODUCT, SOFTMAX)) return NULL;
-  double cap = onnx_real(n, "softcap", 0);
-
-  ged_value_t *stages[SOFTMAX + 1], *scores = grouped_product(n, q, TRANSPOSE(n, k, 0, 1, 3, 2));
-  stages[PRODUCT] = scores = apply_scale(n, scores, extent(q, 3));
-  if (cap > 0) scores = scaled(n, unary(n, GED_OP_TANH, scaled(n, scores, 1 / cap)), cap);
-  stages[CAPPED] = scores;
-  ged_value_t *added = bias(n, scores);
-  stages[MASKED] = scores = added ? add(n, scores, added) : scores;
-  if (in_doubles) scores = cast(n, scores, GED_F64);
-  scores = cast(n, ged_emit_with(n->b, GED_OP_SOFTMAX, scores, GED_INT(3)), dtype_of(q));
-  /* A row that may attend to nothing gives zeros. */
-  if (n->in[MASK] || n->in[KEY_COUNTS] || reach(n, "left_window_size") >= 0) {
-    import_axes_t keys = 1U << larger(rank_of(added) - 1, 0);
-    ged_value_t *best = emit_reduce(n, GED_OP_REDUCE_MAX, added, keys);
-    scores = where(n, with(n, GED_OP_EQUAL, best, -INFINITY), like(n, scores, 0), scores);
-  }
-  stages[SOFTMAX] = scores;
+  if (onnx_dtype(n, "softmax_precision", GED_F32) == GED_F64) *inputs = cast(n, *inputs, GED_F64);
+  double scale = settle_scale(n, inputs);
+  int64_t left = reach(n, "left_window_size"), right = reach(n, "right_window_size");
+  if (onnx_flag(n, "is_causal", false)) right = 0;
+  place_queries(n, inputs);
+  ged_attr_t attrs[] = {GED_REAL(scale), GED_REAL(onnx_real(n, "softcap", 0)), GED_INT(left),
+                        GED_INT(right)};
+  ged_value_t *y = ged_emit_composite(n->b, GED_OP_ATTENTION, inputs, attrs);
   ged_dtype_t dtype = dtype_of(n->in[QUERY]);
-  if (onnx_wants(n, SCORES_OUTPUT)) onnx_set(n, SCORES_OUTPUT, cast(n, stages[shown], dtype));
-  return join_heads(n, cast(n, grouped_product(n, scores, cast(n, v, dtype_of(scores))), dtype));
+  if (y && onnx_wants(n, SCORES_OUTPUT))
+    onnx_set(n, SCORES_OUTPUT, cast(n, scores_at(n, y->producer, shown), dtype));
+  return join_heads(n, cast(n, y, dtype));
 }
 
 /* Cosines or sines as [batch, 1, sequence, pairs]. */

@@ -1,14 +1,17 @@
 /* Normalisations. */
 #include <inttypes.h>
 
+#include "core/import/lower/norms.h"
 #include "core/import/onnx/node.h"
+
+static double epsilon_of(import_node_t *n) { return onnx_real(n, "epsilon", 1e-5F); }
+
+static ged_value_t *deviation(import_node_t *n, ged_value_t *variance) {
+  return unary(n, GED_OP_SQRT, with(n, GED_OP_ADD, variance, epsilon_of(n)));
+}
 
 static ged_value_t *mean(import_node_t *n, ged_value_t *x, import_axes_t axes) {
   return emit_reduce(n, GED_OP_REDUCE_MEAN, x, axes);
-}
-
-static ged_value_t *mean_square(import_node_t *n, ged_value_t *x, import_axes_t axes) {
-  return mean(n, mul(n, x, x), axes);
 }
 
 typedef struct {
@@ -18,7 +21,7 @@ typedef struct {
 static moments_t moments(import_node_t *n, ged_value_t *x, import_axes_t axes) {
   moments_t m = {mean(n, x, axes)};
   m.centered = sub(n, x, m.mean);
-  m.variance = mean_square(n, m.centered, axes);
+  m.variance = mean(n, mul(n, m.centered, m.centered), axes);
   return m;
 }
 
@@ -42,28 +45,25 @@ static void update_running(import_node_t *n, size_t index, ged_value_t *old, ged
 }
 
 static ged_value_t *lower_batch_norm(import_node_t *n) {
-  ged_value_t *x = emit_widen(n, n->in[0]);
+  enum { X, SCALE, BIAS, MEAN, VARIANCE, COUNT };
+  static const char *const names[] = {"X", "the scale", "the bias", "the mean", "the variance"};
+  ged_value_t *x = n->in[X];
   onnx_ignore(n, "momentum");
   if (!onnx_flag(n, "spatial", true)) return import_unsupported(n, "spatial 0 is not supported");
   if (n->opset < 14 && n->output_count > 1 && n->step->outputs[1])
     return import_unsupported(n, "training is not supported before opset 14");
   if (rank_of(x) == 1) x = emit_unsqueeze(n, x, 1);
   if (!import_check_rank(n, "X", x, 2, GED_MAX_RANK)) return NULL;
-  ged_value_t *average = per_channel(n, "the mean", 3, x);
-  ged_value_t *variance = per_channel(n, "the variance", 4, x);
-  if (onnx_flag(n, "training_mode", false)) {
-    moments_t batch = moments(n, x, axis_range(0, rank_of(x)) & ~2U);
-    update_running(n, 3, average, batch.mean);
-    update_running(n, 4, variance, batch.variance);
-    average = batch.mean;
-    variance = batch.variance;
+  ged_value_t *inputs[COUNT] = {x};
+  for (size_t i = SCALE; i < COUNT; i++) inputs[i] = emit_per_channel(n, names[i], n->in[i], x, 1);
+  bool trains = onnx_flag(n, "training_mode", false);
+  ged_value_t *y = emit_batch_norm(n, trains ? GED_OP_BATCH_NORM_TRAINING : GED_OP_BATCH_NORM,
+                                   inputs, 1, epsilon_of(n));
+  if (y && trains) {
+    update_running(n, MEAN, inputs[MEAN], y + 1);
+    update_running(n, VARIANCE, inputs[VARIANCE], y + 2);
   }
-  ged_value_t *scale = per_channel(n, "the scale", 1, x);
-  scale = divide(n, scale, deviation(n, variance));
-  ged_value_t *bias = per_channel(n, "the bias", 2, x);
-  bias = sub(n, bias, mul(n, average, scale));
-  ged_value_t *y = add(n, mul(n, x, scale), bias);
-  return reshape_as(n, cast(n, y, dtype_of(n->in[0])), &n->in[0]->type);
+  return reshape_as(n, y, &n->in[X]->type);
 }
 
 static ged_value_t *lower_instance_norm(import_node_t *n) {
@@ -103,42 +103,28 @@ static ged_value_t *lower_group_norm(import_node_t *n) {
   return reshape_as(n, cast(n, y, type->dtype), type);
 }
 
-/* One core op over the axes from `axis` on, if scale and bias do not vary along the others. */
-static ged_value_t *fused_layer_norm(import_node_t *n, int axis, ged_value_t *scale,
-                                     ged_value_t *bias) {
-  ged_type_t rows = n->in[0]->type, row = {.rank = rows.rank - axis};
-  memcpy(row.dims, rows.dims + axis, (size_t)row.rank * sizeof *row.dims);
-  ged_dim_t width = rows.dims[axis] = dim_span(n, n->in[0], axis, rows.rank);
-  rows.rank = axis + 1;
-  ged_value_t *inputs[3] = {reshape_as(n, n->in[0], &rows)};
-  inputs[1] = RESHAPE(n, emit_expand(n, scale, &row), width);
-  inputs[2] = RESHAPE(n, emit_expand(n, bias, &row), width);
-  ged_attr_t epsilon = GED_REAL(onnx_real(n, "epsilon", 1e-5F));
-  return reshape_as(n, ged_emit(n->b, GED_OP_LAYER_NORM, inputs, 3, &epsilon), &n->in[0]->type);
+/* x as f64 if the node asks for such statistics. Those of a composite are f32 at least anyway. */
+static ged_value_t *in_doubles_if_asked(import_node_t *n, ged_value_t *x) {
+  return onnx_dtype(n, "stash_type", GED_F32) == GED_F64 ? cast(n, x, GED_F64) : x;
 }
 
 static ged_value_t *lower_layer_norm(import_node_t *n) {
-  ged_value_t *x = n->in[0];
-  int rank = rank_of(x), axis = import_axis(n, onnx_int(n, "axis", -1), rank);
-  ged_dtype_t stash = onnx_dtype(n, "stash_type", GED_F32);
-  ged_value_t *scale = emit_fitting(n, "the scale", n->in[1], x);
-  ged_value_t *bias = n->in[2] ? emit_fitting(n, "the bias", n->in[2], x) : like(n, x, 0);
-  if (!import_ok(n)) return NULL;
-  if (rank_of(scale) <= rank - axis && rank_of(bias) <= rank - axis && !onnx_wants(n, 1) &&
-      !onnx_wants(n, 2) && (stash != GED_F64 || dtype_of(x) == GED_F64))
-    return fused_layer_norm(n, axis, scale, bias);
-  moments_t m = moments(n, stashed(n, x), axis_range(axis, rank));
-  ged_value_t *inverse = inverse_deviation(n, m.variance);
-  onnx_set(n, 1, cast(n, m.mean, stash));
-  onnx_set(n, 2, cast(n, inverse, stash));
-  return add(n, mul(n, cast(n, mul(n, m.centered, inverse), dtype_of(x)), scale), bias);
+  ged_value_t *x = in_doubles_if_asked(n, n->in[0]);
+  int axis = import_axis(n, onnx_int(n, "axis", -1), rank_of(x));
+  if (onnx_wants(n, 1) || onnx_wants(n, 2)) {
+    ged_dtype_t stash = onnx_dtype(n, "stash_type", GED_F32);
+    row_statistics_t statistics = emit_row_statistics(n, x, axis, epsilon_of(n));
+    onnx_set(n, 1, cast(n, statistics.mean, stash));
+    onnx_set(n, 2, cast(n, statistics.inverse_deviation, stash));
+  }
+  return cast(n, emit_layer_norm(n, x, axis, n->in[1], n->in[2], epsilon_of(n)),
+              dtype_of(n->in[0]));
 }
 
 static ged_value_t *lower_rms_norm(import_node_t *n) {
-  ged_value_t *x = stashed(n, n->in[0]), *scale = emit_fitting(n, "the scale", n->in[1], x);
+  ged_value_t *x = in_doubles_if_asked(n, n->in[0]);
   int axis = import_axis(n, onnx_int(n, "axis", -1), rank_of(x));
-  ged_value_t *inverse = inverse_deviation(n, mean_square(n, x, axis_range(axis, rank_of(x))));
-  return mul(n, cast(n, mul(n, x, inverse), dtype_of(scale)), scale);
+  return emit_rms_norm(n, x, axis, n->in[1], epsilon_of(n));
 }
 
 static ged_value_t *lower_lp_norm(import_node_t *n) {

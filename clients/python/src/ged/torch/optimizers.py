@@ -273,28 +273,17 @@ def _sgd(graph: Builder, group: Group, tensors: list[Value], scalars: list[Value
         return graph.emit_many(
             "ged.ApplyMomentum", tensors + scalars, [p.type] * 2, nesterov=bool(group["nesterov"])
         )
-    rate, _, _, decay = (scalar.to(p.dtype) for scalar in scalars)
-    return [p - (g + p * decay) * rate]
+    rate, _, _, decay = scalars
+    return [p.apply("ged.ApplyGradientDescent", g, rate, decay)]
 
 
 def _adam(
     graph: Builder, decoupled: bool, tensors: list[Value], scalars: list[Value]
 ) -> list[Value]:
-    p, g, m, v, *greatest = tensors
-    if not greatest:
-        return graph.emit_many(
-            "ged.ApplyAdam", tensors + scalars, [p.type] * 3, decoupled=decoupled
-        )
-    rate, beta1, beta2, epsilon, decay, step = scalars
-    if decoupled:
-        p = p * (1 - rate * decay).to(p.dtype)
-    else:
-        g = g + p * decay.to(p.dtype)
-    m = m + (g - m) * (1 - beta1).to(p.dtype)
-    v = v * beta2.to(p.dtype) + g * g * (1 - beta2).to(p.dtype)
-    most = greatest[0].map("Max", v)
-    deviation = most.sqrt() / (1 - beta2.map("Pow", step)).sqrt().to(p.dtype) + epsilon.to(p.dtype)
-    return [p - m / deviation * (rate / (1 - beta1.map("Pow", step))).to(p.dtype), m, v, most]
+    p, g, m, v, *greatest = tensors  # AMSGrad also keeps the greatest v.
+    results = [p.type] * (3 + len(greatest))
+    inputs = [p, g, m, v, *scalars, *greatest]
+    return graph.emit_many("ged.ApplyAdam", inputs, results, decoupled=decoupled)
 
 
 def clip_norm(gradients: dict[int, Value], limit: float) -> Value:

@@ -9,6 +9,7 @@ from typing import Any
 
 from ged.torch.builder import Value
 from ged.torch.lowering.table import Call, lowers
+from ged.torch.tensors import data_type
 
 
 def _affine(x: Value, given: Value | None, shape: Sequence[int], default: float) -> Value:
@@ -102,10 +103,15 @@ def _layer_norm(
     c: Call, x: Value, shape: list[int], weight: Value | None, bias: Value | None, epsilon: float
 ) -> list[Value]:
     x, axes = x.widen(), range(x.rank - len(shape), x.rank)
-    scale, shift = _affine(x, weight, shape, 1), _affine(x, bias, shape, 0)
-    y = x.apply("LayerNormalization", scale, shift, axis=axes.start, epsilon=float(epsilon))
-    mean = x.reduce("Mean", axes)
-    inverse = 1 / (((x - mean) * (x - mean)).reduce("Mean", axes) + epsilon).sqrt()
+    statistic = (x.dtype, [1 if axis in axes else extent for axis, extent in enumerate(x.shape)])
+    y, mean, inverse = c.graph.emit_many(
+        "LayerNormalization",
+        [x, _affine(x, weight, shape, 1), _affine(x, bias, shape, 0)],
+        [x.type, statistic, statistic],
+        axis=axes.start,
+        epsilon=float(epsilon),
+        stash_type=data_type(x.dtype),
+    )
     inverse = inverse.to(c.result[2].dtype)
     inverse.hints["epsilon"] = float(epsilon)
     return [y, mean, inverse]
@@ -117,18 +123,19 @@ def _layer_norm_backward(
     dy: Value,
     x: Value,
     shape: list[int],
-    _mean: Value,
+    mean: Value,
     inverse: Value,
     weight: Value | None,
     *_: Any,
-) -> Any:
-    if "epsilon" not in inverse.hints:  # The forward pass is in another graph.
-        return NotImplemented
+) -> list[Value]:
+    """The statistics are computed again where the forward op is in this graph: that keeps them out
+    of memory between the passes, and they may have been rounded to 16 bits."""
     x = x.widen()
-    return c.graph.emit_many(
-        "ged.LayerNormBackward",
-        [dy.to(x.dtype), x, _affine(x, weight, shape, 1)],
-        [x.type, (x.dtype, shape), (x.dtype, shape)],
-        axis=x.rank - len(shape),
-        epsilon=inverse.hints["epsilon"],
-    )
+    inputs = [dy.to(x.dtype), x, _affine(x, weight, shape, 1)]
+    attributes: dict[str, Any] = {"axis": x.rank - len(shape)}
+    if "epsilon" in inverse.hints:
+        attributes["epsilon"] = inverse.hints["epsilon"]
+    else:
+        inputs += [mean, inverse]
+    results = [x.type, (x.dtype, shape), (x.dtype, shape)]
+    return c.graph.emit_many("ged.LayerNormBackward", inputs, results, **attributes)

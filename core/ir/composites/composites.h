@@ -1,0 +1,99 @@
+/* Composite ops: norms, attention, optimisers' updates and their gradients.
+ *
+ * A composite keeps what the user meant until the target is known. Its record in op.c has what any
+ * op's has, and also its one *decomposition* into simpler ops, which defines it. Importers emit the
+ * composite; the decompose pass expands it unless the target has a kernel for it, and constant
+ * folding goes through the decomposition too. To add one, give it an opcode, a record, and a shape
+ * rule and a decomposition in this folder.
+ *
+ * 16-bit floats are computed in f32 and rounded once. "Wide" below is ged_widened_dtype of the type
+ * of x or q. An operand marked ? may be absent.
+ *
+ *   LayerNorm(x, scale, bias), epsilon: over the last axis. All are of one type.
+ *   RMSNorm(x, scale), epsilon: over the last axis. The result has the type of the scale.
+ *   LayerNormGradient(dy, x, scale, mean, 1 / deviation): dx, and wide dscale and dbias. The
+ *     statistics are wide, and shaped as x with a last extent of 1.
+ *   BatchNorm(x, scale, bias, mean, variance)
+ *   BatchNormTraining(x, scale, bias): y, and the batch's mean and biased variance.
+ *   BatchNormGradient(dy, x, scale, mean, variance): dx, dscale, dbias.
+ *   BatchNormInputGradient(dy, x, scale, mean, variance, dscale, dbias): dx.
+ *     All four have the attributes GED_BATCH_NORM_*, and wide vectors with one element a channel.
+ *   ReluGradient(dy, y): 0 where y <= 0, and else dy. The two broadcast. */
+#pragma once
+#include "core/ir/builder.h"
+
+enum { GED_BATCH_NORM_AXIS, GED_BATCH_NORM_EPSILON };
+
+/* Attention's inputs are the first five of these, and its results are y and the wide log-sum-exp of
+ * each row of scores. AttentionGradient takes all eight, and gives dq, dk and dv. A query that may
+ * attend to no key gives zeros. */
+enum {
+  GED_ATTENTION_Q,      /* [batch, heads, queries, width]. */
+  GED_ATTENTION_K,      /* [batch, groups, keys, width]. Neighbouring heads share a group. */
+  GED_ATTENTION_V,      /* [batch, groups, keys, width of y]. */
+  GED_ATTENTION_MASK,   /* ? Of rank 4. Bools, true to attend, or floats to add to the scores. */
+  GED_ATTENTION_OFFSET, /* ? The key at which query 0 stands: i64, scalar or [batch,1,1,1]. */
+  GED_ATTENTION_DY,
+  GED_ATTENTION_Y,
+  GED_ATTENTION_LOG_SUMS, /* [batch, heads, queries]. */
+};
+
+/* The attributes of both. */
+enum {
+  GED_ATTENTION_SCALE,   /* The factor of q times k. */
+  GED_ATTENTION_SOFTCAP, /* If it is above 0, a score s becomes cap * tanh(s / cap). */
+  GED_ATTENTION_LEFT,    /* How many keys before its own place a query sees, or -1 for all. */
+  GED_ATTENTION_RIGHT,   /* How many after it, or -1 for all. Causal attention has 0. */
+};
+
+/* The scores, [batch, heads, queries, keys] and wide, after each stage of attention. */
+typedef struct {
+  ged_value_t *product, *capped, *masked, *softmax;
+} ged_attention_scores_t;
+
+/* The first half of Attention's decomposition, for operands that its shape rule has accepted. */
+ged_attention_scores_t ged_emit_attention_scores(ged_builder_t *b, ged_value_t *const *inputs,
+                                                 const ged_attr_t *attrs);
+
+/* The inputs of SGD and Adam, which follow PyTorch's formulas. The results are the new parameter
+ * and state, each in its old type. The hyperparameters, from the rate on, broadcast to the
+ * parameter; they share one type, in which the arithmetic among them is done. */
+enum {
+  GED_SGD_PARAMETER,
+  GED_SGD_GRADIENT,
+  GED_SGD_BUFFER, /* ? Without it, momentum and dampening are not read. */
+  GED_SGD_RATE,
+  GED_SGD_MOMENTUM,  /* ? Absent only if the buffer is. */
+  GED_SGD_DAMPENING, /* ? */
+  GED_SGD_DECAY,     /* ? */
+};
+enum {
+  GED_ADAM_PARAMETER,
+  GED_ADAM_GRADIENT,
+  GED_ADAM_M,
+  GED_ADAM_V,
+  GED_ADAM_MAX_V, /* ? With it, this is AMSGrad. */
+  GED_ADAM_RATE,
+  GED_ADAM_BETA1,
+  GED_ADAM_BETA2,
+  GED_ADAM_EPSILON,
+  GED_ADAM_DECAY, /* ? */
+  GED_ADAM_STEP,  /* ? It counts from 1. Without it, there is no bias correction. */
+};
+enum { GED_ADAM_DECOUPLED, GED_ADAM_NESTEROV }; /* Attributes. SGD's only one is nesterov. */
+
+/* An absent operand is an empty vector, so that rules, which see only types, can tell. */
+static inline bool ged_is_absent(const ged_type_t *type) {
+  return type->rank == 1 && type->dims[0] == 0;
+}
+
+/* As ged_emit, where an input that is NULL is absent. */
+ged_value_t *ged_emit_composite(ged_builder_t *b, ged_opcode_t op, ged_value_t *const *inputs,
+                                const ged_attr_t *attrs);
+
+/* Emits a composite node's decomposition, and gives values of the very types of its results. The
+ * node stays as it is. After an error, which is left with `b`, the values are not to be read. */
+void ged_decompose(ged_builder_t *b, const ged_node_t *node, ged_value_t **results);
+
+/* 1 / sqrt(variance + epsilon). */
+ged_value_t *ged_emit_inverse_deviation(ged_builder_t *b, ged_value_t *variance, double epsilon);

@@ -1,0 +1,45 @@
+/* Replaces each composite op for which the target has no kernel by its decomposition; see
+ * core/ir/composites/composites.h.
+ *
+ * It is the first pass, so every later one, sharding propagation too, sees only ops that will run.
+ * A composite that stays is sharded by its own rule, and one that goes by those of its parts, which
+ * can exchange statistics between ranks and shard an optimiser's state. */
+#include "core/ir/composites/composites.h"
+#include "passes/passes.h"
+
+/* What stands in for a node waits for all that it waited for. Constants wait for nothing. */
+static void inherit_pins(ged_graph_t *graph, const ged_node_t *node, ged_node_t *first) {
+  for (ged_node_t *made = first; made != node; made = made->next) {
+    if (made->op == GED_OP_CONST) continue;
+    made->stream_label = node->stream_label;
+    made->batch_label = node->batch_label;
+    for (uint32_t i = 0; i < node->control_count; i++)
+      ged_node_add_control(graph, made, ged_input(node, node->input_count + i));
+  }
+}
+
+static ged_status_t expand(ged_graph_t *graph, ged_node_t *node) {
+  ged_node_t *previous = node->previous; /* There is one, since a composite has inputs. */
+  ged_builder_t b = ged_builder_before(graph, node);
+  ged_value_t *results[GED_MAX_RESULTS];
+  ged_decompose(&b, node, results);
+  GED_TRY(ged_builder_finish(&b));
+  inherit_pins(graph, node, previous->next);
+  for (uint32_t i = 0; i < node->output_count; i++) ged_replace_uses(&node->outputs[i], results[i]);
+  ged_node_erase(node);
+  return GED_OK;
+}
+
+ged_status_t ged_pass_decompose(ged_graph_t *graph, const ged_target_t *target,
+                                ged_arena_t *scratch) {
+  GED_EACH_NODE (&graph->root, node) {
+    for (size_t i = 0; node->subgraphs && node->subgraphs[i]; i++)
+      GED_TRY(ged_pass_decompose(node->subgraphs[i], target, scratch));
+    if (!ged_ops[node->op].decompose) continue;
+    ged_call_t call = ged_node_call(graph, node, scratch);
+    if (!ged_target_computes(target, &call, &node->outputs->type))
+      GED_TRY(ged_status_wrap(expand(graph, node), "node \"%s\" (%s)", node->origin.name,
+                              ged_ops[node->op].name));
+  }
+  return GED_OK;
+}
