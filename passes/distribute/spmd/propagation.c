@@ -4,7 +4,7 @@ typedef struct {
   ged_propagation_t *s;
   ged_dim_table_t *dims;
   ged_arena_t *arena;
-  ged_map_t norms; /* The user's nodes that take statistics of a rank's own share. */
+  ged_map_t norms; /* The names of the user's nodes that are norms or their gradients. */
 } propagator_t;
 
 /* One way to share a node's work. */
@@ -191,10 +191,15 @@ static void follow_sums(const propagator_t *p, const ged_node_t *node, choice_t 
     if (deferred >> i & 1) out->work.input_shardings[i].kind = GED_PARTIAL_SUM;
 }
 
+/* A norm, or its gradient, is a node of the user's that takes a covariance. They are found ahead,
+ * since a gradient reads the forward op's statistics before it takes its own. */
+static void find_norms(propagator_t *p) {
+  GED_EACH_NODE (&p->s->graph->root, node)
+    if (node->op == GED_OP_COVARIANCE) ged_map_put(&p->norms, p->arena, node->origin.name, p);
+}
+
 /* A rank's own statistics stay its own within the norms, and are averaged for anything else. */
 static void follow_statistics(propagator_t *p, const ged_node_t *node, choice_t *choice) {
-  if (choice->results->kind == GED_LOCAL_STATISTIC)
-    ged_map_put(&p->norms, p->arena, node->origin.name, p);
   bool applies = ged_op_is(node->op, GED_ELEMENTWISE) || ged_ops[node->op].view;
   if (!applies || choice->results->kind == GED_PARTIAL_SUM ||
       !ged_map_get(&p->norms, node->origin.name))
@@ -250,6 +255,7 @@ static void propagate_backward(const propagator_t *p, const ged_node_t *node) {
 
 void ged_propagate_shardings(ged_propagation_t *propagation, ged_arena_t *arena) {
   propagator_t p = {propagation, propagation->graph->dims, arena};
+  if (propagation->local_statistics) find_norms(&p);
   GED_EACH_NODE (&propagation->graph->root, node) propagate_forward(&p, node);
   GED_EACH_NODE_REVERSED (&propagation->graph->root, node) propagate_backward(&p, node);
 }
