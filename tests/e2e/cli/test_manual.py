@@ -4,6 +4,7 @@ import functools
 import os
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 
@@ -144,6 +145,14 @@ def follow(page, folder):
         timeout=900,
     )
     return [line for line in lines if not line.startswith("$ ")], printed.splitlines()
+
+
+def test_the_architecture_page_shows_real_dumps(tmp_path_factory):
+    if not shutil.which("jq"):
+        pytest.skip("jq is not installed")
+    shown, printed = follow("docs/architecture.md", tmp_path_factory.mktemp("dumps"))
+    assert shown
+    assert printed == shown
 
 
 @pytest.mark.unsanitized
