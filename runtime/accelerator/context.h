@@ -32,7 +32,7 @@ typedef struct {
    */
   ged_comm_call_t comm_calls[2];
   size_t comm_call_count;
-  bool stalled; /* It waits in a collective, and has nothing queued. */
+  bool stalled; /* It waits for other ranks, and has nothing queued. */
   enum { GED_RUN_NONE, GED_RUN_ASKED, GED_RUN_GOING, GED_RUN_ENDED, GED_RUN_NEVER_AGAIN } state;
   bool has_thread;
   pthread_t thread;
@@ -101,6 +101,9 @@ typedef struct {
 /* Waits for the other ranks to come to the collective, and queues this one's share. */
 GED_MUST_USE ged_status_t ged_device_group_meet(ged_accelerator_context_t *context,
                                                 const ged_exchange_t *exchange);
+
+/* Waits for the streams, and then until the rank is released from its wait for a vote. */
+GED_MUST_USE ged_status_t ged_device_group_await_vote(ged_accelerator_context_t *context);
 
 /* collectives.c: the scratch that a collective needs, and the queueing of one rank's share. */
 size_t ged_collective_scratch_bytes(const ged_collective_t *collective,

@@ -212,3 +212,12 @@ ged_status_t ged_device_group_meet(ged_accelerator_context_t *context,
   pthread_mutex_unlock(&platform->mutex);
   return status ? status : ged_communicator_leave(communicator, context->common.rank);
 }
+
+ged_status_t ged_device_group_await_vote(ged_accelerator_context_t *context) {
+  GED_TRY(ged_accelerator_synchronize(&context->common));
+  ged_platform_t *platform = context->accelerator->platform;
+  pthread_mutex_lock(&platform->mutex);
+  stall(context);
+  pthread_mutex_unlock(&platform->mutex);
+  return ged_communicator_leave(context->common.communicator, context->common.rank);
+}

@@ -62,6 +62,7 @@ ged_status_t ged_accelerator_submit(ged_context_t *common, const ged_device_prog
                                     ged_span_t *spans) {
   ged_accelerator_context_t *context = (ged_accelerator_context_t *)common;
   context->cancel = work->range.cancel;
+  if (work->range.awaits_vote) return ged_device_group_await_vote(context);
   if (!spans && !ged_kernels_of(work)->count) return GED_OK;
   GED_TRY(ged_cancel_check(context->cancel));
   return ged_accelerator_recover(context, submit(context, work, spans));

@@ -7,7 +7,7 @@
 #include "runtime/collective/rendezvous.h"
 
 /* What a rank may wait for. */
-enum { REPLICAS = 1, RECEIVER = 2, SENDER = 4 };
+enum { REPLICAS = 1, RECEIVER = 2, SENDER = 4, VOTE = 8 };
 
 typedef struct {
   unsigned awaits;
@@ -28,6 +28,7 @@ struct ged_communicator {
   uint32_t *present;           /* By stage: the replicas that wait for one another. */
 
   uint32_t votes;
+  uint32_t waiting_voters;
   uint64_t collectives; /* As the first of those votes describes them. */
   bool votes_differ;    /* Another describes them differently. */
 };
@@ -69,6 +70,7 @@ static void abort_locked(ged_communicator_t *c, ged_status_t reason) {
     c->reason =
         ged_error(code == GED_UNAVAILABLE ? GED_ABORTED : code, "%s", ged_status_message(reason));
   ged_status_free(reason);
+  c->waiting_voters = 0;
   for (participant_t *participant = c->participants;
        participant < c->participants + (size_t)c->stages * c->replicas; participant++) {
     if (!participant->awaits) continue;
@@ -108,21 +110,6 @@ void ged_communicator_reset(ged_communicator_t *communicator) {
   pthread_mutex_unlock(&communicator->mutex);
 }
 
-/* Processes keep no variables past a failure, so a rank among them commits by itself. */
-void ged_communicator_vote(ged_communicator_t *communicator, uint32_t rank, uint64_t collectives) {
-  ged_communicator_t *c = communicator;
-  uint32_t size = c->stages * c->replicas;
-  pthread_mutex_lock(&c->mutex);
-  c->participants[rank].vote_passed = c->device->link;
-  if (!c->device->link && c->votes++ == 0) c->collectives = collectives;
-  c->votes_differ |= c->collectives != collectives;
-  if (c->votes == size && !c->reason && !c->votes_differ) {
-    for (uint32_t i = 0; i < size; i++) c->participants[i].vote_passed = true;
-    c->votes = 0;
-  }
-  pthread_mutex_unlock(&c->mutex);
-}
-
 /* Whether another rank waits for this one in a collective. The mutex is held. */
 static bool is_awaited(const ged_communicator_t *c, uint32_t rank) {
   for (uint32_t other = rank % c->replicas; other < c->stages * c->replicas; other += c->replicas) {
@@ -136,12 +123,9 @@ static bool is_awaited(const ged_communicator_t *c, uint32_t rank) {
 }
 
 /* Ranks whose votes describe different collectives go on, and so come to the first in which they
- * differ. */
-static ged_vote_t count_votes(ged_communicator_t *c, uint32_t rank) {
-  if (c->participants[rank].vote_passed) {
-    c->participants[rank].vote_passed = false;
-    return GED_VOTE_PASSED;
-  }
+ * differ. The mutex is held. */
+static ged_vote_t count_votes(const ged_communicator_t *c, uint32_t rank) {
+  if (c->participants[rank].vote_passed) return GED_VOTE_PASSED;
   if (c->reason) return GED_VOTE_LOST;
   return c->votes_differ || is_awaited(c, rank) ? GED_VOTE_NEEDED : GED_VOTE_PENDING;
 }
@@ -149,8 +133,46 @@ static ged_vote_t count_votes(ged_communicator_t *c, uint32_t rank) {
 ged_vote_t ged_communicator_poll_vote(ged_communicator_t *communicator, uint32_t rank) {
   pthread_mutex_lock(&communicator->mutex);
   ged_vote_t vote = count_votes(communicator, rank);
+  communicator->participants[rank].vote_passed = false;
   pthread_mutex_unlock(&communicator->mutex);
   return vote;
+}
+
+/* Releases the ranks that wait for a vote which is no longer pending. The mutex is held. */
+static void release_voters(ged_communicator_t *c) {
+  for (uint32_t rank = 0; c->waiting_voters && rank < c->stages * c->replicas; rank++) {
+    participant_t *participant = &c->participants[rank];
+    if (participant->awaits != VOTE || count_votes(c, rank) == GED_VOTE_PENDING) continue;
+    participant->awaits = 0;
+    c->waiting_voters--;
+    release_if_done(participant);
+  }
+}
+
+/* Processes keep no variables past a failure, so a rank among them commits by itself. */
+void ged_communicator_vote(ged_communicator_t *communicator, uint32_t rank, uint64_t collectives) {
+  ged_communicator_t *c = communicator;
+  uint32_t size = c->stages * c->replicas;
+  pthread_mutex_lock(&c->mutex);
+  c->participants[rank].vote_passed = c->device->link;
+  if (!c->device->link && c->votes++ == 0) c->collectives = collectives;
+  c->votes_differ |= c->collectives != collectives;
+  if (c->votes == size && !c->reason && !c->votes_differ) {
+    for (uint32_t i = 0; i < size; i++) c->participants[i].vote_passed = true;
+    c->votes = 0;
+  }
+  release_voters(c); /* At once, so that no abort can fail a wait for a vote that has passed. */
+  pthread_mutex_unlock(&c->mutex);
+}
+
+void ged_communicator_await_vote(ged_communicator_t *communicator, uint32_t rank) {
+  participant_t *participant = &communicator->participants[rank];
+  pthread_mutex_lock(&communicator->mutex);
+  participant->released = participant->failed = false;
+  participant->awaits = VOTE;
+  communicator->waiting_voters++;
+  release_voters(communicator);
+  pthread_mutex_unlock(&communicator->mutex);
 }
 
 static ged_status_t mismatch(const ged_communicator_t *c, uint32_t a, uint32_t b) {
@@ -265,6 +287,7 @@ void ged_communicator_enter(ged_communicator_t *communicator, uint32_t rank,
     abort_locked(communicator, status);
   }
   end_use(participant);
+  release_voters(communicator);
   pthread_mutex_unlock(&communicator->mutex);
 }
 

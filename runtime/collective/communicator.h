@@ -41,6 +41,10 @@ typedef enum {
 /* How a rank's vote stands. It does not block. */
 ged_vote_t ged_communicator_poll_vote(ged_communicator_t *communicator, uint32_t rank);
 
+/* Has a rank that has voted wait until its vote is no longer pending. This does not block: the rank
+ * then submits a range that `awaits_vote`, and its back end waits as in a collective. */
+void ged_communicator_await_vote(ged_communicator_t *communicator, uint32_t rank);
+
 /* The failure of a rank that is needed in a collective, and has none left in its step. */
 ged_status_t ged_too_few_collectives(uint32_t rank);
 

@@ -64,6 +64,8 @@ typedef struct {
   const ged_cancel_t *cancel; /* May be NULL. */
   bool checked;               /* Their indices are known to be in range. */
   bool yields; /* Other contexts may run before the next, even if this one is empty. */
+  /* It is empty, and lasts until ged_communicator_released says so of the context's rank. */
+  bool awaits_vote;
 } ged_task_range_t;
 
 /* A program of known shapes, as a back end sees it. */
@@ -129,8 +131,8 @@ typedef struct ged_backend {
 
   /* Waits for one of the started contexts to end, and gives its index and its first failure.
    * Nothing of it runs afterwards. The index is `count` if none is started, or if all that are wait
-   * in collectives which none of them will complete. They then touch nothing until another is
-   * started or the communicator is aborted. */
+   * in collectives or for votes which none of them will complete. They then touch nothing until
+   * another is started or the communicator is aborted. */
   ged_status_t (*wait)(ged_context_t *const *contexts, size_t count, size_t *out_index);
 
   /* These two are for `issue` to call. `submit` submits the work's range, but no control task.

@@ -8,7 +8,7 @@
 #pragma once
 #include "runtime/exec/rank.h"
 
-/* Moves the run's range on, or sets `awaits_vote`. After GED_WOULD_BLOCK it is called again. */
+/* Moves the range of the run's program on. After GED_WOULD_BLOCK it is called again. */
 GED_MUST_USE ged_status_t ged_commit_next_range(ged_progress_t *run);
 
 /* After the range has been submitted: whether the same program needs another. */

@@ -2,18 +2,10 @@
 
 #include <inttypes.h>
 
-/* False if no rank that awaits a vote can go on. */
-static bool poll_votes(const ged_coordinator_t *coordinator) {
-  bool started = false;
-  for (ged_progress_t *run = coordinator->runs; run < coordinator->runs + coordinator->count; run++)
-    started |= run->state == GED_RANK_AWAITS_VOTE && ged_rank_poll_vote(run);
-  return started;
-}
-
 /* The first rank that has ended its loop, or the first that has not. NULL if there is none. */
 static const ged_progress_t *find(const ged_coordinator_t *coordinator, bool ended) {
   for (size_t i = 0; i < coordinator->count; i++)
-    if ((coordinator->runs[i].state == GED_RANK_ENDED) == ended) return &coordinator->runs[i];
+    if (coordinator->runs[i].running != ended) return &coordinator->runs[i];
   return NULL;
 }
 
@@ -22,10 +14,8 @@ void ged_coordinator_advance(const ged_coordinator_t *coordinator) {
     size_t index;
     ged_status_t status = coordinator->contexts[0]->device->backend->wait(
         coordinator->contexts, coordinator->count, &index);
-    if (index < coordinator->count)
-      ged_rank_continue(&coordinator->runs[index], status);
-    else if (!poll_votes(coordinator))
-      return;
+    if (index == coordinator->count) return;
+    ged_rank_continue(&coordinator->runs[index], status);
   }
 }
 

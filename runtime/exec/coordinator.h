@@ -1,11 +1,11 @@
 /* Drives the loops of any number of ranks from one thread: a model alone, the ranks of a deployed
  * plan, and the models of a group all run through this.
  *
- * Each rank has a context, whose back end runs it and waits in its collectives. The context ends
- * whenever the rank needs something that a device's thread must not wait for: memory, a program for
- * new shapes, or the other ranks' votes on whether to commit a step. The coordinating thread then
- * sees to that, and starts the context again. So a rank that waits holds no thread, and ranks whose
- * collectives do not match get an error in place of a deadlock. */
+ * Each rank has a context, whose back end runs it and waits in its collectives and votes. The
+ * context ends whenever the rank needs something that a device's thread must not wait for: memory,
+ * or a program for new shapes. The coordinating thread then sees to that, and starts the context
+ * again. So a rank that waits holds no thread, and ranks whose collectives do not match get an
+ * error in place of a deadlock. */
 #pragma once
 #include "runtime/exec/rank.h"
 

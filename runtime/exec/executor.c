@@ -6,8 +6,8 @@
  * the device. It waits only for a value that decides what comes next, or when the staging is full.
  *
  * The last program of a step that assigns is submitted in ranges, around its commit point: see
- * runtime/exec/commit.c. While a rank awaits the other ranks' votes there, its context does not
- * run. */
+ * runtime/exec/commit.c. A rank waits there for the other ranks' votes as it would in a collective.
+ */
 #include "core/base/clock.h"
 #include "core/plan/tensor_info.h"
 #include "runtime/exec/commit.h"
@@ -182,12 +182,12 @@ static ged_status_t begin_run(run_t *run) {
 static ged_status_t prepare_range(run_t *run) {
   if (!run->program) {
     GED_TRY(start(run));
-    run->range = (ged_task_range_t){0};
+    run->program->work.range = (ged_task_range_t){0};
     run->spans = take_spans(run);
     run->rank->transaction.collectives += run->program->effects.collectives;
   }
   GED_TRY(ged_commit_next_range(run));
-  run->has_range = !run->awaits_vote;
+  run->has_range = true;
   return GED_OK;
 }
 
@@ -204,7 +204,7 @@ static ged_status_t issue_next(void *data, bool may_block, bool *out_done) {
   if (run->loaded && !run->has_range) GED_TRY(prepare_range(run));
   *out_done = !run->has_range;
   if (*out_done) return GED_OK;
-  GED_TRY(ged_program_issue(run->program, run->context, &run->rank->frame, run->range, run->spans));
+  GED_TRY(ged_program_issue(run->program, run->context, &run->rank->frame, run->spans));
   run->has_range = run->went_back = false;
   run->submitting = ged_commit_has_more(run);
   return GED_OK;
@@ -248,7 +248,6 @@ static bool goes_on(run_t *run, ged_status_t *status) {
     rank->frame.may_block = false;
     if (!*status) return true;
   }
-  if (!*status && run->awaits_vote) return true;
   run->context->communicator = NULL;
   rank->frame.context = NULL;
   rank->frame.cancel = NULL;
@@ -265,7 +264,7 @@ static bool goes_on(run_t *run, ged_status_t *status) {
 }
 
 static void start_context(run_t *run) {
-  run->state = GED_RANK_RUNS;
+  run->running = true;
   run->context->device->backend->start(run->context, issue_next, run);
 }
 
@@ -276,22 +275,10 @@ void ged_rank_start(ged_rank_t *rank, ged_context_t *context, const ged_loop_t *
 }
 
 void ged_rank_continue(ged_progress_t *progress, ged_status_t status) {
-  if (!goes_on(progress, &status)) {
-    progress->state = GED_RANK_ENDED;
-    progress->status = status;
-  } else if (progress->awaits_vote) {
-    progress->state = GED_RANK_AWAITS_VOTE;
-  } else {
+  if (goes_on(progress, &status)) {
     start_context(progress);
+    return;
   }
-}
-
-bool ged_rank_poll_vote(ged_progress_t *progress) {
-  ged_rank_t *rank = progress->rank;
-  progress->vote = ged_communicator_poll_vote(rank->communicator, rank->number);
-  if (progress->vote == GED_VOTE_PENDING) return false;
-  if (progress->vote == GED_VOTE_PASSED) rank->transaction.state = GED_STEP_COMMITTED;
-  progress->awaits_vote = false;
-  start_context(progress);
-  return true;
+  progress->running = false;
+  progress->status = status;
 }

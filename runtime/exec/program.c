@@ -304,10 +304,8 @@ static ged_span_t *name_spans(const ged_device_program_t *work, ged_span_t *span
 }
 
 ged_status_t ged_program_issue(ged_program_t *program, ged_context_t *context,
-                               const ged_frame_t *frame, ged_task_range_t range,
-                               ged_span_t *spans) {
+                               const ged_frame_t *frame, ged_span_t *spans) {
   ged_device_program_t *work = &program->work;
-  work->range = range;
-  if (range.first == 0) find_bases(program, frame);
+  if (work->range.first == 0 && !work->range.awaits_vote) find_bases(program, frame);
   return context->device->backend->submit(context, work, spans ? name_spans(work, spans) : NULL);
 }

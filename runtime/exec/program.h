@@ -53,8 +53,7 @@ GED_MUST_USE ged_status_t ged_program_reserve(const ged_program_t *program, ged_
 ged_region_t ged_program_buffer(const ged_program_t *program, const ged_frame_t *frame,
                                 uint32_t buffer);
 
-/* Submits some tasks after ged_program_reserve. Unless `spans` is NULL, it has one for
- * each of the program's kernels and traces. */
+/* Submits the tasks in `work.range`, after ged_program_reserve. Unless `spans` is NULL, it has one
+ * for each of the program's kernels and traces. */
 GED_MUST_USE ged_status_t ged_program_issue(ged_program_t *program, ged_context_t *context,
-                                            const ged_frame_t *frame, ged_task_range_t range,
-                                            ged_span_t *spans);
+                                            const ged_frame_t *frame, ged_span_t *spans);

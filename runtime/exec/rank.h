@@ -26,27 +26,22 @@ typedef struct {
 
 typedef struct ged_rank ged_rank_t;
 
-typedef enum { GED_RANK_ENDED, GED_RANK_RUNS, GED_RANK_AWAITS_VOTE } ged_rank_state_t;
-
 /* How far a rank has come in a loop: the executor's state between two submissions. */
 typedef struct {
   ged_rank_t *rank;
   ged_context_t *context;
   const ged_loop_t *loop;
-  ged_rank_state_t state;
+  bool running;        /* It has been started, and has not ended. */
   ged_status_t status; /* Once it has ended. Whoever started it owns this. */
   bool begun;          /* The variables are in place, and the counters set. */
   /* The program that is being submitted or was submitted last, or NULL. */
   ged_loaded_program_t *loaded;
 
-  bool went_back;  /* The latest control task has started another iteration of a While. */
-  bool submitting; /* That program has more to submit. */
-  bool has_range;  /* Its next range has been prepared. */
-  bool awaits_vote;
-  ged_vote_t vote;        /* What it has learnt by waiting. */
+  bool went_back;         /* The latest control task has started another iteration of a While. */
+  bool submitting;        /* That program has more to submit. */
+  bool has_range;         /* Its next range has been prepared. */
   size_t moves_made;      /* Of the slot moves that precede the program. */
   ged_program_t *program; /* Its form for the current shapes, once it has started. */
-  ged_task_range_t range; /* Of that: the latest, or the next. */
   ged_span_t *spans;      /* Of that, or NULL. */
   size_t span_count, repeated_spans;
   uint64_t steps; /* That have ended or, until the run is over, are queued to their ends. */
@@ -96,14 +91,11 @@ GED_MUST_USE ged_status_t ged_rank_resume_load(ged_context_t *context, const Ged
                                                const ged_cancel_t *cancel, ged_rank_t **rank);
 void ged_rank_destroy(ged_rank_t *rank); /* Accepts NULL. */
 
-/* The executor (executor.c) runs a rank's loop. runtime/exec/coordinator.h calls these three. This
+/* The executor (executor.c) runs a rank's loop. runtime/exec/coordinator.h calls these two. This
  * one starts the context, and does not wait for other ranks. */
 void ged_rank_start(ged_rank_t *rank, ged_context_t *context, const ged_loop_t *loop,
                     ged_progress_t *out);
 
 /* Takes over the status that the context ended with. It may start the context again, and otherwise
- * changes the progress's state. */
+ * ends the rank's loop. */
 void ged_rank_continue(ged_progress_t *progress, ged_status_t status);
-
-/* For a rank that awaits a vote: starts the context again, unless the vote is still pending. */
-bool ged_rank_poll_vote(ged_progress_t *progress);

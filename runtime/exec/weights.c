@@ -72,9 +72,9 @@ static ged_status_t issue_once(void *data, bool may_block, bool *out_done) {
   submission_t *submission = data;
   *out_done = submission->issued;
   submission->issued = true;
-  return *out_done ? GED_OK
-                   : ged_program_issue(&submission->program, submission->context, submission->frame,
-                                       submission->all, NULL);
+  if (*out_done) return GED_OK;
+  submission->program.work.range = submission->all;
+  return ged_program_issue(&submission->program, submission->context, submission->frame, NULL);
 }
 
 /* A weight in an external file starts wherever the one before it ended. */

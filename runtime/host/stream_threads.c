@@ -29,6 +29,7 @@ enum {
 struct ged_stream_threads {
   pthread_mutex_t mutex;
   pthread_cond_t work;
+  pthread_cond_t resumed;                 /* For the threads of suspended kernels. */
   TAILQ_HEAD(contexts, context) contexts; /* By virtual time. */
   int64_t virtual_ns;                     /* That of the context served last. */
   int idle_cores; /* Negative for the moment that a cancelled kernel takes to end. */
@@ -47,13 +48,16 @@ typedef struct ged_running_kernel {
   int width;
   int64_t charged_until_ns;
   bool has_spares;
-  pthread_cond_t resumed;
   pthread_t stream_thread;
   LIST_ENTRY(ged_running_kernel) link;
 } running_t;
 
 /* Set on a stream thread for which a spare one has been started. */
 static _Thread_local bool replaced;
+
+/* When this thread's last kernel ended, or 0 if the thread has slept since. The next kernel counts
+ * from then, which spares a reading of the clock. */
+static _Thread_local int64_t last_kernel_end_ns;
 
 /* The mutex is held in all the static functions below, unless they say otherwise. */
 
@@ -169,7 +173,7 @@ static void resume(struct ged_stream_threads *stream_threads, running_t *kernel)
   kernel->stream->suspended = NULL;
   stream_threads->idle_cores -= kernel->width;
   start_time_slice(kernel);
-  pthread_cond_broadcast(&kernel->resumed);
+  pthread_cond_broadcast(&stream_threads->resumed);
 }
 
 static void stream_thread_main(void *data);
@@ -237,7 +241,7 @@ static void yield_cores(ged_preemption_t *preemption) {
   if (!kernel->stream->suspended && ged_coarse_now_ns() >= preemption->due_ns)
     end_time_slice(stream_threads, kernel);
   while (kernel->stream->suspended && !ged_cancelled(preemption->cancel))
-    wait_briefly(stream_threads, &kernel->resumed);
+    wait_briefly(stream_threads, &stream_threads->resumed);
   if (kernel->stream->suspended) resume(stream_threads, kernel);
   pthread_mutex_unlock(&stream_threads->mutex);
 }
@@ -260,19 +264,28 @@ static void note_failure(context_t *context, ged_status_t status) {
     context->status = status;
 }
 
+/* Member by member, since zeroing the whole would be a twentieth of a tiny step. */
+static void start_kernel(running_t *kernel, context_t *context, stream_t *stream) {
+  kernel->charged_until_ns = last_kernel_end_ns ? last_kernel_end_ns : ged_coarse_now_ns();
+  kernel->preemption.cancel = context->cancel;
+  kernel->preemption.yield = yield_cores;
+  atomic_init(&kernel->preemption.due_ns, kernel->charged_until_ns + TIME_SLICE_NS);
+  atomic_init(&kernel->preemption.stopped, false);
+  kernel->context = context;
+  kernel->stream = stream;
+  kernel->width = cores_needed(stream);
+  kernel->has_spares = false;
+  kernel->stream_thread = pthread_self();
+}
+
 static void run_kernel(struct ged_stream_threads *stream_threads, context_t *context,
                        stream_t *stream) {
   const command_t *command = STAILQ_FIRST(&stream->commands);
   if (!context->status) context->status = ged_cancel_check(context->cancel);
   if (context->status) return;
-  running_t kernel = {{context->cancel, yield_cores},
-                      context,
-                      stream,
-                      cores_needed(stream),
-                      .resumed = PTHREAD_COND_INITIALIZER,
-                      .stream_thread = pthread_self()};
+  running_t kernel;
+  start_kernel(&kernel, context, stream);
   LIST_INSERT_HEAD(&stream_threads->running, &kernel, link);
-  start_time_slice(&kernel);
   stream->running = true;
   stream_threads->idle_cores -= kernel.width;
   context_t *waiting;
@@ -289,6 +302,7 @@ static void run_kernel(struct ged_stream_threads *stream_threads, context_t *con
   if (stream->suspended)
     resume(stream_threads, &kernel); /* It was overdue, and has ended without cores. */
   charge(stream_threads, &kernel);
+  last_kernel_end_ns = kernel.charged_until_ns;
   stream->running = false;
   stream_threads->idle_cores += kernel.width;
   replaced = kernel.has_spares;
@@ -297,7 +311,8 @@ static void run_kernel(struct ged_stream_threads *stream_threads, context_t *con
   if (command->ticket) context->parked = stream;
 }
 
-/* Runs a stream's first command, or takes it out of the collective in which it was parked. */
+/* Runs a stream's first command, or takes it out of the collective or the vote in which it was
+ * parked. */
 static void advance(struct ged_stream_threads *stream_threads, context_t *context,
                     stream_t *stream) {
   const command_t *command = STAILQ_FIRST(&stream->commands);
@@ -309,6 +324,7 @@ static void advance(struct ged_stream_threads *stream_threads, context_t *contex
   } else {
     if (command->span) command->span->start_ns = command->span->end_ns = ged_now_ns();
     if (command->kernel) run_kernel(stream_threads, context, stream);
+    if (command->awaits_vote) context->parked = stream;
   }
   bool waits = context->parked; /* If not, finishing may end the run and with it the context. */
   if (stream != context->parked) finish_command(stream_threads, context, stream);
@@ -334,8 +350,11 @@ static void stream_thread_main(void *data) {
   struct ged_stream_threads *stream_threads = data;
   ged_helpers_use(stream_threads->helpers);
   pthread_mutex_lock(&stream_threads->mutex);
-  while (!stream_threads->stopping && !replaced)
-    if (!serve(stream_threads)) pthread_cond_wait(&stream_threads->work, &stream_threads->mutex);
+  while (!stream_threads->stopping && !replaced) {
+    if (serve(stream_threads)) continue;
+    last_kernel_end_ns = 0;
+    pthread_cond_wait(&stream_threads->work, &stream_threads->mutex);
+  }
   pthread_cond_signal(&stream_threads->work); /* Another takes over, or is the next to stop. */
   pthread_mutex_unlock(&stream_threads->mutex);
 }
@@ -344,9 +363,9 @@ static void stream_thread_main(void *data) {
  * all. */
 ged_status_t ged_stream_threads_start(int count, struct ged_stream_threads **out) {
   struct ged_stream_threads *stream_threads = *out = GED_CALLOC(struct ged_stream_threads);
-  *stream_threads = (struct ged_stream_threads){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
-                                                .idle_cores = count, .threads = GED_THREADS_INIT,
-                                                .helpers = ged_helpers_create()};
+  *stream_threads = (struct ged_stream_threads){
+      PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,    PTHREAD_COND_INITIALIZER,
+      .idle_cores = count,       .threads = GED_THREADS_INIT, .helpers = ged_helpers_create()};
   TAILQ_INIT(&stream_threads->contexts);
   ged_status_t status = add_threads(stream_threads, count);
   for (int i = 1; i < count && !status; i++) status = add_threads(stream_threads, 1);
@@ -363,6 +382,7 @@ void ged_stream_threads_stop(struct ged_stream_threads *stream_threads) {
   ged_threads_join(&stream_threads->threads);
   ged_helpers_destroy(stream_threads->helpers);
   pthread_cond_destroy(&stream_threads->work);
+  pthread_cond_destroy(&stream_threads->resumed);
   pthread_mutex_destroy(&stream_threads->mutex);
   free(stream_threads);
 }

@@ -82,6 +82,7 @@ ged_status_t ged_host_submit(ged_context_t *common, const ged_device_program_t *
     default: break;
     }
   }
-  if (work->range.yields && !context->unfinished) submit(context, 0, (command_t){0});
+  if (work->range.awaits_vote || (work->range.yields && !context->unfinished))
+    submit(context, 0, (command_t){.awaits_vote = work->range.awaits_vote});
   return GED_OK;
 }

@@ -18,7 +18,7 @@ typedef struct {
   uint64_t count;
 } mark_t;
 
-/* One entry of a stream: a kernel, a wait for an event, or a timestamp. */
+/* One entry of a stream: a kernel, a wait for an event or a vote, or a timestamp. */
 typedef struct command {
   STAILQ_ENTRY(command) link;
   const struct ged_device_kernel *kernel; /* NULL for a wait or a timestamp. */
@@ -27,6 +27,7 @@ typedef struct command {
   mark_t awaited;
   uint64_t ticket; /* A collective's number, from 1. They take place in that order. */
   ged_span_t *span;
+  bool awaits_vote;
 } command_t;
 
 typedef struct {
@@ -59,7 +60,7 @@ struct context {
   watch_t *watch;
   int64_t virtual_ns; /* The time of cores that it has had: see stream_threads.c. */
   uint64_t tickets, tickets_served;
-  stream_t *parked; /* The one that waits in a collective for other ranks, or NULL. */
+  stream_t *parked; /* The one that waits for other ranks, or NULL. */
   stream_t *streams;
   mark_t *events;
   command_t *commands;

@@ -35,7 +35,7 @@ static void start_members(ged_multi_rank_t *multi_rank, const ged_loop_t *loop, 
   for (size_t i = 0; i < multi_rank->count; i++) {
     ged_member_t *member = &multi_rank->members[i];
     ged_progress_t *run = &multi_rank->coordinator.runs[i];
-    if (all || (run->state == GED_RANK_ENDED && member->resume_point.program))
+    if (all || (!run->running && member->resume_point.program))
       ged_rank_start(member->rank, multi_rank->coordinator.contexts[i], &member->loop, run);
   }
 }
