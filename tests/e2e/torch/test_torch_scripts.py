@@ -381,6 +381,22 @@ def test_a_batchs_attributes_are_part_of_it(session, kind):
     assert_eager(session, lambda *_: [lambda model, b: loss(model, b.x * b.mask)], batches)
 
 
+def test_an_iterator_may_reuse_its_dict(session):
+    def batches():
+        batch = {}
+        for index, x in enumerate(BATCHES[:2]):
+            batch.update(x=x, gain=index + 1)
+            yield batch
+
+    def step(model, batch):
+        return loss(model, batch["x"]) * batch["gain"]
+
+    model, optimizer = start()
+    expected = sum(step(model, batch).item() for batch in batches()) / 2
+    trainer = Trainer(session, model, step, optimizer, next(batches()), accumulate=2)
+    assert trainer.run(batches()) == pytest.approx([expected], rel=1e-4)
+
+
 def test_an_attribute_that_a_batch_cannot_hold_is_not_read(session):
     model, optimizer = start()
     with pytest.raises(AttributeError, match="tokenizer"):

@@ -136,9 +136,10 @@ class Batch:
     __slots__ = ("_tree", "arrays", "signature")
 
     def __init__(self, tree: Any) -> None:
-        self._tree = tree
         leaves: list[Any] = []
         self.signature = _flatten(tree, leaves)  # Equal where one graph serves both.
+        is_frozen = type(tree) is tuple and all(isinstance(x, _TENSORS) for x in tree)
+        self._tree = tree if is_frozen else _rebuild(tree, iter(leaves))
         self.arrays: list[Array] = [
             (leaf if isinstance(leaf, np.ndarray) else to_array(leaf)).copy() for leaf in leaves
         ]
