@@ -47,9 +47,15 @@ static ged_status_t open_external(void *context, const char *location, const voi
   ged_model_file_t *model = context;
   ged_arena_t *arena = &model->invocation->arena;
   ged_file_t *file = ged_map_get(&model->files, location);
+  const char *reason = ged_map_get(&model->missing, location);
+  if (reason) return ged_error(GED_NOT_FOUND, "%s", reason); /* Hundreds of tensors may name it. */
   if (!file) {
     const char *path;
-    GED_TRY(locate(model->invocation->path, location, arena, &path));
+    ged_status_t status = locate(model->invocation->path, location, arena, &path);
+    if (ged_status_code(status) == GED_NOT_FOUND)
+      ged_map_put(&model->missing, arena, ged_arena_strdup(arena, location),
+                  ged_arena_strdup(arena, ged_status_message(status)));
+    GED_TRY(status);
     file = GED_NEW(arena, ged_file_t, 1);
     GED_TRY(ged_inputs_map(&model->invocation->inputs, path, arena, file));
     ged_map_put(&model->files, arena, ged_arena_strdup(arena, location), file);

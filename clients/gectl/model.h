@@ -15,6 +15,7 @@ typedef struct {
   ged_onnx_model_t onnx;
   ged_map_t weights;          /* ged_onnx_weight_t by name. */
   ged_map_t files;            /* ged_file_t by location. */
+  ged_map_t missing;          /* The error's text, by the location of a file that was not found. */
   ged_words_t external_paths; /* Of the files that its tensors name, which may be missing. */
   /* For a compile of a file without weights: onnx.skeleton is that file, and the rest is unset. */
   bool is_unparsed;
