@@ -101,4 +101,10 @@ dnnl_matmul_primitive_desc_create(dnnl_primitive_desc_t *out, dnnl_engine_t engi
   dnnl_status_t code = dnnl_matmul_desc_init(&op, x, weights, bias, y);
   return code ? code : dnnl_primitive_desc_create(out, &op, attributes, engine, NULL);
 }
+
+/* Version 2 needs an iterator for this, and has none of the implementations that ged skips. */
+static inline dnnl_status_t dnnl_primitive_desc_next_impl(dnnl_primitive_desc_t chosen) {
+  (void)chosen;
+  return dnnl_unimplemented;
+}
 #endif

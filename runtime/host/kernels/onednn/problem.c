@@ -105,6 +105,21 @@ static dnnl_status_t choose(const ged_problem_t *problem, const dnnl_memory_desc
   }
 }
 
+/* oneDNN lists its implementations of a problem from the fastest down. This moves `*chosen` past
+ * its depthwise convolution for Arm's SVE, which in oneDNN 3.7 gives wrong results for some
+ * paddings. If that fails, it destroys `*chosen`. */
+static dnnl_status_t skip_faulty_implementations(dnnl_primitive_desc_t *chosen) {
+  for (;;) {
+    const char *name = "";
+    dnnl_primitive_desc_query(*chosen, dnnl_query_impl_info_str, 0, (void *)&name);
+    if (!strstr(name, "brdgmm_dw:sve")) return dnnl_success;
+    if (dnnl_primitive_desc_next_impl(*chosen) == dnnl_success) continue;
+    dnnl_primitive_desc_destroy(*chosen);
+    *chosen = NULL;
+    return dnnl_unimplemented;
+  }
+}
+
 dnnl_status_t ged_problem_choose(const ged_problem_t *problem, dnnl_engine_t engine,
                                  const_dnnl_primitive_attr_t attributes,
                                  dnnl_primitive_desc_t *out) {
@@ -118,6 +133,7 @@ dnnl_status_t ged_problem_choose(const ged_problem_t *problem, dnnl_engine_t eng
       code = describe(&tensor->type, filter ? NULL : tensor->strides, &tensors[role]);
   }
   if (code == dnnl_success) code = choose(problem, tensors, engine, attributes, out);
+  if (code == dnnl_success) code = skip_faulty_implementations(out);
   for (int role = 0; role < GED_ROLE_COUNT; role++) dnnl_memory_desc_destroy(tensors[role]);
   return code == dnnl_invalid_arguments ? dnnl_unimplemented : code;
 }
