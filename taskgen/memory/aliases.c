@@ -41,8 +41,15 @@ static bool fit_part(const ged_plan_builder_t *build, ged_value_t *part, const g
   return true;
 }
 
-/* The concatenation's own task stays, and copies the other parts. Writers of one buffer take turns.
- */
+/* Whether independent kernels of one engine may run at the same time. */
+static bool runs_side_by_side(const ged_options_t *options, const ged_schedule_t *program) {
+  return !program->pooled && options->max_streams > 1 &&
+         options->engine_streams[options->target->vector_engine] > 1;
+}
+
+/* The concatenation's own task stays, and copies the other parts. Writers of one buffer take turns,
+ * which would put parallel branches in a row, so with several streams only one part is written
+ * directly. A collective's inputs all are. */
 static void write_parts_directly(ged_plan_builder_t *build, const ged_schedule_t *program,
                                  const ged_kernel_job_t *job, ged_arena_t *scratch) {
   const ged_node_t *node = job->node;
@@ -52,8 +59,9 @@ static void write_parts_directly(ged_plan_builder_t *build, const ged_schedule_t
   ged_dim_table_t *dims = build->graph->dims;
   int64_t axis = ged_attr_int(node, 0);
   ged_dim_t offset = 0, stride = node->outputs->place->layout.strides[axis];
+  bool one_part = runs_side_by_side(build->options, program) && !feeds_collective(whole);
   GED_VEC(ged_kernel_job_t *) writers = {0};
-  for (uint32_t i = 0; i < node->input_count; i++) {
+  for (uint32_t i = 0; i < node->input_count && !(one_part && writers.size); i++) {
     ged_value_t *part = ged_input(node, i);
     ged_buffer_t *buffer = ged_buffer_of(program, part);
     if (ged_in_arena(buffer) &&

@@ -252,6 +252,17 @@ Test(memory, elementwise_parts_go_straight_into_the_callers_concatenation) {
   expect_reference(text, NULL, 2);
 }
 
+Test(streams, the_parts_of_a_concatenation_run_side_by_side) {
+  const char *text = X "%z = Input f32[512,512]\n%a = MatMul %x %z\n%b = MatMul %z %x\n"
+                       "%y = Concat %a %b axis=0\nOutput \"y\" %y";
+  ged_plan_t *plan = compile_text(text, OPTIONS(.max_streams = 2));
+  cr_expect_neq(task_of(plan, "a")->stream, task_of(plan, "b")->stream);
+  cr_expect_eq(count_tasks(step_of(plan), GED__V1__TASK_KIND__TASK_KIND_EVENT_WAIT), 1);
+  cr_expect_eq(step_of(plan)->arena_bytes, 1 << 20, "one part is still written directly");
+  ged_plan_release(plan);
+  expect_reference(text, OPTIONS(.max_streams = 2), 2);
+}
+
 Test(memory, a_zeroed_accumulator_is_cleared_in_each_run_and_then_updated_in_place) {
   const char *text = "%i = Input i64[9]\n%u = Input f32[9]\n%zero = Const f32[] [0]\n"
                      "%z = Expand %zero shape=[4096]\n"
