@@ -144,11 +144,25 @@ static void add_layouts(ge_op_t *op, Onnx__NodeProto *node) {
     add_layout(op, node, "data_format", def->input_desc, def->n_input_desc, 0);
 }
 
+/* In GE, the result of one of these shares its input's memory. */
+static void note_reshaped_ref(ge_op_t *op) {
+  static const char *const reshapes[] = {"Reshape", "Squeeze", "Unsqueeze", "ExpandDims",
+                                         "FlattenV2"};
+  const ge_tensor_t *input = op->inputs.data;
+  for (size_t i = 0; i < GED_COUNT(reshapes) && op->inputs.size; i++)
+    if (strcmp(op->def->type, reshapes[i]) == 0)
+      op->outputs.data->reshaped = input->ref ? input->ref : input->reshaped;
+}
+
 static ged_status_t update_refs(ge_op_t *op, const writer_t *writer) {
   for (size_t i = 0; i < writer->count; i++) {
     GED_TRY(ge_need_inputs(op, writer->updates[i].input + 1));
     ge_ref_t *ref = op->inputs.data[writer->updates[i].input].ref;
     ge_tensor_t *output = &op->outputs.data[writer->updates[i].output];
+    const ge_ref_t *reshaped = op->inputs.data[writer->updates[i].input].reshaped;
+    if (reshaped && (writer->only_updates || !reshaped->is_data))
+      return ged_error(GED_UNIMPLEMENTED,
+                       "a variable or an input cannot be changed through a reshape of it");
     if ((!ref || ref->is_data) && !writer->only_updates) continue;
     if (op->scope->nodes != &op->scope->model->nodes)
       return ged_error(GED_UNIMPLEMENTED, "a variable cannot be changed within a branch or a loop");
@@ -183,6 +197,7 @@ static ged_status_t translate_operator(ge_op_t *op) {
                          convert_attribute(op->arena, def->attr[i]->key, def->attr[i]->value));
   if (node->attribute) qsort(node->attribute, node->n_attribute, sizeof *node->attribute, by_name);
   add_layouts(op, node);
+  note_reshaped_ref(op);
   return writer ? update_refs(op, writer) : GED_OK;
 }
 

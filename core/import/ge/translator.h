@@ -38,6 +38,7 @@ typedef struct {
   char *name;
   ge_ref_t *ref; /* If it stands for one. */
   const ge_condition_t *alive;
+  const ge_ref_t *reshaped; /* The ref that it is in another shape, if any. */
 } ge_tensor_t;
 
 typedef GED_VEC(ge_tensor_t) ge_tensors_t;

@@ -352,6 +352,14 @@ def test_a_changed_input_is_returned(build, kind):
         assert_outputs(list(outputs.values()), [-2 * ROW, 4 * ROW if taken else ROW])
 
 
+@pytest.mark.parametrize("kind", ["Data", "RefData"])
+def test_a_change_through_a_reshape_is_refused(build, kind):
+    g = Graph()
+    flat = g.op("Reshape", g.data("w", [2, 2], type=kind), np.array([4]))
+    with pytest.raises(ged.Error, match="through a reshape"):
+        build(g.returns(g.op("AssignAdd", g.op("Squeeze", flat), ROW)))
+
+
 def test_a_batch_norm_that_infers_changes_no_statistics(build):
     g = Graph()
     mean, variance = (g.data(name, [4], type="RefData") for name in ("mean", "variance"))
