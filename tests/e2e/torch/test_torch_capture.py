@@ -3,6 +3,7 @@
 import array
 import copy
 import dataclasses
+import enum
 import functools
 import io
 import itertools
@@ -285,6 +286,18 @@ def test_a_change_outside_the_model_is_seen(session, monkeypatch, request, where
     assert_eager(session, body, None, change)
 
 
+def child_logger():
+    parent, child = logging.Logger("parent", logging.INFO), logging.Logger("child")
+    child.parent = parent
+    return child
+
+
+def enum_member():
+    member = enum.Enum("Phase", ["WARM"], module=__name__).WARM
+    member.gain = 1.0
+    return member
+
+
 # How to make each, read a number from it, and change that.
 HELD = {
     "distribution": (
@@ -299,6 +312,12 @@ HELD = {
         lambda x: x[0].append(2),
     ),
     "event": (threading.Event, lambda x: 1 + x.is_set(), threading.Event.set),
+    "enum": (enum_member, lambda x: x.gain, lambda x: setattr(x, "gain", 2.0)),
+    "logger": (
+        child_logger,
+        lambda x: x.getEffectiveLevel() / 10,
+        lambda x: x.parent.setLevel(logging.DEBUG),
+    ),
 }
 
 

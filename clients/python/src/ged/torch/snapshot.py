@@ -8,6 +8,7 @@ undoes that, and later tells whether the script has changed anything that the st
 import enum
 import functools
 import gc
+import logging
 import operator
 import os
 import queue
@@ -46,9 +47,17 @@ _BOOKKEEPING = (
     *("_is_fastpath_enabled", "_detect_is_causal_mask", "_is_all_true"),  # A capture's patches.
     "_InferenceMode",
 )
+_LOG_QUERIES = ("isEnabledFor", "getEffectiveLevel", "level", "disabled")
 _GLOBAL_HOOKS = {k: v for k, v in vars(nn.modules.module).items() if k.startswith("_global_")}
 _LRU_CACHE = type(functools.cache(len))
 _HEAP_TYPE = 1 << 9
+
+
+def _is_leaf(kind: type) -> bool:
+    """Whether its objects hold nothing to watch. The script's own enums may have attributes."""
+    if issubclass(kind, enum.Enum):
+        return author_of_module(kind.__module__) is not Author.SCRIPT
+    return issubclass(kind, _LEAVES)
 
 
 @dataclass(eq=False, slots=True)
@@ -226,9 +235,9 @@ class Snapshot:
         return holder
 
     def _follow(self, holder: Holder, key: Any, value: Any) -> None:
-        if holder.may_read is None and not issubclass(type(key), _LEAVES):
+        if holder.may_read is None and not _is_leaf(type(key)):
             self._work.append((key, holder.path, holder.is_private))
-        if issubclass(type(value), _LEAVES):
+        if _is_leaf(type(value)):
             return
         if holder.may_read is None or holder.may_read(key, value):
             self._work.append((value, holder.path_of(key), holder.is_private))
@@ -240,7 +249,7 @@ class Snapshot:
             value, path, is_private = self._work.popleft()
             if issubclass(type(value), torch.Tensor):
                 self.references[id(value)] += 1
-            if id(value) not in self._seen and not issubclass(type(value), _LEAVES):
+            if id(value) not in self._seen and not _is_leaf(type(value)):
                 self._seen[id(value)] = value
                 self._visit(value, path, is_private)
 
@@ -251,6 +260,8 @@ class Snapshot:
             self._has_volatile |= issubclass(kind, _VOLATILE) and not is_private
             if package == "tqdm":  # A script may take its step count from its progress bar.
                 self._hold_attributes(value, path, is_private, self._is_progress)
+            elif issubclass(kind, logging.Logger) and not is_private:
+                self._hold_attributes(value, path, is_private, self._is_log_level)
             return
         self._use.reflects |= kind is operator.attrgetter and not is_private
         if issubclass(kind, ModuleType):
@@ -394,6 +405,11 @@ class Snapshot:
 
     def _is_progress(self, key: Any, _: Any) -> bool:
         return key in ("n", "total") and key in self._use.names
+
+    def _is_log_level(self, key: Any, _: Any) -> bool:
+        """A step may compute more when a logger, or one that it inherits from, is verbose."""
+        is_asked = not self._use.names.isdisjoint(_LOG_QUERIES)
+        return key == "parent" or (is_asked and key in ("level", "disabled"))
 
     def _is_public(self, key: Any, _: Any) -> bool:
         return key in self._use.names and not key.startswith("_")
