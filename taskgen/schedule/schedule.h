@@ -1,12 +1,17 @@
-/* Planning, GraphEngine's GraphBuilder: the steps from an optimised graph without control flow to a
- * plan, and the data that they hand each other. All of it lies in the graph's arena.
+/* Planning, GraphEngine's GraphBuilder: turns an optimised graph without control flow into a plan.
+ * This header declares the *planners*, the functions that do so in turn, and the data that they
+ * hand each other, which lives as long as the graph. taskgen/compile.c calls them.
  *
- * A plan has several *programs*: the step, the small branches of the training loop, and the load
- * program, which prepares the weights once. In each, a kernel node becomes a *job*, and a tensor's
- * storage a *buffer*. The steps order the jobs, put them on *streams* (queues that a device runs in
- * parallel), give the intermediate buffers offsets in one block of memory, the program's *arena*,
- * and add the *events* by which one stream waits for another. Streams come before offsets, because
- * two buffers may share bytes only if their uses are ordered. */
+ * A plan has several *programs*, or lists of tasks. The step program executes the graph once, and
+ * the load program prepares the weights. A graph that repeats its step on the device also has small
+ * programs that jump back to the step, end the loop and exit.
+ *
+ * In each program, a kernel node becomes a *job*, and a tensor's storage a *buffer*. The planners
+ * order the jobs, put them on *streams* (queues that a device runs in parallel), give the
+ * intermediate buffers offsets in one block of memory, the program's *arena*, and add the *events*
+ * by which one stream waits for another. Streams come before offsets, because two buffers may share
+ * bytes only if their uses are ordered. If the arena is too large, *swap*
+ * (taskgen/memory/swap/swap.h) then moves idle buffers to the host's memory. */
 #pragma once
 #include "core/ir/graph.h"
 #include "core/target/cost.h"
@@ -19,7 +24,7 @@ typedef struct ged_buffer {
   Ged__V1__Space space;
   uint32_t index;             /* Of the input, output, variable, queue tensor or counter. */
   ged_dim_t size;             /* Of its elements, in bytes. */
-  int64_t bytes, offset;      /* With padding. A guess if the size is open. */
+  int64_t bytes, offset;      /* With padding. A guess if only a run knows the size. */
   const ged_value_t *storage; /* NULL for a workspace. */
   const ged_type_t *port;     /* For an input, output or queue tensor: what the caller sees. */
   struct ged_buffer *reused;  /* The buffer that it lies in, if it has no memory of its own... */
@@ -36,24 +41,25 @@ typedef struct ged_buffer {
 /* One launch of a kernel, which becomes a task of the plan. */
 struct ged_kernel_job {
   ged_node_t *node;
-  uint32_t position;
+  uint32_t position;             /* In its program's order of jobs. */
   GED_VEC(ged_buffer_t *) reads; /* Each once. */
   ged_buffer_t *workspace;
   GED_VEC(ged_kernel_job_t *) after; /* What must finish before it starts; perhaps with repeats. */
 
-  ged_engine_t engine;
+  ged_engine_t engine;       /* The kind of execution unit that runs it. */
   double seconds;            /* Modelled. */
   ged_kernel_job_t *cluster; /* The first job of the chain that it belongs to. */
   uint32_t stream;
-  GED_VEC(uint64_t) traces_before, traces_after; /* Log ids. */
+  GED_VEC(uint64_t) traces_before, traces_after; /* The ids of profiling marks around it. */
 
-  /* The jobs whose events it waits for. Until events are made: those that it could wait for at no
-   * cost in time, which would let their memory be reused. */
+  /* The jobs whose events it waits for. Until ged_build_events, these are *optional waits*: jobs on
+   * other streams that it could wait for at no cost in time, so that their memory could be
+   * reused. */
   GED_VEC(ged_kernel_job_t *) waits;
   uint32_t waiters; /* How many jobs wait for its event. */
   uint32_t event;
-  uint32_t
-      finished_before; /* The first position from which every job starts after it has finished. */
+  /* Every job from this position on starts after this one has finished. */
+  uint32_t finished_before;
 };
 
 /* One program. */
@@ -61,17 +67,18 @@ typedef struct {
   Ged__V1__Role role;
   ged_branch_t branch;
   bool pooled;       /* Its shapes are unknown: it gets one stream, and offsets only at run time. */
-  bool offers_waits; /* Some job has such optional waits. */
+  bool offers_waits; /* Some job has optional waits. */
+  /* The nodes that compute, and those that only name a value that enters or leaves. */
   GED_VEC(ged_node_t *) kernels, boundaries;
-  GED_VEC(const ged_node_t *) requirements;
-  const ged_node_t *control; /* What ends it, or NULL. */
+  GED_VEC(const ged_node_t *) requirements; /* Conditions on sizes, which a run checks. */
+  const ged_node_t *control;                /* The jump or exit that ends it, or NULL. */
   GED_VEC(ged_kernel_job_t *) jobs;
   GED_VEC(ged_buffer_t *) buffers; /* Those in the weight region first, by offset. */
   ged_buffer_t **buffer_of;        /* By the id of a value that is its own storage. */
   uint32_t stream_count, event_count;
   int64_t arena_bytes;
-  int64_t device_bytes,
-      swap_bytes; /* The arena's lowest bytes, on the device; and its highest, for swap. */
+  /* The arena's lowest bytes, which are on the device; and its highest, which swap uses. */
+  int64_t device_bytes, swap_bytes;
 } ged_schedule_t;
 
 typedef struct {
@@ -82,13 +89,13 @@ typedef struct {
   ged_schedule_t programs[GED_BRANCH_COUNT + 1]; /* By branch, and then the load program. */
   size_t program_count;
   GED_VEC(const ged_node_t *) inputs, outputs, weights, variables, queues;
-  GED_VEC(const ged_value_t *)
-  residents;                 /* The weight region: constants, then the load's results. */
+  /* The *weight region*, which lasts from step to step: constants, then the load's results. */
+  GED_VEC(const ged_value_t *) residents;
   int64_t *resident_offsets; /* By value id. */
   int64_t constant_bytes, weight_bytes;
 } ged_plan_builder_t;
 
-/* The steps follow in their order. `scratch` is cleared after each. */
+/* The planners follow in their order. `scratch` is cleared after each. */
 typedef ged_status_t ged_build_fn(ged_plan_builder_t *build, ged_schedule_t *program,
                                   ged_arena_t *scratch);
 
@@ -101,7 +108,7 @@ ged_build_fn ged_build_jobs;
 /* Orders the jobs so that memory is freed early. */
 ged_build_fn ged_build_order;
 
-/* Writes straight into concatenations, and computes in place where an input dies. */
+/* Writes straight into concatenations, and computes in place where an input has no later reader. */
 ged_build_fn ged_build_aliases;
 
 /* Places each job on an engine, models its time, and joins chains into clusters. */
@@ -148,12 +155,13 @@ static inline ged_buffer_t *ged_buffer_of(const ged_schedule_t *program, const g
   return program->buffer_of[value->place->storage->id];
 }
 
-/* The buffer that is really there, after results in place have taken over their inputs'. */
+/* The buffer that owns the memory: for a result computed in place, the one that it lies in. */
 static inline ged_buffer_t *ged_real_buffer(ged_buffer_t *buffer) {
   return buffer->reused ? buffer->reused : buffer;
 }
 
-/* The real buffer as a job finds it, which after a swap is another. */
+/* As ged_real_buffer, but if swap has copied it back from the host before `job`, the buffer of the
+ * latest such copy. */
 static inline ged_buffer_t *ged_buffer_at(ged_buffer_t *buffer, const ged_kernel_job_t *job) {
   buffer = ged_real_buffer(buffer);
   size_t low = 0, high = buffer->reloads.size;

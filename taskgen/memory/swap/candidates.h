@@ -1,5 +1,7 @@
-/* The data that the steps of swapping (swap.h) hand each other. Time is a job's position in its
- * program.
+/* The data and functions behind *swap* (swap.h), which makes a plan fit a device by copying idle
+ * tensors to the host's memory, and back before they are needed. They take the program of one step,
+ * with its *jobs* (kernel launches) in order, choose what to move and when, and insert the copies.
+ * Time is a job's position in that order.
  *
  * A *candidate* is a tensor in device memory that could be moved to the host. A *gap* is the time
  * between two of its accesses. A gap is *evicted* if the tensor spends it on the host, and a
@@ -30,9 +32,10 @@ typedef struct {
 } ged_buffer_access_t;
 
 typedef struct {
-  ged_buffer_t *buffer;          /* No alias; NULL for a variable that only other programs have. */
+  /* Owns its memory. NULL for a variable that only other programs have. */
+  ged_buffer_t *buffer;
   ged_swap_variable_t *variable; /* If it is a variable. */
-  int64_t size;                  /* In the arena. */
+  int64_t size;                  /* The bytes that it takes in the arena. */
   GED_VEC(ged_buffer_access_t) accesses;
   /* The candidate's gaps are numbered from here, one after each access. A variable's last gap
    * reaches round to its first access in the next step, and it has that one even if nothing
@@ -47,6 +50,7 @@ typedef struct {
   uint32_t from, to;
 } ged_gap_t;
 
+/* All that could be evicted from one program. */
 typedef struct {
   ged_plan_builder_t *build;
   ged_schedule_t *program;
@@ -81,7 +85,7 @@ static inline size_t ged_gap_between_steps(const ged_swap_candidate_t *candidate
   return candidate->first_gap + (candidate->accesses.size ? candidate->accesses.size - 1 : 0);
 }
 
-/* candidates.c: lists the candidates of a unit's step, with their accesses and gaps. */
+/* candidates.c: lists the candidates of a build's step program, with their accesses and gaps. */
 ged_swap_problem_t ged_find_swap_candidates(ged_plan_builder_t *build,
                                             ged_swap_variables_t variables, ged_arena_t *arena);
 

@@ -4,10 +4,11 @@
  * It takes programs whose jobs have their order and streams, inserts the copies on streams of their
  * own so that they overlap kernels, and assigns the buffers' offsets anew. It works on all the
  * programs of one device together, since they share that device's variables. candidates.h describes
- * its steps. */
+ * how it chooses. */
 #pragma once
 #include "taskgen/units.h"
 
-/* Run it after ged_build_memory on every unit. A device whose plan fits is left as it is. Fails
- * with GED_RESOURCE_EXHAUSTED if even swapping all that can be swapped is not enough. */
+/* Run it after ged_build_memory on every compilation unit (taskgen/units.h). A device whose plan
+ * fits is left as it is. Fails with GED_RESOURCE_EXHAUSTED if even swapping all that can be swapped
+ * is not enough. */
 GED_MUST_USE ged_status_t ged_units_swap(ged_units_t *units);

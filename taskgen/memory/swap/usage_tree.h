@@ -1,10 +1,10 @@
 /* A segment tree of how many bytes are in use at each time, where time is a job's position in a
  * program.
  *
- * Swap tries many evictions, each of which changes the usage over a span of time, and then asks
- * where the usage still exceeds a limit. Here both take logarithmic time. A span is from its first
- * time up to, but not including, its second. For one peak of fixed lifetimes, core/base/usage.h is
- * enough. */
+ * Swap (swap.h) tries many evictions of tensors to the host's memory, each of which changes the
+ * usage over a span of time, and then asks where the usage still exceeds a limit. Here both take
+ * logarithmic time. A span is from its first time up to, but not including, its second. For one
+ * peak of fixed lifetimes, core/base/usage.h is enough. */
 #pragma once
 #include <stdint.h>
 
