@@ -12,7 +12,7 @@ typedef struct {
   const char *user, *password; /* Empty if there is none. */
   uint32_t port, database;
   bool has_tls;
-  ged_tls_files_t tls; /* Without authorities, the system's count. */
+  ged_tls_files_t tls; /* If `ca` is NULL, the system's certificate authorities are trusted. */
 } ged_endpoint_t;
 
 /* Reads "redis://[user[:password]@]host[:port][/database]", the same without its scheme or with
@@ -21,10 +21,10 @@ typedef struct {
 GED_MUST_USE ged_status_t ged_endpoint_parse(const char *text, ged_arena_t *arena,
                                              ged_endpoint_t *out);
 
-/* The first line of a file, without the blanks around it. */
+/* Reads a secret, such as a password: the first line of a file, without the blanks around it. */
 GED_MUST_USE ged_status_t ged_read_secret(const char *path, ged_arena_t *arena, const char **out);
 
-/* A context for a connection that has TLS, from the files as they are now. */
+/* Makes the OpenSSL context for an endpoint with has_tls. It reads the PEM files anew. */
 GED_MUST_USE ged_status_t ged_endpoint_open_tls(const ged_endpoint_t *endpoint, SSL_CTX **out);
 
 ged_endpoint_t ged_endpoint_copy(const ged_endpoint_t *endpoint, ged_arena_t *arena);
