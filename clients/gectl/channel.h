@@ -33,7 +33,7 @@ void ged_channel_clean_up(ged_channel_t *channel, const char *method,
 /* How a call ended, which decides whether it is safe and useful to repeat it. */
 typedef enum {
   GED_CALL_SETTLED,   /* It succeeded, or failed in a way that waiting does not mend. */
-  GED_CALL_UNSTARTED, /* No daemon was there, or a draining one turned it away. */
+  GED_CALL_UNSTARTED, /* No daemon was there, or one that is shutting down refused it. */
   GED_CALL_LOST,      /* The connection broke, so it may have taken effect. */
 } ged_call_outcome_t;
 

@@ -1,9 +1,9 @@
-/* The operator's limits on one graph: its bytes, its nodes, and how deeply its subgraphs nest.
+/* The daemon's limits on one graph: its bytes, its nodes, and how deeply its subgraphs nest.
  * docs/limits.md describes the settings.
  *
  * The daemon hands a copy of the limits to the worker that parses a client's graph. The parser
- * checks its running counts as it goes, so an oversized graph is refused before memory is spent
- * on it. */
+ * checks its running counts as it goes, so an oversized graph is refused before memory is spent on
+ * it. */
 #pragma once
 #include <stdatomic.h>
 #include <stdbool.h>

@@ -28,9 +28,9 @@ extern _Thread_local int64_t ged_work_until_poll;
 bool ged_poll_preemption(void);
 
 /* A preemption point, before `work` more elements or multiplications. Once it has returned true it
- * always does, and the kernel's phase returns as soon as it can: the kernel then fails as
- * cancelled, whatever the phase returns. A phase must not work for more than about 0.1 s without
- * one. */
+ * always does, and the kernel's *phase*, the function that its threads are running (kernel.h),
+ * returns as soon as it can: the kernel then fails as cancelled, whatever the phase returns. A
+ * phase must not work for more than about 0.1 s without one. */
 static inline bool ged_must_stop(int64_t work) {
   return __builtin_expect((ged_work_until_poll -= work) <= 0, 0) && ged_poll_preemption();
 }

@@ -1,16 +1,17 @@
-/* The interface of a linked plan: its inputs, outputs and queues, which are called *ports*.
+/* Writes the interface of a plan that the linker (link.h) joins from smaller ones: its inputs, its
+ * outputs, and the queues that feed it batches. These are called *ports*.
  *
- * The plan of one part of a graph lists only what that part reads and writes, so the linker takes
- * the ports from the whole graph instead. With several *gears*, or sets of input sizes, the plan
- * lists each gear's exact shapes, by which a run picks its gear, and its own ports have -1 where
- * they differ. */
+ * Each of the smaller plans is for one part of the graph, such as a loop's body, and lists only
+ * what that part reads and writes, so the linker takes the ports from the whole graph instead. With
+ * several *gears*, or sets of input sizes, the plan lists each gear's exact shapes, by which a run
+ * picks its gear, and the plan's own ports have an extent of -1 where the gears differ. */
 #pragma once
 #include "taskgen/link/link.h"
 
 /* A port's message, in `arena`. An extent that only a run knows becomes -1. */
 Ged__V1__TensorInfo *ged_port_info(const ged_port_t *port, ged_arena_t *arena);
 
-/* Sets a plan's inputs, outputs, queues and gears. Refuses gears whose ports differ in number,
- * element type or rank. */
+/* Sets a plan's inputs, outputs, queues and gears. `modules` has each gear's graph, or just one
+ * graph if there are no gears. Refuses gears whose ports differ in number, element type or rank. */
 GED_MUST_USE ged_status_t ged_link_ports(const ged_module_t *modules, const ged_gear_table_t *gears,
                                          ged_arena_t *arena, Ged__V1__Plan *plan);

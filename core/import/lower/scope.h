@@ -1,4 +1,5 @@
-/* Scopes: which core graph an importer is building in, and how values from further out get there.
+/* Scopes: which graph of the compiler's own IR (a *core graph*) an importer is building in, and how
+ * values from further out get there.
  *
  * A *scope* is the model's graph, or the subgraph of a branch or a loop. In ONNX a subgraph may
  * read any value around it, but a core subgraph is closed (core/ir/subgraph.h). So a value from
@@ -28,23 +29,29 @@ static inline bool import_scope_owns(const import_scope_t *scope, const ged_valu
   return value->producer->block == &scope->graph->root;
 }
 
-/* These emit into the scope's graph, wherever `b` builds, and leave their errors with `b`. */
+/* The next four functions add nodes to the scope's graph, even if `b` builds another, and leave
+ * their errors with `b`. This one gives the scope's value for a weight, and emits it at the first
+ * call. */
 ged_value_t *import_scope_weight(import_scope_t *scope, ged_builder_t *b, const char *name,
                                  const ged_type_t *type);
 
-/* The next input, which takes a value of the outer scope as one of `type`. */
+/* Adds an input of `type` to the subgraph. The Case or While will pass `argument`, a value of the
+ * outer scope, for it. */
 ged_value_t *import_scope_input(import_scope_t *scope, ged_builder_t *b, ged_value_t *argument,
                                 const ged_type_t *type);
 
-/* As import_scope_input, for a value that stays as it is. */
+/* As import_scope_input, with the argument's own type, for a value that no iteration changes.
+ * Capturing it again gives the same input. */
 ged_value_t *import_scope_capture(import_scope_t *scope, ged_builder_t *b, ged_value_t *argument);
 
-/* A value of this scope or of one around it, as this one's. Accepts NULL. */
+/* Brings in a value from a scope further out. One of this scope is returned as it is. Accepts
+ * NULL. */
 ged_value_t *import_scope_bring(import_scope_t *scope, ged_builder_t *b, ged_value_t *value);
 
-/* Something that only a run can give and that a value of the scope depends on, or NULL. It is a
- * weight only if there is nothing else. Each node is traced once, so asking is cheap. */
+/* Why a value of the scope cannot be computed at compile time: an input, variable, weight or the
+ * like that it depends on. NULL if there is none. A weight is given only if there is no other
+ * cause. Each node is traced once, so asking is cheap. */
 const ged_value_t *import_runtime_source(import_scope_t *scope, const ged_value_t *value);
 
-/* What messages call the result of a node that only a run can compute; NULL for other nodes. */
+/* The words for such a cause in error messages, such as "run-time input"; NULL for other nodes. */
 const char *import_source_kind(const ged_node_t *node);

@@ -18,8 +18,8 @@ typedef struct {
   /* The node has no stage, and each stage that reads it computes a copy: an input, a constant, a
    * view, or cheap work on those alone, such as a mask. */
   bool duplicated;
-  bool backward;
-  bool owned; /* A variable that changes. One stage holds it, and sends it to other readers. */
+  bool backward; /* It belongs to the backward pass. */
+  bool owned;    /* A variable that changes. One stage holds it, and sends it to other readers. */
   ged_loop_phase_t phase;
   int64_t stage;
   const ged_value_t *base; /* For a duplicated view: the value behind all such views. */
@@ -28,8 +28,9 @@ typedef struct {
 typedef struct {
   /* Set by the caller. */
   ged_graph_t *graph;
-  const ged_propagation_t *propagation; /* Over micro-batches. NULL if the batch cannot be split. */
-  ged_values_t batch;                   /* The inputs that carry the batch. */
+  /* How each value is divided among micro-batches. NULL if the batch cannot be split. */
+  const ged_propagation_t *propagation;
+  ged_values_t batch; /* The inputs that carry the batch. */
   ged_cost_model_t costs;
   int64_t stages;
   int64_t batch_divisor; /* Replicas times micro-batches. */
@@ -58,7 +59,7 @@ static inline const ged_value_t *ged_view_base(const ged_stage_assignment_t *p,
 /* Whether a micro-batch can do its part of a node's work by itself. */
 bool ged_works_on_shares(const ged_propagation_t *propagation, const ged_node_t *node);
 
-/* balance.c */
+/* What follows is defined in balance.c. */
 
 /* The smallest unit of a model that a stage can take. */
 typedef struct {

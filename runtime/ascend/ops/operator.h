@@ -1,8 +1,9 @@
 /* Runs one kernel of a plan on an Ascend device, as a sequence of calls of aclnn, CANN's operator
- * library. These are the operators of the driver table (runtime/accelerator/driver.h).
+ * library. An *operator* here is one kernel, prepared for launching, as
+ * runtime/accelerator/driver.h asks of each accelerator.
  *
  * Preparing maps the kernel to a script of calls (script.h), and asks the library how much
- * workspace they need, so that an operation allocates nothing. Launching binds the calls to the
+ * workspace they need, so that a launch allocates nothing. Launching binds the calls to the
  * operands' addresses (binding.h), and queues them. Transfers and collectives are not handled here.
  *
  * An operator is for one thread at a time, which may change from call to call, and which needs a
@@ -13,8 +14,9 @@
 
 typedef struct ged_aclnn_operator ged_aclnn_operator_t;
 
-/* Whether the kernel has a mapping. Every kernel that placement leaves to an Ascend device has, but
- * one of a plan for the host, or of an earlier release, may not. It needs no library. */
+/* Whether the kernel has a mapping to aclnn calls. Every kernel that the compiler places on an
+ * Ascend device has one, but a kernel from a plan for the host, or from an earlier release, may
+ * not. CANN need not be loaded. */
 bool ged_aclnn_maps(const ged_kernel_t *kernel);
 
 /* Maps a kernel, and asks the library for its workspaces. GED_UNIMPLEMENTED if it has no mapping.
@@ -27,7 +29,8 @@ GED_MUST_USE ged_status_t ged_aclnn_prepare(const ged_cann_t *cann, const ged_ke
                                             const size_t *output_extents,
                                             ged_aclnn_operator_t **out);
 
-/* Its launches must have finished, and the models that captured them be destroyed. Accepts NULL. */
+/* Its launches must have finished, and any captures that recorded them for replay (as CUDA graphs
+ * do) be destroyed. Accepts NULL. */
 void ged_aclnn_destroy(ged_aclnn_operator_t *op);
 
 /* The device memory that a launch needs for temporaries and workspaces, padding included. */
@@ -43,6 +46,7 @@ size_t ged_aclnn_call_count(const ged_aclnn_operator_t *op);
 GED_MUST_USE ged_status_t ged_aclnn_launch(ged_aclnn_operator_t *op, void *const *addresses,
                                            void *scratch, aclrtStream stream);
 
+/* Whether it reads indices or class labels, which ged_aclnn_check may find out of range. */
 bool ged_aclnn_takes_indices(const ged_aclnn_operator_t *op);
 
 /* GED_OUT_OF_RANGE if a launch or a replay has met an index or a label out of range since the last

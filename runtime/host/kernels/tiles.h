@@ -21,7 +21,8 @@ typedef struct {
   int64_t columns, rows;
 } ged_tiling_t;
 
-/* Tiles of at most `capacity` elements. `tensors` has strides in bytes; the first is written. */
+/* Divides the shape `space` into tiles of at most `capacity` elements. `tensors` has strides in
+ * bytes; the first is written. */
 ged_tiling_t ged_tiling(ged_arena_t *arena, const ged_type_t *space, const ged_layout_t *tensors,
                         int tensor_count, int64_t capacity);
 
@@ -47,9 +48,9 @@ void ged_copy_tile(ged_tile_view_t to, ged_tile_view_t from, int64_t rows, int64
 /* A copy from one operand into part of another. */
 typedef struct {
   ged_tiling_t tiling;
-  size_t size;
-  size_t from, to;
-  int64_t to_offset;
+  size_t size;       /* Of an element, in bytes. */
+  size_t from, to;   /* Indices of the kernel's operands. */
+  int64_t to_offset; /* In bytes. */
 } ged_copy_t;
 
 /* Plans a copy of operand `from`, broadcast to `space`, to the first output from element `offset`.
@@ -57,7 +58,8 @@ typedef struct {
 ged_copy_t ged_copy(const ged_kernel_builder_t *builder, const ged_type_t *space, size_t from,
                     int64_t offset);
 
-/* Adds one phase that does all these copies, which must not overlap. */
+/* Adds to the kernel one *phase*, a function that its threads run together (kernel.h). It does all
+ * these copies, which must not overlap. */
 void ged_add_copies(ged_kernel_builder_t *builder, const ged_copy_t *copies, size_t count);
 
 /* Adds a phase that fills the first output from operand `from`, broadcast. */
