@@ -5,10 +5,10 @@
 #pragma once
 #include "clients/gectl/model.h"
 
-/* Reads a tensor for each of the model's inputs from --data. The shapes that neither the model
- * nor input_shape fixes are added to the invocation's input_shape, so that the compile knows
- * them. That is not done with --plan, with gears, or if input_shape asks for a dynamic extent
- * (-1). */
+/* Reads a tensor for each of the model's inputs from --data. The shapes that neither the model nor
+ * input_shape fixes are added to the invocation's input_shape, so that the compile knows them. That
+ * is not done with --plan, with gears (listed sets of input sizes), or if input_shape asks for a
+ * dynamic extent (-1). */
 GED_MUST_USE ged_status_t ged_data_read(const ged_model_file_t *model,
                                         Ged__V1__RunGraphRequest *request);
 

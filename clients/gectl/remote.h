@@ -38,8 +38,8 @@ void ged_remote_keep_if_cut_short(ged_remote_t *remote, ged_status_t status);
 /* Leaves, and ends the connection. */
 void ged_remote_close(ged_remote_t *remote);
 
-/* Sends the model's skeleton and builds it, with progress on a terminal and dumps if asked. All
- * results lie in the invocation's arena. */
+/* Sends the model's skeleton (the model without its weights' values) and builds it, with progress
+ * on a terminal and dumps if asked. All results lie in the invocation's arena. */
 GED_MUST_USE ged_status_t ged_remote_build(ged_remote_t *remote, const ged_model_file_t *model,
                                            Ged__V1__BuildGraphResponse **out);
 

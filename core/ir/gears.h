@@ -29,7 +29,8 @@ enum {
   GED_SWITCH_COMBINED, /* The extents that the gear gives those inputs. */
 };
 
-/* Whether two types are the same but for open extents, which a gear may fix. */
+/* Whether two types are the same but for open extents (those that only a run knows), which a gear
+ * may fix. */
 bool ged_types_may_match(const ged_type_t *a, const ged_type_t *b);
 
 /* Adds a GearValues, SwitchN, StreamSwitchN or Merge with results of the given types, and returns

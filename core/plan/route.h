@@ -12,6 +12,6 @@
 typedef GED_VEC(uint32_t) ged_route_t;
 
 /* Lists the indices of the programs, one for each execution. `plan` is verified, and is for one
- * device or one rank class. False if a jump depends on the input's shape or data, or if the list
- * would have millions of entries. */
+ * device or one rank class (ranks that run the same programs). False if a jump depends on the
+ * input's shape or data, or if the list would have millions of entries. */
 bool ged_plan_route(const Ged__V1__Plan *plan, ged_arena_t *arena, ged_route_t *out);

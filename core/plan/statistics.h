@@ -1,7 +1,7 @@
-/* Adds up a plan's memory and its modelled time, for summaries, for the check of memory_limit
- * and for comparing deployments. The functions take a plan for one device or for one rank class
- * (ranks.h). They read only the plan's message, so a stored plan gives the same figures as a
- * fresh one.
+/* Adds up a plan's memory and its modelled time, for summaries, for the check of memory_limit and
+ * for comparing deployments. The functions take a plan for one device or for one rank class (ranks
+ * that run the same programs; see ranks.h). They read only the plan's message, so a stored plan
+ * gives the same figures as a fresh one.
  *
  * A size that only a run can know counts as 0. Sums saturate instead of overflowing. */
 #pragma once

@@ -83,8 +83,8 @@ GED_MUST_USE ged_status_t ged_verify_control(const ged_verifier_t *v, const Ged_
  * them each slot and symbol has a value when it is used, and each output when the step ends. */
 GED_MUST_USE ged_status_t ged_verify_paths(ged_verifier_t *v, size_t count);
 
-/* A rank class's ranks, from `first` up to `end`. `leader` is the first class of its pipeline
- * stage. */
+/* A rank class: ranks that run the same programs, from `first` up to `end`. `leader` is the first
+ * class of its pipeline stage. */
 typedef struct {
   uint32_t first, end, leader;
 } ged_rank_span_t;

@@ -88,7 +88,8 @@ GED_MUST_USE ged_status_t ged_accelerator_launch(ged_accelerator_context_t *cont
                                                  const ged_device_program_t *work, size_t task);
 
 /* fallback.c: a kernel that the plan gives the device and the driver has no operator for, such as
- * one whose open extent turns out too large. The host computes it, on copies of its operands. */
+ * one with an extent that turns out too large at run time. The host computes it, on copies of its
+ * operands. */
 bool ged_fallback_applies(const ged_device_program_t *work, size_t task);
 
 /* The host memory that the copies take. */

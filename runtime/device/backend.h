@@ -70,8 +70,9 @@ typedef struct {
 
 /* A program of known shapes, as a back end sees it. */
 typedef struct {
-  const Ged__V1__Program *listed;  /* As the plan has it. */
-  const Ged__V1__Program *message; /* `listed`, or its specialisation if it has open shapes. */
+  const Ged__V1__Program *listed; /* As the plan has it. */
+  /* `listed`, or its specialisation if only a run knows its shapes. */
+  const Ged__V1__Program *message;
   ged_kernel_set_t *kernels;
   ged_launch_t *launches; /* By task. */
   /* Where each buffer starts, and after those each stream's scratch. Set for each submission. */

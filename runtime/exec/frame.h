@@ -4,9 +4,9 @@
  * It has the weights, the arena for intermediate values, the kernels' scratch, and the tensors that
  * cross a program's border: inputs, feeds (the tensors of a queue's batch), outputs, and slots,
  * through which one program hands a tensor to a later one. It also has the values of the symbols
- * that stand for open extents. One program runs at a time, so all share one arena, which grows to
- * the largest need. The verifier has shown that each tensor and symbol gets a value of its type
- * before it is read, so that is not checked here. */
+ * that stand for open extents, those that only a run knows. One program runs at a time, so all
+ * share one arena, which grows to the largest need. The verifier has shown that each tensor and
+ * symbol gets a value of its type before it is read, so that is not checked here. */
 #pragma once
 #include "core/base/map.h"
 #include "runtime/device/backend.h"

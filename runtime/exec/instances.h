@@ -1,4 +1,4 @@
-/* The cache of prepared programs for a plan with open shapes.
+/* The cache of prepared programs for a plan with *open* shapes, which only a run knows.
  *
  * A program whose extents are symbols cannot be prepared at load. It is held as a template. When a
  * step gives its symbols values, the template is specialised to them, verified and prepared, and

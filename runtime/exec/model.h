@@ -44,7 +44,8 @@ typedef struct {
  * come for several before after_step comes for the first. */
 typedef struct {
   const void *const *inputs; /* Row-major, in the plan's order, and the same for every step. */
-  /* Each step overwrites them. One with an open extent is not used: see ged_model_output. */
+  /* Each step overwrites them. One with an *open* extent, which only a run knows, is not used: see
+   * ged_model_output. */
   void *const *outputs;
   /* In the plan's order, and of at least its sizes. A plan that assigns to any may move them all
    * into the memory where it works. */

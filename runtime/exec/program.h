@@ -33,7 +33,8 @@ typedef struct {
 } ged_program_t;
 
 /* Notes the weights that a program reads. One is discarded once all its readers have been prepared,
- * and each has made a copy in a form of its own. An open program is never done with its weights. */
+ * and each has made a copy in a form of its own. A program whose shapes only a run knows is never
+ * done with its weights. */
 void ged_weights_count_readers(ged_preparer_t *preparer, const Ged__V1__Program *program,
                                ged_arena_t *arena);
 

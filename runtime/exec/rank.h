@@ -3,10 +3,11 @@
  *
  * Loading puts the weights on the device, prepares the kernels of each program, and allocates the
  * frame that the programs work in. A program is a list of tasks that runs straight through. A plan
- * has several if it has gears, branches, a While or sizes that depend on data, and each ends in a
- * control task that chooses the next. The executor follows those tasks, and submits the programs to
- * a context. It is written as a state machine, whose state is a ged_progress_t, since a back end
- * calls it for one submission at a time, and from a thread of its own choice. */
+ * has several if it has gears (listed sets of input sizes), branches, a While or sizes that depend
+ * on data, and each ends in a control task that chooses the next. The executor follows those tasks,
+ * and submits the programs to a context. It is written as a state machine, whose state is a
+ * ged_progress_t, since a back end calls it for one submission at a time, and from a thread of its
+ * own choice. */
 #pragma once
 #include "runtime/exec/instances.h"
 #include "runtime/exec/staging.h"

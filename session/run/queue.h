@@ -14,7 +14,8 @@ typedef struct {
   ged_ring_t ring;
   _Atomic uint64_t arrived; /* Whole batches. */
 
-  /* The batch that is arriving. Its first field is its open extents, and its tensors follow. */
+  /* The batch that is arriving. Its first field is the extents that the plan leaves dynamic, and
+   * its tensors follow. */
   int64_t *extents;
   struct ged_field {
     size_t offset, bytes; /* In its slot. */

@@ -12,8 +12,8 @@ enum { GED_MAX_REPEAT = 1000 * 1000, GED_SLICE_NS = 20 * 1000 * 1000 };
 
 typedef struct ged_steps ged_steps_t;
 
-/* Checks the request's inputs by name, dtype, shape and gear, and copies whatever values they
- * carry. */
+/* Checks the request's inputs by name, dtype and shape, which must match a gear (a listed set of
+ * input sizes) if the plan has any, and copies whatever values they carry. */
 GED_MUST_USE ged_status_t ged_steps_create(ged_plan_t *plan,
                                            const Ged__V1__RunGraphRequest *request,
                                            ged_budget_t *budget, ged_steps_t **out);
@@ -89,5 +89,5 @@ GED_MUST_USE ged_status_t ged_steps_render_trace(ged_steps_t *steps);
  * may be changed. */
 Ged__V1__RunGraphResponse *ged_steps_response(ged_steps_t *steps);
 
-/* The size of the outputs, in all. Those with open extents count once it has finished. */
+/* The size of the outputs, in all. Those with dynamic extents count once it has finished. */
 size_t ged_steps_output_bytes(const ged_steps_t *steps);

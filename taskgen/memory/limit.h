@@ -2,8 +2,9 @@
  * device.
  *
  * core/target/memory_limit.h defines what the limit counts. The refusal says which options could
- * make this plan fit, judged from where its bytes are: swap or more devices for intermediate
- * results, and sharding for variables. It leaves out an option that could not save enough. */
+ * make this plan fit, judged from where its bytes are: swap (offloading to the host) or more
+ * devices for intermediate results, and sharding for variables. It leaves out an option that could
+ * not save enough. */
 #pragma once
 #include "core/target/memory_limit.h"
 #include "core/target/options.h"

@@ -3,8 +3,8 @@
  *
  * The file is translated to an ONNX model whose operators are still GE's own, in the domain "ge".
  * ONNX serves only as the container, so that one importer (core/import/onnx/) handles weights,
- * names, shapes, gears and subgraphs for every format. ops/ then lowers each GE operator to core
- * ops. translator.h describes the translation. */
+ * names, shapes, gears (listed sets of input sizes) and subgraphs for every format. ops/ then
+ * lowers each GE operator to core ops. translator.h describes the translation. */
 #pragma once
 #include <protobuf-c/protobuf-c.h>
 

@@ -16,7 +16,8 @@ static inline ged_dtype_t dtype_of(const ged_value_t *x) { return type_of(x)->dt
 static inline ged_dim_t extent(const ged_value_t *x, int axis) { return type_of(x)->dims[axis]; }
 static inline bool is_open(const ged_value_t *x) { return !ged_type_known(type_of(x)); }
 
-/* Huge for an open shape, unless it is surely empty; dim_count gives the expression. */
+/* Huge for a shape that only a run knows, unless it is surely empty; dim_count gives the
+ * expression. */
 static inline int64_t elements(const ged_value_t *x) { return ged_type_elements(type_of(x)); }
 
 static inline bool is_float(const ged_value_t *x) { return ged_dtype_in(dtype_of(x), GED_FLOATS); }

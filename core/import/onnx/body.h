@@ -81,6 +81,7 @@ onnx_symbol_t *onnx_appended(const onnx_body_t *body, size_t input, size_t outpu
 /* Refuses a depth past GED_ONNX_MAX_NESTING. */
 GED_MUST_USE ged_status_t onnx_check_nesting(int depth);
 
-/* Whether a node, or one in its subgraphs, changes a variable or a queue, or starts gears. It is
- * then kept whether or not an output depends on it. */
+/* Whether a node, or one in its subgraphs, changes a variable or a queue, or starts the choice
+ * among gears (listed sets of input sizes). It is then kept whether or not an output depends on
+ * it. */
 bool onnx_has_effect(const Onnx__NodeProto *node);

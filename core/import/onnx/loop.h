@@ -13,8 +13,8 @@ typedef struct {
   size_t first_input, first_output; /* Of the carried values, in the node's and the body's lists. */
   size_t carried_count, collected_count;
   ged_value_t *trips; /* The most iterations, an i64 scalar, or NULL. */
-  ged_value_t
-      *condition;        /* Whether to start. Unless it is NULL, the body's first output follows. */
+  /* Whether to start. Unless it is NULL, the body's first output says whether to go on. */
+  ged_value_t *condition;
   ged_value_t **scanned; /* Each gives an iteration one slice along axis 0. */
   size_t scanned_count;
   ged_value_t **collected; /* Set by onnx_lower_loop: the iterations' values along axis 0. */

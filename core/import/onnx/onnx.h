@@ -42,7 +42,9 @@ typedef struct {
   const ged_onnx_input_t *inputs;
   size_t input_count;
   size_t node_count; /* As written, with those of subgraphs and functions. */
-  bool geared;       /* It brings its own gears, which fill its inputs' open extents. */
+  /* It lists its own gears: sets of input sizes, which fix the extents that its inputs leave
+   * dynamic. */
+  bool geared;
 } ged_onnx_model_t;
 
 /* The model's external files, from which small tensors are taken back into the skeleton. */

@@ -35,7 +35,7 @@ Onnx__NodeProto *onnx_new_node(ged_arena_t *arena, const char *name, const char 
 Onnx__TensorProto *onnx_new_initializer(ged_arena_t *arena, const char *name, int dtype,
                                         int64_t *dims, size_t rank);
 
-/* An input of a main graph. A negative extent is open. */
+/* An input of a main graph. A negative extent is left for each run to choose. */
 Onnx__ValueInfoProto *onnx_new_input(ged_arena_t *arena, const char *name, int dtype,
                                      const int64_t *dims, size_t rank);
 

@@ -10,7 +10,8 @@
 #include "passes/distribute/deploy.h"
 #include "passes/distribute/spmd/propagation.h"
 
-/* Fills a deployment of one stage, whose `replicas` is set. `graphs` has one for each gear. */
+/* Fills a deployment of one stage, whose `replicas` is set. `graphs` has one for each gear, or set
+ * of input sizes. */
 GED_MUST_USE ged_status_t ged_data_parallel(ged_graph_t *const *graphs, size_t count,
                                             const ged_options_t *options, ged_arena_t *arena,
                                             ged_deployment_t *out);

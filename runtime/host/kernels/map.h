@@ -4,6 +4,6 @@
 #pragma once
 #include "runtime/host/kernels/kernel.h"
 
-/* Adds a phase for the operations from builder->operations_done on. The result of the operation
- * before, if there is one, is in the first output. */
+/* Adds to the kernel a phase (kernel.h) for the operations from builder->operations_done on. The
+ * result of the operation before, if there is one, is in the first output. */
 void ged_prepare_map(ged_kernel_builder_t *builder);
