@@ -200,9 +200,8 @@ static ged_status_t settle_listening(ged_config_t *config) {
 }
 
 static ged_status_t settle_device(const ged_config_t *config) {
-  if (config->device_ids && strcmp(config->backend, "ascend") != 0)
-    return ged_invalid("device_ids is for the back end \"ascend\", and this is \"%s\"",
-                       config->backend);
+  if (config->device_ids && strcmp(config->backend, "host") == 0)
+    return ged_invalid("device_ids is for an accelerator, and the back end is \"host\"");
   return GED_OK;
 }
 

@@ -64,9 +64,7 @@ static void measure(scanner_t *s, const graph_part_t *part, const ged_wire_field
     s->overhead_bytes +=
         sizeof(void *) + ((const ProtobufCMessageDescriptor *)known->descriptor)->sizeof_message;
   else
-    s->overhead_bytes += !known              ? UNKNOWN_FIELD_BYTES
-                         : has_length ? STRING_BYTES
-                                             : SCALAR_BYTES;
+    s->overhead_bytes += !known ? UNKNOWN_FIELD_BYTES : has_length ? STRING_BYTES : SCALAR_BYTES;
   if (ged_wire_holds(field, PROTOBUF_C_TYPE_BYTES) &&
       ged_wire_left(field->payload) >= GED_BORROWED_BYTES)
     s->borrowable_bytes += ged_wire_left(field->payload);
@@ -81,8 +79,7 @@ typedef struct {
 
 static ged_status_t scan(scanner_t *s, const ProtobufCMessageDescriptor *descriptor,
                          ged_wire_reader_t reader, position_t position) {
-  if (++position.depth > GED_MAX_MESSAGE_DEPTH)
-    return ged_wire_too_deep(descriptor);
+  if (++position.depth > GED_MAX_MESSAGE_DEPTH) return ged_wire_too_deep(descriptor);
   const graph_part_t *part = find_part(descriptor);
   s->graph.nodes += part->role == NODE;
   position.nesting += part->role == GRAPH && position.in_attribute;

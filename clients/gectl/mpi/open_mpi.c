@@ -9,11 +9,11 @@
 
 enum { MESSAGE_BYTES = 1 << 30 }; /* MPI counts in int. */
 
+/* clang-format off */
 #define EACH_FUNCTION(X)                                                                           \
-  X(Abort)                                                                                         \
-  X(Comm_rank)                                                                                     \
-  X(Comm_set_errhandler) X(Comm_size) X(Error_string) X(Finalize) X(Get_count) X(Init_thread)      \
-      X(Irecv) X(Isend) X(Wait)
+  X(Abort) X(Comm_rank) X(Comm_set_errhandler) X(Comm_size) X(Error_string) X(Finalize)            \
+  X(Get_count) X(Init_thread) X(Irecv) X(Isend) X(Wait)
+/* clang-format on */
 
 /* What is used of the library. Open MPI's constants are the addresses of its objects. */
 static struct {
