@@ -7,6 +7,7 @@
  * process, and libFuzzer saves the input. docs/testing.md says how to run them. */
 #pragma once
 #include "core/api/message.h"
+#include "core/import/onnx/onnx.h"
 #include "taskgen/compile.h"
 
 /* libFuzzer's interface, for which clang installs no C header. */
