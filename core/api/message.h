@@ -14,7 +14,7 @@
 
 enum { GED_MAX_MESSAGE_BYTES = 16 << 20, GED_CHUNK_BYTES = 1 << 20 };
 
-/* The first chunk of what is left of some bytes after `offset`. */
+/* The chunk of `data` that starts at `offset`: GED_CHUNK_BYTES, or what is left of `size`. */
 static inline ProtobufCBinaryData ged_chunk(const void *data, size_t size, size_t offset) {
   size_t left = size - offset;
   return (ProtobufCBinaryData){left < GED_CHUNK_BYTES ? left : GED_CHUNK_BYTES,
@@ -28,7 +28,8 @@ typedef struct {
   size_t count, index, offset;
 } ged_chunker_t;
 
-/* Moves the bytes out of some tensors, to be sent after them. */
+/* Takes the bytes out of some Tensor messages, and returns an iterator over them. The emptied
+ * messages are sent first, and the chunks after. */
 ged_chunker_t ged_take_values(Ged__V1__Tensor *const *tensors, size_t count, ged_arena_t *arena);
 
 /* Gives the next chunk, which points into the tensor's bytes. False once nothing is left. */

@@ -5,8 +5,8 @@
 #include "core/plan/plan.h"
 #include "ged/v1/service.pb-c.h"
 
-/* The result borrows from the plan. The first call for a plan walks all of its tasks, so the daemon
- * makes that one on a worker; later calls take constant time. */
+/* The summary of a plan, from which it borrows. The first call for a plan walks all of its tasks,
+ * so the daemon makes that one on a worker thread; later calls take constant time. */
 Ged__V1__PlanSummary ged_plan_summary(const ged_plan_t *plan);
 
 /* The memory that a plan holds, its summary included, which this derives if need be. So the figure

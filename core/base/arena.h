@@ -15,7 +15,7 @@
 #include "core/base/sanitizer.h"
 #include "core/base/status.h"
 
-/* Zero-initialise it, then set `budget` if there is one. */
+/* An arena. Zero-initialise it, then set `budget` if there is one. */
 typedef struct {
   ged_budget_t *budget;
   struct ged_arena_block *blocks;
@@ -23,7 +23,7 @@ typedef struct {
   size_t room;      /* The zeroed bytes after `next`, a multiple of 8. */
   size_t uncleared; /* The rest of that block, which is zeroed just before it is used. */
   size_t bytes;     /* Held in all blocks. */
-  bool overdrawn;
+  bool overdrawn;   /* An allocation has taken the budget past its limit. */
 } ged_arena_t;
 
 /* Frees everything; the arena may then be used again. */
@@ -36,7 +36,7 @@ void ged_arena_rewind(ged_arena_t *arena);
 /* GED_RESOURCE_EXHAUSTED once the arena has overdrawn its budget. */
 GED_MUST_USE ged_status_t ged_arena_check(const ged_arena_t *arena);
 
-/* ged_arena_alloc's way out when the zeroed bytes do not suffice. */
+/* The slow path of ged_arena_alloc, for when the zeroed bytes do not suffice. */
 __attribute__((returns_nonnull)) void *ged_arena_alloc_slowly(ged_arena_t *arena, size_t bytes);
 
 /* Zeroed bytes, aligned to 8. */

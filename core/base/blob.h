@@ -15,7 +15,8 @@ typedef struct {
   atomic_size_t references;
 } ged_blob_t;
 
-/* The bytes are undefined. An error names `what`. */
+/* These make a blob with one reference: of undefined bytes, or with a copy of `data`. An error
+ * names `what`. */
 GED_MUST_USE ged_status_t ged_blob_create(size_t size, ged_budget_t *budget, const char *what,
                                           ged_blob_t **out);
 GED_MUST_USE ged_status_t ged_blob_copy(const void *data, size_t size, ged_budget_t *budget,
@@ -30,11 +31,12 @@ GED_MUST_USE ged_status_t ged_blob_fit(ged_blob_t **blob, size_t size, ged_budge
  * at most twice `arrived`, so a client cannot take memory just by announcing a large upload. */
 size_t ged_upload_capacity(size_t arrived, size_t announced);
 
-/* Grows a blob that no one shares to that capacity, unless it has room for the bytes that have
- * arrived. Its data is kept, but may move. With the last byte its size is the announced one. */
+/* Grows a blob that no one shares to ged_upload_capacity, unless it has room for the bytes that
+ * have arrived. Its data is kept, but may move. With the last byte its size is the announced
+ * one. */
 GED_MUST_USE ged_status_t ged_blob_extend(ged_blob_t *blob, size_t arrived, size_t announced,
                                           const char *what);
 
-/* These are thread-safe and accept NULL. */
+/* These add and drop a reference. They are thread-safe and accept NULL. */
 ged_blob_t *ged_blob_retain(ged_blob_t *blob);
 void ged_blob_release(ged_blob_t *blob);

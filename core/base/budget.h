@@ -19,24 +19,27 @@
 typedef struct ged_budget {
   size_t limit;
   atomic_size_t used;
-  atomic_size_t part_limit;    /* Of each of its parts. It may change at any time. */
-  atomic_size_t reserve_bytes; /* Of a whole. So may this. */
+  atomic_size_t part_limit;    /* Of a whole: the limit of each part. It may change at any time. */
+  atomic_size_t reserve_bytes; /* Of a whole; see above. It may change at any time. */
   struct ged_budget *whole;    /* NULL unless this is a part. */
-  atomic_size_t holds;         /* A part's bytes, and one more until it is abandoned. */
-  /* May be NULL. Frees one thing that is kept only for speed, and says whether there was one. A
-   * whole budget that lacks room tries this before `reclaim`. */
+  atomic_size_t holds;         /* A part's reference count: its bytes, plus 1 until abandoned. */
+  /* A callback, or NULL. It frees one thing that is kept only for speed, and says whether there was
+   * one. A whole budget that lacks room tries this before `reclaim`. */
   bool (*_Atomic evict)(struct ged_budget *budget);
-  /* May be NULL. A whole budget calls it, on the thread that reserves, with bytes that do not fit,
-   * or with 0 once a charge has overdrawn it. It may wait for memory to be freed, and says whether
-   * ged_budget_take has then succeeded. So hold no lock that freeing needs while you reserve. */
+  /* A callback, or NULL. A whole budget calls it, on the thread that reserves, with bytes that do
+   * not fit, or with 0 once a charge has overdrawn it. It may wait for memory to be freed, and says
+   * whether ged_budget_take has then succeeded. So hold no lock that freeing needs while you
+   * reserve. */
   bool (*reclaim)(void *context, size_t bytes);
   void *reclaim_context;
 } ged_budget_t;
 
-/* Counts bytes in this budget alone, if that leaves it at most `overdraft_bytes` past its limit. */
+/* Counts bytes in this budget alone, not in its whole, if that leaves it at most `overdraft_bytes`
+ * past its limit. Returns whether it did. */
 bool ged_budget_take(ged_budget_t *budget, size_t bytes, size_t overdraft_bytes);
 
-/* GED_RESOURCE_EXHAUSTED, naming `what` and the figures, if the bytes do not fit. */
+/* Counts bytes until ged_budget_release gives them back. GED_RESOURCE_EXHAUSTED, naming `what` and
+ * the figures, if they do not fit. */
 GED_MUST_USE ged_status_t ged_budget_reserve(ged_budget_t *budget, size_t bytes, const char *what);
 void ged_budget_release(ged_budget_t *budget, size_t bytes);
 

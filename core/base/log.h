@@ -32,7 +32,8 @@ typedef struct {
 #define GED_NUMBER(key, number) ((ged_log_field_t){key, NULL, true, (int64_t)(number)})
 #define GED_FIELDS(...) ((const ged_log_field_t[]){__VA_ARGS__, {NULL}})
 
-/* `fields` may be NULL. It waits for no reader of the log, and leaves errno alone. */
+/* Logs one event. `fields` may be NULL. The call waits for no reader of the log, and leaves errno
+ * alone. */
 GED_PRINTF(4, 5)
 void ged_log(ged_log_level_t level, const char *event, const ged_log_field_t *fields,
              const char *format, ...);

@@ -10,7 +10,7 @@
 
 #include "core/base/arena.h"
 
-/* Zero-initialise it. */
+/* A map. Zero-initialised, it is empty. */
 typedef struct {
   struct ged_map_entry *entries;
   size_t size, capacity;
@@ -25,12 +25,14 @@ void ged_map_reserve(ged_map_t *map, ged_arena_t *arena, size_t more);
 /* Starts to fetch a name's entry, for a look-up that will come soon. */
 void ged_map_prefetch(const ged_map_t *map, const char *name);
 
-/* NULL if the key is absent. */
+/* The key's value, or NULL if the key is absent. */
 void *ged_map_find(const ged_map_t *map, const void *key, size_t key_bytes);
 
-/* The key's slot, which holds NULL if the key is new. Valid until the next call. */
+/* Adds the key if it is new, with the value NULL, and returns where its value is stored. That
+ * address is valid until the next call. */
 void **ged_map_slot(ged_map_t *map, ged_arena_t *arena, const void *key, size_t key_bytes);
 
+/* Look-up and insertion for keys that are C strings. */
 static inline void *ged_map_get(const ged_map_t *map, const char *name) {
   return ged_map_find(map, name, strlen(name));
 }

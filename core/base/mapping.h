@@ -12,11 +12,12 @@
 
 enum { GED_HUGE_PAGE = 2 << 20 };
 
-/* NULL if the system refuses. */
+/* Maps that many zeroed bytes. NULL if the system refuses. */
 void *ged_mapping_create(size_t bytes);
 void ged_mapping_destroy(void *memory, size_t bytes);
 
-/* Gives the new address, without copying. NULL if the system refuses, which changes nothing. */
+/* Grows a mapping without copying it, and returns its new address. NULL if the system refuses,
+ * which changes nothing. */
 void *ged_mapping_grow(void *memory, size_t bytes, size_t new_bytes);
 
 /* Faults in the pages of any writable bytes. It stops early once `cancel` is set. */

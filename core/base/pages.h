@@ -7,17 +7,19 @@
 #pragma once
 #include "core/base/mapping.h"
 
-/* NULL if the system refuses. Any thread may give a block back. */
+/* These allocate a zeroed block, and free it. Taking gives NULL if the system refuses. Any thread
+ * may give a block back. */
 void *ged_pages_take(size_t size);
 void ged_pages_give(void *memory, size_t size);
 
-/* For a caller that zeroes only what it uses. *out_is_dirty says whether that is needed. */
+/* ged_pages_take for a caller that zeroes only what it uses. *out_is_dirty says whether that is
+ * needed. */
 void *ged_pages_take_dirty(size_t size, bool *out_is_dirty);
 
-/* Between these two, which nest, the whole huge pages that this thread gives back are kept for its
- * next takes, since clearing a page costs far less than a fault. For each page that it maps, a kept
- * one is unmapped, so keeping does not raise the peak. Once it has mapped much, a helper thread
- * faults pages in up to 16 MiB ahead of it. */
+/* Between these two calls, which nest, the whole huge pages that this thread gives back are kept
+ * for its next takes, since clearing a page costs far less than a fault. For each page that it
+ * maps, a kept one is unmapped, so keeping does not raise the peak. Once the thread has mapped
+ * much, a helper thread faults pages in up to 16 MiB ahead of it. */
 void ged_pages_keep(void);
 void ged_pages_stop_keeping(void);
 

@@ -46,6 +46,7 @@ typedef struct ged_status *ged_status_t;
 
 #define ged_invalid(...) ged_error(GED_INVALID_ARGUMENT, __VA_ARGS__)
 
+/* A new error, with a message formatted as by printf. */
 GED_MUST_USE __attribute__((returns_nonnull)) GED_PRINTF(2, 3) ged_status_t
     ged_error(ged_code_t code, const char *format, ...);
 GED_MUST_USE GED_PRINTF(2, 0) ged_status_t

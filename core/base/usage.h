@@ -13,7 +13,7 @@ typedef struct {
   size_t length;
 } ged_usage_t;
 
-/* For the times from 0 up to, but not including, `length`. */
+/* An empty schedule, for the times from 0 up to, but not including, `length`. */
 static inline ged_usage_t ged_usage(size_t length, ged_arena_t *scratch) {
   return (ged_usage_t){GED_NEW(scratch, double, length + 1), length};
 }

@@ -1,4 +1,5 @@
-/* Decodes protobuf messages that come from outside: requests, models, plan files and records.
+/* Decodes protobuf messages that come from outside: requests, models, plan files and the daemon's
+ * stored state.
  *
  * It takes bytes and a protobuf-c descriptor, and gives protobuf-c's structs in an arena, so that
  * nothing has to be freed. protobuf-c's own decoder is not used: it recurses without bound, cuts
@@ -19,8 +20,9 @@ GED_MUST_USE ged_status_t ged_wire_unpack(const ProtobufCMessageDescriptor *desc
 enum { GED_BORROWED_BYTES = 64 << 10 };
 
 typedef struct {
-  /* Unless it is NULL: these are applied to the graph that the message holds, in any format, and
-   * the message may expand only so far. Both happen before more than a few MiB are allocated. */
+  /* Limits for the graph that the message holds, in any format, or NULL. With limits, a message
+   * that would take far more memory than real ones do is refused too. Both are checked before more
+   * than a few MiB are allocated. */
   ged_graph_limits_t *limits;
   /* With limits: large `bytes` fields point into `data`, and so are not aligned. */
   bool borrows;

@@ -25,7 +25,7 @@ static inline size_t ged_wire_left(ged_wire_reader_t reader) {
   return (size_t)(reader.end - reader.at);
 }
 
-/* False if the varint is truncated or longer than ten bytes. */
+/* Reads a varint. False if it is truncated or longer than ten bytes. */
 static inline bool ged_wire_read_varint(ged_wire_reader_t *reader, uint64_t *out) {
   if (reader->at < reader->end && *reader->at < 0x80) {
     *out = *reader->at++;
@@ -40,7 +40,8 @@ static inline bool ged_wire_read_varint(ged_wire_reader_t *reader, uint64_t *out
   return false;
 }
 
-/* A descriptor's fields are sorted by number, and mostly numbered from 1 without gaps. */
+/* The field with that number, or NULL. The search is short, since a descriptor's fields are sorted
+ * by number, and mostly numbered from 1 without gaps. */
 static inline const ProtobufCFieldDescriptor *
 ged_wire_find_field(const ProtobufCMessageDescriptor *descriptor, uint32_t number) {
   size_t count = number < descriptor->n_fields ? number : descriptor->n_fields;
@@ -49,7 +50,8 @@ ged_wire_find_field(const ProtobufCMessageDescriptor *descriptor, uint32_t numbe
                                                              : NULL;
 }
 
-/* Steps over the next field. False if it is truncated or malformed. */
+/* Reads the next field into *out, and moves the reader past it. False if it is truncated or
+ * malformed. */
 __attribute__((always_inline)) static inline bool
 ged_wire_read_field(const ProtobufCMessageDescriptor *descriptor, ged_wire_reader_t *reader,
                     ged_wire_field_t *out) {
@@ -93,7 +95,7 @@ static inline ged_status_t ged_wire_malformed(const ProtobufCMessageDescriptor *
                : ged_invalid("the bytes are not of type %s", descriptor->name);
 }
 
-/* Messages within messages. Whatever walks a message recurses, so this bounds its stack. */
+/* How deeply messages may nest. Whatever walks a message recurses, so this bounds its stack. */
 enum { GED_MAX_MESSAGE_DEPTH = 100 };
 
 static inline ged_status_t ged_wire_too_deep(const ProtobufCMessageDescriptor *descriptor) {

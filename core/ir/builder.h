@@ -12,37 +12,41 @@
 typedef struct ged_builder {
   ged_graph_t *graph;
   ged_block_t *block;
-  ged_node_t *before; /* New nodes go before this one, or last if it is NULL. */
-  const char *origin; /* The user's node that new nodes belong to. Interned. */
-  ged_branch_t branch;
+  ged_node_t *before;  /* New nodes go before this one, or last if it is NULL. */
+  const char *origin;  /* The name of the user's node that new ones belong to. Interned. */
+  ged_branch_t branch; /* The `branch` of new nodes; see graph.h. */
   ged_status_t status;
 } ged_builder_t;
 
-/* Builds at the end of the root, or just before a node and under that node's name. */
+/* A builder that adds nodes at the end of the graph's root block. */
 ged_builder_t ged_builder(ged_graph_t *graph);
+/* A builder that adds nodes just before `node`, and under that node's name. */
 ged_builder_t ged_builder_before(ged_graph_t *graph, ged_node_t *node);
 
 /* Hands over the first error, if any, and clears it. */
 GED_MUST_USE ged_status_t ged_builder_finish(ged_builder_t *b);
 
-/* Takes `status` as the builder's error unless it has one. True if it has none even now. */
+/* Takes `status` as the builder's error unless it has one. Returns true if the builder still has no
+ * error. */
 bool ged_builder_accept(ged_builder_t *b, ged_status_t status);
 
-/* Any op with a shape rule. Returns its first result; others follow it in memory. Attributes are
- * copied. */
+/* Adds a node of any op that has a shape rule. Returns its first result; the others follow that in
+ * an array. Attributes are copied. */
 ged_value_t *ged_emit(ged_builder_t *b, ged_opcode_t op, ged_value_t *const *inputs,
                       size_t input_count, const ged_attr_t *attrs);
 
-/* A graph's inputs, weights and outputs. Each kind is numbered in the order of these calls. Names
- * are copied. */
+/* These declare a graph's inputs, weights and outputs. Each kind is numbered in the order of these
+ * calls. Names are copied. */
 ged_value_t *ged_emit_input(ged_builder_t *b, const char *name, const ged_type_t *type);
 ged_value_t *ged_emit_weight(ged_builder_t *b, const char *name, const ged_type_t *type);
 void ged_emit_output(ged_builder_t *b, const char *name, ged_value_t *value);
 
-/* The session's variable of that name: the same value each time, if the type is the same. */
+/* Declares a variable: a tensor that the session keeps from one execution of the graph to the next.
+ * The same name gives the same value again, and is an error if the type differs. */
 ged_value_t *ged_emit_variable(ged_builder_t *b, const char *name, const ged_type_t *type);
 
-/* Every read of the variable sees its old value. It may be assigned once. */
+/* Gives a variable its value for the next execution. Every read in this one sees the old value. A
+ * graph may assign to each variable once. */
 void ged_emit_assign(ged_builder_t *b, ged_value_t *variable, ged_value_t *value);
 
 /* Takes the next batch, of `count` tensors, from an input queue, and returns the first. A graph
@@ -50,7 +54,8 @@ void ged_emit_assign(ged_builder_t *b, ged_value_t *variable, ged_value_t *value
 ged_value_t *ged_emit_get_next(ged_builder_t *b, const char *queue, const ged_type_t *types,
                                size_t count);
 
-/* A boundary node, unchecked. Its result, if it has one, is left for the caller to type. */
+/* Adds a node of a GED_BOUNDARY op (op.h), unchecked. The caller sets its result's type, if it has
+ * a result. */
 ged_node_t *ged_emit_boundary(ged_builder_t *b, ged_opcode_t op, ged_value_t *const *inputs,
                               const ged_attr_t *attrs);
 
@@ -59,6 +64,7 @@ const ged_attr_t *ged_copy_attrs(ged_graph_t *graph, ged_opcode_t op, const ged_
 
 /* A constant whose zeroed, row-major elements the caller fills through *out_data. */
 ged_value_t *ged_emit_blank(ged_builder_t *b, const ged_type_t *type, void **out_data);
+/* A constant with a copy of the row-major elements at `data`. */
 ged_value_t *ged_emit_const(ged_builder_t *b, const ged_type_t *type, const void *data);
 ged_value_t *ged_emit_scalar(ged_builder_t *b, ged_dtype_t dtype, double value);
 ged_value_t *ged_emit_ints(ged_builder_t *b, const int64_t *values, size_t count); /* i64[count] */
@@ -71,7 +77,7 @@ ged_value_t *ged_emit_select(ged_builder_t *b, ged_value_t *condition, ged_value
 /* An op of one input and one attribute: Transpose, Expand, a reduction, Softmax. */
 ged_value_t *ged_emit_with(ged_builder_t *b, ged_opcode_t op, ged_value_t *x, ged_attr_t attr);
 
-/* These return x itself where they would change nothing. */
+/* A Cast and a Reshape. Each returns x itself where it would change nothing. */
 ged_value_t *ged_emit_cast(ged_builder_t *b, ged_value_t *x, ged_dtype_t dtype);
 ged_value_t *ged_emit_reshape(ged_builder_t *b, ged_value_t *x, const ged_dim_t *dims, size_t rank);
 
@@ -80,7 +86,7 @@ static inline ged_dtype_t ged_widened_dtype(ged_dtype_t dtype) {
   return dtype == GED_F16 || dtype == GED_BF16 ? GED_F32 : dtype;
 }
 
-/* A reduction over the axes whose bits are set, which stay with extent 1. */
+/* Reduces x by `op` over the axes whose bits are set in `axes`. Those stay, with extent 1. */
 ged_value_t *ged_emit_reduce(ged_builder_t *b, ged_opcode_t op, ged_value_t *x, unsigned axes);
 
 typedef struct {

@@ -8,6 +8,7 @@
 #pragma once
 #include "core/ir/kernel.h"
 
+/* The index of the input whose values decide whether such an op fails. */
 enum { GED_CHECKED_INPUT = 1 };
 
 /* Whether an op can fail on its values. `result` is the element type of its result. */
@@ -21,7 +22,8 @@ int64_t ged_checked_count(const ged_tensor_t *tensor);
 GED_MUST_USE ged_status_t ged_check_data(const ged_kernel_t *kernel,
                                          const ged_operation_t *operation, const void *values);
 
-/* The errors of those ops. */
+/* The errors for an index outside its axis, a class label outside the classes, and an integer
+ * division by zero. */
 ged_status_t ged_bad_index(int64_t index, int axis, int64_t extent);
 ged_status_t ged_bad_label(int64_t label, int64_t row, int64_t classes);
 ged_status_t ged_bad_divisor(void);

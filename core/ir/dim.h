@@ -43,7 +43,7 @@ typedef struct {
   const char *name;    /* A symbol's. */
   int64_t least, most; /* Bounds on its value. */
   int64_t guess;       /* A likely value, for decisions that can only cost time. */
-  uint32_t symbols;    /* Above the number of every symbol in it. */
+  uint32_t symbols;    /* Every symbol in it has a number below this. */
   ged_dim_t winner;    /* Of a broadcast: the operand that it is known to equal, or 0. */
 } ged_dim_entry_t;
 
@@ -60,7 +60,8 @@ typedef struct {
   const char *reason; /* What a run that fails it says, with {0} and {1} for the two; or NULL. */
 } ged_requirement_t;
 
-/* Zero-initialise it and set `arena`. */
+/* The symbols and expressions of a graph, which its subgraphs share. Zero-initialise it and set
+ * `arena`. */
 typedef struct {
   ged_arena_t *arena;
   GED_VEC(const ged_dim_entry_t *) entries;
@@ -69,16 +70,19 @@ typedef struct {
   GED_VEC(ged_requirement_t) pending; /* From ged_dim_require, until a builder takes them. */
 } ged_dim_table_t;
 
+/* Whether a dimension is a constant, and so can be used as a plain integer. */
 static inline bool ged_dim_known(ged_dim_t dim) { return dim >= -GED_DIM_OVERFLOW; }
 
+/* An integer from outside as a constant dimension, clamped so that it is no entry's code. */
 static inline ged_dim_t ged_dim_clamped(int64_t value) {
   return value > GED_DIM_LIMIT ? GED_DIM_LIMIT : value < -GED_DIM_LIMIT ? -GED_DIM_LIMIT : value;
 }
 
-/* The place of a dimension that is not known among the table's entries. */
+/* The index in the table's `entries` of a dimension that is not a constant. */
 size_t ged_dim_index(ged_dim_t dim);
 
-/* NULL for a constant, and for an integer that is no entry. */
+/* The entry that a dimension stands for. NULL for a constant, and for an integer that is no
+ * entry. */
 const ged_dim_entry_t *ged_dim_entry(const ged_dim_table_t *table, ged_dim_t dim);
 
 /* Whether an integer is an extent: not negative, or an entry of the table. */
@@ -89,7 +93,8 @@ static inline bool ged_dim_valid(const ged_dim_table_t *table, ged_dim_t dim) {
 /* The symbol of that name, which is an extent. The same name gives the same symbol. */
 ged_dim_t ged_dim_symbol(ged_dim_table_t *table, const char *name);
 
-/* A new symbol, whatever others are called. `least` is 0 for an extent, or -GED_DIM_LIMIT. */
+/* A new symbol, distinct even from others of that name. `least`, its lower bound, is 0 for an
+ * extent, or -GED_DIM_LIMIT. */
 ged_dim_t ged_dim_fresh(ged_dim_table_t *table, const char *name, int64_t least);
 
 /* Applies one operation to two constants. */
@@ -108,11 +113,13 @@ ged_dim_t ged_dim_div(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b);
 /* Whether a = b * *out in every run. */
 bool ged_dim_divides(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b, ged_dim_t *out);
 
-/* These give 1 or 0, and a constant wherever the bounds decide. */
+/* a < b and a == b, as dimensions whose value is 1 or 0. The result is a constant wherever the
+ * operands' bounds decide it. */
 ged_dim_t ged_dim_less(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b);
 ged_dim_t ged_dim_equal(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b);
 
-/* The condition is 1 or 0. */
+/* `if_true` in runs where `condition` is 1, and `if_false` where it is 0. It may be nothing
+ * else. */
 ged_dim_t ged_dim_select(ged_dim_table_t *table, ged_dim_t condition, ged_dim_t if_true,
                          ged_dim_t if_false);
 
@@ -121,7 +128,8 @@ int64_t ged_dim_least(const ged_dim_table_t *table, ged_dim_t dim);
 int64_t ged_dim_most(const ged_dim_table_t *table, ged_dim_t dim);
 int64_t ged_dim_guess(const ged_dim_table_t *table, ged_dim_t dim);
 
-/* False if the relation holds in no run. If it holds in only some, it is added to `pending`. */
+/* Demands a relation between two dimensions. False if it holds in no run. If it holds in only some,
+ * it is added to `pending`. */
 bool ged_dim_require(ged_dim_table_t *table, ged_requirement_t needed);
 
 /* The extent to which two broadcast, requiring that they do. False if they never can. */
@@ -130,9 +138,10 @@ bool ged_dim_broadcast(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b, ged_dim
 /* Notes that a run fails unless a == b. True if that makes a later ged_dim_broadcast simpler. */
 bool ged_dim_learn(ged_dim_table_t *table, ged_dim_t a, ged_dim_t b);
 
+/* Prints a dimension as a number, a symbol's name or an expression. */
 void ged_dim_print(FILE *out, const ged_dim_table_t *table, ged_dim_t dim);
 
-/* The same, but the caller prints each symbol. */
+/* The callback by which ged_dim_print_named lets its caller print each symbol. */
 typedef struct {
   void (*print)(void *data, const ged_dim_entry_t *symbol);
   void *data;

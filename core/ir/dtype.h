@@ -39,9 +39,11 @@ enum {
   GED_ANY_TYPE = GED_NUMBERS | GED_BOOLS,
 };
 
+/* Whether a number from outside is one of ged_dtype_t. */
 bool ged_dtype_valid(int64_t number);
 size_t ged_dtype_size(ged_dtype_t dtype);
 const char *ged_dtype_name(ged_dtype_t dtype); /* "f32", "i64", "bool". */
+/* Whether a type belongs to one of `families`, a set of the bits above such as GED_FLOATS. */
 bool ged_dtype_in(ged_dtype_t dtype, unsigned families);
 
 /* Element `index` of an array. Conversions are those of the Cast op: a real number becomes an
@@ -63,7 +65,7 @@ static inline float ged_bits_float(uint32_t bits) {
   return value;
 }
 
-/* The 16-bit types. Narrowing rounds to nearest, ties to even. */
+/* Conversions between float and the 16-bit types. Narrowing rounds to nearest, ties to even. */
 static inline float ged_bf16_to_float(uint16_t half) {
   return ged_bits_float((uint32_t)half << 16);
 }

@@ -7,7 +7,7 @@
 #pragma once
 #include "core/ir/graph.h"
 
-/* Whether what is left of the budget covers a node. */
+/* Whether the graph has enough of its folding budget left to compute this node. */
 bool ged_fold_affordable(ged_graph_t *graph, const ged_node_t *node);
 
 /* Sets `data` on a node's results from its inputs' `data`, all of which must be set. The node

@@ -11,14 +11,15 @@
 
 enum { GED_MIN_GEARS = 2, GED_MAX_GEARS = 100 };
 
-/* The numbers are those of GE's mbatch_dynamic_type. */
+/* What a gear's values are: a batch size, an image's height and width, or any extents. The numbers
+ * are those of GraphEngine's mbatch_dynamic_type. */
 typedef enum { GED_GEARS_NONE, GED_GEARS_BATCH, GED_GEARS_IMAGE, GED_GEARS_DIMS } ged_gear_kind_t;
 
 typedef struct {
   ged_gear_kind_t kind;
-  size_t count, width;
+  size_t count, width;   /* How many gears there are, and how many values each has. */
   const int64_t *values; /* A row of `width` for each gear. */
 } ged_gear_table_t;
 
-/* A gear as its option lists it: "1,128". */
+/* A gear's values as text for a message, as its build option lists them: "1,128". */
 const char *ged_gear_text(const ged_gear_table_t *gears, size_t gear, ged_arena_t *arena);

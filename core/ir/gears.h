@@ -41,19 +41,22 @@ ged_value_t *ged_emit_gear_op(ged_builder_t *b, ged_opcode_t op, ged_value_t *co
 
 typedef GED_VEC(ged_value_t *) ged_values_t;
 
-/* What a run feeds, as GED_SWITCH_ORDER numbers it: the inputs, then the tensors of all queues. */
+/* The values that a run feeds to the graph, in the order in which GED_SWITCH_ORDER numbers them:
+ * the inputs, then the tensors of all queues. */
 ged_values_t ged_gear_ports(const ged_graph_t *graph, ged_arena_t *arena);
 
 /* The first StreamSwitchN of a root, or NULL. */
 ged_node_t *ged_gear_switch(const ged_graph_t *graph);
 
-/* What a StreamSwitchN chooses from. */
+/* The table of the gears among which a StreamSwitchN node chooses. */
 ged_gear_table_t ged_gear_table(const ged_node_t *gear_switch);
 
+/* Whether a value is the number of the run's gear. */
 static inline bool ged_is_gear_index(const ged_value_t *value) {
   return value->producer->op == GED_OP_STREAM_SWITCH_N;
 }
 
+/* Whether a node is a Case with a branch for each gear. */
 static inline bool ged_is_gear_case(const ged_node_t *node) {
   return node->op == GED_OP_CASE && ged_is_gear_index(ged_input(node, 0));
 }

@@ -17,7 +17,7 @@ typedef struct ged_node ged_node_t;
 typedef struct ged_value ged_value_t;
 typedef struct ged_graph ged_graph_t;
 
-/* An edge, on its value's list of uses. */
+/* An edge: one use of `value` by `node`. It is linked into the value's list of uses. */
 typedef struct ged_use {
   ged_value_t *value;
   ged_node_t *node;
@@ -39,25 +39,27 @@ struct ged_value {
   const char *name;       /* The user's, or NULL. */
   const void *data;       /* Row-major elements, if they are known. Always set for Const. */
   const ged_dim_t *sizes; /* Row-major elements, if they are expressions; see sizes.h. */
-  ged_location_t *place;
+  ged_location_t *place;  /* Set by the layout pass. */
   ged_type_t type;
 };
 
-/* Nodes in an order in which they can run. A fusion group's body takes its inputs through Input
- * nodes and gives its results through Output nodes, as the root does. */
+/* Nodes in an order in which they can run. The body of a *fusion group*, a node whose ops run as
+ * one kernel, is a block too. It takes its inputs through Input nodes and gives its results through
+ * Output nodes, as the root does. */
 typedef struct {
   ged_node_t *first, *last;
   uint32_t size;
 } ged_block_t;
 
-/* The user's nodes that a node does the work of. */
+/* A list of the names of the user's nodes whose work a node does. */
 typedef struct ged_origin {
   const char *name;
   const struct ged_origin *next;
 } ged_origin_t;
 
-/* For a graph that loops on the device, which of the loop's programs a node is in: the step itself,
- * the jump back to it, the end of the loop, or the exit. Any other graph has only the step. */
+/* A graph that runs many training steps in one call (loop.h) becomes several programs. This says
+ * which of them a node is in: the step itself, the jump back to it, the end of the loop, or the
+ * exit. Any other graph has only the step. These are not the branches of a Case. */
 typedef enum {
   GED_BRANCH_STEP,
   GED_BRANCH_REPEAT,
@@ -72,21 +74,21 @@ struct ged_node {
   uint32_t input_count;
   uint32_t control_count; /* Edges after the inputs, which only order the node after a producer. */
   uint32_t output_count;
-  bool at_load;        /* It depends on no input, and runs in the load program. */
+  bool at_load;        /* It depends on no input, and runs once, when the weights are loaded. */
   bool is_update;      /* It is an assignment, or elementwise work that only leads to them. */
   bool on_host;        /* On an accelerator: its results are in the host's memory. */
-  uint8_t batch_label; /* 1 + i for "Batch_i": only gear i runs it. 0 if every gear does. */
+  uint8_t batch_label; /* 1 + i if only gear i (gear_table.h) runs it. 0 if every gear does. */
   ged_branch_t branch;
   ged_node_t *previous, *next;
   ged_use_t *inputs;
   ged_value_t *outputs;
   const ged_attr_t *attrs;
-  ged_origin_t origin; /* For a boundary node, the name of the tensor. */
-  const char *stream_label;
-  const char *reason;      /* Of a Require, as in ged_requirement_t. */
-  ged_block_t *body;       /* A fusion group's. */
-  ged_graph_t **subgraphs; /* Of Case or While, ending with NULL. */
-  ged_block_t *block;      /* NULL once erased. */
+  ged_origin_t origin;      /* For a boundary node, the name of the tensor. */
+  const char *stream_label; /* Names the stream that it is to run on, or is NULL. */
+  const char *reason;       /* Of a Require, as in ged_requirement_t. */
+  ged_block_t *body;        /* A fusion group's. */
+  ged_graph_t **subgraphs;  /* Of Case or While, ending with NULL. */
+  ged_block_t *block;       /* NULL once erased. */
 };
 
 /* What a graph borrows from whoever compiles it. Each may be NULL. */
@@ -99,7 +101,8 @@ typedef struct {
 /* What an importer found that the plan must tell its user; see the fields of Plan. */
 typedef struct {
   GED_VEC(const char *) warnings;
-  const char *group_name; /* Or NULL. */
+  const char *group_name; /* The name that the graph's collectives give their group, or NULL. */
+  /* How many ranks they list, and the fewest that they need; or 0. */
   uint32_t group_size, min_group_size;
 } ged_import_notes_t;
 
@@ -108,21 +111,22 @@ struct ged_graph {
   ged_graph_env_t env;
   ged_block_t root;
   ged_dim_table_t *dims;
-  uint32_t first_symbol;      /* Those below it are its owner's. */
-  ged_graph_t *parent, *next; /* From the root on, `next` lists all that are destroyed with it. */
-  ged_map_t requirements;     /* To the node that states each. */
-  ged_map_t names;
+  uint32_t first_symbol;      /* In a subgraph, symbols numbered below this come from outside it. */
+  ged_graph_t *parent, *next; /* From the root on, `next` lists the graphs destroyed with it. */
+  ged_map_t requirements;     /* From a requirement (dim.h) to the Require node that states it. */
+  ged_map_t names;            /* The strings of ged_intern. */
   ged_map_t variables, assigns, queues;             /* By name, to the node that declares it. */
   uint32_t node_ids, value_ids;                     /* Above every id given so far. */
   uint32_t input_count, weight_count, output_count; /* Of the root's boundary nodes. */
-  ged_node_t *spare_nodes;
+  ged_node_t *spare_nodes;                          /* Allocated ahead, for ged_node_create. */
   uint32_t spare_node_count;
-  bool geared;        /* It has had a node of gears.h. */
+  bool geared;        /* An op of gears.h has been added to it at some time. */
   double folded_work; /* What folding has spent of its budget. */
   ged_import_notes_t notes;
 };
 
-/* The body may erase the current node, and add nodes before it. */
+/* These iterate over a block's nodes. The loop's body may erase the current node, and add nodes
+ * before it. */
 #define GED_EACH_NODE(block, node)                                                                 \
   for (ged_node_t * (node) = (block)->first, *node##_next = NULL;                                  \
        (node) && (node##_next = (node)->next, true); (node) = node##_next)
@@ -139,7 +143,8 @@ void ged_graph_destroy(ged_graph_t *graph); /* Takes a root, or NULL. */
 /* Erases every node, so that the graph can be built anew. */
 void ged_graph_clear(ged_graph_t *graph);
 
-/* Has a root, and all that it has adopted, destroyed with the root of `parent`. */
+/* Passes the ownership of `graph`, a root, to `parent`. It and all that it has adopted are then
+ * destroyed with the root of `parent`. */
 void ged_graph_adopt(ged_graph_t *parent, ged_graph_t *graph);
 
 /* Fails if the work is cancelled or over its memory budget. Long loops call it now and then. */
@@ -155,8 +160,8 @@ const char *ged_intern(ged_graph_t *graph, const char *name);
 ged_node_t *ged_node_create(ged_graph_t *graph, ged_opcode_t op, size_t input_count,
                             size_t output_count);
 
-/* The same, like a node of another graph that is no fusion group. It borrows that one's attributes,
- * data and subgraphs. */
+/* Copies a node of another graph, leaving the copy in no block and its inputs unconnected. The copy
+ * borrows the original's attributes, data and subgraphs. The node must not be a fusion group. */
 ged_node_t *ged_node_clone(ged_graph_t *graph, const ged_node_t *node);
 
 /* Puts a node before another, or last if that is NULL, taking it from wherever it was. */
@@ -165,6 +170,8 @@ void ged_node_move(ged_node_t *node, ged_block_t *block, ged_node_t *before);
 /* Removes a node whose outputs are unused. */
 void ged_node_erase(ged_node_t *node);
 
+/* Adds a control edge, so that the node runs after the producer of `after`. This moves
+ * node->inputs. */
 void ged_node_add_control(ged_graph_t *graph, ged_node_t *node, ged_value_t *after);
 
 /* Records that a node also does the work of another. */
@@ -173,7 +180,7 @@ void ged_node_add_origins(ged_graph_t *graph, ged_node_t *node, const ged_node_t
 /* Points an edge at a value, or at nothing. */
 void ged_use_set(ged_use_t *use, ged_value_t *value);
 
-/* Moves all uses. An unnamed replacement takes the old value's name. */
+/* Points every use of `old` at `replacement`. An unnamed replacement takes the old value's name. */
 void ged_replace_uses(ged_value_t *old, ged_value_t *replacement);
 
 /* A node as its op's rules see it. The list of types is put in `scratch`. */
@@ -199,7 +206,8 @@ static inline bool ged_is_kernel(const ged_node_t *node) {
 /* After the layout pass: whether a kernel's result may share the storage of one of its inputs. */
 bool ged_can_overwrite(const ged_value_t *storage, const ged_value_t *result);
 
-/* Whether one of its operands or attributes has a size that only a run knows. */
+/* Whether a node is *open*: one of its inputs, results or attributes has a size that only a run
+ * knows. */
 bool ged_node_open(const ged_node_t *node);
 
 /* Whether control edges or a stream label tie the node to its place, so that it must stay. */

@@ -9,7 +9,8 @@
 #include "core/base/cancel.h"
 #include "core/ir/op.h"
 
-/* The most operations, and the most inputs and outputs together, that a fusion group may have. */
+/* The most operations, and the most inputs and outputs together, that a fusion group may have. A
+ * "step" here is an operation, as in a plan's task, and not a training step. */
 enum { GED_MAX_STEPS = 48, GED_MAX_FUSED_OPERANDS = 24 };
 
 typedef struct {
@@ -27,8 +28,8 @@ typedef struct {
   ged_type_t type; /* Of its first result. */
 } ged_operation_t;
 
-/* One op over the inputs in order, or a fusion group: elementwise operations of one shape, perhaps
- * led by one that takes an epilogue. */
+/* A kernel: one op over the inputs in order, or a fusion group. A group is elementwise operations
+ * of one shape, which may follow one leading op such as a matrix product (GED_TAKES_EPILOGUE). */
 typedef struct {
   const ged_operation_t *operations;
   size_t operation_count;
@@ -38,7 +39,7 @@ typedef struct {
 } ged_kernel_t;
 
 /* Computes a kernel in host memory, at once, with the same bits on every machine. `addresses` has
- * the operands', then the workspace's. */
+ * the address of each operand, and then that of the workspace (its scratch memory). */
 typedef ged_status_t (*ged_evaluate_fn)(const ged_kernel_t *kernel, void *const *addresses,
                                         const ged_cancel_t *cancel);
 

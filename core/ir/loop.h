@@ -2,7 +2,8 @@
  *
  * A plan that assigns to variables or reads a queue runs many steps on the device in one call.
  * passes/lower/flow_control.c writes that loop, and runtime/exec/ sets its counters and reads its
- * trace. Neither may include the other, so what they share is here. */
+ * trace. Neither may include the other, so what they share is here. A *step* is one execution of
+ * the user's graph. This loop is not a While within a graph (subgraph.h). */
 #pragma once
 
 /* The variable, u64[1], in which every plan that assigns to variables counts its steps. */
@@ -11,7 +12,8 @@
 /* A loop's counters, each an i64: the current step's number, from 0, and the last step's. */
 enum { GED_COUNTER_CURRENT, GED_COUNTER_LAST, GED_COUNTER_COUNT };
 
-/* The log ids of trace tasks, as GE numbers them. */
+/* The ids of trace tasks, which mark points of a step for profiling. The numbers are
+ * GraphEngine's. */
 enum {
   GED_TRACE_FORWARD_START = 1,
   GED_TRACE_BACKWARD_END = 2,

@@ -23,7 +23,8 @@ typedef enum {
   GED_OP_ASSIGN,   /* (variable, value): its value once the step has ended. */
   GED_OP_GET_NEXT, /* The tensors of a queue's next batch. */
 
-  /* The loop, which only the flow control pass makes. Targets are branches. */
+  /* The loop over training steps (loop.h), which only the flow control pass makes. Each of the
+   * `targets` is a ged_branch_t (graph.h): the program of that loop to go on with. */
   GED_OP_COUNTER,       /* index: like a variable, but the run's own. */
   GED_OP_STREAM_SWITCH, /* (a, b), targets: the first if a < b, else the second. */
   GED_OP_STREAM_ACTIVE, /* targets: one. */
@@ -33,7 +34,7 @@ typedef enum {
   GED_OP_CASE,  /* (index, arguments...). */
   GED_OP_WHILE, /* (condition, arguments...), carried. */
 
-  /* Gears; see gears.h. Attributes of both switches: GED_SWITCH_*. */
+  /* Gears, which are shape buckets; see gears.h. Attributes of both switches: GED_SWITCH_*. */
   GED_OP_GEAR_VALUES,     /* The selector: the values of the run's gear, as an i64 vector. */
   GED_OP_SWITCH_N,        /* (data, selector): result i is the data, in gear i alone. */
   GED_OP_STREAM_SWITCH_N, /* (selector): the number of the run's gear, a scalar i32. */
@@ -142,7 +143,8 @@ typedef enum {
 
   /* (key i64[2]), shape, stream: f32 in [0, 1), a function of those and the row-major index. */
   GED_OP_RANDOM,
-  /* (key, first i64), shape, stream, run, period: runs of those numbers, a period apart. */
+  /* (key, first i64), shape, stream, run, period: a shard of what Random gives. From index `first`
+   * on, it takes `run` consecutive numbers out of every `period`. */
   GED_OP_RANDOM_PART,
 
   GED_OP_CONCAT, /* axis. */
@@ -161,7 +163,9 @@ typedef enum {
   GED_OP_RANK,       /* This one's number among them, as a scalar i64. */
   GED_OP_ALL_REDUCE, /* The sum over all. */
   GED_OP_ALL_GATHER, /* (x[outer, own share of the rows, inner]), ranks, extent: all the rows. */
-  GED_OP_HALO,       /* The same, and target, reach, rows: those of ged_halo_rows. */
+  /* Inputs and attributes as AllGather's, then target, reach, rows. It gives only the rows of
+   * ged_halo_rows. */
+  GED_OP_HALO,
   GED_OP_REDUCE_SCATTER, /* (x[ranks, n]): this rank's row of the sum, [n]. */
 
   /* (x), to, from, dtype, shape: between a pipeline's stages. It sends x to the same replica `to`
@@ -196,7 +200,8 @@ enum { GED_ROWS_RANKS, GED_ROWS_EXTENT, GED_HALO_TARGET, GED_HALO_REACH, GED_HAL
 enum { GED_PAD_BEFORE, GED_PAD_AFTER };
 enum { GED_SCATTER_REDUCTION, GED_SCATTER_AXIS };
 
-/* Lists have one entry per spatial axis, and a dilation of 1 is none. */
+/* The attributes of convolutions and pools. Lists have one entry per spatial axis, and a dilation
+ * of 1 is none. */
 enum {
   GED_WINDOW_STRIDES,
   GED_WINDOW_DILATIONS,
@@ -215,11 +220,11 @@ typedef enum {
   GED_SCATTER_MIN,
 } ged_scatter_t;
 
-/* The most that a record may declare, and so the length of an array that holds any op's. An op
- * whose count is GED_VARIADIC has no such limit. */
+/* The most that a record may declare, and so the length of an array that holds any op's attributes,
+ * inputs or results. An op whose count is GED_VARIADIC has no such limit. */
 enum { GED_MAX_ATTRS = 5, GED_MAX_INPUTS = 16, GED_MAX_RESULTS = 4, GED_VARIADIC = -1 };
 
-/* A list of integers, one integer (a list of one), or a real number. */
+/* An attribute's value: a list of integers, one integer (a list of one), or a real number. */
 typedef struct {
   const int64_t *ints;
   int count;
@@ -232,7 +237,8 @@ typedef struct {
 
 typedef enum { GED_ATTR_INT, GED_ATTR_INTS, GED_ATTR_REAL } ged_attr_kind_t;
 
-/* An op applied to types: all that its rules see, in a graph or in a plan. */
+/* A *call*: an op with its attributes and its inputs' types. That is all that the op's rules see,
+ * so they serve a graph's node and a plan's task alike. */
 typedef struct {
   ged_opcode_t op;
   const ged_type_t *const *inputs;
@@ -270,8 +276,9 @@ typedef enum {
 
 /* An op's sharding rule labels the axes of its operands. Where an input is split over ranks along a
  * labelled axis, so is every operand that has that label, and each rank applies the op to its
- * shares. A label that a result lacks is reduced. A window crosses the axes of a label from
- * GED_WINDOW_LABEL on, whose extents may differ. */
+ * shares. A label that a result lacks is reduced. Labels from GED_WINDOW_LABEL on mark the axes
+ * along which a convolution's or a pool's window slides, so their extents may differ between
+ * operands. */
 enum { GED_NO_LABEL = -1, GED_WINDOW_LABEL = 2 * GED_MAX_RANK };
 
 typedef struct {
@@ -295,7 +302,8 @@ typedef enum {
 typedef struct {
   void (*label)(ged_operand_axes_t *axes); /* NULL for a reshape, which goes by element order. */
   ged_combine_t combine;
-  /* In which inputs it is linear, so that a sum over ranks may follow it instead. */
+  /* In which inputs the op is linear: in all together (Add), in each alone (Mul), or in the first
+   * (Div). A sum over ranks that such an input awaits may be done on the result instead. */
   enum { GED_NOT_LINEAR, GED_LINEAR_IN_ALL, GED_LINEAR_IN_EACH, GED_LINEAR_IN_FIRST } linear;
 } ged_sharding_rule_t;
 
@@ -340,7 +348,7 @@ typedef struct {
 
 extern const ged_op_t ged_ops[GED_OP_COUNT];
 
-/* GED_OP_COUNT if there is no such op. */
+/* The opcode of the op with that name, or GED_OP_COUNT if there is none. */
 ged_opcode_t ged_op_find(const char *name);
 int ged_op_attr_count(ged_opcode_t op);
 
@@ -362,6 +370,6 @@ double ged_op_flops(const ged_call_t *call, const ged_type_t *result);
 /* Makes `shape` the broadcast of itself and `other`. False if they never broadcast. */
 bool ged_broadcast(ged_dim_table_t *dims, ged_type_t *shape, const ged_type_t *other);
 
-/* Into how many runs, at most, Covariance cuts the `count` elements behind one result. Its
- * workspace holds three f64 sums for each run of each result. */
+/* Into how many pieces, at most, Covariance cuts the `count` elements that it reduces to one
+ * element of a result. Its workspace holds three f64 sums for each piece of each such element. */
 ged_dim_t ged_covariance_runs(ged_dim_table_t *dims, ged_dim_t count);

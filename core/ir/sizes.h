@@ -11,7 +11,7 @@
 /* The most elements of a tensor that stands for dimensions. */
 enum { GED_MAX_SIZES = 1024 };
 
-/* i64[count] of these values. */
+/* These dimensions as a tensor, i64[count]. */
 ged_value_t *ged_emit_extents(ged_builder_t *b, const ged_dim_t *dims, size_t count);
 
 /* One dimension as a scalar of any type. */
@@ -30,8 +30,9 @@ const ged_dim_t *ged_emit_measure(ged_builder_t *b, ged_value_t *x, int64_t leas
  * this, and a run in which they differ from its elements fails. ged_emit_measure does so itself. */
 void ged_emit_overflow_checks(ged_builder_t *b, const ged_value_t *value);
 
-/* False if the relation holds in no run, which is for the caller to report. Otherwise a run in
- * which it does not hold fails, naming the builder's origin. */
+/* These demand a relation between two dimensions. They return false if it holds in no run, which is
+ * for the caller to report. Otherwise a run in which it does not hold fails, naming the user's node
+ * that the builder is working for. */
 bool ged_emit_require(ged_builder_t *b, ged_relation_t relation, ged_dim_t left, ged_dim_t right);
 bool ged_emit_requirement(ged_builder_t *b, ged_requirement_t needed);
 

@@ -9,14 +9,14 @@
 #include "core/ir/type.h"
 #include "ged/v1/graph.pb-c.h"
 
-/* A tensor without values. It borrows the name. */
+/* A Tensor message with a name and a type, and no values yet. It borrows the name. */
 Ged__V1__Tensor *ged_tensor_new(ged_arena_t *arena, const char *name, const ged_type_t *type);
 
-/* The same as a TensorInfo. */
+/* A TensorInfo message with a name and a type. It borrows the name. */
 Ged__V1__TensorInfo *ged_tensor_info_new(ged_arena_t *arena, const char *name,
                                          const ged_type_t *type);
 
-/* The memory that its bytes or numbers take: 0 if it carries none. */
+/* The memory that a message's bytes or numbers take: 0 if it carries none. */
 size_t ged_tensor_value_bytes(const Ged__V1__Tensor *tensor);
 
 /* An estimate, in bytes, of the work of copying or converting these tensors. */
@@ -29,5 +29,6 @@ GED_MUST_USE ged_status_t ged_tensor_check(const Ged__V1__Tensor *tensor, const 
 GED_MUST_USE ged_status_t ged_tensor_read(const Ged__V1__Tensor *tensor, const ged_type_t *type,
                                           void *out);
 
-/* Replaces a valid tensor's aligned bytes by numbers. */
+/* Turns a valid message's raw bytes, which must be aligned for its element type, into a list of
+ * numbers. */
 void ged_tensor_to_numbers(Ged__V1__Tensor *tensor, ged_arena_t *arena);

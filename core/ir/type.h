@@ -34,11 +34,13 @@ bool ged_type_known(const ged_type_t *type); /* No extent is symbolic. */
 bool ged_same_shape(const ged_type_t *a, const ged_type_t *b);
 bool ged_same_type(const ged_type_t *a, const ged_type_t *b);
 
-/* Of a checked type. An extent that is not known makes the count GED_MAX_TENSOR_BYTES, unless
- * another is 0; ged_type_count gives the expression. */
+/* The number of elements, and of bytes, of a checked type. An extent that is not known makes the
+ * count GED_MAX_TENSOR_BYTES, unless another is 0; ged_type_count gives the expression. */
 int64_t ged_type_elements(const ged_type_t *type);
 int64_t ged_type_bytes(const ged_type_t *type);
-int64_t ged_type_span(const ged_type_t *type, int from_axis, int to_axis); /* Product of extents. */
+/* The product of the extents from `from_axis` up to, but not including, `to_axis`. Symbolic ones
+ * count as in ged_type_elements. */
+int64_t ged_type_span(const ged_type_t *type, int from_axis, int to_axis);
 
 /* The number of elements as an expression, and a likely value of it. */
 ged_dim_t ged_type_count(ged_dim_table_t *dims, const ged_type_t *type);
@@ -49,7 +51,8 @@ static inline int64_t ged_max(int64_t a, int64_t b) { return a > b ? a : b; }
 
 static inline bool ged_may_exceed_one(ged_dim_t extent) { return extent != 0 && extent != 1; }
 
-/* "f32[2,3]", by value, for use within one expression. The table may be NULL. */
+/* A type or a dimension as text for a message, such as "f32[2,3]". It is returned by value, for use
+ * within one expression. The table may be NULL. */
 typedef struct {
   char text[256];
 } ged_type_text_t;
@@ -64,7 +67,8 @@ ged_layout_t ged_layout_row_major(ged_dim_table_t *dims, const ged_type_t *type)
 ged_layout_t ged_layout_channels_last(ged_dim_table_t *dims, const ged_type_t *type);
 ged_layout_t ged_layout_ordered(ged_dim_table_t *dims, const ged_type_t *type, const int *order);
 
-/* The axes by falling stride, as far as that can be guessed. */
+/* Fills `order` with the axes, from the largest stride to the smallest. Symbolic strides go by
+ * their likely values. */
 void ged_layout_order(ged_dim_table_t *dims, const ged_type_t *type, const ged_layout_t *layout,
                       int *order);
 

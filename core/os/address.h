@@ -19,7 +19,8 @@ typedef struct {
 GED_MUST_USE ged_status_t ged_address_parse(const char *text, ged_arena_t *arena,
                                             ged_address_t *out);
 
-/* The address of the machine's daemon: GED_SYSTEM_SOCKET's path, or /run/ged/ged.sock. */
+/* The address of the machine's daemon: the path in the environment variable GED_SYSTEM_SOCKET, or
+ * /run/ged/ged.sock. */
 const char *ged_system_address(ged_arena_t *arena);
 
 bool ged_is_loopback(const struct sockaddr *address);

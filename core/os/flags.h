@@ -24,11 +24,13 @@ typedef enum {
 typedef struct {
   const char *name;
   ged_flag_kind_t kind;
-  void *target;
+  void *target; /* The variable that receives the value, of the kind's type. */
   const char *value_name, *help;
-  char letter;      /* The flag's short form, or 0. */
-  const char *bare; /* If not NULL, the value when a flag, a file or nothing follows. */
-  bool given;       /* Set by parsing. */
+  char letter; /* The flag's short form, or 0. */
+  /* Makes the value optional unless it is NULL: this is stored if the next word is a flag or a
+   * file's name, or if there is none. */
+  const char *bare;
+  bool given; /* Set by parsing. */
 } ged_flag_t;
 
 /* Stores the flags among `words`, which ends in NULL, and lists the other words. Texts are
@@ -36,7 +38,7 @@ typedef struct {
 GED_MUST_USE ged_status_t ged_flags_parse(ged_flag_t *flags, size_t count, char *const *words,
                                           ged_arena_t *arena, ged_words_t *out_operands);
 
-/* NULL if no flag has the first `length` bytes of `name` as its name. */
+/* The flag whose name is the first `length` bytes of `name`, or NULL. */
 ged_flag_t *ged_flag_find(ged_flag_t *flags, size_t count, const char *name, size_t length);
 
 /* Stores one value, as it would be typed. */

@@ -8,7 +8,7 @@
 
 #include "core/base/status.h"
 
-/* Paths. Each may be NULL, but a certificate and its key come together. */
+/* The paths of the PEM files. Each may be NULL, but a certificate and its key come together. */
 typedef struct {
   const char *cert; /* One's own certificate, and then its issuers'. */
   const char *key;

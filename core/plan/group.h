@@ -6,7 +6,8 @@
 #pragma once
 #include "core/plan/plan.h"
 
-/* For a plan that ged_plan_needs_group. Refuses a group whose name or size is not what the
- * collectives ask for. `name` is NULL for a run that is in no group, which is always refused. */
+/* Call it for a plan for which ged_plan_needs_group is true. It refuses a group whose name or size
+ * is not what the collectives ask for. `name` is NULL for a run that is in no group, which is
+ * always refused. */
 GED_MUST_USE ged_status_t ged_plan_check_group(const ged_plan_t *plan, const char *name,
                                                uint32_t size);

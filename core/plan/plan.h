@@ -1,7 +1,8 @@
 /* A plan: the compiler's output, and all that the runtime needs to run a graph, apart from the
- * weights' values. It is a protobuf message (proto/ged/v1/plan.proto) that lists programs, each
- * with its buffers and its tasks. A step program runs for every step; a load program runs once,
- * to prepare the weights.
+ * weights' values. It is a protobuf message (proto/ged/v1/plan.proto) that lists *programs*. Each
+ * has buffers, and a list of *tasks* without branches, such as kernel launches (task.h). A step
+ * program runs in a *step*, one execution of the graph; a load program runs once, to prepare the
+ * weights.
  *
  * A ged_plan_t holds that message and its encoding as a plan file. Both ways to make one run the
  * verifier (core/verify/verify.h), so code that is given one can trust it. It is immutable and
@@ -23,7 +24,7 @@ GED_MUST_USE ged_status_t ged_plan_open(const void *file, size_t size, ged_budge
 ged_plan_t *ged_plan_retain(ged_plan_t *plan);
 void ged_plan_release(ged_plan_t *plan); /* Accepts NULL. */
 
-/* These live as long as the plan. */
+/* The plan as a message, and as the bytes of a plan file. Both live as long as the plan. */
 const Ged__V1__Plan *ged_plan_message(const ged_plan_t *plan);
 const uint8_t *ged_plan_file(const ged_plan_t *plan, size_t *out_size);
 

@@ -1,4 +1,5 @@
-/* Reads one rank's plan out of a plan for several devices.
+/* Reads one rank's plan out of a plan for several devices. A *rank* is one of those devices, and a
+ * *program* is a list of tasks (plan.h).
  *
  * Ranks that run the same programs, such as the replicas of a pipeline stage, form a rank class,
  * and the plan stores those programs once for the class. The programs of all classes lie in one

@@ -1,5 +1,5 @@
-/* Works out, without running a plan, which programs one step executes and in what order. That
- * sequence is the step's route.
+/* Works out, without running a plan, which of its programs (lists of tasks, plan.h) one *step*, an
+ * execution of the graph, runs and in what order. That sequence is the step's route.
  *
  * A plan with control flow has several programs, and jumps between them. Often only constants
  * decide the jumps, as in a pipeline's loop over micro-batches, so interpreting the plan's

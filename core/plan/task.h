@@ -1,5 +1,6 @@
 /* Reads the tasks of a plan. A task is one entry on a device stream: a kernel launch, an event's
- * record or wait, or a control task, which ends a program and chooses the next.
+ * record or wait, or a control task, which ends a *program*, a list of tasks (plan.h), and chooses
+ * the next.
  *
  * A kernel task's message names its ops, as text that stays valid from one release to the next.
  * Decoding turns it into a ged_kernel_t, with opcodes and types, which is what devices execute.
@@ -8,8 +9,9 @@
 #include "core/ir/kernel.h"
 #include "ged/v1/plan.pb-c.h"
 
-/* Decodes a kernel task and checks it against the op records: arity, types, shapes, workspace and
- * what may be fused. Where its operands lie is not checked. *out points into `task` and `arena`. */
+/* Decodes a kernel task and checks it against the table of ops (core/ir/op.h): arity, types,
+ * shapes, workspace and what may be fused. Where its operands lie is not checked. *out points into
+ * `task` and `arena`. */
 GED_MUST_USE ged_status_t ged_task_decode(const Ged__V1__Task *task, ged_arena_t *arena,
                                           ged_kernel_t *out);
 
@@ -35,5 +37,5 @@ static inline const Ged__V1__Task *ged_program_control(const Ged__V1__Program *p
   return last && ged_task_is_control(last) ? last : NULL;
 }
 
-/* The op that leads a kernel, if it is a collective, and otherwise GED_OP_COUNT. */
+/* The first op of a kernel task if that is a collective, and otherwise GED_OP_COUNT. */
 ged_opcode_t ged_task_collective(const Ged__V1__Task *task);

@@ -25,7 +25,8 @@ size_t ged_tensor_info_bytes(const Ged__V1__TensorInfo *info);
 GED_MUST_USE ged_status_t ged_tensor_info_accept(const Ged__V1__TensorInfo *info,
                                                  const ged_type_t *given);
 
-/* How many tensors a step takes from the plan's input queues, over all queues. */
+/* How many tensors one execution of the graph takes from the plan's input queues, over all
+ * queues. */
 size_t ged_feed_count(const Ged__V1__Plan *plan);
 
 /* Finds the index of the gear that a run's tensors match. `types` has those of the inputs, and

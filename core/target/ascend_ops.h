@@ -22,6 +22,7 @@ enum {
   GED_ASCEND_ANY = GED_ASCEND_STORED | 1 << GED_U16 | 1 << GED_U32 | 1 << GED_U64,
 };
 
+/* What the device admits of one op: its element types, and any further limit on its operands. */
 typedef struct {
   uint32_t dtypes; /* Of the first input and of the results. */
   const struct ged_ascend_limit {
@@ -32,6 +33,7 @@ typedef struct {
 
 extern const ged_ascend_op_t ged_ascend_ops[GED_OP_COUNT];
 
-/* `result` is the type of the checked call's first result. An unknown extent is taken to be within
- * aclnn's limits; in a run where it is not, the back end computes that kernel on the host. */
+/* Whether the table admits a checked call (core/ir/op.h), whose first result has the type `result`.
+ * An unknown extent is taken to be within aclnn's limits; in a run where it is not, the back end
+ * computes that kernel on the host. */
 bool ged_ascend_computes(const ged_call_t *call, const ged_type_t *result);

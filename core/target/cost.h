@@ -1,19 +1,21 @@
 /* The cost model: how long kernels, copies and collectives take on a target, in seconds.
  *
- * Whatever weighs time asks here: stream scheduling, recomputation, swap, the balance of pipeline
- * stages, the choice between splitting a batch and an image, and the size of collectives' buckets.
- * A plan records each task's time, and its statistics add those up, so they agree with the
- * scheduler.
+ * Whatever weighs time asks here: stream scheduling, recomputation, swap (offloading to the host's
+ * memory), the balance of pipeline stages, the choice between splitting a batch and an image, and
+ * the size of collectives' buckets. A plan records each task's time, and its statistics add those
+ * up, so they agree with the scheduler.
  *
  * A kernel follows a roofline: a launch, and then its arithmetic or its memory traffic, whichever
- * takes longer. Arithmetic goes at the engine's rate for the element type. A copy or a collective
- * takes a link's latency, and its bytes at the link's bandwidth. The rates are the target's
- * (target.c). They are estimates that rank one plan against another, and predict no real time. */
+ * takes longer. Arithmetic goes at the rate, for its element type, of the *engine*: the unit of the
+ * device that runs it (target.h). A copy or a collective takes a link's latency, and its bytes at
+ * the link's bandwidth. The rates are the target's (target.c). They are estimates that rank one
+ * plan against another, and predict no real time. */
 #pragma once
 #include "core/ir/graph.h"
 #include "core/target/options.h"
 
-/* The devices that a plan is for. Callers name no link: the model finds it from this. */
+/* The devices that a plan is for. The model works out from this which link a copy or a collective
+ * takes. */
 typedef struct {
   const ged_target_t *target;
   int64_t replicas; /* How many ranks take part in a collective. */
@@ -53,6 +55,7 @@ ged_kernel_work_t ged_node_work(const ged_cost_model_t *model, ged_graph_t *grap
 ged_kernel_work_t ged_estimate_work(const ged_cost_model_t *model, ged_graph_t *graph,
                                     const ged_node_t *node, ged_arena_t *scratch);
 
+/* How long that work takes. */
 double ged_work_seconds(const ged_cost_model_t *model, const ged_kernel_work_t *work);
 
 /* The sum of the estimates for a graph's kernels of known shapes, with nothing overlapping. */

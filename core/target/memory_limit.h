@@ -1,23 +1,26 @@
-/* What the option memory_limit counts: the bytes that one device holds while one program runs.
+/* What the option memory_limit counts: the bytes that one device holds while one *program*, a
+ * plan's list of tasks (core/plan/plan.h), runs.
  *
  * The limit is checked at several moments, since each knows more than the one before: when a
- * program's buffers get their offsets, when swap looks for what to move, when programs are linked,
- * and when a run gives unknown shapes their sizes. All of them fill in this one sum, as does a
- * plan's summary, so a plan compiles under a limit of exactly the bytes that it reports. Whatever
- * lies in the host's memory, for an op that an accelerator lacks or by swap, is left out. */
+ * program's buffers get their offsets, when swap looks for tensors to offload to the host, when
+ * programs are linked, and when a run gives unknown shapes their sizes. All of them fill in this
+ * one sum, as does a plan's summary, so a plan compiles under a limit of exactly the bytes that it
+ * reports. Whatever lies in the host's memory, for an op that an accelerator lacks or by swap, is
+ * left out. */
 #pragma once
 #include "core/target/target.h"
 #include "ged/v1/plan.pb-c.h"
 
 typedef struct {
-  uint64_t weight_bytes;   /* The weight region: constants, and weights as loading leaves them. */
-  uint64_t io_bytes;       /* Inputs, outputs, one batch of each queue, and slots. */
+  uint64_t weight_bytes; /* The weight region: constants, and weights as loading leaves them. */
+  uint64_t io_bytes; /* Inputs, outputs, one batch of each queue, and values between programs. */
   uint64_t variable_bytes; /* Parameters and optimiser state. */
   uint64_t arena_bytes;    /* The program's intermediate results and workspaces. */
 } ged_device_memory_t;
 
-/* Adds one of a program's buffers on the device to the sum for its space. The weight region and the
- * arena count as wholes, so their buffers add nothing; nor do the loop's counters. */
+/* Adds one of a program's buffers on the device to the sum for its `space`, the kind of memory that
+ * it lies in. The weight region and the arena count as wholes, so their buffers add nothing; nor do
+ * the counters of the loop over steps. */
 void ged_count_buffer(ged_device_memory_t *memory, Ged__V1__Space space, uint64_t bytes);
 
 /* The sum of all four, which stops growing at INT64_MAX. */

@@ -12,6 +12,7 @@
 #include "core/target/target.h"
 #include "ged/v1/options.pb-c.h"
 
+/* The shape that the option input_shape gives one input. */
 typedef struct {
   const char *name;
   int rank;
@@ -26,15 +27,19 @@ typedef enum { GED_CUT_AUTO, GED_CUT_NONE, GED_CUT_N, GED_CUT_H, GED_CUT_ALL } g
 /* ZeRO's levels 0 to 3. Each shards what the one before does, and more. */
 typedef enum { GED_SHARD_NONE, GED_SHARD_STATE, GED_SHARD_GRADIENT, GED_SHARD_WEIGHT } ged_shard_t;
 
+/* Which formula GE IR's Gelu and GeluGrad stand for, since a file does not say. */
 typedef enum { GED_GELU_UNSTATED, GED_GELU_TANH, GED_GELU_ERF } ged_gelu_form_t;
 
 typedef struct {
   int64_t devices, stages; /* Each is at least 1, and `stages` divides `devices`. */
   int64_t micro_batches;   /* 0 if it is left to the compiler. */
   ged_cut_kind_t cut;
+  /* The inputs that carry the batch, if the user names them. */
   const char *const *batch_inputs;
   size_t batch_input_count;
   ged_shard_t shard;
+  /* In order: batch norm uses each rank's own statistics; idle tensors may be offloaded to the
+   * host's memory; collectives get a stream of their own. */
   bool local_batch_norm, swap, hcom_parallel;
 } ged_deploy_options_t;
 
@@ -49,21 +54,22 @@ typedef struct {
   bool on_host;          /* placement=host. The target is then the host, whatever soc_version is. */
   uint64_t memory_limit; /* The lesser of the option and the target's memory. */
   uint32_t max_streams;  /* At least 1. */
-  uint32_t engine_streams[GED_ENGINE_COUNT];
+  uint32_t engine_streams[GED_ENGINE_COUNT]; /* The most streams for each engine (target.h). */
   bool single_stream;
   bool reuse_memory;
   bool profiling;
   const char *fp_point, *bp_point; /* For profiling; empty if the compiler is to find them. */
   ged_deploy_options_t deploy;
-  bool alone;
+  bool alone; /* The graph is the only rank, so each collective just gives its input. */
   ged_gelu_form_t gelu;
 } ged_options_t;
 
-/* `message` may be NULL, for the defaults. What *out points to lies in `arena`. */
+/* Checks the options and gives their typed form. `message` may be NULL, for the defaults. What *out
+ * points to lies in `arena`. */
 GED_MUST_USE ged_status_t ged_options_parse(const Ged__V1__BuildOptions *message,
                                             ged_arena_t *arena, ged_options_t *out);
 
-/* NULL if input_shape does not name that input. */
+/* The shape that input_shape gives an input, or NULL if it does not name that input. */
 const ged_input_shape_t *ged_options_input_shape(const ged_options_t *options, const char *name);
 
 /* The options for importing one gear: its values stand for each -1. */

@@ -39,25 +39,27 @@ typedef struct {
   int64_t granule;   /* A buffer's size is rounded up to this... */
   int64_t guard;     /* ...and this much is added, because kernels may touch it. */
   uint32_t max_streams, max_events;
-  uint32_t max_stream_tasks; /* Unless the program has only one stream. */
+  uint32_t max_stream_tasks; /* The most tasks on a stream, unless it is a program's only one. */
 
-  /* What an accelerator computes itself. The host engine takes the rest. */
+  /* Whether an accelerator computes an op itself. The host engine takes the rest. */
   bool (*computes)(const ged_call_t *call, const ged_type_t *result);
   ged_engine_t vector_engine; /* Takes every op that the scalar engine need not. */
   ged_engine_t scalar_engine; /* Takes irregular ops, and dtypes outside vector_dtypes. */
-  uint32_t vector_dtypes;
+  uint32_t vector_dtypes;     /* A bit for each ged_dtype_t that the vector engine takes. */
 
   /* For the cost model alone. */
   ged_engine_rates_t engines[GED_COMPUTE_ENGINES];
   ged_link_rates_t host_link; /* Between the device and the host. */
   ged_link_rates_t peer_link; /* Between two devices. */
-  double event_seconds;
+  double event_seconds;       /* The delay of a wait for another stream's event. */
 } ged_target_t;
 
-/* An empty name is the host. Case is ignored. The error lists the targets. */
+/* Finds a target by its name. An empty name is the host. Case is ignored. The error lists the
+ * targets. */
 GED_MUST_USE ged_status_t ged_target_find(const char *name, const ged_target_t **out);
 
-/* Whether the target itself computes a checked call, whose first result is of that type. */
+/* Whether the target itself computes a checked call (core/ir/op.h), whose first result is of that
+ * type. */
 bool ged_target_computes(const ged_target_t *target, const ged_call_t *call,
                          const ged_type_t *result);
 

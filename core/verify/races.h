@@ -1,4 +1,5 @@
-/* The verifier's check for data races between a program's streams.
+/* The verifier's check for data races between the streams of a *program*, a plan's list of tasks
+ * (core/plan/plan.h).
  *
  * Tasks on one stream run in order, but those on different streams are ordered only by events.
  * Buffers share memory, so a missing event could corrupt a result on some runs and not on

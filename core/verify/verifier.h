@@ -1,11 +1,16 @@
 /* The state and the individual checks that the verifier's files share. Code outside core/verify
  * uses verify.h.
  *
- * verify.c calls the checks in order: the plan's interface; for each program its indices,
- * buffers and tasks; and last the paths between programs. A plan for several devices is checked
- * class by class (core/plan/ranks.h), and then across ranks. Each check returns the first fault
- * that it finds, and relies on those before it: once the indices are known to be in range, later
- * checks use them freely. */
+ * verify.c calls the checks in order: the plan's interface; for each program its indices, buffers
+ * and tasks; and last the paths between programs. A plan for several devices is checked class by
+ * class (core/plan/ranks.h), and then across ranks. Each check returns the first fault that it
+ * finds, and relies on those before it: once the indices are known to be in range, later checks use
+ * them freely.
+ *
+ * proto/ged/v1/plan.proto defines the words. In short, a *program* is a list of tasks without
+ * branches, a *step* is one execution of the graph, a *slot* carries a value from one program to
+ * another, and a buffer's *space* is the kind of memory that it lies in, such as the weight region
+ * or the *arena* of intermediate tensors. */
 #pragma once
 #include "core/plan/task.h"
 #include "core/target/target.h"
@@ -18,22 +23,22 @@ typedef struct {
   /* From an offset in the weight region to the first buffer that a kernel used there. */
   ged_map_t weight_buffers;
   ged_map_t loaded; /* Offset in the weight region to the count of bytes that loading wrote. */
-  GED_VEC(Ged__V1__TensorInfo *) feeds;
+  GED_VEC(Ged__V1__TensorInfo *) feeds; /* The tensors of all input queues, in order. */
   bool instance; /* Only one program is checked, and its weights are known to be loaded. */
 
   /* Of the program at hand. */
-  size_t number;
+  size_t number; /* Its index in the plan. */
   const Ged__V1__Program *program;
   const Ged__V1__Gear *gear; /* NULL if it belongs to none. */
-  bool loading, open; /* Whether it is the load program, and whether it has dynamic shapes. */
-  uint32_t *stream_tasks;
+  bool loading, open;     /* Whether it is the load program, and whether it has dynamic shapes. */
+  uint32_t *stream_tasks; /* By stream: how many of its tasks have been seen. */
   /* From the space and index of a tensor that a run supplies to the first buffer that names it. */
   ged_map_t run_buffers;
   bool *written;   /* By buffer: whether a kernel writes it. */
   uint64_t *valid; /* By buffer: how many of its first bytes hold a value. */
   ged_map_t parts; /* The ranges that have been written beyond those first bytes. */
   size_t *marks;   /* By buffer: scratch for comparing lists of buffers. */
-  size_t mark;
+  size_t mark;     /* The value in `marks` of the comparison that is under way. */
 } ged_verifier_t;
 
 /* Checks the declarations of the plan's tensors, variables, queues and gears (shape buckets). */
@@ -42,10 +47,11 @@ GED_MUST_USE ged_status_t ged_verify_interface(ged_verifier_t *v);
 /* Fills `feeds` with the tensors of all input queues, in order. */
 void ged_list_feeds(ged_verifier_t *v);
 
-/* Sets `gear` from the program's batch label. */
+/* Sets `gear` from the program's batch label, which names the gear that it belongs to. */
 GED_MUST_USE ged_status_t ged_verify_label(ged_verifier_t *v);
 
-/* What a step's input, queue tensor, output or slot is declared as. NULL if there is none such. */
+/* The plan's declaration of the input, queue tensor, output or slot with that space and index, or
+ * NULL if there is none. */
 const Ged__V1__TensorInfo *ged_declared(const ged_verifier_t *v, Ged__V1__Space space,
                                         uint32_t index);
 

@@ -11,16 +11,18 @@
 #include "core/base/arena.h"
 #include "core/base/graph_limits.h"
 
-/* From the bytes of an .air file to those of an ONNX model, in `arena`. A FileConstant becomes
- * external data, named by the last part of its path. */
+/* Translates the bytes of an .air file to those of an ONNX model, in `arena`. A FileConstant, GE's
+ * op for a weight in a file of its own, becomes external data, named by the last part of its
+ * path. */
 GED_MUST_USE ged_status_t ged_ge_to_onnx(const void *data, size_t size, ged_arena_t *arena,
                                          ProtobufCBinaryData *out);
 
-/* The location of the .air file itself. No FileConstant's has a slash. */
+/* The external-data location that stands for the .air file itself. It cannot clash with a
+ * FileConstant's, which never has a slash. */
 #define GED_GE_OWN_FILE "/"
 
-/* The same for the daemon, which refuses a graph past its limits as it is parsed and inlined. Large
- * constants are not copied, but become external data in GED_GE_OWN_FILE. */
+/* ged_ge_to_onnx for the daemon: it refuses a graph past its limits as it is parsed and inlined.
+ * Large constants are not copied, but become external data in GED_GE_OWN_FILE. */
 GED_MUST_USE ged_status_t ged_ge_to_onnx_within(const void *data, size_t size,
                                                 ged_graph_limits_t *limits, ged_arena_t *arena,
                                                 ProtobufCBinaryData *out);

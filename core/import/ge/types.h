@@ -1,4 +1,4 @@
-/* Maps GE's numbers for element types to ged's.
+/* Maps GraphEngine's (GE's) numbers for element types to ged's.
  *
  * GE IR numbers types in two ways: a tensor's descriptor uses the enum of its protobuf schema, and
  * an operator's attribute, such as Cast's dst_type, uses that of its C++ API. There is a function

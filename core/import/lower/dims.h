@@ -1,5 +1,5 @@
-/* Symbolic dimensions (core/ir/dim.h) for lowerings: extents, counts and positions that may be
- * *open*, that is, known only to a run. A lowering that computes with these serves known and
+/* Symbolic dimensions (core/ir/dim.h) for lowerings (context.h): extents, counts and positions that
+ * may be *open*, that is, known only to a run. A lowering that computes with these serves known and
  * unknown shapes alike. dim_* is arithmetic, need_* states what must hold, and import_dims reads
  * sizes from an operand.
  *
@@ -11,13 +11,14 @@
 #include "core/import/lower/context.h"
 #include "core/ir/sizes.h"
 
+/* A list of dimensions. `given` is false if the model left it out. */
 typedef struct {
   const ged_dim_t *data;
   size_t count;
   bool given;
 } import_dims_t;
 
-/* The least value that an operand from a run may hold. */
+/* Values for `least` below: whether an operand that a run supplies may be negative. */
 #define IMPORT_UNSIGNED ((int64_t)0)
 #define IMPORT_SIGNED (-GED_DIM_LIMIT)
 
@@ -73,8 +74,9 @@ static inline ged_dim_t dim_count(import_node_t *n, const ged_value_t *x) {
 #define TYPE_TEXT(n, value) (ged_type_text(dim_table(n), type_of(value)).text)
 const char *import_dims_text(import_node_t *n, import_dims_t list);
 
-/* Each is false if it holds in no run, which is for the caller to report. Otherwise a run in which
- * it does not hold fails, naming the node. A `reason` is as in ged_requirement_t. */
+/* The need_* functions demand a relation. Each is false if it holds in no run, which is for the
+ * caller to report. Otherwise a run in which it does not hold fails, naming the node. A `reason` is
+ * as in ged_requirement_t. */
 static inline bool need_equal(import_node_t *n, ged_dim_t a, ged_dim_t b) {
   return ged_emit_require(n->b, GED_EQUALS, a, b);
 }
@@ -88,6 +90,7 @@ static inline bool need_one(import_node_t *n, ged_dim_t squeezed) {
   return ged_emit_requirement(n->b, (ged_requirement_t){GED_EQUALS, squeezed, 1,
                                                         "an axis of extent {0} cannot be removed"});
 }
+/* Demands that `a` is a multiple of `of`, and gives the quotient. */
 bool need_multiple(import_node_t *n, ged_dim_t a, ged_dim_t of, ged_dim_t *out_quotient);
 bool need_shape(import_node_t *n, const ged_type_t *a, const ged_type_t *b);
 
@@ -98,10 +101,11 @@ bool import_check_dim(import_node_t *n, const char *what, ged_dim_t dim, ged_dim
 /* Refuses an extent that is not known, for what C must count or loop over. False after an error. */
 bool import_check_fixed(import_node_t *n, const char *what, ged_dim_t dim);
 
-/* An operand's elements, clamped: constants, expressions, or what a run reads from it. The run
- * fails if one that it reads is below `least`; the others are for the caller to check. These accept
- * NULL. */
+/* An operand's elements as dimensions: clamped constants, expressions, or symbols that a run reads
+ * from the operand. The run fails if one that it reads is below `least`; the others are for the
+ * caller to check. These accept NULL. */
 import_dims_t import_dims(import_node_t *n, ged_value_t *value, int64_t least);
+/* The same for an operand of one element. Gives `fallback` for NULL. */
 ged_dim_t import_dim(import_node_t *n, ged_value_t *value, int64_t least, ged_dim_t fallback);
 
 /* Integers from a model as dimensions, by ged_dim_clamped. */

@@ -8,16 +8,17 @@
 #pragma once
 #include "core/import/lower/dims.h"
 
-/* A scalar's, for NULL. */
+/* The type of x, or that of a scalar if x is NULL. */
 const ged_type_t *type_of(const ged_value_t *x);
 
 static inline int rank_of(const ged_value_t *x) { return type_of(x)->rank; }
 static inline ged_dtype_t dtype_of(const ged_value_t *x) { return type_of(x)->dtype; }
 static inline ged_dim_t extent(const ged_value_t *x, int axis) { return type_of(x)->dims[axis]; }
+/* Whether x has an extent that only a run knows. */
 static inline bool is_open(const ged_value_t *x) { return !ged_type_known(type_of(x)); }
 
-/* Huge for a shape that only a run knows, unless it is surely empty; dim_count gives the
- * expression. */
+/* The number of x's elements. It is huge for a shape that only a run knows, unless it is surely
+ * empty; dim_count gives the expression. */
 static inline int64_t elements(const ged_value_t *x) { return ged_type_elements(type_of(x)); }
 
 static inline bool is_float(const ged_value_t *x) { return ged_dtype_in(dtype_of(x), GED_FLOATS); }
@@ -80,6 +81,7 @@ static inline ged_value_t *clip(import_node_t *n, ged_value_t *x, double low, do
   return with(n, GED_OP_MIN, with(n, GED_OP_MAX, x, low), high);
 }
 
+/* 1 - x. */
 static inline ged_value_t *complement(import_node_t *n, ged_value_t *x) {
   return sub(n, like(n, x, 1), x);
 }
@@ -109,6 +111,7 @@ ged_value_t *emit_reverse(import_node_t *n, ged_value_t *x, int axis);
 ged_value_t *emit_move_axis(import_node_t *n, ged_value_t *x, int from, int to);
 ged_value_t *emit_squeeze(import_node_t *n, ged_value_t *x, import_axes_t axes);
 ged_value_t *emit_unsqueeze(import_node_t *n, ged_value_t *x, int axis);
+/* The slice of x at one index of an axis, without that axis. */
 ged_value_t *emit_pick(import_node_t *n, ged_value_t *x, int axis,
                        ged_dim_t index); /* Drops the axis. */
 
@@ -150,26 +153,29 @@ ged_value_t *emit_repeat(import_node_t *n, ged_value_t *x, const ged_dim_t *time
                          bool each_element);
 
 ged_value_t *emit_concat(import_node_t *n, ged_value_t *const *parts, size_t count, int axis);
+/* Joins tensors of one type along a new axis. */
 ged_value_t *emit_stack(import_node_t *n, ged_value_t *const *parts, size_t count, int axis);
+/* Pads one axis of x with a constant. */
 ged_value_t *emit_pad_axis(import_node_t *n, ged_value_t *x, int axis, ged_dim_t before,
                            ged_dim_t after, double value);
 
-/* A view where the indices are known and evenly spaced. */
+/* ONNX's Gather. It becomes a view, with no copy, if the indices are known and evenly spaced. */
 ged_value_t *emit_gather(import_node_t *n, ged_value_t *x, ged_value_t *indices, int axis);
 
-/* The axes stay, with extent 1. */
+/* Reduces x by `op` over some axes, which stay with extent 1. */
 static inline ged_value_t *emit_reduce(import_node_t *n, ged_opcode_t op, ged_value_t *x,
                                        import_axes_t axes) {
   return ged_emit_reduce(n->b, op, x, axes);
 }
 
-/* As NumPy's, for ranks of at least 2. */
+/* The matrix product, as NumPy's matmul, of tensors with at least 2 axes. */
 ged_value_t *emit_matmul(import_node_t *n, ged_value_t *x, ged_value_t *y);
 
 /* The same for any ranks: a vector counts as a row on the left and as a column on the right. */
 ged_value_t *emit_product(import_node_t *n, ged_value_t *a, ged_value_t *b);
 
-/* The sum of x over the group's ranks, or x itself if the graph is built to run alone. */
+/* The sum of x over the ranks (devices) that train together, or x itself if the graph is built to
+ * run alone. */
 static inline ged_value_t *emit_all_reduce(import_node_t *n, ged_value_t *x) {
   return n->importer->options->alone ? x : unary(n, GED_OP_ALL_REDUCE, x);
 }
@@ -180,5 +186,5 @@ ged_value_t *emit_table(import_node_t *n, ged_dtype_t dtype, int64_t count, void
 /* i64 0, 1, ..., along one axis of a tensor of `rank`. */
 ged_value_t *emit_iota(import_node_t *n, ged_dim_t count, int axis, int rank);
 
-/* A tensor of one value. */
+/* A tensor of `type` whose elements all equal `value`. */
 ged_value_t *emit_full(import_node_t *n, const ged_type_t *type, double value);

@@ -1,7 +1,7 @@
-/* Lowerings that work with indices: gather, scatter, sort, arg-max, nonzero, running sums and
- * triangles. The core has only a few such ops, and these functions build the frontends' many forms
- * from them. Axes are checked by the caller and not negative, and indices that they give are
- * i64. */
+/* Lowerings (context.h) that work with indices: gather, scatter, sort, arg-max, nonzero, running
+ * sums and triangles. The core has only a few such ops, and these functions build the frontends'
+ * many forms from them. Axes are checked by the caller and not negative, and indices that they give
+ * are i64. */
 #pragma once
 #include "core/import/lower/emit.h"
 
@@ -24,19 +24,19 @@ static inline ged_value_t *emit_ranking(import_node_t *n, ged_value_t *x, int ax
   return values ? values + 1 : NULL;
 }
 
-/* Labels as indices. A negative one names no class, so it is moved out of range, where gathering by
- * it fails the run. */
+/* Class labels as indices for a gather. A negative one names no class, so it is moved out of range,
+ * where gathering by it fails the run. */
 static inline ged_value_t *emit_as_classes(import_node_t *n, ged_value_t *labels,
                                            ged_dim_t classes) {
   ged_value_t *beyond = emit_dim_value(n, dim_sub(n, -1, classes), dtype_of(labels));
   return where(n, with(n, GED_OP_LESS, labels, 0), binary(n, GED_OP_MIN, labels, beyond), labels);
 }
 
-/* The row-major places, rising, of the elements that are not zero. */
+/* The flat row-major indices, in rising order, of x's elements that are not zero. */
 ged_value_t *emit_true_places(import_node_t *n, ged_value_t *x);
 
-/* The index of the greatest (GED_OP_REDUCE_MAX) or least element along an axis, which stays. Of
- * equal ones it is the first, or the `last`. */
+/* The index of the greatest (GED_OP_REDUCE_MAX) or least (GED_OP_REDUCE_MIN) element along an axis,
+ * which stays with extent 1. Of equal ones it is the first, or the `last`. */
 ged_value_t *emit_arg_extreme(import_node_t *n, ged_opcode_t op, ged_value_t *x, int axis,
                               bool last);
 
@@ -47,7 +47,7 @@ ged_value_t *emit_cumsum(import_node_t *n, ged_value_t *x, ged_value_t *along, b
 /* x with zeros below diagonal k if `upper`, and else above it. k is a scalar i64. */
 ged_value_t *emit_triangle(import_node_t *n, ged_value_t *x, ged_value_t *k, bool upper);
 
-/* Where integers of any type equal one number. */
+/* A bool tensor that is true where `indices`, of any integer type, equal `index`. */
 static inline ged_value_t *emit_is_index(import_node_t *n, ged_value_t *indices, int64_t index) {
   return equal(n, cast(n, indices, GED_I64), ged_emit_const(n->b, &(ged_type_t){GED_I64}, &index));
 }

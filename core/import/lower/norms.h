@@ -1,16 +1,18 @@
-/* Layer, RMS and batch norm for importers. The core's composite ops want one normalised axis and
- * parameters that are vectors. These functions take operands as frontends give them, check them,
- * reshape them for the composite, and shape its results back. */
+/* Layer, RMS and batch norm for importers. The compiler's own norm ops (*composites*,
+ * core/ir/composites/composites.h) want one normalised axis and parameters that are vectors. These
+ * functions take operands as frontends give them, check them, reshape them for the composite, and
+ * shape its results back. */
 #pragma once
 #include "core/import/lower/emit.h"
 #include "core/ir/composites/composites.h"
 
-/* Over the axes from `axis` on. Scale and bias broadcast to x, and either may be NULL. The result
- * has x's type. */
+/* Layer norm over the axes from `axis` on. Scale and bias broadcast to x, and either may be NULL.
+ * The result has x's type. */
 ged_value_t *emit_layer_norm(import_node_t *n, ged_value_t *x, int axis, ged_value_t *scale,
                              ged_value_t *bias, double epsilon);
 
-/* Over the axes from `axis` on. The scale broadcasts to x, and gives the result its type. */
+/* RMS norm over the axes from `axis` on. The scale broadcasts to x, and gives the result its
+ * type. */
 ged_value_t *emit_rms_norm(import_node_t *n, ged_value_t *x, int axis, ged_value_t *scale,
                            double epsilon);
 
@@ -21,7 +23,8 @@ typedef struct {
 
 row_statistics_t emit_row_statistics(import_node_t *n, ged_value_t *x, int axis, double epsilon);
 
-/* dx has x's type. The others are f32 at least, in the shape of x from the axis on. */
+/* A layer norm's gradients. dx has x's type. The others are f32 at least, in the shape of x from
+ * the axis on. */
 typedef struct {
   ged_value_t *dx, *dscale, *dbias;
 } norm_gradients_t;
@@ -30,7 +33,8 @@ norm_gradients_t emit_layer_norm_gradient(import_node_t *n, ged_value_t *dy, ged
                                           int axis, ged_value_t *scale,
                                           row_statistics_t statistics);
 
-/* A batch norm's parameter or statistic, checked against the channels of x and in its wide type. */
+/* A batch norm's parameter or statistic, checked against the channels of x and cast to x's type, or
+ * to f32 if that is a 16-bit float. */
 ged_value_t *emit_per_channel(import_node_t *n, const char *what, ged_value_t *vector,
                               const ged_value_t *x, int axis);
 

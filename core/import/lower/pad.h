@@ -8,7 +8,8 @@
 
 typedef enum { PAD_CONSTANT, PAD_REFLECT, PAD_EDGE, PAD_WRAP } pad_mode_t;
 
-/* `pads` has what goes before each axis of `list`, and then what goes after each. If `list` is not
- * given, they are all axes. `value`, of one element, fills PAD_CONSTANT's border. */
+/* Pads the axes of x that `list` names, or all of them if it is not given. `pads` has how many
+ * elements go before each of those axes, and then how many go after each. `value`, of one element,
+ * fills PAD_CONSTANT's border. */
 ged_value_t *emit_pad(import_node_t *n, ged_value_t *x, pad_mode_t mode, import_dims_t pads,
                       import_dims_t list, ged_value_t *value);

@@ -6,7 +6,8 @@
 #pragma once
 #include "core/import/lower/emit.h"
 
-/* An entry of -1 is inferred. With `zero_copies`, one of 0 stands for x's own extent. */
+/* Reshapes x to the listed shape. An entry of -1 is inferred. With `zero_copies`, one of 0 stands
+ * for x's own extent. */
 ged_value_t *emit_listed_reshape(import_node_t *n, ged_value_t *x, ged_value_t *list,
                                  bool zero_copies);
 

@@ -22,9 +22,10 @@ typedef struct import_scope {
   const ged_node_t *traced;
 } import_scope_t;
 
-/* A new subgraph within `outer`. */
+/* A new scope, with an empty subgraph, within `outer`. */
 import_scope_t *import_scope_create(import_scope_t *outer);
 
+/* Whether a value is of the scope's own graph, and so need not be brought in. */
 static inline bool import_scope_owns(const import_scope_t *scope, const ged_value_t *value) {
   return value->producer->block == &scope->graph->root;
 }

@@ -7,12 +7,14 @@
 #pragma once
 #include "core/import/lower/emit.h"
 
-/* One entry for each sliced axis. Without `axes` those are the first ones; without `steps`, 1. */
+/* A slice's bounds, with one entry in each list for each sliced axis. If `axes` is not given, the
+ * leading axes are sliced. If `steps` is not given, each step is 1. */
 typedef struct {
   import_dims_t starts, ends, axes, steps;
 } slice_lists_t;
 
-/* A tensor of ends as dimensions, keeping apart the greatest i64, which means "to the end". */
+/* Reads a tensor of ends as dimensions. Use it instead of import_dims, whose clamping would confuse
+ * other large ends with the greatest i64, which means "to the end". */
 import_dims_t slice_ends(import_node_t *n, ged_value_t *ends, import_dims_t steps);
 
 ged_value_t *emit_listed_slice(import_node_t *n, ged_value_t *x, const slice_lists_t *lists);

@@ -7,15 +7,18 @@
 #pragma once
 #include "core/import/lower/emit.h"
 
-/* MAX_STEP times any extent fits an int64_t. */
+/* The most spatial axes, and the largest stride or dilation. MAX_STEP times any extent fits an
+ * int64_t. */
 enum { MAX_SPATIAL = 3, MAX_STEP = 1 << 17 };
 
+/* ONNX's auto_pad: the listed pads, none, or "same" padding with any odd element at the end (UPPER)
+ * or at the start (LOWER). */
 typedef enum { PAD_EXPLICIT, PAD_VALID, PAD_SAME_UPPER, PAD_SAME_LOWER } auto_pad_t;
 
 typedef struct {
   int count; /* Of spatial axes. */
   auto_pad_t auto_pad;
-  const ged_dim_t *input;
+  const ged_dim_t *input; /* The extents of x's spatial axes. */
   int64_t kernel[MAX_SPATIAL], strides[MAX_SPATIAL], dilations[MAX_SPATIAL];
   ged_dim_t before[MAX_SPATIAL], after[MAX_SPATIAL];
   bool ceil_mode; /* Of a pool; see window_round_up. */
@@ -40,14 +43,15 @@ void window_take_spacing(import_node_t *n, const window_lists_t *lists, window_t
 bool window_make(import_node_t *n, const window_lists_t *lists, const ged_value_t *x,
                  const ged_value_t *weights, window_t *w);
 
+/* Returns a convolution's number of groups if it is in range, and else 1 with an error. */
 static inline int64_t window_check_groups(import_node_t *n, int64_t groups) {
   return import_check_range(n, "group", groups, 1, INT32_MAX) ? groups : 1;
 }
 
-/* The elements from a window's first to its last. */
+/* How many elements of the input a window spans along spatial axis i, with its dilation. */
 int64_t window_reach(const window_t *w, int i);
 
-/* Divides `total` between the two ends of axis i, as auto_pad says. */
+/* Divides `total` elements of padding between the two ends of axis i, as auto_pad says. */
 void window_share_padding(import_node_t *n, window_t *w, int i, ged_dim_t total);
 
 /* Sets the pads that PAD_SAME_UPPER or PAD_SAME_LOWER stands for. */
@@ -57,7 +61,7 @@ void window_auto_pad(import_node_t *n, window_t *w);
 ged_value_t *window_emit(import_node_t *n, ged_opcode_t op, ged_value_t *const *inputs,
                          const window_t *w, ged_attr_t last);
 
-/* `bias` may be NULL. */
+/* The convolution of x with `weights`, plus `bias` unless that is NULL. */
 ged_value_t *window_convolve(import_node_t *n, ged_value_t *x, ged_value_t *weights,
                              ged_value_t *bias, window_t w, int64_t groups);
 
@@ -65,6 +69,6 @@ ged_value_t *window_convolve(import_node_t *n, ged_value_t *x, ged_value_t *weig
  * of the input. */
 window_t window_round_up(import_node_t *n, window_t w);
 
-/* How many elements of each window of a pool's result `y` lie within the input, or also within its
- * padding. It broadcasts to y, and has its dtype. */
+/* How many elements of each window of a pool's result `y` lie within the input, or, if `padded`,
+ * within the input and its padding. The count broadcasts to y, and has its dtype. */
 ged_value_t *window_counts(import_node_t *n, const window_t *w, const ged_value_t *y, bool padded);

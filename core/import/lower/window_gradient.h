@@ -5,16 +5,16 @@
 #pragma once
 #include "core/import/lower/window.h"
 
-/* Of x only the type is read. */
+/* The gradient of a convolution's input. Of x only the type is read. */
 ged_value_t *emit_conv_input_gradient(import_node_t *n, ged_value_t *dy, ged_value_t *x,
                                       ged_value_t *filter, window_t w, int64_t groups);
 
-/* Of `filter` only the type is read. */
+/* The gradient of a convolution's filter. Of `filter` only the type is read. */
 ged_value_t *emit_conv_filter_gradient(import_node_t *n, ged_value_t *dy, ged_value_t *x,
                                        ged_value_t *filter, window_t w, int64_t groups);
 
 ged_value_t *emit_max_pool_gradient(import_node_t *n, ged_value_t *dy, ged_value_t *x, window_t w);
 
-/* Of x only the type is read, unless it is empty. */
+/* The gradient of an average pool's input. Of x only the type is read, unless x is empty. */
 ged_value_t *emit_average_pool_gradient(import_node_t *n, ged_value_t *dy, ged_value_t *x,
                                         window_t w, bool counts_padding);

@@ -2,8 +2,8 @@
  *
  * ONNX connects nodes by strings, in any order and across subgraphs. A *body* is one graph,
  * subgraph or function in which each name has become a *symbol*, and each node a *step* that points
- * to its symbols. Its `order` lists the nodes that the outputs need, producers first; lower.h walks
- * that.
+ * to its symbols. (These are neither the symbols of core/ir/dim.h, nor training steps.) Its `order`
+ * lists the nodes that the outputs need, producers first; lower.h walks that.
  *
  * A body is linked once and may be lowered many times, as a function or an unrolled loop is.
  * Functions do not recurse, so at most one lowering of a body is under way, and each symbol can
@@ -17,7 +17,8 @@
  * that it names. */
 #define ONNX_AFTER "_after"
 
-/* What a name stands for: a tensor, a sequence of tensors, or nothing (an empty optional). */
+/* An *item* is what a name stands for: a tensor, a sequence of tensors, or nothing (an empty
+ * optional). */
 typedef struct {
   ged_value_t *tensor;
   import_values_t *sequence; /* Its first `length` values; a longer sequence may share them. */
@@ -29,9 +30,9 @@ typedef struct {
   const char *name;
   struct onnx_step *producer;
   const Onnx__TensorProto *initializer; /* Emitted when it is first read. */
-  const ged_input_shape_t *given;       /* By input_shape, to an input or a tensor of a queue. */
-  bool used;
-  onnx_item_t item;
+  const ged_input_shape_t *given;       /* The shape that input_shape gives it, or NULL. */
+  bool used;                            /* A node or an output reads it. */
+  onnx_item_t item;                     /* Its value in the lowering that is under way. */
 } onnx_symbol_t;
 
 typedef struct onnx_step {
@@ -44,7 +45,7 @@ typedef struct onnx_step {
   struct onnx_body *callee;
   const char *origin; /* Its name in the graph's arena, once it has been lowered. */
   enum { ONNX_UNSORTED, ONNX_SORTING, ONNX_SORTED } state;
-  bool needed;
+  bool needed; /* An output depends on it, or it has an effect (onnx_has_effect). */
 } onnx_step_t;
 
 typedef struct onnx_body {
@@ -66,7 +67,7 @@ GED_MUST_USE ged_status_t onnx_link_model(const Onnx__ModelProto *model,
                                           const char *const *out_nodes, size_t out_node_count,
                                           ged_arena_t *arena, onnx_body_t *out);
 
-/* `opset` serves a function that imports none. */
+/* Links a function's body. `opset` is used if the function imports no standard opset itself. */
 GED_MUST_USE ged_status_t onnx_link_function(const Onnx__FunctionProto *function, int64_t opset,
                                              ged_arena_t *arena, onnx_body_t *out);
 
@@ -74,8 +75,8 @@ GED_MUST_USE ged_status_t onnx_link_function(const Onnx__FunctionProto *function
 GED_MUST_USE ged_status_t onnx_resolve_operators(const Onnx__ModelProto *model, onnx_body_t *main,
                                                  ged_arena_t *arena);
 
-/* If all that a body does with an input is to append one value and give that as an output, the
- * value. Otherwise NULL. */
+/* For a loop's body that carries a sequence from `input` to `output`: the value that it appends, or
+ * NULL unless appending one value is all that it does with the sequence. */
 onnx_symbol_t *onnx_appended(const onnx_body_t *body, size_t input, size_t output);
 
 /* Refuses a depth past GED_ONNX_MAX_NESTING. */

@@ -8,9 +8,10 @@
 #include "core/base/map.h"
 #include "onnx/onnx.pb-c.h"
 
-/* Zero-initialise it. Names are taken without their scopes, which can only keep more. */
+/* The tensors whose values a compile may need. Zero-initialise it. Equal names in different
+ * subgraphs are not told apart, which at worst keeps a tensor needlessly. */
 typedef struct {
-  ged_map_t limits;
+  ged_map_t limits; /* By name: the most elements with which that tensor is kept. */
 } onnx_demand_t;
 
 /* Fills `demand` from the whole model, with its subgraphs and functions. */

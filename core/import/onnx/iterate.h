@@ -1,4 +1,5 @@
-/* Emits a loop within the lowering of one operator, such as the time steps of an LSTM.
+/* Emits a loop within the lowering (core/import/lower/context.h) of one operator, such as the time
+ * steps of an LSTM.
  *
  * The lowering gives a function that emits one iteration, here a *step*. If the number of trips is
  * known, that is called once for each, which unrolls the loop. Otherwise it is called once, to
@@ -8,17 +9,18 @@
 
 enum { ONNX_LOOP_VALUES = 8 };
 
-/* A step reads no value from outside but through this. Any of the values may be NULL. */
+/* The values of a loop. A step must read all values from outside through this, since a While's body
+ * has its own copies. Any of the values may be NULL. */
 typedef struct {
   ged_value_t *carried[ONNX_LOOP_VALUES]; /* A step replaces these, keeping their shapes. */
-  ged_value_t *fixed[ONNX_LOOP_VALUES];
+  ged_value_t *fixed[ONNX_LOOP_VALUES];   /* The same in every step. */
   ged_value_t *collected; /* What a step puts here is stacked along a new axis 0, by index. */
   ged_value_t *goes_on;   /* For a loop that may end early: a scalar bool, which a step replaces. */
   bool backwards;         /* The index falls. */
-  const void *context;
+  const void *context;    /* The caller's own, for its step function. */
 } onnx_loop_t;
 
-/* `index` is a scalar i64. */
+/* Emits one step. `index`, a scalar i64, is its number. */
 typedef void onnx_step_fn(import_node_t *n, onnx_loop_t *loop, ged_value_t *index);
 
 /* Takes up to `trips` steps, and leaves the last carried values, and all collected, in *loop. */

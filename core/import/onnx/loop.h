@@ -8,6 +8,7 @@
 #pragma once
 #include "core/import/onnx/node.h"
 
+/* One loop, as the lowering of its operator describes it to onnx_lower_loop. */
 typedef struct {
   onnx_body_t *body;
   size_t first_input, first_output; /* Of the carried values, in the node's and the body's lists. */
@@ -20,13 +21,14 @@ typedef struct {
   ged_value_t **collected; /* Set by onnx_lower_loop: the iterations' values along axis 0. */
 } onnx_body_loop_t;
 
-/* Sets the node's first outputs to the carried values. The loop stays rolled if it can: if it
- * carries tensors of fixed ranks, and its body needs no iteration's values at compile time. One
- * that carries a sequence is unrolled if it can be, and else may only append. False after an
- * error. */
+/* Lowers a loop, and sets the node's first outputs to the final carried values. The loop stays
+ * rolled if it can: if it carries tensors of fixed ranks, and its body needs no iteration's values
+ * at compile time. One that carries a sequence is unrolled if it can be, and else may only append.
+ * False after an error. */
 bool onnx_lower_loop(import_node_t *n, onnx_body_loop_t *loop);
 
-/* Gives the node the results of the branch that a scalar numbers, or else of the last. `names` are
- * 1 to ONNX_MAX_ATTRIBUTES of its attributes. */
+/* Lowers an If or a Case. The node's results are those of the branch that the scalar `index`
+ * numbers, or of the last if it is out of range. `names` lists the attributes that hold the
+ * branches, 1 to ONNX_MAX_ATTRIBUTES of them. */
 void onnx_lower_branches(import_node_t *n, ged_value_t *index, const char *const *names,
                          size_t count);

@@ -1,5 +1,6 @@
-/* What an operator's lowering calls to read its node's inputs and attributes, and to set its
- * results. It serves every operator set, since all arrive as ONNX nodes.
+/* The functions with which a *lowering*, which emits the core ops for one node of a model
+ * (core/import/lower/context.h), reads the node's inputs and attributes and sets its results. They
+ * serve every operator set, since all arrive as ONNX nodes.
  *
  * Reading an attribute marks it, and a node with an attribute that its lowering never read is
  * refused. So an option that ged does not implement cannot be ignored by mistake. An *item* is a
@@ -13,16 +14,21 @@
 
 /* Inputs. An index past the last is an input left out. */
 onnx_item_t onnx_item(import_node_t *n, size_t index);
+/* A new sequence of no tensors. */
 onnx_item_t onnx_empty_sequence(import_node_t *n);
+/* These read an input that must be a tensor. For one that is left out, onnx_tensor fails and
+ * onnx_optional_tensor gives NULL. */
 ged_value_t *onnx_tensor(import_node_t *n, size_t index);
 ged_value_t *onnx_optional_tensor(import_node_t *n, size_t index);
 
-/* Results. One that the node does not name is dropped. */
+/* Results. onnx_wants says whether anything reads one. Setting one that the node does not name does
+ * nothing. */
 bool onnx_wants(const import_node_t *n, size_t index);
 void onnx_set(import_node_t *n, size_t index, ged_value_t *value);
 void onnx_set_item(import_node_t *n, size_t index, onnx_item_t item);
 
-/* Attributes. Each of these marks the attribute as implemented. */
+/* Attributes. Each of these marks the attribute as read. If it is absent, onnx_require fails, and
+ * those with a `fallback` return that. */
 bool onnx_has(import_node_t *n, const char *name);
 bool onnx_require(import_node_t *n, const char *name);
 int64_t onnx_int(import_node_t *n, const char *name, int64_t fallback);
@@ -30,21 +36,23 @@ bool onnx_flag(import_node_t *n, const char *name, bool fallback);
 double onnx_real(import_node_t *n, const char *name, float fallback);
 import_ints_t onnx_ints(import_node_t *n, const char *name);
 import_reals_t onnx_reals(import_node_t *n, const char *name);
-bool onnx_shape(import_node_t *n, const char *name, ged_dtype_t dtype,
-                ged_type_t *out); /* Required. */
+/* Reads a required list of extents as a type of `dtype`. False after an error. */
+bool onnx_shape(import_node_t *n, const char *name, ged_dtype_t dtype, ged_type_t *out);
 const char *onnx_string(import_node_t *n, const char *name, const char *fallback);
+/* One entry of a list of strings. A list that is too short is an error. */
 const char *onnx_string_at(import_node_t *n, const char *name, size_t index, const char *fallback);
 ged_dtype_t onnx_dtype(import_node_t *n, const char *name, ged_dtype_t fallback);
 const Onnx__TensorProto *onnx_tensor_attribute(import_node_t *n, const char *name); /* Or NULL. */
 onnx_body_t *onnx_subgraph(import_node_t *n, const char *name);                     /* Required. */
 
-/* For an attribute that cannot change the results that ged computes. */
+/* Accepts an attribute that cannot change the results that ged computes. */
 static inline void onnx_ignore(import_node_t *n, const char *name) { onnx_has(n, name); }
 
 /* The index of a string attribute among `choices`, whose first is the default. */
 int onnx_choose(import_node_t *n, const char *name, const char *const *choices, size_t count);
 #define ONNX_CHOOSE(n, name, choices) onnx_choose(n, name, choices, GED_COUNT(choices))
 
-/* A list that is an attribute in older opsets and an input in newer ones. */
+/* Reads, as dimensions, a list that is an attribute in older opsets and an input in newer ones.
+ * `least` is as for import_dims (core/import/lower/dims.h). */
 import_dims_t onnx_dims_operand(import_node_t *n, const char *attribute, size_t input,
                                 int64_t least);

@@ -10,10 +10,11 @@
 #include "core/target/options.h"
 #include "onnx/onnx.pb-c.h"
 
-/* Of subgraphs and functions. The importer recurses, so this bounds its stack. */
+/* How deeply subgraphs and function calls may nest. The importer recurses, so this bounds its
+ * stack. */
 enum { GED_ONNX_MAX_NESTING = 30 };
 
-/* A tensor whose values are no part of a compile. */
+/* A weight: a stored tensor whose values are no part of a compile. */
 typedef struct {
   const char *name;
   ged_type_t type;
@@ -42,8 +43,8 @@ typedef struct {
   const ged_onnx_input_t *inputs;
   size_t input_count;
   size_t node_count; /* As written, with those of subgraphs and functions. */
-  /* It lists its own gears: sets of input sizes, which fix the extents that its inputs leave
-   * dynamic. */
+  /* Whether the model lists its own gears: sets of input sizes, which fix the extents that its
+   * inputs leave dynamic. */
   bool geared;
 } ged_onnx_model_t;
 
@@ -56,7 +57,8 @@ typedef struct {
   void *context;
 } ged_onnx_files_t;
 
-/* Parses a model file. All that *out points to lies in `arena`. `files` may be NULL. */
+/* Splits a model file into its skeleton and its weights. All that *out points to lies in `arena`.
+ * `files` may be NULL. */
 GED_MUST_USE ged_status_t ged_onnx_split(const void *data, size_t size,
                                          const ged_onnx_files_t *files, ged_arena_t *arena,
                                          ged_onnx_model_t *out);
@@ -83,8 +85,9 @@ GED_MUST_USE ged_status_t ged_weight_check_file(const ged_onnx_weight_t *weight,
 GED_MUST_USE ged_status_t ged_onnx_parse(const void *skeleton, size_t size, ged_arena_t *arena,
                                          const Onnx__ModelProto **out);
 
-/* Lowers a parsed skeleton into an empty graph, applying input_shape and out_nodes. The graph's
- * inputs are the model's, in order; its weights keep the names that ged_onnx_split gave them. The
- * model is only read, so threads may share it, and the graph does not point into it. */
+/* Lowers a parsed skeleton into an empty graph, applying the build options input_shape and
+ * out_nodes. The graph's inputs are the model's, in order; its weights keep the names that
+ * ged_onnx_split gave them. The model is only read, so threads may share it, and the graph does not
+ * point into it. */
 GED_MUST_USE ged_status_t ged_onnx_import(const Onnx__ModelProto *model,
                                           const ged_options_t *options, ged_graph_t *graph);

@@ -15,8 +15,10 @@ enum { ONNX_VARIADIC = -1 };
 
 #define ONNX_INPUT(index) (1U << (index))
 
+/* A row's flags. A *gear* is one of a fixed list of input sizes, also known as a shape bucket. */
 enum {
-  /* It lowers to several steps, so 16-bit floats are widened on entry and narrowed on exit. */
+  /* The operator lowers to several core ops, so 16-bit floats are widened on entry and narrowed on
+   * exit. */
   ONNX_WIDENS = 1 << 0,
   ONNX_FLOATS_ONLY = 1 << 1,  /* Its first input is of a float type. */
   ONNX_TAKES_ITEMS = 1 << 2,  /* Inputs may be sequences or empty; it checks them itself. */
@@ -38,10 +40,10 @@ typedef struct onnx_operator {
   int min_inputs, max_inputs;
   unsigned flags;
   unsigned known; /* ONNX_INPUT of each input whose value is read at compile time, if it can be. */
-  ged_opcode_t core; /* For a lowering that serves several operators. */
+  ged_opcode_t core; /* The core op, for a lowering that serves several operators. */
 } onnx_operator_t;
 
-/* Each ends with a row that has no name. */
+/* The standard families' tables. Each ends with a row that has no name. */
 extern const onnx_operator_t onnx_activation_ops[], onnx_attention_ops[], onnx_constant_ops[],
     onnx_control_ops[], onnx_einsum_ops[], onnx_elementwise_ops[], onnx_index_ops[],
     onnx_loss_ops[], onnx_matrix_ops[], onnx_norm_ops[], onnx_pad_ops[], onnx_quantize_ops[],

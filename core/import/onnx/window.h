@@ -17,6 +17,7 @@ bool window_read(import_node_t *n, const ged_value_t *x, const ged_value_t *weig
 /* A pool's window, which has ceil_mode too. */
 bool window_read_pool(import_node_t *n, const ged_value_t *x, window_t *w);
 
+/* A convolution's attribute `group`, checked. The default is 1. */
 int64_t window_groups(import_node_t *n);
 
 /* The convolution that the node's attributes describe. `bias` may be NULL. */

@@ -43,5 +43,5 @@ Onnx__ValueInfoProto *onnx_new_input(ged_arena_t *arena, const char *name, int d
 Onnx__GraphProto *onnx_new_graph(ged_arena_t *arena, onnx_nodes_t nodes, onnx_names_t inputs,
                                  onnx_names_t outputs);
 
-/* The bytes of a model. An opset of 0 is 21. */
+/* The bytes of a model. An `opset` of 0 stands for the default, 21. */
 ProtobufCBinaryData onnx_pack_model(ged_arena_t *arena, Onnx__GraphProto *graph, int64_t opset);

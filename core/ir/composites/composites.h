@@ -1,10 +1,10 @@
 /* Composite ops: norms, attention, optimisers' updates and their gradients.
  *
- * A composite keeps what the user meant until the target is known. Its record in op.c has what any
- * op's has, and also its one *decomposition* into simpler ops, which defines it. Importers emit the
- * composite; the decompose pass expands it unless the target has a kernel for it, and constant
- * folding goes through the decomposition too. To add one, give it an opcode, a record, and a shape
- * rule and a decomposition in this folder.
+ * A composite keeps what the user meant until the target is known. Its entry in the table of ops
+ * (its *record*, core/ir/op.h) has what any op's has, and also its one *decomposition* into simpler
+ * ops, which defines it. Importers emit the composite; the decompose pass expands it unless the
+ * target has a kernel for it, and constant folding goes through the decomposition too. To add one,
+ * give it an opcode, a record, and a shape rule and a decomposition in this folder.
  *
  * 16-bit floats are computed in f32 and rounded once. "Wide" below is ged_widened_dtype of the type
  * of x or q. An operand marked ? may be absent.
@@ -38,7 +38,7 @@ enum {
   GED_ATTENTION_LOG_SUMS, /* [batch, heads, queries]. */
 };
 
-/* The attributes of both. */
+/* The attributes of Attention and AttentionGradient. */
 enum {
   GED_ATTENTION_SCALE,   /* The factor of q times k. */
   GED_ATTENTION_SOFTCAP, /* If it is above 0, a score s becomes cap * tanh(s / cap). */
@@ -82,12 +82,13 @@ enum {
 };
 enum { GED_ADAM_DECOUPLED, GED_ADAM_NESTEROV }; /* Attributes. SGD's only one is nesterov. */
 
-/* An absent operand is an empty vector, so that rules, which see only types, can tell. */
+/* Whether an optional operand is absent. It is then an empty vector, so that shape rules, which see
+ * only types, can tell. */
 static inline bool ged_is_absent(const ged_type_t *type) {
   return type->rank == 1 && type->dims[0] == 0;
 }
 
-/* As ged_emit, where an input that is NULL is absent. */
+/* Adds a composite op as ged_emit would, except that a NULL input stands for an absent operand. */
 ged_value_t *ged_emit_composite(ged_builder_t *b, ged_opcode_t op, ged_value_t *const *inputs,
                                 const ged_attr_t *attrs);
 

@@ -1,4 +1,5 @@
-/* Short names for the builder's calls, so that a decomposition reads as its formula. Only this
+/* Short names for the calls of the graph builder (core/ir/builder.h), so that a *decomposition*,
+ * the definition of a composite op in simpler ops (composites.h), reads as its formula. Only this
  * folder includes it. As with the builder, each function accepts NULL after an error. */
 #pragma once
 #include "core/ir/composites/composites.h"
@@ -37,6 +38,7 @@ static inline ged_value_t *with(ged_builder_t *b, ged_opcode_t op, ged_value_t *
 static inline ged_value_t *scaled(ged_builder_t *b, ged_value_t *x, double factor) {
   return factor == 1 ? x : with(b, GED_OP_MUL, x, factor);
 }
+/* 1 - x. */
 static inline ged_value_t *complement(ged_builder_t *b, ged_value_t *x) {
   return sub(b, like(b, x, 1), x);
 }
@@ -47,6 +49,7 @@ static inline ged_value_t *fill(ged_builder_t *b, ged_value_t *x, ged_value_t *c
   return ged_emit_select(b, condition, like(b, x, value), x);
 }
 
+/* x as f32 if it is a 16-bit float, and else x itself. */
 static inline ged_value_t *widen(ged_builder_t *b, ged_value_t *x) {
   return ged_emit_cast(b, x, ged_widened_dtype(dtype_of(x)));
 }

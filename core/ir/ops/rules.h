@@ -1,11 +1,12 @@
-/* The functions that the op records in core/ir/op.c point to, and the checks that they share. Only
- * core/ir includes it. A new op's rules go into the file of its family, and are declared here.
+/* The functions that the table of ops (core/ir/op.h) points to, and the checks that they share.
+ * Only core/ir includes it. A new op's rules go into the file of its family, and are declared here.
  *
- * A *shape rule* (infer) checks a call and gives its results' types. ged_op_infer has by then
- * checked the number of inputs, the kinds of attributes and the first input's family of types, and
- * has set each result to the first input's type. A *view rule* gives the layout at which a result
- * shares its input's memory, or false if there is none. A *flops rule* counts arithmetic for the
- * cost model. op.h describes sharding rules and decompositions. */
+ * A *shape rule* (infer) checks a *call*, an op with its attributes and its inputs' types, and
+ * gives its results' types. ged_op_infer has by then checked the number of inputs, the kinds of
+ * attributes and the first input's family of types, and has set each result to the first input's
+ * type. A *view rule* gives the layout at which a result shares its input's memory, or false if
+ * there is none. A *flops rule* counts arithmetic for the cost model. op.h describes sharding rules
+ * and decompositions. */
 #pragma once
 #include "core/ir/op.h"
 
@@ -70,19 +71,22 @@ extern const ged_sharding_rule_t ged_sharding_gather, ged_sharding_elements, ged
 extern const ged_sharding_rule_t ged_sharding_row_norm, ged_sharding_row_norm_gradient,
     ged_sharding_batch_norm, ged_sharding_channels, ged_sharding_heads, ged_sharding_update;
 
-/* Checks that rules share. `problem` continues a sentence whose subject is the inputs' types. */
+/* The error "<the inputs' types>: <problem>". */
 ged_status_t ged_refuse_inputs(const ged_call_t *call, const char *problem);
+/* Checks that rules share. In order: the type has that axis; inputs `a` and `b` have one element
+ * type; attribute `attr` has `count` values; each of its values is from `least` to `most`. */
 ged_status_t ged_need_axis(const ged_type_t *type, int64_t axis);
 ged_status_t ged_need_same_dtype(const ged_call_t *call, size_t a, size_t b);
 ged_status_t ged_need_count(const ged_call_t *call, int attr, int count);
 ged_status_t ged_need_range(const ged_call_t *call, int attr, int64_t least, int64_t most);
 
-/* These are false where no run could pass, and leave the rest to each run. */
+/* These demand a relation between dimensions or types. They return false if it holds in no run. One
+ * that depends on symbols becomes a requirement (core/ir/dim.h), which each run checks. */
 bool ged_need_equal(const ged_call_t *call, ged_dim_t a, ged_dim_t b);
 bool ged_need_at_most(const ged_call_t *call, ged_dim_t a, ged_dim_t b, const char *reason);
 bool ged_need_type(const ged_call_t *call, const ged_type_t *a, const ged_type_t *b);
 
-/* Each value of an attribute is an extent, which may be symbolic. */
+/* Checks that each value of an attribute is an extent, which may be symbolic. */
 ged_status_t ged_need_extents(const ged_call_t *call, int attr);
 
 /* Gives `result` the shape that an attribute lists. */

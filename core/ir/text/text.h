@@ -27,7 +27,8 @@
  * A new name in an Input, a Measure or the optional types after a brace is a new symbol, until the
  * end of its graph. `signed` after a Measure allows negative values. # starts a comment line.
  *
- * The ops of gears.h state their results' types, and `batch` is the number of a node's gear:
+ * The ops for gears (shape buckets; core/ir/gears.h) state their results' types, and `batch` is the
+ * number of a node's gear:
  *
  *     %s = GearValues i64[1]
  *     %x0, %x1 = SwitchN %x %s f32[1,4] f32[2,4] type=1 order=[0] values=[1,2] combined=[1,2]
@@ -41,5 +42,5 @@ typedef enum {
   GED_TEXT_DETAILED, /* Also types, layouts and users' node names; long constants are cut. */
 } ged_text_style_t;
 
-/* The caller frees the text. NULL if memory runs out. */
+/* The graph as text, which the caller frees. NULL if memory runs out. */
 char *ged_graph_text(const ged_graph_t *graph, ged_text_style_t style);

@@ -1,4 +1,5 @@
-/* The lowerings of GE's operators to core ops: their tables, and the helpers that they share.
+/* The tables of GraphEngine's (GE's) operators, and the helpers that their lowerings share. A
+ * *lowering* emits the compiler's own ops for one node; see core/import/lower/context.h.
  *
  * By now a GE op is a node of the domain "ge" with its own name and attributes
  * (core/import/ge/ge.h). Each file here has a family's table, in the form of
@@ -8,8 +9,10 @@
 #pragma once
 #include "core/import/onnx/node.h"
 
+/* Short names for the flags that most rows have; see core/import/onnx/operator.h. */
 enum { GE_OPEN = ONNX_OPEN_SHAPES, GE_WIDE = GE_OPEN | ONNX_WIDENS, GE_REAL = GE_OPEN | ONNX_REAL };
 
+/* The lowering of an operator that is one unary core op, which its row names in `core`. */
 static inline ged_value_t *ge_lower_unary(import_node_t *n) {
   return unary(n, n->op->core, n->in[0]);
 }
@@ -19,16 +22,17 @@ static inline ged_value_t *ge_lower_real(import_node_t *n) {
   return unary(n, n->op->core, is_float(n->in[0]) ? n->in[0] : cast(n, n->in[0], GED_F32));
 }
 
-/* As in PyTorch, an op along an axis takes a scalar as a vector of one. */
+/* x, or a vector of one element if x is a scalar. That is how PyTorch's ops along an axis take
+ * scalars. */
 static inline ged_value_t *ge_with_an_axis(import_node_t *n, ged_value_t *x) {
   return rank_of(x) ? x : RESHAPE(n, x, 1);
 }
 
-/* An attribute that numbers a type as GE does. */
+/* The element type that an attribute gives by GE's number, or `fallback` if it is absent. */
 ged_dtype_t ge_dtype(import_node_t *n, const char *name, ged_dtype_t fallback);
 
-/* A type in which values of two types can meet. torchair leaves many as they are: sizes are i32 or
- * i64, and Python's numbers are i64 or f32. */
+/* The type to which operands of two types are both cast. torchair, PyTorch's exporter to GE, often
+ * mixes them: sizes are i32 or i64, and Python's numbers are i64 or f32. */
 ged_dtype_t ge_common_dtype(ged_dtype_t a, ged_dtype_t b);
 
 /* An axis of a tensor of `rank`, from a constant input. */
@@ -42,7 +46,7 @@ void ge_only(import_node_t *n, const char *name, int64_t value);
 /* Whether data_format puts the channels last. */
 bool ge_channels_last(import_node_t *n);
 
-/* The sum over some axes, which go. */
+/* The sum of x over some axes, which are removed from its shape. */
 static inline ged_value_t *ge_sum(import_node_t *n, ged_value_t *x, import_axes_t axes) {
   return emit_squeeze(n, emit_reduce(n, GED_OP_REDUCE_SUM, x, axes), axes);
 }
