@@ -7,7 +7,10 @@
  * gears/ handles graphs that are compiled for several sets of input sizes, or *gears*. optimize/
  * makes a graph cheaper. lower/ decides where, when and in which layout each node runs: in the
  * *load program*, which runs once to prepare the weights, or in the *step*, which runs for each
- * batch. */
+ * batch.
+ *
+ * A *root* is a top-level graph, as opposed to the subgraph of a Case or a While. GE is Huawei's
+ * GraphEngine. */
 #pragma once
 #include "core/ir/builder.h"
 #include "core/target/options.h"
@@ -22,9 +25,10 @@ GED_MUST_USE ged_status_t ged_pass_decompose(ged_graph_t *graph, const ged_targe
 typedef ged_status_t ged_target_pass_fn(ged_graph_t *graph, const ged_options_t *options,
                                         ged_arena_t *scratch);
 
-/* GE's MultiBatchPass, on a root; one without gears is unchanged. It gives the nodes of each gear
- * their batch label. If there are SwitchN nodes it checks that they agree, gives each gear a stream
- * label too, and replaces them by one StreamSwitchN, which takes over their control edges. */
+/* GE's MultiBatchPass, on a root; one without gears is unchanged. It gives each gear's nodes a
+ * *batch label*, which says that only that gear runs them (core/ir/gears.h describes the ops). If
+ * there are SwitchN nodes it checks that they agree, gives each gear a stream label too, and
+ * replaces them by one StreamSwitchN, which takes over their control edges. */
 ged_pass_fn ged_pass_multi_batch;
 
 /* Makes the checks and gives the labels of ged_pass_multi_batch, and changes no node or edge. */
@@ -58,8 +62,9 @@ ged_pass_fn ged_pass_fold_scales;
 /* Computes in f32 what the host has no fast 16-bit kernels for. */
 ged_pass_fn ged_pass_widen_halves;
 
-/* Marks what depends on no input as at_load, and copies the weights that the step reads into the
- * weight region. */
+/* Moves the nodes that depend on no input to the load program (sets their at_load), and copies the
+ * weights that the step reads into the *weight region*, the device memory that the load program
+ * fills. */
 ged_pass_fn ged_pass_split_load;
 
 /* Rematerialization: computes cheap values a second time where keeping them would raise the peak of
@@ -70,26 +75,27 @@ ged_target_pass_fn ged_pass_recompute;
  * behind all else, so that they follow every other read of the variables. */
 ged_pass_fn ged_pass_defer_updates;
 
-/* Leaves to the host what an accelerator lacks, with a Transfer wherever a value changes memory. No
- * fusion group reaches across one. */
+/* Leaves to the host's CPU the ops that an accelerator lacks, and adds a Transfer node wherever a
+ * value moves between their memories. No fusion group reaches across a Transfer. */
 ged_target_pass_fn ged_pass_place;
 
 /* Makes fusion groups: chains of elementwise ops, each perhaps led by a matmul, a convolution or a
  * softmax. */
 ged_pass_fn ged_pass_fuse;
 
-/* Makes a graph that assigns to variables or reads queues loop on the device, and count its steps
- * in GED_GLOBAL_STEP if it assigns. Any other graph, and one that loops already, is unchanged. */
+/* Makes a graph that assigns to variables or reads queues repeat its step on the device
+ * (core/ir/loop.h), and count its steps in GED_GLOBAL_STEP if it assigns. Any other graph, and one
+ * that loops already, is unchanged. */
 ged_pass_fn ged_pass_flow_control;
 
 /* Adds only the increment of GED_GLOBAL_STEP, to a graph that assigns to variables and lacks it. */
 void ged_count_steps(ged_builder_t *b);
 
-/* Gives every value a place. Views share their input's storage; a copy is added where a view, a
- * kernel or an output needs another layout. An accelerator's kernels read any strides, and write
- * row-major. Run it after ged_pass_place. */
+/* Gives every value a storage and strides (ged_location_t). Views share their input's storage; a
+ * copy is added where a view, a kernel or an output needs another layout. An accelerator's kernels
+ * read any strides, and write row-major. Run it after ged_pass_place. */
 ged_target_pass_fn ged_pass_layout;
 
 /* An assigned value is computed straight into its variable. Where that would spoil a read of the
- * old value, this has it copied there at the end instead. */
+ * old value, this pass has the value copied there at the end instead. */
 ged_pass_fn ged_pass_protect_reads;

@@ -13,23 +13,24 @@
 #include "core/target/options.h"
 #include "onnx/onnx.pb-c.h"
 
-/* One finished pass. Its strings last only for the callback. */
+/* What on_pass is told of a finished pass. The strings last only for the callback. */
 typedef struct {
   const char *name;
   uint32_t index, count; /* Pass `index`, from 0, of `count`. */
   double seconds;
-  uint32_t nodes; /* In the graph after it. */
+  uint32_t nodes; /* How many the graph has after the pass. */
   const char *ir; /* With `dump`, the graph's text after a pass that works on it. Else NULL. */
 } ged_pass_report_t;
 
 typedef struct {
-  ged_graph_env_t env;
-  bool dump;
+  ged_graph_env_t env; /* The memory budget, the cancellation flag and the constant folder. */
+  bool dump;           /* Whether each report has the graph's text. */
   void (*on_pass)(void *context, const ged_pass_report_t *report); /* May be NULL. */
-  /* Calls run(data, i) for each i below `count`, on any threads, and returns once all have. NULL
-   * takes them in turn. on_pass is only ever called from the compile's own thread. */
+  /* Calls run(data, i) for each i below `count`, on any threads, and returns once all have. If
+   * `parallel` is NULL, the calls are made in turn. on_pass is only ever called from the compile's
+   * own thread. */
   void (*parallel)(void *context, size_t count, void (*run)(void *data, size_t index), void *data);
-  void *context;
+  void *context; /* Passed to both callbacks. */
 } ged_compile_hooks_t;
 
 /* A parallel for: calls run(data, i) for each i below `count`, by hooks->parallel if there is
@@ -45,8 +46,8 @@ static inline void ged_side_by_side(const ged_compile_hooks_t *hooks, size_t cou
 /* The compiler's version and a digest of its sources. */
 const char *ged_compiler_id(void);
 
-/* Equal keys give equal plans, byte for byte. `graph` is the digest of a skeleton. Options that
- * are spelt differently but mean the same give one key. */
+/* The cache key of a compile. Equal keys give equal plans, byte for byte. `graph` is the digest of
+ * a skeleton. Options that are spelt differently but mean the same give one key. */
 ged_digest_t ged_compile_key(const ged_digest_t *graph, const ged_options_t *options);
 
 /* A skeleton's bytes, and what the caller may have derived from them already. */

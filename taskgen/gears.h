@@ -8,14 +8,15 @@
 #pragma once
 #include "taskgen/compile.h"
 
-/* Imports a skeleton once for each of the options' gears, as the branches of a Case in `root`,
- * which must be empty. */
+/* Imports a model (an ONNX file without its weights' data) once for each of the options' gears, as
+ * the branches of a Case in `root`, which must be empty. */
 GED_MUST_USE ged_status_t ged_expand_gears(const Onnx__ModelProto *model,
                                            const ged_options_t *options,
                                            const ged_compile_hooks_t *hooks, ged_graph_t *root);
 
-/* After ged_pass_multi_batch. Gives a graph for each gear of *out_gears, or just the root if it has
- * none. They have known and different shapes for the same inputs and queues, the same outputs, and
- * dimension tables of their own, and are destroyed with the root. */
+/* Lists the root's gears in *out_gears, and gives a graph for each, or just the root if it has
+ * none. Call it after ged_pass_multi_batch. The graphs have the same inputs, queues and outputs,
+ * the inputs and queues at known shapes that differ by gear. Each has a dimension table of its own,
+ * and is destroyed with the root. */
 GED_MUST_USE ged_status_t ged_take_gears(ged_graph_t *root, const ged_compile_hooks_t *hooks,
                                          ged_gear_table_t *out_gears, ged_graph_t ***out_graphs);

@@ -13,16 +13,16 @@
 #include "taskgen/link/link.h"
 #include "taskgen/schedule/schedule.h"
 
-/* One part that has a graph. */
+/* A unit. A part that computes nothing has no graph, and gets no unit. */
 typedef struct ged_unit {
   ged_plan_builder_t build;
   ged_options_t options;
   const ged_part_t *part;
-  size_t module;
-  ged_arena_t arena; /* Holds its plan. */
-  Ged__V1__Plan **plan;
+  size_t module;        /* The index of its module in ged_units_t. */
+  ged_arena_t arena;    /* Holds its plan. */
+  Ged__V1__Plan **plan; /* Where its module keeps the finished plan. */
   ged_status_t status;
-  struct ged_unit *next; /* The next that shares its dimension table, and so its thread. */
+  struct ged_unit *next; /* The next unit that shares its dimension table, and so its thread. */
 } ged_unit_t;
 
 /* All units of a compile. Set the first two members and the arena's budget, and zero the rest. */
@@ -35,13 +35,15 @@ typedef struct {
   ged_deployment_t deployment;
   ged_module_t *modules; /* For each class of ranks, one for each gear. */
   size_t module_count;
+  /* `leaders` has the first unit of each list that `next` links. */
   GED_VEC(ged_unit_t *) all, leaders;
 } ged_units_t;
 
-/* Makes the modules: takes the gears out of a root, and distributes each over the devices. */
+/* Makes the modules: takes the gears out of the imported graph `root`, and distributes each over
+ * the devices. */
 GED_MUST_USE ged_status_t ged_units_deploy(ged_units_t *units, ged_graph_t *root);
 
-/* Partitions each module, and lists the units. */
+/* Partitions each module, and lists the units. `trace_id` is as in ged_plan_builder_t. */
 GED_MUST_USE ged_status_t ged_units_partition(ged_units_t *units, uint64_t trace_id);
 
 /* Whether the root is the only unit, so that its plan needs no linking. */
@@ -52,14 +54,15 @@ typedef ged_status_t ged_unit_fn(ged_unit_t *unit, const void *data, ged_arena_t
 /* Runs a pass on every unit. The error is that of the first to fail, however threads took them. */
 GED_MUST_USE ged_status_t ged_units_run(ged_units_t *units, ged_unit_fn *pass, const void *data);
 
-/* Names a module's gear and rank in an error. */
+/* Returns `status` with a module's gear and rank added to its message. */
 GED_MUST_USE ged_status_t ged_units_blame(const ged_units_t *units, size_t module,
                                           ged_status_t status);
 
+/* The number of nodes in all the units' graphs. */
 uint32_t ged_units_nodes(const ged_units_t *units);
 
-/* Checks each unit's graph and prints it, under a heading unless it is the whole. The caller frees
- * *out. */
+/* Checks each unit's graph and prints it, under a heading unless it is the whole model. The caller
+ * frees *out. */
 GED_MUST_USE ged_status_t ged_units_text(const ged_units_t *units, char **out);
 
 void ged_units_destroy(ged_units_t *units);

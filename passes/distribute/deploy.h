@@ -16,7 +16,8 @@
 #include "core/ir/graph.h"
 #include "core/target/options.h"
 
-/* A port, that is, an input or a queue's tensor, of which each replica takes some rows. */
+/* A *port* is a graph input, or a tensor of a queue that feeds the graph batches. This is a port of
+ * which each replica takes some rows. */
 typedef struct {
   uint32_t port; /* Numbered through the inputs and then all queues' tensors. */
   int axis;
@@ -24,15 +25,16 @@ typedef struct {
 } ged_split_port_t;
 
 typedef struct {
-  int64_t stage, replica; /* Of its first rank. It has the ranks up to the next class's first. */
-  ged_graph_t **graphs;   /* By gear. */
-  uint32_t unfused;       /* Its collectives before fusion, in the gear that has most. */
+  /* The class's first rank. The class has the ranks from there up to the next class's first. */
+  int64_t stage, replica;
+  ged_graph_t **graphs; /* By gear. */
+  uint32_t unfused;     /* The number of collectives before fusion, in the gear that has most. */
 } ged_rank_class_t;
 
 typedef struct {
   int64_t replicas;
-  ged_cut_kind_t cut;
-  const char *reason;
+  ged_cut_kind_t cut; /* What the replicas divide: see data_parallel/data_parallel.h. */
+  const char *reason; /* Why that cut was chosen, for users to read. */
   GED_VEC(ged_split_port_t) ports;
   GED_VEC(ged_rank_class_t) classes; /* By first rank. */
   GED_VEC(const char *) warnings;
@@ -40,13 +42,14 @@ typedef struct {
   int64_t micro_batches; /* 0 without a pipeline. */
 } ged_deployment_t;
 
-/* `graphs` has one for each gear, or just one. They are rewritten, and the classes' graphs are
- * destroyed with them. For one device they are the only class. *out lies in `arena`. */
+/* Distributes a model over the devices that the options ask for. `graphs` has one graph for each
+ * gear, or just one. They are rewritten, and destroying them also destroys the classes' graphs. For
+ * one device they form the only class. *out lies in `arena`. */
 GED_MUST_USE ged_status_t ged_deploy(ged_graph_t *const *graphs, size_t count,
                                      const ged_options_t *options, ged_arena_t *arena,
                                      ged_deployment_t *out);
 
-/* collectives/arrange.c: once the classes have their graphs, shards as asked, and fuses
+/* collectives/arrange.c: once the classes have their graphs, applies the option `shard`, and fuses
  * collectives. */
 GED_MUST_USE ged_status_t ged_arrange_collectives(ged_deployment_t *deployment, size_t gears,
                                                   const ged_options_t *options, ged_arena_t *arena);

@@ -9,7 +9,8 @@
 
 typedef GED_VEC(ged_node_t *) ged_nodes_t;
 
-/* `switches` are the root's SwitchN nodes. If they pass, then either the graph has no gears, or
- * they agree on a whole table of gears, or there is none and one StreamSwitchN has such a table.
- * Each Merge and each Case of gears then has an input or a branch for every gear. */
+/* Checks `switches`, the root graph's SwitchN nodes (core/ir/gears.h describes these ops). Success
+ * means one of three things: the graph has no gears; the switches agree on a complete table of
+ * gears; or there are no switches, and one StreamSwitchN has such a table. Each Merge and each Case
+ * of gears then has an input or a branch for every gear. */
 GED_MUST_USE ged_status_t ged_check_switches(const ged_graph_t *graph, const ged_nodes_t *switches);

@@ -1,10 +1,14 @@
-/* The analysis that graph partitioning (partition.h) runs before it makes any part.
+/* The analysis that graph partitioning (partition.h) runs before it divides a graph into *parts*,
+ * the basic blocks that are compiled separately.
  *
  * It takes a graph with its nested subgraphs, and gives a record for each node, value and size:
  * whether it is live, which node gives each symbolic size its value, and which values a Case or a
  * While merely passes on. A *scope* is one graph, the root or a subgraph, and its *owner* is the
  * Case or While that holds it. Liveness runs through all scopes at once, and through sizes too, so
- * that a loop's unused state is dropped while a node that only supplies a size is kept. */
+ * that a loop's unused state is dropped while a node that only supplies a size is kept.
+ *
+ * A *symbol* is a size that only a run knows. A node *binds* a symbol if the symbol takes its value
+ * from that node's result. */
 #pragma once
 #include "passes/partition/partition.h"
 
@@ -17,27 +21,29 @@ typedef struct {
   ged_scope_t *subscopes; /* Of a Case or a While. */
   uint32_t subscope_count;
   bool live;
-  bool folded;     /* Its result is small and known, so its inputs do not matter. */
-  bool constant;   /* It depends on constants and weights alone. */
-  bool duplicated; /* Each part that reads it computes a copy, as of a constant or a view. */
+  bool folded;     /* The node's result is small and known, so its inputs do not matter. */
+  bool constant;   /* The node depends on constants and weights alone. */
+  bool duplicated; /* Each part that reads the node computes a copy, as of a constant or a view. */
+  /* The node assigns a variable, or is elementwise work that only leads to assignments. */
   bool is_update;
-  bool communicates; /* It is or holds a collective, so it stays, and in its order among such. */
-  uint32_t phase, level, order; /* When it runs; see node_order.c. */
-  ged_part_t *part;             /* Once it has been put in one... */
-  ged_node_t *copy;             /* ...as this node. */
+  /* The node is or holds a collective. Such nodes are never dropped, and keep their order. */
+  bool communicates;
+  uint32_t phase, level, order; /* Sort keys that say when the node runs; see node_order.c. */
+  ged_part_t *part;             /* The part that the node has been put in... */
+  ged_node_t *copy;             /* ...and its copy in that part's graph. */
 } ged_node_info_t;
 
 /* What is known of a value. */
 typedef struct ged_value_info {
   ged_value_t *value;
   ged_node_info_t *node_info;
-  struct ged_value_info *same; /* The value that it merely passes on, or NULL. */
+  struct ged_value_info *same; /* The value that this one merely passes on, or NULL. */
   bool live;
-  bool measured;      /* Others need a symbol that one of its extents binds. */
+  bool measured;      /* One of the value's extents binds a symbol that other nodes need. */
   ged_site_t site;    /* Where other parts find it, once that is decided. */
   ged_site_t wanted;  /* Where its scope must leave it, if it is a result. */
-  ged_part_t *reader; /* The latest part that has it... */
-  ged_value_t *local; /* ...and what it is there. */
+  ged_part_t *reader; /* The latest part that has the value... */
+  ged_value_t *local; /* ...and its copy in that part's graph. */
 } ged_value_info_t;
 
 /* One graph: the root, or a subgraph of a Case or a While. */
@@ -53,7 +59,8 @@ struct ged_scope {
 typedef struct {
   /* For a symbol: the node that gives it its value, and the result whose extent it is. */
   ged_node_info_t *binder;
-  ged_value_info_t *value_info; /* NULL if the binder is a Measure. */
+  /* NULL if the binder is a Measure, which reads a size out of a tensor. */
+  ged_value_info_t *value_info;
   bool live;
   const ged_scope_t *ordered_in; /* The scope for which `phase` holds. */
   uint32_t phase;
@@ -95,12 +102,14 @@ static inline ged_value_info_t *ged_result(const ged_node_info_t *node_info, siz
   return ged_value_info(node_info->scope, &node_info->node->outputs[index]);
 }
 
-/* How many of its first arguments an owner replaces by results. */
+/* The number of loop-carried values of a While: its first arguments, which each iteration replaces
+ * by its results. 0 for a Case. */
 static inline size_t ged_carried(const ged_node_info_t *owner) {
   return owner->node->op == GED_OP_WHILE ? (size_t)ged_attr_int(owner->node, 0) : 0;
 }
 
-/* Whether an owner's first input decides anything. */
+/* Whether an owner's first input, a While's condition or a Case's index, decides anything. It does
+ * not for a Case with one branch. */
 static inline bool ged_chooses(const ged_node_info_t *owner) {
   return owner->node->op == GED_OP_WHILE || owner->subscope_count > 1;
 }

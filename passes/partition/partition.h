@@ -36,7 +36,7 @@ typedef struct ged_part {
   GED_VEC(Ged__V1__Move) moves;
   GED_VEC(Ged__V1__Binding) bindings;
   ged_graph_t *graph;                  /* NULL if it computes nothing. */
-  GED_VEC(ged_site_t) inputs, outputs; /* Of that graph's ports. */
+  GED_VEC(ged_site_t) inputs, outputs; /* The sites of that graph's inputs and outputs. */
   GED_VEC(struct ged_part *) targets;  /* What follows: nothing, one part, or a choice... */
   ged_site_t selector;                 /* ...by this scalar... */
   ged_dtype_t selector_dtype;
@@ -45,8 +45,9 @@ typedef struct ged_part {
 
 typedef struct {
   ged_arena_t arena;
-  ged_graph_t *graph;          /* The graph that is partitioned. */
-  GED_VEC(ged_part_t *) parts; /* A step starts with the first and ends with the last. */
+  ged_graph_t *graph; /* The graph that is partitioned. */
+  /* A run of the graph starts with the first and ends with the last. */
+  GED_VEC(ged_part_t *) parts;
   ged_ports_t slots;
 } ged_partition_t;
 

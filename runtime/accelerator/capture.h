@@ -1,15 +1,17 @@
-/* Capture and replay: the launches of a program are recorded once, and later steps queue them all
- * with one call of the driver, as with a CUDA graph. That spares the host a call for each kernel.
+/* Capture and replay: the launches of a program (a plan's straight list of tasks) are recorded
+ * once, and later runs queue them all with one call of the driver, as with a CUDA graph. That
+ * spares the host a call for each kernel.
  *
- * A capture holds one range of a program's tasks on one stream set, with the addresses that the
- * buffers had at the time. It is found again by those three. It must not outlive anything that it
- * uses, so whoever destroys a stream set, a kernel set or a region, on any thread, drops its
- * captures first. */
+ * A capture holds one range of a program's tasks on one stream set (stream_set.h), with the
+ * addresses that the buffers had at the time. It is found again by those three. It must not outlive
+ * anything that it uses, so whoever destroys a stream set, a kernel set (kernels.h) or a region of
+ * memory, on any thread, drops its captures first. */
 #pragma once
 #include "runtime/accelerator/kernels.h"
 
-/* Queues a replay, and captures the program first if need be. It may leave the program to be
- * launched instead: where the driver cannot capture it, and where its addresses keep changing. */
+/* Queues a replay, and captures the program first if need be. *out_replayed is false if the caller
+ * must launch the kernels itself: where the driver cannot capture it, and where its addresses keep
+ * changing. */
 GED_MUST_USE ged_status_t ged_capture_replay(ged_accelerator_context_t *context,
                                              const ged_device_program_t *work, bool *out_replayed);
 

@@ -1,12 +1,13 @@
 /* An accelerator's ged_context_t: where one thread queues a model's work on a device. For the files
  * of this folder.
  *
- * A context pulls submissions from the executor and queues them on a stream set (stream_set.h),
- * ahead of the device. A model that runs alone uses the context's own set, on the caller's thread.
- * A rank of a communicator uses the set that the communicator keeps for it, and runs on a thread of
- * the context's own, because a collective library's calls block until the other ranks have made
- * theirs. This header also declares what a running context needs: recovery from faults, and
- * collectives. */
+ * A context pulls *submissions*, ranges of a program's tasks, from the executor
+ * (runtime/device/backend.h) and queues them on a stream set (stream_set.h), ahead of the device. A
+ * model that runs alone uses the context's own set, on the caller's thread. A rank of a
+ * communicator (runtime/collective/communicator.h) uses the set that the communicator keeps for it,
+ * and runs on a thread of the context's own, because a collective library's calls block until the
+ * other ranks have made theirs. This header also declares what a running context needs: recovery
+ * from faults, and collectives. */
 #pragma once
 #include "runtime/accelerator/stream_set.h"
 
@@ -14,10 +15,10 @@
  * when its device has served all earlier tickets. */
 typedef struct {
   uint64_t ticket;
-  ged_comm_t *comm;     /* NULL if it is alone. */
-  bool renews;          /* The comm is to be made first. */
-  uint32_t size, index; /* Of the comm, and the rank's in it. */
-  bool sends;           /* Which half of a SendReceive it is. */
+  ged_comm_t *comm;     /* The vendor's communicator. NULL if the rank is alone. */
+  bool renews;          /* The comm must be created before the call. */
+  uint32_t size, index; /* The comm's number of ranks, and this rank's index in it. */
+  bool sends;           /* For a SendReceive: this call is the send, not the receive. */
 } ged_comm_call_t;
 
 typedef struct {
@@ -32,7 +33,7 @@ typedef struct {
    */
   ged_comm_call_t comm_calls[2];
   size_t comm_call_count;
-  bool stalled; /* It waits for other ranks, and has nothing queued. */
+  bool stalled; /* The context waits for other ranks, and has nothing queued. */
   enum { GED_RUN_NONE, GED_RUN_ASKED, GED_RUN_GOING, GED_RUN_ENDED, GED_RUN_NEVER_AGAIN } state;
   bool has_thread;
   pthread_t thread;
@@ -59,13 +60,14 @@ ged_status_t ged_accelerator_synchronize(ged_context_t *common);
 /* fault.c: waits for a stream, unless another rank fails meanwhile. */
 GED_MUST_USE ged_status_t ged_accelerator_await(ged_accelerator_context_t *context, size_t stream);
 
-/* Takes over a failure, stops the streams and the other ranks, and gives the true cause.
- * `waited` says that a wait gave it, which does not know the node. Only the first call does
- * anything. */
+/* Takes ownership of a failure, stops the streams and the other ranks, and returns the true cause.
+ * `waited` says that the failure came from waiting for a stream, and so does not name the node at
+ * fault. Only the first call does anything. */
 GED_MUST_USE ged_status_t ged_accelerator_diagnose(ged_accelerator_context_t *context,
                                                    ged_status_t status, bool waited);
 
-/* Passes GED_OK through. Otherwise it diagnoses, and closes the stream set for a fresh start. */
+/* Passes GED_OK through. Diagnoses any other status, and closes the stream set for a fresh
+ * start. */
 GED_MUST_USE ged_status_t ged_accelerator_recover(ged_accelerator_context_t *context,
                                                   ged_status_t status);
 
@@ -79,18 +81,18 @@ ged_status_t ged_accelerator_run_collective(const ged_party_t *parties, uint32_t
 /* The stream set of a context that has joined a communicator. */
 ged_stream_set_t *ged_device_group_stream_set(const ged_accelerator_context_t *context);
 
-/* What a sum among ranks needs besides the collective library. Those that its type does not need
- * are NULL. */
+/* What a sum among ranks needs besides the collective library. Operators that the element type does
+ * not need are NULL. */
 typedef struct {
   /* Where the driver cannot sum f64, the ranks gather their terms, and each then adds them in the
-   * ranks' order. This adds two vectors of the result's size. */
+   * ranks' order. `adder` adds two vectors of the result's size. */
   ged_device_operator_t *adder;
   /* The library may round each partial sum of 16-bit floats, so it is given f32. These cast a
    * rank's terms and its sums. */
   ged_device_operator_t *widener, *narrower;
 } ged_sum_operators_t;
 
-/* A collective, where its rank is to queue it. */
+/* One rank's call of a collective, with the scratch memory and the stream to queue it on. */
 typedef struct {
   ged_party_t party;
   const ged_sum_operators_t *sum;
@@ -102,7 +104,8 @@ typedef struct {
 GED_MUST_USE ged_status_t ged_device_group_meet(ged_accelerator_context_t *context,
                                                 const ged_exchange_t *exchange);
 
-/* Waits for the streams, and then until the rank is released from its wait for a vote. */
+/* Waits for the streams, and then until the rank is released from its wait for the ranks' vote on
+ * committing a step (runtime/exec/transaction.h). */
 GED_MUST_USE ged_status_t ged_device_group_await_vote(ged_accelerator_context_t *context);
 
 /* collectives.c: the scratch that a collective needs, and the queueing of one rank's share. */

@@ -20,34 +20,35 @@ typedef struct ged_accelerator {
   struct ged_platform *platform;
   const ged_driver_t *driver;
   int32_t id;
-  bool is_open; /* In the driver. */
+  bool is_open; /* The driver's open_device has been called. */
   /* For memory and for preparing, on any thread. NULL until it is first needed. */
   ged_context_handle_t context;
   char *constants; /* On the device: a byte of 1, and then GED_CONSTANT_ZEROS bytes of 0. */
-  ged_memory_t memory, pinned;
-  /* These order its collectives: see device_group.c. Under the platform's mutex. */
+  ged_memory_t memory, pinned; /* The device's own memory, and pinned host memory. */
+  /* The device's calls of the collective library each draw a ticket, and are made in that order:
+   * see device_group.c. Under the platform's mutex. */
   uint64_t tickets, tickets_served;
 } ged_accelerator_t;
 
 typedef struct ged_platform {
   ged_driver_t *driver;
   ged_backend_t backend;
-  ged_device_t *host;
+  ged_device_t *host;      /* The CPU device, for kernels that the accelerators do not run. */
   pthread_mutex_t opening; /* Held while a device is opened. */
 
   /* For ranks that wait for one another, and threads that wait for them. */
   pthread_mutex_t mutex;
   pthread_cond_t changed;
 
-  pthread_mutex_t capturing; /* For the list. */
+  pthread_mutex_t capturing; /* Guards `captures` (capture.h). */
   LIST_HEAD(, ged_capture) captures;
 
   uint32_t count;
   ged_accelerator_t *accelerators; /* In the order of the ranks. */
 } ged_platform_t;
 
-/* A driver's current context is the thread's, and threads come and go among contexts. So whatever
- * the executor or a session calls enters one first. */
+/* Makes a driver's context current for the calling thread. A thread may have worked in any other
+ * context before, so every function that the executor or a session calls does this first. */
 static inline GED_MUST_USE ged_status_t ged_accelerator_enter(const ged_accelerator_t *accelerator,
                                                               ged_context_handle_t context) {
   return GED_DRIVER(accelerator->driver, make_current, context);
@@ -58,14 +59,14 @@ void ged_accelerator_log_failure(const ged_accelerator_t *accelerator, ged_statu
 #define GED_RELEASE(accelerator, name, ...)                                                        \
   ged_accelerator_log_failure(accelerator, GED_DRIVER((accelerator)->driver, name, __VA_ARGS__))
 
-/* Enters a context for such calls. */
+/* As ged_accelerator_enter, before GED_RELEASE: a failure is only logged. */
 void ged_accelerator_enter_to_release(const ged_accelerator_t *accelerator,
                                       ged_context_handle_t context);
 
 /* memory.c: sets the device's two memories. */
 void ged_accelerator_init_memory(ged_accelerator_t *accelerator);
 
-/* With the device's context current: makes its constants. */
+/* With the device's context current: allocates and fills accelerator->constants. */
 GED_MUST_USE ged_status_t ged_accelerator_make_constants(ged_accelerator_t *accelerator);
 
 /* These queue the setting of pinned bytes, to 1 or to 0, as copies of the constants.

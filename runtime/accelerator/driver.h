@@ -30,7 +30,7 @@ typedef struct {
   void *handle;
   size_t scratch_bytes; /* The device memory that a launch needs, padding included. */
   size_t host_bytes;    /* An estimate of what the library keeps on the host for it. */
-  bool takes_indices;   /* It must be asked afterwards whether they were in range. */
+  bool takes_indices;   /* The kernel reads indices, so check_indices must follow its launches. */
 } ged_device_operator_t;
 
 /* A sum over the ranks of a comm. Each rank gets `count` elements. */

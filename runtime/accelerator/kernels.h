@@ -1,12 +1,13 @@
-/* A program's kernels on an accelerator: how each is prepared at load, and queued in a step. For
- * the files of this folder.
+/* A program's kernels on an accelerator: how each is prepared at load, and queued in a step. A
+ * *program* is a straight list of a plan's tasks, and a *step* is one run of the plan
+ * (runtime/exec/model.h). For the files of this folder.
  *
  * Preparing takes a kernel task of the plan, and decides by what means it will run: an operator of
  * the driver, a copy between host and device, a collective, or the host's kernel. The last is for
  * the tasks that the plan gives to the host, and for those that the driver has no operator for. A
- * step then only binds addresses and queues the work. The kernel set also keeps what is needed to
- * explain a failure that the device reports late: which tasks have completed, and whether indices
- * are yet to be checked. */
+ * step then only binds addresses and queues the work. The *kernel set*, which holds one program's
+ * kernels, also keeps what is needed to explain a failure that the device reports late: which tasks
+ * have completed, and whether indices are yet to be checked. */
 #pragma once
 #include "runtime/accelerator/context.h"
 
@@ -14,8 +15,8 @@
 typedef struct {
   enum {
     GED_BY_OPERATOR,
-    GED_BY_HOST,
-    GED_BY_HOST_ON_COPIES,
+    GED_BY_HOST,           /* The plan gives the kernel to the host. */
+    GED_BY_HOST_ON_COPIES, /* The driver has no operator for it: see ged_fallback_applies. */
     GED_BY_COPY,
     GED_BY_COLLECTIVE
   } means;
@@ -32,19 +33,21 @@ typedef struct {
   ged_accelerator_t *accelerator;
   ged_arena_t arena;
   GED_VEC(ged_device_operator_t *) operators;
-  size_t charged; /* To the budget, for what the driver keeps for those. */
+  /* Bytes counted against the memory budget for what the driver keeps for the operators. */
+  size_t charged;
 
-  ged_kernel_set_t *host_set; /* Of the host engine's kernels. NULL until there is one. */
+  ged_kernel_set_t *host_set; /* The kernels that the host runs. NULL until there is one. */
   ged_packed_t *packed;
-  bool narrow;
+  bool narrow;                /* As for ged_backend_t's create_kernels. */
   const ged_cancel_t *cancel; /* Of the task that is being prepared. */
 
   size_t count;
-  bool takes_indices;   /* One of its operators does. */
-  bool unchecked;       /* It has been queued since its operators' indices were last checked. */
+  bool takes_indices; /* One of the operators reads indices, which may be out of range. */
+  bool unchecked; /* The program has been queued since its operators' indices were last checked. */
   bool has_collectives; /* One kernel is a collective, or asks for its rank. */
-  bool never_captured;  /* The host takes part in one, or the driver has refused. */
-  /* Pinned: a byte for each task, which is 0 until it has run. See fault.c. */
+  /* The host takes part in a kernel, or the driver has refused to capture the program. */
+  bool never_captured;
+  /* Pinned: a byte for each task, which is 0 until the task has run. See fault.c. */
   ged_region_t completed;
 } ged_accelerator_kernels_t;
 
@@ -52,7 +55,8 @@ static inline ged_accelerator_kernels_t *ged_kernels_of(const ged_device_program
   return (ged_accelerator_kernels_t *)work->kernels;
 }
 
-/* A weight that the load program reads where the client has it, in memory that is not pinned. */
+/* Whether an operand is a weight that the load program (which prepares the weights, once) reads
+ * where the client has it, in memory that is not pinned. */
 static inline bool ged_is_unpinned_input(const ged_device_program_t *work,
                                          const Ged__V1__Operand *operand) {
   return work->message->role == GED__V1__ROLE__ROLE_LOAD &&
@@ -75,11 +79,13 @@ ged_status_t ged_accelerator_prepare(ged_kernel_set_t *common, const ged_device_
 /* indices.c: clears the index errors that a failed run has left in a program that is not queued. */
 GED_MUST_USE ged_status_t ged_indices_forget(const ged_device_program_t *work);
 
-/* Before an operator of the program that takes indices is queued. It does nothing for a range
- * whose indices have been checked. */
+/* Notes that the program's indices will need ged_indices_check. Call it before queueing an operator
+ * that reads indices. It does nothing for a range of tasks whose indices are known to be in
+ * range. */
 void ged_indices_expect(ged_stream_set_t *stream_set, const ged_device_program_t *work);
 
-/* While the streams are idle: GED_OUT_OF_RANGE if any of those has met an index out of range. */
+/* Gives GED_OUT_OF_RANGE if a program so noted has met an index out of range. The streams must be
+ * idle. */
 GED_MUST_USE ged_status_t ged_indices_check(ged_stream_set_t *stream_set);
 
 /* launch.c: queues one kernel task. If the host takes part, it first waits for the stream.
@@ -87,15 +93,16 @@ GED_MUST_USE ged_status_t ged_indices_check(ged_stream_set_t *stream_set);
 GED_MUST_USE ged_status_t ged_accelerator_launch(ged_accelerator_context_t *context,
                                                  const ged_device_program_t *work, size_t task);
 
-/* fallback.c: a kernel that the plan gives the device and the driver has no operator for, such as
- * one with an extent that turns out too large at run time. The host computes it, on copies of its
- * operands. */
+/* fallback.c: whether the host will compute a task on copies of its operands. That is for a kernel
+ * that the plan gives the device and the driver has no operator for, such as one with an extent
+ * that turns out too large at run time. */
 bool ged_fallback_applies(const ged_device_program_t *work, size_t task);
 
 /* The host memory that the copies take. */
 size_t ged_fallback_bytes(const ged_kernel_t *kernel);
 
-/* While the stream is idle. The copies lie at the start of the context's host scratch. */
+/* Computes such a kernel on the host. The stream must be idle. The copies lie at the start of the
+ * context's host scratch. */
 GED_MUST_USE ged_status_t ged_fallback_compute(ged_accelerator_context_t *context,
                                                ged_kernel_set_t *host_set,
                                                const ged_launch_t *launch);
@@ -103,7 +110,7 @@ GED_MUST_USE ged_status_t ged_fallback_compute(ged_accelerator_context_t *contex
 /* The blocks of bytes that are contiguous in both tensors of a transfer. Each takes one copy.
  */
 typedef struct {
-  int outer_rank; /* The axes before this one number them. */
+  int outer_rank; /* The axes before this one index the blocks. */
   int64_t count;
   size_t bytes;
 } ged_transfer_blocks_t;
@@ -115,7 +122,7 @@ typedef struct {
   ged_accelerator_context_t *context;
   const ged_device_program_t *work;
   ged_event_use_t events; /* Plain or captured. */
-  /* If it is timed: two for each kernel, and one for each trace. */
+  /* For a timed submission: two events for each kernel, and one for each profiling trace. */
   const ged_event_handle_t *stamps;
 } ged_submission_t;
 
@@ -123,6 +130,6 @@ typedef struct {
  */
 GED_MUST_USE ged_status_t ged_submission_queue(const ged_submission_t *submission);
 
-/* timing.c: runs a range of a program, waits for it and fills its spans. */
+/* timing.c: runs a range of a program, waits for it and fills `spans` with the tasks' times. */
 GED_MUST_USE ged_status_t ged_accelerator_time(ged_accelerator_context_t *context,
                                                const ged_device_program_t *work, ged_span_t *spans);

@@ -1,4 +1,5 @@
-/* The list of the aclnn operators that ged calls. aclnn is CANN's library of ready-made kernels.
+/* The list of the aclnn operators that ged calls. aclnn is the library of ready-made kernels in
+ * CANN, Huawei's software stack for Ascend devices.
  *
  * Each operator has two functions. Phase 1, aclnnNameGetWorkspaceSize, takes the tensors and other
  * arguments, and gives a workspace size and an aclOpExecutor. Phase 2, aclnnName, queues that on a

@@ -2,26 +2,28 @@
  * exchange data.
  *
  * A back end decodes each collective task into a ged_collective_t at load. The communicator
- * compares those of the ranks before any byte moves, and the back ends read from them which rows go
- * where. So the checks and the row arithmetic are the same whether bytes travel by memcpy, MPI or a
- * vendor's library. Ranks form a grid: each pipeline stage has the same number of replicas.
- * SendReceive is between stages, and all other collectives are among the replicas of one stage. */
+ * (communicator.h) compares those of the ranks before any byte moves, and the back ends read from
+ * them which rows go where. So the checks and the row arithmetic are the same whether bytes travel
+ * by memcpy, MPI or a vendor's library. Ranks form a grid: each pipeline stage has the same number
+ * of replicas. SendReceive is between stages, and all other collectives are among the replicas of
+ * one stage. */
 #pragma once
 #include "core/ir/kernel.h"
 #include "core/ir/rows.h"
 
 /* One collective task, as one rank has it. */
 typedef struct {
-  const char *node;
-  ged_opcode_t op;         /* A collective, or Rank. */
+  const char *node;        /* The graph node's name, for messages. */
+  ged_opcode_t op;         /* A collective, or Rank, the op that gives a rank its number. */
   ged_type_t given, taken; /* This rank's input, and its output. */
   bool row_major;
-  ged_halo_t halo;  /* An AllGather has only its extent and ranks. */
+  /* Which rows move (core/ir/rows.h). An AllGather sets only the extent and the ranks. */
+  ged_halo_t halo;
   int64_t to, from; /* A SendReceive's peers, in stages from this one. 0 is none. */
 } ged_collective_t;
 
-/* One party to a collective: a rank's call of it, with the addresses of its operands. They may be
- * the same bytes only for an AllReduce. */
+/* One party to a collective: a rank's call of it, with the addresses of its operands. The input and
+ * the output may be the same bytes only for an AllReduce. */
 typedef struct {
   const ged_collective_t *collective;
   const char *given;
@@ -29,7 +31,8 @@ typedef struct {
   struct ged_context *context;
 } ged_party_t;
 
-/* The description lies in `arena`. NULL for a kernel that is neither a collective nor Rank. */
+/* Decodes a kernel into a description, which lies in `arena`. Returns NULL for a kernel that is
+ * neither a collective nor Rank. */
 const ged_collective_t *ged_collective_describe(const ged_kernel_t *kernel, const char *node,
                                                 ged_arena_t *arena);
 

@@ -1,10 +1,12 @@
-/* A communicator: a set of ranks whose collectives meet, as in MPI or NCCL. A deployed plan's model
- * has its own, and a group of sessions has one for its members' models. Thread-safe.
+/* A communicator: a set of ranks whose collectives meet, as in MPI or NCCL. A loaded plan that is
+ * divided among several devices has its own, and a group of sessions that train together has one
+ * for all its members. Thread-safe.
  *
  * Each rank's collectives are matched with the others' in the order in which it issues them, and
  * ranks that differ get an error instead of a hang. Sums are taken in the order of the ranks, in
  * f32 for 16-bit floats, and every rank gets the same bits. A rank that waits for others holds none
- * of the device's threads. The ranks also vote here on committing a step. This header is for the
+ * of the device's threads. The ranks also vote here on committing a *step*, one run of a plan, so
+ * that all change their variables or none does (runtime/exec/transaction.h). This header is for the
  * owner and the executor; back ends use rendezvous.h. */
 #pragma once
 #include "runtime/device/device.h"
@@ -23,18 +25,18 @@ void ged_communicator_destroy(ged_communicator_t *communicator); /* No rank runs
  */
 void ged_communicator_abort(ged_communicator_t *communicator, ged_status_t reason);
 
-/* A copy of that reason, or GED_OK. */
+/* A copy of the reason for which the communicator was aborted, or GED_OK if it was not. */
 GED_MUST_USE ged_status_t ged_communicator_check(ged_communicator_t *communicator);
 
-/* Ranks whose steps assign vote on each, so that all commit it or none does. A rank votes once
- * nothing more in its step can fail. `collectives` describes the step's, and must be equal for all.
- */
+/* Casts a rank's vote to commit a step that assigns to variables. A rank votes once nothing more in
+ * its step can fail. `collectives` is a digest of the step's collectives, and must be equal for all
+ * ranks. */
 void ged_communicator_vote(ged_communicator_t *communicator, uint32_t rank, uint64_t collectives);
 
 typedef enum {
   GED_VOTE_PENDING,
-  GED_VOTE_PASSED, /* All have voted. It is said once, even after an abort. */
-  GED_VOTE_NEEDED, /* It cannot pass until the rank has been through its next collective. */
+  GED_VOTE_PASSED, /* All have voted. This is reported once, even after an abort. */
+  GED_VOTE_NEEDED, /* The vote cannot pass until the rank has been through its next collective. */
   GED_VOTE_LOST,   /* The communicator is broken. */
 } ged_vote_t;
 
@@ -42,7 +44,8 @@ typedef enum {
 ged_vote_t ged_communicator_poll_vote(ged_communicator_t *communicator, uint32_t rank);
 
 /* Has a rank that has voted wait until its vote is no longer pending. This does not block: the rank
- * then submits a range that `awaits_vote`, and its back end waits as in a collective. */
+ * then submits a ged_task_range_t with `awaits_vote` set, and its back end waits as in a
+ * collective. */
 void ged_communicator_await_vote(ged_communicator_t *communicator, uint32_t rank);
 
 /* The failure of a rank that is needed in a collective, and has none left in its step. */

@@ -1,8 +1,10 @@
-/* A link carries bytes between processes that each run one rank of a deployed plan.
+/* A link carries bytes between processes that each run one *rank*, one device's share of a plan
+ * that is divided among several.
  *
- * The program that opens the device supplies it; gectl has one over MPI. It only sends and
- * receives. The CPU back end builds its collectives from that (runtime/host/remote_collectives.h),
- * so the runtime links no MPI library, and sums keep their order. */
+ * The program that opens the device supplies the link; gectl, the command-line client, has one over
+ * MPI. A link only sends and receives. The CPU back end builds its collectives from that
+ * (runtime/host/remote_collectives.h), so the runtime links no MPI library, and sums keep their
+ * order. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
@@ -18,7 +20,7 @@ typedef struct {
 } ged_link_message_t;
 
 typedef struct {
-  uint32_t rank, size;
+  uint32_t rank, size; /* This process's rank, and the number of ranks. */
 
   /* Sends and receives all the messages at once, and blocks until that is done. Those between two
    * ranks arrive in order, and one of another size than expected is an error. Calls come from any

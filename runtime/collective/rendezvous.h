@@ -8,16 +8,17 @@
 #pragma once
 #include "runtime/device/backend.h"
 
-/* The last rank to enter a collective has the back end run it, on up to `threads` threads. The
- * others return at once, and their operands stay in use until they are released. Where the others
- * are in other processes, this blocks until it is done. */
+/* Enters a collective. The last rank to do so has the back end run it, on up to `threads` threads.
+ * The others return at once, and their operands stay in use until they are released. Where the
+ * others are in other processes, this blocks until it is done. */
 void ged_communicator_enter(ged_communicator_t *communicator, uint32_t rank,
                             const ged_party_t *party, int threads);
 
-/* These two take no lock. A rank leaves once it is released, and learns whether it failed. */
+/* The first says whether a rank is released. The rank then calls the second, which gives the
+ * collective's status. Neither takes a lock. */
 bool ged_communicator_released(const ged_communicator_t *communicator, uint32_t rank);
 GED_MUST_USE ged_status_t ged_communicator_leave(const ged_communicator_t *communicator,
                                                  uint32_t rank);
 
-/* What the back end's create_device_group made for it. */
+/* What the back end's create_device_group made for the communicator. */
 ged_device_group_t *ged_communicator_device_group(const ged_communicator_t *communicator);

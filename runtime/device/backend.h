@@ -7,7 +7,10 @@
  * accelerator asks again at once, and so queues steps ahead of the device. The executor is written
  * to one contract that allows both, and never follows a device address. Every back end fills in
  * every member of ged_backend_t. An accelerator needs only a driver table
- * (runtime/accelerator/driver.h). */
+ * (runtime/accelerator/driver.h).
+ *
+ * A *program* is one of a plan's straight lists of tasks, and a *step* is one run of the plan.
+ * device.h describes devices and contexts, and memory.h their memory. */
 #pragma once
 #include "runtime/collective/collective.h"
 #include "runtime/collective/communicator.h"
@@ -20,9 +23,9 @@ struct ged_device {
   ged_device_t *host; /* Runs the kernels that a plan leaves to the CPU. It may be this device. */
   const ged_target_t *target;
   ged_memory_t *memory;
-  ged_memory_t *staging; /* Host memory that its streams can copy from and to. */
-  ged_budget_t *budget;
-  const ged_link_t *link;
+  ged_memory_t *staging;  /* Host memory that its streams can copy from and to. */
+  ged_budget_t *budget;   /* Counts and limits host memory. May be NULL. */
+  const ged_link_t *link; /* To the ranks in other processes, or NULL. */
   uint32_t max_ranks;
   char description[160];
 };
@@ -43,28 +46,32 @@ typedef struct {
 static inline bool ged_is_accelerator(const ged_device_t *device) { return device->host != device; }
 
 /* A model's packed weights: copies of constants in the layouts that kernels want. Each is made once
- * for all the kernel sets that share this, which it must outlive. They may be prepared on different
- * threads. */
+ * for all the kernel sets that share this, and the ged_packed_t must outlive those. The sets may be
+ * prepared on different threads. */
 typedef struct ged_packed ged_packed_t;
 
-/* A kernel task, ready to launch. Preparing it sets the members below the gap. */
+/* A kernel task, ready to launch. The back end's `prepare` sets `handle`, `scratch_bytes` and
+ * `absorbed`. */
 typedef struct {
   ged_kernel_t decoded;
-  /* The operands', then the workspace's. While it is prepared, only constant inputs have one. */
+  /* The operands' addresses, then the workspace's. During `prepare`, only constant inputs have
+   * one. */
   void **addresses;
 
-  const void *handle;
-  size_t scratch_bytes; /* What it needs besides the plan's workspace. */
-  uint32_t absorbed;    /* A bit for each constant input that it copied, and will not read. */
+  const void *handle;   /* The back end's own prepared kernel. */
+  size_t scratch_bytes; /* What the kernel needs besides the plan's workspace. */
+  /* A bit for each constant input that the kernel has copied, and will not read. */
+  uint32_t absorbed;
 } ged_launch_t;
 
 /* The tasks of a program that one submission holds. All before `first` have been submitted. */
 typedef struct {
   size_t first, end;
   const ged_cancel_t *cancel; /* May be NULL. */
-  bool checked;               /* Their indices are known to be in range. */
-  bool yields; /* Other contexts may run before the next, even if this one is empty. */
-  /* It is empty, and lasts until ged_communicator_released says so of the context's rank. */
+  bool checked;               /* The indices that the tasks read are known to be in range. */
+  bool yields; /* Other contexts may run before the next range, even if this one is empty. */
+  /* The range is empty, and waits for the ranks' vote on committing the step: it lasts until
+   * ged_communicator_released is true of the context's rank. */
   bool awaits_vote;
 } ged_task_range_t;
 
@@ -110,7 +117,7 @@ typedef struct ged_backend {
   ged_context_t *(*create_context)(ged_device_t *device);
   void (*destroy_context)(ged_context_t *context);
 
-  /* Preparing. The bytes and the count of packed weights are asked while nothing is prepared. */
+  /* Preparing. packed_bytes and packed_count are called only while no kernel is being prepared. */
   ged_packed_t *(*create_packed)(ged_device_t *device);
   void (*destroy_packed)(ged_packed_t *packed);
   size_t (*packed_bytes)(const ged_packed_t *packed);
@@ -121,7 +128,7 @@ typedef struct ged_backend {
                                       uint32_t stream_count, bool narrow);
   void (*destroy_kernels)(ged_kernel_set_t *set);
   size_t (*footprint)(const ged_kernel_set_t *set); /* What the set has charged to the budget. */
-  /* Fills in a task's launch. The work must outlive the set. */
+  /* Fills in a task's launch. `work` must outlive the set. */
   ged_status_t (*prepare)(ged_kernel_set_t *set, const ged_device_program_t *work, size_t task,
                           const ged_cancel_t *cancel);
 
@@ -131,14 +138,15 @@ typedef struct ged_backend {
   void (*start)(ged_context_t *context, ged_issue_fn issue, void *data);
 
   /* Waits for one of the started contexts to end, and gives its index and its first failure.
-   * Nothing of it runs afterwards. The index is `count` if none is started, or if all that are wait
-   * in collectives or for votes which none of them will complete. They then touch nothing until
-   * another is started or the communicator is aborted. */
+   * Nothing of that context runs afterwards. The index is `count` if no context is started, or if
+   * every started one waits in a collective or for a vote that none of them will complete. They
+   * then touch nothing until another is started or the communicator is aborted. */
   ged_status_t (*wait)(ged_context_t *const *contexts, size_t count, size_t *out_index);
 
-  /* These two are for `issue` to call. `submit` submits the work's range, but no control task.
-   * Unless `spans` is NULL, each kernel and trace fills in the times of the next of them.
-   * `synchronize` returns once all earlier submissions have finished, with their first failure. */
+  /* These two are for `issue` to call. `submit` submits work->range, except for a jump to another
+   * program, which the executor follows. Unless `spans` is NULL, each kernel and profiling trace
+   * writes its times to the next span. `synchronize` returns once all earlier submissions have
+   * finished, with their first failure. */
   ged_status_t (*submit)(ged_context_t *context, const ged_device_program_t *work,
                          ged_span_t *spans);
   ged_status_t (*synchronize)(ged_context_t *context);

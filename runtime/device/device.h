@@ -20,9 +20,9 @@ typedef struct {
   ged_budget_t *budget; /* For the host memory that models take. May be NULL. */
   /* For tests. Unless it is 0, arenas start full of NaN and streams run in a seeded order. */
   uint64_t stress_seed;
-  /* Unless it is NULL, this process runs only the link's rank of a deployed plan, one model at a
-   * time. The model then has outputs only if that rank returns results, and assigns only that
-   * rank's part of the variables. */
+  /* Unless it is NULL, this process runs only the link's rank of a plan for several devices, and
+   * one model (a loaded plan) at a time. The model then has outputs only if that rank returns
+   * results, and assigns only that rank's part of the variables. */
   const ged_link_t *link;
   /* The accelerators to use, such as "2,3". NULL or "" is all. Rank 0 has the first. */
   const char *device_ids;
@@ -49,7 +49,8 @@ void ged_context_destroy(ged_context_t *context); /* Accepts NULL. */
 /* The context in which the same thread works on `device`. `context` owns the result, or is it. */
 ged_context_t *ged_context_on(ged_context_t *context, ged_device_t *device);
 
-/* When a kernel or a trace task ran, by CLOCK_MONOTONIC. The task lies in the plan. */
+/* A *span*: when a kernel or a profiling trace ran, by CLOCK_MONOTONIC. The task lies in the
+ * plan. */
 typedef struct {
   const Ged__V1__Task *task;
   int64_t start_ns, end_ns;

@@ -19,7 +19,7 @@ typedef struct {
   size_t bytes;
   /* Identifies the contents, so that a rank can tell whether its copy is stale. 0 is unknown. */
   uint64_t content_id;
-  ged_memory_t *memory;   /* Where it lies. NULL is for host memory that someone else owns. */
+  ged_memory_t *memory; /* Where the region lies. NULL is for host memory that someone else owns. */
   size_t discarded_bytes; /* See ged_region_discard. */
 } ged_region_t;
 
@@ -36,9 +36,9 @@ typedef struct {
   ged_status_t (*copy)(ged_memory_t *memory, ged_direction_t direction, void *to, const void *from,
                        size_t bytes);
 
-  /* These two are for a ged_issue_fn, and are ordered with its submissions. The host's side is
-   * in the device's staging memory. `queue_flag` sets a byte to 1; after a failure the byte is 1
-   * only if all that was submitted before it can be trusted. */
+  /* These two are for a ged_issue_fn (backend.h) to call, and are ordered with its submissions. The
+   * host's side is in the device's staging memory. `queue_flag` sets a byte to 1; after a failure
+   * the byte is 1 only if all that was submitted before it can be trusted. */
   ged_status_t (*queue_copy)(ged_context_t *context, ged_direction_t direction, void *to,
                              const void *from, size_t bytes);
   ged_status_t (*queue_flag)(ged_context_t *context, uint8_t *byte);
@@ -46,13 +46,13 @@ typedef struct {
 
 /* What a back end provides for each of its memories. */
 struct ged_memory {
-  /* The bytes are zeroed, and at least one. An error names `what`. */
+  /* Allocates zeroed bytes, at least one. An error names `what`. */
   ged_status_t (*allocate)(ged_memory_t *memory, size_t bytes, const char *what, char **out);
   void (*release)(ged_memory_t *memory, const ged_region_t *region);
   const ged_transfers_t *transfers; /* NULL if the host can follow its addresses. */
 
-  /* The rest needs pageable memory, and is otherwise NULL. `populate` faults in the pages of a
-   * region that is about to be written, until it is cancelled. */
+  /* The remaining members are NULL unless the memory is pageable. `populate` faults in the pages of
+   * a region that is about to be written, until it is cancelled. */
   void (*populate)(ged_memory_t *memory, const ged_region_t *region, const ged_cancel_t *cancel);
   /* Enlarges a region by zeroed bytes. Its contents are kept, but may move. */
   ged_status_t (*grow)(ged_memory_t *memory, ged_region_t *region, size_t bytes, const char *what);
@@ -97,14 +97,15 @@ GED_MUST_USE ged_status_t ged_region_grow(ged_device_t *device, ged_region_t *re
  * counting them. No byte may be discarded twice. */
 void ged_region_discard(ged_region_t *region, size_t offset, size_t bytes);
 
-/* Where a model works on one of the session's variables. Set `home`, and free `copy` in the end. */
+/* Where a model (a loaded plan) works on one of the session's variables. Set `home`, and free
+ * `copy` in the end. */
 typedef struct {
-  ged_memory_t *home; /* The memory in which the model needs it. */
-  ged_region_t copy;  /* The model's own, if the variable has to stay in another memory. */
+  ged_memory_t *home; /* The memory in which the model needs the variable. */
+  ged_region_t copy;  /* The model's own copy, if the variable has to stay in another memory. */
 } ged_variable_placement_t;
 
-/* Gives the variable itself if it lies in that memory, or if it `may_move` there. Otherwise, since
- * others may be reading it where it is, gives a copy. */
+/* Gives the variable itself if it lies in placement->home, or if it `may_move` there. Otherwise,
+ * since others may be reading it where it is, gives a copy. */
 GED_MUST_USE ged_status_t ged_place_variable(ged_variable_placement_t *placement,
                                              ged_region_t *variable, bool may_move,
                                              ged_region_t **out);

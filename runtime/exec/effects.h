@@ -1,10 +1,11 @@
-/* Finds which tasks of a prepared program write variables, and which can fail on their data, as a
- * gather does on an index out of range.
+/* Finds which tasks of a prepared program (program.h) write variables, and which can fail on their
+ * data, as a gather does on an index out of range.
  *
- * A step that fails must leave its variables unchanged. transaction.h uses these lists to choose a
- * commit point, after which nothing can fail, and to copy only the variables that are written
- * before it. Where the input that decides a failure is ready early, the check is made at the commit
- * point instead of in its kernel, so that the point need not wait for that kernel. */
+ * A *step*, one run of a plan, that fails must leave its variables unchanged. transaction.h uses
+ * these lists to choose a commit point, after which nothing can fail, and to copy only the
+ * variables that are written before it. Where the input that decides a failure is ready early, the
+ * check is made at the commit point instead of in its kernel, so that the point need not wait for
+ * that kernel. */
 #pragma once
 #include "runtime/device/backend.h"
 
@@ -29,12 +30,12 @@ typedef struct {
   uint64_t collectives; /* A sum of digests, equal for programs whose collectives are alike. */
 } ged_effects_t;
 
-/* The work's kernels have been decoded. *out lies in `arena`. */
+/* Finds the effects of `work`, whose kernels have been decoded. *out lies in `arena`. */
 void ged_effects_find(const Ged__V1__Plan *plan, const ged_device_program_t *work,
                       ged_arena_t *arena, ged_effects_t *out);
 
-/* The first collective from a task on, or the number of tasks. */
+/* The index of the first collective from `task` on, or the number of tasks if there is none. */
 size_t ged_next_collective(const ged_device_program_t *work, size_t task);
 
-/* Whether nothing but the counting of steps follows a program in its step. */
+/* Whether the plan's program `number` is the last of a step, apart from the counting of steps. */
 bool ged_program_ends_step(const Ged__V1__Plan *plan, uint32_t number);

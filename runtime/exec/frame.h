@@ -1,18 +1,20 @@
 /* The frame: all the memory and values that a rank's programs work in, as a stack frame is for a
- * function.
+ * function. A *rank* is a plan loaded on one device (rank.h), a *program* is one of the plan's
+ * straight lists of tasks, and a *step* is one run of the plan.
  *
- * It has the weights, the arena for intermediate values, the kernels' scratch, and the tensors that
- * cross a program's border: inputs, feeds (the tensors of a queue's batch), outputs, and slots,
- * through which one program hands a tensor to a later one. It also has the values of the symbols
- * that stand for open extents, those that only a run knows. One program runs at a time, so all
- * share one arena, which grows to the largest need. The verifier has shown that each tensor and
+ * The frame has the weights, the arena for intermediate values, the kernels' scratch, and the
+ * tensors that cross a program's border: inputs, feeds (the tensors of a queue's batch), outputs,
+ * and slots, through which one program hands a tensor to a later one. It also has the values of the
+ * symbols that stand for open extents, those that only a run knows. One program runs at a time, so
+ * all share one arena, which grows to the largest need. The verifier has shown that each tensor and
  * symbol gets a value of its type before it is read, so that is not checked here. */
 #pragma once
 #include "core/base/map.h"
 #include "runtime/device/backend.h"
 #include "runtime/exec/model.h"
 
-/* So that what an accelerator writes past the end of one counter spares the other. */
+/* The bytes between the two counters of steps (core/ir/loop.h). An accelerator may write past the
+ * end of one, and must not reach the other. */
 enum { GED_COUNTER_STRIDE = 64 };
 
 /* An input, a queue's tensor, an output or a slot. Variables that point at one are called `place`.
@@ -21,7 +23,7 @@ typedef struct {
   ged_device_tensor_t tensor;
   const Ged__V1__TensorInfo *info;
   const char *kind; /* For messages. */
-  bool pooled;      /* Its memory is the frame's, and may be larger than it. */
+  bool pooled;      /* The frame owns the tensor's memory, which may be larger than the tensor. */
 } ged_frame_tensor_t;
 
 /* The parts of an accelerator's arena and weights that are in the host's memory. */
@@ -39,9 +41,9 @@ typedef struct {
   ged_variable_placement_t *placements;
   ged_frame_tensor_t *inputs, *feeds, *outputs, *slots; /* One array, in this order. */
   ged_frame_tensor_t *weight_inputs;                    /* The load program's, while it runs. */
-  int64_t *symbols;
-  const Ged__V1__Binding **bindings; /* By symbol: its latest. */
-  bool may_block;                    /* As for a ged_issue_fn. */
+  int64_t *symbols;                                     /* Each symbol's current value. */
+  const Ged__V1__Binding **bindings; /* By symbol: the binding that last gave it a value. */
+  bool may_block;                    /* The current thread may wait, as for a ged_issue_fn. */
   const ged_cancel_t *cancel;        /* Of the load or the run in progress, or NULL. */
   ged_context_t *context;            /* The context of the run in progress, or NULL. */
 } ged_frame_t;
@@ -55,6 +57,8 @@ static inline ged_status_t ged_frame_synchronize(const ged_frame_t *frame) {
  * nothing. It is then to be called again from a thread that may. */
 #define GED_WOULD_BLOCK GED_UNAVAILABLE
 
+/* Call it before slow work. Synchronizes if the frame may block, and otherwise gives
+ * GED_WOULD_BLOCK. */
 static inline ged_status_t ged_frame_block(const ged_frame_t *frame) {
   if (frame->may_block) return ged_frame_synchronize(frame);
   return ged_error(GED_WOULD_BLOCK, "a device's thread cannot wait");
@@ -66,12 +70,13 @@ static inline ged_memory_t *ged_variable_home(const ged_device_t *device,
   return variable->swapped ? device->staging : device->memory;
 }
 
-/* It goes on using `arena`. */
+/* Sets up a frame, without device memory so far. `arena` must outlive the frame. */
 void ged_frame_init(ged_frame_t *frame, const Ged__V1__Plan *plan, ged_device_t *device,
                     ged_arena_t *arena);
 void ged_frame_destroy(ged_frame_t *frame);
 
-/* These free the memory of the slots and the outputs, and the arena with the scratch. */
+/* The first frees the memory of the slots and the outputs, and the second the arena and the
+ * scratch. */
 void ged_frame_drop_tensors(ged_frame_t *frame);
 void ged_frame_drop_arena(ged_frame_t *frame);
 
@@ -83,20 +88,20 @@ ged_frame_tensor_t *ged_frame_tensor(const ged_frame_t *frame, Ged__V1__Space sp
 GED_MUST_USE ged_status_t ged_frame_begin_step(ged_frame_t *frame, const ged_loop_t *loop,
                                                const void *const *feeds);
 
-/* Gives the frame a run's variables. */
+/* Gives the frame a run's variables. `may_move` is as for ged_place_variable. */
 GED_MUST_USE ged_status_t ged_frame_place_variables(ged_frame_t *frame,
                                                     ged_region_t *const *variables, bool may_move);
 
-/* What a program needs of the memory that all share, in bytes. */
+/* What a program needs of the memory that all programs share, in bytes. */
 typedef struct {
   size_t arena, host_arena, scratch;
 } ged_program_bytes_t;
 
-/* Makes that memory so large at least. */
+/* Grows that shared memory to at least `needs`. */
 GED_MUST_USE ged_status_t ged_frame_fit_program(ged_frame_t *frame,
                                                 const ged_program_bytes_t *needs);
 
-/* Makes a region that large at least. Its contents are lost if it has to grow. */
+/* Grows a region to at least `bytes`. Its contents are lost if it has to grow. */
 GED_MUST_USE ged_status_t ged_frame_fit(const ged_frame_t *frame, ged_memory_t *memory,
                                         ged_region_t *region, size_t bytes, const char *what);
 
@@ -109,7 +114,8 @@ GED_MUST_USE ged_status_t ged_frame_reserve(ged_frame_t *frame, ged_frame_tensor
 GED_MUST_USE ged_status_t ged_frame_move(ged_frame_t *frame, const Ged__V1__Move *move);
 GED_MUST_USE ged_status_t ged_frame_bind(ged_frame_t *frame, const Ged__V1__Binding *binding);
 
-/* An element of a tensor of integers, clamped as a size is. */
+/* Waits for the device, and reads one element of a tensor of integers, clamped by
+ * ged_dim_clamped. */
 GED_MUST_USE ged_status_t ged_frame_element(const ged_frame_t *frame,
                                             const ged_frame_tensor_t *place, size_t position,
                                             int64_t *out);

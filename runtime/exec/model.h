@@ -14,18 +14,19 @@
 
 typedef struct ged_model ged_model_t;
 
-/* Runs the load program and prepares the step. `weights` has the row-major bytes of each of the
- * plan's weights, at any alignment, whose sizes the caller has checked; they are not needed
- * afterwards. The model retains the plan, and may run in any context. It lies on this one's device,
- * or on the host if the plan is for the host. A deployed plan's spans are its first rank's. */
+/* Loads a plan: runs its *load program*, which prepares the weights, and prepares the step's
+ * kernels. `weights` has the row-major bytes of each of the plan's weights, at any alignment, whose
+ * sizes the caller has checked; they are not needed afterwards. The model retains the plan, and may
+ * run in any context. It lies on the device of `context`, or on the host if the plan is for the
+ * host. A deployed plan's spans (timings of tasks) are its first rank's. */
 GED_MUST_USE ged_status_t ged_model_load(ged_context_t *context, ged_plan_t *plan,
                                          const void *const *weights, const ged_cancel_t *cancel,
                                          ged_model_t **out);
 
 /* Loads as ged_model_load does, in about half the memory, for a caller that gives up its weights.
- * `blobs` has one for each, or is NULL. Any may be released and set to NULL. After a failure *model
- * is NULL, or unfinished: the caller destroys it, or calls again with it and the same arguments.
- * Start with NULL. */
+ * `blobs` has the blob that holds each weight, or is NULL. The call may release any of them, and
+ * sets those to NULL. After a failure *model is NULL, or unfinished: the caller destroys it, or
+ * calls again with it and the same arguments. Set *model to NULL before the first call. */
 GED_MUST_USE ged_status_t ged_model_resume_load(ged_context_t *context, ged_plan_t *plan,
                                                 const void *const *weights, ged_blob_t **blobs,
                                                 const ged_cancel_t *cancel, ged_model_t **model);
@@ -35,25 +36,26 @@ void ged_model_destroy(ged_model_t *model); /* From any thread. Accepts NULL. */
  * not keep its thread from other runs. Zero-initialise it. */
 typedef struct {
   int64_t after_ns; /* By CLOCK_MONOTONIC: the time from which a step may be paused. */
-  uint32_t program; /* The next to start, or 0 if no step is paused. */
-  size_t span_count, repeated_spans;
+  uint32_t program; /* The plan's program to start next, or 0 if no step is paused. */
+  size_t span_count, repeated_spans; /* As in ged_progress_t (rank.h). */
 } ged_resume_point_t;
 
-/* Steps that follow one another on the device. The callbacks come from one of its threads, one at
- * a time. They must not block, and either may be NULL. A device may queue steps, so before_step may
- * come for several before after_step comes for the first. */
+/* A loop to run: steps that follow one another on the device. The callbacks come from the device's
+ * threads, one at a time. They must not block, and either may be NULL. A device may queue steps, so
+ * before_step may come for several before after_step comes for the first. */
 typedef struct {
   const void *const *inputs; /* Row-major, in the plan's order, and the same for every step. */
-  /* Each step overwrites them. One with an *open* extent, which only a run knows, is not used: see
-   * ged_model_output. */
+  /* Where the outputs go. Each step overwrites them. The entry of an output with an *open* extent,
+   * which only a run knows, is not used: see ged_model_output. */
   void *const *outputs;
-  /* In the plan's order, and of at least its sizes. A plan that assigns to any may move them all
-   * into the memory where it works. */
+  /* The variables, in the plan's order, and of at least its sizes. A plan that assigns to any may
+   * move them all into the memory where it works. */
   ged_region_t *const *variables;
-  uint64_t iterations; /* At least 1. */
-  bool timed;          /* Whether after_step gets spans. */
+  uint64_t iterations; /* How many steps to run: at least 1. */
+  bool timed;          /* Whether after_step gets spans, the timings of the tasks. */
 
-  /* A step that assigns heeds this up to its commit point (runtime/exec/transaction.h). */
+  /* A step that assigns to variables can be cancelled up to its commit point
+   * (runtime/exec/transaction.h). */
   const ged_cancel_t *cancel;
 
   /* Points `feeds` at the row-major tensors of one batch from each queue, numbered through all
@@ -65,8 +67,8 @@ typedef struct {
   void (*after_step)(void *data, const ged_span_t *spans, size_t span_count);
   void *data;
 
-  /* Of the inputs and then the feeds, whose types before_step may change. It may be NULL if none
-   * has an open extent. */
+  /* The types of the inputs and then of the feeds. before_step may change the feeds' types. May be
+   * NULL if none has an open extent. */
   const ged_type_t *types;
 
   /* Lets a long step be paused, unless it is NULL. The next call goes on with that step, in any
@@ -75,19 +77,20 @@ typedef struct {
 
   const ged_cancel_t *abandon; /* Stops a step even after its commit point. May be NULL. */
 
-  /* A step that assigns is about to commit, and its outputs will have so many bytes in all. A
-   * failure undoes it. May be NULL. */
+  /* Called when a step that assigns is about to commit, with the total size of its outputs.
+   * Returning a failure undoes the step. May be NULL. */
   ged_status_t (*before_commit)(void *data, size_t output_bytes);
 } ged_loop_t;
 
-/* Runs any plan for that many steps, or until before_step declines; *out_steps says how many
- * finished, also after a failure. To pause, decline, and call again for the rest. A step that fails
- * changes no variable on any rank, unless ged_model_take_torn then says so. */
+/* Runs loop->iterations steps, or fewer if before_step returns false; *out_steps says how many
+ * finished, also after a failure. To pause between steps, have before_step return false, and call
+ * again for the rest. A step that fails changes no variable on any rank, unless ged_model_take_torn
+ * then says so. */
 GED_MUST_USE ged_status_t ged_model_loop(ged_model_t *model, ged_context_t *context,
                                          const ged_loop_t *loop, uint64_t *out_steps);
 
-/* One rank of a group: the model of a plan for one device, and its loop, which has no resume point.
- */
+/* One rank of a *group*, separate models that train together: the model of a plan for one device,
+ * and its loop, which has no resume point. */
 typedef struct {
   ged_model_t *model;
   const ged_loop_t *loop;
@@ -118,5 +121,5 @@ size_t ged_model_bytes(const ged_model_t *model);
  */
 const char *ged_model_describe_device(const ged_model_t *model, ged_arena_t *arena);
 
-/* How often, since the last call, a program has been prepared for sizes that were new to it. */
+/* How often, since the last call, kernels have had to be prepared for new sizes (instances.h). */
 uint64_t ged_model_take_resolved(ged_model_t *model);

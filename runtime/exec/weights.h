@@ -1,10 +1,11 @@
 /* Puts a plan's weights on the device, in the form that its kernels read.
  *
- * It takes the caller's weights, in row-major bytes, and fills the frame's weight region. The
- * plan's own constants are copied there. The rest is written by the plan's load program, which runs
- * once and does all that depends on weights alone, such as folding a batch norm into a filter. So a
- * compiled plan holds no weights, and serves any checkpoint. A large model can be streamed, so that
- * its weights are not in memory twice. */
+ * It takes the caller's weights, in row-major bytes, and fills the *weight region*, the device
+ * memory that a loaded plan keeps for them (frame.h). The plan's own constants are copied there.
+ * The rest is written by the plan's load program, which runs once and does all that depends on
+ * weights alone, such as folding a batch norm into a filter. So a compiled plan holds no weights,
+ * and serves any checkpoint. A large model can be streamed, so that its weights are not in memory
+ * twice. */
 #pragma once
 #include "core/base/blob.h"
 #include "runtime/exec/program.h"
@@ -12,20 +13,21 @@
 /* How far the load program has come. Zero-initialise it, and free `failure` in the end. */
 typedef struct {
   size_t tasks_done;
-  ged_status_t failure; /* Of tasks that cannot be run again. */
+  ged_status_t failure; /* The failure of tasks that cannot be run again. */
 } ged_load_progress_t;
 
-/* `weights` is as for ged_model_load. The frame goes on using `arena`. */
+/* Fills the weight region at once. `weights` is as for ged_model_load. `arena` must outlive the
+ * frame. */
 GED_MUST_USE ged_status_t ged_weights_load(ged_frame_t *frame, ged_context_t *context,
                                            const void *const *weights, const ged_cancel_t *cancel,
                                            ged_arena_t *arena);
 
-/* Whether a plan can be loaded as below, and is large enough to gain by it. */
+/* Whether a plan can be loaded by ged_weights_stream, and is large enough to gain by it. */
 bool ged_weights_can_stream(const Ged__V1__Plan *plan, const ged_device_t *device);
 
-/* The same, a few tasks at a time. The weight region grows as they write it, and each of `blobs` is
- * released and set to NULL once its weight has been read. After a failure it may be called again.
- */
+/* As ged_weights_load, but a few tasks at a time. The weight region grows as they write it, and
+ * each of `blobs` is released and set to NULL once its weight has been read. After a failure it may
+ * be called again. */
 GED_MUST_USE ged_status_t ged_weights_stream(ged_frame_t *frame, ged_context_t *context,
                                              const void *const *weights, ged_blob_t **blobs,
                                              const ged_cancel_t *cancel,

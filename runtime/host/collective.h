@@ -7,12 +7,13 @@
 #pragma once
 #include "runtime/collective/collective.h"
 
-/* Copies whatever rows of the collective's tensor both pieces of it hold. */
+/* `to` and `from` each hold some rows of the collective's tensor. Copies the rows that they have in
+ * common. */
 void ged_rows_copy(const ged_collective_t *collective, void *to, ged_rows_t to_rows,
                    const void *from, ged_rows_t from_rows);
 
-/* Sums `count` elements from `first` on of what each party gives, in order. `out` may be where one
- * of them has those elements. */
+/* Sums `count` elements from `first` on of each party's input, in order. A party is one rank's call
+ * of the collective. `out` may be where one of the inputs has those elements. */
 void ged_collective_sum(const ged_party_t *parties, size_t party_count, int64_t first,
                         int64_t count, void *out);
 

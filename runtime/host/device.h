@@ -16,10 +16,12 @@ typedef struct {
   ged_device_t common;
   ged_memory_t memory;
   int threads;
-  uint64_t stress_seed;
+  uint64_t stress_seed; /* See ged_device_options_t. */
   const ged_simd_t *simd;
   struct ged_onednn_cache *onednn;
-  double max_call_flops; /* Of one call of oneDNN, for each thread. Tests lower it. */
+  /* The most work for each thread in one call of oneDNN, which cannot be interrupted. Tests lower
+   * it. */
+  double max_call_flops;
   struct ged_stream_threads *stream_threads;
 } ged_host_t;
 
@@ -44,7 +46,7 @@ void ged_packed_destroy(ged_packed_t *packed);
 size_t ged_packed_bytes(const ged_packed_t *packed);
 size_t ged_packed_count(const ged_packed_t *packed);
 
-/* kernels/kernel.c */
+/* kernels/kernel.c: as in ged_backend_t. */
 ged_kernel_set_t *ged_host_create_kernels(ged_device_t *device, ged_packed_t *packed,
                                           uint32_t stream_count, bool narrow);
 void ged_host_destroy_kernels(ged_kernel_set_t *common);
@@ -52,11 +54,12 @@ size_t ged_host_footprint(const ged_kernel_set_t *common);
 ged_status_t ged_host_prepare(ged_kernel_set_t *common, const ged_device_program_t *work,
                               size_t task);
 
-/* The collective that the kernel is, or NULL. Only a model with no communicator runs such a kernel
- * itself. */
+/* The collective that the kernel is, or NULL. Such a kernel goes to ged_kernel_run only if there is
+ * no communicator, and so no other rank. */
 const ged_collective_t *ged_kernel_collective(const struct ged_device_kernel *kernel);
 
-/* Runs a prepared kernel on the calling thread and its helpers, under its ged_preemption. */
+/* Runs a prepared kernel on the calling thread and its helper threads (parallel.h). The thread's
+ * ged_preemption (preempt.h) can cancel or suspend it. */
 GED_MUST_USE ged_status_t ged_kernel_run(const struct ged_device_kernel *kernel,
                                          void *const *addresses, void *scratch);
 

@@ -13,7 +13,7 @@
 /* What the threads of one running kernel heed. */
 typedef struct ged_preemption {
   const ged_cancel_t *cancel;
-  /* Called at preemption points from `due_ns` on, and may block. NULL is never called. */
+  /* Called at preemption points from `due_ns` on, and may block. May be NULL. */
   void (*yield)(struct ged_preemption *preemption);
   _Atomic int64_t due_ns; /* By ged_coarse_now_ns. */
   atomic_bool stopped;    /* A thread has been told to stop, so the kernel's results are partial. */
@@ -25,6 +25,7 @@ enum { GED_POLL_WORK = 1 << 16 };
 extern _Thread_local ged_preemption_t *ged_preemption; /* This thread's, or NULL. */
 extern _Thread_local int64_t ged_work_until_poll;
 
+/* The slow path of ged_must_stop: yields if that is due, and says whether the kernel must stop. */
 bool ged_poll_preemption(void);
 
 /* A preemption point, before `work` more elements or multiplications. Once it has returned true it

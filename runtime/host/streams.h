@@ -1,5 +1,5 @@
-/* The streams of a context on the CPU. For streams.c, which fills them, and stream_threads.c, which
- * runs them.
+/* The streams of a context (runtime/device/device.h) on the CPU. For streams.c, which fills them,
+ * and stream_threads.c, which runs them.
  *
  * A stream is a queue of commands that run in order, as on an accelerator, and different streams
  * may run at once. streams.c turns each submitted task into a command. An event is just a position
@@ -18,14 +18,15 @@ typedef struct {
   uint64_t count;
 } mark_t;
 
-/* One entry of a stream: a kernel, a wait for an event or a vote, or a timestamp. */
+/* One entry of a stream: a kernel, a wait for an event or for the ranks' vote on committing a step,
+ * or a timestamp. */
 typedef struct command {
   STAILQ_ENTRY(command) link;
   const struct ged_device_kernel *kernel; /* NULL for a wait or a timestamp. */
   void *const *addresses;
   void *scratch;
   mark_t awaited;
-  uint64_t ticket; /* A collective's number, from 1. They take place in that order. */
+  uint64_t ticket; /* A collective's number, from 1. Collectives take place in that order. */
   ged_span_t *span;
   bool awaits_vote;
 } command_t;
@@ -34,7 +35,7 @@ typedef struct {
   STAILQ_HEAD(, command) commands;
   uint64_t submitted, finished;
   bool running;
-  struct ged_running_kernel *suspended; /* The one that is running, while it has no cores. */
+  struct ged_running_kernel *suspended; /* The running kernel, while it has given up its cores. */
 } stream_t;
 
 typedef struct context context_t;
@@ -46,8 +47,8 @@ typedef struct {
   pthread_cond_t changed;
 } watch_t;
 
-/* While it is in the stream threads' queue, their mutex guards all of it. Otherwise one thread has
- * it. */
+/* The CPU's ged_context_t. While a context is in the stream threads' queue, their mutex guards all
+ * of it. Otherwise one thread owns it. */
 struct context {
   ged_context_t common;
   const ged_host_t *device;
@@ -56,11 +57,12 @@ struct context {
   void *data;
   const ged_cancel_t *cancel;
   ged_status_t status;
-  bool done, started; /* It stays started until it has been waited for. */
+  bool done, started; /* A context stays started until it has been waited for. */
   watch_t *watch;
-  int64_t virtual_ns; /* The time of cores that it has had: see stream_threads.c. */
-  uint64_t tickets, tickets_served;
-  stream_t *parked; /* The one that waits for other ranks, or NULL. */
+  /* The core time that the context has had, for fair scheduling: see stream_threads.c. */
+  int64_t virtual_ns;
+  uint64_t tickets, tickets_served; /* How many collectives have been submitted, and finished. */
+  stream_t *parked;                 /* The stream that waits for other ranks, or NULL. */
   stream_t *streams;
   mark_t *events;
   command_t *commands;

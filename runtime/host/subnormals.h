@@ -7,8 +7,9 @@
 #pragma once
 #include <pthread.h>
 
-/* `thread` must be running a kernel. Unless that has been cancelled, nothing happens. */
+/* Switches `thread`, which must be running a kernel, to flush-to-zero mode. Unless the kernel has
+ * been cancelled, nothing happens. */
 void ged_subnormals_flush(pthread_t thread);
 
-/* Undoes that for the calling thread, whose ged_preemption must be NULL by now. */
+/* Undoes that for the calling thread, whose ged_preemption (preempt.h) must be NULL by now. */
 void ged_subnormals_restore(void);

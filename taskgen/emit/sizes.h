@@ -1,4 +1,5 @@
-/* Writes symbolic dimensions into a program of the plan, for shapes that only a run knows.
+/* Writes symbolic dimensions into a program (a list of tasks) of a compiled plan, for shapes that
+ * only a run knows.
  *
  * In the graph such a dimension is an expression over symbols, such as batch * 4. A program stores
  * these as its list of *sizes*, each a constant, a symbol, or an operation on two earlier entries,
@@ -9,12 +10,13 @@
 #include "core/ir/dim.h"
 #include "ged/v1/plan.pb-c.h"
 
-/* Set the first three members, and zero the rest. */
+/* The list of sizes of one program, as it is written. Set the first three members, and zero the
+ * rest. */
 typedef struct {
   const ged_dim_table_t *dims;
   ged_arena_t *arena, *scratch; /* The plan's, and one that outlasts the writer. */
   GED_VEC(Ged__V1__Size *) sizes;
-  ged_map_t positions;
+  ged_map_t positions; /* Where each dimension written so far is in `sizes`. */
 } ged_size_writer_t;
 
 /* The position of a dimension in the list, from 1. It is added if it is new. */

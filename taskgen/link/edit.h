@@ -1,8 +1,8 @@
 /* Helpers for editing a plan's protobuf message in place.
  *
  * The linker (link.h) does not generate tasks anew. It takes the messages of separately compiled
- * programs, adds jumps and profiling traces to them, and renumbers their buffers. Whatever these
- * helpers allocate lies in the arena that they are given. */
+ * programs (lists of tasks), adds jumps and profiling traces to them, and renumbers their buffers.
+ * Whatever these helpers allocate lies in the arena that they are given. */
 #pragma once
 #include "core/base/proto.h"
 #include "core/plan/task.h"
@@ -16,9 +16,10 @@
 #define GED_SET_LIST(message, field, vec)                                                          \
   ((message)->field = (vec).data, (message)->n_##field = (vec).size)
 
-/* A new task on stream 0, before the one at `position`. */
+/* Inserts and returns a new task on stream 0, before the one at `position`. */
 Ged__V1__Task *ged_insert_task(Ged__V1__Program *program, size_t position, Ged__V1__TaskKind kind,
                                ged_arena_t *arena);
 
-/* Gives each of a task's buffers the number that `numbers` has for it. Reads may merge. */
+/* Replaces each buffer number n in a task by numbers[n]. Two buffers that the task reads may become
+ * one. */
 void ged_renumber_buffers(Ged__V1__Task *task, const uint32_t *numbers);

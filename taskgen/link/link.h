@@ -9,7 +9,8 @@
 #pragma once
 #include "taskgen/link/profiling_points.h"
 
-/* One partitioned graph, and the plan of each of its parts: NULL for a part that has no graph. */
+/* A *module*: one gear's partitioned graph, and the plan of each of its parts, which is NULL for a
+ * part that has no graph. */
 typedef struct {
   ged_partition_t partition;
   ged_profiling_points_t points;
@@ -17,7 +18,8 @@ typedef struct {
 } ged_module_t;
 
 /* Links one module for each of `gears`, or just one if there are none. The parts' plans are changed
- * and must not be used again. *out lies in `arena`, and borrows from them and from the graphs. */
+ * and must not be used again. *out lies in `arena`, and borrows from them and from the graphs.
+ * `trace_id` is the id of the profiling trace that marks the start of the forward pass. */
 GED_MUST_USE ged_status_t ged_link(const ged_module_t *modules, const ged_gear_table_t *gears,
                                    const ged_options_t *options, uint64_t trace_id,
                                    ged_arena_t *arena, Ged__V1__Plan **out);

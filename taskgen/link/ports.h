@@ -11,7 +11,8 @@
 /* A port's message, in `arena`. An extent that only a run knows becomes -1. */
 Ged__V1__TensorInfo *ged_port_info(const ged_port_t *port, ged_arena_t *arena);
 
-/* Sets a plan's inputs, outputs, queues and gears. `modules` has each gear's graph, or just one
- * graph if there are no gears. Refuses gears whose ports differ in number, element type or rank. */
+/* Sets a plan's inputs, outputs, queues and gears. `modules` (link.h) has each gear's partitioned
+ * graph, or just one if there are no gears. Refuses gears whose ports differ in number, element
+ * type or rank. */
 GED_MUST_USE ged_status_t ged_link_ports(const ged_module_t *modules, const ged_gear_table_t *gears,
                                          ged_arena_t *arena, Ged__V1__Plan *plan);

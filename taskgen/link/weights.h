@@ -1,9 +1,10 @@
 /* Merges the weights of plans that are linked into one, so that the device holds each only once.
  *
  * A plan's *weight region* is the device memory that holds its constants and prepared weights, and
- * its *load program* runs once to fill it. The plans of a graph's parts, and of its different input
- * sizes, mostly prepare the same weights in the same way. This module finds equal contents, and
- * builds one region and one load program without the duplicates. */
+ * its *load program* runs once to fill it. The plans of a graph's parts
+ * (passes/partition/partition.h), and of its different input sizes, mostly prepare the same weights
+ * in the same way. This module finds equal contents, and builds one region and one load program
+ * without the duplicates. */
 #pragma once
 #include "core/target/target.h"
 #include "ged/v1/plan.pb-c.h"

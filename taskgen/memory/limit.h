@@ -9,11 +9,13 @@
 #include "core/target/memory_limit.h"
 #include "core/target/options.h"
 
-/* Checks a linked plan. Programs run one at a time in the same arena, so the largest counts.
- * Tensors of unknown size are left out, and checked by each run. */
+/* Checks a linked plan. Its programs (lists of tasks) run one at a time and share one arena, the
+ * memory for intermediate tensors, so only the largest counts. Tensors of unknown size are left
+ * out, and checked by each run. */
 GED_MUST_USE ged_status_t ged_check_plan_limit(const Ged__V1__Plan *plan,
                                                const ged_options_t *options, ged_arena_t *scratch);
 
-/* The end of a refusal: the options that could bring a program's memory within the limit. */
+/* The text that ends a refusal's message. It names the options that could bring a program's memory
+ * within the limit. */
 const char *ged_limit_advice(const ged_options_t *options, const ged_device_memory_t *memory,
                              Ged__V1__Role role, ged_arena_t *scratch);

@@ -19,9 +19,10 @@
 
 typedef struct ged_kernel_job ged_kernel_job_t;
 
+/* The storage of one tensor, or a kernel's workspace. */
 typedef struct ged_buffer {
   const char *name;
-  Ged__V1__Space space;
+  Ged__V1__Space space;       /* Where it lies: the arena, an input, a variable, and so on. */
   uint32_t index;             /* Of the input, output, variable, queue tensor or counter. */
   ged_dim_t size;             /* Of its elements, in bytes. */
   int64_t bytes, offset;      /* With padding. A guess if only a run knows the size. */
@@ -64,9 +65,11 @@ struct ged_kernel_job {
 
 /* One program. */
 typedef struct {
+  /* Whether it is the step program, the load program or one that is jumped to. */
   Ged__V1__Role role;
-  ged_branch_t branch;
-  bool pooled;       /* Its shapes are unknown: it gets one stream, and offsets only at run time. */
+  ged_branch_t branch; /* Which program of the loop on the device it is (core/ir/graph.h). */
+  /* The program's shapes are unknown, so it gets one stream, and offsets only at run time. */
+  bool pooled;
   bool offers_waits; /* Some job has optional waits. */
   /* The nodes that compute, and those that only name a value that enters or leaves. */
   GED_VEC(ged_node_t *) kernels, boundaries;
@@ -77,14 +80,14 @@ typedef struct {
   ged_buffer_t **buffer_of;        /* By the id of a value that is its own storage. */
   uint32_t stream_count, event_count;
   int64_t arena_bytes;
-  /* The arena's lowest bytes, which are on the device; and its highest, which swap uses. */
+  /* The arena's lowest device_bytes are on the device, and swap uses its highest swap_bytes. */
   int64_t device_bytes, swap_bytes;
 } ged_schedule_t;
 
 typedef struct {
-  ged_graph_t *graph;
+  ged_graph_t *graph; /* The graph that is being planned. */
   const ged_options_t *options;
-  uint64_t trace_id;
+  uint64_t trace_id; /* The id of the profiling trace that marks the start of the forward pass. */
   ged_cost_model_t costs;
   ged_schedule_t programs[GED_BRANCH_COUNT + 1]; /* By branch, and then the load program. */
   size_t program_count;
@@ -95,7 +98,8 @@ typedef struct {
   int64_t constant_bytes, weight_bytes;
 } ged_plan_builder_t;
 
-/* The planners follow in their order. `scratch` is cleared after each. */
+/* A planner works on one program. The planners are declared below in the order in which they run.
+ * `scratch` is cleared after each. */
 typedef ged_status_t ged_build_fn(ged_plan_builder_t *build, ged_schedule_t *program,
                                   ged_arena_t *scratch);
 
@@ -111,7 +115,8 @@ ged_build_fn ged_build_order;
 /* Writes straight into concatenations, and computes in place where an input has no later reader. */
 ged_build_fn ged_build_aliases;
 
-/* Places each job on an engine, models its time, and joins chains into clusters. */
+/* Gives each job an engine and a modelled time, and joins each chain of dependent jobs into a
+ * *cluster*, which stays on one stream. */
 ged_build_fn ged_build_clusters;
 
 /* Gives each cluster the stream on which it can start soonest. */
@@ -126,8 +131,8 @@ ged_build_fn ged_build_lifetimes;
 /* Gives each buffer in the arena its offset, and checks the memory limit. */
 ged_build_fn ged_build_memory;
 
-/* Orders streams by events, each of which data or reused memory needs, and splits the streams that
- * are too long. */
+/* Adds the events that data dependencies and reused memory need between streams, and splits the
+ * streams that are too long. */
 ged_build_fn ged_build_events;
 
 /* Writes the plan's message, which lies in `arena` and borrows nothing from the build. */
@@ -137,14 +142,16 @@ GED_MUST_USE ged_status_t ged_generate_plan(ged_plan_builder_t *build, ged_arena
 /* Orders a job that overwrites a buffer after its other readers. */
 void ged_follow_readers(ged_kernel_job_t *job, const ged_buffer_t *buffer, ged_arena_t *arena);
 
-/* Orders each job that writes a buffer first after the users of what lay there before. */
+/* Orders each buffer's first writer after the jobs that used the same bytes for an earlier
+ * buffer. */
 void ged_follow_previous_users(const ged_schedule_t *program, ged_arena_t *arena,
                                ged_arena_t *scratch);
 
 /* Sorts jobs by position. */
 void ged_sort_jobs(ged_kernel_job_t **jobs, size_t count);
 
-/* How many tasks a job becomes: its waits, traces, kernel and record. */
+/* How many tasks a job becomes: its waits, its profiling marks, its kernel, and the recording of
+ * its event. */
 static inline size_t ged_task_count(const ged_kernel_job_t *job) {
   return job->waits.size + job->traces_before.size + 1 + job->traces_after.size +
          (job->waiters > 0);

@@ -8,6 +8,7 @@
 #pragma once
 #include "passes/distribute/collectives/fusion.h"
 
+/* One graph's collectives. A collective's number is its index here. */
 typedef GED_VEC(ged_node_t *) ged_collectives_t;
 
 /* Whether a node is a collective among the replicas of one pipeline stage. Only those are numbered:
@@ -23,12 +24,12 @@ typedef struct {
 } ged_bucket_t;
 
 typedef struct {
-  uint32_t original;    /* The collective whose result it can take, or its own number. */
-  ged_bucket_t *bucket; /* NULL if it travels alone. */
+  uint32_t original; /* The number of the collective that this one duplicates, or else its own. */
+  ged_bucket_t *bucket; /* NULL if the collective is not fused. */
 } ged_bucket_choice_t;
 
-/* Decides once for `count` graphs, each with its list of the same length. Returns a choice for each
- * number, in `arena`. */
+/* Chooses the buckets once for the `count` graphs of ranks that communicate. `lists` has each
+ * graph's collectives, and all are equally long. Returns a choice for each number, in `arena`. */
 const ged_bucket_choice_t *ged_choose_buckets(ged_graph_t *const *graphs,
                                               const ged_collectives_t *lists, size_t count,
                                               const ged_cost_model_t *costs, ged_arena_t *arena);

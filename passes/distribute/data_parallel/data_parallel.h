@@ -10,19 +10,20 @@
 #include "passes/distribute/deploy.h"
 #include "passes/distribute/spmd/propagation.h"
 
-/* Fills a deployment of one stage, whose `replicas` is set. `graphs` has one for each gear, or set
- * of input sizes. */
+/* Writes the replicas' graphs into a deployment (passes/distribute/deploy.h) that has no pipeline.
+ * The caller has set out->replicas. `graphs` has one for each gear, or set of input sizes. */
 GED_MUST_USE ged_status_t ged_data_parallel(ged_graph_t *const *graphs, size_t count,
                                             const ged_options_t *options, ged_arena_t *arena,
                                             ged_deployment_t *out);
 
-/* Lists in out->ports the inputs and queue tensors that a propagation splits. */
+/* Lists in out->ports the inputs and queue tensors that a sharding propagation (spmd/propagation.h)
+ * splits. A queue feeds each run of the graph one batch. */
 void ged_list_split_ports(const ged_propagation_t *propagation, ged_arena_t *arena,
                           ged_deployment_t *out);
 
 /* choose_cut.c */
 
-/* The inputs and queue tensors that carry the batch: at least one. */
+/* Finds the inputs and queue tensors that carry the batch. On success there is at least one. */
 GED_MUST_USE ged_status_t ged_find_batch_inputs(const ged_graph_t *graph,
                                                 const ged_options_t *options, ged_arena_t *arena,
                                                 ged_values_t *out);
@@ -37,11 +38,13 @@ GED_MUST_USE ged_status_t ged_propagate_cut(ged_graph_t *graph, ged_cut_kind_t c
 GED_MUST_USE ged_status_t ged_choose_cut(ged_graph_t *graph, const ged_options_t *options,
                                          ged_arena_t *arena, ged_deployment_t *deployment);
 
-/* Whether a graph can keep both cuts. It cannot if it binds sizes of its own. */
+/* Whether cut all is possible for a graph: one without subgraphs, and without a Measure node, which
+ * reads a size out of a tensor at run time. */
 bool ged_may_cut_all(const ged_graph_t *graph);
 
-/* cut_all.c: a graph for any rank, which takes cut N in runs whose batch reaches all replicas at
- * least as evenly as their image would, and cut H in the others. */
+/* cut_all.c: writes one graph that serves every replica and holds both cuts. A run takes cut N if
+ * its batch divides among the replicas at least as evenly as its image's rows would, and otherwise
+ * cut H. */
 GED_MUST_USE ged_status_t ged_cut_all(const ged_propagation_t *by_batch,
                                       const ged_propagation_t *by_height, int64_t replicas,
                                       ged_graph_t *out);

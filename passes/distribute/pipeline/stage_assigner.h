@@ -13,17 +13,18 @@ enum { NONE = -1 };
 typedef struct {
   /* The node is part of the model's forward or backward computation, and so has a layer. */
   bool in_layers;
-  bool ends_forward; /* It is the product with the last parameter: the backward pass follows. */
-  bool anchored;     /* It reads something that has a layer or a stage already. */
+  bool ends_forward; /* The node multiplies by the last parameter, so the backward pass follows. */
+  bool anchored;     /* The node reads a value that has a layer or a stage already. */
   int64_t layer;
 } node_info_t;
 
 /* What is known of a value. */
 typedef struct {
-  bool from_batch;              /* It depends on the batch. */
-  const ged_value_t *parameter; /* If not: the largest tensor of real numbers that it comes from. */
-  int64_t first_read;           /* The first layer whose forward pass reads it. */
-  int64_t lowest, highest;      /* Of all the layers that have it. */
+  bool from_batch; /* The value depends on the batch. */
+  /* Unless from_batch: the largest floating-point tensor that the value is computed from. */
+  const ged_value_t *parameter;
+  int64_t first_read;      /* The first layer whose forward pass reads it. */
+  int64_t lowest, highest; /* The first and last layer that makes or reads it. */
 } value_info_t;
 
 typedef struct {
@@ -44,7 +45,7 @@ static inline value_info_t *value_info(const assigner_t *x, const ged_value_t *v
   return &x->value_infos[value->id];
 }
 
-/* A node's input, seen through duplicated views. */
+/* A node's input or, if that is a view which each stage duplicates, the value that it views. */
 static inline const ged_value_t *operand(const assigner_t *x, const ged_node_t *node,
                                          size_t input) {
   return ged_view_base(x->p, ged_input(node, input));

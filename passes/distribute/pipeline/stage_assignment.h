@@ -12,13 +12,14 @@
 #include "core/target/cost.h"
 #include "passes/distribute/spmd/propagation.h"
 
+/* When a node runs, relative to its stage's loop over micro-batches. */
 typedef enum { GED_BEFORE_LOOP, GED_IN_LOOP, GED_AFTER_LOOP } ged_loop_phase_t;
 
 typedef struct {
   /* The node has no stage, and each stage that reads it computes a copy: an input, a constant, a
    * view, or cheap work on those alone, such as a mask. */
   bool duplicated;
-  bool backward; /* It belongs to the backward pass. */
+  bool backward; /* The node belongs to the backward pass. */
   bool owned;    /* A variable that changes. One stage holds it, and sends it to other readers. */
   ged_loop_phase_t phase;
   int64_t stage;
@@ -56,18 +57,18 @@ static inline const ged_value_t *ged_view_base(const ged_stage_assignment_t *p,
   return base ? base : value;
 }
 
-/* Whether a micro-batch can do its part of a node's work by itself. */
+/* Whether a node can be computed for one micro-batch at a time, without the others' rows. */
 bool ged_works_on_shares(const ged_propagation_t *propagation, const ged_node_t *node);
 
 /* What follows is defined in balance.c. */
 
 /* The smallest unit of a model that a stage can take. */
 typedef struct {
-  double seconds;
-  double bytes; /* What is sent between stages if one starts with this layer. */
+  double seconds; /* Modelled. */
+  double bytes;   /* What is sent between stages if one starts with this layer. */
   int64_t stage;
 } ged_layer_t;
 
-/* Gives each stage a run of at least one layer. The slowest run is within 2% of the least that it
- * can be, and that slack is spent on less traffic. */
+/* Gives each stage a run of at least one layer. The slowest stage's time is within 2% of the least
+ * possible, and that slack is used to send fewer bytes between stages. */
 void ged_balance_stages(ged_layer_t *layers, int64_t count, int64_t stages, ged_arena_t *arena);

@@ -23,32 +23,33 @@ typedef enum {
 } ged_flow_t;
 
 typedef struct {
-  ged_values_t of[GED_FLOW_COUNT];
+  ged_values_t of[GED_FLOW_COUNT]; /* The values that enter or leave a pass, by ged_flow_t. */
 } ged_flows_t;
 
 /* One graph that is being written: a stage's, or one of its passes. */
 typedef struct {
   ged_builder_t b;
-  ged_partitioner_t spmd;
+  ged_partitioner_t spmd; /* Writes the nodes, on this replica's rows of the batch. */
   int64_t stage;
 
-  /* These are for a pass alone. */
+  /* The remaining members are used only for a pass. */
   ged_flows_t in, out;
-  ged_values_t outer; /* What its outer inputs are in the stage's graph. */
-  ged_flows_t exits;  /* What its sums and rows are in the whole graph. */
+  ged_values_t outer; /* The values of the stage's graph that feed the GED_FLOW_OUTER inputs. */
+  /* The values of the one-device graph that the pass's sums and rows stand for. */
+  ged_flows_t exits;
 } ged_stage_graph_t;
 
 typedef struct {
   const ged_stage_assignment_t *assignment;
   ged_arena_t *scratch;
   ged_stage_graph_t *stages;
-  /* In the order in which a micro-batch meets them: forward through all stages, and then backward
-   * from the last but one. */
+  /* All stages' passes, in the order in which a micro-batch meets them: forward through all stages,
+   * and then backward from the last but one. */
   ged_stage_graph_t *passes;
   int64_t pass_count;
   ged_value_t **totals; /* By value id: the sum or the rows that the loops have given so far. */
-  GED_VEC(const ged_node_t *) stack;
-  ged_status_t status; /* The first error. */
+  GED_VEC(const ged_node_t *) stack; /* Nodes that are to be written once their inputs are. */
+  ged_status_t status;               /* The first error. */
 } ged_stage_builder_t;
 
 /* stage_builder.c */
@@ -60,7 +61,7 @@ GED_MUST_USE ged_status_t ged_write_stages(const ged_stage_assignment_t *assignm
                                            int64_t replica, int64_t micro_batches,
                                            ged_graph_t **graphs);
 
-/* Keeps the builder's error, if it is the first. */
+/* Keeps the error of `b` in c->status, if it is the first. */
 void ged_stage_builder_check(ged_stage_builder_t *c, ged_builder_t *b);
 
 /* send_receive.c */
@@ -71,11 +72,12 @@ void ged_write_node(ged_stage_builder_t *c, ged_stage_graph_t *stage_graph, cons
 /* The pass that computes a node of the loop. */
 ged_stage_graph_t *ged_pass_of(const ged_stage_builder_t *c, const ged_node_t *node);
 
-/* A new input of a pass. */
+/* Adds an input to a pass, and returns it. */
 ged_value_t *ged_enter_pass(ged_stage_builder_t *c, ged_stage_graph_t *pass, ged_flow_t flow,
                             const char *name, const ged_type_t *type);
 
-/* Sends to the stage `distance` on and receives from it. Either may be NULL, for nothing. */
+/* Emits a SendReceive with the stage at `distance` from this one, and returns the value received.
+ * `sent` is NULL to send nothing, and `received` to receive nothing. */
 ged_value_t *ged_emit_exchange(ged_builder_t *b, int64_t distance, ged_value_t *sent,
                                const ged_type_t *received);
 
@@ -86,8 +88,9 @@ typedef struct {
   int64_t count, rows, first_row;
 } ged_micro_batch_range_t;
 
-/* Adds a stage's loop over its finished passes to its graph. Returns the sums and the rows of its
- * forward pass and then those of its backward pass, the latter as [micro-batch, matrix]. */
+/* Once the passes are written, adds to a stage's graph the While that runs them on a range of
+ * micro-batches. Returns the sums and the rows of its forward pass and then those of its backward
+ * pass, the latter as [micro-batch, matrix]. */
 ged_flows_t ged_write_loop(ged_stage_builder_t *c, int64_t stage,
                            const ged_micro_batch_range_t *range);
 

@@ -17,8 +17,8 @@
 typedef struct {
   ged_value_t *own;              /* In the value's own sharding. */
   ged_value_t *whole;            /* All of it; NULL until that is needed. */
-  ged_value_t *other;            /* The latest other split that was made of it... */
-  ged_sharding_t other_sharding; /* ...and which. */
+  ged_value_t *other;            /* The latest resharded copy of the value... */
+  ged_sharding_t other_sharding; /* ...and that copy's sharding. */
 } ged_local_value_t;
 
 typedef struct {
@@ -31,12 +31,13 @@ typedef struct {
   ged_spmd_mode_t mode;
   ged_local_value_t *locals; /* By the id of a value of the whole graph. */
 
-  /* For a pipeline's micro-batch, which has only `rows` of the rank's share, from this scalar i64
-   * on. It issues no collective. NULL otherwise. */
+  /* `offset` is NULL unless the graph is for a pipeline's micro-batch. That has only `rows` rows of
+   * the rank's share, from the scalar i64 `offset` on, and issues no collective. */
   ged_value_t *offset;
   int64_t rows;
 } ged_partitioner_t;
 
+/* The rows that this rank has of a split axis of `extent` rows. */
 static inline ged_rows_t ged_own_share(const ged_partitioner_t *s, ged_dim_t extent) {
   ged_rows_t share = ged_shared_rows(s->dims, extent, s->ranks, s->rank);
   return s->offset ? (ged_rows_t){share.first, share.first + s->rows} : share;
@@ -84,9 +85,9 @@ typedef struct {
   ged_rows_t rows;
 } ged_band_t;
 
-/* Halo exchange. Gives at least one row of a value, and all those that this rank needs for its
- * share of a result of `target` rows; `reach` maps the result's rows to the value's. `split` has no
- * outer factor and a known inner one. */
+/* Halo exchange. `part` is this rank's share of a value. Gives the rows of that value, at least
+ * one, that this rank needs for its share of a result of `target` rows. `reach` maps the result's
+ * rows to the value's (core/ir/rows.h). `split` has no outer factor and a known inner one. */
 ged_band_t ged_fetch_band(ged_partitioner_t *s, ged_value_t *part, const ged_sharding_t *split,
                           ged_dim_t target, ged_reach_t reach);
 
@@ -95,7 +96,7 @@ ged_band_t ged_narrow_band(ged_partitioner_t *s, ged_band_t band, ged_rows_t row
 
 /* reductions.c */
 
-/* Puts all of the node's results in `out`. */
+/* Writes a node that reduces over the split axis, and puts all of its results in `out`. */
 void ged_partition_reduction(ged_partitioner_t *s, const ged_node_t *node, ged_value_t **out);
 
 /* The mean of each rank's statistic, weighted by its share of `extent` rows. */

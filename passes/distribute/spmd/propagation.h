@@ -3,10 +3,10 @@
  *
  * A value's *sharding* says how the ranks hold it: whole (replicated), split along an axis, or as a
  * partial sum. A rank's *share* is its run of rows along the split axis. Propagation gives every
- * value a sharding, by the rules in the op records, once for all ranks. Partitioning then writes
- * one rank's graph on its shares, and reshards, by a slice or a collective, wherever a node needs
- * an input otherwise than it is held. With x split by rows, for example, matmul(x, w) is split too,
- * and matmul(transpose(x), dy) is a partial sum that an all-reduce completes. */
+ * value a sharding, by each op's sharding rule (core/ir/op.h), once for all ranks. Partitioning
+ * then writes one rank's graph on its shares, and reshards, by a slice or a collective, wherever a
+ * node needs an input otherwise than it is held. With x split by rows, for example, matmul(x, w) is
+ * split too, and matmul(transpose(x), dy) is a partial sum that an all-reduce completes. */
 #pragma once
 #include "core/ir/builder.h"
 
@@ -43,19 +43,19 @@ typedef struct {
     GED_WORK_SLIDES,  /* A window crosses the split axis, and needs a halo. */
   } kind;
   int axis;                        /* The axis that a window crosses. */
-  ged_sharding_t *input_shardings; /* The sharding that it needs of each input. */
+  ged_sharding_t *input_shardings; /* The sharding that the node needs of each input. */
 } ged_node_sharding_t;
 
 typedef struct {
   /* Set by the caller. */
   ged_graph_t *graph;
-  bool halos;             /* Cut H: windows may cross the split axis. */
-  bool local_statistics;  /* Batch norms go by each rank's own share. */
-  bool whole_inputs;      /* A rank is fed whole tensors, and takes its shares itself. */
-  ged_dim_t batch;        /* The batch size, before the split. */
-  ged_sharding_t *values; /* By id. The caller splits some inputs and queue tensors. */
+  bool halos;            /* Windows may cross the split axis, as when an image's height is split. */
+  bool local_statistics; /* Batch norms go by each rank's own share. */
+  bool whole_inputs;     /* A rank is fed whole tensors, and takes its shares itself. */
+  ged_dim_t batch;       /* The batch size, before the split. */
+  ged_sharding_t *values; /* By value id. The caller splits some inputs and queue tensors. */
 
-  ged_node_sharding_t *nodes; /* By id. */
+  ged_node_sharding_t *nodes; /* By node id. */
 } ged_propagation_t;
 
 /* A propagation in which every value is whole. It lies in `arena`. */
@@ -82,6 +82,7 @@ typedef enum {
 GED_MUST_USE ged_status_t ged_partition_spmd(const ged_propagation_t *propagation, int64_t ranks,
                                              int64_t rank, ged_spmd_mode_t mode, ged_graph_t *out);
 
-/* An Input or a GetNext like `node`, with results of these types. Returns the first. */
+/* Emits a copy of `node`, an Input or a GetNext (which reads a batch from a queue), with results of
+ * these types. Returns the first result. */
 ged_value_t *ged_emit_source_like(ged_builder_t *b, const ged_node_t *node,
                                   const ged_type_t *types);

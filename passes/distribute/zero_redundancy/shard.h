@@ -11,8 +11,8 @@
 #pragma once
 #include "passes/distribute/deploy.h"
 
-/* Rewrites the deployment's graphs, and lists in it the variables that are now sharded. Each rank
- * class (ranks that run the same programs) has `gears` graphs, one for each set of input sizes.
- * Refuses if there is nothing to shard at that level. */
+/* Rewrites the graphs of a deployment (passes/distribute/deploy.h), and lists in it the variables
+ * that are now sharded. Each rank class (ranks that run the same programs) has `gears` graphs, one
+ * for each set of input sizes. Refuses if there is nothing to shard at that level. */
 GED_MUST_USE ged_status_t ged_shard(ged_deployment_t *deployment, size_t gears, ged_shard_t level,
                                     ged_arena_t *arena);

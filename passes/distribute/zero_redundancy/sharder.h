@@ -1,4 +1,4 @@
-/* The steps of ZeRO sharding (shard.h), which shard.c takes in turn.
+/* The functions from which shard.c builds ZeRO sharding (shard.h).
  *
  * find_optimizer.c finds the optimiser's work in a graph, and so which values may be computed as
  * shards. flat_shards.c emits the conversions between a tensor and a *shard*, one replica's equal
@@ -47,11 +47,14 @@ ged_value_t *ged_emit_all_gather(ged_builder_t *b, ged_value_t *gather_operand,
 GED_MUST_USE ged_status_t ged_gather_on_use(ged_graph_t *graph, const ged_map_t *sharded,
                                             int64_t replicas, ged_arena_t *scratch);
 
-/* cut_all_branches.c, for a graph of ged_cut_all. */
+/* cut_all_branches.c. A graph from ged_cut_all has its optimiser in the branches of a Case, and its
+ * assignments outside. The optimiser is found by its assignments, so those are moved into the
+ * branches during sharding. This function gives that Case. */
 
 ged_node_t *ged_case_of_cuts(const ged_graph_t *graph);
 
-/* Makes a branch assign to variables itself, as a root does, and so no valid subgraph. */
+/* Makes a branch of the Case `choice` assign to variables itself, as a root graph does. The branch
+ * is not a valid subgraph until that is undone. */
 GED_MUST_USE ged_status_t ged_move_assignments_in(const ged_node_t *choice, ged_graph_t *branch);
 
 /* Undoes ged_move_assignments_in for all branches, which may now assign shards. */

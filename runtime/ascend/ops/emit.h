@@ -1,15 +1,15 @@
 /* The functions with which each of ged's ops is written as calls of aclnn, CANN's operator library.
  *
- * A recipe takes views of an op's inputs, appends calls to a script (script.h), and gives views of
- * the results. The helpers below work like a small tensor library: each appends what calls it
- * needs, and returns a view. Each result is a new row-major temporary, so that no call's output
- * overlaps its inputs, and npu_finish then moves the last ones into the kernel's outputs. To map
- * another op, write a recipe and list it in map.c. */
+ * A *recipe* takes strided views of an op's inputs, appends calls to a *script*, the list of calls
+ * for one kernel (script.h), and gives views of the results. The helpers below work like a small
+ * tensor library: each appends what calls it needs, and returns a view. Each result is a new
+ * row-major temporary, so that no call's output overlaps its inputs, and npu_finish then moves the
+ * last ones into the kernel's outputs. To map another op, write a recipe and list it in map.c. */
 #pragma once
 #include "runtime/ascend/ops/script.h"
 
-/* Maps an operation, none of whose results is empty. Its inputs are, only if its op joins or
- * scatters. */
+/* A recipe. No result of the operation is empty, and an input can be empty only if the op joins or
+ * scatters tensors. */
 typedef void npu_recipe_fn(npu_script_t *s, const ged_operation_t *operation, const npu_value_t *in,
                            npu_value_t *out);
 
@@ -25,17 +25,22 @@ npu_recipe_fn npu_scatter_elements, npu_scatter_tuples;              /* indexing
 
 /* Calls and views: emit.c. */
 
-/* The arguments are phase 1's, in its order, up to an NPU_END. */
+/* Appends a call. The arguments are those of the operator's GetWorkspaceSize function, in its
+ * order, up to an NPU_END. */
 void npu_call(npu_script_t *s, ged_aclnn_t operator_id, const npu_argument_t *arguments);
 #define NPU_CALL(s, name, ...)                                                                     \
   npu_call(s, GED_ACLNN_##name, (const npu_argument_t[]){__VA_ARGS__, {NPU_END}})
 
+/* Copies a view into the script's arena. */
 npu_value_t npu_keep(npu_script_t *s, npu_view_t view);
+/* A view of one of the kernel's operands. */
 npu_value_t npu_operand(npu_script_t *s, size_t index);
+/* A new row-major temporary, not yet written. */
 npu_value_t npu_new(npu_script_t *s, ged_type_t type);
 npu_value_t npu_slice(npu_script_t *s, npu_value_t x, int axis, int64_t start, int64_t count);
 npu_value_t npu_insert_axis(npu_script_t *s, npu_value_t x, int axis); /* Of extent 1. */
-npu_value_t npu_drop_axis(npu_script_t *s, npu_value_t x, int axis); /* All but its first place. */
+/* Takes index 0 of the axis. */
+npu_value_t npu_drop_axis(npu_script_t *s, npu_value_t x, int axis);
 bool npu_is_row_major(npu_value_t x);
 
 static inline bool npu_is_empty(npu_value_t x) { return ged_type_elements(&x->type) == 0; }
@@ -47,14 +52,16 @@ static inline ged_type_t npu_retyped(ged_type_t type, ged_dtype_t dtype) {
 
 /* Copies: moves.c. */
 
-/* Of one type, which may be any, at any rank, and empty. */
+/* Copies between two views of one type. They may have any element type and rank, and be empty. */
 void npu_copy(npu_script_t *s, npu_value_t to, npu_value_t from);
+/* A copy of x in a new temporary. */
 npu_value_t npu_duplicate(npu_script_t *s, npu_value_t x);
+/* These fill a new temporary with a real or an integer value. */
 npu_value_t npu_full(npu_script_t *s, ged_type_t type, double value);
 npu_value_t npu_full_whole(npu_script_t *s, ged_type_t type, int64_t value);
 npu_value_t npu_constant(npu_script_t *s, ged_dtype_t dtype, double value); /* Of rank 0. */
 
-/* It copies x unless that is row-major. Only the extents of `shape` count. */
+/* Reshapes x, which is copied unless it is row-major. Only the extents of `shape` count. */
 npu_value_t npu_reshape(npu_script_t *s, npu_value_t x, ged_type_t shape);
 #define NPU_RESHAPE(s, x, ...)                                                                     \
   npu_reshape(s, x, (ged_type_t){.rank = GED_COUNT(((int64_t[]){__VA_ARGS__})), {__VA_ARGS__}})
@@ -73,6 +80,7 @@ npu_value_t npu_iota(npu_script_t *s, int64_t count);
 
 /* An elementwise core op. `b` is NULL if it takes one input. */
 npu_value_t npu_apply(npu_script_t *s, ged_opcode_t op, npu_value_t a, npu_value_t b);
+/* a != b, as bools. */
 npu_value_t npu_differs(npu_script_t *s, npu_value_t a, npu_value_t b);
 npu_value_t npu_where(npu_script_t *s, npu_value_t condition, npu_value_t a, npu_value_t b);
 npu_value_t npu_plus(npu_script_t *s, npu_value_t x, int64_t term);
@@ -80,12 +88,12 @@ npu_value_t npu_times(npu_script_t *s, npu_value_t x, int64_t factor);
 npu_value_t npu_cast(npu_script_t *s, npu_value_t x,
                      ged_dtype_t dtype); /* x, if it is of that type. */
 
-/* ReduceSum, ReduceMean or ReduceMax, whose axes stay: sums.c. */
+/* ReduceSum, ReduceMean or ReduceMax, which keeps the reduced axes at extent 1: sums.c. */
 npu_value_t npu_reduce(npu_script_t *s, ged_opcode_t op, npu_value_t x, ged_attr_t axes);
 
 /* Indices: indexing.c. */
 
-/* The indices, brought within 0 to extent - 1. One that was not sets the error flag. */
+/* The indices, brought within 0 to extent - 1. One that was not sets the script's error_flag. */
 npu_value_t npu_confine(npu_script_t *s, npu_value_t indices, int64_t extent);
 
 /* aclnn's Gather: along one axis, element by element. */

@@ -29,8 +29,8 @@ GED_MUST_USE ged_status_t ged_aclnn_prepare(const ged_cann_t *cann, const ged_ke
                                             const size_t *output_extents,
                                             ged_aclnn_operator_t **out);
 
-/* Its launches must have finished, and any captures that recorded them for replay (as CUDA graphs
- * do) be destroyed. Accepts NULL. */
+/* Frees an operator. Its launches must have finished, and any captures that recorded them for
+ * replay (as CUDA graphs do) be destroyed. Accepts NULL. */
 void ged_aclnn_destroy(ged_aclnn_operator_t *op);
 
 /* The device memory that a launch needs for temporaries and workspaces, padding included. */
@@ -46,7 +46,8 @@ size_t ged_aclnn_call_count(const ged_aclnn_operator_t *op);
 GED_MUST_USE ged_status_t ged_aclnn_launch(ged_aclnn_operator_t *op, void *const *addresses,
                                            void *scratch, aclrtStream stream);
 
-/* Whether it reads indices or class labels, which ged_aclnn_check may find out of range. */
+/* Whether the operator reads indices or class labels, which ged_aclnn_check may find out of
+ * range. */
 bool ged_aclnn_takes_indices(const ged_aclnn_operator_t *op);
 
 /* GED_OUT_OF_RANGE if a launch or a replay has met an index or a label out of range since the last

@@ -15,14 +15,18 @@ enum { NPU_MAX_ARGUMENTS = 15 };
 /* Memory that calls work on. */
 typedef struct {
   enum { NPU_OPERAND, NPU_TEMPORARY, NPU_ERROR_FLAG } kind;
-  size_t operand; /* Its number; or that of the output in which a temporary is computed. */
-  int64_t bytes;  /* A temporary's; or an output's, from its first element to its last. */
+  /* An operand's number in the kernel. For a temporary, that of the output in which it is
+   * computed. */
+  size_t operand;
+  int64_t bytes; /* The size of a temporary, or of an output from its first element to its last. */
 
-  /* The rest is a temporary's. */
-  bool in_output;     /* It lies in its output, unless that is in the place of one of `hazards`. */
-  uint32_t hazards;   /* A bit for each input that is still read once it is written. */
+  /* The remaining members are for a temporary. */
+  /* The temporary lies in its output's memory, unless a launch has that output in the place of one
+   * of `hazards`. */
+  bool in_output;
+  uint32_t hazards;   /* A bit for each input that is still read after the temporary is written. */
   size_t offset;      /* In the scratch. */
-  size_t first, last; /* The calls that use it. */
+  size_t first, last; /* The first and the last call that use it. */
 } npu_buffer_t;
 
 /* A view. Strides and the offset are in elements. Calls take none with a negative stride. */
@@ -56,7 +60,8 @@ typedef struct {
 #define NUMBER(value) ((npu_argument_t){NPU_NUMBER, .integer = (value)})
 #define REAL_NUMBER(value) ((npu_argument_t){NPU_NUMBER, .is_real = true, .real = (value)})
 
-/* The cube unit keeps the operands' type, where it could drop float32 to HF32. */
+/* An argument that has the cube unit, Ascend's matrix engine, compute in the operands' type. It
+ * could otherwise round float32 to the shorter HF32. */
 #define EXACT_CUBE NUMBER(0)
 
 typedef struct {
@@ -83,7 +88,7 @@ typedef struct {
 /* The type of a value that one of the kernel's operations reads. */
 const ged_type_t *npu_value_type(const ged_kernel_t *kernel, size_t value);
 
-/* *out lies in the arena, and keeps nothing of the kernel's. */
+/* Makes a kernel's script. *out lies in the arena, and does not point into the kernel. */
 GED_MUST_USE ged_status_t npu_map(const ged_kernel_t *kernel, ged_arena_t *arena,
                                   npu_script_t *out);
 
@@ -93,7 +98,7 @@ void npu_finish(npu_script_t *script, const ged_kernel_t *kernel, const npu_valu
 /* The bytes that a block takes under CANN's rule for arenas. */
 static inline size_t npu_padded(size_t bytes) { return (bytes + 32 + 63) / 64 * 64; }
 
-/* How many elements lie from a view's first to its last. It is not empty. */
+/* How many elements lie from a view's first to its last. The view must not be empty. */
 int64_t npu_span(npu_value_t view);
 
 /* CANN's number for a type. */

@@ -1,5 +1,6 @@
-/* The sliding window of a convolution or a pool, in the form that CANN's operators take. For the
- * recipes in convolutions.c and pools.c.
+/* The sliding window of a convolution or a pool, in the form that CANN's operators take. For
+ * convolutions.c and pools.c, which write those ops as calls of CANN, Ascend's software stack
+ * (emit.h).
  *
  * ged's windows go over one axis or two, and those operators are used with two only. So these
  * helpers read an op's strides, dilations and padding as those of a plane, and view a tensor with
@@ -13,7 +14,7 @@ typedef struct {
   int64_t strides[NPU_PLANE], dilations[NPU_PLANE], before[NPU_PLANE], after[NPU_PLANE];
 } npu_window_t;
 
-/* A window over one axis gets a first that does nothing. */
+/* An operation's window. One over a single axis gets a leading axis of stride 1 and no padding. */
 static inline npu_window_t npu_window(const ged_operation_t *operation) {
   npu_window_t window = {{1, 1}, {1, 1}};
   int count = operation->attrs[GED_WINDOW_STRIDES].count;

@@ -1,42 +1,43 @@
 /* Runs a deployed plan, one that the compiler has divided among several ranks, as if it were one
- * model. For runtime/exec/model.c.
+ * model. For runtime/exec/model.c; model.h describes models, steps and loops.
  *
- * The caller gives whole inputs, batches and variables. Each rank in this process is a member, and
- * gets its rows of the tensors and its shard of the variables. All members take each step together,
- * and their collectives meet in one communicator. One rank gives the outputs, and the variables are
- * made whole again before a loop returns. So sessions and checkpoints need know nothing of ranks.
- * The verifier has shown that the ranks' tensors, weights and variables make up the whole plan's.
- */
+ * The caller gives whole inputs, batches and variables. Each rank in this process is a *member*,
+ * and gets its rows of the tensors and its shard of the variables. All members take each step
+ * together, and their collectives meet in one communicator. One rank gives the outputs, and the
+ * variables are made whole again before a loop returns. So sessions and checkpoints need know
+ * nothing of ranks. The verifier has shown that the ranks' tensors, weights and variables make up
+ * the whole plan's. */
 #pragma once
 #include "core/base/blob.h"
 #include "runtime/exec/coordinator.h"
 
 /* Where a rank keeps one of its variables. */
 typedef struct {
-  uint32_t whole;       /* Which of the whole plan's it is. */
-  size_t offset, bytes; /* The part of that which the rank has. */
-  bool writes_back;     /* What it assigns is what the session gets. */
-  ged_region_t own;     /* Empty if it works in the session's memory. */
-  ged_region_t view;    /* Of that memory. */
-  uint64_t content_id;  /* Of the whole, when `own` was last equal to it. */
+  uint32_t whole;       /* The variable's index in the whole plan. */
+  size_t offset, bytes; /* The bytes of the whole variable that the rank has. */
+  bool writes_back;     /* The session gets the value that this rank assigns. */
+  ged_region_t own;     /* The rank's own copy. Empty if the rank works in the session's memory. */
+  ged_region_t view;    /* The rank's bytes within the session's variable. */
+  uint64_t content_id;  /* The whole variable's content_id when `own` was last equal to it. */
 } ged_variable_shard_t;
 
 /* One of the ranks in this process. */
 typedef struct {
   const struct ged_multi_rank *multi_rank;
   uint32_t number;
-  const Ged__V1__Plan *plan; /* Of its class: the ranks that run the same programs. */
+  const Ged__V1__Plan *plan; /* The plan of its rank class: the ranks that run the same programs. */
   ged_rank_t *rank;
 
-  /* Its tensors. The first three are for the inputs and then the feeds. */
+  /* The member's tensors. The first three arrays have an entry for each input, and then for each
+   * *feed*, a tensor of a queue's batch. */
   const void **ports;
   ged_type_t *types;
-  ged_blob_t **gathered; /* For rows that do not lie together in the whole tensor. */
-  void **outputs;        /* Those that are not returned. */
+  ged_blob_t **gathered; /* Copies of rows that are not contiguous in the whole tensor. */
+  void **outputs;        /* Memory for the outputs, if this rank's are not the ones returned. */
   ged_variable_shard_t *variable_shards;
   ged_region_t **variables;
 
-  /* Its part in the current step. */
+  /* The member's part in the current step. */
   ged_loop_t loop;
   ged_resume_point_t resume_point;
   const ged_span_t *spans;
@@ -51,8 +52,8 @@ typedef struct ged_multi_rank {
   ged_member_t *members;
   ged_coordinator_t coordinator; /* Its arrays are by member. */
   size_t count;
-  const ged_rank_t *result_rank; /* The one that returns results, if it is here. */
-  bool assigns;
+  const ged_rank_t *result_rank; /* The rank that returns results, if it is in this process. */
+  bool assigns;                  /* The plan assigns to some variable. */
 
   /* The whole inputs and then feeds. */
   size_t port_count;
@@ -65,27 +66,27 @@ typedef struct ged_multi_rank {
   const ged_loop_t *loop; /* The caller's, while it runs. */
 } ged_multi_rank_t;
 
-/* load.c: as the model's functions. The plan must outlive the multi-rank run. */
+/* load.c: as ged_model_load and ged_model_destroy. The plan must outlive *out. */
 GED_MUST_USE ged_status_t ged_multi_rank_load(ged_context_t *context, const Ged__V1__Plan *plan,
                                               const void *const *weights,
                                               const ged_cancel_t *cancel, ged_multi_rank_t **out);
 void ged_multi_rank_destroy(ged_multi_rank_t *multi_rank); /* Accepts NULL. */
 
-/* loop.c */
+/* loop.c: as ged_model_loop. */
 GED_MUST_USE ged_status_t ged_multi_rank_loop(ged_multi_rank_t *multi_rank, const ged_loop_t *loop,
                                               uint64_t *out_steps);
 
 /* Ends a step that was paused and never resumed, if there is one. */
 void ged_multi_rank_abandon(ged_multi_rank_t *multi_rank);
 
-/* ports.c: the inputs, feeds and outputs. */
+/* ports.c: these allocate and free what the members need for inputs, feeds and outputs. */
 GED_MUST_USE ged_status_t ged_ports_open(ged_multi_rank_t *multi_rank);
 void ged_ports_close(ged_multi_rank_t *multi_rank);
 
 /* Checks a step's whole tensors, and gives each member its share. */
 GED_MUST_USE ged_status_t ged_ports_scatter(ged_multi_rank_t *multi_rank, const ged_loop_t *loop);
 
-/* variable_shards.c */
+/* variable_shards.c: these set up and free each member's ged_variable_shard_t. */
 GED_MUST_USE ged_status_t ged_variable_shards_open(ged_multi_rank_t *multi_rank);
 void ged_variable_shards_close(ged_multi_rank_t *multi_rank);
 
@@ -93,5 +94,6 @@ void ged_variable_shards_close(ged_multi_rank_t *multi_rank);
 GED_MUST_USE ged_status_t ged_variable_shards_scatter(ged_multi_rank_t *multi_rank,
                                                       ged_region_t *const *variables);
 
-/* Makes them whole again. `in_step` says that all members have finished the same steps. */
+/* Makes those variables whole again, from the members' shards. `in_step` says that all members have
+ * finished the same steps. */
 GED_MUST_USE ged_status_t ged_variable_shards_gather(ged_multi_rank_t *multi_rank, bool in_step);

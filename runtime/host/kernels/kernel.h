@@ -1,11 +1,12 @@
 /* How the CPU back end builds a kernel. A kernel computes one task of a plan: a single operation,
  * or a fusion group of several (core/ir/kernel.h).
  *
- * A kernel is prepared once, when its plan is loaded. The op's ged_prepare_fn looks at the
- * shapes and strides, and adds one or more phases to a builder. Running the kernel runs each
- * phase in turn, on one thread or on a team of them, with a barrier in between. So all choices
- * are made and all scratch memory is sized before the first run. Every loop whose length the
- * graph decides calls ged_must_stop, where a run can be cancelled or give up its cores. */
+ * A kernel is prepared once, when its plan is loaded. The op's ged_prepare_fn looks at the shapes
+ * and strides, and adds one or more *phases* to a builder: functions of which each thread does a
+ * share. Running the kernel runs each phase in turn, on one thread or on a team of them, with a
+ * barrier in between. So all choices are made and all scratch memory is sized before the first run.
+ * Every loop whose length the graph decides calls ged_must_stop (runtime/host/preempt.h), where a
+ * run can be cancelled or give up its cores. */
 #pragma once
 #include "core/ir/kernel.h"
 #include "runtime/host/device.h"
@@ -16,7 +17,7 @@ enum { GED_LONGEST_ROW = 1 << 25 };
 
 /* What one thread of a phase is given. */
 typedef struct {
-  void *const *addresses; /* The operands', then the workspace's. */
+  void *const *addresses; /* The operands' addresses, then the workspace's. */
   void *scratch;          /* This thread's own. */
   int index, count;       /* This thread's number, and how many run the phase. */
   void *common;           /* Scratch that all threads share, and that lasts from phase to phase. */
@@ -30,7 +31,8 @@ typedef struct {
   const ged_kernel_t *kernel;
   const void *const *constants; /* Per input: its address if it never changes. */
   const ged_simd_t *simd;
-  /* NULL in constant folding, which must give the same bits everywhere. */
+  /* oneDNN's state (onednn/onednn.h). NULL in constant folding, which must give the same bits
+   * everywhere. */
   struct ged_onednn *onednn;
   ged_arena_t *arena; /* For the phases' state. */
   int threads;
@@ -38,10 +40,11 @@ typedef struct {
 
   size_t operations_done; /* How many operations the phases so far compute. The rest are the
                              epilogue. */
-  uint32_t absorbed;      /* A bit for each constant input that is read only from a packed copy. */
+  /* A bit for each constant input that is read only from a packed copy (onednn/packed.h). */
+  uint32_t absorbed;
 } ged_kernel_builder_t;
 
-/* As `work`: the phase runs on all of the builder's threads. */
+/* As ged_add_phase's `work`, this has the phase run on all of the builder's threads. */
 #define GED_WHOLE_TEAM INT64_MAX
 
 /* Appends a phase, with `scratch_bytes` for each thread. `work`, in elements, decides whether a
@@ -77,6 +80,7 @@ GED_MUST_USE ged_status_t ged_prepare_inner(const ged_kernel_builder_t *builder,
                                             const ged_kernel_t *kernel, ged_prepare_fn *prepare,
                                             const struct ged_device_kernel **out,
                                             size_t *scratch_bytes);
+/* Runs a kernel's phases in turn, and stops at a failure or a cancellation. */
 GED_MUST_USE ged_status_t ged_run_phases(const struct ged_device_kernel *kernel,
                                          void *const *addresses, void *scratch);
 

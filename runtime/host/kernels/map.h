@@ -4,6 +4,7 @@
 #pragma once
 #include "runtime/host/kernels/kernel.h"
 
-/* Adds to the kernel a phase (kernel.h) for the operations from builder->operations_done on. The
- * result of the operation before, if there is one, is in the first output. */
+/* Adds to the kernel a *phase*, a function that its threads run together (kernel.h), for the
+ * operations from builder->operations_done on. The result of the operation before, if there is one,
+ * is in the first output. */
 void ged_prepare_map(ged_kernel_builder_t *builder);

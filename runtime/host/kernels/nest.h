@@ -36,7 +36,9 @@ ged_nest_t ged_nest_row_major(ged_arena_t *arena, const ged_type_t *space,
 /* A nest of the loops from `first` outwards. */
 ged_nest_t ged_nest_outer(ged_arena_t *arena, const ged_nest_t *nest, int first);
 
+/* Exchanges two of the loops. */
 void ged_nest_swap(ged_nest_t *nest, int a, int b);
+/* The number of positions. */
 int64_t ged_nest_size(const ged_nest_t *nest);
 
 /* Puts the cursor at a position, counted from 0. The nest must not be empty. */

@@ -26,7 +26,7 @@ typedef struct {
 ged_tiling_t ged_tiling(ged_arena_t *arena, const ged_type_t *space, const ged_layout_t *tensors,
                         int tensor_count, int64_t capacity);
 
-/* The size of the tile at a cursor over `tiles`: those at the edges are smaller. */
+/* The columns and rows of the tile at a cursor over `tiles`: those at the edges are smaller. */
 static inline int64_t ged_tile_columns(const ged_tiling_t *tiling, const ged_cursor_t *at) {
   return ged_min(tiling->columns, tiling->nest.extents[0] - at->index[0] * tiling->columns);
 }
@@ -35,13 +35,14 @@ static inline int64_t ged_tile_rows(const ged_tiling_t *tiling, const ged_cursor
   return ged_min(tiling->rows, tiling->nest.extents[1] - at->index[1] * tiling->rows);
 }
 
+/* The tile at a cursor in the nest's tensor number `tensor`, which starts at `base`. */
 static inline ged_tile_view_t ged_tile_view(const ged_tiling_t *tiling, const ged_cursor_t *at,
                                             int tensor, void *base) {
   const int64_t *strides = tiling->nest.strides[tensor];
   return (ged_tile_view_t){(char *)base + at->offsets[tensor], strides[0], strides[1]};
 }
 
-/* `size` is that of an element, in bytes. */
+/* Copies one tile. `size` is that of an element, in bytes. */
 void ged_copy_tile(ged_tile_view_t to, ged_tile_view_t from, int64_t rows, int64_t columns,
                    size_t size);
 

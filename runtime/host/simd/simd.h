@@ -18,7 +18,8 @@ typedef struct {
   uint64_t seed, step;
 } ged_random_key_t;
 
-/* A tap is one place of a pooling window. These are its offsets in an image and in its gradient. */
+/* A tap is one place of a pooling window. These are a tap's offsets in an image and in its
+ * gradient. */
 typedef struct {
   int64_t x, dx;
 } ged_tap_t;
@@ -74,7 +75,8 @@ typedef struct {
   /* The sum of e^(x - *most), where *most is set to the largest x. */
   double (*sum_exp)(int64_t n, const float *x, float *most);
 
-  /* Add to the GED_SUMS sums: those of the row, or those of each column, in rows `pitch` apart. */
+  /* These two add to the GED_SUMS sums: those of the row, or those of each column, in rows `pitch`
+   * apart. */
   void (*row_sums)(int64_t n, double *sums, const float *a, const float *b, double a0, double b0);
   void (*column_sums)(int64_t n, double *sums, int64_t pitch, const float *a, const float *b,
                       const float *a0, const float *b0);

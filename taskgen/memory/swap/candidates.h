@@ -1,7 +1,8 @@
 /* The data and functions behind *swap* (swap.h), which makes a plan fit a device by copying idle
- * tensors to the host's memory, and back before they are needed. They take the program of one step,
- * with its *jobs* (kernel launches) in order, choose what to move and when, and insert the copies.
- * Time is a job's position in that order.
+ * tensors to the host's memory, and back before they are needed. They take the *step program*,
+ * which runs the graph once (taskgen/schedule/schedule.h), with its *jobs* (kernel launches) in
+ * order, choose what to move and when, and insert the copies. Time is a job's position in that
+ * order.
  *
  * A *candidate* is a tensor in device memory that could be moved to the host. A *gap* is the time
  * between two of its accesses. A gap is *evicted* if the tensor spends it on the host, and a
@@ -18,7 +19,7 @@
 typedef struct {
   const char *name;
   int64_t bytes;
-  bool swapped; /* It lives on the host between steps. */
+  bool swapped; /* The variable lives on the host between steps. */
 } ged_swap_variable_t;
 
 typedef struct {
@@ -32,10 +33,11 @@ typedef struct {
 } ged_buffer_access_t;
 
 typedef struct {
-  /* Owns its memory. NULL for a variable that only other programs have. */
+  /* The buffer that owns the tensor's memory. NULL for a variable that only other programs have. */
   ged_buffer_t *buffer;
-  ged_swap_variable_t *variable; /* If it is a variable. */
-  int64_t size;                  /* The bytes that it takes in the arena. */
+  ged_swap_variable_t *variable; /* NULL unless the candidate is a variable. */
+  /* The bytes that it takes in the arena, the block that a program's buffers share. */
+  int64_t size;
   GED_VEC(ged_buffer_access_t) accesses;
   /* The candidate's gaps are numbered from here, one after each access. A variable's last gap
    * reaches round to its first access in the next step, and it has that one even if nothing
@@ -66,7 +68,7 @@ typedef struct {
   const ged_swap_candidate_t *candidate;
   uint32_t first, last;         /* The times of the first and last access. */
   bool swapped_in, swapped_out; /* Whether a transfer precedes and follows them. */
-  uint32_t birth, death;        /* When it holds the place. */
+  uint32_t birth, death;        /* The times between which it holds the place. */
   int64_t offset;
 } ged_residency_t;
 
@@ -76,8 +78,8 @@ typedef GED_VEC(ged_residency_t) ged_residencies_t; /* Each candidate's together
 typedef struct {
   bool *evicted; /* By gap. */
   ged_residencies_t residencies;
-  int64_t arena; /* The device's part. */
-  int64_t total; /* With the variables that stay on the device. */
+  int64_t arena; /* The bytes of the arena that are on the device. */
+  int64_t total; /* `arena`, plus the variables that stay on the device. */
 } ged_swap_schedule_t;
 
 /* The number of a variable's last gap, which is evicted if the variable lives on the host. */
@@ -101,8 +103,8 @@ void ged_add_to_gap(const ged_swap_problem_t *problem, ged_usage_tree_t *usage,
 ged_residencies_t ged_list_residencies(const ged_swap_problem_t *problem, const bool *evicted,
                                        ged_arena_t *arena);
 
-/* evictions.c: gaps whose eviction keeps the occupancy under a ceiling, and moves few bytes. At a
- * time where no choice does, all gaps are evicted. */
+/* evictions.c: chooses gaps whose eviction keeps the occupancy under a ceiling and moves few bytes,
+ * and returns a flag for each gap. At a time where no choice is enough, all gaps are evicted. */
 bool *ged_choose_evictions(const ged_swap_problem_t *problem, int64_t ceiling, ged_arena_t *arena);
 
 /* swap_schedule.c: the schedule within `available_bytes` that moves the fewest bytes of those

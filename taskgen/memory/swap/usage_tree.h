@@ -1,5 +1,5 @@
-/* A segment tree of how many bytes are in use at each time, where time is a job's position in a
- * program.
+/* A segment tree of how many bytes are in use at each time, where time is a position in the order
+ * of a program's kernel launches.
  *
  * Swap (swap.h) tries many evictions of tensors to the host's memory, each of which changes the
  * usage over a span of time, and then asks where the usage still exceeds a limit. Here both take

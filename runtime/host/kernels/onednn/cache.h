@@ -1,5 +1,6 @@
 /* A device's cache of oneDNN primitives. A primitive is code that oneDNN has generated for one
- * problem (onednn/problem.h), or for one reorder, which copies a tensor to another layout.
+ * *problem*, an op at given shapes and strides (problem.h), or for one reorder, which copies a
+ * tensor to another layout.
  *
  * Kernels that make the same request share a primitive. Each primitive is counted against the
  * device's memory budget, and is freed with its last reference. oneDNN's own cache is turned off,
@@ -17,7 +18,7 @@ typedef enum {
   GED_PRIMITIVE_ADD_OUT,  /* A reorder from `layout` that adds to `tensor`. */
 } ged_primitive_action_t;
 
-/* The members that the action does not use are zero. */
+/* What a primitive is to do: the cache's key. The members that the action does not use are zero. */
 typedef struct {
   ged_primitive_action_t action;
   int threads;

@@ -1,10 +1,10 @@
-/* The CPU kernels that the oneDNN library computes: matmul, convolutions, a filter's gradient
- * and average pooling. This is all that the other kernels see of it.
+/* The CPU kernels that the oneDNN library computes: matmul, convolutions, a filter's gradient and
+ * average pooling. This is all that the other kernels see of it.
  *
- * ops.c describes an op as a problem (problem.h), tiling.h splits a large one, and primitive.h
- * makes a phase of the kernel that calls oneDNN for each tile. oneDNN calls the code that it
- * generates for a problem a primitive. A device keeps those in a cache (cache.h), and a model
- * keeps its weights in the layouts that they want (packed.h). */
+ * ops.c describes an op as a *problem*, its shapes, strides and window (problem.h). tiling.h splits
+ * a large one into tiles, and primitive.h adds to the kernel a function that calls oneDNN for each
+ * tile. A *primitive* is the code that oneDNN generates for a problem. A device keeps those in a
+ * cache (cache.h), and a model keeps its weights in the layouts that they want (packed.h). */
 #pragma once
 #include "runtime/host/kernels/kernel.h"
 

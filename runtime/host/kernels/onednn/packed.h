@@ -1,5 +1,5 @@
-/* The packed weights of one model: copies of its constant filters in the blocked layouts that
- * oneDNN's kernels read fastest.
+/* The packed weights of one model (a loaded plan): copies of its constant filters in the blocked
+ * layouts that oneDNN's kernels read fastest.
  *
  * oneDNN chooses a layout by the op's shape, so a weight is packed once for each layout that is
  * asked for, and the model's plans for all input shapes share those copies. They count against the
@@ -11,9 +11,9 @@
 
 /* Names one packed copy. */
 typedef struct {
-  const void *source; /* The weight's address. */
-  ged_tensor_t from;
-  const_dnnl_memory_desc_t to; /* Borrowed for the call. */
+  const void *source;          /* The weight's address. */
+  ged_tensor_t from;           /* The weight's type and strides. */
+  const_dnnl_memory_desc_t to; /* The packed layout. Borrowed for the call. */
 } ged_packing_t;
 
 /* The ranks of a model may prepare kernels at once, so the calls below are made under this lock. */

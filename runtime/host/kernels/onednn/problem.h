@@ -31,7 +31,7 @@ typedef struct {
  * if there are several. The struct has no padding, so equal problems have equal bytes. */
 typedef struct {
   ged_problem_kind_t kind;
-  int accumulates;                      /* Whether it adds to the tensor that it writes. */
+  int accumulates;                      /* Whether the problem adds to the tensor that it writes. */
   ged_tensor_t tensors[GED_ROLE_COUNT]; /* Of rank 0 where there is none. */
   ged_problem_window_t window;
 } ged_problem_t;
@@ -48,7 +48,9 @@ static inline int ged_problem_output(const ged_problem_t *problem) {
 /* A tensor's DNNL_ARG_*. */
 int ged_problem_argument(const ged_problem_t *problem, int role);
 
-/* False for a part of an image that has gaps. The primitive then works on a dense copy. */
+/* Whether oneDNN can use a tensor where it lies. That is false for an image that is not dense with
+ * channels last, such as a tile of a larger one. The *primitive*, oneDNN's generated code, then
+ * works on a dense copy. */
 bool ged_problem_in_place(const ged_problem_t *problem, int role);
 
 /* A tensor of the problem as it lies in memory. A dense image always gets the same strides. */

@@ -1,22 +1,22 @@
-/* Splits a oneDNN problem (problem.h) into tiles, which are smaller problems of one call each. A
- * problem of ordinary size stays whole.
+/* Splits a *problem*, one convolution, pooling or matmul for oneDNN (problem.h), into *tiles*,
+ * which are smaller problems of one call each. A problem of ordinary size stays whole.
  *
- * There are two reasons to split. A call cannot be interrupted, so none may take much over a
- * tenth of a second. And oneDNN's direct convolution builds tables of 1 to 4 KB for each column
- * of its result, so a wide one is split into a few standard widths, whose primitives all lengths
- * of an input then share. */
+ * There are two reasons to split. A call cannot be interrupted, so none may take much over a tenth
+ * of a second. And oneDNN's direct convolution builds tables of 1 to 4 KB for each column of its
+ * result, so a wide one is split into a few standard widths, whose generated code is then shared by
+ * inputs of all lengths. */
 #pragma once
 #include "runtime/host/kernels/onednn/problem.h"
 
 /* One loop of the problem's loop nest. */
 typedef struct {
-  int64_t extent, tile;
-  int64_t efficient;      /* A smaller tile costs speed. */
+  int64_t extent, tile;   /* The loop's whole length, and its length in one tile. */
+  int64_t efficient;      /* A tile shorter than this costs speed. */
   int of[GED_ROLE_COUNT]; /* Its axis in each tensor, or -1. */
   int spatial;            /* Its axis in the window, or -1. */
   bool vectorised;        /* Less than a vector takes as long as a whole one. */
   bool standard_widths;   /* What is left over is split to powers of two, apart from the padding. */
-  int64_t first;          /* Of the next tile. */
+  int64_t first;          /* Where the next tile starts along this loop. */
 } ged_tiled_axis_t;
 
 typedef struct {
