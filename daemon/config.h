@@ -41,7 +41,7 @@ typedef struct {
   uint64_t cache_bytes;
   const char *redis, *redis_password_file, *redis_secret_file; /* May be NULL. */
   ged_tls_files_t redis_tls;
-  ged_redis_cache_options_t shared; /* Its endpoint has no host unless plans are shared. */
+  ged_redis_cache_options_t shared; /* Redis's options. The endpoint has no host without Redis. */
 
   /* Operation. */
   uint32_t drain_seconds;
@@ -53,7 +53,7 @@ typedef struct {
 
   /* The command line alone. */
   char *const *words;
-  const char *path; /* Of the file. May be NULL. */
+  const char *path; /* Of the configuration file. May be NULL. */
   uint32_t parent;  /* The process that the daemon ends with, or 0. */
   int check_config, help, version;
 } ged_config_t;

@@ -8,5 +8,6 @@
  * drain_seconds, cancels them. Fails if it cannot start or, having served, cannot checkpoint. */
 GED_MUST_USE ged_status_t ged_daemon_run(const ged_config_t *config, bool *out_has_served);
 
-/* Refuses the certificates, operators and addresses that a start would, without binding any. */
+/* Checks the settings' certificates, administrators (`operators`) and addresses as a start would,
+ * but binds no address. */
 GED_MUST_USE ged_status_t ged_daemon_check_access(const ged_config_t *config);

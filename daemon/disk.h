@@ -1,7 +1,7 @@
-/* A small thread pool for jobs that mostly wait for the disk, such as commits to the state
- * folder. They get threads of their own so that a checkpoint neither occupies a worker nor
- * queues behind compiles and runs. Jobs start in the order of their submission. libuv's thread
- * pool would report through an async handle, which pool.c avoids. */
+/* A small thread pool for jobs (session/loop/dispatcher.h) that mostly wait for the disk, such as
+ * commits to the state folder. They get threads of their own so that a checkpoint neither occupies
+ * a worker nor queues behind compiles and runs. Jobs start in the order of their submission.
+ * libuv's thread pool would report through an async handle, which pool.c avoids. */
 #pragma once
 #include "session/loop/dispatcher.h"
 

@@ -4,7 +4,7 @@
 #pragma once
 #include "core/os/address.h"
 
-/* Zero-initialise it. */
+/* The locks that the daemon holds. Zero-initialise it. */
 typedef struct {
   ged_arena_t arena;
   GED_VEC(struct ged_lock) locks;

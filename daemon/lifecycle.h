@@ -13,10 +13,10 @@
 enum { GED_WATCHED_SIGNALS = 3 };
 
 typedef struct {
-  const ged_config_t *started; /* As at the start. It outlives the daemon. */
-  const ged_config_t *config;  /* In effect. For the loop alone, since a reload frees it. */
-  ged_config_t reloaded;
-  bool reload_failed; /* The latest one. */
+  const ged_config_t *started; /* The settings at the start. They outlive the daemon. */
+  const ged_config_t *config;  /* In effect. Event loop only, as a reload frees them. */
+  ged_config_t reloaded;       /* Holds `config` after a reload. */
+  bool reload_failed;          /* Whether the latest reload failed. */
   ged_file_locks_t file_locks;
 
   /* service.c */
@@ -37,8 +37,8 @@ typedef struct {
   /* monitor.c */
   ged_http_t *http;
   uv_timer_t watchdog;
-  uint64_t stop_deadline_ms; /* What systemd was asked for, in the loop's time. 0 until a stop. */
-  uint64_t written_bytes;    /* The store's, at the latest message. */
+  uint64_t stop_deadline_ms; /* The end of the time asked of systemd for a stop, or 0. */
+  uint64_t written_bytes;    /* ged_store_written_bytes at the latest message to systemd. */
 
   /* daemon.c */
   uv_loop_t loop;
@@ -49,34 +49,39 @@ typedef struct {
   bool draining;
 } ged_daemon_t;
 
-/* Before there is a loop or a worker. */
+/* Opens the memory budget, the device and the state folder, before there is an event loop or a
+ * worker. */
 GED_MUST_USE ged_status_t ged_daemon_open_resources(ged_daemon_t *daemon);
 
-/* On the event loop's thread, before it runs. */
+/* Called on the event loop's thread, before it runs. In order, they: create the shared state and
+ * restore its sessions; create the gRPC server; start systemd's watchdog and the metrics page; open
+ * the listening sockets; and start the timer that looks for idle sessions. */
 GED_MUST_USE ged_status_t ged_daemon_start_service(ged_daemon_t *daemon);
 GED_MUST_USE ged_status_t ged_daemon_create_server(ged_daemon_t *daemon);
 GED_MUST_USE ged_status_t ged_daemon_start_monitors(ged_daemon_t *daemon);
 GED_MUST_USE ged_status_t ged_daemon_listen(ged_daemon_t *daemon);
 void ged_daemon_start_expiry(ged_daemon_t *daemon);
 
-/* Reads the certificates and looks up the operators. New connections and calls get them, unless
- * this fails. */
+/* Reads the certificates and looks up the operators (administrators: see net/policy.h). New
+ * connections and calls get them, unless this fails. */
 GED_MUST_USE ged_status_t ged_daemon_load_access(ged_daemon_t *daemon, const ged_config_t *config);
 
-/* Reads the file again, and puts all of it into effect or none. It logs which. */
+/* Reads the configuration file again, and puts all of it into effect or none. It logs which. */
 void ged_daemon_reload(ged_daemon_t *daemon);
 
 /* Tells systemd of the stop, and from then on asks it for the time that is needed. */
 void ged_daemon_announce_stop(ged_daemon_t *daemon);
 
-/* On the event loop, once no call is left, or after a failed start. Workers still take jobs. */
+/* These undo the phases above. They are called on the event loop, once no call is left or after a
+ * failed start. The workers are still running. */
 void ged_daemon_stop_expiry(ged_daemon_t *daemon);
 void ged_daemon_stop_monitors(ged_daemon_t *daemon);
 void ged_daemon_stop_service(ged_daemon_t *daemon);
 
-/* After the event loop has ended. */
+/* Called after the event loop has ended. */
 void ged_daemon_stop_watchdog(ged_daemon_t *daemon);
 void ged_daemon_destroy_server(ged_daemon_t *daemon);
 
-/* After the loop and the workers have ended, or after a failed opening. */
+/* Undoes ged_daemon_open_resources, after the event loop and the workers have ended, or after a
+ * failed opening. */
 void ged_daemon_close_resources(ged_daemon_t *daemon);

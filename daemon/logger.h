@@ -5,7 +5,8 @@
 #pragma once
 #include "daemon/config.h"
 
-/* With the default level and format, so that a fault in the settings can be logged too. */
+/* Starts logging with the default level and format, so that a fault in the settings can be logged
+ * too. */
 GED_MUST_USE ged_status_t ged_logger_start(void);
 
 /* Changes the level and the format. */
@@ -14,7 +15,7 @@ void ged_logger_configure(const ged_config_t *config);
 /* Waits, for a second at most, until all that was logged is written. */
 void ged_logger_flush(void);
 
-/* The events that were lost so far. */
+/* How many events have been dropped so far. */
 uint64_t ged_logger_dropped(void);
 
 /* Flushes, and logs no more. */

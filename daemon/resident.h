@@ -10,10 +10,11 @@
 
 typedef struct ged_resident_monitor ged_resident_monitor_t;
 
-/* Before there is a second thread. Bounds the free memory that only malloc itself can give back. */
+/* Bounds the free memory that only malloc itself can give back. Call it before there is a second
+ * thread. */
 void ged_configure_malloc(void);
 
-/* What is resident now is the baseline, and is never charged. */
+/* Starts the thread. What is resident now is the baseline, and is never charged. */
 GED_MUST_USE ged_status_t ged_resident_monitor_start(ged_budget_t *budget,
                                                      ged_resident_monitor_t **out);
 void ged_resident_monitor_stop(ged_resident_monitor_t *monitor); /* Accepts NULL. */

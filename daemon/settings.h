@@ -22,7 +22,7 @@ typedef struct {
   const char *preset;                              /* The default, as it would be typed. */
   uint64_t (*compute)(const ged_config_t *config); /* A number's default, from the rows above. */
   uint64_t least, most;                            /* A number's range. A `most` of 0 is none. */
-  char letter;
+  char letter;                                     /* The flag's one-letter form. */
 } ged_setting_t;
 
 extern const ged_setting_t ged_settings[];

@@ -14,7 +14,7 @@ typedef struct {
   const ProtobufCMessageDescriptor *request;
   /* Gets the first message, and another for each ged_rpc_read. It lasts until the next read. */
   ged_status_t (*on_message)(ged_rpc_t *rpc, void *message);
-  size_t state_bytes;
+  size_t state_bytes; /* The size of each call's rpc->state. */
   /* Each of these may be NULL. */
   ged_handler_t *on_end;            /* A read has found the end of the client's stream. */
   ged_handler_t *on_sent;           /* All that was sent has left. */
@@ -24,23 +24,25 @@ typedef struct {
 } ged_method_t;
 
 /* What a caller may do without being named in any setting. Root and the daemon's user can read the
- * state folder in any case. Over TCP they are no operators, since they may be forwarding a port. */
+ * state folder in any case. Over TCP they are no operators (who may list and close every session),
+ * since they may be forwarding a port. */
 typedef enum {
   GED_ORDINARY_CALLER,
   GED_ADMINISTRATOR_OVER_TCP, /* May use the sessions of GED_ANONYMOUS. */
   GED_ADMINISTRATOR,          /* Is an operator as well. */
 } ged_privilege_t;
 
+/* One call in progress. */
 struct ged_rpc {
   ged_service_t *service;
   const ged_method_t *method;
-  bool is_late;                 /* It arrived while the server was draining. */
+  bool is_late;                 /* It arrived while the server was stopping. */
   void *state;                  /* The method's state_bytes, zeroed at first. */
   ged_arena_t arena;            /* Lasts as long as the call. */
-  const char *identity;         /* The caller's. */
+  const char *identity;         /* Who is calling: see session/loop/quota.h. */
   ged_account_t *account;       /* The caller's. */
   ged_privilege_t privilege;    /* The caller's. */
-  ged_connection_t *connection; /* That it came by, once it is admitted. */
+  ged_connection_t *connection; /* The one that it came by. Set once it is admitted. */
   ged_quota_t *quota; /* Of the session that it has found, or NULL: its memory and job queue. */
   bool is_queued;     /* Whether it counts against max_queue_depth there. */
   ged_graph_limits_t graph_limits; /* The service's when the call came, for workers to read. */
@@ -75,8 +77,8 @@ void ged_rpc_fail(ged_rpc_t *rpc, ged_status_t status);
 ged_status_t ged_rpc_reply(ged_rpc_t *rpc, const ProtobufCMessage *message);
 
 /* Calls `work` on a worker and, if it succeeds, `then` on the event loop. `work` may use the state,
- * the arena and the latest message. If it passes over only a few `bytes`, the event loop does it at
- * once. SIZE_MAX is for work that may take as long as a compile. Returns what a handler should. One
- * at a time. */
+ * the arena and the latest message. `bytes` is how much data it will handle: if that is little, the
+ * event loop does it at once. SIZE_MAX is for work that may take as long as a compile. Returns what
+ * a handler should. A call may have one such piece of work at a time. */
 GED_MUST_USE ged_status_t ged_rpc_offload(ged_rpc_t *rpc, size_t bytes, ged_handler_t *work,
                                           ged_handler_t *then);

@@ -23,7 +23,8 @@ typedef struct {
 typedef struct {
   ged_arena_t arena;
   GED_VEC(ged_method_stats_t) methods;
-  /* So that a client who fails in a loop cannot fill the disk. */
+  /* The lines logged and left out in the current second, so that a client who fails in a loop
+   * cannot fill the disk. */
   int64_t log_second;
   uint32_t logged, unlogged;
 } ged_call_stats_t;
@@ -35,12 +36,12 @@ typedef struct {
   int64_t start_ns;
 } ged_timing_t;
 
-/* The caller clears its arena. */
+/* The caller clears stats->arena when it is done. */
 void ged_call_stats_init(ged_call_stats_t *stats);
 
-/* `method` may be NULL. */
+/* Counts a call's start. `method` is NULL for a method that does not exist. */
 ged_timing_t ged_call_stats_start(ged_call_stats_t *stats, const ged_method_t *method);
 
-/* Once for each start. `identity` is the caller's, or NULL. */
+/* Counts a call's end, once for each start. `identity` is the caller's, or NULL. */
 void ged_call_stats_end(const ged_timing_t *timing, ged_code_t code, const char *message,
                         const char *identity);

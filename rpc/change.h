@@ -10,21 +10,23 @@
 typedef ged_status_t ged_session_handler_t(ged_rpc_t *rpc, ged_session_t *session);
 
 typedef struct {
-  /* On the event loop, and may be NULL. No other change of the session comes between it and
-   * `apply`. */
+  /* Validates the change, on the event loop. May be NULL. No other change of the session comes
+   * between it and `apply`. */
   ged_session_handler_t *check;
-  /* On another thread, as a worker does in ged_rpc_offload. */
+  /* Adds the change to a transaction, on another thread. It may use what `work` may in
+   * ged_rpc_offload. */
   ged_status_t (*save)(ged_rpc_t *rpc, ged_store_txn_t *txn);
-  /* On the event loop, even if the call has been cancelled since `save`. */
+  /* Makes the change in memory, on the event loop, even if the call has been cancelled since
+   * `save`. */
   ged_session_handler_t *apply;
-  /* May be NULL. It is called in place of `apply`, unless the session has closed. */
+  /* Called in place of `apply` if the change fails, unless the session has closed. May be NULL. */
   void (*undo)(ged_session_t *session);
 } ged_change_t;
 
-/* Waits for the session's earlier changes. */
+/* Makes a change, after the session's earlier changes have ended. */
 GED_MUST_USE ged_status_t ged_rpc_change(ged_rpc_t *rpc, ged_session_t *session,
                                          const ged_change_t *change);
 
-/* For a change of variables, by a call that holds their lock exclusively. */
+/* Makes a change of variables at once, for a call that holds their lock exclusively. */
 GED_MUST_USE ged_status_t ged_rpc_change_locked(ged_rpc_t *rpc, ged_session_t *session,
                                                 const ged_change_t *change);

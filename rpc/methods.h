@@ -18,13 +18,13 @@ extern const ged_method_t ged_method_write_variables, ged_method_stream_write_va
     ged_method_remove_variables, ged_method_checkpoint_variables;
 extern const ged_method_t ged_method_health_check, ged_method_health_watch, ged_method_reflection;
 
-/* `path` is "/package.Service/Method". NULL if there is no such method. */
+/* The method at `path`, which is "/package.Service/Method", or NULL if there is none. */
 const ged_method_t *ged_method_find(const char *path);
 
-/* Each service's methods in turn, with their short names, then NULL. */
+/* The index-th method of all services, with its short name, or NULL past the last. */
 const ged_method_t *ged_method_at(size_t index, const char **out_name);
 
-/* The full name of each service in turn, then NULL. */
+/* The full name of the index-th service, or NULL past the last. */
 const char *ged_service_name(size_t index);
 
 /* The graph that a request's two ids name. */

@@ -15,14 +15,16 @@ GED_MUST_USE ged_status_t ged_server_create(ged_service_t *service, ged_server_t
 /* Bounds what gRPC holds of messages that are still arriving. Past it, gRPC cancels calls. */
 void ged_server_limit_buffers(ged_server_t *server, size_t bytes);
 
-/* Who is at the other end of a connection. One of the first two is NULL. */
+/* Who is at the other end of a connection. It has either an account (session/loop/quota.h) or a
+ * refusal, and the other is NULL. */
 typedef struct {
   ged_account_t *account;
-  ged_status_t refusal; /* What each of its calls gets. */
+  ged_status_t refusal; /* The error that each of its calls gets. */
   ged_privilege_t privilege;
 } ged_peer_t;
 
-/* Whether it takes connections, as it does until the calls of a drain have ended. */
+/* Whether the server takes connections. It does until ged_server_drain has seen the calls in flight
+ * end. */
 bool ged_server_is_open(const ged_server_t *server);
 
 /* The server's side of one connection. */
@@ -37,12 +39,12 @@ void ged_transport_disown(ged_transport_t *transport);
 
 ged_call_stats_t *ged_server_call_stats(ged_server_t *server);
 
-/* Refuses new calls, but for health and reflection. Once the calls in flight have ended `idle` is
- * posted, and once every connection has closed as well, `stopped`. */
+/* Begins a graceful stop. Refuses new calls, but for health and reflection. Once the calls in
+ * flight have ended `idle` is posted, and once every connection has closed as well, `stopped`. */
 void ged_server_drain(ged_server_t *server, ged_event_t *idle, ged_event_t *stopped);
 
 /* While draining: cancels the calls that are left, and drops every connection. */
 void ged_server_disconnect(ged_server_t *server);
 
-/* For a server that has stopped. Accepts NULL. */
+/* Frees a server that has stopped. Accepts NULL. */
 void ged_server_destroy(ged_server_t *server);

@@ -6,7 +6,8 @@
 #include "rpc/call.h"
 #include "rpc/server.h"
 
-/* What gRPC hands back when an operation ends. The poller posts its event. */
+/* What gRPC hands back when an operation ends. The server's polling thread posts its event to the
+ * event loop. */
 typedef struct {
   ged_event_t event;
   bool succeeded;

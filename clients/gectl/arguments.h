@@ -59,16 +59,16 @@ typedef struct {
   size_t first_option;
 } ged_flag_table_t;
 
-/* The flags store into `in`, and the table lies in its arena. */
+/* Builds the table of flags. They store into `in`, and the table lies in its arena. */
 ged_flag_table_t ged_invocation_flags(ged_invocation_t *in);
 
-/* `words` has no program name, and ends in NULL. An error is wrong usage. Whatever the result, the
- * caller clears the invocation. */
+/* Parses a command line. `words` has no program name, and ends in NULL. An error is wrong usage.
+ * Whatever the result, the caller clears the invocation. */
 GED_MUST_USE ged_status_t ged_invocation_parse(char *const *words, ged_invocation_t *out);
 void ged_invocation_clear(ged_invocation_t *invocation);
 
 /* The error of a run that has reached --timeout. */
 GED_MUST_USE ged_status_t ged_invocation_timed_out(const ged_invocation_t *invocation);
 
-/* For the invocation's command, or for all if it has none. */
+/* Prints the help for the invocation's command, or for all if it has none. */
 void ged_invocation_print_help(ged_invocation_t *invocation);

@@ -10,4 +10,5 @@
 void ged_report_cache(const Ged__V1__BuildGraphResponse *build);
 void ged_add_cache_json(json_t *root, const Ged__V1__BuildGraphResponse *build);
 
+/* Prints the daemon's counts of look-ups. */
 void ged_report_lookups(const Ged__V1__Stats *stats);

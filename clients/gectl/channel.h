@@ -15,7 +15,8 @@ typedef struct ged_channel ged_channel_t;
  * answers, however long the call's own work takes. */
 enum { GED_PING_SECONDS = 20, GED_PING_ANSWER_SECONDS = 40 };
 
-/* `tls` is as the flags gave it. Its texts and the address's are borrowed. */
+/* Opens a channel to the daemon at `address`. `tls` is as the flags gave it. Its texts and the
+ * address's are borrowed. */
 GED_MUST_USE ged_status_t ged_channel_open(const ged_address_t *address, ged_client_tls_t tls,
                                            ged_channel_t **out);
 void ged_channel_close(ged_channel_t *channel); /* Accepts NULL. */
@@ -60,7 +61,8 @@ void ged_channel_begin_with(ged_channel_t *channel, const char *method,
  * 0. */
 void ged_channel_begin_timed(ged_channel_t *channel, const char *method, int64_t timeout_ms);
 
-/* False once the call has failed; ged_channel_end says why. */
+/* Sends one request of a streaming call. False once the call has failed; ged_channel_end says
+ * why. */
 bool ged_channel_send(ged_channel_t *channel, const ProtobufCMessage *message);
 
 /* Gets each response, which lasts only for the callback. An error cancels the call. */

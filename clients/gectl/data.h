@@ -19,12 +19,13 @@ GED_MUST_USE ged_status_t ged_data_generate(ged_invocation_t *invocation,
                                             const Ged__V1__PlanSummary *plan,
                                             Ged__V1__RunGraphRequest *request);
 
-/* The same for the batch that every step takes from the plan's queues. */
+/* Generates, in the same way, the batch that every step takes from the plan's input queues. */
 GED_MUST_USE ged_status_t ged_data_generate_batch(ged_invocation_t *invocation,
                                                   const Ged__V1__PlanSummary *plan,
                                                   Ged__V1__RunGraphRequest *request);
 
-/* The same for one of the plan's variables. The global step is 0. */
+/* Generates, in the same way, the first value of one of the plan's variables. The global step (the
+ * variable that counts steps) is 0. */
 GED_MUST_USE ged_status_t ged_data_generate_variable(const Ged__V1__PlanSummary *plan, size_t index,
                                                      ged_arena_t *arena, Ged__V1__Tensor **out);
 

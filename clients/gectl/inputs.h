@@ -17,12 +17,14 @@ typedef struct {
 
 typedef GED_VEC(ged_input_file_t) ged_inputs_t; /* Zero-initialise it. */
 
-/* As ged_file_map. `path` and `arena` must outlive the list. */
+/* Maps a file as ged_file_map does, and adds it to the list. `path` and `arena` must outlive the
+ * list. */
 GED_MUST_USE ged_status_t ged_inputs_map(ged_inputs_t *inputs, const char *path, ged_arena_t *arena,
                                          ged_file_t *out);
 
-/* Fails if one has been written to since it was mapped. Call it after reading them, and also before
- * if time has passed: reading past the end of a file that has shrunk kills the process. */
+/* Fails if any of the files has been written to since it was mapped. Call it after reading them,
+ * and also before if time has passed: reading past the end of a file that has shrunk kills the
+ * process. */
 GED_MUST_USE ged_status_t ged_inputs_check_unchanged(const ged_inputs_t *inputs);
 
 void ged_inputs_unmap(ged_inputs_t *inputs);

@@ -9,7 +9,8 @@
 #include "ged/v1/service.pb-c.h"
 #include "runtime/runtime.h"
 
-/* Refuses a run that mpirun would only repeat in every process. */
+/* Refuses `gectl run` without --plan in several processes, each of which would only repeat the same
+ * run. */
 GED_MUST_USE ged_status_t ged_launch_check(const ged_invocation_t *invocation);
 
 /* Joins the other processes, and checks that there is one for each rank and that all have the same

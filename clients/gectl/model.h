@@ -1,9 +1,9 @@
-/* Opens the ONNX or AIR model that a gectl command names, and splits it into a skeleton and
- * weights.
+/* Opens the ONNX or AIR (GraphEngine's graph format) model that a gectl command names, and splits
+ * it into a skeleton and weights.
  *
  * The skeleton is the graph without the weights' values. It is small, and is all that the daemon
- * needs to compile. The weights stay in the mapped model file, or in the external files beside
- * it, and are read only if a run needs them. */
+ * needs to compile. The weights stay in the mapped model file, or in the external files beside it,
+ * and are read only if a run needs them. */
 #pragma once
 #include "clients/gectl/arguments.h"
 #include "core/api/message.h"

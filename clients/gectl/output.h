@@ -13,7 +13,7 @@ typedef struct {
   FILE *stream; /* NULL unless it is open. */
   const char *path, *target;
   char *temporary; /* NULL for a pipe or a device. */
-  bool replaces;
+  bool replaces;   /* Whether a file was there already. */
 } ged_output_t;
 
 /* Where `path` leads once its own links are followed, whether or not a file is there. */
@@ -21,7 +21,8 @@ const char *ged_output_target(const char *path, ged_arena_t *arena);
 
 GED_MUST_USE ged_status_t ged_output_open(const char *path, ged_arena_t *arena, ged_output_t *out);
 
-/* Puts the file in place, unless a write has failed. Both accept an output that is not open. */
+/* The first puts the file in place, unless a write has failed. The second abandons it. Both accept
+ * an output that is not open. */
 GED_MUST_USE ged_status_t ged_output_commit(ged_output_t *output);
 void ged_output_discard(ged_output_t *output);
 

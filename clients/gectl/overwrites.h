@@ -4,7 +4,8 @@
 #pragma once
 #include "clients/gectl/model.h"
 
-/* Compares files, not spellings. It first makes the folders of --out and --dump, since other paths
- * may lead through them. `model` is NULL for a command without one. */
+/* Makes that check. It compares files, not the spellings of their paths. It first makes the folders
+ * of --out and --dump, since other paths may lead through them. `model` is NULL for a command
+ * without one. */
 GED_MUST_USE ged_status_t ged_overwrites_check(ged_invocation_t *invocation,
                                                const ged_model_file_t *model);

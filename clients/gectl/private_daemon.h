@@ -17,11 +17,13 @@ typedef struct {
   const char *address;
 } ged_private_daemon_t;
 
-/* Returns when it is ready. Call it before starting any thread, and stop it whatever the result. */
+/* Starts the daemon, and returns when it is ready. Call this before starting any thread, and stop
+ * the daemon whatever the result. */
 GED_MUST_USE ged_status_t ged_private_daemon_start(ged_private_daemon_t *daemon,
                                                    ged_invocation_t *invocation);
 
-/* Removes its folder once a connection is up, so that not even SIGKILL leaves that behind. */
+/* Removes the socket's folder once a connection is up, so that not even SIGKILL leaves that
+ * behind. */
 void ged_private_daemon_hide(ged_private_daemon_t *daemon);
 
 void ged_private_daemon_stop(ged_private_daemon_t *daemon);

@@ -7,7 +7,7 @@
 
 #include "core/api/message.h"
 
-/* `run` is NULL after a compile. */
+/* Reports `gectl compile`, for which `run` is NULL, or `gectl run`. */
 void ged_report_build(const Ged__V1__BuildGraphResponse *build,
                       const Ged__V1__RunGraphResponse *run, bool as_json);
 void ged_report_plan(const ged_plan_t *plan, bool as_json);

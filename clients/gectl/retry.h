@@ -8,8 +8,8 @@
 
 typedef struct {
   uint32_t seconds;         /* Or GED_RETRY_UNSET. */
-  int64_t first_failure_ns; /* Work that is cut off begins a new wait. */
-  uint32_t losses;
+  int64_t first_failure_ns; /* When the wait began. A lost call begins a new one. */
+  uint32_t losses;          /* How many calls a broken connection has cut off. */
 } ged_retry_t;
 
 /* `seconds` is the flag's value, or GED_RETRY_UNSET if it was not given. The environment

@@ -6,11 +6,12 @@
 #pragma once
 #include "core/api/message.h"
 
-/* Does nothing after a cache hit, or if the plan went to no regular file. */
+/* Writes the times beside the plan. Does nothing after a cache hit, or if the plan went to no
+ * regular file. */
 void ged_times_save(const char *plan_path, const Ged__V1__BuildGraphResponse *build,
                     ged_arena_t *arena);
 
-/* NULL unless there are times of a compile with this plan's key. */
+/* Reads the times back. NULL unless they are of a compile with this plan's key. */
 const Ged__V1__BuildGraphResponse *ged_times_load(const char *plan_path, const ged_plan_t *plan,
                                                   ged_arena_t *arena);
 

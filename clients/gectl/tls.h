@@ -20,7 +20,7 @@ typedef struct {
 GED_MUST_USE ged_status_t ged_client_tls_complete(ged_client_tls_t *tls,
                                                   const ged_address_t *address);
 
-/* For completed settings. The caller releases *out. */
+/* Makes gRPC's credentials, after ged_client_tls_complete. The caller releases *out. */
 GED_MUST_USE ged_status_t ged_client_tls_credentials(const ged_client_tls_t *tls,
                                                      grpc_channel_credentials **out);
 

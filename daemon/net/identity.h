@@ -19,9 +19,9 @@ ged_identity_t ged_identity_of_user(uid_t user);
 GED_MUST_USE ged_status_t ged_identity_of_socket(int fd, const struct sockaddr_storage *peer,
                                                  ged_identity_t *out);
 
-/* By its first URI, else its common name, else its first DNS name, else its first e-mail address.
- * False if that is missing, too long, or more than a line of text. */
+/* The identity of a certificate: its first URI, else its common name, else its first DNS name, else
+ * its first e-mail address. False if that is missing, too long, or more than a line of text. */
 bool ged_identity_of_certificate(const X509 *certificate, ged_identity_t *out);
 
-/* An identity as an operator types it, which may also be "user:NAME". */
+/* Parses an identity as it is written in the settings, which may also be "user:NAME". */
 GED_MUST_USE ged_status_t ged_identity_parse(const char *text, ged_identity_t *out);

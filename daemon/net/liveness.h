@@ -8,5 +8,6 @@
 /* Has the kernel probe the peer of a connected socket whenever it is silent. */
 void ged_tcp_start_probes(int fd);
 
-/* The milliseconds after which to ask again, or 0 if the peer is to be given up. */
+/* Checks how long the peer has been silent. Returns the milliseconds after which to check again, or
+ * 0 if the connection should be dropped. */
 uint64_t ged_tcp_check_peer(int fd);

@@ -1,8 +1,8 @@
 /* The access policy: the daemon's TLS certificates for TCP, and which identities are *operators*,
  * who may list and close every session. An *identity* is who a caller is taken for: a local user,
- * the name in a certificate, or anonymous. It is made from the settings by reading the files and
- * looking up the user names in them. A reload builds a new policy and then swaps it in, so a faulty
- * file changes nothing. */
+ * the name in a certificate, or anonymous. The policy is made from the settings by reading the
+ * files and looking up the user names in them. A reload builds a new policy and then swaps it in,
+ * so a faulty file changes nothing. */
 #pragma once
 #include "daemon/config.h"
 #include "daemon/net/identity.h"
@@ -15,7 +15,7 @@ typedef struct {
   const char **operators, **anonymous_users;
 } ged_policy_t;
 
-/* Whatever the result, the caller clears *out. */
+/* Builds the policy from the settings. Whatever the result, the caller clears *out. */
 GED_MUST_USE ged_status_t ged_policy_load(const ged_config_t *config, ged_policy_t *out);
 void ged_policy_clear(ged_policy_t *policy);
 
@@ -23,7 +23,8 @@ void ged_policy_clear(ged_policy_t *policy);
  * proxy, whose callers would otherwise all act as the proxy's user. */
 void ged_policy_map_tcp_user(const ged_policy_t *policy, ged_identity_t *identity);
 
-/* Root and the daemon's own user are administrators, whatever the settings. Others are ordinary. */
+/* A caller's privilege. Root and the daemon's own user are administrators, whatever the settings.
+ * Others are ordinary. */
 ged_privilege_t ged_policy_privilege(const ged_identity_t *identity, bool over_tcp);
 
 /* Whether TCP callers are known by their certificates. */

@@ -11,7 +11,7 @@
 
 #include "session/loop/dispatcher.h"
 
-/* The caller zeroes it and sets the first five members. */
+/* One connection's TLS. The caller zeroes it and sets the first five members. */
 typedef struct {
   ged_dispatcher_t *dispatcher;
   int socket;                   /* Borrowed, and non-blocking. Shutting it down ends the tunnel. */
@@ -21,7 +21,7 @@ typedef struct {
 
   /* The client's verified certificate and its issuers', or NULL. The caller frees them. */
   STACK_OF(X509) * chain;
-  int plain;
+  int plain;   /* The end of the socket pair that gRPC is to use. */
   bool failed; /* Whether the peer tried a handshake in vain. */
 
   SSL *ssl;
@@ -29,8 +29,8 @@ typedef struct {
   bool running;
 } ged_tunnel_t;
 
-/* False if the system has no thread for it. */
+/* Starts the tunnel's thread. False if the system cannot create one. */
 bool ged_tunnel_start(ged_tunnel_t *tunnel, SSL_CTX *context);
 
-/* Waits for its thread to end, if it has one. */
+/* Waits for the tunnel's thread to end, if it has one. */
 void ged_tunnel_join(ged_tunnel_t *tunnel);

@@ -14,7 +14,7 @@ typedef struct {
   ged_dispatcher_t *dispatcher;
   ged_budget_t *budget;
   ged_table_t plans;
-  TAILQ_HEAD(, ged_cached) open_small; /* The least recently used first. */
+  TAILQ_HEAD(, ged_cached) open_small; /* Open small plans, least recently used first. */
   size_t bytes, limit, open_small_bytes;
   uint64_t evictions;
 } ged_cache_t;
@@ -23,11 +23,13 @@ void ged_cache_init(ged_cache_t *cache, ged_dispatcher_t *dispatcher, ged_budget
                     size_t limit);
 void ged_cache_clear(ged_cache_t *cache);
 
-/* Evicts what no longer fits. */
+/* Changes the limit in bytes, and evicts the plans that no longer fit. */
 void ged_cache_set_limit(ged_cache_t *cache, size_t limit);
 
-/* NULL on a miss. The caller releases a hit, which outlives eviction. */
+/* The plan with this cache key, or NULL on a miss. The caller releases a hit, which outlives
+ * eviction. */
 ged_plan_t *ged_cache_find(ged_cache_t *cache, const char *key);
 
-/* Retains the plan, unless its key is present or it alone exceeds the limit. */
+/* Adds a plan under its own key and retains it, unless its key is present or it alone exceeds the
+ * limit. */
 void ged_cache_put(ged_cache_t *cache, ged_plan_t *plan);

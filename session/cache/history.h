@@ -15,13 +15,17 @@ typedef struct ged_history ged_history_t;
 ged_history_t *ged_history_create(void);
 void ged_history_destroy(ged_history_t *history); /* Accepts NULL. */
 
-/* What the history calls a source's name, so that each identity has names of its own. */
+/* The `name` that the functions below take: a hash of the graph's name and the caller's identity
+ * (session/loop/quota.h), so that no caller learns of another's builds. A source (source.h) is a
+ * graph with its build options. */
 ged_digest_hex_t ged_history_name(const char *identity, const ged_source_t *source);
 
-/* Whether noting this key would change nothing. It waits for no disk. */
+/* Whether `key` is already the latest that memory has for `name`, so that noting it would change
+ * nothing. It waits for no disk. */
 bool ged_history_has(ged_history_t *history, const char *name, const char *key);
 
-/* Notes a build. The one of `related_key`, which may be NULL, is kept the longer for it. */
+/* Remembers that `source` was built under `name`. This may wait for the disk. The earlier build
+ * with `related_key`, which may be NULL, is kept the longer for it. */
 void ged_history_note(ged_history_t *history, ged_store_t *store, const char *name,
                       const ged_source_t *source, const char *related_key);
 
@@ -32,11 +36,13 @@ typedef struct ged_history_item {
   STAILQ_ENTRY(ged_history_item) link;
 } ged_history_item_t;
 
-/* Waits for no disk. The item is borrowed until a later ged_history_catch_up has returned. An
- * explanation catches up first. */
+/* Queues a build to be noted later, for callers that must not wait for the disk. The item is
+ * borrowed until a later ged_history_catch_up has returned. */
 void ged_history_defer(ged_history_t *history, ged_history_item_t *item);
+/* Notes all queued builds. ged_history_explain does so first too. */
 void ged_history_catch_up(ged_history_t *history, ged_store_t *store);
 
-/* Why a source that has not been noted yet had no plan. `damaged` says that it had a bad one. */
+/* Says why no cache had a plan for `source`. Call it before noting that source. `damaged` says that
+ * a plan was found but could not be used. */
 Ged__V1__Miss *ged_history_explain(ged_history_t *history, ged_store_t *store, const char *name,
                                    const ged_source_t *source, bool damaged, ged_arena_t *arena);

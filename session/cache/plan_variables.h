@@ -7,6 +7,6 @@
 
 /* GED_DATA_LOSS if the plan has a variable that the skeleton (the graph as ONNX, without its
  * weights' values) does not name, or assigns to one where the skeleton assigns to none. The global
- * step belongs to any graph that assigns. */
+ * step (the variable that counts training steps) is allowed for any graph that assigns. */
 GED_MUST_USE ged_status_t ged_check_plan_variables(const void *skeleton, size_t size,
                                                    const ged_plan_t *plan, ged_budget_t *budget);

@@ -21,7 +21,7 @@ typedef struct {
   Ged__V1__Stats *stats;
 } ged_search_env_t;
 
-/* The caller zeroes the search, sets the first group of members, and keeps the search and what
+/* One search. The caller zeroes it, sets the first group of members, and keeps the search and what
  * those point to until on_done. The callbacks get the search. */
 typedef struct ged_search {
   ged_search_env_t env;
@@ -29,38 +29,42 @@ typedef struct ged_search {
   const char *graph_id;     /* For messages. */
   const char *history_name; /* See ged_history_name. */
   ged_plan_t *plan;         /* Owned. If it is known already, it only has to be stored. */
-  bool dump;                /* Compile in any case, and report the IR. */
-  void (*on_compile)(struct ged_search *search); /* No plan was found. */
-  /* On the worker. An error becomes the search's. */
+  bool dump;                /* Compile even if a plan is cached, and report the IR. */
+  void (*on_compile)(struct ged_search *search); /* Called if no plan was found. */
+  /* Called on the worker, for each compiler pass. An error that it returns fails the search. */
   ged_status_t (*on_pass)(struct ged_search *search, const ged_pass_report_t *report);
   void (*on_done)(struct ged_search *search); /* Never from within ged_search_start. */
 
   /* The results. There may be a plan despite an error, as when the disk is full. */
   ged_status_t status;
   Ged__V1__PlanOrigin origin;
-  bool waited;              /* For another daemon's compile. */
+  bool waited;              /* Whether it waited for another daemon's compile. */
   int64_t compile_ns;       /* How long the compile took, if there was one. */
-  ProtobufCBinaryData miss; /* After a compile that was no dump: the bytes of a Miss. */
+  ProtobufCBinaryData miss; /* Why it compiled, as a packed Miss. Not set for a `dump`. */
 
+  /* Private to search.c. */
   ged_cancel_t cancel;
   int64_t compile_start_ns;
   ged_job_t job;
   ged_quota_t *quota; /* Retained. Its job queue has the job. */
   ged_arena_t arena;
-  ged_redis_operation_t *lookup, *upload; /* The first is also the lease. */
+  ged_redis_operation_t *lookup, *upload; /* The lookup also holds the lease, if it won one. */
   ged_blob_t *file;                       /* From Redis, and not yet checked. */
   unsigned damaged_plans, downloads;
   bool awaits_redis, refused;
 } ged_search_t;
 
-/* The search's jobs go to the job queue of `quota`, which it retains. */
+/* Starts a search. Its jobs (work for a worker thread) go to the job queue of `quota`, which
+ * belongs to the session that asked (session/loop/quota.h). It retains the quota. */
 void ged_search_start(ged_search_t *search, ged_quota_t *quota);
 
-/* From on_compile on: says that this quota's session waits too, so that the backlog of the one that
- * asked first does not hold it up. */
+/* Says that the session of `quota` waits for this search too. A compile that has not started moves
+ * to that session's job queue if fewer jobs are ahead of it there. Do not call it before
+ * on_compile. */
 void ged_search_promote(ged_search_t *search, ged_quota_t *quota);
 
-/* Ends it as soon as can be, which may be before this returns. It does nothing after the end. */
+/* Ends the search early; on_done may be called before this returns. Does nothing to a search that
+ * has ended. */
 void ged_search_cancel(ged_search_t *search);
 
 /* Frees the results, on any thread. */

@@ -35,7 +35,7 @@ typedef struct {
   ged_blob_t *blob; /* That file's bytes. NULL after a restart, or once a load has taken them. */
 } ged_weight_t;
 
-/* Only the weights and `parsed` change after parsing. */
+/* A source. Only the weights and `parsed` change after parsing. */
 typedef struct {
   ged_arena_t arena;
   ged_blob_t *skeleton; /* NULL if it is only in the store. */
@@ -61,9 +61,9 @@ GED_MUST_USE ged_status_t ged_source_parse(const Ged__V1__AddGraphRequest *reque
                                            ged_graph_limits_t *limits, ged_budget_t *budget,
                                            ged_source_t **out);
 
-/* The steps by which a source is made, in their order, for restoring one from the store: set its
- * name and options, derive its key from the skeleton's digest, and add each weight. The caller
- * makes room in `weights`. The texts are copied. */
+/* To restore a source from the store, call these in order: create it, set its name and options,
+ * derive its key from the skeleton's digest, and add each weight. The caller makes room in
+ * `weights`. The texts are copied. */
 ged_source_t *ged_source_create(ged_budget_t *budget);
 GED_MUST_USE ged_status_t ged_source_describe(ged_source_t *source, const char *name,
                                               const Ged__V1__BuildOptions *options);
@@ -71,7 +71,8 @@ void ged_source_identify(ged_source_t *source, const ged_stored_t *skeleton);
 ged_weight_t *ged_source_add_weight(ged_source_t *source, const char *name, const ged_type_t *type,
                                     const char *location);
 
-/* These accept NULL. The loop uses the second, which leaves the work to a worker. */
+/* Both free a source, and accept NULL. The event loop uses the second, which leaves the work to a
+ * worker. */
 void ged_source_destroy(ged_source_t *source);
 void ged_dispose_source(ged_dispatcher_t *dispatcher, ged_source_t *source);
 
@@ -82,22 +83,25 @@ const Onnx__ModelProto *ged_source_take_parsed(const ged_source_t *source, ged_a
 /* Frees that tree, for a graph whose plan was found without a compile. */
 void ged_source_drop_parsed(const ged_source_t *source, ged_dispatcher_t *dispatcher);
 
-/* NULL for the same content; else what differs, such as "other weights". */
+/* NULL if two sources have the same content; else a text that says what differs, such as "other
+ * weights". */
 const char *ged_source_difference(const ged_source_t *a, const ged_source_t *b);
 
-/* Refuses a file that the named weight cannot take. The one that it has already passes. */
+/* To *bind* a weight is to give it its values after the graph was added. This refuses a file that
+ * the named weight cannot be bound to. The file that it already has passes. */
 GED_MUST_USE ged_status_t ged_source_check_binding(const ged_source_t *source, const char *name,
                                                    const ged_stored_t *file);
 
 /* Gives a weight the values that have passed that check. It retains the blob. */
 void ged_source_bind(ged_source_t *source, const char *name, const ged_content_t *values);
 
-/* Finds the values of a plan's weights, or names one that has none. Those that are only in the
- * store are NULL. */
+/* Sets out_data[i] to the values of the plan's i-th weight, or to NULL if they are only in the
+ * store. Fails, naming the weight, if one has no values. */
 GED_MUST_USE ged_status_t ged_source_find_weights(const ged_source_t *source,
                                                   const ged_plan_t *plan, const void **out_data);
 
-/* Moves the blobs of those weights to `out_blobs`, and disposes of all others. */
+/* Moves the blobs of the plan's weights to `out_blobs`, and has a worker free those of the source's
+ * other weights. */
 void ged_source_take_blobs(ged_source_t *source, const ged_plan_t *plan,
                            ged_dispatcher_t *dispatcher, ged_blob_t **out_blobs);
 

@@ -11,7 +11,7 @@
 #include "core/base/blob.h"
 #include "runtime/runtime.h"
 
-/* A function for the loop to call. */
+/* An event: a function for the event loop to call. */
 typedef struct ged_event {
   void (*handle)(void *data);
   void *data;
@@ -22,18 +22,22 @@ typedef struct ged_event {
  * it; its members are the dispatcher's. */
 typedef struct ged_job_queue {
   TAILQ_HEAD(, ged_job) waiting;
-  size_t working, compiling;
+  size_t working, compiling; /* Its jobs now on a worker, and the compiles among those. */
   TAILQ_ENTRY(ged_job_queue) link;
 } ged_job_queue_t;
 
-/* A function for a worker to call. It never waits for a queued job or for a client. */
+/* A job: a function for a worker to call. It never waits for a queued job or for a client. */
 typedef struct ged_job {
-  /* Gets done.data. True asks to be called again, which may be later and on another worker. */
+  /* `data` is done.data. Returning true asks to be called again, which may be later and on another
+   * worker. */
   bool (*work)(void *data, ged_context_t *context);
-  ged_event_t done;           /* Posted after the last call, and after whatever `work` posted. */
-  bool is_run;                /* Runs leave a worker free for other jobs. */
-  bool is_compile;            /* So do a queue's compiles, and other long jobs that cannot pause. */
-  ged_job_queue_t *job_queue; /* Borrowed as the job is. NULL is the daemon's own. */
+  ged_event_t done; /* Posted after the last call, and after whatever `work` posted. */
+  /* Whether the job runs a graph. Such jobs leave one worker free for other jobs. */
+  bool is_run;
+  /* Whether it is a compile, or another long job that cannot pause. A queue's further compiles
+   * leave one worker free too. */
+  bool is_compile;
+  ged_job_queue_t *job_queue; /* Borrowed. NULL means the daemon's own queue. */
   /* The job mostly waits, so it runs on a disk thread, which no compile or run holds up. It is
    * called once, and gets no context. */
   bool is_disk_work;
@@ -49,21 +53,22 @@ typedef struct ged_dispatcher {
   /* From the event loop. Moves a job that is still waiting to another job queue, if fewer jobs are
    * ahead of it there, and says whether it did. */
   bool (*promote)(struct ged_dispatcher *dispatcher, ged_job_t *job, ged_job_queue_t *job_queue);
-  /* From the event loop. An alarm lasts until the event loop calls `ring`, or until it is cleared.
-   */
+  /* From the event loop. Sets a timer that calls `ring` there once, after `ms`. The alarm is valid
+   * until then, or until it is cleared. */
   ged_alarm_t *(*set_alarm)(struct ged_dispatcher *dispatcher, uint64_t ms,
                             void (*ring)(void *data), void *data);
   void (*clear_alarm)(ged_alarm_t *alarm);
   size_t workers;
-  LIST_HEAD(, ged_disposal) disposals; /* Those that have not ended. Zero-initialise it. */
+  LIST_HEAD(, ged_disposal) disposals; /* Unfinished ged_dispose calls. Zero-initialise it. */
 } ged_dispatcher_t;
 
 /* Frees an object on a worker, because returning gigabytes to the system takes a while. */
 void ged_dispose(ged_dispatcher_t *dispatcher, void (*destroy)(void *object), void *object);
 
-/* Has a disk thread take over the disposals that still wait for a worker. The event loop calls
- * `done` once those, and the ones that workers have begun, have ended. False, and `done` is not
- * called, if there are none that an earlier call does not cover. */
+/* For when memory is short: has a disk thread take over the disposals (calls of ged_dispose) that
+ * still wait for a worker. The event loop calls `done` once those, and the ones that workers have
+ * begun, have ended. Returns false, and never calls `done`, if there is no unfinished disposal that
+ * an earlier call does not cover. */
 bool ged_expedite_disposals(ged_dispatcher_t *dispatcher, ged_event_t done);
 
 /* Releases a blob on a worker, as ged_dispose frees an object. Accepts NULL. */

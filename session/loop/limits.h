@@ -10,7 +10,7 @@ typedef struct {
   uint64_t max_graph_bytes;
   uint32_t max_graph_nodes, max_nesting;
   uint32_t max_connections;
-  uint32_t max_sessions, max_calls; /* Of one identity. */
+  uint32_t max_sessions, max_calls; /* For each caller (an identity: see quota.h). */
   uint64_t max_session_bytes, reserve_bytes;
   uint32_t max_queue_depth;  /* Of one session. */
   uint32_t max_idle_seconds; /* 0 means for ever. */

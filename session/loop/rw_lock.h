@@ -24,13 +24,13 @@ typedef struct ged_lock_request {
 typedef struct ged_rw_lock {
   TAILQ_HEAD(, ged_lock_request) waiting;
   size_t holders;
-  bool shared; /* Whether those who hold it share it. */
-  bool admitting;
+  bool shared;    /* Whether those who hold it share it. */
+  bool admitting; /* Requests are being granted, so a callback must not start that again. */
 } ged_rw_lock_t;
 
 void ged_rw_lock_init(ged_rw_lock_t *rw_lock);
 
-/* on_grant may be called before this returns. */
+/* Queues a request for the lock. Its on_grant may be called before this returns. */
 void ged_rw_lock_acquire(ged_rw_lock_t *rw_lock, ged_lock_request_t *request);
 
 /* Releases the lock, or stops waiting for it. Does nothing if the request does neither. */

@@ -21,14 +21,15 @@ typedef struct {
 
 void ged_table_init(ged_table_t *table);
 
-/* The key must be new. */
+/* Adds an entry as the newest. The key must not be in the table yet. */
 void ged_table_add(ged_table_t *table, ged_entry_t *entry, const char *key);
 void ged_table_remove(ged_table_t *table, ged_entry_t *entry);
 
 /* Makes an entry the newest. */
 void ged_table_renew(ged_table_t *table, ged_entry_t *entry);
 
-/* These give an object, or NULL. */
+/* These give the object with a key, the oldest, and the next newer one; or NULL if there is
+ * none. */
 void *ged_table_find(const ged_table_t *table, const char *key);
 static inline void *ged_table_oldest(const ged_table_t *table) {
   return TAILQ_FIRST(&table->order);

@@ -14,9 +14,10 @@ GED_MUST_USE ged_status_t ged_loop_io_create(const ged_plan_t *plan,
                                              const Ged__V1__LoopStart *start, ged_budget_t *budget,
                                              ged_loop_io_t **out);
 void ged_loop_io_destroy(ged_loop_io_t *loop_io); /* Accepts NULL. */
+/* How many batches each queue's ring holds. */
 size_t ged_loop_io_capacity(const ged_loop_io_t *loop_io);
 
-/* The client's end, for batches. */
+/* The client's end, for batches. A chunk is a message with some of the bytes for one queue. */
 
 /* Takes as many of a chunk's bytes as its queue has room for, and removes them from the chunk. */
 GED_MUST_USE ged_status_t ged_loop_io_feed(ged_loop_io_t *loop_io, Ged__V1__QueueChunk *chunk);
@@ -26,16 +27,17 @@ GED_MUST_USE ged_status_t ged_loop_io_feed(ged_loop_io_t *loop_io, Ged__V1__Queu
 GED_MUST_USE ged_status_t ged_loop_io_has_room(const ged_loop_io_t *loop_io,
                                                const Ged__V1__QueueChunk *chunk, bool *out);
 
-/* No more batches will come. Refuses a batch that is not whole. */
+/* Says that no more batches will come. Fails if one has only partly arrived. */
 GED_MUST_USE ged_status_t ged_loop_io_end_data(ged_loop_io_t *loop_io);
 
-/* No further step starts. */
+/* Stops the training loop: no further step starts. */
 void ged_loop_io_stop(ged_loop_io_t *loop_io);
 bool ged_loop_io_stopped(const ged_loop_io_t *loop_io);
 
 /* The client's end, for results. */
 
-/* The next message's worth, which stays valid until it is consumed. False if there is none. */
+/* Gives the next message's worth of results: those of several steps, or a piece of a large one.
+ * *out stays valid until it is consumed. False if there is none. */
 bool ged_loop_io_peek(ged_loop_io_t *loop_io, Ged__V1__StepResults *out);
 void ged_loop_io_consume(ged_loop_io_t *loop_io, const Ged__V1__StepResults *results);
 uint64_t ged_loop_io_steps(const ged_loop_io_t *loop_io); /* How many have finished. */
@@ -53,7 +55,8 @@ ged_loop_io_state_t ged_loop_io_state(const ged_loop_io_t *loop_io);
 /* How many more steps can begin: they have their batches, and room for their results. */
 uint64_t ged_loop_io_runnable_steps(const ged_loop_io_t *loop_io);
 
-/* As ged_step_hooks_t's before_step and after_step, for a step that can begin. */
+/* The before_step and after_step of ged_step_hooks_t (steps.h), for a step that can begin. The
+ * first gives the step its batches, and the second queues its results. */
 void ged_loop_io_begin_step(ged_loop_io_t *loop_io, const void **feeds, ged_type_t *types);
 GED_MUST_USE ged_status_t ged_loop_io_end_step(ged_loop_io_t *loop_io, const ged_model_t *model,
                                                const Ged__V1__StepProfile *profile);

@@ -11,14 +11,15 @@
 
 typedef struct ged_profiler ged_profiler_t;
 
-/* How many all-reduces have profiling points. */
+/* How many all-reduces have profiling points: the marks that the compiler puts in a plan around
+ * what is to be timed. */
 size_t ged_count_all_reduces(const Ged__V1__Plan *plan);
 
-/* The profiler lies in `arena`, and goes on using it. */
+/* Creates a profiler. It lies in `arena`, and goes on using it. */
 GED_MUST_USE ged_status_t ged_profiler_create(const Ged__V1__Plan *plan, bool keeps_trace,
                                               ged_arena_t *arena, ged_profiler_t **out);
 
-/* Takes a step's spans. The breakdown lasts until the next step's. */
+/* Takes a step's spans, and returns its breakdown, which lasts until the next call. */
 const Ged__V1__StepProfile *ged_profiler_add(ged_profiler_t *profiler, const ged_span_t *spans,
                                              size_t count);
 

@@ -11,26 +11,26 @@
 /* One caller's wait for a plan. The caller zeroes it and sets the first four members. */
 typedef struct ged_build {
   bool dump; /* Compile anew, and report the IR. */
-  /* May be NULL. Both arguments are borrowed; `ir` may be NULL. */
+  /* Reports one compiler pass. May be NULL. Both arguments are borrowed; `ir` may be NULL. */
   void (*on_pass)(void *context, const Ged__V1__PassReport *report, ged_blob_t *ir);
   /* Owns the status. After success the graph has its plan. */
   void (*on_done)(void *context, ged_status_t status);
   void *context;
 
-  /* After success. */
+  /* The results, set after success. */
   Ged__V1__CacheOutcome outcome;
   Ged__V1__PlanOrigin origin;
-  Ged__V1__Miss *miss; /* The graph's, or NULL. */
+  Ged__V1__Miss *miss; /* Why the graph was compiled, or NULL. The graph owns it. */
 
   ged_held_graph_t *graph;
   struct ged_shared_search *shared_search; /* NULL unless it is waiting. */
   LIST_ENTRY(ged_build) graph_link, search_link;
 } ged_build_t;
 
-/* A hit may be reported before this returns. */
+/* Starts a build. On a cache hit, on_done may be called before this returns. */
 void ged_build_start(ged_build_t *build, ged_held_graph_t *graph);
 
-/* Stops waiting, if it still is. No callback follows. */
+/* Withdraws a build that is still waiting, and otherwise does nothing. No callback follows. */
 void ged_build_leave(ged_build_t *build);
 
 /* Fails the builds of a graph that has been removed. */

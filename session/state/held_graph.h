@@ -1,8 +1,9 @@
 /* A graph as a session holds it, under the id that the client gave it.
  *
- * It starts as a parsed source. A build (build.h) gives it a plan, and its first run loads that
- * plan and its weights onto the device as a model (loading.h). It is reference-counted, because
- * a client may remove it while workers still use it. Only the event loop calls these functions. */
+ * It starts as a parsed source (session/cache/source.h): the graph, its options and its weights. A
+ * build (build.h) gives it a plan, and its first run loads that plan and its weights onto the
+ * device as a model (loading.h). It is reference-counted, because a client may remove it while
+ * workers still use it. Only the event loop calls these functions. */
 #pragma once
 #include "session/cache/source.h"
 #include "session/state/loading.h"
@@ -21,11 +22,11 @@ typedef struct ged_graph_user {
   LIST_ENTRY(ged_graph_user) link;
 } ged_graph_user_t;
 
-/* Builds and runs retain it, so it may outlive its session. */
+/* A session's graph. Builds and runs retain it, so it may outlive its session. */
 typedef struct ged_held_graph {
   ged_entry_t entry;
   ged_service_t *service;
-  struct ged_session *session; /* Until it is removed. */
+  struct ged_session *session; /* Valid until the graph is removed. */
   char id[GED_MAX_LABEL_BYTES + 1];
   ged_digest_hex_t name; /* Its name in session/cache/history.h. */
   ged_source_t *source;
@@ -33,7 +34,8 @@ typedef struct ged_held_graph {
   ged_plan_t *plan;      /* NULL until it is built. */
   ged_model_t *model;    /* NULL until it has run. */
   ged_loading_t loading; /* Empty unless a load of it has begun and not ended. */
-  bool has_stored_plan;  /* As the store had it at the start, or when it was unloaded. */
+  /* Whether the state folder had its plan when the daemon started, or when it was unloaded. */
+  bool has_stored_plan;
   LIST_HEAD(, ged_build) builds;
   LIST_HEAD(, ged_graph_user) runs;
   ged_rw_lock_t rw_lock;      /* Guards the model. */

@@ -20,8 +20,8 @@ ged_session_tag_t ged_session_tag(const char *id);
 /* The checkpoints that the daemon takes of a session by itself: see durable/autosave.h. */
 typedef struct {
   size_t in_progress;
-  int64_t duration_ns; /* Of the latest. */
-  int64_t estimate_ns; /* Of that duration, from what it was to write. */
+  int64_t duration_ns; /* How long the latest took. */
+  int64_t estimate_ns; /* How long it was expected to take, from its size. */
   int64_t failed_ns;   /* When it failed, or 0. */
 } ged_autosave_t;
 
@@ -38,10 +38,12 @@ typedef struct ged_session {
   size_t blob_bytes;
   ged_variables_t *variables;
   struct ged_group_member *member; /* NULL unless it has joined a group. */
-  ged_rw_lock_t rw_lock; /* For changes that go through the store, but for those of variables. */
+  /* Orders the changes that go through the store, other than those of variables. */
+  ged_rw_lock_t rw_lock;
   ged_autosave_t autosave;
-  size_t unloads; /* Those in progress that the reclaimer counts on. */
-  bool unloaded;  /* No call has used it since it was unloaded, or since the start. */
+  /* Unloads in progress (durable/unload.h) whose memory durable/reclaim.h counts on. */
+  size_t unloads;
+  bool unloaded; /* No call has used it since it was unloaded, or since the start. */
   size_t references;
   bool closed; /* Then only its id, name, lock and variables are left. */
 } ged_session_t;
@@ -52,7 +54,8 @@ typedef struct {
   ged_content_t content;
 } ged_held_blob_t;
 
-/* A call finds it again through rpc/admission.h, which checks who is asking. */
+/* Creates a session with a random id. A call finds it again through rpc/admission.h, which checks
+ * who is asking. */
 GED_MUST_USE ged_status_t ged_session_create(ged_service_t *service, const char *owner,
                                              const char *name, ged_session_t **out);
 
@@ -70,23 +73,25 @@ void ged_session_discard(ged_session_t *session);
 ged_session_t *ged_session_retain(ged_session_t *session);
 void ged_session_release(ged_session_t *session); /* Accepts NULL. */
 
-/* Takes over the reference to the blob, if there is one. */
+/* Adds an uploaded file, unless the session has it. Takes over content->blob, which may be NULL. */
 void ged_session_add_blob(ged_session_t *session, const ged_content_t *content);
 
-/* *out is borrowed, and NULL if the session lacks the blob. Only a malformed digest fails. */
+/* Finds a blob by its SHA-256. *out is borrowed, and NULL if the session lacks the blob. Only a
+ * malformed digest fails. */
 GED_MUST_USE ged_status_t ged_session_find_blob(const ged_session_t *session, const char *digest,
                                                 const ged_content_t **out);
 void ged_session_remove_blob(ged_session_t *session, const char *digest); /* If it has it. */
 
-/* Refuses a bad id, or one that other content has. *out_held says whether this content has it. */
+/* Checks that `source` may be added under `id`. Refuses a malformed id, or one in use for a
+ * different graph. *out_held says whether the session has this same graph under it already. */
 GED_MUST_USE ged_status_t ged_session_check_graph(const ged_session_t *session, const char *id,
                                                   const ged_source_t *source, bool *out_held);
 
-/* Takes over `source`, whatever the result. */
+/* Adds a graph under `id`. Takes over `source`, whatever the result. */
 GED_MUST_USE ged_status_t ged_session_add_graph(ged_session_t *session, const char *id,
                                                 ged_source_t *source, ged_held_graph_t **out);
 GED_MUST_USE ged_status_t ged_session_find_graph(const ged_session_t *session, const char *id,
                                                  ged_held_graph_t **out);
 
-/* Ends the graph's builds and runs with ged_held_graph_check's error. */
+/* Removes a graph, and ends its builds and runs with ged_held_graph_check's error. */
 void ged_session_remove_graph(ged_session_t *session, ged_held_graph_t *graph);

@@ -27,20 +27,20 @@ typedef struct {
   ged_region_t region;
   ged_variable_state_t state;
   atomic_bool is_absent;     /* It has no region, and its value is in `file`. */
-  ged_stored_t file;         /* Its latest stored value. Without a digest, that is zero. */
+  ged_stored_t file;         /* Its latest stored value. No digest means all zeros. */
   ged_stored_t pending_file; /* What a checkpoint in progress has written. */
   char name[];
 } ged_variable_t;
 
-/* Graphs and calls retain it, so it may outlive its session. */
+/* All of one session's variables. Graphs and calls retain it, so it may outlive its session. */
 typedef struct {
   ged_dispatcher_t *dispatcher;
   ged_device_t *device;
-  ged_budget_t *budget; /* The session's part. */
+  ged_budget_t *budget; /* The session's share of the daemon's memory. */
   ged_table_t table;    /* By name. */
   size_t bytes;
   uint64_t version;   /* See session/state/versions.h. */
-  ged_store_t *store; /* NULL without one. */
+  ged_store_t *store; /* NULL without a state folder. */
   char session_id[GED_ID_BYTES];
   ged_rw_lock_t rw_lock;
   pthread_mutex_t load_lock; /* Lets those who share the lock load variables. */
@@ -54,7 +54,7 @@ ged_variables_t *ged_variables_create(ged_dispatcher_t *dispatcher, ged_device_t
 ged_variables_t *ged_variables_retain(ged_variables_t *variables);
 void ged_variables_release(ged_variables_t *variables); /* Accepts NULL. */
 
-/* A zeroed variable that is not in the table. Any thread may make one. */
+/* Makes a zeroed variable that is not yet in the table. Any thread may make one. */
 GED_MUST_USE ged_status_t ged_variable_create(const ged_variables_t *variables, const char *name,
                                               const ged_type_t *type, ged_variable_t **out);
 
@@ -80,7 +80,7 @@ GED_MUST_USE ged_status_t ged_variable_load(ged_variables_t *variables, ged_vari
 void *ged_variables_evict(ged_variables_t *variables);
 void ged_evicted_destroy(void *object);
 
-/* What the budget counts for them even while all are absent. */
+/* The bytes of bookkeeping that the budget counts for the variables, even while all are absent. */
 size_t ged_variables_record_bytes(const ged_variables_t *variables);
 
 /* The variable of a region from ged_variables_bind. */
@@ -106,14 +106,15 @@ GED_MUST_USE ged_status_t ged_variables_check_type(const ged_variables_t *variab
 GED_MUST_USE ged_status_t ged_variables_check_plan(const ged_variables_t *variables,
                                                    const ged_plan_t *plan);
 
-/* Gives the table the values of a variable of a checked type. Returns what is left to dispose of:
- * the old values, or NULL. */
+/* Adds a variable whose type has passed ged_variables_check_type, or swaps its values into the one
+ * of that name. Returns what is left to dispose of: a variable with the old values, or NULL. */
 ged_variable_t *ged_variables_put(ged_variables_t *variables, ged_variable_t *variable);
 
 /* Takes a variable out of the table. NULL if there is none. */
 ged_variable_t *ged_variables_take(ged_variables_t *variables, const char *name);
 
-/* Finds the regions of a plan's variables, valid while the lock is held, or names one that has no
- * value. The global step is created if it is missing. */
+/* Finds the device memory of each of a plan's variables, valid while the lock is held. Fails,
+ * naming the variable, if one has no value. The global step (the variable that counts steps) is
+ * created if it is missing. */
 GED_MUST_USE ged_status_t ged_variables_bind(ged_variables_t *variables, const ged_plan_t *plan,
                                              ged_region_t **out_regions);

@@ -25,7 +25,8 @@ typedef struct {
   size_t size;
 } ged_temporary_t;
 
-/* "cannot ACTION: reason", from errno. Any lack of room is GED_RESOURCE_EXHAUSTED. */
+/* Makes the error "cannot ACTION: reason" from errno. Any lack of room is
+ * GED_RESOURCE_EXHAUSTED. */
 GED_MUST_USE ged_status_t ged_disk_error(const char *action, const char *name);
 
 /* Opens a folder within another, which is made if it is missing. `name` is borrowed. */
@@ -33,7 +34,7 @@ GED_MUST_USE ged_status_t ged_directory_open(const ged_directory_t *parent, cons
                                              ged_directory_t *out);
 void ged_directory_close(ged_directory_t *directory); /* Accepts a zeroed one. */
 
-/* Makes the renamings so far durable. */
+/* Flushes the directory, so that the files published so far survive a power cut. */
 GED_MUST_USE ged_status_t ged_directory_sync(const ged_directory_t *directory);
 
 /* Calls `visit` with each file's name. It may remove or rename that file. Names that the store
@@ -42,7 +43,7 @@ GED_MUST_USE ged_status_t ged_directory_each(const ged_directory_t *directory,
                                              ged_status_t (*visit)(void *context, const char *name),
                                              void *context);
 
-/* -1 if there is no such file. */
+/* A file's size in bytes, or -1 if there is no such file. */
 int64_t ged_directory_size(const ged_directory_t *directory, const char *name);
 
 /* Writes a file under a temporary name, and hashes it unless `out_digest` is NULL. After success
@@ -50,12 +51,14 @@ int64_t ged_directory_size(const ged_directory_t *directory, const char *name);
 GED_MUST_USE ged_status_t ged_directory_write(const ged_directory_t *directory, size_t size,
                                               ged_transfer_fn *source, void *context,
                                               ged_digest_hex_t *out_digest, ged_temporary_t *out);
+/* Waits until a temporary file's bytes are on the disk. */
 GED_MUST_USE ged_status_t ged_directory_flush(const ged_directory_t *directory,
                                               const ged_temporary_t *file);
 
 /* Gives a flushed file its name, in place of any that has it. */
 GED_MUST_USE ged_status_t ged_directory_publish(const ged_directory_t *directory,
                                                 ged_temporary_t *file, const char *name);
+/* Closes a temporary file, and deletes it unless it has been published. */
 void ged_directory_discard(const ged_directory_t *directory, ged_temporary_t *file);
 
 /* Passes a file to `sink`, which may be NULL, and hashes it unless `out_digest` is NULL. One that

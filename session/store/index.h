@@ -1,8 +1,9 @@
-/* The SQLite database of the state folder, which lists the stored records, files and plans.
+/* The SQLite database of the state folder, which lists the stored records (small messages that
+ * describe sessions: see records.h), files and plans.
  *
- * This module opens it, checks its format version, caches prepared statements, and turns
- * SQLite's errors into statuses. It also keeps some disk space in reserve, so that a session can
- * still be deleted when the disk is full. For one thread at a time: the store's mutex guards it. */
+ * This module opens it, checks its format version, caches prepared statements, and turns SQLite's
+ * errors into statuses. It also keeps some disk space in reserve, so that a session can still be
+ * deleted when the disk is full. For one thread at a time: the store's mutex guards it. */
 #pragma once
 #include <sqlite3.h>
 
@@ -14,8 +15,8 @@ typedef struct {
   const ged_directory_t *folder;
   ged_arena_t arena;
   ged_map_t statements; /* Prepared, by their text. */
-  bool has_reserve;
-  bool is_new; /* Opening it has made its tables. */
+  bool has_reserve;     /* Whether that disk space is set aside now. */
+  bool is_new;          /* Opening it has made its tables. */
 } ged_index_t;
 
 /* A statement's parameter. With neither text nor bytes, it is the number. */
@@ -27,8 +28,8 @@ typedef struct {
 
 #define GED_SQL_VALUES(...) ((const ged_sql_value_t[]){__VA_ARGS__})
 
-/* Refuses a newer format, and leaves it untouched. `folder` is borrowed. Whatever the result, the
- * caller closes the index, which it had zeroed. */
+/* Opens or creates the database at `path`. It refuses a newer format, and leaves it untouched.
+ * `folder` is borrowed. Whatever the result, the caller closes the index, which it had zeroed. */
 GED_MUST_USE ged_status_t ged_index_open(ged_index_t *index, const char *path,
                                          const ged_directory_t *folder);
 void ged_index_close(ged_index_t *index);
@@ -45,7 +46,7 @@ GED_MUST_USE ged_status_t ged_index_run(ged_index_t *index, const char *sql,
 GED_MUST_USE ged_status_t ged_index_number(ged_index_t *index, const char *sql,
                                            const ged_sql_value_t *values, int64_t *out);
 
-/* Never NULL, even in a damaged row. */
+/* A column's text. Never NULL, even in a damaged row. */
 const char *ged_row_text(sqlite3_stmt *row, int column);
 
 typedef enum {

@@ -13,25 +13,26 @@ struct ged_store {
   _Atomic uint64_t bytes; /* Of the files in `data` and `plans`. */
   _Atomic uint64_t evictions, damages;
 
-  pthread_mutex_t lock; /* For these two, and to give or take a name in `data` or `plans`. */
+  pthread_mutex_t lock; /* Guards `index`, `pins`, and the names in `data` and `plans`. */
   ged_index_t index;
-  ged_table_t pins; /* The files that transactions are about to hold. */
+  ged_table_t pins; /* Files that open transactions need, which must not be deleted. */
 
-  pthread_mutex_t compiles_lock; /* Never taken with the other. */
-  ged_table_t compiling;
+  pthread_mutex_t compiles_lock; /* Guards `compiling`. Never held together with `lock`. */
+  ged_table_t compiling; /* The cache keys that are being compiled, with a count for each. */
 };
 
-/* Tables of digests, each with a count of those who added it. Both give the new count. */
+/* Raise and lower a digest's count in a table such as `pins`. Both give the new count. */
 size_t ged_refcount_add(ged_table_t *table, const char *digest);
 size_t ged_refcount_remove(ged_table_t *table, const char *digest);
 
-/* For the rest, the caller has the lock or is opening the store. These two keep count of bytes. */
+/* For the functions below, the caller has the lock or is opening the store. These two add and
+ * delete a file, and keep store->bytes up to date. */
 GED_MUST_USE ged_status_t ged_store_publish(ged_store_t *store, const ged_directory_t *directory,
                                             ged_temporary_t *file, const char *name);
 void ged_store_unlink(ged_store_t *store, const ged_directory_t *directory, const char *name);
 
-/* Whether a record holds a file of `data`, or a transaction is about to. True if that cannot be
- * told. */
+/* Whether a record (records.h) holds a file of `data`, or a transaction is about to. True if that
+ * cannot be told. */
 bool ged_store_is_held(ged_store_t *store, const char *file);
 
 /* Makes a plan the most recently used, within a transaction. */
@@ -40,7 +41,8 @@ GED_MUST_USE ged_status_t ged_store_touch_plan(ged_store_t *store, const char *k
 /* Removes plans until the store is within its limit, or all are held. */
 void ged_store_evict(ged_store_t *store);
 
-/* Counts the crash, if there was one, against the keys that were compiling. */
+/* When the store opens: counts a crash against each key that the last process left marked as
+ * compiling. See ged_store_begin_compile. */
 GED_MUST_USE ged_status_t ged_store_count_crash(ged_store_t *store);
 
 ged_digest_t ged_record_checksum(const char *session, const char *kind, const char *name,

@@ -13,10 +13,12 @@
 /* The kind of the record that a session must have before any other. */
 #define GED_SESSION_RECORD "session"
 
-/* Within a session, a record has a kind and a name, and may have parts that go with it. */
+/* Within a session, a record has a kind and a name, and may have *parts*: further messages under
+ * that name, which are removed with it. */
 typedef struct {
   const char *kind;
-  const char *name, *part; /* NULL is the same as empty, and the empty part is the whole. */
+  const char *name,
+      *part; /* NULL is the same as empty, and an empty part means the record itself. */
 } ged_record_id_t;
 
 /* Changes to a session, which happen together or not at all. For one thread at a time. */
@@ -36,27 +38,29 @@ void ged_txn_switch_session(ged_store_txn_t *txn, const char *session);
 /* Memory that lasts as long as the transaction. */
 ged_arena_t *ged_txn_arena(ged_store_txn_t *txn);
 
-/* Writes a file, for a record of the transaction to hold. One that is there is mended if it is
- * damaged. The blob is hashed. */
+/* Writes a file, for a record of the transaction to hold. If the store has that file already, it is
+ * rewritten only if it is damaged. The blob must have its digest. */
 GED_MUST_USE ged_status_t ged_txn_write_blob(ged_store_txn_t *txn, const ged_blob_t *blob);
 GED_MUST_USE ged_status_t ged_txn_write(ged_store_txn_t *txn, size_t size, ged_transfer_fn *source,
                                         void *context, ged_digest_hex_t *out_digest);
 
-/* Adds or replaces a record, which keeps its place in the order. Replacing a whole drops its parts.
- * The body is copied, and the texts, here and below, are borrowed until the commit has ended. */
+/* Adds or replaces a record, which keeps its place in the order. Replacing the record itself drops
+ * its parts. The body is copied, and the texts, here and below, are borrowed until the commit has
+ * ended. */
 void ged_txn_put(ged_store_txn_t *txn, ged_record_id_t id, const ProtobufCMessage *body);
 
-/* The record that was put last holds a file, which this transaction has written or another of the
- * session's records holds; or the plan with a key, whenever there is one. */
+/* Make the record that was put last hold a file or a plan, which keeps that from being deleted. The
+ * file must be one that this transaction has written or that another of the session's records
+ * holds. The plan need not be stored yet. */
 void ged_txn_hold_file(ged_store_txn_t *txn, const char *digest);
 void ged_txn_hold_plan(ged_store_txn_t *txn, const char *key);
 
-/* These remove a record if it is there, or all of the session's. Both make the transaction urgent.
- */
+/* These remove a record if it is there, or all of the session's. Both mark the transaction as
+ * urgent (see below). */
 void ged_txn_remove(ged_store_txn_t *txn, ged_record_id_t id);
 void ged_txn_remove_all(ged_store_txn_t *txn);
 
-/* A transaction that writes no file is then committed even if the disk is full. */
+/* Marks a transaction as urgent: if it writes no file, it is committed even if the disk is full. */
 void ged_txn_mark_urgent(ged_store_txn_t *txn);
 
 /* A stored record, as ged_store_each shows it. It lasts for one visit. */
@@ -64,7 +68,7 @@ typedef struct {
   const char *session, *name, *part;
   const void *body;
   size_t size;
-  const char *plan; /* The key that it holds, or empty. The visitor may point it at another. */
+  const char *plan; /* The key of the plan that it holds, or "". The visitor may change it. */
   bool has_plan;    /* Whether the store has the plan with that key. */
   bool is_damaged;  /* It has failed its checksum, so the body must not be used. */
 } ged_record_t;
@@ -80,8 +84,8 @@ typedef struct {
   size_t size;
 } ged_stored_t;
 
-/* Passes a file to `sink`, which may be NULL. After GED_DATA_LOSS, what that got must not be used.
- */
+/* Passes a file to `sink`, which may be NULL. After GED_DATA_LOSS, what the sink got must not be
+ * used. */
 GED_MUST_USE ged_status_t ged_store_read(ged_store_t *store, const ged_stored_t *file,
                                          ged_transfer_fn *sink, void *context);
 

@@ -19,7 +19,8 @@ typedef struct ged_store ged_store_t;
 GED_MUST_USE ged_status_t ged_store_open(const char *folder, uint64_t limit, ged_store_t **out);
 void ged_store_close(ged_store_t *store); /* Accepts NULL. */
 
-/* The first never waits. The second evicts what no longer fits, as the next write would. */
+/* The first changes the limit in bytes, and never waits. The second evicts what no longer fits, as
+ * the next write would. */
 void ged_store_set_limit(ged_store_t *store, uint64_t limit);
 void ged_store_trim(ged_store_t *store);
 
@@ -30,7 +31,8 @@ void ged_store_stats(const ged_store_t *store, Ged__V1__Stats *stats);
  * It never waits. */
 uint64_t ged_store_written_bytes(void);
 
-/* Plans, by their key in hexadecimal. One stays for as long as a stored graph has its key.
+/* Reads the plan with a cache key, given in hexadecimal. A plan stays in the store for as long as a
+ * stored graph has its key.
  *
  * *out is verified, and NULL on a miss. A damaged plan is set aside and reported as GED_DATA_LOSS,
  * once: from then on its key is a miss. */
@@ -40,17 +42,19 @@ GED_MUST_USE ged_status_t ged_store_find_plan(ged_store_t *store, const char *ke
 /* Sets a plan aside as damaged. False if the store no longer has it. */
 bool ged_store_set_plan_aside(ged_store_t *store, const char *key);
 
-/* Changes nothing if the key is present. */
+/* Stores a plan under its own key. Changes nothing if that key is present. */
 GED_MUST_USE ged_status_t ged_store_put_plan(ged_store_t *store, const ged_plan_t *plan);
 
-/* Notes that a key is compiling, so that a crash counts against it, or refuses one that was at two
- * crashes with GED_FAILED_PRECONDITION. Each success is paired with an end, and pairs may overlap.
- * A compile that `finished`, with a plan or an error but not by being cancelled, clears its key. */
+/* Keeps a graph that crashes the compiler from crashing the daemon for ever. The first marks a key
+ * as compiling, or gives GED_FAILED_PRECONDITION if the daemon has crashed twice while compiling
+ * it. Each success is paired with a call of the second, and pairs may overlap. A compile that
+ * `finished`, with a plan or an error but not by being cancelled, clears its key's count of
+ * crashes. */
 GED_MUST_USE ged_status_t ged_store_begin_compile(ged_store_t *store, const char *key);
 void ged_store_end_compile(ged_store_t *store, const char *key, bool finished);
 
-/* The parts of the key that was last seen for a graph's name, as the caller's own text. Both are
- * best efforts, and only the latest 10,000 names are kept. Recalling gives NULL, or text to free.
- */
+/* Store and read what the cache keys of a graph's name were made of, as text that the store does
+ * not interpret. session/cache/history.h explains cache misses with it. Both are best efforts, and
+ * only the latest 10,000 names are kept. Recalling gives NULL, or text to free. */
 void ged_store_remember_parts(ged_store_t *store, const char *name, const char *parts);
 char *ged_store_recall_parts(ged_store_t *store, const char *name);

@@ -1,10 +1,10 @@
 /* Runs a small training loop on a device, so that tests can compare the Ascend back end with the
  * host.
  *
- * A job is a compiled graph with its variables, its input batches and the loss of each step. Every
- * job starts from the same values. So a test runs one on the test double of CANN
- * (tests/cann/README.md), perhaps with an injected fault, runs another on the host, and expects the
- * same losses and variables. */
+ * A *job* here (not a worker's job in the daemon) is a compiled graph with its variables, its input
+ * batches and the loss of each step. Every job starts from the same values. So a test runs one on
+ * the test double of CANN (tests/cann/README.md), perhaps with an injected fault, runs another on
+ * the host, and expects the same losses and variables. */
 #pragma once
 #include "tests/cann/control.h"
 #include "tests/support/harness.h"
@@ -38,17 +38,18 @@ typedef struct {
   bool timed;
 } job_t;
 
-/* Gradient descent on two matrices. */
+/* Graphs for job_open, in the IR's text form: gradient descent on two matrices. The second has an
+ * op that Ascend leaves to the host's CPU. */
 extern const char descent[], descent_with_host_op[];
 
 ged_device_t *open_device(const char *backend);
 job_t *job_open(ged_device_t *device, const char *text, const Ged__V1__BuildOptions *options);
 void job_close(job_t *job);
 
-/* Starts from the same variables and batches each time. */
+/* Runs that many steps. It starts from the same variables and batches each time. */
 ged_status_t job_run(job_t *job, uint64_t steps);
 
-/* What job_run does first: resets the variables, loads the model, and sets the job's loop. */
+/* What job_run does first: resets the variables, loads the model, and fills in job->loop. */
 ged_status_t job_prepare(job_t *job, uint64_t steps);
 
 /* A job that has run that many steps on the host's back end, and has a device of its own. */

@@ -28,6 +28,7 @@ typedef struct {
 /* Each target defines this. A refusal is no finding, unless it is INTERNAL. */
 ged_status_t fuzz_target(fuzz_input_t *input);
 
+/* Reports a finding, and aborts. */
 GED_PRINTF(1, 2) _Noreturn void fuzz_finding(const char *format, ...);
 
 /* Consumes a status, and says whether it was GED_OK. */

@@ -1,9 +1,9 @@
 /* A session service without threads or gRPC, for the unit tests of session/.
  *
- * In the daemon, workers run jobs and post their results to the event loop, in an order that
- * varies. Here jobs and events wait in lists until the test runs them. So a test can put a close or
- * a cancellation at an exact point, such as after a compile has finished and before its result is
- * delivered. */
+ * In the daemon, worker threads run jobs (session/loop/dispatcher.h) and post their results to the
+ * event loop, in an order that varies. Here jobs and events wait in lists until the test runs them.
+ * So a test can put a close or a cancellation at an exact point, such as after a compile has
+ * finished and before its result is delivered. */
 #pragma once
 #include "session/state/session.h"
 

@@ -30,8 +30,10 @@ ged_graph_t *parse_graph(const char *text);
 /* Runs a pass and then removes dead code, checks the graph, and compares its text. */
 void expect_pass(ged_pass_fn *pass, const char *before, const char *after);
 
+/* Both compile a graph's text. The first returns the compiler's refusal. */
 ged_status_t try_compile(const char *text, const Ged__V1__BuildOptions *given, ged_plan_t **out);
 ged_plan_t *compile_text(const char *text, const Ged__V1__BuildOptions *options);
+/* The plan's first step program: the list of tasks that one execution of the graph starts with. */
 const Ged__V1__Program *step_of(const ged_plan_t *plan);
 
 /* A plan that is loaded on a device of its own. The device is in stress mode, which varies the
@@ -82,7 +84,8 @@ uint64_t seed_count(void);
 
 static inline uint64_t next_random(uint64_t *state) { return ged_hash(++*state, "", 0); }
 
-/* The first program of a role. Every plan has a step; the load program may be NULL. */
+/* The plan's first program (list of tasks) with a role. Every plan has a step program. The load
+ * program, which prepares the weights once, may be NULL. */
 const Ged__V1__Program *ged_plan_program(const ged_plan_t *plan, Ged__V1__Role role);
 
 /* Runs one step. */

@@ -1,10 +1,10 @@
 /* Generates the training step of a multilayer perceptron, in the IR's text form: the forward pass,
  * the gradients and the optimiser's update.
  *
- * Tests of sharding, pipelines and swap need graphs with the structure of real training, at sizes
- * that run in milliseconds. train_step_t chooses the features that those passes must handle.
- * expect_same_training then checks that build options change how the step runs, and not what it
- * computes. */
+ * Tests of sharding, pipelines and swap (offloading to the host's memory) need graphs with the
+ * structure of real training, at sizes that run in milliseconds. train_step_t chooses the features
+ * that those passes must handle. expect_same_training then checks that build options change how the
+ * step runs, and not what it computes. */
 #pragma once
 #include "tests/support/harness.h"
 
@@ -26,5 +26,5 @@ ged_plan_t *compile_step(const train_step_t *step, const Ged__V1__BuildOptions *
  * compares the variables and the outputs. A dynamic first dimension of an input is 5. */
 void expect_same_training(const char *text, const Ged__V1__BuildOptions *options);
 
-/* The tasks of that op in the first rank's step. */
+/* How many tasks of the plan's first step program (step_of) begin with that op. */
 size_t count_tasks(const ged_plan_t *plan, const char *op);

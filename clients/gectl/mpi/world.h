@@ -6,7 +6,7 @@
 #pragma once
 #include "runtime/collective/link.h"
 
-/* The link lasts until ged_mpi_leave. */
+/* Starts MPI and gives the link, which lasts until ged_mpi_leave. */
 GED_MUST_USE ged_status_t ged_mpi_join(const ged_link_t **out);
 
 /* Waits for the others if `exit_status` is 0, and otherwise ends them all and this one. Does

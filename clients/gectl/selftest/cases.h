@@ -20,9 +20,9 @@
 
 typedef struct {
   const char *name;
-  uint32_t dtypes; /* A bit for each ged_dtype_t. */
-  const char *text;
-  uint32_t iterations; /* Of a training job; otherwise 0. */
+  uint32_t dtypes;     /* A bit for each ged_dtype_t. */
+  const char *text;    /* The graph, in the notation above. */
+  uint32_t iterations; /* The steps to run if the graph trains; otherwise 0. */
 } ged_case_t;
 
 extern const ged_case_t ged_cases[]; /* Up to one without a name. */
@@ -32,6 +32,7 @@ typedef struct {
   GED_VEC(Ged__V1__Tensor *) inputs;
 } ged_case_graph_t;
 
-/* *out lies in the arena, and is the same on every machine. */
+/* Builds a case's model and inputs for one element type. *out lies in the arena, and is the same on
+ * every machine. */
 GED_MUST_USE ged_status_t ged_case_graph(const ged_case_t *test, ged_dtype_t dtype,
                                          ged_arena_t *arena, ged_case_graph_t *out);

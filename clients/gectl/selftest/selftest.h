@@ -4,5 +4,6 @@
 #pragma once
 #include "clients/gectl/arguments.h"
 
-/* Prints the table. It is an error if any graph differs or fails. */
+/* Runs the self-test, and prints a table of the results. It is an error if any graph differs or
+ * fails. */
 GED_MUST_USE ged_status_t ged_selftest(ged_invocation_t *invocation);

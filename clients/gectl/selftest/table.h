@@ -18,7 +18,7 @@ typedef struct {
 typedef struct {
   const Ged__V1__Stats *daemon;
   GED_VEC(ged_trial_t) trials;
-  size_t bad; /* Those that are not ok. */
+  size_t bad; /* How many trials differ or failed. */
 } ged_findings_t;
 
 void ged_findings_print(const ged_findings_t *findings, bool as_json);

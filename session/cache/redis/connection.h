@@ -16,8 +16,9 @@ typedef struct {
 
 void ged_redis_disconnect(ged_redis_t *redis);
 
-/* Whether the server can be used: it must run scripts that write, on keys of different slots. After
- * a failure the next command connects anew, and so finds the primary that a name now stands for. */
+/* Checks that the server can be used: it must run scripts that write, on keys of different Redis
+ * Cluster hash slots. After a failure the next command connects anew, and so finds the primary that
+ * a name now stands for. */
 GED_MUST_USE ged_status_t ged_redis_ping(ged_redis_t *redis);
 
 /* Sends a command in hiredis's format. One that meets a stale connection is sent again on a new
@@ -25,6 +26,7 @@ GED_MUST_USE ged_status_t ged_redis_ping(ged_redis_t *redis);
 GED_MUST_USE ged_status_t ged_redis_command(ged_redis_t *redis, long long *out, const char *format,
                                             ...);
 
-/* Reads `size` bytes of a string. GED_NOT_FOUND if it does not have them. */
+/* Reads `size` bytes from `offset` of the Redis string at `key`. GED_NOT_FOUND if it does not have
+ * them. */
 GED_MUST_USE ged_status_t ged_redis_read(ged_redis_t *redis, const char *key, size_t offset,
                                          size_t size, void *out);

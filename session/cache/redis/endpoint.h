@@ -29,5 +29,5 @@ GED_MUST_USE ged_status_t ged_endpoint_open_tls(const ged_endpoint_t *endpoint, 
 
 ged_endpoint_t ged_endpoint_copy(const ged_endpoint_t *endpoint, ged_arena_t *arena);
 
-/* For logs: the host and port, or the path. */
+/* The server's address for logs: the host and port, or the path. */
 const char *ged_endpoint_text(const ged_endpoint_t *endpoint, ged_arena_t *arena);

@@ -25,25 +25,26 @@ typedef struct {
   uint32_t expiry_seconds; /* Of a plan, from its last use. */
 } ged_redis_cache_options_t;
 
-/* `file` is the callee's, for ged_redis_cache_open_plan. If it is NULL, the key is to be compiled
- * here. `waited` says that another daemon had the lease. */
+/* Gets a lookup's result. The callee owns `file`, and passes it to ged_redis_cache_open_plan. If it
+ * is NULL, the key is to be compiled here. `waited` says that another daemon had the lease. */
 typedef void ged_found_fn(void *context, ged_blob_t *file, bool waited);
 
 GED_MUST_USE ged_status_t ged_redis_cache_open(const ged_redis_cache_options_t *options,
                                                ged_dispatcher_t *dispatcher, ged_budget_t *budget,
                                                ged_redis_cache_t **out);
 
-/* After every operation has been dropped. It may wait for the timeout. Accepts NULL. */
+/* Closes the cache, once every operation has been dropped. It may wait for the timeout. Accepts
+ * NULL. */
 void ged_redis_cache_close(ged_redis_cache_t *shared);
 
-/* On a worker: the plan in what a lookup has found, if a daemon with the secret has signed it for
- * this key. No other bytes are parsed. */
+/* On a worker: opens the plan in the file that a lookup has found, if a daemon with the secret has
+ * signed it for this key. No other bytes are parsed. */
 GED_MUST_USE ged_status_t ged_redis_cache_open_plan(const ged_redis_cache_t *shared,
                                                     const char *key, const ged_blob_t *file,
                                                     ged_plan_t **out);
 
-/* The rest accept a NULL `shared`. They then, and while the server is known not to answer, give no
- * operation and make no callback. */
+/* The functions below accept a NULL `shared`, which means that there is no Redis. In that case, and
+ * while the server is known not to answer, they return no operation and make no callback. */
 
 void ged_redis_cache_stats(const ged_redis_cache_t *shared, Ged__V1__Stats *stats);
 

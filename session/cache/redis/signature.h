@@ -10,7 +10,8 @@
 
 ged_digest_t ged_sign_plan(const char *secret, const char *key, const void *file, size_t size);
 
-/* `value` should be a plan file and its signature. Gives the file's size, or GED_DATA_LOSS. */
+/* Checks `value`, as read from Redis, which should be a plan file and then its signature. Gives the
+ * file's size, or GED_DATA_LOSS. */
 GED_MUST_USE ged_status_t ged_check_signature(const char *secret, const char *key,
                                               const uint8_t *value, size_t size,
                                               size_t *out_file_size);

@@ -1,14 +1,15 @@
-/* The checkpoints of variables that the daemon takes by itself: periodically, before it unloads
- * a session, and when it exits.
+/* The checkpoints of variables that the daemon takes by itself: periodically, before it unloads a
+ * session, and when it exits.
  *
- * The sessions of one group (the ranks of a job) are checkpointed between the same two steps and
- * in one transaction, so a crash never leaves them at different steps. Only the event loop calls
- * these functions. */
+ * The sessions of one group (the ranks of one training: see session/state/group.h) are checkpointed
+ * between the same two steps and in one transaction, so a crash never leaves them at different
+ * steps. Only the event loop calls these functions. */
 #pragma once
 #include "session/state/session.h"
 
-/* False for the moment in which some ranks of its group hold their locks and wait for the others,
- * since waiting for all of them could then deadlock. */
+/* Whether a checkpoint may start now. False for the moment in which some ranks of the session's
+ * group hold their locks and wait for the others, since waiting for all of them could then
+ * deadlock. */
 bool ged_autosave_can_start(const ged_session_t *session);
 
 /* Starts a checkpoint, which needs a store and ged_autosave_can_start. `on_done` comes later, while

@@ -14,10 +14,12 @@
 GED_MUST_USE ged_status_t ged_variables_prepare(ged_variables_t *variables, const ged_plan_t *plan,
                                                 ged_region_t *const *regions);
 
-/* Writes all that steps have changed into a transaction, and adds to *out how much that is. */
+/* Writes all that steps have changed into a transaction, and adds to *out how much that is.
+ * `accept_rollback` also removes the notes of variables whose changes were lost
+ * (session/state/versions.h), so that their stored values count as current. */
 GED_MUST_USE ged_status_t ged_checkpoint_fill(ged_variables_t *variables, bool accept_rollback,
                                               ged_store_txn_t *txn,
                                               Ged__V1__CheckpointVariablesResponse *out);
 
-/* On the event loop, once that transaction is committed. */
+/* Marks the variables as saved. Call it on the event loop, once that transaction is committed. */
 void ged_checkpoint_mark_saved(ged_variables_t *variables, bool accept_rollback);

@@ -5,7 +5,8 @@
 #include "session/loop/dispatcher.h"
 #include "session/store/records.h"
 
-/* The caller sets all but the last two members, and keeps it until on_done. */
+/* One commit, whose `fill` is as in ged_store_commit. The caller sets all but the last two members,
+ * and keeps it until on_done. */
 typedef struct {
   ged_store_t *store;
   const char *session_id;

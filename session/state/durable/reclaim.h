@@ -8,7 +8,8 @@
 #pragma once
 #include "session/state/session.h"
 
-/* On the event loop's thread. From now on the service's budget calls the reclaimer. */
+/* Creates service->reclaimer, which the service's budget calls from now on when it is short. Call
+ * it on the event loop's thread. */
 void ged_reclaimer_start(ged_service_t *service);
 
 /* On the event loop, before the dispatcher closes: nothing more is unloaded. These two accept NULL.
@@ -16,6 +17,7 @@ void ged_reclaimer_start(ged_service_t *service);
 void ged_reclaimer_stop(ged_reclaimer_t *reclaimer);
 void ged_reclaimer_destroy(ged_reclaimer_t *reclaimer); /* Once no other thread reserves. */
 
-/* On the event loop: an unload that will free about `bytes` has begun, or has ended. */
+/* On the event loop: tell the reclaimer that an unload that will free about `bytes` has begun, or
+ * has ended. */
 void ged_reclaimer_begin_unload(ged_reclaimer_t *reclaimer, size_t bytes);
 void ged_reclaimer_end_unload(ged_reclaimer_t *reclaimer, size_t bytes);

@@ -5,14 +5,13 @@
 #pragma once
 #include "session/state/session.h"
 
-/* Owns the status. The session may have closed. */
+/* Called when an unload has ended. Owns the status. The session may have closed. */
 typedef void ged_unloaded_fn(void *context, ged_session_t *session, ged_status_t status);
 
-/* Needs a store and ged_autosave_can_start. Takes a checkpoint, and frees the variables, blobs, and
- * the graphs that no call is using. If the checkpoint fails, the changed variables stay. `reason`
- * is a constant, for the log. `on_done` may be NULL, and comes later, once the memory is free. No
- * part of this needs a worker.
- */
+/* Unloads a session, which needs a store and ged_autosave_can_start. Takes a checkpoint, and frees
+ * the variables, blobs, and the graphs that no call is using. If the checkpoint fails, the changed
+ * variables stay. `reason` is a constant, for the log. `on_done` may be NULL, and comes later, once
+ * the memory is free. No part of this needs a worker. */
 void ged_session_unload(ged_session_t *session, const char *reason, ged_unloaded_fn *on_done,
                         void *context);
 
@@ -21,5 +20,5 @@ bool ged_session_has_graph_in_use(const ged_session_t *session);
 /* Whether unloading could free something now, and would wait for nothing but the disk. */
 bool ged_session_is_unloadable(const ged_session_t *session);
 
-/* The size of the files that it holds in the store, without plans. */
+/* The size of the files that the session holds in the store, without plans. */
 uint64_t ged_session_stored_bytes(const ged_session_t *session);

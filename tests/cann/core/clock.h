@@ -2,10 +2,10 @@
  * memory access happens before another. Two conflicting accesses with no such order are a race
  * (memory.h).
  *
- * An agent is whatever runs work in sequence: the host, a stream, or one stream of a captured
- * model. Each agent numbers its work with ticks, and its clock holds the latest tick of every agent
- * that it has waited for. The double cannot see how host threads synchronise with each other, so
- * they all count as one agent. */
+ * An agent is whatever runs work in sequence: the host, a stream, or one stream of a captured model
+ * (CANN's counterpart of a CUDA graph). Each agent numbers its work with ticks, and its clock holds
+ * the latest tick of every agent that it has waited for. The double cannot see how host threads
+ * synchronise with each other, so they all count as one agent. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -26,6 +26,7 @@ typedef struct {
 
 extern vclock_t cann_host_clock;
 
+/* Gives a new agent its number, which may be one that cann_agent_retire has freed. */
 size_t cann_agent_create(void);
 void cann_agent_retire(size_t agent);
 

@@ -43,4 +43,5 @@ struct communicator {
 /* Compares a call of `device` with the oldest unmatched call that `peer` made to it. If there is
  * none yet, keeps this one for the peer's call to be compared with. Gives HCCL's error code. */
 int cann_match(int device, int peer, const collective_args_t *args);
+/* Drops a group's unmatched calls. */
 void cann_forget_calls(const group_t *group);

@@ -38,6 +38,7 @@ size_t cann_memory_in_use(int device);
 size_t cann_padded(size_t size);
 
 bool cann_is_device_address(const void *address); /* True even after it was freed. */
+/* The live allocation that contains an address, its padding included, or NULL. */
 allocation_t *cann_allocation_at(const void *address);
 
 /* Where the host finds the data. Pageable memory gives itself, and freed device memory NULL. */
@@ -50,6 +51,7 @@ int cann_check_device_range(const void *address, size_t size, const char *what);
 /* Adds an access by the call `name` to the history, and reports a race with each earlier access
  * that conflicts with it and does not happen before `clock`. */
 void cann_track(const access_t *access, const char *name, const vclock_t *clock, epoch_t epoch);
+/* The same for an access that the host makes now, in the current call. */
 void cann_track_host(const access_t *access);
 
 /* Drops the accesses that the host has waited for. Call it only when no task is queued. */

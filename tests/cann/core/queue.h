@@ -34,16 +34,16 @@ typedef struct {
 
 struct queue {
   TAILQ_ENTRY(queue) link; /* While it has tasks. */
-  size_t agent;
+  size_t agent;            /* Its number in vector clocks (clock.h). */
   const void *context;
   vclock_t clock;
   task_t *head, *tail;
   uint64_t load;    /* The sum of its tasks' costs. */
-  bool keeps_tasks; /* It belongs to a captured model, which runs them again. */
+  bool keeps_tasks; /* It belongs to a captured model (stream.h), which runs them again. */
   bool stops_on_failure;
   bool abandoned; /* Its tasks finish without their work, until it is empty. */
   fault_t fault;  /* The latest. */
-  /* Of the task at the head. */
+  /* The progress of the task at the head. */
   bool begun;
   int stage; /* The task's own, 0 at first. */
   epoch_t epoch;

@@ -18,7 +18,7 @@
 
 enum { MAX_DEVICES = 16, POISON = 0xFF };
 
-/* Numbered as in README.md. */
+/* The rules of CANN that a caller can break, numbered as in README.md. */
 typedef enum {
   RULE_LIFETIME = 2,
   RULE_RACE = 5,
@@ -32,7 +32,7 @@ typedef enum {
   RULE_COLLECTIVE = 15,
 } rule_t;
 
-/* README.md describes each. */
+/* The settings that a test can change. README.md describes each. */
 typedef struct {
   char soc[32];
   /* Whether that chip can capture streams, lets operators write past a tensor's end, and has batch
@@ -70,7 +70,7 @@ typedef struct object {
   void *handle;
   int device;
   const void *context; /* The one current at its creation. */
-  int users;           /* The models or repeatable executors that need it. */
+  int users;           /* How many uses_t lists have it. */
 } object_t;
 
 typedef struct {
@@ -96,15 +96,15 @@ extern const char *const cann_kind_names[KINDS];
 extern _Thread_local void *cann_current_context;
 extern _Thread_local bool cann_in_callback;
 
-/* Zeroed. These abort when the host has no memory. */
+/* The double's own memory, which is zeroed. These abort when the host has no memory. */
 void *cann_alloc(size_t count, size_t size);
 void *cann_grow(void *array, size_t count, size_t size); /* Makes room for element `count`. */
 char *cann_reserve(size_t size);                         /* Addresses that nobody can read. */
 
-uint64_t cann_mix(uint64_t value);
+uint64_t cann_mix(uint64_t value); /* Hashes a number. */
 uint64_t cann_random(void);
 double cann_now_ms(void);
-void cann_spawn(void *(*function)(void *), void *argument);
+void cann_spawn(void *(*function)(void *), void *argument); /* Starts a detached thread. */
 
 void cann_lock(void);
 void cann_unlock(void);
@@ -112,6 +112,7 @@ void cann_yield(void);      /* Lets the threads that wait for the lock have it. 
 void cann_notify_all(void); /* Wakes whoever is in cann_await. */
 void cann_await(double ms); /* Releases the lock until it is woken, or for that long. */
 
+/* Applies "name=value name=value" to cann.settings. */
 void cann_apply_settings(const char *text);
 
 /* Calls. */
@@ -122,11 +123,13 @@ enum {
   FAILS_LATE = 4, /* It does its work even when it is to fail, and ends with cann_outcome. */
 };
 
+/* What ENTER calls. The first takes the lock and gives 0 or the code to fail with. The second
+ * unlocks. */
 int cann_enter(const char *name, int needs);
 void cann_leave(const int *entered);
-int cann_outcome(void);
+int cann_outcome(void); /* For a FAILS_LATE call: the injected fault's code, or 0. */
 const char *cann_call_name(void);
-const char *cann_take_message(void);
+const char *cann_take_message(void); /* Gives and clears the thread's error message, or NULL. */
 
 /* ENTER_OR gives `failure` in place of the code, which is `refusal`. */
 #define ENTER_OR(name, needs, failure)                                                             \
@@ -157,13 +160,14 @@ bool cann_fault_is_due(const char *name, bool is_task);
 
 /* Objects. */
 
+/* Allocates `size` zeroed bytes that start with an object_t, and gives the object a handle. */
 void *cann_create(kind_t kind, size_t size);
 void cann_destroy(object_t *object);
 void *cann_find(const void *handle, kind_t kind); /* NULL if it is stale, or of another kind. */
 object_t *cann_find_any(const void *handle);
 void *cann_get(const void *handle, kind_t kind); /* As cann_find, but a miss breaks a rule. */
 size_t cann_count(kind_t kind, int device);      /* On all devices if `device` is negative. */
-context_t *cann_context(void);
+context_t *cann_context(void);                   /* The thread's current context, or NULL. */
 
 #define GET(type, name, handle, kind)                                                              \
   type *name = cann_get(handle, kind); /* NOLINT(bugprone-macro-parentheses) */                    \
@@ -171,7 +175,8 @@ context_t *cann_context(void);
 #define EACH_OBJECT(name, kind)                                                                    \
   for (object_t * (name) = TAILQ_FIRST(&cann.objects[kind]); name; (name) = TAILQ_NEXT(name, link))
 
-/* The objects that a model or an executor refers to, and that must not be destroyed before it. */
+/* The objects that a captured model (stream.h) or an operator's executor (ops/executor.h) refers
+ * to, and that must not be destroyed before it. */
 typedef struct {
   const void **handles;
   size_t count;

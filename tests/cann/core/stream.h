@@ -74,6 +74,7 @@ int cann_query(stream_t *stream, int *busy);
 int cann_mark(stream_t *stream, uint32_t cost, mark_t **out);
 mark_t *cann_mark_retain(mark_t *mark);
 void cann_mark_release(mark_t *mark); /* Accepts NULL. */
+/* Runs tasks until the stream has passed the mark, or for `ms`, and gives the mark's fault. */
 int cann_mark_await(mark_t *mark, int32_t ms);
 
 /* Makes the stream store its tasks in a new branch of the model. */

@@ -33,6 +33,7 @@ region_t cann_view_region(const view_t *view, bool *repeats);
 
 /* Widens the dims of `shape` by those of `view`. False if they do not broadcast. */
 bool cann_broadcast_dims(view_t *shape, const view_t *view);
+/* The view with the dims of `shape`, and a stride of 0 along the axes that it repeats. */
 view_t cann_broadcast(const view_t *view, const view_t *shape);
 
 /* Between dense arrays. Integers wrap, and go to integers exactly; floats round to nearest even. */

@@ -36,16 +36,17 @@ bool broke(int rule, const char *words);
     BROKE(rule, words);                                                                            \
   } while (0)
 #define CLEAN() cr_assert(is_clean())
-bool is_clean(void);
+bool is_clean(void); /* Whether `broke` has accounted for every broken rule. */
 
+/* Short forms of CANN's calls. */
 char *device_block(size_t size);
 void *pinned_block(size_t size);
 void *new_stream(void);
-void *new_event(bool ex, uint32_t flags);
+void *new_event(bool ex, uint32_t flags); /* `ex` chooses aclrtCreateEventExWithFlag. */
 int fill(void *block, int value, void *stream);
-int first_byte(const void *block);
+int first_byte(const void *block);     /* Copies it from the device. */
 void order(void *first, void *second); /* Makes the second stream wait for the first. */
-void on_thread(void *(*function)(void *), void *argument);
+void on_thread(void *(*function)(void *), void *argument); /* Runs it on a new thread, and waits. */
 
 #define DIMS(...) (const int64_t[]){__VA_ARGS__}, sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)
 #define INTS(...) aclCreateIntArray(DIMS(__VA_ARGS__))

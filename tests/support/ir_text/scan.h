@@ -12,14 +12,16 @@ typedef struct ged_size_names {
   struct ged_size_names *outer;
 } ged_size_names_t;
 
-/* What a line may add to any node: control dependencies, a stream label and a gear. */
+/* What a line may add to any node: control dependencies, a stream label and a gear (one of the
+ * listed input shapes: see core/ir/gears.h). */
 typedef struct {
   ged_values_t controls;
   const char *stream_label;
   uint8_t batch_label;
 } ged_annotations_t;
 
-/* Errors stick in the builder. After one, nothing is accepted, so every loop ends. */
+/* The parser's state. Errors stick in the builder. After one, nothing is accepted, so every loop
+ * ends. */
 typedef struct {
   ged_builder_t b;
   const char *at;
@@ -35,7 +37,8 @@ typedef struct {
 /* Makes the error that `what` was expected here. */
 void ged_scan_fail(ged_parser_t *p, const char *what);
 
-/* These skip blanks. The first says whether the token was there, and the second insists. */
+/* These skip blanks. The first says whether the token was there, the second fails if it is not, and
+ * the third says whether a word or a quoted name comes next. */
 bool ged_scan_accept(ged_parser_t *p, const char *token);
 void ged_scan_expect(ged_parser_t *p, const char *token);
 bool ged_scan_at_word(ged_parser_t *p);
