@@ -1,5 +1,6 @@
 """Runs that take too long, and daemons that say nothing."""
 
+import contextlib
 import signal
 
 import numpy as np
@@ -74,4 +75,9 @@ def test_python_notices_a_frozen_daemon_by_its_pings(start_daemon, monkeypatch):
                 client.stats()
         finally:
             daemon.process.send_signal(signal.SIGCONT)
-        assert wait_until(lambda: client.stats().workers, "an answer")
+
+        def answers():  # A call can still meet the connection that gRPC is closing.
+            with contextlib.suppress(ged.UnavailableError):
+                return client.stats().workers
+
+        assert wait_until(answers, "an answer")
