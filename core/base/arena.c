@@ -68,7 +68,8 @@ static char *add_block(ged_arena_t *arena, size_t bytes, bool *out_is_dirty) {
 
 /* Blocks double until they are whole huge pages. */
 static size_t next_block_bytes(const ged_arena_t *arena, size_t taken) {
-  if (taken <= LARGE + GAP && arena->bytes < GED_HUGE_PAGE / 2) return taken + MIN_BLOCK + arena->bytes;
+  if (taken <= LARGE + GAP && arena->bytes < GED_HUGE_PAGE / 2)
+    return taken + MIN_BLOCK + arena->bytes;
   size_t header = sizeof(struct ged_arena_block);
   return (header + taken + GED_HUGE_PAGE - 1) / GED_HUGE_PAGE * GED_HUGE_PAGE - header;
 }

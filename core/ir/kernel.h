@@ -11,7 +11,7 @@
 
 /* The most operations, and the most inputs and outputs together, that a fusion group may have. A
  * "step" here is an operation, as in a plan's task, and not a training step. */
-enum { GED_MAX_STEPS = 48, GED_MAX_FUSED_OPERANDS = 24 };
+enum { GED_MAX_FUSED_OPS = 48, GED_MAX_FUSED_OPERANDS = 24 };
 
 typedef struct {
   ged_type_t type;

@@ -91,8 +91,8 @@ static ged_status_t check_structure(const ged_kernel_t *kernel) {
 }
 
 ged_status_t ged_task_decode(const Ged__V1__Task *task, ged_arena_t *arena, ged_kernel_t *out) {
-  if (task->n_steps == 0 || task->n_steps > GED_MAX_STEPS)
-    return ged_invalid("it has %zu steps, and needs 1 to %d", task->n_steps, GED_MAX_STEPS);
+  if (task->n_steps == 0 || task->n_steps > GED_MAX_FUSED_OPS)
+    return ged_invalid("it has %zu steps, and needs 1 to %d", task->n_steps, GED_MAX_FUSED_OPS);
   if (task->n_outputs == 0 || task->n_results != task->n_outputs)
     return ged_invalid("it has %zu results for %zu outputs", task->n_results, task->n_outputs);
   ged_tensor_t *operands = GED_NEW(arena, ged_tensor_t, task->n_inputs + task->n_outputs + 1);

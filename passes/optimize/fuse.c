@@ -15,7 +15,7 @@ typedef struct {
 
 /* What a set of members reads and gives. */
 typedef struct {
-  ged_value_t *inputs[3 * GED_MAX_STEPS], *outputs[GED_MAX_STEPS];
+  ged_value_t *inputs[3 * GED_MAX_FUSED_OPS], *outputs[GED_MAX_FUSED_OPS];
   size_t input_count, output_count;
 } boundary_t;
 
@@ -69,13 +69,13 @@ static bool find_boundary(fuser_t *f, ged_node_t *const *members, size_t count, 
 static void try_merge(fuser_t *f, group_t *group, group_t *other) {
   size_t count = group->members.size + other->members.size;
   bool led = is_led(group->members.data);
-  if (other->closed || count > GED_MAX_STEPS || (led && is_led(other->members.data)) ||
+  if (other->closed || count > GED_MAX_FUSED_OPS || (led && is_led(other->members.data)) ||
       other->last->at_load != group->last->at_load ||
       other->last->is_update != group->last->is_update ||
       other->last->stream_label != group->last->stream_label ||
       !ged_same_shape(&other->last->outputs->type, &group->last->outputs->type))
     return;
-  ged_node_t *members[GED_MAX_STEPS];
+  ged_node_t *members[GED_MAX_FUSED_OPS];
   size_t at = 0;
   if (led) members[at++] = group->members.data[0];
   for (size_t i = 0; i < other->members.size; i++) members[at++] = other->members.data[i];

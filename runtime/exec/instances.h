@@ -28,7 +28,7 @@ typedef struct {
   ged_budget_t *budget;
   TAILQ_HEAD(, ged_instance) spares; /* Oldest first. */
   size_t spare_count, spare_bytes;
-  uint64_t made; /* Counts the instances made, for ged_model_take_resolved. */
+  uint64_t made; /* Counts the instances made, for ged_model_take_specialized. */
 } ged_instances_t;
 
 void ged_instances_init(ged_instances_t *cache, ged_preparer_t *preparer, ged_budget_t *budget);

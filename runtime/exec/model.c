@@ -186,7 +186,7 @@ static uint64_t take_resolved(ged_rank_t *rank) {
   return count;
 }
 
-uint64_t ged_model_take_resolved(ged_model_t *model) {
+uint64_t ged_model_take_specialized(ged_model_t *model) {
   if (model->rank) return take_resolved(model->rank);
   uint64_t count = 0;
   for (size_t i = 0; i < model->multi_rank->count; i++)

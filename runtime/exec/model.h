@@ -122,4 +122,4 @@ size_t ged_model_bytes(const ged_model_t *model);
 const char *ged_model_describe_device(const ged_model_t *model, ged_arena_t *arena);
 
 /* How often, since the last call, kernels have had to be prepared for new sizes (instances.h). */
-uint64_t ged_model_take_resolved(ged_model_t *model);
+uint64_t ged_model_take_specialized(ged_model_t *model);

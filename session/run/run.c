@@ -264,7 +264,7 @@ static void slice_done(void *data) {
   note_steps(run);
   if (run->model) graph->model = run->model;
   ged_loading_recount(graph);
-  if (run->model) graph->service->stats.shapes_resolved += ged_model_take_resolved(run->model);
+  if (run->model) graph->service->stats.shapes_resolved += ged_model_take_specialized(run->model);
   if (!run->status && !run->finished) run->status = ged_cancel_check(&run->cancel);
   if (run->status && graph->removed) {
     ged_status_free(run->status);

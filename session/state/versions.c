@@ -6,13 +6,13 @@
 #include "core/base/clock.h"
 
 /* The versions in an epoch: decades of the briefest steps. It is decimal so that people see it. */
-static const uint64_t era_length = UINT64_C(1000000000000);
+static const uint64_t epoch_length = UINT64_C(1000000000000);
 
 /* Clients know the error by these words. */
 #define ROLLED_BACK "the variables were rolled back"
 
 static bool descends(uint64_t version, uint64_t ancestor) {
-  return version >= ancestor && version / era_length == ancestor / era_length;
+  return version >= ancestor && version / epoch_length == ancestor / epoch_length;
 }
 
 static const char *describe_rollback(const ged_variables_t *variables) {
@@ -76,8 +76,8 @@ void ged_variables_note_steps(ged_variables_t *variables, const ged_plan_t *plan
 
 /* Until something is stored in the new epoch, every start arrives at the same version, rightly. */
 void ged_variables_roll_back(ged_variables_t *variables, const char *name, uint64_t version) {
-  uint64_t next_era = (version / era_length + 1) * era_length;
-  if (variables->version < next_era) variables->version = next_era + 1;
+  uint64_t next_epoch = (version / epoch_length + 1) * epoch_length;
+  if (variables->version < next_epoch) variables->version = next_epoch + 1;
   ged_variable_t *variable = ged_table_find(&variables->table, name);
   if (variable) variable->state = GED_VARIABLE_ROLLED_BACK;
 }
@@ -100,7 +100,7 @@ void ged_variables_discard_steps(ged_variables_t *variables, const ged_plan_t *p
 }
 
 bool ged_variables_were_rolled_back(const ged_variables_t *variables) {
-  return variables->version > era_length;
+  return variables->version > epoch_length;
 }
 
 uint32_t ged_variables_count_rolled_back(const ged_variables_t *variables) {

@@ -109,7 +109,7 @@ static Ged__V1__Step *make_step(generator_t *g, const ged_node_t *node) {
 }
 
 static void add_group_steps(generator_t *g, const ged_node_t *node, Ged__V1__Task *task) {
-  Ged__V1__Step *steps[GED_MAX_STEPS];
+  Ged__V1__Step *steps[GED_MAX_FUSED_OPS];
   uint32_t next = 0;
   GED_EACH_NODE (node->body, inner) {
     if (inner->op == GED_OP_OUTPUT) {

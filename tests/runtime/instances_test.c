@@ -54,7 +54,7 @@ static void expect_product(int64_t count) {
 Test(instances, share_their_packed_weights) {
   load(PRODUCT, SIZE_MAX);
   for (int count = 1; count <= 32; count++) expect_product(count);
-  cr_expect_eq(ged_model_take_resolved(rig.model), 32);
+  cr_expect_eq(ged_model_take_specialized(rig.model), 32);
   cr_expect_lt(atomic_load(&budget.used), 12 * WEIGHT_BYTES);
 }
 
@@ -69,13 +69,13 @@ Test(instances, the_least_recently_used_go_first_and_the_budget_holds) {
     ASSERT_OK(run_rows(count));
     ASSERT_OK(run_rows(1));
   }
-  cr_expect_eq(ged_model_take_resolved(rig.model), 100);
+  cr_expect_eq(ged_model_take_specialized(rig.model), 100);
   size_t used = atomic_load(&budget.used);
   expect_product(3);
-  cr_expect_eq(ged_model_take_resolved(rig.model), 0);
+  cr_expect_eq(ged_model_take_specialized(rig.model), 0);
   cr_expect_eq(atomic_load(&budget.used), used, "a known shape allocates nothing");
   expect_product(100);
-  cr_expect_eq(ged_model_take_resolved(rig.model), 1);
+  cr_expect_eq(ged_model_take_specialized(rig.model), 1);
 }
 
 Test(instances, a_shape_over_the_budget_is_refused_and_smaller_ones_still_run) {

@@ -43,7 +43,8 @@ struct import_node {
   ged_builder_t *b;
 
   /* The remaining fields describe the node as the file has it, for the operators' tables. */
-  const struct onnx_step *step; /* The node with its names resolved; see core/import/onnx/body.h. */
+  const struct onnx_vertex
+      *vertex; /* The node with its names resolved; see core/import/onnx/body.h. */
   const struct onnx_operator *op;
   import_node_t *call; /* The call whose attributes this node's may refer to. */
   int64_t opset;

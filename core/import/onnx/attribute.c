@@ -14,7 +14,7 @@ static size_t position(Onnx__AttributeProto *const *attributes, size_t count, co
 
 /* An attribute's value, following a reference to the caller's or to the function's default. */
 static const Onnx__AttributeProto *find(import_node_t *n, const char *name) {
-  const Onnx__NodeProto *node = n->step->proto;
+  const Onnx__NodeProto *node = n->vertex->proto;
   size_t i = position(node->attribute, node->n_attribute, name);
   if (i == node->n_attribute) return NULL;
   if (i < ONNX_MAX_ATTRIBUTES) n->attributes_read |= (uint64_t)1 << i;
@@ -26,7 +26,7 @@ static const Onnx__AttributeProto *find(import_node_t *n, const char *name) {
   }
   const Onnx__AttributeProto *given = find(n->call, reference);
   if (given) return given;
-  const Onnx__FunctionProto *function = n->call->step->callee->function;
+  const Onnx__FunctionProto *function = n->call->vertex->callee->function;
   i = position(function->attribute_proto, function->n_attribute_proto, reference);
   return i < function->n_attribute_proto ? function->attribute_proto[i] : NULL;
 }
@@ -125,9 +125,9 @@ const Onnx__TensorProto *onnx_tensor_attribute(import_node_t *n, const char *nam
 
 onnx_body_t *onnx_subgraph(import_node_t *n, const char *name) {
   if (!onnx_require(n, name)) return NULL;
-  const Onnx__NodeProto *node = n->step->proto;
+  const Onnx__NodeProto *node = n->vertex->proto;
   size_t i = position(node->attribute, node->n_attribute, name);
-  if (node->attribute[i]->g) return n->step->subgraphs[i];
+  if (node->attribute[i]->g) return n->vertex->subgraphs[i];
   import_unsupported(n, "attribute %s must hold its graph itself", name);
   return NULL;
 }

@@ -41,7 +41,7 @@ static ged_status_t define_input(onnx_body_t *body, const char *name, ged_arena_
 
 /* The innermost definition of a name. The node that holds a subgraph depends on what that reads. */
 static onnx_symbol_t *look_up(onnx_body_t *body, const char *name, ged_arena_t *arena) {
-  for (onnx_step_t *owner = NULL; body; owner = body->owner, body = body->outer) {
+  for (onnx_vertex_t *owner = NULL; body; owner = body->owner, body = body->outer) {
     onnx_symbol_t *symbol = ged_map_get(&body->symbols, name);
     if (!symbol) continue;
     if (owner) GED_PUSH(arena, &owner->captures, symbol);
@@ -58,54 +58,54 @@ static ged_status_t add_output(onnx_body_t *body, const char *name, ged_arena_t 
   return GED_OK;
 }
 
-static ged_status_t define_outputs(onnx_body_t *body, onnx_step_t *step, ged_arena_t *arena) {
-  step->outputs = GED_NEW(arena, onnx_symbol_t *, step->proto->n_output);
-  for (size_t i = 0; i < step->proto->n_output; i++) {
-    if (!*step->proto->output[i]) continue;
-    GED_TRY(define(body, step->proto->output[i], arena, &step->outputs[i]));
-    step->outputs[i]->producer = step;
+static ged_status_t define_outputs(onnx_body_t *body, onnx_vertex_t *vertex, ged_arena_t *arena) {
+  vertex->outputs = GED_NEW(arena, onnx_symbol_t *, vertex->proto->n_output);
+  for (size_t i = 0; i < vertex->proto->n_output; i++) {
+    if (!*vertex->proto->output[i]) continue;
+    GED_TRY(define(body, vertex->proto->output[i], arena, &vertex->outputs[i]));
+    vertex->outputs[i]->producer = vertex;
   }
   return GED_OK;
 }
 
 /* Most inputs were defined just before, and are found while their entries are still in the cache.
  */
-static void link_known_inputs(onnx_body_t *body, onnx_step_t *step, ged_arena_t *arena) {
-  step->inputs = GED_NEW(arena, onnx_symbol_t *, step->proto->n_input);
-  for (size_t i = 0; i < step->proto->n_input; i++) {
-    if (*step->proto->input[i])
-      step->inputs[i] = ged_map_get(&body->symbols, step->proto->input[i]);
-    if (step->inputs[i]) step->inputs[i]->used = true;
+static void link_known_inputs(onnx_body_t *body, onnx_vertex_t *vertex, ged_arena_t *arena) {
+  vertex->inputs = GED_NEW(arena, onnx_symbol_t *, vertex->proto->n_input);
+  for (size_t i = 0; i < vertex->proto->n_input; i++) {
+    if (*vertex->proto->input[i])
+      vertex->inputs[i] = ged_map_get(&body->symbols, vertex->proto->input[i]);
+    if (vertex->inputs[i]) vertex->inputs[i]->used = true;
   }
 }
 
 static ged_status_t link_subgraph(const Onnx__GraphProto *graph, int depth, ged_arena_t *arena,
                                   onnx_body_t *body);
 
-static ged_status_t link_after(onnx_body_t *body, onnx_step_t *step, ProtobufCBinaryData name,
+static ged_status_t link_after(onnx_body_t *body, onnx_vertex_t *vertex, ProtobufCBinaryData name,
                                ged_arena_t *arena) {
-  step->after = name.len ? ged_map_find(&body->symbols, name.data, name.len) : NULL;
-  if (!step->after) return ged_invalid("attribute " ONNX_AFTER " names no tensor of its graph");
-  step->after->used = true;
-  GED_PUSH(arena, &step->captures, step->after);
+  vertex->after = name.len ? ged_map_find(&body->symbols, name.data, name.len) : NULL;
+  if (!vertex->after) return ged_invalid("attribute " ONNX_AFTER " names no tensor of its graph");
+  vertex->after->used = true;
+  GED_PUSH(arena, &vertex->captures, vertex->after);
   return GED_OK;
 }
 
-static ged_status_t link_inputs(onnx_body_t *body, onnx_step_t *step, int depth,
+static ged_status_t link_inputs(onnx_body_t *body, onnx_vertex_t *vertex, int depth,
                                 ged_arena_t *arena) {
-  const Onnx__NodeProto *node = step->proto;
+  const Onnx__NodeProto *node = vertex->proto;
   for (size_t i = 0; i < node->n_input; i++) {
-    if (step->inputs[i] || !*node->input[i]) continue;
-    step->inputs[i] = look_up(body, node->input[i], arena);
-    if (!step->inputs[i]) return ged_invalid("input \"%s\" has no producer", node->input[i]);
+    if (vertex->inputs[i] || !*node->input[i]) continue;
+    vertex->inputs[i] = look_up(body, node->input[i], arena);
+    if (!vertex->inputs[i]) return ged_invalid("input \"%s\" has no producer", node->input[i]);
   }
   for (size_t i = 0; i < node->n_attribute; i++) {
     if (strcmp(node->attribute[i]->name, ONNX_AFTER) == 0)
-      GED_TRY(link_after(body, step, node->attribute[i]->s, arena));
+      GED_TRY(link_after(body, vertex, node->attribute[i]->s, arena));
     if (!node->attribute[i]->g) continue;
-    if (!step->subgraphs) step->subgraphs = GED_NEW(arena, onnx_body_t *, node->n_attribute);
-    onnx_body_t *subgraph = step->subgraphs[i] = GED_NEW(arena, onnx_body_t, 1);
-    *subgraph = (onnx_body_t){.outer = body, .owner = step, .opset = body->opset};
+    if (!vertex->subgraphs) vertex->subgraphs = GED_NEW(arena, onnx_body_t *, node->n_attribute);
+    onnx_body_t *subgraph = vertex->subgraphs[i] = GED_NEW(arena, onnx_body_t, 1);
+    *subgraph = (onnx_body_t){.outer = body, .owner = vertex, .opset = body->opset};
     GED_TRY(link_subgraph(node->attribute[i]->g, depth + 1, arena, subgraph));
   }
   return GED_OK;
@@ -114,17 +114,17 @@ static ged_status_t link_inputs(onnx_body_t *body, onnx_step_t *step, int depth,
 static ged_status_t link_nodes(onnx_body_t *body, Onnx__NodeProto *const *nodes, size_t count,
                                int depth, ged_arena_t *arena) {
   enum { AHEAD = 8 };
-  body->steps = GED_NEW(arena, onnx_step_t, count);
-  body->step_count = count;
+  body->vertices = GED_NEW(arena, onnx_vertex_t, count);
+  body->vertex_count = count;
   for (size_t i = 0; i < count; i++) {
     if (i + AHEAD < count && nodes[i + AHEAD]->n_output)
       ged_map_prefetch(&body->symbols, *nodes[i + AHEAD]->output);
-    body->steps[i].proto = nodes[i];
-    link_known_inputs(body, &body->steps[i], arena);
-    GED_TRY(onnx_blame(define_outputs(body, &body->steps[i], arena), nodes[i], arena));
+    body->vertices[i].proto = nodes[i];
+    link_known_inputs(body, &body->vertices[i], arena);
+    GED_TRY(onnx_blame(define_outputs(body, &body->vertices[i], arena), nodes[i], arena));
   }
   for (size_t i = 0; i < count; i++)
-    GED_TRY(onnx_blame(link_inputs(body, &body->steps[i], depth, arena), nodes[i], arena));
+    GED_TRY(onnx_blame(link_inputs(body, &body->vertices[i], depth, arena), nodes[i], arena));
   return ged_arena_check(arena);
 }
 
@@ -141,14 +141,14 @@ static ged_status_t link_graph(const Onnx__GraphProto *graph, int depth, ged_are
   return link_nodes(body, graph->node, graph->n_node, depth, arena);
 }
 
-/* A step's inputs and then its captures. */
-static size_t edge_count(const onnx_step_t *step) {
-  return step->proto->n_input + step->captures.size;
+/* A vertex's inputs and then its captures. */
+static size_t edge_count(const onnx_vertex_t *vertex) {
+  return vertex->proto->n_input + vertex->captures.size;
 }
 
-static onnx_symbol_t *edge(const onnx_step_t *step, size_t index) {
-  size_t inputs = step->proto->n_input;
-  return index < inputs ? step->inputs[index] : step->captures.data[index - inputs];
+static onnx_symbol_t *edge(const onnx_vertex_t *vertex, size_t index) {
+  size_t inputs = vertex->proto->n_input;
+  return index < inputs ? vertex->inputs[index] : vertex->captures.data[index - inputs];
 }
 
 static size_t count_uses(const onnx_body_t *body, const onnx_symbol_t *symbol) {
@@ -162,48 +162,50 @@ static size_t count_uses(const onnx_body_t *body, const onnx_symbol_t *symbol) {
 
 onnx_symbol_t *onnx_appended(const onnx_body_t *body, size_t input, size_t output) {
   const onnx_symbol_t *before = body->inputs.data[input], *after = body->outputs.data[output];
-  const onnx_step_t *step = after->producer;
-  bool appends = step && step->op && strcmp(step->proto->op_type, "SequenceInsert") == 0 &&
-                 step->proto->n_input == 2 && step->inputs[0] == before;
-  return appends && count_uses(body, before) == 1 && count_uses(body, after) == 1 ? step->inputs[1]
-                                                                                  : NULL;
+  const onnx_vertex_t *vertex = after->producer;
+  bool appends = vertex && vertex->op && strcmp(vertex->proto->op_type, "SequenceInsert") == 0 &&
+                 vertex->proto->n_input == 2 && vertex->inputs[0] == before;
+  return appends && count_uses(body, before) == 1 && count_uses(body, after) == 1
+             ? vertex->inputs[1]
+             : NULL;
 }
 
 /* NULL unless a node of this very body produces the symbol. */
-static onnx_step_t *local_producer(const onnx_body_t *body, const onnx_symbol_t *symbol) {
+static onnx_vertex_t *local_producer(const onnx_body_t *body, const onnx_symbol_t *symbol) {
   if (!symbol) return NULL;
-  uintptr_t offset = (uintptr_t)symbol->producer - (uintptr_t)body->steps;
-  return offset < body->step_count * sizeof *body->steps ? symbol->producer : NULL;
+  uintptr_t offset = (uintptr_t)symbol->producer - (uintptr_t)body->vertices;
+  return offset < body->vertex_count * sizeof *body->vertices ? symbol->producer : NULL;
 }
 
 typedef struct {
-  onnx_step_t *step;
+  onnx_vertex_t *vertex;
   size_t next_edge;
 } visit_t;
 
 /* Depth first, so that nodes which are sorted already keep their order. */
 static ged_status_t sort(onnx_body_t *body, ged_arena_t *arena) {
   GED_VEC(visit_t) stack = {0};
-  for (size_t i = 0; i < body->step_count; i++) {
-    if (body->steps[i].state == ONNX_UNSORTED) GED_PUSH(arena, &stack, (visit_t){&body->steps[i]});
+  for (size_t i = 0; i < body->vertex_count; i++) {
+    if (body->vertices[i].state == ONNX_UNSORTED)
+      GED_PUSH(arena, &stack, (visit_t){&body->vertices[i]});
     while (stack.size) {
       visit_t *top = &stack.data[stack.size - 1];
-      onnx_step_t *step = top->step;
-      if (top->next_edge == edge_count(step)) {
-        step->state = ONNX_SORTED;
-        GED_PUSH(arena, &body->order, step);
+      onnx_vertex_t *vertex = top->vertex;
+      if (top->next_edge == edge_count(vertex)) {
+        vertex->state = ONNX_SORTED;
+        GED_PUSH(arena, &body->order, vertex);
         stack.size--;
         continue;
       }
-      step->state = ONNX_SORTING;
-      const onnx_symbol_t *symbol = edge(step, top->next_edge++);
-      onnx_step_t *producer = local_producer(body, symbol);
+      vertex->state = ONNX_SORTING;
+      const onnx_symbol_t *symbol = edge(vertex, top->next_edge++);
+      onnx_vertex_t *producer = local_producer(body, symbol);
       if (!producer || producer->state == ONNX_SORTED) continue;
       if (producer->state == ONNX_SORTING)
         return onnx_blame(ged_invalid("it is on a cycle: its input \"%s\", from node \"%s\", "
                                       "depends on its own output",
                                       symbol->name, onnx_node_name(producer->proto, arena)),
-                          step->proto, arena);
+                          vertex->proto, arena);
       GED_PUSH(arena, &stack, (visit_t){producer});
     }
   }
@@ -211,7 +213,7 @@ static ged_status_t sort(onnx_body_t *body, ged_arena_t *arena) {
 }
 
 static void need(const onnx_body_t *body, const onnx_symbol_t *symbol) {
-  onnx_step_t *producer = local_producer(body, symbol);
+  onnx_vertex_t *producer = local_producer(body, symbol);
   if (producer) producer->needed = true;
 }
 
@@ -232,9 +234,9 @@ static ged_status_t order(onnx_body_t *body, ged_arena_t *arena) {
   GED_TRY(sort(body, arena));
   for (size_t i = 0; i < body->outputs.size; i++) need(body, body->outputs.data[i]);
   for (size_t i = body->order.size; i-- > 0;) {
-    onnx_step_t *step = body->order.data[i];
-    step->needed |= onnx_has_effect(step->proto);
-    for (size_t j = 0; step->needed && j < edge_count(step); j++) need(body, edge(step, j));
+    onnx_vertex_t *vertex = body->order.data[i];
+    vertex->needed |= onnx_has_effect(vertex->proto);
+    for (size_t j = 0; vertex->needed && j < edge_count(vertex); j++) need(body, edge(vertex, j));
   }
   size_t kept = 0;
   for (size_t i = 0; i < body->order.size; i++)
@@ -273,9 +275,9 @@ static ged_status_t find_out_node(const onnx_body_t *body, const ged_map_t *node
 static ged_status_t add_out_nodes(onnx_body_t *body, const char *const *out_nodes, size_t count,
                                   ged_arena_t *arena) {
   ged_map_t nodes = {0};
-  for (size_t i = body->step_count; i-- > 0;) /* The first of a name wins. */
-    ged_map_put(&nodes, arena, onnx_node_name(body->steps[i].proto, arena),
-                (void *)body->steps[i].proto);
+  for (size_t i = body->vertex_count; i-- > 0;) /* The first of a name wins. */
+    ged_map_put(&nodes, arena, onnx_node_name(body->vertices[i].proto, arena),
+                (void *)body->vertices[i].proto);
   for (size_t i = 0; i < count; i++) {
     const char *name;
     GED_TRY(find_out_node(body, &nodes, out_nodes[i], &name));

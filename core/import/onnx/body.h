@@ -1,9 +1,9 @@
 /* Linking: resolves the names in an ONNX graph or function, before any of it is lowered.
  *
  * ONNX connects nodes by strings, in any order and across subgraphs. A *body* is one graph,
- * subgraph or function in which each name has become a *symbol*, and each node a *step* that points
- * to its symbols. (These are neither the symbols of core/ir/dim.h, nor training steps.) Its `order`
- * lists the nodes that the outputs need, producers first; lower.h walks that.
+ * subgraph or function in which each name has become a *symbol*, and each node a *vertex* that
+ * points to its symbols. (These are not the symbols of core/ir/dim.h.) Its `order` lists the nodes
+ * that the outputs need, producers first; lower.h walks that.
  *
  * A body is linked once and may be lowered many times, as a function or an unrolled loop is.
  * Functions do not recurse, so at most one lowering of a body is under way, and each symbol can
@@ -28,14 +28,14 @@ typedef struct {
 
 typedef struct {
   const char *name;
-  struct onnx_step *producer;
+  struct onnx_vertex *producer;
   const Onnx__TensorProto *initializer; /* Emitted when it is first read. */
   const ged_input_shape_t *given;       /* The shape that input_shape gives it, or NULL. */
   bool used;                            /* A node or an output reads it. */
   onnx_item_t item;                     /* Its value in the lowering that is under way. */
 } onnx_symbol_t;
 
-typedef struct onnx_step {
+typedef struct onnx_vertex {
   const Onnx__NodeProto *proto;
   onnx_symbol_t **inputs, **outputs; /* NULL where the name is empty. */
   GED_VEC(onnx_symbol_t *) captures; /* What its subgraphs read of this body, and `after`. */
@@ -46,18 +46,18 @@ typedef struct onnx_step {
   const char *origin; /* Its name in the graph's arena, once it has been lowered. */
   enum { ONNX_UNSORTED, ONNX_SORTING, ONNX_SORTED } state;
   bool needed; /* An output depends on it, or it has an effect (onnx_has_effect). */
-} onnx_step_t;
+} onnx_vertex_t;
 
 typedef struct onnx_body {
   struct onnx_body *outer;
-  onnx_step_t *owner;                  /* The node of `outer` that holds this subgraph. */
+  onnx_vertex_t *owner;                /* The node of `outer` that holds this subgraph. */
   const Onnx__FunctionProto *function; /* If it is one. */
   int64_t opset;                       /* Of the standard domain; 0 if none is imported. */
   ged_map_t symbols;
   GED_VEC(onnx_symbol_t *) inputs, outputs; /* Inputs that have an initializer are left out. */
-  onnx_step_t *steps;                       /* As in the file. */
-  size_t step_count;
-  GED_VEC(onnx_step_t *) order; /* Those that the outputs need, producers first. */
+  onnx_vertex_t *vertices;                  /* As in the file. */
+  size_t vertex_count;
+  GED_VEC(onnx_vertex_t *) order; /* Those that the outputs need, producers first. */
   enum { ONNX_UNRESOLVED, ONNX_RESOLVING, ONNX_RESOLVED } state;
 } onnx_body_t;
 

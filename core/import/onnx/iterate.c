@@ -5,7 +5,7 @@
 /* About how many nodes a step takes. */
 enum { STEP_COST = 16 };
 
-static void unroll(import_node_t *n, int64_t trips, onnx_step_fn *step, onnx_loop_t *loop) {
+static void unroll(import_node_t *n, int64_t trips, onnx_iteration_fn *step, onnx_loop_t *loop) {
   if (!import_unroll(n, ged_dim_mul(NULL, trips, STEP_COST))) return;
   ged_value_t **collected = GED_NEW(n->importer->scratch, ged_value_t *, trips);
   for (int64_t i = 0; i < trips && import_ok(n); i++) {
@@ -23,8 +23,8 @@ static ged_value_t *has_next(import_node_t *n, const onnx_loop_t *loop, ged_valu
 }
 
 /* The body's first argument counts the steps done. Returns how many arguments it carries. */
-static size_t build_body(import_node_t *n, ged_dim_t trips, onnx_step_fn *step, onnx_loop_t *loop,
-                         ged_value_t *zero) {
+static size_t build_body(import_node_t *n, ged_dim_t trips, onnx_iteration_fn *step,
+                         onnx_loop_t *loop, ged_value_t *zero) {
   const char *name = n->b->origin;
   import_scope_t *scope = n->importer->scope;
   ged_value_t *done = import_scope_input(scope, n->b, zero, &zero->type);
@@ -45,7 +45,7 @@ static size_t build_body(import_node_t *n, ged_dim_t trips, onnx_step_fn *step, 
   return carried;
 }
 
-static void roll(import_node_t *n, ged_dim_t trips, onnx_step_fn *step, onnx_loop_t *loop) {
+static void roll(import_node_t *n, ged_dim_t trips, onnx_iteration_fn *step, onnx_loop_t *loop) {
   ged_value_t *zero = emit_dim_value(n, 0, GED_I64), *starts = has_next(n, loop, zero, trips);
   if (!import_ok(n)) return;
   import_scope_t *body = import_scope_create(n->importer->scope);
@@ -66,7 +66,7 @@ static void roll(import_node_t *n, ged_dim_t trips, onnx_step_fn *step, onnx_loo
   loop->collected = loop->backwards ? emit_reverse(n, result, 0) : result;
 }
 
-void onnx_iterate(import_node_t *n, ged_dim_t trips, onnx_step_fn *step, onnx_loop_t *loop) {
+void onnx_iterate(import_node_t *n, ged_dim_t trips, onnx_iteration_fn *step, onnx_loop_t *loop) {
   if (!import_ok(n)) return;
   (trips > 0 && !loop->goes_on ? unroll : roll)(n, trips, step, loop);
 }

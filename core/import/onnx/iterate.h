@@ -21,7 +21,7 @@ typedef struct {
 } onnx_loop_t;
 
 /* Emits one step. `index`, a scalar i64, is its number. */
-typedef void onnx_step_fn(import_node_t *n, onnx_loop_t *loop, ged_value_t *index);
+typedef void onnx_iteration_fn(import_node_t *n, onnx_loop_t *loop, ged_value_t *index);
 
 /* Takes up to `trips` steps, and leaves the last carried values, and all collected, in *loop. */
-void onnx_iterate(import_node_t *n, ged_dim_t trips, onnx_step_fn *step, onnx_loop_t *loop);
+void onnx_iterate(import_node_t *n, ged_dim_t trips, onnx_iteration_fn *step, onnx_loop_t *loop);

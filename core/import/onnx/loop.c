@@ -170,7 +170,7 @@ static rolled_t start_rolling(import_node_t *n, const onnx_body_loop_t *loop) {
         import_unsupported(n,
                            "only a run can tell how often it repeats, so all that its body may do "
                            "with the sequence \"%s\" is to append one value",
-                           n->step->inputs[input]->name);
+                           n->vertex->inputs[input]->name);
     }
   }
   return rolled;

@@ -89,7 +89,7 @@ static void refuse_open_inputs(import_node_t *n) {
     if (is_open(x))
       import_unsupported(
           n, "input \"%s\" is %s, and this operator needs a shape that is known at compile time",
-          n->step->inputs[i]->name, TYPE_TEXT(n, x));
+          n->vertex->inputs[i]->name, TYPE_TEXT(n, x));
   }
 }
 
@@ -98,7 +98,7 @@ static void gather_inputs(import_node_t *n) {
   if (n->input_count < (size_t)op->min_inputs)
     import_fail(n, "it has %zu inputs, and needs %d", n->input_count, op->min_inputs);
   for (size_t i = (size_t)op->max_inputs; i < n->input_count; i++) /* Never, if variadic. */
-    if (n->step->inputs[i])
+    if (n->vertex->inputs[i])
       import_fail(n, "it has %zu inputs, and at most %d are supported", n->input_count,
                   op->max_inputs);
   if (!(op->flags & ONNX_OPEN_SHAPES)) refuse_open_inputs(n);
@@ -116,25 +116,25 @@ static void narrow_outputs(import_node_t *n) {
   ged_dtype_t dtype = onnx_tensor(n, 0)->type.dtype;
   if (dtype != GED_F16 && dtype != GED_BF16) return;
   for (size_t i = 0; i < n->output_count; i++) {
-    ged_value_t *value = n->step->outputs[i] ? n->step->outputs[i]->item.tensor : NULL;
+    ged_value_t *value = n->vertex->outputs[i] ? n->vertex->outputs[i]->item.tensor : NULL;
     if (value && value->type.dtype == GED_F32) onnx_set(n, i, cast(n, value, dtype));
   }
 }
 
 static void check_complete(import_node_t *n) {
-  const Onnx__NodeProto *proto = n->step->proto;
+  const Onnx__NodeProto *proto = n->vertex->proto;
   for (size_t i = 0; i < proto->n_attribute; i++)
     if (!(n->attributes_read >> i & 1) && strcmp(proto->attribute[i]->name, ONNX_AFTER) != 0)
       import_unsupported(n, "attribute %s is not supported", proto->attribute[i]->name);
   for (size_t i = 0; i < n->output_count && !(n->op->flags & ONNX_TAKES_ITEMS); i++) {
-    const onnx_symbol_t *symbol = n->step->outputs[i];
+    const onnx_symbol_t *symbol = n->vertex->outputs[i];
     if (onnx_wants(n, i) && !symbol->item.tensor && !symbol->item.sequence)
       import_unsupported(n, "output %zu, \"%s\", is not supported", i, symbol->name);
   }
 }
 
 static void apply_operator(import_node_t *n) {
-  if (n->step->proto->n_attribute > ONNX_MAX_ATTRIBUTES)
+  if (n->vertex->proto->n_attribute > ONNX_MAX_ATTRIBUTES)
     import_fail(n, "it has more than %d attributes", ONNX_MAX_ATTRIBUTES);
   gather_inputs(n);
   if (!import_ok(n)) return;
@@ -151,31 +151,31 @@ static void order_after(ged_builder_t *b, const ged_node_t *last, ged_value_t *v
       ged_node_add_control(b->graph, node, value);
 }
 
-static void lower_step(importer_t *importer, const onnx_body_t *body, onnx_step_t *step) {
+static void lower_vertex(importer_t *importer, const onnx_body_t *body, onnx_vertex_t *vertex) {
   ged_builder_t *b = &importer->builder;
-  const Onnx__NodeProto *proto = step->proto;
+  const Onnx__NodeProto *proto = vertex->proto;
   if (!importer->call) { /* A function's nodes go by the name of the call. */
-    if (!step->origin)
-      step->origin = ged_arena_strdup(&b->graph->arena, onnx_node_name(proto, importer->scratch));
-    b->origin = step->origin;
+    if (!vertex->origin)
+      vertex->origin = ged_arena_strdup(&b->graph->arena, onnx_node_name(proto, importer->scratch));
+    b->origin = vertex->origin;
   }
-  import_node_t n = {importer,       b,           step,           step->op,
+  import_node_t n = {importer,       b,           vertex,         vertex->op,
                      importer->call, body->opset, proto->n_input, proto->n_output};
-  ged_value_t *after = onnx_symbol_item(importer, step->after).tensor;
+  ged_value_t *after = onnx_symbol_item(importer, vertex->after).tensor;
   const ged_node_t *last = b->block->last;
-  if (step->callee)
-    inline_call(&n, step->callee);
+  if (vertex->callee)
+    inline_call(&n, vertex->callee);
   else
     apply_operator(&n);
   ged_emit_pending(b);
   if (after && !b->status) order_after(b, last, after);
   for (size_t i = 0; i < n.output_count && !importer->call; i++)
-    if (step->outputs[i]) name_value(importer, step->outputs[i]);
+    if (vertex->outputs[i]) name_value(importer, vertex->outputs[i]);
   ged_builder_accept(b, ged_arena_check(importer->scratch));
   b->status = onnx_blame(b->status, proto, importer->scratch);
 }
 
 void onnx_lower_body(importer_t *importer, onnx_body_t *body) {
   for (size_t i = 0; i < body->order.size && !importer->builder.status; i++)
-    lower_step(importer, body, body->order.data[i]);
+    lower_vertex(importer, body, body->order.data[i]);
 }

@@ -1,7 +1,7 @@
 #include "core/import/onnx/node.h"
 
 onnx_item_t onnx_item(import_node_t *n, size_t index) {
-  return onnx_symbol_item(n->importer, index < n->input_count ? n->step->inputs[index] : NULL);
+  return onnx_symbol_item(n->importer, index < n->input_count ? n->vertex->inputs[index] : NULL);
 }
 
 onnx_item_t onnx_empty_sequence(import_node_t *n) {
@@ -12,7 +12,7 @@ ged_value_t *onnx_optional_tensor(import_node_t *n, size_t index) {
   onnx_item_t item = onnx_item(n, index);
   if (!item.sequence) return item.tensor;
   return import_fail(n, "input \"%s\" is a sequence, and must be a tensor",
-                     n->step->inputs[index]->name);
+                     n->vertex->inputs[index]->name);
 }
 
 ged_value_t *onnx_tensor(import_node_t *n, size_t index) {
@@ -21,11 +21,11 @@ ged_value_t *onnx_tensor(import_node_t *n, size_t index) {
 }
 
 bool onnx_wants(const import_node_t *n, size_t index) {
-  return index < n->output_count && n->step->outputs[index] && n->step->outputs[index]->used;
+  return index < n->output_count && n->vertex->outputs[index] && n->vertex->outputs[index]->used;
 }
 
 void onnx_set_item(import_node_t *n, size_t index, onnx_item_t item) {
-  if (index < n->output_count && n->step->outputs[index]) n->step->outputs[index]->item = item;
+  if (index < n->output_count && n->vertex->outputs[index]) n->vertex->outputs[index]->item = item;
 }
 
 void onnx_set(import_node_t *n, size_t index, ged_value_t *value) {

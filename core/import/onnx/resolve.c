@@ -45,25 +45,25 @@ static ged_status_t resolve_function(resolver_t *r, onnx_body_t *callee, int dep
   return resolve_body(r, callee, depth);
 }
 
-static ged_status_t resolve_step(resolver_t *r, const onnx_body_t *body, onnx_step_t *step,
-                                 int depth) {
-  const Onnx__NodeProto *node = step->proto;
-  for (size_t i = 0; step->subgraphs && i < node->n_attribute; i++)
-    if (step->subgraphs[i]) GED_TRY(resolve_body(r, step->subgraphs[i], depth + 1));
-  step->op = onnx_find_operator(node);
-  if (!step->op) {
+static ged_status_t resolve_vertex(resolver_t *r, const onnx_body_t *body, onnx_vertex_t *vertex,
+                                   int depth) {
+  const Onnx__NodeProto *node = vertex->proto;
+  for (size_t i = 0; vertex->subgraphs && i < node->n_attribute; i++)
+    if (vertex->subgraphs[i]) GED_TRY(resolve_body(r, vertex->subgraphs[i], depth + 1));
+  vertex->op = onnx_find_operator(node);
+  if (!vertex->op) {
     const char *name = qualified(r, node->domain, node->op_type, node->overload);
-    step->callee = ged_map_get(&r->functions, name);
-    if (step->callee) return resolve_function(r, step->callee, depth + 1);
+    vertex->callee = ged_map_get(&r->functions, name);
+    if (vertex->callee) return resolve_function(r, vertex->callee, depth + 1);
     note_missing(r, name, node);
   } else if (!onnx_is_standard_domain(node->domain)) {
     return GED_OK;
   } else if (body->opset == 0) {
     return ged_invalid("the model imports no opset of the standard domain: is the file truncated?");
-  } else if (body->opset < step->op->since || body->opset > ONNX_NEWEST_OPSET) {
+  } else if (body->opset < vertex->op->since || body->opset > ONNX_NEWEST_OPSET) {
     note_missing(r,
                  ged_arena_printf(r->arena, "%s at opset %" PRId64 ", outside %d to %d",
-                                  node->op_type, body->opset, step->op->since, ONNX_NEWEST_OPSET),
+                                  node->op_type, body->opset, vertex->op->since, ONNX_NEWEST_OPSET),
                  node);
   }
   return GED_OK;
@@ -73,8 +73,8 @@ static ged_status_t resolve_body(resolver_t *r, onnx_body_t *body, int depth) {
   GED_TRY(onnx_check_nesting(depth));
   body->state = ONNX_RESOLVING;
   for (size_t i = 0; i < body->order.size; i++) {
-    onnx_step_t *step = body->order.data[i];
-    GED_TRY(onnx_blame(resolve_step(r, body, step, depth), step->proto, r->arena));
+    onnx_vertex_t *vertex = body->order.data[i];
+    GED_TRY(onnx_blame(resolve_vertex(r, body, vertex, depth), vertex->proto, r->arena));
   }
   body->state = ONNX_RESOLVED;
   return GED_OK;

@@ -37,7 +37,7 @@ static ged_value_t *lower_assign(import_node_t *n) {
 /* An extent of -1 is the one that input_shape gives the tensor, or else a new symbol. */
 static ged_type_t queued_type(import_node_t *n, size_t index, int64_t dtype,
                               const int64_t *declared, int rank) {
-  const onnx_symbol_t *symbol = n->step->outputs[index];
+  const onnx_symbol_t *symbol = n->vertex->outputs[index];
   const ged_input_shape_t *given = symbol ? symbol->given : NULL;
   bool agrees = !given || given->rank == rank;
   ged_type_t type = {GED_F32, rank};

@@ -113,10 +113,10 @@ static ged_status_t run_steps(ged_multi_rank_t *multi_rank, const ged_loop_t *lo
       if (loop->before_step && !loop->before_step(loop->data, multi_rank->feeds)) break;
       GED_TRY(begin_step(multi_rank, loop));
     }
-    multi_rank->in_step = false;
+    multi_rank->in_lockstep = false;
     GED_TRY(finish_step(multi_rank, loop));
     if (loop->resume_point && loop->resume_point->program) break;
-    multi_rank->in_step = true;
+    multi_rank->in_lockstep = true;
     ++*out_steps;
     if (loop->after_step)
       loop->after_step(loop->data, multi_rank->members->spans, multi_rank->members->span_count);
@@ -138,11 +138,11 @@ ged_status_t ged_multi_rank_loop(ged_multi_rank_t *multi_rank, const ged_loop_t 
   if (!resumes) {
     ged_multi_rank_abandon(multi_rank);
     GED_TRY(ged_variable_shards_scatter(multi_rank, loop->variables));
-    multi_rank->in_step = true;
+    multi_rank->in_lockstep = true;
   }
   ged_status_t status = run_steps(multi_rank, loop, resumes, out_steps);
   if (status) undo_step(multi_rank);
-  ged_status_t collected = ged_variable_shards_gather(multi_rank, multi_rank->in_step);
+  ged_status_t collected = ged_variable_shards_gather(multi_rank, multi_rank->in_lockstep);
   if (!status) return collected;
   ged_status_free(collected);
   return status;

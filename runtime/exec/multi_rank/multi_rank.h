@@ -61,7 +61,7 @@ typedef struct ged_multi_rank {
   const void **feeds;
   uint32_t gear;
 
-  bool in_step;           /* All members have finished the same steps. */
+  bool in_lockstep;       /* All members have finished the same steps. */
   bool torn;              /* The variables could not be made whole again. */
   const ged_loop_t *loop; /* The caller's, while it runs. */
 } ged_multi_rank_t;
@@ -94,6 +94,7 @@ void ged_variable_shards_close(ged_multi_rank_t *multi_rank);
 GED_MUST_USE ged_status_t ged_variable_shards_scatter(ged_multi_rank_t *multi_rank,
                                                       ged_region_t *const *variables);
 
-/* Makes those variables whole again, from the members' shards. `in_step` says that all members have
- * finished the same steps. */
-GED_MUST_USE ged_status_t ged_variable_shards_gather(ged_multi_rank_t *multi_rank, bool in_step);
+/* Makes those variables whole again, from the members' shards. `in_lockstep` says that all members
+ * have finished the same steps. */
+GED_MUST_USE ged_status_t ged_variable_shards_gather(ged_multi_rank_t *multi_rank,
+                                                     bool in_lockstep);

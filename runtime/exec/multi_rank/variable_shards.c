@@ -102,11 +102,11 @@ static ged_status_t copy_back(ged_multi_rank_t *multi_rank) {
   return GED_OK;
 }
 
-ged_status_t ged_variable_shards_gather(ged_multi_rank_t *multi_rank, bool in_step) {
+ged_status_t ged_variable_shards_gather(ged_multi_rank_t *multi_rank, bool in_lockstep) {
   static _Atomic uint64_t content_ids;
   ged_status_t status = copy_back(multi_rank);
   multi_rank->torn |= status != GED_OK;
-  uint64_t content_id = in_step && !status ? ++content_ids : 0;
+  uint64_t content_id = in_lockstep && !status ? ++content_ids : 0;
   EACH_VARIABLE_SHARD(multi_rank, member, i) {
     ged_variable_shard_t *variable_shard = &member->variable_shards[i];
     if (member->plan->variables[i]->assigned)

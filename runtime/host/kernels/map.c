@@ -12,10 +12,10 @@ enum {
   REGISTER_STRIDE = REGISTER_BYTES + 64, /* Off the page size, so loads do not alias stores. */
   CACHE_LINE = 64,
   CACHED_ELEMENTS = 1 << 16,
-  MAX_VALUES = GED_MAX_FUSED_OPERANDS + GED_MAX_STEPS,
-  MAX_REGISTERS = GED_NEST_TENSORS + GED_MAX_STEPS + 4,
+  MAX_VALUES = GED_MAX_FUSED_OPERANDS + GED_MAX_FUSED_OPS,
+  MAX_REGISTERS = GED_NEST_TENSORS + GED_MAX_FUSED_OPS + 4,
   MAX_INSTRUCTIONS =
-      4 * GED_MAX_STEPS + 1, /* An operation may convert two inputs and its result. */
+      4 * GED_MAX_FUSED_OPS + 1, /* An operation may convert two inputs and its result. */
 };
 
 typedef struct {

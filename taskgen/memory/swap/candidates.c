@@ -89,10 +89,10 @@ static void add_gaps(ged_swap_problem_t *problem, ged_arena_t *arena) {
       GED_NEW(arena, const ged_gap_t *, problem->gaps.size);
   for (size_t i = 0; i < problem->gaps.size; i++)
     if (problem->gaps.data[i].from < problem->gaps.data[i].to)
-      open[problem->open_gaps++] = &problem->gaps.data[i];
-  problem->earliest_first = ged_arena_copy(arena, open, problem->open_gaps * sizeof *open);
-  qsort(problem->largest_first, problem->open_gaps, sizeof *open, by_size);
-  qsort(problem->earliest_first, problem->open_gaps, sizeof *open, by_start);
+      open[problem->usable_gaps++] = &problem->gaps.data[i];
+  problem->earliest_first = ged_arena_copy(arena, open, problem->usable_gaps * sizeof *open);
+  qsort(problem->largest_first, problem->usable_gaps, sizeof *open, by_size);
+  qsort(problem->earliest_first, problem->usable_gaps, sizeof *open, by_start);
 }
 
 ged_swap_problem_t ged_find_swap_candidates(ged_plan_builder_t *build,

@@ -60,7 +60,7 @@ typedef struct {
   GED_VEC(ged_swap_candidate_t) candidates;
   GED_VEC(ged_gap_t) gaps;
   const ged_gap_t **largest_first, **earliest_first; /* The gaps that are not empty... */
-  size_t open_gaps;                                  /* ...and how many they are. */
+  size_t usable_gaps;                                /* ...and how many they are. */
 } ged_swap_problem_t;
 
 /* Consecutive accesses of a candidate, for which it has one place in the arena. */

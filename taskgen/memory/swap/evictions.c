@@ -61,7 +61,7 @@ static const ged_gap_t *pop_gap(chooser_t *c) {
 
 static void sweep(chooser_t *c) {
   const ged_swap_problem_t *problem = c->problem;
-  const ged_gap_t *const *next = problem->earliest_first, *const *end = next + problem->open_gaps;
+  const ged_gap_t *const *next = problem->earliest_first, *const *end = next + problem->usable_gaps;
   c->heap_size = 0;
   for (const ged_gap_t *const *gap = next; gap < end; gap++)
     if ((*gap)->to > problem->length) push_gap(c, *gap, (*gap)->to - problem->length);
@@ -103,8 +103,8 @@ static bool is_needed(const chooser_t *c, const ged_gap_t *gap) {
 /* Undoes needless evictions. It goes round twice, since a variable can live on the device only once
  * its other gaps are no longer evicted. */
 static void prune(chooser_t *c) {
-  for (size_t i = 0; i < 2 * c->problem->open_gaps; i++) {
-    const ged_gap_t *gap = c->problem->largest_first[i % c->problem->open_gaps];
+  for (size_t i = 0; i < 2 * c->problem->usable_gaps; i++) {
+    const ged_gap_t *gap = c->problem->largest_first[i % c->problem->usable_gaps];
     if (may_keep(c, gap) && !is_needed(c, gap)) set_evicted(c, gap, false);
   }
 }
@@ -155,7 +155,7 @@ static void trade(chooser_t *c, choice_t *best) {
   size_t trades = TRADE_BUDGET / (c->problem->gaps.size + 1);
   if (trades > MAX_TRADES) trades = MAX_TRADES;
   int64_t tried = INT64_MAX;
-  for (size_t i = 0; i < c->problem->open_gaps && trades; i++) {
+  for (size_t i = 0; i < c->problem->usable_gaps && trades; i++) {
     const ged_gap_t *gap = c->problem->largest_first[i];
     c->evicted = best->evicted;
     if (gap->candidate->size == tried || !may_keep(c, gap)) continue;
@@ -167,7 +167,7 @@ static void trade(chooser_t *c, choice_t *best) {
 
 bool *ged_choose_evictions(const ged_swap_problem_t *problem, int64_t ceiling, ged_arena_t *arena) {
   chooser_t c = {problem, ceiling,
-                 .heap = GED_NEW(arena, heap_entry_t, 2 * problem->open_gaps + 2)};
+                 .heap = GED_NEW(arena, heap_entry_t, 2 * problem->usable_gaps + 2)};
   bool *forced = GED_NEW(arena, bool, problem->gaps.size);
   for (size_t i = 0; i < problem->candidates.size; i++) {
     const ged_swap_candidate_t *candidate = &problem->candidates.data[i];

@@ -22,7 +22,7 @@ static ged_value_t *lower_first_alive(import_node_t *n) {
 }
 
 static ged_value_t *lower_case(import_node_t *n) {
-  const Onnx__NodeProto *proto = n->step->proto;
+  const Onnx__NodeProto *proto = n->vertex->proto;
   const char **branches = GED_NEW(n->importer->scratch, const char *, proto->n_attribute);
   size_t count = 0;
   for (size_t i = 0; i < proto->n_attribute; i++)

@@ -89,8 +89,8 @@ enum { SUM = 1, SQUARE_SUM };
 
 /* Whether a BNTrainingUpdate's sums are those of a BNTrainingReduce of its own x. */
 static bool sums_are_own(const import_node_t *n) {
-  onnx_symbol_t *const *inputs = n->step->inputs;
-  const onnx_step_t *reduce = inputs[SUM]->producer;
+  onnx_symbol_t *const *inputs = n->vertex->inputs;
+  const onnx_vertex_t *reduce = inputs[SUM]->producer;
   return reduce && onnx_node_is(reduce->proto, &ge_operators, "BNTrainingReduce") &&
          reduce->proto->n_output > 1 && *reduce->inputs == *inputs &&
          reduce->outputs[0] == inputs[SUM] && reduce->outputs[1] == inputs[SQUARE_SUM];

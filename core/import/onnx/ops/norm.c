@@ -50,7 +50,7 @@ static ged_value_t *lower_batch_norm(import_node_t *n) {
   ged_value_t *x = n->in[X];
   onnx_ignore(n, "momentum");
   if (!onnx_flag(n, "spatial", true)) return import_unsupported(n, "spatial 0 is not supported");
-  if (n->opset < 14 && n->output_count > 1 && n->step->outputs[1])
+  if (n->opset < 14 && n->output_count > 1 && n->vertex->outputs[1])
     return import_unsupported(n, "training is not supported before opset 14");
   if (rank_of(x) == 1) x = emit_unsqueeze(n, x, 1);
   if (!import_check_rank(n, "X", x, 2, GED_MAX_RANK)) return NULL;

@@ -16,7 +16,8 @@ static ged_value_t *give(import_node_t *n, onnx_item_t item) {
 static onnx_item_t listed_item(import_node_t *n, size_t index) {
   onnx_item_t item = onnx_item(n, index);
   if (item.stack)
-    import_unsupported(n, "only a run can tell the length of \"%s\"", n->step->inputs[index]->name);
+    import_unsupported(n, "only a run can tell the length of \"%s\"",
+                       n->vertex->inputs[index]->name);
   return item;
 }
 
@@ -157,7 +158,7 @@ static ged_value_t *lower_map(import_node_t *n) {
 }
 
 static ged_value_t *lower_identity(import_node_t *n) {
-  return n->step->inputs[0] ? give(n, onnx_item(n, 0)) : onnx_tensor(n, 0);
+  return n->vertex->inputs[0] ? give(n, onnx_item(n, 0)) : onnx_tensor(n, 0);
 }
 
 /* An optional is its content, or an item that holds nothing. */
