@@ -82,6 +82,7 @@ static void *monitor_main(void *argument) {
     int64_t excess = ged_min(now, last) - ALLOWANCE_BYTES;
     set_charge(monitor, ged_max(excess, 0));
     ged_pages_limit_spares((size_t)ged_min(ged_max(-excess, 0), MAX_SPARE_BYTES) / GED_HUGE_PAGE);
+    ged_pages_refill_spares();
     last = now;
   }
   ged_pages_limit_spares(0);

@@ -1,6 +1,7 @@
 #include "core/base/pages.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
@@ -33,6 +34,7 @@ static struct {
   pthread_mutex_t lock;
   span_t *first;
   size_t count, wanted;
+  atomic_bool was_asked; /* Whether anyone has asked for a page since the last refill. */
 } spares = {PTHREAD_MUTEX_INITIALIZER};
 
 /* NULL unless there are more than `keep`. The page is not zeroed. */
@@ -79,6 +81,19 @@ void ged_pages_limit_spares(size_t count) {
   spares.wanted = count;
   pthread_mutex_unlock(&spares.lock);
   for (void *page; (page = pop_spare(count));) ged_mapping_destroy(page, GED_HUGE_PAGE);
+}
+
+void ged_pages_refill_spares(void) {
+  if (!atomic_exchange(&spares.was_asked, false)) return;
+  for (;;) {
+    pthread_mutex_lock(&spares.lock);
+    bool is_short = spares.count < spares.wanted;
+    pthread_mutex_unlock(&spares.lock);
+    char *page = is_short ? ged_mapping_create(GED_HUGE_PAGE) : NULL;
+    if (!page) return;
+    ged_mapping_populate(page, GED_HUGE_PAGE, NULL);
+    release(page, GED_HUGE_PAGE);
+  }
 }
 
 /* Takes the end of a span. */
@@ -136,6 +151,7 @@ void *ged_pages_take_dirty(size_t size, bool *out_is_dirty) {
   bool whole = size % GED_HUGE_PAGE == 0;
   for (span_t **link = &kept; *link && whole; link = &(*link)->next)
     if ((*link)->size >= size) return split_off(link, size);
+  if (size == GED_HUGE_PAGE) spares.was_asked = true;
   void *spare = size == GED_HUGE_PAGE ? pop_spare(0) : NULL;
   if (spare) return spare;
   *out_is_dirty = false;

@@ -28,5 +28,9 @@ void ged_pages_stop_keeping(void);
  * a virtual machine a millisecond, and a small compile would have several. */
 void ged_pages_limit_spares(size_t count);
 
+/* Faults in new spare pages up to the limit, if pages have been taken since the last call. A cached
+ * plan keeps its pages, so without this each compile would fault in that many for itself. */
+void ged_pages_refill_spares(void);
+
 /* What the spare pages hold now. Whoever sets their limit accounts for it. */
 size_t ged_pages_spare_bytes(void);

@@ -77,3 +77,15 @@ Test(arena, gives_zeroed_memory_out_of_blocks_that_were_used_before) {
   ged_pages_limit_spares(0);
   cr_expect_eq(ged_pages_spare_bytes(), 0);
 }
+
+Test(pages, spares_are_refilled_only_once_some_have_been_asked_for) {
+  ged_pages_limit_spares(3);
+  ged_pages_refill_spares();
+  cr_expect_eq(ged_pages_spare_bytes(), 0);
+  void *page = ged_pages_take(GED_HUGE_PAGE);
+  ged_pages_refill_spares();
+  cr_expect_eq(ged_pages_spare_bytes(), 3 * GED_HUGE_PAGE);
+  ged_pages_give(page, GED_HUGE_PAGE);
+  cr_expect_eq(ged_pages_spare_bytes(), 3 * GED_HUGE_PAGE);
+  ged_pages_limit_spares(0);
+}
