@@ -48,20 +48,20 @@ static bool runs_side_by_side(const ged_options_t *options, const ged_schedule_t
 }
 
 /* The concatenation's own task stays, and copies the other parts. Writers of one buffer take turns,
- * which would put parallel branches in a row, so with several streams only one part is written
- * directly. A collective's inputs all are. */
+ * which would put parallel branches in a row, so with several streams only a collective's
+ * inputs are written directly. */
 static void write_parts_directly(ged_plan_builder_t *build, const ged_schedule_t *program,
                                  const ged_kernel_job_t *job, ged_arena_t *scratch) {
   const ged_node_t *node = job->node;
   ged_buffer_t *whole = ged_buffer_of(program, node->outputs);
   if (whole->reused || whole->space == GED__V1__SPACE__SPACE_WEIGHT) return;
+  if (runs_side_by_side(build->options, program) && !feeds_collective(whole)) return;
   bool any_head_start = !ged_in_arena(whole) || feeds_collective(whole);
   ged_dim_table_t *dims = build->graph->dims;
   int64_t axis = ged_attr_int(node, 0);
   ged_dim_t offset = 0, stride = node->outputs->place->layout.strides[axis];
-  bool one_part = runs_side_by_side(build->options, program) && !feeds_collective(whole);
   GED_VEC(ged_kernel_job_t *) writers = {0};
-  for (uint32_t i = 0; i < node->input_count && !(one_part && writers.size); i++) {
+  for (uint32_t i = 0; i < node->input_count; i++) {
     ged_value_t *part = ged_input(node, i);
     ged_buffer_t *buffer = ged_buffer_of(program, part);
     if (ged_in_arena(buffer) &&

@@ -258,7 +258,6 @@ Test(streams, the_parts_of_a_concatenation_run_side_by_side) {
   ged_plan_t *plan = compile_text(text, OPTIONS(.max_streams = 2));
   cr_expect_neq(task_of(plan, "a")->stream, task_of(plan, "b")->stream);
   cr_expect_eq(count_tasks(step_of(plan), GED__V1__TASK_KIND__TASK_KIND_EVENT_WAIT), 1);
-  cr_expect_eq(step_of(plan)->arena_bytes, 1 << 20, "one part is still written directly");
   ged_plan_release(plan);
   expect_reference(text, OPTIONS(.max_streams = 2), 2);
 }
