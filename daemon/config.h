@@ -32,7 +32,7 @@ typedef struct {
   ged_limits_t limits;
   int expire_variables;
 
-  /* The store. */
+  /* The state folder, where sessions and plans are kept on disk. */
   const char *state_dir; /* May be NULL. */
   uint64_t store_bytes;
   uint32_t checkpoint_seconds; /* 0 means that none is periodic. */

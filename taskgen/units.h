@@ -43,7 +43,8 @@ typedef struct {
  * the devices. */
 GED_MUST_USE ged_status_t ged_units_deploy(ged_units_t *units, ged_graph_t *root);
 
-/* Partitions each module, and lists the units. `trace_id` is as in ged_plan_builder_t. */
+/* Partitions each module, and lists the units. `trace_id` is the id of the profiling trace that
+ * marks the start of the forward pass. */
 GED_MUST_USE ged_status_t ged_units_partition(ged_units_t *units, uint64_t trace_id);
 
 /* Whether the root is the only unit, so that its plan needs no linking. */

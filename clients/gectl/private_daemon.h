@@ -17,13 +17,15 @@ typedef struct {
   const char *address;
 } ged_private_daemon_t;
 
-/* Starts the daemon, and returns when it is ready. Call this before starting any thread, and stop
- * the daemon whatever the result. */
+/* Starts the daemon, and returns when it is ready. It gets the threads, back end and devices of
+ * gectl's command line, `invocation`, whose arena holds the strings in *daemon. This forks, so call
+ * it before starting any thread. Call ged_private_daemon_stop even if it fails. */
 GED_MUST_USE ged_status_t ged_private_daemon_start(ged_private_daemon_t *daemon,
                                                    ged_invocation_t *invocation);
 
-/* Removes the socket's folder once a connection is up, so that not even SIGKILL leaves that
- * behind. */
+/* Removes the socket and its folder, so that they are not left behind even if gectl is killed. Call
+ * it once connected: no new connection can be made afterwards. */
 void ged_private_daemon_hide(ged_private_daemon_t *daemon);
 
+/* Kills the daemon, if there is one, and removes the folder. */
 void ged_private_daemon_stop(ged_private_daemon_t *daemon);

@@ -85,7 +85,7 @@ struct ged_node {
   const ged_attr_t *attrs;
   ged_origin_t origin;      /* For a boundary node, the name of the tensor. */
   const char *stream_label; /* Names the stream that it is to run on, or is NULL. */
-  const char *reason;       /* Of a Require, as in ged_requirement_t. */
+  const char *reason;       /* Of a Require: the message of a run that fails it, or NULL. */
   ged_block_t *body;        /* A fusion group's. */
   ged_graph_t **subgraphs;  /* Of Case or While, ending with NULL. */
   ged_block_t *block;       /* NULL once erased. */

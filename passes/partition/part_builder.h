@@ -16,7 +16,7 @@
 typedef struct {
   ged_partition_t *partition;
   ged_graph_analysis_t analysis;
-  bool static_parts;                 /* As for ged_partition_graph. */
+  bool static_parts;                 /* Keeps heavy static work apart from dynamic shapes. */
   uint32_t depth;                    /* How many Cases and Whiles enclose the current part. */
   GED_VEC(ged_value_info_t *) stack; /* Values that ged_bring_into_part has yet to bring. */
 

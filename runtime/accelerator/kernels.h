@@ -38,7 +38,7 @@ typedef struct {
 
   ged_kernel_set_t *host_set; /* The kernels that the host runs. NULL until there is one. */
   ged_packed_t *packed;
-  bool narrow;                /* As for ged_backend_t's create_kernels. */
+  bool narrow;                /* Keeps each kernel that runs on the host to one core. */
   const ged_cancel_t *cancel; /* Of the task that is being prepared. */
 
   size_t count;

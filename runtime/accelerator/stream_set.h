@@ -1,10 +1,13 @@
-/* A stream set: one context of the driver, with the streams, events and comms that belong to it. A
- * comm is a communicator of the vendor's collective library.
+/* A stream set: one context of an accelerator's driver (as a CUDA context is), with the streams,
+ * events and comms that belong to it. A *comm* is a communicator of the vendor's collective
+ * library.
  *
- * Everything that a run queues goes through one set, which makes streams and events as programs
- * need them, and remembers which programs (lists of a plan's tasks) have been queued since it was
- * last idle. It is opened when it is first used, and closed after any failure, since a failed task
- * stops its whole context. The next run then opens it afresh. For one thread at a time. */
+ * Everything that a run queues on the device goes through one set, which makes streams and events
+ * as programs (lists of a plan's tasks) need them. They are grouped because they fail together: a
+ * failed task stops its whole context. So a set is opened when it is first used and closed after
+ * any failure, and the next run opens it afresh. A task's error shows only later, during a wait,
+ * so the set remembers which programs have been queued since it was last idle. For one thread at a
+ * time. */
 #pragma once
 #include "core/base/arena.h"
 #include "runtime/accelerator/device.h"
@@ -14,8 +17,8 @@ typedef struct {
   size_t count;
 } ged_handles_t;
 
-/* What an event is for. One that a capture (capture.h) has recorded may not be waited for outside
- * it, so each use has events of its own. */
+/* What an event is for. An event recorded during stream capture (capture.h, as for CUDA graphs) may
+ * not be waited for outside that capture, so each use has events of its own. */
 typedef enum {
   GED_EVENTS_PLAIN,
   GED_EVENTS_CAPTURED,
@@ -23,17 +26,20 @@ typedef enum {
   GED_EVENT_USES
 } ged_event_use_t;
 
-/* A rank's end of a comm: with its stage's replicas, or with one rank of another stage. */
+/* One device's end of a comm. The comm joins it to the other data-parallel replicas of its pipeline
+ * stage, or to one device of another stage. */
 typedef struct {
   ged_comm_handle_t handle;
-  bool agreed; /* The comm has been created, or is about to be. Under the platform's mutex. */
+  /* Its members have agreed on `id`, so the comm exists or is about to. Guarded by
+   * accelerator->platform->mutex. */
+  bool agreed;
   ged_comm_id_t id;
 } ged_comm_t;
 
 typedef struct {
   ged_accelerator_t *accelerator;
   ged_context_handle_t context; /* NULL while the set is closed. */
-  ged_handles_t streams;        /* All work starts from the first, and leads back to it. */
+  ged_handles_t streams;        /* Work forks from stream 0, and joins it at the end. */
   ged_handles_t events[GED_EVENT_USES];
   ged_comm_t *comms; /* By the pipeline stage at their other end. */
   uint32_t comm_count;
@@ -45,9 +51,12 @@ typedef struct {
   /* The programs queued since the set was last idle, in order. */
   GED_VEC(const ged_device_program_t *) queued;
 
-  /* An index out of range shows only when those programs are checked (indices.c). So the flags
-   * (queue_flag, in runtime/device/memory.h) that are queued after an operator that takes indices,
-   * and would tell that their steps succeeded, are cleared if the set is closed before that. */
+  /* An operator that takes indices, such as a gather, does not stop at one that is out of range: it
+   * notes the error on the device, for indices.c to read later. `unchecked` says that such an
+   * operator has been queued, and its errors not yet read. `unchecked_flags` are the host bytes
+   * queued since then, which the device sets to 1 to say that the work before them succeeded
+   * (queue_flag, in runtime/device/memory.h). If the set is closed before the check has passed,
+   * they are reset to 0, since that work may be wrong. */
   bool unchecked;
   GED_VEC(uint8_t *) unchecked_flags;
 } ged_stream_set_t;
@@ -65,8 +74,9 @@ void ged_stream_set_mark_idle(ged_stream_set_t *stream_set);
 GED_MUST_USE ged_status_t ged_stream_set_await(const ged_stream_set_t *stream_set, size_t stream,
                                                int32_t milliseconds, bool *out_finished);
 
-/* Waits until nothing runs, and gives the streams' failure with the longest message. Streams that
- * may be waiting for a rank which has failed are given a moment, and then aborted. */
+/* Waits until nothing runs, and returns the streams' failure. Of several, it takes the longest
+ * message, since the others say only that their streams were stopped. Streams that may be waiting
+ * for a rank which has failed are given a moment, and then aborted. */
 GED_MUST_USE ged_status_t ged_stream_set_quiesce(ged_stream_set_t *stream_set);
 
 void ged_stream_set_close(ged_stream_set_t *stream_set); /* Accepts one that is closed. */

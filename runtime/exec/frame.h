@@ -88,7 +88,8 @@ ged_frame_tensor_t *ged_frame_tensor(const ged_frame_t *frame, Ged__V1__Space sp
 GED_MUST_USE ged_status_t ged_frame_begin_step(ged_frame_t *frame, const ged_loop_t *loop,
                                                const void *const *feeds);
 
-/* Gives the frame a run's variables. `may_move` is as for ged_place_variable. */
+/* Gives the frame a run's variables. One that lies in another memory than the plan needs is moved
+ * there if `may_move`, and otherwise copied. */
 GED_MUST_USE ged_status_t ged_frame_place_variables(ged_frame_t *frame,
                                                     ged_region_t *const *variables, bool may_move);
 

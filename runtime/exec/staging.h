@@ -33,8 +33,8 @@ GED_MUST_USE ged_status_t ged_staging_copy_out(ged_staging_t *staging, uint32_t 
 /* Whether steps must be collected before another is queued. */
 bool ged_staging_full(const ged_staging_t *staging);
 
-/* *Collects* the oldest step: copies its results into `outputs`, which is as in ged_loop_t. The
- * device must be idle. Returns false if no step has finished. */
+/* *Collects* the oldest step: copies its results into `outputs`, as ged_loop_t (model.h) describes
+ * them. The device must be idle. Returns false if no step has finished. */
 bool ged_staging_collect(ged_staging_t *staging, void *const *outputs);
 
 /* Forgets the steps that are not collected, and says how many they were. */

@@ -38,7 +38,7 @@ typedef struct {
 /* A source. Only the weights and `parsed` change after parsing. */
 typedef struct {
   ged_arena_t arena;
-  ged_blob_t *skeleton; /* NULL if it is only in the store. */
+  ged_blob_t *skeleton; /* NULL if it is only in the state folder. */
   ged_stored_t skeleton_file;
   _Atomic(struct ged_parsed_model *) parsed; /* See ged_source_take_parsed. */
   size_t node_count;
@@ -61,8 +61,8 @@ GED_MUST_USE ged_status_t ged_source_parse(const Ged__V1__AddGraphRequest *reque
                                            ged_graph_limits_t *limits, ged_budget_t *budget,
                                            ged_source_t **out);
 
-/* To restore a source from the store, call these in order: create it, set its name and options,
- * derive its key from the skeleton's digest, and add each weight. The caller makes room in
+/* To restore a source from the state folder, call these in order: create it, set its name and
+ * options, derive its key from the skeleton's digest, and add each weight. The caller makes room in
  * `weights`. The texts are copied. */
 ged_source_t *ged_source_create(ged_budget_t *budget);
 GED_MUST_USE ged_status_t ged_source_describe(ged_source_t *source, const char *name,
@@ -105,7 +105,7 @@ GED_MUST_USE ged_status_t ged_source_find_weights(const ged_source_t *source,
 void ged_source_take_blobs(ged_source_t *source, const ged_plan_t *plan,
                            ged_dispatcher_t *dispatcher, ged_blob_t **out_blobs);
 
-/* On a worker: reads from the store the weights that ged_source_find_weights left NULL in
+/* On a worker: reads from the state folder the weights that ged_source_find_weights left NULL in
  * `data`. `out_blobs` has one entry for each weight; the caller releases them, whatever the
  * result. */
 GED_MUST_USE ged_status_t ged_source_load_weights(const ged_source_t *source,

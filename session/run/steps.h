@@ -58,7 +58,8 @@ typedef struct {
 void ged_steps_set_slice_policy(ged_steps_t *steps, ged_slice_policy_t policy);
 
 /* Runs and times a slice: at least one step, unless a hook declines, and no more than start within
- * GED_SLICE_NS. `variables` are as in ged_loop_t. Only a training loop has `hooks`. */
+ * GED_SLICE_NS. `variables` are as in ged_loop_t (runtime/exec/model.h). Only a training loop has
+ * `hooks`. */
 GED_MUST_USE ged_status_t ged_steps_next(ged_steps_t *steps, ged_model_t *model,
                                          ged_context_t *context, ged_region_t *const *variables,
                                          const ged_step_hooks_t *hooks, const ged_cancel_t *cancel);

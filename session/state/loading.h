@@ -14,7 +14,7 @@ struct ged_held_graph;
 /* A load that has begun. Zero-initialise it. */
 typedef struct {
   size_t weight_count;
-  const void **weights; /* In the plan's order. NULL for those that are only in the store. */
+  const void **weights; /* In the plan's order. NULL for those that are only on disk. */
   ged_blob_t **blobs;   /* What holds each, until it has been read. */
   ged_model_t *model;   /* Unfinished, or NULL. */
 } ged_loading_t;

@@ -41,8 +41,8 @@ typedef struct {
 void ged_service_init(ged_service_t *service, ged_dispatcher_t *dispatcher, ged_device_t *device,
                       ged_budget_t *budget, size_t cache_bytes);
 
-/* Ends every session, with a checkpoint if there is a store, and empties the cache. The workers
- * must keep running until the work that this gives them is done. */
+/* Ends every session, with a checkpoint if there is a state folder, and empties the cache. The
+ * workers must keep running until the work that this gives them is done. */
 void ged_service_clear(ged_service_t *service);
 
 /* Frees what ged_service_clear leaves, once that work is done. Accepts a zeroed service. */

@@ -38,7 +38,7 @@ typedef struct ged_session {
   size_t blob_bytes;
   ged_variables_t *variables;
   struct ged_group_member *member; /* NULL unless it has joined a group. */
-  /* Orders the changes that go through the store, other than those of variables. */
+  /* Orders the changes that go through the state folder, other than those of variables. */
   ged_rw_lock_t rw_lock;
   ged_autosave_t autosave;
   /* Unloads in progress (durable/unload.h) whose memory durable/reclaim.h counts on. */
@@ -63,7 +63,8 @@ GED_MUST_USE ged_status_t ged_session_create(ged_service_t *service, const char 
 ged_session_t *ged_session_open(ged_service_t *service, const char *id, const char *owner,
                                 const char *name);
 
-/* Ending a session removes it from memory. Closing also has it removed from the store, soon. */
+/* Ending a session removes it from memory. Closing also has it removed from the state folder,
+ * soon. */
 void ged_session_end(ged_session_t *session);
 void ged_session_close(ged_session_t *session);
 

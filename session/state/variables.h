@@ -14,10 +14,10 @@
 #include "session/loop/table.h"
 #include "session/store/records.h"
 
-/* How a variable's value stands to the one in the store. */
+/* How a variable's value stands to the one in the state folder. */
 typedef enum {
   GED_VARIABLE_SAVED,
-  GED_VARIABLE_CHANGED,     /* By steps. The store knows that, but not the value. */
+  GED_VARIABLE_CHANGED,     /* By steps. The disk has a note of that, but not the value. */
   GED_VARIABLE_ROLLED_BACK, /* Such a change is lost: see session/state/versions.h. */
 } ged_variable_state_t;
 
@@ -68,15 +68,15 @@ GED_MUST_USE ged_status_t ged_variable_announce(const ged_variables_t *variables
 GED_MUST_USE ged_status_t ged_variable_extend(const ged_variables_t *variables,
                                               ged_variable_t *variable, size_t arrived);
 
-/* Adds a variable whose value stays in the store until it is loaded. */
+/* Adds a variable whose value stays in the state folder until it is loaded. */
 void ged_variables_add_stored(ged_variables_t *variables, const char *name, const ged_type_t *type,
                               const ged_stored_t *file);
 
-/* On a worker, with the lock: reads a variable from the store if it is absent. */
+/* On a worker, with the lock: reads a variable from the state folder if it is absent. */
 GED_MUST_USE ged_status_t ged_variable_load(ged_variables_t *variables, ged_variable_t *variable);
 
-/* With a store, and the lock held exclusively: makes every variable absent that has no unsaved
- * change. Gives their memory, for ged_evicted_destroy to free on another thread. */
+/* With a state folder, and the lock held exclusively: makes every variable absent that has no
+ * unsaved change. Gives their memory, for ged_evicted_destroy to free on another thread. */
 void *ged_variables_evict(ged_variables_t *variables);
 void ged_evicted_destroy(void *object);
 

@@ -37,9 +37,9 @@ void ged_variables_note_steps(ged_variables_t *variables, const ged_plan_t *plan
                               ged_region_t *const *regions);
 
 /* In place of ged_variables_note_steps, for a step that has stopped after its first write. The
- * caller still holds the variables' lock. With a store, all that steps have changed since the last
- * checkpoint returns to its stored value. Without one, the plan's assigned variables stay as the
- * step left them. Either way they count as rolled back. */
+ * caller still holds the variables' lock. With a state folder, all that steps have changed since
+ * the last checkpoint returns to its stored value. Without one, the plan's assigned variables stay
+ * as the step left them. Either way they count as rolled back. */
 void ged_variables_discard_steps(ged_variables_t *variables, const ged_plan_t *plan,
                                  ged_region_t *const *regions);
 

@@ -5,9 +5,9 @@
  * take values and plain C arguments, never a file's attributes, so no operator set calls into
  * another.
  *
- * Each takes an import_node_t, `n`, for the builder and for errors. As with the builder, the first
- * error is kept and later calls accept NULL. So a lowering is written straight through, and asks
- * import_ok only before it indexes with something that it has read. */
+ * Each takes an import_node_t, `n`, for the graph builder (core/ir/builder.h) and for errors. The
+ * first error is kept and later calls accept NULL. So a lowering is written straight through, and
+ * asks import_ok only before it indexes with something that it has read. */
 #pragma once
 #include "core/import/lower/scope.h"
 #include "core/target/options.h"

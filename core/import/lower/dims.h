@@ -76,7 +76,7 @@ const char *import_dims_text(import_node_t *n, import_dims_t list);
 
 /* The need_* functions demand a relation. Each is false if it holds in no run, which is for the
  * caller to report. Otherwise a run in which it does not hold fails, naming the node. A `reason` is
- * as in ged_requirement_t. */
+ * that run's message, with {0} and {1} for the two sizes, or NULL. */
 static inline bool need_equal(import_node_t *n, ged_dim_t a, ged_dim_t b) {
   return ged_emit_require(n->b, GED_EQUALS, a, b);
 }

@@ -1,6 +1,6 @@
 /* Short names for the calls of the graph builder (core/ir/builder.h), so that a *decomposition*,
  * the definition of a composite op in simpler ops (composites.h), reads as its formula. Only this
- * folder includes it. As with the builder, each function accepts NULL after an error. */
+ * folder includes it. After an error, which the builder keeps, each function accepts NULL. */
 #pragma once
 #include "core/ir/composites/composites.h"
 #include "core/ir/ops/rules.h"

@@ -21,7 +21,7 @@ typedef struct {
 const ged_shard_role_t *ged_find_shard_roles(const ged_graph_t *graph, ged_shard_t level,
                                              ged_map_t *sharded, ged_arena_t *arena);
 
-/* flat_shards.c. As with the builder, the first error is kept, and values may be NULL after it. */
+/* flat_shards.c. The builder `b` keeps the first error, and values may be NULL after it. */
 
 /* The variable that holds the shard, in place of a Variable node of the whole type. */
 ged_value_t *ged_emit_shard_variable(ged_builder_t *b, const ged_node_t *whole, int64_t replicas);

@@ -24,11 +24,13 @@ typedef struct {
   int64_t x, dx;
 } ged_tap_t;
 
-/* For Winograd's convolution (winograd.h). A panel is the features that are computed together. */
+/* For Winograd's convolution (winograd.h). A *panel* is a group of output channels that are
+ * computed together. A *cell* is one position of a 4x4 patch, 3x3 filter or 2x2 tile, and *points*
+ * are the 16 values that each of those squares is transformed to. */
 enum { GED_WINOGRAD_POINTS = 16, GED_PANEL = 32, GED_PANEL_ROWS = 8 };
 
 /* Transforms n channels, a multiple of GED_PANEL, from the cells of a square to Winograd's points,
- * which lie `pitch` apart. */
+ * which lie `pitch` floats apart. */
 typedef void (*ged_to_points_fn)(int64_t n, float *points, int64_t pitch, float *const *cells);
 
 /* The cells in which a sum of points has cancelled most of its digits, or is not finite. */
@@ -49,7 +51,8 @@ typedef struct {
   double epsilon;
 } ged_layer_norm_t;
 
-/* out[rows][GED_PANEL] from a[rows][depth], at these strides, times b[depth][GED_PANEL]. */
+/* The matrix product out[rows][GED_PANEL] = a[rows][depth] times b[depth][GED_PANEL], which is
+ * added to `out` if it `accumulates`. Element (i, k) of `a` is at i * a_row + k * a_stride. */
 typedef struct {
   int64_t rows; /* A multiple of GED_PANEL_ROWS. */
   int64_t depth, a_row, a_stride;

@@ -1,8 +1,9 @@
 /* Elementwise ops on the widest dtypes, f64, i64 and u64, as loops over rows.
  *
- * simd.h has fast loops only for the ops and dtypes that real models use most. For any other
- * pair, the elementwise kernel converts a row to the widest dtype of its family, computes it
- * here, and converts it back. So every op works on every dtype without a loop for each pair. */
+ * simd.h has fast loops only for the ops and dtypes that real models use most. For any other pair,
+ * the elementwise kernel converts a row to the widest dtype of its family, computes it here, and
+ * converts it back. So every op works on every dtype without a loop for each pair. A new
+ * elementwise op needs a line in wide.c's lists, whether or not it also gets a fast loop. */
 #pragma once
 #include "runtime/host/simd/simd.h"
 

@@ -1,20 +1,31 @@
-/* The vectorised arithmetic of Winograd's F(2x2, 3x3) convolution, which rows.c compiles for
- * each instruction set. kernels/winograd.c decides what to compute.
+/* The vectorised inner loops of Winograd's F(2x2, 3x3) convolution, which needs 16 multiplications
+ * for a 2x2 tile of the result in place of 36. rows.c compiles them for each instruction set,
+ * simd.h gives their contracts, and runtime/host/kernels/winograd.c walks the tensors and calls
+ * them.
  *
- * A 4x4 patch x of the image and a 3x3 filter w are each transformed to 16 values, called
- * points. The points' products are summed over the channels, as 16 matrix products, and
- * transformed back to a 2x2 tile y of the result. Lavin and Gray give the matrices: y = A'[(G w
- * G') . (B' x B)]A, and so dw = G'[(A dy A') . (B' x B)]G. */
+ * A 4x4 patch x of the image and a 3x3 filter w are each transformed to 16 values, called *points*.
+ * The points' products are summed over the channels, as 16 matrix products, and transformed back to
+ * a 2x2 tile y. With Lavin and Gray's matrices, ' for a transpose and * for an elementwise product,
+ * the result and the filter's gradient are:
+ *
+ *   y  = A' [(G w G')  * (B' x B)] A
+ *   dw = G' [(A dy A') * (B' x B)] G
+ *
+ * A *cell* is one position of a patch, filter or tile, and is given as a pointer to its channels.
+ * Each lane of a vector is one channel. The transforms add values that a direct convolution keeps
+ * apart, so a huge one can swamp its neighbours. The transform back therefore reports the cells
+ * that may have lost their digits by cancellation, and the caller checks those against a direct
+ * sum. */
 #pragma once
 #include "runtime/host/simd/functions.h"
 #include "runtime/host/simd/simd.h"
 #include "runtime/host/simd/vector.h"
 
-/* A product keeps ROWS by two vectors in registers. */
+/* multiply_block keeps its sums in registers: ROWS rows, each of two vectors. */
 enum { ROWS = LANES == 16 ? 8 : 4 };
 
-/* out = (matrix . in)', where the matrix is `to` by `from` and may be taken without its signs. Once
- * inlined, only the terms that are not zero remain. */
+/* out = (M X)', where M is `matrix`, `to` by `from`, and X is `in`, `from` by `columns`. If `signs`
+ * is false, it uses M's absolute values. Once inlined, only the terms that are not zero remain. */
 GED_INLINE void transform_columns(const float *matrix, bool signs, int to, int from, int columns,
                                   vector_t *out, const vector_t *in) {
   UNROLLED for (int i = 0; i < to * columns; i++) {
@@ -27,7 +38,7 @@ GED_INLINE void transform_columns(const float *matrix, bool signs, int to, int f
   }
 }
 
-/* out = matrix . in . matrix'. */
+/* out = M X M', where M is `matrix` and X is `in`. */
 GED_INLINE void transform_square(const float *matrix, bool signs, int to, int from, vector_t *out,
                                  const vector_t *in) {
   vector_t half[GED_WINOGRAD_POINTS];
@@ -35,6 +46,8 @@ GED_INLINE void transform_square(const float *matrix, bool signs, int to, int fr
   transform_columns(matrix, signs, to, from, to, out, half);
 }
 
+/* Transforms n channels of a `side` by `side` square of cells to 16 points, `pitch` floats
+ * apart. */
 GED_INLINE void to_points(const float *matrix, int side, int64_t n, float *points, int64_t pitch,
                           float *const *cells) {
   for (int64_t at = 0; at < n; at += LANES) {
@@ -48,10 +61,13 @@ GED_INLINE void to_points(const float *matrix, int side, int64_t n, float *point
 
 GED_INLINE vector_t magnitude_of(vector_t x) { return (vector_t)((bits_t)x & INT32_MAX); }
 
-/* A cell counts as cancelled if it is this much smaller than its terms. Chance does that to about
- * three in a thousand. */
+/* A cell counts as cancelled if it is this many times smaller than the sum of its terms' absolute
+ * values. That happens by chance to about three cells in a thousand. */
 #define CANCELLATION 1024.0F
 
+/* Transforms GED_PANEL channels of 16 points back to a `side` by `side` square of cells. Lists the
+ * cells that are cancelled or not finite in *cancelled, and returns a bit for each channel that has
+ * one. */
 GED_INLINE uint32_t from_points(const float *matrix, int side, const float *points, int64_t pitch,
                                 float *const *cells, ged_cancellations_t *cancelled) {
   for (int at = 0; at < GED_PANEL; at += LANES) {
@@ -88,6 +104,7 @@ GED_INLINE uint32_t from_points(const float *matrix, int side, const float *poin
     return from_points(matrix, side, points, pitch, cells, out);                                   \
   }
 
+/* The matrices are B', G, A, A' and G', in that order, each by rows. */
 // clang-format off
 TO_POINTS(image_to_points, 4,      1, 0, -1, 0,   0, 1, 1, 0,   0, -1, 1, 0,   0, 1, 0, -1)
 TO_POINTS(filter_to_points, 3,     1, 0, 0,   0.5F, 0.5F, 0.5F,   0.5F, -0.5F, 0.5F,   0, 0, 1)
@@ -113,6 +130,7 @@ GED_INLINE void multiply_block(const ged_panel_product_t *p, float *out, const f
   }
 }
 
+/* One of the 16 matrix products, for GED_PANEL output channels: out = a b, or out += a b. */
 static void multiply_panel(ged_panel_product_t p, float *out, const float *a, const float *b) {
   for (int64_t row = 0; row < p.rows; row += ROWS)
     for (int column = 0; column < GED_PANEL; column += 2 * LANES)

@@ -12,9 +12,10 @@
  * deadlock. */
 bool ged_autosave_can_start(const ged_session_t *session);
 
-/* Starts a checkpoint, which needs a store and ged_autosave_can_start. `on_done` comes later, while
- * the lock on the session's variables is still held, and owns the status. The session lasts until
- * then, though it may have closed. */
+/* Starts a checkpoint. The daemon must have a state folder, where it keeps sessions on disk, and
+ * ged_autosave_can_start must be true. `on_done` is called later, while the lock on the session's
+ * variables is still held, and owns the status. The session lasts until then, though it may have
+ * closed. */
 void ged_autosave_start(ged_session_t *session, void (*on_done)(void *context, ged_status_t status),
                         void *context);
 

@@ -8,9 +8,9 @@
 #pragma once
 #include "session/state/session.h"
 
-/* Before steps, on their worker: loads the plan's variables that are only in the store, and notes
- * there which are about to change, so that the next start can tell what a crash has lost. `regions`
- * are from ged_variables_bind. Without a store there is nothing to do. */
+/* Before steps, on their worker: loads the plan's variables that are only in the state folder, and
+ * notes there which are about to change, so that the next start can tell what a crash has lost.
+ * `regions` are from ged_variables_bind. Without a state folder there is nothing to do. */
 GED_MUST_USE ged_status_t ged_variables_prepare(ged_variables_t *variables, const ged_plan_t *plan,
                                                 ged_region_t *const *regions);
 

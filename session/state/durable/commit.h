@@ -5,8 +5,8 @@
 #include "session/loop/dispatcher.h"
 #include "session/store/records.h"
 
-/* One commit, whose `fill` is as in ged_store_commit. The caller sets all but the last two members,
- * and keeps it until on_done. */
+/* One commit. `fill` adds the changes to an empty transaction, which is committed unless `fill`
+ * fails. The caller sets all but the last two members, and keeps it until on_done. */
 typedef struct {
   ged_store_t *store;
   const char *session_id;
@@ -20,5 +20,5 @@ typedef struct {
 
 void ged_commit_start(ged_commit_t *commit, ged_dispatcher_t *dispatcher);
 
-/* Removes a session from the store, while nobody waits. A failure is logged. */
+/* Removes a session from the state folder, while nobody waits. A failure is logged. */
 void ged_forget_session(ged_store_t *store, ged_dispatcher_t *dispatcher, const char *id);
