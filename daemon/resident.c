@@ -61,6 +61,7 @@ static void set_charge(ged_resident_monitor_t *monitor, int64_t bytes) {
   if (more > 0) ged_budget_charge(monitor->budget, (size_t)more);
   if (more < 0) ged_budget_release(monitor->budget, (size_t)-more);
   monitor->charged_bytes = bytes;
+  atomic_store(&monitor->budget->overhead_bytes, (size_t)bytes);
 }
 
 /* False once it is to stop. */

@@ -6,7 +6,7 @@ void ged_mark_at_load(ged_node_t *node) {
       !(ged_op_is(node->op, GED_BOUNDARY | GED_RANDOM | GED_COLLECTIVE) || ged_node_pinned(node));
   for (uint32_t i = 0; i < node->input_count; i++)
     node->at_load &= ged_input(node, i)->producer->at_load;
-  if (node->at_load && ged_node_open(node)) node->at_load = false;
+  if (node->at_load && ged_node_is_open(node)) node->at_load = false;
 }
 
 /* Erases a node, and those of its producers that only it kept alive, so that use counts stay true

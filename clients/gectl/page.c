@@ -42,7 +42,7 @@ static json_t *describe_program(const Ged__V1__Program *program) {
   }
   const Ged__V1__Task *last = ged_program_control(program);
   return json_pack("{ss sb sI si so so so}", "name", program->name, "open",
-                   ged_program_open(program), "arena",
+                   ged_program_is_open(program), "arena",
                    (json_int_t)(program->arena_bytes - program->swap_bytes), "streams",
                    program->stream_count, "tasks", tasks, "buffers", buffers, "next",
                    last ? numbers(last->targets, last->n_targets) : json_array());

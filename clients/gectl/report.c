@@ -288,8 +288,8 @@ static void print_kernels(const Ged__V1__Program *program) {
   if (tallies.size) qsort(tallies.data, tallies.size, sizeof *tallies.data, compare_tallies);
   ged_row("", "%zu kernel%s, %zu of them fusion groups; %zu buffer%s; arena %s", kernels,
           ged_plural(kernels), groups, program->n_buffers, ged_plural(program->n_buffers),
-          ged_program_open(program) ? "sized by each run"
-                                    : SIZE(program->arena_bytes - program->swap_bytes));
+          ged_program_is_open(program) ? "sized by each run"
+                                       : SIZE(program->arena_bytes - program->swap_bytes));
   for (size_t i = 0; i < tallies.size && i < SHOWN_OPS; i++)
     ged_row("", "%8zu  %s", tallies.data[i]->count, tallies.data[i]->name);
   ged_arena_clear(&arena);

@@ -48,7 +48,7 @@ static void add_program(survey_t *survey, const Ged__V1__Program *program) {
   if (arena > summary->arena_bytes) summary->arena_bytes = arena;
   if (program->stream_count > summary->stream_count) summary->stream_count = program->stream_count;
   if (program->event_count > summary->event_count) summary->event_count = program->event_count;
-  bool has_kernels = false, open = ged_program_open(program);
+  bool has_kernels = false, open = ged_program_is_open(program);
   for (size_t i = 0; i < program->n_tasks; i++) {
     const Ged__V1__Task *task = program->tasks[i];
     summary->profiling |= task->kind == GED__V1__TASK_KIND__TASK_KIND_PROFILER_TRACE;

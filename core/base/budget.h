@@ -23,6 +23,8 @@ typedef struct ged_budget {
   atomic_size_t reserve_bytes; /* Of a whole; see above. It may change at any time. */
   struct ged_budget *whole;    /* NULL unless this is a part. */
   atomic_size_t holds;         /* A part's reference count: its bytes, plus 1 until abandoned. */
+  /* Of a whole: the part of `used` that was found by measuring the process (daemon/resident.h). */
+  atomic_size_t overhead_bytes;
   /* A callback, or NULL. It frees one thing that is kept only for speed, and says whether there was
    * one. A whole budget that lacks room tries this before `reclaim`. */
   bool (*_Atomic evict)(struct ged_budget *budget);

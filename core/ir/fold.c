@@ -112,8 +112,8 @@ ged_status_t ged_fold_value(ged_graph_t *graph, ged_value_t *value,
     size_t height = stack.size;
     ged_value_t *top = stack.data[height - 1];
     ged_node_t *node = top->producer;
-    if (!top->data &&
-        (ged_op_is(node->op, GED_BOUNDARY | GED_RANDOM | GED_COLLECTIVE) || ged_node_open(node))) {
+    if (!top->data && (ged_op_is(node->op, GED_BOUNDARY | GED_RANDOM | GED_COLLECTIVE) ||
+                       ged_node_is_open(node))) {
       *out_blocker = top;
       break;
     }

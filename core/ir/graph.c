@@ -166,7 +166,7 @@ ged_call_t ged_node_call(ged_graph_t *graph, const ged_node_t *node, ged_arena_t
   return (ged_call_t){node->op, types, node->input_count, node->attrs, graph->dims};
 }
 
-bool ged_node_open(const ged_node_t *node) {
+bool ged_node_is_open(const ged_node_t *node) {
   bool known = true;
   for (uint32_t i = 0; i < node->input_count; i++)
     known &= ged_type_known(&ged_input(node, i)->type);

@@ -208,7 +208,7 @@ bool ged_can_overwrite(const ged_value_t *storage, const ged_value_t *result);
 
 /* Whether a node is *open*: one of its inputs, results or attributes has a size that only a run
  * knows. */
-bool ged_node_open(const ged_node_t *node);
+bool ged_node_is_open(const ged_node_t *node);
 
 /* Whether control edges or a stream label tie the node to its place, so that it must stay. */
 bool ged_node_pinned(const ged_node_t *node);

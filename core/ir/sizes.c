@@ -261,7 +261,7 @@ static bool can_follow(const ged_node_t *node) {
   bool has_sizes = false;
   for (uint32_t i = 0; i < node->input_count; i++) has_sizes |= ged_input(node, i)->sizes != NULL;
   return has_sizes && !ged_ops[node->op].decompose && may_hold_sizes(type) &&
-         !ged_node_open(node) &&
+         !ged_node_is_open(node) &&
          (type->dtype == GED_I64 || type->dtype == GED_I32 || type->dtype == GED_BOOL);
 }
 

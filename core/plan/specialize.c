@@ -20,7 +20,7 @@ typedef struct {
 #define CLONE(r, message) ged_arena_copy((r)->arena, message, sizeof *(message))
 #define CLONE_LIST(r, list, count) ged_arena_copy((r)->arena, list, (count) * sizeof *(list))
 
-bool ged_program_open(const Ged__V1__Program *program) {
+bool ged_program_is_open(const Ged__V1__Program *program) {
   bool open = program->n_sizes > 0;
   for (size_t i = 0; i < program->n_buffers && !open; i++)
     open = program->buffers[i]->space == GED__V1__SPACE__SPACE_POOL;

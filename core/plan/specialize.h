@@ -10,7 +10,7 @@
 #include "ged/v1/plan.pb-c.h"
 
 /* Whether a program is "open": it has dynamic shapes, and must be specialised before it can run. */
-bool ged_program_open(const Ged__V1__Program *program);
+bool ged_program_is_open(const Ged__V1__Program *program);
 
 /* Makes the instance of `program`, which is from a verified plan. `symbols` has a value for each of
  * the plan's symbols. Fails, naming the user's node, if the sizes break one of the program's

@@ -140,7 +140,7 @@ static bool depends_on_run(const Ged__V1__Plan *plan, const Ged__V1__Program *pr
                            bool routed) {
   const Ged__V1__Task *control = ged_program_control(program);
   bool chooses_gear = plan->n_gears && !*program->batch_label;
-  return ged_program_open(program) ||
+  return ged_program_is_open(program) ||
          (!routed && control && control->n_targets > 1 && !chooses_gear);
 }
 

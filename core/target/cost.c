@@ -108,7 +108,7 @@ double ged_estimate_graph_seconds(const ged_cost_model_t *model, ged_graph_t *gr
                                   ged_arena_t *scratch) {
   double seconds = 0;
   GED_EACH_NODE (&graph->root, node) {
-    if (!ged_is_kernel(node) || ged_node_open(node)) continue;
+    if (!ged_is_kernel(node) || ged_node_is_open(node)) continue;
     ged_kernel_work_t work = ged_estimate_work(model, graph, node, scratch);
     seconds += ged_work_seconds(model, &work);
   }

@@ -73,7 +73,7 @@ static ged_status_t check_program(ged_verifier_t *v, size_t number, const Ged__V
   v->number = number;
   v->run_buffers = v->parts = (ged_map_t){0};
   v->loading = role == GED__V1__ROLE__ROLE_LOAD;
-  v->open = ged_program_open(program);
+  v->open = ged_program_is_open(program);
   v->written = GED_NEW(&v->scratch, bool, program->n_buffers);
   v->valid = GED_NEW(&v->scratch, uint64_t, program->n_buffers);
   v->marks = GED_NEW(&v->scratch, size_t, program->n_buffers);
@@ -115,7 +115,7 @@ ged_status_t ged_plan_verify(const Ged__V1__Plan *plan, ged_budget_t *budget) {
 
 ged_status_t ged_plan_verify_instance(const Ged__V1__Plan *plan, size_t number,
                                       const Ged__V1__Program *instance, ged_budget_t *budget) {
-  if (ged_program_open(instance)) return ged_invalid("the program has yet to be resolved");
+  if (ged_program_is_open(instance)) return ged_invalid("the program has yet to be resolved");
   ged_verifier_t v = {.plan = plan, .scratch.budget = budget, .instance = true};
   GED_TRY(ged_target_find(plan->target, &v.target));
   ged_list_feeds(&v);

@@ -7,7 +7,7 @@
 /* A Case or a While whose results nothing reads may still give sizes that others use. */
 static bool gives_sizes(ged_graph_t *graph, const ged_node_t *node, ged_graph_analysis_t *analysis,
                         ged_arena_t *scratch) {
-  if (!node->subgraphs || !ged_node_open(node)) return false;
+  if (!node->subgraphs || !ged_node_is_open(node)) return false;
   if (!analysis->scratch) ged_analyze_graph(graph, scratch, analysis);
   return analysis->root.node_infos[node->id].live;
 }

@@ -17,7 +17,7 @@ static bool worth_folding(const ged_node_t *node) {
     if (ged_input(node, i)->producer->op != GED_OP_CONST) return false;
     read += ged_type_bytes(&ged_input(node, i)->type);
   }
-  return (written <= SMALL_BYTES || written <= read) && !ged_node_open(node);
+  return (written <= SMALL_BYTES || written <= read) && !ged_node_is_open(node);
 }
 
 static void replace_by_constants(ged_graph_t *graph, ged_node_t *node) {

@@ -35,7 +35,7 @@ static void classify(ged_node_info_t *node_info) {
   bool source = node->op == GED_OP_CONST || node->op == GED_OP_WEIGHT;
   bool movable =
       !ged_op_is(node->op, GED_BOUNDARY | GED_RANDOM | GED_COLLECTIVE) && !ged_node_pinned(node);
-  bool open = ged_node_open(node);
+  bool open = ged_node_is_open(node);
   node_info->folded = movable && node->output_count == 1 && node->outputs->data &&
                       ged_type_bytes(&node->outputs->type) <= FOLDED_BYTES;
   node_info->constant = source || (movable && !open);

@@ -120,7 +120,7 @@ static void order_node(orderer_t *t, ged_node_info_t *node_info) {
   } else {
     ged_each_size(node, wait_for_size, t);
     wait_for_inputs(t);
-    bool open = ged_node_open(node), among_open = node_info->level % 2 == 0;
+    bool open = ged_node_is_open(node), among_open = node_info->level % 2 == 0;
     if (open != among_open && (open || node->op != GED_OP_OUTPUT)) node_info->level++;
   }
 }
@@ -132,7 +132,7 @@ static bool is_update(const ged_scope_t *scope, const ged_node_t *node) {
     const ged_node_info_t *user = &scope->node_infos[use->node->id];
     if (!user->is_update && (user->live || user->subscopes)) return false;
   }
-  return !ged_node_open(node);
+  return !ged_node_is_open(node);
 }
 
 static int by_order(const void *a, const void *b) {

@@ -53,7 +53,7 @@ static void set_local(const ged_part_builder_t *c, ged_value_info_t *value_info,
 static void copy_node(ged_part_builder_t *c, ged_node_info_t *node_info) {
   const ged_node_t *node = node_info->node;
   ged_graph_t *graph = ged_part_builder(c)->graph;
-  share_table_if(c, ged_node_open(node));
+  share_table_if(c, ged_node_is_open(node));
   ged_node_t *copy = node_info->copy = ged_node_clone(graph, node);
   node_info->part = c->part;
   for (uint32_t i = 0; i < node->input_count + node->control_count; i++) {

@@ -340,7 +340,7 @@ static void partition_root(ged_part_builder_t *c) {
 static bool needs_partition(const ged_graph_t *graph) {
   if (!graph->next && graph->dims->symbol_count == 0) return false;
   GED_EACH_NODE (&graph->root, node)
-    if (node->subgraphs || ged_node_open(node)) return true;
+    if (node->subgraphs || ged_node_is_open(node)) return true;
   return false;
 }
 

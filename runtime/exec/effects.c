@@ -77,7 +77,7 @@ size_t ged_next_collective(const ged_device_program_t *work, size_t task) {
 }
 
 static bool only_counts(const Ged__V1__Program *program) {
-  if (program->n_moves || program->n_bindings || ged_program_open(program)) return false;
+  if (program->n_moves || program->n_bindings || ged_program_is_open(program)) return false;
   for (size_t i = 0; i < program->n_buffers; i++)
     if (program->buffers[i]->space != GED__V1__SPACE__SPACE_COUNTER &&
         program->buffers[i]->space != GED__V1__SPACE__SPACE_WEIGHT)

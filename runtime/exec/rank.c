@@ -21,7 +21,7 @@ static void add_program(ged_rank_t *rank, const Ged__V1__Program *message) {
   }
   for (size_t i = 0; loaded->control && i < loaded->control->n_targets; i++)
     rank->iterates |= loaded->control->targets[i] && loaded->control->targets[i] <= number;
-  if (ged_program_open(message))
+  if (ged_program_is_open(message))
     loaded->template = ged_template_create(rank->frame.plan, number, &rank->memory);
   if (message->n_tasks > rank->task_count) rank->task_count = message->n_tasks;
 }

@@ -68,7 +68,7 @@ static size_t count_queued_steps(const Ged__V1__Plan *plan, size_t step_bytes) {
   double ns = 1;
   for (size_t i = 0; i < plan->n_programs; i++) {
     const Ged__V1__Program *program = plan->programs[i];
-    if (ged_program_open(program)) return 1;
+    if (ged_program_is_open(program)) return 1;
     for (size_t j = 0; j < program->n_tasks && program->role != GED__V1__ROLE__ROLE_LOAD; j++)
       ns += (double)program->tasks[j]->modelled_ns / (double)(plan->n_gears ? plan->n_gears : 1);
   }

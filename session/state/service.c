@@ -45,6 +45,7 @@ Ged__V1__Stats ged_service_stats(const ged_service_t *service) {
   stats.uptime_seconds = now > service->started ? (uint64_t)(now - service->started) : 0;
   stats.sessions = (uint32_t)service->sessions.size;
   stats.memory_bytes = atomic_load(&service->budget->used);
+  stats.memory_overhead_bytes = atomic_load(&service->budget->overhead_bytes);
   stats.memory_limit_bytes = service->budget->limit;
   stats.cache_plans = (uint32_t)service->cache.plans.size;
   stats.cache_bytes = service->cache.bytes;

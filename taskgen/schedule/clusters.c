@@ -6,7 +6,7 @@
 /* 0 if only a run knows its sizes. */
 static double kernel_seconds(const ged_plan_builder_t *build, const ged_schedule_t *program,
                              const ged_node_t *node, ged_arena_t *scratch) {
-  if (program->pooled && ged_node_open(node)) return 0;
+  if (program->pooled && ged_node_is_open(node)) return 0;
   ged_kernel_work_t work = ged_node_work(&build->costs, build->graph, node, scratch);
   return ged_work_seconds(&build->costs, &work);
 }

@@ -36,7 +36,7 @@ static void list_programs(ged_plan_builder_t *build) {
     ged_schedule_t *branch = &build->programs[node->branch],
                    *program = node->at_load ? &load : branch;
     if (node->branch >= build->program_count) build->program_count = node->branch + 1;
-    if (graph->dims->symbol_count && ged_node_open(node)) branch->pooled = true;
+    if (graph->dims->symbol_count && ged_node_is_open(node)) branch->pooled = true;
     if (ged_is_kernel(node)) GED_PUSH(&graph->arena, &program->kernels, node);
     if (!ged_op_is(node->op, GED_BOUNDARY)) continue;
     GED_PUSH(&graph->arena, &program->boundaries, node);

@@ -31,7 +31,7 @@ static ged_status_t survey_program(const Ged__V1__Plan *plan, Ged__V1__Program *
                                    ged_arena_t *arena, aclnn_survey_t *out) {
   int64_t *symbols = GED_NEW(arena, int64_t, plan->n_symbols);
   for (size_t i = 0; i < plan->n_symbols; i++) symbols[i] = 9;
-  if (ged_program_open(program))
+  if (ged_program_is_open(program))
     GED_TRY(ged_program_specialize(plan, program, symbols, arena, &program));
   for (size_t i = 0; i < program->n_tasks; i++) GED_TRY(survey_task(program->tasks[i], arena, out));
   return GED_OK;

@@ -48,7 +48,7 @@ static void expect_programs(const char *text, const char *wanted) {
     const Ged__V1__Program *program = message->programs[i];
     if (program->role == GED__V1__ROLE__ROLE_LOAD) continue;
     bool computes = program->n_tasks > (ged_program_control(program) != NULL);
-    kinds[i] = (char)(!computes ? '-' : ged_program_open(program) ? 'o' : 'k');
+    kinds[i] = (char)(!computes ? '-' : ged_program_is_open(program) ? 'o' : 'k');
   }
   cr_expect_str_eq(kinds, wanted, "%s and not %s in\n%s", kinds, wanted, text);
   ged_plan_release(plan);

@@ -25,7 +25,7 @@ const char *import_source_kind(const ged_node_t *node) {
   case GED_OP_MERGE: return "gear at";
   case GED_OP_CASE:
   case GED_OP_WHILE: return "control flow of";
-  default: return ged_node_open(node) ? "open shape at" : NULL;
+  default: return ged_node_is_open(node) ? "open shape at" : NULL;
   }
 }
 

@@ -48,7 +48,7 @@ static void find_deadlines(const ged_graph_t *graph, uint32_t issued, entry_t *e
 }
 
 static bool may_fuse(const ged_node_t *node) {
-  return node->op != GED_OP_HALO && !ged_node_pinned(node) && !ged_node_open(node);
+  return node->op != GED_OP_HALO && !ged_node_pinned(node) && !ged_node_is_open(node);
 }
 
 static bool gathers_variable(const ged_node_t *node) {

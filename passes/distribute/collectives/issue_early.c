@@ -15,7 +15,7 @@ typedef struct {
 /* An all-reduce moves with the light work that only leads to it. */
 static bool moves(const destination_t *destinations, const ged_node_t *node) {
   if ((node->op != GED_OP_ALL_REDUCE && !ged_is_light(node)) || ged_node_pinned(node) ||
-      ged_node_open(node))
+      ged_node_is_open(node))
     return false;
   if (node->op == GED_OP_ALL_REDUCE) return true;
   GED_EACH_USE (node->outputs, use)

@@ -87,7 +87,7 @@ static void warn_of_gathers(deployer_t *d, const ged_propagation_t *propagation)
           gathered[input->producer->id] || propagation->values[input->id].kind == GED_SPLIT;
     }
     if (gathered[node->id] && !first) first = node;
-    if (!ged_ops[node->op].flops || ged_node_open(node)) continue;
+    if (!ged_ops[node->op].flops || ged_node_is_open(node)) continue;
     double flops = ged_node_flops(propagation->graph, node, d->arena);
     total += flops;
     if (gathered[node->id]) repeated += flops;

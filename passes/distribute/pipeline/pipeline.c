@@ -21,7 +21,7 @@ static ged_status_t check_supported(const ged_graph_t *graph, const ged_options_
     return ged_error(GED_UNIMPLEMENTED,
                      "a pipeline's replicas share the batch: cut must be n or auto");
   GED_EACH_NODE (&graph->root, node)
-    if (node->subgraphs || ged_node_open(node))
+    if (node->subgraphs || ged_node_is_open(node))
       return ged_error(GED_UNIMPLEMENTED,
                        "a pipeline needs known shapes and no control flow, and node \"%s\" (%s) %s",
                        node->origin.name, ged_ops[node->op].name,

@@ -357,7 +357,7 @@ def busy(client):
 def held(client):
     """The bytes that the daemon has reserved, but for its cache."""
     stats = client.stats()
-    return stats.memory_bytes - stats.cache_bytes
+    return stats.memory_bytes - stats.memory_overhead_bytes - stats.cache_bytes
 
 
 def drive(address, numbers, calls_each, on_calls=lambda _: None, connect=Client):

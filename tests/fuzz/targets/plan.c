@@ -45,7 +45,7 @@ static void resolve_all(fuzz_input_t *input, const Ged__V1__Plan *plan, uint64_t
   int64_t *symbols = GED_NEW(&input->arena, int64_t, plan->n_symbols);
   for (size_t i = 0; i < plan->n_symbols; i++) symbols[i] = (int64_t)choose(seed, 6);
   for (size_t i = 0; i < plan->n_programs; i++)
-    if (ged_program_open(plan->programs[i])) ged_status_free(resolve(input, plan, i, symbols));
+    if (ged_program_is_open(plan->programs[i])) ged_status_free(resolve(input, plan, i, symbols));
 }
 
 static void resolve_classes(fuzz_input_t *input, const Ged__V1__Plan *plan, uint64_t *seed) {
