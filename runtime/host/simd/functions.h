@@ -10,16 +10,14 @@
 
 #define GED_INLINE static inline __attribute__((always_inline))
 
-/* As IEEE 754's maximum and minimum: NaN propagates, and -0 is less than 0. */
-GED_INLINE float maximum_f32(float x, float y) {
-  float of_equals = ged_bits_float(ged_float_bits(x) & ged_float_bits(y));
-  return x == y ? of_equals : (x > y) | (x != x) ? x : y;
+/* As IEEE 754's minimum and maximum: NaN propagates, and -0 is less than 0. Each choice below is
+ * one instruction. The two agree unless the operands are equal or one is NaN, and then they give x
+ * and y, whose bits together are the right zero, or a NaN. */
+GED_INLINE float minimum_f32(float x, float y) {
+  return ged_bits_float(ged_float_bits(x < y ? x : y) | ged_float_bits(y < x ? y : x));
 }
 
-GED_INLINE float minimum_f32(float x, float y) {
-  float of_equals = ged_bits_float(ged_float_bits(x) | ged_float_bits(y));
-  return x == y ? of_equals : (x < y) | (x != x) ? x : y;
-}
+GED_INLINE float maximum_f32(float x, float y) { return -minimum_f32(-x, -y); }
 
 /* Splits x into n ln 2 + r, and returns e^r - 1. |x| is below 2^21. */
 GED_INLINE float exp_reduced(float x, int32_t *n) {
