@@ -200,6 +200,17 @@ def test_an_operator_keeps_its_range_and_special_values(build, case):
     assert_allclose(build(make_model([node], feeds, ["y"])).run(feeds)["y"], expected, 1e-6)
 
 
+@pytest.mark.parametrize(("op", "choose"), [("Min", min), ("Max", max)])
+def test_extremes_keep_nan_and_order_the_zeros(build, op, choose):
+    pairs = list(itertools.product([NAN, -NAN, -INF, -2.5, -0.0, 0.0, 1e-30, 1.5, INF], repeat=2))
+    feeds = dict(zip("ab", np.array(pairs, np.float32).T.copy(), strict=True))
+    y = build(make_model([helper.make_node(op, feeds, ["y"])], feeds, ["y"])).run(feeds)["y"]
+    expected = f32(*(choose(pair, key=lambda x: (x, math.copysign(1, x))) for pair in pairs))
+    is_nan = np.isnan(pairs).any(axis=1)
+    assert_array_equal(np.isnan(y), is_nan)
+    assert y[~is_nan].tobytes() == expected[~is_nan].tobytes()
+
+
 @pytest.mark.parametrize("groups", [1, 3])
 @pytest.mark.parametrize(("members", "side"), [(300, 1), (70, 3), (3, 16), (2, 17)])
 def test_integer_convolutions_are_exact_past_the_digits_of_float32(build, groups, members, side):
