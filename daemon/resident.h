@@ -3,15 +3,15 @@
  *
  * What ged allocates is reserved in the budget first, but what libraries hold for it is not:
  * gRPC's and SQLite's buffers, threads' stacks, the pages that malloc keeps. A thread compares
- * resident memory with the budget's count. When they differ it has malloc give back its free
- * pages, and charges the rest to the budget. */
+ * resident memory with the budget's count. When more is resident than counted, it has malloc
+ * give back its free pages, and charges what remains beyond a small allowance to the budget. */
 #pragma once
 #include "core/base/budget.h"
 
 typedef struct ged_resident_monitor ged_resident_monitor_t;
 
-/* Bounds the free memory that only malloc itself can give back. Call it before there is a second
- * thread. */
+/* Limits the number of malloc's arenas and the free memory at the end of each, which malloc_trim
+ * cannot give back. Call it before there is a second thread. */
 void ged_configure_malloc(void);
 
 /* Starts the thread. What is resident now is the baseline, and is never charged. */

@@ -16,7 +16,7 @@ GED_MUST_USE ged_status_t ged_expand_gears(const Onnx__ModelProto *model,
 
 /* Lists the root's gears in *out_gears, and gives a graph for each, or just the root if it has
  * none. Call it after ged_pass_multi_batch. The graphs have the same inputs, queues and outputs,
- * the inputs and queues at known shapes that differ by gear. Each has a dimension table of its own,
- * and is destroyed with the root. */
+ * the inputs and queues at known shapes that differ by gear. Each has its own table of symbolic
+ * dimensions, and is destroyed with the root. */
 GED_MUST_USE ged_status_t ged_take_gears(ged_graph_t *root, const ged_compile_hooks_t *hooks,
                                          ged_gear_table_t *out_gears, ged_graph_t ***out_graphs);

@@ -22,7 +22,7 @@ typedef struct ged_unit {
   ged_arena_t arena;    /* Holds its plan. */
   Ged__V1__Plan **plan; /* Where its module keeps the finished plan. */
   ged_status_t status;
-  struct ged_unit *next; /* The next unit that shares its dimension table, and so its thread. */
+  struct ged_unit *next; /* The next unit that shares its symbolic dimensions, and so its thread. */
 } ged_unit_t;
 
 /* All units of a compile. Set the first two members and the arena's budget, and zero the rest. */

@@ -3,7 +3,8 @@
  * return it or free it.
  *
  * The codes are gRPC's, so an error reaches a client unchanged. On the way up each layer can add
- * what only it knows, with ged_status_wrap:
+ * what only it knows, with ged_status_wrap. Here one has added the node, and another the gear (the
+ * set of input sizes that was being compiled):
  *
  *   gear 8: node "fc1" (BiasAdd): bias length 10, input width 12 */
 #pragma once

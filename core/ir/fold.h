@@ -14,8 +14,8 @@ bool ged_fold_affordable(ged_graph_t *graph, const ged_node_t *node);
  * itself stays. GED_RESOURCE_EXHAUSTED past the budget. */
 GED_MUST_USE ged_status_t ged_fold_node(ged_graph_t *graph, ged_node_t *node);
 
-/* Sets value->data, folding whatever it depends on, or leaves it NULL if it depends on an input, a
- * weight or a symbol; *out_blocker is then that value. Importers follow shape arithmetic with it.
- */
+/* Sets value->data, folding whatever it depends on, or leaves it NULL if it depends on something
+ * that only a run knows, such as an input, a weight, a random op, a collective or a symbolic
+ * dimension; *out_blocker is then that value. Importers follow shape arithmetic with it. */
 GED_MUST_USE ged_status_t ged_fold_value(ged_graph_t *graph, ged_value_t *value,
                                          const ged_value_t **out_blocker);

@@ -14,9 +14,9 @@
  *
  * A Case of gears is freer than others (subgraph.h). Its branches take known shapes for symbolic
  * ones, and may assign to variables and read queues. If the root does nothing but hand its inputs
- * to the Case and its results on, they may also have dimension tables of their own. Only the first
- * passes meet these ops: each gear is then taken out as a whole graph (ged_take_gear) and compiled
- * like any other, and their programs are linked behind one switch. */
+ * to the Case and its results on, they may also have their own tables of symbolic dimensions. Only
+ * the first passes meet these ops: each gear is then taken out as a whole graph (ged_take_gear) and
+ * compiled like any other, and their programs are linked behind one switch. */
 #pragma once
 #include "core/ir/builder.h"
 #include "core/ir/gear_table.h"

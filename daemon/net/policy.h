@@ -11,7 +11,8 @@
 typedef struct {
   ged_arena_t arena;
   SSL_CTX *tls; /* For TCP. NULL if that is plaintext. */
-  /* The identities in the settings of these names. Each list ends with NULL. */
+  /* The identities that the settings `operators` and `anonymous_users` list, each list ending with
+   * NULL. */
   const char **operators, **anonymous_users;
 } ged_policy_t;
 
@@ -23,8 +24,10 @@ void ged_policy_clear(ged_policy_t *policy);
  * proxy, whose callers would otherwise all act as the proxy's user. */
 void ged_policy_map_tcp_user(const ged_policy_t *policy, ged_identity_t *identity);
 
-/* A caller's privilege. Root and the daemon's own user are administrators, whatever the settings.
- * Others are ordinary. */
+/* What a caller may do without being named in any setting. Root and the daemon's own user are
+ * administrators: they may use anonymous callers' sessions, and are operators too unless
+ * `over_tcp`, where they may be forwarding a port for others. Everyone else is ordinary, even if
+ * listed in `operators`, which is checked separately. */
 ged_privilege_t ged_policy_privilege(const ged_identity_t *identity, bool over_tcp);
 
 /* Whether TCP callers are known by their certificates. */

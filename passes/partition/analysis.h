@@ -55,7 +55,7 @@ struct ged_scope {
   ged_node_info_t **inputs, **outputs; /* By index. */
 };
 
-/* What is known of a size: an entry of the dimension table. */
+/* What is known of a size: an entry of the table of symbolic dimensions (core/ir/dim.h). */
 typedef struct {
   /* For a symbol: the node that gives it its value, and the result whose extent it is. */
   ged_node_info_t *binder;

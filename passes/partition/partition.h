@@ -53,8 +53,9 @@ typedef struct {
 
 /* Fills a partition of which the caller has set `graph` and zeroed the rest. A graph of known
  * shapes without control flow becomes its own only part, at no cost. Otherwise the parts borrow
- * from the graph, and those with an open node share its dimension table. With `static_parts`, heavy
- * work on known shapes is kept apart from open nodes, so that it can be planned ahead. */
+ * from the graph, and those with an open node share its table of symbolic dimensions. With
+ * `static_parts`, heavy work on known shapes is kept apart from open nodes, so that it can be
+ * planned ahead. */
 GED_MUST_USE ged_status_t ged_partition_graph(ged_partition_t *partition, bool static_parts);
 
 /* Frees the parts, also after a failure. The partitioned graph stays. */

@@ -4,8 +4,8 @@
  * (passes/partition/partition.h), and a model with several *gears*, or sets of input sizes, as one
  * graph for each. Every part gives a small plan. The linker makes their programs jump to each
  * other, puts a switch on the gear in front, merges their weights and variables, and checks the
- * memory limit on the whole. Each gear has its own dimension table, and all have the same inputs,
- * outputs and queues. */
+ * memory limit on the whole. Each gear has its own table of symbolic dimensions, and all have the
+ * same inputs, outputs and queues. */
 #pragma once
 #include "taskgen/link/profiling_points.h"
 

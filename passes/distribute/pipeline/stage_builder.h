@@ -16,7 +16,7 @@ typedef enum {
   GED_FLOW_GRADIENT,   /* From the next stage, or to the one before. */
   GED_FLOW_STASH,      /* From a stage's forward pass to its backward pass. */
   GED_FLOW_SUM,        /* A sum over the micro-batches so far. */
-  GED_FLOW_ROWS,       /* Out: a micro-batch's rows of a result, as a matrix. */
+  GED_FLOW_ROWS,       /* Out: a micro-batch's rows of a result, flattened to 2-D for joining. */
   GED_FLOW_OUTER,      /* In: a value from before the loop. */
   GED_FLOW_OFFSET,     /* In: where the micro-batch starts in the replica's share. */
   GED_FLOW_COUNT
@@ -44,7 +44,7 @@ typedef struct {
   ged_arena_t *scratch;
   ged_stage_graph_t *stages;
   /* All stages' passes, in the order in which a micro-batch meets them: forward through all stages,
-   * and then backward from the last but one. */
+   * and then backward. The last stage does both in one pass, so there are 2 * stages - 1. */
   ged_stage_graph_t *passes;
   int64_t pass_count;
   ged_value_t **totals; /* By value id: the sum or the rows that the loops have given so far. */
@@ -54,8 +54,9 @@ typedef struct {
 
 /* stage_builder.c */
 
-/* Writes all stages of one replica. `graphs` gets one for each stage, each with a dimension table
- * of its own. `by_replica` is the whole graph's propagation outside the loop. */
+/* Writes all stages of replica number `replica`. `graphs` gets one graph for each stage, each with
+ * its own table of symbolic dimensions (core/ir/dim.h). `by_replica` says how each value is sharded
+ * among the replicas outside the loop. */
 GED_MUST_USE ged_status_t ged_write_stages(const ged_stage_assignment_t *assignment,
                                            const ged_propagation_t *by_replica, int64_t replicas,
                                            int64_t replica, int64_t micro_batches,
@@ -94,4 +95,5 @@ typedef struct {
 ged_flows_t ged_write_loop(ged_stage_builder_t *c, int64_t stage,
                            const ged_micro_batch_range_t *range);
 
+/* Emits a tensor of `type` that is all zeros. */
 ged_value_t *ged_emit_zeros(ged_builder_t *b, const ged_type_t *type);

@@ -41,8 +41,9 @@ size_t ged_aclnn_call_count(const ged_aclnn_operator_t *op);
 
 /* Queues the calls, and never waits, so a capture may record them. `addresses` has the device
  * address of each operand's element at index 0; they may differ at each launch, and outputs may lie
- * in the place of inputs as plans allow. `scratch` is 64-byte aligned, and free again for the
- * stream's next task. After a failure some calls may be queued, and it may be launched again. */
+ * at the same addresses as inputs as plans allow. `scratch` is 64-byte aligned, and free again for
+ * the stream's next task. After a failure some calls may be queued, and it may be launched again.
+ */
 GED_MUST_USE ged_status_t ged_aclnn_launch(ged_aclnn_operator_t *op, void *const *addresses,
                                            void *scratch, aclrtStream stream);
 

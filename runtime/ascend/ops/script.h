@@ -2,9 +2,9 @@
  *
  * aclnn, CANN's operator library, has no fused kernels and lacks some of ged's ops, so one kernel
  * may take many calls. npu_map takes a kernel and gives its script, whose arguments are strided
- * views of the kernel's operands and of temporaries in the scratch. A script is plain data with no
- * addresses, and making one needs no library. So tests can check every mapping without a device,
- * and operator.h can run it at any addresses. */
+ * views of the kernel's operands and of temporaries in scratch device memory. A script is plain
+ * data with no addresses, and making one needs no library. So tests can check every mapping without
+ * a device, and operator.h can run it at any addresses. */
 #pragma once
 #include "core/base/arena.h"
 #include "core/ir/kernel.h"
@@ -21,8 +21,9 @@ typedef struct {
   int64_t bytes; /* The size of a temporary, or of an output from its first element to its last. */
 
   /* The remaining members are for a temporary. */
-  /* The temporary lies in its output's memory, unless a launch has that output in the place of one
-   * of `hazards`. */
+  /* The temporary is a result, and is computed directly in its output's memory. But if a launch
+   * gives that output the same address as an input in `hazards`, that would overwrite the input too
+   * early, so the result is computed in the scratch and then copied. */
   bool in_output;
   uint32_t hazards;   /* A bit for each input that is still read after the temporary is written. */
   size_t offset;      /* In the scratch. */
@@ -38,7 +39,9 @@ typedef struct {
 
 typedef const npu_view_t *npu_value_t;
 
-/* One argument of a call. The macros below make them. */
+/* One argument of a call. The macros below make them. Inputs and outputs are passed as aclTensor, a
+ * scalar as aclScalar, a list as aclIntArray, and a number as a plain C value. A mask is an
+ * aclBoolArray of three, which says which gradients a backward operator is to compute. */
 typedef struct {
   enum { NPU_END, NPU_INPUT, NPU_OUTPUT, NPU_SCALAR, NPU_LIST, NPU_MASK, NPU_NUMBER } kind;
   npu_value_t view; /* NULL for a tensor that is left out. */
@@ -95,7 +98,8 @@ GED_MUST_USE ged_status_t npu_map(const ged_kernel_t *kernel, ged_arena_t *arena
 /* Has the script leave its results in the kernel's outputs, and places its temporaries. */
 void npu_finish(npu_script_t *script, const ged_kernel_t *kernel, const npu_value_t *results);
 
-/* The bytes that a block takes under CANN's rule for arenas. */
+/* The device memory to set aside for `bytes`. CANN wants 32 spare bytes after each block that is
+ * carved from a larger allocation, and each block aligned to 64. */
 static inline size_t npu_padded(size_t bytes) { return (bytes + 32 + 63) / 64 * 64; }
 
 /* How many elements lie from a view's first to its last. The view must not be empty. */

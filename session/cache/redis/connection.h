@@ -4,11 +4,13 @@
 #pragma once
 #include "session/cache/redis/endpoint.h"
 
+/* To make one, set `endpoint` and `timeout_ms`, and zero the rest. */
 typedef struct {
   ged_endpoint_t endpoint;
   uint32_t timeout_ms; /* For connecting, and for each read or write. */
-  /* The latest exchange failed, and slowly. Commands then fail at once, until a ping has been
-   * answered or refused. Any thread may read it. */
+  /* The latest command failed after more than half of `timeout_ms`. So that callers do not each
+   * wait as long, commands then fail at once, until a ping is answered or fails quickly. Any thread
+   * may read it. */
   atomic_bool stalled;
   struct redisContext *context;
   BIO *stream; /* Over the context's socket. It carries the bytes, as hiredis 0.14 has no TLS. */
@@ -16,9 +18,9 @@ typedef struct {
 
 void ged_redis_disconnect(ged_redis_t *redis);
 
-/* Checks that the server can be used: it must run scripts that write, on keys of different Redis
- * Cluster hash slots. After a failure the next command connects anew, and so finds the primary that
- * a name now stands for. */
+/* Checks that the server can be used: it must run Lua scripts that write to several keys, so it
+ * can be neither a read-only replica nor in cluster mode. After a failure the next command connects
+ * anew, and so finds the primary that a name now stands for. */
 GED_MUST_USE ged_status_t ged_redis_ping(ged_redis_t *redis);
 
 /* Sends a command in hiredis's format. One that meets a stale connection is sent again on a new
