@@ -40,7 +40,7 @@ REACHES = {
     "ge_ir": ["core/import/ge/", *COMPILER],
     "native": ["core/import/native.c", *COMPILER],
     "plan": ["core/verify/"],
-    "ir_text": ["core/text_", *COMPILER],
+    "ir_text": ["tests/support/ir_text/", *COMPILER],
     "options": ["core/target/options.c", *COMPILER],
     "npy": ["clients/gectl/npy.c"],
 }
