@@ -57,14 +57,10 @@ static void destroy(void *object) {
   free(cached);
 }
 
-static void drop(ged_cache_t *cache, cached_t *cached) {
+static void evict(ged_cache_t *cache, cached_t *cached) {
   ged_table_remove(&cache->plans, &cached->entry);
   discount(cache, cached);
   ged_dispose(cache->dispatcher, destroy, cached);
-}
-
-static void evict(ged_cache_t *cache, cached_t *cached) {
-  drop(cache, cached);
   cache->evictions++;
 }
 
@@ -97,10 +93,6 @@ static void enforce_limits(ged_cache_t *cache) {
   while (cache->open_small_bytes > OPEN_SMALL_BYTES)
     close_plan(cache, TAILQ_FIRST(&cache->open_small));
   while (cache->bytes > cache->limit) evict(cache, ged_table_oldest(&cache->plans));
-}
-
-void ged_cache_clear(ged_cache_t *cache) {
-  while (cache->plans.size) drop(cache, ged_table_oldest(&cache->plans));
 }
 
 void ged_cache_set_limit(ged_cache_t *cache, size_t limit) {

@@ -21,9 +21,9 @@ typedef struct {
 
 void ged_cache_init(ged_cache_t *cache, ged_dispatcher_t *dispatcher, ged_budget_t *budget,
                     size_t limit);
-void ged_cache_clear(ged_cache_t *cache);
 
-/* Changes the limit in bytes, and evicts the plans that no longer fit. */
+/* Changes the limit in bytes, and evicts the plans that no longer fit. A limit of 0 frees all that
+ * the cache holds, and keeps it empty. */
 void ged_cache_set_limit(ged_cache_t *cache, size_t limit);
 
 /* The plan with this cache key, or NULL on a miss. The caller releases a hit, which outlives

@@ -29,7 +29,8 @@ void ged_service_clear(ged_service_t *service) {
     ged_autosave_at_exit(session);
     ged_session_end(session);
   }
-  ged_cache_clear(&service->cache);
+  /* A compile that is still on a worker may yet offer its plan to the cache. */
+  ged_cache_set_limit(&service->cache, 0);
 }
 
 void ged_service_destroy(ged_service_t *service) {

@@ -79,6 +79,16 @@ Test(build, a_plan_that_was_ready_when_its_waiter_left_is_cached_once) {
   cr_expect_eq(service.cache.bytes, ged_plan_footprint(graph->plan));
 }
 
+Test(build, a_plan_that_arrives_during_shutdown_is_not_cached) {
+  waiter_t waiter;
+  start(&waiter, add_graph("Neg", NULL));
+  run_jobs_unannounced();
+  ged_service_clear(&service);
+  run_jobs();
+  cr_expect(ended_with(&waiter, GED_ABORTED));
+  cr_expect_eq(service.cache.plans.size, 0);
+}
+
 Test(build, a_failure_reaches_every_waiter_and_is_not_cached) {
   waiter_t waiters[2];
   for (int round = 1; round <= 2; round++) {

@@ -22,7 +22,7 @@ Test(cache, evicts_the_least_recently_used) {
   cr_expect(holds(&cache, a) && !holds(&cache, b) && holds(&cache, c));
   cr_expect_eq(cache.bytes, ged_plan_footprint(a) + ged_plan_footprint(c));
   cr_expect_eq(cache.evictions, 1);
-  ged_cache_clear(&cache);
+  ged_cache_set_limit(&cache, 0);
 }
 
 Test(cache, takes_a_plan_only_if_it_fits) {
@@ -33,6 +33,6 @@ Test(cache, takes_a_plan_only_if_it_fits) {
                    ged_plan_footprint(plan) - shortfall);
     ged_cache_put(&cache, plan);
     cr_expect_eq(holds(&cache, plan), !shortfall);
-    ged_cache_clear(&cache);
+    ged_cache_set_limit(&cache, 0);
   }
 }
