@@ -1,7 +1,6 @@
 """What the clients write harms neither an input nor, if the writing fails, an older file."""
 
 import os
-import resource
 import stat
 from pathlib import Path
 
@@ -81,9 +80,8 @@ def test_gectl_shares_folders_and_devices_and_follows_links(gectl, files):
 
 
 def test_a_failed_write_leaves_the_older_file(gectl, files):
-    def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (64, 64))
-
+    # Not by preexec_fn: gRPC's threads would restart in the forked child, and abort it.
+    limited = ["prlimit", "--fsize=64"]
     for name in ("page", "trace"):
         Path(name).write_text("older")
     before = contents(files)
@@ -94,7 +92,7 @@ def test_a_failed_write_leaves_the_older_file(gectl, files):
         "run m.onnx --out out",
         "run m.onnx --trace trace",
     ):
-        assert "too large" in gectl(*command.split(), status=1, preexec_fn=limit).stderr
+        assert "too large" in gectl(*command.split(), status=1, launcher=limited).stderr
     assert contents(files) == before
 
 

@@ -88,10 +88,10 @@ class Gectl:
     def __init__(self, address):
         self.env = os.environ | {"GED_SERVER": address}
 
-    def __call__(self, *arguments, status=0, **options):
+    def __call__(self, *arguments, status=0, launcher=(), **options):
         """The finished process, with text output, once its exit status is checked."""
         done = subprocess.run(
-            [BIN / "gectl", *map(str, arguments)],
+            [*launcher, BIN / "gectl", *map(str, arguments)],
             capture_output=True,
             text=True,
             timeout=600,
