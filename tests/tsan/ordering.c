@@ -28,11 +28,11 @@ __typeof__(ged_parallel) wrap_parallel __asm__("__wrap_ged_parallel");
 const char *suppressions(void) __asm__("__tsan_default_suppressions");
 
 /* gRPC orders its own memory by atomics that cannot be seen, and glibc the thread-local storage of
- * threads that have ended. Of oneDNN, only its own allocations
- * and locks are left out, and whatever ged does around it is checked. */
+ * threads that have ended. Abseil and upb are parts of gRPC that ged never calls. Of oneDNN, only
+ * its own allocations and locks are left out, and whatever ged does around it is checked. */
 const char *suppressions(void) {
-  return "race:libgrpc.so\nrace:libgpr.so\nrace:libabsl_\ncalled_from_lib:libdnnl.so\n"
-         "race:_dl_deallocate_tls\nrace:_dl_allocate_tls_init\n";
+  return "race:libgrpc.so\nrace:libgpr.so\nrace:libabsl_\nrace:libupb\n"
+         "called_from_lib:libdnnl.so\nrace:_dl_deallocate_tls\nrace:_dl_allocate_tls_init\n";
 }
 
 static bool planting;
