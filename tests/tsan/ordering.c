@@ -29,9 +29,11 @@ const char *suppressions(void) __asm__("__tsan_default_suppressions");
 
 /* gRPC orders its own memory by atomics that cannot be seen, and glibc the thread-local storage of
  * threads that have ended. Abseil and upb are parts of gRPC that ged never calls. Of oneDNN, only
- * its own allocations and locks are left out, and whatever ged does around it is checked. */
+ * its own allocations and locks are left out, and whatever ged does around it is checked.
+ * OpenSSL decodes a certificate's key ids at its first use, and publishes them by such an atomic;
+ * other handshakes then compare them with ASN1_STRING_cmp. */
 const char *suppressions(void) {
-  return "race:libgrpc.so\nrace:libgpr.so\nrace:libabsl_\nrace:libupb\n"
+  return "race:libgrpc.so\nrace:libgpr.so\nrace:libabsl_\nrace:libupb\nrace:ASN1_STRING_cmp\n"
          "called_from_lib:libdnnl.so\nrace:_dl_deallocate_tls\nrace:_dl_allocate_tls_init\n";
 }
 
