@@ -231,6 +231,8 @@ static ged_status_t carry_out(ged_invocation_t *invocation) {
 }
 
 int main(int count, char **words) {
+  /* Each line is written whole, because the ranks under mpirun share one standard error. */
+  setlinebuf(stderr);
   ged_invocation_t invocation;
   ged_status_t status = ged_invocation_parse(words + (count > 0), &invocation);
   bool misused = status;

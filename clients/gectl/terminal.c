@@ -40,8 +40,10 @@ void ged_progress_show(size_t done, size_t total, const char *action, const char
   fprintf(stderr, "\r[%-*.*s] %s ", width, filled, full, action);
   ged_print_text(stderr, subject);
   fputs("\033[K", stderr);
+  fflush(stderr);
 }
 
 void ged_progress_clear(void) {
   if (ged_progress_is_shown()) fputs("\r\033[K", stderr);
+  fflush(stderr);
 }
