@@ -29,7 +29,7 @@ void ged_service_clear(ged_service_t *service) {
     ged_autosave_at_exit(session);
     ged_session_end(session);
   }
-  /* A compile that is still on a worker may yet offer its plan to the cache. */
+  /* The limit of 0 also keeps out the plan of a compile that is still on a worker. */
   ged_cache_set_limit(&service->cache, 0);
 }
 

@@ -27,11 +27,12 @@ __typeof__(ged_parallel) wrap_parallel __asm__("__wrap_ged_parallel");
 /* ThreadSanitizer calls this by its reserved name. */
 const char *suppressions(void) __asm__("__tsan_default_suppressions");
 
-/* gRPC orders its own memory by atomics that cannot be seen, and glibc the thread-local storage of
- * threads that have ended. Abseil and upb are parts of gRPC that ged never calls. Of oneDNN, only
- * its own allocations and locks are left out, and whatever ged does around it is checked.
- * OpenSSL decodes a certificate's key ids at its first use, and publishes them by such an atomic;
- * other handshakes then compare them with ASN1_STRING_cmp. */
+/* These libraries are not instrumented, so ThreadSanitizer misses how they synchronise:
+ * - gRPC, with the Abseil and upb libraries that only it calls, uses atomics.
+ * - OpenSSL decodes a certificate's key ids once and then sets an atomic flag. Other handshakes
+ *   read the ids with ASN1_STRING_cmp.
+ * - oneDNN's own allocations and locks are left out. What ged does around it is checked.
+ * - glibc reuses the thread-local storage of threads that have ended. */
 const char *suppressions(void) {
   return "race:libgrpc.so\nrace:libgpr.so\nrace:libabsl_\nrace:libupb\nrace:ASN1_STRING_cmp\n"
          "called_from_lib:libdnnl.so\nrace:_dl_deallocate_tls\nrace:_dl_allocate_tls_init\n";

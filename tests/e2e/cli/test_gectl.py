@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
@@ -346,3 +347,12 @@ def test_a_private_daemon_never_outlives_gectl(alone, ending):
         finally:
             process.send_signal(ending)
     wait_until(lambda: not is_alive(child), "the private daemon to end")
+
+
+def test_an_error_is_one_write_so_that_ranks_do_not_mix_their_lines(gectl, tmp_path):
+    command = ["verify", tmp_path / "absent.plan"]
+    reader, writer = socket.socketpair(type=socket.SOCK_SEQPACKET)  # Each write stays a packet.
+    with reader, writer, subprocess.Popen([BIN / "gectl", *command], stderr=writer):
+        writer.close()
+        writes = list(iter(lambda: reader.recv(4096).decode(), ""))
+    assert writes == [gectl.refusal(*command)]

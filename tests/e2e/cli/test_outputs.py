@@ -1,9 +1,7 @@
 """What the clients write harms neither an input nor, if the writing fails, an older file."""
 
 import os
-import socket
 import stat
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +9,6 @@ import pytest
 
 import ged
 from api import random
-from programs import BIN
 from test_package import save
 
 
@@ -97,15 +94,6 @@ def test_a_failed_write_leaves_the_older_file(gectl, files):
     ):
         assert "too large" in gectl(*command.split(), status=1, launcher=limited).stderr
     assert contents(files) == before
-
-
-def test_an_error_is_one_write_so_that_ranks_do_not_mix_their_lines(gectl, tmp_path):
-    command = ["verify", tmp_path / "absent.plan"]
-    reader, writer = socket.socketpair(type=socket.SOCK_SEQPACKET)  # Each write stays a packet.
-    with reader, writer, subprocess.Popen([BIN / "gectl", *command], stderr=writer):
-        writer.close()
-        writes = list(iter(lambda: reader.recv(4096).decode(), ""))
-    assert writes == [gectl.refusal(*command)]
 
 
 def test_pythons_trace_spares_the_model(package_session, files):
