@@ -25,10 +25,20 @@ static void add_gears(EVP_MD_CTX *hash, const ged_gear_table_t *gears) {
 }
 
 static void add_deployment(EVP_MD_CTX *hash, const ged_deploy_options_t *d) {
-  int64_t numbers[] = {d->devices, d->stages,        d->micro_batches,
-                       d->cut,     d->shard,         d->local_batch_norm,
-                       d->swap,    d->hcom_parallel, (int64_t)d->batch_input_count};
+  int64_t numbers[] = {d->devices,
+                       d->stages,
+                       d->micro_batches,
+                       d->cut,
+                       d->shard,
+                       d->local_batch_norm,
+                       d->swap,
+                       d->hcom_parallel,
+                       (int64_t)d->batch_input_count,
+                       d->virtual_stages,
+                       d->devices_per_node,
+                       d->searches};
   for (size_t i = 0; i < GED_COUNT(numbers); i++) add_number(hash, (uint64_t)numbers[i]);
+  for (int axis = 0; axis < GED_MESH_AXES; axis++) add_number(hash, (uint64_t)d->mesh.sizes[axis]);
   for (size_t i = 0; i < d->batch_input_count; i++) add_text(hash, d->batch_inputs[i]);
 }
 

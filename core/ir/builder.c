@@ -200,6 +200,21 @@ ged_value_t *ged_emit_with(ged_builder_t *b, ged_opcode_t op, ged_value_t *x, ge
   return ged_emit(b, op, &x, 1, &attr);
 }
 
+ged_value_t *ged_emit_rank(ged_builder_t *b, const ged_rank_group_t *group) {
+  return ged_emit(b, GED_OP_RANK, NULL, 0, (ged_attr_t[]){ged_rank_group_attr(group)});
+}
+
+ged_value_t *ged_emit_collective(ged_builder_t *b, ged_opcode_t op, ged_value_t *x,
+                                 const ged_rank_group_t *group) {
+  return ged_emit_with(b, op, x, ged_rank_group_attr(group));
+}
+
+ged_value_t *ged_emit_gather_rows(ged_builder_t *b, ged_value_t *x, int64_t ranks, ged_dim_t extent,
+                                  const ged_rank_group_t *group) {
+  ged_attr_t attrs[] = {GED_INT(ranks), GED_INT(extent), ged_rank_group_attr(group)};
+  return ged_emit(b, GED_OP_ALL_GATHER, &x, 1, attrs);
+}
+
 ged_value_t *ged_emit_cast(ged_builder_t *b, ged_value_t *x, ged_dtype_t dtype) {
   if (x && !b->status && x->type.dtype == dtype) return x;
   return ged_emit_with(b, GED_OP_CAST, x, GED_INT(dtype));

@@ -8,6 +8,7 @@
  * ged_builder_finish. Check for NULL only before reading a value's fields. */
 #pragma once
 #include "core/ir/graph.h"
+#include "core/ir/mesh.h"
 
 typedef struct ged_builder {
   ged_graph_t *graph;
@@ -77,6 +78,15 @@ ged_value_t *ged_emit_select(ged_builder_t *b, ged_value_t *condition, ged_value
 
 /* An op of one input and one attribute: Transpose, Expand, a reduction, Softmax. */
 ged_value_t *ged_emit_with(ged_builder_t *b, ged_opcode_t op, ged_value_t *x, ged_attr_t attr);
+
+/* This rank's position in a group, as a scalar i64. */
+ged_value_t *ged_emit_rank(ged_builder_t *b, const ged_rank_group_t *group);
+/* A collective whose one attribute is its group: AllReduce, ReduceScatter or AllToAll. */
+ged_value_t *ged_emit_collective(ged_builder_t *b, ged_opcode_t op, ged_value_t *x,
+                                 const ged_rank_group_t *group);
+/* An AllGather of x[outer, rows, inner], which gives `extent` rows. The group has `ranks`. */
+ged_value_t *ged_emit_gather_rows(ged_builder_t *b, ged_value_t *x, int64_t ranks, ged_dim_t extent,
+                                  const ged_rank_group_t *group);
 
 /* A Cast and a Reshape. Each returns x itself where it would change nothing. */
 ged_value_t *ged_emit_cast(ged_builder_t *b, ged_value_t *x, ged_dtype_t dtype);

@@ -3,12 +3,14 @@
 #include <pthread.h>
 
 #include "core/base/map.h"
+#include "core/ir/mesh.h"
 #include "core/ir/ops/rules.h"
 
 // clang-format off
 #define INT(name) {name, GED_ATTR_INT}
 #define INTS(name) {name, GED_ATTR_INTS}
 #define REAL(name) {name, GED_ATTR_REAL}
+#define GROUP {"group", GED_ATTR_GROUP}
 #define SHARD(rule) .sharding = (&ged_sharding_##rule)
 #define LEADER (GED_ACCUMULATES | GED_TAKES_EPILOGUE)
 #define WINDOW INTS("strides"), INTS("dilations"), INTS("before"), INTS("after")
@@ -212,16 +214,18 @@ const ged_op_t ged_ops[GED_OP_COUNT] = {
   [GED_OP_SCATTER_ND] = {"ScatterND", 3, 1, GED_IRREGULAR | GED_REF, GED_ANY_TYPE,
                          GED_LAYOUT_FOLLOW, {INT("reduction")}, ged_infer_scatter_nd, SHARD(tuples)},
 
-  [GED_OP_RANK] = {"Rank", 0, 1, GED_RANDOM, .infer = ged_infer_rank},
+  [GED_OP_RANK] = {"Rank", 0, 1, GED_RANDOM, .attrs = {GROUP}, ged_infer_rank},
   [GED_OP_ALL_REDUCE] = {"AllReduce", 1, 1, GED_COLLECTIVE | GED_REF, GED_NUMBERS,
-                         GED_LAYOUT_ROW_MAJOR, .infer = ged_infer_elementwise},
+                         GED_LAYOUT_ROW_MAJOR, {GROUP}, ged_infer_elementwise},
   [GED_OP_ALL_GATHER] = {"AllGather", 1, 1, GED_COLLECTIVE, GED_ANY_TYPE, GED_LAYOUT_ROW_MAJOR,
-                         {INT("ranks"), INT("extent")}, ged_infer_all_gather},
+                         {INT("ranks"), INT("extent"), GROUP}, ged_infer_all_gather},
   [GED_OP_HALO] = {"Halo", 1, 1, GED_COLLECTIVE, GED_ANY_TYPE, GED_LAYOUT_ROW_MAJOR,
-                   {INT("ranks"), INT("extent"), INT("target"), INTS("reach"), INT("rows")},
+                   {INT("ranks"), INT("extent"), INT("target"), INTS("reach"), INT("rows"), GROUP},
                    ged_infer_halo},
   [GED_OP_REDUCE_SCATTER] = {"ReduceScatter", 1, 1, GED_COLLECTIVE, GED_NUMBERS,
-                             GED_LAYOUT_ROW_MAJOR, .infer = ged_infer_reduce_scatter},
+                             GED_LAYOUT_ROW_MAJOR, {GROUP}, ged_infer_reduce_scatter},
+  [GED_OP_ALL_TO_ALL] = {"AllToAll", 1, 1, GED_COLLECTIVE, GED_ANY_TYPE, GED_LAYOUT_ROW_MAJOR,
+                         {GROUP}, ged_infer_all_to_all},
   [GED_OP_SEND_RECEIVE] = {"SendReceive", 1, 1, GED_COLLECTIVE, GED_ANY_TYPE, GED_LAYOUT_ROW_MAJOR,
                            {INT("to"), INT("from"), INT("dtype"), INTS("shape")},
                            ged_infer_send_receive},
@@ -287,6 +291,16 @@ int ged_op_attr_count(ged_opcode_t op) {
   return count;
 }
 
+bool ged_op_has_group(ged_opcode_t op) {
+  int count = ged_op_attr_count(op);
+  return count && ged_ops[op].attrs[count - 1].kind == GED_ATTR_GROUP;
+}
+
+int ged_written_attr_count(ged_opcode_t op, const ged_attr_t *attrs) {
+  int count = ged_op_attr_count(op);
+  return count - (ged_op_has_group(op) && attrs[count - 1].count == 0);
+}
+
 ged_status_t ged_op_infer(const ged_call_t *call, ged_type_t *results) {
   const ged_op_t *op = &ged_ops[call->op];
   if (!op->infer) return ged_invalid("%s computes nothing", op->name);
@@ -296,8 +310,10 @@ ged_status_t ged_op_infer(const ged_call_t *call, ged_type_t *results) {
   if (call->input_count && !ged_dtype_in(call->inputs[0]->dtype, op->dtypes))
     return ged_error(GED_UNIMPLEMENTED, "%s does not take %s", op->name,
                      ged_dtype_name(call->inputs[0]->dtype));
-  for (int attr = 0; attr < ged_op_attr_count(call->op); attr++)
+  for (int attr = 0; attr < ged_op_attr_count(call->op); attr++) {
     if (op->attrs[attr].kind == GED_ATTR_INT) GED_TRY(ged_need_count(call, attr, 1));
+    if (op->attrs[attr].kind == GED_ATTR_GROUP) GED_TRY(ged_rank_group_check(&call->attrs[attr]));
+  }
   results[0] = call->input_count ? *call->inputs[0] : (ged_type_t){0};
   GED_TRY(op->infer(call, results));
   for (int i = 0; i < op->result_count; i++) GED_TRY(ged_type_check(&results[i]));

@@ -158,7 +158,8 @@ typedef enum {
   /* (key i64[2]), shape, stream: f32 in [0, 1), a function of those and the row-major index. */
   GED_OP_RANDOM,
   /* (key, first i64), shape, stream, run, period: a shard of what Random gives. From index `first`
-   * on, it takes `run` consecutive numbers out of every `period`. */
+   * on, it takes `run` consecutive numbers out of every `period`. For a shard of a shard, those
+   * three are vectors, and each entry takes from what the one before it gives. */
   GED_OP_RANDOM_PART,
 
   GED_OP_CONCAT, /* axis. */
@@ -173,7 +174,7 @@ typedef enum {
   GED_OP_SCATTER_ELEMENTS,
   GED_OP_SCATTER_ND,
 
-  /* Among the ranks that share a batch or an image; see rows.h. */
+  /* Among a group of ranks (mesh.h), which is the last attribute of each; see rows.h too. */
   GED_OP_RANK,       /* This one's number among them, as a scalar i64. */
   GED_OP_ALL_REDUCE, /* The sum over all. */
   GED_OP_ALL_GATHER, /* (x[outer, own share of the rows, inner]), ranks, extent: all the rows. */
@@ -181,6 +182,7 @@ typedef enum {
    * ged_halo_rows. */
   GED_OP_HALO,
   GED_OP_REDUCE_SCATTER, /* (x[ranks, n]): this rank's row of the sum, [n]. */
+  GED_OP_ALL_TO_ALL,     /* (x[ranks, ...]): row i of the result is this rank's row on rank i. */
 
   /* (x), to, from, dtype, shape: between a pipeline's stages. It sends x to the same replica `to`
    * stages on, and at the same time receives its result from the one `from` stages on. Either may
@@ -258,7 +260,9 @@ typedef struct {
 #define GED_INTS(array, length) ((ged_attr_t){.ints = (array), .count = (int)(length)})
 #define GED_REAL(value) ((ged_attr_t){.real = (value)})
 
-typedef enum { GED_ATTR_INT, GED_ATTR_INTS, GED_ATTR_REAL } ged_attr_kind_t;
+/* A group of ranks (mesh.h) is a list too, and comes last. Text and plans leave out an empty one.
+ */
+typedef enum { GED_ATTR_INT, GED_ATTR_INTS, GED_ATTR_REAL, GED_ATTR_GROUP } ged_attr_kind_t;
 
 /* A *call*: an op with its attributes and its inputs' types. That is all that the op's rules see,
  * so they serve a graph's node and a plan's task alike. */
@@ -304,8 +308,9 @@ typedef enum {
  * labelled axis, so is every operand that has that label, and each rank applies the op to its
  * shares. A label that a result lacks is reduced. Labels from GED_WINDOW_LABEL on mark the axes
  * along which a convolution's or a pool's window slides, so their extents may differ between
- * operands. */
-enum { GED_NO_LABEL = -1, GED_WINDOW_LABEL = 2 * GED_MAX_RANK };
+ * operands. GED_TOKEN_LABEL marks attention's sequence, which runs through the op although each
+ * rank needs all of it. */
+enum { GED_TOKEN_LABEL = -2, GED_NO_LABEL = -1, GED_WINDOW_LABEL = 2 * GED_MAX_RANK };
 
 typedef struct {
   const ged_call_t *call;
@@ -323,6 +328,8 @@ typedef enum {
   GED_COMBINE_AGAIN, /* By the op itself. */
   GED_COMBINE_COVARIANCE,
   GED_COMBINE_SCATTER, /* As a sum, if it adds. */
+  GED_COMBINE_LOOKUP,  /* As a sum, in which a rank gives zeros for the rows that it lacks. */
+  GED_COMBINE_CLASSES, /* As a loss, whose log-sum-exp is over all ranks' classes. */
 } ged_combine_t;
 
 typedef struct {
@@ -377,6 +384,9 @@ extern const ged_op_t ged_ops[GED_OP_COUNT];
 /* The opcode of the op with that name, or GED_OP_COUNT if there is none. */
 ged_opcode_t ged_op_find(const char *name);
 int ged_op_attr_count(ged_opcode_t op);
+bool ged_op_has_group(ged_opcode_t op);
+/* How many of these attributes text and plans hold. */
+int ged_written_attr_count(ged_opcode_t op, const ged_attr_t *attrs);
 
 static inline bool ged_op_is(ged_opcode_t op, unsigned flags) { return ged_ops[op].flags & flags; }
 

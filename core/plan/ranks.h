@@ -6,7 +6,17 @@
  * list. This header gives a class's view of that, so that code written for one device can work
  * on it. */
 #pragma once
+#include "core/ir/mesh.h"
 #include "ged/v1/plan.pb-c.h"
+
+/* The mesh of each stage. Its data axis is right only once the verifier has passed the plan. */
+static inline ged_mesh_t ged_deployment_mesh(const Ged__V1__Deployment *deployment) {
+  ged_mesh_t mesh = {{ged_max(deployment->tensor_parallel, 1),
+                      ged_max(deployment->context_parallel, 1),
+                      ged_max(deployment->expert_parallel, 1), deployment->replicas}};
+  for (int axis = 0; axis < GED_AXIS_DATA; axis++) mesh.sizes[GED_AXIS_DATA] /= mesh.sizes[axis];
+  return mesh;
+}
 
 /* The plan of one class. It looks like a plan for a single device, except that it has
  * collectives. It points into `whole`. The class's range of programs is not checked. */

@@ -24,7 +24,8 @@ static ged_status_t decode_operand(const Ged__V1__Operand *operand, ged_tensor_t
 
 static ged_status_t decode_attrs(const Ged__V1__Step *message, ged_operation_t *step) {
   const ged_op_t *op = &ged_ops[step->op];
-  if (message->n_attributes != (size_t)ged_op_attr_count(step->op))
+  size_t count = (size_t)ged_op_attr_count(step->op);
+  if (message->n_attributes > count || message->n_attributes + ged_op_has_group(step->op) < count)
     return ged_invalid("%s cannot take %zu attributes", op->name, message->n_attributes);
   for (size_t i = 0; i < message->n_attributes; i++) {
     const Ged__V1__StepAttribute *attr = message->attributes[i];

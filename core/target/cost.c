@@ -28,8 +28,10 @@ double ged_latency_bound_bytes(const ged_cost_model_t *model) {
 double ged_collective_bytes(const ged_call_t *call, const ged_type_t *result, int64_t ranks) {
   double given = (double)ged_type_bytes(call->inputs[0]), taken = (double)ged_type_bytes(result);
   if (call->op == GED_OP_SEND_RECEIVE) return fmax(given, taken);
-  return call->op == GED_OP_ALL_REDUCE ? 2 * given * (double)(ranks - 1) / (double)ranks
-                                       : fabs(taken - given);
+  ged_rank_group_t group = ged_rank_group_of(call->op, call->attrs);
+  double others = 1 - 1 / (double)ged_rank_group_size(&group, ranks);
+  if (call->op == GED_OP_ALL_TO_ALL) return given * others;
+  return call->op == GED_OP_ALL_REDUCE ? 2 * given * others : fabs(taken - given);
 }
 
 ged_engine_t ged_node_engine(const ged_target_t *target, const ged_node_t *node) {
@@ -66,7 +68,8 @@ ged_kernel_work_t ged_node_work(const ged_cost_model_t *model, ged_graph_t *grap
   ged_kernel_work_t work = {ged_node_engine(model->target, node), arithmetic_dtype(node)};
   if (work.engine == GED_ENGINE_COLLECTIVE) {
     ged_call_t call = ged_node_call(graph, node, scratch);
-    work.bytes = ged_collective_bytes(&call, &node->outputs->type, model->replicas);
+    work.bytes = ged_collective_bytes(&call, &node->outputs->type,
+                                      ged_mesh_size(&model->deploy->mesh, GED_ALL_AXES));
     return work;
   }
   for (uint32_t i = 0; i < node->input_count; i++)

@@ -18,11 +18,11 @@
  * takes. */
 typedef struct {
   const ged_target_t *target;
-  int64_t replicas; /* How many ranks take part in a collective. */
+  const ged_deploy_options_t *deploy;
 } ged_cost_model_t;
 
 static inline ged_cost_model_t ged_cost_model(const ged_options_t *options) {
-  return (ged_cost_model_t){options->target, options->deploy.devices / options->deploy.stages};
+  return (ged_cost_model_t){options->target, &options->deploy};
 }
 
 /* What one kernel asks of a device. A caller that runs it on a fraction of its tensors, such as a
@@ -68,7 +68,8 @@ double ged_transfer_seconds(const ged_cost_model_t *model, double bytes);
 /* The delay of a task that waits for an event of another stream. */
 double ged_event_seconds(const ged_cost_model_t *model);
 
-/* The bytes that a collective of known shapes sends or receives on one of `ranks`. */
+/* The bytes that a collective of known shapes sends or receives on a rank, in a stage of `ranks`.
+ */
 double ged_collective_bytes(const ged_call_t *call, const ged_type_t *result, int64_t ranks);
 
 /* The size below which a collective spends more time on latency than on its bytes. */

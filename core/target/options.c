@@ -303,14 +303,36 @@ static ged_status_t check_deployment(const ged_deploy_options_t *d, bool has_lim
   return GED_OK;
 }
 
+static int64_t at_least_one(uint32_t count) { return count ? count : 1; }
+
+/* The devices that share the batch are the data axis times the expert axis. */
+static ged_status_t parse_mesh(const Ged__V1__BuildOptions *message, ged_deploy_options_t *d) {
+  int64_t tensor = at_least_one(message->tensor_parallel),
+          context = at_least_one(message->context_parallel),
+          expert = at_least_one(message->expert_parallel), left = d->devices / d->stages;
+  if (left % tensor || left / tensor % context)
+    return ged_invalid("tensor_parallel (%" PRId64 ") times context_parallel (%" PRId64
+                       ") times pipeline_stages (%" PRId64 ") must divide the %" PRId64 " devices",
+                       tensor, context, d->stages, d->devices);
+  left /= tensor * context;
+  if (left % expert)
+    return ged_invalid("expert_parallel is %" PRId64 ", and must divide the %" PRId64
+                       " devices that share the batch",
+                       expert, left);
+  d->mesh = (ged_mesh_t){{tensor, context, expert, left / expert}};
+  return GED_OK;
+}
+
 static ged_status_t parse_deployment(const Ged__V1__BuildOptions *message, ged_arena_t *arena,
                                      ged_deploy_options_t *out) {
-  int cut, shard;
+  static const char *const parallel_words[] = {"manual", "auto", NULL};
+  int cut, shard, parallel;
+  GED_TRY(parse_word(arena, "parallel", message->parallel, parallel_words, &parallel));
   GED_TRY(parse_word(arena, "cut", message->cut, ged_cut_words, &cut));
   GED_TRY(parse_word(arena, "shard", message->shard, ged_shard_words, &shard));
   items_t names = split(arena, message->batch_inputs, ";,");
-  *out = (ged_deploy_options_t){message->devices ? message->devices : 1,
-                                message->pipeline_stages ? message->pipeline_stages : 1,
+  *out = (ged_deploy_options_t){at_least_one(message->devices),
+                                at_least_one(message->pipeline_stages),
                                 message->micro_batches,
                                 cut ? (ged_cut_kind_t)(GED_CUT_NONE + cut) : GED_CUT_AUTO,
                                 (const char *const *)names.data,
@@ -318,10 +340,14 @@ static ged_status_t parse_deployment(const Ged__V1__BuildOptions *message, ged_a
                                 (ged_shard_t)shard,
                                 message->local_batch_norm,
                                 message->swap,
-                                message->hcom_parallel};
+                                message->hcom_parallel,
+                                .virtual_stages = at_least_one(message->virtual_stages),
+                                message->devices_per_node,
+                                parallel};
   if (message->swap && message->disable_reuse_memory)
     return ged_invalid("swap contradicts disable_reuse_memory");
-  return check_deployment(out, message->memory_limit);
+  GED_TRY(check_deployment(out, message->memory_limit));
+  return parse_mesh(message, out);
 }
 
 ged_status_t ged_options_parse(const Ged__V1__BuildOptions *message, ged_arena_t *arena,

@@ -9,6 +9,7 @@
  * for, also known as a shape bucket. A *cut* says along which axis devices divide the data. */
 #pragma once
 #include "core/ir/gear_table.h"
+#include "core/ir/mesh.h"
 #include "core/target/target.h"
 #include "ged/v1/options.pb-c.h"
 
@@ -48,6 +49,10 @@ typedef struct {
   /* In order: batch norm uses each rank's own statistics; idle tensors may be offloaded to the
    * host's memory; collectives get a stream of their own. */
   bool local_batch_norm, swap, hcom_parallel;
+  ged_mesh_t mesh;          /* Of each stage's devices. */
+  int64_t virtual_stages;   /* At least 1. */
+  int64_t devices_per_node; /* 0 if it is left to the target. */
+  bool searches;            /* parallel=auto. */
 } ged_deploy_options_t;
 
 /* Which ops precision_mode moves to another type: none; products; those and the cheap ops that
@@ -92,6 +97,9 @@ typedef struct {
    * it starts as 0, and the compiler raises it if the plan does not fit. It is no part of the key.
    */
   double recompute_fraction;
+  /* Under tensor parallelism, the backward pass gathers each layer's input again, so that only a
+   * rank's share of it is kept. The compiler sets it too if the plan does not fit. */
+  bool gathers_again;
 } ged_options_t;
 
 /* Checks the options and gives their typed form. `message` may be NULL, for the defaults. What *out

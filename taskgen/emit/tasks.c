@@ -97,7 +97,7 @@ static Ged__V1__Step *make_step(generator_t *g, const ged_node_t *node) {
   step->op = (char *)op->name;
   step->n_inputs = node->input_count;
   step->inputs = GED_NEW(g->arena, uint32_t, node->input_count);
-  step->n_attributes = (size_t)ged_op_attr_count(node->op);
+  step->n_attributes = (size_t)ged_written_attr_count(node->op, node->attrs);
   step->attributes = GED_NEW(g->arena, Ged__V1__StepAttribute *, step->n_attributes);
   for (size_t i = 0; i < step->n_attributes; i++) {
     Ged__V1__StepAttribute *attr = step->attributes[i] = MESSAGE(g, StepAttribute, step_attribute);

@@ -151,7 +151,11 @@ Ged__V1__Plan *ged_join_ranks(const ged_deployment_t *deployment, Ged__V1__Plan 
   whole->deployment = CLONE(arena, &blank);
   whole->deployment->cut = (Ged__V1__Cut)deployment->cut;
   whole->deployment->reason = (char *)deployment->reason;
-  whole->deployment->replicas = (uint32_t)deployment->replicas;
+  whole->deployment->replicas = (uint32_t)ged_mesh_size(&options->deploy.mesh, GED_ALL_AXES);
+  whole->deployment->tensor_parallel = (uint32_t)options->deploy.mesh.sizes[GED_AXIS_TENSOR];
+  whole->deployment->context_parallel = (uint32_t)options->deploy.mesh.sizes[GED_AXIS_CONTEXT];
+  whole->deployment->expert_parallel = (uint32_t)options->deploy.mesh.sizes[GED_AXIS_EXPERT];
+  whole->deployment->virtual_stages = (uint32_t)options->deploy.virtual_stages;
   whole->deployment->micro_batches = (uint32_t)deployment->micro_batches;
   whole->deployment->shard = (char *)ged_shard_words[options->deploy.shard];
   restore_shared_ports(deployment, whole, arena);

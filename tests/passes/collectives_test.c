@@ -5,7 +5,8 @@
 #include "tests/support/train_step.h"
 
 static ged_cost_model_t host_costs(void) {
-  ged_cost_model_t costs = {.replicas = 2};
+  static const ged_deploy_options_t two = {2, 1, .mesh = {{1, 1, 1, 2}}};
+  ged_cost_model_t costs = {.deploy = &two};
   ASSERT_OK(ged_target_find("host", &costs.target));
   return costs;
 }

@@ -46,6 +46,12 @@ Test(key, each_option_changes_it) {
       OPTIONS(.precision_mode = "allow_mix_precision"),
       OPTIONS(.precision_mode_v2 = "mixed_bfloat16"),
       OPTIONS(.keep_dtype = "a"),
+      OPTIONS(.devices = 2, .tensor_parallel = 2),
+      OPTIONS(.devices = 2, .context_parallel = 2),
+      OPTIONS(.devices = 2, .expert_parallel = 2),
+      OPTIONS(.devices = 2, .pipeline_stages = 2, .virtual_stages = 2),
+      OPTIONS(.devices = 2, .devices_per_node = 1),
+      OPTIONS(.devices = 2, .parallel = "auto"),
   };
   cr_assert_eq(GED_COUNT(variants), ged__v1__build_options__descriptor.n_fields + 1);
   for (size_t i = 0; i < GED_COUNT(variants); i++)

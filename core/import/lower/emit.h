@@ -178,7 +178,8 @@ ged_value_t *emit_product(import_node_t *n, ged_value_t *a, ged_value_t *b);
 /* The sum of x over the ranks (devices) that train together, or x itself if the graph is built to
  * run alone. */
 static inline ged_value_t *emit_all_reduce(import_node_t *n, ged_value_t *x) {
-  return n->importer->options->alone ? x : unary(n, GED_OP_ALL_REDUCE, x);
+  if (n->importer->options->alone) return x;
+  return ged_emit_collective(n->b, GED_OP_ALL_REDUCE, x, &(ged_rank_group_t){0});
 }
 
 /* A constant vector of known length for the caller to fill; *out_data is NULL after an error. */

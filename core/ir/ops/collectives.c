@@ -37,6 +37,10 @@ ged_status_t ged_infer_reduce_scatter(const ged_call_t *call, ged_type_t *result
   return GED_OK;
 }
 
+ged_status_t ged_infer_all_to_all(const ged_call_t *call, ged_type_t *results) {
+  return results->rank ? GED_OK : ged_refuse_inputs(call, "it needs a row for each rank");
+}
+
 ged_status_t ged_infer_send_receive(const ged_call_t *call, ged_type_t *results) {
   const ged_attr_t *attrs = call->attrs, *shape = &attrs[GED_RECEIVE_SHAPE];
   GED_TRY(ged_need_range(call, GED_SEND_TO, -GED_MAX_RANKS, GED_MAX_RANKS));

@@ -44,7 +44,7 @@ ged_dim_t ged_workspace_covariance(const ged_call_t *call);
 
 /* collectives.c */
 ged_infer_fn ged_infer_rank, ged_infer_all_gather, ged_infer_halo;
-ged_infer_fn ged_infer_reduce_scatter, ged_infer_send_receive;
+ged_infer_fn ged_infer_reduce_scatter, ged_infer_all_to_all, ged_infer_send_receive;
 
 /* ../composites/ */
 ged_infer_fn ged_infer_layer_norm, ged_infer_layer_norm_gradient, ged_infer_rms_norm,

@@ -106,11 +106,12 @@ static void print_elements(printer_t *p, const ged_value_t *value) {
 }
 
 static void print_attrs(printer_t *p, const ged_node_t *node) {
-  for (int i = 0; i < ged_op_attr_count(node->op); i++) {
+  for (int i = 0; i < ged_written_attr_count(node->op, node->attrs); i++) {
     const ged_attr_t *attr = &node->attrs[i];
     fprintf(p->out, " %s=", ged_ops[node->op].attrs[i].name);
     switch (ged_ops[node->op].attrs[i].kind) {
     case GED_ATTR_INT: print_dim(p, attr->ints[0]); break;
+    case GED_ATTR_GROUP:
     case GED_ATTR_INTS: print_dims(p, attr->ints, attr->count); break;
     case GED_ATTR_REAL: fprintf(p->out, "%.17g", attr->real); break;
     }

@@ -50,7 +50,8 @@ static ged_status_t reduce_edge(ged_graph_t *graph, ged_use_t *use, int depth) {
   }
   ged_builder_t b = ged_builder_before(graph, use->value->producer);
   b.before = use->value->producer->next;
-  ged_value_t *reduced = ged_emit_unary(&b, GED_OP_ALL_REDUCE, use->value);
+  ged_value_t *reduced =
+      ged_emit_collective(&b, GED_OP_ALL_REDUCE, use->value, &(ged_rank_group_t){0});
   if (reduced) ged_use_set(use, reduced);
   return ged_builder_finish(&b);
 }

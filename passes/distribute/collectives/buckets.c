@@ -60,12 +60,15 @@ static bool gathers_variable(const ged_node_t *node) {
   return node->op == GED_OP_VARIABLE;
 }
 
+static bool same_ints(const ged_attr_t *a, const ged_attr_t *b) {
+  return a->count == b->count &&
+         (!a->count || memcmp(a->ints, b->ints, (size_t)a->count * sizeof *a->ints) == 0);
+}
+
 static bool are_duplicates(const ged_node_t *a, const ged_node_t *b) {
   if (a->op != b->op || ged_node_pinned(a) || ged_node_pinned(b)) return false;
   for (int i = 0; i < ged_op_attr_count(a->op); i++)
-    if (memcmp(a->attrs[i].ints, b->attrs[i].ints, (size_t)a->attrs[i].count * sizeof(int64_t)) !=
-        0)
-      return false;
+    if (!same_ints(&a->attrs[i], &b->attrs[i])) return false;
   return true;
 }
 

@@ -105,6 +105,7 @@ ged_status_t ged_propagate_cut(ged_graph_t *graph, ged_cut_kind_t cut, const ged
                                ged_arena_t *arena, ged_propagation_t *out) {
   ged_values_t inputs = {0};
   *out = ged_propagation(graph, arena);
+  out->group = ged_mesh_group(&options->deploy.mesh, 1 << GED_AXIS_DATA);
   out->local_statistics = options->deploy.local_batch_norm;
   GED_TRY(ged_find_batch_inputs(graph, options, arena, &inputs));
   GED_TRY(cut == GED_CUT_N ? split_batch(out, &inputs) : split_height(out, &inputs, arena));
@@ -125,7 +126,8 @@ static ged_status_t model_step(const ged_propagation_t *propagation, const ged_o
                                ged_arena_t *arena, double *out_seconds) {
   ged_cost_model_t costs = ged_cost_model(options);
   ged_graph_t *graph = ged_subgraph_create(propagation->graph);
-  GED_TRY(ged_partition_spmd(propagation, costs.replicas, 0, GED_FOR_ONE_RANK, graph));
+  GED_TRY(ged_partition_spmd(propagation, options->deploy.mesh.sizes[GED_AXIS_DATA], 0,
+                             GED_FOR_ONE_RANK, graph));
   *out_seconds = ged_estimate_graph_seconds(&costs, graph, arena);
   return GED_OK;
 }

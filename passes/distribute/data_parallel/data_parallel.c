@@ -52,6 +52,7 @@ static void propagate_like(deployer_t *d, const ged_propagation_t *model, size_t
   ged_propagation_t *propagation = &d->propagations[gear];
   ged_values_t ports = ged_gear_ports(d->graphs[gear], d->arena);
   *propagation = ged_propagation(d->graphs[gear], d->arena);
+  propagation->group = model->group;
   propagation->halos = model->halos;
   propagation->local_statistics = model->local_statistics;
   for (size_t i = 0; i < d->out->ports.size; i++) {

@@ -163,7 +163,7 @@ ged_status_t ged_partition_spmd(const ged_propagation_t *propagation, int64_t ra
       mode,        GED_NEW(&scratch, ged_local_value_t, propagation->graph->value_ids)};
   if (mode >= GED_FOR_ANY_RANK) {
     b.origin = "rank";
-    const ged_dim_t *symbol = ged_emit_measure(&b, ged_emit(&b, GED_OP_RANK, NULL, 0, NULL), 0);
+    const ged_dim_t *symbol = ged_emit_measure(&b, ged_emit_rank(&b, &propagation->group), 0);
     if (symbol) s.rank = *symbol;
   }
   ged_status_t status = ged_builder_finish(&b);

@@ -49,6 +49,7 @@ typedef struct {
 typedef struct {
   /* Set by the caller. */
   ged_graph_t *graph;
+  ged_rank_group_t group; /* The ranks that share the work. */
   bool halos;            /* Windows may cross the split axis, as when an image's height is split. */
   bool local_statistics; /* Batch norms go by each rank's own share. */
   bool whole_inputs;     /* A rank is fed whole tensors, and takes its shares itself. */

@@ -49,7 +49,9 @@ static ged_value_t *weighted(ged_partitioner_t *s, ged_value_t *own, ged_dim_t e
 ged_value_t *ged_average_statistic(ged_partitioner_t *s, ged_value_t *own, ged_dim_t extent) {
   if (!own) return NULL;
   ged_value_t *part = weighted(s, ged_emit_cast(s->b, own, GED_F64), extent);
-  return ged_emit_cast(s->b, ged_emit_unary(s->b, GED_OP_ALL_REDUCE, part), own->type.dtype);
+  return ged_emit_cast(s->b,
+                       ged_emit_collective(s->b, GED_OP_ALL_REDUCE, part, &s->propagation->group),
+                       own->type.dtype);
 }
 
 enum { MEAN_A, MEAN_B, COVARIANCE, STATISTICS };

@@ -61,12 +61,13 @@ static ged_value_t *exchange(ged_partitioner_t *s, ged_opcode_t op, ged_value_t 
 ged_value_t *ged_gather_shares(ged_partitioner_t *s, ged_value_t *part,
                                const ged_sharding_t *split) {
   return exchange(s, GED_OP_ALL_GATHER, part, *split,
-                  (ged_attr_t[]){GED_INT(s->ranks), GED_INT(split->extent)});
+                  (ged_attr_t[]){GED_INT(s->ranks), GED_INT(split->extent),
+                                 ged_rank_group_attr(&s->propagation->group)});
 }
 
 /* A graph for one device may still be one rank of a group, which shares no batch. */
 ged_value_t *ged_own_rank(ged_partitioner_t *s) {
-  return s->ranks > 1 ? ged_emit(s->b, GED_OP_RANK, NULL, 0, NULL)
+  return s->ranks > 1 ? ged_emit_rank(s->b, &s->propagation->group)
                       : ged_emit_scalar(s->b, GED_I64, 0);
 }
 
@@ -123,8 +124,12 @@ ged_band_t ged_fetch_band(ged_partitioner_t *s, ged_value_t *part, const ged_sha
   if (!needs_no_exchange(&halo)) {
     rows = ged_halo_rows(s->dims, &halo, s->rank);
     int64_t line[] = {reach.scale, reach.first_shift, reach.end_shift, reach.divisor};
-    ged_attr_t attrs[] = {GED_INT(s->ranks), GED_INT(split->extent), GED_INT(target),
-                          GED_INTS(line, 4), GED_INT(ged_rows_count(s->dims, rows))};
+    ged_attr_t attrs[] = {GED_INT(s->ranks),
+                          GED_INT(split->extent),
+                          GED_INT(target),
+                          GED_INTS(line, 4),
+                          GED_INT(ged_rows_count(s->dims, rows)),
+                          ged_rank_group_attr(&s->propagation->group)};
     part = exchange(s, GED_OP_HALO, part, *split, attrs);
   }
   return (ged_band_t){part,
@@ -168,7 +173,10 @@ static ged_value_t *make_whole(ged_partitioner_t *s, const ged_value_t *value) {
   if (locals->whole) return locals->whole;
   switch (sharding->kind) {
   case GED_SPLIT: locals->whole = ged_gather_shares(s, locals->own, sharding); break;
-  case GED_PARTIAL_SUM: locals->whole = ged_emit_unary(s->b, GED_OP_ALL_REDUCE, locals->own); break;
+  case GED_PARTIAL_SUM:
+    locals->whole =
+        ged_emit_collective(s->b, GED_OP_ALL_REDUCE, locals->own, &s->propagation->group);
+    break;
   case GED_LOCAL_STATISTIC:
     locals->whole = ged_average_statistic(s, locals->own, s->propagation->batch);
     break;

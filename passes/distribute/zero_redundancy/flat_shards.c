@@ -8,7 +8,7 @@ static int64_t shard_size(int64_t count, int64_t replicas) {
   return ged_round_up(count, replicas) / replicas;
 }
 
-static ged_value_t *own_rank(ged_builder_t *b) { return ged_emit(b, GED_OP_RANK, NULL, 0, NULL); }
+static ged_value_t *own_rank(ged_builder_t *b) { return ged_emit_rank(b, &(ged_rank_group_t){0}); }
 
 ged_value_t *ged_emit_shard_variable(ged_builder_t *b, const ged_node_t *whole, int64_t replicas) {
   const ged_type_t *type = &whole->outputs->type;
@@ -38,7 +38,8 @@ ged_value_t *ged_emit_own_shard(ged_builder_t *b, ged_value_t *whole, int64_t re
 }
 
 ged_value_t *ged_emit_reduce_scatter(ged_builder_t *b, ged_value_t *term, int64_t replicas) {
-  return ged_emit_unary(b, GED_OP_REDUCE_SCATTER, as_shards(b, term, replicas));
+  return ged_emit_collective(b, GED_OP_REDUCE_SCATTER, as_shards(b, term, replicas),
+                             &(ged_rank_group_t){0});
 }
 
 static ged_value_t *sum(ged_builder_t *b, ged_value_t *vector) {
@@ -70,7 +71,9 @@ ged_value_t *ged_emit_sum_of_shards(ged_builder_t *b, ged_value_t *shard, int64_
                                     int64_t replicas) {
   if (!shard) return NULL;
   if (ged_dtype_size(shard->type.dtype) < sizeof(float)) shard = ged_emit_cast(b, shard, GED_F32);
-  return shard ? ged_emit_unary(b, GED_OP_ALL_REDUCE, own_sum(b, shard, count, replicas)) : NULL;
+  return shard ? ged_emit_collective(b, GED_OP_ALL_REDUCE, own_sum(b, shard, count, replicas),
+                                     &(ged_rank_group_t){0})
+               : NULL;
 }
 
 ged_value_t *ged_emit_gather_operand(ged_builder_t *b, ged_value_t *shard) {
@@ -79,8 +82,8 @@ ged_value_t *ged_emit_gather_operand(ged_builder_t *b, ged_value_t *shard) {
 
 ged_value_t *ged_emit_all_gather(ged_builder_t *b, ged_value_t *gather_operand,
                                  const ged_type_t *shape, int64_t replicas) {
-  ged_attr_t attrs[] = {GED_INT(replicas), GED_INT(replicas)};
-  ged_value_t *all = ged_emit(b, GED_OP_ALL_GATHER, &gather_operand, 1, attrs);
+  ged_value_t *all =
+      ged_emit_gather_rows(b, gather_operand, replicas, replicas, &(ged_rank_group_t){0});
   if (!all) return NULL;
   int64_t count = ged_type_elements(shape), padded = ged_type_elements(&all->type);
   if (padded > count) all = ged_emit_slice(b, ged_emit_reshape(b, all, &padded, 1), 0, 0, 1, count);

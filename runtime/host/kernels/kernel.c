@@ -98,6 +98,7 @@ static const struct {
     [GED_OP_ALL_GATHER] = {prepare_ranked},
     [GED_OP_HALO] = {prepare_ranked},
     [GED_OP_REDUCE_SCATTER] = {prepare_ranked},
+    [GED_OP_ALL_TO_ALL] = {prepare_ranked},
     [GED_OP_SEND_RECEIVE] = {prepare_ranked},
     [GED_OP_CONV_FILTER_GRADIENT] = {ged_prepare_filter_gradient, ged_prepare_split_filter_gradient,
                                      ged_choose_convolution},

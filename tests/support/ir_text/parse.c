@@ -70,10 +70,14 @@ static const ged_attr_t *parse_attrs(ged_parser_t *p, ged_opcode_t op) {
   ged_attr_t *attrs = GED_NEW(&p->scratch, ged_attr_t, ged_op_attr_count(op));
   int64_t *ints = GED_NEW(&p->scratch, int64_t, ged_op_attr_count(op));
   for (int i = 0; i < ged_op_attr_count(op); i++) {
-    ged_scan_expect(p, ged_ops[op].attrs[i].name);
+    if (ged_ops[op].attrs[i].kind != GED_ATTR_GROUP)
+      ged_scan_expect(p, ged_ops[op].attrs[i].name);
+    else if (!ged_scan_accept(p, ged_ops[op].attrs[i].name))
+      break;
     ged_scan_expect(p, "=");
     switch (ged_ops[op].attrs[i].kind) {
     case GED_ATTR_INT: ints[i] = ged_scan_dim(p), attrs[i] = GED_INTS(&ints[i], 1); break;
+    case GED_ATTR_GROUP:
     case GED_ATTR_INTS: attrs[i] = ged_scan_dims(p); break;
     case GED_ATTR_REAL: attrs[i].real = ged_scan_real(p); break;
     }

@@ -73,7 +73,7 @@ static bool enter_group(import_node_t *n, int64_t size) {
 /* For all ranks, the x of the rank that `owner` numbers. The others add -0, which changes no bit of
  * any number. */
 static ged_value_t *from_rank(import_node_t *n, ged_value_t *owner, ged_value_t *x) {
-  ged_value_t *owns = binary(n, GED_OP_EQUAL, ged_emit(n->b, GED_OP_RANK, NULL, 0, NULL), owner);
+  ged_value_t *owns = binary(n, GED_OP_EQUAL, ged_emit_rank(n->b, &(ged_rank_group_t){0}), owner);
   ged_value_t *number = dtype_of(x) == GED_BOOL ? cast(n, x, GED_U8) : x;
   return cast(n, emit_all_reduce(n, where(n, owns, number, like(n, number, -0.0))), dtype_of(x));
 }
@@ -93,13 +93,12 @@ static ged_value_t *gather_ranks(import_node_t *n, ged_value_t *x) {
   ged_type_t all = row->type;
   all.dims[0] = ranks;
   row = RESHAPE(n, x, 1, 1, dim_count(n, x));
-  ged_attr_t attrs[] = {GED_INT(ranks), GED_INT(ranks)};
-  return reshape_as(n, ged_emit(n->b, GED_OP_ALL_GATHER, &row, 1, attrs), &all);
+  return reshape_as(n, ged_emit_gather_rows(n->b, row, ranks, ranks, &(ged_rank_group_t){0}), &all);
 }
 
 /* This rank's entry along an axis. */
 static ged_value_t *own_entry(import_node_t *n, ged_value_t *x, int axis) {
-  return emit_gather(n, x, ged_emit(n->b, GED_OP_RANK, NULL, 0, NULL), axis);
+  return emit_gather(n, x, ged_emit_rank(n->b, &(ged_rank_group_t){0}), axis);
 }
 
 static ged_opcode_t reduction_of(import_node_t *n) {
@@ -152,7 +151,8 @@ static ged_value_t *lower_reduce_scatter(import_node_t *n) {
   ged_value_t *rows = share_out(n, n->in[0], &share);
   bool is_plain = op == GED_OP_REDUCE_SUM && ged_dim_known(extent(rows, 0));
   ged_value_t *own =
-      is_plain ? unary(n, GED_OP_REDUCE_SCATTER, rows) : own_entry(n, reduce_ranks(n, op, rows), 0);
+      is_plain ? ged_emit_collective(n->b, GED_OP_REDUCE_SCATTER, rows, &(ged_rank_group_t){0})
+               : own_entry(n, reduce_ranks(n, op, rows), 0);
   return reshape_as(n, own, &share);
 }
 
