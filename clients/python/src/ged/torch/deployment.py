@@ -5,6 +5,7 @@ batch's axis, since the queue also carries the optimiser's hyperparameters. A ba
 divided as asked, such as a short last one, is built with a simpler deployment.
 """
 
+import math
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -15,8 +16,14 @@ from ged.torch.batches import Batch
 from ged.torch.gears import Group
 from ged.v1 import graph_pb2
 
-_OF_TRAINING = ("shard", "pipeline_stages", "micro_batches")
-_OF_DEVICES = ("devices", "cut", "batch_inputs", "local_batch_norm", "hcom_parallel")
+_OF_LOOPS = ("micro_batches", "virtual_stages")
+_OF_TRAINING = (*_OF_LOOPS, "shard", "pipeline_stages")
+_DEGREES = ("tensor_parallel", "context_parallel", "expert_parallel")
+_OF_DEVICES = ("devices", "cut", "batch_inputs", "local_batch_norm", "hcom_parallel", "parallel")
+
+
+def is_searched(options: dict[str, Any]) -> bool:
+    return str(options.get("parallel")).strip().lower() == "auto"
 
 
 def _chosen(batch: Batch, listed: str | Iterable[object] | None) -> list[bool]:
@@ -42,8 +49,6 @@ def _batch_inputs(graph: graph_pb2.Graph, groups: Sequence[Group], listed: Any) 
         cut = [(name, x.shape[:1]) for x, is_cut, name in tensors if is_cut]
         if cut and not (names and cut[0][1] == (1,)):  # A later batch of 1 stays whole.
             names += [name for name, length in cut if length == cut[0][1]]
-    if not names:
-        raise ValueError("there is nothing to cut: no tensor of the batch has an axis")
     return ";".join(names)
 
 
@@ -52,9 +57,15 @@ def _without(options: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
 
 
 def _simpler(options: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    if any(options.get(name) for name in _OF_TRAINING):
-        yield _without(options, _OF_TRAINING)
-    yield _without(options, _OF_TRAINING + _OF_DEVICES)
+    """Gives up one thing after another, and last what spreads the weights. Some may repeat."""
+    yield _without(options, _OF_LOOPS)
+    options = _without(options, _OF_TRAINING)
+    for kept in reversed(range(len(_DEGREES) + 1)):
+        yield (options := _without(options, _DEGREES[kept:]))
+        # Without a data axis, one row is enough.
+        if (devices := math.prod(options.get(name) or 1 for name in _DEGREES)) > 1:
+            yield options | {"devices": devices}
+    yield _without(options, _OF_DEVICES)
 
 
 def build(
@@ -68,16 +79,25 @@ def build(
 
     A last batch of 1, say, has nothing to cut, and is no reason to stop training.
     """
-    if options.get("devices", 1) == 1 and not options.get("micro_batches"):
+    is_divided = options.get("devices", 1) > 1 or options.get("micro_batches")
+    if not is_divided and not is_searched(options):
         return session.build(graph, **options)
-    options = options | {"batch_inputs": _batch_inputs(graph, groups, options.get("batch_inputs"))}
-    simpler = iter(()) if strict else _simpler(options)
-    while True:
+    names = _batch_inputs(graph, groups, options.get("batch_inputs"))
+    if is_divided and not names:
+        raise ValueError("there is nothing to cut: no tensor of the batch has an axis")
+    options = {name: value for name, value in options.items() if value is not None}
+    options["batch_inputs"] = names
+    refused: list[tuple[dict[str, Any], ged.Error]] = []
+    for attempt in (options, *(() if strict else _simpler(options))):
+        if any(attempt == earlier for earlier, _ in refused):
+            continue
         try:
-            return session.build(graph, **options)
+            built = session.build(graph, **attempt)
         except (ged.InvalidArgumentError, ged.UnimplementedError) as refusal:
-            if (fallback := next(simpler, None)) is None:
-                raise
-            was_shared, options = "devices" in options, fallback
-            if was_shared and "devices" not in options:
-                warnings.warn(f"a step runs on one device: {refusal}", ged.BuildWarning, 2)
+            refused.append((attempt, refusal))
+            continue
+        if (devices := attempt.get("devices", 1)) < options.get("devices", 1):
+            where = f"{devices} devices" if devices > 1 else "one device"
+            warnings.warn(f"a step runs on {where}: {refused[-1][1]}", ged.BuildWarning, 2)
+        return built
+    raise refused[-1][1]

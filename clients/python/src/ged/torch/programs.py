@@ -112,7 +112,7 @@ class Programs:
         self._programs: list[Program] = []  # The one used last is first.
         self._captures = Captures(state)
         self._too_large = math.inf  # The `_elements` from which a plan must know its shapes.
-        self._needs_sizes = any(options.get(name) for name in _NEED_SIZES)
+        self._needs_sizes = deployment.is_searched(options) or any(map(options.get, _NEED_SIZES))
         self.queue = variables.prefix
 
     def serves(self, program: Program, batches: Group) -> bool:
