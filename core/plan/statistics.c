@@ -126,7 +126,9 @@ static uint64_t swapped_by(const Ged__V1__Program *program, const Ged__V1__Task 
 
 static void add_program(ged_step_statistics_t *sum, const Ged__V1__Program *program, uint64_t times,
                         int64_t replicas, ged_arena_t *arena) {
-  add(&sum->step_ns, ged_program_ns(program, arena), times);
+  ged_step_split_t split = ged_program_split(program, arena);
+  add(&sum->step_ns, split.compute_ns + split.exposed_ns, times);
+  add(&sum->exposed_ns, split.exposed_ns, times);
   for (size_t i = 0; i < program->n_tasks; i++) {
     const Ged__V1__Task *task = program->tasks[i];
     if (task->kind != GED__V1__TASK_KIND__TASK_KIND_KERNEL) continue;
@@ -173,7 +175,8 @@ ged_step_statistics_t ged_step_statistics(const Ged__V1__Plan *plan, int64_t rep
     is_timed &= !depends_on_run(plan, program, routed);
   }
   if (!is_timed)
-    longest.compute_ns = longest.traffic_ns = longest.step_ns = longest.recomputed_ns = 0;
+    longest.compute_ns = longest.traffic_ns = longest.step_ns = longest.exposed_ns =
+        longest.recomputed_ns = 0;
   ged_arena_clear(&arena);
   return longest;
 }

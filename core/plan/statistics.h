@@ -43,6 +43,7 @@ uint64_t ged_plan_swapped_bytes(const Ged__V1__Plan *plan);
 typedef struct {
   uint64_t compute_ns, traffic_ns; /* Sums over kernels, and over collectives. */
   uint64_t step_ns;                /* With streams overlapping, and no wait for another rank. */
+  uint64_t exposed_ns;             /* Of that, the time in which no kernel computes. */
   uint64_t traffic_bytes, swap_traffic_bytes, collectives;
   uint64_t recomputed_kernels, recomputed_ns; /* Of the kernels that repeat earlier work. */
 } ged_step_statistics_t;
