@@ -26,7 +26,7 @@ enum { MAX_TIMEOUT_SECONDS = 1000000000 };
 
 const ged_command_info_t ged_commands[GED_COMMAND_COUNT] = {
     {"compile", "MODEL", "compile MODEL [OPTIONS] [-o PLAN] [--json]",
-     "Compile an ONNX or .air model, which needs none of its weights."},
+     "Compile an ONNX, .air or .graph model, which needs none of its weights."},
     {"run", "MODEL",
      "run MODEL [OPTIONS] [--data DIR] [--out DIR] [--repeat N] [--plan PLAN] [--json]",
      "Compile a model and run it; with --plan, run that plan in this process."},

@@ -5,7 +5,9 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "core/base/wire.h"
 #include "core/import/ge/ge.h"
+#include "core/import/native.h"
 
 /* Whether a resolved path lies under the folder that holds `file`. */
 static bool lies_beside(const char *path, const char *file, ged_arena_t *arena) {
@@ -66,16 +68,26 @@ static ged_status_t open_external(void *context, const char *location, const voi
   return GED_OK;
 }
 
-/* Neither format has a magic number, so the file's name tells them apart. */
-static bool is_air(const char *path) {
+static ged_status_t graph_to_onnx(const void *data, size_t size, ged_arena_t *arena,
+                                  ProtobufCBinaryData *out) {
+  void *graph;
+  GED_TRY(ged_wire_unpack(&ged__v1__graph__descriptor, data, size, arena, &graph));
+  return ged_native_to_onnx(graph, arena, out);
+}
+
+typedef ged_status_t translate_fn(const void *, size_t, ged_arena_t *, ProtobufCBinaryData *);
+
+/* NULL for ONNX. No format has a magic number, so the file's name tells them apart. */
+static translate_fn *translator(const char *path) {
   const char *suffix = strrchr(path, '.');
-  return suffix && strcasecmp(suffix, ".air") == 0;
+  if (suffix && strcasecmp(suffix, ".air") == 0) return ged_ge_to_onnx;
+  return suffix && strcasecmp(suffix, ".graph") == 0 ? graph_to_onnx : NULL;
 }
 
 static ged_status_t split(ged_model_file_t *model, ProtobufCBinaryData bytes) {
   ged_arena_t *arena = &model->invocation->arena;
-  if (is_air(model->invocation->path))
-    GED_TRY(ged_ge_to_onnx(bytes.data, bytes.len, arena, &bytes));
+  translate_fn *translate = translator(model->invocation->path);
+  if (translate) GED_TRY(translate(bytes.data, bytes.len, arena, &bytes));
   return ged_onnx_split(bytes.data, bytes.len, &(ged_onnx_files_t){open_external, model}, arena,
                         &model->onnx);
 }
@@ -85,7 +97,7 @@ ged_status_t ged_model_file_open(ged_invocation_t *invocation, ged_model_file_t 
   ged_file_t file;
   ged_arena_t *arena = &invocation->arena;
   GED_TRY(ged_inputs_map(&invocation->inputs, invocation->path, arena, &file));
-  out->is_unparsed = invocation->command == GED_COMMAND_COMPILE && !is_air(invocation->path) &&
+  out->is_unparsed = invocation->command == GED_COMMAND_COMPILE && !translator(invocation->path) &&
                      file.size <= GED_CHUNK_BYTES && ged_onnx_is_weightless(file.data, file.size);
   if (out->is_unparsed) {
     out->onnx = (ged_onnx_model_t){file.data, file.size};

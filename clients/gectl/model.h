@@ -1,5 +1,5 @@
-/* Opens the ONNX or AIR (GraphEngine's graph format) model that a gectl command names, and splits
- * it into a skeleton and weights.
+/* Opens the model that a gectl command names, and splits it into a skeleton and weights. It is in
+ * ONNX, in AIR (GraphEngine's graph format), or a ged.v1.Graph message.
  *
  * The skeleton is the graph without the weights' values. It is small, and is all that the daemon
  * needs to compile. The weights stay in the mapped model file, or in the external files beside it,

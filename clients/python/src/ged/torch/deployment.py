@@ -37,7 +37,7 @@ def _chosen(batch: Batch, listed: str | Iterable[object] | None) -> list[bool]:
     return [path in wanted for path in paths]
 
 
-def _batch_inputs(graph: graph_pb2.Graph, groups: Sequence[Group], listed: Any) -> str:
+def batch_inputs(graph: graph_pb2.Graph, groups: Sequence[Group], listed: Any) -> str:
     """The queue holds a batch for each run, which may differ in length, and then the settings."""
     queued = iter(next(node.outputs for node in graph.nodes if node.op == "ged.GetNext"))
     names: list[str] = []
@@ -82,7 +82,7 @@ def build(
     is_divided = options.get("devices", 1) > 1 or options.get("micro_batches")
     if not is_divided and not is_searched(options):
         return session.build(graph, **options)
-    names = _batch_inputs(graph, groups, options.get("batch_inputs"))
+    names = batch_inputs(graph, groups, options.get("batch_inputs"))
     if is_divided and not names:
         raise ValueError("there is nothing to cut: no tensor of the batch has an axis")
     options = {name: value for name, value in options.items() if value is not None}
