@@ -43,6 +43,7 @@
 #define GROUPED \
   .flags = GED_ACCUMULATES | GED_HOST_KERNEL | GED_DECOMPOSES_LATE, .layout = GED_LAYOUT_MATRIX, \
   .flops = ged_flops_grouped_matmul
+#define STASH .attrs = {INT("loop"), INT("stash"), INT("depth"), INT("queue")}
 #define BATCH_NORM .attrs = {INT("axis"), REAL("epsilon")}
 #define ATTENTION .flags = GED_HOST_KERNEL, .layout = GED_LAYOUT_HEADS, .flops = ged_flops_attention, \
   .attrs = {REAL("scale"), REAL("softcap"), INT("left"), INT("right"), REAL("ratio"), INT("stream"), \
@@ -64,6 +65,8 @@ const ged_op_t ged_ops[GED_OP_COUNT] = {
   [GED_OP_MODEL_EXIT] = {"ModelExit", 0, 0, GED_BOUNDARY | GED_CONTROL},
   [GED_OP_CASE] = {"Case", GED_VARIADIC, GED_VARIADIC, GED_BOUNDARY},
   [GED_OP_WHILE] = {"While", GED_VARIADIC, GED_VARIADIC, GED_BOUNDARY, .attrs = {INT("carried")}},
+  [GED_OP_STASH] = {"Stash", 1, 0, GED_BOUNDARY, STASH},
+  [GED_OP_UNSTASH] = {"Unstash", 0, 1, GED_BOUNDARY, STASH},
   [GED_OP_ITERATION] = {"Iteration", 0, 1, GED_BOUNDARY, .attrs = {INT("count")}},
   [GED_OP_LOOP_STATE] = {"LoopState", 2, 1, GED_BOUNDARY},
   [GED_OP_LOOP_RESULT] = {"LoopResult", 2, 1, GED_BOUNDARY},

@@ -34,6 +34,10 @@ typedef enum {
   GED_OP_CASE,  /* (index, arguments...). */
   GED_OP_WHILE, /* (condition, arguments...), carried. */
 
+  /* Tensors that wait for a later iteration of a While; see stash.h. Attributes: GED_STASH_*. */
+  GED_OP_STASH, /* (x). */
+  GED_OP_UNSTASH,
+
   /* An accumulation loop, written flat until the graph is deployed; see accumulation.h. */
   GED_OP_ITERATION,   /* count: starts the loop, and gives each iteration's number. */
   GED_OP_LOOP_STATE,  /* (iteration, initial). */
