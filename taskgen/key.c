@@ -36,7 +36,8 @@ static void add_deployment(EVP_MD_CTX *hash, const ged_deploy_options_t *d) {
                        (int64_t)d->batch_input_count,
                        d->virtual_stages,
                        d->devices_per_node,
-                       d->searches};
+                       d->searches,
+                       d->searched};
   for (size_t i = 0; i < GED_COUNT(numbers); i++) add_number(hash, (uint64_t)numbers[i]);
   for (int axis = 0; axis < GED_MESH_AXES; axis++) add_number(hash, (uint64_t)d->mesh.sizes[axis]);
   for (size_t i = 0; i < d->batch_input_count; i++) add_text(hash, d->batch_inputs[i]);

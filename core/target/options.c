@@ -323,6 +323,22 @@ static ged_status_t parse_mesh(const Ged__V1__BuildOptions *message, ged_deploy_
   return GED_OK;
 }
 
+static unsigned find_searched(const Ged__V1__BuildOptions *message, ged_arena_t *arena) {
+  const bool given[] = {
+      [GED_OPTION_TENSOR_PARALLEL] = message->tensor_parallel,
+      [GED_OPTION_CONTEXT_PARALLEL] = message->context_parallel,
+      [GED_OPTION_EXPERT_PARALLEL] = message->expert_parallel,
+      [GED_OPTION_PIPELINE_STAGES] = message->pipeline_stages,
+      [GED_OPTION_VIRTUAL_STAGES] = message->virtual_stages,
+      [GED_OPTION_MICRO_BATCHES] = message->micro_batches,
+      [GED_OPTION_SHARD] = *trim(ged_arena_strdup(arena, message->shard)),
+  };
+  unsigned searched = 0;
+  for (unsigned option = 0; option < GED_COUNT(given); option++)
+    searched |= (unsigned)!given[option] << option;
+  return searched;
+}
+
 static ged_status_t parse_deployment(const Ged__V1__BuildOptions *message, ged_arena_t *arena,
                                      ged_deploy_options_t *out) {
   static const char *const parallel_words[] = {"manual", "auto", NULL};
@@ -343,7 +359,8 @@ static ged_status_t parse_deployment(const Ged__V1__BuildOptions *message, ged_a
                                 message->hcom_parallel,
                                 .virtual_stages = at_least_one(message->virtual_stages),
                                 message->devices_per_node,
-                                parallel};
+                                parallel,
+                                parallel ? find_searched(message, arena) : 0};
   if (message->swap && message->disable_reuse_memory)
     return ged_invalid("swap contradicts disable_reuse_memory");
   GED_TRY(check_deployment(out, message->memory_limit));

@@ -38,6 +38,18 @@ typedef enum { GED_RECOMPUTE_AUTO, GED_RECOMPUTE_NONE, GED_RECOMPUTE_FULL } ged_
  * "auto". Each list ends with NULL. */
 extern const char *const ged_recompute_words[], *const ged_shard_words[], *const ged_cut_words[];
 
+/* The options that parallel=auto may choose. The first three are in the order of the mesh's axes.
+ */
+typedef enum {
+  GED_OPTION_TENSOR_PARALLEL,
+  GED_OPTION_CONTEXT_PARALLEL,
+  GED_OPTION_EXPERT_PARALLEL,
+  GED_OPTION_PIPELINE_STAGES,
+  GED_OPTION_VIRTUAL_STAGES,
+  GED_OPTION_MICRO_BATCHES,
+  GED_OPTION_SHARD,
+} ged_strategy_option_t;
+
 typedef struct {
   int64_t devices, stages; /* Each is at least 1, and `stages` divides `devices`. */
   int64_t micro_batches;   /* 0 if it is left to the compiler. */
@@ -53,6 +65,7 @@ typedef struct {
   int64_t virtual_stages;   /* At least 1. */
   int64_t devices_per_node; /* 0 if it is left to the target. */
   bool searches;            /* parallel=auto. */
+  unsigned searched;        /* With it, a bit for each ged_strategy_option_t that is not given. */
 } ged_deploy_options_t;
 
 /* Which ops precision_mode moves to another type: none; products; those and the cheap ops that

@@ -58,6 +58,22 @@ Test(key, each_option_changes_it) {
     for (size_t j = 0; j < i; j++) cr_expect_not(same_key(variants[i], variants[j]));
 }
 
+Test(key, a_given_default_counts_only_where_it_binds_the_search) {
+  cr_expect(same_key(OPTIONS(.devices = 2), OPTIONS(.devices = 2, .tensor_parallel = 1)));
+  const Ged__V1__BuildOptions *variants[] = {
+      OPTIONS(.devices = 2, .parallel = "auto"),
+      OPTIONS(.devices = 2, .parallel = "auto", .tensor_parallel = 1),
+      OPTIONS(.devices = 2, .parallel = "auto", .context_parallel = 1),
+      OPTIONS(.devices = 2, .parallel = "auto", .expert_parallel = 1),
+      OPTIONS(.devices = 2, .parallel = "auto", .pipeline_stages = 1),
+      OPTIONS(.devices = 2, .parallel = "auto", .virtual_stages = 1),
+      OPTIONS(.devices = 2, .parallel = "auto", .micro_batches = 1),
+      OPTIONS(.devices = 2, .parallel = "auto", .shard = "none"),
+  };
+  for (size_t i = 0; i < GED_COUNT(variants); i++)
+    for (size_t j = 0; j < i; j++) cr_expect_not(same_key(variants[i], variants[j]));
+}
+
 Test(key, gears_count_by_their_meaning) {
   const Ged__V1__BuildOptions *dims =
       OPTIONS(.input_shape = "a:-1;b:-1", .dynamic_dims = "1,2;3,4");
