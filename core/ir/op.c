@@ -215,7 +215,8 @@ const ged_op_t ged_ops[GED_OP_COUNT] = {
                                GED_LAYOUT_FOLLOW, {INT("reduction"), INT("axis")},
                                ged_infer_scatter_elements, SHARD(elements)},
   [GED_OP_SCATTER_ND] = {"ScatterND", 3, 1, GED_IRREGULAR | GED_REF, GED_ANY_TYPE,
-                         GED_LAYOUT_FOLLOW, {INT("reduction")}, ged_infer_scatter_nd, SHARD(tuples)},
+                         GED_LAYOUT_FOLLOW, {INT("reduction")}, ged_infer_scatter_nd,
+                         .flops = ged_flops_scatter_nd, SHARD(tuples)},
 
   [GED_OP_RANK] = {"Rank", 0, 1, GED_RANDOM, .attrs = {GROUP}, ged_infer_rank},
   [GED_OP_ALL_REDUCE] = {"AllReduce", 1, 1, GED_COLLECTIVE | GED_REF, GED_NUMBERS,

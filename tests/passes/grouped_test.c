@@ -79,21 +79,20 @@ static void define(const problem_t *p, double *y, double *dw) {
   }
 }
 
-/* Makes one element of x NaN or infinite. Gives its row's group, or -1. */
-static int64_t spoil(problem_t *p) {
-  if (!p->rows || !p->inner || below(p, 3)) return -1;
-  int64_t row = below(p, 2) ? p->rows - 1 : 0;
-  ged_set_real(p->dtype, p->x, row * p->inner, below(p, 2) ? NAN : -INFINITY);
-  return ged_get_int(p->index_dtype, p->group, row);
+/* In some problems, makes a few elements of x NaN or infinite. */
+static void spoil(problem_t *p) {
+  static const double specials[] = {NAN, INFINITY, -INFINITY};
+  for (int64_t count = p->rows && p->inner && below(p, 2) ? 1 + below(p, 4) : 0; count--;)
+    ged_set_real(p->dtype, p->x, below(p, p->rows * p->inner), specials[below(p, 3)]);
 }
 
-static bool agrees(double found, double wanted, bool may_be_nan) {
-  return found == wanted || (isnan(found) && (may_be_nan || isnan(wanted)));
+static bool agrees(double found, double wanted) {
+  return found == wanted || (isnan(found) && isnan(wanted));
 }
 
 static void expect_definition(uint64_t seed, char *target) {
   problem_t p = make_problem(seed);
-  int64_t spoiled = spoil(&p);
+  spoil(&p);
   int64_t counts[] = {p.rows * p.columns, p.groups * p.inner * p.columns};
   double *wanted[] = {GED_NEW(&p.arena, double, counts[0] + 1),
                       GED_NEW(&p.arena, double, counts[1] + 1)};
@@ -106,8 +105,7 @@ static void expect_definition(uint64_t seed, char *target) {
                           outputs, NULL));
   for (size_t j = 0; j < GED_COUNT(outputs); j++)
     for (int64_t i = 0; i < counts[j]; i++)
-      if (!agrees(ged_get_real(p.dtype, outputs[j], i), wanted[j][i],
-                  j == 1 && i / (p.inner * p.columns) == spoiled))
+      if (!agrees(ged_get_real(p.dtype, outputs[j], i), wanted[j][i]))
         cr_assert_fail("seed %lu: output %zu[%ld] is %g, not %g, in\n%s", seed, j, i,
                        ged_get_real(p.dtype, outputs[j], i), wanted[j][i], text);
   rig_close(&rig);

@@ -158,21 +158,8 @@ void ged_decompose_grouped_matmul(ged_builder_t *b, const ged_node_t *node, ged_
   *results = gather(b, padded(b, y, KINDS), s.place);
 }
 
-/* For each group, the sum of the rows of `terms` that it owns, as a product with zeros and ones. A
- * row that is not finite would reach every group that way, so it is cleared, and its 1 is NaN. */
-static ged_value_t *sum_by_owner(ged_builder_t *b, const blocks_t *s, ged_value_t *terms) {
-  ged_value_t *least = ged_emit_reduce(b, GED_OP_REDUCE_MIN, terms, 1U << 1);
-  ged_value_t *most = ged_emit_reduce(b, GED_OP_REDUCE_MAX, terms, 1U << 1);
-  ged_value_t *ones = with(b, GED_OP_ADD, add(b, sub(b, least, least), sub(b, most, most)), 1);
-  ged_value_t *column = matrix(b, ged_emit_iota(b, s->groups), s->groups, 1);
-  ged_value_t *owns =
-      ged_emit_binary(b, GED_OP_EQUAL, ged_emit_cast(b, column, GED_I32), s->owners);
-  ged_value_t *factors = ged_emit_select(b, owns, matrix(b, ones, 1, s->groups), like(b, ones, 0));
-  terms = fill(b, terms, ged_emit_unary(b, GED_OP_IS_NAN, ones), 0);
-  return ged_emit_binary(b, GED_OP_MATMUL, factors, terms);
-}
-
-/* Vacant places hold zeros. The products keep their type, so each block's sum is rounded. */
+/* Vacant places hold zeros. The products keep their type, so each block's sum is rounded. Further
+ * blocks are added to their groups by a scatter: a product with zeros and ones would spread NaN. */
 void ged_decompose_grouped_matmul_gradient(ged_builder_t *b, const ged_node_t *node,
                                            ged_value_t **results) {
   blocks_t s = assign_blocks(b, node, *node->attrs->ints);
@@ -185,5 +172,7 @@ void ged_decompose_grouped_matmul_gradient(ged_builder_t *b, const ged_node_t *n
     dw[kind] = ged_emit_binary(b, GED_OP_MATMUL, rows, fill_blocks(b, &s, kind, dy, sources));
     dw[kind] = matrix(b, dw[kind], s.groups, elements);
   }
-  *results = add(b, dw[FIRST], sum_by_owner(b, &s, dw[FURTHER]));
+  ged_value_t *inputs[] = {widen(b, dw[FIRST]), matrix(b, s.owners, s.groups, 1),
+                           widen(b, dw[FURTHER])};
+  *results = ged_emit(b, GED_OP_SCATTER_ND, inputs, 3, &GED_INT(GED_SCATTER_ADD));
 }

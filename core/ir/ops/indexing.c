@@ -116,6 +116,12 @@ ged_status_t ged_infer_scatter_elements(const ged_call_t *call, ged_type_t *resu
   return check_updates(call, &selected);
 }
 
+/* Only the indices cost arithmetic. The slices that they select move at the rate of memory. */
+double ged_flops_scatter_nd(const ged_call_t *call, const ged_type_t *result) {
+  (void)result;
+  return (double)ged_type_elements(call->inputs[1]);
+}
+
 ged_status_t ged_infer_scatter_nd(const ged_call_t *call, ged_type_t *results) {
   ged_type_t selected = *results;
   GED_TRY(select_slices(call, 0, &selected));

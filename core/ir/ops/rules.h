@@ -34,6 +34,7 @@ ged_flops_fn ged_flops_conv, ged_flops_conv_transpose, ged_flops_pool;
 /* indexing.c */
 ged_infer_fn ged_infer_concat, ged_infer_pad, ged_infer_gather, ged_infer_gather_elements;
 ged_infer_fn ged_infer_gather_nd, ged_infer_scatter_elements, ged_infer_scatter_nd;
+ged_flops_fn ged_flops_scatter_nd;
 ged_infer_fn ged_infer_extents, ged_infer_iota;
 
 /* training.c */
