@@ -58,8 +58,25 @@ bool onnx_flag(import_node_t *n, const char *name, bool fallback) {
   return onnx_int(n, name, fallback) != 0;
 }
 
+static double read_double(import_node_t *n, const char *name, const Onnx__TensorProto *tensor) {
+  ged_onnx_weight_t read;
+  ged_status_t status = onnx_read_tensor(tensor, n->importer->scratch, &read);
+  double value = 0;
+  if (!ged_builder_accept(n->b, ged_status_wrap(status, "attribute %s", name))) return value;
+  if (read.data)
+    memcpy(&value, read.data, sizeof value);
+  else
+    import_fail(n, "attribute %s must hold its value itself", name);
+  return value;
+}
+
 double onnx_real(import_node_t *n, const char *name, float fallback) {
-  const Onnx__AttributeProto *attribute = find_typed(n, name, KIND(FLOAT));
+  const Onnx__AttributeProto *attribute = find(n, name);
+  const Onnx__TensorProto *tensor =
+      attribute && attribute->type == KIND(TENSOR) ? attribute->t : NULL;
+  if (tensor && tensor->data_type == GED_F64 && !tensor->n_dims)
+    return read_double(n, name, tensor);
+  attribute = find_typed(n, name, KIND(FLOAT));
   return attribute ? attribute->f : fallback;
 }
 

@@ -35,6 +35,7 @@ bool onnx_has(import_node_t *n, const char *name);
 bool onnx_require(import_node_t *n, const char *name);
 int64_t onnx_int(import_node_t *n, const char *name, int64_t fallback);
 bool onnx_flag(import_node_t *n, const char *name, bool fallback);
+/* A float or, for more digits than that has, a scalar tensor of f64. */
 double onnx_real(import_node_t *n, const char *name, float fallback);
 import_ints_t onnx_ints(import_node_t *n, const char *name);
 import_reals_t onnx_reals(import_node_t *n, const char *name);

@@ -114,9 +114,15 @@ EXEMPTIONS = [
         lambda f: f.is_gradient and f.wanted.isnan().all() and not f.found.any(),
     ),
     Exemption(
-        "PyTorch multiplies padding by a NaN, and ged skips padding",
+        "PyTorch's own loops multiply padding by a filter's NaN or infinity. Its oneDNN kernels"
+        " skip padding, as ged does",
         "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d",
-        lambda f: f.variant == "nan" and f.wanted.isnan().all(),
+        lambda f: not f.arguments[1].isfinite().all() and f.wanted.isnan().all(),
+    ),
+    Exemption(
+        "The same for the input, in the gradient of a transposed convolution's filter",
+        "conv_transpose1d conv_transpose2d conv_transpose3d",
+        lambda f: f.output == 2 and f.has_special and f.wanted.isnan().all(),
     ),
     Exemption(
         "Without a batch axis, PyTorch's own tracing gives the same number in shape [1]",

@@ -74,7 +74,7 @@ def _with_one(number):
 VARIANTS = {
     "nan": _with_one(torch.nan),
     "inf": _with_one(torch.inf),
-    "-inf": _with_one(-torch.inf),
+    "minus_inf": _with_one(-torch.inf),
     "ties": lambda x, _: (x / 4).round(),
     "large": lambda x, _: x * 30,
     "small": lambda x, _: x * 1e-6,

@@ -34,7 +34,8 @@ def gradient(function):
     def compute(x, *others):
         x = x.detach().requires_grad_()
         y = function(x, *others)
-        weights = torch.arange(y.numel()).cos().view(y.shape).to(y.dtype)
+        wide = torch.promote_types(y.dtype, torch.float32)
+        weights = torch.arange(y.numel(), dtype=wide).cos().view(y.shape).to(y.dtype)
         return torch.autograd.grad(y, x, weights)[0]
 
     return compute
@@ -50,6 +51,39 @@ def held_bytes(daemon, function, x):
     with ged.connect(daemon.address) as client, client.session() as session:
         Trainer(session, model, lambda m, _: function(m[0]).sum(), sgd(model), None).run([None])
         return next(s.memory_bytes for s in client.sessions() if s.session_id == session.id)
+
+
+def test_a_norm_in_float64_keeps_every_digit_of_its_epsilon(session):
+    x, ones = torch.randn(3, 4, 5).double() / 9, torch.ones(4).double()
+    cases = {
+        "layer": (lambda x: F.layer_norm(x, [5], eps=0.1), x),
+        "batch": (lambda x: F.batch_norm(x, None, None, training=True, eps=0.1), x),
+        "running": (lambda x, v: F.batch_norm(x, v, v / 9, eps=0.1), x, ones),
+        "instance": (lambda x: F.instance_norm(x, eps=0.1), x),
+        "group": (lambda x: F.group_norm(x, 2, eps=0.1), x),
+        "rms": (lambda x: F.rms_norm(x, [5], eps=0.1), x),
+    }
+    assert_like_eager(session, with_gradients(cases), rtol=1e-12, atol=1e-13)
+
+
+def test_dropout_in_float64_scales_by_every_digit_of_its_ratio(session):
+    def step(model, x):
+        return model[0].sum(), {"y": F.dropout(x, 0.1)}
+
+    result = first_step(session, nn.ParameterList([torch.ones(1)]), step, torch.ones(50).double())
+    assert result[0].metrics["y"].max().item() == pytest.approx(1 / 0.9, rel=1e-14)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+def test_an_infinite_tap_over_padding_adds_nothing_as_in_onednn(session, dtype):
+    x, w = torch.arange(1.0, 9).view(2, 4), torch.tensor([[[INF, 2, 1, 3]], [[1, 1, 2, -INF]]])
+
+    def step(model, batch):
+        return model[0].sum(), {"y": F.conv1d(*batch, padding=3, dilation=2, groups=2)}
+
+    batch = x.to(dtype), w.to(dtype)
+    found = first_step(session, nn.ParameterList([torch.ones(1)]), step, batch)[0].metrics["y"]
+    assert found.tolist() == [[14, 5, 8, INF], [-INF, 19, 22, 12]]
 
 
 def test_functions_keep_their_range(session):

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import struct
 import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,7 +24,7 @@ import torch
 from ged.torch.formulas import Formulas
 from ged.torch.symbols import SYMBOLIC, Symbols, formula, is_known, same
 from ged.torch.tensors import data_type, to_array
-from ged.v1 import graph_pb2
+from ged.v1 import graph_pb2, tensor_pb2
 
 Shape: TypeAlias = tuple[int, ...]
 Type: TypeAlias = tuple[torch.dtype, Sequence[int]]
@@ -285,6 +286,8 @@ class Builder:
         names = [value.name if value else "" for value in inputs]
         if self.recomputed:
             attributes["_recomputed"] = 1
+        if attributes and any(value.dtype is torch.float64 for value in outputs):
+            attributes = {name: _in_float64(value) for name, value in attributes.items()}
         self._nodes.append(_Node(self.scope, op, names, [v.name for v in outputs], attributes))
         return outputs
 
@@ -405,7 +408,16 @@ class Builder:
         return graph
 
 
+def _in_float64(attribute: Any) -> Any:
+    """A real number becomes a scalar tensor, since a plain attribute has only 32 bits."""
+    if not isinstance(attribute, float | torch.SymFloat):
+        return attribute
+    return graph_pb2.Tensor(dtype=tensor_pb2.FLOAT64, data=struct.pack("<d", float(attribute)))
+
+
 def _attribute(name: str, value: Any) -> graph_pb2.Attribute:
+    if isinstance(value, graph_pb2.Tensor):
+        return graph_pb2.Attribute(name=name, t=value)
     if isinstance(value, int | torch.SymInt | torch.SymBool):
         return graph_pb2.Attribute(name=name, i=int(value))
     if isinstance(value, float | torch.SymFloat):
