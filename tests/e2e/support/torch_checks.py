@@ -68,16 +68,21 @@ def gradients(model):
     return {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
 
 
-def first_step(session, model, step, batch, **options):
-    """A step's results, gradients and state. SGD's first buffer is the gradient itself."""
+def first_step(session, model, step, batch, with_tasks=False, **options):
+    """A step's results, its gradients, and the model's state or else the plan's tasks.
+
+    SGD's first buffer is the gradient itself.
+    """
     model = copy.deepcopy(model)
     optimizer = sgd(model, lr=0)
     with Trainer(session, model, step, optimizer, batch, **options) as trainer:
         (result,) = trainer.iterate([batch])
         trainer.sync()
+        programs = trainer.graph.plan().programs if with_tasks else ()
+    tasks = [task for program in programs for task in program.tasks]
     state = optimizer.state
     found = {n: state[p]["momentum_buffer"] for n, p in model.named_parameters() if p in state}
-    return result, found, model.state_dict()
+    return result, found, tasks if with_tasks else model.state_dict()
 
 
 def assert_first_step(session, model, step, batch, limit=1e-4):

@@ -1,6 +1,5 @@
 """Attention reaches the fused kernels however a script writes it, and gives what PyTorch gives."""
 
-import copy
 import math
 import random
 
@@ -11,26 +10,12 @@ pytest.importorskip("torch")
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
-from ged.torch import Trainer
-from torch_checks import assert_each_close, gradients, sgd, torch_session  # noqa: F401
+from torch_checks import assert_each_close, first_step, gradients, torch_session  # noqa: F401
 
 pytestmark = pytest.mark.unsanitized
-
-
-def run_step(session, model, step, batch, **options):
-    """A step's result, its gradients and its plan's tasks."""
-    model = copy.deepcopy(model)
-    optimizer = sgd(model, lr=0)
-    with Trainer(session, model, step, optimizer, batch, **options) as trainer:
-        (result,) = trainer.iterate([batch])
-        trainer.sync()
-        plan = trainer.graph.plan()
-    tasks = [task for program in plan.programs for task in program.tasks]
-    state = optimizer.state
-    found = {n: state[p]["momentum_buffer"] for n, p in model.named_parameters() if p in state}
-    return result, found, tasks
 
 
 def having(tasks, op):
@@ -42,7 +27,7 @@ def count(tasks, op):
 
 
 def expect_eager(session, model, step, batch, limit=1e-4):
-    result, found, tasks = run_step(session, model, step, batch)
+    result, found, tasks = first_step(session, model, step, batch, with_tasks=True)
     loss = step(model, batch)
     loss.backward()
     assert result.loss == pytest.approx(loss.item(), rel=limit)
@@ -126,12 +111,12 @@ def test_the_gradient_drops_what_the_forward_pass_dropped(session, form):
 
     model, x = Dropping(), torch.randn(4, 3, 9, 6)
     torch.manual_seed(1)
-    result, found, tasks = run_step(session, model, step, x)
+    result, found, tasks = first_step(session, model, step, x, with_tasks=True)
     assert count(tasks, "AttentionGradient") == 1
     expect_dropout(model, x, torch.as_tensor(result.metrics["y"]), found, loss)
     if form == "plain":
         torch.manual_seed(1)
-        split = run_step(session, model, step, x, devices=2)
+        split = first_step(session, model, step, x, devices=2)
         assert_each_close(split[1], found, 1e-5)
 
 
@@ -164,6 +149,31 @@ def test_a_mask_may_need_a_gradient(session):
         return (F.scaled_dot_product_attention(model[0], x, x, model[1]) * x).sum()
 
     expect_eager(session, model, step, torch.randn(2, 3, 5, 4))
+
+
+@pytest.mark.parametrize("queries", [3, 150])
+def test_a_nan_at_a_hidden_key_gives_the_definitions_value_or_eagers_nan(session, queries):
+    visible = torch.ones(queries, 150, dtype=torch.bool).tril()
+    masks = [{"is_causal": True}, {"attn_mask": visible}, {"attn_mask": visible.float().log()}]
+    q, k, v = torch.randn(1, 1, queries, 8), torch.randn(1, 1, 150, 8), torch.randn(1, 1, 150, 8)
+    hidden = queries - 1  # From all queries but the last.
+    spoiled = [
+        x.index_fill(2, torch.tensor(hidden), n) for x in (k, v) for n in (math.nan, math.inf)
+    ]
+    pairs = [(x, v) for x in spoiled[:2]] + [(k, x) for x in spoiled[2:]]
+
+    def attend(pairs):
+        ys = [F.scaled_dot_product_attention(q, *pair, **mask) for pair in pairs for mask in masks]
+        return torch.cat(ys)[:, :, :hidden]
+
+    def step(model, pairs):
+        return model.weight.sum(), {"y": attend(pairs)}
+
+    y = torch.as_tensor(first_step(session, nn.Linear(1, 1), step, pairs)[0].metrics["y"])
+    with sdpa_kernel(SDPBackend.MATH):
+        eager, defined = attend(pairs), attend([(k, v)] * len(pairs))
+    assert (y.isclose(defined, 1e-4, 1e-5) | (y.isnan() & eager.isnan())).all()
+    assert (y.isfinite() & eager.isnan()).any()
 
 
 TOKENS = torch.arange(42).view(2, 21) * 7 % 50

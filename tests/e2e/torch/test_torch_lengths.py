@@ -3,6 +3,7 @@
 import copy
 import functools
 import math
+import operator
 from unittest import mock
 
 import pytest
@@ -128,6 +129,27 @@ def test_a_length_passes_any_test_of_its_type(session, client, is_number):
         return model(ids).square().mean() * (2 if is_number(ids.shape[1]) else 1)
 
     train(session, client, nn.Embedding(20, 4), step, tokens((3, 5), (3, 7)))
+
+
+def by_names(ids):
+    rows, length = ids.shape
+    return rows is length
+
+
+def by_entries(ids):
+    extents = dict(enumerate(ids.shape))
+    return extents[0] is extents[1]
+
+
+@pytest.mark.parametrize(
+    "is_square",
+    [by_names, by_entries, lambda x: x.size(0) is x.size(1), lambda x: operator.is_(*x.shape)],
+)
+def test_equal_extents_are_one_object_as_small_integers_are(session, client, is_square):
+    def step(model, ids):
+        return model(ids).square().mean() * (2 if is_square(ids) else 1)
+
+    train(session, client, nn.Embedding(20, 4), step, tokens((3, 5), (4, 4), (3, 7)))
 
 
 def mean_square(model, ids):

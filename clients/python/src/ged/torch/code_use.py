@@ -11,8 +11,10 @@ import cProfile
 import dis
 import enum
 import functools
+import gc
 import io
 import itertools
+import operator
 import os
 import sys
 import sysconfig
@@ -55,6 +57,8 @@ _REFLECTION = frozenset(
 _NUMPY = os.path.join(np.__path__[0], "")
 _TYPE_TESTS = frozenset({"type", "isinstance", "__class__"})
 _NUMBER_TYPES = frozenset({"int", "float", "bool", "Number", "Real", "Integral"})
+_EXTENTS = frozenset({"shape", "size", "numel", "nelement", "stride", "sym_size"})
+_IDENTITY_TESTS = (operator.is_, operator.is_not)
 _GLOBAL_OPS = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME")
 _SHARED_STORES = ("STORE_ATTR", "STORE_SUBSCR", "STORE_GLOBAL", "STORE_DEREF")
 _SETTERS = frozenset({"setattr", "update", "train", "eval", "requires_grad_", "fill_", "copy_"})
@@ -107,6 +111,29 @@ def _matches_numbers(code: CodeType) -> bool:
     )
 
 
+def _names_beside_is(code: CodeType, module: dict[str, Any]) -> set[str]:
+    """Those on the lines of each `is` that may compare numbers."""
+    if dis.opmap["IS_OP"] not in code.co_code[::2]:
+        return set()
+    instructions, lines = list(dis.get_instructions(code)), set[int | None]()
+    for right, each in itertools.pairwise(instructions):
+        if each.opname != "IS_OP" or not each.positions:
+            continue
+        value = module.get(right.argval) if right.opname == "LOAD_GLOBAL" else right.argval
+        if right.opname not in ("LOAD_CONST", "LOAD_GLOBAL") or type(value) in (int, float):
+            lines.update(range(each.positions.lineno or 0, (each.positions.end_lineno or 0) + 1))
+    on_lines = (x.argval for x in instructions if x.positions and x.positions.lineno in lines)
+    return set(_strings(on_lines))
+
+
+def _holds_symbol(values: Iterable[Any], depth: int = 2) -> bool:
+    """Whether one is a symbolic number, or a container or an object with one."""
+    values = [x for x in values if not callable(x)]
+    if any(type(x) in SYMBOLIC for x in values):
+        return True
+    return depth > 0 and _holds_symbol(gc.get_referents(*values), depth - 1)
+
+
 def _strings(constants: Iterable[Any]) -> Iterator[str]:
     for constant in constants:
         if isinstance(constant, str):
@@ -138,8 +165,8 @@ class CodeUse:
             framework's classes name. They count only for those classes' instances.
         globals: By the id of a module's dict, that dict and the globals that its code uses.
         reflects: Whether the script's code may reach attributes that it does not name.
-        tests_numbers: Whether it may have told a symbolic number from a plain one: by a hash, a
-            `match`, or a function of Python's or NumPy's such as `singledispatch` or `isscalar`.
+        tests_numbers: Whether it may have told a symbolic number from a plain one: by a hash, `is`,
+            a `match`, or a function of Python's or NumPy's such as `singledispatch` or `isscalar`.
         asks_system: Whether the script's code has read a clock, a file or the like.
         opens_files: Whether any code has opened a file, but for a traceback's source lines, or
             has asked which files there are.
@@ -161,6 +188,7 @@ class CodeUse:
         self.listeners: list[Callable[[set[str], dict[str, Any] | None], None]] = []
         self._seen: dict[int, CodeType] = {}
         self._type_testers: set[int] = set()  # Python's and NumPy's code that tests types, by id.
+        self._compared: dict[int, set[str]] = {}  # By the code's id, its `_names_beside_is`.
         self._lines: dict[str, list[tuple[bool, str]]] = defaultdict(list)  # True for a store.
         self._measured: set[str] = set()
 
@@ -195,9 +223,14 @@ class CodeUse:
                     self._refuse(frame, "waits for another thread, whose ops are not captured")
             if id(frame.f_code) in self._type_testers:
                 self.tests_numbers |= _is_handed_a_symbol(frame)
+        elif event == "return":
+            if names := self._compared.get(id(frame.f_code)):
+                self.tests_numbers |= _holds_symbol(map(frame.f_locals.get, names))
         elif event == "c_call":
             owner = function.__self__
-            if type(owner) is torch.Generator:
+            if function in _IDENTITY_TESTS:
+                self.tests_numbers |= author_of_file(frame.f_code.co_filename) is Author.SCRIPT
+            elif type(owner) is torch.Generator:
                 is_default = owner is torch.default_generator  # Checkpoints set its state back.
                 if function.__name__ in ("manual_seed", None if is_default else "set_state"):
                     self.seeded[owner._cdata] = user_line(list(traceback.walk_stack(frame)))  # type: ignore[attr-defined]
@@ -222,7 +255,8 @@ class CodeUse:
         author = author_of_file(code.co_filename)
         is_own = author in (Author.SCRIPT, Author.LIBRARY)
         if is_own:
-            self.tests_numbers |= _matches_numbers(code)
+            compared = self._compared[id(code)] = _names_beside_is(code, module)
+            self.tests_numbers |= _matches_numbers(code) or not _EXTENTS.isdisjoint(compared)
         elif not _TYPE_TESTS.isdisjoint(code.co_names) and (
             author is Author.PYTHON or code.co_filename.startswith(_NUMPY)
         ):
