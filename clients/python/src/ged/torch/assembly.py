@@ -135,6 +135,10 @@ class Assembly:
         if self._group:
             fed_settings = self._agree(self._group, step.gradients, fed_settings)
         if recipe.update:
+            entries, members = self._state.entries, recipe.update.members()
+            others = (entries[p] for p in step.gradients if p not in members)
+            recipe.update.unapplied.add((entry.name, entry.tensor) for entry in others)
+            recipe.update.unapplied.add(x for c in captures.values() for x in c.with_gradients)
             outputs |= self._update(recipe.update, lowerer, step.gradients, fed_settings, settings)
         graph.scope = "state"
         graph.assign(key, sum(step.passed, key + graph.constant(next_key)))

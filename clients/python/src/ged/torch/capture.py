@@ -64,6 +64,7 @@ class Capture:
     outside: list[tuple[str, torch.Tensor]]  # The other tensors that it reads, with their paths.
     written_batch: dict[int, str]  # By position in the batch, a line that writes to the tensor.
     guard: Guard
+    with_gradients: list[tuple[str, torch.Tensor]]  # Those of `outside` whose `grad` it fills.
     fills_cache: bool = False  # Whether a call leaves a value in Python that the next one reads.
 
 
@@ -207,6 +208,8 @@ class _Call:
         with step.state.swapped(self._held), _traceable(step.state), _zeroed_gradients(self._held):
             self._run()
             self._take_rebound_entries()
+        outside = self.watcher.reals[len(entries) :]
+        self.with_gradients = [x for x in outside if x.is_leaf and _is_fake(x.grad)]
         self._check_arrays()
         for entry, tensor, count in zip(entries, self._held, hooks, strict=True):
             if len(tensor._backward_hooks or ()) > count:
@@ -522,6 +525,7 @@ def capture(
         [(snapshot.paths.get(id(x), "tensor"), x) for x in outside],
         first.watcher.written_batch,
         Guard(snapshot),
+        [(snapshot.paths.get(id(x), "a tensor"), x) for x in first.with_gradients],
         bool(cached and first.changes) or any(type(x) in (int, float) for x in read),
     )
 

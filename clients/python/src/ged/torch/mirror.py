@@ -38,11 +38,16 @@ def _untrapped() -> Iterator[None]:
         yield
 
 
-def _conflict(name: str) -> UnsupportedError:
+def _conflict(name: str, deed: str = "changed") -> UnsupportedError:
     return UnsupportedError(
-        f"the script has changed {name} while its tensors had older values than the trainer's;"
-        " call trainer.sync(), and change it then"
+        f"the script has {deed} {name} while its tensors had older values than the trainer's;"
+        " call trainer.sync(), and do so then"
     )
+
+
+def _all_mirrors() -> list["Mirror"]:
+    with _lock:
+        return list(_mirrors)
 
 
 class Mirror:
@@ -137,14 +142,15 @@ class Mirror:
             for name in names:
                 if link := self._links.get(name):
                     link.is_stale = True
+                    if link.mark:
+                        link.mark.watch()
                     self._stale_storages.add(aliases.storage_key(link.tensor))
                     if not self.was_read_stale:
                         self._trap.set(link.tensor)
 
     def fetch_shared(self, names: Iterable[str]) -> None:
         """For tensors that are only read: takes what steps have written to them by another name."""
-        with _lock:
-            mirrors = list(_mirrors)
+        mirrors = _all_mirrors()
         with _untrapped():
             for link in map(self._links.__getitem__, names):
                 key = None if link.is_stepped else aliases.storage_key(link.tensor)
@@ -173,13 +179,26 @@ class Mirror:
 
     def upload(self, strict: bool = True) -> None:
         """Sends what the script has changed. Unless `strict`, it skips what it would refuse."""
-        if not (changed := self.changed()):
+        changed = self.changed()
+        if strict:
+            self._check_exposed(changed)
+        if not changed:
             return
         with _untrapped():
             refused = self._conflicts(changed)
             if refused and strict:
                 raise _conflict(refused[0].partition("/")[2])
             self._send([name for name in changed if name not in refused])
+
+    def _check_exposed(self, changed: list[str]) -> None:
+        """An alias from `data` has a version of its own, so a write through it that leaves a stale
+        tensor's values as they were, such as a reset, shows only as a use of the memory."""
+        for name, link in self._links.items():
+            if link.is_stale and link.mark and link.mark.was_exposed():
+                with _untrapped():
+                    written = {aliases.storage_key(self._links[each].tensor) for each in changed}
+                    if aliases.storage_key(link.tensor) not in written:
+                        raise _conflict(name.partition("/")[2], "changed or saved")
 
     def check_new(self, tensors: Mapping[str, torch.Tensor]) -> None:
         """Raises if these new tensors of the model, or changed ones, may come from stale values."""
@@ -230,22 +249,33 @@ class Mirror:
             self.note_equal(names)
             # Another trainer of the same weights goes on from its own.
             copied = {id(self._links[name].tensor) for name in names}
-            with _lock:
-                others = [each for each in _mirrors if each is not self]
+            others = [each for each in _all_mirrors() if each is not self]
             for link in (link for other in others for link in list(other._links.values())):
                 if link.is_stepped and link.mark and id(link.tensor) in copied:
                     link.mark, link.is_stale = Mark(link.tensor), True
+                    link.mark.watch()
 
     def note_equal(self, names: Iterable[str]) -> None:
         """These tensors and their variables hold the same values."""
         with _untrapped():
+            storages = set()
             for link in map(self._links.__getitem__, names):
+                storages.add(aliases.storage_key(link.tensor))
                 writes.release(link.tensor)
                 link.mark, link.is_stale = None if link.tensor.is_meta else Mark(link.tensor), False
+            for mirror in _all_mirrors():
+                mirror._watch_anew(storages)
         self._trapped = ()
         if not any(link.is_stale for link in self._links.values()):
             self.was_read_stale = False
             self._stale_storages.clear()
+
+    def _watch_anew(self, storages: set[int]) -> None:
+        """A copy to or from these has used their memory, which stale tensors may share."""
+        if not storages.isdisjoint(self._stale_storages):
+            for link in list(self._links.values()):
+                if link.is_stale and link.mark and aliases.storage_key(link.tensor) in storages:
+                    link.mark.watch()
 
     def _on_use(self, is_write: bool) -> None:
         self._release()

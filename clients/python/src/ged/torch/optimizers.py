@@ -19,6 +19,7 @@ from ged.torch.errors import UnsupportedError
 from ged.torch.schedule import Group, Settings
 from ged.torch.state import ModelState
 from ged.torch.tensors import version_of
+from ged.torch.unapplied import UnappliedGradients, is_own_hook
 from ged.torch.variables import Variables
 from ged.torch.writes import Mark, TrappedState, own_access
 
@@ -50,6 +51,7 @@ class Update:
         self._variables = variables
         self._former: dict[int, torch.Tensor] = {}  # Parameters that the model no longer has.
         self._is_stale = False  # Whether the variables are newer than the optimiser's state.
+        self.unapplied = UnappliedGradients()
         self._on_use = weakref.WeakMethod(on_use)
         self.structure()
         self.note_equal()
@@ -59,7 +61,7 @@ class Update:
         hooks: list[Any] = [
             *optimizer._optimizer_step_pre_hooks.values(),
             *optimizer._optimizer_step_post_hooks.values(),
-            *_global_optimizer_pre_hooks.values(),
+            *(hook for hook in _global_optimizer_pre_hooks.values() if not is_own_hook(hook)),
             *_global_optimizer_post_hooks.values(),
         ]
         if (step := vars(optimizer).get("step")) and not hasattr(step, "_wrapped_by_lr_sched"):
@@ -91,6 +93,7 @@ class Update:
     def note_steps(self) -> None:
         self._is_stale = True
         self._mark[0].spring = self._on_use
+        self.unapplied.note_steps()
 
     def follow_script(self) -> None:
         """Takes over a state that the script has loaded, cleared, or changed after a `sync`."""

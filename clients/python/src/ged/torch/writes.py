@@ -53,15 +53,19 @@ class Mark:
 
     Its version counter misses writes through `data` and NumPy, so there is a checksum too. A large
     tensor is made copy-on-write, with no other owner: PyTorch ends that state, for free, whenever
-    it gives out a pointer to write through, and only then is the checksum taken again.
+    it gives out a pointer to write through, and only then is the checksum taken again. After
+    `watch`, that also reveals a write of the values that the tensor had.
     """
 
-    __slots__ = ("_checksum", "_is_protected", "_layout", "_tensor", "_turn", "_version")
+    __slots__ = ("_checksum", "_is_protected", "_lapsed", "_layout", "_tensor", "_turn", "_version")
 
     def __init__(self, tensor: torch.Tensor) -> None:
         self._tensor, self._version = tensor, version_of(tensor)
         self._checksum = _checksum(tensor)
-        self._protect()
+        self._is_protected = self._lapsed = False
+        self._layout = self._read_layout()
+        if tensor.nbytes > _SMALL_BYTES:
+            self._protect()
 
     def _read_layout(self) -> tuple[Any, ...]:
         tensor = self._tensor
@@ -70,20 +74,35 @@ class Mark:
     def _protect(self) -> None:
         tensor, self._is_protected = self._tensor, False
         # Memory that NumPy has seen is not resizable, and may be written at any time.
-        if tensor.nbytes > _SMALL_BYTES and tensor.untyped_storage().resizable():
+        if tensor.nbytes and tensor.untyped_storage().resizable():
             with contextlib.suppress(RuntimeError):  # Memory that other processes share.
                 key = storage_key(tensor)
                 turn = _protectors.get(key) if torch._C._is_cow_tensor(tensor) else None
                 tensor.detach()._lazy_clone()
                 self._turn = _protectors[key] = turn or _Turn()
                 self._is_protected = True
-        self._layout = self._read_layout()
 
     def _is_untouched(self) -> bool:
         tensor = self._tensor
         return (
             torch._C._is_cow_tensor(tensor) and _protectors.get(storage_key(tensor)) is self._turn
         )
+
+    def watch(self) -> None:
+        """Starts the time that `was_exposed` is about."""
+        if self._is_protected:
+            self.differs()  # This protects it again, if need be.
+        else:
+            self._protect()
+        self._lapsed = False
+
+    def was_exposed(self) -> bool:
+        """Whether `differs` has found that PyTorch gave out a pointer to write through.
+
+        It does so for any write through any alias, and for `torch.save` and `data_ptr`, but not for
+        an op's input. A conversion to NumPy ends the watch, and does not count.
+        """
+        return self._lapsed and self._is_protected
 
     def was_written(self) -> bool:
         """Even with the values that it had."""
@@ -98,12 +117,14 @@ class Mark:
         if layout[1:] != self._layout[1:]:
             return True
         is_same = layout == self._layout and version_of(tensor) == self._version
-        if is_same and self._is_protected and self._is_untouched():
+        is_untouched = is_same and self._is_protected and self._is_untouched()
+        if is_untouched and tensor.nbytes > _SMALL_BYTES:
             return False
         if _checksum(tensor) != self._checksum:
             return True
-        if self._is_protected:
+        if self._is_protected and not is_untouched:
             self._protect()
+            self._layout, self._lapsed = self._read_layout(), True
         return False
 
 

@@ -1,9 +1,8 @@
-"""Whatever a step reads or changes is carried by the graph, or guarded, or refused."""
+"""What a step reads or changes is carried by the graph, or guarded."""
 
 import array
 import copy
 import ctypes
-import dataclasses
 import enum
 import functools
 import io
@@ -11,12 +10,11 @@ import itertools
 import logging
 import mmap
 import os
-import random
 import sqlite3
 import sys
 import threading
 import time
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 
 import pytest
 
@@ -27,62 +25,18 @@ import tokenizers
 import torch
 from torch import nn
 from torch.nn.utils import parametrizations, prune
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import ged
-from ged.torch import Trainer, UnsupportedError, lengths
+from ged.torch import Trainer, lengths
 from programs import ROOT
 from torch_checks import assert_same_bits, sgd, torch_session, train_eagerly  # noqa: F401
+from torch_net import BATCHES, TUNED, Net, assert_eager, having, plain, step, tuned
 
 pytestmark = pytest.mark.unsanitized
 
-BATCHES = [torch.randn(6, 4, generator=torch.Generator().manual_seed(i)) for i in range(6)]
 GAIN = 1.0
 settings = ModuleType("settings")
 settings.gain = 1.0
-
-
-class Net(nn.Module):
-    gain = 1.0
-
-    def __init__(self, body, setup=None):
-        super().__init__()
-        torch.manual_seed(1)
-        self.a, self.b, self.act, self.body = nn.Linear(4, 4), nn.Linear(4, 4), nn.Tanh(), body
-        self.register_buffer("state", torch.ones(4))
-        if setup:
-            setup(self)
-
-    def forward(self, x):
-        return self.body(self, x)
-
-
-def step(model, x):
-    return (model(x) - 1).square().mean()
-
-
-def plain(net, x):
-    return net.b(net.act(net.a(x)) * net.state)
-
-
-def having(**values):
-    return lambda net: [setattr(net, k, copy.deepcopy(v)) for k, v in values.items()]
-
-
-def assert_eager(session, body, setup=None, change=lambda net, optimizer: None):
-    """Three runs of two steps, with `change` after the first. Gives both models."""
-    model, reference = Net(body, setup), Net(body, setup)
-    optimizer, eager = sgd(model, 0.05), sgd(reference, 0.05)
-    trainer = Trainer(session, model, step, optimizer, BATCHES[0])
-    losses, expected = trainer.run(BATCHES[:2]), train_eagerly(reference, step, eager, BATCHES[:2])
-    change(model, optimizer)
-    change(reference, eager)
-    losses += trainer.run(BATCHES[2:4]) + trainer.run(BATCHES[4:])
-    expected += train_eagerly(reference, step, eager, BATCHES[2:])
-    assert losses == pytest.approx(expected, rel=1e-4)
-    trainer.sync()
-    torch.testing.assert_close(model.state_dict(), reference.state_dict(), rtol=1e-4, atol=1e-5)
-    return model, reference
 
 
 @pytest.fixture
@@ -183,28 +137,6 @@ def test_what_a_step_changes_is_carried(session, captures, name):
     assert len(captures) == 1
     assert not hasattr(model, "mask")
     assert not getattr(model, "log", None)
-
-
-@dataclasses.dataclass(slots=True)
-class Slotted:
-    gain: float = 1.0
-
-
-def tuned(net, x):
-    h = plain(net, x) * float(net.number) * net.config.inner["gains"][0] * net.slotted.gain
-    h = h * torch.from_numpy(net.array) * net.tensor * net.held[0] * getattr(net, "extra", 1)
-    return h.tanh() if net.mode == "tanh" else h
-
-
-TUNED = having(
-    number=np.float64(1),
-    config=SimpleNamespace(inner={"gains": [1.0]}),
-    slotted=Slotted(),
-    array=np.ones(4, np.float32),
-    tensor=torch.ones(()),
-    held=[torch.ones(4)],
-    mode="",
-)
 
 
 def without_grad(change):
@@ -417,38 +349,6 @@ def test_a_large_tensor_is_watched_through_every_alias(session):
             assert next(trainer.iterate(BATCHES[:1])).metrics["sum"] == value * 10_000
 
 
-def test_a_change_that_may_come_from_old_values_is_refused_until_sync(session):
-    model = Net(plain)
-    trainer = Trainer(session, model, step, sgd(model), BATCHES[0])
-    trainer.run(BATCHES)
-    trained = trainer.state_dict()
-    model.load_state_dict({name: x * 0.5 for name, x in model.state_dict().items()})
-    with pytest.raises(UnsupportedError, match=r"a\.weight.*sync"):
-        trainer.run(BATCHES)
-    trainer.sync()
-    assert_same_bits(model.a.weight.detach(), trained["a.weight"])
-    assert len(trainer.run(BATCHES)) == len(BATCHES)
-
-
-def test_a_change_while_steps_run_ahead_is_refused(session):
-    model, reference = Net(tuned, TUNED), Net(tuned, TUNED)
-    trainer = Trainer(session, model, step, sgd(model), BATCHES[0])
-
-    def annealing(steps, net):
-        for each in steps:
-            yield each
-            net.slotted.gain *= 0.5
-
-    losses = [each.loss for each in annealing(trainer.iterate(BATCHES[:3], lockstep=True), model)]
-    expected = train_eagerly(reference, step, sgd(reference), annealing(BATCHES[:3], reference))
-    assert losses == pytest.approx(expected, rel=1e-4)
-    with pytest.raises(UnsupportedError, match="lockstep"):
-        list(annealing(trainer.iterate(BATCHES), model))
-    endless = annealing(trainer.iterate(itertools.cycle(BATCHES)), model)
-    with pytest.raises(UnsupportedError, match="lockstep"):
-        list(itertools.islice(endless, 5))
-
-
 def test_a_loops_body_may_change_what_makes_no_difference(session):
     def start():
         model = Net(tuned, TUNED)
@@ -459,18 +359,6 @@ def test_a_loops_body_may_change_what_makes_no_difference(session):
         model.config.progress = each.index
         losses.append(each.loss)
     assert losses == start()[1].run(BATCHES)
-
-
-def test_a_buffer_that_is_rebound_from_its_old_values_is_refused(session):
-    def counting(net, x):
-        return plain(net, x * net.count.add_(1))
-
-    model = Net(counting, lambda net: net.register_buffer("count", torch.zeros(())))
-    trainer = Trainer(session, model, step, sgd(model), BATCHES[0])
-    trainer.run(BATCHES[:2])
-    model.count = model.count / 2
-    with pytest.raises(UnsupportedError, match=r"count.*sync"):
-        trainer.run(BATCHES)
 
 
 def test_a_trainer_reads_what_another_has_trained(session):
@@ -530,129 +418,6 @@ def test_a_checkpoint_with_the_average_under_another_name_is_refused(session):
         trainer.restore(checkpoint)
 
 
-def count_in_dict(net, x):
-    net.counts["calls"] += 1
-    return plain(net, x) * (net.counts["calls"] > 100)
-
-
-def count_in_array(net, x):
-    net.array += 1
-    return plain(net, x)
-
-
-def count_in_global(net, x):
-    global GAIN
-    GAIN += 1
-    return plain(net, x)
-
-
-def count_by_length(net, x):
-    net.log.append(1)
-    return plain(net, x) * (len(net.log) > 100)
-
-
-def count_by_slice(net, x):
-    net.log.append(1)
-    return plain(net, x) * bool(net.log[100:])
-
-
-def hooking(net, x):
-    net.a.weight.register_hook(lambda gradient: gradient / 2)
-    return plain(net, x)
-
-
-def through_array(net, x):
-    return plain(net, x * torch.from_numpy(net.array).add_(1).float().sum())
-
-
-def first_call(net, x):
-    if not net.is_ready:
-        net.is_ready, _ = True, net.state.copy_(x.std(0))
-    return plain(net, x)
-
-
-def first_noise(net, x):
-    net.noise = torch.randn(4) if net.noise is None else net.noise
-    return plain(net, x + net.noise)
-
-
-def delayed(net, x):
-    net.line = [*net.line[1:], x]
-    return plain(net, x if net.line[0] is None else net.line[0])
-
-
-def numpy_draw(net, x):
-    return plain(net, x * net.numpy.uniform())
-
-
-def python_draw(net, x):
-    return plain(net, x * net.python.random())
-
-
-def iterating(net, x):
-    return plain(net, x * next(net.counter))
-
-
-def seeding(net, x):
-    torch.manual_seed(5)
-    return plain(net, x + torch.randn(4))
-
-
-def own_generator(net, x):
-    return plain(net, x + torch.randn(4, generator=torch.Generator()))
-
-
-def clock(net, x):
-    return plain(net, x * time.perf_counter())
-
-
-def listing(net, x):
-    return plain(net, x * net.tensor.tolist())
-
-
-def tying(net, x):
-    net.b.weight.data = net.a.weight.data
-    return plain(net, x)
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        *(count_in_dict, count_in_array, count_in_global, count_by_length, first_call, first_noise),
-        *(delayed, numpy_draw, python_draw, iterating, seeding, own_generator, listing, tying),
-        *(count_by_slice, hooking, through_array),
-    ],
-)
-def test_a_step_whose_calls_would_differ_is_refused_with_its_line(session, body):
-    model = Net(body, having(counts={"calls": 0}, array=np.zeros(2), log=[], is_ready=False))
-    having(noise=None, line=[None] * 4, tensor=torch.ones(()))(model)
-    having(numpy=np.random.default_rng(0), python=random.Random(0))(model)
-    model.counter = itertools.count()
-    lines = "|".join(str(body.__code__.co_firstlineno + n) for n in (1, 2))
-    with pytest.raises(UnsupportedError, match=f"{__file__}:({lines}): "):
-        Trainer(session, model, step, sgd(model), BATCHES[0])
-    assert (model.counts, model.log, model.is_ready, model.noise) == ({"calls": 0}, [], False, None)
-    assert (GAIN, model.array.sum()) == (1, 0)
-    assert model.numpy.uniform() == np.random.default_rng(0).uniform()
-
-
-def test_a_step_that_uses_the_clock_is_refused(session):
-    model = Net(clock)
-    with pytest.raises(UnsupportedError, match="second call would differ"):
-        Trainer(session, model, step, sgd(model), BATCHES[0])
-
-
-def test_a_write_to_a_batch_that_shares_memory_is_refused(session):
-    def doubling(model, batch):
-        return step(model, batch[1].mul_(2) + batch[0])
-
-    model, x = Net(plain), BATCHES[0].clone()
-    trainer = Trainer(session, model, doubling, sgd(model), (x, x))
-    assert len(trainer.run([(x, x.clone())])) == 1
-    with pytest.raises(UnsupportedError, match=f"{doubling.__code__.co_firstlineno + 1}: .*shares"):
-        trainer.run([(x, x[:])])
-
-
 @pytest.mark.parametrize("options", [{}, {"devices": 2}, {"accumulate": 2}])
 def test_a_failed_assertion_fails_its_step_which_changes_nothing(session, options):
     def guarded(model, x):
@@ -684,16 +449,6 @@ def test_a_distribution_checks_its_arguments_in_each_step(session, monkeypatch):
     trainer = Trainer(session, model, step, sgd(model), BATCHES[0])
     with pytest.raises(ged.OutOfRangeError, match=f"{__file__}.*distribution"):
         trainer.run([torch.zeros(6, 4)])
-
-
-@pytest.mark.parametrize("is_global", [False, True])
-def test_an_optimiser_hook_is_refused_whenever_it_comes(session, is_global):
-    optimizer = sgd(model := Net(plain))
-    trainer = Trainer(session, model, step, optimizer, BATCHES[0])
-    register = register_optimizer_step_post_hook if is_global else optimizer.register_step_pre_hook
-    with register(lambda *_: None), pytest.raises(UnsupportedError, match=f"{__file__}.*hooks"):
-        trainer.run(BATCHES)
-    assert len(trainer.run(BATCHES[:1], steps=1)) == 1
 
 
 def test_a_checkpoint_of_format_1_opens(session):
