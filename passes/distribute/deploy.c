@@ -53,7 +53,8 @@ static ged_status_t prepare(ged_graph_t *graph, const ged_options_t *options, bo
 
 ged_status_t ged_deploy(ged_graph_t *const *graphs, size_t count, const ged_options_t *options,
                         ged_arena_t *arena, ged_deployment_t *out) {
-  *out = (ged_deployment_t){options->deploy.mesh.sizes[GED_AXIS_DATA], GED_CUT_NONE, ""};
+  *out = (ged_deployment_t){options->deploy.mesh.sizes[GED_AXIS_DATA], GED_CUT_NONE, "",
+                            .mesh = options->deploy.mesh};
   bool has_stages = options->deploy.stages > 1;
   bool loops = has_stages || options->deploy.micro_batches > 1;
   if (loops && (count > 1 || options->gears.count))

@@ -14,8 +14,7 @@
  *     zero_redundancy/  shards optimiser state, gradients and weights over the replicas
  *     collectives/      issues collectives early, and fuses small ones into buckets */
 #pragma once
-#include "core/ir/graph.h"
-#include "core/target/options.h"
+#include "passes/distribute/model_parallel/model_parallel.h"
 
 /* A *port* is a graph input, or a tensor of a queue that feeds the graph batches. This is a port of
  * which each replica takes some rows. */
@@ -39,8 +38,10 @@ typedef struct {
   GED_VEC(ged_split_port_t) ports;
   GED_VEC(ged_rank_class_t) classes; /* By first rank. */
   GED_VEC(const char *) warnings;
-  ged_map_t sharded;     /* From the name of each sharded variable to its whole type. */
+  ged_map_t sharded;     /* From the name of each sharded variable to its block's type. */
   int64_t micro_batches; /* 0 without a pipeline or that option. */
+  ged_mesh_t mesh;
+  ged_split_model_t model; /* Of the first gear. All gears split their tensors alike. */
 } ged_deployment_t;
 
 /* Distributes a model over the devices that the options ask for. `graphs` has one graph for each

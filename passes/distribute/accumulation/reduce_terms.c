@@ -36,22 +36,22 @@ static bool adds_cast(const ged_value_t *x) {
   return ged_same_type(&left->type, &right->type) && (is_float_cast(left) || is_float_cast(right));
 }
 
-/* Makes an edge carry the sum over replicas. */
-static ged_status_t reduce_edge(ged_graph_t *graph, ged_use_t *use, int depth) {
+/* Makes an edge carry the sum over a group of ranks. */
+static ged_status_t reduce_edge(ged_graph_t *graph, ged_use_t *use, const ged_rank_group_t *group,
+                                int depth) {
   for (use = before_casts(use); is_total(use->value);) {
     ged_node_t *sum = use->value->producer;
-    GED_TRY(reduce_edge(graph, &sum->inputs[GED_LOOP_TERM], depth + 1));
+    GED_TRY(reduce_edge(graph, &sum->inputs[GED_LOOP_TERM], group, depth + 1));
     if (sum->input_count <= GED_LOOP_EARLIER) return GED_OK;
     use = before_casts(&sum->inputs[GED_LOOP_EARLIER]);
   }
   if (depth < MAX_DEPTH && adds_cast(use->value)) {
-    GED_TRY(reduce_edge(graph, &use->value->producer->inputs[0], depth + 1));
-    return reduce_edge(graph, &use->value->producer->inputs[1], depth + 1);
+    GED_TRY(reduce_edge(graph, &use->value->producer->inputs[0], group, depth + 1));
+    return reduce_edge(graph, &use->value->producer->inputs[1], group, depth + 1);
   }
   ged_builder_t b = ged_builder_before(graph, use->value->producer);
   b.before = use->value->producer->next;
-  ged_value_t *reduced =
-      ged_emit_collective(&b, GED_OP_ALL_REDUCE, use->value, &(ged_rank_group_t){0});
+  ged_value_t *reduced = ged_emit_collective(&b, GED_OP_ALL_REDUCE, use->value, group);
   if (reduced) ged_use_set(use, reduced);
   return ged_builder_finish(&b);
 }
@@ -63,7 +63,8 @@ ged_status_t ged_reduce_terms(ged_graph_t *graph) {
     if (node->op != GED_OP_ALL_REDUCE || ged_node_pinned(node) ||
         !is_total(before_casts(node->inputs)->value))
       continue;
-    GED_TRY(reduce_edge(graph, node->inputs, 0));
+    ged_rank_group_t group = ged_rank_group_of(node->op, node->attrs);
+    GED_TRY(reduce_edge(graph, node->inputs, &group, 0));
     ged_replace_uses(node->outputs, ged_input(node, 0));
     ged_node_erase(node);
   }

@@ -8,6 +8,7 @@ enum { MAX_CHAIN = 4 }; /* Of ops between a variable and its gather. */
 typedef struct {
   int64_t op, dtype, early;
   ged_dim_t outer, rows;
+  int64_t group[2 * GED_MESH_AXES];
 } signature_t;
 
 typedef struct {
@@ -48,7 +49,8 @@ static void find_deadlines(const ged_graph_t *graph, uint32_t issued, entry_t *e
 }
 
 static bool may_fuse(const ged_node_t *node) {
-  return node->op != GED_OP_HALO && !ged_node_pinned(node) && !ged_node_is_open(node);
+  return node->op != GED_OP_HALO && node->op != GED_OP_ALL_TO_ALL && !ged_node_pinned(node) &&
+         !ged_node_is_open(node);
 }
 
 static bool gathers_variable(const ged_node_t *node) {
@@ -66,7 +68,8 @@ static bool same_ints(const ged_attr_t *a, const ged_attr_t *b) {
 }
 
 static bool are_duplicates(const ged_node_t *a, const ged_node_t *b) {
-  if (a->op != b->op || ged_node_pinned(a) || ged_node_pinned(b)) return false;
+  if (a->op != b->op || a->recomputed != b->recomputed || ged_node_pinned(a) || ged_node_pinned(b))
+    return false;
   for (int i = 0; i < ged_op_attr_count(a->op); i++)
     if (!same_ints(&a->attrs[i], &b->attrs[i])) return false;
   return true;
@@ -106,6 +109,8 @@ static void sort_into_kinds(const ged_collectives_t *list, entry_t *entries, ged
     const ged_type_t *type = &node->outputs->type;
     signature_t *signature = GED_NEW(arena, signature_t, 1);
     *signature = (signature_t){node->op, type->dtype, entries[i].early};
+    ged_rank_group_t group = ged_rank_group_of(node->op, node->attrs);
+    memcpy(signature->group, group.factors, sizeof signature->group);
     if (node->op != GED_OP_ALL_REDUCE) signature->outer = ged_input(node, 0)->type.dims[0];
     if (node->op == GED_OP_ALL_GATHER) signature->rows = type->dims[1];
     void **slot = ged_map_slot(&kinds, arena, signature, sizeof *signature);

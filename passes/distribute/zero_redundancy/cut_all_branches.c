@@ -52,7 +52,8 @@ static ged_status_t restore_outputs(const ged_node_t *choice, ged_graph_t *branc
   return ged_builder_finish(&b);
 }
 
-ged_status_t ged_move_assignments_out(ged_graph_t *graph, int64_t replicas, ged_arena_t *scratch) {
+ged_status_t ged_move_assignments_out(ged_graph_t *graph, const ged_replicas_t *replicas,
+                                      ged_arena_t *scratch) {
   const ged_node_t *choice = ged_case_of_cuts(graph);
   for (size_t i = 0; choice->subgraphs[i]; i++)
     GED_TRY(restore_outputs(choice, choice->subgraphs[i], scratch));

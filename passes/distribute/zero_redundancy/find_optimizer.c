@@ -11,13 +11,14 @@ typedef struct value_info {
   bool read_whole;         /* Something outside the updates reads it. */
   bool assigned;           /* For a variable. */
   struct value_info *link; /* Union-find over updates: the parent, or NULL in the root... */
-  bool has_weight, has_state, has_gradient; /* ...which alone has these. */
+  bool has_weight, has_state, has_gradient; /* ...which alone has these... */
+  bool has_stranger; /* ...and this: it assigns a variable that has other replicas. */
 } value_info_t;
 
 typedef struct {
   const ged_graph_t *graph;
   ged_shard_t level;
-  ged_map_t *sharded;
+  ged_replicas_t *replicas;
   ged_arena_t *arena;
   value_info_t *infos; /* By value id, as are the roles. */
   ged_shard_role_t *roles;
@@ -99,7 +100,8 @@ static bool takes_shards(const finder_t *f, const ged_node_t *node) {
   ged_shard_role_t *role = &f->roles[node->outputs->id];
   const value_info_t *value_info = info_of(f, node->outputs);
   bool scatters = node->op == GED_OP_ALL_REDUCE && f->level >= GED_SHARD_GRADIENT &&
-                  !ged_node_pinned(node) && has_shards(node->outputs);
+                  !ged_node_pinned(node) && has_shards(node->outputs) &&
+                  ged_further_axes(f->replicas, node) >= 0;
   role->in_shards =
       value_info->replicated && !value_info->read_whole && (scatters || is_shardwise(node));
   role->summed = is_total(f, node);
@@ -119,8 +121,16 @@ static void find_updates(const finder_t *f) {
   }
 }
 
+static bool has_these_replicas(const finder_t *f, const ged_node_t *variable) {
+  return ged_replica_axes(&f->replicas->deployment->model, variable->origin.name) ==
+         f->replicas->axes;
+}
+
 static void mark_sharded(const finder_t *f, const ged_node_t *variable) {
-  ged_map_put(f->sharded, f->arena, variable->origin.name, &variable->outputs->type);
+  const char *name = variable->origin.name;
+  if (!has_these_replicas(f, variable)) return;
+  ged_map_put(&f->replicas->sharded, f->arena, name, &variable->outputs->type);
+  ged_map_put(&f->replicas->deployment->sharded, f->arena, name, &variable->outputs->type);
 }
 
 /* A subgraph only reads variables, and all of each. One that is never assigned is a frozen weight.
@@ -145,6 +155,7 @@ static void describe_updates(const finder_t *f) {
       update_of(f, &node->outputs[i])->has_gradient |= has_shards(&node->outputs[i]);
     if (!is_store(node)) continue;
     const ged_value_t *variable = ged_input(node, 0);
+    update_of(f, variable)->has_stranger |= !has_these_replicas(f, variable->producer);
     if (info_of(f, variable)->read_whole)
       update_of(f, variable)->has_weight |= f->roles[ged_input(node, 1)->id].in_shards;
     else
@@ -154,7 +165,7 @@ static void describe_updates(const finder_t *f) {
 
 static bool is_sharded_update(const finder_t *f, const ged_value_t *value) {
   const value_info_t *update = update_of(f, value);
-  return update->has_weight && update->has_gradient &&
+  return update->has_weight && update->has_gradient && !update->has_stranger &&
          (update->has_state || f->level >= GED_SHARD_GRADIENT);
 }
 
@@ -170,10 +181,10 @@ static void keep_sharded_updates(const finder_t *f) {
 }
 
 const ged_shard_role_t *ged_find_shard_roles(const ged_graph_t *graph, ged_shard_t level,
-                                             ged_map_t *sharded, ged_arena_t *arena) {
+                                             ged_replicas_t *replicas, ged_arena_t *arena) {
   finder_t f = {graph,
                 level,
-                sharded,
+                replicas,
                 arena,
                 GED_NEW(arena, value_info_t, graph->value_ids),
                 GED_NEW(arena, ged_shard_role_t, graph->value_ids)};

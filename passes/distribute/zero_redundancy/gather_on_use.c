@@ -28,7 +28,7 @@ typedef struct {
 } derived_t;
 
 typedef struct {
-  int64_t replicas;
+  const ged_replicas_t *replicas;
   derived_t *derived_values; /* By value id. */
   uint32_t time;
   uint32_t border; /* The time of the latest start or end of a loop. */
@@ -104,16 +104,16 @@ static void add_variable(gatherer_t *g, ged_builder_t *b, ged_node_t *node, ged_
   variable->shard = ged_emit_shard_variable(b, node, g->replicas);
 }
 
-ged_status_t ged_gather_on_use(ged_graph_t *graph, const ged_map_t *sharded, int64_t replicas,
+ged_status_t ged_gather_on_use(ged_graph_t *graph, const ged_replicas_t *replicas,
                                ged_arena_t *scratch) {
   GED_TRY(ged_pass_dead_code(graph, scratch)); /* No later pass could drop a needless gather. */
   gatherer_t g = {replicas, GED_NEW(scratch, derived_t, graph->value_ids)};
   GED_EACH_NODE (&graph->root, node) {
     for (size_t i = 0; node->subgraphs && node->subgraphs[i]; i++)
-      GED_TRY(ged_gather_on_use(node->subgraphs[i], sharded, replicas, scratch));
+      GED_TRY(ged_gather_on_use(node->subgraphs[i], replicas, scratch));
     if (node->op == GED_OP_ITERATION || node->op == GED_OP_LOOP_END) g.border = g.time;
     ged_builder_t b = ged_builder_before(graph, node);
-    if (is_whole_of_sharded(node, sharded))
+    if (is_whole_of_sharded(node, &replicas->sharded))
       add_variable(&g, &b, node, scratch);
     else if (!is_derived(&g, node))
       gather_inputs(&g, &b, node);

@@ -3,8 +3,7 @@
 
 typedef struct {
   ged_graph_t *graph;
-  const ged_map_t *sharded;
-  int64_t replicas;
+  const ged_replicas_t *replicas;
   const ged_shard_role_t
       *roles; /* By the id of a value that was there before, as are the shards. */
   ged_value_t **shards;
@@ -13,7 +12,7 @@ typedef struct {
 
 static bool is_sharded(const sharder_t *s, const ged_value_t *value) {
   return value->producer->op == GED_OP_VARIABLE &&
-         ged_map_get(s->sharded, value->producer->origin.name);
+         ged_map_get(&s->replicas->sharded, value->producer->origin.name);
 }
 
 static ged_shard_role_t role_of(const sharder_t *s, const ged_value_t *value) {
@@ -33,9 +32,17 @@ static ged_value_t *shard_of(sharder_t *s, ged_builder_t *b, ged_value_t *value)
   return *shard;
 }
 
+/* A gradient may be a sum over more ranks than its variable's replicas, as a norm's is under tensor
+ * parallelism. */
+static ged_value_t *scatter_sum(const sharder_t *s, ged_builder_t *b, const ged_node_t *node) {
+  ged_value_t *shard = ged_emit_reduce_scatter(b, ged_input(node, 0), s->replicas);
+  unsigned further = (unsigned)ged_further_axes(s->replicas, node);
+  ged_rank_group_t group = ged_mesh_group(&s->replicas->deployment->mesh, further);
+  return further ? ged_emit_collective(b, GED_OP_ALL_REDUCE, shard, &group) : shard;
+}
+
 static ged_value_t *compute_shard(sharder_t *s, ged_builder_t *b, const ged_node_t *node) {
-  if (node->op == GED_OP_ALL_REDUCE)
-    return ged_emit_reduce_scatter(b, ged_input(node, 0), s->replicas);
+  if (node->op == GED_OP_ALL_REDUCE) return scatter_sum(s, b, node);
   ged_value_t *inputs[GED_MAX_INPUTS] = {0};
   for (uint32_t i = 0; i < node->input_count; i++) inputs[i] = shard_of(s, b, ged_input(node, i));
   if (ged_ops[node->op].view) return *inputs;
@@ -86,7 +93,7 @@ static ged_status_t shard_graph(sharder_t *s, ged_arena_t *scratch) {
     ged_shard_role_t role = node->output_count ? role_of(s, node->outputs) : (ged_shard_role_t){0};
     if (role.in_shards || role.summed) ged_node_erase(node);
   }
-  return ged_gather_on_use(s->graph, s->sharded, s->replicas, scratch);
+  return ged_gather_on_use(s->graph, s->replicas, scratch);
 }
 
 static bool has_work_in_shards(const ged_graph_t *graph, const ged_shard_role_t *roles) {
@@ -124,18 +131,14 @@ static ged_status_t list_graphs(const ged_deployment_t *deployment, size_t gears
 }
 
 /* A variable that one graph shards, all do. */
-static ged_status_t shard_graphs(ged_deployment_t *deployment, const graphs_t *graphs,
-                                 ged_shard_t level, ged_arena_t *arena) {
+static ged_status_t shard_among(ged_replicas_t *replicas, const graphs_t *graphs, ged_shard_t level,
+                                ged_arena_t *arena, bool *has_work) {
   sharder_t *sharders = GED_NEW(arena, sharder_t, graphs->size);
-  bool has_work = false, has_variables = false;
   for (size_t i = 0; i < graphs->size; i++) {
     ged_graph_t *graph = graphs->data[i];
-    sharders[i] = (sharder_t){graph, &deployment->sharded, deployment->replicas,
-                              ged_find_shard_roles(graph, level, &deployment->sharded, arena)};
-    has_work |= has_work_in_shards(graph, sharders[i].roles);
-    has_variables |= graph->variables.size > 0;
+    sharders[i] = (sharder_t){graph, replicas, ged_find_shard_roles(graph, level, replicas, arena)};
+    *has_work |= has_work_in_shards(graph, sharders[i].roles);
   }
-  if (!has_work && deployment->sharded.size == 0) return refuse(has_variables, level);
   for (size_t i = 0; i < graphs->size; i++) {
     ged_arena_t scratch = {.budget = arena->budget};
     ged_status_t status = shard_graph(&sharders[i], &scratch);
@@ -146,15 +149,26 @@ static ged_status_t shard_graphs(ged_deployment_t *deployment, const graphs_t *g
   return GED_OK;
 }
 
+static ged_replicas_t replicas_along(ged_deployment_t *deployment, unsigned axes) {
+  return (ged_replicas_t){deployment, axes, ged_mesh_size(&deployment->mesh, axes),
+                          ged_mesh_group(&deployment->mesh, axes)};
+}
+
 ged_status_t ged_shard(ged_deployment_t *deployment, size_t gears, ged_shard_t level,
                        ged_arena_t *arena) {
-  if (deployment->replicas == 1)
-    return ged_invalid("shard needs at least 2 devices that share a batch or an image");
+  ged_replicas_t most = replicas_along(deployment, GED_REPLICA_AXES),
+                 of_experts = replicas_along(deployment, most.axes & ~(1U << GED_AXIS_EXPERT));
+  if (most.count == 1)
+    return ged_invalid("shard needs at least 2 devices that share a batch, a sequence or an image");
   graphs_t graphs = {0};
   GED_TRY(list_graphs(deployment, gears, arena, &graphs));
-  GED_TRY(shard_graphs(deployment, &graphs, level, arena));
+  bool has_work = false, has_variables = false;
+  for (size_t i = 0; i < graphs.size; i++) has_variables |= graphs.data[i]->variables.size > 0;
+  GED_TRY(shard_among(&most, &graphs, level, arena, &has_work));
+  if (of_experts.count > 1 && of_experts.count < most.count)
+    GED_TRY(shard_among(&of_experts, &graphs, level, arena, &has_work));
+  if (!has_work && deployment->sharded.size == 0) return refuse(has_variables, level);
   for (size_t gear = 0; gear < gears && deployment->cut == GED_CUT_ALL; gear++)
-    GED_TRY(ged_move_assignments_out(deployment->classes.data->graphs[gear], deployment->replicas,
-                                     arena));
+    GED_TRY(ged_move_assignments_out(deployment->classes.data->graphs[gear], &most, arena));
   return GED_OK;
 }

@@ -9,6 +9,26 @@
 #include "core/ir/builder.h"
 #include "passes/distribute/zero_redundancy/shard.h"
 
+/* The ranks that divide some variables. Experts' weights have other replicas than the rest, so each
+ * kind is sharded in a round of its own. */
+typedef struct {
+  ged_deployment_t *deployment;
+  unsigned axes; /* Of the mesh. */
+  int64_t count;
+  ged_rank_group_t group;
+  ged_map_t sharded; /* As the deployment's, for this round alone. */
+} ged_replicas_t;
+
+/* The axes, beyond the replicas', over which an AllReduce sums. -1 if it leaves out a replica. */
+static inline int ged_further_axes(const ged_replicas_t *replicas, const ged_node_t *sum) {
+  const ged_mesh_t *mesh = &replicas->deployment->mesh;
+  ged_rank_group_t group = ged_rank_group_of(sum->op, sum->attrs);
+  unsigned axes = ged_rank_group_axes(mesh, &group);
+  return ged_mesh_size(mesh, axes & replicas->axes) == replicas->count
+             ? (int)(axes & ~replicas->axes)
+             : -1;
+}
+
 /* find_optimizer.c */
 
 typedef struct {
@@ -16,36 +36,39 @@ typedef struct {
   bool summed;    /* The value is the sum of a whole tensor, to be taken over the shards. */
 } ged_shard_role_t;
 
-/* Finds the optimiser's work, and adds to `sharded` the variables that `level` shards, by name and
- * with their types. Returns the roles by value id. All lies in `arena`. */
+/* Finds the optimiser's work, and lists the variables that `level` shards among these replicas.
+ * Returns the roles by value id. All lies in `arena`. */
 const ged_shard_role_t *ged_find_shard_roles(const ged_graph_t *graph, ged_shard_t level,
-                                             ged_map_t *sharded, ged_arena_t *arena);
+                                             ged_replicas_t *replicas, ged_arena_t *arena);
 
 /* flat_shards.c. The builder `b` keeps the first error, and values may be NULL after it. */
 
 /* The variable that holds the shard, in place of a Variable node of the whole type. */
-ged_value_t *ged_emit_shard_variable(ged_builder_t *b, const ged_node_t *whole, int64_t replicas);
+ged_value_t *ged_emit_shard_variable(ged_builder_t *b, const ged_node_t *whole,
+                                     const ged_replicas_t *replicas);
 
 /* This replica's shard of a tensor that it has whole. */
-ged_value_t *ged_emit_own_shard(ged_builder_t *b, ged_value_t *whole, int64_t replicas);
+ged_value_t *ged_emit_own_shard(ged_builder_t *b, ged_value_t *whole,
+                                const ged_replicas_t *replicas);
 
 /* This replica's shard of the sum of all replicas' `term`. */
-ged_value_t *ged_emit_reduce_scatter(ged_builder_t *b, ged_value_t *term, int64_t replicas);
+ged_value_t *ged_emit_reduce_scatter(ged_builder_t *b, ged_value_t *term,
+                                     const ged_replicas_t *replicas);
 
 /* The sum of all `count` elements of a sharded tensor, as a vector of one. */
 ged_value_t *ged_emit_sum_of_shards(ged_builder_t *b, ged_value_t *shard, int64_t count,
-                                    int64_t replicas);
+                                    const ged_replicas_t *replicas);
 
 /* A shard, reshaped for ged_emit_all_gather. */
 ged_value_t *ged_emit_gather_operand(ged_builder_t *b, ged_value_t *shard);
 /* The tensor of `shape` that all replicas' shards make. */
 ged_value_t *ged_emit_all_gather(ged_builder_t *b, ged_value_t *gather_operand,
-                                 const ged_type_t *shape, int64_t replicas);
+                                 const ged_type_t *shape, const ged_replicas_t *replicas);
 
 /* gather_on_use.c: wherever a graph or its subgraphs still read all of a sharded variable, gathers
  * it. */
-GED_MUST_USE ged_status_t ged_gather_on_use(ged_graph_t *graph, const ged_map_t *sharded,
-                                            int64_t replicas, ged_arena_t *scratch);
+GED_MUST_USE ged_status_t ged_gather_on_use(ged_graph_t *graph, const ged_replicas_t *replicas,
+                                            ged_arena_t *scratch);
 
 /* cut_all_branches.c. A graph from ged_cut_all has its optimiser in the branches of a Case, and its
  * assignments outside. The optimiser is found by its assignments, so those are moved into the
@@ -58,5 +81,6 @@ ged_node_t *ged_case_of_cuts(const ged_graph_t *graph);
 GED_MUST_USE ged_status_t ged_move_assignments_in(const ged_node_t *choice, ged_graph_t *branch);
 
 /* Undoes ged_move_assignments_in for all branches, which may now assign shards. */
-GED_MUST_USE ged_status_t ged_move_assignments_out(ged_graph_t *graph, int64_t replicas,
+GED_MUST_USE ged_status_t ged_move_assignments_out(ged_graph_t *graph,
+                                                   const ged_replicas_t *replicas,
                                                    ged_arena_t *scratch);
