@@ -1,8 +1,11 @@
-/* Checks that the replicas of each pipeline stage issue matching collectives in the same order.
- * Sizes that only a run knows are compared at run time. */
+/* Checks that the ranks of each group (core/ir/mesh.h) issue matching collectives, and that no
+ * order among groups can deadlock. Sizes that only a run knows are compared at run time.
+ *
+ * A group at one place of the data axis has ranks of one class, which match by running the same
+ * programs. All classes of a stage must issue the other collectives in one order, with the same
+ * groups. The earliest one that any rank has yet to pass is then reached by all of its group. */
 #include <inttypes.h>
 
-#include "core/ir/rows.h"
 #include "core/plan/ranks.h"
 #include "core/plan/route.h"
 #include "core/verify/verifier.h"
@@ -13,19 +16,55 @@ typedef GED_VEC(const Ged__V1__Task *) tasks_t;
 
 typedef struct {
   Ged__V1__Plan plan;
-  tasks_t *collectives; /* By program: those among replicas. */
+  tasks_t *collectives; /* By program: those whose groups may span classes. */
+  bool *communicates;   /* By program: whether it has any collective among replicas. */
   bool routed;          /* Whether every step takes `route`. */
   ged_route_t route;
 } script_t;
 
 typedef struct {
   ged_arena_t *scratch;
+  const Ged__V1__Deployment *deployment;
   int64_t replicas, work;
 } matcher_t;
 
 static ged_status_t spend(matcher_t *m, int64_t work) {
   if ((m->work += work) <= MAX_WORK) return GED_OK;
   return ged_invalid("its collectives are too many to check");
+}
+
+/* The attribute that names the group of a task with one op, or NULL if it leaves that out. */
+static const Ged__V1__StepAttribute *group_attribute(const Ged__V1__Task *task) {
+  const Ged__V1__Step *step = task->steps[0];
+  size_t count = (size_t)ged_op_attr_count(ged_op_find(step->op));
+  return step->n_attributes < count ? NULL : step->attributes[count - 1];
+}
+
+static ged_rank_group_t group_of(const Ged__V1__Task *task) {
+  const Ged__V1__StepAttribute *attr = group_attribute(task);
+  ged_rank_group_t group = {attr ? (int)attr->n_ints / 2 : 0};
+  if (group.count) memcpy(group.factors, attr->ints, attr->n_ints * sizeof *attr->ints);
+  return group;
+}
+
+/* The tasks of a program with unknown shapes have not been decoded. */
+static ged_status_t check_group(const matcher_t *m, const Ged__V1__Task *task) {
+  const Ged__V1__StepAttribute *attr = group_attribute(task);
+  if (!attr) return GED_OK;
+  if (attr->n_open_ints) return ged_invalid("its group depends on a run");
+  GED_TRY(ged_rank_group_check(&GED_INTS(attr->ints, attr->n_ints)));
+  ged_rank_group_t group = group_of(task);
+  if (ged_rank_group_fits(&group, m->replicas)) return GED_OK;
+  return ged_invalid("%" PRId64 " ranks do not form whole groups of its kind", m->replicas);
+}
+
+uint32_t ged_data_stride(const Ged__V1__Deployment *deployment) {
+  return deployment->replicas / (uint32_t)ged_deployment_mesh(deployment).sizes[GED_AXIS_DATA];
+}
+
+bool ged_stays_within_class(const Ged__V1__Deployment *deployment, const Ged__V1__Task *task) {
+  ged_rank_group_t group = group_of(task);
+  return group.count && ged_rank_group_fits(&group, ged_data_stride(deployment));
 }
 
 static bool is_open(const Ged__V1__Task *task) {
@@ -53,21 +92,32 @@ static ged_status_t check_rows(matcher_t *m, const Ged__V1__Task *task, ged_rank
   if (op == GED_OP_ALL_REDUCE || is_open(task)) return GED_OK;
   ged_kernel_t kernel;
   GED_TRY(ged_task_decode(task, m->scratch, &kernel));
-  int64_t ranks = op == GED_OP_REDUCE_SCATTER ? kernel.operands[0].type.dims[0]
-                                              : kernel.operations->attrs[GED_ROWS_RANKS].ints[0];
-  if (ranks != m->replicas)
-    return ged_invalid("it is among %" PRId64 " ranks, and there are %" PRId64 " replicas", ranks,
-                       m->replicas);
-  if (op == GED_OP_REDUCE_SCATTER) return GED_OK;
-  GED_TRY(spend(m, span.end - span.first));
-  for (int64_t rank = span.first; rank < span.end; rank++)
-    GED_TRY(check_share(&kernel, rank % m->replicas));
+  bool by_rows = op == GED_OP_ALL_GATHER || op == GED_OP_HALO;
+  int64_t ranks =
+      by_rows ? kernel.operations->attrs[GED_ROWS_RANKS].ints[0] : kernel.operands[0].type.dims[0];
+  ged_rank_group_t group = group_of(task);
+  int64_t size = ged_rank_group_size(&group, m->replicas);
+  if (ranks != size)
+    return ged_invalid("it is among %" PRId64 " ranks, and there are %" PRId64 " in its group",
+                       ranks, size);
+  if (!by_rows) return GED_OK;
+  /* A class has every position of a group that stays within it. */
+  bool within = ged_stays_within_class(m->deployment, task);
+  int64_t count = within ? size : span.end - span.first;
+  GED_TRY(spend(m, count));
+  for (int64_t i = 0; i < count; i++)
+    GED_TRY(check_share(
+        &kernel, within ? i : ged_rank_group_position(&group, (span.first + i) % m->replicas)));
   return GED_OK;
+}
+
+static bool gives_rank(const Ged__V1__Task *task) {
+  return task->n_steps && strcmp(task->steps[0]->op, ged_ops[GED_OP_RANK].name) == 0;
 }
 
 /* Each stream and event counts the collectives that are known to have finished. */
 static ged_status_t list_collectives(matcher_t *m, const Ged__V1__Program *program,
-                                     ged_rank_span_t span, tasks_t *out) {
+                                     ged_rank_span_t span, tasks_t *out, bool *out_communicates) {
   uint32_t *streams = GED_NEW(m->scratch, uint32_t, program->stream_count), listed = 0;
   uint32_t *events = GED_NEW(m->scratch, uint32_t, program->event_count);
   for (size_t i = 0; i < program->n_tasks; i++) {
@@ -77,6 +127,8 @@ static ged_status_t list_collectives(matcher_t *m, const Ged__V1__Program *progr
     if (task->kind == GED__V1__TASK_KIND__TASK_KIND_EVENT_WAIT && events[task->event] > *finished)
       *finished = events[task->event];
     ged_opcode_t op = ged_task_collective(task);
+    if (gives_rank(task) || (op != GED_OP_COUNT && op != GED_OP_SEND_RECEIVE))
+      GED_TRY(ged_status_wrap(check_group(m, task), "node \"%s\"", task->node));
     if (op == GED_OP_COUNT) continue;
     if (task->n_steps != 1 || task->n_inputs != 1 || task->n_outputs != 1)
       return ged_invalid("node \"%s\" is not one collective", task->node);
@@ -84,7 +136,8 @@ static ged_status_t list_collectives(matcher_t *m, const Ged__V1__Program *progr
       return ged_invalid("node \"%s\" may overtake the collective before it", task->node);
     if (op == GED_OP_SEND_RECEIVE) continue;
     GED_TRY(ged_status_wrap(check_rows(m, task, span), "node \"%s\"", task->node));
-    GED_PUSH(m->scratch, out, task);
+    *out_communicates = true;
+    if (!ged_stays_within_class(m->deployment, task)) GED_PUSH(m->scratch, out, task);
   }
   return ged_arena_check(m->scratch);
 }
@@ -96,7 +149,7 @@ static ged_status_t check_within_step(const matcher_t *m, const script_t *script
   for (size_t i = 0; i < plan->n_programs; i++) {
     const Ged__V1__Task *control = ged_program_control(plan->programs[i]);
     bool outside = (i && after[i]) || plan->programs[i]->role == GED__V1__ROLE__ROLE_LOAD;
-    if (outside && (script->collectives[i].size || (control && control->n_targets > 1)))
+    if (outside && (script->communicates[i] || (control && control->n_targets > 1)))
       return ged_invalid("program \"%s\" communicates or branches outside the step",
                          plan->programs[i]->name);
     for (size_t j = 0; control && j < control->n_targets; j++)
@@ -108,8 +161,10 @@ static ged_status_t check_within_step(const matcher_t *m, const script_t *script
 
 static ged_status_t read_script(matcher_t *m, ged_rank_span_t span, script_t *script) {
   script->collectives = GED_NEW(m->scratch, tasks_t, script->plan.n_programs);
+  script->communicates = GED_NEW(m->scratch, bool, script->plan.n_programs);
   for (size_t i = 0; i < script->plan.n_programs; i++)
-    GED_TRY(list_collectives(m, script->plan.programs[i], span, &script->collectives[i]));
+    GED_TRY(list_collectives(m, script->plan.programs[i], span, &script->collectives[i],
+                             &script->communicates[i]));
   if (span.end - span.first < m->replicas)
     script->routed = ged_plan_route(&script->plan, m->scratch, &script->route);
   GED_TRY(spend(m, (int64_t)script->route.size));
@@ -121,6 +176,8 @@ static bool same_collective(const Ged__V1__Task *a, const Ged__V1__Task *b) {
   ged_opcode_t op = ged_task_collective(a);
   const Ged__V1__Operand *x = a->inputs[0], *y = b->inputs[0];
   if (op != ged_task_collective(b) || x->dtype != y->dtype || x->n_dims != y->n_dims) return false;
+  ged_rank_group_t groups[] = {group_of(a), group_of(b)};
+  if (!ged_same_rank_group(&groups[0], &groups[1])) return false;
   if (is_open(a) || is_open(b)) return true;
   bool by_rows = op == GED_OP_ALL_GATHER || op == GED_OP_HALO, same = true;
   for (size_t axis = 0; axis < x->n_dims; axis++)
@@ -205,7 +262,7 @@ static ged_status_t match(matcher_t *m, const script_t *leader, const script_t *
 
 ged_status_t ged_verify_collectives(ged_verifier_t *v, const ged_rank_span_t *spans) {
   const Ged__V1__Deployment *deployment = v->plan->deployment;
-  matcher_t m = {&v->scratch, deployment->replicas};
+  matcher_t m = {&v->scratch, deployment, deployment->replicas};
   script_t *scripts = GED_NEW(m.scratch, script_t, deployment->n_classes);
   for (size_t i = 0; i < deployment->n_classes; i++) {
     scripts[i].plan = ged_class_plan(v->plan, i);

@@ -37,12 +37,14 @@ typedef struct {
   GED_VEC(stage_t) stages;
 } player_t;
 
-static ged_status_t list_exchanges(const Ged__V1__Program *program, ged_arena_t *arena,
+static ged_status_t list_exchanges(const Ged__V1__Deployment *deployment,
+                                   const Ged__V1__Program *program, ged_arena_t *arena,
                                    exchanges_t *out, size_t *sends) {
   for (size_t i = 0; i < program->n_tasks; i++) {
     const Ged__V1__Task *task = program->tasks[i];
     ged_opcode_t op = ged_task_collective(task);
-    if (op != GED_OP_COUNT && op != GED_OP_SEND_RECEIVE)
+    if (op != GED_OP_COUNT && op != GED_OP_SEND_RECEIVE &&
+        !ged_stays_within_class(deployment, task))
       GED_PUSH(arena, out, (exchange_t){task, .meets = true});
     if (op != GED_OP_SEND_RECEIVE) continue;
     ++*sends;
@@ -68,7 +70,8 @@ static ged_status_t read_script(player_t *p, size_t rank_class) {
   size_t *sends = GED_NEW(&p->arena, size_t, plan.n_programs);
   script->programs = GED_NEW(&p->arena, exchanges_t, plan.n_programs);
   for (size_t i = 0; i < plan.n_programs; i++) {
-    GED_TRY(list_exchanges(plan.programs[i], &p->arena, &script->programs[i], &sends[i]));
+    GED_TRY(list_exchanges(p->plan->deployment, plan.programs[i], &p->arena, &script->programs[i],
+                           &sends[i]));
     listed += sends[i];
   }
   if (listed && !ged_plan_route(&plan, &p->arena, &script->route))

@@ -30,22 +30,34 @@ static ged_status_t check_classes(const Ged__V1__Plan *plan, ged_budget_t *budge
   return ged_invalid("its programs are not its classes'");
 }
 
+static ged_status_t check_mesh(const Ged__V1__Deployment *deployment) {
+  ged_mesh_t mesh = ged_deployment_mesh(deployment);
+  if (mesh.sizes[GED_AXIS_DATA] && ged_mesh_size(&mesh, GED_ALL_AXES) == deployment->replicas)
+    return GED_OK;
+  return ged_invalid(
+      "a stage's %u ranks are no mesh with a tensor axis of %u, a context axis of %u "
+      "and an expert axis of %u",
+      deployment->replicas, deployment->tensor_parallel, deployment->context_parallel,
+      deployment->expert_parallel);
+}
+
 static ged_status_t check_counts(const Ged__V1__Deployment *deployment) {
   if (deployment->cut < GED__V1__CUT__CUT_NONE || deployment->cut > GED__V1__CUT__CUT_ALL)
     return ged_invalid("its cut is of no known kind");
   if (deployment->replicas && deployment->n_ranks && deployment->n_ranks <= GED_MAX_RANKS &&
       deployment->n_ranks % deployment->replicas == 0)
-    return GED_OK;
+    return check_mesh(deployment);
   return ged_invalid("its %zu ranks are not stages of %u replicas, %d at most", deployment->n_ranks,
                      deployment->replicas, GED_MAX_RANKS);
 }
 
-/* Classes take the ranks in order, and none reaches into a second stage. */
+/* Classes take the ranks in order, and none reaches into a second stage. Ranks at one place of the
+ * data axis have one class. */
 static ged_status_t find_spans(const Ged__V1__Deployment *deployment, ged_rank_span_t *spans) {
-  uint32_t count = 0;
+  uint32_t count = 0, stride = ged_data_stride(deployment);
   for (uint32_t rank = 0; rank < deployment->n_ranks; rank++) {
     uint32_t number = deployment->ranks[rank]->rank_class, replica = rank % deployment->replicas;
-    if (number == count && count < deployment->n_classes)
+    if (number == count && count < deployment->n_classes && rank % stride == 0)
       spans[count++] = (ged_rank_span_t){rank, rank, replica ? spans[number - 1].leader : number};
     else if (replica == 0 || number != count - 1)
       return ged_invalid("rank %u cannot be of class %u", rank, number);

@@ -102,9 +102,16 @@ typedef struct {
   uint32_t first, end, leader;
 } ged_rank_span_t;
 
+/* How many ranks of a checked mesh are at each place of its data axis. They are of one class. */
+uint32_t ged_data_stride(const Ged__V1__Deployment *deployment);
+
+/* Whether a checked collective's group always lies at one place of the data axis. Its ranks then
+ * run the same programs, so they reach it together, and it can be no part of a deadlock. */
+bool ged_stays_within_class(const Ged__V1__Deployment *deployment, const Ged__V1__Task *task);
+
 /* For a plan for several devices, whose classes have passed by themselves; `spans` has one entry
  * for each class. These check that each rank's tensors are the whole plan's or shards of them,
- * and that a stage's replicas issue matching collectives. */
+ * and that the ranks of each group issue matching collectives. */
 GED_MUST_USE ged_status_t ged_verify_shards(ged_verifier_t *v, const ged_rank_span_t *spans);
 GED_MUST_USE ged_status_t ged_verify_collectives(ged_verifier_t *v, const ged_rank_span_t *spans);
 

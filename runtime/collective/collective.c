@@ -14,8 +14,12 @@ const ged_collective_t *ged_collective_describe(const ged_kernel_t *kernel, cons
   const ged_attr_t *attrs = kernel->operations->attrs;
   const ged_tensor_t *given = kernel->operands, *taken = given + kernel->input_count;
   ged_collective_t *c = GED_NEW(arena, ged_collective_t, 1);
-  *c = (ged_collective_t){node, op, given->type, taken->type,
-                          is_row_major(given) && is_row_major(taken)};
+  *c = (ged_collective_t){node,
+                          op,
+                          given->type,
+                          taken->type,
+                          is_row_major(given) && is_row_major(taken),
+                          ged_rank_group_of(op, attrs)};
   if (op == GED_OP_HALO) c->halo = ged_halo_of(attrs);
   if (op == GED_OP_ALL_GATHER)
     c->halo = (ged_halo_t){attrs[GED_ROWS_EXTENT].ints[0], .ranks = attrs[GED_ROWS_RANKS].ints[0]};
@@ -26,28 +30,33 @@ const ged_collective_t *ged_collective_describe(const ged_kernel_t *kernel, cons
   return c;
 }
 
-ged_rows_t ged_rows_given(const ged_collective_t *collective, int64_t replica) {
-  return ged_shared_rows(NULL, collective->halo.extent, collective->halo.ranks, replica);
+ged_rank_group_t ged_collective_group(const ged_collective_t *collective, uint32_t replicas) {
+  bool all = ged_rank_group_size(&collective->group, replicas) == replicas;
+  return all ? (ged_rank_group_t){0} : collective->group;
 }
 
-ged_rows_t ged_rows_taken(const ged_collective_t *collective, int64_t replica) {
-  if (collective->op == GED_OP_HALO) return ged_halo_rows(NULL, &collective->halo, replica);
+ged_rows_t ged_rows_given(const ged_collective_t *collective, int64_t position) {
+  return ged_shared_rows(NULL, collective->halo.extent, collective->halo.ranks, position);
+}
+
+ged_rows_t ged_rows_taken(const ged_collective_t *collective, int64_t position) {
+  if (collective->op == GED_OP_HALO) return ged_halo_rows(NULL, &collective->halo, position);
   return (ged_rows_t){0, collective->halo.extent};
 }
 
-static ged_status_t check_replicas(int64_t planned, uint32_t replicas) {
-  if (planned == replicas) return GED_OK;
-  return ged_invalid("it is for %" PRId64 " ranks, and there are %" PRIu32, planned, replicas);
+static ged_status_t check_size(int64_t planned, int64_t size) {
+  if (planned == size) return GED_OK;
+  return ged_invalid("it is for %" PRId64 " ranks, and there are %" PRId64, planned, size);
 }
 
-static ged_status_t check_rows(const ged_collective_t *c, uint32_t replicas, uint32_t replica) {
-  GED_TRY(check_replicas(c->halo.ranks, replicas));
-  ged_rows_t given = ged_rows_given(c, replica), taken = ged_rows_taken(c, replica);
+static ged_status_t check_rows(const ged_collective_t *c, int64_t size, int64_t position) {
+  GED_TRY(check_size(c->halo.ranks, size));
+  ged_rows_t given = ged_rows_given(c, position), taken = ged_rows_taken(c, position);
   if (c->given.dims[1] == given.end - given.first && c->taken.dims[1] == taken.end - taken.first &&
       taken.end <= c->halo.extent)
     return GED_OK;
-  return ged_invalid("%s and %s are not replica %" PRIu32 "'s share of %" PRId64 " rows",
-                     GED_TYPE_TEXT(&c->given), GED_TYPE_TEXT(&c->taken), replica, c->halo.extent);
+  return ged_invalid("%s and %s are not replica %" PRId64 "'s share of %" PRId64 " rows",
+                     GED_TYPE_TEXT(&c->given), GED_TYPE_TEXT(&c->taken), position, c->halo.extent);
 }
 
 static ged_status_t check_stage(int64_t stage, uint32_t stages) {
@@ -58,10 +67,16 @@ static ged_status_t check_stage(int64_t stage, uint32_t stages) {
 ged_status_t ged_collective_check(const ged_collective_t *collective, uint32_t stages,
                                   uint32_t replicas, uint32_t rank) {
   if (!collective->row_major) return ged_invalid("its tensors must be row-major");
+  const ged_rank_group_t *group = &collective->group;
+  if (!ged_rank_group_fits(group, replicas))
+    return ged_invalid("%" PRIu32 " ranks do not form whole groups of its kind", replicas);
+  int64_t size = ged_rank_group_size(group, replicas);
   switch (collective->op) {
   case GED_OP_ALL_GATHER:
-  case GED_OP_HALO: return check_rows(collective, replicas, rank % replicas);
-  case GED_OP_REDUCE_SCATTER: return check_replicas(collective->given.dims[0], replicas);
+  case GED_OP_HALO:
+    return check_rows(collective, size, ged_rank_group_position(group, rank % replicas));
+  case GED_OP_ALL_TO_ALL:
+  case GED_OP_REDUCE_SCATTER: return check_size(collective->given.dims[0], size);
   case GED_OP_SEND_RECEIVE:
     GED_TRY(check_stage(rank / replicas + collective->to, stages));
     return check_stage(rank / replicas + collective->from, stages);

@@ -5,11 +5,11 @@
  * (communicator.h) compares those of the ranks before any byte moves, and the back ends read from
  * them which rows go where. So the checks and the row arithmetic are the same whether bytes travel
  * by memcpy, MPI or a vendor's library. Ranks form a grid: each pipeline stage has the same number
- * of replicas. SendReceive is between stages, and all other collectives are among the replicas of
- * one stage. */
+ * of replicas. SendReceive is between stages, and all other collectives are among a group of one
+ * stage's replicas (core/ir/mesh.h). */
 #pragma once
 #include "core/ir/kernel.h"
-#include "core/ir/rows.h"
+#include "core/ir/mesh.h"
 
 /* One collective task, as one rank has it. */
 typedef struct {
@@ -17,6 +17,7 @@ typedef struct {
   ged_opcode_t op;         /* A collective, or Rank, the op that gives a rank its number. */
   ged_type_t given, taken; /* This rank's input, and its output. */
   bool row_major;
+  ged_rank_group_t group;
   /* Which rows move (core/ir/rows.h). An AllGather sets only the extent and the ranks. */
   ged_halo_t halo;
   int64_t to, from; /* A SendReceive's peers, in stages from this one. 0 is none. */
@@ -36,16 +37,20 @@ typedef struct {
 const ged_collective_t *ged_collective_describe(const ged_kernel_t *kernel, const char *node,
                                                 ged_arena_t *arena);
 
+/* The collective's group in a stage of that many replicas. One that lists all of them comes out as
+ * the empty group, so that the two meet. */
+ged_rank_group_t ged_collective_group(const ged_collective_t *collective, uint32_t replicas);
+
 /* Refuses operands that are not this rank's share, and peers that do not exist. */
 GED_MUST_USE ged_status_t ged_collective_check(const ged_collective_t *collective, uint32_t stages,
                                                uint32_t replicas, uint32_t rank);
 
-/* Whether two replicas' checked collectives are parts of the same one. */
+/* Whether the checked collectives of two ranks of one group are parts of the same one. */
 bool ged_collectives_agree(const ged_collective_t *a, const ged_collective_t *b);
 
-/* The rows that a replica has, and those that it gets, in an AllGather or a Halo. */
-ged_rows_t ged_rows_given(const ged_collective_t *collective, int64_t replica);
-ged_rows_t ged_rows_taken(const ged_collective_t *collective, int64_t replica);
+/* The rows that the rank at a position of the group has, and gets, in an AllGather or a Halo. */
+ged_rows_t ged_rows_given(const ged_collective_t *collective, int64_t position);
+ged_rows_t ged_rows_taken(const ged_collective_t *collective, int64_t position);
 
 /* The rows that two ranges have in common. If there are none, `end` is `first`. */
 ged_rows_t ged_rows_common(ged_rows_t a, ged_rows_t b);

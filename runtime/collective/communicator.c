@@ -7,7 +7,7 @@
 #include "runtime/collective/rendezvous.h"
 
 /* What a rank may wait for. */
-enum { REPLICAS = 1, RECEIVER = 2, SENDER = 4, VOTE = 8 };
+enum { GROUP = 1, RECEIVER = 2, SENDER = 4, VOTE = 8 };
 
 typedef struct {
   unsigned awaits;
@@ -17,6 +17,14 @@ typedef struct {
   bool vote_passed; /* Its latest vote was, and it has not been told. */
 } participant_t;
 
+/* A collective that some ranks of a group have entered, and others not yet. */
+typedef struct {
+  ged_rank_group_t group;
+  uint32_t first;  /* The group's lowest rank. */
+  uint32_t opener; /* The rank that entered first. */
+  uint32_t present;
+} meeting_t;
+
 struct ged_communicator {
   ged_device_t *device;
   uint32_t stages, replicas;
@@ -25,7 +33,8 @@ struct ged_communicator {
   ged_device_group_t *device_group;
   ged_party_t *parties;        /* By rank. */
   participant_t *participants; /* By rank. */
-  uint32_t *present;           /* By stage: the replicas that wait for one another. */
+  meeting_t *meetings;         /* In no order. A rank is in one at most. */
+  uint32_t meeting_count;
 
   uint32_t votes;
   uint32_t waiting_voters;
@@ -39,7 +48,7 @@ ged_communicator_t *ged_communicator_create(ged_device_t *device, uint32_t stage
   *c = (ged_communicator_t){device, stages, replicas, PTHREAD_MUTEX_INITIALIZER};
   c->parties = ged_allocated(calloc((size_t)stages * replicas, sizeof *c->parties));
   c->participants = ged_allocated(calloc((size_t)stages * replicas, sizeof *c->participants));
-  c->present = ged_allocated(calloc(stages, sizeof *c->present));
+  c->meetings = ged_allocated(calloc((size_t)stages * replicas, sizeof *c->meetings));
   c->device_group = device->backend->create_device_group(device, stages, replicas);
   return c;
 }
@@ -51,7 +60,7 @@ void ged_communicator_destroy(ged_communicator_t *communicator) {
   ged_status_free(communicator->reason);
   free(communicator->parties);
   free(communicator->participants);
-  free(communicator->present);
+  free(communicator->meetings);
   free(communicator);
 }
 
@@ -104,10 +113,21 @@ void ged_communicator_reset(ged_communicator_t *communicator) {
   pthread_mutex_lock(&communicator->mutex);
   ged_status_free(communicator->reason);
   communicator->reason = GED_OK;
-  memset(communicator->present, 0, communicator->stages * sizeof *communicator->present);
+  communicator->meeting_count = 0;
   communicator->votes = 0;
   communicator->votes_differ = false;
   pthread_mutex_unlock(&communicator->mutex);
+}
+
+/* The rank at a position of the group that `rank` is in. */
+static uint32_t member_of(const ged_communicator_t *c, const ged_rank_group_t *group, uint32_t rank,
+                          uint32_t position) {
+  uint32_t replica = rank % c->replicas;
+  return rank - replica + (uint32_t)ged_rank_group_member(group, replica, position);
+}
+
+static bool needs(const ged_communicator_t *c, const meeting_t *meeting, uint32_t rank) {
+  return member_of(c, &meeting->group, rank, 0) == meeting->first;
 }
 
 /* Whether another rank waits for this one in a collective. The mutex is held. */
@@ -119,7 +139,9 @@ static bool is_awaited(const ged_communicator_t *c, uint32_t rank) {
         (awaits & SENDER && c->parties[other].collective->from == stages_on))
       return true;
   }
-  return c->present[rank / c->replicas];
+  for (uint32_t i = 0; i < c->meeting_count; i++)
+    if (needs(c, &c->meetings[i], rank)) return true;
+  return false;
 }
 
 /* Ranks whose votes describe different collectives go on, and so come to the first in which they
@@ -209,16 +231,43 @@ static ged_status_t run_collective(ged_communicator_t *c, const ged_party_t *par
   return ged_status_clone(c->reason);
 }
 
-static ged_status_t meet_replicas(ged_communicator_t *c, uint32_t stage, int threads) {
-  if (++c->present[stage] < c->replicas) return GED_OK;
-  c->present[stage] = 0;
-  uint32_t first = stage * c->replicas, end = first + c->replicas;
-  for (uint32_t i = first + 1; i < end; i++)
-    if (!ged_collectives_agree(c->parties[first].collective, c->parties[i].collective))
-      return mismatch(c, first, i);
-  for (uint32_t i = first; i < end; i++) begin_use(&c->participants[i], REPLICAS);
-  ged_status_t status = run_collective(c, c->parties + first, c->replicas, threads);
-  for (uint32_t i = first; i < end; i++) end_use(&c->participants[i]);
+/* Finds or opens the meeting of a rank's collective. Two ranks that would wait for each other in
+ * different groups are refused. */
+static ged_status_t find_meeting(ged_communicator_t *c, uint32_t rank, meeting_t **out) {
+  ged_rank_group_t group = ged_collective_group(c->parties[rank].collective, c->replicas);
+  meeting_t own = {group, member_of(c, &group, rank, 0), rank};
+  for (*out = c->meetings; *out < c->meetings + c->meeting_count; ++*out) {
+    if (!needs(c, *out, rank)) continue;
+    if (ged_same_rank_group(&(*out)->group, &group)) return GED_OK;
+    if (needs(c, &own, (*out)->opener))
+      return ged_status_wrap(mismatch(c, (*out)->opener, rank), "collectives of different groups");
+  }
+  c->meetings[c->meeting_count++] = own;
+  return GED_OK;
+}
+
+static ged_status_t run_in_group(ged_communicator_t *c, const ged_party_t *parties, uint32_t count,
+                                 int threads) {
+  for (uint32_t i = 1; i < count; i++)
+    if (!ged_collectives_agree(parties->collective, parties[i].collective))
+      return mismatch(c, parties->context->rank, parties[i].context->rank);
+  for (uint32_t i = 0; i < count; i++) begin_use(&c->participants[parties[i].context->rank], GROUP);
+  ged_status_t status = run_collective(c, parties, count, threads);
+  for (uint32_t i = 0; i < count; i++) end_use(&c->participants[parties[i].context->rank]);
+  return status;
+}
+
+static ged_status_t meet_group(ged_communicator_t *c, uint32_t rank, int threads) {
+  meeting_t *meeting;
+  GED_TRY(find_meeting(c, rank, &meeting));
+  uint32_t count = ++meeting->present;
+  if (count < ged_rank_group_size(&meeting->group, c->replicas)) return GED_OK;
+  ged_party_t *parties = ged_allocated(calloc(count, sizeof *parties));
+  for (uint32_t i = 0; i < count; i++)
+    parties[i] = c->parties[member_of(c, &meeting->group, rank, i)];
+  *meeting = c->meetings[--c->meeting_count];
+  ged_status_t status = run_in_group(c, parties, count, threads);
+  free(parties);
   return status;
 }
 
@@ -261,13 +310,14 @@ static ged_status_t meet(ged_communicator_t *c, uint32_t rank, int threads) {
   GED_TRY(ged_status_clone(c->reason));
   GED_TRY(at_node(c, rank, ged_collective_check(collective, c->stages, c->replicas, rank)));
   if (collective->op == GED_OP_RANK) {
-    *(int64_t *)c->parties[rank].taken = rank % c->replicas;
+    *(int64_t *)c->parties[rank].taken =
+        ged_rank_group_position(&collective->group, rank % c->replicas);
     return GED_OK;
   }
   if (c->device->link) return run_over_link(c, rank);
   if (collective->op != GED_OP_SEND_RECEIVE) {
-    participant->awaits = REPLICAS;
-    return meet_replicas(c, rank / c->replicas, threads);
+    participant->awaits = GROUP;
+    return meet_group(c, rank, threads);
   }
   participant->awaits = (collective->to ? RECEIVER : 0) | (collective->from ? SENDER : 0);
   GED_TRY(meet_pair(c, rank, collective->to));

@@ -2,12 +2,14 @@
  * divided among several devices has its own, and a group of sessions that train together has one
  * for all its members. Thread-safe.
  *
- * Each rank's collectives are matched with the others' in the order in which it issues them, and
- * ranks that differ get an error instead of a hang. Sums are taken in the order of the ranks, in
- * f32 for 16-bit floats, and every rank gets the same bits. A rank that waits for others holds none
- * of the device's threads. The ranks also vote here on committing a *step*, one run of a plan, so
- * that all change their variables or none does (runtime/exec/transaction.h). This header is for the
- * owner and the executor; back ends use rendezvous.h. */
+ * Each rank's collectives are matched, in the order in which it issues them, with those of the
+ * other ranks in the group that each names (core/ir/mesh.h). Ranks of different groups do not wait
+ * for one another, and ranks that differ get an error instead of a hang. Sums are taken in the
+ * order of the ranks, in f32 for 16-bit floats, and every rank gets the same bits. A rank that
+ * waits for others holds none of the device's threads. The ranks also vote here on committing a
+ * *step*, one run of a plan, so that all change their variables or none does
+ * (runtime/exec/transaction.h). This header is for the owner and the executor; back ends use
+ * rendezvous.h. */
 #pragma once
 #include "runtime/device/device.h"
 

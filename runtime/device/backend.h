@@ -157,7 +157,8 @@ typedef struct ged_backend {
   void (*destroy_device_group)(ged_device_group_t *device_group);
 
   /* Runs or queues a collective for all its parties in this process, which are waiting in it: the
-   * replicas of a stage, or a sender and then its receiver. It may use that many host threads. */
+   * ranks of a group in order, or a sender and then its receiver. It may use that many host
+   * threads. */
   ged_status_t (*run_collective)(const ged_party_t *parties, uint32_t count, int threads);
   void (*wake)(ged_device_t *device); /* Ranks that wait in collectives may have been released. */
 } ged_backend_t;

@@ -1,5 +1,7 @@
 #include "runtime/device/memory.h"
 
+#include <stdatomic.h>
+
 #include "core/base/alloc.h"
 #include "core/base/blob.h"
 #include "runtime/device/backend.h"
@@ -86,6 +88,16 @@ ged_status_t ged_region_copy(ged_region_t *to, size_t offset, const ged_region_t
                                      bytes);
 }
 
+uint64_t ged_new_content_id(void) {
+  static _Atomic uint64_t latest;
+  return ++latest;
+}
+
+void ged_region_identify(ged_region_t *region) {
+  if (!region->content_id)
+    atomic_compare_exchange_strong(&region->content_id, &(uint64_t){0}, ged_new_content_id());
+}
+
 ged_status_t ged_place_variable(ged_variable_placement_t *placement, ged_region_t *variable,
                                 bool may_move, ged_region_t **out) {
   *out = variable;
@@ -95,7 +107,10 @@ ged_status_t ged_place_variable(ged_variable_placement_t *placement, ged_region_
     ged_region_free(NULL, copy);
     GED_TRY(ged_region_alloc_in(placement->home, variable->bytes, "it", copy));
   }
-  GED_TRY(ged_region_copy(copy, 0, variable, variable->bytes));
+  uint64_t content_id = variable->content_id;
+  if (!content_id || content_id != copy->content_id)
+    GED_TRY(ged_region_copy(copy, 0, variable, variable->bytes));
+  copy->content_id = content_id;
   if (!may_move) {
     *out = copy;
     return GED_OK;

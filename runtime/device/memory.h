@@ -18,7 +18,7 @@ typedef struct {
   char *base; /* A device address: not for the host to follow. */
   size_t bytes;
   /* Identifies the contents, so that a rank can tell whether its copy is stale. 0 is unknown. */
-  uint64_t content_id;
+  _Atomic uint64_t content_id;
   ged_memory_t *memory; /* Where the region lies. NULL is for host memory that someone else owns. */
   size_t discarded_bytes; /* See ged_region_discard. */
 } ged_region_t;
@@ -75,6 +75,12 @@ GED_MUST_USE ged_status_t ged_region_read(const ged_region_t *region, size_t off
 /* Copies the first bytes of one region into another, in any memory. */
 GED_MUST_USE ged_status_t ged_region_copy(ged_region_t *to, size_t offset, const ged_region_t *from,
                                           size_t bytes);
+
+/* An id that no contents have had. */
+uint64_t ged_new_content_id(void);
+
+/* Gives a region's contents an id, if they have none. Others may be reading them meanwhile. */
+void ged_region_identify(ged_region_t *region);
 
 /* A view of some of a region's bytes, which is not to be freed. */
 static inline ged_region_t ged_region_part(const ged_region_t *whole, size_t offset, size_t bytes) {

@@ -101,17 +101,23 @@ static void all_reduce(void *data, int part) {
   }
 }
 
-/* What one replica gets from any other collective. */
-static void deliver(const ged_party_t *parties, uint32_t count, uint32_t replica) {
-  const ged_collective_t *collective = parties[replica].collective;
+/* What one rank gets from any other collective. */
+static void deliver(const ged_party_t *parties, uint32_t count, uint32_t position) {
+  const ged_collective_t *collective = parties[position].collective;
   if (collective->op == GED_OP_REDUCE_SCATTER) {
     int64_t length = collective->taken.dims[0];
-    ged_collective_sum(parties, count, replica * length, length, parties[replica].taken);
+    ged_collective_sum(parties, count, position * length, length, parties[position].taken);
     return;
   }
-  ged_rows_t wanted = ged_rows_taken(collective, replica);
+  if (collective->op == GED_OP_ALL_TO_ALL) {
+    int64_t row = ged_type_bytes(&collective->given) / count;
+    for (uint32_t i = 0; i < count && row; i++)
+      copy_bytes(parties[position].taken + i * row, parties[i].given + position * row, row);
+    return;
+  }
+  ged_rows_t wanted = ged_rows_taken(collective, position);
   for (uint32_t i = 0; i < count; i++)
-    ged_rows_copy(collective, parties[replica].taken, wanted, parties[i].given,
+    ged_rows_copy(collective, parties[position].taken, wanted, parties[i].given,
                   ged_rows_given(collective, i));
 }
 

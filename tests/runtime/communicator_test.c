@@ -3,7 +3,7 @@
 
 #include "tests/support/harness.h"
 
-enum { RANKS = 3, ROOM = 64 };
+enum { MAX_RANKS = 4, RANKS = 3, ROOM = 64 };
 
 typedef struct {
   const void *inputs[1];
@@ -14,15 +14,16 @@ typedef struct {
 } member_t;
 
 /* Each text makes %y of %x. A rank without one has been lost. */
-static void meet(uint32_t stages, const char *const *texts, member_t *members) {
+static void meet_among(uint32_t size, uint32_t stages, const char *const *texts,
+                       member_t *members) {
   ged_device_t *device;
   ged_context_t *context;
-  ged_group_loop_t ranks[RANKS];
+  ged_group_loop_t ranks[MAX_RANKS];
   ASSERT_OK(ged_device_open(&(ged_device_options_t){"host", 1}, &device));
-  ged_communicator_t *communicator = ged_communicator_create(device, stages, RANKS / stages);
+  ged_communicator_t *communicator = ged_communicator_create(device, stages, size / stages);
   ASSERT_OK(ged_context_create(device, &context));
   uint32_t count = 0;
-  for (; count < RANKS && texts[count]; count++) {
+  for (; count < size && texts[count]; count++) {
     char text[256];
     snprintf(text, sizeof text, "%s\nOutput \"y\" %%y", texts[count]);
     ged_plan_t *plan = compile_text(text, NULL);
@@ -34,7 +35,7 @@ static void meet(uint32_t stages, const char *const *texts, member_t *members) {
     ASSERT_OK(ged_model_load(context, plan, NULL, NULL, &ranks[count].model));
     ged_plan_release(plan);
   }
-  if (count < RANKS) ged_communicator_abort(communicator, ged_error(GED_UNAVAILABLE, "it is lost"));
+  if (count < size) ged_communicator_abort(communicator, ged_error(GED_UNAVAILABLE, "it is lost"));
   ged_models_loop(communicator, ranks, count);
   for (uint32_t i = 0; i < count; i++) {
     members[i].status = ranks[i].status;
@@ -43,6 +44,10 @@ static void meet(uint32_t stages, const char *const *texts, member_t *members) {
   ged_context_destroy(context);
   ged_communicator_destroy(communicator);
   ged_device_close(device);
+}
+
+static void meet(uint32_t stages, const char *const *texts, member_t *members) {
+  meet_among(RANKS, stages, texts, members);
 }
 
 static void expect_failure(uint32_t stages, const char *const *texts, const char *words) {
@@ -118,4 +123,61 @@ Test(communicator, a_rank_that_ends_while_others_wait_for_it_is_named) {
   ASSERT_OK(members[1].status);
   for (int i = 0; i < RANKS; i += 2)
     EXPECT_ERROR(members[i].status, "rank 1 has ended its step with fewer collectives");
+}
+
+#define FOUR(text) ((const char *[]){text, text, text, text})
+#define IN_GROUP(type, op, group) "%x = Input u8[" type "]\n%y = " op " group=[" group "]"
+
+/* The ranks give "ab", "cd", "ef" and "gh", where "a" stands for 1. */
+static void expect_in_groups(const char *const *texts, const char *const *wanted) {
+  member_t members[MAX_RANKS] = {
+      {.input = {1, 2}}, {.input = {3, 4}}, {.input = {5, 6}}, {.input = {7, 8}}};
+  meet_among(MAX_RANKS, 1, texts, members);
+  for (int i = 0; i < MAX_RANKS; i++) {
+    ASSERT_OK(members[i].status);
+    for (char *c = members[i].output; *c; c++) *c += 'a' - 1;
+    cr_expect_str_eq(members[i].output, wanted[i], "rank %d of %s", i, texts[i]);
+  }
+}
+
+#define EACH(...) ((const char *[]){__VA_ARGS__})
+
+Test(communicator, collectives_stay_within_their_groups) {
+  expect_in_groups(FOUR(IN_GROUP("2", "AllReduce %x", "2,2")), EACH("fh", "jl", "fh", "jl"));
+  expect_in_groups(FOUR(IN_GROUP("2", "AllReduce %x", "1,1")), EACH("ab", "cd", "ef", "gh"));
+  expect_in_groups(FOUR(IN_GROUP("2,1", "ReduceScatter %x", "1,2")), EACH("d", "f", "l", "n"));
+  expect_in_groups(FOUR(IN_GROUP("2", "AllToAll %x", "2,2")), EACH("ae", "cg", "bf", "dh"));
+  expect_in_groups(FOUR(IN_GROUP("2,1,1", "AllGather %x ranks=2 extent=2", "2,2")),
+                   EACH("aebf", "cgdh", "aebf", "cgdh"));
+  expect_in_groups(
+      FOUR(IN_GROUP("1,2,1", "Halo %x ranks=2 extent=4 target=4 reach=[1,-1,1,1] rows=3", "2,2")),
+      EACH("abe", "cdg", "bef", "dgh"));
+  expect_in_groups(
+      FOUR("%x = Input u8[1]\n%r = Rank group=[2,2]\n%c = Cast %r to=2\n%y = Add %x %c"),
+      EACH("a", "c", "f", "h"));
+}
+
+Test(communicator, groups_go_on_without_one_another) {
+  const char *twice =
+      "%x = Input u8[2]\n%s = AllReduce %x group=[1,2]\n%y = AllReduce %s group=[1,2]";
+  const char *once = IN_GROUP("1", "AllReduce %x", "1,2");
+  expect_in_groups(EACH(twice, twice, once, once), EACH("hl", "hl", "l", "l"));
+  const char *listed = IN_GROUP("1", "AllReduce %x", "1,4");
+  expect_in_groups(EACH(listed, SUM("u8[1]"), listed, listed), FOUR("p"));
+}
+
+static void expect_group_failure(const char *const *texts, const char *words) {
+  member_t members[MAX_RANKS] = {0};
+  meet_among(MAX_RANKS, 1, texts, members);
+  EXPECT_ERROR(members[0].status, words);
+  for (int i = 1; i < MAX_RANKS; i++) ged_status_free(members[i].status);
+}
+
+Test(communicator, ranks_whose_groups_do_not_match_get_an_error) {
+  const char *row = IN_GROUP("1", "AllReduce %x", "1,2"),
+             *column = IN_GROUP("1", "AllReduce %x", "2,2");
+  expect_group_failure(EACH(row, SUM("u8[1]"), row, row), "collectives of different groups");
+  expect_group_failure(EACH(row, column, column, row), "that the others never reach");
+  expect_group_failure(FOUR(IN_GROUP("1", "AllReduce %x", "1,3")), "do not form whole groups");
+  expect_group_failure(FOUR(IN_GROUP("4", "AllToAll %x", "1,2")), "for 4 ranks, and there are 2");
 }

@@ -1,6 +1,6 @@
 /* The variables of a deployed plan, which the caller keeps whole. */
 #include "core/ir/text/text.h"
-#include "tests/support/harness.h"
+#include "tests/support/mesh_plan.h"
 
 enum { ROWS = 6, WIDTH = 1031, VARIABLES = 3 }; /* No count of ranks divides the width. */
 
@@ -117,6 +117,8 @@ Test(multi_rank_state, and_so_do_pieces) {
   follow_one_device(OPTIONS(.devices = 3, .shard = "state"));
   follow_one_device(OPTIONS(.devices = 4, .shard = "weight"));
 }
+
+Test(multi_rank_state, ranks_of_a_mesh_have_their_blocks) { expect_mesh_plan_runs(); }
 
 /* A change behind the runtime's back reaches only the rank that works in the caller's memory. */
 Test(multi_rank_state, copies_are_not_made_again_unless_the_whole_has_changed) {

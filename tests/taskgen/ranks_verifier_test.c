@@ -2,6 +2,7 @@
 #include "core/api/summary.h"
 #include "core/plan/task.h"
 #include "tests/support/damage.h"
+#include "tests/support/mesh_plan.h"
 
 /* On 3 devices, 7 rows give classes of 3 rows and of 2. */
 static const char step[] =
@@ -79,6 +80,60 @@ Test(ranks, must_issue_matching_collectives) {
   EXPECT_REFUSED(gather->steps[0]->attributes[0]->ints[0], 4, "among 4 ranks, and there are 3");
   EXPECT_REFUSED(gather->inputs[0]->dims[1], 1, "replica 1 gives other rows than its share");
   ged__v1__plan__free_unpacked(plan, NULL);
+}
+
+Test(ranks, must_form_a_mesh) {
+  ged_arena_t arena = {0};
+  Ged__V1__Plan *plan = mesh_plan(&arena);
+  Ged__V1__Deployment *d = plan->deployment;
+  ASSERT_OK(ged_plan_verify(plan, NULL));
+  EXPECT_REFUSED(d->tensor_parallel, 3, "8 ranks are no mesh");
+  EXPECT_REFUSED(d->context_parallel, UINT32_MAX, "8 ranks are no mesh");
+  EXPECT_REFUSED(d->context_parallel, 2, "rank 4 cannot be of class 1");
+  EXPECT_REFUSED(d->ranks[3]->rank_class, 1, "rank 3 cannot be of class 1");
+  EXPECT_REFUSED(d->ranks[5]->rows[0]->first, 3, "is rows 4 up to 6");
+  EXPECT_REFUSED(plan->inputs[0]->dims[0], 7, "cannot be shared");
+  ged_arena_clear(&arena);
+}
+
+Test(ranks, must_have_blocks_that_make_up_the_whole) {
+  ged_arena_t arena = {0};
+  Ged__V1__Plan *plan = mesh_plan(&arena);
+  Ged__V1__Deployment *d = plan->deployment;
+  Ged__V1__SplitTensor *w = d->split_variables[0], *m = d->split_variables[1];
+  EXPECT_REFUSED(w->name, "other", "has no such tensor");
+  EXPECT_REFUSED(m->name, "w", "splits \"w\" twice");
+  EXPECT_REFUSED(w->n_splits, 1, "the blocks of \"w\" do not make up the whole");
+  EXPECT_REFUSED(w->splits[1]->axis, w->splits[0]->axis, "twice along one");
+  EXPECT_REFUSED(w->splits[1]->axis, 0, "no axis of the mesh");
+  EXPECT_REFUSED(w->splits[1]->axis, 5, "no axis of the mesh");
+  EXPECT_REFUSED(w->splits[0]->outer, 0, "24 elements are not 0 times");
+  EXPECT_REFUSED(w->splits[1]->outer, 4, "12 elements are not 4 times");
+  EXPECT_REFUSED(w->splits[1]->outer, UINT64_MAX, "12 elements are not");
+  EXPECT_REFUSED(m->n_splits, 0, "the pieces of \"m\" do not make up the whole");
+  EXPECT_REFUSED(d->n_split_variables, 2, "in place of \"k\" i32[2,2]");
+  EXPECT_REFUSED(d->n_split_weights, 0, "in place of \"b\" i32[2,4]");
+  EXPECT_REFUSED(plan->weights[0]->dims[1], 6, "the blocks of \"b\" do not make up the whole");
+  ged_arena_clear(&arena);
+}
+
+static int64_t *group_of(const Ged__V1__Plan *plan, size_t rank_class, const char *op) {
+  const Ged__V1__Step *found = find_task(plan, rank_class, op)->steps[0];
+  return found->attributes[found->n_attributes - 1]->ints;
+}
+
+Test(ranks, must_agree_on_the_groups_of_their_collectives) {
+  ged_arena_t arena = {0};
+  Ged__V1__Plan *plan = mesh_plan(&arena);
+  int64_t *sum = group_of(plan, 1, "AllReduce"), *exchange = group_of(plan, 1, "AllToAll");
+  EXPECT_REFUSED(sum[1], 3, "8 ranks do not form whole groups");
+  EXPECT_REFUSED(sum[0], INT64_MAX, "no pattern of strides and sizes");
+  EXPECT_REFUSED(sum[0], 2, "it reaches the step's end");
+  EXPECT_REFUSED(find_task(plan, 1, "AllReduce")->steps[0]->n_attributes, 0, "they do not match");
+  EXPECT_REFUSED(exchange[1], 1, "among 2 ranks, and there are 1 in its group");
+  EXPECT_REFUSED(group_of(plan, 0, "AllGather")[1], 4, "among 2 ranks, and there are 4 in its");
+  EXPECT_REFUSED(exchange[0], 4, "reaches AllToAll");
+  ged_arena_clear(&arena);
 }
 
 Test(ranks, must_take_the_rows_that_their_windows_reach) {

@@ -2,29 +2,35 @@
  * model. For runtime/exec/model.c; model.h describes models, steps and loops.
  *
  * The caller gives whole inputs, batches and variables. Each rank in this process is a *member*,
- * and gets its rows of the tensors and its shard of the variables. All members take each step
- * together, and their collectives meet in one communicator. One rank gives the outputs, and the
- * variables are made whole again before a loop returns. So sessions and checkpoints need know
- * nothing of ranks. The verifier has shown that the ranks' tensors, weights and variables make up
- * the whole plan's. */
+ * and gets its rows of the tensors, its block of each split weight or variable
+ * (core/plan/blocks.h), and its shard of the variables. All members take each step together, and
+ * their collectives meet in one communicator. One rank gives the outputs, and the variables are
+ * made whole again before a loop returns. So sessions and checkpoints need know nothing of ranks.
+ * The verifier has shown that the ranks' tensors, weights and variables make up the whole plan's.
+ */
 #pragma once
 #include "core/base/blob.h"
+#include "core/plan/blocks.h"
 #include "runtime/exec/coordinator.h"
 
 /* Where a rank keeps one of its variables. */
 typedef struct {
-  uint32_t whole;       /* The variable's index in the whole plan. */
-  size_t offset, bytes; /* The bytes of the whole variable that the rank has. */
-  bool writes_back;     /* The session gets the value that this rank assigns. */
-  ged_region_t own;     /* The rank's own copy. Empty if the rank works in the session's memory. */
-  ged_region_t view;    /* The rank's bytes within the session's variable. */
-  uint64_t content_id;  /* The whole variable's content_id when `own` was last equal to it. */
+  uint32_t whole; /* The variable's index in the whole plan. */
+  ged_block_t block;
+  size_t offset, bytes; /* The bytes of that block that the rank has. */
+  bool contiguous;      /* They lie together in the whole variable, from `whole_offset` on. */
+  size_t whole_offset;
+  bool writes_back;    /* The session gets the value that this rank assigns. */
+  ged_region_t own;    /* The rank's own copy. Empty if the rank works in the session's memory. */
+  ged_region_t view;   /* The rank's bytes within the session's variable, if contiguous. */
+  uint64_t content_id; /* The whole variable's content_id when `own` was last equal to it. */
 } ged_variable_shard_t;
 
 /* One of the ranks in this process. */
 typedef struct {
   const struct ged_multi_rank *multi_rank;
   uint32_t number;
+  uint32_t replica;          /* Its number within its stage. */
   const Ged__V1__Plan *plan; /* The plan of its rank class: the ranks that run the same programs. */
   ged_rank_t *rank;
 
@@ -47,6 +53,7 @@ typedef struct {
 typedef struct ged_multi_rank {
   const Ged__V1__Plan *plan;
   ged_device_t *device;
+  ged_mesh_t mesh;
   ged_arena_t memory;
   ged_communicator_t *communicator;
   ged_member_t *members;

@@ -1,5 +1,4 @@
 /* Divides a step's inputs and batches among the ranks, and finds room for their outputs. */
-#include "core/ir/rows.h"
 #include "core/plan/tensor_info.h"
 #include "runtime/exec/multi_rank/multi_rank.h"
 
@@ -36,9 +35,8 @@ void ged_ports_close(ged_multi_rank_t *multi_rank) {
 static ged_status_t take_rows(const ged_multi_rank_t *multi_rank, ged_member_t *member, size_t port,
                               int axis) {
   const ged_device_tensor_t *whole = &multi_rank->frame.inputs[port].tensor;
-  uint32_t replicas = multi_rank->plan->deployment->replicas;
   int64_t extent = whole->type.dims[axis];
-  ged_rows_t rows = ged_shared_rows(NULL, extent, replicas, member->number % replicas);
+  ged_rows_t rows = ged_mesh_fed_rows(&multi_rank->mesh, extent, member->replica);
   ged_type_t *type = &member->types[port];
   *type = whole->type;
   type->dims[axis] = rows.end - rows.first;
