@@ -33,9 +33,7 @@ static ged_status_t simplify_first(ged_graph_t *graph) {
   return GED_OK;
 }
 
-/* Cleans up the graph for one device, and applies the option `recompute` to it. A graph that
- * `loops` over micro-batches gets that later, once it has its stages. */
-static ged_status_t prepare(ged_graph_t *graph, const ged_options_t *options, bool loops) {
+ged_status_t ged_prepare_deployment(ged_graph_t *graph, const ged_options_t *options, bool loops) {
   if (options->recompute == GED_RECOMPUTE_NONE) ged_forget_recomputed(graph);
   if (options->deploy.devices > 1) GED_TRY(check_undeployed(graph));
   if (options->deploy.devices > 1 || loops || options->recompute_fraction > 0)
@@ -60,7 +58,8 @@ ged_status_t ged_deploy(ged_graph_t *const *graphs, size_t count, const ged_opti
   if (loops && (count > 1 || options->gears.count))
     return ged_error(GED_UNIMPLEMENTED, "%s cannot have gears",
                      has_stages ? "a pipeline" : "a graph with micro_batches");
-  for (size_t gear = 0; gear < count; gear++) GED_TRY(prepare(graphs[gear], options, loops));
+  for (size_t gear = 0; gear < count; gear++)
+    GED_TRY(ged_prepare_deployment(graphs[gear], options, loops));
   if (loops)
     GED_TRY(ged_pipeline_parallel(*graphs, options, arena, out));
   else if (out->replicas > 1)

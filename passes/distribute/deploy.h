@@ -51,6 +51,11 @@ GED_MUST_USE ged_status_t ged_deploy(ged_graph_t *const *graphs, size_t count,
                                      const ged_options_t *options, ged_arena_t *arena,
                                      ged_deployment_t *out);
 
+/* The first step of that, which cleans up a graph for one device and applies the option `recompute`
+ * to it. A graph that `loops` over micro-batches gets that later, once it has its stages. */
+GED_MUST_USE ged_status_t ged_prepare_deployment(ged_graph_t *graph, const ged_options_t *options,
+                                                 bool loops);
+
 /* collectives/arrange.c: once the classes have their graphs, applies the option `shard`, rolls
  * accumulation loops, and fuses collectives. */
 GED_MUST_USE ged_status_t ged_arrange_collectives(ged_deployment_t *deployment, size_t gears,

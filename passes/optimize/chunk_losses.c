@@ -336,15 +336,16 @@ static void move_sweep(const ged_loss_region_t *region, uint32_t sweep, ged_node
       ged_node_move(region->span.data[i], &region->graph->root, before);
 }
 
-static int64_t least_rows(const ged_node_t *product) {
+int64_t ged_loss_chunk_rows(const ged_node_t *product) {
   return ged_max(LEAST_ROWS, ged_input(product, 1)->type.dims[0] / HIDDEN_PER_ROW);
 }
 
 static int count_chunks(const ged_graph_t *graph, const ged_node_t *product) {
   ged_dim_t rows = product->outputs->type.dims[0], classes = product->outputs->type.dims[1];
-  int64_t least = ged_max(least_rows(product), LEAST_LOGITS / classes);
+  int64_t least = ged_max(ged_loss_chunk_rows(product), LEAST_LOGITS / classes);
   if (ged_dim_known(rows)) return (int)ged_min((rows + least / 2) / least, MAX_CHUNKS);
-  bool is_large = least < 2 * least_rows(product) && ged_dim_most(graph->dims, rows) > least;
+  bool is_large =
+      least < 2 * ged_loss_chunk_rows(product) && ged_dim_most(graph->dims, rows) > least;
   return is_large ? OPEN_CHUNKS : 1;
 }
 
@@ -355,7 +356,7 @@ static ged_status_t chunk_region(const ged_loss_region_t *region, ged_arena_t *s
                  .total_rows = region->product->outputs->type.dims[0]};
   c.b.before = region->span.data[region->span.size - 1]->next;
   ged_dim_t rows = ged_dim_div(c.dims, ged_dim_add(c.dims, c.total_rows, count - 1), count);
-  if (!ged_dim_known(rows)) rows = ged_dim_max(c.dims, rows, least_rows(region->product));
+  if (!ged_dim_known(rows)) rows = ged_dim_max(c.dims, rows, ged_loss_chunk_rows(region->product));
   for (uint32_t sweep = 0; sweep <= region->last_sweep; sweep++) {
     move_sweep(region, sweep, c.b.before);
     emit_sweep(&c, sweep, count, rows);

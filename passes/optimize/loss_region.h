@@ -44,6 +44,9 @@ typedef struct {
  * than its first factor. Otherwise, and for any other node, NULL. */
 ged_node_t *ged_logits_product(const ged_node_t *loss);
 
+/* chunk_losses.c: the fewest rows of that product that a chunk has. */
+int64_t ged_loss_chunk_rows(const ged_node_t *product);
+
 /* False if the whole of some value with a column for each class is needed. */
 bool ged_find_loss_region(ged_graph_t *graph, ged_node_t *product, ged_arena_t *scratch,
                           ged_loss_region_t *out);

@@ -78,14 +78,6 @@ static void find_kept(const recomputer_t *r) {
   }
 }
 
-typedef struct {
-  choice_t *choice;
-  uint32_t position;
-  double bytes;
-} candidate_t;
-
-typedef GED_VEC(candidate_t) candidates_t;
-
 static double seconds_of(const recomputer_t *r, const ged_cost_model_t *costs,
                          const ged_node_t *node) {
   double seconds = 0;
@@ -100,36 +92,44 @@ static double seconds_of(const recomputer_t *r, const ged_cost_model_t *costs,
   return seconds;
 }
 
-static candidates_t list_candidates(const recomputer_t *r, const ged_cost_model_t *costs) {
-  candidates_t candidates = {0};
+/* Among equals the earlier goes first, since it would be kept for longer. */
+static int by_time_per_byte(const void *a, const void *b) {
+  const ged_droppable_t *x = a, *y = b;
+  double left = x->seconds / x->bytes, right = y->seconds / y->bytes;
+  if (left != right) return left < right ? -1 : 1;
+  return (x->position > y->position) - (x->position < y->position);
+}
+
+static ged_droppables_t list_candidates(const recomputer_t *r, const ged_cost_model_t *costs) {
+  ged_droppables_t candidates = {0};
   GED_EACH_NODE (&r->graph->root, node) {
     choice_t *choice = &r->choices[node->id];
     if (choice->kept || ged_ops[node->op].view) continue;
     choice->seconds = seconds_of(r, costs, node);
     choice->saved &= !choice->marked;
-    candidate_t candidate = {choice, r->step.nodes[node->id].position};
+    ged_droppable_t candidate = {node, r->step.nodes[node->id].position, 0, choice->seconds};
     for (uint32_t i = 0; i < node->output_count; i++)
       candidate.bytes += ged_likely_bytes(r->graph, &node->outputs[i]);
     if (choice->saved && candidate.bytes > 0) GED_PUSH(r->arena, &candidates, candidate);
   }
+  if (candidates.size)
+    qsort(candidates.data, candidates.size, sizeof *candidates.data, by_time_per_byte);
   return candidates;
 }
 
-/* Among equals the earlier goes first, since it would be kept for longer. */
-static int by_time_per_byte(const void *a, const void *b) {
-  const candidate_t *x = a, *y = b;
-  double left = x->choice->seconds / x->bytes, right = y->choice->seconds / y->bytes;
-  if (left != right) return left < right ? -1 : 1;
-  return (x->position > y->position) - (x->position < y->position);
+ged_droppables_t ged_list_droppable(ged_graph_t *graph, const ged_step_structure_t *step,
+                                    const ged_options_t *options, ged_arena_t *arena) {
+  recomputer_t r = {graph, NULL, arena, *step, GED_NEW(arena, choice_t, graph->node_ids)};
+  find_kept(&r);
+  ged_cost_model_t costs = ged_cost_model(options);
+  return list_candidates(&r, &costs);
 }
 
-static void drop_cheapest(candidates_t candidates, double fraction) {
-  if (!candidates.size) return;
-  qsort(candidates.data, candidates.size, sizeof *candidates.data, by_time_per_byte);
+static void drop_cheapest(const recomputer_t *r, ged_droppables_t candidates, double fraction) {
   double total = 0, dropped = 0;
   for (size_t i = 0; i < candidates.size; i++) total += candidates.data[i].bytes;
   for (size_t i = 0; i < candidates.size && (fraction >= 1 || dropped < fraction * total); i++) {
-    candidates.data[i].choice->saved = false;
+    r->choices[candidates.data[i].node->id].saved = false;
     dropped += candidates.data[i].bytes;
   }
 }
@@ -201,7 +201,7 @@ ged_status_t ged_recompute(ged_graph_t *graph, const ged_options_t *options,
   r.step = ged_find_step_structure(graph, arena);
   find_kept(&r);
   ged_cost_model_t costs = ged_cost_model(options);
-  drop_cheapest(list_candidates(&r, &costs), options->recompute_fraction);
+  drop_cheapest(&r, list_candidates(&r, &costs), options->recompute_fraction);
   redirect_late_reads(&r);
   GED_TRY(ged_arena_check(arena));
   return ged_pass_dead_code(graph, arena);

@@ -11,8 +11,8 @@
  *
  * elementwise.c is a later pass of its own, for values so cheap that no option governs them. */
 #pragma once
-#include "core/ir/graph.h"
 #include "core/target/options.h"
+#include "passes/recompute/step_structure.h"
 
 /* What a pipeline asks of recomputation, by node id. A value is computed again only if all its
  * readers are of its own stage. */
@@ -37,6 +37,20 @@ typedef GED_VEC(ged_node_copy_t) ged_node_copies_t;
 GED_MUST_USE ged_status_t ged_recompute(ged_graph_t *graph, const ged_options_t *options,
                                         const ged_recompute_stages_t *stages, ged_arena_t *arena,
                                         ged_node_copies_t *out);
+
+/* A node of the forward pass whose results ged_recompute may drop. */
+typedef struct {
+  const ged_node_t *node;
+  uint32_t position;
+  double bytes, seconds; /* What dropping it saves, and costs. */
+} ged_droppable_t;
+
+typedef GED_VEC(ged_droppable_t) ged_droppables_t;
+
+/* Lists them in the order in which they would be dropped, and changes nothing. `step` is the
+ * graph's structure. The result lies in `arena`. */
+ged_droppables_t ged_list_droppable(ged_graph_t *graph, const ged_step_structure_t *step,
+                                    const ged_options_t *options, ged_arena_t *arena);
 
 /* Clears the flag in a graph and its subgraphs, so that the next clean-up merges the copies. */
 void ged_forget_recomputed(ged_graph_t *graph);

@@ -28,12 +28,10 @@ static double count_elements(ged_graph_t *graph, ged_arena_t *arena) {
   return count;
 }
 
-/* The gear with the most input elements, which decides the cut for all. */
-static size_t largest_gear(const deployer_t *d) {
+size_t ged_largest_gear(ged_graph_t *const *graphs, size_t count, ged_arena_t *scratch) {
   size_t largest = 0;
-  for (size_t i = 1; i < d->count; i++)
-    if (count_elements(d->graphs[i], d->arena) > count_elements(d->graphs[largest], d->arena))
-      largest = i;
+  for (size_t i = 1; i < count; i++)
+    if (count_elements(graphs[i], scratch) > count_elements(graphs[largest], scratch)) largest = i;
   return largest;
 }
 
@@ -147,7 +145,7 @@ static ged_status_t check_rows(const deployer_t *d) {
 }
 
 static ged_status_t share_among_replicas(deployer_t *d) {
-  size_t largest = largest_gear(d);
+  size_t largest = ged_largest_gear(d->graphs, d->count, d->arena);
   GED_TRY(ged_choose_cut(d->graphs[largest], d->options, d->arena, d->out));
   if (d->out->cut == GED_CUT_ALL) return keep_both_cuts(d);
   d->mode = d->out->cut == GED_CUT_N ? GED_FOR_ALIKE_RANKS : GED_FOR_ONE_RANK;

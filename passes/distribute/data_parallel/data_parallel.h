@@ -16,6 +16,9 @@ GED_MUST_USE ged_status_t ged_data_parallel(ged_graph_t *const *graphs, size_t c
                                             const ged_options_t *options, ged_arena_t *arena,
                                             ged_deployment_t *out);
 
+/* The gear with the most input elements, which decides the cut for all. */
+size_t ged_largest_gear(ged_graph_t *const *graphs, size_t count, ged_arena_t *scratch);
+
 /* Lists in out->ports the inputs and queue tensors that a sharding propagation (spmd/propagation.h)
  * splits. A queue feeds each run of the graph one batch. */
 void ged_list_split_ports(const ged_propagation_t *propagation, ged_arena_t *arena,

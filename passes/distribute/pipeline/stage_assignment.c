@@ -242,6 +242,8 @@ ged_status_t ged_assign_stages(ged_stage_assignment_t *assignment, ged_arena_t *
   find_parameters(&x);
   find_duplicated(&x);
   ged_find_layers(&x);
+  assignment->layers = x.layers;
+  if (!assignment->stages) assignment->stages = x.layer_count;
   if (x.layer_count < assignment->stages)
     return ged_invalid("pipeline_stages is %" PRId64 ", and the graph has work for only %" PRId64
                        ": each stage needs %s",

@@ -37,16 +37,17 @@ typedef struct {
   const ged_propagation_t *propagation;
   ged_values_t batch; /* The inputs that carry the batch. */
   ged_cost_model_t costs;
-  int64_t stages;
+  int64_t stages; /* 0 asks for one for each layer, and becomes their number. */
   int64_t replicas;
   int64_t batch_divisor; /* Replicas times micro-batches. */
   bool loops;            /* There are several micro-batches. */
 
   ged_node_stage_t *node_stages; /* By node id. */
   GED_VEC(int64_t) section_rows; /* The rows of each section's batch, or 0. */
+  const struct ged_layer *layers;
 } ged_stage_assignment_t;
 
-/* Fills the last two members, in `arena`. Along each edge within the loop, the stage rises in the
+/* Fills the last three members, in `arena`. Along each edge within the loop, the stage rises in the
  * forward pass and falls in the backward pass. Any such assignment is correct, so a wrong guess
  * about the graph's purpose costs only time. */
 GED_MUST_USE ged_status_t ged_assign_stages(ged_stage_assignment_t *assignment, ged_arena_t *arena);
@@ -69,7 +70,7 @@ bool ged_works_on_shares(const ged_propagation_t *propagation, const ged_node_t 
 /* What follows is defined in balance.c. */
 
 /* The smallest unit of a model that a stage can take. */
-typedef struct {
+typedef struct ged_layer {
   double seconds; /* Modelled. */
   double bytes;   /* What is sent between stages if one starts with this layer. */
   int64_t stage;
