@@ -100,7 +100,8 @@ static void choose_target(ged_rpc_t *rpc, Ged__V1__AddGraphRequest *request) {
   if (!request->options)
     request->options = ged_message_new(&rpc->arena, &ged__v1__build_options__descriptor);
   char **soc = &request->options->soc_version;
-  if (!(*soc)[strspn(*soc, " \t\n\v\f\r")]) *soc = (char *)target->name;
+  if (!(*soc)[strspn(*soc, " \t\n\v\f\r")] && !*request->options->target)
+    *soc = (char *)target->name;
 }
 
 static ged_status_t add_graph(ged_rpc_t *rpc, void *message) {

@@ -5,6 +5,7 @@
 #include <openssl/evp.h>
 #include <stdlib.h>
 
+#include "core/target/target_file.h"
 #include "taskgen/compile.h"
 
 static void add_number(EVP_MD_CTX *hash, uint64_t number) {
@@ -43,6 +44,12 @@ static void add_deployment(EVP_MD_CTX *hash, const ged_deploy_options_t *d) {
   for (size_t i = 0; i < d->batch_input_count; i++) add_text(hash, d->batch_inputs[i]);
 }
 
+static void add_target(EVP_MD_CTX *hash, const ged_target_t *target) {
+  ged_arena_t arena = {0};
+  add_text(hash, target->base ? ged_target_text(target, true, &arena) : target->name);
+  ged_arena_clear(&arena);
+}
+
 static void add_precision(EVP_MD_CTX *hash, const ged_precision_t *precision) {
   add_number(hash, precision->ops);
   add_number(hash, precision->dtype);
@@ -69,7 +76,7 @@ ged_digest_t ged_compile_key(const ged_digest_t *graph, const ged_options_t *opt
   add_number(hash, options->on_host);
   add_number(hash, options->out_node_count);
   for (size_t i = 0; i < options->out_node_count; i++) add_text(hash, options->out_nodes[i]);
-  add_text(hash, options->target->name);
+  add_target(hash, options->target);
   add_number(hash, options->memory_limit);
   add_number(hash, options->max_streams);
   for (int engine = 0; engine < GED_ENGINE_COUNT; engine++)

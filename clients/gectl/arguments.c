@@ -57,6 +57,8 @@ static ged_flag_t option_flag(const ProtobufCFieldDescriptor *field, ged_invocat
   }
   if (flag.target == &invocation->options.keep_dtype)
     flag.target = &invocation->keep_dtype, flag.value_name = "FILE";
+  if (flag.target == &invocation->options.target)
+    flag.target = &invocation->target, flag.value_name = "FILE";
   return flag;
 }
 
@@ -229,18 +231,38 @@ static ged_status_t check_flags(ged_invocation_t *invocation, const ged_flag_tab
       ged_address_parse(invocation->server, &invocation->arena, &(ged_address_t){0}), "--server");
 }
 
-/* As for ATC, --keep_dtype names a file, whose lines are the option. */
-static ged_status_t read_keep_dtype(ged_invocation_t *invocation) {
+static ged_status_t read_text(const char *path, ged_arena_t *arena, char **out) {
   ged_file_t file;
-  GED_TRY(ged_file_read(invocation->keep_dtype, &file));
-  char *text = GED_NEW(&invocation->arena, char, file.size + 1);
+  GED_TRY(ged_file_read(path, &file));
+  char *text = *out = GED_NEW(arena, char, file.size + 1);
   if (file.size) memcpy(text, file.data, file.size);
   bool is_text = strlen(text) == file.size;
   ged_file_unmap(&file);
-  invocation->options.keep_dtype = text;
   return is_text ? GED_OK
-                 : ged_invalid("%s holds zero bytes, as UTF-16 does; save it as UTF-8",
-                               invocation->keep_dtype);
+                 : ged_invalid("%s holds zero bytes, as UTF-16 does; save it as UTF-8", path);
+}
+
+/* No built-in target's name has a dot or a slash. */
+static ged_status_t read_target(ged_invocation_t *in) {
+  Ged__V1__BuildOptions *options = &in->options;
+  bool has_target = in->target && *in->target;
+  if (strpbrk(options->soc_version, "./")) {
+    if (has_target) return ged_invalid("--soc_version names a target file too: give only one");
+    in->target = options->soc_version;
+    options->soc_version = "";
+  } else if (!has_target) {
+    return GED_OK;
+  }
+  GED_TRY(read_text(in->target, &in->arena, &options->target));
+  return *options->target ? GED_OK : ged_invalid("%s is empty", in->target);
+}
+
+/* As for ATC, --keep_dtype names a file, whose lines are the option. */
+static ged_status_t read_option_files(ged_invocation_t *in) {
+  if (in->keep_dtype && *in->keep_dtype)
+    GED_TRY(ged_status_wrap(read_text(in->keep_dtype, &in->arena, &in->options.keep_dtype),
+                            "--keep_dtype"));
+  return ged_status_wrap(read_target(in), "--target");
 }
 
 /* Scripts may pass `run --plan` the options that they gave to `compile`. */
@@ -268,8 +290,8 @@ ged_status_t ged_invocation_parse(char *const *words, ged_invocation_t *out) {
   GED_TRY(check_flags(out, &table));
   if (out->plan)
     note_fixed_options(out, &table);
-  else if (out->keep_dtype && *out->keep_dtype)
-    GED_TRY(ged_status_wrap(read_keep_dtype(out), "--keep_dtype"));
+  else
+    GED_TRY(read_option_files(out));
   const ged_flag_t *profiling =
       ged_flag_find(table.flags.data, table.flags.size, "profiling", strlen("profiling"));
   out->profiling_refused = profiling->given && !out->options.profiling;

@@ -48,7 +48,7 @@ typedef struct {
   bool profiling_refused; /* By --profiling=false. */
   int accept_rollback;
   int json, help, version;
-  const char *keep_dtype; /* The file that gave that option. */
+  const char *keep_dtype, *target; /* The files that gave those options. */
   Ged__V1__BuildOptions options;
 } ged_invocation_t;
 

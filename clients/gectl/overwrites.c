@@ -47,6 +47,7 @@ static uses_t list_inputs(ged_invocation_t *in, const ged_model_file_t *model) {
     add(&inputs, arena, "the model's external file", model->external_paths.data[i]);
   add(&inputs, arena, "the plan", in->plan);
   add(&inputs, arena, "the list of --keep_dtype", in->keep_dtype);
+  add(&inputs, arena, "the target file", in->target);
   add_files_in(&inputs, arena, (folder_t){{"the data", in->data}, "input_[0-9]*.npy"});
   add_files_in(&inputs, arena, (folder_t){{"the data", in->data}, "input_[0-9]*.pb"});
   const ged_tls_files_t *tls = &in->tls.files;

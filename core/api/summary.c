@@ -117,7 +117,7 @@ static const void *summarize(const ged_plan_t *verified, ged_arena_t *arena) {
   Ged__V1__PlanSummary summary = {
       PROTOBUF_C_MESSAGE_INIT(&ged__v1__plan_summary__descriptor),
       .key = plan->key,
-      .target = plan->target,
+      .target = *plan->target_name ? plan->target_name : plan->target,
       .weight_bytes = plan->weight_bytes,
       .file_bytes = file_bytes,
       .n_inputs = plan->n_inputs,

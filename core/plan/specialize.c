@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "core/plan/offset_assignment.h"
+#include "core/plan/plan_target.h"
 #include "core/target/memory_limit.h"
 #include "core/target/target.h"
 
@@ -238,8 +239,9 @@ static ged_status_t resolve(resolver_t *r, const int64_t *symbols, ged_arena_t *
 ged_status_t ged_program_specialize(const Ged__V1__Plan *plan, const Ged__V1__Program *program,
                                     const int64_t *symbols, ged_arena_t *arena,
                                     Ged__V1__Program **out) {
-  resolver_t r = {.plan = plan, .arena = arena};
-  GED_TRY(ged_target_find(plan->target, &r.target));
+  ged_target_t target;
+  GED_TRY(ged_plan_target(plan, &target));
+  resolver_t r = {.plan = plan, .target = &target, .arena = arena};
   ged_arena_t scratch = {.budget = arena->budget};
   r.program = *out = CLONE(&r, program);
   r.values = GED_NEW(&scratch, int64_t, program->n_sizes + 1);

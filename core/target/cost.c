@@ -2,37 +2,9 @@
 
 #include <math.h>
 
-/* The link that carries the bytes of the transfer engine, or of the collective engine. */
-static const ged_link_rates_t *link_of(const ged_cost_model_t *model, ged_engine_t engine) {
-  return engine == GED_ENGINE_TRANSFER ? &model->target->host_link : &model->target->peer_link;
-}
-
-static double link_seconds(const ged_cost_model_t *model, ged_engine_t engine, double bytes) {
-  const ged_link_rates_t *link = link_of(model, engine);
-  return link->latency_seconds + bytes / link->bytes_per_second;
-}
-
-double ged_transfer_seconds(const ged_cost_model_t *model, double bytes) {
-  return link_seconds(model, GED_ENGINE_TRANSFER, bytes);
-}
+#include "core/ir/composites/composites.h"
 
 double ged_event_seconds(const ged_cost_model_t *model) { return model->target->event_seconds; }
-
-double ged_latency_bound_bytes(const ged_cost_model_t *model) {
-  const ged_link_rates_t *link = link_of(model, GED_ENGINE_COLLECTIVE);
-  return link->latency_seconds * link->bytes_per_second;
-}
-
-/* An all-reduce goes twice round a ring. Gathers, scatters and halos move the rows that a rank
- * lacks or gives up. A send and a receive travel at once. */
-double ged_collective_bytes(const ged_call_t *call, const ged_type_t *result, int64_t ranks) {
-  double given = (double)ged_type_bytes(call->inputs[0]), taken = (double)ged_type_bytes(result);
-  if (call->op == GED_OP_SEND_RECEIVE) return fmax(given, taken);
-  ged_rank_group_t group = ged_rank_group_of(call->op, call->attrs);
-  double others = 1 - 1 / (double)ged_rank_group_size(&group, ranks);
-  if (call->op == GED_OP_ALL_TO_ALL) return given * others;
-  return call->op == GED_OP_ALL_REDUCE ? 2 * given * others : fabs(taken - given);
-}
 
 ged_engine_t ged_node_engine(const ged_target_t *target, const ged_node_t *node) {
   if (node->op == GED_OP_TRANSFER) return GED_ENGINE_TRANSFER;
@@ -57,19 +29,46 @@ double ged_node_flops(ged_graph_t *graph, const ged_node_t *node, ged_arena_t *s
   return flops;
 }
 
-/* A product goes at the rate of its factors, whatever it accumulates in. */
-static ged_dtype_t arithmetic_dtype(const ged_node_t *node) {
-  const ged_node_t *leader = ged_node_leader(node);
-  return (leader->input_count ? ged_input(leader, 0) : leader->outputs)->type.dtype;
+static bool is_attention(ged_opcode_t op) {
+  return op == GED_OP_ATTENTION || op == GED_OP_ATTENTION_GRADIENT;
 }
 
+static bool is_grouped(ged_opcode_t op) {
+  return op == GED_OP_GROUPED_MATMUL || op == GED_OP_GROUPED_MATMUL_GRADIENT;
+}
+
+/* The window's share of the keys is its share of the arithmetic. */
+static double keys_seen(const ged_call_t *call, const ged_type_t *result) {
+  ged_attr_t attrs[GED_MAX_ATTRS];
+  memcpy(attrs, call->attrs, (size_t)ged_op_attr_count(call->op) * sizeof *attrs);
+  attrs[GED_ATTENTION_LEFT] = attrs[GED_ATTENTION_RIGHT] = GED_INT(-1);
+  ged_call_t unmasked = *call;
+  unmasked.attrs = attrs;
+  return (double)call->inputs[GED_ATTENTION_K]->dims[2] * ged_op_flops(call, result) /
+         fmax(1, ged_op_flops(&unmasked, result));
+}
+
+/* See ged_kernel_work_t. Pools count their arithmetic too, but are no products. */
+static double depth_of(const ged_call_t *call, const ged_type_t *result) {
+  if (!ged_ops[call->op].flops || call->op == GED_OP_MAX_POOL || call->op == GED_OP_AVG_POOL ||
+      call->op == GED_OP_MAX_POOL_GRADIENT)
+    return 0;
+  if (is_attention(call->op)) return keys_seen(call, result);
+  return ged_op_flops(call, result) / 2 / fmax(1, (double)ged_type_elements(result));
+}
+
+/* A product goes at the rate of its factors, whatever it accumulates in. Under expert parallelism a
+ * grouped product has room for the rows of all ranks, and an even share of them are this one's. */
 ged_kernel_work_t ged_node_work(const ged_cost_model_t *model, ged_graph_t *graph,
                                 const ged_node_t *node, ged_arena_t *scratch) {
-  ged_kernel_work_t work = {ged_node_engine(model->target, node), arithmetic_dtype(node)};
+  const ged_node_t *leader = ged_node_leader(node);
+  ged_call_t call = ged_node_call(graph, leader, scratch);
+  ged_kernel_work_t work = {
+      ged_node_engine(model->target, node),
+      (leader->input_count ? ged_input(leader, 0) : leader->outputs)->type.dtype, .op = leader->op};
   if (work.engine == GED_ENGINE_COLLECTIVE) {
-    ged_call_t call = ged_node_call(graph, node, scratch);
-    work.bytes = ged_collective_bytes(&call, &node->outputs->type,
-                                      ged_mesh_size(&model->deploy->mesh, GED_ALL_AXES));
+    work.bytes = ged_collective_payload(&call, &node->outputs->type);
+    work.group = ged_rank_group_of(call.op, call.attrs);
     return work;
   }
   for (uint32_t i = 0; i < node->input_count; i++)
@@ -78,6 +77,8 @@ ged_kernel_work_t ged_node_work(const ged_cost_model_t *model, ged_graph_t *grap
   for (uint32_t i = 0; i < node->output_count; i++)
     work.bytes += (double)ged_type_bytes(&node->outputs[i].type);
   work.flops = ged_node_flops(graph, node, scratch);
+  work.depth = depth_of(&call, &leader->outputs->type);
+  if (is_grouped(work.op)) work.flops /= (double)model->deploy->mesh.sizes[GED_AXIS_EXPERT];
   return work;
 }
 
@@ -95,11 +96,31 @@ ged_kernel_work_t ged_estimate_work(const ged_cost_model_t *model, ged_graph_t *
   return work;
 }
 
+static double rate_of(const double *by_dtype, ged_dtype_t dtype) {
+  return by_dtype[by_dtype[dtype] > 0 ? dtype : GED_F32];
+}
+
+/* A library cuts the sums of a product with few results, and so keeps a quarter of the cores busy.
+ */
+static double arithmetic_seconds(const ged_target_t *target, const ged_kernel_work_t *work) {
+  const ged_engine_rates_t *rates = &target->engines[work->engine];
+  if (work->depth == 0) return work->flops / rate_of(rates->vector_flops_per_second, work->dtype);
+  double seconds = work->flops / rate_of(rates->matrix_flops_per_second, work->dtype);
+  if (work->engine != target->vector_engine || seconds == 0) return seconds;
+  if (is_attention(work->op))
+    return seconds * (1 + target->attention_block / work->depth) / target->attention_efficiency;
+  double results = work->flops / 2 / work->depth;
+  return seconds * (1 + fmin(3, target->idle_results / results)) *
+         (1 + target->fill_terms / work->depth);
+}
+
 double ged_work_seconds(const ged_cost_model_t *model, const ged_kernel_work_t *work) {
-  if (work->engine >= GED_COMPUTE_ENGINES) return link_seconds(model, work->engine, work->bytes);
+  if (work->engine == GED_ENGINE_TRANSFER) return ged_transfer_seconds(model, work->bytes);
+  if (work->op == GED_OP_SEND_RECEIVE) return ged_send_seconds(model, work->bytes);
+  if (work->engine == GED_ENGINE_COLLECTIVE)
+    return ged_collective_seconds(model, work->op, work->bytes, &work->group);
   const ged_engine_rates_t *rates = &model->target->engines[work->engine];
-  ged_dtype_t listed = rates->flops_per_second[work->dtype] > 0 ? work->dtype : GED_F32;
-  double arithmetic = work->flops / rates->flops_per_second[listed];
+  double arithmetic = arithmetic_seconds(model->target, work);
   if (work->fused_operands)
     return fmax(arithmetic, work->bytes / work->fused_operands / rates->bytes_per_second);
   double there_and_back = work->falls_back ? 2 * ged_transfer_seconds(model, work->bytes / 2) : 0;

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "core/target/target_file.h"
+
 typedef GED_VEC(char *) items_t;
 typedef GED_VEC(int64_t) numbers_t;
 
@@ -165,6 +167,15 @@ static ged_status_t parse_placement(const char *text, ged_options_t *out) {
   out->on_host = strcasecmp(text, "host") == 0;
   if (out->on_host || !*text || strcasecmp(text, "device") == 0) return GED_OK;
   return ged_invalid("placement is \"%s\", and may be device or host", text);
+}
+
+static ged_status_t parse_target(const Ged__V1__BuildOptions *message, ged_arena_t *arena,
+                                 ged_options_t *out) {
+  const char *soc = trim(ged_arena_strdup(arena, message->soc_version));
+  GED_TRY(ged_status_wrap(ged_target_find(soc, &out->target), "soc_version"));
+  if (!*message->target) return GED_OK;
+  return ged_status_wrap(
+      ged_target_parse(message->target, *soc ? out->target : NULL, arena, &out->target), "target");
 }
 
 static ged_status_t parse_gelu(const char *text, ged_options_t *out) {
@@ -379,8 +390,7 @@ ged_status_t ged_options_parse(const Ged__V1__BuildOptions *message, ged_arena_t
   items_t out_nodes = split(arena, message->out_nodes, ";");
   out->out_nodes = (const char *const *)out_nodes.data;
   out->out_node_count = out_nodes.size;
-  const char *soc = trim(ged_arena_strdup(arena, message->soc_version));
-  GED_TRY(ged_status_wrap(ged_target_find(soc, &out->target), "soc_version"));
+  GED_TRY(parse_target(message, arena, out));
   GED_TRY(parse_streams(message, arena, out));
   if (out->on_host) GED_TRY(ged_target_find("host", &out->target));
   GED_TRY(parse_deployment(message, arena, &out->deploy));

@@ -14,15 +14,29 @@ const char *const ged_engine_names[GED_ENGINE_COUNT] = {
 #define GIB ((uint64_t)1 << 30)
 
 /* The host computes 16-bit floats in f32, and a vector holds half as many f64. */
+#define HOST_FLOPS                                                                                 \
+  { [GED_F32] = 1e11, [GED_F64] = 5e10 }
 #define HOST_RATES                                                                                 \
+  { 1e-6, 2e10, HOST_FLOPS, HOST_FLOPS }
+
+/* docs/cost-model.md gives the source of each Ascend figure. A cube core multiplies 16^3 pairs of
+ * 16-bit floats in a cycle, and a quarter as many f32. Its two vector cores take 256 bytes each. */
+#define MATRIX_SHARE 0.74 /* Of the peak, in a long run. */
+#define MEMORY_SHARE 0.8
+#define CUBE_FLOPS(cycles) (MATRIX_SHARE * 2 * 4096 * (cycles))
+#define AI_CORE_RATES(cycles, bandwidth)                                                           \
   {                                                                                                \
-    1e-6, 2e10, { [GED_F32] = 1e11, [GED_F64] = 5e10 }                                             \
+    4e-6, MEMORY_SHARE *(bandwidth),                                                               \
+        {[GED_F32] = CUBE_FLOPS(cycles) / 4,                                                       \
+         [GED_F16] = CUBE_FLOPS(cycles),                                                           \
+         [GED_BF16] = CUBE_FLOPS(cycles)},                                                         \
+    {                                                                                              \
+      [GED_F32] = 128 * (cycles), [GED_F16] = 256 * (cycles), [GED_BF16] = 128 * (cycles)          \
+    }                                                                                              \
   }
 
-/* Limits and padding follow the CANN runtime. No rate was measured on a device. That for 16-bit
- * floats is the peak, cube cores x 16^3 x 2 x clock, and published runs give f32 a little over a
- * quarter of it. The host link is PCIe 4.0 x16, and the peer link one pair of devices' HCCS. */
-#define ASCEND_910B(soc, memory, f32_flops, f16_flops, bandwidth)                                  \
+/* Limits and padding follow the CANN runtime. */
+#define ASCEND_910B(soc, memory, cores, hertz, bandwidth)                                          \
   {                                                                                                \
     .name = (soc), .accelerator = true, .memory_bytes = (memory)*GIB, .alignment = 512,            \
     .granule = 32, .guard = 32, .max_streams = 1984, .max_events = 65536,                          \
@@ -31,33 +45,38 @@ const char *const ged_engine_names[GED_ENGINE_COUNT] = {
     .vector_dtypes = ~(1U << GED_F64 | 1U << GED_U16 | 1U << GED_U32 | 1U << GED_U64),             \
     .computes = ged_ascend_computes, .workspace = ged_ascend_workspace,                            \
     .rewrite = ged_ascend_rewrite,                                                                 \
-    .engines =                                                                                     \
-        {[GED_ENGINE_HOST] = HOST_RATES,                                                           \
-         [GED_ENGINE_AI_CORE] =                                                                    \
-             {4e-6,                                                                                \
-              (bandwidth),                                                                         \
-              {[GED_F32] = (f32_flops), [GED_F16] = (f16_flops), [GED_BF16] = (f16_flops)}},       \
-         [GED_ENGINE_AI_CPU] = {4e-6, (bandwidth), {[GED_F32] = 1e10}}},                           \
-    .host_link = {1e-5, 2.5e10}, .peer_link = {2e-5, 2.8e10}, .event_seconds = 2e-6,               \
+    .engines = {[GED_ENGINE_HOST] = HOST_RATES,                                                    \
+                [GED_ENGINE_AI_CORE] = AI_CORE_RATES((cores) * (hertz), bandwidth),                \
+                [GED_ENGINE_AI_CPU] = {4e-6,                                                       \
+                                       MEMORY_SHARE * (bandwidth),                                 \
+                                       {[GED_F32] = 1e10},                                         \
+                                       {[GED_F32] = 1e10}}},                                       \
+    .idle_results = (cores)*128 * 256 / 2.0, .fill_terms = 64, .attention_efficiency = 0.55,       \
+    .attention_block = 128, .event_seconds = 2e-6, .host_link = {1e-5, 2.5e10},                    \
+    .peer_link = {2e-5, 1.75e10}, .peer_links = 7, .network = {3e-5, 2e10}, .devices_per_node = 8, \
   }
 
 static const ged_target_t targets[] = {
     /* A plan is the same on every machine, so the host's real memory is met at load. */
     {.name = "host",
-     .memory_bytes = (uint64_t)1 << 60,
+     .memory_bytes = GED_MAX_TARGET_BYTES,
      .alignment = 64,
      .granule = 64,
      .max_streams = 64,
      .max_events = 65536,
      .max_stream_tasks = UINT32_MAX,
      .engines = {[GED_ENGINE_HOST] = HOST_RATES},
+     .attention_efficiency = 1,
+     .event_seconds = 1e-5,
      .host_link = {1e-6, 1e10},
      .peer_link = {1e-5, 1e10},
-     .event_seconds = 1e-5},
-    ASCEND_910B("Ascend910B1", 64, 100e12, 364e12, 1.6e12),
-    ASCEND_910B("Ascend910B2", 64, 95e12, 354e12, 1.6e12),
-    ASCEND_910B("Ascend910B3", 64, 80e12, 295e12, 1.6e12),
-    ASCEND_910B("Ascend910B4", 32, 70e12, 246e12, 0.8e12),
+     .peer_links = 1,
+     .network = {5e-5, 1e9},
+     .devices_per_node = GED_MAX_RANKS},
+    ASCEND_910B("Ascend910B1", 64, 24, 1.85e9, 1.6e12),
+    ASCEND_910B("Ascend910B2", 64, 24, 1.8e9, 1.6e12),
+    ASCEND_910B("Ascend910B3", 64, 20, 1.8e9, 1.6e12),
+    ASCEND_910B("Ascend910B4", 32, 20, 1.5e9, 0.8e12),
 };
 
 ged_status_t ged_target_find(const char *name, const ged_target_t **out) {

@@ -20,10 +20,15 @@ typedef enum {
 /* The names are GE's, as stream_max_parallel_num takes them. */
 extern const char *const ged_engine_names[GED_ENGINE_COUNT];
 
-/* How fast an engine computes. All zero for one that the target lacks. */
+#define GED_MAX_TARGET_BYTES ((uint64_t)1 << 60)
+
+/* How fast an engine computes for long, which is below its peak. All zero for one that the target
+ * lacks. */
 typedef struct {
   double launch_seconds, bytes_per_second;
-  double flops_per_second[GED_DTYPE_END]; /* By element type. One left at 0 goes as fast as f32. */
+  /* Of large products, and of all other arithmetic, by element type. One left at 0 goes as fast as
+   * f32. */
+  double matrix_flops_per_second[GED_DTYPE_END], vector_flops_per_second[GED_DTYPE_END];
 } ged_engine_rates_t;
 
 /* How fast a link carries bytes, in one direction. */
@@ -31,9 +36,10 @@ typedef struct {
   double latency_seconds, bytes_per_second;
 } ged_link_rates_t;
 
-typedef struct {
+typedef struct ged_target {
   const char *name;
-  bool accelerator; /* Its memory is not the host's. */
+  const struct ged_target *base; /* If it comes from a file (target_file.h): the built-in one. */
+  bool accelerator;              /* Its memory is not the host's. */
   uint64_t memory_bytes;
   int64_t alignment; /* Of each buffer's offset. */
   int64_t granule;   /* A buffer's size is rounded up to this... */
@@ -53,13 +59,26 @@ typedef struct {
 
   /* For the cost model alone. */
   ged_engine_rates_t engines[GED_COMPUTE_ENGINES];
+  /* A product pays for this many more results, for the cores that its last tiles leave idle, and
+   * for this many more terms in each sum, for starting a tile and storing it. */
+  double idle_results, fill_terms;
+  double attention_efficiency; /* Fused attention's share of the rate of products. */
+  double
+      attention_block;  /* It pays for this many more keys for each query: it skips only blocks. */
+  double event_seconds; /* The delay of a wait for another stream's event. */
   ged_link_rates_t host_link; /* Between the device and the host. */
-  ged_link_rates_t peer_link; /* Between two devices. */
-  double event_seconds;       /* The delay of a wait for another stream's event. */
+  ged_link_rates_t peer_link; /* Between two devices of one machine. */
+  int64_t peer_links;         /* With how many of those peers a device has that rate at once. */
+  ged_link_rates_t network;   /* Between a device and those of other machines. */
+  int64_t devices_per_node;
 } ged_target_t;
 
-/* Finds a target by its name. An empty name is the host. Case is ignored. The error lists the
- * targets. */
+static inline const ged_target_t *ged_target_base(const ged_target_t *target) {
+  return target->base ? target->base : target;
+}
+
+/* Finds a built-in target by its name. An empty name is the host. Case is ignored. The error lists
+ * the targets. */
 GED_MUST_USE ged_status_t ged_target_find(const char *name, const ged_target_t **out);
 
 /* Whether the target itself computes a checked call (core/ir/op.h), whose first result is of that

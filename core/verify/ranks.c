@@ -12,7 +12,8 @@ static ged_status_t check_class(const Ged__V1__Plan *whole, size_t number, size_
       rank_class->program_count > whole->n_programs - first_program)
     return ged_invalid("it has no plan and programs of its own");
   Ged__V1__Plan plan = ged_class_plan(whole, number);
-  if (strcmp(plan.target, whole->target) != 0)
+  if (strcmp(plan.target, whole->target) != 0 ||
+      plan.target_memory_bytes != whole->target_memory_bytes)
     return ged_invalid("it is for \"%s\", and the whole plan for \"%s\"", plan.target,
                        whole->target);
   if (plan.weight_bytes > whole->weight_bytes)

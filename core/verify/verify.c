@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "core/plan/plan_target.h"
 #include "core/plan/specialize.h"
 #include "core/plan/statistics.h"
 #include "core/verify/races.h"
@@ -106,7 +107,9 @@ static ged_status_t check_plan(ged_verifier_t *v) {
 ged_status_t ged_plan_verify(const Ged__V1__Plan *plan, ged_budget_t *budget) {
   if (plan->deployment) return ged_verify_deployment(plan, budget);
   ged_verifier_t v = {.plan = plan, .scratch.budget = budget};
-  GED_TRY(ged_target_find(plan->target, &v.target));
+  ged_target_t target;
+  GED_TRY(ged_plan_target(plan, &target));
+  v.target = &target;
   ged_list_feeds(&v);
   v.swapped_slots = ged_swapped_slots(plan, &v.scratch);
   ged_status_t status = check_plan(&v);
@@ -119,7 +122,9 @@ ged_status_t ged_plan_verify_instance(const Ged__V1__Plan *plan, size_t number,
                                       const Ged__V1__Program *instance, ged_budget_t *budget) {
   if (ged_program_is_open(instance)) return ged_invalid("the program has yet to be resolved");
   ged_verifier_t v = {.plan = plan, .scratch.budget = budget, .instance = true};
-  GED_TRY(ged_target_find(plan->target, &v.target));
+  ged_target_t target;
+  GED_TRY(ged_plan_target(plan, &target));
+  v.target = &target;
   ged_list_feeds(&v);
   ged_status_t status = check_program(&v, number, instance, role_of(number));
   ged_arena_clear(&v.scratch);

@@ -1,6 +1,7 @@
 /* The last step of planning, GraphEngine's TaskGenerator: writes the scheduled jobs and placed
  * buffers (schedule/schedule.h) as the plan's protobuf message. A job becomes its event waits, its
  * kernel between its profiling traces, and its event record. Nothing is decided here. */
+#include "core/plan/plan_target.h"
 #include "taskgen/emit/sizes.h"
 #include "taskgen/schedule/schedule.h"
 
@@ -365,7 +366,7 @@ ged_status_t ged_generate_plan(ged_plan_builder_t *build, ged_arena_t *arena, Ge
   generator_t g = {build, arena, .scratch.budget = arena->budget};
   g.numbers = GED_NEW(&g.scratch, uint32_t, build->graph->value_ids);
   Ged__V1__Plan *plan = *out = MESSAGE(&g, Plan, plan);
-  plan->target = (char *)build->options->target->name;
+  ged_plan_set_target(plan, build->options->target, arena);
   plan->inputs = make_ports(&g, build->inputs.data, build->inputs.size, &plan->n_inputs);
   plan->outputs = make_ports(&g, build->outputs.data, build->outputs.size, &plan->n_outputs);
   plan->weights = make_ports(&g, build->weights.data, build->weights.size, &plan->n_weights);

@@ -1,6 +1,7 @@
 /* A module's programs are one for each part, and then those of its loop. With gears, a program that
  * only switches stands before them all, and is the one that each gear's loop starts again. */
 #include "taskgen/link/link.h"
+#include "core/plan/plan_target.h"
 
 #include "taskgen/link/edit.h"
 #include "taskgen/link/ports.h"
@@ -264,7 +265,7 @@ ged_status_t ged_link(const ged_module_t *modules, const ged_gear_table_t *gears
                       Ged__V1__Plan **out) {
   linker_t l = {options, trace_id, arena};
   Ged__V1__Plan *plan = *out = GED_MESSAGE(arena, Plan, plan);
-  plan->target = (char *)options->target->name;
+  ged_plan_set_target(plan, options->target, arena);
   GED_TRY(ged_link_ports(modules, gears, arena, plan));
   GED_VEC(Ged__V1__Plan *) plans = {0};
   for (size_t i = 0; i < (gears->count ? gears->count : 1); i++)

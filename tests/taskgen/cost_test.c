@@ -27,19 +27,41 @@ static double product_us(const char *dtype, const Ged__V1__BuildOptions *options
   return estimate_us(text, options);
 }
 
+/* Round figures, so that each expected time can be worked out by hand. */
+#define ROUND(...)                                                                                 \
+  OPTIONS(.target = "{\"base\": \"Ascend910B3\", \"memory_bandwidth\": \"1TB/s\","                 \
+                    " \"attention_efficiency\": 0.5, \"vector\": {\"f32\": \"1GFLOP/s\"},"         \
+                    " \"matrix\": {\"f32\": 5e13, \"f16\": 2e14, \"bf16\": 1e14},"                 \
+                    " \"peer_link\": {\"latency\": \"20us\", \"bandwidth\": \"10GB/s\"},"          \
+                    " \"network\": {\"latency\": \"50us\", \"bandwidth\": \"1GB/s\"}}",            \
+          __VA_ARGS__)
+
+/* The arithmetic that a product on 20 cores pays for: half a wave of tiles, and 64 terms, more. */
+static double paid_flops(double results, double terms) {
+  return 2 * (results + 10 * 128 * 256) * (terms + 64);
+}
+
 Test(cost, a_product_goes_at_the_rate_of_its_element_type) {
-  double flops = 2 * 4096.0 * 4096 * 4096;
-  cr_expect_float_eq(product_us("f32", ASCEND()), 4 + flops / 80e6, 0.01);
-  cr_expect_float_eq(product_us("f16", ASCEND()), 4 + flops / 295e6, 0.01);
-  cr_expect_float_eq(product_us("bf16", ASCEND()), 4 + flops / 295e6, 0.01);
+  double flops = 2 * 4096.0 * 4096 * 4096, paid = paid_flops(4096 * 4096, 4096);
+  cr_expect_float_eq(product_us("f32", ROUND()), 4 + paid / 5e7, 0.01);
+  cr_expect_float_eq(product_us("f16", ROUND()), 4 + paid / 2e8, 0.01);
+  cr_expect_float_eq(product_us("bf16", ROUND()), 4 + paid / 1e8, 0.01);
   cr_expect_float_eq(product_us("f32", NULL), 1 + flops / 1e5, 0.01);
   cr_expect_float_eq(product_us("f16", NULL), 1 + flops / 1e5, 0.01, "a type without a rate");
   cr_expect_float_eq(product_us("f64", NULL), 1 + flops / 5e4, 0.01);
 }
 
-Test(cost, a_kernel_with_little_arithmetic_goes_at_the_rate_of_memory) {
+Test(cost, a_product_with_few_results_or_short_sums_goes_slower) {
+  const char *few = "%x = Input f32[512,65536]\n%t = Transpose %x perm=[1,0]\n%y = MatMul %x %t";
+  const char *brief = "%x = Input f32[8192,256]\n%t = Transpose %x perm=[1,0]\n%y = MatMul %x %t";
+  cr_expect_float_eq(estimate_us(few, ROUND()), 4 + paid_flops(512 * 512, 65536) / 5e7, 0.01);
+  cr_expect_float_eq(estimate_us(brief, ROUND()), 4 + paid_flops(8192 * 8192, 256) / 5e7, 0.01);
+}
+
+Test(cost, other_kernels_go_at_the_rate_of_memory_or_of_the_vector_units) {
   const char *text = "%x = Input f32[1000,1000]\n%y = Softmax %x axis=1\nOutput \"y\" %y";
-  cr_expect_float_eq(estimate_us(text, ASCEND()), 4 + 8e6 / 1.6e6, 0.01);
+  cr_expect_float_eq(estimate_us(text, ASCEND()), 4 + 8e6 / 1.28e6, 0.01);
+  cr_expect_float_eq(estimate_us(text, ROUND()), 4 + 1e6 / 1e3, 0.01);
 }
 
 Test(cost, an_op_that_the_accelerator_lacks_pays_for_the_host_and_the_link) {
@@ -52,19 +74,69 @@ Test(cost, an_op_that_the_accelerator_lacks_pays_for_the_host_and_the_link) {
   ged_plan_release(plan);
 }
 
-Test(cost, a_composite_is_priced_on_the_device_that_will_run_its_decomposition) {
-  const char *text = "%x = Input f32[1,1,4096,512]\n%n = Const f32[0] []\n"
-                     "%y, %l = Attention %x %x %x %n %n %n %n %n %n scale=1 softcap=0 left=-1 "
-                     "right=-1 ratio=0 stream=0 places=0\n"
-                     "Output \"y\" %y";
-  cr_expect_float_eq(estimate_us(text, ASCEND()), 4 + 4 * 4096.0 * 4096 * 512 / 80e6, 0.01);
+static double attention_us(int left, int right) {
+  char text[256];
+  snprintf(text, sizeof text,
+           "%%x = Input f32[1,1,4096,512]\n%%n = Const f32[0] []\n"
+           "%%y, %%l = Attention %%x %%x %%x %%n %%n %%n %%n %%n %%n scale=1 softcap=0 left=%d "
+           "right=%d ratio=0 stream=0 places=0\nOutput \"y\" %%y",
+           left, right);
+  return estimate_us(text, ROUND());
 }
 
-Test(cost, an_all_reduce_goes_twice_round_the_replicas_of_one_stage) {
+Test(cost, attention_pays_for_the_keys_in_its_window_and_one_block_more) {
+  double us_per_key = 4 * 4096.0 * 512 / 2.5e7;
+  cr_expect_float_eq(attention_us(-1, -1), 4 + (4096 + 128) * us_per_key, 0.01);
+  cr_expect_float_eq(attention_us(-1, 0), 4 + (2048.5 + 128) * us_per_key, 0.01);
+  cr_expect_float_eq(attention_us(0, 0), 4 + (1 + 128) * us_per_key, 0.01);
+}
+
+Test(cost, an_all_reduce_is_among_the_replicas_of_one_stage) {
   const char *text = "%x = Input f32[1000,1000]\n%y = AllReduce %x\nOutput \"y\" %y";
-  cr_expect_float_eq(estimate_us(text, ASCEND(.devices = 4)), 20 + 6e6 / 2.8e4, 0.01);
-  cr_expect_float_eq(estimate_us(text, ASCEND(.devices = 4, .pipeline_stages = 2)),
-                     20 + 4e6 / 2.8e4, 0.01);
+  cr_expect_float_eq(estimate_us(text, ROUND(.devices = 4)), 20 + 2 * 1e6 / 1e4, 0.01);
+  cr_expect_float_eq(estimate_us(text, ROUND(.devices = 4, .pipeline_stages = 2)),
+                     20 + 2 * 2e6 / 1e4, 0.01);
+  cr_expect_float_eq(estimate_us(text, OPTIONS(.devices = 4)), 10 + 6e6 / 1e4, 0.01, "a ring");
+}
+
+/* Of 64 MB along some axes of the mesh. */
+static double collective_us(ged_opcode_t op, unsigned axes, const Ged__V1__BuildOptions *given) {
+  ged_arena_t arena = {0};
+  ged_options_t options;
+  ASSERT_OK(parse_options(given, &arena, &options));
+  ged_cost_model_t costs = ged_cost_model(&options);
+  ged_rank_group_t group = ged_mesh_group(&options.deploy.mesh, axes);
+  double seconds = op == GED_OP_SEND_RECEIVE ? ged_send_seconds(&costs, 64e6)
+                                             : ged_collective_seconds(&costs, op, 64e6, &group);
+  ged_arena_clear(&arena);
+  return 1e6 * seconds;
+}
+
+Test(cost, a_group_takes_the_links_that_its_strides_cross) {
+  enum { TENSOR = 1 << GED_AXIS_TENSOR, DATA = 1 << GED_AXIS_DATA };
+  const ged_opcode_t gather = GED_OP_ALL_GATHER;
+  const Ged__V1__BuildOptions *by_8 = ROUND(.devices = 32, .tensor_parallel = 8);
+  cr_expect_float_eq(collective_us(gather, TENSOR, by_8), 20 + 8e6 / 1e4, 0.01);
+  cr_expect_float_eq(collective_us(gather, DATA, by_8), 120 + 3 * 16e6 / 1e3, 0.01);
+  cr_expect_float_eq(collective_us(gather, TENSOR | DATA, by_8), 120 + 3 * 2e6 / 1e3 + 8e6 / 1e4,
+                     0.01);
+  cr_expect_float_eq(collective_us(GED_OP_ALL_TO_ALL, TENSOR | DATA, by_8), 120 + 24 * 2e6 / 1e3,
+                     0.01);
+  cr_expect_float_eq(collective_us(gather, DATA, ROUND(.devices = 16, .tensor_parallel = 2)),
+                     70 + 8e6 / 1e3 + 16e6 / 1e4, 0.01, "four of the eight on each machine");
+  cr_expect_float_eq(collective_us(gather, DATA, ROUND(.devices = 16, .devices_per_node = 16)),
+                     20 + 4e6 * 15 / 7 / 1e4, 0.01, "seven links for fifteen peers");
+  cr_expect_float_eq(
+      collective_us(gather, TENSOR,
+                    ROUND(.devices = 12, .tensor_parallel = 4, .devices_per_node = 6)),
+      70 + 16e6 / 1e3 + 32e6 / 1e4, 0.01, "the second group lies on two machines");
+}
+
+Test(cost, a_send_crosses_the_network_if_any_two_stages_are_on_different_machines) {
+  const ged_opcode_t send = GED_OP_SEND_RECEIVE;
+  cr_expect_float_eq(collective_us(send, 0, ROUND(.devices = 8, .pipeline_stages = 4)), 6420, 0.01);
+  cr_expect_float_eq(collective_us(send, 0, ROUND(.devices = 16, .pipeline_stages = 4)), 64050,
+                     0.01);
 }
 
 /* Four products in f16, which together take about as long as the one in f32 that follows. */

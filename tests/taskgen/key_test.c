@@ -52,6 +52,7 @@ Test(key, each_option_changes_it) {
       OPTIONS(.devices = 2, .pipeline_stages = 2, .virtual_stages = 2),
       OPTIONS(.devices = 2, .devices_per_node = 1),
       OPTIONS(.devices = 2, .parallel = "auto"),
+      OPTIONS(.target = "{\"base\": \"host\"}"),
   };
   cr_assert_eq(GED_COUNT(variants), ged__v1__build_options__descriptor.n_fields + 1);
   for (size_t i = 0; i < GED_COUNT(variants); i++)

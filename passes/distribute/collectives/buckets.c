@@ -12,6 +12,8 @@ typedef struct {
 } signature_t;
 
 typedef struct {
+  ged_opcode_t op;
+  ged_rank_group_t group;
   double total_bytes, count;
   ged_bucket_t *open;
   double open_bytes;
@@ -116,6 +118,8 @@ static void sort_into_kinds(const ged_collectives_t *list, entry_t *entries, ged
     void **slot = ged_map_slot(&kinds, arena, signature, sizeof *signature);
     if (!*slot) *slot = GED_NEW(arena, kind_t, 1);
     kind_t *kind = entries[i].kind = *slot;
+    kind->op = node->op;
+    kind->group = ged_rank_group_of(node->op, node->attrs);
     kind->total_bytes += bytes_of(node);
     kind->count++;
   }
@@ -126,7 +130,7 @@ static void sort_into_kinds(const ged_collectives_t *list, entry_t *entries, ged
  * 1 MiB, which is not worth saving, nor so small that the link's latency outweighs its bytes. */
 static double full_bytes(const kind_t *kind, const ged_cost_model_t *costs) {
   double buckets = floor(fmax(kind->count / 12, fmin(4, kind->total_bytes / 0x1p23)));
-  double least = fmax(0x1p20, ged_latency_bound_bytes(costs));
+  double least = fmax(0x1p20, ged_latency_bound_bytes(costs, kind->op, &kind->group));
   return fmin(0x1p31, fmax(least, kind->total_bytes / fmax(1, buckets)));
 }
 

@@ -30,6 +30,7 @@ OPTIONS = {
     "input_shape": ({}, "x:4,2,8,8", "x:2,2,8,8"),
     "out_nodes": (SHAPE, "", "first:0"),
     "soc_version": (SHAPE, "host", "Ascend910B2"),
+    "target": (SHAPE, '{"base": "host"}', '{"base": "host", "memory": "1GiB"}'),
     "memory_limit": (SHAPE, 0, 1 << 33),
     "max_streams": (SHAPE, 0, 2),
     "enable_single_stream": (SHAPE, False, True),

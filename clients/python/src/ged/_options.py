@@ -52,11 +52,35 @@ def _listed(value: Any, separators: str) -> str:
     return separators[0].join(_listed(item, separators[1:]) for item in value)
 
 
-def _read_lines(path: str | os.PathLike[str]) -> str:
+def _read_text(name: str, path: str | os.PathLike[str]) -> str:
     try:
         return Path(path).read_text(encoding="utf-8")
-    except (OSError, UnicodeDecodeError) as error:
-        raise InvalidArgumentError(f"keep_dtype: cannot read {path} as UTF-8: {error}") from None
+    except (OSError, ValueError) as error:
+        raise InvalidArgumentError(f"{name}: cannot read {path} as UTF-8: {error}") from None
+
+
+def _target_text(value: Any) -> Any:
+    """A target is given as a dict, as a file's path, or as the JSON itself."""
+    if isinstance(value, Mapping):
+        try:
+            return json.dumps(dict(value))
+        except (TypeError, ValueError) as error:
+            raise InvalidArgumentError(f"target: it is not JSON: {error}") from None
+    if not isinstance(value, str | os.PathLike) or str(value).lstrip()[:1] in ("", "{"):
+        return value
+    if not (text := _read_text("target", value)):
+        raise InvalidArgumentError(f"target: {value} is empty")
+    return text
+
+
+def _with_target_moved(keywords: dict[str, Any]) -> dict[str, Any]:
+    """soc_version may give a target too. No built-in target's name has a dot or a slash."""
+    soc = keywords.get("soc_version")
+    if not isinstance(soc, Mapping | os.PathLike) and not set(str(soc)) & set("./{"):
+        return keywords
+    if keywords.get("target"):
+        raise InvalidArgumentError("target: soc_version names a target file too: give only one")
+    return keywords | {"target": soc, "soc_version": None}
 
 
 def _as_text(name: str, value: Any) -> Any:
@@ -65,7 +89,9 @@ def _as_text(name: str, value: Any) -> Any:
         return ";".join(f"{key}:{_listed(shape, ',')}" for key, shape in value.items())
     is_file = isinstance(value, os.PathLike) or (isinstance(value, str) and os.path.isfile(value))
     if name == "keep_dtype" and is_file:
-        return _read_lines(value)
+        return _read_text(name, value)
+    if name == "target":
+        return _target_text(value)
     return _listed(value, _SEPARATORS[name]) if name in _SEPARATORS else value
 
 
@@ -75,6 +101,7 @@ def build_options(keywords: dict[str, Any]) -> options_pb2.BuildOptions:
     for name in keywords:
         if name not in known:
             raise InvalidArgumentError(f"{name} is no build option; they are {', '.join(known)}")
+    keywords = _with_target_moved(keywords)
     texts = {name: _as_text(name, value) for name, value in keywords.items() if value is not None}
     given = {name: value for name, value in texts.items() if value != ""}
     options = options_pb2.BuildOptions()

@@ -62,12 +62,14 @@ def _parse(words: Sequence[str] | None) -> tuple[argparse.Namespace, dict[str, s
     for name in passed:
         flags = [f"--{name}", "-o"] if name == "output" else [f"--{name}"]
         text = f"as for gectl ({_DEFAULTS[name]})" if name in _DEFAULTS else argparse.SUPPRESS
-        add(*flags, default=_DEFAULTS.get(name), help=text)
+        add(*flags, help=text)
     arguments, others = parser.parse_known_args(words)
     if stray := [word for word in others if not word.startswith("-")]:
         parser.error(f'"{stray[0]}" is one argument too many; join a value to its flag with "="')
     given = {name: value for name in passed if (value := getattr(arguments, name)) is not None}
-    return arguments, given, others
+    unset = {"soc_version"} if "target" in given else set()  # The file names its own base.
+    defaults = {name: value for name, value in _DEFAULTS.items() if name not in unset}
+    return arguments, defaults | given, others
 
 
 def _find_gectl() -> str:
