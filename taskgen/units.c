@@ -9,8 +9,7 @@
 #include "taskgen/gears.h"
 
 static int64_t first_rank(const ged_units_t *units, size_t module) {
-  const ged_rank_class_t *rank_class = &units->deployment.classes.data[module / units->gear_count];
-  return rank_class->stage * units->deployment.replicas + rank_class->replica;
+  return ged_first_rank(&units->deployment, module / units->gear_count);
 }
 
 ged_status_t ged_units_blame(const ged_units_t *units, size_t module, ged_status_t status) {

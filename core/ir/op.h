@@ -312,9 +312,15 @@ typedef enum {
  * labelled axis, so is every operand that has that label, and each rank applies the op to its
  * shares. A label that a result lacks is reduced. Labels from GED_WINDOW_LABEL on mark the axes
  * along which a convolution's or a pool's window slides, so their extents may differ between
- * operands. GED_TOKEN_LABEL marks attention's sequence, which runs through the op although each
- * rank needs all of it. */
-enum { GED_TOKEN_LABEL = -2, GED_NO_LABEL = -1, GED_WINDOW_LABEL = 2 * GED_MAX_RANK };
+ * operands. So may attention's heads, of which keys can have fewer. GED_INDEXED_LABEL marks the
+ * axis that indices select from, such as a table's rows, a loss's classes or a mixture's experts.
+ */
+enum {
+  GED_NO_LABEL = -1,
+  GED_HEADS_LABEL = GED_MAX_RANK + 1,
+  GED_INDEXED_LABEL,
+  GED_WINDOW_LABEL = 2 * GED_MAX_RANK
+};
 
 typedef struct {
   const ged_call_t *call;

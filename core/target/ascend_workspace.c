@@ -56,15 +56,19 @@ static ged_dim_t attention_bytes(const ged_call_t *call) {
   return add(call, bytes, ged_dim_div(call->dims, PRODUCT(drawn, plane), 8));
 }
 
-/* All ranks' numbers, and the indices of this one's. */
+/* For each level, the numbers that it takes from, and the indices of those that it takes. */
 static ged_dim_t random_part_bytes(const ged_call_t *call) {
   const ged_attr_t *shape = &call->attrs[GED_RANDOM_SHAPE];
-  ged_dim_t run = *call->attrs[GED_RANDOM_RUN].ints,
-            count = ged_dim_product(call->dims, shape->ints, shape->count);
-  ged_dim_t runs =
-      run == count ? 1 : ged_dim_div(call->dims, count, ged_dim_max(call->dims, run, 1));
-  return add(call, PRODUCT(runs, *call->attrs[GED_RANDOM_PERIOD].ints, sizeof(float)),
-             PRODUCT(run, 3 * sizeof(int64_t)));
+  ged_dim_t count = ged_dim_product(call->dims, shape->ints, shape->count), bytes = 0;
+  for (int level = call->attrs[GED_RANDOM_RUN].count; level-- > 0;) {
+    ged_dim_t run = call->attrs[GED_RANDOM_RUN].ints[level];
+    ged_dim_t runs =
+        run == count ? 1 : ged_dim_div(call->dims, count, ged_dim_max(call->dims, run, 1));
+    count = PRODUCT(runs, call->attrs[GED_RANDOM_PERIOD].ints[level]);
+    bytes = add(call, bytes,
+                add(call, PRODUCT(count, sizeof(float)), PRODUCT(run, 3 * sizeof(int64_t))));
+  }
+  return bytes;
 }
 
 ged_dim_t ged_ascend_workspace(const ged_call_t *call) {

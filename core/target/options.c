@@ -330,6 +330,9 @@ static ged_status_t parse_mesh(const Ged__V1__BuildOptions *message, ged_deploy_
     return ged_invalid("expert_parallel is %" PRId64 ", and must divide the %" PRId64
                        " devices that share the batch",
                        expert, left);
+  if (expert > 1 && (d->cut > GED_CUT_N || d->local_batch_norm))
+    return ged_invalid("expert_parallel divides the batch, and contradicts %s",
+                       d->local_batch_norm ? "local_batch_norm" : "any cut but n");
   d->mesh = (ged_mesh_t){{tensor, context, expert, left / expert}};
   return GED_OK;
 }

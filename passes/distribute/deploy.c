@@ -43,13 +43,47 @@ ged_status_t ged_prepare_deployment(ged_graph_t *graph, const ged_options_t *opt
   ged_status_t status =
       options->deploy.devices > 1 || loops ? ged_pass_join_chunks(graph, &scratch) : GED_OK;
   if (!status) status = ged_order_loops(graph, &scratch);
-  if (!status && !loops)
-    status = ged_recompute(graph, options, NULL, &scratch, &(ged_node_copies_t){0});
   ged_arena_clear(&scratch);
   return status;
 }
 
-ged_status_t ged_deploy(ged_graph_t *const *graphs, size_t count, const ged_options_t *options,
+static bool split_alike(const ged_split_model_t *a, const ged_split_model_t *b) {
+  bool alike = a->tensors.size == b->tensors.size;
+  for (size_t i = 0; alike && i < a->tensors.size; i++) {
+    const ged_split_tensor_t *x = a->tensors.data[i],
+                             *y =
+                                 ged_map_get(x->is_variable ? &b->variables : &b->weights, x->name);
+    alike = y && x->count == y->count;
+    for (int j = 0; alike && j < x->count; j++)
+      alike = x->splits[j].axis == y->splits[j].axis && x->splits[j].outer == y->splits[j].outer;
+  }
+  return alike;
+}
+
+/* Replaces a gear's graph by that of one rank of the tensor, context and expert axes. */
+static ged_status_t split_model(ged_graph_t **graph, size_t gear, const ged_options_t *options,
+                                ged_arena_t *arena, ged_deployment_t *out) {
+  ged_split_model_t model;
+  GED_TRY(ged_split_model(*graph, options, arena, &model));
+  if (!model.graph) return GED_OK;
+  ged_graph_adopt(*graph, model.graph);
+  *graph = model.graph;
+  for (size_t i = 0; i < model.warnings.size; i++)
+    GED_PUSH(arena, &out->warnings, model.warnings.data[i]);
+  if (gear == 0) out->model = model;
+  if (split_alike(&out->model, &model)) return GED_OK;
+  return ged_invalid("gears 0 and %zu would split the weights among the devices in different ways",
+                     gear);
+}
+
+static ged_status_t recompute(ged_graph_t *graph, const ged_options_t *options) {
+  ged_arena_t scratch = {.budget = graph->env.budget};
+  ged_status_t status = ged_recompute(graph, options, NULL, &scratch, &(ged_node_copies_t){0});
+  ged_arena_clear(&scratch);
+  return status;
+}
+
+ged_status_t ged_deploy(ged_graph_t *const *gears, size_t count, const ged_options_t *options,
                         ged_arena_t *arena, ged_deployment_t *out) {
   *out = (ged_deployment_t){options->deploy.mesh.sizes[GED_AXIS_DATA], GED_CUT_NONE, "",
                             .mesh = options->deploy.mesh};
@@ -58,14 +92,17 @@ ged_status_t ged_deploy(ged_graph_t *const *graphs, size_t count, const ged_opti
   if (loops && (count > 1 || options->gears.count))
     return ged_error(GED_UNIMPLEMENTED, "%s cannot have gears",
                      has_stages ? "a pipeline" : "a graph with micro_batches");
-  for (size_t gear = 0; gear < count; gear++)
+  ged_graph_t **graphs = ged_arena_copy(arena, gears, count * sizeof *gears);
+  for (size_t gear = 0; gear < count; gear++) {
     GED_TRY(ged_prepare_deployment(graphs[gear], options, loops));
+    GED_TRY(split_model(&graphs[gear], gear, options, arena, out));
+    if (!loops) GED_TRY(recompute(graphs[gear], options)); /* A loop's follows its stages. */
+  }
   if (loops)
     GED_TRY(ged_pipeline_parallel(*graphs, options, arena, out));
   else if (out->replicas > 1)
     GED_TRY(ged_data_parallel(graphs, count, options, arena, out));
   else
-    GED_PUSH(arena, &out->classes,
-             (ged_rank_class_t){.graphs = ged_arena_copy(arena, graphs, count * sizeof *graphs)});
+    GED_PUSH(arena, &out->classes, (ged_rank_class_t){.graphs = graphs});
   return ged_arrange_collectives(out, count, options, arena);
 }

@@ -1,12 +1,13 @@
 /* Turns a graph that was written for one device into graphs for several, with collectives between
  * them. This is the compile's "deploy" pass, and GraphEngine's ModelDeploySchedulerPass.
  *
- * Each device runs one *rank*. Rank r is replica r % replicas of pipeline stage r / replicas. The
- * replicas of a stage divide its batch or its image, and collectives are among them. Ranks that run
- * the same tasks form a *rank class*, which is compiled once, so dividing a batch costs two
- * compiles at most however many devices there are. A class has one graph for each *gear*, or set of
- * input sizes.
+ * Each device runs one *rank*, and each pipeline stage has a mesh of ranks (core/ir/mesh.h). Here a
+ * *replica* is a place along its data axis: replicas divide the batch or the image. Ranks that run
+ * the same tasks form a *rank class*, which is compiled once. The other axes' ranks always do, so a
+ * stage costs two compiles at most however many devices it has. A class has one graph for each
+ * *gear*, or set of input sizes.
  *
+ *     model_parallel/   divides layers, sequences and experts, before all that follows
  *     data_parallel/    chooses which inputs the replicas split, and along which axis
  *     spmd/             propagates that split through the graph, and writes one rank's graph
  *     pipeline/         assigns layers to stages, and writes their loops over micro-batches
@@ -21,7 +22,7 @@
 typedef struct {
   uint32_t port; /* Numbered through the inputs and then all queues' tensors. */
   int axis;
-  int64_t extent; /* Of that axis, before the split. */
+  int64_t extent, run; /* Before the split, that axis has `extent` runs of `run` rows. */
 } ged_split_port_t;
 
 typedef struct {
@@ -44,15 +45,22 @@ typedef struct {
   ged_split_model_t model; /* Of the first gear. All gears split their tensors alike. */
 } ged_deployment_t;
 
-/* Distributes a model over the devices that the options ask for. `graphs` has one graph for each
+/* The number, among all stages' ranks, of a class's first. */
+static inline int64_t ged_first_rank(const ged_deployment_t *deployment, size_t rank_class) {
+  const ged_rank_class_t *first = &deployment->classes.data[rank_class];
+  return (first->stage * deployment->replicas + first->replica) *
+         ged_mesh_size(&deployment->mesh, (1U << GED_AXIS_DATA) - 1);
+}
+
+/* Distributes a model over the devices that the options ask for. `gears` has one graph for each
  * gear, or just one. They are rewritten, and destroying them also destroys the classes' graphs. For
  * one device they form the only class. *out lies in `arena`. */
-GED_MUST_USE ged_status_t ged_deploy(ged_graph_t *const *graphs, size_t count,
+GED_MUST_USE ged_status_t ged_deploy(ged_graph_t *const *gears, size_t count,
                                      const ged_options_t *options, ged_arena_t *arena,
                                      ged_deployment_t *out);
 
-/* The first step of that, which cleans up a graph for one device and applies the option `recompute`
- * to it. A graph that `loops` over micro-batches gets that later, once it has its stages. */
+/* The first step of that, which cleans up a graph for one device. `loops` says that it will loop
+ * over micro-batches. */
 GED_MUST_USE ged_status_t ged_prepare_deployment(ged_graph_t *graph, const ged_options_t *options,
                                                  bool loops);
 

@@ -20,6 +20,7 @@ typedef struct {
 
 typedef struct {
   ged_graph_t *graph;
+  const ged_options_t *options;
   const ged_recompute_stages_t *stages;
   ged_arena_t *arena;
   ged_step_structure_t step;
@@ -38,11 +39,12 @@ static bool is_embedding(const recomputer_t *r, const ged_node_t *node) {
          !ged_step_source(&r->step, ged_input(node, 1))->activation;
 }
 
+/* A collective may be copied if deploying made it, since all its ranks then get the copy. */
 static bool may_copy(const recomputer_t *r, const ged_node_t *node) {
+  if (ged_op_is(node->op, GED_COLLECTIVE) && r->options->deploy.devices == 1) return false;
   return r->step.nodes[node->id].layer && !node->at_load && !ged_node_pinned(node) &&
-         !is_embedding(r, node) && !ged_op_is(node->op, GED_BOUNDARY | GED_COLLECTIVE) &&
-         !node->outputs->data && !node->outputs->sizes &&
-         (!r->stages || r->stages->stages[node->id] >= 0);
+         !is_embedding(r, node) && !ged_op_is(node->op, GED_BOUNDARY) && !node->outputs->data &&
+         !node->outputs->sizes && (!r->stages || r->stages->stages[node->id] >= 0);
 }
 
 static bool is_late(const recomputer_t *r, const ged_node_t *reader, const ged_node_t *source) {
@@ -75,6 +77,17 @@ static void find_kept(const recomputer_t *r) {
     r->choices[node->id].layer = own->activation ? own->layer : 0;
     for (uint32_t i = 0; i < node->input_count + node->control_count; i++)
       note_read(r, &node->inputs[i]);
+  }
+}
+
+/* Keeps a rank's share of what tensor parallelism gathers, in place of the whole. */
+static void drop_gathers(const recomputer_t *r) {
+  GED_EACH_NODE (&r->graph->root, node) {
+    choice_t *choice = &r->choices[node->id];
+    if (node->op != GED_OP_ALL_GATHER || choice->kept || !choice->saved) continue;
+    ged_rank_group_t group = ged_rank_group_of(node->op, node->attrs);
+    if (ged_rank_group_axes(&r->options->deploy.mesh, &group) != 1U << GED_AXIS_TENSOR) continue;
+    choice->marked = r->choices[source_of(r, ged_input(node, 0))->id].saved = true;
   }
 }
 
@@ -119,8 +132,9 @@ static ged_droppables_t list_candidates(const recomputer_t *r, const ged_cost_mo
 
 ged_droppables_t ged_list_droppable(ged_graph_t *graph, const ged_step_structure_t *step,
                                     const ged_options_t *options, ged_arena_t *arena) {
-  recomputer_t r = {graph, NULL, arena, *step, GED_NEW(arena, choice_t, graph->node_ids)};
+  recomputer_t r = {graph, options, NULL, arena, *step, GED_NEW(arena, choice_t, graph->node_ids)};
   find_kept(&r);
+  if (options->gathers_again) drop_gathers(&r);
   ged_cost_model_t costs = ged_cost_model(options);
   return list_candidates(&r, &costs);
 }
@@ -190,9 +204,10 @@ ged_status_t ged_recompute(ged_graph_t *graph, const ged_options_t *options,
                            const ged_recompute_stages_t *stages, ged_arena_t *arena,
                            ged_node_copies_t *out) {
   *out = (ged_node_copies_t){0};
-  recomputer_t r = {graph, stages, arena, .choices = GED_NEW(arena, choice_t, graph->node_ids),
-                    .copies = out};
-  bool has_work = options->recompute_fraction > 0;
+  recomputer_t r = {
+      graph,        options, stages, arena, .choices = GED_NEW(arena, choice_t, graph->node_ids),
+      .copies = out};
+  bool has_work = options->recompute_fraction > 0 || options->gathers_again;
   for (ged_node_t *node = graph->root.first; node && stages; node = node->next) {
     has_work |= r.choices[node->id].marked = node->recomputed;
     node->recomputed = false;
@@ -200,6 +215,7 @@ ged_status_t ged_recompute(ged_graph_t *graph, const ged_options_t *options,
   if (!has_work) return GED_OK;
   r.step = ged_find_step_structure(graph, arena);
   find_kept(&r);
+  if (options->gathers_again) drop_gathers(&r);
   ged_cost_model_t costs = ged_cost_model(options);
   drop_cheapest(&r, list_candidates(&r, &costs), options->recompute_fraction);
   redirect_late_reads(&r);

@@ -1,6 +1,6 @@
 #include "taskgen/link/ranks.h"
 
-#include "core/ir/rows.h"
+#include "core/base/proto.h"
 #include "core/plan/statistics.h"
 
 #define CLONE(arena, message) ged_arena_copy(arena, message, sizeof *(message))
@@ -31,7 +31,7 @@ static void restore_shared_ports(const ged_deployment_t *deployment, Ged__V1__Pl
     Ged__V1__TensorInfo **info = own_port(whole, port->port, arena);
     *info = CLONE(arena, *info);
     (*info)->dims = CLONE_LIST(arena, (*info)->dims, (*info)->n_dims);
-    (*info)->dims[port->axis] = port->extent;
+    (*info)->dims[port->axis] = port->extent * port->run;
   }
 }
 
@@ -62,16 +62,56 @@ static void unite_state(Ged__V1__Plan *whole, Ged__V1__Plan *const *plans, size_
   whole->n_variables = variables.size;
 }
 
-/* The classes keep shards of a sharded variable, and the whole plan lists its whole type. */
-static void restore_sharded_variables(const ged_deployment_t *deployment, Ged__V1__Plan *whole,
-                                      Ged__V1__Plan *const *plans, ged_arena_t *arena) {
+static Ged__V1__TensorInfo *with_shape(const Ged__V1__TensorInfo *info, const ged_type_t *type,
+                                       ged_arena_t *arena) {
+  Ged__V1__TensorInfo *copy = CLONE(arena, info);
+  copy->n_dims = (size_t)type->rank;
+  copy->dims = CLONE_LIST(arena, type->dims, copy->n_dims);
+  return copy;
+}
+
+static Ged__V1__SplitTensor *describe_splits(const ged_split_tensor_t *tensor, ged_arena_t *arena) {
+  Ged__V1__SplitTensor *message = ged_message_new(arena, &ged__v1__split_tensor__descriptor);
+  message->name = (char *)tensor->name;
+  message->splits = GED_NEW(arena, Ged__V1__Split *, tensor->count);
+  for (int i = 0; i < tensor->count; i++) {
+    Ged__V1__Split *split = ged_message_new(arena, &ged__v1__split__descriptor);
+    split->axis = (Ged__V1__MeshAxis)(tensor->splits[i].axis + 1);
+    split->outer = (uint64_t)tensor->splits[i].outer;
+    message->splits[message->n_splits++] = split;
+  }
+  return message;
+}
+
+/* The classes have blocks of a split weight, and the whole plan lists its whole type. */
+static void restore_weights(const ged_deployment_t *deployment, Ged__V1__Plan *whole,
+                            ged_arena_t *arena) {
+  Ged__V1__Deployment *message = whole->deployment;
+  message->split_weights = GED_NEW(arena, Ged__V1__SplitTensor *, deployment->model.weights.size);
+  for (size_t i = 0; i < whole->n_weights; i++) {
+    const ged_split_tensor_t *split =
+        ged_map_get(&deployment->model.weights, whole->weights[i]->name);
+    if (!split) continue;
+    whole->weights[i] = with_shape(whole->weights[i], &split->whole, arena);
+    message->split_weights[message->n_split_weights++] = describe_splits(split, arena);
+  }
+}
+
+/* The same for variables, of which the classes may have blocks, shards, or shards of blocks. */
+static void restore_variables(const ged_deployment_t *deployment, Ged__V1__Plan *whole,
+                              Ged__V1__Plan *const *plans, ged_arena_t *arena) {
+  Ged__V1__Deployment *message = whole->deployment;
+  message->split_variables =
+      GED_NEW(arena, Ged__V1__SplitTensor *, deployment->model.variables.size);
   for (size_t i = 0; i < whole->n_variables; i++) {
-    const ged_type_t *type = ged_map_get(&deployment->sharded, whole->variables[i]->info->name);
+    const char *name = whole->variables[i]->info->name;
+    const ged_split_tensor_t *split = ged_map_get(&deployment->model.variables, name);
+    const ged_type_t *type = split ? &split->whole : ged_map_get(&deployment->sharded, name);
     if (!type) continue;
-    Ged__V1__PlanVariable *variable = whole->variables[i] = CLONE(arena, whole->variables[i]);
-    variable->info = CLONE(arena, variable->info);
-    variable->info->n_dims = (size_t)type->rank;
-    variable->info->dims = CLONE_LIST(arena, type->dims, variable->info->n_dims);
+    whole->variables[i] = CLONE(arena, whole->variables[i]);
+    whole->variables[i]->info = with_shape(whole->variables[i]->info, type, arena);
+    if (split)
+      message->split_variables[message->n_split_variables++] = describe_splits(split, arena);
   }
   for (Ged__V1__Plan *const *plan = plans; plan < plans + deployment->classes.size; plan++)
     for (size_t i = 0; i < (*plan)->n_variables; i++) {
@@ -121,8 +161,9 @@ static Ged__V1__Rank *describe_rank(const ged_deployment_t *deployment, int64_t 
   rank.returns_results = number == 0;
   rank.rows = GED_NEW(arena, Ged__V1__Rows *, deployment->ports.size);
   for (; rank.n_rows < deployment->ports.size; rank.n_rows++) {
-    ged_rows_t share = ged_shared_rows(NULL, deployment->ports.data[rank.n_rows].extent,
-                                       deployment->replicas, number % deployment->replicas);
+    const ged_split_port_t *port = &deployment->ports.data[rank.n_rows];
+    ged_rows_t share = ged_mesh_fed_rows(&deployment->mesh, port->extent * port->run,
+                                         number % ged_mesh_size(&deployment->mesh, GED_ALL_AXES));
     Ged__V1__Rows rows = GED__V1__ROWS__INIT;
     rows.first = share.first;
     rows.count = ged_rows_count(NULL, share);
@@ -133,12 +174,10 @@ static Ged__V1__Rank *describe_rank(const ged_deployment_t *deployment, int64_t 
 
 static void add_ranks(const ged_deployment_t *deployment, int64_t devices,
                       Ged__V1__Deployment *message, ged_arena_t *arena) {
-  const ged_rank_class_t *classes = deployment->classes.data;
   message->ranks = GED_NEW(arena, Ged__V1__Rank *, devices);
   for (size_t next = 0; (int64_t)message->n_ranks < devices; message->n_ranks++) {
     int64_t number = (int64_t)message->n_ranks;
-    next += next < deployment->classes.size &&
-            classes[next].stage * deployment->replicas + classes[next].replica == number;
+    next += next < deployment->classes.size && ged_first_rank(deployment, next) == number;
     message->ranks[number] = describe_rank(deployment, number, next - 1, arena);
   }
 }
@@ -160,7 +199,8 @@ Ged__V1__Plan *ged_join_ranks(const ged_deployment_t *deployment, Ged__V1__Plan 
   whole->deployment->shard = (char *)ged_shard_words[options->deploy.shard];
   restore_shared_ports(deployment, whole, arena);
   unite_state(whole, plans, deployment->classes.size, arena);
-  restore_sharded_variables(deployment, whole, plans, arena);
+  restore_weights(deployment, whole, arena);
+  restore_variables(deployment, whole, plans, arena);
   add_classes(whole, plans, deployment->classes.size, options->target, arena);
   add_ranks(deployment, options->deploy.devices, whole->deployment, arena);
   return whole;

@@ -69,14 +69,15 @@ ged_decompose_fn ged_decompose_grouped_matmul, ged_decompose_grouped_matmul_grad
 ged_flops_fn ged_flops_grouped_matmul;
 
 /* sharding_rules.c */
-extern const ged_sharding_rule_t ged_sharding_grouped;
+extern const ged_sharding_rule_t ged_sharding_grouped, ged_sharding_all_gather,
+    ged_sharding_exchange;
 extern const ged_sharding_rule_t ged_sharding_elementwise, ged_sharding_additive,
     ged_sharding_product, ged_sharding_quotient;
 extern const ged_sharding_rule_t ged_sharding_expand, ged_sharding_reshape, ged_sharding_transpose,
     ged_sharding_slice;
 extern const ged_sharding_rule_t ged_sharding_sum, ged_sharding_mean, ged_sharding_reduction,
     ged_sharding_covariance;
-extern const ged_sharding_rule_t ged_sharding_lines, ged_sharding_rows, ged_sharding_matmul,
+extern const ged_sharding_rule_t ged_sharding_lines, ged_sharding_loss, ged_sharding_matmul,
     ged_sharding_window, ged_sharding_pad;
 extern const ged_sharding_rule_t ged_sharding_gather, ged_sharding_elements, ged_sharding_tuples,
     ged_sharding_random, ged_sharding_rotary;

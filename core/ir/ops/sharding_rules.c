@@ -57,6 +57,11 @@ static void by_rows(ged_operand_axes_t *x) {
   for (int axis = 0; axis < x->call->inputs[0]->rank - 1; axis++) x->labels[axis] = axis;
 }
 
+static void by_rows_and_classes(ged_operand_axes_t *x) {
+  by_rows(x);
+  if (x->operand == 0) x->labels[1] = GED_INDEXED_LABEL;
+}
+
 /* A norm's parameters and their gradients are vectors, which have no rows. */
 static void by_normalized_rows(ged_operand_axes_t *x) {
   if (x->type->rank > 1) by_rows(x);
@@ -82,7 +87,7 @@ static void by_channels_and_places(ged_operand_axes_t *x) {
 /* Attention's batch and heads. */
 static void by_heads(ged_operand_axes_t *x) {
   for (int axis = 0; axis < 2 && x->type->rank > 2; axis++)
-    if (x->type->dims[axis] != 1) x->labels[axis] = axis;
+    if (x->type->dims[axis] != 1) x->labels[axis] = axis ? GED_HEADS_LABEL : 0;
 }
 
 static void updating(ged_operand_axes_t *x) {
@@ -95,11 +100,13 @@ static void multiplying(ged_operand_axes_t *x) {
   if (!is_result(x)) x->labels[inner - 1 - (int)x->operand] = inner;
 }
 
-/* The grouped products' operands, in order. No rule splits the groups, which the rows name. */
+/* The grouped products' operands, in order. */
 static void by_grouped_rows(ged_operand_axes_t *x) {
-  enum { ROWS, INNER, COLUMNS, NONE = GED_NO_LABEL };
-  static const int product[][3] = {{ROWS, INNER}, {NONE, INNER, COLUMNS}, {ROWS}, {ROWS, COLUMNS}};
-  static const int gradient[][3] = {{ROWS, INNER}, {ROWS, COLUMNS}, {ROWS}, {NONE, INNER, COLUMNS}};
+  enum { ROWS, INNER, COLUMNS, GROUPS = GED_INDEXED_LABEL };
+  static const int product[][3] = {
+      {ROWS, INNER}, {GROUPS, INNER, COLUMNS}, {ROWS}, {ROWS, COLUMNS}};
+  static const int gradient[][3] = {
+      {ROWS, INNER}, {ROWS, COLUMNS}, {ROWS}, {GROUPS, INNER, COLUMNS}};
   const int *labels = (x->call->op == GED_OP_GROUPED_MATMUL ? product : gradient)[x->operand];
   for (int axis = 0; axis < x->type->rank; axis++) x->labels[axis] = labels[axis];
 }
@@ -122,7 +129,7 @@ static void gathering(ged_operand_axes_t *x) {
   for (int axis = 0; axis < x->type->rank && !is_result(x); axis++) {
     if (x->operand == 1) x->labels[axis] += along;
     if (x->operand == 0 && axis >= along)
-      x->labels[axis] = axis == along ? GED_NO_LABEL : axis + added;
+      x->labels[axis] = axis == along ? GED_INDEXED_LABEL : axis + added;
   }
 }
 
@@ -145,10 +152,22 @@ static void by_tuples(ged_operand_axes_t *x) {
   if (x->operand != 0 && !(scatters && is_result(x))) return;
   for (int axis = batch; axis < x->type->rank; axis++)
     x->labels[axis] = axis < indexed ? GED_NO_LABEL : axis - indexed + tuples;
+  if (scatters && indexed == 1) x->labels[0] = GED_INDEXED_LABEL;
 }
 
 static void generating(ged_operand_axes_t *x) {
   if (is_result(x)) in_order(x);
+}
+
+/* A collective of one axis of the mesh leaves all but its own rows to another. */
+static void beside_gathered_rows(ged_operand_axes_t *x) {
+  in_order(x);
+  x->labels[1] = GED_NO_LABEL;
+}
+
+static void beside_ranks(ged_operand_axes_t *x) {
+  int first = x->call->inputs[0]->rank - x->type->rank; /* A ReduceScatter drops the ranks' axis. */
+  for (int axis = !first; axis < x->type->rank; axis++) x->labels[axis] = first + axis;
 }
 
 const ged_sharding_rule_t ged_sharding_elementwise = {broadcasting};
@@ -165,14 +184,16 @@ const ged_sharding_rule_t ged_sharding_mean = {reducing, GED_COMBINE_MEAN, GED_L
 const ged_sharding_rule_t ged_sharding_reduction = {reducing, GED_COMBINE_AGAIN};
 const ged_sharding_rule_t ged_sharding_covariance = {reducing, GED_COMBINE_COVARIANCE};
 const ged_sharding_rule_t ged_sharding_lines = {beside_axis};
-const ged_sharding_rule_t ged_sharding_rows = {by_rows};
+const ged_sharding_rule_t ged_sharding_loss = {by_rows_and_classes, GED_COMBINE_CLASSES};
 const ged_sharding_rule_t ged_sharding_matmul = {multiplying, GED_COMBINE_SUM};
 const ged_sharding_rule_t ged_sharding_grouped = {by_grouped_rows, GED_COMBINE_SUM};
 const ged_sharding_rule_t ged_sharding_window = {sliding, GED_COMBINE_SUM};
-const ged_sharding_rule_t ged_sharding_gather = {gathering};
+const ged_sharding_rule_t ged_sharding_gather = {gathering, GED_COMBINE_LOOKUP};
 const ged_sharding_rule_t ged_sharding_elements = {by_elements, GED_COMBINE_SCATTER};
 const ged_sharding_rule_t ged_sharding_tuples = {by_tuples, GED_COMBINE_SCATTER};
 const ged_sharding_rule_t ged_sharding_random = {generating};
+const ged_sharding_rule_t ged_sharding_all_gather = {beside_gathered_rows};
+const ged_sharding_rule_t ged_sharding_exchange = {beside_ranks};
 
 const ged_sharding_rule_t ged_sharding_row_norm = {by_normalized_rows};
 const ged_sharding_rule_t ged_sharding_row_norm_gradient = {by_normalized_rows, GED_COMBINE_SUM};

@@ -53,13 +53,17 @@ ged_status_t ged_infer_random(const ged_call_t *call, ged_type_t *results) {
 }
 
 ged_status_t ged_infer_random_part(const ged_call_t *call, ged_type_t *results) {
-  if (!ged_same_type(call->inputs[1], &(ged_type_t){GED_I64}))
-    return ged_refuse_inputs(call, "the first index must be a scalar of i64");
+  const ged_attr_t *runs = &call->attrs[GED_RANDOM_RUN];
+  const ged_type_t *first = call->inputs[1];
+  if (first->dtype != GED_I64 || first->rank > 1 || runs->count == 0 ||
+      ged_type_elements(first) != runs->count)
+    return ged_refuse_inputs(call, "it needs a first index of i64 for each run");
+  GED_TRY(ged_need_count(call, GED_RANDOM_PERIOD, runs->count));
   GED_TRY(ged_need_extents(call, GED_RANDOM_RUN));
   GED_TRY(ged_need_extents(call, GED_RANDOM_PERIOD));
   GED_TRY(ged_infer_random(call, results));
-  if (call->attrs[GED_RANDOM_RUN].ints[0] == 0 && ged_type_elements(results))
-    return ged_invalid("the run is empty");
+  for (int i = 0; i < runs->count; i++)
+    if (runs->ints[i] == 0 && ged_type_elements(results)) return ged_invalid("the run is empty");
   return GED_OK;
 }
 

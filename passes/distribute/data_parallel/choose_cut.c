@@ -39,22 +39,30 @@ ged_status_t ged_find_batch_inputs(const ged_graph_t *graph, const ged_options_t
   return out->size ? GED_OK : ged_invalid("there is nothing to cut: no input has an axis");
 }
 
+ged_sharding_t ged_split_port(const ged_propagation_t *propagation, const ged_value_t *port,
+                              int axis) {
+  int64_t run = propagation->mesh.sizes[GED_AXIS_EXPERT];
+  ged_dim_t runs = ged_dim_div(propagation->graph->dims, port->type.dims[axis], run);
+  return (ged_sharding_t){GED_SPLIT, axis, 1, runs, run};
+}
+
 /* Each accumulation loop may have batches of its own length. */
 static ged_status_t split_batch(ged_propagation_t *propagation, const ged_values_t *inputs) {
   const ged_value_t *first = *inputs->data;
-  propagation->batch = first->type.dims[0];
+  ged_dim_t rows = first->type.dims[0];
+  propagation->batch = ged_split_port(propagation, first, 0).extent;
   if (!ged_may_exceed_one(propagation->batch))
-    return ged_invalid("there is nothing to cut along N: \"%s\" has a batch of %" PRId64,
-                       name_of(first), propagation->batch);
+    return ged_invalid("there is nothing to cut along N: \"%s\" has a batch of %" PRId64 "%s",
+                       name_of(first), rows, rows > 1 ? ", which expert_parallel uses up" : "");
   bool may_differ = ged_has_flat_loop(propagation->graph);
   for (size_t i = 0; i < inputs->size; i++) {
     const ged_value_t *input = inputs->data[i];
-    if (!may_differ && input->type.dims[0] != propagation->batch &&
-        ged_dim_known(input->type.dims[0]) && ged_dim_known(propagation->batch))
+    if (!may_differ && input->type.dims[0] != rows && ged_dim_known(input->type.dims[0]) &&
+        ged_dim_known(rows))
       return ged_invalid("batch_inputs: \"%s\" has a batch of %" PRId64
                          ", and \"%s\" one of %" PRId64,
-                         name_of(first), propagation->batch, name_of(input), input->type.dims[0]);
-    propagation->values[input->id] = ged_split_along(&input->type, 0);
+                         name_of(first), rows, name_of(input), input->type.dims[0]);
+    propagation->values[input->id] = ged_split_port(propagation, input, 0);
   }
   return GED_OK;
 }
@@ -105,6 +113,7 @@ ged_status_t ged_propagate_cut(ged_graph_t *graph, ged_cut_kind_t cut, const ged
                                ged_arena_t *arena, ged_propagation_t *out) {
   ged_values_t inputs = {0};
   *out = ged_propagation(graph, arena);
+  out->mesh = options->deploy.mesh;
   out->group = ged_mesh_group(&options->deploy.mesh, 1 << GED_AXIS_DATA);
   out->local_statistics = options->deploy.local_batch_norm;
   GED_TRY(ged_find_batch_inputs(graph, options, arena, &inputs));
@@ -158,6 +167,11 @@ ged_status_t ged_choose_cut(ged_graph_t *graph, const ged_options_t *options, ge
   deployment->cut = options->deploy.cut;
   deployment->reason = "the option cut asks for it";
   if (deployment->cut != GED_CUT_AUTO) return GED_OK;
+  if (deployment->mesh.sizes[GED_AXIS_EXPERT] > 1) {
+    deployment->cut = GED_CUT_N;
+    deployment->reason = "expert_parallel divides the batch";
+    return GED_OK;
+  }
   ged_propagation_t by_batch, by_height;
   ged_status_t n = ged_propagate_cut(graph, GED_CUT_N, options, arena, &by_batch);
   ged_status_t h = ged_propagate_cut(graph, GED_CUT_H, options, arena, &by_height);

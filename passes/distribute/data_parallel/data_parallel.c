@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "core/ir/subgraph.h"
-#include "core/target/cost.h"
 
 typedef struct {
   ged_graph_t *const *graphs;
@@ -41,7 +40,8 @@ void ged_list_split_ports(const ged_propagation_t *propagation, ged_arena_t *are
   for (uint32_t i = 0; i < ports.size; i++) {
     const ged_sharding_t *sharding = &propagation->values[ports.data[i]->id];
     if (sharding->kind == GED_SPLIT)
-      GED_PUSH(arena, &out->ports, (ged_split_port_t){i, sharding->axis, sharding->extent});
+      GED_PUSH(arena, &out->ports,
+               (ged_split_port_t){i, sharding->axis, sharding->extent, sharding->inner});
   }
 }
 
@@ -50,13 +50,14 @@ static void propagate_like(deployer_t *d, const ged_propagation_t *model, size_t
   ged_propagation_t *propagation = &d->propagations[gear];
   ged_values_t ports = ged_gear_ports(d->graphs[gear], d->arena);
   *propagation = ged_propagation(d->graphs[gear], d->arena);
+  propagation->mesh = model->mesh;
   propagation->group = model->group;
   propagation->halos = model->halos;
   propagation->local_statistics = model->local_statistics;
   for (size_t i = 0; i < d->out->ports.size; i++) {
     const ged_value_t *port = ports.data[d->out->ports.data[i].port];
-    propagation->values[port->id] = ged_split_along(&port->type, d->out->ports.data[i].axis);
-    propagation->batch = port->type.dims[0];
+    propagation->values[port->id] = ged_split_port(propagation, port, d->out->ports.data[i].axis);
+    propagation->batch = ged_split_port(propagation, port, 0).extent;
   }
   ged_propagate_shardings(propagation, d->arena);
 }
@@ -68,35 +69,6 @@ static ged_status_t propagate_gears(deployer_t *d, size_t largest) {
   for (size_t gear = 0; gear < d->count; gear++)
     if (gear != largest) propagate_like(d, model, gear);
   return GED_OK;
-}
-
-/* Says so if the ranks repeat more than a little of the arithmetic because an op needs whole
- * inputs. */
-static void warn_of_gathers(deployer_t *d, const ged_propagation_t *propagation) {
-  double total = 0, repeated = 0;
-  const ged_node_t *first = NULL;
-  bool *gathered = GED_NEW(d->arena, bool, propagation->graph->node_ids);
-  GED_EACH_NODE (&propagation->graph->root, node) {
-    if (ged_op_is(node->op, GED_BOUNDARY)) continue;
-    bool whole = propagation->nodes[node->id].kind == GED_WORK_AS_IS &&
-                 propagation->values[node->outputs->id].kind == GED_WHOLE;
-    for (uint32_t i = 0; whole && i < node->input_count; i++) {
-      const ged_value_t *input = ged_input(node, i);
-      gathered[node->id] |=
-          gathered[input->producer->id] || propagation->values[input->id].kind == GED_SPLIT;
-    }
-    if (gathered[node->id] && !first) first = node;
-    if (!ged_ops[node->op].flops || ged_node_is_open(node)) continue;
-    double flops = ged_node_flops(propagation->graph, node, d->arena);
-    total += flops;
-    if (gathered[node->id]) repeated += flops;
-  }
-  if (repeated > 0.1 * total)
-    GED_PUSH(d->arena, &d->out->warnings,
-             ged_arena_printf(d->arena,
-                              "every rank repeats %.0f%% of the arithmetic, from node \"%s\" (%s) "
-                              "on, which needs whole inputs",
-                              100 * repeated / total, first->origin.name, ged_ops[first->op].name));
 }
 
 /* By replica: whether its shares differ from those of the one before it. In a gear, the split
@@ -153,7 +125,8 @@ static ged_status_t share_among_replicas(deployer_t *d) {
     if (needs_one_class(d->graphs[gear])) d->mode = GED_FOR_ANY_RANK;
   GED_TRY(propagate_gears(d, largest));
   GED_TRY(check_rows(d));
-  warn_of_gathers(d, &d->propagations[largest]);
+  const char *warning = ged_describe_repeated_work(&d->propagations[largest], d->arena);
+  if (warning) GED_PUSH(d->arena, &d->out->warnings, warning);
   /* Two gears may give a rank the same share, so it must see the whole to tell them apart. */
   bool whole_inputs = d->mode == GED_FOR_ANY_RANK || d->count > 1;
   for (size_t gear = 0; gear < d->count; gear++) d->propagations[gear].whole_inputs = whole_inputs;

@@ -26,6 +26,11 @@ void ged_list_split_ports(const ged_propagation_t *propagation, ged_arena_t *are
 
 /* choose_cut.c */
 
+/* The split of an input along the data axis. Its rows go in runs, of which the expert axis has each
+ * rank take one row. */
+ged_sharding_t ged_split_port(const ged_propagation_t *propagation, const ged_value_t *port,
+                              int axis);
+
 /* Finds the inputs and queue tensors that carry the batch. On success there is at least one. */
 GED_MUST_USE ged_status_t ged_find_batch_inputs(const ged_graph_t *graph,
                                                 const ged_options_t *options, ged_arena_t *arena,

@@ -96,11 +96,13 @@ static void carry_between_passes(ged_stage_builder_t *c, ged_stage_graph_t *pass
   }
 }
 
-/* The micro-batch's rows of a port. */
-static ged_value_t *take_rows(ged_stage_graph_t *pass, ged_value_t *share) {
+/* The micro-batch's rows of a port, which it counts in runs of `run`. */
+static ged_value_t *take_rows(ged_stage_graph_t *pass, ged_value_t *share, int64_t run) {
   ged_builder_t *b = &pass->b;
+  ged_value_t *first =
+      ged_emit_binary(b, GED_OP_MUL, pass->spmd.offset, ged_emit_scalar(b, GED_I64, (double)run));
   ged_value_t *rows =
-      ged_emit_binary(b, GED_OP_ADD, ged_emit_iota(b, pass->spmd.rows), pass->spmd.offset);
+      ged_emit_binary(b, GED_OP_ADD, ged_emit_iota(b, pass->spmd.rows * run), first);
   return ged_emit(b, GED_OP_GATHER, (ged_value_t *[]){share, rows}, 2, &GED_INT(0));
 }
 
@@ -138,7 +140,8 @@ static void import(ged_stage_builder_t *c, ged_stage_graph_t *pass, const ged_va
     input = ged_enter_pass(c, pass, GED_FLOW_OUTER, name_of(value), &outer->type);
   }
   pass->b.origin = ged_intern(pass->b.graph, name_of(value));
-  set_available(pass, value, shared ? want : &whole, shared ? take_rows(pass, input) : input);
+  set_available(pass, value, shared ? want : &whole,
+                shared ? take_rows(pass, input, want->inner) : input);
 }
 
 static void fetch(ged_stage_builder_t *c, ged_stage_graph_t *stage_graph, const ged_value_t *value,

@@ -5,44 +5,86 @@
 
 static const ged_sharding_t whole = {GED_WHOLE};
 
+/* An attribute's list, with one more entry. */
+static ged_attr_t appended(ged_partitioner_t *s, ged_attr_t list, ged_dim_t entry) {
+  int64_t *ints = GED_NEW(s->scratch, int64_t, list.count + 1);
+  for (int i = 0; i < list.count; i++) ints[i] = list.ints[i];
+  ints[list.count] = entry;
+  return GED_INTS(ints, list.count + 1);
+}
+
+static ged_value_t *as_vector(ged_builder_t *b, ged_value_t *x) {
+  return x ? ged_emit_reshape(b, x, &(ged_dim_t){ged_type_elements(&x->type)}, 1) : NULL;
+}
+
 /* A rank draws the very numbers that its share has on one device. */
-static ged_value_t *split_random(ged_partitioner_t *s, const ged_node_t *node, ged_value_t *key) {
+static ged_value_t *split_random(ged_partitioner_t *s, const ged_node_t *node,
+                                 ged_value_t *const *inputs) {
   const ged_sharding_t *split = ged_sharding_of(s, node->outputs);
   ged_type_t type = ged_local_type(s, &node->outputs->type, split), row = type;
   row.dims[split->axis] = split->inner;
   ged_dim_t each = ged_dim_product(s->dims, row.dims + split->axis, row.rank - split->axis);
   ged_dim_t rows = ged_rows_count(s->dims, ged_own_share(s, split->extent));
-  ged_value_t *size = ged_emit_reshape(s->b, ged_emit_extents(s->b, &each, 1), NULL, 0);
-  ged_value_t *first = ged_emit_binary(s->b, GED_OP_MUL, ged_share_start(s, split->extent), size);
+  ged_value_t *first = ged_emit_binary(s->b, GED_OP_MUL, ged_share_start(s, split->extent),
+                                       ged_emit_dim(s->b, each, GED_I64));
+  ged_attr_t runs = {0}, periods = {0};
+  if (node->op == GED_OP_RANDOM_PART) {
+    runs = node->attrs[GED_RANDOM_RUN], periods = node->attrs[GED_RANDOM_PERIOD];
+    ged_value_t *firsts[] = {as_vector(s->b, inputs[1]), as_vector(s->b, first)};
+    first = ged_emit(s->b, GED_OP_CONCAT, firsts, 2, &GED_INT(0));
+  }
   ged_attr_t attrs[] = {GED_INTS(type.dims, type.rank), node->attrs[GED_RANDOM_STREAM],
-                        GED_INT(ged_dim_mul(s->dims, rows, each)),
-                        GED_INT(ged_dim_mul(s->dims, split->extent, each))};
-  return ged_emit(s->b, GED_OP_RANDOM_PART, (ged_value_t *[]){key, first}, 2, attrs);
+                        appended(s, runs, ged_dim_mul(s->dims, rows, each)),
+                        appended(s, periods, ged_dim_mul(s->dims, split->extent, each))};
+  return ged_emit(s->b, GED_OP_RANDOM_PART, (ged_value_t *[]){*inputs, first}, 2, attrs);
+}
+
+/* A slice's start or a pad's width along the split axis is whole periods, of which a rank has its
+ * share. */
+static ged_attr_t local_places(ged_partitioner_t *s, ged_attr_t places,
+                               const ged_sharding_t *split) {
+  int64_t *ints = ged_arena_copy(s->scratch, places.ints, (size_t)places.count * sizeof *ints);
+  ints[split->axis] /= s->ranks;
+  return GED_INTS(ints, places.count);
 }
 
 static ged_value_t *apply_as_is(ged_partitioner_t *s, const ged_node_t *node) {
   ged_value_t **inputs = GED_NEW(s->scratch, ged_value_t *, node->input_count);
   for (uint32_t i = 0; i < node->input_count; i++) inputs[i] = ged_resharded_input(s, node, i);
   const ged_sharding_t *sharding = ged_sharding_of(s, node->outputs);
-  if (node->op == GED_OP_RANDOM && sharding->kind == GED_SPLIT)
-    return split_random(s, node, *inputs);
+  bool is_split = sharding->kind == GED_SPLIT;
+  if (is_split && (node->op == GED_OP_RANDOM || node->op == GED_OP_RANDOM_PART))
+    return split_random(s, node, inputs);
   ged_type_t type = ged_local_type(s, &node->outputs->type, sharding);
   ged_attr_t attrs[GED_MAX_ATTRS];
-  for (int i = 0; i < ged_op_attr_count(node->op); i++)
+  for (int i = 0; i < ged_op_attr_count(node->op); i++) {
+    bool is_places = node->op == GED_OP_PAD || (node->op == GED_OP_SLICE && i == GED_SLICE_STARTS);
     attrs[i] = strcmp(ged_ops[node->op].attrs[i].name, "shape") == 0
                    ? GED_INTS(type.dims, type.rank)
-                   : node->attrs[i];
+               : is_split && is_places ? local_places(s, node->attrs[i], sharding)
+                                       : node->attrs[i];
+  }
   return ged_emit(s->b, node->op, inputs, node->input_count, attrs);
 }
 
+static ged_value_t *widen_sum(ged_partitioner_t *s, const ged_node_t *node) {
+  const ged_mesh_t *mesh = &s->propagation->mesh;
+  ged_rank_group_t group = ged_rank_group_of(node->op, node->attrs);
+  group = ged_mesh_group(mesh, ged_rank_group_axes(mesh, &group) |
+                                   ged_rank_group_axes(mesh, &s->propagation->group));
+  return ged_emit_collective(s->b, node->op, ged_resharded_input(s, node, 0), &group);
+}
+
 static void apply_op(ged_partitioner_t *s, const ged_node_t *node, ged_value_t **results) {
-  const ged_node_sharding_t *work = &s->propagation->nodes[node->id];
-  if (work->kind == GED_WORK_REDUCES) {
-    ged_partition_reduction(s, node, results);
-    return;
+  ged_value_t *first = NULL;
+  switch (s->propagation->nodes[node->id].kind) {
+  case GED_WORK_AS_IS: first = apply_as_is(s, node); break;
+  case GED_WORK_REDUCES: ged_partition_reduction(s, node, results); break;
+  case GED_WORK_SLIDES: first = ged_partition_window(s, node); break;
+  case GED_WORK_INDEXES: ged_partition_indexing(s, node, results); break;
+  case GED_WORK_TAKES_HEAD: ged_partition_shared_head(s, node, results); break;
+  case GED_WORK_WIDENS_SUM: first = widen_sum(s, node); break;
   }
-  ged_value_t *first =
-      work->kind == GED_WORK_SLIDES ? ged_partition_window(s, node) : apply_as_is(s, node);
   for (uint32_t i = 0; first && i < node->output_count; i++) results[i] = first + i;
 }
 
@@ -86,8 +128,17 @@ static void copy_node(ged_partitioner_t *s, const ged_node_t *node, ged_value_t 
   if (s->b->status) return;
   ged_node_t *copy = ged_node_clone(s->b->graph, node);
   for (uint32_t i = 0; i < node->input_count; i++) ged_use_set(&copy->inputs[i], inputs[i]);
-  for (uint32_t i = 0; i < node->output_count; i++) results[i] = &copy->outputs[i];
+  for (uint32_t i = 0; i < node->output_count; i++) {
+    results[i] = &copy->outputs[i];
+    results[i]->type = ged_local_type(s, &results[i]->type, ged_sharding_of(s, &node->outputs[i]));
+  }
   ged_node_move(copy, s->b->block, NULL);
+}
+
+static ged_value_t *declare_parameter(ged_partitioner_t *s, const ged_node_t *node) {
+  ged_type_t type = ged_local_type(s, &node->outputs->type, ged_sharding_of(s, node->outputs));
+  return (node->op == GED_OP_WEIGHT ? ged_emit_weight : ged_emit_variable)(s->b, node->origin.name,
+                                                                           &type);
 }
 
 static void apply_boundary(ged_partitioner_t *s, const ged_node_t *node, ged_value_t **results) {
@@ -95,8 +146,8 @@ static void apply_boundary(ged_partitioner_t *s, const ged_node_t *node, ged_val
   switch (node->op) {
   case GED_OP_INPUT:
   case GED_OP_GET_NEXT: partition_source(s, node, results); break;
-  case GED_OP_WEIGHT: *results = ged_emit_weight(s->b, name, &node->outputs->type); break;
-  case GED_OP_VARIABLE: *results = ged_emit_variable(s->b, name, &node->outputs->type); break;
+  case GED_OP_WEIGHT:
+  case GED_OP_VARIABLE: *results = declare_parameter(s, node); break;
   case GED_OP_OUTPUT: ged_emit_output(s->b, name, ged_resharded_input(s, node, 0)); break;
   case GED_OP_ASSIGN: assign(s, node); break;
   default: copy_node(s, node, results);
@@ -115,21 +166,27 @@ static void keep_pins(ged_partitioner_t *s, const ged_node_t *node, ged_node_t *
   }
 }
 
-/* A sum that no op defers is made at once, so that it can travel while the ranks go on. */
-static bool is_summed_now(const ged_partitioner_t *s, const ged_value_t *value) {
-  if (ged_sharding_of(s, value)->kind != GED_PARTIAL_SUM || s->offset) return false;
-  GED_EACH_USE (value, use)
-    if (!ged_use_is_control(use) &&
-        s->propagation->nodes[use->node->id].input_shardings[use - use->node->inputs].kind !=
-            GED_PARTIAL_SUM)
-      return true;
-  return false;
+/* A sum that no op defers is made at once, so that it can travel while the ranks go on. Gives the
+ * sharding to make it in, or NULL. */
+static const ged_sharding_t *summed_now(const ged_partitioner_t *s, const ged_value_t *value) {
+  if (ged_sharding_of(s, value)->kind != GED_PARTIAL_SUM || s->offset) return NULL;
+  const ged_sharding_t *wanted = NULL;
+  GED_EACH_USE (value, use) {
+    if (ged_use_is_control(use)) continue;
+    const ged_sharding_t *want =
+        &s->propagation->nodes[use->node->id].input_shardings[use - use->node->inputs];
+    if (want->kind == GED_PARTIAL_SUM) continue;
+    if (!s->propagation->even_ranks || (wanted && !ged_same_sharding(want, wanted))) return &whole;
+    wanted = want;
+  }
+  return wanted;
 }
 
 void ged_set_local_value(ged_partitioner_t *s, const ged_value_t *value, ged_value_t *own) {
   s->locals[value->id].own = own;
   if (own && !own->name) own->name = value->name;
-  if (is_summed_now(s, value)) ged_reshard(s, value, &whole);
+  const ged_sharding_t *wanted = summed_now(s, value);
+  if (wanted) ged_reshard(s, value, wanted);
 }
 
 static ged_status_t partition_node(ged_partitioner_t *s, const ged_node_t *node) {

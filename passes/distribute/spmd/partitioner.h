@@ -2,9 +2,10 @@
  * and the shardings that propagation.h gave its values.
  *
  * It visits the original nodes in order, and maps each value to the local one that this rank holds.
- * partition.c emits the ops, resharding.c the slices and collectives between them, and reductions.c
- * and halos.c the ops that reduce or slide over the split axis. The pipeline's stage builder drives
- * it node by node. A rank's *share* is its run of rows along the split axis.
+ * partition.c emits the ops, resharding.c the slices and collectives between them, and
+ * reductions.c, halos.c and selections.c the ops that reduce, slide over or select from the split
+ * axis. The pipeline's stage builder drives it node by node. A rank's *share* is its run of rows
+ * along the split axis.
  *
  * As with the graph builder, the first error is kept, and every function accepts NULL values after
  * it. */
@@ -96,6 +97,31 @@ ged_band_t ged_fetch_band(ged_partitioner_t *s, ged_value_t *part, const ged_sha
 
 /* A band, narrowed to the rows that lie within `rows`. */
 ged_band_t ged_narrow_band(ged_partitioner_t *s, ged_band_t band, ged_rows_t rows);
+
+/* even_resharding.c */
+
+/* Reshards a value by one collective that leaves no rank with all of it. NULL if there is none such
+ * from its own sharding to the wanted one. */
+ged_value_t *ged_reshard_evenly(ged_partitioner_t *s, const ged_value_t *value,
+                                const ged_sharding_t *wanted);
+
+/* The whole of a value that is a partial sum, or is routed. */
+ged_value_t *ged_sum_over_ranks(ged_partitioner_t *s, const ged_value_t *value);
+
+/* selections.c */
+
+typedef struct {
+  ged_value_t *local;  /* Counted from the start of this rank's share. */
+  ged_value_t *is_own; /* Whether each lies within that. */
+} ged_located_t;
+
+/* Places indices into an axis of which each rank has `share` rows. */
+ged_located_t ged_locate_indices(ged_partitioner_t *s, ged_value_t *indices, int64_t share);
+
+/* These write a node of GED_WORK_INDEXES and of GED_WORK_TAKES_HEAD, and put all of its results in
+ * `out`. */
+void ged_partition_indexing(ged_partitioner_t *s, const ged_node_t *node, ged_value_t **out);
+void ged_partition_shared_head(ged_partitioner_t *s, const ged_node_t *node, ged_value_t **out);
 
 /* reductions.c */
 

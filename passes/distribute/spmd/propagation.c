@@ -1,6 +1,7 @@
 #include "passes/distribute/spmd/propagation.h"
 
 #include "core/ir/accumulation.h"
+#include "passes/distribute/spmd/node_choice.h"
 
 typedef struct {
   ged_propagation_t *s;
@@ -8,12 +9,6 @@ typedef struct {
   ged_arena_t *arena;
   ged_map_t norms; /* The names of the user's nodes that are norms or their gradients. */
 } propagator_t;
-
-/* One way to share a node's work. */
-typedef struct {
-  ged_node_sharding_t work;
-  ged_sharding_t results[GED_MAX_RESULTS];
-} choice_t;
 
 ged_propagation_t ged_propagation(ged_graph_t *graph, ged_arena_t *arena) {
   return (ged_propagation_t){graph, .values = GED_NEW(arena, ged_sharding_t, graph->value_ids),
@@ -25,144 +20,16 @@ static const ged_sharding_t *sharding_of(const propagator_t *p, const ged_node_t
   return &p->s->values[ged_input(node, input)->id];
 }
 
-/* Operands are the inputs and then the results. */
-static const ged_type_t *operand_type(const ged_node_t *node, size_t operand) {
-  return &(operand < node->input_count ? ged_input(node, operand)
-                                       : &node->outputs[operand - node->input_count])
-              ->type;
-}
-
-static ged_sharding_t *operand_sharding(const ged_node_t *node, choice_t *choice, size_t operand) {
-  return operand < node->input_count ? &choice->work.input_shardings[operand]
-                                     : &choice->results[operand - node->input_count];
-}
-
-/* Carries a split through a reshape. False unless the shared factor falls within one axis. */
-static bool reshape_split(ged_dim_table_t *dims, const ged_type_t *from,
-                          const ged_sharding_t *split, const ged_type_t *to, ged_sharding_t *out) {
-  int after = split->axis + 1;
-  ged_dim_t outer = ged_dim_mul(dims, ged_dim_product(dims, from->dims, split->axis), split->outer);
-  ged_dim_t inner = ged_dim_mul(dims, ged_dim_product(dims, from->dims + after, from->rank - after),
-                                split->inner);
-  *out = *split;
-  for (out->axis = 0; out->axis < to->rank; out->axis++) {
-    after = out->axis + 1;
-    if (ged_dim_divides(dims, outer, ged_dim_product(dims, to->dims, out->axis), &out->outer) &&
-        ged_dim_divides(dims, inner, ged_dim_product(dims, to->dims + after, to->rank - after),
-                        &out->inner) &&
-        to->dims[out->axis] ==
-            ged_dim_product(dims, (ged_dim_t[]){out->outer, out->extent, out->inner}, 3))
-      return true;
-  }
-  return false;
-}
-
-static ged_operand_axes_t label_axes(const ged_call_t *call, const ged_node_t *node,
-                                     size_t operand) {
-  ged_operand_axes_t axes = {call, &node->outputs->type, operand, operand_type(node, operand)};
-  for (int axis = 0; axis < GED_MAX_RANK; axis++) axes.labels[axis] = GED_NO_LABEL;
-  ged_ops[node->op].sharding->label(&axes);
-  return axes;
-}
-
-static int find_label(const ged_call_t *call, const ged_node_t *node, size_t operand, int label) {
-  ged_operand_axes_t axes = label_axes(call, node, operand);
-  for (int axis = 0; axis < GED_MAX_RANK; axis++)
-    if (axes.labels[axis] == label) return axis;
-  return -1;
-}
-
-/* A halo can be made from rows that lie in groups, as an upsampled image's do. */
-static ged_sharding_t window_operand(const propagator_t *p, const ged_node_t *node, size_t operand,
-                                     int axis) {
-  bool has_halo =
-      operand < node->input_count && (node->op != GED_OP_CONV_FILTER_GRADIENT || operand == 1);
-  const ged_sharding_t *now = has_halo ? sharding_of(p, node, operand) : NULL;
-  if (now && now->kind == GED_SPLIT && now->axis == axis && now->outer == 1 &&
-      ged_dim_known(now->inner))
-    return *now;
-  return ged_split_along(operand_type(node, operand), axis);
-}
-
-/* What is left of a result once the split axis is reduced. */
-static bool reduce(const propagator_t *p, const ged_node_t *node, const ged_sharding_t *split,
-                   choice_t *out) {
-  if (out->work.kind == GED_WORK_AS_IS) out->work.kind = GED_WORK_REDUCES;
-  ged_dtype_t dtype = node->outputs->type.dtype;
-  out->results->kind = GED_PARTIAL_SUM;
-  switch (ged_ops[node->op].sharding->combine) {
-  case GED_COMBINE_SUM: return true;
-  case GED_COMBINE_MEAN: return ged_dtype_in(dtype, GED_FLOATS);
-  case GED_COMBINE_SCATTER:
-    return ged_attr_int(node, GED_SCATTER_REDUCTION) == GED_SCATTER_ADD && dtype != GED_BOOL;
-  case GED_COMBINE_COVARIANCE:
-    out->results->kind = p->s->local_statistics && !p->s->halos && split->extent == p->s->batch
-                             ? GED_LOCAL_STATISTIC
-                             : GED_WHOLE;
-    if (out->results->kind == GED_LOCAL_STATISTIC) out->work.kind = GED_WORK_AS_IS;
-    for (uint32_t i = 1; i < node->output_count; i++) out->results[i] = *out->results;
-    return true;
-  case GED_COMBINE_AGAIN: out->results->kind = GED_WHOLE; return true;
-  default: return false;
-  }
-}
-
-/* Beside a first result that stays split, one that lacks the label must be a sum over it, as a
- * parameter's gradient is. */
-static bool sum_the_rest(const ged_node_t *node, choice_t *out) {
-  for (uint32_t i = 1; i < node->output_count; i++) {
-    if (out->results[i].kind == GED_SPLIT || ged_type_elements(&node->outputs[i].type) == 0)
-      continue;
-    if (ged_ops[node->op].sharding->combine != GED_COMBINE_SUM) return false;
-    out->results[i].kind = GED_PARTIAL_SUM;
-  }
-  return true;
-}
-
-static bool follow_label(const propagator_t *p, const ged_node_t *node, size_t given,
-                         const ged_sharding_t *split, choice_t *out) {
-  ged_call_t call = ged_node_call(p->s->graph, node, p->arena);
-  int label = label_axes(&call, node, given).labels[split->axis];
-  bool slides = label >= GED_WINDOW_LABEL;
-  if (label == GED_NO_LABEL || (slides && !p->s->halos)) return false;
-  if (slides)
-    out->work = (ged_node_sharding_t){GED_WORK_SLIDES, split->axis, out->work.input_shardings};
-  for (size_t i = 0; i < node->input_count + node->output_count; i++) {
-    int axis = find_label(&call, node, i, label);
-    if (axis < 0) continue;
-    ged_dim_t extent = operand_type(node, i)->dims[axis];
-    if (slides ? !ged_may_exceed_one(extent)
-               : extent != operand_type(node, given)->dims[split->axis])
-      return false;
-    ged_sharding_t *sharding = operand_sharding(node, out, i);
-    *sharding = slides ? window_operand(p, node, i, axis) : *split;
-    sharding->axis = axis;
-  }
-  return out->results->kind == GED_SPLIT ? sum_the_rest(node, out) : reduce(p, node, split, out);
-}
-
-/* How a node would work if one of its operands were split so. False if it cannot. */
-static bool try_split(const propagator_t *p, const ged_node_t *node, size_t operand,
-                      const ged_sharding_t *split, choice_t *out) {
-  const ged_sharding_rule_t *rule = ged_ops[node->op].sharding;
-  if (!rule || ged_type_elements(&node->outputs->type) == 0) return false;
-  *out = (choice_t){.work.input_shardings = GED_NEW(p->arena, ged_sharding_t, node->input_count)};
-  if (rule->label) return follow_label(p, node, operand, split, out);
-  *operand_sharding(node, out, operand) = *split;
-  return reshape_split(p->dims, operand_type(node, operand), split, operand_type(node, !operand),
-                       operand_sharding(node, out, !operand));
-}
-
 /* A result that stays split is better than a sum, and then a larger input that stays as it is. */
-static bool follow_splits(const propagator_t *p, const ged_node_t *node, choice_t *best) {
+static bool follow_splits(const propagator_t *p, const ged_node_t *node, ged_node_choice_t *best) {
   enum { MAX_TRIES = 4 };
   int64_t best_score = -1;
   for (uint32_t i = 0, tries = 0; i < node->input_count && tries < MAX_TRIES; i++) {
-    choice_t choice;
+    ged_node_choice_t choice;
     if (sharding_of(p, node, i)->kind != GED_SPLIT) continue;
     tries++;
-    if (!try_split(p, node, i, sharding_of(p, node, i), &choice)) continue;
-    int64_t score = ged_type_guess(p->dims, operand_type(node, i)) +
+    if (!ged_try_split(p->s, node, i, sharding_of(p, node, i), p->arena, &choice)) continue;
+    int64_t score = ged_type_guess(p->dims, &ged_input(node, i)->type) +
                     (choice.results->kind == GED_SPLIT ? GED_MAX_TENSOR_BYTES : 0);
     if (score > best_score) *best = choice, best_score = score;
   }
@@ -193,7 +60,7 @@ static bool casts_term(const ged_node_t *node) {
 }
 
 /* A loop adds up each rank's partial terms, and leaves the sum over ranks until it has ended. */
-static void follow_terms(const propagator_t *p, const ged_node_t *node, choice_t *out) {
+static void follow_terms(const propagator_t *p, const ged_node_t *node, ged_node_choice_t *out) {
   for (uint32_t i = GED_LOOP_TERM; i < node->input_count; i++)
     if (sharding_of(p, node, i)->kind != GED_PARTIAL_SUM) return;
   for (uint32_t i = GED_LOOP_TERM; i < node->input_count; i++)
@@ -201,7 +68,13 @@ static void follow_terms(const propagator_t *p, const ged_node_t *node, choice_t
   p->s->values[node->outputs->id].kind = GED_PARTIAL_SUM;
 }
 
-static void follow_sums(const propagator_t *p, const ged_node_t *node, choice_t *out) {
+static void follow_sums(const propagator_t *p, const ged_node_t *node, ged_node_choice_t *out) {
+  if (node->op == GED_OP_ALL_REDUCE && sharding_of(p, node, 0)->kind == GED_PARTIAL_SUM &&
+      ged_input(node, 0)->use_count == 1) {
+    out->work.kind = GED_WORK_WIDENS_SUM;
+    out->work.input_shardings->kind = GED_PARTIAL_SUM;
+    return;
+  }
   const ged_sharding_rule_t *rule = ged_ops[node->op].sharding;
   if (!rule || !ged_dtype_in(node->outputs->type.dtype, GED_FLOATS)) return;
   uint32_t deferred = 0;
@@ -227,7 +100,7 @@ static void find_norms(propagator_t *p) {
 }
 
 /* A rank's own statistics stay its own within the norms, and are averaged for anything else. */
-static void follow_statistics(propagator_t *p, const ged_node_t *node, choice_t *choice) {
+static void follow_statistics(propagator_t *p, const ged_node_t *node, ged_node_choice_t *choice) {
   bool applies = ged_op_is(node->op, GED_ELEMENTWISE) || ged_ops[node->op].view;
   if (!applies || choice->results->kind == GED_PARTIAL_SUM ||
       !ged_map_get(&p->norms, node->origin.name))
@@ -241,16 +114,28 @@ static void follow_statistics(propagator_t *p, const ged_node_t *node, choice_t 
   }
 }
 
-static void adopt(const propagator_t *p, const ged_node_t *node, const choice_t *choice) {
+static void adopt(const propagator_t *p, const ged_node_t *node, const ged_node_choice_t *choice) {
   p->s->nodes[node->id] = choice->work;
   for (uint32_t i = 0; i < node->output_count; i++)
     p->s->values[node->outputs[i].id] = choice->results[i];
 }
 
+static bool takes_seed(const propagator_t *p, const ged_node_t *node) {
+  const ged_node_choice_t *seed = p->s->seeds ? p->s->seeds[node->id] : NULL;
+  bool takes = seed && !seed->if_input_divided;
+  for (uint32_t i = 0; seed && i < node->input_count; i++)
+    takes |= sharding_of(p, node, i)->kind != GED_WHOLE;
+  if (takes) adopt(p, node, seed);
+  return takes;
+}
+
 static void propagate_forward(propagator_t *p, const ged_node_t *node) {
-  choice_t choice = {.work.input_shardings = GED_NEW(p->arena, ged_sharding_t, node->input_count)};
+  if (takes_seed(p, node)) return;
+  ged_node_choice_t choice = ged_whole_choice(node, p->arena);
   if (ged_op_is(node->op, GED_BOUNDARY)) {
     if (node->op == GED_OP_LOOP_SUM) follow_terms(p, node, &choice);
+    for (int i = 0; node->op == GED_OP_ASSIGN && i < 2; i++)
+      choice.work.input_shardings[i] = *sharding_of(p, node, 0);
     p->s->nodes[node->id] = choice.work;
     return;
   }
@@ -259,27 +144,40 @@ static void propagate_forward(propagator_t *p, const ged_node_t *node) {
   adopt(p, node, &choice);
 }
 
-/* The split that all readers want of a value, or NULL. */
-static const ged_sharding_t *wanted_split(const propagator_t *p, const ged_value_t *value) {
+/* The sharding that all readers want of a value, or NULL. */
+static const ged_sharding_t *wanted_by_all(const propagator_t *p, const ged_value_t *value) {
   const ged_sharding_t *wanted = NULL;
   GED_EACH_USE (value, use) {
     if (ged_use_is_control(use)) continue;
     const ged_sharding_t *want =
         &p->s->nodes[use->node->id].input_shardings[use - use->node->inputs];
-    if (want->kind != GED_SPLIT || (wanted && !ged_same_sharding(want, wanted))) return NULL;
+    if (wanted && !ged_same_sharding(want, wanted)) return NULL;
     wanted = want;
   }
   return wanted;
 }
 
-/* A whole value of which only shares are read, such as a dropout mask, is made in shares. */
+/* A whole value of which only shares are read, such as a dropout mask, is made in shares. And a
+ * view that is only read whole is taken of its gathered input, so that all such views share one
+ * gather.
+ */
 static void propagate_backward(const propagator_t *p, const ged_node_t *node) {
-  if (node->output_count != 1 || p->s->values[node->outputs->id].kind != GED_WHOLE ||
+  if (node->output_count != 1 || ged_op_is(node->op, GED_BOUNDARY) ||
       p->s->nodes[node->id].kind != GED_WORK_AS_IS)
     return;
-  const ged_sharding_t *wanted = wanted_split(p, node->outputs);
-  choice_t choice;
-  if (wanted && try_split(p, node, node->input_count, wanted, &choice)) adopt(p, node, &choice);
+  ged_sharding_kind_t held = p->s->values[node->outputs->id].kind;
+  const ged_sharding_t *wanted = wanted_by_all(p, node->outputs);
+  if (!wanted) return;
+  ged_node_choice_t choice;
+  if (held == GED_WHOLE && wanted->kind == GED_SPLIT &&
+      ged_try_split(p->s, node, node->input_count, wanted, p->arena, &choice))
+    adopt(p, node, &choice);
+  bool read_whole = wanted->kind == GED_WHOLE || wanted->kind == GED_ROUTED;
+  if (held == GED_SPLIT && read_whole && p->s->even_ranks && ged_ops[node->op].view &&
+      node->op != GED_OP_SLICE) {
+    choice = ged_whole_choice(node, p->arena);
+    adopt(p, node, &choice);
+  }
 }
 
 void ged_propagate_shardings(ged_propagation_t *propagation, ged_arena_t *arena) {

@@ -6,7 +6,9 @@
  * value a sharding, by each op's sharding rule (core/ir/op.h), once for all ranks. Partitioning
  * then writes one rank's graph on its shares, and reshards, by a slice or a collective, wherever a
  * node needs an input otherwise than it is held. With x split by rows, for example, matmul(x, w) is
- * split too, and matmul(transpose(x), dy) is a partial sum that an all-reduce completes. */
+ * split too, and matmul(transpose(x), dy) is a partial sum that an all-reduce completes.
+ *
+ * All of this is for one axis of the device mesh (core/ir/mesh.h), and is done once for each. */
 #pragma once
 #include "core/ir/builder.h"
 
@@ -16,6 +18,8 @@ typedef enum {
   GED_PARTIAL_SUM,     /* The value is the sum of what the ranks have. */
   GED_LOCAL_STATISTIC, /* Each rank has a statistic of its own share, and the whole is their mean.
                         */
+  /* Each rank has the whole shape, but only the rows that are routed to its own experts count. */
+  GED_ROUTED,
 } ged_sharding_kind_t;
 
 /* A split axis has outer * extent * inner elements, and it is the middle factor that is shared. So
@@ -24,11 +28,13 @@ typedef struct {
   ged_sharding_kind_t kind;
   int axis;
   ged_dim_t outer, extent, inner;
+  /* If it is routed: the vector of each row's expert. A rank then has `inner` experts. */
+  const ged_value_t *experts;
 } ged_sharding_t;
 
 static inline bool ged_same_sharding(const ged_sharding_t *a, const ged_sharding_t *b) {
   return a->kind == b->kind && a->axis == b->axis && a->outer == b->outer &&
-         a->extent == b->extent && a->inner == b->inner;
+         a->extent == b->extent && a->inner == b->inner && a->experts == b->experts;
 }
 
 static inline ged_sharding_t ged_split_along(const ged_type_t *type, int axis) {
@@ -38,18 +44,33 @@ static inline ged_sharding_t ged_split_along(const ged_type_t *type, int axis) {
 /* How the ranks share a node's work. */
 typedef struct {
   enum {
-    GED_WORK_AS_IS,   /* Each rank applies the op to what it has. */
-    GED_WORK_REDUCES, /* The split axis is reduced: see the op's ged_combine_t. */
-    GED_WORK_SLIDES,  /* A window crosses the split axis, and needs a halo. */
+    GED_WORK_AS_IS,      /* Each rank applies the op to what it has. */
+    GED_WORK_REDUCES,    /* The split axis is reduced: see the op's ged_combine_t. */
+    GED_WORK_SLIDES,     /* A window crosses the split axis, and needs a halo. */
+    GED_WORK_INDEXES,    /* Indices select from the split axis, and each rank serves its own. */
+    GED_WORK_TAKES_HEAD, /* Attention with fewer heads of keys than ranks: each takes one. */
+    GED_WORK_WIDENS_SUM, /* An all-reduce of a partial sum, which then includes these ranks too. */
   } kind;
   int axis;                        /* The axis that a window crosses. */
   ged_sharding_t *input_shardings; /* The sharding that the node needs of each input. */
 } ged_node_sharding_t;
 
+/* One way to share a node's work. */
+typedef struct {
+  ged_node_sharding_t work;
+  ged_sharding_t results[GED_MAX_RESULTS];
+  bool if_input_divided; /* As a seed, it does not hold if all the node's inputs are whole. */
+} ged_node_choice_t;
+
 typedef struct {
   /* Set by the caller. */
   ged_graph_t *graph;
-  ged_rank_group_t group; /* The ranks that share the work. */
+  ged_mesh_t mesh;
+  ged_rank_group_t group; /* The ranks that share the work: one axis of the mesh. */
+  /* Their number, if that is the extent of every split, and else 0. Shares are then equal, so a
+   * split can pass more ops, and can be resharded by a reduce-scatter or an all-to-all. */
+  int64_t even_ranks;
+  const ged_node_choice_t **seeds; /* By node id: a choice that is given, or NULL. May be NULL. */
   bool halos;            /* Windows may cross the split axis, as when an image's height is split. */
   bool local_statistics; /* Batch norms go by each rank's own share. */
   bool whole_inputs;     /* A rank is fed whole tensors, and takes its shares itself. */
@@ -65,6 +86,10 @@ ged_propagation_t ged_propagation(ged_graph_t *graph, ged_arena_t *arena);
 /* Propagates the splits through the graph, by each op's sharding rule. Where there is none, the
  * inputs are gathered and every rank does the work, so this succeeds for any graph. */
 void ged_propagate_shardings(ged_propagation_t *propagation, ged_arena_t *arena);
+
+/* A warning, in `arena`, if the ranks repeat more than a tenth of the arithmetic. Otherwise NULL.
+ */
+const char *ged_describe_repeated_work(const ged_propagation_t *propagation, ged_arena_t *arena);
 
 typedef enum {
   /* The graph is for this rank alone. */

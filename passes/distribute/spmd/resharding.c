@@ -174,9 +174,7 @@ static ged_value_t *make_whole(ged_partitioner_t *s, const ged_value_t *value) {
   switch (sharding->kind) {
   case GED_SPLIT: locals->whole = ged_gather_shares(s, locals->own, sharding); break;
   case GED_PARTIAL_SUM:
-    locals->whole =
-        ged_emit_collective(s->b, GED_OP_ALL_REDUCE, locals->own, &s->propagation->group);
-    break;
+  case GED_ROUTED: locals->whole = ged_sum_over_ranks(s, value); break;
   case GED_LOCAL_STATISTIC:
     locals->whole = ged_average_statistic(s, locals->own, s->propagation->batch);
     break;
@@ -186,16 +184,24 @@ static ged_value_t *make_whole(ged_partitioner_t *s, const ged_value_t *value) {
   return locals->whole;
 }
 
+static ged_value_t *make_share(ged_partitioner_t *s, const ged_value_t *value,
+                               const ged_sharding_t *wanted) {
+  bool has_whole = s->locals[value->id].whole;
+  if (!has_whole && is_regrouping(s, ged_sharding_of(s, value), wanted))
+    return regroup(s, value, wanted);
+  ged_value_t *share =
+      !has_whole && s->propagation->even_ranks ? ged_reshard_evenly(s, value, wanted) : NULL;
+  return share ? share : ged_take_share(s, make_whole(s, value), wanted);
+}
+
 ged_value_t *ged_reshard(ged_partitioner_t *s, const ged_value_t *value,
                          const ged_sharding_t *wanted) {
   const ged_sharding_t *sharding = ged_sharding_of(s, value);
   ged_local_value_t *locals = &s->locals[value->id];
   if (ged_same_sharding(sharding, wanted)) return locals->own;
-  if (wanted->kind == GED_WHOLE) return make_whole(s, value);
+  if (wanted->kind == GED_WHOLE || wanted->kind == GED_ROUTED) return make_whole(s, value);
   if (!locals->other || !ged_same_sharding(&locals->other_sharding, wanted))
-    locals->other = is_regrouping(s, sharding, wanted) && !locals->whole
-                        ? regroup(s, value, wanted)
-                        : ged_take_share(s, make_whole(s, value), wanted);
+    locals->other = make_share(s, value, wanted);
   locals->other_sharding = *wanted;
   return locals->other;
 }

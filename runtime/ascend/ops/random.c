@@ -23,15 +23,18 @@ void npu_random(npu_script_t *s, const ged_operation_t *operation, const npu_val
                 npu_value_t *out) {
   const ged_attr_t *attrs = operation->attrs;
   int64_t count = ged_type_elements(&operation->type), stream = *attrs[GED_RANDOM_STREAM].ints;
-  if (operation->op == GED_OP_RANDOM) {
-    *out = npu_reshape(s, draw(s, in[0], stream, count), operation->type);
-    return;
+  int levels = operation->op == GED_OP_RANDOM ? 0 : attrs[GED_RANDOM_RUN].count;
+  const int64_t *runs = attrs[GED_RANDOM_RUN].ints, *periods = attrs[GED_RANDOM_PERIOD].ints;
+  for (int level = levels; level-- > 0;) count = count / runs[level] * periods[level];
+  npu_value_t numbers = draw(s, in[0], stream, count);
+  for (int level = 0; level < levels; level++) {
+    npu_value_t first = levels > 1 ? npu_slice(s, in[1], 0, level, 1) : in[1];
+    npu_value_t own = npu_apply(s, GED_OP_ADD, npu_iota(s, runs[level]), first);
+    count /= periods[level];
+    numbers = npu_take(s, NPU_RESHAPE(s, numbers, count, periods[level]), 1, own);
+    count *= runs[level];
   }
-  int64_t run = *attrs[GED_RANDOM_RUN].ints, period = *attrs[GED_RANDOM_PERIOD].ints;
-  npu_value_t whole =
-      NPU_RESHAPE(s, draw(s, in[0], stream, count / run * period), count / run, period);
-  npu_value_t own = npu_apply(s, GED_OP_ADD, npu_iota(s, run), in[1]);
-  *out = npu_reshape(s, npu_take(s, whole, 1, own), operation->type);
+  *out = npu_reshape(s, numbers, operation->type);
 }
 
 static npu_value_t new_bits(npu_script_t *s, int64_t count) {
