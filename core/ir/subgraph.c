@@ -1,6 +1,7 @@
 #include "core/ir/subgraph.h"
 
 #include "core/ir/gears.h"
+#include "core/ir/stash.h"
 
 ged_graph_t *ged_sibling_create(ged_graph_t *parent) {
   ged_graph_t *graph = ged_graph_create(&parent->env);
@@ -175,5 +176,5 @@ bool ged_node_communicates(const ged_node_t *node) {
   for (size_t i = 0; node->subgraphs && node->subgraphs[i]; i++)
     GED_EACH_NODE (&node->subgraphs[i]->root, inner)
       if (ged_node_communicates(inner)) return true;
-  return ged_op_is(node->op, GED_COLLECTIVE);
+  return ged_op_is(node->op, GED_COLLECTIVE) || ged_uses_stash(node);
 }

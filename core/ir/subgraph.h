@@ -16,8 +16,8 @@ ged_graph_t *ged_subgraph_create(ged_graph_t *parent);
  * no symbol counts as coming from outside. */
 ged_graph_t *ged_sibling_create(ged_graph_t *parent);
 
-/* Whether a node is a collective, or holds one at any depth. Other ranks then wait for it, even if
- * nothing reads its results. */
+/* Whether a node is a collective or uses a stash (stash.h), or holds such a node at any depth.
+ * Others then wait for it, even if nothing reads its results. */
 bool ged_node_communicates(const ged_node_t *node);
 
 /* Adds a Case, which runs the branch that `index` numbers, or the last if the index is out of

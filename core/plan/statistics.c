@@ -2,6 +2,7 @@
 
 #include "core/plan/route.h"
 #include "core/plan/specialize.h"
+#include "core/plan/stashes.h"
 #include "core/plan/task.h"
 #include "core/plan/tensor_info.h"
 #include "core/plan/timeline.h"
@@ -28,9 +29,11 @@ const bool *ged_swapped_slots(const Ged__V1__Plan *plan, ged_arena_t *arena) {
 static uint64_t slot_bytes(const Ged__V1__Plan *plan, bool swapped) {
   ged_arena_t arena = {0};
   const bool *on_host = ged_swapped_slots(plan, &arena);
-  uint64_t total = 0;
+  ged_stash_layout_t stashes = ged_lay_out_stashes(plan, on_host, &arena);
+  uint64_t total = stashes.bytes[swapped];
   for (size_t i = 0; i < plan->n_slots && total < INT64_MAX / 16; i++)
-    if (on_host[i] == swapped) total += ged_tensor_info_bytes(plan->slots[i]);
+    if (on_host[i] == swapped && !stashes.places[i].depth)
+      total += ged_tensor_info_bytes(plan->slots[i]);
   ged_arena_clear(&arena);
   return total;
 }

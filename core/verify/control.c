@@ -14,13 +14,18 @@ static bool may_be(const Ged__V1__TensorInfo *part, const Ged__V1__TensorInfo *w
 static ged_status_t check_move(const ged_verifier_t *v, const Ged__V1__Move *move) {
   const Ged__V1__Plan *plan = v->plan;
   if (move->kind < GED__V1__MOVE_KIND__MOVE_KIND_TAKE ||
-      move->kind > GED__V1__MOVE_KIND__MOVE_KIND_APPEND)
+      move->kind > GED__V1__MOVE_KIND__MOVE_KIND_UNSTASH)
     return ged_invalid("it is of no known kind");
   bool takes = move->kind == GED__V1__MOVE_KIND__MOVE_KIND_TAKE;
   bool clears = move->kind == GED__V1__MOVE_KIND__MOVE_KIND_CLEAR;
   if (move->target >= plan->n_slots || move->source >= plan->n_slots ||
-      (!clears && move->source == move->target))
+      (ged_move_has_source(move) && move->source == move->target))
     return ged_invalid("it needs a slot, and another to read");
+  if (v->instance) return GED_OK;
+  if (ged_move_uses_stash(move) != ged_is_stash(v, move->target) ||
+      (ged_move_has_source(move) && ged_is_stash(v, move->source)))
+    return ged_invalid("stashes have moves of their own");
+  if (ged_move_uses_stash(move)) return GED_OK;
   if (ged_is_swapped_slot(v, move->target) || (!clears && ged_is_swapped_slot(v, move->source)))
     return ged_invalid("its slots cannot be in swap memory");
   const Ged__V1__TensorInfo *source = plan->slots[move->source];
@@ -36,8 +41,9 @@ static ged_status_t check_binding(const ged_verifier_t *v, const Ged__V1__Bindin
   if (binding->symbol >= v->plan->n_symbols) return ged_invalid("it names no symbol");
   if (!info || binding->space == GED__V1__SPACE__SPACE_OUTPUT)
     return ged_invalid("it names no input, queue tensor or slot");
-  if (binding->space == GED__V1__SPACE__SPACE_SLOT && ged_is_swapped_slot(v, binding->index))
-    return ged_invalid("its slot cannot be in swap memory");
+  if (binding->space == GED__V1__SPACE__SPACE_SLOT &&
+      (ged_is_swapped_slot(v, binding->index) || ged_is_stash(v, binding->index)))
+    return ged_invalid("its slot cannot be in swap memory, or a stash");
   ged_type_t type = ged_tensor_info_type(info);
   bool exists = binding->element ? ged_dtype_in(type.dtype, GED_INTEGERS | GED_BOOLS) &&
                                        !ged_tensor_info_open(info) &&

@@ -34,7 +34,7 @@ static ged_status_t need_slot(const walk_t *w, uint32_t slot) {
 static ged_status_t follow_start(walk_t *w, const Ged__V1__Program *program) {
   for (size_t i = 0; i < program->n_moves; i++) {
     const Ged__V1__Move *move = program->moves[i];
-    if (move->kind != GED__V1__MOVE_KIND__MOVE_KIND_CLEAR) GED_TRY(need_slot(w, move->source));
+    if (ged_move_has_source(move)) GED_TRY(need_slot(w, move->source));
     if (move->kind == GED__V1__MOVE_KIND__MOVE_KIND_APPEND) GED_TRY(need_slot(w, move->target));
     if (move->kind == GED__V1__MOVE_KIND__MOVE_KIND_TAKE) drop(w, move->source);
     add(w, move->target);

@@ -12,6 +12,7 @@
  * another, and a buffer's *space* is the kind of memory that it lies in, such as the weight region
  * or the *arena* of intermediate tensors. */
 #pragma once
+#include "core/plan/stashes.h"
 #include "core/plan/task.h"
 #include "core/target/target.h"
 
@@ -25,6 +26,8 @@ typedef struct {
   ged_map_t loaded; /* Offset in the weight region to the count of bytes that loading wrote. */
   GED_VEC(Ged__V1__TensorInfo *) feeds; /* The tensors of all input queues, in order. */
   const bool *swapped_slots;            /* By slot. NULL for an instance, which may use none. */
+  const ged_stash_place_t *stashes;     /* The same. */
+  const Ged__V1__Move **stash_moves;    /* By slot: scratch for one program's moves. */
   bool instance; /* Only one program is checked, and its weights are known to be loaded. */
 
   /* Of the program at hand. */
@@ -45,6 +48,10 @@ typedef struct {
 
 static inline bool ged_is_swapped_slot(const ged_verifier_t *v, uint32_t slot) {
   return v->swapped_slots && slot < v->plan->n_slots && v->swapped_slots[slot];
+}
+
+static inline bool ged_is_stash(const ged_verifier_t *v, uint32_t slot) {
+  return v->stashes && v->stashes[slot].depth;
 }
 
 /* Checks the declarations of the plan's tensors, variables, queues and gears (shape buckets). */
@@ -95,6 +102,12 @@ GED_MUST_USE ged_status_t ged_verify_control(const ged_verifier_t *v, const Ged_
 /* Once the first `count` programs have passed by themselves, checks that on every path through
  * them each slot and symbol has a value when it is used, and each output when the step ends. */
 GED_MUST_USE ged_status_t ged_verify_paths(ged_verifier_t *v, size_t count);
+
+/* These check the plan's list of stashes, and fill `stashes`; that a program uses each as its move
+ * says; and, once all programs have passed, that none ever overflows or is read while empty. */
+GED_MUST_USE ged_status_t ged_verify_stash_list(ged_verifier_t *v);
+GED_MUST_USE ged_status_t ged_verify_stash_uses(const ged_verifier_t *v);
+GED_MUST_USE ged_status_t ged_verify_stash_depths(ged_verifier_t *v);
 
 /* A rank class: ranks that run the same programs, from `first` up to `end`. `leader` is the first
  * class of its pipeline stage. */

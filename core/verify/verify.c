@@ -58,6 +58,7 @@ static ged_status_t check_program_parts(ged_verifier_t *v) {
   GED_TRY(ged_verify_references(v));
   GED_TRY(ged_verify_start(v));
   GED_TRY(ged_verify_buffers(v));
+  GED_TRY(ged_verify_stash_uses(v));
   for (size_t i = 0; i < program->n_tasks; i++)
     GED_TRY(ged_status_wrap(check_task(v, program->tasks[i]), "task %zu (node \"%s\")", i,
                             program->tasks[i]->node));
@@ -89,6 +90,7 @@ static Ged__V1__Role role_of(size_t number) {
 static ged_status_t check_plan(ged_verifier_t *v) {
   const Ged__V1__Plan *plan = v->plan;
   GED_TRY(ged_verify_interface(v));
+  GED_TRY(ged_verify_stash_list(v));
   if (plan->constants.len > plan->weight_bytes || plan->weight_bytes > v->target->memory_bytes)
     return ged_invalid("its weight region cannot be %" PRIu64 " bytes", plan->weight_bytes);
   size_t count = plan->n_programs;
@@ -101,7 +103,8 @@ static ged_status_t check_plan(ged_verifier_t *v) {
   const Ged__V1__Task *first = ged_program_control(plan->programs[0]);
   if (plan->n_gears && !(first && first->kind == GED__V1__TASK_KIND__TASK_KIND_STREAM_SWITCH_N))
     return ged_invalid("its step does not choose among its gears");
-  return ged_verify_paths(v, count);
+  GED_TRY(ged_verify_paths(v, count));
+  return ged_verify_stash_depths(v);
 }
 
 ged_status_t ged_plan_verify(const Ged__V1__Plan *plan, ged_budget_t *budget) {

@@ -1,5 +1,7 @@
 #include "passes/partition/analysis.h"
 
+#include "core/ir/subgraph.h"
+
 enum { FOLDED_BYTES = 4096 };
 
 void ged_each_size(const ged_node_t *node, void (*visit)(void *data, ged_dim_t dim), void *data) {
@@ -82,7 +84,7 @@ static void analyze_scope(ged_graph_analysis_t *s, ged_scope_t *scope) {
   GED_EACH_NODE (&scope->graph->root, node) {
     ged_node_info_t *node_info = &scope->node_infos[node->id];
     classify(node_info);
-    node_info->communicates = ged_op_is(node->op, GED_COLLECTIVE);
+    node_info->communicates = !node->subgraphs && ged_node_communicates(node);
     while (node->subgraphs && node->subgraphs[node_info->subscope_count])
       node_info->subscope_count++;
     if (node->subgraphs)

@@ -26,7 +26,8 @@ typedef struct {
   bool duplicated; /* Each part that reads the node computes a copy, as of a constant or a view. */
   /* The node assigns a variable, or is elementwise work that only leads to assignments. */
   bool is_update;
-  /* The node is or holds a collective. Such nodes are never dropped, and keep their order. */
+  /* The node is or holds a collective or a stash's op. Those are never dropped, and keep their
+   * order. */
   bool communicates;
   uint32_t phase, level, order; /* Sort keys that say when the node runs; see node_order.c. */
   ged_part_t *part;             /* The part that the node has been put in... */

@@ -18,6 +18,7 @@ typedef struct {
   ged_graph_analysis_t analysis;
   bool static_parts;                 /* Keeps heavy static work apart from dynamic shapes. */
   uint32_t depth;                    /* How many Cases and Whiles enclose the current part. */
+  ged_map_t stashes;                 /* By a stash's loop and number: its site. */
   GED_VEC(ged_value_info_t *) stack; /* Values that ged_bring_into_part has yet to bring. */
 
   /* The current part. */

@@ -8,6 +8,7 @@
  * A loop's results are thus in `next` however often it ran, and no carried value is written while
  * it may be read. One that the body updates in place (in_place.c) has only `next`. If the loop
  * stacks a result of each iteration, a part of its own appends that before the second switch. */
+#include "core/ir/stash.h"
 #include "core/target/cost.h"
 #include "passes/partition/part_builder.h"
 #include "passes/partition/slots.h"
@@ -277,6 +278,36 @@ static void partition_output(ged_part_builder_t *c, const ged_node_info_t *node_
     value_info->site = site;
 }
 
+static ged_site_t stash_slot(ged_part_builder_t *c, const ged_node_t *node,
+                             const ged_value_t *value) {
+  ged_arena_t *scratch = c->analysis.scratch;
+  int64_t key[] = {ged_attr_int(node, GED_STASH_LOOP), ged_attr_int(node, GED_STASH_NUMBER)};
+  void **site =
+      ged_map_slot(&c->stashes, scratch, ged_arena_copy(scratch, key, sizeof key), sizeof key);
+  if (*site) return *(ged_site_t *)*site;
+  ged_site_t slot = ged_new_slot(c, value);
+  c->partition->slots.data[slot.index].loop = (uint32_t)key[0];
+  c->partition->slots.data[slot.index].depth = (uint32_t)ged_attr_int(node, GED_STASH_DEPTH);
+  *site = ged_arena_copy(scratch, &slot, sizeof slot);
+  return slot;
+}
+
+/* The part's move makes the slot stand for one of the stash's tensors, until the part ends. */
+static void partition_stash(ged_part_builder_t *c, const ged_node_info_t *node_info) {
+  const ged_node_t *node = node_info->node;
+  bool stashes = node->op == GED_OP_STASH;
+  ged_value_info_t *value_info = stashes ? ged_operand(node_info, 0) : ged_result(node_info, 0);
+  ged_site_t slot = stash_slot(c, node, value_info->value);
+  add_move(c, stashes ? GED__V1__MOVE_KIND__MOVE_KIND_STASH : GED__V1__MOVE_KIND__MOVE_KIND_UNSTASH,
+           (ged_site_t){0}, slot);
+  c->part->moves.data[c->part->moves.size - 1].queue =
+      (uint32_t)ged_attr_int(node, GED_STASH_QUEUE);
+  if (stashes)
+    ged_write_to_site(c, value_info, slot, c->partition->slots.data[slot.index].name);
+  else
+    value_info->site = slot;
+}
+
 static double flops_of(ged_part_builder_t *c, ged_node_info_t *const *node_infos, size_t count) {
   double work = 0;
   for (size_t i = 0; i < count && work < min_static_flops; i++) {
@@ -299,6 +330,8 @@ static void partition_work(ged_part_builder_t *c, ged_node_info_t *const *node_i
   for (size_t i = 0; i < count; i++) {
     if (node_infos[i]->node->op == GED_OP_OUTPUT)
       partition_output(c, node_infos[i], results);
+    else if (ged_uses_stash(node_infos[i]->node))
+      partition_stash(c, node_infos[i]);
     else
       ged_add_to_part(c, node_infos[i]);
   }

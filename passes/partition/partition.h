@@ -21,6 +21,7 @@ typedef struct {
   /* A tensor's name and type. */
   const char *name;
   ged_type_t type;
+  uint32_t depth, loop; /* Of a slot that is a stash (core/ir/stash.h). Any other has no depth. */
 } ged_port_t;
 
 typedef GED_VEC(ged_port_t) ged_ports_t;
@@ -32,7 +33,7 @@ typedef struct ged_part {
   bool conditional;    /* The part lies within a Case or a While. */
   bool only_updates;   /* All its work leads to assignments of variables. */
 
-  /* What the part does, in this order. A move takes, appends to or clears a slot. */
+  /* What the part does, in this order. A move readies a slot without a kernel. */
   GED_VEC(Ged__V1__Move) moves;
   GED_VEC(Ged__V1__Binding) bindings;
   ged_graph_t *graph;                  /* NULL if it computes nothing. */

@@ -5,7 +5,7 @@
 typedef struct live_range {
   uint32_t first, last, number;
   bool used, placed;
-  bool collects;           /* It keeps a slot to itself, since errors of a run name that. */
+  bool collects;           /* It keeps a slot to itself: a list, which errors name, or a stash. */
   struct live_range *next; /* The next that ends with the same part, or is free and of its type. */
 } live_range_t;
 
@@ -52,10 +52,11 @@ static void add_use(sharer_t *s, const ged_part_t *part, Ged__V1__Space space, u
 static void list_uses(sharer_t *s, ged_part_t *part) {
   for (size_t i = 0; i < part->moves.size; i++) {
     Ged__V1__Move *move = &part->moves.data[i];
-    if (move->kind != GED__V1__MOVE_KIND__MOVE_KIND_CLEAR)
+    bool appends = move->kind == GED__V1__MOVE_KIND__MOVE_KIND_APPEND;
+    if (appends || move->kind == GED__V1__MOVE_KIND__MOVE_KIND_TAKE)
       add_use(s, part, GED__V1__SPACE__SPACE_SLOT, &move->source);
     add_use(s, part, GED__V1__SPACE__SPACE_SLOT, &move->target);
-    s->ranges[move->target].collects |= move->kind == GED__V1__MOVE_KIND__MOVE_KIND_APPEND;
+    s->ranges[move->target].collects |= appends || s->partition->slots.data[move->target].depth;
   }
   for (size_t i = 0; i < part->bindings.size; i++)
     add_use(s, part, part->bindings.data[i].space, &part->bindings.data[i].index);

@@ -33,12 +33,16 @@ void ged_frame_init(ged_frame_t *frame, const Ged__V1__Plan *plan, ged_device_t 
     place->pooled = place >= frame->slots || ged_tensor_info_open(place->info);
   const bool *swapped = ged_swapped_slots(plan, arena);
   for (size_t i = 0; i < plan->n_slots; i++) frame->slots[i].swapped = swapped[i];
+  frame->stashes = ged_stashes_create(plan, swapped, arena);
+  for (size_t i = 0; i < plan->n_stashes; i++) frame->slots[plan->stashes[i]->slot].pooled = false;
 }
 
 void ged_frame_drop_tensors(ged_frame_t *frame) {
   for (ged_frame_tensor_t *place = frame->outputs; place < frame->slots + frame->plan->n_slots;
        place++)
     if (place->pooled) ged_region_free(frame->device, &place->tensor.memory);
+  for (size_t i = 0; i < GED_COUNT(frame->stashes.regions); i++)
+    ged_region_free(frame->device, &frame->stashes.regions[i]);
 }
 
 void ged_frame_drop_arena(ged_frame_t *frame) {
@@ -77,6 +81,7 @@ static size_t bytes_of(const ged_type_t *type) { return (size_t)ged_type_bytes(t
 
 ged_status_t ged_frame_begin_step(ged_frame_t *frame, const ged_loop_t *loop,
                                   const void *const *feeds) {
+  ged_stashes_empty(&frame->stashes, frame->plan);
   for (ged_frame_tensor_t *place = frame->inputs; place < frame->outputs; place++) {
     ged_type_t *type = &place->tensor.type;
     *type = loop->types ? loop->types[place - frame->inputs] : ged_tensor_info_type(place->info);
@@ -187,8 +192,21 @@ static ged_status_t append(ged_frame_t *frame, ged_frame_tensor_t *list,
   return GED_OK;
 }
 
+/* Points a slot at the tensor of its stash that the program will write or read. */
+static ged_status_t use_stash(ged_frame_t *frame, const Ged__V1__Move *move) {
+  ged_frame_tensor_t *slot = &frame->slots[move->target];
+  ged_region_t *region = &frame->stashes.regions[slot->swapped];
+  GED_TRY(ged_frame_fit(frame, slot->swapped ? frame->device->staging : frame->device->memory,
+                        region, frame->stashes.layout.bytes[slot->swapped],
+                        "the activations that wait between passes"));
+  slot->tensor.memory = (ged_region_t){region->base + ged_stashes_move(&frame->stashes, move),
+                                       bytes_of(&slot->tensor.type), .memory = region->memory};
+  return GED_OK;
+}
+
 ged_status_t ged_frame_move(ged_frame_t *frame, const Ged__V1__Move *move) {
   ged_frame_tensor_t *target = &frame->slots[move->target], *source = &frame->slots[move->source];
+  if (ged_move_uses_stash(move)) return use_stash(frame, move);
   switch (move->kind) {
   case GED__V1__MOVE_KIND__MOVE_KIND_CLEAR: return clear(frame, target);
   case GED__V1__MOVE_KIND__MOVE_KIND_APPEND: return about(target, append(frame, target, source));

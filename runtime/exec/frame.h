@@ -12,6 +12,7 @@
 #include "core/base/map.h"
 #include "runtime/device/backend.h"
 #include "runtime/exec/model.h"
+#include "runtime/exec/stashes.h"
 
 /* The bytes between the two counters of steps (core/ir/loop.h). An accelerator may write past the
  * end of one, and must not reach the other. */
@@ -41,8 +42,9 @@ typedef struct {
   ged_region_t **variables; /* For a run, each where its placement has put it. */
   ged_variable_placement_t *placements;
   ged_frame_tensor_t *inputs, *feeds, *outputs, *slots; /* One array, in this order. */
-  ged_frame_tensor_t *weight_inputs;                    /* The load program's, while it runs. */
-  int64_t *symbols;                                     /* Each symbol's current value. */
+  ged_stashes_t stashes;
+  ged_frame_tensor_t *weight_inputs; /* The load program's, while it runs. */
+  int64_t *symbols;                  /* Each symbol's current value. */
   const Ged__V1__Binding **bindings; /* By symbol: the binding that last gave it a value. */
   bool may_block;                    /* The current thread may wait, as for a ged_issue_fn. */
   const ged_cancel_t *cancel;        /* Of the load or the run in progress, or NULL. */

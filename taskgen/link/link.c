@@ -3,6 +3,7 @@
 #include "taskgen/link/link.h"
 #include "core/plan/plan_target.h"
 
+#include "core/plan/stashes.h"
 #include "taskgen/link/edit.h"
 #include "taskgen/link/ports.h"
 #include "taskgen/link/weights.h"
@@ -82,8 +83,7 @@ static void link_start(linker_t *l, const ged_part_t *part, Ged__V1__Program *pr
   for (size_t i = 0; i < program->n_moves; i++) {
     Ged__V1__Move *move = program->moves[i] = &part->moves.data[i];
     move->target = l->slot_numbers[move->target];
-    if (move->kind != GED__V1__MOVE_KIND__MOVE_KIND_CLEAR)
-      move->source = l->slot_numbers[move->source];
+    if (ged_move_has_source(move)) move->source = l->slot_numbers[move->source];
   }
   program->n_bindings = part->bindings.size;
   program->bindings = GED_NEW(l->arena, Ged__V1__Binding *, program->n_bindings);
@@ -278,6 +278,7 @@ ged_status_t ged_link(const ged_module_t *modules, const ged_gear_table_t *gears
   if (load) GED_PUSH(arena, &l.programs, load);
   GED_SET_LIST(plan, programs, l.programs);
   GED_SET_LIST(plan, slots, l.slots.infos);
+  GED_SET_LIST(plan, stashes, l.slots.stashes);
   GED_SET_LIST(plan, symbols, l.symbols);
   GED_SET_LIST(plan, variables, l.variables);
   return GED_OK;

@@ -109,16 +109,23 @@ static alike_t *find_alike(ged_plan_slots_t *slots, const ged_type_t *type, ged_
 const uint32_t *ged_link_slots(ged_plan_slots_t *slots, const ged_partition_t *partition,
                                ged_arena_t *arena) {
   uint32_t *numbers = GED_NEW(arena, uint32_t, partition->slots.size);
+  uint32_t first_loop =
+      slots->stashes.size ? slots->stashes.data[slots->stashes.size - 1]->loop + 1 : 0;
   for (size_t i = 0; i < partition->slots.size; i++) {
     const ged_port_t *slot = &partition->slots.data[i];
-    alike_t *alike =
-        ged_type_known(&slot->type) ? find_alike(slots, &slot->type, arena) : &(alike_t){0};
+    alike_t *alike = ged_type_known(&slot->type) && !slot->depth
+                         ? find_alike(slots, &slot->type, arena)
+                         : &(alike_t){0};
     if (alike->user != partition) alike->user = partition, alike->taken = 0;
     if (alike->taken == alike->numbers.size) {
       GED_PUSH(arena, &alike->numbers, (uint32_t)slots->infos.size);
       GED_PUSH(arena, &slots->infos, ged_port_info(slot, arena));
     }
     numbers[i] = alike->numbers.data[alike->taken++];
+    if (!slot->depth) continue;
+    Ged__V1__Stash stash = {PROTOBUF_C_MESSAGE_INIT(&ged__v1__stash__descriptor), numbers[i],
+                            slot->depth, first_loop + slot->loop};
+    GED_PUSH(arena, &slots->stashes, ged_arena_copy(arena, &stash, sizeof stash));
   }
   return numbers;
 }

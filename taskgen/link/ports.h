@@ -17,9 +17,11 @@ Ged__V1__TensorInfo *ged_port_info(const ged_port_t *port, ged_arena_t *arena);
 GED_MUST_USE ged_status_t ged_link_ports(const ged_module_t *modules, const ged_gear_table_t *gears,
                                          ged_arena_t *arena, Ged__V1__Plan *plan);
 
-/* The slots of a plan. A step runs one gear, so gears share their slots of known types. */
+/* The slots of a plan. A step runs one gear, so gears share their slots of known types,
+ * and their stashes are those of different loops. */
 typedef struct {
   GED_VEC(Ged__V1__TensorInfo *) infos;
+  GED_VEC(Ged__V1__Stash *) stashes;
   ged_map_t by_type;
 } ged_plan_slots_t;
 

@@ -186,7 +186,7 @@ Ged__V1__Plan *ged_join_ranks(const ged_deployment_t *deployment, Ged__V1__Plan 
                               const ged_options_t *options, ged_arena_t *arena) {
   static const Ged__V1__Deployment blank = GED__V1__DEPLOYMENT__INIT;
   Ged__V1__Plan *whole = CLONE(arena, *plans);
-  whole->constants.len = whole->n_slots = whole->n_symbols = 0;
+  whole->constants.len = whole->n_slots = whole->n_stashes = whole->n_symbols = 0;
   whole->deployment = CLONE(arena, &blank);
   whole->deployment->cut = (Ged__V1__Cut)deployment->cut;
   whole->deployment->reason = (char *)deployment->reason;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "core/base/usage.h"
+#include "core/plan/stashes.h"
 #include "core/plan/statistics.h"
 #include "core/plan/task.h"
 #include "core/plan/tensor_info.h"
@@ -84,9 +85,15 @@ static void count_arena(ged_census_t *census, const ged_map_t *uses, ged_arena_t
 
 static void count_lasting(ged_census_t *census, const Ged__V1__Plan *plan, const ged_map_t *uses,
                           ged_arena_t *arena) {
-  for (size_t i = 0; i < plan->n_slots; i++)
-    add_tensor(census, uses, plan->slots[i]->name, &(life_t){.writer = ""},
-               (double)ged_tensor_info_bytes(plan->slots[i]), arena);
+  const bool *swapped = ged_swapped_slots(plan, arena);
+  ged_stash_layout_t stashes = ged_lay_out_stashes(plan, swapped, arena);
+  for (size_t i = 0; i < plan->n_slots; i++) {
+    const ged_stash_place_t *stash = &stashes.places[i];
+    if (swapped[i] || (stash->depth && stash->loop != stashes.largest_loop)) continue;
+    uint64_t bytes = stash->depth ? ged_stash_bytes(plan->slots[i], stash->depth)
+                                  : ged_tensor_info_bytes(plan->slots[i]);
+    add_tensor(census, uses, plan->slots[i]->name, &(life_t){.writer = ""}, (double)bytes, arena);
+  }
   for (size_t i = 0; i < plan->n_variables; i++) {
     const Ged__V1__PlanVariable *variable = plan->variables[i];
     const ged_tensor_use_t *use = ged_map_get(uses, variable->info->name);

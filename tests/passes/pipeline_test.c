@@ -222,6 +222,15 @@ Test(pipeline, training_follows_one_device) {
         expect_training((model_t){12, 6}, PIPELINE(stages, replicas, count, ), NULL);
 }
 
+Test(pipeline, virtual_stages_take_any_number_of_micro_batches) {
+  for (uint32_t count = 0; count <= 7; count++)
+    expect_training((model_t){14, 6}, PIPELINE(2, 1 + count % 2, count, .virtual_stages = 3), NULL);
+  expect_training((model_t){20, 6}, PIPELINE(3, 1, 20, .virtual_stages = 2), NULL);
+  expect_training((model_t){24, 8}, PIPELINE(4, 1, 24, .virtual_stages = 2), NULL);
+  expect_training((model_t){12, 6}, PIPELINE(3, 2, 3, .virtual_stages = 2, .recompute = "full"),
+                  NULL);
+}
+
 Test(pipeline, shares_and_micro_batches_need_not_divide) {
   expect_training((model_t){7, 4}, PIPELINE(3, 1, 3, ), NULL);
   expect_training((model_t){11, 4}, PIPELINE(2, 2, 3, ), NULL);
@@ -245,6 +254,8 @@ Test(pipeline, an_accelerator_and_profiling_change_nothing) {
   expect_training((model_t){12, 4},
                   PIPELINE(3, 2, 3, .soc_version = "Ascend910B3", .hcom_parallel = true), NULL);
   expect_training((model_t){12, 4}, PIPELINE(3, 2, 3, .profiling = true), NULL);
+  expect_training((model_t){12, 6},
+                  PIPELINE(3, 1, 12, .virtual_stages = 2, .soc_version = "Ascend910B3"), NULL);
   expect_training((model_t){12, 4},
                   PIPELINE(1, 2, 3, .soc_version = "Ascend910B3", .hcom_parallel = true,
                            .profiling = true, .shard = "weight"),
@@ -270,7 +281,8 @@ Test(pipeline, random_graphs_give_the_results_of_one_device) {
   for (uint64_t seed = 0; seed < seed_count(); seed++) {
     char *text = random_graph(seed, 25);
     const Ged__V1__BuildOptions *options =
-        PIPELINE(1 + seed % 4, 1 + seed / 4 % 2, seed % 4 ? seed / 8 % 3 : 2, );
+        PIPELINE(1 + seed % 4, 1 + seed / 4 % 2, seed % 4 ? seed / 8 % 3 : 2,
+                 .virtual_stages = seed % 4 && seed % 5 < 2 ? 2 : 1);
     ged_plan_t *plan;
     ged_status_t status = try_compile(text, options, &plan);
     const char *message = ged_status_message(status);
@@ -320,6 +332,24 @@ Test(pipeline, passes_alternate_and_gradients_are_reduced_once) {
   ged_plan_release(plan);
 }
 
+/* Megatron's order: (v - 1) p + 2 (p - 1 - stage) forward passes warm up. */
+Test(pipeline, virtual_stages_are_interleaved) {
+  ged_plan_t *plan = compile_model((model_t){6, 17}, PIPELINE(3, 1, 6, .virtual_stages = 2));
+  expect_schedule(ged_plan_message(plan), 0,
+                  "FFFFFFF"
+                  "FBFBFBFBFB"
+                  "BBBBBBB");
+  expect_schedule(ged_plan_message(plan), 1,
+                  "FFFFF"
+                  "FBFBFBFBFBFBFB"
+                  "BBBBB");
+  expect_schedule(ged_plan_message(plan), 2,
+                  "FFF"
+                  "FBFBFBFBFBFBFBFBFB"
+                  "BBB");
+  ged_plan_release(plan);
+}
+
 Test(pipeline, one_stage_reduces_its_gradients_once) {
   ged_plan_t *plan = compile_model((model_t){12, 4}, PIPELINE(1, 2, 3, ));
   expect_schedule(ged_plan_message(plan), 0, "+FBFBFB+");
@@ -349,11 +379,30 @@ Test(pipeline, each_gradient_has_one_sum) {
 
 static size_t count_activations(const Ged__V1__Plan *plan, int64_t rows) {
   size_t count = 0;
-  for (size_t i = 0; i < plan->n_slots; i++) {
-    const Ged__V1__TensorInfo *slot = plan->slots[i];
-    count += slot->n_dims == 2 && slot->dims[0] == rows && slot->dims[1] == WIDTH;
+  for (size_t i = 0; i < plan->n_stashes; i++) {
+    const Ged__V1__TensorInfo *slot = plan->slots[plan->stashes[i]->slot];
+    if (slot->n_dims == 2 && slot->dims[0] == rows && slot->dims[1] == WIDTH)
+      count += plan->stashes[i]->depth;
   }
   return count;
+}
+
+Test(pipeline, virtual_stages_share_the_room_for_activations) {
+  enum { STAGES = 3, CHUNKS = 4 };
+  ged_plan_t *plan =
+      compile_model((model_t){300, 35}, PIPELINE(STAGES, 1, 300, .virtual_stages = CHUNKS));
+  for (uint32_t stage = 0; stage < STAGES - 1; stage++) {
+    Ged__V1__Plan own = ged_class_plan(ged_plan_message(plan), stage);
+    uint32_t deepest = 0;
+    for (size_t i = 0; i < own.n_stashes; i++)
+      if (own.stashes[i]->depth > deepest) deepest = own.stashes[i]->depth;
+    cr_expect_eq(deepest, (CHUNKS - 1) * STAGES + 2 * (STAGES - 1 - stage) + 1);
+    cr_expect_leq(count_activations(&own, LENGTH), deepest * (3 * 2 + 1) + 10, "%zu",
+                  count_activations(&own, LENGTH));
+    cr_expect_lt(own.constants.len, 300 * CHUNKS * sizeof(int64_t),
+                 "the schedule's table is folded");
+  }
+  ged_plan_release(plan);
 }
 
 Test(pipeline, stages_are_even_and_hold_only_their_own) {
@@ -421,16 +470,38 @@ Test(pipeline, the_verifier_finds_exchanges_that_do_not_pair) {
     EXPECT_ERROR(ged_plan_verify(whole, NULL), "sends and receives");
     *peer = -*peer;
   }
-  ProtobufCBinaryData constants = whole->deployment->classes[2]->plan->constants;
-  size_t limits = 0;
-  for (uint8_t *at = constants.data; at + sizeof(int64_t) <= constants.data + constants.len;
-       at += 64) {
-    if (memcmp(at, &(int64_t){7}, sizeof(int64_t)) != 0) continue;
-    ++*at, limits++; /* One tick too many. */
-    EXPECT_ERROR(ged_plan_verify(whole, NULL), "sends and receives");
-    --*at;
+  ASSERT_OK(ged_plan_verify(whole, NULL));
+  ged_plan_release(plan);
+}
+
+static void expect_fault(const Ged__V1__Plan *whole, uint32_t *field, uint32_t wrong,
+                         const char *words) {
+  uint32_t right = *field;
+  *field = wrong;
+  EXPECT_ERROR(ged_plan_verify(whole, NULL), words);
+  *field = right;
+}
+
+Test(pipeline, the_verifier_finds_stashes_that_overflow_or_are_empty) {
+  ged_plan_t *plan = compile_model((model_t){8, 6}, PIPELINE(2, 1, 8, .virtual_stages = 2));
+  const Ged__V1__Plan *whole = ged_plan_message(plan);
+  Ged__V1__Plan own = ged_class_plan(whole, 0);
+  cr_assert_gt(own.n_stashes, 2);
+  for (size_t i = 0; i < own.n_stashes; i++) {
+    Ged__V1__Stash *stash = own.stashes[i];
+    expect_fault(whole, &stash->depth, stash->depth - 1, stash->depth > 1 ? "full" : "depth of 0");
+    expect_fault(whole, &stash->slot, own.stashes[!i]->slot, "a slot of its own");
   }
-  cr_expect_eq(limits, 1);
+  expect_fault(whole, &own.stashes[own.n_stashes - 1]->loop, 1, "two loops' stashes");
+  for (size_t i = 0; i < own.n_programs; i++)
+    for (size_t j = 0; j < own.programs[i]->n_moves; j++) {
+      Ged__V1__Move *move = own.programs[i]->moves[j];
+      if (move->kind != GED__V1__MOVE_KIND__MOVE_KIND_UNSTASH) continue;
+      expect_fault(whole, &move->queue, 7, "empty");
+      move->kind = GED__V1__MOVE_KIND__MOVE_KIND_STASH;
+      EXPECT_ERROR(ged_plan_verify(whole, NULL), "against its moves");
+      move->kind = GED__V1__MOVE_KIND__MOVE_KIND_UNSTASH;
+    }
   ASSERT_OK(ged_plan_verify(whole, NULL));
   ged_plan_release(plan);
 }

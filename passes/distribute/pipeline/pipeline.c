@@ -41,10 +41,12 @@ static const ged_node_t *find_statistics(const ged_propagation_t *propagation) {
 }
 
 /* With 4 for each stage, at most a fifth of the time is bubbles. A count that divides every share
- * needs only one loop, and is taken if it keeps all stages busy. */
-static int64_t default_count(int64_t batch, int64_t replicas, int64_t stages) {
+ * needs only one loop, and is taken if it keeps all stages busy. Virtual stages leave no gaps if it
+ * is a multiple of the stages. */
+static int64_t default_count(int64_t batch, int64_t replicas, const ged_deploy_options_t *given) {
+  int64_t stages = given->stages, step = given->virtual_stages > 1 ? stages : 1;
   int64_t share = batch / replicas, most = share < 4 * stages ? share : 4 * stages;
-  for (int64_t count = most; count >= stages && batch % replicas == 0; count--)
+  for (int64_t count = most / step * step; count >= stages && batch % replicas == 0; count -= step)
     if (share % count == 0) return count;
   return most > 1 ? most : 1;
 }
@@ -54,8 +56,7 @@ static ged_status_t count_micro_batches(pipeliner_t *x) {
   int64_t batch = x->by_micro_batch.batch, replicas = x->out->replicas;
   const ged_node_t *norm = find_statistics(&x->by_micro_batch);
   int64_t *count = &x->out->micro_batches;
-  *count =
-      given->micro_batches ? given->micro_batches : default_count(batch, replicas, given->stages);
+  *count = given->micro_batches ? given->micro_batches : default_count(batch, replicas, given);
   if (*count > 1 && *count > batch / replicas)
     return ged_invalid("micro_batches is %" PRId64 ", and a batch of %" PRId64
                        " gives %s only %" PRId64 " rows",
@@ -151,11 +152,12 @@ static ged_status_t add_classes(const pipeliner_t *x) {
 
 ged_status_t ged_pipeline_parallel(ged_graph_t *graph, const ged_options_t *options,
                                    ged_arena_t *arena, ged_deployment_t *out) {
-  pipeliner_t x = {
-      options,
-      arena,
-      out,
-      {graph, .costs = ged_cost_model(options), options->deploy.stages, out->replicas}};
+  const ged_deploy_options_t *given = &options->deploy;
+  pipeliner_t x = {options,
+                   arena,
+                   out,
+                   {graph, .costs = ged_cost_model(options), given->stages,
+                    given->stages * given->virtual_stages, out->replicas}};
   GED_TRY(check_supported(graph, options));
   ged_builder_t b = ged_builder(graph);
   ged_count_steps(&b);

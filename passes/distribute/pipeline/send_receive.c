@@ -1,7 +1,7 @@
 /* Makes a node's inputs available in the pipeline stage that runs it. A duplicated value, such as a
  * constant or a mask, is computed again there. Outside the loop, a value of another stage gets a
  * send and a receive. Within the loop, it becomes an output and an input of every forward or
- * backward pass on its way, and schedule_1f1b.c adds the sends between those. */
+ * backward pass on its way, and loop_builder.c adds the sends between those. */
 #include "core/ir/sizes.h"
 #include "passes/distribute/pipeline/stage_builder.h"
 
@@ -13,8 +13,8 @@ static const char *name_of(const ged_value_t *value) {
 
 ged_stage_graph_t *ged_pass_of(const ged_stage_builder_t *c, const ged_node_t *node) {
   const ged_node_stage_t *node_stage = ged_node_stage(c->assignment, node);
-  return &c->passes[node_stage->backward ? c->pass_count - 1 - node_stage->stage
-                                         : node_stage->stage];
+  return &c->passes[node_stage->backward ? c->pass_count - 1 - node_stage->chunk
+                                         : node_stage->chunk];
 }
 
 ged_value_t *ged_enter_pass(ged_stage_builder_t *c, ged_stage_graph_t *pass, ged_flow_t flow,
@@ -24,12 +24,12 @@ ged_value_t *ged_enter_pass(ged_stage_builder_t *c, ged_stage_graph_t *pass, ged
   return input;
 }
 
-ged_value_t *ged_emit_exchange(ged_builder_t *b, int64_t distance, ged_value_t *sent,
+ged_value_t *ged_emit_exchange(ged_builder_t *b, int64_t to, ged_value_t *sent, int64_t from,
                                const ged_type_t *received) {
   static const ged_type_t nothing = {GED_F32, 1, {0}};
   const ged_type_t *type = received ? received : &nothing;
-  ged_attr_t attrs[] = {GED_INT(sent ? distance : 0), GED_INT(received ? distance : 0),
-                        GED_INT(type->dtype), GED_INTS(type->dims, type->rank)};
+  ged_attr_t attrs[] = {GED_INT(sent ? to : 0), GED_INT(received ? from : 0), GED_INT(type->dtype),
+                        GED_INTS(type->dims, type->rank)};
   if (!sent) sent = ged_emit_const(b, &nothing, "");
   return ged_emit(b, GED_OP_SEND_RECEIVE, &sent, 1, attrs);
 }
@@ -52,7 +52,7 @@ static void set_available(ged_stage_graph_t *stage_graph, const ged_value_t *val
 
 static void transfer(ged_stage_builder_t *c, ged_stage_graph_t *to, const ged_value_t *value,
                      const ged_sharding_t *want) {
-  ged_stage_graph_t *from = &c->stages[ged_node_stage(c->assignment, value->producer)->stage];
+  ged_stage_graph_t *from = &c->stages[ged_stage_of(c->assignment, value->producer)];
   if (!ged_same_sharding(ged_sharding_of(&to->spmd, value), want)) want = &whole;
   if (!from->spmd.locals[value->id].own)
     c->status = ged_partition_node(&from->spmd, value->producer); /* A variable. */
@@ -61,37 +61,44 @@ static void transfer(ged_stage_builder_t *c, ged_stage_graph_t *to, const ged_va
   to->b.origin = ged_intern(to->b.graph, value->producer->origin.name);
   ged_value_t *sent = ged_reshard(&from->spmd, value, want);
   if (sent) {
-    ged_emit_exchange(&from->b, to->stage - from->stage, sent, NULL);
+    ged_emit_exchange(&from->b, to->stage - from->stage, sent, 0, NULL);
     set_available(to, value, want,
-                  ged_emit_exchange(&to->b, from->stage - to->stage, NULL, &sent->type));
+                  ged_emit_exchange(&to->b, 0, NULL, from->stage - to->stage, &sent->type));
   }
   ged_stage_builder_check(c, &from->b);
 }
 
-static bool is_backward(const ged_stage_builder_t *c, const ged_stage_graph_t *pass) {
-  return pass - c->passes != pass->stage;
+static int64_t chunk_of(const ged_stage_builder_t *c, const ged_stage_graph_t *pass) {
+  return ged_min(pass - c->passes, c->pass_count - 1 - (pass - c->passes));
 }
 
 /* The pass that hands on to this one what `origin` has made. */
 static ged_stage_graph_t *supplier(const ged_stage_builder_t *c, ged_stage_graph_t *pass,
                                    const ged_stage_graph_t *origin) {
-  bool passed_by = is_backward(c, pass) && origin - c->passes <= pass->stage;
-  return passed_by ? &c->passes[pass->stage] : pass - 1;
+  ged_stage_graph_t *forward = &c->passes[chunk_of(c, pass)];
+  return pass != forward && origin <= forward ? forward : pass - 1;
 }
 
-/* Carries a value of the loop through every pass on its way. */
-static void carry_between_passes(ged_stage_builder_t *c, ged_stage_graph_t *pass,
-                                 const ged_value_t *value) {
+/* A value of the loop as a pass has it, which is brought there through every pass on its way. */
+static ged_value_t *carry_between_passes(ged_stage_builder_t *c, ged_stage_graph_t *pass,
+                                         const ged_value_t *value) {
   const ged_stage_graph_t *origin = ged_pass_of(c, value->producer);
-  const ged_type_t *type = &origin->spmd.locals[value->id].own->type;
-  for (bool arrived = false; !arrived;) {
-    ged_stage_graph_t *from = supplier(c, pass, origin);
-    ged_flow_t flow = from->stage == pass->stage  ? GED_FLOW_STASH
-                      : from->stage < pass->stage ? GED_FLOW_ACTIVATION
-                                                  : GED_FLOW_GRADIENT;
-    pass->spmd.locals[value->id].own = ged_enter_pass(c, pass, flow, name_of(value), type);
-    GED_PUSH(c->scratch, &from->exits.of[flow], (ged_value_t *)value);
-    arrived = from->spmd.locals[value->id].own;
+  ged_value_t *made = c->made[value->id], *wanted = NULL;
+  for (ged_values_t *results = NULL;;) {
+    void **entered = ged_map_slot(&pass->entered, c->scratch, &value->id, sizeof value->id);
+    bool arrived = pass == origin || *entered;
+    ged_stage_graph_t *from = arrived ? pass : supplier(c, pass, origin);
+    ged_flow_t flow = chunk_of(c, from) == chunk_of(c, pass)  ? GED_FLOW_KEPT
+                      : chunk_of(c, from) < chunk_of(c, pass) ? GED_FLOW_ACTIVATION
+                                                              : GED_FLOW_GRADIENT;
+    if (!arrived) *entered = ged_enter_pass(c, pass, flow, name_of(value), &made->type);
+    ged_value_t *own = pass == origin ? made : *entered;
+    if (results)
+      GED_PUSH(c->scratch, results, own);
+    else
+      wanted = own;
+    if (arrived) return wanted;
+    results = &from->out.of[flow];
     pass = from;
   }
 }
@@ -111,7 +118,8 @@ static bool is_computed_at(const ged_stage_builder_t *c, const ged_stage_graph_t
   const ged_node_stage_t *node_stage = ged_node_stage(c->assignment, value->producer);
   if (!stage_graph->spmd.offset)
     return node_stage->duplicated &&
-           (!node_stage->owned || node_stage->stage == stage_graph->stage);
+           (!node_stage->owned ||
+            ged_stage_of(c->assignment, value->producer) == stage_graph->stage);
   return node_stage->duplicated && !ged_op_is(value->producer->op, GED_BOUNDARY) &&
          want->kind != GED_WHOLE &&
          ged_same_sharding(ged_sharding_of(&stage_graph->spmd, value), want);
@@ -149,7 +157,7 @@ static void fetch(ged_stage_builder_t *c, ged_stage_graph_t *stage_graph, const 
   if (!stage_graph->spmd.offset)
     transfer(c, stage_graph, value, want);
   else if (ged_node_stage(c->assignment, value->producer)->phase == GED_IN_LOOP)
-    carry_between_passes(c, stage_graph, value);
+    stage_graph->spmd.locals[value->id].own = carry_between_passes(c, stage_graph, value);
   else
     import(c, stage_graph, value, want);
   ged_stage_builder_check(c, &stage_graph->b);

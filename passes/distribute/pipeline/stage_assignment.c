@@ -108,10 +108,10 @@ static void find_duplicated(const assigner_t *x) {
   }
 }
 
-static void assign_stage(const assigner_t *x, const ged_node_t *node, int64_t stage) {
+static void assign_chunk(const assigner_t *x, const ged_node_t *node, int64_t chunk) {
   if (node_info(x, node)->anchored) return;
   node_info(x, node)->anchored = true;
-  ged_node_stage(x->p, node)->stage = stage;
+  ged_node_stage(x->p, node)->chunk = chunk;
 }
 
 /* A parameter belongs to the stage that first reads it. From here on, `anchored` says that a node
@@ -120,13 +120,13 @@ static void assign_layer_nodes(const assigner_t *x) {
   GED_EACH_NODE (&x->p->graph->root, node) {
     if (!node_info(x, node)->in_layers) continue;
     ged_node_stage_t *node_stage = ged_node_stage(x->p, node);
-    node_stage->stage = x->layers[node_info(x, node)->layer].stage;
+    node_stage->chunk = x->layers[node_info(x, node)->layer].stage;
     node_stage->backward &=
-        node_stage->stage < x->p->stages - 1; /* There the two passes are one. */
+        node_stage->chunk < x->p->chunks - 1; /* There the two passes are one. */
     node_info(x, node)->anchored = true;
     for (uint32_t i = 0; i < node->input_count; i++)
       if (parameter_of(x, node, i))
-        assign_stage(x, parameter_of(x, node, i)->producer, node_stage->stage);
+        assign_chunk(x, parameter_of(x, node, i)->producer, node_stage->chunk);
   }
 }
 
@@ -139,12 +139,12 @@ static void assign_updates(const assigner_t *x) {
     for (uint32_t i = 0; i < node->input_count; i++) {
       const ged_value_t *parameter = parameter_of(x, node, i);
       if (parameter && node_info(x, parameter->producer)->anchored)
-        assign_stage(x, node, ged_node_stage(x->p, parameter->producer)->stage);
+        assign_chunk(x, node, ged_node_stage(x->p, parameter->producer)->chunk);
     }
     for (uint32_t i = 0; i < node->input_count && node_info(x, node)->anchored; i++) {
       const ged_value_t *input = operand(x, node, i);
       if (!duplicated(x, input) && size_of(input) == size_of(node->outputs))
-        assign_stage(x, input->producer, ged_node_stage(x->p, node)->stage);
+        assign_chunk(x, input->producer, ged_node_stage(x->p, node)->chunk);
     }
   }
 }
@@ -158,8 +158,8 @@ static void assign_the_rest(const assigner_t *x) {
       if (!duplicated(x, input) && (!largest || size_of(input) > size_of(largest))) largest = input;
     }
     if (largest)
-      assign_stage(x, node->op == GED_OP_ASSIGN ? ged_input(node, 0)->producer : node,
-                   ged_node_stage(x->p, largest->producer)->stage);
+      assign_chunk(x, node->op == GED_OP_ASSIGN ? ged_input(node, 0)->producer : node,
+                   ged_node_stage(x->p, largest->producer)->chunk);
   }
 }
 
@@ -169,8 +169,8 @@ static void join_carried(const assigner_t *x) {
     const ged_value_t *earlier =
         node->op == GED_OP_LOOP_RESULT ? ged_input(node, 0) : ged_initial_value(node);
     if (earlier)
-      ged_node_stage(x->p, ged_view_base(x->p, earlier)->producer)->stage =
-          ged_node_stage(x->p, node)->stage;
+      ged_node_stage(x->p, ged_view_base(x->p, earlier)->producer)->chunk =
+          ged_node_stage(x->p, node)->chunk;
   }
 }
 
@@ -243,14 +243,15 @@ ged_status_t ged_assign_stages(ged_stage_assignment_t *assignment, ged_arena_t *
   find_duplicated(&x);
   ged_find_layers(&x);
   assignment->layers = x.layers;
-  if (!assignment->stages) assignment->stages = x.layer_count;
-  if (x.layer_count < assignment->stages)
-    return ged_invalid("pipeline_stages is %" PRId64 ", and the graph has work for only %" PRId64
+  if (!assignment->stages) assignment->stages = assignment->chunks = x.layer_count;
+  if (x.layer_count < assignment->chunks)
+    return ged_invalid("pipeline_stages%s is %" PRId64 ", and the graph has work for only %" PRId64
                        ": each stage needs %s",
-                       assignment->stages, x.layer_count,
+                       assignment->chunks > assignment->stages ? " times virtual_stages" : "",
+                       assignment->chunks, x.layer_count,
                        x.last_parameter ? "a parameter of its own" : "an op on the batch");
 
-  ged_balance_stages(x.layers, x.layer_count, assignment->stages, arena);
+  ged_balance_stages(x.layers, x.layer_count, assignment->chunks, arena);
   assign_layer_nodes(&x);
   assign_updates(&x);
   assign_the_rest(&x);

@@ -2,8 +2,9 @@
  * for one device runs. It changes nothing; stage_builder.h writes the stages' graphs from the
  * result.
  *
- * The model's forward and backward computation is divided into layers, and each stage gets a run of
- * layers, balanced by the cost model. The optimiser's work goes to the stage of the parameter that
+ * The model's forward and backward computation is divided into layers, and those into *chunks*,
+ * runs of layers that are balanced by the cost model and dealt out to the stages in turn. Without
+ * virtual stages each stage has one. The optimiser's work goes to the stage of the parameter that
  * it updates. A node runs in the loop over micro-batches if it can work on one at a time, and
  * otherwise before or after that loop. All of this is found from the graph's structure, never from
  * names.
@@ -26,7 +27,7 @@ typedef struct {
   bool owned;    /* A variable that changes. One stage holds it, and sends it to other readers. */
   ged_loop_phase_t phase; /* Within its section. */
   uint32_t section;
-  int64_t stage;
+  int64_t chunk;
   const ged_value_t *base; /* For a duplicated view: the value behind all such views. */
 } ged_node_stage_t;
 
@@ -38,6 +39,7 @@ typedef struct {
   ged_values_t batch; /* The inputs that carry the batch. */
   ged_cost_model_t costs;
   int64_t stages; /* 0 asks for one for each layer, and becomes their number. */
+  int64_t chunks; /* Stages times virtual stages. */
   int64_t replicas;
   int64_t batch_divisor; /* Replicas times micro-batches. */
   bool loops;            /* There are several micro-batches. */
@@ -47,7 +49,7 @@ typedef struct {
   const struct ged_layer *layers;
 } ged_stage_assignment_t;
 
-/* Fills the last three members, in `arena`. Along each edge within the loop, the stage rises in the
+/* Fills the last three members, in `arena`. Along each edge within the loop, the chunk rises in the
  * forward pass and falls in the backward pass. Any such assignment is correct, so a wrong guess
  * about the graph's purpose costs only time. */
 GED_MUST_USE ged_status_t ged_assign_stages(ged_stage_assignment_t *assignment, ged_arena_t *arena);
@@ -55,6 +57,10 @@ GED_MUST_USE ged_status_t ged_assign_stages(ged_stage_assignment_t *assignment, 
 static inline ged_node_stage_t *ged_node_stage(const ged_stage_assignment_t *p,
                                                const ged_node_t *node) {
   return &p->node_stages[node->id];
+}
+
+static inline int64_t ged_stage_of(const ged_stage_assignment_t *p, const ged_node_t *node) {
+  return ged_node_stage(p, node)->chunk % p->stages;
 }
 
 /* The value that a duplicated view is of; any other value itself. */

@@ -9,8 +9,8 @@ static ged_recompute_stages_t describe_stages(const ged_stage_assignment_t *p, g
   GED_EACH_NODE (&p->graph->root, node) {
     const ged_node_stage_t *own = ged_node_stage(p, node);
     bool per_batch = !own->duplicated && (!p->loops || own->phase == GED_IN_LOOP);
-    stages[node->id] = per_batch ? own->stage : -1;
-    backward[node->id] = own->backward || own->stage == p->stages - 1;
+    stages[node->id] = per_batch ? own->chunk : -1;
+    backward[node->id] = own->backward || own->chunk == p->chunks - 1;
   }
   return (ged_recompute_stages_t){stages, backward};
 }
@@ -47,7 +47,7 @@ static void extend_assignment(ged_stage_assignment_t *p, const ged_node_copies_t
     if (own->base)
       own->base = ged_view_base(p, ged_input(each->copy, 0));
     else
-      own->backward = own->stage < p->stages - 1;
+      own->backward = own->chunk < p->chunks - 1;
   }
 }
 

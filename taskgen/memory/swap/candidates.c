@@ -109,8 +109,11 @@ ged_swap_problem_t ged_find_swap_candidates(ged_plan_builder_t *build,
   return problem;
 }
 
-void ged_add_to_gap(const ged_swap_problem_t *problem, ged_usage_tree_t *usage,
-                    const ged_gap_t *gap, int64_t bytes) {
+void ged_evict_gap(const ged_swap_problem_t *problem, ged_usage_tree_t *usage, const ged_gap_t *gap,
+                   bool evicted) {
+  int64_t sign = evicted ? -1 : 1, bytes = sign * gap->candidate->size;
+  int64_t waiting = ged_waiting_bytes(problem, gap);
+  if (waiting) ged_usage_tree_raise(usage, 0, problem->length, sign * waiting);
   bool wraps = gap->to > problem->length;
   ged_usage_tree_raise(usage, gap->from, wraps ? problem->length : gap->to, bytes);
   if (wraps) ged_usage_tree_raise(usage, 0, gap->to - problem->length, bytes);
@@ -123,15 +126,14 @@ ged_usage_tree_t ged_occupancy(const ged_swap_problem_t *problem, const bool *ev
     const ged_swap_candidate_t *candidate = &problem->candidates.data[i];
     const ged_buffer_access_t *accesses = candidate->accesses.data;
     if (candidate->variable)
-      ged_usage_tree_raise(&usage, 0, problem->length, candidate->size);
+      ged_usage_tree_raise(&usage, 0, problem->length,
+                           candidate->size + candidate->variable->waiting_bytes);
     else
       ged_usage_tree_raise(&usage, accesses->time, accesses[candidate->accesses.size - 1].time + 1,
                            candidate->size);
   }
   for (size_t i = 0; i < problem->gaps.size; i++)
-    if (evicted[i])
-      ged_add_to_gap(problem, &usage, &problem->gaps.data[i],
-                     -problem->gaps.data[i].candidate->size);
+    if (evicted[i]) ged_evict_gap(problem, &usage, &problem->gaps.data[i], true);
   return usage;
 }
 

@@ -22,6 +22,7 @@ typedef struct {
   int64_t bytes;
   bool swapped; /* The variable lives on the host between steps. */
   uint32_t slot;
+  int64_t waiting_bytes; /* Of a stash: those of its tensors that no program is using. */
 } ged_swap_variable_t;
 
 typedef struct {
@@ -98,9 +99,16 @@ ged_swap_problem_t ged_find_swap_candidates(ged_plan_builder_t *build,
 ged_usage_tree_t ged_occupancy(const ged_swap_problem_t *problem, const bool *evicted,
                                ged_arena_t *arena);
 
-/* Adds bytes to the times of a gap. */
-void ged_add_to_gap(const ged_swap_problem_t *problem, ged_usage_tree_t *usage,
-                    const ged_gap_t *gap, int64_t bytes);
+/* The bytes that evicting a gap frees at all times: those that wait in a stash. */
+static inline int64_t ged_waiting_bytes(const ged_swap_problem_t *problem, const ged_gap_t *gap) {
+  const ged_swap_candidate_t *candidate = gap->candidate;
+  bool between_steps = (size_t)(gap - problem->gaps.data) == ged_gap_between_steps(candidate);
+  return candidate->variable && between_steps ? candidate->variable->waiting_bytes : 0;
+}
+
+/* Takes a gap's bytes out of the occupancy, or puts them back. */
+void ged_evict_gap(const ged_swap_problem_t *problem, ged_usage_tree_t *usage, const ged_gap_t *gap,
+                   bool evicted);
 
 /* The residencies, each as brief as it can be. A variable that lives on the device has none. */
 ged_residencies_t ged_list_residencies(const ged_swap_problem_t *problem, const bool *evicted,

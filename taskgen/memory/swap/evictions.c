@@ -33,8 +33,7 @@ static bool is_between_steps(const chooser_t *c, const ged_gap_t *gap) {
 static void set_evicted(chooser_t *c, const ged_gap_t *gap, bool evicted) {
   if (c->evicted[number_of(c, gap)] == evicted) return;
   c->evicted[number_of(c, gap)] = evicted;
-  ged_add_to_gap(c->problem, &c->usage, gap,
-                 evicted ? -gap->candidate->size : gap->candidate->size);
+  ged_evict_gap(c->problem, &c->usage, gap, evicted);
 }
 
 static void push_gap(chooser_t *c, const ged_gap_t *gap, uint32_t until) {
@@ -92,7 +91,9 @@ static bool may_keep(const chooser_t *c, const ged_gap_t *gap) {
 
 static bool is_needed(const chooser_t *c, const ged_gap_t *gap) {
   uint32_t length = c->problem->length;
-  int64_t ceiling = c->ceiling - gap->candidate->size;
+  int64_t waiting = ged_waiting_bytes(c->problem, gap);
+  if (waiting && ged_usage_tree_top(&c->usage) + waiting > c->ceiling) return true;
+  int64_t ceiling = c->ceiling - gap->candidate->size - waiting;
   bool wraps = gap->to > length;
   return ged_usage_tree_first_above(&c->usage, gap->from, wraps ? length : gap->to, ceiling) !=
              GED_NEVER ||

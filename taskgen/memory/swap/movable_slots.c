@@ -1,10 +1,12 @@
 #include "taskgen/memory/swap/movable_slots.h"
 
+#include "core/plan/stashes.h"
+
 static void fix_slots_of_part(bool *fixed, const uint32_t *numbers, const ged_part_t *part) {
   for (size_t i = 0; i < part->moves.size; i++) {
     const Ged__V1__Move *move = &part->moves.data[i];
-    fixed[numbers[move->target]] = true;
-    if (move->kind != GED__V1__MOVE_KIND__MOVE_KIND_CLEAR) fixed[numbers[move->source]] = true;
+    fixed[numbers[move->target]] |= !ged_move_uses_stash(move);
+    if (ged_move_has_source(move)) fixed[numbers[move->source]] = true;
   }
   for (size_t i = 0; i < part->bindings.size; i++)
     if (part->bindings.data[i].space == GED__V1__SPACE__SPACE_SLOT)

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "core/plan/stashes.h"
 #include "core/plan/statistics.h"
 #include "core/plan/tensor_info.h"
 #include "taskgen/link/edit.h"
@@ -53,22 +54,28 @@ static ged_status_t list_variables(rank_class_t *r) {
   return GED_OK;
 }
 
-/* Lists the slots that can move among the variables, and the others in `plan`. */
-static void list_slots(rank_class_t *r, Ged__V1__Plan *plan) {
+/* Lists the slots that can move among the variables, and returns the bytes of the others. Stashes
+ * count as if all loops held theirs at once. */
+static uint64_t list_slots(rank_class_t *r) {
   r->movable = ged_find_movable_slots(r->units, r->members, r->count, r->scratch);
-  GED_VEC(Ged__V1__TensorInfo *) fixed = {0};
-  for (uint32_t i = 0; i < r->movable.slots.infos.size; i++) {
-    Ged__V1__TensorInfo *info = r->movable.slots.infos.data[i];
-    int64_t bytes = (int64_t)ged_tensor_info_bytes(info);
+  const ged_plan_slots_t *slots = &r->movable.slots;
+  uint32_t *depths = GED_NEW(r->scratch, uint32_t, slots->infos.size);
+  for (size_t i = 0; i < slots->stashes.size; i++)
+    depths[slots->stashes.data[i]->slot] = slots->stashes.data[i]->depth;
+  uint64_t fixed = 0;
+  for (uint32_t i = 0; i < slots->infos.size && fixed < INT64_MAX / 16; i++) {
+    int64_t bytes = (int64_t)ged_tensor_info_bytes(slots->infos.data[i]);
+    int64_t all = depths[i] ? (int64_t)ged_stash_bytes(slots->infos.data[i], depths[i]) : bytes;
     if (r->movable.fixed[i] || bytes <= SMALL_SLOT_BYTES ||
         r->movable_variable_bytes > INT64_MAX / 16) {
-      GED_PUSH(r->scratch, &fixed, info);
+      fixed += (uint64_t)all;
       continue;
     }
-    GED_PUSH(r->scratch, &r->variables, (ged_swap_variable_t){.bytes = bytes, .slot = i});
-    r->movable_variable_bytes += bytes;
+    GED_PUSH(r->scratch, &r->variables,
+             (ged_swap_variable_t){.bytes = bytes, .slot = i, .waiting_bytes = all - bytes});
+    r->movable_variable_bytes += all;
   }
-  GED_SET_LIST(plan, slots, fixed);
+  return fixed;
 }
 
 /* Parts and gears share their weights, and only linking tells how far. */
@@ -93,9 +100,8 @@ static ged_status_t find_available_bytes(rank_class_t *r) {
   if (units->gears.count || !ged_partition_is_whole(&modules->partition))
     GED_TRY(link_weights(r, &plan));
   GED_TRY(ged_link_ports(modules, &units->gears, r->scratch, &plan));
-  list_slots(r, &plan);
   r->fixed.weight_bytes = plan.weight_bytes;
-  r->fixed.io_bytes = ged_plan_io_bytes(&plan);
+  r->fixed.io_bytes = ged_plan_io_bytes(&plan) + list_slots(r);
   r->available_bytes =
       (int64_t)units->options->memory_limit - (int64_t)ged_device_memory_bytes(&r->fixed);
   return GED_OK;

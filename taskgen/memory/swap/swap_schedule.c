@@ -18,7 +18,7 @@ static int64_t resident_bytes(const ged_swap_problem_t *problem, const bool *evi
   for (size_t i = 0; i < problem->candidates.size; i++) {
     const ged_swap_candidate_t *candidate = &problem->candidates.data[i];
     if (!candidate->variable || evicted[ged_gap_between_steps(candidate)]) continue;
-    bytes += candidate->variable->bytes;
+    bytes += candidate->variable->bytes + candidate->variable->waiting_bytes;
     *padding += candidate->size - candidate->variable->bytes;
   }
   return bytes;
