@@ -295,15 +295,13 @@ class CodeUse:
                 yield name
 
 
-@contextlib.contextmanager
-def unobserved() -> Iterator[None]:
-    """For PyTorch's tracer, whose many calls `CodeUse` would only slow down."""
+def unobserved(function: Callable[..., Any], *args: Any) -> Any:
+    """Calls into PyTorch's tracer, whose many calls `CodeUse` would only slow down."""
     observer = sys.getprofile()
-    is_ours = isinstance(getattr(observer, "__self__", None), CodeUse)
-    if is_ours:
-        sys.setprofile(None)
+    if not isinstance(getattr(observer, "__self__", None), CodeUse):
+        return function(*args)
+    sys.setprofile(None)
     try:
-        yield
+        return function(*args)
     finally:
-        if is_ours:
-            sys.setprofile(observer)
+        sys.setprofile(observer)

@@ -10,10 +10,12 @@ integers would, and `substituted` gives the trace for other extents without runn
 
 import contextlib
 import dataclasses
+import functools
+import gc
 import os
 import sysconfig
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
@@ -32,8 +34,10 @@ from torch.utils._thunk import Thunk
 
 from ged.torch.attention import whole_attention
 from ged.torch.errors import UnsupportedError
+from ged.torch.op_cache import OpCache
 from ged.torch.resizes import WholeResizes
 from ged.torch.routing import remove_sorts
+from ged.torch.simple_writes import remove_simple_writes, writes
 from ged.torch.symbols import SYMBOLIC, Substitution, Symbols, formula
 
 _FRAMEWORK = (
@@ -132,7 +136,7 @@ def mark_new_nodes(origin: Origin) -> None:
         node.meta["ged_origin"] = origin
 
 
-def user_line(frames: Sequence[tuple[FrameType, int]]) -> str:
+def user_line(frames: Iterable[tuple[FrameType, int]]) -> str:
     """The innermost of the frames that is neither PyTorch's nor ours."""
     for frame, line in frames:
         if not frame.f_code.co_filename.startswith(_FRAMEWORK):
@@ -183,6 +187,18 @@ def _refusing_data_dependence() -> Iterator[None]:
         ) from error
 
 
+@contextlib.contextmanager
+def _collecting_later() -> Iterator[None]:
+    """A trace makes many objects that all stay alive, so looking for garbage only takes time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _fake(example: torch.Tensor) -> torch.Tensor:
     span = example.untyped_storage().nbytes() // example.element_size()
     storage = torch.empty(span, dtype=example.dtype, device="cpu")
@@ -211,9 +227,10 @@ class _Numbers:
 
 @contextlib.contextmanager
 def _recording_less(symbols: Symbols | None) -> Iterator[None]:
-    """Within a trace: leaves out the tracer's notes that nothing here reads."""
-    tracer, track = get_proxy_mode().tracer, proxy_tensor.track_tensor  # type: ignore[union-attr]
-    describe = proxy_tensor.set_meta
+    """Within a trace: leaves out the tracer's notes that nothing here reads, and caches ops."""
+    tracer: Any = get_proxy_mode().tracer  # type: ignore[union-attr]
+    track = proxy_tensor.track_tensor
+    describe, call = proxy_tensor.set_meta, proxy_tensor.proxy_call
 
     def track_tensor(tensor: torch.Tensor, proxy: Any, **options: Any) -> None:
         if proxy.tracer is not tracer:  # Another thread's.
@@ -227,9 +244,16 @@ def _recording_less(symbols: Symbols | None) -> Iterator[None]:
         proxy.node.meta["val"] = proxy_tensor.extract_val(value)
         return proxy
 
+    def proxy_call(mode: Any, op: Any, pre_dispatch: bool, args: Any, kwargs: Any) -> Any:
+        slowly = functools.partial(call, mode, op, pre_dispatch, args, kwargs)
+        return cache.trace(op, args, kwargs, slowly) if mode.tracer is tracer else slowly()
+
     tracer.symnode_tracker = _Numbers(tracer)
+    tracer.ged_cache = cache = OpCache(tracer, symbols)
     with (
-        mock.patch.multiple(proxy_tensor, track_tensor=track_tensor, set_meta=set_meta),
+        mock.patch.multiple(
+            proxy_tensor, track_tensor=track_tensor, set_meta=set_meta, proxy_call=proxy_call
+        ),
         symbols.interning() if symbols else contextlib.nullcontext(),
     ):
         yield
@@ -255,6 +279,7 @@ def _record(
 
     # Without the Python dispatcher, batch norm writes its statistics without declaring it.
     with (
+        _collecting_later(),
         torch.inference_mode(False),
         torch.no_grad(),
         fake_tensor.FakeTensorMode(
@@ -310,10 +335,6 @@ def _lift_captured(module: fx.GraphModule) -> list[torch.Tensor]:
     return [tensor for tensor, _ in lifted.values()]
 
 
-def _writes(node: fx.Node) -> bool:
-    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
-
-
 def trace(
     function: Callable[..., Sequence[Any]],
     examples: Sequence[torch.Tensor],
@@ -328,13 +349,13 @@ def trace(
     captured = _lift_captured(module)
     for node in module.graph.find_nodes(op="call_function", target=torch.ops.prims.copy_to.default):
         node.target = torch.ops.aten.copy_.default  # The same, but it can be functionalised.
-    if any(map(_writes, module.graph.nodes)):
+    if not remove_simple_writes(module.graph):
         pure = torch.func.functionalize(Replay(module).run)
         module = _record(pure, [*examples, *captured], symbols)
     remove_sorts(module.graph)
     result = Trace(module, list(module.graph.output_node().args[0]), captured)  # type: ignore[arg-type]
     positions = {node: index for index, node in enumerate(result.placeholders)}
-    for node in filter(_writes, module.graph.nodes):
+    for node in filter(writes, module.graph.nodes):
         if node.target is not torch.ops.aten.copy_.default or node.args[0] not in positions:
             raise UnsupportedError(f"{origin_of(node).source}: {node.target} writes in place")
         result.updates[positions[node.args[0]]] = node.args[1]

@@ -6,15 +6,16 @@ random draws, each with its line, for `capture` to reproduce or refuse.
 """
 
 import contextlib
-import inspect
+import sys
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from types import FrameType
 from typing import Any
 from unittest import mock
 
 import torch
+from torch._compile import _disable_dynamo
 from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot, set_proxy_slot
 from torch.utils import _pytree as pytree
@@ -24,6 +25,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from ged.torch import aliases
 from ged.torch.code_use import unobserved
 from ged.torch.errors import UnsupportedError
+from ged.torch.op_cache import MISS
 from ged.torch.tracing import (
     ASSERTIONS,
     DATA_DEPENDENT,
@@ -35,6 +37,8 @@ from ged.torch.tracing import (
 )
 
 _LITERALS = (torch.ops.aten.lift_fresh.default, torch.ops.aten.lift_fresh_copy.default)
+_LISTS = (list, tuple)
+_DEVICE = torch.ops.prim.device.default
 _UNROLLED = frozenset(
     {"add", "sub", "mul", "div", "lerp", "copy", "zero", "neg", "abs", "sqrt", "sign"}
     | {"clamp_min", "clamp_max", "exp", "log", "reciprocal"}
@@ -58,7 +62,10 @@ def _call(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """An op on lists of tensors, such as `_foreach_lerp_`, becomes one op for each."""
     name = func._opname.removeprefix("_foreach_")
     if name == func._opname or name.rstrip("_") not in _UNROLLED:
-        return func(*args, **kwargs)
+        # The tracer would ask its cache too, after another pass through the dispatcher.
+        cache = getattr(getattr(get_proxy_mode(), "tracer", None), "ged_cache", None)
+        result = cache.repeat(func, args, kwargs) if cache else MISS
+        return func(*args, **kwargs) if result is MISS else result
     results = [
         getattr(torch.ops.aten, name)(*(x[i] if isinstance(x, list) else x for x in args), **kwargs)
         for i in range(len(args[0]))
@@ -66,17 +73,12 @@ def _call(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     return None if name.endswith("_") else results
 
 
-def _frames() -> list[Any]:
-    """Those above the caller's, which may keep the list.
-
-    Its own would make a cycle that keeps the op's result alive. Autograd then copies each gradient
-    in place, and a trace with such writes is recorded twice.
-    """
-    caller: Any = inspect.currentframe().f_back  # type: ignore[union-attr]
-    return list(traceback.walk_stack(caller.f_back))
+def _frames() -> Iterator[tuple[FrameType, int]]:
+    """From the innermost outwards. Finding a line is slow, so callers stop when they can."""
+    return traceback.walk_stack(sys._getframe(1))
 
 
-def _is_recomputing(frames: Sequence[tuple[FrameType, int]]) -> bool:
+def _is_recomputing(frames: Iterable[tuple[FrameType, int]]) -> bool:
     """Whether an op within the backward pass is one that an activation checkpoint runs again.
 
     A reentrant checkpoint goes on to start a backward pass of its own, so the innermost decides.
@@ -221,18 +223,26 @@ class Watcher(TorchDispatchMode):
         _DATA.__set__(tensor, new)
         set_proxy_slot(tensor, tracer, get_proxy_slot(new, tracer))
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        with unobserved():
-            if func.namespace == "prim":
-                return func(*args, **kwargs or {})
-            try:
-                return self._dispatch(func, args, kwargs or {})
-            except DATA_DEPENDENT as error:
-                self.value_read = self.value_read or error
-                raise
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """The wrapper that hides a mode from Dynamo goes on `_dispatch`, where it costs less."""
+        return False
 
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is _DEVICE and type(args[0]) is FakeTensor:  # Autograd asks it for every op.
+            return args[0].device
+        try:
+            return unobserved(self._dispatch, func, args, kwargs or {})
+        except DATA_DEPENDENT as error:
+            self.value_read = self.value_read or error
+            raise
+
+    @_disable_dynamo
     def _dispatch(self, func: Any, args: Any, kwargs: Any) -> Any:
-        leaves = pytree.arg_tree_leaves(*args, **kwargs)
+        if func.namespace == "prim":
+            return func(*args, **kwargs)
+        given = (*args, *kwargs.values())  # An op's arguments nest no deeper than one list.
+        leaves = [x for each in given for x in (each if isinstance(each, _LISTS) else (each,))]
         has_real = any(
             isinstance(x, torch.Tensor) and not isinstance(x, FakeTensor) for x in leaves
         )
@@ -275,12 +285,13 @@ class Watcher(TorchDispatchMode):
 
     def _origin(self) -> Origin:
         """A gradient's is that of its forward op."""
-        gradient, frames = torch._C._current_autograd_node(), _frames()
-        if gradient is not None and not _is_recomputing(frames):
+        gradient = torch._C._current_autograd_node()
+        if gradient is not None and not _is_recomputing(_frames()):
             origin = self._forward.get(gradient._sequence_nr(), Origin())
-            return replace(origin, scope=f"{origin.scope}/grad", recomputed=False)
-        owners = (id(f.f_locals.get("self")) for f, _ in frames if f.f_code.co_name == "forward")
+            return Origin(f"{origin.scope}/grad", origin.source)
+        forwards = (frame for frame, _ in _frames() if frame.f_code.co_name == "forward")
+        owners = (id(frame.f_locals.get("self")) for frame in forwards)
         scope = next((self._scopes[owner] for owner in owners if owner in self._scopes), "")
-        origin = Origin(scope, user_line(frames), recomputed=gradient is not None)
+        origin = Origin(scope, user_line(_frames()), recomputed=gradient is not None)
         self._forward.setdefault(torch._C._autograd._get_sequence_nr() - 1, origin)
         return origin
