@@ -208,7 +208,7 @@ const ged_op_t ged_ops[GED_OP_COUNT] = {
   [GED_OP_GATHER] = {"Gather", 2, 1, 0, GED_ANY_TYPE, GED_LAYOUT_FOLLOW, {INT("axis")},
                      ged_infer_gather, SHARD(gather)},
   [GED_OP_GATHER_ELEMENTS] = {"GatherElements", 2, 1, 0, GED_ANY_TYPE, GED_LAYOUT_FOLLOW,
-                              {INT("axis")}, ged_infer_gather_elements, SHARD(elements)},
+                              {INT("axis")}, ged_infer_gather_elements, SHARD(picks)},
   [GED_OP_GATHER_ND] = {"GatherND", 2, 1, 0, GED_ANY_TYPE, GED_LAYOUT_FOLLOW, {INT("batch_dims")},
                         ged_infer_gather_nd, SHARD(tuples)},
   [GED_OP_SCATTER_ELEMENTS] = {"ScatterElements", 3, 1, GED_IRREGULAR | GED_REF, GED_ANY_TYPE,

@@ -349,8 +349,21 @@ static int count_chunks(const ged_graph_t *graph, const ged_node_t *product) {
   return is_large ? OPEN_CHUNKS : 1;
 }
 
+/* Ranks that divide the classes exchange their sums between the loss and its gradient, so chunks
+ * would compute the logits twice. A rank's share of them is worth that only if it is very large. */
+static bool is_worth_chunks(const ged_loss_region_t *region) {
+  enum { MOST_WHOLE_LOGITS = 1 << 29 };
+  bool communicates = false;
+  for (size_t i = 0; i < region->span.size && region->last_sweep; i++)
+    communicates |= region->span.data[i]->op == GED_OP_ALL_GATHER &&
+                    ged_input(region->span.data[i], 0)->producer->op == GED_OP_CONCAT;
+  return !communicates ||
+         ged_type_guess(region->graph->dims, &region->product->outputs->type) > MOST_WHOLE_LOGITS;
+}
+
 static ged_status_t chunk_region(const ged_loss_region_t *region, ged_arena_t *scratch) {
   ged_graph_t *graph = region->graph;
+  if (!is_worth_chunks(region)) return GED_OK;
   int count = count_chunks(graph, region->product);
   chunker_t c = {region, ged_builder(graph), graph->dims, scratch,
                  .total_rows = region->product->outputs->type.dims[0]};

@@ -79,8 +79,8 @@ extern const ged_sharding_rule_t ged_sharding_sum, ged_sharding_mean, ged_shardi
     ged_sharding_covariance;
 extern const ged_sharding_rule_t ged_sharding_lines, ged_sharding_loss, ged_sharding_matmul,
     ged_sharding_window, ged_sharding_pad;
-extern const ged_sharding_rule_t ged_sharding_gather, ged_sharding_elements, ged_sharding_tuples,
-    ged_sharding_random, ged_sharding_rotary;
+extern const ged_sharding_rule_t ged_sharding_gather, ged_sharding_picks, ged_sharding_elements,
+    ged_sharding_tuples, ged_sharding_random, ged_sharding_rotary;
 extern const ged_sharding_rule_t ged_sharding_row_norm, ged_sharding_row_norm_gradient,
     ged_sharding_batch_norm, ged_sharding_channels, ged_sharding_heads, ged_sharding_update;
 

@@ -133,12 +133,13 @@ static void gathering(ged_operand_axes_t *x) {
   }
 }
 
-/* Along the indexed axis the data is whole, whatever the indices are. */
+/* Along the indexed axis, the data and the indices are different dimensions. */
 static void by_elements(ged_operand_axes_t *x) {
   bool scatters = x->call->input_count == 3;
   in_order(x);
   if (x->operand == 0 || (scatters && is_result(x)))
-    x->labels[attr(x, scatters ? GED_SCATTER_AXIS : 0, 0)] = GED_NO_LABEL;
+    x->labels[attr(x, scatters ? GED_SCATTER_AXIS : 0, 0)] =
+        scatters ? GED_NO_LABEL : GED_INDEXED_LABEL;
 }
 
 /* Labels are the axes of what the tuples select. */
@@ -189,6 +190,7 @@ const ged_sharding_rule_t ged_sharding_matmul = {multiplying, GED_COMBINE_SUM};
 const ged_sharding_rule_t ged_sharding_grouped = {by_grouped_rows, GED_COMBINE_SUM};
 const ged_sharding_rule_t ged_sharding_window = {sliding, GED_COMBINE_SUM};
 const ged_sharding_rule_t ged_sharding_gather = {gathering, GED_COMBINE_LOOKUP};
+const ged_sharding_rule_t ged_sharding_picks = {by_elements, GED_COMBINE_LOOKUP};
 const ged_sharding_rule_t ged_sharding_elements = {by_elements, GED_COMBINE_SCATTER};
 const ged_sharding_rule_t ged_sharding_tuples = {by_tuples, GED_COMBINE_SCATTER};
 const ged_sharding_rule_t ged_sharding_random = {generating};

@@ -79,6 +79,7 @@ static ged_status_t order(const arranger_t *a, ged_graph_t *const *graphs, size_
 
 static ged_status_t fuse(const arranger_t *a, ged_graph_t *const *graphs, size_t count,
                          ged_arena_t *scratch) {
+  for (size_t i = 0; i < count; i++) ged_merge_sums(graphs[i], &a->deployment->mesh);
   return ged_fuse_collectives(graphs, count, !a->in_group, &a->costs, scratch);
 }
 

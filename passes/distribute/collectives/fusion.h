@@ -5,8 +5,8 @@
  * and sliced apart again. All-reduces are first moved up to where their inputs are ready, so that
  * they can overlap the backward pass.
  *
- * Ranks deadlock unless they issue the same collectives in the same order. So both functions take
- * the `count` graphs of all ranks that communicate, decide once for all, and change nothing if
+ * Ranks deadlock unless they issue the same collectives in the same order. So moving and fusing
+ * take the `count` graphs of all ranks that communicate, decide once for all, and change nothing if
  * those differ in how many collectives they have. */
 #pragma once
 #include "core/ir/builder.h"
@@ -14,6 +14,9 @@
 
 /* Moves each all-reduce up to where its input is ready, if that gives one order in all graphs. */
 void ged_issue_when_ready(ged_graph_t *const *graphs, size_t count, ged_arena_t *scratch);
+
+/* Makes one all-reduce of two that follow one another along different axes of the mesh. */
+void ged_merge_sums(ged_graph_t *graph, const ged_mesh_t *mesh);
 
 /* Merges duplicates and fuses buckets. `same_branches` says that all ranks take the same branches,
  * so that subgraphs may be fused too. */

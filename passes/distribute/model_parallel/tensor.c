@@ -12,6 +12,8 @@
 #include "core/target/cost.h"
 #include "passes/distribute/model_parallel/seeder.h"
 
+enum { HEADS = 1 };
+
 typedef struct {
   ged_split_region_t region;
   double flops_per_byte;
@@ -27,6 +29,18 @@ static double likely_flops(const ged_seeder_t *s, const ged_node_t *node) {
   return (double)ged_type_guess(graph->dims, &node->outputs->type);
 }
 
+/* Whether a node reads a share of a model's parameter itself. A region without one may be the
+ * batch, reached from a constant that has its length. */
+static bool reads_block(const ged_seeder_t *s, const ged_member_node_t *member) {
+  for (uint32_t i = 0; i < member->node->input_count; i++) {
+    const ged_value_t *input = ged_input(member->node, i);
+    if (member->choice.work.input_shardings[i].kind == GED_SPLIT && !input->producer->input_count &&
+        ged_is_parameter(s, input) && ged_dtype_in(input->type.dtype, GED_FLOATS))
+      return true;
+  }
+  return false;
+}
+
 /* Attention is worth resharding for, as when a norm lies between it and its products. No other
  * region is: its nodes divide their work as well along the sequence. */
 static void add_candidate(ged_seeder_t *s, const ged_value_t *value, int axis,
@@ -34,17 +48,17 @@ static void add_candidate(ged_seeder_t *s, const ged_value_t *value, int axis,
   if (s->values[value->id].spread_axes >> axis & 1 || !ged_start_at(s, value, axis, 1)) return;
   ged_split_region_t region = ged_spread(s, true);
   double flops = 0, bytes = 1 + region.open_bytes + region.output_bytes;
-  bool has_attention = false, has_work = false;
+  bool has_attention = false, has_block = false;
   for (size_t i = 0; i < region.members.size; i++) {
     const ged_member_node_t *member = region.members.data[i];
     const ged_node_t *node = member->node;
-    has_attention |= ged_is_attention(node);
-    has_work |= ged_is_product(node) || member->choice.work.kind == GED_WORK_INDEXES;
+    has_attention |= ged_is_attention(node) && member->choice.results->axis == HEADS;
+    has_block |= reads_block(s, member);
     if (ged_is_product(node)) flops += likely_flops(s, node);
     if (member->choice.results->kind == GED_PARTIAL_SUM)
       bytes += ged_likely_bytes(s->propagation.graph, node->outputs);
   }
-  if (has_work && (has_attention || region.open_bytes == 0))
+  if (has_attention || (has_block && region.open_bytes == 0))
     GED_PUSH(s->arena, candidates, (candidate_t){region, flops / bytes, candidates->size});
 }
 
@@ -71,7 +85,6 @@ static const bool *follow_batch(const ged_seeder_t *s) {
 
 /* The largest table is the vocabulary's. Smaller ones are not worth a collective. */
 static candidates_t list_candidates(ged_seeder_t *s) {
-  enum { HEADS = 1 };
   const ged_block_t *root = &s->propagation.graph->root;
   candidates_t candidates = {0};
   const bool *from_batch = follow_batch(s);

@@ -157,10 +157,18 @@ static const ged_sharding_t *wanted_by_all(const propagator_t *p, const ged_valu
   return wanted;
 }
 
-/* A whole value of which only shares are read, such as a dropout mask, is made in shares. And a
- * view that is only read whole is taken of its gathered input, so that all such views share one
- * gather.
- */
+/* Whether a split result that is only read whole is better computed whole. All views of a value
+ * then share its one gather, and a sum needs an all-reduce in place of two collectives. */
+static bool is_better_whole(const propagator_t *p, const ged_node_t *node) {
+  if (!p->s->even_ranks) return false;
+  if (ged_ops[node->op].view) return node->op != GED_OP_SLICE;
+  for (uint32_t i = 0; i < node->input_count; i++)
+    if (sharding_of(p, node, i)->kind == GED_SPLIT || sharding_of(p, node, i)->kind == GED_ROUTED)
+      return false;
+  return ged_op_is(node->op, GED_ELEMENTWISE);
+}
+
+/* A whole value of which only shares are read, such as a dropout mask, is made in shares. */
 static void propagate_backward(const propagator_t *p, const ged_node_t *node) {
   if (node->output_count != 1 || ged_op_is(node->op, GED_BOUNDARY) ||
       p->s->nodes[node->id].kind != GED_WORK_AS_IS)
@@ -173,8 +181,7 @@ static void propagate_backward(const propagator_t *p, const ged_node_t *node) {
       ged_try_split(p->s, node, node->input_count, wanted, p->arena, &choice))
     adopt(p, node, &choice);
   bool read_whole = wanted->kind == GED_WHOLE || wanted->kind == GED_ROUTED;
-  if (held == GED_SPLIT && read_whole && p->s->even_ranks && ged_ops[node->op].view &&
-      node->op != GED_OP_SLICE) {
+  if (held == GED_SPLIT && read_whole && is_better_whole(p, node)) {
     choice = ged_whole_choice(node, p->arena);
     adopt(p, node, &choice);
   }

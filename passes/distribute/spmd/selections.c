@@ -51,12 +51,12 @@ static ged_located_t locate_rows(ged_partitioner_t *s, ged_value_t *indices, int
   return located;
 }
 
-/* x, with axes of extent 1 appended. */
+/* x, with axes of extent 1 appended until it has at least that rank. */
 static ged_value_t *with_rank(ged_partitioner_t *s, ged_value_t *x, int rank) {
   if (!x) return NULL;
   ged_type_t type = x->type;
   while (type.rank < rank) type.dims[type.rank++] = 1;
-  return ged_emit_reshape(s->b, x, type.dims, (size_t)rank);
+  return ged_emit_reshape(s->b, x, type.dims, (size_t)type.rank);
 }
 
 static ged_value_t *look_up(ged_partitioner_t *s, const ged_node_t *node, ged_value_t **inputs,

@@ -93,6 +93,12 @@ static bool is_total(const finder_t *f, const ged_node_t *node) {
          info_of(f, ged_input(node, 0))->replicated;
 }
 
+/* A gradient may be a sum over other ranks too, as a norm's is under tensor parallelism. */
+static bool sums_over_replicas(const finder_t *f, const ged_node_t *sum) {
+  ged_rank_group_t group = ged_rank_group_of(sum->op, sum->attrs);
+  return ged_same_rank_group(&group, &f->replicas->group);
+}
+
 /* Gives a node its role, once all its readers have theirs. True if it needs only shards. */
 static bool takes_shards(const finder_t *f, const ged_node_t *node) {
   if (is_store(node)) return true;
@@ -101,7 +107,7 @@ static bool takes_shards(const finder_t *f, const ged_node_t *node) {
   const value_info_t *value_info = info_of(f, node->outputs);
   bool scatters = node->op == GED_OP_ALL_REDUCE && f->level >= GED_SHARD_GRADIENT &&
                   !ged_node_pinned(node) && has_shards(node->outputs) &&
-                  ged_further_axes(f->replicas, node) >= 0;
+                  sums_over_replicas(f, node);
   role->in_shards =
       value_info->replicated && !value_info->read_whole && (scatters || is_shardwise(node));
   role->summed = is_total(f, node);

@@ -32,17 +32,9 @@ static ged_value_t *shard_of(sharder_t *s, ged_builder_t *b, ged_value_t *value)
   return *shard;
 }
 
-/* A gradient may be a sum over more ranks than its variable's replicas, as a norm's is under tensor
- * parallelism. */
-static ged_value_t *scatter_sum(const sharder_t *s, ged_builder_t *b, const ged_node_t *node) {
-  ged_value_t *shard = ged_emit_reduce_scatter(b, ged_input(node, 0), s->replicas);
-  unsigned further = (unsigned)ged_further_axes(s->replicas, node);
-  ged_rank_group_t group = ged_mesh_group(&s->replicas->deployment->mesh, further);
-  return further ? ged_emit_collective(b, GED_OP_ALL_REDUCE, shard, &group) : shard;
-}
-
 static ged_value_t *compute_shard(sharder_t *s, ged_builder_t *b, const ged_node_t *node) {
-  if (node->op == GED_OP_ALL_REDUCE) return scatter_sum(s, b, node);
+  if (node->op == GED_OP_ALL_REDUCE)
+    return ged_emit_reduce_scatter(b, ged_input(node, 0), s->replicas);
   ged_value_t *inputs[GED_MAX_INPUTS] = {0};
   for (uint32_t i = 0; i < node->input_count; i++) inputs[i] = shard_of(s, b, ged_input(node, i));
   if (ged_ops[node->op].view) return *inputs;

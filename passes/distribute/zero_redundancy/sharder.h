@@ -19,16 +19,6 @@ typedef struct {
   ged_map_t sharded; /* As the deployment's, for this round alone. */
 } ged_replicas_t;
 
-/* The axes, beyond the replicas', over which an AllReduce sums. -1 if it leaves out a replica. */
-static inline int ged_further_axes(const ged_replicas_t *replicas, const ged_node_t *sum) {
-  const ged_mesh_t *mesh = &replicas->deployment->mesh;
-  ged_rank_group_t group = ged_rank_group_of(sum->op, sum->attrs);
-  unsigned axes = ged_rank_group_axes(mesh, &group);
-  return ged_mesh_size(mesh, axes & replicas->axes) == replicas->count
-             ? (int)(axes & ~replicas->axes)
-             : -1;
-}
-
 /* find_optimizer.c */
 
 typedef struct {
