@@ -9,6 +9,7 @@
 #include "core/base/clock.h"
 #include "core/base/proto.h"
 #include "core/ir/text/text.h"
+#include "passes/distribute/data_parallel/data_parallel.h"
 #include "passes/lower/precision.h"
 #include "passes/passes.h"
 #include "passes/raise/attention/pass.h"
@@ -152,14 +153,18 @@ static ged_status_t run_for_target(pipeline_t *p, const char *name,
   return finish_pass(p, name, true, status);
 }
 
-static ged_status_t plan_parts(pipeline_t *p, uint64_t trace_id) {
+static ged_status_t run_root_passes(pipeline_t *p) {
   GED_TRY(run_for_target(p, "raise attention", ged_pass_raise_attention));
   GED_TRY(run_on_root(p, "raise", ged_pass_raise));
   GED_TRY(run_for_target(p, "narrow ops", ged_pass_narrow_ops));
   GED_TRY(run_for_target(p, "decompose", ged_pass_decompose));
   GED_TRY(run_on_root(p, "order losses", ged_pass_order_losses));
   GED_TRY(run_on_root(p, "batch labels", ged_pass_multi_batch_labels));
-  GED_TRY(run_on_root(p, "multi batch", ged_pass_multi_batch));
+  return run_on_root(p, "multi batch", ged_pass_multi_batch);
+}
+
+static ged_status_t plan_parts(pipeline_t *p, uint64_t trace_id) {
+  GED_TRY(run_root_passes(p));
   GED_TRY(finish_pass(p, "deploy", false, ged_units_deploy(&p->units, p->graph)));
   GED_TRY(finish_pass(p, "cut", true, ged_units_partition(&p->units, trace_id)));
   for (size_t i = 0; i < GED_COUNT(passes); i++)
@@ -220,14 +225,13 @@ static void add_import_notes(const ged_import_notes_t *notes, ged_arena_t *arena
     add_warning(notes->warnings.data[i], arena, plan);
 }
 
-static ged_status_t make_message(pipeline_t *p, const ged_digest_t *digest, ged_arena_t *arena,
-                                 Ged__V1__Plan **out) {
-  ged_digest_t key = ged_compile_key(digest, p->units.options);
+static ged_status_t make_message(pipeline_t *p, const ged_digest_t *digest, const ged_digest_t *key,
+                                 ged_arena_t *arena, Ged__V1__Plan **out) {
   uint64_t trace_id = 1; /* The key's first bytes, above every other log id. */
-  for (size_t i = 0; i < 6; i++) trace_id = trace_id << 8 | key.bytes[i];
+  for (size_t i = 0; i < 6; i++) trace_id = trace_id << 8 | key->bytes[i];
   GED_TRY(plan_parts(p, trace_id));
   GED_TRY(finish_pass(p, "link", false, link_parts(&p->units, trace_id, arena, out)));
-  (*out)->key = ged_arena_strdup(arena, ged_digest_hex(&key).text);
+  (*out)->key = ged_arena_strdup(arena, ged_digest_hex(key).text);
   (*out)->graph_digest = ged_arena_strdup(arena, ged_digest_hex(digest).text);
   (*out)->compiler = (char *)ged_compiler_id();
   (*out)->recompute = (char *)ged_recompute_words[p->units.options->recompute];
@@ -241,18 +245,33 @@ static ged_status_t make_message(pipeline_t *p, const ged_digest_t *digest, ged_
 }
 
 ged_status_t ged_make_draft(ged_graph_t *graph, ged_status_t imported, const ged_digest_t *digest,
-                            const ged_options_t *options, const ged_compile_hooks_t *hooks,
-                            ged_progress_t *progress, ged_draft_t *out) {
+                            const ged_digest_t *key, const ged_options_t *options,
+                            const ged_compile_hooks_t *hooks, ged_progress_t *progress,
+                            ged_draft_t *out) {
   pipeline_t p = {graph, {options, hooks}, progress};
   *out = (ged_draft_t){.arena.budget = graph->env.budget};
   p.units.arena = out->arena;
   ged_status_t status = finish_pass(&p, "import", true, imported);
-  if (!status) status = make_message(&p, digest, &out->arena, &out->message);
+  if (!status) status = make_message(&p, digest, key, &out->arena, &out->message);
   ged_units_destroy(&p.units);
   ged_graph_destroy(graph);
   if (!p.too_large_to_swap) return status;
   out->refusal = status;
   return GED_OK;
+}
+
+ged_status_t ged_prepare_model(ged_graph_t *root, ged_status_t imported,
+                               const ged_options_t *options, const ged_compile_hooks_t *hooks,
+                               ged_graph_t **out) {
+  ged_compile_hooks_t quiet = ged_quiet_hooks(hooks);
+  pipeline_t p = {root, {options, &quiet}, &(ged_progress_t){0}};
+  GED_TRY(finish_pass(&p, "import", true, imported));
+  GED_TRY(run_root_passes(&p));
+  ged_gear_table_t gears;
+  ged_graph_t **graphs;
+  GED_TRY(ged_status_wrap(ged_take_gears(root, hooks, &gears, &graphs), "deploy"));
+  *out = graphs[ged_largest_gear(graphs, gears.count, &root->arena)];
+  return ged_status_wrap(ged_prepare_deployment(*out, options, true), "deploy");
 }
 
 void ged_report_next_pass(const ged_compile_hooks_t *hooks, ged_progress_t *progress,

@@ -65,7 +65,7 @@ GED_MUST_USE ged_status_t ged_compile(ged_skeleton_t *skeleton, const ged_option
 
 /* The rest of ged_compile, after the import. It destroys the graph, which was made with
  * hooks->env. `digest` stands for the graph in the plan's key. The graph cannot be compiled twice,
- * so recompute=auto adds nothing to what it marks. */
+ * so recompute=auto adds nothing to what it marks, and parallel=auto chooses nothing. */
 GED_MUST_USE ged_status_t ged_compile_graph(ged_graph_t *graph, const ged_digest_t *digest,
                                             const ged_options_t *options,
                                             const ged_compile_hooks_t *hooks, ged_plan_t **out);

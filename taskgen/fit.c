@@ -2,51 +2,81 @@
 
 #include <math.h>
 
-enum { MAX_NARROWINGS = 6, SWAP_HALVINGS = 3 };
+#include "core/plan/statistics.h"
 
-bool ged_trial_is_better(const ged_trial_t *a, const ged_trial_t *b) {
-  if (a->fits != b->fits) return a->fits;
-  if (!a->fits) return a->bytes < b->bytes;
-  return a->step_ns != b->step_ns ? a->step_ns < b->step_ns : a->fraction < b->fraction;
+enum { SWAP_HALVINGS = 3 };
+
+typedef struct {
+  ged_compiler_t *compiler;
+  const ged_options_t *options;
+  ged_attempt_t *best;
+} fitter_t;
+
+static ged_status_t try_level(const fitter_t *f, int level, ged_trial_t *out) {
+  ged_attempt_t attempt;
+  ged_status_t status = ged_attempt(f->compiler, f->options, level, &attempt);
+  if (!status) ged_time_attempt(&attempt);
+  *out = attempt.trial;
+  if (!status && out->fits && !f->options->deploy.swap) ged_discard_attempt(f->best);
+  if (!status) ged_keep_better(f->best, &attempt);
+  ged_discard_attempt(&attempt);
+  return status;
 }
 
-/* Time grows with the fraction, so the least that fits is best. Memory falls about linearly, but
- * has plateaus, so each guess keeps away from the ends of the interval. */
-static ged_status_t find_least(uint64_t limit, ged_trial_t over, ged_trial_t within,
-                               ged_try_fn *compile, void *context) {
-  for (int i = 0; i < MAX_NARROWINGS && within.fraction - over.fraction > 0.01; i++) {
-    double part = (double)(over.bytes - limit) / (double)(over.bytes - within.bytes);
-    ged_trial_t trial = {over.fraction +
-                         fmin(fmax(part, 0.15), 0.75) * (within.fraction - over.fraction)};
-    GED_TRY(compile(context, &trial));
-    *(trial.fits ? &within : &over) = trial;
+/* Memory falls about linearly, but has plateaus, so each guess keeps away from the ends of the
+ * interval. */
+static int interpolate(uint64_t limit, const ged_trial_t *over, const ged_trial_t *within) {
+  double part = (double)(over->bytes - limit) / (double)(over->bytes - within->bytes);
+  int steps = (int)ceil(fmin(fmax(part, 0.15), 0.75) * (within->level - over->level));
+  return (int)ged_min(over->level + steps, within->level - 1);
+}
+
+/* Until a level is known not to fit, this goes down in ever longer strides. */
+ged_status_t ged_lower_level(ged_compiler_t *compiler, const ged_options_t *options,
+                             const ged_trial_t *over, ged_attempt_t *best) {
+  int lowest = ged_lowest_level(options);
+  ged_trial_t below = over ? *over : (ged_trial_t){lowest - 1}, within = best->trial, trial;
+  for (int stride = 1; within.level - below.level > 1; stride *= 2) {
+    int level = below.level < lowest ? (int)ged_max(within.level - stride, lowest)
+                                     : interpolate(options->memory_limit, &below, &within);
+    GED_TRY(try_level(&(fitter_t){compiler, options, best}, level, &trial));
+    *(trial.fits ? &within : &below) = trial;
   }
   return GED_OK;
 }
 
 /* Swapping is free while it hides behind kernels and dear beyond that, so the time has a valley.
  * This looks on both sides of the best so far, at ever smaller distances. */
-static ged_status_t find_fastest(ged_trial_t best, ged_try_fn *compile, void *context) {
-  for (int i = 1; i <= SWAP_HALVINGS && best.fits; i++) {
-    double centre = best.fraction;
+static ged_status_t find_fastest(const fitter_t *f) {
+  for (int i = 1; i <= SWAP_HALVINGS && f->best->trial.fits; i++) {
+    int centre = (int)ged_max(f->best->trial.level, 0);
     for (int side = -1; side <= 1; side += 2) {
-      ged_trial_t trial = {centre + ldexp(side, -i)};
-      if (trial.fraction <= 0 || trial.fraction >= 1) continue;
-      GED_TRY(compile(context, &trial));
-      if (ged_trial_is_better(&trial, &best)) best = trial;
+      int level = centre + side * (GED_TOP_LEVEL >> i);
+      if (level > 0 && level < GED_TOP_LEVEL) GED_TRY(try_level(f, level, &(ged_trial_t){0}));
     }
   }
   return GED_OK;
 }
 
-ged_status_t ged_search_fractions(const ged_options_t *options, ged_trial_t first,
-                                  ged_try_fn *compile, void *context) {
-  ged_trial_t full = {1};
-  GED_TRY(compile(context, &full));
-  bool changes =
-      full.fits != first.fits || full.step_ns != first.step_ns || full.bytes != first.bytes;
-  if (!changes) return GED_OK;
-  if (options->deploy.swap)
-    return find_fastest(ged_trial_is_better(&full, &first) ? full : first, compile, context);
-  return full.fits ? find_least(options->memory_limit, first, full, compile, context) : GED_OK;
+static bool fits_outright(const ged_attempt_t *attempt) {
+  if (!attempt->trial.fits) return false;
+  const Ged__V1__Plan *plan = attempt->draft.message;
+  for (size_t i = 0; plan->deployment && i < plan->deployment->n_classes; i++)
+    if (plan->deployment->classes[i]->swapped_bytes) return false;
+  return plan->deployment || !ged_plan_swapped_bytes(plan);
+}
+
+ged_status_t ged_fit(ged_compiler_t *compiler, const ged_options_t *options, ged_attempt_t *out) {
+  fitter_t f = {compiler, options, out};
+  GED_TRY(ged_attempt(compiler, options, ged_lowest_level(options), out));
+  if (!compiler->skeleton || fits_outright(out)) return GED_OK;
+  ged_time_attempt(out);
+  ged_trial_t first = out->trial, full;
+  if (first.level < 0) GED_TRY(try_level(&f, 0, &first));
+  if (fits_outright(out) || !ged_highest_level(options)) return GED_OK;
+  GED_TRY(try_level(&f, GED_TOP_LEVEL, &full));
+  if (full.fits == first.fits && full.step_ns == first.step_ns && full.bytes == first.bytes)
+    return GED_OK;
+  if (options->deploy.swap) return find_fastest(&f);
+  return full.fits ? ged_lower_level(compiler, options, &first, out) : GED_OK;
 }

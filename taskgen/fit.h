@@ -1,27 +1,20 @@
-/* Under recompute=auto, finds how much a plan that does not fit should compute again.
+/* Finds how much time a plan that does not fit should trade for memory.
  *
- * The activations are ranked by the cost model (passes/recompute/recompute.h), so one number says
- * which are dropped: the fraction. What a fraction saves depends on all later passes, such as
- * sharding, fusion and the placing of buffers, so each is judged by compiling it. The search takes
- * a bounded number of compiles, and the same ones every time. */
+ * Gathering again comes first, and then, under recompute=auto, recomputation. The activations are
+ * ranked by the cost model (passes/recompute/recompute.h), so one number says all that is done: the
+ * level (attempt.h). What a level saves depends on all later passes, such as sharding, fusion and
+ * the placing of buffers, so each is judged by compiling it. That takes a bounded number of
+ * compiles, and the same ones every time. */
 #pragma once
-#include "core/target/options.h"
+#include "taskgen/attempt.h"
 
-/* What compiling with one fraction gave. */
-typedef struct {
-  double fraction;
-  bool fits;
-  uint64_t bytes;   /* On the fullest device. */
-  uint64_t step_ns; /* Modelled, or 0. */
-} ged_trial_t;
+/* Leaves in *out the attempt that is to be the plan, or that is to be refused. That is the lowest
+ * level that fits or, with swap, the fastest that it finds. The caller discards *out, also after an
+ * error. */
+GED_MUST_USE ged_status_t ged_fit(ged_compiler_t *compiler, const ged_options_t *options,
+                                  ged_attempt_t *out);
 
-/* Compiles with trial->fraction, and fills in the rest. Not fitting is no error. */
-typedef ged_status_t ged_try_fn(void *context, ged_trial_t *trial);
-
-/* Whether `a` is to be chosen over `b`, which was tried before it. */
-bool ged_trial_is_better(const ged_trial_t *a, const ged_trial_t *b);
-
-/* Tries further fractions, given the trial of 0, which does not fit or fits only by swapping. The
- * caller keeps the best. If any fits, that is the one of least modelled time. */
-GED_MUST_USE ged_status_t ged_search_fractions(const ged_options_t *options, ged_trial_t first,
-                                               ged_try_fn *compile, void *context);
+/* Replaces a timed attempt that fits without swap by the lowest level that does. `over` is a lower
+ * level that is known not to fit, or NULL. */
+GED_MUST_USE ged_status_t ged_lower_level(ged_compiler_t *compiler, const ged_options_t *options,
+                                          const ged_trial_t *over, ged_attempt_t *best);

@@ -186,6 +186,45 @@ static double saving_of_devices(const refusal_t *r) {
          (level == GED_SHARD_WEIGHT ? c->variable_bytes[GED_TENSOR_WEIGHT] : 0);
 }
 
+static bool computes(const refusal_t *r, ged_opcode_t op) {
+  for (size_t i = 0; i < r->plan.n_programs; i++)
+    for (size_t j = 0; j < r->plan.programs[i]->n_tasks; j++) {
+      const Ged__V1__Task *task = r->plan.programs[i]->tasks[j];
+      if (task->n_steps && strcmp(task->steps[0]->op, ged_ops[op].name) == 0) return true;
+    }
+  return false;
+}
+
+/* What of the parameters another axis could divide, since `shard` has not. */
+static double whole_parameter_bytes(const refusal_t *r) {
+  const ged_census_t *c = &r->census;
+  return unsharded_bytes(r) + c->bytes[GED_TENSOR_WEIGHT] - c->variable_bytes[GED_TENSOR_WEIGHT];
+}
+
+/* What an axis of the mesh could save, were it to take the data axis's devices. Those that have no
+ * row of their own, or only one at a time, then divide the activations too. */
+static double saving_of_axis(const refusal_t *r, ged_mesh_axis_t axis) {
+  const ged_mesh_t *mesh = &r->options->deploy.mesh;
+  double data = (double)mesh->sizes[GED_AXIS_DATA], part = data > 1 ? 1 - 1 / data : 1;
+  double activations = rows_at_once(r) == 1 ? r->census.bytes[GED_TENSOR_ACTIVATION] : 0;
+  switch (axis) {
+  case GED_AXIS_TENSOR:
+    return computes(r, GED_OP_MATMUL) || computes(r, GED_OP_MIXED_MATMUL)
+               ? part * (whole_parameter_bytes(r) + activations)
+               : 0;
+  case GED_AXIS_CONTEXT: return computes(r, GED_OP_ATTENTION) ? part * activations : 0;
+  default: return computes(r, GED_OP_GROUPED_MATMUL) ? part * whole_parameter_bytes(r) : 0;
+  }
+}
+
+static remedy_t axis_remedy(const refusal_t *r, ged_mesh_axis_t axis, const char *option) {
+  const ged_mesh_t *mesh = &r->options->deploy.mesh;
+  return (remedy_t){ged_arena_printf(r->scratch, "%s%s%s", mesh->sizes[axis] > 1 ? "more " : "",
+                                     option,
+                                     mesh->sizes[GED_AXIS_DATA] > 1 ? "" : " over more devices"),
+                    saving_of_axis(r, axis)};
+}
+
 static const char *list_remedies(const refusal_t *r, const remedy_t *remedies, size_t count,
                                  double least) {
   const char *text = "";
@@ -199,7 +238,7 @@ static const char *advise(const refusal_t *r, uint64_t recomputed_bytes) {
   const ged_deploy_options_t *deploy = &options->deploy;
   const ged_census_t *c = &r->census;
   if (c->program->role == GED__V1__ROLE__ROLE_LOAD) return "";
-  double replicas = (double)deploy->devices / (double)deploy->stages;
+  double replicas = (double)ged_mesh_size(&deploy->mesh, GED_REPLICA_AXES);
   double activations = c->bytes[GED_TENSOR_ACTIVATION];
   bool trains = c->variable_bytes[GED_TENSOR_WEIGHT] > 0 &&
                 c->bytes[GED_TENSOR_GRADIENT] + c->variable_bytes[GED_TENSOR_OPTIMIZER] > 0;
@@ -213,6 +252,9 @@ static const char *advise(const refusal_t *r, uint64_t recomputed_bytes) {
       {"more micro_batches",
        trains || deploy->stages > 1 ? activations * (1 - 1 / rows_at_once(r)) : 0},
       {"more pipeline_stages", deploy->stages > 1 ? (double)r->total - activations : 0},
+      axis_remedy(r, GED_AXIS_TENSOR, "tensor_parallel"),
+      axis_remedy(r, GED_AXIS_CONTEXT, "context_parallel"),
+      axis_remedy(r, GED_AXIS_EXPERT, "expert_parallel"),
       {"a smaller batch or input_shape", (double)r->total - c->bytes[GED_TENSOR_WEIGHT] -
                                              c->bytes[GED_TENSOR_OPTIMIZER] -
                                              c->bytes[GED_TENSOR_GRADIENT]},
@@ -235,9 +277,13 @@ ged_status_t ged_refuse_plan(const Ged__V1__Plan *whole, const ged_options_t *op
   r.plan = deployment ? ged_class_plan(whole, deployment->ranks[r.rank]->rank_class) : *whole;
   r.census = ged_take_census(&r.plan, options->target, uses, scratch);
   r.total = ged_device_memory_bytes(&r.census.memory);
-  const char *detail =
-      ged_arena_printf(scratch, "%s%s%s%s", describe_groups(&r), describe_layers(&r),
-                       describe_tensors(&r), advise(&r, recomputed_bytes));
+  const char *detail = ged_arena_printf(scratch, "%s%s%s", describe_groups(&r), describe_layers(&r),
+                                        describe_tensors(&r));
+  if (!options->deploy.searches)
+    APPEND(&r, detail, "%s%s", advise(&r, recomputed_bytes),
+           options->deploy.devices > 1
+               ? "; parallel=auto seeks a strategy that fits, or says how many devices would"
+               : "");
   bool recomputes =
       options->recompute_fraction > 0 && ged_step_statistics(&r.plan, 1).recomputed_kernels > 0;
   ged_status_t status =

@@ -3,7 +3,8 @@
  *
  * The refusal is about the fullest device. It groups what is there (census.h), with activations by
  * layer, and names the largest tensors. It then lists the options that could save enough, judged
- * from where the bytes are. If none could alone, it lists those that would save something. */
+ * from where the bytes are. If none could alone, it lists those that would save something. After
+ * parallel=auto, which has tried them, it lists none. */
 #pragma once
 #include "core/base/map.h"
 #include "core/target/options.h"
