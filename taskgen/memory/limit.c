@@ -282,7 +282,7 @@ ged_status_t ged_refuse_plan(const Ged__V1__Plan *whole, const ged_options_t *op
   if (!options->deploy.searches)
     APPEND(&r, detail, "%s%s", advise(&r, recomputed_bytes),
            options->deploy.devices > 1
-               ? "; parallel=auto seeks a strategy that fits, or says how many devices would"
+               ? ". parallel=auto seeks a strategy that fits, or says how many devices would"
                : "");
   bool recomputes =
       options->recompute_fraction > 0 && ged_step_statistics(&r.plan, 1).recomputed_kernels > 0;
