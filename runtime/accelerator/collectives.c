@@ -78,6 +78,13 @@ static ged_status_t sum(const share_t *share) {
   return reduce(share, share->given, share->taken, result->dtype);
 }
 
+static ged_status_t all_to_all(const share_t *share) {
+  size_t bytes = bytes_of(&share->collective->given);
+  if (share->size == 1 || !bytes) return copy(share, share->taken, share->given, bytes);
+  return GED_DRIVER(share->driver, all_to_all, share->given, share->taken, bytes / share->size,
+                    share->comm, share->stream);
+}
+
 static ged_status_t send_bytes(const share_t *share, char *data, size_t bytes, uint32_t to) {
   return bytes ? GED_DRIVER(share->driver, send, data, bytes, to, share->comm, share->stream)
                : GED_OK;
@@ -175,6 +182,7 @@ ged_status_t ged_collective_queue(const ged_driver_t *driver, const ged_exchange
   switch (collective->op) {
   case GED_OP_ALL_REDUCE:
   case GED_OP_REDUCE_SCATTER: return sum(&share);
+  case GED_OP_ALL_TO_ALL: return all_to_all(&share);
   case GED_OP_SEND_RECEIVE:
     return comm_call->sends
                ? send_bytes(&share, share.given, bytes_of(&collective->given), 1 - share.index)

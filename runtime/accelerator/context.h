@@ -30,8 +30,7 @@ typedef struct {
   ged_stream_set_t *stream_set; /* In a run: its own, or that of its rank in the communicator. */
   const ged_cancel_t *cancel;
   ged_region_t host_scratch; /* For kernels that the host computes. */
-  /* While it captures together with the other ranks: the one turn that all its collectives use. */
-  const ged_comm_call_t *capture_turn;
+  bool captures_jointly;     /* All its collectives are then queued within one turn. */
 
   /* The rest is under the platform's mutex. A context with a communicator runs on its own thread.
    */
@@ -112,8 +111,17 @@ typedef struct {
 GED_MUST_USE ged_status_t ged_device_group_meet(ged_accelerator_context_t *context,
                                                 const ged_exchange_t *exchange);
 
-/* Has the ranks make a new comm at their next collective, in the place of this turn's. */
-void ged_device_group_give_up(ged_accelerator_context_t *context, const ged_comm_call_t *turn);
+/* The rank's side of a collective within its stage, for which it has its turn already. Returns
+ * false unless the group has a comm, or needs none. */
+bool ged_device_group_find_comm(ged_accelerator_context_t *context,
+                                const ged_collective_t *collective, ged_comm_call_t *out);
+
+/* Has the ranks of that collective's group make a new comm when they next meet. */
+void ged_device_group_give_up(ged_accelerator_context_t *context,
+                              const ged_collective_t *collective);
+
+/* How many ranks each stage of the context's communicator has. */
+uint32_t ged_device_group_replicas(const ged_accelerator_context_t *context);
 
 /* Waits for the streams, and then until the rank is released from its wait for the ranks' vote on
  * committing a step (runtime/exec/transaction.h). */

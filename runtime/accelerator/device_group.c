@@ -31,7 +31,10 @@ ged_device_group_t *ged_accelerator_create_device_group(ged_device_t *device, ui
 void ged_accelerator_destroy_device_group(ged_device_group_t *device_group) {
   for (size_t i = 0; i < (size_t)device_group->stages * device_group->replicas; i++) {
     ged_stream_set_close(&device_group->stream_sets[i]);
-    free(device_group->stream_sets[i].comms);
+    for (ged_comm_t *comm = device_group->stream_sets[i].comms, *next; comm; comm = next) {
+      next = comm->next;
+      free(comm);
+    }
   }
   free(device_group);
 }
@@ -41,10 +44,12 @@ ged_stream_set_t *ged_device_group_stream_set(const ged_accelerator_context_t *c
   ged_stream_set_t *stream_set = &device_group->stream_sets[context->common.rank];
   if (stream_set->accelerator != context->accelerator) ged_stream_set_close(stream_set);
   stream_set->accelerator = context->accelerator;
-  if (!stream_set->comms)
-    stream_set->comms = ged_allocated(calloc(device_group->stages, sizeof(ged_comm_t)));
-  stream_set->comm_count = device_group->stages;
+  stream_set->has_peers = true;
   return stream_set;
+}
+
+uint32_t ged_device_group_replicas(const ged_accelerator_context_t *context) {
+  return ged_communicator_device_group(context->common.communicator)->replicas;
 }
 
 static ged_accelerator_context_t *context_of(const ged_party_t *party) {
@@ -67,10 +72,27 @@ static bool is_pair(const ged_party_t *parties) {
   return parties->collective->op == GED_OP_SEND_RECEIVE;
 }
 
+/* Finds or adds a rank's end of a comm. The platform's mutex is held. */
+static ged_comm_t *comm_with(ged_stream_set_t *stream_set, int64_t stages_on,
+                             ged_rank_group_t group) {
+  for (ged_comm_t *comm = stream_set->comms; comm; comm = comm->next)
+    if (comm->stages_on == stages_on && ged_same_rank_group(&comm->group, &group)) return comm;
+  ged_comm_t *comm = GED_CALLOC(ged_comm_t);
+  *comm = (ged_comm_t){stream_set->comms, stages_on, group};
+  return stream_set->comms = comm;
+}
+
+static ged_comm_t *group_comm(const ged_accelerator_context_t *context,
+                              const ged_collective_t *collective) {
+  return comm_with(context->stream_set, 0,
+                   ged_collective_group(collective, ged_device_group_replicas(context)));
+}
+
 static ged_comm_t *comm_of(const ged_party_t *parties, uint32_t index) {
-  const ged_context_t *other = parties[is_pair(parties) ? 1 - index : index].context;
-  uint32_t stage = other->rank / ged_communicator_device_group(other->communicator)->replicas;
-  return &context_of(&parties[index])->stream_set->comms[stage];
+  const ged_accelerator_context_t *context = context_of(&parties[index]);
+  if (!is_pair(parties)) return group_comm(context, parties->collective);
+  return comm_with(context->stream_set, index ? -parties->collective->to : parties->collective->to,
+                   (ged_rank_group_t){0});
 }
 
 /* If one rank has lost its end of the comm, all make a new one. */
@@ -93,7 +115,7 @@ static void issue_tickets(const ged_party_t *parties, uint32_t count, bool renew
     uint32_t index = is_pair(parties) ? context->common.rank > parties[1 - i].context->rank : i;
     context->comm_calls[context->comm_call_count++] =
         (ged_comm_call_t){context->accelerator->tickets++,
-                          count > 1 ? comm_of(parties, i) : NULL,
+                          count > 1 && !context->proposal ? comm_of(parties, i) : NULL,
                           renews,
                           count,
                           index,
@@ -108,23 +130,27 @@ static void judge(const ged_party_t *parties, uint32_t count) {
   bool possible = true, same_round = true, checks_indices = false;
   for (uint32_t i = 0; i < count && possible; i++) {
     const ged_proposal_t *proposal = context_of(&parties[i])->proposal;
-    possible = proposal && !proposal->only_waits && (count == 1 || comm_of(parties, i)->agreed);
+    possible = proposal && !proposal->only_waits;
     same_round &= possible && proposal->round && proposal->round == first->round;
     checks_indices |= possible && proposal->checks_indices;
   }
   for (uint32_t i = 0; i < count && possible && !same_round; i++)
-    possible = ged_proposals_agree(first, context_of(&parties[i])->proposal, group->stages, count,
-                                   parties[i].context->rank);
-  uint64_t round = !possible ? 0 : same_round ? first->round : ++group->rounds;
+    possible = ged_proposals_agree(first, context_of(&parties[i])->proposal, parties->collective,
+                                   group->replicas, parties[i].context->rank);
+  ged_verdict_t verdict = !possible         ? GED_LAUNCH
+                          : !first->decides ? GED_MEET_NEXT
+                          : same_round      ? GED_REPLAY
+                                            : GED_RECORD;
+  uint64_t round = verdict == GED_RECORD ? ++group->rounds : 0;
   for (uint32_t i = 0; i < count; i++) {
     ged_accelerator_context_t *context = context_of(&parties[i]);
     context->meets_again = !context->proposal;
     if (!context->proposal) continue;
-    context->proposal->verdict = !possible ? GED_LAUNCH : same_round ? GED_REPLAY : GED_RECORD;
-    context->proposal->round = round;
+    context->proposal->verdict = verdict;
+    if (round) context->proposal->round = round;
     context->proposal->checks_indices = checks_indices;
   }
-  if (possible) issue_tickets(parties, count, false);
+  if (verdict == GED_RECORD || verdict == GED_REPLAY) issue_tickets(parties, count, false);
 }
 
 static bool any_proposes(const ged_party_t *parties, uint32_t count) {
@@ -152,9 +178,23 @@ ged_status_t ged_accelerator_run_collective(const ged_party_t *parties, uint32_t
   return status;
 }
 
-void ged_device_group_give_up(ged_accelerator_context_t *context, const ged_comm_call_t *turn) {
+bool ged_device_group_find_comm(ged_accelerator_context_t *context,
+                                const ged_collective_t *collective, ged_comm_call_t *out) {
+  uint32_t replicas = ged_device_group_replicas(context);
+  *out = (ged_comm_call_t){
+      .size = (uint32_t)ged_rank_group_size(&collective->group, replicas),
+      (uint32_t)ged_rank_group_position(&collective->group, context->common.rank % replicas)};
   pthread_mutex_lock(&context->accelerator->platform->mutex);
-  if (turn->comm) turn->comm->agreed = false;
+  if (out->size > 1) out->comm = group_comm(context, collective);
+  bool agreed = !out->comm || out->comm->agreed;
+  pthread_mutex_unlock(&context->accelerator->platform->mutex);
+  return agreed;
+}
+
+void ged_device_group_give_up(ged_accelerator_context_t *context,
+                              const ged_collective_t *collective) {
+  pthread_mutex_lock(&context->accelerator->platform->mutex);
+  group_comm(context, collective)->agreed = false;
   pthread_mutex_unlock(&context->accelerator->platform->mutex);
 }
 
@@ -185,7 +225,7 @@ static ged_status_t make_comm_call(ged_accelerator_context_t *context,
   pthread_mutex_unlock(&accelerator->platform->mutex);
   ged_status_t status = comm_call.renews ? renew(context->stream_set, &comm_call) : GED_OK;
   if (!status && (!comm_call.comm || comm_call.comm->handle))
-    status = context->proposal ? ged_proposal_carry_out(context, &comm_call)
+    status = context->proposal ? ged_proposal_carry_out(context)
                                : ged_collective_queue(accelerator->driver, exchange, &comm_call);
   pthread_mutex_lock(&accelerator->platform->mutex);
   accelerator->tickets_served++;

@@ -147,6 +147,9 @@ struct ged_driver {
                                  ged_comm_handle_t comm, ged_stream_handle_t stream);
   ged_status_t (*all_gather)(const ged_driver_t *driver, void *part, void *whole, size_t part_bytes,
                              ged_comm_handle_t comm, ged_stream_handle_t stream);
+  /* `given` has a part for each rank, and `taken`, which is other memory, gets one from each. */
+  ged_status_t (*all_to_all)(const ged_driver_t *driver, void *given, void *taken,
+                             size_t part_bytes, ged_comm_handle_t comm, ged_stream_handle_t stream);
   ged_status_t (*send)(const ged_driver_t *driver, void *data, size_t bytes, uint32_t to,
                        ged_comm_handle_t comm, ged_stream_handle_t stream);
   ged_status_t (*receive)(const ged_driver_t *driver, void *data, size_t bytes, uint32_t from,

@@ -135,9 +135,11 @@ static ged_status_t launch_collective(const call_t *call) {
                              &call->kernel->sum,
                              call->scratch,
                              call->stream};
-  if (call->context->capture_turn)
-    return at_node(call,
-                   ged_collective_queue(call->driver, &exchange, call->context->capture_turn));
+  if (call->context->captures_jointly) {
+    ged_comm_call_t comm_call;
+    ged_device_group_find_comm(call->context, collective, &comm_call);
+    return at_node(call, ged_collective_queue(call->driver, &exchange, &comm_call));
+  }
   if (call->context->common.communicator) {
     GED_TRY(ged_indices_settle(call->context));
     return ged_device_group_meet(call->context, &exchange);

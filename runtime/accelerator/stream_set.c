@@ -107,8 +107,9 @@ ged_status_t ged_stream_set_quiesce(ged_stream_set_t *stream_set) {
   ged_status_t status = GED_OK;
   for (size_t i = 0; i < stream_set->streams.count && !stream_set->stuck; i++) {
     bool finished;
-    status = keep_longer(
-        status, ged_stream_set_await(stream_set, i, stream_set->comms ? GRACE_MS : -1, &finished));
+    status =
+        keep_longer(status, ged_stream_set_await(stream_set, i,
+                                                 stream_set->has_peers ? GRACE_MS : -1, &finished));
     stream_set->stuck = !finished;
   }
   for (size_t i = 0;
@@ -118,8 +119,7 @@ ged_status_t ged_stream_set_quiesce(ged_stream_set_t *stream_set) {
 }
 
 static void close_comms(ged_stream_set_t *stream_set) {
-  for (ged_comm_t *comm = stream_set->comms; comm < stream_set->comms + stream_set->comm_count;
-       comm++) {
+  for (ged_comm_t *comm = stream_set->comms; comm; comm = comm->next) {
     if (comm->handle) GED_RELEASE(stream_set->accelerator, destroy_comm, comm->handle);
     comm->handle = NULL;
     pthread_mutex_lock(&stream_set->accelerator->platform->mutex);
@@ -152,6 +152,6 @@ void ged_stream_set_close(ged_stream_set_t *stream_set) {
     release_all(&stream_set->events[use], accelerator, accelerator->driver->destroy_event);
   if (stream_set->context) GED_RELEASE(accelerator, destroy_context, stream_set->context);
   ged_arena_clear(&stream_set->memory);
-  *stream_set = (ged_stream_set_t){accelerator, .comms = stream_set->comms,
-                                   .comm_count = stream_set->comm_count};
+  *stream_set =
+      (ged_stream_set_t){accelerator, .has_peers = stream_set->has_peers, stream_set->comms};
 }

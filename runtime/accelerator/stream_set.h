@@ -10,6 +10,7 @@
  * time. */
 #pragma once
 #include "core/base/arena.h"
+#include "core/ir/mesh.h"
 #include "runtime/accelerator/device.h"
 
 typedef struct {
@@ -26,9 +27,12 @@ typedef enum {
   GED_EVENT_USES
 } ged_event_use_t;
 
-/* One device's end of a comm. The comm joins it to the other data-parallel replicas of its pipeline
- * stage, or to one device of another stage. */
-typedef struct {
+/* One device's end of a comm. The comm joins it to a group of its pipeline stage's ranks
+ * (core/ir/mesh.h), or to one device of another stage. */
+typedef struct ged_comm {
+  struct ged_comm *next;
+  int64_t stages_on; /* To the other stage, or 0. */
+  ged_rank_group_t group;
   ged_comm_handle_t handle;
   /* Its members have agreed on `id`, so the comm exists or is about to. Guarded by
    * accelerator->platform->mutex. */
@@ -41,8 +45,8 @@ typedef struct {
   ged_context_handle_t context; /* NULL while the set is closed. */
   ged_handles_t streams;        /* Work forks from stream 0, and joins it at the end. */
   ged_handles_t events[GED_EVENT_USES];
-  ged_comm_t *comms; /* By the pipeline stage at their other end. */
-  uint32_t comm_count;
+  bool has_peers;    /* It is a rank's, in a communicator. */
+  ged_comm_t *comms; /* A list, which grows while the rank waits in a collective. */
 
   bool busy;            /* Something has been queued since the set was last waited for. */
   bool failed;          /* A task or a call has failed, and the set is about to be closed. */

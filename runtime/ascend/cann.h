@@ -154,6 +154,9 @@ enum { HCCL_DETERMINISTIC = 0 };
                          aclrtStream stream)) \
   X(int, HcclReduceScatter, (void *send, void *receive, uint64_t receive_count, int dtype, int op, \
                              HcclComm comm, aclrtStream stream)) \
+  X(int, HcclAlltoAll, (const void *send, uint64_t send_count, int send_dtype, const void *receive, \
+                        uint64_t receive_count, int receive_dtype, HcclComm comm, \
+                        aclrtStream stream)) \
   X(int, HcclSend, (void *buffer, uint64_t count, int dtype, uint32_t to, HcclComm comm, \
                     aclrtStream stream)) \
   X(int, HcclRecv, (void *buffer, uint64_t count, int dtype, uint32_t from, HcclComm comm, \

@@ -289,6 +289,11 @@ static ged_status_t all_gather(const ged_driver_t *driver, void *part, void *who
   return CALL(HcclAllGather, part, whole, part_bytes, BYTES, comm, stream);
 }
 
+static ged_status_t all_to_all(const ged_driver_t *driver, void *given, void *taken,
+                               size_t part_bytes, HcclComm comm, aclrtStream stream) {
+  return CALL(HcclAlltoAll, given, part_bytes, BYTES, taken, part_bytes, BYTES, comm, stream);
+}
+
 static ged_status_t send_bytes(const ged_driver_t *driver, void *data, size_t bytes, uint32_t to,
                                HcclComm comm, aclrtStream stream) {
   return CALL(HcclSend, data, bytes, BYTES, to, comm, stream);
@@ -344,6 +349,7 @@ static const ged_driver_t table = {
     .all_reduce = all_reduce,
     .reduce_scatter = reduce_scatter,
     .all_gather = all_gather,
+    .all_to_all = all_to_all,
     .send = send_bytes,
     .receive = receive_bytes,
 };

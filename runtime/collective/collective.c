@@ -35,6 +35,38 @@ ged_rank_group_t ged_collective_group(const ged_collective_t *collective, uint32
   return all ? (ged_rank_group_t){0} : collective->group;
 }
 
+/* The least stride above `stride` at which a factor of any group starts or ends. */
+static int64_t next_bound(const ged_rank_group_t *groups, size_t count, int64_t stride,
+                          int64_t replicas) {
+  int64_t next = replicas;
+  for (const ged_rank_group_t *group = groups; group < groups + count; group++)
+    for (int i = 0; i < group->count; i++) {
+      int64_t start = group->factors[i].stride, end = start * group->factors[i].size;
+      if (end > stride) next = ged_min(next, start > stride ? start : end);
+    }
+  return next;
+}
+
+bool ged_rank_groups_join(const ged_rank_group_t *groups, size_t count, uint32_t replicas,
+                          ged_rank_group_t *out) {
+  *out = (ged_rank_group_t){1, {{1, 1}}};
+  for (int64_t stride = 1, next; stride < replicas; stride = next) {
+    next = next_bound(groups, count, stride, replicas);
+    if (next % stride) return false;
+    bool spanned = false;
+    for (size_t i = 0; i < count; i++) spanned |= ged_rank_group_position(&groups[i], stride) != 0;
+    if (!spanned) continue;
+    int last = out->count - 1;
+    if (out->factors[last].stride * out->factors[last].size != stride) {
+      if (out->factors[last].size > 1) last = out->count++;
+      if (last == GED_MESH_AXES) return false;
+      out->factors[last].stride = stride;
+    }
+    out->factors[last].size = next / out->factors[last].stride;
+  }
+  return true;
+}
+
 ged_rows_t ged_rows_given(const ged_collective_t *collective, int64_t position) {
   return ged_shared_rows(NULL, collective->halo.extent, collective->halo.ranks, position);
 }

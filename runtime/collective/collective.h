@@ -41,6 +41,11 @@ const ged_collective_t *ged_collective_describe(const ged_kernel_t *kernel, cons
  * the empty group, so that the two meet. */
 ged_rank_group_t ged_collective_group(const ged_collective_t *collective, uint32_t replicas);
 
+/* The group of all ranks that some groups connect, directly or through one another. Returns false
+ * unless they all lie along the axes of one mesh. */
+bool ged_rank_groups_join(const ged_rank_group_t *groups, size_t count, uint32_t replicas,
+                          ged_rank_group_t *out);
+
 /* Refuses operands that are not this rank's share, and peers that do not exist. */
 GED_MUST_USE ged_status_t ged_collective_check(const ged_collective_t *collective, uint32_t stages,
                                                uint32_t replicas, uint32_t rank);

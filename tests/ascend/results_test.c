@@ -4,6 +4,7 @@
 #include "core/api/summary.h"
 #include "tests/ascend/job.h"
 #include "tests/support/flow.h"
+#include "tests/support/mesh_plan.h"
 #include "tests/support/train_step.h"
 
 TestSuite(results, .init = use_double, .fini = check_double);
@@ -56,6 +57,13 @@ Test(results, of_random_graphs_over_several_devices) {
   cr_expect_gt(calls_of("HcclAllReduce"), 0);
   cr_expect_gt(calls_of("HcclAllGather"), 0);
   cr_expect_gt(calls_of("HcclSend"), 0);
+}
+
+/* Of its 10 steps, the first makes the comms of three groups, and the second is captured. */
+Test(results, of_a_mesh_whose_groups_are_captured_together) {
+  expect_mesh_plan_runs();
+  cr_expect_eq(calls_of("HcclCommInitRootInfo"), 3 * 8);
+  cr_expect_eq(calls_of("HcclAlltoAll"), 2 * 8);
 }
 
 Test(results, of_halos) {

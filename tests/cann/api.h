@@ -150,6 +150,8 @@ int HcclAllReduce(void *send, void *receive, uint64_t count, int type, int op, v
 int HcclAllGather(void *send, void *receive, uint64_t count, int type, void *comm, void *on);
 int HcclReduceScatter(void *send, void *receive, uint64_t count, int type, int op, void *comm,
                       void *on);
+int HcclAlltoAll(const void *send, uint64_t count, int type, const void *receive,
+                 uint64_t receive_count, int receive_type, void *comm, void *on);
 int HcclBroadcast(void *buffer, uint64_t count, int type, uint32_t root, void *comm, void *on);
 int HcclSend(void *buffer, uint64_t count, int type, uint32_t to, void *comm, void *on);
 int HcclRecv(void *buffer, uint64_t count, int type, uint32_t from, void *comm, void *on);

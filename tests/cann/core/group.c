@@ -13,7 +13,7 @@ typedef struct unmatched {
 static TAILQ_HEAD(, unmatched) calls = TAILQ_HEAD_INITIALIZER(calls);
 
 static int compare(const collective_args_t *own, const collective_args_t *other, int peer) {
-  static const char *const names[] = {"AllReduce", "AllGather", "ReduceScatter",
+  static const char *const names[] = {"AllReduce", "AllGather", "ReduceScatter", "AlltoAll",
                                       "Broadcast", "Send",      "Recv"};
   collective_kind_t expected = own->kind == SEND      ? RECEIVE
                                : own->kind == RECEIVE ? SEND

@@ -18,7 +18,15 @@ typedef struct group {
   communicator_t *ranks[MAX_DEVICES];
 } group_t;
 
-typedef enum { ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER, BROADCAST, SEND, RECEIVE } collective_kind_t;
+typedef enum {
+  ALL_REDUCE,
+  ALL_GATHER,
+  REDUCE_SCATTER,
+  ALL_TO_ALL,
+  BROADCAST,
+  SEND,
+  RECEIVE
+} collective_kind_t;
 
 /* The arguments of a collective that all ranks must agree on. */
 typedef struct {

@@ -15,6 +15,7 @@ typedef struct collective {
   collective_args_t args;
   const void *comm;
   uint32_t peer; /* Of a send or a receive. */
+  bool lopsided; /* An AlltoAll receives another count or type than it sends. */
   char *send, *receive;
   uint64_t place[MAX_DEVICES]; /* Among the calls that involve each other rank. */
   queue_t *queue;
@@ -84,6 +85,13 @@ static void exchange_among_all(const group_t *group, const collective_args_t *ar
   free(result);
 }
 
+static void exchange_parts(const group_t *group, size_t size) {
+  for (uint32_t to = 0; to < group->size; to++)
+    for (uint32_t from = 0; from < group->size; from++)
+      memcpy((char *)cann_bytes_at(group->ranks[to]->waiting->receive) + from * size,
+             (char *)cann_bytes_at(group->ranks[from]->waiting->send) + to * size, size);
+}
+
 static bool has_memory(const collective_t *c) {
   return (!c->send || cann_bytes_at(c->send)) && (!c->receive || cann_bytes_at(c->receive));
 }
@@ -101,7 +109,9 @@ static bool all_have_arrived(const collective_t *c, const communicator_t *comm) 
 
 static void exchange(const collective_t *c, communicator_t *comm) {
   const group_t *group = comm->group;
-  if (c->args.kind < SEND) {
+  if (c->args.kind == ALL_TO_ALL) {
+    exchange_parts(group, size_of(&c->args));
+  } else if (c->args.kind < SEND) {
     exchange_among_all(group, &c->args);
   } else {
     const collective_t *other = group->ranks[c->peer]->waiting;
@@ -163,6 +173,12 @@ static int check_terms(const collective_t *c, const communicator_t *comm) {
   REQUIRE(t->root < comm->group->size && c->peer < comm->group->size &&
               (t->kind < SEND || c->peer != comm->rank),
           RULE_COLLECTIVE, HCCL_PARAMETER, "bad root or peer");
+  REQUIRE(!c->lopsided, RULE_COLLECTIVE, HCCL_PARAMETER,
+          "it receives another count or type than it sends");
+  uintptr_t bytes = size_of(t) * comm->group->size;
+  REQUIRE(t->kind != ALL_TO_ALL || (uintptr_t)c->send + bytes <= (uintptr_t)c->receive ||
+              (uintptr_t)c->receive + bytes <= (uintptr_t)c->send,
+          RULE_COLLECTIVE, HCCL_PARAMETER, "its two buffers overlap");
   REQUIRE(((uintptr_t)c->send | (uintptr_t)c->receive) % cann_item_size(type) == 0, RULE_COLLECTIVE,
           HCCL_PARAMETER, "a buffer is not aligned to its element");
   return 0;
@@ -182,8 +198,12 @@ static int prepare(collective_t *c, communicator_t *comm) {
   TRY(check_terms(c, comm));
   bool sends = kind == BROADCAST ? comm->rank == c->args.root : kind != RECEIVE;
   bool receives = kind == BROADCAST ? !sends : kind != SEND;
-  if (sends) TRY(add_buffer(c, READ, c->send, kind == REDUCE_SCATTER ? group->size : 1));
-  if (receives) TRY(add_buffer(c, WRITE, c->receive, kind == ALL_GATHER ? group->size : 1));
+  if (sends)
+    TRY(add_buffer(c, READ, c->send,
+                   kind == REDUCE_SCATTER || kind == ALL_TO_ALL ? group->size : 1));
+  if (receives)
+    TRY(add_buffer(c, WRITE, c->receive,
+                   kind == ALL_GATHER || kind == ALL_TO_ALL ? group->size : 1));
   if (group->broken) return cann_fail(HCCL_INTERNAL, "a rank's communicator is gone");
   for (uint32_t rank = 0; rank < group->size; rank++) {
     if (!involves(c, comm->rank, rank)) continue;
@@ -233,6 +253,12 @@ int HcclAllGather(void *send, void *receive, uint64_t count, int type, void *com
 int HcclReduceScatter(void *send, void *receive, uint64_t count, int type, int op, void *comm,
                       void *on) {
   return ISSUE(REDUCE_SCATTER, op, 0, .send = send, .receive = receive);
+}
+
+int HcclAlltoAll(const void *send, uint64_t count, int type, const void *receive,
+                 uint64_t receive_count, int receive_type, void *comm, void *on) {
+  return ISSUE(ALL_TO_ALL, 0, 0, .lopsided = count != receive_count || type != receive_type,
+               .send = (char *)send, .receive = (char *)receive);
 }
 
 int HcclBroadcast(void *buffer, uint64_t count, int type, uint32_t root, void *comm, void *on) {

@@ -57,10 +57,11 @@ PROGRAM(collectives, give_real_results) {
     OK(HcclAllGather(in[r], out[r] + 8, 1, INT32, comms[r], streams[r]));
     OK(HcclReduceScatter(in[r], out[r] + 16, 1, INT32, HCCL_MAX, comms[r], streams[r]));
     OK(HcclBroadcast(r ? in[r] : out[r] + 20, 1, INT32, 1, comms[r], streams[r]));
+    OK(HcclAlltoAll(in[r], 1, INT32, out[r] + 24, 1, INT32, comms[r], streams[r]));
   }
-  const int32_t expected[2][6] = {{3, 30, 1, 2, 2, 2}, {3, 30, 1, 2, 20, -1}};
+  const int32_t expected[2][8] = {{3, 30, 1, 2, 2, 2, 1, 2}, {3, 30, 1, 2, 20, -1, 10, 20}};
   for (int r = 0; r < 2; r++) {
-    int32_t actual[6];
+    int32_t actual[8];
     OK(finish(r));
     OK(aclrtMemcpy(actual, sizeof actual, out[r], sizeof actual, DEVICE_TO_HOST));
     cr_assert_arr_eq(actual, expected[r], sizeof actual);
@@ -84,6 +85,17 @@ PROGRAM(collectives, ranks_agree_on_arguments) {
     OK(reduce(0, 1, INT32, HCCL_SUM));
     BREAKS(reduce(1, 1 + (i == 0), INT32 + (i == 1), i == 2), HCCL_PARAMETER, 15, "AllReduce of 1");
   }
+}
+
+PROGRAM(collectives, an_all_to_all_receives_what_it_sends_into_other_memory) {
+  connect();
+  void *comm = comms[1], *on = streams[1];
+  BREAKS(HcclAlltoAll(in[1], 1, INT32, out[1], 2, INT32, comm, on), HCCL_PARAMETER, 15, "count");
+  BREAKS(HcclAlltoAll(in[1], 1, INT32, out[1], 1, INT16, comm, on), HCCL_PARAMETER, 15, "type");
+  BREAKS(HcclAlltoAll(in[1], 1, INT32, in[1] + 4, 1, INT32, comm, on), HCCL_PARAMETER, 15,
+         "overlap");
+  BREAKS(HcclAlltoAll(in[1], 1, INT32, out[1] + BLOCK - 4, 1, INT32, comm, on), HCCL_PARAMETER, 6,
+         "overruns");
 }
 
 PROGRAM(collectives, the_order_holds_across_communicators) {
