@@ -9,6 +9,7 @@
 #include "core/base/clock.h"
 #include "core/base/proto.h"
 #include "core/ir/text/text.h"
+#include "core/plan/group.h"
 #include "passes/distribute/data_parallel/data_parallel.h"
 #include "passes/lower/precision.h"
 #include "passes/passes.h"
@@ -215,12 +216,29 @@ static void add_warning(const char *warning, ged_arena_t *arena, Ged__V1__Plan *
   plan->n_warnings = all.size;
 }
 
+static void add_rank_list(const ged_attr_t *ranks, ged_arena_t *arena, Ged__V1__Plan *plan) {
+  size_t count = (size_t)ranks->count;
+  for (size_t i = 0; i < plan->n_rank_lists; i++)
+    if (ged_rank_list_is(plan->rank_lists[i], ranks->ints, count)) return;
+  Ged__V1__RankList list = GED__V1__RANK_LIST__INIT;
+  list.n_ranks = count;
+  if (count) list.ranks = ged_arena_copy(arena, ranks->ints, count * sizeof *ranks->ints);
+  GED_VEC(Ged__V1__RankList *) all = {plan->rank_lists, plan->n_rank_lists, plan->n_rank_lists};
+  GED_PUSH(arena, &all, ged_arena_copy(arena, &list, sizeof list));
+  plan->rank_lists = all.data;
+  plan->n_rank_lists = all.size;
+}
+
 /* Each gear is imported into a graph of its own, and may repeat the notes of the others. */
 static void add_import_notes(const ged_import_notes_t *notes, ged_arena_t *arena,
                              Ged__V1__Plan *plan) {
   if (notes->group_name) plan->group_name = ged_arena_strdup(arena, notes->group_name);
   if (notes->group_size) plan->group_size = notes->group_size;
   if (notes->min_group_size > plan->min_group_size) plan->min_group_size = notes->min_group_size;
+  const ged_attr_t *lists = notes->rank_lists.data;
+  bool lists_any = notes->rank_lists.size > 1 || (notes->rank_lists.size && lists->count);
+  for (size_t i = 0; lists_any && i < notes->rank_lists.size; i++)
+    add_rank_list(&lists[i], arena, plan);
   for (size_t i = 0; i < notes->warnings.size; i++)
     add_warning(notes->warnings.data[i], arena, plan);
 }

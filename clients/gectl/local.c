@@ -47,7 +47,7 @@ ged_status_t ged_local_check(const ged_plan_t *plan, const ged_model_file_t *mod
                      invocation->plan, invocation->path);
   ged_options_t options;
   GED_TRY(ged_options_parse(&invocation->options, &invocation->arena, &options));
-  if (ged_plan_needs_group(plan) && !options.alone) GED_TRY(ged_plan_check_group(plan, NULL, 0));
+  if (ged_plan_needs_group(plan) && !options.alone) GED_TRY(ged_plan_check_group(plan, NULL, 0, 0));
   return check_shapes(ged_plan_message(plan), &options);
 }
 

@@ -103,8 +103,9 @@ typedef struct {
 typedef struct {
   GED_VEC(const char *) warnings;
   const char *group_name; /* The name that the graph's collectives give their group, or NULL. */
-  /* How many ranks they list, and the fewest that they need; or 0. */
+  /* How many ranks they say it has, and the fewest that they need; or 0. */
   uint32_t group_size, min_group_size;
+  GED_VEC(ged_attr_t) rank_lists;
 } ged_import_notes_t;
 
 struct ged_graph {

@@ -72,6 +72,58 @@ bool ged_rank_group_fits(const ged_rank_group_t *group, int64_t ranks) {
   return last < 0 || ranks % (group->factors[last].stride * group->factors[last].size) == 0;
 }
 
+bool ged_rank_group_from_list(const int64_t *ranks, size_t count, ged_rank_group_t *out) {
+  *out = (ged_rank_group_t){0};
+  for (size_t i = 0; i < count; i++)
+    if (ranks[i] < 0 || ranks[i] >= GED_MAX_RANKS) return false;
+  int64_t end = 1;
+  for (size_t span = 1, size; span < count; span *= size) {
+    int64_t stride = ranks[span] - ranks[0];
+    for (size = 2; size * span < count && ranks[size * span] - ranks[0] == (int64_t)size * stride;)
+      size++;
+    if (out->count == GED_MESH_AXES || stride < 1 || stride % end) return false;
+    end = stride * (int64_t)size;
+    out->factors[out->count].stride = stride;
+    out->factors[out->count++].size = (int64_t)size;
+  }
+  bool matches = end <= GED_MAX_RANKS && ged_rank_group_size(out, 0) == (int64_t)count;
+  for (size_t i = 0; matches && i < count; i++)
+    matches = ged_rank_group_member(out, ranks[0], (int64_t)i) == ranks[i];
+  return matches;
+}
+
+/* The least stride above `stride` at which a factor of any group starts or ends. */
+static int64_t next_bound(const ged_rank_group_t *groups, size_t count, int64_t stride,
+                          int64_t ranks) {
+  int64_t next = ranks;
+  for (const ged_rank_group_t *group = groups; group < groups + count; group++)
+    for (int i = 0; i < group->count; i++) {
+      int64_t start = group->factors[i].stride, end = start * group->factors[i].size;
+      if (end > stride) next = ged_min(next, start > stride ? start : end);
+    }
+  return next;
+}
+
+bool ged_rank_groups_join(const ged_rank_group_t *groups, size_t count, int64_t ranks,
+                          ged_rank_group_t *out) {
+  *out = (ged_rank_group_t){1, {{1, 1}}};
+  for (int64_t stride = 1, next; stride < ranks; stride = next) {
+    next = next_bound(groups, count, stride, ranks);
+    if (next % stride) return false;
+    bool spanned = false;
+    for (size_t i = 0; i < count; i++) spanned |= ged_rank_group_position(&groups[i], stride) != 0;
+    if (!spanned) continue;
+    int last = out->count - 1;
+    if (out->factors[last].stride * out->factors[last].size != stride) {
+      if (out->factors[last].size > 1) last = out->count++;
+      if (last == GED_MESH_AXES) return false;
+      out->factors[last].stride = stride;
+    }
+    out->factors[last].size = next / out->factors[last].stride;
+  }
+  return true;
+}
+
 bool ged_same_rank_group(const ged_rank_group_t *a, const ged_rank_group_t *b) {
   return a->count == b->count &&
          memcmp(a->factors, b->factors, (size_t)a->count * sizeof *a->factors) == 0;

@@ -60,6 +60,14 @@ int64_t ged_rank_group_member(const ged_rank_group_t *group, int64_t rank, int64
 /* Whether the pattern divides that many ranks into whole groups. */
 bool ged_rank_group_fits(const ged_rank_group_t *group, int64_t ranks);
 
+/* Finds the pattern under which some ranks, in that order, are a group. False if there is none. */
+bool ged_rank_group_from_list(const int64_t *ranks, size_t count, ged_rank_group_t *out);
+
+/* The group of all ranks that some groups connect, directly or through one another. False unless
+ * they all lie along the axes of one mesh. */
+bool ged_rank_groups_join(const ged_rank_group_t *groups, size_t count, int64_t ranks,
+                          ged_rank_group_t *out);
+
 bool ged_same_rank_group(const ged_rank_group_t *a, const ged_rank_group_t *b);
 
 /* A group as an op's attribute, which points into it: a stride and a size for each factor. */

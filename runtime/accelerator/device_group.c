@@ -181,9 +181,10 @@ ged_status_t ged_accelerator_run_collective(const ged_party_t *parties, uint32_t
 bool ged_device_group_find_comm(ged_accelerator_context_t *context,
                                 const ged_collective_t *collective, ged_comm_call_t *out) {
   uint32_t replicas = ged_device_group_replicas(context);
-  *out = (ged_comm_call_t){
-      .size = (uint32_t)ged_rank_group_size(&collective->group, replicas),
-      (uint32_t)ged_rank_group_position(&collective->group, context->common.rank % replicas)};
+  ged_rank_group_t group = ged_collective_group(collective, replicas);
+  *out =
+      (ged_comm_call_t){.size = (uint32_t)ged_rank_group_size(&group, replicas),
+                        (uint32_t)ged_rank_group_position(&group, context->common.rank % replicas)};
   pthread_mutex_lock(&context->accelerator->platform->mutex);
   if (out->size > 1) out->comm = group_comm(context, collective);
   bool agreed = !out->comm || out->comm->agreed;

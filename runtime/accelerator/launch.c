@@ -112,12 +112,10 @@ static ged_status_t transfer(const call_t *call) {
 /* The communicator knows the number. Its bytes are set one by one, which needs no staging. */
 static ged_status_t write_rank(const call_t *call) {
   ged_context_t *context = &call->context->common;
-  uint64_t number = 0;
-  if (context->communicator) {
-    ged_party_t party = {call->kernel->collective, NULL, (char *)&number, context};
-    ged_communicator_enter(context->communicator, context->rank, &party, 1);
-    GED_TRY(ged_communicator_leave(context->communicator, context->rank));
-  }
+  int64_t number = 0;
+  if (context->communicator)
+    GED_TRY(at_node(call, ged_communicator_position(context->communicator, context->rank,
+                                                    call->kernel->collective, &number)));
   char *byte = call->launch->addresses[0];
   GED_TRY(
       at_node(call, GED_DRIVER(call->driver, queue_fill, byte, 0, sizeof number, call->stream)));

@@ -30,41 +30,8 @@ const ged_collective_t *ged_collective_describe(const ged_kernel_t *kernel, cons
   return c;
 }
 
-ged_rank_group_t ged_collective_group(const ged_collective_t *collective, uint32_t replicas) {
-  bool all = ged_rank_group_size(&collective->group, replicas) == replicas;
-  return all ? (ged_rank_group_t){0} : collective->group;
-}
-
-/* The least stride above `stride` at which a factor of any group starts or ends. */
-static int64_t next_bound(const ged_rank_group_t *groups, size_t count, int64_t stride,
-                          int64_t replicas) {
-  int64_t next = replicas;
-  for (const ged_rank_group_t *group = groups; group < groups + count; group++)
-    for (int i = 0; i < group->count; i++) {
-      int64_t start = group->factors[i].stride, end = start * group->factors[i].size;
-      if (end > stride) next = ged_min(next, start > stride ? start : end);
-    }
-  return next;
-}
-
-bool ged_rank_groups_join(const ged_rank_group_t *groups, size_t count, uint32_t replicas,
-                          ged_rank_group_t *out) {
-  *out = (ged_rank_group_t){1, {{1, 1}}};
-  for (int64_t stride = 1, next; stride < replicas; stride = next) {
-    next = next_bound(groups, count, stride, replicas);
-    if (next % stride) return false;
-    bool spanned = false;
-    for (size_t i = 0; i < count; i++) spanned |= ged_rank_group_position(&groups[i], stride) != 0;
-    if (!spanned) continue;
-    int last = out->count - 1;
-    if (out->factors[last].stride * out->factors[last].size != stride) {
-      if (out->factors[last].size > 1) last = out->count++;
-      if (last == GED_MESH_AXES) return false;
-      out->factors[last].stride = stride;
-    }
-    out->factors[last].size = next / out->factors[last].stride;
-  }
-  return true;
+ged_rank_group_t ged_group_among(const ged_rank_group_t *group, uint32_t replicas) {
+  return ged_rank_group_size(group, replicas) == replicas ? (ged_rank_group_t){0} : *group;
 }
 
 ged_rows_t ged_rows_given(const ged_collective_t *collective, int64_t position) {
@@ -99,14 +66,14 @@ static ged_status_t check_stage(int64_t stage, uint32_t stages) {
 ged_status_t ged_collective_check(const ged_collective_t *collective, uint32_t stages,
                                   uint32_t replicas, uint32_t rank) {
   if (!collective->row_major) return ged_invalid("its tensors must be row-major");
-  const ged_rank_group_t *group = &collective->group;
-  if (!ged_rank_group_fits(group, replicas))
+  ged_rank_group_t group = ged_collective_group(collective, replicas);
+  if (!ged_rank_group_fits(&group, replicas))
     return ged_invalid("%" PRIu32 " ranks do not form whole groups of its kind", replicas);
-  int64_t size = ged_rank_group_size(group, replicas);
+  int64_t size = ged_rank_group_size(&group, replicas);
   switch (collective->op) {
   case GED_OP_ALL_GATHER:
   case GED_OP_HALO:
-    return check_rows(collective, size, ged_rank_group_position(group, rank % replicas));
+    return check_rows(collective, size, ged_rank_group_position(&group, rank % replicas));
   case GED_OP_ALL_TO_ALL:
   case GED_OP_REDUCE_SCATTER: return check_size(collective->given.dims[0], size);
   case GED_OP_SEND_RECEIVE:
@@ -127,4 +94,13 @@ bool ged_collectives_agree(const ged_collective_t *a, const ged_collective_t *b)
 ged_rows_t ged_rows_common(ged_rows_t a, ged_rows_t b) {
   int64_t first = a.first > b.first ? a.first : b.first, end = a.end < b.end ? a.end : b.end;
   return (ged_rows_t){first, end > first ? end : first};
+}
+
+void ged_digests_add(ged_digests_t *digests, ged_group_digest_t digest, ged_arena_t *arena) {
+  for (size_t i = 0; i < digests->size; i++) {
+    if (!ged_same_rank_group(&digests->data[i].group, &digest.group)) continue;
+    digests->data[i].sum += digest.sum;
+    return;
+  }
+  GED_PUSH(arena, digests, digest);
 }

@@ -37,14 +37,14 @@ typedef struct {
 const ged_collective_t *ged_collective_describe(const ged_kernel_t *kernel, const char *node,
                                                 ged_arena_t *arena);
 
-/* The collective's group in a stage of that many replicas. One that lists all of them comes out as
- * the empty group, so that the two meet. */
-ged_rank_group_t ged_collective_group(const ged_collective_t *collective, uint32_t replicas);
+/* What a group means in a stage of that many replicas. One of that size is all of them, and comes
+ * out as the empty group, so that the two meet. */
+ged_rank_group_t ged_group_among(const ged_rank_group_t *group, uint32_t replicas);
 
-/* The group of all ranks that some groups connect, directly or through one another. Returns false
- * unless they all lie along the axes of one mesh. */
-bool ged_rank_groups_join(const ged_rank_group_t *groups, size_t count, uint32_t replicas,
-                          ged_rank_group_t *out);
+static inline ged_rank_group_t ged_collective_group(const ged_collective_t *collective,
+                                                    uint32_t replicas) {
+  return ged_group_among(&collective->group, replicas);
+}
 
 /* Refuses operands that are not this rank's share, and peers that do not exist. */
 GED_MUST_USE ged_status_t ged_collective_check(const ged_collective_t *collective, uint32_t stages,
@@ -59,3 +59,14 @@ ged_rows_t ged_rows_taken(const ged_collective_t *collective, int64_t position);
 
 /* The rows that two ranges have in common. If there are none, `end` is `first`. */
 ged_rows_t ged_rows_common(ged_rows_t a, ged_rows_t b);
+
+/* A sum of digests of a rank's collectives in one group. It is equal for ranks whose collectives
+ * there are alike. */
+typedef struct {
+  ged_rank_group_t group;
+  uint64_t sum;
+} ged_group_digest_t;
+
+typedef GED_VEC(ged_group_digest_t) ged_digests_t; /* One for each group. */
+
+void ged_digests_add(ged_digests_t *digests, ged_group_digest_t digest, ged_arena_t *arena);

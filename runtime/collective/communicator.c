@@ -14,7 +14,9 @@ typedef struct {
   int users; /* Threads that work on its operands. */
   bool failed;
   atomic_bool released;
-  bool vote_passed; /* Its latest vote was, and it has not been told. */
+  bool vote_passed;                 /* Its latest vote was, and it has not been told. */
+  const ged_digests_t *collectives; /* As its latest vote describes them. */
+  bool vote_differs; /* Another rank of one of its groups describes them differently. */
 } participant_t;
 
 /* A collective that some ranks of a group have entered, and others not yet. */
@@ -38,8 +40,6 @@ struct ged_communicator {
 
   uint32_t votes;
   uint32_t waiting_voters;
-  uint64_t collectives; /* As the first of those votes describes them. */
-  bool votes_differ;    /* Another describes them differently. */
 };
 
 ged_communicator_t *ged_communicator_create(ged_device_t *device, uint32_t stages,
@@ -115,7 +115,8 @@ void ged_communicator_reset(ged_communicator_t *communicator) {
   communicator->reason = GED_OK;
   communicator->meeting_count = 0;
   communicator->votes = 0;
-  communicator->votes_differ = false;
+  for (size_t i = 0; i < (size_t)communicator->stages * communicator->replicas; i++)
+    communicator->participants[i].vote_differs = false;
   pthread_mutex_unlock(&communicator->mutex);
 }
 
@@ -149,7 +150,8 @@ static bool is_awaited(const ged_communicator_t *c, uint32_t rank) {
 static ged_vote_t count_votes(const ged_communicator_t *c, uint32_t rank) {
   if (c->participants[rank].vote_passed) return GED_VOTE_PASSED;
   if (c->reason) return GED_VOTE_LOST;
-  return c->votes_differ || is_awaited(c, rank) ? GED_VOTE_NEEDED : GED_VOTE_PENDING;
+  return c->participants[rank].vote_differs || is_awaited(c, rank) ? GED_VOTE_NEEDED
+                                                                   : GED_VOTE_PENDING;
 }
 
 ged_vote_t ged_communicator_poll_vote(ged_communicator_t *communicator, uint32_t rank) {
@@ -171,15 +173,47 @@ static void release_voters(ged_communicator_t *c) {
   }
 }
 
+static uint64_t digest_in(const ged_communicator_t *c, uint32_t rank,
+                          const ged_rank_group_t *group) {
+  const ged_digests_t *digests = c->participants[rank].collectives;
+  uint64_t sum = 0;
+  for (size_t i = 0; digests && i < digests->size; i++) {
+    ged_rank_group_t own = ged_group_among(&digests->data[i].group, c->replicas);
+    if (ged_same_rank_group(&own, group)) sum += digests->data[i].sum;
+  }
+  return sum;
+}
+
+/* Compares each rank's vote with that of the next rank round each of its groups. All have voted,
+ * and the mutex is held. */
+static bool votes_agree(ged_communicator_t *c) {
+  bool agree = true;
+  for (uint32_t rank = 0; rank < c->stages * c->replicas; rank++) {
+    const ged_digests_t *digests = c->participants[rank].collectives;
+    for (size_t i = 0; digests && i < digests->size; i++) {
+      ged_rank_group_t group = ged_group_among(&digests->data[i].group, c->replicas);
+      if (ged_rank_group_fits(&group, c->replicas)) {
+        int64_t position = (ged_rank_group_position(&group, rank % c->replicas) + 1) %
+                           ged_rank_group_size(&group, c->replicas);
+        uint32_t next = member_of(c, &group, rank, (uint32_t)position);
+        if (digest_in(c, rank, &group) == digest_in(c, next, &group)) continue;
+      }
+      c->participants[rank].vote_differs = true;
+      agree = false;
+    }
+  }
+  return agree;
+}
+
 /* Processes keep no variables past a failure, so a rank among them commits by itself. */
-void ged_communicator_vote(ged_communicator_t *communicator, uint32_t rank, uint64_t collectives) {
+void ged_communicator_vote(ged_communicator_t *communicator, uint32_t rank,
+                           const ged_digests_t *collectives) {
   ged_communicator_t *c = communicator;
   uint32_t size = c->stages * c->replicas;
   pthread_mutex_lock(&c->mutex);
   c->participants[rank].vote_passed = c->device->link;
-  if (!c->device->link && c->votes++ == 0) c->collectives = collectives;
-  c->votes_differ |= c->collectives != collectives;
-  if (c->votes == size && !c->reason && !c->votes_differ) {
+  c->participants[rank].collectives = collectives;
+  if (!c->device->link && ++c->votes == size && !c->reason && votes_agree(c)) {
     for (uint32_t i = 0; i < size; i++) c->participants[i].vote_passed = true;
     c->votes = 0;
   }
@@ -304,16 +338,22 @@ static ged_status_t run_over_link(ged_communicator_t *c, uint32_t rank) {
   return at_node(c, rank, status);
 }
 
+ged_status_t ged_communicator_position(const ged_communicator_t *communicator, uint32_t rank,
+                                       const ged_collective_t *op, int64_t *out) {
+  GED_TRY(ged_collective_check(op, communicator->stages, communicator->replicas, rank));
+  ged_rank_group_t group = ged_collective_group(op, communicator->replicas);
+  *out = ged_rank_group_position(&group, rank % communicator->replicas);
+  return GED_OK;
+}
+
 static ged_status_t meet(ged_communicator_t *c, uint32_t rank, int threads) {
   const ged_collective_t *collective = c->parties[rank].collective;
   participant_t *participant = &c->participants[rank];
   GED_TRY(ged_status_clone(c->reason));
+  if (collective->op == GED_OP_RANK)
+    return at_node(
+        c, rank, ged_communicator_position(c, rank, collective, (int64_t *)c->parties[rank].taken));
   GED_TRY(at_node(c, rank, ged_collective_check(collective, c->stages, c->replicas, rank)));
-  if (collective->op == GED_OP_RANK) {
-    *(int64_t *)c->parties[rank].taken =
-        ged_rank_group_position(&collective->group, rank % c->replicas);
-    return GED_OK;
-  }
   if (c->device->link) return run_over_link(c, rank);
   if (collective->op != GED_OP_SEND_RECEIVE) {
     participant->awaits = GROUP;

@@ -11,6 +11,7 @@
  * (runtime/exec/transaction.h). This header is for the owner and the executor; back ends use
  * rendezvous.h. */
 #pragma once
+#include "runtime/collective/collective.h"
 #include "runtime/device/device.h"
 
 typedef struct ged_communicator ged_communicator_t;
@@ -31,9 +32,11 @@ void ged_communicator_abort(ged_communicator_t *communicator, ged_status_t reaso
 GED_MUST_USE ged_status_t ged_communicator_check(ged_communicator_t *communicator);
 
 /* Casts a rank's vote to commit a step that assigns to variables. A rank votes once nothing more in
- * its step can fail. `collectives` is a digest of the step's collectives, and must be equal for all
- * ranks. */
-void ged_communicator_vote(ged_communicator_t *communicator, uint32_t rank, uint64_t collectives);
+ * its step can fail. `collectives` describes those of the step, and must be equal within each
+ * group. It is in use until the vote has passed or been lost, and is NULL if the verifier has
+ * matched them. */
+void ged_communicator_vote(ged_communicator_t *communicator, uint32_t rank,
+                           const ged_digests_t *collectives);
 
 typedef enum {
   GED_VOTE_PENDING,

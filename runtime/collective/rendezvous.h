@@ -20,5 +20,10 @@ bool ged_communicator_released(const ged_communicator_t *communicator, uint32_t 
 GED_MUST_USE ged_status_t ged_communicator_leave(const ged_communicator_t *communicator,
                                                  uint32_t rank);
 
+/* What the op Rank gives a rank. It may be asked at any time, even within a collective. */
+GED_MUST_USE ged_status_t ged_communicator_position(const ged_communicator_t *communicator,
+                                                    uint32_t rank, const ged_collective_t *op,
+                                                    int64_t *out);
+
 /* What the back end's create_device_group made for the communicator. */
 ged_device_group_t *ged_communicator_device_group(const ged_communicator_t *communicator);

@@ -35,7 +35,7 @@ static ged_status_t vote(run_t *run) {
   transaction->state = rank->communicator ? GED_STEP_VOTED : GED_STEP_COMMITTED;
   if (rank->communicator)
     ged_communicator_vote(rank->communicator, rank->number,
-                          rank->deployed ? 0 : transaction->collectives);
+                          rank->deployed ? NULL : &transaction->collectives);
   return GED_OK;
 }
 

@@ -50,6 +50,14 @@ static bool is_collective(const ged_device_program_t *work, size_t task) {
   return operation && ged_op_is(operation->op, GED_COLLECTIVE);
 }
 
+static void note_collective(const finder_t *f, const ged_operation_t *operation) {
+  const ged_type_t *type = &operation->type;
+  uint64_t digest = ged_hash(type->dtype, type->dims, (size_t)type->rank * sizeof(int64_t));
+  ged_digests_add(&f->effects->collectives,
+                  (ged_group_digest_t){ged_rank_group_of(operation->op, operation->attrs), digest},
+                  f->arena);
+}
+
 void ged_effects_find(const Ged__V1__Plan *plan, const ged_device_program_t *work,
                       ged_arena_t *arena, ged_effects_t *out) {
   *out = (ged_effects_t){.first_fallible = SIZE_MAX};
@@ -64,9 +72,7 @@ void ged_effects_find(const Ged__V1__Plan *plan, const ged_device_program_t *wor
       if (ged_op_checks_data(operation->op, operation->type.dtype))
         note_fallible(&f, task, operation);
     note_writes(&f, task);
-    const ged_type_t *type = &kernel->operations->type;
-    if (is_collective(work, task))
-      out->collectives += ged_hash(type->dtype, type->dims, (size_t)type->rank * sizeof(int64_t));
+    if (is_collective(work, task)) note_collective(&f, kernel->operations);
   }
   ged_arena_clear(&scratch);
 }

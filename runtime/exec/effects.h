@@ -27,7 +27,7 @@ typedef struct {
   size_t first_fallible; /* The first task that can fail on data, or SIZE_MAX. */
   /* Once this many tasks have run, `checks` tell whether any of the rest would fail. */
   size_t decided_after;
-  uint64_t collectives; /* A sum of digests, equal for programs whose collectives are alike. */
+  ged_digests_t collectives;
 } ged_effects_t;
 
 /* Finds the effects of `work`, whose kernels have been decoded. *out lies in `arena`. */

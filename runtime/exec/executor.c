@@ -184,7 +184,9 @@ static ged_status_t prepare_range(run_t *run) {
     GED_TRY(start(run));
     run->program->work.range = (ged_task_range_t){0};
     run->spans = take_spans(run);
-    run->rank->transaction.collectives += run->program->effects.collectives;
+    const ged_digests_t *digests = &run->program->effects.collectives;
+    for (size_t i = 0; i < digests->size; i++)
+      ged_digests_add(&run->rank->transaction.collectives, digests->data[i], &run->rank->memory);
   }
   GED_TRY(ged_commit_next_range(run));
   run->has_range = true;

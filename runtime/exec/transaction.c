@@ -41,7 +41,7 @@ void ged_transaction_begin(ged_transaction_t *transaction) {
   forget_copies(transaction);
   transaction->state = GED_STEP_OPEN;
   transaction->unconfirmed = false;
-  transaction->collectives = 0;
+  transaction->collectives.size = 0;
   transaction->timed = NULL;
 }
 

@@ -28,10 +28,9 @@ typedef struct {
     GED_STEP_VOTED,           /* The rank waits for the others' votes. */
     GED_STEP_COMMITTED,
   } state;
-  bool unconfirmed; /* An accelerator has been given tasks that may yet fail on data. */
-  /* A digest of the collectives in the step's programs so far. See ged_effects_t. */
-  uint64_t collectives;
-  ged_program_t *timed; /* The last program, if it started at `started_ns`. */
+  bool unconfirmed;          /* An accelerator has been given tasks that may yet fail on data. */
+  ged_digests_t collectives; /* Those of the step's programs so far. */
+  ged_program_t *timed;      /* The last program, if it started at `started_ns`. */
   int64_t started_ns;
 } ged_transaction_t;
 

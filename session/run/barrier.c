@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "core/plan/group.h"
 #include "core/plan/tensor_info.h"
 #include "session/run/lockstep.h"
 
@@ -63,11 +64,15 @@ static const Ged__V1__TensorInfo *port_of(const Ged__V1__Plan *plan, size_t inde
   return NULL;
 }
 
+/* Graphs that list their ranks are exported for one rank each, and so differ. */
 static ged_status_t check_same_plan(const ged_group_member_t *first,
                                     const ged_group_member_t *other) {
   const Ged__V1__Plan *a = ged_plan_message(first->participant->plan);
   const Ged__V1__Plan *b = ged_plan_message(other->participant->plan);
   if (strcmp(a->key, b->key) == 0) return GED_OK;
+  if (a->n_rank_lists && b->n_rank_lists)
+    return ged_status_wrap(ged_plans_check_fellows(a, b, first->group->size),
+                           "the graphs of ranks 0 and %" PRIu32, other->rank);
   for (size_t i = 0; port_of(a, i) && port_of(b, i); i++) {
     ged_type_t x = ged_tensor_info_type(port_of(a, i)), y = ged_tensor_info_type(port_of(b, i));
     if (!ged_same_type(&x, &y))

@@ -288,9 +288,10 @@ static void met(void *context, ged_status_t status) {
 static ged_status_t take_participant(ged_run_t *run) {
   ged_group_member_t *member = run->graph->session ? run->graph->session->member : NULL;
   if (!ged_plan_needs_group(run->graph->plan)) return GED_OK;
-  if (!member) return ged_plan_check_group(run->graph->plan, NULL, 0);
+  if (!member) return ged_plan_check_group(run->graph->plan, NULL, 0, 0);
   if (!member->group->failure) /* Which the run reports instead. */
-    GED_TRY(ged_plan_check_group(run->graph->plan, member->group->name, member->group->size));
+    GED_TRY(ged_plan_check_group(run->graph->plan, member->group->name, member->group->size,
+                                 member->rank));
   run->participant = (ged_participant_t){run->graph->plan, run->steps,    run->loop_io,
                                          group_changed,    acquire_locks, begin_slice_in_group,
                                          end_slice,        met,           run};

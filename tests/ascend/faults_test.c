@@ -78,6 +78,12 @@ Test(faults, in_the_tasks_and_sends_of_a_pipeline) {
   expect_each_fault_survived(descent, options, "any", 41);
 }
 
+Test(faults, in_the_tasks_and_calls_of_several_groups) {
+  const Ged__V1__BuildOptions *options = OPTIONS(.devices = 4, .tensor_parallel = 2);
+  expect_each_fault_survived(descent, options, "task", 7);
+  expect_each_fault_survived(descent, options, "any", 37);
+}
+
 Test(faults, in_each_call_of_the_start) {
   char call[64];
   for (int number = 1;; number++) {

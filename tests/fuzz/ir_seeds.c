@@ -4,6 +4,7 @@
 
 #include "tests/fuzz/choices.h"
 #include "tests/support/flow.h"
+#include "tests/support/mesh_plan.h"
 #include "tests/support/train_step.h"
 
 static void save(const char *folder, const char *target, int number, const void *data,
@@ -44,8 +45,20 @@ static ged_plan_t *try_plan(const char *text, const Ged__V1__BuildOptions *optio
   return plan;
 }
 
+/* No random graph has blocks of weights and variables, and several groups. */
+static void save_mesh_plan(const char *folder) {
+  ged_arena_t arena = {0};
+  ged_plan_t *plan;
+  if (ged_plan_create(mesh_plan(&arena), &arena, &plan)) exit(1);
+  size_t size;
+  const uint8_t *file = ged_plan_file(plan, &size);
+  save(folder, "plan", -1, file, size);
+  ged_plan_release(plan);
+}
+
 int main(int argc, char **argv) {
   if (argc != 3) return 2;
+  save_mesh_plan(argv[1]);
   for (int number = 0; number < strtol(argv[2], NULL, 10); number++) {
     uint64_t seed = (uint64_t)number << 20;
     char *text = seeded_graph(number, &seed);

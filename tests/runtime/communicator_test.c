@@ -1,6 +1,7 @@
 /* Separate models whose collectives meet, on one thread of the device. */
 #include "runtime/collective/communicator.h"
 
+#include "runtime/device/backend.h"
 #include "tests/support/harness.h"
 
 enum { MAX_RANKS = 4, RANKS = 3, ROOM = 64 };
@@ -11,6 +12,8 @@ typedef struct {
   ged_loop_t loop;
   _Alignas(8) char input[ROOM], output[ROOM];
   ged_status_t status;
+  ged_region_t variables[2], *bound[2];
+  _Alignas(8) char held[2][ROOM];
 } member_t;
 
 /* Each text makes %y of %x. A rank without one has been lost. */
@@ -30,7 +33,10 @@ static void meet_among(uint32_t size, uint32_t stages, const char *const *texts,
     member_t *m = &members[count];
     m->inputs[0] = m->input;
     m->outputs[0] = m->output;
-    m->loop = (ged_loop_t){m->inputs, m->outputs, .iterations = 1};
+    for (int i = 0; i < 2; i++)
+      *(m->bound[i] = &m->variables[i]) =
+          (ged_region_t){m->held[i], ROOM, .memory = device->memory};
+    m->loop = (ged_loop_t){m->inputs, m->outputs, m->bound, 1};
     ranks[count].loop = &m->loop;
     ASSERT_OK(ged_model_load(context, plan, NULL, NULL, &ranks[count].model));
     ged_plan_release(plan);
@@ -180,4 +186,24 @@ Test(communicator, ranks_whose_groups_do_not_match_get_an_error) {
   expect_group_failure(EACH(row, column, column, row), "that the others never reach");
   expect_group_failure(FOUR(IN_GROUP("1", "AllReduce %x", "1,3")), "do not form whole groups");
   expect_group_failure(FOUR(IN_GROUP("4", "AllToAll %x", "1,2")), "for 4 ranks, and there are 2");
+}
+
+#define ADDING(size)                                                                               \
+  "%x = Input u8[" size "]\n%v = Variable u8[" size "]\n%y = AllReduce %x group=[1,2]\n"           \
+  "%new = Add %v %y\nAssign %v %new"
+
+Test(communicator, a_step_commits_only_if_the_ranks_of_each_group_agree) {
+  for (int agree = 0; agree < 2; agree++) {
+    member_t members[MAX_RANKS] = {{.input = {1}}, {.input = {2}}, {.input = {3}}, {.input = {4}}};
+    meet_among(MAX_RANKS, 1,
+               EACH(ADDING("1"), ADDING("1"), ADDING("2"), agree ? ADDING("2") : ADDING("3")),
+               members);
+    for (int i = 0; i < MAX_RANKS; i++) {
+      if (agree)
+        ASSERT_OK(members[i].status);
+      else
+        EXPECT_ERROR(members[i].status, "ranks disagree: rank 2");
+      cr_expect_eq(members[i].held[0][0], agree * (i < 2 ? 3 : 7));
+    }
+  }
 }

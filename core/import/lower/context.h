@@ -27,7 +27,7 @@ typedef struct {
   import_scope_t *scope; /* The graph in which the builder builds. */
   const ged_options_t *options;
   ged_graph_t *root;   /* The model's graph, which holds the notes. */
-  const char *group;   /* The ranks that GE's collectives have named so far, or NULL. */
+  const char *group;   /* The first group of GE's collectives, or NULL. */
   import_node_t *call; /* The innermost function call that is being inlined, or NULL. */
   int depth;           /* Of subgraphs and calls. */
   int64_t unrolled;    /* Counted against IMPORT_MAX_UNROLLED. */

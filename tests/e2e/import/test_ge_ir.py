@@ -139,6 +139,8 @@ OWN = np.float32([[[1]], [[10]]])
     [
         ["tp", "tp"],
         [WORLD, PAIR, {}],
+        ["rank_list=1,3"],
+        ["rank_list=7,2"],
         ["tag=a;rank_list=2,3", {"group": "b", "ranklist": [2, 3]}],
     ],
     ids=str,
@@ -156,10 +158,11 @@ def test_a_group_of_one_rank_gives_its_own_values(daemon, tmp_path):
 @pytest.mark.parametrize(
     ("groups", "words"),
     [
-        (["tp", "dp"], "among the same ranks"),
-        (["tp", WORLD], "among the same ranks"),
-        ([PAIR, "tag=b;rank_list=0,2"], "among the same ranks"),
-        ([PAIR, "tag=b;rank_list=0,1,2"], "among the same ranks"),
+        (["tp", "dp"], "each must list its ranks"),
+        (["tp", WORLD], "each must list its ranks"),
+        ([PAIR, "tp"], "each must list its ranks"),
+        ([PAIR, "tag=b;rank_list=0,2"], "list 2 ranks, 0,2, and the 2 ranks"),
+        ([WORLD, "tag=b;rank_list=2,3"], "list 2 ranks, 2,3, and the 2 ranks"),
         (["rank_list=a"], "malformed"),
         (["ob"], 'in group "ob", and the session has joined'),
         (["tag=b;rank_list=0,1,2"], "list 3 ranks"),
@@ -169,6 +172,56 @@ def test_a_group_of_one_rank_gives_its_own_values(daemon, tmp_path):
 def test_a_group_that_is_not_the_sessions_is_refused(daemon, tmp_path, groups, words):
     with pytest.raises(ged.Error, match=words):
         run_ranks(daemon, [all_reduces(tmp_path, *groups)] * 2, OWN)
+
+
+def listing(ranks):
+    return {"group": f"tag=ptd:1;rank_list={','.join(map(str, ranks))}"}
+
+
+def own_folder(tmp_path, rank):
+    (tmp_path / str(rank)).mkdir()
+    return tmp_path / str(rank)
+
+
+def test_each_rank_runs_its_own_export_in_several_groups(daemon, tmp_path):
+    """Six ranks: tensor groups of 2 and data groups of 3. Each graph holds its rank's number."""
+    grid, values = np.arange(6).reshape(3, 2), floats(6, 6, 2)
+    models, wanted = [], []
+    for rank in range(6):
+        g, row, column = Graph(), grid[rank // 2], grid[:, rank % 2]
+        x = g.op("Add", g.data("x", [6, 2]), np.float32(rank))
+        tensor, data = listing(row), {"group": f"dp{rank % 2}", "ranklist": column.tolist()}
+        results = [
+            g.op("HcomAllReduce", g.op("HcomAllReduce", x, **tensor), reduction="max", **data),
+            g.op("HcomAllGather", x, rank_size=2, **tensor),
+            g.op("HcomReduceScatter", x, rank_size=3, **data),
+            g.op("HcomAllToAll", x, **data),
+            g.op("HcomBroadcast", x, root_rank=2, **data),
+            g.op("HcomAllReduce", x, group=WORLD),
+        ]
+        models.append(g.returns(*results).save(own_folder(tmp_path, rank)))
+        xs = values + np.arange(6, dtype="f")[:, None, None]
+        shares = xs[column].reshape(3, 3, 2, 2)[:, rank // 2]
+        wanted.append([xs[grid].sum(1).max(0), np.concatenate(xs[row]), shares.sum(0)])
+        wanted[-1] += [shares.reshape(6, 2), xs[column[2]], xs.sum(0)]
+    for outputs, expected in zip(run_ranks(daemon, models, values[:, None]), wanted, strict=True):
+        assert_outputs(outputs, expected)
+
+
+@pytest.mark.parametrize(
+    ("lists", "words"),
+    [
+        ([[2, 3], [2, 3], [0, 1], [0, 1]], "list ranks 2,3, and the session is rank 0"),
+        ([[0, 3], [1, 2], [1, 2], [0, 3]], "do not divide evenly"),
+        ([[0, 1], [1, 3], [0, 2], [2, 3]], "that the others never reach"),
+        ([[2, 3], [4, 5]], "one lists ranks 2,3, and the other 4,5"),
+    ],
+    ids=str,
+)
+def test_lists_that_do_not_fit_together_are_refused(daemon, tmp_path, lists, words):
+    models = [all_reduces(own_folder(tmp_path, r), listing(each)) for r, each in enumerate(lists)]
+    with pytest.raises(ged.Error, match=words):
+        run_ranks(daemon, models, np.ones((len(lists), 1, 1), "f"))
 
 
 def test_a_broadcast_needs_its_root(daemon, package_session, tmp_path):
