@@ -12,7 +12,7 @@ ged_suite(onnx ged_core)
 add_library(ged_ir_text STATIC support/ir_text/parse.c support/ir_text/scan.c)
 target_link_libraries(ged_ir_text PUBLIC ged_core)
 
-add_library(ged_harness STATIC support/harness.c support/random_flow.c support/random_graph.c
+add_library(ged_harness STATIC support/harness.c support/random_flow.c support/random_graph.c support/random_model.c
             support/train_step.c support/unroll.c support/open_graph.c support/mesh_plan.c)
 target_link_libraries(ged_harness PUBLIC ged_ir_text ged_taskgen ged_runtime PkgConfig::CRITERION)
 ged_suite(core ged_ir_text)

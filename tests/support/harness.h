@@ -73,6 +73,9 @@ ged_status_t try_open_reference(const char *text, uint64_t seed,
 /* A seeded graph of every kind of op, on which expect_reference holds. The caller frees it. */
 char *random_graph(uint64_t seed, int size);
 
+/* The same of a small language model, with random blocks of attention, experts and the like. */
+char *random_model(uint64_t seed);
+
 /* A copy of a graph in which many sizes are symbols, known only at run time. For each symbol the
  * copy has one more input, whose length in bytes gives its value. *out_sizes gets the original
  * sizes, and lasts as long as `known`. */
