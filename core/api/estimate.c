@@ -15,7 +15,7 @@ static Ged__V1__BuildOptions *chosen_options(const Ged__V1__Plan *whole, ged_are
     options->cut = (char *)ged_cut_words[deployment->cut - GED__V1__CUT__CUT_NONE];
   options->shard = deployment->shard;
   options->pipeline_stages = (uint32_t)deployment->n_ranks / deployment->replicas;
-  if (deployment->micro_batches) options->micro_batches = deployment->micro_batches;
+  options->micro_batches = (uint32_t)ged_max(deployment->micro_batches, 1);
   options->tensor_parallel = (uint32_t)ged_max(deployment->tensor_parallel, 1);
   options->context_parallel = (uint32_t)ged_max(deployment->context_parallel, 1);
   options->expert_parallel = (uint32_t)ged_max(deployment->expert_parallel, 1);

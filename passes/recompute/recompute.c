@@ -33,8 +33,13 @@ static const ged_node_t *source_of(const recomputer_t *r, const ged_value_t *val
   return r->step.storages[value->id]->producer;
 }
 
-/* An embedding is what passes to the first layer. */
+/* An embedding is what passes to the first layer. Where ranks divide its table, that is the sum of
+ * their look-ups, each of which zeroes the rows that it lacks. */
 static bool is_embedding(const recomputer_t *r, const ged_node_t *node) {
+  if (node->op == GED_OP_REDUCE_SCATTER || node->op == GED_OP_ALL_REDUCE) {
+    const ged_node_t *term = source_of(r, ged_input(node, 0));
+    return term->op == GED_OP_SELECT && is_embedding(r, source_of(r, ged_input(term, 1)));
+  }
   return node->op == GED_OP_GATHER && ged_step_source(&r->step, ged_input(node, 0))->parameter &&
          !ged_step_source(&r->step, ged_input(node, 1))->activation;
 }

@@ -9,18 +9,21 @@ typedef struct ged_stage_sums {
   double sent_bytes; /* To both neighbours, for the whole batch. */
 } stage_sums_t;
 
-static void add_layer(stage_sums_t *stage, const ged_layer_profile_t *layer) {
-  double sums[sizeof layer->sums / sizeof(double)], terms[GED_COUNT(sums)];
-  memcpy(sums, &stage->sums, sizeof sums);
-  memcpy(terms, &layer->sums, sizeof terms);
-  for (size_t i = 0; i < GED_COUNT(sums); i++) sums[i] += terms[i];
-  memcpy(&stage->sums, sums, sizeof sums);
+static void add_peaks(stage_sums_t *stage, const ged_layer_profile_t *layer) {
   stage->working.rows = fmax(stage->working.rows, layer->working.rows);
   stage->working.fixed = fmax(stage->working.fixed, layer->working.fixed);
   stage->loss_bytes = fmax(stage->loss_bytes, layer->loss_bytes);
-  for (int i = 0; i < GED_PARAMETER_CLASSES; i++)
-    stage->largest_read_bytes =
-        fmax(stage->largest_read_bytes, layer->sums.parameters[i].read_bytes);
+  stage->largest_read_bytes = fmax(stage->largest_read_bytes, layer->largest_read_bytes);
+}
+
+/* Ends one stage's run of layers, and starts another's with layer `next`. */
+static void add_boundary(const ged_profile_t *profile, int64_t next, stage_sums_t *before,
+                         stage_sums_t *after) {
+  ged_add_layer_sums(&before->sums, &profile->layers[next - 1].sums, 1);
+  ged_add_layer_sums(&after->sums, &profile->layers[next - 1].sums, -1);
+  double one_way = profile->layers[next].crossing_bytes / (profile->trains ? 2 : 1);
+  before->sent_bytes += one_way;
+  after->sent_bytes += one_way;
 }
 
 /* The balance hardly depends on a micro-batch's rows, so one serves for all. */
@@ -40,12 +43,11 @@ ged_stage_layout_t ged_lay_out_stages(ged_profile_t *profile, int64_t stages,
   if (stages > 1) ged_balance_stages(layers, count, stages * virtual_stages, arena);
   for (int64_t i = 0; i < count; i++) {
     int64_t stage = layout.stage_of[i] = layers[i].stage % stages;
-    add_layer(&layout.sums[stage], &profile->layers[i]);
-    if (i == 0 || layers[i].stage == layers[i - 1].stage) continue;
-    double one_way = layers[i].bytes / (profile->trains ? 2 : 1);
-    layout.sums[stage].sent_bytes += one_way;
-    layout.sums[layout.stage_of[i - 1]].sent_bytes += one_way;
+    add_peaks(&layout.sums[stage], &profile->layers[i]);
+    if (i > 0 && layers[i].stage != layers[i - 1].stage)
+      add_boundary(profile, i, &layout.sums[layout.stage_of[i - 1]], &layout.sums[stage]);
   }
+  ged_add_layer_sums(&layout.sums[stages - 1].sums, &profile->layers[count - 1].sums, 1);
   return layout;
 }
 
@@ -87,34 +89,56 @@ static double total(const double *parts) {
 }
 
 static double collective(const forecaster_t *f, ged_opcode_t op, int class, double bytes) {
-  if (bytes <= 0 || f->replicas[class] == 1) return 0;
-  return ged_collective_seconds(&f->costs, op, bytes, &f->groups[class]);
+  return bytes > 0 ? ged_collective_seconds(&f->costs, op, bytes, &f->groups[class]) : 0;
 }
 
 static double stream_seconds(const forecaster_t *f, double bytes) {
   ged_kernel_work_t work = {f->costs.target->vector_engine, GED_F32, .bytes = bytes, GED_OP_ADD};
-  return ged_work_seconds(&f->costs, &work);
+  return bytes > 0 ? ged_work_seconds(&f->costs, &work) : 0;
+}
+
+/* A pipeline casts its weights once, and holds them. Without stages each pass does it anew. */
+static bool holds_casts(const ged_strategy_t *s) {
+  return s->stages > 1 && s->shard < GED_SHARD_WEIGHT;
 }
 
 /* Sums that are sharded are reduced for each micro-batch, and weights that are sharded are gathered
- * for each pass. */
+ * for each pass. What goes through a bucket is copied on the way. */
+static void add_exchanges(const forecaster_t *f, const ged_parameter_costs_t *p, int class,
+                          stage_seconds_t *out) {
+  ged_shard_t shard = f->strategy->shard;
+  double passes = f->rounds * (1 + f->profile->trains);
+  double updated = fmin(p->weight_bytes, p->sum_bytes);
+  if (shard >= GED_SHARD_GRADIENT) {
+    out->looped[GED_AXIS_DATA] +=
+        f->rounds * (collective(f, GED_OP_REDUCE_SCATTER, class, p->gradient_bytes) +
+                     stream_seconds(f, 2 * p->gradient_bytes));
+  } else {
+    out->once[GED_AXIS_DATA] += collective(f, GED_OP_ALL_REDUCE, class, p->gradient_bytes);
+  }
+  if (shard == GED_SHARD_WEIGHT)
+    out->looped[GED_AXIS_DATA] += passes * (collective(f, GED_OP_ALL_GATHER, class, p->read_bytes) +
+                                            stream_seconds(f, 2 * p->read_bytes));
+  else if (shard)
+    out->once[GED_AXIS_DATA] +=
+        collective(f, GED_OP_ALL_GATHER, class, updated) + stream_seconds(f, 4 * updated);
+}
+
 static void add_parameters(const forecaster_t *f, const ged_parameter_costs_t *p, int class,
                            stage_seconds_t *out) {
   ged_shard_t shard = f->strategy->shard;
-  double *each = &out->looped[GED_AXIS_DATA], *once = &out->once[GED_AXIS_DATA];
-  double summed = p->gradient_bytes / (shard >= GED_SHARD_GRADIENT ? f->replicas[class] : 1);
-  if (shard >= GED_SHARD_GRADIENT)
-    *each += f->rounds * collective(f, GED_OP_REDUCE_SCATTER, class, p->gradient_bytes);
+  double summed = p->sum_bytes / (shard >= GED_SHARD_GRADIENT ? f->replicas[class] : 1);
+  if (f->accumulates) {
+    out->looped[GED_TIME_COMPUTE] += f->rounds * stream_seconds(f, 2 * summed);
+    out->once[GED_TIME_COMPUTE] += stream_seconds(f, 3.5 * summed);
+  }
+  if (holds_casts(f->strategy))
+    out->once[GED_TIME_COMPUTE] += p->cast_seconds;
   else
-    *once += collective(f, GED_OP_ALL_REDUCE, class, p->gradient_bytes);
-  if (shard == GED_SHARD_WEIGHT)
-    *each += f->rounds * (1 + f->profile->trains) *
-             collective(f, GED_OP_ALL_GATHER, class, p->read_bytes);
-  else if (shard)
-    *once += collective(f, GED_OP_ALL_GATHER, class, fmin(p->weight_bytes, p->gradient_bytes));
-  if (f->accumulates && summed > 0)
-    out->looped[GED_TIME_COMPUTE] += f->rounds * stream_seconds(f, 2.5 * summed);
+    out->looped[GED_TIME_COMPUTE] += f->rounds * (1 + f->profile->trains) * p->cast_seconds /
+                                     (shard == GED_SHARD_WEIGHT ? f->replicas[class] : 1);
   out->once[GED_TIME_UPDATE] += p->update_seconds / (shard ? f->replicas[class] : 1);
+  if (f->replicas[class] > 1) add_exchanges(f, p, class, out);
 }
 
 static stage_seconds_t time_stage(const forecaster_t *f, const stage_sums_t *stage, int64_t index) {
@@ -123,7 +147,6 @@ static stage_seconds_t time_stage(const forecaster_t *f, const stage_sums_t *sta
   stage_seconds_t out = {0};
   for (int i = 0; i < GED_TIME_KINDS; i++)
     out.looped[i] = batches * f->price_scale * f->prices.layer_seconds[index] * f->prices.parts[i];
-  out.looped[GED_TIME_RECOMPUTE] = sums->marked_seconds * f->whole;
   out.once[GED_TIME_COMPUTE] = sums->unlooped_seconds * f->whole;
   double sends = 2 * (double)f->strategy->virtual_stages;
   if (stage->sent_bytes > 0)
@@ -139,94 +162,74 @@ static stage_seconds_t time_stage(const forecaster_t *f, const stage_sums_t *sta
   return out;
 }
 
+/* With recompute=full, every level drops all. */
+static int effective_index(const ged_profile_t *profile, int index) {
+  return profile->options.recompute == GED_RECOMPUTE_FULL ? GED_LEVELS - 1 : index;
+}
+
 /* The slowest stage sets the pace, and waits for one run of layers on each of the others as the
  * pipeline fills and drains. It does so twice if the micro-batches come in two sizes. */
 static void forecast_time(const forecaster_t *f, const ged_stage_layout_t *layout, bool is_even,
                           ged_forecast_t *out) {
   stage_seconds_t slowest = {0}, latest = {0};
-  double all = 0;
+  double all[GED_LEVELS] = {0}, busiest[GED_LEVELS] = {0};
   for (int64_t i = 0; i < layout->stages; i++) {
     stage_seconds_t own = time_stage(f, &layout->sums[i], i);
-    all += total(own.looped);
-    if (total(own.looped) > total(slowest.looped)) slowest = own;
+    double looped = total(own.looped);
+    if (looped > total(slowest.looped)) slowest = own;
     if (total(own.once) > total(latest.once)) latest = own;
-    out->gather_seconds = fmax(out->gather_seconds, layout->sums[i].sums.gather_seconds);
-    out->drop_seconds = fmax(out->drop_seconds, layout->sums[i].sums.drop_seconds);
+    for (int j = 0; j < GED_LEVELS; j++) {
+      double busy =
+          looped + f->whole * layout->sums[i].sums.levels[effective_index(f->profile, j)].seconds;
+      all[j] += busy;
+      if (busy > busiest[j]) busiest[j] = busy;
+    }
   }
-  double busy = total(slowest.looped);
-  double bubble = (all - busy) * (is_even ? 1 : 2) /
-                  (double)(f->strategy->micro_batches * layout->virtual_stages);
-  for (int i = 0; i < GED_TIME_KINDS; i++) out->seconds[i] = slowest.looped[i] + latest.once[i];
-  out->seconds[GED_TIME_BUBBLE] = bubble;
-  double stretch = f->whole * (busy > 0 ? 1 + bubble / busy : 1);
-  out->gather_seconds *= stretch;
-  out->drop_seconds *= stretch;
+  double waiting =
+      (is_even ? 1 : 2) / (double)(f->strategy->micro_batches * layout->virtual_stages);
+  for (int j = 0; j < GED_LEVELS; j++)
+    out->levels[j].seconds =
+        (float)(busiest[j] + waiting * (all[j] - busiest[j]) + total(latest.once));
+  for (int i = 0; i < GED_TIME_KINDS; i++) out->parts[i] = slowest.looped[i] + latest.once[i];
+  out->parts[GED_TIME_RECOMPUTE] = busiest[0] - total(slowest.looped);
+  out->parts[GED_TIME_BUBBLE] = waiting * (all[0] - busiest[0]);
 }
 
-/* How many micro-batches' activations wait on a stage. */
+/* How many micro-batches' activations wait on a stage, counting each as all of its layers'. */
 static double count_in_flight(const ged_strategy_t *s, int64_t stage) {
   int64_t later = s->stages - 1 - stage, runs = s->virtual_stages;
-  if (s->micro_batches == 1) return 1;
-  return runs == 1 ? (double)(later + 1)
-                   : (double)(2 * later + (runs - 1) * s->stages + 1) / (double)runs;
-}
-
-static ged_stage_bytes_t size_stage(const forecaster_t *f, const stage_sums_t *stage,
-                                    int64_t index) {
-  const ged_profile_t *profile = f->profile;
-  const ged_strategy_t *s = f->strategy;
-  ged_layer_sums_t sums = stage->sums;
-  if (s->shard == GED_SHARD_WEIGHT || s->stages > 1)
-    sums.kept.fixed = sums.droppable.fixed = sums.cheap.fixed = 0;
-  double in_flight = count_in_flight(s, index);
-  ged_stage_bytes_t out = {sums.constant_bytes + ged_bytes_at(profile->io, f->whole),
-                           .kept = in_flight * ged_bytes_at(sums.kept, f->share),
-                           .working = ged_bytes_at(stage->working, f->share) +
-                                      2 * stage->largest_read_bytes +
-                                      stage->loss_bytes * fmin(f->share, profile->loss_share),
-                           .gathered = in_flight * sums.gathered_bytes * f->share,
-                           .cheap = in_flight > 1 ? 0 : ged_bytes_at(sums.cheap, f->share),
-                           .droppable = in_flight * ged_bytes_at(sums.droppable, f->share),
-                           .replayed = profile->replayed.rows * f->share,
-                           .sums_wait = f->accumulates};
-  for (int i = 0; i < GED_PARAMETER_CLASSES; i++) {
-    const ged_parameter_costs_t *p = &sums.parameters[i];
-    out.certain += p->weight_bytes / (s->shard >= GED_SHARD_WEIGHT ? f->replicas[i] : 1) +
-                   p->state_bytes / (s->shard >= GED_SHARD_STATE ? f->replicas[i] : 1);
-    out.gradients += p->gradient_bytes / (s->shard >= GED_SHARD_GRADIENT ? f->replicas[i] : 1);
-  }
-  return out;
-}
-
-/* With recompute=full, every level drops all. */
-static int effective_level(const ged_profile_t *profile, int level) {
-  return profile->options.recompute == GED_RECOMPUTE_FULL ? GED_TOP_LEVEL : level;
+  int64_t lag = runs > 1 ? (runs - 1) * s->stages + 2 * later : later;
+  return fmin((double)(lag + 1) / (double)runs, (double)s->micro_batches);
 }
 
 /* Without a loop, gradients come as activations go. */
-static double uncertain_bytes(const ged_profile_t *profile, const ged_stage_bytes_t *b, int level) {
-  level = effective_level(profile, level);
-  double fraction = fmax(level, 0) / GED_TOP_LEVEL;
-  double kept = b->kept - (level < 0 ? 0 : b->gathered) - fmax(b->cheap, fraction * b->droppable);
-  double working = b->working + b->replayed * (profile->has_marks ? 1 : fraction);
-  return working + (b->sums_wait ? fmax(kept, 0) + b->gradients : fmax(kept, b->gradients));
-}
-
-static double stage_bytes(const ged_profile_t *profile, const ged_stage_bytes_t *b, int level,
-                          double scale) {
-  return b->certain + scale * uncertain_bytes(profile, b, level);
-}
-
-static void forecast_memory(const forecaster_t *f, const ged_stage_layout_t *layout,
-                            ged_forecast_t *out) {
-  const int levels[] = {GED_KEEPS_GATHERED, ged_highest_level(&f->profile->options)};
-  double most[GED_COUNT(levels)] = {0};
-  for (int64_t i = 0; i < layout->stages; i++) {
-    ged_stage_bytes_t own = size_stage(f, &layout->sums[i], i);
-    for (size_t j = 0; j < GED_COUNT(levels); j++) {
-      double bytes = stage_bytes(f->profile, &own, levels[j], 1);
-      if (bytes > most[j]) most[j] = bytes, out->fullest[j] = own;
-    }
+static void size_stage(const forecaster_t *f, const stage_sums_t *stage, int64_t index,
+                       ged_forecast_t *out) {
+  const ged_profile_t *profile = f->profile;
+  const ged_strategy_t *s = f->strategy;
+  double certain = stage->sums.constant_bytes + ged_bytes_at(profile->io, f->whole), gradients = 0;
+  double working = ged_bytes_at(stage->working, f->share) + 2 * stage->largest_read_bytes +
+                   stage->loss_bytes * fmin(f->share, profile->loss_share);
+  for (int i = 0; i < GED_PARAMETER_CLASSES; i++) {
+    const ged_parameter_costs_t *p = &stage->sums.parameters[i];
+    double part = 1 / f->replicas[i];
+    certain += p->weight_bytes * (s->shard >= GED_SHARD_WEIGHT ? part : 1) +
+               p->state_bytes * (s->shard >= GED_SHARD_STATE ? part : 1);
+    if (holds_casts(s) && p->read_bytes < p->weight_bytes) certain += p->read_bytes;
+    if (f->accumulates)
+      certain += p->sum_bytes * (s->shard >= GED_SHARD_GRADIENT ? part : 1);
+    else
+      gradients += p->gradient_bytes * (s->shard >= GED_SHARD_GRADIENT ? part : 1);
+  }
+  double in_flight = count_in_flight(s, index), replayed = profile->replayed.rows * f->share;
+  for (int j = 0; j < GED_LEVELS; j++) {
+    int own = effective_index(profile, j);
+    double fraction = profile->has_marks ? 1 : (double)own / (GED_LEVELS - 1);
+    double kept = in_flight * ged_bytes_at(stage->sums.levels[own].kept, f->share);
+    double other = working + fraction * replayed + (kept > gradients ? kept : gradients);
+    if (certain + other <= out->levels[j].certain_bytes + out->levels[j].other_bytes) continue;
+    out->levels[j].certain_bytes = (float)certain;
+    out->levels[j].other_bytes = (float)other;
   }
 }
 
@@ -254,35 +257,18 @@ ged_forecast_t ged_forecast(ged_stage_layout_t *layout, const ged_strategy_t *st
     f.replicas[i] = (double)ged_mesh_size(&strategy->mesh, axes);
     f.groups[i] = ged_mesh_group(&strategy->mesh, axes);
   }
-  ged_forecast_t out = {profile};
+  ged_forecast_t out = {true};
   forecast_time(&f, layout, own_rows % strategy->micro_batches == 0, &out);
-  forecast_memory(&f, layout, &out);
+  for (int64_t i = 0; i < layout->stages; i++) size_stage(&f, &layout->sums[i], i, &out);
   return out;
 }
 
 double ged_forecast_seconds(const ged_forecast_t *forecast, int level, double *parts) {
-  double own[GED_TIME_KINDS];
-  if (!parts) parts = own;
-  memcpy(parts, forecast->seconds, sizeof own);
-  if (!forecast->profile) return 0;
-  level = effective_level(forecast->profile, level);
-  if (level < 0) return total(parts);
-  parts[GED_AXIS_TENSOR] += forecast->gather_seconds;
-  parts[GED_TIME_RECOMPUTE] += forecast->drop_seconds * forecast->profile->drop_curve[level];
-  return total(parts);
-}
-
-double ged_forecast_bytes(const ged_forecast_t *forecast, int level, double scale) {
-  if (!forecast->profile) return 0;
-  return fmax(stage_bytes(forecast->profile, &forecast->fullest[0], level, scale),
-              stage_bytes(forecast->profile, &forecast->fullest[1], level, scale));
-}
-
-double ged_forecast_scale(const ged_forecast_t *forecast, int level, double bytes) {
-  double scale = INFINITY;
-  for (size_t i = 0; i < GED_COUNT(forecast->fullest) && forecast->profile; i++) {
-    double uncertain = uncertain_bytes(forecast->profile, &forecast->fullest[i], level);
-    if (uncertain > 0) scale = fmin(scale, (bytes - forecast->fullest[i].certain) / uncertain);
-  }
-  return isinf(scale) ? 1 : fmax(scale, 0);
+  double seconds = forecast->levels[ged_level_index(level)].seconds;
+  if (!parts) return seconds;
+  memcpy(parts, forecast->parts, sizeof forecast->parts);
+  double gathering = forecast->levels[ged_level_index(level < 0 ? level : 0)].seconds;
+  parts[GED_AXIS_TENSOR] += gathering - forecast->levels[0].seconds;
+  parts[GED_TIME_RECOMPUTE] += seconds - gathering;
+  return seconds;
 }

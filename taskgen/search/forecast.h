@@ -16,20 +16,14 @@ typedef struct {
   ged_arena_t *arena;
 } ged_stage_layout_t;
 
-/* The bytes on one stage's devices. */
 typedef struct {
-  double certain; /* Variables, weights, inputs and outputs. */
-  double gradients, kept, working;
-  double gathered, cheap, droppable; /* Parts of `kept`; see ged_layer_sums_t. */
-  double replayed;                   /* What recomputation adds to `working`. */
-  bool sums_wait;                    /* The gradients' sums are there beside all that is kept. */
-} ged_stage_bytes_t;
-
-typedef struct {
-  const ged_profile_t *profile;        /* NULL if nothing is known. All figures are then 0. */
-  double seconds[GED_TIME_KINDS];      /* At the lowest level, and without recomputation. */
-  double gather_seconds, drop_seconds; /* What level 0 adds, and then the top level. */
-  ged_stage_bytes_t fullest[2];        /* At the lowest level, and at the top. */
+  bool is_known;                /* Otherwise all figures are 0. */
+  double parts[GED_TIME_KINDS]; /* Of the step at the lowest level. */
+  struct {
+    float seconds;
+    /* On the fullest device: parameters and their sums, inputs and outputs; and the rest. */
+    float certain_bytes, other_bytes;
+  } levels[GED_LEVELS];
 } ged_forecast_t;
 
 /* The profile has at least stages * virtual_stages layers. The result lies in `arena`. */
@@ -43,7 +37,7 @@ ged_forecast_t ged_forecast(ged_stage_layout_t *layout, const ged_strategy_t *st
 double ged_forecast_seconds(const ged_forecast_t *forecast, int level, double *parts);
 
 /* The fullest device at a level, if all that is not certain is `scale` times the forecast. */
-double ged_forecast_bytes(const ged_forecast_t *forecast, int level, double scale);
-
-/* The scale at which the fullest device holds `bytes`. */
-double ged_forecast_scale(const ged_forecast_t *forecast, int level, double bytes);
+static inline double ged_forecast_bytes(const ged_forecast_t *forecast, int level, double scale) {
+  return forecast->levels[ged_level_index(level)].certain_bytes +
+         scale * forecast->levels[ged_level_index(level)].other_bytes;
+}

@@ -1,6 +1,7 @@
 /* Prices a profile's kernels (profile.h). Each kind keeps a copy of one node, cut off from its
  * graph. To price a share of the batch, the copy's operands get that share's shapes, so the cost
  * model sees the very kernel that a compile would give it. */
+#include "passes/passes.h"
 #include "taskgen/search/profiler.h"
 
 typedef struct ged_kernel_kind {
@@ -8,6 +9,7 @@ typedef struct ged_kernel_kind {
   ged_value_t *operands;     /* Its inputs, and then its results. */
   ged_sharding_t *shardings; /* Of each. */
   uint32_t number;
+  uint32_t fused; /* For an elementwise op, a bit for each operand that never reaches memory. */
   double whole_seconds;
 } kind_t;
 
@@ -22,8 +24,15 @@ static const ged_sharding_t *sharding_of(const profiler_t *p, const ged_node_t *
                                    : &p->shares.values[operand_of(node, index)->id];
 }
 
+static uint32_t find_fused(const profiler_t *p, const ged_node_t *node) {
+  uint32_t fused = 0;
+  for (uint32_t i = 0; i <= node->input_count && ged_op_is(node->op, GED_ELEMENTWISE); i++)
+    fused |= (uint32_t)!lifetime_of(p, operand_of(node, i))->stored << i;
+  return fused;
+}
+
 static uint64_t hash_of(const profiler_t *p, const ged_node_t *node) {
-  uint64_t hash = node->op;
+  uint64_t hash = (uint64_t)find_fused(p, node) << 32 | node->op;
   for (uint32_t i = 0; i < node->input_count + node->output_count; i++) {
     const ged_type_t *type = &operand_of(node, i)->type;
     const ged_sharding_t *sharding = sharding_of(p, node, i);
@@ -36,6 +45,32 @@ static uint64_t hash_of(const profiler_t *p, const ged_node_t *node) {
   return hash;
 }
 
+/* The time of a composite's decomposition for these operands, or 0 if that cannot be made. */
+static double decomposed_seconds(const ged_profile_t *profile, const ged_node_t *node,
+                                 ged_arena_t *scratch) {
+  ged_builder_t b = ged_builder(ged_graph_create(&profile->graph->env));
+  ged_value_t *inputs[GED_MAX_INPUTS];
+  b.origin = "";
+  for (uint32_t i = 0; i < node->input_count; i++)
+    inputs[i] = ged_emit_input(&b, "", &ged_input(node, i)->type);
+  ged_value_t *results = ged_emit(&b, node->op, inputs, node->input_count, node->attrs);
+  for (uint32_t i = 0; results && i < node->output_count; i++) ged_emit_output(&b, "", &results[i]);
+  ged_status_t status = ged_builder_finish(&b);
+  if (!status) status = ged_pass_decompose_late(b.graph, &profile->options, scratch);
+  ged_cost_model_t costs = ged_cost_model(&profile->options);
+  double seconds = status ? 0 : ged_estimate_graph_seconds(&costs, b.graph, scratch);
+  ged_status_free(status);
+  ged_graph_destroy(b.graph);
+  return seconds;
+}
+
+/* Of the ops that fuse into one kernel, those that store a result pay for the launch. */
+static void leave_out_fused(const kind_t *kind, ged_kernel_work_t *work) {
+  for (uint32_t i = 0; i <= kind->node.input_count; i++)
+    if (kind->fused >> i & 1) work->bytes -= bytes_of(&kind->operands[i]);
+  work->fused_operands = kind->fused >> kind->node.input_count & 1;
+}
+
 static double kind_seconds(const ged_profile_t *profile, kind_t *kind, int64_t rows,
                            ged_arena_t *scratch) {
   for (uint32_t i = 0; i < kind->node.input_count + kind->node.output_count; i++) {
@@ -46,8 +81,13 @@ static double kind_seconds(const ged_profile_t *profile, kind_t *kind, int64_t r
                       : (int64_t)((double)s->extent * (double)rows / (double)profile->batch);
     kind->operands[i].type.dims[s->axis] = s->outer * ged_max(own, 1) * s->inner;
   }
+  double seconds = ged_op_is(kind->node.op, GED_DECOMPOSES_LATE)
+                       ? decomposed_seconds(profile, &kind->node, scratch)
+                       : 0;
+  if (seconds > 0) return seconds;
   ged_cost_model_t costs = ged_cost_model(&profile->options);
   ged_kernel_work_t work = ged_estimate_work(&costs, profile->graph, &kind->node, scratch);
+  if (work.fused_operands) leave_out_fused(kind, &work);
   return ged_work_seconds(&costs, &work);
 }
 
@@ -79,6 +119,7 @@ static kind_t *new_kind(const profiler_t *p, const ged_node_t *node) {
     kind->shardings[i] = *sharding_of(p, node, i);
     if (i < node->input_count) kind->node.inputs[i] = (ged_use_t){&kind->operands[i], &kind->node};
   }
+  kind->fused = find_fused(p, node);
   kind->number = (uint32_t)p->out->kinds.size;
   kind->whole_seconds = kind_seconds(p->out, kind, p->out->batch, p->scratch);
   GED_PUSH(arena, &p->out->kinds, kind);

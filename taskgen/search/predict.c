@@ -9,12 +9,13 @@ static const double time_doubts[] = {0.12, 0.02}, memory_doubts[] = {0.25, 0.03}
 
 ged_correction_t ged_note_trial(ged_candidate_t *candidate, const ged_trial_t *trial) {
   double seconds = ged_forecast_seconds(&candidate->forecast, trial->level, NULL);
-  ged_correction_t correction = {
-      candidate->strategy,
-      seconds > 0 && trial->step_ns ? 1e-9 * (double)trial->step_ns / seconds : 1,
-      trial->bytes == UINT64_MAX
-          ? 1
-          : ged_forecast_scale(&candidate->forecast, trial->level, (double)trial->bytes)};
+  double certain = ged_forecast_bytes(&candidate->forecast, trial->level, 0);
+  double other = ged_forecast_bytes(&candidate->forecast, trial->level, 1) - certain;
+  ged_correction_t correction = {candidate->strategy, 1, 1};
+  if (seconds > 0 && trial->step_ns)
+    correction.time_factor = 1e-9 * (double)trial->step_ns / seconds;
+  if (other > 0 && trial->bytes < UINT64_MAX)
+    correction.memory_factor = fmax((double)trial->bytes - certain, 0) / other;
   *(trial->fits ? &candidate->within : &candidate->over) = *trial;
   candidate->compiled = true;
   candidate->weight = 1;
@@ -46,16 +47,10 @@ ged_prediction_t ged_predict(const ged_candidate_t *c, const ged_options_t *opti
   double limit = (double)options->memory_limit;
   int low = c->over.bytes ? c->over.level + 1 : c->lowest_level;
   int high = c->within.fits ? c->within.level - 1 : ged_highest_level(options);
-  ged_prediction_t out = {high, .bytes = ged_forecast_bytes(&c->forecast, high, scale)};
-  out.fits = low <= high && out.bytes <= limit;
-  while (out.fits && low < out.level) {
-    int middle = low + (out.level - low) / 2;
-    double bytes = ged_forecast_bytes(&c->forecast, middle, scale);
-    if (bytes <= limit)
-      out.level = middle, out.bytes = bytes;
-    else
-      low = middle + 1;
-  }
+  ged_prediction_t out = {(int)ged_max(high, c->lowest_level)};
+  for (int level = low; level <= high && !out.fits; level++)
+    out = (ged_prediction_t){level, ged_forecast_bytes(&c->forecast, level, scale) <= limit};
+  out.bytes = ged_forecast_bytes(&c->forecast, out.level, scale);
   out.seconds = ged_forecast_seconds(&c->forecast, out.level, NULL) *
                 factor(c, c->time_factor, time_doubts, hope);
   if (!out.fits && options->deploy.swap) {

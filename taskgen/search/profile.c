@@ -1,6 +1,7 @@
 /* Takes a profile (profile.h): divides the model, finds its layers, and sorts each layer's kernels
  * and variables. activations.c does the rest of its memory. */
-#include "core/ir/accumulation.h"
+#include <math.h>
+
 #include "passes/distribute/data_parallel/data_parallel.h"
 #include "taskgen/search/profiler.h"
 
@@ -91,14 +92,25 @@ static double narrowest_read(const ged_value_t *weight) {
   return bytes;
 }
 
+static void add_gradient(const profiler_t *p, const ged_value_t *like, double bytes) {
+  ged_parameter_costs_t *costs = parameters_of(p, like->producer);
+  costs->gradient_bytes += bytes;
+  costs->sum_bytes += fmax(bytes, 4 * (double)ged_type_elements(&like->type));
+  p->out->trains |= ged_type_elements(&like->type) > 1;
+}
+
+/* Where nothing is divided, no sum shows a gradient, so each weight that changes is given one. */
 static void add_variable(const profiler_t *p, const ged_node_t *node) {
   bool of_expert = !(ged_replica_axes(&p->model, node->origin.name) >> GED_AXIS_EXPERT & 1);
   ged_parameter_costs_t *costs = &layer_of(p, node)->sums.parameters[of_expert];
-  if (p->step.nodes[node->id].feeds_product ||
-      !ged_map_get(&p->graph->assigns, node->origin.name)) {
+  bool changes = ged_map_get(&p->graph->assigns, node->origin.name);
+  if (p->step.nodes[node->id].feeds_product || !changes) {
     p->out->has_weights |= ged_type_elements(&node->outputs->type) > 1;
     costs->weight_bytes += bytes_of(node->outputs);
-    costs->read_bytes += narrowest_read(node->outputs);
+    double read = narrowest_read(node->outputs), *largest = &layer_of(p, node)->largest_read_bytes;
+    costs->read_bytes += read;
+    if (read > *largest) *largest = read;
+    if (p->out->batch == 1 && changes) add_gradient(p, node->outputs, read);
   } else {
     p->out->has_state |= ged_type_elements(&node->outputs->type) > 1;
     costs->state_bytes += bytes_of(node->outputs);
@@ -115,30 +127,32 @@ static void add_boundary(const profiler_t *p, const ged_node_t *node) {
     *(sharing_of(p, port) == GED_SPLIT ? &p->out->io.rows : &p->out->io.fixed) += bytes_of(port);
 }
 
+/* Whether a node sums a gradient along the context or the expert axis. The forecast prices that
+ * itself, together with the sum along the data axis. */
+static bool sums_gradient(const profiler_t *p, const ged_node_t *node) {
+  return node->op == GED_OP_ALL_REDUCE && !p->step.nodes[node->id].feeds_product &&
+         ged_time_kind(&p->out->options.deploy.mesh, node) != GED_AXIS_TENSOR;
+}
+
 /* Counts the collective that a node needs of the replicas for an input. A sum for which no product
  * waits is a gradient. */
 static void add_resharding(const profiler_t *p, const ged_node_t *node, uint32_t input,
                            bool *resharded) {
   const ged_value_t *value = ged_input(node, input);
-  ged_sharding_kind_t held = sharing_of(p, value);
-  if ((held != GED_SPLIT && held != GED_PARTIAL_SUM) || resharded[value->id] ||
-      p->shares.nodes[node->id].input_shardings[input].kind == held)
+  ged_sharding_kind_t held = sums_gradient(p, node) ? GED_PARTIAL_SUM : sharing_of(p, value);
+  if (sums_gradient(p, node))
+    resharded[node->outputs->id] = true;
+  else if (p->shares.nodes[node->id].input_shardings[input].kind == held)
     return;
+  if ((held != GED_SPLIT && held != GED_PARTIAL_SUM) || resharded[value->id]) return;
   resharded[value->id] = true;
-  ged_layer_sums_t *sums = &layer_of(p, value->producer)->sums;
   if (held == GED_PARTIAL_SUM && !p->step.nodes[node->id].feeds_product) {
-    parameters_of(p, value->producer)->gradient_bytes += bytes_of(value);
-    p->out->trains |= ged_type_elements(&value->type) > 1;
+    if (p->out->batch > 1) add_gradient(p, value, bytes_of(value));
   } else {
+    ged_layer_sums_t *sums = &layer_of(p, value->producer)->sums;
     sums->blocking_count++;
     sums->blocking_bytes += held == GED_SPLIT ? bytes_of(value) / 2 : bytes_of(value);
   }
-}
-
-/* The forecast prices the sums of gradients itself, together with the data axis's. */
-static bool sums_gradient(const profiler_t *p, const ged_node_t *node) {
-  return node->op == GED_OP_ALL_REDUCE && !p->step.nodes[node->id].feeds_product &&
-         ged_time_kind(&p->out->options.deploy.mesh, node) != GED_AXIS_TENSOR;
 }
 
 static void add_work(profiler_t *p, const ged_node_t *node, double count) {
@@ -149,6 +163,8 @@ static void add_work(profiler_t *p, const ged_node_t *node, double count) {
   if (loads || sums_gradient(p, node)) return;
   if (!on_shares && !own->feeds_product)
     parameters_of(p, node)->update_seconds += count * ged_whole_batch_seconds(p, node);
+  else if (!on_shares && own->parameter && !own->fed)
+    parameters_of(p, node)->cast_seconds += ged_whole_batch_seconds(p, node);
   else if (on_shares && p->assignment.loops && !stage->duplicated && stage->phase != GED_IN_LOOP)
     layer_of(p, node)->sums.unlooped_seconds += count * ged_whole_batch_seconds(p, node);
   else
@@ -168,12 +184,24 @@ static void add_nodes(profiler_t *p) {
   }
 }
 
+void ged_add_layer_sums(ged_layer_sums_t *sums, const ged_layer_sums_t *terms, double factor) {
+  double to[sizeof *sums / sizeof(double)], from[GED_COUNT(to)];
+  memcpy(to, sums, sizeof to);
+  memcpy(from, terms, sizeof from);
+  for (size_t i = 0; i < GED_COUNT(to); i++) to[i] += factor * from[i];
+  memcpy(sums, to, sizeof to);
+}
+
 static ged_status_t profile_rank(profiler_t *p) {
   find_shares(p);
   GED_TRY(find_layers(p));
   p->step = ged_find_step_structure(p->graph, p->scratch);
+  ged_find_lifetimes(p);
   add_nodes(p);
   ged_profile_activations(p);
+  for (ged_layer_profile_t *layer = p->out->layers + 1;
+       layer < p->out->layers + p->out->layer_count; layer++)
+    ged_add_layer_sums(&layer->sums, &layer[-1].sums, 1);
   GED_TRY(ged_arena_check(p->scratch));
   return ged_graph_poll(p->graph);
 }

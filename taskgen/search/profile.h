@@ -22,31 +22,39 @@ static inline double ged_bytes_at(ged_scaled_bytes_t bytes, double share) {
 typedef struct {
   double weight_bytes, state_bytes;
   double read_bytes; /* Of the weights, in the types in which the model reads them. */
-  double gradient_bytes;
+  double gradient_bytes, sum_bytes; /* As the replicas exchange them, and as a loop adds them up. */
+  double cast_seconds;              /* Of the model's work on the weights alone. */
   double update_seconds;
 } ged_parameter_costs_t;
 
 enum { GED_SHARED_BY_EXPERTS, GED_OF_ONE_EXPERT, GED_PARAMETER_CLASSES };
 
+/* Arrays by level (taskgen/attempt.h) start at the lowest. */
+enum { GED_LEVELS = GED_TOP_LEVEL - GED_KEEPS_GATHERED + 1 };
+
+static inline int ged_level_index(int level) { return level - GED_KEEPS_GATHERED; }
+
 /* What adds up over layers. All members are doubles. Times are for the whole batch. */
 typedef struct {
-  ged_scaled_bytes_t kept; /* From the forward pass to the backward pass. */
-  /* Of that: what recompute=full drops, and what elementwise ops can make again from the rest. */
-  ged_scaled_bytes_t droppable, cheap;
-  double gathered_bytes;               /* Of that too: what gathering again drops. */
-  double drop_seconds, gather_seconds; /* What dropping the first and the last costs. */
-  double marked_seconds;               /* Of the recomputation that the script marks. */
-  double unlooped_seconds;             /* Of work that needs all micro-batches at once. */
+  struct {
+    ged_scaled_bytes_t kept; /* From the forward pass to the backward pass. */
+    double seconds;          /* Of computing the rest again. */
+  } levels[GED_LEVELS];
+  double unlooped_seconds; /* Of work that needs all micro-batches at once. */
   double constant_bytes;
   /* The replicas' collectives for which the model itself waits, as for batch statistics. */
   double blocking_count, blocking_bytes;
   ged_parameter_costs_t parameters[GED_PARAMETER_CLASSES];
 } ged_layer_sums_t;
 
+/* Adds `factor` times `terms` to `sums`. */
+void ged_add_layer_sums(ged_layer_sums_t *sums, const ged_layer_sums_t *terms, double factor);
+
 typedef struct {
-  ged_layer_sums_t sums;
+  ged_layer_sums_t sums;      /* Of it and all layers before it. */
   ged_scaled_bytes_t working; /* The most that is live in it and is not kept. */
   double loss_bytes;          /* The same of a loss that is computed in chunks. */
+  double largest_read_bytes;  /* Of one weight. */
   double crossing_bytes;      /* What is sent, both ways, if a stage starts with it. */
 } ged_layer_profile_t;
 
@@ -57,7 +65,6 @@ enum {
   GED_TIME_RECOMPUTE,
   GED_TIME_SENDS,
   GED_TIME_BUBBLE,
-  GED_TIME_SWAP,
   GED_TIME_KINDS
 };
 
@@ -89,7 +96,6 @@ typedef struct {
   double loss_share;           /* The share that a chunk of the loss has. */
   ged_scaled_bytes_t replayed; /* The most that recomputing one layer brings back. */
   bool has_marks;
-  double drop_curve[GED_TOP_LEVEL + 1]; /* By level: the part of drop_seconds that it costs. */
 
   GED_VEC(struct ged_kernel_kind *) kinds;
   GED_VEC(ged_kernel_use_t) kernels;

@@ -147,7 +147,7 @@ Ged__V1__Search *ged_report_search(const ged_candidates_t *candidates,
   reporter_t r = {options, arena};
   Ged__V1__Search *message = ged_message_new(arena, &ged__v1__search__descriptor);
   for (const ged_candidate_t *c = candidates->data; c < candidates->data + candidates->size; c++) {
-    bool is_priced = !c->refusal && (c->compiled || c->forecast.profile);
+    bool is_priced = !c->refusal && (c->compiled || c->forecast.is_known);
     message->considered += is_priced;
     if (is_priced && c->over.bytes != UINT64_MAX) GED_PUSH(arena, &r.all, entry_of(c, options));
   }

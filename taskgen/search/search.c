@@ -14,7 +14,7 @@ enum {
   MOST_COMPILES = 64,
   SPARE_COMPILES = 6, /* While nothing fits; and as many again, to find how many devices would. */
   PROFILED_NODES = 500000,
-  LEAST_PROFILES = 10,
+  LEAST_PROFILES = 12,
   MOST_PROFILES = 128,
 };
 
@@ -46,7 +46,7 @@ static ged_status_t compile_candidate(searcher_t *s, round_t *r, ged_candidate_t
   ged_options_t options = ged_strategy_options(s->options, &c->strategy);
   ged_attempt_t attempt;
   s->compiles_left--;
-  c->closed = !c->forecast.profile || options.deploy.swap;
+  c->closed = !c->forecast.is_known || options.deploy.swap;
   ged_status_t status = c->closed ? ged_fit(s->compiler, &options, &attempt)
                                   : ged_attempt(s->compiler, &options, level, &attempt);
   if (!status) {
@@ -91,7 +91,7 @@ static bool may_win(const round_t *r, const ged_prediction_t *prediction) {
 static ged_status_t find_fastest(searcher_t *s, round_t *r) {
   while (s->compiles_left > (r->best.trial.fits ? 0 : -SPARE_COMPILES)) {
     ged_prediction_t prediction;
-    double hope = fmin((double)(s->compiles_left - 2) / 16, 1);
+    double hope = fmin((double)(s->compiles_left - 2) / 16, 2.5);
     ged_candidate_t *c = most_promising(s, r, hope, &prediction);
     if (!c || (r->best.trial.fits ? !may_win(r, &prediction) : r->winner && !prediction.fits))
       break;
@@ -117,7 +117,7 @@ static ged_status_t try_given(searcher_t *s, round_t *r) {
  * to that, and for them there is time to go the same way. */
 static ged_status_t settle_level(const searcher_t *s, round_t *r, const ged_options_t *options) {
   ged_candidate_t *c = r->winner;
-  if (!c->forecast.profile || options->deploy.swap || r->best.trial.level == c->lowest_level)
+  if (!c->forecast.is_known || options->deploy.swap || r->best.trial.level == c->lowest_level)
     return GED_OK;
   ged_attempt_t again = {0};
   ged_status_t status =
