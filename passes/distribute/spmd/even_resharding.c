@@ -56,6 +56,57 @@ static ged_value_t *term_to_send(ged_partitioner_t *s, ged_value_t *own) {
   return narrows ? ged_emit_cast(s->b, own, GED_BF16) : own;
 }
 
+enum { MAX_PRODUCTS = 8 };
+
+typedef struct {
+  const ged_node_t *nodes[MAX_PRODUCTS];
+  int count;
+} products_t;
+
+/* Whether a value is a sum of matrix products of one type, which nothing else reads. Lists them. */
+static bool list_products(const ged_value_t *x, int depth, products_t *out) {
+  const ged_node_t *node = x->producer;
+  if (x->use_count > 1 || ged_node_pinned(node) || depth > 4 * MAX_PRODUCTS) return false;
+  if (node->op == GED_OP_MATMUL) {
+    if (x->type.rank != 2 || out->count == MAX_PRODUCTS) return false;
+    out->nodes[out->count++] = node;
+    return ged_same_type(&x->type, &(*out->nodes)->outputs->type);
+  }
+  bool passes = node->op == GED_OP_RESHAPE ||
+                (node->op == GED_OP_CAST && ged_input(node, 0)->type.dtype == GED_BF16) ||
+                (node->op == GED_OP_ADD &&
+                 ged_same_type(&ged_input(node, 0)->type, &ged_input(node, 1)->type));
+  for (uint32_t i = 0; passes && i < node->input_count; i++)
+    passes = list_products(ged_input(node, i), depth + 1, out);
+  return passes;
+}
+
+/* This rank's term of a reduce-scatter, with a row for each rank. The term has the whole's size,
+ * and a product's first factor only a share of it. So products are made anew from reordered
+ * factors, and each adds to the one before as it is written. */
+static ged_value_t *term_by_rank(ged_partitioner_t *s, ged_value_t *own,
+                                 const ged_sharding_t *split) {
+  products_t products = {0};
+  ged_dim_t run;
+  if (!own || !list_products(own, 0, &products) ||
+      !ged_dim_divides(s->dims, after(s, &own->type, split),
+                       (*products.nodes)->outputs->type.dims[1], &run))
+    return by_rank(s, term_to_send(s, own), split);
+  ged_dim_t outer = before(s, &own->type, split);
+  ged_value_t *sum = NULL;
+  for (int i = 0; i < products.count; i++) {
+    ged_value_t *x = ged_input(products.nodes[i], 0);
+    ged_value_t *rows =
+        middle_first(s, x, outer, s->ranks, ged_dim_mul(s->dims, run, x->type.dims[1]));
+    ged_value_t *product = ged_emit_binary(s->b, GED_OP_MATMUL, reshape_as(s, rows, x->type),
+                                           ged_input(products.nodes[i], 1));
+    if (product) product->producer->origin = products.nodes[i]->origin;
+    sum = i ? ged_emit_binary(s->b, GED_OP_ADD, product, sum) : product;
+  }
+  ged_dim_t shape[] = {s->ranks, ged_dim_mul(s->dims, outer, after(s, &own->type, split))};
+  return ged_emit_reshape(s->b, sum, shape, 2);
+}
+
 /* A routed value, with zeros in the rows of other ranks' experts. A row of no expert is the same on
  * all ranks, and counts on the first or the last. */
 static ged_value_t *own_rows(ged_partitioner_t *s, const ged_value_t *value) {
@@ -107,8 +158,7 @@ ged_value_t *ged_reshard_evenly(ged_partitioner_t *s, const ged_value_t *value,
   ged_value_t *share;
   switch (ged_sharding_of(s, value)->kind) {
   case GED_PARTIAL_SUM:
-    share = collective(s, GED_OP_REDUCE_SCATTER,
-                       by_rank(s, term_to_send(s, s->locals[value->id].own), wanted));
+    share = collective(s, GED_OP_REDUCE_SCATTER, term_by_rank(s, s->locals[value->id].own, wanted));
     break;
   case GED_ROUTED:
     share = collective(s, GED_OP_ALL_TO_ALL, by_rank(s, own_rows(s, value), wanted));

@@ -195,13 +195,13 @@ static ged_status_t partition_node(ged_partitioner_t *s, const ged_node_t *node)
   s->b->origin = ged_intern(s->b->graph, node->origin.name);
   s->b->recomputed = node->recomputed;
   (ged_op_is(node->op, GED_BOUNDARY) ? apply_boundary : apply_op)(s, node, results);
-  s->b->recomputed = false;
   GED_TRY(ged_builder_finish(s->b));
   if (ged_node_pinned(node)) keep_pins(s, node, last ? last->next : s->b->block->first);
   if (node->output_count && node->origin.next)
     ged_node_add_origins(s->b->graph, (*results)->producer, node);
   for (uint32_t i = 0; i < node->output_count; i++)
     ged_set_local_value(s, &node->outputs[i], results[i]);
+  s->b->recomputed = false;
   return ged_builder_finish(s->b);
 }
 
