@@ -5,7 +5,7 @@ typedef struct {
   const ged_driver_t *driver;
   const ged_collective_t *collective;
   char *given, *taken, *scratch;
-  const ged_sum_operators_t *sum;
+  const ged_collective_operators_t *operators;
   ged_stream_handle_t stream;
   ged_comm_handle_t comm;
   uint32_t size, index;
@@ -20,12 +20,13 @@ static ged_status_t copy(const share_t *share, char *to, const char *from, size_
   return GED_DRIVER(share->driver, queue_copy, GED_WITHIN_DEVICE, to, from, bytes, share->stream);
 }
 
-/* In the scratch, a sum's terms lie behind what its operators need. */
-static size_t terms_offset(const ged_sum_operators_t *sum) {
-  const ged_device_operator_t *operators[] = {sum->adder, sum->widener, sum->narrower};
+/* In the scratch, the ranks' terms lie behind what the operators need. */
+static size_t terms_offset(const ged_collective_operators_t *operators) {
+  const ged_device_operator_t *all[] = {operators->adder, operators->widener, operators->narrower,
+                                        operators->interleaver};
   int64_t bytes = 0;
-  for (size_t i = 0; i < GED_COUNT(operators); i++)
-    if (operators[i]) bytes = ged_max(bytes, (int64_t)operators[i]->scratch_bytes);
+  for (size_t i = 0; i < GED_COUNT(all); i++)
+    if (all[i]) bytes = ged_max(bytes, (int64_t)all[i]->scratch_bytes);
   return (size_t)ged_round_up(bytes, GED_TENSOR_ALIGNMENT);
 }
 
@@ -38,14 +39,14 @@ static size_t widened_bytes(const ged_type_t *type) {
 static ged_status_t gather_and_add(const share_t *share) {
   const ged_collective_t *collective = share->collective;
   size_t stride = bytes_of(&collective->given);
-  char *terms = share->scratch + terms_offset(share->sum);
+  char *terms = share->scratch + terms_offset(share->operators);
   GED_TRY(GED_DRIVER(share->driver, all_gather, share->given, terms, stride, share->comm,
                      share->stream));
   if (collective->op == GED_OP_REDUCE_SCATTER) terms += share->index * bytes_of(&collective->taken);
   for (uint32_t rank = 1; rank < share->size; rank++) {
     void *operands[] = {rank == 1 ? terms : share->taken, terms + rank * stride, share->taken};
-    GED_TRY(
-        share->driver->launch_operator(share->sum->adder, operands, share->scratch, share->stream));
+    GED_TRY(share->driver->launch_operator(share->operators->adder, operands, share->scratch,
+                                           share->stream));
   }
   return GED_OK;
 }
@@ -59,13 +60,13 @@ static ged_status_t reduce(const share_t *share, void *terms, void *sums, ged_dt
 
 /* An all-reduce works in place, and a reduce-scatter's sums lie behind its terms. */
 static ged_status_t reduce_in_f32(const share_t *share) {
-  char *terms = share->scratch + terms_offset(share->sum), *sums = terms;
+  char *terms = share->scratch + terms_offset(share->operators), *sums = terms;
   if (share->collective->op == GED_OP_REDUCE_SCATTER)
     sums += widened_bytes(&share->collective->given);
-  GED_TRY(share->driver->launch_operator(share->sum->widener, (void *[]){share->given, terms},
+  GED_TRY(share->driver->launch_operator(share->operators->widener, (void *[]){share->given, terms},
                                          share->scratch, share->stream));
   GED_TRY(reduce(share, terms, sums, GED_F32));
-  return share->driver->launch_operator(share->sum->narrower, (void *[]){sums, share->taken},
+  return share->driver->launch_operator(share->operators->narrower, (void *[]){sums, share->taken},
                                         share->scratch, share->stream);
 }
 
@@ -73,8 +74,8 @@ static ged_status_t sum(const share_t *share) {
   const ged_type_t *result = &share->collective->taken;
   if (share->size == 1 || !bytes_of(result))
     return copy(share, share->taken, share->given, bytes_of(result));
-  if (share->sum->adder) return gather_and_add(share);
-  if (share->sum->widener) return reduce_in_f32(share);
+  if (share->operators->adder) return gather_and_add(share);
+  if (share->operators->widener) return reduce_in_f32(share);
   return reduce(share, share->given, share->taken, result->dtype);
 }
 
@@ -139,14 +140,27 @@ static ged_status_t pass_rows(const share_t *share, uint32_t from, uint32_t to) 
   return direct ? GED_OK : copy_rows(share, taken, message);
 }
 
+bool ged_gathers_evenly(const ged_collective_t *collective) {
+  const ged_halo_t *rows = &collective->halo;
+  return collective->op == GED_OP_ALL_GATHER && rows->ranks > 1 && bytes_of(&collective->given) &&
+         collective->given.dims[1] * rows->ranks == rows->extent;
+}
+
+static ged_status_t gather(const share_t *share) {
+  const ged_device_operator_t *interleaver = share->operators->interleaver;
+  char *all = interleaver ? share->scratch + terms_offset(share->operators) : share->taken;
+  GED_TRY(GED_DRIVER(share->driver, all_gather, share->given, all,
+                     bytes_of(&share->collective->given), share->comm, share->stream));
+  if (!interleaver) return GED_OK;
+  return share->driver->launch_operator(interleaver, (void *[]){all, share->taken}, share->scratch,
+                                        share->stream);
+}
+
 /* A send waits for its receive, so all ranks go through the pairs in one order. */
 static ged_status_t exchange_rows(const share_t *share) {
-  const ged_collective_t *collective = share->collective;
-  size_t bytes = bytes_of(&collective->given);
-  if (collective->op == GED_OP_ALL_GATHER && share->size > 1 && bytes &&
-      collective->given.dims[0] == 1 && collective->halo.extent % share->size == 0)
-    return GED_DRIVER(share->driver, all_gather, share->given, share->taken, bytes, share->comm,
-                      share->stream);
+  if (share->operators->interleaver ||
+      (ged_gathers_evenly(share->collective) && share->collective->given.dims[0] == 1))
+    return gather(share);
   for (uint32_t from = 0; from < share->size; from++)
     for (uint32_t to = 0; to < share->size; to++)
       if (from == share->index || to == share->index) GED_TRY(pass_rows(share, from, to));
@@ -154,11 +168,15 @@ static ged_status_t exchange_rows(const share_t *share) {
 }
 
 size_t ged_collective_scratch_bytes(const ged_collective_t *collective,
-                                    const ged_sum_operators_t *sum, uint32_t max_ranks) {
-  if (sum->adder) return terms_offset(sum) + max_ranks * bytes_of(&collective->given) + PADDING;
-  if (sum->widener)
-    return terms_offset(sum) + widened_bytes(&collective->given) +
+                                    const ged_collective_operators_t *operators,
+                                    uint32_t max_ranks) {
+  if (operators->adder)
+    return terms_offset(operators) + max_ranks * bytes_of(&collective->given) + PADDING;
+  if (operators->widener)
+    return terms_offset(operators) + widened_bytes(&collective->given) +
            (collective->op == GED_OP_REDUCE_SCATTER ? widened_bytes(&collective->taken) : 0);
+  if (operators->interleaver)
+    return terms_offset(operators) + bytes_of(&collective->taken) + PADDING;
   bool trades = collective->op == GED_OP_ALL_GATHER || collective->op == GED_OP_HALO;
   if (!trades || collective->given.dims[0] == 1) return 0;
   return (size_t)ged_max(ged_type_bytes(&collective->given), ged_type_bytes(&collective->taken)) +
@@ -174,7 +192,7 @@ ged_status_t ged_collective_queue(const ged_driver_t *driver, const ged_exchange
                    (char *)party->given,
                    party->taken,
                    exchange->scratch,
-                   exchange->sum,
+                   exchange->operators,
                    exchange->stream,
                    comm_call->comm ? comm_call->comm->handle : NULL,
                    comm_call->size,

@@ -87,8 +87,8 @@ ged_status_t ged_accelerator_run_collective(const ged_party_t *parties, uint32_t
 /* The stream set of a context that has joined a communicator. */
 ged_stream_set_t *ged_device_group_stream_set(const ged_accelerator_context_t *context);
 
-/* What a sum among ranks needs besides the collective library. Operators that the element type does
- * not need are NULL. */
+/* What a collective needs besides the collective library. Operators that it does not need are NULL.
+ */
 typedef struct {
   /* Where the driver cannot sum f64, the ranks gather their terms, and each then adds them in the
    * ranks' order. `adder` adds two vectors of the result's size. */
@@ -96,12 +96,15 @@ typedef struct {
   /* The library may round each partial sum of 16-bit floats, so it is given f32. These cast a
    * rank's terms and its sums. */
   ged_device_operator_t *widener, *narrower;
-} ged_sum_operators_t;
+  /* The library gathers the ranks' tensors one after another. Where a rank's rows do not lie
+   * together in the result, this copies them from there to their places. */
+  ged_device_operator_t *interleaver;
+} ged_collective_operators_t;
 
 /* One rank's call of a collective, with the scratch memory and the stream to queue it on. */
 typedef struct {
   ged_party_t party;
-  const ged_sum_operators_t *sum;
+  const ged_collective_operators_t *operators;
   char *scratch;
   ged_stream_handle_t stream;
 } ged_exchange_t;
@@ -127,9 +130,13 @@ uint32_t ged_device_group_replicas(const ged_accelerator_context_t *context);
  * committing a step (runtime/exec/transaction.h). */
 GED_MUST_USE ged_status_t ged_device_group_await_vote(ged_accelerator_context_t *context);
 
-/* collectives.c: the scratch that a collective needs, and the queueing of one rank's share. */
+/* collectives.c: whether a collective is an AllGather of equal shares, from several ranks. */
+bool ged_gathers_evenly(const ged_collective_t *collective);
+
+/* The scratch that a collective needs, and the queueing of one rank's share. */
 size_t ged_collective_scratch_bytes(const ged_collective_t *collective,
-                                    const ged_sum_operators_t *sum, uint32_t max_ranks);
+                                    const ged_collective_operators_t *operators,
+                                    uint32_t max_ranks);
 GED_MUST_USE ged_status_t ged_collective_queue(const ged_driver_t *driver,
                                                const ged_exchange_t *exchange,
                                                const ged_comm_call_t *comm_call);

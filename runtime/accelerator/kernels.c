@@ -133,7 +133,7 @@ static ged_status_t add_sum_operators(ged_accelerator_kernels_t *set,
                                       const ged_device_program_t *work,
                                       const Ged__V1__Task *message,
                                       const ged_collective_t *collective,
-                                      ged_sum_operators_t *out) {
+                                      ged_collective_operators_t *out) {
   ged_dtype_t dtype = collective->taken.dtype;
   if (dtype == GED_F16 || dtype == GED_BF16) {
     GED_TRY(
@@ -148,15 +148,33 @@ static ged_status_t add_sum_operators(ged_accelerator_kernels_t *set,
   return add_operator(set, work, message, &adder, &out->adder);
 }
 
+static ged_status_t add_interleaver(ged_accelerator_kernels_t *set,
+                                    const ged_device_program_t *work, const Ged__V1__Task *message,
+                                    const ged_collective_t *collective,
+                                    ged_device_operator_t **out) {
+  const ged_type_t *given = &collective->given;
+  int64_t outer = given->dims[0], ranks = collective->halo.ranks, run = ged_type_span(given, 1, 3);
+  ged_type_t type = {given->dtype, 3, {outer, ranks, run}};
+  ged_operation_t operation = {GED_OP_COPY, .inputs = (uint32_t[]){0}, 1, type};
+  ged_tensor_t operands[] = {{type, {run, outer * run, 1}}, {type, {ranks * run, run, 1}}};
+  ged_kernel_t copy = {&operation, 1, operands, 1, 1, (uint32_t[]){1}};
+  if (!GED_DRIVER(set->accelerator->driver, has_operator, &copy)) return GED_OK;
+  return add_operator(set, work, message, &copy, out);
+}
+
 static ged_status_t prepare_collective(ged_accelerator_kernels_t *set,
                                        const ged_device_program_t *work, size_t task,
                                        const ged_collective_t *collective,
                                        ged_accelerator_kernel_t *kernel) {
   *kernel = (ged_accelerator_kernel_t){GED_BY_COLLECTIVE, .collective = collective};
   if (collective->op == GED_OP_ALL_REDUCE || collective->op == GED_OP_REDUCE_SCATTER)
-    GED_TRY(add_sum_operators(set, work, work->message->tasks[task], collective, &kernel->sum));
+    GED_TRY(
+        add_sum_operators(set, work, work->message->tasks[task], collective, &kernel->operators));
+  if (ged_gathers_evenly(collective) && collective->given.dims[0] > 1)
+    GED_TRY(add_interleaver(set, work, work->message->tasks[task], collective,
+                            &kernel->operators.interleaver));
   work->launches[task].scratch_bytes =
-      ged_collective_scratch_bytes(collective, &kernel->sum, set->common.device->max_ranks);
+      ged_collective_scratch_bytes(collective, &kernel->operators, set->common.device->max_ranks);
   return GED_OK;
 }
 

@@ -22,7 +22,7 @@ typedef struct {
   } means;
   ged_device_operator_t *op;
   const ged_collective_t *collective;
-  ged_sum_operators_t sum;
+  ged_collective_operators_t operators;
   const void *host_kernel;
   size_t host_scratch_bytes;
 } ged_accelerator_kernel_t;

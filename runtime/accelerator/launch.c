@@ -130,7 +130,7 @@ static ged_status_t launch_collective(const call_t *call) {
   if (collective->op == GED_OP_RANK) return write_rank(call);
   void *const *addresses = call->launch->addresses;
   ged_exchange_t exchange = {{collective, addresses[0], addresses[1], &call->context->common},
-                             &call->kernel->sum,
+                             &call->kernel->operators,
                              call->scratch,
                              call->stream};
   if (call->context->captures_jointly) {

@@ -66,6 +66,14 @@ Test(results, of_a_mesh_whose_groups_are_captured_together) {
   cr_expect_eq(calls_of("HcclAlltoAll"), 2 * 8);
 }
 
+Test(results, of_even_gathers_along_an_inner_axis) {
+  expect_reference("%x = Input f32[2,3,6,5]\n%w = Weight f32[3,3,1,1]\n"
+                   "%y = Conv %x %w strides=[1,1] dilations=[1,1] before=[0,0] after=[0,0] "
+                   "groups=1\nOutput \"y\" %y",
+                   OPTIONS(.devices = 3, .cut = "h"), 1);
+  cr_expect(calls_of("HcclAllGather") > 0 && calls_of("HcclSend") == 0);
+}
+
 Test(results, of_halos) {
   static const char text[] =
       "%x = Input f32[2,3,11,4]\n%w = Weight f32[3,3,3,1]\n"

@@ -164,9 +164,9 @@ ged_status_t ged_variable_shards_gather(ged_multi_rank_t *multi_rank, bool in_lo
   uint64_t content_id = in_lockstep && !status ? ged_new_content_id() : 0;
   EACH_VARIABLE_SHARD(multi_rank, member, i) {
     ged_variable_shard_t *variable_shard = &member->variable_shards[i];
-    if (member->plan->variables[i]->assigned)
-      variable_shard->content_id = multi_rank->frame.variables[variable_shard->whole]->content_id =
-          content_id;
+    if (!member->plan->variables[i]->assigned) continue;
+    multi_rank->frame.variables[variable_shard->whole]->content_id = content_id;
+    variable_shard->content_id = content_id;
   }
   return status;
 }

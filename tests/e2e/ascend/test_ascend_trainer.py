@@ -83,6 +83,30 @@ def test_a_llama_follows_the_host(ascend, session):
         assert_follows(train(device, *given), train(session, *given))
 
 
+def mixtral():
+    sizes = SMALL | {"num_hidden_layers": 1, "num_key_value_heads": 2, "intermediate_size": 48}
+    config = transformers.MixtralConfig(**sizes, num_local_experts=4, use_cache=False)
+    return transformers.MixtralForCausalLM(config)
+
+
+@pytest.mark.parametrize(
+    ("make_model", "options"),
+    [
+        (llama, {"devices": 4, "tensor_parallel": 2, "context_parallel": 2, "shard": "state"}),
+        (mixtral, {"devices": 4, "tensor_parallel": 2, "expert_parallel": 2}),
+    ],
+    ids=["llama", "mixtral"],
+)
+def test_a_mesh_of_devices_follows_the_host(ascend, session, make_model, options):
+    given, before = (make_model(), own_loss, texts(3), adam), ascend.calls()
+    with ascend.client.session() as device:
+        course = train(device, *given, **options)
+        assert_follows(course, train(session, *given))
+        assert host_ops(course.trainer.graph) == set()
+    assert (ascend.calls() - before)["HcclAlltoAll"]
+    assert ascend.ask()["broken"] == []
+
+
 def test_a_llama_with_dropout_takes_at_most_100_calls_a_layer(ascend):
     def step(model, batch):
         with torch.autocast("cpu", torch.bfloat16):

@@ -1,6 +1,7 @@
 """One rank in each process. mpirun listens on every interface, so it gets a network of its own."""
 
 import contextlib
+import functools
 import os
 import shutil
 import signal
@@ -11,7 +12,7 @@ import numpy as np
 import onnx
 import pytest
 
-from deployed import classifier, outputs, training
+from deployed import attention, classifier, outputs, training
 from onnx_models import ints, parse
 from programs import BIN, ISOLATED, wait_until
 
@@ -53,6 +54,8 @@ def failure_of(job):
         (classifier, 3, ["--cut", "h"]),
         (training, 3, ["--shard", "weight"]),
         (training, 4, ["--pipeline_stages", 2, "--micro_batches", 4]),
+        (functools.partial(training, width=66), 4, ["--tensor_parallel", 2, "--shard", "state"]),
+        (attention, 4, ["--tensor_parallel", 2, "--context_parallel", 2]),
         (classifier, 2, ["--pipeline_stages", 2]),
     ],
 )

@@ -26,10 +26,10 @@ def classifier(folder, image="5,3,11,6"):
     return folder / "model.onnx"
 
 
-def training(folder, dtype=onnx.TensorProto.FLOAT):
+def training(folder, dtype=onnx.TensorProto.FLOAT, width=67):
     """A step of descent with momentum on two layers, which also gives the new weights."""
     state = "\n".join(
-        f'{name} = ged.Variable <name = "{name}", dtype = {dtype}, shape = [67, 67]> ()'
+        f'{name} = ged.Variable <name = "{name}", dtype = {dtype}, shape = [{width}, {width}]> ()'
         for name in ["u", "v", "mu", "mv"]
     )
     updates = "\n".join(
@@ -38,7 +38,7 @@ def training(folder, dtype=onnx.TensorProto.FLOAT):
     model = parse(
         f"""g () => (loss, new_u) {{
             {state}
-            x = ged.GetNext <queue = "q", dtypes = [{dtype}], ranks = [2], dims = [8, 67]> ()
+            x = ged.GetNext <queue = "q", dtypes = [{dtype}], ranks = [2], dims = [8, {width}]> ()
             small = Constant <value_float = 0.001> ()
             rate = Cast <to = {dtype}> (small)
             h = MatMul(x, u)
@@ -56,6 +56,22 @@ def training(folder, dtype=onnx.TensorProto.FLOAT):
     for old, new in {"u": "new_u", "v": "new_v", "mu": "nu", "mv": "nv"}.items():
         model.graph.node.append(onnx.helper.make_node("Assign", [old, new], [], domain="ged"))
     model.opset_import.append(onnx.helper.make_opsetid("ged", 1))
+    onnx.save(model, folder / "model.onnx")
+    return folder / "model.onnx"
+
+
+def attention(folder):
+    """Two projections around causal attention with 4 heads."""
+    model = parse(
+        """g (float[2,8,16] x) => (y) {
+            h = MatMul(x, w)
+            a = Attention <is_causal = 1, q_num_heads = 4, kv_num_heads = 4> (h, h, h)
+            y = MatMul(a, v)
+        }""",
+        23,
+    )
+    for name in "wv":
+        model.graph.initializer.append(numpy_helper.from_array(floats(16, 16), name))
     onnx.save(model, folder / "model.onnx")
     return folder / "model.onnx"
 
