@@ -112,6 +112,18 @@ Test(mesh, a_token_or_a_label_outside_a_split_vocabulary_fails_the_run) {
   EXPECT_ERROR(run_split_vocabulary(1, -1, losses), "node \"loss\"");
 }
 
+Test(mesh, a_bias_that_several_layers_share_leaves_each_its_own_split) {
+  static const char text[] =
+      "%x = Input f32[2,4]\n%b = Weight f32[4]\n%u = Weight f32[4,4]\n%v = Weight f32[4,4]\n"
+      "%p = MatMul %x %u\n%h = Add %p %b\n%q = MatMul %h %v\n%z = Add %q %b\n"
+      "%y = Softmax %z axis=1\nOutput \"y\" %y";
+  const Ged__V1__BuildOptions *options = OPTIONS(.devices = 2, .tensor_parallel = 2);
+  ged_plan_t *plan = compile_text(text, options);
+  cr_expect_eq(ged_plan_message(plan)->deployment->n_split_weights, 2);
+  ged_plan_release(plan);
+  expect_reference(text, options, 1);
+}
+
 Test(mesh, degrees_that_do_not_divide_are_refused_with_the_sizes) {
   static const char tokens[] = "%x = Input f32[2,5,4]\n%w = Weight f32[1,4,4]\n%y = MatMul %x %w\n"
                                "Output \"y\" %y";

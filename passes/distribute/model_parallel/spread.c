@@ -36,6 +36,15 @@ static bool may_enter(const spreader_t *x, const ged_node_t *node, size_t operan
            ged_is_activation(x->s, ged_input(node, 1)));
 }
 
+/* Exporters store equal biases once, so a constant vector with several readers may join dimensions
+ * that have nothing to do with one another. It is small, and stays whole. */
+static bool may_reach(const spreader_t *x, const ged_value_t *value) {
+  const ged_value_t *source = x->s->step.nodes[value->producer->id].parameter;
+  if (!source) return ged_is_activation(x->s, value);
+  return x->through_parameters &&
+         !(source->producer->op == GED_OP_WEIGHT && source->type.rank == 1 && value->use_count > 1);
+}
+
 static void enter(spreader_t *x, const ged_node_t *node, size_t operand,
                   const ged_sharding_t *split) {
   ged_seeder_t *s = x->s;
@@ -48,9 +57,7 @@ static void enter(spreader_t *x, const ged_node_t *node, size_t operand,
   for (size_t i = 0; i < node->input_count + node->output_count; i++) {
     const ged_value_t *value = ged_operand(node, i);
     const ged_sharding_t *own = ged_operand_sharding(node, &choice, i);
-    if (own->kind == GED_SPLIT &&
-        (ged_is_activation(s, value) || (x->through_parameters && ged_is_parameter(s, value))))
-      reach(s, value, own);
+    if (own->kind == GED_SPLIT && may_reach(x, value)) reach(s, value, own);
   }
 }
 
