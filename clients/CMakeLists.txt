@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS gectl/*.c)
+file(GLOB sources CONFIGURE_DEPENDS gectl/*.c gectl/page/*.c)
 list(FILTER sources EXCLUDE REGEX "/(arguments|inputs)\\.c$")
 # The manual page is made from the arguments too.
 add_library(gectl_arguments STATIC gectl/arguments.c gectl/inputs.c)
@@ -59,6 +59,7 @@ set(schema ${PROJECT_SOURCE_DIR}/proto/ged/v1/options.proto)
 set_source_files_properties(gectl/arguments.c PROPERTIES OBJECT_DEPENDS ${schema}
                             COMPILE_DEFINITIONS GED_OPTIONS_SCHEMA="${schema}")
 
-set(page ${CMAKE_CURRENT_SOURCE_DIR}/gectl/page.html)
-set_source_files_properties(gectl/page.c PROPERTIES OBJECT_DEPENDS ${page}
-                            COMPILE_DEFINITIONS GED_PAGE_TEMPLATE="${page}")
+set(page ${CMAKE_CURRENT_SOURCE_DIR}/gectl/page)
+file(GLOB page_files CONFIGURE_DEPENDS ${page}/*.html ${page}/*.js)
+set_source_files_properties(gectl/page/page.c PROPERTIES OBJECT_DEPENDS "${page_files}"
+                            COMPILE_DEFINITIONS GED_PAGE_FOLDER="${page}")

@@ -17,6 +17,7 @@
 #include "taskgen/draft.h"
 #include "taskgen/gears.h"
 #include "taskgen/link/ranks.h"
+#include "taskgen/memory/step_figures.h"
 #include "taskgen/memory/swap/swap.h"
 #include "taskgen/units.h"
 
@@ -269,10 +270,15 @@ ged_status_t ged_make_draft(ged_graph_t *graph, ged_status_t imported, const ged
   pipeline_t p = {graph, {options, hooks}, progress};
   *out = (ged_draft_t){.arena.budget = graph->env.budget};
   p.units.arena = out->arena;
+  ged_arena_t scratch = out->arena;
+  ged_step_survey_t survey = {0};
+  if (!imported) survey = ged_survey_step(graph, options, &scratch);
   ged_status_t status = finish_pass(&p, "import", true, imported);
   if (!status) status = make_message(&p, digest, key, &out->arena, &out->message);
   ged_units_destroy(&p.units);
   ged_graph_destroy(graph);
+  if (!status) ged_add_step_figures(&survey, options, &scratch, &out->arena, out->message);
+  ged_arena_clear(&scratch);
   if (!p.too_large_to_swap) return status;
   out->refusal = status;
   return GED_OK;

@@ -47,7 +47,7 @@ typedef struct {
   uint32_t repeat, iterations_per_loop, threads, retry_seconds;
   bool profiling_refused; /* By --profiling=false. */
   int accept_rollback;
-  int json, help, version;
+  int json, brief, help, version;
   const char *keep_dtype, *target; /* The files that gave those options. */
   Ged__V1__BuildOptions options;
 } ged_invocation_t;

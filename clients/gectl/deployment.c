@@ -1,10 +1,12 @@
 #include "clients/gectl/deployment.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "clients/gectl/rows.h"
+#include "core/base/arena.h"
 
-enum { SHOWN_GROUPS = 16, SHOWN_PORTS = 4 };
+enum { SHOWN_GROUPS = 33, SHOWN_PORTS = 4 };
 
 typedef struct {
   char text[48];
@@ -19,12 +21,13 @@ static cell_t span(int64_t first, int64_t count) {
   return cell;
 }
 
-/* Of the first shared tensor. */
-static cell_t rows_of(const Ged__V1__RankGroup *group) {
+/* Of the first shared tensor. The ranks of the expert axis divide the rows that they are fed. */
+static cell_t rows_of(const Ged__V1__RankGroup *group, uint32_t experts) {
   if (!group->n_rows) return (cell_t){"-"};
-  cell_t cell = span(group->rows[0]->first, group->rows[0]->count);
-  if (group->count > 1 && group->rows[0]->count)
-    snprintf(cell.text, sizeof cell.text, "%" PRId64 " each", group->rows[0]->count);
+  const Ged__V1__Rows *rows = group->rows[0];
+  int64_t count = experts > 1 ? rows->count / experts : rows->count;
+  cell_t cell = span(rows->first, count);
+  if (group->count > 1 && count) snprintf(cell.text, sizeof cell.text, "%" PRId64 " each", count);
   return cell;
 }
 
@@ -37,12 +40,12 @@ static cell_t time_of(const Ged__V1__RankClass *figures, uint64_t ns) {
   return cell;
 }
 
-static void print_group(const Ged__V1__RankGroup *group) {
+static void print_group(const Ged__V1__RankGroup *group, uint32_t experts) {
   const Ged__V1__RankClass *figures = group->figures;
   if (!figures) return;
   ged_row("", "%-9s %-9s %5u %9s %10s %10s %10s %6u %10s %10s %10s%s",
           span(group->first_rank, group->count).text, span(group->first_device, group->count).text,
-          group->stage, rows_of(group).text, SIZE(figures->memory_bytes),
+          group->stage, rows_of(group, experts).text, SIZE(figures->memory_bytes),
           SIZE(figures->variable_bytes), SIZE(figures->traffic_bytes), figures->collectives,
           time_of(figures, figures->modelled_compute_ns).text,
           time_of(figures, figures->modelled_traffic_ns).text,
@@ -62,17 +65,35 @@ static void print_shared(const Ged__V1__DeploymentSummary *deployment) {
   putchar('\n');
 }
 
+void ged_report_strategy(const Ged__V1__DeploymentSummary *d) {
+  const struct {
+    const char *name;
+    uint32_t size;
+  } axes[] = {{"stages", d->stages},
+              {"data", d->data_parallel},
+              {"expert", d->expert_parallel},
+              {"context", d->context_parallel},
+              {"tensor", d->tensor_parallel}};
+  ged_label("devices");
+  printf("%u", d->devices);
+  const char *sign = " =";
+  for (size_t i = 0; i < GED_COUNT(axes) && d->data_parallel != d->devices; i++) {
+    if (axes[i].size < 2) continue;
+    printf("%s %u %s", sign, axes[i].size, axes[i].name);
+    sign = " x";
+  }
+  if (d->virtual_stages > 1) printf(", with %u virtual stages", d->virtual_stages);
+  if (d->stages > 1 || d->micro_batches > 1)
+    printf(", in %u micro-batch%s", d->micro_batches, d->micro_batches == 1 ? "" : "es");
+  if (*d->shard && strcmp(d->shard, "none") != 0) {
+    fputs(", with shard=", stdout);
+    ged_print_text(stdout, d->shard);
+  }
+  putchar('\n');
+}
+
 static void print_ranks(const Ged__V1__DeploymentSummary *deployment) {
   static const char *const cuts[] = {"unknown", "none", "n", "h", "all"};
-  if (deployment->stages > 1)
-    ged_row("devices", "%u: %u stages of %u replica%s, with %u micro-batch%s", deployment->devices,
-            deployment->stages, deployment->replicas, ged_plural(deployment->replicas),
-            deployment->micro_batches, deployment->micro_batches == 1 ? "" : "es");
-  else if (deployment->micro_batches > 1)
-    ged_row("devices", "%u, each with %u micro-batches", deployment->devices,
-            deployment->micro_batches);
-  else
-    ged_row("devices", "%u", deployment->devices);
   ged_label("cut");
   printf("%s: ", cuts[(unsigned)deployment->cut <= GED__V1__CUT__CUT_ALL ? deployment->cut : 0]);
   ged_print_text(stdout, deployment->reason);
@@ -83,28 +104,16 @@ static void print_ranks(const Ged__V1__DeploymentSummary *deployment) {
   ged_row("", "%-9s %-9s %5s %9s %10s %10s %10s %6s %10s %10s %10s", "rank", "device", "stage",
           "rows", "memory", "variables", "traffic", "calls", "compute", "exchange", "step");
   for (size_t i = 0; i < deployment->n_ranks && i < SHOWN_GROUPS; i++)
-    print_group(deployment->ranks[i]);
+    print_group(deployment->ranks[i], deployment->expert_parallel);
   if (deployment->n_ranks > SHOWN_GROUPS)
     ged_row("", "and %zu more rows, which --json has", deployment->n_ranks - SHOWN_GROUPS);
 }
 
-static void print_estimate(const Ged__V1__PlanSummary *plan) {
-  bool timed = plan->estimate && plan->estimate->step_seconds > 0;
-  if (timed)
-    ged_row("estimate", "a step takes %.3f ms, modelled", 1e3 * plan->estimate->step_seconds);
-  if (!plan->recompute) return;
-  ged_label("recompute");
-  printf("%" PRIu64 " kernel%s of a step", plan->recompute->kernel_count,
-         ged_plural(plan->recompute->kernel_count));
-  if (timed) printf(", for %.3f ms of that time", milliseconds(plan->recompute->modelled_ns));
-  putchar('\n');
-}
-
 void ged_report_deployment(const Ged__V1__PlanSummary *plan) {
+  if (plan->deployment) ged_report_strategy(plan->deployment);
   if (plan->deployment) print_ranks(plan->deployment);
   if (plan->deployment && plan->build > GED__V1__BUILD_KIND__BUILD_KIND_KNOWN_SHAPE)
     ged_row("", "these leave out whatever has a size that only a run knows");
-  print_estimate(plan);
   if (!plan->swap) return;
   ged_row("swap", "%s on the host, with %u variable%s; a step moves %s",
           SIZE(plan->swap->host_bytes), plan->swap->variable_count,

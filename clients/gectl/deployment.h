@@ -4,7 +4,10 @@
 #pragma once
 #include "ged/v1/service.pb-c.h"
 
-/* Prints nothing for a plan on one device that swaps nothing. */
+/* Prints one row: the mesh, the stages, the micro-batches and the level of shard. */
+void ged_report_strategy(const Ged__V1__DeploymentSummary *deployment);
+
+/* Prints that row and the rest. Prints nothing for a plan on one device that swaps nothing. */
 void ged_report_deployment(const Ged__V1__PlanSummary *plan);
 
 /* Prints the compiler's warnings, on standard error. */

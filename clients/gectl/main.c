@@ -7,7 +7,7 @@
 #include "clients/gectl/onednn.h"
 #include "clients/gectl/output.h"
 #include "clients/gectl/overwrites.h"
-#include "clients/gectl/page.h"
+#include "clients/gectl/page/page.h"
 #include "clients/gectl/profiling.h"
 #include "clients/gectl/remote.h"
 #include "clients/gectl/report.h"
@@ -17,13 +17,30 @@
 
 enum { EXIT_REFUSED = 1, EXIT_USAGE = 2 };
 
+static const char *model_name(const ged_invocation_t *invocation) {
+  if (invocation->name && *invocation->name) return invocation->name;
+  const char *slash = strrchr(invocation->path, '/');
+  return slash ? slash + 1 : invocation->path;
+}
+
 static ged_status_t write_page(ged_invocation_t *invocation, ged_file_t file,
                                const Ged__V1__BuildGraphResponse *build) {
   ged_plan_t *plan;
   GED_TRY(ged_plan_open(file.data, file.size, NULL, &plan));
-  ged_status_t status = ged_page_write(invocation->html, plan, build, &invocation->arena);
+  ged_status_t status =
+      ged_page_write(invocation->html, model_name(invocation), plan, build, &invocation->arena);
   ged_plan_release(plan);
   return status;
+}
+
+/* That a model does not fit is an answer too, and says what would help. */
+static ged_status_t refuse_on_page(ged_invocation_t *invocation, ged_status_t refusal) {
+  if (!invocation->html || ged_status_code(refusal) != GED_RESOURCE_EXHAUSTED) return refusal;
+  ged_status_t written = ged_page_write_refusal(invocation->html, model_name(invocation),
+                                                ged_status_message(refusal), &invocation->arena);
+  if (written) refusal = ged_status_wrap(refusal, "%s; and", ged_status_message(written));
+  ged_status_free(written);
+  return refusal;
 }
 
 static ged_status_t compile(ged_invocation_t *invocation) {
@@ -41,14 +58,18 @@ static ged_status_t compile(ged_invocation_t *invocation) {
       status = ged_remote_fetch_plan(&remote, build->plan, &plan);
   } while (ged_remote_retry(&remote, &status));
   ged_remote_close(&remote);
-  status = ged_model_file_explain(&model, status);
+  if (!build) status = refuse_on_page(invocation, ged_model_file_explain(&model, status));
   if (!status && invocation->plan_out)
     status = ged_output_write(invocation->plan_out, plan, &invocation->arena);
   if (!status && invocation->plan_out)
     ged_times_save(invocation->plan_out, build, &invocation->arena);
   if (!status && invocation->html) status = write_page(invocation, plan, build);
-  if (!status) ged_report_build(build, NULL, invocation->json);
-  return status;
+  GED_TRY(status);
+  if (invocation->brief && !invocation->json)
+    ged_report_brief(model_name(invocation), build->plan);
+  else
+    ged_report_build(build, NULL, invocation->json);
+  return GED_OK;
 }
 
 /* What a run needs once its plan is known: the weights, a batch, and inputs if --data gave none. */
@@ -143,10 +164,14 @@ static ged_status_t inspect(ged_invocation_t *invocation) {
   GED_TRY(ged_local_open_plan(invocation->path, &plan));
   ged_status_t status = GED_OK;
   if (invocation->html)
-    status = ged_page_write(invocation->html, plan,
+    status = ged_page_write(invocation->html, model_name(invocation), plan,
                             ged_times_load(invocation->path, plan, &invocation->arena),
                             &invocation->arena);
-  if (!status) ged_report_plan(plan, invocation->json);
+  Ged__V1__PlanSummary summary = ged_plan_summary(plan);
+  if (!status && invocation->brief && !invocation->json)
+    ged_report_brief(model_name(invocation), &summary);
+  else if (!status)
+    ged_report_plan(plan, invocation->json);
   ged_plan_release(plan);
   return status;
 }

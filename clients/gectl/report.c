@@ -6,6 +6,7 @@
 
 #include "clients/gectl/cache.h"
 #include "clients/gectl/deployment.h"
+#include "clients/gectl/estimate.h"
 #include "clients/gectl/rows.h"
 #include "core/base/alloc.h"
 #include "core/os/json.h"
@@ -176,7 +177,9 @@ static void print_summary(const Ged__V1__PlanSummary *plan, const Ged__V1__RunGr
   ged_row("memory", "%s%s%s", SIZE(plan->memory_bytes),
           plan->build > GED__V1__BUILD_KIND__BUILD_KIND_KNOWN_SHAPE ? " or more" : " in all",
           plan->deployment ? " on the largest rank, as are tasks, arena and weights" : "");
+  ged_report_memory_kinds(plan);
   ged_report_deployment(plan);
+  ged_report_estimate(plan);
   for (size_t i = 0; i < plan->n_queues; i++) {
     ged_text_row("queue", plan->queues[i]->name);
     print_tensors("", plan->queues[i]->tensors, plan->queues[i]->n_tensors, NULL);
@@ -184,6 +187,21 @@ static void print_summary(const Ged__V1__PlanSummary *plan, const Ged__V1__RunGr
   print_tensors("inputs", plan->inputs, plan->n_inputs, NULL);
   print_tensors("outputs", plan->outputs, plan->n_outputs,
                 run && run->n_outputs == plan->n_outputs ? run->outputs : NULL);
+}
+
+void ged_report_brief(const char *name, const Ged__V1__PlanSummary *plan) {
+  ged_report_warnings(plan);
+  ged_text_row("model", name);
+  ged_text_row("target", plan->target);
+  if (plan->deployment) ged_report_strategy(plan->deployment);
+  const Ged__V1__MemoryByKind *memory = plan->estimate ? plan->estimate->memory : NULL;
+  ged_label("memory");
+  fputs(SIZE(plan->memory_bytes), stdout);
+  if (plan->build > GED__V1__BUILD_KIND__BUILD_KIND_KNOWN_SHAPE) fputs(" or more", stdout);
+  if (memory && memory->limit_bytes) printf(" of %s", SIZE(memory->limit_bytes));
+  puts(plan->deployment ? " on the fullest device" : "");
+  ged_report_memory_kinds(plan);
+  ged_report_estimate(plan);
 }
 
 static void print_passes(const Ged__V1__BuildGraphResponse *build) {

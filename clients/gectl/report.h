@@ -10,6 +10,8 @@
 /* Reports `gectl compile`, for which `run` is NULL, or `gectl run`. */
 void ged_report_build(const Ged__V1__BuildGraphResponse *build,
                       const Ged__V1__RunGraphResponse *run, bool as_json);
+/* What --brief prints of a plan: its strategy and the cost model's figures. */
+void ged_report_brief(const char *name, const Ged__V1__PlanSummary *plan);
 void ged_report_plan(const ged_plan_t *plan, bool as_json);
 void ged_report_sessions(const Ged__V1__ListSessionsResponse *list, bool as_json);
 void ged_report_checkpoint(const Ged__V1__CheckpointVariablesResponse *checkpoint, bool as_json);

@@ -1,7 +1,7 @@
 #include "core/api/estimate.h"
 
+#include "core/api/step_summary.h"
 #include "core/base/proto.h"
-#include "core/plan/timeline.h"
 #include "core/target/options.h"
 
 static Ged__V1__BuildOptions *chosen_options(const Ged__V1__Plan *whole, ged_arena_t *arena) {
@@ -27,7 +27,8 @@ Ged__V1__Estimate *ged_estimate_plan(const Ged__V1__Plan *whole, uint64_t device
                                      ged_arena_t *arena) {
   Ged__V1__Estimate *estimate = ged_message_new(arena, &ged__v1__estimate__descriptor);
   estimate->device_bytes = device_bytes;
-  estimate->step_seconds = 1e-9 * (double)ged_plan_step_ns(whole);
+  estimate->memory = whole->memory;
+  ged_summarize_step(whole, arena, estimate);
   estimate->options = chosen_options(whole, arena);
   return estimate;
 }

@@ -1,6 +1,7 @@
 #include "core/api/rank_summary.h"
 
 #include "core/base/proto.h"
+#include "core/plan/ranks.h"
 
 static char *port_name(const Ged__V1__Plan *plan, size_t port) {
   if (port < plan->n_inputs) return plan->inputs[port]->name;
@@ -40,6 +41,13 @@ Ged__V1__DeploymentSummary *ged_summarize_ranks(const Ged__V1__Plan *whole, ged_
   summary->stages = summary->devices / deployment->replicas;
   summary->replicas = deployment->replicas;
   summary->micro_batches = deployment->micro_batches;
+  ged_mesh_t mesh = ged_deployment_mesh(deployment);
+  summary->data_parallel = (uint32_t)mesh.sizes[GED_AXIS_DATA];
+  summary->tensor_parallel = (uint32_t)mesh.sizes[GED_AXIS_TENSOR];
+  summary->context_parallel = (uint32_t)mesh.sizes[GED_AXIS_CONTEXT];
+  summary->expert_parallel = (uint32_t)mesh.sizes[GED_AXIS_EXPERT];
+  summary->virtual_stages = (uint32_t)ged_max(deployment->virtual_stages, 1);
+  summary->shard = deployment->shard;
   summary->shared = GED_NEW(arena, Ged__V1__SharedTensor *, deployment->n_shared);
   for (size_t i = 0; i < deployment->n_shared; i++) {
     Ged__V1__SharedTensor *shared = ged_message_new(arena, &ged__v1__shared_tensor__descriptor);

@@ -134,6 +134,7 @@ static const void *summarize(const ged_plan_t *verified, ged_arena_t *arena) {
       .gears = plan->gears,
       .n_warnings = plan->n_warnings,
       .warnings = plan->warnings,
+      .search = plan->search,
       .host_nodes = GED_NEW(arena, char *, MAX_HOST_NODES),
   };
   const ged_target_t *target = NULL;

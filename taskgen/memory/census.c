@@ -83,16 +83,44 @@ static void count_arena(ged_census_t *census, const ged_map_t *uses, ged_arena_t
                  (double)program->buffers[i]->bytes, arena);
 }
 
+static bool makes_gradient(const ged_map_t *uses, const char *node) {
+  const ged_tensor_use_t *use = ged_map_get(uses, node);
+  return use && use->role == GED_TENSOR_GRADIENT;
+}
+
+/* By slot: a node that writes a weight's gradient to it, or NULL. A loop's sums have no name of the
+ * user's, so only that tells them from activations. */
+static const char **find_gradient_writers(const Ged__V1__Plan *plan, const ged_map_t *uses,
+                                          ged_arena_t *arena) {
+  const char **writers = GED_NEW(arena, const char *, plan->n_slots);
+  for (size_t i = 0; i < plan->n_programs && plan->n_slots && uses->size; i++) {
+    const Ged__V1__Program *program = plan->programs[i];
+    for (size_t j = 0; j < program->n_tasks; j++) {
+      const Ged__V1__Task *task = program->tasks[j];
+      const char *node = makes_gradient(uses, task->node) ? task->node : NULL;
+      for (size_t k = 0; k < task->n_fused_nodes && !node; k++)
+        if (makes_gradient(uses, task->fused_nodes[k])) node = task->fused_nodes[k];
+      for (size_t k = 0; k < task->n_writes && node; k++) {
+        const Ged__V1__Buffer *buffer = program->buffers[task->writes[k]];
+        if (buffer->space == GED__V1__SPACE__SPACE_SLOT) writers[buffer->index] = node;
+      }
+    }
+  }
+  return writers;
+}
+
 static void count_lasting(ged_census_t *census, const Ged__V1__Plan *plan, const ged_map_t *uses,
                           ged_arena_t *arena) {
   const bool *swapped = ged_swapped_slots(plan, arena);
   ged_stash_layout_t stashes = ged_lay_out_stashes(plan, swapped, arena);
+  const char **writers = find_gradient_writers(plan, uses, arena);
   for (size_t i = 0; i < plan->n_slots; i++) {
     const ged_stash_place_t *stash = &stashes.places[i];
     if (swapped[i] || (stash->depth && stash->loop != stashes.largest_loop)) continue;
     uint64_t bytes = stash->depth ? ged_stash_bytes(plan->slots[i], stash->depth)
                                   : ged_tensor_info_bytes(plan->slots[i]);
-    add_tensor(census, uses, plan->slots[i]->name, &(life_t){.writer = ""}, (double)bytes, arena);
+    life_t life = {.writer = writers[i] ? writers[i] : ""};
+    add_tensor(census, uses, plan->slots[i]->name, &life, (double)bytes, arena);
   }
   for (size_t i = 0; i < plan->n_variables; i++) {
     const Ged__V1__PlanVariable *variable = plan->variables[i];

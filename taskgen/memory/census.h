@@ -1,5 +1,5 @@
-/* Counts what a device holds at the peak of a plan, by what each tensor is for, so that a refusal
- * (limit.h) can explain it. */
+/* Counts what a device holds at the peak of a plan, by what each tensor is for, for its summary
+ * (step_figures.h) or its refusal (limit.h). */
 #pragma once
 #include "core/target/memory_limit.h"
 #include "passes/recompute/tensor_roles.h"

@@ -3,7 +3,6 @@
 import html
 import json
 import re
-import shutil
 import subprocess
 
 import numpy as np
@@ -13,6 +12,7 @@ from onnx import TensorProto, helper
 
 import ged
 from api import linear
+from browser import rendered
 from onnx_models import parse
 from programs import BIN, ROOT
 
@@ -45,13 +45,6 @@ def test_a_plan_of_format_2_still_runs(gectl, tmp_path, rows, trips):
     collected = np.maximum(np.stack(states)[1:], 0)
     np.testing.assert_array_equal(np.load(tmp_path / "output_0.npy"), states[-1], strict=True)
     np.testing.assert_array_equal(np.load(tmp_path / "output_1.npy"), collected, strict=True)
-
-
-def rendered(page, folder):
-    browser = shutil.which("chromium") or pytest.skip("chromium is not installed")
-    flags = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking"]
-    command = [browser, *flags, f"--user-data-dir={folder}/profile", "--dump-dom", page.as_uri()]
-    return subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
 
 
 @pytest.mark.parametrize("devices", [1, 2])

@@ -104,11 +104,6 @@ def test_an_examples_loss_falls(daemon, command):
     assert float(losses[-1]) < 0.8 * float(losses[0])
 
 
-def test_the_planning_example_shares_out_weights_and_moments(daemon):
-    printed = run_example(daemon, "plan_memory.py", "--layers=1", "--devices=2", "--shard=weight")
-    assert "0.9 GiB of weights, 1.7 GiB of optimiser state" in printed
-
-
 @pytest.mark.parametrize("overlaps_first", [True, False])
 def test_a_written_input_that_starts_or_ceases_to_overlap_is_refused(compiled, overlaps_first):
     def function(a, b):

@@ -227,6 +227,13 @@ def test_a_batch_of_one_runs_on_one_device_unless_it_is_the_example(session):
         Trainer(session, model, classify, sgd(model), batches[1], devices=2)
 
 
+def test_a_batch_of_one_stays_on_the_devices_that_share_a_row(session):
+    model, batches = mlp(), [*labelled(1, (4, 12)), *labelled(1, (1, 12))]
+    with pytest.warns(ged.BuildWarning, match="runs on 2 devices: .*nothing to cut"):
+        course = train(session, model, classify, batches, devices=4, tensor_parallel=2)
+    assert_follows(course, train(session, model, classify, batches))
+
+
 def test_batch_inputs_are_keys_of_the_batch_and_warnings_reach_python(session):
     def step(model, batch):
         return classify(model, (batch["pair"][0] * batch["scale"], batch["pair"][1]))

@@ -15,7 +15,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from ged._files import replacing
+from ged._errors import InvalidArgumentError
+from ged._files import refuse_overwrite, replacing
 from ged.v1 import options_pb2
 
 _DEFAULTS = {"devices": "8", "soc_version": "Ascend910B3", "parallel": "auto"}
@@ -66,6 +67,8 @@ def _parse(words: Sequence[str] | None) -> tuple[argparse.Namespace, dict[str, s
     arguments, others = parser.parse_known_args(words)
     if stray := [word for word in others if not word.startswith("-")]:
         parser.error(f'"{stray[0]}" is one argument too many; join a value to its flag with "="')
+    if arguments.target and arguments.soc_version is _DEFAULTS["soc_version"]:
+        arguments.soc_version = None
     given = {name: value for name in passed if (value := getattr(arguments, name)) is not None}
     unset = {"soc_version"} if "target" in given else set()  # The file names its own base.
     defaults = {name: value for name, value in _DEFAULTS.items() if name not in unset}
@@ -86,7 +89,7 @@ def _flags(given: dict[str, str], others: list[str]) -> list[str]:
 def main(words: Sequence[str] | None = None) -> int:
     """Gives gectl's exit status: 0 for a plan, 1 for a refusal and 2 for wrong usage."""
     arguments, given, others = _parse(words)
-    compiler = [_find_gectl(), "compile"]
+    compiler = [_find_gectl(), "compile", "--brief"]
     # With --version it only parses, so a mistyped flag is refused before the slow capture.
     check = [*compiler, *_flags(given, others), "--version"]
     if status := subprocess.run(check, stdout=subprocess.DEVNULL, check=False).returncode:
@@ -98,6 +101,8 @@ def main(words: Sequence[str] | None = None) -> int:
     with tempfile.TemporaryDirectory(prefix="ged-plan-") as folder:
         path = arguments.save_graph or Path(folder, f"step{_SUFFIX}")
         try:
+            for output in filter(None, (path, arguments.html, arguments.output)):
+                refuse_overwrite(output, [config := Path(arguments.config), config / "config.json"])
             step = language_step.capture(
                 arguments.config,
                 arguments.batch or max(int(given["devices"]), 1),
@@ -107,12 +112,12 @@ def main(words: Sequence[str] | None = None) -> int:
             )
             with replacing(path) as file:
                 file.write(step.graph.SerializeToString(deterministic=True))
-        except (OSError, ValueError, language_step.UnsupportedError) as error:
+        except (OSError, ValueError, InvalidArgumentError, language_step.UnsupportedError) as error:
             sys.exit(f"ged-plan: {error}")
         flags = _flags({"name": step.title, "batch_inputs": step.batch_inputs} | given, others)
         del step
         if arguments.save_graph:
-            again = shlex.join(["gectl", "compile", str(path), *flags])
+            again = shlex.join(["gectl", "compile", str(path), "--brief", *flags])
             print(f"ged-plan: the graph is saved. To plan it again: {again}", file=sys.stderr)
         return subprocess.run([*compiler, *flags, "--", path], check=False).returncode
 

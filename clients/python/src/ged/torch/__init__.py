@@ -7,7 +7,8 @@ each call. Both trace the model into ATen ops (`tracing`), and translate those t
 """
 
 from ged.torch.errors import UnsupportedError
+from ged.torch.estimate import Candidate, Estimate
 from ged.torch.loop import Step
-from ged.torch.trainer import Estimate, Memory, Trainer
+from ged.torch.trainer import Memory, Trainer
 
-__all__ = ["Estimate", "Memory", "Step", "Trainer", "UnsupportedError"]
+__all__ = ["Candidate", "Estimate", "Memory", "Step", "Trainer", "UnsupportedError"]

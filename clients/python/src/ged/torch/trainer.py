@@ -28,6 +28,7 @@ from ged.torch.assembly import Recipe
 from ged.torch.batches import Batch, BatchQueue
 from ged.torch.capture import StepFunction
 from ged.torch.errors import UnsupportedError
+from ged.torch.estimate import Candidate, Estimate, read_candidate, read_estimate
 from ged.torch.gears import take_gears
 from ged.torch.loop import Loop, Step
 from ged.torch.mirror import Mirror
@@ -49,14 +50,6 @@ class Memory(NamedTuple):
     model: int  # Weights and buffers.
     optimizer: int
     arena: int  # All else: activations, gradients, workspaces, constants, what stages pass on.
-
-
-class Estimate(NamedTuple):
-    """What a step needs, by the cost model. Nothing here is measured."""
-
-    device_bytes: int  # All that is on the fullest device.
-    step_seconds: float  # With bubbles and waits. 0 if it depends on a run's shapes or data.
-    options: dict[str, Any]  # What was chosen, as keywords that ask for the same.
 
 
 class Trainer:
@@ -284,9 +277,12 @@ class Trainer:
     @property
     def estimate(self) -> Estimate:
         """Of the step for `example`, or for the gears that need most."""
-        found = self.graph.summary.estimate
-        options = {field.name: value for field, value in found.options.ListFields()}
-        return Estimate(found.device_bytes, found.step_seconds, options)
+        return read_estimate(self.graph.summary.estimate)
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        """Under `parallel="auto"`: the strategy that was chosen, and then the runners-up."""
+        return list(map(read_candidate, self.graph.summary.search.candidates))
 
     @property
     def pending(self) -> list[Any]:
