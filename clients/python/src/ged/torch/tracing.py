@@ -199,6 +199,17 @@ def _collecting_later() -> Iterator[None]:
             gc.enable()
 
 
+def _with_stack_room(function: Callable[..., Any], *args: Any) -> Any:
+    """CPython keeps frames in blocks of 16 KiB, and maps and unmaps a block for every call that
+    crosses the end of one. A trace makes millions of calls at the same few depths, and may spend
+    half its time on that. This function's frame is so large that it gets a block of 512 KiB, whose
+    other half then holds all frames below it."""
+    return function(*args)
+
+
+_with_stack_room.__code__ = _with_stack_room.__code__.replace(co_stacksize=1 << 15)
+
+
 def _fake(example: torch.Tensor) -> torch.Tensor:
     span = example.untyped_storage().nbytes() // example.element_size()
     storage = torch.empty(span, dtype=example.dtype, device="cpu")
@@ -297,7 +308,7 @@ def _record(
             _allow_non_fake_inputs=True,
             _disable_torch_fn_metadata_mode=True,
         )
-        module: fx.GraphModule = tracer(*map(_fake, examples))
+        module: fx.GraphModule = _with_stack_room(tracer, *map(_fake, examples))
     _inline_numbers(module.graph)
     return module
 
