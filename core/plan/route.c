@@ -176,7 +176,7 @@ static size_t run_program(walker_t *w, uint32_t number) {
   return work;
 }
 
-bool ged_gear_route(const Ged__V1__Plan *plan, size_t gear, ged_arena_t *arena, ged_route_t *out) {
+bool ged_plan_route(const Ged__V1__Plan *plan, size_t gear, ged_arena_t *arena, ged_route_t *out) {
   walker_t w = {plan, arena, GED_NEW(arena, number_t, plan->n_slots),
                 GED_NEW(arena, digest_t, plan->n_programs)};
   *out = (ged_route_t){0};
@@ -197,9 +197,4 @@ bool ged_gear_route(const Ged__V1__Plan *plan, size_t gear, ged_arena_t *arena, 
                                                                        : control->n_targets - 1];
   }
   return false;
-}
-
-bool ged_plan_route(const Ged__V1__Plan *plan, ged_arena_t *arena, ged_route_t *out) {
-  *out = (ged_route_t){0};
-  return !plan->n_gears && ged_gear_route(plan, 0, arena, out);
 }

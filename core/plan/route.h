@@ -12,9 +12,12 @@
 typedef GED_VEC(uint32_t) ged_route_t;
 
 /* Lists the indices of the programs, one for each execution. `plan` is verified, and is for one
- * device or one rank class (ranks that run the same programs). False if a jump depends on the
- * input's shape or data, or if the list would have millions of entries. */
-bool ged_plan_route(const Ged__V1__Plan *plan, ged_arena_t *arena, ged_route_t *out);
+ * device or one rank class (ranks that run the same programs). The step is in the gear (shape
+ * bucket) of that number. False if a jump depends on the input's shape or data, or if the list
+ * would have millions of entries. */
+bool ged_plan_route(const Ged__V1__Plan *plan, size_t gear, ged_arena_t *arena, ged_route_t *out);
 
-/* The same for a step in one gear (shape bucket). A plan without gears has only gear 0. */
-bool ged_gear_route(const Ged__V1__Plan *plan, size_t gear, ged_arena_t *arena, ged_route_t *out);
+/* A plan without gears has one route. */
+static inline size_t ged_route_count(const Ged__V1__Plan *plan) {
+  return plan->n_gears ? plan->n_gears : 1;
+}

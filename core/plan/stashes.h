@@ -1,9 +1,15 @@
 /* Lays out the memory of a plan's stashes, the slots in which several tensors wait (plan.proto).
  * They lie in one region on the device, or in one on the host if swap keeps them there. Each
- * loop's stashes start at the region's beginning. */
+ * loop's stashes start at the region's beginning.
+ *
+ * The region on the device follows the arena of the loops' own programs. Any other program runs
+ * while the stashes are empty, so its arena may reach into them, as an optimiser's does. */
 #pragma once
 #include "core/base/arena.h"
 #include "ged/v1/plan.pb-c.h"
+
+/* Of each tensor, and of the region. It is enough for every target. */
+enum { GED_STASH_ALIGNMENT = 512 };
 
 typedef struct {
   uint32_t depth; /* 0 for a slot that is no stash. */
@@ -20,6 +26,9 @@ typedef struct {
 /* `swapped` says by slot whether swap keeps it on the host. Sizes saturate. */
 ged_stash_layout_t ged_lay_out_stashes(const Ged__V1__Plan *plan, const bool *swapped,
                                        ged_arena_t *arena);
+
+/* By program: whether it lies in an innermost loop that uses stashes. */
+const bool *ged_stashing_programs(const Ged__V1__Plan *plan, ged_arena_t *arena);
 
 /* The memory of one stash. */
 uint64_t ged_stash_bytes(const Ged__V1__TensorInfo *slot, uint32_t depth);

@@ -78,14 +78,21 @@ ged_device_memory_t ged_plan_device_memory(const Ged__V1__Plan *plan, const ged_
   ged_device_memory_t loading = {plan->weight_bytes}, most = loading;
   ged_device_memory_t running = {plan->weight_bytes, ged_plan_io_bytes(plan),
                                  ged_plan_variable_bytes(plan, false)};
+  ged_arena_t arena = {0};
+  const bool *stashing = ged_stashing_programs(plan, &arena);
+  uint64_t stash_bytes =
+      ged_lay_out_stashes(plan, ged_swapped_slots(plan, &arena), &arena).bytes[0];
   for (size_t i = 0; i < plan->n_programs; i++) {
     const Ged__V1__Program *program = plan->programs[i];
-    ged_device_memory_t own = program->role == GED__V1__ROLE__ROLE_LOAD ? loading : running;
+    ged_device_memory_t own = running;
+    if (!stashing[i]) own.io_bytes -= stash_bytes;
+    if (program->role == GED__V1__ROLE__ROLE_LOAD) own = loading;
     own.arena_bytes = ged_device_arena_bytes(program, target);
     if (i > 0 && ged_device_memory_bytes(&own) <= ged_device_memory_bytes(&most)) continue;
     most = own;
     if (out_program) *out_program = program;
   }
+  ged_arena_clear(&arena);
   return most;
 }
 
@@ -160,12 +167,24 @@ static bool depends_on_run(const Ged__V1__Plan *plan, const Ged__V1__Program *pr
   return ged_program_is_open(program) || (!routed && branches && !chooses_gear);
 }
 
+/* By program: how often a step in its gear starts it. False if only a run knows that. */
+static bool count_starts(const Ged__V1__Plan *plan, uint64_t *starts) {
+  ged_arena_t scratch = {0};
+  bool routed = true;
+  for (size_t gear = 0; gear < ged_route_count(plan) && routed; gear++) {
+    ged_route_t route;
+    ged_arena_rewind(&scratch);
+    routed = ged_plan_route(plan, gear, &scratch, &route);
+    for (size_t i = gear > 0; i < route.size; i++) starts[route.data[i]]++;
+  }
+  ged_arena_clear(&scratch);
+  return routed;
+}
+
 ged_step_statistics_t ged_step_statistics(const Ged__V1__Plan *plan, int64_t replicas) {
   ged_arena_t arena = {0};
-  ged_route_t route;
-  bool routed = ged_plan_route(plan, &arena, &route);
   uint64_t *starts = GED_NEW(&arena, uint64_t, plan->n_programs);
-  for (size_t i = 0; i < route.size; i++) starts[route.data[i]]++;
+  bool routed = count_starts(plan, starts);
   ged_step_statistics_t gear = {0}, longest = {0};
   bool is_timed = true;
   for (size_t i = 0; i < plan->n_programs; i++) {

@@ -228,9 +228,9 @@ static Ged__V1__Plan slowest_rank(const Ged__V1__Plan *whole, size_t stage) {
   return ged_class_plan(whole, slowest);
 }
 
-/* A stage whose route only a run knows, as with gears, has its statistics and nothing to play. */
-static void open_stage(player_t *p, stage_t *stage, int64_t number) {
-  if (!ged_plan_route(&stage->plan, &p->scratch, &stage->route)) {
+/* A stage whose route only a run knows has its statistics and nothing to play. */
+static void open_stage(player_t *p, stage_t *stage, int64_t number, size_t gear) {
+  if (!ged_plan_route(&stage->plan, gear, &p->scratch, &stage->route)) {
     ged_step_statistics_t step = ged_step_statistics(&stage->plan, 1);
     stage->route.size = 0;
     stage->clocks.end = step.step_ns;
@@ -239,8 +239,11 @@ static void open_stage(player_t *p, stage_t *stage, int64_t number) {
   }
   stage->digests = GED_NEW(&p->scratch, digest_t, stage->plan.n_programs);
   uint64_t streams = 0, events = 0;
+  bool *on_route = GED_NEW(&p->scratch, bool, stage->plan.n_programs);
+  for (size_t i = 0; i < stage->route.size; i++) on_route[stage->route.data[i]] = true;
   for (size_t i = 0; i < stage->plan.n_programs; i++) {
     const Ged__V1__Program *program = stage->plan.programs[i];
+    if (!on_route[i]) continue;
     stage->digests[i] = digest_program(p, program, number);
     streams = later(streams, program->stream_count);
     events = later(events, program->event_count);
@@ -266,15 +269,15 @@ static void add_bubbles(ged_timeline_t *timeline) {
   }
 }
 
-static ged_timeline_t play_plan(const Ged__V1__Plan *whole, bool with_spans, ged_arena_t *arena) {
-  if (!is_timed(whole)) return (ged_timeline_t){0};
+static ged_timeline_t play_gear(const Ged__V1__Plan *whole, size_t gear, bool with_spans,
+                                ged_arena_t *arena) {
   size_t count = whole->deployment ? whole->deployment->n_ranks / whole->deployment->replicas : 1;
   ged_timeline_t timeline = {.stages = GED_NEW(arena, ged_stage_timeline_t, count), count};
   player_t p = {.span_arena = with_spans ? arena : NULL};
   stage_t *stages = GED_NEW(&p.scratch, stage_t, count);
   for (size_t i = 0; i < count; i++) {
     stages[i] = (stage_t){slowest_rank(whole, i), .result = &timeline.stages[i]};
-    open_stage(&p, &stages[i], (int64_t)i);
+    open_stage(&p, &stages[i], (int64_t)i, gear);
   }
   for (bool moved = true; moved;) {
     moved = false;
@@ -285,6 +288,17 @@ static ged_timeline_t play_plan(const Ged__V1__Plan *whole, bool with_spans, ged
   ged_arena_clear(&p.scratch);
   add_bubbles(&timeline);
   return timeline;
+}
+
+static ged_timeline_t play_plan(const Ged__V1__Plan *whole, bool with_spans, ged_arena_t *arena) {
+  if (!is_timed(whole)) return (ged_timeline_t){0};
+  size_t slowest = 0;
+  uint64_t longest = 0;
+  for (size_t gear = 0; gear < whole->n_gears; gear++) {
+    uint64_t step_ns = play_gear(whole, gear, false, arena).step_ns;
+    if (step_ns >= longest) slowest = gear, longest = step_ns;
+  }
+  return play_gear(whole, slowest, with_spans, arena);
 }
 
 ged_timeline_t ged_plan_timeline(const Ged__V1__Plan *whole, ged_arena_t *arena) {

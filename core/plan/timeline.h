@@ -22,7 +22,7 @@ typedef struct {
 
 typedef struct {
   ged_step_split_t split;
-  GED_VEC(ged_span_t) spans; /* In order. Empty if a run's shapes choose the programs. */
+  GED_VEC(ged_span_t) spans; /* In order. */
 } ged_stage_timeline_t;
 
 typedef struct {
@@ -32,9 +32,9 @@ typedef struct {
   size_t stage_count;
 } ged_timeline_t;
 
-/* A step of a whole plan, for any number of devices. A stage goes at the pace of its slowest rank,
- * and a send between stages starts when both are there, which gives the bubbles. The result lies in
- * `arena`, and points into the plan. */
+/* A step of a whole plan, for any number of devices, in the gear that takes longest. A stage goes
+ * at the pace of its slowest rank, and a send between stages starts when both are there, which
+ * gives the bubbles. The result lies in `arena`, and points into the plan. */
 ged_timeline_t ged_plan_timeline(const Ged__V1__Plan *whole, ged_arena_t *arena);
 
 /* The step_ns of ged_plan_timeline, without the cost of its spans. */

@@ -165,8 +165,8 @@ static ged_status_t read_script(matcher_t *m, ged_rank_span_t span, script_t *sc
   for (size_t i = 0; i < script->plan.n_programs; i++)
     GED_TRY(list_collectives(m, script->plan.programs[i], span, &script->collectives[i],
                              &script->communicates[i]));
-  if (span.end - span.first < m->replicas)
-    script->routed = ged_plan_route(&script->plan, m->scratch, &script->route);
+  if (span.end - span.first < m->replicas && !script->plan.n_gears)
+    script->routed = ged_plan_route(&script->plan, 0, m->scratch, &script->route);
   GED_TRY(spend(m, (int64_t)script->route.size));
   return check_within_step(m, script);
 }

@@ -19,7 +19,9 @@ typedef GED_VEC(exchange_t) exchanges_t;
 /* What the ranks of a class do. */
 typedef struct {
   exchanges_t *programs;
-  ged_route_t route;
+  size_t *unplayed; /* By program: its sends, until some gear's route has had it. */
+  size_t sends;
+  ged_route_t route; /* In the gear at hand, and only the programs that communicate. */
 } script_t;
 
 typedef struct {
@@ -31,6 +33,7 @@ typedef struct {
 typedef struct {
   const Ged__V1__Plan *plan;
   ged_arena_t arena;
+  ged_arena_t routes; /* Rewound for each gear. */
   script_t *scripts;
   int64_t stage_count, played;
   /* The stages of one replica after another, but for those that are like the one before. */
@@ -66,27 +69,33 @@ static ged_status_t list_exchanges(const Ged__V1__Deployment *deployment,
 static ged_status_t read_script(player_t *p, size_t rank_class) {
   Ged__V1__Plan plan = ged_class_plan(p->plan, rank_class);
   script_t *script = &p->scripts[rank_class];
-  size_t listed = 0, on_route = 0;
-  size_t *sends = GED_NEW(&p->arena, size_t, plan.n_programs);
+  script->unplayed = GED_NEW(&p->arena, size_t, plan.n_programs);
   script->programs = GED_NEW(&p->arena, exchanges_t, plan.n_programs);
   for (size_t i = 0; i < plan.n_programs; i++) {
     GED_TRY(list_exchanges(p->plan->deployment, plan.programs[i], &p->arena, &script->programs[i],
-                           &sends[i]));
-    listed += sends[i];
+                           &script->unplayed[i]));
+    script->sends += script->unplayed[i];
   }
-  if (listed && !ged_plan_route(&plan, &p->arena, &script->route))
+  return ged_arena_check(&p->arena);
+}
+
+static ged_status_t read_route(player_t *p, size_t rank_class, size_t gear) {
+  Ged__V1__Plan plan = ged_class_plan(p->plan, rank_class);
+  script_t *script = &p->scripts[rank_class];
+  if (!script->sends) return GED_OK;
+  if (!ged_plan_route(&plan, gear, &p->routes, &script->route))
     return ged_invalid(
         "how often it sends and receives depends on a run, or is too often to check");
   size_t kept = 0;
   for (size_t i = 0; i < script->route.size; i++) {
     uint32_t program = script->route.data[i];
     if (script->programs[program].size) script->route.data[kept++] = program;
-    on_route += sends[program];
-    sends[program] = 0;
+    script->unplayed[program] = 0;
   }
   script->route.size = kept;
-  if (on_route != listed) return ged_invalid("it sends or receives outside its step");
-  return ged_arena_check(&p->arena);
+  for (size_t i = 0; i < plan.n_programs && gear + 1 == ged_route_count(&plan); i++)
+    if (script->unplayed[i]) return ged_invalid("it sends or receives outside its step");
+  return ged_arena_check(&p->routes);
 }
 
 /* NULL once the stage has ended. */
@@ -164,10 +173,12 @@ static ged_status_t play(player_t *p) {
   return GED_OK;
 }
 
-static ged_status_t check_replicas(player_t *p) {
+static ged_status_t check_gear(player_t *p, size_t gear) {
   const Ged__V1__Deployment *deployment = p->plan->deployment;
+  ged_arena_rewind(&p->routes);
+  p->stages.size = 0;
   for (size_t i = 0; i < deployment->n_classes; i++)
-    GED_TRY(ged_status_wrap(read_script(p, i), "class %zu", i));
+    GED_TRY(ged_status_wrap(read_route(p, i, gear), "class %zu", i));
   for (size_t replica = 0; replica < deployment->replicas; replica++) {
     bool differs = replica == 0;
     for (size_t rank = replica; rank < deployment->n_ranks && !differs;
@@ -179,13 +190,22 @@ static ged_status_t check_replicas(player_t *p) {
   return play(p);
 }
 
+static ged_status_t check_gears(player_t *p) {
+  for (size_t i = 0; i < p->plan->deployment->n_classes; i++)
+    GED_TRY(ged_status_wrap(read_script(p, i), "class %zu", i));
+  for (size_t gear = 0; gear < ged_route_count(p->plan); gear++) GED_TRY(check_gear(p, gear));
+  return GED_OK;
+}
+
 ged_status_t ged_verify_exchanges(const Ged__V1__Plan *plan, ged_budget_t *budget) {
   const Ged__V1__Deployment *deployment = plan->deployment;
   player_t p = {plan,
                 {.budget = budget},
+                {.budget = budget},
                 .stage_count = (int64_t)(deployment->n_ranks / deployment->replicas)};
   p.scripts = GED_NEW(&p.arena, script_t, deployment->n_classes);
-  ged_status_t status = ged_status_wrap(check_replicas(&p), "sends and receives");
+  ged_status_t status = ged_status_wrap(check_gears(&p), "sends and receives");
   ged_arena_clear(&p.arena);
+  ged_arena_clear(&p.routes);
   return status;
 }

@@ -1,6 +1,7 @@
 /* Checks a plan's stashes: their list, each program's use of them, and, along the route of each
  * gear, that no queue is read while it is empty and no stash overflows. */
 #include "core/plan/route.h"
+#include "core/plan/specialize.h"
 #include "core/plan/tensor_info.h"
 #include "core/verify/verifier.h"
 
@@ -65,6 +66,7 @@ typedef struct {
 typedef struct {
   GED_VEC(counted_move_t) moves;
   uint32_t loop;
+  bool spares_stashes; /* Its arena ends before them. */
 } counted_program_t;
 
 static ged_status_t list_moves(ged_verifier_t *v, counted_program_t *programs) {
@@ -96,6 +98,9 @@ static ged_status_t follow_route(const ged_verifier_t *v, const counted_program_
   uint32_t loop = 0;
   for (size_t i = 0; i < route->size; i++) {
     const counted_program_t *program = &programs[route->data[i]];
+    if ((waiting || program->moves.size) && !program->spares_stashes)
+      return ged_invalid("program \"%s\" may overwrite the stashes",
+                         v->plan->programs[route->data[i]]->name);
     if (!program->moves.size) continue;
     if (waiting && program->loop != loop)
       return ged_invalid("two loops' stashes are in use at once");
@@ -119,11 +124,14 @@ ged_status_t ged_verify_stash_depths(ged_verifier_t *v) {
   const Ged__V1__Plan *plan = v->plan;
   if (!plan->n_stashes) return GED_OK;
   counted_program_t *programs = GED_NEW(&v->scratch, counted_program_t, plan->n_programs);
+  const bool *stashing = ged_stashing_programs(plan, &v->scratch);
+  for (size_t i = 0; i < plan->n_programs; i++)
+    programs[i].spares_stashes = stashing[i] && !ged_program_is_open(plan->programs[i]);
   GED_TRY(list_moves(v, programs));
-  for (size_t gear = 0; gear < plan->n_gears || !gear; gear++) {
+  for (size_t gear = 0; gear < ged_route_count(plan); gear++) {
     ged_route_t route;
     ged_arena_rewind(&v->task_scratch);
-    if (!ged_gear_route(plan, gear, &v->task_scratch, &route))
+    if (!ged_plan_route(plan, gear, &v->task_scratch, &route))
       return ged_invalid(
           "how often it uses its stashes depends on a run, or is too often to check");
     GED_TRY(follow_route(v, programs, &route));

@@ -87,11 +87,7 @@ ged_status_t ged_deploy(ged_graph_t *const *gears, size_t count, const ged_optio
                         ged_arena_t *arena, ged_deployment_t *out) {
   *out = (ged_deployment_t){options->deploy.mesh.sizes[GED_AXIS_DATA], GED_CUT_NONE, "",
                             .mesh = options->deploy.mesh};
-  bool has_stages = options->deploy.stages > 1;
-  bool loops = has_stages || options->deploy.micro_batches > 1;
-  if (loops && (count > 1 || options->gears.count))
-    return ged_error(GED_UNIMPLEMENTED, "%s cannot have gears",
-                     has_stages ? "a pipeline" : "a graph with micro_batches");
+  bool loops = options->deploy.stages > 1 || options->deploy.micro_batches > 1;
   ged_graph_t **graphs = ged_arena_copy(arena, gears, count * sizeof *gears);
   for (size_t gear = 0; gear < count; gear++) {
     GED_TRY(ged_prepare_deployment(graphs[gear], options, loops));
@@ -99,7 +95,7 @@ ged_status_t ged_deploy(ged_graph_t *const *gears, size_t count, const ged_optio
     if (!loops) GED_TRY(recompute(graphs[gear], options)); /* A loop's follows its stages. */
   }
   if (loops)
-    GED_TRY(ged_pipeline_parallel(*graphs, options, arena, out));
+    GED_TRY(ged_pipeline_parallel(graphs, count, options, arena, out));
   else if (out->replicas > 1)
     GED_TRY(ged_data_parallel(graphs, count, options, arena, out));
   else

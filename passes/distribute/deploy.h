@@ -71,5 +71,6 @@ GED_MUST_USE ged_status_t ged_arrange_collectives(ged_deployment_t *deployment, 
 
 /* pipeline/pipeline.c: fills a deployment of several stages or micro-batches, given its replicas.
  */
-GED_MUST_USE ged_status_t ged_pipeline_parallel(ged_graph_t *graph, const ged_options_t *options,
-                                                ged_arena_t *arena, ged_deployment_t *out);
+GED_MUST_USE ged_status_t ged_pipeline_parallel(ged_graph_t *const *graphs, size_t count,
+                                                const ged_options_t *options, ged_arena_t *arena,
+                                                ged_deployment_t *out);

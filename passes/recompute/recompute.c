@@ -11,6 +11,7 @@ typedef struct {
   bool kept;      /* It is never copied. */
   bool marked;    /* The script asks for it to be dropped. */
   bool saved;     /* The backward pass reads it, and not a copy. */
+  uint8_t chain;  /* If it is dropped for being cheap: the elementwise ops that give it. */
   uint32_t layer; /* The one that it must stay within. 0 until that is known. */
   uint32_t readers;
   /* Of computing it from what is saved. Work that several nodes need is shared among them. */
@@ -153,6 +154,32 @@ static void drop_cheapest(const recomputer_t *r, ged_droppables_t candidates, do
   }
 }
 
+/* What elementwise.c does within a graph, for a pipeline's passes, which it sees one at a time:
+ * drops what a few elementwise ops give from values that are kept anyway. */
+static void drop_elementwise(const recomputer_t *r, const ged_cost_model_t *costs) {
+  enum { MAX_OPS = 3 };
+  GED_EACH_NODE (&r->graph->root, node) {
+    choice_t *choice = &r->choices[node->id];
+    if (choice->kept || !choice->saved || !ged_op_is(node->op, GED_ELEMENTWISE) ||
+        r->stages->backward[node->id] ||
+        ged_estimate_work(costs, r->graph, node, r->arena).falls_back)
+      continue;
+    int chain = 1;
+    for (uint32_t i = 0; i < node->input_count; i++) {
+      const ged_node_t *source = source_of(r, ged_input(node, i));
+      const choice_t *input = &r->choices[source->id];
+      bool available = r->stages->stages[source->id] < 0
+                           ? !r->step.nodes[source->id].activation
+                           : input->saved && !input->marked && source->output_count == 1 &&
+                                 r->stages->stages[source->id] == r->stages->stages[node->id];
+      chain += available ? 0 : input->chain ? input->chain : MAX_OPS;
+    }
+    if (chain > MAX_OPS) continue;
+    choice->chain = (uint8_t)chain;
+    choice->saved = false;
+  }
+}
+
 static bool is_dropped(const recomputer_t *r, const ged_value_t *value) {
   const choice_t *choice = &r->choices[source_of(r, value)->id];
   return !choice->kept && !choice->saved;
@@ -169,7 +196,7 @@ static void copy_node(const recomputer_t *r, const ged_node_t *node, ged_node_t 
   ged_node_t *copy = r->choices[node->id].copy = ged_node_clone(r->graph, node);
   for (uint32_t i = 0; i < node->input_count; i++)
     ged_use_set(&copy->inputs[i], stand_in(r, ged_input(node, i)));
-  copy->recomputed = true;
+  copy->recomputed = !r->choices[node->id].chain;
   ged_node_move(copy, &r->graph->root, before);
   GED_PUSH(r->arena, r->copies, (ged_node_copy_t){node, copy});
 }
@@ -212,7 +239,8 @@ ged_status_t ged_recompute(ged_graph_t *graph, const ged_options_t *options,
   recomputer_t r = {
       graph,        options, stages, arena, .choices = GED_NEW(arena, choice_t, graph->node_ids),
       .copies = out};
-  bool has_work = options->recompute_fraction > 0 || options->gathers_again;
+  bool has_passes = stages && stages->has_passes;
+  bool has_work = has_passes || options->recompute_fraction > 0 || options->gathers_again;
   for (ged_node_t *node = graph->root.first; node && stages; node = node->next) {
     has_work |= r.choices[node->id].marked = node->recomputed;
     node->recomputed = false;
@@ -223,6 +251,7 @@ ged_status_t ged_recompute(ged_graph_t *graph, const ged_options_t *options,
   if (options->gathers_again) drop_gathers(&r);
   ged_cost_model_t costs = ged_cost_model(options);
   drop_cheapest(&r, list_candidates(&r, &costs), options->recompute_fraction);
+  if (has_passes) drop_elementwise(&r, &costs);
   redirect_late_reads(&r);
   GED_TRY(ged_arena_check(arena));
   return ged_pass_dead_code(graph, arena);

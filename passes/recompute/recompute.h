@@ -19,6 +19,7 @@
 typedef struct {
   const int64_t *stages; /* -1 for a node that may neither be copied nor read a copy. */
   const bool *backward;  /* It runs after all of its stage's forward pass, or in one with it. */
+  bool has_passes;       /* The backward pass is a graph of its own, unless it is in one with it. */
 } ged_recompute_stages_t;
 
 typedef struct {

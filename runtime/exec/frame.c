@@ -33,7 +33,7 @@ void ged_frame_init(ged_frame_t *frame, const Ged__V1__Plan *plan, ged_device_t 
     place->pooled = place >= frame->slots || ged_tensor_info_open(place->info);
   const bool *swapped = ged_swapped_slots(plan, arena);
   for (size_t i = 0; i < plan->n_slots; i++) frame->slots[i].swapped = swapped[i];
-  frame->stashes = ged_stashes_create(plan, swapped, arena);
+  frame->stashes = ged_stashes_create(plan, swapped, device->target, arena);
   for (size_t i = 0; i < plan->n_stashes; i++) frame->slots[plan->stashes[i]->slot].pooled = false;
 }
 
@@ -41,8 +41,7 @@ void ged_frame_drop_tensors(ged_frame_t *frame) {
   for (ged_frame_tensor_t *place = frame->outputs; place < frame->slots + frame->plan->n_slots;
        place++)
     if (place->pooled) ged_region_free(frame->device, &place->tensor.memory);
-  for (size_t i = 0; i < GED_COUNT(frame->stashes.regions); i++)
-    ged_region_free(frame->device, &frame->stashes.regions[i]);
+  ged_region_free(frame->device, &frame->stashes.swapped);
 }
 
 void ged_frame_drop_arena(ged_frame_t *frame) {
@@ -195,11 +194,13 @@ static ged_status_t append(ged_frame_t *frame, ged_frame_tensor_t *list,
 /* Points a slot at the tensor of its stash that the program will write or read. */
 static ged_status_t use_stash(ged_frame_t *frame, const Ged__V1__Move *move) {
   ged_frame_tensor_t *slot = &frame->slots[move->target];
-  ged_region_t *region = &frame->stashes.regions[slot->swapped];
+  ged_stashes_t *stashes = &frame->stashes;
+  ged_region_t *region = slot->swapped ? &stashes->swapped : &frame->arena;
+  size_t start = slot->swapped ? 0 : stashes->start;
   GED_TRY(ged_frame_fit(frame, slot->swapped ? frame->device->staging : frame->device->memory,
-                        region, frame->stashes.layout.bytes[slot->swapped],
+                        region, start + stashes->layout.bytes[slot->swapped],
                         "the activations that wait between passes"));
-  slot->tensor.memory = (ged_region_t){region->base + ged_stashes_move(&frame->stashes, move),
+  slot->tensor.memory = (ged_region_t){region->base + start + ged_stashes_move(stashes, move),
                                        bytes_of(&slot->tensor.type), .memory = region->memory};
   return GED_OK;
 }

@@ -144,7 +144,7 @@ const char *ged_model_describe_device(const ged_model_t *model, ged_arena_t *are
 static size_t rank_bytes(const ged_rank_t *rank) {
   const ged_frame_t *frame = &rank->frame;
   size_t bytes = frame->arena.bytes + frame->host.arena.bytes + frame->scratch.bytes +
-                 frame->stashes.regions[0].bytes + frame->stashes.regions[1].bytes;
+                 frame->stashes.swapped.bytes;
   for (const ged_frame_tensor_t *place = frame->outputs;
        place < frame->slots + frame->plan->n_slots; place++)
     if (place->pooled) bytes += place->tensor.memory.bytes;

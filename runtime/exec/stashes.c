@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "core/plan/statistics.h"
+
 /* The room for one tensor. */
 typedef struct {
   uint32_t number, queue;
@@ -14,11 +16,19 @@ struct ged_stash_cells {
 };
 
 ged_stashes_t ged_stashes_create(const Ged__V1__Plan *plan, const bool *swapped,
-                                 ged_arena_t *arena) {
+                                 const ged_target_t *target, ged_arena_t *arena) {
   ged_stashes_t stashes = {ged_lay_out_stashes(plan, swapped, arena),
                            .cells = GED_NEW(arena, struct ged_stash_cells, plan->n_slots)};
   for (size_t i = 0; i < plan->n_stashes; i++)
     stashes.cells[plan->stashes[i]->slot].all = GED_NEW(arena, cell_t, plan->stashes[i]->depth);
+  const bool *stashing = ged_stashing_programs(plan, arena);
+  for (size_t i = 0; i < plan->n_programs; i++) {
+    const Ged__V1__Program *program = plan->programs[i];
+    uint64_t bytes =
+        target->accelerator ? ged_device_arena_bytes(program, target) : program->arena_bytes;
+    if (stashing[i] && bytes > stashes.start)
+      stashes.start = (uint64_t)ged_round_up((int64_t)bytes, GED_STASH_ALIGNMENT);
+  }
   return stashes;
 }
 

@@ -114,9 +114,13 @@ static void count_lasting(ged_census_t *census, const Ged__V1__Plan *plan, const
   const bool *swapped = ged_swapped_slots(plan, arena);
   ged_stash_layout_t stashes = ged_lay_out_stashes(plan, swapped, arena);
   const char **writers = find_gradient_writers(plan, uses, arena);
+  const bool *stashing = ged_stashing_programs(plan, arena);
+  for (Ged__V1__Program *const *program = plan->programs; *program != census->program; program++)
+    stashing++;
   for (size_t i = 0; i < plan->n_slots; i++) {
     const ged_stash_place_t *stash = &stashes.places[i];
-    if (swapped[i] || (stash->depth && stash->loop != stashes.largest_loop)) continue;
+    if (swapped[i] || (stash->depth && (!*stashing || stash->loop != stashes.largest_loop)))
+      continue;
     uint64_t bytes = stash->depth ? ged_stash_bytes(plan->slots[i], stash->depth)
                                   : ged_tensor_info_bytes(plan->slots[i]);
     life_t life = {.writer = writers[i] ? writers[i] : ""};

@@ -40,7 +40,11 @@ ged_stage_layout_t ged_lay_out_stages(ged_profile_t *profile, int64_t stages,
   const double *seconds = ged_profile_prices(profile, 1).layer_seconds;
   for (int64_t i = 0; i < count; i++)
     layers[i] = (ged_layer_t){seconds[i], profile->layers[i].crossing_bytes};
-  if (stages > 1) ged_balance_stages(layers, count, stages * virtual_stages, arena);
+  ged_cost_model_t costs = ged_cost_model(&profile->options);
+  double seconds_per_byte = ged_boundary_seconds_per_byte(&costs, profile->trains);
+  if (stages > 1)
+    ged_balance_stages(layers, count, stages * virtual_stages,
+                       seconds_per_byte / (double)profile->batch, arena);
   for (int64_t i = 0; i < count; i++) {
     int64_t stage = layout.stage_of[i] = layers[i].stage % stages;
     add_peaks(&layout.sums[stage], &profile->layers[i]);

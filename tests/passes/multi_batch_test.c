@@ -40,13 +40,6 @@ Test(multi_batch, a_plain_graph_is_unchanged) {
   expect_result(ged_pass_multi_batch_labels, plain, plain);
 }
 
-Test(multi_batch, a_pipeline_refuses_a_graphs_own_gears) {
-  ged_plan_t *plan;
-  EXPECT_ERROR(try_compile(START SWITCH_X "%y = Merge %x0 %x1 f32[n]\nOutput \"y\" %y\n",
-                           OPTIONS(.devices = 2, .pipeline_stages = 2), &plan),
-               "a pipeline cannot have gears");
-}
-
 Test(multi_batch, labels_sharding_and_stop) {
   expect_result(ged_pass_multi_batch_labels,
                 START SWITCH_X "%c = Const f32[] [3]\n"

@@ -6,6 +6,7 @@
 #include "core/plan/route.h"
 #include "core/plan/tensor_info.h"
 #include "core/verify/verify.h"
+#include "passes/distribute/pipeline/stage_assignment.h"
 #include "tests/support/harness.h"
 
 enum { LENGTH = 3, WIDTH = 8, WORDS = 5, STEPS = 3, MAX_TENSORS = 64, MAX_BYTES = 8192 };
@@ -246,6 +247,8 @@ Test(pipeline, stages_may_be_sharded) {
   static char *const levels[] = {"state", "gradient", "weight"};
   for (size_t i = 0; i < GED_COUNT(levels); i++) {
     expect_training((model_t){12, 4}, PIPELINE(2, 2, 3, .shard = levels[i]), NULL);
+    expect_training((model_t){17, 4}, PIPELINE(2, 3, 3, .shard = levels[i], .virtual_stages = 2),
+                    NULL);
     expect_training((model_t){13, 4}, PIPELINE(1, 3, 3, .shard = levels[i]), NULL);
   }
 }
@@ -313,7 +316,7 @@ static void expect_schedule(const Ged__V1__Plan *whole, size_t stage, const char
   ged_arena_t arena = {0};
   ged_route_t route;
   char got[64] = "", *at = got;
-  cr_assert(ged_plan_route(&plan, &arena, &route));
+  cr_assert(ged_plan_route(&plan, 0, &arena, &route));
   for (size_t i = 0; i < route.size; i++) {
     const Ged__V1__Program *program = plan.programs[route.data[i]];
     if (count_steps(program, "Tanh")) *at++ = 'F';
@@ -375,6 +378,9 @@ Test(pipeline, each_gradient_has_one_sum) {
   cr_expect_eq(count_sums(PIPELINE(1, 2, 3, .shard = "weight"), LAYERS, WHOLE), 0);
   cr_expect_eq(count_sums(PIPELINE(1, 2, 3, .shard = "weight"), LAYERS, WHOLE / 2), LAYERS);
   cr_expect_leq(count_sums(PIPELINE(2, 1, 4, ), LAYERS, WHOLE), LAYERS / 2 + 1);
+  cr_expect_eq(count_sums(PIPELINE(2, 2, 3, .shard = "weight"), LAYERS, WHOLE), 0);
+  cr_expect_eq(count_sums(PIPELINE(2, 2, 3, .shard = "gradient"), LAYERS, WHOLE), 0);
+  cr_expect_geq(count_sums(PIPELINE(2, 2, 3, .shard = "gradient"), LAYERS, WHOLE / 2), 2);
 }
 
 static size_t count_activations(const Ged__V1__Plan *plan, int64_t rows) {
@@ -433,6 +439,39 @@ Test(pipeline, stages_are_even_and_hold_only_their_own) {
   ged_plan_release(many);
 }
 
+static void expect_balance(const ged_layer_t *given, int64_t count, int64_t stages,
+                           double seconds_per_byte, const char *wanted) {
+  ged_arena_t arena = {0};
+  ged_layer_t *layers = ged_arena_copy(&arena, given, (size_t)count * sizeof *given);
+  char got[16] = "";
+  ged_balance_stages(layers, count, stages, seconds_per_byte, &arena);
+  for (int64_t i = 0; i < count; i++) got[i] = (char)('0' + layers[i].stage);
+  cr_expect_str_eq(got, wanted);
+  ged_arena_clear(&arena);
+}
+
+Test(pipeline, the_balance_counts_what_a_boundary_sends) {
+  const ged_layer_t layers[] = {{4}, {1, 9}, {1, 1}, {1, 9}, {1, 9}, {4, 1}};
+  expect_balance(layers, 6, 2, 0, "000111");
+  expect_balance(layers, 6, 2, 1, "001111");
+  expect_balance(layers, 6, 3, 0, "011112");
+  expect_balance(layers, 6, 3, 1, "001112");
+  expect_balance(layers, 6, 6, 1, "012345");
+}
+
+Test(pipeline, a_great_many_layers_are_balanced_too) {
+  enum { COUNT = 200000, STAGES = 8 };
+  ged_arena_t arena = {0};
+  ged_layer_t *layers = GED_NEW(&arena, ged_layer_t, COUNT);
+  int64_t sizes[STAGES] = {0};
+  for (int64_t i = 0; i < COUNT; i++) layers[i] = (ged_layer_t){1, i % 100 ? 1e6 : 1};
+  ged_balance_stages(layers, COUNT, STAGES, 1, &arena);
+  for (int64_t i = 0; i < COUNT; i++) sizes[layers[i].stage]++;
+  for (int i = 0; i < STAGES; i++)
+    cr_expect(sizes[i] % 100 == 0 && sizes[i] < COUNT / STAGES + 300, "%ld", sizes[i]);
+  ged_arena_clear(&arena);
+}
+
 static void expect_refusal(const char *text, const Ged__V1__BuildOptions *options,
                            const char *words) {
   ged_plan_t *plan;
@@ -443,6 +482,8 @@ Test(pipeline, what_cannot_be_met_is_refused) {
   char *text = model_text((model_t){6, 2});
   expect_refusal(text, PIPELINE(4, 1, 2, ),
                  "pipeline_stages is 4, and the graph has work for only 3");
+  expect_refusal(text, PIPELINE(2, 1, 2, .virtual_stages = 2),
+                 "pipeline_stages times virtual_stages is 4, and the graph has work for only 3");
   expect_refusal(text, PIPELINE(2, 2, 4, ), "a batch of 6 gives a replica only 3 rows");
   expect_refusal(text, PIPELINE(2, 2, 2, .cut = "h"), "cut must be n or auto");
   expect_refusal("%x = Input f32[n,2]\n%y = Neg %x\nOutput \"y\" %y", PIPELINE(2, 1, 0, ),

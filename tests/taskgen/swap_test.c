@@ -204,12 +204,12 @@ Test(swap, refuses_with_the_reason) {
   EXPECT_ERROR(try_compile(open, OPTIONS(.swap = true, .memory_limit = 1 << 30), &plan),
                "swap needs shapes that are known");
   ged_arena_t arena = {0};
-  const char *collecting = ged_arena_printf(&arena, "%sOutput \"g\" %%g0", text);
-  EXPECT_ERROR(
-      try_compile(collecting,
-                  OPTIONS(.devices = 2, .pipeline_stages = 2, .swap = true, .memory_limit = 40000),
-                  &plan),
-      "of variables that programs of open sizes use");
+  const char *mixed = ged_arena_printf(
+      &arena,
+      "%s%%u = Input f32[n,1]\n%%big = Variable f32[20000]\n%%z = Mul %%u %%big\nOutput \"z\" %%z",
+      text);
+  EXPECT_ERROR(try_compile(mixed, OPTIONS(.swap = true, .memory_limit = 40000), &plan),
+               "of variables that programs of open sizes use");
   ged_arena_clear(&arena);
   free(text);
   free(open);

@@ -5,6 +5,7 @@
  * from a constant, so the plan's modelled time and the verifier can follow it. */
 #include "core/ir/subgraph.h"
 #include "passes/distribute/accumulation/accumulation.h"
+#include "passes/distribute/accumulation/carried_sums.h"
 
 /* Where a node that stands between the loop's start and end belongs. */
 typedef enum { OUTSIDE, BEFORE, WITHIN, AFTER } place_t;
@@ -24,6 +25,7 @@ typedef struct {
   ged_builder_t outer, body;
   GED_VEC(ged_value_t *) arguments;
   GED_VEC(carried_t) carried;
+  ged_sum_finder_t sums;
 } roller_t;
 
 static bool is_own_exit(const roller_t *r, const ged_node_t *node) {
@@ -143,8 +145,27 @@ static ged_node_t *inner_sum(const roller_t *r, const ged_value_t *term) {
   return NULL;
 }
 
+/* If a term is what a pipeline's loop sums, but for casts, has that start from `sum` and returns
+ * its result. */
+static ged_value_t *continue_in_pipeline(roller_t *r, ged_value_t *sum, ged_value_t *term) {
+  ged_value_t *total = term;
+  while (total->use_count == 1 && ged_is_float_cast(total->producer))
+    total = ged_input(total->producer, 0);
+  const ged_use_t *initial = ged_find_carried_sum(&r->sums, total);
+  if (!initial || r->places[initial->node->id] != WITHIN ||
+      !ged_same_type(&total->type, &sum->type))
+    return NULL;
+  ged_node_t *loop = r->copies[initial->node->outputs->id]->producer;
+  ged_use_set(&loop->inputs[initial - initial->node->inputs], sum);
+  for (; term != total; term = ged_input(term->producer, 0))
+    ged_node_erase(r->copies[term->id]->producer);
+  return r->copies[total->id];
+}
+
 /* Inner loops add straight to the outer one's sum, so that there is only one. */
 static ged_value_t *add_term(roller_t *r, ged_value_t *sum, ged_value_t *term) {
+  ged_value_t *total = continue_in_pipeline(r, sum, term);
+  if (total) return total;
   const ged_node_t *first = inner_sum(r, term);
   if (!first) return ged_emit_binary(&r->body, GED_OP_ADD, sum, bring(r, term));
   ged_node_t *alone = r->copies[first->outputs->id]->producer;
@@ -219,7 +240,7 @@ ged_status_t ged_roll_loops(ged_graph_t *graph) {
     if (node->op == GED_OP_ITERATION) {
       ged_arena_t scratch = {.budget = graph->env.budget};
       roller_t r = {graph, &scratch, GED_NEW(&scratch, place_t, graph->node_ids),
-                    GED_NEW(&scratch, ged_value_t *, graph->value_ids)};
+                    GED_NEW(&scratch, ged_value_t *, graph->value_ids), .sums.scratch = &scratch};
       const char *name = node->origin.name;
       ged_status_t status = roll(&r, node, &node);
       ged_arena_clear(&scratch);

@@ -15,6 +15,7 @@ typedef struct {
   ged_opcode_t op;
   ged_rank_group_t group;
   double total_bytes, count;
+  double shrinks_by; /* A divisor of its buckets' capacity, or 0. */
   ged_bucket_t *open;
   double open_bytes;
   uint32_t deadline; /* The first collective that cannot join the open bucket. */
@@ -134,6 +135,22 @@ static double full_bytes(const kind_t *kind, const ged_cost_model_t *costs) {
   return fmin(0x1p31, fmax(least, kind->total_bytes / fmax(1, buckets)));
 }
 
+/* Under clipping, each gradient has a scalar sum too, and all wait for their norm as shards. The
+ * buckets are then all that a step holds whole, and those of a reduce-scatter or a gather are held
+ * twice while they are copied. So they shrink, to need less than an all-reduce's would. */
+static void shrink_copied_buckets(const ged_collectives_t *list, const entry_t *entries) {
+  enum { SHRINKS_BY = 3 };
+  size_t scalars = 0, scattered = 0;
+  for (size_t i = 0; i < list->size; i++) {
+    const ged_node_t *node = list->data[i];
+    scalars += node->op == GED_OP_ALL_REDUCE && ged_type_elements(&node->outputs->type) == 1;
+    scattered += node->op == GED_OP_REDUCE_SCATTER;
+  }
+  for (size_t i = 0; i < list->size && scattered && 2 * scalars > scattered; i++)
+    if (entries[i].kind && entries[i].kind->op != GED_OP_ALL_REDUCE)
+      entries[i].kind->shrinks_by = SHRINKS_BY;
+}
+
 /* A variable is gathered a second time on purpose, unless that would be in the same bucket. */
 static bool merges(const entry_t *entry, uint32_t number, const ged_bucket_choice_t *choices) {
   if (entry->duplicate_of == number) return false;
@@ -145,7 +162,8 @@ static bool merges(const entry_t *entry, uint32_t number, const ged_bucket_choic
 static ged_bucket_t *choose_bucket(const entry_t *entry, uint32_t number, double bytes,
                                    const ged_cost_model_t *costs, ged_arena_t *arena) {
   kind_t *kind = entry->kind;
-  if (2 * bytes >= full_bytes(kind, costs)) return NULL;
+  double capacity = full_bytes(kind, costs) / fmax(kind->shrinks_by, 1);
+  if (2 * bytes >= capacity) return NULL;
   if (!kind->open || (!entry->early && number >= kind->deadline)) {
     kind->open = GED_NEW(arena, ged_bucket_t, 1);
     kind->open->early = entry->early;
@@ -155,7 +173,7 @@ static ged_bucket_t *choose_bucket(const entry_t *entry, uint32_t number, double
   ged_bucket_t *bucket = kind->open;
   GED_PUSH(arena, &bucket->members, number);
   kind->open_bytes += bytes;
-  if (kind->open_bytes >= full_bytes(kind, costs)) kind->open = NULL;
+  if (kind->open_bytes >= capacity) kind->open = NULL;
   return bucket;
 }
 
@@ -166,6 +184,7 @@ const ged_bucket_choice_t *ged_choose_buckets(ged_graph_t *const *graphs,
   for (size_t i = 0; i < count; i++)
     describe_collectives(graphs[i], &lists[i], lists, entries, arena);
   sort_into_kinds(lists, entries, arena);
+  shrink_copied_buckets(lists, entries);
   ged_bucket_choice_t *choices = GED_NEW(arena, ged_bucket_choice_t, lists->size);
   for (uint32_t i = 0; i < lists->size; i++) {
     const entry_t *entry = &entries[i];

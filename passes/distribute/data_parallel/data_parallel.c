@@ -45,21 +45,23 @@ void ged_list_split_ports(const ged_propagation_t *propagation, ged_arena_t *are
   }
 }
 
-/* Other gears split the same ports, whatever their sizes would suggest. */
-static void propagate_like(deployer_t *d, const ged_propagation_t *model, size_t gear) {
-  ged_propagation_t *propagation = &d->propagations[gear];
-  ged_values_t ports = ged_gear_ports(d->graphs[gear], d->arena);
-  *propagation = ged_propagation(d->graphs[gear], d->arena);
-  propagation->mesh = model->mesh;
-  propagation->group = model->group;
-  propagation->halos = model->halos;
-  propagation->local_statistics = model->local_statistics;
-  for (size_t i = 0; i < d->out->ports.size; i++) {
-    const ged_value_t *port = ports.data[d->out->ports.data[i].port];
-    propagation->values[port->id] = ged_split_port(propagation, port, d->out->ports.data[i].axis);
-    propagation->batch = ged_split_port(propagation, port, 0).extent;
+ged_propagation_t ged_propagate_like(const ged_propagation_t *model, ged_graph_t *graph,
+                                     ged_arena_t *arena) {
+  ged_values_t ports = ged_gear_ports(graph, arena), others = ged_gear_ports(model->graph, arena);
+  ged_propagation_t propagation = ged_propagation(graph, arena);
+  propagation.mesh = model->mesh;
+  propagation.group = model->group;
+  propagation.halos = model->halos;
+  propagation.local_statistics = model->local_statistics;
+  for (size_t i = (size_t)ged_min((int64_t)ports.size, (int64_t)others.size); i-- > 0;) {
+    const ged_sharding_t *split = &model->values[others.data[i]->id];
+    if (split->kind != GED_SPLIT) continue;
+    propagation.values[ports.data[i]->id] =
+        ged_split_port(&propagation, ports.data[i], split->axis);
+    propagation.batch = ged_split_port(&propagation, ports.data[i], 0).extent;
   }
-  ged_propagate_shardings(propagation, d->arena);
+  ged_propagate_shardings(&propagation, arena);
+  return propagation;
 }
 
 static ged_status_t propagate_gears(deployer_t *d, size_t largest) {
@@ -67,7 +69,8 @@ static ged_status_t propagate_gears(deployer_t *d, size_t largest) {
   GED_TRY(ged_propagate_cut(d->graphs[largest], d->out->cut, d->options, d->arena, model));
   ged_list_split_ports(model, d->arena, d->out);
   for (size_t gear = 0; gear < d->count; gear++)
-    if (gear != largest) propagate_like(d, model, gear);
+    if (gear != largest)
+      d->propagations[gear] = ged_propagate_like(model, d->graphs[gear], d->arena);
   return GED_OK;
 }
 

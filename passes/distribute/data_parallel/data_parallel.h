@@ -24,6 +24,11 @@ size_t ged_largest_gear(ged_graph_t *const *graphs, size_t count, ged_arena_t *s
 void ged_list_split_ports(const ged_propagation_t *propagation, ged_arena_t *arena,
                           ged_deployment_t *out);
 
+/* Splits the ports of another gear that `model` splits, whatever their sizes would suggest, and
+ * propagates that. */
+ged_propagation_t ged_propagate_like(const ged_propagation_t *model, ged_graph_t *graph,
+                                     ged_arena_t *arena);
+
 /* choose_cut.c */
 
 /* The split of an input along the data axis. Its rows go in runs, of which the expert axis has each

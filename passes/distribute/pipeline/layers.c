@@ -77,11 +77,20 @@ static void follow_forward(assigner_t *x) {
   }
 }
 
-/* The layer in which the forward pass has an input of a backward node, or NONE. */
+static bool share_an_activation(const assigner_t *x, const ged_node_t *a, const ged_node_t *b) {
+  for (uint32_t i = 0; i < a->input_count && i < GED_MAX_INPUTS; i++)
+    for (uint32_t j = 0; j < b->input_count && j < GED_MAX_INPUTS; j++)
+      if (operand(x, a, i) == operand(x, b, j) && !duplicated(x, operand(x, a, i))) return true;
+  return false;
+}
+
+/* The layer in which the forward pass has an input of a backward node, or NONE. A node that
+ * reads both a result and an input of another, as attention's gradient does, lies with that. */
 static int64_t anchor_of(const assigner_t *x, const ged_node_t *node, size_t input) {
   const ged_value_t *value = operand(x, node, input), *parameter = parameter_of(x, node, input);
   if (parameter) return value_info(x, parameter)->first_read;
   if (duplicated(x, value) || ged_node_stage(x->p, value->producer)->backward) return NONE;
+  if (share_an_activation(x, node, value->producer)) return node_info(x, value->producer)->layer;
   return larger(value_info(x, value)->first_read, node_info(x, value->producer)->layer);
 }
 
@@ -110,6 +119,49 @@ static void follow_backward(const assigner_t *x) {
       if (ged_node_stage(x->p, producer)->backward) lower(&lowest, node_info(x, producer)->layer);
     }
     info->layer = larger(info->layer, lowest);
+  }
+}
+
+/* The lowest and the highest layer whose backward pass reads a value, or NONE. */
+typedef struct {
+  int64_t lowest, highest;
+} readers_t;
+
+/* Whether fewer bytes pass down to `layer` if a node runs there than if its results do. */
+static bool sends_less_at(const assigner_t *x, const ged_node_t *node, const readers_t *readers,
+                          int64_t layer) {
+  int64_t saved = 0;
+  for (uint32_t i = 0; i < node->output_count; i++) saved += ged_type_bytes(&node->outputs[i].type);
+  for (uint32_t i = 0; i < node->input_count; i++) {
+    const ged_value_t *input = operand(x, node, i);
+    if (!duplicated(x, input) && readers[input->id].lowest > layer)
+      saved -= ged_type_bytes(&input->type);
+  }
+  return saved > 0;
+}
+
+/* A node without an anchor waits for its readers' layer where that sends less, as do the cast and
+ * the all-gather of a gradient that passes down anyway. */
+static void delay_expansions(const assigner_t *x) {
+  const ged_graph_t *graph = x->p->graph;
+  readers_t *readers = GED_NEW(x->arena, readers_t, graph->value_ids);
+  for (uint32_t id = 0; id < graph->value_ids; id++) readers[id] = (readers_t){NONE, NONE};
+  GED_EACH_NODE (&graph->root, node)
+    for (uint32_t i = 0; i < node->input_count && ged_node_stage(x->p, node)->backward; i++)
+      lower(&readers[operand(x, node, i)->id].lowest, node_info(x, node)->layer);
+  GED_EACH_NODE_REVERSED (&graph->root, node) {
+    node_info_t *info = node_info(x, node);
+    if (!ged_node_stage(x->p, node)->backward) continue;
+    int64_t wanted = NONE;
+    for (uint32_t i = 0; i < node->output_count; i++)
+      wanted = larger(wanted, readers[node->outputs[i].id].highest);
+    if (!info->anchored && wanted != NONE && sends_less_at(x, node, readers, wanted))
+      info->layer = wanted;
+    for (uint32_t i = 0; i < node->input_count; i++) {
+      readers_t *own = &readers[operand(x, node, i)->id];
+      lower(&own->lowest, info->layer);
+      own->highest = larger(own->highest, info->layer);
+    }
   }
 }
 
@@ -195,6 +247,7 @@ void ged_find_layers(assigner_t *x) {
   find_backward(x);
   follow_forward(x);
   follow_backward(x);
+  delay_expansions(x);
   x->layer_count = larger(x->layer_count, 1); /* Views alone lie in layer 0 too. */
   x->layers = GED_NEW(x->arena, ged_layer_t, x->layer_count + 1);
   time_layers(x);

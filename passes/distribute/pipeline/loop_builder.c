@@ -311,7 +311,9 @@ void ged_write_loop(ged_stage_builder_t *c, int64_t stage, int64_t micro_batches
   ged_node_t *loop =
       ged_emit_while(l.outer, ged_emit_scalar(l.outer, GED_BOOL, 1), l.arguments.data,
                      l.arguments.size, COUNTERS + l.exits.size, l.body.graph);
-  for (size_t i = 0; loop && i < l.exits.size; i++)
+  for (size_t i = 0; loop && i < l.exits.size; i++) {
+    loop->outputs[COUNTERS + i].name = name_of(l.exits.data[i]);
     ged_add_to_total(c, l.outer, l.exits.data[i], &loop->outputs[COUNTERS + i]);
+  }
   ged_stage_builder_check(c, l.outer);
 }

@@ -10,12 +10,15 @@
 #include "passes/distribute/pipeline/stage_recomputation.h"
 #include "passes/passes.h"
 
-typedef struct {
+/* The work on one gear. */
+typedef struct pipeliner {
   const ged_options_t *options;
   ged_arena_t *arena;
   ged_deployment_t *out;
   ged_stage_assignment_t assignment;
   ged_propagation_t by_micro_batch, by_replica;
+  int64_t micro_batches;
+  const struct pipeliner *model; /* That of the largest gear, unless this is it. */
 } pipeliner_t;
 
 static ged_status_t check_supported(const ged_graph_t *graph, const ged_options_t *options) {
@@ -55,8 +58,9 @@ static ged_status_t count_micro_batches(pipeliner_t *x) {
   const ged_deploy_options_t *given = &x->options->deploy;
   int64_t batch = x->by_micro_batch.batch, replicas = x->out->replicas;
   const ged_node_t *norm = find_statistics(&x->by_micro_batch);
-  int64_t *count = &x->out->micro_batches;
+  int64_t *count = &x->micro_batches;
   *count = given->micro_batches ? given->micro_batches : default_count(batch, replicas, given);
+  if (x->model) *count = ged_max(ged_min(*count, batch / replicas), 1);
   if (*count > 1 && *count > batch / replicas)
     return ged_invalid("micro_batches is %" PRId64 ", and a batch of %" PRId64
                        " gives %s only %" PRId64 " rows",
@@ -80,28 +84,38 @@ static ged_status_t count_micro_batches(pipeliner_t *x) {
   return GED_OK;
 }
 
+/* Other gears split the ports that the largest does, whatever their own sizes would suggest. */
+static ged_status_t propagate(const pipeliner_t *x, bool local_statistics, ged_propagation_t *out) {
+  ged_options_t options = *x->options;
+  options.deploy.local_batch_norm = local_statistics;
+  ged_graph_t *graph = x->assignment.graph;
+  if (!x->model || !x->model->assignment.propagation)
+    return ged_propagate_cut(graph, GED_CUT_N, &options, x->arena, out);
+  ged_propagation_t model = x->model->by_micro_batch;
+  model.local_statistics = local_statistics;
+  *out = ged_propagate_like(&model, graph, x->arena);
+  return GED_OK;
+}
+
 /* A batch that cannot be split can still go through the stages whole. */
-static ged_status_t propagate_batch_split(pipeliner_t *x, ged_graph_t *graph) {
-  ged_options_t local = *x->options;
-  local.deploy.local_batch_norm = true;
-  ged_status_t status = ged_propagate_cut(graph, GED_CUT_N, &local, x->arena, &x->by_micro_batch);
-  x->out->micro_batches = 1;
-  if (status && (x->out->replicas > 1 || local.deploy.micro_batches > 1)) return status;
+static ged_status_t propagate_batch_split(pipeliner_t *x) {
+  const ged_deploy_options_t *given = &x->options->deploy;
+  ged_status_t status = propagate(x, true, &x->by_micro_batch);
+  x->micro_batches = 1;
+  if (status && (x->out->replicas > 1 || given->micro_batches > 1)) return status;
   if (!status) GED_TRY(count_micro_batches(x));
-  x->assignment.loops = x->out->micro_batches > 1;
-  x->assignment.batch_divisor = x->out->replicas * x->out->micro_batches;
+  x->assignment.loops = x->micro_batches > 1;
+  x->assignment.batch_divisor = x->out->replicas * x->micro_batches;
   x->assignment.propagation = status ? NULL : &x->by_micro_batch;
   ged_status_free(status);
   if (x->out->replicas == 1) {
-    x->by_replica = ged_propagation(graph, x->arena);
+    x->by_replica = ged_propagation(x->assignment.graph, x->arena);
     ged_propagate_shardings(&x->by_replica, x->arena);
     return GED_OK;
   }
   x->by_replica = x->by_micro_batch;
   x->assignment.propagation = &x->by_replica;
-  return x->assignment.loops
-             ? GED_OK
-             : ged_propagate_cut(graph, GED_CUT_N, x->options, x->arena, &x->by_replica);
+  return x->assignment.loops ? GED_OK : propagate(x, given->local_batch_norm, &x->by_replica);
 }
 
 static void warn_of_waits(const pipeliner_t *x) {
@@ -129,49 +143,91 @@ static void warn_of_waits(const pipeliner_t *x) {
 }
 
 /* A stage's replicas are of one class up to the first that has a row less of some batch. */
-static ged_status_t add_classes(const pipeliner_t *x) {
-  ged_deployment_t *out = x->out;
-  bool *starts = GED_NEW(x->arena, bool, out->replicas);
-  for (size_t i = 0; i < out->ports.size; i++)
-    starts[out->ports.data[i].extent % out->replicas] = true;
-  int64_t stages = x->assignment.stages;
-  GED_VEC(ged_rank_class_t) kinds = {0}; /* Each has the graphs of all stages. */
-  for (int64_t replica = 0; replica < out->replicas; replica++) {
-    if (replica && !starts[replica]) continue;
-    ged_graph_t **graphs = GED_NEW(x->arena, ged_graph_t *, stages);
-    GED_TRY(ged_write_stages(&x->assignment, &x->by_replica, out->replicas, replica,
-                             out->micro_batches, graphs));
-    GED_PUSH(x->arena, &kinds, (ged_rank_class_t){0, replica, graphs});
+static const bool *find_class_starts(const pipeliner_t *gears, size_t count) {
+  int64_t replicas = gears->out->replicas;
+  bool *starts = GED_NEW(gears->arena, bool, replicas);
+  starts[0] = true;
+  for (const pipeliner_t *x = gears; x < gears + count; x++) {
+    ged_deployment_t own = {0};
+    ged_list_split_ports(&x->by_replica, x->arena, &own);
+    for (size_t i = 0; i < own.ports.size; i++) starts[own.ports.data[i].extent % replicas] = true;
   }
-  for (int64_t stage = 0; stage < stages; stage++)
-    for (const ged_rank_class_t *kind = kinds.data; kind < kinds.data + kinds.size; kind++)
-      GED_PUSH(x->arena, &out->classes,
-               (ged_rank_class_t){stage, kind->replica, &kind->graphs[stage]});
+  return starts;
+}
+
+static ged_status_t add_classes(const pipeliner_t *gears, size_t count) {
+  ged_deployment_t *out = gears->out;
+  ged_arena_t *arena = gears->arena;
+  const bool *starts = find_class_starts(gears, count);
+  size_t stages = (size_t)gears->assignment.stages;
+  for (size_t stage = 0; stage < stages; stage++)
+    for (int64_t replica = 0; replica < out->replicas; replica++)
+      if (starts[replica])
+        GED_PUSH(arena, &out->classes,
+                 (ged_rank_class_t){(int64_t)stage, replica, GED_NEW(arena, ged_graph_t *, count)});
+  size_t kinds = out->classes.size / stages;
+  ged_graph_t **graphs = GED_NEW(arena, ged_graph_t *, stages);
+  for (size_t i = 0; i < kinds * count; i++) {
+    const pipeliner_t *x = &gears[i % count];
+    ged_rank_class_t *first = &out->classes.data[i / count];
+    GED_TRY(ged_write_stages(&x->assignment, &x->by_replica, out->replicas, first->replica,
+                             x->micro_batches, graphs));
+    for (size_t stage = 0; stage < stages; stage++)
+      first[stage * kinds].graphs[i % count] = graphs[stage];
+  }
   return GED_OK;
 }
 
-ged_status_t ged_pipeline_parallel(ged_graph_t *graph, const ged_options_t *options,
-                                   ged_arena_t *arena, ged_deployment_t *out) {
-  const ged_deploy_options_t *given = &options->deploy;
-  pipeliner_t x = {options,
-                   arena,
-                   out,
-                   {graph, .costs = ged_cost_model(options), given->stages,
-                    given->stages * given->virtual_stages, out->replicas}};
-  GED_TRY(check_supported(graph, options));
+static ged_status_t find_batch(pipeliner_t *x) {
+  ged_stage_assignment_t *p = &x->assignment;
+  if (!x->model) return ged_find_batch_inputs(p->graph, x->options, x->arena, &p->batch);
+  ged_values_t own = ged_gear_ports(p->graph, x->arena),
+               others = ged_gear_ports(p->model->graph, x->arena);
+  for (size_t i = 0; i < own.size && i < others.size; i++)
+    for (size_t j = 0; j < p->model->batch.size; j++)
+      if (p->model->batch.data[j] == others.data[i]) GED_PUSH(x->arena, &p->batch, own.data[i]);
+  return GED_OK;
+}
+
+static ged_status_t plan_gear(pipeliner_t *x, ged_graph_t *graph) {
+  const ged_deploy_options_t *given = &x->options->deploy;
+  x->assignment = (ged_stage_assignment_t){
+      graph,
+      .costs = ged_cost_model(x->options),
+      given->stages,
+      given->stages * given->virtual_stages,
+      x->out->replicas,
+      .passes_read_variables = given->shard == GED_SHARD_WEIGHT && given->stages > 1,
+      .model = x->model ? &x->model->assignment : NULL};
+  GED_TRY(check_supported(graph, x->options));
   ged_builder_t b = ged_builder(graph);
   ged_count_steps(&b);
   GED_TRY(ged_builder_finish(&b));
-  GED_TRY(ged_find_batch_inputs(graph, options, arena, &x.assignment.batch));
-  GED_TRY(propagate_batch_split(&x, graph));
-  GED_TRY(ged_assign_stages(&x.assignment, arena));
-  if (x.assignment.loops) warn_of_waits(&x);
-  GED_TRY(ged_recompute_in_stages(&x.assignment, &x.by_replica, options, arena));
+  GED_TRY(find_batch(x));
+  GED_TRY(propagate_batch_split(x));
+  GED_TRY(ged_assign_stages(&x->assignment, x->arena));
+  if (x->assignment.loops && !x->model) warn_of_waits(x);
+  return ged_recompute_in_stages(&x->assignment, &x->by_replica, x->options, x->arena);
+}
+
+ged_status_t ged_pipeline_parallel(ged_graph_t *const *graphs, size_t count,
+                                   const ged_options_t *options, ged_arena_t *arena,
+                                   ged_deployment_t *out) {
+  pipeliner_t *gears = GED_NEW(arena, pipeliner_t, count);
+  size_t largest = ged_largest_gear(graphs, count, arena);
+  for (size_t i = 0; i < count; i++) {
+    size_t gear = (largest + i) % count;
+    gears[gear] = (pipeliner_t){options, arena, out, .model = i ? &gears[largest] : NULL};
+    GED_TRY(plan_gear(&gears[gear], graphs[gear]));
+    /* Two gears may give a rank the same share, so it must see the whole to tell them apart. */
+    gears[gear].by_replica.whole_inputs = count > 1;
+  }
+  out->micro_batches = gears[largest].micro_batches;
   out->cut = out->replicas > 1 ? GED_CUT_N : GED_CUT_NONE;
   out->reason = options->deploy.stages == 1
                     ? "micro-batches divide each replica's share of the batch"
                 : out->replicas > 1 ? "a pipeline's replicas share the batch"
                                     : "each stage has one device";
-  ged_list_split_ports(&x.by_replica, arena, out);
-  return add_classes(&x);
+  if (count == 1) ged_list_split_ports(&gears->by_replica, arena, out);
+  return add_classes(gears, count);
 }

@@ -2,6 +2,7 @@
  * constant or a mask, is computed again there. Outside the loop, a value of another stage gets a
  * send and a receive. Within the loop, it becomes an output and an input of every forward or
  * backward pass on its way, and loop_builder.c adds the sends between those. */
+#include "core/ir/composites/composites.h"
 #include "core/ir/sizes.h"
 #include "passes/distribute/pipeline/stage_builder.h"
 
@@ -39,7 +40,8 @@ static bool is_available(const ged_stage_graph_t *stage_graph, const ged_value_t
                          const ged_sharding_t *want) {
   const ged_local_value_t *locals = &stage_graph->spmd.locals[value->id];
   if (ged_same_sharding(ged_sharding_of(&stage_graph->spmd, value), want)) return locals->own;
-  return locals->whole || (locals->own && !stage_graph->spmd.offset);
+  bool is_whole = ged_sharding_of(&stage_graph->spmd, value)->kind == GED_WHOLE;
+  return locals->whole || (locals->own && (is_whole || !stage_graph->spmd.offset));
 }
 
 static void set_available(ged_stage_graph_t *stage_graph, const ged_value_t *value,
@@ -79,25 +81,57 @@ static ged_stage_graph_t *supplier(const ged_stage_builder_t *c, ged_stage_graph
   return pass != forward && origin <= forward ? forward : pass - 1;
 }
 
+static const int64_t heads_and_tokens[] = {0, 2, 1, 3};
+
+/* Whether the layout pass will have attention's [batch, heads, tokens, width] lie with each token's
+ * heads side by side. Such a tensor travels transposed, and so needs no copy. */
+static bool lies_by_tokens(const ged_value_t *x) {
+  if (x->type.rank != GED_COUNT(heads_and_tokens)) return false;
+  if (ged_ops[x->producer->op].layout == GED_LAYOUT_HEADS)
+    x = ged_input(x->producer, GED_ATTENTION_V);
+  else if (x->producer->op == GED_OP_ROTARY)
+    x = ged_input(x->producer, 0);
+  else
+    return false;
+  return x->producer->op == GED_OP_TRANSPOSE && x->type.rank == GED_COUNT(heads_and_tokens) &&
+         memcmp(x->producer->attrs->ints, heads_and_tokens, sizeof heads_and_tokens) == 0;
+}
+
+/* Converts a value to the form in which it travels, or back. */
+static ged_value_t *as_travelling(ged_stage_builder_t *c, ged_stage_graph_t *pass,
+                                  const ged_value_t *value, ged_value_t *x) {
+  if (!lies_by_tokens(value)) return x;
+  pass->b.origin = ged_intern(pass->b.graph, value->producer->origin.name);
+  x = ged_emit_with(&pass->b, GED_OP_TRANSPOSE, x, GED_INTS(heads_and_tokens, 4));
+  ged_stage_builder_check(c, &pass->b);
+  if (x) x->name = value->name;
+  return x;
+}
+
+static void **find_travelling(ged_stage_builder_t *c, ged_stage_graph_t *pass,
+                              const ged_value_t *value) {
+  return ged_map_slot(&pass->travelling, c->scratch, &value->id, sizeof value->id);
+}
+
 /* A value of the loop as a pass has it, which is brought there through every pass on its way. */
-static ged_value_t *carry_between_passes(ged_stage_builder_t *c, ged_stage_graph_t *pass,
+static ged_value_t *carry_between_passes(ged_stage_builder_t *c, ged_stage_graph_t *reader,
                                          const ged_value_t *value) {
-  const ged_stage_graph_t *origin = ged_pass_of(c, value->producer);
-  ged_value_t *made = c->made[value->id], *wanted = NULL;
-  for (ged_values_t *results = NULL;;) {
-    void **entered = ged_map_slot(&pass->entered, c->scratch, &value->id, sizeof value->id);
-    bool arrived = pass == origin || *entered;
+  ged_stage_graph_t *origin = ged_pass_of(c, value->producer);
+  void **first = find_travelling(c, origin, value);
+  if (!*first) *first = as_travelling(c, origin, value, c->made[value->id]);
+  if (c->status) return NULL;
+  const ged_type_t *type = &((const ged_value_t *)*first)->type;
+  ged_values_t *results = NULL;
+  for (ged_stage_graph_t *pass = reader;;) {
+    void **own = find_travelling(c, pass, value);
+    bool arrived = *own;
     ged_stage_graph_t *from = arrived ? pass : supplier(c, pass, origin);
     ged_flow_t flow = chunk_of(c, from) == chunk_of(c, pass)  ? GED_FLOW_KEPT
                       : chunk_of(c, from) < chunk_of(c, pass) ? GED_FLOW_ACTIVATION
                                                               : GED_FLOW_GRADIENT;
-    if (!arrived) *entered = ged_enter_pass(c, pass, flow, name_of(value), &made->type);
-    ged_value_t *own = pass == origin ? made : *entered;
-    if (results)
-      GED_PUSH(c->scratch, results, own);
-    else
-      wanted = own;
-    if (arrived) return wanted;
+    if (!arrived) *own = ged_enter_pass(c, pass, flow, name_of(value), type);
+    if (results) GED_PUSH(c->scratch, results, *own);
+    if (arrived) return as_travelling(c, reader, value, *find_travelling(c, reader, value));
     results = &from->out.of[flow];
     pass = from;
   }
@@ -116,10 +150,12 @@ static ged_value_t *take_rows(ged_stage_graph_t *pass, ged_value_t *share, int64
 static bool is_computed_at(const ged_stage_builder_t *c, const ged_stage_graph_t *stage_graph,
                            const ged_value_t *value, const ged_sharding_t *want) {
   const ged_node_stage_t *node_stage = ged_node_stage(c->assignment, value->producer);
-  if (!stage_graph->spmd.offset)
-    return node_stage->duplicated &&
-           (!node_stage->owned ||
-            ged_stage_of(c->assignment, value->producer) == stage_graph->stage);
+  bool is_here =
+      !node_stage->owned || ged_stage_of(c->assignment, value->producer) == stage_graph->stage;
+  if (!stage_graph->spmd.offset) return node_stage->duplicated && is_here;
+  if (node_stage->of_variables && c->assignment->passes_read_variables && is_here &&
+      ged_sharding_of(&stage_graph->spmd, value)->kind == GED_WHOLE)
+    return true;
   return node_stage->duplicated && !ged_op_is(value->producer->op, GED_BOUNDARY) &&
          want->kind != GED_WHOLE &&
          ged_same_sharding(ged_sharding_of(&stage_graph->spmd, value), want);

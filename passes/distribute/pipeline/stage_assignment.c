@@ -94,6 +94,16 @@ static bool is_repeatable(const assigner_t *x, const ged_node_t *node) {
          !(propagation && propagation->values[node->outputs->id].kind == GED_LOCAL_STATISTIC);
 }
 
+static bool is_of_variables(const ged_stage_assignment_t *p, const ged_node_t *node) {
+  bool any = node->op == GED_OP_VARIABLE && is_real(node->outputs);
+  for (uint32_t i = 0; i < node->input_count; i++) {
+    const ged_node_t *producer = ged_input(node, i)->producer;
+    if (!ged_node_stage(p, producer)->of_variables && producer->op != GED_OP_CONST) return false;
+    any |= producer->op != GED_OP_CONST;
+  }
+  return any;
+}
+
 static void find_duplicated(const assigner_t *x) {
   const ged_stage_assignment_t *p = x->p;
   GED_EACH_NODE (&p->graph->root, node) {
@@ -103,6 +113,7 @@ static void find_duplicated(const assigner_t *x) {
         (!p->propagation || takes_share(p->propagation, node, 0)))
       node_stage->base = operand(x, node, 0);
     node_stage->duplicated = node_stage->base || is_repeatable(x, node);
+    node_stage->of_variables = node_stage->duplicated && is_of_variables(p, node);
     node_stage->owned =
         is_assigned(p->graph, node) && strcmp(node->origin.name, GED_GLOBAL_STEP) != 0;
   }
@@ -234,6 +245,49 @@ static void find_phases(const assigner_t *x) {
   }
 }
 
+/* Gears have the same layers, unless a size of 1 has simplified some away. */
+static void balance_layers(const assigner_t *x) {
+  const ged_stage_assignment_t *p = x->p;
+  if (p->model && p->model->layer_count == x->layer_count) {
+    for (int64_t i = 0; i < x->layer_count; i++) x->layers[i].stage = p->model->layers[i].stage;
+    return;
+  }
+  double seconds_per_byte = ged_boundary_seconds_per_byte(&p->costs, x->last_parameter);
+  ged_balance_stages(x->layers, x->layer_count, p->chunks,
+                     seconds_per_byte / (double)(p->propagation ? p->batch_divisor : 1), x->arena);
+}
+
+/* The chunk that the model gear gives a variable, or NONE. */
+static int64_t model_chunk(const ged_stage_assignment_t *p, const ged_node_t *node) {
+  if (!p->model || node->op != GED_OP_VARIABLE) return NONE;
+  const ged_node_t *own = ged_map_get(&p->model->graph->variables, node->origin.name);
+  return own && own->block && ged_node_stage(p->model, own)->owned
+             ? ged_node_stage(p->model, own)->chunk
+             : NONE;
+}
+
+/* A variable that only the model gear changes has its owner here too. */
+static void follow_model(const assigner_t *x) {
+  GED_EACH_NODE (&x->p->graph->root, node) {
+    if (model_chunk(x->p, node) == NONE) continue;
+    ged_node_stage(x->p, node)->owned = true;
+    assign_chunk(x, node, model_chunk(x->p, node));
+  }
+}
+
+static ged_status_t check_owners(const ged_stage_assignment_t *p) {
+  GED_EACH_NODE (&p->graph->root, node) {
+    if (!p->model || p->stages == 1 || !ged_node_stage(p, node)->owned) continue;
+    int64_t chunk = model_chunk(p, node);
+    if (chunk == NONE || chunk % p->stages != ged_stage_of(p, node))
+      return ged_error(GED_UNIMPLEMENTED,
+                       "the gears differ so much that they would keep variable \"%s\" on "
+                       "different stages",
+                       node->origin.name);
+  }
+  return GED_OK;
+}
+
 ged_status_t ged_assign_stages(ged_stage_assignment_t *assignment, ged_arena_t *arena) {
   const ged_graph_t *graph = assignment->graph;
   assigner_t x = {assignment, arena, GED_NEW(arena, node_info_t, graph->node_ids),
@@ -243,6 +297,7 @@ ged_status_t ged_assign_stages(ged_stage_assignment_t *assignment, ged_arena_t *
   find_duplicated(&x);
   ged_find_layers(&x);
   assignment->layers = x.layers;
+  assignment->layer_count = x.layer_count;
   if (!assignment->stages) assignment->stages = assignment->chunks = x.layer_count;
   if (x.layer_count < assignment->chunks)
     return ged_invalid("pipeline_stages%s is %" PRId64 ", and the graph has work for only %" PRId64
@@ -251,11 +306,13 @@ ged_status_t ged_assign_stages(ged_stage_assignment_t *assignment, ged_arena_t *
                        assignment->chunks, x.layer_count,
                        x.last_parameter ? "a parameter of its own" : "an op on the batch");
 
-  ged_balance_stages(x.layers, x.layer_count, assignment->chunks, arena);
+  balance_layers(&x);
+  follow_model(&x);
   assign_layer_nodes(&x);
   assign_updates(&x);
   assign_the_rest(&x);
   join_carried(&x);
+  GED_TRY(check_owners(assignment));
   find_phases(&x);
   return ged_arena_check(arena);
 }

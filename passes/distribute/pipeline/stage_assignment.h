@@ -25,13 +25,15 @@ typedef struct {
   bool duplicated;
   bool backward; /* The node belongs to the backward pass. */
   bool owned;    /* A variable that changes. One stage holds it, and sends it to other readers. */
+  /* It is a float variable, or duplicated work on those and constants alone, such as a cast. */
+  bool of_variables;
   ged_loop_phase_t phase; /* Within its section. */
   uint32_t section;
   int64_t chunk;
   const ged_value_t *base; /* For a duplicated view: the value behind all such views. */
 } ged_node_stage_t;
 
-typedef struct {
+typedef struct ged_stage_assignment {
   /* Set by the caller. */
   ged_graph_t *graph;
   /* How each value is divided among micro-batches. NULL if the batch cannot be split. */
@@ -43,13 +45,18 @@ typedef struct {
   int64_t replicas;
   int64_t batch_divisor; /* Replicas times micro-batches. */
   bool loops;            /* There are several micro-batches. */
+  /* Passes read the stage's variables themselves, so that sharded ones are gathered within them. */
+  bool passes_read_variables;
+  /* That of another gear (set of input sizes), whose variables must lie on the same stages. */
+  const struct ged_stage_assignment *model;
 
   ged_node_stage_t *node_stages; /* By node id. */
   GED_VEC(int64_t) section_rows; /* The rows of each section's batch, or 0. */
   const struct ged_layer *layers;
+  int64_t layer_count;
 } ged_stage_assignment_t;
 
-/* Fills the last three members, in `arena`. Along each edge within the loop, the chunk rises in the
+/* Fills the last four members, in `arena`. Along each edge within the loop, the chunk rises in the
  * forward pass and falls in the backward pass. Any such assignment is correct, so a wrong guess
  * about the graph's purpose costs only time. */
 GED_MUST_USE ged_status_t ged_assign_stages(ged_stage_assignment_t *assignment, ged_arena_t *arena);
@@ -82,6 +89,10 @@ typedef struct ged_layer {
   int64_t stage;
 } ged_layer_t;
 
-/* Gives each stage a run of at least one layer. The slowest stage's time is within 2% of the least
- * possible, and that slack is used to send fewer bytes between stages. */
-void ged_balance_stages(ged_layer_t *layers, int64_t count, int64_t stages, ged_arena_t *arena);
+/* Gives each of `stages` a run of at least one layer. The slowest's time is within 2% of the least
+ * possible, where each byte at either of its ends adds `seconds_per_byte`. */
+void ged_balance_stages(ged_layer_t *layers, int64_t count, int64_t stages, double seconds_per_byte,
+                        ged_arena_t *arena);
+
+/* That time, if the layers' `seconds` are for as many rows as their `bytes`. */
+double ged_boundary_seconds_per_byte(const ged_cost_model_t *costs, bool trains);

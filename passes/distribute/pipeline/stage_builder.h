@@ -41,7 +41,7 @@ typedef struct {
   ged_values_t outer; /* The values of the stage's graph that feed the GED_FLOW_OUTER inputs. */
   /* The values of the one-device graph that the pass's sums and rows stand for. */
   ged_flows_t exits;
-  ged_map_t entered; /* By the id of such a value: the input that has it from an earlier pass. */
+  ged_map_t travelling; /* By the id of such a value: its copy that comes or goes between passes. */
 } ged_stage_graph_t;
 
 typedef GED_VEC(const ged_node_t *) ged_node_list_t;

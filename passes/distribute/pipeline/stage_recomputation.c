@@ -12,7 +12,7 @@ static ged_recompute_stages_t describe_stages(const ged_stage_assignment_t *p, g
     stages[node->id] = per_batch ? own->chunk : -1;
     backward[node->id] = own->backward || own->chunk == p->chunks - 1;
   }
-  return (ged_recompute_stages_t){stages, backward};
+  return (ged_recompute_stages_t){stages, backward, p->loops && p->stages > 1};
 }
 
 /* A longer copy of an array. */

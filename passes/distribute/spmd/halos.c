@@ -1,7 +1,7 @@
 /* Partitions ops whose windows cross the split axis, such as a convolution of an image that is
  * split by height. A rank fetches from its neighbours the *halo*, the further rows that its share
  * of the result depends on, and applies the op with padding only where its rows meet the image's
- * edge. */
+ * edge. A resize gathers rows by a table, whose entries are its windows. */
 #include "passes/distribute/spmd/partitioner.h"
 
 typedef struct {
@@ -168,9 +168,43 @@ static ged_value_t *split_pool_gradient(window_op_t *w) {
   return fit(w, x, ged_own_share(w->s, extent));
 }
 
+bool ged_table_reach(const ged_node_t *gather, ged_reach_t *out) {
+  enum { MAX_ROWS = 1 << 20, NEAR = 4 };
+  const ged_value_t *table = ged_input(gather, 1);
+  ged_dim_t extent = ged_input(gather, 0)->type.dims[ged_attr_int(gather, 0)];
+  if (!table->data || !table->type.rank || !ged_dim_known(extent)) return false;
+  int64_t rows = table->type.dims[0], count = ged_type_elements(&table->type);
+  if (rows < 2 || rows > MAX_ROWS || extent > MAX_ROWS) return false;
+  *out = (ged_reach_t){extent, INT64_MAX, INT64_MIN, rows};
+  for (int64_t i = 0; i < count; i++) {
+    int64_t row = i / (count / rows), index = ged_get_int(table->type.dtype, table->data, i);
+    if (index < 0 || index >= extent) return false;
+    int64_t shift = (index + 1) * rows - row * extent;
+    out->first_shift = ged_min(out->first_shift, shift - 1);
+    out->end_shift = ged_max(out->end_shift, shift - extent);
+  }
+  return (out->end_shift - out->first_shift) / rows <= extent / 2 + NEAR;
+}
+
+/* The rank's rows of the table then count from the start of its band. */
+static ged_value_t *split_gather(window_op_t *w) {
+  ged_builder_t *b = w->s->b;
+  ged_dim_t extent = w->node->outputs->type.dims[w->axis];
+  ged_rows_t rows = working_share(w, extent);
+  ged_reach_t reach;
+  ged_table_reach(w->node, &reach);
+  ged_band_t x = fetch_band(w, 0, extent, reach);
+  ged_value_t *table = ged_emit_slice(b, ged_resharded_input(w->s, w->node, 1), 0, rows.first, 1,
+                                      ged_rows_count(w->dims, rows));
+  table = ged_emit_binary(b, GED_OP_SUB, ged_emit_cast(b, table, GED_I64),
+                          ged_emit_extents(b, &x.rows.first, 1));
+  return own_rows(w, apply(w, x.value, table), rows.first);
+}
+
 ged_value_t *ged_partition_window(ged_partitioner_t *s, const ged_node_t *node) {
   window_op_t w = {s, s->dims, node, s->propagation->nodes[node->id].axis};
   memcpy(w.attrs, node->attrs, (size_t)ged_op_attr_count(node->op) * sizeof *w.attrs);
+  if (node->op == GED_OP_GATHER) return split_gather(&w);
   read_window(&w);
   if (node->op == GED_OP_CONV_FILTER_GRADIENT) return split_filter_gradient(&w);
   if (node->op == GED_OP_CONV_TRANSPOSE) return split_transposed(&w);

@@ -196,6 +196,37 @@ static bool follow_boundary(const ged_node_t *node, const ged_sharding_t *split,
   return node->op == GED_OP_LOOP_SUM || node->op == GED_OP_VARIABLE || node->op == GED_OP_WEIGHT;
 }
 
+/* A Gather of an image's rows by a constant table, as a resize is, needs only a halo. */
+static bool follow_table(const ged_propagation_t *p, const ged_node_t *node, size_t operand,
+                         const ged_sharding_t *split, ged_node_choice_t *out) {
+  ged_reach_t reach;
+  if (!p->halos || node->op != GED_OP_GATHER || operand != 0 ||
+      split->axis != ged_attr_int(node, 0) || !ged_table_reach(node, &reach))
+    return false;
+  out->work = (ged_node_sharding_t){GED_WORK_SLIDES, split->axis, out->work.input_shardings};
+  out->work.input_shardings[0] = window_operand(p, node, 0, split->axis);
+  *out->results = ged_split_along(&node->outputs->type, split->axis);
+  return true;
+}
+
+/* A reshape that cuts an image's height into groups of rows, as a resize's gradient does, takes its
+ * input split between whole groups. */
+static bool follow_groups(const ged_propagation_t *p, const ged_node_t *node,
+                          const ged_sharding_t *split, ged_node_choice_t *out) {
+  const ged_type_t *from = operand_type(node, 0), *to = &node->outputs->type;
+  ged_dim_t height = from->dims[split->axis];
+  if (!p->halos || split->outer != 1 || !ged_dim_known(height)) return false;
+  for (int axis = 0; axis < to->rank; axis++) {
+    ged_dim_t groups = to->dims[axis];
+    if (groups < ged_max(p->mesh.sizes[GED_AXIS_DATA], 2) || height % groups) continue;
+    ged_sharding_t *grouped = out->work.input_shardings;
+    *grouped = (ged_sharding_t){GED_SPLIT, split->axis, 1, groups, height / groups};
+    if (reshape_split(p->graph->dims, from, grouped, to, out->results) && out->results->outer == 1)
+      return true;
+  }
+  return false;
+}
+
 bool ged_try_split(const ged_propagation_t *propagation, const ged_node_t *node, size_t operand,
                    const ged_sharding_t *split, ged_arena_t *arena, ged_node_choice_t *out) {
   const ged_sharding_rule_t *rule = ged_ops[node->op].sharding;
@@ -204,11 +235,13 @@ bool ged_try_split(const ged_propagation_t *propagation, const ged_node_t *node,
     return false;
   *out = ged_whole_choice(node, arena);
   if (!rule) return follow_boundary(node, split, out);
+  if (follow_table(propagation, node, operand, split, out)) return true;
   if (rule->label) {
     ged_call_t call = ged_node_call(propagation->graph, node, arena);
     return follow_label(propagation, &call, node, operand, split, out);
   }
   *ged_operand_sharding(node, out, operand) = *split;
   return reshape_split(propagation->graph->dims, operand_type(node, operand), split,
-                       operand_type(node, !operand), ged_operand_sharding(node, out, !operand));
+                       operand_type(node, !operand), ged_operand_sharding(node, out, !operand)) ||
+         (operand == 0 && follow_groups(propagation, node, split, out));
 }

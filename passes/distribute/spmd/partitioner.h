@@ -131,5 +131,5 @@ void ged_partition_reduction(ged_partitioner_t *s, const ged_node_t *node, ged_v
 /* The mean of each rank's statistic, weighted by its share of `extent` rows. */
 ged_value_t *ged_average_statistic(ged_partitioner_t *s, ged_value_t *own, ged_dim_t extent);
 
-/* halos.c: this rank's share of a convolution, pool, pad or slice over the split axis. */
+/* halos.c: this rank's share of a convolution, pool, pad, slice or resize over the split axis. */
 ged_value_t *ged_partition_window(ged_partitioner_t *s, const ged_node_t *node);

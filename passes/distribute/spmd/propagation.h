@@ -91,6 +91,10 @@ void ged_propagate_shardings(ged_propagation_t *propagation, ged_arena_t *arena)
  */
 const char *ged_describe_repeated_work(const ged_propagation_t *propagation, ged_arena_t *arena);
 
+/* halos.c: for a Gather by constant indices, a reach (core/ir/rows.h) from the rows of its result,
+ * along the indices' first axis, to those that it reads. False unless that is close. */
+bool ged_table_reach(const ged_node_t *gather, ged_reach_t *out);
+
 typedef enum {
   /* The graph is for this rank alone. */
   GED_FOR_ONE_RANK,

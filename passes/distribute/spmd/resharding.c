@@ -44,10 +44,11 @@ static ged_value_t *move_channels(ged_partitioner_t *s, ged_value_t *x, bool las
   return ged_emit_with(s->b, GED_OP_TRANSPOSE, x, GED_INTS(perm, rank));
 }
 
-/* Applies AllGather or Halo. An image travels channels-last, which is how it lies. */
+/* Applies AllGather or Halo. An image travels channels-last, which is how it lies, unless the
+ * result is to lie `in_order`. */
 static ged_value_t *exchange(ged_partitioner_t *s, ged_opcode_t op, ged_value_t *part,
-                             ged_sharding_t split, const ged_attr_t *attrs) {
-  bool image = s->propagation->halos && split.axis >= 2;
+                             ged_sharding_t split, const ged_attr_t *attrs, bool in_order) {
+  bool image = s->propagation->halos && split.axis >= 2 && !in_order;
   if (image) part = move_channels(s, part, true), split.axis--;
   ged_value_t *rows =
       as_rows(s, part, &split, ged_rows_count(s->dims, ged_own_share(s, split.extent)));
@@ -58,11 +59,17 @@ static ged_value_t *exchange(ged_partitioner_t *s, ged_opcode_t op, ged_value_t 
   return image ? move_channels(s, rows, false) : rows;
 }
 
-ged_value_t *ged_gather_shares(ged_partitioner_t *s, ged_value_t *part,
-                               const ged_sharding_t *split) {
+static ged_value_t *gather(ged_partitioner_t *s, ged_value_t *part, const ged_sharding_t *split,
+                           bool in_order) {
   return exchange(s, GED_OP_ALL_GATHER, part, *split,
                   (ged_attr_t[]){GED_INT(s->ranks), GED_INT(split->extent),
-                                 ged_rank_group_attr(&s->propagation->group)});
+                                 ged_rank_group_attr(&s->propagation->group)},
+                  in_order);
+}
+
+ged_value_t *ged_gather_shares(ged_partitioner_t *s, ged_value_t *part,
+                               const ged_sharding_t *split) {
+  return gather(s, part, split, false);
 }
 
 /* A graph for one device may still be one rank of a group, which shares no batch. */
@@ -130,7 +137,7 @@ ged_band_t ged_fetch_band(ged_partitioner_t *s, ged_value_t *part, const ged_sha
                           GED_INTS(line, 4),
                           GED_INT(ged_rows_count(s->dims, rows)),
                           ged_rank_group_attr(&s->propagation->group)};
-    part = exchange(s, GED_OP_HALO, part, *split, attrs);
+    part = exchange(s, GED_OP_HALO, part, *split, attrs, false);
   }
   return (ged_band_t){part,
                       split->axis,
@@ -167,12 +174,19 @@ static ged_value_t *regroup(ged_partitioner_t *s, const ged_value_t *value,
   return reshape_as(s, band.value, &type);
 }
 
+/* An output is gathered straight into its place. */
+static bool is_output(const ged_value_t *value) {
+  GED_EACH_USE (value, use)
+    if (use->node->op == GED_OP_OUTPUT) return true;
+  return false;
+}
+
 static ged_value_t *make_whole(ged_partitioner_t *s, const ged_value_t *value) {
   const ged_sharding_t *sharding = ged_sharding_of(s, value);
   ged_local_value_t *locals = &s->locals[value->id];
   if (locals->whole) return locals->whole;
   switch (sharding->kind) {
-  case GED_SPLIT: locals->whole = ged_gather_shares(s, locals->own, sharding); break;
+  case GED_SPLIT: locals->whole = gather(s, locals->own, sharding, is_output(value)); break;
   case GED_PARTIAL_SUM:
   case GED_ROUTED: locals->whole = ged_sum_over_ranks(s, value); break;
   case GED_LOCAL_STATISTIC:

@@ -85,6 +85,7 @@ static ged_status_t shard_graph(sharder_t *s, ged_arena_t *scratch) {
     ged_shard_role_t role = node->output_count ? role_of(s, node->outputs) : (ged_shard_role_t){0};
     if (role.in_shards || role.summed) ged_node_erase(node);
   }
+  if (s->replicas->deployment->micro_batches > 1) GED_TRY(ged_scatter_loop_sums(s->graph, scratch));
   return ged_gather_on_use(s->graph, s->replicas, scratch);
 }
 

@@ -3,8 +3,8 @@
  * find_optimizer.c finds the optimiser's work in a graph, and so which values may be computed as
  * shards. flat_shards.c emits the conversions between a tensor and a *shard*, one replica's equal
  * run of its flattened elements. gather_on_use.c all-gathers sharded weights for the model's own
- * ops. cut_all_branches.c adapts a graph that chooses at run time between splitting batch and
- * height. */
+ * ops. scatter_loop_sums.c shards the sums of a pipeline's loop. cut_all_branches.c adapts a graph
+ * that chooses at run time between splitting batch and height. */
 #pragma once
 #include "core/ir/builder.h"
 #include "passes/distribute/zero_redundancy/shard.h"
@@ -59,6 +59,10 @@ ged_value_t *ged_emit_all_gather(ged_builder_t *b, ged_value_t *gather_operand,
  * it. */
 GED_MUST_USE ged_status_t ged_gather_on_use(ged_graph_t *graph, const ged_replicas_t *replicas,
                                             ged_arena_t *scratch);
+
+/* scatter_loop_sums.c: where a pipeline's stage reduce-scatters what its loop has summed, has each
+ * pass do that to its term instead. */
+GED_MUST_USE ged_status_t ged_scatter_loop_sums(ged_graph_t *graph, ged_arena_t *scratch);
 
 /* cut_all_branches.c. A graph from ged_cut_all has its optimiser in the branches of a Case, and its
  * assignments outside. The optimiser is found by its assignments, so those are moved into the

@@ -23,6 +23,7 @@ typedef struct {
   bool swapped; /* The variable lives on the host between steps. */
   uint32_t slot;
   int64_t waiting_bytes; /* Of a stash: those of its tensors that no program is using. */
+  bool outside_loops;    /* It is a pipeline's, and no loop uses it, so it is cheap to swap. */
 } ged_swap_variable_t;
 
 typedef struct {

@@ -5,6 +5,7 @@
 #include "taskgen/memory/swap/candidates.h"
 
 enum { MAX_TRADES = 24, TRADE_BUDGET = 200000 }; /* In gaps swept, for all trades. */
+enum { RARER = 16 }; /* A guess at how much less often a step runs than its loops do. */
 
 typedef struct {
   uint32_t until;
@@ -36,10 +37,15 @@ static void set_evicted(chooser_t *c, const ged_gap_t *gap, bool evicted) {
   ged_evict_gap(c->problem, &c->usage, gap, evicted);
 }
 
+/* In a loop, what the loop never uses goes first. Next come stashes, which free the memory of
+ * several tensors for each that they move. */
 static void push_gap(chooser_t *c, const ged_gap_t *gap, uint32_t until) {
   if (gap->candidate->size >= c->below ||
       (gap->candidate->variable && !c->within_step && !is_between_steps(c, gap)))
     return;
+  const ged_swap_variable_t *variable = gap->candidate->variable;
+  if (ged_waiting_bytes(c->problem, gap) >= gap->candidate->size) until = c->problem->length + 1;
+  if (variable && variable->outside_loops && !gap->candidate->accesses.size) until += 2;
   size_t at = ++c->heap_size;
   for (; at > 1 && c->heap[at / 2].until < until; at /= 2) c->heap[at] = c->heap[at / 2];
   c->heap[at] = (heap_entry_t){until, gap};
@@ -126,7 +132,7 @@ static double moved_bytes(const chooser_t *c, ged_arena_t *scratch) {
   for (size_t i = 0; i < c->problem->candidates.size; i++) {
     const ged_swap_candidate_t *candidate = &c->problem->candidates.data[i];
     if (!candidate->accesses.size && c->evicted[candidate->first_gap])
-      moved += 2 * (double)candidate->size;
+      moved += 2 * (double)candidate->size / (candidate->variable->outside_loops ? RARER : 1);
   }
   return moved;
 }

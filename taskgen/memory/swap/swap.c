@@ -21,8 +21,12 @@ typedef struct {
   GED_VEC(ged_swap_variable_t) variables;
   ged_movable_slots_t movable;
   int64_t movable_variable_bytes;
-  ged_device_memory_t fixed; /* What swap cannot move. It has no arena. */
-  int64_t available_bytes;   /* What that leaves of the limit. It may be negative. */
+  /* The first of `variables`, which every program holds. The others are stashes, which only loops
+   * hold. Where something must move, they count as if all loops held theirs at once. */
+  size_t lasting_count;
+  int64_t lasting_bytes, stash_bytes; /* The latter are those of the loop that has most. */
+  ged_device_memory_t fixed;          /* What swap cannot move. It has no arena. */
+  int64_t available_bytes;            /* What that leaves of the limit. It may be negative. */
 } rank_class_t;
 
 static bool is_open(const ged_unit_t *unit) { return unit->build.programs[GED_BRANCH_STEP].pooled; }
@@ -54,28 +58,41 @@ static ged_status_t list_variables(rank_class_t *r) {
   return GED_OK;
 }
 
-/* Lists the slots that can move among the variables, and returns the bytes of the others. Stashes
- * count as if all loops held theirs at once. */
+/* Lists a slot among the variables if it can move, and otherwise returns its bytes. */
+static int64_t list_slot(rank_class_t *r, uint32_t slot, int64_t all_bytes) {
+  int64_t bytes = (int64_t)ged_tensor_info_bytes(r->movable.slots.infos.data[slot]);
+  if (r->movable.fixed[slot] || bytes <= SMALL_SLOT_BYTES ||
+      r->movable_variable_bytes > INT64_MAX / 16)
+    return all_bytes;
+  GED_PUSH(r->scratch, &r->variables,
+           (ged_swap_variable_t){.bytes = bytes, .slot = slot, .waiting_bytes = all_bytes - bytes});
+  r->movable_variable_bytes += all_bytes;
+  return 0;
+}
+
+/* Returns the bytes of the slots that cannot move. */
 static uint64_t list_slots(rank_class_t *r) {
   r->movable = ged_find_movable_slots(r->units, r->members, r->count, r->scratch);
   const ged_plan_slots_t *slots = &r->movable.slots;
-  uint32_t *depths = GED_NEW(r->scratch, uint32_t, slots->infos.size);
-  for (size_t i = 0; i < slots->stashes.size; i++)
-    depths[slots->stashes.data[i]->slot] = slots->stashes.data[i]->depth;
-  uint64_t fixed = 0;
-  for (uint32_t i = 0; i < slots->infos.size && fixed < INT64_MAX / 16; i++) {
-    int64_t bytes = (int64_t)ged_tensor_info_bytes(slots->infos.data[i]);
-    int64_t all = depths[i] ? (int64_t)ged_stash_bytes(slots->infos.data[i], depths[i]) : bytes;
-    if (r->movable.fixed[i] || bytes <= SMALL_SLOT_BYTES ||
-        r->movable_variable_bytes > INT64_MAX / 16) {
-      fixed += (uint64_t)all;
-      continue;
-    }
-    GED_PUSH(r->scratch, &r->variables,
-             (ged_swap_variable_t){.bytes = bytes, .slot = i, .waiting_bytes = all - bytes});
-    r->movable_variable_bytes += all;
+  bool *is_stash = GED_NEW(r->scratch, bool, slots->infos.size);
+  for (size_t i = 0; i < slots->stashes.size; i++) is_stash[slots->stashes.data[i]->slot] = true;
+  int64_t fixed = 0;
+  for (uint32_t i = 0; i < slots->infos.size && fixed < INT64_MAX / 16; i++)
+    if (!is_stash[i])
+      fixed += list_slot(r, i, (int64_t)ged_tensor_info_bytes(slots->infos.data[i]));
+  r->lasting_count = r->variables.size;
+  r->lasting_bytes = r->movable_variable_bytes;
+  int64_t loop_bytes = 0;
+  for (size_t i = 0; i < slots->stashes.size && fixed < INT64_MAX / 16; i++) {
+    const Ged__V1__Stash *stash = slots->stashes.data[i];
+    int64_t bytes = (int64_t)ged_stash_bytes(slots->infos.data[stash->slot], stash->depth);
+    int64_t own = list_slot(r, stash->slot, bytes);
+    fixed += own;
+    if (i && stash->loop != slots->stashes.data[i - 1]->loop) loop_bytes = 0;
+    loop_bytes = ged_min(loop_bytes + bytes - own, INT64_MAX / 16);
+    r->stash_bytes = ged_max(r->stash_bytes, loop_bytes);
   }
-  return fixed;
+  return (uint64_t)fixed;
 }
 
 /* Parts and gears share their weights, and only linking tells how far. */
@@ -153,6 +170,16 @@ static bool swap_variables(const ged_swap_problem_t *problem, const ged_swap_sch
   return moved;
 }
 
+static void find_outside_loops(const rank_class_t *r, const ged_swap_problem_t *problems) {
+  for (size_t i = 0; i < r->lasting_count; i++) r->variables.data[i].outside_loops = r->stash_bytes;
+  for (size_t i = 0; i < r->count; i++)
+    for (size_t j = 0; j < problems[i].candidates.size && r->members[i]->part->conditional; j++) {
+      const ged_swap_candidate_t *candidate = &problems[i].candidates.data[j];
+      if (candidate->variable && candidate->accesses.size)
+        candidate->variable->outside_loops = false;
+    }
+}
+
 /* A variable that one program sends to the host is there for all, so the others plan again. */
 static ged_status_t swap_members(rank_class_t *r) {
   ged_swap_problem_t *problems = GED_NEW(r->scratch, ged_swap_problem_t, r->count);
@@ -160,9 +187,12 @@ static ged_status_t swap_members(rank_class_t *r) {
   for (size_t i = 0; i < r->count; i++)
     problems[i] = ged_find_swap_candidates(
         &r->members[i]->build,
-        (ged_swap_variables_t){r->variables.data, r->variables.size,
+        (ged_swap_variables_t){r->variables.data,
+                               r->members[i]->part->conditional ? r->variables.size
+                                                                : r->lasting_count,
                                ged_slot_buffers(&r->movable, r->units, r->members[i], r->scratch)},
         r->scratch);
+  find_outside_loops(r, problems);
   for (size_t i = 0, agreed = 0; agreed < r->count; i = (i + 1) % r->count) {
     GED_TRY(ged_find_swap_schedule(&problems[i], r->available_bytes, r->scratch, &schedules[i]));
     if (schedules[i].total > r->available_bytes) return refuse(r, problems);
@@ -184,14 +214,15 @@ static ged_status_t swap_rank_class(rank_class_t *r) {
   for (size_t i = 0; i < r->count; i++) {
     if (is_open(r->members[i])) continue;
     known[count++] = r->members[i];
-    arena = ged_max(arena, r->members[i]->build.programs[GED_BRANCH_STEP].device_bytes);
+    arena = ged_max(arena, r->members[i]->build.programs[GED_BRANCH_STEP].device_bytes +
+                               (r->members[i]->part->conditional ? r->stash_bytes : 0));
   }
   if (count == 0)
     return ged_invalid("swap needs shapes that are known when compiling, and placement=device; "
                        "give input_shape, or gears");
   r->members = known;
   r->count = count;
-  return arena + r->movable_variable_bytes <= r->available_bytes ? GED_OK : swap_members(r);
+  return arena + r->lasting_bytes <= r->available_bytes ? GED_OK : swap_members(r);
 }
 
 ged_status_t ged_units_swap(ged_units_t *units) {

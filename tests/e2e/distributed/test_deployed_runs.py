@@ -5,9 +5,10 @@ import json
 import numpy as np
 import onnx
 import pytest
+from onnx import numpy_helper
 
 from deployed import classifier, outputs, training
-from onnx_models import assert_same, floats, reference
+from onnx_models import assert_same, floats, parse, reference
 from programs import Gectl
 
 
@@ -29,6 +30,35 @@ def test_shapes_change_from_run_to_run(package_session, tmp_path, options, shape
         for batch, height in shapes:
             inputs = {"x": floats(batch, 3, height, 6)}
             assert_same(list(graph.run(inputs).values()), reference(onnx.load(path), inputs))
+
+
+@pytest.mark.parametrize(
+    ("mode", "transform", "height"),
+    [
+        ("nearest", "asymmetric", 256),
+        ("nearest", "half_pixel", 249),
+        ("linear", "half_pixel", 256),
+        ("linear", "align_corners", 249),
+        ("cubic", "pytorch_half_pixel", 21),
+    ],
+)
+def test_a_resize_works_in_bands(package_session, tmp_path, mode, transform, height):
+    model = parse(
+        f"""g (float[1,8,32,32] x) => (y) {{
+            a = Conv <pads = [1, 1, 1, 1]> (x, w)
+            to = Constant <value_ints = [1, 8, {height}, 200]> ()
+            b = Resize <mode = "{mode}", coordinate_transformation_mode = "{transform}"> (a,,, to)
+            y = Softmax <axis = 1> (b)
+        }}"""
+    )
+    model.graph.initializer.append(numpy_helper.from_array(floats(8, 8, 3, 3) / 8, "w"))
+    onnx.save(model, tmp_path / "model.onnx")
+    inputs = {"x": floats(1, 8, 32, 32)}
+    with package_session.build(tmp_path / "model.onnx") as whole:
+        wanted, arena = whole.run(inputs)["y"], whole.summary.arena_bytes
+    with package_session.build(tmp_path / "model.onnx", devices=4, cut="h") as graph:
+        assert_same([graph.run(inputs)["y"]], [wanted])
+        assert graph.summary.arena_bytes < 0.55 * arena
 
 
 @pytest.mark.parametrize("options", [{}, {"shard": "weight"}, {"pipeline_stages": 2}])

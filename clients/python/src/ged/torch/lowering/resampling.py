@@ -52,7 +52,9 @@ class _Taps:
         if torch.equal(sources, torch.arange(self.extent).repeat_interleave(copies)):
             taps = x.unsqueeze(2).expand([*x.shape[:2], copies, x.shape[2]])
         else:
-            taps = x.take(1, x.graph.constant(sources.clamp(max=self.extent - 1)))
+            # A row's unused taps read nearby too, so that a band of rows needs only a halo.
+            nearby = (torch.arange(count) * self.extent // count)[:, None]
+            taps = x.take(1, x.graph.constant(self.sources.where(is_tap, nearby)))
         taps = taps.reshape([x.shape[0], count, width, x.shape[2]])
 
         def terms(start: int, end: int) -> Value:
