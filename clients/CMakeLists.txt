@@ -5,7 +5,8 @@ add_library(gectl_arguments STATIC gectl/arguments.c gectl/inputs.c)
 target_link_libraries(gectl_arguments PUBLIC ged_core)
 add_library(gectl_cases STATIC gectl/selftest/cases.c gectl/selftest/graph.c) # For tests too.
 target_link_libraries(gectl_cases PUBLIC ged_core)
-add_executable(gectl ${sources} gectl/selftest/selftest.c gectl/selftest/table.c)
+add_executable(gectl ${sources} gectl/selftest/rates.c gectl/selftest/selftest.c
+               gectl/selftest/table.c)
 target_link_libraries(gectl PRIVATE gectl_arguments gectl_cases ged_session)
 include(link_grpc.cmake)
 gectl_link_grpc(gectl)

@@ -42,8 +42,9 @@ const ged_command_info_t ged_commands[GED_COMMAND_COUNT] = {
      "Have the daemon store a session's variables."},
     {"unload", "SESSION", "unload SESSION",
      "Have the daemon store a session and free its memory, until its next use."},
-    {"selftest", NULL, "selftest [--backend host|ascend] [--json]",
-     "Compare each op and two small training jobs on the daemon's back end with the host's."},
+    {"selftest", NULL, "selftest [--backend host|ascend] [-o TARGET.json] [--json]",
+     "Compare each op and two training jobs on the daemon's back end with the host's, and time "
+     "it."},
 };
 
 static ged_flag_t option_flag(const ProtobufCFieldDescriptor *field, ged_invocation_t *invocation) {
@@ -112,8 +113,9 @@ static void add_command_flags(ged_flag_table_t *table, ged_invocation_t *in) {
        {"name", GED_FLAG_TEXT, &in->name, "NAME",
         "The model's name, for reports, and to explain a miss by the earlier builds of that name. "
         "The default is the file's."}},
-      {COMPILE,
-       {"output", GED_FLAG_TEXT, &in->plan_out, "PLAN", "Write the plan to this file.", 'o'}},
+      {COMPILE | SELFTEST,
+       {"output", GED_FLAG_TEXT, &in->plan_out, "FILE",
+        "Write the plan, or the self-test's measured rates as a target file, to this file.", 'o'}},
       {RUN,
        {"data", GED_FLAG_TEXT, &in->data, "DIR",
         "A folder with input_N.pb or input_N.npy, which also give the shapes that the model "

@@ -12,9 +12,9 @@ typedef struct {
 } unit_t;
 
 /* Each list ends with a NULL text. Of prefixes, the longer must come first. */
-static const unit_t multiples[] = {
-    {"Ki", 0x1p10}, {"Mi", 0x1p20}, {"Gi", 0x1p30}, {"Ti", 0x1p40}, {"K", 1e3}, {"M", 1e6},
-    {"G", 1e9},     {"T", 1e12},    {"P", 1e15},    {"", 1},        {0}};
+static const unit_t multiples[] = {{"Ki", 0x1p10}, {"Mi", 0x1p20}, {"Gi", 0x1p30}, {"Ti", 0x1p40},
+                                   {"Pi", 0x1p50}, {"K", 1e3},     {"M", 1e6},     {"G", 1e9},
+                                   {"T", 1e12},    {"P", 1e15},    {"", 1},        {0}};
 static const unit_t fractions[] = {
     {"m", 1e-3}, {"u", 1e-6}, {"\xc2\xb5", 1e-6}, {"\xce\xbc", 1e-6}, {"n", 1e-9}, {"", 1}, {0}};
 

@@ -1,6 +1,6 @@
 /* Sizes, rates and times as people type them, such as "96GiB", "200 Gb/s", "354 TFLOP/s" or "20us".
  *
- * K, M, G, T and P are powers of 1000, and Ki to Ti powers of 1024. Case matters only where it
+ * K, M, G, T and P are powers of 1000, and Ki to Pi powers of 1024. Case matters only where it
  * tells bytes a second from bits a second. */
 #pragma once
 #include "core/base/arena.h"

@@ -126,7 +126,10 @@ static ged_status_t take_name(json_t *file, const char *key, ged_arena_t *arena,
   if (!value) return GED_OK;
   if (!json_is_string(value) || json_string_length(value) > MAX_NAME_BYTES)
     return ged_invalid("%s: it must be a string of at most %d bytes", key, MAX_NAME_BYTES);
-  *out = ged_arena_strdup(arena, json_string_value(value));
+  const char *text = json_string_value(value) + strspn(json_string_value(value), " ");
+  size_t length = strlen(text);
+  while (length && text[length - 1] == ' ') length--;
+  *out = ged_arena_printf(arena, "%.*s", (int)length, text);
   json_object_del(file, key);
   return GED_OK;
 }
@@ -208,7 +211,7 @@ const char *ged_target_text(const ged_target_t *target, bool exact, ged_arena_t 
                           figure->key, value);
   }
   char *dumped =
-      ged_allocated(json_dumps(file, JSON_INDENT(2) | JSON_REAL_PRECISION(exact ? 17 : 4)));
+      ged_allocated(json_dumps(file, JSON_INDENT(2) | JSON_REAL_PRECISION(exact ? 17 : 3)));
   const char *text = ged_arena_strdup(arena, dumped);
   free(dumped);
   json_decref(file);

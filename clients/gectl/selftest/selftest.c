@@ -5,6 +5,7 @@
 
 #include "clients/gectl/local.h"
 #include "clients/gectl/onednn.h"
+#include "clients/gectl/output.h"
 #include "clients/gectl/remote.h"
 #include "clients/gectl/selftest/cases.h"
 #include "clients/gectl/selftest/table.h"
@@ -124,6 +125,13 @@ static ged_status_t try_all(ged_remote_t *remote, ged_findings_t *findings) {
   return GED_OK;
 }
 
+static ged_status_t write_target(ged_invocation_t *invocation, const ged_rates_t *measured) {
+  const char *text = measured->target_file;
+  if (!text) return ged_error(GED_INTERNAL, "no rate could be measured");
+  return ged_output_write(invocation->plan_out, (ged_file_t){(const uint8_t *)text, strlen(text)},
+                          &invocation->arena);
+}
+
 ged_status_t ged_selftest(ged_invocation_t *invocation) {
   GED_TRY(ged_onednn_load());
   ged_remote_t remote;
@@ -131,8 +139,10 @@ ged_status_t ged_selftest(ged_invocation_t *invocation) {
   ged_status_t status = ged_remote_open(invocation, &remote);
   invocation->backend = invocation->device_ids = NULL; /* What this process runs is the host's. */
   if (!status) status = try_all(&remote, &findings);
+  if (!status) status = ged_measure_rates(&remote, &findings.measured);
   ged_remote_close(&remote);
   if (findings.trials.size) ged_findings_print(&findings, invocation->json);
+  if (!status && invocation->plan_out) status = write_target(invocation, &findings.measured);
   if (status || !findings.bad) return status;
   return ged_error(GED_INTERNAL, "%zu of the %zu cases differ from the host or failed",
                    findings.bad, findings.trials.size);

@@ -8,6 +8,31 @@
 
 static const char *const verdicts[] = {"ok", "differs", "failed"};
 
+static void print_rates(const ged_rates_t *measured) {
+  ged_arena_t arena = {0};
+  printf("\n%-20s  %16s  %16s\n", "FIGURE", "MODELLED", "MEASURED");
+  for (size_t i = 0; i < measured->rates.size; i++) {
+    const ged_rate_t *rate = &measured->rates.data[i];
+    printf("%-20s  %16s  %16s\n", rate->key,
+           ged_quantity_text(rate->quantity, rate->modelled, &arena),
+           ged_quantity_text(rate->quantity, rate->measured, &arena));
+  }
+  printf("\nAs a file for --target, which -o writes:\n%s", measured->target_file);
+  ged_arena_clear(&arena);
+}
+
+static void add_rates(json_t *all, const ged_rates_t *measured) {
+  json_t *rates = json_object();
+  for (size_t i = 0; i < measured->rates.size; i++) {
+    const ged_rate_t *rate = &measured->rates.data[i];
+    json_object_set_new(
+        rates, rate->key,
+        json_pack("{sf sf}", "modelled", rate->modelled, "measured", rate->measured));
+  }
+  json_object_set_new(all, "rates", rates);
+  json_object_set_new(all, "target", json_loads(measured->target_file, 0, NULL));
+}
+
 static void print_table(const ged_findings_t *findings, const char *system) {
   ged_text_row("gectl", ged_compiler_id());
   ged_text_row("system", system);
@@ -25,6 +50,7 @@ static void print_table(const ged_findings_t *findings, const char *system) {
   }
   printf("\n%zu of %zu agree with the host\n", findings->trials.size - findings->bad,
          findings->trials.size);
+  if (findings->measured.target_file) print_rates(&findings->measured);
 }
 
 /* A text that is not UTF-8, and an error that is no finite number, become null. */
@@ -42,6 +68,7 @@ static void print_json(const ged_findings_t *findings, const char *system) {
       json_pack("{ss so? so? so? sb so}", "gectl", ged_compiler_id(), "system", json_string(system),
                 "daemon", json_string(findings->daemon->compiler), "device",
                 json_string(findings->daemon->device), "ok", !findings->bad, "cases", trials);
+  if (findings->measured.target_file) add_rates(all, &findings->measured);
   json_dumpf(all, stdout, JSON_REAL_PRECISION(3));
   putchar('\n');
   json_decref(all);

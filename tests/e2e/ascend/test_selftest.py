@@ -10,17 +10,23 @@ from programs import BIN, Gectl
 CANN = {"ASCEND_HOME_PATH": str(BIN.parent / "cann" / "current"), "ASCEND_OPP_PATH": "/"}
 
 
-def test_every_case_agrees_and_breaks_no_rule(start_daemon, tmp_path):
+def test_every_case_agrees_and_breaks_no_rule(start_daemon, relu, tmp_path):
     report = tmp_path / "report.json"
     daemon = start_daemon("--backend", "ascend", env=CANN | {"CANN_DOUBLE": f"report={report}"})
     gectl = Gectl(daemon.address)
-    found = gectl.json("selftest")
+    found = gectl.json("selftest", "-o", tmp_path / "measured.json")
     assert found["ok"]
     assert found["gectl"] == found["daemon"]
     assert "Ascend910B3" in found["device"]
     assert {case["verdict"] for case in found["cases"]} == {"ok"}
     assert 0 < max(case["worst_error"] for case in found["cases"]) < 0.03
     assert {"Conv", "Training, SGD", "Training, AdamW"} <= {case["op"] for case in found["cases"]}
+    product = found["rates"]["matrix.bf16"]
+    assert 0 < product["measured"] < product["modelled"] / 100, "the double is far slower"
+    assert json.loads((tmp_path / "measured.json").read_text()) == found["target"]
+    assert found["target"]["matrix"]["bf16"].endswith(("MFLOP/s", "GFLOP/s"))
+    planned = gectl.json("compile", relu, "--target", tmp_path / "measured.json")
+    assert planned["target"] == "measured Ascend910B3"
     assert gectl.json("sessions")["sessions"] == []
     daemon.stop()
     assert json.loads(report.read_text())["broken"] == []
