@@ -56,9 +56,10 @@ static const struct {
   ged_build_fn *run;
 } planners[] = {
     {"buffers", ged_build_jobs},        {"order", ged_build_order},
-    {"aliases", ged_build_aliases},     {"partition", ged_build_clusters},
-    {"streams", ged_build_streams},     {"profiling", ged_build_profiling},
-    {"lifetimes", ged_build_lifetimes}, {"memory", ged_build_memory},
+    {"overlap", ged_build_overlap},     {"aliases", ged_build_aliases},
+    {"partition", ged_build_clusters},  {"streams", ged_build_streams},
+    {"profiling", ged_build_profiling}, {"lifetimes", ged_build_lifetimes},
+    {"memory", ged_build_memory},
 };
 
 /* Besides those: import, raise attention, raise, narrow ops, decompose, order losses, batch labels,

@@ -113,6 +113,9 @@ typedef struct {
   /* Under tensor parallelism, the backward pass gathers each layer's input again, so that only a
    * rank's share of it is kept. The compiler sets it too if the plan does not fit. */
   bool gathers_again;
+  /* Collectives overlap compute only if hcom_parallel asks. The compiler sets it if the plan would
+   * otherwise not fit. */
+  bool overlaps_less;
 } ged_options_t;
 
 /* Checks the options and gives their typed form. `message` may be NULL, for the defaults. What *out

@@ -1,15 +1,6 @@
-/* Gives each job its engine and its modelled time, and joins chains of jobs into *clusters*, which
- * the stream scheduler keeps together. This is GraphEngine's second partition, and the compile's
- * report calls it "partition". */
+/* Joins chains of jobs into *clusters*, which the stream scheduler keeps together. This is
+ * GraphEngine's second partition, and the compile's report calls it "partition". */
 #include "taskgen/schedule/schedule.h"
-
-/* 0 if only a run knows its sizes. */
-static double kernel_seconds(const ged_plan_builder_t *build, const ged_schedule_t *program,
-                             const ged_node_t *node, ged_arena_t *scratch) {
-  if (program->pooled && ged_node_is_open(node)) return 0;
-  ged_kernel_work_t work = ged_node_work(&build->costs, build->graph, node, scratch);
-  return ged_work_seconds(&build->costs, &work);
-}
 
 /* The one job that a job follows, or NULL if there are none or several. */
 static ged_kernel_job_t *only_predecessor(const ged_kernel_job_t *job) {
@@ -22,21 +13,17 @@ static ged_kernel_job_t *only_predecessor(const ged_kernel_job_t *job) {
  * clusters form no cycle, and no stream could run part of one sooner. */
 ged_status_t ged_build_clusters(ged_plan_builder_t *build, ged_schedule_t *program,
                                 ged_arena_t *scratch) {
-  ged_arena_t brief = {0};
+  (void)build;
   uint32_t *successors = GED_NEW(scratch, uint32_t, program->jobs.size);
   for (size_t i = 0; i < program->jobs.size; i++)
     for (size_t j = 0; j < program->jobs.data[i]->after.size; j++)
       successors[program->jobs.data[i]->after.data[j]->position]++;
   for (size_t i = 0; i < program->jobs.size; i++) {
     ged_kernel_job_t *job = program->jobs.data[i], *before = only_predecessor(job);
-    job->engine = ged_node_engine(build->options->target, job->node);
-    job->seconds = kernel_seconds(build, program, job->node, &brief);
-    ged_arena_rewind(&brief);
     bool continues = before && successors[before->position] == job->after.size &&
                      before->engine == job->engine &&
                      before->node->stream_label == job->node->stream_label;
     job->cluster = continues ? before->cluster : job;
   }
-  ged_arena_clear(&brief);
   return GED_OK;
 }

@@ -76,7 +76,7 @@ void ged_list_programs(ged_plan_builder_t *build) {
 typedef struct {
   ged_plan_builder_t *build;
   ged_schedule_t *program;
-  ged_arena_t *arena;
+  ged_arena_t *arena, brief;
   uint32_t counts[GED_OP_COUNT];
   ged_kernel_job_t
       *collective; /* The latest. Ranks must issue theirs in one order, which is the graph's. */
@@ -173,9 +173,19 @@ void ged_follow_readers(ged_kernel_job_t *job, const ged_buffer_t *buffer, ged_a
     if (buffer->readers.data[i] != job) GED_PUSH(arena, &job->after, buffer->readers.data[i]);
 }
 
+/* 0 if only a run knows its sizes. */
+static double kernel_seconds(collector_t *c, const ged_node_t *node) {
+  if (c->program->pooled && ged_node_is_open(node)) return 0;
+  ged_kernel_work_t work = ged_node_work(&c->build->costs, c->build->graph, node, &c->brief);
+  ged_arena_rewind(&c->brief);
+  return ged_work_seconds(&c->build->costs, &work);
+}
+
 static void add_job(collector_t *c, ged_node_t *node, ged_arena_t *scratch) {
   ged_kernel_job_t *job = GED_NEW(c->arena, ged_kernel_job_t, 1);
   job->node = node;
+  job->engine = ged_node_engine(c->build->options->target, node);
+  job->seconds = kernel_seconds(c, node);
   job->position = (uint32_t)c->program->jobs.size;
   GED_PUSH(c->arena, &c->program->jobs, job);
   add_reads(c, job);
@@ -211,5 +221,6 @@ ged_status_t ged_build_jobs(ged_plan_builder_t *build, ged_schedule_t *program,
   for (size_t i = 0; i < program->boundaries.size; i++)
     add_boundary(&c, program->boundaries.data[i]);
   for (size_t i = 0; i < program->kernels.size; i++) add_job(&c, program->kernels.data[i], scratch);
+  ged_arena_clear(&c.brief);
   return GED_OK;
 }

@@ -5,11 +5,7 @@
  * A step that fails must leave its variables unchanged (runtime/exec/transaction.h), so it copies
  * those that it writes before it is known whether any job will fail on data. Hence indices and
  * divisors, which *decide* that, are computed early where it takes little memory, and no update
- * runs early until all of them are there.
- *
- * With hcom_parallel a collective stays in flight: light jobs that need it are deferred until the
- * next collective or a heavy job does, so that they do not hold up their stream. Neither side may
- * get two collectives ahead of the other, or buckets would pile up between them. */
+ * runs early until all of them are there. */
 #include <stdlib.h>
 
 #include "core/ir/data_checks.h"
@@ -34,16 +30,12 @@ typedef struct {
 } state_t;
 
 typedef struct {
-  ged_arena_t *scratch, *arena;
+  ged_arena_t *scratch;
   state_t *states; /* By position in the graph's order. */
   size_t *unread;  /* By buffer: how many readers have not run. */
-  jobs_t listed, eager, deferred;
+  jobs_t listed, eager;
   size_t undecided; /* The jobs that decide, and are not listed. */
   jobs_t held;      /* Updates that would have run early, but for those. */
-  bool overlaps;
-  ged_kernel_job_t *in_flight; /* Listed, but its successors are still blocked. */
-  ged_kernel_job_t *finished;  /* The one before, until a heavy job has been made to wait for it. */
-  ged_kernel_job_t *fence;     /* The job that was listed just before the latest collective. */
 } orderer_t;
 
 static void consider(orderer_t *o, ged_kernel_job_t *job) {
@@ -71,12 +63,6 @@ static void release_successors(orderer_t *o, const ged_kernel_job_t *job) {
   }
 }
 
-static void start_collective(orderer_t *o, ged_kernel_job_t *collective) {
-  if (o->fence) GED_PUSH(o->arena, &collective->after, o->fence);
-  o->fence = o->listed.size > 1 ? o->listed.data[o->listed.size - 2] : NULL;
-  o->in_flight = collective;
-}
-
 static void list_job(orderer_t *o, ged_kernel_job_t *job) {
   state_t *state = &o->states[job->position];
   if (state->listed) return;
@@ -87,41 +73,13 @@ static void list_job(orderer_t *o, ged_kernel_job_t *job) {
     GED_PUSH(o->scratch, &o->eager, o->held.data[--o->held.size]);
   for (size_t i = 0; i < job->reads.size; i++)
     if (--o->unread[job->reads.data[i]->number] == 1) credit_last_reader(o, job->reads.data[i]);
-  if (o->overlaps && ged_op_is(job->node->op, GED_COLLECTIVE))
-    start_collective(o, job);
-  else
-    release_successors(o, job);
+  release_successors(o, job);
 }
 
-static void list_eager_jobs(orderer_t *o) {
-  while (o->eager.size) list_job(o, o->eager.data[--o->eager.size]);
-}
-
-/* Lists what waited for the collective in flight. That may start the next. */
-static void finish_collective(orderer_t *o) {
-  o->finished = o->in_flight;
-  o->in_flight = NULL;
-  release_successors(o, o->finished);
-  for (size_t i = 0; i < o->deferred.size; i++) list_job(o, o->deferred.data[i]);
-  o->deferred.size = 0;
-  list_eager_jobs(o);
-}
-
-/* The first job that has not run is ready, unless it needs the collective in flight. */
+/* The first job that has not run is ready. */
 static void visit_job(orderer_t *o, ged_kernel_job_t *job) {
-  const state_t *state = &o->states[job->position];
-  ged_opcode_t op = ged_node_leader(job->node)->op;
-  if (state->blockers && !ged_op_is(op, GED_COLLECTIVE) && !ged_ops[op].flops) {
-    GED_PUSH(o->scratch, &o->deferred, job);
-    return;
-  }
-  while (state->blockers) finish_collective(o);
-  if (o->finished && ged_ops[op].flops && !state->listed) {
-    GED_PUSH(o->arena, &job->after, o->finished);
-    o->finished = NULL;
-  }
   list_job(o, job);
-  list_eager_jobs(o);
+  while (o->eager.size) list_job(o, o->eager.data[--o->eager.size]);
 }
 
 /* The job after which it is known whether a node will fail, or NULL. The node is the job's own, or
@@ -208,13 +166,11 @@ static void hoist_coefficients(orderer_t *o, const ged_schedule_t *program) {
 
 ged_status_t ged_build_order(ged_plan_builder_t *build, ged_schedule_t *program,
                              ged_arena_t *scratch) {
+  (void)build;
   size_t count = program->jobs.size;
-  orderer_t o = {scratch,
-                 &build->graph->arena,
-                 GED_NEW(scratch, state_t, count),
+  orderer_t o = {scratch, GED_NEW(scratch, state_t, count),
                  GED_NEW(scratch, size_t, program->buffers.size),
-                 .listed.data = GED_NEW(scratch, ged_kernel_job_t *, count),
-                 .overlaps = build->options->deploy.hcom_parallel && !program->pooled};
+                 .listed.data = GED_NEW(scratch, ged_kernel_job_t *, count)};
   for (size_t i = 0; i < count; i++) {
     ged_kernel_job_t *job = program->jobs.data[i];
     o.states[i].blockers = job->after.size;
@@ -234,7 +190,6 @@ ged_status_t ged_build_order(ged_plan_builder_t *build, ged_schedule_t *program,
     hoist_coefficients(&o, program);
   }
   for (size_t i = 0; i < count; i++) visit_job(&o, program->jobs.data[i]);
-  while (o.in_flight) finish_collective(&o);
   for (uint32_t i = 0; i < count; i++) {
     program->jobs.data[i] = o.listed.data[i];
     o.listed.data[i]->position = i;

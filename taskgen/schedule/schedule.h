@@ -70,6 +70,7 @@ typedef struct {
   ged_branch_t branch; /* Which program of the loop on the device it is (core/ir/graph.h). */
   /* The program's shapes are unknown, so it gets one stream, and offsets only at run time. */
   bool pooled;
+  bool overlaps;     /* Its collectives have a stream of their own. */
   bool offers_waits; /* Some job has optional waits. */
   /* The nodes that compute, and those that only name a value that enters or leaves. */
   GED_VEC(ged_node_t *) kernels, boundaries;
@@ -106,17 +107,20 @@ typedef ged_status_t ged_build_fn(ged_plan_builder_t *build, ged_schedule_t *pro
 /* Lists the graph's interface and its programs, and gives each weight its offset. */
 void ged_list_programs(ged_plan_builder_t *build);
 
-/* Makes a job of each kernel and a buffer of each storage, sized with the target's padding. */
+/* Makes a job of each kernel, with its engine and modelled time, and a buffer of each storage,
+ * sized with the target's padding. */
 ged_build_fn ged_build_jobs;
 
 /* Orders the jobs so that memory is freed early. */
 ged_build_fn ged_build_order;
 
+/* Moves jobs so that collectives run beside compute, where that pays or hcom_parallel asks. */
+ged_build_fn ged_build_overlap;
+
 /* Writes straight into concatenations, and computes in place where an input has no later reader. */
 ged_build_fn ged_build_aliases;
 
-/* Gives each job an engine and a modelled time, and joins each chain of dependent jobs into a
- * *cluster*, which stays on one stream. */
+/* Joins each chain of dependent jobs into a *cluster*, which stays on one stream. */
 ged_build_fn ged_build_clusters;
 
 /* Gives each cluster the stream on which it can start soonest. */

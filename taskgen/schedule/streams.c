@@ -17,6 +17,7 @@ typedef struct {
 typedef struct {
   const ged_options_t *options;
   double event_seconds;
+  bool overlaps;
   stream_t *streams;
   uint32_t count;
   uint32_t spare; /* How many more unlabelled streams may be opened. */
@@ -64,7 +65,7 @@ static void find_critical_paths(scheduler_t *s, const ged_schedule_t *program) {
 
 /* A transfer keeps to the stream of the host's kernels, between which and it no event is needed. */
 static ged_engine_t stream_class_of(const scheduler_t *s, const ged_kernel_job_t *job) {
-  if (job->engine == GED_ENGINE_COLLECTIVE && !s->options->deploy.hcom_parallel)
+  if (job->engine == GED_ENGINE_COLLECTIVE && !s->overlaps)
     return s->options->target->vector_engine;
   return job->engine == GED_ENGINE_TRANSFER ? GED_ENGINE_HOST : job->engine;
 }
@@ -78,10 +79,10 @@ static uint32_t open_stream(scheduler_t *s, const ged_kernel_job_t *job) {
   return s->count++;
 }
 
-/* Collectives run in turn, and so keep to the first stream of their engine. With hcom_parallel that
+/* Collectives run in turn, and so keep to the first stream of their engine. If they overlap, that
  * is their own, and is opened before others can use up the streams. */
 static void reserve_for_collectives(scheduler_t *s, const ged_schedule_t *program) {
-  if (!s->options->deploy.hcom_parallel || s->spare < 2) return;
+  if (!s->overlaps || s->spare < 2) return;
   for (size_t i = 0; i < program->jobs.size && s->count == 0; i++) {
     const ged_kernel_job_t *job = program->jobs.data[i];
     if (job->engine == GED_ENGINE_COLLECTIVE && !job->node->stream_label) open_stream(s, job);
@@ -201,7 +202,7 @@ ged_status_t ged_build_streams(ged_plan_builder_t *build, ged_schedule_t *progra
                                ged_arena_t *scratch) {
   program->stream_count = 1;
   if (program->pooled) return GED_OK;
-  scheduler_t s = {build->options, ged_event_seconds(&build->costs),
+  scheduler_t s = {build->options, ged_event_seconds(&build->costs), program->overlaps,
                    GED_NEW(scratch, stream_t, build->options->max_streams + 1),
                    .ends = GED_NEW(scratch, double, program->jobs.size)};
   s.critical_paths = GED_NEW(scratch, double, program->jobs.size);

@@ -128,11 +128,13 @@ static void sort_into_kinds(const ged_collectives_t *list, entry_t *entries, ged
 
 /* The size at which a bucket is sent. It holds a dozen average tensors. Its memory is taken all at
  * once, so a few large tensors still make four buckets of 8 MiB or more. It is no smaller than
- * 1 MiB, which is not worth saving, nor so small that the link's latency outweighs its bytes. */
+ * 1 MiB, which is not worth saving, nor so small that the link's latency outweighs its bytes. Past
+ * 128 MiB it grows only until the latency is a twentieth of its time. */
 static double full_bytes(const kind_t *kind, const ged_cost_model_t *costs) {
   double buckets = floor(fmax(kind->count / 12, fmin(4, kind->total_bytes / 0x1p23)));
-  double least = fmax(0x1p20, ged_latency_bound_bytes(costs, kind->op, &kind->group));
-  return fmin(0x1p31, fmax(least, kind->total_bytes / fmax(1, buckets)));
+  double even = ged_latency_bound_bytes(costs, kind->op, &kind->group);
+  double least = fmax(0x1p20, even), most = fmin(0x1p31, fmax(0x1p27, 20 * even));
+  return fmin(most, fmax(least, kind->total_bytes / fmax(1, buckets)));
 }
 
 /* Under clipping, each gradient has a scalar sum too, and all wait for their norm as shards. The

@@ -33,3 +33,7 @@ typedef struct {
 const ged_bucket_choice_t *ged_choose_buckets(ged_graph_t *const *graphs,
                                               const ged_collectives_t *lists, size_t count,
                                               const ged_cost_model_t *costs, ged_arena_t *arena);
+
+/* Moves gathers of variables before the reduce-scatters that they directly follow in all graphs.
+ * It is defined in prefetch.c, and runs once buckets are made. */
+void ged_prefetch_gathers(ged_graph_t *const *graphs, size_t count, ged_arena_t *scratch);

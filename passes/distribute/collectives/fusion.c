@@ -173,6 +173,7 @@ ged_status_t ged_fuse_collectives(ged_graph_t *const *graphs, size_t count, bool
   if (lists->size < 2) return GED_OK;
   const ged_bucket_choice_t *choices = ged_choose_buckets(graphs, lists, count, costs, scratch);
   for (size_t i = 0; i < count; i++) GED_TRY(rewrite(graphs[i], &lists[i], choices, scratch));
+  ged_prefetch_gathers(graphs, count, scratch);
   return GED_OK;
 }
 

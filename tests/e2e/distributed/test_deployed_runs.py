@@ -95,3 +95,15 @@ def test_a_daemon_refuses_more_ranks_than_it_can_hold(start_daemon, tmp_path):
     gectl("compile", path, "--devices", 64, "--cut", "n")
     assert "64 ranks in one process" in gectl.refusal("run", path, "--devices", 64, "--cut", "n")
     gectl("run", classifier(tmp_path), "--devices", 2)
+
+
+def test_a_plan_that_fits_only_without_overlap_goes_without(gectl, tmp_path):
+    def compiled(*flags):
+        deployed = ("--soc_version", "Ascend910B2", "--devices", 2, "--recompute", "none")
+        return gectl.json("compile", training(tmp_path), *deployed, "--shard", "weight", *flags)
+
+    usual, serial = compiled()["estimate"], compiled("--enable_single_stream")["estimate"]
+    assert usual["step_seconds"] < serial["step_seconds"]
+    assert usual["device_bytes"] > serial["device_bytes"]
+    tight = compiled("--memory_limit", serial["device_bytes"])["estimate"]
+    assert tight["device_bytes"] == serial["device_bytes"]
