@@ -12,8 +12,8 @@ static double seconds(uint64_t ns) { return 1e-9 * (double)ns; }
 static void add_slices(const ged_stage_timeline_t *stage, uint64_t step_ns, ged_arena_t *arena,
                        Ged__V1__StageEstimate *out) {
   double busy[SLICES] = {0}, scale = SLICES / (double)step_ns;
-  for (const ged_span_t *span = stage->spans.data; span < stage->spans.data + stage->spans.size;
-       span++) {
+  for (const ged_stage_span_t *span = stage->spans.data;
+       span < stage->spans.data + stage->spans.size; span++) {
     double from = (double)span->start_ns * scale, to = (double)span->end_ns * scale;
     for (int i = (int)from; i < SLICES && i < to; i++) busy[i] += fmin(to, i + 1) - fmax(from, i);
   }

@@ -174,10 +174,10 @@ static void end_span(const player_t *p, stage_t *stage, uint64_t next_start) {
   uint32_t index = stage->route.data[stage->hop];
   const digest_t *digest = &stage->digests[index];
   if (p->span_arena && stage->clocks.end > stage->span_start)
-    GED_PUSH(
-        p->span_arena, &stage->result->spans,
-        ((ged_span_t){stage->span_start, stage->clocks.end, stage->plan.programs[index],
-                      digest->executions, digest->alone.compute_ns > digest->alone.exposed_ns}));
+    GED_PUSH(p->span_arena, &stage->result->spans,
+             ((ged_stage_span_t){stage->span_start, stage->clocks.end, stage->plan.programs[index],
+                                 digest->executions,
+                                 digest->alone.compute_ns > digest->alone.exposed_ns}));
   stage->span_start = next_start;
 }
 

@@ -18,11 +18,11 @@ typedef struct {
   const Ged__V1__Program *program;
   uint32_t execution; /* How often the stage has run that program before, in this step. */
   bool computes;      /* Whether most of the program's time is compute, and not traffic. */
-} ged_span_t;
+} ged_stage_span_t;
 
 typedef struct {
   ged_step_split_t split;
-  GED_VEC(ged_span_t) spans; /* In order. */
+  GED_VEC(ged_stage_span_t) spans; /* In order. */
 } ged_stage_timeline_t;
 
 typedef struct {

@@ -53,7 +53,7 @@ const char *const ged_engine_names[GED_ENGINE_COUNT] = {
                                        {[GED_F32] = 1e10}}},                                       \
     .idle_results = (cores)*128 * 256 / 2.0, .fill_terms = 64, .attention_efficiency = 0.45,       \
     .attention_block = 128, .event_seconds = 2e-6, .host_link = {1e-5, 2.5e10},                    \
-    .peer_link = {2e-5, 1.7e10}, .peer_links = 7, .network = {3e-5, 2e10}, .devices_per_node = 8, \
+    .peer_link = {2e-5, 1.7e10}, .peer_links = 7, .network = {3e-5, 2e10}, .devices_per_node = 8,  \
   }
 
 static const ged_target_t targets[] = {

@@ -96,7 +96,7 @@ static json_t *describe_stage(const ged_stage_timeline_t *stage, size_t most,
   json_t *rows = json_array();
   uint64_t reached = 0;
   for (size_t i = 0; i < stage->spans.size; i++) {
-    const ged_span_t *span = &stage->spans.data[i];
+    const ged_stage_span_t *span = &stage->spans.data[i];
     json_t *row = json_pack("[I]", (json_int_t)(span->start_ns - reached));
     if (i == most / 2 && stage->spans.size > most) {
       uint64_t busy_ns = 0;
