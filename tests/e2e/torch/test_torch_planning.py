@@ -118,6 +118,36 @@ def test_a_model_that_does_not_fit_gets_a_page_that_says_so(gectl, job, tmp_path
     assert "<main hidden" in shown
 
 
+def test_the_search_is_reported_and_its_flags_ask_for_the_same_plan(gectl, job, tmp_path):
+    page, build = tmp_path / "m.html", ["compile", job / "m.graph", *ASCEND, "--devices=4"]
+    summary = gectl.json(*build, "--parallel=auto", "--html", page)
+    chosen, *others = summary["search"]["candidates"]
+    text = gectl(*build, "--parallel=auto", "--brief").stdout
+    shown = rendered(page, tmp_path).partition("<script")[0]
+    assert others
+    for verdict in (each["verdict"] for each in others):
+        assert verdict in text
+        assert f"<td>{html.escape(verdict, quote=False)}</td>" in shown
+    flags = re.search(r"flags +(.*)", text)[1]
+    assert sorted(re.search('id="flags">(.*?)<', shown)[1].split()) == sorted(flags.split())
+    again = gectl.json(*build, *flags.split())
+    assert "search" not in again
+    assert again["estimate"]["step_seconds"] == chosen["step_seconds"]
+
+
+def test_a_trainer_lists_its_candidates_and_takes_its_options_back(session):
+    model = mlp()
+    given = (session, model, classify, sgd(model), labelled(1, (8, 12))[0])
+    trainer = Trainer(*given, devices=2, parallel="auto")
+    chosen, *others = trainer.candidates
+    assert chosen.step_seconds == pytest.approx(trainer.estimate.step_seconds)
+    assert [bool(each.verdict) for each in (chosen, *others)] == [False] + [True] * len(others)
+    again = Trainer(*given, devices=2, **trainer.estimate.options)
+    assert (again.estimate, again.candidates) == (trainer.estimate, [])
+    assert len(trainer.run(labelled(1, (8, 12)) + labelled(1, (3, 12)))) == 2
+    assert len(trainer.evaluate(labelled(1, (8, 12)))) == 1
+
+
 def test_the_rate_counts_every_accumulated_batch(session):
     model = mlp()
     trainer = Trainer(session, model, classify, sgd(model), labelled(1, (6, 12))[0], accumulate=5)
@@ -132,6 +162,7 @@ def test_the_rate_counts_every_accumulated_batch(session):
         (None, [], "no such file"),
         ("{", [], "not a valid JSON"),
         ('{"model_type": "resnet"}', [], '"resnet" is no language model'),
+        ('{"model_type": "gpt2"}', ["--sequence", 1025], "embeds 1024 positions"),
         ("{}", ["--html", "config.json"], "would overwrite the input"),
     ],
 )

@@ -72,6 +72,13 @@ def _model_class(config: Any) -> Any:
     )
 
 
+def _has_table_of_positions(model: Any, longest: int) -> bool:
+    """Unlike rotary positions, a table cannot go past its end. Some keep two rows for padding."""
+    tables = (x for x in model.modules() if isinstance(x, nn.Embedding))
+    words = model.get_input_embeddings().weight
+    return any(x.weight is not words and 0 <= x.num_embeddings - longest <= 2 for x in tables)
+
+
 def _name(source: str) -> str:
     """A config.json is called after its folder."""
     path = Path(source).absolute()
@@ -100,6 +107,8 @@ def capture(
     with torch.device("meta"):
         model = _model_class(config).from_config(config, dtype=dtype).train()
         batch = Batch.shaped_as(torch.empty(rows, sequence, dtype=torch.int64))
+    if longest and sequence > longest and _has_table_of_positions(model, longest):
+        raise ValueError(f"the sequence is {sequence}, and the model embeds {longest} positions")
     optimizer = torch.optim.AdamW(model.parameters())
     state, variables = ModelState(model), _Declared()
     update = Update(optimizer, state, variables, variables.on_use)

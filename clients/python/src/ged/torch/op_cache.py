@@ -20,7 +20,7 @@ from torch._dispatch.python import no_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental import proxy_tensor
 
-from ged.torch.symbols import Symbols
+from ged.torch.symbols import Symbols, example
 
 MISS: Any = object()
 
@@ -160,12 +160,14 @@ class OpCache:
             raise _UnusualError
         if x.constant is not None or x.requires_grad:
             raise _UnusualError
-        self._layout(x)
+        self._layout(x)  # It refuses what is not plain.
         if given.count(_storage(x)) > 1:
             raise _UnusualError
         viewed = given.index(_storage(x)) if _storage(x) in given else None
         result = _Result(x.dtype, x.shape, x.stride(), x.storage_offset(), viewed, dict(vars(x)))
-        if self._layout(self._make([result], call.tensors)[0][0]) != self._layout(x):
+        # By value, since one size has many formulas.
+        made = self._make([result], call.tensors)[0][0]
+        if example(made.untyped_storage().nbytes()) != example(x.untyped_storage().nbytes()):
             raise _UnusualError
         return result
 
@@ -181,12 +183,12 @@ class OpCache:
         pairs = self._make(entry.results, call.tensors)
         nodes = [self._add_node(op, call.args, call.kwargs, entry.name)]
         if entry.container:
-            nodes[0].meta["val"] = entry.container(example for _, example in pairs)
+            nodes[0].meta["val"] = entry.container(twin for _, twin in pairs)
             places = range(len(pairs))
             nodes = [self._add_node(operator.getitem, (nodes[0], i), {}, "getitem") for i in places]
-        for node, (fake, example) in zip(nodes, pairs, strict=True):
+        for node, (fake, twin) in zip(nodes, pairs, strict=True):
             if fake is not None:
-                node.meta["val"] = example
+                node.meta["val"] = twin
                 tracer.tensor_tracker[fake] = _Slot(fx.Proxy(node, tracer), None)
         return entry.container(fake for fake, _ in pairs) if entry.container else pairs[0][0]
 
