@@ -21,7 +21,7 @@ const char *const ged_engine_names[GED_ENGINE_COUNT] = {
 
 /* docs/cost-model.md gives the source of each Ascend figure. A cube core multiplies 16^3 pairs of
  * 16-bit floats in a cycle, and a quarter as many f32. Its two vector cores take 256 bytes each. */
-#define MATRIX_SHARE 0.74 /* Of the peak, in a long run. */
+#define MATRIX_SHARE 0.73 /* Of the peak, in a long run. */
 #define MEMORY_SHARE 0.8
 #define CUBE_FLOPS(cycles) (MATRIX_SHARE * 2 * 4096 * (cycles))
 #define AI_CORE_RATES(cycles, bandwidth)                                                           \
