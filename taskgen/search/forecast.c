@@ -26,6 +26,24 @@ static void add_boundary(const ged_profile_t *profile, int64_t next, stage_sums_
   after->sent_bytes += one_way;
 }
 
+/* Interleaved stages go in step, so each round of the ring is as slow as its slowest run. */
+static double find_stalls(const ged_stage_layout_t *layout, const ged_layer_t *layers,
+                          ged_arena_t *arena) {
+  int64_t stages = layout->stages, chunks = stages * layout->virtual_stages;
+  double *runs = GED_NEW(arena, double, chunks), *sums = GED_NEW(arena, double, stages);
+  for (int64_t i = 0; i < layout->profile->layer_count; i++) runs[layers[i].stage] += layers[i].seconds;
+  double rounds = 0, slowest = 0;
+  for (int64_t first = 0; first < chunks; first += stages) {
+    double most = 0;
+    for (int64_t i = 0; i < stages; i++) {
+      most = fmax(most, runs[first + i]);
+      slowest = fmax(slowest, sums[i] += runs[first + i]);
+    }
+    rounds += most;
+  }
+  return slowest > 0 ? rounds / slowest - 1 : 0;
+}
+
 /* The balance hardly depends on a micro-batch's rows, so one serves for all. */
 ged_stage_layout_t ged_lay_out_stages(ged_profile_t *profile, int64_t stages,
                                       int64_t virtual_stages, ged_arena_t *arena) {
@@ -52,6 +70,7 @@ ged_stage_layout_t ged_lay_out_stages(ged_profile_t *profile, int64_t stages,
       add_boundary(profile, i, &layout.sums[layout.stage_of[i - 1]], &layout.sums[stage]);
   }
   ged_add_layer_sums(&layout.sums[stages - 1].sums, &profile->layers[count - 1].sums, 1);
+  layout.stalls = find_stalls(&layout, layers, arena);
   return layout;
 }
 
@@ -76,12 +95,12 @@ typedef struct {
   double price_scale;  /* Below 1 where ranks divide the rows of an image. */
   double share, whole; /* Of one micro-batch, and of a replica. */
   double rounds;       /* Micro-batches in a step. */
-  bool accumulates;
+  bool accumulates, overlaps;
   double replicas[GED_PARAMETER_CLASSES];
   ged_rank_group_t groups[GED_PARAMETER_CLASSES];
 } forecaster_t;
 
-/* The time of all that adds up over a step, and of what one micro-batch has of that. */
+/* A stage's time in a step: for its micro-batches, and before and after them. */
 typedef struct {
   double looped[GED_TIME_KINDS], once[GED_TIME_KINDS];
 } stage_seconds_t;
@@ -114,18 +133,18 @@ static void add_exchanges(const forecaster_t *f, const ged_parameter_costs_t *p,
   double passes = f->rounds * (1 + f->profile->trains);
   double updated = fmin(p->weight_bytes, p->sum_bytes);
   if (shard >= GED_SHARD_GRADIENT) {
-    out->looped[GED_AXIS_DATA] +=
-        f->rounds * (collective(f, GED_OP_REDUCE_SCATTER, class, p->gradient_bytes) +
-                     stream_seconds(f, 2 * p->gradient_bytes));
+    out->looped[GED_AXIS_DATA] += f->rounds * collective(f, GED_OP_REDUCE_SCATTER, class, p->gradient_bytes);
+    out->looped[GED_TIME_COPIES] += f->rounds * stream_seconds(f, 2 * p->gradient_bytes);
   } else {
-    out->once[GED_AXIS_DATA] += collective(f, GED_OP_ALL_REDUCE, class, p->gradient_bytes);
+    (f->accumulates ? out->once : out->looped)[GED_AXIS_DATA] += collective(f, GED_OP_ALL_REDUCE, class, p->gradient_bytes);
   }
-  if (shard == GED_SHARD_WEIGHT)
-    out->looped[GED_AXIS_DATA] += passes * (collective(f, GED_OP_ALL_GATHER, class, p->read_bytes) +
-                                            stream_seconds(f, 2 * p->read_bytes));
-  else if (shard)
-    out->once[GED_AXIS_DATA] +=
-        collective(f, GED_OP_ALL_GATHER, class, updated) + stream_seconds(f, 4 * updated);
+  if (shard == GED_SHARD_WEIGHT) {
+    out->looped[GED_AXIS_DATA] += passes * collective(f, GED_OP_ALL_GATHER, class, p->read_bytes);
+    out->looped[GED_TIME_COPIES] += passes * stream_seconds(f, 2 * p->read_bytes);
+  } else if (shard) {
+    out->once[GED_AXIS_DATA] += collective(f, GED_OP_ALL_GATHER, class, updated);
+    out->once[GED_TIME_COPIES] += stream_seconds(f, 4 * updated);
+  }
 }
 
 static void add_parameters(const forecaster_t *f, const ged_parameter_costs_t *p, int class,
@@ -143,6 +162,16 @@ static void add_parameters(const forecaster_t *f, const ged_parameter_costs_t *p
                                      (shard == GED_SHARD_WEIGHT ? f->replicas[class] : 1);
   out->once[GED_TIME_UPDATE] += p->update_seconds / (shard ? f->replicas[class] : 1);
   if (f->replicas[class] > 1) add_exchanges(f, p, class, out);
+}
+
+/* Takes off the traffic that runs beside compute (taskgen/schedule/overlap.c). Of an axis's, only so
+ * much has products to hide behind: under tensor parallelism, some of the backward pass's. */
+static void hide_traffic(const forecaster_t *f, double *parts, double compute) {
+  static const double hideable[GED_MESH_AXES] = {0.3, 0.15, 0.15, 0.9};
+  double all = 0;
+  for (int axis = 0; axis < GED_MESH_AXES; axis++) all += hideable[axis] * parts[axis];
+  for (int axis = 0; axis < GED_MESH_AXES && f->overlaps && all > 0; axis++)
+    parts[axis] *= 1 - hideable[axis] * fmin(1, compute / all);
 }
 
 static stage_seconds_t time_stage(const forecaster_t *f, const stage_sums_t *stage, int64_t index) {
@@ -163,6 +192,9 @@ static stage_seconds_t time_stage(const forecaster_t *f, const stage_sums_t *sta
                                                       sums->blocking_bytes / sums->blocking_count,
                                                       &data);
   for (int i = 0; i < GED_PARAMETER_CLASSES; i++) add_parameters(f, &sums->parameters[i], i, &out);
+  bool in_both_passes = f->strategy->shard == GED_SHARD_WEIGHT;
+  hide_traffic(f, out.looped, (in_both_passes ? 0.85 : 0.6) * out.looped[GED_TIME_COMPUTE]);
+  hide_traffic(f, out.once, 0.5 * (out.once[GED_TIME_UPDATE] + out.once[GED_TIME_COPIES]));
   return out;
 }
 
@@ -193,10 +225,10 @@ static void forecast_time(const forecaster_t *f, const ged_stage_layout_t *layou
       (is_even ? 1 : 2) / (double)(f->strategy->micro_batches * layout->virtual_stages);
   for (int j = 0; j < GED_LEVELS; j++)
     out->levels[j].seconds =
-        (float)(busiest[j] + waiting * (all[j] - busiest[j]) + total(latest.once));
+        (float)((1 + layout->stalls) * busiest[j] + waiting * (all[j] - busiest[j]) + total(latest.once));
   for (int i = 0; i < GED_TIME_KINDS; i++) out->parts[i] = slowest.looped[i] + latest.once[i];
   out->parts[GED_TIME_RECOMPUTE] = busiest[0] - total(slowest.looped);
-  out->parts[GED_TIME_BUBBLE] = waiting * (all[0] - busiest[0]);
+  out->parts[GED_TIME_BUBBLE] = layout->stalls * busiest[0] + waiting * (all[0] - busiest[0]);
 }
 
 /* How many micro-batches' activations wait on a stage, counting each as all of its layers'. */
@@ -255,7 +287,8 @@ ged_forecast_t ged_forecast(ged_stage_layout_t *layout, const ged_strategy_t *st
                     batches > 1 ? (double)rows / (double)profile->batch : whole,
                     whole,
                     batches * profile->repeats,
-                    batches * profile->repeats > 1};
+                    batches * profile->repeats > 1,
+                    !options.single_stream && (options.deploy.hcom_parallel || (options.target->accelerator && !options.deploy.swap))};
   for (int i = 0; i < GED_PARAMETER_CLASSES; i++) {
     unsigned axes = GED_REPLICA_AXES & ~(i == GED_OF_ONE_EXPERT ? 1U << GED_AXIS_EXPERT : 0);
     f.replicas[i] = (double)ged_mesh_size(&strategy->mesh, axes);

@@ -12,6 +12,7 @@ typedef struct {
   int64_t stages, virtual_stages;
   int64_t *stage_of; /* By layer. */
   struct ged_stage_sums *sums;
+  double stalls; /* What unequal runs of layers add to the slowest stage, as a part of its time. */
   GED_VEC(ged_prices_t) prices; /* With times by stage. */
   ged_arena_t *arena;
 } ged_stage_layout_t;

@@ -61,6 +61,7 @@ typedef struct {
 /* Where a step's time goes. The axes of the mesh come first, each for its collectives. */
 enum {
   GED_TIME_COMPUTE = GED_MESH_AXES,
+  GED_TIME_COPIES, /* Into and out of collectives' buckets. */
   GED_TIME_UPDATE,
   GED_TIME_RECOMPUTE,
   GED_TIME_SENDS,

@@ -84,6 +84,7 @@ static const char *name_cause(const entry_t *entry, const entry_t *winner) {
       [GED_AXIS_EXPERT] = "sending tokens to experts",
       [GED_AXIS_DATA] = "exchanging gradients and weights among replicas",
       [GED_TIME_COMPUTE] = "kernels that are smaller, repeated or less evenly shared",
+      [GED_TIME_COPIES] = "packing sharded gradients and weights",
       [GED_TIME_UPDATE] = "the optimiser's update",
       [GED_TIME_RECOMPUTE] = "recomputing activations",
       [GED_TIME_SENDS] = "sends between stages",
