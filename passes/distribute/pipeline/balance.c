@@ -42,7 +42,10 @@ static void list_boundaries(balancer_t *b, const ged_layer_t *layers, int64_t co
  * is its slowest run's time or, if `evens`, the sum of the squares of all. */
 static double best_run(balancer_t *b, int64_t run, int64_t end, double limit, bool evens) {
   const boundary_t *last = &b->boundaries[end];
-  double best = INFINITY;
+  double best = INFINITY, after = b->boundaries[b->count - 1].before - last->before;
+  if (last->before > limit * ((double)run + 1.001) ||
+      after > limit * ((double)(b->runs - run) - 0.999))
+    return best; /* The runs on one side could not keep within the limit. */
   for (int64_t start = run ? end - 1 : 0; start >= run; start--) {
     double seconds = last->before - b->boundaries[start].before + last->sending;
     if (seconds > limit || (!evens && seconds >= best)) break;
@@ -63,6 +66,15 @@ static double divide(balancer_t *b, double limit, bool evens) {
   return b->scores[b->count - 1];
 }
 
+/* A tight limit leaves each run few places to end, so it starts near the mean, and is raised. */
+static double least_slowest(balancer_t *b) {
+  enum { TRIES = 4 };
+  double mean = b->boundaries[b->count - 1].before / (double)b->runs, least = INFINITY;
+  for (int i = 0; i < TRIES && isinf(least); i++)
+    least = divide(b, mean * (1 + ldexp(1, 2 * i - 5)), false);
+  return isinf(least) ? divide(b, INFINITY, false) : least;
+}
+
 void ged_balance_stages(ged_layer_t *layers, int64_t count, int64_t stages, double seconds_per_byte,
                         ged_arena_t *arena) {
   for (int64_t i = 0; i < count; i++) layers[i].stage = stages == count ? i : 0;
@@ -71,7 +83,7 @@ void ged_balance_stages(ged_layer_t *layers, int64_t count, int64_t stages, doub
   list_boundaries(&b, layers, count, seconds_per_byte, arena);
   b.scores = GED_NEW(arena, double, b.count);
   b.starts = GED_NEW(arena, int64_t, stages * b.count);
-  divide(&b, slack * divide(&b, INFINITY, false), true);
+  divide(&b, slack * least_slowest(&b), true);
   for (int64_t stage = stages, end = b.count - 1; stage-- > 0;) {
     int64_t start = b.starts[stage * b.count + end];
     for (int64_t i = b.boundaries[start].layer; i < b.boundaries[end].layer; i++)
