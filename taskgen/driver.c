@@ -5,36 +5,16 @@
 #include "core/base/pages.h"
 #include "core/base/proto.h"
 #include "core/import/onnx/kept_nodes.h"
-#include "core/plan/task.h"
 #include "passes/recompute/tensor_roles.h"
 #include "taskgen/fit.h"
 #include "taskgen/memory/limit.h"
 #include "taskgen/search/search.h"
 
-/* Whether a collective may have a stream of its own. */
-static bool may_overlap(const Ged__V1__Plan *plan) {
-  for (size_t i = 0; i < plan->n_programs; i++)
-    for (size_t j = 0; j < plan->programs[i]->n_tasks && plan->programs[i]->stream_count > 1; j++)
-      if (ged_task_collective(plan->programs[i]->tasks[j]) != GED_OP_COUNT) return true;
-  return false;
-}
-
-/* Overlapping collectives takes some memory, so it is the last thing to give up before refusing. */
-static ged_status_t fit_without_overlap(ged_compiler_t *c, ged_choice_t *choice) {
-  const ged_attempt_t *over = &choice->attempt;
-  if (over->trial.fits || !c->skeleton || choice->options.deploy.hcom_parallel ||
-      over->trial.bytes / 2 > choice->options.memory_limit || !may_overlap(over->draft.message))
-    return GED_OK;
-  choice->options.overlaps_less = true;
-  ged_discard_attempt(&choice->attempt);
-  return ged_fit(c, &choice->options, &choice->attempt);
-}
-
 static ged_status_t choose(ged_compiler_t *c, const ged_options_t *options, ged_choice_t *out) {
   if (options->deploy.searches && c->skeleton) return ged_search_strategies(c, options, out);
   out->options = *options;
   GED_TRY(ged_fit(c, options, &out->attempt));
-  return fit_without_overlap(c, out);
+  return ged_fit_without_overlap(c, &out->options, &out->attempt);
 }
 
 /* A dump must show the passes that made the plan, so the choice comes first, unreported. */

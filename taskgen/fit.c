@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "core/plan/statistics.h"
+#include "core/plan/task.h"
 
 enum { SWAP_HALVINGS = 3 };
 
@@ -79,4 +80,22 @@ ged_status_t ged_fit(ged_compiler_t *compiler, const ged_options_t *options, ged
     return GED_OK;
   if (options->deploy.swap) return find_fastest(&f);
   return full.fits ? ged_lower_level(compiler, options, &first, out) : GED_OK;
+}
+
+/* Whether a collective may have a stream of its own. */
+static bool may_overlap(const Ged__V1__Plan *plan) {
+  for (size_t i = 0; i < plan->n_programs; i++)
+    for (size_t j = 0; j < plan->programs[i]->n_tasks && plan->programs[i]->stream_count > 1; j++)
+      if (ged_task_collective(plan->programs[i]->tasks[j]) != GED_OP_COUNT) return true;
+  return false;
+}
+
+ged_status_t ged_fit_without_overlap(ged_compiler_t *compiler, ged_options_t *options,
+                                     ged_attempt_t *best) {
+  if (best->trial.fits || !compiler->skeleton || options->deploy.hcom_parallel ||
+      best->trial.bytes / 2 > options->memory_limit || !may_overlap(best->draft.message))
+    return GED_OK;
+  options->overlaps_less = true;
+  ged_discard_attempt(best);
+  return ged_fit(compiler, options, best);
 }

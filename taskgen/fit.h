@@ -18,3 +18,8 @@ GED_MUST_USE ged_status_t ged_fit(ged_compiler_t *compiler, const ged_options_t 
  * level that is known not to fit, or NULL. */
 GED_MUST_USE ged_status_t ged_lower_level(ged_compiler_t *compiler, const ged_options_t *options,
                                           const ged_trial_t *over, ged_attempt_t *best);
+
+/* Overlapping collectives takes some memory, and is the last thing to give up before a refusal. If
+ * *best does not fit and that may help, this notes it in the options and fits them anew. */
+GED_MUST_USE ged_status_t ged_fit_without_overlap(ged_compiler_t *compiler, ged_options_t *options,
+                                                  ged_attempt_t *best);

@@ -31,7 +31,8 @@ static double find_stalls(const ged_stage_layout_t *layout, const ged_layer_t *l
                           ged_arena_t *arena) {
   int64_t stages = layout->stages, chunks = stages * layout->virtual_stages;
   double *runs = GED_NEW(arena, double, chunks), *sums = GED_NEW(arena, double, stages);
-  for (int64_t i = 0; i < layout->profile->layer_count; i++) runs[layers[i].stage] += layers[i].seconds;
+  for (int64_t i = 0; i < layout->profile->layer_count; i++)
+    runs[layers[i].stage] += layers[i].seconds;
   double rounds = 0, slowest = 0;
   for (int64_t first = 0; first < chunks; first += stages) {
     double most = 0;
@@ -133,10 +134,12 @@ static void add_exchanges(const forecaster_t *f, const ged_parameter_costs_t *p,
   double passes = f->rounds * (1 + f->profile->trains);
   double updated = fmin(p->weight_bytes, p->sum_bytes);
   if (shard >= GED_SHARD_GRADIENT) {
-    out->looped[GED_AXIS_DATA] += f->rounds * collective(f, GED_OP_REDUCE_SCATTER, class, p->gradient_bytes);
+    out->looped[GED_AXIS_DATA] +=
+        f->rounds * collective(f, GED_OP_REDUCE_SCATTER, class, p->gradient_bytes);
     out->looped[GED_TIME_COPIES] += f->rounds * stream_seconds(f, 2 * p->gradient_bytes);
   } else {
-    (f->accumulates ? out->once : out->looped)[GED_AXIS_DATA] += collective(f, GED_OP_ALL_REDUCE, class, p->gradient_bytes);
+    (f->accumulates ? out->once : out->looped)[GED_AXIS_DATA] +=
+        collective(f, GED_OP_ALL_REDUCE, class, p->gradient_bytes);
   }
   if (shard == GED_SHARD_WEIGHT) {
     out->looped[GED_AXIS_DATA] += passes * collective(f, GED_OP_ALL_GATHER, class, p->read_bytes);
@@ -164,8 +167,8 @@ static void add_parameters(const forecaster_t *f, const ged_parameter_costs_t *p
   if (f->replicas[class] > 1) add_exchanges(f, p, class, out);
 }
 
-/* Takes off the traffic that runs beside compute (taskgen/schedule/overlap.c). Of an axis's, only so
- * much has products to hide behind: under tensor parallelism, some of the backward pass's. */
+/* Takes off the traffic that runs beside compute (taskgen/schedule/overlap.c). Of an axis's, only
+ * so much has products to hide behind: under tensor parallelism, some of the backward pass's. */
 static void hide_traffic(const forecaster_t *f, double *parts, double compute) {
   static const double hideable[GED_MESH_AXES] = {0.3, 0.15, 0.15, 0.9};
   double all = 0;
@@ -224,8 +227,8 @@ static void forecast_time(const forecaster_t *f, const ged_stage_layout_t *layou
   double waiting =
       (is_even ? 1 : 2) / (double)(f->strategy->micro_batches * layout->virtual_stages);
   for (int j = 0; j < GED_LEVELS; j++)
-    out->levels[j].seconds =
-        (float)((1 + layout->stalls) * busiest[j] + waiting * (all[j] - busiest[j]) + total(latest.once));
+    out->levels[j].seconds = (float)((1 + layout->stalls) * busiest[j] +
+                                     waiting * (all[j] - busiest[j]) + total(latest.once));
   for (int i = 0; i < GED_TIME_KINDS; i++) out->parts[i] = slowest.looped[i] + latest.once[i];
   out->parts[GED_TIME_RECOMPUTE] = busiest[0] - total(slowest.looped);
   out->parts[GED_TIME_BUBBLE] = layout->stalls * busiest[0] + waiting * (all[0] - busiest[0]);
@@ -279,16 +282,18 @@ ged_forecast_t ged_forecast(ged_stage_layout_t *layout, const ged_strategy_t *st
   double batches = (double)strategy->micro_batches,
          whole = (double)own_rows / (double)profile->batch;
   if (profile->divides_height && !ged_strategy_loops(strategy)) whole = 1 / (double)data;
-  forecaster_t f = {profile,
-                    strategy,
-                    ged_cost_model(&options),
-                    stage_prices(layout, rows),
-                    whole * (double)profile->batch / ((double)rows * batches),
-                    batches > 1 ? (double)rows / (double)profile->batch : whole,
-                    whole,
-                    batches * profile->repeats,
-                    batches * profile->repeats > 1,
-                    !options.single_stream && (options.deploy.hcom_parallel || (options.target->accelerator && !options.deploy.swap))};
+  forecaster_t f = {
+      profile,
+      strategy,
+      ged_cost_model(&options),
+      stage_prices(layout, rows),
+      whole * (double)profile->batch / ((double)rows * batches),
+      batches > 1 ? (double)rows / (double)profile->batch : whole,
+      whole,
+      batches * profile->repeats,
+      batches * profile->repeats > 1,
+      !options.single_stream &&
+          (options.deploy.hcom_parallel || (options.target->accelerator && !options.deploy.swap))};
   for (int i = 0; i < GED_PARAMETER_CLASSES; i++) {
     unsigned axes = GED_REPLICA_AXES & ~(i == GED_OF_ONE_EXPERT ? 1U << GED_AXIS_EXPERT : 0);
     f.replicas[i] = (double)ged_mesh_size(&strategy->mesh, axes);

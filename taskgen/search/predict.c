@@ -5,7 +5,7 @@
 /* The weight of the bare forecast, which is that of a compile at a distance of 15. */
 static const double prior_weight = 1. / (16 * 16 * 16);
 /* How far off a forecast may be that no compile has corrected, and one that many have. */
-static const double time_doubts[] = {0.12, 0.02}, memory_doubts[] = {0.25, 0.03};
+static const double time_doubts[] = {0.12, 0.02}, memory_doubts[] = {0.1, 0.02};
 
 ged_correction_t ged_note_trial(ged_candidate_t *candidate, const ged_trial_t *trial) {
   double seconds = ged_forecast_seconds(&candidate->forecast, trial->level, NULL);
@@ -52,7 +52,7 @@ ged_prediction_t ged_predict(const ged_candidate_t *c, const ged_options_t *opti
     out = (ged_prediction_t){level, ged_forecast_bytes(&c->forecast, level, scale) <= limit};
   out.bytes = ged_forecast_bytes(&c->forecast, out.level, scale);
   out.seconds = ged_forecast_seconds(&c->forecast, out.level, NULL) *
-                factor(c, c->time_factor, time_doubts, hope);
+                factor(c, c->time_factor, time_doubts, hope > 0 ? fmax(hope, 0.5) : 0);
   if (!out.fits && options->deploy.swap) {
     ged_cost_model_t costs = ged_cost_model(options);
     out.seconds += ged_transfer_seconds(&costs, fmax(out.bytes - limit, 0));

@@ -45,10 +45,12 @@ static void learn(searcher_t *s, round_t *r, ged_correction_t correction) {
 static ged_status_t compile_candidate(searcher_t *s, round_t *r, ged_candidate_t *c, int level) {
   ged_options_t options = ged_strategy_options(s->options, &c->strategy);
   ged_attempt_t attempt;
-  s->compiles_left--;
   c->closed = !c->forecast.is_known || options.deploy.swap;
   ged_status_t status = c->closed ? ged_fit(s->compiler, &options, &attempt)
                                   : ged_attempt(s->compiler, &options, level, &attempt);
+  /* Ranks or micro-batches of two sizes double a compile's work. */
+  s->compiles_left -=
+      ged_max(s->compiler->progress.nodes / (2 * s->profiles.graph->root.size + 1), 1);
   if (!status) {
     ged_time_attempt(&attempt);
     learn(s, r, ged_note_trial(c, &attempt.trial));
@@ -91,7 +93,7 @@ static bool may_win(const round_t *r, const ged_prediction_t *prediction) {
 static ged_status_t find_fastest(searcher_t *s, round_t *r) {
   while (s->compiles_left > (r->best.trial.fits ? 0 : -SPARE_COMPILES)) {
     ged_prediction_t prediction;
-    double hope = fmin((double)(s->compiles_left - 2) / 16, 2.5);
+    double hope = fmin((double)(s->compiles_left - 2) / 16, 3);
     ged_candidate_t *c = most_promising(s, r, hope, &prediction);
     if (!c || (r->best.trial.fits ? !may_win(r, &prediction) : r->winner && !prediction.fits))
       break;
@@ -130,7 +132,6 @@ static ged_status_t settle_level(const searcher_t *s, round_t *r, const ged_opti
     ged_keep_better(&r->best, &again);
   }
   ged_discard_attempt(&again);
-  c->within = r->best.trial;
   return status;
 }
 
@@ -153,17 +154,27 @@ static ged_status_t try_devices(searcher_t *s, int64_t devices, const char **out
   return status;
 }
 
-/* The counts go 2, 3, 4, 6, 8, 12 and so on times the user's, and fill whole machines. */
+/* The bytes that no strategy can do without, on all devices together. */
+static double variable_bytes(const searcher_t *s) {
+  double bytes = 0;
+  GED_EACH_NODE (&s->profiles.graph->root, node)
+    if (node->op == GED_OP_VARIABLE && !s->options->deploy.swap)
+      bytes += (double)ged_type_bytes(&node->outputs->type);
+  return bytes;
+}
+
+/* The counts go 1.5, 2, 3, 4, 6, 8, 12 and so on times the user's, and fill whole machines. */
 static ged_status_t explain_shortfall(searcher_t *s, ged_choice_t *out) {
   ged_cost_model_t costs = ged_cost_model(s->options);
   int64_t given = s->options->deploy.devices, node = ged_devices_per_node(&costs), devices = given;
+  double least = variable_bytes(s) / (double)s->options->memory_limit;
   const char *fitting = NULL;
   s->compiles_left = ged_max(s->compiles_left, SPARE_COMPILES);
   s->profiles.profiles_left = ged_max(s->profiles.profiles_left, LEAST_PROFILES);
   for (int64_t halves = 3; !fitting && s->compiles_left > 0 && given * halves <= 2 * GED_MAX_RANKS;
        halves += halves / (halves % 3 ? 2 : 3)) {
     int64_t count = given * halves / 2;
-    if (given * halves % 2 == 0 && (count < node || count % node == 0))
+    if (given * halves % 2 == 0 && (double)count >= least && (count < node || count % node == 0))
       GED_TRY(try_devices(s, devices = count, &fitting));
   }
   ged_strategy_t smallest = ged_given_strategy(&out->options);
@@ -195,8 +206,11 @@ static ged_status_t search(searcher_t *s, ged_graph_t *root, round_t *r, ged_cho
   progress->started -= forecasting;
   if (!r->winner) GED_TRY(try_given(s, r));
   out->options = ged_strategy_options(s->options, &r->winner->strategy);
+  GED_TRY(r->best.trial.fits ? settle_level(s, r, &out->options)
+                             : ged_fit_without_overlap(s->compiler, &out->options, &r->best));
   if (!r->best.trial.fits) return explain_shortfall(s, out);
-  GED_TRY(settle_level(s, r, &out->options));
+  if (!r->best.trial.step_ns) ged_time_attempt(&r->best);
+  r->winner->within = r->best.trial;
   out->report = ged_report_search(&r->candidates, r->winner, s->options, &out->arena);
   return GED_OK;
 }

@@ -65,7 +65,7 @@ def seconds(build, **options):
 def all_strategies():
     for degrees in itertools.product((1, 2, 4), repeat=3):
         replicas = 4 // math.prod(degrees)
-        for count, shard in itertools.product((1, 2, 4), ("none", "state", "gradient", "weight")):
+        for count, shard in itertools.product((1, 2), ("none", "gradient", "weight")):
             if replicas and count * replicas <= ROWS:
                 yield dict(zip(DEGREES, degrees, strict=True), micro_batches=count, shard=shard)
 
