@@ -44,9 +44,11 @@ function showShares({compute_seconds, exposed_seconds, bubble_seconds, device_by
 }
 
 // The compiler names the programs of a pipeline's passes after them.
+// A box of many has their mean colour, which is paler for their bubbles.
 function showPipeline(stages, step_seconds) {
+  const BLEND = "#3e938d", paler = share => BLEND + Math.round(255 * share).toString(16).padStart(2, "0");
   const kinds = [["Forward, with the last layers' backward", BLUE], ["Backward", GREEN], ["Other compute", VIOLET], ["Mostly traffic", ORANGE],
-                 ["Many passes, not drawn", GREY]];
+                 ["Many passes in one box", BLEND]];
   const kindOf = (name, computes) => name.startsWith("forward") ? 0 : name.startsWith("backward") ? 1 : computes ? 2 : 3;
   const boxes = stages.flatMap((spans, stage) => {
     let to = 0;
@@ -55,7 +57,8 @@ function showPipeline(stages, step_seconds) {
       const kind = name === null ? 4 : kindOf(name, computes);
       const text = name === null ? `many passes, ${percent(number / ns)} busy` : `${name}, run ${run + 1}`;
       to = from + ns;
-      return {from, to, kind, colour: kinds[kind][1], text, stage, y: (stage + 0.08) / stages.length, h: 0.84 / stages.length};
+      const colour = name === null ? paler(number / ns) : kinds[kind][1];
+      return {from, to, kind, colour, text, stage, y: (stage + 0.08) / stages.length, h: 0.84 / stages.length};
     });
   });
   if (!boxes.length) return;

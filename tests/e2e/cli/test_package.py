@@ -168,4 +168,5 @@ def test_pip_installs_it(tmp_path, source):
     pip("install", "--target", "site", requirement)
     shutil.rmtree(repository)
     env = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    run(tmp_path / "site/bin/ged-plan", "--help", env=env)
     run(sys.executable, "-c", CHECK, tmp_path / "site", save(tmp_path, random(8, 2)), env=env)
