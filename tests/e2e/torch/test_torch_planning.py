@@ -89,7 +89,8 @@ def test_the_summary_and_the_page_of_a_pipeline_on_a_mesh(gectl, job, tmp_path):
 
     text = gectl("compile", *flags, "--brief").stdout
     assert "devices   8 = 2 stages x 2 data x 2 tensor, in 4 micro-batches\n" in text
-    assert f"rate      {estimate['tokens_per_second']:.0f}"[:14] in text
+    rate = float(re.search(r"rate +([\d.]+) tokens a second", text)[1])
+    assert rate == pytest.approx(estimate["tokens_per_second"], rel=1e-3)
     assert len(re.findall(r"\n +\d [#+.-]{64} +[\d.]+% bubble", text)) == 2
     shown = rendered(page, tmp_path).partition("<script")[0]
     assert f'<h1 id="name">{html.escape(HOSTILE, quote=False)}</h1>' in shown

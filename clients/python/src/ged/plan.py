@@ -67,8 +67,6 @@ def _parse(words: Sequence[str] | None) -> tuple[argparse.Namespace, dict[str, s
     arguments, others = parser.parse_known_args(words)
     if stray := [word for word in others if not word.startswith("-")]:
         parser.error(f'"{stray[0]}" is one argument too many; join a value to its flag with "="')
-    if arguments.target and arguments.soc_version is _DEFAULTS["soc_version"]:
-        arguments.soc_version = None
     given = {name: value for name in passed if (value := getattr(arguments, name)) is not None}
     unset = {"soc_version"} if "target" in given else set()  # The file names its own base.
     defaults = {name: value for name, value in _DEFAULTS.items() if name not in unset}

@@ -64,7 +64,7 @@ def _simpler(options: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield (options := _without(options, _DEGREES[kept:]))
         # Without a data axis, one row is enough.
         if (devices := math.prod(options.get(name) or 1 for name in _DEGREES)) > 1:
-            yield options | {"devices": devices}
+            yield _without(options, ["cut"]) | {"devices": devices}
     yield _without(options, _OF_DEVICES)
 
 
