@@ -43,6 +43,7 @@ static ged_status_t split_axis(ged_seeder_t *s, ged_mesh_axis_t axis, ged_arena_
                                ged_split_model_t *out) {
   static ged_seed_fn *const seed[] = {ged_seed_tensor_axis, ged_seed_context_axis,
                                       ged_seed_expert_axis};
+  static const char *const option[] = {"tensor_parallel", "context_parallel", "expert_parallel"};
   ged_propagation_t *p = &s->propagation;
   p->mesh = s->options->deploy.mesh;
   p->group = ged_mesh_group(&p->mesh, 1U << axis);
@@ -60,7 +61,8 @@ static ged_status_t split_axis(ged_seeder_t *s, ged_mesh_axis_t axis, ged_arena_
   GED_TRY(ged_arena_check(s->arena));
   list_split_tensors(p, axis, arena, out);
   const char *warning = ged_describe_repeated_work(p, arena);
-  if (warning) GED_PUSH(arena, &out->warnings, warning);
+  if (warning)
+    GED_PUSH(arena, &out->warnings, ged_arena_printf(arena, "under %s, %s", option[axis], warning));
 
   ged_graph_t *graph = ged_graph_create(&p->graph->env);
   graph->dims = p->graph->dims;

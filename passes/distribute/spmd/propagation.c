@@ -99,12 +99,20 @@ static void find_norms(propagator_t *p) {
     if (node->op == GED_OP_COVARIANCE) ged_map_put(&p->norms, p->arena, node->origin.name, p);
 }
 
+/* Whether a node is of a kind by which an earlier axis of the mesh reshards or merges statistics.
+ * Averaging can wait until after it. One such node may serve both a norm and other readers. */
+static bool reshards(const ged_node_t *node, const ged_node_choice_t *choice) {
+  bool moves = ged_ops[node->op].view || ged_op_is(node->op, GED_COLLECTIVE) ||
+               node->op == GED_OP_GATHER || node->op == GED_OP_CONCAT;
+  return moves && choice->results->kind == GED_WHOLE;
+}
+
 /* A rank's own statistics stay its own within the norms, and are averaged for anything else. */
 static void follow_statistics(propagator_t *p, const ged_node_t *node, ged_node_choice_t *choice) {
-  bool applies = ged_op_is(node->op, GED_ELEMENTWISE) || ged_ops[node->op].view;
-  if (!applies || choice->results->kind == GED_PARTIAL_SUM ||
-      !ged_map_get(&p->norms, node->origin.name))
-    return;
+  bool applies = (ged_op_is(node->op, GED_ELEMENTWISE) || ged_ops[node->op].view) &&
+                 choice->results->kind != GED_PARTIAL_SUM &&
+                 ged_map_get(&p->norms, node->origin.name);
+  if (!applies && !reshards(node, choice)) return;
   for (uint32_t i = 0; i < node->input_count; i++) {
     if (sharding_of(p, node, i)->kind != GED_LOCAL_STATISTIC ||
         choice->work.input_shardings[i].kind != GED_WHOLE)

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import warnings
 
 import pytest
 
@@ -10,11 +11,20 @@ pytest.importorskip("transformers")
 
 import torch
 import transformers
+from torch import nn
 
 import ged
 from test_torch_devices import assert_follows, texts, train
 from test_torch_models import SMALL, gpt2, own_loss
-from torch_checks import adam
+from torch_checks import (
+    adam,
+    assert_each_close,
+    classify,
+    first_step,
+    labelled,
+    step_as_ddp,
+    torch_session,  # noqa: F401
+)
 
 pytestmark = [pytest.mark.unsanitized, pytest.mark.filterwarnings("error::ged.BuildWarning")]
 
@@ -112,3 +122,34 @@ def test_expert_parallelism_keeps_rows_with_their_experts_between_products(cours
 def test_a_refusal_names_the_heads_that_do_not_divide(courses):
     with pytest.raises(ged.InvalidArgumentError, match="has 2 heads of queries and 1 of keys on"):
         courses("llama", devices=8, tensor_parallel=2, context_parallel=4)
+
+
+class NormedTokens(nn.Module):
+    """The first norm's channels are a block's inner width, and the second's are the model's."""
+
+    def __init__(self):
+        super().__init__()
+        self.products = nn.ModuleList([nn.Linear(8, 16), nn.Linear(16, 8)])
+        self.norms = nn.ModuleList([nn.BatchNorm1d(16), nn.BatchNorm1d(8)])
+
+    def forward(self, x):
+        for product, norm in zip(self.products, self.norms, strict=True):
+            x = norm(product(x).mT).mT.tanh()
+        return x.mean(1)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"devices": 4, "tensor_parallel": 2, "local_batch_norm": True},
+        {"devices": 4, "tensor_parallel": 2, "context_parallel": 2, "micro_batches": 2},
+    ],
+)
+def test_local_statistics_are_of_a_share_of_the_batch_with_whole_sequences(session, options):
+    model, (batch,) = NormedTokens(), labelled(1, (4, 4, 8))
+    warnings.filterwarnings("ignore", ".*from each micro-batch alone")
+    result, found, _ = first_step(session, model, classify, batch, **options)
+    shares = list(zip(*(x.chunk(2) for x in batch), strict=True))
+    losses, expected, _ = step_as_ddp(model, classify, shares)
+    assert result.loss == pytest.approx(sum(losses) / 2, rel=1e-5)
+    assert_each_close(found, expected, 1e-3)
