@@ -70,6 +70,46 @@ static void transfer(ged_stage_builder_t *c, ged_stage_graph_t *to, const ged_va
   ged_stage_builder_check(c, &from->b);
 }
 
+/* Whether an input of a Concat is one element that has yet to come from that stage. */
+static bool is_scalar_from(const ged_stage_builder_t *c, const ged_stage_graph_t *to,
+                           const ged_node_t *concat, uint32_t input, int64_t stage) {
+  const ged_value_t *value = ged_view_base(c->assignment, ged_input(concat, input));
+  return ged_type_elements(&ged_input(concat, input)->type) == 1 &&
+         to->spmd.propagation->nodes[concat->id].input_shardings[input].kind == GED_WHOLE &&
+         !ged_node_stage(c->assignment, value->producer)->duplicated &&
+         ged_stage_of(c->assignment, value->producer) == stage && !is_available(to, value, &whole);
+}
+
+/* Sends the scalars that a Concat takes from one stage in one message, such as the squared norms of
+ * that stage's gradients. */
+static void transfer_scalars(ged_stage_builder_t *c, ged_stage_graph_t *to,
+                             const ged_node_t *concat, ged_stage_graph_t *from) {
+  GED_VEC(const ged_value_t *) values = {0};
+  ged_values_t parts = {0};
+  from->b.origin = ged_intern(from->b.graph, concat->origin.name);
+  to->b.origin = ged_intern(to->b.graph, concat->origin.name);
+  for (uint32_t i = 0; i < concat->input_count; i++) {
+    if (!is_scalar_from(c, to, concat, i, from->stage)) continue;
+    const ged_value_t *value = ged_view_base(c->assignment, ged_input(concat, i));
+    ged_value_t *own = ged_reshard(&from->spmd, value, &whole);
+    GED_PUSH(c->scratch, &values, value);
+    GED_PUSH(c->scratch, &parts, ged_emit_reshape(&from->b, own, &(ged_dim_t){1}, 1));
+  }
+  if (!values.size) return;
+  ged_value_t *sent = ged_emit(&from->b, GED_OP_CONCAT, parts.data, parts.size, &GED_INT(0));
+  ged_emit_exchange(&from->b, to->stage - from->stage, sent, 0, NULL);
+  ged_stage_builder_check(c, &from->b);
+  if (c->status) return;
+  ged_value_t *all = ged_emit_exchange(&to->b, 0, NULL, from->stage - to->stage, &sent->type);
+  for (size_t i = 0; i < values.size; i++) {
+    const ged_type_t *type = &values.data[i]->type;
+    ged_value_t *part = ged_emit_slice(&to->b, all, 0, (int64_t)i, 1, 1);
+    set_available(to, values.data[i], &whole,
+                  ged_emit_reshape(&to->b, part, type->dims, (size_t)type->rank));
+  }
+  ged_stage_builder_check(c, &to->b);
+}
+
 static int64_t chunk_of(const ged_stage_builder_t *c, const ged_stage_graph_t *pass) {
   return ged_min(pass - c->passes, c->pass_count - 1 - (pass - c->passes));
 }
@@ -201,6 +241,9 @@ static void fetch(ged_stage_builder_t *c, ged_stage_graph_t *stage_graph, const 
 
 void ged_write_node(ged_stage_builder_t *c, ged_stage_graph_t *stage_graph,
                     const ged_node_t *node) {
+  bool gathers = node->op == GED_OP_CONCAT && !stage_graph->spmd.offset;
+  for (int64_t stage = 0; gathers && stage < c->assignment->stages && !c->status; stage++)
+    if (stage != stage_graph->stage) transfer_scalars(c, stage_graph, node, &c->stages[stage]);
   size_t bottom = c->stack.size;
   GED_PUSH(c->scratch, &c->stack, node);
   while (c->stack.size > bottom && !c->status) {

@@ -23,7 +23,8 @@ typedef struct {
   bool swapped; /* The variable lives on the host between steps. */
   uint32_t slot;
   int64_t waiting_bytes; /* Of a stash: those of its tensors that no program is using. */
-  bool outside_loops;    /* It is a pipeline's, and no loop uses it, so it is cheap to swap. */
+  /* In a pipeline's stage: whether its loop uses it, so that it would move for each micro-batch. */
+  enum { GED_NO_PIPELINE, GED_OUTSIDE_LOOP, GED_WITHIN_LOOP } use;
 } ged_swap_variable_t;
 
 typedef struct {

@@ -5,7 +5,7 @@
 #include "taskgen/memory/swap/candidates.h"
 
 enum { MAX_TRADES = 24, TRADE_BUDGET = 200000 }; /* In gaps swept, for all trades. */
-enum { RARER = 16 }; /* A guess at how much less often a step runs than its loops do. */
+enum { LOOP_ROUNDS = 16 }; /* A guess at a pipeline's number of micro-batches. */
 
 typedef struct {
   uint32_t until;
@@ -17,6 +17,7 @@ typedef struct {
   int64_t ceiling;
   int64_t below;    /* Only smaller swap candidates are evicted. */
   bool within_step; /* Whether a variable may also leave within a step, at a third transfer. */
+  bool spares_loop; /* Nothing is evicted that a pipeline's loop uses. */
   bool *evicted;
   ged_usage_tree_t usage;
   heap_entry_t *heap; /* A heap, from 1, with the one that lasts longest on top. */
@@ -44,8 +45,9 @@ static void push_gap(chooser_t *c, const ged_gap_t *gap, uint32_t until) {
       (gap->candidate->variable && !c->within_step && !is_between_steps(c, gap)))
     return;
   const ged_swap_variable_t *variable = gap->candidate->variable;
+  if (variable && variable->use == GED_WITHIN_LOOP && c->spares_loop) return;
   if (ged_waiting_bytes(c->problem, gap) >= gap->candidate->size) until = c->problem->length + 1;
-  if (variable && variable->outside_loops && !gap->candidate->accesses.size) until += 2;
+  if (variable && variable->use == GED_OUTSIDE_LOOP && !gap->candidate->accesses.size) until += 2;
   size_t at = ++c->heap_size;
   for (; at > 1 && c->heap[at / 2].until < until; at /= 2) c->heap[at] = c->heap[at / 2];
   c->heap[at] = (heap_entry_t){until, gap};
@@ -122,17 +124,23 @@ typedef struct {
   double moved;
 } choice_t;
 
+/* Its size, weighted by how often it would move. */
+static double cost_of(const ged_swap_candidate_t *candidate) {
+  bool often = candidate->variable && candidate->variable->use == GED_WITHIN_LOOP;
+  return (double)candidate->size * (often ? LOOP_ROUNDS : 1);
+}
+
 /* A variable that this program does not access is moved by another, in and out. */
 static double moved_bytes(const chooser_t *c, ged_arena_t *scratch) {
   double moved = 0;
   ged_residencies_t residencies = ged_list_residencies(c->problem, c->evicted, scratch);
   for (size_t i = 0; i < residencies.size; i++)
-    moved += (double)residencies.data[i].candidate->size *
+    moved += cost_of(residencies.data[i].candidate) *
              (residencies.data[i].swapped_in + residencies.data[i].swapped_out);
   for (size_t i = 0; i < c->problem->candidates.size; i++) {
     const ged_swap_candidate_t *candidate = &c->problem->candidates.data[i];
     if (!candidate->accesses.size && c->evicted[candidate->first_gap])
-      moved += 2 * (double)candidate->size / (candidate->variable->outside_loops ? RARER : 1);
+      moved += 2 * cost_of(candidate);
   }
   return moved;
 }
@@ -175,16 +183,19 @@ static void trade(chooser_t *c, choice_t *best) {
 bool *ged_choose_evictions(const ged_swap_problem_t *problem, int64_t ceiling, ged_arena_t *arena) {
   chooser_t c = {problem, ceiling,
                  .heap = GED_NEW(arena, heap_entry_t, 2 * problem->usable_gaps + 2)};
-  bool *forced = GED_NEW(arena, bool, problem->gaps.size);
+  bool *forced = GED_NEW(arena, bool, problem->gaps.size), has_loop = false;
   for (size_t i = 0; i < problem->candidates.size; i++) {
     const ged_swap_candidate_t *candidate = &problem->candidates.data[i];
-    if (candidate->variable)
-      forced[ged_gap_between_steps(candidate)] = candidate->variable->swapped;
+    if (!candidate->variable) continue;
+    forced[ged_gap_between_steps(candidate)] = candidate->variable->swapped;
+    has_loop |= candidate->variable->use == GED_WITHIN_LOOP;
   }
   choice_t best = {GED_NEW(arena, bool, problem->gaps.size), INT64_MAX};
   try_choice(&c, forced, NULL, &best);
   c.within_step = true;
   try_choice(&c, forced, NULL, &best);
+  c.spares_loop = has_loop;
+  if (has_loop) try_choice(&c, forced, NULL, &best);
   if (!best.excess) trade(&c, &best);
   return best.evicted;
 }

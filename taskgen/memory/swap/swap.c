@@ -170,13 +170,13 @@ static bool swap_variables(const ged_swap_problem_t *problem, const ged_swap_sch
   return moved;
 }
 
-static void find_outside_loops(const rank_class_t *r, const ged_swap_problem_t *problems) {
-  for (size_t i = 0; i < r->lasting_count; i++) r->variables.data[i].outside_loops = r->stash_bytes;
+static void find_loop_uses(const rank_class_t *r, const ged_swap_problem_t *problems) {
+  for (size_t i = 0; i < r->variables.size; i++) r->variables.data[i].use = GED_OUTSIDE_LOOP;
   for (size_t i = 0; i < r->count; i++)
     for (size_t j = 0; j < problems[i].candidates.size && r->members[i]->part->conditional; j++) {
       const ged_swap_candidate_t *candidate = &problems[i].candidates.data[j];
       if (candidate->variable && candidate->accesses.size)
-        candidate->variable->outside_loops = false;
+        candidate->variable->use = GED_WITHIN_LOOP;
     }
 }
 
@@ -192,7 +192,7 @@ static ged_status_t swap_members(rank_class_t *r) {
                                                                 : r->lasting_count,
                                ged_slot_buffers(&r->movable, r->units, r->members[i], r->scratch)},
         r->scratch);
-  find_outside_loops(r, problems);
+  if (r->stash_bytes) find_loop_uses(r, problems);
   for (size_t i = 0, agreed = 0; agreed < r->count; i = (i + 1) % r->count) {
     GED_TRY(ged_find_swap_schedule(&problems[i], r->available_bytes, r->scratch, &schedules[i]));
     if (schedules[i].total > r->available_bytes) return refuse(r, problems);

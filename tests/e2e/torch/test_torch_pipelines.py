@@ -100,6 +100,13 @@ def test_swap_moves_the_activations_that_wait(llama):
     assert any(x.memory_type == ged.v1.plan_pb2.MEMORY_TYPE_SWAP for x in slots)
 
 
+def test_a_stage_sends_the_norms_of_all_its_gradients_at_once(llama):
+    plan = llama(**INTERLEAVED, shard="state").trainer.graph.plan()
+    tasks = [task for program in plan.programs for task in program.tasks]
+    sent = [x.inputs[0].dims for x in tasks if x.steps and x.steps[0].op == "SendReceive"]
+    assert sum(math.prod(dims) == 1 for dims in sent) <= 4  # Of 21 parameters.
+
+
 def test_tensor_parallelism_and_recomputation_follow_one_device(llama):
     assert_follows(llama(**INTERLEAVED, tensor_parallel=2, recompute="full"), llama())
 
