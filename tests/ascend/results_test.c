@@ -95,6 +95,21 @@ Test(results, of_sharded_and_pipelined_training) {
   free(text);
 }
 
+Test(results, of_a_ring_of_virtual_stages) {
+  train_step_t step = {.layers = 6, .width = 32, .batch = 448, ADAM, .clips = true};
+  char *text = train_step_text(&step);
+  Ged__V1__BuildOptions *options =
+      OPTIONS(.soc_version = "Ascend910B3", .devices = 3, .pipeline_stages = 3, .virtual_stages = 2,
+              .micro_batches = 7, .recompute = "none");
+  expect_same_training(text, options);
+  ged_plan_t *plan = compile_step(&step, options);
+  options->memory_limit = ged_plan_message(plan)->deployment->classes[0]->memory_bytes * 3 / 4;
+  options->swap = true;
+  expect_same_training(text, options);
+  ged_plan_release(plan);
+  free(text);
+}
+
 Test(results, of_training_that_swaps) {
   train_step_t step = {.layers = 6, .width = 32, .batch = 64, ADAM};
   char *text = train_step_text(&step);

@@ -35,6 +35,7 @@ static void choose_deployment(uint64_t *seed, Ged__V1__BuildOptions *options) {
   options->cut = "";
   options->pipeline_stages = options->devices % 2 ? options->devices : 2;
   options->micro_batches = choose(seed, 4);
+  options->virtual_stages = choose(seed, 3);
 }
 
 Ged__V1__BuildOptions choose_options(uint64_t *seed) {

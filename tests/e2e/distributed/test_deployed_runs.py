@@ -1,5 +1,6 @@
 """Deployed graphs run in one daemon, and take and give whole tensors."""
 
+import functools
 import json
 
 import numpy as np
@@ -44,21 +45,26 @@ def test_shapes_change_from_run_to_run(package_session, tmp_path, options, shape
 )
 def test_a_resize_works_in_bands(package_session, tmp_path, mode, transform, height):
     model = parse(
-        f"""g (float[1,8,32,32] x) => (y) {{
+        f"""g (float[n,8,32,32] x) => (y) {{
             a = Conv <pads = [1, 1, 1, 1]> (x, w)
-            to = Constant <value_ints = [1, 8, {height}, 200]> ()
-            b = Resize <mode = "{mode}", coordinate_transformation_mode = "{transform}"> (a,,, to)
+            to = Constant <value_ints = [{height}, 200]> ()
+            b = Resize <
+                axes = [2, 3], mode = "{mode}", coordinate_transformation_mode = "{transform}"
+            > (a,,, to)
             y = Softmax <axis = 1> (b)
         }}"""
     )
     model.graph.initializer.append(numpy_helper.from_array(floats(8, 8, 3, 3) / 8, "w"))
     onnx.save(model, tmp_path / "model.onnx")
     inputs = {"x": floats(1, 8, 32, 32)}
-    with package_session.build(tmp_path / "model.onnx") as whole:
+    build = functools.partial(package_session.build, tmp_path / "model.onnx")
+    with build(input_shape="x:1,8,32,32") as whole:
         wanted, arena = whole.run(inputs)["y"], whole.summary.arena_bytes
-    with package_session.build(tmp_path / "model.onnx", devices=4, cut="h") as graph:
+    with build(input_shape="x:1,8,32,32", devices=4, cut="h") as graph:
         assert_same([graph.run(inputs)["y"]], [wanted])
         assert graph.summary.arena_bytes < 0.55 * arena
+    with build(devices=5, cut="h") as graph:  # One graph then serves all ranks.
+        assert_same([graph.run(inputs)["y"]], [wanted])
 
 
 @pytest.mark.parametrize("options", [{}, {"shard": "weight"}, {"pipeline_stages": 2}])

@@ -56,7 +56,7 @@ def failure_of(job):
         (training, 4, ["--pipeline_stages", 2, "--micro_batches", 4]),
         (functools.partial(training, width=66), 4, ["--tensor_parallel", 2, "--shard", "state"]),
         (attention, 4, ["--tensor_parallel", 2, "--context_parallel", 2]),
-        (classifier, 2, ["--pipeline_stages", 2]),
+        (classifier, 3, ["--pipeline_stages", 3, "--virtual_stages", 2]),
     ],
 )
 def test_processes_give_the_bits_that_one_process_gives(
