@@ -57,8 +57,15 @@ static double depth_of(const ged_call_t *call, const ged_type_t *result) {
   return ged_op_flops(call, result) / 2 / fmax(1, (double)ged_type_elements(result));
 }
 
-/* A product goes at the rate of its factors, whatever it accumulates in. Under expert parallelism a
- * grouped product has room for the rows of all ranks, and an even share of them are this one's. */
+/* Under expert parallelism a grouped product has room for the rows of all ranks, and a kernel
+ * multiplies only this one's. The decomposition multiplies twice as many as there is room for. */
+static double grouped_share(const ged_cost_model_t *model, const ged_call_t *call,
+                            const ged_type_t *result) {
+  if (!ged_target_computes(model->target, call, result)) return 2;
+  return 1 / (double)model->deploy->mesh.sizes[GED_AXIS_EXPERT];
+}
+
+/* A product goes at the rate of its factors, whatever it accumulates in. */
 ged_kernel_work_t ged_node_work(const ged_cost_model_t *model, ged_graph_t *graph,
                                 const ged_node_t *node, ged_arena_t *scratch) {
   const ged_node_t *leader = ged_node_leader(node);
@@ -78,7 +85,7 @@ ged_kernel_work_t ged_node_work(const ged_cost_model_t *model, ged_graph_t *grap
     work.bytes += (double)ged_type_bytes(&node->outputs[i].type);
   work.flops = ged_node_flops(graph, node, scratch);
   work.depth = depth_of(&call, &leader->outputs->type);
-  if (is_grouped(work.op)) work.flops /= (double)model->deploy->mesh.sizes[GED_AXIS_EXPERT];
+  if (is_grouped(work.op)) work.flops *= grouped_share(model, &call, &leader->outputs->type);
   return work;
 }
 

@@ -71,7 +71,7 @@ def parse(table: str) -> list[Run]:
     return runs
 
 
-# The columns are Run's. The target's constants were set without a look at the last group.
+# The columns are Run's. No constant of the target is chosen by the last group.
 GROUPS = {
     "reference": parse("""
         Llama-2-7B   llama   | 32 4096 11008 32 32  32000 |  4096  256 1 |  8 1 2 1 |  4241

@@ -99,6 +99,16 @@ Test(cost, an_all_reduce_is_among_the_replicas_of_one_stage) {
   cr_expect_float_eq(estimate_us(text, OPTIONS(.devices = 4)), 10 + 6e6 / 1e4, 0.01, "a ring");
 }
 
+Test(cost, a_grouped_product_is_priced_by_the_rows_that_the_target_multiplies) {
+  const char *text =
+      "%x = Input f32[8192,1024]\n%w = Input f32[2,1024,1024]\n%g = Input i32[8192]\n"
+      "%y = GroupedMatMul %x %w %g\nOutput \"y\" %y";
+  cr_expect_float_eq(estimate_us(text, OPTIONS(.devices = 4, .expert_parallel = 4)),
+                     1 + 2 * 2048.0 * 1024 * 1024 / 1e5, 0.01);
+  cr_expect_float_eq(estimate_us(text, ROUND(.devices = 4, .expert_parallel = 4)),
+                     4 + paid_flops(2 * 8192 * 1024, 1024) / 5e7, 0.01);
+}
+
 /* Of 64 MB along some axes of the mesh. */
 static double collective_us(ged_opcode_t op, unsigned axes, const Ged__V1__BuildOptions *given) {
   ged_arena_t arena = {0};

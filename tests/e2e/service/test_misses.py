@@ -25,6 +25,7 @@ from programs import Daemon, Gectl, wait_until
 
 SHAPE = {"input_shape": "x:4,2,8,8"}
 TWO = SHAPE | {"devices": 2}
+AUTO = TWO | {"parallel": "auto"}  # There, a degree of 1 differs from one that is left open.
 # For each option: the others that it needs, and two values.
 OPTIONS = {
     "input_shape": ({}, "x:4,2,8,8", "x:2,2,8,8"),
@@ -58,6 +59,12 @@ OPTIONS = {
     "precision_mode": (SHAPE, "force_fp32", "force_fp16"),
     "precision_mode_v2": (SHAPE, "mixed_bfloat16", "mixed_float16"),
     "keep_dtype": (SHAPE | {"precision_mode": "force_fp16"}, "first", "second"),
+    "tensor_parallel": (AUTO, 0, 1),
+    "context_parallel": (AUTO, 0, 1),
+    "expert_parallel": (AUTO, 0, 1),
+    "virtual_stages": (AUTO, 0, 1),
+    "devices_per_node": (TWO, 0, 1),
+    "parallel": (SHAPE | {"devices": 4}, "manual", "auto"),
 }
 
 
