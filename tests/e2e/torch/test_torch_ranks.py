@@ -137,6 +137,27 @@ def test_ranks_differ_in_dropout_and_stay_equal_through_pauses_breaks_and_loads(
     assert_same_bits(first[1:], second[1:])
 
 
+def test_ranks_restore_pending_batches_of_their_own_and_never_anothers(on_ranks):
+    data, saved = [labelled(3), labelled(6)[3:]], {}
+
+    def train(trainer, rank):
+        trainer.run(iter(data[rank][:1]))
+        saved[rank] = trainer.checkpoint()
+        assert len(saved[rank]["pending"]) == 1
+        expected = trainer.run(data[rank][1:2])
+        trainer.restore(saved[rank])
+        assert trainer.run(data[rank][1:2]) == expected
+        trainer.restore(saved[0])
+        for _ in range(2):
+            with pytest.raises(UnsupportedError, match="ranks 0 and 1 .* same pending batches"):
+                trainer.run(data[rank][1:2])
+        trainer.drop_pending()
+        assert trainer.run(data[rank][:2]) == expected
+
+    for future in on_ranks(train, [mlp(), mlp()], accumulate=2):
+        future.result()
+
+
 @pytest.mark.parametrize(
     ("last", "words"),
     [([None, 8], "rank 0 have ended, and rank 1 has more"), ([3, 5], r"f32\[3,12\].*f32\[5,12\]")],

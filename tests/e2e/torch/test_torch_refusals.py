@@ -210,21 +210,82 @@ def widened(net, x):
 
 
 @pytest.mark.parametrize("name", ["b.bias", "wide"])
-@pytest.mark.parametrize("is_older", [True, False])
-def test_a_reset_through_an_alias_is_refused_until_sync(session, name, is_older):
+@pytest.mark.parametrize("kind", ["older", "newer", "NumPy"])
+def test_a_reset_through_an_alias_is_refused_until_sync(session, name, kind):
     """The write leaves the script's tensor with the values and the version that it had."""
     model = Net(widened, zeroed)
     older = model.get_parameter(name).data
     trainer = Trainer(session, model, step, sgd(model), BATCHES[0])
     trainer.run(BATCHES[:2])
-    alias = older if is_older else model.state_dict()[name].data
-    alias.zero_()
+    alias = older if kind == "older" else model.state_dict()[name].data
+    alias = alias.numpy() if kind == "NumPy" else alias
+    alias[:] = 0
     with pytest.raises(UnsupportedError, match=f"{name}.*sync"):
         trainer.run(BATCHES)
     trainer.sync()
     assert alias.any()
-    alias.zero_()
-    assert trainer.run(BATCHES[:1]) == pytest.approx([step(model, BATCHES[0]).item()])
+    alias[:] = 0
+    expected = step(model, BATCHES[0]).item()
+    assert trainer.run(BATCHES[:1]) == pytest.approx([expected])
+
+
+@pytest.mark.parametrize("name", ["b.bias", "wide"])
+@pytest.mark.parametrize("lockstep", [False, True])
+def test_a_reset_through_an_older_numpy_array_applies(session, name, lockstep):
+    model, reference = Net(widened, zeroed), Net(widened, zeroed)
+    array = model.get_parameter(name).detach().numpy()
+    trainer = Trainer(session, model, step, sgd(model), BATCHES[0])
+
+    def resetting(items, array):
+        for each in items:
+            yield each
+            array[:] = 0
+
+    runs = (trainer.run([batch])[0] for batch in BATCHES)
+    steps = (each.loss for each in trainer.iterate(BATCHES, lockstep=True))
+    losses = list(resetting(steps if lockstep else runs, array))
+    batches = resetting(BATCHES, reference.get_parameter(name).detach().numpy())
+    assert losses == pytest.approx(train_eagerly(reference, step, sgd(reference), batches), 1e-5)
+
+
+def test_loaded_weights_keep_their_values_though_the_script_holds_aliases(session, tmp_path):
+    model = Net(plain)
+    torch.save(model.state_dict(), tmp_path / "model.pt")
+    model.load_state_dict(loaded := torch.load(tmp_path / "model.pt"), assign=True)
+    Trainer(session, model, step, sgd(model), BATCHES[0]).run(BATCHES)
+    assert_same_bits(loaded, torch.load(tmp_path / "model.pt"))
+
+
+@pytest.mark.parametrize("name", ["b.bias", "wide"])
+@pytest.mark.parametrize("kind", ["tensor", "data", "NumPy"])
+def test_the_optimisers_state_may_be_held_across_runs_and_syncs(session, name, kind):
+    def hold(net, optimizer):
+        momentum = optimizer.state[net.get_parameter(name)]["momentum_buffer"]
+        if kind == "NumPy":
+            return momentum.numpy()
+        return momentum.data if kind == "data" else momentum
+
+    model, reference = Net(widened, zeroed), Net(widened, zeroed)
+    ours, theirs = sgd(model), sgd(reference)
+    trainer = Trainer(session, model, step, ours, BATCHES[0])
+    trainer.run(BATCHES[:1])
+    trainer.sync()
+    held = hold(model, ours)
+    for _ in range(3):
+        trainer.run(BATCHES[:1])
+        held[:] = 0
+        if kind != "NumPy":
+            with pytest.raises(UnsupportedError, match="optimiser's state.*sync"):
+                trainer.run(BATCHES[:1])
+            trainer.sync()
+            assert held.any()
+            held[:] = 0
+    trainer.run(BATCHES[:1])
+    trainer.sync()
+    for count in (2, 1, 1, 1):
+        train_eagerly(reference, step, theirs, BATCHES[:1] * count)
+        hold(reference, theirs)[:] = 0
+    torch.testing.assert_close(model.state_dict(), reference.state_dict(), rtol=1e-5, atol=1e-7)
 
 
 def test_reading_the_old_values_is_no_change(session):
@@ -233,7 +294,7 @@ def test_reading_the_old_values_is_no_change(session):
     losses = trainer.run(BATCHES[:2])
     step(model, BATCHES[0]).backward()
     assert not copy.deepcopy(model).wide.any()
-    assert not model.b.bias.detach().numpy().any()
+    assert not any(model.b.bias.tolist())
     assert Trainer(session, model, step, sgd(model), BATCHES[0]).run(BATCHES[:2]) == losses
     losses += trainer.run(BATCHES[2:])
     assert losses == pytest.approx(train_eagerly(reference, step, sgd(reference), BATCHES), 1e-4)

@@ -5,6 +5,7 @@ script. When the batches need another graph, or the script stops, this module en
 two steps, and counts exactly which steps ran and which batches are still unused.
 """
 
+import contextlib
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -130,6 +131,9 @@ class Loop:
                     [batch for batches, _ in self._sent for batch in batches]
                 )
                 self._sent.clear()
+            if not run.was_cut_off:
+                with contextlib.suppress(ged.Error):  # The next call reports it.
+                    self._programs.receive_changes()
 
     def close(self, complete: bool) -> None:
         self.pause()

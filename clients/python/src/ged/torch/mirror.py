@@ -65,6 +65,7 @@ class Mirror:
         self._trap = writes.Trap(self._on_use)
         self._trapped: Collection[str] = ()
         self._stale_storages: set[int] = set()
+        self._arrays = writes.ArrayFinder()
         self.was_read_stale = False
         with _lock:
             _mirrors.add(self)
@@ -158,6 +159,14 @@ class Mirror:
                     if key in mirror._stale_storages and mirror._has_newer(link.tensor):
                         mirror._download_if_open()
 
+    def fetch_for_arrays(self) -> None:
+        """After steps: updates the tensors that NumPy arrays share, unless they were changed."""
+        with _untrapped():
+            stale = {name: link.tensor for name, link in self._links.items() if link.is_stale}
+            names = [x for x in self._arrays.shared(stale) if not self._is_changed(self._links[x])]
+        if names:
+            self.fetch(names)
+
     def _has_newer(self, tensor: torch.Tensor) -> bool:
         return any(x.is_stale and aliases.overlap(x.tensor, tensor) for x in self._links.values())
 
@@ -191,14 +200,14 @@ class Mirror:
             self._send([name for name in changed if name not in refused])
 
     def _check_exposed(self, changed: list[str]) -> None:
-        """An alias from `data` has a version of its own, so a write through it that leaves a stale
-        tensor's values as they were, such as a reset, shows only as a use of the memory."""
+        """An alias from `data` or NumPy leaves the version alone, so a write through it that leaves
+        a stale tensor's values as they were, such as a reset, shows only as a use of the memory."""
         for name, link in self._links.items():
             if link.is_stale and link.mark and link.mark.was_exposed():
                 with _untrapped():
                     written = {aliases.storage_key(self._links[each].tensor) for each in changed}
                     if aliases.storage_key(link.tensor) not in written:
-                        raise _conflict(name.partition("/")[2], "changed or saved")
+                        raise _conflict(name.partition("/")[2], "changed, saved or converted")
 
     def check_new(self, tensors: Mapping[str, torch.Tensor]) -> None:
         """Raises if these new tensors of the model, or changed ones, may come from stale values."""

@@ -8,7 +8,7 @@ new learning rate needs no compile.
 
 import weakref
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.optim import SGD, Adam, AdamW, Optimizer
@@ -21,7 +21,7 @@ from ged.torch.state import ModelState
 from ged.torch.tensors import version_of
 from ged.torch.unapplied import UnappliedGradients, is_own_hook
 from ged.torch.variables import Variables
-from ged.torch.writes import Mark, TrappedState, own_access
+from ged.torch.writes import ArrayFinder, Mark, TrappedState, own_access
 
 _STEPS = "optimizer/steps"  # For each of the model's entries, the updates that it has had.
 _FLAGS = ("nesterov", "maximize", "amsgrad", "decoupled_weight_decay")
@@ -51,6 +51,7 @@ class Update:
         self._variables = variables
         self._former: dict[int, torch.Tensor] = {}  # Parameters that the model no longer has.
         self._is_stale = False  # Whether the variables are newer than the optimiser's state.
+        self._arrays = ArrayFinder()
         self.unapplied = UnappliedGradients()
         self._on_use = weakref.WeakMethod(on_use)
         self.structure()
@@ -85,19 +86,20 @@ class Update:
         state, tensors = self._read_mark()
         if state is not self._mark[0] or tensors != self._mark[1]:
             return True
-        # Versions miss a write through `data` or NumPy. From one run to the next, the script
-        # reaches the tensors by the state, so their values are compared only if it has used that.
-        is_exposed = state.was_used or not self._is_stale
-        return is_exposed and any(mark.differs() for mark in self._values)
+        return any(mark.differs() for mark in self._values)  # Through `data` or NumPy.
 
     def note_steps(self) -> None:
+        if not self._is_stale:
+            for mark in self._values:
+                mark.watch()
         self._is_stale = True
         self._mark[0].spring = self._on_use
         self.unapplied.note_steps()
 
     def follow_script(self) -> None:
         """Takes over a state that the script has loaded, cleared, or changed after a `sync`."""
-        if not self.is_changed():
+        is_changed = self.is_changed()
+        if not is_changed and not (self._is_stale and any(x.was_exposed() for x in self._values)):
             return
         if self._is_stale and self._optimizer.state and self._optimizer.state is self._mark[0]:
             raise UnsupportedError(
@@ -107,8 +109,21 @@ class Update:
         self.upload()
 
     def copy_back(self) -> None:
-        dict.update(self._optimizer.state, self.download())
+        """Into the tensors and dicts that the optimiser has, since the script may hold them."""
+        states = self.download()
+        with torch.inference_mode(False), torch.no_grad():
+            while states:
+                parameter = next(iter(states))
+                own = dict.setdefault(self._optimizer.state, parameter, {})
+                for key, values in states.pop(parameter).items():
+                    own[key] = _home(own.get(key), values).copy_(values)
         self.note_equal()
+
+    def fetch_for_arrays(self) -> None:
+        """After steps: updates the state if a NumPy array shares some, unless it was changed."""
+        tensors = dict(enumerate(self._state_tensors() if self._is_stale else ()))
+        if self._arrays.shared(tensors) and not self.is_changed():
+            self.copy_back()
 
     def note_former(self, tensors: list[torch.Tensor]) -> None:
         """These may leave the model. The optimiser then skips them, as it has no gradients."""
@@ -171,7 +186,7 @@ class Update:
         state = self._optimizer.state
         if not isinstance(state, TrappedState):
             self._optimizer.state = state = TrappedState(dict, state)
-        state.spring, state.was_used = None, False
+        state.spring = None
         self._values = [Mark(x) for x in self._state_tensors() if not x.is_meta]
         self._mark: tuple[Any, list[tuple[int, int]]] = self._read_mark()
         self._is_stale = False
@@ -267,6 +282,14 @@ class Update:
         if self._is_sgd:
             return _SLOTS[:has_momentum]
         return _SLOTS[1 : 4 if group["amsgrad"] else 3]
+
+
+def _home(old: Any, values: torch.Tensor) -> torch.Tensor:
+    """`old` if it can take the values, or else new memory, in which a `Mark` is cheap."""
+    is_alike = isinstance(old, torch.Tensor) and old.shape == values.shape
+    if is_alike and old.dtype == values.dtype and not old.is_inference():
+        return cast(torch.Tensor, old)
+    return torch.empty_like(values)
 
 
 def _sgd(graph: Builder, group: Group, tensors: list[Value], scalars: list[Value]) -> list[Value]:

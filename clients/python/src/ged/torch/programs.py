@@ -207,6 +207,12 @@ class Programs:
             if program.optimizer:
                 self._update.note_steps()
 
+    def receive_changes(self) -> None:
+        """After a run: NumPy arrays get what steps have written, since they cannot be trapped."""
+        with own_access():
+            self._mirror.fetch_for_arrays()
+            self._update.fetch_for_arrays()
+
     def holds(self, program: Program, recipe: Recipe) -> bool:
         """Whether its guards hold, with the model in the mode that the recipe runs in."""
         with own_access(), contextlib.nullcontext() if recipe.update else self._state.evaluating():

@@ -6,24 +6,27 @@ DistributedDataParallel, so that the results match it.
 """
 
 import datetime
+import hashlib
 import itertools
 import json
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+import numpy as np
 import torch
 from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
 from torch.distributed import DistError
 
 import ged
 from ged._launch import Launch, find_launch, number_in
+from ged.torch.batches import Batch
 from ged.torch.builder import Builder, Value
+from ged.torch.errors import UnsupportedError
 from ged.torch.variables import Variables
 
 RANK = "rank"  # A variable, so that all ranks have one graph and one compile.
 
-_STEP = "first_step"
 _TIMEOUT_SECONDS = 600
 _KEY_STRIDE = 1 << 48  # Between ranks' seeds: far from what scripts add to theirs.
 _joined = itertools.count()  # Every rank's script makes its trainers in the same order.
@@ -97,22 +100,42 @@ class Collectives:
         return numbers.where(self._rank.equals(0), 0).apply("ged.AllReduce").to(x.dtype)
 
 
-def first_step(session: ged.Session, variables: Variables, size: int, step: int) -> int:
-    """Rank 0's `step`. Every rank must call it."""
-    own = {_STEP: torch.tensor(step)}
-    variables.write(own)
-    broadcast(session, variables, size, own)
-    return int(variables.read(own)[_STEP])
+def exchange(
+    session: ged.Session,
+    variables: Variables,
+    group: ged.Group,
+    number: int,
+    tensors: Mapping[str, torch.Tensor],
+) -> list[int]:
+    """Gives variables of these names and types rank 0's values, and returns each rank's `number`.
 
-
-def broadcast(
-    session: ged.Session, variables: Variables, size: int, tensors: Mapping[str, torch.Tensor]
-) -> None:
-    """Gives variables of these names and types rank 0's values. Every rank must call it."""
+    Every rank must call it.
+    """
     graph = Builder()
-    collectives = Collectives(graph, variables, size)
+    collectives = Collectives(graph, variables, group.size)
+    numbers = graph.input("own", torch.int64, [group.size]).apply("ged.AllReduce")
     for name, like in tensors.items():
         variable = variables.declare(graph, name, like)
         graph.assign(variable, collectives.from_first(variable))
-    with session.build(graph.finish({})) as built:
-        built.run()
+    own = np.where(np.arange(group.size) == group.rank, np.int64(number), 0)
+    with session.build(graph.finish({"numbers": numbers})) as built:
+        return [int(x) for x in built.run({"own": own})["numbers"]]
+
+
+def digest(batches: Sequence[Batch]) -> int:
+    """A number that tells lists of batches apart. 0 for none."""
+    hashed = hashlib.blake2b(digest_size=7)
+    for array in (array for batch in batches for array in batch.arrays):
+        hashed.update(array.tobytes())
+    return int.from_bytes(hashed.digest(), "little") if batches else 0
+
+
+def check_restored(digests: list[int]) -> None:
+    """Raises if two ranks have restored the same pending batches. Each gives their `digest`."""
+    for rank, each in enumerate(digests):
+        if each and (first := digests.index(each)) != rank:
+            raise UnsupportedError(
+                f"ranks {first} and {rank} have restored the same pending batches, which are those"
+                " of the one rank that made the checkpoint. Let each rank restore a checkpoint of"
+                " its own, or call drop_pending() on every rank and give each its batches again"
+            )

@@ -135,6 +135,7 @@ class Trainer:
         self._session, self._devices = session, devices
         self._agreed = False  # Whether all ranks are known to have the same weights.
         self._waiting: deque[Batch] = deque()
+        self._restored = 0  # The digest of a checkpoint's pending batches, until ranks compare it.
         self._active: Loop | None = None
         self._step_at_start = 0  # When that loop became the active one.
         self._closed = False
@@ -293,6 +294,7 @@ class Trainer:
     def drop_pending(self) -> None:
         self._stop()
         self._waiting.clear()
+        self._restored = 0
 
     def state_dict(self) -> dict[str, Any]:
         """The model's state as the daemon has it, under the model's own keys."""
@@ -395,6 +397,7 @@ class Trainer:
         self._schedule.forget()
         self._waiting.clear()
         self._waiting.extend(pending)
+        self._restored = ranks.digest(pending) if self.group else 0
         if self._session.stored:  # Or a crash would count as a roll-back, with no step lost.
             self._session.checkpoint()
 
@@ -533,7 +536,8 @@ class Trainer:
                 self._in_doubt = list(self._waiting)
                 self._note_training()
             elif self.global_step != self._step_at_start:
-                self._note_training()
+                self._has_trained = True
+                self._session.add_sync(self._sync_unchanged)
 
     def _catch_up(self) -> None:
         """Pauses, and counts the steps that a run which was cut off did not report."""
@@ -599,14 +603,17 @@ class Trainer:
         if self.group and not self._agreed:
             self._variables.write({ranks.RANK: torch.tensor(self.group.rank)})
             if self._steps_may_differ:
-                self._take_first_step(self.group.size)
+                self._take_first_step(self.group)
             shared = self._script_weights() | self._update.stored()
-            ranks.broadcast(self._session, self._variables, self.group.size, shared)
+            digests = ranks.exchange(
+                self._session, self._variables, self.group, self._restored, shared
+            )
             self._mirror.note_steps(list(self._script_weights()) if self.group.rank else ())
-        self._agreed, self._steps_may_differ = True, False
+            ranks.check_restored(digests)
+        self._agreed, self._steps_may_differ, self._restored = True, False, 0
 
-    def _take_first_step(self, size: int) -> None:
-        step = ranks.first_step(self._session, self._variables, size, self.global_step)
+    def _take_first_step(self, group: ged.Group) -> None:
+        step = ranks.exchange(self._session, self._variables, group, self.global_step, {})[0]
         if step != self.global_step:
             key = self._variables.read([RANDOM])[RANDOM]
             key[1] = step

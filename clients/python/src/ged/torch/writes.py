@@ -2,18 +2,20 @@
 
 A `Mark` tells afterwards whether a tensor has changed, without keeping a copy of it. A `Trap` calls
 back just before the script first uses a tensor, which is the last chance to fetch the trained
-values that a write must apply to.
+values that a write must apply to. Neither sees a NumPy array write the values that were there, so
+an `ArrayFinder` tells which tensors have one, and those are kept up to date.
 """
 
 import contextlib
+import gc
 import os
 import sys
 import threading
 import weakref
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -34,6 +36,7 @@ _METADATA = frozenset(
     | {"new_empty", "new_zeros", "new_ones", "new_full", "new_tensor", "const_data_ptr"}
 )
 _local = threading.local()
+Key = TypeVar("Key")
 
 
 class _Turn:
@@ -48,6 +51,41 @@ def _checksum(tensor: torch.Tensor) -> int:
     return zlib.crc32(memory_of(dense))
 
 
+def _users(tensor: torch.Tensor) -> int:
+    """How many tensors have its storage. The storage's Python object counts as one too."""
+    return int(torch._C._storage_Use_Count(storage_key(tensor))) - 1
+
+
+def _may_have_array(tensor: torch.Tensor) -> bool:
+    """A NumPy array holds a tensor of its own, and leaves the storage not resizable."""
+    return not tensor.untyped_storage().resizable() and _users(tensor) > 1
+
+
+class ArrayFinder:
+    """Finds the tensors whose memory a NumPy array shares, which may write to it at any time."""
+
+    def __init__(self) -> None:
+        self._suspects: dict[int, int] = {}  # The `_users` by storage, as of the last search.
+        self._found: set[int] = set()
+
+    def shared(self, tensors: Mapping[Key, torch.Tensor]) -> list[Key]:
+        keys = {name: storage_key(x) for name, x in tensors.items() if _may_have_array(x)}
+        suspects = {key: _users(tensors[name]) for name, key in keys.items()}
+        if not suspects.items() <= self._suspects.items():
+            self._suspects, self._found = suspects, self._search(suspects)
+        return [name for name, key in keys.items() if key in self._found]
+
+    @staticmethod
+    def _search(keys: Collection[int]) -> set[int]:
+        """Loaded storages are not resizable either. But the garbage collector does not look into
+        arrays, so an array's tensor is one to which nothing seems to refer."""
+        plain = (x for x in gc.get_objects() if type(x) is torch.Tensor)
+        aliases = [x for x in plain if torch._C._has_storage(x) and storage_key(x) in keys]
+        holders = [each for each in gc.get_referrers(*aliases) if each is not aliases]
+        held = set(map(id, gc.get_referents(*holders)))
+        return {storage_key(x) for x in aliases if id(x) not in held}
+
+
 class Mark:
     """A tensor's values at one moment, without a copy of them.
 
@@ -57,12 +95,15 @@ class Mark:
     `watch`, that also reveals a write of the values that the tensor had.
     """
 
-    __slots__ = ("_checksum", "_is_protected", "_lapsed", "_layout", "_tensor", "_turn", "_version")
+    __slots__ = (
+        *("_checksum", "_is_private", "_is_protected", "_lapsed"),
+        *("_layout", "_tensor", "_turn", "_version"),
+    )
 
     def __init__(self, tensor: torch.Tensor) -> None:
         self._tensor, self._version = tensor, version_of(tensor)
         self._checksum = _checksum(tensor)
-        self._is_protected = self._lapsed = False
+        self._is_private = self._is_protected = self._lapsed = False
         self._layout = self._read_layout()
         if tensor.nbytes > _SMALL_BYTES:
             self._protect()
@@ -73,14 +114,13 @@ class Mark:
 
     def _protect(self) -> None:
         tensor, self._is_protected = self._tensor, False
-        # Memory that NumPy has seen is not resizable, and may be written at any time.
-        if tensor.nbytes and tensor.untyped_storage().resizable():
-            with contextlib.suppress(RuntimeError):  # Memory that other processes share.
+        if tensor.nbytes:
+            with contextlib.suppress(RuntimeError):  # Memory that PyTorch did not allocate.
                 key = storage_key(tensor)
                 turn = _protectors.get(key) if torch._C._is_cow_tensor(tensor) else None
                 tensor.detach()._lazy_clone()
                 self._turn = _protectors[key] = turn or _Turn()
-                self._is_protected = True
+                self._is_protected, self._is_private = True, not _may_have_array(tensor)
 
     def _is_untouched(self) -> bool:
         tensor = self._tensor
@@ -99,8 +139,8 @@ class Mark:
     def was_exposed(self) -> bool:
         """Whether `differs` has found that PyTorch gave out a pointer to write through.
 
-        It does so for any write through any alias, and for `torch.save` and `data_ptr`, but not for
-        an op's input. A conversion to NumPy ends the watch, and does not count.
+        It does so for any write through any alias, and for `torch.save`, `numpy` and `data_ptr`,
+        but not for an op's input.
         """
         return self._lapsed and self._is_protected
 
@@ -118,7 +158,7 @@ class Mark:
             return True
         is_same = layout == self._layout and version_of(tensor) == self._version
         is_untouched = is_same and self._is_protected and self._is_untouched()
-        if is_untouched and tensor.nbytes > _SMALL_BYTES:
+        if is_untouched and self._is_private and tensor.nbytes > _SMALL_BYTES:
             return False
         if _checksum(tensor) != self._checksum:
             return True
@@ -209,7 +249,6 @@ class TrappedState(defaultdict[Any, Any]):
     """An optimiser's `state`. It calls `spring` before each use, with whether that is a removal."""
 
     spring: Callable[[], Callable[[bool], None] | None] | None = None
-    was_used = False  # Whether the script has used it since `spring` was set.
 
     def __reduce__(self) -> Any:
         return defaultdict, (dict,), None, None, iter(self.items())
@@ -218,7 +257,6 @@ class TrappedState(defaultdict[Any, Any]):
 def _springing(name: str) -> Callable[..., Any]:
     def method(state: TrappedState, *args: Any) -> Any:
         if state.spring and not getattr(_local, "is_own", False) and (callback := state.spring()):
-            state.was_used = True
             with own_access():
                 callback(name in ("clear", "pop", "popitem", "__delitem__"))
         return getattr(defaultdict, name)(state, *args)
