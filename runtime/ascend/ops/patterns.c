@@ -1,5 +1,7 @@
 #include "runtime/ascend/ops/patterns.h"
 
+#include "core/ir/kernel_values.h"
+
 enum { NO_VALUE = -1, NAMES = 128 };
 
 static const ged_type_t *type_of(const npu_mapper_t *m, uint32_t value) {
@@ -12,19 +14,10 @@ static const ged_operation_t *pending(const npu_mapper_t *m, uint32_t value, ged
   return operation && operation->op == op ? operation : NULL;
 }
 
-static size_t count_readers(const ged_kernel_t *kernel, uint32_t value) {
-  size_t count = 0;
-  for (size_t i = 0; i < kernel->output_count; i++) count += kernel->results[i] == value;
-  for (size_t i = 0; i < kernel->operation_count; i++)
-    for (size_t j = 0; j < kernel->operations[i].input_count; j++)
-      count += kernel->operations[i].inputs[j] == value;
-  return count;
-}
-
 /* A product of two matrices plus anything, as Addmm. */
 static npu_value_t add_to_product(npu_mapper_t *m, const ged_operation_t *sum, size_t side) {
   const ged_operation_t *product = pending(m, sum->inputs[side], GED_OP_MATMUL);
-  if (!product || product->type.rank != 2 || count_readers(m->kernel, sum->inputs[side]) != 1 ||
+  if (!product || product->type.rank != 2 || ged_count_readers(m->kernel, sum->inputs[side]) != 1 ||
       ged_type_elements(type_of(m, *product->inputs)) == 0)
     return NULL;
   npu_value_t term = npu_value_of(m, sum->inputs[1 - side]), y = npu_new(m->script, sum->type);

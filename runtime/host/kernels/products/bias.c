@@ -1,18 +1,12 @@
 #include "runtime/host/kernels/products/bias.h"
 
-static size_t count_uses(const ged_kernel_t *kernel, uint32_t value) {
-  size_t uses = 0;
-  for (size_t i = 0; i < kernel->output_count; i++) uses += kernel->results[i] == value;
-  for (size_t i = 0; i < kernel->operation_count; i++)
-    for (size_t j = 0; j < kernel->operations[i].input_count; j++)
-      uses += kernel->operations[i].inputs[j] == value;
-  return uses;
-}
+#include "core/ir/kernel_values.h"
 
 size_t ged_fused_bias(const ged_kernel_t *kernel, int axis) {
   uint32_t product = (uint32_t)kernel->input_count;
   const ged_operation_t *add = &kernel->operations[1];
-  if (kernel->operation_count < 2 || add->op != GED_OP_ADD || count_uses(kernel, product) != 1 ||
+  if (kernel->operation_count < 2 || add->op != GED_OP_ADD ||
+      ged_count_readers(kernel, product) != 1 ||
       (kernel->operation_count == 2 && kernel->output_count > 1))
     return 0;
   uint32_t bias = add->inputs[add->inputs[0] == product];
