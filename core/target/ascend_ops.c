@@ -1,6 +1,7 @@
 #include "core/target/ascend_ops.h"
 
 #include "core/ir/composites/composites.h"
+#include "core/ir/composites/grouped.h"
 
 #define F32 (1U << GED_F32)
 #define REALS GED_ASCEND_REALS
@@ -109,10 +110,21 @@ bool ged_ascend_has_plain_window(const ged_call_t *call) {
          (causal || in[GED_ATTENTION_Q]->dims[2] == in[GED_ATTENTION_K]->dims[2]);
 }
 
+/* aclnn tells a transposed matrix by its strides, which a width of 1 leaves in doubt. The numbers
+ * of rows are sorted as f32. */
+static bool is_small_grouped_product(const ged_call_t *call, const ged_type_t *result) {
+  enum { MAX_GROUPS_OF_ROWS = 1024, MAX_WIDTH = 65535, MAX_ROWS = 1 << 24 };
+  const ged_type_t *w = call->op == GED_OP_GROUPED_MATMUL ? call->inputs[GED_GROUPED_W] : result;
+  return w->dims[0] <= MAX_GROUPS_OF_ROWS && call->inputs[GED_GROUPED_X]->dims[0] <= MAX_ROWS &&
+         w->dims[1] != 1 && is_within(w->dims[1], MAX_WIDTH) && w->dims[2] != 1 &&
+         is_within(w->dims[2], MAX_WIDTH);
+}
+
 static const struct ged_ascend_limit
     norms = {has_real_inputs, "no f64 among its inputs"},
     rotations = {is_small_rotary, "within [limits](ascend.md#fused-operators)"},
     attentions = {is_plain_attention, "within [limits](ascend.md#fused-operators)"},
+    experts = {is_small_grouped_product, "within [limits](ascend.md#fused-operators)"},
     planar = {is_small_convolution, "1 or 2 spatial axes, within [limits](ascend.md#operators)"},
     batches = {has_few_batches, "rank up to 6"}, labels = {has_wide_labels, "labels of i32 or i64"},
     scatters = {assigns_or_adds, "assigning, or adding f32, f16 or bf16"};
@@ -153,6 +165,7 @@ const ged_ascend_op_t ged_ascend_ops[GED_OP_COUNT] = {
 
   [GED_OP_MATMUL] = {REALS, &batches}, [GED_OP_CONV] = {REALS, &planar},
   [GED_OP_CONV_TRANSPOSE] = {REALS, &planar}, [GED_OP_CONV_FILTER_GRADIENT] = {REALS, &planar},
+  [GED_OP_GROUPED_MATMUL] = {REALS, &experts}, [GED_OP_GROUPED_MATMUL_GRADIENT] = {REALS, &experts},
   [GED_OP_MAX_POOL] = {REALS}, [GED_OP_AVG_POOL] = {REALS}, [GED_OP_MAX_POOL_GRADIENT] = {REALS},
 };
 // clang-format on

@@ -1,9 +1,10 @@
-/* The memory that a plan sets aside for a kernel's masks, statistics and random numbers on Ascend.
+/* The memory that a plan sets aside for a kernel's masks, statistics, random numbers and sorted rows on Ascend.
  *
- * These grow faster than the operands, so the plan must count them. Each figure is the sum of the
+ * These are as large as the operands or larger, so the plan must count them. Each figure is the sum of the
  * large temporaries of a recipe in runtime/ascend/ops/. If it were too small, the back end would
  * take scratch memory instead. */
 #include "core/ir/composites/composites.h"
+#include "core/ir/composites/grouped.h"
 #include "core/target/ascend_ops.h"
 
 enum { BATCH, HEADS, TOKENS };
@@ -71,7 +72,20 @@ static ged_dim_t random_part_bytes(const ged_call_t *call) {
   return bytes;
 }
 
+/* For each row: its sorted operands and result, a comparison with each group, and its keys and
+ * places. The result has one row more. */
+static ged_dim_t grouped_bytes(const ged_call_t *call) {
+  enum { INDEX_BYTES = 48 };
+  const ged_type_t *x = call->inputs[GED_GROUPED_X], *other = call->inputs[GED_GROUPED_W];
+  ged_dim_t groups = call->op == GED_OP_GROUPED_MATMUL ? other->dims[0] : *call->attrs->ints;
+  ged_dim_t widths = add(call, x->dims[1], other->dims[other->rank - 1]);
+  ged_dim_t row = add(call, PRODUCT(widths, (ged_dim_t)ged_dtype_size(x->dtype)), groups + INDEX_BYTES);
+  return add(call, PRODUCT(add(call, x->dims[0], 1), row), PRODUCT(groups, sizeof(int64_t)));
+}
+
 ged_dim_t ged_ascend_workspace(const ged_call_t *call) {
+  if (call->op == GED_OP_GROUPED_MATMUL || call->op == GED_OP_GROUPED_MATMUL_GRADIENT)
+    return add(call, grouped_bytes(call), PADDING_BYTES);
   if (call->op == GED_OP_RANDOM_PART) return add(call, random_part_bytes(call), PADDING_BYTES);
   if (call->op != GED_OP_ATTENTION && call->op != GED_OP_ATTENTION_GRADIENT) return 0;
   return add(call, attention_bytes(call), PADDING_BYTES);

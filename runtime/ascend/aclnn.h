@@ -64,6 +64,7 @@
   X(FlashAttentionScoreGrad, ATTENTION_GRADIENT) \
   X(Floor, UNARY) \
   X(GeluBackwardV2, GELU_GRADIENT) \
+  X(GroupedMatmulV4, GROUPED_PRODUCT) \
   X(InplaceUniformTensor, UNIFORM) \
   X(LayerNormBackward, LAYER_NORM_GRADIENT) \
   X(RmsNorm, RMS_NORM) \

@@ -14,6 +14,7 @@
 
 typedef void *aclrtContext, *aclrtStream, *aclrtEvent, *aclmdlRI, *HcclComm;
 typedef struct aclTensor aclTensor;
+typedef struct aclTensorList aclTensorList;
 typedef struct aclScalar aclScalar;
 typedef struct aclIntArray aclIntArray;
 typedef struct aclBoolArray aclBoolArray;
@@ -128,10 +129,12 @@ enum { HCCL_DETERMINISTIC = 0 };
   X(aclTensor *, aclCreateTensor, (const int64_t *dims, uint64_t rank, int dtype, \
                                    const int64_t *strides, int64_t offset, int format, \
                                    const int64_t *storage_dims, uint64_t storage_rank, void *data)) \
+  X(aclTensorList *, aclCreateTensorList, (const aclTensor *const *tensors, uint64_t count)) \
   X(aclScalar *, aclCreateScalar, (void *value, int dtype)) \
   X(aclIntArray *, aclCreateIntArray, (const int64_t *values, uint64_t count)) \
   X(aclBoolArray *, aclCreateBoolArray, (const bool *values, uint64_t count)) \
   X(int, aclDestroyTensor, (const aclTensor *tensor)) \
+  X(int, aclDestroyTensorList, (const aclTensorList *list)) \
   X(int, aclDestroyScalar, (const aclScalar *scalar)) \
   X(int, aclDestroyIntArray, (const aclIntArray *array)) \
   X(int, aclDestroyBoolArray, (const aclBoolArray *array)) \

@@ -13,6 +13,8 @@
 #define TYPE_OUT const void *
 #define TYPE_MAYBE_OUT const void *
 #define TYPE_LIST const void *
+#define TYPE_OUT_LIST const void *
+#define TYPE_ABSENT const void *
 #define TYPE_SCALAR const void *
 #define TYPE_INTS const void *
 #define TYPE_MAYBE_INTS const void *
@@ -29,6 +31,11 @@
 #define SIG_PRODUCT(P) P(IN, a) P(IN, b) P(OUT, y) P(CUBE, cube)
 #define SIG_BIASED_PRODUCT(P) P(IN, bias) P(IN, a) P(IN, b) P(SCALAR, beta) P(SCALAR, alpha) \
   P(OUT, y) P(CUBE, cube)
+#define SIG_GROUPED(P) P(LIST, x) P(LIST, weight) P(ABSENT, bias) P(ABSENT, scale) \
+  P(ABSENT, offset) P(ABSENT, antiquant_scale) P(ABSENT, antiquant_offset) P(ABSENT, token_scale) \
+  P(IN, group_list) P(ABSENT, activation_input) P(ABSENT, activation_scale) \
+  P(ABSENT, activation_offset) P(INT64, split_item) P(INT64, group_type) P(INT64, list_type) \
+  P(INT64, activation) P(OUT_LIST, y) P(ABSENT, activation_out) P(ABSENT, scale_out)
 #define SIG_CONVOLUTION(P) P(IN, x) P(IN, w) P(MAYBE_IN, bias) P(INTS, stride) P(INTS, pad) \
   P(INTS, dilation) P(FLAG, transposed) P(INTS, out_pad) P(INT64, groups) P(OUT, y) P(CUBE, cube)
 #define SIG_CONVOLUTION_BACKWARD(P) P(IN, dy) P(IN, x) P(IN, w) P(INTS, bias_sizes) \
@@ -189,6 +196,7 @@
 #define TRANSFORMER_OPERATORS(X) \
   X(FlashAttentionScore, attention, SIG_ATTENTION) \
   X(FlashAttentionScoreGrad, attention, SIG_ATTENTION_GRAD) \
+  X(GroupedMatmulV4, grouped, SIG_GROUPED) \
   X(RotaryPositionEmbedding, rotary, SIG_ROTARY) \
   X(RotaryPositionEmbeddingGrad, rotary, SIG_ROTARY_GRAD)
 /* clang-format on */

@@ -35,7 +35,8 @@ static void route(problem_t *p) {
   }
 }
 
-static problem_t make_problem(uint64_t seed) {
+/* `is_unfused` puts it outside the limits of Ascend's operator, by its type or its groups. */
+static problem_t make_problem(uint64_t seed, bool is_unfused) {
   static const ged_dtype_t dtypes[] = {GED_F32, GED_BF16, GED_F32, GED_BF16, GED_F16, GED_F64};
   problem_t p = {.state = seed << 20, .dtype = dtypes[seed % GED_COUNT(dtypes)]};
   bool large = seed % 5 == 0;
@@ -44,6 +45,10 @@ static problem_t make_problem(uint64_t seed) {
   p.inner = below(&p, large ? 70 : 9);
   p.columns = 1 + below(&p, large ? 150 : 9);
   p.groups = 1 + below(&p, 7);
+  if (is_unfused && !large && seed % 7 < 2)
+    p.groups += 1024;
+  else if (is_unfused)
+    p.dtype = GED_F64;
   p.transposed = below(&p, 2);
   p.x = numbers(&p, p.rows * p.inner);
   p.w = numbers(&p, p.groups * p.inner * p.columns);
@@ -91,7 +96,7 @@ static bool agrees(double found, double wanted) {
 }
 
 static void expect_definition(uint64_t seed, char *target) {
-  problem_t p = make_problem(seed);
+  problem_t p = make_problem(seed, strcmp(target, "host") != 0);
   spoil(&p);
   int64_t counts[] = {p.rows * p.columns, p.groups * p.inner * p.columns};
   double *wanted[] = {GED_NEW(&p.arena, double, counts[0] + 1),

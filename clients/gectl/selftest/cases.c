@@ -129,6 +129,12 @@ const ged_case_t ged_cases[] = {
   {"MatMul, biased", REALS, "a T[9,3]; b T[3,17]; c T[17]; p = MatMul a b; y = Add p c"},
   {"MatMul, batched", REALS,
    "a T[2,3,5,16]; b T[1,3,7,16]; t = Transpose b perm=[0,1,3,2]; y = MatMul a t"},
+  {"GroupedMatMul", REALS,
+   "x T[13,5]; w T[4,5,9]; u T[4,9,5]; g i64[13] 3,0,0,-1,3,1,4,0; y = ged.GroupedMatMul x w g; "
+   "t = Transpose u perm=[0,2,1]; h i32[13] 2,1; y2 = ged.GroupedMatMul x t h"},
+  {"GroupedMatMulBackward", REALS,
+   "x T[13,5]; d T[13,9]; g i64[13] 3,0,0,-1,3,1,4,0; y = ged.GroupedMatMulBackward x d g groups=4; "
+   "y2 = ged.GroupedMatMulBackward x d g groups=1"},
   {"Conv", REALS,
    "x T[2,4,9,9]; w T[6,2,3,3]; y = Conv x w group=2 pads=[1,1,1,1] strides=[2,1]"},
   {"Conv, uneven pads", REALS, "x T[2,3,11]; w T[4,3,3]; y = Conv x w pads=[0,3] dilations=[2]"},

@@ -5,8 +5,7 @@
  *     dw[g] is the sum over the rows r of group g of the outer product of x[r] and dy[r].
  *
  * The matrices have one type. `group` is i32 or i64, and a number outside 0 to groups - 1 puts its
- * row in no group: that row of y is 0, and it adds nothing to dw. Where an element of dw[g] is not
- * finite, the others of dw[g] may be NaN.
+ * row in no group: that row of y is 0, and it adds nothing to dw.
  *
  * Each row names its group, so the rows need no sorting, and devices can share them as they do the
  * rows of any product. Groups may be of any sizes, and no shape depends on those. */

@@ -24,8 +24,15 @@ static ged_status_t describe(const ged_cann_t *cann, const npu_argument_t *argum
                              npu_slot_t *slot) {
   npu_argument_t own = *argument;
   const char *creator = "aclCreateTensor";
+  const aclTensor *orphan = NULL; /* A list that was made destroys its tensor. */
   if (own.view) {
     slot->descriptor = describe_tensor(cann, argument, slot->place);
+    if (slot->descriptor && own.listed) {
+      const aclTensor *tensor = slot->descriptor;
+      creator = "aclCreateTensorList";
+      slot->descriptor = cann->aclCreateTensorList(&tensor, 1);
+      if (!slot->descriptor) orphan = tensor;
+    }
   } else if (own.kind == NPU_SCALAR) {
     creator = "aclCreateScalar";
     slot->descriptor = own.is_real ? cann->aclCreateScalar(&own.real, ACL_DOUBLE)
@@ -42,7 +49,9 @@ static ged_status_t describe(const ged_cann_t *cann, const npu_argument_t *argum
   }
   if (slot->descriptor) return GED_OK;
   const char *message = cann->aclGetRecentErrMsg();
-  return ged_error(GED_INTERNAL, "%s failed: %s", creator, message ? message : "no reason given");
+  ged_status_t status = ged_error(GED_INTERNAL, "%s failed: %s", creator, message ? message : "no reason given");
+  if (orphan) cann->aclDestroyTensor(orphan);
+  return status;
 }
 
 void npu_unbind(npu_binding_t *binding) {
@@ -56,17 +65,19 @@ void npu_unbind(npu_binding_t *binding) {
     case NPU_SCALAR: cann->aclDestroyScalar(descriptor); break;
     case NPU_LIST: cann->aclDestroyIntArray(descriptor); break;
     case NPU_MASK: cann->aclDestroyBoolArray(descriptor); break;
-    default: cann->aclDestroyTensor(descriptor);
+    default:
+      if (binding->call->arguments[i].listed) cann->aclDestroyTensorList(descriptor);
+      else cann->aclDestroyTensor(descriptor);
     }
   }
   *binding = (npu_binding_t){cann, binding->call, binding->slots};
 }
 
 /* CANN does not say how it numbers the tensors of an operator that works in place, whose first is
- * its output, or those that follow one which is left out. */
+ * its output, or those that follow one which is left out. Those in lists take other calls. */
 static bool has_plain_numbering(const npu_call_t *call) {
   for (const npu_argument_t *it = call->arguments; it < call->arguments + call->count; it++)
-    if (it->kind == NPU_MASK || (it->kind == NPU_INPUT && !it->view)) return false;
+    if (it->kind == NPU_MASK || it->listed || (it->kind == NPU_INPUT && !it->view)) return false;
   return call->arguments->kind == NPU_INPUT;
 }
 

@@ -20,6 +20,7 @@ npu_recipe_fn npu_cumsum, npu_top_k;                                 /* sums.c *
 npu_recipe_fn npu_layer_norm, npu_layer_norm_gradient;               /* norms.c */
 npu_recipe_fn npu_rms_norm, npu_rms_norm_gradient;                   /* norms.c */
 npu_recipe_fn npu_attention, npu_attention_gradient;                 /* attention.c */
+npu_recipe_fn npu_grouped_matmul, npu_grouped_matmul_gradient; /* grouped.c */
 npu_recipe_fn npu_rotary;                                            /* rotary.c */
 npu_recipe_fn npu_random;                                            /* random.c */
 npu_recipe_fn npu_cross_entropy;                                     /* sums.c */
@@ -32,7 +33,7 @@ npu_recipe_fn npu_scatter_elements, npu_scatter_tuples;              /* indexing
 /* Calls and views: emit.c. */
 
 /* Appends a call. The arguments are those of the operator's GetWorkspaceSize function, in its
- * order, up to an NPU_END. */
+ * order, up to an NPU_END, less those that forms.c fixes. */
 void npu_call(npu_script_t *s, ged_aclnn_t operator_id, const npu_argument_t *arguments);
 #define NPU_CALL(s, name, ...)                                                                     \
   npu_call(s, GED_ACLNN_##name, (const npu_argument_t[]){__VA_ARGS__, {NPU_END}})

@@ -22,6 +22,7 @@ typedef enum {
   CONVOLUTION,
   CONVOLUTION_GRADIENT,
   BIASED_PRODUCT,
+  GROUPED_PRODUCT,
   SCAN,
   SORT,
   UNIFORM,
@@ -65,6 +66,17 @@ typedef const aclIntArray *list_t;
   D(i), R((i) + 1), R((i) + 2), N((i) + 3), N((i) + 4), N((i) + 5), T((i) + 6), N((i) + 7),        \
       N((i) + 8)
 
+/* The call has x, the weight, the groups' ends, the axis that they divide, and the result. There is
+ * no bias, quantisation or activation. */
+static int plan_grouped_product(npu_binding_t *binding, void (*plan)(void)) {
+  enum { ONE_OUTPUT = 3, LIST_OF_ENDS = 0, NO_ACTIVATION = 0 };
+  typedef const aclTensorList *tensors_t;
+  return PLAN(tensors_t, tensors_t, tensors_t, tensors_t, tensors_t, tensors_t, tensors_t, tensors_t,
+              tensor_t, tensors_t, tensors_t, tensors_t, int64_t, int64_t, int64_t, int64_t, tensors_t,
+              tensors_t, tensors_t)(D(0), D(1), NULL, NULL, NULL, NULL, NULL, NULL, D(2), NULL, NULL, NULL,
+                                    ONE_OUTPUT, N(3), LIST_OF_ENDS, NO_ACTIVATION, D(4), NULL, NULL, RESULTS);
+}
+
 int npu_plan(npu_binding_t *binding) {
   void (*plan)(void) = binding->cann->operators[binding->call->operator_id].plan;
   switch (forms[binding->call->operator_id]) {
@@ -106,6 +118,7 @@ int npu_plan(npu_binding_t *binding) {
   case BIASED_PRODUCT:
     return PLAN(tensor_t, tensor_t, tensor_t, scalar_t, scalar_t, tensor_t,
                 int8_t)(D4(0), D(4), D(5), (int8_t)N(6), RESULTS);
+  case GROUPED_PRODUCT: return plan_grouped_product(binding, plan);
   case SCAN: return PLAN(tensor_t, int64_t, int, tensor_t)(D(0), N(1), (int)N(2), D(3), RESULTS);
   case SORT:
     return PLAN(tensor_t, bool, int64_t, bool, tensor_t, tensor_t)(D(0), N(1), N(2), N(3), D(4),

@@ -37,6 +37,8 @@ static const struct {
   [GED_OP_ATTENTION_GRADIENT] = {npu_attention_gradient, AS_USUAL},
   [GED_OP_CROSS_ENTROPY] = {npu_cross_entropy, NO_INDEX_FITS},
   [GED_OP_MATMUL] = {npu_matmul, ZERO},
+  [GED_OP_GROUPED_MATMUL] = {npu_grouped_matmul, ZERO},
+  [GED_OP_GROUPED_MATMUL_GRADIENT] = {npu_grouped_matmul_gradient, ZERO},
   [GED_OP_CONV] = {npu_conv, ZERO},
   [GED_OP_CONV_TRANSPOSE] = {npu_conv_transpose, ZERO},
   [GED_OP_CONV_FILTER_GRADIENT] = {npu_filter_gradient, ZERO},

@@ -47,6 +47,7 @@ typedef struct {
   enum { NPU_END, NPU_INPUT, NPU_OUTPUT, NPU_SCALAR, NPU_LIST, NPU_MASK, NPU_NUMBER } kind;
   npu_value_t view; /* NULL for a tensor that is left out. */
   bool image;       /* The tensor is tagged NCHW. */
+  bool listed;      /* The tensor is passed as an aclTensorList of one. */
   bool is_real;     /* A scalar or a number is in `real`, and not in `integer`. */
   int64_t integer;  /* Also a list's length, and a mask's three bits. */
   double real;
@@ -58,6 +59,8 @@ typedef struct {
 #define OUT(value) ((npu_argument_t){NPU_OUTPUT, value})
 #define IMAGE_IN(value) ((npu_argument_t){NPU_INPUT, value, true})
 #define IMAGE_OUT(value) ((npu_argument_t){NPU_OUTPUT, value, true})
+#define LISTED_IN(value) ((npu_argument_t){NPU_INPUT, value, .listed = true})
+#define LISTED_OUT(value) ((npu_argument_t){NPU_OUTPUT, value, .listed = true})
 #define WHOLE_SCALAR(value) ((npu_argument_t){NPU_SCALAR, .integer = (value)})
 #define REAL_SCALAR(value) ((npu_argument_t){NPU_SCALAR, .is_real = true, .real = (value)})
 #define LIST(values, count) ((npu_argument_t){NPU_LIST, .integer = (count), .list = (values)})

@@ -52,10 +52,12 @@ typedef struct {
     ROLE_OUT,
     ROLE_MAYBE_OUT,
     ROLE_LIST,
+    ROLE_OUT_LIST,
     ROLE_SCALAR,
     ROLE_INTS,
     ROLE_MASK,
     ROLE_MAYBE_INTS,
+    ROLE_ABSENT, /* An optional argument that the double lacks. */
     ROLE_TEXT,
     ROLE_CUBE,
     ROLE_FLAG,

@@ -192,3 +192,30 @@ PROGRAM(operators, four_pads_are_top_bottom_left_right) {
       0);
   expect_values(y, VALUES(10, 21, 30, 43, 0, 0));
 }
+
+static void *one(const void *tensor) { return aclCreateTensorList(&tensor, 1); }
+
+#define GROUPED(x, w, ends, axis, y)                                                               \
+  GroupedMatmulV4, one(x), one(w), NULL, NULL, NULL, NULL, NULL, NULL, ends, NULL, NULL, NULL, 3,  \
+      axis, 0, 0, one(y), NULL, NULL
+#define WITH(macro, ...) macro(__VA_ARGS__)
+
+static void *two_ends(int64_t first, int64_t second) {
+  char *block = device_block(BLOCK);
+  OK(aclrtMemcpy(block, BLOCK, (int64_t[]){first, second}, 2 * sizeof first, HOST_TO_DEVICE));
+  return tensor_at(block, I64, ND, DIMS(2));
+}
+
+PROGRAM(operators, a_grouped_product_has_limits) {
+  void *ends = two_ends(1, 2), *x = FLOATS(3, 2), *w = FLOATS(2, 2, 4), *y = FLOATS(3, 4);
+  WITH(REFUSED, "only if, groupType is 2", GROUPED(x, FLOATS(2, 4), ends, 2, FLOATS(2, 3, 4)));
+  WITH(REFUSED, "a matrix for each group", GROUPED(x, FLOATS(3, 2, 4), ends, 0, y));
+  WITH(REFUSED, "int64 vector", GROUPED(x, w, new_tensor(I32, ND, DIMS(2)), 0, y));
+  WITH(REFUSED, "1 to 1024", GROUPED(x, FLOATS(1025, 2, 4), new_tensor(I64, ND, DIMS(1025)), 0, y));
+  WITH(REFUSED, "below 65536", GROUPED(x, FLOATS(2, 2, 65536), ends, 0, FLOATS(3, 65536)));
+  WITH(REFUSED, "all float32", GROUPED(x, w, ends, 0, new_tensor(F16, ND, DIMS(3, 4))));
+  OK(WITH(PLAN, GROUPED(x, w, two_ends(2, 1), 0, y)));
+  OK(LAUNCH(GroupedMatmulV4, stream_a));
+  cr_assert_neq(aclrtSynchronizeStream(stream_a), 0);
+  BROKE(13, "groupList decreases");
+}

@@ -103,7 +103,9 @@ def test_a_mesh_of_devices_follows_the_host(ascend, session, make_model, options
         course = train(device, *given, **options)
         assert_follows(course, train(session, *given))
         assert host_ops(course.trainer.graph) == set()
-    assert (ascend.calls() - before)["HcclAlltoAll"]
+    made = ascend.calls() - before
+    assert made["HcclAlltoAll"]
+    assert bool(made["aclnnGroupedMatmulV4"]) == (make_model is mixtral)
     assert ascend.ask()["broken"] == []
 
 
