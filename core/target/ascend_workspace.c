@@ -1,8 +1,9 @@
-/* The memory that a plan sets aside for a kernel's masks, statistics, random numbers and sorted rows on Ascend.
+/* The memory that a plan sets aside for a kernel's masks, statistics, random numbers and sorted
+ * rows on Ascend.
  *
- * These are as large as the operands or larger, so the plan must count them. Each figure is the sum of the
- * large temporaries of a recipe in runtime/ascend/ops/. If it were too small, the back end would
- * take scratch memory instead. */
+ * These are as large as the operands or larger, so the plan must count them. Each figure is the sum
+ * of the large temporaries of a recipe in runtime/ascend/ops/. If it were too small, the back end
+ * would take scratch memory instead. */
 #include "core/ir/composites/composites.h"
 #include "core/ir/composites/grouped.h"
 #include "core/target/ascend_ops.h"
@@ -79,7 +80,8 @@ static ged_dim_t grouped_bytes(const ged_call_t *call) {
   const ged_type_t *x = call->inputs[GED_GROUPED_X], *other = call->inputs[GED_GROUPED_W];
   ged_dim_t groups = call->op == GED_OP_GROUPED_MATMUL ? other->dims[0] : *call->attrs->ints;
   ged_dim_t widths = add(call, x->dims[1], other->dims[other->rank - 1]);
-  ged_dim_t row = add(call, PRODUCT(widths, (ged_dim_t)ged_dtype_size(x->dtype)), groups + INDEX_BYTES);
+  ged_dim_t row =
+      add(call, PRODUCT(widths, (ged_dim_t)ged_dtype_size(x->dtype)), groups + INDEX_BYTES);
   return add(call, PRODUCT(add(call, x->dims[0], 1), row), PRODUCT(groups, sizeof(int64_t)));
 }
 

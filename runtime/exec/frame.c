@@ -109,15 +109,30 @@ ged_status_t ged_frame_place_variables(ged_frame_t *frame, ged_region_t *const *
   return GED_OK;
 }
 
+/* Allocates a region that takes the place of one of `replaced` bytes, within the session's limit.
+ */
+static ged_status_t allocate(const ged_frame_t *frame, ged_memory_t *memory, size_t bytes,
+                             size_t replaced, const char *what, ged_region_t *out) {
+  ged_model_charge_t *charge = frame->charge;
+  if (!charge) return ged_region_alloc_in(memory, bytes, what, out);
+  GED_TRY(ged_budget_attribute(charge->part, bytes - replaced, what));
+  ged_status_t status = ged_region_alloc_in(memory, bytes, what, out);
+  if (status)
+    ged_budget_disown(charge->part, bytes - replaced);
+  else
+    charge->bytes += bytes - replaced;
+  return status;
+}
+
 /* By half at least, if that fits, so that a need which creeps up costs few allocations. */
 ged_status_t ged_frame_fit(const ged_frame_t *frame, ged_memory_t *memory, ged_region_t *region,
                            size_t bytes, const char *what) {
   if (region->base && bytes <= region->bytes) return GED_OK;
   GED_TRY(ged_frame_block(frame));
-  size_t ample = region->bytes + region->bytes / 2;
+  size_t old = region->bytes, ample = old + old / 2;
   ged_region_free(frame->device, region);
-  if (ample > bytes) ged_status_free(ged_region_alloc_in(memory, ample, what, region));
-  if (!region->base) GED_TRY(ged_region_alloc_in(memory, bytes, what, region));
+  if (ample > bytes) ged_status_free(allocate(frame, memory, ample, old, what, region));
+  if (!region->base) GED_TRY(allocate(frame, memory, bytes, old, what, region));
   if (memory->populate) memory->populate(memory, region, frame->cancel);
   return GED_OK;
 }
@@ -170,8 +185,8 @@ static ged_status_t lengthen(const ged_type_t *list, const ged_type_t *entry, ge
 static ged_status_t grow_list(ged_frame_t *frame, ged_region_t *list, size_t kept, size_t bytes) {
   GED_TRY(ged_frame_block(frame));
   ged_region_t larger;
-  GED_TRY(ged_region_alloc(frame->device, bytes > 2 * kept ? bytes : 2 * kept,
-                           "what the loop collects", &larger));
+  GED_TRY(allocate(frame, frame->device->memory, bytes > 2 * kept ? bytes : 2 * kept, list->bytes,
+                   "what the loop collects", &larger));
   ged_status_t status = ged_region_copy(&larger, 0, list, kept);
   ged_region_free(frame->device, status ? &larger : list);
   if (!status) *list = larger;

@@ -49,6 +49,7 @@ typedef struct {
   bool may_block;                    /* The current thread may wait, as for a ged_issue_fn. */
   const ged_cancel_t *cancel;        /* Of the load or the run in progress, or NULL. */
   ged_context_t *context;            /* The context of the run in progress, or NULL. */
+  ged_model_charge_t *charge;        /* Where growth is counted, or NULL. */
 } ged_frame_t;
 
 /* Waits for all that has been submitted, before the host reads, changes or frees what that uses. */

@@ -167,6 +167,12 @@ size_t ged_model_bytes(const ged_model_t *model) {
   return bytes;
 }
 
+void ged_model_charge_growth(ged_model_t *model, ged_model_charge_t *charge) {
+  if (model->rank) model->rank->frame.charge = charge;
+  for (size_t i = 0; model->multi_rank && i < model->multi_rank->count; i++)
+    model->multi_rank->members[i].rank->frame.charge = charge;
+}
+
 static bool take_flag(bool *flag) {
   bool was_set = *flag;
   *flag = false;

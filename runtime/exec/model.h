@@ -117,6 +117,16 @@ uint32_t ged_model_gear(const ged_model_t *model);
  * or not, arenas, scratch, tensors of open shapes, and its own copies of variables. */
 size_t ged_model_bytes(const ged_model_t *model);
 
+/* What a session's part of the budget counts for a model, which may grow on several threads. */
+typedef struct {
+  ged_budget_t *part;
+  atomic_size_t bytes;
+} ged_model_charge_t;
+
+/* From now on, memory that steps add is first counted in `charge`, and a step fails if that has no
+ * room. What they free stays counted, until the caller measures the model again. */
+void ged_model_charge_growth(ged_model_t *model, ged_model_charge_t *charge);
+
 /* Says what runs the model: its device, and whether that stands in for the plan's target or ranks.
  */
 const char *ged_model_describe_device(const ged_model_t *model, ged_arena_t *arena);

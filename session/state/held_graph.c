@@ -18,7 +18,7 @@ static void destroy_graph(void *object) {
 void ged_held_graph_release(ged_held_graph_t *graph) {
   if (!graph || --graph->references) return;
   ged_variables_release(graph->variables);
-  ged_budget_disown(graph->quota->budget, graph->model_bytes);
+  ged_budget_disown(graph->quota->budget, graph->charge.bytes);
   ged_quota_release(graph->quota);
   ged_dispose(graph->service->dispatcher, destroy_graph, graph);
 }

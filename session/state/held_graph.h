@@ -41,7 +41,7 @@ typedef struct ged_held_graph {
   ged_rw_lock_t rw_lock;      /* Guards the model. */
   ged_variables_t *variables; /* Its session's. */
   ged_quota_t *quota;         /* Its session's. */
-  size_t model_bytes;         /* What the quota counts for the model. */
+  ged_model_charge_t charge;  /* What the quota counts for the model. */
   size_t references;
   bool removed;
 } ged_held_graph_t;

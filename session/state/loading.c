@@ -19,14 +19,14 @@ static size_t planned_bytes(const Ged__V1__Plan *plan) {
 
 /* The model takes the place of the blobs that nothing else holds, which the session counts now. */
 static ged_status_t count_planned(ged_held_graph_t *graph) {
-  size_t bytes = planned_bytes(ged_plan_message(graph->plan)), counted = graph->model_bytes;
+  size_t bytes = planned_bytes(ged_plan_message(graph->plan)), counted = graph->charge.bytes;
   for (size_t i = 0; i < graph->loading.weight_count; i++) {
     const ged_blob_t *blob = graph->loading.blobs[i];
     if (blob && blob->references == 1) counted += blob->size;
   }
   if (bytes <= counted) return GED_OK;
   GED_TRY(ged_budget_attribute(graph->quota->budget, bytes - counted, "the model"));
-  graph->model_bytes += bytes - counted;
+  graph->charge.bytes += bytes - counted;
   return GED_OK;
 }
 
@@ -48,6 +48,12 @@ ged_status_t ged_loading_begin(ged_held_graph_t *graph) {
   return count_planned(graph);
 }
 
+static void recount(ged_held_graph_t *graph, const ged_model_t *model) {
+  size_t bytes = model ? ged_model_bytes(model) : 0;
+  ged_budget_reattribute(graph->quota->budget, graph->charge.bytes, bytes);
+  graph->charge.bytes = bytes;
+}
+
 ged_status_t ged_loading_finish(ged_held_graph_t *graph, ged_context_t *context,
                                 const ged_cancel_t *cancel, ged_model_t **out) {
   ged_loading_t *loading = &graph->loading;
@@ -59,14 +65,14 @@ ged_status_t ged_loading_finish(ged_held_graph_t *graph, ged_context_t *context,
   *out = loading->model;
   loading->model = NULL;
   ged_loading_clear(loading);
+  recount(graph, *out);
+  graph->charge.part = graph->quota->budget;
+  ged_model_charge_growth(*out, &graph->charge);
   return GED_OK;
 }
 
 void ged_loading_recount(ged_held_graph_t *graph) {
-  const ged_model_t *model = graph->model ? graph->model : graph->loading.model;
-  size_t bytes = model ? ged_model_bytes(model) : 0;
-  ged_budget_reattribute(graph->quota->budget, graph->model_bytes, bytes);
-  graph->model_bytes = bytes;
+  recount(graph, graph->model ? graph->model : graph->loading.model);
 }
 
 void ged_loading_clear(ged_loading_t *loading) {

@@ -23,7 +23,8 @@ typedef struct {
  * values, and a model that is too large for the session. */
 GED_MUST_USE ged_status_t ged_loading_begin(struct ged_held_graph *graph);
 
-/* Does the loading, on a worker, after ged_loading_begin. Success clears graph->loading. */
+/* Does the loading, on a worker, after ged_loading_begin. Success clears graph->loading, and has
+ * the model's later growth count against the session's limit. */
 GED_MUST_USE ged_status_t ged_loading_finish(struct ged_held_graph *graph, ged_context_t *context,
                                              const ged_cancel_t *cancel, ged_model_t **out);
 

@@ -49,7 +49,8 @@ static ged_status_t describe(const ged_cann_t *cann, const npu_argument_t *argum
   }
   if (slot->descriptor) return GED_OK;
   const char *message = cann->aclGetRecentErrMsg();
-  ged_status_t status = ged_error(GED_INTERNAL, "%s failed: %s", creator, message ? message : "no reason given");
+  ged_status_t status =
+      ged_error(GED_INTERNAL, "%s failed: %s", creator, message ? message : "no reason given");
   if (orphan) cann->aclDestroyTensor(orphan);
   return status;
 }
@@ -66,8 +67,10 @@ void npu_unbind(npu_binding_t *binding) {
     case NPU_LIST: cann->aclDestroyIntArray(descriptor); break;
     case NPU_MASK: cann->aclDestroyBoolArray(descriptor); break;
     default:
-      if (binding->call->arguments[i].listed) cann->aclDestroyTensorList(descriptor);
-      else cann->aclDestroyTensor(descriptor);
+      if (binding->call->arguments[i].listed)
+        cann->aclDestroyTensorList(descriptor);
+      else
+        cann->aclDestroyTensor(descriptor);
     }
   }
   *binding = (npu_binding_t){cann, binding->call, binding->slots};

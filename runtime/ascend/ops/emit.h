@@ -20,7 +20,7 @@ npu_recipe_fn npu_cumsum, npu_top_k;                                 /* sums.c *
 npu_recipe_fn npu_layer_norm, npu_layer_norm_gradient;               /* norms.c */
 npu_recipe_fn npu_rms_norm, npu_rms_norm_gradient;                   /* norms.c */
 npu_recipe_fn npu_attention, npu_attention_gradient;                 /* attention.c */
-npu_recipe_fn npu_grouped_matmul, npu_grouped_matmul_gradient; /* grouped.c */
+npu_recipe_fn npu_grouped_matmul, npu_grouped_matmul_gradient;       /* grouped.c */
 npu_recipe_fn npu_rotary;                                            /* rotary.c */
 npu_recipe_fn npu_random;                                            /* random.c */
 npu_recipe_fn npu_cross_entropy;                                     /* sums.c */

@@ -71,10 +71,11 @@ typedef const aclIntArray *list_t;
 static int plan_grouped_product(npu_binding_t *binding, void (*plan)(void)) {
   enum { ONE_OUTPUT = 3, LIST_OF_ENDS = 0, NO_ACTIVATION = 0 };
   typedef const aclTensorList *tensors_t;
-  return PLAN(tensors_t, tensors_t, tensors_t, tensors_t, tensors_t, tensors_t, tensors_t, tensors_t,
-              tensor_t, tensors_t, tensors_t, tensors_t, int64_t, int64_t, int64_t, int64_t, tensors_t,
-              tensors_t, tensors_t)(D(0), D(1), NULL, NULL, NULL, NULL, NULL, NULL, D(2), NULL, NULL, NULL,
-                                    ONE_OUTPUT, N(3), LIST_OF_ENDS, NO_ACTIVATION, D(4), NULL, NULL, RESULTS);
+  return PLAN(tensors_t, tensors_t, tensors_t, tensors_t, tensors_t, tensors_t, tensors_t,
+              tensors_t, tensor_t, tensors_t, tensors_t, tensors_t, int64_t, int64_t, int64_t,
+              int64_t, tensors_t, tensors_t,
+              tensors_t)(D(0), D(1), NULL, NULL, NULL, NULL, NULL, NULL, D(2), NULL, NULL, NULL,
+                         ONE_OUTPUT, N(3), LIST_OF_ENDS, NO_ACTIVATION, D(4), NULL, NULL, RESULTS);
 }
 
 int npu_plan(npu_binding_t *binding) {

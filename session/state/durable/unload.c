@@ -43,8 +43,8 @@ static void take_graph(unload_t *unload, ged_held_graph_t *graph) {
   if (!graph->plan) return;
   GED_PUSH(&unload->arena, &unload->models, graph->model);
   GED_PUSH(&unload->arena, &unload->plans, graph->plan);
-  ged_budget_disown(graph->quota->budget, graph->model_bytes);
-  graph->model_bytes = 0;
+  ged_budget_disown(graph->quota->budget, graph->charge.bytes);
+  graph->charge.bytes = 0;
   GED_PUSH(&unload->arena, &unload->loadings, graph->loading);
   graph->loading = (ged_loading_t){0};
   graph->model = NULL;

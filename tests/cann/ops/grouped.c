@@ -24,7 +24,8 @@ static const char *check_grouped(const call_t *call) {
   const view_t *y = &call->out[0];
   NEED(is_network_float(x->type) && w->type == x->type && y->type == x->type,
        "x, weight and out are all float32, float16 or bf16");
-  NEED(call->n[SPLIT_ITEM] == 2 || call->n[SPLIT_ITEM] == 3, "a single output has splitItem 2 or 3");
+  NEED(call->n[SPLIT_ITEM] == 2 || call->n[SPLIT_ITEM] == 3,
+       "a single output has splitItem 2 or 3");
   NEED(call->n[GROUP_TYPE] == ALONG_M || call->n[GROUP_TYPE] == ALONG_K, "groupType is 0 or 2");
   NEED(call->n[LIST_TYPE] == ENDS || call->n[LIST_TYPE] == SIZES, "groupListType is 0 or 1");
   NEED(call->n[ACTIVATION] == 0, "only quantised products have an activation");

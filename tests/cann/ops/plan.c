@@ -41,8 +41,10 @@ static int read_descriptor(reader_t *r, const argument_t *argument, const void *
   if (object->kind == TENSOR_LIST) {
     const list_t *list = (list_t *)object;
     bool is_output = argument->role == ROLE_OUT_LIST;
-    REQUIRE(!is_output || list->count == 1, RULE_OPERATOR, E_BAD_ARGUMENT, "the double gives lists of one tensor");
-    for (size_t i = 0; i < list->count; i++) TRY(read_tensor(r->executor, list->tensors[i], is_output));
+    REQUIRE(!is_output || list->count == 1, RULE_OPERATOR, E_BAD_ARGUMENT,
+            "the double gives lists of one tensor");
+    for (size_t i = 0; i < list->count; i++)
+      TRY(read_tensor(r->executor, list->tensors[i], is_output));
   } else if (object->kind == SCALAR) {
     call->scalars[call->scalar_count++] = ((scalar_t *)object)->value;
   } else if (object->kind == INT_ARRAY) {
@@ -65,7 +67,8 @@ static int number_of(const char *text) {
 static int read_pointer(reader_t *r, const argument_t *argument) {
   const void *pointer = *(const void *const *)argument->value;
   if (!pointer && (argument->role == ROLE_MAYBE_INTS || argument->role == ROLE_ABSENT)) return 0;
-  REQUIRE(argument->role != ROLE_ABSENT, RULE_OPERATOR, E_BAD_ARGUMENT, "the double takes no %s", argument->name);
+  REQUIRE(argument->role != ROLE_ABSENT, RULE_OPERATOR, E_BAD_ARGUMENT, "the double takes no %s",
+          argument->name);
   REQUIRE(pointer || argument->role == ROLE_MAYBE_IN || argument->role == ROLE_MAYBE_OUT,
           RULE_OPERATOR, E_NULL_ARGUMENT, "%s is NULL", argument->name);
   if (argument->role <= ROLE_MAYBE_OUT)

@@ -236,6 +236,27 @@ def test_a_sessions_memory_is_all_that_it_holds(limited):
     wait_until(lambda: used() == 0, "the memory to return")
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "k = Squeeze(wide) row = Mul(n, k) all = Range(zero, row, one) v = CumSum(all, zero)",
+        """ones = Expand(one, wide) v = Loop(n, ) <body = b (int64 i, bool c) => (d, e) {
+            d = Identity(c) e = Add(ones, i)}>""",
+    ],
+    ids=["arena", "list"],
+)
+def test_memory_of_unknown_size_stays_within_the_sessions_limit(start_daemon, source):
+    text = f"""<ir_version: 8, opset_import: ["": 17]> g (int64 n) => (y)
+        <int64 zero = {{0}}, int64 one = {{1}}, int64[1] wide = {{1024}}> {{
+        {source} y = ReduceMax<keepdims = 0>(v)}}"""
+    with ged.connect(start_daemon("--max-session-bytes=4MiB").address) as client:
+        graph = client.session().build(parser.parse_model(text).SerializeToString())
+        small = graph.run({"n": np.int64(16)})["y"]
+        with pytest.raises(ged.ResourceExhaustedError, match="max_session_bytes"):
+            graph.run({"n": np.int64(1024)})
+        assert graph.run({"n": np.int64(16)})["y"] == small > 1
+
+
 def test_queue_depth_is_each_sessions_own(limited):
     session = limited(max_queue_depth=2)
     with stalled_upload(session), stalled_upload(session):
