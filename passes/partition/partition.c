@@ -318,13 +318,14 @@ static double flops_of(ged_part_builder_t *c, ged_node_info_t *const *node_infos
   return work;
 }
 
-/* Adds nodes of one phase and level. Light work on known shapes joins the current part. */
+/* Adds nodes of one phase and level. Light work on known shapes joins the current part. So do
+ * updates, each of which can then free its gradient at once; between parts all would need slots. */
 static void partition_work(ged_part_builder_t *c, ged_node_info_t *const *node_infos, size_t count,
                            const ged_site_t *results) {
   bool open = (*node_infos)->level % 2 == 0;
   bool heavy = c->static_parts && !open && flops_of(c, node_infos, count) >= min_static_flops;
-  if (open ? c->heavy : heavy && c->part->graph && c->part->graph->dims == c->analysis.dims)
-    break_part(c);
+  bool follows_open = c->part->graph && c->part->graph->dims == c->analysis.dims;
+  if (open ? c->heavy : heavy && follows_open && !(*node_infos)->is_update) break_part(c);
   c->heavy |= heavy;
   c->part->only_updates = (*node_infos)->is_update && !c->part->graph;
   for (size_t i = 0; i < count; i++) {
