@@ -222,6 +222,20 @@ def test_the_examples_plan_makes_room_for_another_length(session, start_daemon):
         assert tight.stats().graphs == 1
 
 
+def test_another_length_holds_only_a_few_gradients_at_once(session, client):
+    def used():
+        listed = client.ListSessions({}).sessions
+        return next(x.memory_bytes for x in listed if x.session_id == session.id)
+
+    model = nn.Sequential(nn.Embedding(20, 256), *(nn.Linear(256, 256) for _ in range(16)))
+    batches = tokens((2, 5), (2, 6))
+    trainer = Trainer(session, model, mean_square, sgd(model), batches[0])
+    trainer.run(batches[:1])
+    before = used()
+    trainer.run(batches[1:])
+    assert 0 < used() - before < sum(x.nbytes for x in model.parameters()) / 2
+
+
 def test_the_example_keeps_its_plan_for_known_shapes(session):
     model, (ids,) = nn.Embedding(20, 4), tokens((3, 5))
     symbolic = Trainer(session, model, mean_square, sgd(model), ids)
