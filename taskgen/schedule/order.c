@@ -35,13 +35,13 @@ typedef struct {
   size_t *unread;  /* By buffer: how many readers have not run. */
   jobs_t listed, eager;
   size_t undecided; /* The jobs that decide, and are not listed. */
-  jobs_t held;      /* Updates that would have run early, but for those. */
+  jobs_t updates;   /* Eager jobs that wait for those, and then go before all others. */
 } orderer_t;
 
 static void consider(orderer_t *o, ged_kernel_job_t *job) {
   const state_t *state = &o->states[job->position];
   if (state->blockers || (state->growth > 0 && !state->hoisted)) return;
-  jobs_t *jobs = state->assigns && !state->decides && o->undecided ? &o->held : &o->eager;
+  jobs_t *jobs = state->assigns && !state->decides ? &o->updates : &o->eager;
   GED_PUSH(o->scratch, jobs, job);
 }
 
@@ -69,17 +69,20 @@ static void list_job(orderer_t *o, ged_kernel_job_t *job) {
   state->listed = true;
   o->listed.data[o->listed.size++] = job;
   o->undecided -= state->decides;
-  while (!o->undecided && o->held.size)
-    GED_PUSH(o->scratch, &o->eager, o->held.data[--o->held.size]);
   for (size_t i = 0; i < job->reads.size; i++)
     if (--o->unread[job->reads.data[i]->number] == 1) credit_last_reader(o, job->reads.data[i]);
   release_successors(o, job);
 }
 
+/* A whole backward pass may be eager, and its gradients would pile up if it went before updates. */
+static ged_kernel_job_t *take_eager_job(orderer_t *o) {
+  jobs_t *jobs = o->updates.size && !o->undecided ? &o->updates : &o->eager;
+  return jobs->size ? jobs->data[--jobs->size] : NULL;
+}
+
 /* The first job that has not run is ready. */
 static void visit_job(orderer_t *o, ged_kernel_job_t *job) {
-  list_job(o, job);
-  while (o->eager.size) list_job(o, o->eager.data[--o->eager.size]);
+  for (; job; job = take_eager_job(o)) list_job(o, job);
 }
 
 /* The job after which it is known whether a node will fail, or NULL. The node is the job's own, or
