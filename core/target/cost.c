@@ -85,7 +85,9 @@ ged_kernel_work_t ged_node_work(const ged_cost_model_t *model, ged_graph_t *grap
     work.bytes += (double)ged_type_bytes(&node->outputs[i].type);
   work.flops = ged_node_flops(graph, node, scratch);
   work.depth = depth_of(&call, &leader->outputs->type);
-  if (is_grouped(work.op)) work.flops *= grouped_share(model, &call, &leader->outputs->type);
+  double share = is_grouped(work.op) ? grouped_share(model, &call, &leader->outputs->type) : 1;
+  work.flops *= share;
+  if (work.op == GED_OP_GROUPED_MATMUL_GRADIENT) work.depth *= share; /* It sums over the rows. */
   return work;
 }
 
