@@ -106,7 +106,12 @@ Test(cost, a_grouped_product_is_priced_by_the_rows_that_the_target_multiplies) {
   cr_expect_float_eq(estimate_us(text, OPTIONS(.devices = 4, .expert_parallel = 4)),
                      1 + 2 * 2048.0 * 1024 * 1024 / 1e5, 0.01);
   cr_expect_float_eq(estimate_us(text, ROUND(.devices = 4, .expert_parallel = 4)),
-                     4 + paid_flops(2 * 8192 * 1024, 1024) / 5e7, 0.01);
+                     4 + paid_flops(2048 * 1024, 1024) / 5e7, 0.01);
+  const char *too_wide =
+      "%x = Input f32[8192,65536]\n%w = Input f32[2,65536,1024]\n%g = Input i32[8192]\n"
+      "%y = GroupedMatMul %x %w %g\nOutput \"y\" %y";
+  cr_expect_float_eq(estimate_us(too_wide, ROUND(.devices = 4, .expert_parallel = 4)),
+                     4 + paid_flops(2 * 8192 * 1024, 65536) / 5e7, 0.01);
 }
 
 /* Of 64 MB along some axes of the mesh. */
