@@ -281,7 +281,7 @@ ged_forecast_t ged_forecast(ged_stage_layout_t *layout, const ged_strategy_t *st
   int64_t rows = divide_up(own_rows, strategy->micro_batches);
   double batches = (double)strategy->micro_batches,
          whole = (double)own_rows / (double)profile->batch;
-  if (profile->divides_height && !ged_strategy_loops(strategy)) whole = 1 / (double)data;
+  if (profile->bands_pay && !ged_strategy_loops(strategy)) whole = 1 / (double)data;
   forecaster_t f = {
       profile,
       strategy,

@@ -24,14 +24,17 @@ ged_correction_t ged_note_trial(ged_candidate_t *candidate, const ged_trial_t *t
   return correction;
 }
 
+/* A gross error has a cause of its own, which other strategies seldom share. */
+static double moderate(double factor) { return fmin(fmax(factor, 0.5), 2); }
+
 void ged_correct(ged_candidates_t *candidates, const ged_correction_t *correction) {
   for (ged_candidate_t *c = candidates->data; c < candidates->data + candidates->size; c++) {
     if (c->compiled) continue;
     double distance = 1 + ged_strategy_distance(&c->strategy, &correction->strategy);
     double weight = 1 / (distance * distance * distance);
     c->weight += weight;
-    c->time_factor += weight * correction->time_factor;
-    c->memory_factor += weight * correction->memory_factor;
+    c->time_factor += weight * moderate(correction->time_factor);
+    c->memory_factor += weight * moderate(correction->memory_factor);
   }
 }
 
@@ -56,6 +59,7 @@ ged_prediction_t ged_predict(const ged_candidate_t *c, const ged_options_t *opti
   if (!out.fits && options->deploy.swap) {
     ged_cost_model_t costs = ged_cost_model(options);
     out.seconds += ged_transfer_seconds(&costs, fmax(out.bytes - limit, 0));
+    out.bytes = limit;
     out.fits = true;
   }
   return out;

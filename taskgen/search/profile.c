@@ -37,6 +37,7 @@ static void find_shares(profiler_t *p) {
   ged_propagation_t by_height;
   out->divides_batch = can_cut(p, GED_CUT_N, true, &p->shares);
   out->divides_height = can_cut(p, GED_CUT_H, given->local_batch_norm, &by_height);
+  out->bands_pay = out->divides_height && !ged_describe_repeated_work(&by_height, p->scratch);
   if (out->divides_batch) {
     GED_EACH_NODE (&p->graph->root, node)
       out->has_statistics |=

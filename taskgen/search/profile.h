@@ -88,6 +88,7 @@ typedef struct {
   ged_arena_t *arena;
   int64_t batch; /* 1 if nothing can be divided. */
   bool divides_batch, divides_height;
+  bool bands_pay;      /* Nearly all work can be divided along an image's height. */
   bool has_statistics; /* It takes batch statistics, which micro-batches would change. */
   bool trains, has_weights, has_state; /* It has gradients, and those kinds of variables. */
   double repeats;                      /* Of the model, in a step that accumulates gradients. */

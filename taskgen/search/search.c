@@ -13,6 +13,7 @@ enum {
   LEAST_COMPILES = 3,
   MOST_COMPILES = 64,
   SPARE_COMPILES = 6, /* While nothing fits; and as many again, to find how many devices would. */
+  SWAP_COMPILES = 4,  /* What one candidate counts for, where swap is weighed too. */
   PROFILED_NODES = 500000,
   LEAST_PROFILES = 12,
   MOST_PROFILES = 128,
@@ -50,6 +51,7 @@ static ged_status_t compile_candidate(searcher_t *s, round_t *r, ged_candidate_t
                                   : ged_attempt(s->compiler, &options, level, &attempt);
   /* Ranks or micro-batches of two sizes double a compile's work. */
   s->compiles_left -=
+      (options.deploy.swap ? SWAP_COMPILES : 1) *
       ged_max(s->compiler->progress.nodes / (2 * s->profiles.graph->root.size + 1), 1);
   if (!status) {
     ged_time_attempt(&attempt);

@@ -98,14 +98,16 @@ def cpu_seconds(process: int) -> float:
 
 def measure_job(run: Run) -> Iterator[Row]:
     with daemon() as (address, pid), ged.connect(address) as client, client.session() as session:
+        start = time.process_time()
         auto = capture(session, run.config(), (run.batch[1], run.batch[0]), run.degrees[0])
-        used = cpu_seconds(pid)
+        used, own = cpu_seconds(pid), time.process_time() - start
         expert, _ = auto.estimate(**run.options() | {"recompute": "auto"})
     steps = f"{auto.step_seconds:.2f} s over the expert's {expert:.2f} s"
     yield f"{run.name}: a modelled step of {steps}", auto.step_seconds / expert, 1
     yield f"{run.name}: in the daemon, s", auto.daemon_seconds, DAEMON_SECONDS
     yield f"{run.name}: the daemon's CPU time, s", used, 2 * DAEMON_SECONDS
     yield f"{run.name}: from the script, s", auto.script_seconds, SCRIPT_SECONDS
+    yield f"{run.name}: the CPU time of both, s", used + own, SCRIPT_SECONDS
 
 
 def all_strategies(devices: int, rows: int, has_experts: bool) -> Iterator[dict[str, Any]]:
