@@ -35,13 +35,14 @@ typedef struct {
   size_t *unread;  /* By buffer: how many readers have not run. */
   jobs_t listed, eager;
   size_t undecided; /* The jobs that decide, and are not listed. */
-  jobs_t updates;   /* Eager jobs that wait for those, and then go before all others. */
+  jobs_t updates;   /* Updates that wait for those or free memory. They go before eager jobs. */
 } orderer_t;
 
 static void consider(orderer_t *o, ged_kernel_job_t *job) {
   const state_t *state = &o->states[job->position];
   if (state->blockers || (state->growth > 0 && !state->hoisted)) return;
-  jobs_t *jobs = state->assigns && !state->decides ? &o->updates : &o->eager;
+  bool is_update = state->assigns && !state->decides && (o->undecided || state->growth < 0);
+  jobs_t *jobs = is_update ? &o->updates : &o->eager;
   GED_PUSH(o->scratch, jobs, job);
 }
 
