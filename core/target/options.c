@@ -310,6 +310,8 @@ static ged_status_t check_deployment(const ged_deploy_options_t *d, bool has_lim
   if (d->devices % d->stages)
     return ged_invalid("pipeline_stages is %" PRId64 ", and must divide the %" PRId64 " devices",
                        d->stages, d->devices);
+  if (d->virtual_stages > 1 && d->stages == 1 && !d->searches)
+    return ged_invalid("virtual_stages needs at least 2 pipeline_stages to interleave");
   if (d->swap && !has_limit) return ged_invalid("swap needs a memory_limit to keep within");
   return GED_OK;
 }

@@ -134,6 +134,9 @@ Test(mesh, degrees_that_do_not_divide_are_refused_with_the_sizes) {
   EXPECT_ERROR(
       parse_options(OPTIONS(.devices = 3, .tensor_parallel = 2), &arena, &(ged_options_t){0}),
       "must divide the 3 devices");
+  EXPECT_ERROR(
+      parse_options(OPTIONS(.devices = 2, .virtual_stages = 2), &arena, &(ged_options_t){0}),
+      "needs at least 2 pipeline_stages");
   ged_arena_clear(&arena);
   EXPECT_ERROR(try_compile(tokens, OPTIONS(.devices = 3, .tensor_parallel = 3), &plan),
                "tensor_parallel is 3, and no matrix product");
