@@ -31,6 +31,11 @@ static void choose_deployment(uint64_t *seed, Ged__V1__BuildOptions *options) {
   options->hcom_parallel = !choose(seed, 3);
   options->local_batch_norm = !choose(seed, 8);
   if (!choose(seed, 4)) options->shard = CHOOSE(seed, shards);
+  uint32_t *const degrees[] = {&options->tensor_parallel, &options->context_parallel};
+  if (!choose(seed, 4)) {
+    options->devices = 4;
+    *CHOOSE(seed, degrees) = 2;
+  }
   if (choose(seed, 4)) return;
   options->cut = "";
   options->pipeline_stages = options->devices % 2 ? options->devices : 2;
