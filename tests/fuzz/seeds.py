@@ -16,6 +16,7 @@ from ged.v1 import graph_pb2
 from node_cases import DATA, fed_inputs, generated_cases
 from programs import ROOT, SHARED
 from test_ge_gears import FORMS
+from test_ge_language_models import OPS
 
 LARGEST = 32 << 10
 
@@ -174,6 +175,14 @@ def ge_image():
     return g.returns(g.op("SoftmaxV2", g.op("MatMul", rows, np.ones((48, 5))), axes=[1]))
 
 
+def ge_operator(case):
+    (first, *others), attributes, *results = OPS[case]
+    g = Graph()
+    x = g.data("x", first.shape, first.dtype)
+    y = g.op(case.split()[0], x, *others, outputs=len(results), **attributes)
+    return g.returns(*(port(y, i) for i in range(len(results))))
+
+
 def npy_files():
     for index, dtype in enumerate(("<f4", ">i8", "|b1", "<f2", ">u2", "<c8")):
         array = np.ones([(), (3,), (2, 3, 2)][index % 3], dtype, "CF"[index // 3])
@@ -188,6 +197,7 @@ def files(folder, pattern):
 
 def ge_files():
     makers = [ge_branches, ge_loop, ge_image, *FORMS.values()]
+    makers += [functools.partial(ge_operator, case) for case in OPS]
     made = [(f"made_{i}", make().model.SerializeToString()) for i, make in enumerate(makers)]
     return made + files(SHARED, "graphs/ge-ir/**/*.air")
 

@@ -213,6 +213,8 @@ def test_reflection_serves_files_with_their_imports_and_comments(client):
         for answer in answers
     )
     assert {file.name for file in service[1:]} == set(service[0].dependency)
-    assert [file.name for file in plan] == ["ged/v1/plan.proto", "ged/v1/tensor.proto"]
+    assert [file.name for file in plan] == [
+        f"ged/v1/{x}.proto" for x in ("plan", "options", "tensor")
+    ]
     assert "Opens a session" in str(service[0].source_code_info)
     assert missing.error_response.error_code == 5
