@@ -80,3 +80,10 @@ GED_MUST_USE ged_status_t ged_rank_group_check(const ged_attr_t *attr);
 
 /* The group of a checked call. It is all ranks if the op names none. */
 ged_rank_group_t ged_rank_group_of(ged_opcode_t op, const ged_attr_t *attrs);
+
+/* The axes of a mesh along which that group extends. */
+static inline unsigned ged_collective_axes(const ged_mesh_t *mesh, ged_opcode_t op,
+                                           const ged_attr_t *attrs) {
+  ged_rank_group_t group = ged_rank_group_of(op, attrs);
+  return ged_rank_group_axes(mesh, &group);
+}

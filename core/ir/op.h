@@ -400,6 +400,10 @@ int ged_written_attr_count(ged_opcode_t op, const ged_attr_t *attrs);
 
 static inline bool ged_op_is(ged_opcode_t op, unsigned flags) { return ged_ops[op].flags & flags; }
 
+static inline bool ged_is_attention(ged_opcode_t op) {
+  return op == GED_OP_ATTENTION || op == GED_OP_ATTENTION_GRADIENT;
+}
+
 /* Whether an op is a composite that no plan may hold, since the host has no kernel for it. */
 static inline bool ged_op_lacks_kernel(ged_opcode_t op) {
   return ged_ops[op].decompose && !ged_op_is(op, GED_HOST_KERNEL);

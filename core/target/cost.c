@@ -29,10 +29,6 @@ double ged_node_flops(ged_graph_t *graph, const ged_node_t *node, ged_arena_t *s
   return flops;
 }
 
-static bool is_attention(ged_opcode_t op) {
-  return op == GED_OP_ATTENTION || op == GED_OP_ATTENTION_GRADIENT;
-}
-
 static bool is_grouped(ged_opcode_t op) {
   return op == GED_OP_GROUPED_MATMUL || op == GED_OP_GROUPED_MATMUL_GRADIENT;
 }
@@ -53,7 +49,7 @@ static double depth_of(const ged_call_t *call, const ged_type_t *result) {
   if (!ged_ops[call->op].flops || call->op == GED_OP_MAX_POOL || call->op == GED_OP_AVG_POOL ||
       call->op == GED_OP_MAX_POOL_GRADIENT)
     return 0;
-  if (is_attention(call->op)) return keys_seen(call, result);
+  if (ged_is_attention(call->op)) return keys_seen(call, result);
   return ged_op_flops(call, result) / 2 / fmax(1, (double)ged_type_elements(result));
 }
 
@@ -116,7 +112,7 @@ static double arithmetic_seconds(const ged_target_t *target, const ged_kernel_wo
   if (work->depth == 0) return work->flops / rate_of(rates->vector_flops_per_second, work->dtype);
   double seconds = work->flops / rate_of(rates->matrix_flops_per_second, work->dtype);
   if (work->engine != target->vector_engine || seconds == 0) return seconds;
-  if (is_attention(work->op))
+  if (ged_is_attention(work->op))
     return seconds * (1 + target->attention_block / work->depth) / target->attention_efficiency;
   double results = work->flops / 2 / work->depth;
   return seconds * (1 + fmin(3, target->idle_results / results)) *

@@ -137,7 +137,7 @@ static void find_facts(const retyper_t *r) {
 static bool changes(const retyper_t *r, const ged_node_t *node, uint32_t input) {
   ged_dtype_t dtype = ged_input(node, input)->type.dtype;
   if (r->dtype == GED_F32) return dtype != ged_widened_dtype(dtype);
-  bool attends = node->op == GED_OP_ATTENTION || node->op == GED_OP_ATTENTION_GRADIENT;
+  bool attends = ged_is_attention(node->op);
   return dtype == GED_F32 && (!attends || input <= GED_ATTENTION_V || input == GED_ATTENTION_DY ||
                               input == GED_ATTENTION_Y);
 }

@@ -91,8 +91,8 @@ static void drop_gathers(const recomputer_t *r) {
   GED_EACH_NODE (&r->graph->root, node) {
     choice_t *choice = &r->choices[node->id];
     if (node->op != GED_OP_ALL_GATHER || choice->kept || !choice->saved) continue;
-    ged_rank_group_t group = ged_rank_group_of(node->op, node->attrs);
-    if (ged_rank_group_axes(&r->options->deploy.mesh, &group) != 1U << GED_AXIS_TENSOR) continue;
+    unsigned axes = ged_collective_axes(&r->options->deploy.mesh, node->op, node->attrs);
+    if (axes != 1U << GED_AXIS_TENSOR) continue;
     choice->marked = r->choices[source_of(r, ged_input(node, 0))->id].saved = true;
   }
 }

@@ -120,7 +120,7 @@ static void sort_into_kinds(const ged_collectives_t *list, entry_t *entries, ged
     if (!*slot) *slot = GED_NEW(arena, kind_t, 1);
     kind_t *kind = entries[i].kind = *slot;
     kind->op = node->op;
-    kind->group = ged_rank_group_of(node->op, node->attrs);
+    kind->group = group;
     kind->total_bytes += bytes_of(node);
     kind->count++;
   }

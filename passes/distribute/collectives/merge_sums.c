@@ -7,11 +7,6 @@ static bool may_merge(const ged_node_t *node) {
   return node->op == GED_OP_ALL_REDUCE && !ged_node_pinned(node);
 }
 
-static unsigned axes_of(const ged_mesh_t *mesh, const ged_node_t *sum) {
-  ged_rank_group_t group = ged_rank_group_of(sum->op, sum->attrs);
-  return ged_rank_group_axes(mesh, &group);
-}
-
 void ged_merge_sums(ged_graph_t *graph, const ged_mesh_t *mesh) {
   GED_EACH_NODE (&graph->root, node) {
     if (!may_merge(node)) continue;
@@ -19,7 +14,8 @@ void ged_merge_sums(ged_graph_t *graph, const ged_mesh_t *mesh) {
     while (x->use_count == 1 && x->producer->op == GED_OP_RESHAPE) x = ged_input(x->producer, 0);
     ged_node_t *first = x->producer;
     if (x->use_count != 1 || !may_merge(first)) continue;
-    unsigned earlier = axes_of(mesh, first), later = axes_of(mesh, node);
+    unsigned earlier = ged_collective_axes(mesh, first->op, first->attrs),
+             later = ged_collective_axes(mesh, node->op, node->attrs);
     if (!earlier || !later || earlier & later) continue;
     ged_rank_group_t group = ged_mesh_group(mesh, earlier | later);
     node->attrs = ged_copy_attrs(graph, node->op, (ged_attr_t[]){ged_rank_group_attr(&group)});

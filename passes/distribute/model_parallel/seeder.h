@@ -54,10 +54,6 @@ static inline bool ged_is_parameter(const ged_seeder_t *s, const ged_value_t *va
   return s->step.nodes[value->producer->id].parameter;
 }
 
-static inline bool ged_is_attention(const ged_node_t *node) {
-  return node->op == GED_OP_ATTENTION || node->op == GED_OP_ATTENTION_GRADIENT;
-}
-
 /* spread.c */
 
 /* Adds a start for the next spreading: `axis` of a value, split within each of `outer` runs. False,

@@ -13,7 +13,7 @@ enum { HEADS = 1, TOKENS = 2 };
 static ged_dim_t start_at_attention(ged_seeder_t *s, ged_dim_t outer) {
   ged_dim_t length = 0;
   GED_EACH_NODE (&s->propagation.graph->root, node) {
-    if (!ged_is_attention(node)) continue;
+    if (!ged_is_attention(node->op)) continue;
     if (!length) length = ged_input(node, GED_ATTENTION_Q)->type.dims[TOKENS];
     for (size_t i = 0; i < node->input_count + node->output_count; i++) {
       const ged_value_t *value = ged_operand(node, i);
@@ -85,7 +85,7 @@ ged_status_t ged_seed_context_axis(ged_seeder_t *s) {
   ged_seed_region(s, &region);
   GED_EACH_NODE (&s->propagation.graph->root, node) {
     ged_node_choice_t choice;
-    if (ged_is_attention(node) && split_heads(s, node, &choice))
+    if (ged_is_attention(node->op) && split_heads(s, node, &choice))
       s->propagation.seeds[node->id] = ged_arena_copy(s->arena, &choice, sizeof choice);
   }
   return GED_OK;

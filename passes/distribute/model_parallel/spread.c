@@ -30,7 +30,7 @@ static bool may_enter(const spreader_t *x, const ged_node_t *node, size_t operan
   if (node->op == GED_OP_VARIABLE || node->op == GED_OP_WEIGHT)
     return !ged_map_get(&x->s->kept_whole, node->origin.name);
   if (x->through_parameters) return true;
-  if (ged_is_attention(node) || node->op == GED_OP_LOOP_SUM) return false;
+  if (ged_is_attention(node->op) || node->op == GED_OP_LOOP_SUM) return false;
   return !(ged_is_product(node) && node->input_count == 2 && operand > 0 &&
            ged_is_activation(x->s, ged_input(node, 0)) &&
            ged_is_activation(x->s, ged_input(node, 1)));

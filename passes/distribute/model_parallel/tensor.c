@@ -52,7 +52,7 @@ static void add_candidate(ged_seeder_t *s, const ged_value_t *value, int axis,
   for (size_t i = 0; i < region.members.size; i++) {
     const ged_member_node_t *member = region.members.data[i];
     const ged_node_t *node = member->node;
-    has_attention |= ged_is_attention(node) && member->choice.results->axis == HEADS;
+    has_attention |= ged_is_attention(node->op) && member->choice.results->axis == HEADS;
     has_block |= reads_block(s, member);
     if (ged_is_product(node)) flops += likely_flops(s, node);
     if (member->choice.results->kind == GED_PARTIAL_SUM)
@@ -95,7 +95,7 @@ static candidates_t list_candidates(ged_seeder_t *s) {
   }
   GED_EACH_NODE (root, node) {
     if (table_rows(s, node) == vocabulary) add_candidate(s, ged_input(node, 0), 0, &candidates);
-    if (!ged_is_product(node) || ged_is_attention(node) || !ged_is_activation(s, node->outputs))
+    if (!ged_is_product(node) || ged_is_attention(node->op) || !ged_is_activation(s, node->outputs))
       continue;
     for (uint32_t i = 0; i < node->input_count; i++) {
       const ged_value_t *weight = ged_input(node, i);

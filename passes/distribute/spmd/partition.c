@@ -69,9 +69,9 @@ static ged_value_t *apply_as_is(ged_partitioner_t *s, const ged_node_t *node) {
 
 static ged_value_t *widen_sum(ged_partitioner_t *s, const ged_node_t *node) {
   const ged_mesh_t *mesh = &s->propagation->mesh;
-  ged_rank_group_t group = ged_rank_group_of(node->op, node->attrs);
-  group = ged_mesh_group(mesh, ged_rank_group_axes(mesh, &group) |
-                                   ged_rank_group_axes(mesh, &s->propagation->group));
+  unsigned axes = ged_collective_axes(mesh, node->op, node->attrs) |
+                  ged_rank_group_axes(mesh, &s->propagation->group);
+  ged_rank_group_t group = ged_mesh_group(mesh, axes);
   return ged_emit_collective(s->b, node->op, ged_resharded_input(s, node, 0), &group);
 }
 
